@@ -1,0 +1,106 @@
+//! The one error type, shared by every layer.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::ir::{Location, OutOfMemory, TypeError};
+
+/// The result of anything in Tracelo that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, and where in the user's code or file.
+#[derive(Clone)]
+pub struct Error(Arc<Details>);
+
+#[derive(Clone)]
+struct Details {
+    kind: ErrorKind,
+    message: String,
+    location: Location,
+    source: Option<Arc<dyn std::error::Error + Send + Sync>>,
+}
+
+/// The cause of an [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// Text or a file that cannot be read as what it should be.
+    Syntax,
+    /// Shapes, dtypes or attributes that an op does not accept.
+    Type,
+    /// A value that a function does not accept.
+    InvalidArgument,
+    /// Valid input that is beyond what Tracelo does.
+    Unsupported,
+    /// An assertion in a test module does not hold.
+    CheckFailed,
+    /// More memory is needed than the system has.
+    OutOfMemory,
+    /// The operating system refused a read or a write.
+    Io,
+    /// A fault in Tracelo or in a library under it.
+    Internal,
+}
+
+impl Error {
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self(Arc::new(Details { kind, message: message.into(), location: Location::Unknown, source: None }))
+    }
+
+    /// Places the error, unless it has a place already.
+    pub(crate) fn at(mut self, location: &Location) -> Self {
+        if self.0.location == Location::Unknown {
+            Arc::make_mut(&mut self.0).location = location.clone();
+        }
+        self
+    }
+
+    pub(crate) fn caused_by(mut self, source: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Arc::make_mut(&mut self.0).source = Some(source.into().into());
+        self
+    }
+
+    /// The cause.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The file, line and column that the error is about.
+    pub fn location(&self) -> Option<(&str, u32, u32)> {
+        self.0.location.position()
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.location().is_some() {
+            write!(f, "{}: ", self.0.location)?;
+        }
+        f.write_str(&self.0.message)
+    }
+}
+
+/// As readable as `Display`, since this is what `unwrap` and a failing `main` print.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{self}")
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.0.source.as_deref().map(|source| source as _)
+    }
+}
+
+impl From<TypeError> for Error {
+    fn from(error: TypeError) -> Self {
+        Self::new(ErrorKind::Type, error.to_string())
+    }
+}
+
+impl From<OutOfMemory> for Error {
+    fn from(error: OutOfMemory) -> Self {
+        Self::new(ErrorKind::OutOfMemory, error.to_string())
+    }
+}

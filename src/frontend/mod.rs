@@ -1,0 +1,1 @@
+//! Arrays, tracing and the transformations that users apply to Rust functions.

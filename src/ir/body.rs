@@ -1,0 +1,126 @@
+//! Straight-line code: the body of a function or of a region.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::{Location, Op, TensorType, Type};
+
+/// A parameter of a [`Body`], or a result of one of its instructions. Analyses index side tables by it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct Value(pub(super) u32);
+
+pub(crate) type Values = SmallVec<[Value; 4]>;
+
+/// Attributes that we carry but do not interpret: each is a name and its value as MLIR text, which is
+/// empty for a unit attribute.
+pub(crate) type Attributes = Vec<(Arc<str>, Arc<str>)>;
+
+/// Instructions in an order that defines each value before its uses. Made by a [`Builder`](super::Builder).
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Body {
+    pub params: Vec<Value>,
+    pub insts: Vec<Inst>,
+    pub results: Vec<Value>,
+    pub(super) values: Vec<ValueData>,
+    /// Kept as instructions are added: bodies are shared, so walking them could take exponential time.
+    pub(super) effects: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct ValueData {
+    pub ty: Type,
+    /// The position of the defining instruction; a parameter has none.
+    pub inst: Option<u32>,
+}
+
+/// One use of an op.
+#[derive(Clone, Debug)]
+pub(crate) struct Inst {
+    pub op: Op,
+    pub operands: Values,
+    /// In the specification's order. The callee of a `call` or `composite` is its only region.
+    pub regions: Vec<Region>,
+    pub results: Values,
+    pub location: Location,
+    pub attributes: Attributes,
+}
+
+/// A closure. The body's parameters are the region's own arguments, then one for each capture.
+#[derive(Clone, Debug)]
+pub(crate) struct Region {
+    pub body: Arc<Body>,
+    pub captures: Vec<Value>,
+}
+
+impl Value {
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+impl Body {
+    pub fn value_count(&self) -> usize {
+        self.values.len()
+    }
+
+    pub fn ty(&self, value: Value) -> &Type {
+        &self.values[value.index()].ty
+    }
+
+    /// The type of a value that verification has shown to be a tensor.
+    pub fn tensor(&self, value: Value) -> &TensorType {
+        self.ty(value).as_tensor().expect("the op's constraints require a tensor")
+    }
+
+    pub fn shape(&self, value: Value) -> &[usize] {
+        &self.tensor(value).shape
+    }
+
+    pub fn types(&self, values: &[Value]) -> Vec<Type> {
+        values.iter().map(|&value| self.ty(value).clone()).collect()
+    }
+
+    /// The position in `insts` of the instruction that defines `value`.
+    pub fn position(&self, value: Value) -> Option<usize> {
+        self.values[value.index()].inst.map(|position| position as usize)
+    }
+
+    pub fn definition(&self, value: Value) -> Option<&Inst> {
+        self.position(value).map(|position| &self.insts[position])
+    }
+
+    pub fn has_effects(&self) -> bool {
+        self.effects
+    }
+}
+
+impl Inst {
+    /// Every value that the instruction reads: its operands, then its regions' captures.
+    pub fn inputs(&self) -> impl Iterator<Item = Value> + '_ {
+        self.operands.iter().chain(self.regions.iter().flat_map(|region| &region.captures)).copied()
+    }
+
+    /// The result of an op that has exactly one.
+    pub fn result(&self) -> Value {
+        debug_assert_eq!(self.results.len(), 1, "{} has several results", self.op.name());
+        self.results[0]
+    }
+
+    /// Whether it must run even if its results are unused.
+    pub fn has_effects(&self) -> bool {
+        self.op.has_effects() || self.regions.iter().any(|region| region.body.has_effects())
+    }
+}
+
+impl Region {
+    /// A region that captures nothing.
+    pub fn closed(body: impl Into<Arc<Body>>) -> Self {
+        Self { body: body.into(), captures: Vec::new() }
+    }
+
+    /// The body's parameters that are not captures.
+    pub fn arguments(&self) -> &[Value] {
+        &self.body.params[..self.body.params.len() - self.captures.len()]
+    }
+}

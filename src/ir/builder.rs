@@ -1,0 +1,101 @@
+//! Writes a body, one typed instruction at a time.
+
+use std::ops::Deref;
+
+use smallvec::SmallVec;
+
+use super::body::ValueData;
+use super::{Attributes, Body, Inst, Location, Op, Region, Type, TypeError, Value, Values, infer};
+
+/// A body under construction. It dereferences to that body, for the types and definitions so far.
+#[derive(Debug, Default)]
+pub(crate) struct Builder {
+    body: Body,
+    /// Stamped on each new instruction.
+    pub location: Location,
+}
+
+impl Builder {
+    pub fn at(location: Location) -> Self {
+        Self { body: Body::default(), location }
+    }
+
+    /// Adds a parameter; this may happen at any time, as captures are discovered.
+    pub fn param(&mut self, ty: impl Into<Type>) -> Value {
+        let value = self.new_value(ty.into(), None);
+        self.body.params.push(value);
+        value
+    }
+
+    pub fn params(&mut self, types: impl IntoIterator<Item = Type>) -> Vec<Value> {
+        types.into_iter().map(|ty| self.param(ty)).collect()
+    }
+
+    /// Appends an op if its constraints hold.
+    pub fn try_emit(
+        &mut self,
+        op: Op,
+        operands: &[Value],
+        regions: Vec<Region>,
+    ) -> Result<Values, TypeError> {
+        let types: SmallVec<[&Type; 4]> = operands.iter().map(|&operand| self.ty(operand)).collect();
+        let results = infer(&op, &types, &regions)?;
+        drop(types);
+        Ok(self.append(op, operands.into(), regions, results))
+    }
+
+    /// Appends an op that the compiler itself has made up, so a broken constraint is our bug.
+    #[track_caller]
+    pub fn emit_with(&mut self, op: Op, operands: &[Value], regions: Vec<Region>) -> Values {
+        match self.try_emit(op, operands, regions) {
+            Ok(results) => results,
+            Err(error) => panic!("the compiler built an ill-typed op: {error}"),
+        }
+    }
+
+    /// [`Self::emit_with`] for an op with one result and no regions.
+    #[track_caller]
+    pub fn emit(&mut self, op: Op, operands: &[Value]) -> Value {
+        self.emit_with(op, operands, Vec::new())[0]
+    }
+
+    /// Appends an op whose result types are already known to be right.
+    pub fn append(
+        &mut self,
+        op: Op,
+        operands: Values,
+        regions: Vec<Region>,
+        result_types: impl IntoIterator<Item = Type>,
+    ) -> Values {
+        let position = Some(self.body.insts.len() as u32);
+        let results: Values = result_types.into_iter().map(|ty| self.new_value(ty, position)).collect();
+        let location = self.location.clone();
+        let inst = Inst { op, operands, regions, results: results.clone(), location, attributes: Vec::new() };
+        self.body.effects |= inst.has_effects();
+        self.body.insts.push(inst);
+        results
+    }
+
+    /// Sets the uninterpreted attributes of the newest instruction.
+    pub fn annotate(&mut self, attributes: Attributes) {
+        self.body.insts.last_mut().expect("an instruction to annotate").attributes = attributes;
+    }
+
+    pub fn finish(mut self, results: &[Value]) -> Body {
+        self.body.results = results.to_vec();
+        self.body
+    }
+
+    fn new_value(&mut self, ty: Type, inst: Option<u32>) -> Value {
+        self.body.values.push(ValueData { ty, inst });
+        Value(self.body.values.len() as u32 - 1)
+    }
+}
+
+impl Deref for Builder {
+    type Target = Body;
+
+    fn deref(&self) -> &Body {
+        &self.body
+    }
+}

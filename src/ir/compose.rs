@@ -1,0 +1,138 @@
+//! Shorthands for the ops that passes and rules write most. Those that would do nothing emit nothing.
+
+use super::{
+    BinaryOp, Builder, CompareType, DType, Dims, Direction, Literal, Op, Padding, Region, Tensor, TensorType,
+    UnaryOp, Value,
+};
+
+impl Builder {
+    pub fn constant(&mut self, literal: impl Into<Literal>) -> Value {
+        self.emit(Op::Constant(literal.into()), &[])
+    }
+
+    /// An array of type `ty` filled with the element nearest to `value`.
+    pub fn full(&mut self, ty: &TensorType, value: f64) -> Value {
+        self.constant(Literal::splat(Tensor::scalar(ty.dtype, value), &ty.shape))
+    }
+
+    pub fn full_like(&mut self, like: Value, value: f64) -> Value {
+        self.full(&self.tensor(like).clone(), value)
+    }
+
+    pub fn scalar(&mut self, dtype: DType, value: f64) -> Value {
+        self.full(&TensorType::scalar(dtype), value)
+    }
+
+    pub fn iota(&mut self, ty: TensorType, dimension: usize) -> Value {
+        self.emit(Op::Iota { ty, dimension }, &[])
+    }
+
+    #[track_caller]
+    pub fn unary(&mut self, op: UnaryOp, x: Value) -> Value {
+        self.emit(Op::Unary(op), &[x])
+    }
+
+    #[track_caller]
+    pub fn binary(&mut self, op: BinaryOp, x: Value, y: Value) -> Value {
+        self.emit(Op::Binary(op), &[x, y])
+    }
+
+    #[track_caller]
+    pub fn compare(&mut self, direction: Direction, x: Value, y: Value) -> Value {
+        let compare_type = CompareType::natural(self.tensor(x).dtype);
+        self.emit(Op::Compare { direction, compare_type }, &[x, y])
+    }
+
+    #[track_caller]
+    pub fn select(&mut self, predicate: Value, on_true: Value, on_false: Value) -> Value {
+        self.emit(Op::Select, &[predicate, on_true, on_false])
+    }
+
+    pub fn convert(&mut self, x: Value, dtype: DType) -> Value {
+        if self.tensor(x).dtype == dtype { x } else { self.emit(Op::Convert(dtype), &[x]) }
+    }
+
+    #[track_caller]
+    pub fn bitcast(&mut self, x: Value, dtype: DType) -> Value {
+        if self.tensor(x).dtype == dtype { x } else { self.emit(Op::BitcastConvert(dtype), &[x]) }
+    }
+
+    #[track_caller]
+    pub fn reshape(&mut self, x: Value, shape: &[usize]) -> Value {
+        if self.shape(x) == shape { x } else { self.emit(Op::Reshape { shape: shape.into() }, &[x]) }
+    }
+
+    /// Axis `i` of `x` becomes axis `dimensions[i]` of the result.
+    #[track_caller]
+    pub fn broadcast(&mut self, x: Value, shape: &[usize], dimensions: &[usize]) -> Value {
+        if self.shape(x) == shape && dimensions.is_sorted() {
+            return x;
+        }
+        self.emit(Op::BroadcastInDim { shape: shape.into(), dimensions: dimensions.into() }, &[x])
+    }
+
+    #[track_caller]
+    pub fn transpose(&mut self, x: Value, permutation: &[usize]) -> Value {
+        if permutation.is_sorted() {
+            x
+        } else {
+            self.emit(Op::Transpose { permutation: permutation.into() }, &[x])
+        }
+    }
+
+    #[track_caller]
+    pub fn slice(&mut self, x: Value, starts: &[usize], limits: &[usize]) -> Value {
+        if starts.iter().all(|&start| start == 0) && self.shape(x) == limits {
+            return x;
+        }
+        let strides = Dims::from_elem(1, starts.len());
+        self.emit(Op::Slice { starts: starts.into(), limits: limits.into(), strides }, &[x])
+    }
+
+    #[track_caller]
+    pub fn slice_axis(&mut self, x: Value, axis: usize, range: std::ops::Range<usize>) -> Value {
+        let mut limits = Dims::from(self.shape(x));
+        let mut starts = Dims::from_elem(0, limits.len());
+        (starts[axis], limits[axis]) = (range.start, range.end);
+        self.slice(x, &starts, &limits)
+    }
+
+    #[track_caller]
+    pub fn pad(&mut self, x: Value, fill: Value, padding: Vec<Padding>) -> Value {
+        if padding.iter().all(|axis| *axis == Padding::default()) {
+            x
+        } else {
+            self.emit(Op::Pad(padding), &[x, fill])
+        }
+    }
+
+    #[track_caller]
+    pub fn concatenate(&mut self, parts: &[Value], dimension: usize) -> Value {
+        if let [only] = parts { *only } else { self.emit(Op::Concatenate { dimension }, parts) }
+    }
+
+    /// The region `(a, b) -> op(a, b)` over scalars, as reductions and scatters take.
+    pub fn combiner(&self, op: BinaryOp, dtype: DType) -> Region {
+        let mut inner = Builder::at(self.location.clone());
+        let (a, b) = (inner.param(TensorType::scalar(dtype)), inner.param(TensorType::scalar(dtype)));
+        let combined = inner.binary(op, a, b);
+        Region::closed(inner.finish(&[combined]))
+    }
+
+    #[track_caller]
+    pub fn reduce(&mut self, op: BinaryOp, x: Value, init: Value, dimensions: &[usize]) -> Value {
+        let combiner = self.combiner(op, self.tensor(x).dtype);
+        self.emit_with(Op::Reduce { dimensions: dimensions.into() }, &[x, init], vec![combiner])[0]
+    }
+}
+
+impl Region {
+    /// The op, if this is the region `(a, b) -> op(a, b)`.
+    pub fn as_combiner(&self) -> Option<BinaryOp> {
+        let [inst] = &self.body.insts[..] else { return None };
+        let Op::Binary(op) = inst.op else { return None };
+        let arguments = self.arguments();
+        let swapped = op.is_commutative() && inst.operands.iter().eq(arguments.iter().rev());
+        ((inst.operands[..] == *arguments || swapped) && self.body.results == inst.results[..]).then_some(op)
+    }
+}

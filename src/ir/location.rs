@@ -1,0 +1,42 @@
+//! Where an op came from.
+
+use std::fmt;
+use std::sync::Arc;
+
+/// A place in the user's Rust source, or in a module's text.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) enum Location {
+    #[default]
+    Unknown,
+    Rust(&'static std::panic::Location<'static>),
+    File {
+        name: Arc<str>,
+        line: u32,
+        column: u32,
+    },
+}
+
+impl Location {
+    #[track_caller]
+    pub fn caller() -> Self {
+        Self::Rust(std::panic::Location::caller())
+    }
+
+    /// The file, line and column.
+    pub fn position(&self) -> Option<(&str, u32, u32)> {
+        match self {
+            Self::Unknown => None,
+            Self::Rust(place) => Some((place.file(), place.line(), place.column())),
+            Self::File { name, line, column } => Some((name, *line, *column)),
+        }
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.position() {
+            Some((file, line, column)) => write!(f, "{file}:{line}:{column}"),
+            None => f.write_str("an unknown place"),
+        }
+    }
+}

@@ -1,0 +1,31 @@
+//! The one IR: StableHLO's ops, typed, in flat tables.
+//!
+//! A [`Body`] is closed: it sees only its own parameters. A [`Region`] makes the outer values that its
+//! body reads explicit, and a call holds its callee, so every transformation is a function from one
+//! body to another and recursion cannot be written down. Nothing here mentions MLIR.
+
+mod body;
+mod buffer;
+mod builder;
+mod compose;
+mod dtype;
+mod infer;
+mod location;
+mod op;
+mod program;
+mod rewrite;
+mod tensor;
+mod types;
+
+pub(crate) use body::{Attributes, Body, Inst, Region, Value, Values};
+pub(crate) use buffer::{Buffer, OutOfMemory};
+pub(crate) use builder::Builder;
+pub use dtype::DType;
+pub(crate) use dtype::Kind;
+pub(crate) use infer::{TypeError, infer};
+pub(crate) use location::Location;
+pub(crate) use op::*;
+pub(crate) use program::{Function, Program};
+pub(crate) use rewrite::{BodyCache, Rewriter, remove_dead_code};
+pub(crate) use tensor::{Literal, Tensor};
+pub(crate) use types::{Dims, TensorType, Type, Types, row_major_strides};

@@ -1,0 +1,291 @@
+//! The structured attributes of ops, under the specification's names.
+
+use std::sync::Arc;
+
+use crate::ir::{Attributes, DType, Dims, Literal, Type};
+
+/// An enum whose variants each have one spelling in MLIR.
+macro_rules! named_enum {
+    ($family:ident { $($variant:ident $name:literal,)* }) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub(crate) enum $family { $($variant,)* }
+
+        impl $family {
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$variant => $name,)* }
+            }
+
+            pub fn from_name(name: &str) -> Option<Self> {
+                match name { $($name => Some(Self::$variant),)* _ => None }
+            }
+        }
+    };
+}
+
+pub(super) use named_enum;
+
+named_enum!(Precision { Default "DEFAULT", High "HIGH", Highest "HIGHEST", });
+named_enum!(FftKind { Fft "FFT", Ifft "IFFT", Rfft "RFFT", Irfft "IRFFT", });
+named_enum!(Transposition { None "NO_TRANSPOSE", Transpose "TRANSPOSE", Adjoint "ADJOINT", });
+named_enum!(RngDistribution { Uniform "UNIFORM", Normal "NORMAL", });
+named_enum!(RngAlgorithm { Default "DEFAULT", ThreeFry "THREE_FRY", Philox "PHILOX", });
+named_enum!(BatchNormKind {
+    Inference "stablehlo.batch_norm_inference",
+    Training "stablehlo.batch_norm_training",
+    Grad "stablehlo.batch_norm_grad",
+});
+
+/// A float attribute, compared by its bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Float(u64);
+
+impl Float {
+    pub fn new(value: f64) -> Self {
+        Self(value.to_bits())
+    }
+
+    pub fn get(self) -> f64 {
+        f64::from_bits(self.0)
+    }
+}
+
+/// What `pad` does to one axis. Negative edges remove elements.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Padding {
+    pub low: i64,
+    pub high: i64,
+    pub interior: usize,
+}
+
+/// How a window moves along one axis.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct WindowAxis {
+    /// In a convolution this repeats the kernel's extent.
+    pub size: usize,
+    pub stride: usize,
+    pub low: i64,
+    pub high: i64,
+    pub base_dilation: usize,
+    pub window_dilation: usize,
+    /// Only in a convolution.
+    pub reversed: bool,
+}
+
+impl WindowAxis {
+    pub fn of_size(size: usize) -> Self {
+        Self { size, stride: 1, low: 0, high: 0, base_dilation: 1, window_dilation: 1, reversed: false }
+    }
+
+    /// The `pad` that gives the array over which the window slides.
+    pub fn padding(&self) -> Padding {
+        Padding { low: self.low, high: self.high, interior: self.base_dilation - 1 }
+    }
+}
+
+/// The dimension numbers of `gather` and `scatter`, which differ only in what they call them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct IndexingDims {
+    /// `offset_dims`, or `update_window_dims`.
+    pub window_dims: Dims,
+    /// `collapsed_slice_dims`, or `inserted_window_dims`.
+    pub collapsed_dims: Dims,
+    /// `operand_batching_dims`, or `input_batching_dims`.
+    pub operand_batching_dims: Dims,
+    /// `start_indices_batching_dims`, or `scatter_indices_batching_dims`.
+    pub indices_batching_dims: Dims,
+    /// `start_index_map`, or `scatter_dims_to_operand_dims`.
+    pub index_map: Dims,
+    pub index_vector_dim: usize,
+}
+
+impl IndexingDims {
+    /// The operand's axes that `window_dims` run along, in order.
+    pub fn operand_window_dims(&self, operand_rank: usize) -> Dims {
+        let dropped =
+            |axis: &usize| self.collapsed_dims.contains(axis) || self.operand_batching_dims.contains(axis);
+        (0..operand_rank).filter(|axis| !dropped(axis)).collect()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Dot {
+    pub lhs_batching: Dims,
+    pub rhs_batching: Dims,
+    pub lhs_contracting: Dims,
+    pub rhs_contracting: Dims,
+    /// Empty, or one for each operand.
+    pub precision: Vec<Precision>,
+    /// The `#stablehlo.dot_algorithm` as text. We always compute at full precision.
+    pub algorithm: Option<Arc<str>>,
+    pub dtype: DType,
+}
+
+impl Dot {
+    /// The left operand's axes that are neither batched nor contracted.
+    pub fn lhs_free(&self, rank: usize) -> Dims {
+        (0..rank)
+            .filter(|axis| !self.lhs_batching.contains(axis) && !self.lhs_contracting.contains(axis))
+            .collect()
+    }
+
+    pub fn rhs_free(&self, rank: usize) -> Dims {
+        (0..rank)
+            .filter(|axis| !self.rhs_batching.contains(axis) && !self.rhs_contracting.contains(axis))
+            .collect()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Convolution {
+    /// One for each spatial axis.
+    pub window: Vec<WindowAxis>,
+    pub input: ConvLayout,
+    pub kernel: ConvLayout,
+    pub output: ConvLayout,
+    pub feature_group_count: usize,
+    pub batch_group_count: usize,
+    pub precision: Vec<Precision>,
+    pub dtype: DType,
+}
+
+/// The roles of an array's axes in a convolution.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct ConvLayout {
+    /// For the kernel, the output feature axis.
+    pub batch: usize,
+    /// For the kernel, the input feature axis.
+    pub feature: usize,
+    pub spatial: Dims,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum DynamicOp {
+    BroadcastInDim {
+        dimensions: Dims,
+    },
+    /// The window's padding is the third operand.
+    Conv(Convolution),
+    Gather {
+        dims: IndexingDims,
+        indices_are_sorted: bool,
+    },
+    Iota {
+        dimension: usize,
+    },
+    Pad,
+    Reshape,
+}
+
+impl DynamicOp {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::BroadcastInDim { .. } => "stablehlo.dynamic_broadcast_in_dim",
+            Self::Conv(_) => "stablehlo.dynamic_conv",
+            Self::Gather { .. } => "stablehlo.dynamic_gather",
+            Self::Iota { .. } => "stablehlo.dynamic_iota",
+            Self::Pad => "stablehlo.dynamic_pad",
+            Self::Reshape => "stablehlo.dynamic_reshape",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Composite {
+    pub name: Arc<str>,
+    pub decomposition: Arc<str>,
+    pub attributes: Attributes,
+    pub version: i32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct CustomCall {
+    pub target: Arc<str>,
+    pub has_side_effect: bool,
+    /// The entries of `backend_config` or `mhlo.backend_config`, where that is a dictionary.
+    pub config: Attributes,
+    pub results: Vec<Type>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Channel {
+    pub handle: i64,
+    pub kind: i64,
+}
+
+/// Where a `send` or `recv` goes.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Transfer {
+    pub channel: Channel,
+    pub is_host_transfer: bool,
+    pub source_target_pairs: Vec<Vec<i64>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Collective {
+    pub kind: CollectiveKind,
+    /// `replica_groups`, or the `source_target_pairs` of a permute.
+    pub groups: Vec<Vec<i64>>,
+    pub channel: Option<Channel>,
+    pub use_global_device_ids: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum CollectiveKind {
+    /// `count` is how many times larger the result is than the operand.
+    AllGather {
+        dimension: usize,
+        count: usize,
+    },
+    AllReduce,
+    AllToAll {
+        split_dimension: usize,
+        concat_dimension: usize,
+        split_count: usize,
+    },
+    Broadcast,
+    Permute,
+    /// `count` is how many times smaller the result is than the operand.
+    ReduceScatter {
+        dimension: usize,
+        count: usize,
+    },
+}
+
+impl CollectiveKind {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::AllGather { .. } => "stablehlo.all_gather",
+            Self::AllReduce => "stablehlo.all_reduce",
+            Self::AllToAll { .. } => "stablehlo.all_to_all",
+            Self::Broadcast => "stablehlo.collective_broadcast",
+            Self::Permute => "stablehlo.collective_permute",
+            Self::ReduceScatter { .. } => "stablehlo.reduce_scatter",
+        }
+    }
+}
+
+/// Compares the first operand with `expected`, or else with the second operand.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Check {
+    pub closeness: Closeness,
+    pub expected: Option<Literal>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Closeness {
+    Equal,
+    Absolute(Float),
+    Ulps { min: u64, max: u64 },
+}
+
+impl Check {
+    pub fn name(&self) -> &'static str {
+        match (self.closeness, &self.expected) {
+            (Closeness::Equal, None) => "check.expect_eq",
+            (Closeness::Equal, Some(_)) => "check.expect_eq_const",
+            (Closeness::Absolute(_), None) => "check.expect_almost_eq",
+            (Closeness::Absolute(_), Some(_)) => "check.expect_almost_eq_const",
+            (Closeness::Ulps { .. }, _) => "check.expect_close",
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! A whole module.
+
+use std::sync::Arc;
+
+use super::{Attributes, Body, Location};
+
+/// The functions of a module.
+///
+/// A call holds its callee's body, so a callee need not be listed here. One that is not gets a private
+/// function of its own, under a fresh name, when the program is lowered.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Program {
+    pub name: Option<Arc<str>>,
+    pub attributes: Attributes,
+    pub functions: Vec<Function>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Function {
+    pub name: Arc<str>,
+    pub public: bool,
+    pub body: Arc<Body>,
+    pub location: Location,
+    pub attributes: Attributes,
+    /// One list for each parameter.
+    pub param_attributes: Vec<Attributes>,
+    /// One list for each result.
+    pub result_attributes: Vec<Attributes>,
+}
+
+impl Program {
+    /// The program whose only function is `@main`.
+    pub fn with_main(body: impl Into<Arc<Body>>) -> Self {
+        Self { functions: vec![Function::new("main", body)], ..Self::default() }
+    }
+
+    pub fn function(&self, name: &str) -> Option<&Function> {
+        self.functions.iter().find(|function| &*function.name == name)
+    }
+}
+
+impl Function {
+    pub fn new(name: &str, body: impl Into<Arc<Body>>) -> Self {
+        let body = body.into();
+        Self {
+            name: name.into(),
+            public: true,
+            location: Location::Unknown,
+            attributes: Attributes::new(),
+            param_attributes: vec![Attributes::new(); body.params.len()],
+            result_attributes: vec![Attributes::new(); body.results.len()],
+            body,
+        }
+    }
+}

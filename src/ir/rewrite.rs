@@ -1,0 +1,148 @@
+//! Bodies are never edited: a transformation writes a new one while it walks the old.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::{Body, Builder, Inst, Region, Value, Values};
+
+/// Follows a walk over `source`, remembering what each of its values has become in another body.
+pub(crate) struct Rewriter<'a> {
+    pub source: &'a Body,
+    images: Vec<Option<Value>>,
+}
+
+impl<'a> Rewriter<'a> {
+    /// Starts a walk in which the source's parameters stand for `arguments`.
+    pub fn new(source: &'a Body, arguments: &[Value]) -> Self {
+        let mut rewriter = Self { source, images: vec![None; source.value_count()] };
+        rewriter.bind(&source.params, arguments);
+        rewriter
+    }
+
+    pub fn bind(&mut self, old: &[Value], new: &[Value]) {
+        debug_assert_eq!(old.len(), new.len());
+        for (old, &new) in old.iter().zip(new) {
+            self.images[old.index()] = Some(new);
+        }
+    }
+
+    pub fn get(&self, old: Value) -> Value {
+        self.images[old.index()].expect("a value is defined before it is used")
+    }
+
+    pub fn all(&self, old: &[Value]) -> Values {
+        old.iter().map(|&value| self.get(value)).collect()
+    }
+
+    /// The instruction's regions, capturing the new values.
+    pub fn regions(&self, inst: &Inst) -> Vec<Region> {
+        let recapture =
+            |old: &Region| Region { body: old.body.clone(), captures: self.all(&old.captures).to_vec() };
+        inst.regions.iter().map(recapture).collect()
+    }
+
+    /// Appends `inst` unchanged.
+    pub fn copy(&mut self, out: &mut Builder, inst: &Inst) -> Values {
+        self.copy_with(out, inst, self.regions(inst))
+    }
+
+    /// Appends `inst` with other regions of the same signatures.
+    pub fn copy_with(&mut self, out: &mut Builder, inst: &Inst, regions: Vec<Region>) -> Values {
+        out.location = inst.location.clone();
+        let types = inst.results.iter().map(|&result| self.source.ty(result).clone());
+        let results = out.append(inst.op.clone(), self.all(&inst.operands), regions, types);
+        out.annotate(inst.attributes.clone());
+        self.bind(&inst.results, &results);
+        results
+    }
+
+    pub fn results(&self) -> Values {
+        self.all(&self.source.results)
+    }
+}
+
+impl Builder {
+    /// Appends the instructions of `body`, applied to `arguments`, and returns its results.
+    pub fn inline(&mut self, body: &Body, arguments: &[Value]) -> Values {
+        let location = self.location.clone();
+        let mut rewriter = Rewriter::new(body, arguments);
+        for inst in &body.insts {
+            rewriter.copy(self, inst);
+        }
+        self.location = location;
+        rewriter.results()
+    }
+}
+
+impl Body {
+    /// A body with the same parameters, in which `rule` has had the chance to replace each instruction.
+    ///
+    /// The rule returns the instruction's new results, or `None` to keep it.
+    pub fn rewrite<E>(
+        &self,
+        mut rule: impl FnMut(&mut Builder, &mut Rewriter, &Inst) -> Result<Option<Values>, E>,
+    ) -> Result<Body, E> {
+        let mut out = Builder::default();
+        let params = out.params(self.types(&self.params));
+        let mut rewriter = Rewriter::new(self, &params);
+        for inst in &self.insts {
+            out.location = inst.location.clone();
+            match rule(&mut out, &mut rewriter, inst)? {
+                Some(results) => rewriter.bind(&inst.results, &results),
+                None => drop(rewriter.copy(&mut out, inst)),
+            }
+        }
+        Ok(out.finish(&rewriter.results()))
+    }
+
+    /// For each value, whether a result or an effect depends on it.
+    pub fn live_values(&self) -> Vec<bool> {
+        let mut live = vec![false; self.value_count()];
+        self.results.iter().for_each(|result| live[result.index()] = true);
+        for inst in self.insts.iter().rev() {
+            if inst.is_needed(&live) {
+                inst.inputs().for_each(|input| live[input.index()] = true);
+            }
+        }
+        live
+    }
+}
+
+impl Inst {
+    pub fn is_needed(&self, live: &[bool]) -> bool {
+        self.results.iter().any(|result| live[result.index()]) || self.has_effects()
+    }
+}
+
+/// Drops the instructions of `body` that nothing needs. Their regions are left as they are.
+pub(crate) fn remove_dead_code(body: &Body) -> Body {
+    let live = body.live_values();
+    let mut out = Builder::default();
+    let params = out.params(body.types(&body.params));
+    let mut rewriter = Rewriter::new(body, &params);
+    for inst in body.insts.iter().filter(|inst| inst.is_needed(&live)) {
+        rewriter.copy(&mut out, inst);
+    }
+    out.finish(&rewriter.results())
+}
+
+/// Facts about bodies, by identity, so that a callee with many callers is transformed once.
+pub(crate) struct BodyCache<T>(FxHashMap<*const Body, (Arc<Body>, T)>);
+
+impl<T> Default for BodyCache<T> {
+    fn default() -> Self {
+        Self(FxHashMap::default())
+    }
+}
+
+impl<T> BodyCache<T> {
+    pub fn get(&self, body: &Arc<Body>) -> Option<&T> {
+        self.0.get(&Arc::as_ptr(body)).map(|(_, fact)| fact)
+    }
+
+    pub fn insert(&mut self, body: &Arc<Body>, fact: T) {
+        // Holding the body keeps its address from being reused.
+        self.0.insert(Arc::as_ptr(body), (body.clone(), fact));
+    }
+}

@@ -1,0 +1,161 @@
+//! Concrete arrays in host memory.
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use bytemuck::Pod;
+
+use super::{Buffer, DType, Kind, OutOfMemory, TensorType};
+
+/// A dense row-major array. Clones share their memory, and equality is of bits.
+///
+/// Types narrower than a byte take a byte each: `bool` is 0 or 1, signed integers are sign-extended, and
+/// the others sit in the low bits.
+#[derive(Clone)]
+pub(crate) struct Tensor {
+    ty: TensorType,
+    buffer: Arc<Buffer>,
+}
+
+impl Tensor {
+    pub fn new(ty: TensorType, buffer: Buffer) -> Self {
+        assert_eq!(ty.bytes(), buffer.bytes().len(), "the buffer does not hold a {ty}");
+        Self { ty, buffer: Arc::new(buffer) }
+    }
+
+    pub fn zeros(ty: TensorType) -> Result<Self, OutOfMemory> {
+        let buffer = Buffer::zeroed(ty.bytes())?;
+        Ok(Self::new(ty, buffer))
+    }
+
+    pub fn from_vec<T: Pod + Send + Sync>(ty: TensorType, elements: Vec<T>) -> Self {
+        Self::new(ty, Buffer::from_vec(elements))
+    }
+
+    /// The scalar whose representation is the low bytes of `bits`.
+    pub fn from_bits(dtype: DType, bits: u128) -> Self {
+        let buffer = Buffer::copy_of(&bits.to_le_bytes()[..dtype.size()]).expect("scalars are stored inline");
+        Self::new(TensorType::scalar(dtype), buffer)
+    }
+
+    /// The scalar nearest to `value`.
+    pub fn scalar(dtype: DType, value: f64) -> Self {
+        let bits = match (dtype, dtype.kind()) {
+            (_, Kind::Bool) => u128::from(value != 0.0),
+            (_, Kind::Signed | Kind::Unsigned) => value as i128 as u128,
+            (DType::F64 | DType::C128, _) => value.to_bits().into(),
+            (DType::F16, _) => half::f16::from_f64(value).to_bits().into(),
+            (DType::BF16, _) => half::bf16::from_f64(value).to_bits().into(),
+            _ => (value as f32).to_bits().into(),
+        };
+        Self::from_bits(dtype, bits)
+    }
+
+    pub fn ty(&self) -> &TensorType {
+        &self.ty
+    }
+
+    pub fn dtype(&self) -> DType {
+        self.ty.dtype
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        &self.ty.shape
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        self.buffer.bytes()
+    }
+
+    pub fn elements<T: Pod>(&self) -> &[T] {
+        if self.bytes().is_empty() { &[] } else { bytemuck::cast_slice(self.bytes()) }
+    }
+
+    /// The representation of the element at a row-major position.
+    pub fn bits_at(&self, position: usize) -> u128 {
+        let size = self.dtype().size();
+        let mut bits = [0; 16];
+        bits[..size].copy_from_slice(&self.bytes()[position * size..][..size]);
+        u128::from_le_bytes(bits)
+    }
+
+    /// The same memory under another shape.
+    pub fn reshaped(&self, shape: &[usize]) -> Self {
+        let ty = TensorType::new(self.dtype(), shape);
+        assert_eq!(ty.len(), self.ty.len(), "cannot reshape {} to {ty}", self.ty);
+        Self { ty, buffer: self.buffer.clone() }
+    }
+
+    /// Takes the memory, or a copy of it if something else can see it.
+    pub fn into_buffer(self) -> Result<Buffer, OutOfMemory> {
+        Arc::try_unwrap(self.buffer).or_else(|shared| Buffer::copy_of(shared.bytes()))
+    }
+}
+
+impl PartialEq for Tensor {
+    fn eq(&self, other: &Self) -> bool {
+        self.ty == other.ty && (Arc::ptr_eq(&self.buffer, &other.buffer) || self.bytes() == other.bytes())
+    }
+}
+
+impl Eq for Tensor {}
+
+impl Hash for Tensor {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        // A prefix keeps the cost of hashing an op independent of the size of its constant.
+        self.ty.hash(state);
+        self.bytes()[..self.bytes().len().min(256)].hash(state);
+    }
+}
+
+impl fmt::Debug for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let head: Vec<_> = (0..self.ty.len().min(8)).map(|position| self.bits_at(position)).collect();
+        write!(f, "{} {head:x?}", self.ty)
+    }
+}
+
+/// The value of a `constant`. One that repeats a single element is never expanded, whatever its shape.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Literal {
+    ty: TensorType,
+    elements: Tensor,
+}
+
+impl Literal {
+    pub fn splat(scalar: Tensor, shape: &[usize]) -> Self {
+        Self { ty: TensorType::new(scalar.dtype(), shape), elements: scalar.reshaped(&[]) }
+    }
+
+    pub fn ty(&self) -> &TensorType {
+        &self.ty
+    }
+
+    /// The one element of a splat, as a scalar.
+    pub fn as_splat(&self) -> Option<&Tensor> {
+        self.elements.shape().is_empty().then_some(&self.elements)
+    }
+
+    pub fn to_tensor(&self) -> Result<Tensor, OutOfMemory> {
+        if self.elements.ty().len() == self.ty.len() {
+            return Ok(self.elements.reshaped(&self.ty.shape));
+        }
+        let mut buffer = Buffer::recycled(self.ty.bytes())?;
+        let element = self.elements.bytes();
+        buffer.bytes_mut().chunks_exact_mut(element.len()).for_each(|slot| slot.copy_from_slice(element));
+        Ok(Tensor::new(self.ty.clone(), buffer))
+    }
+}
+
+impl From<Tensor> for Literal {
+    fn from(tensor: Tensor) -> Self {
+        let mut elements = tensor.bytes().chunks_exact(tensor.dtype().size());
+        match elements.next() {
+            Some(first) if elements.all(|element| element == first) => {
+                Self::splat(Tensor::from_bits(tensor.dtype(), tensor.bits_at(0)), tensor.shape())
+            }
+            _ => Self { ty: tensor.ty().clone(), elements: tensor },
+        }
+    }
+}

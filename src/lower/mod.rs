@@ -1,0 +1,1 @@
+//! Programs to MLIR modules and back, and their text.

@@ -1,0 +1,1 @@
+//! Transformations from program to program, and the pipeline that orders them.

@@ -1,0 +1,1 @@
+//! Runs a lowered module: plan, generate, execute. Knows nothing of tracing.
