@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 
-use super::{Buffer, DType, Kind, OutOfMemory, TensorType};
+use super::{Buffer, DType, FloatFormat, Kind, OutOfMemory, TensorType};
 
 /// A dense row-major array. Clones share their memory, and equality is of bits.
 ///
@@ -41,13 +41,14 @@ impl Tensor {
 
     /// The scalar nearest to `value`.
     pub fn scalar(dtype: DType, value: f64) -> Self {
-        let bits = match (dtype, dtype.kind()) {
-            (_, Kind::Bool) => u128::from(value != 0.0),
-            (_, Kind::Signed | Kind::Unsigned) => value as i128 as u128,
-            (DType::F64 | DType::C128, _) => value.to_bits().into(),
-            (DType::F16, _) => half::f16::from_f64(value).to_bits().into(),
-            (DType::BF16, _) => half::bf16::from_f64(value).to_bits().into(),
-            _ => (value as f32).to_bits().into(),
+        let bits = match (FloatFormat::of(dtype), dtype.kind()) {
+            (Some(format), _) => format.encode(value).into(),
+            (None, Kind::Bool) => u128::from(value != 0.0),
+            (None, kind) => {
+                let count = 1i128 << dtype.bits();
+                let lowest = if kind == Kind::Signed { -count / 2 } else { 0 };
+                (value as i128).clamp(lowest, lowest + count - 1) as u128
+            }
         };
         Self::from_bits(dtype, bits)
     }

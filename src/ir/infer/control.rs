@@ -1,0 +1,45 @@
+//! Branches, loops, calls, tuples and assertions.
+
+use super::{Checked, scalar, signature};
+use crate::ir::{Check, DType, Region, TensorType, Type, Types};
+
+/// `if`, whose selector is a bool, and `case`.
+pub(super) fn branches(dtype: DType, [selector]: [&TensorType; 1], regions: &[Region]) -> Checked<Types> {
+    require!(*selector == TensorType::scalar(dtype), "(I1) the selector must be a scalar of {dtype}");
+    let first = &regions.first().ok_or("(C1) needs at least one branch")?.body;
+    let results = first.types(&first.results);
+    for region in regions {
+        signature("(C2, C3) each branch", region, &[], &results)?;
+    }
+    Ok(results.into())
+}
+
+pub(super) fn while_loop(operands: &[&Type], cond: &Region, body: &Region) -> Checked<Types> {
+    let carry: Types = operands.iter().copied().cloned().collect();
+    signature("(C1) the condition", cond, &carry, &[scalar(DType::Bool)])?;
+    signature("(C2) the body", body, &carry, &carry)?;
+    Ok(carry)
+}
+
+pub(super) fn call(operands: &[&Type], callee: &Region) -> Checked<Types> {
+    let arguments: Vec<Type> = operands.iter().copied().cloned().collect();
+    let results = callee.body.types(&callee.body.results);
+    signature("the callee", callee, &arguments, &results)?;
+    Ok(results.into())
+}
+
+pub(super) fn get_tuple_element(index: usize, operands: &[&Type]) -> Checked<Types> {
+    let [Type::Tuple(parts)] = operands else { return Err("(I1) takes one tuple".into()) };
+    let part = parts.get(index).ok_or_else(|| format!("(C1) index {index} is out of range"))?;
+    Ok([part.clone()].into())
+}
+
+pub(super) fn check(check: &Check, operands: &[&TensorType]) -> Checked<Types> {
+    let (actual, expected) = match (operands, &check.expected) {
+        ([actual], Some(literal)) => (*actual, literal.ty()),
+        ([actual, expected], None) => (*actual, *expected),
+        _ => return Err("takes an actual and an expected value".into()),
+    };
+    require!(actual == expected, "cannot compare {actual} with {expected}");
+    Ok(Types::new())
+}
