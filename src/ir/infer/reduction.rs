@@ -28,14 +28,25 @@ pub(super) fn reduce(dimensions: &[usize], operands: &[&TensorType], body: &Regi
     distinct_axes("(C4, C5) dimensions", dimensions.iter().copied(), shape.len())?;
     let kept: Dims =
         (0..shape.len()).filter(|axis| !dimensions.contains(axis)).map(|axis| shape[axis]).collect();
-    // The specification wants scalars, but StableHLO's verifier lets a body work on axes of the result.
-    // Such a module can be read and printed, though not run.
-    let (init, mut rest) = (&operands[inputs.len()].shape, kept.iter());
+    results(body, operands, &kept, &kept, "(C6) the body")
+}
+
+/// The specification wants a body over scalars, but StableHLO's verifier lets it work on some of the axes in
+/// `allowed`. Such a module can be read and printed, though not run.
+fn results(
+    body: &Region,
+    operands: &[&TensorType],
+    allowed: &[usize],
+    shape: &[usize],
+    what: &str,
+) -> Checked<Types> {
+    let (inputs, inits) = operands.split_at(operands.len() / 2);
+    let mut rest = allowed.iter();
     require!(
-        init.iter().all(|size| rest.any(|kept| kept == size)),
-        "(I2) the initial values must be scalars, or have some of the result's axes"
+        inits[0].shape.iter().all(|size| rest.any(|allowed| allowed == size)),
+        "(I2) the initial values must be scalars, or have some of the extents {allowed:?}"
     );
-    Ok(shaped(&combiner_of_shape("(C6) the body", body, inputs, init)?, &kept))
+    Ok(shaped(&combiner_of_shape(what, body, inputs, &inits[0].shape)?, shape))
 }
 
 pub(super) fn reduce_window(
@@ -44,9 +55,9 @@ pub(super) fn reduce_window(
     body: &Region,
 ) -> Checked<Types> {
     let inputs = inputs_with_inits(operands).map_err(|message| format!("(C1 to C3) {message}"))?;
-    require!(operands[inputs.len()].rank() == 0, "(I2) the initial values must be scalars");
     let shape = window_counts("(C4 to C11)", window, &inputs[0].shape)?;
-    Ok(shaped(&combiner("(C13) the body", body, inputs)?, &shape))
+    let sizes: Dims = window.iter().map(|axis| axis.size).collect();
+    results(body, operands, &sizes, &shape, "(C13) the body")
 }
 
 pub(super) fn select_and_scatter(

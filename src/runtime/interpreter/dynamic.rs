@@ -1,0 +1,42 @@
+//! The `dynamic_*` ops: once their shape operands have values, each is its static twin.
+
+use super::element::to_indices;
+use super::result_types;
+use crate::error::{Error, ErrorKind, Result};
+use crate::ir::{Dims, DynamicOp, Op, Padding, Tensor, TensorType};
+
+/// The static op, and how many of the operands it takes.
+pub(super) fn resolve(op: &DynamicOp, operands: &[&Tensor], ty: &TensorType) -> Result<(Op, usize)> {
+    let invalid =
+        |message: String| Error::new(ErrorKind::InvalidArgument, format!("{}: {message}", op.name()));
+    let sizes = |operand: usize| -> Result<Dims> {
+        let size =
+            |value| usize::try_from(value).map_err(|_| invalid(format!("the size {value} is negative")));
+        to_indices(operands[operand])?.into_iter().map(size).collect()
+    };
+    let (resolved, count) = match op.clone() {
+        DynamicOp::BroadcastInDim { dimensions } => (Op::BroadcastInDim { shape: sizes(1)?, dimensions }, 1),
+        DynamicOp::Conv(mut convolution) => {
+            for (axis, edges) in convolution.window.iter_mut().zip(to_indices(operands[2])?.chunks(2)) {
+                (axis.low, axis.high) = (edges[0], edges[1]);
+            }
+            (Op::Convolution(convolution.into()), 2)
+        }
+        DynamicOp::Gather { dims, indices_are_sorted } => {
+            (Op::Gather { dims: dims.into(), slice_sizes: sizes(2)?, indices_are_sorted }, 2)
+        }
+        DynamicOp::Iota { dimension } => {
+            (Op::Iota { ty: TensorType::new(ty.dtype, &sizes(0)?), dimension }, 0)
+        }
+        DynamicOp::Pad => {
+            let amounts = to_indices(operands[2])?.into_iter().zip(to_indices(operands[3])?).zip(sizes(4)?);
+            (Op::Pad(amounts.map(|((low, high), interior)| Padding { low, high, interior }).collect()), 2)
+        }
+        DynamicOp::Reshape => (Op::Reshape { shape: sizes(1)? }, 1),
+    };
+    let actual = &result_types(&resolved, &operands[..count], &[])?[0];
+    if actual != ty {
+        return Err(invalid(format!("its operands give a {actual}, but it declares a {ty}")));
+    }
+    Ok((resolved, count))
+}
