@@ -9,3 +9,4 @@ mod runtime;
 
 pub use error::{Error, ErrorKind, Result};
 pub use ir::DType;
+pub use lower::{Module, TextOptions};

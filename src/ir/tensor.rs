@@ -133,6 +133,11 @@ impl Literal {
         &self.ty
     }
 
+    /// Every element, or the one of a splat.
+    pub fn stored(&self) -> &Tensor {
+        &self.elements
+    }
+
     /// The one element of a splat, as a scalar.
     pub fn as_splat(&self) -> Option<&Tensor> {
         self.elements.shape().is_empty().then_some(&self.elements)

@@ -1,0 +1,282 @@
+//! Programs as real MLIR modules, in which StableHLO's ops are unregistered ops.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use melior::Context;
+use melior::dialect::DialectHandle;
+use melior::ir::attribute::{
+    ArrayAttribute, DenseI64ArrayAttribute, DictionaryAttribute, FlatSymbolRefAttribute, StringAttribute,
+    TypeAttribute,
+};
+use melior::ir::operation::{OperationBuilder, OperationLike, OperationMutLike, OperationPrintingFlags};
+use melior::ir::r#type::{FunctionType, RankedTensorType};
+use melior::ir::{self as mlir, Attribute, Block, BlockLike, Identifier, RegionLike, TypeLike, ValueLike};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::attribute::{Attr, Named, from_carried};
+use super::ops::Generic;
+use super::read::Source;
+use super::spelling::Mlir;
+use super::symbols::Symbols;
+use crate::ir::{Attributes, Body, DType, Function, Inst, Literal, Location, Op, Program, Type};
+use crate::{Error, ErrorKind, Result};
+
+/// A module with the context that it alone uses.
+pub(super) struct Lowered {
+    /// Declared before the context, so that it is dropped first.
+    module: mlir::Module<'static>,
+    context: Context,
+    /// What MLIR has complained about since the last look.
+    diagnostics: Arc<Mutex<String>>,
+}
+
+// SAFETY: no handle into the context outlives a borrow of this struct, and MLIR ties a context to no thread.
+unsafe impl Send for Lowered {}
+
+impl Lowered {
+    pub fn new(program: &Program) -> Result<Self> {
+        let context = Context::new_with_threading(false);
+        context.set_allow_unregistered_dialects(true);
+        DialectHandle::func().load_dialect(&context);
+        let diagnostics = Arc::new(Mutex::new(String::new()));
+        let sink = diagnostics.clone();
+        context.attach_diagnostic_handler(move |diagnostic| {
+            *sink.lock().unwrap_or_else(PoisonError::into_inner) = diagnostic.to_string();
+            true
+        });
+        let module = lower(&context, program).map(std::mem::ManuallyDrop::new)?;
+        // SAFETY: this takes over the module, which `Self` drops before the context that it borrows.
+        let module = unsafe { mlir::Module::from_raw(module.to_raw()) };
+        Ok(Self { module, context, diagnostics })
+    }
+
+    /// Lends the handles, and gives MLIR's last diagnostic beside the outcome.
+    pub fn edit<T>(&mut self, edit: impl FnOnce(&Context, &mut mlir::Module) -> T) -> (T, String) {
+        let outcome = edit(&self.context, &mut self.module);
+        (outcome, std::mem::take(&mut self.diagnostics.lock().unwrap_or_else(PoisonError::into_inner)))
+    }
+
+    pub fn generic_text(&self, locations: bool) -> Result<String> {
+        generic_text(self.module.as_operation(), locations)
+    }
+
+    pub fn bytecode(&self) -> Vec<u8> {
+        self.module.as_operation().write_bytecode()
+    }
+
+    pub fn raise(&self) -> Result<Program> {
+        raise(self.module.as_operation())
+    }
+}
+
+/// Reads a module back through its generic text, so that one reader verifies whatever we run.
+pub(super) fn raise(module: mlir::OperationRef) -> Result<Program> {
+    let text = generic_text(module, true)?;
+    Source::new("<lowered>", text.as_bytes())?.read()
+}
+
+fn generic_text(module: mlir::OperationRef, locations: bool) -> Result<String> {
+    let flags = OperationPrintingFlags::new().print_generic_operation_form().use_local_scope();
+    module.to_string_with_flags(flags.enable_debug_info(locations, false)).map_err(internal)
+}
+
+pub(super) fn internal(error: melior::Error) -> Error {
+    Error::new(ErrorKind::Internal, format!("MLIR failed: {error}"))
+}
+
+pub(super) fn lower<'c>(context: &'c Context, program: &Program) -> Result<mlir::Module<'c>> {
+    let symbols = Symbols::of(program)?;
+    let mut lowering = Lowering {
+        context,
+        symbols: &symbols,
+        dtypes: FxHashMap::default(),
+        types: FxHashMap::default(),
+        locations: FxHashMap::default(),
+        ops: FxHashMap::default(),
+    };
+    let mut module = mlir::Module::new(mlir::Location::unknown(context));
+    let mut attributes = from_carried(&program.attributes);
+    attributes.extend(program.name.as_deref().map(|name| ("sym_name".into(), Attr::String(name.into()))));
+    for (name, value) in &attributes {
+        module.as_operation_mut().set_attribute(name, lowering.attribute(value)?);
+    }
+    for function in &symbols.functions {
+        module.body().append_operation(lowering.function(function)?);
+    }
+    Ok(module)
+}
+
+type NamedAttributes<'c> = Vec<(Identifier<'c>, Attribute<'c>)>;
+
+/// MLIR interns all that is cached here too, but asking it costs more than making the op.
+struct Lowering<'c, 'p> {
+    context: &'c Context,
+    symbols: &'p Symbols,
+    dtypes: FxHashMap<DType, mlir::Type<'c>>,
+    types: FxHashMap<&'p Type, mlir::Type<'c>>,
+    locations: FxHashMap<&'p Location, mlir::Location<'c>>,
+    /// By op, carried attributes and callee.
+    ops: FxHashMap<(&'p Op, &'p Attributes, Option<&'p str>), (&'static str, NamedAttributes<'c>)>,
+}
+
+impl<'c, 'p> Lowering<'c, 'p> {
+    fn function(&mut self, function: &'p Function) -> Result<mlir::Operation<'c>> {
+        let body = &*function.body;
+        let mut named = from_carried(&function.attributes);
+        named.push(("sym_name".into(), Attr::String((&*function.name).into())));
+        let visibility = if function.public { "public" } else { "private" };
+        named.push(("sym_visibility".into(), Attr::String(visibility.into())));
+        for (name, lists) in
+            [("arg_attrs", &function.param_attributes), ("res_attrs", &function.result_attributes)]
+        {
+            if lists.iter().any(|list| !list.is_empty()) {
+                let dictionaries = lists.iter().map(|list| Attr::Dictionary(from_carried(list)));
+                named.push((name.into(), Attr::List(dictionaries.collect())));
+            }
+        }
+        let mut attributes = self.named(&named).map_err(|error| error.at(&function.location))?;
+        let [params, results] = [&body.params, &body.results]
+            .map(|values| values.iter().map(|&value| self.ty(body.ty(value))).collect::<Vec<_>>());
+        let signature = TypeAttribute::new(FunctionType::new(self.context, &params, &results).into());
+        attributes.push((Identifier::new(self.context, "function_type"), signature.into()));
+        let location = self.location(&function.location);
+        let region = self.region(body, &[], "func.return", location)?;
+        let builder = OperationBuilder::new("func.func", location).add_attributes(&attributes);
+        builder.add_regions([region]).build().map_err(internal)
+    }
+
+    /// The last parameters of `body` stand for `captures`; the others become arguments of the block.
+    fn region(
+        &mut self,
+        body: &'p Body,
+        captures: &[mlir::Value<'c, '_>],
+        terminator: &str,
+        location: mlir::Location<'c>,
+    ) -> Result<mlir::Region<'c>> {
+        let block = Block::new(&[]);
+        let mut values = vec![None; body.value_count()];
+        let (arguments, captured) = body.params.split_at(body.params.len() - captures.len());
+        for &argument in arguments {
+            values[argument.index()] = Some(block.add_argument(self.ty(body.ty(argument)), location));
+        }
+        captured.iter().zip(captures).for_each(|(param, &outer)| values[param.index()] = Some(outer));
+        for inst in &body.insts {
+            let operation =
+                self.instruction(body, inst, &values).map_err(|error| error.at(&inst.location))?;
+            let operation = block.append_operation(operation);
+            for (position, result) in inst.results.iter().enumerate() {
+                let value = operation.result(position).map_err(internal)?;
+                // SAFETY: the block owns the op, and outlives `values`.
+                values[result.index()] = Some(unsafe { mlir::Value::from_raw(value.to_raw()) });
+            }
+        }
+        let end = OperationBuilder::new(terminator, location).add_operands(&look_up(&values, &body.results));
+        block.append_operation(end.build().map_err(internal)?);
+        let region = mlir::Region::new();
+        region.append_block(block);
+        Ok(region)
+    }
+
+    fn instruction(
+        &mut self,
+        body: &'p Body,
+        inst: &'p Inst,
+        values: &[Option<mlir::Value<'c, '_>>],
+    ) -> Result<mlir::Operation<'c>> {
+        let (operands, regions) = Generic::structure(inst);
+        let location = self.location(&inst.location);
+        let regions = regions.iter().map(|region| {
+            self.region(&region.body, &look_up(values, &region.captures), "stablehlo.return", location)
+        });
+        let regions = regions.collect::<Result<Vec<_>>>()?;
+        let types: SmallVec<[_; 2]> = inst.results.iter().map(|&result| self.ty(body.ty(result))).collect();
+        let key = (&inst.op, &inst.attributes, self.symbols.callee(inst));
+        let (name, attributes) = match self.ops.get(&key) {
+            Some(known) => known,
+            None => {
+                let mut generic = Generic::of(inst, self.symbols);
+                generic.inherent.append(&mut generic.carried);
+                let attributes = self.named(&generic.inherent)?;
+                self.ops.entry(key).or_insert((generic.name, attributes))
+            }
+        };
+        let builder = OperationBuilder::new(name, location).add_attributes(attributes).add_results(&types);
+        builder.add_operands(&look_up(values, &operands)).add_regions_vec(regions).build().map_err(internal)
+    }
+
+    fn named(&mut self, entries: &Named) -> Result<NamedAttributes<'c>> {
+        entries
+            .iter()
+            .map(|(name, value)| Ok((Identifier::new(self.context, name), self.attribute(value)?)))
+            .collect()
+    }
+
+    fn attribute(&mut self, attr: &Attr) -> Result<Attribute<'c>> {
+        let context = self.context;
+        let made = match attr {
+            Attr::String(text) => Some(StringAttribute::new(context, text).into()),
+            Attr::Symbol(name) => Some(FlatSymbolRefAttribute::new(context, name).into()),
+            Attr::Ints(items) => Some(DenseI64ArrayAttribute::new(context, items).into()),
+            Attr::Dictionary(entries) => {
+                Some(DictionaryAttribute::new(context, &self.named(entries)?).into())
+            }
+            Attr::List(items) => {
+                let items = items.iter().map(|item| self.attribute(item)).collect::<Result<Vec<_>>>()?;
+                Some(ArrayAttribute::new(context, &items).into())
+            }
+            // How MLIR stores narrower elements is its own affair.
+            Attr::Dense(literal) if literal.ty().dtype.bits() >= 8 && literal.ty().len() > 0 => {
+                self.dense(literal)
+            }
+            _ => Attribute::parse(context, &attr.to_string()),
+        };
+        made.ok_or_else(|| {
+            let text = attr.to_string();
+            Error::new(
+                ErrorKind::Syntax,
+                format!("MLIR rejects the attribute {:.80}", text.escape_debug().to_string()),
+            )
+        })
+    }
+
+    fn dense(&mut self, literal: &Literal) -> Option<Attribute<'c>> {
+        let (ty, bytes) = (self.new_type(&literal.ty().clone().into()), literal.stored().bytes());
+        // SAFETY: the type is a static tensor type; MLIR checks the buffer's size against it, and copies it.
+        unsafe {
+            let raw =
+                mlir_sys::mlirDenseElementsAttrRawBufferGet(ty.to_raw(), bytes.len(), bytes.as_ptr().cast());
+            Attribute::from_option_raw(raw)
+        }
+    }
+
+    fn ty(&mut self, ty: &'p Type) -> mlir::Type<'c> {
+        if let Some(&known) = self.types.get(ty) {
+            return known;
+        }
+        let made = self.new_type(ty);
+        *self.types.entry(ty).or_insert(made)
+    }
+
+    fn new_type(&mut self, ty: &Type) -> mlir::Type<'c> {
+        let parse =
+            |text: &str| mlir::Type::parse(self.context, text).expect("MLIR reads the types that we print");
+        let Type::Tensor(tensor) = ty else { return parse(&Mlir(ty).to_string()) };
+        let element = *self.dtypes.entry(tensor.dtype).or_insert_with(|| parse(tensor.dtype.mlir_name()));
+        let shape: SmallVec<[u64; 4]> = tensor.shape.iter().map(|&dim| dim as u64).collect();
+        RankedTensorType::new(&shape, element, None).into()
+    }
+
+    fn location(&mut self, location: &'p Location) -> mlir::Location<'c> {
+        *self.locations.entry(location).or_insert_with(|| match location.position() {
+            Some((file, line, column)) => {
+                mlir::Location::new(self.context, file, line as usize, column as usize)
+            }
+            None => mlir::Location::unknown(self.context),
+        })
+    }
+}
+
+fn look_up<T: Copy>(table: &[Option<T>], values: &[crate::ir::Value]) -> SmallVec<[T; 4]> {
+    values.iter().map(|value| table[value.index()].expect("a value is defined before it is used")).collect()
+}

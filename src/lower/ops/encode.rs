@@ -1,0 +1,306 @@
+//! From an instruction to its name and attributes.
+
+use super::{
+    CONV_DILATIONS, DOT_LISTS, DilationNames, GATHER, IndexingNames, SCATTER, WINDOW_DILATIONS, check_targets,
+};
+use crate::ir::{
+    Channel, Check, Closeness, Collective, CollectiveKind, Convolution, DType, Dot, DynamicOp, Float,
+    IndexingDims, Inst, Op, Precision, Region, Tensor, Transfer, Values, WindowAxis,
+};
+use crate::lower::attribute::{Attr, Named, from_carried};
+use crate::lower::spelling::element;
+use crate::lower::symbols::Symbols;
+
+/// The name of an instruction, and its attributes in MLIR's order. Those at their default are left out.
+pub(in crate::lower) struct Generic<'a> {
+    pub name: &'static str,
+    pub inherent: Named<'a>,
+    pub carried: Named<'a>,
+}
+
+impl<'a> Generic<'a> {
+    pub fn of(inst: &'a Inst, symbols: &'a Symbols) -> Self {
+        let carried = from_carried(&inst.attributes);
+        let mut generic = Self { name: inst.op.name(), inherent: Named::new(), carried };
+        generic.encode(&inst.op, symbols.callee(inst).unwrap_or_default());
+        generic.carried.retain(|(name, _)| generic.inherent.iter().all(|(other, _)| name != other));
+        generic.inherent.sort_by(|a, b| a.0.cmp(&b.0));
+        generic
+    }
+
+    /// The operands and regions in MLIR, where a callee is a symbol and what it captures is passed to it.
+    pub fn structure(inst: &Inst) -> (Values, &[Region]) {
+        match inst.op {
+            Op::Call { .. } | Op::Composite(_) => (inst.inputs().collect(), &[]),
+            _ => (inst.operands.clone(), &inst.regions),
+        }
+    }
+
+    fn encode(&mut self, op: &'a Op, callee: &'a str) {
+        match op {
+            Op::Unary(_) | Op::Binary(_) | Op::Select | Op::Clamp | Op::Convert(_) => {}
+            Op::BitcastConvert(_) | Op::Reshape { .. } | Op::DynamicUpdateSlice => {}
+            Op::If | Op::Case | Op::While | Op::OptimizationBarrier | Op::Tuple => {}
+            Op::AfterAll | Op::ReplicaId | Op::PartitionId => {}
+            Op::Constant(literal) => self.set("value", Attr::Dense(literal.clone())),
+            Op::Iota { dimension, .. } => self.set("iota_dimension", Attr::int(dimension)),
+            Op::Compare { direction, compare_type } => {
+                self.case("comparison_direction", "comparison_direction", direction.name());
+                self.case("compare_type", "comparison_type", compare_type.name());
+            }
+            Op::ReducePrecision { exponent_bits, mantissa_bits } => {
+                self.set("exponent_bits", Attr::number(exponent_bits, "i32"));
+                self.set("mantissa_bits", Attr::number(mantissa_bits, "i32"));
+            }
+            Op::Map { dimensions } | Op::Reverse { dimensions } | Op::Reduce { dimensions } => {
+                self.dims("dimensions", dimensions);
+            }
+            Op::BroadcastInDim { dimensions, .. } => self.dims("broadcast_dimensions", dimensions),
+            Op::Transpose { permutation } => self.dims("permutation", permutation),
+            Op::Slice { starts, limits, strides } => {
+                self.dims("start_indices", starts);
+                self.dims("limit_indices", limits);
+                self.dims("strides", strides);
+            }
+            Op::Pad(axes) => {
+                self.set("edge_padding_low", Attr::Ints(axes.iter().map(|axis| axis.low).collect()));
+                self.set("edge_padding_high", Attr::Ints(axes.iter().map(|axis| axis.high).collect()));
+                self.set("interior_padding", Attr::dims(axes.iter().map(|axis| axis.interior)));
+            }
+            Op::Concatenate { dimension } | Op::GetDimensionSize { dimension } => {
+                self.set("dimension", Attr::int(dimension));
+            }
+            Op::DynamicSlice { sizes } => self.dims("slice_sizes", sizes),
+            Op::Gather { dims, slice_sizes, indices_are_sorted } => {
+                self.indexing(&GATHER, dims, *indices_are_sorted);
+                self.dims("slice_sizes", slice_sizes);
+            }
+            Op::Scatter { dims, indices_are_sorted, unique_indices } => {
+                self.indexing(&SCATTER, dims, *indices_are_sorted);
+                self.flag("unique_indices", *unique_indices);
+            }
+            Op::Dynamic { op, .. } => match &**op {
+                DynamicOp::BroadcastInDim { dimensions } => self.dims("broadcast_dimensions", dimensions),
+                DynamicOp::Conv(convolution) => self.convolution(convolution),
+                DynamicOp::Gather { dims, indices_are_sorted } => {
+                    self.indexing(&GATHER, dims, *indices_are_sorted);
+                }
+                DynamicOp::Iota { dimension } => self.set("iota_dimension", Attr::int(dimension)),
+                DynamicOp::Pad | DynamicOp::Reshape => {}
+            },
+            Op::ReduceWindow(window) | Op::SelectAndScatter(window) => {
+                self.set("window_dimensions", Attr::dims(window.iter().map(|axis| axis.size)));
+                self.window(window, WINDOW_DILATIONS);
+            }
+            Op::Sort { dimension, is_stable } => {
+                self.set("dimension", Attr::int(dimension));
+                self.flag("is_stable", *is_stable);
+            }
+            Op::TopK { k } => self.set("k", Attr::int(k)),
+            Op::DotGeneral(dot) => self.dot(dot),
+            Op::Convolution(convolution) => self.convolution(convolution),
+            Op::Fft { kind, lengths } => {
+                self.case("fft_type", "fft_type", kind.name());
+                self.dims("fft_length", lengths);
+            }
+            Op::Cholesky { lower } => self.flag("lower", *lower),
+            Op::TriangularSolve { left_side, lower, unit_diagonal, transpose } => {
+                self.set("left_side", Attr::Bool(*left_side));
+                self.set("lower", Attr::Bool(*lower));
+                self.set("unit_diagonal", Attr::Bool(*unit_diagonal));
+                self.case("transpose_a", "transpose", transpose.name());
+            }
+            Op::BatchNorm { epsilon, feature_index, .. } => {
+                self.float("epsilon", *epsilon, DType::F32);
+                self.set("feature_index", Attr::int(feature_index));
+            }
+            Op::Rng { distribution, .. } => {
+                self.case("rng_distribution", "rng_distribution", distribution.name());
+            }
+            Op::RngBitGenerator { algorithm, .. } => {
+                self.case("rng_algorithm", "rng_algorithm", algorithm.name());
+            }
+            Op::Call { .. } => self.set("callee", Attr::Symbol(callee.into())),
+            Op::Composite(composite) => {
+                self.string("name", &composite.name);
+                self.set("decomposition", Attr::Symbol(callee.into()));
+                if !composite.attributes.is_empty() {
+                    self.set("composite_attributes", Attr::Dictionary(from_carried(&composite.attributes)));
+                }
+                if composite.version != 0 {
+                    self.set("version", Attr::number(composite.version, "i32"));
+                }
+            }
+            Op::CustomCall(call) => {
+                self.string("call_target_name", &call.target);
+                self.flag("has_side_effect", call.has_side_effect);
+                // A call that was read still carries its configuration under the name that it had.
+                let is_config = |name: &str, value: &Attr| {
+                    name.ends_with("backend_config") && value.to_string().starts_with('{')
+                };
+                if !call.config.is_empty() && !self.carried.iter().any(|(name, value)| is_config(name, value))
+                {
+                    self.carried
+                        .push(("mhlo.backend_config".into(), Attr::Dictionary(from_carried(&call.config))));
+                }
+            }
+            Op::GetTupleElement { index } => self.set("index", Attr::number(index, "i32")),
+            Op::Send(transfer) | Op::Recv { transfer, .. } => self.transfer(transfer),
+            Op::Infeed { config, .. } => self.string("infeed_config", config),
+            Op::Outfeed { config } => self.string("outfeed_config", config),
+            Op::Collective(collective) => self.collective(collective),
+            Op::Check(check) => self.check(check),
+        }
+    }
+
+    fn indexing(&mut self, names: &IndexingNames, dims: &IndexingDims, indices_are_sorted: bool) {
+        let lists = [
+            &dims.window_dims[..],
+            &dims.collapsed_dims,
+            &dims.operand_batching_dims,
+            &dims.indices_batching_dims,
+            &dims.index_map,
+        ];
+        let mut fields = nonempty_lists(names.lists, lists);
+        fields.push(("index_vector_dim".into(), Attr::int(dims.index_vector_dim)));
+        self.set(names.attribute, Attr::Record { name: names.record, fields });
+        self.flag("indices_are_sorted", indices_are_sorted);
+    }
+
+    fn window(&mut self, window: &[WindowAxis], [base, dilation]: DilationNames) {
+        let mut factors = |name, factor: fn(&WindowAxis) -> usize| {
+            if window.iter().any(|axis| factor(axis) != 1) {
+                self.set(name, Attr::dims(window.iter().map(factor)));
+            }
+        };
+        factors("window_strides", |axis| axis.stride);
+        factors(base, |axis| axis.base_dilation);
+        factors(dilation, |axis| axis.window_dilation);
+        let padding: Vec<_> = window.iter().map(|axis| [axis.low, axis.high]).collect();
+        if padding.iter().any(|&edges| edges != [0, 0]) {
+            self.set("padding", Attr::matrix(&padding, 2));
+        }
+        if window.iter().any(|axis| axis.reversed) {
+            self.set("window_reversal", Attr::Bools(window.iter().map(|axis| axis.reversed).collect()));
+        }
+    }
+
+    fn dot(&mut self, dot: &'a Dot) {
+        let lists = [&dot.lhs_batching[..], &dot.rhs_batching, &dot.lhs_contracting, &dot.rhs_contracting];
+        self.set(
+            "dot_dimension_numbers",
+            Attr::Record { name: "dot", fields: nonempty_lists(DOT_LISTS, lists) },
+        );
+        self.precision(&dot.precision);
+        if let Some(algorithm) = &dot.algorithm {
+            self.set("algorithm", Attr::Text((&**algorithm).into()));
+        }
+    }
+
+    fn convolution(&mut self, convolution: &Convolution) {
+        let layouts = [&convolution.input, &convolution.kernel, &convolution.output].map(Clone::clone);
+        self.set("dimension_numbers", Attr::Layouts(Box::new(layouts)));
+        self.set("feature_group_count", Attr::int(convolution.feature_group_count));
+        self.set("batch_group_count", Attr::int(convolution.batch_group_count));
+        self.window(&convolution.window, CONV_DILATIONS);
+        self.precision(&convolution.precision);
+    }
+
+    fn precision(&mut self, precision: &[Precision]) {
+        if !precision.is_empty() {
+            let cases = precision.iter().map(|level| Attr::Enum { family: "precision", case: level.name() });
+            self.set("precision_config", Attr::List(cases.collect()));
+        }
+    }
+
+    fn transfer(&mut self, transfer: &Transfer) {
+        self.channel(transfer.channel);
+        self.flag("is_host_transfer", transfer.is_host_transfer);
+        if !transfer.source_target_pairs.is_empty() {
+            self.set("source_target_pairs", Attr::matrix(&transfer.source_target_pairs, 2));
+        }
+    }
+
+    fn collective(&mut self, collective: &Collective) {
+        let groups = &collective.groups;
+        match collective.kind {
+            CollectiveKind::Permute => self.set("source_target_pairs", Attr::matrix(groups, 2)),
+            _ => self.set("replica_groups", Attr::matrix(groups, groups.first().map_or(0, Vec::len))),
+        }
+        match collective.kind {
+            CollectiveKind::AllGather { dimension, .. } => self.set("all_gather_dim", Attr::int(dimension)),
+            CollectiveKind::ReduceScatter { dimension, .. } => {
+                self.set("scatter_dimension", Attr::int(dimension));
+            }
+            CollectiveKind::AllToAll { split_dimension, concat_dimension, split_count } => {
+                self.set("split_dimension", Attr::int(split_dimension));
+                self.set("concat_dimension", Attr::int(concat_dimension));
+                self.set("split_count", Attr::int(split_count));
+            }
+            CollectiveKind::AllReduce | CollectiveKind::Broadcast | CollectiveKind::Permute => {}
+        }
+        if let Some(channel) = collective.channel {
+            self.channel(channel);
+        }
+        if collective.use_global_device_ids {
+            self.set("use_global_device_ids", Attr::Unit);
+        }
+    }
+
+    fn channel(&mut self, channel: Channel) {
+        let fields =
+            vec![("handle".into(), Attr::int(channel.handle)), ("type".into(), Attr::int(channel.kind))];
+        self.set("channel_handle", Attr::Record { name: "channel_handle", fields });
+    }
+
+    fn check(&mut self, check: &Check) {
+        let target = check_targets().into_iter().find(|(_, closeness)| *closeness == check.closeness);
+        if let Some(expected) = &check.expected {
+            self.set("value", Attr::Dense(expected.clone()));
+        } else if let Some((target, _)) = target {
+            self.name = "stablehlo.custom_call";
+            self.string("call_target_name", target);
+            return self.flag("has_side_effect", true);
+        }
+        match check.closeness {
+            Closeness::Equal => {}
+            Closeness::Absolute(tolerance) => self.float("tolerance", tolerance, DType::F64),
+            Closeness::Ulps { min, max } => {
+                self.set("min_ulp_difference", Attr::number(min, "ui64"));
+                self.set("max_ulp_difference", Attr::number(max, "ui64"));
+            }
+        }
+    }
+
+    fn set(&mut self, name: &'static str, value: Attr<'a>) {
+        self.inherent.push((name.into(), value));
+    }
+
+    fn dims(&mut self, name: &'static str, dims: &[usize]) {
+        self.set(name, Attr::dims(dims.iter().copied()));
+    }
+
+    fn string(&mut self, name: &'static str, text: &'a str) {
+        self.set(name, Attr::String(text.into()));
+    }
+
+    fn float(&mut self, name: &'static str, value: Float, dtype: DType) {
+        let digits = element(dtype, Tensor::scalar(dtype, value.get()).bits_at(0));
+        self.set(name, Attr::number(digits, dtype.mlir_name()));
+    }
+
+    fn case(&mut self, name: &'static str, family: &'static str, case: &'static str) {
+        self.set(name, Attr::Enum { family, case });
+    }
+
+    fn flag(&mut self, name: &'static str, value: bool) {
+        if value {
+            self.set(name, Attr::Bool(true));
+        }
+    }
+}
+
+fn nonempty_lists<const N: usize>(names: [&'static str; N], lists: [&[usize]; N]) -> Named<'static> {
+    let nonempty = names.into_iter().zip(lists).filter(|(_, list)| !list.is_empty());
+    nonempty.map(|(name, list)| (name.into(), Attr::dims(list.iter().copied()))).collect()
+}

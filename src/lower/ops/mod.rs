@@ -1,0 +1,67 @@
+//! Each op as MLIR sees it: a name with named attributes, and for some a pretty form.
+
+mod decode;
+mod encode;
+mod fields;
+mod pretty;
+
+pub(super) use decode::{Declared, decode};
+pub(super) use encode::Generic;
+pub(super) use fields::{Fault, Fields};
+pub(super) use pretty::{Clause, Layout, Pretty, Spelling, TypeList, WINDOW_CLAUSES};
+
+use crate::ir::{Closeness, Float};
+
+/// What `gather` or `scatter` calls the parts of [`IndexingDims`](crate::ir::IndexingDims).
+struct IndexingNames {
+    attribute: &'static str,
+    record: &'static str,
+    /// In the order of the struct's fields.
+    lists: [&'static str; 5],
+}
+
+const GATHER: IndexingNames = IndexingNames {
+    attribute: "dimension_numbers",
+    record: "gather",
+    lists: [
+        "offset_dims",
+        "collapsed_slice_dims",
+        "operand_batching_dims",
+        "start_indices_batching_dims",
+        "start_index_map",
+    ],
+};
+
+const SCATTER: IndexingNames = IndexingNames {
+    attribute: "scatter_dimension_numbers",
+    record: "scatter",
+    lists: [
+        "update_window_dims",
+        "inserted_window_dims",
+        "input_batching_dims",
+        "scatter_indices_batching_dims",
+        "scatter_dims_to_operand_dims",
+    ],
+};
+
+const DOT_LISTS: [&str; 4] = [
+    "lhs_batching_dimensions",
+    "rhs_batching_dimensions",
+    "lhs_contracting_dimensions",
+    "rhs_contracting_dimensions",
+];
+
+/// What an op calls its base and window dilations.
+type DilationNames = [&'static str; 2];
+
+const WINDOW_DILATIONS: DilationNames = ["base_dilations", "window_dilations"];
+const CONV_DILATIONS: DilationNames = ["lhs_dilation", "rhs_dilation"];
+
+/// The checks that have a `custom_call` target. We write them that way, as any consumer can read it.
+fn check_targets() -> [(&'static str, Closeness); 3] {
+    [
+        ("check.expect_eq", Closeness::Equal),
+        ("check.expect_close", Closeness::Ulps { min: 0, max: 3 }),
+        ("check.expect_almost_eq", Closeness::Absolute(Float::new(1e-3))),
+    ]
+}

@@ -1,0 +1,341 @@
+//! From ops as written to a verified program.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::{Block, Operation, Parser, Place, Use, chlo};
+use crate::ir::{Attributes, Builder, Function, Location, Op, Program, Region, Type, Value, Values};
+use crate::lower::MAX_NESTING;
+use crate::lower::attribute::{Attr, to_carried};
+use crate::lower::ops::{Declared, Fault, Fields, decode};
+use crate::lower::spelling::{Identifier, Mlir, joined};
+use crate::{Error, ErrorKind, Result};
+
+pub(super) fn program<'a>(parser: &Parser<'a>, mut operations: Vec<Operation<'a>>) -> Result<Program> {
+    let mut program = Program::default();
+    if let [module] = &mut operations[..]
+        && module.name == "builtin.module"
+    {
+        let mut fields = Fields(std::mem::take(&mut module.attributes));
+        program.name =
+            fields.optional("sym_name").map_err(|message| parser.error(module.offset, &message))?;
+        program.attributes = to_carried(&fields.0);
+        operations = module.regions.pop().unwrap_or_default().operations;
+    }
+    let mut module = ModuleBuilder { parser, functions: FxHashMap::default() };
+    let mut defined = Vec::new();
+    for op in operations {
+        defined.extend(module.declare(op)?);
+    }
+    for (name, offset) in defined {
+        program.functions.push(module.function(&name, offset, 1)?.0.clone());
+    }
+    Ok(program)
+}
+
+struct ModuleBuilder<'p, 'a> {
+    parser: &'p Parser<'a>,
+    functions: FxHashMap<Arc<str>, State<'a>>,
+}
+
+enum State<'a> {
+    External,
+    Written(Box<Operation<'a>>),
+    Building,
+    /// With the levels of nesting that it spans.
+    Built(Function, usize),
+}
+
+/// A body under construction.
+#[derive(Default)]
+struct Scope<'a> {
+    builder: Builder,
+    names: FxHashMap<&'a str, Values>,
+    /// Values of the enclosing body, and the parameter that stands for each.
+    captures: Vec<Value>,
+    captured: FxHashMap<Value, Value>,
+}
+
+/// The open bodies of one function, outermost first.
+struct Scopes<'a> {
+    open: Vec<Scope<'a>>,
+    /// The level of nesting of the function's own body, and the deepest one under it.
+    base: usize,
+    deepest: usize,
+}
+
+impl<'a> Scopes<'a> {
+    fn innermost(&mut self) -> &mut Scope<'a> {
+        self.open.last_mut().expect("an op is inside a body")
+    }
+
+    fn depth(&self) -> usize {
+        self.base + self.open.len() - 1
+    }
+
+    /// Finds a value, and captures it in each body between its definition and here.
+    fn look_up(&mut self, used: Use) -> Result<Value, String> {
+        let defined = self
+            .open
+            .iter()
+            .enumerate()
+            .rev()
+            .find_map(|(level, scope)| Some((level, scope.names.get(used.name)?)));
+        let (level, values) = defined.ok_or_else(|| format!("{} is not defined", used.name))?;
+        let missing = || format!("{} has no result #{}", used.name, used.index);
+        let mut value = *values.get(used.index).ok_or_else(missing)?;
+        for inner in level + 1..self.open.len() {
+            let [.., outer, scope] = &mut self.open[..=inner] else { unreachable!("`inner` is at least 1") };
+            value = *scope.captured.entry(value).or_insert_with(|| {
+                scope.captures.push(value);
+                scope.builder.param(outer.builder.ty(value).clone())
+            });
+        }
+        Ok(value)
+    }
+}
+
+impl<'a> ModuleBuilder<'_, 'a> {
+    /// Records a function, and gives its name and place if it has a body.
+    fn declare(&mut self, mut op: Operation<'a>) -> Result<Option<(Arc<str>, usize)>> {
+        let (parser, offset) = (self.parser, op.offset);
+        match &*op.name {
+            "func.func" => {}
+            "builtin.module" => {
+                return Err(
+                    parser.unsupported(offset, "expected one module, but there are several or nested ones")
+                );
+            }
+            name if name.starts_with("stablehlo.") => {
+                return Err(parser.error(offset, "the op is outside any function"));
+            }
+            name => return Err(parser.unknown_op(offset, name)),
+        }
+        let mut fields = Fields(std::mem::take(&mut op.attributes));
+        let name: Arc<str> = fields.required("sym_name").map_err(|message| parser.error(offset, &message))?;
+        op.attributes = fields.0;
+        let is_defined =
+            op.regions.first().is_some_and(|body| !body.operations.is_empty() || !body.arguments.is_empty());
+        let state = if is_defined { State::Written(Box::new(op)) } else { State::External };
+        if self.functions.insert(name.clone(), state).is_some() {
+            return Err(parser.error(offset, &format!("@{} is defined twice", Identifier(&name))));
+        }
+        Ok(is_defined.then_some((name, offset)))
+    }
+
+    /// The function that is wanted at `offset`, with its body at nesting level `depth`; and its height.
+    fn function(&mut self, name: &Arc<str>, offset: usize, depth: usize) -> Result<(&Function, usize)> {
+        let (parser, shown) = (self.parser, Identifier(name));
+        if let Some(state @ State::Written(_)) = self.functions.get_mut(name)
+            && let State::Written(op) = std::mem::replace(state, State::Building)
+        {
+            let built = self.build_function(name, *op, depth)?;
+            self.functions.insert(name.clone(), built);
+        }
+        match self.functions.get(name) {
+            Some(State::Built(_, height)) if depth + height - 1 > MAX_NESTING => Err(parser.too_deep(offset)),
+            Some(State::Built(function, height)) => Ok((function, *height)),
+            Some(State::External) => Err(parser.unsupported(offset, &format!("@{shown} has no body"))),
+            Some(_) => {
+                Err(parser.unsupported(offset, &format!("@{shown} calls itself; recursion is not supported")))
+            }
+            None => Err(parser.error(offset, &format!("@{shown} is not defined"))),
+        }
+    }
+
+    fn build_function(&mut self, name: &str, mut op: Operation<'a>, depth: usize) -> Result<State<'a>> {
+        let location = self.location(&op, &Location::Unknown);
+        let mut scopes = Scopes { open: Vec::new(), base: depth, deepest: depth };
+        let body = self.region(&mut scopes, op.regions.swap_remove(0), op.offset, &location)?.body;
+        let mut function = Function { location, ..Function::new(name, body) };
+        match describe_function(&mut function, Fields(op.attributes)) {
+            Ok(()) => Ok(State::Built(function, scopes.deepest - depth + 1)),
+            Err(message) => Err(self.ill_typed(op.offset, &format!("@{}: {message}", Identifier(name)))),
+        }
+    }
+
+    /// Builds a region of the op at `offset`.
+    fn region(
+        &mut self,
+        scopes: &mut Scopes<'a>,
+        block: Block<'a>,
+        offset: usize,
+        location: &Location,
+    ) -> Result<Region> {
+        let Block { arguments, mut operations } = block;
+        scopes.open.push(Scope::default());
+        scopes.deepest = scopes.deepest.max(scopes.depth());
+        if scopes.depth() > MAX_NESTING {
+            return Err(self.parser.too_deep(offset));
+        }
+        for (name, ty) in arguments {
+            let param = scopes.innermost().builder.param(ty);
+            self.define(scopes, name.name, &[param], name.offset)?;
+        }
+        let terminator = operations.pop_if(|last| is_terminator(last));
+        for op in operations {
+            self.operation(scopes, op, location)?;
+        }
+        let terminator =
+            terminator.ok_or_else(|| self.parser.error(offset, "the body does not end with a return"))?;
+        let results = self.operands(scopes, &terminator)?;
+        let scope = scopes.open.pop().expect("the scope pushed above");
+        Ok(Region { body: Arc::new(scope.builder.finish(&results)), captures: scope.captures })
+    }
+
+    fn operation(
+        &mut self,
+        scopes: &mut Scopes<'a>,
+        mut op: Operation<'a>,
+        enclosing: &Location,
+    ) -> Result<()> {
+        if is_terminator(&op) {
+            return Err(self.parser.error(op.offset, "a return must be the last op of its body"));
+        }
+        let (mut operands, location) = (self.operands(scopes, &op)?, self.location(&op, enclosing));
+        let mut regions = Vec::new();
+        for block in std::mem::take(&mut op.regions) {
+            regions.push(self.region(scopes, block, op.offset, &location)?);
+        }
+        let builder = &mut scopes.innermost().builder;
+        builder.location = location;
+        let (decoded, attributes) = self.decode(&mut op, &mut operands, builder)?;
+        let callee = match &decoded {
+            Op::Call { callee } => Some(callee),
+            Op::Composite(composite) => Some(&composite.decomposition),
+            _ => None,
+        };
+        if let Some(callee) = callee {
+            let (function, height) = self.function(callee, op.offset, scopes.depth() + 1)?;
+            regions.push(Region::closed(function.body.clone()));
+            scopes.deepest = scopes.deepest.max(scopes.depth() + height);
+        }
+        let builder = &mut scopes.innermost().builder;
+        let results = builder
+            .try_emit(decoded, &operands, regions)
+            .map_err(|error| self.ill_typed(op.offset, &format!("{}: {}", op.name, error.message)))?;
+        builder.annotate(attributes);
+        self.bind_results(scopes, &op, &results)
+    }
+
+    fn decode(
+        &self,
+        op: &mut Operation<'a>,
+        operands: &mut Values,
+        builder: &mut Builder,
+    ) -> Result<(Op, Attributes)> {
+        let mut fields = Fields(std::mem::take(&mut op.attributes));
+        let types = Declared { operands: &op.operand_types, results: &op.result_types };
+        let expanded = chlo::expand(&op.name, &mut fields, &types, operands, builder).transpose();
+        match expanded.unwrap_or_else(|| decode(&op.name, &mut fields, &types)) {
+            Ok(decoded) => Ok((decoded, to_carried(&fields.0))),
+            Err(Fault::UnknownOp) => Err(self.parser.unknown_op(op.offset, &op.name)),
+            Err(Fault::Invalid(message)) => {
+                Err(self.ill_typed(op.offset, &format!("{}: {message}", Identifier(&op.name))))
+            }
+        }
+    }
+
+    /// Checks the inferred results against those written, and names them.
+    fn bind_results(&self, scopes: &mut Scopes<'a>, op: &Operation<'a>, mut results: &[Value]) -> Result<()> {
+        let builder = &scopes.innermost().builder;
+        let inferred = results.iter().map(|&result| builder.ty(result));
+        if !inferred.clone().eq(&op.result_types) {
+            let (declared, inferred) = (type_list(op.result_types.iter()), type_list(inferred));
+            let message =
+                format!("{}: the result is declared as {declared}, but must be {inferred}", op.name);
+            return Err(self.ill_typed(op.offset, &message));
+        }
+        let named: usize = op.results.iter().map(|(_, count)| count).sum();
+        if !op.results.is_empty() && named != results.len() {
+            let message = format!("{} has {} result(s), but {named} are named", op.name, results.len());
+            return Err(self.parser.error(op.offset, &message));
+        }
+        for &(name, count) in &op.results {
+            self.define(scopes, name, &results[..count], op.offset)?;
+            results = &results[count..];
+        }
+        Ok(())
+    }
+
+    fn define(&self, scopes: &mut Scopes<'a>, name: &'a str, values: &[Value], offset: usize) -> Result<()> {
+        match scopes.innermost().names.insert(name, values.into()) {
+            Some(_) => Err(self.parser.error(offset, &format!("{name} is defined twice"))),
+            None => Ok(()),
+        }
+    }
+
+    fn operands(&self, scopes: &mut Scopes<'a>, op: &Operation<'a>) -> Result<Values> {
+        if op.operands.len() != op.operand_types.len() {
+            let message = format!(
+                "the op has {} operand(s), but {} type(s)",
+                op.operands.len(),
+                op.operand_types.len()
+            );
+            return Err(self.parser.error(op.offset, &message));
+        }
+        let look_up = |(&used, declared): (&Use, &Type)| {
+            let value = scopes.look_up(used).map_err(|message| self.parser.error(used.offset, &message))?;
+            let actual = scopes.innermost().builder.ty(value);
+            if actual != declared {
+                let message =
+                    format!("{} is a {}, but is used as a {}", used.name, Mlir(actual), Mlir(declared));
+                return Err(self.ill_typed(used.offset, &message));
+            }
+            Ok(value)
+        };
+        op.operands.iter().zip(&op.operand_types).map(look_up).collect()
+    }
+
+    fn location(&self, op: &Operation, enclosing: &Location) -> Location {
+        let mut place = op.place.as_ref();
+        // Aliases may refer to each other in a circle.
+        for _ in 0..MAX_NESTING {
+            match place {
+                Some(Place::Known(location)) => return location.clone(),
+                Some(Place::Enclosing) => return enclosing.clone(),
+                Some(Place::Alias(alias)) => place = self.parser.places.get(alias),
+                None => break,
+            }
+        }
+        self.parser.source.location(op.offset)
+    }
+
+    fn ill_typed(&self, offset: usize, message: &str) -> Error {
+        self.parser.source.error(ErrorKind::Type, offset, message)
+    }
+}
+
+fn is_terminator(op: &Operation) -> bool {
+    matches!(&*op.name, "func.return" | "stablehlo.return")
+}
+
+fn type_list<'t>(types: impl Iterator<Item = &'t Type> + Clone) -> String {
+    format!("({})", joined(types.map(Mlir)))
+}
+
+/// Checks the function against its declared type, and gives it the rest of its attributes.
+fn describe_function(function: &mut Function, mut fields: Fields) -> Result<(), String> {
+    let (params, results): (Vec<Type>, Vec<Type>) = fields.required("function_type")?;
+    let body = &function.body;
+    for (verb, declared, values, name, lists) in [
+        ("take", params, &body.params, "arg_attrs", &mut function.param_attributes),
+        ("return", results, &body.results, "res_attrs", &mut function.result_attributes),
+    ] {
+        let actual = body.types(values);
+        if declared != actual {
+            let (declared, actual) = (type_list(declared.iter()), type_list(actual.iter()));
+            return Err(format!("is declared to {verb} {declared}, but {verb}s {actual}"));
+        }
+        for (list, written) in lists.iter_mut().zip(fields.or_default::<Vec<Attr>>(name)?) {
+            let Attr::Dictionary(entries) = written else {
+                return Err(format!("`{name}` must list dictionaries"));
+            };
+            *list = to_carried(&entries);
+        }
+    }
+    function.public = fields.optional::<Arc<str>>("sym_visibility")?.is_none_or(|text| &*text == "public");
+    function.attributes = to_carried(&fields.0);
+    Ok(())
+}

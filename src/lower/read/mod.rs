@@ -1,0 +1,65 @@
+//! Reads MLIR text into a verified [`Program`](crate::ir::Program), in time linear in its length.
+//!
+//! The [`Parser`] turns pretty and generic ops alike into a tree of generic [`Operation`]s. [`build`] then
+//! resolves names, callees first, and checks each op by inferring its types.
+
+mod attributes;
+mod build;
+mod chlo;
+mod literal;
+mod operations;
+mod parser;
+mod pretty;
+mod source;
+mod types;
+
+use std::borrow::Cow;
+
+use smallvec::SmallVec;
+
+use super::attribute::Named;
+use crate::ir::{Location, Type, Types};
+
+use parser::Parser;
+pub(super) use parser::parse_integer;
+pub(super) use source::Source;
+
+/// An op as written, in the generic form. Offsets are bytes into the source.
+#[derive(Default)]
+struct Operation<'a> {
+    offset: usize,
+    name: Cow<'a, str>,
+    /// Each name with the number of results that it stands for.
+    results: SmallVec<[(&'a str, usize); 1]>,
+    operands: SmallVec<[Use<'a>; 2]>,
+    attributes: Named<'a>,
+    regions: Vec<Block<'a>>,
+    operand_types: Vec<Type>,
+    result_types: Types,
+    place: Option<Place<'a>>,
+}
+
+/// `%name#index`.
+#[derive(Clone, Copy)]
+struct Use<'a> {
+    offset: usize,
+    name: &'a str,
+    index: usize,
+}
+
+/// A region, which in StableHLO is always one block.
+#[derive(Default)]
+struct Block<'a> {
+    arguments: Vec<(Use<'a>, Type)>,
+    operations: Vec<Operation<'a>>,
+}
+
+/// The innermost file position in a `loc(...)`.
+#[derive(Clone)]
+enum Place<'a> {
+    Known(Location),
+    /// An alias that is defined further down.
+    Alias(&'a str),
+    /// That of the op around it, for an op that is only implied.
+    Enclosing,
+}

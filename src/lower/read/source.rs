@@ -1,0 +1,102 @@
+//! The text of a file, and errors that point into it.
+
+use std::borrow::Cow;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::{Parser, build};
+use crate::ir::{Location, Program};
+use crate::{Error, ErrorKind, Result};
+
+/// How many characters of a long line an error shows on each side of the place.
+const EXCERPT_REACH: usize = 100;
+
+pub(in crate::lower) struct Source<'a> {
+    name: Arc<str>,
+    pub(super) text: Cow<'a, str>,
+    line_starts: Vec<usize>,
+}
+
+impl<'a> Source<'a> {
+    pub fn new(name: &str, bytes: &'a [u8]) -> Result<Self> {
+        if bytes.starts_with(b"ML\xefR") {
+            let is_portable = bytes.windows(11).take(64).any(|window| window == b"StableHLO_v");
+            let (what, how) = if is_portable {
+                ("a VHLO portable artifact", "jaxlib.mlir.dialects.stablehlo.deserialize_portable_artifact")
+            } else {
+                ("MLIR bytecode", "jaxlib.mlir.ir.Module.parse")
+            };
+            let tool = if is_portable { "stablehlo-translate --deserialize" } else { "stablehlo-opt" };
+            let message = format!(
+                "{name} is {what}, and only text can be read; to get text, run `{tool}` on it, or print what \
+                 `{how}` returns for it"
+            );
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+        let text = decode(bytes);
+        let line_starts = [0].into_iter().chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
+        Ok(Self { name: name.into(), text, line_starts })
+    }
+
+    pub fn read(&self) -> Result<Program> {
+        self.read_range(0..self.text.len())
+    }
+
+    /// Reads each part between `// -----` lines, and gives its first line.
+    pub fn read_parts(&self) -> Vec<(u32, Result<Program>)> {
+        let mut starts = vec![(1, 0)];
+        for (index, line) in self.text.split('\n').enumerate() {
+            if line.trim() == "// -----" {
+                starts.push((index as u32 + 1, self.line_starts[index]));
+            }
+        }
+        let ends = starts.iter().skip(1).map(|&(_, start)| start).chain([self.text.len()]);
+        starts.iter().zip(ends).map(|(&(line, start), end)| (line, self.read_range(start..end))).collect()
+    }
+
+    fn read_range(&self, range: Range<usize>) -> Result<Program> {
+        let mut parser = Parser::new(self, range);
+        let operations = parser.file()?;
+        build::program(&parser, operations)
+    }
+
+    /// The line and the column, which counts bytes, as MLIR's do.
+    pub(super) fn location(&self, offset: usize) -> Location {
+        let line = self.line_starts.partition_point(|&start| start <= offset);
+        let column = offset - self.line_starts[line - 1] + 1;
+        Location::File { name: self.name.clone(), line: line as u32, column: column as u32 }
+    }
+
+    /// An error that shows the line, with a caret under `offset`.
+    pub(super) fn error(&self, kind: ErrorKind, offset: usize, message: &str) -> Error {
+        let (before, after) = self.text.split_at(self.text.floor_char_boundary(offset));
+        let shown = |side: &mut dyn Iterator<Item = char>| {
+            let line = side.take_while(|&c| c != '\n' && c != '\r').take(EXCERPT_REACH + 1);
+            let mut line: Vec<_> = line.map(|c| if c.is_control() { ' ' } else { c }).collect();
+            if line.len() > EXCERPT_REACH {
+                line.splice(EXCERPT_REACH.., ['.'; 3]);
+            }
+            line
+        };
+        let (before, after) = (shown(&mut before.chars().rev()), shown(&mut after.chars()));
+        let line: String = before.iter().rev().chain(&after).collect();
+        let message = format!("{message}\n  {line}\n  {:>1$}", '^', before.len() + 1);
+        Error::new(kind, message).at(&self.location(offset))
+    }
+}
+
+/// MLIR's syntax is ASCII, so text that is not valid can only be in a comment or a string, or be an error.
+fn decode(bytes: &[u8]) -> Cow<'_, str> {
+    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        let units = bytes.as_chunks().0.iter().map(|&pair| unit(pair));
+        char::decode_utf16(units).map(|c| c.unwrap_or(char::REPLACEMENT_CHARACTER)).collect()
+    };
+    match bytes {
+        [0xef, 0xbb, 0xbf, rest @ ..] => String::from_utf8_lossy(rest),
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [1..=127, 0, ..] => utf16(bytes, u16::from_le_bytes),
+        [0, 1..=127, ..] => utf16(bytes, u16::from_be_bytes),
+        _ => String::from_utf8_lossy(bytes),
+    }
+}
