@@ -15,9 +15,14 @@ pub(crate) struct Rewriter<'a> {
 impl<'a> Rewriter<'a> {
     /// Starts a walk in which the source's parameters stand for `arguments`.
     pub fn new(source: &'a Body, arguments: &[Value]) -> Self {
-        let mut rewriter = Self { source, images: vec![None; source.value_count()] };
+        let mut rewriter = Self::unbound(source);
         rewriter.bind(&source.params, arguments);
         rewriter
+    }
+
+    /// Starts a walk in which the caller binds the parameters that it needs.
+    pub fn unbound(source: &'a Body) -> Self {
+        Self { source, images: vec![None; source.value_count()] }
     }
 
     pub fn bind(&mut self, old: &[Value], new: &[Value]) {

@@ -1,1 +1,42 @@
-//! Transformations from program to program, and the pipeline that orders them.
+//! Transformations of a [`Program`](crate::ir::Program): one file, one name and one lit test each.
+
+mod cse;
+mod dce;
+mod inline;
+mod walk;
+
+use crate::lower::{Module, Step, upstream_passes};
+use crate::{Error, ErrorKind, Result};
+
+/// Our passes, as `tracelo opt` knows them.
+const PASSES: &[Step] = &[
+    Step::new("inline", "Replaces calls and composites by their bodies", inline::run),
+    Step::new("cse", "Merges ops that compute the same value", cse::run),
+    Step::new("dce", "Removes ops and private functions that nothing needs", dce::run),
+];
+
+fn all_passes() -> impl Iterator<Item = Step> {
+    PASSES.iter().copied().chain(upstream_passes())
+}
+
+impl Module {
+    /// The name and a one-line summary of each pass that [`Self::run_passes`] knows.
+    pub fn passes() -> Vec<(&'static str, &'static str)> {
+        all_passes().map(|pass| (pass.name, pass.summary)).collect()
+    }
+
+    /// Runs the named passes in order under MLIR's pass manager, and verifies the outcome.
+    pub fn run_passes(&self, names: &[impl AsRef<str>]) -> Result<Self> {
+        let find = |name: &str| {
+            all_passes().find(|pass| pass.name == name).ok_or_else(|| {
+                let known = all_passes().map(|pass| pass.name).collect::<Vec<_>>().join(", ");
+                Error::new(
+                    ErrorKind::InvalidArgument,
+                    format!("unknown pass {name:?}; the passes are {known}"),
+                )
+            })
+        };
+        let steps = names.iter().map(|name| find(name.as_ref())).collect::<Result<Vec<_>>>()?;
+        if steps.is_empty() { Ok(self.clone()) } else { self.run_steps(&steps) }
+    }
+}
