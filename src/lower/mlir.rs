@@ -58,7 +58,7 @@ impl Lowered {
     }
 
     pub fn generic_text(&self, locations: bool) -> Result<String> {
-        generic_text(self.module.as_operation(), locations)
+        generic_text(self.module.as_operation(), locations).and_then(|text| spell_out_booleans(&text))
     }
 
     pub fn bytecode(&self) -> Vec<u8> {
@@ -79,6 +79,24 @@ pub(super) fn raise(module: mlir::OperationRef) -> Result<Program> {
 fn generic_text(module: mlir::OperationRef, locations: bool) -> Result<String> {
     let flags = OperationPrintingFlags::new().print_generic_operation_form().use_local_scope();
     module.to_string_with_flags(flags.enable_debug_info(locations, false)).map_err(internal)
+}
+
+/// MLIR 22 packs large boolean constants into bits, which later versions reject. All of them read lists.
+fn spell_out_booleans(text: &str) -> Result<String> {
+    const HEX: &str = "dense<\"0x";
+    let (mut out, mut rest) = (String::new(), text);
+    while let Some(start) = rest.find(HEX) {
+        // The first `>` closes the digits, and the second the type.
+        let end = start + rest[start..].match_indices('>').nth(1).map_or(HEX.len(), |(at, _)| at + 1);
+        if rest[..end].ends_with("xi1>") {
+            let literal = Source::new("<lowered>", &rest.as_bytes()[start..end])?.read_literal()?;
+            out.extend([&rest[..start], &Mlir(&literal).to_string()]);
+        } else {
+            out.push_str(&rest[..end]);
+        }
+        rest = &rest[end..];
+    }
+    Ok(out + rest)
 }
 
 pub(super) fn internal(error: melior::Error) -> Error {

@@ -248,7 +248,7 @@ impl<'a> Parser<'a> {
                 [b'(', ..] => closers.push(b')'),
                 [open @ (b'<' | b'[' | b'{'), ..] => closers.push(open + 2),
                 [close @ (b'>' | b']' | b'}' | b')'), ..] if closers.last() == Some(&close) => {
-                    drop(closers.pop())
+                    closers.truncate(closers.len() - 1)
                 }
                 [b'>' | b']' | b'}' | b')', ..] | [] => {
                     self.offset += length;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::{Parser, build};
-use crate::ir::{Location, Program};
+use crate::ir::{Literal, Location, Program};
 use crate::{Error, ErrorKind, Result};
 
 /// How many characters of a long line an error shows on each side of the place.
@@ -40,6 +40,11 @@ impl<'a> Source<'a> {
 
     pub fn read(&self) -> Result<Program> {
         self.read_range(0..self.text.len())
+    }
+
+    /// Reads text that is one `dense<...> : type`.
+    pub fn read_literal(&self) -> Result<Literal> {
+        Parser::new(self, 0..self.text.len()).literal()
     }
 
     /// Reads each part between `// -----` lines, and gives its first line.
