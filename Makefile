@@ -1,0 +1,33 @@
+# `make demo` and `make test` set up all that they need. After either, plain `cargo` works.
+
+PYTHON ?= python3
+MLIR := .toolchain/mlir/bin/llvm-config
+VENV := .venv/.installed
+
+.PHONY: demo test lint setup
+
+demo: | $(MLIR)
+	cargo build --release
+	target/release/tracelo dump gpt2_block
+	target/release/tracelo bench gpt2_block
+
+test: setup
+	cargo test --workspace
+
+lint: setup
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets -- -D warnings
+	RUSTDOCFLAGS="-D warnings" cargo doc --workspace --no-deps
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+
+setup: $(VENV) | $(MLIR)
+
+$(MLIR):
+	scripts/install-mlir.sh
+
+$(VENV): requirements.txt
+	test -x .venv/bin/python || $(PYTHON) -m venv .venv
+	.venv/bin/python -m pip install --quiet --disable-pip-version-check --requirement requirements.txt
+	touch $@

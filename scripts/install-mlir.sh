@@ -1,0 +1,66 @@
+#!/usr/bin/env bash
+# Points .toolchain/mlir at MLIR 22: one that is installed, else apt's, else conda-forge's.
+#
+#   MLIR_PREFIX=DIR     use the installation in DIR
+#   MLIR_SOURCE=conda   go straight to conda-forge
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+APT_PREFIX=/usr/lib/llvm-22
+APT_PACKAGES=(libmlir-22-dev llvm-22-dev llvm-22-tools libpolly-22-dev libclang-22-dev clang-22
+    libzstd-dev zlib1g-dev libxml2-dev g++)
+CONDA_PREFIX_DIR=$PWD/.toolchain/conda
+CONDA_PACKAGES=('mlir=22.1' 'llvmdev=22.1' 'llvm-tools=22.1' 'libclang=22.1' 'clang=22.1' 'lit=22.1'
+    zlib zstd libxml2-devel)
+
+is_complete() {
+    [[ $("$1/bin/llvm-config" --version 2>/dev/null) == 22.* && -f $1/include/mlir-c/IR.h ]] &&
+        [[ -f $1/lib/libMLIRCAPIIR.a && -x $1/bin/clang ]] &&
+        [[ -x $1/bin/FileCheck || -x $1/libexec/llvm/FileCheck ]]
+}
+
+use() {
+    is_complete "$1" || return 1
+    mkdir -p .toolchain
+    ln -sfn "$1" .toolchain/mlir
+    echo "Using MLIR in $1"
+}
+
+from_apt() {
+    local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=120)
+    command -v apt-get >/dev/null || return 1
+    if ((EUID != 0)); then
+        sudo -n true 2>/dev/null || return 1
+        apt=(sudo "${apt[@]}")
+    fi
+    echo "Installing MLIR 22 with apt"
+    # One unreachable source fails the update, though the others are enough.
+    "${apt[@]}" update || true
+    "${apt[@]}" install --yes --no-install-recommends "${APT_PACKAGES[@]}" >/dev/null && use "$APT_PREFIX"
+}
+
+from_conda() {
+    local conda
+    conda=$(command -v micromamba || command -v mamba || command -v conda) || return 1
+    echo "Installing MLIR 22 from conda-forge into $CONDA_PREFIX_DIR"
+    "$conda" create --yes --quiet --prefix "$CONDA_PREFIX_DIR" --override-channels --channel conda-forge \
+        "${CONDA_PACKAGES[@]}" && use "$CONDA_PREFIX_DIR"
+}
+
+if [[ -n ${MLIR_PREFIX:-} ]]; then
+    use "$(cd "$MLIR_PREFIX" && pwd)" && exit
+    echo "error: $MLIR_PREFIX lacks part of MLIR 22: llvm-config, the C API, clang or FileCheck" >&2
+    exit 1
+fi
+if [[ ${MLIR_SOURCE:-} != conda ]]; then
+    use "$APT_PREFIX" || use "$(llvm-config --prefix 2>/dev/null)" || from_apt && exit
+fi
+use "$CONDA_PREFIX_DIR" || from_conda && exit
+
+cat >&2 <<EOF
+error: could not find or install MLIR 22. Do one of these, and try again:
+  - as root: apt-get install ${APT_PACKAGES[*]}
+  - without root: put micromamba, mamba or conda on your PATH
+  - with an installation of your own: set MLIR_PREFIX to its folder
+EOF
+exit 1
