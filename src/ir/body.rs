@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::{Location, Op, TensorType, Type};
+use super::{Literal, Location, Op, Tensor, TensorType, Type};
 
 /// A parameter of a [`Body`], or a result of one of its instructions. Analyses index side tables by it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -88,6 +88,19 @@ impl Body {
 
     pub fn definition(&self, value: Value) -> Option<&Inst> {
         self.position(value).map(|position| &self.insts[position])
+    }
+
+    /// The constant that `value` is, if it is one.
+    pub fn literal(&self, value: Value) -> Option<&Literal> {
+        match &self.definition(value)?.op {
+            Op::Constant(literal) => Some(literal),
+            _ => None,
+        }
+    }
+
+    /// The one element of a constant that repeats it.
+    pub fn splat(&self, value: Value) -> Option<&Tensor> {
+        self.literal(value)?.as_splat()
     }
 
     pub fn has_effects(&self) -> bool {

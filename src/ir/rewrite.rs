@@ -103,8 +103,13 @@ impl Body {
 
     /// For each value, whether a result or an effect depends on it.
     pub fn live_values(&self) -> Vec<bool> {
+        self.values_needed_for(self.results.iter().copied())
+    }
+
+    /// For each value, whether one of `results` or an effect depends on it.
+    pub fn values_needed_for(&self, results: impl Iterator<Item = Value>) -> Vec<bool> {
         let mut live = vec![false; self.value_count()];
-        self.results.iter().for_each(|result| live[result.index()] = true);
+        results.for_each(|result| live[result.index()] = true);
         for inst in self.insts.iter().rev() {
             if inst.is_needed(&live) {
                 inst.inputs().for_each(|input| live[input.index()] = true);

@@ -88,6 +88,15 @@ impl Tensor {
         Self { ty, buffer: self.buffer.clone() }
     }
 
+    /// The same bytes as another type of that size. They are copied only if they are not aligned for it.
+    pub fn reinterpreted(&self, ty: &TensorType) -> Result<Self, OutOfMemory> {
+        if self.bytes().as_ptr().addr().is_multiple_of(ty.dtype.real().size()) {
+            assert_eq!(ty.bytes(), self.ty.bytes(), "cannot reinterpret {} as {ty}", self.ty);
+            return Ok(Self { ty: ty.clone(), buffer: self.buffer.clone() });
+        }
+        Ok(Self::new(ty.clone(), Buffer::copy_of(self.bytes())?))
+    }
+
     /// Takes the memory, or a copy of it if something else can see it.
     pub fn into_buffer(self) -> Result<Buffer, OutOfMemory> {
         Arc::try_unwrap(self.buffer).or_else(|shared| Buffer::copy_of(shared.bytes()))

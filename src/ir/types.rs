@@ -31,6 +31,15 @@ impl Type {
             Type::Token | Type::Tuple(_) => None,
         }
     }
+
+    /// The tensors that a value of this type consists of.
+    pub fn tensors(&self) -> Vec<&TensorType> {
+        match self {
+            Type::Tensor(tensor) => vec![tensor],
+            Type::Token => Vec::new(),
+            Type::Tuple(parts) => parts.iter().flat_map(Type::tensors).collect(),
+        }
+    }
 }
 
 impl TensorType {

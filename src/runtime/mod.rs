@@ -1,3 +1,15 @@
 //! Runs a lowered module: plan, generate, execute. Knows nothing of tracing.
 
+mod codegen;
+mod executable;
+mod execute;
 pub(crate) mod interpreter;
+mod library;
+mod nest;
+mod plan;
+mod profile;
+mod simplify;
+mod team;
+
+pub use executable::Engine;
+pub(crate) use executable::{CompileOptions, Executable, Listing};

@@ -18,6 +18,9 @@ macro_rules! elementwise_ops {
         named_enum!($family { $($variant $name,)* });
 
         impl $family {
+            /// In the order of their discriminants.
+            pub const ALL: &[Self] = &[$(Self::$variant,)*];
+
             pub fn domain(self) -> Domain {
                 match self { $(Self::$variant => $domain,)* }
             }

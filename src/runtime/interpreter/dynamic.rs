@@ -7,17 +7,33 @@ use crate::ir::{Dims, DynamicOp, Op, Padding, Tensor, TensorType};
 
 /// The static op, and how many of the operands it takes.
 pub(super) fn resolve(op: &DynamicOp, operands: &[&Tensor], ty: &TensorType) -> Result<(Op, usize)> {
-    let invalid =
-        |message: String| Error::new(ErrorKind::InvalidArgument, format!("{}: {message}", op.name()));
+    let (resolved, count) = static_twin(op, ty, &|operand| to_indices(operands[operand]))?;
+    let actual = &result_types(&resolved, &operands[..count], &[])?[0];
+    if actual != ty {
+        return Err(invalid(op, format!("its operands give a {actual}, but it declares a {ty}")));
+    }
+    Ok((resolved, count))
+}
+
+fn invalid(op: &DynamicOp, message: String) -> Error {
+    Error::new(ErrorKind::InvalidArgument, format!("{}: {message}", op.name()))
+}
+
+/// Like [`resolve`], given only a way to `read` the shape operands. The caller checks the result type.
+pub(crate) fn static_twin(
+    op: &DynamicOp,
+    ty: &TensorType,
+    read: &dyn Fn(usize) -> Result<Vec<i64>>,
+) -> Result<(Op, usize)> {
     let sizes = |operand: usize| -> Result<Dims> {
         let size =
-            |value| usize::try_from(value).map_err(|_| invalid(format!("the size {value} is negative")));
-        to_indices(operands[operand])?.into_iter().map(size).collect()
+            |value| usize::try_from(value).map_err(|_| invalid(op, format!("the size {value} is negative")));
+        read(operand)?.into_iter().map(size).collect()
     };
-    let (resolved, count) = match op.clone() {
+    Ok(match op.clone() {
         DynamicOp::BroadcastInDim { dimensions } => (Op::BroadcastInDim { shape: sizes(1)?, dimensions }, 1),
         DynamicOp::Conv(mut convolution) => {
-            for (axis, edges) in convolution.window.iter_mut().zip(to_indices(operands[2])?.chunks(2)) {
+            for (axis, edges) in convolution.window.iter_mut().zip(read(2)?.chunks(2)) {
                 (axis.low, axis.high) = (edges[0], edges[1]);
             }
             (Op::Convolution(convolution.into()), 2)
@@ -29,14 +45,9 @@ pub(super) fn resolve(op: &DynamicOp, operands: &[&Tensor], ty: &TensorType) -> 
             (Op::Iota { ty: TensorType::new(ty.dtype, &sizes(0)?), dimension }, 0)
         }
         DynamicOp::Pad => {
-            let amounts = to_indices(operands[2])?.into_iter().zip(to_indices(operands[3])?).zip(sizes(4)?);
+            let amounts = read(2)?.into_iter().zip(read(3)?).zip(sizes(4)?);
             (Op::Pad(amounts.map(|((low, high), interior)| Padding { low, high, interior }).collect()), 2)
         }
         DynamicOp::Reshape => (Op::Reshape { shape: sizes(1)? }, 1),
-    };
-    let actual = &result_types(&resolved, &operands[..count], &[])?[0];
-    if actual != ty {
-        return Err(invalid(format!("its operands give a {actual}, but it declares a {ty}")));
-    }
-    Ok((resolved, count))
+    })
 }

@@ -216,7 +216,7 @@ pub(super) fn from_complex(ty: TensorType, values: &[Complex64]) -> Result<Tenso
 }
 
 /// The elements of an integer tensor, limited to a range in which sums with extents cannot overflow.
-pub(super) fn to_indices(x: &Tensor) -> Result<Vec<i64>> {
+pub(crate) fn to_indices(x: &Tensor) -> Result<Vec<i64>> {
     let (codec, reader) = (Codec::new(x.dtype()), Reader::new(x));
     scratch(x.ty().len(), |position| codec.integer(reader.get(position)).clamp(-1 << 60, 1 << 60) as i64)
 }

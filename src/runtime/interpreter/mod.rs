@@ -21,7 +21,8 @@ mod scalar;
 mod special;
 
 pub(crate) use complex::{complex_binary, complex_unary};
-pub(crate) use element::{Bits, Codec};
+pub(crate) use dynamic::static_twin;
+pub(crate) use element::{Bits, Codec, to_indices};
 pub(crate) use elementwise::{convert, real_binary, real_unary};
 
 use crate::error::{Error, ErrorKind, Result};

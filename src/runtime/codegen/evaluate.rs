@@ -1,0 +1,360 @@
+//! A nest's expressions at one point, or at one vector of points. A value that is the same in every lane
+//! stays a scalar. Any access that the index ranges do not prove in bounds is masked or clamped.
+
+use rustc_hash::FxHashMap;
+
+use super::elementwise::register_type;
+use super::math::Math;
+use super::writer::{BOOL, I32, I64, Reg, Scalar, Writer};
+use crate::ir::{DType, Kind};
+use crate::runtime::library::ScalarFunction;
+use crate::runtime::nest::{Expr, Id, Index, Nest, WIDEST_SHUFFLED_STRIDE};
+
+/// Where the loops are.
+#[derive(Clone)]
+pub(super) struct Frame {
+    /// For the swept dim, the position of the first lane.
+    pub vars: Vec<Option<Reg>>,
+    pub lanes: Option<Lanes>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Lanes {
+    pub dim: usize,
+    pub count: usize,
+    /// The lanes that are inside the dim, if not all are.
+    pub mask: Option<Reg>,
+}
+
+impl Frame {
+    pub fn at(&self, dim: usize, position: Reg) -> Frame {
+        let mut frame = self.clone();
+        frame.vars[dim] = Some(position);
+        frame
+    }
+
+    pub fn lane_count(&self) -> usize {
+        self.lanes.map_or(1, |lanes| lanes.count)
+    }
+
+    pub fn mask(&self) -> Option<Reg> {
+        self.lanes?.mask
+    }
+}
+
+pub(super) struct Evaluator<'a> {
+    pub nest: &'a Nest,
+    pub pointers: &'a [Reg],
+    pub entry: Reg,
+}
+
+impl Evaluator<'_> {
+    pub fn values(&self, writer: &mut Writer, frame: &Frame, ids: impl Iterator<Item = Id>) -> Vec<Reg> {
+        let ids: Vec<Id> = ids.collect();
+        self.point(writer, frame, &[], &[]).evaluate(&ids)
+    }
+
+    pub fn combine(&self, writer: &mut Writer, frame: &Frame, state: &[Reg], incoming: &[Reg]) -> Vec<Reg> {
+        let ids: Vec<Id> = self.nest.accumulators.iter().map(|accumulator| accumulator.combined).collect();
+        let combined = self.point(writer, frame, state, incoming).evaluate(&ids);
+        combined.into_iter().zip(state).map(|(next, old)| writer.spread(next, old.ty.lanes)).collect()
+    }
+
+    pub fn store(&self, writer: &mut Writer, frame: &Frame, state: &[Reg]) {
+        let mut point = self.point(writer, frame, state, &[]);
+        // Every load comes first, since a store may overwrite what another's value reads.
+        let values = self.nest.stores.iter().flat_map(|store| store.guard.into_iter().chain([store.value]));
+        point.evaluate(&values.chain(self.stored_atoms()).collect::<Vec<_>>());
+        for store in &self.nest.stores {
+            let (value, guard) = (point.known[&store.value], store.guard.map(|guard| point.known[&guard]));
+            point.store(store.operand, &store.index, value, guard);
+        }
+    }
+
+    /// Reads back the state that `store` wrote.
+    pub fn reload(&self, writer: &mut Writer, frame: &Frame) -> Vec<Reg> {
+        let mut point = self.point(writer, frame, &[], &[]);
+        point.evaluate(&self.stored_atoms().collect::<Vec<_>>());
+        let dtype = |id: Id| self.nest.graph[id].dtype;
+        self.nest
+            .stores
+            .iter()
+            .map(|store| point.load(store.operand, &store.index, dtype(store.value)))
+            .collect()
+    }
+
+    fn stored_atoms(&self) -> impl Iterator<Item = Id> {
+        self.nest.stores.iter().flat_map(|store| &store.index.terms).map(|term| term.0)
+    }
+
+    fn point<'a>(
+        &'a self,
+        writer: &'a mut Writer,
+        frame: &'a Frame,
+        state: &'a [Reg],
+        incoming: &'a [Reg],
+    ) -> Point<'a> {
+        let (math, known, calls) =
+            (Math { writer, entry: self.entry }, FxHashMap::default(), FxHashMap::default());
+        Point { math, nest: self.nest, pointers: self.pointers, frame, state, incoming, known, calls }
+    }
+}
+
+struct Point<'a> {
+    math: Math<'a>,
+    nest: &'a Nest,
+    pointers: &'a [Reg],
+    frame: &'a Frame,
+    state: &'a [Reg],
+    incoming: &'a [Reg],
+    known: FxHashMap<Id, Reg>,
+    calls: FxHashMap<(ScalarFunction, &'a [Id]), Vec<Reg>>,
+}
+
+/// An index, taken apart by how it changes from lane to lane.
+struct Spread {
+    /// The scalar part, at the first lane.
+    first: Reg,
+    stride: i64,
+    /// Vectors, and their coefficients.
+    irregular: Vec<(Reg, i64)>,
+}
+
+impl Spread {
+    fn is_uniform(&self) -> bool {
+        self.stride == 0 && self.irregular.is_empty()
+    }
+}
+
+fn memory_type(register: Scalar) -> Scalar {
+    if register == BOOL { Scalar::Int(8) } else { register }
+}
+
+impl Point<'_> {
+    fn evaluate(&mut self, roots: &[Id]) -> Vec<Reg> {
+        for id in self.nest.graph.reachable(roots.iter().copied()) {
+            let value = self.node(id);
+            self.known.insert(id, value);
+        }
+        roots.iter().map(|root| self.known[root]).collect()
+    }
+
+    fn node(&mut self, id: Id) -> Reg {
+        let graph = &self.nest.graph;
+        let (dtype, known) = (graph[id].dtype, &self.known);
+        match &graph[id].expr {
+            Expr::Var { dim, .. } => self.frame.vars[*dim].expect("a variable is used inside its loop"),
+            Expr::Div(index, divisor) => self.quotient(index, *divisor).1,
+            Expr::Mod(index, divisor) => {
+                let (dividend, quotient) = self.quotient(index, *divisor);
+                let whole = self.math.mul(quotient, *divisor);
+                self.math.sub(dividend, whole)
+            }
+            Expr::Offset { value, min, max } => self.offset(known[value], graph[*value].dtype, *min, *max),
+            Expr::Const(bits) => self.math.constant(register_type(dtype).times(1), *bits),
+            Expr::Position(index) => {
+                let position = self.index(index, 0);
+                self.math.resize(position, register_type(dtype), true)
+            }
+            Expr::InRange(index, extent) => self.in_range(index, *extent),
+            Expr::Load { operand, index } => self.load(*operand, index, dtype),
+            Expr::Unary(op, x) => self.math.unary(*op, dtype, known[x]),
+            Expr::Binary(op, x, y) => self.math.binary(*op, dtype, known[x], known[y]),
+            Expr::Compare(direction, compare_type, x, y) => {
+                self.math.compare(*direction, *compare_type, graph[*x].dtype, known[x], known[y])
+            }
+            Expr::Select(predicate, x, y) => self.math.select(known[predicate], known[x], known[y]),
+            Expr::Convert(x) => self.math.convert(known[x], graph[*x].dtype, dtype),
+            Expr::Bitcast(x) => self.math.bitcast(known[x], register_type(dtype)),
+            Expr::Pair(..) => unreachable!("complex values are stored and folded by their parts"),
+            Expr::Part { function, arguments, part } => {
+                let values: Vec<Reg> = arguments.iter().map(|argument| known[argument]).collect();
+                self.calls.entry((*function, arguments)).or_insert_with(|| self.math.call(*function, &values))
+                    [*part]
+            }
+            Expr::Accumulated(number) => self.state[*number],
+            Expr::Incoming(number) => self.incoming[*number],
+        }
+    }
+
+    fn offset(&mut self, value: Reg, dtype: DType, min: i64, max: i64) -> Reg {
+        let is_narrow = dtype.bits() <= 32 && i32::try_from(min).is_ok() && i32::try_from(max).is_ok();
+        let signed = dtype.kind() == Kind::Signed;
+        let value = self.math.resize(value, if is_narrow { I32 } else { I64 }, signed);
+        if signed { self.math.clamp(value, min, max) } else { self.math.intrinsic_with("umin", value, max) }
+    }
+
+    /// The dividend, and the quotient rounded down.
+    fn quotient(&mut self, index: &Index, divisor: i64) -> (Reg, Reg) {
+        let dividend = self.index(index, divisor);
+        if self.nest.graph.range(index).0 >= 0 {
+            return (dividend, Writer::binary(&mut self.math, "udiv", dividend, divisor));
+        }
+        // For negative x, x / d is !(!x / d).
+        let sign = self.math.ashr(dividend, dividend.ty.scalar.bits() as i64 - 1);
+        let positive = self.math.xor(dividend, sign);
+        let quotient = Writer::binary(&mut self.math, "udiv", positive, divisor);
+        (dividend, self.math.xor(quotient, sign))
+    }
+
+    fn in_range(&mut self, index: &Index, extent: i64) -> Reg {
+        let position = self.index(index, extent);
+        self.math.icmp("ult", position, extent)
+    }
+
+    fn spread(&mut self, index: &Index) -> Spread {
+        let swept = self.frame.lanes.and_then(|lanes| self.nest.variable(lanes.dim));
+        let mut spread = Spread { first: self.math.int(0), stride: 0, irregular: Vec::new() };
+        // Atoms are in the order of their loops, so the outer part of the sum leaves the inner loops.
+        for &(atom, coefficient) in &index.terms {
+            let value = self.known[&atom];
+            if value.ty.lanes > 1 {
+                spread.irregular.push((value, coefficient));
+                continue;
+            }
+            if Some(atom) == swept {
+                spread.stride = coefficient;
+            }
+            let value = self.math.resize(value, I64, true);
+            let term = self.math.mul(value, coefficient);
+            spread.first = self.math.add(spread.first, term);
+        }
+        spread.first = self.math.add(spread.first, index.constant);
+        spread
+    }
+
+    /// The index in each lane, in a type that also holds `bound`.
+    fn index(&mut self, index: &Index, bound: i64) -> Reg {
+        let spread = self.spread(index);
+        if spread.is_uniform() {
+            return spread.first;
+        }
+        let (low, high) = self.nest.graph.range(index);
+        let scalar =
+            if [low, high, bound].iter().all(|&limit| i32::try_from(limit).is_ok()) { I32 } else { I64 };
+        let mut sum = self.math.resize(spread.first, scalar, true);
+        if spread.stride != 0 {
+            let step = |lane: usize| {
+                spread.stride.wrapping_mul(lane as i64) << (64 - scalar.bits()) >> (64 - scalar.bits())
+            };
+            let steps = self.math.table(scalar.times(self.frame.lane_count()), step);
+            sum = self.math.add(sum, steps);
+        }
+        for (value, coefficient) in spread.irregular {
+            let value = self.math.resize(value, scalar, true);
+            let term = self.math.mul(value, coefficient);
+            sum = self.math.add(sum, term);
+        }
+        sum
+    }
+
+    fn load(&mut self, operand: usize, index: &Index, dtype: DType) -> Reg {
+        let (base, scalar) = (self.pointers[operand], memory_type(register_type(dtype)));
+        let settled = !self.nest.operands[operand].written;
+        let length = (self.nest.operands[operand].bytes / dtype.size()) as i64;
+        let is_in_bounds = self.nest.graph.is_within(index, length);
+        let spread = self.spread(index);
+        let loaded = if spread.is_uniform() {
+            let position = if is_in_bounds {
+                spread.first
+            } else {
+                self.math.intrinsic_with("umin", spread.first, length - 1)
+            };
+            let address = self.math.address(base, position, scalar);
+            self.math.load(scalar.times(1), address, None, settled)
+        } else {
+            let inside = (!is_in_bounds).then(|| self.in_range(index, length));
+            let mask = self.math.both(self.frame.mask(), inside);
+            match self.run(&spread, WIDEST_SHUFFLED_STRIDE) {
+                Some(run) => {
+                    let (address, mask) = run.locate(&mut self.math, base, scalar, mask);
+                    let loaded = self.math.load(scalar.times(run.length()), address, mask, settled);
+                    run.pick(&mut self.math, loaded)
+                }
+                None => {
+                    let positions = self.index(index, 0);
+                    let addresses = self.math.address(base, positions, scalar);
+                    self.math.load(scalar.times(positions.ty.lanes), addresses, mask, settled)
+                }
+            }
+        };
+        if dtype == DType::Bool { self.math.icmp("ne", loaded, 0) } else { loaded }
+    }
+
+    fn store(&mut self, operand: usize, index: &Index, value: Reg, guard: Option<Reg>) {
+        let (base, scalar) = (self.pointers[operand], memory_type(value.ty.scalar));
+        let value = self.math.resize(value, scalar, false);
+        let value = self.math.spread(value, self.frame.lane_count());
+        let (branch, lane_guard) =
+            (guard.filter(|guard| guard.ty.lanes == 1), guard.filter(|guard| guard.ty.lanes > 1));
+        let (spread, mask) = (self.spread(index), self.math.both(self.frame.mask(), lane_guard));
+        let (value, (address, mask)) = match self.run(&spread, 1) {
+            _ if value.ty.lanes == 1 => (value, (self.math.address(base, spread.first, scalar), None)),
+            Some(run) => (run.pick(&mut self.math, value), run.locate(&mut self.math, base, scalar, mask)),
+            None => {
+                let positions = self.index(index, 0);
+                let positions = self.math.spread(positions, value.ty.lanes);
+                (value, (self.math.address(base, positions, scalar), mask))
+            }
+        };
+        let store = |writer: &mut Writer| {
+            writer.store(value, address, mask);
+            Vec::new()
+        };
+        match branch {
+            Some(condition) => self.math.when(condition, &[], store),
+            None => store(&mut self.math),
+        };
+    }
+
+    fn run(&self, spread: &Spread, widest_stride: i64) -> Option<Run> {
+        let is_regular = spread.irregular.is_empty()
+            && (spread.stride == -1 || (1..=widest_stride).contains(&spread.stride));
+        is_regular.then(|| Run { first: spread.first, stride: spread.stride, lanes: self.frame.lane_count() })
+    }
+}
+
+/// Lanes that lie evenly within one stretch of memory.
+struct Run {
+    first: Reg,
+    stride: i64,
+    lanes: usize,
+}
+
+impl Run {
+    fn length(&self) -> usize {
+        (self.lanes - 1) * self.stride.unsigned_abs() as usize + 1
+    }
+
+    /// The stretch's address, and which of its elements the lanes in `mask` are.
+    fn locate(
+        &self,
+        writer: &mut Writer,
+        base: Reg,
+        scalar: Scalar,
+        mask: Option<Reg>,
+    ) -> (Reg, Option<Reg>) {
+        let lowest = writer.add(self.first, if self.stride < 0 { 1 - self.lanes as i64 } else { 0 });
+        let mask = mask.map(|mask| match self.stride {
+            ..=1 => self.pick(writer, mask),
+            stride => {
+                let (stride, none) = (stride as usize, writer.constant(mask.ty, 0));
+                writer.shuffle(
+                    mask,
+                    none,
+                    (0..self.length()).map(|at| if at % stride == 0 { at / stride } else { self.lanes }),
+                )
+            }
+        });
+        (writer.address(base, lowest, scalar), mask)
+    }
+
+    /// The lanes out of the stretch; for a stride of 1 or -1, also the other way.
+    fn pick(&self, writer: &mut Writer, stretch: Reg) -> Reg {
+        match self.stride {
+            1 => stretch,
+            -1 => writer.shuffle(stretch, stretch, (0..self.lanes).rev()),
+            stride => writer.shuffle(stretch, stretch, (0..self.lanes).map(|lane| lane * stride as usize)),
+        }
+    }
+}

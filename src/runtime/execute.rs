@@ -1,0 +1,251 @@
+//! Runs a plan: gives every buffer an address, then replays the steps.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::codegen::Code;
+use super::interpreter::{self, Datum, Environment};
+use super::library::Gemm;
+use super::nest::BufferId;
+use super::plan::{Group, Interpreted, Loop, Plan, Stage, Step, Storage, Work};
+use super::team;
+use crate::error::Result;
+use crate::ir::{Buffer, Tensor, TensorType, Type};
+
+/// Each thread's share of a copy is at least this.
+const COPY_BLOCK_BYTES: usize = 64 << 10;
+
+/// The calls and the nanoseconds, summed over threads, of each stage, by its address.
+pub(super) type Timers = FxHashMap<usize, (AtomicU64, AtomicU64)>;
+
+pub(super) struct Run<'a> {
+    pub plan: &'a Plan,
+    pub code: &'a Code,
+    pub env: &'a Environment,
+    pub timers: Option<&'a Timers>,
+}
+
+/// The address of each of the plan's buffers.
+struct Addresses(SmallVec<[*mut u8; 16]>);
+
+// SAFETY: the threads that share a step write disjoint rows, and read nothing that another writes.
+unsafe impl Sync for Addresses {}
+
+impl Run<'_> {
+    /// `arguments` have the types that the plan was made for, and `result_types` are its results'.
+    pub fn call(&self, arguments: Vec<Datum>, result_types: &[Type]) -> Result<Vec<Datum>> {
+        let mut tensors = SmallVec::<[Option<Tensor>; 4]>::new();
+        arguments
+            .into_iter()
+            .for_each(|argument| argument.into_tensors(&mut |tensor| tensors.push(Some(tensor))));
+        let mut arena = Buffer::recycled(self.plan.arena_bytes)?;
+        let mut owned = SmallVec::<[(usize, Option<Buffer>); 4]>::new();
+        for (buffer, slot) in self.plan.buffers.iter().enumerate() {
+            match slot.storage {
+                Storage::Result => owned.push((buffer, Some(Buffer::recycled(slot.bytes)?))),
+                Storage::Donated(position) => {
+                    owned.push((buffer, tensors[position].take().map(Tensor::into_buffer).transpose()?))
+                }
+                _ => {}
+            }
+        }
+        // Small buffers hold their bytes inline, so nothing may move from here until the steps have run.
+        let base = arena.bytes_mut().as_mut_ptr();
+        let unowned = |storage: &'_ Storage| match storage {
+            Storage::Argument(position) => tensors[*position].clone(),
+            Storage::Constant(tensor) => Some(tensor.clone()),
+            _ => None,
+        };
+        let address = |storage: &Storage| match storage {
+            Storage::Arena { offset } => base.wrapping_add(*offset),
+            Storage::Argument(position) => {
+                tensors[*position].as_ref().expect("not donated").bytes().as_ptr().cast_mut()
+            }
+            Storage::Constant(tensor) => tensor.bytes().as_ptr().cast_mut(),
+            Storage::Nowhere | Storage::Result | Storage::Donated(_) => base,
+        };
+        let mut addresses = Addresses(self.plan.buffers.iter().map(|slot| address(&slot.storage)).collect());
+        for (buffer, memory) in &mut owned {
+            addresses.0[*buffer] = memory.as_mut().expect("not yet handed over").bytes_mut().as_mut_ptr();
+        }
+        self.steps(&self.plan.steps, &mut addresses)?;
+
+        // A buffer may be returned more than once, and under several types.
+        let mut finished: SmallVec<[Option<Tensor>; 4]> = owned.iter().map(|_| None).collect();
+        let mut results = self.plan.results.iter();
+        let mut next = |ty: &TensorType| {
+            let buffer = results.next().expect("a buffer for each tensor").0;
+            let tensor = match owned.binary_search_by_key(&buffer, |entry| entry.0) {
+                Ok(found) => match owned[found].1.take() {
+                    Some(memory) => {
+                        return Ok(finished[found].insert(Tensor::new(ty.clone(), memory)).clone());
+                    }
+                    None => finished[found].clone(),
+                },
+                Err(_) => unowned(&self.plan.buffers[buffer].storage),
+            };
+            Ok(tensor.expect("every result has memory").reinterpreted(ty)?)
+        };
+        result_types.iter().map(|ty| Datum::from_tensors(ty, &mut next)).collect()
+    }
+
+    fn steps(&self, steps: &[Step], addresses: &mut Addresses) -> Result<()> {
+        for step in steps {
+            match step {
+                Step::Group(group) => self.group(group, addresses),
+                Step::Copy { from, to } => self.copy(*from, *to, addresses),
+                Step::Loop(repeated) => self.repeat(repeated, addresses)?,
+                Step::Branch { selector, branches } => {
+                    self.steps(
+                        &branches[self.scalar(*selector, addresses).min(branches.len() - 1)],
+                        addresses,
+                    )?;
+                }
+                Step::Interpret(interpreted) => self.interpret(interpreted, addresses)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn repeat(&self, repeated: &Loop, addresses: &mut Addresses) -> Result<()> {
+        let swap = |addresses: &mut Addresses| {
+            repeated.swaps.iter().for_each(|(carry, next)| addresses.0.swap(carry.0, next.0))
+        };
+        let mut is_swapped = false;
+        loop {
+            self.steps(&repeated.condition, addresses)?;
+            if self.scalar(repeated.predicate, addresses) == 0 {
+                break;
+            }
+            self.steps(&repeated.body, addresses)?;
+            swap(addresses);
+            is_swapped = !is_swapped;
+        }
+        if is_swapped {
+            swap(addresses);
+            repeated.swaps.iter().for_each(|&(carry, next)| self.copy(next, carry, addresses));
+        }
+        Ok(())
+    }
+
+    fn bytes<'a>(&self, buffer: BufferId, addresses: &'a Addresses) -> &'a [u8] {
+        // SAFETY: the address is that of so many bytes, and no step is running to write them.
+        unsafe { std::slice::from_raw_parts(addresses.0[buffer.0], self.plan.bytes(buffer)) }
+    }
+
+    fn scalar(&self, buffer: BufferId, addresses: &Addresses) -> usize {
+        self.bytes(buffer, addresses).iter().rev().fold(0, |value, &byte| value << 8 | usize::from(byte))
+    }
+
+    fn copy(&self, from: BufferId, to: BufferId, addresses: &Addresses) {
+        let bytes = self.plan.bytes(to);
+        let seats = (bytes / COPY_BLOCK_BYTES).clamp(1, self.plan.threads);
+        team::run(seats, seats, &|_, block| {
+            let (start, end) = (bytes * block / seats, bytes * (block + 1) / seats);
+            // SAFETY: the two are distinct buffers of one size, and `to` is the plan's to write.
+            unsafe {
+                addresses
+                    .of(to)
+                    .add(start)
+                    .copy_from_nonoverlapping(addresses.of(from).add(start), end - start)
+            }
+        });
+    }
+
+    fn interpret(&self, step: &Interpreted, addresses: &Addresses) -> Result<()> {
+        let mut inputs = step.inputs.iter();
+        let mut next = |ty: &TensorType| {
+            let buffer = *inputs.next().expect("a buffer for each tensor");
+            Ok(Tensor::new(ty.clone(), Buffer::copy_of(self.bytes(buffer, addresses))?))
+        };
+        let inputs: Vec<Datum> =
+            step.input_types.iter().map(|ty| Datum::from_tensors(ty, &mut next)).collect::<Result<_>>()?;
+        let mut outputs = step.outputs.iter();
+        for result in interpreter::evaluate(&step.inst, &inputs, self.env)? {
+            result.into_tensors(&mut |tensor| {
+                let buffer = *outputs.next().expect("a buffer for each tensor");
+                // SAFETY: the buffer is the plan's to write, and nothing else is using it.
+                unsafe { std::slice::from_raw_parts_mut(addresses.of(buffer), self.plan.bytes(buffer)) }
+                    .copy_from_slice(tensor.bytes());
+            });
+        }
+        Ok(())
+    }
+
+    fn group(&self, group: &Group, addresses: &Addresses) {
+        let scratch = |seat: usize| {
+            group.scratch.map_or(std::ptr::null_mut(), |(buffer, bytes)| {
+                addresses.of(buffer).wrapping_add(seat * bytes)
+            })
+        };
+        for stage in group.stages.iter().filter(|stage| matches!(stage.work, Work::Gemm(_))) {
+            // SAFETY: these are the stage's workspaces, and no thread is in them yet.
+            (0..group.seats).for_each(|seat| unsafe { Gemm::reset(scratch(seat).add(stage.workspace)) });
+        }
+        team::run(group.seats, group.rows.div_ceil(group.block), &|seat, block| {
+            let (start, end) = (block * group.block, group.rows.min((block + 1) * group.block));
+            for stage in &group.stages {
+                let started = self.timers.map(|timers| (&timers[&stage.key()], Instant::now()));
+                let (scratch, scale) = (scratch(seat), stage.rows / group.rows);
+                let pointers = stage.uses.iter().map(|used| match used.block {
+                    // Kernels index the whole array, so this is where that would start.
+                    Some((offset, row_bytes)) => {
+                        scratch.wrapping_add(offset + used.shift).wrapping_sub(start * row_bytes)
+                    }
+                    None => addresses.of(used.buffer).wrapping_add(used.shift),
+                });
+                let (pointers, rows) = (pointers.collect::<SmallVec<[_; 16]>>(), start * scale..end * scale);
+                // SAFETY: the plan has given each buffer memory of its size that nothing else has while it is
+                // live. The rows are this block's alone, and the scratch memory is this seat's.
+                unsafe {
+                    match &stage.work {
+                        Work::Generated(kernel) => self.code.run(*kernel, &pointers, rows),
+                        Work::Gemm(gemm) => gemm.run(&pointers, rows, scratch.add(stage.workspace)),
+                        Work::Transpose(transpose) => transpose.run(&pointers, rows),
+                        Work::Rank(rank) => rank.run(&pointers, rows, scratch.add(stage.workspace)),
+                    }
+                }
+                if let Some(((calls, nanoseconds), started)) = started {
+                    calls.fetch_add((block == 0).into(), Relaxed);
+                    nanoseconds.fetch_add(started.elapsed().as_nanos() as u64 / group.seats as u64, Relaxed);
+                }
+            }
+        });
+    }
+}
+
+impl Addresses {
+    fn of(&self, buffer: BufferId) -> *mut u8 {
+        self.0[buffer.0]
+    }
+}
+
+impl Stage {
+    pub(super) fn key(&self) -> usize {
+        std::ptr::from_ref(self).addr()
+    }
+}
+
+impl Datum {
+    fn into_tensors(self, sink: &mut dyn FnMut(Tensor)) {
+        match self {
+            Datum::Tensor(tensor) => sink(tensor),
+            Datum::Token => {}
+            Datum::Tuple(parts) => parts.into_iter().for_each(|part| part.into_tensors(sink)),
+        }
+    }
+
+    fn from_tensors(ty: &Type, source: &mut dyn FnMut(&TensorType) -> Result<Tensor>) -> Result<Datum> {
+        Ok(match ty {
+            Type::Tensor(ty) => Datum::Tensor(source(ty)?),
+            Type::Token => Datum::Token,
+            Type::Tuple(parts) => Datum::Tuple(
+                parts.iter().map(|part| Datum::from_tensors(part, source)).collect::<Result<_>>()?,
+            ),
+        })
+    }
+}

@@ -1,0 +1,342 @@
+//! Matrix products, for any nest that sums products of two strided arrays: batched and transposed
+//! products, and convolutions, differ only in their strides.
+//!
+//! A block of the right operand is packed to stay in the L2 cache while rows of the left, read in place,
+//! stream past it. Each thread packs its own block, so threads never wait for each other.
+
+use std::ops::Range;
+
+use super::microkernel::{Float, Run, STEPS_PER_PREFETCH, TILE_ROWS, Tile, panel_bytes};
+use super::transpose::transpose;
+use super::{Axis, Isa, extent, offsets};
+use crate::ir::{BinaryOp, DType};
+use crate::runtime::nest::{Expr, Id, Nest, Role};
+
+/// With no more rows than this, packing would cost more than it saves.
+pub(crate) const FEW_ROWS: usize = 2 * TILE_ROWS;
+const BLOCK_BYTES: usize = 256 << 10;
+/// The workspace starts with the number of the block that it holds, plus one.
+const HEADER_BYTES: usize = 64;
+const CACHE_LINE: usize = 64;
+
+/// Strides and offsets are those of the left operand, the right one and the result.
+#[derive(Clone, Debug)]
+pub(crate) struct Gemm {
+    dtype: DType,
+    isa: Isa,
+    /// Which of the nest's operands each of the three is.
+    operands: [usize; 3],
+    origins: [isize; 3],
+    batch: Vec<Axis<3>>,
+    m: Vec<Axis<3>>,
+    n: Axis<3>,
+    k_strides: [isize; 3],
+    /// The contracted axes, in as many parts as it takes for a block to fit the cache.
+    k_blocks: Vec<Vec<Run>>,
+    block_columns: usize,
+    /// Whether the right operand is read in place.
+    is_direct: bool,
+    /// The nest's dims that make up the rows, as far as they do so in order.
+    pub row_dims: Vec<usize>,
+}
+
+impl Gemm {
+    pub fn recognize(nest: &Nest) -> Option<Gemm> {
+        let ([sum], [store]) = (&nest.accumulators[..], &nest.stores[..]) else { return None };
+        let (&Expr::Binary(BinaryOp::Mul, x, y), dtype) =
+            (&nest.graph[sum.element].expr, nest.graph[sum.element].dtype)
+        else {
+            return None;
+        };
+        let view = |id: Id| match &nest.graph[id].expr {
+            Expr::Load { operand, index }
+                if nest.graph.is_within(index, (nest.operands[*operand].bytes / dtype.size()) as i64) =>
+            {
+                Some((*operand, index.constant, nest.strides(index)?))
+            }
+            _ => None,
+        };
+        let mut views =
+            [view(x)?, view(y)?, (store.operand, store.index.constant, nest.strides(&store.index)?)];
+        let n = nest.dims_with(Role::Parallel).find(|&dim| views[2].2[dim] == 1)?;
+        if views[0].2[n] != 0 {
+            views.swap(0, 1);
+        }
+        let axis = |dim: usize| Axis {
+            extent: nest.dims[dim].extent,
+            strides: views.each_ref().map(|view| view.2[dim] as isize),
+        };
+        let others = nest.dims_with(Role::Parallel).filter(|&dim| dim != n);
+        let (m, batch): (Vec<usize>, Vec<usize>) = others.partition(|&dim| axis(dim).strides[1] == 0);
+        let mut k: Vec<Axis<3>> = nest.dims_with(Role::Reduced).map(axis).collect();
+        k.sort_by_key(|axis| (axis.extent >= 8, std::cmp::Reverse(axis.strides[0].abs())));
+        if !matches!(dtype, DType::F32 | DType::F64)
+            || views[0].2[n] != 0
+            || m.is_empty()
+            || k.is_empty()
+            || axis(n).extent <= 4
+        {
+            return None;
+        }
+
+        let (isa, size, inner, n) = (Isa::host(), dtype.size(), k[k.len() - 1], axis(n));
+        let (panel, rows) = (panel_bytes(isa) / size, nest.extent(m.iter().copied()));
+        // A left operand that is read down its columns touches a cache line at every step.
+        let deepest =
+            if inner.strides[0].unsigned_abs() * size > CACHE_LINE { 256 } else { BLOCK_BYTES / 256 };
+        let depth = extent(&k).div_ceil(extent(&k).div_ceil(deepest));
+        let is_direct = rows <= FEW_ROWS && n.strides[1] == 1 && k.len() == 1;
+        let mut blocks = (n.extent.next_multiple_of(panel) * depth * size).div_ceil(BLOCK_BYTES);
+        if rows * nest.extent(batch.iter().copied()) < 8 * TILE_ROWS {
+            // Too few rows to share between threads.
+            blocks =
+                blocks.max(n.extent * extent(&k) / 8192).next_power_of_two().min(n.extent.div_ceil(panel));
+        }
+        let block_columns = n.extent.div_ceil(blocks).next_multiple_of(panel);
+        Some(Gemm {
+            dtype,
+            isa,
+            operands: views.each_ref().map(|view| view.0),
+            origins: views.each_ref().map(|view| view.1 as isize),
+            row_dims: if block_columns < n.extent { batch.clone() } else { [&batch[..], &m].concat() },
+            batch: batch.into_iter().map(axis).collect(),
+            m: m.into_iter().map(axis).collect(),
+            n,
+            k_strides: inner.strides,
+            k_blocks: cut_into_blocks(&k, depth),
+            block_columns,
+            is_direct,
+        })
+    }
+
+    fn column_blocks(&self) -> usize {
+        self.n.extent.div_ceil(self.block_columns)
+    }
+
+    /// One for each row of each block of columns of each batch.
+    pub fn rows(&self) -> usize {
+        extent(&self.batch) * self.column_blocks() * extent(&self.m)
+    }
+
+    /// The rows in a call should be a multiple of this.
+    pub fn grain(&self) -> usize {
+        let rows = extent(&self.m);
+        let is_one_of_many = self.rows() / rows >= 4;
+        match self.k_blocks.len() {
+            1 if rows <= 8 * TILE_ROWS || (is_one_of_many && rows <= 128) => rows,
+            1 => 4 * TILE_ROWS,
+            // Every call packs anew.
+            _ if is_one_of_many && rows <= 512 => rows,
+            _ => rows.div_ceil(rows.div_ceil(256).next_multiple_of(2)).next_multiple_of(TILE_ROWS),
+        }
+    }
+
+    pub fn flops(&self) -> usize {
+        let depth: usize = self.k_blocks.iter().flatten().map(|run| run.length).sum();
+        [extent(&self.m), self.n.extent, depth, 2]
+            .into_iter()
+            .fold(extent(&self.batch), usize::saturating_mul)
+    }
+
+    /// Forgets the packed block. This comes before a thread's first call on new data.
+    ///
+    /// # Safety
+    /// Nothing else uses the workspace.
+    pub unsafe fn reset(workspace: *mut u8) {
+        // SAFETY: the header is part of every workspace.
+        unsafe { workspace.cast::<usize>().write(0) }
+    }
+
+    pub fn workspace_bytes(&self) -> usize {
+        let depth: usize = self.k_blocks[0].iter().map(|run| run.length).sum();
+        HEADER_BYTES + depth * self.block_columns * self.dtype.size()
+    }
+
+    /// # Safety
+    /// `pointers` are those of the nest's operands, and nothing else uses the workspace or the rows' results.
+    pub unsafe fn run(&self, pointers: &[*mut u8], rows: Range<usize>, workspace: *mut u8) {
+        let height = extent(&self.m);
+        for block in rows.start / height..rows.end.div_ceil(height) {
+            let own = rows.start.max(block * height) - block * height..height.min(rows.end - block * height);
+            // SAFETY: passed on from the caller.
+            unsafe {
+                match self.dtype {
+                    DType::F32 => self.block::<f32>(pointers, block, own, workspace),
+                    _ => self.block::<f64>(pointers, block, own, workspace),
+                }
+            }
+        }
+    }
+
+    /// Where a block's three arrays start, and how many columns it has.
+    fn locate<T>(&self, pointers: &[*mut u8], block: usize) -> ([*mut T; 3], usize) {
+        let (batch, column) =
+            (block / self.column_blocks(), block % self.column_blocks() * self.block_columns);
+        let within = offsets(&self.batch, batch);
+        let start = |i: usize| self.origins[i] + within[i] + column as isize * self.n.strides[i];
+        let starts = [0, 1, 2].map(|i| pointers[self.operands[i]].cast::<T>().wrapping_offset(start(i)));
+        (starts, self.block_columns.min(self.n.extent - column))
+    }
+
+    unsafe fn block<T: Float>(
+        &self,
+        pointers: &[*mut u8],
+        block: usize,
+        rows: Range<usize>,
+        workspace: *mut u8,
+    ) {
+        let ([a, b, c], columns) = self.locate::<T>(pointers, block);
+        let (panel, lanes) =
+            (panel_bytes(self.isa) / size_of::<T>(), self.isa.vector_bytes() / size_of::<T>());
+        let (header, packed) = (workspace.cast::<usize>(), workspace.wrapping_add(HEADER_BYTES).cast::<T>());
+        // Reading whole vectors in place would run past the end of the last panel's rows.
+        let direct_columns = match self.is_direct {
+            true if columns.is_multiple_of(lanes) => columns,
+            true => columns / panel * panel,
+            false => 0,
+        };
+        for (number, runs) in self.k_blocks.iter().enumerate() {
+            let (depth, key) =
+                (runs.iter().map(|run| run.length).sum::<usize>(), block * self.k_blocks.len() + number + 1);
+            // SAFETY: the workspace is this thread's, and `recognize` has shown all strides to stay in bounds.
+            unsafe {
+                if header.replace(key) != key {
+                    for first in (direct_columns..columns).step_by(panel) {
+                        let source = b.wrapping_offset(first as isize * self.n.strides[1]);
+                        self.pack(source, runs, panel.min(columns - first), lanes, packed.add(first * depth));
+                    }
+                }
+            }
+            let mut upcoming =
+                self.upcoming::<T>(pointers, block, number, rows.start * columns.div_ceil(panel) / TILE_ROWS);
+            let mut first_row = rows.start;
+            while first_row < rows.end {
+                // Eight rows go better as two fours than as a six and a two.
+                let count = if rows.end - first_row == 8 { 4 } else { TILE_ROWS.min(rows.end - first_row) };
+                let row_offsets: [[isize; 3]; TILE_ROWS] =
+                    std::array::from_fn(|row| offsets(&self.m, first_row + row.min(count - 1)));
+                for first in (0..columns).step_by(panel) {
+                    let width = panel.min(columns - first);
+                    let (b, b_stride) = match first < direct_columns {
+                        true => (b.wrapping_offset(runs[0].offsets[1] + first as isize), self.k_strides[1]),
+                        false => (packed.wrapping_add(first * depth), width.next_multiple_of(lanes) as isize),
+                    };
+                    let tile = Tile {
+                        a: row_offsets.map(|offsets| a.wrapping_offset(offsets[0]).cast_const()),
+                        a_stride: self.k_strides[0],
+                        runs,
+                        b,
+                        b_stride,
+                        c: row_offsets.map(|offsets| c.wrapping_offset(offsets[2] + first as isize)),
+                        rows: count,
+                        columns: width,
+                        accumulate: number > 0,
+                        upcoming: upcoming.next().unwrap_or((b.cast(), 0)),
+                    };
+                    // SAFETY: as above.
+                    unsafe { T::multiply(self.isa, &tile) };
+                }
+                first_row += count;
+            }
+        }
+    }
+
+    /// For one tile after another, from the `first`, a strip of the block that will be packed next.
+    /// Fetching it during the arithmetic hides the time that memory takes.
+    fn upcoming<T>(
+        &self,
+        pointers: &[*mut u8],
+        block: usize,
+        k_block: usize,
+        first: usize,
+    ) -> impl Iterator<Item = (*const u8, isize)> {
+        let next = if k_block + 1 < self.k_blocks.len() { (block, k_block + 1) } else { (block + 1, 0) };
+        let ([_, b, _], columns) = self.locate::<T>(pointers, next.0);
+        let run = self.k_blocks[next.1][0];
+        let (start, size) = (b.wrapping_offset(run.offsets[1]).cast::<u8>().cast_const(), size_of::<T>());
+        // Lines of memory: `across` neighbouring ones in each of `down` rows.
+        let (across, down, row_stride) = match self.n.strides[1] {
+            _ if self.is_direct || next.0 * extent(&self.m) >= self.rows() => (0, 0, 0),
+            1 => ((columns * size).div_ceil(CACHE_LINE), run.length, self.k_strides[1] * size as isize),
+            stride => ((run.length * size).div_ceil(CACHE_LINE), columns, stride * size as isize),
+        };
+        let per_tile = (run.length / STEPS_PER_PREFETCH).max(1);
+        let strips = down.div_ceil(per_tile);
+        (first..across * strips).map(move |tile| {
+            let offset =
+                (tile / across * per_tile) as isize * row_stride + (tile % across * CACHE_LINE) as isize;
+            (start.wrapping_offset(offset), row_stride)
+        })
+    }
+
+    /// Copies `columns` columns into consecutive rows of whole vectors.
+    unsafe fn pack<T: Float>(&self, b: *const T, runs: &[Run], columns: usize, lanes: usize, mut to: *mut T) {
+        let (width, down, across) = (columns.next_multiple_of(lanes), self.k_strides[1], self.n.strides[1]);
+        for run in runs {
+            let from = b.wrapping_offset(run.offsets[1]);
+            // SAFETY: the source is in bounds, and the workspace holds `width` elements for each step.
+            unsafe {
+                if columns < width {
+                    // Whatever was there might be subnormal, which is slow to multiply.
+                    to.write_bytes(0, run.length * width);
+                }
+                if across == 1 {
+                    copy_rows(
+                        from.cast(),
+                        down * size_of::<T>() as isize,
+                        to.cast(),
+                        width * size_of::<T>(),
+                        run.length,
+                        columns * size_of::<T>(),
+                    );
+                } else {
+                    transpose(self.isa, from, [down, across], to, width as isize, [run.length, columns]);
+                }
+                to = to.add(run.length * width);
+            }
+        }
+    }
+}
+
+unsafe fn copy_rows(
+    from: *const u8,
+    from_stride: isize,
+    to: *mut u8,
+    to_stride: usize,
+    rows: usize,
+    bytes: usize,
+) {
+    // SAFETY: both sides have `rows` rows of `bytes`.
+    let copy = |bytes: usize| unsafe {
+        (0..rows).for_each(|row| {
+            to.add(row * to_stride)
+                .copy_from_nonoverlapping(from.wrapping_offset(row as isize * from_stride), bytes)
+        });
+    };
+    // With a constant length the copy is a few moves instead of a call.
+    match bytes {
+        64 => copy(64),
+        128 => copy(128),
+        256 => copy(256),
+        _ => copy(bytes),
+    }
+}
+
+fn cut_into_blocks(k: &[Axis<3>], depth: usize) -> Vec<Vec<Run>> {
+    let (inner, outer) = k.split_last().expect("a contracted axis");
+    let (mut blocks, mut room) = (Vec::<Vec<Run>>::new(), 0);
+    for position in 0..extent(outer) {
+        let (start, mut done) = (offsets(outer, position), 0);
+        while done < inner.extent {
+            if room == 0 {
+                blocks.push(Vec::new());
+                room = depth;
+            }
+            let (length, offsets) =
+                (room.min(inner.extent - done), [0, 1].map(|i| start[i] + done as isize * inner.strides[i]));
+            blocks.last_mut().expect("a block with room").push(Run { offsets, length });
+            (done, room) = (done + length, room - length);
+        }
+    }
+    blocks
+}

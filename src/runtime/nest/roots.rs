@@ -1,0 +1,77 @@
+//! The loops and stores around the elements: one method for each way of writing a result.
+
+use super::graph::Id;
+use super::index::{Index, Point};
+use super::{BufferId, NestBuilder, Role};
+use crate::ir::{BinaryOp, Op, Value};
+
+impl NestBuilder<'_> {
+    /// Writes every element of a fusible op's result.
+    pub fn map(&mut self, value: Value, out: BufferId) {
+        let point = self.dims(self.body.shape(value), Role::Parallel);
+        let element = self.compute(value, &point);
+        self.store(out, value, &point, element, None);
+    }
+
+    /// Writes `part` into the concatenation `whole`, from `start` along `axis`.
+    pub fn place(&mut self, part: Value, whole: Value, axis: usize, start: usize, out: BufferId) {
+        self.enter(whole);
+        let mut point = self.dims(self.body.shape(part), Role::Parallel);
+        let element = self.element(part, &point);
+        point[axis] = point[axis].clone() + start as i64;
+        self.store(out, whole, &point, element, None);
+    }
+
+    /// Applies a `dynamic_update_slice` to `out`, which holds its operand.
+    pub fn update(&mut self, result: Value, out: BufferId) {
+        let inst = self.enter(result);
+        let sizes = self.body.shape(inst.operands[1]);
+        let point = self.dims(sizes, Role::Parallel);
+        let element = self.element(inst.operands[1], &point);
+        let starts = self.clamped_starts(&inst.operands[2..], self.body.shape(result), sizes);
+        let target: Point = starts.into_iter().zip(point).map(|(start, index)| start + index).collect();
+        self.store(out, result, &target, element, None);
+    }
+
+    /// Applies a `scatter` to `outs`, which hold its inputs.
+    pub fn scatter(&mut self, result: Value, outs: &[BufferId]) {
+        let (body, inst) = (self.body, self.enter(result));
+        let Op::Scatter { dims, .. } = &inst.op else { unreachable!("not a scatter") };
+        let (indices, updates) = (inst.operands[outs.len()], &inst.operands[outs.len() + 1..]);
+        let (shape, extents) = (body.shape(result), body.shape(updates[0]));
+
+        let mut index_axes = (0..).filter(|&axis| axis != dims.index_vector_dim);
+        let mut role = |axis: usize| match dims.window_dims.contains(&axis) {
+            true => Role::Window,
+            false if index_axes.next().is_some_and(|axis| dims.indices_batching_dims.contains(&axis)) => {
+                Role::Parallel
+            }
+            false => Role::Ordered,
+        };
+        let point: Point = (0..extents.len()).map(|axis| self.dim(extents[axis], role(axis))).collect();
+
+        let window_axes = dims.operand_window_dims(shape.len());
+        let mut guard = self.nest.graph.boolean(true);
+        let target = self.indexed_point(dims, result, indices, &point, |builder, axis, start| {
+            let (graph, extent) = (&mut builder.nest.graph, shape[axis] as i64);
+            let along =
+                window_axes.iter().position(|&other| other == axis).map(|window| dims.window_dims[window]);
+            let (size, within) =
+                along.map_or((1, Index::default()), |along| (extents[along] as i64, point[along].clone()));
+            let offset = graph.offset(start, -size, extent);
+            let inside = graph.in_range(offset.clone() + within, extent);
+            guard = graph.binary(BinaryOp::And, guard, inside);
+            // A window of one is kept or dropped whole, so its address may as well be provably in bounds.
+            if size == 1 { graph.offset(start, 0, extent - 1) } else { offset }
+        });
+
+        let mut arguments: Vec<Id> = Vec::new();
+        arguments
+            .extend(outs.iter().zip(&inst.results).map(|(&out, &result)| self.load(out, result, &target)));
+        arguments.extend(updates.iter().map(|&update| self.element(update, &point)));
+        let combined = self.call(&inst.regions[0], &arguments);
+        for ((&out, &result), value) in outs.iter().zip(&inst.results).zip(combined) {
+            self.store(out, result, &target, value, Some(guard));
+        }
+    }
+}

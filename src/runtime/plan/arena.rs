@@ -1,0 +1,128 @@
+//! Places the temporary buffers in one allocation, where those that are not live together share space.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Plan, Step, Storage};
+use crate::runtime::nest::BufferId;
+
+const ALIGNMENT: usize = 64;
+
+/// Hands out ranges of an array that grows as needed: the smallest free range that fits.
+#[derive(Default)]
+pub(super) struct Allocator {
+    pub size: usize,
+    by_offset: BTreeMap<usize, usize>,
+    by_length: BTreeSet<(usize, usize)>,
+}
+
+impl Allocator {
+    pub fn take(&mut self, bytes: usize) -> usize {
+        let bytes = bytes.next_multiple_of(ALIGNMENT);
+        let at_end = self
+            .by_offset
+            .last_key_value()
+            .filter(|(offset, length)| *offset + *length == self.size)
+            .map(|(&offset, &length)| (length, offset));
+        let (length, offset) =
+            self.by_length.range((bytes, 0)..).next().copied().or(at_end).unwrap_or((0, self.size));
+        self.remove(offset, length);
+        self.give_back(offset.saturating_add(bytes), length.saturating_sub(bytes));
+        self.size = self.size.max(offset.saturating_add(bytes));
+        offset
+    }
+
+    pub fn give_back(&mut self, offset: usize, bytes: usize) {
+        let (mut start, mut end) = (offset, offset.saturating_add(bytes.next_multiple_of(ALIGNMENT)));
+        if start == end {
+            return;
+        }
+        if let Some((&before, &length)) =
+            self.by_offset.range(..start).next_back().filter(|(before, length)| *before + *length == start)
+        {
+            self.remove(before, length);
+            start = before;
+        }
+        if let Some(&length) = self.by_offset.get(&end) {
+            self.remove(end, length);
+            end += length;
+        }
+        self.by_offset.insert(start, end - start);
+        self.by_length.insert((end - start, start));
+    }
+
+    fn remove(&mut self, offset: usize, length: usize) {
+        self.by_offset.remove(&offset);
+        self.by_length.remove(&(length, offset));
+    }
+}
+
+pub(super) fn place(plan: &mut Plan, steps: &mut [Step]) {
+    let mut lifetimes = Lifetimes { spans: vec![None; plan.buffers.len()], now: 0 };
+    lifetimes.walk(steps);
+    let temporaries = lifetimes
+        .spans
+        .iter()
+        .zip(&plan.buffers)
+        .enumerate()
+        .filter(|(_, (_, slot))| matches!(slot.storage, Storage::Nowhere));
+    let spans = temporaries
+        .filter_map(|(buffer, (span, slot))| Some((buffer, (*span)?, std::cmp::Reverse(slot.bytes))));
+    let mut events: Vec<_> = spans
+        .flat_map(|(buffer, (first, last), bytes)| {
+            [(first, false, bytes, buffer), (last, true, bytes, buffer)]
+        })
+        .collect();
+    events.sort_unstable();
+
+    let mut allocator = Allocator::default();
+    for (_, _, _, buffer) in events {
+        let slot = &mut plan.buffers[buffer];
+        match slot.storage {
+            Storage::Arena { offset } => allocator.give_back(offset, slot.bytes),
+            _ => slot.storage = Storage::Arena { offset: allocator.take(slot.bytes) },
+        }
+    }
+    plan.arena_bytes = allocator.size;
+}
+
+/// For each buffer, the first and the last moment at which it is needed.
+struct Lifetimes {
+    spans: Vec<Option<(usize, usize)>>,
+    now: usize,
+}
+
+impl Lifetimes {
+    fn touch(&mut self, buffer: BufferId) {
+        self.spans[buffer.0].get_or_insert((self.now, self.now)).1 = self.now;
+    }
+
+    fn walk(&mut self, steps: &mut [Step]) {
+        for step in steps {
+            self.now += 1;
+            let start = self.now;
+            match step {
+                Step::Loop(repeated) => {
+                    repeated
+                        .swaps
+                        .iter()
+                        .flat_map(|&(carry, next)| [carry, next])
+                        .for_each(|buffer| self.touch(buffer));
+                    self.walk(&mut repeated.condition);
+                    self.touch(repeated.predicate);
+                    self.walk(&mut repeated.body);
+                    // What comes from outside the loop is needed again on the next trip.
+                    for (buffer, _) in step.mentions() {
+                        if self.spans[buffer.0].is_some_and(|span| span.0 <= start) {
+                            self.touch(buffer);
+                        }
+                    }
+                }
+                Step::Branch { selector, branches } => {
+                    self.touch(*selector);
+                    branches.iter_mut().for_each(|branch| self.walk(branch));
+                }
+                _ => step.mentions().into_iter().for_each(|(buffer, _)| self.touch(buffer)),
+            }
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! The stages that compute one stored instruction: its nest, as a library routine or as generated code.
+
+use super::classify::Class;
+use super::fusion::Fusion;
+use super::steps::Block;
+use super::{Group, Kernel, Origin, Stage, Step, Use, Work};
+use crate::ir::{DType, Inst, Op, Value};
+use crate::runtime::library::{Gemm, Isa, Rank, Transpose};
+use crate::runtime::nest::{BufferId, Expr, Nest, NestBuilder, Schedule};
+
+impl Use {
+    pub(super) fn whole(buffer: BufferId, written: bool) -> Use {
+        Use { buffer, written, overwritable: false, locality: 1, shift: 0, block: None }
+    }
+}
+
+impl Block<'_> {
+    pub(super) fn stages(&mut self, inst: &Inst, class: Class, outputs: &[BufferId]) {
+        let (result, out) = (inst.results[0], outputs[0]);
+        match (class, &inst.op) {
+            (Class::Rank, _) => self.rank(inst, outputs),
+            (Class::Product, _) => self.product(inst, out),
+            (Class::SmallProduct, _) => self.generate(inst, |builder| builder.contraction(result, out)),
+            (Class::Fold, _) => {
+                let is_read = self.fusion.is_read(result);
+                self.generate(inst, |builder| builder.reduction(result, outputs, is_read));
+            }
+            (Class::Update, Op::Scatter { .. }) => {
+                self.generate(inst, |builder| builder.scatter(result, outputs))
+            }
+            (Class::Update, _) => self.generate(inst, |builder| builder.update(result, out)),
+            (_, &Op::Concatenate { dimension }) if Fusion::is_in_parts(self.body, inst) => {
+                let mut start = 0;
+                for &part in &inst.operands {
+                    self.generate(inst, |builder| builder.place(part, result, dimension, start, out));
+                    start += self.body.shape(part)[dimension];
+                }
+            }
+            _ => self.generate(inst, |builder| builder.map(result, out)),
+        }
+    }
+
+    fn nest(&self, inst: &Inst, build: impl FnOnce(&mut NestBuilder)) -> Option<(Nest, Origin)> {
+        let stored = |value: Value| self.buffers[value.index()].as_ref().map(|leaves| leaves[0]);
+        let mut builder = NestBuilder::new(self.body, &stored);
+        build(&mut builder);
+        let (nest, fused) = builder.finish();
+        let nest = (nest.points() > 0).then(|| nest.normalized())?;
+        let is_arithmetic = |&id: &_| matches!(nest.graph[id].expr, Expr::Unary(..) | Expr::Binary(..));
+        let ops = fused
+            .iter()
+            .map(|&position| &self.body.insts[position].op)
+            .filter(|op| !matches!(op, Op::Constant(_)));
+        let origin = Origin {
+            ops: ops.map(Op::name).collect(),
+            result: Some(self.body.ty(inst.results[0]).clone()),
+            location: inst.location.clone(),
+            flops: nest.points().saturating_mul(nest.live().iter().filter(|id| is_arithmetic(id)).count()),
+            bytes: nest.traffic(),
+        };
+        Some((nest, origin))
+    }
+
+    fn generate(&mut self, inst: &Inst, build: impl FnOnce(&mut NestBuilder)) {
+        if let Some((nest, origin)) = self.nest(inst, build) {
+            self.run_nest(inst.results[0], nest, origin);
+        }
+    }
+
+    fn run_nest(&mut self, result: Value, nest: Nest, origin: Origin) {
+        if let Some(transpose) = Transpose::recognize(&nest) {
+            let row_dims: Vec<usize> = (0..transpose.row_dims()).collect();
+            let (uses, rows) = (uses(&nest, &row_dims), nest.extent(row_dims));
+            return self.push(Stage {
+                work: Work::Transpose(transpose.into()),
+                uses,
+                rows,
+                grain: Transpose::GRAIN,
+                cost: nest.points(),
+                workspace: 0,
+                origin,
+            });
+        }
+        let natural_row = self.body.shape(result).iter().copied().rfind(|&extent| extent > 1).unwrap_or(1);
+        let (vector_bytes, is_per_row) =
+            (Isa::host().vector_bytes(), self.fusion.is_broadcast(self.body, result));
+        let schedule = Schedule::new(nest.clone(), vector_bytes, natural_row, is_per_row);
+        let Some(run) = schedule.run_length() else {
+            return self.push_kernel(schedule, origin);
+        };
+        let (first, second) = nest.in_two_passes(run, |bytes| self.plan.temporary(bytes));
+        let rest = Origin {
+            ops: origin.ops.last().into_iter().copied().collect(),
+            result: origin.result.clone(),
+            location: origin.location.clone(),
+            flops: second.points(),
+            bytes: second.traffic(),
+        };
+        self.push_kernel(Schedule::new(first, vector_bytes, natural_row, false), origin);
+        self.push_kernel(Schedule::new(second, vector_bytes, natural_row, false), rest);
+    }
+
+    fn push_kernel(&mut self, mut schedule: Schedule, origin: Origin) {
+        let mut uses = uses(&schedule.nest, &(0..schedule.row_dims).collect::<Vec<_>>());
+        for (operand, used) in uses.iter_mut().enumerate() {
+            used.overwritable = !used.written && schedule.nest.can_overwrite(operand);
+            used.shift = schedule.nest.rebase(operand);
+        }
+        let (work, rows, cost) = (Work::Generated(self.plan.kernels.len()), schedule.rows(), schedule.cost);
+        self.plan.kernels.push(Kernel::Nest(schedule));
+        self.push(Stage { work, uses, rows, grain: 1, cost, workspace: 0, origin });
+    }
+
+    fn product(&mut self, inst: &Inst, out: BufferId) {
+        let (body, result) = (self.body, inst.result());
+        let build = |block: &Self| {
+            block.nest(inst, |builder| builder.contraction(result, out)).expect("a product is not empty")
+        };
+        let (mut nest, mut origin) = build(self);
+        // A reshape of a transposition need not be a strided view. Then the operands are stored after all.
+        let product = body
+            .definition(inst.operands[0])
+            .filter(|_| self.fusion.is_absorbed(inst.operands[0]))
+            .unwrap_or(inst);
+        if nest.accesses().iter().any(|access| nest.strides(access.index).is_none()) {
+            for &operand in product.operands.iter() {
+                if let (None, Some(view)) = (&self.buffers[operand.index()], body.definition(operand)) {
+                    let buffer = self.plan.temporary(body.tensor(operand).bytes());
+                    self.generate(view, |builder| builder.map(operand, buffer));
+                    self.buffers[operand.index()] = Some([buffer].into());
+                }
+            }
+            (nest, origin) = build(self);
+        }
+        let Some(gemm) = Gemm::recognize(&nest) else { return self.run_nest(result, nest, origin) };
+        let flops_per_cycle = 2 * Isa::host().vector_bytes().min(32) * 2 / body.tensor(result).dtype.size();
+        let cost = gemm.flops() / flops_per_cycle + nest.traffic() / 32;
+        let (uses, rows, grain) = (uses(&nest, &gemm.row_dims), gemm.rows(), gemm.grain());
+        self.push(Stage { work: Work::Gemm(gemm.into()), uses, rows, grain, cost, workspace: 0, origin });
+    }
+
+    /// The simplifier leaves only the positions of a `top_k` in use.
+    fn rank(&mut self, inst: &Inst, outputs: &[BufferId]) {
+        let (keys, positions) = (self.body.tensor(inst.operands[0]), self.body.tensor(inst.results[1]));
+        let (length, kept) = (keys.shape[keys.rank() - 1], positions.shape[keys.rank() - 1]);
+        let (rank, rows) = (Rank { is_wide: keys.dtype == DType::U64, length, kept }, keys.len() / length);
+        let buffers = [(self.leaves(inst.inputs())[0], false), (outputs[1], true)];
+        let uses = buffers
+            .into_iter()
+            .map(|(buffer, written)| Use { locality: rows, ..Use::whole(buffer, written) })
+            .collect();
+        let origin = Origin {
+            ops: vec![inst.op.name()],
+            result: Some(positions.clone().into()),
+            location: inst.location.clone(),
+            flops: 0,
+            bytes: keys.bytes() + positions.bytes(),
+        };
+        self.push(Stage {
+            work: Work::Rank(rank),
+            uses,
+            rows,
+            grain: 1,
+            cost: 2 * keys.len() + 20 * positions.len(),
+            workspace: 0,
+            origin,
+        });
+    }
+
+    fn push(&mut self, stage: Stage) {
+        self.steps.push(Step::Group(Group::of(stage)));
+    }
+}
+
+fn uses(nest: &Nest, row_dims: &[usize]) -> Vec<Use> {
+    let operands = nest.operands.iter().enumerate();
+    operands
+        .map(|(position, operand)| Use {
+            locality: nest.locality(position, row_dims),
+            ..Use::whole(operand.buffer, operand.written)
+        })
+        .collect()
+}
