@@ -1,6 +1,7 @@
 //! Runs a lowered module: plan, generate, execute. Knows nothing of tracing.
 
 mod codegen;
+pub(crate) mod custom_call;
 mod executable;
 mod execute;
 pub(crate) mod interpreter;

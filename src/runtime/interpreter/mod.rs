@@ -6,7 +6,6 @@
 mod batch_norm;
 mod check;
 mod complex;
-mod custom_call;
 mod dynamic;
 mod element;
 mod elementwise;
@@ -25,6 +24,7 @@ pub(crate) use dynamic::static_twin;
 pub(crate) use element::{Bits, Codec, to_indices};
 pub(crate) use elementwise::{convert, real_binary, real_unary};
 
+use super::custom_call;
 use crate::error::{Error, ErrorKind, Result};
 use crate::ir::{Body, BodyCache, DType, Inst, Op, Region, Tensor, TensorType, Type, infer};
 
