@@ -8,5 +8,17 @@ mod passes;
 mod runtime;
 
 pub use error::{Error, ErrorKind, Result};
+pub use frontend::*;
 pub use ir::DType;
 pub use lower::{Module, TextOptions};
+pub use runtime::Engine;
+
+/// What most programs use: `use tracelo::prelude::*;`.
+pub mod prelude {
+    pub use crate::{Array, Conv, DType, Ellipsis, KeepDims, NewAxis, Padding, Pool, Slice, Tree};
+    pub use crate::{arange, concatenate, einsum, eye, full, linspace, ones, stack, where_, zeros};
+    pub use crate::{checkpoint, custom_jvp, custom_vjp, stop_gradient};
+    pub use crate::{cond, fori_loop, scan, scan_steps, switch, while_loop};
+    pub use crate::{fft, jit, lax, linalg, nn, random, vmap, vmap_axes};
+    pub use crate::{grad, hessian, jacfwd, jacrev, jvp, value_and_grad, value_and_grad_aux, vjp};
+}

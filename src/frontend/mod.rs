@@ -1,1 +1,40 @@
-//! Arrays, tracing and the transformations that users apply to Rust functions.
+//! What users write with: arrays, trees, `jit`, control flow and the transformations.
+
+mod arguments;
+mod array;
+mod autodiff;
+mod control;
+mod custom;
+mod display;
+mod dump;
+mod eager;
+mod executable;
+mod host;
+mod io;
+mod jit;
+pub mod lax;
+mod module;
+pub mod nn;
+mod ops;
+mod promote;
+pub mod random;
+mod trace;
+mod transform;
+mod tree;
+mod vmap;
+
+pub use arguments::{Axes, Int, KeepDims, Shape};
+pub use array::Array;
+pub use autodiff::{grad, hessian, jacfwd, jacrev, jvp, value_and_grad, value_and_grad_aux, vjp};
+pub use control::{cond, fori_loop, scan, scan_steps, switch, while_loop};
+pub use custom::{checkpoint, custom_jvp, custom_vjp, stop_gradient};
+pub use executable::{CompileOptions, Executable, Stage};
+pub use host::Element;
+pub use io::{load_safetensors, save_safetensors};
+pub use jit::{Compiled, Jit, Staged, jit};
+pub use ops::{At, Conv, Ellipsis, Index, IndexPart, NewAxis, Padding, Pool, Slice, fft, linalg};
+pub use ops::{arange, concatenate, einsum, eye, full, linspace, ones, stack, where_, zeros};
+pub use promote::Operand;
+pub use tracelo_derive::Tree;
+pub use tree::Tree;
+pub use vmap::{InAxes, vmap, vmap_axes};

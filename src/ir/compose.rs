@@ -1,8 +1,8 @@
 //! Shorthands for the ops that passes and rules write most. Those that would do nothing emit nothing.
 
 use super::{
-    BinaryOp, Builder, CompareType, DType, Dims, Direction, Literal, Op, Padding, Region, Tensor, TensorType,
-    UnaryOp, Value,
+    BinaryOp, Builder, CompareType, DType, Dims, Direction, IndexingDims, Literal, Op, Padding, Region,
+    Tensor, TensorType, UnaryOp, Value,
 };
 
 impl Builder {
@@ -109,6 +109,23 @@ impl Builder {
     #[track_caller]
     pub fn concatenate(&mut self, parts: &[Value], dimension: usize) -> Value {
         if let [only] = parts { *only } else { self.emit(Op::Concatenate { dimension }, parts) }
+    }
+
+    /// From each line of `x` along `axis`, the elements that the same line of `indices` names.
+    #[track_caller]
+    pub fn take_along_axis(&mut self, x: Value, indices: Value, axis: usize) -> Value {
+        let rank = self.shape(x).len();
+        let others: Dims = (0..rank).filter(|&other| other != axis).collect();
+        let dims = IndexingDims {
+            window_dims: Dims::new(),
+            collapsed_dims: [axis][..].into(),
+            operand_batching_dims: others.clone(),
+            indices_batching_dims: others,
+            index_map: [axis][..].into(),
+            index_vector_dim: rank,
+        };
+        let slice_sizes = self.shape(x).iter().map(|&size| size.min(1)).collect();
+        self.emit(Op::Gather { dims: dims.into(), slice_sizes, indices_are_sorted: false }, &[x, indices])
     }
 
     /// The region `(a, b) -> op(a, b)` over scalars, as reductions and scatters take.

@@ -36,6 +36,10 @@ impl<'a> Rewriter<'a> {
         self.images[old.index()].expect("a value is defined before it is used")
     }
 
+    pub fn find(&self, old: Value) -> Option<Value> {
+        self.images[old.index()]
+    }
+
     pub fn all(&self, old: &[Value]) -> Values {
         old.iter().map(|&value| self.get(value)).collect()
     }

@@ -3,7 +3,10 @@
 mod cse;
 mod dce;
 mod inline;
+mod strip_derivatives;
 mod walk;
+
+pub(crate) use strip_derivatives::run as strip_derivatives;
 
 use crate::lower::{Module, Step, upstream_passes};
 use crate::{Error, ErrorKind, Result};
@@ -13,6 +16,11 @@ const PASSES: &[Step] = &[
     Step::new("inline", "Replaces calls and composites by their bodies", inline::run),
     Step::new("cse", "Merges ops that compute the same value", cse::run),
     Step::new("dce", "Removes ops and private functions that nothing needs", dce::run),
+    Step::new(
+        "strip-derivatives",
+        "Replaces the ops that steer differentiation by their functions",
+        strip_derivatives,
+    ),
 ];
 
 fn all_passes() -> impl Iterator<Item = Step> {
@@ -23,6 +31,11 @@ impl Module {
     /// The name and a one-line summary of each pass that [`Self::run_passes`] knows.
     pub fn passes() -> Vec<(&'static str, &'static str)> {
         all_passes().map(|pass| (pass.name, pass.summary)).collect()
+    }
+
+    /// The module without `tracelo.*` ops: what any StableHLO consumer accepts.
+    pub fn to_stablehlo(&self) -> Result<Self> {
+        strip_derivatives(self.program()?).map(Self::from_program)
     }
 
     /// Runs the named passes in order under MLIR's pass manager, and verifies the outcome.

@@ -1,7 +1,7 @@
 //! Branches, loops, calls, tuples and assertions.
 
-use super::{Checked, scalar, signature};
-use crate::ir::{Check, DType, Region, TensorType, Type, Types};
+use super::{Checked, all_tensors, scalar, signature};
+use crate::ir::{Check, DType, Derivative, Region, TensorType, Type, Types};
 
 /// `if`, whose selector is a bool, and `case`.
 pub(super) fn branches(dtype: DType, [selector]: [&TensorType; 1], regions: &[Region]) -> Checked<Types> {
@@ -26,6 +26,29 @@ pub(super) fn call(operands: &[&Type], callee: &Region) -> Checked<Types> {
     let results = callee.body.types(&callee.body.results);
     signature("the callee", callee, &arguments, &results)?;
     Ok(results.into())
+}
+
+/// The regions after the function are its rules: `(x, y, dx) -> dy` for `custom_jvp`, and for `custom_vjp` both
+/// `x -> (y, residuals)` and `(residuals, dy) -> dx`. A function without them cannot be differentiated.
+pub(super) fn derivative(op: Derivative, operands: &[&Type], regions: &[Region]) -> Checked<Types> {
+    let x: Vec<Type> = all_tensors(operands)?.into_iter().map(|ty| ty.clone().into()).collect();
+    let returned = |region: &Region| region.body.types(&region.body.results);
+    let y = regions.first().map_or(x.clone(), returned);
+    require!(y.iter().all(|ty| ty.as_tensor().is_some()), "the function must return tensors");
+    match (op, regions) {
+        (Derivative::StopGradient, []) if x.len() == 1 => return Ok(y.into()),
+        (Derivative::Checkpoint, [_]) if x.is_empty() => {}
+        (Derivative::CustomJvp | Derivative::CustomVjp, [_]) => {}
+        (Derivative::CustomJvp, [_, rule]) => signature("the rule", rule, &[&x[..], &y, &x].concat(), &y)?,
+        (Derivative::CustomVjp, [_, forward, backward]) => {
+            let residuals: Vec<Type> = returned(forward).into_iter().skip(y.len()).collect();
+            signature("the forward pass", forward, &x, &[&y[..], &residuals].concat())?;
+            signature("the backward pass", backward, &[&residuals[..], &y].concat(), &x)?;
+        }
+        _ => return Err("has the wrong number of operands or regions".into()),
+    }
+    signature("the function", &regions[0], &x, &y)?;
+    Ok(y.into())
 }
 
 pub(super) fn get_tuple_element(index: usize, operands: &[&Type]) -> Checked<Types> {

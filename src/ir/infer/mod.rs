@@ -110,6 +110,7 @@ fn apply_rule(op: &Op, operands: &[&Type], regions: &[Region]) -> Checked<Types>
         Op::While => return control::while_loop(operands, &regions[0], &regions[1]),
         Op::Call { .. } | Op::Composite(_) => return control::call(operands, &regions[0]),
         Op::CustomCall(call) => return Ok(call.results.iter().cloned().collect()),
+        Op::Derivative(op) => return control::derivative(*op, operands, regions),
         Op::OptimizationBarrier => return Ok(operands.iter().copied().cloned().collect()),
         Op::Tuple => return Ok([Type::Tuple(operands.iter().copied().cloned().collect())].into()),
         Op::GetTupleElement { index } => return control::get_tuple_element(*index, operands),
@@ -130,7 +131,7 @@ fn apply_rule(op: &Op, operands: &[&Type], regions: &[Region]) -> Checked<Types>
 /// How many regions the op has, where that is fixed.
 fn region_count(op: &Op) -> Option<usize> {
     match op {
-        Op::Case | Op::Collective(_) | Op::CustomCall(_) => None,
+        Op::Case | Op::Collective(_) | Op::CustomCall(_) | Op::Derivative(_) => None,
         Op::If | Op::While | Op::SelectAndScatter(_) => Some(2),
         Op::Map { .. } | Op::Scatter { .. } | Op::Reduce { .. } | Op::ReduceWindow(_) => Some(1),
         Op::Sort { .. } | Op::Call { .. } | Op::Composite(_) => Some(1),

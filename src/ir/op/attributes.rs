@@ -34,6 +34,12 @@ named_enum!(BatchNormKind {
     Training "stablehlo.batch_norm_training",
     Grad "stablehlo.batch_norm_grad",
 });
+named_enum!(Derivative {
+    StopGradient "tracelo.stop_gradient",
+    Checkpoint "tracelo.checkpoint",
+    CustomJvp "tracelo.custom_jvp",
+    CustomVjp "tracelo.custom_vjp",
+});
 
 /// A float attribute, compared by its bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -136,6 +136,8 @@ pub(crate) enum Op {
     },
     Composite(Box<Composite>),
     CustomCall(Box<CustomCall>),
+    /// A function that differentiation treats specially. It is the first region; `stop_gradient` has none.
+    Derivative(Derivative),
     OptimizationBarrier,
     Tuple,
     GetTupleElement {
@@ -210,6 +212,7 @@ impl Op {
             Op::Call { .. } => "func.call",
             Op::Composite(_) => "stablehlo.composite",
             Op::CustomCall(_) => "stablehlo.custom_call",
+            Op::Derivative(op) => op.name(),
             Op::OptimizationBarrier => "stablehlo.optimization_barrier",
             Op::Tuple => "stablehlo.tuple",
             Op::GetTupleElement { .. } => "stablehlo.get_tuple_element",

@@ -9,8 +9,9 @@ use super::{
 };
 use crate::ir::{
     BatchNormKind, BinaryOp, Channel, Check, Closeness, Collective, CollectiveKind, CompareType, Composite,
-    Convolution, CustomCall, Dims, Direction, Dot, DynamicOp, FftKind, Float, IndexingDims, Op, Padding,
-    Precision, RngAlgorithm, RngDistribution, TensorType, Transfer, Transposition, Type, UnaryOp, WindowAxis,
+    Convolution, CustomCall, Derivative, Dims, Direction, Dot, DynamicOp, FftKind, Float, IndexingDims, Op,
+    Padding, Precision, RngAlgorithm, RngDistribution, TensorType, Transfer, Transposition, Type, UnaryOp,
+    WindowAxis,
 };
 use crate::lower::attribute::{Attr, to_carried};
 
@@ -51,6 +52,7 @@ pub(in crate::lower) fn decode(name: &str, fields: &mut Fields, types: &Declared
         Some(("check", name)) => check(name, fields)?.map(|check| Op::Check(Box::new(check))),
         Some(("func", "call")) => Some(Op::Call { callee: fields.required::<Symbol>("callee")?.0 }),
         Some(("arith" | "chlo", "constant")) => Some(Op::Constant(fields.required("value")?)),
+        Some(("tracelo", _)) => Derivative::from_name(name).map(Op::Derivative),
         Some(("chlo", "tan")) => Some(Op::Unary(UnaryOp::Tan)),
         Some(("chlo", "top_k")) => Some(Op::TopK { k: fields.required("k")? }),
         _ => None,

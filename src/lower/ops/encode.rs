@@ -41,6 +41,7 @@ impl<'a> Generic<'a> {
             Op::Unary(_) | Op::Binary(_) | Op::Select | Op::Clamp | Op::Convert(_) => {}
             Op::BitcastConvert(_) | Op::Reshape { .. } | Op::DynamicUpdateSlice => {}
             Op::If | Op::Case | Op::While | Op::OptimizationBarrier | Op::Tuple => {}
+            Op::Derivative(_) => {}
             Op::AfterAll | Op::ReplicaId | Op::PartitionId => {}
             Op::Constant(literal) => self.set("value", Attr::Dense(literal.clone())),
             Op::Iota { dimension, .. } => self.set("iota_dimension", Attr::int(dimension)),

@@ -1,15 +1,19 @@
 //! The `dynamic_*` ops: once their shape operands have values, each is its static twin.
 
 use super::element::to_indices;
-use super::result_types;
 use crate::error::{Error, ErrorKind, Result};
-use crate::ir::{Dims, DynamicOp, Op, Padding, Tensor, TensorType};
+use crate::ir::{Dims, DynamicOp, Op, Padding, Tensor, TensorType, Type, infer};
 
 /// The static op, and how many of the operands it takes.
-pub(super) fn resolve(op: &DynamicOp, operands: &[&Tensor], ty: &TensorType) -> Result<(Op, usize)> {
-    let (resolved, count) = static_twin(op, ty, &|operand| to_indices(operands[operand]))?;
-    let actual = &result_types(&resolved, &operands[..count], &[])?[0];
-    if actual != ty {
+pub(crate) fn resolve_dynamic(
+    op: &DynamicOp,
+    operands: &[Type],
+    value: impl Fn(usize) -> Result<Tensor>,
+    ty: &TensorType,
+) -> Result<(Op, usize)> {
+    let (resolved, count) = static_twin(op, ty, &|operand| to_indices(&value(operand)?))?;
+    let actual = &infer(&resolved, &operands[..count].iter().collect::<Vec<_>>(), &[])?[0];
+    if actual.as_tensor() != Some(ty) {
         return Err(invalid(op, format!("its operands give a {actual}, but it declares a {ty}")));
     }
     Ok((resolved, count))

@@ -101,7 +101,7 @@ pub(super) fn broadcast_in_dim(x: &Tensor, dimensions: &[usize], ty: TensorType)
     take(x, View::new(0, axes), ty)
 }
 
-pub(super) fn transpose(x: &Tensor, permutation: &[usize]) -> Result<Tensor> {
+pub(crate) fn transpose(x: &Tensor, permutation: &[usize]) -> Result<Tensor> {
     if permutation.is_sorted() {
         return Ok(x.clone());
     }

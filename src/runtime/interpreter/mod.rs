@@ -20,9 +20,12 @@ mod scalar;
 mod special;
 
 pub(crate) use complex::{complex_binary, complex_unary};
+pub(crate) use dynamic::resolve_dynamic;
 pub(crate) use dynamic::static_twin;
 pub(crate) use element::{Bits, Codec, to_indices};
 pub(crate) use elementwise::{convert, real_binary, real_unary};
+pub(crate) use layout::transpose;
+pub(crate) use reduction::check_scalar_body;
 
 use super::custom_call;
 use crate::error::{Error, ErrorKind, Result};
@@ -147,7 +150,10 @@ fn control(inst: &Inst, operands: &[Datum], closures: &[Closure]) -> Result<Vec<
             }
             Ok(carry)
         }
-        Op::Call { .. } | Op::Composite(_) => closures[0].call(operands.to_vec()),
+        Op::Call { .. } | Op::Composite(_) | Op::Derivative(_) => match closures.first() {
+            Some(function) => function.call(operands.to_vec()),
+            None => Ok(operands.to_vec()),
+        },
         Op::CustomCall(call) => custom_call::lookup(&call.target)?(call, operands),
         Op::OptimizationBarrier => Ok(operands.to_vec()),
         Op::Tuple => Ok(vec![Datum::Tuple(operands.to_vec())]),
@@ -195,7 +201,8 @@ fn compute(op: &Op, x: &[&Tensor], closures: &[Closure]) -> Result<Vec<Tensor>> 
         Op::Gather { dims, slice_sizes, .. } => indexing::gather(dims, slice_sizes, x[0], x[1], ty())?,
         Op::Scatter { dims, .. } => return indexing::scatter(dims, x, closures[0], &types),
         Op::Dynamic { op, ty } => {
-            let (op, count) = dynamic::resolve(op, x, ty)?;
+            let types: Vec<Type> = x.iter().map(|x| x.ty().clone().into()).collect();
+            let (op, count) = resolve_dynamic(op, &types, |operand| Ok(x[operand].clone()), ty)?;
             return compute(&op, &x[..count], closures);
         }
         Op::Reduce { dimensions } => return reduction::reduce(dimensions, x, closures[0], &types),
@@ -220,7 +227,11 @@ fn compute(op: &Op, x: &[&Tensor], closures: &[Closure]) -> Result<Vec<Tensor>> 
         Op::If | Op::Case | Op::While | Op::Call { .. } | Op::Composite(_) | Op::CustomCall(_) => {
             unreachable!()
         }
-        Op::OptimizationBarrier | Op::Tuple | Op::GetTupleElement { .. } | Op::AfterAll => unreachable!(),
+        Op::OptimizationBarrier
+        | Op::Tuple
+        | Op::GetTupleElement { .. }
+        | Op::AfterAll
+        | Op::Derivative(_) => unreachable!(),
         Op::Send(_) | Op::Recv { .. } | Op::Infeed { .. } | Op::Outfeed { .. } | Op::Collective(_) => {
             unreachable!()
         }

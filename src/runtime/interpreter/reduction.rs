@@ -50,7 +50,7 @@ fn fold<Group: Iterator<Item = Option<usize>>>(
     Ok(Writer::finish_all(outs))
 }
 
-pub(super) fn check_scalar_body(body: &Region) -> Result<()> {
+pub(crate) fn check_scalar_body(body: &Region) -> Result<()> {
     if body.body.shape(body.arguments()[0]).is_empty() {
         return Ok(());
     }

@@ -99,7 +99,9 @@ pub(super) fn classify(body: &Body, inst: &Inst) -> Class {
             Class::Interpreted
         }
         Op::Sort { .. } | Op::TopK { .. } | Op::BatchNorm { .. } | Op::Scatter { .. } => Class::Interpreted,
-        Op::DotGeneral(_) | Op::Convolution(_) | Op::Call { .. } | Op::Composite(_) => Class::Interpreted,
+        Op::DotGeneral(_) | Op::Convolution(_) | Op::Call { .. } | Op::Composite(_) | Op::Derivative(_) => {
+            Class::Interpreted
+        }
         // Rare ops, library calls and effects.
         Op::Fft { .. } | Op::Cholesky { .. } | Op::TriangularSolve { .. } | Op::CustomCall(_) => {
             Class::Interpreted

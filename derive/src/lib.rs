@@ -1,0 +1,78 @@
+//! `#[derive(Tree)]`. Use it through the `tracelo` crate.
+
+use proc_macro2::TokenStream;
+use quote::{format_ident, quote};
+use syn::{Data, DeriveInput, Error, Field, Fields, Token, parse_macro_input, parse_quote};
+
+/// Makes a tree of a struct or enum whose fields are trees.
+///
+/// A field marked `#[tree(static)]` is a setting instead: it must be `Clone + Hash`, and it is part of the
+/// tree's structure.
+#[proc_macro_derive(Tree, attributes(tree))]
+pub fn derive_tree(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
+    expand(parse_macro_input!(input)).unwrap_or_else(Error::into_compile_error).into()
+}
+
+fn expand(mut input: DeriveInput) -> syn::Result<TokenStream> {
+    let variants: Vec<(TokenStream, &Fields)> = match &input.data {
+        Data::Struct(data) => vec![(quote!(Self), &data.fields)],
+        Data::Enum(data) => {
+            let variants = data.variants.iter().map(|variant| (&variant.ident, &variant.fields));
+            variants.map(|(name, fields)| (quote!(Self::#name), fields)).collect()
+        }
+        Data::Union(_) => return Err(Error::new_spanned(&input.ident, "a union cannot be a tree")),
+    };
+    let [mut visits, mut rebuilds, mut structures] = <[Vec<TokenStream>; 3]>::default();
+    let mut filled = quote!(::core::option::Option::None);
+    for (tag, (path, fields)) in variants.iter().enumerate() {
+        let members: Vec<_> = fields.members().collect();
+        let names: Vec<_> = (0..members.len()).map(|index| format_ident!("field_{index}")).collect();
+        let [mut visit, mut rebuild, mut structure] = <[Vec<TokenStream>; 3]>::default();
+        for (field, name) in fields.iter().zip(&names) {
+            if is_static(field)? {
+                rebuild.push(quote!(::core::clone::Clone::clone(#name)));
+                structure.push(quote!(::core::hash::Hash::hash(#name, &mut state);));
+            } else {
+                visit.push(quote!(::tracelo::Tree::visit(#name, visit);));
+                rebuild.push(quote!(::tracelo::Tree::rebuild(#name, leaf)));
+                structure.push(quote!(::tracelo::Tree::structure(#name, state);));
+            }
+        }
+        if variants.len() == 1 && visit.len() == members.len() {
+            filled = quote!(::core::option::Option::Some(#path { #(#members: ::tracelo::Tree::filled_with(leaf)?),* }));
+        }
+        let pattern = quote!(#path { #(#members: #names),* });
+        visits.push(quote!(#pattern => { #(#visit)* }));
+        rebuilds.push(quote!(#pattern => #path { #(#members: #rebuild),* }));
+        structures.push(quote!(#pattern => { state.write_usize(#tag); #(#structure)* }));
+    }
+
+    input.generics.type_params_mut().for_each(|param| param.bounds.push(parse_quote!(::tracelo::Tree)));
+    let (name, (generics, arguments, bounds)) = (&input.ident, input.generics.split_for_impl());
+    Ok(quote! {
+        #[automatically_derived]
+        #[allow(unused_variables, unused_mut)]
+        impl #generics ::tracelo::Tree for #name #arguments #bounds {
+            fn visit<'leaf>(&'leaf self, visit: &mut dyn FnMut(&'leaf ::tracelo::Array)) {
+                match self { #(#visits)* }
+            }
+
+            fn rebuild(&self, leaf: &mut dyn FnMut(&::tracelo::Array) -> ::tracelo::Array) -> Self {
+                match self { #(#rebuilds),* }
+            }
+
+            fn structure(&self, mut state: &mut dyn ::core::hash::Hasher) {
+                match self { #(#structures)* }
+            }
+
+            fn filled_with(leaf: &::tracelo::Array) -> ::core::option::Option<Self> {
+                #filled
+            }
+        }
+    })
+}
+
+fn is_static(field: &Field) -> syn::Result<bool> {
+    let attribute = field.attrs.iter().find(|attribute| attribute.path().is_ident("tree"));
+    attribute.map_or(Ok(false), |attribute| attribute.parse_args::<Token![static]>().map(|_| true))
+}

@@ -1,0 +1,72 @@
+//! The programs that `tracelo dump` knows by name. They use only the public API.
+
+mod transformer;
+
+use tracelo::prelude::*;
+use tracelo::{Module, Result};
+
+/// A traced program, with seeded inputs for its `@main`.
+pub struct Example {
+    /// At the `traced` stage.
+    pub module: Module,
+    pub inputs: Vec<Array>,
+}
+
+type Build = fn() -> Result<Example>;
+
+/// Each example's name and summary, and the function that traces it.
+pub const EXAMPLES: &[(&str, &str, Build)] = &[
+    ("mlp", "A perceptron with two hidden layers, from images to class probabilities", mlp),
+    ("mlp_grad", "The gradient of that perceptron's loss", mlp_grad),
+    ("gpt2_block", "One transformer block of GPT-2, on 128 positions", gpt2_block),
+    ("scan", "A recurrent network over 64 steps", recurrent),
+];
+
+fn example<In: Tree, Out: Tree>(argument: In, function: impl Fn(In) -> Out) -> Result<Example> {
+    let traced = jit(function).trace(&argument)?;
+    Ok(Example { module: traced.module().clone(), inputs: [&argument.leaves(), traced.captures()].concat() })
+}
+
+#[derive(Tree)]
+struct Layer {
+    weights: Array,
+    bias: Array,
+}
+
+fn perceptron() -> (Vec<Layer>, Array) {
+    let layer = |(seed, [inputs, outputs])| Layer {
+        weights: transformer::dense(seed, inputs, outputs),
+        bias: 0.1 * transformer::noise(seed + 10, &[outputs]),
+    };
+    ((1..).zip([[784, 256], [256, 256], [256, 10]]).map(layer).collect(), transformer::noise(0, &[32, 784]))
+}
+
+fn logits(layers: &[Layer], images: &Array) -> Array {
+    layers.iter().enumerate().fold(images.clone(), |x, (depth, layer)| {
+        let x = if depth == 0 { x } else { x.tanh() };
+        x.matmul(&layer.weights) + &layer.bias
+    })
+}
+
+fn mlp() -> Result<Example> {
+    example(perceptron(), |(layers, images)| nn::softmax(&logits(&layers, &images), -1))
+}
+
+fn mlp_grad() -> Result<Example> {
+    example((perceptron(), arange(0..32) % 10), |((layers, images), labels)| {
+        grad(|layers: &Vec<Layer>| nn::cross_entropy(&logits(layers, &images), &labels).mean(..))(&layers)
+    })
+}
+
+fn gpt2_block() -> Result<Example> {
+    example((transformer::noise(0, &[128, 768]), transformer::Block::new(1, 768)), |(x, block)| block.apply(&x, 12))
+}
+
+fn recurrent() -> Result<Example> {
+    example((transformer::noise(0, &[64, 8, 32]), transformer::dense(1, 32, 32)), |(inputs, weights)| {
+        scan(zeros([8, 32], DType::F32), &inputs, |state, x| {
+            let state = (state.matmul(&weights) + x).tanh();
+            (state.clone(), state)
+        })
+    })
+}

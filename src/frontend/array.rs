@@ -1,0 +1,134 @@
+//! The one array type.
+
+use super::trace::{abandon, invalid};
+use crate::error::{Error, Result};
+use crate::ir::{DType, Location, Tensor, TensorType, Value};
+
+/// An immutable n-dimensional array. Clones are cheap and share their memory.
+///
+/// An array is *concrete* (it holds data), *traced* (it stands for a value inside [`jit`](crate::jit) or a
+/// transformation) or *poisoned*. An op that fails gives a poisoned array, which holds the error and the line
+/// of the call. Whatever is computed from it is poisoned too, and the error comes out where a `Result` does:
+/// from [`Jit::call`](crate::Jit::call), from [`check`](Self::check), or on reading data.
+#[derive(Clone)]
+pub struct Array {
+    pub(super) repr: Repr,
+    /// Made from plain Rust numbers alone, so that it takes the dtype of what it is combined with.
+    pub(super) weak: bool,
+}
+
+#[derive(Clone)]
+pub(super) enum Repr {
+    Concrete(Tensor),
+    Traced(Tracer),
+    Poisoned(Error),
+}
+
+#[derive(Clone)]
+pub(super) struct Tracer {
+    pub trace: u64,
+    pub value: Value,
+    pub ty: TensorType,
+    pub origin: Location,
+}
+
+impl Tracer {
+    pub fn escaped(&self) -> Error {
+        invalid(format!(
+            "the traced {} made at {} is used outside its trace, which has ended or is on another thread; \
+             return it from the traced function instead of storing it",
+            self.ty, self.origin
+        ))
+    }
+}
+
+impl Array {
+    /// The array, or the error that poisoned it.
+    pub fn check(&self) -> Result<&Self> {
+        self.ty().map(|_| self)
+    }
+
+    /// The extent of each axis.
+    ///
+    /// A poisoned array has no shape. Asking for it inside a traced function ends the trace, by unwinding, and
+    /// the caller of the function gets the error.
+    ///
+    /// # Panics
+    ///
+    /// With its error, if the array is poisoned and nothing is being traced. `x.check()?.shape()` never panics.
+    #[track_caller]
+    pub fn shape(&self) -> &[usize] {
+        &self.known_type().shape
+    }
+
+    /// The type of the elements. A poisoned array behaves as in [`shape`](Self::shape).
+    #[track_caller]
+    pub fn dtype(&self) -> DType {
+        self.known_type().dtype
+    }
+
+    /// The number of axes. A poisoned array behaves as in [`shape`](Self::shape).
+    #[track_caller]
+    pub fn ndim(&self) -> usize {
+        self.known_type().rank()
+    }
+
+    /// The number of elements. A poisoned array behaves as in [`shape`](Self::shape).
+    #[track_caller]
+    pub fn size(&self) -> usize {
+        self.known_type().len()
+    }
+
+    #[track_caller]
+    fn known_type(&self) -> &TensorType {
+        match self.ty() {
+            Ok(ty) => ty,
+            Err(error) => abandon(error),
+        }
+    }
+
+    pub(crate) fn ty(&self) -> Result<&TensorType> {
+        match &self.repr {
+            Repr::Concrete(tensor) => Ok(tensor.ty()),
+            Repr::Traced(tracer) => Ok(&tracer.ty),
+            Repr::Poisoned(error) => Err(error.clone()),
+        }
+    }
+
+    /// The data in host memory.
+    #[track_caller]
+    pub(crate) fn tensor(&self) -> Result<&Tensor> {
+        match &self.repr {
+            Repr::Concrete(tensor) => Ok(tensor),
+            Repr::Traced(Tracer { ty, origin, .. }) => Err(invalid(format!(
+                "the {ty} made at {origin} is traced, so it has no data to read; return it from the traced \
+                 function, or decide with `cond`, `while_loop` or `where_`"
+            ))
+            .at(&Location::caller())),
+            Repr::Poisoned(error) => Err(error.clone()),
+        }
+    }
+
+    /// The data of an argument to compiled code, which runs outside every trace.
+    pub(super) fn into_argument(self) -> Result<Tensor> {
+        match self.repr {
+            Repr::Concrete(tensor) => Ok(tensor),
+            Repr::Traced(tracer) => Err(tracer.escaped()),
+            Repr::Poisoned(error) => Err(error),
+        }
+    }
+
+    pub(super) fn from_tensor(tensor: Tensor) -> Self {
+        Repr::Concrete(tensor).into()
+    }
+
+    pub(super) fn weak_if(self, weak: bool) -> Self {
+        Self { weak, ..self }
+    }
+}
+
+impl From<Repr> for Array {
+    fn from(repr: Repr) -> Self {
+        Self { repr, weak: false }
+    }
+}

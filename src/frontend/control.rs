@@ -1,0 +1,196 @@
+//! Branches and loops whose course depends on traced values.
+//!
+//! Their closures are traced once, and may use any array of the enclosing traces.
+
+use std::convert::identity;
+
+use super::promote::{cast, promote};
+use super::trace::{Closure, build, emit_with, invalid, lift, lift_at, lift_like, site, trace, type_error};
+use super::transform::{read_row, repeat, stack_of, write_row};
+use super::tree::{same_types, with_leaves};
+use super::{Array, Operand, Tree, zeros};
+use crate::error::Result;
+use crate::ir::{DType, Op, Values};
+
+/// Runs one of two closures, by a scalar that is true or not zero. Both must give the same types.
+#[track_caller]
+pub fn cond<T: Tree>(
+    predicate: impl Operand,
+    on_true: impl FnOnce() -> T,
+    on_false: impl FnOnce() -> T,
+) -> T {
+    lift(|| {
+        let branches = vec![trace(&(), |()| on_true()), trace(&(), |()| on_false())];
+        choose(Op::If, branches, || scalar("the predicate of `cond`", &predicate.into_array(), DType::Bool))
+    })
+}
+
+/// Runs one of several closures, by an integer scalar that is clamped to their number. All must give the same types.
+#[track_caller]
+pub fn switch<T: Tree>(index: impl Operand, branches: &[&dyn Fn() -> T]) -> T {
+    lift(|| {
+        let traced = branches.iter().map(|branch| trace(&(), |()| branch())).collect();
+        choose(Op::Case, traced, || {
+            let index = index.into_array();
+            if !index.ty()?.dtype.is_integer() {
+                return Err(type_error(format!(
+                    "the index of `switch` must be an integer, not {}",
+                    index.ty()?
+                )));
+            }
+            // A float holds every small index exactly, and keeps the order of the others.
+            scalar("the index of `switch`", &index.astype(DType::F64).clip(0, branches.len() - 1), DType::I32)
+        })
+    })
+}
+
+fn scalar(what: &str, x: &Array, dtype: DType) -> Result<Array> {
+    match x.ty()? {
+        ty if ty.rank() == 0 => cast(x, dtype),
+        ty => Err(type_error(format!(
+            "{what} must be a scalar, not {ty}; reduce it, or choose elements with `where_`"
+        ))),
+    }
+}
+
+fn choose<T: Tree>(
+    op: Op,
+    branches: Vec<(T, Result<Closure>)>,
+    selector: impl FnOnce() -> Result<Array>,
+) -> Result<T> {
+    let (results, closures): (Vec<T>, Vec<_>) = branches.into_iter().unzip();
+    let first = results.first().ok_or_else(|| invalid("`switch` needs at least one branch"))?;
+    let emit = || {
+        let closures = closures.into_iter().collect::<Result<Vec<_>>>()?;
+        results.iter().try_for_each(|other| {
+            same_types("the branches must give the same types, so convert or reshape one", first, other)
+        })?;
+        emit_with(op, [&selector()?], &closures)
+    };
+    Ok(with_leaves(first, emit()))
+}
+
+const KEEP_THE_CARRY: &str =
+    "a loop's carry must keep its types, so convert or reshape the initial value or the result";
+
+/// Applies `step` to the carry for as long as `condition` gives a true scalar.
+///
+/// `grad` needs a constant number of steps, which [`fori_loop`] and [`scan`] have.
+#[track_caller]
+pub fn while_loop<C: Tree>(init: C, condition: impl FnOnce(&C) -> Array, step: impl FnOnce(C) -> C) -> C {
+    lift_like(&init, || emit_loop(&init, condition, step))
+}
+
+fn emit_loop<C: Tree>(
+    init: &C,
+    condition: impl FnOnce(&C) -> Array,
+    step: impl FnOnce(C) -> C,
+) -> Result<Vec<Array>> {
+    let ((verdict, condition), (next, step)) = (trace(init, |carry| condition(&carry)), trace(init, step));
+    let regions = [condition?, step?];
+    if verdict.dtype() != DType::Bool || verdict.ndim() != 0 {
+        return Err(type_error(format!(
+            "a loop's condition must give a bool scalar, not {}; use `any` or `all`",
+            verdict.ty()?
+        )));
+    }
+    same_types(KEEP_THE_CARRY, init, &next)?;
+    emit_with(Op::While, &init.leaves(), &regions)
+}
+
+/// Applies `step` to the carry for each index from `start` up to, but without, `end`.
+#[track_caller]
+pub fn fori_loop<C: Tree>(
+    start: impl Operand,
+    end: impl Operand,
+    init: C,
+    step: impl FnOnce(&Array, C) -> C,
+) -> C {
+    lift_like(&init, || {
+        let mut bounds = [start.into_array(), end.into_array()];
+        promote("fori_loop", &mut bounds, identity)?;
+        if let Some(bound) = bounds.iter().find(|bound| !bound.dtype().is_integer() || bound.ndim() != 0) {
+            return Err(type_error(format!(
+                "the bounds of `fori_loop` must be integer scalars, not {}",
+                bound.ty()?
+            )));
+        }
+        let ([start, end], location) = (bounds, site());
+        let here = |op: &dyn Fn() -> Array| lift_at(location.clone(), || Ok(op()), Array::filled_with);
+        let advance = |(index, carry): (Array, C)| (here(&|| &index + 1), step(&index, carry));
+        let results = emit_loop(
+            &(start, init.map_leaves(Array::clone)),
+            |(index, _)| here(&|| index.lt(&end)),
+            advance,
+        )?;
+        Ok(results[1..].to_vec())
+    })
+}
+
+/// Threads a carry through the rows of `xs`, and stacks what each step gives besides: `step(carry, x)` is
+/// `(carry, y)`. To go backwards, [`flip`](Array::flip) the rows.
+#[track_caller]
+pub fn scan<C: Tree, X: Tree, Y: Tree>(init: C, xs: &X, step: impl FnOnce(C, X) -> (C, Y)) -> (C, Y) {
+    lift(|| Ok(emit_scan(init, xs, None, step)))
+}
+
+/// [`scan`] for a number of steps that read nothing.
+#[track_caller]
+pub fn scan_steps<C: Tree, Y: Tree>(init: C, count: usize, step: impl FnOnce(C) -> (C, Y)) -> (C, Y) {
+    lift(|| Ok(emit_scan(init, &(), Some(count), |carry, ()| step(carry))))
+}
+
+fn emit_scan<C: Tree, X: Tree, Y: Tree>(
+    init: C,
+    xs: &X,
+    count: Option<usize>,
+    step: impl FnOnce(C, X) -> (C, Y),
+) -> (C, Y) {
+    let arguments = (init, xs.map_leaves(|x| example(x, 0)));
+    let (result, closure) = trace(&arguments, |(carry, x)| step(carry, x));
+    let emit = || {
+        let (closure, inits, xs) = (closure?, arguments.0.leaves(), xs.leaves());
+        same_types(KEEP_THE_CARRY, &arguments.0, &result.0)?;
+        let count = common_extent("scan", count.into_iter().chain(xs.iter().map(|x| x.shape()[0])))?;
+        build(inits.iter().chain(&xs).chain(&closure.captures), |b, inputs| {
+            let (body, mut carry) = (&closure.body, Values::from(&inputs[..inits.len()]));
+            for &y in &body.results[inits.len()..] {
+                carry.push(stack_of(b, count, body.tensor(y))?);
+            }
+            repeat(b, count, &carry, &inputs[inits.len()..], |b, index, carry, captured| {
+                let ((state, stacks), (xs, captured)) =
+                    (carry.split_at(inits.len()), captured.split_at(xs.len()));
+                let rows: Values = xs.iter().map(|&x| read_row(b, x, index)).collect();
+                let mut results = b.inline(body, &[state, &rows, captured].concat());
+                results[state.len()..]
+                    .iter_mut()
+                    .zip(stacks)
+                    .for_each(|(y, &stack)| *y = write_row(b, stack, index, *y));
+                Ok(results)
+            })
+        })
+    };
+    with_leaves(&result, emit())
+}
+
+/// An array of the type that `x` has without one of its axes.
+pub(super) fn example(x: &Array, axis: i64) -> Array {
+    lift(|| {
+        let mut ty = x.ty()?.clone();
+        let missing = |_| type_error(format!("{ty} has no axis {axis} to go along"));
+        ty.shape.remove(super::arguments::axis(axis, ty.rank()).map_err(missing)?);
+        Ok(zeros(&ty.shape[..], ty.dtype))
+    })
+}
+
+/// The one extent of the axes that `op` goes along.
+pub(super) fn common_extent(op: &str, extents: impl Iterator<Item = usize>) -> Result<usize> {
+    let extents: Vec<usize> = extents.collect();
+    match extents[..] {
+        [] => Err(invalid(format!("`{op}` needs at least one array to go along"))),
+        [first, ..] if extents.iter().all(|&extent| extent == first) => Ok(first),
+        _ => Err(type_error(format!(
+            "`{op}` goes along axes of unequal sizes, {extents:?}; make them equal, or capture the arrays that are to stay whole"
+        ))),
+    }
+}

@@ -1,0 +1,135 @@
+//! Ways to change how a function is differentiated, without changing its value.
+
+use std::cell::RefCell;
+
+use super::trace::{Closure, emit, emit_with, lift_at, lift_like, trace};
+use super::tree::{same_types, with_leaves};
+use super::{Array, Tree};
+use crate::error::Result;
+use crate::ir::{Derivative, Location, Op};
+
+/// The same values, with a derivative of zero.
+#[track_caller]
+pub fn stop_gradient<T: Tree>(x: &T) -> T {
+    lift_like(x, || {
+        x.leaves()
+            .iter()
+            .map(|leaf| Ok(emit(Op::Derivative(Derivative::StopGradient), [leaf])?.weak_if(leaf.weak)))
+            .collect()
+    })
+}
+
+/// Makes reverse mode compute the insides of `f` again, instead of keeping them in memory.
+#[track_caller]
+pub fn checkpoint<In: Tree, Out: Tree>(f: impl Fn(&In) -> Out) -> impl Fn(&In) -> Out {
+    let location = Location::caller();
+    move |x| {
+        let apply = || {
+            let (result, closure) = trace(&(), |()| f(x));
+            Ok(with_leaves(
+                &result,
+                closure.and_then(|closure| emit_with(Op::Derivative(Derivative::Checkpoint), [], &[closure])),
+            ))
+        };
+        lift_at(location.clone(), apply, Out::filled_with)
+    }
+}
+
+/// Gives `f` a derivative: `rule(x, y, dx)` is the tangent of `y = f(x)`, and must be linear in `dx`.
+///
+/// Reverse mode transposes the rule, and higher derivatives differentiate it. A rule that calls its own function
+/// is followed 4 levels deep; one that uses `y` instead has no limit.
+#[track_caller]
+pub fn custom_jvp<In: Tree, Out: Tree>(
+    f: impl Fn(&In) -> Out,
+    rule: impl Fn(&In, &Out, &In) -> Out,
+) -> impl Fn(&In) -> Out {
+    let location = Location::caller();
+    move |x| {
+        let apply = || {
+            let (result, function) = trace(x, |x| f(&x));
+            let emit = || {
+                let mut regions = vec![function?];
+                if let Some(_level) = Level::enter(&location) {
+                    let (tangent, closure) =
+                        trace(&(copy(x), copy(&result), copy(x)), |(x, y, dx)| rule(&x, &y, &dx));
+                    regions.push(closure?);
+                    same_types(
+                        "a `custom_jvp` rule must give the types of the function's result",
+                        &result,
+                        &tangent,
+                    )?;
+                }
+                emit_with(Op::Derivative(Derivative::CustomJvp), &x.leaves(), &regions)
+            };
+            Ok(with_leaves(&result, emit()))
+        };
+        lift_at(location.clone(), apply, Out::filled_with)
+    }
+}
+
+/// A function with its own backward pass. `forward(x)` gives the result and the residuals to keep, and
+/// `backward(residuals, dy)` gives the cotangent of `x`; it need not be linear. There is no forward mode.
+#[track_caller]
+pub fn custom_vjp<In: Tree, Out: Tree, Residuals: Tree>(
+    forward: impl Fn(&In) -> (Out, Residuals),
+    backward: impl Fn(&Residuals, &Out) -> In,
+) -> impl Fn(&In) -> Out {
+    let location = Location::caller();
+    move |x| {
+        let apply = || {
+            let ((result, residuals), with_residuals) = trace(x, |x| forward(&x));
+            let emit = || -> Result<Vec<Array>> {
+                let with_residuals = with_residuals?;
+                let mut body = (*with_residuals.body).clone();
+                body.results.truncate(result.leaves().len());
+                let mut regions = vec![Closure { body: body.into(), ..with_residuals.clone() }];
+                if let Some(_level) = Level::enter(&location) {
+                    let (cotangent, closure) =
+                        trace(&(residuals, copy(&result)), |(residuals, dy)| backward(&residuals, &dy));
+                    regions.extend([with_residuals, closure?]);
+                    same_types(
+                        "a `custom_vjp` backward pass must give the types of the argument",
+                        x,
+                        &cotangent,
+                    )?;
+                }
+                emit_with(Op::Derivative(Derivative::CustomVjp), &x.leaves(), &regions)
+            };
+            Ok(with_leaves(&result, emit()))
+        };
+        lift_at(location.clone(), apply, Out::filled_with)
+    }
+}
+
+fn copy<T: Tree>(tree: &T) -> T {
+    tree.map_leaves(Array::clone)
+}
+
+thread_local! {
+    /// The custom functions whose rules are being traced.
+    static RULES: RefCell<Vec<Location>> = RefCell::default();
+}
+
+/// Marks that a rule is being traced. Rules are traced with their functions, so one that calls its own function must
+/// be cut off.
+struct Level;
+
+impl Level {
+    const DEEPEST: usize = 4;
+
+    fn enter(function: &Location) -> Option<Self> {
+        RULES.with_borrow_mut(|rules| {
+            (rules.iter().filter(|other| *other == function).count() < Self::DEEPEST).then(|| {
+                rules.push(function.clone());
+                Self
+            })
+        })
+    }
+}
+
+impl Drop for Level {
+    fn drop(&mut self) {
+        RULES.with_borrow_mut(Vec::pop);
+    }
+}

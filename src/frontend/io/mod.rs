@@ -1,0 +1,42 @@
+//! Arrays in files.
+
+mod npy;
+mod safetensors;
+
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::path::Path;
+
+pub use self::safetensors::{load_safetensors, save_safetensors};
+use crate::error::{Error, ErrorKind, Result};
+use crate::ir::{Buffer, DType, Tensor, TensorType};
+
+pub(super) fn io_error(verb: &str, path: &Path, error: io::Error) -> Error {
+    Error::new(ErrorKind::Io, format!("cannot {verb} {}: {error}", path.display())).caused_by(error)
+}
+
+/// Replaces `path` only once all is written, so that a failure loses nothing.
+fn write_atomically(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    let attempt = || {
+        if path.metadata().is_ok_and(|existing| !existing.is_file()) {
+            return write(&mut File::create(path)?);
+        }
+        let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        // Unlike the default, `create_new` gives the permissions that any new file has.
+        let mut file =
+            BufWriter::new(tempfile::Builder::new().make_in(folder, |name| File::create_new(name))?);
+        write(&mut file)?;
+        file.into_inner()?.persist(path)?;
+        Ok(())
+    };
+    attempt().map_err(|error| io_error("write", path, error))
+}
+
+/// A tensor of bytes from a file, in which any byte but zero may mean `true`.
+fn from_file(ty: TensorType, mut buffer: Buffer) -> Tensor {
+    if ty.dtype == DType::Bool {
+        buffer.bytes_mut().iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+    }
+    Tensor::new(ty, buffer)
+}

@@ -1,0 +1,239 @@
+//! Compiles a Rust function by tracing it.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::{Arc, OnceLock, PoisonError, RwLock};
+
+use rustc_hash::FxHashMap;
+
+use super::executable::{CompileOptions, Executable};
+use super::promote::describe;
+use super::trace::{Closure, emit_with, invalid, is_tracing, lift_at, trace_at, type_error};
+use super::tree::{Signature, with_leaves};
+use super::{Array, Shape, Tree};
+use crate::ir::{Location, Op, Program};
+use crate::passes::strip_derivatives;
+use crate::{Module, Result};
+
+/// Wraps a function so that it runs as native code. It is traced and compiled once for each combination of its
+/// argument's structure, shapes and dtypes.
+///
+/// ```
+/// use tracelo::prelude::*;
+///
+/// let norm = jit(|x: Array| x.square().sum(..).sqrt());
+/// assert_eq!(norm.call(Array::from([3.0f32, 4.0]))?.item::<f32>()?, 5.0);
+/// # Ok::<(), tracelo::Error>(())
+/// ```
+#[track_caller]
+pub fn jit<In: Tree, Out: Tree, F: Fn(In) -> Out>(function: F) -> Jit<F, In, Out> {
+    let (location, options) = (Location::caller(), CompileOptions::default());
+    Jit { function, location, options, traces: RwLock::default(), argument: PhantomData }
+}
+
+/// A function with its traces and their compiled code: see [`jit`]. Many threads may call it at once.
+pub struct Jit<F, In, Out> {
+    function: F,
+    location: Location,
+    /// Its donations count arguments, not leaves.
+    options: CompileOptions,
+    traces: RwLock<FxHashMap<Signature, Arc<Trace<Out>>>>,
+    argument: PhantomData<fn(In)>,
+}
+
+struct Trace<Out> {
+    closure: Closure,
+    /// Only its structure matters.
+    result: Out,
+    executable: OnceLock<Executable>,
+}
+
+/// A traced function as a module. `Display` prints it.
+#[derive(Clone, Debug)]
+pub struct Staged {
+    module: Module,
+    captures: Vec<Array>,
+}
+
+/// A function compiled for one type of argument, by [`Jit::compile`].
+pub struct Compiled<In, Out> {
+    trace: Arc<Trace<Out>>,
+    signature: Signature,
+    argument: PhantomData<fn(In)>,
+}
+
+impl<In: Tree, Out: Tree, F: Fn(In) -> Out> Jit<F, In, Out> {
+    /// Lets a call reuse the memory of these elements of the argument tuple, for the arrays that it is handed the only
+    /// reference to. An array that has a clone elsewhere is never changed.
+    #[must_use]
+    pub fn donate(self, arguments: impl Shape) -> Self {
+        let donated = arguments.list().into_iter().map(|position| position as usize).collect();
+        let options = CompileOptions { donated, ..self.options.clone() };
+        self.with_options(options)
+    }
+
+    /// Sets the engine and the number of threads. Its donations are as in [`donate`](Self::donate).
+    #[must_use]
+    pub fn with_options(self, options: CompileOptions) -> Self {
+        Self { options, traces: RwLock::default(), ..self }
+    }
+
+    /// Runs the function, or gives the first error in tracing, compiling or running it. Inside another trace, the call
+    /// becomes part of that one.
+    #[track_caller]
+    pub fn call(&self, argument: In) -> Result<Out> {
+        let location = Location::caller();
+        let trace = self.traced(&argument)?;
+        if is_tracing() {
+            return trace.call_traced(location, argument);
+        }
+        self.executable(&trace, &argument)?;
+        trace.run(argument).map_err(|error| error.at(&location))
+    }
+
+    /// [`call`](Self::call) for use inside formulas: an error poisons the result.
+    #[track_caller]
+    pub fn apply(&self, argument: In) -> Out {
+        let location = Location::caller();
+        self.call(argument).unwrap_or_else(|error| lift_at(location, || Err(error), Out::filled_with))
+    }
+
+    /// The module as traced, with the `tracelo.*` ops still in it.
+    pub fn trace(&self, argument: &In) -> Result<Staged> {
+        let trace = self.traced(argument)?;
+        Ok(trace.staged(Module::from_program(trace.program())))
+    }
+
+    /// The StableHLO module that [`call`](Self::call) compiles.
+    pub fn lower(&self, argument: &In) -> Result<Staged> {
+        let trace = self.traced(argument)?;
+        Ok(trace.staged(trace.lower()?))
+    }
+
+    /// Compiles ahead of the first call.
+    pub fn compile(&self, argument: &In) -> Result<Compiled<In, Out>> {
+        let trace = self.traced(argument)?;
+        self.executable(&trace, argument)?;
+        Ok(Compiled { trace, signature: Signature::of(argument)?, argument: PhantomData })
+    }
+
+    fn traced(&self, argument: &In) -> Result<Arc<Trace<Out>>> {
+        let signature = Signature::of(argument)?;
+        if let Some(trace) = self.traces.read().unwrap_or_else(PoisonError::into_inner).get(&signature) {
+            return Ok(trace.clone());
+        }
+        // No lock is held meanwhile: the function may call itself, on other types.
+        let (result, closure) = trace_at(&self.location, argument, &self.function)?;
+        let trace = Arc::new(Trace { closure, result, executable: OnceLock::new() });
+        Ok(self
+            .traces
+            .write()
+            .unwrap_or_else(PoisonError::into_inner)
+            .entry(signature)
+            .or_insert(trace)
+            .clone())
+    }
+
+    fn executable<'a>(&self, trace: &'a Trace<Out>, argument: &In) -> Result<&'a Executable> {
+        if let Some(executable) = trace.executable.get() {
+            return Ok(executable);
+        }
+        let (sizes, mut donated) = (argument.argument_sizes(), Vec::new());
+        for &position in &self.options.donated {
+            let missing = || {
+                invalid(format!("cannot donate argument {} of {}", position as i64, sizes.len()))
+                    .at(&self.location)
+            };
+            let (size, first) =
+                (sizes.get(position).ok_or_else(missing)?, sizes[..position].iter().sum::<usize>());
+            donated.extend(first..first + size);
+        }
+        let options = CompileOptions { donated, ..self.options.clone() };
+        let executable =
+            Executable::from_stages(Module::from_program(trace.program()), trace.lower()?, &options)?;
+        Ok(trace.executable.get_or_init(|| executable))
+    }
+}
+
+impl<Out: Tree> Trace<Out> {
+    fn program(&self) -> Program {
+        Program::with_main(self.closure.body.clone())
+    }
+
+    fn lower(&self) -> Result<Module> {
+        Module::lower(&strip_derivatives(&self.program())?)
+    }
+
+    fn staged(&self, module: Module) -> Staged {
+        Staged { module, captures: self.closure.captures.clone() }
+    }
+
+    fn executable(&self) -> &Executable {
+        self.executable.get().expect("it is compiled before it runs")
+    }
+
+    fn run(&self, argument: impl Tree) -> Result<Out> {
+        let mut inputs = argument.leaves();
+        // A donated array must have no other holder.
+        drop(argument);
+        inputs.extend_from_slice(&self.closure.captures);
+        Ok(with_leaves(&self.result, Ok(self.executable().call(inputs)?)))
+    }
+
+    fn call_traced(&self, location: Location, argument: impl Tree) -> Result<Out> {
+        // A callee is closed, so its captures are passed to it.
+        let operands = [argument.leaves(), self.closure.captures.clone()].concat();
+        let callee = Closure { body: self.closure.body.clone(), captures: Vec::new() };
+        let call = || emit_with(Op::Call { callee: "jit".into() }, &operands, &[callee]);
+        let results = lift_at(location, call, |poisoned| Some(vec![poisoned.clone()]));
+        results.iter().try_for_each(|result| result.check().map(drop))?;
+        Ok(with_leaves(&self.result, Ok(results)))
+    }
+}
+
+impl<In: Tree, Out: Tree> Compiled<In, Out> {
+    /// Runs the function on an argument of the types that it was compiled for.
+    #[track_caller]
+    pub fn call(&self, argument: In) -> Result<Out> {
+        let location = Location::caller();
+        if Signature::of(&argument)? != self.signature {
+            let given = describe(&argument.leaves());
+            return Err(type_error(format!("the function was compiled for another argument than ({given})"))
+                .at(&location));
+        }
+        if is_tracing() {
+            self.trace.call_traced(location, argument)
+        } else {
+            self.trace.run(argument).map_err(|error| error.at(&location))
+        }
+    }
+
+    /// The compiled code, for its stages and its memory use.
+    pub fn executable(&self) -> &Executable {
+        self.trace.executable()
+    }
+}
+
+impl Staged {
+    /// The module. Its `@main` takes the leaves of the argument, then the [`captures`](Self::captures).
+    pub fn module(&self) -> &Module {
+        &self.module
+    }
+
+    /// The arrays that the function captured and that are too large to be constants.
+    pub fn captures(&self) -> &[Array] {
+        &self.captures
+    }
+}
+
+impl fmt::Display for Staged {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.module.fmt(f)
+    }
+}
+
+impl<F, In, Out> fmt::Debug for Jit<F, In, Out> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Jit({})", self.location)
+    }
+}

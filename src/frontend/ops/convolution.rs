@@ -1,0 +1,240 @@
+//! Convolution and pooling.
+
+use std::convert::identity;
+
+use smallvec::SmallVec;
+
+use crate::error::Result;
+use crate::frontend::Array;
+use crate::frontend::arguments::Shape;
+use crate::frontend::arguments::sealed::List;
+use crate::frontend::promote::{cast, inexact, promote};
+use crate::frontend::trace::{emit, invalid, lift, type_error};
+use crate::ir::{BinaryOp, ConvLayout, Convolution, Dims, Op, WindowAxis};
+
+/// What surrounds an array before a window slides over it.
+#[derive(Clone, Debug, Default)]
+pub enum Padding {
+    /// Nothing.
+    #[default]
+    Valid,
+    /// Enough that there is one result for each stride; an odd element goes at the end.
+    Same,
+    /// The amounts before and after each axis of the window. Negative ones crop.
+    Explicit(Vec<(i64, i64)>),
+}
+
+/// How a window moves. Each list is empty for ones, or has one entry for all axes, or one for each.
+#[derive(Clone, Debug, Default)]
+struct Motion {
+    strides: SmallVec<[i64; 4]>,
+    input_dilation: SmallVec<[i64; 4]>,
+    window_dilation: SmallVec<[i64; 4]>,
+    padding: Padding,
+}
+
+impl Motion {
+    fn window(&self, sizes: &[usize], extents: &[usize]) -> Result<Vec<WindowAxis>> {
+        let rank = sizes.len();
+        let entry = |what: &str, list: &[i64], axis: usize| {
+            let entry = if list.len() == rank {
+                list.get(axis)
+            } else {
+                list.first().or(Some(&1)).filter(|_| list.len() < 2)
+            };
+            let positive = entry.and_then(|&entry| u32::try_from(entry).ok()).filter(|&entry| entry > 0);
+            positive
+                .map(|entry| entry as usize)
+                .ok_or_else(|| invalid(format!("the {what} {list:?} must be 1 or {rank} positive numbers")))
+        };
+        let window_axis = |axis: usize| {
+            let stride = entry("strides", &self.strides, axis)?;
+            let base_dilation = entry("input dilation", &self.input_dilation, axis)?;
+            let window_dilation = entry("dilation", &self.window_dilation, axis)?;
+            let (low, high) = match &self.padding {
+                Padding::Valid => (0, 0),
+                Padding::Explicit(edges) if edges.len() == rank => edges[axis],
+                Padding::Explicit(edges) => {
+                    return Err(invalid(format!("the padding {edges:?} must have {rank} entries")));
+                }
+                Padding::Same => {
+                    let last =
+                        |count: usize, dilation: usize| count.saturating_sub(1).saturating_mul(dilation);
+                    let slack = last(extents[axis], base_dilation) % stride;
+                    let total = last(sizes[axis], window_dilation).saturating_sub(slack);
+                    ((total / 2) as i64, (total - total / 2) as i64)
+                }
+            };
+            Ok(WindowAxis {
+                stride,
+                low,
+                high,
+                base_dilation,
+                window_dilation,
+                ..WindowAxis::of_size(sizes[axis])
+            })
+        };
+        (0..rank).map(window_axis).collect()
+    }
+}
+
+/// The settings of [`Array::conv`]. By default the input and the result are `[batch, spatial.., features]`, the
+/// kernel is `[spatial.., inputs, outputs]`, and there is no padding.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Conv {
+    motion: Motion,
+    layout: Option<[String; 3]>,
+    feature_groups: Option<usize>,
+    batch_groups: Option<usize>,
+}
+
+/// A sliding window, for pooling and [`lax::reduce_window`](crate::lax::reduce_window).
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Pool {
+    motion: Motion,
+    sizes: Vec<i64>,
+}
+
+macro_rules! motion_settings {
+    () => {
+        /// How far the window moves, on all its axes or on each.
+        pub fn strides(mut self, strides: impl Shape) -> Self {
+            self.motion.strides = strides.list();
+            self
+        }
+
+        /// What surrounds the input.
+        pub fn padding(mut self, padding: Padding) -> Self {
+            self.motion.padding = padding;
+            self
+        }
+
+        /// The distance between the window's elements.
+        pub fn dilation(mut self, dilation: impl Shape) -> Self {
+            self.motion.window_dilation = dilation.list();
+            self
+        }
+
+        /// The distance to which the input's elements are spread first, as in a transposed convolution.
+        pub fn input_dilation(mut self, dilation: impl Shape) -> Self {
+            self.motion.input_dilation = dilation.list();
+            self
+        }
+    };
+}
+
+impl Conv {
+    /// The default settings.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    motion_settings!();
+
+    /// The roles of the axes, in JAX's notation: PyTorch's are `layout("NCHW", "OIHW", "NCHW")`.
+    pub fn layout(self, input: &str, kernel: &str, output: &str) -> Self {
+        Self { layout: Some([input, kernel, output].map(String::from)), ..self }
+    }
+
+    /// Splits the features into groups that are convolved apart; one for each feature is a depthwise convolution.
+    pub fn feature_groups(self, count: usize) -> Self {
+        Self { feature_groups: Some(count), ..self }
+    }
+
+    /// Splits the batch into groups, each of which meets its own share of the kernel's outputs.
+    pub fn batch_groups(self, count: usize) -> Self {
+        Self { batch_groups: Some(count), ..self }
+    }
+
+    fn layouts(&self, rank: usize) -> Option<[ConvLayout; 3]> {
+        let Some([input, kernel, output]) = &self.layout else {
+            let data = ConvLayout { batch: 0, feature: rank - 1, spatial: (1..rank - 1).collect() };
+            return Some([
+                data.clone(),
+                ConvLayout { batch: rank - 1, feature: rank - 2, spatial: (0..rank - 2).collect() },
+                data,
+            ]);
+        };
+        let parse = |text: &str, batch: char, feature: char| {
+            let spatial = kernel
+                .chars()
+                .filter(|c| !"OI".contains(*c))
+                .map(|c| text.find(c))
+                .collect::<Option<Dims>>()?;
+            let fits = text.len() == rank && spatial.len() == rank - 2;
+            fits.then_some(ConvLayout { batch: text.find(batch)?, feature: text.find(feature)?, spatial })
+        };
+        Some([parse(input, 'N', 'C')?, parse(kernel, 'O', 'I')?, parse(output, 'N', 'C')?])
+    }
+}
+
+impl Pool {
+    /// A window with one extent for each axis of the array, which by default moves by its own size:
+    /// `Pool::new([1, 2, 2, 1])`.
+    pub fn new(sizes: impl Shape) -> Self {
+        Self { motion: Motion { strides: sizes.list(), ..Motion::default() }, sizes: sizes.list().to_vec() }
+    }
+
+    motion_settings!();
+
+    pub(in crate::frontend) fn window(&self, x: &Array) -> Result<Vec<WindowAxis>> {
+        let (ty, sizes) = (x.ty()?, self.sizes.extents()?);
+        if sizes.len() != ty.rank() {
+            return Err(type_error(format!("the window {sizes:?} needs one extent for each axis of {ty}")));
+        }
+        self.motion.window(&sizes, &ty.shape)
+    }
+}
+
+impl Array {
+    /// The convolution of neural networks, which does not flip the kernel: JAX's `conv_general_dilated`.
+    #[track_caller]
+    pub fn conv(&self, kernel: &Array, settings: &Conv) -> Array {
+        lift(|| {
+            let mut operands = [self.clone(), kernel.clone()];
+            promote("conv", &mut operands, identity)?;
+            let [x, y] = &operands;
+            let (left, right) = (x.ty()?, y.ty()?);
+            let layouts =
+                (left.rank() >= 2 && left.rank() == right.rank()).then(|| settings.layouts(left.rank()));
+            let misfit = || {
+                type_error(format!(
+                    "conv: {left} and the kernel {right} need one rank, which fits the layout"
+                ))
+            };
+            let [input, kernel, output] = layouts.flatten().ok_or_else(misfit)?;
+            let spatial = |array: &Array, layout: &ConvLayout| -> Dims {
+                layout.spatial.iter().map(|&axis| array.shape()[axis]).collect()
+            };
+            let convolution = Convolution {
+                window: settings.motion.window(&spatial(y, &kernel), &spatial(x, &input))?,
+                input,
+                kernel,
+                output,
+                feature_group_count: settings.feature_groups.unwrap_or(1),
+                batch_group_count: settings.batch_groups.unwrap_or(1),
+                precision: Vec::new(),
+                dtype: left.dtype,
+            };
+            emit(Op::Convolution(convolution.into()), [x, y])
+        })
+    }
+
+    /// The largest element of each window.
+    #[track_caller]
+    pub fn max_pool(&self, pool: &Pool) -> Array {
+        lift(|| self.windowed(BinaryOp::Max, pool.window(self)?))
+    }
+
+    /// The mean of each window, in which padding counts as zeros.
+    #[track_caller]
+    pub fn avg_pool(&self, pool: &Pool) -> Array {
+        lift(|| {
+            let window = pool.window(self)?;
+            let count: f64 = window.iter().map(|axis| axis.size as f64).product();
+            Ok(cast(self, inexact(self.dtype()))?.windowed(BinaryOp::Add, window)? / count)
+        })
+    }
+}

@@ -1,0 +1,291 @@
+//! NumPy's indexing, for reading and for functional updates.
+//!
+//! An index works in two stages: its integers and ranges cut a strided block, and its arrays gather from, or
+//! scatter into, that block.
+
+mod parts;
+
+use std::convert::identity;
+
+use parts::Part;
+pub use parts::{Ellipsis, Index, IndexPart, NewAxis, Slice};
+
+use super::elementwise::binary;
+use super::{combiner, full, stack, where_};
+use crate::error::Result;
+use crate::frontend::arguments::{self, Int};
+use crate::frontend::promote::{broadcast, broadcast_shapes, cast, common_shape};
+use crate::frontend::trace::{build, emit, emit_with, invalid, lift, trace, type_error};
+use crate::frontend::{Array, Operand, lax};
+use crate::ir::{BinaryOp, DType, Dims, IndexingDims, Kind, Op, Padding};
+
+/// A place in an array, from [`Array::at`]. Each update gives a new array; compiled code makes it in place where
+/// it can.
+///
+/// The value is broadcast to the place and converted to the array's dtype. Positions from an index array that are
+/// out of range are skipped, and repeated ones are all applied.
+#[must_use = "a place does nothing until it is updated"]
+pub struct At<'a> {
+    array: &'a Array,
+    index: Vec<IndexPart>,
+}
+
+impl Array {
+    /// NumPy's `x[index]`: `x.get((.., -1, &ids))`. An integer out of range is an error, while the elements of an
+    /// index array are clamped.
+    #[track_caller]
+    pub fn get(&self, index: impl Index) -> Array {
+        lift(|| {
+            let plan = Plan::new(self, index.parts())?;
+            Ok(plan.gather(&plan.block(self)?)?.reshape(&plan.shape[..]))
+        })
+    }
+
+    /// JAX's `x.at[index]`: `x.at(0).set(1.0)`.
+    pub fn at(&self, index: impl Index) -> At<'_> {
+        At { array: self, index: index.parts() }
+    }
+
+    /// Indexes one axis with an array.
+    #[track_caller]
+    pub fn take(&self, indices: &Array, axis: impl Int) -> Array {
+        lift(|| {
+            let mut index = vec![IndexPart::from(..); arguments::axis(axis, self.ty()?.rank())?];
+            index.push(indices.into());
+            Ok(self.get(index))
+        })
+    }
+
+    /// Picks, from each line along `axis`, the elements that the same line of `indices` names.
+    #[track_caller]
+    pub fn take_along_axis(&self, indices: &Array, axis: impl Int) -> Array {
+        lift(|| {
+            let (ty, index_type) = (self.ty()?, indices.ty()?);
+            let axis = arguments::axis(axis, ty.rank())?;
+            let with_extent =
+                |shape: &[usize], extent| [&shape[..axis], &[extent], &shape[axis + 1..]].concat();
+            let others = (ty.rank() == index_type.rank()).then(|| {
+                broadcast_shapes([&with_extent(&ty.shape, 1)[..], &with_extent(&index_type.shape, 1)])
+            });
+            let misfit = || type_error(format!("take_along_axis: the indices {index_type} do not fit {ty}"));
+            let others = others.flatten().filter(|_| ty.shape[axis] > 0).ok_or_else(misfit)?;
+            let x = broadcast(self, &with_extent(&others, ty.shape[axis]))?;
+            let indices = broadcast(
+                &positions(indices, ty.shape[axis])?,
+                &with_extent(&others, index_type.shape[axis]),
+            )?;
+            Ok(build([&x, &indices], |b, v| Ok([b.take_along_axis(v[0], v[1], axis)][..].into()))?.remove(0))
+        })
+    }
+}
+
+macro_rules! updates {
+    ($($name:ident $op:expr, $doc:literal;)*) => {$(
+        #[doc = $doc]
+        #[track_caller]
+        #[allow(clippy::should_implement_trait, reason = "these are JAX's names")]
+        pub fn $name(self, value: impl Operand) -> Array {
+            lift(|| Plan::new(self.array, self.index)?.update(self.array, $op, &value.into_array()))
+        }
+    )*};
+}
+
+impl At<'_> {
+    updates! {
+        set None, "Replaces the elements. Of repeated positions, any one may win.";
+        add Some(BinaryOp::Add), "Adds to the elements.";
+        mul Some(BinaryOp::Mul), "Multiplies the elements.";
+        min Some(BinaryOp::Min), "Lowers the elements to at most `value`.";
+        max Some(BinaryOp::Max), "Raises the elements to at least `value`.";
+    }
+}
+
+/// An index array as signed positions from the start of an axis of `size`.
+fn positions(indices: &Array, size: usize) -> Result<Array> {
+    let ty = indices.ty()?;
+    if !ty.dtype.is_integer() {
+        let advice = if ty.dtype == DType::Bool {
+            "; a mask would give a shape that depends on data, so use `where_`"
+        } else {
+            ""
+        };
+        return Err(type_error(format!("an index must hold integers, unlike {ty}{advice}")));
+    }
+    let narrow = (ty.dtype.bits() < 32 || ty.dtype == DType::I32) && i32::try_from(size).is_ok();
+    let indices = if ty.dtype == DType::U64 { indices.minimum(size) } else { indices.clone() };
+    let indices = cast(&indices, if narrow { DType::I32 } else { DType::I64 })?;
+    Ok(if ty.dtype.kind() == Kind::Signed {
+        where_(indices.lt(0), &indices + size, &indices)
+    } else {
+        indices
+    })
+}
+
+/// An index, resolved against a shape.
+#[derive(Default)]
+struct Plan {
+    /// The block, for each axis.
+    starts: Dims,
+    counts: Dims,
+    strides: Dims,
+    reversed: Vec<usize>,
+    /// The index arrays, broadcast together, and how they address the block.
+    arrays: Vec<Array>,
+    dims: IndexingDims,
+    /// The shape of the selection, without and with its new axes.
+    gathered: Dims,
+    shape: Dims,
+}
+
+impl Plan {
+    fn new(x: &Array, index: Vec<IndexPart>) -> Result<Self> {
+        let ty = x.ty()?;
+        let mut parts: Vec<Part> = index.into_iter().map(|part| part.0).collect();
+        // NumPy puts the arrays' axes where the arrays are, unless other parts come between them.
+        let picks = |part: &Part| matches!(part, Part::At(_) | Part::Array(_));
+        let adjacent = parts.chunk_by(|a, b| picks(a) == picks(b)).filter(|run| picks(&run[0])).count() <= 1;
+        let named = parts.iter().filter(|part| !matches!(part, Part::NewAxis | Part::Ellipsis)).count();
+        let rest = ty
+            .rank()
+            .checked_sub(named)
+            .ok_or_else(|| type_error(format!("{named} indices are too many for {ty}")))?;
+        let ellipsis = parts.iter().position(|part| matches!(part, Part::Ellipsis));
+        parts.splice(
+            ellipsis.map_or(parts.len()..parts.len(), |at| at..at + 1),
+            vec![Part::Slice((..).into()); rest],
+        );
+
+        let (mut plan, mut place) = (Self::default(), None);
+        for part in parts {
+            let axis = plan.starts.len();
+            let size = ty.shape.get(axis).copied().unwrap_or(0);
+            if picks(&part) {
+                plan.dims.collapsed_dims.push(axis);
+                place.get_or_insert(if adjacent { (plan.gathered.len(), plan.shape.len()) } else { (0, 0) });
+            }
+            let (start, count, stride) = match part {
+                Part::Ellipsis => return Err(invalid("an index can have only one Ellipsis")),
+                Part::Slice(Slice { step: 0, .. }) => {
+                    return Err(invalid("the step of a slice cannot be zero"));
+                }
+                Part::NewAxis => {
+                    plan.shape.push(1);
+                    continue;
+                }
+                Part::At(position) => {
+                    let beyond =
+                        |_| invalid(format!("index {position} is out of range for axis {axis} of {ty}"));
+                    (arguments::axis(position, size).map_err(beyond)?, 1, 1)
+                }
+                Part::Array(indices) => {
+                    plan.arrays.push(positions(&indices, size)?);
+                    plan.dims.index_map.push(axis);
+                    (0, size, 1)
+                }
+                Part::Slice(slice) => {
+                    let (start, count) = slice.span(size);
+                    plan.reversed.extend((slice.step < 0).then_some(axis));
+                    plan.gathered.push(count);
+                    plan.shape.push(count);
+                    (start, count, if count > 1 { slice.step.unsigned_abs() as usize } else { 1 })
+                }
+            };
+            plan.starts.push(start);
+            plan.counts.push(count);
+            plan.strides.push(stride);
+        }
+
+        let batch = common_shape("the index", &plan.arrays)?;
+        plan.arrays = plan.arrays.iter().map(|indices| broadcast(indices, &batch)).collect::<Result<_>>()?;
+        let (among_gathered, among_all) = place.unwrap_or_default();
+        let window_dim = |kept: usize| if kept < among_gathered { kept } else { kept + batch.len() };
+        plan.dims.window_dims = (0..plan.gathered.len()).map(window_dim).collect();
+        plan.dims.index_vector_dim = batch.len();
+        plan.gathered.insert_from_slice(among_gathered, &batch);
+        plan.shape.insert_from_slice(among_all, &batch);
+        Ok(plan)
+    }
+
+    fn limits(&self) -> Dims {
+        let span =
+            |axis: usize| (self.counts[axis] * self.strides[axis]).saturating_sub(self.strides[axis] - 1);
+        (0..self.starts.len()).map(|axis| self.starts[axis] + span(axis)).collect()
+    }
+
+    fn block(&self, x: &Array) -> Result<Array> {
+        let slice = || Op::Slice {
+            starts: self.starts.clone(),
+            limits: self.limits(),
+            strides: self.strides.clone(),
+        };
+        Ok(if self.counts[..] == *x.shape() { x.clone() } else { emit(slice(), [x])? }.flip(&self.reversed))
+    }
+
+    fn gather(&self, block: &Array) -> Result<Array> {
+        if self.arrays.is_empty() {
+            return Ok(block.clone());
+        } else if self.gathered.contains(&0) {
+            return Ok(full(&self.gathered[..], 0, block.dtype()));
+        } else if block.size() == 0 {
+            return Err(invalid(format!("cannot take elements from an empty axis of {}", block.ty()?)));
+        }
+        let mut slice_sizes = self.counts.clone();
+        self.dims.collapsed_dims.iter().for_each(|&axis| slice_sizes[axis] = 1);
+        if self.dims.index_vector_dim == 0 {
+            let mut starts = vec![0.into_array(); slice_sizes.len()];
+            self.dims
+                .index_map
+                .iter()
+                .zip(&self.arrays)
+                .for_each(|(&axis, start)| starts[axis] = start.clone());
+            return Ok(lax::dynamic_slice(block, starts, &slice_sizes[..]));
+        }
+        let gather = Op::Gather { dims: self.dims.clone().into(), slice_sizes, indices_are_sorted: false };
+        emit(gather, [block, &stack(&self.arrays, -1)])
+    }
+
+    fn update(&self, x: &Array, op: Option<BinaryOp>, value: &Array) -> Result<Array> {
+        let (dtype, spare) = (x.dtype(), value.ty()?.rank().saturating_sub(self.shape.len()));
+        let value = cast(value, dtype)?
+            .squeeze((0..spare).take_while(|&axis| value.shape()[axis] == 1).collect::<Vec<_>>());
+        let value = broadcast(&value, &self.shape)?;
+        if self.counts.contains(&0) {
+            return Ok(x.clone());
+        }
+        let block = match op {
+            None if self.arrays.is_empty() => value.reshape(&self.counts[..]),
+            Some(op) if self.arrays.is_empty() => {
+                binary(op, self.block(x)?, value.reshape(&self.counts[..]), identity)?
+            }
+            _ => {
+                let scalars = (full((), 0, dtype), full((), 0, dtype));
+                let combine =
+                    op.map_or_else(|| trace(&scalars, |(_, new)| new).1, |op| Ok(combiner(op, dtype)))?;
+                let unique_indices = self.dims.index_vector_dim == 0;
+                let scatter =
+                    Op::Scatter { dims: self.dims.clone().into(), indices_are_sorted: false, unique_indices };
+                let operands = [self.block(x)?, stack(&self.arrays, -1), value.reshape(&self.gathered[..])];
+                emit_with(scatter, &operands, &[combine])?.remove(0)
+            }
+        };
+        self.put_back(x, &block.flip(&self.reversed))
+    }
+
+    fn put_back(&self, x: &Array, block: &Array) -> Result<Array> {
+        if self.counts[..] == *x.shape() {
+            return Ok(block.clone());
+        } else if self.strides.iter().all(|&stride| stride == 1) {
+            return Ok(lax::dynamic_update_slice(x, block, &self.starts));
+        }
+        let limits = self.limits();
+        let padding = |axis: usize| Padding {
+            low: self.starts[axis] as i64,
+            high: (x.shape()[axis] - limits[axis]) as i64,
+            interior: self.strides[axis] - 1,
+        };
+        let spread = |inner: &Array| {
+            emit(Op::Pad((0..x.ndim()).map(padding).collect()), [inner, &full((), 0, inner.dtype())])
+        };
+        Ok(where_(spread(&full(&self.counts[..], true, DType::Bool))?, spread(block.check()?)?, x))
+    }
+}

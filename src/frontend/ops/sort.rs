@@ -1,0 +1,45 @@
+//! Sorting.
+
+use crate::error::Result;
+use crate::frontend::arguments::{self, Int};
+use crate::frontend::trace::{emit, emit_with, lift};
+use crate::frontend::{Array, lax, where_};
+use crate::ir::{CompareType, DType, Direction, Op};
+
+/// NumPy's order: the two zeros are equal, and NaN comes last.
+fn precedes(a: &Array, b: &Array) -> Array {
+    lift(|| {
+        if !a.ty()?.dtype.is_float() {
+            return Ok(a.lt(b));
+        }
+        let canonical = |x: &Array| where_(x.is_nan(), f64::NAN, where_(x.equal(0), 0, x));
+        let compare = Op::Compare { direction: Direction::Lt, compare_type: CompareType::TotalOrder };
+        emit(compare, [&canonical(a), &canonical(b)])
+    })
+}
+
+impl Array {
+    /// Sorts along an axis, in increasing order with NaN last.
+    #[track_caller]
+    pub fn sort(&self, axis: impl Int) -> Array {
+        lift(|| Ok(lax::sort(self, axis, precedes)))
+    }
+
+    /// The `i32` indices that [`sort`](Self::sort) the array. Equal elements keep their order.
+    #[track_caller]
+    pub fn argsort(&self, axis: impl Int) -> Array {
+        lift(|| {
+            let indices = lax::iota(self.check()?.shape(), arguments::axis(axis, self.ndim())?, DType::I32);
+            Ok(lax::sort(&(self.clone(), indices), axis, |a, b| precedes(&a.0, &b.0)).1)
+        })
+    }
+
+    /// The `k` largest elements along the last axis, largest first, and their `i32` indices.
+    #[track_caller]
+    pub fn top_k(&self, k: usize) -> (Array, Array) {
+        lift(|| -> Result<_> {
+            let mut results = emit_with(Op::TopK { k }, [self], &[])?;
+            Ok((results.remove(0), results.remove(0)))
+        })
+    }
+}

@@ -1,0 +1,333 @@
+//! The tracer: a stack of bodies under construction, one stack for each thread.
+//!
+//! Every public op runs inside [`lift`], which gives it the user's line and turns its failure into a poisoned
+//! result. Outside any trace, `lift` opens one for just that op and runs it at once.
+
+use std::cell::RefCell;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use rustc_hash::FxHashMap;
+
+use super::array::{Array, Repr, Tracer};
+use super::eager;
+use super::tree::{Tree, filled, with_leaves};
+use crate::error::{Error, ErrorKind, Result};
+use crate::ir::{Body, Builder, Location, Op, Region, Tensor, TensorType, Value, Values, remove_dead_code};
+
+/// A captured array that is larger becomes a hidden argument, so that compile time does not grow with it.
+const LARGEST_CONSTANT_BYTES: usize = 4096;
+
+thread_local! {
+    static STACK: RefCell<Stack> = RefCell::default();
+}
+
+#[derive(Default)]
+struct Stack {
+    frames: Vec<Frame>,
+    /// Whether the outermost frame holds one op that is about to run.
+    eager: bool,
+    site: Site,
+    /// The first failure, which fails the whole trace even if its result is never used.
+    error: Option<Error>,
+}
+
+/// The user's call that is being served, and how many library functions deep we are in it.
+#[derive(Clone, Default)]
+struct Site {
+    location: Location,
+    depth: usize,
+}
+
+struct Frame {
+    id: u64,
+    builder: Builder,
+    captures: Vec<Array>,
+    imported: FxHashMap<Identity, Value>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+enum Identity {
+    Traced(u64, Value),
+    Small(Tensor),
+    /// The frame's captures keep the address from being reused.
+    Large(*const u8, TensorType),
+}
+
+/// A traced function. The body's parameters are its arguments, then the arrays that it captured.
+#[derive(Clone)]
+pub(crate) struct Closure {
+    pub body: Arc<Body>,
+    pub captures: Vec<Array>,
+}
+
+/// The payload with which a trace unwinds when it cannot go on.
+struct Abandoned(Error);
+
+/// Restores the stack, also when the user's closure panics.
+struct Scope {
+    frames: usize,
+    site: Site,
+}
+
+impl Scope {
+    fn enter(change: impl FnOnce(&mut Stack)) -> Self {
+        STACK.with_borrow_mut(|stack| {
+            let scope = Self { frames: stack.frames.len(), site: stack.site.clone() };
+            change(stack);
+            scope
+        })
+    }
+}
+
+impl Drop for Scope {
+    fn drop(&mut self) {
+        STACK.with_borrow_mut(|stack| {
+            stack.frames.truncate(self.frames);
+            stack.site = std::mem::take(&mut self.site);
+            if self.frames == 0 {
+                (stack.eager, stack.error) = (false, None);
+            }
+        });
+    }
+}
+
+impl Stack {
+    fn push(&mut self) {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let (id, builder) = (NEXT_ID.fetch_add(1, Ordering::Relaxed), Builder::default());
+        self.frames.push(Frame { id, builder, captures: Vec::new(), imported: FxHashMap::default() });
+    }
+
+    fn top(&mut self) -> &mut Frame {
+        let frame = self.frames.last_mut().expect("ops are emitted inside `lift`");
+        frame.builder.location = self.site.location.clone();
+        frame
+    }
+
+    fn is_constant(&self, tensor: &Tensor) -> bool {
+        if self.eager {
+            // Data stays out of the kernel cache's keys, but loop bounds must be known.
+            self.frames.len() > 1 && tensor.shape().is_empty() && tensor.dtype().is_integer()
+        } else {
+            tensor.bytes().len() <= LARGEST_CONSTANT_BYTES
+        }
+    }
+
+    /// The value that stands for `array` in the innermost body.
+    fn import(&mut self, array: &Array) -> Result<Value> {
+        let (identity, constant) = match &array.repr {
+            Repr::Poisoned(error) => return Err(error.clone()),
+            Repr::Concrete(tensor) if self.is_constant(tensor) => {
+                (Identity::Small(tensor.clone()), Some(tensor))
+            }
+            Repr::Concrete(tensor) => (Identity::Large(tensor.bytes().as_ptr(), tensor.ty().clone()), None),
+            Repr::Traced(tracer) => match self.frames.iter().rev().position(|frame| frame.id == tracer.trace)
+            {
+                Some(0) => return Ok(tracer.value),
+                Some(_) => (Identity::Traced(tracer.trace, tracer.value), None),
+                None => return Err(tracer.escaped()),
+            },
+        };
+        let (ty, Frame { builder, captures, imported, .. }) = (array.ty()?, self.top());
+        Ok(*imported.entry(identity).or_insert_with(|| match constant {
+            Some(tensor) => builder.constant(tensor.clone()),
+            None => {
+                captures.push(array.clone());
+                builder.param(ty.clone())
+            }
+        }))
+    }
+
+    fn import_all<'a>(&mut self, arrays: impl IntoIterator<Item = &'a Array>) -> Result<Values> {
+        arrays.into_iter().map(|array| self.import(array)).collect()
+    }
+
+    fn export(&mut self, value: Value) -> Array {
+        let Frame { id, builder, .. } = self.top();
+        let (ty, origin) = (builder.tensor(value).clone(), builder.location.clone());
+        Repr::Traced(Tracer { trace: *id, value, ty, origin }).into()
+    }
+
+    fn finish(&mut self, results: &[Array]) -> Result<Closure> {
+        if let Some(error) = &self.error {
+            return Err(error.clone());
+        }
+        let results = self.import_all(results)?;
+        let Frame { builder, captures, .. } = self.top();
+        let body = remove_dead_code(&std::mem::take(builder).finish(&results));
+        Ok(Closure { body: body.into(), captures: std::mem::take(captures) })
+    }
+}
+
+pub(crate) fn is_tracing() -> bool {
+    STACK.with_borrow(|stack| !stack.frames.is_empty())
+}
+
+/// The line of the user's call that is being served.
+pub(crate) fn site() -> Location {
+    STACK.with_borrow(|stack| stack.site.location.clone())
+}
+
+/// Records a failure, and gives the array that carries it.
+pub(crate) fn poison(error: Error) -> Array {
+    let error = STACK.with_borrow_mut(|stack| {
+        let error = error.at(&stack.site.location);
+        if stack.frames.is_empty() { error } else { stack.error.get_or_insert(error).clone() }
+    });
+    Repr::Poisoned(error).into()
+}
+
+/// Gives up on code that cannot go on without what `error` prevented. Inside a trace, whoever began it gets
+/// the error; outside, nobody can.
+#[track_caller]
+pub(crate) fn abandon(error: Error) -> ! {
+    if is_tracing() { resume_unwind(Box::new(Abandoned(error))) } else { panic!("{error}") }
+}
+
+/// Runs code that may be abandoned.
+pub(crate) fn recover<T>(code: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(code)).unwrap_or_else(|payload| match payload.downcast::<Abandoned>() {
+        Ok(abandoned) => Err(abandoned.0),
+        Err(panic) => resume_unwind(panic),
+    })
+}
+
+/// Runs the implementation of a public op.
+#[track_caller]
+pub(crate) fn lift<T: Tree>(op: impl FnOnce() -> Result<T>) -> T {
+    lift_at(Location::caller(), op, T::filled_with)
+}
+
+/// [`lift`] for an op whose results have the structure of `like`.
+#[track_caller]
+pub(crate) fn lift_like<T: Tree>(like: &T, op: impl FnOnce() -> Result<Vec<Array>>) -> T {
+    lift_at(Location::caller(), || Ok(with_leaves(like, op())), |poisoned| Some(filled(like, poisoned)))
+}
+
+/// [`lift`] for the user's line `location`. If there is no result to poison, `stand_in` makes one.
+pub(crate) fn lift_at<T: Tree>(
+    location: Location,
+    op: impl FnOnce() -> Result<T>,
+    stand_in: impl FnOnce(&Array) -> Option<T>,
+) -> T {
+    let scope = enter_op(location);
+    let poisoned = match recover(op) {
+        Ok(result) if scope.frames > 0 => return result,
+        Ok(result) => return with_leaves(&result, run_pending(scope, result.leaves())),
+        Err(error) => poison(error),
+    };
+    drop(scope);
+    stand_in(&poisoned).unwrap_or_else(|| abandon(poisoned.ty().expect_err("it is poisoned")))
+}
+
+fn enter_op(location: Location) -> Scope {
+    Scope::enter(|stack| {
+        if stack.frames.is_empty() {
+            stack.eager = true;
+            stack.push();
+        }
+        if stack.site.depth == 0 {
+            stack.site.location = location;
+        }
+        stack.site.depth += 1;
+    })
+}
+
+/// Closes the frame of an eager op and computes its results.
+fn run_pending(scope: Scope, results: Vec<Array>) -> Result<Vec<Array>> {
+    let (closure, location) = (STACK.with_borrow_mut(|stack| stack.finish(&results)), site());
+    drop(scope);
+    let computed = closure.and_then(eager::run).map_err(|error| error.at(&location))?;
+    Ok(computed.into_iter().zip(results).map(|(array, traced)| array.weak_if(traced.weak)).collect())
+}
+
+/// Traces `function` on new values of the types of `arguments`. It runs even if some of them are poisoned, so
+/// that there is always a result whose structure can carry the error.
+pub(crate) fn trace<In: Tree, Out: Tree>(
+    arguments: &In,
+    function: impl FnOnce(In) -> Out,
+) -> (Out, Result<Closure>) {
+    let _scope = Scope::enter(|stack| {
+        stack.push();
+        // The user's closure has lines of its own; one written in the library keeps its caller's.
+        if stack.site.depth == 1 {
+            stack.site.depth = 0;
+        }
+    });
+    let parameters = arguments.map_leaves(|argument| match argument.ty() {
+        Ok(ty) => STACK.with_borrow_mut(|stack| {
+            let value = stack.top().builder.param(ty.clone());
+            stack.export(value)
+        }),
+        Err(error) => poison(error),
+    });
+    let result = function(parameters);
+    let leaves = result.leaves();
+    (result, STACK.with_borrow_mut(|stack| stack.finish(&leaves)))
+}
+
+/// [`trace`] for a function that the user's line `location` asks to compile.
+pub(crate) fn trace_at<In: Tree, Out: Tree>(
+    location: &Location,
+    arguments: &In,
+    function: impl FnOnce(In) -> Out,
+) -> Result<(Out, Closure)> {
+    let _scope = Scope::enter(|stack| stack.site = Site { location: location.clone(), depth: 0 });
+    recover(|| {
+        let (result, closure) = trace(arguments, function);
+        Ok((result, closure?))
+    })
+    .map_err(|error| error.at(location))
+}
+
+/// Writes instructions into the innermost body. `write` must not call back into the tracer.
+pub(crate) fn build<'a>(
+    operands: impl IntoIterator<Item = &'a Array>,
+    write: impl FnOnce(&mut Builder, &[Value]) -> Result<Values>,
+) -> Result<Vec<Array>> {
+    STACK.with_borrow_mut(|stack| {
+        let operands = stack.import_all(operands)?;
+        let results = write(&mut stack.top().builder, &operands)?;
+        Ok(results.into_iter().map(|result| stack.export(result)).collect())
+    })
+}
+
+pub(crate) fn emit_with<'a>(
+    op: Op,
+    operands: impl IntoIterator<Item = &'a Array>,
+    closures: &'a [Closure],
+) -> Result<Vec<Array>> {
+    let captures = closures.iter().flat_map(|closure| &closure.captures);
+    build(operands.into_iter().chain(captures), |builder, inputs| {
+        let captured: usize = closures.iter().map(|closure| closure.captures.len()).sum();
+        let (operands, rest) = inputs.split_at(inputs.len() - captured);
+        let mut rest = rest.iter().copied();
+        let region = |closure: &Closure| Region {
+            body: closure.body.clone(),
+            captures: rest.by_ref().take(closure.captures.len()).collect(),
+        };
+        Ok(builder.try_emit(op, operands, closures.iter().map(region).collect())?)
+    })
+}
+
+/// Emits an op with one result and no regions.
+pub(crate) fn emit<const N: usize>(op: Op, operands: [&Array; N]) -> Result<Array> {
+    Ok(emit_with(op, operands, &[])?.remove(0))
+}
+
+impl Closure {
+    /// Applies `body`, which has this closure's captures as its last parameters, in the innermost trace.
+    pub fn inline(&self, body: &Body, arguments: &[Array]) -> Result<Vec<Array>> {
+        build(arguments.iter().chain(&self.captures), |builder, inputs| Ok(builder.inline(body, inputs)))
+    }
+}
+
+pub(crate) fn type_error(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::Type, message)
+}
+
+pub(crate) fn invalid(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::InvalidArgument, message)
+}

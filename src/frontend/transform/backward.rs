@@ -1,0 +1,111 @@
+//! Transposition: the linear ops of a body, in reverse, carry cotangents from results to operands.
+
+use super::rules::rules;
+use super::unzip::linear_values;
+use super::{Tangents, unsupported};
+use crate::error::{Error, Result};
+use crate::ir::{BinaryOp, Body, Builder, Inst, Rewriter, TensorType, Value, Values};
+
+/// What an op's rule sees. At least one result has a cotangent. Inputs are counted as in [`Inst::inputs`].
+pub(super) struct Backward<'a> {
+    pub b: &'a mut Builder,
+    pub source: &'a Body,
+    pub inst: &'a Inst,
+    pub cotangents: Tangents,
+    /// The value of each input that is not linear.
+    pub known: Tangents,
+    inputs: Values,
+    totals: &'a mut [Option<Value>],
+}
+
+/// Transposes an unzipped `body` in the parameters that are not `known`, and gives the parameters' cotangents,
+/// added to `seeds`. A known value where a linear one belongs counts as zero.
+pub(super) fn transpose(
+    b: &mut Builder,
+    body: &Body,
+    known: &[Option<Value>],
+    cotangents: &[Option<Value>],
+    seeds: &[Option<Value>],
+) -> Result<Tangents> {
+    let linear = linear_values(body, &known.iter().map(Option::is_none).collect::<Vec<_>>());
+    let is_linear = |inst: &&Inst| inst.inputs().any(|input| linear[input.index()]);
+    let (mut values, location) = (Rewriter::unbound(body), b.location.clone());
+    body.params
+        .iter()
+        .zip(known)
+        .for_each(|(&param, value)| value.iter().for_each(|&value| values.bind(&[param], &[value])));
+    body.insts.iter().filter(|inst| !is_linear(inst)).for_each(|inst| drop(values.copy(b, inst)));
+
+    let mut totals = vec![None; body.value_count()];
+    body.params.iter().zip(seeds).for_each(|(param, &seed)| totals[param.index()] = seed);
+    for (result, cotangent) in
+        body.results.iter().zip(cotangents).filter(|(result, _)| linear[result.index()])
+    {
+        cotangent.iter().for_each(|&cotangent| accumulate(b, &mut totals[result.index()], cotangent));
+    }
+    for inst in body.insts.iter().rev().filter(is_linear) {
+        let cotangents: Tangents = inst.results.iter().map(|result| totals[result.index()].take()).collect();
+        if cotangents.iter().any(Option::is_some) {
+            b.location = inst.location.clone();
+            let known =
+                inst.inputs().map(|input| (!linear[input.index()]).then(|| values.get(input))).collect();
+            let inputs = inst.inputs().collect();
+            let mut cx = Backward { b, source: body, inst, cotangents, known, inputs, totals: &mut totals };
+            rules(&inst.op).transpose(&mut cx).map_err(|error| error.at(&inst.location))?;
+        }
+    }
+    b.location = location;
+    Ok(body.params.iter().map(|param| totals[param.index()]).collect())
+}
+
+fn accumulate(b: &mut Builder, total: &mut Option<Value>, term: Value) {
+    *total = Some(total.map_or(term, |total| b.binary(BinaryOp::Add, total, term)));
+}
+
+impl<'a> Backward<'a> {
+    /// The cotangent of an op's only result.
+    pub fn cotangent(&self) -> Value {
+        self.cotangents[0].expect("an op is transposed only if it has a cotangent")
+    }
+
+    /// The cotangent of a result as an array.
+    pub fn cotangent_or_zeros(&mut self, result: usize) -> Value {
+        self.cotangents[result]
+            .unwrap_or_else(|| self.b.full(self.source.tensor(self.inst.results[result]), 0.0))
+    }
+
+    pub fn ty(&self, input: usize) -> &'a TensorType {
+        self.source.tensor(self.inputs[input])
+    }
+
+    /// An input in which the op is not linear.
+    pub fn constant(&self, input: usize) -> Result<Value> {
+        self.known[input].ok_or_else(|| self.not_linear())
+    }
+
+    /// The inputs from `first` on, none of which may be linear.
+    pub fn constants(&self, first: usize) -> Result<Vec<Value>> {
+        (first..self.known.len()).map(|input| self.constant(input)).collect()
+    }
+
+    /// If the input is linear, adds to its cotangent what `write` makes, converted to its dtype.
+    pub fn add(&mut self, input: usize, write: impl FnOnce(&mut Builder) -> Value) {
+        if self.known[input].is_none() {
+            let term = write(self.b);
+            let term = self.b.convert(term, self.ty(input).dtype);
+            accumulate(self.b, &mut self.totals[self.inputs[input].index()], term);
+        }
+    }
+
+    /// Takes a linear input's cotangent so far, for a rule that updates it in place and then [`add`](Self::add)s it back.
+    pub fn take(&mut self, input: usize) -> Value {
+        self.totals[self.inputs[input].index()].take().unwrap_or_else(|| self.b.full(self.ty(input), 0.0))
+    }
+
+    pub fn not_linear(&self) -> Error {
+        unsupported(format!(
+            "cannot transpose {}: it is applied to a tangent, in which a `custom_jvp` rule must be linear",
+            self.inst.op.name()
+        ))
+    }
+}

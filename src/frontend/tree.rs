@@ -1,0 +1,236 @@
+//! Nested containers of arrays.
+
+use std::collections::{BTreeMap, HashMap};
+use std::hash::{BuildHasher, Hash, Hasher};
+
+use smallvec::SmallVec;
+
+use super::array::Array;
+use super::promote::describe;
+use super::trace::{poison, type_error};
+use crate::error::Result;
+use crate::ir::Location;
+
+/// A container whose leaves are arrays: what [`jit`](crate::jit), the transformations and the loops take and
+/// return.
+///
+/// Tuples, arrays, `Vec`, `Option`, `Box` and maps of trees are trees. `#[derive(Tree)]` makes one of a struct or
+/// an enum; a field marked `#[tree(static)]` is not a leaf but a setting (`Clone + Hash`), and a jitted function is
+/// traced again when it changes.
+pub trait Tree: Sized {
+    /// Shows each leaf to `visit`, always in the same order.
+    fn visit<'a>(&'a self, visit: &mut dyn FnMut(&'a Array));
+
+    /// A tree of the same structure, whose leaves `leaf` makes in the order of [`visit`](Self::visit).
+    fn rebuild(&self, leaf: &mut dyn FnMut(&Array) -> Array) -> Self;
+
+    /// Writes all that, besides the leaves, tells two values of this type apart: lengths, keys, variants.
+    fn structure(&self, state: &mut dyn Hasher);
+
+    /// The tree with `leaf` everywhere, if the type has only one structure. It carries an error out of a function
+    /// that could not finish.
+    fn filled_with(_leaf: &Array) -> Option<Self> {
+        None
+    }
+
+    /// How many leaves each argument has, when this tree is a function's arguments: a tuple is several arguments.
+    fn argument_sizes(&self) -> Vec<usize> {
+        vec![self.leaves().len()]
+    }
+
+    /// The leaves, in order.
+    fn leaves(&self) -> Vec<Array> {
+        let mut leaves = Vec::new();
+        self.visit(&mut |leaf| leaves.push(leaf.clone()));
+        leaves
+    }
+
+    /// Applies `f` to each leaf.
+    fn map_leaves(&self, mut f: impl FnMut(&Array) -> Array) -> Self {
+        self.rebuild(&mut f)
+    }
+
+    /// Applies `f` to the matching leaves of two trees. If their structures differ, every leaf is poisoned.
+    #[track_caller]
+    fn zip_map(&self, other: &Self, mut f: impl FnMut(&Array, &Array) -> Array) -> Self {
+        if Signature::of_structure(self) != Signature::of_structure(other) {
+            return with_leaves(
+                self,
+                Err(type_error("zip_map: the trees differ in structure").at(&Location::caller())),
+            );
+        }
+        let mut others = other.leaves().into_iter();
+        self.map_leaves(|leaf| f(leaf, &others.next().expect("equal structures have equally many leaves")))
+    }
+}
+
+/// A tree like `like` that holds `leaves`, or their error.
+pub(super) fn with_leaves<T: Tree>(like: &T, leaves: Result<Vec<Array>>) -> T {
+    match leaves {
+        Ok(leaves) => {
+            let mut leaves = leaves.into_iter();
+            like.map_leaves(|_| leaves.next().expect("a value for each leaf"))
+        }
+        Err(error) => filled(like, &poison(error)),
+    }
+}
+
+pub(super) fn filled<T: Tree>(like: &T, leaf: &Array) -> T {
+    like.map_leaves(|_| leaf.clone())
+}
+
+/// Checks that two trees agree in structure, shapes and dtypes.
+pub(super) fn same_types<T: Tree>(rule: &str, expected: &T, actual: &T) -> Result<()> {
+    if Signature::of(expected)? == Signature::of(actual)? {
+        return Ok(());
+    }
+    let (expected, actual) = (describe(&expected.leaves()), describe(&actual.leaves()));
+    let difference = if expected == actual { "another structure".into() } else { format!("({actual})") };
+    Err(type_error(format!("{rule}: expected ({expected}), but got {difference}")))
+}
+
+/// A tree without its data. It keeps all the bytes that it is fed, so equality is exact.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub(super) struct Signature(SmallVec<[u8; 128]>);
+
+impl Signature {
+    fn of_structure(tree: &impl Tree) -> Self {
+        let mut signature = Self::default();
+        tree.structure(&mut signature);
+        signature
+    }
+
+    /// The structure, shapes and dtypes.
+    pub fn of(tree: &impl Tree) -> Result<Self> {
+        let (mut signature, mut poisoned) = (Self::of_structure(tree), None);
+        tree.visit(&mut |leaf| match leaf.ty() {
+            Ok(ty) => ty.hash(&mut signature),
+            Err(error) => drop(poisoned.get_or_insert(error)),
+        });
+        poisoned.map_or(Ok(signature), Err)
+    }
+}
+
+impl Hasher for Signature {
+    fn write(&mut self, bytes: &[u8]) {
+        self.0.extend_from_slice(bytes);
+    }
+
+    fn finish(&self) -> u64 {
+        rustc_hash::FxBuildHasher.hash_one(&self.0)
+    }
+}
+
+impl Tree for Array {
+    fn visit<'a>(&'a self, visit: &mut dyn FnMut(&'a Array)) {
+        visit(self);
+    }
+
+    fn rebuild(&self, leaf: &mut dyn FnMut(&Array) -> Array) -> Self {
+        leaf(self)
+    }
+
+    fn structure(&self, _: &mut dyn Hasher) {}
+
+    fn filled_with(leaf: &Array) -> Option<Self> {
+        Some(leaf.clone())
+    }
+}
+
+macro_rules! tuples {
+    ($(($($part:ident $index:tt),*))*) => {$(
+        #[allow(unused_variables, clippy::unused_unit, reason = "the empty tuple has no parts")]
+        impl<$($part: Tree),*> Tree for ($($part,)*) {
+            fn visit<'a>(&'a self, visit: &mut dyn FnMut(&'a Array)) {
+                $(self.$index.visit(visit);)*
+            }
+
+            fn rebuild(&self, leaf: &mut dyn FnMut(&Array) -> Array) -> Self {
+                ($(self.$index.rebuild(leaf),)*)
+            }
+
+            fn structure(&self, state: &mut dyn Hasher) {
+                $(self.$index.structure(state);)*
+            }
+
+            fn filled_with(leaf: &Array) -> Option<Self> {
+                Some(($($part::filled_with(leaf)?,)*))
+            }
+
+            fn argument_sizes(&self) -> Vec<usize> {
+                vec![$(self.$index.leaves().len()),*]
+            }
+        }
+    )*};
+}
+
+tuples! {
+    () (A 0) (A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3) (A 0, B 1, C 2, D 3, E 4)
+    (A 0, B 1, C 2, D 3, E 4, F 5) (A 0, B 1, C 2, D 3, E 4, F 5, G 6) (A 0, B 1, C 2, D 3, E 4, F 5, G 6, H 7)
+}
+
+/// Containers that are a sequence of `(key, child)` entries, in a fixed order.
+macro_rules! containers {
+    ($([$($generics:tt)*] $container:ty {
+        entries($this:ident) => $entries:expr,
+        rebuild($leaf:ident) => $rebuilt:expr,
+        $(filled_with($fill:ident) => $filled:expr,)?
+    })*) => {$(
+        impl<$($generics)*> Tree for $container {
+            fn visit<'a>(&'a self, visit: &mut dyn FnMut(&'a Array)) {
+                let $this = self;
+                $entries.for_each(|(_, child)| child.visit(visit));
+            }
+
+            fn rebuild(&self, $leaf: &mut dyn FnMut(&Array) -> Array) -> Self {
+                let $this = self;
+                $rebuilt
+            }
+
+            fn structure(&self, mut state: &mut dyn Hasher) {
+                let $this = self;
+                state.write_usize($entries.count());
+                for (key, child) in $entries {
+                    Hash::hash(&key, &mut state);
+                    child.structure(state);
+                }
+            }
+
+            $(fn filled_with($fill: &Array) -> Option<Self> {
+                $filled
+            })?
+        }
+    )*};
+}
+
+containers! {
+    [T: Tree] Vec<T> {
+        entries(items) => items.iter().enumerate(),
+        rebuild(leaf) => items.iter().map(|item| item.rebuild(leaf)).collect(),
+    }
+    [T: Tree, const N: usize] [T; N] {
+        entries(items) => items.iter().enumerate(),
+        rebuild(leaf) => std::array::from_fn(|index| items[index].rebuild(leaf)),
+        filled_with(leaf) => (0..N).map(|_| T::filled_with(leaf)).collect::<Option<Vec<T>>>()?.try_into().ok(),
+    }
+    [T: Tree] Option<T> {
+        entries(item) => item.iter().enumerate(),
+        rebuild(leaf) => item.as_ref().map(|item| item.rebuild(leaf)),
+    }
+    [T: Tree] Box<T> {
+        entries(item) => std::iter::once(&**item).enumerate(),
+        rebuild(leaf) => Box::new(T::rebuild(item, leaf)),
+    }
+    [K: Ord + Hash + Clone, T: Tree] BTreeMap<K, T> {
+        entries(map) => map.iter(),
+        rebuild(leaf) => map.iter().map(|(key, item)| (key.clone(), item.rebuild(leaf))).collect(),
+    }
+    [K: Ord + Hash + Clone, T: Tree, S: BuildHasher + Default] HashMap<K, T, S> {
+        entries(map) => in_key_order(map),
+        rebuild(leaf) => in_key_order(map).map(|(key, item)| (key.clone(), item.rebuild(leaf))).collect(),
+    }
+}
+
+fn in_key_order<K: Ord, T, S>(map: &HashMap<K, T, S>) -> impl Iterator<Item = (&K, &T)> {
+    map.iter().collect::<BTreeMap<_, _>>().into_iter()
+}

@@ -1,0 +1,21 @@
+//! Replaces each op that only matters to differentiation by the function that it computes. Afterwards no
+//! `tracelo.stop_gradient`, `custom_jvp`, `custom_vjp` or `checkpoint` is left.
+//!
+//! ```mlir
+//! %0 = "tracelo.custom_jvp"(%x) ({ ...tanh... }, { ...its rule... })    =>    %0 = stablehlo.tanh %x
+//! ```
+
+use super::walk::rewrite_bodies;
+use crate::Result;
+use crate::ir::{Op, Program, Values};
+
+pub(crate) fn run(program: &Program) -> Result<Program> {
+    rewrite_bodies(program, |body| {
+        body.rewrite(|out, rewriter, inst| {
+            let Op::Derivative(_) = inst.op else { return Ok(None) };
+            let inputs: Values = inst.inputs().map(|input| rewriter.get(input)).collect();
+            let function = inst.regions.first().map(|region| &region.body);
+            Ok(Some(function.map_or(inputs.clone(), |body| out.inline(body, &inputs[..body.params.len()]))))
+        })
+    })
+}
