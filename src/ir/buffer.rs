@@ -1,8 +1,10 @@
 //! The memory behind a tensor.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, PoisonError};
 
 use bytemuck::{Pod, Zeroable};
+use memmap2::MmapMut;
 
 /// Bytes that are aligned for their element type.
 pub(crate) struct Buffer(Storage);
@@ -13,12 +15,22 @@ enum Storage {
         words: [u64; INLINE_BYTES / 8],
         len: usize,
     },
-    Lines {
-        lines: Vec<CacheLine>,
+    Block {
+        block: Block,
         len: usize,
     },
     /// A user's vector, taken over without a copy.
     Adopted(Box<dyn Adopted>),
+}
+
+/// Memory that starts on a cache line.
+enum Block {
+    Lines(Vec<CacheLine>),
+    /// Huge pages, where the system has them: walking down a column then misses no address translations.
+    Pages {
+        mapping: MmapMut,
+        start: usize,
+    },
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -53,16 +65,64 @@ const POOLED_FROM_BYTES: usize = 32 << 10;
 const POOL_BYTES: usize = 512 << 20;
 const POOL_BUFFERS: usize = 256;
 
-/// Freed buffers, oldest first.
-static POOL: Mutex<Vec<Vec<CacheLine>>> = Mutex::new(Vec::new());
+const HUGE_PAGE_BYTES: usize = 2 << 20;
+const CHECKED_FROM_BYTES: usize = 256 << 20;
+
+/// Freed blocks with their lengths in cache lines, oldest first.
+static POOL: Mutex<Vec<(Block, usize)>> = Mutex::new(Vec::new());
+
+impl Block {
+    fn zeroed(len: usize) -> Option<Block> {
+        if len < HUGE_PAGE_BYTES / 2 {
+            return bytemuck::try_zeroed_vec(len.div_ceil(64)).ok().map(Block::Lines);
+        }
+        // The system promises memory that it does not have, and kills the process that comes to use it.
+        let is_checked = len >= CHECKED_FROM_BYTES;
+        if is_checked && available_bytes().is_some_and(|available| len > available) {
+            return None;
+        }
+        let mut mapping =
+            MmapMut::map_anon(len.checked_next_multiple_of(HUGE_PAGE_BYTES)?.checked_add(HUGE_PAGE_BYTES)?)
+                .ok()?;
+        #[cfg(target_os = "linux")]
+        let _ = mapping.advise(memmap2::Advice::HugePage);
+        // Arrays that are read together would fight over the same cache sets if all began on a page.
+        static COUNT: AtomicUsize = AtomicUsize::new(0);
+        let slack = len.next_multiple_of(HUGE_PAGE_BYTES) - len.next_multiple_of(64);
+        let start = mapping.as_ptr().addr().wrapping_neg() % HUGE_PAGE_BYTES
+            + (COUNT.fetch_add(1, Ordering::Relaxed) % 16 * 4352).min(slack);
+        if is_checked {
+            // Claimed now, so that the next check counts it.
+            mapping[start..start + len]
+                .iter_mut()
+                .step_by(4096)
+                .for_each(|byte| *byte = std::hint::black_box(0));
+        }
+        Some(Block::Pages { mapping, start })
+    }
+}
+
+/// How much more memory this process can use, where the system says.
+fn available_bytes() -> Option<usize> {
+    let read = |path: &str| std::fs::read_to_string(path).ok();
+    let kibibytes = |text: &str, field: &str| {
+        text.lines()
+            .find_map(|line| line.strip_prefix(field)?.split_whitespace().next()?.parse::<usize>().ok())
+    };
+    let system = read("/proc/meminfo")?;
+    let free = (kibibytes(&system, "MemAvailable:")? + kibibytes(&system, "SwapFree:").unwrap_or(0)) << 10;
+    let limit = read("/sys/fs/cgroup/memory.max").and_then(|limit| limit.trim().parse::<usize>().ok());
+    let own = kibibytes(&read("/proc/self/status")?, "RssAnon:")? << 10;
+    Some(limit.map_or(free, |limit| free.min(limit.saturating_sub(own))))
+}
 
 impl Buffer {
     /// A buffer whose contents are whatever its last user left.
     pub fn recycled(len: usize) -> Result<Self, OutOfMemory> {
         if len >= POOLED_FROM_BYTES {
             let mut pool = POOL.lock().unwrap_or_else(PoisonError::into_inner);
-            if let Some(found) = pool.iter().rposition(|lines| lines.len() == len.div_ceil(64)) {
-                return Ok(Self(Storage::Lines { lines: pool.remove(found), len }));
+            if let Some(found) = pool.iter().rposition(|&(_, lines)| lines == len.div_ceil(64)) {
+                return Ok(Self(Storage::Block { block: pool.remove(found).0, len }));
             }
         }
         Self::zeroed(len)
@@ -72,8 +132,7 @@ impl Buffer {
         if len <= INLINE_BYTES {
             return Ok(Self(Storage::Inline { words: Default::default(), len }));
         }
-        let lines = bytemuck::try_zeroed_vec(len.div_ceil(64)).map_err(|()| OutOfMemory { bytes: len })?;
-        Ok(Self(Storage::Lines { lines, len }))
+        Ok(Self(Storage::Block { block: Block::zeroed(len).ok_or(OutOfMemory { bytes: len })?, len }))
     }
 
     pub fn copy_of(bytes: &[u8]) -> Result<Self, OutOfMemory> {
@@ -89,7 +148,8 @@ impl Buffer {
     pub fn bytes(&self) -> &[u8] {
         match &self.0 {
             Storage::Inline { words, len } => &bytemuck::cast_slice(words)[..*len],
-            Storage::Lines { lines, len } => &bytemuck::cast_slice(lines)[..*len],
+            Storage::Block { block: Block::Lines(lines), len } => &bytemuck::cast_slice(lines)[..*len],
+            Storage::Block { block: Block::Pages { mapping, start }, len } => &mapping[*start..][..*len],
             Storage::Adopted(elements) => elements.bytes(),
         }
     }
@@ -97,7 +157,10 @@ impl Buffer {
     pub fn bytes_mut(&mut self) -> &mut [u8] {
         match &mut self.0 {
             Storage::Inline { words, len } => &mut bytemuck::cast_slice_mut(words)[..*len],
-            Storage::Lines { lines, len } => &mut bytemuck::cast_slice_mut(lines)[..*len],
+            Storage::Block { block: Block::Lines(lines), len } => {
+                &mut bytemuck::cast_slice_mut(lines)[..*len]
+            }
+            Storage::Block { block: Block::Pages { mapping, start }, len } => &mut mapping[*start..][..*len],
             Storage::Adopted(elements) => elements.bytes_mut(),
         }
     }
@@ -105,12 +168,12 @@ impl Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        let Storage::Lines { lines, len: POOLED_FROM_BYTES..=POOL_BYTES } = &mut self.0 else { return };
+        let Storage::Block { block, len: len @ POOLED_FROM_BYTES..=POOL_BYTES } = &mut self.0 else { return };
         let mut pool = POOL.lock().unwrap_or_else(PoisonError::into_inner);
-        pool.push(std::mem::take(lines));
-        let mut held: usize = pool.iter().map(|lines| lines.len() * 64).sum();
+        pool.push((std::mem::replace(block, Block::Lines(Vec::new())), len.div_ceil(64)));
+        let mut held: usize = pool.iter().map(|(_, lines)| lines * 64).sum();
         while held > POOL_BYTES || pool.len() > POOL_BUFFERS {
-            held -= pool.remove(0).len() * 64;
+            held -= pool.remove(0).1 * 64;
         }
     }
 }

@@ -29,14 +29,14 @@ pub(super) fn emit(
         let bytes = plan.bytes(buffer);
         let home = if bytes <= REGISTER_BYTES { writer.stack(bytes) } else { pointer };
         if home != pointer {
-            writer.copy(pointer, home, bytes);
+            writer.copy(pointer, home, bytes as i64);
         }
         control.pointers.insert(buffer, home);
     }
     control.steps(writer, std::slice::from_ref(step));
     for (&(buffer, is_written), &pointer) in operands.iter().zip(pointers) {
         if is_written && control.pointers[&buffer] != pointer {
-            writer.copy(control.pointers[&buffer], pointer, plan.bytes(buffer));
+            writer.copy(control.pointers[&buffer], pointer, plan.bytes(buffer) as i64);
         }
     }
 }
@@ -52,7 +52,7 @@ impl Control<'_> {
         for step in steps {
             match step {
                 Step::Copy { from, to } => {
-                    writer.copy(self.pointers[from], self.pointers[to], self.plan.bytes(*to))
+                    writer.copy(self.pointers[from], self.pointers[to], self.plan.bytes(*to) as i64)
                 }
                 Step::Group(group) => {
                     for stage in &group.stages {

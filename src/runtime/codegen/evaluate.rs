@@ -65,6 +65,9 @@ impl Evaluator<'_> {
         // Every load comes first, since a store may overwrite what another's value reads.
         let values = self.nest.stores.iter().flat_map(|store| store.guard.into_iter().chain([store.value]));
         point.evaluate(&values.chain(self.stored_atoms()).collect::<Vec<_>>());
+        if point.store_interleaved() {
+            return;
+        }
         for store in &self.nest.stores {
             let (value, guard) = (point.known[&store.value], store.guard.map(|guard| point.known[&guard]));
             point.store(store.operand, &store.index, value, guard);
@@ -198,7 +201,7 @@ impl Point<'_> {
     }
 
     fn in_range(&mut self, index: &Index, extent: i64) -> Reg {
-        let position = self.index(index, extent);
+        let position = self.narrow_index(index, extent, 16);
         self.math.icmp("ult", position, extent)
     }
 
@@ -225,13 +228,20 @@ impl Point<'_> {
 
     /// The index in each lane, in a type that also holds `bound`.
     fn index(&mut self, index: &Index, bound: i64) -> Reg {
+        self.narrow_index(index, bound, 32)
+    }
+
+    /// Vectors get the narrowest type that will do, from `least_bits` up, as long as they fill a register.
+    fn narrow_index(&mut self, index: &Index, bound: i64, least_bits: u8) -> Reg {
         let spread = self.spread(index);
         if spread.is_uniform() {
             return spread.first;
         }
         let (low, high) = self.nest.graph.range(index);
-        let scalar =
-            if [low, high, bound].iter().all(|&limit| i32::try_from(limit).is_ok()) { I32 } else { I64 };
+        let least_bits = if self.frame.lane_count() > 16 { least_bits } else { 32 };
+        let holds =
+            |&bits: &u8| [low, high, bound].iter().all(|&limit| matches!(limit >> (bits - 1), 0 | -1));
+        let scalar = [least_bits, 32].into_iter().find(holds).map_or(I64, Scalar::Int);
         let mut sum = self.math.resize(spread.first, scalar, true);
         if spread.stride != 0 {
             let step = |lane: usize| {
@@ -263,9 +273,17 @@ impl Point<'_> {
             let address = self.math.address(base, position, scalar);
             self.math.load(scalar.times(1), address, None, settled)
         } else {
-            let inside = (!is_in_bounds).then(|| self.in_range(index, length));
+            let run = self.run(&spread, WIDEST_SHUFFLED_STRIDE);
+            // Few CPUs can mask a load of narrow elements, and the masks themselves are several registers.
+            let is_staged = !is_in_bounds && run.is_some() && dtype.size() < 4;
+            let inside = (!is_in_bounds && !is_staged).then(|| self.in_range(index, length));
             let mask = self.math.both(self.frame.mask(), inside);
-            match self.run(&spread, WIDEST_SHUFFLED_STRIDE) {
+            match run {
+                Some(run) if is_staged => {
+                    let address = run.stage_if_outside(&mut self.math, base, scalar, length);
+                    let loaded = self.math.load(scalar.times(run.length()), address, None, false);
+                    run.pick(&mut self.math, loaded)
+                }
                 Some(run) => {
                     let (address, mask) = run.locate(&mut self.math, base, scalar, mask);
                     let loaded = self.math.load(scalar.times(run.length()), address, mask, settled);
@@ -307,6 +325,47 @@ impl Point<'_> {
         };
     }
 
+    /// If the stores take turns to fill one stretch, as the parts of complex numbers do, makes them one.
+    fn store_interleaved(&mut self) -> bool {
+        let (stores, lanes) = (&self.nest.stores, self.frame.lane_count());
+        let (first, count) = (&stores[0], stores.len());
+        let turn = |turn: usize| {
+            let index = first.index.clone() + turn as i64;
+            stores
+                .iter()
+                .find(|store| store.operand == first.operand && store.index == index && store.guard.is_none())
+        };
+        let (Some(turns), spread) =
+            ((0..count).map(turn).collect::<Option<Vec<_>>>(), self.spread(&first.index))
+        else {
+            return false;
+        };
+        if count == 1 || spread.stride != count as i64 || !spread.irregular.is_empty() {
+            return false;
+        }
+        let scalar = memory_type(self.known[&first.value].ty.scalar);
+        let mut parts: Vec<Reg> =
+            turns.iter().map(|store| self.math.resize(self.known[&store.value], scalar, false)).collect();
+        parts = parts.into_iter().map(|part| self.math.spread(part, lanes)).collect();
+        while parts.len() > 1 {
+            let join =
+                |pair: &[Reg]| self.math.shuffle(pair[0], pair[pair.len() - 1], 0..2 * pair[0].ty.lanes);
+            parts = parts.chunks(2).map(join).collect();
+        }
+        let value = self.math.shuffle(
+            parts[0],
+            parts[0],
+            (0..count * lanes).map(|at| at % count * lanes + at / count),
+        );
+        let mask = self
+            .frame
+            .mask()
+            .map(|mask| self.math.shuffle(mask, mask, (0..count * lanes).map(|at| at / count)));
+        let address = self.math.address(self.pointers[first.operand], spread.first, scalar);
+        self.math.store(value, address, mask);
+        true
+    }
+
     fn run(&self, spread: &Spread, widest_stride: i64) -> Option<Run> {
         let is_regular = spread.irregular.is_empty()
             && (spread.stride == -1 || (1..=widest_stride).contains(&spread.stride));
@@ -326,6 +385,32 @@ impl Run {
         (self.lanes - 1) * self.stride.unsigned_abs() as usize + 1
     }
 
+    fn lowest(&self, writer: &mut Writer) -> Reg {
+        writer.add(self.first, if self.stride < 0 { 1 - self.lanes as i64 } else { 0 })
+    }
+
+    /// An address from which the whole stretch can be read: its own, or, where it sticks out of the operand's
+    /// `length` elements, that of a copy of the part inside.
+    fn stage_if_outside(&self, writer: &mut Writer, base: Reg, scalar: Scalar, length: i64) -> Reg {
+        let (lowest, span, size) = (self.lowest(writer), self.length() as i64, scalar.bits() as i64 / 8);
+        let (address, is_outside) =
+            (writer.address(base, lowest, scalar), writer.icmp("uge", lowest, (length - span + 1).max(0)));
+        let stage = |writer: &mut Writer| {
+            let (copy, lowest) = (writer.stack((span * size) as usize), writer.anchored(lowest));
+            let beyond = writer.add(lowest, span);
+            let (start, end) = (writer.clamp(lowest, 0, length), writer.clamp(beyond, 0, length));
+            let (count, skipped) = (writer.sub(end, start), writer.sub(start, lowest));
+            let (from, to, bytes) = (
+                writer.address(base, start, scalar),
+                writer.address(copy, skipped, scalar),
+                writer.mul(count, size),
+            );
+            writer.copy(from, to, bytes);
+            vec![copy]
+        };
+        writer.rarely(is_outside, &[address], stage)[0]
+    }
+
     /// The stretch's address, and which of its elements the lanes in `mask` are.
     fn locate(
         &self,
@@ -334,7 +419,7 @@ impl Run {
         scalar: Scalar,
         mask: Option<Reg>,
     ) -> (Reg, Option<Reg>) {
-        let lowest = writer.add(self.first, if self.stride < 0 { 1 - self.lanes as i64 } else { 0 });
+        let lowest = self.lowest(writer);
         let mask = mask.map(|mask| match self.stride {
             ..=1 => self.pick(writer, mask),
             stride => {

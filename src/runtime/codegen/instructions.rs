@@ -188,6 +188,11 @@ impl Writer {
         self.intrinsic(name, [x, y])
     }
 
+    pub fn clamp(&mut self, x: Reg, min: i64, max: i64) -> Reg {
+        let raised = self.intrinsic_with("smax", x, min);
+        self.intrinsic_with("smin", raised, max)
+    }
+
     /// `x * y + z`, rounded once.
     pub fn fma(&mut self, x: Reg, y: impl Operand, z: impl Operand) -> Reg {
         let operands = [x, y.like(self, x.ty.scalar), z.like(self, x.ty.scalar)];
@@ -256,8 +261,8 @@ impl Writer {
         }
     }
 
-    pub fn copy(&mut self, from: Reg, to: Reg, bytes: usize) {
-        let bytes = self.int(bytes as i64);
+    pub fn copy(&mut self, from: Reg, to: Reg, bytes: impl Operand) {
+        let bytes = bytes.like(self, I64);
         let types = "(!llvm.ptr, !llvm.ptr, i64) -> ()";
         self.effect(format_args!(
             "\"llvm.intr.memcpy\"({to}, {from}, {bytes}) <{{isVolatile = false}}> : {types}"

@@ -114,11 +114,6 @@ impl Math<'_> {
         self.fdiv(one, x)
     }
 
-    pub fn clamp(&mut self, x: Reg, min: i64, max: i64) -> Reg {
-        let raised = self.intrinsic_with("smax", x, min);
-        self.intrinsic_with("smin", raised, max)
-    }
-
     /// Replaces `result` where `x` compares so with `bound`.
     pub fn except(
         &mut self,
@@ -309,7 +304,7 @@ impl Math<'_> {
             let near = math.sin_or_cos_of_moderate(op, math.anchored(x));
             let is_huge = math.fcmp("ogt", magnitude, format(x).largest_angle);
             let (any_huge, entry) = (math.any(is_huge), math.entry);
-            math.when(any_huge, &[near], |writer| {
+            math.rarely(any_huge, &[near], |writer| {
                 let far = Math { writer, entry }.call(ScalarFunction::Unary(op), &[x])[0];
                 vec![writer.select(is_huge, far, near)]
             })

@@ -99,11 +99,16 @@ impl Loops<'_> {
         };
         let tail = |writer: &mut Writer, state: &[Reg]| {
             let mask = writer.table(BOOL.times(lanes), |lane| lane < left_over);
-            // The mask keeps the last loads in bounds, and anchoring keeps them under the conditions here.
             let start = writer.int(whole as i64);
-            let (start, mask) = (start, writer.anchored(mask));
             step(writer, &at(start, Some(mask)), state)
         };
+        if self.schedule.overlaps_last_vector() {
+            let range = (writer.int(0), writer.int(extent as i64), lanes);
+            return writer.count(range, state, |writer, start, state| {
+                let start = writer.intrinsic_with("smin", start, (extent - lanes) as i64);
+                step(writer, &at(start, None), state)
+            });
+        }
         let limit = writer.int(whole as i64);
         let Some(length) = length else {
             let start = writer.int(0);

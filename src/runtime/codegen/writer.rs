@@ -248,9 +248,32 @@ impl Writer {
         otherwise: &[Reg],
         body: impl FnOnce(&mut Self) -> Vec<Reg>,
     ) -> Vec<Reg> {
+        self.branch(condition, "", otherwise, body)
+    }
+
+    /// [`Self::when`], with the body and whatever it spills kept off the usual path.
+    pub fn rarely(
+        &mut self,
+        condition: Reg,
+        otherwise: &[Reg],
+        body: impl FnOnce(&mut Self) -> Vec<Reg>,
+    ) -> Vec<Reg> {
+        self.branch(condition, " weights([1, 2000])", otherwise, body)
+    }
+
+    fn branch(
+        &mut self,
+        condition: Reg,
+        weights: &str,
+        otherwise: &[Reg],
+        body: impl FnOnce(&mut Self) -> Vec<Reg>,
+    ) -> Vec<Reg> {
         let (taken, join) = (self.label(), self.label());
         let (text, results) = self.nested(body);
-        self.effect(format_args!("llvm.cond_br {condition}, {taken}, {}", Self::jump(&join, otherwise)));
+        self.effect(format_args!(
+            "llvm.cond_br {condition}{weights}, {taken}, {}",
+            Self::jump(&join, otherwise)
+        ));
         self.block(&taken, &[]);
         self.append(&text);
         self.effect(format_args!("llvm.br {}", Self::jump(&join, &results)));

@@ -6,6 +6,8 @@
 
 use std::ops::Range;
 
+use smallvec::SmallVec;
+
 use super::microkernel::{Float, Run, STEPS_PER_PREFETCH, TILE_ROWS, Tile, panel_bytes};
 use super::transpose::transpose;
 use super::{Axis, Isa, extent, offsets};
@@ -85,7 +87,11 @@ impl Gemm {
         let deepest =
             if inner.strides[0].unsigned_abs() * size > CACHE_LINE { 256 } else { BLOCK_BYTES / 256 };
         let depth = extent(&k).div_ceil(extent(&k).div_ceil(deepest));
-        let is_direct = rows <= FEW_ROWS && n.strides[1] == 1 && k.len() == 1;
+        // Rows that lie close together are as good as packed, unless their stride makes them share cache sets.
+        let row_bytes = inner.strides[1].unsigned_abs() * size;
+        let is_compact = row_bytes * inner.extent <= BLOCK_BYTES && !row_bytes.is_multiple_of(1024);
+        let is_direct =
+            n.strides[1] == 1 && k.len() == 1 && rows <= if is_compact { 4 * FEW_ROWS } else { FEW_ROWS };
         let mut blocks = (n.extent.next_multiple_of(panel) * depth * size).div_ceil(BLOCK_BYTES);
         if rows * nest.extent(batch.iter().copied()) < 8 * TILE_ROWS {
             // Too few rows to share between threads.
@@ -189,35 +195,38 @@ impl Gemm {
         let (panel, lanes) =
             (panel_bytes(self.isa) / size_of::<T>(), self.isa.vector_bytes() / size_of::<T>());
         let (header, packed) = (workspace.cast::<usize>(), workspace.wrapping_add(HEADER_BYTES).cast::<T>());
-        // Reading whole vectors in place would run past the end of the last panel's rows.
-        let direct_columns = match self.is_direct {
-            true if columns.is_multiple_of(lanes) => columns,
-            true => columns / panel * panel,
-            false => 0,
-        };
+        // Panels of equal width, as near as whole vectors allow: five go as three and two, not four and one.
+        let (vectors, count) = (columns.div_ceil(lanes), columns.div_ceil(panel));
+        let edge =
+            |panel: usize| columns.min((panel * (vectors / count) + panel.min(vectors % count)) * lanes);
+        let panels: SmallVec<[_; 8]> =
+            (0..count).map(|panel| (edge(panel), edge(panel + 1) - edge(panel))).collect();
+        let is_direct = |width: usize| self.is_direct && width >= lanes;
         for (number, runs) in self.k_blocks.iter().enumerate() {
             let (depth, key) =
                 (runs.iter().map(|run| run.length).sum::<usize>(), block * self.k_blocks.len() + number + 1);
             // SAFETY: the workspace is this thread's, and `recognize` has shown all strides to stay in bounds.
             unsafe {
                 if header.replace(key) != key {
-                    for first in (direct_columns..columns).step_by(panel) {
+                    for &(first, width) in panels.iter().filter(|panel| !is_direct(panel.1)) {
                         let source = b.wrapping_offset(first as isize * self.n.strides[1]);
-                        self.pack(source, runs, panel.min(columns - first), lanes, packed.add(first * depth));
+                        self.pack(source, runs, width, lanes, packed.add(first * depth));
                     }
                 }
             }
-            let mut upcoming =
-                self.upcoming::<T>(pointers, block, number, rows.start * columns.div_ceil(panel) / TILE_ROWS);
+            let mut upcoming = self.upcoming::<T>(pointers, block, number, rows.start * count / TILE_ROWS);
             let mut first_row = rows.start;
             while first_row < rows.end {
                 // Eight rows go better as two fours than as a six and a two.
-                let count = if rows.end - first_row == 8 { 4 } else { TILE_ROWS.min(rows.end - first_row) };
+                let count = if matches!(rows.end - first_row, 7 | 8) {
+                    4
+                } else {
+                    TILE_ROWS.min(rows.end - first_row)
+                };
                 let row_offsets: [[isize; 3]; TILE_ROWS] =
                     std::array::from_fn(|row| offsets(&self.m, first_row + row.min(count - 1)));
-                for first in (0..columns).step_by(panel) {
-                    let width = panel.min(columns - first);
-                    let (b, b_stride) = match first < direct_columns {
+                for &(first, width) in &panels {
+                    let (b, b_stride) = match is_direct(width) {
                         true => (b.wrapping_offset(runs[0].offsets[1] + first as isize), self.k_strides[1]),
                         false => (packed.wrapping_add(first * depth), width.next_multiple_of(lanes) as isize),
                     };
@@ -276,49 +285,23 @@ impl Gemm {
             let from = b.wrapping_offset(run.offsets[1]);
             // SAFETY: the source is in bounds, and the workspace holds `width` elements for each step.
             unsafe {
-                if columns < width {
+                if columns < lanes {
                     // Whatever was there might be subnormal, which is slow to multiply.
                     to.write_bytes(0, run.length * width);
                 }
                 if across == 1 {
-                    copy_rows(
-                        from.cast(),
-                        down * size_of::<T>() as isize,
-                        to.cast(),
-                        width * size_of::<T>(),
-                        run.length,
-                        columns * size_of::<T>(),
-                    );
+                    for step in 0..run.length {
+                        to.add(step * width).cast::<u8>().copy_from_nonoverlapping(
+                            from.offset(step as isize * down).cast(),
+                            columns * size_of::<T>(),
+                        );
+                    }
                 } else {
                     transpose(self.isa, from, [down, across], to, width as isize, [run.length, columns]);
                 }
                 to = to.add(run.length * width);
             }
         }
-    }
-}
-
-unsafe fn copy_rows(
-    from: *const u8,
-    from_stride: isize,
-    to: *mut u8,
-    to_stride: usize,
-    rows: usize,
-    bytes: usize,
-) {
-    // SAFETY: both sides have `rows` rows of `bytes`.
-    let copy = |bytes: usize| unsafe {
-        (0..rows).for_each(|row| {
-            to.add(row * to_stride)
-                .copy_from_nonoverlapping(from.wrapping_offset(row as isize * from_stride), bytes)
-        });
-    };
-    // With a constant length the copy is a few moves instead of a call.
-    match bytes {
-        64 => copy(64),
-        128 => copy(128),
-        256 => copy(256),
-        _ => copy(bytes),
     }
 }
 

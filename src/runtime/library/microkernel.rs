@@ -9,6 +9,7 @@ pub(super) const TILE_ROWS: usize = 6;
 pub(super) struct Run {
     /// Where it starts in the left and in the right operand.
     pub offsets: [isize; 2],
+    /// Never zero.
     pub length: usize,
 }
 
@@ -18,7 +19,7 @@ pub(super) struct Tile<'a, T> {
     pub a: [*const T; TILE_ROWS],
     pub a_stride: isize,
     pub runs: &'a [Run],
-    /// Whole vectors are read, even past `columns`.
+    /// With less than one vector of `columns`, a whole vector is read all the same.
     pub b: *const T,
     pub b_stride: isize,
     pub c: [*mut T; TILE_ROWS],
@@ -83,82 +84,82 @@ macro_rules! float {
 float!(f32, __m512, __m256, arch::BaselineF32);
 float!(f64, __m512d, __m256d, arch::BaselineF64);
 
+/// A loop that is written out, so that what it indexes stays in registers whatever the optimizer thinks.
+macro_rules! unrolled {
+    ($index:ident < $count:expr => $body:block) => {
+        unrolled!($index, $count, $body, 0 1 2 3 4 5)
+    };
+    ($index:ident, $count:expr, $body:block, $($value:literal)*) => {
+        $(if const { $count > $value } {
+            let $index = const { $value % $count };
+            $body
+        })*
+    };
+}
+
+/// Hides how an index changes. LLVM would otherwise keep a pointer for each row, and step them all.
 #[inline(always)]
-#[expect(clippy::needless_range_loop, reason = "constant ranges unroll, and stay quick in debug builds")]
+fn opaque(mut index: isize) -> isize {
+    // SAFETY: there is no instruction.
+    unsafe { std::arch::asm!("/* {} */", inout(reg) index, options(pure, nomem, nostack, preserves_flags)) };
+    index
+}
+
+#[inline(always)]
 unsafe fn multiply<V: Vector, const ROWS: usize, const VECTORS: usize>(tile: &Tile<V::Element>) {
     // SAFETY: every access is to an element that the tile describes.
     unsafe {
-        let mut sums = [[V::splat(Default::default()); VECTORS]; ROWS];
+        let zero = V::splat(Default::default());
+        let (mut sums, mut right) = ([[zero; VECTORS]; ROWS], [zero; VECTORS]);
+        unrolled!(row < ROWS => {
+            unrolled!(vector < VECTORS => { prefetch(tile.c[row].wrapping_add(vector * V::LANES).cast()) });
+        });
+        // The last vector is moved back to end with the columns, so it may overlap the one before.
+        let last = tile.columns.saturating_sub(V::LANES);
+        macro_rules! column {
+            ($vector:expr) => {
+                if $vector + 1 == VECTORS { last } else { $vector * V::LANES }
+            };
+        }
         let (mut b, (mut upcoming, upcoming_stride)) = (tile.b, tile.upcoming);
-        for run in tile.runs {
-            let mut k = run.offsets[0];
-            macro_rules! step {
-                () => {
-                    let right = b.cast::<[V; VECTORS]>().read_unaligned();
-                    for row in 0..ROWS {
-                        let left = V::splat(tile.a[row].wrapping_offset(k).read_unaligned());
-                        for vector in 0..VECTORS {
-                            sums[row][vector] = left.mul_add(right[vector], sums[row][vector]);
-                        }
-                    }
-                    (k, b) = (k + tile.a_stride, b.wrapping_offset(tile.b_stride));
-                };
-            }
-            for _ in 0..run.length / STEPS_PER_PREFETCH {
+        let (mut runs, mut k, mut steps) =
+            (tile.runs[1..].iter(), tile.runs[0].offsets[0], tile.runs[0].length);
+        macro_rules! step {
+            () => {
+                unrolled!(vector < VECTORS => { right[vector] = b.add(column!(vector)).cast::<V>().read_unaligned() });
+                unrolled!(row < ROWS => {
+                    let left = V::splat(tile.a[row].offset(k).read_unaligned());
+                    unrolled!(vector < VECTORS => { sums[row][vector] = left.mul_add(right[vector], sums[row][vector]) });
+                });
+                (k, b) = (opaque(k + tile.a_stride), b.wrapping_offset(tile.b_stride));
+            };
+        }
+        // One loop that runs at least once: with nested ones, the sums get spilled between runs.
+        loop {
+            if steps >= STEPS_PER_PREFETCH {
                 prefetch(upcoming);
-                upcoming = upcoming.wrapping_offset(upcoming_stride);
-                for _ in 0..STEPS_PER_PREFETCH {
-                    step!();
-                }
-            }
-            for _ in 0..run.length % STEPS_PER_PREFETCH {
+                unrolled!(_step < STEPS_PER_PREFETCH => { step!(); });
+                (upcoming, steps) = (upcoming.wrapping_offset(upcoming_stride), steps - STEPS_PER_PREFETCH);
+            } else {
                 step!();
+                steps -= 1;
+            }
+            if steps == 0 {
+                let Some(run) = runs.next() else { break };
+                (k, steps) = (run.offsets[0], run.length);
             }
         }
-        for row in 0..ROWS {
-            if row < tile.rows {
-                store::<V, VECTORS>(sums[row], tile.c[row], tile.columns, tile.accumulate);
+        unrolled!(row < ROWS => {
+            if VECTORS == 1 && tile.columns < V::LANES && row < tile.rows {
+                sums[row][0].store_first(tile.c[row], tile.columns, tile.accumulate);
+            } else if row < tile.rows {
+                if tile.accumulate {
+                    unrolled!(vector < VECTORS => {
+                        sums[row][vector] = sums[row][vector].add(tile.c[row].add(column!(vector)).cast::<V>().read_unaligned());
+                    });
+                }
+                unrolled!(vector < VECTORS => { tile.c[row].add(column!(vector)).cast::<V>().write_unaligned(sums[row][vector]) });
             }
-        }
-    }
-}
-
-#[inline(always)]
-unsafe fn store<V: Vector, const VECTORS: usize>(
-    mut sums: [V; VECTORS],
-    c: *mut V::Element,
-    columns: usize,
-    accumulate: bool,
-) {
-    // SAFETY: `c` has `columns` elements, and those are all that is touched.
-    unsafe {
-        if columns == VECTORS * V::LANES {
-            let c = c.cast::<[V; VECTORS]>();
-            if accumulate {
-                sums.iter_mut().zip(c.read_unaligned()).for_each(|(sum, old)| *sum = sum.add(old));
-            }
-            c.write_unaligned(sums);
-        } else {
-            let spilled = sums;
-            store_part((&raw const spilled).cast::<V::Element>(), c, columns, accumulate);
-        }
-    }
-}
-
-#[inline(never)]
-unsafe fn store_part<T: Copy + std::ops::Add<Output = T>>(
-    sums: *const T,
-    c: *mut T,
-    columns: usize,
-    accumulate: bool,
-) {
-    // SAFETY: both have `columns` elements.
-    unsafe {
-        if !accumulate {
-            return c.cast::<u8>().copy_from_nonoverlapping(sums.cast(), columns * size_of::<T>());
-        }
-        for column in 0..columns {
-            c.add(column).write_unaligned(c.add(column).read_unaligned() + sums.add(column).read());
-        }
+        });
     }
 }

@@ -56,6 +56,19 @@ pub(super) trait Vector: Copy {
     unsafe fn add(self, other: Self) -> Self;
     /// `self * factor + addend`.
     unsafe fn mul_add(self, factor: Self, addend: Self) -> Self;
+
+    /// Stores the first `count` lanes, or adds them to what is there. Those elements must be accessible.
+    #[inline(always)]
+    unsafe fn store_first(self, to: *mut Self::Element, count: usize, accumulate: bool) {
+        let lanes = (&raw const self).cast::<Self::Element>();
+        for lane in 0..count.min(Self::LANES) {
+            // SAFETY: the lane is in the register, and the caller vouches for the element.
+            unsafe {
+                let (new, to) = (lanes.add(lane).read(), to.add(lane));
+                to.write_unaligned(if accumulate { to.read_unaligned() + new } else { new });
+            }
+        }
+    }
 }
 
 macro_rules! vector {

@@ -43,6 +43,7 @@ impl Graph {
                 let imaginary = self.unary(UnaryOp::Neg, imaginary);
                 self.pair(real, imaginary)
             }
+            (UnaryOp::Abs, &[real, imaginary]) if dtype == DType::C64 => self.modulus(real, imaginary),
             (UnaryOp::Abs, [_, _]) => self.call(ScalarFunction::ComplexUnary(op), &[x], dtype.real()),
             (_, [_, _]) => self.call(ScalarFunction::ComplexUnary(op), &[x], dtype),
             (UnaryOp::IsFinite | UnaryOp::IsInf, _) => {
@@ -110,6 +111,21 @@ impl Graph {
             }
             _ => self.call(ScalarFunction::ComplexBinary(op), &[x, y], dtype),
         }
+    }
+
+    /// The squares of `f32` parts neither overflow nor vanish in `f64`.
+    fn modulus(&mut self, real: Id, imaginary: Id) -> Id {
+        let [a, b] = [real, imaginary].map(|part| {
+            let wide = self.convert(part, DType::F64);
+            self.unary(UnaryOp::Square, wide)
+        });
+        let sum = self.binary(BinaryOp::Add, a, b);
+        let root = self.unary(UnaryOp::Sqrt, sum);
+        let (root, infinity) = (self.convert(root, DType::F32), self.number(DType::F32, f64::INFINITY));
+        // An infinite part wins even over a NaN.
+        let [a, b] = [real, imaginary].map(|part| self.unary(UnaryOp::IsInf, part));
+        let is_infinite = self.binary(BinaryOp::Or, a, b);
+        self.select(is_infinite, infinity, root)
     }
 
     fn call(&mut self, function: ScalarFunction, inputs: &[Id], dtype: DType) -> Id {
@@ -218,7 +234,9 @@ impl Graph {
             }
         }
         let (is_nan, reduced) = (self.compare(Direction::Ne, x, x), self.bitcast(bits, dtype));
-        self.select(is_nan, x, reduced)
+        // A format with no mantissa has no NaN.
+        let nan = if mantissa_bits == 0 { self.number(dtype, f64::INFINITY) } else { x };
+        self.select(is_nan, nan, reduced)
     }
 
     fn mantissa_bits(dtype: DType) -> u32 {

@@ -3,7 +3,7 @@
 use super::graph::Id;
 use super::index::{Index, Point};
 use super::{BufferId, NestBuilder, Role};
-use crate::ir::{BinaryOp, Op, Value};
+use crate::ir::{BinaryOp, DType, Direction, Op, Value};
 
 impl NestBuilder<'_> {
     /// Writes every element of a fusible op's result.
@@ -58,11 +58,17 @@ impl NestBuilder<'_> {
                 window_axes.iter().position(|&other| other == axis).map(|window| dims.window_dims[window]);
             let (size, within) =
                 along.map_or((1, Index::default()), |along| (extents[along] as i64, point[along].clone()));
-            let offset = graph.offset(start, -size, extent);
-            let inside = graph.in_range(offset.clone() + within, extent);
+            let (inside, offset) = if size == 1 {
+                // Taken as unsigned, one comparison checks the index, and one minimum proves the address.
+                let wide = graph.convert(start, DType::U64);
+                let limit = graph.constant(DType::U64, extent as u128);
+                (graph.compare(Direction::Lt, wide, limit), graph.offset(wide, 0, extent - 1))
+            } else {
+                let offset = graph.offset(start, -size, extent);
+                (graph.in_range(offset.clone() + within, extent), offset)
+            };
             guard = graph.binary(BinaryOp::And, guard, inside);
-            // A window of one is kept or dropped whole, so its address may as well be provably in bounds.
-            if size == 1 { graph.offset(start, 0, extent - 1) } else { offset }
+            offset
         });
 
         let mut arguments: Vec<Id> = Vec::new();

@@ -2,7 +2,7 @@
 
 use super::arithmetic::{binary_cost, unary_cost};
 use super::graph::{Expr, Id};
-use super::{Index, Nest, Role};
+use super::{Dim, Index, Nest, Role};
 use crate::ir::DType;
 
 /// A nest, ready for the code generator. Its kernel runs any range of its rows.
@@ -35,9 +35,9 @@ const SHORTEST_REORDERED_FOLD: usize = 10;
 const ENOUGH_ROWS: usize = 8;
 
 impl Schedule {
-    /// `natural_row` is the last extent of the result before dims were merged. `is_per_row` says that the
-    /// result has one element for each row of its consumers, so its own rows should be as short as theirs.
-    pub fn new(mut nest: Nest, vector_bytes: usize, natural_row: usize, is_per_row: bool) -> Self {
+    /// `natural_row` is the last extent of the result before dims were merged. `rereads` is how often each
+    /// element of it is read: one that serves a whole row of its consumers needs rows as short as theirs.
+    pub fn new(mut nest: Nest, vector_bytes: usize, natural_row: usize, rereads: usize) -> Self {
         while let Some(dim) = nest.dim_to_unroll() {
             nest = nest.unrolled(dim).normalized();
         }
@@ -58,7 +58,7 @@ impl Schedule {
             if nest.dims[chosen.dim].role == Role::Parallel {
                 row_dims = chosen.dim;
                 let extent = nest.dims[chosen.dim].extent;
-                match nest.piece(chosen, natural_row, is_per_row) {
+                match nest.piece(chosen, natural_row, rereads) {
                     Some(1) => (row_dims, sweep) = (row_dims + 1, None),
                     Some(piece) if extent.is_multiple_of(piece) => {
                         nest = nest.split(chosen.dim, piece);
@@ -80,6 +80,24 @@ impl Schedule {
         self.sweep
             .and_then(|sweep| Some(self.nest.dims[sweep.dim].extent.div_ceil(sweep.piece?)))
             .unwrap_or(1)
+    }
+
+    /// Whether the lanes that are left over are done by a last whole vector that overlaps the one before.
+    /// That needs no mask and no second copy of the code, but computing a point twice must be harmless.
+    pub fn overlaps_last_vector(&self) -> bool {
+        self.sweep.is_some_and(|Sweep { dim, lanes, piece, band }| {
+            let Dim { extent, role } = self.nest.dims[dim];
+            let reads_result = self
+                .nest
+                .accesses()
+                .iter()
+                .any(|access| !access.is_store && self.nest.operands[access.operand].written);
+            role == Role::Parallel
+                && extent > lanes
+                && !extent.is_multiple_of(lanes)
+                && piece.or(band).is_none()
+                && !reads_result
+        })
     }
 
     /// If this is a long reduction with too few results to share between threads, the length of the runs
@@ -176,7 +194,9 @@ impl Nest {
                 _ if is_irregular => 3 * lanes,
                 0 | 1 => 1,
                 -1 => 2,
-                stride @ 2..=WIDEST_SHUFFLED_STRIDE if !is_store => 2 * stride as usize,
+                stride @ 2..=WIDEST_SHUFFLED_STRIDE if !is_store || self.stores.len() == stride as usize => {
+                    2 * stride as usize
+                }
                 _ => 3 * lanes,
             }
         };
@@ -219,7 +239,10 @@ impl Nest {
         // Each result of a sweep along the fold ends in a tree over all the lanes, which must stay a small part.
         let least_steps = if self.dims[sweep.dim].role == Role::Reduced { 4 } else { 1 };
         let suits = |&factor: &usize| {
-            factor <= most && factor * sweep.lanes * least_steps <= extent && factor * sweep.lanes <= 64
+            factor <= most
+                && factor * sweep.lanes * least_steps <= extent
+                && factor * sweep.lanes <= 64
+                && extent.next_multiple_of(factor * sweep.lanes) - extent <= extent / 4 + sweep.lanes
         };
         [4, 2].into_iter().find(suits).unwrap_or(1)
     }
@@ -237,11 +260,15 @@ impl Nest {
     }
 
     /// The length of the pieces to cut a parallel sweep into, if it should make more rows.
-    fn piece(&self, sweep: &Sweep, natural_row: usize, is_per_row: bool) -> Option<usize> {
+    fn piece(&self, sweep: &Sweep, natural_row: usize, rereads: usize) -> Option<usize> {
         let (extent, rows) = (self.dims[sweep.dim].extent, self.extent(0..sweep.dim));
         let work_per_point = self.extent(sweep.dim + 1..self.dims.len());
-        if is_per_row && rows == 1 && work_per_point == 1 && extent > sweep.lanes {
-            return (4..=sweep.lanes).rev().find(|&piece| extent.is_multiple_of(piece)).or(Some(1));
+        if rereads >= 8 && rows == 1 && work_per_point == 1 && extent > sweep.lanes {
+            // Half-empty vectors, or none, are worth it only beside long rows.
+            let shortest = (512 / rereads).clamp(1, sweep.lanes);
+            if let Some(piece) = (shortest..=sweep.lanes).rev().find(|&piece| extent.is_multiple_of(piece)) {
+                return Some(piece);
+            }
         }
         if sweep.band.is_some() {
             let piece = extent.div_ceil(ENOUGH_ROWS.div_ceil(rows)).max(256).next_multiple_of(sweep.lanes);

@@ -94,12 +94,10 @@ impl Fusion {
         self.values[value.index()].readers > 0
     }
 
-    /// Whether each element is read many times over, as a row's maximum is.
-    pub fn is_broadcast(&self, body: &Body, value: Value) -> bool {
-        self.values[value.index()]
-            .fused
-            .iter()
-            .any(|demand| demand.evaluations / 8 >= body.tensor(value).len())
+    /// How many times over a nest reads each element, as one does a row's maximum.
+    pub fn rereads(&self, body: &Body, value: Value) -> usize {
+        let most = self.values[value.index()].fused.iter().map(|demand| demand.evaluations).max();
+        most.unwrap_or(0) / body.tensor(value).len()
     }
 
     /// Whether a stored concatenation is written part by part.

@@ -82,9 +82,8 @@ impl Block<'_> {
             });
         }
         let natural_row = self.body.shape(result).iter().copied().rfind(|&extent| extent > 1).unwrap_or(1);
-        let (vector_bytes, is_per_row) =
-            (Isa::host().vector_bytes(), self.fusion.is_broadcast(self.body, result));
-        let schedule = Schedule::new(nest.clone(), vector_bytes, natural_row, is_per_row);
+        let (vector_bytes, rereads) = (Isa::host().vector_bytes(), self.fusion.rereads(self.body, result));
+        let schedule = Schedule::new(nest.clone(), vector_bytes, natural_row, rereads);
         let Some(run) = schedule.run_length() else {
             return self.push_kernel(schedule, origin);
         };
@@ -96,14 +95,15 @@ impl Block<'_> {
             flops: second.points(),
             bytes: second.traffic(),
         };
-        self.push_kernel(Schedule::new(first, vector_bytes, natural_row, false), origin);
-        self.push_kernel(Schedule::new(second, vector_bytes, natural_row, false), rest);
+        self.push_kernel(Schedule::new(first, vector_bytes, natural_row, 1), origin);
+        self.push_kernel(Schedule::new(second, vector_bytes, natural_row, 1), rest);
     }
 
     fn push_kernel(&mut self, mut schedule: Schedule, origin: Origin) {
         let mut uses = uses(&schedule.nest, &(0..schedule.row_dims).collect::<Vec<_>>());
+        let overlaps = schedule.overlaps_last_vector();
         for (operand, used) in uses.iter_mut().enumerate() {
-            used.overwritable = !used.written && schedule.nest.can_overwrite(operand);
+            used.overwritable = !used.written && !overlaps && schedule.nest.can_overwrite(operand);
             used.shift = schedule.nest.rebase(operand);
         }
         let (work, rows, cost) = (Work::Generated(self.plan.kernels.len()), schedule.rows(), schedule.cost);
