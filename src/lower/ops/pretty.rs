@@ -124,7 +124,7 @@ impl Pretty {
             ("stablehlo" | "func", "return") => form!(AttributesFirst, Operands),
             ("func", "call") => form!(Call("callee"), Functional),
             ("chlo", "top_k") => form!(Parenthesized, Arrow, "k" "k"),
-            ("chlo", op) if elementwise() || op == "tan" || op.starts_with("broadcast_") => {
+            ("chlo", op) if elementwise() || op == "tan" || op == "mulhi" || op.starts_with("broadcast_") => {
                 form!(Plain, Arrow)
             }
             ("check", "expect_eq_const" | "expect_almost_eq_const") => {

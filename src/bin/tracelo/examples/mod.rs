@@ -34,7 +34,7 @@ struct Layer {
 }
 
 fn perceptron() -> (Vec<Layer>, Array) {
-    let layer = |(seed, [inputs, outputs])| Layer {
+    let layer = |(seed, [inputs, outputs]): (u64, [usize; 2])| Layer {
         weights: transformer::dense(seed, inputs, outputs),
         bias: 0.1 * transformer::noise(seed + 10, &[outputs]),
     };
@@ -59,7 +59,9 @@ fn mlp_grad() -> Result<Example> {
 }
 
 fn gpt2_block() -> Result<Example> {
-    example((transformer::noise(0, &[128, 768]), transformer::Block::new(1, 768)), |(x, block)| block.apply(&x, 12))
+    example((transformer::noise(0, &[128, 768]), transformer::Block::new(1, 768)), |(x, block)| {
+        block.apply(&x, 12)
+    })
 }
 
 fn recurrent() -> Result<Example> {

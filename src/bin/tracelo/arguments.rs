@@ -1,0 +1,189 @@
+//! The command line. Scripts depend on these forms.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::PossibleValuesParser;
+use clap::{Args, Parser, ValueEnum};
+use tracelo::{CompileOptions, Module};
+
+/// Reads, transforms, compiles and runs StableHLO.
+#[derive(Parser)]
+#[command(
+    name = "tracelo",
+    version,
+    after_help = "FILE is MLIR text, `-` for standard input, or an example's name."
+)]
+pub enum Command {
+    /// Print an example or a module at a stage of compilation
+    Dump(Dump),
+    /// Read and verify a module, run passes on it, and print it
+    Opt(Opt),
+    /// Run a function, and print or save its results
+    Run {
+        #[command(flatten)]
+        call: Call,
+        /// Write the results to DIR/0.npy, DIR/1.npy, ...
+        #[arg(long, value_name = "DIR")]
+        output_dir: Option<PathBuf>,
+    },
+    /// Time compiling and running a function
+    Bench(Bench),
+    /// Run modules that hold `check.*` ops
+    Test {
+        /// Files, and folders to search for `.mlir` files
+        #[arg(required = true, value_name = "FILE|DIR")]
+        paths: Vec<PathBuf>,
+        #[command(flatten)]
+        runtime: Runtime,
+    },
+    /// Print the vector-Jacobian product of @main
+    Grad {
+        file: PathBuf,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Print @main with a leading axis on every input and result
+    Vmap {
+        file: PathBuf,
+        /// The size of the new axis
+        #[arg(long, value_name = "N")]
+        size: usize,
+        #[command(flatten)]
+        output: Output,
+    },
+}
+
+#[derive(Args)]
+pub struct Dump {
+    #[arg(required_unless_present = "list", value_name = "NAME|FILE")]
+    pub file: Option<PathBuf>,
+    /// List the examples
+    #[arg(long, exclusive = true)]
+    pub list: bool,
+    #[arg(long, default_value = "stablehlo")]
+    pub stage: Stage,
+    /// The function to compile, for the stages from `plan` on
+    #[arg(long, value_name = "NAME", default_value = "main")]
+    pub entry: String,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Stage {
+    /// MLIR as traced, with the `tracelo.*` ops still in it
+    Traced,
+    /// What any StableHLO consumer accepts
+    Stablehlo,
+    /// The runtime's steps and buffers
+    Plan,
+    /// The generated code, as MLIR
+    Kernels,
+    /// The generated code, as LLVM IR
+    Llvm,
+    /// The generated code, as assembly
+    Asm,
+}
+
+#[derive(Args)]
+pub struct Opt {
+    #[arg(required_unless_present = "list_passes")]
+    pub file: Option<PathBuf>,
+    /// The passes to run, in order
+    #[arg(long = "pass", value_name = "A,B", value_delimiter = ',', value_parser = pass_names())]
+    pub passes: Vec<String>,
+    /// List the passes
+    #[arg(long, exclusive = true)]
+    pub list_passes: bool,
+    /// Treat each part between `// -----` lines as a module of its own
+    #[arg(long, conflicts_with = "bytecode")]
+    pub split_input_file: bool,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+/// How a module is written.
+#[derive(Args)]
+pub struct Output {
+    /// Print MLIR's generic form
+    #[arg(long)]
+    pub generic: bool,
+    /// Print where each op came from
+    #[arg(long)]
+    pub locations: bool,
+    /// Write MLIR bytecode instead of text
+    #[arg(long, alias = "emit-bytecode", conflicts_with = "generic")]
+    pub bytecode: bool,
+}
+
+/// A function and its inputs.
+#[derive(Args)]
+pub struct Call {
+    pub file: PathBuf,
+    /// The next input
+    #[arg(long = "input", value_name = "X.npy")]
+    pub inputs: Vec<PathBuf>,
+    /// Use zeros for all inputs
+    #[arg(long, conflicts_with = "inputs")]
+    pub zeros: bool,
+    #[command(flatten)]
+    pub runtime: Runtime,
+}
+
+#[derive(Args)]
+pub struct Bench {
+    #[command(flatten)]
+    pub call: Call,
+    /// How long to keep running
+    #[arg(long, value_name = "S", default_value = "1", value_parser = seconds)]
+    pub seconds: Duration,
+    /// Print one JSON object
+    #[arg(long)]
+    pub json: bool,
+    /// Also show the time, arithmetic and memory traffic of each kernel
+    #[arg(long, conflicts_with = "json")]
+    pub profile: bool,
+}
+
+#[derive(Args)]
+pub struct Runtime {
+    #[arg(long, default_value = "jit")]
+    engine: Engine,
+    /// The function to run [default: main]
+    #[arg(long, value_name = "NAME")]
+    pub entry: Option<String>,
+    /// How many threads to compute on [default: all cores]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    threads: Option<u16>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Engine {
+    /// Native code, generated for this CPU
+    Jit,
+    /// The reference interpreter
+    Interpreter,
+}
+
+impl Runtime {
+    pub fn options(&self) -> CompileOptions {
+        let mut options = CompileOptions::default();
+        options.entry = self.entry.clone().unwrap_or(options.entry);
+        options.threads = self.threads.map(usize::from);
+        options.engine = match self.engine {
+            Engine::Jit => tracelo::Engine::Jit,
+            Engine::Interpreter => tracelo::Engine::Interpreter,
+        };
+        options
+    }
+}
+
+fn pass_names() -> PossibleValuesParser {
+    PossibleValuesParser::new(Module::passes().into_iter().map(|(name, _)| name))
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let duration = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    duration.ok_or("expected a number of seconds that is not negative")
+}

@@ -1,0 +1,75 @@
+//! The `tracelo` command.
+
+mod arguments;
+mod examples;
+mod print;
+mod run;
+mod test;
+
+use std::io::{self, Read, Write};
+use std::path::Path;
+use std::process::ExitCode;
+
+use clap::Parser;
+use tracelo::{Array, Module};
+
+use arguments::Command;
+
+/// Whether a command has succeeded, or why it could not finish.
+type Outcome<T = bool> = Result<T, Box<dyn std::error::Error>>;
+
+fn main() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::Dump(dump) => print::dump(&dump),
+        Command::Opt(opt) => print::opt(&opt),
+        Command::Grad { file, output } => load(&file).and_then(|(it, _)| print::module(&it.grad()?, &output)),
+        Command::Vmap { file, size, output } => {
+            load(&file).and_then(|(it, _)| print::module(&it.vmap(size)?, &output))
+        }
+        Command::Run { call, output_dir } => run::run(&call, output_dir.as_deref()),
+        Command::Bench(bench) => run::bench(&bench),
+        Command::Test { paths, runtime } => test::test(&paths, &runtime),
+    };
+    if outcome.inspect_err(report).unwrap_or(false) { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+fn report(error: &impl std::fmt::Display) {
+    // There is nowhere left to say that standard error is closed.
+    let _ = writeln!(io::stderr(), "error: {error}");
+}
+
+/// Writes to standard output. A reader that has gone away has all that it wanted.
+fn write_out(bytes: impl AsRef<[u8]>) -> Outcome<()> {
+    let mut out = io::stdout().lock();
+    match out.write_all(bytes.as_ref()).and_then(|()| out.flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(format!("cannot write to standard output: {error}").into())
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The name and the contents of a file, or of standard input for `-`.
+fn read(path: &Path) -> Outcome<(String, Vec<u8>)> {
+    let (name, bytes) = if path == "-" {
+        let mut bytes = Vec::new();
+        ("<stdin>".into(), io::stdin().read_to_end(&mut bytes).map(|_| bytes))
+    } else {
+        (path.display().to_string(), std::fs::read(path))
+    };
+    let bytes = bytes.map_err(|error| format!("cannot read {name}: {error}"))?;
+    Ok((name, bytes))
+}
+
+/// The module in a file or, if there is no such file, the example of that name with its inputs.
+fn load(path: &Path) -> Outcome<(Module, Option<Vec<Array>>)> {
+    if let Some((_, _, build)) = examples::EXAMPLES.iter().find(|(name, ..)| path == *name && !path.is_file())
+    {
+        let example = build()?;
+        return Ok((example.module, Some(example.inputs)));
+    }
+    let may_be_example = path.extension().is_none() && path.components().count() == 1;
+    let advice = if may_be_example { "; `tracelo dump --list` shows the examples" } else { "" };
+    let (name, text) = read(path).map_err(|error| format!("{error}{advice}"))?;
+    Ok((Module::parse(&name, text)?, None))
+}

@@ -1,0 +1,62 @@
+//! The commands that print programs.
+
+use std::io::IsTerminal;
+
+use tracelo::{CompileOptions, Executable, Module, TextOptions};
+
+use crate::arguments::{Dump, Opt, Output, Stage};
+use crate::examples::EXAMPLES;
+use crate::{Outcome, load, read, report, write_out};
+
+pub fn dump(dump: &Dump) -> Outcome {
+    let Some(file) = &dump.file else {
+        return list(EXAMPLES.iter().map(|&(name, summary, _)| (name, summary)));
+    };
+    let (traced, _) = load(file)?;
+    let stage = match dump.stage {
+        Stage::Traced => return module(&traced, &dump.output),
+        Stage::Stablehlo => return module(&traced.to_stablehlo()?, &dump.output),
+        _ if dump.output.bytecode => {
+            return Err("only the stages `traced` and `stablehlo` have bytecode".into());
+        }
+        Stage::Plan => tracelo::Stage::Plan,
+        Stage::Kernels => tracelo::Stage::Kernels,
+        Stage::Llvm => tracelo::Stage::Llvm,
+        Stage::Asm => tracelo::Stage::Asm,
+    };
+    let mut options = CompileOptions::default();
+    options.entry.clone_from(&dump.entry);
+    write_out(Executable::compile(&traced, &options)?.dump(stage)?).map(|()| true)
+}
+
+pub fn opt(opt: &Opt) -> Outcome {
+    let Some(file) = &opt.file else { return list(Module::passes()) };
+    if !opt.split_input_file {
+        return module(&load(file)?.0.run_passes(&opt.passes)?, &opt.output);
+    }
+    let ((name, text), mut all_valid) = (read(file)?, true);
+    for (index, (_, part)) in Module::parse_split(&name, text)?.into_iter().enumerate() {
+        write_out(if index == 0 { "" } else { "// -----\n" })?;
+        all_valid &= match part.and_then(|part| part.run_passes(&opt.passes)).inspect_err(report) {
+            Ok(part) => module(&part, &opt.output)?,
+            Err(_) => false,
+        };
+    }
+    Ok(all_valid)
+}
+
+pub fn module(module: &Module, output: &Output) -> Outcome {
+    if output.bytecode && std::io::stdout().is_terminal() {
+        return Err("bytecode is not for a terminal; redirect it to a file".into());
+    }
+    let mut options = TextOptions::default();
+    (options.generic, options.locations) = (output.generic, output.locations);
+    write_out(if output.bytecode { module.to_bytecode()? } else { module.to_text(options)?.into() })
+        .map(|()| true)
+}
+
+fn list<'a>(entries: impl IntoIterator<Item = (&'a str, &'a str)>) -> Outcome {
+    let lines: String =
+        entries.into_iter().map(|(name, summary)| format!("{name:<19} {summary}\n")).collect();
+    write_out(lines).map(|()| true)
+}

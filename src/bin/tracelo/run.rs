@@ -1,0 +1,83 @@
+//! The commands that call a function.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use tracelo::{Array, Executable};
+
+use crate::arguments::{Bench, Call};
+use crate::{Outcome, load, write_out};
+
+const MIN_RUNS: usize = 5;
+/// More samples would only cost memory.
+const MAX_SAMPLES: usize = 1 << 24;
+
+struct Prepared {
+    executable: Executable,
+    inputs: Vec<Array>,
+    compile_time: Duration,
+}
+
+fn prepare(call: &Call) -> Outcome<Prepared> {
+    let (module, example_inputs) = load(&call.file)?;
+    let given = call.inputs.iter().map(Array::load_npy).collect::<Result<Vec<_>, _>>()?;
+    let start = Instant::now();
+    let executable = Executable::compile(&module, &call.runtime.options())?;
+    let compile_time = start.elapsed();
+    let inputs = match example_inputs {
+        _ if call.zeros => executable.zero_inputs(),
+        Some(seeded) if given.is_empty() => seeded,
+        _ => given,
+    };
+    Ok(Prepared { executable, inputs, compile_time })
+}
+
+pub fn run(call: &Call, output_dir: Option<&Path>) -> Outcome {
+    let Prepared { executable, inputs, .. } = prepare(call)?;
+    // Before the run, so that a bad folder costs no long computation.
+    if let Some(folder) = output_dir {
+        std::fs::create_dir_all(folder)
+            .map_err(|error| format!("cannot create {}: {error}", folder.display()))?;
+    }
+    for (index, result) in executable.call(inputs)?.iter().enumerate() {
+        match output_dir {
+            Some(folder) => result.save_npy(folder.join(format!("{index}.npy")))?,
+            None => write_out(format!("{result}\n"))?,
+        }
+    }
+    Ok(true)
+}
+
+pub fn bench(bench: &Bench) -> Outcome {
+    let Prepared { executable, inputs, compile_time } = prepare(&bench.call)?;
+    executable.call(inputs.clone())?;
+    let (begin, mut samples, mut runs) = (Instant::now(), Vec::new(), 0);
+    while runs < MIN_RUNS || begin.elapsed() < bench.seconds {
+        let start = Instant::now();
+        executable.call(inputs.clone())?;
+        samples.extend((runs < MAX_SAMPLES).then(|| start.elapsed()));
+        runs += 1;
+    }
+    samples.sort_unstable();
+    let [compile_ms, run_ms, min_ms] =
+        [compile_time, samples[samples.len() / 2], samples[0]].map(|time| time.as_secs_f64() * 1e3);
+    let (peak_bytes, interpreted_steps) = (executable.peak_bytes(), executable.interpreted_steps());
+    if bench.json {
+        let figures = serde_json::json!({
+            "compile_ms": compile_ms, "run_ms": run_ms, "min_ms": min_ms, "runs": runs,
+            "peak_bytes": peak_bytes, "interpreted_steps": interpreted_steps,
+        });
+        return write_out(format!("{figures}\n")).map(|()| true);
+    }
+    let peak = peak_bytes.map_or("not known".into(), |bytes| format!("{bytes} bytes"));
+    write_out(format!(
+        "compile            {compile_ms:.1} ms\n\
+         run                {run_ms:.4} ms (median of {runs}; fastest {min_ms:.4} ms)\n\
+         peak memory        {peak}\n\
+         interpreted steps  {interpreted_steps}\n"
+    ))?;
+    if bench.profile {
+        write_out(format!("\n{}", executable.profile(inputs, bench.seconds)?))?;
+    }
+    Ok(true)
+}

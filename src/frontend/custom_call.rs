@@ -1,0 +1,70 @@
+//! Users' own targets for `stablehlo.custom_call`.
+
+use std::sync::Arc;
+
+use super::Array;
+use crate::ir::{CustomCall, Type};
+use crate::runtime::custom_call::register;
+use crate::runtime::interpreter::Datum;
+use crate::{DType, Error, ErrorKind, Result};
+
+/// One use of a custom call, as its handler sees it.
+#[derive(Debug)]
+pub struct CustomCallContext<'a> {
+    call: &'a CustomCall,
+    operands: Vec<Array>,
+}
+
+impl CustomCallContext<'_> {
+    /// The operands that are arrays.
+    pub fn operands(&self) -> &[Array] {
+        &self.operands
+    }
+
+    /// The shape and dtype of each array that the handler must return.
+    pub fn result_types(&self) -> Vec<(&[usize], DType)> {
+        self.call.results.iter().filter_map(Type::as_tensor).map(|ty| (&ty.shape[..], ty.dtype)).collect()
+    }
+
+    /// An entry of the call's `backend_config` dictionary, as MLIR text such as `3 : i64`.
+    pub fn attribute(&self, name: &str) -> Option<&str> {
+        self.call.config.iter().find(|(key, _)| &**key == name).map(|(_, text)| &**text)
+    }
+}
+
+/// Makes `stablehlo.custom_call @target` run `handler`, under every engine and for the whole process.
+///
+/// Register a target before compiling a module that uses it. It replaces an earlier or built-in one of that
+/// name. Tokens are passed along unseen, and the handler's error becomes the source of the call's.
+pub fn register_custom_call<F>(target: &str, handler: F)
+where
+    F: Fn(&CustomCallContext) -> Result<Vec<Array>, Box<dyn std::error::Error + Send + Sync>>,
+    F: Send + Sync + 'static,
+{
+    let run = move |call: &CustomCall, operands: &[Datum]| {
+        let failed = |kind, what: String| Error::new(kind, format!("custom call {:?} {what}", call.target));
+        let has_tuples = operands.iter().any(|operand| matches!(operand, Datum::Tuple(_)))
+            || call.results.iter().any(|ty| matches!(ty, Type::Tuple(_)));
+        if has_tuples {
+            return Err(failed(ErrorKind::Unsupported, "takes or returns a tuple".into()));
+        }
+        let arrays = operands.iter().filter(|operand| matches!(operand, Datum::Tensor(_)));
+        let operands = arrays.map(|operand| Array::from_tensor(operand.tensor().clone())).collect();
+        let results = handler(&CustomCallContext { call, operands }).map_err(|error| {
+            failed(ErrorKind::InvalidArgument, format!("failed: {error}")).caused_by(error)
+        })?;
+        let tensors = results.into_iter().map(Array::into_argument).collect::<Result<Vec<_>>>()?;
+        if !tensors.iter().map(|tensor| tensor.ty()).eq(call.results.iter().filter_map(Type::as_tensor)) {
+            let given = Type::Tuple(tensors.iter().map(|tensor| tensor.ty().clone().into()).collect());
+            let wanted = Type::Tuple(call.results.clone().into());
+            return Err(failed(ErrorKind::Type, format!("returned {given}, but must return {wanted}")));
+        }
+        let mut tensors = tensors.into_iter().map(Datum::Tensor);
+        Ok(call
+            .results
+            .iter()
+            .map(|ty| ty.as_tensor().and_then(|_| tensors.next()).unwrap_or(Datum::Token))
+            .collect())
+    };
+    register(target, Arc::new(run));
+}
