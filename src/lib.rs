@@ -22,3 +22,7 @@ pub mod prelude {
     pub use crate::{fft, jit, lax, linalg, nn, random, vmap, vmap_axes};
     pub use crate::{grad, hessian, jacfwd, jacrev, jvp, value_and_grad, value_and_grad_aux, vjp};
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/guide.md")]
+struct Guide;

@@ -16,6 +16,8 @@ use super::tree::{Tree, filled, with_leaves};
 use crate::error::{Error, ErrorKind, Result};
 use crate::ir::{Body, Builder, Location, Op, Region, Tensor, TensorType, Value, Values, remove_dead_code};
 
+use crate::lower::MAX_NESTING;
+
 /// A captured array that is larger becomes a hidden argument, so that compile time does not grow with it.
 const LARGEST_CONSTANT_BYTES: usize = 4096;
 
@@ -153,6 +155,10 @@ impl Stack {
     fn finish(&mut self, results: &[Array]) -> Result<Closure> {
         if let Some(error) = &self.error {
             return Err(error.clone());
+        }
+        if self.frames.len() > MAX_NESTING {
+            let message = format!("traced functions are nested more than {MAX_NESTING} deep");
+            return Err(Error::new(ErrorKind::Unsupported, message));
         }
         let results = self.import_all(results)?;
         let Frame { builder, captures, .. } = self.top();

@@ -66,7 +66,8 @@ pub(in crate::frontend) fn mapped_type(ty: &Type, size: usize) -> Result<Type> {
 }
 
 /// `value`, which stands for one of type `plain`, with the leading axis.
-fn as_mapped(b: &mut Builder, value: Value, plain: &Type, size: usize) -> Value {
+
+pub(super) fn as_mapped(b: &mut Builder, value: Value, plain: &Type, size: usize) -> Value {
     match plain {
         Type::Tensor(ty) if b.ty(value) == plain => {
             b.broadcast(value, &prefixed(size, &ty.shape), &shifted(0..ty.rank()))

@@ -22,7 +22,7 @@ mod special;
 pub(crate) use complex::{complex_binary, complex_unary};
 pub(crate) use dynamic::resolve_dynamic;
 pub(crate) use dynamic::static_twin;
-pub(crate) use element::{Bits, Codec, to_indices};
+pub(crate) use element::{Codec, to_indices};
 pub(crate) use elementwise::{convert, real_binary, real_unary};
 pub(crate) use layout::transpose;
 pub(crate) use reduction::check_scalar_body;

@@ -2,7 +2,7 @@
 //! for good.
 
 use super::super::backward::transpose;
-use super::super::batch::{batch, mapped_type};
+use super::super::batch::{as_mapped, batch, mapped_type};
 use super::super::forward::{Mode, jvp};
 use super::super::loops::{repeat, trip_count};
 use super::super::term::formula;
@@ -188,7 +188,7 @@ impl Rules for Branches {
                     i.is(Direction::Lt, 0.0).with(BinaryOp::Or, i.is(Direction::Ge, number as f64))
                 });
             }
-            let captures = guarded(cx.b, is_taken, branch, cx.size)?;
+            let captures = guarded(cx.b, is_taken, branch, cx.size);
             let results = batch(cx.b, &branch.body, &captures, cx.size, |_| true)?;
             chosen = Some(chosen.map_or_else(
                 || results.clone(),
@@ -201,13 +201,14 @@ impl Rules for Branches {
 
 /// A branch's captures, through which no derivative flows for the elements that do not take it. Its NaN for those
 /// would otherwise reach the gradient, though the result is discarded.
-fn guarded(b: &mut Builder, is_taken: Value, branch: &Region, size: usize) -> Result<Values> {
+fn guarded(b: &mut Builder, is_taken: Value, branch: &Region, size: usize) -> Values {
     let guard = |(&capture, &param): (&Value, &Value)| {
-        if *b.ty(capture) != mapped_type(branch.body.ty(param), size)? || !is_inexact(b.ty(capture)) {
-            return Ok(capture);
+        if !is_inexact(b.ty(capture)) {
+            return capture;
         }
+        let capture = as_mapped(b, capture, branch.body.ty(param), size);
         let stopped = b.emit(Op::Derivative(Derivative::StopGradient), &[capture]);
-        Ok(select_rows(b, is_taken, &[capture], &[stopped])[0])
+        select_rows(b, is_taken, &[capture], &[stopped])[0]
     };
     branch.captures.iter().zip(&branch.body.params).map(guard).collect()
 }

@@ -1,0 +1,132 @@
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use tracelo::prelude::*;
+use tracelo::{Executable, Stage, TextOptions};
+
+#[test]
+fn a_function_is_traced_once_for_each_argument_type() {
+    let traces = AtomicUsize::new(0);
+    let double = jit(|x: Array| (traces.fetch_add(1, Ordering::Relaxed), x * 2).1);
+    for x in [Array::from([1, 2]), Array::from([3, 4]), Array::from([1, 2, 3]), Array::from([5, 6])] {
+        assert_eq!(
+            double.call(x.clone()).unwrap().to_vec::<i32>().unwrap(),
+            (&x + &x).to_vec::<i32>().unwrap()
+        );
+    }
+    assert_eq!(traces.into_inner(), 2);
+}
+
+#[test]
+fn compiled_functions_take_only_their_own_types() {
+    let compiled = jit(|x: Array| x.sin()).compile(&Array::from([0f32; 2])).unwrap();
+    assert_eq!(compiled.call(Array::from([0f32; 2])).unwrap().to_vec::<f32>().unwrap(), [0.0; 2]);
+    assert!(compiled.call(Array::from([0f32; 3])).unwrap_err().to_string().contains("f32[3]"));
+    assert_eq!(compiled.executable().interpreted_steps(), 0);
+}
+
+#[test]
+fn the_users_lines_survive_grad_and_vmap() {
+    let (line, function) = (line!(), |x: &Array| nn::gelu(x));
+    let lowered = jit(|x: Array| vmap(grad(function))(&x)).lower(&ones(3, DType::F32)).unwrap();
+    let mut options = TextOptions::default();
+    options.locations = true;
+    let text = lowered.module().to_text(options).unwrap();
+    let tanh = text.lines().find(|op| op.contains("stablehlo.tanh")).unwrap();
+    assert!(tanh.contains(&format!("{:?}:{line}:", file!())), "{tanh}");
+    assert!(!text.contains("src/frontend"), "{text}");
+}
+
+#[test]
+fn only_the_traced_stage_has_tracelo_ops() {
+    let function = jit(|x: Array| checkpoint(|x: &Array| stop_gradient(x).sin())(&x));
+    let compiled = function.compile(&ones(3, DType::F32)).unwrap();
+    assert!(compiled.executable().dump(Stage::Traced).unwrap().contains("tracelo.checkpoint"));
+    assert!(!compiled.executable().dump(Stage::StableHlo).unwrap().contains("tracelo."));
+}
+
+#[test]
+fn a_checkpoint_is_computed_again_behind_a_barrier() {
+    let gradient = jit(|x: Array| value_and_grad(checkpoint(|x: &Array| x.exp().exp()))(&x));
+    let text = gradient.lower(&1f32.into()).unwrap().to_string();
+    assert_eq!(text.matches("stablehlo.exponential").count(), 4, "{text}");
+    assert!(text.contains("optimization_barrier"));
+}
+
+#[test]
+fn programs_do_not_grow_with_captured_arrays_or_trip_counts() {
+    let size = |count: usize| {
+        let table = Array::from((0..count as u32).map(f64::from).collect::<Vec<_>>());
+        let function = jit(|x: Array| {
+            grad(|x: &Array| scan(x.clone(), &table, |x, t| (x + t, ())).0)(&x) + table.max(..)
+        });
+        assert_eq!(function.call(1.0.into()).unwrap().item::<f64>().unwrap(), count as f64);
+        let lowered = function.lower(&1.0.into()).unwrap();
+        assert_eq!(lowered.captures().len(), 1);
+        lowered.to_string().replace(&count.to_string(), "").replace(&(count - 1).to_string(), "").len()
+    };
+    assert_eq!(size(1_000), size(1_000_000));
+}
+
+#[test]
+fn donation_reuses_memory_that_nothing_else_holds() {
+    let update = jit(|(cache, row): (Array, Array)| cache.at(3).set(row)).donate(0);
+    let (cache, row) = (zeros([64, 64], DType::F32), ones(64, DType::F32));
+    let first = update.call((cache.clone(), row.clone())).unwrap();
+    assert_eq!(cache.sum(..).item::<f32>().unwrap(), 0.0);
+    let address = first.as_slice::<f32>().unwrap().as_ptr();
+    let second = update.call((first, row * 2)).unwrap();
+    assert_eq!(second.as_slice::<f32>().unwrap().as_ptr(), address);
+    assert_eq!(second.sum(..).item::<f32>().unwrap(), 128.0);
+    assert!(jit(|x: Array| x).donate(1).call(cache).is_err());
+}
+
+#[test]
+fn derivatives_nest_to_any_order() {
+    fn derivative(order: usize, x: &Array) -> Array {
+        match order {
+            0 => fori_loop(0, 2, x.clone(), |_, y| y * x).powi(2),
+            _ if order.is_multiple_of(2) => jvp(|x| derivative(order - 1, x), x, &x.ones_like()).1,
+            _ => grad(|x| derivative(order - 1, x))(x),
+        }
+    }
+    assert_eq!(derivative(5, &2.0.into()).item::<f64>().unwrap(), 1440.0);
+}
+
+#[test]
+fn a_long_chain_needs_no_deep_stack() {
+    let chain = |x: &Array| (0..50_000).fold(x.clone(), |x, _| x.sin() * &x);
+    let trace = move || jit(|x: Array| grad(chain)(&x)).trace(&1f32.into()).map(drop);
+    std::thread::Builder::new().stack_size(256 << 10).spawn(trace).unwrap().join().unwrap().unwrap();
+}
+
+#[test]
+fn many_threads_trace_compile_and_run_at_once() {
+    fn is_shareable<T: Send + Sync>() {}
+    is_shareable::<(Array, Executable, tracelo::Compiled<Array, Array>, tracelo::Error)>();
+    let total = jit(|x: Array| grad(|x: &Array| x.square().sum(..))(&x).sum(..));
+    std::thread::scope(|scope| {
+        for thread in 0..6 {
+            let total = &total;
+            scope.spawn(move || {
+                for size in 1..4 {
+                    let result = total.call(full(size, thread, DType::F32)).unwrap();
+                    assert_eq!(result.item::<f32>().unwrap(), (2 * size * thread) as f32);
+                }
+            });
+        }
+    });
+}
+
+#[test]
+fn the_dump_variable_writes_every_stage_of_a_users_program() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut program = std::process::Command::new(std::env::current_exe().unwrap());
+    program.arg("compiled_functions_take_only_their_own_types").env("TRACELO_DUMP", folder.path());
+    assert!(program.output().unwrap().status.success());
+    let stages = folder.path().read_dir().unwrap().next().unwrap().unwrap().path();
+    let stage = |name: &str| std::fs::read_to_string(stages.join(name)).unwrap();
+    assert!(stage("0-traced.mlir").contains(file!()) && stage("1-stablehlo.mlir").contains("stablehlo.sine"));
+    assert!(
+        ["2-plan.txt", "3-kernels.mlir", "4-llvm.ll", "5-asm.s"].iter().all(|name| !stage(name).is_empty())
+    );
+}

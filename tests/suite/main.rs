@@ -1,0 +1,4 @@
+//! The integration tests, in one binary.
+
+mod library;
+mod ops;
