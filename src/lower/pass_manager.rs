@@ -36,13 +36,12 @@ impl Step {
 }
 
 /// MLIR's own passes that are sound on unregistered ops.
-pub(crate) fn upstream_passes() -> [Step; 5] {
+pub(crate) fn upstream_passes() -> [Step; 4] {
     let step = |name, summary, create| Step { name, summary, action: Action::Upstream(create) };
     [
         step("canonicalize", "MLIR's canonicalizer", transform::create_canonicalizer),
         step("sccp", "MLIR's sparse conditional constant propagation", transform::create_sccp),
         step("strip-debuginfo", "MLIR's removal of all locations", transform::create_strip_debug_info),
-        step("symbol-dce", "MLIR's removal of unused private functions", transform::create_symbol_dce),
         step(
             "symbol-privatize",
             "MLIR's marking of all functions as private",

@@ -1,7 +1,8 @@
 //! Removes the ops that no result or effect depends on, and the private functions that nothing calls.
 //! The signatures of functions and regions stay as they are.
 
-use super::walk::{drop_unused_functions, rewrite_bodies};
+use super::symbol_dce;
+use super::walk::rewrite_bodies;
 use crate::Result;
 use crate::ir::{Builder, Program, Region, Rewriter, remove_dead_code};
 
@@ -11,7 +12,7 @@ pub(super) fn run(program: &Program) -> Result<Program> {
         body.insts.iter_mut().flat_map(|inst| &mut inst.regions).for_each(drop_unused_captures);
         Ok(remove_dead_code(&body))
     })?;
-    Ok(drop_unused_functions(cleaned))
+    symbol_dce::run(&cleaned)
 }
 
 /// A capture that the region no longer reads must not keep its definition alive.

@@ -5,7 +5,8 @@
 //! %0 = call @double(%x)    =>    %0 = stablehlo.add %x, %x
 //! ```
 
-use super::walk::{drop_unused_functions, rewrite_bodies};
+use super::symbol_dce;
+use super::walk::rewrite_bodies;
 use crate::ir::{Op, Program};
 use crate::{Error, ErrorKind, Result};
 
@@ -27,5 +28,5 @@ pub(super) fn run(program: &Program) -> Result<Program> {
             Ok(Some(out.inline(callee, &arguments)))
         })
     })?;
-    Ok(drop_unused_functions(inlined))
+    symbol_dce::run(&inlined)
 }

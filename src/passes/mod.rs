@@ -4,6 +4,7 @@ mod cse;
 mod dce;
 mod inline;
 mod strip_derivatives;
+mod symbol_dce;
 mod walk;
 
 pub(crate) use strip_derivatives::run as strip_derivatives;
@@ -16,6 +17,7 @@ const PASSES: &[Step] = &[
     Step::new("inline", "Replaces calls and composites by their bodies", inline::run),
     Step::new("cse", "Merges ops that compute the same value", cse::run),
     Step::new("dce", "Removes ops and private functions that nothing needs", dce::run),
+    Step::new("symbol-dce", "Removes the private functions that nothing refers to", symbol_dce::run),
     Step::new(
         "strip-derivatives",
         "Replaces the ops that steer differentiation by their functions",

@@ -56,7 +56,8 @@ pub(super) fn reduce_window(
 ) -> Checked<Types> {
     let inputs = inputs_with_inits(operands).map_err(|message| format!("(C1 to C3) {message}"))?;
     let shape = window_counts("(C4 to C11)", window, &inputs[0].shape)?;
-    results(body, operands, &inputs[0].shape, &shape, "(C13) the body")
+    let sizes: Dims = window.iter().map(|axis| axis.size).collect();
+    results(body, operands, &sizes, &shape, "(C13) the body")
 }
 
 pub(super) fn select_and_scatter(

@@ -259,7 +259,8 @@ fn round_to_odd(value: i128) -> f64 {
 fn reduce_precision(codec: Codec, x: Bits, exponent_bits: u32, mantissa_bits: u32) -> Bits {
     let format = codec.format();
     if codec.real(x).is_nan() {
-        return x;
+        // A format with no mantissa has no NaN.
+        return if mantissa_bits == 0 { codec.encode_real(f64::INFINITY) } else { x };
     }
     let mut rounded = x;
     if mantissa_bits < format.mantissa_bits {

@@ -42,10 +42,13 @@ fn windows<'a>(
     shape: &[usize],
 ) -> Result<impl Iterator<Item = (Start, usize)> + use<'a>> {
     let (values, vector_dim) = (to_indices(indices)?, dims.index_vector_dim);
-    let vector_stride = row_major_strides(indices.shape()).get(vector_dim).copied().unwrap_or(0);
-    let vectors = View::along(indices.shape(), (0..indices.shape().len()).filter(|&axis| axis != vector_dim));
+    // Vectors of no components must still have distinct positions, since those give the batch indices.
+    let mut extents = Dims::from(indices.shape());
+    extents.get_mut(vector_dim).into_iter().for_each(|length| *length = (*length).max(1));
+    let strides = row_major_strides(&extents);
+    let vector_stride = strides.get(vector_dim).copied().unwrap_or(0);
+    let vectors = View::along(&extents, (0..extents.len()).filter(|&axis| axis != vector_dim));
     let corners = View::along(shape, (0..shape.len()).filter(|axis| !dims.window_dims.contains(axis)));
-    let strides = row_major_strides(indices.shape());
     let start = move |vector: usize| {
         let mut start = Start::from_elem(0, rank);
         for (component, &axis) in dims.index_map.iter().enumerate() {
