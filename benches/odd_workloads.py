@@ -1,6 +1,6 @@
 """More programs of the same families as workloads.py, at sizes that no vector or tile divides.
 
-    race.py TOOL --workloads odd_workloads.py
+race.py TOOL --workloads odd_workloads.py
 """
 
 from collections.abc import Callable

@@ -1,4 +1,11 @@
 //! The integration tests, in one binary.
 
+mod custom_calls;
+mod jaxlib;
 mod library;
+mod lit;
+mod op_table;
 mod ops;
+mod random_programs;
+mod reader;
+mod support;

@@ -1,0 +1,17 @@
+//! The command against jaxlib, by the scripts in `tests/oracle`.
+
+use crate::support::{TRACELO, in_project, oracle_python, succeed};
+
+fn agrees(script: &str) {
+    succeed(oracle_python().arg(in_project("tests/oracle").join(script)).env("TRACELO", TRACELO));
+}
+
+#[test]
+fn xla_verifies_the_examples_and_computes_the_same_values() {
+    agrees("dumped_examples.py");
+}
+
+#[test]
+fn modules_from_jax_print_back_unchanged_and_give_its_values() {
+    agrees("exported_functions.py");
+}

@@ -1,0 +1,250 @@
+//! A program being written as text, with the inputs that it has asked for so far.
+
+use std::fmt::{self, Display, Write};
+
+pub const DTYPES: &[&str] = &[
+    "i1",
+    "i8",
+    "i16",
+    "i32",
+    "i32",
+    "i64",
+    "ui8",
+    "ui16",
+    "ui32",
+    "ui64",
+    "f16",
+    "bf16",
+    "f32",
+    "f32",
+    "f32",
+    "f64",
+    "complex<f32>",
+    "complex<f64>",
+];
+/// Around the widths of vectors and tiles.
+const EXTENTS: &[usize] = &[0, 1, 1, 1, 2, 2, 2, 3, 3, 3, 4, 5, 5, 7, 7, 8, 9, 15, 16, 17, 31, 33, 67];
+const MAX_ELEMENTS: usize = 2500;
+
+#[derive(Clone)]
+pub struct Value {
+    pub name: String,
+    pub shape: Vec<usize>,
+    pub dtype: &'static str,
+    /// Whether every engine must give the same bits. Others are only moved, so that no error grows.
+    pub exact: bool,
+}
+
+impl Value {
+    pub fn ty(&self) -> String {
+        tensor(&self.shape, self.dtype)
+    }
+
+    pub fn is_inexact_type(&self) -> bool {
+        self.dtype.contains('f')
+    }
+
+    pub fn is_complex(&self) -> bool {
+        self.dtype.starts_with("complex")
+    }
+}
+
+impl Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name)
+    }
+}
+
+pub fn tensor(shape: &[usize], dtype: &str) -> String {
+    format!("tensor<{}{dtype}>", shape.iter().map(|extent| format!("{extent}x")).collect::<String>())
+}
+
+pub fn array(items: &[impl Display]) -> String {
+    format!("array<i64{}{}>", if items.is_empty() { "" } else { ": " }, list(items, ToString::to_string))
+}
+
+pub fn list<T>(items: &[T], show: impl Fn(&T) -> String) -> String {
+    items.iter().map(show).collect::<Vec<_>>().join(", ")
+}
+
+#[derive(Default)]
+pub struct Program {
+    state: u64,
+    names: usize,
+    pub body: String,
+    constants: String,
+    params: Vec<Value>,
+    values: Vec<Value>,
+}
+
+impl Program {
+    /// A module that returns some inputs, and a module that takes them.
+    pub fn random(seed: u64) -> (String, String) {
+        let mut program = Self { state: seed, ..Self::default() };
+        let (shape, dtype) = (program.shape(), program.pick(DTYPES));
+        let mut results = vec![program.input(&shape, dtype)];
+        for _ in 0..2 + program.below(9) {
+            // Mostly a chain, so that there is something to fuse.
+            let back = if program.below(4) == 0 { program.below(results.len()) } else { 0 };
+            let operand = results[results.len() - 1 - back].clone();
+            let result = program.step(&operand);
+            program.values.push(result.clone());
+            if result.shape.iter().product::<usize>() <= 2 * MAX_ELEMENTS && result.shape.len() < 6 {
+                results.push(result);
+            }
+        }
+        let last = results.pop();
+        results.retain(|result| !result.exact || program.below(4) == 0);
+        let results: Vec<_> =
+            results.into_iter().chain(last).flat_map(|result| program.parts(result)).collect();
+        (
+            function(&[], &program.constants, &program.params),
+            function(&program.params, &program.body, &results),
+        )
+    }
+
+    /// SplitMix64.
+    pub fn below(&mut self, bound: usize) -> usize {
+        self.state = self.state.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let mixed = (self.state ^ self.state >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+        ((mixed ^ mixed >> 31) % bound as u64) as usize
+    }
+
+    pub fn pick<T: Copy>(&mut self, items: &[T]) -> T {
+        items[self.below(items.len())]
+    }
+
+    pub fn permutation(&mut self, count: usize) -> Vec<usize> {
+        let mut items: Vec<_> = (0..count).collect();
+        (1..count).for_each(|i| items.swap(i, self.below(i + 1)));
+        items
+    }
+
+    /// Each of `0..count` with even odds.
+    pub fn subset(&mut self, count: usize) -> Vec<usize> {
+        (0..count).filter(|_| self.below(2) == 0).collect()
+    }
+
+    pub fn extent(&mut self) -> usize {
+        self.pick(EXTENTS)
+    }
+
+    fn shape(&mut self) -> Vec<usize> {
+        let shape: Vec<_> = (0..self.pick(&[0, 1, 1, 2, 2, 2, 3, 3, 4])).map(|_| self.extent()).collect();
+        if shape.iter().product::<usize>() <= MAX_ELEMENTS { shape } else { self.shape() }
+    }
+
+    pub fn fresh(&mut self, shape: &[usize], dtype: &'static str) -> Value {
+        self.names += 1;
+        Value { name: format!("%{}", self.names), shape: shape.into(), dtype, exact: true }
+    }
+
+    /// An earlier value of this type, a constant, or a new parameter.
+    pub fn input(&mut self, shape: &[usize], dtype: &'static str) -> Value {
+        let earlier =
+            self.values.iter().find(|it| it.exact && it.shape == shape && it.dtype == dtype).cloned();
+        match (self.below(8), earlier) {
+            (0..3, Some(earlier)) => return earlier,
+            (3, _) => {
+                let element = self.element(dtype);
+                return self.constant(&element, shape, dtype);
+            }
+            _ => {}
+        }
+        let (value, elements) = (self.fresh(shape, dtype), self.elements(shape, dtype));
+        writeln!(self.constants, "  {value} = stablehlo.constant dense<{elements}> : {}", value.ty())
+            .unwrap();
+        self.params.push(value.clone());
+        value
+    }
+
+    pub fn constant(&mut self, elements: &str, shape: &[usize], dtype: &'static str) -> Value {
+        let value = self.fresh(shape, dtype);
+        writeln!(self.body, "  {value} = stablehlo.constant dense<{elements}> : {}", value.ty()).unwrap();
+        value
+    }
+
+    fn elements(&mut self, shape: &[usize], dtype: &str) -> String {
+        let Some((&count, inner)) = shape.split_first() else { return self.element(dtype) };
+        format!("[{}]", (0..count).map(|_| self.elements(inner, dtype)).collect::<Vec<_>>().join(","))
+    }
+
+    /// Mostly a small number, and now and then an extreme one.
+    fn element(&mut self, dtype: &str) -> String {
+        let (small, extreme) = (self.below(41) as i128 - 20, self.below(12) == 0);
+        let [infinity, negative_infinity, nan] = match dtype {
+            "i1" => return (small > 0).to_string(),
+            "complex<f32>" | "complex<f64>" => return format!("({small}.0, {}.5)", self.below(5)),
+            "f16" => ["0x7C00", "0xFC00", "0x7E00"],
+            "bf16" => ["0x7F80", "0xFF80", "0x7FC0"],
+            "f32" => ["0x7F800000", "0xFF800000", "0x7FC00000"],
+            "f64" => ["0x7FF0000000000000", "0xFFF0000000000000", "0x7FF8000000000000"],
+            _ => {
+                let count = 1i128 << dtype.trim_start_matches(['u', 'i']).parse::<u32>().unwrap();
+                let lowest = if dtype.starts_with('u') { 0 } else { -count / 2 };
+                let value = if extreme { self.pick(&[lowest, lowest + count - 1, -1, 0, 64]) } else { small };
+                return if lowest == 0 { value.abs() } else { value }.to_string();
+            }
+        };
+        match extreme {
+            true => self
+                .pick(&[infinity, negative_infinity, nan, "-0.0", "0.0", "3.0e19", "-5.0e9", "300.5"])
+                .into(),
+            false => format!("{:?}", small as f64 / 4.0),
+        }
+    }
+
+    /// Emits `stablehlo.<name>`; `rest` is its regions and attributes in the generic form.
+    pub fn op(
+        &mut self,
+        name: &str,
+        operands: &[&Value],
+        rest: &str,
+        shape: &[usize],
+        dtype: &'static str,
+    ) -> Value {
+        let result =
+            Value { exact: operands.iter().all(|operand| operand.exact), ..self.fresh(shape, dtype) };
+        let (names, types) = (list(operands, ToString::to_string), list(operands, |operand| operand.ty()));
+        writeln!(
+            self.body,
+            "  {result} = \"stablehlo.{name}\"({names}) {rest} : ({types}) -> {}",
+            result.ty()
+        )
+        .unwrap();
+        result
+    }
+
+    /// An op whose result has the type of its first operand.
+    pub fn like(&mut self, name: &str, operands: &[&Value], rest: &str) -> Value {
+        self.op(name, operands, rest, &operands[0].shape, operands[0].dtype)
+    }
+
+    pub fn region(&mut self, arguments: &[&Value], write: impl FnOnce(&mut Self) -> Vec<Value>) -> String {
+        let outer = std::mem::take(&mut self.body);
+        let results = write(self);
+        let (body, arguments) =
+            (std::mem::replace(&mut self.body, outer), list(arguments, |it| parameter(it)));
+        format!("{{ ^bb0({arguments}):\n{body}  stablehlo.return {} }}", returned(&results))
+    }
+
+    fn parts(&mut self, value: Value) -> Vec<Value> {
+        let Some(part) = value.dtype.strip_prefix("complex<") else { return vec![value] };
+        ["real", "imag"].map(|name| self.op(name, &[&value], "", &value.shape, &part[..3])).into()
+    }
+}
+
+fn parameter(value: &Value) -> String {
+    format!("{value}: {}", value.ty())
+}
+
+fn returned(values: &[Value]) -> String {
+    let types = if values.is_empty() { String::new() } else { format!(" : {}", list(values, Value::ty)) };
+    list(values, ToString::to_string) + &types
+}
+
+fn function(params: &[Value], body: &str, results: &[Value]) -> String {
+    let (params, types) = (list(params, parameter), list(results, Value::ty));
+    format!("func.func @main({params}) -> ({types}) {{\n{body}  return {}\n}}\n", returned(results))
+}
