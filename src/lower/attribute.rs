@@ -143,6 +143,6 @@ pub(super) fn to_carried(entries: &Named) -> Attributes {
 }
 
 pub(super) fn from_carried(attributes: &Attributes) -> Named<'_> {
-    let value = |text| if text == "" { Attr::Unit } else { Attr::Text(Cow::Borrowed(text)) };
+    let value = |text| if str::is_empty(text) { Attr::Unit } else { Attr::Text(Cow::Borrowed(text)) };
     attributes.iter().map(|(name, text)| (Cow::Borrowed(&**name), value(&**text))).collect()
 }

@@ -96,7 +96,7 @@ fn spell_out_booleans(text: &str) -> Result<String> {
         }
         rest = &rest[end..];
     }
-    Ok(out + rest)
+    Ok(out + rest.trim_end() + "\n")
 }
 
 pub(super) fn internal(error: melior::Error) -> Error {

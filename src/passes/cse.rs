@@ -42,11 +42,14 @@ struct Computation {
     bodies: Vec<usize>,
 }
 
+/// A body's parameter types, instructions and results.
+type Content = (Vec<Type>, Vec<Computation>, Vec<Value>);
+
 /// Gives bodies the same number if they differ only in their locations.
 #[derive(Default)]
 struct Numbering {
     by_identity: BodyCache<usize>,
-    by_content: FxHashMap<(Vec<Type>, Vec<Computation>, Vec<Value>), usize>,
+    by_content: FxHashMap<Content, usize>,
 }
 
 impl Numbering {
