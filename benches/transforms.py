@@ -42,7 +42,9 @@ def batch_case(function: Callable[..., Leaves], leaves: Leaves) -> tuple[list[st
 def check(tool: str, name: str, case: Callable[..., tuple[list[str], Leaves, Leaves]], folder: Path) -> None:
     function, inputs = workloads.WORKLOADS[name](np.random.default_rng(0))
     leaves, structure = jax.tree.flatten(inputs)
-    command, arrays, expected = case(lambda *flat: jax.tree.leaves(function(*structure.unflatten(flat))), leaves)
+    command, arrays, expected = case(
+        lambda *flat: jax.tree.leaves(function(*jax.tree.unflatten(structure, flat))), leaves
+    )
     _, (module, *_) = race.export(function, inputs, folder)
     Path(module).write_text(race.invoke(tool, *command, module))
     arguments = [module, "--output-dir", str(folder / "results")]

@@ -93,7 +93,6 @@ impl<In: Tree, Out: Tree, F: Fn(In) -> Out> Jit<F, In, Out> {
 
     /// [`call`](Self::call) for use inside formulas: an error poisons the result. If the result's type has no fixed
     /// structure to poison, as a `Vec` has not, an error acts as it does in [`Array::shape`].
-
     #[track_caller]
     pub fn apply(&self, argument: In) -> Out {
         let location = Location::caller();

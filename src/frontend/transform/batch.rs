@@ -66,7 +66,6 @@ pub(in crate::frontend) fn mapped_type(ty: &Type, size: usize) -> Result<Type> {
 }
 
 /// `value`, which stands for one of type `plain`, with the leading axis.
-
 pub(super) fn as_mapped(b: &mut Builder, value: Value, plain: &Type, size: usize) -> Value {
     match plain {
         Type::Tensor(ty) if b.ty(value) == plain => {

@@ -61,11 +61,8 @@ fn a_traced_value_cannot_leave_its_trace_or_be_read() {
 #[test]
 fn control_flow_must_keep_its_types() {
     let x = floats(&[2]);
-    assert_error(
-        error_of(fori_loop(0, 3, x.clone(), |_, x| x.sum(..))),
-        line!(),
-        &["carry", "f32[2]", "f32[]"],
-    );
+    let (line, shrunk) = (line!(), fori_loop(0, 3, x.clone(), |_, x| x.sum(..)));
+    assert_error(error_of(shrunk), line, &["carry", "f32[2]", "f32[]"]);
     let grow = |carry: Vec<Array>| ([&carry[..], &carry].concat(), ());
     assert_error(error_of(scan_steps(vec![x.clone()], 2, grow).0.remove(1)), line!(), &["carry"]);
     assert_error(error_of(cond(true, || x.clone(), || x.gt(0))), line!(), &["branches", "bool[2]"]);

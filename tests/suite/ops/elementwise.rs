@@ -33,7 +33,7 @@ cases! {
     bessel_i1e(x: Real [9]) => (15.0 * x).bessel_i1e(), "sp.i1e(15 * x)";
     abs_and_sign(x: Real [5]) => x.abs() + x.sign() - -x, "abs(x) + np.sign(x) + x";
     rounding(x: Real [9]) => stack([x.floor(), x.ceil(), x.round(), lax::round(x)], 0), "np.stack([np.floor(x), np.ceil(x), np.round(x), np.round(x)])";
-    tests(x: Int [9]) => stack([(1 / x).is_finite(), (1 / x).is_infinite(), (0 / x).is_nan()], 0), "np.stack([x != 0, x == 0, x == 0])";
+    tests(x: Int [9]) => stack([(1 / x).is_finite(), (1 / x).is_infinite(), (0.0 / x).is_nan()], 0), "np.stack([x != 0, x == 0, x == 0])";
 
     arithmetic(x: Real [2, 3], y: Unit [3]) => (x + y) * (x - y) / y, "(x + y) * (x - y) / y";
     scalars_on_either_side(x: Unit [3]) => (2.0 - x) / 3 + 1 / x * 0.5f32, "(2 - x) / 3 + 1 / x * 0.5";

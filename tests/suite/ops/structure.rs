@@ -59,7 +59,7 @@ cases! {
     spread(x: Real [3, 4]) => x.var(0) + x.std(KeepDims(1)), "x.var(0) + x.std(1, keepdims=True)";
     truth(x: Int [3, 4]) => flat([x.all(0), x.any(1)]), "flat(x.all(0), x.any(1))";
     counting(x: Int [3, 4]) => x.gt(0).sum(0), "np.int32((x > 0).sum(0))";
-    argmax(x: Int [3, 4]) => flat([x.argmax(0), x.argmin(-1), x.argmax(..), (0 / x).argmin(1)]), "np.int32(flat(x.argmax(0), x.argmin(-1), x.argmax(), (0 / x).argmin(1)))";
+    argmax(x: Int [3, 4]) => flat([x.argmax(0), x.argmin(-1), x.argmax(..), (0.0 / x).argmin(1)]), "np.int32(flat(x.argmax(0), x.argmin(-1), x.argmax(), (0 / x).argmin(1)))";
     variadic_reduce(x: Real [5, 2], y: Real [5, 2]) => lax::reduce(&(x.clone(), y.clone()), &((-9.0).into(), 0.0.into()), 0, |a, b| (a.0.maximum(&b.0), where_(a.0.gt(&b.0), &a.1, &b.1))).1,
         "np.take_along_axis(y, x.argmax(0)[None], 0)[0]";
     cumsum(x: Real [2, 7]) => x.cumsum(-1), "x.cumsum(-1)";
