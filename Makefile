@@ -4,7 +4,7 @@ PYTHON ?= python3
 MLIR := .toolchain/mlir/bin/llvm-config
 VENV := .venv/.installed
 
-.PHONY: demo test lint setup
+.PHONY: demo test lint bench setup
 
 demo: | $(MLIR)
 	cargo build --release
@@ -21,6 +21,17 @@ lint: setup
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
+
+# Every figure of docs/performance.md. Run it with nothing else running.
+bench: setup
+	cargo build --release
+	cargo bench --no-run
+	.venv/bin/python benches/race.py target/release/tracelo --rounds 5 | tee target/race.txt
+	.venv/bin/python benches/chart.py < target/race.txt > target/race.svg
+	.venv/bin/python benches/race.py target/release/tracelo --workloads benches/odd_workloads.py
+	.venv/bin/python benches/memory.py target/release/tracelo
+	.venv/bin/python benches/jax_overheads.py
+	cargo bench
 
 setup: $(VENV) | $(MLIR)
 

@@ -8,4 +8,5 @@ mod op_table;
 mod ops;
 mod random_programs;
 mod reader;
+mod runtime;
 mod support;

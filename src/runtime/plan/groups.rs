@@ -72,9 +72,9 @@ pub(super) fn grouped(plan: &mut Plan, steps: Vec<Step>, results: &[BufferId]) -
         awaited.into_iter().filter(|&node| node != own).for_each(|node| nodes[node].is_awaited = true);
         for (buffer, written) in mentions {
             if written {
-                drop(writers.insert(buffer, own))
+                writers.insert(buffer, own);
             } else {
-                readers.entry(buffer).or_default().push(own)
+                readers.entry(buffer).or_default().push(own);
             }
         }
     }

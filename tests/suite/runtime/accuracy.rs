@@ -1,0 +1,135 @@
+//! Holds each vector function to the error that `docs/numerics.md` states for it.
+
+use tracelo::prelude::*;
+
+use super::Seeded;
+
+type Reference = fn(f64, f64) -> f64;
+type Function = (&'static str, fn(&Array, &Array) -> Array, Reference);
+
+const FUNCTIONS: [Function; 14] = [
+    ("exponential", |x, _| x.exp(), |x, _| x.exp()),
+    ("exponential_minus_one", |x, _| x.expm1(), |x, _| x.exp_m1()),
+    ("log", |x, _| x.log(), |x, _| x.ln()),
+    ("log_plus_one", |x, _| x.log1p(), |x, _| x.ln_1p()),
+    (
+        "logistic",
+        |x, _| nn::sigmoid(x),
+        |x, _| if x < 0.0 { x.exp() / (1.0 + x.exp()) } else { 1.0 / (1.0 + (-x).exp()) },
+    ),
+    ("tanh", |x, _| x.tanh(), |x, _| x.tanh()),
+    ("sine", |x, _| x.sin(), |x, _| x.sin()),
+    ("cosine", |x, _| x.cos(), |x, _| x.cos()),
+    ("rsqrt", |x, _| x.rsqrt(), |x, _| 1.0 / x.sqrt()),
+    ("power", |x, y| x.pow(y), f64::powf),
+    ("power of 2.5", |x, _| x.pow(2.5), |x, _| x.powf(2.5)),
+    ("erf", |x, _| x.erf(), |x, _| libm::erf(x)),
+    ("erfc", |x, _| x.erfc(), |x, _| libm::erfc(x)),
+    ("erf_inv", |x, _| x.erf_inv(), |x, _| inverse_erf(x)),
+];
+
+fn inverse_erf(x: f64) -> f64 {
+    if x == 0.0 || x.is_nan() || x.abs() >= 1.0 {
+        return if x.abs() > 1.0 { f64::NAN } else { x / (1.0 - x.abs()) };
+    }
+    // Newton's method converges from below on a concave function. Near 1, only the complement has the bits.
+    let shortfall =
+        |y: f64| if x.abs() < 0.5 { x.abs() - libm::erf(y) } else { libm::erfc(y) - (1.0 - x.abs()) };
+    let root =
+        (0..60).fold(0.0, |y: f64, _| y + shortfall(y) * (y * y).exp() / std::f64::consts::FRAC_2_SQRT_PI);
+    root.copysign(x)
+}
+
+/// Special values, the edges of each function's range, every magnitude, and plenty of ordinary numbers.
+fn samples(seeded: &mut Seeded, is_single: bool) -> Vec<f64> {
+    let edges = [
+        0.0,
+        1.0,
+        2.0,
+        0.5,
+        3.0,
+        f64::INFINITY,
+        f64::NAN,
+        88.72,
+        88.73,
+        103.9,
+        709.78,
+        709.79,
+        745.1,
+        1.0 - 6e-8,
+    ];
+    let mut samples: Vec<f64> = edges.iter().flat_map(|&edge| [edge, -edge]).collect();
+    samples.extend((1..2000).map(|turns| f64::from(turns * turns % 63_000) * std::f64::consts::FRAC_PI_2));
+    for scale in [1.0, 4.0, 12.0, 110.0, 800.0, 1e5] {
+        samples.extend((0..6000).map(|_| scale * seeded.unit()));
+    }
+    let any = |bits: u64| if is_single { f32::from_bits(bits as u32).into() } else { f64::from_bits(bits) };
+    samples.extend((0..12_000).map(|_| any(seeded.bits())));
+    samples.into_iter().map(|x| if is_single { f64::from(x as f32) } else { x }).collect()
+}
+
+/// The error in units of the last place. Infinities, NaNs and the signs of zeros must be right.
+fn error(actual: f64, exact: f64, is_single: bool) -> f64 {
+    let (rounded, unit) = match exact.abs() {
+        magnitude if is_single => {
+            (f64::from(exact as f32), f64::from((magnitude as f32).next_up() - magnitude as f32))
+        }
+        magnitude => (exact, magnitude.next_up() - magnitude),
+    };
+    if !rounded.is_finite() || !actual.is_finite() || exact == 0.0 && actual == 0.0 {
+        let is_same = actual.to_bits() == rounded.to_bits() || actual.is_nan() && rounded.is_nan();
+        return if is_same { 0.0 } else { f64::INFINITY };
+    }
+    (actual - exact).abs() / unit
+}
+
+#[test]
+fn vector_functions_are_as_accurate_as_documented() {
+    let (table, mut report, mut all_hold) = (include_str!("../../../docs/numerics.md"), String::new(), true);
+    for (column, dtype) in [(2, DType::F32), (3, DType::F64)] {
+        let is_single = dtype == DType::F32;
+        let x = samples(&mut Seeded(1), is_single);
+        let y: Vec<f64> = (0..x.len())
+            .map(|position| x[position * 7 % if position % 3 == 0 { 28 } else { 14_000 }])
+            .collect();
+        let all = jit(|(x, y): (Array, Array)| {
+            FUNCTIONS.map(|(_, function, _)| function(&x.astype(dtype), &y.astype(dtype)).astype(DType::F64))
+        });
+        for ((name, _, reference), results) in
+            FUNCTIONS.iter().zip(all.call((x.clone().into(), y.clone().into())).unwrap())
+        {
+            let row = table
+                .lines()
+                .find(|line| line.replace('`', "").starts_with(&format!("| {name} |")))
+                .expect(name);
+            let Ok(stated) = row.split('|').nth(column).unwrap().trim().parse::<f64>() else { continue };
+            let results = results.to_vec::<f64>().unwrap();
+            let errors = (0..x.len()).map(|at| (error(results[at], reference(x[at], y[at]), is_single), at));
+            let (worst, at) = errors.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap();
+            report +=
+                &format!("{name} {dtype}: {worst:.2} ULP at {:e}, {:e}; stated {stated}\n", x[at], y[at]);
+            all_hold &= worst <= stated;
+        }
+    }
+    println!("{report}");
+    assert!(all_hold);
+}
+
+#[test]
+fn the_sine_of_a_scalar_is_that_of_a_vector() {
+    let angles = [0.0f32, -0.0, 0.3, -0.779, 0.79, 3.0, -40.0, 1e6, 3e38];
+    let both = jit(|x: Array| (x.sin(), x.cos()));
+    let (sines, cosines) = both.call(Array::from(angles)).unwrap();
+    for (position, angle) in angles.into_iter().enumerate() {
+        let (sine, cosine) = both.call(angle.into()).unwrap();
+        assert_eq!(
+            sine.item::<f32>().unwrap().to_bits(),
+            sines.as_slice::<f32>().unwrap()[position].to_bits()
+        );
+        assert_eq!(cosine.item::<f32>().unwrap(), cosines.as_slice::<f32>().unwrap()[position]);
+        assert!(
+            error(sine.item::<f32>().unwrap().into(), f64::from(angle).sin(), true) <= 2.0,
+            "sin {angle}"
+        );
+    }
+}

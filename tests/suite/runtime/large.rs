@@ -1,0 +1,168 @@
+//! Arrays large enough for row blocks, threads, packed products and two-pass reductions.
+
+use tracelo::prelude::*;
+
+use super::{Seeded, agrees};
+
+/// One step of a random program on matrices of one shape. `weights` is square, and `rows` indexes rows.
+fn random_step(seeded: &mut Seeded, values: &[Array], weights: &Array, rows: &Array, depth: usize) -> Array {
+    let (x, y) = (seeded.pick(values), seeded.pick(values));
+    let (height, width, axis) = (x.shape()[0], x.shape()[1], seeded.below(2));
+    match seeded.below(if depth < 2 { 21 } else { 18 }) {
+        0 => (&x * &y).tanh(),
+        1 => &x - 0.5 * &y,
+        2 => nn::softmax(&x, axis) * 30.0,
+        3 => nn::layer_norm(&(&x + &values[0]), 1e-2),
+        4 => &x - y.mean(KeepDims(axis)),
+        5 => x.maximum(y.max(KeepDims(axis)) - 1.0) - y.mean(..),
+        6 => x.matmul(weights) * 0.1,
+        7 => weights.matmul(&x.t()).t() * 0.1,
+        8 => x.matmul(&y.t().matmul(&x)) * (0.1 / height as f64),
+        9 => x.flip(axis).cumsum(axis) * 0.01,
+        10 => x.roll(1 + seeded.below(20), axis) + &y,
+        11 => x.pad(&[(2, 0), (0, 3)], 0.25).get((..height, 3..)),
+        12 => x.take(rows, 0),
+        13 => x.at(rows).add(&y * 0.1),
+        14 => x.at((3..height - 2, 1..)).set(x.get((..height - 5, ..width - 1)) * 0.5),
+        15 => lax::dynamic_update_slice(&x, &y.get((..4, ..)), [rows.get(0), Array::from(0)]),
+        16 => x.t().reshape([height, width]) + &y,
+        17 => x.sort(axis),
+        18 => {
+            let trips = seeded.pick(&[0, 9, 10]);
+            let step = |_: &Array, (a, b): (Array, Array)| {
+                (b.clone(), random_step(seeded, &[a, b], weights, rows, depth + 1).tanh() * 0.5)
+            };
+            let (a, b) = fori_loop(0, trips, (x, y), step);
+            a + b
+        }
+        19 => {
+            let mut other = Seeded(seeded.bits());
+            cond(
+                rows.get(1).gt(height as i32 / 2),
+                || random_step(&mut other, values, weights, rows, depth + 1),
+                || y.clone(),
+            )
+        }
+        _ => scan(x.get(0), &y, |carry, row| ((&carry * 0.5 + &row).sin(), carry - row)).1,
+    }
+}
+
+/// `TRACELO_SEEDS` runs more programs.
+#[test]
+fn random_programs_agree_with_the_interpreter() {
+    let count = std::env::var("TRACELO_SEEDS").map_or(12, |count| count.parse().unwrap());
+    for seed in 0..count {
+        let mut seeded = Seeded(seed);
+        let (height, width) = seeded.pick(&[(256, 64), (301, 53), (192, 100), (1031, 17), (96, 144)]);
+        let rows = Array::from((0..height).map(|_| seeded.below(height) as i32).collect::<Vec<_>>());
+        let inputs = vec![
+            seeded.array(&[height, width]),
+            seeded.array(&[height, width]),
+            seeded.array(&[width, width]),
+            rows,
+        ];
+        agrees(&format!("seed {seed}"), inputs, |inputs| {
+            let (mut seeded, mut values) = (Seeded(!seed), inputs[..2].to_vec());
+            for _ in 0..7 {
+                values.push(random_step(
+                    &mut seeded,
+                    &values[values.len().saturating_sub(3)..],
+                    &inputs[2],
+                    &inputs[3],
+                    0,
+                ));
+            }
+            vec![values[8].clone(), seeded.pick(&values)]
+        });
+    }
+}
+
+#[test]
+fn products_of_awkward_sizes_and_layouts() {
+    let mut seeded = Seeded(0);
+    let einsums: [(&str, &[usize], &[usize]); 8] = [
+        ("mk,kn->mn", &[37, 45], &[45, 83]),
+        ("mk,kn->mn", &[7, 1100], &[1100, 21]),
+        ("km,nk->mn", &[301, 19], &[70, 301]),
+        ("mk,kn->nm", &[50, 33], &[33, 9]),
+        ("qhd,khd->hqk", &[25, 3, 16], &[35, 3, 16]),
+        ("hqk,khd->qhd", &[3, 25, 35], &[35, 3, 11]),
+        ("abk,bkn->an", &[13, 5, 9], &[5, 9, 130]),
+        ("k,kn->n", &[700], &[700, 203]),
+    ];
+    for (formula, left, right) in einsums {
+        for dtype in [DType::F32, DType::F64] {
+            let inputs = vec![seeded.array(left), seeded.array(right)];
+            agrees(formula, inputs, |x| vec![einsum(formula, [&x[0].astype(dtype), &x[1].astype(dtype)])]);
+        }
+    }
+    let conv = Conv::new().strides(2).padding(Padding::Same);
+    let inputs = vec![seeded.array(&[2, 6, 13, 11]), seeded.array(&[18, 3, 3, 3])];
+    agrees("convolution", inputs, |x| {
+        vec![x[0].conv(&x[1], &conv.clone().layout("NCHW", "OIHW", "NCHW").feature_groups(2))]
+    });
+}
+
+#[test]
+fn stencils_read_past_no_edge() {
+    for dtype in [DType::U8, DType::I16, DType::F32] {
+        let cells = Array::from_vec((0..41 * 131).map(|cell| cell * 7 % 23).collect::<Vec<i32>>(), [41, 131]);
+        agrees("stencil", vec![cells], |x| {
+            let padded = x[0].astype(dtype).pad(&[(1, 1), (1, 1)], 1);
+            vec![padded.get((..41, 1..132)) + padded.get((2.., 2..)) + padded.get((1..42, ..131)).flip(1)]
+        });
+    }
+}
+
+#[test]
+fn long_reductions_are_split_without_changing_their_results() {
+    let mut seeded = Seeded(0);
+    for shape in [[70_001, 1], [4099, 37], [640, 256], [3, 30_011]] {
+        let counts =
+            Array::from_vec((0..shape[0] * shape[1]).map(|_| seeded.below(1000) as i32).collect(), shape);
+        agrees(&format!("{shape:?}"), vec![counts], |x| {
+            let (counts, floats) = (&x[0], x[0].astype(DType::F32));
+            // Scaled down to a few values, so that any wrong index is beyond the tolerance.
+            let indices = [floats.argmax(0), counts.argmin(1), floats.argmax(..)].map(|index| index % 101);
+            [counts.sum(0) % 101, counts.sum(..) % 101, floats.max(0)].into_iter().chain(indices).collect()
+        });
+    }
+}
+
+#[test]
+fn long_prefix_sums_run_along_either_axis() {
+    let (height, width) = (203, 1031);
+    let counts: Vec<i32> = (0..height * width).map(|cell| (cell * 31 % 17) as i32).collect();
+    let (mut down, mut across) = (counts.clone(), counts.clone());
+    (width..counts.len()).for_each(|cell| down[cell] += down[cell - width]);
+    (0..counts.len()).filter(|cell| cell % width > 0).for_each(|cell| across[cell] += across[cell - 1]);
+    let sums =
+        jit(|x: Array| (x.cumsum(0), x.cumsum(1))).call(Array::from_vec(counts, [height, width])).unwrap();
+    assert!(sums.0.to_vec::<i32>().unwrap() == down && sums.1.to_vec::<i32>().unwrap() == across);
+}
+
+#[test]
+fn argmax_finds_the_first_nan() {
+    let mut row = vec![1.0f32; 100];
+    (row[3], row[37], row[66], row[82]) = (9.0, f32::NAN, f32::NAN, f32::NAN);
+    assert_eq!(jit(|x: Array| x.argmax(0)).call(row.into()).unwrap().item::<i32>().unwrap(), 37);
+}
+
+#[test]
+fn long_sorts_are_stable() {
+    let mut seeded = Seeded(0);
+    for length in [50, 3000] {
+        let keys: Vec<i64> =
+            (0..length).map(|_| (seeded.below(40) as i64 - 20) << seeded.pick(&[0, 20, 40])).collect();
+        let mut expected: Vec<i32> = (0..length).collect();
+        expected.sort_by_key(|&at| keys[at as usize]);
+        let mut largest: Vec<i32> = (0..length).collect();
+        largest.sort_by_key(|&at| -keys[at as usize]);
+        for dtype in [DType::I64, DType::F32] {
+            let sort = jit(|x: Array| (x.astype(dtype).argsort(0), x.astype(dtype).top_k(5).1));
+            let (order, top) = sort.call(keys.clone().into()).unwrap();
+            assert_eq!(order.to_vec::<i32>().unwrap(), expected);
+            assert_eq!(top.to_vec::<i32>().unwrap(), largest[..5]);
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! The compiled engine: its accuracy, its plans, and its results on arrays large enough to be blocked and shared.
+
+mod accuracy;
+mod cache;
+mod large;
+mod plans;
+
+use tracelo::prelude::*;
+use tracelo::{CompileOptions, Engine};
+
+/// A seeded source of numbers (SplitMix64).
+struct Seeded(u64);
+
+impl Seeded {
+    fn bits(&mut self) -> u64 {
+        self.0 = self.0.wrapping_add(0x9E37_79B9_7F4A_7C15);
+        let z = (self.0 ^ self.0 >> 30).wrapping_mul(0xBF58_476D_1CE4_E5B9);
+        let z = (z ^ z >> 27).wrapping_mul(0x94D0_49BB_1331_11EB);
+        z ^ z >> 31
+    }
+
+    fn below(&mut self, limit: usize) -> usize {
+        self.bits() as usize % limit
+    }
+
+    fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
+        choices[self.below(choices.len())].clone()
+    }
+
+    /// From -1 to 1.
+    fn unit(&mut self) -> f64 {
+        (self.bits() >> 11) as f64 / (1u64 << 52) as f64 - 1.0
+    }
+
+    fn array(&mut self, shape: &[usize]) -> Array {
+        Array::from_vec((0..shape.iter().product()).map(|_| self.unit() as f32).collect(), shape)
+    }
+}
+
+fn options(engine: Engine, threads: Option<usize>) -> CompileOptions {
+    let mut options = CompileOptions::default();
+    (options.engine, options.threads) = (engine, threads);
+    options
+}
+
+/// Checks generated code against the interpreter, and that the number of threads changes no bit.
+#[track_caller]
+fn agrees(what: &str, inputs: Vec<Array>, function: impl Fn(Vec<Array>) -> Vec<Array>) {
+    let run = |engine, threads| -> Vec<Vec<f64>> {
+        let results = jit(&function).with_options(options(engine, threads)).call(inputs.clone()).unwrap();
+        let widen = jit(|x: Array| x.astype(DType::F64)).with_options(options(Engine::Interpreter, None));
+        results.into_iter().map(|result| widen.call(result).unwrap().to_vec().unwrap()).collect()
+    };
+    let (expected, actual) = (run(Engine::Interpreter, None), run(Engine::Jit, None));
+    for (number, (expected, actual)) in expected.iter().zip(&actual).enumerate() {
+        let tolerance = 2e-4 * expected.iter().fold(0.0, |most: f64, x| most.max(x.abs()));
+        assert_eq!(expected.len(), actual.len(), "{what}: result {number}");
+        for (position, (expected, actual)) in expected.iter().zip(actual).enumerate() {
+            let place = format_args!("{what}: result {number} at {position}");
+            assert!((expected - actual).abs() <= tolerance, "{place} is {actual}, not {expected}");
+        }
+    }
+    assert!(run(Engine::Jit, Some(1)) == actual, "{what}: one thread gives other values");
+}
+
+/// The instruction set is chosen once in a process, so each of the narrower ones gets a process of its own.
+#[test]
+fn narrower_instruction_sets_give_the_same_results() {
+    for isa in ["avx2", "baseline"] {
+        let mut tests = std::process::Command::new(std::env::current_exe().unwrap());
+        let output = tests
+            .args(["runtime::large::products", "runtime::large::stencils"])
+            .env("TRACELO_ISA", isa)
+            .output()
+            .unwrap();
+        let report = String::from_utf8_lossy(&output.stdout);
+        assert!(output.status.success() && report.contains("2 passed"), "{isa}: {report}");
+    }
+}
