@@ -24,3 +24,10 @@ pub fn succeed(command: &mut Command) {
     let [out, err] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
     assert!(output.status.success(), "{command:?} failed\n{out}\n{err}");
 }
+
+/// The seeds of a property test. `TRACELO_SEEDS=N` tries the first N, and `TRACELO_SEEDS=A..B` a range.
+pub fn seeds(usual_count: u64) -> std::ops::Range<u64> {
+    let text = std::env::var("TRACELO_SEEDS").unwrap_or(usual_count.to_string());
+    let (start, end) = text.split_once("..").unwrap_or(("0", &text));
+    start.parse().unwrap()..end.parse().unwrap()
+}

@@ -117,10 +117,12 @@ impl Fusion {
             let is_shared = self.values[first.index()].readers > 1;
             match &inst.op {
                 // Updating most of an array that is still needed would copy it first, for nothing.
-                Op::DynamicUpdateSlice if self.classes[position] == Class::Update => {
-                    if is_shared && 2 * body.tensor(inst.operands[1]).len() > body.tensor(first).len() {
-                        self.classes[position] = Class::Compute(8);
-                    }
+                Op::DynamicUpdateSlice
+                    if self.classes[position] == Class::Update
+                        && is_shared
+                        && 2 * body.tensor(inst.operands[1]).len() > body.tensor(first).len() =>
+                {
+                    self.classes[position] = Class::Compute(8);
                 }
                 Op::Transpose { permutation } if !is_shared => {
                     let Some(source) =

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::ir::{Body, BodyCache, Builder, Inst, Op, Region, Rewriter, Value, Values};
+use crate::ir::{BinaryOp, Body, BodyCache, Builder, Inst, Op, Region, Rewriter, Type, Value, Values};
 
 /// Calls multiply: a few nested functions can stand for more ops than memory holds.
 const MOST_INLINED_OPS: usize = 20_000_000;
@@ -57,8 +57,11 @@ fn simplified(body: &Body, constants: &[Option<Op>]) -> Body {
 #[derive(Default)]
 struct Simplifier {
     out: Builder,
-    written: FxHashMap<(Op, Values), Vec<(Vec<Region>, Values)>>,
+    written: FxHashMap<Computation, Values>,
 }
+
+/// An op, its operands and, if it has a region, the plain combiner that that is and the result's type.
+type Computation = (Op, Values, Option<(BinaryOp, Type)>);
 
 impl Simplifier {
     fn inline(&mut self, body: &Body, arguments: &[Value]) -> Values {
@@ -97,23 +100,20 @@ impl Simplifier {
         {
             return [simpler].into_iter().collect();
         }
-        if inst.has_effects() {
-            let results = self.out.append(inst.op.clone(), operands, regions, types);
-            self.out.annotate(inst.attributes.clone());
-            return results;
-        }
-        let candidates = self.written.entry((inst.op.clone(), operands.clone())).or_default();
-        let is_same = |other: &[Region]| {
-            other.len() == regions.len() && other.iter().zip(&regions).all(is_same_combiner)
+        let combiner = match (&regions[..], &types[..]) {
+            ([], _) => Some(None),
+            ([only], [ty]) if only.captures.is_empty() => only.as_combiner().map(|op| Some((op, ty.clone()))),
+            _ => None,
         };
-        if let Some((_, results)) = candidates.iter().find(|candidate| is_same(&candidate.0)) {
+        let key = combiner
+            .filter(|_| !inst.has_effects())
+            .map(|combiner| (inst.op.clone(), operands.clone(), combiner));
+        if let Some(results) = key.as_ref().and_then(|key| self.written.get(key)) {
             return results.clone();
         }
-        let results = self.out.append(inst.op.clone(), operands, regions.clone(), types);
+        let results = self.out.append(inst.op.clone(), operands, regions, types);
         self.out.annotate(inst.attributes.clone());
-        if regions.iter().all(|region| region.as_combiner().is_some()) {
-            candidates.push((regions, results.clone()));
-        }
+        self.written.extend(key.map(|key| (key, results.clone())));
         results
     }
 
@@ -141,10 +141,4 @@ impl Simplifier {
         body.params.extend(params);
         Region { body: Arc::new(body), captures }
     }
-}
-
-fn is_same_combiner((a, b): (&Region, &Region)) -> bool {
-    a.as_combiner().is_some()
-        && a.as_combiner() == b.as_combiner()
-        && a.body.ty(a.body.results[0]) == b.body.ty(b.body.results[0])
 }

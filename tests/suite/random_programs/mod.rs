@@ -1,19 +1,12 @@
 //! Seeded random programs: generated code against the interpreter, and print-then-read as the identity.
-//!
-//! `TRACELO_SEEDS=N` tries the first N seeds, and `TRACELO_SEEDS=A..B` a range.
 
 mod ops;
 mod program;
 
 use tracelo::{Array, CompileOptions, DType, Engine, Executable, Module, Result, TextOptions};
 
+use crate::support::seeds;
 use program::Program;
-
-fn seeds() -> std::ops::Range<u64> {
-    let text = std::env::var("TRACELO_SEEDS").unwrap_or("100".into());
-    let (start, end) = text.split_once("..").unwrap_or(("0", &text));
-    start.parse().unwrap()..end.parse().unwrap()
-}
 
 fn run(text: &str, engine: Engine, inputs: Vec<Array>) -> Result<Vec<Array>> {
     let mut options = CompileOptions::default();
@@ -63,13 +56,13 @@ fn generated_code_agrees_with_the_interpreter() {
         };
         Some(format!("seed {seed}: {fault}\n{text}"))
     };
-    let faults: Vec<_> = seeds().filter_map(compare).collect();
+    let faults: Vec<_> = seeds(100).filter_map(compare).collect();
     assert!(faults.is_empty(), "{}", faults.join("\n"));
 }
 
 #[test]
 fn printing_then_reading_is_the_identity() {
-    for text in seeds().flat_map(|seed| <[String; 2]>::from(Program::random(seed))) {
+    for text in seeds(100).flat_map(|seed| <[String; 2]>::from(Program::random(seed))) {
         let module = Module::parse("random", &text).unwrap_or_else(|error| panic!("{error}\n{text}"));
         for generic in [false, true] {
             let mut options = TextOptions::default();

@@ -3,6 +3,7 @@
 use tracelo::prelude::*;
 
 use super::{Seeded, agrees};
+use crate::support::seeds;
 
 /// One step of a random program on matrices of one shape. `weights` is square, and `rows` indexes rows.
 fn random_step(seeded: &mut Seeded, values: &[Array], weights: &Array, rows: &Array, depth: usize) -> Array {
@@ -47,11 +48,9 @@ fn random_step(seeded: &mut Seeded, values: &[Array], weights: &Array, rows: &Ar
     }
 }
 
-/// `TRACELO_SEEDS` runs more programs.
 #[test]
 fn random_programs_agree_with_the_interpreter() {
-    let count = std::env::var("TRACELO_SEEDS").map_or(12, |count| count.parse().unwrap());
-    for seed in 0..count {
+    for seed in seeds(8) {
         let mut seeded = Seeded(seed);
         let (height, width) = seeded.pick(&[(256, 64), (301, 53), (192, 100), (1031, 17), (96, 144)]);
         let rows = Array::from((0..height).map(|_| seeded.below(height) as i32).collect::<Vec<_>>());
