@@ -60,6 +60,11 @@ impl Error {
         self
     }
 
+    /// The text without its place.
+    pub(crate) fn message(&self) -> &str {
+        &self.0.message
+    }
+
     /// The cause.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind

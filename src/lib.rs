@@ -9,7 +9,7 @@ mod runtime;
 
 pub use error::{Error, ErrorKind, Result};
 pub use frontend::*;
-pub use ir::DType;
+pub use ir::{Client, DType, Device, DeviceDescription};
 pub use lower::{Module, TextOptions};
 pub use runtime::Engine;
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::{Literal, Location, Op, Tensor, TensorType, Type};
+use super::{Literal, Location, Op, Split, Tensor, TensorType, Type};
 
 /// A parameter of a [`Body`], or a result of one of its instructions. Analyses index side tables by it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -44,6 +44,8 @@ pub(crate) struct Inst {
     pub results: Values,
     pub location: Location,
     pub attributes: Attributes,
+    /// How the results are split over devices, if that has been said.
+    pub shardings: Option<Arc<[Split]>>,
 }
 
 /// A closure. The body's parameters are the region's own arguments, then one for each capture.

@@ -1,11 +1,12 @@
 //! Writes a body, one typed instruction at a time.
 
 use std::ops::Deref;
+use std::sync::Arc;
 
 use smallvec::SmallVec;
 
 use super::body::ValueData;
-use super::{Attributes, Body, Inst, Location, Op, Region, Type, TypeError, Value, Values, infer};
+use super::{Attributes, Body, Inst, Location, Op, Region, Split, Type, TypeError, Value, Values, infer};
 
 /// A body under construction. It dereferences to that body, for the types and definitions so far.
 #[derive(Debug, Default)]
@@ -70,7 +71,15 @@ impl Builder {
         let position = Some(self.body.insts.len() as u32);
         let results: Values = result_types.into_iter().map(|ty| self.new_value(ty, position)).collect();
         let location = self.location.clone();
-        let inst = Inst { op, operands, regions, results: results.clone(), location, attributes: Vec::new() };
+        let inst = Inst {
+            op,
+            operands,
+            regions,
+            results: results.clone(),
+            location,
+            attributes: Vec::new(),
+            shardings: None,
+        };
         self.body.effects |= inst.has_effects();
         self.body.insts.push(inst);
         results
@@ -79,6 +88,11 @@ impl Builder {
     /// Sets the uninterpreted attributes of the newest instruction.
     pub fn annotate(&mut self, attributes: Attributes) {
         self.body.insts.last_mut().expect("an instruction to annotate").attributes = attributes;
+    }
+
+    /// Sets the shardings of the newest instruction's results.
+    pub fn shard(&mut self, shardings: Option<Arc<[Split]>>) {
+        self.body.insts.last_mut().expect("an instruction to shard").shardings = shardings;
     }
 
     pub fn finish(mut self, results: &[Value]) -> Body {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Attributes, Body, Location};
+use super::{Attributes, Body, Location, Split};
 
 /// The functions of a module.
 ///
@@ -26,6 +26,8 @@ pub(crate) struct Function {
     pub param_attributes: Vec<Attributes>,
     /// One list for each result.
     pub result_attributes: Vec<Attributes>,
+    pub param_shardings: Vec<Option<Split>>,
+    pub result_shardings: Vec<Option<Split>>,
 }
 
 impl Program {
@@ -49,6 +51,8 @@ impl Function {
             attributes: Attributes::new(),
             param_attributes: vec![Attributes::new(); body.params.len()],
             result_attributes: vec![Attributes::new(); body.results.len()],
+            param_shardings: vec![None; body.params.len()],
+            result_shardings: vec![None; body.results.len()],
             body,
         }
     }

@@ -62,6 +62,7 @@ impl<'a> Rewriter<'a> {
         let types = inst.results.iter().map(|&result| self.source.ty(result).clone());
         let results = out.append(inst.op.clone(), self.all(&inst.operands), regions, types);
         out.annotate(inst.attributes.clone());
+        out.shard(inst.shardings.clone());
         self.bind(&inst.results, &results);
         results
     }

@@ -32,6 +32,11 @@ impl Type {
         }
     }
 
+    /// What is not a tensor has no axes.
+    pub fn rank(&self) -> usize {
+        self.as_tensor().map_or(0, TensorType::rank)
+    }
+
     /// The tensors that a value of this type consists of.
     pub fn tensors(&self) -> Vec<&TensorType> {
         match self {

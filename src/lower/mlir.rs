@@ -17,9 +17,10 @@ use smallvec::SmallVec;
 use super::attribute::{Attr, Named, from_carried};
 use super::ops::Generic;
 use super::read::Source;
+use super::shardy;
 use super::spelling::Mlir;
 use super::symbols::Symbols;
-use crate::ir::{Attributes, Body, DType, Function, Inst, Literal, Location, Op, Program, Type};
+use crate::ir::{Attributes, Body, DType, Function, Inst, Literal, Location, Op, Program, Split, Type};
 use crate::{Error, ErrorKind, Result};
 
 /// A module with the context that it alone uses.
@@ -119,12 +120,21 @@ pub(super) fn lower<'c>(context: &'c Context, program: &Program) -> Result<mlir:
     for (name, value) in &attributes {
         module.as_operation_mut().set_attribute(name, lowering.attribute(value)?);
     }
+    for (name, grid) in &symbols.grids {
+        let mesh = Attr::Text(format!("#sdy.mesh{}", shardy::grid(grid)).into());
+        let attributes =
+            lowering.named(&vec![("mesh".into(), mesh), ("sym_name".into(), Attr::String(name.into()))])?;
+        let builder = OperationBuilder::new("sdy.mesh", mlir::Location::unknown(context));
+        module.body().append_operation(builder.add_attributes(&attributes).build().map_err(internal)?);
+    }
     for function in &symbols.functions {
         module.body().append_operation(lowering.function(function)?);
     }
     Ok(module)
 }
 
+/// An op with its carried attributes, shardings and callee.
+type OpKey<'p> = (&'p Op, &'p Attributes, Option<&'p [Split]>, Option<&'p str>);
 type NamedAttributes<'c> = Vec<(Identifier<'c>, Attribute<'c>)>;
 
 /// MLIR interns all that is cached here too, but asking it costs more than making the op.
@@ -134,8 +144,7 @@ struct Lowering<'c, 'p> {
     dtypes: FxHashMap<DType, mlir::Type<'c>>,
     types: FxHashMap<&'p Type, mlir::Type<'c>>,
     locations: FxHashMap<&'p Location, mlir::Location<'c>>,
-    /// By op, carried attributes and callee.
-    ops: FxHashMap<(&'p Op, &'p Attributes, Option<&'p str>), (&'static str, NamedAttributes<'c>)>,
+    ops: FxHashMap<OpKey<'p>, (&'static str, NamedAttributes<'c>)>,
 }
 
 impl<'c, 'p> Lowering<'c, 'p> {
@@ -145,11 +154,12 @@ impl<'c, 'p> Lowering<'c, 'p> {
         named.push(("sym_name".into(), Attr::String((&*function.name).into())));
         let visibility = if function.public { "public" } else { "private" };
         named.push(("sym_visibility".into(), Attr::String(visibility.into())));
-        for (name, lists) in
-            [("arg_attrs", &function.param_attributes), ("res_attrs", &function.result_attributes)]
-        {
+        for (name, lists) in [
+            ("arg_attrs", self.symbols.annotations(&function.param_attributes, &function.param_shardings)),
+            ("res_attrs", self.symbols.annotations(&function.result_attributes, &function.result_shardings)),
+        ] {
             if lists.iter().any(|list| !list.is_empty()) {
-                let dictionaries = lists.iter().map(|list| Attr::Dictionary(from_carried(list)));
+                let dictionaries = lists.into_iter().map(Attr::Dictionary);
                 named.push((name.into(), Attr::List(dictionaries.collect())));
             }
         }
@@ -204,12 +214,13 @@ impl<'c, 'p> Lowering<'c, 'p> {
     ) -> Result<mlir::Operation<'c>> {
         let (operands, regions) = Generic::structure(inst);
         let location = self.location(&inst.location);
+        let terminator = if let Op::Manual(_) = inst.op { "sdy.return" } else { "stablehlo.return" };
         let regions = regions.iter().map(|region| {
-            self.region(&region.body, &look_up(values, &region.captures), "stablehlo.return", location)
+            self.region(&region.body, &look_up(values, &region.captures), terminator, location)
         });
         let regions = regions.collect::<Result<Vec<_>>>()?;
         let types: SmallVec<[_; 2]> = inst.results.iter().map(|&result| self.ty(body.ty(result))).collect();
-        let key = (&inst.op, &inst.attributes, self.symbols.callee(inst));
+        let key = (&inst.op, &inst.attributes, inst.shardings.as_deref(), self.symbols.callee(inst));
         let (name, attributes) = match self.ops.get(&key) {
             Some(known) => known,
             None => {

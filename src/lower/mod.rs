@@ -10,6 +10,7 @@ mod ops;
 mod pass_manager;
 mod print;
 mod read;
+mod shardy;
 mod spelling;
 mod symbols;
 

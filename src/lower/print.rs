@@ -4,10 +4,11 @@ use std::fmt::{self, Display, Write};
 
 use super::attribute::{Attr, Named, dictionary, from_carried, take};
 use super::ops::{Clause, Fields, Generic, Layout, Pretty, Spelling, TypeList, WINDOW_CLAUSES};
+use super::shardy;
 use super::spelling::{Identifier, Mlir, Signature, joined};
 use super::symbols::Symbols;
 use crate::Result;
-use crate::ir::{Attributes, Body, Function, Inst, Location, Op, Program, Region, Type, Value};
+use crate::ir::{Attributes, Body, Function, Inst, Location, Manual, Op, Program, Region, Type, Value};
 
 pub(super) fn print(program: &Program, locations: bool) -> Result<String> {
     let symbols = Symbols::of(program)?;
@@ -104,6 +105,10 @@ impl Printer<'_> {
         let name = program.name.as_ref().map_or_else(String::new, |name| format!(" @{}", Identifier(name)));
         write!(self.out, "module{name}{} {{", carried("attributes ", &program.attributes))?;
         self.depth = 1;
+        for (name, grid) in &self.symbols.grids {
+            self.new_line();
+            write!(self.out, "sdy.mesh @{name} = {}", shardy::grid(grid))?;
+        }
         self.symbols.functions.iter().try_for_each(|function| self.function(function))?;
         self.out.write_str("\n}\n")
     }
@@ -112,12 +117,15 @@ impl Printer<'_> {
         self.counts = [0; 5];
         let body = &function.body;
         let scope = Scope::new(body, self.fresh_names(Stem::Argument, body.params.len()));
-        let attributes =
-            |lists: &[Attributes], i: usize| lists.get(i).map_or_else(String::new, |list| carried("", list));
+        let on_params = self.symbols.annotations(&function.param_attributes, &function.param_shardings);
+        let on_results = self.symbols.annotations(&function.result_attributes, &function.result_shardings);
+        let attributes = |lists: &[Named], i: usize| {
+            lists.get(i).map_or_else(String::new, |list| optional_dictionary("", list))
+        };
         let params = (body.params.iter().enumerate())
-            .map(|(i, &param)| scope.parameter(param) + &attributes(&function.param_attributes, i));
+            .map(|(i, &param)| scope.parameter(param) + &attributes(&on_params, i));
         let results = (scope.types(&body.results).enumerate())
-            .map(|(i, ty)| Mlir(ty).to_string() + &attributes(&function.result_attributes, i));
+            .map(|(i, ty)| Mlir(ty).to_string() + &attributes(&on_results, i));
         self.new_line();
         let visibility = if function.public { "public" } else { "private" };
         write!(self.out, "func.func {visibility} @{}({})", Identifier(&function.name), joined(params))?;
@@ -172,6 +180,15 @@ impl Printer<'_> {
         let (operands, regions) = Generic::structure(inst);
         let generic = Generic::of(inst, self.symbols);
         let types = Signature(scope.types(&operands), scope.types(&inst.results));
+        let rest = || optional_dictionary("", &generic.carried);
+        if let Op::ShardingConstraint(split) | Op::Reshard(split) = &inst.op {
+            let (x, split) = (operands[0], self.symbols.split(split));
+            let (name, ty) = (scope.name(x), Mlir(scope.body.ty(x)));
+            return write!(self.out, "{} {name} {split}{} : {ty}", generic.name, rest());
+        } else if let Op::Manual(manual) = &inst.op {
+            self.manual(scope, inst, manual)?;
+            return write!(self.out, "{} : {types}", rest());
+        }
         let pretty = Pretty::of(generic.name).filter(|pretty| match pretty.layout {
             Layout::Reduce | Layout::While => true,
             Layout::AttributesFirst => !operands.is_empty(),
@@ -253,6 +270,21 @@ impl Printer<'_> {
         }
         self.out.push_str(" {");
         self.block(inner, "stablehlo.return")
+    }
+
+    fn manual(&mut self, scope: &Scope, inst: &Inst, manual: &Manual) -> fmt::Result {
+        let region = &inst.regions[0];
+        let inner = scope.enter(region, &self.fresh_names(Stem::Argument, inst.operands.len()));
+        write!(
+            self.out,
+            "sdy.manual_computation({}) in_shardings={} out_shardings={} manual_axes={} ({}) {{",
+            scope.names(&inst.operands),
+            self.symbols.splits(&manual.inputs),
+            self.symbols.splits(&manual.outputs),
+            shardy::axes(&manual.grid, &manual.axes, false),
+            joined(region.arguments().iter().map(|&value| inner.parameter(value))),
+        )?;
+        self.block(inner, "sdy.return")
     }
 
     fn while_loop(&mut self, scope: &Scope, inst: &Inst, attributes: &Named) -> fmt::Result {

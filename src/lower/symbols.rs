@@ -5,13 +5,14 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::MAX_NESTING;
-use crate::ir::{Body, BodyCache, Function, Inst, Op, Program};
+use crate::ir::{Body, BodyCache, Function, Grid, Inst, Op, Program};
 use crate::{Error, ErrorKind, Result};
 
 /// The functions that a program has as MLIR: those it lists, then the other callees, under fresh names.
 #[derive(Default)]
 pub(super) struct Symbols {
     pub functions: Vec<Function>,
+    pub grids: Vec<(String, Arc<Grid>)>,
     /// Positions in `functions`. Several functions may share a body.
     by_body: BodyCache<usize>,
     by_name: FxHashMap<Arc<str>, usize>,
@@ -26,7 +27,20 @@ impl Symbols {
         let mut symbols = Self::default();
         program.functions.iter().for_each(|function| symbols.add(function.clone()));
         program.functions.iter().try_for_each(|function| symbols.visit(&function.body, 1))?;
+        let (mut grids, mut seen) = (Vec::new(), BodyCache::default());
+        program.functions.iter().for_each(|function| function.find_grids(&mut grids, &mut seen));
+        for grid in grids {
+            let mut name = symbols.fresh_name(&"mesh".into());
+            while symbols.grids.iter().any(|other| other.0 == name) {
+                name = symbols.fresh_name(&format!("{name}_{}", symbols.grids.len()).into());
+            }
+            symbols.grids.push((name, grid));
+        }
         Ok(symbols)
+    }
+
+    pub fn grid_name(&self, grid: &Arc<Grid>) -> &str {
+        &self.grids.iter().find(|named| named.1 == *grid).expect("every grid has been named").0
     }
 
     /// The function that a `call` or `composite` refers to.

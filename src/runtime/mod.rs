@@ -2,6 +2,7 @@
 
 mod codegen;
 pub(crate) mod custom_call;
+pub(crate) mod devices;
 mod executable;
 mod execute;
 pub(crate) mod interpreter;

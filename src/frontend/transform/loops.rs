@@ -64,7 +64,9 @@ pub(in crate::frontend) fn write_row(b: &mut Builder, stack: Value, index: Value
 pub(super) fn constant_of(body: &Body, value: Value) -> Option<Tensor> {
     fn fold(body: &Body, value: Value, depth: usize) -> Option<Tensor> {
         body.ty(value).as_tensor().filter(|ty| ty.len() <= 64 && depth > 0)?;
-        let inst = body.definition(value).filter(|inst| inst.regions.is_empty() && !inst.has_effects())?;
+        let inst = body
+            .definition(value)
+            .filter(|inst| inst.regions.is_empty() && !inst.has_effects() && !inst.op.depends_on_device())?;
         let inputs: Option<Vec<Datum>> =
             inst.inputs().map(|input| Some(fold(body, input, depth - 1)?.into())).collect();
         let results = evaluate(inst, &inputs?, &Environment::default()).ok()?;

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashSet;
 
 use super::{Checked, all_tensors, combiner};
-use crate::ir::{Collective, CollectiveKind, Region, TensorType, Transfer, Type, Types};
+use crate::ir::{Collective, CollectiveKind, DType, Region, TensorType, Transfer, Type, Types};
 
 pub(super) fn after_all(operands: &[&Type]) -> Checked<Types> {
     require!(operands.iter().all(|ty| **ty == Type::Token), "(I1) takes only tokens");
@@ -37,8 +37,14 @@ fn channel_type(transfer: Option<&Transfer>, with_host: i64) -> Checked<()> {
 }
 
 pub(super) fn collective(op: &Collective, inputs: &[&TensorType], regions: &[Region]) -> Checked<Types> {
-    let reduces = matches!(op.kind, CollectiveKind::AllReduce | CollectiveKind::ReduceScatter { .. });
+    let reduces = matches!(
+        op.kind,
+        CollectiveKind::AllReduce | CollectiveKind::Reduce | CollectiveKind::ReduceScatter { .. }
+    );
     require!(regions.len() == usize::from(reduces), "has the wrong number of regions, {}", regions.len());
+    let (inputs, roots) = inputs.split_at(inputs.len().saturating_sub(op.dynamic_root.into()));
+    let one_each = TensorType::new(DType::I32, &[inputs.len()]);
+    require!(roots.iter().all(|&roots| *roots == one_each), "the roots must be a {one_each}");
     require!(!inputs.is_empty(), "needs at least one operand");
     require!(
         !op.use_global_device_ids || op.channel.is_some_and(|channel| channel.handle > 0),
@@ -57,6 +63,7 @@ pub(super) fn collective(op: &Collective, inputs: &[&TensorType], regions: &[Reg
                 (Some((split_dimension, split_count)), Some((concat_dimension, split_count)))
             }
             CollectiveKind::AllReduce | CollectiveKind::Broadcast | CollectiveKind::Permute => (None, None),
+            CollectiveKind::Reduce => (None, None),
         };
         for (axis, count) in split.into_iter().chain(joined) {
             require!(axis < x.rank(), "(C1) axis {axis} is out of range");

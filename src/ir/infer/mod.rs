@@ -19,6 +19,7 @@ mod indexing;
 mod linalg;
 mod reduction;
 mod shape;
+mod sharding;
 
 use smallvec::SmallVec;
 
@@ -123,6 +124,9 @@ fn apply_rule(op: &Op, operands: &[&Type], regions: &[Region]) -> Checked<Types>
         Op::Collective(collective) => {
             return communication::collective(collective, &all_tensors(operands)?, regions);
         }
+        Op::ShardingConstraint(split) | Op::Reshard(split) => sharding::constraint(split, tensors(operands)?),
+        Op::Manual(manual) => return sharding::manual(manual, operands, &regions[0]),
+        Op::RunParallel(grid) => return sharding::run_parallel(*grid, operands, regions),
         Op::Check(check) => return control::check(check, &all_tensors(operands)?),
     };
     Ok([single?.into()].into())
@@ -135,6 +139,8 @@ fn region_count(op: &Op) -> Option<usize> {
         Op::If | Op::While | Op::SelectAndScatter(_) => Some(2),
         Op::Map { .. } | Op::Scatter { .. } | Op::Reduce { .. } | Op::ReduceWindow(_) => Some(1),
         Op::Sort { .. } | Op::Call { .. } | Op::Composite(_) => Some(1),
+        Op::Manual(_) => Some(1),
+        Op::RunParallel(_) => None,
         _ => Some(0),
     }
 }

@@ -233,6 +233,8 @@ pub(crate) struct Collective {
     pub groups: Vec<Vec<i64>>,
     pub channel: Option<Channel>,
     pub use_global_device_ids: bool,
+    /// Whether a last operand gives the root of each of the others, which is otherwise the first of its group.
+    pub dynamic_root: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -250,6 +252,7 @@ pub(crate) enum CollectiveKind {
     },
     Broadcast,
     Permute,
+    Reduce,
     /// `count` is how many times smaller the result is than the operand.
     ReduceScatter {
         dimension: usize,
@@ -258,12 +261,18 @@ pub(crate) enum CollectiveKind {
 }
 
 impl CollectiveKind {
+    /// Whether, with a channel, its groups list replicas and take in all their partitions.
+    pub fn spans_partitions(&self) -> bool {
+        !matches!(self, Self::AllToAll { .. } | Self::Broadcast | Self::Permute)
+    }
+
     pub fn name(&self) -> &'static str {
         match self {
             Self::AllGather { .. } => "stablehlo.all_gather",
             Self::AllReduce => "stablehlo.all_reduce",
             Self::AllToAll { .. } => "stablehlo.all_to_all",
             Self::Broadcast => "stablehlo.collective_broadcast",
+            Self::Reduce => "stablehlo.collective_reduce",
             Self::Permute => "stablehlo.collective_permute",
             Self::ReduceScatter { .. } => "stablehlo.reduce_scatter",
         }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 pub(crate) use attributes::*;
 pub(crate) use elementwise::*;
 
-use super::{DType, Dims, Literal, TensorType, Type};
+use super::{DType, Dims, Literal, Manual, Split, TensorType, Type};
 
 /// Operands and regions are in the order that the specification gives them.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -161,6 +161,14 @@ pub(crate) enum Op {
     PartitionId,
     Collective(Box<Collective>),
 
+    /// Asks for a sharding, from which propagation spreads.
+    ShardingConstraint(Split),
+    /// Moves a value to another sharding. Nothing propagates through it.
+    Reshard(Split),
+    Manual(Box<Manual>),
+
+    /// Runs a grid of so many replicas and partitions in a test module.
+    RunParallel([usize; 2]),
     /// An assertion in a test module.
     Check(Box<Check>),
 }
@@ -224,6 +232,10 @@ impl Op {
             Op::ReplicaId => "stablehlo.replica_id",
             Op::PartitionId => "stablehlo.partition_id",
             Op::Collective(collective) => collective.kind.name(),
+            Op::ShardingConstraint(_) => "sdy.sharding_constraint",
+            Op::Reshard(_) => "sdy.reshard",
+            Op::Manual(_) => "sdy.manual_computation",
+            Op::RunParallel(_) => "interpreter.run_parallel",
             Op::Check(check) => check.name(),
         }
     }
@@ -236,6 +248,11 @@ impl Op {
             Op::Rng { .. } | Op::Check(_) => true,
             _ => false,
         }
+    }
+
+    /// Whether its results depend on which device runs it, so that they cannot be known while compiling.
+    pub fn depends_on_device(&self) -> bool {
+        matches!(self, Op::ReplicaId | Op::PartitionId | Op::Collective(_))
     }
 
     /// Whether each element of the result depends only on the operands' elements at the same index.

@@ -53,6 +53,9 @@ pub(in crate::lower) fn decode(name: &str, fields: &mut Fields, types: &Declared
         Some(("func", "call")) => Some(Op::Call { callee: fields.required::<Symbol>("callee")?.0 }),
         Some(("arith" | "chlo", "constant")) => Some(Op::Constant(fields.required("value")?)),
         Some(("tracelo", _)) => Derivative::from_name(name).map(Op::Derivative),
+        Some(("interpreter", "run_parallel")) => {
+            Some(Op::RunParallel([fields.required("num_replicas")?, fields.required("num_partitions")?]))
+        }
         Some(("chlo", "tan")) => Some(Op::Unary(UnaryOp::Tan)),
         Some(("chlo", "top_k")) => Some(Op::TopK { k: fields.required("k")? }),
         _ => None,
@@ -352,11 +355,14 @@ fn collective(name: &str, fields: &mut Fields, types: &Declared) -> Decoded<Opti
         },
         "all_reduce" => CollectiveKind::AllReduce,
         "collective_broadcast" => CollectiveKind::Broadcast,
+        "collective_reduce" => CollectiveKind::Reduce,
         "collective_permute" => CollectiveKind::Permute,
         _ => return Ok(None),
     };
     let groups = if kind == CollectiveKind::Permute { "source_target_pairs" } else { "replica_groups" };
+    let has_root = matches!(kind, CollectiveKind::Broadcast | CollectiveKind::Reduce);
     Ok(Some(Collective {
+        dynamic_root: has_root && fields.or_default("has_dynamic_root")?,
         kind,
         groups: fields.required(groups)?,
         channel: fields.optional("channel_handle")?.map(channel).transpose()?,

@@ -8,6 +8,7 @@ use crate::ir::{
     IndexingDims, Inst, Op, Precision, Region, Tensor, Transfer, Values, WindowAxis,
 };
 use crate::lower::attribute::{Attr, Named, from_carried};
+use crate::lower::shardy;
 use crate::lower::spelling::element;
 use crate::lower::symbols::Symbols;
 
@@ -22,7 +23,10 @@ impl<'a> Generic<'a> {
     pub fn of(inst: &'a Inst, symbols: &'a Symbols) -> Self {
         let carried = from_carried(&inst.attributes);
         let mut generic = Self { name: inst.op.name(), inherent: Named::new(), carried };
-        generic.encode(&inst.op, symbols.callee(inst).unwrap_or_default());
+        generic.encode(&inst.op, symbols.callee(inst).unwrap_or_default(), symbols);
+        generic
+            .carried
+            .extend(inst.shardings.iter().map(|splits| (shardy::SHARDING.into(), symbols.per_value(splits))));
         generic.carried.retain(|(name, _)| generic.inherent.iter().all(|(other, _)| name != other));
         generic.inherent.sort_by(|a, b| a.0.cmp(&b.0));
         generic
@@ -36,7 +40,7 @@ impl<'a> Generic<'a> {
         }
     }
 
-    fn encode(&mut self, op: &'a Op, callee: &'a str) {
+    fn encode(&mut self, op: &'a Op, callee: &'a str, symbols: &Symbols) {
         match op {
             Op::Unary(_) | Op::Binary(_) | Op::Select | Op::Clamp | Op::Convert(_) => {}
             Op::BitcastConvert(_) | Op::Reshape { .. } | Op::DynamicUpdateSlice => {}
@@ -150,6 +154,17 @@ impl<'a> Generic<'a> {
             Op::Infeed { config, .. } => self.string("infeed_config", config),
             Op::Outfeed { config } => self.string("outfeed_config", config),
             Op::Collective(collective) => self.collective(collective),
+            Op::ShardingConstraint(split) | Op::Reshard(split) => self.set("sharding", symbols.one(split)),
+            Op::Manual(manual) => {
+                self.set("in_shardings", symbols.per_value(&manual.inputs));
+                self.set("out_shardings", symbols.per_value(&manual.outputs));
+                let axes = shardy::axes(&manual.grid, &manual.axes, false);
+                self.set("manual_axes", Attr::Text(format!("#sdy<manual_axes{axes}>").into()));
+            }
+            Op::RunParallel([replicas, partitions]) => {
+                self.set("num_replicas", Attr::int(replicas));
+                self.set("num_partitions", Attr::int(partitions));
+            }
             Op::Check(check) => self.check(check),
         }
     }
@@ -239,6 +254,10 @@ impl<'a> Generic<'a> {
                 self.set("split_count", Attr::int(split_count));
             }
             CollectiveKind::AllReduce | CollectiveKind::Broadcast | CollectiveKind::Permute => {}
+            CollectiveKind::Reduce => {}
+        }
+        if collective.dynamic_root {
+            self.set("has_dynamic_root", Attr::Unit);
         }
         if let Some(channel) = collective.channel {
             self.channel(channel);

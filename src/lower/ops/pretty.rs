@@ -121,7 +121,7 @@ impl Pretty {
         let elementwise = || UnaryOp::from_name(name).is_some() || BinaryOp::from_name(name).is_some();
         Some(match name.split_once('.')? {
             ("stablehlo" | "chlo" | "arith", "constant") => form!(Constant, Same),
-            ("stablehlo" | "func", "return") => form!(AttributesFirst, Operands),
+            ("stablehlo" | "func" | "sdy", "return") => form!(AttributesFirst, Operands),
             ("func", "call") => form!(Call("callee"), Functional),
             ("chlo", "top_k") => form!(Parenthesized, Arrow, "k" "k"),
             ("chlo", op) if elementwise() || op == "tan" || op == "mulhi" || op.starts_with("broadcast_") => {

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::shardy::Grids;
 use super::{Block, Operation, Parser, Place, Use, chlo};
 use crate::ir::{Attributes, Builder, Function, Location, Op, Program, Region, Type, Value, Values};
 use crate::lower::MAX_NESTING;
-use crate::lower::attribute::{Attr, to_carried};
+use crate::lower::attribute::{Attr, take, to_carried};
 use crate::lower::ops::{Declared, Fault, Fields, decode};
 use crate::lower::spelling::{Identifier, Mlir, joined};
 use crate::{Error, ErrorKind, Result};
@@ -23,7 +24,7 @@ pub(super) fn program<'a>(parser: &Parser<'a>, mut operations: Vec<Operation<'a>
         program.attributes = to_carried(&fields.0);
         operations = module.regions.pop().unwrap_or_default().operations;
     }
-    let mut module = ModuleBuilder { parser, functions: FxHashMap::default() };
+    let mut module = ModuleBuilder { parser, functions: FxHashMap::default(), grids: Grids::default() };
     let mut defined = Vec::new();
     for op in operations {
         defined.extend(module.declare(op)?);
@@ -37,6 +38,7 @@ pub(super) fn program<'a>(parser: &Parser<'a>, mut operations: Vec<Operation<'a>
 struct ModuleBuilder<'p, 'a> {
     parser: &'p Parser<'a>,
     functions: FxHashMap<Arc<str>, State<'a>>,
+    grids: Grids,
 }
 
 enum State<'a> {
@@ -102,6 +104,10 @@ impl<'a> ModuleBuilder<'_, 'a> {
         let (parser, offset) = (self.parser, op.offset);
         match &*op.name {
             "func.func" => {}
+            "sdy.mesh" => {
+                let declared = self.grids.declare(Fields(op.attributes));
+                return declared.map(|()| None).map_err(|message| parser.error(offset, &message));
+            }
             "builtin.module" => {
                 return Err(
                     parser.unsupported(offset, "expected one module, but there are several or nested ones")
@@ -149,7 +155,7 @@ impl<'a> ModuleBuilder<'_, 'a> {
         let mut scopes = Scopes { open: Vec::new(), base: depth, deepest: depth };
         let body = self.region(&mut scopes, op.regions.swap_remove(0), op.offset, &location)?.body;
         let mut function = Function { location, ..Function::new(name, body) };
-        match describe_function(&mut function, Fields(op.attributes)) {
+        match describe_function(&mut function, Fields(op.attributes), &self.grids) {
             Ok(()) => Ok(State::Built(function, scopes.deepest - depth + 1)),
             Err(message) => Err(self.ill_typed(op.offset, &format!("@{}: {message}", Identifier(name)))),
         }
@@ -198,15 +204,21 @@ impl<'a> ModuleBuilder<'_, 'a> {
         for block in std::mem::take(&mut op.regions) {
             regions.push(self.region(scopes, block, op.offset, &location)?);
         }
+        let mut callees =
+            if op.name == "interpreter.run_parallel" { self.processes(&mut op)? } else { Vec::new() };
+        let mut fields = Fields(std::mem::take(&mut op.attributes));
+        let shardings = self.grids.of_results(&mut fields, &op.result_types);
+        let shardings = shardings.map_err(|message| self.ill_typed(op.offset, &message))?;
+        op.attributes = fields.0;
         let builder = &mut scopes.innermost().builder;
         builder.location = location;
         let (decoded, attributes) = self.decode(&mut op, &mut operands, builder)?;
-        let callee = match &decoded {
-            Op::Call { callee } => Some(callee),
-            Op::Composite(composite) => Some(&composite.decomposition),
-            _ => None,
-        };
-        if let Some(callee) = callee {
+        match &decoded {
+            Op::Call { callee } => callees.push(callee.clone()),
+            Op::Composite(composite) => callees.push(composite.decomposition.clone()),
+            _ => {}
+        }
+        for callee in &callees {
             let (function, height) = self.function(callee, op.offset, scopes.depth() + 1)?;
             regions.push(Region::closed(function.body.clone()));
             scopes.deepest = scopes.deepest.max(scopes.depth() + height);
@@ -216,7 +228,25 @@ impl<'a> ModuleBuilder<'_, 'a> {
             .try_emit(decoded, &operands, regions)
             .map_err(|error| self.ill_typed(op.offset, &format!("{}: {}", op.name, error.message)))?;
         builder.annotate(attributes);
+        builder.shard(shardings);
         self.bind_results(scopes, &op, &results)
+    }
+
+    /// The functions that an `interpreter.run_parallel` names, which become its regions. Its grid stays an attribute.
+    fn processes(&self, op: &mut Operation<'a>) -> Result<Vec<Arc<str>>> {
+        let Some(programs) = take(&mut op.attributes, "programs") else { return Ok(Vec::new()) };
+        let items = |attr| if let Attr::List(items) = attr { items } else { vec![attr] };
+        let rows: Vec<_> = items(programs).into_iter().map(items).collect();
+        let (offset, partitions) = (op.offset, rows.first().map_or(0, Vec::len));
+        let misfit =
+            || self.ill_typed(offset, "`programs` must be a grid of functions, and `infeed` a list of them");
+        if rows.iter().any(|row| row.len() != partitions) {
+            return Err(misfit());
+        }
+        op.set("num_replicas", Attr::int(rows.len()));
+        op.set("num_partitions", Attr::int(partitions));
+        let all = rows.into_iter().chain(take(&mut op.attributes, "infeed").map(items)).flatten();
+        all.map(|attr| if let Attr::Symbol(name) = attr { Ok(name.into()) } else { Err(misfit()) }).collect()
     }
 
     fn decode(
@@ -228,6 +258,7 @@ impl<'a> ModuleBuilder<'_, 'a> {
         let mut fields = Fields(std::mem::take(&mut op.attributes));
         let types = Declared { operands: &op.operand_types, results: &op.result_types };
         let expanded = chlo::expand(&op.name, &mut fields, &types, operands, builder).transpose();
+        let expanded = expanded.or_else(|| self.grids.decode(&op.name, &mut fields).transpose());
         match expanded.unwrap_or_else(|| decode(&op.name, &mut fields, &types)) {
             Ok(decoded) => Ok((decoded, to_carried(&fields.0))),
             Err(Fault::UnknownOp) => Err(self.parser.unknown_op(op.offset, &op.name)),
@@ -308,7 +339,7 @@ impl<'a> ModuleBuilder<'_, 'a> {
 }
 
 fn is_terminator(op: &Operation) -> bool {
-    matches!(&*op.name, "func.return" | "stablehlo.return")
+    matches!(&*op.name, "func.return" | "stablehlo.return" | "sdy.return")
 }
 
 fn type_list<'t>(types: impl Iterator<Item = &'t Type> + Clone) -> String {
@@ -316,23 +347,41 @@ fn type_list<'t>(types: impl Iterator<Item = &'t Type> + Clone) -> String {
 }
 
 /// Checks the function against its declared type, and gives it the rest of its attributes.
-fn describe_function(function: &mut Function, mut fields: Fields) -> Result<(), String> {
+fn describe_function(function: &mut Function, mut fields: Fields, grids: &Grids) -> Result<(), String> {
     let (params, results): (Vec<Type>, Vec<Type>) = fields.required("function_type")?;
     let body = &function.body;
-    for (verb, declared, values, name, lists) in [
-        ("take", params, &body.params, "arg_attrs", &mut function.param_attributes),
-        ("return", results, &body.results, "res_attrs", &mut function.result_attributes),
+    for (verb, declared, values, name, lists, splits) in [
+        (
+            "take",
+            params,
+            &body.params,
+            "arg_attrs",
+            &mut function.param_attributes,
+            &mut function.param_shardings,
+        ),
+        (
+            "return",
+            results,
+            &body.results,
+            "res_attrs",
+            &mut function.result_attributes,
+            &mut function.result_shardings,
+        ),
     ] {
         let actual = body.types(values);
         if declared != actual {
             let (declared, actual) = (type_list(declared.iter()), type_list(actual.iter()));
             return Err(format!("is declared to {verb} {declared}, but {verb}s {actual}"));
         }
-        for (list, written) in lists.iter_mut().zip(fields.or_default::<Vec<Attr>>(name)?) {
+        for ((index, list), written) in
+            lists.iter_mut().enumerate().zip(fields.or_default::<Vec<Attr>>(name)?)
+        {
             let Attr::Dictionary(entries) = written else {
                 return Err(format!("`{name}` must list dictionaries"));
             };
-            *list = to_carried(&entries);
+            let mut entries = Fields(entries);
+            splits[index] = grids.of_value(&mut entries, &actual[index])?;
+            *list = to_carried(&entries.0);
         }
     }
     function.public = fields.optional::<Arc<str>>("sym_visibility")?.is_none_or(|text| &*text == "public");

@@ -10,6 +10,7 @@ mod literal;
 mod operations;
 mod parser;
 mod pretty;
+mod shardy;
 mod source;
 mod types;
 

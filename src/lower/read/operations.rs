@@ -59,6 +59,9 @@ impl<'a> Parser<'a> {
                 (_, Some(form)) => self.pretty(&mut op, form)?,
                 ("builtin.module", _) => self.module(&mut op)?,
                 ("func.func", _) => self.function(&mut op)?,
+                ("sdy.mesh" | "sdy.sharding_constraint" | "sdy.reshard" | "sdy.manual_computation", _) => {
+                    self.shardy(&mut op)?;
+                }
                 _ if self.at_end() => return Err(self.expected("the rest of the op")),
                 ("HloModule", _) => {
                     return Err(

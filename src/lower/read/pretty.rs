@@ -79,7 +79,7 @@ impl<'a> Parser<'a> {
         self.attributes_and_types(op, form.types)
     }
 
-    fn label(&mut self, label: &str) -> Result<()> {
+    pub fn label(&mut self, label: &str) -> Result<()> {
         self.expect(label)?;
         self.expect("=")
     }
@@ -182,7 +182,7 @@ impl<'a> Parser<'a> {
         Ok(())
     }
 
-    fn attributes_and_types(&mut self, op: &mut Operation<'a>, form: TypeList) -> Result<()> {
+    pub fn attributes_and_types(&mut self, op: &mut Operation<'a>, form: TypeList) -> Result<()> {
         op.attributes.extend(self.optional_dictionary()?);
         self.expect(":")?;
         if self.peek() == b'(' || form == TypeList::Functional {

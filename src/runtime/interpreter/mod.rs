@@ -5,6 +5,7 @@
 
 mod batch_norm;
 mod check;
+mod collective;
 mod complex;
 mod dynamic;
 mod element;
@@ -28,6 +29,7 @@ pub(crate) use layout::transpose;
 pub(crate) use reduction::check_scalar_body;
 
 use super::custom_call;
+use super::devices::Process;
 use crate::error::{Error, ErrorKind, Result};
 use crate::ir::{Body, BodyCache, DType, Inst, Op, Region, Tensor, TensorType, Type, infer};
 
@@ -41,7 +43,22 @@ pub(crate) enum Datum {
 
 /// What effects and custom calls need from outside the program.
 #[derive(Default)]
-pub(crate) struct Environment {}
+pub(crate) struct Environment {
+    /// Which of several devices this is.
+    pub process: Option<Process>,
+    /// Whether it is one of `interpreter.run_parallel`, whose transfers all stay between its processes.
+    pub is_test_process: bool,
+}
+
+impl Environment {
+    pub fn on(process: Process) -> Self {
+        Self { process: Some(process), ..Self::default() }
+    }
+
+    fn process(&self) -> Process {
+        self.process.clone().unwrap_or_else(Process::alone)
+    }
+}
 
 impl Datum {
     /// The value of an operand that verification has shown to be a tensor.
@@ -109,7 +126,7 @@ pub(crate) fn evaluate(inst: &Inst, inputs: &[Datum], env: &Environment) -> Resu
         closures.push(Closure { region, captures, env });
         rest = later;
     }
-    control(inst, operands, &closures).map_err(|error| error.at(&inst.location))
+    control(inst, operands, &closures, env).map_err(|error| error.at(&inst.location))
 }
 
 /// Fails at load for what could only fail at run time.
@@ -135,7 +152,7 @@ pub(crate) fn check_supported(body: &Body) -> Result<()> {
 }
 
 /// The ops that take more than tensors. Its frame is small, since it is the one that recurs.
-fn control(inst: &Inst, operands: &[Datum], closures: &[Closure]) -> Result<Vec<Datum>> {
+fn control(inst: &Inst, operands: &[Datum], closures: &[Closure], env: &Environment) -> Result<Vec<Datum>> {
     let holds = |datum: &Datum| datum.tensor().bytes()[0] != 0;
     match &inst.op {
         Op::If => closures[usize::from(!holds(&operands[0]))].call(Vec::new()),
@@ -162,7 +179,20 @@ fn control(inst: &Inst, operands: &[Datum], closures: &[Closure]) -> Result<Vec<
             Datum::Tensor(_) | Datum::Token => unreachable!("the op's constraints require a tuple"),
         },
         Op::AfterAll => Ok(vec![Datum::Token]),
-        Op::Send(_) | Op::Recv { .. } | Op::Infeed { .. } | Op::Outfeed { .. } | Op::Collective(_) => {
+        Op::ShardingConstraint(_) | Op::Reshard(_) => Ok(operands.to_vec()),
+        Op::Manual(_) => {
+            Err(Error::new(ErrorKind::Unsupported, "a manual computation runs only once it is partitioned"))
+        }
+        Op::RunParallel(grid) => collective::run_parallel(*grid, operands, closures),
+        Op::Collective(op) => collective::collective(op, operands, closures, &env.process()),
+        Op::ReplicaId => Ok(vec![Tensor::scalar(DType::U32, env.process().replica() as f64).into()]),
+        Op::PartitionId => Ok(vec![Tensor::scalar(DType::U32, env.process().partition() as f64).into()]),
+        op @ (Op::Send(_) | Op::Recv { .. } | Op::Infeed { .. } | Op::Outfeed { .. })
+            if env.is_test_process =>
+        {
+            collective::transfer(op, operands, &env.process())
+        }
+        Op::Send(_) | Op::Recv { .. } | Op::Infeed { .. } | Op::Outfeed { .. } => {
             Err(Error::new(ErrorKind::Unsupported, format!("{} cannot be run", inst.op.name())))
         }
         op => {
@@ -222,7 +252,8 @@ fn compute(op: &Op, x: &[&Tensor], closures: &[Closure]) -> Result<Vec<Tensor>> 
         }
         Op::Rng { distribution, .. } => random::rng(*distribution, x[0], x[1], ty())?,
         Op::RngBitGenerator { algorithm, ty } => return random::rng_bit_generator(*algorithm, x[0], ty),
-        Op::ReplicaId | Op::PartitionId => Tensor::scalar(DType::U32, 0.0),
+        Op::ReplicaId | Op::PartitionId | Op::RunParallel(_) => unreachable!(),
+        Op::ShardingConstraint(_) | Op::Reshard(_) | Op::Manual(_) => unreachable!(),
         Op::Check(check) => return check::check(check, x).map(|()| Vec::new()),
         Op::If | Op::Case | Op::While | Op::Call { .. } | Op::Composite(_) | Op::CustomCall(_) => {
             unreachable!()

@@ -108,6 +108,7 @@ pub(super) fn classify(body: &Body, inst: &Inst) -> Class {
         }
         Op::Rng { .. } | Op::RngBitGenerator { .. } | Op::Check(_) => Class::Interpreted,
         Op::Send(_) | Op::Recv { .. } | Op::Infeed { .. } | Op::Outfeed { .. } => Class::Interpreted,
+        Op::ShardingConstraint(_) | Op::Reshard(_) | Op::Manual(_) | Op::RunParallel(_) => Class::Interpreted,
         Op::ReplicaId | Op::PartitionId | Op::Collective(_) => Class::Interpreted,
     }
 }

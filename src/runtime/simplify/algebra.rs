@@ -131,6 +131,9 @@ impl Simplifier {
 }
 
 fn evaluate(op: &Op, operands: Vec<Tensor>) -> Option<Tensor> {
+    if op.depends_on_device() {
+        return None;
+    }
     let mut single = Builder::default();
     let params = single.params(operands.iter().map(|operand| operand.ty().clone().into()));
     single.try_emit(op.clone(), &params, Vec::new()).ok()?;

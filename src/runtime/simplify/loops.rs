@@ -137,7 +137,9 @@ fn narrowed(region: &Region, inits: &[Value], kept: &[usize], kept_results: Opti
 fn known_scalar_results(body: &Body, arguments: impl Iterator<Item = Option<Datum>>) -> Vec<Option<Datum>> {
     let mut known: Vec<Option<Datum>> = vec![None; body.value_count()];
     body.params.iter().zip(arguments).for_each(|(param, argument)| known[param.index()] = argument);
-    for inst in body.insts.iter().filter(|inst| body.shape(inst.result()).is_empty()) {
+    for inst in
+        body.insts.iter().filter(|inst| body.shape(inst.result()).is_empty() && !inst.op.depends_on_device())
+    {
         let inputs: Option<Vec<Datum>> = inst.inputs().map(|input| known[input.index()].clone()).collect();
         known[inst.result().index()] = inputs
             .and_then(|inputs| interpreter::evaluate(inst, &inputs, &Environment::default()).ok()?.pop());

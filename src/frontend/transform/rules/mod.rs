@@ -89,7 +89,8 @@ pub(super) fn rules(op: &Op) -> Box<dyn Rules + '_> {
         }
         Op::Send(_) | Op::Recv { .. } | Op::Infeed { .. } | Op::Outfeed { .. } => Box::new(opaque::Opaque),
         Op::Tuple | Op::GetTupleElement { .. } | Op::Collective(_) => Box::new(opaque::Opaque),
-        Op::GetDimensionSize { .. } => Box::new(opaque::Opaque),
+        Op::ShardingConstraint(_) | Op::Reshard(_) | Op::Manual(_) => Box::new(opaque::Opaque),
+        Op::GetDimensionSize { .. } | Op::RunParallel(_) => Box::new(opaque::Opaque),
 
         Op::Call { .. } | Op::Composite(_) => unreachable!("normalization inlines calls"),
         Op::Constant(_) | Op::Iota { .. } | Op::AfterAll | Op::ReplicaId | Op::PartitionId => {

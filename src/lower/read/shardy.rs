@@ -1,0 +1,182 @@
+//! Shardy's ops and attributes. The attributes stay text until the module's meshes are known.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::attributes::one_line;
+use super::{Operation, Parser, Source};
+use crate::Result;
+use crate::ir::{DimSplit, Dims, Grid, MOST_DEVICES, Manual, Op, Split, Type};
+use crate::lower::attribute::Attr;
+use crate::lower::ops::{Fault, Fields, TypeList};
+use crate::lower::shardy::{ONE, PER_VALUE, SHARDING};
+
+/// The module's meshes, by name.
+#[derive(Default)]
+pub(super) struct Grids(FxHashMap<Arc<str>, Arc<Grid>>);
+
+impl<'a> Parser<'a> {
+    /// All of a Shardy op in the pretty form that follows its name.
+    pub fn shardy(&mut self, op: &mut Operation<'a>) -> Result<()> {
+        if op.name == "sdy.mesh" {
+            op.set("sym_name", Attr::String(self.symbol()?));
+            self.expect("=")?;
+            op.set("mesh", self.bracketed("#sdy.mesh", "")?);
+            return self.optional_dictionary().map(drop);
+        } else if op.name != "sdy.manual_computation" {
+            op.operands.push(self.value()?);
+            op.set("sharding", self.bracketed(ONE, "")?);
+            return self.attributes_and_types(op, TypeList::Same);
+        }
+        op.operands = self.list("()", Self::value)?.into();
+        for name in ["in_shardings", "out_shardings"] {
+            self.label(name)?;
+            op.set(name, self.bracketed(&format!("{PER_VALUE}<"), ">")?);
+        }
+        self.label("manual_axes")?;
+        op.set("manual_axes", self.bracketed("#sdy<manual_axes", ">")?);
+        let arguments = self.list("()", Self::argument)?;
+        op.regions.push(self.region(arguments)?);
+        self.attributes_and_types(op, TypeList::Functional)
+    }
+
+    fn bracketed(&mut self, before: &str, after: &str) -> Result<Attr<'a>> {
+        Ok(Attr::Text(format!("{before}{}{after}", one_line(self.skip_brackets()?)).into()))
+    }
+
+    fn grid(&mut self) -> Result<Arc<Grid>> {
+        self.expect("<")?;
+        let axes: Vec<(Arc<str>, usize)> = self.list("[]", |parser| {
+            let name = parser.string()?.into();
+            parser.expect("=")?;
+            Ok((name, parser.integer()?))
+        })?;
+        let mut ids = Vec::<usize>::new();
+        if self.eat(",") {
+            self.label("device_ids")?;
+            ids = self.list("[]", Self::integer)?;
+        }
+        self.expect(">")?;
+        let size = axes.iter().fold(1usize, |size, axis| size.saturating_mul(axis.1));
+        let grid = Grid { only: ids.first().copied().filter(|_| axes.is_empty()), axes, devices: None };
+        if !(1..=MOST_DEVICES).contains(&size) {
+            Err(self.unsupported(0, &format!("a mesh has 1 to {MOST_DEVICES} devices, not {size}")))
+        } else if grid.axes.iter().enumerate().any(|(axis, (name, _))| grid.axis(name) != Some(axis)) {
+            Err(self.error(0, "the mesh repeats the name of an axis"))
+        } else if grid.only.is_none() && !ids.is_empty() && !ids.into_iter().eq(0..size) {
+            Err(self.unsupported(0, "a mesh must list its devices in order"))
+        } else {
+            Ok(grid.into())
+        }
+    }
+
+    /// `{"x", "y", ?}p1`. Priorities only order propagation, and are dropped.
+    fn grid_axes(&mut self, grid: &Grid) -> Result<DimSplit> {
+        let entries = self.list("{}", |parser| {
+            if parser.eat("?") {
+                return Ok(None);
+            }
+            let (start, name) = (parser.offset, parser.string()?);
+            if parser.peek() == b':' {
+                return Err(parser.unsupported(start, "sub-axes are not supported"));
+            }
+            grid.axis(&name)
+                .map(Some)
+                .ok_or_else(|| parser.error(start, &format!("the mesh has no axis {name:?}")))
+        })?;
+        if self.peek() == b'p' {
+            self.word("a priority")?;
+        }
+        Ok(DimSplit { open: entries.contains(&None), axes: entries.into_iter().flatten().collect() })
+    }
+
+    fn split(&mut self, grids: &Grids) -> Result<Split> {
+        self.expect("<")?;
+        let grid = if self.eat_word("mesh") {
+            self.grid()?
+        } else {
+            let (start, name) = (self.offset, self.symbol()?);
+            grids
+                .0
+                .get(&*name)
+                .cloned()
+                .ok_or_else(|| self.error(start, &format!("there is no mesh {name:?}")))?
+        };
+        self.expect(",")?;
+        let dims = self.list("[]", |parser| parser.grid_axes(&grid))?;
+        if self.eat(",") {
+            // Like a priority, this cannot change a value.
+            self.label("replicated")?;
+            self.grid_axes(&grid)?;
+        }
+        self.expect(">").map(|()| Split { grid, dims })
+    }
+}
+
+/// Reads the text of an attribute that starts with `prefix`.
+fn parse<T>(attr: &Attr, prefix: &str, read: impl FnOnce(&mut Parser) -> Result<T>) -> Result<T, String> {
+    let text = attr.to_string();
+    let parsed = Source::new("", text.as_bytes()).and_then(|source| {
+        let mut parser = Parser::new(&source, 0..source.text.len());
+        parser.expect(prefix)?;
+        read(&mut parser)
+    });
+    parsed.map_err(|error| error.message().lines().next().unwrap_or_default().into())
+}
+
+impl Grids {
+    pub fn declare(&mut self, mut fields: Fields) -> Result<(), String> {
+        let name: Arc<str> = fields.required("sym_name")?;
+        let grid = parse(&fields.required("mesh")?, "#sdy.mesh", |parser| parser.grid())?;
+        self.0
+            .insert(name.clone(), grid)
+            .map_or(Ok(()), |_| Err(format!("the mesh {name:?} is defined twice")))
+    }
+
+    fn one(&self, attr: &Attr) -> Result<Split, String> {
+        parse(attr, ONE, |parser| parser.split(self))
+    }
+
+    fn per_value(&self, attr: &Attr) -> Result<Vec<Split>, String> {
+        parse(attr, &format!("{PER_VALUE}<"), |parser| parser.list("[]", |parser| parser.split(self)))
+    }
+
+    /// Takes the sharding of a function's parameter or result.
+    pub fn of_value(&self, fields: &mut Fields, ty: &Type) -> Result<Option<Split>, String> {
+        let Some(attr) = fields.optional(SHARDING)? else { return Ok(None) };
+        let split = self.one(&attr)?;
+        split.check(ty.rank()).map(|()| Some(split))
+    }
+
+    /// Takes the shardings of an op's results.
+    pub fn of_results(&self, fields: &mut Fields, types: &[Type]) -> Result<Option<Arc<[Split]>>, String> {
+        let Some(attr) = fields.optional(SHARDING)? else { return Ok(None) };
+        let splits = self.per_value(&attr)?;
+        if splits.len() != types.len() && !(types.is_empty() && splits.len() == 1) {
+            return Err(format!("has {} result(s), but {} sharding(s)", types.len(), splits.len()));
+        }
+        splits.iter().zip(types).try_for_each(|(split, ty)| split.check(ty.rank()))?;
+        Ok(Some(splits.into()))
+    }
+
+    /// The op, if it is one of Shardy's.
+    pub fn decode(&self, name: &str, fields: &mut Fields) -> Result<Option<Op>, Fault> {
+        Ok(Some(match name {
+            "sdy.sharding_constraint" => Op::ShardingConstraint(self.one(&fields.required("sharding")?)?),
+            "sdy.reshard" => Op::Reshard(self.one(&fields.required("sharding")?)?),
+            "sdy.manual_computation" => {
+                let inputs = self.per_value(&fields.required("in_shardings")?)?;
+                let outputs = self.per_value(&fields.required("out_shardings")?)?;
+                let named = inputs.iter().chain(&outputs).map(|split| &split.grid).next();
+                let grid =
+                    named.or(self.0.values().max_by_key(|grid| &grid.axes)).cloned().unwrap_or_default();
+                let written = fields.required("manual_axes")?;
+                let axes: Dims = parse(&written, "#sdy<manual_axes", |parser| parser.grid_axes(&grid))?.axes;
+                Split::closed(&grid, [axes.clone()]).check(1)?;
+                Op::Manual(Manual { grid, axes, inputs, outputs }.into())
+            }
+            _ => return Ok(None),
+        }))
+    }
+}
