@@ -128,7 +128,10 @@ impl Executable {
 
     pub fn interpreted_steps(&self) -> usize {
         let interpreted = |plan: &Plan| {
-            plan.all_steps().into_iter().filter(|step| matches!(step, Step::Interpret(_))).count()
+            plan.all_steps()
+                .into_iter()
+                .filter(|step| matches!(step, Step::Interpret(step) if !step.is_library_call()))
+                .count()
         };
         self.compiled.as_ref().map_or(self.body.insts.len(), |(plan, _)| interpreted(plan))
     }

@@ -207,6 +207,7 @@ impl Run<'_> {
                         Work::Gemm(gemm) => gemm.run(&pointers, rows, scratch.add(stage.workspace)),
                         Work::Transpose(transpose) => transpose.run(&pointers, rows),
                         Work::Rank(rank) => rank.run(&pointers, rows, scratch.add(stage.workspace)),
+                        Work::Fft(fft) => fft.run(&pointers, rows, scratch.add(stage.workspace)),
                     }
                 }
                 if let Some(((calls, nanoseconds), started)) = started {

@@ -284,7 +284,12 @@ impl Point<'_> {
                     let loaded = self.math.load(scalar.times(run.length()), address, None, false);
                     run.pick(&mut self.math, loaded)
                 }
-                Some(run) => {
+                Some(mut run) => {
+                    if !is_in_bounds {
+                        // A masked load from a page that is not there takes the CPU a very long time.
+                        run.first =
+                            self.math.clamp(run.first, -(run.length() as i64), length + run.length() as i64);
+                    }
                     let (address, mask) = run.locate(&mut self.math, base, scalar, mask);
                     let loaded = self.math.load(scalar.times(run.length()), address, mask, settled);
                     run.pick(&mut self.math, loaded)

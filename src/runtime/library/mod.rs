@@ -1,5 +1,6 @@
 //! Routines that are built ahead of time, so that they cost no compile time.
 
+mod fft;
 mod gemm;
 mod microkernel;
 mod rank;
@@ -7,6 +8,7 @@ mod scalar;
 mod simd;
 mod transpose;
 
+pub(crate) use fft::Fft;
 pub(crate) use gemm::{FEW_ROWS, Gemm};
 pub(crate) use rank::Rank;
 pub(crate) use scalar::ScalarFunction;

@@ -120,7 +120,7 @@ impl Schedule {
         Some(
             (run..=2 * run)
                 .find(|&run| extent.is_multiple_of(run))
-                .unwrap_or(run.next_multiple_of(if run > 64 { 64 } else { 1 })),
+                .unwrap_or(run.next_multiple_of(if run > 1024 { 64 } else { 1 })),
         )
     }
 }

@@ -22,6 +22,7 @@ pub(super) enum Class {
     /// Writes into a copy of its first operands, which the plan then tries to do without.
     Update,
     Rank,
+    Fft,
     Loop,
     Branch,
     /// Passes on its operands' buffers.
@@ -93,6 +94,10 @@ pub(super) fn classify(body: &Body, inst: &Inst) -> Class {
             Class::Update
         }
         Op::TopK { .. } if matches!(operand, Some(DType::U32 | DType::U64)) => Class::Rank,
+
+        Op::Fft { lengths, .. } if lengths.len() == 1 && body.tensor(inst.operands[0]).len() > 0 => {
+            Class::Fft
+        }
 
         // What the simplifier could not spell with the ops above.
         Op::Map { .. } | Op::GetDimensionSize { .. } | Op::Dynamic { .. } | Op::SelectAndScatter(_) => {

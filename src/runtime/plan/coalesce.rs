@@ -46,8 +46,21 @@ pub(super) fn coalesce(plan: &Plan, steps: &mut Vec<Step>, boundary: Boundary) {
                 touch(*from, read, read, false);
                 touch(*to, write, write, true);
             }
-            Step::Group(group) if group.stages.len() == 1 && group.scratch.is_none() => {
-                for used in &group.stages[0].uses {
+            Step::Group(group) if group.is_written_only_at_its_end() => {
+                let earlier = group
+                    .stages
+                    .iter()
+                    .rev()
+                    .skip(1)
+                    .flat_map(|stage| &stage.uses)
+                    .filter(|used| used.block.is_none());
+                earlier
+                    .map(|used| used.buffer)
+                    .chain(group.scratch.map(|scratch| scratch.0))
+                    .for_each(|buffer| touch(buffer, read, write, false));
+                for used in
+                    group.stages[group.stages.len() - 1].uses.iter().filter(|used| used.block.is_none())
+                {
                     touch(
                         used.buffer,
                         if used.written { write } else { read },

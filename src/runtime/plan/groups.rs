@@ -104,6 +104,16 @@ impl Group {
         Group { rows: stage.rows, block: stage.rows, stages: vec![stage], seats: 1, scratch: None }
     }
 
+    /// Whether all but the last stage write only values that stay in the group.
+    pub(super) fn is_written_only_at_its_end(&self) -> bool {
+        self.stages
+            .iter()
+            .rev()
+            .skip(1)
+            .flat_map(|stage| &stage.uses)
+            .all(|used| !used.written || used.block.is_some())
+    }
+
     /// The rows that the group would have with `guest` in it, if that is both right and worthwhile.
     fn rows_with(&self, guest: &Stage, plan: &Plan) -> Option<usize> {
         let (mut rows, mut is_worthwhile) = (gcd(self.rows, guest.rows), false);

@@ -12,9 +12,9 @@ mod print;
 mod stages;
 mod steps;
 
-use super::library::{Gemm, Rank, Transpose};
+use super::library::{Fft, Gemm, Rank, Transpose};
 use super::nest::{BufferId, Schedule};
-use crate::ir::{Inst, Location, Tensor, Type};
+use crate::ir::{Inst, Location, Op, Tensor, Type};
 
 pub(crate) use print::describe;
 
@@ -114,6 +114,7 @@ pub(crate) enum Work {
     Gemm(Box<Gemm>),
     Transpose(Box<Transpose>),
     Rank(Rank),
+    Fft(Fft),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -193,11 +194,19 @@ impl Plan {
     }
 }
 
+impl Interpreted {
+    /// A custom call only passes through the interpreter, on its way to LAPACK's stand-ins or a user's code.
+    pub fn is_library_call(&self) -> bool {
+        matches!(self.inst.op, Op::CustomCall(_))
+    }
+}
+
 impl Work {
     pub fn workspace_bytes(&self) -> usize {
         match self {
             Work::Gemm(gemm) => gemm.workspace_bytes(),
             Work::Rank(rank) => rank.workspace_bytes(),
+            Work::Fft(fft) => fft.workspace_bytes(),
             Work::Generated(_) | Work::Transpose(_) => 0,
         }
     }

@@ -90,7 +90,8 @@ impl Printer<'_> {
                 }
                 Step::Interpret(step) => {
                     let (outputs, inputs) = (self.names(&step.outputs), self.names(&step.inputs));
-                    self.line(format_args!("{outputs} = interpreted {}({inputs})", step.inst.op.name()));
+                    let how = if step.is_library_call() { "library" } else { "interpreted" };
+                    self.line(format_args!("{outputs} = {how} {}({inputs})", step.inst.op.name()));
                 }
             }
         }
@@ -124,6 +125,7 @@ impl Printer<'_> {
             Work::Gemm(_) => "library gemm".into(),
             Work::Transpose(_) => "library transpose".into(),
             Work::Rank(_) => "library sort".into(),
+            Work::Fft(_) => "library fft".into(),
         };
         let (outputs, inputs) = (self.names(&buffers(true)), self.names(&buffers(false)));
         self.section(format_args!("{outputs} = {work}({inputs}): {}", stage.summary()), |printer| {

@@ -4,8 +4,8 @@ use super::classify::Class;
 use super::fusion::Fusion;
 use super::steps::Block;
 use super::{Group, Kernel, Origin, Stage, Step, Use, Work};
-use crate::ir::{DType, Inst, Op, Value};
-use crate::runtime::library::{Gemm, Isa, Rank, Transpose};
+use crate::ir::{DType, FftKind, Inst, Op, TensorType, Value};
+use crate::runtime::library::{Fft, Gemm, Isa, Rank, Transpose};
 use crate::runtime::nest::{BufferId, Expr, Nest, NestBuilder, Schedule};
 
 impl Use {
@@ -19,6 +19,7 @@ impl Block<'_> {
         let (result, out) = (inst.results[0], outputs[0]);
         match (class, &inst.op) {
             (Class::Rank, _) => self.rank(inst, outputs),
+            (Class::Fft, Op::Fft { kind, lengths }) => self.fft(inst, *kind, lengths[0], out),
             (Class::Product, _) => self.product(inst, out),
             (Class::SmallProduct, _) => self.generate(inst, |builder| builder.contraction(result, out)),
             (Class::Fold, _) => {
@@ -143,28 +144,30 @@ impl Block<'_> {
     fn rank(&mut self, inst: &Inst, outputs: &[BufferId]) {
         let (keys, positions) = (self.body.tensor(inst.operands[0]), self.body.tensor(inst.results[1]));
         let (length, kept) = (keys.shape[keys.rank() - 1], positions.shape[keys.rank() - 1]);
-        let (rank, rows) = (Rank { is_wide: keys.dtype == DType::U64, length, kept }, keys.len() / length);
-        let buffers = [(self.leaves(inst.inputs())[0], false), (outputs[1], true)];
-        let uses = buffers
-            .into_iter()
-            .map(|(buffer, written)| Use { locality: rows, ..Use::whole(buffer, written) })
-            .collect();
-        let origin = Origin {
-            ops: vec![inst.op.name()],
-            result: Some(positions.clone().into()),
-            location: inst.location.clone(),
-            flops: 0,
-            bytes: keys.bytes() + positions.bytes(),
-        };
-        self.push(Stage {
-            work: Work::Rank(rank),
-            uses,
-            rows,
-            grain: 1,
-            cost: 2 * keys.len() + 20 * positions.len(),
-            workspace: 0,
-            origin,
-        });
+        let rank = Rank { is_wide: keys.dtype == DType::U64, length, kept };
+        self.row_by_row(
+            inst,
+            Work::Rank(rank),
+            (positions, outputs[1]),
+            2 * keys.len() + 20 * positions.len(),
+        );
+    }
+
+    fn fft(&mut self, inst: &Inst, kind: FftKind, length: usize, out: BufferId) {
+        let result = self.body.tensor(inst.result());
+        let cost = result.len() * (2 + length.ilog2() as usize / 2);
+        self.row_by_row(inst, Work::Fft(Fft::new(kind, length, result.dtype.real())), (result, out), cost);
+    }
+
+    /// A routine that makes each row of its result from that row of its operand.
+    fn row_by_row(&mut self, inst: &Inst, work: Work, (result, out): (&TensorType, BufferId), cost: usize) {
+        let (rows, input) = (result.len() / result.shape[result.rank() - 1], self.leaves(inst.inputs())[0]);
+        let uses = [(input, false), (out, true)]
+            .map(|(buffer, written)| Use { locality: rows, ..Use::whole(buffer, written) });
+        let (ops, location, bytes) =
+            (vec![inst.op.name()], inst.location.clone(), self.plan.bytes(input) + result.bytes());
+        let origin = Origin { ops, result: Some(result.clone().into()), location, flops: 0, bytes };
+        self.push(Stage { work, uses: uses.into(), rows, grain: 1, cost, workspace: 0, origin });
     }
 
     fn push(&mut self, stage: Stage) {

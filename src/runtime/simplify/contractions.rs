@@ -1,7 +1,8 @@
 //! Matrix products and convolutions, in the types and layouts that the product kernels take.
 
 use crate::ir::{
-    BinaryOp, Builder, ConvLayout, Convolution, DType, Dims, Dot, Op, Padding, UnaryOp, Value, WindowAxis,
+    BinaryOp, Builder, ConvLayout, Convolution, DType, Dims, Dot, Kind, Op, Padding, UnaryOp, Value,
+    WindowAxis,
 };
 use crate::runtime::library::FEW_ROWS;
 use crate::runtime::nest::is_native;
@@ -11,6 +12,10 @@ pub(super) fn dot(b: &mut Builder, dot: &Dot, lhs: Value, rhs: Value, invariants
     let (mut dot, mut rhs) = (dot.clone(), rhs);
     let rank = b.tensor(rhs).rank();
     let rows: usize = dot.lhs_free(b.tensor(lhs).rank()).iter().map(|&axis| b.shape(lhs)[axis]).product();
+    let depth: usize = dot.rhs_contracting.iter().map(|&axis| b.shape(rhs)[axis]).product();
+    if depth == 1 {
+        return in_one_type(b, lhs, rhs, dot.dtype, &|b, lhs, rhs, _| outer_product(b, &dot, lhs, rhs));
+    }
     // Packing transposed weights costs more than a product with a few rows. Spelled out as an op,
     // the transposition leaves the loop.
     if invariants.contains(&rhs)
@@ -22,9 +27,89 @@ pub(super) fn dot(b: &mut Builder, dot: &Dot, lhs: Value, rhs: Value, invariants
         (dot.rhs_batching, dot.rhs_contracting) =
             ((0..batching).collect(), (batching..batching + contracting).collect());
     }
-    in_one_type(b, lhs, rhs, dot.dtype, &|b, lhs, rhs, dtype| {
+    let product = |b: &mut Builder, lhs, rhs, dtype| {
         b.emit(Op::DotGeneral(Dot { dtype, ..dot.clone() }.into()), &[lhs, rhs])
-    })
+    };
+    // Floats hold sums of narrow integers' products exactly, and have the fast kernels.
+    let operands = [lhs, rhs].map(|operand| b.tensor(operand).dtype);
+    let bits =
+        operands.iter().map(|dtype| dtype.bits() - usize::from(dtype.kind() == Kind::Signed)).sum::<usize>()
+            + depth.next_power_of_two().ilog2() as usize;
+    let is_matrix = rows >= 8 && b.tensor(rhs).len() / depth >= 8 && depth >= 8;
+    if is_matrix
+        && bits <= 53
+        && operands.iter().chain([&dot.dtype]).all(|dtype| dtype.is_integer() && dtype.bits() >= 8)
+    {
+        let (float, integer) = if bits <= 24 { (DType::F32, DType::I32) } else { (DType::F64, DType::I64) };
+        let exact = in_one_type(b, lhs, rhs, float, &product)?;
+        let exact = b.convert(exact, integer);
+        return Some(b.convert(exact, dot.dtype));
+    }
+    in_one_type(b, lhs, rhs, dot.dtype, &product)
+}
+
+/// A product with nothing to sum, as elementwise ops that fuse with their neighbours.
+fn outer_product(b: &mut Builder, dot: &Dot, lhs: Value, rhs: Value) -> Value {
+    let extents =
+        |operand: Value, axes: &[usize]| axes.iter().map(|&axis| b.shape(operand)[axis]).collect::<Dims>();
+    let (left, right) = (dot.lhs_free(b.tensor(lhs).rank()), dot.rhs_free(b.tensor(rhs).rank()));
+    let shape = [extents(lhs, &dot.lhs_batching), extents(lhs, &left), extents(rhs, &right)].concat();
+    let mut spread = |operand: Value, [batching, free, contracting]: [&[usize]; 3], first_free: usize| {
+        let axes: Dims = (0..batching.len()).chain(first_free..first_free + free.len()).collect();
+        let ordered = b.transpose(operand, &[batching, free, contracting].concat());
+        let squeezed = b.reshape(ordered, &axes.iter().map(|&axis| shape[axis]).collect::<Dims>());
+        b.broadcast(squeezed, &shape, &axes)
+    };
+    let x = spread(lhs, [&dot.lhs_batching, &left, &dot.lhs_contracting], dot.lhs_batching.len());
+    let y = spread(rhs, [&dot.rhs_batching, &right, &dot.rhs_contracting], shape.len() - right.len());
+    // The sum starts from zero, which turns -0 into 0.
+    let (product, zero) = (b.binary(BinaryOp::Mul, x, y), b.full_like(x, 0.0));
+    b.binary(BinaryOp::Add, product, zero)
+}
+
+/// A convolution whose input is dilated along `spatial`, as plain ones that multiply no inserted zeros.
+/// Each gives every d-th element of the result from every d-th element of the kernel.
+fn by_phases(
+    b: &mut Builder,
+    conv: &Convolution,
+    spatial: usize,
+    input: Value,
+    mut kernel: Value,
+) -> Option<Value> {
+    let (window, [along_input, along_kernel, along]) = (
+        conv.window[spatial],
+        [&conv.input, &conv.kernel, &conv.output].map(|layout| layout.spatial[spatial]),
+    );
+    let whole = b.emit(Op::Convolution(conv.clone().into()), &[input, kernel]);
+    let (mut ty, dilation) = (b.tensor(whole).clone(), window.base_dilation);
+    let extent = ty.shape[along];
+    ty.shape[along] = extent.div_ceil(dilation);
+    if window.reversed {
+        kernel = b.emit(Op::Reverse { dimensions: [along_kernel].into_iter().collect() }, &[kernel]);
+    }
+    let mut phases = Vec::new();
+    for phase in 0..dilation as i64 {
+        let first_tap = (window.low - phase).rem_euclid(dilation as i64);
+        let size = window.size.saturating_sub(first_tap as usize).div_ceil(dilation);
+        let part = if size == 0 {
+            b.full(&ty, 0.0)
+        } else {
+            let limits = Dims::from(b.shape(kernel));
+            let (mut starts, mut strides) =
+                (Dims::from_elem(0, limits.len()), Dims::from_elem(1, limits.len()));
+            (starts[along_kernel], strides[along_kernel]) = (first_tap as usize, dilation);
+            let taps = b.emit(Op::Slice { starts, limits, strides }, &[kernel]);
+            let (mut plain, low) = (conv.clone(), (window.low - phase - first_tap) / dilation as i64);
+            let high = (ty.shape[along] + size - 1) as i64 - b.shape(input)[along_input] as i64 - low;
+            plain.window[spatial] = WindowAxis { low, high, ..WindowAxis::of_size(size) };
+            convolution(b, &plain, input, taps)?
+        };
+        phases.push(b.reshape(part, &[&ty.shape[..=along], &[1], &ty.shape[along + 1..]].concat()));
+    }
+    ty.shape[along] *= dilation;
+    let interleaved = b.concatenate(&phases, along + 1);
+    let interleaved = b.reshape(interleaved, &ty.shape);
+    Some(b.slice_axis(interleaved, along, 0..extent))
 }
 
 /// Pads the input, so that every window reads it at fixed strides, and puts the features innermost.
@@ -34,6 +119,17 @@ pub(super) fn convolution(
     mut input: Value,
     kernel: Value,
 ) -> Option<Value> {
+    let has_phases = |axis: &WindowAxis| {
+        (2..=4).contains(&axis.base_dilation) && axis.stride == 1 && axis.window_dilation == 1
+    };
+    if let Some(spatial) = conv
+        .window
+        .iter()
+        .position(has_phases)
+        .filter(|_| conv.window.len() <= 2 && b.tensor(input).len() > 0)
+    {
+        return by_phases(b, conv, spatial, input, kernel);
+    }
     let mut conv = conv.clone();
     let rank = b.tensor(input).rank();
     let features_last = ConvLayout { batch: 0, feature: rank - 1, spatial: (1..rank - 1).collect() };

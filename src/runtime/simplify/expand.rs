@@ -5,8 +5,8 @@ use std::convert::Infallible;
 use super::{contractions, sorting};
 use crate::error::{Error, ErrorKind};
 use crate::ir::{
-    BatchNormKind, BinaryOp, Body, Builder, DType, Dims, Direction, IndexingDims, Inst, Literal, Op, Region,
-    Rewriter, Tensor, TensorType, UnaryOp, Value, Values, WindowAxis,
+    BatchNormKind, BinaryOp, Body, Builder, DType, Dims, Direction, FftKind, IndexingDims, Inst, Literal, Op,
+    Region, Rewriter, Tensor, TensorType, UnaryOp, Value, Values, WindowAxis,
 };
 use crate::runtime::interpreter;
 use crate::runtime::nest::is_scalar_code;
@@ -77,6 +77,9 @@ fn expand(
         Op::Scatter { dims, .. } => scatter(b, dims, x, &regions[0], types),
         Op::SelectAndScatter(window) => select_and_scatter(b, window, x, regions, &types[0]).map(one),
         Op::Sort { dimension, .. } => sorting::sort(b, x, *dimension, &regions[0]),
+        Op::Fft { kind, lengths } if lengths.len() > 1 && !is_empty(x[0]) => {
+            Some(one(fft(b, *kind, lengths, x[0])))
+        }
         Op::TopK { k } => sorting::top_k(b, x[0], *k),
         Op::BatchNorm { kind, epsilon, feature_index }
             if matches!(types[0].dtype, DType::F32 | DType::F64) =>
@@ -198,6 +201,29 @@ fn select_and_scatter(
     let op = Op::Scatter { dims: dims.into(), indices_are_sorted: false, unique_indices: false };
     let scattered = b.emit_with(op, &[operands[0], operands[1], source], vec![regions[1].clone()])[0];
     Some(b.reshape(scattered, &ty.shape))
+}
+
+/// One axis at a time. The real axis comes first going forwards, and last going back.
+fn fft(b: &mut Builder, kind: FftKind, lengths: &[usize], x: Value) -> Value {
+    let (last, is_inverse) = (b.tensor(x).rank() - 1, matches!(kind, FftKind::Ifft | FftKind::Irfft));
+    let mut axes: Vec<(usize, &usize)> = (last + 1 - lengths.len()..).zip(lengths).collect();
+    if !is_inverse {
+        axes.reverse();
+    }
+    axes.into_iter().fold(x, |x, (axis, &length)| {
+        let mut swap: Dims = (0..=last).collect();
+        swap.swap(axis, last);
+        let kind = if axis == last {
+            kind
+        } else if is_inverse {
+            FftKind::Ifft
+        } else {
+            FftKind::Fft
+        };
+        let rows = b.transpose(x, &swap);
+        let transformed = b.emit(Op::Fft { kind, lengths: [length].into_iter().collect() }, &[rows]);
+        b.transpose(transformed, &swap)
+    })
 }
 
 fn batch_norm(b: &mut Builder, kind: BatchNormKind, epsilon: f64, axis: usize, x: &[Value]) -> Values {

@@ -9,17 +9,19 @@ use crate::ir::{
 };
 use crate::runtime::nest::is_native;
 
-/// A sort whose comparator is `key(a) < key(b)` or `key(a) > key(b)`.
+/// One of the keys that a comparator goes by.
+struct Key {
+    /// The key of one of the two elements, in the comparator's body.
+    value: Value,
+    compare_type: CompareType,
+    is_ascending: bool,
+}
+
+/// A sort whose comparator is `key(a) < key(b)` or `key(a) > key(b)`, with more keys to break ties.
 pub(super) fn sort(b: &mut Builder, inputs: &[Value], axis: usize, comparator: &Region) -> Option<Values> {
-    let body = &comparator.body;
-    let decision = body.definition(body.results[0])?;
-    let Op::Compare { direction: direction @ (Direction::Lt | Direction::Gt), compare_type } = decision.op
-    else {
-        return None;
-    };
-    let first_is_left = mirrored(comparator, decision.operands[0], decision.operands[1])?;
-    let mut key_function = (**body).clone();
-    key_function.results = vec![decision.operands[0]];
+    let keys = sort_keys(comparator)?;
+    let mut key_function = (*comparator.body).clone();
+    key_function.results = keys.iter().map(|key| key.value).collect();
     let key_function = Region { body: key_function.into(), captures: comparator.captures.clone() };
 
     let rank = b.tensor(inputs[0]).rank();
@@ -29,12 +31,17 @@ pub(super) fn sort(b: &mut Builder, inputs: &[Value], axis: usize, comparator: &
     let inputs: Vec<Value> = inputs.iter().map(|&input| b.transpose(input, &to_last)).collect();
     let shape = Dims::from(b.shape(inputs[0]));
     let arguments: Vec<Value> = inputs.iter().flat_map(|&input| [input, input]).collect();
-    let keys = elementwise(b, &key_function, &arguments, &shape)?[0];
-    let mut keys = unsigned_keys(b, keys, compare_type)?;
-    if (direction == Direction::Lt) == first_is_left {
-        keys = b.unary(UnaryOp::Not, keys);
+    let columns = elementwise(b, &key_function, &arguments, &shape)?;
+    // Each pass is stable, so the last key goes first.
+    let mut order = None;
+    for (key, column) in keys.iter().zip(columns).rev() {
+        let column = unsigned_keys(b, column, key.compare_type)?;
+        let column = if key.is_ascending { b.unary(UnaryOp::Not, column) } else { column };
+        let column = order.map_or(column, |order| take(b, column, order));
+        let ranks = b.try_emit(Op::TopK { k: shape[rank - 1] }, &[column], Vec::new()).ok()?[1];
+        order = Some(order.map_or(ranks, |order| take(b, order, ranks)));
     }
-    let order = b.try_emit(Op::TopK { k: shape[rank - 1] }, &[keys], Vec::new()).ok()?[1];
+    let order = order?;
     let permute = |&input: &Value| {
         let sorted = take(b, input, order);
         b.transpose(sorted, &back)
@@ -51,6 +58,37 @@ pub(super) fn top_k(b: &mut Builder, x: Value, k: usize) -> Option<Values> {
     )?;
     let order = b.emit_with(Op::TopK { k }, &[keys], Vec::new())[1];
     Some([take(b, x, order), order].into_iter().collect())
+}
+
+/// The keys of a comparator of the form `a0 < b0 | a0 == b0 & (a1 < b1 | ...)`, most significant first.
+fn sort_keys(comparator: &Region) -> Option<Vec<Key>> {
+    let body = &comparator.body;
+    let inputs_of = |value: Value, op: BinaryOp| {
+        body.definition(value)
+            .filter(|inst| inst.op == Op::Binary(op))
+            .map(|inst| (inst.operands[0], inst.operands[1]))
+    };
+    let (mut keys, mut decision) = (Vec::new(), body.results[0]);
+    loop {
+        let (precedes, tie) = inputs_of(decision, BinaryOp::Or)
+            .map_or((decision, None), |(precedes, tie)| (precedes, Some(tie)));
+        let comparison = body.definition(precedes)?;
+        let Op::Compare { direction: direction @ (Direction::Lt | Direction::Gt), compare_type } =
+            comparison.op
+        else {
+            return None;
+        };
+        let is_ascending = (direction == Direction::Lt)
+            == mirrored(comparator, comparison.operands[0], comparison.operands[1])?;
+        keys.push(Key { value: comparison.operands[0], compare_type, is_ascending });
+        let Some(tie) = tie else { return Some(keys) };
+        let (equal, rest) = inputs_of(tie, BinaryOp::And)?;
+        body.definition(equal).filter(|equal| {
+            equal.op == Op::Compare { direction: Direction::Eq, compare_type }
+                && equal.operands == comparison.operands
+        })?;
+        decision = rest;
+    }
 }
 
 /// If `x` and `y` are the same function of the two sides of a comparison: whether `x` is of the left.

@@ -103,6 +103,41 @@ fn products_of_awkward_sizes_and_layouts() {
 }
 
 #[test]
+fn products_that_are_rewritten() {
+    let mut seeded = Seeded(0);
+    agrees("outer product", vec![seeded.array(&[7, 3, 1]), seeded.array(&[1, 5, 3])], |x| {
+        vec![einsum("mbk,knb->bmn", [&x[0], &x[1]])]
+    });
+    for (dtype, scale) in [(DType::I8, 127), (DType::I16, 32_000)] {
+        agrees("narrow integers", vec![seeded.array(&[9, 300]), seeded.array(&[300, 20])], |x| {
+            vec![
+                (&x[0] * scale).astype(dtype).matmul(&(&x[1] * scale).astype(dtype)).astype(DType::I32) % 101,
+            ]
+        });
+    }
+    for (dilation, size, low, high) in [(2, 4, 2, 2), (3, 2, -1, 4), (4, 5, 0, 1)] {
+        let conv = Conv::new().layout("NHWC", "HWIO", "NHWC").input_dilation([dilation, 2]);
+        let conv = conv.padding(Padding::Explicit(vec![(low, high), (1, 1)]));
+        let inputs = vec![seeded.array(&[2, 5, 4, 3]), seeded.array(&[size, 3, 3, 9])];
+        agrees("transposed convolution", inputs, |x| vec![x[0].conv(&x[1], &conv)]);
+    }
+}
+
+#[test]
+fn ties_are_broken_by_later_keys() {
+    let pairs: Vec<(i32, i32)> = (0..500).map(|at| (at * 7 % 13, at * 11 % 17)).collect();
+    let sort = jit(|keys: (Array, Array)| {
+        lax::sort(&keys, 0, |a, b| a.0.lt(&b.0) | (a.0.equal(&b.0) & a.1.gt(&b.1)))
+    });
+    let (firsts, seconds): (Vec<i32>, Vec<i32>) = pairs.iter().copied().unzip();
+    let keys = (Array::from(firsts), Array::from(seconds));
+    assert_eq!(sort.compile(&keys).unwrap().executable().interpreted_steps(), 0);
+    let (sorted, mut expected) = (sort.call(keys).unwrap(), pairs);
+    expected.sort_by_key(|pair| (pair.0, -pair.1));
+    assert_eq!((sorted.0.to_vec().unwrap(), sorted.1.to_vec().unwrap()), expected.into_iter().unzip());
+}
+
+#[test]
 fn stencils_read_past_no_edge() {
     for dtype in [DType::U8, DType::I16, DType::F32] {
         let cells = Array::from_vec((0..41 * 131).map(|cell| cell * 7 % 23).collect::<Vec<i32>>(), [41, 131]);
