@@ -4,9 +4,13 @@
 #[path = "../src/bin/tracelo/examples/transformer.rs"]
 mod transformer;
 
+use std::time::Instant;
+
 use criterion::{Criterion, criterion_group, criterion_main};
 use tracelo::prelude::*;
 use transformer::Block;
+
+const TRIPS: u32 = 500;
 
 type Parameters = (Array, Vec<Block>);
 
@@ -34,6 +38,25 @@ fn overheads(criterion: &mut Criterion) {
     // One call of a compiled `x + 1` on 8 floats, with its result ready.
     let (add, x) = (jit(|x: Array| x + 1), zeros(8, DType::F32));
     group.bench_function("dispatch", |bencher| bencher.iter(|| add.call(x.clone()).unwrap()));
+
+    // One ordered host round trip of 8 floats, inside a compiled loop.
+    let echo = Callback::new(|x: &Array| Ok(x.clone())).ordered();
+    let trips = jit(|x: Array| fori_loop(0, TRIPS, x, |_, x| echo.io(&x, &x)));
+    group.bench_function("callback", |bencher| {
+        bencher.iter_custom(|calls| {
+            let start = Instant::now();
+            (0..calls).for_each(|_| drop(trips.call(x.clone()).unwrap()));
+            start.elapsed() / TRIPS
+        })
+    });
+
+    // One `thread_map` over 4 threads whose body makes one empty callback.
+    let body = |thread: &Array, token: &Array, _: &()| {
+        io_callback(|_| Ok(()), &(), thread);
+        token.clone()
+    };
+    let threads = jit(|()| thread_map(body, 4, 0, &()));
+    group.bench_function("threads", |bencher| bencher.iter(|| threads.call(()).unwrap()));
 
     group.finish();
 }

@@ -18,6 +18,8 @@ struct Details {
     message: String,
     location: Location,
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
+    thread: Option<usize>,
+    others: Vec<Error>,
 }
 
 /// The cause of an [`Error`].
@@ -34,6 +36,8 @@ pub enum ErrorKind {
     Unsupported,
     /// An assertion in a test module does not hold.
     CheckFailed,
+    /// A user's closure returned an error, which is the source, or panicked.
+    Callback,
     /// More memory is needed than the system has.
     OutOfMemory,
     /// The operating system refused a read or a write.
@@ -44,7 +48,8 @@ pub enum ErrorKind {
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Arc::new(Details { kind, message: message.into(), location: Location::Unknown, source: None }))
+        let (message, location) = (message.into(), Location::Unknown);
+        Self(Arc::new(Details { kind, message, location, source: None, thread: None, others: Vec::new() }))
     }
 
     /// Places the error, unless it has a place already.
@@ -63,6 +68,33 @@ impl Error {
     /// The text without its place.
     pub(crate) fn message(&self) -> &str {
         &self.0.message
+    }
+
+    pub(crate) fn in_thread(mut self, thread: usize) -> Self {
+        let details = Arc::make_mut(&mut self.0);
+        details.message = format!("in thread {thread}: {}", details.message);
+        details.thread = Some(thread);
+        self
+    }
+
+    pub(crate) fn with_others(mut self, others: Vec<Error>) -> Self {
+        Arc::make_mut(&mut self.0).others.extend(others);
+        self
+    }
+
+    /// Whether the two are clones of one error.
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// The thread of a [`thread_map`](crate::thread_map) that failed; of the outermost, if maps nest.
+    pub fn thread(&self) -> Option<usize> {
+        self.0.thread
+    }
+
+    /// The failures of the other threads, in the order in which they came.
+    pub fn others(&self) -> &[Error] {
+        &self.0.others
     }
 
     /// The cause.

@@ -12,10 +12,12 @@ pub use frontend::*;
 pub use ir::{Client, DType, Device, DeviceDescription};
 pub use lower::{Module, TextOptions};
 pub use runtime::Engine;
+pub use runtime::host::{HostFunction, HostOutput, HostResult, HostType, HostView, LoadedCallback, Payload};
 
 /// What most programs use: `use tracelo::prelude::*;`.
 pub mod prelude {
     pub use crate::{Array, Conv, DType, Ellipsis, KeepDims, NewAxis, Padding, Pool, Slice, Tree};
+    pub use crate::{Callback, debug_callback, debug_print, io_callback, pure_callback, thread_map};
     pub use crate::{arange, concatenate, einsum, eye, full, linspace, ones, stack, where_, zeros};
     pub use crate::{checkpoint, custom_jvp, custom_vjp, stop_gradient};
     pub use crate::{cond, fori_loop, scan, scan_steps, switch, while_loop};
@@ -26,3 +28,7 @@ pub mod prelude {
 #[cfg(doctest)]
 #[doc = include_str!("../docs/guide.md")]
 struct Guide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/callbacks.md")]
+struct Callbacks;

@@ -1,5 +1,6 @@
 //! The one array type.
 
+use super::callback::forget_failure;
 use super::trace::{abandon, invalid};
 use crate::error::{Error, Result};
 use crate::ir::{DType, Location, Tensor, TensorType, Value};
@@ -45,7 +46,7 @@ impl Tracer {
 impl Array {
     /// The array, or the error that poisoned it.
     pub fn check(&self) -> Result<&Self> {
-        self.ty().map(|_| self)
+        self.ty().map(|_| self).map_err(forget_failure)
     }
 
     /// The extent of each axis.
@@ -105,7 +106,7 @@ impl Array {
                  function, or decide with `cond`, `while_loop` or `where_`"
             ))
             .at(&Location::caller())),
-            Repr::Poisoned(error) => Err(error.clone()),
+            Repr::Poisoned(error) => Err(forget_failure(error.clone())),
         }
     }
 

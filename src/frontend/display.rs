@@ -45,6 +45,17 @@ impl fmt::Debug for Array {
     }
 }
 
+/// The elements alone, on one line.
+pub(super) fn one_line(tensor: &Tensor, precision: Option<usize>) -> String {
+    if tensor.ty().len() == 0 {
+        return "[]".into();
+    }
+    let elide = tensor.ty().len() > LARGEST_IN_FULL;
+    let mut printer = Printer { tensor, elide, precision, width: 0, text: String::new() };
+    printer.block(0, 0);
+    printer.text.split_whitespace().collect::<Vec<_>>().join(" ").replace("[ ", "[")
+}
+
 fn numpy_name(tensor: &Tensor) -> String {
     let (dtype, bits) = (tensor.dtype(), tensor.dtype().bits());
     match dtype.kind() {

@@ -37,6 +37,10 @@ fn kernel(key: Structure) -> Result<Arc<Executable>> {
     }
     let body = strip_derivatives(&Program::with_main(key.0.clone()))?.functions.remove(0).body;
     let kernel = Arc::new(Executable::from_body(body, &CompileOptions::default())?);
+    // The cache would keep the closures alive, and each call has new ones.
+    if key.0.has_callbacks() {
+        return Ok(kernel);
+    }
     let mut kernels = kernels();
     if kernels.len() == MOST_KERNELS {
         kernels.clear();

@@ -8,7 +8,7 @@ use super::{Array, dump, zeros};
 use crate::ir::{TensorType, Type};
 use crate::runtime::interpreter::Datum;
 use crate::runtime::{self, Engine, Listing};
-use crate::{Module, Result};
+use crate::{LoadedCallback, Module, Result};
 
 /// How [`Executable::compile`] compiles. The default is `@main`, as native code, on all cores.
 #[derive(Clone, Debug)]
@@ -22,11 +22,19 @@ pub struct CompileOptions {
     pub threads: Option<usize>,
     /// The positions of the parameters whose memory a call may reuse, if nothing else holds their arrays.
     pub donated: Vec<usize>,
+    /// The closures for the host channels, infeeds and outfeeds of a module that was read. A traced one has its own.
+    pub callbacks: Vec<LoadedCallback>,
 }
 
 impl Default for CompileOptions {
     fn default() -> Self {
-        Self { entry: "main".into(), engine: Engine::default(), threads: None, donated: Vec::new() }
+        Self {
+            entry: "main".into(),
+            engine: Engine::default(),
+            threads: None,
+            donated: Vec::new(),
+            callbacks: Vec::new(),
+        }
     }
 }
 
@@ -68,17 +76,21 @@ impl Executable {
     pub(super) fn from_stages(traced: Module, lowered: Module, options: &CompileOptions) -> Result<Self> {
         let dump = dump::Folder::from_environment(&options.entry);
         dump.write_modules(&traced, &lowered)?;
-        let CompileOptions { entry, engine, threads, donated } = options.clone();
-        let params = lowered.entry(&entry)?.body.params.len();
+        let CompileOptions { entry, engine, threads, donated, mut callbacks } = options.clone();
+        callbacks.extend(lowered.callbacks()?);
+        let params = traced.entry(&entry)?.body.params.len();
         if let Some(position) = donated.iter().find(|&&position| position >= params) {
             return Err(invalid(format!(
                 "cannot donate parameter {position} of a function that has {params}"
             )));
         }
-        let donated = (0..params).map(|position| donated.contains(&position)).collect();
+        // Lowering may have put a token first.
+        let hidden = vec![false; lowered.entry(&entry)?.body.params.len() - params];
+        let donated =
+            hidden.into_iter().chain((0..params).map(|position| donated.contains(&position))).collect();
         let code = runtime::Executable::compile(
             &lowered,
-            &runtime::CompileOptions { entry, engine, threads, donated },
+            &runtime::CompileOptions { entry, engine, threads, donated, callbacks },
         )?;
         let executable = Self { traced, lowered, input_count: tensor_types(&code.param_types).len(), code };
         if engine == Engine::Jit {

@@ -12,7 +12,7 @@ use super::trace::{Closure, emit_with, invalid, is_tracing, lift_at, trace_at, t
 use super::tree::{Signature, with_leaves};
 use super::{Array, Shape, Tree};
 use crate::ir::{Location, Op, Program};
-use crate::passes::strip_derivatives;
+use crate::passes::to_stablehlo;
 use crate::{Module, Result};
 
 /// Wraps a function so that it runs as native code. It is traced and compiled once for each combination of its
@@ -162,7 +162,7 @@ impl<Out: Tree> Trace<Out> {
     }
 
     fn lower(&self) -> Result<Module> {
-        Module::lower(&strip_derivatives(&self.program())?)
+        Module::lower(&to_stablehlo(&self.program())?)
     }
 
     fn staged(&self, module: Module) -> Staged {

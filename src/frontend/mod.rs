@@ -3,6 +3,7 @@
 mod arguments;
 mod array;
 mod autodiff;
+mod callback;
 mod control;
 mod custom;
 mod custom_call;
@@ -27,6 +28,9 @@ mod vmap;
 pub use arguments::{Axes, Int, KeepDims, Shape};
 pub use array::Array;
 pub use autodiff::{grad, hessian, jacfwd, jacrev, jvp, value_and_grad, value_and_grad_aux, vjp};
+pub use callback::{Callback, SavedProgram, VmapMethod, effects_barrier, register_callback};
+pub use callback::{Cancellation, Cancelled, THREAD_TOKEN, TOP_LEVEL_TOKEN, ThreadMap, thread_map};
+pub use callback::{debug_callback, debug_print, io_callback, pure_callback};
 pub use control::{cond, fori_loop, scan, scan_steps, switch, while_loop};
 pub use custom::{checkpoint, custom_jvp, custom_vjp, stop_gradient};
 pub use custom_call::{CustomCallContext, register_custom_call};

@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use rustc_hash::FxHashMap;
 
 use super::array::{Array, Repr, Tracer};
+use super::callback::remember_failure;
 use super::eager;
 use super::tree::{Tree, filled, with_leaves};
 use crate::error::{Error, ErrorKind, Result};
@@ -171,6 +172,20 @@ pub(crate) fn is_tracing() -> bool {
     STACK.with_borrow(|stack| !stack.frames.is_empty())
 }
 
+/// Runs code as if nothing were being traced, as a callback must.
+pub(crate) fn untraced<T>(code: impl FnOnce() -> T) -> T {
+    struct Suspended(Stack);
+
+    impl Drop for Suspended {
+        fn drop(&mut self) {
+            STACK.set(std::mem::take(&mut self.0));
+        }
+    }
+
+    let _suspended = is_tracing().then(|| Suspended(STACK.take()));
+    code()
+}
+
 /// The line of the user's call that is being served.
 pub(crate) fn site() -> Location {
     STACK.with_borrow(|stack| stack.site.location.clone())
@@ -245,7 +260,11 @@ fn enter_op(location: Location) -> Scope {
 fn run_pending(scope: Scope, results: Vec<Array>) -> Result<Vec<Array>> {
     let (closure, location) = (STACK.with_borrow_mut(|stack| stack.finish(&results)), site());
     drop(scope);
-    let computed = closure.and_then(eager::run).map_err(|error| error.at(&location))?;
+    let is_for_effects =
+        results.is_empty() || closure.as_ref().is_ok_and(|closure| closure.body.has_effects());
+    let computed = closure.and_then(eager::run).map_err(|error| error.at(&location));
+    let computed = computed
+        .inspect_err(|error| is_for_effects.then_some(error).into_iter().for_each(remember_failure))?;
     Ok(computed.into_iter().zip(results).map(|(array, traced)| array.weak_if(traced.weak)).collect())
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Attributes, Body, Location, Split};
+use super::{Attributes, Binding, Body, Location, Split};
 
 /// The functions of a module.
 ///
@@ -13,6 +13,8 @@ pub(crate) struct Program {
     pub name: Option<Arc<str>>,
     pub attributes: Attributes,
     pub functions: Vec<Function>,
+    /// The closures at the far end of its host channels. They have no text.
+    pub bindings: Vec<Binding>,
 }
 
 #[derive(Clone, Debug)]

@@ -8,7 +8,7 @@ use super::mlir::Lowered;
 use super::pass_manager::{self, Step};
 use super::print::print;
 use super::read::Source;
-use crate::ir::Program;
+use crate::ir::{Binding, Program};
 use crate::{Error, ErrorKind, Result};
 
 /// A verified StableHLO module, traced from Rust or read from text. Clones share their contents.
@@ -29,7 +29,7 @@ pub struct Module(Arc<Form>);
 
 enum Form {
     Read(Program),
-    Lowered { mlir: Mutex<Lowered>, raised: OnceLock<Result<Program>> },
+    Lowered { mlir: Mutex<Lowered>, bindings: Vec<Binding>, raised: OnceLock<Result<Program>> },
 }
 
 /// How [`Module::to_text`] prints. The default is the pretty form without locations.
@@ -86,7 +86,7 @@ impl Module {
 
     /// Builds the real MLIR module of a program.
     pub(crate) fn lower(program: &Program) -> Result<Self> {
-        Lowered::new(program).map(Self::from_mlir)
+        Ok(Self::from_mlir(Lowered::new(program)?, program))
     }
 
     /// Wraps a program that needs no trip through MLIR.
@@ -98,8 +98,9 @@ impl Module {
     pub(crate) fn program(&self) -> Result<&Program> {
         match &*self.0 {
             Form::Read(program) => Ok(program),
-            Form::Lowered { raised, .. } => {
-                raised.get_or_init(|| self.with_mlir(Lowered::raise)?).as_ref().map_err(Error::clone)
+            Form::Lowered { raised, bindings, .. } => {
+                let raise = || Ok(Program { bindings: bindings.clone(), ..self.with_mlir(Lowered::raise)?? });
+                raised.get_or_init(raise).as_ref().map_err(Error::clone)
             }
         }
     }
@@ -108,13 +109,14 @@ impl Module {
     pub(crate) fn run_steps(&self, steps: &[Step]) -> Result<Self> {
         let mut mlir = Lowered::new(self.program()?)?;
         pass_manager::run(&mut mlir, steps)?;
-        let module = Self::from_mlir(mlir);
+        let module = Self::from_mlir(mlir, self.program()?);
         module.program()?;
         Ok(module)
     }
 
-    fn from_mlir(mlir: Lowered) -> Self {
-        Self(Arc::new(Form::Lowered { mlir: Mutex::new(mlir), raised: OnceLock::new() }))
+    fn from_mlir(mlir: Lowered, source: &Program) -> Self {
+        let bindings = source.bindings.clone();
+        Self(Arc::new(Form::Lowered { mlir: Mutex::new(mlir), bindings, raised: OnceLock::new() }))
     }
 
     fn with_mlir<T>(&self, look: impl FnOnce(&Lowered) -> T) -> Result<T> {

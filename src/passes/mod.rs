@@ -3,12 +3,15 @@
 mod cse;
 mod dce;
 mod inline;
+mod lower_callbacks;
 mod strip_derivatives;
 mod symbol_dce;
 mod walk;
 
 pub(crate) use strip_derivatives::run as strip_derivatives;
+pub(crate) use walk::rewrite_bodies;
 
+use crate::ir::Program;
 use crate::lower::{Module, Step, upstream_passes};
 use crate::{Error, ErrorKind, Result};
 
@@ -23,7 +26,17 @@ const PASSES: &[Step] = &[
         "Replaces the ops that steer differentiation by their functions",
         strip_derivatives,
     ),
+    Step::new(
+        "lower-callbacks",
+        "Replaces callbacks by sends and recvs on host channels",
+        lower_callbacks::run,
+    ),
 ];
+
+/// Removes every `tracelo.*` op.
+pub(crate) fn to_stablehlo(program: &Program) -> Result<Program> {
+    lower_callbacks::run(&strip_derivatives(program)?)
+}
 
 fn all_passes() -> impl Iterator<Item = Step> {
     PASSES.iter().copied().chain(upstream_passes())
@@ -37,7 +50,7 @@ impl Module {
 
     /// The module without `tracelo.*` ops: what any StableHLO consumer accepts.
     pub fn to_stablehlo(&self) -> Result<Self> {
-        strip_derivatives(self.program()?).map(Self::from_program)
+        to_stablehlo(self.program()?).map(Self::from_program)
     }
 
     /// Runs the named passes in order under MLIR's pass manager, and verifies the outcome.

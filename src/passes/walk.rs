@@ -6,7 +6,7 @@ use crate::Result;
 use crate::ir::{Body, BodyCache, Program};
 
 /// Rewrites every body, innermost first, so `rule` sees only regions and callees that it has finished.
-pub(super) fn rewrite_bodies(
+pub(crate) fn rewrite_bodies(
     program: &Program,
     mut rule: impl FnMut(&Body) -> Result<Body>,
 ) -> Result<Program> {

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::codegen::{Code, Source};
 use super::execute::{Run, Timers};
+use super::host::{self, LoadedCallback};
 use super::interpreter::{self, Datum, Environment};
 use super::plan::{self, Plan, Step};
 use super::{profile, simplify};
@@ -31,11 +32,18 @@ pub(crate) struct CompileOptions {
     pub threads: Option<usize>,
     /// For each parameter, whether its memory may be reused. A missing entry means no.
     pub donated: Vec<bool>,
+    pub callbacks: Vec<LoadedCallback>,
 }
 
 impl Default for CompileOptions {
     fn default() -> Self {
-        Self { entry: "main".into(), engine: Engine::Jit, threads: None, donated: Vec::new() }
+        Self {
+            entry: "main".into(),
+            engine: Engine::Jit,
+            threads: None,
+            donated: Vec::new(),
+            callbacks: Vec::new(),
+        }
     }
 }
 
@@ -71,6 +79,7 @@ impl Executable {
 
     pub fn from_body(body: Arc<Body>, options: &CompileOptions) -> Result<Self> {
         interpreter::check_supported(&body)?;
+        let body = host::bind(body, &options.callbacks, options.engine)?;
         // Nested regions make every phase recurse, and the caller's stack may be a small one.
         let compile = || -> Result<_> {
             let threads = options.threads.unwrap_or(usize::MAX).clamp(1, rayon::current_num_threads());

@@ -12,9 +12,9 @@ use super::interpreter::{self, Datum, Environment};
 use super::library::Gemm;
 use super::nest::BufferId;
 use super::plan::{Group, Interpreted, Loop, Plan, Stage, Step, Storage, Work};
-use super::team;
+use super::{host, team};
 use crate::error::Result;
-use crate::ir::{Buffer, Tensor, TensorType, Type};
+use crate::ir::{Buffer, Op, Tensor, TensorType, Type};
 
 /// Each thread's share of a copy is at least this.
 const COPY_BLOCK_BYTES: usize = 64 << 10;
@@ -106,6 +106,7 @@ impl Run<'_> {
                     )?;
                 }
                 Step::Interpret(interpreted) => self.interpret(interpreted, addresses)?,
+                Step::Host(call) => self.call_host(call, addresses)?,
             }
         }
         Ok(())
@@ -174,6 +175,17 @@ impl Run<'_> {
             });
         }
         Ok(())
+    }
+
+    fn call_host(&self, step: &Interpreted, addresses: &Addresses) -> Result<()> {
+        let Op::Callback(callback) = &step.inst.op else { unreachable!("a host step is a callback") };
+        let operands = step.inputs.iter().map(|&buffer| self.bytes(buffer, addresses));
+        // SAFETY: the buffers are the plan's to write, and distinct from each other and from the step's inputs.
+        let results = (step.outputs.iter()).map(|&buffer| unsafe {
+            std::slice::from_raw_parts_mut(addresses.of(buffer), self.plan.bytes(buffer))
+        });
+        host::call(callback, self.env, step.input_types.iter().cloned().zip(operands), results)
+            .map_err(|error| error.at(&step.inst.location))
     }
 
     fn group(&self, group: &Group, addresses: &Addresses) {

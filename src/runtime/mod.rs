@@ -5,6 +5,7 @@ pub(crate) mod custom_call;
 pub(crate) mod devices;
 mod executable;
 mod execute;
+pub(crate) mod host;
 pub(crate) mod interpreter;
 mod library;
 mod nest;

@@ -17,3 +17,8 @@ for name in ["mlp", "mlp_grad", "gpt2_block", "scan"]:
     ours = run_tracelo(texts[1], inputs)
     for form, text in zip(FORMS, texts, strict=True):
         assert_same(ours, run_xla(text, inputs), f"{name} {form}")
+
+# XLA's CPU backend does not run host transfers, so these are only verified.
+for name in ["callback", "thread_map"]:
+    for form in FORMS:
+        assert "stablehlo.send" in str(verified(tracelo("dump", name, *form))), f"{name} {form}"

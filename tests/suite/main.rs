@@ -1,5 +1,6 @@
 //! The integration tests, in one binary.
 
+mod callbacks;
 mod custom_calls;
 mod jaxlib;
 mod library;

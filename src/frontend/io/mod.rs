@@ -16,7 +16,10 @@ pub(super) fn io_error(verb: &str, path: &Path, error: io::Error) -> Error {
 }
 
 /// Replaces `path` only once all is written, so that a failure loses nothing.
-fn write_atomically(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+pub(super) fn write_atomically(
+    path: &Path,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> Result<()> {
     let attempt = || {
         if path.metadata().is_ok_and(|existing| !existing.is_file()) {
             return write(&mut File::create(path)?);
@@ -34,7 +37,7 @@ fn write_atomically(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Resul
 }
 
 /// A tensor of bytes from a file, in which any byte but zero may mean `true`.
-fn from_file(ty: TensorType, mut buffer: Buffer) -> Tensor {
+pub(super) fn from_file(ty: TensorType, mut buffer: Buffer) -> Tensor {
     if ty.dtype == DType::Bool {
         buffer.bytes_mut().iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
     }

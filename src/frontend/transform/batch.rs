@@ -107,6 +107,10 @@ impl Batch<'_> {
     /// The rule that suits every op: a loop that runs it on each element in turn.
     pub fn one_by_one(&mut self) -> Result<Values> {
         let Self { source, inst, mapped, size, .. } = self;
+        if let Some(ordered) = inst.find_io(true) {
+            return Err(unsupported("vmap cannot map an ordered io callback; make it unordered")
+                .at(&ordered.location));
+        }
         let mut stacks = Vec::new();
         for &result in &inst.results {
             let ty = source.ty(result).as_tensor();

@@ -46,7 +46,7 @@ pub(in crate::frontend) fn jvp(
     let location = b.location.clone();
     for inst in &body.insts {
         let dx: Tangents = inst.inputs().map(|input| known[input.index()]).collect();
-        if dx.iter().all(Option::is_none) || !inst.results.iter().any(|result| useful[result.index()]) {
+        if dx.iter().all(Option::is_none) || !needs_tangents(inst, &useful) {
             primals.copy(b, inst);
             continue;
         }
@@ -70,11 +70,18 @@ fn useful_values(body: &Body, wanted: &[Value]) -> Vec<bool> {
     for inst in
         body.insts.iter().rev().filter(|inst| !matches!(inst.op, Op::Derivative(Derivative::StopGradient)))
     {
-        if inst.results.iter().any(|result| useful[result.index()]) {
+        if needs_tangents(inst, &useful) {
             inst.inputs().for_each(|input| useful[input.index()] = has_tangent(input));
         }
     }
     useful
+}
+
+/// A tangent that reaches an io callback is an error even if it goes no further, since its effect is unknown.
+fn needs_tangents(inst: &Inst, useful: &[bool]) -> bool {
+    let has_own_rule = matches!(inst.op, Op::Derivative(Derivative::CustomJvp | Derivative::CustomVjp));
+    inst.results.iter().any(|result| useful[result.index()])
+        || (!has_own_rule && inst.find_io(false).is_some())
 }
 
 impl Forward<'_> {

@@ -67,6 +67,9 @@ pub(super) fn constant_of(body: &Body, value: Value) -> Option<Tensor> {
         let inst = body
             .definition(value)
             .filter(|inst| inst.regions.is_empty() && !inst.has_effects() && !inst.op.depends_on_device())?;
+        if let Op::Callback(_) = inst.op {
+            return None;
+        }
         let inputs: Option<Vec<Datum>> =
             inst.inputs().map(|input| Some(fold(body, input, depth - 1)?.into())).collect();
         let results = evaluate(inst, &inputs?, &Environment::default()).ok()?;
@@ -84,7 +87,7 @@ fn integer_of(body: &Body, value: Value) -> Option<i128> {
 /// moves by one.
 pub(super) fn trip_count(body: &Body, inst: &Inst) -> Option<usize> {
     let (condition, step) = (&inst.regions[0].body, &inst.regions[1].body);
-    let test = condition.definition(condition.results[0])?;
+    let test = condition.definition(condition.results[0]).filter(|_| !condition.has_effects())?;
     let Op::Compare { direction, .. } = test.op else { return None };
     let position =
         |side: usize| inst.regions[0].arguments().iter().position(|&param| param == test.operands[side]);

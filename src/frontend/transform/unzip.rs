@@ -135,7 +135,7 @@ impl Parts {
         targets.iter().for_each(|target| needed[target.index()] = true);
         for inst in self.body.insts.iter().rev() {
             if inst.results.iter().any(|&result| needed[result.index()] && !stop(result))
-                || (effects && inst.has_effects())
+                || (effects && inst.has_effects() && !inst.inputs().any(|input| self.linear[input.index()]))
             {
                 inst.inputs().for_each(|input| needed[input.index()] = true);
                 insts.push(inst);
@@ -265,6 +265,11 @@ fn split_loop(
 /// keeps nothing.
 fn split_branches(b: &mut Builder, inst: &Inst, inputs: &[Value], flags: &[bool]) -> Result<Values> {
     let (selector, mut at) = (&inputs[..inst.operands.len()], inst.operands.len());
+    let is_checkpoint = selector.is_empty();
+    if let Some(io) = inst.find_io(false).filter(|_| is_checkpoint) {
+        let message = "cannot differentiate a `checkpoint` that holds an io callback, which would run twice";
+        return Err(unsupported(message).at(&io.location));
+    }
     let (mut branches, mut linear) = (Vec::new(), vec![false; inst.results.len()]);
     for Region { body, captures } in &inst.regions {
         let range = at..at + captures.len();
@@ -274,9 +279,8 @@ fn split_branches(b: &mut Builder, inst: &Inst, inputs: &[Value], flags: &[bool]
         branches.push((parts, range));
     }
     let residuals_of = |parts: &Parts| {
-        let save = |value| {
-            !selector.is_empty() && parts.is_costly(value, |operand| parts.body.params.contains(&operand))
-        };
+        let save =
+            |value| !is_checkpoint && parts.is_costly(value, |operand| parts.body.params.contains(&operand));
         parts.residuals(&select(&parts.body.results, &linear, true), save)
     };
     let residuals: Vec<Vec<Value>> = branches.iter().map(|(parts, _)| residuals_of(parts)).collect();
@@ -302,7 +306,7 @@ fn split_branches(b: &mut Builder, inst: &Inst, inputs: &[Value], flags: &[bool]
         let own = kept.split_off(..residuals.len()).expect("each branch's residuals were returned");
         regions.push(region(b, Vec::new(), &[&inputs[range.clone()], own].concat(), |b, _, captured| {
             let given = [&parts.body.params[..], residuals].concat();
-            Ok(parts.write(b, &given, captured, &select(&parts.body.results, &linear, true), false))
+            Ok(parts.write(b, &given, captured, &select(&parts.body.results, &linear, true), is_checkpoint))
         })?);
     }
     Ok(merge(&linear, &known, &b.emit_with(inst.op.clone(), selector, regions)))

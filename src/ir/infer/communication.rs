@@ -3,7 +3,19 @@
 use rustc_hash::FxHashSet;
 
 use super::{Checked, all_tensors, combiner};
-use crate::ir::{Collective, CollectiveKind, DType, Region, TensorType, Transfer, Type, Types};
+use crate::ir::{
+    Callback, CallbackKind, Collective, CollectiveKind, DType, Region, TensorType, Transfer, Type, Types,
+};
+
+pub(super) fn callback(callback: &Callback, operands: &[&Type]) -> Checked<Types> {
+    all_tensors(operands)?;
+    require!(callback.kind != CallbackKind::Pure || !callback.ordered, "a pure callback cannot be ordered");
+    require!(
+        callback.kind != CallbackKind::Debug || callback.results.is_empty(),
+        "a debug callback has no results"
+    );
+    Ok(callback.results.iter().cloned().map(Type::from).collect())
+}
 
 pub(super) fn after_all(operands: &[&Type]) -> Checked<Types> {
     require!(operands.iter().all(|ty| **ty == Type::Token), "(I1) takes only tokens");

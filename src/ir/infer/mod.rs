@@ -115,6 +115,7 @@ fn apply_rule(op: &Op, operands: &[&Type], regions: &[Region]) -> Checked<Types>
         Op::OptimizationBarrier => return Ok(operands.iter().copied().cloned().collect()),
         Op::Tuple => return Ok([Type::Tuple(operands.iter().copied().cloned().collect())].into()),
         Op::GetTupleElement { index } => return control::get_tuple_element(*index, operands),
+        Op::Callback(callback) => return communication::callback(callback, operands),
         Op::AfterAll => return communication::after_all(operands),
         Op::Send(transfer) => return communication::send(Some(transfer), operands),
         Op::Recv { transfer, results } => return communication::recv(Some(transfer), results, operands),

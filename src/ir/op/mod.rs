@@ -4,11 +4,13 @@
 
 mod attributes;
 mod elementwise;
+mod host;
 
 use std::sync::Arc;
 
 pub(crate) use attributes::*;
 pub(crate) use elementwise::*;
+pub(crate) use host::*;
 
 use super::{DType, Dims, Literal, Manual, Split, TensorType, Type};
 
@@ -144,6 +146,7 @@ pub(crate) enum Op {
         index: usize,
     },
 
+    Callback(Box<Callback>),
     AfterAll,
     Send(Transfer),
     Recv {
@@ -224,6 +227,7 @@ impl Op {
             Op::OptimizationBarrier => "stablehlo.optimization_barrier",
             Op::Tuple => "stablehlo.tuple",
             Op::GetTupleElement { .. } => "stablehlo.get_tuple_element",
+            Op::Callback(_) => "tracelo.callback",
             Op::AfterAll => "stablehlo.after_all",
             Op::Send(_) => "stablehlo.send",
             Op::Recv { .. } => "stablehlo.recv",
@@ -244,6 +248,7 @@ impl Op {
     pub fn has_effects(&self) -> bool {
         match self {
             Op::CustomCall(call) => call.has_side_effect,
+            Op::Callback(callback) => callback.kind != CallbackKind::Pure,
             Op::Send(_) | Op::Recv { .. } | Op::Infeed { .. } | Op::Outfeed { .. } => true,
             Op::Rng { .. } | Op::Check(_) => true,
             _ => false,

@@ -8,10 +8,10 @@ use super::{
     WINDOW_DILATIONS, check_targets,
 };
 use crate::ir::{
-    BatchNormKind, BinaryOp, Channel, Check, Closeness, Collective, CollectiveKind, CompareType, Composite,
-    Convolution, CustomCall, Derivative, Dims, Direction, Dot, DynamicOp, FftKind, Float, IndexingDims, Op,
-    Padding, Precision, RngAlgorithm, RngDistribution, TensorType, Transfer, Transposition, Type, UnaryOp,
-    WindowAxis,
+    BatchNormKind, Batching, BinaryOp, Callback, CallbackKind, Channel, Check, Closeness, Collective,
+    CollectiveKind, CompareType, Composite, Convolution, CustomCall, Derivative, Dims, Direction, Dot,
+    DynamicOp, FftKind, Float, IndexingDims, Op, Padding, Precision, RngAlgorithm, RngDistribution,
+    TensorType, Transfer, Transposition, Type, UnaryOp, WindowAxis,
 };
 use crate::lower::attribute::{Attr, to_carried};
 
@@ -52,6 +52,7 @@ pub(in crate::lower) fn decode(name: &str, fields: &mut Fields, types: &Declared
         Some(("check", name)) => check(name, fields)?.map(|check| Op::Check(Box::new(check))),
         Some(("func", "call")) => Some(Op::Call { callee: fields.required::<Symbol>("callee")?.0 }),
         Some(("arith" | "chlo", "constant")) => Some(Op::Constant(fields.required("value")?)),
+        Some(("tracelo", "callback")) => Some(callback(fields, types)?),
         Some(("tracelo", _)) => Derivative::from_name(name).map(Op::Derivative),
         Some(("interpreter", "run_parallel")) => {
             Some(Op::RunParallel([fields.required("num_replicas")?, fields.required("num_partitions")?]))
@@ -314,6 +315,19 @@ fn custom_call(fields: &mut Fields, types: &Declared) -> Decoded<Op> {
     });
     let (config, results) = (config.unwrap_or_default(), types.results.to_vec());
     Ok(Op::CustomCall(Box::new(CustomCall { target, has_side_effect, config, results })))
+}
+
+fn callback(fields: &mut Fields, types: &Declared) -> Decoded<Op> {
+    let has_method = fields.0.iter().any(|(name, _)| name == "vmap_method");
+    Ok(Op::Callback(Box::new(Callback {
+        kind: fields.case("kind", CallbackKind::from_name)?,
+        ordered: fields.or_default("ordered")?,
+        batching: has_method.then(|| fields.case("vmap_method", Batching::from_name)).transpose()?,
+        results: (0..types.results.len())
+            .map(|index| types.result(index).cloned())
+            .collect::<Decoded<_>>()?,
+        function: None,
+    })))
 }
 
 fn channel(mut handle: Fields) -> Decoded<Channel> {

@@ -150,6 +150,11 @@ impl<'a> Generic<'a> {
                 }
             }
             Op::GetTupleElement { index } => self.set("index", Attr::number(index, "i32")),
+            Op::Callback(callback) => {
+                self.string("kind", callback.kind.name());
+                self.flag("ordered", callback.ordered);
+                callback.batching.into_iter().for_each(|method| self.string("vmap_method", method.name()));
+            }
             Op::Send(transfer) | Op::Recv { transfer, .. } => self.transfer(transfer),
             Op::Infeed { config, .. } => self.string("infeed_config", config),
             Op::Outfeed { config } => self.string("outfeed_config", config),

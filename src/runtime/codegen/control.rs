@@ -83,7 +83,7 @@ impl Control<'_> {
                         writer.when(is_taken, &[], |writer| self.steps(writer, branch));
                     }
                 }
-                Step::Interpret(_) => unreachable!("native loops interpret nothing"),
+                Step::Interpret(_) | Step::Host(_) => unreachable!("native loops interpret nothing"),
             }
         }
         Vec::new()

@@ -28,8 +28,8 @@ pub(crate) use elementwise::{convert, real_binary, real_unary};
 pub(crate) use layout::transpose;
 pub(crate) use reduction::check_scalar_body;
 
-use super::custom_call;
 use super::devices::Process;
+use super::{custom_call, host};
 use crate::error::{Error, ErrorKind, Result};
 use crate::ir::{Body, BodyCache, DType, Inst, Op, Region, Tensor, TensorType, Type, infer};
 
@@ -44,6 +44,7 @@ pub(crate) enum Datum {
 /// What effects and custom calls need from outside the program.
 #[derive(Default)]
 pub(crate) struct Environment {
+    pub mailbox: host::Mailbox,
     /// Which of several devices this is.
     pub process: Option<Process>,
     /// Whether it is one of `interpreter.run_parallel`, whose transfers all stay between its processes.
@@ -172,6 +173,7 @@ fn control(inst: &Inst, operands: &[Datum], closures: &[Closure], env: &Environm
             None => Ok(operands.to_vec()),
         },
         Op::CustomCall(call) => custom_call::lookup(&call.target)?(call, operands),
+        Op::Callback(callback) => host::evaluate(callback, env, operands),
         Op::OptimizationBarrier => Ok(operands.to_vec()),
         Op::Tuple => Ok(vec![Datum::Tuple(operands.to_vec())]),
         Op::GetTupleElement { index } => match &operands[0] {
@@ -262,6 +264,7 @@ fn compute(op: &Op, x: &[&Tensor], closures: &[Closure]) -> Result<Vec<Tensor>> 
         | Op::Tuple
         | Op::GetTupleElement { .. }
         | Op::AfterAll
+        | Op::Callback(_)
         | Op::Derivative(_) => unreachable!(),
         Op::Send(_) | Op::Recv { .. } | Op::Infeed { .. } | Op::Outfeed { .. } | Op::Collective(_) => {
             unreachable!()

@@ -27,6 +27,8 @@ pub(super) enum Class {
     Branch,
     /// Passes on its operands' buffers.
     Forward,
+    /// A Rust closure, which borrows its operands and results.
+    Host,
     Interpreted,
 }
 
@@ -43,6 +45,7 @@ pub(super) fn classify(body: &Body, inst: &Inst) -> Class {
     let operand = inst.operands.first().and_then(dtype);
     match &inst.op {
         Op::While => Class::Loop,
+        Op::Callback(_) => Class::Host,
         Op::If | Op::Case => Class::Branch,
         Op::Tuple | Op::GetTupleElement { .. } | Op::OptimizationBarrier | Op::AfterAll => Class::Forward,
         Op::Constant(literal) if literal.as_splat().is_some() && is_compilable => Class::View,

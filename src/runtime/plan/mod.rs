@@ -65,6 +65,8 @@ pub(crate) enum Step {
         branches: Vec<Vec<Step>>,
     },
     Interpret(Box<Interpreted>),
+    /// Calls the closure of a `tracelo.callback`.
+    Host(Box<Interpreted>),
 }
 
 /// Stages that run one after the other on a block of rows, while it is in cache, then on the next block.
@@ -220,7 +222,7 @@ impl Step {
                 repeated.condition.iter().chain(&repeated.body).for_each(|step| step.visit(visitor))
             }
             Step::Branch { branches, .. } => branches.iter().flatten().for_each(|step| step.visit(visitor)),
-            Step::Group(_) | Step::Copy { .. } | Step::Interpret(_) => {}
+            Step::Group(_) | Step::Copy { .. } | Step::Interpret(_) | Step::Host(_) => {}
         }
     }
 
@@ -252,7 +254,7 @@ impl Step {
                 visitor(selector, false);
                 branches.iter_mut().flatten().for_each(|step| step.for_each_buffer(visitor));
             }
-            Step::Interpret(interpreted) => {
+            Step::Interpret(interpreted) | Step::Host(interpreted) => {
                 interpreted.inputs.iter_mut().for_each(|input| visitor(input, false));
                 interpreted.outputs.iter_mut().for_each(|output| visitor(output, true));
             }

@@ -88,6 +88,10 @@ impl Printer<'_> {
                         });
                     }
                 }
+                Step::Host(step) => {
+                    let (inputs, outputs) = (self.names(&step.inputs), self.names(&step.outputs));
+                    self.line(format_args!("host callback ({inputs}) -> ({outputs})"));
+                }
                 Step::Interpret(step) => {
                     let (outputs, inputs) = (self.names(&step.outputs), self.names(&step.inputs));
                     let how = if step.is_library_call() { "library" } else { "interpreted" };

@@ -120,13 +120,13 @@ impl Block<'_> {
             (Class::Forward, _) | (Class::View, Op::Reshape { .. }) => self.bind(&inst.results, &inputs()),
             (Class::Loop, _) => self.repeat(inst)?,
             (Class::Branch, _) => self.branch(inst)?,
-            (Class::Interpreted, _) => {
+            (Class::Interpreted | Class::Host, _) => {
                 let (inputs, input_types) = (inputs(), self.body.types(&inst.inputs().collect::<Vec<_>>()));
                 let outputs = self.fresh(&inst.results);
                 self.bind(&inst.results, &outputs);
-                self.steps.push(Step::Interpret(
-                    Interpreted { inst: inst.clone(), input_types, inputs, outputs }.into(),
-                ));
+                let step = if class == Class::Host { Step::Host } else { Step::Interpret };
+                self.steps
+                    .push(step(Interpreted { inst: inst.clone(), input_types, inputs, outputs }.into()));
             }
             _ => {
                 let outputs = self.fresh(&inst.results);
@@ -264,7 +264,7 @@ impl Block<'_> {
                 }
             }
             Step::Loop(repeated) => is_small &= repeated.swaps.is_empty(),
-            Step::Interpret(_) => is_small = false,
+            Step::Interpret(_) | Step::Host(_) => is_small = false,
             Step::Copy { .. } | Step::Branch { .. } => {}
         });
         is_small && nodes <= MOST_NODES_IN_A_NATIVE_LOOP

@@ -3,7 +3,7 @@
 mod transformer;
 
 use tracelo::prelude::*;
-use tracelo::{Module, Result};
+use tracelo::{Module, Result, TOP_LEVEL_TOKEN};
 
 /// A traced program, with seeded inputs for its `@main`.
 pub struct Example {
@@ -20,6 +20,8 @@ pub const EXAMPLES: &[(&str, &str, Build)] = &[
     ("mlp_grad", "The gradient of that perceptron's loss", mlp_grad),
     ("gpt2_block", "One transformer block of GPT-2, on 128 positions", gpt2_block),
     ("scan", "A recurrent network over 64 steps", recurrent),
+    ("callback", "A loop that asks Rust for a value and prints, over host channels", callback),
+    ("thread_map", "Four threads, each of which prints its own row's sum", threads),
 ];
 
 fn example<In: Tree, Out: Tree>(argument: In, function: impl Fn(In) -> Out) -> Result<Example> {
@@ -71,4 +73,27 @@ fn recurrent() -> Result<Example> {
             (state.clone(), state)
         })
     })
+}
+
+fn callback() -> Result<Example> {
+    let median = |x: &Array| {
+        let mut elements = x.to_vec::<f32>()?;
+        elements.sort_by(f32::total_cmp);
+        Ok(Array::from(elements[elements.len() / 2]))
+    };
+    example(transformer::noise(0, &[9]), |x| {
+        fori_loop(0, 3, x, |step, x| {
+            let middle = pure_callback(median, &zeros((), DType::F32), &x);
+            debug_print("step {}: the median is {:.3}", &(step.clone(), middle.clone()));
+            (x - middle).abs()
+        })
+    })
+}
+
+fn threads() -> Result<Example> {
+    let report = |id: &Array, token: &Array, rows: &Array| {
+        debug_print("thread {}: {:.3}", &(id.clone(), rows.get(id).sum(..)));
+        token.clone()
+    };
+    example(transformer::noise(0, &[4, 16]), |rows| thread_map(report, 4, TOP_LEVEL_TOKEN, &rows))
 }

@@ -1,5 +1,6 @@
 //! How each op is differentiated, transposed and batched.
 
+mod callback;
 mod control;
 mod convolution;
 mod custom;
@@ -84,6 +85,7 @@ pub(super) fn rules(op: &Op) -> Box<dyn Rules + '_> {
         Op::Derivative(Derivative::CustomVjp) => Box::new(custom::CustomVjp),
         Op::CustomCall(call) if &*call.target == custom::TRANSPOSED => Box::new(custom::Transposed),
 
+        Op::Callback(callback) => Box::new(&**callback),
         Op::CustomCall(_) | Op::Rng { .. } | Op::RngBitGenerator { .. } | Op::Check(_) => {
             Box::new(opaque::Opaque)
         }

@@ -1,0 +1,163 @@
+//! Calls from compiled code into Rust closures.
+
+mod barrier;
+mod function;
+mod print;
+mod saved;
+mod thread_map;
+
+use std::marker::PhantomData;
+
+pub use barrier::effects_barrier;
+pub(super) use barrier::{forget_failure, remember_failure};
+pub use function::register_callback;
+pub use print::debug_print;
+pub use saved::SavedProgram;
+pub use thread_map::{Cancellation, Cancelled, THREAD_TOKEN, TOP_LEVEL_TOKEN, ThreadMap, thread_map};
+
+use super::trace::{emit_with, invalid, lift_like};
+use super::tree::{filled, with_leaves};
+use super::{Array, Tree};
+use crate::ir::{self, Batching, CallbackKind, Op};
+use crate::{HostFunction, HostResult, Result};
+
+/// Computes a value with a Rust closure: [`Callback::pure`] with no options.
+#[track_caller]
+pub fn pure_callback<In: Tree + Send + Sync + 'static, Out: Tree>(
+    closure: impl Fn(&In) -> HostResult<Out> + Send + Sync + 'static,
+    like: &Out,
+    operands: &In,
+) -> Out {
+    Callback::new(closure).pure(like, operands)
+}
+
+/// Runs a Rust closure for its effects and its results: [`Callback::io`], unordered.
+#[track_caller]
+pub fn io_callback<In: Tree + Send + Sync + 'static, Out: Tree>(
+    closure: impl Fn(&In) -> HostResult<Out> + Send + Sync + 'static,
+    like: &Out,
+    operands: &In,
+) -> Out {
+    Callback::new(closure).io(like, operands)
+}
+
+/// Shows values to a Rust closure: [`Callback::debug`], unordered.
+#[track_caller]
+pub fn debug_callback<In: Tree + Send + Sync + 'static>(
+    closure: impl Fn(&In) -> HostResult<()> + Send + Sync + 'static,
+    operands: &In,
+) {
+    Callback::new(closure).debug(operands);
+}
+
+/// How `vmap` calls a pure callback. The batch axis comes first, in the results too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum VmapMethod {
+    /// Once for each element.
+    Sequential,
+    /// Once, with a leading axis of 1 on the operands that are not mapped.
+    ExpandDims,
+    /// Once, with the operands that are not mapped repeated for each element.
+    BroadcastAll,
+}
+
+/// A Rust closure that traced code can call. It runs when the program does, never while it is traced.
+///
+/// An `Err`, a panic or a result of the wrong type fails that one execution.
+pub struct Callback<In, Out> {
+    /// Makes the function for operands of one structure.
+    function: Box<dyn Fn(&In) -> HostFunction + Send + Sync>,
+    ordered: bool,
+    batching: Option<Batching>,
+    results: PhantomData<fn() -> Out>,
+}
+
+impl<In: Tree + Send + Sync + 'static, Out: Tree> Callback<In, Out> {
+    /// A closure over trees of arrays, which are copies. To borrow the operands instead, or to save the program,
+    /// convert a [`HostFunction`].
+    #[track_caller]
+    pub fn new(closure: impl Fn(&In) -> HostResult<Out> + Send + Sync + 'static) -> Self {
+        let (closure, name) = (std::sync::Arc::new(closure), ir::Location::caller().to_string());
+        Self::with(Box::new(move |operands| {
+            let (closure, structure) = (closure.clone(), filled(operands, &false.into()));
+            let run =
+                move |leaves: &[Array]| Ok(closure(&with_leaves(&structure, Ok(leaves.to_vec())))?.leaves());
+            HostFunction::new(run).named(&name)
+        }))
+    }
+}
+
+/// The function sees the leaves of the operands, and gives those of the results.
+impl<In, Out> From<HostFunction> for Callback<In, Out> {
+    fn from(function: HostFunction) -> Self {
+        Self::with(Box::new(move |_| function.clone()))
+    }
+}
+
+impl<In, Out> Callback<In, Out> {
+    fn with(function: Box<dyn Fn(&In) -> HostFunction + Send + Sync>) -> Self {
+        Self { function, ordered: false, batching: None, results: PhantomData }
+    }
+
+    /// Makes io and debug calls keep their place in program order, through a token in the lowered module.
+    #[must_use]
+    pub fn ordered(self) -> Self {
+        Self { ordered: true, ..self }
+    }
+
+    /// Lets `vmap` map pure calls.
+    #[must_use]
+    pub fn vmap_method(self, method: VmapMethod) -> Self {
+        let batching = match method {
+            VmapMethod::Sequential => Batching::Sequential,
+            VmapMethod::ExpandDims => Batching::ExpandDims,
+            VmapMethod::BroadcastAll => Batching::BroadcastAll,
+        };
+        Self { batching: Some(batching), ..self }
+    }
+}
+
+impl<In: Tree, Out: Tree> Callback<In, Out> {
+    /// A call that only computes results, with the shapes and dtypes of `like`. It is dropped if they are unused.
+    /// To differentiate it, wrap it in [`custom_jvp`](crate::custom_jvp) or [`custom_vjp`](crate::custom_vjp).
+    #[track_caller]
+    pub fn pure(&self, like: &Out, operands: &In) -> Out {
+        lift_like(like, || self.emit(CallbackKind::Pure, &like.leaves(), operands))
+    }
+
+    /// A call with effects, which runs exactly once each time that control reaches it. Its results have the shapes
+    /// and dtypes of `like`.
+    #[track_caller]
+    pub fn io(&self, like: &Out, operands: &In) -> Out {
+        lift_like(like, || self.emit(CallbackKind::Io, &like.leaves(), operands))
+    }
+
+    fn emit(&self, kind: CallbackKind, like: &[Array], operands: &In) -> Result<Vec<Array>> {
+        if kind == CallbackKind::Pure && self.ordered {
+            return Err(invalid("a pure callback has no effects to order; call it with `io`"));
+        }
+        let callback = ir::Callback {
+            kind,
+            ordered: self.ordered,
+            batching: self.batching.filter(|_| kind == CallbackKind::Pure),
+            results: like.iter().map(|leaf| leaf.ty().cloned()).collect::<Result<_>>()?,
+            function: Some((self.function)(operands).handle()),
+        };
+        emit_with(Op::Callback(callback.into()), &operands.leaves(), &[])
+    }
+}
+
+impl<In: Tree> Callback<In, ()> {
+    /// A call that only observes. Under `grad` it sees the primal values.
+    #[track_caller]
+    pub fn debug(&self, operands: &In) {
+        lift_like(&(), || self.emit(CallbackKind::Debug, &[], operands));
+    }
+}
+
+impl<In, Out> std::fmt::Debug for Callback<In, Out> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Callback").field("ordered", &self.ordered).finish_non_exhaustive()
+    }
+}

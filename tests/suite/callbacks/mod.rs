@@ -1,0 +1,81 @@
+//! Host callbacks and `thread_map`.
+
+mod calling;
+mod channels;
+mod saving;
+mod threads;
+mod transforms;
+
+use std::error::Error as _;
+use std::sync::{Arc, Mutex, mpsc};
+use std::time::Duration;
+
+use tracelo::prelude::*;
+use tracelo::{Error, HostResult};
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("disk {0} is full")]
+struct DiskFull(i32);
+
+fn cause(error: &Error) -> Option<&DiskFull> {
+    error.source()?.downcast_ref()
+}
+
+/// The elements that callbacks have seen.
+#[derive(Clone, Default)]
+struct Log(Arc<Mutex<Vec<f32>>>);
+
+impl Log {
+    fn recorder(&self) -> impl Fn(&Array) -> HostResult<()> + Send + Sync + use<> {
+        let log = self.clone();
+        move |x| {
+            let elements = x.astype(DType::F32).to_vec::<f32>()?;
+            log.0.lock().unwrap().extend(elements);
+            Ok(())
+        }
+    }
+
+    fn callback(&self) -> Callback<Array, ()> {
+        Callback::new(self.recorder())
+    }
+
+    fn take(&self) -> Vec<f32> {
+        std::mem::take(&mut self.0.lock().unwrap())
+    }
+}
+
+fn floats(x: Array) -> Vec<f32> {
+    x.to_vec().unwrap()
+}
+
+#[track_caller]
+fn says<T>(outcome: Result<T, Error>, words: &[&str]) -> Error {
+    let error = outcome.err().expect("it should fail");
+    words.iter().for_each(|word| assert!(error.to_string().contains(word), "{word:?} is not in: {error}"));
+    error
+}
+
+/// Fails a test that hangs.
+fn watched(test: impl FnOnce() + Send + 'static) {
+    let (done, wait) = mpsc::channel::<()>();
+    let thread = std::thread::spawn(move || {
+        let _hangs_up_at_the_end = done;
+        test();
+    });
+    assert_ne!(wait.recv_timeout(Duration::from_secs(100)), Err(mpsc::RecvTimeoutError::Timeout), "it hangs");
+    thread.join().unwrap();
+}
+
+/// Runs `body` in a process of its own, by running the calling test again. The parent gets its output.
+fn in_child(variables: &[(&str, &str)], body: impl FnOnce()) -> Option<String> {
+    if std::env::var_os("TRACELO_TEST_CHILD").is_some() {
+        body();
+        return None;
+    }
+    let mut command = std::process::Command::new(std::env::current_exe().unwrap());
+    command.args([std::thread::current().name().unwrap(), "--exact", "--test-threads=1"]);
+    let output = command.env("TRACELO_TEST_CHILD", "1").envs(variables.iter().copied()).output().unwrap();
+    let text = String::from_utf8_lossy(&output.stdout).into_owned();
+    assert!(output.status.success() && text.contains("1 passed"), "{text}");
+    Some(text)
+}

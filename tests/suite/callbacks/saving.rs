@@ -1,0 +1,138 @@
+//! Callbacks and programs as bytes.
+
+use tracelo::{CompileOptions, ErrorKind, HostFunction, HostType, LoadedCallback, Payload, SavedProgram};
+
+use super::*;
+use crate::support::in_project;
+
+fn scale(factor: f64) -> HostFunction {
+    static REGISTER: std::sync::Once = std::sync::Once::new();
+    let make = |factor: f64| HostFunction::new(move |x| Ok(vec![&x[0] * factor]));
+    REGISTER.call_once(|| tracelo::register_callback("example.scale", make).unwrap());
+    HostFunction::registered("example.scale", &factor).unwrap()
+}
+
+fn loaded(function: HostFunction) -> LoadedCallback {
+    let ty = HostType::array(&[2, 3], DType::BF16).unwrap();
+    LoadedCallback::new(
+        function,
+        &[ty.clone().with_layout(&[0, 1]).unwrap(), HostType::token()],
+        &[ty],
+        &[7, 3],
+        &[9],
+    )
+    .unwrap()
+}
+
+/// `x * 2.5 * 2.5 + table[3]`, with a table too large to be a constant.
+fn save_example(path: &std::path::Path) {
+    let table = arange(0..1100).astype(DType::F32);
+    let f = jit(|x: Array| {
+        debug_print("running on {}", &x);
+        fori_loop(0, 2, x, |_, x| Callback::from(scale(2.5)).ordered().io(&x, &x)) + table.get(3)
+    });
+    f.lower(&zeros(2, DType::F32)).unwrap().save(path).unwrap();
+}
+
+fn run_example(path: impl AsRef<std::path::Path>) {
+    scale(0.);
+    let program = SavedProgram::load(path, &CompileOptions::default()).unwrap();
+    assert_eq!(floats(program.call(vec![[4f32, 8.].into()]).unwrap().remove(0)), [28., 53.]);
+}
+
+#[test]
+fn another_process_runs_a_saved_program() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("example.tracelo");
+    if std::env::var_os("SAVED").is_none() {
+        save_example(&path);
+        assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 1);
+    }
+    let output = in_child(&[("SAVED", path.to_str().unwrap())], || {
+        let path = std::env::var("SAVED").unwrap();
+        says(SavedProgram::load(&path, &CompileOptions::default()), &["\"example.scale\"", "registered"]);
+        run_example(path);
+    });
+    assert!(output.is_none_or(|text| text.contains("running on [4")));
+}
+
+/// The fixture is what `save_example` wrote in format 1. Never write it again.
+#[test]
+fn a_file_of_the_first_format_still_opens() {
+    run_example(in_project("tests/fixtures/program-v1.tracelo"));
+}
+
+#[test]
+fn a_damaged_program_is_an_error() {
+    let whole = std::fs::read(in_project("tests/fixtures/program-v1.tracelo")).unwrap();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    scale(0.);
+    for at in (0..30).chain((30..whole.len()).step_by(97)) {
+        let mut flipped = whole.clone();
+        flipped[at] ^= 4;
+        for bytes in [&flipped, &whole[..at]] {
+            std::fs::write(&file, bytes).unwrap();
+            says(SavedProgram::load(&file, &CompileOptions::default()), &[file.path().to_str().unwrap()]);
+        }
+    }
+}
+
+#[test]
+fn a_callback_round_trips_with_its_channels_and_types() {
+    let original = loaded(scale(0.1));
+    let bytes = original.to_bytes().unwrap();
+    let copy = LoadedCallback::from_bytes(&bytes).unwrap();
+    assert_eq!((copy.send_channels(), copy.recv_channels()), (&[7, 3][..], &[9][..]));
+    assert_eq!(
+        (copy.operand_types(), copy.result_types()),
+        (original.operand_types(), original.result_types())
+    );
+    assert_eq!(copy.to_bytes().unwrap(), bytes);
+    // In CBOR, `true` is 0xF5.
+    for field in [&b"row_major\xF5"[..], b"registered", b"example.scale"] {
+        assert!(bytes.windows(field.len()).any(|window| window == field));
+    }
+}
+
+#[test]
+fn what_cannot_be_restored_is_an_error() {
+    let saved_as =
+        |payload: Payload| loaded(scale(1.).with_serializer(move || Ok(payload.clone()))).to_bytes().unwrap();
+    let restore = |bytes: &[u8]| LoadedCallback::from_bytes(bytes);
+    says(restore(&saved_as(Payload::new("nobody", &1).unwrap())), &["\"nobody\""]);
+    says(
+        restore(&saved_as(Payload::new("example.scale", &"text").unwrap())),
+        &["decode", "\"example.scale\""],
+    );
+    let mut bytes = loaded(scale(1.)).to_bytes().unwrap();
+    says(restore(&bytes[..bytes.len() - 1]), &["cut short"]);
+    bytes[8] = 200;
+    says(restore(&bytes), &["version 200"]);
+    says(tracelo::register_callback("example.scale", scale), &["already registered"]);
+}
+
+#[test]
+fn a_missing_or_failing_serializer_is_an_error_and_loses_nothing() {
+    let echo = || HostFunction::new(|x| Ok(x.into())).named("echo");
+    let f = jit(|x: Array| Callback::from(echo()).pure(&x, &x));
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "precious").unwrap();
+    let error = says(f.lower(&1f32.into()).unwrap().save(&file), &["\"echo\"", "no serializer"]);
+    assert_eq!(
+        (error.kind(), std::fs::read(&file).unwrap()),
+        (ErrorKind::InvalidArgument, b"precious".into())
+    );
+    assert_eq!(floats(f.call(1f32.into()).unwrap()), [1.]);
+
+    let serializers: [(fn() -> HostResult<Payload>, _); 3] = [
+        (|| Err(DiskFull(1).into()), "disk 1 is full"),
+        (|| panic!("on fire"), "on fire"),
+        (|| std::panic::panic_any(5), "not text"),
+    ];
+    for (serializer, words) in serializers {
+        assert_eq!(
+            says(loaded(echo().with_serializer(serializer)).to_bytes(), &[words]).kind(),
+            ErrorKind::Internal
+        );
+    }
+}
