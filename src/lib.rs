@@ -11,6 +11,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use frontend::*;
 pub use ir::{Client, DType, Device, DeviceDescription};
 pub use lower::{Module, TextOptions};
+pub use passes::{ShardingNote, ShardingReport};
 pub use runtime::Engine;
 pub use runtime::host::{HostFunction, HostOutput, HostResult, HostType, HostView, LoadedCallback, Payload};
 

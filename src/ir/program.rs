@@ -38,6 +38,15 @@ impl Program {
         Self { functions: vec![Function::new("main", body)], ..Self::default() }
     }
 
+    /// Tells XLA on how many devices the program runs.
+    pub fn on_devices(mut self, count: usize) -> Self {
+        if count > 1 {
+            self.attributes.push(("mhlo.num_partitions".into(), format!("{count} : i32").into()));
+            self.attributes.push(("mhlo.num_replicas".into(), "1 : i32".into()));
+        }
+        self
+    }
+
     pub fn function(&self, name: &str) -> Option<&Function> {
         self.functions.iter().find(|function| &*function.name == name)
     }

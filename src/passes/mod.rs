@@ -4,10 +4,13 @@ mod cse;
 mod dce;
 mod inline;
 mod lower_callbacks;
+mod sharding;
 mod strip_derivatives;
 mod symbol_dce;
 mod walk;
 
+pub(crate) use sharding::{Partitioned, partitioned};
+pub use sharding::{ShardingNote, ShardingReport};
 pub(crate) use strip_derivatives::run as strip_derivatives;
 pub(crate) use walk::rewrite_bodies;
 
@@ -31,6 +34,9 @@ const PASSES: &[Step] = &[
         "Replaces callbacks by sends and recvs on host channels",
         lower_callbacks::run,
     ),
+    Step::new("propagate-shardings", "Gives every value a sharding", sharding::run_propagation),
+    Step::new("insert-reshards", "Makes each op's shardings agree", sharding::run_reshard_insertion),
+    Step::new("partition", "Writes the program that each device runs", sharding::run_partition),
 ];
 
 /// Removes every `tracelo.*` op.

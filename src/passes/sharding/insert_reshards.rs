@@ -1,0 +1,145 @@
+//! Makes each op's shardings agree with its [`Factors`], by putting `sdy.reshard` before and after it. No
+//! `sdy.sharding_constraint` is left outside manual computations.
+//!
+//! ```mlir
+//! %x: [{"a"}]                           %0 = sdy.reshard %x [{}]
+//! %0 = reverse %x  [{"a"}]       =>     %1 = reverse %0
+//!                                       %2 = sdy.reshard %1 [{"a"}]
+//! ```
+
+use std::cmp::Reverse;
+
+use rustc_hash::FxHashMap;
+
+use super::factors::{Factors, Mapping};
+use super::{CommonGrid, ShardingReport};
+use crate::ir::{Body, Builder, Dims, Function, Inst, Op, Region, Rewriter, Split, Value, Values};
+
+pub(super) fn apply(function: &Function, common: &CommonGrid, report: &mut ShardingReport) -> Function {
+    let body = &function.body;
+    let settled = |values: &[Value], said: &[Option<Split>]| -> Vec<Split> {
+        values.iter().zip(said).map(|(&value, split)| common.settled(split.as_ref(), body.ty(value))).collect()
+    };
+    let params = settled(&body.params, &function.param_shardings);
+    let results = settled(&body.results, &function.result_shardings);
+    let body = rewrite(body, &params, &results, common, report).into();
+    let [param_shardings, result_shardings] = [params, results].map(|all| all.into_iter().map(Some).collect());
+    Function { body, param_shardings, result_shardings, ..function.clone() }
+}
+
+/// A body under construction, with the sharding of each value.
+#[derive(Default)]
+struct Writer {
+    out: Builder,
+    splits: FxHashMap<Value, Split>,
+    /// The value that each reshard began with, and every sharding in which such a value exists.
+    origins: FxHashMap<Value, Value>,
+    versions: FxHashMap<(Value, Split), Value>,
+}
+
+impl Writer {
+    fn define(&mut self, value: Value, split: &Split, origin: Value) {
+        self.splits.insert(value, split.clone());
+        self.origins.insert(value, origin);
+        self.versions.insert((origin, split.clone()), value);
+    }
+
+    fn reshard(&mut self, value: Value, to: &Split) -> Value {
+        let origin = self.origins[&value];
+        self.versions.get(&(origin, to.clone())).copied().unwrap_or_else(|| {
+            let moved = self.out.emit(Op::Reshard(to.clone()), &[value]);
+            self.define(moved, to, origin);
+            moved
+        })
+    }
+
+    fn reshard_all(&mut self, values: &[Value], to: &[Split]) -> Values {
+        values.iter().zip(to).map(|(&value, to)| self.reshard(value, to)).collect()
+    }
+
+    fn splits(&self, values: &[Value]) -> Vec<Split> {
+        values.iter().map(|value| self.splits[value].clone()).collect()
+    }
+}
+
+fn rewrite(body: &Body, params: &[Split], results: &[Split], common: &CommonGrid, report: &mut ShardingReport) -> Body {
+    let mut writer = Writer::default();
+    let arguments = writer.out.params(body.types(&body.params));
+    arguments.iter().zip(params).for_each(|(&argument, split)| writer.define(argument, split, argument));
+    let mut rewriter = Rewriter::new(body, &arguments);
+    for inst in &body.insts {
+        writer.out.location = inst.location.clone();
+        let (operands, mut regions) = (rewriter.all(&inst.operands), rewriter.regions(inst));
+        let (given, wanted) = (writer.splits(&operands), common.results(body, inst));
+        let [taken, made] = match &inst.op {
+            Op::ShardingConstraint(split) | Op::Reshard(split) => {
+                let split = inst.shardings.as_deref().map_or(split, |said| &said[0]);
+                let moved = writer.reshard(operands[0], &common.settled(Some(split), body.ty(inst.result())));
+                rewriter.bind(&inst.results, &[moved]);
+                continue;
+            }
+            Op::Manual(manual) => common.boundary(body, inst, manual),
+            Op::While => [wanted.clone(), wanted.clone()],
+            Op::If | Op::Case => [given, wanted.clone()],
+            _ => agree(body, inst, &given, &wanted, common, report),
+        };
+        for (index, Region { body, captures }) in regions.iter_mut().enumerate() {
+            if matches!(inst.op, Op::While | Op::If | Op::Case) {
+                let (carry, predicate) = (&made[..body.params.len() - captures.len()], [Split::replicated(&common.grid, 0)]);
+                let results = if inst.op == Op::While && index == 0 { &predicate[..] } else { &made };
+                *body = rewrite(body, &[carry, &writer.splits(captures)].concat(), results, common, report).into();
+            } else {
+                let whole: Vec<Split> = captures.iter().map(|&value| common.replicated(writer.out.ty(value))).collect();
+                *captures = writer.reshard_all(captures, &whole).to_vec();
+            }
+        }
+        let operands = writer.reshard_all(&operands, &taken);
+        let results = writer.out.append(inst.op.clone(), operands, regions, body.types(&inst.results));
+        writer.out.annotate(inst.attributes.clone());
+        writer.out.shard(made.iter().any(|split| split.axes().next().is_some()).then(|| made[..].into()));
+        results.iter().zip(&made).for_each(|(&result, split)| writer.define(result, split, result));
+        rewriter.bind(&inst.results, &writer.reshard_all(&results, &wanted));
+    }
+    let results = writer.reshard_all(&rewriter.results(), results);
+    crate::ir::remove_dead_code(&writer.out.finish(&results))
+}
+
+/// Gives each factor axes that no other has, and returns the shardings of the operands and results that follow.
+fn agree(body: &Body, inst: &Inst, given: &[Split], wanted: &[Split], common: &CommonGrid, report: &mut ShardingReport) -> [Vec<Split>; 2] {
+    fn claims<'a>(mapping: &'a Mapping, split: &'a Split) -> impl Iterator<Item = (usize, &'a Dims)> {
+        mapping.iter().zip(&split.dims).filter_map(|(factor, dim)| Some(((*factor)?, &dim.axes)))
+    }
+    let factors = Factors::of(body, inst);
+    let mut by_size: Vec<usize> = (0..given.len()).collect();
+    by_size.sort_by_key(|&index| Reverse(body.ty(inst.operands[index]).as_tensor().map(|ty| ty.bytes())));
+    let of_operands: Vec<_> = by_size.iter().flat_map(|&index| claims(&factors.operands[index], &given[index])).collect();
+    // A reduction that every operand has split already moves nothing but its result. Otherwise the results choose,
+    // and then the operands that would cost most to move.
+    let unanimous = of_operands.iter().copied().filter(|&(factor, axes)| {
+        factors.is_reduced(factor) && of_operands.iter().all(|other| other.0 != factor || other.1 == axes)
+    });
+    let of_results = factors.results.iter().zip(wanted).flat_map(|(mapping, split)| claims(mapping, split));
+    let mut chosen = vec![Dims::new(); factors.sizes.len()];
+    for (factor, axes) in unanimous.chain(of_results).chain(of_operands.iter().copied()) {
+        while let Some(&[next, ..]) = axes.strip_prefix(&chosen[factor][..])
+            && chosen.iter().all(|taken| !taken.contains(&next))
+            && factors.sizes[factor].is_multiple_of(common.grid.parts(&axes[..=chosen[factor].len()]))
+        {
+            chosen[factor].push(next);
+        }
+    }
+    for (index, (mapping, split)) in factors.operands.iter().zip(given).enumerate() {
+        let must_gather = |&dim: &usize| {
+            let parts = common.grid.parts(&split.dims[dim].axes);
+            mapping[dim].map_or(parts > 1, |factor| !factors.sizes[factor].is_multiple_of(parts))
+        };
+        if let Some(dim) = (0..mapping.len()).find(must_gather) {
+            let why = format!("it cannot be split along axis {dim} of operand {index}, which is gathered");
+            report.fall_back(inst.op.name(), body.tensor(inst.operands[index]), &inst.location, why);
+        }
+    }
+    let split = |mapping: &Mapping| {
+        Split::closed(&common.grid, mapping.iter().map(|factor| factor.map_or_else(Dims::new, |it| chosen[it].clone())))
+    };
+    [&factors.operands, &factors.results].map(|mappings| mappings.iter().map(split).collect())
+}
