@@ -58,6 +58,17 @@ fn overheads(criterion: &mut Criterion) {
     let threads = jit(|()| thread_map(body, 4, 0, &()));
     group.bench_function("threads", |bencher| bencher.iter(|| threads.call(()).unwrap()));
 
+    // One call of a `psum` of 1024 floats a device over 4 devices.
+    let mesh = Mesh::new(&Client::cpu(4).devices(), 4, &["x"]).unwrap();
+    let [rows, columns] = [spec!["x"], spec![None, "x"]].map(|spec| mesh.sharding(spec).unwrap());
+    let total = shard_map(|x: &Array| sharding::psum(x, "x"), &mesh, spec!["x"], spec![]);
+    let (total, x) = (jit(|x: Array| total(&x)), device_put(&zeros(4096, DType::F32), &rows));
+    group.bench_function("all_reduce", |bencher| bencher.iter(|| total.call(x.clone()).unwrap()));
+
+    // From row shards to column shards of 2048 by 2048 floats, over 4 devices.
+    let x = device_put(&zeros([2048, 2048], DType::F32), &rows);
+    group.bench_function("reshard", |bencher| bencher.iter(|| device_put(&x, &columns).check().is_ok()));
+
     group.finish();
 }
 

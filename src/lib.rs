@@ -17,8 +17,10 @@ pub use runtime::host::{HostFunction, HostOutput, HostResult, HostType, HostView
 
 /// What most programs use: `use tracelo::prelude::*;`.
 pub mod prelude {
+    pub use crate::sharding::{Mesh, Sharding, device_put, pmap, shard_map, with_sharding_constraint};
     pub use crate::{Array, Conv, DType, Ellipsis, KeepDims, NewAxis, Padding, Pool, Slice, Tree};
     pub use crate::{Callback, debug_callback, debug_print, io_callback, pure_callback, thread_map};
+    pub use crate::{Client, sharding, spec};
     pub use crate::{arange, concatenate, einsum, eye, full, linspace, ones, stack, where_, zeros};
     pub use crate::{checkpoint, custom_jvp, custom_vjp, stop_gradient};
     pub use crate::{cond, fori_loop, scan, scan_steps, switch, while_loop};

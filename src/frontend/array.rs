@@ -1,6 +1,9 @@
 //! The one array type.
 
+use std::sync::Arc;
+
 use super::callback::forget_failure;
+use super::sharding::Placed;
 use super::trace::{abandon, invalid};
 use crate::error::{Error, Result};
 use crate::ir::{DType, Location, Tensor, TensorType, Value};
@@ -21,6 +24,7 @@ pub struct Array {
 #[derive(Clone)]
 pub(super) enum Repr {
     Concrete(Tensor),
+    Placed(Arc<Placed>),
     Traced(Tracer),
     Poisoned(Error),
 }
@@ -91,6 +95,7 @@ impl Array {
     pub(crate) fn ty(&self) -> Result<&TensorType> {
         match &self.repr {
             Repr::Concrete(tensor) => Ok(tensor.ty()),
+            Repr::Placed(placed) => Ok(&placed.ty),
             Repr::Traced(tracer) => Ok(&tracer.ty),
             Repr::Poisoned(error) => Err(error.clone()),
         }
@@ -101,6 +106,7 @@ impl Array {
     pub(crate) fn tensor(&self) -> Result<&Tensor> {
         match &self.repr {
             Repr::Concrete(tensor) => Ok(tensor),
+            Repr::Placed(placed) => placed.host(),
             Repr::Traced(Tracer { ty, origin, .. }) => Err(invalid(format!(
                 "the {ty} made at {origin} is traced, so it has no data to read; return it from the traced \
                  function, or decide with `cond`, `while_loop` or `where_`"
@@ -114,6 +120,7 @@ impl Array {
     pub(super) fn into_argument(self) -> Result<Tensor> {
         match self.repr {
             Repr::Concrete(tensor) => Ok(tensor),
+            Repr::Placed(placed) => placed.gather(),
             Repr::Traced(tracer) => Err(tracer.escaped()),
             Repr::Poisoned(error) => Err(error),
         }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::array::{Array, Repr};
-use crate::ir::{Kind, Tensor, row_major_strides};
+use crate::ir::{DType, Kind, Tensor, row_major_strides};
 use crate::runtime::interpreter::Codec;
 
 const PREFIX: &str = "Array(";
@@ -17,12 +17,23 @@ impl fmt::Display for Array {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let tensor = match &self.repr {
             Repr::Concrete(tensor) => tensor,
+            Repr::Placed(placed) => match placed.host() {
+                Ok(tensor) => tensor,
+                Err(_) => {
+                    return write!(
+                        f,
+                        "{PREFIX}shape={:?}, dtype={})",
+                        placed.ty.shape,
+                        numpy_name(placed.ty.dtype)
+                    );
+                }
+            },
             Repr::Traced(tracer) => return write!(f, "Traced({})", tracer.ty),
             Repr::Poisoned(error) => return write!(f, "Poisoned({error})"),
         };
         let elide = tensor.ty().len() > LARGEST_IN_FULL && !f.alternate();
         let mut printer = Printer { tensor, elide, precision: f.precision(), width: 0, text: PREFIX.into() };
-        let mut details = format!("dtype={})", numpy_name(tensor));
+        let mut details = format!("dtype={})", numpy_name(tensor.dtype()));
         if tensor.ty().len() == 0 {
             printer.text += "[]";
         } else {
@@ -56,8 +67,8 @@ pub(super) fn one_line(tensor: &Tensor, precision: Option<usize>) -> String {
     printer.text.split_whitespace().collect::<Vec<_>>().join(" ").replace("[ ", "[")
 }
 
-fn numpy_name(tensor: &Tensor) -> String {
-    let (dtype, bits) = (tensor.dtype(), tensor.dtype().bits());
+fn numpy_name(dtype: DType) -> String {
+    let bits = dtype.bits();
     match dtype.kind() {
         Kind::Bool => "bool".into(),
         Kind::Signed => format!("int{bits}"),

@@ -6,12 +6,14 @@ use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 use rustc_hash::FxHashMap;
 
 use super::Array;
+use super::sharding::Placement;
 use super::trace::Closure;
 use crate::error::Result;
 use crate::ir::{Body, Inst, Op, Program, Region};
 use crate::passes::strip_derivatives;
 use crate::runtime::interpreter::{self, Datum, Environment};
 use crate::runtime::{CompileOptions, Executable};
+use crate::{Engine, Module};
 
 /// Interpreting this many element operations takes about a hundredth of the time that compiling does.
 const MOST_INTERPRETED_WORK: usize = 20_000;
@@ -20,6 +22,10 @@ const MOST_KERNELS: usize = 1024;
 static KERNELS: LazyLock<Mutex<FxHashMap<Structure, Arc<Executable>>>> = LazyLock::new(Mutex::default);
 
 pub(super) fn run(Closure { body, captures }: Closure) -> Result<Vec<Array>> {
+    let placement = Placement::of(&body, &captures)?;
+    if !placement.is_default() {
+        return placed_kernel(Structure(body), placement)?.call(captures);
+    }
     let arguments =
         captures.into_iter().map(|array| array.into_argument().map(Datum::Tensor)).collect::<Result<_>>()?;
     let results = if work(&body) <= MOST_INTERPRETED_WORK {
@@ -49,6 +55,36 @@ fn kernel(key: Structure) -> Result<Arc<Executable>> {
     Ok(kernel)
 }
 
+/// An op on committed arrays is partitioned like any function.
+fn placed_kernel(structure: Structure, placement: Placement) -> Result<Arc<super::Executable>> {
+    type Kernels = FxHashMap<(Structure, Placement), Arc<super::Executable>>;
+    static PLACED: LazyLock<Mutex<Kernels>> = LazyLock::new(Mutex::default);
+    let (kernels, key) = (|| PLACED.lock().unwrap_or_else(PoisonError::into_inner), (structure, placement));
+    if let Some(kernel) = kernels().get(&key) {
+        return Ok(kernel.clone());
+    }
+    let (Structure(body), placement) = &key;
+    let engine = if work(body) <= MOST_INTERPRETED_WORK { Engine::Interpreter } else { Engine::Jit };
+    let (module, options) = (
+        Module::from_program(placement.program(body)),
+        super::CompileOptions { engine, ..Default::default() },
+    );
+    let kernel = Arc::new(super::Executable::from_stages(
+        module.clone(),
+        module.to_stablehlo()?,
+        placement,
+        &options,
+    )?);
+    let mut kernels = kernels();
+    if kernels.len() == MOST_KERNELS {
+        kernels.clear();
+    }
+    if !body.has_callbacks() {
+        kernels.insert(key, kernel.clone());
+    }
+    Ok(kernel)
+}
+
 /// Roughly how many element operations the interpreter would make.
 fn work(body: &Body) -> usize {
     let cost = |inst: &Inst| {
@@ -58,7 +94,7 @@ fn work(body: &Body) -> usize {
         match &inst.op {
             Op::Reshape { .. } => 1,
             Op::While => usize::MAX,
-            Op::If | Op::Case | Op::Call { .. } | Op::Derivative(_) => {
+            Op::If | Op::Case | Op::Call { .. } | Op::Derivative(_) | Op::Manual(_) => {
                 inst.regions.iter().map(|region| work(&region.body)).fold(1, usize::max)
             }
             Op::DotGeneral(dot) => {

@@ -1,14 +1,17 @@
 //! A module's function, compiled, over arrays.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
+use super::sharding::{Placement, Spread};
 use super::trace::invalid;
 use super::{Array, dump, zeros};
 use crate::ir::{TensorType, Type};
-use crate::runtime::interpreter::Datum;
+use crate::runtime::devices::{self, Exchange};
+use crate::runtime::interpreter::{Datum, Environment};
 use crate::runtime::{self, Engine, Listing};
-use crate::{LoadedCallback, Module, Result};
+use crate::{LoadedCallback, Module, Result, ShardingReport};
 
 /// How [`Executable::compile`] compiles. The default is `@main`, as native code, on all cores.
 #[derive(Clone, Debug)]
@@ -46,6 +49,8 @@ pub enum Stage {
     Traced,
     /// What any StableHLO consumer accepts.
     StableHlo,
+    /// The program that each device runs, with its collectives.
+    Partitioned,
     /// The runtime's steps and buffers.
     Plan,
     /// The generated code, as MLIR.
@@ -59,25 +64,41 @@ pub enum Stage {
 /// A function of a [`Module`], ready to run on any number of threads at once.
 ///
 /// Its inputs and results are the arrays among the function's parameters and results: tuples are flattened, and
-/// tokens are supplied and dropped.
+/// tokens are supplied and dropped. A function with shardings runs on as many CPU devices as its mesh has, and takes
+/// and gives whole arrays.
 pub struct Executable {
     traced: Module,
     lowered: Module,
-    code: runtime::Executable,
+    /// For a function on several devices, this is what each of them runs.
+    code: Arc<runtime::Executable>,
+    spread: Option<Spread>,
     input_count: usize,
 }
 
 impl Executable {
     /// Compiles a function of the module. With `TRACELO_DUMP=DIR` set, it also writes every stage there.
     pub fn compile(module: &Module, options: &CompileOptions) -> Result<Self> {
-        Self::from_stages(module.clone(), module.to_stablehlo()?, options)
+        Self::from_stages(module.clone(), module.to_stablehlo()?, &Placement::default(), options)
     }
 
-    pub(super) fn from_stages(traced: Module, lowered: Module, options: &CompileOptions) -> Result<Self> {
+    pub(super) fn from_stages(
+        traced: Module,
+        lowered: Module,
+        placement: &Placement,
+        options: &CompileOptions,
+    ) -> Result<Self> {
         let dump = dump::Folder::from_environment(&options.entry);
         dump.write_modules(&traced, &lowered)?;
         let CompileOptions { entry, engine, threads, donated, mut callbacks } = options.clone();
-        callbacks.extend(lowered.callbacks()?);
+        let spread = Spread::new(&traced, &entry, placement)?;
+        let (module, threads) = match &spread {
+            Some(spread) => (
+                &spread.module,
+                Some(threads.unwrap_or_else(rayon::current_num_threads) / spread.device_count),
+            ),
+            None => (&lowered, threads),
+        };
+        callbacks.extend(module.callbacks()?);
         let params = traced.entry(&entry)?.body.params.len();
         if let Some(position) = donated.iter().find(|&&position| position >= params) {
             return Err(invalid(format!(
@@ -85,14 +106,20 @@ impl Executable {
             )));
         }
         // Lowering may have put a token first.
-        let hidden = vec![false; lowered.entry(&entry)?.body.params.len() - params];
+        let hidden = vec![false; module.entry(&entry)?.body.params.len() - params];
         let donated =
             hidden.into_iter().chain((0..params).map(|position| donated.contains(&position))).collect();
         let code = runtime::Executable::compile(
-            &lowered,
+            module,
             &runtime::CompileOptions { entry, engine, threads, donated, callbacks },
         )?;
-        let executable = Self { traced, lowered, input_count: tensor_types(&code.param_types).len(), code };
+        let executable = Self {
+            traced,
+            lowered,
+            input_count: tensor_types(&code.param_types).len(),
+            code: code.into(),
+            spread,
+        };
         if engine == Engine::Jit {
             dump.write_code(&executable)?;
         }
@@ -108,9 +135,19 @@ impl Executable {
                 Datum::Tuple(parts) => parts.into_iter().for_each(|part| flatten(part, arrays)),
             }
         }
-        let mut arrays = Vec::new();
-        self.code.run(self.arguments(inputs)?)?.into_iter().for_each(|result| flatten(result, &mut arrays));
-        Ok(arrays)
+        fn arrays(results: Vec<Datum>) -> Vec<Array> {
+            let mut arrays = Vec::new();
+            results.into_iter().for_each(|result| flatten(result, &mut arrays));
+            arrays
+        }
+        let Some(spread) = &self.spread else { return self.code.run(self.arguments(inputs)?).map(arrays) };
+        self.check_count(&inputs)?;
+        let job = |shards| {
+            let (code, arguments) = (self.code.clone(), self.arguments(shards)?);
+            Ok(move |process| code.run_in(&Environment::on(process), arguments).map(arrays))
+        };
+        let jobs = spread.scatter(inputs)?.into_iter().map(job).collect::<Result<_>>()?;
+        Ok(spread.collect(devices::run(Exchange::new(1, spread.device_count), jobs)?))
     }
 
     fn arguments(&self, inputs: Vec<Array>) -> Result<Vec<Datum>> {
@@ -124,6 +161,11 @@ impl Executable {
             };
             types.iter().map(datum).collect()
         }
+        self.check_count(&inputs)?;
+        assemble(&self.code.param_types, &mut inputs.into_iter())
+    }
+
+    fn check_count(&self, inputs: &[Array]) -> Result<()> {
         if inputs.len() != self.input_count {
             return Err(invalid(format!(
                 "the function takes {} input(s), but was given {}",
@@ -131,17 +173,25 @@ impl Executable {
                 inputs.len()
             )));
         }
-        assemble(&self.code.param_types, &mut inputs.into_iter())
+        Ok(())
+    }
+
+    /// Where a function on several devices communicates, and where it could not stay split.
+    pub fn sharding_report(&self) -> ShardingReport {
+        self.spread.as_ref().map(|spread| spread.report.clone()).unwrap_or_default()
     }
 
     /// Zeros of the inputs' shapes and dtypes.
     pub fn zero_inputs(&self) -> Vec<Array> {
-        tensor_types(&self.code.param_types).into_iter().map(|ty| zeros(&ty.shape[..], ty.dtype)).collect()
+        let whole = |spread: &Spread| spread.inputs.iter().map(|input| input.0.clone()).collect();
+        let own = || tensor_types(&self.code.param_types).into_iter().cloned().collect();
+        let types: Vec<TensorType> = self.spread.as_ref().map_or_else(own, whole);
+        types.into_iter().map(|ty| zeros(&ty.shape[..], ty.dtype)).collect()
     }
 
     /// The memory that a call allocates for its temporaries and results. The interpreter does not know.
     pub fn peak_bytes(&self) -> Option<usize> {
-        self.code.peak_bytes()
+        Some(self.code.peak_bytes()? * self.spread.as_ref().map_or(1, |spread| spread.device_count))
     }
 
     /// How many of the plan's steps fall back on the interpreter.
@@ -154,6 +204,9 @@ impl Executable {
         match stage {
             Stage::Traced => self.traced.to_text(Default::default()),
             Stage::StableHlo => self.lowered.to_text(Default::default()),
+            Stage::Partitioned => {
+                self.spread.as_ref().map_or(&self.lowered, |it| &it.module).to_text(Default::default())
+            }
             Stage::Plan => self.code.dump(Listing::Plan),
             Stage::Kernels => self.code.dump(Listing::Kernels),
             Stage::Llvm => self.code.dump(Listing::Llvm),
@@ -163,6 +216,9 @@ impl Executable {
 
     /// Runs the function for about `duration`, and gives a table of where the time goes.
     pub fn profile(&self, inputs: Vec<Array>, duration: Duration) -> Result<String> {
+        if self.spread.as_ref().is_some_and(|spread| spread.device_count > 1) {
+            return Err(invalid("only a function on one device can be profiled"));
+        }
         self.code.profile(&self.arguments(inputs)?, duration)
     }
 }

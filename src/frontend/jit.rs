@@ -1,6 +1,7 @@
 //! Compiles a Rust function by tracing it.
 
 use std::fmt;
+use std::hash::Hash;
 use std::marker::PhantomData;
 use std::sync::{Arc, OnceLock, PoisonError, RwLock};
 
@@ -8,6 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::executable::{CompileOptions, Executable};
 use super::promote::describe;
+use super::sharding::{Placement, manual_mesh};
 use super::trace::{Closure, emit_with, invalid, is_tracing, lift_at, trace_at, type_error};
 use super::tree::{Signature, with_leaves};
 use super::{Array, Shape, Tree};
@@ -43,6 +45,7 @@ pub struct Jit<F, In, Out> {
 
 struct Trace<Out> {
     closure: Closure,
+    placement: Placement,
     /// Only its structure matters.
     result: Out,
     executable: OnceLock<Executable>,
@@ -119,13 +122,17 @@ impl<In: Tree, Out: Tree, F: Fn(In) -> Out> Jit<F, In, Out> {
     }
 
     fn traced(&self, argument: &In) -> Result<Arc<Trace<Out>>> {
-        let signature = Signature::of(argument)?;
+        let mut signature = Signature::with_shardings(argument)?;
+        // Collectives are traced for one mesh.
+        manual_mesh().iter().for_each(|mesh| mesh.hash(&mut signature));
         if let Some(trace) = self.traces.read().unwrap_or_else(PoisonError::into_inner).get(&signature) {
             return Ok(trace.clone());
         }
         // No lock is held meanwhile: the function may call itself, on other types.
         let (result, closure) = trace_at(&self.location, argument, &self.function)?;
-        let trace = Arc::new(Trace { closure, result, executable: OnceLock::new() });
+        let inputs = [argument.leaves(), closure.captures.clone()].concat();
+        let placement = Placement::of(&closure.body, &inputs).map_err(|error| error.at(&self.location))?;
+        let trace = Arc::new(Trace { closure, placement, result, executable: OnceLock::new() });
         Ok(self
             .traces
             .write()
@@ -150,15 +157,19 @@ impl<In: Tree, Out: Tree, F: Fn(In) -> Out> Jit<F, In, Out> {
             donated.extend(first..first + size);
         }
         let options = CompileOptions { donated, ..self.options.clone() };
-        let executable =
-            Executable::from_stages(Module::from_program(trace.program()), trace.lower()?, &options)?;
+        let executable = Executable::from_stages(
+            Module::from_program(trace.program()),
+            trace.lower()?,
+            &trace.placement,
+            &options,
+        )?;
         Ok(trace.executable.get_or_init(|| executable))
     }
 }
 
 impl<Out: Tree> Trace<Out> {
     fn program(&self) -> Program {
-        Program::with_main(self.closure.body.clone())
+        self.placement.program(&self.closure.body)
     }
 
     fn lower(&self) -> Result<Module> {

@@ -20,6 +20,7 @@ pub mod nn;
 mod ops;
 mod promote;
 pub mod random;
+pub mod sharding;
 mod trace;
 mod transform;
 mod tree;

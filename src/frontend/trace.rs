@@ -126,6 +126,10 @@ impl Stack {
                 (Identity::Small(tensor.clone()), Some(tensor))
             }
             Repr::Concrete(tensor) => (Identity::Large(tensor.bytes().as_ptr(), tensor.ty().clone()), None),
+            Repr::Placed(placed) => {
+                placed.check_usable()?;
+                (Identity::Large(Arc::as_ptr(placed).cast(), placed.ty.clone()), None)
+            }
             Repr::Traced(tracer) => match self.frames.iter().rev().position(|frame| frame.id == tracer.trace)
             {
                 Some(0) => return Ok(tracer.value),

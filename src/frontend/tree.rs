@@ -102,9 +102,23 @@ impl Signature {
 
     /// The structure, shapes and dtypes.
     pub fn of(tree: &impl Tree) -> Result<Self> {
+        Self::with(tree, |_, _| {})
+    }
+
+    /// Those, and the sharding of each committed leaf.
+    pub fn with_shardings(tree: &impl Tree) -> Result<Self> {
+        Self::with(tree, |leaf, signature| {
+            leaf.commitment().iter().for_each(|it| (usize::MAX, it).hash(signature))
+        })
+    }
+
+    fn with(tree: &impl Tree, more: impl Fn(&Array, &mut Self)) -> Result<Self> {
         let (mut signature, mut poisoned) = (Self::of_structure(tree), None);
         tree.visit(&mut |leaf| match leaf.ty() {
-            Ok(ty) => ty.hash(&mut signature),
+            Ok(ty) => {
+                ty.hash(&mut signature);
+                more(leaf, &mut signature);
+            }
             Err(error) => drop(poisoned.get_or_insert(error)),
         });
         poisoned.map_or(Ok(signature), Err)

@@ -144,6 +144,13 @@ impl Split {
     }
 }
 
+impl Manual {
+    /// The op along the same axes, with other operands and results.
+    pub fn between(&self, inputs: Vec<Split>, outputs: Vec<Split>) -> Op {
+        Op::Manual(Self { grid: self.grid.clone(), axes: self.axes.clone(), inputs, outputs }.into())
+    }
+}
+
 impl Inst {
     /// The shardings that it mentions, those in its regions aside.
     pub fn splits(&self) -> impl Iterator<Item = &Split> {

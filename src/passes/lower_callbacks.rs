@@ -38,6 +38,8 @@ pub(crate) fn run(program: &Program) -> Result<Program> {
         if is_ordered {
             function.param_attributes.insert(0, Attributes::new());
             function.result_attributes.insert(0, Attributes::new());
+            function.param_shardings.insert(0, None);
+            function.result_shardings.insert(0, None);
         }
     }
     program.bindings.extend(lowering.bindings);

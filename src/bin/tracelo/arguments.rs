@@ -63,7 +63,7 @@ pub struct Dump {
     pub list: bool,
     #[arg(long, default_value = "stablehlo")]
     pub stage: Stage,
-    /// The function to compile, for the stages from `plan` on
+    /// The function to compile, for the stages from `partitioned` on
     #[arg(long, value_name = "NAME", default_value = "main")]
     pub entry: String,
     #[command(flatten)]
@@ -76,6 +76,8 @@ pub enum Stage {
     Traced,
     /// What any StableHLO consumer accepts
     Stablehlo,
+    /// The program that each device runs, and a report of its collectives
+    Partitioned,
     /// The runtime's steps and buffers
     Plan,
     /// The generated code, as MLIR

@@ -16,8 +16,14 @@ pub fn dump(dump: &Dump) -> Outcome {
     let stage = match dump.stage {
         Stage::Traced => return module(&traced, &dump.output),
         Stage::Stablehlo => return module(&traced.to_stablehlo()?, &dump.output),
+        Stage::Partitioned => {
+            let (partitioned, report) = traced.partition(&dump.entry)?;
+            let comments: String = report.to_string().lines().map(|line| format!("// {line}\n")).collect();
+            module(&partitioned, &dump.output)?;
+            return write_out(if dump.output.bytecode { "" } else { &comments }).map(|()| true);
+        }
         _ if dump.output.bytecode => {
-            return Err("only the stages `traced` and `stablehlo` have bytecode".into());
+            return Err("only the stages up to `partitioned` have bytecode".into());
         }
         Stage::Plan => tracelo::Stage::Plan,
         Stage::Kernels => tracelo::Stage::Kernels,

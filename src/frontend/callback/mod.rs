@@ -19,7 +19,7 @@ use super::trace::{emit_with, invalid, lift_like};
 use super::tree::{filled, with_leaves};
 use super::{Array, Tree};
 use crate::ir::{self, Batching, CallbackKind, Op};
-use crate::{HostFunction, HostResult, Result};
+use crate::{Device, HostFunction, HostResult, Result};
 
 /// Computes a value with a Rust closure: [`Callback::pure`] with no options.
 #[track_caller]
@@ -70,6 +70,7 @@ pub struct Callback<In, Out> {
     function: Box<dyn Fn(&In) -> HostFunction + Send + Sync>,
     ordered: bool,
     batching: Option<Batching>,
+    device: Option<Device>,
     results: PhantomData<fn() -> Out>,
 }
 
@@ -97,13 +98,20 @@ impl<In, Out> From<HostFunction> for Callback<In, Out> {
 
 impl<In, Out> Callback<In, Out> {
     fn with(function: Box<dyn Fn(&In) -> HostFunction + Send + Sync>) -> Self {
-        Self { function, ordered: false, batching: None, results: PhantomData }
+        Self { function, ordered: false, batching: None, device: None, results: PhantomData }
     }
 
     /// Makes io and debug calls keep their place in program order, through a token in the lowered module.
     #[must_use]
     pub fn ordered(self) -> Self {
         Self { ordered: true, ..self }
+    }
+
+    /// Names the device that calls it, with whole arrays, in a sharded computation. By default that is the first.
+    /// Inside `shard_map` every device calls it, so none may be named.
+    #[must_use]
+    pub fn on_device(self, device: &Device) -> Self {
+        Self { device: Some(device.clone()), ..self }
     }
 
     /// Lets `vmap` map pure calls.
@@ -137,7 +145,13 @@ impl<In: Tree, Out: Tree> Callback<In, Out> {
         if kind == CallbackKind::Pure && self.ordered {
             return Err(invalid("a pure callback has no effects to order; call it with `io`"));
         }
+        if let Some(device) = self.device.as_ref().filter(|_| super::sharding::manual_mesh().is_some()) {
+            return Err(invalid(format!(
+                "inside `shard_map` a callback runs on every device, so it cannot name {device}"
+            )));
+        }
         let callback = ir::Callback {
+            device: self.device.clone(),
             kind,
             ordered: self.ordered,
             batching: self.batching.filter(|_| kind == CallbackKind::Pure),

@@ -44,8 +44,8 @@ fn unsupported(message: impl Into<String>) -> Error {
 }
 
 /// The items whose flag is `wanted`.
-fn select<T: Copy>(items: &[T], flags: &[bool], wanted: bool) -> Vec<T> {
-    items.iter().zip(flags).filter(|(_, flag)| **flag == wanted).map(|(item, _)| *item).collect()
+fn select<T: Clone>(items: &[T], flags: &[bool], wanted: bool) -> Vec<T> {
+    items.iter().zip(flags).filter(|(_, flag)| **flag == wanted).map(|(item, _)| item.clone()).collect()
 }
 
 /// The inverse of [`select`]: one item for each flag that is set.

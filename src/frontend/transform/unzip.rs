@@ -6,10 +6,12 @@
 
 use super::backward::transpose;
 use super::forward::{Mode, jvp};
-use super::loops::{read_row, repeat, stack_of, trip_count, write_row};
+use super::loops::{prefixed, read_row, repeat, stack_of, trip_count, write_row};
 use super::{Tangents, fixpoint, function, is_inexact, normalize, region, select, spread, unsupported};
 use crate::error::Result;
-use crate::ir::{Body, Builder, Derivative, Inst, Op, Region, Rewriter, Value, Values};
+use crate::ir::{
+    Body, Builder, Derivative, DimSplit, Inst, Manual, Op, Region, Rewriter, Split, Value, Values,
+};
 
 /// A function as a forward pass, and the linear map that its tangents follow.
 pub(in crate::frontend) struct Linearized {
@@ -106,6 +108,9 @@ impl Parts {
                     .map_err(|error| error.at(&inst.location))?,
                 Op::If | Op::Case | Op::Derivative(Derivative::Checkpoint) => {
                     split_branches(&mut b, inst, &inputs, &flags)?
+                }
+                Op::Manual(ref manual) => {
+                    split_manual(&mut b, manual, &inst.regions[0].body, &inputs, &flags)?
                 }
                 Op::Derivative(Derivative::CustomJvp | Derivative::CustomVjp) => {
                     let function = Self::new(&inst.regions[0].body, &flags)?.body;
@@ -310,4 +315,45 @@ fn split_branches(b: &mut Builder, inst: &Inst, inputs: &[Value], flags: &[bool]
         })?);
     }
     Ok(merge(&linear, &known, &b.emit_with(inst.op.clone(), selector, regions)))
+}
+
+/// Each device has residuals of its own, so they pass from the known computation to the linear one stacked.
+fn split_manual(
+    b: &mut Builder,
+    manual: &Manual,
+    body: &Body,
+    inputs: &[Value],
+    flags: &[bool],
+) -> Result<Values> {
+    let parts = Parts::new(body, flags)?;
+    let (body, linear) = (&parts.body, parts.flags(&parts.body.results));
+    let (known, targets) = (select(&body.results, &linear, false), select(&body.results, &linear, true));
+    let residuals = parts.residuals(&targets, |value| {
+        body.ty(value).as_tensor().is_some()
+            && parts.is_costly(value, |operand| body.params.contains(&operand))
+    });
+    let by_device = DimSplit { axes: manual.axes.clone(), open: false };
+    let stacked = |&value: &Value| {
+        Split::replicated(&manual.grid, body.ty(value).rank()).with_leading(by_device.clone())
+    };
+    let stacked: Vec<Split> = residuals.iter().map(stacked).collect();
+
+    let first = region(b, body.types(&select(&body.params, flags, false)), &[], |b, arguments, _| {
+        let mut results = parts.write_known(b, arguments, &[&known[..], &residuals].concat());
+        results[known.len()..].iter_mut().for_each(|row| *row = b.reshape(*row, &prefixed(1, b.shape(*row))));
+        Ok(results)
+    })?;
+    let rows = first.body.types(&first.body.results[known.len()..]);
+    let outputs = [select(&manual.outputs, &linear, false), stacked.clone()].concat();
+    let op = manual.between(select(&manual.inputs, flags, false), outputs);
+    let values = b.emit_with(op, &select(inputs, flags, false), vec![first]);
+
+    let second = region(b, [body.types(&body.params), rows].concat(), &[], |b, arguments, _| {
+        let (given, mut arguments) = ([&body.params[..], &residuals].concat(), arguments.to_vec());
+        (inputs.len()..given.len())
+            .for_each(|row| arguments[row] = b.reshape(arguments[row], body.shape(given[row])));
+        Ok(parts.write(b, &given, &arguments, &targets, false))
+    })?;
+    let op = manual.between([&manual.inputs[..], &stacked].concat(), select(&manual.outputs, &linear, true));
+    Ok(merge(&linear, &values, &b.emit_with(op, &[inputs, &values[known.len()..]].concat(), vec![second])))
 }

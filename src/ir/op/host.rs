@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::Op;
 use super::attributes::named_enum;
-use crate::ir::{Body, BodyCache, Inst, TensorType};
+use crate::ir::{Body, BodyCache, Device, Inst, TensorType};
 
 named_enum!(CallbackKind { Pure "pure", Io "io", Debug "debug", });
 named_enum!(Batching { Sequential "sequential", ExpandDims "expand_dims", BroadcastAll "broadcast_all", });
@@ -20,6 +20,8 @@ pub(crate) struct Callback {
     /// How `vmap` treats a pure one.
     pub batching: Option<Batching>,
     pub results: Vec<TensorType>,
+    /// Which device of a sharded computation calls it, if not the first. Text does not record this.
+    pub device: Option<Device>,
     /// What it calls. An op that was read from text has nothing.
     pub function: Option<Handle>,
 }

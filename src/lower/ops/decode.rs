@@ -320,6 +320,7 @@ fn custom_call(fields: &mut Fields, types: &Declared) -> Decoded<Op> {
 fn callback(fields: &mut Fields, types: &Declared) -> Decoded<Op> {
     let has_method = fields.0.iter().any(|(name, _)| name == "vmap_method");
     Ok(Op::Callback(Box::new(Callback {
+        device: None,
         kind: fields.case("kind", CallbackKind::from_name)?,
         ordered: fields.or_default("ordered")?,
         batching: has_method.then(|| fields.case("vmap_method", Batching::from_name)).transpose()?,

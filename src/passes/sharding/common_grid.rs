@@ -29,12 +29,17 @@ impl CommonGrid {
         let steps = || all.iter().zip(all.iter().skip(1));
         if grids.iter().any(|grid| grid.size() != size) || steps().any(|(a, b)| b % a != 0) {
             let shapes: Vec<_> = grids.iter().map(|grid| &grid.axes).collect();
-            let message = format!("one function cannot use the meshes {shapes:?}: no mesh subdivides them all");
+            let message =
+                format!("one function cannot use the meshes {shapes:?}: no mesh subdivides them all");
             return Err(Error::new(ErrorKind::Unsupported, message).at(&function.location));
         }
         let finest = grids.iter().find(|grid| BTreeSet::from_iter(cuts(grid)) == all).cloned();
         let axes = steps().enumerate().map(|(axis, (a, b))| (format!("axis_{axis}").into(), b / a)).collect();
-        Ok(Self { grid: finest.unwrap_or_else(|| Grid { axes, ..Grid::default() }.into()) })
+        let devices = grids.iter().find_map(|grid| grid.devices.clone());
+        Ok(Self {
+            grid: Grid { axes: finest.map_or(axes, |finest| finest.axes.clone()), only: None, devices }
+                .into(),
+        })
     }
 
     pub fn replicated(&self, ty: &Type) -> Split {
@@ -67,13 +72,21 @@ impl CommonGrid {
 
     pub fn results(&self, body: &Body, inst: &Inst) -> Vec<Split> {
         let said = |index: usize| inst.shardings.as_deref().and_then(|splits| splits.get(index));
-        inst.results.iter().enumerate().map(|(index, &result)| self.settled(said(index), body.ty(result))).collect()
+        inst.results
+            .iter()
+            .enumerate()
+            .map(|(index, &result)| self.settled(said(index), body.ty(result)))
+            .collect()
     }
 
     /// The shardings of a manual computation's operands and results. Along its other axes, the body is replicated.
     pub fn boundary(&self, body: &Body, inst: &Inst, manual: &Manual) -> [Vec<Split>; 2] {
         [(&manual.inputs, &inst.operands), (&manual.outputs, &inst.results)].map(|(splits, values)| {
-            splits.iter().zip(values).map(|(split, &value)| self.adopt(&split.along(&manual.axes), body.ty(value))).collect()
+            splits
+                .iter()
+                .zip(values)
+                .map(|(split, &value)| self.adopt(&split.along(&manual.axes), body.ty(value)))
+                .collect()
         })
     }
 }

@@ -38,7 +38,8 @@ struct Relations<'a> {
 impl Factors {
     /// Control flow and manual computations have none here: the passes follow their regions.
     pub fn of(body: &Body, inst: &Inst) -> Self {
-        let whole = |values: &[Value]| values.iter().map(|&value| vec![None; body.ty(value).rank()]).collect();
+        let whole =
+            |values: &[Value]| values.iter().map(|&value| vec![None; body.ty(value).rank()]).collect();
         let (operands, results) = (whole(&inst.operands), whole(&inst.results));
         let factors = Self { operands, results, sizes: Vec::new(), combiner: None };
         let mut relations = Relations { body, inst, factors };
@@ -63,13 +64,17 @@ impl Relations<'_> {
             Op::BitcastConvert(_) => self.aligned(|axis| axis < shape(0).len()),
             Op::OptimizationBarrier => {
                 for (index, &operand) in inst.operands.iter().enumerate() {
-                    (0..body.ty(operand).rank()).for_each(|axis| self.link([In(index, axis), Out(index, axis)]));
+                    (0..body.ty(operand).rank())
+                        .for_each(|axis| self.link([In(index, axis), Out(index, axis)]));
                 }
             }
 
             Op::BroadcastInDim { shape: result, dimensions } => {
                 for (axis, extent) in result.iter().enumerate() {
-                    let source = dimensions.iter().position(|&to| to == axis).filter(|&from| shape(0)[from] == *extent);
+                    let source = dimensions
+                        .iter()
+                        .position(|&to| to == axis)
+                        .filter(|&from| shape(0)[from] == *extent);
                     self.link(source.map(|from| In(0, from)).into_iter().chain([Out(0, axis)]));
                 }
             }
@@ -79,12 +84,16 @@ impl Relations<'_> {
             }
             Op::Reverse { dimensions } => self.aligned(|axis| !dimensions.contains(&axis)),
             Op::Pad(padding) => self.aligned(|axis| padding[axis] == Padding::default()),
-            Op::Concatenate { dimension } | Op::Sort { dimension, .. } => self.aligned(|axis| axis != *dimension),
+            Op::Concatenate { dimension } | Op::Sort { dimension, .. } => {
+                self.aligned(|axis| axis != *dimension)
+            }
             Op::Slice { .. } | Op::DynamicSlice { .. } => {
                 self.aligned(|axis| shape(0)[axis] == body.shape(inst.result())[axis]);
             }
             Op::DynamicUpdateSlice => self.aligned(|axis| shape(0)[axis] == shape(1)[axis]),
-            Op::Gather { dims, .. } => self.indexing(dims, body.shape(inst.result()), |axis| Out(0, axis), None),
+            Op::Gather { dims, .. } => {
+                self.indexing(dims, body.shape(inst.result()), |axis| Out(0, axis), None)
+            }
             Op::Scatter { dims, .. } if inst.results.len() == 1 => {
                 self.factors.combiner = self.combiner();
                 self.indexing(dims, shape(2), |axis| In(2, axis), Some(|axis| Out(0, axis)));
@@ -96,17 +105,23 @@ impl Relations<'_> {
             }
             Op::TopK { .. } => self.aligned(|axis| axis + 1 < shape(0).len()),
             Op::Fft { lengths, .. } => self.aligned(|axis| axis + lengths.len() < shape(0).len()),
-            Op::Cholesky { .. } | Op::TriangularSolve { .. } => self.aligned(|axis| axis + 2 < shape(0).len()),
+            Op::Cholesky { .. } | Op::TriangularSolve { .. } => {
+                self.aligned(|axis| axis + 2 < shape(0).len())
+            }
 
             Op::DotGeneral(dot) => {
                 self.factors.combiner = Some(BinaryOp::Add);
-                let batched = dot.lhs_batching.iter().zip(&dot.rhs_batching).map(|(&l, &r)| vec![In(0, l), In(1, r)]);
+                let batched =
+                    dot.lhs_batching.iter().zip(&dot.rhs_batching).map(|(&l, &r)| vec![In(0, l), In(1, r)]);
                 let left = dot.lhs_free(shape(0).len()).into_iter().map(|axis| vec![In(0, axis)]);
                 let right = dot.rhs_free(shape(1).len()).into_iter().map(|axis| vec![In(1, axis)]);
                 for (axis, sources) in batched.chain(left).chain(right).enumerate() {
                     self.link(sources.into_iter().chain([Out(0, axis)]));
                 }
-                dot.lhs_contracting.iter().zip(&dot.rhs_contracting).for_each(|(&l, &r)| self.link([In(0, l), In(1, r)]));
+                dot.lhs_contracting
+                    .iter()
+                    .zip(&dot.rhs_contracting)
+                    .for_each(|(&l, &r)| self.link([In(0, l), In(1, r)]));
             }
             Op::Convolution(conv) => {
                 self.factors.combiner = Some(BinaryOp::Add);
@@ -143,8 +158,13 @@ impl Relations<'_> {
     fn aligned(&mut self, is_chosen: impl Fn(usize) -> bool) {
         let (body, inst) = (self.body, self.inst);
         for axis in (0..body.shape(inst.results[0]).len()).filter(|&axis| is_chosen(axis)) {
-            let operands = (0..inst.operands.len()).filter(|&index| axis < body.shape(inst.operands[index]).len());
-            self.link(operands.map(|index| In(index, axis)).chain((0..inst.results.len()).map(|index| Out(index, axis))));
+            let operands =
+                (0..inst.operands.len()).filter(|&index| axis < body.shape(inst.operands[index]).len());
+            self.link(
+                operands
+                    .map(|index| In(index, axis))
+                    .chain((0..inst.results.len()).map(|index| Out(index, axis))),
+            );
         }
     }
 
@@ -152,7 +172,8 @@ impl Relations<'_> {
     fn reshape(&mut self, from: &[usize], to: &[usize]) {
         let before = |shape: &[usize], axis: usize| shape[..axis].iter().product::<usize>();
         for old in (0..from.len()).filter(|&old| from[old] > 1 && !from.contains(&0)) {
-            if let Some(new) = (0..to.len()).find(|&new| to[new] > 1 && before(to, new) == before(from, old)) {
+            if let Some(new) = (0..to.len()).find(|&new| to[new] > 1 && before(to, new) == before(from, old))
+            {
                 self.link([In(0, old), Out(0, new)]);
             }
         }
@@ -182,7 +203,13 @@ impl Relations<'_> {
     }
 
     /// `slices` is a gather's result or a scatter's updates. `updated` is a scatter's result.
-    fn indexing(&mut self, dims: &IndexingDims, shape: &[usize], slices: fn(usize) -> Place, updated: Option<fn(usize) -> Place>) {
+    fn indexing(
+        &mut self,
+        dims: &IndexingDims,
+        shape: &[usize],
+        slices: fn(usize) -> Place,
+        updated: Option<fn(usize) -> Place>,
+    ) {
         let [operand, indices] = [0, 1].map(|index| self.body.shape(self.inst.operands[index]));
         let of_operand = |axis: usize| [In(0, axis)].into_iter().chain(updated.map(|place| place(axis)));
         for (&axis, source) in dims.window_dims.iter().zip(dims.operand_window_dims(operand.len())) {
@@ -191,7 +218,8 @@ impl Relations<'_> {
             }
         }
         let batch = (0..shape.len()).filter(|axis| !dims.window_dims.contains(axis));
-        for (axis, index_axis) in batch.zip((0..indices.len()).filter(|&axis| axis != dims.index_vector_dim)) {
+        for (axis, index_axis) in batch.zip((0..indices.len()).filter(|&axis| axis != dims.index_vector_dim))
+        {
             let own = [In(1, index_axis), slices(axis)];
             match dims.indices_batching_dims.iter().position(|&batched| batched == index_axis) {
                 Some(pair) => self.link(of_operand(dims.operand_batching_dims[pair]).chain(own)),

@@ -18,12 +18,17 @@ use crate::ir::{Body, Builder, Dims, Function, Inst, Op, Region, Rewriter, Split
 pub(super) fn apply(function: &Function, common: &CommonGrid, report: &mut ShardingReport) -> Function {
     let body = &function.body;
     let settled = |values: &[Value], said: &[Option<Split>]| -> Vec<Split> {
-        values.iter().zip(said).map(|(&value, split)| common.settled(split.as_ref(), body.ty(value))).collect()
+        values
+            .iter()
+            .zip(said)
+            .map(|(&value, split)| common.settled(split.as_ref(), body.ty(value)))
+            .collect()
     };
     let params = settled(&body.params, &function.param_shardings);
     let results = settled(&body.results, &function.result_shardings);
     let body = rewrite(body, &params, &results, common, report).into();
-    let [param_shardings, result_shardings] = [params, results].map(|all| all.into_iter().map(Some).collect());
+    let [param_shardings, result_shardings] =
+        [params, results].map(|all| all.into_iter().map(Some).collect());
     Function { body, param_shardings, result_shardings, ..function.clone() }
 }
 
@@ -62,7 +67,13 @@ impl Writer {
     }
 }
 
-fn rewrite(body: &Body, params: &[Split], results: &[Split], common: &CommonGrid, report: &mut ShardingReport) -> Body {
+fn rewrite(
+    body: &Body,
+    params: &[Split],
+    results: &[Split],
+    common: &CommonGrid,
+    report: &mut ShardingReport,
+) -> Body {
     let mut writer = Writer::default();
     let arguments = writer.out.params(body.types(&body.params));
     arguments.iter().zip(params).for_each(|(&argument, split)| writer.define(argument, split, argument));
@@ -85,11 +96,14 @@ fn rewrite(body: &Body, params: &[Split], results: &[Split], common: &CommonGrid
         };
         for (index, Region { body, captures }) in regions.iter_mut().enumerate() {
             if matches!(inst.op, Op::While | Op::If | Op::Case) {
-                let (carry, predicate) = (&made[..body.params.len() - captures.len()], [Split::replicated(&common.grid, 0)]);
+                let (carry, predicate) =
+                    (&made[..body.params.len() - captures.len()], [Split::replicated(&common.grid, 0)]);
                 let results = if inst.op == Op::While && index == 0 { &predicate[..] } else { &made };
-                *body = rewrite(body, &[carry, &writer.splits(captures)].concat(), results, common, report).into();
+                *body = rewrite(body, &[carry, &writer.splits(captures)].concat(), results, common, report)
+                    .into();
             } else {
-                let whole: Vec<Split> = captures.iter().map(|&value| common.replicated(writer.out.ty(value))).collect();
+                let whole: Vec<Split> =
+                    captures.iter().map(|&value| common.replicated(writer.out.ty(value))).collect();
                 *captures = writer.reshard_all(captures, &whole).to_vec();
             }
         }
@@ -105,14 +119,22 @@ fn rewrite(body: &Body, params: &[Split], results: &[Split], common: &CommonGrid
 }
 
 /// Gives each factor axes that no other has, and returns the shardings of the operands and results that follow.
-fn agree(body: &Body, inst: &Inst, given: &[Split], wanted: &[Split], common: &CommonGrid, report: &mut ShardingReport) -> [Vec<Split>; 2] {
+fn agree(
+    body: &Body,
+    inst: &Inst,
+    given: &[Split],
+    wanted: &[Split],
+    common: &CommonGrid,
+    report: &mut ShardingReport,
+) -> [Vec<Split>; 2] {
     fn claims<'a>(mapping: &'a Mapping, split: &'a Split) -> impl Iterator<Item = (usize, &'a Dims)> {
         mapping.iter().zip(&split.dims).filter_map(|(factor, dim)| Some(((*factor)?, &dim.axes)))
     }
     let factors = Factors::of(body, inst);
     let mut by_size: Vec<usize> = (0..given.len()).collect();
     by_size.sort_by_key(|&index| Reverse(body.ty(inst.operands[index]).as_tensor().map(|ty| ty.bytes())));
-    let of_operands: Vec<_> = by_size.iter().flat_map(|&index| claims(&factors.operands[index], &given[index])).collect();
+    let of_operands: Vec<_> =
+        by_size.iter().flat_map(|&index| claims(&factors.operands[index], &given[index])).collect();
     // A reduction that every operand has split already moves nothing but its result. Otherwise the results choose,
     // and then the operands that would cost most to move.
     let unanimous = of_operands.iter().copied().filter(|&(factor, axes)| {
@@ -139,7 +161,10 @@ fn agree(body: &Body, inst: &Inst, given: &[Split], wanted: &[Split], common: &C
         }
     }
     let split = |mapping: &Mapping| {
-        Split::closed(&common.grid, mapping.iter().map(|factor| factor.map_or_else(Dims::new, |it| chosen[it].clone())))
+        Split::closed(
+            &common.grid,
+            mapping.iter().map(|factor| factor.map_or_else(Dims::new, |it| chosen[it].clone())),
+        )
     };
     [&factors.operands, &factors.results].map(|mappings| mappings.iter().map(split).collect())
 }

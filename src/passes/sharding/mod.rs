@@ -29,7 +29,8 @@ pub(crate) struct Partitioned {
 
 /// Runs the whole pipeline on one function.
 pub(crate) fn partitioned(function: &Function) -> Result<Partitioned> {
-    let alone = Program { functions: vec![Function { public: true, ..function.clone() }], ..Program::default() };
+    let alone =
+        Program { functions: vec![Function { public: true, ..function.clone() }], ..Program::default() };
     let function = flattened(&alone)?.functions.remove(0);
     let (common, mut report) = (CommonGrid::of(&function)?, ShardingReport::default());
     let function = propagate_shardings::apply(&function, &common, &mut report);
@@ -37,7 +38,8 @@ pub(crate) fn partitioned(function: &Function) -> Result<Partitioned> {
     let functions = vec![partition::apply(&function, &common)];
     let program = dce::run(&Program { functions, ..Program::default() })?.on_devices(common.grid.size());
     report.list_collectives(&program.functions[0].body);
-    let [inputs, outputs] = [function.param_shardings, function.result_shardings].map(|all| all.into_iter().flatten().collect());
+    let [inputs, outputs] =
+        [function.param_shardings, function.result_shardings].map(|all| all.into_iter().flatten().collect());
     Ok(Partitioned { program, grid: common.grid, inputs, outputs, report })
 }
 

@@ -14,7 +14,8 @@ pub(super) fn reshard(b: &mut Builder, mut x: Value, from: &Split, to: &Split) -
             continue;
         }
         let (count, is_next) = (grid.parts(&leaving), |rest: &[usize]| rest.starts_with(&leaving));
-        let target = (0..rank).find(|&other| to.dims[other].axes.strip_prefix(&now[other][..]).is_some_and(is_next));
+        let target =
+            (0..rank).find(|&other| to.dims[other].axes.strip_prefix(&now[other][..]).is_some_and(is_next));
         let kind = target.map_or(CollectiveKind::AllGather { dimension, count }, |split_dimension| {
             now[split_dimension].extend_from_slice(&leaving);
             CollectiveKind::AllToAll { split_dimension, concat_dimension: dimension, split_count: count }
@@ -22,7 +23,8 @@ pub(super) fn reshard(b: &mut Builder, mut x: Value, from: &Split, to: &Split) -
         x = b.collective(kind, grid, &leaving, x);
     }
     let arriving = |dimension: usize| &to.dims[dimension].axes[now[dimension].len()..];
-    let sizes: Dims = (0..rank).map(|dimension| b.shape(x)[dimension] / grid.parts(arriving(dimension))).collect();
+    let sizes: Dims =
+        (0..rank).map(|dimension| b.shape(x)[dimension] / grid.parts(arriving(dimension))).collect();
     if rank == 0 || sizes[..] == *b.shape(x) {
         return x;
     } else if let Some(element) = b.splat(x) {

@@ -11,8 +11,8 @@ use super::CommonGrid;
 use super::factors::Factors;
 use super::movement::reshard;
 use crate::ir::{
-    BinaryOp, Body, Builder, Collective, CollectiveKind, DType, Dims, Direction, Function, Grid, Inst, Op, Region, Rewriter,
-    Split, TensorType, Type, Value, Values,
+    BinaryOp, Body, Builder, Collective, CollectiveKind, DType, Dims, Direction, Function, Grid, Inst, Op,
+    Region, Rewriter, Split, TensorType, Type, Value, Values,
 };
 
 pub(super) fn apply(function: &Function, common: &CommonGrid) -> Function {
@@ -31,13 +31,17 @@ fn shard_type(ty: &Type, split: &Split) -> Type {
 }
 
 fn rewrite(body: &Body, params: &[Split], common: &CommonGrid) -> Body {
-    let (mut out, mut splits) = (Builder::default(), vec![Split::replicated(&common.grid, 0); body.value_count()]);
+    let (mut out, mut splits) =
+        (Builder::default(), vec![Split::replicated(&common.grid, 0); body.value_count()]);
     body.params.iter().zip(params).for_each(|(param, split)| splits[param.index()] = split.clone());
-    let arguments = out.params(body.params.iter().map(|&param| shard_type(body.ty(param), &splits[param.index()])));
+    let arguments =
+        out.params(body.params.iter().map(|&param| shard_type(body.ty(param), &splits[param.index()])));
     let mut rewriter = Rewriter::new(body, &arguments);
     for inst in &body.insts {
         out.location = inst.location.clone();
-        let splits_of = |values: &[Value]| -> Vec<Split> { values.iter().map(|value| splits[value.index()].clone()).collect() };
+        let splits_of = |values: &[Value]| -> Vec<Split> {
+            values.iter().map(|value| splits[value.index()].clone()).collect()
+        };
         let (given, mut made) = (splits_of(&inst.operands), common.results(body, inst));
         let (operands, mut regions) = (rewriter.all(&inst.operands), rewriter.regions(inst));
         let results = match &inst.op {
@@ -53,7 +57,9 @@ fn rewrite(body: &Body, params: &[Split], common: &CommonGrid) -> Body {
                 }
                 out.emit_with(inst.op.clone(), &operands, regions)
             }
-            Op::Rng { .. } | Op::CustomCall(_) if inst.has_effects() => once(&mut out, body, inst, &operands, &common.grid),
+            op if runs_once(op) && common.grid.size() > 1 => {
+                once(&mut out, body, inst, &operands, &common.grid)
+            }
             _ => {
                 regions.iter_mut().for_each(|region| region.body = without_annotations(&region.body).into());
                 on_shards(&mut out, body, inst, (operands, regions), &given, &made)
@@ -66,17 +72,36 @@ fn rewrite(body: &Body, params: &[Split], common: &CommonGrid) -> Body {
 }
 
 /// Emits an op that follows its factors.
-fn on_shards(out: &mut Builder, body: &Body, inst: &Inst, inputs: (Values, Vec<Region>), given: &[Split], made: &[Split]) -> Values {
+fn on_shards(
+    out: &mut Builder,
+    body: &Body,
+    inst: &Inst,
+    inputs: (Values, Vec<Region>),
+    given: &[Split],
+    made: &[Split],
+) -> Values {
     let ((mut operands, regions), factors, mut op) = (inputs, Factors::of(body, inst), inst.op.clone());
-    let types: Vec<Type> = inst.results.iter().zip(made).map(|(&result, split)| shard_type(body.ty(result), split)).collect();
+    let types: Vec<Type> =
+        inst.results.iter().zip(made).map(|(&result, split)| shard_type(body.ty(result), split)).collect();
     match (&mut op, types.first()) {
-        (Op::BroadcastInDim { shape, .. } | Op::Reshape { shape }, Some(Type::Tensor(ty))) => shape.clone_from(&ty.shape),
-        (Op::Slice { limits: sizes, .. } | Op::DynamicSlice { sizes } | Op::Gather { slice_sizes: sizes, .. }, _) => {
-            sizes.iter_mut().zip(out.shape(operands[0])).for_each(|(size, &extent)| *size = extent.min(*size));
+        (Op::BroadcastInDim { shape, .. } | Op::Reshape { shape }, Some(Type::Tensor(ty))) => {
+            shape.clone_from(&ty.shape)
+        }
+        (
+            Op::Slice { limits: sizes, .. }
+            | Op::DynamicSlice { sizes }
+            | Op::Gather { slice_sizes: sizes, .. },
+            _,
+        ) => {
+            sizes
+                .iter_mut()
+                .zip(out.shape(operands[0]))
+                .for_each(|(size, &extent)| *size = extent.min(*size));
         }
         _ => {}
     }
-    let dims = factors.operands.iter().zip(given).flat_map(|(mapping, split)| mapping.iter().zip(&split.dims));
+    let dims =
+        factors.operands.iter().zip(given).flat_map(|(mapping, split)| mapping.iter().zip(&split.dims));
     let reduced = dims.filter(|(factor, _)| factor.is_some_and(|factor| factors.is_reduced(factor)));
     let mut axes: Dims = reduced.flat_map(|(_, dim)| dim.axes.clone()).collect();
     axes.sort_unstable();
@@ -109,6 +134,11 @@ fn counted_once(out: &mut Builder, start: Value, combiner: BinaryOp, grid: &Grid
     out.select(is_first, start, identity)
 }
 
+/// Whether the op would be seen, or could disagree with itself, if every device ran it.
+fn runs_once(op: &Op) -> bool {
+    matches!(op, Op::Callback(_)) || (op.has_effects() && !matches!(op, Op::Check(_)))
+}
+
 /// Emits an effect that only one device has. The others get its results.
 fn once(out: &mut Builder, body: &Body, inst: &Inst, operands: &[Value], grid: &Grid) -> Values {
     fn nothing(b: &mut Builder, ty: &Type) -> Value {
@@ -132,7 +162,9 @@ fn once(out: &mut Builder, body: &Body, inst: &Inst, operands: &[Value], grid: &
         let parts: Values = (0..parts.len()).map(part).collect();
         b.emit(Op::Tuple, &parts)
     }
-    let root = 0;
+    let named = if let Op::Callback(callback) = &inst.op { callback.device.as_ref() } else { None };
+    let root =
+        grid.devices.iter().flat_map(|all| all.iter()).position(|device| Some(device) == named).unwrap_or(0);
     let [mut effect, mut idle] = [(); 2].map(|()| Builder::at(inst.location.clone()));
     let (params, types) = (effect.params(out.types(operands)), body.types(&inst.results));
     let results = effect.append(inst.op.clone(), params.into(), Vec::new(), types.clone());
@@ -143,7 +175,8 @@ fn once(out: &mut Builder, body: &Body, inst: &Inst, operands: &[Value], grid: &
     let is_chosen = out.compare(Direction::Eq, position, chosen);
     let results = out.emit_with(Op::If, &[is_chosen], vec![effect, Region::closed(idle.finish(&stand_ins))]);
     let group = (0..grid.size()).map(|offset| ((root + offset) % grid.size()) as i64).collect();
-    let broadcast = Op::Collective(Collective::between_partitions(CollectiveKind::Broadcast, vec![group]).into());
+    let broadcast =
+        Op::Collective(Collective::between_partitions(CollectiveKind::Broadcast, vec![group]).into());
     results.into_iter().map(|result| shared(out, result, &broadcast)).collect()
 }
 
@@ -158,7 +191,8 @@ fn without_annotations(body: &Body) -> Body {
                 let ends = |split: &Split| (split.along(&[]), split.along(&manual.axes));
                 let slice = |(&x, (whole, part)): (&Value, (Split, Split))| reshard(out, x, &whole, &part);
                 let shards: Values = operands.iter().zip(manual.inputs.iter().map(ends)).map(slice).collect();
-                let results = out.inline(&regions[0].body, &shards).into_iter().zip(manual.outputs.iter().map(ends));
+                let results =
+                    out.inline(&regions[0].body, &shards).into_iter().zip(manual.outputs.iter().map(ends));
                 results.map(|(y, (whole, part))| reshard(out, y, &part, &whole)).collect()
             }
             _ => {

@@ -82,7 +82,11 @@ impl Graph<'_> {
         for ((&value, &a), &b) in values.iter().zip(ours).zip(theirs) {
             let Some(ty) = body.ty(value).as_tensor() else { continue };
             let same: Mapping = (0..ty.rank()).map(Some).collect();
-            self.links.push(Link { ends: vec![(a, same.clone()), (b, same)], sizes: ty.shape.to_vec(), is_late: false });
+            self.links.push(Link {
+                ends: vec![(a, same.clone()), (b, same)],
+                sizes: ty.shape.to_vec(),
+                is_late: false,
+            });
         }
     }
 
@@ -92,7 +96,9 @@ impl Graph<'_> {
         for inst in &body.insts {
             let (operands, mut inner) = (scope.of(&inst.operands), Vec::new());
             let nodes = |graph: &mut Self, values: &[Value], said: &[Split]| -> Vec<Node> {
-                let node = |(index, &value)| graph.node(body.ty(value), said.get(index), inst.op.name(), &inst.location);
+                let node = |(index, &value)| {
+                    graph.node(body.ty(value), said.get(index), inst.op.name(), &inst.location)
+                };
                 values.iter().enumerate().map(node).collect()
             };
             let said = match &inst.op {
@@ -121,8 +127,15 @@ impl Graph<'_> {
                 }
             } else {
                 let factors = Factors::of(body, inst);
-                let ends = results.into_iter().zip(factors.results).chain(operands.into_iter().zip(factors.operands));
-                self.links.push(Link { ends: ends.collect(), sizes: factors.sizes, is_late: factors.combiner.is_some() });
+                let ends = results
+                    .into_iter()
+                    .zip(factors.results)
+                    .chain(operands.into_iter().zip(factors.operands));
+                self.links.push(Link {
+                    ends: ends.collect(),
+                    sizes: factors.sizes,
+                    is_late: factors.combiner.is_some(),
+                });
             }
             scope.regions.push(inner);
         }
@@ -141,7 +154,9 @@ impl Graph<'_> {
     fn spread(&mut self, link: &Link) -> bool {
         let (grid, mut changed) = (&self.common.grid, false);
         for (factor, size) in link.sizes.iter().enumerate() {
-            let dimension = |(node, mapping): &(Node, Mapping)| Some((*node, mapping.iter().position(|&it| it == Some(factor))?));
+            let dimension = |(node, mapping): &(Node, Mapping)| {
+                Some((*node, mapping.iter().position(|&it| it == Some(factor))?))
+            };
             let mut most = Dims::new();
             for (node, dim) in link.ends.iter().filter_map(dimension) {
                 if self.nodes[node][dim].axes.starts_with(&most) {
@@ -171,9 +186,13 @@ impl Graph<'_> {
     fn annotate(&self, body: &Body, scope: &Scope) -> Arc<Body> {
         let mut body = body.clone();
         for (inst, inner) in body.insts.iter_mut().zip(&scope.regions) {
-            let splits: Arc<[Split]> = scope.of(&inst.results).into_iter().map(|node| self.settled(node)).collect();
+            let splits: Arc<[Split]> =
+                scope.of(&inst.results).into_iter().map(|node| self.settled(node)).collect();
             inst.shardings = splits.iter().any(|split| split.axes().next().is_some()).then_some(splits);
-            inst.regions.iter_mut().zip(inner).for_each(|(region, scope)| region.body = self.annotate(&region.body, scope));
+            inst.regions
+                .iter_mut()
+                .zip(inner)
+                .for_each(|(region, scope)| region.body = self.annotate(&region.body, scope));
         }
         body.into()
     }

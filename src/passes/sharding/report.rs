@@ -41,7 +41,13 @@ impl ShardingNote {
 }
 
 impl ShardingReport {
-    pub(super) fn fall_back(&mut self, op: &'static str, ty: &TensorType, location: &Location, detail: String) {
+    pub(super) fn fall_back(
+        &mut self,
+        op: &'static str,
+        ty: &TensorType,
+        location: &Location,
+        detail: String,
+    ) {
         self.fallbacks.push(ShardingNote { op, bytes: ty.bytes(), location: location.clone(), detail });
     }
 

@@ -68,7 +68,8 @@ fn arrays(types: &[HostType]) -> Vec<Type> {
 fn emit(b: &mut Builder, function: &HostFunction, operands: &[Value], results: &[Type]) -> Values {
     let results = results.iter().filter_map(Type::as_tensor).cloned().collect();
     let function = Some(function.handle());
-    let callback = Callback { kind: CallbackKind::Io, ordered: true, batching: None, results, function };
+    let callback =
+        Callback { kind: CallbackKind::Io, ordered: true, batching: None, device: None, results, function };
     b.emit_with(Op::Callback(callback.into()), operands, Vec::new())
 }
 

@@ -22,6 +22,8 @@ pub const EXAMPLES: &[(&str, &str, Build)] = &[
     ("scan", "A recurrent network over 64 steps", recurrent),
     ("callback", "A loop that asks Rust for a value and prints, over host channels", callback),
     ("thread_map", "Four threads, each of which prints its own row's sum", threads),
+    ("sharded_matmul", "A matrix product on 4 devices, split along the contracted axis", sharded_matmul),
+    ("shard_map", "A layer and its collectives, written by hand for a 2 by 2 mesh", manual_layer),
 ];
 
 fn example<In: Tree, Out: Tree>(argument: In, function: impl Fn(In) -> Out) -> Result<Example> {
@@ -96,4 +98,22 @@ fn threads() -> Result<Example> {
         token.clone()
     };
     example(transformer::noise(0, &[4, 16]), |rows| thread_map(report, 4, TOP_LEVEL_TOKEN, &rows))
+}
+
+fn sharded_matmul() -> Result<Example> {
+    let mesh = Mesh::new(&Client::cpu(4).devices(), 4, &["x"])?;
+    let left = device_put(&transformer::noise(0, &[64, 256]), &mesh.sharding(spec![None, "x"])?);
+    let right = device_put(&transformer::dense(1, 256, 32), &mesh.sharding(spec!["x"])?);
+    example((left, right), |(left, right)| left.matmul(&right))
+}
+
+fn manual_layer() -> Result<Example> {
+    let mesh = Mesh::new(&Client::cpu(4).devices(), [2, 2], &["data", "model"])?;
+    let layer = |(x, weights): &(Array, Array)| {
+        let y = sharding::psum_scatter(&x.matmul(weights), "model", 1).tanh();
+        let energy = sharding::pmean(&y.square().mean(..), ("data", "model"));
+        (sharding::all_gather(&y, "model", 1), energy)
+    };
+    let layer = shard_map(layer, &mesh, [spec!["data", "model"], spec!["model"]], [spec!["data"], spec![]]);
+    example((transformer::noise(0, &[16, 64]), transformer::dense(1, 64, 32)), |inputs| layer(&inputs))
 }

@@ -17,12 +17,12 @@ pub(super) fn per_region<'a, T>(regions: &[Region], inputs: &'a [T]) -> Vec<&'a 
     regions.iter().filter_map(|region| rest.split_off(..region.captures.len())).collect()
 }
 
-fn present(tangents: &[Option<Value>]) -> Vec<bool> {
+pub(super) fn present(tangents: &[Option<Value>]) -> Vec<bool> {
     tangents.iter().map(Option::is_some).collect()
 }
 
 /// Which results of `body` have tangents when the `active` parameters do.
-fn active_results(body: &Body, active: &[bool], mode: Mode) -> Result<Vec<bool>> {
+pub(super) fn active_results(body: &Body, active: &[bool], mode: Mode) -> Result<Vec<bool>> {
     let mut b = Builder::default();
     let params = b.params(body.types(&body.params));
     if select(&params, active, true).iter().any(|&param| b.ty(param).as_tensor().is_none()) {
@@ -35,7 +35,7 @@ fn active_results(body: &Body, active: &[bool], mode: Mode) -> Result<Vec<bool>>
 
 /// The region that takes `old`'s arguments and then the tangents of the `taken` ones, and returns its results and
 /// then the tangents of the `returned` ones.
-fn joint(
+pub(super) fn joint(
     cx: &Forward,
     old: &Region,
     capture_tangents: &[Option<Value>],
@@ -59,7 +59,7 @@ fn joint(
 }
 
 /// Splits the results of an op with [`joint`] regions.
-fn finish_joint(cx: &mut Forward, results: &[Value], active: &[bool]) -> Result<Tangents> {
+pub(super) fn finish_joint(cx: &mut Forward, results: &[Value], active: &[bool]) -> Result<Tangents> {
     cx.y = Some(results[..active.len()].into());
     Ok(spread(active, &results[active.len()..]))
 }
@@ -72,7 +72,7 @@ fn mapped_types(body: &Body, values: &[Value], mapped: &[bool], size: usize) -> 
 }
 
 /// Which results of `body` are mapped when the `mapped` parameters are.
-fn mapped_results(body: &Body, mapped: &[bool], size: usize) -> Result<Vec<bool>> {
+pub(super) fn mapped_results(body: &Body, mapped: &[bool], size: usize) -> Result<Vec<bool>> {
     let mut b = Builder::default();
     let params = b.params(mapped_types(body, &body.params, mapped, size)?);
     let results = batch(&mut b, body, &params, size, |_| false)?;

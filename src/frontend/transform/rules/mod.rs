@@ -11,6 +11,7 @@ mod opaque;
 mod reduction;
 mod scatter;
 mod shape;
+mod sharding;
 mod window;
 
 use super::Tangents;
@@ -78,6 +79,10 @@ pub(super) fn rules(op: &Op) -> Box<dyn Rules + '_> {
             Box::new(linalg::TriangularSolve { left_side, lower, unit_diagonal, transpose })
         }
 
+        Op::ShardingConstraint(split) | Op::Reshard(split) => Box::new(split),
+        Op::Manual(manual) => Box::new(&**manual),
+        Op::Collective(collective) => Box::new(&**collective),
+
         Op::If | Op::Case | Op::Derivative(Derivative::Checkpoint) => Box::new(control::Branches),
         Op::While => Box::new(control::While),
         Op::OptimizationBarrier | Op::Derivative(Derivative::StopGradient) => Box::new(control::Identity),
@@ -90,8 +95,7 @@ pub(super) fn rules(op: &Op) -> Box<dyn Rules + '_> {
             Box::new(opaque::Opaque)
         }
         Op::Send(_) | Op::Recv { .. } | Op::Infeed { .. } | Op::Outfeed { .. } => Box::new(opaque::Opaque),
-        Op::Tuple | Op::GetTupleElement { .. } | Op::Collective(_) => Box::new(opaque::Opaque),
-        Op::ShardingConstraint(_) | Op::Reshard(_) | Op::Manual(_) => Box::new(opaque::Opaque),
+        Op::Tuple | Op::GetTupleElement { .. } => Box::new(opaque::Opaque),
         Op::GetDimensionSize { .. } | Op::RunParallel(_) => Box::new(opaque::Opaque),
 
         Op::Call { .. } | Op::Composite(_) => unreachable!("normalization inlines calls"),

@@ -1,0 +1,145 @@
+//! Functions that each device applies to its own shards.
+
+use std::cell::RefCell;
+
+use super::{Mesh, PartitionSpec, device_put};
+use crate::frontend::trace::{Closure, emit_with, invalid, is_tracing, lift_at, poison, trace};
+use crate::frontend::tree::with_leaves;
+use crate::ir::{Device, Location, Manual, Op, Split, TensorType};
+use crate::{Array, Result, Tree, spec, zeros};
+
+thread_local! {
+    /// The mesh of the `shard_map` that is being traced.
+    static MANUAL: RefCell<Option<Mesh>> = const { RefCell::new(None) };
+}
+
+pub(in crate::frontend) fn manual_mesh() -> Option<Mesh> {
+    MANUAL.with_borrow(Clone::clone).filter(|_| is_tracing())
+}
+
+/// Restores the outer mesh, also when the user's closure unwinds.
+struct Entered(Option<Mesh>);
+
+impl Drop for Entered {
+    fn drop(&mut self) {
+        MANUAL.set(self.0.take());
+    }
+}
+
+/// One [`PartitionSpec`] for all the arrays of a tree, or an array or vector with one for each element of a tuple.
+pub trait Specs {
+    /// The specs.
+    fn entries(self) -> Vec<PartitionSpec>;
+}
+
+impl Specs for PartitionSpec {
+    fn entries(self) -> Vec<PartitionSpec> {
+        vec![self]
+    }
+}
+
+impl<const N: usize> Specs for [PartitionSpec; N] {
+    fn entries(self) -> Vec<PartitionSpec> {
+        self.into()
+    }
+}
+
+impl Specs for Vec<PartitionSpec> {
+    fn entries(self) -> Vec<PartitionSpec> {
+        self
+    }
+}
+
+/// Applies `f` on each device of `mesh`, to the shards that `in_specs` give it, and puts the results together as
+/// `out_specs` say. Inside, [`psum`](super::psum) and the other collectives communicate along the mesh's axes.
+///
+/// Each device sees all of what `f` captures. A result must be the same along any mesh axis that its spec leaves out;
+/// this is not checked.
+#[track_caller]
+pub fn shard_map<In: Tree, Out: Tree>(
+    f: impl Fn(&In) -> Out,
+    mesh: &Mesh,
+    in_specs: impl Specs,
+    out_specs: impl Specs,
+) -> impl Fn(&In) -> Out {
+    let (location, mesh, specs) =
+        (Location::caller(), mesh.clone(), [in_specs.entries(), out_specs.entries()]);
+    move |x| lift_at(location.clone(), || map(&f, &mesh, &specs, x), Out::filled_with)
+}
+
+fn map<In: Tree, Out: Tree>(
+    f: impl Fn(&In) -> Out,
+    mesh: &Mesh,
+    specs: &[Vec<PartitionSpec>; 2],
+    x: &In,
+) -> Result<Out> {
+    let inputs = splits(x, &specs[0], mesh);
+    let mut remaining = inputs.iter().flatten().enumerate();
+    let shards = x.map_leaves(|leaf| match (remaining.next(), &inputs) {
+        (_, Err(error)) => poison(error.clone()),
+        (Some((position, split)), _) => match split.shard_shape(leaf.shape()) {
+            Ok(shape) => zeros(&shape[..], leaf.dtype()),
+            Err(why) => poison(invalid(format!("argument {position} of `shard_map`: {why}"))),
+        },
+        (None, _) => leaf.clone(),
+    });
+    let entered = Entered(MANUAL.replace(Some(mesh.clone())));
+    let (result, closure) = trace(&shards, |x| f(&x));
+    let results = closure.and_then(|Closure { body, captures }| {
+        if entered.0.is_some() {
+            return Err(invalid("`shard_map` cannot be nested; give the outer one a mesh with all the axes"));
+        }
+        let (mut inputs, outputs) = (inputs?, splits(&result, &specs[1], mesh)?);
+        inputs.extend(captures.iter().map(|capture| Split::replicated(&mesh.grid, capture.ndim())));
+        let manual =
+            Manual { grid: mesh.grid.clone(), axes: (0..mesh.grid.axes.len()).collect(), inputs, outputs };
+        emit_with(
+            Op::Manual(manual.into()),
+            &[x.leaves(), captures].concat(),
+            &[Closure { body, captures: Vec::new() }],
+        )
+    });
+    Ok(with_leaves(&result, results))
+}
+
+fn splits(tree: &impl Tree, specs: &[PartitionSpec], mesh: &Mesh) -> Result<Vec<Split>> {
+    let sizes = tree.argument_sizes();
+    if specs.len() != 1 && specs.len() != sizes.len() {
+        return Err(invalid(format!(
+            "`shard_map` has the specs {specs:?} for {} value(s); give one for each",
+            sizes.len()
+        )));
+    }
+    let of_leaves = sizes.iter().zip(specs.iter().cycle()).flat_map(|(&size, spec)| vec![spec; size]);
+    tree.leaves().iter().zip(of_leaves).map(|(leaf, spec)| mesh.split(spec, leaf.ty()?.rank())).collect()
+}
+
+/// Applies `f` along the first axis of every leaf, row `i` on `devices[i]`, and stacks the results. Inside, the
+/// collectives know the devices as `axis_name`.
+#[track_caller]
+pub fn pmap<In: Tree, Out: Tree>(
+    f: impl Fn(&In) -> Out,
+    axis_name: &str,
+    devices: &[Device],
+) -> impl Fn(&In) -> Out {
+    let (location, spec, count) = (Location::caller(), spec![axis_name], devices.len());
+    let mesh = Mesh::new(devices, count, &[axis_name]);
+    move |x| {
+        let misfit = |ty: &TensorType| ty.shape.first() != Some(&count);
+        let placed =
+            mesh.clone().and_then(|mesh| match x.leaves().iter().flat_map(Array::ty).find(|ty| misfit(ty)) {
+                Some(ty) => Err(invalid(format!(
+                    "`pmap` over {count} devices needs a first axis of {count}, not a {ty}"
+                ))),
+                None => Ok((device_put(x, &mesh.sharding(spec.clone())?), mesh)),
+            });
+        let on_row = |x: &In| f(&x.map_leaves(|leaf| leaf.squeeze(0))).map_leaves(|leaf| leaf.expand_dims(0));
+        let apply = || match placed {
+            Ok((x, mesh)) => map(on_row, &mesh, &[vec![spec.clone()], vec![spec.clone()]], &x),
+            Err(error) => {
+                Ok(f(&with_leaves(x, Err(error.clone())))).map(|result| with_leaves(&result, Err(error)))
+            }
+        };
+        lift_at(location.clone(), apply, Out::filled_with)
+    }
+}

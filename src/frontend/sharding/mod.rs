@@ -1,0 +1,27 @@
+//! Arrays that are split over several devices, and functions that compute on them.
+//!
+//! A [`Mesh`] names the axes of a grid of devices, a [`PartitionSpec`] assigns an array's axes to them, and
+//! [`device_put`] splits the array. Any op or jitted function then runs on all the devices. [`shard_map`] is for writing
+//! each device's program, and its communication, by hand.
+
+mod collectives;
+mod construct;
+mod inspect;
+mod layout;
+mod map;
+mod mesh;
+mod picture;
+mod placed;
+mod put;
+mod spread;
+
+pub use collectives::{all_gather, all_to_all, axis_index, pmax, pmean, pmin, ppermute, psum, psum_scatter};
+pub use construct::{make_array_from_callback, make_array_from_pieces, make_array_from_process_local_data};
+pub use inspect::Shard;
+pub use layout::{CustomSharding, Sharding};
+pub(super) use map::manual_mesh;
+pub use map::{Specs, pmap, shard_map};
+pub use mesh::{AxisType, Mesh, MeshAxes, PartitionSpec};
+pub(super) use placed::Placed;
+pub use put::{Target, device_put, with_sharding_constraint};
+pub(super) use spread::{Placement, Spread};
