@@ -4,12 +4,18 @@ PYTHON ?= python3
 MLIR := .toolchain/mlir/bin/llvm-config
 VENV := .venv/.installed
 
-.PHONY: demo test lint bench setup
+.PHONY: gpt2 demo test lint bench setup
 
 demo: | $(MLIR)
 	cargo build --release
 	target/release/tracelo dump gpt2_block
 	target/release/tracelo bench gpt2_block
+
+# The prompt reaches the program through the environment, so that the shell never reads it.
+PROMPT ?= Alan Turing theorized that computers would one day become
+gpt2: export GPT2_PROMPT := $(value PROMPT)
+gpt2: | $(MLIR)
+	cargo run --release --package gpt2 -- $(FLAGS) -- "$$GPT2_PROMPT"
 
 test: setup
 	cargo test --workspace
@@ -41,4 +47,5 @@ $(MLIR):
 $(VENV): requirements.txt
 	test -x .venv/bin/python || $(PYTHON) -m venv .venv
 	.venv/bin/python -m pip install --quiet --disable-pip-version-check --requirement requirements.txt
+	cd .venv && ln -sfn lib/python*/site-packages/xla_plugins/xla_cpu_pjrt pjrt
 	touch $@

@@ -42,6 +42,8 @@ pub enum ErrorKind {
     OutOfMemory,
     /// The operating system refused a read or a write.
     Io,
+    /// A PJRT plugin reports an error of its own.
+    Plugin,
     /// A fault in Tracelo or in a library under it.
     Internal,
 }

@@ -12,8 +12,8 @@ pub use frontend::*;
 pub use ir::{Client, DType, Device, DeviceDescription};
 pub use lower::{Module, TextOptions};
 pub use passes::{ShardingNote, ShardingReport};
-pub use runtime::Engine;
 pub use runtime::host::{HostFunction, HostOutput, HostResult, HostType, HostView, LoadedCallback, Payload};
+pub use runtime::{Engine, pjrt};
 
 /// What most programs use: `use tracelo::prelude::*;`.
 pub mod prelude {
@@ -27,6 +27,14 @@ pub mod prelude {
     pub use crate::{fft, jit, lax, linalg, nn, random, vmap, vmap_axes};
     pub use crate::{grad, hessian, jacfwd, jacrev, jvp, value_and_grad, value_and_grad_aux, vjp};
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/pjrt.md")]
+struct Pjrt;
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/guide.md")]

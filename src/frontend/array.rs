@@ -25,6 +25,8 @@ pub struct Array {
 pub(super) enum Repr {
     Concrete(Tensor),
     Placed(Arc<Placed>),
+    /// On the devices of a PJRT plugin.
+    Resident(Arc<super::plugin::Resident>),
     Traced(Tracer),
     Poisoned(Error),
 }
@@ -96,6 +98,7 @@ impl Array {
         match &self.repr {
             Repr::Concrete(tensor) => Ok(tensor.ty()),
             Repr::Placed(placed) => Ok(&placed.ty),
+            Repr::Resident(resident) => Ok(resident.data.ty()),
             Repr::Traced(tracer) => Ok(&tracer.ty),
             Repr::Poisoned(error) => Err(error.clone()),
         }
@@ -107,6 +110,7 @@ impl Array {
         match &self.repr {
             Repr::Concrete(tensor) => Ok(tensor),
             Repr::Placed(placed) => placed.host(),
+            Repr::Resident(resident) => resident.data.tensor(),
             Repr::Traced(Tracer { ty, origin, .. }) => Err(invalid(format!(
                 "the {ty} made at {origin} is traced, so it has no data to read; return it from the traced \
                  function, or decide with `cond`, `while_loop` or `where_`"
@@ -121,6 +125,7 @@ impl Array {
         match self.repr {
             Repr::Concrete(tensor) => Ok(tensor),
             Repr::Placed(placed) => placed.gather(),
+            Repr::Resident(resident) => resident.data.tensor().cloned(),
             Repr::Traced(tracer) => Err(tracer.escaped()),
             Repr::Poisoned(error) => Err(error),
         }

@@ -28,6 +28,10 @@ impl fmt::Display for Array {
                     );
                 }
             },
+            Repr::Resident(resident) => match resident.data.tensor() {
+                Ok(tensor) => tensor,
+                Err(_) => return write!(f, "Array({})", resident.data.ty()),
+            },
             Repr::Traced(tracer) => return write!(f, "Traced({})", tracer.ty),
             Repr::Poisoned(error) => return write!(f, "Poisoned({error})"),
         };

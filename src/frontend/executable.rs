@@ -4,13 +4,14 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::plugin::PluginCode;
 use super::sharding::{Placement, Spread};
 use super::trace::invalid;
 use super::{Array, dump, zeros};
 use crate::ir::{TensorType, Type};
 use crate::runtime::devices::{self, Exchange};
 use crate::runtime::interpreter::{Datum, Environment};
-use crate::runtime::{self, Engine, Listing};
+use crate::runtime::{self, Engine, Listing, pjrt};
 use crate::{LoadedCallback, Module, Result, ShardingReport};
 
 /// How [`Executable::compile`] compiles. The default is `@main`, as native code, on all cores.
@@ -27,6 +28,8 @@ pub struct CompileOptions {
     pub donated: Vec<usize>,
     /// The closures for the host channels, infeeds and outfeeds of a module that was read. A traced one has its own.
     pub callbacks: Vec<LoadedCallback>,
+    /// A PJRT plugin to run on, in place of the engine.
+    pub plugin: Option<pjrt::Client>,
 }
 
 impl Default for CompileOptions {
@@ -37,6 +40,7 @@ impl Default for CompileOptions {
             threads: None,
             donated: Vec::new(),
             callbacks: Vec::new(),
+            plugin: None,
         }
     }
 }
@@ -69,10 +73,16 @@ pub enum Stage {
 pub struct Executable {
     traced: Module,
     lowered: Module,
-    /// For a function on several devices, this is what each of them runs.
-    code: Arc<runtime::Executable>,
+    code: Code,
+    /// Of a function that is on several CPU devices.
     spread: Option<Spread>,
-    input_count: usize,
+    input_types: Vec<TensorType>,
+}
+
+enum Code {
+    /// For a function on several devices, this is what each of them runs.
+    Cpu(Arc<runtime::Executable>),
+    Plugin(PluginCode),
 }
 
 impl Executable {
@@ -89,7 +99,13 @@ impl Executable {
     ) -> Result<Self> {
         let dump = dump::Folder::from_environment(&options.entry);
         dump.write_modules(&traced, &lowered)?;
-        let CompileOptions { entry, engine, threads, donated, mut callbacks } = options.clone();
+        let CompileOptions { entry, engine, threads, donated, mut callbacks, plugin } = options.clone();
+        let body = &lowered.entry(&entry)?.body;
+        let input_types = body.params.iter().flat_map(|&param| body.ty(param).tensors()).cloned().collect();
+        if let Some(client) = plugin {
+            let code = Code::Plugin(PluginCode::compile(&client, &lowered, &entry, placement)?);
+            return Ok(Self { traced, lowered, code, spread: None, input_types });
+        }
         let spread = Spread::new(&traced, &entry, placement)?;
         let (module, threads) = match &spread {
             Some(spread) => (
@@ -113,13 +129,7 @@ impl Executable {
             module,
             &runtime::CompileOptions { entry, engine, threads, donated, callbacks },
         )?;
-        let executable = Self {
-            traced,
-            lowered,
-            input_count: tensor_types(&code.param_types).len(),
-            code: code.into(),
-            spread,
-        };
+        let executable = Self { traced, lowered, input_types, spread, code: Code::Cpu(code.into()) };
         if engine == Engine::Jit {
             dump.write_code(&executable)?;
         }
@@ -140,10 +150,14 @@ impl Executable {
             results.into_iter().for_each(|result| flatten(result, &mut arrays));
             arrays
         }
-        let Some(spread) = &self.spread else { return self.code.run(self.arguments(inputs)?).map(arrays) };
         self.check_count(&inputs)?;
+        let code = match &self.code {
+            Code::Cpu(code) => code,
+            Code::Plugin(code) => return code.call(inputs),
+        };
+        let Some(spread) = &self.spread else { return code.run(self.arguments(inputs)?).map(arrays) };
         let job = |shards| {
-            let (code, arguments) = (self.code.clone(), self.arguments(shards)?);
+            let (code, arguments) = (code.clone(), self.arguments(shards)?);
             Ok(move |process| code.run_in(&Environment::on(process), arguments).map(arrays))
         };
         let jobs = spread.scatter(inputs)?.into_iter().map(job).collect::<Result<_>>()?;
@@ -162,18 +176,35 @@ impl Executable {
             types.iter().map(datum).collect()
         }
         self.check_count(&inputs)?;
-        assemble(&self.code.param_types, &mut inputs.into_iter())
+        assemble(&self.cpu()?.param_types, &mut inputs.into_iter())
     }
 
     fn check_count(&self, inputs: &[Array]) -> Result<()> {
-        if inputs.len() != self.input_count {
-            return Err(invalid(format!(
-                "the function takes {} input(s), but was given {}",
-                self.input_count,
-                inputs.len()
-            )));
+        match (self.input_types.len(), inputs.len()) {
+            (taken, given) if taken == given => Ok(()),
+            (taken, given) => {
+                Err(invalid(format!("the function takes {taken} input(s), but was given {given}")))
+            }
         }
-        Ok(())
+    }
+
+    fn cpu(&self) -> Result<&runtime::Executable> {
+        match &self.code {
+            Code::Cpu(code) => Ok(code),
+            Code::Plugin(_) => Err(invalid("a PJRT plugin does not show its plan or its kernels")),
+        }
+    }
+
+    /// The inputs, moved to where a call wants them, so that calls on them move nothing.
+    pub fn place(&self, inputs: Vec<Array>) -> Result<Vec<Array>> {
+        self.check_count(&inputs)?;
+        self.place_from(0, inputs)
+    }
+
+    /// [`Self::place`] for the inputs from position `first` on.
+    pub(super) fn place_from(&self, first: usize, inputs: Vec<Array>) -> Result<Vec<Array>> {
+        let Code::Plugin(code) = &self.code else { return Ok(inputs) };
+        (first..).zip(inputs).map(|(position, input)| code.place(position, input)).collect()
     }
 
     /// Where a function on several devices communicates, and where it could not stay split.
@@ -183,20 +214,17 @@ impl Executable {
 
     /// Zeros of the inputs' shapes and dtypes.
     pub fn zero_inputs(&self) -> Vec<Array> {
-        let whole = |spread: &Spread| spread.inputs.iter().map(|input| input.0.clone()).collect();
-        let own = || tensor_types(&self.code.param_types).into_iter().cloned().collect();
-        let types: Vec<TensorType> = self.spread.as_ref().map_or_else(own, whole);
-        types.into_iter().map(|ty| zeros(&ty.shape[..], ty.dtype)).collect()
+        self.input_types.iter().map(|ty| zeros(&ty.shape[..], ty.dtype)).collect()
     }
 
     /// The memory that a call allocates for its temporaries and results. The interpreter does not know.
     pub fn peak_bytes(&self) -> Option<usize> {
-        Some(self.code.peak_bytes()? * self.spread.as_ref().map_or(1, |spread| spread.device_count))
+        Some(self.cpu().ok()?.peak_bytes()? * self.spread.as_ref().map_or(1, |spread| spread.device_count))
     }
 
     /// How many of the plan's steps fall back on the interpreter.
     pub fn interpreted_steps(&self) -> usize {
-        self.code.interpreted_steps()
+        self.cpu().map_or(0, runtime::Executable::interpreted_steps)
     }
 
     /// The program at a stage, as text.
@@ -207,10 +235,10 @@ impl Executable {
             Stage::Partitioned => {
                 self.spread.as_ref().map_or(&self.lowered, |it| &it.module).to_text(Default::default())
             }
-            Stage::Plan => self.code.dump(Listing::Plan),
-            Stage::Kernels => self.code.dump(Listing::Kernels),
-            Stage::Llvm => self.code.dump(Listing::Llvm),
-            Stage::Asm => self.code.dump(Listing::Asm),
+            Stage::Plan => self.cpu()?.dump(Listing::Plan),
+            Stage::Kernels => self.cpu()?.dump(Listing::Kernels),
+            Stage::Llvm => self.cpu()?.dump(Listing::Llvm),
+            Stage::Asm => self.cpu()?.dump(Listing::Asm),
         }
     }
 
@@ -219,21 +247,12 @@ impl Executable {
         if self.spread.as_ref().is_some_and(|spread| spread.device_count > 1) {
             return Err(invalid("only a function on one device can be profiled"));
         }
-        self.code.profile(&self.arguments(inputs)?, duration)
+        self.cpu()?.profile(&self.arguments(inputs)?, duration)
     }
-}
-
-fn tensor_types(types: &[Type]) -> Vec<&TensorType> {
-    let leaves = types.iter().map(|ty| match ty {
-        Type::Tensor(tensor) => vec![tensor],
-        Type::Token => Vec::new(),
-        Type::Tuple(parts) => tensor_types(parts),
-    });
-    leaves.flatten().collect()
 }
 
 impl fmt::Debug for Executable {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Executable").field("inputs", &self.input_count).finish_non_exhaustive()
+        f.debug_struct("Executable").field("inputs", &self.input_types.len()).finish_non_exhaustive()
     }
 }

@@ -48,7 +48,8 @@ struct Trace<Out> {
     placement: Placement,
     /// Only its structure matters.
     result: Out,
-    executable: OnceLock<Executable>,
+    /// With the captures, placed where it wants them.
+    executable: OnceLock<(Executable, Vec<Array>)>,
 }
 
 /// A traced function as a module. `Display` prints it.
@@ -72,6 +73,13 @@ impl<In: Tree, Out: Tree, F: Fn(In) -> Out> Jit<F, In, Out> {
     pub fn donate(self, arguments: impl Shape) -> Self {
         let donated = arguments.list().into_iter().map(|position| position as usize).collect();
         let options = CompileOptions { donated, ..self.options.clone() };
+        self.with_options(options)
+    }
+
+    /// Runs the function on a PJRT plugin's devices, where its results then stay.
+    #[must_use]
+    pub fn on(self, client: &crate::pjrt::Client) -> Self {
+        let options = CompileOptions { plugin: Some(client.clone()), ..self.options.clone() };
         self.with_options(options)
     }
 
@@ -143,7 +151,7 @@ impl<In: Tree, Out: Tree, F: Fn(In) -> Out> Jit<F, In, Out> {
     }
 
     fn executable<'a>(&self, trace: &'a Trace<Out>, argument: &In) -> Result<&'a Executable> {
-        if let Some(executable) = trace.executable.get() {
+        if let Some((executable, _)) = trace.executable.get() {
             return Ok(executable);
         }
         let (sizes, mut donated) = (argument.argument_sizes(), Vec::new());
@@ -163,7 +171,8 @@ impl<In: Tree, Out: Tree, F: Fn(In) -> Out> Jit<F, In, Out> {
             &trace.placement,
             &options,
         )?;
-        Ok(trace.executable.get_or_init(|| executable))
+        let captures = executable.place_from(sizes.iter().sum(), trace.closure.captures.clone())?;
+        Ok(&trace.executable.get_or_init(|| (executable, captures)).0)
     }
 }
 
@@ -180,7 +189,7 @@ impl<Out: Tree> Trace<Out> {
         Staged { module, captures: self.closure.captures.clone() }
     }
 
-    fn executable(&self) -> &Executable {
+    fn compiled(&self) -> &(Executable, Vec<Array>) {
         self.executable.get().expect("it is compiled before it runs")
     }
 
@@ -188,8 +197,9 @@ impl<Out: Tree> Trace<Out> {
         let mut inputs = argument.leaves();
         // A donated array must have no other holder.
         drop(argument);
-        inputs.extend_from_slice(&self.closure.captures);
-        Ok(with_leaves(&self.result, Ok(self.executable().call(inputs)?)))
+        let (executable, captures) = self.compiled();
+        inputs.extend_from_slice(captures);
+        Ok(with_leaves(&self.result, Ok(executable.call(inputs)?)))
     }
 
     fn call_traced(&self, location: Location, argument: impl Tree) -> Result<Out> {
@@ -222,7 +232,7 @@ impl<In: Tree, Out: Tree> Compiled<In, Out> {
 
     /// The compiled code, for its stages and its memory use.
     pub fn executable(&self) -> &Executable {
-        self.trace.executable()
+        &self.trace.compiled().0
     }
 }
 

@@ -18,6 +18,7 @@ pub mod lax;
 mod module;
 pub mod nn;
 mod ops;
+mod plugin;
 mod promote;
 pub mod random;
 pub mod sharding;

@@ -130,6 +130,9 @@ impl Stack {
                 placed.check_usable()?;
                 (Identity::Large(Arc::as_ptr(placed).cast(), placed.ty.clone()), None)
             }
+            Repr::Resident(resident) => {
+                (Identity::Large(Arc::as_ptr(resident).cast(), resident.data.ty().clone()), None)
+            }
             Repr::Traced(tracer) => match self.frames.iter().rev().position(|frame| frame.id == tracer.trace)
             {
                 Some(0) => return Ok(tracer.value),

@@ -84,6 +84,12 @@ impl Module {
         Ok(public.map(|function| (&*function.name, function.body.params.len())).collect())
     }
 
+    /// How many devices its largest mesh has, or 1 if it has none.
+    pub fn device_count(&self) -> Result<usize> {
+        let grids = self.program()?.functions.iter().flat_map(|function| function.grids());
+        Ok(grids.map(|grid| grid.size()).max().unwrap_or(1))
+    }
+
     /// Builds the real MLIR module of a program.
     pub(crate) fn lower(program: &Program) -> Result<Self> {
         Ok(Self::from_mlir(Lowered::new(program)?, program))

@@ -9,6 +9,7 @@ pub(crate) mod host;
 pub(crate) mod interpreter;
 mod library;
 mod nest;
+pub mod pjrt;
 mod plan;
 mod profile;
 mod simplify;

@@ -7,6 +7,7 @@ mod library;
 mod lit;
 mod op_table;
 mod ops;
+mod pjrt;
 mod random_programs;
 mod reader;
 mod runtime;

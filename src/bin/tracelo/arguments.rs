@@ -7,6 +7,9 @@ use clap::builder::PossibleValuesParser;
 use clap::{Args, Parser, ValueEnum};
 use tracelo::{CompileOptions, Module};
 
+use crate::Outcome;
+use crate::plugin::Plugin;
+
 /// Reads, transforms, compiles and runs StableHLO.
 #[derive(Parser)]
 #[command(
@@ -37,6 +40,11 @@ pub enum Command {
         #[command(flatten)]
         runtime: Runtime,
     },
+    /// List a PJRT plugin's devices
+    #[command(mut_arg("plugin", |plugin| plugin.required(true)))]
+    Devices(Plugin),
+    /// Print a script that completes this command's arguments in a shell
+    Completions { shell: clap_complete::Shell },
     /// Print the vector-Jacobian product of @main
     Grad {
         file: PathBuf,
@@ -150,8 +158,10 @@ pub struct Bench {
 
 #[derive(Args)]
 pub struct Runtime {
-    #[arg(long, default_value = "jit")]
+    #[arg(long, default_value = "jit", requires_if("pjrt", "plugin"))]
     engine: Engine,
+    #[command(flatten)]
+    plugin: Plugin,
     /// The function to run [default: main]
     #[arg(long, value_name = "NAME")]
     pub entry: Option<String>,
@@ -166,18 +176,22 @@ enum Engine {
     Jit,
     /// The reference interpreter
     Interpreter,
+    /// The plugin that --plugin names
+    Pjrt,
 }
 
 impl Runtime {
-    pub fn options(&self) -> CompileOptions {
+    pub fn options(&self, module: &Module) -> Outcome<CompileOptions> {
         let mut options = CompileOptions::default();
         options.entry = self.entry.clone().unwrap_or(options.entry);
         options.threads = self.threads.map(usize::from);
-        options.engine = match self.engine {
-            Engine::Jit => tracelo::Engine::Jit,
-            Engine::Interpreter => tracelo::Engine::Interpreter,
-        };
-        options
+        match self.engine {
+            Engine::Pjrt => options.plugin = Some(self.plugin.client(Some(module))?),
+            _ if self.plugin.plugin.is_some() => return Err("--plugin needs --engine pjrt".into()),
+            Engine::Jit => options.engine = tracelo::Engine::Jit,
+            Engine::Interpreter => options.engine = tracelo::Engine::Interpreter,
+        }
+        Ok(options)
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod examples;
+mod plugin;
 mod print;
 mod run;
 mod test;
@@ -10,7 +11,7 @@ use std::io::{self, Read, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use tracelo::{Array, Module};
 
 use arguments::Command;
@@ -27,6 +28,12 @@ fn main() -> ExitCode {
             load(&file).and_then(|(it, _)| print::module(&it.vmap(size)?, &output))
         }
         Command::Run { call, output_dir } => run::run(&call, output_dir.as_deref()),
+        Command::Devices(plugin) => plugin.list_devices(),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Command::command(), "tracelo", &mut script);
+            write_out(script).map(|()| true)
+        }
         Command::Bench(bench) => run::bench(&bench),
         Command::Test { paths, runtime } => test::test(&paths, &runtime),
     };

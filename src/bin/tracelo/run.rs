@@ -21,8 +21,8 @@ struct Prepared {
 fn prepare(call: &Call) -> Outcome<Prepared> {
     let (module, example_inputs) = load(&call.file)?;
     let given = call.inputs.iter().map(Array::load_npy).collect::<Result<Vec<_>, _>>()?;
-    let start = Instant::now();
-    let executable = Executable::compile(&module, &call.runtime.options())?;
+    let (options, start) = (call.runtime.options(&module)?, Instant::now());
+    let executable = Executable::compile(&module, &options)?;
     let compile_time = start.elapsed();
     let inputs = match example_inputs {
         _ if call.zeros => executable.zero_inputs(),
@@ -50,6 +50,7 @@ pub fn run(call: &Call, output_dir: Option<&Path>) -> Outcome {
 
 pub fn bench(bench: &Bench) -> Outcome {
     let Prepared { executable, inputs, compile_time } = prepare(&bench.call)?;
+    let inputs = executable.place(inputs)?;
     executable.call(inputs.clone())?;
     let (begin, mut samples, mut runs) = (Instant::now(), Vec::new(), 0);
     while runs < MIN_RUNS || begin.elapsed() < bench.seconds {

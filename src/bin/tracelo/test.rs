@@ -66,8 +66,8 @@ fn test_part(
         None if public.iter().any(|&(name, _)| name == "main") => vec!["main"],
         None => public.iter().filter(|(_, params)| *params == 0).map(|&(name, _)| name).collect(),
     };
+    let mut options = runtime.options(&module)?;
     for case in cases {
-        let mut options = runtime.options();
         options.entry = case.into();
         let outcome =
             Executable::compile(&module, &options).and_then(|executable| executable.call(Vec::new()));

@@ -142,6 +142,12 @@ impl Array {
         }
         let tensor = self.tensor()?;
         let placed = Placed::new(tensor.ty().clone(), (&Device::default()).into(), Ok(vec![tensor.clone()]));
+        if let Some(sharding) = self.commitment() {
+            // It comes from a plugin's devices.
+            return Ok(
+                Placed::new(tensor.ty().clone(), sharding.clone(), placed.buffers_for(sharding)).into()
+            );
+        }
         Ok(Placed { committed: false, ..placed }.into())
     }
 
@@ -149,6 +155,7 @@ impl Array {
     pub(in crate::frontend) fn commitment(&self) -> Option<&Sharding> {
         match &self.repr {
             Repr::Placed(placed) if placed.committed => Some(&placed.sharding),
+            Repr::Resident(resident) => resident.sharding.as_ref(),
             _ => None,
         }
     }

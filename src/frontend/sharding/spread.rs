@@ -89,7 +89,9 @@ pub(in crate::frontend) struct Spread {
     pub module: Module,
     pub report: ShardingReport,
     pub inputs: Vec<(TensorType, Sharding)>,
-    outputs: Vec<(TensorType, Sharding)>,
+    pub outputs: Vec<(TensorType, Sharding)>,
+    /// The same, in the IR's terms: the inputs', then the outputs'.
+    pub splits: [Vec<Split>; 2],
 }
 
 impl Spread {
@@ -138,6 +140,7 @@ impl Spread {
             report,
             inputs: describe(&function.body.params, &inputs, &placement.inputs),
             outputs: describe(&function.body.results, &outputs, &[]),
+            splits: [inputs, outputs],
         }))
     }
 

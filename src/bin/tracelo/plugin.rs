@@ -1,0 +1,58 @@
+//! Loading a PJRT plugin from the command line.
+
+use std::fmt::Write;
+use std::path::PathBuf;
+
+use clap::Args;
+use tracelo::Module;
+use tracelo::pjrt::{Client, Options, Value};
+
+use crate::{Outcome, write_out};
+
+const DEVICE_COUNT: &str = "cpu_device_count";
+
+#[derive(Args)]
+pub struct Plugin {
+    /// The PJRT plugin's shared library
+    #[arg(long, value_name = "PATH")]
+    pub plugin: Option<PathBuf>,
+    /// An option for the plugin's client, such as cpu_device_count=4
+    #[arg(long = "plugin-option", value_name = "NAME=VALUE", value_parser = option, requires = "plugin")]
+    options: Vec<(String, Value)>,
+}
+
+impl Plugin {
+    /// A client, with as many CPU devices as `module` needs unless the user has said otherwise.
+    pub fn client(&self, module: Option<&Module>) -> Outcome<Client> {
+        let path = self.plugin.as_ref().ok_or("name the PJRT plugin with --plugin PATH")?;
+        let options =
+            self.options.iter().fold(Options::default(), |all, (name, value)| all.set(name, value.clone()));
+        let (client, needed) =
+            (Client::load(path, options.clone())?, module.map_or(Ok(1), Module::device_count)?);
+        let may_choose =
+            client.platform() == "cpu" && self.options.iter().all(|option| option.0 != DEVICE_COUNT);
+        if may_choose && client.devices().len() < needed {
+            return Ok(Client::load(path, options.set(DEVICE_COUNT, Value::Int(needed as i64)))?);
+        }
+        Ok(client)
+    }
+
+    pub fn list_devices(&self) -> Outcome {
+        let (client, mut text) = (self.client(None)?, String::new());
+        for device in client.devices() {
+            let (platform, kind) = (client.platform().escape_debug(), device.kind.escape_debug());
+            writeln!(text, "{platform}:{} ({kind}) in process {}", device.id, device.process_index)?;
+        }
+        write_out(text).map(|()| true)
+    }
+}
+
+fn option(text: &str) -> Result<(String, Value), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
+    let list = value.split(',').map(str::parse).collect::<Result<_, _>>().ok();
+    let typed = (value.parse().ok().map(Value::Bool))
+        .or(value.parse().ok().map(Value::Int))
+        .or(value.parse().ok().map(Value::Float))
+        .or(list.map(Value::Ints));
+    Ok((name.into(), typed.unwrap_or(Value::Text(value.into()))))
+}

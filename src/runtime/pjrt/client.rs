@@ -1,0 +1,146 @@
+//! A connection to a plugin's devices.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::Options;
+use super::api::{self, Handle, Plugin};
+use crate::error::Result;
+
+/// A PJRT plugin and its devices. Clones share them.
+///
+/// ```no_run
+/// use tracelo::prelude::*;
+/// use tracelo::pjrt;
+///
+/// let xla = pjrt::Client::load("xla_cpu_pjrt.so", pjrt::Options::default())?;
+/// let double = jit(|x: Array| x * 2).on(&xla);
+/// println!("{}", double.call(Array::from([1, 2]))?);
+/// # Ok::<(), tracelo::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Client(Arc<Connection>);
+
+struct Connection {
+    plugin: Plugin,
+    handle: Handle,
+    platform: String,
+    devices: Vec<Device>,
+    /// Boxed, since the plugin holds its address.
+    _options: Box<Options>,
+}
+
+/// One of a [`Client`]'s devices.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Device {
+    /// Unique among the devices of all the processes.
+    pub id: usize,
+    /// The process that the device belongs to.
+    pub process_index: usize,
+    /// Whether that is this process.
+    pub is_addressable: bool,
+    /// The plugin's name for this kind of device.
+    pub kind: String,
+    pub(super) handle: Shared,
+}
+
+/// A handle that any thread may use, as PJRT allows of clients, devices, buffers and executables.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Shared(pub Handle);
+
+// SAFETY: see above.
+unsafe impl Send for Shared {}
+// SAFETY: see above.
+unsafe impl Sync for Shared {}
+// SAFETY: as for `Shared`.
+unsafe impl Send for Connection {}
+// SAFETY: as for `Shared`.
+unsafe impl Sync for Connection {}
+
+impl Client {
+    /// Loads the plugin in the shared library at `path`. That runs its code, so it must be one that you trust.
+    pub fn load(path: impl AsRef<Path>, options: Options) -> Result<Client> {
+        let (plugin, options) = (Plugin::load(path.as_ref())?, Box::new(options));
+        let values = options.named_values();
+        let create = api::ClientCreate {
+            create_options: values.as_ptr(),
+            num_options: values.len(),
+            ..options.callbacks()
+        };
+        // SAFETY: the options outlive the client. Its strings and devices are alive for as long as it is.
+        unsafe {
+            let client = plugin.call(create)?.client;
+            let mut connection = Connection {
+                plugin,
+                handle: client,
+                platform: String::new(),
+                devices: Vec::new(),
+                _options: options,
+            };
+            let name = plugin.call(api::PlatformName { client, ..Default::default() })?;
+            connection.platform = api::text(name.platform_name, name.platform_name_size);
+            let own_process = plugin.call(api::ProcessIndex { client, ..Default::default() })?.process_index;
+            let listed = plugin.call(api::Devices { client, ..Default::default() })?;
+            for &device in api::slice(listed.devices, listed.num_devices) {
+                let device_description =
+                    plugin.call(api::Describe { device, ..Default::default() })?.device_description;
+                let process = plugin
+                    .call(api::DeviceProcess { device_description, ..Default::default() })?
+                    .process_index;
+                let kind = plugin.call(api::DeviceKind { device_description, ..Default::default() })?;
+                connection.devices.push(Device {
+                    id: plugin.call(api::DeviceId { device_description, ..Default::default() })?.id as usize,
+                    process_index: process as usize,
+                    is_addressable: process == own_process,
+                    kind: api::text(kind.device_kind, kind.device_kind_size),
+                    handle: Shared(device),
+                });
+            }
+            Ok(Client(Arc::new(connection)))
+        }
+    }
+
+    /// The plugin's name for its platform, such as `cpu` or `cuda`.
+    pub fn platform(&self) -> &str {
+        &self.0.platform
+    }
+
+    /// The devices of all the processes. A mesh of `n` devices runs on the first `n`.
+    pub fn devices(&self) -> &[Device] {
+        &self.0.devices
+    }
+
+    pub(super) fn plugin(&self) -> Plugin {
+        self.0.plugin
+    }
+
+    pub(super) fn handle(&self) -> Handle {
+        self.0.handle
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        // SAFETY: buffers and executables hold the client, so none is left.
+        unsafe { self.plugin.release(api::ClientDestroy { client: self.handle, ..Default::default() }) }
+    }
+}
+
+impl PartialEq for Client {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Client {}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client")
+            .field("platform", &self.0.platform)
+            .field("devices", &self.0.devices.len())
+            .finish()
+    }
+}

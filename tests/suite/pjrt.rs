@@ -1,0 +1,227 @@
+//! The PJRT backend, on XLA's CPU plugin and on small plugins built here.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tracelo::ErrorKind;
+use tracelo::pjrt::{Client, KeyValueStore, Options, Value};
+use tracelo::prelude::*;
+
+use crate::support::{TRACELO, in_project, oracle_python, succeed};
+
+fn plugin() -> PathBuf {
+    drop(oracle_python());
+    in_project(".venv/pjrt/xla_cpu_pjrt.so")
+}
+
+fn xla() -> Client {
+    Client::load(plugin(), Options::default()).unwrap()
+}
+
+/// Builds a shared library from C++ that may use the plugin's header.
+fn build(folder: &Path, name: &str, source: &str) -> PathBuf {
+    let (library, file) = (folder.join(name), folder.join("source.cc"));
+    std::fs::write(&file, source).unwrap();
+    let header = plugin().with_file_name("include/pjrt_c_api.h");
+    let mut compiler = Command::new("c++");
+    succeed(
+        compiler
+            .args(["-w", "-fpermissive", "-shared", "-fPIC", "-include"])
+            .arg(header)
+            .arg(file)
+            .arg("-o")
+            .arg(&library),
+    );
+    library
+}
+
+#[test]
+fn options_reach_the_plugin_and_its_devices_are_listed() {
+    let client = Client::load(plugin(), Options::default().set("cpu_device_count", Value::Int(3))).unwrap();
+    let devices: Vec<_> = client.devices().iter().map(|device| (device.id, device.is_addressable)).collect();
+    assert_eq!((client.platform(), devices), ("cpu", vec![(0, true), (1, true), (2, true)]));
+}
+
+#[test]
+fn results_feed_later_calls_on_either_engine() {
+    let weights = Array::from_vec(vec![0.5f32; 64 * 64], [64, 64]);
+    let function = |(x, steps): (Array, Array)| (x.matmul(&weights) / 16.0, steps + 1);
+    let (there, here) = (jit(function).on(&xla()), jit(function));
+    let mut state = (ones([3, 64], DType::F32), Array::from(0u8));
+    for _ in 0..3 {
+        state = there.call(state).unwrap();
+    }
+    let (x, steps) = there.call(here.call(state).unwrap()).unwrap();
+    assert_eq!((x.to_vec::<f32>().unwrap(), (steps * 2).item::<u8>().unwrap()), (vec![32.0; 3 * 64], 10));
+}
+
+#[test]
+fn a_callback_is_refused_when_compiling() {
+    let log = jit(|x: Array| tracelo::debug_callback(|_: &Array| Ok(()), &x)).on(&xla());
+    let error = log.compile(&1f32.into()).map(drop).unwrap_err();
+    assert!(
+        error.kind() == ErrorKind::Unsupported && error.to_string().contains("host callbacks"),
+        "{error}"
+    );
+}
+
+#[test]
+fn the_plugins_own_error_is_passed_on() {
+    let text = "func.func @main() -> tensor<f32> {
+      %0 = stablehlo.custom_call @nowhere() : () -> tensor<f32>
+      return %0 : tensor<f32>
+    }";
+    let mut options = tracelo::CompileOptions::default();
+    options.plugin = Some(xla());
+    let module = tracelo::Module::parse("call", text).unwrap();
+    let error =
+        tracelo::Executable::compile(&module, &options).and_then(|code| code.call(vec![])).unwrap_err();
+    assert!(error.to_string().contains("nowhere"), "{error}");
+}
+
+#[test]
+fn what_is_no_plugin_is_an_error() {
+    let folder = tempfile::tempdir().unwrap();
+    let with_version = |major: u32, minor: u32| {
+        let source = format!(
+            "extern \"C\" const PJRT_Api* GetPjrtApi() {{
+               static PJRT_Api api = {{offsetof(PJRT_Api, PJRT_Error_Destroy), 0, {{0, 0, {major}, {minor}}}}};
+               return &api;
+             }}"
+        );
+        build(folder.path(), &format!("{major}.{minor}.so"), &source)
+    };
+    for (path, cause) in [
+        (folder.path().join("missing.so"), "No such file"),
+        (in_project("Cargo.toml"), "not a library"),
+        (build(folder.path(), "empty.so", "int unrelated;"), "no plugin"),
+        (with_version(1, 81), "API version is 1.81"),
+        (with_version(0, 20), "API version is 0.20"),
+        (with_version(0, 81), "has no PJRT_Plugin_Initialize"),
+    ] {
+        let error = Client::load(&path, Options::default()).unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
+}
+
+#[derive(Default)]
+struct Store(Mutex<HashMap<Vec<u8>, Vec<u8>>>);
+
+impl KeyValueStore for Store {
+    fn get(
+        &self,
+        key: &[u8],
+        timeout: Duration,
+    ) -> Result<Option<Vec<u8>>, Box<dyn std::error::Error + Send + Sync>> {
+        assert!(key != b"panic");
+        let value = self.0.lock().unwrap().get(key).cloned();
+        Ok(value.map(|value| [value, format!(" in {timeout:?}").into()].concat()))
+    }
+
+    fn put(&self, key: &[u8], value: &[u8]) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
+        self.0.lock().unwrap().insert(key.into(), value.into());
+        Ok(())
+    }
+}
+
+#[test]
+fn a_plugin_gets_its_options_and_reaches_the_key_value_store() {
+    let (folder, store) = (tempfile::tempdir().unwrap(), Arc::new(Store::default()));
+    let options = (Options::default().key_value_store(store.clone()))
+        .set("text", Value::Text("abc".into()))
+        .set("int", Value::Int(-7))
+        .set("ints", Value::Ints(vec![4, 5]))
+        .set("float", Value::Float(0.5))
+        .set("flag", Value::Bool(true));
+    let error =
+        Client::load(build(folder.path(), "echo.so", include_str!("echo_plugin.cc")), options).unwrap_err();
+    let expected =
+        "text=abc int=-7 ints=5 float=0.5 flag=1 get=here in 250ms try=here in 0ns missing=5 panic=13";
+    assert!(error.to_string().ends_with(expected), "{error}");
+    assert_eq!(store.0.lock().unwrap()[&b"address"[..]], b"here");
+}
+
+type Weights = (Array, Array);
+
+fn training_step((weights, x): (Weights, Array)) -> (Weights, Array) {
+    let loss = |(up, down): &Weights| (x.matmul(up).tanh().matmul(down) - &x).square().mean(..);
+    let (value, slopes) = value_and_grad(loss)(&weights);
+    (weights.zip_map(&slopes, |weight, slope| weight - 0.1 * slope), value)
+}
+
+/// Rows of the batch split one way, and the hidden layer the other.
+fn sharded_arguments() -> (Weights, Array) {
+    let mesh = Mesh::new(&tracelo::Client::cpu(4).devices(), [2, 2], &["data", "model"]).unwrap();
+    let noise = |seed, shape: [usize; 2], spec| {
+        device_put(
+            &(random::normal(&random::key(seed), shape, DType::F32) * 0.3),
+            &mesh.sharding(spec).unwrap(),
+        )
+    };
+    (
+        (noise(0, [6, 8], spec![None, "model"]), noise(1, [8, 6], spec!["model"])),
+        noise(2, [4, 6], spec!["data"]),
+    )
+}
+
+#[test]
+fn sharded_results_stay_split_from_call_to_call() {
+    let client = Client::load(plugin(), Options::default().set("cpu_device_count", Value::Int(4))).unwrap();
+    let (there, here, (weights, x)) =
+        (jit(training_step).on(&client), jit(training_step), sharded_arguments());
+    let (mut theirs, mut ours) = (weights.clone(), weights.clone());
+    for _ in 0..3 {
+        (theirs, ours) =
+            (there.call((theirs, x.clone())).unwrap().0, here.call((ours, x.clone())).unwrap().0);
+    }
+    assert_eq!(theirs.0.sharding().unwrap(), weights.0.sharding().unwrap());
+    for (theirs, ours) in [(theirs.0, ours.0), (theirs.1, ours.1)] {
+        assert!((theirs - ours).abs().max(..).item::<f32>().unwrap() < 1e-6);
+    }
+    let small = Client::load(plugin(), Options::default().set("cpu_device_count", Value::Int(2))).unwrap();
+    let error = jit(training_step).on(&small).call((weights, x)).unwrap_err().to_string();
+    assert!(error.contains("4 devices"), "{error}");
+}
+
+#[test]
+fn the_command_gives_the_same_values_on_a_plugin() {
+    for example in ["mlp_grad", "sharded_matmul", "shard_map"] {
+        let run = |engine: &[&str]| {
+            let folder = tempfile::tempdir().unwrap();
+            succeed(
+                Command::new(TRACELO)
+                    .args(["run", example])
+                    .args(engine)
+                    .arg("--output-dir")
+                    .arg(folder.path()),
+            );
+            (0..)
+                .map_while(|result| Array::load_npy(folder.path().join(format!("{result}.npy"))).ok())
+                .collect::<Vec<_>>()
+        };
+        let (ours, theirs) = (run(&[]), run(&["--engine", "pjrt", "--plugin", plugin().to_str().unwrap()]));
+        assert!(!ours.is_empty() && ours.len() == theirs.len(), "{example}");
+        for (ours, theirs) in ours.iter().zip(theirs) {
+            let difference = (ours - theirs).abs().max(..) / ours.abs().max(..);
+            assert!(difference.item::<f32>().unwrap() < 1e-5, "{example}");
+        }
+    }
+}
+
+#[test]
+fn an_exported_training_step_runs_on_two_jaxlib_processes() {
+    let (folder, step, arguments) = (tempfile::tempdir().unwrap(), jit(training_step), sharded_arguments());
+    std::fs::write(folder.path().join("step.mlir"), step.lower(&arguments).unwrap().to_string()).unwrap();
+    let ((up, down), x) = arguments.clone();
+    let ((next_up, next_down), loss) = step.call(arguments).unwrap();
+    for (name, array) in ["up", "down", "x", "next_up", "next_down", "loss"]
+        .iter()
+        .zip([up, down, x, next_up, next_down, loss])
+    {
+        array.save_npy(folder.path().join(format!("{name}.npy"))).unwrap();
+    }
+    succeed(oracle_python().arg(in_project("tests/oracle/two_processes.py")).arg(folder.path()));
+}
