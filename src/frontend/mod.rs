@@ -4,6 +4,7 @@ mod arguments;
 mod array;
 mod autodiff;
 mod callback;
+pub mod colocated;
 mod control;
 mod custom;
 mod custom_call;

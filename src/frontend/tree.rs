@@ -94,7 +94,7 @@ pub(super) fn same_types<T: Tree>(rule: &str, expected: &T, actual: &T) -> Resul
 pub(super) struct Signature(SmallVec<[u8; 128]>);
 
 impl Signature {
-    fn of_structure(tree: &impl Tree) -> Self {
+    pub fn of_structure(tree: &impl Tree) -> Self {
         let mut signature = Self::default();
         tree.structure(&mut signature);
         signature

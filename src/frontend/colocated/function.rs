@@ -1,0 +1,190 @@
+//! Colocated functions, and their specializations.
+
+use std::fmt;
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
+
+use rustc_hash::FxHashMap;
+
+use super::queue::{ended, enqueue};
+use super::spec::{check, placeholders, specs};
+use crate::frontend::array::Repr;
+use crate::frontend::sharding::Placed;
+use crate::frontend::trace::invalid;
+use crate::frontend::tree::{Signature, with_leaves};
+use crate::ir::{Location, Tensor};
+use crate::runtime::host::guarded;
+use crate::{Array, Device, Error, ErrorKind, HostResult, Result, Tree};
+
+pub(super) type Code<In, Out> = Arc<dyn Fn(In) -> HostResult<Out> + Send + Sync>;
+type SpecFunction<In, Out> = Arc<dyn Fn(&In) -> Result<Out> + Send + Sync>;
+
+/// Wraps a closure as a [`Colocated`] function. Nothing runs until it is called.
+#[track_caller]
+pub fn colocated<In, Out>(name: &str, code: impl Fn(In) -> HostResult<Out> + Send + Sync + 'static) -> Colocated<In, Out> {
+    Colocated::wrap(name, Arc::new(code))
+}
+
+/// Rust code from a tree of concrete arrays to a tree of committed ones. It is never traced.
+///
+/// Once the specs of its results are known, a call returns at once, and its results are ready when the code has run.
+/// The calls of one thread run in order, and those of different threads may overlap.
+pub struct Colocated<In, Out> {
+    code: Code<In, Out>,
+    /// What messages call it.
+    label: Arc<str>,
+    location: Location,
+    pub(super) saved: Option<Vec<u8>>,
+    in_specs: Option<Arc<In>>,
+    out_specs: Option<SpecFunction<In, Out>>,
+    devices: Option<Arc<[Device]>>,
+    specializations: Mutex<FxHashMap<Signature, Arc<Specialization<In, Out>>>>,
+}
+
+/// Placeholders for one kind of argument, and for its results once they are known.
+struct Specialization<In, Out> {
+    argument: In,
+    results: Mutex<Option<Arc<Out>>>,
+}
+
+impl<In, Out> Colocated<In, Out> {
+    #[track_caller]
+    pub(super) fn wrap(name: &str, code: Code<In, Out>) -> Self {
+        let (label, location) = (format!("the colocated function {name:?}").into(), Location::caller());
+        let specializations = Mutex::default();
+        Self { code, label, location, saved: None, in_specs: None, out_specs: None, devices: None, specializations }
+    }
+
+    /// How many kinds of argument it has been called with, by structure, shapes, dtypes and shardings.
+    pub fn specializations(&self) -> usize {
+        self.specializations.lock().unwrap_or_else(PoisonError::into_inner).len()
+    }
+
+    /// The function, for calls on `devices` alone. Its arguments may list them in any order, or be no arrays at all.
+    pub fn specialize_devices(&self, devices: &[Device]) -> Result<Self> {
+        Ok(Self { devices: Some(devices.into()), ..self.without("devices", self.devices.is_some())? })
+    }
+
+    /// The function, with the specs of its results given by `specs`, so that no call has to wait to learn them. That
+    /// takes and gives [placeholders](super::ArraySpec::placeholder), once for each specialization.
+    pub fn specialize_results(&self, specs: impl Fn(&In) -> Result<Out> + Send + Sync + 'static) -> Result<Self> {
+        Ok(Self { out_specs: Some(Arc::new(specs)), ..self.without("output specs", self.out_specs.is_some())? })
+    }
+
+    /// A copy in which `what` is still to be fixed.
+    fn without(&self, what: &str, is_fixed: bool) -> Result<Self> {
+        if is_fixed {
+            return Err(invalid(format!("{} has its {what} fixed already", self.label)).at(&self.location));
+        }
+        Ok(Self {
+            code: self.code.clone(),
+            label: self.label.clone(),
+            location: self.location.clone(),
+            saved: None,
+            in_specs: self.in_specs.clone(),
+            out_specs: self.out_specs.clone(),
+            devices: self.devices.clone(),
+            specializations: Mutex::default(),
+        })
+    }
+}
+
+impl<In: Tree + Send + Sync + 'static, Out: Tree + Send + Sync + 'static> Colocated<In, Out> {
+    /// The function, for arguments with the specs of `like` alone.
+    pub fn specialize_arguments(&self, like: &In) -> Result<Self> {
+        let in_specs = Some(placeholders(like)?.into());
+        Ok(Self { in_specs, ..self.without("input specs", self.in_specs.is_some())? })
+    }
+
+    /// Runs the code. An `Err` or a panic in it comes out here if the call waits, and else from its results.
+    ///
+    /// A call waits if it has to learn the specs of its results, or if they hold no array that could carry an error.
+    pub fn call(&self, argument: In) -> Result<Out> {
+        self.start(argument).map_err(|error| error.at(&self.location))
+    }
+
+    fn start(&self, argument: In) -> Result<Out> {
+        self.check_argument(&argument)?;
+        let specialization = self.specialization(&argument)?;
+        let known = || specialization.results.lock().unwrap_or_else(PoisonError::into_inner);
+        let expected = match (&mut *known(), &self.out_specs) {
+            (unknown @ None, Some(specs)) => {
+                let what = format_args!("the output specs of {}", self.label);
+                let declared = guarded(ErrorKind::Callback, what, || placeholders(&specs(&specialization.argument)?))?;
+                Some(unknown.insert(declared.into()).clone())
+            }
+            (known, _) => known.clone(),
+        };
+        let (code, label, location) = (self.code.clone(), self.label.clone(), self.location.clone());
+        let checked = expected.clone();
+        let job = move || run(&label, code, argument, checked.as_deref()).map_err(|error| error.at(&location));
+        if let Some(expected) = expected.filter(|expected| !expected.leaves().is_empty()) {
+            return later(&*expected, job);
+        }
+        let (sender, receiver) = mpsc::channel();
+        enqueue(move || drop(sender.send(job())))?;
+        let results = receiver.recv().map_err(|_| ended())??;
+        known().get_or_insert(placeholders(&results)?.into());
+        Ok(results)
+    }
+
+    fn check_argument(&self, argument: &In) -> Result<()> {
+        let label = &self.label;
+        for leaf in argument.leaves() {
+            if let Repr::Traced(tracer) = &leaf.repr {
+                return Err(invalid(format!("{label} cannot take the traced {} made at {}", tracer.ty, tracer.origin)));
+            }
+        }
+        self.in_specs.iter().try_for_each(|fixed| check(&format!("the arguments of {label}"), &**fixed, argument))?;
+        let specs = specs(argument)?;
+        let mut lists = specs.iter().map(|spec| spec.sharding.devices());
+        let own = self.devices.as_deref().or_else(|| lists.next());
+        let own = own.ok_or_else(|| invalid(format!("{label} has no array to take its devices from; use `specialize_devices`")))?;
+        let is_reordered = |list: &[Device]| list.len() == own.len() && list.iter().all(|device| own.contains(device));
+        match lists.find(|&list| list != own && !(self.devices.is_some() && is_reordered(list))) {
+            Some(other) => Err(invalid(format!("{label} runs on {own:?}, but an argument is on {other:?}"))),
+            None => Ok(()),
+        }
+    }
+
+    fn specialization(&self, argument: &In) -> Result<Arc<Specialization<In, Out>>> {
+        let argument = placeholders(argument)?;
+        let mut all = self.specializations.lock().unwrap_or_else(PoisonError::into_inner);
+        let entry = all.entry(Signature::with_shardings(&argument)?);
+        Ok(entry.or_insert_with(|| Specialization { argument, results: Mutex::default() }.into()).clone())
+    }
+}
+
+/// Runs the code once its arguments are ready, and commits its results.
+fn run<In: Tree, Out: Tree>(label: &str, code: Code<In, Out>, argument: In, expected: Option<&Out>) -> Result<Out> {
+    guarded(ErrorKind::Callback, format_args!("{label}"), move || {
+        argument.leaves().iter().try_for_each(|leaf| leaf.block_until_ready().map(drop))?;
+        let failed = |cause| Error::new(ErrorKind::Callback, format!("{label} failed: {cause}")).caused_by(cause);
+        let results = code(argument).map_err(failed)?;
+        expected.iter().try_for_each(|&expected| check(&format!("the results of {label}"), expected, &results))?;
+        let commit = |leaf: &Array| {
+            let placed = leaf.placed()?;
+            Ok(Placed::new(placed.ty.clone(), placed.sharding.clone(), Ok(placed.buffers()?.to_vec())).into())
+        };
+        Ok(with_leaves(&results, Ok(results.leaves().iter().map(commit).collect::<Result<_>>()?)))
+    })
+}
+
+/// Arrays like `expected` that are ready when `job` has run.
+fn later<Out: Tree>(expected: &Out, job: impl FnOnce() -> Result<Out> + Send + 'static) -> Result<Out> {
+    let pending: Vec<_> = specs(expected)?.into_iter().map(|spec| Arc::new(Placed::pending(spec.ty, spec.sharding))).collect();
+    let results = with_leaves(expected, Ok(pending.iter().map(|placed| Repr::Placed(placed.clone()).into()).collect()));
+    enqueue(move || {
+        let leaves = job().map(|results| results.leaves());
+        for (position, placed) in pending.iter().enumerate() {
+            let buffers = || -> Result<Vec<Tensor>> { Ok(leaves.as_ref().map_err(Error::clone)?[position].placed()?.buffers()?.to_vec()) };
+            placed.buffers.get_or_init(buffers);
+        }
+    })?;
+    Ok(results)
+}
+
+impl<In, Out> fmt::Debug for Colocated<In, Out> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Colocated({} at {})", self.label, self.location)
+    }
+}
