@@ -13,8 +13,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 DOCS = Path(__file__).parents[1] / "docs" / "stablehlo.md"
-# Cases that need several processes, or types that Tracelo refuses.
-OUT_OF_SCOPE = re.compile(r"run_parallel|collective_|quantized types|dynamic shapes|tensor encodings")
+# Cases that need types that Tracelo refuses.
+OUT_OF_SCOPE = re.compile(r"quantized types|dynamic shapes|tensor encodings")
 
 
 def run_cases(tool: str, folder: Path, engine: str) -> list[str]:

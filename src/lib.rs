@@ -43,3 +43,11 @@ struct Guide;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/callbacks.md")]
 struct Callbacks;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/sharding.md")]
+struct ShardingGuide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/colocated.md")]
+struct ColocatedGuide;

@@ -15,3 +15,8 @@ fn xla_verifies_the_examples_and_computes_the_same_values() {
 fn modules_from_jax_print_back_unchanged_and_give_its_values() {
     agrees("exported_functions.py");
 }
+
+#[test]
+fn sharded_modules_give_the_same_values_here_and_on_four_xla_devices() {
+    agrees("sharded_modules.py");
+}

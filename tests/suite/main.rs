@@ -11,4 +11,5 @@ mod pjrt;
 mod random_programs;
 mod reader;
 mod runtime;
+mod sharding;
 mod support;

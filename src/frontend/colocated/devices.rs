@@ -14,7 +14,12 @@ const MOST_REMEMBERED: usize = 1024;
 /// Equal devices may have different neighbours in different clients, so those are part of the key.
 type Memo<K, V> = LazyLock<Mutex<FxHashMap<(K, Vec<Client>), V>>>;
 
-fn remembered<K: Eq + Hash, V: Clone>(memo: &Memo<K, V>, key: K, devices: &[Device], find: impl FnOnce() -> Result<V>) -> Result<V> {
+fn remembered<K: Eq + Hash, V: Clone>(
+    memo: &Memo<K, V>,
+    key: K,
+    devices: &[Device],
+    find: impl FnOnce() -> Result<V>,
+) -> Result<V> {
     let mut clients: Vec<Client> = devices.iter().map(|device| device.client().clone()).collect();
     clients.dedup();
     let (mut memo, key) = (memo.lock().unwrap_or_else(PoisonError::into_inner), (key, clients));
@@ -39,7 +44,8 @@ pub fn colocated_cpu_devices(devices: &[Device]) -> Result<Arc<[Device]>> {
 pub fn colocated_cpu_mesh(mesh: &Mesh) -> Result<Mesh> {
     static MEMO: Memo<Mesh, Mesh> = LazyLock::new(Mutex::default);
     remembered(&MEMO, mesh.clone(), mesh.devices(), || {
-        Mesh::new(&colocated_cpu_devices(mesh.devices())?, mesh.shape(), &mesh.axis_names())?.with_axis_types(mesh.axis_types())
+        Mesh::new(&colocated_cpu_devices(mesh.devices())?, mesh.shape(), &mesh.axis_names())?
+            .with_axis_types(mesh.axis_types())
     })
 }
 
@@ -52,7 +58,10 @@ fn cpu_next_to(device: &Device) -> Result<Device> {
         let place = all[..device.id()].iter().filter(|other| other.kind() == device.kind()).count();
         cpus = if cpus.is_empty() { Client::cpu(all.len()).devices() } else { cpus };
         cpus.retain(Device::is_addressable);
-        return cpus.get(place).cloned().ok_or_else(|| invalid(format!("there are too few CPU devices for {device}: {cpus:?}")));
+        return cpus
+            .get(place)
+            .cloned()
+            .ok_or_else(|| invalid(format!("there are too few CPU devices for {device}: {cpus:?}")));
     }
     cpus.retain(|cpu| cpu.colocation_id().is_some() && cpu.colocation_id() == device.colocation_id());
     match &cpus[..] {

@@ -20,7 +20,10 @@ type SpecFunction<In, Out> = Arc<dyn Fn(&In) -> Result<Out> + Send + Sync>;
 
 /// Wraps a closure as a [`Colocated`] function. Nothing runs until it is called.
 #[track_caller]
-pub fn colocated<In, Out>(name: &str, code: impl Fn(In) -> HostResult<Out> + Send + Sync + 'static) -> Colocated<In, Out> {
+pub fn colocated<In, Out>(
+    name: &str,
+    code: impl Fn(In) -> HostResult<Out> + Send + Sync + 'static,
+) -> Colocated<In, Out> {
     Colocated::wrap(name, Arc::new(code))
 }
 
@@ -51,7 +54,16 @@ impl<In, Out> Colocated<In, Out> {
     pub(super) fn wrap(name: &str, code: Code<In, Out>) -> Self {
         let (label, location) = (format!("the colocated function {name:?}").into(), Location::caller());
         let specializations = Mutex::default();
-        Self { code, label, location, saved: None, in_specs: None, out_specs: None, devices: None, specializations }
+        Self {
+            code,
+            label,
+            location,
+            saved: None,
+            in_specs: None,
+            out_specs: None,
+            devices: None,
+            specializations,
+        }
     }
 
     /// How many kinds of argument it has been called with, by structure, shapes, dtypes and shardings.
@@ -66,8 +78,14 @@ impl<In, Out> Colocated<In, Out> {
 
     /// The function, with the specs of its results given by `specs`, so that no call has to wait to learn them. That
     /// takes and gives [placeholders](super::ArraySpec::placeholder), once for each specialization.
-    pub fn specialize_results(&self, specs: impl Fn(&In) -> Result<Out> + Send + Sync + 'static) -> Result<Self> {
-        Ok(Self { out_specs: Some(Arc::new(specs)), ..self.without("output specs", self.out_specs.is_some())? })
+    pub fn specialize_results(
+        &self,
+        specs: impl Fn(&In) -> Result<Out> + Send + Sync + 'static,
+    ) -> Result<Self> {
+        Ok(Self {
+            out_specs: Some(Arc::new(specs)),
+            ..self.without("output specs", self.out_specs.is_some())?
+        })
     }
 
     /// A copy in which `what` is still to be fixed.
@@ -109,14 +127,16 @@ impl<In: Tree + Send + Sync + 'static, Out: Tree + Send + Sync + 'static> Coloca
         let expected = match (&mut *known(), &self.out_specs) {
             (unknown @ None, Some(specs)) => {
                 let what = format_args!("the output specs of {}", self.label);
-                let declared = guarded(ErrorKind::Callback, what, || placeholders(&specs(&specialization.argument)?))?;
+                let declared =
+                    guarded(ErrorKind::Callback, what, || placeholders(&specs(&specialization.argument)?))?;
                 Some(unknown.insert(declared.into()).clone())
             }
             (known, _) => known.clone(),
         };
         let (code, label, location) = (self.code.clone(), self.label.clone(), self.location.clone());
         let checked = expected.clone();
-        let job = move || run(&label, code, argument, checked.as_deref()).map_err(|error| error.at(&location));
+        let job =
+            move || run(&label, code, argument, checked.as_deref()).map_err(|error| error.at(&location));
         if let Some(expected) = expected.filter(|expected| !expected.leaves().is_empty()) {
             return later(&*expected, job);
         }
@@ -131,15 +151,23 @@ impl<In: Tree + Send + Sync + 'static, Out: Tree + Send + Sync + 'static> Coloca
         let label = &self.label;
         for leaf in argument.leaves() {
             if let Repr::Traced(tracer) = &leaf.repr {
-                return Err(invalid(format!("{label} cannot take the traced {} made at {}", tracer.ty, tracer.origin)));
+                return Err(invalid(format!(
+                    "{label} cannot take the traced {} made at {}",
+                    tracer.ty, tracer.origin
+                )));
             }
         }
-        self.in_specs.iter().try_for_each(|fixed| check(&format!("the arguments of {label}"), &**fixed, argument))?;
+        self.in_specs
+            .iter()
+            .try_for_each(|fixed| check(&format!("the arguments of {label}"), &**fixed, argument))?;
         let specs = specs(argument)?;
         let mut lists = specs.iter().map(|spec| spec.sharding.devices());
         let own = self.devices.as_deref().or_else(|| lists.next());
-        let own = own.ok_or_else(|| invalid(format!("{label} has no array to take its devices from; use `specialize_devices`")))?;
-        let is_reordered = |list: &[Device]| list.len() == own.len() && list.iter().all(|device| own.contains(device));
+        let own = own.ok_or_else(|| {
+            invalid(format!("{label} has no array to take its devices from; use `specialize_devices`"))
+        })?;
+        let is_reordered =
+            |list: &[Device]| list.len() == own.len() && list.iter().all(|device| own.contains(device));
         match lists.find(|&list| list != own && !(self.devices.is_some() && is_reordered(list))) {
             Some(other) => Err(invalid(format!("{label} runs on {own:?}, but an argument is on {other:?}"))),
             None => Ok(()),
@@ -155,12 +183,20 @@ impl<In: Tree + Send + Sync + 'static, Out: Tree + Send + Sync + 'static> Coloca
 }
 
 /// Runs the code once its arguments are ready, and commits its results.
-fn run<In: Tree, Out: Tree>(label: &str, code: Code<In, Out>, argument: In, expected: Option<&Out>) -> Result<Out> {
+fn run<In: Tree, Out: Tree>(
+    label: &str,
+    code: Code<In, Out>,
+    argument: In,
+    expected: Option<&Out>,
+) -> Result<Out> {
     guarded(ErrorKind::Callback, format_args!("{label}"), move || {
         argument.leaves().iter().try_for_each(|leaf| leaf.block_until_ready().map(drop))?;
-        let failed = |cause| Error::new(ErrorKind::Callback, format!("{label} failed: {cause}")).caused_by(cause);
+        let failed =
+            |cause| Error::new(ErrorKind::Callback, format!("{label} failed: {cause}")).caused_by(cause);
         let results = code(argument).map_err(failed)?;
-        expected.iter().try_for_each(|&expected| check(&format!("the results of {label}"), expected, &results))?;
+        expected
+            .iter()
+            .try_for_each(|&expected| check(&format!("the results of {label}"), expected, &results))?;
         let commit = |leaf: &Array| {
             let placed = leaf.placed()?;
             Ok(Placed::new(placed.ty.clone(), placed.sharding.clone(), Ok(placed.buffers()?.to_vec())).into())
@@ -171,12 +207,16 @@ fn run<In: Tree, Out: Tree>(label: &str, code: Code<In, Out>, argument: In, expe
 
 /// Arrays like `expected` that are ready when `job` has run.
 fn later<Out: Tree>(expected: &Out, job: impl FnOnce() -> Result<Out> + Send + 'static) -> Result<Out> {
-    let pending: Vec<_> = specs(expected)?.into_iter().map(|spec| Arc::new(Placed::pending(spec.ty, spec.sharding))).collect();
-    let results = with_leaves(expected, Ok(pending.iter().map(|placed| Repr::Placed(placed.clone()).into()).collect()));
+    let pending: Vec<_> =
+        specs(expected)?.into_iter().map(|spec| Arc::new(Placed::pending(spec.ty, spec.sharding))).collect();
+    let results =
+        with_leaves(expected, Ok(pending.iter().map(|placed| Repr::Placed(placed.clone()).into()).collect()));
     enqueue(move || {
         let leaves = job().map(|results| results.leaves());
         for (position, placed) in pending.iter().enumerate() {
-            let buffers = || -> Result<Vec<Tensor>> { Ok(leaves.as_ref().map_err(Error::clone)?[position].placed()?.buffers()?.to_vec()) };
+            let buffers = || -> Result<Vec<Tensor>> {
+                Ok(leaves.as_ref().map_err(Error::clone)?[position].placed()?.buffers()?.to_vec())
+            };
             placed.buffers.get_or_init(buffers);
         }
     })?;

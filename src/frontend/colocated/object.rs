@@ -18,17 +18,27 @@ impl<T: Send + Sync + 'static> ColocatedObject<T> {
     /// Only stores the constructor. If that fails, every call fails in the same way.
     pub fn new(construct: impl FnOnce() -> HostResult<T> + Send + 'static) -> Self {
         let name = std::any::type_name::<T>();
-        let failed = move |cause| Error::new(ErrorKind::Callback, format!("constructing {name} failed: {cause}")).caused_by(cause);
-        let build = move || guarded(ErrorKind::Callback, format_args!("constructing {name}"), || construct().map_err(failed));
+        let failed = move |cause| {
+            Error::new(ErrorKind::Callback, format!("constructing {name} failed: {cause}")).caused_by(cause)
+        };
+        let build = move || {
+            guarded(ErrorKind::Callback, format_args!("constructing {name}"), || construct().map_err(failed))
+        };
         Self(Arc::new(LazyLock::new(Box::new(build))))
     }
 
     /// A colocated function on the instance. Calls from different threads may overlap, so what changes in `T` needs a
     /// lock or an atomic.
     #[track_caller]
-    pub fn method<In, Out>(&self, name: &str, code: impl Fn(&T, In) -> HostResult<Out> + Send + Sync + 'static) -> Colocated<In, Out> {
+    pub fn method<In, Out>(
+        &self,
+        name: &str,
+        code: impl Fn(&T, In) -> HostResult<Out> + Send + Sync + 'static,
+    ) -> Colocated<In, Out> {
         let instance = self.0.clone();
-        colocated(name, move |argument| code(LazyLock::force(&instance).as_ref().map_err(Error::clone)?, argument))
+        colocated(name, move |argument| {
+            code(LazyLock::force(&instance).as_ref().map_err(Error::clone)?, argument)
+        })
     }
 }
 

@@ -32,6 +32,7 @@ fn start() -> Result<Sender<Job>> {
     let serve = move || jobs.into_iter().for_each(|job| drop(catch_unwind(AssertUnwindSafe(job))));
     let thread = std::thread::Builder::new().name("tracelo-colocated".into()).spawn(serve);
     thread.map(|_| sender).map_err(|error| {
-        Error::new(ErrorKind::Io, format!("cannot start a thread for colocated calls: {error}")).caused_by(error)
+        Error::new(ErrorKind::Io, format!("cannot start a thread for colocated calls: {error}"))
+            .caused_by(error)
     })
 }

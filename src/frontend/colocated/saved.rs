@@ -66,7 +66,8 @@ fn save(write: impl FnOnce() -> Result<Vec<u8>>) -> Result<Vec<u8>> {
 
 fn load<T>(bytes: &[u8], client: &Client, read: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
     let rest = bytes.strip_prefix(&VERSION.to_le_bytes());
-    let rest = rest.ok_or_else(|| invalid(format!("the bytes are not colocated state of version {VERSION}")))?;
+    let rest =
+        rest.ok_or_else(|| invalid(format!("the bytes are not colocated state of version {VERSION}")))?;
     let (tables, value): (Tables, Vec<u8>) = decode("the colocated state", rest)?;
     Ok(within(Context { tables, devices: client.devices() }, || read(&value))?.0)
 }
@@ -106,7 +107,11 @@ impl<In: 'static, Out: 'static> Colocated<In, Out> {
 
     /// Its name and its state.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        let message = || invalid(format!("{self:?} cannot be saved: only a registered function can, before it is specialized"));
+        let message = || {
+            invalid(format!(
+                "{self:?} cannot be saved: only a registered function can, before it is specialized"
+            ))
+        };
         self.saved.clone().ok_or_else(message)
     }
 
@@ -117,7 +122,9 @@ impl<In: 'static, Out: 'static> Colocated<In, Out> {
             let payload: Payload = decode("the colocated function", value)?;
             Ok((FUNCTIONS.restore(&payload)?, payload))
         })?;
-        let misfit = |_| invalid(format!("the colocated function {:?} was registered for other types", payload.name()));
+        let misfit = |_| {
+            invalid(format!("the colocated function {:?} was registered for other types", payload.name()))
+        };
         let mut function = Self::wrap(payload.name(), *code.downcast().map_err(misfit)?);
         function.saved = Some(bytes.into());
         Ok(function)
@@ -136,7 +143,9 @@ fn entry<T>(table: &[T], index: usize) -> Result<&T> {
 }
 
 fn cpu(device: &Device) -> Result<&Device> {
-    Some(device).filter(|device| device.kind() == "cpu").ok_or_else(|| invalid(format!("{device} is not a CPU device")))
+    Some(device)
+        .filter(|device| device.kind() == "cpu")
+        .ok_or_else(|| invalid(format!("{device} is not a CPU device")))
 }
 
 impl Context {
@@ -164,13 +173,18 @@ impl Context {
     }
 
     fn load_device(&self, id: usize) -> Result<Device> {
-        cpu(self.devices.get(id).ok_or_else(|| invalid(format!("the client has no device with the id {id}")))?).cloned()
+        cpu(self
+            .devices
+            .get(id)
+            .ok_or_else(|| invalid(format!("the client has no device with the id {id}")))?)
+        .cloned()
     }
 
     fn load_mesh(&self, index: usize) -> Result<Mesh> {
         let (ids, shape, names, types) = entry(&self.tables.meshes, index)?;
         let devices = ids.iter().map(|&id| self.load_device(id)).collect::<Result<Vec<_>>>()?;
-        Mesh::new(&devices, shape, &names.iter().map(String::as_str).collect::<Vec<_>>())?.with_axis_types(types)
+        Mesh::new(&devices, shape, &names.iter().map(String::as_str).collect::<Vec<_>>())?
+            .with_axis_types(types)
     }
 
     fn load_sharding(&self, index: usize) -> Result<Sharding> {
@@ -182,7 +196,11 @@ impl Context {
 
     fn load_spec(&self, (shape, dtype, sharding): (Vec<usize>, String, usize)) -> Result<ArraySpec> {
         let known = DType::ALL.iter().find(|known| known.mlir_name() == dtype);
-        ArraySpec::new(shape, *known.ok_or_else(|| invalid(format!("unknown dtype {dtype:?}")))?, &self.load_sharding(sharding)?)
+        ArraySpec::new(
+            shape,
+            *known.ok_or_else(|| invalid(format!("unknown dtype {dtype:?}")))?,
+            &self.load_sharding(sharding)?,
+        )
     }
 }
 

@@ -34,7 +34,12 @@ impl ArraySpec {
     /// An array that has this spec and no data. Trees of these describe arguments and results, also to
     /// [`Jit::lower`](crate::Jit::lower) and [`Jit::compile`](crate::Jit::compile).
     pub fn placeholder(&self) -> Array {
-        Placed::new(self.ty.clone(), self.sharding.clone(), Err(invalid(format!("the placeholder {self:?} has no data")))).into()
+        Placed::new(
+            self.ty.clone(),
+            self.sharding.clone(),
+            Err(invalid(format!("the placeholder {self:?} has no data"))),
+        )
+        .into()
     }
 
     fn admits(&self, other: &Self) -> bool {

@@ -56,12 +56,12 @@ impl Specs for Vec<PartitionSpec> {
 /// Each device sees all of what `f` captures. A result must be the same along any mesh axis that its spec leaves out;
 /// this is not checked.
 #[track_caller]
-pub fn shard_map<In: Tree, Out: Tree>(
-    f: impl Fn(&In) -> Out,
+pub fn shard_map<In: Tree, Out: Tree, F: Fn(&In) -> Out, I: Specs, O: Specs>(
+    f: F,
     mesh: &Mesh,
-    in_specs: impl Specs,
-    out_specs: impl Specs,
-) -> impl Fn(&In) -> Out {
+    in_specs: I,
+    out_specs: O,
+) -> impl Fn(&In) -> Out + use<In, Out, F, I, O> {
     let (location, mesh, specs) =
         (Location::caller(), mesh.clone(), [in_specs.entries(), out_specs.entries()]);
     move |x| lift_at(location.clone(), || map(&f, &mesh, &specs, x), Out::filled_with)
@@ -117,11 +117,11 @@ fn splits(tree: &impl Tree, specs: &[PartitionSpec], mesh: &Mesh) -> Result<Vec<
 /// Applies `f` along the first axis of every leaf, row `i` on `devices[i]`, and stacks the results. Inside, the
 /// collectives know the devices as `axis_name`.
 #[track_caller]
-pub fn pmap<In: Tree, Out: Tree>(
-    f: impl Fn(&In) -> Out,
+pub fn pmap<In: Tree, Out: Tree, F: Fn(&In) -> Out>(
+    f: F,
     axis_name: &str,
     devices: &[Device],
-) -> impl Fn(&In) -> Out {
+) -> impl Fn(&In) -> Out + use<In, Out, F> {
     let (location, spec, count) = (Location::caller(), spec![axis_name], devices.len());
     let mesh = Mesh::new(devices, count, &[axis_name]);
     move |x| {

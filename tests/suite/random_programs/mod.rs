@@ -6,16 +6,16 @@ mod program;
 use tracelo::{Array, CompileOptions, DType, Engine, Executable, Module, Result, TextOptions};
 
 use crate::support::seeds;
-use program::Program;
+pub use program::Program;
 
-fn run(text: &str, engine: Engine, inputs: Vec<Array>) -> Result<Vec<Array>> {
+pub fn run(text: &str, engine: Engine, inputs: Vec<Array>) -> Result<Vec<Array>> {
     let mut options = CompileOptions::default();
     options.engine = engine;
     Executable::compile(&Module::parse("random", text)?, &options)?.call(inputs)
 }
 
 /// Describes the first element that differs by more than a few roundings.
-fn difference(got: &Array, want: &Array) -> Option<String> {
+pub fn difference(got: &Array, want: &Array) -> Option<String> {
     let tolerance = match want.dtype() {
         DType::BF16 => 2e-2,
         DType::F16 => 2e-3,

@@ -78,9 +78,13 @@ pub struct Program {
 }
 
 impl Program {
+    pub fn seeded(seed: u64) -> Self {
+        Self { state: seed, ..Self::default() }
+    }
+
     /// A module that returns some inputs, and a module that takes them.
     pub fn random(seed: u64) -> (String, String) {
-        let mut program = Self { state: seed, ..Self::default() };
+        let mut program = Self::seeded(seed);
         let (shape, dtype) = (program.shape(), program.pick(DTYPES));
         let mut results = vec![program.input(&shape, dtype)];
         for _ in 0..2 + program.below(9) {
