@@ -16,6 +16,8 @@ pub(super) struct Frame {
     /// For the swept dim, the position of the first lane.
     pub vars: Vec<Option<Reg>>,
     pub lanes: Option<Lanes>,
+    /// A dim, and how far along it each load will be next time, which is worth fetching now.
+    pub ahead: Option<(usize, i64)>,
 }
 
 #[derive(Clone, Copy)]
@@ -291,6 +293,14 @@ impl Point<'_> {
                             self.math.clamp(run.first, -(run.length() as i64), length + run.length() as i64);
                     }
                     let (address, mask) = run.locate(&mut self.math, base, scalar, mask);
+                    let distance = self
+                        .frame
+                        .ahead
+                        .map_or(0, |(dim, steps)| self.nest.stride(index, dim).wrapping_mul(steps));
+                    for line in (0..run.length() as i64).step_by(64 / dtype.size()).filter(|_| distance != 0)
+                    {
+                        self.math.prefetch(address, distance.wrapping_add(line), scalar);
+                    }
                     let loaded = self.math.load(scalar.times(run.length()), address, mask, settled);
                     run.pick(&mut self.math, loaded)
                 }

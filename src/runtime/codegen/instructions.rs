@@ -261,6 +261,13 @@ impl Writer {
         }
     }
 
+    /// Asks for the cache line `distance` elements from `address`, which need not be valid.
+    pub fn prefetch(&mut self, address: Reg, distance: i64, element: Scalar) {
+        let distance = self.int(distance);
+        let address = self.address(address, distance, element);
+        self.effect(format_args!("\"llvm.intr.prefetch\"({address}) <{{rw = 0 : i32, hint = 2 : i32, cache = 1 : i32}}> : (!llvm.ptr) -> ()"));
+    }
+
     pub fn copy(&mut self, from: Reg, to: Reg, bytes: impl Operand) {
         let bytes = bytes.like(self, I64);
         let types = "(!llvm.ptr, !llvm.ptr, i64) -> ()";

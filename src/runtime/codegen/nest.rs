@@ -27,7 +27,7 @@ struct Loops<'a> {
 impl Loops<'_> {
     fn row(&self, writer: &mut Writer, row: Reg) -> Vec<Reg> {
         let (schedule, nest) = (self.schedule, &self.schedule.nest);
-        let mut frame = Frame { vars: vec![None; nest.dims.len()], lanes: None };
+        let mut frame = Frame { vars: vec![None; nest.dims.len()], lanes: None, ahead: None };
         let mut rest = row;
         let mut digit = |writer: &mut Writer, base: usize, is_last: bool| match base {
             1 => writer.int(0),
@@ -194,7 +194,11 @@ impl Loops<'_> {
                 });
                 self.fold(writer, frame, &start, |writer, step| {
                     writer.count((top, bottom, 1), &start, |writer, row, state| {
-                        step(writer, &frame.at(folded, row), state)
+                        step(
+                            writer,
+                            &Frame { ahead: Some((folded, band as i64)), ..frame.at(folded, row) },
+                            state,
+                        )
                     })
                 })
             };

@@ -14,6 +14,8 @@ pub(crate) struct Schedule {
     pub sweep: Option<Sweep>,
     /// Roughly the cycles that all rows take.
     pub cost: usize,
+    /// How many rows there are without cutting a banded sweep, whose pieces would read memory in scraps.
+    whole_rows: usize,
 }
 
 /// The dim that is run in vectors.
@@ -50,11 +52,11 @@ impl Schedule {
             vectors.chain([scalar]).min_by_key(|candidate| candidate.0).expect("a scalar schedule");
 
         let mut row_dims = nest.dims_with(Role::Parallel).count();
+        let mut banded_rows = None;
         if let Some(chosen) = &mut sweep {
             chosen.band = nest.band(chosen);
-            if chosen.band.is_none() {
-                chosen.lanes *= nest.interleaving(chosen);
-            }
+            chosen.lanes *= nest.interleaving(chosen);
+            banded_rows = chosen.band.map(|_| nest.extent(0..chosen.dim));
             if nest.dims[chosen.dim].role == Role::Parallel {
                 row_dims = chosen.dim;
                 let extent = nest.dims[chosen.dim].extent;
@@ -69,7 +71,8 @@ impl Schedule {
                 }
             }
         }
-        Self { cost: cycles.saturating_add(nest.traffic() / 16), nest, row_dims, sweep }
+        let whole_rows = banded_rows.unwrap_or(nest.extent(0..row_dims));
+        Self { cost: cycles.saturating_add(nest.traffic() / 16), nest, row_dims, sweep, whole_rows }
     }
 
     pub fn rows(&self) -> usize {
@@ -105,15 +108,13 @@ impl Schedule {
     pub fn run_length(&self) -> Option<usize> {
         let nest = &self.nest;
         let extent = nest.dims[nest.dims_with(Role::Reduced).next()?].extent;
-        let parallel =
-            nest.dims_with(Role::Parallel).filter(|&dim| self.sweep.is_none_or(|sweep| sweep.dim != dim));
         let outputs = nest.extent(nest.dims_with(Role::Parallel));
         let runs = (nest.points() / 16384)
             .min(nest.points() / outputs / 32)
-            .min(65536 / outputs)
+            .min((nest.traffic() / 128).min(1 << 16) / outputs)
             .min(extent)
             .min(256);
-        if !nest.can_reorder() || nest.extent(parallel) >= ENOUGH_ROWS || runs < 4 {
+        if !nest.can_reorder() || self.whole_rows >= ENOUGH_ROWS || runs < 4 {
             return None;
         }
         let run = extent.div_ceil(runs);
