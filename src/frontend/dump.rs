@@ -30,6 +30,12 @@ impl Folder {
         self.write("1-stablehlo.mlir", || lowered.to_text(options))
     }
 
+    pub fn write_partitioned(&self, module: &Module) -> Result<()> {
+        self.write("1-partitioned.mlir", || {
+            module.to_text(TextOptions { locations: true, ..TextOptions::default() })
+        })
+    }
+
     pub fn write_code(&self, executable: &Executable) -> Result<()> {
         let files = [
             ("2-plan.txt", Stage::Plan),

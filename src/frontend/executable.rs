@@ -107,6 +107,7 @@ impl Executable {
             return Ok(Self { traced, lowered, code, spread: None, input_types });
         }
         let spread = Spread::new(&traced, &entry, placement)?;
+        spread.iter().try_for_each(|spread| dump.write_partitioned(&spread.module))?;
         let (module, threads) = match &spread {
             Some(spread) => (
                 &spread.module,

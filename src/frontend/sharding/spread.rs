@@ -172,7 +172,8 @@ impl Spread {
 impl Module {
     /// The program that each device runs for the function `entry`, and what partitioning it has cost.
     pub fn partition(&self, entry: &str) -> Result<(Module, ShardingReport)> {
-        let Partitioned { program, report, .. } = partitioned(self.entry(entry)?)?;
+        let Partitioned { mut program, report, .. } = partitioned(self.entry(entry)?)?;
+        program.bindings.clone_from(&self.program()?.bindings);
         Ok((Module::from_program(program).to_stablehlo()?, report))
     }
 }

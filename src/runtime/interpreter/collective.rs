@@ -60,7 +60,8 @@ pub(super) fn collective(
         CollectiveKind::AllReduce | CollectiveKind::Reduce => Some(sources.len().max(1)),
         CollectiveKind::Broadcast | CollectiveKind::Permute => None,
     };
-    if let Some(parts) = parts.filter(|&parts| parts != sources.len() && own[0].ty().len() > 0) {
+    if let Some(parts) = parts.filter(|&parts| parts != sources.len() && own.iter().any(|x| x.ty().len() > 0))
+    {
         return Err(invalid(format!(
             "{} needs {parts} process(es), but has {}",
             op.kind.name(),

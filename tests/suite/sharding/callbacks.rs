@@ -31,7 +31,11 @@ fn outside_shard_map_a_callback_runs_once_on_whole_arrays() {
 fn inside_shard_map_each_device_calls_in_order() {
     let seen = Arc::new(Mutex::new(Vec::new()));
     let sink = seen.clone();
-    let note = Callback::new(move |x: &Array| Ok(sink.lock().unwrap().extend(values(x)))).ordered();
+    let note = Callback::new(move |x: &Array| {
+        sink.lock().unwrap().extend(values(x));
+        Ok(())
+    })
+    .ordered();
     let local = |x: &Array| {
         fori_loop(0, 3, x.clone(), |_, x| {
             note.debug(&x);
@@ -81,4 +85,18 @@ fn the_threads_of_all_devices_are_live_together() {
     let local = |_: &()| thread_map(body, 2, axis_index("x"), &()).expand_dims(0);
     let tokens = jit(|()| shard_map(local, &line(&devices(4)), spec![], spec!["x"])(&())).call(()).unwrap();
     assert_eq!((tokens.to_vec::<i32>().unwrap(), *passed.lock().unwrap()), (vec![0, 1, 2, 3], 8));
+}
+
+#[test]
+fn the_host_channels_of_a_sharded_module_are_used_once() {
+    let (calls, x) = (Arc::new(Mutex::new(0)), put(&counting(&[8]), &grid(), spec!["x"]));
+    let count = calls.clone();
+    let reverse = Callback::new(move |x: &Array| {
+        *count.lock().unwrap() += 1;
+        Ok(x.flip(0))
+    })
+    .ordered();
+    let lowered = jit(|x: Array| reverse.io(&x, &x) + x).lower(&x).unwrap();
+    let executable = tracelo::Executable::compile(lowered.module(), &Default::default()).unwrap();
+    assert_eq!((values(&executable.call(vec![x]).unwrap()[0]), *calls.lock().unwrap()), (vec![7.0; 8], 1));
 }

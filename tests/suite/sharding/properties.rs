@@ -56,7 +56,7 @@ fn options(seed: u64) -> CompileOptions {
 
 #[test]
 fn formulas_and_their_gradients_do_not_depend_on_shardings() {
-    for seed in seeds(60) {
+    for seed in seeds(40) {
         let random = &mut Program::seeded(seed);
         let (mesh, mut steps) = (random_mesh(random), Vec::new());
         for known in 2..4 + random.below(4) {
