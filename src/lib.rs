@@ -1,4 +1,22 @@
-//! A tracing compiler in the manner of JAX.
+//! A tracing compiler in the manner of JAX: write array code as plain Rust, transform it, and run it as native code.
+//!
+//! ```
+//! use tracelo::prelude::*;
+//!
+//! let slopes = jit(|xs: Array| vmap(grad(|x: &Array| x.powi(3)))(&xs));
+//! assert_eq!(slopes.call(Array::from([1.0f32, 2.0]))?.to_vec::<f32>()?, [3.0, 12.0]);
+//! # Ok::<(), tracelo::Error>(())
+//! ```
+//!
+//! | To | Start at |
+//! | --- | --- |
+//! | compute | [`Array`], [`nn`], [`random`], [`lax`] |
+//! | compile and transform | [`jit`], [`grad`], [`vmap`], [`scan`], [`macro@Tree`] |
+//! | run StableHLO from elsewhere | [`Module`], [`Executable`] |
+//! | call back into Rust | [`Callback`], [`thread_map`] |
+//! | use several devices, or XLA | [`sharding`], [`mod@colocated`], [`pjrt`] |
+
+#![warn(missing_docs)]
 
 mod error;
 mod frontend;

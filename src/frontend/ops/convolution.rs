@@ -14,6 +14,7 @@ use crate::ir::{BinaryOp, ConvLayout, Convolution, Dims, Op, WindowAxis};
 
 /// What surrounds an array before a window slides over it.
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub enum Padding {
     /// Nothing.
     #[default]

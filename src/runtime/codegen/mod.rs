@@ -9,6 +9,7 @@ mod instructions;
 mod llvm;
 mod math;
 mod nest;
+mod run;
 mod writer;
 
 use rayon::prelude::*;

@@ -69,7 +69,7 @@ fn narrower_instruction_sets_give_the_same_results() {
     for isa in ["avx2", "baseline"] {
         let mut tests = std::process::Command::new(std::env::current_exe().unwrap());
         let output = tests
-            .args(["runtime::large::products", "runtime::large::stencils"])
+            .args(["runtime::large::products_of", "runtime::large::stencils"])
             .env("TRACELO_ISA", isa)
             .output()
             .unwrap();
