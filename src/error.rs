@@ -72,11 +72,15 @@ impl Error {
         &self.0.message
     }
 
-    pub(crate) fn in_thread(mut self, thread: usize) -> Self {
-        let details = Arc::make_mut(&mut self.0);
-        details.message = format!("in thread {thread}: {}", details.message);
-        details.thread = Some(thread);
+    /// Puts `context` before the message.
+    pub(crate) fn within(mut self, context: &str) -> Self {
+        Arc::make_mut(&mut self.0).message.insert_str(0, &format!("{context}: "));
         self
+    }
+
+    pub(crate) fn in_thread(mut self, thread: usize) -> Self {
+        Arc::make_mut(&mut self.0).thread = Some(thread);
+        self.within(&format!("in thread {thread}"))
     }
 
     pub(crate) fn with_others(mut self, others: Vec<Error>) -> Self {

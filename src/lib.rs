@@ -21,6 +21,7 @@
 mod error;
 mod frontend;
 mod ir;
+pub mod kernels;
 mod lower;
 mod passes;
 mod runtime;
@@ -69,3 +70,7 @@ struct ShardingGuide;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/colocated.md")]
 struct ColocatedGuide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/fusibles.md")]
+struct Fusibles;

@@ -29,6 +29,7 @@ pub(super) enum Repr {
     Resident(Arc<super::plugin::Resident>),
     Traced(Tracer),
     Poisoned(Error),
+    Packed(std::sync::Arc<super::fuser::Packed>),
 }
 
 #[derive(Clone)]
@@ -100,6 +101,7 @@ impl Array {
             Repr::Placed(placed) => Ok(&placed.ty),
             Repr::Resident(resident) => Ok(resident.data.ty()),
             Repr::Traced(tracer) => Ok(&tracer.ty),
+            Repr::Packed(packed) => packed.ty.as_ref().map_err(Error::clone),
             Repr::Poisoned(error) => Err(error.clone()),
         }
     }
@@ -116,6 +118,7 @@ impl Array {
                  function, or decide with `cond`, `while_loop` or `where_`"
             ))
             .at(&Location::caller())),
+            Repr::Packed(packed) => Err(packed.has_no_data().at(&Location::caller())),
             Repr::Poisoned(error) => Err(forget_failure(error.clone())),
         }
     }
@@ -127,6 +130,7 @@ impl Array {
             Repr::Placed(placed) => placed.gather(),
             Repr::Resident(resident) => resident.data.tensor().cloned(),
             Repr::Traced(tracer) => Err(tracer.escaped()),
+            Repr::Packed(packed) => Err(packed.has_no_data()),
             Repr::Poisoned(error) => Err(error),
         }
     }

@@ -33,6 +33,14 @@ impl fmt::Display for Array {
                 Err(_) => return write!(f, "Array({})", resident.data.ty()),
             },
             Repr::Traced(tracer) => return write!(f, "Traced({})", tracer.ty),
+            Repr::Packed(packed) => {
+                return write!(
+                    f,
+                    "Packed({:?}, {})",
+                    packed.dtype.name(),
+                    super::promote::describe(&packed.parts)
+                );
+            }
             Repr::Poisoned(error) => return write!(f, "Poisoned({error})"),
         };
         let elide = tensor.ty().len() > LARGEST_IN_FULL && !f.alternate();

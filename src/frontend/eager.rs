@@ -10,7 +10,7 @@ use super::sharding::Placement;
 use super::trace::Closure;
 use crate::error::Result;
 use crate::ir::{Body, Inst, Op, Program, Region};
-use crate::passes::strip_derivatives;
+use crate::passes::to_computations;
 use crate::runtime::interpreter::{self, Datum, Environment};
 use crate::runtime::{CompileOptions, Executable};
 use crate::{Engine, Module};
@@ -28,6 +28,8 @@ pub(super) fn run(Closure { body, captures }: Closure) -> Result<Vec<Array>> {
     }
     let arguments =
         captures.into_iter().map(|array| array.into_argument().map(Datum::Tensor)).collect::<Result<_>>()?;
+    let has_fusibles = body.find_op(|op| matches!(op, Op::Fusible(_) | Op::Pack(_))).is_some();
+    let body = if has_fusibles { computation(body)? } else { body };
     let results = if work(&body) <= MOST_INTERPRETED_WORK {
         interpreter::run(&body, arguments, &Environment::default())?
     } else {
@@ -36,12 +38,16 @@ pub(super) fn run(Closure { body, captures }: Closure) -> Result<Vec<Array>> {
     Ok(results.iter().map(|result| Array::from_tensor(result.tensor().clone())).collect())
 }
 
+fn computation(body: Arc<Body>) -> Result<Arc<Body>> {
+    Ok(to_computations(&Program::with_main(body))?.functions.remove(0).body)
+}
+
 fn kernel(key: Structure) -> Result<Arc<Executable>> {
     let kernels = || KERNELS.lock().unwrap_or_else(PoisonError::into_inner);
     if let Some(kernel) = kernels().get(&key) {
         return Ok(kernel.clone());
     }
-    let body = strip_derivatives(&Program::with_main(key.0.clone()))?.functions.remove(0).body;
+    let body = computation(key.0.clone())?;
     let kernel = Arc::new(Executable::from_body(body, &CompileOptions::default())?);
     // The cache would keep the closures alive, and each call has new ones.
     if key.0.has_callbacks() {

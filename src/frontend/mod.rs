@@ -12,6 +12,7 @@ mod display;
 mod dump;
 mod eager;
 mod executable;
+pub mod fuser;
 mod host;
 mod io;
 mod jit;

@@ -147,12 +147,12 @@ fn float_format(dtype: DType) -> Result<FloatFormat> {
 fn blocks(key: &Array, shape: &[usize]) -> Result<[Array; 2]> {
     let len = super::host::addressable(TensorType::new(DType::U32, shape))?.len();
     let counters = if u32::try_from(len).is_ok() {
-        [0u32.into(), lax::iota(len, 0, DType::U32)]
+        [0u32.into(), lax::iota(len, 0, DType::U32).reshape(shape)]
     } else {
-        let positions = lax::iota(len, 0, DType::U64);
+        let positions = lax::iota(len, 0, DType::U64).reshape(shape);
         [&positions >> 32, positions].map(|word| word.astype(DType::U32))
     };
-    Ok(threefry(key, counters)?.map(|word| word.reshape(shape)))
+    threefry(key, counters)
 }
 
 /// Threefry-2x32 with 20 rounds, from Salmon et al., "Parallel Random Numbers: As Easy as 1, 2, 3".

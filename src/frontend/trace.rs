@@ -9,10 +9,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::array::{Array, Repr, Tracer};
 use super::callback::remember_failure;
 use super::eager;
+use super::fuser::apply_rule;
 use super::tree::{Tree, filled, with_leaves};
 use crate::error::{Error, ErrorKind, Result};
 use crate::ir::{Body, Builder, Location, Op, Region, Tensor, TensorType, Value, Values, remove_dead_code};
@@ -34,6 +36,8 @@ struct Stack {
     site: Site,
     /// The first failure, which fails the whole trace even if its result is never used.
     error: Option<Error>,
+    /// Tracers that a closure holds from an earlier trace, and what stands for each while it is traced again.
+    aliases: Vec<((u64, Value), Array)>,
 }
 
 /// The user's call that is being served, and how many library functions deep we are in it.
@@ -120,7 +124,10 @@ impl Stack {
 
     /// The value that stands for `array` in the innermost body.
     fn import(&mut self, array: &Array) -> Result<Value> {
+        let alias = resolve(&self.aliases, array).cloned();
+        let array = alias.as_ref().unwrap_or(array);
         let (identity, constant) = match &array.repr {
+            Repr::Packed(packed) => return Err(packed.has_no_data()),
             Repr::Poisoned(error) => return Err(error.clone()),
             Repr::Concrete(tensor) if self.is_constant(tensor) => {
                 (Identity::Small(tensor.clone()), Some(tensor))
@@ -173,6 +180,45 @@ impl Stack {
         let body = remove_dead_code(&std::mem::take(builder).finish(&results));
         Ok(Closure { body: body.into(), captures: std::mem::take(captures) })
     }
+}
+
+/// The array that stands for `array`, if another does.
+fn resolve<'a>(aliases: &'a [((u64, Value), Array)], array: &Array) -> Option<&'a Array> {
+    aliases.iter().fold(None, |found, (old, new)| match &found.unwrap_or(array).repr {
+        Repr::Traced(tracer) if (tracer.trace, tracer.value) == *old => Some(new),
+        _ => found,
+    })
+}
+
+/// Runs a closure again, whose tracers have been replaced: each pair is an old array and its new one.
+pub(crate) fn with_aliases<'a, T: Tree>(
+    pairs: impl Iterator<Item = (&'a Array, &'a Array)>,
+    code: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    struct Restore(usize);
+
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            STACK.with_borrow_mut(|stack| stack.aliases.truncate(self.0));
+        }
+    }
+
+    let _restore = Restore(STACK.with_borrow(|stack| stack.aliases.len()));
+    for (old, new) in pairs {
+        if let Repr::Traced(tracer) = &old.repr {
+            STACK.with_borrow_mut(|stack| stack.aliases.push(((tracer.trace, tracer.value), new.clone())));
+        }
+    }
+    Ok(code()?
+        .map_leaves(|leaf| STACK.with_borrow(|stack| resolve(&stack.aliases, leaf).unwrap_or(leaf).clone())))
+}
+
+/// Says in what the trace's first failure happened.
+pub(crate) fn explain(error: Error, context: &str) -> Error {
+    STACK.with_borrow_mut(|stack| {
+        let error = stack.error.take().unwrap_or(error).at(&stack.site.location).within(context);
+        stack.error.insert(error).clone()
+    })
 }
 
 pub(crate) fn is_tracing() -> bool {
@@ -331,6 +377,10 @@ pub(crate) fn emit_with<'a>(
     operands: impl IntoIterator<Item = &'a Array>,
     closures: &'a [Closure],
 ) -> Result<Vec<Array>> {
+    let operands: SmallVec<[&Array; 4]> = operands.into_iter().collect();
+    if operands.iter().any(|operand| operand.packed().is_some()) {
+        return apply_rule(&op, operands.into_iter().cloned().collect(), closures);
+    }
     let captures = closures.iter().flat_map(|closure| &closure.captures);
     build(operands.into_iter().chain(captures), |builder, inputs| {
         let captured: usize = closures.iter().map(|closure| closure.captures.len()).sum();

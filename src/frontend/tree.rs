@@ -6,6 +6,7 @@ use std::hash::{BuildHasher, Hash, Hasher};
 use smallvec::SmallVec;
 
 use super::array::Array;
+use super::fuser::Packed;
 use super::promote::describe;
 use super::trace::{poison, type_error};
 use crate::error::Result;
@@ -137,14 +138,22 @@ impl Hasher for Signature {
 
 impl Tree for Array {
     fn visit<'a>(&'a self, visit: &mut dyn FnMut(&'a Array)) {
-        visit(self);
+        match self.as_subtree() {
+            Some(packed) => packed.parts.iter().for_each(visit),
+            None => visit(self),
+        }
     }
 
     fn rebuild(&self, leaf: &mut dyn FnMut(&Array) -> Array) -> Self {
-        leaf(self)
+        match self.as_subtree() {
+            Some(packed) => Packed::array(packed.dtype.clone(), packed.parts.iter().map(leaf).collect()),
+            None => leaf(self),
+        }
     }
 
-    fn structure(&self, _: &mut dyn Hasher) {}
+    fn structure(&self, state: &mut dyn Hasher) {
+        self.packed().inspect(|packed| packed.hash_dtype(state));
+    }
 
     fn filled_with(leaf: &Array) -> Option<Self> {
         Some(leaf.clone())

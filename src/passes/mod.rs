@@ -3,12 +3,15 @@
 mod cse;
 mod dce;
 mod inline;
+mod inline_fusibles;
 mod lower_callbacks;
+mod physicalize;
 mod sharding;
 mod strip_derivatives;
 mod symbol_dce;
 mod walk;
 
+pub(crate) use physicalize::{no_rule, physical};
 pub(crate) use sharding::{Partitioned, partitioned};
 pub use sharding::{ShardingNote, ShardingReport};
 pub(crate) use strip_derivatives::run as strip_derivatives;
@@ -29,6 +32,8 @@ const PASSES: &[Step] = &[
         "Replaces the ops that steer differentiation by their functions",
         strip_derivatives,
     ),
+    Step::new("physicalize", "Replaces values of fusible dtypes by their parts", physicalize::run),
+    Step::new("inline-fusibles", "Replaces fusibles by their bodies", inline_fusibles::run),
     Step::new(
         "lower-callbacks",
         "Replaces callbacks by sends and recvs on host channels",
@@ -39,9 +44,14 @@ const PASSES: &[Step] = &[
     Step::new("partition", "Writes the program that each device runs", sharding::run_partition),
 ];
 
+/// Removes every `tracelo.*` op but the callbacks, which the runtime can call as they are.
+pub(crate) fn to_computations(program: &Program) -> Result<Program> {
+    strip_derivatives(&inline_fusibles::run(&physicalize::run(program)?)?)
+}
+
 /// Removes every `tracelo.*` op.
 pub(crate) fn to_stablehlo(program: &Program) -> Result<Program> {
-    lower_callbacks::run(&strip_derivatives(program)?)
+    lower_callbacks::run(&to_computations(program)?)
 }
 
 fn all_passes() -> impl Iterator<Item = Step> {

@@ -7,10 +7,12 @@ from harness import FORMS, assert_same, run_tracelo, run_xla, tracelo, verified
 def random_input(rng, ty):
     if str(ty.element_type) == "i32":
         return rng.integers(0, 10, ty.shape, dtype=np.int32)
+    if str(ty.element_type) == "i8":
+        return rng.integers(-127, 128, ty.shape, dtype=np.int8)
     return (0.05 * rng.standard_normal(ty.shape)).astype(np.float32)
 
 
-for name in ["mlp", "mlp_grad", "gpt2_block", "scan"]:
+for name in ["mlp", "mlp_grad", "gpt2_block", "scan", "fusible_matmul"]:
     texts = [tracelo("dump", name, *form) for form in FORMS]
     module, rng = verified(texts[0]), np.random.default_rng(0)
     inputs = [random_input(rng, ty) for ty in module.body.operations[0].type.inputs]

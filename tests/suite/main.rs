@@ -2,6 +2,7 @@
 
 mod callbacks;
 mod custom_calls;
+mod fusibles;
 mod jaxlib;
 mod library;
 mod lit;

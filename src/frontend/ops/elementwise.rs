@@ -138,6 +138,8 @@ impl Array {
         lift(|| {
             if dtype == DType::Bool && self.ty()?.dtype.is_complex() {
                 Ok(self.not_equal(0))
+            } else if let Some(packed) = self.packed() {
+                Err(crate::passes::no_rule("stablehlo.convert", &[&packed.dtype.name()]))
             } else {
                 cast(self, dtype)
             }

@@ -16,7 +16,7 @@ mod unzip;
 pub(super) use batch::{batch, mapped_type};
 pub(super) use forward::{Mode, jvp};
 pub(super) use loops::{read_row, repeat, stack_of, write_row};
-pub(super) use normalize::normalize;
+pub(super) use normalize::{flattened, normalize};
 pub(super) use unzip::Linearized;
 
 use crate::error::{Error, ErrorKind, Result};

@@ -1,14 +1,25 @@
-//! Brings a body into the form that the rules expect: no calls, no tuple that is built only to be taken apart,
+//! Brings a body into the form that the rules expect: no calls, no packed values, no tuple that is built only to be taken apart,
 //! no loop that carries a value unchanged, and constants inside the regions that use them.
+
+use std::sync::Arc;
 
 use super::{function, region, select, spread, unsupported};
 use crate::error::Result;
 use crate::ir::{Body, Builder, Op, Region, Rewriter, Value, Values};
+use crate::passes::physical;
 
 /// Calls can describe exponentially many ops.
 const MOST_OPS: usize = 1 << 23;
 
 pub(in crate::frontend) fn normalize(body: &Body) -> Result<Body> {
+    Ok(Arc::unwrap_or_clone(match Arc::new(flattened(body)?) {
+        body if body.find_op(|op| matches!(op, Op::Pack(_) | Op::Unpack(_))).is_none() => body,
+        body => flattened(&*physical(&body)?)?.into(),
+    }))
+}
+
+/// [`normalize`], except that packed values stay packed.
+pub(in crate::frontend) fn flattened(body: &Body) -> Result<Body> {
     function(body.types(&body.params), |b, params| flatten(b, body, params))
 }
 

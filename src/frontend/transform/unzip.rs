@@ -112,7 +112,7 @@ impl Parts {
                 Op::Manual(ref manual) => {
                     split_manual(&mut b, manual, &inst.regions[0].body, &inputs, &flags)?
                 }
-                Op::Derivative(Derivative::CustomJvp | Derivative::CustomVjp) => {
+                Op::Derivative(Derivative::CustomJvp | Derivative::CustomVjp) | Op::Fusible(_) => {
                     let function = Self::new(&inst.regions[0].body, &flags)?.body;
                     b.inline(&function, &inputs[..function.params.len()])
                 }

@@ -1,7 +1,7 @@
 //! Branches, loops, calls, tuples and assertions.
 
 use super::{Checked, all_tensors, scalar, signature};
-use crate::ir::{Check, DType, Derivative, Region, TensorType, Type, Types};
+use crate::ir::{Check, DType, Derivative, Fusible, Packing, Region, TensorType, Type, Types};
 
 /// `if`, whose selector is a bool, and `case`.
 pub(super) fn branches(dtype: DType, [selector]: [&TensorType; 1], regions: &[Region]) -> Checked<Types> {
@@ -49,6 +49,18 @@ pub(super) fn derivative(op: Derivative, operands: &[&Type], regions: &[Region])
     }
     signature("the function", &regions[0], &x, &y)?;
     Ok(y.into())
+}
+
+pub(super) fn fusible(op: &Fusible, operands: &[&Type], body: &Region) -> Checked<Types> {
+    require!(op.captured <= all_tensors(operands)?.len(), "cannot have captured {} operands", op.captured);
+    call(operands, body)
+}
+
+/// `pack` and `unpack`, which have `packed` values on their packed side.
+pub(super) fn packing(op: &Packing, operands: &[&Type], packed: usize) -> Checked<Types> {
+    all_tensors(operands)?;
+    require!(packed == 1, "must have one packed value, but has {packed}");
+    Ok(op.results.iter().cloned().map(Type::from).collect())
 }
 
 pub(super) fn get_tuple_element(index: usize, operands: &[&Type]) -> Checked<Types> {

@@ -4,12 +4,14 @@
 
 mod attributes;
 mod elementwise;
+mod fusible;
 mod host;
 
 use std::sync::Arc;
 
 pub(crate) use attributes::*;
 pub(crate) use elementwise::*;
+pub(crate) use fusible::*;
 pub(crate) use host::*;
 
 use super::{DType, Dims, Literal, Manual, Split, TensorType, Type};
@@ -140,6 +142,9 @@ pub(crate) enum Op {
     CustomCall(Box<CustomCall>),
     /// A function that differentiation treats specially. It is the first region; `stop_gradient` has none.
     Derivative(Derivative),
+    Fusible(Box<Fusible>),
+    Pack(Box<Packing>),
+    Unpack(Box<Packing>),
     OptimizationBarrier,
     Tuple,
     GetTupleElement {
@@ -224,6 +229,9 @@ impl Op {
             Op::Composite(_) => "stablehlo.composite",
             Op::CustomCall(_) => "stablehlo.custom_call",
             Op::Derivative(op) => op.name(),
+            Op::Fusible(_) => "tracelo.fusible",
+            Op::Pack(_) => "tracelo.pack",
+            Op::Unpack(_) => "tracelo.unpack",
             Op::OptimizationBarrier => "stablehlo.optimization_barrier",
             Op::Tuple => "stablehlo.tuple",
             Op::GetTupleElement { .. } => "stablehlo.get_tuple_element",

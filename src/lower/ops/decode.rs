@@ -10,8 +10,8 @@ use super::{
 use crate::ir::{
     BatchNormKind, Batching, BinaryOp, Callback, CallbackKind, Channel, Check, Closeness, Collective,
     CollectiveKind, CompareType, Composite, Convolution, CustomCall, Derivative, Dims, Direction, Dot,
-    DynamicOp, FftKind, Float, IndexingDims, Op, Padding, Precision, RngAlgorithm, RngDistribution,
-    TensorType, Transfer, Transposition, Type, UnaryOp, WindowAxis,
+    DynamicOp, FftKind, Float, Fusible, IndexingDims, Op, Packing, Padding, Precision, RngAlgorithm,
+    RngDistribution, TensorType, Transfer, Transposition, Type, UnaryOp, WindowAxis,
 };
 use crate::lower::attribute::{Attr, to_carried};
 
@@ -27,6 +27,10 @@ impl Declared<'_> {
     pub fn operand(&self, index: usize) -> Decoded<&TensorType> {
         let tensor = self.operands.get(index).and_then(Type::as_tensor);
         tensor.ok_or_else(|| format!("needs a tensor as operand {index}"))
+    }
+
+    fn tensor_results(&self) -> Decoded<Vec<TensorType>> {
+        (0..self.results.len()).map(|index| self.result(index).cloned()).collect()
     }
 
     pub fn result(&self, index: usize) -> Decoded<&TensorType> {
@@ -53,6 +57,15 @@ pub(in crate::lower) fn decode(name: &str, fields: &mut Fields, types: &Declared
         Some(("func", "call")) => Some(Op::Call { callee: fields.required::<Symbol>("callee")?.0 }),
         Some(("arith" | "chlo", "constant")) => Some(Op::Constant(fields.required("value")?)),
         Some(("tracelo", "callback")) => Some(callback(fields, types)?),
+        Some(("tracelo", "fusible")) => {
+            let (name, captured) = (fields.required("name")?, fields.or_default("captured")?);
+            Some(Op::Fusible(Box::new(Fusible { name, captured, kernel: None })))
+        }
+        Some(("tracelo", name @ ("pack" | "unpack"))) => {
+            let packing =
+                Box::new(Packing { dtype: fields.required("dtype")?, results: types.tensor_results()? });
+            Some(if name == "pack" { Op::Pack(packing) } else { Op::Unpack(packing) })
+        }
         Some(("tracelo", _)) => Derivative::from_name(name).map(Op::Derivative),
         Some(("interpreter", "run_parallel")) => {
             Some(Op::RunParallel([fields.required("num_replicas")?, fields.required("num_partitions")?]))
@@ -324,9 +337,7 @@ fn callback(fields: &mut Fields, types: &Declared) -> Decoded<Op> {
         kind: fields.case("kind", CallbackKind::from_name)?,
         ordered: fields.or_default("ordered")?,
         batching: has_method.then(|| fields.case("vmap_method", Batching::from_name)).transpose()?,
-        results: (0..types.results.len())
-            .map(|index| types.result(index).cloned())
-            .collect::<Decoded<_>>()?,
+        results: types.tensor_results()?,
         function: None,
     })))
 }

@@ -150,6 +150,11 @@ impl<'a> Generic<'a> {
                 }
             }
             Op::GetTupleElement { index } => self.set("index", Attr::number(index, "i32")),
+            Op::Fusible(fusible) => {
+                self.string("name", &fusible.name);
+                self.set("captured", Attr::int(fusible.captured));
+            }
+            Op::Pack(packing) | Op::Unpack(packing) => self.string("dtype", &packing.dtype),
             Op::Callback(callback) => {
                 self.string("kind", callback.kind.name());
                 self.flag("ordered", callback.ordered);

@@ -173,6 +173,9 @@ fn control(inst: &Inst, operands: &[Datum], closures: &[Closure], env: &Environm
             None => Ok(operands.to_vec()),
         },
         Op::CustomCall(call) => custom_call::lookup(&call.target)?(call, operands),
+        Op::Fusible(_) | Op::Pack(_) | Op::Unpack(_) => {
+            Err(Error::new(ErrorKind::Internal, format!("{} was not lowered", inst.op.name())))
+        }
         Op::Callback(callback) => host::evaluate(callback, env, operands),
         Op::OptimizationBarrier => Ok(operands.to_vec()),
         Op::Tuple => Ok(vec![Datum::Tuple(operands.to_vec())]),
@@ -265,6 +268,9 @@ fn compute(op: &Op, x: &[&Tensor], closures: &[Closure]) -> Result<Vec<Tensor>> 
         | Op::GetTupleElement { .. }
         | Op::AfterAll
         | Op::Callback(_)
+        | Op::Fusible(_)
+        | Op::Pack(_)
+        | Op::Unpack(_)
         | Op::Derivative(_) => unreachable!(),
         Op::Send(_) | Op::Recv { .. } | Op::Infeed { .. } | Op::Outfeed { .. } | Op::Collective(_) => {
             unreachable!()

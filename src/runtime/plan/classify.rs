@@ -110,6 +110,7 @@ pub(super) fn classify(body: &Body, inst: &Inst) -> Class {
         Op::DotGeneral(_) | Op::Convolution(_) | Op::Call { .. } | Op::Composite(_) | Op::Derivative(_) => {
             Class::Interpreted
         }
+        Op::Fusible(_) | Op::Pack(_) | Op::Unpack(_) => Class::Interpreted,
         // Rare ops, library calls and effects.
         Op::Fft { .. } | Op::Cholesky { .. } | Op::TriangularSolve { .. } | Op::CustomCall(_) => {
             Class::Interpreted

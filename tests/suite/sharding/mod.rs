@@ -13,7 +13,7 @@ use tracelo::prelude::*;
 use tracelo::sharding::PartitionSpec;
 use tracelo::{Device, DeviceDescription, Result};
 
-fn devices(count: usize) -> Vec<Device> {
+pub fn devices(count: usize) -> Vec<Device> {
     Client::cpu(count).devices()
 }
 
@@ -22,7 +22,7 @@ fn grid() -> Mesh {
     Mesh::new(&devices(8), [4, 2], &["x", "y"]).unwrap()
 }
 
-fn line(devices: &[Device]) -> Mesh {
+pub fn line(devices: &[Device]) -> Mesh {
     Mesh::new(devices, devices.len(), &["x"]).unwrap()
 }
 

@@ -2,6 +2,7 @@
 
 mod transformer;
 
+use tracelo::kernels::{self, Int8Channels, Tiling};
 use tracelo::prelude::*;
 use tracelo::{Module, Result, TOP_LEVEL_TOKEN};
 
@@ -20,6 +21,7 @@ pub const EXAMPLES: &[(&str, &str, Build)] = &[
     ("mlp_grad", "The gradient of that perceptron's loss", mlp_grad),
     ("gpt2_block", "One transformer block of GPT-2, on 128 positions", gpt2_block),
     ("scan", "A recurrent network over 64 steps", recurrent),
+    ("fusible_matmul", "A tiled product with int8 weights, a bias and GELU fused in", fusible_matmul),
     ("callback", "A loop that asks Rust for a value and prints, over host channels", callback),
     ("thread_map", "Four threads, each of which prints its own row's sum", threads),
     ("sharded_matmul", "A matrix product on 4 devices, split along the contracted axis", sharded_matmul),
@@ -116,4 +118,13 @@ fn manual_layer() -> Result<Example> {
     };
     let layer = shard_map(layer, &mesh, [spec!["data", "model"], spec!["model"]], [spec!["data"], spec![]]);
     example((transformer::noise(0, &[16, 64]), transformer::dense(1, 64, 32)), |inputs| layer(&inputs))
+}
+
+fn fusible_matmul() -> Result<Example> {
+    let weights = Int8Channels::quantize(&transformer::dense(1, 384, 200), 0);
+    let tiling = Tiling { rows: 32, columns: 128, depth: 128 };
+    let layer = tracelo::fuser::fuse(|(x, weights, bias): &(Array, Array, Array)| {
+        nn::gelu(&(kernels::matmul(x, weights, tiling) + bias))
+    });
+    example((transformer::noise(0, &[48, 384]), weights, transformer::noise(2, &[200])), |it| layer(&it))
 }

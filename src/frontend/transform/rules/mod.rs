@@ -5,6 +5,7 @@ mod control;
 mod convolution;
 mod custom;
 mod elementwise;
+mod fusible;
 mod indexing;
 mod linalg;
 mod opaque;
@@ -90,6 +91,8 @@ pub(super) fn rules(op: &Op) -> Box<dyn Rules + '_> {
         Op::Derivative(Derivative::CustomVjp) => Box::new(custom::CustomVjp),
         Op::CustomCall(call) if &*call.target == custom::TRANSPOSED => Box::new(custom::Transposed),
 
+        Op::Fusible(fusible) => Box::new(&**fusible),
+        Op::Pack(_) | Op::Unpack(_) => unreachable!("normalization physicalizes"),
         Op::Callback(callback) => Box::new(&**callback),
         Op::CustomCall(_) | Op::Rng { .. } | Op::RngBitGenerator { .. } | Op::Check(_) => {
             Box::new(opaque::Opaque)

@@ -1,0 +1,201 @@
+//! Element types that users define, made of several physical arrays.
+//!
+//! A packed array is a tree of its parts, so `jit`, loops and transformations pass it on without knowing of it. An op
+//! that is given one asks the dtype for its rule while it is traced. Only a fusible's operands stay packed in the IR.
+
+use std::any::Any;
+use std::cell::Cell;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use super::output::Fused;
+use super::{Fusion, Tile};
+use crate::frontend::array::Repr;
+use crate::frontend::host::addressable;
+use crate::frontend::promote::describe;
+use crate::frontend::trace::{Closure, emit_with, lift, lift_at, poison, trace, type_error};
+use crate::frontend::tree::with_leaves;
+use crate::ir::{Location, Op, TensorType};
+use crate::passes::{no_rule, physical};
+use crate::{Array, DType, Error, Result, Tree};
+
+/// A logical element type whose arrays consist of physical ones, such as `i8` values and `f32` scales.
+pub trait FusibleDType: Any + Send + Sync {
+    /// The name in messages and modules. Two values of one Rust type with the same name are the same dtype.
+    fn name(&self) -> String;
+
+    /// The shape and dtype that parts of these shapes and dtypes stand for, if they fit together.
+    fn unpacked_type(&self, parts: &[(&[usize], DType)]) -> Option<(Vec<usize>, DType)>;
+
+    /// The values that the parts stand for.
+    fn decode(&self, parts: &[Array]) -> Array;
+
+    /// A tile of the array, packed or decoded, from the tiles of its parts that it needs. The tile lies within it.
+    fn tile(&self, parts: &[Fusion], tile: &Tile) -> Array;
+
+    /// The results of an op that has an operand of this dtype, or `None` if there is no rule for it.
+    fn rule(&self, _operation: &Operation) -> Option<Vec<Array>> {
+        None
+    }
+}
+
+/// An op for which a [`FusibleDType`] is asked its rule.
+pub struct Operation<'a> {
+    op: &'a Op,
+    operands: Vec<Array>,
+    closures: &'a [Closure],
+}
+
+impl Operation<'_> {
+    /// The name in MLIR, such as `stablehlo.dot_general`.
+    pub fn name(&self) -> &str {
+        self.op.name()
+    }
+
+    /// The operands, of which at least one is packed.
+    pub fn operands(&self) -> &[Array] {
+        &self.operands
+    }
+
+    /// The same op, with its attributes, on other operands.
+    pub fn apply(&self, operands: &[Array]) -> Vec<Array> {
+        emit_with(self.op.clone(), operands, self.closures).unwrap_or_else(|error| vec![poison(error)])
+    }
+}
+
+impl std::fmt::Debug for Operation<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}({})", self.name(), describe(&self.operands))
+    }
+}
+
+/// An array of a fusible dtype.
+pub(crate) struct Packed {
+    pub dtype: Arc<dyn FusibleDType>,
+    pub parts: Vec<Array>,
+    /// What it decodes to. Mapping over a tree can leave parts that do not fit together.
+    pub ty: Result<TensorType>,
+}
+
+thread_local! {
+    static IS_WHOLE: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Runs code to which a packed array is one leaf, and not a tree of its parts.
+pub(super) fn with_whole_leaves<T>(code: impl FnOnce() -> T) -> T {
+    struct Restore(bool);
+
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            IS_WHOLE.set(self.0);
+        }
+    }
+
+    let _restore = Restore(IS_WHOLE.replace(true));
+    code()
+}
+
+impl Packed {
+    pub fn array(dtype: Arc<dyn FusibleDType>, parts: Vec<Array>) -> Array {
+        let ty = || {
+            let types = parts.iter().map(|part| part.ty().map(|ty| (&ty.shape[..], ty.dtype)));
+            let misfit =
+                || type_error(format!("({}) are not the parts of a {:?}", describe(&parts), dtype.name()));
+            let types = types.collect::<Result<Vec<_>>>()?;
+            if (&*dtype as &dyn Any).is::<Fused>() {
+                return Err(Fused::misused());
+            }
+            let (shape, dtype) = dtype.unpacked_type(&types).ok_or_else(misfit)?;
+            addressable(TensorType::new(dtype, &shape))
+        };
+        Repr::Packed(Arc::new(Self { ty: ty(), dtype, parts })).into()
+    }
+
+    pub fn hash_dtype(&self, mut state: &mut dyn Hasher) {
+        (self.identity(), self.parts.len()).hash(&mut state);
+    }
+
+    pub fn has_no_data(&self) -> Error {
+        type_error(format!(
+            "an array of the fusible dtype {:?} must be decoded or unpacked for this",
+            self.dtype.name()
+        ))
+    }
+
+    fn identity(&self) -> (std::any::TypeId, String) {
+        ((&*self.dtype as &dyn Any).type_id(), self.dtype.name())
+    }
+}
+
+impl Array {
+    /// The array's fusible dtype, if it has one. [`dtype`](Self::dtype) is then what it decodes to.
+    pub fn fusible_dtype(&self) -> Option<&dyn FusibleDType> {
+        self.packed().map(|packed| &*packed.dtype)
+    }
+
+    pub(in crate::frontend) fn packed(&self) -> Option<&Packed> {
+        if let Repr::Packed(packed) = &self.repr { Some(packed) } else { None }
+    }
+
+    /// The packed array, if trees are to show its parts.
+    pub(in crate::frontend) fn as_subtree(&self) -> Option<&Packed> {
+        self.packed().filter(|_| !IS_WHOLE.get())
+    }
+}
+
+/// The array of `dtype` that has these parts.
+#[track_caller]
+pub fn pack(dtype: impl FusibleDType, parts: impl Into<Vec<Array>>) -> Array {
+    let parts: Vec<Array> = parts.into();
+    let nested = parts.iter().find_map(Array::packed).map(Packed::has_no_data);
+    let array = Packed::array(Arc::new(dtype), parts);
+    let location = Location::caller();
+    nested.or(array.ty().err()).map_or(array, |error| poison(error.at(&location)))
+}
+
+/// The parts of an array of a fusible dtype. Any other array is an error.
+#[track_caller]
+pub fn unpack(x: &Array) -> Result<Vec<Array>> {
+    match x.packed() {
+        Some(packed) => Ok(packed.parts.clone()),
+        None => Err(type_error(format!("cannot unpack a {}, whose dtype is ordinary", x.ty()?))
+            .at(&Location::caller())),
+    }
+}
+
+/// The values that an array of a fusible dtype stands for. Any other array is returned as it is.
+#[track_caller]
+pub fn decode(x: &Array) -> Array {
+    x.packed().map_or_else(|| x.clone(), |packed| lift(|| x.ty().map(|_| packed.dtype.decode(&packed.parts))))
+}
+
+/// `f` with every packed value in its trace replaced by its parts. A fusible in it stays a fusible.
+#[track_caller]
+pub fn physicalize<In: Tree, Out: Tree>(f: impl Fn(&In) -> Out) -> impl Fn(&In) -> Out {
+    let location = Location::caller();
+    move |x| {
+        let apply = || {
+            let (result, closure) = trace(x, |x| f(&x));
+            Ok(with_leaves(&result, closure.and_then(|it| it.inline(&*physical(&it.body)?, &x.leaves()))))
+        };
+        lift_at(location.clone(), apply, Out::filled_with)
+    }
+}
+
+/// Traces the rule for an op that has a packed operand.
+pub(crate) fn apply_rule(op: &Op, operands: Vec<Array>, closures: &[Closure]) -> Result<Vec<Array>> {
+    let operation = Operation { op, operands, closures };
+    let mut packed: Vec<&Packed> = operation.operands.iter().filter_map(Array::packed).collect();
+    packed.iter().try_for_each(|packed| packed.ty.clone().map(drop))?;
+    packed.dedup_by_key(|packed| packed.identity());
+    let results = match (op, &packed[..]) {
+        (Op::Convert(_), _) | (_, [_, _, ..]) => None,
+        _ => packed[0].dtype.rule(&operation).filter(|results| !results.is_empty()),
+    };
+    let results = results.ok_or_else(|| {
+        let names: Vec<String> = packed.iter().map(|packed| packed.dtype.name()).collect();
+        no_rule(op.name(), &names.iter().map(String::as_str).collect::<Vec<_>>())
+    })?;
+    results.iter().try_for_each(|result| result.ty().map(drop))?;
+    Ok(results)
+}

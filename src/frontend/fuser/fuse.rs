@@ -1,0 +1,219 @@
+//! Cuts a function into what comes before its kernel, what can go into it, and what comes after.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use super::fusible::{CALLS, Kernel};
+use super::graph::{Graph, replay};
+use super::output::Fused;
+use super::{Fusion, OutputFusion};
+use crate::frontend::promote::describe;
+use crate::frontend::trace::{
+    Closure, explain, invalid, lift_at, poison, recover, trace, trace_at, type_error, with_aliases,
+};
+use crate::frontend::transform::flattened;
+use crate::frontend::tree::with_leaves;
+use crate::ir::{Body, Inst, Location, Op, Value};
+use crate::passes::physical;
+use crate::{Array, Error, Result, Tree};
+
+/// Moves the work around the first [`fusible`](super::fusible) in `f` into that kernel. The results are those of `f`.
+#[track_caller]
+pub fn fuse<In: Tree, Out: Tree>(f: impl Fn(&In) -> Out) -> impl Fn(&In) -> Out {
+    FuseOptions::default().fuse(f)
+}
+
+/// [`fuse`] with options.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct FuseOptions {
+    is_strict: bool,
+    stays_packed: bool,
+}
+
+impl FuseOptions {
+    /// Makes it an error that an op around the kernel has no tile rule, instead of running that op whole.
+    #[must_use]
+    pub fn strict(self) -> Self {
+        Self { is_strict: true, ..self }
+    }
+
+    /// Leaves packed operands of later fusibles in the trace, instead of [`physicalize`](super::physicalize)-ing it.
+    #[must_use]
+    pub fn without_physicalizing(self) -> Self {
+        Self { stays_packed: true, ..self }
+    }
+
+    /// [`fuse`].
+    #[track_caller]
+    pub fn fuse<In: Tree, Out: Tree, F: Fn(&In) -> Out>(self, f: F) -> impl Fn(&In) -> Out + use<In, Out, F> {
+        let location = Location::caller();
+        move |x| lift_at(location.clone(), || Ok(self.apply(&f, x, &mut Vec::new())), Out::filled_with)
+    }
+
+    /// Traces the fused function, and gives for each op that has to run whole the error that strict mode would.
+    #[track_caller]
+    pub fn report<In: Tree, Out: Tree>(self, f: impl Fn(&In) -> Out, argument: &In) -> Result<Vec<Error>> {
+        let mut report = Vec::new();
+        trace_at(&Location::caller(), argument, |x| self.apply(&f, &x, &mut report))?;
+        Ok(report)
+    }
+
+    fn apply<In: Tree, Out: Tree>(self, f: impl Fn(&In) -> Out, x: &In, report: &mut Vec<Error>) -> Out {
+        let calls = CALLS.get();
+        let (result, closure) = trace(x, |x| f(&x));
+        let fuse = |closure: Closure| {
+            let body = flattened(&closure.body)?;
+            if !body.insts.iter().any(|inst| is_fusible(&inst.op)) {
+                if let Some(holder) = body.insts.iter().find(|inst| inst.find_op(is_fusible).is_some()) {
+                    let (name, place) = (holder.op.name(), &holder.location);
+                    let message =
+                        format!("`fuse` cannot reach this fusible inside the {name} at {place}; fuse there");
+                    return Err(invalid(message).at(&holder.find_op(is_fusible).unwrap_or(holder).location));
+                } else if calls == CALLS.get() && closure.body.find_op(is_fusible).is_none() {
+                    return Err(invalid("`fuse` needs a function that calls a fusible"));
+                }
+            }
+            let fused = |arguments: Vec<Array>| {
+                let arguments = [arguments, closure.captures.clone()].concat();
+                self.rebuild(body, arguments, report).unwrap_or_else(|error| vec![poison(error)])
+            };
+            let fused = trace(&x.leaves(), fused).1?;
+            fused.inline(
+                &*if self.stays_packed { fused.body.clone() } else { physical(&fused.body)? },
+                &x.leaves(),
+            )
+        };
+        with_leaves(&result, closure.and_then(fuse))
+    }
+
+    /// Traces `body` again, with its first fusible fused.
+    fn rebuild(self, body: Body, arguments: Vec<Array>, report: &mut Vec<Error>) -> Result<Vec<Array>> {
+        let mut arrays = vec![None; body.value_count()];
+        body.params.iter().zip(arguments).for_each(|(param, array)| arrays[param.index()] = Some(array));
+        let first = body.insts.iter().position(|inst| is_fusible(&inst.op)).unwrap_or(body.insts.len());
+        let is_ready = |inst: &Inst, arrays: &[Option<Array>]| {
+            inst.inputs().all(|input| arrays[input.index()].is_some())
+        };
+        let mut is_done = vec![false; body.insts.len()];
+        for (position, inst) in body.insts.iter().enumerate() {
+            if position < first || (position > first && !inst.has_effects() && is_ready(inst, &arrays)) {
+                replay(&body, inst, &mut arrays)?;
+                is_done[position] = true;
+            }
+        }
+        let graph = Arc::new(Graph {
+            body,
+            whole: arrays.clone(),
+            is_strict: self.is_strict,
+            report: Mutex::default(),
+        });
+        let body = &graph.body;
+        if let Some(Inst { op: Op::Fusible(op), .. }) = body.insts.get(first) {
+            match op.kernel.as_ref().and_then(|kernel| kernel.get()) {
+                Some(kernel) => {
+                    let outputs = output_fusions(&graph, first, kernel)?;
+                    let context = format!("in the fusible {:?}", op.name);
+                    let run = || run_kernel(&graph, first, kernel, outputs, &mut arrays, &mut is_done);
+                    recover(run).map_err(|error| explain(error, &context))?;
+                }
+                None => graph.fall_back(first, "instead of")?,
+            }
+        }
+        for (inst, _) in body.insts.iter().zip(is_done).filter(|(_, is_done)| !is_done) {
+            replay(body, inst, &mut arrays)?;
+        }
+        report.extend(
+            graph.report.lock().unwrap_or_else(PoisonError::into_inner).drain(..).map(|entry| entry.1),
+        );
+        Ok(body.results.iter().filter_map(|result| arrays[result.index()].clone()).collect())
+    }
+}
+
+fn is_fusible(op: &Op) -> bool {
+    matches!(op, Op::Fusible(_))
+}
+
+/// For each group, the pure work that needs only it and what is known before the kernel.
+fn output_fusions(graph: &Arc<Graph>, first: usize, kernel: &Kernel) -> Result<Vec<OutputFusion>> {
+    let (body, mut outputs) = (&graph.body, Vec::new());
+    // For each value, the lowest and highest group that it depends on, and whether it is in an output fusion.
+    let mut origins: Vec<Option<(usize, usize, bool)>> = vec![None; body.value_count()];
+    let mut results = body.insts[first].results.iter().copied();
+    for (group, &size) in kernel.group_sizes.iter().enumerate() {
+        let inputs: Vec<Value> = results.by_ref().take(size).collect();
+        inputs.iter().for_each(|input| origins[input.index()] = Some((group, group, true)));
+        outputs.push(OutputFusion { graph: graph.clone(), group, inputs, work: Vec::new() });
+    }
+    for (position, inst) in body.insts.iter().enumerate().skip(first + 1) {
+        let known = inst.inputs().filter_map(|input| origins[input.index()]);
+        let Some((low, high, is_inside)) = known.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1), a.2 && b.2))
+        else {
+            continue;
+        };
+        let is_available =
+            |input: Value| origins[input.index()].is_some() || graph.whole[input.index()].is_some();
+        let is_inside = is_inside && low == high && !inst.has_effects() && inst.inputs().all(is_available);
+        outputs[low].work.extend(is_inside.then_some(position));
+        inst.results.iter().for_each(|result| origins[result.index()] = Some((low, high, is_inside)));
+    }
+    for (position, &result) in body.results.iter().enumerate() {
+        if let Some(((low, high, _), inst)) =
+            origins[result.index()].filter(|it| it.0 != it.1).zip(body.definition(result))
+        {
+            let message = format!(
+                "result {position}, from this {}, depends on both output groups {low} and {high} of the fusible; make them one",
+                inst.op.name()
+            );
+            return Err(invalid(message).at(&inst.location));
+        }
+    }
+    Ok(outputs)
+}
+
+/// Runs the body again, with fusions, and notes which values and ops that has taken care of.
+fn run_kernel(
+    graph: &Arc<Graph>,
+    first: usize,
+    kernel: &Kernel,
+    outputs: Vec<OutputFusion>,
+    arrays: &mut [Option<Array>],
+    is_done: &mut [bool],
+) -> Result<()> {
+    let body = &graph.body;
+    let (captured, operands) = body.insts[first].operands.split_at(kernel.captures.len());
+    let parts = operands.iter().flat_map(|operand| match body.definition(*operand) {
+        Some(Inst { op: Op::Pack(_), operands: parts, .. }) => &parts[..],
+        _ => std::slice::from_ref(operand),
+    });
+    let inputs = parts.map(|&part| Fusion::computed(graph, part)).collect();
+    let offered = outputs.iter().map(|output| (!output.work.is_empty()).then(|| output.clone())).collect();
+    let aliases = kernel.captures.iter().zip(captured).map(|(old, &new)| (old, graph.whole(new)));
+    let groups = with_aliases(aliases, || (kernel.run)(inputs, offered))?;
+    is_done[first] = true;
+    for (output, leaves) in outputs.iter().zip(groups) {
+        let results = leaves.leaves();
+        let values = match leaves.first().and_then(Fused::of) {
+            Some((fused, _)) if fused.is_tiled || fused.group != output.group => return Err(Fused::misused()),
+            Some((fused, _)) => &fused.values,
+            None => &output.inputs,
+        };
+        let types = results.iter().map(Array::ty).collect::<Result<Vec<_>>>()?;
+        if !types.into_iter().eq(values.iter().map(|&value| body.tensor(value))) {
+            let (group, given) = (output.group, describe(&results));
+            return Err(type_error(format!(
+                "group {group} is ({given}) when fused, which does not fit what it is unfused"
+            )));
+        }
+        values.iter().zip(results).for_each(|(value, array)| arrays[value.index()] = Some(array));
+        // An op is still to do only if something that is still to do reads what the kernel did not give.
+        let mut is_missing = vec![false; body.value_count()];
+        body.results.iter().for_each(|result| is_missing[result.index()] = true);
+        for (position, inst) in body.insts.iter().enumerate().skip(first + 1).rev() {
+            if output.work.binary_search(&position).is_ok() {
+                is_done[position] =
+                    inst.results.iter().all(|it| arrays[it.index()].is_some() || !is_missing[it.index()]);
+            }
+            inst.inputs().filter(|_| !is_done[position]).for_each(|input| is_missing[input.index()] = true);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,146 @@
+//! Calling a kernel: it traces to one op, which holds enough to trace it again with fusions.
+
+use std::cell::Cell;
+use std::fmt;
+use std::sync::Arc;
+
+use super::dtype::with_whole_leaves;
+use super::{Fusion, Fusions, OutputFusion, OutputFusions};
+use crate::frontend::trace::{Closure, emit_with, explain, lift, poison, recover, trace};
+use crate::frontend::tree::{filled, with_leaves};
+use crate::ir::{self, Body, Handle, Location, Op, Packing};
+use crate::{Array, Result, Tree};
+
+/// The leaves of each group of results. A packed array is one leaf.
+type Groups = Vec<Vec<Array>>;
+/// Runs the body on arguments of a structure, from a fusion for each physical operand and for each group.
+type Run<Arrays, Out> =
+    dyn Fn(&Arrays, Vec<Fusion>, Vec<Option<OutputFusion>>) -> Result<(Out, Groups)> + Send + Sync;
+
+/// Makes a kernel of `body`, which takes a tree of [`Fusion`]s and a tree of `Option<OutputFusion>`.
+///
+/// The type of the second argument is the output prefix: see [`OutputFusions`]. Outside [`fuse`](super::fuse) the
+/// inputs are just the caller's arrays, and every output fusion is `None`.
+///
+/// ```
+/// use tracelo::fuser::{Fusion, OutputFusion, fuse, fusible, tiles};
+/// use tracelo::prelude::*;
+///
+/// let double = fusible(|x: Fusion, output: Option<OutputFusion>| {
+///     tiles(x.shape(), 2, |tile| {
+///         let y = 2 * x.tile(tile);
+///         output.map_or(y.clone(), |output| output.tile(&y, tile))
+///     })
+/// });
+/// let f = fuse(|x: &Array| double.call(&(x + 1)) * 10);
+/// assert_eq!(f(&arange(0..3)).to_vec::<i32>()?, [20, 40, 60]);
+/// # Ok::<(), tracelo::Error>(())
+/// ```
+#[track_caller]
+pub fn fusible<In: Fusions, Outputs: OutputFusions<Out>, Out: Tree>(
+    body: impl Fn(In, Outputs) -> Out + Send + Sync + 'static,
+) -> Fusible<In::Arrays, Out> {
+    let run = move |structure: &In::Arrays, inputs: Vec<Fusion>, outputs: Vec<Option<OutputFusion>>| {
+        let (mut inputs, mut outputs, mut groups) = (inputs.into_iter(), outputs.into_iter(), Groups::new());
+        let inputs = In::from_arrays(structure, &mut |like| Fusion::assemble(like, &mut inputs));
+        let results = body(inputs, Outputs::from_groups(&mut || outputs.next().flatten()));
+        Outputs::split(&results, &mut groups)?;
+        Ok((results, groups))
+    };
+    Fusible { name: Location::caller().to_string().into(), run: Arc::new(run) }
+}
+
+/// A kernel: see [`fusible`].
+pub struct Fusible<In, Out> {
+    name: Arc<str>,
+    run: Arc<Run<In, Out>>,
+}
+
+/// What a `tracelo.fusible` holds for `fuse`.
+pub(super) struct Kernel {
+    pub run: Box<dyn Fn(Vec<Fusion>, Vec<Option<OutputFusion>>) -> Result<Groups> + Send + Sync>,
+    /// The arrays that the closure holds, for which the op's first operands stand.
+    pub captures: Vec<Array>,
+    /// How many of the op's results each group has.
+    pub group_sizes: Vec<usize>,
+}
+
+thread_local! {
+    /// How many calls this thread has traced, those that were then dropped as dead included.
+    pub(super) static CALLS: Cell<u64> = const { Cell::new(0) };
+}
+
+impl<In: Tree + Send + Sync + 'static, Out: Tree + 'static> Fusible<In, Out> {
+    /// Sets the name in errors and modules. The default is the place where it was made.
+    #[must_use]
+    pub fn named(self, name: &str) -> Self {
+        Self { name: name.into(), ..self }
+    }
+
+    /// Applies the kernel.
+    #[track_caller]
+    pub fn call(&self, arguments: &In) -> Out {
+        lift(|| {
+            let leaves = with_whole_leaves(|| arguments.leaves());
+            let operands = leaves.iter().map(as_operand).collect::<Result<Vec<_>>>()?;
+            let (structure, mut traced) = (filled(arguments, &false.into()), None);
+            let mut body = |operands: Vec<Array>| {
+                let parts = leaves.iter().zip(&operands).map(|(like, operand)| parts_of(operand, like));
+                let inputs =
+                    parts.collect::<Result<Vec<_>>>()?.concat().into_iter().map(Fusion::given).collect();
+                Ok(traced.insert((self.run)(&structure, inputs, Vec::new())?).0.leaves())
+            };
+            let closure =
+                recover(|| trace(&operands, |it| body(it).unwrap_or_else(|error| vec![poison(error)])).1);
+            let closure = closure.map_err(|error| explain(error, &format!("in the fusible {:?}", self.name)));
+            let Some((results, groups)) = traced else {
+                return Err(closure.err().expect("the body has failed"));
+            };
+            let emit = |Closure { body, captures }| {
+                let (mut body, run) = (Body::clone(&body), self.run.clone());
+                body.params.rotate_right(captures.len());
+                let (name, captured, operands) =
+                    (self.name.clone(), captures.len(), [&captures[..], &operands].concat());
+                let kernel = Kernel {
+                    run: Box::new(move |inputs, outputs| Ok(run(&structure, inputs, outputs)?.1)),
+                    captures,
+                    group_sizes: groups.iter().map(|group| group.leaves().len()).collect(),
+                };
+                let op = ir::Fusible { name, captured, kernel: Some(Handle::new(Arc::new(kernel))) };
+                CALLS.set(CALLS.get() + 1);
+                emit_with(
+                    Op::Fusible(op.into()),
+                    &operands,
+                    &[Closure { body: body.into(), captures: Vec::new() }],
+                )
+            };
+            Ok(with_leaves(&results, closure.and_then(emit)))
+        })
+    }
+}
+
+/// One value for a leaf, packed or not.
+fn as_operand(leaf: &Array) -> Result<Array> {
+    let (ty, Some(packed)) = (leaf.ty()?, leaf.packed()) else { return Ok(leaf.clone()) };
+    let packing = Packing { dtype: packed.dtype.name().into(), results: vec![ty.clone()] };
+    Ok(emit_with(Op::Pack(packing.into()), &packed.parts, &[])?.remove(0))
+}
+
+/// The inverse of [`as_operand`].
+fn parts_of(operand: &Array, like: &Array) -> Result<Vec<Array>> {
+    let Some(packed) = like.packed() else { return Ok(vec![operand.clone()]) };
+    let results = packed.parts.iter().map(|part| part.ty().cloned()).collect::<Result<_>>()?;
+    emit_with(Op::Unpack(Packing { dtype: packed.dtype.name().into(), results }.into()), [operand], &[])
+}
+
+impl<In, Out> Clone for Fusible<In, Out> {
+    fn clone(&self) -> Self {
+        Self { name: self.name.clone(), run: self.run.clone() }
+    }
+}
+
+impl<In, Out> fmt::Debug for Fusible<In, Out> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Fusible({:?})", self.name)
+    }
+}

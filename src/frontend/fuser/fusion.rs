@@ -1,0 +1,86 @@
+//! A kernel's inputs.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::Tile;
+use super::dtype::Packed;
+use super::graph::Graph;
+use super::pull::Tiler;
+use crate::frontend::trace::lift;
+use crate::ir::Value;
+use crate::{Array, DType};
+
+/// An input of a fusible that has not been computed yet. It can be asked, any number of times, for all of its value
+/// or for a tile.
+#[derive(Clone)]
+pub struct Fusion {
+    whole: Array,
+    source: Source,
+}
+
+#[derive(Clone)]
+enum Source {
+    /// Outside `fuse`.
+    Given,
+    Computed(Arc<Graph>, Value),
+    Parts(Vec<Fusion>),
+}
+
+impl Fusion {
+    pub(super) fn given(whole: Array) -> Self {
+        Self { whole, source: Source::Given }
+    }
+
+    pub(super) fn computed(graph: &Arc<Graph>, value: Value) -> Self {
+        Self { whole: graph.whole(value).clone(), source: Source::Computed(graph.clone(), value) }
+    }
+
+    /// The fusion for an array like `like`, from one for each of its physical parts.
+    pub(super) fn assemble(like: &Array, parts: &mut dyn Iterator<Item = Fusion>) -> Self {
+        let Some(packed) = like.packed() else { return parts.next().expect("a fusion for each part") };
+        let parts: Vec<Self> = parts.take(packed.parts.len()).collect();
+        let whole = Packed::array(packed.dtype.clone(), parts.iter().map(Self::call).collect());
+        Self { whole, source: Source::Parts(parts) }
+    }
+
+    /// The shape of the value.
+    #[track_caller]
+    pub fn shape(&self) -> &[usize] {
+        self.whole.shape()
+    }
+
+    /// The dtype of the value; for a fusible dtype, what it decodes to.
+    #[track_caller]
+    pub fn dtype(&self) -> DType {
+        self.whole.dtype()
+    }
+
+    /// The whole value. It is computed once, before the kernel.
+    pub fn call(&self) -> Array {
+        self.whole.clone()
+    }
+
+    /// That slice of the value, computed here from the matching slices of what it reads.
+    #[track_caller]
+    pub fn tile(&self, tile: &Tile) -> Array {
+        lift(|| {
+            let tile = tile.within(self.whole.ty()?)?;
+            match (&self.source, self.whole.fusible_dtype()) {
+                _ if tile.shape() == self.shape() => Ok(self.call()),
+                (Source::Computed(graph, value), _) => {
+                    let (mut tiler, spans) = Tiler::new(graph, &tile, self.shape());
+                    tiler.pull(*value, &spans)
+                }
+                (Source::Parts(parts), Some(dtype)) => Ok(dtype.tile(parts, &tile)),
+                _ => Ok(tile.of(&self.whole)),
+            }
+        })
+    }
+}
+
+impl fmt::Debug for Fusion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Fusion({})", self.whole)
+    }
+}

@@ -1,0 +1,63 @@
+//! The function that is being fused, as the fusions see it.
+
+use std::sync::{Mutex, PoisonError};
+
+use crate::frontend::trace::build;
+use crate::ir::{Body, Inst, Region, Value};
+use crate::{Array, Error, ErrorKind, Result};
+
+/// Everything that does not wait for the kernel is traced whole ahead of it. Tiles read what they need of that, and
+/// the rest is dead code.
+pub(super) struct Graph {
+    pub body: Body,
+    /// By value.
+    pub whole: Vec<Option<Array>>,
+    pub is_strict: bool,
+    /// The ops that no tile could pass, by position.
+    pub report: Mutex<Vec<(usize, Error)>>,
+}
+
+impl Graph {
+    pub fn whole(&self, value: Value) -> &Array {
+        self.whole[value.index()].as_ref().expect("it does not wait for the kernel")
+    }
+
+    /// Notes that the op at `position` runs whole, `side` the tile loop.
+    pub fn fall_back(&self, position: usize, side: &str) -> Result<()> {
+        let inst = &self.body.insts[position];
+        let message =
+            format!("no tile rule applies to this {}, so it runs whole {side} the kernel", inst.op.name());
+        let error = Error::new(ErrorKind::Unsupported, message).at(&inst.location);
+        if self.is_strict {
+            return Err(error);
+        }
+        let mut report = self.report.lock().unwrap_or_else(PoisonError::into_inner);
+        if report.iter().all(|entry| entry.0 != position) {
+            report.push((position, error));
+        }
+        Ok(())
+    }
+}
+
+/// Traces `inst` again, on the arrays that stand for its inputs, and notes those that stand for its results.
+pub(super) fn replay(body: &Body, inst: &Inst, arrays: &mut [Option<Array>]) -> Result<()> {
+    let inputs =
+        inst.inputs().map(|input| arrays[input.index()].as_ref().expect("defined before it is used"));
+    let results = build(inputs, |b, mut inputs| {
+        let mut take = |count: usize| inputs.split_off(..count).expect("one for each input");
+        let operands = take(inst.operands.len()).into();
+        let region =
+            |old: &Region| Region { body: old.body.clone(), captures: take(old.captures.len()).into() };
+        b.location = inst.location.clone();
+        let results = b.append(
+            inst.op.clone(),
+            operands,
+            inst.regions.iter().map(region).collect(),
+            body.types(&inst.results),
+        );
+        b.annotate(inst.attributes.clone());
+        Ok(results)
+    })?;
+    inst.results.iter().zip(results).for_each(|(value, array)| arrays[value.index()] = Some(array));
+    Ok(())
+}

@@ -1,0 +1,25 @@
+//! Kernels that take in the work around them, tile by tile, and element types made of several arrays.
+//!
+//! A [`fusible`] gets its inputs as lazy [`Fusion`]s and the work on its results as an [`OutputFusion`]. [`fuse`]
+//! cuts the surrounding function into those pieces. [`kernels`](crate::kernels) has worked examples.
+
+mod dtype;
+mod fuse;
+mod fusible;
+mod fusion;
+mod graph;
+mod output;
+mod pointwise;
+mod pull;
+mod push;
+mod tile;
+mod trees;
+
+pub use dtype::{FusibleDType, Operation, decode, pack, physicalize, unpack};
+pub(super) use dtype::{Packed, apply_rule};
+pub use fuse::{FuseOptions, fuse};
+pub use fusible::{Fusible, fusible};
+pub use fusion::Fusion;
+pub use output::OutputFusion;
+pub use tile::{Tile, tiles};
+pub use trees::{FusionTree, Fusions, OutputFusions};

@@ -1,0 +1,350 @@
+//! Moves a tile backwards: from a value to the tiles of its operands that it needs.
+//!
+//! The runtime's index maps go from one element to one element, and are gone before a module exists. These rules go
+//! from block to block and leave plain StableHLO, whose slices the runtime then fuses by those maps.
+
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::Tile;
+use super::graph::Graph;
+use super::pointwise::{pointwise_shape, resized};
+use super::tile::{MOST_INDICES, clamped};
+use crate::frontend::trace::build;
+use crate::ir::{BinaryOp, Builder, DType, Dims, Direction, Inst, Op, Padding, TensorType, Value};
+use crate::{Array, Result};
+
+/// A tile's reach along one axis. Its start is a position in [`Tiler::starts`], so that equal tiles are seen to be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Span {
+    start: usize,
+    pub size: usize,
+}
+
+pub(super) type Spans = SmallVec<[Span; 4]>;
+
+impl Span {
+    pub fn whole(size: usize) -> Self {
+        Self { start: 0, size }
+    }
+}
+
+pub(super) fn sizes(spans: &[Span]) -> Dims {
+    spans.iter().map(|span| span.size).collect()
+}
+
+/// Traces tiles of a graph's values, each once.
+pub(super) struct Tiler<'a> {
+    pub graph: &'a Graph,
+    /// `i32` scalars, of which the first is zero.
+    starts: Vec<Array>,
+    shifted: FxHashMap<(usize, i64, i64), usize>,
+    known: FxHashMap<(Value, Spans), Array>,
+}
+
+/// Traces what `write` makes of `inputs`, at the place of `inst`.
+pub(super) fn at(
+    inst: &Inst,
+    inputs: &[&Array],
+    write: impl FnOnce(&mut Builder, &[Value]) -> Value,
+) -> Result<Array> {
+    let results = build(inputs.iter().copied(), |b, inputs| {
+        b.location = inst.location.clone();
+        Ok([write(b, inputs)][..].into())
+    });
+    Ok(results?.remove(0))
+}
+
+impl<'a> Tiler<'a> {
+    /// Also gives the spans of a tile that lies within an array of `shape`.
+    pub fn new(graph: &'a Graph, tile: &Tile, shape: &[usize]) -> (Self, Spans) {
+        let starts = [&[0.into()], tile.starts()].concat();
+        let span = |(axis, &size): (usize, &usize)| Span {
+            start: if size == shape[axis] { 0 } else { axis + 1 },
+            size,
+        };
+        let spans = tile.shape().iter().enumerate().map(span).collect();
+        (Self { graph, starts, shifted: FxHashMap::default(), known: FxHashMap::default() }, spans)
+    }
+
+    pub fn start(&self, span: Span) -> &Array {
+        &self.starts[span.start]
+    }
+
+    /// The span of `size` that starts at `scale * start + offset`.
+    pub fn shift(&mut self, span: Span, scale: i64, offset: i64, size: usize) -> Span {
+        if offset == 0 && (scale == 1 || span.start == 0) {
+            return Span { size, ..span };
+        }
+        let start = *self.shifted.entry((span.start, scale, offset)).or_insert_with(|| {
+            self.starts.push(&self.starts[span.start] * scale + offset);
+            self.starts.len() - 1
+        });
+        Span { start, size }
+    }
+
+    fn span_at(&mut self, start: Array, size: usize) -> Span {
+        self.starts.push(start);
+        Span { start: self.starts.len() - 1, size }
+    }
+
+    pub fn pull(&mut self, value: Value, spans: &[Span]) -> Result<Array> {
+        let (graph, key) = (self.graph, (value, Spans::from(spans)));
+        let (body, sizes) = (&graph.body, sizes(spans));
+        if *body.shape(value) == sizes[..] {
+            return Ok(graph.whole(value).clone());
+        } else if let Some(known) = self.known.get(&key) {
+            return Ok(known.clone());
+        }
+        let mut tile = None;
+        let is_computed = |&position: &usize| !body.insts[position].has_effects() && !sizes.contains(&0);
+        if let Some(position) = body.position(value).filter(is_computed) {
+            let inst = &body.insts[position];
+            let is_small = |input: Value| {
+                body.ty(input).as_tensor().is_some_and(|ty| ty.shape.iter().all(|&it| it <= MOST_INDICES))
+            };
+            if inst.inputs().all(is_small) {
+                tile = stacker::maybe_grow(128 << 10, 4 << 20, || self.rule(inst, value, spans))?;
+            }
+            if tile.is_none() && !matches!(inst.op, Op::Constant(_)) {
+                graph.fall_back(position, "before")?;
+            }
+        }
+        let tile = tile.unwrap_or_else(|| self.slice(graph.whole(value), spans));
+        Ok(self.known.entry(key).or_insert(tile).clone())
+    }
+
+    fn slice(&self, x: &Array, spans: &[Span]) -> Array {
+        Tile::new(spans.iter().map(|&span| self.start(span)), &sizes(spans)[..]).of(x)
+    }
+
+    /// A pointwise op on a tile. `given` has the inputs that are tiles already.
+    pub fn pointwise(
+        &mut self,
+        inst: &Inst,
+        spans: &[Span],
+        given: impl Fn(Value) -> Option<Array>,
+    ) -> Result<Vec<Array>> {
+        let body = &self.graph.body;
+        let tile =
+            |input| given(input).map_or_else(|| self.pull(input, &spans[..body.shape(input).len()]), Ok);
+        let inputs = inst.inputs().map(tile).collect::<Result<Vec<_>>>()?;
+        build(&inputs, |b, inputs| Ok(resized(b, body, inst, inputs, &sizes(spans))))
+    }
+
+    fn rule(&mut self, inst: &Inst, value: Value, spans: &[Span]) -> Result<Option<Array>> {
+        let (graph, sizes) = (self.graph, sizes(spans));
+        let body = &graph.body;
+        if pointwise_shape(body, inst).is_some() {
+            let mut results = inst.results.iter().zip(self.pointwise(inst, spans, |_| None)?);
+            return Ok(results.find_map(|(&result, tile)| (result == value).then_some(tile)));
+        }
+        let shape = |operand: usize| body.shape(inst.operands[operand]);
+        // The same op on a tile of its only operand.
+        let unary = |tiler: &mut Self, op: Op, spans: Spans| {
+            at(inst, &[&tiler.pull(inst.operands[0], &spans)?], |b, x| b.emit(op, x))
+        };
+        let axes = 0..spans.len();
+        Ok(Some(match &inst.op {
+            Op::Iota { ty, dimension } => at(inst, &[self.start(spans[*dimension])], |b, start| {
+                let positions = positions(b, start[0], &sizes, *dimension);
+                b.convert(positions, ty.dtype)
+            })?,
+            Op::BroadcastInDim { dimensions, .. } => {
+                let span = |(&axis, &extent): (&usize, &usize)| {
+                    if extent == 1 { Span::whole(1) } else { spans[axis] }
+                };
+                let op = Op::BroadcastInDim { shape: sizes, dimensions: dimensions.clone() };
+                unary(self, op, dimensions.iter().zip(shape(0)).map(span).collect())?
+            }
+            Op::Transpose { permutation } => {
+                let mut source = Spans::from(spans);
+                axes.for_each(|axis| source[permutation[axis]] = spans[axis]);
+                unary(self, inst.op.clone(), source)?
+            }
+            Op::Reverse { dimensions } => {
+                let source = self.mirrored(spans, dimensions, shape(0));
+                unary(self, inst.op.clone(), source)?
+            }
+            Op::Slice { starts, strides, .. } => {
+                // A stride may be anything where only one element is taken.
+                let strides: Dims = axes.clone().map(|axis| strides[axis].min(shape(0)[axis])).collect();
+                let limits: Dims = axes.clone().map(|axis| (sizes[axis] - 1) * strides[axis] + 1).collect();
+                let shift = |axis: usize| {
+                    self.shift(spans[axis], strides[axis] as i64, starts[axis] as i64, limits[axis])
+                };
+                let source = axes.map(shift).collect();
+                unary(self, Op::Slice { starts: Dims::from_elem(0, spans.len()), limits, strides }, source)?
+            }
+            Op::DynamicSlice { sizes: taken } => {
+                let mut source = Spans::new();
+                for axis in axes {
+                    let given = graph.whole(inst.operands[1 + axis]);
+                    let start = at(inst, &[given], |b, x| clamped(b, x[0], shape(0)[axis] - taken[axis]))?;
+                    source.push(self.span_at(start + self.start(spans[axis]), sizes[axis]));
+                }
+                self.pull(inst.operands[0], &source)?
+            }
+            Op::Concatenate { dimension } => self.concatenation(inst, *dimension, spans)?,
+            // Elements numbered in row-major order, as the counters of random bits are.
+            Op::Reshape { shape: to }
+                if let Some(Inst { op: Op::Iota { ty, .. }, .. }) = body.definition(inst.operands[0])
+                    && ty.rank() == 1 =>
+            {
+                let starts: Vec<&Array> = spans.iter().map(|&span| self.start(span)).collect();
+                at(inst, &starts, |b, starts| {
+                    let mut number = b.full(&TensorType::new(DType::I32, &sizes), 0.0);
+                    for axis in axes {
+                        let (extent, own) =
+                            (b.full_like(number, to[axis] as f64), positions(b, starts[axis], &sizes, axis));
+                        let before = b.binary(BinaryOp::Mul, number, extent);
+                        number = b.binary(BinaryOp::Add, before, own);
+                    }
+                    b.convert(number, ty.dtype)
+                })?
+            }
+            Op::Reshape { shape: to } => return self.reshape(inst, to, spans),
+            Op::DotGeneral(dot) => {
+                let mut sources =
+                    [0, 1].map(|side| shape(side).iter().copied().map(Span::whole).collect::<Spans>());
+                let (batch, free) = spans.split_at(dot.lhs_batching.len());
+                let (rows, columns) = free.split_at(dot.lhs_free(shape(0).len()).len());
+                let kept = [
+                    [&dot.lhs_batching[..], &dot.lhs_free(shape(0).len())].concat(),
+                    [&dot.rhs_batching[..], &dot.rhs_free(shape(1).len())].concat(),
+                ];
+                for ((source, kept), own) in sources.iter_mut().zip(kept).zip([rows, columns]) {
+                    kept.into_iter()
+                        .zip(batch.iter().chain(own))
+                        .for_each(|(axis, &span)| source[axis] = span);
+                }
+                let (x, y) =
+                    (self.pull(inst.operands[0], &sources[0])?, self.pull(inst.operands[1], &sources[1])?);
+                at(inst, &[&x, &y], |b, x| b.emit(inst.op.clone(), x))?
+            }
+            Op::Reduce { dimensions } if inst.regions[0].captures.is_empty() => {
+                let mut source = Spans::from(spans);
+                let reduced = shape(0).iter().enumerate().filter(|(axis, _)| dimensions.contains(axis));
+                reduced.for_each(|(axis, &extent)| source.insert(axis, Span::whole(extent)));
+                let tile = |&operand: &Value| self.pull(operand, &source[..body.shape(operand).len()]);
+                let inputs = inst.operands.iter().map(tile).collect::<Result<Vec<_>>>()?;
+                let position =
+                    inst.results.iter().position(|&result| result == value).expect("it defines the value");
+                at(inst, &inputs.iter().collect::<Vec<_>>(), |b, x| {
+                    b.emit_with(inst.op.clone(), x, inst.regions.clone())[position]
+                })?
+            }
+            _ => return Ok(None),
+        }))
+    }
+
+    /// The spans as seen from the other end of some axes.
+    pub fn mirrored(&mut self, spans: &[Span], axes: &[usize], shape: &[usize]) -> Spans {
+        let mut mirrored = Spans::from(spans);
+        for &axis in axes {
+            let span = spans[axis];
+            mirrored[axis] = self.shift(span, -1, (shape[axis] - span.size) as i64, span.size);
+        }
+        mirrored
+    }
+
+    /// Reads from each piece the part nearest to the tile, moves it into place, and keeps what belongs there.
+    fn concatenation(&mut self, inst: &Inst, axis: usize, spans: &[Span]) -> Result<Array> {
+        let (body, span, sizes) = (&self.graph.body, spans[axis], sizes(spans));
+        let (mut offset, mut tile) = (0, None);
+        for &piece in inst.operands.iter().filter(|&&piece| body.shape(piece)[axis] > 0) {
+            let (extent, mut source) = (body.shape(piece)[axis], Spans::from(spans));
+            let (size, wanted) = (extent.min(span.size), self.start(span) - offset);
+            let nearest = at(inst, &[&wanted], |b, x| clamped(b, x[0], extent - size))?;
+            let moved = wanted - &nearest + span.size;
+            source[axis] = self.span_at(nearest, size);
+            let part = self.pull(piece, &source)?;
+            let inputs: Vec<&Array> = [&part, &moved, self.start(span)].into_iter().chain(&tile).collect();
+            tile = Some(at(inst, &inputs, |b, x| {
+                let mut padding = vec![Padding::default(); sizes.len()];
+                padding[axis] = Padding { low: span.size as i64, high: span.size as i64, interior: 0 };
+                let fill = b.scalar(b.tensor(x[0]).dtype, 0.0);
+                let mut operands = vec![b.scalar(DType::I32, 0.0); sizes.len() + 1];
+                (operands[0], operands[1 + axis]) = (b.pad(x[0], fill, padding), x[1]);
+                let placed = b.emit(Op::DynamicSlice { sizes: sizes.clone() }, &operands);
+                let Some(&earlier) = x.get(3) else { return placed };
+                let positions = positions(b, x[2], &sizes, axis);
+                let first = b.full_like(positions, offset as f64);
+                let is_here = b.compare(Direction::Ge, positions, first);
+                b.select(is_here, placed, earlier)
+            })?);
+            offset += extent;
+        }
+        Ok(tile.expect("the tile is not empty"))
+    }
+
+    /// In each run of axes that is reshaped together, the tile must be one stretch of elements. The rows of the
+    /// operand that cover that stretch are read, and trimmed.
+    fn reshape(&mut self, inst: &Inst, to: &[usize], spans: &[Span]) -> Result<Option<Array>> {
+        let from = self.graph.body.shape(inst.operands[0]);
+        let mut source: Spans = from.iter().copied().map(Span::whole).collect();
+        let (mut covered, mut trimmed) = (Dims::new(), Spans::new());
+        for (old, new) in reshaped_runs(from, to) {
+            let (total, len): (usize, usize) =
+                (to[new.clone()].iter().product(), sizes(&spans[new.clone()]).iter().product());
+            let Some(last_cut) = new.clone().rfind(|&axis| spans[axis].size < to[axis]) else {
+                covered.push(total);
+                trimmed.push(Span::whole(total));
+                continue;
+            };
+            if total > MOST_INDICES || spans[new.start..last_cut].iter().any(|span| span.size > 1) {
+                return Ok(None);
+            }
+            let stride = |axis: usize| to[axis + 1..new.end].iter().product::<usize>();
+            let (row, mut first) =
+                (total / from[old.start], self.shift(spans[last_cut], stride(last_cut) as i64, 0, len));
+            for axis in new.start..last_cut {
+                first = self.span_at(self.start(first) + self.start(spans[axis]) * stride(axis), len);
+            }
+            let is_aligned = stride(last_cut).is_multiple_of(row);
+            let rows = if is_aligned { len / row } else { from[old.start].min(len.div_ceil(row) + 1) };
+            source[old.start] = match row {
+                1 => first,
+                _ => self
+                    .span_at(crate::lax::div(self.start(first), row).minimum(from[old.start] - rows), rows),
+            };
+            covered.push(rows * row);
+            trimmed.push(match is_aligned {
+                true => Span::whole(len),
+                false => self.span_at(self.start(first) - self.start(source[old.start]) * row, len),
+            });
+        }
+        let mut tile = self.pull(inst.operands[0], &source)?;
+        if covered != sizes(&trimmed) {
+            tile = self.slice(&tile.reshape(&covered[..]), &trimmed);
+        }
+        at(inst, &[&tile], |b, x| b.reshape(x[0], &sizes(spans))).map(Some)
+    }
+}
+
+/// For each element of a tile, its index along `axis` in the whole array.
+fn positions(b: &mut Builder, start: Value, sizes: &[usize], axis: usize) -> Value {
+    let (within, start) = (b.iota(TensorType::new(DType::I32, sizes), axis), b.broadcast(start, sizes, &[]));
+    b.binary(BinaryOp::Add, within, start)
+}
+
+/// The shortest runs of axes of two shapes that hold the same elements. None begins with an axis of 1, and the
+/// shapes are not empty.
+pub(super) fn reshaped_runs(from: &[usize], to: &[usize]) -> Vec<(Range<usize>, Range<usize>)> {
+    let (mut runs, mut ends) = (Vec::new(), (0, 0));
+    let next = |shape: &[usize], first: usize| (first..shape.len()).find(|&axis| shape[axis] != 1);
+    while let Some((old, new)) = next(from, ends.0).zip(next(to, ends.1)) {
+        ends = (old + 1, new + 1);
+        loop {
+            match from[old..ends.0].iter().product::<usize>().cmp(&to[new..ends.1].iter().product()) {
+                std::cmp::Ordering::Less => ends.0 += 1,
+                std::cmp::Ordering::Greater => ends.1 += 1,
+                std::cmp::Ordering::Equal => break,
+            }
+        }
+        runs.push((old..ends.0, new..ends.1));
+    }
+    runs
+}

@@ -1,0 +1,169 @@
+//! Tiles, and the loop that builds arrays from them.
+
+use super::dtype::with_whole_leaves;
+use super::output::Fused;
+use crate::frontend::host::addressable;
+use crate::frontend::trace::{build, invalid, lift, poison, trace, type_error};
+use crate::frontend::transform::repeat;
+use crate::frontend::tree::with_leaves;
+use crate::ir::{BinaryOp, Builder, Dims, Op, TensorType, Value, Values};
+use crate::{Array, DType, Operand, Result, Shape, Tree, lax};
+
+/// A block of an array: a static shape at start indices that may be traced.
+#[derive(Clone, Debug)]
+pub struct Tile {
+    starts: Vec<Array>,
+    shape: Vec<usize>,
+}
+
+impl Tile {
+    /// Starts are integer scalars. Where a tile is used, they are clamped so that it fits.
+    pub fn new(starts: impl IntoIterator<Item = impl Operand>, shape: impl Into<Vec<usize>>) -> Self {
+        Self { starts: starts.into_iter().map(Operand::into_array).collect(), shape: shape.into() }
+    }
+
+    /// The index of the first element along each axis.
+    pub fn starts(&self) -> &[Array] {
+        &self.starts
+    }
+
+    /// The extents.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// The tile of an ordinary array.
+    #[track_caller]
+    pub fn of(&self, x: &Array) -> Array {
+        lax::dynamic_slice(x, &self.starts, &self.shape)
+    }
+
+    /// The tile with `i32` starts that put it within an array of type `ty`.
+    pub(super) fn within(&self, ty: &TensorType) -> Result<Self> {
+        let fits =
+            self.shape.iter().zip(&ty.shape).all(|(&size, &extent)| size <= extent && extent <= MOST_INDICES);
+        if !fits || [self.shape.len(), self.starts.len()] != [ty.rank(); 2] {
+            let (shape, starts) = (&self.shape, self.starts.len());
+            return Err(type_error(format!(
+                "a tile of {shape:?} with {starts} start(s) does not fit a {ty}"
+            )));
+        }
+        for start in &self.starts {
+            if !start.ty()?.dtype.is_integer() || start.ndim() != 0 {
+                return Err(type_error(format!(
+                    "a tile starts at integer scalars, not at a {}",
+                    start.ty()?
+                )));
+            }
+        }
+        let room = |axis: usize| ty.shape[axis] - self.shape[axis];
+        let starts = build(&self.starts, |b, starts| {
+            Ok(starts.iter().enumerate().map(|(axis, &start)| clamped(b, start, room(axis))).collect())
+        })?;
+        Ok(Self { starts, shape: self.shape.clone() })
+    }
+}
+
+/// Starts, and sums of two of them, are `i32`.
+pub(super) const MOST_INDICES: usize = 1 << 30;
+
+/// An integer scalar as an `i32` from 0 to `highest`.
+pub(super) fn clamped(b: &mut Builder, index: Value, highest: usize) -> Value {
+    if highest == 0 {
+        return b.scalar(DType::I32, 0.0);
+    }
+    let (low, high) = (b.full_like(index, 0.0), b.full_like(index, highest as f64));
+    let index = b.emit(Op::Clamp, &[low, index, high]);
+    b.convert(index, DType::I32)
+}
+
+/// Builds arrays of `shape` from independent tiles: `body` is traced once, and gives the tile of each array.
+///
+/// A tile is never larger than the array, so `body` should ask it for its [`shape`](Tile::shape). Where that does not
+/// divide an extent, the last tile is moved back to fit, and overlaps the one before it. If `body` returns what
+/// [`OutputFusion::tile`](super::OutputFusion::tile) gave it, each result goes where the fusion says.
+#[track_caller]
+pub fn tiles<T: Tree>(shape: impl Shape, tile_shape: impl Shape, body: impl FnOnce(&Tile) -> T) -> T {
+    lift(|| {
+        let (shape, wanted) = (shape.extents()?, tile_shape.extents()?);
+        let sizes: Dims = shape.iter().zip(&wanted).map(|(&extent, &size)| extent.min(size)).collect();
+        let counts: Dims =
+            shape.iter().zip(&wanted).map(|(&extent, &size)| extent.div_ceil(size.max(1))).collect();
+        let count = counts.iter().fold(1usize, |product, &count| product.saturating_mul(count));
+        if shape.len() != wanted.len()
+            || wanted.contains(&0)
+            || shape.iter().any(|&it| it.max(count) > MOST_INDICES)
+        {
+            return Err(invalid(format!("cannot cover the shape {shape:?} with tiles of {wanted:?}")));
+        }
+        let (mut structure, mut shapes) = (None, Vec::new());
+        // The traced function gives each tile, and then its starts.
+        let (_, closure) = trace(&vec![Array::from(0); shape.len()], |starts| {
+            let (tile, mut placed) = (Tile { starts, shape: sizes.to_vec() }, Vec::new());
+            let result = body(&tile);
+            let mut place = |leaf: &Array| match Fused::tiles_in(leaf) {
+                Some((fused, parts)) => {
+                    placed.extend_from_slice(parts);
+                    shapes.extend(fused.shapes.iter().cloned());
+                    Ok(fused.assembled())
+                }
+                None if leaf.packed().is_none() && leaf.ty()?.shape == sizes => {
+                    placed.extend([leaf].into_iter().chain(&tile.starts).cloned());
+                    shapes.push(shape.clone());
+                    Ok(leaf.clone())
+                }
+                None => Err(type_error(format!("a tile must be an ordinary array of {sizes:?}, not {leaf}"))),
+            };
+            structure =
+                Some(with_whole_leaves(|| result.map_leaves(|leaf| place(leaf).unwrap_or_else(poison))));
+            placed
+        });
+        let assemble = |closure: crate::frontend::trace::Closure| {
+            build(&closure.captures, |b, captures| {
+                let (mut types, mut arrays) = (&closure.body.results[..], Values::new());
+                for shape in &shapes {
+                    let own = types.split_off(..=shape.len()).expect("a tile and its starts");
+                    arrays.push(
+                        b.full(&addressable(TensorType::new(closure.body.tensor(own[0]).dtype, shape))?, 0.0),
+                    );
+                }
+                let step = |b: &mut Builder, index: Value, arrays: &[Value], captured: &[Value]| {
+                    let starts = tile_starts(b, index, &shape, &sizes, &counts);
+                    let placed = b.inline(&closure.body, &[&starts, captured].concat());
+                    let mut placed = &placed[..];
+                    let write = |&array: &Value| {
+                        let own = placed.split_off(..=b.shape(array).len()).expect("a tile and its starts");
+                        b.emit(Op::DynamicUpdateSlice, &[&[array], own].concat())
+                    };
+                    Ok(arrays.iter().map(write).collect())
+                };
+                if count == 1 {
+                    let only = b.scalar(DType::I32, 0.0);
+                    return step(b, only, &arrays, captures);
+                }
+                repeat(b, count, &arrays, captures, step)
+            })
+        };
+        Ok(with_leaves(&structure.expect("the body has run"), closure.and_then(assemble)))
+    })
+}
+
+/// Where the tile of this number starts. The last axis runs fastest.
+fn tile_starts(
+    b: &mut Builder,
+    mut number: Value,
+    shape: &[usize],
+    sizes: &[usize],
+    counts: &[usize],
+) -> Values {
+    let mut starts = Values::new();
+    for axis in (0..shape.len()).rev() {
+        let (count, size) =
+            (b.full_like(number, counts[axis] as f64), b.full_like(number, sizes[axis] as f64));
+        let position = b.binary(BinaryOp::Rem, number, count);
+        let start = b.binary(BinaryOp::Mul, position, size);
+        starts.insert(0, clamped(b, start, shape[axis] - sizes[axis]));
+        number = b.binary(BinaryOp::Div, number, count);
+    }
+    starts
+}

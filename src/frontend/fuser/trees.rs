@@ -1,0 +1,129 @@
+//! The trees that a kernel's body takes: of its inputs, and of its groups of outputs.
+
+use super::dtype::with_whole_leaves;
+use super::{Fusion, OutputFusion};
+use crate::frontend::trace::type_error;
+use crate::{Array, Result, Tree};
+
+/// A tree of [`Fusion`]s: one, or tuples and vectors of such trees. [`FusionTree`] covers any other [`Tree`].
+pub trait Fusions: Sized {
+    /// The same tree with arrays as its leaves, which is what the caller passes.
+    type Arrays: Tree + Send + Sync + 'static;
+
+    /// Makes the tree from `arrays`, leaf by leaf.
+    #[doc(hidden)]
+    fn from_arrays(arrays: &Self::Arrays, leaf: &mut dyn FnMut(&Array) -> Fusion) -> Self;
+}
+
+/// How a kernel's results `Out` are grouped: a prefix of their tree, whose leaves are `Option<OutputFusion>`.
+///
+/// One leaf is one group for everything. A tuple splits a tuple, and an array splits a vector of its length.
+pub trait OutputFusions<Out>: Sized {
+    /// Makes the tree from its leaves.
+    #[doc(hidden)]
+    fn from_groups(next: &mut dyn FnMut() -> Option<OutputFusion>) -> Self;
+
+    /// Lists the leaves of each group.
+    #[doc(hidden)]
+    fn split(results: &Out, groups: &mut Vec<Vec<Array>>) -> Result<()>;
+}
+
+/// The fusions for a struct, or any other tree.
+#[derive(Debug)]
+pub struct FusionTree<T> {
+    structure: T,
+    fusions: Vec<Fusion>,
+}
+
+impl<T: Tree> FusionTree<T> {
+    /// The fusion for the leaf that `field` picks: `layer.get(|layer| &layer.weights)`.
+    pub fn get(&self, field: impl FnOnce(&T) -> &Array) -> Fusion {
+        let (picked, mut leaves) = (field(&self.structure), Vec::new());
+        with_whole_leaves(|| self.structure.visit(&mut |leaf| leaves.push(leaf)));
+        let position = leaves.iter().position(|&leaf| std::ptr::eq(leaf, picked));
+        position.map_or_else(|| Fusion::given(picked.clone()), |position| self.fusions[position].clone())
+    }
+}
+
+impl<T: Tree + Send + Sync + 'static> Fusions for FusionTree<T> {
+    type Arrays = T;
+
+    fn from_arrays(arrays: &T, leaf: &mut dyn FnMut(&Array) -> Fusion) -> Self {
+        let fusions: Vec<Fusion> = with_whole_leaves(|| arrays.leaves()).iter().map(leaf).collect();
+        let mut values = fusions.iter().map(Fusion::call);
+        let structure =
+            with_whole_leaves(|| arrays.map_leaves(|_| values.next().expect("one for each leaf")));
+        Self { structure, fusions }
+    }
+}
+
+impl Fusions for Fusion {
+    type Arrays = Array;
+
+    fn from_arrays(array: &Array, leaf: &mut dyn FnMut(&Array) -> Fusion) -> Self {
+        leaf(array)
+    }
+}
+
+impl<T: Fusions> Fusions for Vec<T> {
+    type Arrays = Vec<T::Arrays>;
+
+    fn from_arrays(arrays: &Self::Arrays, leaf: &mut dyn FnMut(&Array) -> Fusion) -> Self {
+        arrays.iter().map(|item| T::from_arrays(item, leaf)).collect()
+    }
+}
+
+impl<Out: Tree> OutputFusions<Out> for Option<OutputFusion> {
+    fn from_groups(next: &mut dyn FnMut() -> Option<OutputFusion>) -> Self {
+        next()
+    }
+
+    fn split(results: &Out, groups: &mut Vec<Vec<Array>>) -> Result<()> {
+        groups.push(with_whole_leaves(|| results.leaves()));
+        Ok(())
+    }
+}
+
+impl<Out, T: OutputFusions<Out>, const N: usize> OutputFusions<Vec<Out>> for [T; N] {
+    fn from_groups(next: &mut dyn FnMut() -> Option<OutputFusion>) -> Self {
+        std::array::from_fn(|_| T::from_groups(next))
+    }
+
+    fn split(results: &Vec<Out>, groups: &mut Vec<Vec<Array>>) -> Result<()> {
+        if results.len() != N {
+            return Err(type_error(format!(
+                "the output prefix has {N} entries, but the body gives {}",
+                results.len()
+            )));
+        }
+        results.iter().try_for_each(|item| T::split(item, groups))
+    }
+}
+
+macro_rules! tuples {
+    ($(($($part:ident $out:ident $index:tt),*))*) => {$(
+        impl<$($part: Fusions),*> Fusions for ($($part,)*) {
+            type Arrays = ($($part::Arrays,)*);
+
+            fn from_arrays(arrays: &Self::Arrays, leaf: &mut dyn FnMut(&Array) -> Fusion) -> Self {
+                ($($part::from_arrays(&arrays.$index, leaf),)*)
+            }
+        }
+
+        impl<$($out, $part: OutputFusions<$out>),*> OutputFusions<($($out,)*)> for ($($part,)*) {
+            fn from_groups(next: &mut dyn FnMut() -> Option<OutputFusion>) -> Self {
+                ($($part::from_groups(next),)*)
+            }
+
+            fn split(results: &($($out,)*), groups: &mut Vec<Vec<Array>>) -> Result<()> {
+                $($part::split(&results.$index, groups)?;)*
+                Ok(())
+            }
+        }
+    )*};
+}
+
+tuples! {
+    (A P 0, B Q 1) (A P 0, B Q 1, C R 2) (A P 0, B Q 1, C R 2, D S 3) (A P 0, B Q 1, C R 2, D S 3, E T 4)
+    (A P 0, B Q 1, C R 2, D S 3, E T 4, F U 5)
+}

@@ -1,0 +1,24 @@
+//! Hand-written kernels, and the logical element types that they read.
+
+use std::sync::Arc;
+
+use super::Handle;
+use crate::ir::TensorType;
+
+/// `tracelo.fusible`. Its region is the body as traced without fusions, and takes the operands.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Fusible {
+    pub name: Arc<str>,
+    /// How many of the first operands the body captured.
+    pub captured: usize,
+    /// The body's closure, with its argument tree and output prefix. Without it, the op cannot be fused.
+    pub kernel: Option<Handle>,
+}
+
+/// `tracelo.pack` and `tracelo.unpack`. A packed value has the tensor type that it decodes to, and is known to be
+/// packed by where it comes from.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Packing {
+    pub dtype: Arc<str>,
+    pub results: Vec<TensorType>,
+}

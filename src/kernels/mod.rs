@@ -1,0 +1,44 @@
+//! Fusible kernels and dtypes, written with the public API alone: to use, and to copy from.
+
+mod attention;
+mod matmul;
+mod quantized;
+
+pub use attention::attention;
+pub use matmul::{Tiling, matmul};
+pub use quantized::{Int4Blocks, Int8Channels};
+
+use crate::fuser::{OutputFusion, Tile};
+use crate::{Array, DType, fori_loop, zeros};
+
+/// The dtype in which to sum values of `dtype`.
+fn accumulator(dtype: DType) -> DType {
+    if dtype.is_float() && dtype.bits() < 32 { DType::F32 } else { dtype }
+}
+
+fn promoted(a: DType, b: DType) -> DType {
+    (zeros((), a) * zeros((), b)).dtype()
+}
+
+/// Folds `step(start, size, state)` over blocks that cover `extent` exactly once. The first block has no state yet.
+fn fold_blocks<T: crate::Tree>(
+    extent: usize,
+    size: usize,
+    step: impl Fn(&Array, usize, Option<T>) -> T,
+) -> T {
+    let size = size.min(extent).max(1);
+    // The first block is the odd one, so that the loop's are all alike.
+    let first = extent - (extent.max(1) - 1) / size * size;
+    let state = step(&0.into(), first, None);
+    match (extent - first) / size {
+        0 => state,
+        count => fori_loop(0, count, state, |block, state| step(&(block * size + first), size, Some(state))),
+    }
+}
+
+fn finished(result: Array, output: Option<&OutputFusion>, tile: &Tile) -> Array {
+    match output {
+        Some(output) => output.tile(&result, tile),
+        None => result,
+    }
+}

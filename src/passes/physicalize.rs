@@ -1,0 +1,198 @@
+//! Replaces each value of a fusible dtype by its parts. Afterwards no `tracelo.pack` or `tracelo.unpack` is left.
+//!
+//! ```mlir
+//! %w = "tracelo.pack"(%values, %scales) {dtype = "int8"}
+//! %y = "tracelo.fusible"(%w) ({ ^bb0(%a): %p:2 = "tracelo.unpack"(%a) ... })
+//!   =>  %y = "tracelo.fusible"(%values, %scales) ({ ^bb0(%p0, %p1): ... })
+//! ```
+//!
+//! Packed values may pass through calls, loops, branches, fusibles and custom derivatives, which are rebuilt for the
+//! parts. A dtype's rules for other ops are closures, and have been traced into ops on the parts by now, so any other
+//! use is an error.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use crate::ir::{Attributes, Body, Builder, Derivative, Inst, Op, Program, Region, Type, Values};
+use crate::{Error, ErrorKind, Result};
+
+pub(super) fn run(program: &Program) -> Result<Program> {
+    let mut program = program.clone();
+    // A callee is rebuilt for each way in which it is called.
+    program.functions.retain(|function| function.public || function.body.find_op(is_packing).is_none());
+    for function in &mut program.functions {
+        function.body = physical(&function.body)?;
+        if function.result_attributes.len() != function.body.results.len() {
+            function.result_attributes = vec![Attributes::new(); function.body.results.len()];
+        }
+    }
+    Ok(program)
+}
+
+/// The pass for one function, none of whose parameters is packed.
+pub(crate) fn physical(body: &Arc<Body>) -> Result<Arc<Body>> {
+    if body.find_op(is_packing).is_none() {
+        return Ok(body.clone());
+    }
+    let params: Vec<Form> = body.params.iter().map(|&param| Form::plain(body.ty(param))).collect();
+    Ok(Physicalizer::default().body(body, &params)?.0)
+}
+
+fn is_packing(op: &Op) -> bool {
+    matches!(op, Op::Pack(_) | Op::Unpack(_))
+}
+
+/// What a value consists of.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Form {
+    dtype: Option<Arc<str>>,
+    parts: Vec<Type>,
+}
+
+impl Form {
+    fn plain(ty: &Type) -> Self {
+        Self { dtype: None, parts: vec![ty.clone()] }
+    }
+}
+
+type Physical = (Form, Values);
+type Rebuilt = (Arc<Body>, Vec<Form>);
+
+#[derive(Default)]
+struct Physicalizer {
+    done: FxHashMap<(*const Body, Vec<Form>), Rebuilt>,
+}
+
+fn mistyped(message: String) -> Error {
+    Error::new(ErrorKind::Type, message)
+}
+
+fn forms(values: &[Physical]) -> Vec<Form> {
+    values.iter().map(|value| value.0.clone()).collect()
+}
+
+fn parts(values: &[Physical]) -> Values {
+    values.iter().flat_map(|value| value.1.clone()).collect()
+}
+
+impl Physicalizer {
+    fn body(&mut self, body: &Body, params: &[Form]) -> Result<Rebuilt> {
+        let key = (std::ptr::from_ref(body), params.to_vec());
+        if let Some(known) = self.done.get(&key) {
+            return Ok(known.clone());
+        }
+        let (mut b, mut images) = (Builder::default(), FxHashMap::default());
+        for (&param, form) in body.params.iter().zip(params) {
+            images.insert(param, (form.clone(), Values::from(b.params(form.parts.clone()))));
+        }
+        for inst in &body.insts {
+            b.location = inst.location.clone();
+            let inputs: Vec<Physical> = inst.inputs().map(|input| images[&input].clone()).collect();
+            let (forms, values) =
+                self.inst(&mut b, body, inst, &inputs).map_err(|error| error.at(&inst.location))?;
+            let mut values = values.into_iter();
+            for (&result, form) in inst.results.iter().zip(forms) {
+                let parts = values.by_ref().take(form.parts.len()).collect();
+                images.insert(result, (form, parts));
+            }
+        }
+        let results: Vec<Physical> = body.results.iter().map(|result| images[result].clone()).collect();
+        Ok(self.done.entry(key).or_insert((b.finish(&parts(&results)).into(), forms(&results))).clone())
+    }
+
+    /// The forms of the results, and all their parts.
+    fn inst(
+        &mut self,
+        b: &mut Builder,
+        body: &Body,
+        inst: &Inst,
+        inputs: &[Physical],
+    ) -> Result<(Vec<Form>, Values)> {
+        let (name, (operands, mut captures)) = (inst.op.name(), inputs.split_at(inst.operands.len()));
+        let (x, values) = (forms(operands), parts(operands));
+        let plain: Vec<Form> = body.types(&inst.results).iter().map(Form::plain).collect();
+        let mut dtypes: Vec<&str> = x.iter().filter_map(|form| form.dtype.as_deref()).collect();
+        dtypes.dedup();
+        match &inst.op {
+            Op::Pack(packing) if dtypes.is_empty() => {
+                return Ok((
+                    vec![Form { dtype: Some(packing.dtype.clone()), parts: b.types(&values) }],
+                    values,
+                ));
+            }
+            Op::Unpack(packing) => {
+                let (parts, dtype) = (body.types(&inst.results), &packing.dtype);
+                if x[0] == (Form { dtype: Some(dtype.clone()), parts: parts.clone() }) {
+                    return Ok((plain, values));
+                }
+                let found = dtypes.first().map_or("an ordinary dtype".into(), |dtype| format!("{dtype:?}"));
+                let (wanted, has) = (Type::Tuple(parts.into()), Type::Tuple(b.types(&values).into()));
+                return Err(mistyped(format!(
+                    "{name} needs {dtype:?} of {wanted}, but its operand is {found} of {has}"
+                )));
+            }
+            Op::While | Op::Call { .. } | Op::Composite(_) | Op::Fusible(_) | Op::Derivative(_) => {}
+            Op::OptimizationBarrier => {}
+            _ if dtypes.is_empty() => {}
+            _ => return Err(no_rule(name, &dtypes)),
+        }
+
+        // What each region returns.
+        let (mut regions, mut returned) = (Vec::new(), Vec::<Vec<Form>>::new());
+        for (position, region) in inst.regions.iter().enumerate() {
+            let own = captures.split_off(..region.captures.len()).expect("the inputs end with the captures");
+            let arguments = match (&inst.op, position) {
+                (Op::Derivative(Derivative::CustomJvp), 1) => [&x[..], &returned[0], &x].concat(),
+                (Op::Derivative(Derivative::CustomVjp), 2) => {
+                    [&returned[1][plain.len()..], &returned[0]].concat()
+                }
+                (Op::While | Op::Call { .. } | Op::Composite(_) | Op::Fusible(_) | Op::Derivative(_), _) => {
+                    x.clone()
+                }
+                _ => region.body.types(region.arguments()).iter().map(Form::plain).collect(),
+            };
+            let (body, results) = self.body(&region.body, &[arguments, forms(own)].concat())?;
+            regions.push(Region { body, captures: parts(own).to_vec() });
+            returned.push(results);
+        }
+        let (y, agree) = match (&inst.op, &returned[..]) {
+            (Op::While, [condition, step]) => (x.clone(), *step == x && condition[0].dtype.is_none()),
+            (Op::OptimizationBarrier | Op::Derivative(_), []) => (x, true),
+            (Op::Derivative(Derivative::CustomVjp), [y, forward, backward]) => {
+                (y.clone(), forward.starts_with(y) && *backward == x)
+            }
+            (
+                Op::If | Op::Case | Op::Call { .. } | Op::Composite(_) | Op::Fusible(_) | Op::Derivative(_),
+                [y, ..],
+            ) => (y.clone(), returned.iter().all(|other| other == y)),
+            _ => (plain, returned.iter().flatten().all(|form| form.dtype.is_none())),
+        };
+        if !agree {
+            return Err(mistyped(format!(
+                "the regions of {name} disagree on which values have which fusible dtype"
+            )));
+        }
+        let mut op = inst.op.clone();
+        match &mut op {
+            Op::Fusible(fusible) => fusible.captured = parts(&operands[..fusible.captured]).len(),
+            Op::Derivative(Derivative::StopGradient) => {
+                return Ok((y, values.iter().map(|&part| b.emit(op.clone(), &[part])).collect()));
+            }
+            _ => {}
+        }
+        let results = b.try_emit(op, &values, regions)?;
+        b.annotate(inst.attributes.clone());
+        Ok((y, results))
+    }
+}
+
+/// The error for an op on values of these fusible dtypes.
+pub(crate) fn no_rule(op: &str, dtypes: &[&str]) -> Error {
+    mistyped(match dtypes {
+        [first, second, ..] => format!("{op} has operands of two fusible dtypes, {first:?} and {second:?}"),
+        _ => {
+            format!("the fusible dtype {:?} has no rule for {op}; decode or unpack it first", dtypes.concat())
+        }
+    })
+}
