@@ -166,7 +166,10 @@ impl Launcher {
             return result.set(&token.into());
         };
         let Some(hook) = &self.hook else { return Err(error) };
-        let report = || Ok(untraced(|| hook(&error, device, token)));
+        let report = || {
+            untraced(|| hook(&error, device, token));
+            Ok(())
+        };
         match guarded(ErrorKind::Callback, format_args!("the error hook of `thread_map`"), report) {
             Ok(()) => Err(error),
             Err(panic) => Err(panic.with_others(vec![error])),

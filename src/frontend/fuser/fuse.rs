@@ -115,7 +115,7 @@ impl FuseOptions {
                     let run = || run_kernel(&graph, first, kernel, outputs, &mut arrays, &mut is_done);
                     recover(run).map_err(|error| explain(error, &context))?;
                 }
-                None => graph.fall_back(first, "instead of")?,
+                None => graph.fall_back(first, "in place of")?,
             }
         }
         for (inst, _) in body.insts.iter().zip(is_done).filter(|(_, is_done)| !is_done) {

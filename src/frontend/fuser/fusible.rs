@@ -17,6 +17,9 @@ type Groups = Vec<Vec<Array>>;
 type Run<Arrays, Out> =
     dyn Fn(&Arrays, Vec<Fusion>, Vec<Option<OutputFusion>>) -> Result<(Out, Groups)> + Send + Sync;
 
+/// [`Run`] for the arguments of one call.
+type Rerun = dyn Fn(Vec<Fusion>, Vec<Option<OutputFusion>>) -> Result<Groups> + Send + Sync;
+
 /// Makes a kernel of `body`, which takes a tree of [`Fusion`]s and a tree of `Option<OutputFusion>`.
 ///
 /// The type of the second argument is the output prefix: see [`OutputFusions`]. Outside [`fuse`](super::fuse) the
@@ -58,7 +61,7 @@ pub struct Fusible<In, Out> {
 
 /// What a `tracelo.fusible` holds for `fuse`.
 pub(super) struct Kernel {
-    pub run: Box<dyn Fn(Vec<Fusion>, Vec<Option<OutputFusion>>) -> Result<Groups> + Send + Sync>,
+    pub run: Box<Rerun>,
     /// The arrays that the closure holds, for which the op's first operands stand.
     pub captures: Vec<Array>,
     /// How many of the op's results each group has.

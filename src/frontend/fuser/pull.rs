@@ -300,8 +300,8 @@ impl<'a> Tiler<'a> {
             let stride = |axis: usize| to[axis + 1..new.end].iter().product::<usize>();
             let (row, mut first) =
                 (total / from[old.start], self.shift(spans[last_cut], stride(last_cut) as i64, 0, len));
-            for axis in new.start..last_cut {
-                first = self.span_at(self.start(first) + self.start(spans[axis]) * stride(axis), len);
+            for (axis, &span) in (new.start..last_cut).zip(&spans[new.start..]) {
+                first = self.span_at(self.start(first) + self.start(span) * stride(axis), len);
             }
             let is_aligned = stride(last_cut).is_multiple_of(row);
             let rows = if is_aligned { len / row } else { from[old.start].min(len.div_ceil(row) + 1) };

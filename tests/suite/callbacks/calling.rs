@@ -226,7 +226,7 @@ fn stress() {
     const SIZE: usize = 1 << 15;
     let inner = Arc::new(jit(|x: Array| {
         let doubled = pure_callback(|x: &Array| Ok(x * 2), &x, &x);
-        (arange(0..SIZE as i32) * 0 + doubled).max(..)
+        (arange(0..SIZE as i32) + doubled).min(..)
     }));
     let is_doomed = |seed: i32| (seed as u32).wrapping_mul(2_654_435_761) >> 29 == 0;
     let nested = Callback::new(move |x: &Array| match x.item::<i32>()? {

@@ -80,7 +80,7 @@ fn concurrent_executions_never_mix_their_values() {
         let executable = load(&module("f32", "x2 x2 y3 y3 r4 r4"), Engine::Jit, &[arithmetic()]).unwrap();
         let run = |x: f32| {
             for y in (0..300).map(|y| y as f32) {
-                assert_eq!(floats(stack(&executable.call(vec![x.into(), y.into()]).unwrap(), 0)), [x - y; 2]);
+                assert_eq!(floats(stack(executable.call(vec![x.into(), y.into()]).unwrap(), 0)), [x - y; 2]);
             }
         };
         std::thread::scope(|scope| drop([1e3, 2e3, 3e3, 4e3].map(|x| scope.spawn(move || run(x)))));
@@ -123,7 +123,10 @@ fn a_token_is_a_placeholder_in_both_directions() {
         let function = HostFunction::lending(move |operands, results| {
             assert_eq!((operands[0].ty(), operands[0].bytes()), (&HostType::token(), &[][..]));
             results[1].set(&operands[1].to_array()?)?;
-            Ok(if answers { results[0].set_token()? } else { () })
+            if answers {
+                results[0].set_token()?;
+            }
+            Ok(())
         });
         let types = [HostType::token(), array(&[])];
         let callback = LoadedCallback::new(function, &types, &types, &[2, 3], &[4, 5]).unwrap();

@@ -124,7 +124,8 @@ fn a_missing_or_failing_serializer_is_an_error_and_loses_nothing() {
     );
     assert_eq!(floats(f.call(1f32.into()).unwrap()), [1.]);
 
-    let serializers: [(fn() -> HostResult<Payload>, _); 3] = [
+    type Serializer = fn() -> HostResult<Payload>;
+    let serializers: [(Serializer, _); 3] = [
         (|| Err(DiskFull(1).into()), "disk 1 is full"),
         (|| panic!("on fire"), "on fire"),
         (|| std::panic::panic_any(5), "not text"),

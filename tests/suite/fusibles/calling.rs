@@ -23,7 +23,7 @@ fn a_call_is_one_op_whose_captures_come_first() {
             runs.lock().unwrap().push(output.as_ref().map(|it| format!("{it:?}")));
             applied(&output, x.get(|x| &x[0]).call() * &scale + offset)
         };
-        fusible(body).named("scaled").call(&[x.clone()]).sum(..)
+        fusible(body).named("scaled").call(std::array::from_ref(x)).sum(..)
     };
     let (argument, compiled) = ((Array::from([1f32, 2.]), Array::from(3f32)), jit(|it| f(&it)));
     let traced = compiled.trace(&argument).unwrap().to_string();
