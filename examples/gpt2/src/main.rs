@@ -30,6 +30,9 @@ struct Arguments {
     temperature: f64,
     #[arg(long, default_value_t = 0)]
     seed: u64,
+    /// Keep the weights as 8-bit integers, with a scale for each channel
+    #[arg(long)]
+    int8: bool,
     /// A folder with config.json, tokenizer.json and model.safetensors [default: download GPT-2]
     #[arg(long, value_name = "DIR")]
     model: Option<PathBuf>,
@@ -46,7 +49,10 @@ fn main() -> ExitCode {
 
 fn generate(arguments: &Arguments) -> Outcome<()> {
     let folder = arguments.model.clone().map_or_else(download::model_folder, Ok)?;
-    let model = Model::load(&folder)?;
+    let mut model = Model::load(&folder)?;
+    if arguments.int8 {
+        model = jit(Model::quantized).call(model)?;
+    }
     let tokenizer = Tokenizer::from_file(folder.join("tokenizer.json"))
         .map_err(|error| format!("cannot read the tokenizer in {}: {error}", folder.display()))?;
     let end_of_text = tokenizer.token_to_id("<|endoftext|>").ok_or("the tokenizer has no <|endoftext|>")?;

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use tracelo::kernels::Int8Channels;
 use tracelo::prelude::*;
 
 use crate::Outcome;
@@ -112,6 +113,17 @@ impl Model {
             last_norm: affine("ln_f")?,
             heads: count("n_head")? as usize,
         })
+    }
+
+    /// The same model with its matrices in 8 bits. The products decode them as they read them.
+    pub fn quantized(mut self) -> Model {
+        self.tokens = Int8Channels::quantize(&self.tokens, 1);
+        for Layer { qkv, mix, up, down, .. } in &mut self.layers {
+            for projection in [qkv, mix, up, down] {
+                projection.weight = Int8Channels::quantize(&projection.weight, 0);
+            }
+        }
+        self
     }
 
     /// The most positions that the model knows.
