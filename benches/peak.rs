@@ -11,29 +11,32 @@ const STEPS: usize = 2_000_000;
 /// Enough independent sums to keep every multiply-add unit busy.
 const CHAINS: usize = 12;
 
-/// Multiplies and adds in registers, and returns how many operations that was.
-#[inline(always)]
-fn spin<const LANES: usize>() -> usize {
-    let (mut sums, factor) = (black_box([[1.0f32; LANES]; CHAINS]), black_box([0.5f32; LANES]));
-    for _ in 0..STEPS {
-        for sum in &mut sums {
-            *sum = std::array::from_fn(|lane| sum[lane].mul_add(factor[lane], factor[lane]));
+/// Multiplies and adds in registers of `$lanes` floats, and gives how many operations that was.
+macro_rules! spin {
+    ($lanes:literal, $splat:ident, $mul_add:ident) => {{
+        let (mut sums, factor) = (black_box([$splat(1.0); CHAINS]), black_box($splat(0.5)));
+        for _ in 0..STEPS {
+            for sum in &mut sums {
+                *sum = $mul_add(*sum, factor, factor);
+            }
         }
-    }
-    black_box(sums);
-    2 * STEPS * CHAINS * LANES
+        black_box(sums);
+        2 * STEPS * CHAINS * $lanes
+    }};
 }
 
 #[cfg(target_arch = "x86_64")]
 fn spin_widest() -> usize {
+    use std::arch::x86_64::{_mm256_fmadd_ps, _mm256_set1_ps, _mm512_fmadd_ps, _mm512_set1_ps};
+
     #[target_feature(enable = "avx512f")]
     fn avx512() -> usize {
-        spin::<16>()
+        spin!(16, _mm512_set1_ps, _mm512_fmadd_ps)
     }
 
     #[target_feature(enable = "avx2,fma")]
     fn avx2() -> usize {
-        spin::<8>()
+        spin!(8, _mm256_set1_ps, _mm256_fmadd_ps)
     }
 
     assert!(is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma"), "this CPU has no FMA units");
@@ -41,9 +44,12 @@ fn spin_widest() -> usize {
     unsafe { if is_x86_feature_detected!("avx512f") { avx512() } else { avx2() } }
 }
 
-#[cfg(not(target_arch = "x86_64"))]
+#[cfg(target_arch = "aarch64")]
 fn spin_widest() -> usize {
-    spin::<8>()
+    use std::arch::aarch64::{vdupq_n_f32, vfmaq_f32};
+
+    // SAFETY: NEON is part of AArch64.
+    unsafe { spin!(4, vdupq_n_f32, vfmaq_f32) }
 }
 
 fn gigaflops(work: impl FnOnce() -> usize) -> f64 {
@@ -65,7 +71,9 @@ fn main() -> tracelo::Result<()> {
     };
     // Each thread times itself, so that starting it does not count against the peak.
     let peak = || rayon::broadcast(|_| gigaflops(spin_widest)).into_iter().sum::<f64>();
-    let (peaks, products): (Vec<f64>, Vec<f64>) = (0..ROUNDS).map(|_| (peak(), gigaflops(multiply))).unzip();
+    // The first product after a pause also pays for waking the threads.
+    let round = |_| (peak(), [gigaflops(multiply), gigaflops(multiply)][1]);
+    let (peaks, products): (Vec<f64>, Vec<f64>) = (0..ROUNDS).map(round).unzip();
     let (peak, product) = (median(peaks), median(products));
     println!("matmul {product:.0} GFLOP/s, FMA peak {peak:.0} GFLOP/s: {:.0}%", 100.0 * product / peak);
     Ok(())
