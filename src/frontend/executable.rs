@@ -8,7 +8,7 @@ use super::plugin::PluginCode;
 use super::sharding::{Placement, Spread};
 use super::trace::invalid;
 use super::{Array, dump, zeros};
-use crate::ir::{TensorType, Type};
+use crate::ir::TensorType;
 use crate::runtime::devices::{self, Exchange};
 use crate::runtime::interpreter::{Datum, Environment};
 use crate::runtime::{self, Engine, Listing, pjrt};
@@ -139,16 +139,11 @@ impl Executable {
 
     /// Runs the function.
     pub fn call(&self, inputs: Vec<Array>) -> Result<Vec<Array>> {
-        fn flatten(datum: Datum, arrays: &mut Vec<Array>) {
-            match datum {
-                Datum::Tensor(tensor) => arrays.push(Array::from_tensor(tensor)),
-                Datum::Token => {}
-                Datum::Tuple(parts) => parts.into_iter().for_each(|part| flatten(part, arrays)),
-            }
-        }
         fn arrays(results: Vec<Datum>) -> Vec<Array> {
             let mut arrays = Vec::new();
-            results.into_iter().for_each(|result| flatten(result, &mut arrays));
+            results.into_iter().for_each(|result| {
+                result.into_tensors(&mut |tensor| arrays.push(Array::from_tensor(tensor)))
+            });
             arrays
         }
         self.check_count(&inputs)?;
@@ -165,19 +160,11 @@ impl Executable {
         Ok(spread.collect(devices::run(Exchange::new(1, spread.device_count), jobs)?))
     }
 
+    /// The caller has counted the inputs.
     fn arguments(&self, inputs: Vec<Array>) -> Result<Vec<Datum>> {
-        fn assemble(types: &[Type], inputs: &mut impl Iterator<Item = Array>) -> Result<Vec<Datum>> {
-            let datum = |ty: &Type| match ty {
-                Type::Tensor(_) => {
-                    inputs.next().expect("the inputs were counted").into_argument().map(Datum::Tensor)
-                }
-                Type::Token => Ok(Datum::Token),
-                Type::Tuple(parts) => assemble(parts, inputs).map(Datum::Tuple),
-            };
-            types.iter().map(datum).collect()
-        }
-        self.check_count(&inputs)?;
-        assemble(&self.cpu()?.param_types, &mut inputs.into_iter())
+        let mut inputs = inputs.into_iter();
+        let mut next = |_: &TensorType| inputs.next().expect("the inputs were counted").into_argument();
+        self.cpu()?.param_types.iter().map(|ty| Datum::from_tensors(ty, &mut next)).collect()
     }
 
     fn check_count(&self, inputs: &[Array]) -> Result<()> {
@@ -248,6 +235,7 @@ impl Executable {
         if self.spread.as_ref().is_some_and(|spread| spread.device_count > 1) {
             return Err(invalid("only a function on one device can be profiled"));
         }
+        self.check_count(&inputs)?;
         self.cpu()?.profile(&self.arguments(inputs)?, duration)
     }
 }

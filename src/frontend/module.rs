@@ -4,7 +4,7 @@ use super::Array;
 use super::promote::describe;
 use super::trace::{Closure, emit_with, invalid, lift_at, type_error};
 use super::transform::{Linearized, batch, function, is_inexact, mapped_type, normalize, or_zeros};
-use crate::ir::{Body, Function, Location, Op, Program, Value, Values};
+use crate::ir::{Body, Location, Op, Program, Value, Values};
 use crate::{Module, Result};
 
 impl Module {
@@ -57,14 +57,6 @@ impl Module {
             main.params.iter().map(|&param| mapped_type(main.ty(param), size)).collect::<Result<_>>()?;
         let body = function(params, |b, params| batch(b, &main, params, size, |_| true))?;
         Module::from_program(Program::with_main(body)).to_stablehlo()
-    }
-
-    pub(crate) fn entry(&self, name: &str) -> Result<&Function> {
-        let program = self.program()?;
-        program.function(name).ok_or_else(|| {
-            let names: Vec<_> = program.functions.iter().take(8).map(|function| &function.name).collect();
-            invalid(format!("the module has no function {name:?}; it has {names:?}"))
-        })
     }
 }
 

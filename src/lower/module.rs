@@ -8,7 +8,7 @@ use super::mlir::Lowered;
 use super::pass_manager::{self, Step};
 use super::print::print;
 use super::read::Source;
-use crate::ir::{Binding, Program};
+use crate::ir::{Binding, Function, Program};
 use crate::{Error, ErrorKind, Result};
 
 /// A verified StableHLO module, traced from Rust or read from text. Clones share their contents.
@@ -88,6 +88,17 @@ impl Module {
     pub fn device_count(&self) -> Result<usize> {
         let grids = self.program()?.functions.iter().flat_map(|function| function.grids());
         Ok(grids.map(|grid| grid.size()).max().unwrap_or(1))
+    }
+
+    pub(crate) fn entry(&self, name: &str) -> Result<&Function> {
+        let program = self.program()?;
+        program.function(name).ok_or_else(|| {
+            let names: Vec<_> = program.functions.iter().take(8).map(|function| &function.name).collect();
+            Error::new(
+                ErrorKind::InvalidArgument,
+                format!("the module has no function {name:?}; it has {names:?}"),
+            )
+        })
     }
 
     /// Builds the real MLIR module of a program.

@@ -65,16 +65,7 @@ pub(crate) struct Executable {
 
 impl Executable {
     pub fn compile(module: &Module, options: &CompileOptions) -> Result<Self> {
-        let program = module.program()?;
-        let function = program.function(&options.entry).ok_or_else(|| {
-            let names: Vec<String> =
-                program.functions.iter().take(8).map(|function| format!("{:?}", function.name)).collect();
-            Error::new(
-                ErrorKind::InvalidArgument,
-                format!("the module has no function {:?}; it has [{}]", options.entry, names.join(", ")),
-            )
-        })?;
-        Self::from_body(function.body.clone(), options)
+        Self::from_body(module.entry(&options.entry)?.body.clone(), options)
     }
 
     pub fn from_body(body: Arc<Body>, options: &CompileOptions) -> Result<Self> {

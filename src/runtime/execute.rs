@@ -242,23 +242,3 @@ impl Stage {
         std::ptr::from_ref(self).addr()
     }
 }
-
-impl Datum {
-    fn into_tensors(self, sink: &mut dyn FnMut(Tensor)) {
-        match self {
-            Datum::Tensor(tensor) => sink(tensor),
-            Datum::Token => {}
-            Datum::Tuple(parts) => parts.into_iter().for_each(|part| part.into_tensors(sink)),
-        }
-    }
-
-    fn from_tensors(ty: &Type, source: &mut dyn FnMut(&TensorType) -> Result<Tensor>) -> Result<Datum> {
-        Ok(match ty {
-            Type::Tensor(ty) => Datum::Tensor(source(ty)?),
-            Type::Token => Datum::Token,
-            Type::Tuple(parts) => Datum::Tuple(
-                parts.iter().map(|part| Datum::from_tensors(part, source)).collect::<Result<_>>()?,
-            ),
-        })
-    }
-}

@@ -62,6 +62,26 @@ impl Environment {
 }
 
 impl Datum {
+    /// Hands over the tensors that it consists of, in order.
+    pub fn into_tensors(self, sink: &mut dyn FnMut(Tensor)) {
+        match self {
+            Datum::Tensor(tensor) => sink(tensor),
+            Datum::Token => {}
+            Datum::Tuple(parts) => parts.into_iter().for_each(|part| part.into_tensors(sink)),
+        }
+    }
+
+    /// A value of type `ty`, whose tensors `source` gives in order.
+    pub fn from_tensors(ty: &Type, source: &mut dyn FnMut(&TensorType) -> Result<Tensor>) -> Result<Datum> {
+        Ok(match ty {
+            Type::Tensor(ty) => Datum::Tensor(source(ty)?),
+            Type::Token => Datum::Token,
+            Type::Tuple(parts) => Datum::Tuple(
+                parts.iter().map(|part| Datum::from_tensors(part, source)).collect::<Result<_>>()?,
+            ),
+        })
+    }
+
     /// The value of an operand that verification has shown to be a tensor.
     pub fn tensor(&self) -> &Tensor {
         match self {

@@ -6,7 +6,7 @@ use super::client::Shared;
 use super::resident::Placement;
 use super::{Client, Resident, api};
 use crate::error::{Error, ErrorKind, Result};
-use crate::ir::{Body, BodyCache, Function, Inst, Op, Program, Split, Tensor, Type};
+use crate::ir::{Body, Function, Inst, Op, Program, Split, Tensor, Type};
 use crate::lower::Module;
 use crate::runtime::devices::whole;
 use crate::runtime::interpreter::{self, Datum, Environment};
@@ -30,7 +30,7 @@ pub(crate) struct Executable {
 
 impl Executable {
     pub fn compile(client: &Client, program: &Program, function: &Function) -> Result<Self> {
-        refuse_host_transfers(&function.body, &mut BodyCache::default())?;
+        refuse_host_transfers(&function.body)?;
         let partitions = function.grids().iter().map(|grid| grid.size()).max().unwrap_or(1);
         let Some(devices) = client.devices().get(..partitions) else {
             let message = format!(
@@ -218,23 +218,15 @@ fn without_checks(function: &Function) -> (Function, Vec<Inst>) {
     (Function { body: body.into(), ..function }, checks)
 }
 
-fn refuse_host_transfers(body: &Body, seen: &mut BodyCache<()>) -> Result<()> {
-    for inst in &body.insts {
-        if matches!(inst.op, Op::Send(_) | Op::Recv { .. } | Op::Infeed { .. } | Op::Outfeed { .. }) {
-            let message = format!(
-                "{} cannot run on a PJRT plugin: host callbacks need a channel to the host, which XLA's CPU plugin refuses; use the jit engine",
-                inst.op.name()
-            );
-            return Err(Error::new(ErrorKind::Unsupported, message).at(&inst.location));
-        }
-        for inner in inst.regions.iter().map(|region| &region.body) {
-            if seen.get(inner).is_none() {
-                seen.insert(inner, ());
-                refuse_host_transfers(inner, seen)?;
-            }
-        }
-    }
-    Ok(())
+fn refuse_host_transfers(body: &Body) -> Result<()> {
+    let is_transfer =
+        |op: &Op| matches!(op, Op::Send(_) | Op::Recv { .. } | Op::Infeed { .. } | Op::Outfeed { .. });
+    let Some(inst) = body.find_op(is_transfer) else { return Ok(()) };
+    let message = format!(
+        "{} cannot run on a PJRT plugin: host callbacks need a channel to the host, which XLA's CPU plugin refuses; use the jit engine",
+        inst.op.name()
+    );
+    Err(Error::new(ErrorKind::Unsupported, message).at(&inst.location))
 }
 
 /// XLA's `CompileOptionsProto` for one replica on these devices, partitioned by Shardy.
