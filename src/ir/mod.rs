@@ -16,6 +16,7 @@ mod minifloat;
 mod op;
 mod program;
 mod rewrite;
+mod search;
 mod sharding;
 mod tensor;
 mod types;

@@ -166,16 +166,11 @@ impl Inst {
 impl Body {
     /// Adds the grids that it mentions, at any depth, to those `found`.
     pub fn find_grids(&self, found: &mut Vec<Arc<Grid>>, seen: &mut BodyCache<()>) {
-        for inst in &self.insts {
+        self.find_map(seen, |inst| {
             let own = if let Op::Manual(manual) = &inst.op { Some(&manual.grid) } else { None };
             inst.splits().map(|split| &split.grid).chain(own).for_each(|grid| add_grid(found, grid));
-            for region in &inst.regions {
-                if seen.get(&region.body).is_none() {
-                    seen.insert(&region.body, ());
-                    region.body.find_grids(found, seen);
-                }
-            }
-        }
+            None::<()>
+        });
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::Op;
 use super::attributes::named_enum;
-use crate::ir::{Body, BodyCache, Device, Inst, TensorType};
+use crate::ir::{Body, Device, Inst, TensorType};
 
 named_enum!(CallbackKind { Pure "pure", Io "io", Debug "debug", });
 named_enum!(Batching { Sequential "sequential", ExpandDims "expand_dims", BroadcastAll "broadcast_all", });
@@ -75,41 +75,15 @@ impl fmt::Debug for Handle {
 }
 
 impl Body {
-    /// The first instruction, at any depth, whose op `is_wanted`.
-    pub fn find_op(&self, is_wanted: impl Fn(&Op) -> bool) -> Option<&Inst> {
-        search(&self.insts, &is_wanted, &mut BodyCache::default())
-    }
-
     pub fn has_callbacks(&self) -> bool {
         self.find_op(|op| matches!(op, Op::Callback(_))).is_some()
     }
 }
 
 impl Inst {
-    /// [`Body::find_op`] in this instruction and its regions.
-    pub fn find_op(&self, is_wanted: impl Fn(&Op) -> bool) -> Option<&Inst> {
-        search(std::slice::from_ref(self), &is_wanted, &mut BodyCache::default())
-    }
-
     /// The first io callback in this instruction, if it must be `ordered` or whether or not.
     pub fn find_io(&self, ordered: bool) -> Option<&Inst> {
         let is_wanted = |op: &Op| matches!(op, Op::Callback(it) if it.kind == CallbackKind::Io && (it.ordered || !ordered));
         self.has_effects().then(|| self.find_op(is_wanted))?
     }
-}
-
-fn search<'a>(
-    insts: &'a [Inst],
-    is_wanted: &dyn Fn(&Op) -> bool,
-    seen: &mut BodyCache<()>,
-) -> Option<&'a Inst> {
-    insts.iter().find_map(|inst| {
-        if is_wanted(&inst.op) {
-            return Some(inst);
-        }
-        inst.regions.iter().find_map(|region| {
-            seen.get(&region.body).is_none().then(|| seen.insert(&region.body, ()))?;
-            search(&region.body.insts, is_wanted, seen)
-        })
-    })
 }

@@ -152,24 +152,15 @@ pub(crate) fn evaluate(inst: &Inst, inputs: &[Datum], env: &Environment) -> Resu
 
 /// Fails at load for what could only fail at run time.
 pub(crate) fn check_supported(body: &Body) -> Result<()> {
-    fn visit(body: &Body, seen: &mut BodyCache<()>) -> Result<()> {
-        for inst in &body.insts {
-            let checked = match &inst.op {
-                Op::CustomCall(call) => custom_call::lookup(&call.target).map(drop),
-                Op::Reduce { .. } | Op::ReduceWindow(_) => reduction::check_scalar_body(&inst.regions[0]),
-                _ => Ok(()),
-            };
-            checked.map_err(|error| error.at(&inst.location))?;
-            for inner in inst.regions.iter().map(|region| &region.body) {
-                if seen.get(inner).is_none() {
-                    seen.insert(inner, ());
-                    visit(inner, seen)?;
-                }
-            }
-        }
-        Ok(())
-    }
-    visit(body, &mut BodyCache::default())
+    let failure = body.find_map(&mut BodyCache::default(), |inst| {
+        let checked = match &inst.op {
+            Op::CustomCall(call) => custom_call::lookup(&call.target).map(drop),
+            Op::Reduce { .. } | Op::ReduceWindow(_) => reduction::check_scalar_body(&inst.regions[0]),
+            _ => Ok(()),
+        };
+        Some(checked.err()?.at(&inst.location))
+    });
+    failure.map_or(Ok(()), Err)
 }
 
 /// The ops that take more than tensors. Its frame is small, since it is the one that recurs.
