@@ -2,7 +2,7 @@
 
 use criterion::{Criterion, criterion_group, criterion_main};
 use tracelo::fuser::fuse;
-use tracelo::kernels::{self, Int8Channels, Tiling};
+use tracelo::kernels::{self, Int4Blocks, Int8Channels, Tiling};
 use tracelo::prelude::*;
 
 type Triple = (Array, Array, Array);
@@ -25,7 +25,8 @@ fn fusible(criterion: &mut Criterion) {
     let row = (noise(0, &[1, 4096]), noise(1, &[4096, 4096]), noise(2, &[4096]));
     case("row/f32_built_in", &built_in, &row);
     case("row/f32", &tiled, &row);
-    case("row/int8", &tiled, &(row.0, Int8Channels::quantize(&row.1, 0), row.2));
+    case("row/int8", &tiled, &(row.0.clone(), Int8Channels::quantize(&row.1, 0), row.2.clone()));
+    case("row/int4", &tiled, &(row.0, Int4Blocks::quantize(&row.1, 32), row.2));
 
     let square = (noise(0, &[1024, 1024]), noise(1, &[1024, 1024]), noise(2, &[1024]));
     case("square/built_in", &built_in, &square);

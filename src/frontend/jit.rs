@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock, PoisonError, RwLock};
 use rustc_hash::FxHashMap;
 
 use super::executable::{CompileOptions, Executable};
+use super::fuser::{note_call, noting_calls};
 use super::promote::describe;
 use super::sharding::{Placement, manual_mesh};
 use super::trace::{Closure, emit_with, invalid, is_tracing, lift_at, trace_at, type_error};
@@ -48,6 +49,7 @@ struct Trace<Out> {
     placement: Placement,
     /// Only its structure matters.
     result: Out,
+    calls_fusible: bool,
     /// With the captures, placed where it wants them.
     executable: OnceLock<(Executable, Vec<Array>)>,
 }
@@ -137,10 +139,12 @@ impl<In: Tree, Out: Tree, F: Fn(In) -> Out> Jit<F, In, Out> {
             return Ok(trace.clone());
         }
         // No lock is held meanwhile: the function may call itself, on other types.
-        let (result, closure) = trace_at(&self.location, argument, &self.function)?;
+        let (traced, calls_fusible) = noting_calls(|| trace_at(&self.location, argument, &self.function));
+        let (result, closure) = traced?;
         let inputs = [argument.leaves(), closure.captures.clone()].concat();
         let placement = Placement::of(&closure.body, &inputs).map_err(|error| error.at(&self.location))?;
-        let trace = Arc::new(Trace { closure, placement, result, executable: OnceLock::new() });
+        let trace =
+            Arc::new(Trace { closure, placement, result, calls_fusible, executable: OnceLock::new() });
         Ok(self
             .traces
             .write()
@@ -203,6 +207,9 @@ impl<Out: Tree> Trace<Out> {
     }
 
     fn call_traced(&self, location: Location, argument: impl Tree) -> Result<Out> {
+        if self.calls_fusible {
+            note_call();
+        }
         // A callee is closed, so its captures are passed to it.
         let operands = [argument.leaves(), self.closure.captures.clone()].concat();
         let callee = Closure { body: self.closure.body.clone(), captures: Vec::new() };

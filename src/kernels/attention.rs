@@ -5,7 +5,7 @@ use crate::fuser::{Fusion, OutputFusion, Tile, decode, fusible, tiles};
 use crate::{Array, KeepDims, nn, stop_gradient, where_};
 
 /// `softmax(query @ key^T / sqrt(features)) @ value`, as a fusible that holds only one block of scores at a time:
-/// `tiling.rows` queries by `tiling.depth` keys. With `causal`, query `i` sees the keys up to `i`.
+/// the tiling's rows of queries by its depth of keys. With `causal`, query `i` sees the keys up to `i`.
 ///
 /// The arrays are `[..., positions, heads, features]`, as for [`nn::attention`], to which shapes that need
 /// broadcasting go.
@@ -28,9 +28,10 @@ pub fn attention(query: &Array, key: &Array, value: &Array, causal: bool, tiling
                 return nn::attention(&query, &key, &value, mask.as_ref()).swapaxes(-3, -2);
             }
         };
+        let [tile_rows, _, tile_depth] = tiling.extents([queries, width, keys], [256, width, 512]);
         let ones = vec![1; batch.len()];
         let shape_of = |leading: &[usize], rows: usize, columns: usize| [leading, &[rows, columns]].concat();
-        tiles(shape_of(batch, queries, width), shape_of(&ones, tiling.rows, width.max(1)), |tile| {
+        tiles(shape_of(batch, queries, width), shape_of(&ones, tile_rows, width.max(1)), |tile| {
             let (leading, first_query) = (&tile.starts()[..batch.len()], &tile.starts()[batch.len()]);
             let rows = tile.shape()[batch.len()];
             let leading_shape = &tile.shape()[..batch.len()];
@@ -44,7 +45,7 @@ pub fn attention(query: &Array, key: &Array, value: &Array, causal: bool, tiling
             let query = read(&query, first_query, rows, features) / (features as f64).sqrt();
             // The largest score so far, and the sums of the weights and of the weighted values relative to it.
             let (_, total, sum) =
-                fold_blocks(keys, tiling.depth, |start, size, state: Option<(Array, Array, Array)>| {
+                fold_blocks(keys, tile_depth, |start, size, state: Option<(Array, Array, Array)>| {
                     let mut scores = query.matmul(&read(&key, start, size, features).swapaxes(-1, -2));
                     if causal {
                         let is_seen = (crate::arange(0..rows) + first_query)

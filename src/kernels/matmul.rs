@@ -1,44 +1,47 @@
 //! A tiled matrix product.
 
-use super::{accumulator, finished, fold_blocks, promoted};
+use super::{Tiling, accumulator, finished, fold_blocks, promoted};
 use crate::Array;
 use crate::fuser::{Fusion, OutputFusion, Tile, decode, fusible, tiles};
 
-/// The extents of one step of a kernel. Each is cut down to what the arrays have.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Tiling {
-    /// The rows of a tile of the result.
-    pub rows: usize,
-    /// Its columns.
-    pub columns: usize,
-    /// How much of the contracted axis a step takes.
-    pub depth: usize,
-}
-
-impl Default for Tiling {
-    fn default() -> Self {
-        Self { rows: 512, columns: 1024, depth: 1024 }
-    }
-}
+/// Up to so many rows, reading the right operand takes longer than the arithmetic.
+const FEW_ROWS: usize = 32;
 
 /// The product of two matrices, as a fusible. Under [`fuse`](crate::fuser::fuse) it evaluates its inputs once for each
 /// step along the contracted axis, and the work on its result once for each tile. Narrow floats are summed in `f32`.
 ///
-/// Operands of another rank go to [`Array::matmul`].
+/// A packed `y` needs its dtype's rule for `dot_general`. Operands of another rank go to [`Array::matmul`].
 #[track_caller]
 pub fn matmul(x: &Array, y: &Array, tiling: Tiling) -> Array {
+    let is_packed = y.fusible_dtype().is_some();
     let body = move |(x, y): (Fusion, Fusion), output: Option<OutputFusion>| {
         let (rows, depth, columns) = match (x.shape(), y.shape()) {
             (&[rows, depth], &[other, columns]) if depth == other => (rows, depth, columns),
             _ => return x.call().matmul(&y.call()),
         };
         let dtype = promoted(x.dtype(), y.dtype());
-        let widened = |tile: Array| decode(&tile).astype(dtype).astype(accumulator(dtype));
-        tiles([rows, columns], [tiling.rows, tiling.columns], |tile| {
+        // A packed tile that needs no cast is left to its dtype's own rule for products.
+        let widened = |tile: Array| match tile.dtype() == accumulator(dtype) {
+            true => tile,
+            false => decode(&tile).astype(dtype).astype(accumulator(dtype)),
+        };
+        let [tile_rows, tile_columns, tile_depth] = tiling.extents(
+            [rows, columns, depth],
+            match rows {
+                // Each element of `y` is used once, as it is computed, so long runs of memory are all that counts.
+                1 if is_packed => [1, columns, depth],
+                1 => [1, 8192, 512],
+                // A tile of `y` stays in the L2 cache.
+                ..=FEW_ROWS => [rows, 256, 256],
+                _ => [512, 512, 1024],
+            },
+        );
+        tiles([rows, columns], [tile_rows, tile_columns], |tile| {
             let (starts, shape) = (tile.starts(), tile.shape());
-            let sum = fold_blocks(depth, tiling.depth, |k, size, sum: Option<Array>| {
+            let sum = fold_blocks(depth, tile_depth, |k, size, sum: Option<Array>| {
                 let left = x.tile(&Tile::new([&starts[0], k], [shape[0], size]));
                 let right = y.tile(&Tile::new([k, &starts[1]], [size, shape[1]]));
+                let left = if right.fusible_dtype().is_some() { decode(&left) } else { left };
                 let product = widened(left).matmul(&widened(right));
                 sum.map_or(product.clone(), |sum| sum + product)
             });

@@ -3,10 +3,12 @@
 mod attention;
 mod matmul;
 mod quantized;
+mod tiling;
 
 pub use attention::attention;
-pub use matmul::{Tiling, matmul};
+pub use matmul::matmul;
 pub use quantized::{Int4Blocks, Int8Channels};
+pub use tiling::Tiling;
 
 use crate::fuser::{OutputFusion, Tile};
 use crate::{Array, DType, fori_loop, zeros};

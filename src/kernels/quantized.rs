@@ -1,7 +1,7 @@
 //! Weights in 8 and in 4 bits. Both decode to the dtype of their scales.
 
-use crate::fuser::{FusibleDType, Fusion, Operation, Tile, decode, pack};
-use crate::{Array, Axes, DType, KeepDims, concatenate, lax, where_};
+use crate::fuser::{FusibleDType, Fusion, Operation, Tile, decode, pack, unpack};
+use crate::{Array, Axes, DType, KeepDims, concatenate, lax, ones, where_};
 
 /// `i8` values with a scale for each channel. The parts are the values and the scales, whose extent is 1 along the
 /// axes that share a scale.
@@ -36,6 +36,26 @@ impl Int8Channels {
         let (values, scales) = quantize(x, axes, 127);
         pack(Self, [values.astype(DType::I8), scales])
     }
+
+    /// A product whose sums each have one scale multiplies by it once, and not in every term.
+    fn scaling_last(operation: &Operation) -> Option<Array> {
+        let (mut values, mut scales) = (Vec::new(), Vec::new());
+        for (operand, summed) in operation.operands().iter().zip(operation.contracted_axes()?) {
+            let (own, scale) = match unpack(operand) {
+                Ok(parts) => (parts[0].astype(operand.dtype()), parts[1].clone()),
+                Err(_) => (operand.clone(), ones(vec![1; operand.ndim()], operand.dtype())),
+            };
+            // Narrow floats would overflow, or round the sum twice.
+            if operand.dtype().bits() < 32 || summed.iter().any(|&axis| scale.shape()[axis] != 1) {
+                return None;
+            }
+            let mut shape = operand.shape().to_vec();
+            summed.iter().for_each(|&axis| shape[axis] = 1);
+            values.push(own);
+            scales.push(scale.broadcast_to(shape));
+        }
+        Some(&operation.apply(&values)[0] * &operation.apply(&scales)[0])
+    }
 }
 
 impl FusibleDType for Int8Channels {
@@ -62,7 +82,7 @@ impl FusibleDType for Int8Channels {
     }
 
     fn rule(&self, operation: &Operation) -> Option<Vec<Array>> {
-        decoding(operation)
+        Self::scaling_last(operation).map(|product| vec![product]).or_else(|| decoding(operation))
     }
 }
 
@@ -76,6 +96,22 @@ impl Int4Blocks {
         let (values, scales) = quantize(&blocks, [1, 2], 7);
         let nibbles = (values + 8).astype(DType::U8);
         pack(Self, [nibbles.get((.., 0)) | nibbles.get((.., 1)) << 4, scales.squeeze(1)])
+    }
+
+    /// One row times the matrix: each block's sum is taken from its bytes as they lie, and scaled once.
+    fn row_product(operation: &Operation) -> Option<Array> {
+        let ([row, matrix], [_, summed]) = (operation.operands(), operation.contracted_axes()?) else {
+            return None;
+        };
+        let [bytes, scales] = &unpack(matrix).ok()?[..] else { return None };
+        let is_row = row.shape() == [1, matrix.shape()[0]] || row.shape() == &matrix.shape()[..1];
+        if !is_row || summed != [0] || row.fusible_dtype().is_some() || row.dtype().bits() < 32 {
+            return None;
+        }
+        let halves = row.reshape([bytes.shape()[0], 2, bytes.shape()[1], 1]);
+        let terms = |half: usize, nibbles: Array| halves.get((.., half)) * (nibbles.astype(row.dtype()) - 8);
+        let sums = (terms(0, bytes & 15) + terms(1, bytes >> 4)).sum(KeepDims(1));
+        Some((sums * scales).sum(0).reshape(operation.apply(&[row.clone(), decode(matrix)])[0].shape()))
     }
 }
 
@@ -112,6 +148,6 @@ impl FusibleDType for Int4Blocks {
     }
 
     fn rule(&self, operation: &Operation) -> Option<Vec<Array>> {
-        decoding(operation)
+        Self::row_product(operation).map(|product| vec![product]).or_else(|| decoding(operation))
     }
 }

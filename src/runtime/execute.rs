@@ -2,6 +2,7 @@
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, PoisonError};
 use std::time::Instant;
 
 use rustc_hash::FxHashMap;
@@ -11,7 +12,7 @@ use super::codegen::Code;
 use super::interpreter::{self, Datum, Environment};
 use super::library::Gemm;
 use super::nest::BufferId;
-use super::plan::{Group, Interpreted, Loop, Plan, Stage, Step, Storage, Work};
+use super::plan::{Group, Interpreted, Loop, Plan, Stage, Step, Storage, Trip, Waves, Work};
 use super::{host, team};
 use crate::error::Result;
 use crate::ir::{Buffer, Op, Tensor, TensorType, Type};
@@ -30,10 +31,17 @@ pub(super) struct Run<'a> {
 }
 
 /// The address of each of the plan's buffers.
-struct Addresses(SmallVec<[*mut u8; 16]>);
+#[derive(Clone)]
+struct Addresses {
+    buffers: SmallVec<[*mut u8; 16]>,
+    /// Inside a trip that this thread runs alone, how many threads run such trips; elsewhere zero.
+    peers: usize,
+}
 
 // SAFETY: the threads that share a step write disjoint rows, and read nothing that another writes.
 unsafe impl Sync for Addresses {}
+// SAFETY: a trip's temporaries are its seat's alone, and the trips of a wave touch disjoint blocks of the rest.
+unsafe impl Send for Addresses {}
 
 impl Run<'_> {
     /// `arguments` have the types that the plan was made for, and `result_types` are its results'.
@@ -66,11 +74,15 @@ impl Run<'_> {
                 tensors[*position].as_ref().expect("not donated").bytes().as_ptr().cast_mut()
             }
             Storage::Constant(tensor) => tensor.bytes().as_ptr().cast_mut(),
-            Storage::Nowhere | Storage::Result | Storage::Donated(_) => base,
+            Storage::Nowhere | Storage::Trip | Storage::Result | Storage::Donated(_) => base,
         };
-        let mut addresses = Addresses(self.plan.buffers.iter().map(|slot| address(&slot.storage)).collect());
+        let mut addresses = Addresses {
+            buffers: self.plan.buffers.iter().map(|slot| address(&slot.storage)).collect(),
+            peers: 0,
+        };
         for (buffer, memory) in &mut owned {
-            addresses.0[*buffer] = memory.as_mut().expect("not yet handed over").bytes_mut().as_mut_ptr();
+            addresses.buffers[*buffer] =
+                memory.as_mut().expect("not yet handed over").bytes_mut().as_mut_ptr();
         }
         self.steps(&self.plan.steps, &mut addresses)?;
 
@@ -99,6 +111,7 @@ impl Run<'_> {
                 Step::Group(group) => self.group(group, addresses),
                 Step::Copy { from, to } => self.copy(*from, *to, addresses),
                 Step::Loop(repeated) => self.repeat(repeated, addresses)?,
+                Step::Waves(waves) => self.waves(waves, addresses),
                 Step::Branch { selector, branches } => {
                     self.steps(
                         &branches[self.scalar(*selector, addresses).min(branches.len() - 1)],
@@ -114,7 +127,7 @@ impl Run<'_> {
 
     fn repeat(&self, repeated: &Loop, addresses: &mut Addresses) -> Result<()> {
         let swap = |addresses: &mut Addresses| {
-            repeated.swaps.iter().for_each(|(carry, next)| addresses.0.swap(carry.0, next.0))
+            repeated.swaps.iter().for_each(|(carry, next)| addresses.buffers.swap(carry.0, next.0))
         };
         let mut is_swapped = false;
         loop {
@@ -133,9 +146,41 @@ impl Run<'_> {
         Ok(())
     }
 
+    fn waves(&self, Waves { waves, alone, shared, scratch }: &Waves, addresses: &Addresses) {
+        let seated = |trip: &Trip, seat: usize| {
+            let (mut own, memory) =
+                (addresses.clone(), addresses.of(*scratch).wrapping_add(seat * trip.bytes));
+            trip.locals
+                .iter()
+                .for_each(|&(local, offset)| own.buffers[local.0] = memory.wrapping_add(offset));
+            own
+        };
+        let run = |trip: &Trip, count: i64, own: &mut Addresses| {
+            // SAFETY: the counter is this seat's, and an integer of at most 8 bytes.
+            unsafe {
+                own.of(trip.counter).copy_from(count.to_le_bytes().as_ptr(), self.plan.bytes(trip.counter))
+            };
+            self.steps(&trip.steps, own).expect("no step of a trip can fail");
+        };
+        let (mut seats, mut together) = (Vec::new(), None);
+        for wave in waves {
+            let first = seats.len();
+            seats.extend((first..wave.seats).map(|seat| Mutex::new(seated(alone, seat))));
+            team::run(wave.seats, wave.alone.len(), &|seat, trip| {
+                let mut own = seats[seat].lock().unwrap_or_else(PoisonError::into_inner);
+                own.peers = wave.seats;
+                run(alone, wave.alone[trip], &mut own);
+            });
+            if let Some(shared) = shared {
+                let own = together.get_or_insert_with(|| seated(shared, 0));
+                wave.shared.iter().for_each(|&count| run(shared, count, own));
+            }
+        }
+    }
+
     fn bytes<'a>(&self, buffer: BufferId, addresses: &'a Addresses) -> &'a [u8] {
         // SAFETY: the address is that of so many bytes, and no step is running to write them.
-        unsafe { std::slice::from_raw_parts(addresses.0[buffer.0], self.plan.bytes(buffer)) }
+        unsafe { std::slice::from_raw_parts(addresses.buffers[buffer.0], self.plan.bytes(buffer)) }
     }
 
     fn scalar(&self, buffer: BufferId, addresses: &Addresses) -> usize {
@@ -144,7 +189,8 @@ impl Run<'_> {
 
     fn copy(&self, from: BufferId, to: BufferId, addresses: &Addresses) {
         let bytes = self.plan.bytes(to);
-        let seats = (bytes / COPY_BLOCK_BYTES).clamp(1, self.plan.threads);
+        let threads = if addresses.peers == 0 { self.plan.threads } else { 1 };
+        let seats = (bytes / COPY_BLOCK_BYTES).clamp(1, threads);
         team::run(seats, seats, &|_, block| {
             let (start, end) = (bytes * block / seats, bytes * (block + 1) / seats);
             // SAFETY: the two are distinct buffers of one size, and `to` is the plan's to write.
@@ -224,7 +270,10 @@ impl Run<'_> {
                 }
                 if let Some(((calls, nanoseconds), started)) = started {
                     calls.fetch_add((block == 0).into(), Relaxed);
-                    nanoseconds.fetch_add(started.elapsed().as_nanos() as u64 / group.seats as u64, Relaxed);
+                    nanoseconds.fetch_add(
+                        started.elapsed().as_nanos() as u64 / group.seats.max(addresses.peers) as u64,
+                        Relaxed,
+                    );
                 }
             }
         });
@@ -233,7 +282,7 @@ impl Run<'_> {
 
 impl Addresses {
     fn of(&self, buffer: BufferId) -> *mut u8 {
-        self.0[buffer.0]
+        self.buffers[buffer.0]
     }
 }
 

@@ -1,6 +1,7 @@
 //! Runs a lowered module: plan, generate, execute. Knows nothing of tracing.
 
 mod codegen;
+pub(crate) mod constants;
 pub(crate) mod custom_call;
 pub(crate) mod devices;
 mod executable;

@@ -1,7 +1,9 @@
-//! Runs the command and the outside tools.
+//! What the tests share: the command, the outside tools, and seeds.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
+
+use tracelo::Array;
 
 pub const TRACELO: &str = env!("CARGO_BIN_EXE_tracelo");
 
@@ -30,4 +32,34 @@ pub fn seeds(usual_count: u64) -> std::ops::Range<u64> {
     let text = std::env::var("TRACELO_SEEDS").unwrap_or(usual_count.to_string());
     let (start, end) = text.split_once("..").unwrap_or(("0", &text));
     start.parse().unwrap()..end.parse().unwrap()
+}
+
+/// A seeded source of numbers (SplitMix64).
+#[derive(Default)]
+pub struct Seeded(pub u64);
+
+impl Seeded {
+    pub fn bits(&mut self) -> u64 {
+        self.0 = self.0.wrapping_add(0x9E37_79B9_7F4A_7C15);
+        let z = (self.0 ^ self.0 >> 30).wrapping_mul(0xBF58_476D_1CE4_E5B9);
+        let z = (z ^ z >> 27).wrapping_mul(0x94D0_49BB_1331_11EB);
+        z ^ z >> 31
+    }
+
+    pub fn below(&mut self, limit: usize) -> usize {
+        self.bits() as usize % limit
+    }
+
+    pub fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
+        choices[self.below(choices.len())].clone()
+    }
+
+    /// From -1 to 1.
+    pub fn unit(&mut self) -> f64 {
+        (self.bits() >> 11) as f64 / (1u64 << 52) as f64 - 1.0
+    }
+
+    pub fn array(&mut self, shape: &[usize]) -> Array {
+        Array::from_vec((0..shape.iter().product()).map(|_| self.unit() as f32).collect(), shape)
+    }
 }

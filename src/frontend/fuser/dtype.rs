@@ -57,6 +57,12 @@ impl Operation<'_> {
         &self.operands
     }
 
+    /// For a `stablehlo.dot_general`, the axes of each operand that it sums over.
+    pub fn contracted_axes(&self) -> Option<[&[usize]; 2]> {
+        let Op::DotGeneral(dot) = self.op else { return None };
+        Some([&dot.lhs_contracting, &dot.rhs_contracting])
+    }
+
     /// The same op, with its attributes, on other operands.
     pub fn apply(&self, operands: &[Array]) -> Vec<Array> {
         emit_with(self.op.clone(), operands, self.closures).unwrap_or_else(|error| vec![poison(error)])

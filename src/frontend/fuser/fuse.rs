@@ -1,18 +1,18 @@
 //! Cuts a function into what comes before its kernel, what can go into it, and what comes after.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use super::fusible::{CALLS, Kernel};
 use super::graph::{Graph, replay};
 use super::output::Fused;
-use super::{Fusion, OutputFusion};
+use super::{Fusion, Kernel, OutputFusion, noting_calls};
 use crate::frontend::promote::describe;
 use crate::frontend::trace::{
-    Closure, explain, invalid, lift_at, poison, recover, trace, trace_at, type_error, with_aliases,
+    Closure, emit_with, explain, invalid, lift_at, poison, recover, trace, trace_at, type_error,
 };
 use crate::frontend::transform::flattened;
 use crate::frontend::tree::with_leaves;
-use crate::ir::{Body, Inst, Location, Op, Value};
+use crate::ir::{Body, Derivative, Inst, Location, Op, Value, Values, remove_dead_code};
 use crate::passes::physical;
 use crate::{Array, Error, Result, Tree};
 
@@ -58,35 +58,38 @@ impl FuseOptions {
     }
 
     fn apply<In: Tree, Out: Tree>(self, f: impl Fn(&In) -> Out, x: &In, report: &mut Vec<Error>) -> Out {
-        let calls = CALLS.get();
-        let (result, closure) = trace(x, |x| f(&x));
+        let ((result, closure), calls_fusible) = noting_calls(|| trace(x, |x| f(&x)));
         let fuse = |closure: Closure| {
-            let body = flattened(&closure.body)?;
-            if !body.insts.iter().any(|inst| is_fusible(&inst.op)) {
-                if let Some(holder) = body.insts.iter().find(|inst| inst.find_op(is_fusible).is_some()) {
-                    let (name, place) = (holder.op.name(), &holder.location);
-                    let message =
-                        format!("`fuse` cannot reach this fusible inside the {name} at {place}; fuse there");
-                    return Err(invalid(message).at(&holder.find_op(is_fusible).unwrap_or(holder).location));
-                } else if calls == CALLS.get() && closure.body.find_op(is_fusible).is_none() {
-                    return Err(invalid("`fuse` needs a function that calls a fusible"));
-                }
-            }
-            let fused = |arguments: Vec<Array>| {
-                let arguments = [arguments, closure.captures.clone()].concat();
-                self.rebuild(body, arguments, report).unwrap_or_else(|error| vec![poison(error)])
+            let original = Arc::new(flattened(&closure.body)?);
+            let mut needs_original = original.insts.iter().any(has_derivative_rule);
+            let body = remove_dead_code(&without_derivative_rules(&original));
+            check_reachable(&body, calls_fusible || original.find_op(is_fusible).is_some())?;
+            let arguments = [x.leaves(), closure.captures].concat();
+            let rebuild = |arguments| {
+                let (results, graph) = self.rebuild(body, arguments)?;
+                needs_original |= graph.has_masks.load(Relaxed);
+                let mut found = graph.report.lock().unwrap_or_else(PoisonError::into_inner);
+                report.extend(found.drain(..).map(|entry| entry.1));
+                Ok(results)
             };
-            let fused = trace(&x.leaves(), fused).1?;
-            fused.inline(
-                &*if self.stays_packed { fused.body.clone() } else { physical(&fused.body)? },
-                &x.leaves(),
-            )
+            let fused = trace(&arguments, |it| rebuild(it).unwrap_or_else(|error| vec![poison(error)])).1?;
+            let finished =
+                |body: &Arc<Body>| if self.stays_packed { Ok(body.clone()) } else { physical(body) };
+            if !needs_original {
+                return fused.inline(&*finished(&fused.body)?, &arguments);
+            }
+            let fused = Closure {
+                body: finished(&fused.body)?,
+                captures: [&arguments[..], &fused.captures].concat(),
+            };
+            let original = Closure { body: finished(&original)?, captures: arguments };
+            emit_with(Op::Derivative(Derivative::Surrogate), [], &[fused, original])
         };
         with_leaves(&result, closure.and_then(fuse))
     }
 
     /// Traces `body` again, with its first fusible fused.
-    fn rebuild(self, body: Body, arguments: Vec<Array>, report: &mut Vec<Error>) -> Result<Vec<Array>> {
+    fn rebuild(self, body: Body, arguments: Vec<Array>) -> Result<(Vec<Array>, Arc<Graph>)> {
         let mut arrays = vec![None; body.value_count()];
         body.params.iter().zip(arguments).for_each(|(param, array)| arrays[param.index()] = Some(array));
         let first = body.insts.iter().position(|inst| is_fusible(&inst.op)).unwrap_or(body.insts.len());
@@ -104,11 +107,13 @@ impl FuseOptions {
             body,
             whole: arrays.clone(),
             is_strict: self.is_strict,
+            has_masks: false.into(),
             report: Mutex::default(),
         });
         let body = &graph.body;
         if let Some(Inst { op: Op::Fusible(op), .. }) = body.insts.get(first) {
-            match op.kernel.as_ref().and_then(|kernel| kernel.get()) {
+            match op.kernel.as_ref().and_then(|kernel| kernel.get::<Kernel>()) {
+                Some(kernel) if kernel.is_empty() => {}
                 Some(kernel) => {
                     let outputs = output_fusions(&graph, first, kernel)?;
                     let context = format!("in the fusible {:?}", op.name);
@@ -121,15 +126,45 @@ impl FuseOptions {
         for (inst, _) in body.insts.iter().zip(is_done).filter(|(_, is_done)| !is_done) {
             replay(body, inst, &mut arrays)?;
         }
-        report.extend(
-            graph.report.lock().unwrap_or_else(PoisonError::into_inner).drain(..).map(|entry| entry.1),
-        );
-        Ok(body.results.iter().filter_map(|result| arrays[result.index()].clone()).collect())
+        let results = body.results.iter().filter_map(|result| arrays[result.index()].clone()).collect();
+        Ok((results, graph))
     }
 }
 
 fn is_fusible(op: &Op) -> bool {
     matches!(op, Op::Fusible(_))
+}
+
+fn check_reachable(body: &Body, calls_fusible: bool) -> Result<()> {
+    if body.insts.iter().any(|inst| is_fusible(&inst.op)) {
+        return Ok(());
+    }
+    match body.insts.iter().find_map(|holder| Some((holder, holder.find_op(is_fusible)?))) {
+        Some((holder, fusible)) => {
+            let (name, place) = (holder.op.name(), &holder.location);
+            Err(invalid(format!("`fuse` cannot reach this fusible inside the {name} at {place}; fuse there"))
+                .at(&fusible.location))
+        }
+        None if calls_fusible => Ok(()),
+        None => Err(invalid("`fuse` needs a function that calls a fusible")),
+    }
+}
+
+fn has_derivative_rule(inst: &Inst) -> bool {
+    matches!(inst.op, Op::Derivative(_)) && !inst.regions.is_empty()
+}
+
+/// Rules are written for whole arrays, so tiles pass through the bare functions.
+fn without_derivative_rules(body: &Body) -> Body {
+    let Ok(bare) = body.rewrite::<std::convert::Infallible>(|out, rewriter, inst| {
+        Ok(has_derivative_rule(inst).then(|| {
+            let function = without_derivative_rules(&inst.regions[0].body);
+            let inputs: Values =
+                inst.inputs().take(function.params.len()).map(|it| rewriter.get(it)).collect();
+            out.inline(&function, &inputs)
+        }))
+    });
+    bare
 }
 
 /// For each group, the pure work that needs only it and what is known before the kernel.
@@ -179,20 +214,18 @@ fn run_kernel(
     is_done: &mut [bool],
 ) -> Result<()> {
     let body = &graph.body;
-    let (captured, operands) = body.insts[first].operands.split_at(kernel.captures.len());
-    let parts = operands.iter().flat_map(|operand| match body.definition(*operand) {
+    let parts = body.insts[first].operands.iter().flat_map(|operand| match body.definition(*operand) {
         Some(Inst { op: Op::Pack(_), operands: parts, .. }) => &parts[..],
         _ => std::slice::from_ref(operand),
     });
-    let inputs = parts.map(|&part| Fusion::computed(graph, part)).collect();
-    let offered = outputs.iter().map(|output| (!output.work.is_empty()).then(|| output.clone())).collect();
-    let aliases = kernel.captures.iter().zip(captured).map(|(old, &new)| (old, graph.whole(new)));
-    let groups = with_aliases(aliases, || (kernel.run)(inputs, offered))?;
+    let groups = kernel.trace(parts.map(|&part| Fusion::computed(graph, part)).collect(), &outputs)?;
     is_done[first] = true;
     for (output, leaves) in outputs.iter().zip(groups) {
         let results = leaves.leaves();
         let values = match leaves.first().and_then(Fused::of) {
-            Some((fused, _)) if fused.is_tiled || fused.group != output.group => return Err(Fused::misused()),
+            Some((fused, _)) if fused.blocks.is_some() || fused.group != output.group => {
+                return Err(Fused::misused());
+            }
             Some((fused, _)) => &fused.values,
             None => &output.inputs,
         };

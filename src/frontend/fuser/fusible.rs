@@ -5,20 +5,16 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::dtype::with_whole_leaves;
+use super::kernel::{Groups, Kernel};
 use super::{Fusion, Fusions, OutputFusion, OutputFusions};
 use crate::frontend::trace::{Closure, emit_with, explain, lift, poison, recover, trace};
 use crate::frontend::tree::{filled, with_leaves};
 use crate::ir::{self, Body, Handle, Location, Op, Packing};
 use crate::{Array, Result, Tree};
 
-/// The leaves of each group of results. A packed array is one leaf.
-type Groups = Vec<Vec<Array>>;
 /// Runs the body on arguments of a structure, from a fusion for each physical operand and for each group.
 type Run<Arrays, Out> =
     dyn Fn(&Arrays, Vec<Fusion>, Vec<Option<OutputFusion>>) -> Result<(Out, Groups)> + Send + Sync;
-
-/// [`Run`] for the arguments of one call.
-type Rerun = dyn Fn(Vec<Fusion>, Vec<Option<OutputFusion>>) -> Result<Groups> + Send + Sync;
 
 /// Makes a kernel of `body`, which takes a tree of [`Fusion`]s and a tree of `Option<OutputFusion>`.
 ///
@@ -59,18 +55,19 @@ pub struct Fusible<In, Out> {
     run: Arc<Run<In, Out>>,
 }
 
-/// What a `tracelo.fusible` holds for `fuse`.
-pub(super) struct Kernel {
-    pub run: Box<Rerun>,
-    /// The arrays that the closure holds, for which the op's first operands stand.
-    pub captures: Vec<Array>,
-    /// How many of the op's results each group has.
-    pub group_sizes: Vec<usize>,
+thread_local! {
+    /// How many calls this thread has traced.
+    static CALLS: Cell<u64> = const { Cell::new(0) };
 }
 
-thread_local! {
-    /// How many calls this thread has traced, those that were then dropped as dead included.
-    pub(super) static CALLS: Cell<u64> = const { Cell::new(0) };
+pub(in crate::frontend) fn note_call() {
+    CALLS.set(CALLS.get() + 1);
+}
+
+/// Also tells whether `trace` called a fusible, which its result does not show if the call was dropped as dead.
+pub(in crate::frontend) fn noting_calls<T>(trace: impl FnOnce() -> T) -> (T, bool) {
+    let before = CALLS.get();
+    (trace(), CALLS.get() != before)
 }
 
 impl<In: Tree + Send + Sync + 'static, Out: Tree + 'static> Fusible<In, Out> {
@@ -105,12 +102,13 @@ impl<In: Tree + Send + Sync + 'static, Out: Tree + 'static> Fusible<In, Out> {
                 let (name, captured, operands) =
                     (self.name.clone(), captures.len(), [&captures[..], &operands].concat());
                 let kernel = Kernel {
-                    run: Box::new(move |inputs, outputs| Ok(run(&structure, inputs, outputs)?.1)),
+                    maps: Vec::new(),
+                    run: Arc::new(move |inputs, outputs| Ok(run(&structure, inputs, outputs)?.1)),
                     captures,
                     group_sizes: groups.iter().map(|group| group.leaves().len()).collect(),
                 };
                 let op = ir::Fusible { name, captured, kernel: Some(Handle::new(Arc::new(kernel))) };
-                CALLS.set(CALLS.get() + 1);
+                note_call();
                 emit_with(
                     Op::Fusible(op.into()),
                     &operands,

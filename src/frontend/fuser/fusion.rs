@@ -25,6 +25,8 @@ enum Source {
     Given,
     Computed(Arc<Graph>, Value),
     Parts(Vec<Fusion>),
+    /// Another, at some indices along its first axes.
+    Row(Box<Fusion>, Vec<Array>),
 }
 
 impl Fusion {
@@ -42,6 +44,21 @@ impl Fusion {
         let parts: Vec<Self> = parts.take(packed.parts.len()).collect();
         let whole = Packed::array(packed.dtype.clone(), parts.iter().map(Self::call).collect());
         Self { whole, source: Source::Parts(parts) }
+    }
+
+    /// The part at `indices` along the first axes, without those axes.
+    pub(super) fn row(self, indices: Vec<Array>) -> Self {
+        if indices.is_empty() {
+            return self;
+        }
+        let shape = &self.shape()[indices.len()..];
+        let whole = self.tile_in_row(&indices, &Tile::new(vec![0; shape.len()], shape));
+        Self { whole, source: Source::Row(self.into(), indices) }
+    }
+
+    fn tile_in_row(&self, indices: &[Array], tile: &Tile) -> Array {
+        let shape = [&vec![1; indices.len()], tile.shape()].concat();
+        self.tile(&Tile::new([indices, tile.starts()].concat(), shape)).reshape(tile.shape())
     }
 
     /// The shape of the value.
@@ -73,6 +90,7 @@ impl Fusion {
                     tiler.pull(*value, &spans)
                 }
                 (Source::Parts(parts), Some(dtype)) => Ok(dtype.tile(parts, &tile)),
+                (Source::Row(all, indices), _) => Ok(all.tile_in_row(indices, &tile)),
                 _ => Ok(tile.of(&self.whole)),
             }
         })

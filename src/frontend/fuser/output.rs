@@ -8,12 +8,13 @@ use rustc_hash::FxHashSet;
 
 use super::dtype::{Packed, with_whole_leaves};
 use super::graph::{Graph, replay};
-use super::pull::Tiler;
-use super::push::Tiled;
+use super::pull::{Span, Tiler};
+use super::push::{Piece, Tiled};
+use super::tile::Block;
 use super::{FusibleDType, Fusion, Tile};
 use crate::frontend::promote::describe;
 use crate::frontend::trace::{lift, poison, type_error};
-use crate::ir::{Dims, Value};
+use crate::ir::{Dims, TensorType, Value};
 use crate::{Array, DType, Error, Result, Tree};
 
 /// The work that the caller of a fusible does on one group of its results.
@@ -31,13 +32,13 @@ pub struct OutputFusion {
     pub(super) work: Vec<usize>,
 }
 
-/// Poses as the dtype of a bundle, whose parts are whole values of the graph, or else each a tile and its starts.
+/// Poses as the dtype of a bundle, whose parts are whole values of the graph, or else those of their `blocks`.
 #[derive(Clone)]
 pub(super) struct Fused {
     pub group: usize,
     pub values: Vec<Value>,
-    pub shapes: Vec<Dims>,
-    pub is_tiled: bool,
+    /// For each value, its shape and what one tile writes of it.
+    pub blocks: Option<Vec<(Dims, Vec<Block>)>>,
 }
 
 impl OutputFusion {
@@ -56,11 +57,12 @@ impl OutputFusion {
     pub fn call<T: Tree>(&self, results: &T) -> T {
         self.bundle(results, || {
             let (body, mut arrays) = (&self.graph.body, self.graph.whole.clone());
-            let given = self.checked(results, None)?;
+            let given = self.checked(results, &[])?;
             self.inputs.iter().zip(given).for_each(|(input, array)| arrays[input.index()] = Some(array));
             self.work.iter().try_for_each(|&position| replay(body, &body.insts[position], &mut arrays))?;
             let values = self.read_outside(&self.work);
-            Ok((false, values.iter().filter_map(|value| arrays[value.index()].clone()).collect(), values))
+            let parts = values.iter().filter_map(|value| arrays[value.index()].clone()).collect();
+            Ok((Fused { group: self.group, values, blocks: None }, parts))
         })
     }
 
@@ -69,42 +71,60 @@ impl OutputFusion {
     #[track_caller]
     pub fn tile<T: Tree>(&self, results: &T, tile: &Tile) -> T {
         self.bundle(results, || {
-            let (graph, given) = (&*self.graph, self.checked(results, Some(tile.shape()))?);
-            let ty = graph.body.tensor(self.inputs[0]);
-            if self.inputs.iter().any(|&input| graph.body.shape(input) != &ty.shape[..]) {
+            let (body, ty) = (&self.graph.body, self.graph.body.tensor(self.inputs[0]));
+            if self.inputs.iter().any(|&input| body.shape(input) != &ty.shape[..]) {
                 return Err(type_error(format!("one tile cannot serve a group of {:?}", self.input_types())));
             }
-            let (mut tiler, spans) = Tiler::new(graph, &tile.within(ty)?, &ty.shape);
-            let mut tiled: Tiled =
-                self.inputs.iter().zip(given).map(|(&input, x)| (input, (x, spans.clone()))).collect();
-            let mut done = Vec::new();
-            for &position in &self.work {
-                let inst = &graph.body.insts[position];
-                if !inst
-                    .inputs()
-                    .all(|input| tiled.contains_key(&input) || graph.whole[input.index()].is_some())
-                {
-                    continue;
-                }
-                // With no tiles, nothing would write a result that is not empty, such as a sum.
-                match if ty.len() == 0 { None } else { tiler.push(inst, &tiled)? } {
-                    Some((tiles, spans)) => {
-                        tiled.extend(
-                            inst.results.iter().zip(tiles).map(|(&result, x)| (result, (x, spans.clone()))),
-                        );
-                        done.push(position);
-                    }
-                    None if ty.len() == 0 => {}
-                    None => graph.fall_back(position, "after")?,
-                }
-            }
-            let values = self.read_outside(&done);
-            let placed = values.iter().flat_map(|value| {
-                let (tile, spans) = &tiled[value];
-                [tile].into_iter().chain(spans.iter().map(|&span| tiler.start(span))).cloned()
-            });
-            Ok((true, placed.collect(), values))
+            self.push(results, &tile.within(ty)?)
         })
+    }
+
+    /// [`tile`](Self::tile) for one that lies along the first axes only, and takes the others whole.
+    pub(super) fn leading_tile<T: Tree>(&self, results: &T, tile: &Tile) -> T {
+        if self.inputs.is_empty() {
+            results.map_leaves(Array::clone)
+        } else {
+            self.bundle(results, || self.push(results, tile))
+        }
+    }
+
+    fn push(&self, results: &impl Tree, tile: &Tile) -> Result<(Fused, Vec<Array>)> {
+        let (graph, given) = (&*self.graph, self.checked(results, tile.shape())?);
+        let (mut tiler, leading) = Tiler::new(graph, tile, graph.body.shape(self.inputs[0]));
+        let piece = |(&input, x): (&Value, Array)| {
+            let others = graph.body.shape(input)[leading.len()..].iter().copied().map(Span::whole);
+            (input, vec![Piece::new(x, leading.iter().copied().chain(others).collect())])
+        };
+        let mut tiled: Tiled = self.inputs.iter().zip(given).map(piece).collect();
+        let mut done = Vec::new();
+        // With no tiles, nothing would write a result that is not empty, such as a sum.
+        for &position in
+            self.work.iter().filter(|_| !graph.body.shape(self.inputs[0])[..leading.len()].contains(&0))
+        {
+            let inst = &graph.body.insts[position];
+            if !inst.inputs().all(|input| tiled.contains_key(&input) || graph.whole[input.index()].is_some())
+            {
+                continue;
+            }
+            match tiler.push(inst, &tiled)? {
+                Some(pieces) => {
+                    tiled.extend(inst.results.iter().copied().zip(pieces));
+                    done.push(position);
+                }
+                None => graph.fall_back(position, "after")?,
+            }
+        }
+        let (values, mut parts) = (self.read_outside(&done), Vec::new());
+        let mut block = |piece: &Piece| {
+            let starts = piece.spans.iter().map(|&span| tiler.start(span));
+            let mask = piece.mask.iter().map(|mask| &mask.array);
+            parts.extend([&piece.tile].into_iter().chain(starts).chain(mask).cloned());
+            Block { is_masked: piece.mask.is_some(), is_fixed: piece.is_fixed }
+        };
+        let blocks = values
+            .iter()
+            .map(|value| (graph.body.shape(*value).into(), tiled[value].iter().map(&mut block).collect()));
+        Ok((Fused { group: self.group, blocks: Some(blocks.collect()), values }, parts))
     }
 
     fn types(&self, values: &[Value]) -> Vec<(&[usize], DType)> {
@@ -127,19 +147,18 @@ impl OutputFusion {
         own.copied().filter(|value| read.contains(value)).collect()
     }
 
-    fn checked(&self, results: &impl Tree, tile: Option<&[usize]>) -> Result<Vec<Array>> {
+    /// The leaves, if they are the inputs cut to `tile` along their first axes.
+    fn checked(&self, results: &impl Tree, tile: &[usize]) -> Result<Vec<Array>> {
         let given = results.leaves();
-        let types =
-            given.iter().map(|x| x.ty().map(|ty| (&ty.shape[..], ty.dtype))).collect::<Result<Vec<_>>>()?;
-        let expected: Vec<_> =
-            self.input_types().into_iter().map(|(shape, dtype)| (tile.unwrap_or(shape), dtype)).collect();
-        if types == expected {
+        let types = given.iter().map(Array::ty).collect::<Result<Vec<_>>>()?;
+        let cut = |(shape, dtype): (&[usize], DType)| {
+            TensorType::new(dtype, &[tile, &shape[tile.len()..]].concat())
+        };
+        let expected: Vec<TensorType> = self.input_types().into_iter().map(cut).collect();
+        if types.into_iter().eq(&expected) {
             return Ok(given);
         }
-        let expected: Vec<_> = expected
-            .iter()
-            .map(|&(shape, dtype)| crate::ir::TensorType::new(dtype, shape).to_string())
-            .collect();
+        let expected: Vec<String> = expected.iter().map(ToString::to_string).collect();
         Err(type_error(format!(
             "the output fusion takes ({}), not ({})",
             expected.join(", "),
@@ -147,17 +166,13 @@ impl OutputFusion {
         )))
     }
 
-    /// A tree like `like`, whose first leaf holds all that `work` gives: whether it is tiles, the parts, the values.
+    /// A tree like `like`, whose first leaf holds all that `work` gives.
     #[track_caller]
-    fn bundle<T: Tree>(&self, like: &T, work: impl FnOnce() -> Result<(bool, Vec<Array>, Vec<Value>)>) -> T {
-        let bundled = |is_tiled, parts, values: Vec<Value>| {
-            let shapes = values.iter().map(|&value| self.graph.body.shape(value).into()).collect();
-            Packed::array(Arc::new(Fused { group: self.group, values, shapes, is_tiled }), parts)
-        };
-        let mut first =
-            Some(lift(|| work().map(|(is_tiled, parts, values)| bundled(is_tiled, parts, values))));
+    fn bundle<T: Tree>(&self, like: &T, work: impl FnOnce() -> Result<(Fused, Vec<Array>)>) -> T {
+        let mut first = Some(lift(|| work().map(|(fused, parts)| Packed::array(Arc::new(fused), parts))));
+        let empty = Arc::new(Fused { group: self.group, values: Vec::new(), blocks: Some(Vec::new()) });
         with_whole_leaves(|| {
-            like.map_leaves(|_| first.take().unwrap_or_else(|| bundled(true, Vec::new(), Vec::new())))
+            like.map_leaves(|_| first.take().unwrap_or_else(|| Packed::array(empty.clone(), Vec::new())))
         })
     }
 }
@@ -175,16 +190,9 @@ impl Fused {
         Some(((&*packed.dtype as &dyn Any).downcast_ref()?, &packed.parts))
     }
 
-    pub fn tiles_in(leaf: &Array) -> Option<(&Self, &[Array])> {
-        Self::of(leaf).filter(|(fused, _)| fused.is_tiled)
-    }
-
     /// A bundle of the structure that these tiles have once they are put together.
     pub fn assembled(&self) -> Array {
-        Packed::array(
-            Arc::new(Self { is_tiled: false, ..self.clone() }),
-            vec![false.into(); self.values.len()],
-        )
+        Packed::array(Arc::new(Self { blocks: None, ..self.clone() }), vec![false.into(); self.values.len()])
     }
 
     pub fn misused() -> Error {
@@ -199,7 +207,7 @@ impl FusibleDType for Fused {
         let values: Vec<usize> = self.values.iter().map(|value| value.index()).collect();
         format!(
             "{} {values:?} of output fusion {}",
-            if self.is_tiled { "tiles" } else { "results" },
+            if self.blocks.is_some() { "tiles" } else { "results" },
             self.group
         )
     }

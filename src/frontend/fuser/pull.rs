@@ -10,10 +10,13 @@ use smallvec::SmallVec;
 
 use super::Tile;
 use super::graph::Graph;
-use super::pointwise::{pointwise_shape, resized};
+
 use super::tile::{MOST_INDICES, clamped};
 use crate::frontend::trace::build;
-use crate::ir::{BinaryOp, Builder, DType, Dims, Direction, Inst, Op, Padding, TensorType, Value};
+use crate::ir::{
+    BinaryOp, Body, Builder, DType, Derivative, Dims, Direction, Inst, Literal, Op, Padding, TensorType,
+    Value,
+};
 use crate::{Array, Result};
 
 /// A tile's reach along one axis. Its start is a position in [`Tiler::starts`], so that equal tiles are seen to be.
@@ -42,6 +45,14 @@ pub(super) struct Tiler<'a> {
     starts: Vec<Array>,
     shifted: FxHashMap<(usize, i64, i64), usize>,
     known: FxHashMap<(Value, Spans), Array>,
+}
+
+/// Whether each element of the op's result depends only on scalars and on the operands' elements at its index.
+pub(super) fn is_pointwise(body: &Body, inst: &Inst) -> bool {
+    match &inst.op {
+        Op::BitcastConvert(_) => body.shape(inst.operands[0]) == body.shape(inst.result()),
+        op => op.is_elementwise() || *op == Op::Derivative(Derivative::StopGradient),
+    }
 }
 
 /// Traces what `write` makes of `inputs`, at the place of `inst`.
@@ -85,7 +96,7 @@ impl<'a> Tiler<'a> {
         Span { start, size }
     }
 
-    fn span_at(&mut self, start: Array, size: usize) -> Span {
+    pub fn span_at(&mut self, start: Array, size: usize) -> Span {
         self.starts.push(start);
         Span { start: self.starts.len() - 1, size }
     }
@@ -126,20 +137,19 @@ impl<'a> Tiler<'a> {
         inst: &Inst,
         spans: &[Span],
         given: impl Fn(Value) -> Option<Array>,
-    ) -> Result<Vec<Array>> {
+    ) -> Result<Array> {
         let body = &self.graph.body;
         let tile =
             |input| given(input).map_or_else(|| self.pull(input, &spans[..body.shape(input).len()]), Ok);
         let inputs = inst.inputs().map(tile).collect::<Result<Vec<_>>>()?;
-        build(&inputs, |b, inputs| Ok(resized(b, body, inst, inputs, &sizes(spans))))
+        at(inst, &inputs.iter().collect::<Vec<_>>(), |b, x| b.emit(inst.op.clone(), x))
     }
 
     fn rule(&mut self, inst: &Inst, value: Value, spans: &[Span]) -> Result<Option<Array>> {
         let (graph, sizes) = (self.graph, sizes(spans));
         let body = &graph.body;
-        if pointwise_shape(body, inst).is_some() {
-            let mut results = inst.results.iter().zip(self.pointwise(inst, spans, |_| None)?);
-            return Ok(results.find_map(|(&result, tile)| (result == value).then_some(tile)));
+        if is_pointwise(body, inst) {
+            return self.pointwise(inst, spans, |_| None).map(Some);
         }
         let shape = |operand: usize| body.shape(inst.operands[operand]);
         // The same op on a tile of its only operand.
@@ -148,6 +158,9 @@ impl<'a> Tiler<'a> {
         };
         let axes = 0..spans.len();
         Ok(Some(match &inst.op {
+            Op::Constant(literal) if let Some(element) = literal.as_splat() => {
+                at(inst, &[], |b, _| b.constant(Literal::splat(element.clone(), &sizes)))?
+            }
             Op::Iota { ty, dimension } => at(inst, &[self.start(spans[*dimension])], |b, start| {
                 let positions = positions(b, start[0], &sizes, *dimension);
                 b.convert(positions, ty.dtype)
@@ -258,17 +271,12 @@ impl<'a> Tiler<'a> {
             let (extent, mut source) = (body.shape(piece)[axis], Spans::from(spans));
             let (size, wanted) = (extent.min(span.size), self.start(span) - offset);
             let nearest = at(inst, &[&wanted], |b, x| clamped(b, x[0], extent - size))?;
-            let moved = wanted - &nearest + span.size;
+            let moved = wanted - &nearest;
             source[axis] = self.span_at(nearest, size);
             let part = self.pull(piece, &source)?;
             let inputs: Vec<&Array> = [&part, &moved, self.start(span)].into_iter().chain(&tile).collect();
             tile = Some(at(inst, &inputs, |b, x| {
-                let mut padding = vec![Padding::default(); sizes.len()];
-                padding[axis] = Padding { low: span.size as i64, high: span.size as i64, interior: 0 };
-                let fill = b.scalar(b.tensor(x[0]).dtype, 0.0);
-                let mut operands = vec![b.scalar(DType::I32, 0.0); sizes.len() + 1];
-                (operands[0], operands[1 + axis]) = (b.pad(x[0], fill, padding), x[1]);
-                let placed = b.emit(Op::DynamicSlice { sizes: sizes.clone() }, &operands);
+                let placed = window(b, x[0], axis, x[1], span.size);
                 let Some(&earlier) = x.get(3) else { return placed };
                 let positions = positions(b, x[2], &sizes, axis);
                 let first = b.full_like(positions, offset as f64);
@@ -322,6 +330,17 @@ impl<'a> Tiler<'a> {
         }
         at(inst, &[&tile], |b, x| b.reshape(x[0], &sizes(spans))).map(Some)
     }
+}
+
+/// `size` elements along `axis` from `start`, which may lie outside `x`. What does is zero.
+pub(super) fn window(b: &mut Builder, x: Value, axis: usize, start: Value, size: usize) -> Value {
+    let mut sizes = Dims::from(b.shape(x));
+    let mut padding = vec![Padding::default(); sizes.len()];
+    (sizes[axis], padding[axis]) = (size, Padding { low: size as i64, high: size as i64, interior: 0 });
+    let (fill, margin) = (b.scalar(b.tensor(x).dtype, 0.0), b.full_like(start, size as f64));
+    let mut operands = vec![b.scalar(DType::I32, 0.0); sizes.len() + 1];
+    (operands[0], operands[1 + axis]) = (b.pad(x, fill, padding), b.binary(BinaryOp::Add, start, margin));
+    b.emit(Op::DynamicSlice { sizes }, &operands)
 }
 
 /// For each element of a tile, its index along `axis` in the whole array.

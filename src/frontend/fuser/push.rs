@@ -1,32 +1,109 @@
 //! Moves a tile forwards: from a kernel's result through the work on it. Side inputs are pulled to match.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use rustc_hash::FxHashMap;
 
-use super::pointwise::pointwise_shape;
-use super::pull::{Span, Spans, Tiler, at, reshaped_runs, sizes};
+use super::pull::{Span, Spans, Tiler, at, is_pointwise, reshaped_runs, sizes, window};
+use super::tile::{MOST_INDICES, clamped};
 use crate::frontend::trace::build;
-use crate::ir::{Inst, Op, Value};
-use crate::{Array, Result};
+use crate::ir::{Builder, DType, Dims, Inst, Op, Value};
+use crate::{Array, Result, lax, ones};
 
-/// The values that exist only as a tile, with its place.
-pub(super) type Tiled = FxHashMap<Value, (Array, Spans)>;
+/// What one tile of the kernel gives of a value.
+#[derive(Clone)]
+pub(super) struct Piece {
+    pub tile: Array,
+    pub spans: Spans,
+    /// A slice can cut a tile anywhere, but shapes are static. So this says which elements belong.
+    pub mask: Option<Mask>,
+    /// Whether it is the same for every tile, as what a concatenation adds to the kernel's result is.
+    pub is_fixed: bool,
+}
+
+#[derive(Clone)]
+pub(super) struct Mask {
+    pub array: Array,
+    /// The value whose op made it, by which equal masks are known.
+    origin: Value,
+}
+
+/// The values that exist only in pieces. Over all tiles, their pieces cover them.
+pub(super) type Tiled = FxHashMap<Value, Vec<Piece>>;
+
+impl Piece {
+    pub fn new(tile: Array, spans: Spans) -> Self {
+        Self { tile, spans, mask: None, is_fixed: false }
+    }
+
+    fn lies_like(&self, other: &Self) -> bool {
+        let place = |it: &Self| (it.spans.clone(), it.mask.as_ref().map(|mask| mask.origin), it.is_fixed);
+        place(self) == place(other)
+    }
+
+    /// The piece after `inst`, which only moves elements: `write` does to the mask what it does to the tile.
+    fn moved(
+        &self,
+        inst: &Inst,
+        spans: Spans,
+        others: &[&Array],
+        write: impl Fn(&mut Builder, &[Value]) -> Value,
+    ) -> Result<Self> {
+        let apply = |x: &Array| at(inst, &[&[x], others].concat(), &write);
+        let mask = self.mask.as_ref().map(|mask| apply(&mask.array)).transpose()?;
+        let mask = mask.map(|array| Mask { array, origin: inst.result() });
+        Ok(Self { tile: apply(&self.tile)?, spans, mask, is_fixed: self.is_fixed })
+    }
+}
 
 impl Tiler<'_> {
-    /// The tiles of an op's results, if they follow from those in `tiled` and from what is known before the kernel.
-    pub fn push(&mut self, inst: &Inst, tiled: &Tiled) -> Result<Option<(Vec<Array>, Spans)>> {
+    /// The pieces of each of an op's results, if they follow from `tiled` and from what is known before the kernel.
+    pub fn push(&mut self, inst: &Inst, tiled: &Tiled) -> Result<Option<Vec<Vec<Piece>>>> {
         let body = &self.graph.body;
         let mut given = inst.inputs().filter_map(|input| Some((input, tiled.get(&input)?)));
-        let (first, (tile, spans)) = given.next().expect("the op reads a tile");
-        if given.any(|(other, (_, theirs))| theirs != spans || body.shape(other) != body.shape(first)) {
+        let (first, pieces) = given.next().expect("the op reads a tile");
+        let is_alike = |(other, theirs): (Value, &Vec<Piece>)| {
+            body.shape(other) == body.shape(first)
+                && theirs.len() == pieces.len()
+                && theirs.iter().zip(pieces).all(|(a, b)| a.lies_like(b))
+        };
+        let is_addressable = |&result: &Value| {
+            body.ty(result).as_tensor().is_some_and(|ty| ty.shape.iter().all(|&it| it <= MOST_INDICES))
+        };
+        if !inst.results.iter().all(is_addressable) {
+            return Ok(None);
+        } else if let Op::Concatenate { dimension } = inst.op {
+            let pieces = self.concatenated(inst, dimension, tiled)?;
+            return Ok((!pieces.is_empty()).then(|| vec![pieces]));
+        } else if !given.all(is_alike) {
             return Ok(None);
         }
+        let mut results = vec![Vec::new(); inst.results.len()];
+        for (number, piece) in pieces.iter().enumerate() {
+            let tile_of = |value: Value| Some(tiled.get(&value)?[number].tile.clone());
+            let Some(own) = self.push_piece(inst, (first, piece), &tile_of)? else { return Ok(None) };
+            results.iter_mut().zip(own).for_each(|(pieces, piece)| pieces.push(piece));
+        }
+        Ok(Some(results))
+    }
+
+    /// `piece` is of the input `first`, and the tiles that `tile_of` knows of other inputs lie as it does.
+    fn push_piece(
+        &mut self,
+        inst: &Inst,
+        (first, piece): (Value, &Piece),
+        tile_of: &dyn Fn(Value) -> Option<Array>,
+    ) -> Result<Option<Vec<Piece>>> {
+        let (body, Piece { tile, spans, .. }) = (&self.graph.body, piece);
         let shape = body.shape(first);
         let is_whole = |axis: &usize| spans[*axis].size == shape[*axis];
         let wholes = |shape: &[usize]| shape.iter().copied().map(Span::whole).collect::<Spans>();
-        let unary = |op: Op, spans: Spans| Ok(Some((vec![at(inst, &[tile], |b, x| b.emit(op, x))?], spans)));
-        if pointwise_shape(body, inst) == Some(shape) {
-            let results = self.pointwise(inst, spans, |input| Some(tiled.get(&input)?.0.clone()))?;
-            return Ok(Some((results, spans.clone())));
+        let unary = |op: Op, spans: Spans| {
+            Ok(Some(vec![piece.moved(inst, spans, &[], |b, x| b.emit(op.clone(), x))?]))
+        };
+        let placed_at = |tile: Array, spans: &Spans| Piece { tile, spans: spans.clone(), ..piece.clone() };
+        if is_pointwise(body, inst) && body.shape(inst.result()) == shape {
+            return Ok(Some(vec![placed_at(self.pointwise(inst, spans, tile_of)?, spans)]));
         }
         match &inst.op {
             Op::Transpose { permutation } => {
@@ -49,10 +126,7 @@ impl Tiler<'_> {
                     // Only a cut along the run's first axis can be followed, and only into whole rows.
                     let [row, new_row] = [&shape[old.start + 1..old.end], &to[new.start + 1..new.end]]
                         .map(|it| it.iter().product::<usize>());
-                    if !old.clone().skip(1).all(|axis| is_whole(&axis))
-                        || !row.is_multiple_of(new_row)
-                        || to[new.start] > super::tile::MOST_INDICES
-                    {
+                    if !old.clone().skip(1).all(|axis| is_whole(&axis)) || !row.is_multiple_of(new_row) {
                         return Ok(None);
                     }
                     let (span, scale) = (spans[old.start], row / new_row);
@@ -60,22 +134,40 @@ impl Tiler<'_> {
                 }
                 unary(Op::Reshape { shape: sizes(&placed) }, placed)
             }
+            Op::Slice { starts, strides, .. } if body.tensor(inst.result()).len() > 0 => {
+                let starts = starts.iter().map(|&start| Array::from(start as i32)).collect();
+                Ok(Some(vec![self.sliced(inst, piece, starts, strides)?]))
+            }
+            Op::DynamicSlice { sizes }
+                if !sizes.contains(&0) && inst.operands[1..].iter().all(|&it| tile_of(it).is_none()) =>
+            {
+                let start = |axis: usize| {
+                    let given = self.graph.whole(inst.operands[1 + axis]);
+                    at(inst, &[given], |b, x| clamped(b, x[0], shape[axis] - sizes[axis]))
+                };
+                let starts = (0..shape.len()).map(start).collect::<Result<_>>()?;
+                Ok(Some(vec![self.sliced(inst, piece, starts, &vec![1; shape.len()])?]))
+            }
             Op::Reduce { dimensions }
-                if dimensions.iter().all(is_whole)
+                if piece.mask.is_none()
+                    && dimensions.iter().all(is_whole)
                     && inst.regions[0].captures.is_empty()
                     && inst.operands[..inst.results.len()].contains(&first) =>
             {
-                let operand = |operand: &Value| match tiled.get(operand) {
-                    Some((tile, _)) => Ok(tile.clone()),
+                let operand = |operand: &Value| match tile_of(*operand) {
+                    Some(tile) => Ok(tile),
                     None => self.pull(*operand, &spans[..body.shape(*operand).len()]),
                 };
                 let operands = inst.operands.iter().map(operand).collect::<Result<Vec<_>>>()?;
                 let results =
                     build(&operands, |b, x| Ok(b.emit_with(inst.op.clone(), x, inst.regions.clone())))?;
                 let kept = (0..shape.len()).filter(|axis| !dimensions.contains(axis));
-                Ok(Some((results, kept.map(|axis| spans[axis]).collect())))
+                let kept: Spans = kept.map(|axis| spans[axis]).collect();
+                Ok(Some(results.into_iter().map(|tile| placed_at(tile, &kept)).collect()))
             }
-            Op::DotGeneral(dot) if !inst.operands.iter().all(|operand| tiled.contains_key(operand)) => {
+            Op::DotGeneral(dot)
+                if piece.mask.is_none() && inst.operands.iter().any(|&it| tile_of(it).is_none()) =>
+            {
                 let side = usize::from(first != inst.operands[0]);
                 let [batching, contracting] =
                     [[&dot.lhs_batching, &dot.rhs_batching], [&dot.lhs_contracting, &dot.rhs_contracting]];
@@ -94,9 +186,84 @@ impl Tiler<'_> {
                 let rows =
                     dot.lhs_batching.iter().copied().chain(dot.lhs_free(lhs.len())).map(|axis| lhs[axis]);
                 let placed = rows.chain(dot.rhs_free(rhs.len()).into_iter().map(|axis| rhs[axis])).collect();
-                Ok(Some((vec![at(inst, &[&x, &y], |b, x| b.emit(inst.op.clone(), x))?], placed)))
+                Ok(Some(vec![placed_at(at(inst, &[&x, &y], |b, x| b.emit(inst.op.clone(), x))?, &placed)]))
             }
             _ => Ok(None),
         }
+    }
+
+    /// Along each axis, the nearest stretch of the slice that holds all that the piece has of it.
+    fn sliced(&mut self, inst: &Inst, piece: &Piece, starts: Vec<Array>, strides: &[usize]) -> Result<Piece> {
+        let body = &self.graph.body;
+        let (from, to, mut piece) = (body.shape(inst.operands[0]), body.shape(inst.result()), piece.clone());
+        for (axis, start) in starts.iter().enumerate().filter(|(axis, _)| from[*axis] != to[*axis]) {
+            // A stride may be anything where only one element is taken.
+            let (span, stride, mut spans) =
+                (piece.spans[axis], strides[axis].min(from[axis]), piece.spans.clone());
+            let size = to[axis].min(span.size.div_ceil(stride));
+            let mut within = start - self.start(span);
+            if span.size == from[axis] {
+                spans[axis] = Span::whole(size);
+            } else {
+                let first = lax::div(-&within + (stride - 1), stride).clip(0, to[axis] - size);
+                within += &first * stride;
+                spans[axis] = self.span_at(first, size);
+                self.graph.has_masks.store(true, Relaxed);
+                let all = || Mask { array: ones(piece.tile.shape(), DType::Bool), origin: inst.result() };
+                piece.mask = piece.mask.clone().or_else(|| Some(all()));
+            }
+            piece = piece.moved(inst, spans, &[&within], |b, x| {
+                let covering = window(b, x[0], axis, x[1], (size - 1) * stride + 1);
+                let limits = Dims::from(b.shape(covering));
+                let (starts, mut strides) =
+                    (Dims::from_elem(0, limits.len()), Dims::from_elem(1, limits.len()));
+                strides[axis] = stride;
+                b.emit(Op::Slice { starts, limits, strides }, &[covering])
+            })?;
+        }
+        Ok(piece)
+    }
+
+    /// One piece if a tile spans every operand along the axis, so that later ops can work along it. Else each
+    /// operand's pieces go to their places, and an operand that is known before the kernel is a piece of its own.
+    fn concatenated(&mut self, inst: &Inst, axis: usize, tiled: &Tiled) -> Result<Vec<Piece>> {
+        let body = &self.graph.body;
+        let spanning = |(operand, pieces): (Value, &Vec<Piece>)| match &pieces[..] {
+            [piece] if piece.mask.is_none() && piece.spans[axis].size == body.shape(operand)[axis] => {
+                let mut spans = piece.spans.clone();
+                spans[axis] = Span::whole(body.shape(inst.result())[axis]);
+                Some(spans)
+            }
+            _ => None,
+        };
+        let mut places = inst.operands.iter().filter_map(|&it| Some((it, tiled.get(&it)?))).map(spanning);
+        if let Some(spans) =
+            places.next().flatten().filter(|first| places.all(|it| it.as_ref() == Some(first)))
+        {
+            let part = |&operand: &Value| match tiled.get(&operand) {
+                Some(pieces) => Ok(pieces[0].tile.clone()),
+                None => {
+                    let mut own = spans.clone();
+                    own[axis] = Span::whole(body.shape(operand)[axis]);
+                    self.pull(operand, &own)
+                }
+            };
+            let parts = inst.operands.iter().map(part).collect::<Result<Vec<_>>>()?;
+            let tile = at(inst, &parts.iter().collect::<Vec<_>>(), |b, x| b.emit(inst.op.clone(), x))?;
+            return Ok(vec![Piece::new(tile, spans)]);
+        }
+        let (mut offset, mut all) = (0, Vec::new());
+        for &operand in inst.operands.iter().filter(|&&it| body.shape(it)[axis] > 0) {
+            let fixed = || {
+                let spans = body.shape(operand).iter().copied().map(Span::whole).collect();
+                vec![Piece { is_fixed: true, ..Piece::new(self.graph.whole(operand).clone(), spans) }]
+            };
+            for mut piece in tiled.get(&operand).cloned().unwrap_or_else(fixed) {
+                piece.spans[axis] = self.shift(piece.spans[axis], 1, offset, piece.spans[axis].size);
+                all.push(piece);
+            }
+            offset += body.shape(operand)[axis] as i64;
+        }
+        Ok(all)
     }
 }

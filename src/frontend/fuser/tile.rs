@@ -3,10 +3,10 @@
 use super::dtype::with_whole_leaves;
 use super::output::Fused;
 use crate::frontend::host::addressable;
-use crate::frontend::trace::{build, invalid, lift, poison, trace, type_error};
+use crate::frontend::trace::{Closure, build, invalid, lift, poison, trace, type_error};
 use crate::frontend::transform::repeat;
 use crate::frontend::tree::with_leaves;
-use crate::ir::{BinaryOp, Builder, Dims, Op, TensorType, Value, Values};
+use crate::ir::{BinaryOp, Body, Builder, Dims, Inst, Op, Rewriter, TensorType, Value, Values};
 use crate::{Array, DType, Operand, Result, Shape, Tree, lax};
 
 /// A block of an array: a static shape at start indices that may be traced.
@@ -64,6 +64,14 @@ impl Tile {
     }
 }
 
+/// One write of a tile loop. Its parts are the elements, their starts, and a mask if it has one.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Block {
+    pub is_masked: bool,
+    /// Whether it is the same for every tile, and so is written once.
+    pub is_fixed: bool,
+}
+
 /// Starts, and sums of two of them, are `i32`.
 pub(super) const MOST_INDICES: usize = 1 << 30;
 
@@ -96,20 +104,21 @@ pub fn tiles<T: Tree>(shape: impl Shape, tile_shape: impl Shape, body: impl FnOn
         {
             return Err(invalid(format!("cannot cover the shape {shape:?} with tiles of {wanted:?}")));
         }
-        let (mut structure, mut shapes) = (None, Vec::new());
-        // The traced function gives each tile, and then its starts.
+        let (mut structure, mut layout) = (None, Vec::new());
+        // The traced function gives the parts of each block of each array.
         let (_, closure) = trace(&vec![Array::from(0); shape.len()], |starts| {
             let (tile, mut placed) = (Tile { starts, shape: sizes.to_vec() }, Vec::new());
             let result = body(&tile);
-            let mut place = |leaf: &Array| match Fused::tiles_in(leaf) {
-                Some((fused, parts)) => {
+            let mut place = |leaf: &Array| match Fused::of(leaf) {
+                Some((fused @ Fused { blocks: Some(blocks), .. }, parts)) => {
                     placed.extend_from_slice(parts);
-                    shapes.extend(fused.shapes.iter().cloned());
+                    layout.extend_from_slice(blocks);
                     Ok(fused.assembled())
                 }
+                Some(_) => Err(Fused::misused()),
                 None if leaf.packed().is_none() && leaf.ty()?.shape == sizes => {
                     placed.extend([leaf].into_iter().chain(&tile.starts).cloned());
-                    shapes.push(shape.clone());
+                    layout.push((shape.clone(), vec![Block::default()]));
                     Ok(leaf.clone())
                 }
                 None => Err(type_error(format!("a tile must be an ordinary array of {sizes:?}, not {leaf}"))),
@@ -118,34 +127,74 @@ pub fn tiles<T: Tree>(shape: impl Shape, tile_shape: impl Shape, body: impl FnOn
                 Some(with_whole_leaves(|| result.map_leaves(|leaf| place(leaf).unwrap_or_else(poison))));
             placed
         });
-        let assemble = |closure: crate::frontend::trace::Closure| {
-            build(&closure.captures, |b, captures| {
-                let (mut types, mut arrays) = (&closure.body.results[..], Values::new());
-                for shape in &shapes {
-                    let own = types.split_off(..=shape.len()).expect("a tile and its starts");
-                    arrays.push(
-                        b.full(&addressable(TensorType::new(closure.body.tensor(own[0]).dtype, shape))?, 0.0),
-                    );
+        let assemble = |Closure { body, captures }| {
+            build(&captures, |b, captures| {
+                let mut arrays = Values::new();
+                for ((shape, _), blocks) in layout.iter().zip(dealt(&layout, &body.results)) {
+                    let ty = TensorType::new(body.tensor(blocks[0].1[0]).dtype, shape);
+                    arrays.push(b.full(&addressable(ty)?, 0.0));
                 }
-                let step = |b: &mut Builder, index: Value, arrays: &[Value], captured: &[Value]| {
+                let write = |b: &mut Builder, index, arrays: &[Value], captured: &[Value], is_fixed: bool| {
                     let starts = tile_starts(b, index, &shape, &sizes, &counts);
-                    let placed = b.inline(&closure.body, &[&starts, captured].concat());
-                    let mut placed = &placed[..];
-                    let write = |&array: &Value| {
-                        let own = placed.split_off(..=b.shape(array).len()).expect("a tile and its starts");
-                        b.emit(Op::DynamicUpdateSlice, &[&[array], own].concat())
-                    };
-                    Ok(arrays.iter().map(write).collect())
+                    write_blocks(b, &body, &[&starts, captured].concat(), &layout, arrays, is_fixed)
                 };
+                let first = b.scalar(DType::I32, 0.0);
+                let arrays = write(b, first, &arrays, captures, true);
                 if count == 1 {
-                    let only = b.scalar(DType::I32, 0.0);
-                    return step(b, only, &arrays, captures);
+                    return Ok(write(b, first, &arrays, captures, false));
                 }
-                repeat(b, count, &arrays, captures, step)
+                repeat(b, count, &arrays, captures, |b, index, arrays, captured| {
+                    Ok(write(b, index, arrays, captured, false))
+                })
             })
         };
         Ok(with_leaves(&structure.expect("the body has run"), closure.and_then(assemble)))
     })
+}
+
+/// For each array, its shape and its blocks.
+type Layout = [(Dims, Vec<Block>)];
+
+/// Gives each block of each array its share of `parts`.
+fn dealt<'a>(layout: &Layout, mut parts: &'a [Value]) -> Vec<Vec<(Block, &'a [Value])>> {
+    let mut take = |block: Block, rank: usize| {
+        (block, parts.split_off(..1 + rank + usize::from(block.is_masked)).expect("the parts of each block"))
+    };
+    layout
+        .iter()
+        .map(|(shape, blocks)| blocks.iter().map(|&block| take(block, shape.len())).collect())
+        .collect()
+}
+
+/// The arrays with the fixed blocks that `body` gives written into them, or with the others.
+fn write_blocks(
+    b: &mut Builder,
+    body: &Body,
+    arguments: &[Value],
+    layout: &Layout,
+    arrays: &[Value],
+    is_fixed: bool,
+) -> Values {
+    let mut own = dealt(layout, &body.results);
+    // Effects belong to the tiles, and a fixed block may have passed through an op that has some.
+    let is_due = |block: &Block| (block.is_fixed && !body.has_effects()) == is_fixed;
+    own.iter_mut().for_each(|blocks| blocks.retain(|(block, _)| is_due(block)));
+    let mut rewriter = Rewriter::new(body, arguments);
+    let needed = body.values_needed_for(own.iter().flatten().flat_map(|(_, parts)| parts.iter().copied()));
+    let is_wanted = |inst: &&Inst| inst.is_needed(&needed) && !(is_fixed && body.has_effects());
+    let location = b.location.clone();
+    body.insts.iter().filter(is_wanted).for_each(|inst| drop(rewriter.copy(b, inst)));
+    b.location = location;
+    let mut write = |array: Value, (block, parts): &(Block, &[Value])| {
+        let mut parts = rewriter.all(parts);
+        if block.is_masked {
+            let (mask, sizes) = (parts.pop().expect("the mask is last"), b.shape(parts[0]).into());
+            let old = b.emit(Op::DynamicSlice { sizes }, &[&[array], &parts[1..]].concat());
+            parts[0] = b.select(mask, parts[0], old);
+        }
+        b.emit(Op::DynamicUpdateSlice, &[&[array], &parts[..]].concat())
+    };
+    arrays.iter().zip(&own).map(|(&array, blocks)| blocks.iter().fold(array, &mut write)).collect()
 }
 
 /// Where the tile of this number starts. The last axis runs fastest.

@@ -17,7 +17,13 @@ pub trait Fusions: Sized {
 
 /// How a kernel's results `Out` are grouped: a prefix of their tree, whose leaves are `Option<OutputFusion>`.
 ///
-/// One leaf is one group for everything. A tuple splits a tuple, and an array splits a vector of its length.
+/// One leaf is one group for everything. A tuple splits a tuple, and an array splits a vector of its length. A
+/// wrong length is an error when the kernel is called, and any other misfit does not compile:
+///
+/// ```compile_fail,E0308
+/// # use tracelo::fuser::{Fusion, OutputFusion, fusible};
+/// fusible(|x: Fusion, _: (Option<OutputFusion>, Option<OutputFusion>)| x.call());
+/// ```
 pub trait OutputFusions<Out>: Sized {
     /// Makes the tree from its leaves.
     #[doc(hidden)]

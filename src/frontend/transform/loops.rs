@@ -1,12 +1,9 @@
-//! Loops with a constant trip count: writing them, and recognizing them.
+//! Writes loops with a constant trip count.
 
 use super::region;
 use crate::error::Result;
 use crate::frontend::host::addressable;
-use crate::ir::{
-    BinaryOp, Body, Builder, DType, Dims, Direction, Inst, Op, Tensor, TensorType, Value, Values,
-};
-use crate::runtime::interpreter::{Codec, Datum, Environment, evaluate};
+use crate::ir::{BinaryOp, Builder, DType, Dims, Direction, Op, TensorType, Value, Values};
 
 /// Emits `for index in 0..count { carry = step(index, carry, captures) }`. The loop's first value is the index.
 pub(in crate::frontend) fn repeat(
@@ -58,62 +55,4 @@ pub(in crate::frontend) fn read_row(b: &mut Builder, stack: Value, index: Value)
 pub(in crate::frontend) fn write_row(b: &mut Builder, stack: Value, index: Value, row: Value) -> Value {
     let (row, starts) = (b.reshape(row, &prefixed(1, b.shape(row))), row_starts(b, stack, index));
     b.emit(Op::DynamicUpdateSlice, &[&[stack, row], &starts[..]].concat())
-}
-
-/// The value, if a few ops compute it from small constants.
-pub(super) fn constant_of(body: &Body, value: Value) -> Option<Tensor> {
-    fn fold(body: &Body, value: Value, depth: usize) -> Option<Tensor> {
-        body.ty(value).as_tensor().filter(|ty| ty.len() <= 64 && depth > 0)?;
-        let inst = body
-            .definition(value)
-            .filter(|inst| inst.regions.is_empty() && !inst.has_effects() && !inst.op.depends_on_device())?;
-        if let Op::Callback(_) = inst.op {
-            return None;
-        }
-        let inputs: Option<Vec<Datum>> =
-            inst.inputs().map(|input| Some(fold(body, input, depth - 1)?.into())).collect();
-        let results = evaluate(inst, &inputs?, &Environment::default()).ok()?;
-        Some(results[inst.results.iter().position(|&result| result == value)?].tensor().clone())
-    }
-    fold(body, value, 6)
-}
-
-fn integer_of(body: &Body, value: Value) -> Option<i128> {
-    let tensor = constant_of(body, value).filter(|tensor| tensor.dtype().is_integer())?;
-    Some(Codec::new(tensor.dtype()).integer(tensor.bits_at(0)))
-}
-
-/// How often a `while` in `body` runs, if it compares with a constant a counter that starts at a constant and
-/// moves by one.
-pub(super) fn trip_count(body: &Body, inst: &Inst) -> Option<usize> {
-    let (condition, step) = (&inst.regions[0].body, &inst.regions[1].body);
-    let test = condition.definition(condition.results[0]).filter(|_| !condition.has_effects())?;
-    let Op::Compare { direction, .. } = test.op else { return None };
-    let position =
-        |side: usize| inst.regions[0].arguments().iter().position(|&param| param == test.operands[side]);
-    let (side, counter) = (0..2).find_map(|side| Some((side, position(side)?)))?;
-    let (start, bound) =
-        (integer_of(body, inst.operands[counter])?, integer_of(condition, test.operands[1 - side])?);
-
-    let advance = step.definition(step.results[counter])?;
-    let stride = match (&advance.op, &advance.operands[..]) {
-        (Op::Binary(BinaryOp::Add), &[x, y] | &[y, x]) if x == step.params[counter] => integer_of(step, y)?,
-        (Op::Binary(BinaryOp::Sub), &[x, y]) if x == step.params[counter] => -integer_of(step, y)?,
-        _ => return None,
-    };
-    // Seen from here, the counter must rise to the bound.
-    let facing = match direction {
-        Direction::Lt | Direction::Le => 1 - 2 * side as i128,
-        Direction::Gt | Direction::Ge => 2 * side as i128 - 1,
-        Direction::Ne if stride != 0 && (bound - start) % stride == 0 && (bound - start) / stride >= 0 => {
-            stride.signum()
-        }
-        Direction::Ne | Direction::Eq => return None,
-    };
-    let distance = (bound - start) * facing + i128::from(matches!(direction, Direction::Le | Direction::Ge));
-    let count = (distance.max(0) as u128)
-        .div_ceil(u128::try_from(stride * facing).ok().filter(|&stride| stride > 0)?);
-    let (codec, end) =
-        (Codec::new(body.tensor(inst.operands[counter]).dtype), start + count as i128 * stride);
-    (codec.integer(codec.encode_integer(end)) == end && count < 1 << 53).then_some(count as usize)
 }

@@ -6,12 +6,13 @@
 
 use super::backward::transpose;
 use super::forward::{Mode, jvp};
-use super::loops::{prefixed, read_row, repeat, stack_of, trip_count, write_row};
+use super::loops::{prefixed, read_row, repeat, stack_of, write_row};
 use super::{Tangents, fixpoint, function, is_inexact, normalize, region, select, spread, unsupported};
 use crate::error::Result;
 use crate::ir::{
     Body, Builder, Derivative, DimSplit, Inst, Manual, Op, Region, Rewriter, Split, Value, Values,
 };
+use crate::runtime::constants::Counter;
 
 /// A function as a forward pass, and the linear map that its tangents follow.
 pub(in crate::frontend) struct Linearized {
@@ -104,7 +105,7 @@ impl Parts {
             b.location = inst.location.clone();
             let results = match inst.op {
                 _ if !flags.contains(&true) => rewriter.copy(&mut b, inst),
-                Op::While => split_loop(&mut b, trip_count(body, inst), inst, &inputs, flags)
+                Op::While => split_loop(&mut b, Counter::of(body, inst), inst, &inputs, flags)
                     .map_err(|error| error.at(&inst.location))?,
                 Op::If | Op::Case | Op::Derivative(Derivative::Checkpoint) => {
                     split_branches(&mut b, inst, &inputs, &flags)?
@@ -115,6 +116,10 @@ impl Parts {
                 Op::Derivative(Derivative::CustomJvp | Derivative::CustomVjp) | Op::Fusible(_) => {
                     let function = Self::new(&inst.regions[0].body, &flags)?.body;
                     b.inline(&function, &inputs[..function.params.len()])
+                }
+                Op::Derivative(Derivative::Surrogate) => {
+                    let first = inst.regions[0].captures.len();
+                    b.inline(&Self::new(&inst.regions[1].body, &flags[first..])?.body, &inputs[first..])
                 }
                 _ => rewriter.copy(&mut b, inst),
             };
@@ -205,12 +210,12 @@ fn merge(flags: &[bool], known: &[Value], linear: &[Value]) -> Values {
 /// The known loop stacks up each step's residuals, and the linear loop reads them.
 fn split_loop(
     b: &mut Builder,
-    count: Option<usize>,
+    counter: Option<Counter>,
     inst: &Inst,
     inputs: &[Value],
     mut flags: Vec<bool>,
 ) -> Result<Values> {
-    let count = count.ok_or_else(|| {
+    let Counter { trips: count, .. } = counter.ok_or_else(|| {
         unsupported(
             "cannot differentiate in reverse through a `while` whose trip count is not a constant; use `scan`, \
              `fori_loop` with constant bounds, `jvp`, or `custom_vjp`",

@@ -39,6 +39,7 @@ named_enum!(Derivative {
     Checkpoint "tracelo.checkpoint",
     CustomJvp "tracelo.custom_jvp",
     CustomVjp "tracelo.custom_vjp",
+    Surrogate "tracelo.surrogate",
 });
 
 /// A float attribute, compared by its bits.

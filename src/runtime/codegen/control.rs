@@ -83,7 +83,9 @@ impl Control<'_> {
                         writer.when(is_taken, &[], |writer| self.steps(writer, branch));
                     }
                 }
-                Step::Interpret(_) | Step::Host(_) => unreachable!("native loops interpret nothing"),
+                Step::Waves(_) | Step::Interpret(_) | Step::Host(_) => {
+                    unreachable!("native loops never leave their code")
+                }
             }
         }
         Vec::new()

@@ -7,9 +7,9 @@ use super::elementwise::register_type;
 use super::math::Math;
 use super::run::Run;
 use super::writer::{BOOL, I32, I64, Reg, Scalar, Writer};
-use crate::ir::{DType, Kind};
+use crate::ir::{BinaryOp, DType, Kind};
 use crate::runtime::library::ScalarFunction;
-use crate::runtime::nest::{Expr, Id, Index, Nest, WIDEST_SHUFFLED_STRIDE};
+use crate::runtime::nest::{Accumulator, Expr, Id, Index, Nest, WIDEST_SHUFFLED_STRIDE};
 
 /// Where the loops are.
 #[derive(Clone)]
@@ -61,6 +61,25 @@ impl Evaluator<'_> {
         let ids: Vec<Id> = self.nest.accumulators.iter().map(|accumulator| accumulator.combined).collect();
         let combined = self.point(writer, frame, state, incoming).evaluate(&ids);
         combined.into_iter().zip(state).map(|(next, old)| writer.spread(next, old.ty.lanes)).collect()
+    }
+
+    /// The state with the element at this point folded in.
+    pub fn advance(&self, writer: &mut Writer, frame: &Frame, state: &[Reg]) -> Vec<Reg> {
+        let accumulators = &self.nest.accumulators;
+        let factors = |accumulator: &Accumulator| match self.nest.graph[accumulator.element].expr {
+            Expr::Binary(BinaryOp::Mul, x, y) if accumulator.is_product => Some([x, y]),
+            _ => None,
+        };
+        let Some(factors) = accumulators.iter().map(factors).collect::<Option<Vec<_>>>() else {
+            let elements = self.values(writer, frame, accumulators.iter().map(|it| it.element));
+            return self.combine(writer, frame, state, &elements);
+        };
+        let factors = self.values(writer, frame, factors.into_iter().flatten());
+        let add = |(pair, &sum): (&[Reg], &Reg)| {
+            let [x, y] = [pair[0], pair[1]].map(|factor| writer.spread(factor, sum.ty.lanes));
+            writer.intrinsic("fmuladd", [x, y, sum])
+        };
+        factors.chunks(2).zip(state).map(add).collect()
     }
 
     pub fn store(&self, writer: &mut Writer, frame: &Frame, state: &[Reg]) {

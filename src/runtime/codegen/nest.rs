@@ -159,8 +159,7 @@ impl Loops<'_> {
         let state = match start {
             [] => Vec::new(),
             _ => loops(writer, &|writer, frame, state| {
-                let elements = self.elements(writer, frame);
-                let state = self.evaluator.combine(writer, frame, state, &elements);
+                let state = self.evaluator.advance(writer, frame, state);
                 if is_scan {
                     self.evaluator.store(writer, frame, &state);
                 }
@@ -219,8 +218,7 @@ impl Loops<'_> {
     ) -> Vec<Reg> {
         let identities = self.identities(writer, frame, sweep.lanes);
         let step: Step = &|writer, frame, state| {
-            let elements = self.elements(writer, frame);
-            let next = self.evaluator.combine(writer, frame, state, &elements);
+            let next = self.evaluator.advance(writer, frame, state);
             let Some(mask) = frame.mask() else { return next };
             next.into_iter().zip(state).map(|(next, &old)| writer.select(mask, next, old)).collect()
         };

@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 
 use super::microkernel::{Float, Run, STEPS_PER_PREFETCH, TILE_ROWS, Tile, panel_bytes};
 use super::transpose::transpose;
+use super::view::Origin;
 use super::{Axis, Isa, extent, offsets};
 use crate::ir::{BinaryOp, DType};
 use crate::runtime::nest::{Expr, Id, Nest, Role};
@@ -26,9 +27,7 @@ const CACHE_LINE: usize = 64;
 pub(crate) struct Gemm {
     dtype: DType,
     isa: Isa,
-    /// Which of the nest's operands each of the three is.
-    operands: [usize; 3],
-    origins: [isize; 3],
+    origins: [Origin; 3],
     batch: Vec<Axis<3>>,
     m: Vec<Axis<3>>,
     n: Axis<3>,
@@ -51,29 +50,24 @@ impl Gemm {
             return None;
         };
         let view = |id: Id| match &nest.graph[id].expr {
-            Expr::Load { operand, index }
-                if nest.graph.is_within(index, (nest.operands[*operand].bytes / dtype.size()) as i64) =>
-            {
-                Some((*operand, index.constant, nest.strides(index)?))
-            }
+            Expr::Load { operand, index } => Origin::of(nest, *operand, index, dtype),
             _ => None,
         };
-        let mut views =
-            [view(x)?, view(y)?, (store.operand, store.index.constant, nest.strides(&store.index)?)];
-        let n = nest.dims_with(Role::Parallel).find(|&dim| views[2].2[dim] == 1)?;
-        if views[0].2[n] != 0 {
+        let mut views = [view(x)?, view(y)?, Origin::of(nest, store.operand, &store.index, dtype)?];
+        let n = nest.dims_with(Role::Parallel).find(|&dim| views[2].1[dim] == 1)?;
+        if views[0].1[n] != 0 {
             views.swap(0, 1);
         }
         let axis = |dim: usize| Axis {
             extent: nest.dims[dim].extent,
-            strides: views.each_ref().map(|view| view.2[dim] as isize),
+            strides: views.each_ref().map(|view| view.1[dim] as isize),
         };
         let others = nest.dims_with(Role::Parallel).filter(|&dim| dim != n);
         let (m, batch): (Vec<usize>, Vec<usize>) = others.partition(|&dim| axis(dim).strides[1] == 0);
         let mut k: Vec<Axis<3>> = nest.dims_with(Role::Reduced).map(axis).collect();
         k.sort_by_key(|axis| (axis.extent >= 8, std::cmp::Reverse(axis.strides[0].abs())));
         if !matches!(dtype, DType::F32 | DType::F64)
-            || views[0].2[n] != 0
+            || views[0].1[n] != 0
             || m.is_empty()
             || k.is_empty()
             || axis(n).extent <= 4
@@ -102,8 +96,7 @@ impl Gemm {
         Some(Gemm {
             dtype,
             isa,
-            operands: views.each_ref().map(|view| view.0),
-            origins: views.each_ref().map(|view| view.1 as isize),
+            origins: views.each_ref().map(|view| view.0.clone()),
             row_dims: if block_columns < n.extent { batch.clone() } else { [&batch[..], &m].concat() },
             batch: batch.into_iter().map(axis).collect(),
             m: m.into_iter().map(axis).collect(),
@@ -175,12 +168,12 @@ impl Gemm {
     }
 
     /// Where a block's three arrays start, and how many columns it has.
-    fn locate<T>(&self, pointers: &[*mut u8], block: usize) -> ([*mut T; 3], usize) {
+    fn locate<T>(&self, origins: [*mut T; 3], block: usize) -> ([*mut T; 3], usize) {
         let (batch, column) =
             (block / self.column_blocks(), block % self.column_blocks() * self.block_columns);
         let within = offsets(&self.batch, batch);
-        let start = |i: usize| self.origins[i] + within[i] + column as isize * self.n.strides[i];
-        let starts = [0, 1, 2].map(|i| pointers[self.operands[i]].cast::<T>().wrapping_offset(start(i)));
+        let start = |i: usize| within[i] + column as isize * self.n.strides[i];
+        let starts = [0, 1, 2].map(|i| origins[i].wrapping_offset(start(i)));
         (starts, self.block_columns.min(self.n.extent - column))
     }
 
@@ -191,7 +184,9 @@ impl Gemm {
         rows: Range<usize>,
         workspace: *mut u8,
     ) {
-        let ([a, b, c], columns) = self.locate::<T>(pointers, block);
+        // SAFETY: passed on from the caller.
+        let origins = self.origins.each_ref().map(|origin| unsafe { origin.locate::<T>(pointers) });
+        let ([a, b, c], columns) = self.locate(origins, block);
         let (panel, lanes) =
             (panel_bytes(self.isa) / size_of::<T>(), self.isa.vector_bytes() / size_of::<T>());
         let (header, packed) = (workspace.cast::<usize>(), workspace.wrapping_add(HEADER_BYTES).cast::<T>());
@@ -214,7 +209,7 @@ impl Gemm {
                     }
                 }
             }
-            let mut upcoming = self.upcoming::<T>(pointers, block, number, rows.start * count / TILE_ROWS);
+            let mut upcoming = self.upcoming(origins, block, number, rows.start * count / TILE_ROWS);
             let mut first_row = rows.start;
             while first_row < rows.end {
                 // Eight rows go better as two fours than as a six and a two.
@@ -254,13 +249,13 @@ impl Gemm {
     /// Fetching it during the arithmetic hides the time that memory takes.
     fn upcoming<T>(
         &self,
-        pointers: &[*mut u8],
+        origins: [*mut T; 3],
         block: usize,
         k_block: usize,
         first: usize,
     ) -> impl Iterator<Item = (*const u8, isize)> {
         let next = if k_block + 1 < self.k_blocks.len() { (block, k_block + 1) } else { (block + 1, 0) };
-        let ([_, b, _], columns) = self.locate::<T>(pointers, next.0);
+        let ([_, b, _], columns) = self.locate(origins, next.0);
         let run = self.k_blocks[next.1][0];
         let (start, size) = (b.wrapping_offset(run.offsets[1]).cast::<u8>().cast_const(), size_of::<T>());
         // Lines of memory: `across` neighbouring ones in each of `down` rows.

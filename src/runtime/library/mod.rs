@@ -7,6 +7,7 @@ mod rank;
 mod scalar;
 mod simd;
 mod transpose;
+mod view;
 
 pub(crate) use fft::Fft;
 pub(crate) use gemm::{FEW_ROWS, Gemm};
@@ -14,6 +15,7 @@ pub(crate) use rank::Rank;
 pub(crate) use scalar::ScalarFunction;
 pub(crate) use simd::Isa;
 pub(crate) use transpose::Transpose;
+pub(crate) use view::has_only_views;
 
 /// A loop over two or three arrays, with each one's stride in elements.
 #[derive(Clone, Copy, Debug)]

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::view::Origin;
 use super::{Axis, Isa, extent, offsets};
 use crate::runtime::nest::{Expr, Nest};
 
@@ -9,8 +10,7 @@ use crate::runtime::nest::{Expr, Nest};
 #[derive(Clone, Debug)]
 pub(crate) struct Transpose {
     element_size: usize,
-    operands: [usize; 2],
-    origins: [isize; 2],
+    origins: [Origin; 2],
     /// The rows. The last of these axes is the one along which the source is contiguous.
     rows: Vec<Axis<2>>,
     between: Vec<Axis<2>>,
@@ -25,24 +25,24 @@ impl Transpose {
     pub fn recognize(nest: &Nest) -> Option<Transpose> {
         let ([], [store]) = (&nest.accumulators[..], &nest.stores[..]) else { return None };
         let Expr::Load { operand, index } = &nest.graph[store.value].expr else { return None };
-        let (element_size, strides) =
-            (nest.graph[store.value].dtype.size(), [nest.strides(index)?, nest.strides(&store.index)?]);
+        let dtype = nest.graph[store.value].dtype;
+        let ((from, reads), (to, writes)) = (
+            Origin::of(nest, *operand, index, dtype)?,
+            Origin::of(nest, store.operand, &store.index, dtype)?,
+        );
         let axes: Vec<Axis<2>> = (0..nest.dims.len())
             .map(|dim| Axis {
                 extent: nest.dims[dim].extent,
-                strides: [0, 1].map(|i| strides[i][dim] as isize),
+                strides: [reads[dim] as isize, writes[dim] as isize],
             })
             .collect();
         let (&columns, outer) = axes.split_last()?;
         let across = outer.iter().position(|axis| axis.strides[0] == 1)?;
-        let is_in_bounds = nest.graph.is_within(index, (nest.operands[*operand].bytes / element_size) as i64);
-        let is_plain =
-            store.guard.is_none() && is_in_bounds && columns.strides[1] == 1 && columns.strides[0].abs() > 4;
+        let is_plain = store.guard.is_none() && columns.strides[1] == 1 && columns.strides[0].abs() > 4;
         (is_plain && columns.extent.min(outer[across].extent) >= 8 && nest.points() >= 1024).then(|| {
             Transpose {
-                element_size,
-                operands: [*operand, store.operand],
-                origins: [index.constant as isize, store.index.constant as isize],
+                element_size: dtype.size(),
+                origins: [from, to],
                 rows: outer[..=across].to_vec(),
                 between: outer[across + 1..].to_vec(),
                 columns,
@@ -71,16 +71,14 @@ impl Transpose {
 
     unsafe fn copy<T: Copy>(&self, pointers: &[*mut u8], mut rows: Range<usize>) {
         let across = self.rows[self.rows.len() - 1];
+        // SAFETY: passed on from the caller.
+        let origins = self.origins.each_ref().map(|origin| unsafe { origin.locate::<T>(pointers) });
         while !rows.is_empty() {
             let (count, start) =
                 (rows.len().min(across.extent - rows.start % across.extent), offsets(&self.rows, rows.start));
             for position in 0..extent(&self.between) {
                 let within = offsets(&self.between, position);
-                let [from, to] = [0, 1].map(|i| {
-                    pointers[self.operands[i]]
-                        .cast::<T>()
-                        .wrapping_offset(self.origins[i] + start[i] + within[i])
-                });
+                let [from, to] = [0, 1].map(|i| origins[i].wrapping_offset(start[i] + within[i]));
                 // SAFETY: `recognize` has shown the strides to stay in bounds.
                 unsafe {
                     transpose(

@@ -72,6 +72,8 @@ pub(crate) struct Accumulator {
     pub combined: Id,
     /// Present if elements may be combined in any order.
     pub identity: Option<Id>,
+    /// Whether it is a long sum of a matrix product, whose terms need no rounding of their own.
+    pub is_product: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -128,12 +130,6 @@ impl Nest {
     /// The coefficient of a dim's variable.
     pub fn stride(&self, index: &Index, dim: usize) -> i64 {
         self.variable(dim).map_or(0, |variable| index.coefficient(variable))
-    }
-
-    /// The stride along every dim, if the index is nothing more than that and a constant.
-    pub fn strides(&self, index: &Index) -> Option<Vec<i64>> {
-        let is_affine = index.terms.iter().all(|term| matches!(self.graph[term.0].expr, Expr::Var { .. }));
-        is_affine.then(|| (0..self.dims.len()).map(|dim| self.stride(index, dim)).collect())
     }
 
     pub fn dims_with(&self, role: Role) -> impl DoubleEndedIterator<Item = usize> + '_ {

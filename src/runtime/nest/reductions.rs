@@ -2,6 +2,7 @@
 
 use super::graph::{Expr, Id};
 use super::index::{Index, Point};
+use super::schedule::SHORTEST_REORDERED_FOLD;
 use super::{Accumulator, BufferId, NestBuilder, Role};
 use crate::ir::{
     BinaryOp, Body, Convolution, DType, Dims, Direction, Dot, Inst, Op, Padding, Tensor, Value, WindowAxis,
@@ -82,6 +83,8 @@ impl NestBuilder<'_> {
         let product = self.nest.graph.binary(BinaryOp::Mul, left, right);
         let combined = self.nest.graph.binary(BinaryOp::Add, sum, term);
         self.accumulate(&zero, &[product], &[combined], Some(&zero));
+        let is_long = self.nest.extent(self.nest.dims_with(Role::Reduced)) >= SHORTEST_REORDERED_FOLD;
+        self.nest.accumulators[0].is_product = is_long && matches!(dtype, DType::F32 | DType::F64);
         self.store(out, result, &stored_at, sum, None);
     }
 
@@ -185,6 +188,7 @@ impl NestBuilder<'_> {
                 init: inits[i],
                 element: elements[i],
                 combined: combined[i],
+                is_product: false,
                 identity: identities.as_ref().map(|identities| identities[i]),
             })
             .collect();

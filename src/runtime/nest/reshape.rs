@@ -171,6 +171,7 @@ impl Nest {
                 init: images.node(old.init),
                 element: images.node(old.element),
                 combined: images.node(old.combined),
+                is_product: old.is_product,
                 identity: old.identity.map(|identity| images.node(identity)),
             }));
             nest.stores.extend(self.stores.iter().map(|old| {

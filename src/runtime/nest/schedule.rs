@@ -2,7 +2,7 @@
 
 use super::arithmetic::{binary_cost, unary_cost};
 use super::graph::{Expr, Id};
-use super::{Dim, Index, Nest, Role};
+use super::{Access, Dim, Index, Nest, Role};
 use crate::ir::DType;
 
 /// A nest, ready for the code generator. Its kernel runs any range of its rows.
@@ -33,7 +33,7 @@ pub(crate) struct Sweep {
 /// Up to this stride, a vector is picked out of one contiguous load.
 pub(crate) const WIDEST_SHUFFLED_STRIDE: i64 = 4;
 /// Shorter folds keep their order: there is no time to gain, and rounding would differ for nothing.
-const SHORTEST_REORDERED_FOLD: usize = 10;
+pub(super) const SHORTEST_REORDERED_FOLD: usize = 10;
 const ENOUGH_ROWS: usize = 8;
 
 impl Schedule {
@@ -231,8 +231,11 @@ impl Nest {
     /// How many registers to work on at once, so that one long chain of dependent ops is not the limit.
     fn interleaving(&self, sweep: &Sweep) -> usize {
         let extent = self.dims[sweep.dim].extent;
+        let reads_bytes = self.accesses().iter().any(|access| access.dtype.size() == 1);
         let most = match (self.dims[sweep.dim].role, self.graph.len() * self.accumulators.len()) {
             (Role::Scanned, _) | (_, 0) => 1,
+            // A band's rows compete for the cache, so a line of bytes is best used up at once.
+            (_, ..=16) if sweep.band.is_some() && reads_bytes && extent.is_multiple_of(8 * sweep.lanes) => 8,
             (_, ..=16) => 4,
             (_, ..=64) => 2,
             _ => 1,
@@ -245,7 +248,7 @@ impl Nest {
                 && factor * sweep.lanes <= 64
                 && extent.next_multiple_of(factor * sweep.lanes) - extent <= extent / 4 + sweep.lanes
         };
-        [4, 2].into_iter().find(suits).unwrap_or(1)
+        [8, 4, 2].into_iter().find(suits).unwrap_or(1)
     }
 
     fn band(&self, sweep: &Sweep) -> Option<usize> {
@@ -254,10 +257,15 @@ impl Nest {
             && self.dims[folded - usize::from(folded > 0)].role == Role::Parallel
             && self.dims[sweep.dim].role == Role::Parallel;
         let (width, depth) = (self.dims[sweep.dim].extent, self.dims[folded].extent);
-        let walks_down =
-            self.accesses().iter().any(|access| self.stride(access.index, folded).abs() >= width as i64);
+        let accesses = self.accesses();
+        let stride = |access: &Access| self.stride(access.index, folded).unsigned_abs() as usize;
+        let walks_down = accesses.iter().any(|access| stride(access) >= width);
+        // Such rows, and those that are fetched ahead, all fall into one or two sets of the L1 cache.
+        let collides = |access: &Access| {
+            stride(access) >= width && stride(access).is_multiple_of(2048 / access.dtype.size())
+        };
         (is_column_fold && walks_down && width > 4 * sweep.lanes && depth > 16 && width * depth > 8192)
-            .then_some(8)
+            .then(|| if accesses.iter().any(collides) { 4 } else { 8 })
     }
 
     /// The length of the pieces to cut a parallel sweep into, if it should make more rows.

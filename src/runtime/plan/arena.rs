@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{Plan, Step, Storage};
 use crate::runtime::nest::BufferId;
 
-const ALIGNMENT: usize = 64;
+pub(super) const ALIGNMENT: usize = 64;
 
 /// Hands out ranges of an array that grows as needed: the smallest free range that fits.
 #[derive(Default)]
@@ -56,7 +56,14 @@ impl Allocator {
     }
 }
 
-pub(super) fn place(plan: &mut Plan, steps: &mut [Step]) {
+/// Places the temporaries from `first_local` on that `steps` use, and returns the bytes that they need. `storage` is told
+/// each one's offset.
+pub(super) fn place(
+    plan: &mut Plan,
+    steps: &mut [Step],
+    first_local: usize,
+    mut storage: impl FnMut(BufferId, usize) -> Storage,
+) -> usize {
     let mut lifetimes = Lifetimes { spans: vec![None; plan.buffers.len()], now: 0 };
     lifetimes.walk(steps);
     let temporaries = lifetimes
@@ -64,6 +71,7 @@ pub(super) fn place(plan: &mut Plan, steps: &mut [Step]) {
         .iter()
         .zip(&plan.buffers)
         .enumerate()
+        .skip(first_local)
         .filter(|(_, (_, slot))| matches!(slot.storage, Storage::Nowhere));
     let spans = temporaries
         .filter_map(|(buffer, (span, slot))| Some((buffer, (*span)?, std::cmp::Reverse(slot.bytes))));
@@ -74,15 +82,17 @@ pub(super) fn place(plan: &mut Plan, steps: &mut [Step]) {
         .collect();
     events.sort_unstable();
 
-    let mut allocator = Allocator::default();
-    for (_, _, _, buffer) in events {
+    let (mut allocator, mut offsets) = (Allocator::default(), vec![0; plan.buffers.len()]);
+    for (_, is_last, _, buffer) in events {
         let slot = &mut plan.buffers[buffer];
-        match slot.storage {
-            Storage::Arena { offset } => allocator.give_back(offset, slot.bytes),
-            _ => slot.storage = Storage::Arena { offset: allocator.take(slot.bytes) },
+        if is_last {
+            allocator.give_back(offsets[buffer], slot.bytes);
+        } else {
+            offsets[buffer] = allocator.take(slot.bytes);
+            slot.storage = storage(BufferId(buffer), offsets[buffer]);
         }
     }
-    plan.arena_bytes = allocator.size;
+    allocator.size
 }
 
 /// For each buffer, the first and the last moment at which it is needed.

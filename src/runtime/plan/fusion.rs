@@ -110,6 +110,16 @@ impl Fusion {
         self.values[value.index()].stored = true;
     }
 
+    fn view(&mut self, value: Value, reader: usize) {
+        let demands = &mut self.values[value.index()];
+        (demands.viewed, demands.last_nest) = (true, demands.last_nest.max(reader));
+    }
+
+    /// Whether generated code has the value as an immediate.
+    fn is_splat(&self, body: &Body, value: Value) -> bool {
+        body.splat(value).and(body.position(value)).is_some_and(|it| self.classes[it] == Class::View)
+    }
+
     /// The choices that depend on who else reads a value.
     fn reclassify(&mut self, body: &Body) {
         for (position, inst) in body.insts.iter().enumerate() {
@@ -201,7 +211,11 @@ impl Fusion {
         if self.classes[position] == Class::View {
             let is_strided = matches!(
                 inst.op,
-                Op::Reshape { .. } | Op::Transpose { .. } | Op::Slice { .. } | Op::Reverse { .. }
+                Op::Reshape { .. }
+                    | Op::Transpose { .. }
+                    | Op::Slice { .. }
+                    | Op::DynamicSlice { .. }
+                    | Op::Reverse { .. }
             );
             let is_read_along_rows = own.overflowed || own.fused.iter().any(|demand| !demand.any_order);
             return (own.viewed && !is_strided)
@@ -256,8 +270,9 @@ impl Fusion {
                     },
                 );
             }
+            let is_known_start = number > 0 && self.is_splat(body, operand);
             let theirs = &mut self.values[operand.index()];
-            theirs.viewed |= own.viewed;
+            theirs.viewed |= own.viewed && !is_known_start;
             theirs.overflowed |= own.overflowed;
             theirs.last_nest = theirs.last_nest.max(own.last_nest);
         }
@@ -289,19 +304,25 @@ impl Fusion {
             any_order: false,
         };
         if inst.results.first().is_some_and(|&result| self.is_absorbed(result)) {
-            return inst.operands.iter().for_each(|operand| self.values[operand.index()].viewed = true);
+            return inst.operands.iter().for_each(|&operand| self.view(operand, position));
         }
         inst.results.iter().for_each(|&result| self.store(result));
         let is_alias = matches!(inst.op, Op::Reshape { .. });
         if matches!(class, Class::View | Class::Compute(_)) && !is_alias && !Self::is_in_parts(body, inst) {
             let viewed = turns_rows_into_columns(body, inst);
             let fused = (!viewed).then(|| demand(0, len(inst.result()))).into_iter().collect();
-            return self.pass_on(body, position, &Demands { fused, viewed, ..Demands::default() });
+            return self.pass_on(
+                body,
+                position,
+                &Demands { fused, viewed, last_nest: position, ..Demands::default() },
+            );
         }
         for (number, input) in inst.inputs().enumerate() {
             match (class, &inst.op) {
                 (Class::Product, Op::Transpose { .. }) => {}
-                (Class::Product, _) => self.values[input.index()].viewed = true,
+                (Class::Product, _) => self.view(input, position),
+                // A loop fills its carry itself.
+                (Class::Loop, _) if number < inst.operands.len() && self.is_splat(body, input) => {}
                 (Class::Compute(_), _) => self.add(input, demand(number, len(input))),
                 (Class::Update, _) if number >= inst.results.len() => {
                     self.add(input, demand(number, len(input)))

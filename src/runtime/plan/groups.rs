@@ -104,6 +104,10 @@ impl Group {
         Group { rows: stage.rows, block: stage.rows, stages: vec![stage], seats: 1, scratch: None }
     }
 
+    pub(super) fn cost(&self) -> usize {
+        self.stages.iter().fold(0, |sum, stage| sum.saturating_add(stage.cost))
+    }
+
     /// Whether all but the last stage write only values that stay in the group.
     pub(super) fn is_written_only_at_its_end(&self) -> bool {
         self.stages
@@ -145,8 +149,8 @@ impl Group {
     /// Chooses the block size and the threads, and gives the values that stay in the group their places.
     fn lay_out(&mut self, plan: &mut Plan, shared: &FxHashSet<BufferId>) {
         let (rows, grain) = (self.rows, grain(self.stages.iter(), self.rows));
-        let cost = self.stages.iter().fold(0, |sum: usize, stage| sum.saturating_add(stage.cost));
-        self.seats = (2 * (cost / PARALLEL_FROM_CYCLES)).min(plan.threads).min(rows.div_ceil(grain)).max(1);
+        let cost = self.cost();
+        self.seats = seats_for(cost, plan.threads).min(rows.div_ceil(grain)).max(1);
         let for_cache = if self.stages.len() > 1 {
             BLOCK_BYTES / row_bytes(self.stages.iter(), rows, plan).max(1)
         } else {
@@ -195,6 +199,11 @@ impl Group {
         self.scratch =
             (allocator.size > 0).then(|| (plan.temporary(allocator.size * self.seats), allocator.size));
     }
+}
+
+/// How many threads are worth having for so many cycles of work.
+pub(super) fn seats_for(cycles: usize, threads: usize) -> usize {
+    (2 * (cycles / PARALLEL_FROM_CYCLES)).min(threads)
 }
 
 /// The group's rows in a block should be a multiple of this.

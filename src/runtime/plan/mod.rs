@@ -2,15 +2,19 @@
 //!
 //! `fusion` decides which values are stored, `steps` and `stages` turn each into a loop nest or a library
 //! call, `groups` runs neighbours block by block, `coalesce` removes copies, and `arena` places buffers.
+//! A `while` goes to `loops`, or to `waves` if `independence` finds trips that can run side by side.
 
 mod arena;
 mod classify;
 mod coalesce;
 mod fusion;
 mod groups;
+mod independence;
+mod loops;
 mod print;
 mod stages;
 mod steps;
+mod waves;
 
 use super::library::{Fft, Gemm, Rank, Transpose};
 use super::nest::{BufferId, Schedule};
@@ -42,6 +46,8 @@ pub(crate) enum Storage {
     Arena {
         offset: usize,
     },
+    /// In the memory of each thread that runs a [`Trip`].
+    Trip,
     /// Allocated for each call, and handed to the caller.
     Result,
     /// The tensor at this position among the flattened arguments, read only.
@@ -59,6 +65,7 @@ pub(crate) enum Step {
         to: BufferId,
     },
     Loop(Loop),
+    Waves(Box<Waves>),
     /// Runs the branch that the selector counts to, or else the last.
     Branch {
         selector: BufferId,
@@ -155,6 +162,35 @@ pub(crate) struct Loop {
     pub body: Vec<Step>,
     /// Carries that cannot be updated in place, and the buffers that they trade places with after each trip.
     pub swaps: Vec<(BufferId, BufferId)>,
+    pub expected_trips: usize,
+}
+
+/// A counted loop, in an order in which many trips can run at once.
+#[derive(Debug)]
+pub(crate) struct Waves {
+    pub waves: Vec<Wave>,
+    /// A trip for one thread, and one for all of them if any wave needs that.
+    pub alone: Trip,
+    pub shared: Option<Trip>,
+    /// The trips' temporaries, seat after seat.
+    pub scratch: BufferId,
+}
+
+/// Trips that touch nothing in common, by the counter's value.
+#[derive(Debug)]
+pub(crate) struct Wave {
+    pub seats: usize,
+    pub alone: Vec<i64>,
+    pub shared: Vec<i64>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Trip {
+    pub steps: Vec<Step>,
+    pub counter: BufferId,
+    /// The counter and the temporaries, with their places among so many bytes.
+    pub locals: Vec<(BufferId, usize)>,
+    pub bytes: usize,
 }
 
 #[derive(Debug)]
@@ -214,12 +250,36 @@ impl Work {
     }
 }
 
+impl Waves {
+    fn trips(&self) -> impl Iterator<Item = &Trip> {
+        [&self.alone].into_iter().chain(&self.shared)
+    }
+}
+
+/// Roughly how long the steps take.
+fn cycles(steps: &[Step]) -> usize {
+    let own = |step: &Step| match step {
+        Step::Group(group) => group.cost() / group.seats,
+        Step::Loop(repeated) => cycles(&repeated.body).max(1).saturating_mul(repeated.expected_trips),
+        Step::Waves(all) => {
+            let rounds = |wave: &Wave| (wave.alone.len() + wave.shared.len()).div_ceil(wave.seats);
+            cycles(&all.alone.steps).saturating_mul(all.waves.iter().map(rounds).sum())
+        }
+        Step::Branch { branches, .. } => branches.iter().map(|branch| cycles(branch)).max().unwrap_or(0),
+        Step::Copy { .. } | Step::Interpret(_) | Step::Host(_) => 0,
+    };
+    steps.iter().map(own).fold(0, usize::saturating_add)
+}
+
 impl Step {
     fn visit<'a>(&'a self, visitor: &mut dyn FnMut(&'a Step)) {
         visitor(self);
         match self {
             Step::Loop(repeated) => {
                 repeated.condition.iter().chain(&repeated.body).for_each(|step| step.visit(visitor))
+            }
+            Step::Waves(waves) => {
+                waves.trips().flat_map(|trip| &trip.steps).for_each(|step| step.visit(visitor))
             }
             Step::Branch { branches, .. } => branches.iter().flatten().for_each(|step| step.visit(visitor)),
             Step::Group(_) | Step::Copy { .. } | Step::Interpret(_) | Step::Host(_) => {}
@@ -242,13 +302,19 @@ impl Step {
                 visitor(from, false);
                 visitor(to, true);
             }
-            Step::Loop(Loop { condition, predicate, body, swaps }) => {
+            Step::Loop(Loop { condition, predicate, body, swaps, .. }) => {
                 condition.iter_mut().chain(body).for_each(|step| step.for_each_buffer(visitor));
                 visitor(predicate, false);
                 swaps
                     .iter_mut()
                     .flat_map(|(carry, next)| [carry, next])
                     .for_each(|buffer| visitor(buffer, true));
+            }
+            Step::Waves(waves) => {
+                let steps =
+                    [&mut waves.alone].into_iter().chain(&mut waves.shared).flat_map(|trip| &mut trip.steps);
+                steps.for_each(|step| step.for_each_buffer(visitor));
+                visitor(&mut waves.scratch, true);
             }
             Step::Branch { selector, branches } => {
                 visitor(selector, false);

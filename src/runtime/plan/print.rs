@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Write};
 
-use super::{Group, Kernel, Plan, Stage, Step, Storage, Work};
+use super::{Group, Kernel, Plan, Stage, Step, Storage, Waves, Work};
 use crate::runtime::nest::BufferId;
 
 /// `functions` gives the number of each kernel's generated function.
@@ -55,6 +55,7 @@ impl Printer<'_> {
             Storage::Constant(_) => format!("const{}", buffer.0),
             Storage::Result => format!("out{}", buffer.0),
             Storage::Arena { offset } => format!("tmp{}@{offset}", buffer.0),
+            Storage::Trip => format!("own{}", buffer.0),
             Storage::Nowhere => format!("local{}", buffer.0),
         }
     }
@@ -81,6 +82,7 @@ impl Printer<'_> {
                         });
                     });
                 }
+                Step::Waves(waves) => self.waves(waves),
                 Step::Branch { selector, branches } => {
                     for (number, branch) in branches.iter().enumerate() {
                         self.section(format_args!("case {} is {number}", self.name(*selector)), |printer| {
@@ -98,6 +100,20 @@ impl Printer<'_> {
                     self.line(format_args!("{outputs} = {how} {}({inputs})", step.inst.op.name()));
                 }
             }
+        }
+    }
+
+    fn waves(&mut self, Waves { waves, alone, shared, .. }: &Waves) {
+        let trips: usize = waves.iter().map(|wave| wave.alone.len()).sum();
+        let seats = waves.iter().map(|wave| wave.seats).max().unwrap_or(1);
+        let (counter, count) = (self.name(alone.counter), waves.len());
+        let title =
+            format_args!("{trips} trips of {counter} in {count} wave(s), side by side on {seats} threads");
+        self.section(title, |printer| printer.steps(&alone.steps));
+        if let Some(shared) = shared {
+            let trips: usize = waves.iter().map(|wave| wave.shared.len()).sum();
+            let title = format_args!("and {trips} left over of {}, one at a time", self.name(shared.counter));
+            self.section(title, |printer| printer.steps(&shared.steps));
         }
     }
 

@@ -5,7 +5,7 @@ use super::fusion::Fusion;
 use super::steps::Block;
 use super::{Group, Kernel, Origin, Stage, Step, Use, Work};
 use crate::ir::{DType, FftKind, Inst, Op, TensorType, Value};
-use crate::runtime::library::{Fft, Gemm, Isa, Rank, Transpose};
+use crate::runtime::library::{Fft, Gemm, Isa, Rank, Transpose, has_only_views};
 use crate::runtime::nest::{BufferId, Expr, Nest, NestBuilder, Schedule};
 
 impl Use {
@@ -62,7 +62,7 @@ impl Block<'_> {
         Some((nest, origin))
     }
 
-    fn generate(&mut self, inst: &Inst, build: impl FnOnce(&mut NestBuilder)) {
+    pub(super) fn generate(&mut self, inst: &Inst, build: impl FnOnce(&mut NestBuilder)) {
         if let Some((nest, origin)) = self.nest(inst, build) {
             self.run_nest(inst.results[0], nest, origin);
         }
@@ -123,7 +123,7 @@ impl Block<'_> {
             .definition(inst.operands[0])
             .filter(|_| self.fusion.is_absorbed(inst.operands[0]))
             .unwrap_or(inst);
-        if nest.accesses().iter().any(|access| nest.strides(access.index).is_none()) {
+        if !has_only_views(&nest) {
             for &operand in product.operands.iter() {
                 if let (None, Some(view)) = (&self.buffers[operand.index()], body.definition(operand)) {
                     let buffer = self.plan.temporary(body.tensor(operand).bytes());

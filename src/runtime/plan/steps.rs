@@ -5,21 +5,13 @@ use smallvec::SmallVec;
 use super::classify::Class;
 use super::coalesce::{Boundary, coalesce};
 use super::fusion::Fusion;
-use super::{
-    Group, Interpreted, Kernel, Loop, NativeLoop, Origin, Plan, Stage, Step, Storage, Use, Work, arena,
-    groups,
-};
+use super::{Interpreted, Plan, Step, Storage, arena, groups};
 use crate::error::Result;
 use crate::ir::{Body, Inst, Op, Region, TensorType, Type, Value};
-use crate::runtime::codegen::REGISTER_BYTES;
 use crate::runtime::nest::BufferId;
 
 /// A value's buffers: one for a tensor, none for a token, and its parts' for a tuple.
 pub(super) type Leaves = SmallVec<[BufferId; 1]>;
-
-/// From this size on, a carry trades places with its next value instead of being copied.
-const SWAPPED_FROM_BYTES: usize = 8 << 10;
-const MOST_NODES_IN_A_NATIVE_LOOP: usize = 6000;
 
 /// One body on its way to being steps.
 pub(super) struct Block<'a> {
@@ -63,7 +55,7 @@ impl Plan {
                 *storage = Storage::Result;
             }
         }
-        arena::place(&mut plan, &mut steps);
+        plan.arena_bytes = arena::place(&mut plan, &mut steps, 0, |_, offset| Storage::Arena { offset });
         Ok(Plan { steps, results, ..plan })
     }
 
@@ -93,7 +85,7 @@ impl Plan {
         self.allocate(bytes, Storage::Nowhere)
     }
 
-    fn copy(&self, steps: &mut Vec<Step>, from: &[BufferId], to: &[BufferId]) {
+    pub(super) fn copy(&self, steps: &mut Vec<Step>, from: &[BufferId], to: &[BufferId]) {
         steps.extend(
             from.iter()
                 .zip(to)
@@ -118,7 +110,7 @@ impl Block<'_> {
                 self.bind(&inst.results, &inputs()[before..]);
             }
             (Class::Forward, _) | (Class::View, Op::Reshape { .. }) => self.bind(&inst.results, &inputs()),
-            (Class::Loop, _) => self.repeat(inst)?,
+            (Class::Loop, _) => self.while_loop(inst)?,
             (Class::Branch, _) => self.branch(inst)?,
             (Class::Interpreted | Class::Host, _) => {
                 let (inputs, input_types) = (inputs(), self.body.types(&inst.inputs().collect::<Vec<_>>()));
@@ -149,7 +141,7 @@ impl Block<'_> {
             .collect()
     }
 
-    fn fresh(&mut self, values: &[Value]) -> Vec<BufferId> {
+    pub fn fresh(&mut self, values: &[Value]) -> Vec<BufferId> {
         values
             .iter()
             .flat_map(|&value| self.body.ty(value).tensors())
@@ -157,14 +149,14 @@ impl Block<'_> {
             .collect()
     }
 
-    fn bind(&mut self, values: &[Value], buffers: &[BufferId]) {
+    pub fn bind(&mut self, values: &[Value], buffers: &[BufferId]) {
         for (value, leaves) in values.iter().zip(self.dealt(values, buffers)) {
             self.buffers[value.index()] = Some(leaves);
         }
     }
 
     /// Gives each value its share of `buffers`.
-    fn dealt(&self, values: &[Value], buffers: &[BufferId]) -> Vec<Leaves> {
+    pub fn dealt(&self, values: &[Value], buffers: &[BufferId]) -> Vec<Leaves> {
         let mut buffers = buffers.iter().copied();
         values
             .iter()
@@ -172,7 +164,7 @@ impl Block<'_> {
             .collect()
     }
 
-    fn region(&mut self, region: &Region, arguments: &[Leaves]) -> Result<(Vec<Step>, Vec<BufferId>)> {
+    pub fn region(&mut self, region: &Region, arguments: &[Leaves]) -> Result<(Vec<Step>, Vec<BufferId>)> {
         let captures = region
             .captures
             .iter()
@@ -199,118 +191,5 @@ impl Block<'_> {
         self.steps.push(Step::Branch { selector: self.leaves(inst.operands.iter().copied())[0], branches });
         self.bind(&inst.results, &outputs);
         Ok(())
-    }
-
-    fn repeat(&mut self, inst: &Inst) -> Result<()> {
-        let (inits, carries) = (self.leaves(inst.operands.iter().copied()), self.fresh(&inst.results));
-        self.plan.copy(&mut self.steps, &inits, &carries);
-        self.bind(&inst.results, &carries);
-        let (arguments, first_local) = (self.dealt(&inst.results, &carries), self.plan.buffers.len());
-
-        let (mut condition, mut predicate) = self.region(&inst.regions[0], &arguments)?;
-        coalesce(
-            self.plan,
-            &mut condition,
-            Boundary { first_local, owned: &[], results: &mut predicate, reuse_owned: false },
-        );
-
-        // The next values may be each other's old ones, so all are set aside before any is put in place.
-        let (mut body, next) = self.region(&inst.regions[1], &arguments)?;
-        let aside = self.fresh(&inst.results);
-        self.plan.copy(&mut body, &next, &aside);
-        self.plan.copy(&mut body, &aside, &carries);
-        coalesce(
-            self.plan,
-            &mut body,
-            Boundary { first_local, owned: &carries, results: &mut carries.clone(), reuse_owned: false },
-        );
-
-        let mut swaps = Vec::new();
-        let last_copies =
-            body.iter().rposition(|step| !matches!(step, Step::Copy { .. })).map_or(0, |last| last + 1);
-        for position in (last_copies..body.len()).rev() {
-            let Step::Copy { from, to } = body[position] else { continue };
-            let is_last_mention = body[position + 1..]
-                .iter_mut()
-                .flat_map(Step::mentions)
-                .all(|(buffer, _)| buffer != from && buffer != to);
-            let is_free = from.0 >= first_local
-                && matches!(self.plan.buffers[from.0].storage, Storage::Nowhere)
-                && swaps.iter().all(|&(_, next)| next != from);
-            if is_last_mention
-                && is_free
-                && carries.contains(&to)
-                && self.plan.bytes(to) >= SWAPPED_FROM_BYTES
-            {
-                swaps.push((to, from));
-                body.remove(position);
-            }
-        }
-        let step = Step::Loop(Loop { condition, predicate: predicate[0], body, swaps });
-        let step = if self.can_be_native(&step) { self.native(step, inst, first_local) } else { step };
-        self.steps.push(step);
-        Ok(())
-    }
-
-    /// Whether the loop is all small generated kernels, for which calls would cost as much as the work.
-    fn can_be_native(&self, step: &Step) -> bool {
-        let (mut is_small, mut nodes) = (true, 0);
-        step.visit(&mut |step| match step {
-            Step::Group(group) => {
-                is_small &= group.seats == 1 && group.scratch.is_none();
-                for stage in &group.stages {
-                    is_small &= matches!(stage.work, Work::Generated(_));
-                    nodes += self.plan.nodes(stage);
-                }
-            }
-            Step::Loop(repeated) => is_small &= repeated.swaps.is_empty(),
-            Step::Interpret(_) | Step::Host(_) => is_small = false,
-            Step::Copy { .. } | Step::Branch { .. } => {}
-        });
-        is_small && nodes <= MOST_NODES_IN_A_NATIVE_LOOP
-    }
-
-    fn native(&mut self, mut step: Step, inst: &Inst, first_local: usize) -> Step {
-        let mut operands = step.mentions();
-        operands.sort_by_key(|&(buffer, written)| (buffer, !written));
-        operands.dedup_by_key(|mention| mention.0);
-        let is_local = |(buffer, _): &mut (BufferId, bool)| {
-            buffer.0 >= first_local
-                && self.plan.bytes(*buffer) <= REGISTER_BYTES
-                && matches!(self.plan.buffers[buffer.0].storage, Storage::Nowhere)
-        };
-        let locals = operands.extract_if(.., is_local).map(|mention| mention.0).collect();
-        let uses = operands.iter().map(|&(buffer, written)| Use::whole(buffer, written)).collect();
-        self.plan.kernels.push(Kernel::Loop(NativeLoop { step, operands, locals }));
-        let origin =
-            Origin { ops: vec![inst.op.name()], location: inst.location.clone(), ..Origin::default() };
-        let stage = Stage {
-            work: Work::Generated(self.plan.kernels.len() - 1),
-            uses,
-            rows: 1,
-            grain: 1,
-            cost: 0,
-            workspace: 0,
-            origin,
-        };
-        Step::Group(Group::of(stage))
-    }
-}
-
-impl Plan {
-    /// The size of a stage's generated code.
-    fn nodes(&self, stage: &Stage) -> usize {
-        let Work::Generated(kernel) = stage.work else { return 0 };
-        let native = match &self.kernels[kernel] {
-            Kernel::Nest(schedule) => return schedule.nest.graph.len(),
-            Kernel::Loop(native) => native,
-        };
-        let mut nodes = 0;
-        native.step.visit(&mut |step| {
-            if let Step::Group(group) = step {
-                nodes += group.stages.iter().map(|stage| self.nodes(stage)).sum::<usize>();
-            }
-        });
-        nodes
     }
 }

@@ -2,13 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use tracelo::kernels::{Int4Blocks, Int8Channels};
-
 use super::*;
-
-fn applied(output: &Output, y: Array) -> Array {
-    output.as_ref().map_or(y.clone(), |output| output.call(&y))
-}
 
 fn product() -> Fusible<(Array, Array), Array> {
     fusible(|(x, y): (Fusion, Fusion), output: Output| applied(&output, x.call() * y.call()))
@@ -54,7 +48,7 @@ fn fusibles_are_differentiated_and_mapped() {
     for size in [0, 1, 3] {
         let x = noise(0, &[size, 2]);
         [mapped(&x), fuse(mapped)(&x)].iter().for_each(|y| assert_close(y, &(&x * 4 + 1)));
-        assert_eq!(FuseOptions::default().report(mapped, &x).unwrap().is_empty(), size == 1);
+        assert_eq!(FuseOptions::default().report(mapped, &x).unwrap().len(), 0);
     }
 }
 
@@ -70,6 +64,8 @@ fn fusibles_work_in_control_flow_and_derivative_rules() {
         let looped = |x: &Array| {
             scan_steps(x.clone(), 1, |x| (cond(x.gt(0), || checkpoint(square)(&x), || -&x), ())).0
         };
+        let powers = jit(|x: Array| while_loop(x, |x| x.lt(50), |x| square(&x)));
+        assert_eq!(floats(&powers.call(3f32.into()).unwrap()), [81.]);
         let all = jit(|x: Array| {
             (grad(&by_jvp)(&x), grad(&by_vjp)(&x), grad(looped)(&x), vmap(square)(&x.ravel()))
         });
@@ -138,50 +134,63 @@ fn effects_run_once_and_in_order() {
 }
 
 #[test]
-fn packed_arrays_have_parts_and_only_their_own_rules() {
-    let w = Int8Channels::quantize(&[[127f32, -2.], [63.6, 254.]].into(), 0);
-    assert_eq!(
-        floats(&unpack(&pack(Int8Channels, unpack(&w).unwrap())).unwrap()),
-        [127., -1., 64., 127., 1., 2.]
-    );
-    assert_eq!(floats(&ones(2, DType::F32).matmul(&w)), [191., 252.]);
-    let nibbles = Int4Blocks::quantize(&[[7f32], [-3.2], [-14.], [4.]].into(), 2);
-    assert_eq!(floats(&decode(&nibbles)), [7., -3., -14., 4.]);
-    says(unpack(&1f32.into()), &["ordinary", file!()]);
-    says(pack(Int8Channels, [Array::from(1f32)]).check(), &["not the parts", file!()]);
-    says(w.astype(DType::F32).check(), &["stablehlo.convert", file!()]);
-    says(w.sin().check(), &["no rule for stablehlo.sine", file!()]);
-    says(
-        Int4Blocks::quantize(&ones([2, 2], DType::F32), 2).matmul(&w).check(),
-        &["two fusible dtypes", "dot_general"],
-    );
-    let carried = jit(|w: Array| fori_loop(0, 2, w, |i, w| cond(i.gt(0), || w.clone(), || w.clone())));
-    assert_eq!(floats(&decode(&carried.call(w.clone()).unwrap())), floats(&decode(&w)));
-}
-
-#[test]
-fn a_physicalized_fusible_is_still_a_fusible() {
-    let w = Int8Channels::quantize(&[1f32].into(), 0);
-    let k = fusible(|w: Fusion, _: Output| decode(&w.call()) + 1);
-    let text = |f: &dyn Fn(&Array) -> Array| jit(|w| f(&w)).trace(&w).unwrap().to_string();
-    let (once, twice) = (|w: &Array| k.call(w), |w: &Array| k.call(w) + k.call(w));
-    assert!(text(&once).contains("tracelo.pack") && text(&once).contains("tracelo.unpack"));
-    assert!(
-        !text(&physicalize(once)).contains("pack") && text(&physicalize(once)).contains("tracelo.fusible")
-    );
-    assert_close(&fuse(physicalize(once))(&w), &[2f32].into());
-    assert!(!text(&fuse(twice)).contains("pack"));
-    assert!(text(&FuseOptions::default().without_physicalizing().fuse(twice)).contains("tracelo.pack"));
-}
-
-#[test]
 fn a_body_in_shard_map_sees_shards_and_may_use_collectives() {
     let total = fusible(|x: Fusion, _: Output| {
         assert_eq!(x.shape(), [2]);
         tracelo::sharding::psum(&(2 * x.call()).sum(..), "x")
     });
     let mesh = crate::sharding::line(&crate::sharding::devices(2));
-    let mapped =
-        tracelo::sharding::shard_map(|x: &Array| total.call(x), &mesh, tracelo::spec!["x"], tracelo::spec![]);
-    assert_eq!(floats(&value_and_grad(mapped)(&ones(4, DType::F32))), [8., 2., 2., 2., 2.]);
+    let (plain, fused) = (|x: &Array| total.call(x), fuse(|x: &Array| total.call(&(x * 2)) / 2));
+    for body in [&plain as &dyn Fn(&Array) -> Array, &fused] {
+        let mapped = shard_map(body, &mesh, spec!["x"], spec![]);
+        assert_eq!(floats(&value_and_grad(mapped)(&ones(4, DType::F32))), [8., 2., 2., 2., 2.]);
+    }
+}
+
+#[test]
+fn a_dead_fusible_does_not_run_and_is_no_error_even_in_a_cached_jit() {
+    let k = fusible(|x: Fusion, _: Output| x.call().sin());
+    let inner = jit(|x: Array| (k.call(&x), x + 1).1);
+    for _first_traced_and_then_cached in 0..2 {
+        assert!(!lowered(fuse(|x: &Array| inner.apply(x.clone())), &1f32.into()).contains("sine"));
+    }
+}
+
+#[test]
+fn a_fusion_holds_just_what_its_operand_needs() {
+    let k = fusible(|(x, y, _): (Fusion, Fusion, Fusion), _: Output| {
+        assert_eq!((x.shape(), y.dtype()), (&[8][..], DType::F32));
+        tiles(8, 2, |tile| x.tile(tile) + y.tile(tile))
+    });
+    let f = |(x, unused): &(Array, Array)| {
+        Some(x.sin()).map(|it| k.call(&(it.exp(), it.tanh(), unused.cos()))).unwrap()
+    };
+    let text = lowered(fuse(f), &(noise(0, &[8]), noise(1, &[8])));
+    let sines: Vec<&str> = text.lines().filter(|line| line.contains("stablehlo.sine")).collect();
+    assert!(sines.len() == 2 && sines.iter().all(|line| line.ends_with("tensor<2xf32>")), "{text}");
+    assert!(!text.contains("cosine") && text.matches("%arg1").count() == 1, "{text}");
+}
+
+#[test]
+fn a_mapped_kernel_still_fuses_its_inputs_and_outputs() {
+    let f = |(x, y, gains): &(Array, Array, Array)| {
+        let element = |(x, gain): &(Array, Array)| {
+            let gain = gain.clone();
+            let k = fusible(move |(x, y): (Fusion, Fusion), _: (Output, Output)| {
+                (tiles(x.shape(), 2, |tile| x.tile(tile) * y.tile(tile) * &gain), x.call().sum(..))
+            });
+            k.call(&(x.sin(), y.clone()))
+        };
+        let row = |x: &Array| vmap(element)(&(x.clone(), gains.clone()));
+        let (products, sums) = vmap_axes(row, 1, 0)(x);
+        (products.tanh(), sums * gains)
+    };
+    let at = (noise(0, &[3, 4, 5]), noise(1, &[5]), noise(2, &[3]));
+    let (fused, sines) = (FuseOptions::default().strict().fuse(f), at.0.swapaxes(0, 1).sin());
+    let (products, sums) = jit(|it| fused(&it)).call(at.clone()).unwrap();
+    assert_close(&products, &(&sines * &at.1 * at.2.expand_dims(1)).tanh());
+    assert_close(&sums, &(sines.sum(2) * &at.2));
+    let text = lowered(&fused, &at);
+    let is_whole = |line: &str| (line.contains("sine") || line.contains("tanh")) && line.contains("x4x");
+    assert!(!text.lines().any(is_whole), "{text}");
 }

@@ -1,11 +1,14 @@
 //! Fusibles, `fuse`, tiles and fusible dtypes.
 
 mod calling;
+mod dtypes;
+mod kernels;
+mod properties;
 mod tiling;
 
-use tracelo::Error;
 use tracelo::fuser::*;
 use tracelo::prelude::*;
+use tracelo::{CompileOptions, Engine, Error};
 
 type Output = Option<OutputFusion>;
 
@@ -32,4 +35,26 @@ fn assert_close(actual: &Array, expected: &Array) {
 fn says<T>(outcome: Result<T, Error>, words: &[&str]) {
     let error = outcome.err().expect("it should fail").to_string();
     words.iter().for_each(|word| assert!(error.contains(word), "{word:?} is not in: {error}"));
+}
+
+fn applied(output: &Output, y: Array) -> Array {
+    output.as_ref().map_or(y.clone(), |output| output.call(&y))
+}
+
+fn interpreted<In: Tree, Out: Tree>(f: impl Fn(&In) -> Out, argument: In) -> Out {
+    let mut options = CompileOptions::default();
+    options.engine = Engine::Interpreter;
+    jit(|argument| f(&argument)).with_options(options).call(argument).unwrap()
+}
+
+/// A kernel that copies a matrix in tiles of this shape.
+fn copy(shape: [usize; 2]) -> Fusible<Array, Array> {
+    fusible(move |x: Fusion, output: Output| {
+        tiles(x.shape(), shape, |tile| output.map_or(x.tile(tile), |output| output.tile(&x.tile(tile), tile)))
+    })
+}
+
+/// The StableHLO of a function.
+fn lowered<In: Tree, Out: Tree>(f: impl Fn(&In) -> Out, argument: &In) -> String {
+    jit(|argument| f(&argument)).lower(argument).unwrap().to_string()
 }

@@ -1,54 +1,19 @@
-//! Tiles, and the kernels that use them. Expected values come from the built-in ops.
+//! How tiles pass through ops. Expected values come from the same ops on whole arrays.
 
-use tracelo::kernels::{self, Int4Blocks, Int8Channels, Tiling};
-use tracelo::{CompileOptions, Engine};
+use std::sync::{Arc, Mutex};
 
+use super::properties::STEPS;
 use super::*;
-
-const SMALL: Tiling = Tiling { rows: 4, columns: 5, depth: 4 };
-
-/// Functions of a 6 x 6 matrix. A tile passes backwards through all but the last, and forwards through the first 9.
-const STEPS: &[fn(&Array) -> Array] = &[
-    |x| nn::gelu(&(x + noise(1, &[6]))),
-    |x| nn::relu(x) * noise(2, &[6, 1]),
-    |x| x.t(),
-    |x| x.flip(1),
-    |x| where_(lax::iota([6, 6], 1, DType::I32).gt(2), x, lax::clamp(-0.5, x, 0.5)),
-    |x| x.expand_dims(1).sin().squeeze(1),
-    |x| jit(|x: Array| x.tanh()).apply(x.clone()),
-    |x| x + random::uniform(&random::key(3), [6, 6], 0.0..1.0, DType::F32),
-    |x| x * lax::dynamic_slice(&noise(4, &[9, 9]), [7, 1], [6, 6]),
-    |x| x + x.t(),
-    |x| concatenate([x.get((.., 4..)), x.get((.., ..1)).cos(), x.get((.., 1..4))], 1),
-    |x| concatenate([x, &-x], 0).get(Slice::from(1..).step(2)),
-    |x| x.expand_dims(0).reshape([3, 2, 6]).sin().reshape([6, 6]),
-    |x| x.matmul(&noise(5, &[6, 6])) - x.max(KeepDims(1)),
-    |x| x.cumsum(0),
-];
-
-fn interpreted<In: Tree, Out: Tree>(f: impl Fn(&In) -> Out, argument: In) -> Out {
-    let mut options = CompileOptions::default();
-    options.engine = Engine::Interpreter;
-    jit(|argument| f(&argument)).with_options(options).call(argument).unwrap()
-}
-
-fn copy() -> Fusible<Array, Array> {
-    fusible(|x: Fusion, output: Output| {
-        tiles(x.shape(), [4, 5], |tile| {
-            output.map_or(x.tile(tile), |output| output.tile(&x.tile(tile), tile))
-        })
-    })
-}
 
 #[test]
 fn tiles_pass_each_op_or_the_report_names_it() {
-    let (x, copy, options) = (noise(0, &[6, 6]), copy(), FuseOptions::default());
-    for (number, step) in STEPS.iter().enumerate() {
+    let (x, copy, options) = (noise(0, &[7, 7]), copy([4, 5]), FuseOptions::default());
+    for (number, (step, passes)) in STEPS.iter().enumerate() {
         let (before, after) = (|x: &Array| copy.call(&step(x)), |x: &Array| step(&copy.call(x)));
         assert_close(&interpreted(fuse(before), x.clone()), &step(&x));
         assert_close(&interpreted(fuse(after), x.clone()), &step(&x));
         let reports = [options.report(before, &x).unwrap(), options.report(after, &x).unwrap()];
-        assert_eq!(reports.each_ref().map(Vec::is_empty), [number < 14, number < 9], "{number}: {reports:?}");
+        assert_eq!(reports.each_ref().map(Vec::is_empty), *passes, "{number}: {reports:?}");
     }
     says(
         options.strict().fuse(|x: &Array| copy.call(&x.cumsum(0)))(&x).check(),
@@ -57,70 +22,97 @@ fn tiles_pass_each_op_or_the_report_names_it() {
 }
 
 #[test]
-fn random_work_around_the_matmul_gives_the_unfused_values_and_gradients() {
-    for seed in 0..24 {
-        let picks = random::randint(&random::key(seed), 6, 0..STEPS.len() as i32).to_vec::<i32>().unwrap();
-        let chain = |at: usize, x: &Array| STEPS[picks[at + 1] as usize](&STEPS[picks[at] as usize](x));
-        let plain = |(x, y): &(Array, Array)| chain(4, &chain(0, x).matmul(&chain(2, y)));
-        let fused =
-            fuse(|(x, y): &(Array, Array)| chain(4, &kernels::matmul(&chain(0, x), &chain(2, y), SMALL)));
-        let at = (noise(seed, &[6, 6]), noise(seed + 100, &[6, 6]));
-        let got = if seed % 4 == 0 {
-            jit(|it| fused(&it)).call(at.clone()).unwrap()
-        } else {
-            interpreted(&fused, at.clone())
-        };
-        assert_close(&got, &interpreted(plain, at.clone()));
-        if seed % 3 == 0 {
-            let slope =
-                |f: &dyn Fn(&(Array, Array)) -> Array| interpreted(grad(|it| f(it).sum(..)), at.clone()).0;
-            assert_close(&slope(&fused), &slope(&plain));
-        }
-    }
+fn tiles_of_whole_rows_pass_ops_along_the_rows() {
+    let rotated = |x: &Array| x + concatenate([-x.get((.., 3..)), x.get((.., ..3))], 1);
+    let f = |x: &Array| nn::softmax(&rotated(x), 1).matmul(&noise(1, &[6, 4])).reshape([7, 2, 2]).max(2);
+    let (x, copy) = (noise(0, &[7, 6]), copy([3, 6]));
+    assert_close(&FuseOptions::default().strict().fuse(|x| f(&copy.call(x)))(&x), &f(&x));
+}
+
+#[test]
+fn a_tile_reads_only_the_matching_tile() {
+    // Every element but those that should be read is NaN; the text shows how many are.
+    let reads = |f: fn(&Array) -> Array, shape: [usize; 2], asked: [[usize; 2]; 2], read: [[usize; 2]; 2]| {
+        let k = fusible(move |x: Fusion, _: Output| x.tile(&Tile::new(asked[0], asked[1])));
+        let (fused, block) = (fuse(|x: &Array| k.call(&f(x))), noise(0, &read[1]));
+        let x = lax::dynamic_update_slice(&full(shape, f32::NAN, DType::F32), &block, read[0]);
+        assert_close(&fused(&x), &Tile::new(asked[0], asked[1]).of(&f(&x)));
+        let text = lowered(&fused, &x);
+        let uses: Vec<&str> = text.lines().skip(2).filter(|line| line.contains("%arg0")).collect();
+        let size = format!("-> tensor<{}x{}xf32>", read[1][0], read[1][1]);
+        assert!(uses.len() == 1 && uses[0].contains("dynamic_slice") && uses[0].ends_with(&size), "{text}");
+    };
+    reads(|x| x.broadcast_to([512, 512]).exp(), [1, 512], [[128, 256], [128, 128]], [[0, 256], [1, 128]]);
+    reads(|x| x.t(), [512, 512], [[256, 256], [128, 256]], [[256, 256], [256, 128]]);
+    reads(|x| x.get((Slice::from(1..).step(3), 5..)), [40, 40], [[2, 4], [3, 8]], [[7, 9], [7, 8]]);
+    reads(|x| lax::dynamic_slice(x, [99, -3], [20, 20]), [40, 40], [[2, 4], [3, 8]], [[22, 4], [3, 8]]);
+}
+
+#[test]
+fn custom_derivatives_keep_their_rules() {
+    // Neither is pointwise, and neither rule is the true derivative.
+    let turned = custom_jvp(|x: &Array| x.t().sin(), |_, _, dx| 5 * dx.t());
+    let flipped = custom_vjp(|x: &Array| (x.flip(0).exp(), ()), |(), dy| 7 * dy);
+    let (x, copy) = (noise(0, &[6, 6]), copy([4, 5]));
+    let f = |x: &Array| flipped(&checkpoint(|x| copy.call(x))(&turned(x)));
+    let fused = FuseOptions::default().strict().fuse(f);
+    assert_close(&fused(&x), &x.t().sin().flip(0).exp());
+    assert!(!lowered(&fused, &x).lines().any(|line| line.contains("sine") && line.contains("6x6")));
+    let slope = grad(|x: &Array| fused(x).sum(..));
+    assert_close(&slope(&x), &full([6, 6], 35, DType::F32));
+    let summed = |xs: &Array| vmap(&fused)(xs).sum(..);
+    assert_close(&grad(summed)(&stack([&x, &x], 0)), &full([2, 6, 6], 35, DType::F32));
+    // A fused function on tangents is transposed.
+    let linear = fuse(|x: &Array| copy.call(x).get(1..));
+    let by_rule = custom_jvp(&linear, |_, _, dx| 3 * linear(dx));
+    let expected = concatenate([zeros([1, 6], DType::F32), full([5, 6], 3, DType::F32)], 0);
+    assert_close(&grad(|x: &Array| by_rule(x).sum(..))(&x), &expected);
+}
+
+#[test]
+fn what_a_slice_drops_gives_no_nan_to_the_gradient() {
+    let (x, copy) = (Array::from([[-1f32, 0., 4., 16.]]), copy([1, 3]));
+    let f = FuseOptions::default()
+        .strict()
+        .fuse(|(x, gain): &(Array, Array)| copy.call(x).get((.., 2..)).sqrt() * gain);
+    let slopes = grad(|it| f(it).sum(..))(&(x, Array::from(2f32)));
+    assert_eq!(floats(&slopes), [0., 0., 0.5, 0.25, 6.]);
+}
+
+#[test]
+fn effects_in_a_tile_happen_once_for_each_tile_and_in_order() {
+    let log = Arc::new(Mutex::new(Vec::new()));
+    let seen = log.clone();
+    let note = Callback::new(move |start: &Array| {
+        seen.lock().unwrap().push(start.item::<i32>()?);
+        Ok(())
+    });
+    let note = note.ordered();
+    let k = fusible(move |x: Fusion, output: Output| {
+        tiles(x.shape(), 2, |tile| {
+            note.io(&(), &tile.starts()[0]);
+            output.map_or(x.tile(tile), |output| output.tile(&x.tile(tile), tile))
+        })
+    });
+    let f = fuse(|x: &Array| concatenate([k.call(x), -x], 0));
+    assert_eq!(
+        floats(&jit(|x| f(&x)).call(arange(0..5)).unwrap()),
+        [0., 1., 2., 3., 4., 0., -1., -2., -3., -4.]
+    );
+    assert_eq!(*log.lock().unwrap(), [0, 2, 3]);
 }
 
 #[test]
 fn tiles_are_mapped_and_may_be_empty() {
-    let copy = copy();
+    let copy = copy([4, 5]);
     let f = fuse(|x: &Array| copy.call(&(x + 1)).sum(1));
     for shape in [[2, 6, 7], [2, 3, 0], [2, 0, 3], [2, 9, 2]] {
         let x = noise(0, &shape);
         assert_close(&interpreted(vmap(&f), x.clone()), &(x + 1).sum(2));
     }
+    let padded = |x: &Array| concatenate([copy.call(x), zeros([6, 0], DType::F32)], 1).get((.., 2..));
+    assert_close(&fuse(padded)(&noise(0, &[6, 7])), &noise(0, &[6, 7]).get((.., 2..)));
     assert_eq!(floats(&tiles((), (), |_| Array::from(2))), [2.]);
     says(tiles(4, 0, |_| Array::from(2)).check(), &["cannot cover", file!()]);
     says(tiles(4, 2, |_| Array::from(2)).check(), &["a tile must be"]);
-}
-
-#[test]
-fn the_matmul_reads_narrow_and_quantized_weights() {
-    let (x, w) = (noise(0, &[5, 12]), noise(1, &[12, 7]));
-    let f = fuse(|(x, w): &(Array, Array)| kernels::matmul(x, w, Tiling { depth: 5, ..SMALL }) + 1);
-    for w in [Int8Channels::quantize(&w, 0), Int8Channels::quantize(&w, 1), Int4Blocks::quantize(&w, 2)] {
-        assert_close(&jit(|it| f(&it)).call((x.clone(), w.clone())).unwrap(), &(x.matmul(&decode(&w)) + 1));
-    }
-    // Small integers, whose sums are exact in any order.
-    let [x, w] = [x, w].map(|it| lax::round(&it).astype(DType::BF16));
-    assert_close(&interpreted(f, (x.clone(), w.clone())), &(x.matmul(&w) + 1));
-}
-
-#[test]
-fn a_fused_matmul_stores_nothing_of_full_size_but_its_result() {
-    let tiling = Tiling { rows: 32, columns: 32, depth: 32 };
-    let f = fuse(|(x, w): &(Array, Array)| nn::relu(&kernels::matmul(&x.sin(), w, tiling)).t());
-    let w = pack(Int8Channels, [zeros([512, 512], DType::I8), ones([1, 512], DType::F32)]);
-    let compiled = jit(|it| f(&it)).compile(&(zeros([512, 512], DType::F32), w)).unwrap();
-    assert!(compiled.executable().peak_bytes().unwrap() < 512 * 512 * 5);
-}
-
-#[test]
-fn attention_matches_the_built_in_one() {
-    let heads = (noise(0, &[10, 2, 3]), noise(1, &[10, 2, 3]), noise(2, &[10, 2, 6]));
-    for causal in [false, true] {
-        let f =
-            fuse(|(q, k, v): &(Array, Array, Array)| kernels::attention(q, &(k * 2), v, causal, SMALL) + 1);
-        let mask = causal.then(|| nn::causal_mask(10));
-        let expected = nn::attention(&heads.0, &(&heads.1 * 2), &heads.2, mask.as_ref()) + 1;
-        assert_close(&jit(|it| f(&it)).call(heads.clone()).unwrap(), &expected);
-    }
 }

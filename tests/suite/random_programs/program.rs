@@ -2,6 +2,8 @@
 
 use std::fmt::{self, Display, Write};
 
+use crate::support::Seeded;
+
 pub const DTYPES: &[&str] = &[
     "i1",
     "i8",
@@ -69,7 +71,7 @@ pub fn list<T>(items: &[T], show: impl Fn(&T) -> String) -> String {
 
 #[derive(Default)]
 pub struct Program {
-    state: u64,
+    seeded: Seeded,
     names: usize,
     pub body: String,
     constants: String,
@@ -79,7 +81,7 @@ pub struct Program {
 
 impl Program {
     pub fn seeded(seed: u64) -> Self {
-        Self { state: seed, ..Self::default() }
+        Self { seeded: Seeded(seed), ..Self::default() }
     }
 
     /// A module that returns some inputs, and a module that takes them.
@@ -107,12 +109,8 @@ impl Program {
         )
     }
 
-    /// SplitMix64.
     pub fn below(&mut self, bound: usize) -> usize {
-        self.state = self.state.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.state ^ self.state >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-        ((mixed ^ mixed >> 31) % bound as u64) as usize
+        self.seeded.below(bound)
     }
 
     pub fn pick<T: Copy>(&mut self, items: &[T]) -> T {

@@ -4,38 +4,12 @@ mod accuracy;
 mod cache;
 mod large;
 mod plans;
+mod waves;
 
 use tracelo::prelude::*;
 use tracelo::{CompileOptions, Engine};
 
-/// A seeded source of numbers (SplitMix64).
-struct Seeded(u64);
-
-impl Seeded {
-    fn bits(&mut self) -> u64 {
-        self.0 = self.0.wrapping_add(0x9E37_79B9_7F4A_7C15);
-        let z = (self.0 ^ self.0 >> 30).wrapping_mul(0xBF58_476D_1CE4_E5B9);
-        let z = (z ^ z >> 27).wrapping_mul(0x94D0_49BB_1331_11EB);
-        z ^ z >> 31
-    }
-
-    fn below(&mut self, limit: usize) -> usize {
-        self.bits() as usize % limit
-    }
-
-    fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
-        choices[self.below(choices.len())].clone()
-    }
-
-    /// From -1 to 1.
-    fn unit(&mut self) -> f64 {
-        (self.bits() >> 11) as f64 / (1u64 << 52) as f64 - 1.0
-    }
-
-    fn array(&mut self, shape: &[usize]) -> Array {
-        Array::from_vec((0..shape.iter().product()).map(|_| self.unit() as f32).collect(), shape)
-    }
-}
+use crate::support::Seeded;
 
 fn options(engine: Engine, threads: Option<usize>) -> CompileOptions {
     let mut options = CompileOptions::default();

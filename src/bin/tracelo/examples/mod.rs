@@ -122,7 +122,7 @@ fn manual_layer() -> Result<Example> {
 
 fn fusible_matmul() -> Result<Example> {
     let weights = Int8Channels::quantize(&transformer::dense(1, 384, 200), 0);
-    let tiling = Tiling { rows: 32, columns: 128, depth: 128 };
+    let tiling = Tiling::new(32, 128, 128);
     let layer = tracelo::fuser::fuse(|(x, weights, bias): &(Array, Array, Array)| {
         nn::gelu(&(kernels::matmul(x, weights, tiling) + bias))
     });

@@ -4,11 +4,12 @@
 use super::super::backward::transpose;
 use super::super::batch::{as_mapped, batch, mapped_type};
 use super::super::forward::{Mode, jvp};
-use super::super::loops::{repeat, trip_count};
+use super::super::loops::repeat;
 use super::super::term::formula;
 use super::super::{fixpoint, is_inexact, or_zeros, region, select, spread, unsupported};
 use super::*;
 use crate::ir::{BinaryOp, Body, Builder, DType, Dims, Direction, Region, Type};
+use crate::runtime::constants::Counter;
 
 /// Each region's share of something that every input has.
 pub(super) fn per_region<'a, T>(regions: &[Region], inputs: &'a [T]) -> Vec<&'a [T]> {
@@ -233,7 +234,7 @@ impl Rules for While {
 
     /// Unzipping has left a loop whose first value counts its steps, and whose others are linear.
     fn transpose(&self, cx: &mut Backward) -> Result<()> {
-        let count = trip_count(cx.source, cx.inst).ok_or_else(|| cx.not_linear())?;
+        let count = Counter::of(cx.source, cx.inst).ok_or_else(|| cx.not_linear())?.trips;
         let (carried, step) = (cx.inst.operands.len(), &cx.inst.regions[1].body);
         let is_known = present(&cx.known[carried..]);
         let is_linear: Vec<bool> = is_known.iter().map(|known| !known).collect();

@@ -1,9 +1,10 @@
-//! Rules for hand-written kernels.
+//! Rules for hand-written kernels, before and after `fuse`.
 
 use super::super::forward::jvp;
 use super::super::loops::prefixed;
-use super::control::batched;
+use super::control::{Branches, batched};
 use super::*;
+use crate::frontend::fuser::Kernel;
 use crate::ir::{Dims, Fusible};
 
 impl Rules for &Fusible {
@@ -22,9 +23,31 @@ impl Rules for &Fusible {
             let results = cx.b.emit_with(cx.inst.op.clone(), &operands, cx.regions.clone());
             return Ok(results.into_iter().map(|y| cx.b.reshape(y, &prefixed(1, cx.b.shape(y)))).collect());
         }
-        // The closure is written for one element, so only its trace can follow.
-        let region = batched(cx, &cx.regions[0], &cx.mapped[..count], &vec![false; cx.inst.results.len()])?;
-        let op = Op::Fusible(Fusible { kernel: None, ..Fusible::clone(self) }.into());
-        Ok(cx.b.emit_with(op, &cx.x[..count], vec![region]))
+        let region = batched(cx, &cx.regions[0], &cx.mapped[..count], &vec![true; cx.inst.results.len()])?;
+        // Running the closure element by element would change how its effects are batched.
+        let kernel =
+            self.kernel.as_ref().filter(|_| !cx.inst.has_effects() && !cx.mapped[count..].contains(&true));
+        let kernel = kernel.and_then(|kernel| Kernel::mapped(kernel, cx.size, &cx.mapped[..count]));
+        Ok(cx.b.emit_with(
+            Op::Fusible(Fusible { kernel, ..Fusible::clone(self) }.into()),
+            &cx.x[..count],
+            vec![region],
+        ))
+    }
+}
+
+/// What `fuse` has made of a function, and that function.
+pub(super) struct Surrogate;
+
+impl Rules for Surrogate {
+    fn jvp(&self, cx: &mut Forward) -> Result<Tangents> {
+        let (first, body) = (cx.regions[0].captures.len(), &cx.regions[1].body);
+        let (results, tangents) = jvp(cx.b, body, (&cx.x[first..], &cx.dx[first..]), &body.results, cx.mode)?;
+        cx.y = Some(results);
+        Ok(tangents)
+    }
+
+    fn batch(&self, cx: &mut Batch) -> Result<Values> {
+        Branches.batch(cx)
     }
 }

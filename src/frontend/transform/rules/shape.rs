@@ -1,9 +1,10 @@
 //! Rules for ops that only move elements, and so are linear.
 
 use super::super::batch::shifted;
-use super::super::loops::{constant_of, prefixed};
+use super::super::loops::prefixed;
 use super::*;
 use crate::ir::{BinaryOp, Builder, DType, Dims, DynamicOp, Padding, TensorType};
+use crate::runtime::constants::constant_of;
 use crate::runtime::interpreter::resolve_dynamic;
 
 pub(super) fn sum(b: &mut Builder, x: Value, axes: &[usize]) -> Value {

@@ -1,0 +1,84 @@
+//! Fusible dtypes, and physicalization.
+
+use tracelo::kernels::{Int4Blocks, Int8Channels};
+
+use super::*;
+
+#[test]
+fn packed_arrays_have_parts_and_only_their_own_rules() {
+    let w = Int8Channels::quantize(&[[127f32, -2.], [63.6, 254.]].into(), 0);
+    assert_eq!(
+        floats(&unpack(&pack(Int8Channels, unpack(&w).unwrap())).unwrap()),
+        [127., -1., 64., 127., 1., 2.]
+    );
+    assert_eq!(floats(&ones(2, DType::F32).matmul(&w)), [191., 252.]);
+    let nibbles = Int4Blocks::quantize(&[[7f32], [-3.2], [-14.], [4.]].into(), 2);
+    assert_eq!(floats(&decode(&nibbles)), [7., -3., -14., 4.]);
+    says(unpack(&1f32.into()), &["ordinary", file!()]);
+    says(pack(Int8Channels, [Array::from(1f32)]).check(), &["not the parts", file!()]);
+    says(w.astype(DType::F32).check(), &["stablehlo.convert", file!()]);
+    says(w.sin().check(), &["no rule for stablehlo.sine", file!()]);
+    says(
+        Int4Blocks::quantize(&ones([2, 2], DType::F32), 2).matmul(&w).check(),
+        &["two fusible dtypes", "dot_general"],
+    );
+    let carried = jit(|w: Array| fori_loop(0, 2, w, |i, w| cond(i.gt(0), || w.clone(), || w.clone())));
+    assert_eq!(floats(&decode(&carried.call(w.clone()).unwrap())), floats(&decode(&w)));
+}
+
+#[test]
+fn a_physicalized_fusible_is_still_a_fusible() {
+    let w = Int8Channels::quantize(&[1f32].into(), 0);
+    let k = fusible(|w: Fusion, _: Output| decode(&w.call()) + 1);
+    let text = |f: &dyn Fn(&Array) -> Array| jit(|w| f(&w)).trace(&w).unwrap().to_string();
+    let (once, twice) = (|w: &Array| k.call(w), |w: &Array| k.call(w) + k.call(w));
+    assert!(text(&once).contains("tracelo.pack") && text(&once).contains("tracelo.unpack"));
+    assert!(
+        !text(&physicalize(once)).contains("pack") && text(&physicalize(once)).contains("tracelo.fusible")
+    );
+    assert_close(&fuse(physicalize(once))(&w), &[2f32].into());
+    assert!(!text(&fuse(twice)).contains("pack"));
+    assert!(text(&FuseOptions::default().without_physicalizing().fuse(twice)).contains("tracelo.pack"));
+}
+
+#[test]
+fn packed_arrays_pass_through_scans_and_custom_derivatives() {
+    let (w, x) = (Int8Channels::quantize(&noise(0, &[3, 3]), 0), noise(1, &[3]));
+    let k = fusible(|(x, w): (Fusion, Fusion), _: Output| x.call().matmul(&w.call()));
+    let layer = |it: &(Array, Array)| k.call(it);
+    let doubled = custom_jvp(layer, |(_, w), _, (dx, _)| 2 * layer(&(dx.clone(), w.clone())));
+    let tripled = custom_vjp(
+        |it: &(Array, Array)| (layer(it), it.1.clone()),
+        |w, dy| (3 * decode(w).matmul(dy), w.map_leaves(|part| zeros(part.shape(), part.dtype()))),
+    );
+    let (dense, twice) = (decode(&w), decode(&w).matmul(&decode(&w)));
+    for (f, factor) in [(&doubled as &dyn Fn(&(Array, Array)) -> Array, 4), (&tripled, 9)] {
+        let run = |it: &(Array, Array)| scan_steps(it.clone(), 2, |it| ((f(&it), it.1), ())).0.0.sum(..);
+        let text = jit(|it| physicalize(run)(&it)).trace(&(x.clone(), w.clone())).unwrap().to_string();
+        assert!(!text.contains("pack") && text.contains("tracelo.custom_"), "{text}");
+        let (value, slope) = value_and_grad(|x: &Array| physicalize(run)(&(x.clone(), w.clone())))(&x);
+        assert_close(&value, &x.matmul(&dense).matmul(&dense).sum(..));
+        assert_close(&slope, &(twice.sum(1) * factor));
+    }
+}
+
+#[test]
+fn the_shipped_dtypes_multiply_as_their_decoded_values_do() {
+    let w = noise(0, &[8, 8]);
+    let shared_by_all = Int8Channels::quantize(&w, ..);
+    let packed = [
+        Int8Channels::quantize(&w, 0),
+        Int8Channels::quantize(&w, 1),
+        shared_by_all,
+        Int4Blocks::quantize(&w, 4),
+    ];
+    for w in packed {
+        for x in [noise(1, &[8]), noise(2, &[1, 8]), noise(3, &[2, 3, 8]), w.clone()] {
+            assert_close(&x.matmul(&w), &decode(&x).matmul(&decode(&w)));
+            let by_rows = |x: &Array, w: &Array| lax::dot_general(x, w, (-1, 1), ((), ()));
+            assert_close(&by_rows(&x, &w), &by_rows(&decode(&x), &decode(&w)));
+        }
+        let (x, batched) = (noise(4, &[8, 8]), |w: &Array, x: &Array| lax::dot_general(w, x, (0, 1), (1, 0)));
+        assert_close(&batched(&w, &x), &batched(&decode(&w), &x));
+    }
+}
