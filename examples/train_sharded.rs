@@ -5,8 +5,8 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use tracelo::HostResult;
 use tracelo::colocated::{ColocatedObject, colocated_cpu_mesh};
+use tracelo::host::HostResult;
 use tracelo::prelude::*;
 use tracelo::sharding::make_array_from_callback;
 

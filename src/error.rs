@@ -9,6 +9,13 @@ use crate::ir::{Location, OutOfMemory, TypeError};
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What went wrong, and where in the user's code or file.
+///
+/// ```
+/// # use tracelo::prelude::*;
+/// let error = jit(|x: Array| x.matmul(&x)).call(ones([2, 3], DType::F32)).unwrap_err();
+/// assert_eq!(error.kind(), tracelo::ErrorKind::Type);
+/// assert!(error.location().is_some());
+/// ```
 #[derive(Clone)]
 pub struct Error(Arc<Details>);
 
@@ -93,7 +100,7 @@ impl Error {
         Arc::ptr_eq(&self.0, &other.0)
     }
 
-    /// The thread of a [`thread_map`](crate::thread_map) that failed; of the outermost, if maps nest.
+    /// The thread of a [`thread_map`](crate::host::thread_map) that failed; of the outermost, if maps nest.
     pub fn thread(&self) -> Option<usize> {
         self.0.thread
     }

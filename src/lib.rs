@@ -13,10 +13,11 @@
 //! | compute | [`Array`], [`nn`], [`random`], [`lax`] |
 //! | compile and transform | [`jit`], [`grad`], [`vmap`], [`scan`], [`macro@Tree`] |
 //! | run StableHLO from elsewhere | [`Module`], [`Executable`] |
-//! | call back into Rust | [`Callback`], [`thread_map`] |
-//! | use several devices, or XLA | [`sharding`], [`mod@colocated`], [`pjrt`] |
+//! | call back into Rust | [`host`] |
+//! | write tiled kernels and quantized dtypes | [`fuser`], [`kernels`] |
+//! | use several devices, or XLA | [`sharding`], [`colocated`], [`pjrt`] |
 
-#![warn(missing_docs)]
+#![warn(missing_docs, missing_debug_implementations)]
 
 mod error;
 mod frontend;
@@ -28,23 +29,25 @@ mod runtime;
 
 pub use error::{Error, ErrorKind, Result};
 pub use frontend::*;
-pub use ir::{Client, DType, Device, DeviceDescription};
+pub use ir::DType;
 pub use lower::{Module, TextOptions};
-pub use passes::{ShardingNote, ShardingReport};
-pub use runtime::host::{HostFunction, HostOutput, HostResult, HostType, HostView, LoadedCallback, Payload};
 pub use runtime::{Engine, pjrt};
+// Their types are in our signatures, so users need the very same versions.
+pub use {half, ndarray, num_complex};
 
 /// What most programs use: `use tracelo::prelude::*;`.
 pub mod prelude {
-    pub use crate::sharding::{Mesh, Sharding, device_put, pmap, shard_map, with_sharding_constraint};
+    pub use crate::host::{Callback, debug_callback, debug_print, io_callback, pure_callback, thread_map};
+    pub use crate::sharding::{
+        Client, Mesh, Sharding, device_put, pmap, shard_map, with_sharding_constraint,
+    };
     pub use crate::{Array, Conv, DType, Ellipsis, KeepDims, NewAxis, Padding, Pool, Slice, Tree};
-    pub use crate::{Callback, debug_callback, debug_print, io_callback, pure_callback, thread_map};
-    pub use crate::{Client, sharding, spec};
     pub use crate::{arange, concatenate, einsum, eye, full, linspace, ones, stack, where_, zeros};
     pub use crate::{checkpoint, custom_jvp, custom_vjp, stop_gradient};
     pub use crate::{cond, fori_loop, scan, scan_steps, switch, while_loop};
     pub use crate::{fft, jit, lax, linalg, nn, random, vmap, vmap_axes};
     pub use crate::{grad, hessian, jacfwd, jacrev, jvp, value_and_grad, value_and_grad_aux, vjp};
+    pub use crate::{sharding, spec};
 }
 
 #[cfg(doctest)]

@@ -12,10 +12,18 @@ use crate::ir::Dims;
 pub trait Int: Copy + sealed::Widen {}
 
 /// A list of extents or axes: one integer, an array, slice or vector of them, or `()` for none.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a shape",
+    note = "use an integer, an array such as `[2, 3]`, a slice, a vector, or `()`"
+)]
 pub trait Shape: sealed::List {}
 
 /// The axes to reduce: `..` for all, a [`Shape`]-like list in which negative axes count from the end, or either
 /// inside [`KeepDims`].
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a choice of axes",
+    note = "use `..` for all, an integer, an array such as `[0, -1]`, or `KeepDims` of those"
+)]
 pub trait Axes: sealed::Selection {}
 
 /// Keeps the reduced axes, with an extent of 1: `x.sum(KeepDims(-1))`.

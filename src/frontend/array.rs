@@ -14,6 +14,14 @@ use crate::ir::{DType, Location, Tensor, TensorType, Value};
 /// transformation) or *poisoned*. An op that fails gives a poisoned array, which holds the error and the line
 /// of the call. Whatever is computed from it is poisoned too, and the error comes out where a `Result` does:
 /// from [`Jit::call`](crate::Jit::call), from [`check`](Self::check), or on reading data.
+///
+/// ```
+/// # use tracelo::prelude::*;
+/// let x = Array::from([[1f32, 2.0], [3.0, 4.0]]);
+/// assert_eq!((x.matmul(&x.t()) - 5).sum(0).to_vec::<f32>()?, [6.0, 26.0]);
+/// assert!(x.reshape(3).exp().check().is_err());
+/// # Ok::<(), tracelo::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Array {
     pub(super) repr: Repr,

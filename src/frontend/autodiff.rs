@@ -12,6 +12,13 @@ use crate::error::Result;
 use crate::ir::{Location, TensorType, Values};
 
 /// `f(primals)` and its derivative in the direction `tangents`: forward mode.
+///
+/// ```
+/// # use tracelo::prelude::*;
+/// let (value, change) = jvp(|x| x.powi(3), &Array::from(2f32), &Array::from(0.5f32));
+/// assert_eq!([value.item::<f32>()?, change.item()?], [8.0, 6.0]);
+/// # Ok::<(), tracelo::Error>(())
+/// ```
 #[track_caller]
 pub fn jvp<In: Tree, Out: Tree>(f: impl FnOnce(&In) -> Out, primals: &In, tangents: &In) -> (Out, Out) {
     lift(|| {
@@ -84,6 +91,13 @@ impl Tape {
 }
 
 /// `f(primals)`, and the function from a cotangent of that result to the cotangent of `primals`: reverse mode.
+///
+/// ```
+/// # use tracelo::prelude::*;
+/// let (_, pull_back) = vjp(|x| x.cumsum(0), &zeros(3, DType::F32));
+/// assert_eq!(pull_back(&ones(3, DType::F32)).to_vec::<f32>()?, [3.0, 2.0, 1.0]);
+/// # Ok::<(), tracelo::Error>(())
+/// ```
 #[track_caller]
 pub fn vjp<In: Tree, Out: Tree, F: FnOnce(&In) -> Out>(
     f: F,
@@ -119,6 +133,13 @@ pub fn vjp<In: Tree, Out: Tree, F: FnOnce(&In) -> Out>(
 }
 
 /// The gradient of a function whose result is a real scalar.
+///
+/// ```
+/// # use tracelo::prelude::*;
+/// let slope = grad(|x: &Array| x.square().sum(..));
+/// assert_eq!(slope(&Array::from([1f32, 2.0])).to_vec::<f32>()?, [2.0, 4.0]);
+/// # Ok::<(), tracelo::Error>(())
+/// ```
 #[track_caller]
 pub fn grad<In: Tree>(f: impl Fn(&In) -> Array) -> impl Fn(&In) -> In {
     let both = value_and_grad(f);
@@ -126,6 +147,13 @@ pub fn grad<In: Tree>(f: impl Fn(&In) -> Array) -> impl Fn(&In) -> In {
 }
 
 /// The value and the gradient of a function whose result is a real scalar.
+///
+/// ```
+/// # use tracelo::prelude::*;
+/// let (value, (dx, dy)) = value_and_grad(|(x, y): &(Array, Array)| x * y)(&(2f32.into(), 3f32.into()));
+/// assert_eq!([value.item::<f32>()?, dx.item()?, dy.item()?], [6.0, 3.0, 2.0]);
+/// # Ok::<(), tracelo::Error>(())
+/// ```
 #[track_caller]
 pub fn value_and_grad<In: Tree>(f: impl Fn(&In) -> Array) -> impl Fn(&In) -> (Array, In) {
     let all = value_and_grad_aux(move |x| (f(x), ()));

@@ -13,6 +13,13 @@ use crate::error::Result;
 use crate::ir::{DType, Op, Values};
 
 /// Runs one of two closures, by a scalar that is true or not zero. Both must give the same types.
+///
+/// ```
+/// # use tracelo::prelude::*;
+/// let halve_if_even = jit(|n: Array| cond((&n % 2).equal(0), || &n >> 1, || n.clone()));
+/// assert_eq!(halve_if_even.call(10.into())?.item::<i32>()?, 5);
+/// # Ok::<(), tracelo::Error>(())
+/// ```
 #[track_caller]
 pub fn cond<T: Tree>(
     predicate: impl Operand,
@@ -76,6 +83,13 @@ const KEEP_THE_CARRY: &str =
 /// Applies `step` to the carry for as long as `condition` gives a true scalar.
 ///
 /// `grad` needs a constant number of steps, which [`fori_loop`] and [`scan`] have.
+///
+/// ```
+/// # use tracelo::prelude::*;
+/// let power = while_loop(Array::from(1), |x| x.lt(100), |x| x * 3);
+/// assert_eq!(power.item::<i32>()?, 243);
+/// # Ok::<(), tracelo::Error>(())
+/// ```
 #[track_caller]
 pub fn while_loop<C: Tree>(init: C, condition: impl FnOnce(&C) -> Array, step: impl FnOnce(C) -> C) -> C {
     lift_like(&init, || emit_loop(&init, condition, step))
@@ -99,6 +113,13 @@ fn emit_loop<C: Tree>(
 }
 
 /// Applies `step` to the carry for each index from `start` up to, but without, `end`.
+///
+/// ```
+/// # use tracelo::prelude::*;
+/// let factorial = fori_loop(1, 6, Array::from(1), |i, product| product * i);
+/// assert_eq!(factorial.item::<i32>()?, 120);
+/// # Ok::<(), tracelo::Error>(())
+/// ```
 #[track_caller]
 pub fn fori_loop<C: Tree>(
     start: impl Operand,
@@ -129,6 +150,13 @@ pub fn fori_loop<C: Tree>(
 
 /// Threads a carry through the rows of `xs`, and stacks what each step gives besides: `step(carry, x)` is
 /// `(carry, y)`. To go backwards, [`flip`](Array::flip) the rows.
+///
+/// ```
+/// # use tracelo::prelude::*;
+/// let (total, before) = scan(Array::from(0), &arange(1..5), |sum, x| (&sum + x, sum));
+/// assert_eq!((total.item::<i32>()?, before.to_vec::<i32>()?), (10, vec![0, 1, 3, 6]));
+/// # Ok::<(), tracelo::Error>(())
+/// ```
 #[track_caller]
 pub fn scan<C: Tree, X: Tree, Y: Tree>(init: C, xs: &X, step: impl FnOnce(C, X) -> (C, Y)) -> (C, Y) {
     lift(|| Ok(emit_scan(init, xs, None, step)))

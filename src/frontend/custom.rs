@@ -39,6 +39,13 @@ pub fn checkpoint<In: Tree, Out: Tree>(f: impl Fn(&In) -> Out) -> impl Fn(&In) -
 ///
 /// Reverse mode transposes the rule, and higher derivatives differentiate it. A rule that calls its own function
 /// is followed 4 levels deep; one that uses `y` instead has no limit.
+///
+/// ```
+/// # use tracelo::prelude::*;
+/// let straight_through = custom_jvp(|x: &Array| x.round(), |_x, _y, dx| dx.clone());
+/// assert_eq!(grad(straight_through)(&0.3f32.into()).item::<f32>()?, 1.0);
+/// # Ok::<(), tracelo::Error>(())
+/// ```
 #[track_caller]
 pub fn custom_jvp<In: Tree, Out: Tree>(
     f: impl Fn(&In) -> Out,
@@ -70,6 +77,13 @@ pub fn custom_jvp<In: Tree, Out: Tree>(
 
 /// A function with its own backward pass. `forward(x)` gives the result and the residuals to keep, and
 /// `backward(residuals, dy)` gives the cotangent of `x`; it need not be linear. There is no forward mode.
+///
+/// ```
+/// # use tracelo::prelude::*;
+/// let clip_gradient = custom_vjp(|x: &Array| (x.clone(), ()), |_residuals, dy| dy.clip(-1, 1));
+/// assert_eq!(grad(|x| clip_gradient(x) * 9)(&0f32.into()).item::<f32>()?, 1.0);
+/// # Ok::<(), tracelo::Error>(())
+/// ```
 #[track_caller]
 pub fn custom_vjp<In: Tree, Out: Tree, Residuals: Tree>(
     forward: impl Fn(&In) -> (Out, Residuals),

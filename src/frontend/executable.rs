@@ -8,11 +8,13 @@ use super::plugin::PluginCode;
 use super::sharding::{Placement, Spread};
 use super::trace::invalid;
 use super::{Array, dump, zeros};
+use crate::host::LoadedCallback;
 use crate::ir::TensorType;
 use crate::runtime::devices::{self, Exchange};
 use crate::runtime::interpreter::{Datum, Environment};
 use crate::runtime::{self, Engine, Listing, pjrt};
-use crate::{LoadedCallback, Module, Result, ShardingReport};
+use crate::sharding::ShardingReport;
+use crate::{Module, Result};
 
 /// How [`Executable::compile`] compiles. The default is `@main`, as native code, on all cores.
 #[derive(Clone, Debug)]
@@ -70,6 +72,20 @@ pub enum Stage {
 /// Its inputs and results are the arrays among the function's parameters and results: tuples are flattened, and
 /// tokens are supplied and dropped. A function with shardings runs on as many CPU devices as its mesh has, and takes
 /// and gives whole arrays.
+///
+/// ```
+/// use tracelo::{CompileOptions, Executable, Module};
+/// # use tracelo::prelude::*;
+/// let text = "func.func @main(%x: tensor<2xi32>) -> tensor<2xi32> {
+///     %y = stablehlo.negate %x : tensor<2xi32>
+///     return %y : tensor<2xi32>
+/// }";
+/// let mut options = CompileOptions::default();
+/// options.threads = Some(1);
+/// let negate = Executable::compile(&Module::parse("negate.mlir", text)?, &options)?;
+/// assert_eq!(negate.call(vec![Array::from([1, 2])])?[0].to_vec::<i32>()?, [-1, -2]);
+/// # Ok::<(), tracelo::Error>(())
+/// ```
 pub struct Executable {
     traced: Module,
     lowered: Module,

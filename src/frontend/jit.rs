@@ -85,7 +85,8 @@ impl<In: Tree, Out: Tree, F: Fn(In) -> Out> Jit<F, In, Out> {
         self.with_options(options)
     }
 
-    /// Sets the engine and the number of threads. Its donations are as in [`donate`](Self::donate).
+    /// Replaces all the options, so it goes before [`donate`](Self::donate) and [`on`](Self::on). Its `donated` counts
+    /// elements of the argument tuple, as `donate` does.
     #[must_use]
     pub fn with_options(self, options: CompileOptions) -> Self {
         Self { options, traces: RwLock::default(), ..self }
@@ -264,5 +265,11 @@ impl fmt::Display for Staged {
 impl<F, In, Out> fmt::Debug for Jit<F, In, Out> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Jit({})", self.location)
+    }
+}
+
+impl<In, Out> fmt::Debug for Compiled<In, Out> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Compiled").finish_non_exhaustive()
     }
 }

@@ -103,19 +103,38 @@ pub fn dynamic_update_slice(
 }
 
 /// The dimension numbers of [`gather`] and [`scatter`]. The last axis of the indices holds the index vectors.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct DimensionNumbers {
-    /// `offset_dims`, or `update_window_dims`.
-    pub window_dims: Vec<usize>,
-    /// `collapsed_slice_dims`, or `inserted_window_dims`.
-    pub collapsed_dims: Vec<usize>,
-    /// `start_index_map`, or `scatter_dims_to_operand_dims`.
-    pub index_map: Vec<usize>,
-    /// Pairs of a batching axis of the operand and the matching axis of the indices.
-    pub batching_dims: Vec<(usize, usize)>,
+    window_dims: Vec<usize>,
+    collapsed_dims: Vec<usize>,
+    index_map: Vec<usize>,
+    batching_dims: Vec<(usize, usize)>,
 }
 
 impl DimensionNumbers {
+    /// The arguments are those of JAX's dimension numbers:
+    ///
+    /// | Here | In `gather` | In `scatter` |
+    /// | --- | --- | --- |
+    /// | `window_dims` | `offset_dims` | `update_window_dims` |
+    /// | `collapsed_dims` | `collapsed_slice_dims` | `inserted_window_dims` |
+    /// | `index_map` | `start_index_map` | `scatter_dims_to_operand_dims` |
+    pub fn new(window_dims: &[usize], collapsed_dims: &[usize], index_map: &[usize]) -> Self {
+        Self {
+            window_dims: window_dims.into(),
+            collapsed_dims: collapsed_dims.into(),
+            index_map: index_map.into(),
+            batching_dims: Vec::new(),
+        }
+    }
+
+    /// Adds a batching axis of the operand, and the matching axis of the indices.
+    #[must_use]
+    pub fn batching(mut self, operand_axis: usize, indices_axis: usize) -> Self {
+        self.batching_dims.push((operand_axis, indices_axis));
+        self
+    }
+
     fn resolve(&self, indices: &Array) -> Result<Box<IndexingDims>> {
         let (operand_batching_dims, indices_batching_dims) = self.batching_dims.iter().copied().unzip();
         Ok(Box::new(IndexingDims {
@@ -249,24 +268,49 @@ pub fn dot_general(
     })
 }
 
-/// Which system [`triangular_solve`] solves.
-#[derive(Clone, Copy, Debug, Default)]
+/// Which system [`triangular_solve`] solves: `a @ x = b`, unless a method says otherwise.
+#[derive(Clone, Copy, Debug)]
 pub struct TriangularSolve {
-    /// `a @ x = b`, and not `x @ a = b`.
-    pub left_side: bool,
-    /// The lower triangle of `a` is read, and not the upper.
-    pub lower: bool,
+    left_side: bool,
+    lower: bool,
+    unit_diagonal: bool,
+    transpose: Transposition,
+}
+
+impl TriangularSolve {
+    /// Only the lower triangle of `a` is read.
+    pub const fn lower() -> Self {
+        Self { left_side: true, lower: true, unit_diagonal: false, transpose: Transposition::None }
+    }
+
+    /// Only the upper triangle of `a` is read.
+    pub const fn upper() -> Self {
+        Self { lower: false, ..Self::lower() }
+    }
+
+    /// The system is `x @ a = b`.
+    #[must_use]
+    pub const fn right_side(self) -> Self {
+        Self { left_side: false, ..self }
+    }
+
     /// The diagonal of `a` counts as ones.
-    pub unit_diagonal: bool,
+    #[must_use]
+    pub const fn unit_diagonal(self) -> Self {
+        Self { unit_diagonal: true, ..self }
+    }
+
     /// The conjugate transpose of `a` stands in for it.
-    pub adjoint: bool,
+    #[must_use]
+    pub const fn adjoint(self) -> Self {
+        Self { transpose: Transposition::Adjoint, ..self }
+    }
 }
 
 /// Solves triangular systems whose batch shapes are equal.
 #[track_caller]
 pub fn triangular_solve(a: &Array, b: &Array, system: TriangularSolve) -> Array {
-    let TriangularSolve { left_side, lower, unit_diagonal, adjoint } = system;
-    let transpose = if adjoint { Transposition::Adjoint } else { Transposition::None };
+    let TriangularSolve { left_side, lower, unit_diagonal, transpose } = system;
     lift(|| emit(Op::TriangularSolve { left_side, lower, unit_diagonal, transpose }, [a, b]))
 }
 

@@ -11,6 +11,15 @@ use crate::error::Result;
 use crate::ir::{DType, FloatFormat, Kind, TensorType};
 
 /// The key for a seed.
+///
+/// ```
+/// # use tracelo::prelude::*;
+/// let [first, second] = random::split(&random::key(7));
+/// let draw = |key| random::normal(key, 3, DType::F32).to_vec::<f32>();
+/// assert_eq!(draw(&first)?, draw(&first)?);
+/// assert_ne!(draw(&first)?, draw(&second)?);
+/// # Ok::<(), tracelo::Error>(())
+/// ```
 pub fn key(seed: u64) -> Array {
     Array::from([(seed >> 32) as u32, seed as u32])
 }
@@ -145,7 +154,7 @@ fn float_format(dtype: DType) -> Result<FloatFormat> {
 
 /// Two random words for each position, which depend on nothing but the key and that position.
 fn blocks(key: &Array, shape: &[usize]) -> Result<[Array; 2]> {
-    let len = super::host::addressable(TensorType::new(DType::U32, shape))?.len();
+    let len = super::elements::addressable(TensorType::new(DType::U32, shape))?.len();
     let counters = if u32::try_from(len).is_ok() {
         [0u32.into(), lax::iota(len, 0, DType::U32).reshape(shape)]
     } else {

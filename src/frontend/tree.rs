@@ -18,6 +18,25 @@ use crate::ir::Location;
 /// Tuples, arrays, `Vec`, `Option`, `Box` and maps of trees are trees. `#[derive(Tree)]` makes one of a struct or
 /// an enum; a field marked `#[tree(static)]` is not a leaf but a setting (`Clone + Hash`), and a jitted function is
 /// traced again when it changes.
+///
+/// ```
+/// # use tracelo::prelude::*;
+/// #[derive(Tree)]
+/// struct Layer {
+///     weights: Array,
+///     #[tree(static)]
+///     name: &'static str,
+/// }
+///
+/// let layers = vec![Layer { weights: ones(2, DType::F32), name: "first" }];
+/// let halved = layers.map_leaves(|leaf| leaf / 2);
+/// assert_eq!((halved[0].name, halved[0].weights.to_vec::<f32>()?), ("first", vec![0.5, 0.5]));
+/// # Ok::<(), tracelo::Error>(())
+/// ```
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a tree of arrays",
+    note = "pass arrays by value, convert numbers with `Array::from`, and `#[derive(Tree)]` on structs"
+)]
 pub trait Tree: Sized {
     /// Shows each leaf to `visit`, always in the same order.
     fn visit<'a>(&'a self, visit: &mut dyn FnMut(&'a Array));

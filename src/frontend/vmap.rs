@@ -10,12 +10,23 @@ use crate::ir::Location;
 
 /// Which axis of each argument [`vmap_axes`] goes along: an `i32` for all of them, or a tuple with an `i32` or
 /// `None` for each element of the tuple of arguments.
-pub trait InAxes {
-    /// One entry for all the arguments, or one for each.
-    fn entries(&self) -> Vec<Option<i32>>;
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a choice of axes to map",
+    note = "use an `i32`, or a tuple of `i32` and `None`"
+)]
+pub trait InAxes: sealed::Entries {}
+
+#[diagnostic::do_not_recommend]
+impl<T: sealed::Entries> InAxes for T {}
+
+mod sealed {
+    pub trait Entries {
+        /// One entry for all the arguments, or one for each.
+        fn entries(&self) -> Vec<Option<i32>>;
+    }
 }
 
-impl InAxes for i32 {
+impl sealed::Entries for i32 {
     fn entries(&self) -> Vec<Option<i32>> {
         vec![Some(*self)]
     }
@@ -23,7 +34,7 @@ impl InAxes for i32 {
 
 macro_rules! tuples {
     ($(($($part:ident $index:tt),*))*) => {$(
-        impl<$($part: Copy + Into<Option<i32>>),*> InAxes for ($($part,)*) {
+        impl<$($part: Copy + Into<Option<i32>>),*> sealed::Entries for ($($part,)*) {
             fn entries(&self) -> Vec<Option<i32>> {
                 vec![$(self.$index.into()),*]
             }
@@ -37,6 +48,13 @@ tuples! {
 }
 
 /// Applies `f` along the first axis of every leaf, and stacks the results. What `f` captures stays whole.
+///
+/// ```
+/// # use tracelo::prelude::*;
+/// let ranges = vmap(|row: &Array| row.max(..) - row.min(..));
+/// assert_eq!(ranges(&Array::from([[1, 5], [7, 4]])).to_vec::<i32>()?, [4, 3]);
+/// # Ok::<(), tracelo::Error>(())
+/// ```
 #[track_caller]
 pub fn vmap<In: Tree, Out: Tree>(f: impl Fn(&In) -> Out) -> impl Fn(&In) -> Out {
     vmap_axes(f, 0, 0)

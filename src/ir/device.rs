@@ -7,7 +7,7 @@ use std::sync::Arc;
 /// A list of devices, numbered from 0, as process 0 sees them.
 ///
 /// ```
-/// let devices = tracelo::Client::cpu(4).devices();
+/// let devices = tracelo::sharding::Client::cpu(4).devices();
 /// assert_eq!(devices[3].to_string(), "cpu:3");
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -181,6 +181,11 @@ impl Function {
         self.body.find_grids(found, seen);
     }
 
+    /// The size of the largest mesh.
+    pub fn device_count(&self) -> usize {
+        self.grids().iter().map(|grid| grid.size()).max().unwrap_or(1)
+    }
+
     pub fn grids(&self) -> Vec<Arc<Grid>> {
         let mut found = Vec::new();
         self.find_grids(&mut found, &mut BodyCache::default());

@@ -5,6 +5,14 @@ use crate::{Array, Axes, DType, KeepDims, concatenate, lax, ones, where_};
 
 /// `i8` values with a scale for each channel. The parts are the values and the scales, whose extent is 1 along the
 /// axes that share a scale.
+///
+/// ```
+/// use tracelo::kernels::Int8Channels;
+/// # use tracelo::prelude::*;
+/// let weights = Int8Channels::quantize(&Array::from([[127f32, 0.0], [63.6, 254.0]]), 0);
+/// assert_eq!(ones(2, DType::F32).matmul(&weights).to_vec::<f32>()?, [191.0, 254.0]);
+/// # Ok::<(), tracelo::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Int8Channels;
 

@@ -86,8 +86,7 @@ impl Module {
 
     /// How many devices its largest mesh has, or 1 if it has none.
     pub fn device_count(&self) -> Result<usize> {
-        let grids = self.program()?.functions.iter().flat_map(|function| function.grids());
-        Ok(grids.map(|grid| grid.size()).max().unwrap_or(1))
+        Ok(self.program()?.functions.iter().map(Function::device_count).max().unwrap_or(1))
     }
 
     pub(crate) fn entry(&self, name: &str) -> Result<&Function> {

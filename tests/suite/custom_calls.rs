@@ -2,7 +2,8 @@
 
 use std::error::Error;
 
-use tracelo::{Array, CompileOptions, Engine, Executable, Module, Result, register_custom_call};
+use tracelo::host::register_custom_call;
+use tracelo::{Array, CompileOptions, Engine, Executable, Module, Result};
 
 fn call(target: &str, engine: Engine) -> Result<Vec<f32>> {
     let text = format!(

@@ -41,7 +41,8 @@ fn build(folder: &Path, name: &str, source: &str) -> PathBuf {
 #[test]
 fn options_reach_the_plugin_and_its_devices_are_listed() {
     let client = Client::load(plugin(), Options::default().set("cpu_device_count", Value::Int(3))).unwrap();
-    let devices: Vec<_> = client.devices().iter().map(|device| (device.id, device.is_addressable)).collect();
+    let devices: Vec<_> =
+        client.devices().iter().map(|device| (device.id(), device.is_addressable())).collect();
     assert_eq!((client.platform(), devices), ("cpu", vec![(0, true), (1, true), (2, true)]));
 }
 
@@ -60,7 +61,7 @@ fn results_feed_later_calls_on_either_engine() {
 
 #[test]
 fn a_callback_is_refused_when_compiling() {
-    let log = jit(|x: Array| tracelo::debug_callback(|_: &Array| Ok(()), &x)).on(&xla());
+    let log = jit(|x: Array| tracelo::host::debug_callback(|_: &Array| Ok(()), &x)).on(&xla());
     let error = log.compile(&1f32.into()).map(drop).unwrap_err();
     assert!(
         error.kind() == ErrorKind::Unsupported && error.to_string().contains("host callbacks"),
@@ -154,7 +155,7 @@ fn training_step((weights, x): (Weights, Array)) -> (Weights, Array) {
 
 /// Rows of the batch split one way, and the hidden layer the other.
 fn sharded_arguments() -> (Weights, Array) {
-    let mesh = Mesh::new(&tracelo::Client::cpu(4).devices(), [2, 2], &["data", "model"]).unwrap();
+    let mesh = Mesh::new(&tracelo::sharding::Client::cpu(4).devices(), [2, 2], &["data", "model"]).unwrap();
     let noise = |seed, shape: [usize; 2], spec| {
         device_put(
             &(random::normal(&random::key(seed), shape, DType::F32) * 0.3),

@@ -11,7 +11,7 @@ use std::time::Instant;
 
 use clap::Parser;
 use tokenizers::Tokenizer;
-use tracelo::Callback;
+use tracelo::host::Callback;
 use tracelo::prelude::*;
 
 use model::{Cache, Model};

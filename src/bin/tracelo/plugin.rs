@@ -40,8 +40,8 @@ impl Plugin {
     pub fn list_devices(&self) -> Outcome {
         let (client, mut text) = (self.client(None)?, String::new());
         for device in client.devices() {
-            let (platform, kind) = (client.platform().escape_debug(), device.kind.escape_debug());
-            writeln!(text, "{platform}:{} ({kind}) in process {}", device.id, device.process_index)?;
+            let (platform, kind) = (client.platform().escape_debug(), device.kind().escape_debug());
+            writeln!(text, "{platform}:{} ({kind}) in process {}", device.id(), device.process_index())?;
         }
         write_out(text).map(|()| true)
     }

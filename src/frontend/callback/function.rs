@@ -8,12 +8,10 @@ use serde::de::DeserializeOwned;
 
 use super::print;
 use crate::frontend::trace::{type_error, untraced};
+use crate::host::{HostFunction, HostOutput, HostResult, HostType, HostView, Payload};
 use crate::ir::Location;
 use crate::runtime::host::Registry;
-use crate::{
-    Array, Element, Error, ErrorKind, HostFunction, HostOutput, HostResult, HostType, HostView, Payload,
-    Result,
-};
+use crate::{Array, Element, Error, ErrorKind, Result};
 
 static CALLBACKS: LazyLock<Registry<HostFunction>> = LazyLock::new(|| {
     let registry = Registry::new("callback");

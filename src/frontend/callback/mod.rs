@@ -18,10 +18,20 @@ pub use thread_map::{Cancellation, Cancelled, THREAD_TOKEN, TOP_LEVEL_TOKEN, Thr
 use super::trace::{emit_with, invalid, lift_like};
 use super::tree::{filled, with_leaves};
 use super::{Array, Tree};
+use crate::Result;
+use crate::host::{HostFunction, HostResult};
 use crate::ir::{self, Batching, CallbackKind, Op};
-use crate::{Device, HostFunction, HostResult, Result};
+use crate::sharding::Device;
 
 /// Computes a value with a Rust closure: [`Callback::pure`] with no options.
+///
+/// ```
+/// # use tracelo::prelude::*;
+/// let digits = |n: &Array| Ok(Array::from(n.item::<i32>()?.to_string().len() as i32));
+/// let count = jit(|n: Array| pure_callback(digits, &n, &(&n * &n)));
+/// assert_eq!(count.call(100.into())?.item::<i32>()?, 5);
+/// # Ok::<(), tracelo::Error>(())
+/// ```
 #[track_caller]
 pub fn pure_callback<In: Tree + Send + Sync + 'static, Out: Tree>(
     closure: impl Fn(&In) -> HostResult<Out> + Send + Sync + 'static,

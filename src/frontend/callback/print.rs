@@ -5,8 +5,9 @@ use std::io::Write;
 use super::Callback;
 use crate::frontend::display::one_line;
 use crate::frontend::trace::{invalid, lift_like};
+use crate::host::HostFunction;
 use crate::ir::CallbackKind;
-use crate::{Array, HostFunction, Result, Tree};
+use crate::{Array, Result, Tree};
 
 /// Registered in every process, so that a program that prints can be saved.
 pub(super) const NAME: &str = "tracelo.print";

@@ -10,9 +10,10 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::frontend::io::{from_file, io_error, write_atomically};
+use crate::host::{HostFunction, HostType, LoadedCallback};
 use crate::ir::Buffer;
 use crate::runtime::host::{SavedCallback, SavedType, decode, encode};
-use crate::{Array, CompileOptions, Error, ErrorKind, Executable, HostFunction, HostType, LoadedCallback};
+use crate::{Array, CompileOptions, Error, ErrorKind, Executable};
 use crate::{Module, Result, Staged, TextOptions};
 
 const VERSION: u32 = 1;

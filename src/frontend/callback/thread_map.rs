@@ -8,10 +8,12 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use super::Callback;
 use crate::frontend::promote::cast;
 use crate::frontend::trace::{invalid, lift, trace, type_error, untraced};
+use crate::host::HostFunction;
+use crate::host::{HostOutput, HostView};
 use crate::ir::{Body, CallbackKind, Program, TensorType};
 use crate::runtime::host::guarded;
-use crate::{Array, CompileOptions, DType, Engine, Error, ErrorKind, Executable, HostFunction};
-use crate::{HostOutput, HostView, Module, Operand, Result, Tree};
+use crate::{Array, CompileOptions, DType, Engine, Error, ErrorKind, Executable};
+use crate::{Module, Operand, Result, Tree};
 
 /// The token that each thread of a [`thread_map`] starts with.
 pub const THREAD_TOKEN: i32 = 1337;

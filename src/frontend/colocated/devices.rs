@@ -5,9 +5,10 @@ use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 use rustc_hash::FxHashMap;
 
+use crate::Result;
 use crate::frontend::trace::invalid;
 use crate::sharding::Mesh;
-use crate::{Client, Device, Result};
+use crate::sharding::{Client, Device};
 
 const MOST_REMEMBERED: usize = 1024;
 

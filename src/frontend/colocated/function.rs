@@ -11,14 +11,25 @@ use crate::frontend::array::Repr;
 use crate::frontend::sharding::Placed;
 use crate::frontend::trace::invalid;
 use crate::frontend::tree::{Signature, with_leaves};
+use crate::host::HostResult;
 use crate::ir::{Location, Tensor};
 use crate::runtime::host::guarded;
-use crate::{Array, Device, Error, ErrorKind, HostResult, Result, Tree};
+use crate::sharding::Device;
+use crate::{Array, Error, ErrorKind, Result, Tree};
 
 pub(super) type Code<In, Out> = Arc<dyn Fn(In) -> HostResult<Out> + Send + Sync>;
 type SpecFunction<In, Out> = Arc<dyn Fn(&In) -> Result<Out> + Send + Sync>;
 
 /// Wraps a closure as a [`Colocated`] function. Nothing runs until it is called.
+///
+/// ```
+/// use tracelo::colocated::colocated;
+/// # use tracelo::prelude::*;
+/// let length = colocated("length", |x: Array| Ok(&x * x.size()));
+/// let x = device_put(&Array::from([1, 2]), &Client::cpu(1).devices()[0]);
+/// assert_eq!(length.call(x)?.to_vec::<i32>()?, [2, 4]);
+/// # Ok::<(), tracelo::Error>(())
+/// ```
 #[track_caller]
 pub fn colocated<In, Out>(
     name: &str,

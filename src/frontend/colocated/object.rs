@@ -4,8 +4,9 @@ use std::fmt;
 use std::sync::{Arc, LazyLock};
 
 use super::{Colocated, colocated};
+use crate::host::HostResult;
 use crate::runtime::host::guarded;
-use crate::{Error, ErrorKind, HostResult, Result};
+use crate::{Error, ErrorKind, Result};
 
 type Constructor<T> = Box<dyn FnOnce() -> Result<T> + Send>;
 

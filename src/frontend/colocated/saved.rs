@@ -12,9 +12,11 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use super::function::Code;
 use super::{ArraySpec, Colocated};
 use crate::frontend::trace::invalid;
+use crate::host::{HostResult, Payload};
 use crate::runtime::host::{Registry, decode, encode};
 use crate::sharding::{AxisType, Mesh, PartitionSpec, Sharding};
-use crate::{Client, DType, Device, HostResult, Payload, Result};
+use crate::sharding::{Client, Device};
+use crate::{DType, Result};
 
 const VERSION: u32 = 1;
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::frontend::host::addressable;
+use crate::frontend::elements::addressable;
 use crate::frontend::sharding::Placed;
 use crate::frontend::trace::invalid;
 use crate::frontend::tree::{Signature, with_leaves};

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use super::output::Fused;
 use super::{Fusion, Tile};
 use crate::frontend::array::Repr;
-use crate::frontend::host::addressable;
+use crate::frontend::elements::addressable;
 use crate::frontend::promote::describe;
 use crate::frontend::trace::{Closure, emit_with, lift, lift_at, poison, trace, type_error};
 use crate::frontend::tree::with_leaves;

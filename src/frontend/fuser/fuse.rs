@@ -17,6 +17,15 @@ use crate::passes::physical;
 use crate::{Array, Error, Result, Tree};
 
 /// Moves the work around the first [`fusible`](super::fusible) in `f` into that kernel. The results are those of `f`.
+///
+/// ```
+/// use tracelo::fuser::fuse;
+/// use tracelo::kernels::{Tiling, matmul};
+/// # use tracelo::prelude::*;
+/// let layer = fuse(|(x, w): &(Array, Array)| nn::relu(&(matmul(&(x * 2), w, Tiling::default()) - 3)));
+/// assert_eq!(layer(&(Array::from([[1f32, 2.0]]), eye(2, DType::F32))).to_vec::<f32>()?, [0.0, 1.0]);
+/// # Ok::<(), tracelo::Error>(())
+/// ```
 #[track_caller]
 pub fn fuse<In: Tree, Out: Tree>(f: impl Fn(&In) -> Out) -> impl Fn(&In) -> Out {
     FuseOptions::default().fuse(f)

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::dtype::with_whole_leaves;
 use super::kernel::{Groups, Kernel};
+use super::trees::Sealed;
 use super::{Fusion, Fusions, OutputFusion, OutputFusions};
 use crate::frontend::trace::{Closure, emit_with, explain, lift, poison, recover, trace};
 use crate::frontend::tree::{filled, with_leaves};
@@ -41,8 +42,8 @@ pub fn fusible<In: Fusions, Outputs: OutputFusions<Out>, Out: Tree>(
 ) -> Fusible<In::Arrays, Out> {
     let run = move |structure: &In::Arrays, inputs: Vec<Fusion>, outputs: Vec<Option<OutputFusion>>| {
         let (mut inputs, mut outputs, mut groups) = (inputs.into_iter(), outputs.into_iter(), Groups::new());
-        let inputs = In::from_arrays(structure, &mut |like| Fusion::assemble(like, &mut inputs));
-        let results = body(inputs, Outputs::from_groups(&mut || outputs.next().flatten()));
+        let inputs = In::from_arrays(structure, &mut |like| Fusion::assemble(like, &mut inputs), Sealed);
+        let results = body(inputs, Outputs::from_groups(&mut || outputs.next().flatten(), Sealed));
         Outputs::split(&results, &mut groups)?;
         Ok((results, groups))
     };

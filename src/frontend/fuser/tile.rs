@@ -2,7 +2,7 @@
 
 use super::dtype::with_whole_leaves;
 use super::output::Fused;
-use crate::frontend::host::addressable;
+use crate::frontend::elements::addressable;
 use crate::frontend::trace::{Closure, build, invalid, lift, poison, trace, type_error};
 use crate::frontend::transform::repeat;
 use crate::frontend::tree::with_leaves;
@@ -90,6 +90,14 @@ pub(super) fn clamped(b: &mut Builder, index: Value, highest: usize) -> Value {
 /// A tile is never larger than the array, so `body` should ask it for its [`shape`](Tile::shape). Where that does not
 /// divide an extent, the last tile is moved back to fit, and overlaps the one before it. If `body` returns what
 /// [`OutputFusion::tile`](super::OutputFusion::tile) gave it, each result goes where the fusion says.
+///
+/// ```
+/// use tracelo::fuser::tiles;
+/// # use tracelo::prelude::*;
+/// let which = tiles(5, 2, |tile| tile.starts()[0].broadcast_to(tile.shape()));
+/// assert_eq!(which.to_vec::<i32>()?, [0, 0, 2, 3, 3]);
+/// # Ok::<(), tracelo::Error>(())
+/// ```
 #[track_caller]
 pub fn tiles<T: Tree>(shape: impl Shape, tile_shape: impl Shape, body: impl FnOnce(&Tile) -> T) -> T {
     lift(|| {

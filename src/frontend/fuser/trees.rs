@@ -5,6 +5,10 @@ use super::{Fusion, OutputFusion};
 use crate::frontend::trace::type_error;
 use crate::{Array, Result, Tree};
 
+/// No other crate can name this, so none can implement the traits whose methods take it.
+#[derive(Debug)]
+pub struct Sealed;
+
 /// A tree of [`Fusion`]s: one, or tuples and vectors of such trees. [`FusionTree`] covers any other [`Tree`].
 pub trait Fusions: Sized {
     /// The same tree with arrays as its leaves, which is what the caller passes.
@@ -12,7 +16,7 @@ pub trait Fusions: Sized {
 
     /// Makes the tree from `arrays`, leaf by leaf.
     #[doc(hidden)]
-    fn from_arrays(arrays: &Self::Arrays, leaf: &mut dyn FnMut(&Array) -> Fusion) -> Self;
+    fn from_arrays(arrays: &Self::Arrays, leaf: &mut dyn FnMut(&Array) -> Fusion, _: Sealed) -> Self;
 }
 
 /// How a kernel's results `Out` are grouped: a prefix of their tree, whose leaves are `Option<OutputFusion>`.
@@ -27,7 +31,7 @@ pub trait Fusions: Sized {
 pub trait OutputFusions<Out>: Sized {
     /// Makes the tree from its leaves.
     #[doc(hidden)]
-    fn from_groups(next: &mut dyn FnMut() -> Option<OutputFusion>) -> Self;
+    fn from_groups(next: &mut dyn FnMut() -> Option<OutputFusion>, _: Sealed) -> Self;
 
     /// Lists the leaves of each group.
     #[doc(hidden)]
@@ -54,7 +58,7 @@ impl<T: Tree> FusionTree<T> {
 impl<T: Tree + Send + Sync + 'static> Fusions for FusionTree<T> {
     type Arrays = T;
 
-    fn from_arrays(arrays: &T, leaf: &mut dyn FnMut(&Array) -> Fusion) -> Self {
+    fn from_arrays(arrays: &T, leaf: &mut dyn FnMut(&Array) -> Fusion, _: Sealed) -> Self {
         let fusions: Vec<Fusion> = with_whole_leaves(|| arrays.leaves()).iter().map(leaf).collect();
         let mut values = fusions.iter().map(Fusion::call);
         let structure =
@@ -66,7 +70,7 @@ impl<T: Tree + Send + Sync + 'static> Fusions for FusionTree<T> {
 impl Fusions for Fusion {
     type Arrays = Array;
 
-    fn from_arrays(array: &Array, leaf: &mut dyn FnMut(&Array) -> Fusion) -> Self {
+    fn from_arrays(array: &Array, leaf: &mut dyn FnMut(&Array) -> Fusion, _: Sealed) -> Self {
         leaf(array)
     }
 }
@@ -74,13 +78,13 @@ impl Fusions for Fusion {
 impl<T: Fusions> Fusions for Vec<T> {
     type Arrays = Vec<T::Arrays>;
 
-    fn from_arrays(arrays: &Self::Arrays, leaf: &mut dyn FnMut(&Array) -> Fusion) -> Self {
-        arrays.iter().map(|item| T::from_arrays(item, leaf)).collect()
+    fn from_arrays(arrays: &Self::Arrays, leaf: &mut dyn FnMut(&Array) -> Fusion, _: Sealed) -> Self {
+        arrays.iter().map(|item| T::from_arrays(item, leaf, Sealed)).collect()
     }
 }
 
 impl<Out: Tree> OutputFusions<Out> for Option<OutputFusion> {
-    fn from_groups(next: &mut dyn FnMut() -> Option<OutputFusion>) -> Self {
+    fn from_groups(next: &mut dyn FnMut() -> Option<OutputFusion>, _: Sealed) -> Self {
         next()
     }
 
@@ -91,8 +95,8 @@ impl<Out: Tree> OutputFusions<Out> for Option<OutputFusion> {
 }
 
 impl<Out, T: OutputFusions<Out>, const N: usize> OutputFusions<Vec<Out>> for [T; N] {
-    fn from_groups(next: &mut dyn FnMut() -> Option<OutputFusion>) -> Self {
-        std::array::from_fn(|_| T::from_groups(next))
+    fn from_groups(next: &mut dyn FnMut() -> Option<OutputFusion>, _: Sealed) -> Self {
+        std::array::from_fn(|_| T::from_groups(next, Sealed))
     }
 
     fn split(results: &Vec<Out>, groups: &mut Vec<Vec<Array>>) -> Result<()> {
@@ -111,14 +115,14 @@ macro_rules! tuples {
         impl<$($part: Fusions),*> Fusions for ($($part,)*) {
             type Arrays = ($($part::Arrays,)*);
 
-            fn from_arrays(arrays: &Self::Arrays, leaf: &mut dyn FnMut(&Array) -> Fusion) -> Self {
-                ($($part::from_arrays(&arrays.$index, leaf),)*)
+            fn from_arrays(arrays: &Self::Arrays, leaf: &mut dyn FnMut(&Array) -> Fusion, _: Sealed) -> Self {
+                ($($part::from_arrays(&arrays.$index, leaf, Sealed),)*)
             }
         }
 
         impl<$($out, $part: OutputFusions<$out>),*> OutputFusions<($($out,)*)> for ($($part,)*) {
-            fn from_groups(next: &mut dyn FnMut() -> Option<OutputFusion>) -> Self {
-                ($($part::from_groups(next),)*)
+            fn from_groups(next: &mut dyn FnMut() -> Option<OutputFusion>, _: Sealed) -> Self {
+                ($($part::from_groups(next, Sealed),)*)
             }
 
             fn split(results: &($($out,)*), groups: &mut Vec<Vec<Array>>) -> Result<()> {

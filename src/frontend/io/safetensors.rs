@@ -8,7 +8,7 @@ use safetensors::tensor::{Dtype, SafeTensors, TensorView};
 use super::{from_file, io_error, write_atomically};
 use crate::error::{Error, ErrorKind, Result};
 use crate::frontend::Array;
-use crate::frontend::host::addressable;
+use crate::frontend::elements::addressable;
 use crate::frontend::trace::invalid;
 use crate::ir::{Buffer, DType, TensorType};
 

@@ -24,6 +24,13 @@ struct Term {
 /// NumPy's `einsum`: `einsum("...qd,...kd->...qk", [&q, &k])`.
 ///
 /// Of more than two operands, the pair with the smallest product goes first.
+///
+/// ```
+/// # use tracelo::prelude::*;
+/// let x = Array::from([[1, 2], [3, 4]]);
+/// assert_eq!(einsum("ij,ij->i", [&x, &x]).to_vec::<i32>()?, [5, 25]);
+/// # Ok::<(), tracelo::Error>(())
+/// ```
 #[track_caller]
 pub fn einsum<'a>(equation: &str, operands: impl IntoIterator<Item = &'a Array>) -> Array {
     let mut operands: Vec<Array> = operands.into_iter().cloned().collect();

@@ -29,7 +29,7 @@ pub fn cho_solve(l: &Array, b: &Array) -> Array {
     lift(|| {
         solving(l, b, |l, b| {
             let half = lax::triangular_solve(l, b, triangle(true));
-            lax::triangular_solve(l, &half, TriangularSolve { adjoint: true, ..triangle(true) })
+            lax::triangular_solve(l, &half, triangle(true).adjoint())
         })
     })
 }
@@ -72,10 +72,10 @@ pub fn norm(x: &Array, axes: impl Axes) -> Array {
 }
 
 const fn triangle(lower: bool) -> TriangularSolve {
-    TriangularSolve { left_side: true, lower, unit_diagonal: false, adjoint: false }
+    if lower { TriangularSolve::lower() } else { TriangularSolve::upper() }
 }
 
-const UNIT_LOWER: TriangularSolve = TriangularSolve { unit_diagonal: true, ..triangle(true) };
+const UNIT_LOWER: TriangularSolve = TriangularSolve::lower().unit_diagonal();
 
 fn order(a: &Array) -> Result<usize> {
     let [rows, columns] = a.matrix_shape()?;
@@ -132,8 +132,7 @@ fn lu(a: &Array) -> (Array, Array, Array) {
     // Differentiating the loop instead would keep a copy of the matrix for every step.
     custom_jvp(factorize, |_, (factors, rows, sign), tangent| {
         let left = lax::triangular_solve(factors, &permuted(tangent, rows), UNIT_LOWER);
-        let both =
-            lax::triangular_solve(factors, &left, TriangularSolve { left_side: false, ..triangle(false) });
+        let both = lax::triangular_solve(factors, &left, triangle(false).right_side());
         let (lower, upper) = (both.tril(-1), both.triu(0));
         (factors.tril(-1).matmul(&lower) + lower + upper.matmul(&factors.triu(0)), rows.clone(), sign.clone())
     })(a)

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::mesh::first_repeat;
 use super::placed::first_equals;
 use super::{Placed, Sharding};
-use crate::frontend::host::addressable;
+use crate::frontend::elements::addressable;
 use crate::frontend::trace::{invalid, type_error};
 use crate::ir::{Device, Tensor, TensorType};
 use crate::{Array, DType, Result, Shape};

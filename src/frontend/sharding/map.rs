@@ -27,24 +27,34 @@ impl Drop for Entered {
 }
 
 /// One [`PartitionSpec`] for all the arrays of a tree, or an array or vector with one for each element of a tuple.
-pub trait Specs {
-    /// The specs.
-    fn entries(self) -> Vec<PartitionSpec>;
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a partition spec",
+    note = "use `spec![...]`, or an array or vector of those"
+)]
+pub trait Specs: sealed::Entries {}
+
+#[diagnostic::do_not_recommend]
+impl<T: sealed::Entries> Specs for T {}
+
+mod sealed {
+    pub trait Entries {
+        fn entries(self) -> Vec<super::PartitionSpec>;
+    }
 }
 
-impl Specs for PartitionSpec {
+impl sealed::Entries for PartitionSpec {
     fn entries(self) -> Vec<PartitionSpec> {
         vec![self]
     }
 }
 
-impl<const N: usize> Specs for [PartitionSpec; N] {
+impl<const N: usize> sealed::Entries for [PartitionSpec; N] {
     fn entries(self) -> Vec<PartitionSpec> {
         self.into()
     }
 }
 
-impl Specs for Vec<PartitionSpec> {
+impl sealed::Entries for Vec<PartitionSpec> {
     fn entries(self) -> Vec<PartitionSpec> {
         self
     }
@@ -55,6 +65,14 @@ impl Specs for Vec<PartitionSpec> {
 ///
 /// Each device sees all of what `f` captures. A result must be the same along any mesh axis that its spec leaves out;
 /// this is not checked.
+///
+/// ```
+/// # use tracelo::prelude::*;
+/// let mesh = Mesh::new(&Client::cpu(2).devices(), 2, &["x"])?;
+/// let add_halves = shard_map(|half: &Array| sharding::psum(half, "x"), &mesh, spec!["x"], spec![]);
+/// assert_eq!(add_halves(&arange(0..4)).to_vec::<i32>()?, [2, 4]);
+/// # Ok::<(), tracelo::Error>(())
+/// ```
 #[track_caller]
 pub fn shard_map<In: Tree, Out: Tree, F: Fn(&In) -> Out, I: Specs, O: Specs>(
     f: F,

@@ -42,14 +42,25 @@ macro_rules! spec {
 }
 
 /// Some axes of a mesh: a name, `None`, or a tuple or slice of names.
-pub trait MeshAxes {
-    /// The names, major first.
-    fn names(&self) -> Vec<&str>;
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a list of mesh axes",
+    note = "use a `&str`, `None`, or a tuple or slice of names"
+)]
+pub trait MeshAxes: sealed::Names {}
+
+#[diagnostic::do_not_recommend]
+impl<T: sealed::Names> MeshAxes for T {}
+
+mod sealed {
+    pub trait Names {
+        /// Major first.
+        fn names(&self) -> Vec<&str>;
+    }
 }
 
 macro_rules! mesh_axes {
     ($($ty:ty, $this:ident => $names:expr;)*) => {$(
-        impl MeshAxes for $ty {
+        impl sealed::Names for $ty {
             fn names(&self) -> Vec<&str> {
                 let $this = self;
                 $names

@@ -25,3 +25,6 @@ pub use mesh::{AxisType, Mesh, MeshAxes, PartitionSpec};
 pub(super) use placed::Placed;
 pub use put::{Target, device_put, with_sharding_constraint};
 pub(super) use spread::{Placement, Spread};
+
+pub use crate::ir::{Client, Device, DeviceDescription};
+pub use crate::passes::{ShardingNote, ShardingReport};

@@ -34,6 +34,14 @@ impl From<&Device> for Target {
 
 /// The same values, committed to `target`. Only the ranges that a device lacks are copied, from shard to shard, and
 /// nothing is compiled. Inside a trace it is [`with_sharding_constraint`]. An error poisons the array.
+///
+/// ```
+/// # use tracelo::prelude::*;
+/// let mesh = Mesh::new(&Client::cpu(2).devices(), 2, &["rows"])?;
+/// let x = device_put(&ones([4, 3], DType::F32), &mesh.sharding(spec!["rows"])?);
+/// assert_eq!((x * 2).sharding()?.shard_shape(&[4, 3])?, [2, 3]);
+/// # Ok::<(), tracelo::Error>(())
+/// ```
 #[track_caller]
 pub fn device_put<T: Tree>(tree: &T, target: impl Into<Target>) -> T {
     let (target, location, mut position) = (target.into(), Location::caller(), 0..);

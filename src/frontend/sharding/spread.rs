@@ -6,7 +6,8 @@ use super::{Mesh, PartitionSpec, Placed, Sharding};
 use crate::frontend::trace::invalid;
 use crate::ir::{Body, BodyCache, Client, Device, Grid, Op, Program, Split, TensorType, Value};
 use crate::passes::{Partitioned, partitioned};
-use crate::{Array, Error, ErrorKind, Module, Result, ShardingReport};
+use crate::sharding::ShardingReport;
+use crate::{Array, Error, ErrorKind, Module, Result};
 
 /// The devices that a traced function is bound to, and the sharding of each committed input.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]

@@ -4,7 +4,7 @@ use super::loops::{prefixed, read_row, repeat, stack_of, write_row};
 use super::rules::rules;
 use super::unsupported;
 use crate::error::Result;
-use crate::frontend::host::addressable;
+use crate::frontend::elements::addressable;
 use crate::ir::{Body, Builder, Dims, Inst, Op, Region, Rewriter, TensorType, Type, Value, Values};
 
 /// What an op's rule sees. At least one input is mapped.

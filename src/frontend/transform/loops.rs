@@ -2,7 +2,7 @@
 
 use super::region;
 use crate::error::Result;
-use crate::frontend::host::addressable;
+use crate::frontend::elements::addressable;
 use crate::ir::{BinaryOp, Builder, DType, Dims, Direction, Op, TensorType, Value, Values};
 
 /// Emits `for index in 0..count { carry = step(index, carry, captures) }`. The loop's first value is the index.

@@ -31,19 +31,37 @@ struct Connection {
     _options: Box<Options>,
 }
 
-/// One of a [`Client`]'s devices.
+/// One of a plugin's devices. Meshes are made of Tracelo's own [`Device`](crate::sharding::Device)s, which stand for
+/// these in order.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Device {
-    /// Unique among the devices of all the processes.
-    pub id: usize,
-    /// The process that the device belongs to.
-    pub process_index: usize,
-    /// Whether that is this process.
-    pub is_addressable: bool,
-    /// The plugin's name for this kind of device.
-    pub kind: String,
+    id: usize,
+    process_index: usize,
+    is_addressable: bool,
+    kind: String,
     pub(super) handle: Shared,
+}
+
+impl Device {
+    /// Unique among the devices of all the processes.
+    pub fn id(&self) -> usize {
+        self.id
+    }
+
+    /// The plugin's name for this kind of device.
+    pub fn kind(&self) -> &str {
+        &self.kind
+    }
+
+    /// The process that the device belongs to.
+    pub fn process_index(&self) -> usize {
+        self.process_index
+    }
+
+    /// Whether that is this process.
+    pub fn is_addressable(&self) -> bool {
+        self.is_addressable
+    }
 }
 
 /// A handle that any thread may use, as PJRT allows of clients, devices, buffers and executables.

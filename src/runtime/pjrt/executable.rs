@@ -31,7 +31,7 @@ pub(crate) struct Executable {
 impl Executable {
     pub fn compile(client: &Client, program: &Program, function: &Function) -> Result<Self> {
         refuse_host_transfers(&function.body)?;
-        let partitions = function.grids().iter().map(|grid| grid.size()).max().unwrap_or(1);
+        let partitions = function.device_count();
         let Some(devices) = client.devices().get(..partitions) else {
             let message = format!(
                 "the module's mesh has {partitions} devices, but the PJRT client has {}",
@@ -40,13 +40,13 @@ impl Executable {
             return Err(Error::new(ErrorKind::InvalidArgument, message));
         };
         // An unsharded program runs on a device of this process.
-        let own = client.devices().iter().find(|device| device.is_addressable).filter(|_| partitions == 1);
+        let own = client.devices().iter().find(|device| device.is_addressable()).filter(|_| partitions == 1);
         let devices = own.map_or(devices, std::slice::from_ref);
 
         let (function, checks) = without_checks(function);
         let main = Function { name: "main".into(), public: true, ..function.clone() };
         let code = Module::lower(&Program { functions: vec![main], ..program.clone() })?.to_bytecode()?;
-        let options = compile_options(&devices.iter().map(|device| device.id).collect::<Vec<_>>());
+        let options = compile_options(&devices.iter().map(|device| device.id()).collect::<Vec<_>>());
         let source = api::Program {
             code: code.as_ptr(),
             code_size: code.len(),

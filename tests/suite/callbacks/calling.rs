@@ -2,7 +2,8 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
-use tracelo::{CompileOptions, Engine, ErrorKind, HostFunction, effects_barrier};
+use tracelo::host::{HostFunction, effects_barrier};
+use tracelo::{CompileOptions, Engine, ErrorKind};
 
 use super::*;
 

@@ -1,8 +1,7 @@
 //! Closures bound by channel to a module that was read.
 
-use tracelo::{
-    CompileOptions, Engine, ErrorKind, Executable, HostFunction, HostType, LoadedCallback, Module,
-};
+use tracelo::host::{HostFunction, HostType, LoadedCallback};
+use tracelo::{CompileOptions, Engine, ErrorKind, Executable, Module};
 
 use super::*;
 
@@ -202,7 +201,7 @@ fn closures_are_dropped_once_after_the_last_execution() {
             Ok(x.into())
         });
         let function =
-            function.with_serializer(move || Ok(tracelo::Payload::new("", &in_serializer.0.take())?));
+            function.with_serializer(move || Ok(tracelo::host::Payload::new("", &in_serializer.0.take())?));
         let callback = LoadedCallback::new(function, &[array(&[])], &[array(&[])], &[2], &[3]).unwrap();
         let executable = Arc::new(load(&module("f32", "x2 r3"), Engine::Jit, &[callback]).unwrap());
         let shared = executable.clone();

@@ -10,8 +10,9 @@ use std::error::Error as _;
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
+use tracelo::Error;
+use tracelo::host::HostResult;
 use tracelo::prelude::*;
-use tracelo::{Error, HostResult};
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error("disk {0} is full")]

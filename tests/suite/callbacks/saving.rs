@@ -1,6 +1,7 @@
 //! Callbacks and programs as bytes.
 
-use tracelo::{CompileOptions, ErrorKind, HostFunction, HostType, LoadedCallback, Payload, SavedProgram};
+use tracelo::host::{HostFunction, HostType, LoadedCallback, Payload, SavedProgram};
+use tracelo::{CompileOptions, ErrorKind};
 
 use super::*;
 use crate::support::in_project;
@@ -8,7 +9,7 @@ use crate::support::in_project;
 fn scale(factor: f64) -> HostFunction {
     static REGISTER: std::sync::Once = std::sync::Once::new();
     let make = |factor: f64| HostFunction::new(move |x| Ok(vec![&x[0] * factor]));
-    REGISTER.call_once(|| tracelo::register_callback("example.scale", make).unwrap());
+    REGISTER.call_once(|| tracelo::host::register_callback("example.scale", make).unwrap());
     HostFunction::registered("example.scale", &factor).unwrap()
 }
 
@@ -108,7 +109,7 @@ fn what_cannot_be_restored_is_an_error() {
     says(restore(&bytes[..bytes.len() - 1]), &["cut short"]);
     bytes[8] = 200;
     says(restore(&bytes), &["version 200"]);
-    says(tracelo::register_callback("example.scale", scale), &["already registered"]);
+    says(tracelo::host::register_callback("example.scale", scale), &["already registered"]);
 }
 
 #[test]

@@ -3,7 +3,8 @@
 use std::sync::Barrier;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
-use tracelo::{Cancellation, Module, THREAD_TOKEN, TOP_LEVEL_TOKEN, ThreadMap};
+use tracelo::Module;
+use tracelo::host::{Cancellation, THREAD_TOKEN, TOP_LEVEL_TOKEN, ThreadMap};
 
 use super::*;
 
@@ -153,7 +154,7 @@ fn the_root_cause_is_reported_and_the_others_are_cancelled() {
             (cause(&error), error.thread(), error.location().unwrap().1),
             (Some(&DiskFull(2)), Some(2), line)
         );
-        let is_cancelled = |other: &&Error| other.source().unwrap().is::<tracelo::Cancelled>();
+        let is_cancelled = |other: &&Error| other.source().unwrap().is::<tracelo::host::Cancelled>();
         assert_eq!(error.others().iter().filter(is_cancelled).count(), 3);
         f.call(((-1).into(), 7.into())).unwrap();
         assert_eq!(*hooked.lock().unwrap(), [(Some(2), Some(6), 42)]);
@@ -178,7 +179,7 @@ fn a_secondary_failure_is_not_the_root_even_if_it_comes_first() {
             while id == 1 && Cancellation::current().check().is_ok() {
                 std::thread::yield_now();
             }
-            Err(if id == 0 { tracelo::Cancelled.into() } else { DiskFull(id).into() })
+            Err(if id == 0 { tracelo::host::Cancelled.into() } else { DiskFull(id).into() })
         });
         assert_eq!(cause(&says(thread_map(body, 2, 0, &()).check(), &[])), Some(&DiskFull(1)));
     });

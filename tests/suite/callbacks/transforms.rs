@@ -1,6 +1,6 @@
 //! Callbacks under control flow, `grad` and `vmap`.
 
-use tracelo::VmapMethod;
+use tracelo::host::VmapMethod;
 
 use super::*;
 

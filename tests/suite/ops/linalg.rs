@@ -58,7 +58,7 @@ cases! {
     upper_cholesky(x: Unit [3, 3]) => raw("%r = stablehlo.cholesky %0, lower = false : RESULT", &[&well_conditioned(x)], &[3, 3]).triu(0), "sl.cholesky(x + 5 * np.eye(3))";
     solve_triangular(a: Real [3, 3], b: Real [3]) => linalg::solve_triangular(&well_conditioned(a), b, false), "sl.solve_triangular(a + 5 * np.eye(3), b)";
     right_adjoint_solve(a: Complex [3, 3], b: Complex [2, 3]) =>
-        lax::triangular_solve(&(a / 3), &(b / 3), TriangularSolve { left_side: false, lower: true, unit_diagonal: true, adjoint: true }),
+        lax::triangular_solve(&(a / 3), &(b / 3), TriangularSolve::lower().right_side().unit_diagonal().adjoint()),
         "b / 3 @ np.linalg.inv(np.tril(a / 3, -1) + np.eye(3)).T.conj()";
     cho_solve(x: Real [3, 3], b: Real [3, 2]) => linalg::cho_solve(&linalg::cholesky(&positive_definite(x)), b), "np.linalg.solve(x @ x.T + np.eye(3), b)";
     solve(a: Real [2, 4, 4], b: Real [4, 2]) => linalg::solve(&well_conditioned(a).roll(1, 1), b), "np.linalg.solve(np.roll(a + 5 * np.eye(4), 1, 1), b)";

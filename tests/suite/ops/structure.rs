@@ -9,7 +9,7 @@ fn flat<const N: usize>(arrays: [Array; N]) -> Array {
 
 /// Windows of a matrix, each at a pair of indices.
 fn blocks() -> DimensionNumbers {
-    DimensionNumbers { window_dims: vec![0, 2], index_map: vec![1, 0], ..DimensionNumbers::default() }
+    DimensionNumbers::new(&[0, 2], &[], &[1, 0])
 }
 
 cases! {

@@ -1,6 +1,6 @@
 //! What the partitioner makes of ordinary programs.
 
-use tracelo::ShardingReport;
+use tracelo::sharding::ShardingReport;
 
 use super::*;
 

@@ -9,9 +9,10 @@ mod manual;
 mod meshes;
 mod properties;
 
+use tracelo::Result;
 use tracelo::prelude::*;
 use tracelo::sharding::PartitionSpec;
-use tracelo::{Device, DeviceDescription, Result};
+use tracelo::sharding::{Device, DeviceDescription};
 
 pub fn devices(count: usize) -> Vec<Device> {
     Client::cpu(count).devices()

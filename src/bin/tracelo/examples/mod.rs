@@ -2,9 +2,10 @@
 
 mod transformer;
 
+use tracelo::host::TOP_LEVEL_TOKEN;
 use tracelo::kernels::{self, Int8Channels, Tiling};
 use tracelo::prelude::*;
-use tracelo::{Module, Result, TOP_LEVEL_TOKEN};
+use tracelo::{Module, Result};
 
 /// A traced program, with seeded inputs for its `@main`.
 pub struct Example {

@@ -25,6 +25,7 @@ use crate::ir::{BinaryOp, DType, Dims, IndexingDims, Kind, Op, Padding};
 /// The value is broadcast to the place and converted to the array's dtype. Positions from an index array that are
 /// out of range are skipped, and repeated ones are all applied.
 #[must_use = "a place does nothing until it is updated"]
+#[derive(Debug)]
 pub struct At<'a> {
     array: &'a Array,
     index: Vec<IndexPart>,
@@ -33,6 +34,14 @@ pub struct At<'a> {
 impl Array {
     /// NumPy's `x[index]`: `x.get((.., -1, &ids))`. An integer out of range is an error, while the elements of an
     /// index array are clamped.
+    ///
+    /// ```
+    /// # use tracelo::prelude::*;
+    /// let x = arange(0..6).reshape([2, 3]);
+    /// assert_eq!(x.get((-1, 1..)).to_vec::<i32>()?, [4, 5]);
+    /// assert_eq!(x.get((.., Array::from([2, 0]))).to_vec::<i32>()?, [2, 0, 5, 3]);
+    /// # Ok::<(), tracelo::Error>(())
+    /// ```
     #[track_caller]
     pub fn get(&self, index: impl Index) -> Array {
         lift(|| {
@@ -42,6 +51,12 @@ impl Array {
     }
 
     /// JAX's `x.at[index]`: `x.at(0).set(1.0)`.
+    ///
+    /// ```
+    /// # use tracelo::prelude::*;
+    /// assert_eq!(arange(0..4).at(1..3).add(10).to_vec::<i32>()?, [0, 11, 12, 3]);
+    /// # Ok::<(), tracelo::Error>(())
+    /// ```
     pub fn at(&self, index: impl Index) -> At<'_> {
         At { array: self, index: index.parts() }
     }

@@ -36,9 +36,20 @@ pub struct NewAxis;
 pub struct Ellipsis;
 
 /// A whole index: one [`IndexPart`], or a tuple or vector of them.
-pub trait Index {
-    /// The parts, from the first axis on.
-    fn parts(self) -> Vec<IndexPart>;
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not an index",
+    note = "use an integer, a range, a `Slice`, an `Array`, `NewAxis`, `Ellipsis`, or a tuple of those"
+)]
+pub trait Index: sealed::Parts {}
+
+#[diagnostic::do_not_recommend]
+impl<T: sealed::Parts> Index for T {}
+
+mod sealed {
+    pub trait Parts {
+        /// From the first axis on.
+        fn parts(self) -> Vec<super::IndexPart>;
+    }
 }
 
 impl Slice {
@@ -108,13 +119,13 @@ parts! {
     [] Ellipsis: _marker => Part::Ellipsis;
 }
 
-impl<P: Into<IndexPart>> Index for P {
+impl<P: Into<IndexPart>> sealed::Parts for P {
     fn parts(self) -> Vec<IndexPart> {
         vec![self.into()]
     }
 }
 
-impl Index for Vec<IndexPart> {
+impl sealed::Parts for Vec<IndexPart> {
     fn parts(self) -> Vec<IndexPart> {
         self
     }
@@ -122,7 +133,7 @@ impl Index for Vec<IndexPart> {
 
 macro_rules! tuples {
     ($(($($part:ident $index:tt),*))*) => {$(
-        impl<$($part: Into<IndexPart>),*> Index for ($($part,)*) {
+        impl<$($part: Into<IndexPart>),*> sealed::Parts for ($($part,)*) {
             fn parts(self) -> Vec<IndexPart> {
                 vec![$(self.$index.into()),*]
             }
