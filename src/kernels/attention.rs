@@ -2,7 +2,7 @@
 
 use super::{Tiling, accumulator, finished, fold_blocks, promoted};
 use crate::fuser::{Fusion, OutputFusion, Tile, decode, fusible, tiles};
-use crate::{Array, KeepDims, nn, stop_gradient, where_};
+use crate::{Array, DType, KeepDims, nn, stop_gradient, where_};
 
 /// `softmax(query @ key^T / sqrt(features)) @ value`, as a fusible that holds only one block of scores at a time:
 /// the tiling's rows of queries by its depth of keys. With `causal`, query `i` sees the keys up to `i`.
@@ -29,6 +29,8 @@ pub fn attention(query: &Array, key: &Array, value: &Array, causal: bool, tiling
             }
         };
         let [tile_rows, _, tile_depth] = tiling.extents([queries, width, keys], [256, width, 512]);
+        // A block may have no finite score, and -inf less -inf is NaN.
+        let lowest = if dtype == DType::F64 { f64::MIN } else { f32::MIN.into() };
         let ones = vec![1; batch.len()];
         let shape_of = |leading: &[usize], rows: usize, columns: usize| [leading, &[rows, columns]].concat();
         tiles(shape_of(batch, queries, width), shape_of(&ones, tile_rows, width.max(1)), |tile| {
@@ -53,7 +55,7 @@ pub fn attention(query: &Array, key: &Array, value: &Array, causal: bool, tiling
                             .ge(crate::arange(0..size) + start);
                         scores = where_(is_seen, scores, f64::NEG_INFINITY);
                     }
-                    let own_peak = stop_gradient(&scores.max(KeepDims(-1)));
+                    let own_peak = stop_gradient(&scores.max(KeepDims(-1)).maximum(lowest));
                     let peak = state.as_ref().map_or(own_peak.clone(), |state| state.0.maximum(own_peak));
                     let weights = (scores - &peak).exp();
                     let (total, sum) =

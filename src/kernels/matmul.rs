@@ -10,16 +10,18 @@ const FEW_ROWS: usize = 32;
 /// The product of two matrices, as a fusible. Under [`fuse`](crate::fuser::fuse) it evaluates its inputs once for each
 /// step along the contracted axis, and the work on its result once for each tile. Narrow floats are summed in `f32`.
 ///
-/// A packed `y` needs its dtype's rule for `dot_general`. Operands of another rank go to [`Array::matmul`].
+/// A packed tile of `y` is multiplied by its dtype's rule. Operands of another rank go to [`Array::matmul`].
 #[track_caller]
 pub fn matmul(x: &Array, y: &Array, tiling: Tiling) -> Array {
     let is_packed = y.fusible_dtype().is_some();
     let body = move |(x, y): (Fusion, Fusion), output: Option<OutputFusion>| {
+        let dtype = promoted(x.dtype(), y.dtype());
         let (rows, depth, columns) = match (x.shape(), y.shape()) {
             (&[rows, depth], &[other, columns]) if depth == other => (rows, depth, columns),
-            _ => return x.call().matmul(&y.call()),
+            _ if y.dtype() == dtype => return decode(&x.call()).matmul(&y.call()),
+            _ => return decode(&x.call()).matmul(&decode(&y.call())),
         };
-        let dtype = promoted(x.dtype(), y.dtype());
+
         // A packed tile that needs no cast is left to its dtype's own rule for products.
         let widened = |tile: Array| match tile.dtype() == accumulator(dtype) {
             true => tile,

@@ -33,7 +33,10 @@ fn quantize(x: &Array, axes: impl Axes, limit: i32) -> (Array, Array) {
 /// Products and reads of some elements decode their operand, which the runtime does as it reads it.
 fn decoding(operation: &Operation) -> Option<Vec<Array>> {
     let name = operation.name().strip_prefix("stablehlo.")?;
-    let is_read = matches!(name, "dot_general" | "gather" | "slice" | "dynamic_slice" | "transpose");
+    let is_read = matches!(
+        name,
+        "dot_general" | "gather" | "slice" | "dynamic_slice" | "transpose" | "reverse" | "broadcast_in_dim"
+    );
     is_read.then(|| operation.apply(&operation.operands().iter().map(decode).collect::<Vec<_>>()))
 }
 
@@ -145,6 +148,12 @@ impl FusibleDType for Int4Blocks {
     fn tile(&self, parts: &[Fusion], tile: &Tile) -> Array {
         let (starts, shape, blocks, half) =
             (tile.starts(), tile.shape(), parts[0].shape()[0], parts[0].shape()[1]);
+        if shape[0] == blocks * 2 * half {
+            let columns = |part: &Fusion| {
+                part.tile(&Tile::new([&0.into(), &0.into(), &starts[1]], [blocks, part.shape()[1], shape[1]]))
+            };
+            return pack(Self, [columns(&parts[0]), columns(&parts[1])]);
+        }
         // The start is traced, so the tile may begin anywhere in a block.
         let count = blocks.min(shape[0].div_ceil(2 * half) + 1);
         let first = lax::div(&starts[0], 2 * half).minimum(blocks - count);

@@ -1,4 +1,5 @@
-//! Replaces each `tracelo.fusible` by its body as traced.
+//! Replaces each `tracelo.fusible` by its body as traced, and each `tracelo.fused` by its fused form. That form has
+//! lost its custom derivatives, so differentiate first.
 //!
 //! ```mlir
 //! %0 = "tracelo.fusible"(%x) ({ ...tanh... }) {name = "kernel"}    =>    %0 = stablehlo.tanh %x
@@ -6,17 +7,22 @@
 
 use super::walk::rewrite_bodies;
 use crate::Result;
-use crate::ir::{Op, Program, Values};
+use crate::ir::{Derivative, Op, Program, Values};
 
 pub(super) fn run(program: &Program) -> Result<Program> {
-    if program.functions.iter().all(|it| it.body.find_op(|op| matches!(op, Op::Fusible(_))).is_none()) {
+    let is_kernel = |op: &Op| matches!(op, Op::Fusible(_) | Op::Derivative(Derivative::Fused));
+    if program.functions.iter().all(|it| it.body.find_op(is_kernel).is_none()) {
         return Ok(program.clone());
     }
     rewrite_bodies(program, |body| {
         body.rewrite(|out, rewriter, inst| {
-            let Op::Fusible(_) = inst.op else { return Ok(None) };
-            let inputs: Values = inst.inputs().map(|input| rewriter.get(input)).collect();
-            Ok(Some(out.inline(&inst.regions[0].body, &inputs)))
+            if !is_kernel(&inst.op) {
+                return Ok(None);
+            }
+            let body = &inst.regions[0].body;
+            let inputs: Values =
+                inst.inputs().take(body.params.len()).map(|input| rewriter.get(input)).collect();
+            Ok(Some(out.inline(body, &inputs)))
         })
     })
 }

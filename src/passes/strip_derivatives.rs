@@ -1,5 +1,5 @@
 //! Replaces each op that only matters to differentiation by the function that it computes. Afterwards no
-//! `tracelo.stop_gradient`, `custom_jvp`, `custom_vjp`, `checkpoint` or `surrogate` is left.
+//! `tracelo.stop_gradient`, `custom_jvp`, `custom_vjp`, `checkpoint` or `fused` is left.
 //!
 //! ```mlir
 //! %0 = "tracelo.custom_jvp"(%x) ({ ...tanh... }, { ...its rule... })    =>    %0 = stablehlo.tanh %x

@@ -1,6 +1,5 @@
 //! Cuts a function into what comes before its kernel, what can go into it, and what comes after.
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use super::graph::{Graph, replay};
@@ -8,13 +7,13 @@ use super::output::Fused;
 use super::{Fusion, Kernel, OutputFusion, noting_calls};
 use crate::frontend::promote::describe;
 use crate::frontend::trace::{
-    Closure, emit_with, explain, invalid, lift_at, poison, recover, trace, trace_at, type_error,
+    Closure, emit_with, explain, invalid, lift_at, poison, recover, site, trace, trace_at, type_error,
 };
 use crate::frontend::transform::flattened;
 use crate::frontend::tree::with_leaves;
 use crate::ir::{Body, Derivative, Inst, Location, Op, Value, Values, remove_dead_code};
 use crate::passes::physical;
-use crate::{Array, Error, Result, Tree};
+use crate::{Array, Error, ErrorKind, Result, Tree};
 
 /// Moves the work around the first [`fusible`](super::fusible) in `f` into that kernel. The results are those of `f`.
 ///
@@ -70,35 +69,35 @@ impl FuseOptions {
         let ((result, closure), calls_fusible) = noting_calls(|| trace(x, |x| f(&x)));
         let fuse = |closure: Closure| {
             let original = Arc::new(flattened(&closure.body)?);
-            let mut needs_original = original.insts.iter().any(has_derivative_rule);
+
             let body = remove_dead_code(&without_derivative_rules(&original));
-            check_reachable(&body, calls_fusible || original.find_op(is_fusible).is_some())?;
+            if !is_reachable(&body, calls_fusible || original.find_op(is_fusible).is_some())? {
+                let message = "no fusible is left to fuse: it is unused, or inlined by a derivative, which belongs outside `fuse`";
+                let error = Error::new(ErrorKind::Unsupported, message).at(&site());
+                if self.is_strict {
+                    return Err(error);
+                }
+                report.push(error);
+            }
             let arguments = [x.leaves(), closure.captures].concat();
-            let rebuild = |arguments| {
-                let (results, graph) = self.rebuild(body, arguments)?;
-                needs_original |= graph.has_masks.load(Relaxed);
-                let mut found = graph.report.lock().unwrap_or_else(PoisonError::into_inner);
-                report.extend(found.drain(..).map(|entry| entry.1));
-                Ok(results)
-            };
-            let fused = trace(&arguments, |it| rebuild(it).unwrap_or_else(|error| vec![poison(error)])).1?;
+            let rebuild = |it| self.rebuild(body, it, report).unwrap_or_else(|error| vec![poison(error)]);
+            let fused = trace(&arguments, rebuild).1?;
             let finished =
                 |body: &Arc<Body>| if self.stays_packed { Ok(body.clone()) } else { physical(body) };
-            if !needs_original {
-                return fused.inline(&*finished(&fused.body)?, &arguments);
-            }
             let fused = Closure {
                 body: finished(&fused.body)?,
                 captures: [&arguments[..], &fused.captures].concat(),
             };
+            // Derivatives come from the original. Custom rules are written for whole arrays, and the elements that tiles
+            // compute twice or throw away would turn an infinite slope into NaN.
             let original = Closure { body: finished(&original)?, captures: arguments };
-            emit_with(Op::Derivative(Derivative::Surrogate), [], &[fused, original])
+            emit_with(Op::Derivative(Derivative::Fused), [], &[fused, original])
         };
         with_leaves(&result, closure.and_then(fuse))
     }
 
     /// Traces `body` again, with its first fusible fused.
-    fn rebuild(self, body: Body, arguments: Vec<Array>) -> Result<(Vec<Array>, Arc<Graph>)> {
+    fn rebuild(self, body: Body, arguments: Vec<Array>, report: &mut Vec<Error>) -> Result<Vec<Array>> {
         let mut arrays = vec![None; body.value_count()];
         body.params.iter().zip(arguments).for_each(|(param, array)| arrays[param.index()] = Some(array));
         let first = body.insts.iter().position(|inst| is_fusible(&inst.op)).unwrap_or(body.insts.len());
@@ -116,7 +115,7 @@ impl FuseOptions {
             body,
             whole: arrays.clone(),
             is_strict: self.is_strict,
-            has_masks: false.into(),
+
             report: Mutex::default(),
         });
         let body = &graph.body;
@@ -125,7 +124,10 @@ impl FuseOptions {
                 Some(kernel) if kernel.is_empty() => {}
                 Some(kernel) => {
                     let outputs = output_fusions(&graph, first, kernel)?;
-                    let context = format!("in the fusible {:?}", op.name);
+                    let context = format!(
+                        "in the fusible {:?}, called at {} and fused",
+                        op.name, body.insts[first].location
+                    );
                     let run = || run_kernel(&graph, first, kernel, outputs, &mut arrays, &mut is_done);
                     recover(run).map_err(|error| explain(error, &context))?;
                 }
@@ -135,8 +137,9 @@ impl FuseOptions {
         for (inst, _) in body.insts.iter().zip(is_done).filter(|(_, is_done)| !is_done) {
             replay(body, inst, &mut arrays)?;
         }
-        let results = body.results.iter().filter_map(|result| arrays[result.index()].clone()).collect();
-        Ok((results, graph))
+        let mut found = graph.report.lock().unwrap_or_else(PoisonError::into_inner);
+        report.extend(found.drain(..).map(|entry| entry.1));
+        Ok(body.results.iter().filter_map(|result| arrays[result.index()].clone()).collect())
     }
 }
 
@@ -144,9 +147,10 @@ fn is_fusible(op: &Op) -> bool {
     matches!(op, Op::Fusible(_))
 }
 
-fn check_reachable(body: &Body, calls_fusible: bool) -> Result<()> {
+/// Whether there is a fusible to fuse. Having none is an error unless one was called and has gone.
+fn is_reachable(body: &Body, calls_fusible: bool) -> Result<bool> {
     if body.insts.iter().any(|inst| is_fusible(&inst.op)) {
-        return Ok(());
+        return Ok(true);
     }
     match body.insts.iter().find_map(|holder| Some((holder, holder.find_op(is_fusible)?))) {
         Some((holder, fusible)) => {
@@ -154,19 +158,15 @@ fn check_reachable(body: &Body, calls_fusible: bool) -> Result<()> {
             Err(invalid(format!("`fuse` cannot reach this fusible inside the {name} at {place}; fuse there"))
                 .at(&fusible.location))
         }
-        None if calls_fusible => Ok(()),
+        None if calls_fusible => Ok(false),
         None => Err(invalid("`fuse` needs a function that calls a fusible")),
     }
 }
 
-fn has_derivative_rule(inst: &Inst) -> bool {
-    matches!(inst.op, Op::Derivative(_)) && !inst.regions.is_empty()
-}
-
-/// Rules are written for whole arrays, so tiles pass through the bare functions.
+/// Replaces each op that steers differentiation by its function, through which tiles can pass.
 fn without_derivative_rules(body: &Body) -> Body {
     let Ok(bare) = body.rewrite::<std::convert::Infallible>(|out, rewriter, inst| {
-        Ok(has_derivative_rule(inst).then(|| {
+        Ok((matches!(inst.op, Op::Derivative(_)) && !inst.regions.is_empty()).then(|| {
             let function = without_derivative_rules(&inst.regions[0].body);
             let inputs: Values =
                 inst.inputs().take(function.params.len()).map(|it| rewriter.get(it)).collect();

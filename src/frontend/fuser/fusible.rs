@@ -8,7 +8,7 @@ use super::dtype::with_whole_leaves;
 use super::kernel::{Groups, Kernel};
 use super::trees::Sealed;
 use super::{Fusion, Fusions, OutputFusion, OutputFusions};
-use crate::frontend::trace::{Closure, emit_with, explain, lift, poison, recover, trace};
+use crate::frontend::trace::{Closure, emit_with, explain, lift, poison, recover, site, trace};
 use crate::frontend::tree::{filled, with_leaves};
 use crate::ir::{self, Body, Handle, Location, Op, Packing};
 use crate::{Array, Result, Tree};
@@ -78,7 +78,7 @@ impl<In: Tree + Send + Sync + 'static, Out: Tree + 'static> Fusible<In, Out> {
         Self { name: name.into(), ..self }
     }
 
-    /// Applies the kernel.
+    /// Applies the kernel. An error poisons the result, as in [`Jit::apply`](crate::Jit::apply).
     #[track_caller]
     pub fn call(&self, arguments: &In) -> Out {
         lift(|| {
@@ -93,7 +93,9 @@ impl<In: Tree + Send + Sync + 'static, Out: Tree + 'static> Fusible<In, Out> {
             };
             let closure =
                 recover(|| trace(&operands, |it| body(it).unwrap_or_else(|error| vec![poison(error)])).1);
-            let closure = closure.map_err(|error| explain(error, &format!("in the fusible {:?}", self.name)));
+            let closure = closure.map_err(|error| {
+                explain(error, &format!("in the fusible {:?}, called at {}", self.name, site()))
+            });
             let Some((results, groups)) = traced else {
                 return Err(closure.err().expect("the body has failed"));
             };

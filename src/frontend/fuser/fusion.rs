@@ -84,12 +84,13 @@ impl Fusion {
         lift(|| {
             let tile = tile.within(self.whole.ty()?)?;
             match (&self.source, self.whole.fusible_dtype()) {
+                (Source::Parts(parts), Some(dtype)) => Ok(dtype.tile(parts, &tile)),
                 _ if tile.shape() == self.shape() => Ok(self.call()),
                 (Source::Computed(graph, value), _) => {
                     let (mut tiler, spans) = Tiler::new(graph, &tile, self.shape());
                     tiler.pull(*value, &spans)
                 }
-                (Source::Parts(parts), Some(dtype)) => Ok(dtype.tile(parts, &tile)),
+
                 (Source::Row(all, indices), _) => Ok(all.tile_in_row(indices, &tile)),
                 _ => Ok(tile.of(&self.whole)),
             }

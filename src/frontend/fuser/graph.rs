@@ -1,6 +1,5 @@
 //! The function that is being fused, as the fusions see it.
 
-use std::sync::atomic::AtomicBool;
 use std::sync::{Mutex, PoisonError};
 
 use crate::frontend::trace::build;
@@ -14,8 +13,6 @@ pub(super) struct Graph {
     /// By value.
     pub whole: Vec<Option<Array>>,
     pub is_strict: bool,
-    /// Whether tiles hold elements that are thrown away, whose derivatives may well be NaN.
-    pub has_masks: AtomicBool,
     /// The ops that no tile could pass, by position.
     pub report: Mutex<Vec<(usize, Error)>>,
 }

@@ -197,7 +197,7 @@ impl Fused {
 
     pub fn misused() -> Error {
         type_error(
-            "a kernel must return what an output fusion gives as it is, and a tile of it through `tiles`",
+            "a kernel must return what an output fusion gives as it is, and a tile of it through one `tiles`, not nested ones",
         )
     }
 }

@@ -19,6 +19,9 @@ use crate::ir::{
 };
 use crate::{Array, Result};
 
+/// Each shift in a chain of them doubles the tiles. Beyond so many, a value is better computed whole.
+pub(super) const MOST_TILES_OF_A_VALUE: usize = 16;
+
 /// A tile's reach along one axis. Its start is a position in [`Tiler::starts`], so that equal tiles are seen to be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Span {
@@ -44,7 +47,7 @@ pub(super) struct Tiler<'a> {
     /// `i32` scalars, of which the first is zero.
     starts: Vec<Array>,
     shifted: FxHashMap<(usize, i64, i64), usize>,
-    known: FxHashMap<(Value, Spans), Array>,
+    known: FxHashMap<Value, Vec<(Spans, Array)>>,
 }
 
 /// Whether each element of the op's result depends only on scalars and on the operands' elements at its index.
@@ -102,13 +105,17 @@ impl<'a> Tiler<'a> {
     }
 
     pub fn pull(&mut self, value: Value, spans: &[Span]) -> Result<Array> {
-        let (graph, key) = (self.graph, (value, Spans::from(spans)));
-        let (body, sizes) = (&graph.body, sizes(spans));
+        let (graph, body, sizes) = (self.graph, &self.graph.body, sizes(spans));
+        let plain =
+            |(&span, &extent): (&Span, &usize)| if span.size == extent { Span::whole(extent) } else { span };
+        let spans: &Spans = &spans.iter().zip(body.shape(value)).map(plain).collect();
+        let known = self.known.get(&value).map_or(&[][..], Vec::as_slice);
         if *body.shape(value) == sizes[..] {
             return Ok(graph.whole(value).clone());
-        } else if let Some(known) = self.known.get(&key) {
-            return Ok(known.clone());
+        } else if let Some((_, tile)) = known.iter().find(|known| known.0 == *spans) {
+            return Ok(tile.clone());
         }
+        let has_room = known.len() < MOST_TILES_OF_A_VALUE;
         let mut tile = None;
         let is_computed = |&position: &usize| !body.insts[position].has_effects() && !sizes.contains(&0);
         if let Some(position) = body.position(value).filter(is_computed) {
@@ -116,7 +123,11 @@ impl<'a> Tiler<'a> {
             let is_small = |input: Value| {
                 body.ty(input).as_tensor().is_some_and(|ty| ty.shape.iter().all(|&it| it <= MOST_INDICES))
             };
-            if inst.inputs().all(is_small) {
+            // Constants and broadcasts cost nothing to repeat, and what they read has its own limit.
+            if inst.inputs().all(is_small)
+                && (has_room
+                    || matches!(inst.op, Op::Constant(_) | Op::Iota { .. } | Op::BroadcastInDim { .. }))
+            {
                 tile = stacker::maybe_grow(128 << 10, 4 << 20, || self.rule(inst, value, spans))?;
             }
             if tile.is_none() && !matches!(inst.op, Op::Constant(_)) {
@@ -124,7 +135,8 @@ impl<'a> Tiler<'a> {
             }
         }
         let tile = tile.unwrap_or_else(|| self.slice(graph.whole(value), spans));
-        Ok(self.known.entry(key).or_insert(tile).clone())
+        self.known.entry(value).or_default().push((spans.clone(), tile.clone()));
+        Ok(tile)
     }
 
     fn slice(&self, x: &Array, spans: &[Span]) -> Array {
@@ -200,6 +212,9 @@ impl<'a> Tiler<'a> {
                 }
                 self.pull(inst.operands[0], &source)?
             }
+            Op::Concatenate { dimension } if sizes[*dimension] == body.shape(value)[*dimension] => {
+                self.joined(inst, *dimension, spans, |_| None)?
+            }
             Op::Concatenate { dimension } => self.concatenation(inst, *dimension, spans)?,
             // Elements numbered in row-major order, as the counters of random bits are.
             Op::Reshape { shape: to }
@@ -261,6 +276,23 @@ impl<'a> Tiler<'a> {
             mirrored[axis] = self.shift(span, -1, (shape[axis] - span.size) as i64, span.size);
         }
         mirrored
+    }
+
+    /// A concatenation along an axis that the tile spans. `given` has the operands that are tiles already.
+    pub fn joined(
+        &mut self,
+        inst: &Inst,
+        axis: usize,
+        spans: &[Span],
+        given: impl Fn(Value) -> Option<Array>,
+    ) -> Result<Array> {
+        let (body, mut own) = (&self.graph.body, Spans::from(spans));
+        let part = |&operand: &Value| {
+            own[axis] = Span::whole(body.shape(operand)[axis]);
+            given(operand).map_or_else(|| self.pull(operand, &own), Ok)
+        };
+        let parts = inst.operands.iter().map(part).collect::<Result<Vec<_>>>()?;
+        at(inst, &parts.iter().collect::<Vec<_>>(), |b, x| b.emit(inst.op.clone(), x))
     }
 
     /// Reads from each piece the part nearest to the tile, moves it into place, and keeps what belongs there.

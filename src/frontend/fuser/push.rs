@@ -1,10 +1,10 @@
 //! Moves a tile forwards: from a kernel's result through the work on it. Side inputs are pulled to match.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use rustc_hash::FxHashMap;
 
-use super::pull::{Span, Spans, Tiler, at, is_pointwise, reshaped_runs, sizes, window};
+use super::pull::{
+    MOST_TILES_OF_A_VALUE, Span, Spans, Tiler, at, is_pointwise, reshaped_runs, sizes, window,
+};
 use super::tile::{MOST_INDICES, clamped};
 use crate::frontend::trace::build;
 use crate::ir::{Builder, DType, Dims, Inst, Op, Value};
@@ -74,7 +74,7 @@ impl Tiler<'_> {
             return Ok(None);
         } else if let Op::Concatenate { dimension } = inst.op {
             let pieces = self.concatenated(inst, dimension, tiled)?;
-            return Ok((!pieces.is_empty()).then(|| vec![pieces]));
+            return Ok((1..=MOST_TILES_OF_A_VALUE).contains(&pieces.len()).then(|| vec![pieces]));
         } else if !given.all(is_alike) {
             return Ok(None);
         }
@@ -208,7 +208,7 @@ impl Tiler<'_> {
                 let first = lax::div(-&within + (stride - 1), stride).clip(0, to[axis] - size);
                 within += &first * stride;
                 spans[axis] = self.span_at(first, size);
-                self.graph.has_masks.store(true, Relaxed);
+
                 let all = || Mask { array: ones(piece.tile.shape(), DType::Bool), origin: inst.result() };
                 piece.mask = piece.mask.clone().or_else(|| Some(all()));
             }
@@ -240,16 +240,8 @@ impl Tiler<'_> {
         if let Some(spans) =
             places.next().flatten().filter(|first| places.all(|it| it.as_ref() == Some(first)))
         {
-            let part = |&operand: &Value| match tiled.get(&operand) {
-                Some(pieces) => Ok(pieces[0].tile.clone()),
-                None => {
-                    let mut own = spans.clone();
-                    own[axis] = Span::whole(body.shape(operand)[axis]);
-                    self.pull(operand, &own)
-                }
-            };
-            let parts = inst.operands.iter().map(part).collect::<Result<Vec<_>>>()?;
-            let tile = at(inst, &parts.iter().collect::<Vec<_>>(), |b, x| b.emit(inst.op.clone(), x))?;
+            let tile =
+                self.joined(inst, axis, &spans, |operand| Some(tiled.get(&operand)?[0].tile.clone()))?;
             return Ok(vec![Piece::new(tile, spans)]);
         }
         let (mut offset, mut all) = (0, Vec::new());

@@ -6,7 +6,7 @@ use crate::frontend::elements::addressable;
 use crate::frontend::trace::{Closure, build, invalid, lift, poison, trace, type_error};
 use crate::frontend::transform::repeat;
 use crate::frontend::tree::with_leaves;
-use crate::ir::{BinaryOp, Body, Builder, Dims, Inst, Op, Rewriter, TensorType, Value, Values};
+use crate::ir::{BinaryOp, Body, Builder, Dims, Inst, Location, Op, Rewriter, TensorType, Value, Values};
 use crate::{Array, DType, Operand, Result, Shape, Tree, lax};
 
 /// A block of an array: a static shape at start indices that may be traced.
@@ -18,8 +18,19 @@ pub struct Tile {
 
 impl Tile {
     /// Starts are integer scalars. Where a tile is used, they are clamped so that it fits.
-    pub fn new(starts: impl IntoIterator<Item = impl Operand>, shape: impl Into<Vec<usize>>) -> Self {
-        Self { starts: starts.into_iter().map(Operand::into_array).collect(), shape: shape.into() }
+    #[track_caller]
+    pub fn new(starts: impl IntoIterator<Item = impl Operand>, shape: impl Shape) -> Self {
+        let starts = starts.into_iter().map(Operand::into_array);
+        match shape.extents() {
+            Ok(shape) => Self { starts: starts.collect(), shape: shape.to_vec() },
+            Err(error) => {
+                let poisoned = poison(error.at(&Location::caller()));
+                Self {
+                    starts: starts.map(|_| poisoned.clone()).collect(),
+                    shape: vec![0; shape.list().len()],
+                }
+            }
+        }
     }
 
     /// The index of the first element along each axis.

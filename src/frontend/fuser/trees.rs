@@ -9,7 +9,7 @@ use crate::{Array, Result, Tree};
 #[derive(Debug)]
 pub struct Sealed;
 
-/// A tree of [`Fusion`]s: one, or tuples and vectors of such trees. [`FusionTree`] covers any other [`Tree`].
+/// A tree of [`Fusion`]s: one, or tuples, arrays, vectors and options of such trees. [`FusionTree`] covers any other [`Tree`].
 pub trait Fusions: Sized {
     /// The same tree with arrays as its leaves, which is what the caller passes.
     type Arrays: Tree + Send + Sync + 'static;
@@ -21,7 +21,7 @@ pub trait Fusions: Sized {
 
 /// How a kernel's results `Out` are grouped: a prefix of their tree, whose leaves are `Option<OutputFusion>`.
 ///
-/// One leaf is one group for everything. A tuple splits a tuple, and an array splits a vector of its length. A
+/// One leaf is one group for everything. A tuple splits a tuple, and an array splits an array or a vector of its length. A
 /// wrong length is an error when the kernel is called, and any other misfit does not compile:
 ///
 /// ```compile_fail,E0308
@@ -83,6 +83,28 @@ impl<T: Fusions> Fusions for Vec<T> {
     }
 }
 
+impl<T: Fusions, const N: usize> Fusions for [T; N] {
+    type Arrays = [T::Arrays; N];
+
+    fn from_arrays(arrays: &Self::Arrays, leaf: &mut dyn FnMut(&Array) -> Fusion, _: Sealed) -> Self {
+        arrays.each_ref().map(|item| T::from_arrays(item, leaf, Sealed))
+    }
+}
+
+impl<T: Fusions> Fusions for Option<T> {
+    type Arrays = Option<T::Arrays>;
+
+    fn from_arrays(arrays: &Self::Arrays, leaf: &mut dyn FnMut(&Array) -> Fusion, _: Sealed) -> Self {
+        arrays.as_ref().map(|item| T::from_arrays(item, leaf, Sealed))
+    }
+}
+
+impl Fusions for () {
+    type Arrays = ();
+
+    fn from_arrays((): &(), _: &mut dyn FnMut(&Array) -> Fusion, _: Sealed) {}
+}
+
 impl<Out: Tree> OutputFusions<Out> for Option<OutputFusion> {
     fn from_groups(next: &mut dyn FnMut() -> Option<OutputFusion>, _: Sealed) -> Self {
         next()
@@ -106,6 +128,16 @@ impl<Out, T: OutputFusions<Out>, const N: usize> OutputFusions<Vec<Out>> for [T;
                 results.len()
             )));
         }
+        results.iter().try_for_each(|item| T::split(item, groups))
+    }
+}
+
+impl<Out, T: OutputFusions<Out>, const N: usize> OutputFusions<[Out; N]> for [T; N] {
+    fn from_groups(next: &mut dyn FnMut() -> Option<OutputFusion>, _: Sealed) -> Self {
+        std::array::from_fn(|_| T::from_groups(next, Sealed))
+    }
+
+    fn split(results: &[Out; N], groups: &mut Vec<Vec<Array>>) -> Result<()> {
         results.iter().try_for_each(|item| T::split(item, groups))
     }
 }
@@ -134,6 +166,7 @@ macro_rules! tuples {
 }
 
 tuples! {
-    (A P 0, B Q 1) (A P 0, B Q 1, C R 2) (A P 0, B Q 1, C R 2, D S 3) (A P 0, B Q 1, C R 2, D S 3, E T 4)
-    (A P 0, B Q 1, C R 2, D S 3, E T 4, F U 5)
+    (A P 0) (A P 0, B Q 1) (A P 0, B Q 1, C R 2) (A P 0, B Q 1, C R 2, D S 3) (A P 0, B Q 1, C R 2, D S 3, E T 4)
+    (A P 0, B Q 1, C R 2, D S 3, E T 4, F U 5) (A P 0, B Q 1, C R 2, D S 3, E T 4, F U 5, G V 6)
+    (A P 0, B Q 1, C R 2, D S 3, E T 4, F U 5, G V 6, H W 7)
 }

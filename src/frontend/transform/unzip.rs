@@ -117,7 +117,7 @@ impl Parts {
                     let function = Self::new(&inst.regions[0].body, &flags)?.body;
                     b.inline(&function, &inputs[..function.params.len()])
                 }
-                Op::Derivative(Derivative::Surrogate) => {
+                Op::Derivative(Derivative::Fused) => {
                     let first = inst.regions[0].captures.len();
                     b.inline(&Self::new(&inst.regions[1].body, &flags[first..])?.body, &inputs[first..])
                 }

@@ -30,7 +30,7 @@ pub(super) fn call(operands: &[&Type], callee: &Region) -> Checked<Types> {
 
 /// The regions after the function are its rules: `(x, y, dx) -> dy` for `custom_jvp`, and for `custom_vjp` both
 /// `x -> (y, residuals)` and `(residuals, dy) -> dx`. A function without them cannot be differentiated.
-/// A `surrogate` has a second function of equal values, which is differentiated in place of the first.
+/// A `fused` has a second function of equal values, which is differentiated in place of the first.
 pub(super) fn derivative(op: Derivative, operands: &[&Type], regions: &[Region]) -> Checked<Types> {
     let x: Vec<Type> = all_tensors(operands)?.into_iter().map(|ty| ty.clone().into()).collect();
     let returned = |region: &Region| region.body.types(&region.body.results);
@@ -39,9 +39,7 @@ pub(super) fn derivative(op: Derivative, operands: &[&Type], regions: &[Region])
     match (op, regions) {
         (Derivative::StopGradient, []) if x.len() == 1 => return Ok(y.into()),
         (Derivative::Checkpoint, [_]) if x.is_empty() => {}
-        (Derivative::Surrogate, [_, original]) if x.is_empty() => {
-            signature("the original", original, &x, &y)?
-        }
+        (Derivative::Fused, [_, original]) if x.is_empty() => signature("the original", original, &x, &y)?,
         (Derivative::CustomJvp | Derivative::CustomVjp, [_]) => {}
         (Derivative::CustomJvp, [_, rule]) => signature("the rule", rule, &[&x[..], &y, &x].concat(), &y)?,
         (Derivative::CustomVjp, [_, forward, backward]) => {

@@ -39,7 +39,7 @@ named_enum!(Derivative {
     Checkpoint "tracelo.checkpoint",
     CustomJvp "tracelo.custom_jvp",
     CustomVjp "tracelo.custom_vjp",
-    Surrogate "tracelo.surrogate",
+    Fused "tracelo.fused",
 });
 
 /// A float attribute, compared by its bits.

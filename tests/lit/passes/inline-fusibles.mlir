@@ -19,3 +19,20 @@ func.func @main(%x: tensor<f32>) {
   "tracelo.fusible"(%x) ({ stablehlo.return }) {name = "kernel"} : (tensor<f32>) -> ()
   return
 }
+
+// -----
+
+// CHECK-LABEL: @fused
+// CHECK-NEXT: %[[SUM:.*]] = stablehlo.add %arg0, %arg0
+// CHECK-NEXT: return %[[SUM]]
+func.func @fused(%x: tensor<f32>) -> tensor<f32> {
+  %0 = "tracelo.fused"() ({
+    %y = stablehlo.add %x, %x : tensor<f32>
+    stablehlo.return %y : tensor<f32>
+  }, {
+    %two = stablehlo.constant dense<2.0> : tensor<f32>
+    %y = stablehlo.multiply %two, %x : tensor<f32>
+    stablehlo.return %y : tensor<f32>
+  }) : () -> tensor<f32>
+  return %0 : tensor<f32>
+}

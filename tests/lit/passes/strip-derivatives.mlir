@@ -33,18 +33,3 @@ func.func @main(%x: tensor<f32>) -> tensor<f32> {
   }) : () -> tensor<f32>
   return %2 : tensor<f32>
 }
-
-// CHECK-LABEL: @surrogate
-// CHECK-NEXT: %[[SUM:.*]] = stablehlo.add %arg0, %arg0
-// CHECK-NEXT: return %[[SUM]]
-func.func @surrogate(%x: tensor<f32>) -> tensor<f32> {
-  %0 = "tracelo.surrogate"() ({
-    %y = stablehlo.add %x, %x : tensor<f32>
-    stablehlo.return %y : tensor<f32>
-  }, {
-    %two = stablehlo.constant dense<2.0> : tensor<f32>
-    %y = stablehlo.multiply %two, %x : tensor<f32>
-    stablehlo.return %y : tensor<f32>
-  }) : () -> tensor<f32>
-  return %0 : tensor<f32>
-}

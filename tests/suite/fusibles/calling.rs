@@ -194,3 +194,14 @@ fn a_mapped_kernel_still_fuses_its_inputs_and_outputs() {
     let is_whole = |line: &str| (line.contains("sine") || line.contains("tanh")) && line.contains("x4x");
     assert!(!text.lines().any(is_whole), "{text}");
 }
+
+#[test]
+fn inputs_and_groups_may_be_arrays_and_options() {
+    let k = fusible(|([x, y], gain): ([Fusion; 2], Option<Fusion>), [first, second]: [Output; 2]| {
+        [applied(&first, x.call()), applied(&second, gain.map_or(y.call(), |gain| y.call() * gain.call()))]
+    });
+    let f = fuse(|it: &([Array; 2], Option<Array>)| k.call(it).map(|y| y + 1));
+    assert_eq!(floats(&f(&([2.into(), 3.into()], Some(10.into())))), [3., 31.]);
+    assert_eq!(floats(&f(&([2.into(), 3.into()], None))), [3., 4.]);
+    says(Tile::new([0], -1).of(&arange(0..3)).check(), &["negative", file!()]);
+}

@@ -1,6 +1,6 @@
 //! Fusible dtypes, and physicalization.
 
-use tracelo::kernels::{Int4Blocks, Int8Channels};
+use tracelo::kernels::{Int4Blocks, Int8Channels, Tiling, matmul};
 
 use super::*;
 
@@ -81,4 +81,34 @@ fn the_shipped_dtypes_multiply_as_their_decoded_values_do() {
         let (x, batched) = (noise(4, &[8, 8]), |w: &Array, x: &Array| lax::dot_general(w, x, (0, 1), (1, 0)));
         assert_close(&batched(&w, &x), &batched(&decode(&w), &x));
     }
+}
+
+/// Has no rules, and decodes its tiles.
+struct Halves;
+
+impl FusibleDType for Halves {
+    fn name(&self) -> String {
+        "halves".into()
+    }
+
+    fn unpacked_type(&self, parts: &[(&[usize], DType)]) -> Option<(Vec<usize>, DType)> {
+        Some((parts.first()?.0.into(), DType::F32))
+    }
+
+    fn decode(&self, parts: &[Array]) -> Array {
+        parts[0].astype(DType::F32) / 2
+    }
+
+    fn tile(&self, parts: &[Fusion], tile: &Tile) -> Array {
+        self.decode(&[parts[0].tile(tile)])
+    }
+}
+
+#[test]
+fn a_dtype_makes_its_own_tiles_even_of_the_whole_array() {
+    let (x, w) = (noise(0, &[3, 4]), pack(Halves, [arange(0..8).reshape([4, 2])]));
+    for tiling in [Tiling::new(2, 1, 3), Tiling::default()] {
+        assert_close(&matmul(&x, &w, tiling), &x.matmul(&decode(&w)));
+    }
+    says(x.matmul(&w).check(), &["\"halves\" has no rule for stablehlo.dot_general", file!()]);
 }

@@ -81,3 +81,32 @@ fn attention_matches_the_built_in_one() {
         assert_close(&jit(|it| f(&it)).call(heads.clone()).unwrap(), &expected);
     }
 }
+
+#[test]
+fn attention_survives_a_block_with_no_finite_score() {
+    let (q, v) = (noise(0, &[4, 1, 4]).abs(), noise(2, &[4, 1, 4]));
+    let k = noise(1, &[4, 1, 4]).at((..2, 0, 0)).set(f32::NEG_INFINITY);
+    assert_close(
+        &kernels::attention(&q, &k, &v, false, Tiling::new(2, 2, 2)),
+        &nn::attention(&q, &k, &v, None),
+    );
+}
+
+#[test]
+fn an_error_in_a_kernel_names_the_line_that_called_it() {
+    let x = noise(0, &[5, 4]);
+    says(kernels::matmul(&x, &x, Tiling::default()).check(), &["\"matmul\"", "inner extents", file!()]);
+    says(kernels::matmul(&x, &x.t(), Tiling::new(0, 1, 1)).check(), &["cannot cover", file!()]);
+}
+
+#[test]
+fn packed_weights_suit_operands_of_any_rank_and_dtype() {
+    let w = lax::round(&(noise(0, &[4, 6]) * 20)).at(0).set(127);
+    for shape in [&[4][..], &[3, 4], &[2, 3, 4]] {
+        let (x, narrow) = (noise(1, shape), Int8Channels::quantize(&w.astype(DType::BF16), 0));
+        assert_close(&kernels::matmul(&x, &narrow, SMALL), &x.matmul(&w));
+    }
+    let (x, batch) = (noise(1, &[5, 2, 3, 4]), stack([&w, &-&w], 0));
+    assert_close(&x.matmul(&Int8Channels::quantize(&batch, 1)), &x.matmul(&batch));
+    assert_close(&Int8Channels::quantize(&w, 0).flip(0), &w.flip(0));
+}

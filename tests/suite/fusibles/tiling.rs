@@ -116,3 +116,30 @@ fn tiles_are_mapped_and_may_be_empty() {
     says(tiles(4, 0, |_| Array::from(2)).check(), &["cannot cover", file!()]);
     says(tiles(4, 2, |_| Array::from(2)).check(), &["a tile must be"]);
 }
+
+#[test]
+fn a_chain_of_shifts_does_not_double_the_program_with_each() {
+    let (x, copy) = (noise(0, &[16, 16]), copy([4, 8]));
+    let chain =
+        |count: usize, x: &Array| (0..count).fold(x.clone(), |x, _| (x.roll(1, 0) + x.roll(1, 0).sin()) / 2);
+    let rolls = |count: usize, x: &Array| (0..count).fold(x.clone(), |x, _| x.roll(3, 1));
+    let f = |count: usize, x: &Array| rolls(count, &copy.call(&chain(count, x)));
+    let lines = |count: usize| lowered(fuse(|x| f(count, x)), &x).lines().count();
+    assert!(lines(12) < 3 * lines(6));
+    assert_close(&interpreted(fuse(|x| f(6, x)), x.clone()), &rolls(6, &chain(6, &x)));
+    // Along an axis that tiles do not cut, there is nothing to fall back from.
+    let whole_rows = self::copy([4, 16]);
+    let f = FuseOptions::default().strict().fuse(|x: &Array| rolls(9, &whole_rows.call(&rolls(9, x))));
+    assert_close(&f(&x), &x.roll(54, 1));
+}
+
+#[test]
+fn fusing_keeps_an_infinite_slope() {
+    let f = fuse(|x: &Array| copy([1, 3]).call(x).sqrt().sum(..));
+    assert_eq!(floats(&grad(f)(&[[1f32, 4., 0., 16., 1.]].into())), [0.5, 0.25, f32::INFINITY, 0.125, 0.5]);
+    let inside = grad(|x: &Array| copy([1, 3]).call(x).sum(..));
+    says(
+        FuseOptions::default().strict().fuse(inside)(&noise(0, &[1, 5])).check(),
+        &["outside `fuse`", file!()],
+    );
+}

@@ -37,9 +37,9 @@ impl Rules for &Fusible {
 }
 
 /// What `fuse` has made of a function, and that function.
-pub(super) struct Surrogate;
+pub(super) struct Fused;
 
-impl Rules for Surrogate {
+impl Rules for Fused {
     fn jvp(&self, cx: &mut Forward) -> Result<Tangents> {
         let (first, body) = (cx.regions[0].captures.len(), &cx.regions[1].body);
         let (results, tangents) = jvp(cx.b, body, (&cx.x[first..], &cx.dx[first..]), &body.results, cx.mode)?;

@@ -89,7 +89,7 @@ pub(super) fn rules(op: &Op) -> Box<dyn Rules + '_> {
         Op::OptimizationBarrier | Op::Derivative(Derivative::StopGradient) => Box::new(control::Identity),
         Op::Derivative(Derivative::CustomJvp) => Box::new(custom::CustomJvp),
         Op::Derivative(Derivative::CustomVjp) => Box::new(custom::CustomVjp),
-        Op::Derivative(Derivative::Surrogate) => Box::new(fusible::Surrogate),
+        Op::Derivative(Derivative::Fused) => Box::new(fusible::Fused),
         Op::CustomCall(call) if &*call.target == custom::TRANSPOSED => Box::new(custom::Transposed),
 
         Op::Fusible(fusible) => Box::new(&**fusible),
