@@ -9,6 +9,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::microkernel::{Float, Run, STEPS_PER_PREFETCH, TILE_ROWS, Tile, panel_bytes};
+use super::simd::prefetch;
 use super::transpose::transpose;
 use super::view::Origin;
 use super::{Axis, Isa, extent, offsets};
@@ -18,8 +19,13 @@ use crate::runtime::nest::{Expr, Id, Nest, Role};
 /// With no more rows than this, packing would cost more than it saves.
 pub(crate) const FEW_ROWS: usize = 2 * TILE_ROWS;
 const BLOCK_BYTES: usize = 256 << 10;
+/// A right operand of this size comes from main memory, and how much of each of its rows a block then takes.
+const STREAMED_FROM_BYTES: usize = 24 << 20;
+const STREAMED_RUN_BYTES: usize = 2048;
+const PACKED_ROWS: usize = 4;
 /// The workspace starts with the number of the block that it holds, plus one.
 const HEADER_BYTES: usize = 64;
+
 const CACHE_LINE: usize = 64;
 
 /// Strides and offsets are those of the left operand, the right one and the result.
@@ -77,17 +83,30 @@ impl Gemm {
 
         let (isa, size, inner, n) = (Isa::host(), dtype.size(), k[k.len() - 1], axis(n));
         let (panel, rows) = (panel_bytes(isa) / size, nest.extent(m.iter().copied()));
-        // A left operand that is read down its columns touches a cache line at every step.
-        let deepest =
-            if inner.strides[0].unsigned_abs() * size > CACHE_LINE { 256 } else { BLOCK_BYTES / 256 };
+        let row_bytes = inner.strides[1].unsigned_abs() * size;
+        // A few rows cannot hide the wait for a large right operand, so that is read along its own rows.
+        let is_streamed = n.strides[1] == 1
+            && rows <= FEW_ROWS
+            && n.extent * size >= 2 * STREAMED_RUN_BYTES
+            && (n.extent * size).saturating_mul(extent(&k)) >= STREAMED_FROM_BYTES;
+        let deepest = match inner.strides[0].unsigned_abs() * size {
+            // Not a power of two, or the panels would share cache sets.
+            _ if is_streamed => 56,
+            // A left operand that is read down its columns touches a cache line at every step.
+            stride if stride > CACHE_LINE => 256,
+            _ => BLOCK_BYTES / 256,
+        };
         let depth = extent(&k).div_ceil(extent(&k).div_ceil(deepest));
         // Rows that lie close together are as good as packed, unless their stride makes them share cache sets.
-        let row_bytes = inner.strides[1].unsigned_abs() * size;
         let is_compact = row_bytes * inner.extent <= BLOCK_BYTES && !row_bytes.is_multiple_of(1024);
-        let is_direct =
-            n.strides[1] == 1 && k.len() == 1 && rows <= if is_compact { 4 * FEW_ROWS } else { FEW_ROWS };
+        let is_direct = !is_streamed
+            && n.strides[1] == 1
+            && k.len() == 1
+            && rows <= if is_compact { 4 * FEW_ROWS } else { FEW_ROWS };
         let mut blocks = (n.extent.next_multiple_of(panel) * depth * size).div_ceil(BLOCK_BYTES);
-        if rows * nest.extent(batch.iter().copied()) < 8 * TILE_ROWS {
+        if is_streamed {
+            blocks = (n.extent * size).div_ceil(STREAMED_RUN_BYTES).next_multiple_of(4);
+        } else if rows * nest.extent(batch.iter().copied()) < 8 * TILE_ROWS {
             // Too few rows to share between threads.
             blocks =
                 blocks.max(n.extent * extent(&k) / 8192).next_power_of_two().min(n.extent.div_ceil(panel));
@@ -203,10 +222,9 @@ impl Gemm {
             // SAFETY: the workspace is this thread's, and `recognize` has shown all strides to stay in bounds.
             unsafe {
                 if header.replace(key) != key {
-                    for &(first, width) in panels.iter().filter(|panel| !is_direct(panel.1)) {
-                        let source = b.wrapping_offset(first as isize * self.n.strides[1]);
-                        self.pack(source, runs, width, lanes, packed.add(first * depth));
-                    }
+                    let packs: SmallVec<[_; 8]> =
+                        panels.iter().copied().filter(|panel| !is_direct(panel.1)).collect();
+                    self.pack(b, runs, &packs, lanes, packed);
                 }
             }
             let mut upcoming = self.upcoming(origins, block, number, rows.start * count / TILE_ROWS);
@@ -273,28 +291,66 @@ impl Gemm {
         })
     }
 
-    /// Copies `columns` columns into consecutive rows of whole vectors.
-    unsafe fn pack<T: Float>(&self, b: *const T, runs: &[Run], columns: usize, lanes: usize, mut to: *mut T) {
-        let (width, down, across) = (columns.next_multiple_of(lanes), self.k_strides[1], self.n.strides[1]);
+    /// Copies each panel, given by its first column and its width, into consecutive rows of whole vectors.
+    unsafe fn pack<T: Float>(
+        &self,
+        b: *const T,
+        runs: &[Run],
+        panels: &[(usize, usize)],
+        lanes: usize,
+        packed: *mut T,
+    ) {
+        let (down, across) = (self.k_strides[1], self.n.strides[1]);
+        let (depth, mut done) = (runs.iter().map(|run| run.length).sum::<usize>(), 0);
         for run in runs {
-            let from = b.wrapping_offset(run.offsets[1]);
-            // SAFETY: the source is in bounds, and the workspace holds `width` elements for each step.
-            unsafe {
-                if columns < lanes {
-                    // Whatever was there might be subnormal, which is slow to multiply.
-                    to.write_bytes(0, run.length * width);
-                }
-                if across == 1 {
-                    for step in 0..run.length {
-                        to.add(step * width).cast::<u8>().copy_from_nonoverlapping(
-                            from.offset(step as isize * down).cast(),
-                            columns * size_of::<T>(),
-                        );
+            // Several rows at a time cross all the panels, so that memory is read in order.
+            let band = if across == 1 { PACKED_ROWS } else { run.length };
+            for top in (0..run.length).step_by(band) {
+                let rows = band.min(run.length - top);
+                for &(first, columns) in panels {
+                    let width = columns.next_multiple_of(lanes);
+                    let from =
+                        b.wrapping_offset(run.offsets[1] + top as isize * down + first as isize * across);
+                    // SAFETY: the source is in bounds, and the workspace holds `width` elements for each step.
+                    unsafe {
+                        let to = packed.add(first * depth + (done + top) * width);
+                        if columns < lanes {
+                            // Whatever was there might be subnormal, which is slow to multiply.
+                            to.write_bytes(0, rows * width);
+                        }
+                        if across == 1 {
+                            copy_rows(from, down, to, width, [rows, columns]);
+                        } else {
+                            transpose(self.isa, from, [down, across], to, width as isize, [rows, columns]);
+                        }
                     }
-                } else {
-                    transpose(self.isa, from, [down, across], to, width as isize, [run.length, columns]);
                 }
-                to = to.add(run.length * width);
+            }
+            done += run.length;
+        }
+    }
+}
+
+/// # Safety
+/// All those elements can be accessed.
+unsafe fn copy_rows<T>(
+    from: *const T,
+    from_stride: isize,
+    to: *mut T,
+    to_stride: usize,
+    [rows, columns]: [usize; 2],
+) {
+    let bytes = columns * size_of::<T>();
+    for row in 0..rows {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            let (from, to) =
+                (from.offset(row as isize * from_stride).cast::<u8>(), to.add(row * to_stride).cast::<u8>());
+            prefetch(from.wrapping_offset(PACKED_ROWS as isize * from_stride * size_of::<T>() as isize));
+            // A known length needs no call.
+            match bytes {
+                CACHE_LINE => to.copy_from_nonoverlapping(from, CACHE_LINE),
+                _ => to.copy_from_nonoverlapping(from, bytes),
             }
         }
     }

@@ -200,3 +200,18 @@ fn long_sorts_are_stable() {
         }
     }
 }
+
+#[test]
+fn a_few_rows_times_a_matrix_larger_than_the_cache() {
+    // Element (k, n) is k % 7 + n % 5, so each sum has a closed form, and is exact.
+    let (depth, columns) = (1500, 4203);
+    let matrix =
+        jit(|()| ((arange(0..depth) % 7).expand_dims(1) + arange(0..columns) % 5).astype(DType::F32));
+    let rows = Array::from_vec((0..3 * depth).map(|it| (it % 11) as f32).collect(), [3, depth]);
+    let product = jit(|(x, w): (Array, Array)| x.matmul(&w)).call((rows, matrix.call(()).unwrap())).unwrap();
+    let sum = |row: i32, n: i32| (0..depth).map(|k| (row * depth + k) % 11 * (k % 7 + n)).sum::<i32>() as f32;
+    let sums = [0, 1, 2].map(|row| [0, 1, 2, 3, 4].map(|n| sum(row, n)));
+    let expected: Vec<f32> =
+        sums.iter().flat_map(|row| row.iter().copied().cycle().take(columns as usize)).collect();
+    assert!(product.to_vec::<f32>().unwrap() == expected);
+}
