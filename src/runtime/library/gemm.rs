@@ -43,6 +43,8 @@ pub(crate) struct Gemm {
     block_columns: usize,
     /// Whether the right operand is read in place.
     is_direct: bool,
+    /// Whether it comes from main memory with too few rows to hide the wait, and so is read along its own rows.
+    is_streamed: bool,
     /// The nest's dims that make up the rows, as far as they do so in order.
     pub row_dims: Vec<usize>,
 }
@@ -84,7 +86,7 @@ impl Gemm {
         let (isa, size, inner, n) = (Isa::host(), dtype.size(), k[k.len() - 1], axis(n));
         let (panel, rows) = (panel_bytes(isa) / size, nest.extent(m.iter().copied()));
         let row_bytes = inner.strides[1].unsigned_abs() * size;
-        // A few rows cannot hide the wait for a large right operand, so that is read along its own rows.
+
         let is_streamed = n.strides[1] == 1
             && rows <= FEW_ROWS
             && n.extent * size >= 2 * STREAMED_RUN_BYTES
@@ -124,6 +126,7 @@ impl Gemm {
             k_blocks: cut_into_blocks(&k, depth),
             block_columns,
             is_direct,
+            is_streamed,
         })
     }
 
@@ -304,7 +307,7 @@ impl Gemm {
         let (depth, mut done) = (runs.iter().map(|run| run.length).sum::<usize>(), 0);
         for run in runs {
             // Several rows at a time cross all the panels, so that memory is read in order.
-            let band = if across == 1 { PACKED_ROWS } else { run.length };
+            let band = if self.is_streamed { PACKED_ROWS } else { run.length };
             for top in (0..run.length).step_by(band) {
                 let rows = band.min(run.length - top);
                 for &(first, columns) in panels {
@@ -317,6 +320,10 @@ impl Gemm {
                         if columns < lanes {
                             // Whatever was there might be subnormal, which is slow to multiply.
                             to.write_bytes(0, rows * width);
+                        }
+                        if self.is_streamed {
+                            (rows..2 * rows)
+                                .for_each(|row| prefetch(from.wrapping_offset(row as isize * down).cast()));
                         }
                         if across == 1 {
                             copy_rows(from, down, to, width, [rows, columns]);
@@ -340,17 +347,20 @@ unsafe fn copy_rows<T>(
     to_stride: usize,
     [rows, columns]: [usize; 2],
 ) {
+    const CHUNK: usize = 32;
     let bytes = columns * size_of::<T>();
     for row in 0..rows {
         // SAFETY: passed on from the caller.
         unsafe {
             let (from, to) =
                 (from.offset(row as isize * from_stride).cast::<u8>(), to.add(row * to_stride).cast::<u8>());
-            prefetch(from.wrapping_offset(PACKED_ROWS as isize * from_stride * size_of::<T>() as isize));
-            // A known length needs no call.
-            match bytes {
-                CACHE_LINE => to.copy_from_nonoverlapping(from, CACHE_LINE),
-                _ => to.copy_from_nonoverlapping(from, bytes),
+            if bytes < CHUNK {
+                to.copy_from_nonoverlapping(from, bytes);
+                continue;
+            }
+            // Copies of a known length need no call. The last overlaps the one before.
+            for at in (0..bytes).step_by(CHUNK).map(|at| at.min(bytes - CHUNK)) {
+                to.add(at).copy_from_nonoverlapping(from.add(at), CHUNK);
             }
         }
     }
