@@ -21,7 +21,6 @@ pub fn matmul(x: &Array, y: &Array, tiling: Tiling) -> Array {
             _ if y.dtype() == dtype => return decode(&x.call()).matmul(&y.call()),
             _ => return decode(&x.call()).matmul(&decode(&y.call())),
         };
-
         // A packed tile that needs no cast is left to its dtype's own rule for products.
         let widened = |tile: Array| match tile.dtype() == accumulator(dtype) {
             true => tile,
@@ -35,7 +34,7 @@ pub fn matmul(x: &Array, y: &Array, tiling: Tiling) -> Array {
                 1 => [1, 8192, 512],
                 // A tile of `y` stays in the L2 cache.
                 ..=FEW_ROWS => [rows, 256, 256],
-                _ => [512, 512, 1024],
+                _ => [256, 256, 1024],
             },
         );
         tiles([rows, columns], [tile_rows, tile_columns], |tile| {

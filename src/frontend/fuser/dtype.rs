@@ -8,7 +8,7 @@ use std::cell::Cell;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use super::output::Fused;
+use super::output::Bundle;
 use super::{Fusion, Tile};
 use crate::frontend::array::Repr;
 use crate::frontend::elements::addressable;
@@ -108,8 +108,8 @@ impl Packed {
             let misfit =
                 || type_error(format!("({}) are not the parts of a {:?}", describe(&parts), dtype.name()));
             let types = types.collect::<Result<Vec<_>>>()?;
-            if (&*dtype as &dyn Any).is::<Fused>() {
-                return Err(Fused::misused());
+            if (&*dtype as &dyn Any).is::<Bundle>() {
+                return Err(Bundle::misused());
             }
             let (shape, dtype) = dtype.unpacked_type(&types).ok_or_else(misfit)?;
             addressable(TensorType::new(dtype, &shape))

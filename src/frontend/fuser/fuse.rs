@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use super::graph::{Graph, replay};
-use super::output::Fused;
+use super::output::Bundle;
 use super::{Fusion, Kernel, OutputFusion, noting_calls};
 use crate::frontend::promote::describe;
 use crate::frontend::trace::{
@@ -69,7 +69,6 @@ impl FuseOptions {
         let ((result, closure), calls_fusible) = noting_calls(|| trace(x, |x| f(&x)));
         let fuse = |closure: Closure| {
             let original = Arc::new(flattened(&closure.body)?);
-
             let body = remove_dead_code(&without_derivative_rules(&original));
             if !is_reachable(&body, calls_fusible || original.find_op(is_fusible).is_some())? {
                 let message = "no fusible is left to fuse: it is unused, or inlined by a derivative, which belongs outside `fuse`";
@@ -115,7 +114,6 @@ impl FuseOptions {
             body,
             whole: arrays.clone(),
             is_strict: self.is_strict,
-
             report: Mutex::default(),
         });
         let body = &graph.body;
@@ -231,11 +229,11 @@ fn run_kernel(
     is_done[first] = true;
     for (output, leaves) in outputs.iter().zip(groups) {
         let results = leaves.leaves();
-        let values = match leaves.first().and_then(Fused::of) {
-            Some((fused, _)) if fused.blocks.is_some() || fused.group != output.group => {
-                return Err(Fused::misused());
+        let values = match leaves.first().and_then(Bundle::of) {
+            Some((bundle, _)) if bundle.blocks.is_some() || bundle.group != output.group => {
+                return Err(Bundle::misused());
             }
-            Some((fused, _)) => &fused.values,
+            Some((bundle, _)) => &bundle.values,
             None => &output.inputs,
         };
         let types = results.iter().map(Array::ty).collect::<Result<Vec<_>>>()?;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::Tile;
 use super::dtype::Packed;
 use super::graph::Graph;
-use super::pull::Tiler;
+use super::tiler::Tiler;
 use crate::frontend::trace::lift;
 use crate::ir::Value;
 use crate::{Array, DType};

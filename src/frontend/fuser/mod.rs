@@ -13,6 +13,7 @@ mod output;
 mod pull;
 mod push;
 mod tile;
+mod tiler;
 mod trees;
 
 pub use dtype::{FusibleDType, Operation, decode, pack, physicalize, unpack};

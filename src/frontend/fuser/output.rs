@@ -8,9 +8,9 @@ use rustc_hash::FxHashSet;
 
 use super::dtype::{Packed, with_whole_leaves};
 use super::graph::{Graph, replay};
-use super::pull::{Span, Tiler};
 use super::push::{Piece, Tiled};
 use super::tile::Block;
+use super::tiler::{Span, Tiler};
 use super::{FusibleDType, Fusion, Tile};
 use crate::frontend::promote::describe;
 use crate::frontend::trace::{lift, poison, type_error};
@@ -34,7 +34,7 @@ pub struct OutputFusion {
 
 /// Poses as the dtype of a bundle, whose parts are whole values of the graph, or else those of their `blocks`.
 #[derive(Clone)]
-pub(super) struct Fused {
+pub(super) struct Bundle {
     pub group: usize,
     pub values: Vec<Value>,
     /// For each value, its shape and what one tile writes of it.
@@ -62,7 +62,7 @@ impl OutputFusion {
             self.work.iter().try_for_each(|&position| replay(body, &body.insts[position], &mut arrays))?;
             let values = self.read_outside(&self.work);
             let parts = values.iter().filter_map(|value| arrays[value.index()].clone()).collect();
-            Ok((Fused { group: self.group, values, blocks: None }, parts))
+            Ok((Bundle { group: self.group, values, blocks: None }, parts))
         })
     }
 
@@ -88,7 +88,7 @@ impl OutputFusion {
         }
     }
 
-    fn push(&self, results: &impl Tree, tile: &Tile) -> Result<(Fused, Vec<Array>)> {
+    fn push(&self, results: &impl Tree, tile: &Tile) -> Result<(Bundle, Vec<Array>)> {
         let (graph, given) = (&*self.graph, self.checked(results, tile.shape())?);
         let (mut tiler, leading) = Tiler::new(graph, tile, graph.body.shape(self.inputs[0]));
         let piece = |(&input, x): (&Value, Array)| {
@@ -124,7 +124,7 @@ impl OutputFusion {
         let blocks = values
             .iter()
             .map(|value| (graph.body.shape(*value).into(), tiled[value].iter().map(&mut block).collect()));
-        Ok((Fused { group: self.group, blocks: Some(blocks.collect()), values }, parts))
+        Ok((Bundle { group: self.group, blocks: Some(blocks.collect()), values }, parts))
     }
 
     fn types(&self, values: &[Value]) -> Vec<(&[usize], DType)> {
@@ -168,9 +168,9 @@ impl OutputFusion {
 
     /// A tree like `like`, whose first leaf holds all that `work` gives.
     #[track_caller]
-    fn bundle<T: Tree>(&self, like: &T, work: impl FnOnce() -> Result<(Fused, Vec<Array>)>) -> T {
-        let mut first = Some(lift(|| work().map(|(fused, parts)| Packed::array(Arc::new(fused), parts))));
-        let empty = Arc::new(Fused { group: self.group, values: Vec::new(), blocks: Some(Vec::new()) });
+    fn bundle<T: Tree>(&self, like: &T, work: impl FnOnce() -> Result<(Bundle, Vec<Array>)>) -> T {
+        let mut first = Some(lift(|| work().map(|(bundle, parts)| Packed::array(Arc::new(bundle), parts))));
+        let empty = Arc::new(Bundle { group: self.group, values: Vec::new(), blocks: Some(Vec::new()) });
         with_whole_leaves(|| {
             like.map_leaves(|_| first.take().unwrap_or_else(|| Packed::array(empty.clone(), Vec::new())))
         })
@@ -183,7 +183,7 @@ impl fmt::Debug for OutputFusion {
     }
 }
 
-impl Fused {
+impl Bundle {
     /// What a bundle is, and its parts.
     pub fn of(leaf: &Array) -> Option<(&Self, &[Array])> {
         let packed = leaf.packed()?;
@@ -202,7 +202,7 @@ impl Fused {
     }
 }
 
-impl FusibleDType for Fused {
+impl FusibleDType for Bundle {
     fn name(&self) -> String {
         let values: Vec<usize> = self.values.iter().map(|value| value.index()).collect();
         format!(

@@ -2,10 +2,9 @@
 
 use rustc_hash::FxHashMap;
 
-use super::pull::{
-    MOST_TILES_OF_A_VALUE, Span, Spans, Tiler, at, is_pointwise, reshaped_runs, sizes, window,
-};
+use super::pull::window;
 use super::tile::{MOST_INDICES, clamped};
+use super::tiler::{MOST_TILES_OF_A_VALUE, Span, Spans, Tiler, at, is_pointwise, reshaped_runs, sizes};
 use crate::frontend::trace::build;
 use crate::ir::{Builder, DType, Dims, Inst, Op, Value};
 use crate::{Array, Result, lax, ones};
@@ -208,7 +207,6 @@ impl Tiler<'_> {
                 let first = lax::div(-&within + (stride - 1), stride).clip(0, to[axis] - size);
                 within += &first * stride;
                 spans[axis] = self.span_at(first, size);
-
                 let all = || Mask { array: ones(piece.tile.shape(), DType::Bool), origin: inst.result() };
                 piece.mask = piece.mask.clone().or_else(|| Some(all()));
             }

@@ -1,7 +1,7 @@
 //! Tiles, and the loop that builds arrays from them.
 
 use super::dtype::with_whole_leaves;
-use super::output::Fused;
+use super::output::Bundle;
 use crate::frontend::elements::addressable;
 use crate::frontend::trace::{Closure, build, invalid, lift, poison, trace, type_error};
 use crate::frontend::transform::repeat;
@@ -128,13 +128,13 @@ pub fn tiles<T: Tree>(shape: impl Shape, tile_shape: impl Shape, body: impl FnOn
         let (_, closure) = trace(&vec![Array::from(0); shape.len()], |starts| {
             let (tile, mut placed) = (Tile { starts, shape: sizes.to_vec() }, Vec::new());
             let result = body(&tile);
-            let mut place = |leaf: &Array| match Fused::of(leaf) {
-                Some((fused @ Fused { blocks: Some(blocks), .. }, parts)) => {
+            let mut place = |leaf: &Array| match Bundle::of(leaf) {
+                Some((bundle @ Bundle { blocks: Some(blocks), .. }, parts)) => {
                     placed.extend_from_slice(parts);
                     layout.extend_from_slice(blocks);
-                    Ok(fused.assembled())
+                    Ok(bundle.assembled())
                 }
-                Some(_) => Err(Fused::misused()),
+                Some(_) => Err(Bundle::misused()),
                 None if leaf.packed().is_none() && leaf.ty()?.shape == sizes => {
                     placed.extend([leaf].into_iter().chain(&tile.starts).cloned());
                     layout.push((shape.clone(), vec![Block::default()]));

@@ -86,7 +86,6 @@ impl Gemm {
         let (isa, size, inner, n) = (Isa::host(), dtype.size(), k[k.len() - 1], axis(n));
         let (panel, rows) = (panel_bytes(isa) / size, nest.extent(m.iter().copied()));
         let row_bytes = inner.strides[1].unsigned_abs() * size;
-
         let is_streamed = n.strides[1] == 1
             && rows <= FEW_ROWS
             && n.extent * size >= 2 * STREAMED_RUN_BYTES

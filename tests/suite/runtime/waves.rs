@@ -6,9 +6,14 @@ use tracelo::fuser::tiles;
 use super::*;
 use crate::support::seeds;
 
-/// Checks the values, and whether trips run side by side where there are threads for that.
+/// Checks the values, and whether trips run side by side where there are threads for that. Returns the plan.
 #[track_caller]
-fn check(what: &str, is_parallel: bool, inputs: Vec<Array>, function: impl Fn(Vec<Array>) -> Vec<Array>) {
+fn check(
+    what: &str,
+    is_parallel: bool,
+    inputs: Vec<Array>,
+    function: impl Fn(Vec<Array>) -> Vec<Array>,
+) -> String {
     let plan = jit(&function).compile(&inputs).unwrap().executable().dump(Stage::Plan).unwrap();
     assert_eq!(
         plan.contains("side by side"),
@@ -16,14 +21,18 @@ fn check(what: &str, is_parallel: bool, inputs: Vec<Array>, function: impl Fn(Ve
         "{what}: {plan}"
     );
     agrees(what, inputs, function);
+    plan
 }
 
 #[test]
 fn where_tiles_overlap_the_later_one_wins() {
-    check("tiles", true, vec![Seeded(0).array(&[203, 150])], |x| {
-        // The values depend on which tile writes them.
+    // The values depend on which tile writes them.
+    let tiled = |x: Vec<Array>| {
         vec![tiles([203, 150], [48, 64], |tile| tile.of(&x[0]).sin() + &tile.starts()[0] - &tile.starts()[1])]
-    });
+    };
+    let plan = check("tiles", true, vec![Seeded(0).array(&[203, 150])], tiled);
+    // The last column and row wait for their neighbours, and the four tiles at the corner all overlap.
+    assert_eq!(plan.contains("in 4 wave(s)"), plan.contains("side by side"), "{plan}");
 }
 
 #[test]

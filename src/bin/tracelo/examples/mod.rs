@@ -123,9 +123,9 @@ fn manual_layer() -> Result<Example> {
 
 fn fusible_matmul() -> Result<Example> {
     let weights = Int8Channels::quantize(&transformer::dense(1, 384, 200), 0);
-    let tiling = Tiling::new(32, 128, 128);
+    let tiling = Tiling::new(32, 64, 128);
     let layer = tracelo::fuser::fuse(|(x, weights, bias): &(Array, Array, Array)| {
         nn::gelu(&(kernels::matmul(x, weights, tiling) + bias))
     });
-    example((transformer::noise(0, &[48, 384]), weights, transformer::noise(2, &[200])), |it| layer(&it))
+    example((transformer::noise(0, &[100, 384]), weights, transformer::noise(2, &[200])), |it| layer(&it))
 }
