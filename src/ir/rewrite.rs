@@ -67,6 +67,12 @@ impl<'a> Rewriter<'a> {
         results
     }
 
+    /// Appends `function` in place of `inst`, applied to as many of its first inputs as it takes.
+    pub fn inline(&self, out: &mut Builder, inst: &Inst, function: &Body) -> Values {
+        let inputs: Values = inst.inputs().take(function.params.len()).map(|input| self.get(input)).collect();
+        out.inline(function, &inputs)
+    }
+
     pub fn results(&self) -> Values {
         self.all(&self.source.results)
     }

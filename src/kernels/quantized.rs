@@ -148,19 +148,19 @@ impl FusibleDType for Int4Blocks {
     fn tile(&self, parts: &[Fusion], tile: &Tile) -> Array {
         let (starts, shape, blocks, half) =
             (tile.starts(), tile.shape(), parts[0].shape()[0], parts[0].shape()[1]);
-        if shape[0] == blocks * 2 * half {
-            let columns = |part: &Fusion| {
-                part.tile(&Tile::new([&0.into(), &0.into(), &starts[1]], [blocks, part.shape()[1], shape[1]]))
+        let read = |first: &Array, count: usize| {
+            let own = |part: &Fusion| {
+                part.tile(&Tile::new([first, &0.into(), &starts[1]], [count, part.shape()[1], shape[1]]))
             };
-            return pack(Self, [columns(&parts[0]), columns(&parts[1])]);
+            [own(&parts[0]), own(&parts[1])]
+        };
+        if shape[0] == blocks * 2 * half {
+            return pack(Self, read(&0.into(), blocks));
         }
         // The start is traced, so the tile may begin anywhere in a block.
         let count = blocks.min(shape[0].div_ceil(2 * half) + 1);
         let first = lax::div(&starts[0], 2 * half).minimum(blocks - count);
-        let read = |part: &Fusion| {
-            part.tile(&Tile::new([&first, &0.into(), &starts[1]], [count, part.shape()[1], shape[1]]))
-        };
-        let covering = self.decode(&[read(&parts[0]), read(&parts[1])]);
+        let covering = self.decode(&read(&first, count));
         Tile::new([&starts[0] - first * (2 * half), 0.into()], shape).of(&covering)
     }
 

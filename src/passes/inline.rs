@@ -24,8 +24,7 @@ pub(super) fn run(program: &Program) -> Result<Program> {
                 let message = format!("inlining would copy more than {MAX_COPIED_OPS} ops");
                 return Err(Error::new(ErrorKind::Unsupported, message).at(&inst.location));
             }
-            let arguments: Vec<_> = inst.inputs().map(|input| rewriter.get(input)).collect();
-            Ok(Some(out.inline(callee, &arguments)))
+            Ok(Some(rewriter.inline(out, inst, callee)))
         })
     })?;
     symbol_dce::run(&inlined)

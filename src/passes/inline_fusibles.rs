@@ -7,7 +7,7 @@
 
 use super::walk::rewrite_bodies;
 use crate::Result;
-use crate::ir::{Derivative, Op, Program, Values};
+use crate::ir::{Derivative, Op, Program};
 
 pub(super) fn run(program: &Program) -> Result<Program> {
     let is_kernel = |op: &Op| matches!(op, Op::Fusible(_) | Op::Derivative(Derivative::Fused));
@@ -16,13 +16,7 @@ pub(super) fn run(program: &Program) -> Result<Program> {
     }
     rewrite_bodies(program, |body| {
         body.rewrite(|out, rewriter, inst| {
-            if !is_kernel(&inst.op) {
-                return Ok(None);
-            }
-            let body = &inst.regions[0].body;
-            let inputs: Values =
-                inst.inputs().take(body.params.len()).map(|input| rewriter.get(input)).collect();
-            Ok(Some(out.inline(body, &inputs)))
+            Ok(is_kernel(&inst.op).then(|| rewriter.inline(out, inst, &inst.regions[0].body)))
         })
     })
 }

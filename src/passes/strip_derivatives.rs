@@ -7,15 +7,16 @@
 
 use super::walk::rewrite_bodies;
 use crate::Result;
-use crate::ir::{Op, Program, Values};
+use crate::ir::{Op, Program};
 
 pub(crate) fn run(program: &Program) -> Result<Program> {
     rewrite_bodies(program, |body| {
         body.rewrite(|out, rewriter, inst| {
             let Op::Derivative(_) = inst.op else { return Ok(None) };
-            let inputs: Values = inst.inputs().map(|input| rewriter.get(input)).collect();
-            let function = inst.regions.first().map(|region| &region.body);
-            Ok(Some(function.map_or(inputs.clone(), |body| out.inline(body, &inputs[..body.params.len()]))))
+            Ok(Some(match inst.regions.first() {
+                Some(function) => rewriter.inline(out, inst, &function.body),
+                None => rewriter.all(&inst.operands),
+            }))
         })
     })
 }

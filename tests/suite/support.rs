@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use tracelo::Array;
+use tracelo::{Array, Error};
 
 pub const TRACELO: &str = env!("CARGO_BIN_EXE_tracelo");
 
@@ -62,4 +62,11 @@ impl Seeded {
     pub fn array(&mut self, shape: &[usize]) -> Array {
         Array::from_vec((0..shape.iter().product()).map(|_| self.unit() as f32).collect(), shape)
     }
+}
+
+#[track_caller]
+pub fn says<T>(outcome: Result<T, Error>, words: &[&str]) -> Error {
+    let error = outcome.err().expect("it should fail");
+    words.iter().for_each(|word| assert!(error.to_string().contains(word), "{word:?} is not in: {error}"));
+    error
 }

@@ -7,8 +7,7 @@ use rustc_hash::FxHashMap;
 
 use crate::Result;
 use crate::frontend::trace::invalid;
-use crate::sharding::Mesh;
-use crate::sharding::{Client, Device};
+use crate::sharding::{Client, Device, Mesh};
 
 const MOST_REMEMBERED: usize = 1024;
 

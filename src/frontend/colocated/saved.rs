@@ -14,8 +14,7 @@ use super::{ArraySpec, Colocated};
 use crate::frontend::trace::invalid;
 use crate::host::{HostResult, Payload};
 use crate::runtime::host::{Registry, decode, encode};
-use crate::sharding::{AxisType, Mesh, PartitionSpec, Sharding};
-use crate::sharding::{Client, Device};
+use crate::sharding::{AxisType, Client, Device, Mesh, PartitionSpec, Sharding};
 use crate::{DType, Result};
 
 const VERSION: u32 = 1;

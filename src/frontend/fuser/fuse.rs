@@ -11,7 +11,7 @@ use crate::frontend::trace::{
 };
 use crate::frontend::transform::flattened;
 use crate::frontend::tree::with_leaves;
-use crate::ir::{Body, Derivative, Inst, Location, Op, Value, Values, remove_dead_code};
+use crate::ir::{Body, Derivative, Inst, Location, Op, Value, remove_dead_code};
 use crate::passes::physical;
 use crate::{Array, Error, ErrorKind, Result, Tree};
 
@@ -164,12 +164,8 @@ fn is_reachable(body: &Body, calls_fusible: bool) -> Result<bool> {
 /// Replaces each op that steers differentiation by its function, through which tiles can pass.
 fn without_derivative_rules(body: &Body) -> Body {
     let Ok(bare) = body.rewrite::<std::convert::Infallible>(|out, rewriter, inst| {
-        Ok((matches!(inst.op, Op::Derivative(_)) && !inst.regions.is_empty()).then(|| {
-            let function = without_derivative_rules(&inst.regions[0].body);
-            let inputs: Values =
-                inst.inputs().take(function.params.len()).map(|it| rewriter.get(it)).collect();
-            out.inline(&function, &inputs)
-        }))
+        let function = inst.regions.first().filter(|_| matches!(inst.op, Op::Derivative(_)));
+        Ok(function.map(|function| rewriter.inline(out, inst, &without_derivative_rules(&function.body))))
     });
     bare
 }

@@ -10,7 +10,7 @@ use super::dtype::{Packed, with_whole_leaves};
 use super::graph::{Graph, replay};
 use super::push::{Piece, Tiled};
 use super::tile::Block;
-use super::tiler::{Span, Tiler};
+use super::tiler::{Tiler, wholes};
 use super::{FusibleDType, Fusion, Tile};
 use crate::frontend::promote::describe;
 use crate::frontend::trace::{lift, poison, type_error};
@@ -92,7 +92,7 @@ impl OutputFusion {
         let (graph, given) = (&*self.graph, self.checked(results, tile.shape())?);
         let (mut tiler, leading) = Tiler::new(graph, tile, graph.body.shape(self.inputs[0]));
         let piece = |(&input, x): (&Value, Array)| {
-            let others = graph.body.shape(input)[leading.len()..].iter().copied().map(Span::whole);
+            let others = wholes(&graph.body.shape(input)[leading.len()..]);
             (input, vec![Piece::new(x, leading.iter().copied().chain(others).collect())])
         };
         let mut tiled: Tiled = self.inputs.iter().zip(given).map(piece).collect();

@@ -4,7 +4,9 @@
 //! from block to block and leave plain StableHLO, whose slices the runtime then fuses by those maps.
 
 use super::Tile;
-use super::tiler::{MOST_TILES_OF_A_VALUE, Span, Spans, Tiler, at, is_pointwise, reshaped_runs, sizes};
+use super::tiler::{
+    MOST_TILES_OF_A_VALUE, Span, Spans, Tiler, at, is_indexable, is_pointwise, reshaped_runs, sizes, wholes,
+};
 
 use super::tile::{MOST_INDICES, clamped};
 
@@ -28,11 +30,8 @@ impl Tiler<'_> {
         let is_computed = |&position: &usize| !body.insts[position].has_effects() && !sizes.contains(&0);
         if let Some(position) = body.position(value).filter(is_computed) {
             let inst = &body.insts[position];
-            let is_small = |input: Value| {
-                body.ty(input).as_tensor().is_some_and(|ty| ty.shape.iter().all(|&it| it <= MOST_INDICES))
-            };
             // Constants and broadcasts cost nothing to repeat, and what they read has its own limit.
-            if inst.inputs().all(is_small)
+            if inst.inputs().all(|input| is_indexable(body, input))
                 && (has_room
                     || matches!(inst.op, Op::Constant(_) | Op::Iota { .. } | Op::BroadcastInDim { .. }))
             {
@@ -51,23 +50,33 @@ impl Tiler<'_> {
         Tile::new(spans.iter().map(|&span| self.start(span)), &sizes(spans)[..]).of(x)
     }
 
-    /// A pointwise op on a tile. `given` has the inputs that are tiles already.
+    /// The tile at `spans` of each operand that is no scalar. `given` has those that are tiles already.
+    pub fn operand_tiles(
+        &mut self,
+        inst: &Inst,
+        spans: &[Span],
+        given: impl Fn(Value) -> Option<Array>,
+    ) -> Result<Vec<Array>> {
+        let body = &self.graph.body;
+        let tile = |&operand: &Value| {
+            given(operand).map_or_else(|| self.pull(operand, &spans[..body.shape(operand).len()]), Ok)
+        };
+        inst.operands.iter().map(tile).collect()
+    }
+
+    /// A pointwise op on a tile.
     pub fn pointwise(
         &mut self,
         inst: &Inst,
         spans: &[Span],
         given: impl Fn(Value) -> Option<Array>,
     ) -> Result<Array> {
-        let body = &self.graph.body;
-        let tile =
-            |input| given(input).map_or_else(|| self.pull(input, &spans[..body.shape(input).len()]), Ok);
-        let inputs = inst.inputs().map(tile).collect::<Result<Vec<_>>>()?;
+        let inputs = self.operand_tiles(inst, spans, given)?;
         at(inst, &inputs.iter().collect::<Vec<_>>(), |b, x| b.emit(inst.op.clone(), x))
     }
 
     fn rule(&mut self, inst: &Inst, value: Value, spans: &[Span]) -> Result<Option<Array>> {
-        let (graph, sizes) = (self.graph, sizes(spans));
-        let body = &graph.body;
+        let (body, sizes) = (&self.graph.body, sizes(spans));
         if is_pointwise(body, inst) {
             return self.pointwise(inst, spans, |_| None).map(Some);
         }
@@ -111,11 +120,10 @@ impl Tiler<'_> {
                 let source = axes.map(shift).collect();
                 unary(self, Op::Slice { starts: Dims::from_elem(0, spans.len()), limits, strides }, source)?
             }
-            Op::DynamicSlice { sizes: taken } => {
+            Op::DynamicSlice { .. } => {
                 let mut source = Spans::new();
                 for axis in axes {
-                    let given = graph.whole(inst.operands[1 + axis]);
-                    let start = at(inst, &[given], |b, x| clamped(b, x[0], shape(0)[axis] - taken[axis]))?;
+                    let start = self.slice_start(inst, axis)?;
                     source.push(self.span_at(start + self.start(spans[axis]), sizes[axis]));
                 }
                 self.pull(inst.operands[0], &source)?
@@ -143,8 +151,7 @@ impl Tiler<'_> {
             }
             Op::Reshape { shape: to } => return self.reshape(inst, to, spans),
             Op::DotGeneral(dot) => {
-                let mut sources =
-                    [0, 1].map(|side| shape(side).iter().copied().map(Span::whole).collect::<Spans>());
+                let mut sources = [0, 1].map(|side| wholes(shape(side)));
                 let (batch, free) = spans.split_at(dot.lhs_batching.len());
                 let (rows, columns) = free.split_at(dot.lhs_free(shape(0).len()).len());
                 let kept = [
@@ -164,8 +171,7 @@ impl Tiler<'_> {
                 let mut source = Spans::from(spans);
                 let reduced = shape(0).iter().enumerate().filter(|(axis, _)| dimensions.contains(axis));
                 reduced.for_each(|(axis, &extent)| source.insert(axis, Span::whole(extent)));
-                let tile = |&operand: &Value| self.pull(operand, &source[..body.shape(operand).len()]);
-                let inputs = inst.operands.iter().map(tile).collect::<Result<Vec<_>>>()?;
+                let inputs = self.operand_tiles(inst, &source, |_| None)?;
                 let position =
                     inst.results.iter().position(|&result| result == value).expect("it defines the value");
                 at(inst, &inputs.iter().collect::<Vec<_>>(), |b, x| {
@@ -222,7 +228,7 @@ impl Tiler<'_> {
     /// operand that cover that stretch are read, and trimmed.
     fn reshape(&mut self, inst: &Inst, to: &[usize], spans: &[Span]) -> Result<Option<Array>> {
         let from = self.graph.body.shape(inst.operands[0]);
-        let mut source: Spans = from.iter().copied().map(Span::whole).collect();
+        let mut source = wholes(from);
         let (mut covered, mut trimmed) = (Dims::new(), Spans::new());
         for (old, new) in reshaped_runs(from, to) {
             let (total, len): (usize, usize) =

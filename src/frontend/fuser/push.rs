@@ -3,8 +3,10 @@
 use rustc_hash::FxHashMap;
 
 use super::pull::window;
-use super::tile::{MOST_INDICES, clamped};
-use super::tiler::{MOST_TILES_OF_A_VALUE, Span, Spans, Tiler, at, is_pointwise, reshaped_runs, sizes};
+
+use super::tiler::{
+    MOST_TILES_OF_A_VALUE, Span, Spans, Tiler, at, is_indexable, is_pointwise, reshaped_runs, sizes, wholes,
+};
 use crate::frontend::trace::build;
 use crate::ir::{Builder, DType, Dims, Inst, Op, Value};
 use crate::{Array, Result, lax, ones};
@@ -66,10 +68,7 @@ impl Tiler<'_> {
                 && theirs.len() == pieces.len()
                 && theirs.iter().zip(pieces).all(|(a, b)| a.lies_like(b))
         };
-        let is_addressable = |&result: &Value| {
-            body.ty(result).as_tensor().is_some_and(|ty| ty.shape.iter().all(|&it| it <= MOST_INDICES))
-        };
-        if !inst.results.iter().all(is_addressable) {
+        if !inst.results.iter().all(|&result| is_indexable(body, result)) {
             return Ok(None);
         } else if let Op::Concatenate { dimension } = inst.op {
             let pieces = self.concatenated(inst, dimension, tiled)?;
@@ -96,7 +95,6 @@ impl Tiler<'_> {
         let (body, Piece { tile, spans, .. }) = (&self.graph.body, piece);
         let shape = body.shape(first);
         let is_whole = |axis: &usize| spans[*axis].size == shape[*axis];
-        let wholes = |shape: &[usize]| shape.iter().copied().map(Span::whole).collect::<Spans>();
         let unary = |op: Op, spans: Spans| {
             Ok(Some(vec![piece.moved(inst, spans, &[], |b, x| b.emit(op.clone(), x))?]))
         };
@@ -140,11 +138,8 @@ impl Tiler<'_> {
             Op::DynamicSlice { sizes }
                 if !sizes.contains(&0) && inst.operands[1..].iter().all(|&it| tile_of(it).is_none()) =>
             {
-                let start = |axis: usize| {
-                    let given = self.graph.whole(inst.operands[1 + axis]);
-                    at(inst, &[given], |b, x| clamped(b, x[0], shape[axis] - sizes[axis]))
-                };
-                let starts = (0..shape.len()).map(start).collect::<Result<_>>()?;
+                let starts =
+                    (0..shape.len()).map(|axis| self.slice_start(inst, axis)).collect::<Result<_>>()?;
                 Ok(Some(vec![self.sliced(inst, piece, starts, &vec![1; shape.len()])?]))
             }
             Op::Reduce { dimensions }
@@ -153,11 +148,7 @@ impl Tiler<'_> {
                     && inst.regions[0].captures.is_empty()
                     && inst.operands[..inst.results.len()].contains(&first) =>
             {
-                let operand = |operand: &Value| match tile_of(*operand) {
-                    Some(tile) => Ok(tile),
-                    None => self.pull(*operand, &spans[..body.shape(*operand).len()]),
-                };
-                let operands = inst.operands.iter().map(operand).collect::<Result<Vec<_>>>()?;
+                let operands = self.operand_tiles(inst, spans, tile_of)?;
                 let results =
                     build(&operands, |b, x| Ok(b.emit_with(inst.op.clone(), x, inst.regions.clone())))?;
                 let kept = (0..shape.len()).filter(|axis| !dimensions.contains(axis));
@@ -245,7 +236,7 @@ impl Tiler<'_> {
         let (mut offset, mut all) = (0, Vec::new());
         for &operand in inst.operands.iter().filter(|&&it| body.shape(it)[axis] > 0) {
             let fixed = || {
-                let spans = body.shape(operand).iter().copied().map(Span::whole).collect();
+                let spans = wholes(body.shape(operand));
                 vec![Piece { is_fixed: true, ..Piece::new(self.graph.whole(operand).clone(), spans) }]
             };
             for mut piece in tiled.get(&operand).cloned().unwrap_or_else(fixed) {

@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 
 use super::Tile;
 use super::graph::Graph;
+use super::tile::{MOST_INDICES, clamped};
 use crate::frontend::trace::build;
 use crate::ir::{Body, Builder, Derivative, Dims, Inst, Op, Value};
 use crate::{Array, Result};
@@ -29,6 +30,10 @@ impl Span {
     }
 }
 
+pub(super) fn wholes(shape: &[usize]) -> Spans {
+    shape.iter().copied().map(Span::whole).collect()
+}
+
 pub(super) fn sizes(spans: &[Span]) -> Dims {
     spans.iter().map(|span| span.size).collect()
 }
@@ -48,6 +53,11 @@ pub(super) fn is_pointwise(body: &Body, inst: &Inst) -> bool {
         Op::BitcastConvert(_) => body.shape(inst.operands[0]) == body.shape(inst.result()),
         op => op.is_elementwise() || *op == Op::Derivative(Derivative::StopGradient),
     }
+}
+
+/// Whether the value is an array in which a tile's starts can reach every element.
+pub(super) fn is_indexable(body: &Body, value: Value) -> bool {
+    body.ty(value).as_tensor().is_some_and(|ty| ty.shape.iter().all(|&extent| extent <= MOST_INDICES))
 }
 
 /// Traces what `write` makes of `inputs`, at the place of `inst`.
@@ -94,6 +104,13 @@ impl<'a> Tiler<'a> {
     pub fn span_at(&mut self, start: Array, size: usize) -> Span {
         self.starts.push(start);
         Span { start: self.starts.len() - 1, size }
+    }
+
+    /// Where a `dynamic_slice` starts along `axis`, once that is clamped.
+    pub fn slice_start(&self, inst: &Inst, axis: usize) -> Result<Array> {
+        let body = &self.graph.body;
+        let room = body.shape(inst.operands[0])[axis] - body.shape(inst.result())[axis];
+        at(inst, &[self.graph.whole(inst.operands[1 + axis])], |b, x| clamped(b, x[0], room))
     }
 
     /// The spans as seen from the other end of some axes.

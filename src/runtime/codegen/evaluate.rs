@@ -63,6 +63,10 @@ impl Evaluator<'_> {
         combined.into_iter().zip(state).map(|(next, old)| writer.spread(next, old.ty.lanes)).collect()
     }
 
+    pub fn elements(&self, writer: &mut Writer, frame: &Frame) -> Vec<Reg> {
+        self.values(writer, frame, self.nest.accumulators.iter().map(|a| a.element))
+    }
+
     /// The state with the element at this point folded in.
     pub fn advance(&self, writer: &mut Writer, frame: &Frame, state: &[Reg]) -> Vec<Reg> {
         let accumulators = &self.nest.accumulators;
@@ -71,7 +75,7 @@ impl Evaluator<'_> {
             _ => None,
         };
         let Some(factors) = accumulators.iter().map(factors).collect::<Option<Vec<_>>>() else {
-            let elements = self.values(writer, frame, accumulators.iter().map(|it| it.element));
+            let elements = self.elements(writer, frame);
             return self.combine(writer, frame, state, &elements);
         };
         let factors = self.values(writer, frame, factors.into_iter().flatten());

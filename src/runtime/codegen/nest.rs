@@ -143,10 +143,6 @@ impl Loops<'_> {
             .collect()
     }
 
-    fn elements(&self, writer: &mut Writer, frame: &Frame) -> Vec<Reg> {
-        self.evaluator.values(writer, frame, self.schedule.nest.accumulators.iter().map(|a| a.element))
-    }
-
     /// Folds in order, in the loops that `loops` opens, and stores the results.
     fn fold(
         &self,
@@ -250,7 +246,7 @@ impl Loops<'_> {
             self.inits(writer, frame).into_iter().map(|init| writer.spread(init, lanes)).collect();
         self.sweep(writer, frame, piece, &inits, &|writer, frame, totals| {
             let mut prefixes: Vec<Reg> =
-                self.elements(writer, frame).into_iter().map(|x| writer.spread(x, lanes)).collect();
+                self.evaluator.elements(writer, frame).into_iter().map(|x| writer.spread(x, lanes)).collect();
             for distance in (0..lanes.ilog2()).map(|step| 1 << step) {
                 let shift = |(&identity, &x): (&Reg, &Reg)| {
                     writer.shuffle(identity, x, lanes - distance..2 * lanes - distance)

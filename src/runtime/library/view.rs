@@ -1,6 +1,7 @@
 //! How a routine finds an array in one of a nest's operands.
 
-use crate::ir::{DType, Kind};
+use crate::ir::DType;
+use crate::runtime::interpreter::Codec;
 use crate::runtime::nest::{Expr, Index, Nest};
 
 /// Where the first element is. A `dynamic_slice` moves it at run time.
@@ -55,8 +56,7 @@ impl Origin {
             let (mut bytes, size) = ([0; 16], dtype.size());
             // SAFETY: `of` has shown the position to be within the operand.
             unsafe { bytes.as_mut_ptr().copy_from(pointers[operand].add(position * size), size) };
-            let unused = if dtype.kind() == Kind::Signed { 128 - dtype.bits() } else { 0 };
-            let value = i128::from_le_bytes(bytes) << unused >> unused;
+            let value = Codec::new(dtype).integer(u128::from_le_bytes(bytes));
             (value.clamp(min.into(), max.into()) as i64 * scale) as isize
         };
         pointers[self.operand]

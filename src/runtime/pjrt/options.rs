@@ -8,8 +8,7 @@ use std::time::Duration;
 use super::api::{
     self, ClientCreate, Handle, KeyValueGet, KeyValuePut, KeyValueTryGet, MakeError, NamedValue,
 };
-
-type Outcome<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
+use crate::runtime::host::HostResult;
 
 /// The value of a client option. Each plugin documents its own, such as `cpu_device_count`.
 #[derive(Clone, Debug, PartialEq)]
@@ -30,9 +29,9 @@ pub enum Value {
 /// A store that all the processes of a multi-host job share. Tracelo has none of its own.
 pub trait KeyValueStore: Send + Sync {
     /// The value under `key`, once some process has put it there, or `None` after `timeout`, which may be zero.
-    fn get(&self, key: &[u8], timeout: Duration) -> Outcome<Option<Vec<u8>>>;
+    fn get(&self, key: &[u8], timeout: Duration) -> HostResult<Option<Vec<u8>>>;
     /// Puts `value` under `key`.
-    fn put(&self, key: &[u8], value: &[u8]) -> Outcome<()>;
+    fn put(&self, key: &[u8], value: &[u8]) -> HostResult<()>;
 }
 
 /// How to make a [`Client`](super::Client).
@@ -107,7 +106,7 @@ impl std::fmt::Debug for Options {
 unsafe fn serve(
     store: Handle,
     make_error: *const MakeError,
-    action: impl FnOnce(&dyn KeyValueStore) -> Outcome<Option<()>>,
+    action: impl FnOnce(&dyn KeyValueStore) -> HostResult<Option<()>>,
 ) -> Handle {
     // SAFETY: the client keeps its options alive.
     let store = unsafe { &**store.cast::<Arc<dyn KeyValueStore>>() };

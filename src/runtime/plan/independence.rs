@@ -31,7 +31,7 @@ struct Access<'a> {
     is_write: bool,
 }
 
-pub(super) struct Waves {
+pub(super) struct Order {
     /// The trips of a wave touch nothing in common, and need only earlier waves to have run.
     pub trips: Vec<Vec<usize>>,
     /// For each carry, whether its initial value is never read and wholly overwritten.
@@ -80,7 +80,7 @@ impl<'a> Blockwise<'a> {
         (is_blockwise && updates_in_place()).then_some(Self { counter, step, accesses })
     }
 
-    pub fn waves(&self) -> Option<Waves> {
+    pub fn order(&self) -> Option<Order> {
         let (starts, carried) = (self.starts()?, self.step.results.len());
         let mut grids = Vec::new();
         for carry in 0..carried {
@@ -103,7 +103,7 @@ impl<'a> Blockwise<'a> {
         let is_replaced = |(carry, grid): (usize, &Grid)| {
             !grid.next_wave.contains(&0) && self.accesses.iter().all(|it| it.carry != carry || it.is_write)
         };
-        Some(Waves { trips, is_replaced: grids.iter().enumerate().map(is_replaced).collect() })
+        Some(Order { trips, is_replaced: grids.iter().enumerate().map(is_replaced).collect() })
     }
 
     /// For each access and axis, the clamped start on every trip. The scalar ops that lead there run once, on

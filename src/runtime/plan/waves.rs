@@ -36,7 +36,7 @@ impl Block<'_> {
         let seats = |trips: usize| seats_for(cost.saturating_mul(trips), threads).min(trips).max(1);
         let is_worthwhile =
             cost >= SHORTEST_TRIP_CYCLES && seats(counter.trips) > 1 && alone.bytes <= MOST_TRIP_BYTES;
-        let found = is_worthwhile.then(|| blockwise.waves()).flatten();
+        let found = is_worthwhile.then(|| blockwise.order()).flatten();
         let Some(found) = found.filter(|found| found.trips.len() < counter.trips) else { return Ok(false) };
 
         // Trips that are too few to go round would leave threads idle, so they may be better shared.

@@ -14,6 +14,8 @@ use tracelo::Error;
 use tracelo::host::HostResult;
 use tracelo::prelude::*;
 
+use crate::support::says;
+
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error("disk {0} is full")]
 struct DiskFull(i32);
@@ -47,13 +49,6 @@ impl Log {
 
 fn floats(x: Array) -> Vec<f32> {
     x.to_vec().unwrap()
-}
-
-#[track_caller]
-fn says<T>(outcome: Result<T, Error>, words: &[&str]) -> Error {
-    let error = outcome.err().expect("it should fail");
-    words.iter().for_each(|word| assert!(error.to_string().contains(word), "{word:?} is not in: {error}"));
-    error
 }
 
 /// Fails a test that hangs.

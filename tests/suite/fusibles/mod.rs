@@ -8,7 +8,9 @@ mod tiling;
 
 use tracelo::fuser::*;
 use tracelo::prelude::*;
-use tracelo::{CompileOptions, Engine, Error};
+use tracelo::{CompileOptions, Engine};
+
+use crate::support::says;
 
 type Output = Option<OutputFusion>;
 
@@ -29,12 +31,6 @@ fn assert_close(actual: &Array, expected: &Array) {
         actual.iter().zip(&expected).all(|(a, b)| (a - b).abs() <= 1e-5 * scale),
         "{actual:?}\n{expected:?}"
     );
-}
-
-#[track_caller]
-fn says<T>(outcome: Result<T, Error>, words: &[&str]) {
-    let error = outcome.err().expect("it should fail").to_string();
-    words.iter().for_each(|word| assert!(error.contains(word), "{word:?} is not in: {error}"));
 }
 
 fn applied(output: &Output, y: Array) -> Array {

@@ -7,12 +7,17 @@ use super::*;
 use crate::frontend::fuser::Kernel;
 use crate::ir::{Dims, Fusible};
 
+/// Differentiates a region in the op's place. It takes the inputs from the `first` on.
+fn inlined(cx: &mut Forward, region: usize, first: usize) -> Result<Tangents> {
+    let body = &cx.regions[region].body;
+    let (results, tangents) = jvp(cx.b, body, (&cx.x[first..], &cx.dx[first..]), &body.results, cx.mode)?;
+    cx.y = Some(results);
+    Ok(tangents)
+}
+
 impl Rules for &Fusible {
     fn jvp(&self, cx: &mut Forward) -> Result<Tangents> {
-        let body = &cx.regions[0].body;
-        let (results, tangents) = jvp(cx.b, body, (&cx.x, &cx.dx), &body.results, cx.mode)?;
-        cx.y = Some(results);
-        Ok(tangents)
+        inlined(cx, 0, 0)
     }
 
     fn batch(&self, cx: &mut Batch) -> Result<Values> {
@@ -41,10 +46,7 @@ pub(super) struct Fused;
 
 impl Rules for Fused {
     fn jvp(&self, cx: &mut Forward) -> Result<Tangents> {
-        let (first, body) = (cx.regions[0].captures.len(), &cx.regions[1].body);
-        let (results, tangents) = jvp(cx.b, body, (&cx.x[first..], &cx.dx[first..]), &body.results, cx.mode)?;
-        cx.y = Some(results);
-        Ok(tangents)
+        inlined(cx, 1, cx.regions[0].captures.len())
     }
 
     fn batch(&self, cx: &mut Batch) -> Result<Values> {
