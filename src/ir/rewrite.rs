@@ -130,6 +130,22 @@ impl Body {
     }
 }
 
+impl Region {
+    /// The region that captures `outer` instead of computing `inner`, which are all the results of some instructions.
+    pub fn capturing(&self, inner: &[Value], outer: &[Value]) -> Self {
+        let (body, mut out) = (&*self.body, Builder::default());
+        let mut rewriter = Rewriter::new(body, &out.params(body.types(&body.params)));
+        rewriter.bind(inner, &out.params(body.types(inner)));
+        for inst in &body.insts {
+            if inst.results.first().is_none_or(|&result| rewriter.find(result).is_none()) {
+                rewriter.copy(&mut out, inst);
+            }
+        }
+        let body = remove_dead_code(&out.finish(&rewriter.results()));
+        Self { body: body.into(), captures: [&self.captures, outer].concat() }
+    }
+}
+
 impl Inst {
     pub fn is_needed(&self, live: &[bool]) -> bool {
         self.results.iter().any(|result| live[result.index()]) || self.has_effects()

@@ -14,7 +14,6 @@ mod walk;
 pub(crate) use physicalize::{no_rule, physical};
 pub(crate) use sharding::{Partitioned, partitioned};
 pub use sharding::{ShardingNote, ShardingReport};
-pub(crate) use strip_derivatives::run as strip_derivatives;
 pub(crate) use walk::rewrite_bodies;
 
 use crate::ir::Program;
@@ -30,7 +29,7 @@ const PASSES: &[Step] = &[
     Step::new(
         "strip-derivatives",
         "Replaces the ops that steer differentiation by their functions",
-        strip_derivatives,
+        strip_derivatives::run,
     ),
     Step::new("physicalize", "Replaces values of fusible dtypes by their parts", physicalize::run),
     Step::new("inline-fusibles", "Replaces fusibles by their bodies", inline_fusibles::run),
@@ -46,7 +45,7 @@ const PASSES: &[Step] = &[
 
 /// Removes every `tracelo.*` op but the callbacks, which the runtime can call as they are.
 pub(crate) fn to_computations(program: &Program) -> Result<Program> {
-    strip_derivatives(&inline_fusibles::run(&physicalize::run(program)?)?)
+    strip_derivatives::run(&inline_fusibles::run(&physicalize::run(program)?)?)
 }
 
 /// Removes every `tracelo.*` op.

@@ -22,21 +22,36 @@ pub(super) fn run(program: &Program) -> Result<Program> {
     // A callee is rebuilt for each way in which it is called.
     program.functions.retain(|function| function.public || function.body.find_op(is_packing).is_none());
     for function in &mut program.functions {
-        function.body = physical(&function.body)?;
-        if function.result_attributes.len() != function.body.results.len() {
-            function.result_attributes = vec![Attributes::new(); function.body.results.len()];
+        let Some((body, forms)) = rebuilt(&function.body)? else { continue };
+        let (mut attributes, mut shardings) = (Vec::new(), Vec::new());
+        for (position, form) in forms.iter().enumerate() {
+            let whole = function.body.ty(function.body.results[position]);
+            for part in &form.parts {
+                // What was said of a packed result holds for the parts of its shape.
+                let holds = part.as_tensor().map(|ty| &ty.shape) == whole.as_tensor().map(|ty| &ty.shape);
+                attributes.push(if holds {
+                    function.result_attributes[position].clone()
+                } else {
+                    Attributes::new()
+                });
+                shardings.push(function.result_shardings[position].clone().filter(|_| holds));
+            }
         }
+        (function.body, function.result_attributes, function.result_shardings) =
+            (body, attributes, shardings);
     }
     Ok(program)
 }
 
 /// The pass for one function, none of whose parameters is packed.
 pub(crate) fn physical(body: &Arc<Body>) -> Result<Arc<Body>> {
-    if body.find_op(is_packing).is_none() {
-        return Ok(body.clone());
-    }
-    let params: Vec<Form> = body.params.iter().map(|&param| Form::plain(body.ty(param))).collect();
-    Ok(Physicalizer::default().body(body, &params)?.0)
+    Ok(rebuilt(body)?.map_or_else(|| body.clone(), |rebuilt| rebuilt.0))
+}
+
+/// The same with the form of each result, or `None` if the function packs nothing.
+fn rebuilt(body: &Body) -> Result<Option<Rebuilt>> {
+    let params = || body.params.iter().map(|&param| Form::plain(body.ty(param))).collect::<Vec<_>>();
+    body.find_op(is_packing).map(|_| Physicalizer::default().body(body, &params())).transpose()
 }
 
 fn is_packing(op: &Op) -> bool {

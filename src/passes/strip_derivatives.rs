@@ -9,7 +9,7 @@ use super::walk::rewrite_bodies;
 use crate::Result;
 use crate::ir::{Op, Program};
 
-pub(crate) fn run(program: &Program) -> Result<Program> {
+pub(super) fn run(program: &Program) -> Result<Program> {
     rewrite_bodies(program, |body| {
         body.rewrite(|out, rewriter, inst| {
             let Op::Derivative(_) = inst.op else { return Ok(None) };

@@ -102,7 +102,7 @@ impl Spread {
         if placement.is_default() && function.grids().is_empty() {
             return Ok(None);
         }
-        let Partitioned { mut program, grid, inputs, outputs, report } = partitioned(function)?;
+        let Partitioned { mut program, grid, whole, inputs, outputs, report } = partitioned(function)?;
         program.bindings.clone_from(&module.program()?.bindings);
         let devices = placement.devices.as_ref().or(grid.devices.as_ref()).cloned();
         let devices = devices.unwrap_or_else(|| Client::cpu(grid.size()).devices().into());
@@ -130,7 +130,7 @@ impl Spread {
         };
         let describe = |values: &[Value], splits: &[Split], own: &[Option<Sharding>]| {
             let tensors = values.iter().zip(splits).enumerate().flat_map(|(index, (&value, split))| {
-                let types = function.body.ty(value).tensors().into_iter();
+                let types = whole.ty(value).tensors().into_iter();
                 types.map(move |ty| (ty.clone(), sharding(split, ty.rank(), own.get(index))))
             });
             tensors.collect()
@@ -139,8 +139,8 @@ impl Spread {
             device_count: devices.len(),
             module: Module::from_program(program).to_stablehlo()?,
             report,
-            inputs: describe(&function.body.params, &inputs, &placement.inputs),
-            outputs: describe(&function.body.results, &outputs, &[]),
+            inputs: describe(&whole.params, &inputs, &placement.inputs),
+            outputs: describe(&whole.results, &outputs, &[]),
             splits: [inputs, outputs],
         }))
     }

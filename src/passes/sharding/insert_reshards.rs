@@ -62,6 +62,25 @@ impl Writer {
         values.iter().zip(to).map(|(&value, to)| self.reshard(value, to)).collect()
     }
 
+    /// Moves the reshards of a loop's captures before the loop, so that data moves once and not on every trip.
+    fn hoist_reshards(&mut self, region: &mut Region) {
+        let (mut inner, mut outer) = (Vec::new(), Vec::new());
+        let captured = &region.body.params[region.arguments().len()..];
+        for inst in &region.body.insts {
+            if let Op::Reshard(to) = &inst.op
+                && let Some(position) = captured.iter().position(|&param| param == inst.operands[0])
+            {
+                let location = std::mem::replace(&mut self.out.location, inst.location.clone());
+                inner.push(inst.result());
+                outer.push(self.reshard(region.captures[position], to));
+                self.out.location = location;
+            }
+        }
+        if !inner.is_empty() {
+            *region = region.capturing(&inner, &outer);
+        }
+    }
+
     fn splits(&self, values: &[Value]) -> Vec<Split> {
         values.iter().map(|value| self.splits[value].clone()).collect()
     }
@@ -106,6 +125,9 @@ fn rewrite(
                     captures.iter().map(|&value| common.replicated(writer.out.ty(value))).collect();
                 *captures = writer.reshard_all(captures, &whole).to_vec();
             }
+        }
+        if inst.op == Op::While {
+            regions.iter_mut().for_each(|region| writer.hoist_reshards(region));
         }
         let operands = writer.reshard_all(&operands, &taken);
         let results = writer.out.append(inst.op.clone(), operands, regions, body.types(&inst.results));

@@ -14,14 +14,16 @@ use std::sync::Arc;
 use common_grid::CommonGrid;
 pub use report::{ShardingNote, ShardingReport};
 
-use super::{dce, inline, strip_derivatives};
+use super::{dce, inline, to_computations};
 use crate::Result;
-use crate::ir::{Function, Grid, Program, Split};
+use crate::ir::{Body, Function, Grid, Program, Split};
 
 /// A function as each device runs it.
 pub(crate) struct Partitioned {
     pub program: Program,
     pub grid: Arc<Grid>,
+    /// The whole function, whose values `inputs` and `outputs` split. Packed results have become their parts.
+    pub whole: Arc<Body>,
     pub inputs: Vec<Split>,
     pub outputs: Vec<Split>,
     pub report: ShardingReport,
@@ -40,12 +42,12 @@ pub(crate) fn partitioned(function: &Function) -> Result<Partitioned> {
     report.list_collectives(&program.functions[0].body);
     let [inputs, outputs] =
         [function.param_shardings, function.result_shardings].map(|all| all.into_iter().flatten().collect());
-    Ok(Partitioned { program, grid: common.grid, inputs, outputs, report })
+    Ok(Partitioned { program, grid: common.grid, whole: function.body, inputs, outputs, report })
 }
 
 /// A callee may need other shardings at each call, so there are none.
 fn flattened(program: &Program) -> Result<Program> {
-    dce::run(&inline::run(&strip_derivatives(program)?)?)
+    dce::run(&inline::run(&to_computations(program)?)?)
 }
 
 type Phase = fn(&Function, &CommonGrid, &mut ShardingReport) -> Function;

@@ -1,7 +1,7 @@
 //! `while` loops: short ones are unrolled, and the others carry and repeat as little as possible.
 
 use super::Simplifier;
-use crate::ir::{Body, Builder, Op, Region, Rewriter, Value, Values};
+use crate::ir::{Body, Op, Region, Value, Values};
 use crate::runtime::interpreter::{self, Datum, Environment};
 
 const MOST_UNROLLED_TRIPS: usize = 8;
@@ -97,20 +97,7 @@ impl Simplifier {
         prologue.insts.retain(|inst| !inst.has_effects());
         prologue.results = hoisted.clone();
         let outer = self.inline(&prologue, &step.captures);
-
-        let mut out = Builder::default();
-        let (params, inner) = (out.params(body.types(&body.params)), out.params(body.types(&hoisted)));
-        let mut rewriter = Rewriter::new(body, &params);
-        rewriter.bind(&hoisted, &inner);
-        for inst in body
-            .insts
-            .iter()
-            .filter(|inst| inst.results.first().is_none_or(|result| hoisted.binary_search(result).is_err()))
-        {
-            rewriter.copy(&mut out, inst);
-        }
-        let body = crate::ir::remove_dead_code(&out.finish(&rewriter.results()));
-        Region { body: body.into(), captures: [&step.captures[..], &outer].concat() }
+        step.capturing(&hoisted, &outer)
     }
 }
 

@@ -27,16 +27,13 @@ fn bad_pieces_are_errors() {
     let (all, rows) = (devices(3), line(&devices(2)).sharding(spec!["x"]).unwrap());
     let on = |device: usize| device_put(&counting(&[2]), &all[device]);
     let make = |pieces: &[Array]| make_array_from_pieces(4, None, &rows, pieces, true);
-    assert_fails(make(&[on(0), on(1).astype(DType::I32)]), &["f32", "i32[2]"]);
-    assert_fails(make(&[on(0)]), &["expected 2", "got 1"]);
-    assert_fails(make(&[on(1), on(1)]), &["two pieces", "cpu:1"]);
-    assert_fails(make(&[on(0), on(1).get(..1)]), &["[2]", "f32[1]"]);
-    assert_fails(make(&[on(0), device_put(&on(1), &rows)]), &["one device", "[cpu:0, cpu:1]"]);
-    assert_fails(make(&[on(0), on(2)]), &["missing [cpu:1]", "extra [cpu:2]"]);
-    assert_fails(
-        make_array_from_pieces(4, Some(DType::F64), &rows, &[on(0), on(1)], true),
-        &["f64", "f32[2]"],
-    );
+    says(make(&[on(0), on(1).astype(DType::I32)]), &["f32", "i32[2]"]);
+    says(make(&[on(0)]), &["expected 2", "got 1"]);
+    says(make(&[on(1), on(1)]), &["two pieces", "cpu:1"]);
+    says(make(&[on(0), on(1).get(..1)]), &["[2]", "f32[1]"]);
+    says(make(&[on(0), device_put(&on(1), &rows)]), &["one device", "[cpu:0, cpu:1]"]);
+    says(make(&[on(0), on(2)]), &["missing [cpu:1]", "extra [cpu:2]"]);
+    says(make_array_from_pieces(4, Some(DType::F64), &rows, &[on(0), on(1)], true), &["f64", "f32[2]"]);
 }
 
 #[test]
@@ -57,13 +54,10 @@ fn a_callback_is_asked_once_for_each_local_index() {
         assert!(!x.is_fully_addressable() || values(&x) == values(&whole));
     }
     let rows = grid().sharding(spec!["x"]).unwrap();
-    assert_fails(
-        make_array_from_callback(8, None, &rows, |_| Array::load_npy("/nonexistent.npy")),
-        &["nonexistent"],
-    );
-    assert_fails(make_array_from_callback(8, None, &rows, |_| Ok(counting(&[3]))), &["[2]", "f32[3]"]);
+    says(make_array_from_callback(8, None, &rows, |_| Array::load_npy("/nonexistent.npy")), &["nonexistent"]);
+    says(make_array_from_callback(8, None, &rows, |_| Ok(counting(&[3]))), &["[2]", "f32[3]"]);
     let traced = |x: Array| {
-        assert_fails(make_array_from_callback(8, None, &rows, |_| Ok(x.clone())), &["traced"]);
+        says(make_array_from_callback(8, None, &rows, |_| Ok(x.clone())), &["traced"]);
         x
     };
     jit(traced).call(counting(&[2])).unwrap();
@@ -72,7 +66,7 @@ fn a_callback_is_asked_once_for_each_local_index() {
 #[test]
 fn without_local_devices_the_dtype_must_be_given() {
     let remote = line(&half_remote().devices()[2..]).sharding(spec!["x"]).unwrap();
-    assert_fails(make_array_from_pieces(4, None, &remote, &[], true), &["dtype must be given"]);
+    says(make_array_from_pieces(4, None, &remote, &[], true), &["dtype must be given"]);
     let x = make_array_from_callback(4, Some(DType::I8), &remote, |_| unreachable!()).unwrap();
     assert_eq!((x.dtype(), x.addressable_shards().unwrap().len()), (DType::I8, 0));
 }
@@ -82,7 +76,7 @@ fn process_local_data_is_this_processes_part() {
     let (whole, rows) = (counting(&[8, 2]), grid().sharding(spec!["x"]).unwrap());
     let x = make_array_from_process_local_data([8, 2], &rows, &whole).unwrap();
     assert_eq!((values(&x), x.sharding().unwrap()), (values(&whole), rows.clone()));
-    assert_fails(make_array_from_process_local_data([16, 2], &rows, &whole), &["[16, 2]", "f32[8,2]"]);
+    says(make_array_from_process_local_data([16, 2], &rows, &whole), &["[16, 2]", "f32[8,2]"]);
     let x = make_array_from_process_local_data([16, 2], &half_remote().sharding(spec!["x"]).unwrap(), &whole)
         .unwrap();
     assert_eq!(values(x.addressable_shards().unwrap()[1].data().unwrap()), values(&whole.get(4..)));
@@ -95,9 +89,9 @@ fn an_array_that_spans_processes_is_known_but_not_readable() {
     assert!(!x.is_fully_addressable() && put(&1f32.into(), &grid(), spec![]).size() == 1);
     let last = x.global_shards().unwrap().remove(3);
     assert_eq!(format!("{last:?}"), "Shard(device=cpu:3, index=[3..4, 0..3], replica_id=0, data=None)");
-    assert_fails(x.to_vec::<f32>(), &["gather it first"]);
-    assert_fails(jit(|y: Array| y + &x).call(1f32.into()), &["gather it first"]);
-    assert_fails(device_put(&x, &devices(1)[0]).check(), &["gather it first"]);
+    says(x.to_vec::<f32>(), &["gather it first"]);
+    says(jit(|y: Array| y + &x).call(1f32.into()), &["gather it first"]);
+    says(device_put(&x, &devices(1)[0]).check(), &["gather it first"]);
     assert_eq!(x.to_string(), "Array(shape=[4, 3], dtype=float32)");
     assert_eq!(values(&put(&counting(&[2]), &half_remote(), spec![])), [0.0, 1.0]);
 }
@@ -124,13 +118,13 @@ fn a_deleted_array_keeps_only_its_description() {
         x.delete();
         x.delete();
         assert!(x.is_deleted() && x.shape() == [8] && x.sharding().unwrap() == sharding && view[7] == 7.0);
-        assert_fails(x.addressable_shards(), &["f32[8]", "deleted"]);
-        assert_fails(x.to_vec::<f32>(), &["deleted"]);
-        assert_fails(x.copy_to_host_async(), &["deleted"]);
-        assert_fails(x.block_until_ready(), &["deleted"]);
-        assert_fails((&x + 1).check(), &["deleted"]);
-        assert_fails(device_put(&x, &sharding).check(), &["deleted"]);
-        assert_fails(jit(|x: Array| x).call(x.clone()), &["deleted"]);
+        says(x.addressable_shards(), &["f32[8]", "deleted"]);
+        says(x.to_vec::<f32>(), &["deleted"]);
+        says(x.copy_to_host_async(), &["deleted"]);
+        says(x.block_until_ready(), &["deleted"]);
+        says((&x + 1).check(), &["deleted"]);
+        says(device_put(&x, &sharding).check(), &["deleted"]);
+        says(jit(|x: Array| x).call(x.clone()), &["deleted"]);
         assert_eq!(x.to_string(), "Array(shape=[8], dtype=float32)");
     }
 }

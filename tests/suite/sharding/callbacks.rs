@@ -24,7 +24,7 @@ fn outside_shard_map_a_callback_runs_once_on_whole_arrays() {
     // The first device is the caller's thread.
     assert!(seen[0].0 == std::thread::current().id() && seen[1].0 != seen[0].0);
     let outside = reverse().on_device(&devices(9)[8]);
-    assert_fails(jit(|x: Array| outside.pure(&x, &x)).call(x), &["cpu:8", "cpu:7]"]);
+    says(jit(|x: Array| outside.pure(&x, &x)).call(x), &["cpu:8", "cpu:7]"]);
 }
 
 #[test]
@@ -52,7 +52,7 @@ fn inside_shard_map_each_device_calls_in_order() {
     }
     let named = Callback::new(|x: &Array| Ok(x.clone())).on_device(&devices(1)[0]);
     let mapped = shard_map(|x: &Array| named.pure(x, x), &grid(), spec![], spec![]);
-    assert_fails(mapped(&counting(&[4])).check(), &["cannot name cpu:0"]);
+    says(mapped(&counting(&[4])).check(), &["cannot name cpu:0"]);
 }
 
 #[test]
@@ -65,7 +65,7 @@ fn one_failing_device_releases_the_others() {
         spec![],
     );
     let total = jit(|x: Array| total(&x));
-    assert_fails(total.call(counting(&[4])), &["two is unwelcome"]);
+    says(total.call(counting(&[4])), &["two is unwelcome"]);
     assert_eq!(values(&total.call(counting(&[4]) + 3).unwrap()), [18.0]);
 }
 

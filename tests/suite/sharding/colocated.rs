@@ -42,11 +42,11 @@ fn cpu_devices_are_found_by_colocation_id_or_else_in_order() {
         ("cpu", Some(8)),
     ]);
     assert_eq!(cpu_ids(&all[..2]).unwrap(), [5, 4]);
-    assert_fails(cpu_ids(&all[2..3]), &["no CPU device", "npu:2"]);
-    assert_fails(cpu_ids(&all[3..4]), &["npu:3", "[cpu:6, cpu:7]"]);
+    says(cpu_ids(&all[2..3]), &["no CPU device", "npu:2"]);
+    says(cpu_ids(&all[3..4]), &["npu:3", "[cpu:6, cpu:7]"]);
     let plain = topology(&[("npu", None), ("npu", None), ("npu", None), ("cpu", None), ("cpu", None)]);
     assert_eq!((cpu_ids(&plain[..2]).unwrap(), cpu_ids(&[]).unwrap()), (vec![3, 4], vec![]));
-    assert_fails(cpu_ids(&plain[..3]), &["too few", "npu:2"]);
+    says(cpu_ids(&plain[..3]), &["too few", "npu:2"]);
     assert_eq!(cpu_ids(&topology(&[("npu", Some(1)), ("npu", Some(0))])).unwrap(), [0, 1]);
     assert_eq!(cpu_ids(&devices(4)[2..]).unwrap(), [2, 3]);
 }
@@ -90,7 +90,7 @@ fn a_function_takes_and_gives_concrete_trees() {
         assert_eq!(results.3.as_slice::<u8>().unwrap(), "héllo".as_bytes());
     }
     let refused = |x: &Array| {
-        assert_fails(inspect.call((x.clone(), key.clone())), &["\"inspect\"", "traced", file!()]);
+        says(inspect.call((x.clone(), key.clone())), &["\"inspect\"", "traced", file!()]);
         x.clone()
     };
     jit(|x: Array| refused(&x)).call(rows()).unwrap();
@@ -115,10 +115,10 @@ fn arguments_share_their_devices_unless_those_are_specified() {
     let y = put(&Array::from([4f32, 8.0]), &line(&[all[1].clone(), all[0].clone()]), spec!["x"]);
     let fixed = add.specialize_devices(&all).unwrap();
     assert_eq!(values(&fixed.call((x.clone(), y.clone())).unwrap()), [6.0, 8.0]);
-    assert_fails(add.call((x.clone(), y)), &["[cpu:0, cpu:1]", "[cpu:1, cpu:0]"]);
-    assert_fails(fixed.call((x, counting(&[2]))), &["[cpu:0, cpu:1]", "[cpu:0]"]);
-    assert_fails(fixed.specialize_devices(&all), &["devices fixed already"]);
-    assert_fails(colocated("idle", |()| Ok(())).call(()), &["no array"]);
+    says(add.call((x.clone(), y)), &["[cpu:0, cpu:1]", "[cpu:1, cpu:0]"]);
+    says(fixed.call((x, counting(&[2]))), &["[cpu:0, cpu:1]", "[cpu:0]"]);
+    says(fixed.specialize_devices(&all), &["devices fixed already"]);
+    says(colocated("idle", |()| Ok(())).call(()), &["no array"]);
 }
 
 #[test]
@@ -135,7 +135,7 @@ fn there_is_one_specialization_for_each_kind_of_argument() {
         [&echo, &declared].iter().for_each(|it| assert_eq!(values(&it.call(x.clone()).unwrap()), values(&x)));
         assert_eq!([echo.specializations(), declared.specializations(), asked.load(SeqCst)], [expected; 3]);
     }
-    assert_fails(declared.specialize_results(|x| Ok(x.clone())), &["output specs fixed already"]);
+    says(declared.specialize_results(|x| Ok(x.clone())), &["output specs fixed already"]);
 }
 
 #[test]
@@ -185,14 +185,11 @@ fn calls_from_different_threads_overlap() {
 fn broken_specs_show_both_sides() {
     let clip = colocated("clip", |x: Array| Ok(if values(&x)[0] > 0.0 { x.astype(DType::I32) } else { x }));
     let fixed = clip.specialize_arguments(&rows()).unwrap();
-    assert_fails(fixed.call(counting(&[4])), &["arguments", "spec![\"x\"]", "f32[4] with cpu:0"]);
-    assert_fails(fixed.specialize_arguments(&rows()), &["input specs fixed already"]);
+    says(fixed.call(counting(&[4])), &["arguments", "spec![\"x\"]", "f32[4] with cpu:0"]);
+    says(fixed.specialize_arguments(&rows()), &["input specs fixed already"]);
     fixed.call(rows()).unwrap();
     for function in [fixed, same_specs(clip)] {
-        assert_fails(
-            function.call(rows() + 1).unwrap().block_until_ready(),
-            &["results", "f32[4]", "i32[4]"],
-        );
+        says(function.call(rows() + 1).unwrap().block_until_ready(), &["results", "f32[4]", "i32[4]"]);
     }
 }
 
@@ -211,8 +208,8 @@ fn a_failure_surfaces_with_its_cause_and_later_calls_work() {
     );
     assert!(moody.call(rows()).unwrap().is_ready());
     let failed = moody.call(rows()).unwrap();
-    assert_fails(moody.call(failed.clone()).unwrap().to_vec::<f32>(), &["\"moody\"", "out of patience"]);
-    assert_fails((failed + 1).check(), &["out of patience"]);
+    says(moody.call(failed.clone()).unwrap().to_vec::<f32>(), &["\"moody\"", "out of patience"]);
+    says((failed + 1).check(), &["out of patience"]);
     assert_eq!(values(&moody.call(rows()).unwrap()), values(&rows()));
     let other = colocated("other", |_: Array| Ok(Array::from(CALLS.load(SeqCst) as f32)));
     assert_eq!(values(&other.call(rows()).unwrap()), [4.0]);

@@ -20,9 +20,9 @@ fn state_round_trips_by_name_and_device_id() {
     );
     let bytes = to_bytes(&state).unwrap();
     assert_eq!(from_bytes::<(Mesh, Sharding, ArraySpec, Sharding)>(&bytes, &client).unwrap(), state);
-    assert_fails(from_bytes::<Mesh>(&to_bytes(&grid()).unwrap(), &Client::cpu(4)), &["id 4"]);
+    says(from_bytes::<Mesh>(&to_bytes(&grid()).unwrap(), &Client::cpu(4)), &["id 4"]);
     let foreign = Client::with_topology(vec![DeviceDescription::new("npu"); 8]);
-    assert_fails(from_bytes::<Mesh>(&to_bytes(&grid()).unwrap(), &foreign), &["npu:0", "not a CPU"]);
+    says(from_bytes::<Mesh>(&to_bytes(&grid()).unwrap(), &foreign), &["npu:0", "not a CPU"]);
     (0..bytes.len()).for_each(|cut| assert!(from_bytes::<Mesh>(&bytes[..cut], &client).is_err()));
 
     register_colocated("scale", |(to, factor): &(Sharding, f32), x: Array| {
@@ -33,12 +33,9 @@ fn state_round_trips_by_name_and_device_id() {
         Colocated::<Array, Array>::registered("scale", &(&rows, 3f32), &client).unwrap().to_bytes().unwrap();
     let y = Colocated::<Array, Array>::from_bytes(&saved, &client).unwrap().call(counting(&[4, 1])).unwrap();
     assert_eq!((values(&y), y.sharding().unwrap()), (vec![0.0, 3.0, 6.0, 9.0], rows));
-    assert_fails(
-        Colocated::<Array, Array>::registered("absent", &(), &client),
-        &["\"absent\"", "registered"],
-    );
-    assert_fails(Colocated::<(), ()>::from_bytes(&saved, &client), &["other types"]);
-    assert_fails(colocated("closure", |()| Ok(())).to_bytes(), &["cannot be saved"]);
+    says(Colocated::<Array, Array>::registered("absent", &(), &client), &["\"absent\"", "registered"]);
+    says(Colocated::<(), ()>::from_bytes(&saved, &client), &["other types"]);
+    says(colocated("closure", |()| Ok(())).to_bytes(), &["cannot be saved"]);
 }
 
 #[test]
@@ -81,7 +78,7 @@ fn methods_share_one_instance() {
         object.method("read", |it, ()| Ok(device_put(&Array::from(it.value.load(SeqCst)), &it.sharding)));
     assert!(events.lock().unwrap().is_empty());
     assert_eq!([add(&object), add(&object), add(&other)], [6, 7, 6]);
-    assert_fails(read.call(()), &["specialize_devices"]);
+    says(read.call(()), &["specialize_devices"]);
     let value = read.specialize_devices(&devices(8)).unwrap().call(()).unwrap();
     assert_eq!((value.item::<i32>().unwrap(), value.sharding().unwrap().devices().len()), (7, 8));
 }
@@ -114,5 +111,7 @@ fn a_failed_constructor_is_not_tried_again() {
     static TRIES: AtomicI32 = AtomicI32::new(0);
     let object = ColocatedObject::<()>::new(|| Err(format!("try {}", TRIES.fetch_add(1, SeqCst)).into()));
     let echo = object.method("echo", |(), x: Array| Ok(x));
-    (0..2).for_each(|_| assert_fails(echo.call(0.into()), &["constructing", "try 0"]));
+    for _ in 0..2 {
+        says(echo.call(0.into()), &["constructing", "try 0"]);
+    }
 }

@@ -1,5 +1,7 @@
 //! What the partitioner makes of ordinary programs.
 
+use tracelo::fuser::{Fusion, OutputFusion, fuse, fusible};
+use tracelo::kernels::{self, Tiling};
 use tracelo::sharding::ShardingReport;
 
 use super::*;
@@ -64,6 +66,26 @@ fn loops_and_branches_stay_split() {
 }
 
 #[test]
+fn a_fusible_is_split_as_its_body_is() {
+    let square = fusible(|x: Fusion, _: Option<OutputFusion>| x.call().square());
+    let x = put(&noise(0, &[8, 4]), &grid(), spec!["x", "y"]);
+    assert_eq!(report(|x: Array| square.call(&x), x).to_string(), "");
+}
+
+#[test]
+fn a_tiled_kernel_gathers_its_operands_before_its_loops() {
+    let product = |(x, w): &(Array, Array)| kernels::matmul(x, w, Tiling::new(2, 3, 2)).tanh();
+    let mesh = line(&devices(2));
+    let at = (put(&noise(0, &[8, 6]), &mesh, spec!["x"]), put(&noise(1, &[6, 4]), &mesh, spec!["x"]));
+    for f in [&product as &dyn Fn(&(Array, Array)) -> Array, &fuse(product)] {
+        assert_eq!(collectives(&report(|it| f(&it), at.clone())), ["all_gather"; 2]);
+        let (each, _) = jit(|it| f(&it)).lower(&at).unwrap().module().partition("main").unwrap();
+        let text = each.to_string();
+        assert!(text.rfind("all_gather").unwrap() < text.find("stablehlo.while").unwrap(), "{text}");
+    }
+}
+
+#[test]
 fn what_cannot_stay_split_is_reported() {
     let (sorted, line) = (|x: Array| x.sort(0), line!());
     let gathered = report(sorted, put(&noise(0, &[8, 2]), &grid(), spec!["x", "y"]));
@@ -116,8 +138,8 @@ fn uncommitted_operands_follow_and_committed_ones_must_agree() {
     let (second, split) = (device_put(&x, &all[2]), put(&x, &line(&all[..2]), spec!["x"]));
     assert_eq!((&x + &second).sharding().unwrap(), (&all[2]).into());
     assert_eq!(jit(|y: Array| y + &split).call(x).unwrap().sharding().unwrap(), split.sharding().unwrap());
-    assert_fails((&second + &split).check(), &["[cpu:2]", "[cpu:0, cpu:1]"]);
-    assert_fails(jit(|(a, b): (Array, Array)| a + b).call((second, split)), &["[cpu:2]", "[cpu:0, cpu:1]"]);
+    says((&second + &split).check(), &["[cpu:2]", "[cpu:0, cpu:1]"]);
+    says(jit(|(a, b): (Array, Array)| a + b).call((second, split)), &["[cpu:2]", "[cpu:0, cpu:1]"]);
 }
 
 #[test]

@@ -78,7 +78,7 @@ fn pmap_puts_each_row_on_its_device() {
     let y = pmap(|row: &Array| row - pmean(row, "i"), "i", &order)(&put(&x, &line(&devices(4)), spec!["x"]));
     assert!(y.is_committed() && y.sharding().unwrap().is_equivalent_to(&rows, 2));
     assert_eq!(values(&y), values(&(&x - x.mean(0))));
-    assert_fails(pmap(Array::clone, "i", &order[..3])(&x).check(), &["3 devices", "f32[4,16]"]);
+    says(pmap(Array::clone, "i", &order[..3])(&x).check(), &["3 devices", "f32[4,16]"]);
     let x = noise(0, &[4, 2]);
     let slope = grad(|x: &Array| pmap(|row: &Array| psum(row, "i") * row, "i", &order)(x).sum(..))(&x);
     assert_close(&slope, &(2 * x.sum(0).broadcast_to([4, 2])));
@@ -89,13 +89,13 @@ fn misuse_is_an_error() {
     let (x, mesh) = (counting(&[8]), grid());
     let inside =
         |f: &dyn Fn(&Array) -> Array| shard_map(f, &mesh, spec!["x"], spec!["x"])(&x).check().map(drop);
-    assert_fails(psum(&x, "x").check(), &["\"x\"", "only inside `shard_map`"]);
-    assert_fails(inside(&|x| psum(x, "z")), &["no axis \"z\""]);
-    assert_fails(inside(&|x| ppermute(x, "y", &[(0, 2)])), &["(0, 2)", "2 devices"]);
-    assert_fails(inside(&|x| psum_scatter(x, "x", 0)), &["4 parts"]);
-    assert_fails(inside(&|x| x.sum(..)), &["1 entries", "0 axes"]);
-    assert_fails(inside(&shard_map(Array::clone, &mesh, spec![], spec![])), &["nested"]);
-    assert_fails(
+    says(psum(&x, "x").check(), &["\"x\"", "only inside `shard_map`"]);
+    says(inside(&|x| psum(x, "z")), &["no axis \"z\""]);
+    says(inside(&|x| ppermute(x, "y", &[(0, 2)])), &["(0, 2)", "2 devices"]);
+    says(inside(&|x| psum_scatter(x, "x", 0)), &["4 parts"]);
+    says(inside(&|x| x.sum(..)), &["1 entries", "0 axes"]);
+    says(inside(&shard_map(Array::clone, &mesh, spec![], spec![])), &["nested"]);
+    says(
         shard_map(Array::clone, &mesh, spec!["x"], spec![])(&counting(&[6])).check(),
         &["argument 0", "extent 6"],
     );
@@ -104,7 +104,7 @@ fn misuse_is_an_error() {
 #[test]
 fn devices_that_part_ways_fail_instead_of_hanging() {
     let lonely = |x: &Array| cond(axis_index("x").equal(0), || psum(x, "x"), || x.clone());
-    assert_fails(
+    says(
         shard_map(lonely, &grid(), spec!["x"], spec!["x"])(&counting(&[8])).check(),
         &["no device is going to send"],
     );

@@ -20,18 +20,18 @@ fn a_mesh_is_its_devices_names_and_types() {
         Ok(grid()),
     ];
     assert_eq!(others.into_iter().map(Result::unwrap).collect::<HashSet<_>>().len(), 5);
-    assert_fails(Mesh::new(&all, [3, 2], &["x", "y"]), &["6 devices", "not 8"]);
-    assert_fails(Mesh::new(&all, [4, 2], &["x"]), &["2 names"]);
-    assert_fails(Mesh::new(&all, [4, 2], &["x", "x"]), &["\"x\" is repeated"]);
-    assert_fails(Mesh::new(&[all[1].clone(), all[1].clone()], 2, &["x"]), &["cpu:1 is repeated"]);
-    assert_fails(mesh.with_axis_types(&[AxisType::Auto]), &["2 axes", "1 types"]);
+    says(Mesh::new(&all, [3, 2], &["x", "y"]), &["6 devices", "not 8"]);
+    says(Mesh::new(&all, [4, 2], &["x"]), &["2 names"]);
+    says(Mesh::new(&all, [4, 2], &["x", "x"]), &["\"x\" is repeated"]);
+    says(Mesh::new(&[all[1].clone(), all[1].clone()], 2, &["x"]), &["cpu:1 is repeated"]);
+    says(mesh.with_axis_types(&[AxisType::Auto]), &["2 axes", "1 types"]);
 }
 
 #[test]
 fn a_bad_spec_is_an_error() {
-    assert_fails(grid().sharding(spec!["z"]), &["no axis \"z\""]);
-    assert_fails(grid().sharding(spec!["x", ("y", "x")]), &["\"x\" is used twice"]);
-    assert_fails(put(&counting(&[8]), &grid(), spec!["x", None]).check(), &["2 entries", "1 axes"]);
+    says(grid().sharding(spec!["z"]), &["no axis \"z\""]);
+    says(grid().sharding(spec!["x", ("y", "x")]), &["\"x\" is used twice"]);
+    says(put(&counting(&[8]), &grid(), spec!["x", None]).check(), &["2 entries", "1 axes"]);
 }
 
 #[test]
@@ -40,7 +40,7 @@ fn extents_must_divide_evenly() {
     assert_eq!(sharding.shard_shape(&[3, 16, 5]).unwrap(), [3, 2, 5]);
     assert_eq!(device_put(&counting(&[3, 0]), &sharding).to_vec::<f32>().unwrap().len(), 0);
     let (_, second) = device_put(&(counting(&[1, 8]), counting(&[1, 12])), &sharding);
-    assert_fails(second.check(), &["argument 1", "axis 1", "extent 12", "8 does not divide"]);
+    says(second.check(), &["argument 1", "axis 1", "extent 12", "8 does not divide"]);
 }
 
 #[test]
@@ -111,12 +111,12 @@ fn a_custom_sharding_says_what_it_lacks() {
     let x = device_put(&counting(&[3]), &Sharding::custom(Lopsided { has_indices: true }).unwrap());
     let shards = x.addressable_shards().unwrap();
     assert_eq!((values(&x), values(&(&x + 1))), (vec![0.0, 1.0, 2.0], vec![1.0, 2.0, 3.0]));
-    assert_fails(shards[1].replica_id(), &["Lopsided", "no replica ids"]);
+    says(shards[1].replica_id(), &["Lopsided", "no replica ids"]);
     assert_eq!(format!("{:?}", shards[1]), "Shard(device=cpu:1, data=Array([1.0, 2.0], dtype=float32))");
 
     let (opaque, pieces) = (Sharding::custom(Lopsided { has_indices: false }).unwrap(), shards.iter());
     let pieces: Vec<Array> = pieces.map(|shard| shard.data().unwrap().clone()).collect();
     let x = make_array_from_pieces(3, None, &opaque, &pieces, true).unwrap();
-    assert_fails(x.addressable_shards().unwrap()[0].index(), &["Lopsided", "no index map"]);
+    says(x.addressable_shards().unwrap()[0].index(), &["Lopsided", "no index map"]);
     assert_eq!(x.to_string(), "Array(shape=[3], dtype=float32)");
 }

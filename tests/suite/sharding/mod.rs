@@ -14,6 +14,8 @@ use tracelo::prelude::*;
 use tracelo::sharding::PartitionSpec;
 use tracelo::sharding::{Device, DeviceDescription};
 
+use crate::support::says;
+
 pub fn devices(count: usize) -> Vec<Device> {
     Client::cpu(count).devices()
 }
@@ -67,10 +69,4 @@ fn assert_close<T: Tree>(got: &T, want: &T) {
         let scale = b.iter().fold(1.0f64, |most, value| most.max(value.abs()));
         assert!(a.iter().zip(&b).all(|(a, b)| (a - b).abs() <= 1e-11 * scale), "{got}\nis not\n{want}");
     }
-}
-
-#[track_caller]
-fn assert_fails<T>(outcome: Result<T>, words: &[&str]) {
-    let Err(error) = outcome else { panic!("it should fail with {words:?}") };
-    assert!(words.iter().all(|word| error.to_string().contains(word)), "{words:?} are not all in: {error}");
 }
