@@ -1,20 +1,23 @@
 //! Using and transforming a module, wherever it came from.
 
+use std::sync::Arc;
+
 use super::Array;
 use super::promote::describe;
 use super::trace::{Closure, emit_with, invalid, lift_at, type_error};
 use super::transform::{Linearized, batch, function, is_inexact, mapped_type, normalize, or_zeros};
 use crate::ir::{Body, Location, Op, Program, Value, Values};
+use crate::passes::physical;
 use crate::{Module, Result};
 
 impl Module {
     /// Applies `@main` like any other op: at once, or as part of a trace, where it can be differentiated and mapped.
     #[track_caller]
     pub fn call(&self, inputs: &[Array]) -> Vec<Array> {
-        let main = self.entry("main").map(|main| &main.body);
+        let main = self.physical_main();
         let count = main.as_ref().map_or(1, |body| body.results.len());
         let call = || {
-            let body = main?.clone();
+            let body = main?;
             require_tensors(&body)?;
             let expected: Vec<_> = body.params.iter().map(|&param| body.tensor(param)).collect();
             if inputs.iter().map(Array::ty).collect::<Result<Vec<_>>>()? != expected {
@@ -33,7 +36,7 @@ impl Module {
     /// The vector-Jacobian product of `@main`. It takes the same inputs, then a cotangent for each float or complex
     /// result, and gives a cotangent for each float or complex input.
     pub fn grad(&self) -> Result<Module> {
-        let main = &self.entry("main")?.body;
+        let main = &self.physical_main()?;
         require_tensors(main)?;
         let linearized = Linearized::new(main, main.params.len(), main.results.len())?;
         let varies = |value: &Value| is_inexact(main.ty(*value));
@@ -57,6 +60,11 @@ impl Module {
             main.params.iter().map(|&param| mapped_type(main.ty(param), size)).collect::<Result<_>>()?;
         let body = function(params, |b, params| batch(b, &main, params, size, |_| true))?;
         Module::from_program(Program::with_main(body)).to_stablehlo()
+    }
+
+    /// `@main` with the results that it has when it runs: a packed one is its parts.
+    fn physical_main(&self) -> Result<Arc<Body>> {
+        physical(&self.entry("main")?.body)
     }
 }
 

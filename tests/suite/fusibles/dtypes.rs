@@ -42,6 +42,21 @@ fn a_physicalized_fusible_is_still_a_fusible() {
 }
 
 #[test]
+fn a_module_gives_a_packed_result_as_its_parts_however_it_is_used() {
+    let text = r#"func.func @main(%x: tensor<2xf32>, %s: tensor<f32>) -> (tensor<2xf32>, tensor<f32>) {
+      %w = "tracelo.pack"(%x, %s) {dtype = "scaled"} : (tensor<2xf32>, tensor<f32>) -> tensor<2xf32>
+      %square = stablehlo.multiply %s, %s : tensor<f32>
+      return %w, %square : tensor<2xf32>, tensor<f32>
+    }"#;
+    let module = tracelo::Module::parse("packed", text).unwrap();
+    let at = vec![Array::from([1f32, 2.]), Array::from(3f32)];
+    assert_eq!(floats(&module.call(&at)), [1., 2., 3., 9.]);
+    assert_eq!(floats(&jit(|at: Vec<Array>| module.call(&at)).call(at.clone()).unwrap()), [1., 2., 3., 9.]);
+    let cotangents = vec![Array::from([10f32, 20.]), 30f32.into(), 1f32.into()];
+    assert_eq!(floats(&module.grad().unwrap().call(&[at, cotangents].concat())), [10., 20., 36.]);
+}
+
+#[test]
 fn packed_arrays_pass_through_scans_and_custom_derivatives() {
     let (w, x) = (Int8Channels::quantize(&noise(0, &[3, 3]), 0), noise(1, &[3]));
     let k = fusible(|(x, w): (Fusion, Fusion), _: Output| x.call().matmul(&w.call()));
