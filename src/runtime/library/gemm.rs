@@ -169,7 +169,9 @@ impl Gemm {
 
     pub fn workspace_bytes(&self) -> usize {
         let depth: usize = self.k_blocks[0].iter().map(|run| run.length).sum();
-        HEADER_BYTES + depth * self.block_columns * self.dtype.size()
+        // Packed rows are padded to whole vectors, not to whole panels.
+        let row_bytes = self.block_columns.min(self.n.extent) * self.dtype.size();
+        HEADER_BYTES + depth * row_bytes.next_multiple_of(self.isa.vector_bytes())
     }
 
     /// # Safety

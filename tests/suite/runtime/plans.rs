@@ -31,6 +31,14 @@ fn attention_never_holds_all_its_scores() {
 }
 
 #[test]
+fn packing_a_narrow_operand_takes_no_more_room_than_the_operand() {
+    let (plan, peak) =
+        plan(|(x, w): (Array, Array)| x.matmul(&w), (floats(&[512, 1024]), floats(&[1024, 16])));
+    let per_thread = 1024 * 16 * 4 + 1000;
+    assert!(peak < 512 * 16 * 4 + rayon::current_num_threads() * per_thread, "{plan}");
+}
+
+#[test]
 fn a_scan_over_small_arrays_is_one_native_function_that_copies_no_history() {
     let decay =
         |xs: Array| scan(xs.get(0), &xs, |state, x| (floats(&[3, 3]).matmul(&state).sin() + x, state)).1;
