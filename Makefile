@@ -59,6 +59,7 @@ bench: setup $(ENGINES)/.installed
 	.venv/bin/python benches/race.py target/release/tracelo --rounds 5 | tee target/race.txt
 	.venv/bin/python benches/chart.py < target/race.txt > target/race.svg
 	.venv/bin/python benches/race.py target/release/tracelo --workloads benches/odd_workloads.py
+	.venv/bin/python benches/race.py target/release/tracelo --workloads benches/science_workloads.py
 	.venv/bin/python benches/memory.py target/release/tracelo
 	.venv/bin/python benches/jax_overheads.py
 	cargo bench

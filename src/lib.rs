@@ -10,7 +10,7 @@
 //!
 //! | To | Start at |
 //! | --- | --- |
-//! | compute | [`Array`], [`nn`], [`random`], [`lax`] |
+//! | compute | [`Array`], [`nn`], [`random`], [`linalg`], [`special`], [`lax`] |
 //! | compile and transform | [`jit`], [`grad`], [`vmap`], [`scan`], [`macro@Tree`] |
 //! | run StableHLO from elsewhere | [`Module`], [`Executable`] |
 //! | call back into Rust | [`host`] |
@@ -21,6 +21,9 @@
 
 #[macro_use]
 mod error;
+
+// The derive macro names the crate.
+extern crate self as tracelo;
 
 mod channels;
 mod common;
@@ -54,9 +57,9 @@ pub mod prelude {
     pub use crate::{
         Array, Conv, DType, Ellipsis, KeepDims, NewAxis, Padding, Pool, Slice, Tree, arange, checkpoint,
         concatenate, cond, custom_jvp, custom_vjp, einsum, eye, fft, fori_loop, full, grad, hessian, jacfwd,
-        jacrev, jit, jvp, lax, linalg, linspace, nn, ones, random, scan, scan_steps, sharding, spec, stack,
-        stop_gradient, switch, value_and_grad, value_and_grad_aux, vjp, vmap, vmap_axes, where_, while_loop,
-        zeros,
+        jacrev, jit, jvp, lax, linalg, linspace, nn, ones, random, scan, scan_steps, sharding, spec, special,
+        stack, stop_gradient, switch, value_and_grad, value_and_grad_aux, vjp, vmap, vmap_axes, where_,
+        while_loop, zeros,
     };
 }
 

@@ -260,6 +260,9 @@ impl<'e> Executor<'e> {
                         Work::Winograd(winograd) => winograd.run(&pointers, rows),
                         Work::Transpose(transpose) => transpose.run(&pointers, rows),
                         Work::Rank(rank) => rank.run(&pointers, rows, scratch.add(stage.workspace)),
+                        Work::Linalg(linalg) => {
+                            linalg.run(&pointers, rows, scratch.wrapping_add(stage.workspace))
+                        }
                         Work::Fft(fft) => fft.run(&pointers, rows, scratch.add(stage.workspace)),
                     }
                 }

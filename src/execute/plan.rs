@@ -1,6 +1,6 @@
 //! The steps that run a function, and the memory that they use.
 
-use super::routines::{Depthwise, Fft, Gemm, Rank, Transpose, Winograd};
+use super::routines::{Depthwise, Fft, Gemm, Linalg, Rank, Transpose, Winograd};
 use crate::common::*;
 use crate::tensor::{Tensor, TensorType};
 
@@ -115,6 +115,7 @@ pub(crate) enum Work {
     Transpose(Box<Transpose>),
     Rank(Rank),
     Fft(Fft),
+    Linalg(Box<Linalg>),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -201,6 +202,7 @@ impl Work {
             Work::Gemm(gemm) => gemm.workspace_bytes(),
             Work::Rank(rank) => rank.workspace_bytes(),
             Work::Fft(fft) => fft.workspace_bytes(),
+            Work::Linalg(linalg) => linalg.workspace_bytes(),
             Work::Generated(_) | Work::Depthwise(_) | Work::Winograd(_) | Work::Transpose(_) => 0,
         }
     }

@@ -84,7 +84,8 @@ const KEEP_THE_CARRY: &str =
 
 /// Applies `step` to the carry for as long as `condition` gives a true scalar.
 ///
-/// `grad` needs a constant number of steps, which [`fori_loop`] and [`scan`] have.
+/// `grad` runs the loop again, so it must have no effects. That is cheapest if the condition also compares a count of
+/// the steps with a constant.
 ///
 /// ```
 /// # use tracelo::prelude::*;

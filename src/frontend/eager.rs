@@ -66,6 +66,9 @@ fn work(body: &Body) -> usize {
             Op::DotGeneral(_) => {
                 (written.saturating_mul(body.product_depth(inst)) / 16).max(read).max(len(inst.operands[1]))
             }
+            Op::Cholesky { .. } | Op::TriangularSolve { .. } | Op::Linalg(_) => {
+                written.max(read).saturating_mul(read.isqrt() / 8 + 1)
+            }
             Op::Convolution(_) => written.saturating_mul(body.product_depth(inst)),
             Op::ReduceWindow(window) | Op::SelectAndScatter(window) => {
                 window.iter().fold(written, |work, axis| work.saturating_mul(axis.size))

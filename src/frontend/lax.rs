@@ -2,6 +2,7 @@
 
 use std::convert::identity;
 
+pub use super::implicit::{custom_linear_solve, custom_root};
 use super::ops::{Pool, combiner, full};
 use super::promote::{align, cast, inexact, promote};
 use super::trace::{Closure, emit, emit_with, lift, lift_like, trace};

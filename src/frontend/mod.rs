@@ -15,6 +15,7 @@ mod export;
 mod freeze;
 pub mod fuser;
 pub mod host;
+mod implicit;
 mod io;
 mod jit;
 pub mod lax;
@@ -46,7 +47,7 @@ pub use module::{Module, TextOptions};
 pub use nested::Nested;
 pub use ops::{
     At, Conv, Ellipsis, Index, IndexPart, NewAxis, Padding, Pool, Slice, arange, concatenate, einsum, eye,
-    fft, full, linalg, linspace, ones, stack, where_, zeros,
+    fft, full, linalg, linspace, ones, special, stack, where_, zeros,
 };
 pub use promote::Operand;
 pub use static_fields::{StaticFields, probe};

@@ -45,8 +45,27 @@ impl Counter {
 
     /// That of a `while` in `body` which compares with a constant a carry that starts at a constant and moves by one.
     pub fn of(body: &Body, inst: &Inst) -> Option<Self> {
+        Self::tested_by(body, inst, inst.regions[0].body.results[0])
+    }
+
+    /// The most trips of a `while` that goes on only if such a comparison holds, among other things.
+    pub fn bound(body: &Body, inst: &Inst) -> Option<usize> {
+        let condition = &inst.regions[0].body;
+        let mut is_required = vec![false; condition.value_count()];
+        is_required[condition.results[0].index()] = true;
+        let tests = condition.insts.iter().rev().filter_map(|test| {
+            let result = test.results.first().copied().filter(|result| is_required[result.index()])?;
+            test.operands
+                .iter()
+                .for_each(|part| is_required[part.index()] |= test.op == Op::Binary(BinaryOp::And));
+            Self::tested_by(body, inst, result)
+        });
+        tests.map(|counter| counter.trips).min()
+    }
+
+    fn tested_by(body: &Body, inst: &Inst, test: Value) -> Option<Self> {
         let (condition, step) = (&inst.regions[0].body, &inst.regions[1].body);
-        let test = condition.definition(condition.results[0]).filter(|_| !condition.has_effects())?;
+        let test = condition.definition(test).filter(|_| !condition.has_effects())?;
         let Op::Compare { direction, .. } = test.op else { return None };
         let position =
             |side: usize| inst.regions[0].arguments().iter().position(|&param| param == test.operands[side]);

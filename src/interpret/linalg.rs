@@ -1,10 +1,23 @@
-//! `cholesky` and `triangular_solve`, computed in the widest complex type and rounded once.
+//! `cholesky` and `triangular_solve`, computed in the widest complex type and rounded once, and the routines that the
+//! specification leaves to custom calls.
 
 use num_complex::Complex64;
 
 use super::complex::divide;
+use crate::execute::routines::Isa;
 use crate::ir::*;
-use crate::tensor::{from_complex, scratch, to_complex};
+use crate::tensor::{Buffer, from_complex, scratch, to_complex};
+
+pub(super) fn routine(routine: Routine, x: &[&Tensor], types: Vec<TensorType>) -> Result<Vec<Tensor>> {
+    let operands = x.iter().map(|x| x.ty()).collect_vec();
+    let linalg = routine.planned(Isa::host(), [&operands, &types.iter().collect_vec()], |_| true);
+    let mut buffers: Vec<Buffer> = types.iter().map(|ty| Buffer::zeroed(ty.bytes())).try_collect()?;
+    let (inputs, mut workspace) =
+        (x.iter().map(|x| x.bytes()).collect_vec(), Buffer::recycled(linalg.workspace_bytes())?);
+    let mut outputs = buffers.iter_mut().map(Buffer::bytes_mut).collect_vec();
+    linalg.solve(linalg.batch, &inputs, &mut outputs, workspace.bytes_mut());
+    Ok(types.into_iter().zip(buffers).map(|(ty, buffer)| Tensor::new(ty, buffer)).collect())
+}
 
 /// The other triangle is zero. A matrix that is not positive definite gives NaN.
 pub(super) fn cholesky(a: &Tensor, lower: bool) -> Result<Tensor> {
@@ -18,7 +31,7 @@ pub(super) fn cholesky(a: &Tensor, lower: bool) -> Result<Tensor> {
             let known: Complex64 =
                 (0..column).map(|k| factor[at(row, k)] * factor[at(column, k)].conj()).sum();
             let rest = a[at(row, column)] - known;
-            if row == column && (rest.re <= 0.0 || rest.re.is_nan()) {
+            if row == column && rest.re <= 0.0 {
                 triangle
                     .for_each(|(row, column)| factor[at(row, column)] = Complex64::new(f64::NAN, f64::NAN));
                 break;

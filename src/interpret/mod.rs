@@ -245,6 +245,7 @@ fn compute(op: &Op, x: &[&Tensor], closures: &[Closure]) -> Result<Vec<Tensor>> 
         Op::TriangularSolve { left_side, lower, unit_diagonal, transpose } => {
             linalg::triangular_solve(x[0], x[1], *left_side, *lower, *unit_diagonal, *transpose)?
         }
+        Op::Linalg(routine) => return linalg::routine(*routine, x, types),
         Op::BatchNorm { kind, epsilon, feature_index } => {
             return batch_norm::batch_norm(*kind, epsilon.get(), *feature_index, x);
         }

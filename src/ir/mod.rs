@@ -13,6 +13,7 @@ mod einsum;
 mod fixed;
 mod infer;
 mod interface;
+mod linalg;
 mod literal;
 mod native;
 mod op;
@@ -48,4 +49,5 @@ pub(crate) use verify::{MAX_NESTING, is_verifying};
 pub(crate) use weights::{Undo, Weights};
 
 pub(crate) use crate::common::*;
+pub(crate) use crate::execute::routines::Routine;
 pub(crate) use crate::tensor::{DType, Dims, Kind, Tensor, TensorType};

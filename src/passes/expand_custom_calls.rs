@@ -1,4 +1,4 @@
-//! Replaces the custom calls that XLA's compiler resolves itself, and for which there is no code to call.
+//! Replaces the custom calls that XLA's compiler resolves itself, and makes ops of JAX's calls of LAPACK.
 //!
 //! ```mlir
 //! %0 = stablehlo.custom_call @Sharding(%x)    =>    %0 = stablehlo.tanh %x
@@ -17,6 +17,7 @@ enum Target {
     Allocation,
     /// Is exact here, as it is on XLA's CPU and GPU backends.
     ApproxTopK,
+    Linalg,
 }
 
 fn target(call: &CustomCall) -> Option<Target> {
@@ -30,6 +31,7 @@ fn target(call: &CustomCall) -> Option<Target> {
         }
         "AllocateBuffer" => Target::Allocation,
         "ApproxTopK" => Target::ApproxTopK,
+        target if Routine::with_target(target).next().is_some() => Target::Linalg,
         _ => return None,
     })
 }
@@ -50,6 +52,11 @@ pub(super) fn run(program: &Program) -> Result<Program> {
                 call.results.iter().map(|ty| Some(b.full(ty.as_tensor()?, 0.0))).collect()
             }
             Some(Target::ApproxTopK) => top_k(b, call, &operands, &inst.regions),
+            Some(Target::Linalg) => {
+                let results = routine(b, call, &operands).map_err(|error| error.at(&inst.location))?;
+                b.shard(inst.shardings.clone());
+                return Ok(Some(results));
+            }
             None => return Ok(None),
         };
         let misfit = || {
@@ -62,6 +69,22 @@ pub(super) fn run(program: &Program) -> Result<Program> {
         };
         results.filter(|results| b.types(results) == call.results).map(Some).ok_or_else(misfit)
     })
+}
+
+fn routine(b: &mut Builder, call: &CustomCall, operands: &[Value]) -> Result<Values> {
+    let (types, target) = (b.types(operands), &call.target);
+    let first = types.first().and_then(Type::as_tensor);
+    let mut error = type_error!("{target} takes a matrix of its own precision first, and JAX's options");
+    for routine in
+        Routine::with_target(target).filter(|it| first.is_some_and(|first| it.is_meant_by(call, first)))
+    {
+        error = match infer(&Op::Linalg(routine), &types.iter().collect_vec(), &[]) {
+            Ok(results) if results[..] == call.results => return Ok(b.linalg(routine, operands)),
+            Ok(results) => type_error!("{target} must return {} here", Type::Tuple(results[..].into())),
+            Err(misfit) => type_error!("{target}: {}", misfit.message),
+        };
+    }
+    Err(error)
 }
 
 /// The operands are the arrays to sort and an initial value for each. Without `aggregate_to_topk` the results are

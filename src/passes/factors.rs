@@ -147,6 +147,10 @@ impl Relations<'_> {
                 self.aligned(|axis| axis + 2 < shape(0).len())
             }
 
+            Op::Linalg(routine) => {
+                self.aligned(|axis| axis < routine.batch_rank(body.tensor(inst.operands[0])))
+            }
+
             Op::DotGeneral(dot) => {
                 self.factors.combiner = Some(BinaryOp::Add);
                 let batched =

@@ -15,6 +15,7 @@ mod factors;
 mod fold_scales;
 mod generalize;
 mod lower_callbacks;
+mod lower_linalg;
 mod pack_weights;
 mod physicalize;
 mod refine_shapes;
@@ -57,11 +58,12 @@ pub(crate) const PASSES: &[(&str, Action, &str)] = &[
     ("inline-fusibles", Rewrite(unwrap::fusibles), "Replaces fusibles by their bodies"),
     ("strip-derivatives", Rewrite(unwrap::derivatives), "Removes the ops that steer differentiation"),
     ("widen-accumulators", Rewrite(widen_accumulators::run), "Makes narrow floats accumulate in f32"),
+    ("lower-linalg", Rewrite(lower_linalg::run), "Spells factorizations as composites and calls of LAPACK"),
     ("lower-callbacks", Rewrite(lower_callbacks::run), "Replaces callbacks by host sends and recvs"),
     ("propagate-shardings", Rewrite(sharding::propagate), "Gives every value a sharding"),
     ("insert-reshards", Rewrite(sharding::reshard), "Makes each op's shardings agree"),
     ("partition", Rewrite(sharding::partition), "Runs the two above, and writes each device's program"),
-    ("expand-custom-calls", Rewrite(expand_custom_calls::run), "Removes annotations, and expands ApproxTopK"),
+    ("expand-custom-calls", Rewrite(expand_custom_calls::run), "Resolves annotations, LAPACK and ApproxTopK"),
     ("bind-callbacks", Rewrite(bind_callbacks::run), "Replaces host transfers by calls of their closures"),
     ("assign-layouts", Rewrite(assign_layouts::run), "Keeps features innermost in and between convolutions"),
     ("expand-ops", Rewrite(expand_ops::run), "Spells compound ops with those that the planner compiles"),
@@ -94,10 +96,16 @@ pub(crate) const PASSES: &[(&str, Action, &str)] = &[
 /// Closes every open type.
 const TO_STATIC: &[&str] = &["expand-quantized", "refine-shapes"];
 /// Removes every `tracelo.*` op.
-pub(crate) const TO_STABLEHLO: &[&str] =
-    &["physicalize", "inline-fusibles", "strip-derivatives", "widen-accumulators", "lower-callbacks"];
-/// The same but for the callbacks, which the interpreter and the partitioner take as they are.
-pub(crate) const TO_COMPUTATIONS: &[&str] = TO_STABLEHLO.split_at(TO_STABLEHLO.len() - 1).0;
+pub(crate) const TO_STABLEHLO: &[&str] = &[
+    "physicalize",
+    "inline-fusibles",
+    "strip-derivatives",
+    "widen-accumulators",
+    "lower-linalg",
+    "lower-callbacks",
+];
+/// The same but for the routines and the callbacks, which the interpreter and the partitioner take as they are.
+pub(crate) const TO_COMPUTATIONS: &[&str] = TO_STABLEHLO.split_at(TO_STABLEHLO.len() - 2).0;
 /// From StableHLO for one device to what the interpreter runs.
 pub(crate) const TO_BOUND: &[&str] = &["expand-custom-calls", "bind-callbacks"];
 /// From there to what the planner takes.

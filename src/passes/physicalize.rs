@@ -149,6 +149,7 @@ impl Physicalizer {
             let own = captures.split_off(..region.captures.len()).expect("the inputs end with the captures");
             let arguments = match (&inst.op, position) {
                 (Op::Derivative(Derivative::CustomJvp), 1) => [&x[..], &returned[0], &x].concat(),
+                (Op::Derivative(Derivative::Root), 2) => [&x[..], &x].concat(),
                 (Op::Derivative(Derivative::CustomVjp), 2) => {
                     [&returned[1][plain.len()..], &returned[0]].concat()
                 }

@@ -17,6 +17,16 @@ fn modules_from_jax_print_back_unchanged_and_give_its_values() {
 }
 
 #[test]
+fn calls_of_lapack_give_its_values_and_derivatives() {
+    agrees("linear_algebra.py");
+}
+
+#[test]
+fn special_functions_are_as_accurate_as_documented() {
+    agrees("special_functions.py");
+}
+
+#[test]
 fn serialized_modules_pass_both_ways() {
     agrees("jax_exports.py");
 }

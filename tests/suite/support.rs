@@ -28,6 +28,7 @@ pub fn succeed(command: &mut Command) {
         command.output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}; run `make setup`"));
     let [out, err] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
     assert!(output.status.success(), "{command:?} failed\n{out}\n{err}");
+    print!("{out}");
 }
 
 /// Checks a property on `cases` lists of choices, always the same, and shrinks one that fails. `PROPTEST_CASES` asks for

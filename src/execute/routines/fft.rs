@@ -68,9 +68,9 @@ impl Fft {
         }
     }
 
-    /// An aligned row of each side, and the transform's own scratch.
+    /// A row of the input, which the transform spoils, and its own scratch.
     pub fn workspace_bytes(&self) -> usize {
-        self.row_bytes.iter().map(|bytes| bytes.next_multiple_of(64)).sum::<usize>() + self.scratch_bytes
+        self.row_bytes[0].next_multiple_of(64) + self.scratch_bytes
     }
 
     /// # Safety
@@ -79,13 +79,12 @@ impl Fft {
         let [from, to] = self.row_bytes;
         // SAFETY: the workspace has that size, and each row is inside its buffer.
         unsafe {
-            let (input, rest) = std::slice::from_raw_parts_mut(workspace, self.workspace_bytes())
+            let (input, scratch) = std::slice::from_raw_parts_mut(workspace, self.workspace_bytes())
                 .split_at_mut(from.next_multiple_of(64));
-            let (output, scratch) = rest.split_at_mut(to.next_multiple_of(64));
             for row in rows {
                 input.as_mut_ptr().copy_from_nonoverlapping(pointers[0].wrapping_add(row * from), from);
-                self.transform.row(&mut input[..from], &mut output[..to], scratch);
-                output.as_ptr().copy_to_nonoverlapping(pointers[1].wrapping_add(row * to), to);
+                let output = std::slice::from_raw_parts_mut(pointers[1].wrapping_add(row * to), to);
+                self.transform.row(&mut input[..from], output, scratch);
             }
         }
     }

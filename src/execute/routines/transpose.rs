@@ -78,6 +78,12 @@ pub(super) unsafe fn transpose<T: Copy>(
         // SAFETY: the tiles are part of the whole.
         unsafe { avx::transpose(from.cast(), strides[1], to.cast(), to_stride, tiled) };
     }
+    #[cfg(target_arch = "x86_64")]
+    if isa != Isa::Baseline && size_of::<T>() == 8 && strides[0] == 1 {
+        tiled = [rows / 4 * 4, columns / 4 * 4];
+        // SAFETY: as above.
+        unsafe { avx::transpose_wide(from.cast(), strides[1], to.cast(), to_stride, tiled) };
+    }
     let _ = isa;
     for (rows, columns) in [(0..tiled[0], tiled[1]..columns), (tiled[0]..rows, 0..columns)] {
         for first in columns.clone().step_by(16) {
@@ -100,6 +106,37 @@ mod avx {
     use std::arch::x86_64::*;
 
     use crate::execute::routines::simd::prefetch;
+
+    /// Both extents are multiples of 4.
+    #[target_feature(enable = "avx2")]
+    pub unsafe fn transpose_wide(
+        from: *const f64,
+        from_stride: isize,
+        to: *mut f64,
+        to_stride: isize,
+        [rows, columns]: [usize; 2],
+    ) {
+        // Bands of columns write whole cache lines.
+        for band in (0..columns).step_by(16) {
+            for row in (0..rows as isize).step_by(2) {
+                for column in (band as isize..columns.min(band + 16) as isize).step_by(4) {
+                    // SAFETY: these are 2 rows of a 4 by 4 tile of both arrays.
+                    unsafe {
+                        let (from, to) =
+                            (from.offset(column * from_stride + row), to.offset(row * to_stride + column));
+                        let load = |i: isize| {
+                            _mm256_loadu2_m128d(
+                                from.offset((i + 2) * from_stride),
+                                from.offset(i * from_stride),
+                            )
+                        };
+                        _mm256_storeu_pd(to, _mm256_unpacklo_pd(load(0), load(1)));
+                        _mm256_storeu_pd(to.offset(to_stride), _mm256_unpackhi_pd(load(0), load(1)));
+                    }
+                }
+            }
+        }
+    }
 
     /// Both extents are multiples of 8.
     #[target_feature(enable = "avx2")]

@@ -60,6 +60,15 @@ pub(super) fn derivative(op: Derivative, operands: &[&Type], regions: &[Region])
             signature("the forward pass", forward, &x, &[&y[..], &residuals].concat())?;
             signature("the backward pass", backward, &[&residuals[..], &y].concat(), &x)?;
         }
+        (Derivative::LinearSolve, [_, _, _, _]) => {
+            regions.iter().try_for_each(|it| signature("each region", it, &x, &x))?
+        }
+        (Derivative::Root, [solver, function, tangent_solver]) => {
+            [solver, function]
+                .into_iter()
+                .try_for_each(|it| signature("the solver and the function", it, &x, &x))?;
+            signature("the solver for tangents", tangent_solver, &[&x[..], &x].concat(), &x)?;
+        }
         _ => return Err("has the wrong number of operands or regions".into()),
     }
     signature("the function", &regions[0], &x, &y)?;

@@ -9,6 +9,7 @@ mod indexing;
 mod linalg;
 mod open;
 mod reduction;
+mod routines;
 mod shape;
 mod sharding;
 
@@ -92,6 +93,7 @@ fn apply_rule(op: &Op, operands: &[&Type], regions: &[Region]) -> Checked<Types>
         Op::Fft { kind, lengths } => linalg::fft(*kind, lengths, tensors(operands)?),
         Op::Cholesky { .. } => linalg::cholesky(tensors(operands)?),
         Op::TriangularSolve { left_side, .. } => linalg::triangular_solve(*left_side, tensors(operands)?),
+        Op::Linalg(routine) => return routines::routine(*routine, &all_tensors(operands)?),
         Op::BatchNorm { kind, feature_index, .. } => {
             return reduction::batch_norm(*kind, *feature_index, &all_tensors(operands)?);
         }

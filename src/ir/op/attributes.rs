@@ -37,6 +37,8 @@ named_enum!(Derivative {
     Checkpoint "tracelo.checkpoint",
     CustomJvp "tracelo.custom_jvp",
     CustomVjp "tracelo.custom_vjp",
+    LinearSolve "tracelo.linear_solve",
+    Root "tracelo.root",
     Fused "tracelo.fused",
 });
 
@@ -226,8 +228,13 @@ pub(crate) struct Composite {
 }
 
 impl Composite {
-    /// The op of `chlo` that it stands for, if that is one of ours.
+    pub const LU: &str = "tracelo.lu";
+
+    /// The op that it stands for, if that is one of ours.
     pub fn as_op(&self) -> Option<Op> {
+        if &*self.name == Self::LU {
+            return Some(Op::Linalg(Routine::Lu));
+        }
         let (name, mut attributes) =
             (Some(&*self.name).filter(|name| name.starts_with("chlo."))?, self.attributes.iter());
         if name != "chlo.top_k" {

@@ -33,7 +33,7 @@ pub(crate) use elementwise::*;
 pub(crate) use fusible::*;
 pub(crate) use host::*;
 
-use super::{DType, Deferred, Dims, Literal, Manual, TensorSharding, TensorType, Type};
+use super::{DType, Deferred, Dims, Literal, Manual, Routine, TensorSharding, TensorType, Type};
 
 ops! {
     /// Operands and regions are in the order that the specification gives them.
@@ -83,6 +83,8 @@ ops! {
     Cholesky { lower: bool } => "stablehlo.cholesky",
     TriangularSolve { left_side: bool, lower: bool, unit_diagonal: bool, transpose: Transposition }
         => "stablehlo.triangular_solve",
+    /// A factorization or a solve that StableHLO leaves to custom calls.
+    Linalg(routine: Routine) => "tracelo.linalg",
     BatchNorm { kind: BatchNormKind, epsilon: Float, feature_index: usize } => kind.name(),
 
     Rng { distribution: RngDistribution, shape: Dims } => "stablehlo.rng",

@@ -49,6 +49,12 @@ pub(in crate::lower) fn decode(name: &str, fields: &mut Fields, types: &Declared
         Some(("check", name)) => check(name, fields)?.map(|check| Op::Check(Box::new(check))),
         Some(("func", "call")) => Some(Op::Call { callee: fields.required::<Symbol>("callee")?.0 }),
         Some(("arith" | "chlo" | "sdy", "constant")) => Some(Op::Constant(fields.required("value")?)),
+        Some(("tracelo", "linalg")) => {
+            let spelling: Arc<str> = fields.required("routine")?;
+            Some(Op::Linalg(
+                Routine::from_spelling(&spelling).ok_or(format!("there is no routine {spelling:?}"))?,
+            ))
+        }
         Some(("tracelo", "callback")) => Some(callback(fields, types)?),
         Some(("tracelo", "fusible")) => {
             let (name, captured) = (fields.required("name")?, fields.or_default("captured")?);

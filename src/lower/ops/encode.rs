@@ -107,6 +107,7 @@ impl<'a> Generic<'a> {
                 self.case("fft_type", "fft_type", kind.name());
                 self.dims("fft_length", lengths);
             }
+            Op::Linalg(routine) => self.set("routine", Attr::String(routine.spelling().into())),
             Op::Cholesky { lower } => self.flag("lower", *lower),
             Op::TriangularSolve { left_side, lower, unit_diagonal, transpose } => {
                 self.set("left_side", Attr::Bool(*left_side));

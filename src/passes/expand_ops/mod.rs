@@ -6,6 +6,7 @@ mod sorting;
 
 use std::convert::Infallible;
 
+use super::term::formula;
 use crate::ir::*;
 
 pub(super) fn run(program: &Program) -> Result<Program> {
@@ -68,12 +69,35 @@ fn expand(b: &mut Builder, op: &Op, x: &[Value], regions: &[Region], types: &[Te
         Op::Fft { kind, lengths } if lengths.len() > 1 && !is_empty(x[0]) => {
             Some(one(fft(b, *kind, lengths, x[0])))
         }
+        Op::Cholesky { lower } => Some(one(cholesky(b, *lower, x[0]))),
+        &Op::TriangularSolve { left_side, lower, unit_diagonal, transpose } => {
+            let (transposed, adjoint) =
+                (transpose != Transposition::None, transpose == Transposition::Adjoint);
+            let wide = [x[0], x[1]].map(|x| b.convert(x, types[0].dtype.widened()));
+            let solved = b.linalg(
+                Routine::TriangularSolve { left_side, lower, unit_diagonal, transposed, adjoint },
+                &wide,
+            );
+            Some(one(b.convert(solved[0], types[0].dtype)))
+        }
         Op::TopK { k } => sorting::top_k(b, x[0], *k),
         Op::BatchNorm { kind, epsilon, feature_index } => {
             Some(batch_norm(b, *kind, epsilon.get(), *feature_index, x))
         }
         _ => None,
     }
+}
+
+/// The other triangle is zero. A matrix that is not positive definite gives NaN.
+fn cholesky(b: &mut Builder, lower: bool, a: Value) -> Value {
+    let wide = b.convert(a, b.tensor(a).dtype.widened());
+    let results = b.linalg(Routine::Cholesky { lower }, &[wide]);
+    let (shape, batch) = (Dims::from(b.shape(a)), (0..b.shape(results[1]).len()).collect_vec());
+    let info = b.broadcast(results[1], &shape, &batch);
+    formula(b, [a, results[0], info], |[a, factor, info]| {
+        let factor = factor.unless(!info.equals(0.0), factor * f64::NAN);
+        factor.triangle(if lower { Direction::Ge } else { Direction::Le }).like(a)
+    })
 }
 
 /// Applies a region of scalar ops to whole arrays.

@@ -92,7 +92,8 @@ fn useful_values(body: &Body, wanted: &[Value]) -> Vec<bool> {
 
 /// A tangent that reaches an io callback is an error even if it goes no further, since its effect is unknown.
 fn needs_tangents(inst: &Inst, useful: &[bool]) -> bool {
-    let has_own_rule = matches!(inst.op, Op::Derivative(Derivative::CustomJvp | Derivative::CustomVjp));
+    let has_own_rule =
+        matches!(inst.op, Op::Derivative(op) if !matches!(op, Derivative::Checkpoint | Derivative::Fused));
     inst.results.iter().any(|result| useful[result.index()])
         || (!has_own_rule && inst.find_io(false).is_some())
 }
@@ -119,7 +120,12 @@ impl Forward<'_> {
         or_zeros(self.b, self.dx[input], self.x[input])
     }
 
-    /// A value of the source that an input is computed from, and its tangent if it has one.
+    /// A value of the source that an input is computed from.
+    pub fn primal(&self, value: Value) -> Value {
+        self.primals.get(value)
+    }
+
+    /// [`Self::primal`] with its tangent, if it has one.
     pub fn earlier(&self, value: Value) -> Option<[Value; 2]> {
         Some([self.primals.get(value), self.tangents[value.index()]?])
     }

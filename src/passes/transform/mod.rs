@@ -14,6 +14,7 @@ mod unzip;
 pub(crate) use batch::{batch, mapped_type, stack_of};
 pub(crate) use forward::{Mode, jvp};
 pub(crate) use functions::{dense_vjp, grad, normalize, require_tensors, vmap};
+pub(crate) use rules::bessel_i0e;
 pub(crate) use unzip::Linearized;
 
 use crate::ir::*;

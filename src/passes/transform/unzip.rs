@@ -22,10 +22,17 @@ pub(crate) struct Linearized {
 impl Linearized {
     /// Differentiates the first `wanted` results in those of the first `inputs` parameters that are inexact.
     pub fn new(body: &Arc<Body>, inputs: usize, wanted: usize) -> Result<Self> {
+        Self::in_some(
+            body,
+            body.params[..inputs].iter().map(|&param| is_inexact(body.ty(param))).collect(),
+            wanted,
+        )
+    }
+
+    /// The same in the `active` ones of its first parameters.
+    pub fn in_some(body: &Arc<Body>, active: Vec<bool>, wanted: usize) -> Result<Self> {
         let body = normalize(body)?;
         let (params, results) = (body.params.len(), body.results.len());
-        let active: Vec<bool> =
-            body.params[..inputs].iter().map(|&param| is_inexact(body.ty(param))).collect();
         let tangent_types = body.types(&select(&body.params, &active, true));
         let joint = function([body.types(&body.params), tangent_types.clone()].concat(), |b, all| {
             let arguments = (&all[..params], &with_gaps(&active, &all[params..])[..]);
@@ -235,8 +242,8 @@ fn split_loop(
     mut flags: Vec<bool>,
 ) -> Result<Values> {
     let Counter { trips: count, .. } = counter.ok_or_else(|| {
-        unsupported!("cannot differentiate in reverse through a `while` whose trip count is not a constant; use `scan`, \
-             `fori_loop` with constant bounds, `jvp`, or `custom_vjp`")
+        unsupported!("cannot transpose a `while` on tangents whose trip count is not a constant; a `custom_jvp` rule can solve \
+             with `custom_linear_solve` instead")
     })?;
     let (step, carried) = (&inst.regions[1], inst.operands.len());
     let (inits, captures) = (&inputs[..carried], &inputs[inputs.len() - step.captures.len()..]);

@@ -79,8 +79,9 @@ fn transformations_say_what_to_do_instead() {
     assert_error(error_of(vmap(|x: &Array| x.sin())(&floats(&[]))), line!(), &["no axis 0"]);
     assert_error(error_of(grad(|x: &Array| x.sin())(&x)), line!(), &["scalar", "f32[2]", "vjp"]);
     assert_error(error_of(grad(|i: &Array| i.sin())(&1.into())), line!(), &["astype"]);
-    let (line, doubling) = (line!(), |x: &Array| while_loop(x.clone(), |x| x.lt(9), |x| x * 2));
-    assert_error(error_of(grad(doubling)(&floats(&[]))), line, &["trip count", "scan"]);
+    let loud = |x: Array| (debug_print("{}", &x), x * 2).1;
+    let (line, doubling) = (line!(), |x: &Array| while_loop(x.clone(), |x| x.lt(9), loud));
+    assert_error(error_of(grad(doubling)(&floats(&[]))), line, &["effects", "trip count", "scan"]);
     assert_eq!(jvp(doubling, &floats(&[]), &floats(&[])).1.item::<f32>().unwrap(), 16.0);
     let unaffected = |x: &Array| x * stop_gradient(&doubling(x));
     assert_eq!(grad(unaffected)(&floats(&[])).item::<f32>().unwrap(), 16.0);

@@ -24,6 +24,7 @@ mod control;
 mod elementwise;
 mod linalg;
 mod models;
+mod science;
 mod structure;
 
 use std::panic::catch_unwind;
@@ -263,6 +264,11 @@ fn shapes_indices_and_reductions() {
 #[test]
 fn products_windows_and_solves() {
     check_all(linalg::cases());
+}
+
+#[test]
+fn decompositions_solvers_and_special_functions() {
+    check_all(science::cases());
 }
 
 #[test]

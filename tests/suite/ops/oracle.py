@@ -29,6 +29,14 @@ def flat(*arrays):
     return np.concatenate([np.ravel(array) for array in arrays])
 
 
+def spread(a):
+    return a / 4 + np.eye(*a.shape[-2:]) * (2 + 2 * np.arange(a.shape[-1]))
+
+
+def polar(u, s, vh):
+    return flat(u[:, : len(s)] * np.sqrt(s) @ vh[: len(s)], u @ u.T.conj(), s)
+
+
 def generated(algorithm, key):
     outputs = []
     for shape, dtype in [((3, 5), "u4"), ((3, 4, 2), "u4"), ((), "u4"), ((3,), "u8"), ((5,), "u1")]:
@@ -39,6 +47,7 @@ def generated(algorithm, key):
 
 MODULES = {"np": np, "jax": jax, "jnp": jax.numpy, "lax": jax.lax, "sp": scipy.special, "sl": scipy.linalg}
 HELPERS = {"iterate": iterate, "scan": scan, "flat": flat, "generated": generated, "J": jax.numpy.asarray}
+HELPERS |= {"spread": spread, "polar": polar}
 
 folder = Path(sys.argv[1])
 for case in folder.glob("*.py"):

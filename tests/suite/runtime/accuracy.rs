@@ -15,7 +15,19 @@ fn op(name: &str, x: &Array) -> Array {
     tracelo::Module::parse(name, text).unwrap().call(std::slice::from_ref(x)).remove(0)
 }
 
-const FUNCTIONS: [Function; 16] = [
+const FUNCTIONS: [Function; 28] = [
+    ("tan", |x, _| x.tan(), |x, _| libm::tan(x)),
+    ("asin", |x, _| x.asin(), |x, _| libm::asin(x)),
+    ("acos", |x, _| x.acos(), |x, _| libm::acos(x)),
+    ("atan", |x, _| x.atan(), |x, _| libm::atan(x)),
+    ("atan2", |x, y| x.atan2(y), libm::atan2),
+    ("sinh", |x, _| x.sinh(), |x, _| libm::sinh(x)),
+    ("cosh", |x, _| x.cosh(), |x, _| libm::cosh(x)),
+    ("asinh", |x, _| x.asinh(), |x, _| libm::asinh(x)),
+    ("acosh", |x, _| x.acosh(), |x, _| if x < 1.0 { f64::NAN } else { libm::acosh(x) }),
+    ("atanh", |x, _| x.atanh(), |x, _| libm::atanh(x)),
+    ("cbrt", |x, _| x.cbrt(), |x, _| libm::cbrt(x)),
+    ("lgamma", |x, _| x.abs().lgamma(), |x, _| libm::lgamma(x.abs())),
     ("exp2", |x, _| op("exp2", x), |x, _| x.exp2()),
     ("log2", |x, _| op("log2", x), |x, _| x.log2()),
     ("exponential", |x, _| x.exp(), |x, _| x.exp()),

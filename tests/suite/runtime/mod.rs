@@ -3,6 +3,7 @@
 mod accuracy;
 mod cache;
 mod large;
+mod matrices;
 mod networks;
 mod plans;
 mod waves;

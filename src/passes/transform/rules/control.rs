@@ -207,7 +207,14 @@ impl Rules for While {
         };
         let captured = per_region(&cx.regions, &cx.dx)[1];
         let start = [present(&cx.dx[..carried]), present(captured)].concat();
-        let active = &fixpoint(start, |active| active_results(&step.body, active, cx.mode))?[..carried];
+        let active = fixpoint(start, |active| active_results(&step.body, active, cx.mode))?;
+        if cx.mode == Mode::Transpose
+            && Counter::of(cx.source, cx.inst).is_none()
+            && active[..carried].contains(&true)
+        {
+            return replay::jvp(cx, &active);
+        }
+        let active = &active[..carried];
         let regions =
             vec![joint(cx, condition, &[], active, &[])?, joint(cx, step, captured, active, active)?];
         let mut inits = Values::from(&cx.x[..carried]);

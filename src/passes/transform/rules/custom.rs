@@ -9,6 +9,18 @@ use super::*;
 /// forward mode to transposition, and is never lowered.
 pub(super) const TRANSPOSED: &str = "tracelo.transposed";
 
+/// Applies to `tangents` the linear map whose transpose is `backward`.
+pub(super) fn transposed(b: &mut Builder, tangents: &[Value], backward: Region) -> Values {
+    let call = CustomCall {
+        target: TRANSPOSED.into(),
+        has_side_effect: false,
+        config: Vec::new(),
+        called_computations: Vec::new(),
+        results: backward.body.types(backward.arguments()),
+    };
+    b.emit_with(Op::CustomCall(call.into()), tangents, vec![backward])
+}
+
 /// Checks that the op has its rule, and that only its operands have tangents.
 fn check(cx: &Forward, regions: usize) -> Result<()> {
     let name = cx.inst.op.name();
@@ -25,7 +37,7 @@ fn check(cx: &Forward, regions: usize) -> Result<()> {
 }
 
 /// All the arguments and results of every region are mapped, so that the regions still fit together.
-fn batch_all(cx: &mut Batch) -> Result<Values> {
+pub(super) fn batch_all(cx: &mut Batch) -> Result<Values> {
     let all = |old: &Region| {
         batched(cx, old, &vec![true; old.arguments().len()], &vec![true; old.body.results.len()])
     };
@@ -65,7 +77,7 @@ impl Rules for CustomVjp {
         let (count, forward, backward) = (cx.inst.operands.len(), &cx.regions[1], &cx.regions[2]);
         let values = cx.b.inline(&forward.body, &[&cx.x[..count], &forward.captures].concat());
         let (results, residuals) = values.split_at(cx.inst.results.len());
-        let transposed = region(
+        let backward = region(
             cx.b,
             cx.b.types(results),
             &[residuals, &backward.captures].concat(),
@@ -79,21 +91,9 @@ impl Rules for CustomVjp {
                     .collect())
             },
         )?;
-        let call = CustomCall {
-            target: TRANSPOSED.into(),
-            has_side_effect: false,
-            config: Vec::new(),
-            called_computations: Vec::new(),
-            results: cx.b.types(results),
-        };
         let tangents: Values = cx.dx[..count].iter().flatten().copied().collect();
         cx.y = Some(results.into());
-        Ok(cx
-            .b
-            .emit_with(Op::CustomCall(call.into()), &tangents, vec![transposed])
-            .into_iter()
-            .map(Some)
-            .collect())
+        Ok(transposed(cx.b, &tangents, backward).into_iter().map(Some).collect())
     }
 
     fn batch(&self, cx: &mut Batch) -> Result<Values> {

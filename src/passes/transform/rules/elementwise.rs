@@ -67,7 +67,7 @@ impl Rules for UnaryOp {
             Atanh => |[x, _, t]| t / ((1.0 + x) * (1.0 - x)),
             BesselI1e => |[x, y, t]| {
                 let at_zero = x.equals(0.0);
-                t * (bessel_i0e(x) - y * (x.apply(Sign) + 1.0 / x.unless(at_zero, 1.0))).unless(at_zero, 0.5)
+                t * (scaled_i0(x) - y * (x.apply(Sign) + 1.0 / x.unless(at_zero, 1.0))).unless(at_zero, 0.5)
             },
             Cosh => |[x, _, t]| t * x.apply(Sinh),
             Digamma => |[x, _, t]| t * x.constant(1.0).with(Polygamma, x),
@@ -123,7 +123,11 @@ fn angle_slope<'a>(x: Term<'a>, y: Term<'a>) -> Term<'a> {
 }
 
 /// `exp(-|x|) I0(x)`, which has no op, by its power series or its asymptotic one.
-fn bessel_i0e(x: Term) -> Term {
+pub(crate) fn bessel_i0e(b: &mut Builder, x: Value) -> Value {
+    formula(b, [x], |[x]| scaled_i0(x))
+}
+
+fn scaled_i0(x: Term) -> Term {
     let size = x.apply(Abs);
     let is_large = size.is(Direction::Gt, 15.0);
     let (small, large) = (size.unless(is_large, 1.0), size.constant(15.0).unless(is_large, size));

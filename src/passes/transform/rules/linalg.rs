@@ -106,37 +106,6 @@ impl Rules for Fft<'_> {
     }
 }
 
-/// One triangle of each matrix, with its diagonal scaled by `diagonal`.
-fn triangle(b: &mut Builder, x: Value, lower: bool, diagonal: f64) -> Value {
-    let ty = b.tensor(x).with_dtype(DType::I32);
-    let [row, column] = [2, 1].map(|back| b.iota(ty.clone(), ty.rank() - back));
-    formula(b, [x, row, column], |[x, row, column]| {
-        let inside = row.is(if lower { Direction::Gt } else { Direction::Lt }, column);
-        let on_diagonal = if diagonal == 0.0 { x.constant(0.0) } else { x * diagonal };
-        x.constant(0.0).unless(inside, x).unless(row.equals(column), on_diagonal)
-    })
-}
-
-fn transposed(b: &mut Builder, x: Value, how: Transposition) -> Value {
-    let mut order: Dims = (0..b.shape(x).len()).collect();
-    if how != Transposition::None {
-        order.swap(b.shape(x).len() - 1, b.shape(x).len() - 2);
-    }
-    let x = b.transpose(x, &order);
-    if how == Transposition::Adjoint { conjugate(b, x) } else { x }
-}
-
-fn conjugate(b: &mut Builder, x: Value) -> Value {
-    if b.tensor(x).dtype.is_complex() { b.unary(UnaryOp::Conj, x) } else { x }
-}
-
-fn matmul(b: &mut Builder, x: Value, y: Value) -> Value {
-    let (rank, dtype) = (b.shape(x).len(), b.tensor(x).dtype);
-    let batch: Dims = (0..rank - 2).collect();
-    let dot = Dot::new([[rank - 1][..].into(), [rank - 2][..].into()], [batch.clone(), batch], dtype);
-    b.emit(Op::DotGeneral(dot.into()), &[x, y])
-}
-
 pub(super) struct Cholesky {
     pub lower: bool,
 }
@@ -144,23 +113,15 @@ pub(super) struct Cholesky {
 impl Rules for Cholesky {
     /// `dL = L Φ(L⁻¹ dA L⁻ᴴ)`, where Φ keeps the lower triangle and half of the diagonal.
     fn jvp(&self, cx: &mut Forward) -> Result<Tangents> {
-        let to_lower = if self.lower { Transposition::None } else { Transposition::Transpose };
         let values = [cx.result(), cx.tangent(0)];
-        let b = &mut *cx.b;
-        let [factor, t] = values.map(|x| transposed(b, x, to_lower));
-        // The op reads one triangle, which stands for the whole matrix.
-        let (factor, half) = (triangle(b, factor, true, 1.0), triangle(b, t, true, 0.5));
-        let mirrored = transposed(b, half, Transposition::Adjoint);
-        let mut inner = b.binary(BinaryOp::Add, half, mirrored);
-        for (left_side, transpose) in [(true, Transposition::None), (false, Transposition::Adjoint)] {
-            inner = b.emit(
-                Op::TriangularSolve { left_side, lower: true, unit_diagonal: false, transpose },
-                &[factor, inner],
-            );
-        }
-        let inner = triangle(b, inner, true, 0.5);
-        let product = matmul(b, factor, inner);
-        tangent(transposed(b, product, to_lower))
+        tangent(formula(cx.b, values, |values| {
+            let [factor, t] = values.map(|x| if self.lower { x } else { x.transposed() });
+            // The op reads one triangle, which stands for the whole matrix.
+            let (half, triangle) = (t.side(true, 0.5), factor.as_triangle(true, false));
+            let inner = (half + half.adjoint()).solved(true, triangle).solved(false, triangle.adjoint());
+            let product = factor.triangle(Direction::Ge).matmul(inner.side(true, 0.5));
+            if self.lower { product } else { product.transposed() }
+        }))
     }
 
     fn batch(&self, cx: &mut Batch) -> Result<Values> {
@@ -175,6 +136,22 @@ pub(super) struct TriangularSolve {
     pub transpose: Transposition,
 }
 
+impl TriangularSolve {
+    pub fn of(routine: Routine) -> Self {
+        let Routine::TriangularSolve { left_side, lower, unit_diagonal, transposed, adjoint } = routine
+        else {
+            unreachable!("{routine:?} is no triangular solve")
+        };
+        let transpose = [Transposition::None, Transposition::Transpose, Transposition::Adjoint];
+        Self {
+            left_side,
+            lower,
+            unit_diagonal,
+            transpose: transpose[usize::from(transposed) + usize::from(adjoint)],
+        }
+    }
+}
+
 impl Rules for TriangularSolve {
     /// `A dX = dB - dA X`.
     fn jvp(&self, cx: &mut Forward) -> Result<Tangents> {
@@ -183,17 +160,21 @@ impl Rules for TriangularSolve {
             if input == 1 {
                 return Ok(t);
             }
-            let t = triangle(cx.b, t, self.lower, f64::from(!self.unit_diagonal));
-            let t = transposed(cx.b, t, self.transpose);
-            let product = if self.left_side { matmul(cx.b, t, x) } else { matmul(cx.b, x, t) };
-            Ok(cx.b.unary(UnaryOp::Neg, product))
+            Ok(formula(cx.b, [x, t], |[x, t]| {
+                let t = match (t.side(self.lower, f64::from(!self.unit_diagonal)), self.transpose) {
+                    (t, Transposition::None) => t,
+                    (t, Transposition::Transpose) => t.transposed(),
+                    (t, Transposition::Adjoint) => t.adjoint(),
+                };
+                -if self.left_side { t.matmul(x) } else { x.matmul(t) }
+            }))
         })?;
         Ok(right_side.into_iter().map(|t| t.map(|t| cx.same_op(&[cx.x[0], t]))).collect())
     }
 
     fn transpose(&self, cx: &mut Backward) -> Result<()> {
         let (a, t, &Self { left_side, lower, unit_diagonal, .. }) = (cx.constant(0)?, cx.cotangent(), self);
-        let a = if self.transpose == Transposition::Adjoint { conjugate(cx.b, a) } else { a };
+        let a = if self.transpose == Transposition::Adjoint { formula(cx.b, [a], |[a]| a.conj()) } else { a };
         let transpose = if self.transpose == Transposition::None {
             Transposition::Transpose
         } else {
@@ -203,7 +184,19 @@ impl Rules for TriangularSolve {
         Ok(())
     }
 
+    /// With one matrix for all, the batch is only more right-hand sides.
     fn batch(&self, cx: &mut Batch) -> Result<Values> {
-        cx.with_all(cx.inst.op.clone())
+        if cx.mapped[0] {
+            return cx.with_all(cx.inst.op.clone());
+        }
+        let mut shape = Dims::from(&cx.b.shape(cx.x[1])[1..]);
+        let (axis, mut order) = (shape.len() - 2 + usize::from(self.left_side), shifted(0..shape.len()));
+        order.insert(axis, 0);
+        shape[axis] *= cx.size;
+        let moved = cx.b.transpose(cx.x[1], &order);
+        let (apart, merged) = (Dims::from(cx.b.shape(moved)), cx.b.reshape(moved, &shape));
+        let solved = cx.b.emit(cx.inst.op.clone(), &[cx.x[0], merged]);
+        let solved = cx.b.reshape(solved, &apart);
+        result(cx.b.transpose(solved, &argsort(&order)))
     }
 }

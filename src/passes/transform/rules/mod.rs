@@ -1,5 +1,6 @@
 //! How each op is differentiated, transposed and batched.
 
+mod banded;
 mod callback;
 mod control;
 mod convolution;
@@ -7,15 +8,21 @@ mod custom;
 mod divergence;
 mod elementwise;
 mod exponential;
+mod factorizations;
 mod fusible;
+mod householder;
+mod implicit;
 mod indexing;
 mod linalg;
 mod opaque;
 mod reduction;
+mod replay;
 mod scatter;
 mod shape;
 mod sharding;
 mod window;
+
+pub(crate) use elementwise::bessel_i0e;
 
 use super::Tangents;
 use super::backward::Backward;
@@ -82,6 +89,8 @@ pub(super) fn rules(op: &Op) -> Box<dyn Rules + '_> {
             Box::new(linalg::TriangularSolve { left_side, lower, unit_diagonal, transpose })
         }
 
+        Op::Linalg(routine) => Box::new(*routine),
+
         Op::ShardingConstraint(split) | Op::Reshard(split) => Box::new(split),
         Op::Manual(manual) => Box::new(&**manual),
         Op::Collective(collective) => Box::new(&**collective),
@@ -91,6 +100,8 @@ pub(super) fn rules(op: &Op) -> Box<dyn Rules + '_> {
         Op::OptimizationBarrier | Op::Derivative(Derivative::StopGradient) => Box::new(control::Identity),
         Op::Derivative(Derivative::CustomJvp) => Box::new(custom::CustomJvp),
         Op::Derivative(Derivative::CustomVjp) => Box::new(custom::CustomVjp),
+        Op::Derivative(Derivative::LinearSolve) => Box::new(implicit::LinearSolve),
+        Op::Derivative(Derivative::Root) => Box::new(implicit::Root),
         Op::Derivative(Derivative::Fused) => Box::new(fusible::Fused),
         Op::CustomCall(call) if &*call.target == custom::TRANSPOSED => Box::new(custom::Transposed),
 

@@ -95,12 +95,56 @@ impl Places<'_> {
     }
 }
 
+impl Scatter<'_> {
+    /// Any scatter, as a loop over the elements of its updates. `x` are its operands and then its region's captures.
+    fn one_by_one(&self, b: &mut Builder, x: &[Value], combiner: &Body) -> Result<Values> {
+        let count = combiner.results.len();
+        let (shape, update_shape) = (Dims::from(b.shape(x[0])), Dims::from(b.shape(x[count + 1])));
+        let (length, updates) = (b.tensor(x[0]).len(), b.tensor(x[count + 1]).len());
+        // Elements are numbered from 1, and what is dropped lands on a spare one before them.
+        let numbers = b.iota(TensorType::new(DType::I64, &[length]), 0);
+        let numbers = formula(b, [numbers], |[numbers]| numbers + 1.0);
+        let numbers = b.reshape(numbers, &shape);
+        let places =
+            Places { scatter: self, indices: x[count], update_shape: &update_shape }.read(b, numbers)?;
+        let places = b.reshape(places, &[updates]);
+        let (mut arrays, mut captures) = (Vec::new(), vec![places]);
+        for (own, &result) in combiner.results.iter().enumerate() {
+            let [array, update] = [(x[own], length), (x[count + 1 + own], updates)].map(|(it, length)| {
+                let flat = b.reshape(it, &[length]);
+                b.convert(flat, combiner.tensor(result).dtype)
+            });
+            arrays.push(formula(b, [array], |[array]| array.padded(-1, 1, 0)));
+            captures
+                .push(formula(b, [update, places], |[update, place]| update.unless(place.equals(0.0), 1.0)));
+        }
+        captures.extend(&x[2 * count + 1..]);
+        let arrays = repeat(b, updates, &arrays, &captures, |b, index, arrays, captured| {
+            let read: Values = captured[..=count].iter().map(|&all| read_row(b, all, index)).collect();
+            let old: Values = arrays.iter().map(|&array| read_row(b, array, read[0])).collect();
+            let new = b.inline(combiner, &[&old, &read[1..], &captured[count + 1..]].concat());
+            Ok(arrays.iter().zip(new).map(|(&array, new)| write_row(b, array, read[0], new)).collect())
+        })?;
+        let restore = |array: Value| {
+            let array = b.slice_axis(array, 0, 1..length + 1);
+            b.reshape(array, &shape)
+        };
+        Ok(arrays.into_iter().map(restore).collect())
+    }
+}
+
 const ADD: Update = Update::With(BinaryOp::Add);
 const MULTIPLY: Update = Update::With(BinaryOp::Mul);
 
 impl Rules for Scatter<'_> {
     fn jvp(&self, cx: &mut Forward) -> Result<Tangents> {
-        let how = Update::of(&cx.regions[0]).ok_or_else(|| cx.no_rule(" with this update computation"))?;
+        use BinaryOp::{Add, Max, Min, Mul, Sub};
+        let has_formula =
+            |how: &Update| matches!(how, Update::Replace | Update::With(Add | Sub | Max | Min | Mul));
+        let Some(how) = Update::of(&cx.regions[0]).filter(has_formula) else {
+            let combiner = cx.regions[0].body.clone();
+            return cx.through(|b, x| self.one_by_one(b, x, &combiner));
+        };
         let places =
             Places { scatter: self, indices: cx.x[1], update_shape: cx.source.shape(cx.inst.operands[2]) };
         let (y, TensorType { dtype, shape }) = (cx.result(), cx.source.tensor(cx.inst.result()));
@@ -139,7 +183,7 @@ impl Rules for Scatter<'_> {
                 let dx = b.binary(BinaryOp::Mul, dx, factors);
                 places.write(b, ADD, dx, du)
             }
-            Update::With(_) => return Err(cx.no_rule(" with this update computation")),
+            Update::With(_) => unreachable!("it has no formula"),
         })
     }
 

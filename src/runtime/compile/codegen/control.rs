@@ -23,6 +23,7 @@ pub(super) fn emit(
 ) {
     let NativeLoop { step, operands, locals } = match kernel {
         Kernel::Nest(schedule) => return nest::emit(writer, schedule, pointers, entry, rows),
+        Kernel::Matrices(matrices) => return super::matrices::emit(writer, matrices, pointers, entry, rows),
         Kernel::Loop(native) => native,
     };
     let mut control = Control { plan, entry, pointers: FxHashMap::default() };

@@ -5,7 +5,6 @@ use super::kernel::{BOOL, Cast, FloatTest, I32, IntOp, IntTest, Intrinsic, Opcod
 use super::math::Math;
 use super::writer::Reg;
 use crate::ir::*;
-use crate::runtime::compile::ScalarFunction;
 
 /// How a real type sits in a register. Half floats are kept as bits, so that moving one never changes it.
 pub(super) fn register_type(dtype: DType) -> Scalar {
@@ -38,7 +37,6 @@ impl Math<'_> {
     }
 
     fn float_unary(&mut self, op: UnaryOp, x: Reg) -> Reg {
-        let single = x.ty.scalar == Scalar::F32;
         match op {
             UnaryOp::Abs => self.abs(x),
             UnaryOp::Neg => self.fneg(x),
@@ -65,10 +63,7 @@ impl Math<'_> {
             UnaryOp::Logistic => self.logistic(x),
             UnaryOp::Tanh => self.tanh(x),
             UnaryOp::Sin | UnaryOp::Cos => self.sin_or_cos(op, x),
-            UnaryOp::Erf if single => self.erf(x),
-            UnaryOp::Erfc if single => self.erfc(x),
-            UnaryOp::ErfInv if single => self.erf_inv(x),
-            _ => self.call(ScalarFunction::Unary(op), &[x])[0],
+            _ => self.function(op, x),
         }
     }
 
@@ -83,7 +78,7 @@ impl Math<'_> {
                 BinaryOp::Max => self.maximum(x, y),
                 BinaryOp::Min => self.intrinsic(Intrinsic::Minimum, [x, y]),
                 BinaryOp::Pow if x.ty.scalar == Scalar::F32 => self.pow(x, y),
-                _ => self.call(ScalarFunction::Binary(op), &[x, y])[0],
+                _ => self.binary_function(op, x, y),
             };
             return self.narrow(result, dtype);
         }

@@ -198,8 +198,8 @@ impl Point<'_> {
             Expr::Pair(..) => unreachable!("complex values are stored and folded by their parts"),
             Expr::Part { function, arguments, part } => {
                 let values: Vec<Reg> = arguments.iter().map(|argument| known[argument]).collect();
-                self.calls.entry((*function, arguments)).or_insert_with(|| self.math.call(*function, &values))
-                    [*part]
+                let evaluate = || self.math.complex_function(*function, &values, self.frame.mask());
+                self.calls.entry((*function, arguments)).or_insert_with(evaluate)[*part]
             }
             Expr::Accumulated(number) => self.state[*number],
             Expr::Incoming(number) => self.incoming[*number],

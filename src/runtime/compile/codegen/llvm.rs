@@ -88,7 +88,12 @@ impl Machine {
                 c"".as_ptr(),
             );
             let texts = [LLVMGetDefaultTargetTriple(), LLVMGetHostCPUName(), LLVMGetHostCPUFeatures()];
-            let [triple, cpu, features] = texts.map(|text| take_message(text));
+            let [triple, cpu, mut features] = texts.map(|text| take_message(text));
+            // AMD's gathers and scatters are microcode, and slower than an access for each lane.
+            if cpu.as_bytes().starts_with(b"znver") {
+                let more = [features.as_bytes(), b",+prefer-no-gather,+prefer-no-scatter"].concat();
+                features = CString::new(more).expect("the bytes of a C string");
+            }
             Machine { triple, cpu, features }
         });
         let host = HOST.clone();

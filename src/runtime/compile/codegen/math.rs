@@ -351,7 +351,7 @@ impl Math<'_> {
         self.when(needs_reduction, &[small], |writer| general(&mut Math { writer, entry }))[0]
     }
 
-    fn sin_or_cos_of_moderate(&mut self, op: UnaryOp, x: Reg) -> Reg {
+    pub fn sin_or_cos_of_moderate(&mut self, op: UnaryOp, x: Reg) -> Reg {
         let (n, quadrant) = self.nearest(x, FRAC_2_PI, 0);
         let quadrant = self.add(quadrant, i64::from(op == UnaryOp::Cos));
         let r = format(x).half_pi.into_iter().fold(x, |rest, part| self.fma(n, -part, rest));

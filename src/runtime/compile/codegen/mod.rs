@@ -3,12 +3,14 @@
 mod cache;
 mod control;
 mod elementwise;
-mod error_function;
 mod evaluate;
+mod formula;
+mod functions;
 mod instructions;
 mod kernel;
 mod llvm;
 mod math;
+mod matrices;
 mod nest;
 mod print;
 mod strided;
@@ -53,7 +55,7 @@ impl<'a> Source<'a> {
                     let text = format!("llvm.func @kernel{}{it}", functions.len());
                     functions.push(Printed {
                         text,
-                        needs_promotion: matches!(plan.kernels[kernel], Kernel::Loop(_)),
+                        needs_promotion: !matches!(plan.kernels[kernel], Kernel::Nest(_)),
                     });
                     functions.len() - 1
                 });

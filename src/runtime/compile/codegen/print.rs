@@ -48,10 +48,11 @@ impl fmt::Display for Function {
                 (Opcode::Label(label), _) if instruction.operands.is_empty() => writeln!(f, "^b{label}:"),
                 (Opcode::Label(label), _) => writeln!(f, "^b{label}({}):", declared(&instruction.operands)),
                 (Opcode::Alloca(bytes), _) => {
+                    let alignment = if *bytes > super::REGISTER_BYTES { 64 } else { 16 };
                     writeln!(f, "  %bytes{id} = llvm.mlir.constant({bytes} : i64) : i64")?;
                     writeln!(
                         f,
-                        "  %{id} = llvm.alloca %bytes{id} x i8 {{alignment = 16 : i64}} : (i64) -> !llvm.ptr"
+                        "  %{id} = llvm.alloca %bytes{id} x i8 {{alignment = {alignment} : i64}} : (i64) -> !llvm.ptr"
                     )
                 }
                 (_, Some(_)) => writeln!(f, "  %{id} = {instruction}"),

@@ -26,6 +26,7 @@ struct Scope {
     written: FxHashMap<Instruction, Reg>,
 }
 
+#[derive(Default)]
 pub(super) struct Writer {
     parameters: Vec<Value>,
     /// LLVM gives a fixed place in the frame only to the stack slots of the entry block.

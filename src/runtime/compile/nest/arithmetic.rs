@@ -304,7 +304,7 @@ pub(crate) fn unary_cost(op: UnaryOp) -> usize {
         Sqrt | Rsqrt => 12,
         Cos | Erf | ErfInv | Erfc | Exp | Exp2 | Expm1 | Log | Log1p | Log2 | Logistic | Sin | Tanh => 24,
         Acos | Acosh | Asin | Asinh | Atan | Atanh | BesselI1e | Cbrt | Cosh | Digamma | Lgamma | Sinh
-        | Tan => 400,
+        | Tan => 60,
     }
 }
 
@@ -316,7 +316,7 @@ pub(crate) fn binary_cost(op: BinaryOp) -> usize {
         }
         Max | Min => 2,
         Div => 8,
-        Pow | Rem => 80,
-        Atan2 | NextAfter | Polygamma | Zeta => 400,
+        Atan2 | Pow | Rem => 80,
+        NextAfter | Polygamma | Zeta => 400,
     }
 }

@@ -116,7 +116,8 @@ impl Graph {
     pub fn code_size(&self) -> usize {
         let size = |node: &Node| match node.expr {
             // With their argument reduction, and the scalar path for huge angles.
-            Expr::Unary(UnaryOp::Sin | UnaryOp::Cos, _) => 100,
+            Expr::Unary(UnaryOp::Sin | UnaryOp::Cos, _) | Expr::Part { .. } => 100,
+            Expr::Unary(op, _) if unary_cost(op) > unary_cost(UnaryOp::Exp) => 100,
             Expr::Unary(op, _) if unary_cost(op) > unary_cost(UnaryOp::Sqrt) => 30,
             Expr::Binary(op, ..) if binary_cost(op) > binary_cost(BinaryOp::Div) => 30,
             _ => 1,

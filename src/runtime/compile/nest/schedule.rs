@@ -207,7 +207,7 @@ impl Nest {
             Expr::Unary(op, _) => unary_cost(*op),
             Expr::Binary(op, ..) => binary_cost(*op),
             Expr::Div(..) | Expr::Mod(..) => 4,
-            Expr::Part { .. } => 20 * lanes,
+            Expr::Part { .. } => 40,
             _ => 1,
         };
         let work: usize = self.live().into_iter().map(node_cost).sum();

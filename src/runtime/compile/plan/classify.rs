@@ -23,6 +23,7 @@ pub(super) enum Class {
     Rank,
     Winograd,
     Fft,
+    Linalg,
     Loop,
     Branch,
     /// Passes on its operands' buffers.
@@ -109,6 +110,8 @@ pub(super) fn classify(body: &Body, inst: &Inst) -> Class {
         Op::Fft { lengths, .. } if lengths.len() == 1 && body.tensor(inst.operands[0]).len() > 0 => {
             Class::Fft
         }
+
+        Op::Linalg(_) => Class::Linalg,
 
         // What `expand-ops` could not spell with the ops above.
         Op::Map { .. } | Op::GetDimensionSize { .. } | Op::Dynamic { .. } | Op::SelectAndScatter(_) => {

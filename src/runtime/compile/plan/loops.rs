@@ -137,6 +137,7 @@ impl PlanBuilder {
         let Work::Generated(kernel) = stage.work else { return 0 };
         let native = match &self.kernels[kernel] {
             Kernel::Nest(schedule) => return schedule.nest.graph.code_size(),
+            Kernel::Matrices(matrices) => return matrices.code_size(),
             Kernel::Loop(native) => native,
         };
         let mut nodes = 0;

@@ -11,12 +11,14 @@ mod coalesce;
 mod fusion;
 mod groups;
 mod independence;
+mod linalg;
 mod loops;
 mod print;
 mod stages;
 mod steps;
 mod waves;
 
+pub(crate) use linalg::SmallMatrices;
 pub(crate) use print::describe;
 
 use super::Target;
@@ -40,6 +42,7 @@ pub(crate) struct PlanBuilder {
 pub(crate) enum Kernel {
     Nest(Schedule),
     Loop(NativeLoop),
+    Matrices(SmallMatrices),
 }
 
 /// A [`Step::Loop`] as one function. The buffers keep the names that they had when it was made.
@@ -58,7 +61,7 @@ pub(crate) struct External {
 }
 
 impl External {
-    /// A custom call only passes through the interpreter, on its way to LAPACK's stand-ins or a user's code.
+    /// A custom call only passes through the interpreter, on its way to a user's code.
     pub fn is_interpreted(&self) -> bool {
         !matches!(self.inst.op, Op::CustomCall(_) | Op::Callback(_))
     }

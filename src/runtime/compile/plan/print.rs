@@ -123,6 +123,7 @@ impl Printer<'_> {
             Work::Generated(kernel) => self.functions[*kernel]
                 .map_or("generated inline".into(), |number| format!("generated kernel{number}")),
             Work::Gemm(_) => "library gemm".into(),
+            Work::Linalg(_) => "library linalg".into(),
             Work::Depthwise(_) => "library depthwise".into(),
             Work::Winograd(_) => "library winograd".into(),
             Work::Transpose(_) => "library transpose".into(),

@@ -214,7 +214,7 @@ impl BodyPlanner<'_> {
         self.push(Stage { work, uses: uses.into(), rows, grain: 1, cost, workspace: 0, origin });
     }
 
-    fn push(&mut self, stage: Stage) {
+    pub(super) fn push(&mut self, stage: Stage) {
         self.steps.push(Step::Group(Group::of(stage)));
     }
 }

@@ -92,6 +92,7 @@ impl BodyPlanner<'_> {
                 self.bind(&inst.results, &inputs()[before..]);
             }
             (Class::Forward, _) | (Class::View, Op::Reshape { .. }) => self.bind(&inst.results, &inputs()),
+            (Class::Linalg, &Op::Linalg(routine)) => self.linalg(inst, routine),
             (Class::Loop, _) => self.while_loop(inst)?,
             (Class::Branch, _) => self.branch(inst)?,
             (Class::External, _) => {

@@ -4,7 +4,7 @@ use num_integer::gcd;
 
 use super::{Checked, ensure};
 use crate::execute::routines::{
-    Axis, BaseAddress, Borders, CACHE_LINE, Gemm, Place, Reading, Segment, WinogradSide,
+    Axis, BaseAddress, Borders, CACHE_LINE, Gemm, Linalg, Place, Reading, Segment, WinogradSide,
 };
 use crate::execute::{Group, Stage, Step, Use, Work};
 use crate::runtime::compile::PlanBuilder;
@@ -54,6 +54,7 @@ fn check_stage(plan: &PlanBuilder, stage: &Stage) -> Checked {
     let footprints = match &stage.work {
         Work::Generated(kernel) => match &plan.kernels[*kernel] {
             Kernel::Loop(native) => return check(plan, std::slice::from_ref(&native.step)),
+            Kernel::Matrices(matrices) => return check_parts(plan, stage, &matrices.linalg, matrices.rows()),
             Kernel::Nest(schedule) => {
                 // Loads are masked to the sizes that the nest has been told.
                 let is_told =
@@ -65,6 +66,7 @@ fn check_stage(plan: &PlanBuilder, stage: &Stage) -> Checked {
             }
         },
         Work::Gemm(gemm) => product(gemm),
+        Work::Linalg(linalg) => return check_parts(plan, stage, linalg, linalg.rows()),
         Work::Depthwise(it) => {
             let axes = [&it.pixels[..], &[Axis { extent: it.features, strides: [1; 3] }]].concat();
             let factors =
@@ -103,6 +105,12 @@ fn check_stage(plan: &PlanBuilder, stage: &Stage) -> Checked {
             format!("two rows write one element of {:?}", used.buffer)
         })
     })
+}
+
+fn check_parts(plan: &PlanBuilder, stage: &Stage, linalg: &Linalg, rows: usize) -> Checked {
+    let sizes = stage.uses.iter().map(|used| plan.bytes(used.buffer));
+    let fits = sizes.eq(linalg.parts().map(|part| linalg.batch * part.bytes()));
+    ensure(fits && stage.rows == rows, || "it is for other buffers".into())
 }
 
 /// A buffer that a stage writes may have other uses in its group only if each block keeps to its own part of it.

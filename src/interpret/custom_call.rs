@@ -1,8 +1,5 @@
 //! Finds what a `custom_call` runs: a target that the user has registered, or one that is built in.
 
-mod factor;
-mod lapack;
-
 use std::collections::BTreeMap;
 
 use parking_lot::RwLock;
@@ -52,7 +49,7 @@ fn check_eq(target: &str) -> Option<Handler> {
 }
 
 pub(crate) fn lookup(target: &str) -> Result<Handler> {
-    let found = [registered, lapack::lookup, python_callback, check_eq].iter().find_map(|find| find(target));
+    let found = [registered, python_callback, check_eq].iter().find_map(|find| find(target));
     found.ok_or_else(|| {
         unsupported!("unknown custom call target {target:?}; `register_custom_call` can supply one")
     })

@@ -1,4 +1,6 @@
-//! Lets a rule write elementwise ops as a formula.
+//! Lets a rule write ops as a formula.
+
+mod matrix;
 
 use std::cell::RefCell;
 use std::ops;
@@ -6,7 +8,7 @@ use std::ops;
 use crate::ir::*;
 use crate::tensor::FloatFormat;
 
-/// A value with the builder that it lives in. All the terms of a formula have one shape.
+/// A value with the builder that it lives in. The operands of an elementwise op have one shape.
 #[derive(Clone, Copy)]
 pub(super) struct Term<'a> {
     builder: &'a RefCell<Builder>,
@@ -18,10 +20,18 @@ pub(super) fn formula<const N: usize>(
     values: [Value; N],
     write: impl for<'a> FnOnce([Term<'a>; N]) -> Term<'a>,
 ) -> Value {
+    formulas(b, values, |terms| [write(terms)])[0]
+}
+
+pub(super) fn formulas<const N: usize, const M: usize>(
+    b: &mut Builder,
+    values: [Value; N],
+    write: impl for<'a> FnOnce([Term<'a>; N]) -> [Term<'a>; M],
+) -> [Value; M] {
     let builder = RefCell::new(std::mem::take(b));
-    let result = write(values.map(|value| Term { builder: &builder, value })).value;
+    let results = write(values.map(|value| Term { builder: &builder, value })).map(|term| term.value);
     *b = builder.into_inner();
-    result
+    results
 }
 
 /// A term, or a number that takes the type of the term beside it.
@@ -70,6 +80,11 @@ impl<'a> Term<'a> {
         self.then(|b, x| b.select(condition.value, other, x))
     }
 
+    /// This term where `condition` holds, and zeros.
+    pub fn only(self, condition: Self) -> Self {
+        self.constant(0.0).unless(condition, self)
+    }
+
     /// This term in the dtype of another.
     pub fn like(self, other: Self) -> Self {
         self.then(|b, x| b.convert(x, b.tensor(other.value).dtype))
@@ -110,6 +125,22 @@ macro_rules! operators {
 }
 
 operators!(Add add, Sub sub, Mul mul, Div div);
+
+impl ops::BitAnd for Term<'_> {
+    type Output = Self;
+
+    fn bitand(self, other: Self) -> Self {
+        self.with(BinaryOp::And, other)
+    }
+}
+
+impl ops::Not for Term<'_> {
+    type Output = Self;
+
+    fn not(self) -> Self {
+        self.apply(UnaryOp::Not)
+    }
+}
 
 impl ops::Neg for Term<'_> {
     type Output = Self;

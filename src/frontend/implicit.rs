@@ -1,0 +1,77 @@
+//! Solvers whose derivatives come from the equation that they solve, not from their steps.
+
+use super::trace::{Closure, emit_with, lift_like, trace_call};
+use super::tree::same_types;
+use super::{Tree, jvp, vjp};
+use crate::ir::*;
+
+/// Traces a function whose result has the types of `like`.
+fn traced<In: Tree, T: Tree>(
+    what: &str,
+    like: &T,
+    arguments: &In,
+    function: impl FnOnce(&In) -> T,
+) -> Result<Closure> {
+    let (result, closure) = trace_call(arguments, |arguments| function(&arguments));
+    let closure = closure?;
+    same_types(&format!("{what} must give the types of the unknown"), like, &result)?;
+    Ok(closure)
+}
+
+/// The `x` for which `matvec(x) = b`, found by `solve(matvec, b)`. `matvec` must be linear.
+///
+/// It can be differentiated to any order, in `b` and in what `matvec` captures, by solving again. Reverse mode calls
+/// `transpose_solve` with the transpose of `matvec`. Neither solver is differentiated.
+#[track_caller]
+pub fn custom_linear_solve<T: Tree>(
+    matvec: impl Fn(&T) -> T,
+    b: &T,
+    solve: impl FnOnce(&dyn Fn(&T) -> T, &T) -> T,
+    transpose_solve: impl FnOnce(&dyn Fn(&T) -> T, &T) -> T,
+) -> T {
+    lift_like(b, || {
+        let vecmat = |y: &T| vjp(&matvec, &b.map_leaves(super::Array::zeros_like)).1(y);
+        let product = traced("`matvec`", b, b, &matvec)?;
+        let regions = [
+            traced("`solve`", b, b, |b| solve(&matvec, b))?,
+            product,
+            traced("`transpose_solve`", b, b, |b| transpose_solve(&vecmat, b))?,
+            traced("`matvec`", b, b, vecmat)?,
+        ];
+        emit_with(Op::Derivative(Derivative::LinearSolve), &b.leaves(), &regions)
+    })
+}
+
+/// The `x` for which `f(x) = 0`, found by `solve(f, guess)`.
+///
+/// It can be differentiated to any order in what `f` captures. For that, `tangent_solve(g, y)` must give the `x` for
+/// which `g(x) = y`, where `g` is the derivative of `f` at the root.
+///
+/// ```
+/// # use tracelo::prelude::*;
+/// let square_root = |a: &Array| {
+///     let newton = |f: &dyn Fn(&Array) -> Array, guess: &Array| fori_loop(0, 20, guess.clone(), |_, x| &x - f(&x) / (2 * &x));
+///     lax::custom_root(|x: &Array| x * x - a, &a.ones_like(), newton, |g, y| y / g(&y.ones_like()))
+/// };
+/// assert_eq!(grad(square_root)(&4f32.into()).item::<f32>()?, 0.25);
+/// # Ok::<(), tracelo::Error>(())
+/// ```
+#[track_caller]
+pub fn custom_root<T: Tree>(
+    f: impl Fn(&T) -> T,
+    guess: &T,
+    solve: impl FnOnce(&dyn Fn(&T) -> T, &T) -> T,
+    tangent_solve: impl FnOnce(&dyn Fn(&T) -> T, &T) -> T,
+) -> T {
+    lift_like(guess, || {
+        let (residual, copy) = (traced("`f`", guess, guess, &f)?, || guess.map_leaves(super::Array::clone));
+        let regions = [
+            traced("`solve`", guess, guess, |guess| solve(&f, guess))?,
+            residual,
+            traced("`tangent_solve`", guess, &(copy(), copy()), |(root, y)| {
+                tangent_solve(&|t| jvp(&f, root, t).1, y)
+            })?,
+        ];
+        emit_with(Op::Derivative(Derivative::Root), &guess.leaves(), &regions)
+    })
+}

@@ -1,0 +1,69 @@
+//! Factorizations and solves, over the last two axes. Leading axes are batches.
+//!
+//! Names and defaults are NumPy's and SciPy's. As in JAX, what has no solution gives NaN or infinity, not an error.
+
+mod decompose;
+mod determinant;
+mod functions;
+mod iterative;
+mod solve;
+
+pub use decompose::{
+    eig, eigh, eigvals, eigvalsh, hessenberg, qr, qr_complete, schur, svd, svd_thin, svdvals,
+};
+pub use determinant::{det, slogdet};
+pub use functions::{cond, expm, lstsq, matrix_power, matrix_rank, pinv};
+pub use iterative::{Iteration, cg};
+pub use solve::{
+    cho_solve, cholesky, inv, lu, lu_factor, lu_solve, solve, solve_triangular, tridiagonal_solve,
+};
+
+use crate::frontend::lax::TriangularSolve;
+use crate::frontend::promote::{cast, in_wide_floats, inexact};
+use crate::frontend::trace::{emit_with, lift};
+use crate::frontend::{Array, Tree, where_};
+use crate::ir::*;
+use crate::tensor::Axes;
+
+/// The Euclidean norm over the axes.
+#[track_caller]
+pub fn norm(x: &Array, axes: impl Axes) -> Array {
+    lift(|| in_wide_floats(x, |x| Ok((x * x.conj()).real().sum(axes).sqrt())))
+}
+
+const fn triangle(lower: bool) -> TriangularSolve {
+    if lower { TriangularSolve::lower() } else { TriangularSolve::upper() }
+}
+
+const UNIT_LOWER: TriangularSolve = TriangularSolve::lower().unit_diagonal();
+
+fn order(a: &Array) -> Result<usize> {
+    let [rows, columns] = a.matrix_shape()?;
+    if rows == columns { Ok(rows) } else { Err(type_error!("the matrix {} is not square", a.ty()?)) }
+}
+
+fn adjoint(a: &Array) -> Array {
+    a.swapaxes(-1, -2).conj()
+}
+
+fn routine<'a, const N: usize>(
+    routine: Routine,
+    operands: impl IntoIterator<Item = &'a Array>,
+) -> Result<[Array; N]> {
+    Ok(emit_with(Op::Linalg(routine), operands, &[])?.try_into().expect("the routine's results"))
+}
+
+/// Computes in a dtype that the routines have. The real results of a narrow float are narrow again.
+fn in_routine_dtype<T: Tree>(a: &Array, compute: impl FnOnce(&Array) -> Result<T>) -> Result<T> {
+    a.matrix_shape()?;
+    let dtype = inexact(a.dtype());
+    let narrowed = |x: &Array| {
+        if dtype != dtype.widened() && x.dtype().is_float() { x.astype(dtype) } else { x.clone() }
+    };
+    Ok(compute(&cast(a, dtype.widened())?)?.map_leaves(narrowed))
+}
+
+/// `x`, or NaN for each problem whose `info` is not zero.
+fn unless_failed(info: &Array, x: &Array) -> Array {
+    where_(info.reshape([info.shape(), &[1; 2][..x.ndim() - info.ndim()]].concat()).equal(0), x, f64::NAN)
+}

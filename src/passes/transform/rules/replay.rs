@@ -1,0 +1,168 @@
+//! Reverse mode for a loop whose trip count depends on its data. The backward pass runs the loop again, and keeps states.
+//!
+//! If the condition bounds the trips and the states are small, it keeps them all. Otherwise state `i` goes into the slot
+//! that counts the ones in `i`. The states whose numbers are prefixes of `i` in binary are then at hand, and the way back
+//! recomputes the others from those: `n` trips take `n log n / 2` steps, and `log n` states.
+
+use super::super::{Linearized, region, select, stack_of, with_gaps};
+use super::custom::transposed;
+use super::*;
+use crate::interpret::Counter;
+use crate::passes::term::{Term, formula};
+
+const MOST_KEPT_BYTES: usize = 64 << 20;
+/// Enough for more trips than can be run.
+const MOST_SLOTS: usize = 41;
+
+#[derive(Clone, Copy)]
+struct Slots {
+    count: usize,
+    keeps_all: bool,
+}
+
+impl Slots {
+    fn of(self, b: &mut Builder, trip: Value) -> Value {
+        if self.keeps_all { trip } else { b.unary(UnaryOp::Popcnt, trip) }
+    }
+
+    fn read(self, b: &mut Builder, stacks: &[Value], trip: Value) -> Values {
+        let slot = self.of(b, trip);
+        stacks.iter().map(|&stack| read_row(b, stack, slot)).collect()
+    }
+
+    fn write(self, b: &mut Builder, stacks: &[Value], trip: Value, state: &[Value]) -> Values {
+        let slot = self.of(b, trip);
+        stacks.iter().zip(state).map(|(&stack, &row)| write_row(b, stack, slot, row)).collect()
+    }
+}
+
+/// Emits a loop whose first carry counts. `step` gives the others.
+fn counting(
+    b: &mut Builder,
+    (carry, captures, stride): (&[Value], &[Value], f64),
+    goes_on: impl FnOnce(&mut Builder, &[Value], &[Value]) -> Value,
+    step: impl FnOnce(&mut Builder, &[Value], &[Value]) -> Result<Values>,
+) -> Result<Values> {
+    let condition =
+        region(b, b.types(carry), captures, |b, carry, captured| result(goes_on(b, carry, captured)))?;
+    let body = region(b, b.types(carry), captures, |b, carry, captured| {
+        let mut results = step(b, carry, captured)?;
+        results.insert(0, formula(b, [carry[0]], |[count]| count + stride));
+        Ok(results)
+    })?;
+    Ok(b.emit_with(Op::While, carry, vec![condition, body]))
+}
+
+fn previous(trip: Term) -> Term {
+    trip - 1.0
+}
+
+/// `active` says which carries have tangents, and then which captures of the step.
+pub(super) fn jvp(cx: &mut Forward, active: &[bool]) -> Result<Tangents> {
+    let (carried, [condition, step]) = (cx.inst.operands.len(), &cx.regions.clone()[..]) else {
+        unreachable!("two regions")
+    };
+    let types: Option<Vec<TensorType>> =
+        cx.x[..carried].iter().map(|&init| cx.b.ty(init).as_tensor().cloned()).collect();
+    let types = types.filter(|_| !cx.inst.has_effects()).ok_or_else(|| {
+        unsupported!("cannot differentiate in reverse through a `while` that has effects or tuples, unless its trip count is a \
+            constant; use `scan`, `fori_loop` with constant bounds, `jvp`, or `custom_vjp`")
+    })?;
+    let bytes = types.iter().fold(0usize, |sum, ty| sum.saturating_add(ty.bytes()));
+    let slots = match Counter::bound(cx.source, cx.inst).map(|trips| trips.max(1)) {
+        Some(trips) if trips.saturating_mul(bytes) <= MOST_KEPT_BYTES => {
+            Slots { count: trips, keeps_all: true }
+        }
+        bound => {
+            Slots { count: bound.map_or(MOST_SLOTS, |trips| trips.ilog2() as usize + 1), keeps_all: false }
+        }
+    };
+    let (linearized, results) = (Linearized::in_some(&step.body, active.to_vec(), carried)?, cx.results());
+    let (outputs, first_capture) = (select(&results, active, true), cx.x.len() - step.captures.len());
+    let inputs = (0..carried)
+        .chain(first_capture..cx.x.len())
+        .zip(active)
+        .filter(|it| *it.1)
+        .map(|it| it.0)
+        .collect_vec();
+
+    let backward = region(cx.b, cx.b.types(&outputs), &cx.x, |b, cotangents, x| {
+        let (inits, captures, tested) = (&x[..carried], &x[carried..], condition.captures.len());
+        let mut carry = [&[b.scalar(DType::I64, 0.0)], inits].concat();
+        types.iter().try_for_each(|ty| stack_of(b, slots.count, ty).map(|stack| carry.push(stack)))?;
+        let ran = counting(
+            b,
+            (&carry, captures, 1.0),
+            |b, carry, captured| {
+                b.inline(&condition.body, &[&carry[1..=carried], &captured[..tested]].concat())[0]
+            },
+            |b, carry, captured| {
+                let (state, stacks) = carry[1..].split_at(carried);
+                let stacks = slots.write(b, stacks, carry[0], state);
+                Ok([b.inline(&step.body, &[state, &captured[tested..]].concat()), stacks].concat().into())
+            },
+        )?;
+
+        let mut carry =
+            [&[formula(b, [ran[0]], |[trips]| previous(trips))], &ran[1 + carried..], cotangents].concat();
+        let totals = inputs[cotangents.len()..].iter().map(|&input| b.tensor(x[input]).clone()).collect_vec();
+        carry.extend(totals.iter().map(|ty| b.full(&ty.with_dtype(ty.dtype.widened()), 0.0)));
+        let goes_on = |b: &mut Builder, carry: &[Value], _: &[Value]| {
+            formula(b, [carry[0]], |[trip]| trip.is(Direction::Ge, 0.0))
+        };
+        let found = counting(b, (&carry, &captures[tested..], -1.0), goes_on, |b, carry, captured| {
+            let (trip, (stacks, sums)) = (carry[0], carry[1..].split_at(carried));
+            let (state, (own, totals)) = (slots.read(b, stacks, trip), sums.split_at(cotangents.len()));
+            let residuals = b.inline(&linearized.forward, &[&state[..], captured].concat());
+            let pulled =
+                linearized.pull_back(b, &residuals[carried..], &with_gaps(&active[..carried], own))?;
+            let sum = |(position, (term, &old)): (usize, (Option<Value>, &Value))| match term {
+                _ if position < own.len() => term.unwrap_or_else(|| b.full_like(old, 0.0)),
+                Some(term) => formula(b, [old, term], |[old, term]| old + term.like(old)),
+                None => old,
+            };
+            let sums: Values = select(&pulled, active, true)
+                .into_iter()
+                .zip(own.iter().chain(totals))
+                .enumerate()
+                .map(sum)
+                .collect();
+            let stacks = if slots.keeps_all {
+                stacks.into()
+            } else {
+                recompute(b, slots, &step.body, trip, stacks, captured)?
+            };
+            Ok([stacks, sums].concat().into())
+        })?;
+        Ok(found[1 + carried..]
+            .iter()
+            .zip(&inputs)
+            .map(|(&sum, &input)| b.convert(sum, b.tensor(x[input]).dtype))
+            .collect())
+    })?;
+    let tangents: Values = inputs.iter().map(|&input| cx.tangent(input)).collect();
+    Ok(with_gaps(&active[..carried], &transposed(cx.b, &tangents, backward)))
+}
+
+/// Makes the state before `trip`, from the last one that is a prefix of both.
+fn recompute(
+    b: &mut Builder,
+    slots: Slots,
+    step: &Body,
+    trip: Value,
+    stacks: &[Value],
+    captures: &[Value],
+) -> Result<Values> {
+    let first = formula(b, [trip], |[trip]| trip & previous(trip));
+    let goes_on = |b: &mut Builder, carry: &[Value], captured: &[Value]| {
+        formula(b, [carry[0], captured[0]], |[at, trip]| at.is(Direction::Lt, previous(trip)))
+    };
+    let (carry, captures) = ([&[first], stacks].concat(), [&[trip], captures].concat());
+    let found = counting(b, (&carry, &captures, 1.0), goes_on, |b, carry, captured| {
+        let state = slots.read(b, &carry[1..], carry[0]);
+        let (next, at) =
+            (b.inline(step, &[&state, &captured[1..]].concat()), formula(b, [carry[0]], |[at]| at + 1.0));
+        Ok(slots.write(b, &carry[1..], at, &next))
+    })?;
+    Ok(found[1..].into())
+}

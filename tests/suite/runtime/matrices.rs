@@ -1,0 +1,85 @@
+//! Factorizations: what is generated code, and what holds of results at any size and on any number of threads.
+
+use tracelo::prelude::*;
+use tracelo::{Engine, Stage};
+
+use super::{Seeded, agrees, options};
+
+fn dominant(a: &Array) -> Array {
+    let order = a.shape()[a.ndim() - 1];
+    a.matmul(&a.swapaxes(-1, -2)) / order as f64 + eye(order, a.dtype())
+}
+
+fn everything(x: Vec<Array>) -> Vec<Array> {
+    let (a, b) = (dominant(&x[0]), &x[1]);
+    let ((q, r), (values, vectors), (u, s, vh)) =
+        (linalg::qr(&a), linalg::eigh(&a), linalg::svd(&a.flip(-1)));
+    let root = (&vectors * values.sqrt().expand_dims(-2)).matmul(&vectors.swapaxes(-1, -2));
+    vec![linalg::cholesky(&a), linalg::solve(&a.flip(-2), b), q, r, root, u.matmul(&vh), s]
+}
+
+#[test]
+fn generated_code_agrees_with_the_routines() {
+    let mut seeded = Seeded(7);
+    for (batch, order, columns) in [(1, 3, 2), (1, 7, 9), (3, 2, 1), (16, 4, 4), (37, 6, 1), (9, 17, 5)] {
+        let inputs = [order, columns].map(|width| seeded.array(&[batch, order, width]).astype(DType::F64));
+        agrees(&format!("{batch} of order {order}"), inputs.into(), everything);
+    }
+}
+
+#[test]
+fn threads_change_no_bit_of_a_large_factorization() {
+    let inputs = vec![Seeded(1).array(&[200, 200]), Seeded(2).array(&[200, 65])];
+    let on = |threads| {
+        jit(everything).with_options(options(Engine::Jit, Some(threads))).call(inputs.clone()).unwrap()
+    };
+    for (alone, shared) in on(1).iter().zip(on(2)) {
+        assert_eq!(alone.to_vec::<f32>().unwrap(), shared.to_vec::<f32>().unwrap());
+    }
+}
+
+#[test]
+fn small_matrices_need_no_call() {
+    let plan = |function: &dyn Fn(&Array) -> Array, shape: &[usize]| {
+        jit(|x: Array| function(&x))
+            .compile(&zeros(shape, DType::F32))
+            .unwrap()
+            .executable()
+            .dump(Stage::Plan)
+            .unwrap()
+    };
+    let batched = plan(&|a| vmap(|a: &Array| linalg::solve(a, &a.get(0)))(a), &[100, 32, 32]);
+    assert!(batched.contains("getrf") && !batched.contains("library"), "{batched}");
+    let step = |a: Array| (linalg::cho_solve(&linalg::cholesky(&a), &linalg::inv(&a)), a);
+    let filter = plan(&|a| scan_steps(a.clone(), 50, step).1, &[4, 4]);
+    assert!(filter.contains("generated inline") && !filter.contains("library"), "{filter}");
+}
+
+#[test]
+fn empty_and_narrow_matrices_have_factors() {
+    let empty = zeros([2, 3, 0], DType::F32);
+    let ((q, r), (u, s, vh)) = (linalg::qr_complete(&empty), linalg::svd(&empty));
+    for identity in [q, u] {
+        assert_eq!(identity.get(1).to_vec::<f32>().unwrap(), eye(3, DType::F32).to_vec::<f32>().unwrap());
+    }
+    assert_eq!([r.shape(), s.shape(), vh.shape()], [&[2, 3, 0][..], &[2, 0], &[2, 0, 0]]);
+    assert_eq!(linalg::pinv(&empty).shape(), [2, 0, 3]);
+    assert_eq!(linalg::det(&zeros([0, 0], DType::F32)).item::<f32>().unwrap(), 1.0);
+    assert_eq!(
+        jit(|a: Array| linalg::inv(&a)).call(zeros([0, 3, 3], DType::F32)).unwrap().shape(),
+        [0, 3, 3]
+    );
+    let values = linalg::eigvalsh(&Array::from_vec(vec![2, 1, 1, 2], [2, 2]).astype(DType::BF16));
+    assert_eq!(
+        (values.dtype(), values.astype(DType::F32).to_vec::<f32>().unwrap()),
+        (DType::BF16, vec![1.0, 3.0])
+    );
+}
+
+/// Where a term of the continued fraction is zero, its value has converged and its derivative has not.
+#[test]
+fn the_incomplete_gamma_function_has_its_slope_at_a_whole_number() {
+    let value = |a: f64| special::gammainc(Array::from(a), 5.0).item::<f64>().unwrap();
+    let slope = grad(|a: &Array| special::gammainc(a, 5.0))(&2f64.into()).item::<f64>().unwrap();
+    assert!((slope - (value(2.0 + 1e-5) - value(2.0 - 1e-5)) / 2e-5).abs() < 1e-9, "{slope}");
+}
