@@ -14,6 +14,9 @@ const COMPLEX_NAMES: [[&str; 2]; 4] =
     [["orgqr", "ungqr"], ["ormqr", "unmqr"], ["syevd", "heevd"], ["sytrd", "hetrd"]];
 
 impl Routine {
+    /// The largest order at which generated code, with a lane for each matrix, beats the built-in routine.
+    pub const LARGEST_IN_LANES: usize = 32;
+
     fn all() -> impl Iterator<Item = Self> {
         let flags = [false, true];
         iproduct!(flags, flags, flags, 0..3).flat_map(|(a, b, c, d)| {

@@ -112,7 +112,7 @@ for dtype, batch, order in [("f4", 19, 5), ("f8", 8, 11), ("c8", 5, 3), ("f4", 1
     )
 check("large solves", solves, normal("f4", 150, 150), normal("f4", 150, 70))
 
-for dtype, *shape in [("f4", 19, 3, 3), ("f8", 9, 7, 7), ("f8", 4, 6, 4), ("f4", 2, 2), ("f8", 70, 90), ("c8", 50, 20)]:
+for dtype, *shape in [("f4", 19, 3, 3), ("f8", 9, 7, 7), ("f8", 9, 6, 4), ("f4", 8, 3, 7), ("f4", 2, 2), ("f8", 70, 90), ("c8", 50, 20)]:
     check(f"factors of {dtype}{shape}", factors, normal(dtype, *shape))
 
 for dtype, *shape in [("f4", 2, 5), ("c8", 4), ("f8", 40), ("c16", 2, 9)]:

@@ -18,7 +18,7 @@ pub(crate) use address::{BaseAddress, Shift};
 pub(crate) use arithmetic::Arithmetic;
 pub(crate) use borders::{Borders, Place};
 pub(crate) use depthwise::{Depthwise, FEWEST_FEATURES, MOST_TAPS};
-pub(crate) use fft::Fft;
+pub(crate) use fft::{Fft, Transform};
 pub(crate) use gemm::{FEW_ROWS, Gemm, MOST_STRIPS, Reading};
 pub(crate) use linalg::{Linalg, Part, Routine};
 pub(crate) use microkernel::{Segment, TILE_ROWS, panel_bytes};

@@ -1,12 +1,12 @@
 //! Spells compound ops with the ones that the planner compiles. An op left alone is interpreted.
 
 mod contractions;
+mod matrices;
 mod running_totals;
 mod sorting;
 
 use std::convert::Infallible;
 
-use super::term::formula;
 use crate::ir::*;
 
 pub(super) fn run(program: &Program) -> Result<Program> {
@@ -66,10 +66,10 @@ fn expand(b: &mut Builder, op: &Op, x: &[Value], regions: &[Region], types: &[Te
         Op::Scatter { dims, .. } => scatter(b, dims, x, &regions[0], types),
         Op::SelectAndScatter(window) => select_and_scatter(b, window, x, regions, &types[0]).map(one),
         Op::Sort { dimension, .. } => sorting::sort(b, x, *dimension, &regions[0]),
-        Op::Fft { kind, lengths } if lengths.len() > 1 && !is_empty(x[0]) => {
-            Some(one(fft(b, *kind, lengths, x[0])))
+        &Op::Linalg(Routine::Svd { full, vectors }) if !(full && vectors) => {
+            matrices::svd_by_qr(b, x[0], vectors, types)
         }
-        Op::Cholesky { lower } => Some(one(cholesky(b, *lower, x[0]))),
+        Op::Cholesky { lower } => Some(one(matrices::cholesky(b, *lower, x[0]))),
         &Op::TriangularSolve { left_side, lower, unit_diagonal, transpose } => {
             let (transposed, adjoint) =
                 (transpose != Transposition::None, transpose == Transposition::Adjoint);
@@ -86,18 +86,6 @@ fn expand(b: &mut Builder, op: &Op, x: &[Value], regions: &[Region], types: &[Te
         }
         _ => None,
     }
-}
-
-/// The other triangle is zero. A matrix that is not positive definite gives NaN.
-fn cholesky(b: &mut Builder, lower: bool, a: Value) -> Value {
-    let wide = b.convert(a, b.tensor(a).dtype.widened());
-    let results = b.linalg(Routine::Cholesky { lower }, &[wide]);
-    let (shape, batch) = (Dims::from(b.shape(a)), (0..b.shape(results[1]).len()).collect_vec());
-    let info = b.broadcast(results[1], &shape, &batch);
-    formula(b, [a, results[0], info], |[a, factor, info]| {
-        let factor = factor.unless(!info.equals(0.0), factor * f64::NAN);
-        factor.triangle(if lower { Direction::Ge } else { Direction::Le }).like(a)
-    })
 }
 
 /// Applies a region of scalar ops to whole arrays.
@@ -203,24 +191,6 @@ fn select_and_scatter(
     let op = Op::Scatter { dims: dims.into(), indices_are_sorted: false, unique_indices: false };
     let scattered = b.emit_with(op, &[operands[0], operands[1], source], vec![regions[1].clone()])[0];
     Some(b.reshape(scattered, &ty.shape))
-}
-
-/// One axis at a time. The real axis comes first going forwards, and last going back.
-fn fft(b: &mut Builder, kind: FftKind, lengths: &[usize], x: Value) -> Value {
-    let (last, is_inverse) = (b.tensor(x).rank() - 1, matches!(kind, FftKind::Ifft | FftKind::Irfft));
-    let mut axes: Vec<(usize, &usize)> = (last + 1 - lengths.len()..).zip(lengths).collect();
-    if !is_inverse {
-        axes.reverse();
-    }
-    axes.into_iter().fold(x, |x, (axis, &length)| {
-        let mut swap: Dims = (0..=last).collect();
-        swap.swap(axis, last);
-        let complex = if is_inverse { FftKind::Ifft } else { FftKind::Fft };
-        let kind = if axis == last { kind } else { complex };
-        let rows = b.transpose(x, &swap);
-        let transformed = b.emit(Op::Fft { kind, lengths: [length].into_iter().collect() }, &[rows]);
-        b.transpose(transformed, &swap)
-    })
 }
 
 /// Narrow floats keep their statistics in `f32`.

@@ -2,6 +2,7 @@
 
 mod accuracy;
 mod cache;
+mod fourier;
 mod large;
 mod matrices;
 mod networks;

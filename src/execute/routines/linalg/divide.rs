@@ -7,6 +7,7 @@ use super::cpu::{Cpu, in_vectors};
 use super::matrix::{COLUMNS, ROWS, ViewMut, quarters};
 use super::product::{Update, multiply};
 use super::reductions::Band;
+use super::rotations;
 use super::scalar::{Real, dot};
 use super::secular::{CHUNK, Equation, Root};
 use crate::common::*;
@@ -53,7 +54,10 @@ impl<'a, R: Real> Block<'a, R> {
 
     pub fn solve(mut self, cpu: Cpu) {
         let (order, is_bidiagonal) = (self.values.len(), self.left.is_some());
-        if order <= usize::from(!is_bidiagonal) {
+        if order == 0
+            || !is_bidiagonal
+                && rotations::diagonalize(cpu, self.values, self.beside, self.vectors.view_mut())
+        {
             return;
         }
         // The second half starts here. A bidiagonal matrix gives the row before to neither half.

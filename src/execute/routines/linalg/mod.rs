@@ -11,6 +11,7 @@ mod matrix;
 mod problem;
 mod product;
 mod reductions;
+mod rotations;
 mod routine;
 mod scalar;
 mod schur;

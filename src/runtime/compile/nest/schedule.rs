@@ -40,7 +40,7 @@ impl Schedule {
     /// `natural_row` is the last extent of the result before dims were merged. `rereads` is how often each
     /// element of it is read: one that serves a whole row of its consumers needs rows as short as theirs.
     pub fn new(mut nest: Nest, vector_bytes: usize, natural_row: usize, rereads: usize) -> Self {
-        while let Some(dim) = nest.dim_to_unroll() {
+        while let Some(dim) = nest.dim_to_unroll().or_else(|| nest.has_shared_gathers().then_some(0)) {
             nest = nest.unrolled(dim).normalized();
         }
         let scalar = (nest.estimate(None, 1), None);
@@ -140,6 +140,18 @@ impl Nest {
         // Leading dims of a big nest are better left as its rows.
         let is_leading = dim == 0 && self.points() > 4096 && self.dims.len() > 1;
         (worthwhile && fits && !is_leading).then_some(dim)
+    }
+
+    /// Whether the first dim is a few planes, such as an image's colours, that are all gathered from at the same places.
+    /// Unrolled, they share the work on the indices, and the nest has the rows of whatever makes those.
+    fn has_shared_gathers(&self) -> bool {
+        let [Dim { extent: planes @ 2..=4, role: Role::Parallel }, _, ..] = self.dims[..] else { return false };
+        let (across, along) = (self.varies_along(0), self.varies_along(self.dims.len() - 1));
+        let is_shared = |id: Id| matches!(self.graph[id].expr, Expr::Offset { .. }) && along[id.index()] && !across[id.index()];
+        self.stores.len() == 1
+            && self.dims.iter().all(|dim| dim.role == Role::Parallel)
+            && planes * self.graph.len() <= 1200
+            && self.live().into_iter().any(is_shared)
     }
 
     fn can_sweep(&self, dim: usize) -> bool {

@@ -107,9 +107,7 @@ pub(super) fn classify(body: &Body, inst: &Inst) -> Class {
         }
         Op::TopK { .. } if matches!(operand, Some(DType::U32 | DType::U64)) => Class::Rank,
 
-        Op::Fft { lengths, .. } if lengths.len() == 1 && body.tensor(inst.operands[0]).len() > 0 => {
-            Class::Fft
-        }
+        Op::Fft { .. } if body.tensor(inst.operands[0]).len() > 0 => Class::Fft,
 
         Op::Linalg(_) => Class::Linalg,
 

@@ -6,8 +6,6 @@ use crate::execute::routines::{Linalg, Part};
 use crate::execute::{Origin, Stage, Use, Work};
 use crate::ir::*;
 
-/// The largest order at which a lane for each matrix beats the routine.
-const LARGEST_ORDER: usize = 32;
 /// With fewer matrices than this, they go one at a time.
 const FEWEST_IN_LANES: usize = 3;
 /// Multiply-adds that scalar code does in about the time that the routine takes to start.
@@ -46,9 +44,10 @@ impl SmallMatrices {
             Routine::Svd { .. } => dtype.is_float() && rows == columns,
             _ => false,
         };
-        let is_small = linalg.parts().flat_map(|part| part.shape).all(|extent| extent <= LARGEST_ORDER)
-            && linalg.inputs.iter().all(|part| part.bytes() > 0)
-            && (work <= MOST_SCALAR_WORK * lanes || 2 * lanes > widest && linalg.batch >= lanes);
+        let is_small =
+            linalg.parts().flat_map(|part| part.shape).all(|extent| extent <= Routine::LARGEST_IN_LANES)
+                && linalg.inputs.iter().all(|part| part.bytes() > 0)
+                && (work <= MOST_SCALAR_WORK * lanes || 2 * lanes > widest && linalg.batch >= lanes);
         let is_zeroed =
             |result: usize| !linalg.routine.computes(result, false) && linalg.outputs[result].bytes() > 0;
         (has_code && is_small && !(0..linalg.outputs.len()).any(is_zeroed)).then(|| Self {

@@ -4,7 +4,7 @@ use super::Kernel;
 use super::classify::Class;
 use super::fusion::Fusion;
 use super::steps::BodyPlanner;
-use crate::execute::routines::{Fft, Rank, Winograd, WinogradSide, WinogradTransform};
+use crate::execute::routines::{Fft, Rank, Transform, Winograd, WinogradSide, WinogradTransform};
 use crate::execute::{BufferId, Group, Origin, Stage, Step, Use, Work};
 use crate::ir::*;
 use crate::runtime::compile::nest::{Expr, Nest, NestBuilder, Schedule};
@@ -22,7 +22,7 @@ impl BodyPlanner<'_> {
         let (result, out) = (inst.results[0], outputs[0]);
         match (class, &inst.op) {
             (Class::Rank, _) => self.rank(inst, outputs),
-            (Class::Fft, Op::Fft { kind, lengths }) => self.fft(inst, *kind, lengths[0], out),
+            (Class::Fft, Op::Fft { kind, lengths }) => self.fft(inst, *kind, lengths, out),
             (Class::Winograd, _) => self.winograd(inst, out),
             (Class::Product, _) => self.product(inst, out),
             (Class::SmallProduct, _) => self.generate(inst, |builder| builder.contraction(result, out)),
@@ -182,35 +182,53 @@ impl BodyPlanner<'_> {
         let (keys, positions) = (self.body.tensor(inst.operands[0]), self.body.tensor(inst.results[1]));
         let (length, kept) = (keys.shape[keys.rank() - 1], positions.shape[keys.rank() - 1]);
         let rank = Rank { is_wide: keys.dtype == DType::U64, length, kept };
-        self.row_by_row(
-            inst,
-            Work::Rank(rank),
-            (positions, outputs[1]),
-            2 * keys.len() + 20 * positions.len(),
-        );
+        let (buffers, rows) = ([self.leaves(inst.inputs())[0], outputs[1]], positions.len() / kept);
+        self.unary_routine(inst, Work::Rank(rank), buffers, [rows; 2], 2 * keys.len() + 20 * positions.len());
     }
 
-    fn fft(&mut self, inst: &Inst, kind: FftKind, length: usize, out: BufferId) {
-        let result = self.body.tensor(inst.result());
+    /// One axis at a time. The real axis comes first going forwards, and last going back.
+    fn fft(&mut self, inst: &Inst, kind: FftKind, lengths: &[usize], out: BufferId) {
         let is_inverse = matches!(kind, FftKind::Ifft | FftKind::Irfft);
-        let is_real = matches!(kind, FftKind::Rfft | FftKind::Irfft);
-        let cost = result.len() * (2 + length.ilog2() as usize / 2);
-        self.row_by_row(
-            inst,
-            Work::Fft(Fft::new(length, is_inverse, is_real, result.dtype.real())),
-            (result, out),
-            cost,
-        );
+        let spectrum = self.body.tensor(if is_inverse { inst.operands[0] } else { inst.result() });
+        let mut axes = (spectrum.rank() - lengths.len()..).zip(lengths).collect_vec();
+        if !is_inverse {
+            axes.reverse();
+        }
+        let mut from = self.leaves(inst.inputs())[0];
+        for (step, (axis, &length)) in axes.into_iter().enumerate() {
+            let is_real = matches!(kind, FftKind::Rfft | FftKind::Irfft) && axis + 1 == spectrum.rank();
+            let around = [&spectrum.shape[..axis], &spectrum.shape[axis + 1..]].map(|it| it.iter().product());
+            let fft = Fft::new(
+                self.plan.target.isa,
+                spectrum.dtype.real(),
+                Transform { length, is_inverse, is_real },
+                around,
+            );
+            let to = if step + 1 == lengths.len() { out } else { self.plan.temporary(spectrum.bytes()) };
+            let (rows, cost) =
+                ([fft.rows(), fft.locality()], spectrum.len() * (2 + length.ilog2() as usize / 2));
+            self.unary_routine(inst, Work::Fft(fft), [from, to], rows, cost);
+            from = to;
+        }
     }
 
-    /// A routine that makes each row of its result from that row of its operand.
-    fn row_by_row(&mut self, inst: &Inst, work: Work, (result, out): (&TensorType, BufferId), cost: usize) {
-        let (rows, input) = (result.len() / result.shape[result.rank() - 1], self.leaves(inst.inputs())[0]);
-        let uses = [(input, false), (out, true)]
-            .map(|(buffer, written)| Use { locality: rows, ..Use::whole(buffer, written) });
-        let (ops, location, bytes) =
-            (vec![inst.op.name()], inst.location.clone(), self.plan.bytes(input) + result.bytes());
-        let origin = Origin { ops, result: Some(result.clone()), location, flops: 0, bytes };
+    fn unary_routine(
+        &mut self,
+        inst: &Inst,
+        work: Work,
+        [from, to]: [BufferId; 2],
+        [rows, locality]: [usize; 2],
+        cost: usize,
+    ) {
+        let uses = [(from, false), (to, true)]
+            .map(|(buffer, written)| Use { locality, ..Use::whole(buffer, written) });
+        let origin = Origin {
+            ops: vec![inst.op.name()],
+            result: inst.results.last().map(|&result| self.body.tensor(result).clone()),
+            location: inst.location.clone(),
+            flops: 0,
+            bytes: self.plan.bytes(from) + self.plan.bytes(to),
+        };
         self.push(Stage { work, uses: uses.into(), rows, grain: 1, cost, workspace: 0, origin });
     }
 

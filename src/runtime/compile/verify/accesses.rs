@@ -86,7 +86,10 @@ fn check_stage(plan: &PlanBuilder, stage: &Stage) -> Checked {
             (0..2).map(|side| strided(&it.origins[side], it.element_size, &axes, side)).collect()
         }
         Work::Rank(rank) => rows(stage, [rank.length * if rank.is_wide { 8 } else { 4 }, rank.kept * 4]),
-        Work::Fft(fft) => rows(stage, fft.row_bytes),
+        Work::Fft(fft) => {
+            let fits = [bytes(0), bytes(1)] == fft.bytes() && stage.rows == fft.rows();
+            return ensure(fits, || "it is for other buffers".into());
+        }
     };
     footprints.into_iter().try_for_each(|footprint| {
         let (used, reach) = (&stage.uses[footprint.operand], |term: &Term| {
