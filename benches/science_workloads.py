@@ -100,7 +100,7 @@ def many_solves_32(rng: Generator) -> Workload:
 
 @workload
 def many_gaussians_12(rng: Generator) -> Workload:
-    def log_density(covariance: Array, x: Array) -> Array:
+    def log_density(covariance: Array, x: Array) -> jax.typing.ArrayLike:
         return jsp.stats.multivariate_normal.logpdf(x, jnp.zeros(12), covariance)
 
     return jax.vmap(jax.value_and_grad(log_density)), (definite(rng, 2000, 12), normal(rng, 2000, 12))

@@ -84,6 +84,10 @@ struct Pjrt;
 struct Guide;
 
 #[cfg(doctest)]
+#[doc = include_str!("../docs/science.md")]
+struct Science;
+
+#[cfg(doctest)]
 #[doc = include_str!("../docs/callbacks.md")]
 struct Callbacks;
 

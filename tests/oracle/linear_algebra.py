@@ -10,6 +10,7 @@ import numpy as np
 from command import assert_same, run_tracelo, tracelo
 from jax import lax
 from jax.experimental import sparse
+from xla import run_xla
 
 jax.config.update("jax_enable_x64", True)
 rng = np.random.default_rng(0)
@@ -101,6 +102,7 @@ def check_gradient(name, function, *inputs):
     module = tracelo("grad", "-", text=jax.jit(floats, keep_unused=True).lower(*inputs).as_text().encode())
     for ours, theirs in zip(run_tracelo(module, [*inputs, *cotangents]), expected, strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-9 * np.abs(theirs).max(), err_msg=name)
+    return module, [*inputs, *cotangents], expected
 
 
 for dtype, batch, order in [("f4", 19, 5), ("f8", 8, 11), ("c8", 5, 3), ("f4", 1, 4), ("f8", 2, 1), ("c16", 1, 40)]:
@@ -112,7 +114,15 @@ for dtype, batch, order in [("f4", 19, 5), ("f8", 8, 11), ("c8", 5, 3), ("f4", 1
     )
 check("large solves", solves, normal("f4", 150, 150), normal("f4", 150, 70))
 
-for dtype, *shape in [("f4", 19, 3, 3), ("f8", 9, 7, 7), ("f8", 9, 6, 4), ("f4", 8, 3, 7), ("f4", 2, 2), ("f8", 70, 90), ("c8", 50, 20)]:
+for dtype, *shape in [
+    ("f4", 19, 3, 3),
+    ("f8", 9, 7, 7),
+    ("f8", 9, 6, 4),
+    ("f4", 8, 3, 7),
+    ("f4", 2, 2),
+    ("f8", 70, 90),
+    ("c8", 50, 20),
+]:
     check(f"factors of {dtype}{shape}", factors, normal(dtype, *shape))
 
 for dtype, *shape in [("f4", 2, 5), ("c8", 4), ("f8", 40), ("c16", 2, 9)]:
@@ -171,6 +181,9 @@ for dtype in ("f8", "c16"):
     check_gradient("tridiagonal", tridiagonal, normal(dtype, 2, 6, 6), normal(dtype, 2, 6, 2))
     for shape in [(2, 4, 4), (5, 3), (3, 5)]:
         check_gradient(f"factors of {shape}", factors, normal(dtype, *shape))
+# XLA reads the calls as Tracelo writes them.
+module, inputs, expected = check_gradient("a batch", factors, normal("f8", 3, 5, 4))
+np.testing.assert_allclose(run_xla(module.decode(), inputs)[0], expected[0], rtol=1e-8)
 check_gradient("pivoted QR", lambda a: linalg.qr(a, pivoting=True, full_matrices=False), normal("f8", 5, 4))
 check_gradient("QR of a triangle", jnp.linalg.qr, np.triu(normal("f8", 4, 4)))
 

@@ -60,6 +60,15 @@ fn results_feed_later_calls_on_either_engine() {
 }
 
 #[test]
+fn elimination_needs_no_lapack_in_the_plugin() {
+    let a = Array::from_vec(vec![0f32, 2.0, 4.0, 1.0], [2, 2]);
+    let both = jit(|a: Array| (linalg::inv(&a), linalg::det(&a))).on(&xla());
+    let (inverse, determinant) = both.call(a).unwrap();
+    assert_eq!(inverse.to_vec::<f32>().unwrap(), [-0.125, 0.25, 0.5, 0.0]);
+    assert_eq!(determinant.item::<f32>().unwrap(), -8.0);
+}
+
+#[test]
 fn a_callback_is_refused_when_compiling() {
     let log = jit(|x: Array| tracelo::host::debug_callback(|_: &Array| Ok(()), &x)).on(&xla());
     let error = log.compile(&1f32.into()).map(drop).unwrap_err();

@@ -179,7 +179,7 @@ fn continued_fraction(first: &Array, terms: impl Fn(&Array) -> [(Array, Array); 
             let next = 1 / (b + &a * inverse);
             let ratio = -a * inverse * &next;
             // A term that is zero ends the sum, but not its derivative, so it does not count as convergence.
-            size = size * stop_gradient(&ratio).abs().maximum(0.05);
+            size *= stop_gradient(&ratio).abs().maximum(0.05);
             state = [sum + change * &ratio, change * ratio, next];
         }
         (steps + 1, state, size)

@@ -13,6 +13,8 @@ pub(super) fn routine(routine: Routine, operands: &[&TensorType]) -> Checked<Typ
     let is_known = matches!(first.dtype.real(), DType::F32 | DType::F64)
         || is_sparse && matches!(first.dtype, DType::I32 | DType::I64);
     require!(is_known, "{} does not take elements of {}", routine.spelling(), first.dtype);
+    let is_banded = is_sparse || matches!(routine, Routine::TridiagonalSolve { .. });
+    require!(is_banded || core.len() == 2, "{} takes a matrix first", routine.spelling());
     require!(!is_sparse || batch.is_empty(), "a sparse matrix has no batch");
     require!(last.rank() >= batch.len(), "the operands must have one batch");
     let extents = |shape: &[usize]| [0, 1].map(|axis| shape.get(axis).copied().unwrap_or(0));

@@ -141,6 +141,16 @@ for batch in (1, 7):
 }
 
 #[test]
+fn factorizations_are_exported_for_any_batch() {
+    let function = jit(|a: Array| linalg::inv(&a).sum(-1) + linalg::svdvals(&a));
+    let saved = function.export(&ones([1, 3, 3], DType::F32), &ExportOptions::default().batched(0)).unwrap();
+    let model = Module::parse("saved", saved).unwrap();
+    let a = Seeded(3).array(&[5, 3, 3]) + 4 * eye(3, DType::F32);
+    let found = model.call(std::slice::from_ref(&a)).remove(0);
+    assert!((found - function.call(a).unwrap()).abs().max(..).item::<f32>().unwrap() < 1e-5);
+}
+
+#[test]
 fn a_function_that_is_not_uniform_in_its_batch_is_not_exported() {
     let (x, options) = (ones([1, 3], DType::F32), ExportOptions::default().batched(0));
     let branches = jit(|x: Array| if x.shape()[0] > 100 { x.sin() } else { x.cos() });

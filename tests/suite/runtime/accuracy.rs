@@ -3,6 +3,7 @@
 use tracelo::prelude::*;
 
 use super::Seeded;
+use crate::support::{oracle_python, succeed};
 
 type Reference = fn(f64, f64) -> f64;
 type Function = (&'static str, fn(&Array, &Array) -> Array, Reference);
@@ -153,5 +154,44 @@ fn the_sine_of_a_scalar_is_that_of_a_vector() {
             error(sine.item::<f32>().unwrap().into(), f64::from(angle).sin(), true) <= 2.0,
             "sin {angle}"
         );
+    }
+}
+
+#[test]
+fn incomplete_functions_are_as_accurate_as_documented() {
+    const SCIPY: &str = "import sys, numpy as np, scipy.special as sp
+a, b, x, t = np.load(sys.argv[1])
+np.save(sys.argv[1], [sp.gammainc(a, x), sp.gammaincc(a, x), sp.betainc(a, b, t)])";
+    let mut seeded = Seeded(5);
+    let [a, b, x, t] = [(); 4].map(|()| seeded.array(&[4000]).astype(DType::F64).abs());
+    let [a, b, x] = [a, b, x].map(|unit| 0.01 * (5000f64.ln() * unit).exp());
+    let inf = f64::INFINITY;
+    let edges = [
+        [2.0, 1.0, 0.0, 0.0],
+        [2.0, 3.0, inf, 1.0],
+        [0.0, 1.0, 1.0, 0.5],
+        [-1.0, 1.0, 1.0, 0.5],
+        [1.0, 1.0, f64::NAN, 1.5],
+    ];
+    let edges = Array::from_vec(edges.concat(), [edges.len(), 4]).t();
+    let arguments = concatenate([stack([a, b, x, t], 0), edges], 1).astype(DType::F32).astype(DType::F64);
+    let file = tempfile::Builder::new().suffix(".npy").tempfile().unwrap();
+    arguments.save_npy(file.path()).unwrap();
+    succeed(oracle_python().args(["-c", SCIPY]).arg(file.path()));
+    let expected = Array::load_npy(file.path()).unwrap().to_vec::<f64>().unwrap();
+    for (dtype, stated) in [(DType::F32, 2e-3), (DType::F64, 5e-12)] {
+        let all = jit(|arguments: Array| {
+            let [a, b, x, t] = arguments.astype(dtype).split(0);
+            stack([special::gammainc(&a, &x), special::gammaincc(&a, &x), special::betainc(a, b, t)], 0)
+                .astype(DType::F64)
+        });
+        let error = |(actual, &exact): (f64, &f64)| match (actual.is_nan(), exact.is_nan()) {
+            (false, false) => (actual - exact).abs() / exact.max(1e-30),
+            (ours, theirs) => f64::from(ours != theirs),
+        };
+        let found = all.call(arguments.clone()).unwrap().to_vec::<f64>().unwrap();
+        let worst = found.into_iter().zip(&expected).map(error).fold(0.0, f64::max);
+        println!("{dtype}: {worst:.1e}; stated {stated:e}");
+        assert!(worst <= stated);
     }
 }

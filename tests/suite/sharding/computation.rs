@@ -33,6 +33,16 @@ fn a_tensor_parallel_perceptron_makes_one_all_reduce() {
 }
 
 #[test]
+fn each_device_factors_its_own_matrices() {
+    let matrices = put(&(noise(1, &[8, 3, 3]) + 4 * eye(3, DType::F64)), &line(&devices(4)), spec!["x"]);
+    let report = report(
+        |a: Array| (linalg::inv(&a), linalg::qr(&a), linalg::svdvals(&a), linalg::eigvalsh(&a)),
+        matrices,
+    );
+    assert_eq!((collectives(&report), report.fallbacks.len()), (vec![], 0));
+}
+
+#[test]
 fn a_data_parallel_step_only_all_reduces() {
     let step = |(model, tokens, labels): ([Array; 4], Array, Array)| {
         let loss = |[table, kernel, weights, bias]: &[Array; 4]| {

@@ -69,7 +69,7 @@ impl<'a, T: Scalar> Decomposed<'a, T> {
             }
         });
         multiply(cpu, t.view_mut(), Update::Set, basis.view().into(), x.view().into());
-        for own in 0..count {
+        for (own, value) in values.iter().enumerate() {
             let (vector, conjugated) = (t.column(own - usize::from(is_mirrored(own))), is_mirrored(own));
             let unbalanced = basis.column_mut(own);
             for ((&x, &row), &factor) in vector.iter().zip(&self.order).zip(&self.scales) {
@@ -77,7 +77,7 @@ impl<'a, T: Scalar> Decomposed<'a, T> {
                 unbalanced[row] = x * Scalar::of(if is_left { 1.0 / factor } else { factor });
             }
             scale(unbalanced, Scalar::of(1.0 / norm(unbalanced)));
-            if T::IS_COMPLEX || values[own].im != 0.0 {
+            if T::IS_COMPLEX || value.im != 0.0 {
                 let square = |row: usize| unbalanced[row].wide().norm_sqr();
                 let row = (0..count).fold(0, |best, row| if square(row) > square(best) { row } else { best });
                 let largest = unbalanced[row].wide();

@@ -17,7 +17,7 @@ fn is_significant(a: &Array, values: &Array, roundings: f64) -> Result<Array> {
 
 /// A NaN stays one.
 fn reciprocals(values: &Array, is_significant: &Array) -> Array {
-    where_(is_significant, 1 / where_(is_significant, values, 1), values * 0)
+    where_(is_significant, 1 / where_(is_significant, values, 1), values * 0.0)
 }
 
 /// How many singular values exceed `max(m, n)` roundings of the largest.

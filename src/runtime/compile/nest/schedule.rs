@@ -145,9 +145,13 @@ impl Nest {
     /// Whether the first dim is a few planes, such as an image's colours, that are all gathered from at the same places.
     /// Unrolled, they share the work on the indices, and the nest has the rows of whatever makes those.
     fn has_shared_gathers(&self) -> bool {
-        let [Dim { extent: planes @ 2..=4, role: Role::Parallel }, _, ..] = self.dims[..] else { return false };
+        let [Dim { extent: planes @ 2..=4, role: Role::Parallel }, _, ..] = self.dims[..] else {
+            return false;
+        };
         let (across, along) = (self.varies_along(0), self.varies_along(self.dims.len() - 1));
-        let is_shared = |id: Id| matches!(self.graph[id].expr, Expr::Offset { .. }) && along[id.index()] && !across[id.index()];
+        let is_shared = |id: Id| {
+            matches!(self.graph[id].expr, Expr::Offset { .. }) && along[id.index()] && !across[id.index()]
+        };
         self.stores.len() == 1
             && self.dims.iter().all(|dim| dim.role == Role::Parallel)
             && planes * self.graph.len() <= 1200
