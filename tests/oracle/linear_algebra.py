@@ -88,7 +88,14 @@ def tridiagonal(a, b, **options):
 
 def check(name, function, *inputs, engines=("jit",)):
     lowered = jax.jit(function, keep_unused=True).lower(*inputs)
-    text, expected = lowered.as_text().encode(), jax.tree.leaves(lowered.compile()(*inputs))
+    text = lowered.as_text().encode()
+    if inputs[0].ndim == 3 and inputs[0].size > 2000:
+        # jaxlib shares a large batch between its threads, and deadlocks if two such calls run at once.
+        single = jax.jit(function)
+        rows = [jax.tree.leaves(single(*(x[row : row + 1] for x in inputs))) for row in range(len(inputs[0]))]
+        expected = [np.concatenate(parts) for parts in zip(*rows, strict=True)]
+    else:
+        expected = jax.tree.leaves(lowered.compile()(*inputs))
     for engine in engines:
         assert_same(run_tracelo(text, inputs, engine), expected, f"{name} on {engine}")
 
