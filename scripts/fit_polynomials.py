@@ -49,9 +49,14 @@ FITS = [
     Fit("ERF", "`erf(x) / x - 1` in `x²`", of_root(lambda x: mp.erf(x) / x - 1, 0.5), 0, 1, 0, 1),
     Fit("ERFC_SHORT", "`erfc(x) exp(x²) (x + 2)` in `(x - 2) / (x + 2)`", scaled_erfc(2), -1, 0.68, 0, 2),
     Fit("ERFC_LONG", "`erfc(x) exp(x²) (x + 4)` in `(x - 4) / (x + 4)`", scaled_erfc(4), -1, 0.75),
-    Fit("INVERSE_CENTRE", "`erf_inv(x) / x` in `w = -log(1 - x²)`, as Giles proposed", inverse_ratio, 0, 5, 2.5),
-    Fit("INVERSE_TAIL", "The same in `√w`", of_root(inverse_ratio, 2), 2.236, 4, 3, 8),
-    Fit("INVERSE_END", "The same again", of_root(inverse_ratio, 2), 4, 6.01, 5),
+    Fit(
+        "INVERSE_CENTRE",
+        "`(erf_inv(x) / x - √π / 2) / w` in `w = -log(1 - x²)`, the variable that Giles proposed",
+        lambda w: (inverse_ratio(w) - mp.sqrt(mp.pi) / 2) / w,
+        *(0, 5, 2.5, 0.4),
+    ),
+    Fit("INVERSE_TAIL", "`erf_inv(x) / x` in `√w`", of_root(inverse_ratio, 2), 2.236, 4, 3, 8),
+    Fit("INVERSE_END", "The same", of_root(inverse_ratio, 2), 4, 6.01, 5),
     Fit("LGAMMA", "`lgamma(2 + t) / t` in `t`", lambda t: mp.loggamma(2 + t) / t, -0.5, 0.5 + 1e-9),
     Fit(
         "STIRLING",

@@ -3,6 +3,9 @@
 use super::coefficients::{ERF, ERFC_LONG, ERFC_SHORT, INVERSE_CENTRE, INVERSE_END, INVERSE_TAIL};
 use crate::runtime::compile::codegen::formula::Term;
 
+/// `√π / 2`, as a sum of two `f64`.
+const SLOPE: [f64; 2] = [0.886_226_925_452_758, -3.833_293_249_912_899_3e-17];
+
 pub(super) fn erf(x: Term) -> Term {
     let (near, far) = (x.fma(ERF.at(x * x), x), (erfc_of_positive(x.abs()) - 1.0).copysign(x));
     near.unless(x.abs().gt(1.0), far)
@@ -23,10 +26,12 @@ fn erfc_of_positive(x: Term) -> Term {
 
 pub(super) fn erf_inv(x: Term) -> Term {
     let w = -(-x).fma(x, 1.0).log();
-    let ratio = INVERSE_CENTRE.at(w).unless_rarely(!w.le(5.0), [w], |[w]| {
+    // The slope at zero is added last, and in two parts, so that most of the result has only one rounding.
+    let high = if x.is_single() { f64::from(SLOPE[0] as f32) } else { SLOPE[0] };
+    let centre = x.fma(high, x * w.fma(INVERSE_CENTRE.at(w), (SLOPE[0] - high) + SLOPE[1])).copysign(x);
+    centre.unless_rarely(!w.le(5.0), [w], |[w]| {
         let tail = INVERSE_TAIL.at(w.sqrt());
         let tail = if w.is_single() { tail } else { tail.unless(w.gt(16.0), INVERSE_END.at(w.sqrt())) };
-        tail.unless(w.equals(f64::INFINITY), w)
-    });
-    ratio * x
+        tail.unless(w.equals(f64::INFINITY), w) * x
+    })
 }
