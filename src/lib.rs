@@ -10,7 +10,9 @@
 //!
 //! | To | Start at |
 //! | --- | --- |
-//! | compute | [`Array`], [`nn`], [`random`], [`linalg`], [`special`], [`lax`] |
+//! | compute | [`Array`], [`np`], [`random`], [`lax`] |
+//! | do science | [`linalg`], [`special`], [`stats`], [`fft`], [`ode`], [`image`] |
+//! | train a network | [`nn`], [`optim`], [`tree`] |
 //! | compile and transform | [`jit`], [`grad`], [`vmap`], [`scan`], [`macro@Tree`] |
 //! | run StableHLO from elsewhere | [`Module`], [`Executable`] |
 //! | call back into Rust | [`host`] |
@@ -55,11 +57,12 @@ pub mod prelude {
         Client, Mesh, Sharding, device_put, pmap, shard_map, with_sharding_constraint,
     };
     pub use crate::{
-        Array, Conv, DType, Ellipsis, KeepDims, NewAxis, Padding, Pool, Slice, Tree, arange, checkpoint,
-        concatenate, cond, custom_jvp, custom_vjp, einsum, eye, fft, fori_loop, full, grad, hessian, jacfwd,
-        jacrev, jit, jvp, lax, linalg, linspace, nn, ones, random, scan, scan_steps, sharding, spec, special,
-        stack, stop_gradient, switch, value_and_grad, value_and_grad_aux, vjp, vmap, vmap_axes, where_,
-        while_loop, zeros,
+        Array, Conv, DType, Ellipsis, KeepDims, NewAxis, Padding, Pool, Saveable, Scan, Slice, Tree, Vmap,
+        arange, checkpoint, checkpoint_name, checkpoint_with, concatenate, cond, custom_jvp, custom_vjp,
+        einsum, eval_shape, eye, fft, fori_loop, full, grad, hessian, image, jacfwd, jacrev, jit, jvp, lax,
+        linalg, linear_transpose, linearize, linspace, nn, np, ode, ones, optim, placeholder, random, scan,
+        scan_steps, sharding, spec, special, stack, stats, stop_gradient, switch, tree, value_and_grad,
+        value_and_grad_aux, vjp, vmap, vmap_axes, where_, while_loop, zeros,
     };
 }
 
@@ -82,6 +85,10 @@ struct Pjrt;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/guide.md")]
 struct Guide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/training.md")]
+struct Training;
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/science.md")]

@@ -25,15 +25,15 @@ fn expand(mut input: DeriveInput) -> syn::Result<TokenStream> {
         }
         Data::Union(_) => return Err(Error::new_spanned(&input.ident, "a union cannot be a tree")),
     };
-    let [mut visits, mut rebuilds, mut structures, mut settings, mut nestings] =
-        <[Vec<TokenStream>; 5]>::default();
+    let [mut visits, mut rebuilds, mut structures, mut settings, mut nestings, mut namings] =
+        <[Vec<TokenStream>; 6]>::default();
     let mut filled = quote!(::core::option::Option::None);
     for (tag, (path, fields)) in variants.iter().enumerate() {
         let members: Vec<_> = fields.members().collect();
         let names: Vec<_> = (0..members.len()).map(|index| format_ident!("field_{index}")).collect();
-        let [mut visit, mut rebuild, mut structure, mut setting, mut parts] =
-            <[Vec<TokenStream>; 5]>::default();
-        for (field, name) in fields.iter().zip(&names) {
+        let [mut visit, mut rebuild, mut structure, mut setting, mut parts, mut naming] =
+            <[Vec<TokenStream>; 6]>::default();
+        for (position, (field, name)) in fields.iter().zip(&names).enumerate() {
             if is_static(field)? {
                 rebuild.push(quote!(::core::clone::Clone::clone(#name)));
                 structure.push(quote!(::core::hash::Hash::hash(#name, &mut state);));
@@ -47,6 +47,8 @@ fn expand(mut input: DeriveInput) -> syn::Result<TokenStream> {
                     field.ident.as_ref().map(|it| it.unraw().to_string()),
                     quote!(::tracelo::Tree::to_nested(#name)),
                 );
+                let label = key.clone().unwrap_or(position.to_string());
+                naming.push(quote!(::tracelo::tree::push_names(&mut names, #label, #name);));
                 parts
                     .push(key.map_or(part.clone(), |key| quote!((::std::string::String::from(#key), #part))));
             }
@@ -59,6 +61,7 @@ fn expand(mut input: DeriveInput) -> syn::Result<TokenStream> {
         rebuilds.push(quote!(#pattern => #path { #(#members: #rebuild),* }));
         structures.push(quote!(#pattern => { state.write_usize(#tag); #(#structure)* }));
         settings.push(quote!(#pattern => { #(#setting)* }));
+        namings.push(quote!(#pattern => { #(#naming)* }));
         let container = if let Fields::Named(_) = fields { quote!(Dict) } else { quote!(List) };
         nestings.push(
             quote!(#pattern => ::tracelo::Nested::#container(::core::convert::From::from([#(#parts),*]))),
@@ -85,6 +88,12 @@ fn expand(mut input: DeriveInput) -> syn::Result<TokenStream> {
 
             fn static_fields(&self, fields: &mut ::tracelo::StaticFields) {
                 match self { #(#settings)* }
+            }
+
+            fn leaf_names(&self) -> ::std::vec::Vec<::std::string::String> {
+                let mut names = ::std::vec::Vec::new();
+                match self { #(#namings)* }
+                names
             }
 
             fn to_nested(&self) -> ::tracelo::Nested {

@@ -72,7 +72,7 @@ def main() -> None:
     variables = {"params": published_parameters()}
 
     def embed(tokens: dict[str, jax.Array]) -> dict[str, jax.Array]:
-        hidden = Bert(config).apply(variables, tokens["ids"], tokens["mask"])
+        hidden = jax.numpy.asarray(Bert(config).apply(variables, tokens["ids"], tokens["mask"]))
         total = (hidden * tokens["mask"][..., None]).sum(1)
         return {"embedding": total / jax.numpy.linalg.norm(total, axis=1, keepdims=True)}
 

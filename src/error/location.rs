@@ -22,6 +22,17 @@ impl Location {
         Self::Rust(std::panic::Location::caller())
     }
 
+    /// Whether it is in Tracelo's own source.
+    pub fn is_internal(&self) -> bool {
+        let source =
+            file!().trim_end_matches("location.rs").trim_end_matches(['/', '\\']).trim_end_matches("error");
+        let Self::Rust(place) = self else { return false };
+        place
+            .file()
+            .strip_prefix(source)
+            .is_some_and(|rest| rest.starts_with("frontend") || rest.starts_with("kernels"))
+    }
+
     /// The file, line and column.
     pub fn position(&self) -> Option<(&str, u32, u32)> {
         match self {

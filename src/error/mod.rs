@@ -69,7 +69,7 @@ pub enum ErrorKind {
     InvalidArgument,
     /// Valid input that is beyond what Tracelo does.
     Unsupported,
-    /// An assertion in a test module does not hold.
+    /// An assertion in a test module does not hold, or the search for NaNs has found one.
     CheckFailed,
     /// A user's closure returned an error, which is the source, or panicked.
     Callback,

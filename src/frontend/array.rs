@@ -43,7 +43,17 @@ pub(super) struct Tracer {
 }
 
 impl Tracer {
+    /// The trace of the arrays that belong to none.
+    const NO_TRACE: u64 = u64::MAX;
+
+    pub fn placeholder(ty: TensorType, origin: Location) -> Self {
+        Self { trace: Self::NO_TRACE, value: Builder::default().param(ty.clone()), ty, origin }
+    }
+
     pub fn escaped(&self) -> Error {
+        if self.trace == Self::NO_TRACE {
+            return invalid!("the {} is a placeholder, so it has a type but no data", self.ty);
+        }
         invalid!(
             "the traced {} made at {} is used outside its trace, which has ended or is on another thread; \
              return it from the traced function instead of storing it",
@@ -131,6 +141,9 @@ impl Array {
     fn storage(&self) -> Result<&Storage> {
         match &self.repr {
             Repr::Concrete(storage) => Ok(storage),
+            Repr::Traced(tracer) if tracer.trace == Tracer::NO_TRACE => {
+                Err(tracer.escaped().at(&Location::caller()))
+            }
             Repr::Traced(Tracer { ty, origin, .. }) => Err(invalid!(
                 "the {ty} made at {origin} is traced, so it has no data to read; return it from the traced \
                  function, or decide with `cond`, `while_loop` or `where_`"

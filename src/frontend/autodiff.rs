@@ -4,9 +4,8 @@
 //! capture it. The derivatives of integer leaves are zeros.
 
 use super::trace::{Closure, build, lift, lift_at, trace_call};
-use super::tree::{filled, same_types, with_leaves, with_results};
-use super::vmap::map_rows;
-use super::{Array, Tree, eye, zeros};
+use super::tree::{copy, filled, same_types, with_leaves, with_results};
+use super::{Array, Tree};
 use crate::ir::*;
 use crate::passes::transform::{self, Linearized, Mode, is_inexact, normalize, or_zeros};
 
@@ -31,7 +30,7 @@ pub fn jvp<In: Tree, Out: Tree>(f: impl FnOnce(&In) -> Out, primals: &In, tangen
 }
 
 /// The results, then their tangents.
-fn push_forward(closure: &Closure, primals: &[Array], tangents: &[Array]) -> Result<Vec<Array>> {
+pub(super) fn push_forward(closure: &Closure, primals: &[Array], tangents: &[Array]) -> Result<Vec<Array>> {
     let body = normalize(&closure.body)?;
     build(tangents.iter().chain(primals).chain(&closure.captures), |b, inputs| {
         let (tangents, arguments) = inputs.split_at(tangents.len());
@@ -46,14 +45,16 @@ fn push_forward(closure: &Closure, primals: &[Array], tangents: &[Array]) -> Res
 }
 
 /// A forward pass that has been made, and can be followed backwards.
-struct Tape {
+pub(super) struct Tape {
+    /// The function, if its linear part can only be transposed.
+    without_forward_mode: Option<Closure>,
     linearized: Linearized,
     input_types: Vec<TensorType>,
 }
 
 impl Tape {
     /// Also gives the results, then the residuals. Only the first `wanted` results can have cotangents.
-    fn record(closure: &Closure, primals: &[Array], wanted: usize) -> Result<(Self, Vec<Array>)> {
+    pub fn record(closure: &Closure, primals: &[Array], wanted: usize) -> Result<(Self, Vec<Array>)> {
         let (body, params) = (&closure.body, &closure.body.params[..primals.len()]);
         if !params.is_empty() && !params.iter().any(|&param| is_inexact(body.ty(param))) {
             let types = super::promote::describe(primals);
@@ -65,6 +66,7 @@ impl Tape {
         let values = closure.inline(&linearized.forward, primals)?;
         Ok((
             Self {
+                without_forward_mode: (!linearized.has_forward_mode()).then(|| closure.clone()),
                 linearized,
                 input_types: params.iter().map(|&param| body.tensor(param).clone()).collect(),
             },
@@ -72,7 +74,7 @@ impl Tape {
         ))
     }
 
-    fn pull_back(&self, residuals: &[Array], cotangents: &[Array]) -> Result<Vec<Array>> {
+    pub fn pull_back(&self, residuals: &[Array], cotangents: &[Array]) -> Result<Vec<Array>> {
         build(residuals.iter().chain(cotangents), |b, inputs| {
             let (residuals, cotangents) = inputs.split_at(residuals.len());
             let found = self.linearized.pull_back(
@@ -89,6 +91,48 @@ impl Tape {
     }
 }
 
+/// A tape that outlives the call that made it, with its residuals.
+struct Recording {
+    tape: Option<Tape>,
+    /// A failure travels in one of them.
+    residuals: Vec<Array>,
+}
+
+impl Recording {
+    fn new<In: Tree, Out: Tree>(
+        location: &Location,
+        f: impl FnOnce(&In) -> Out,
+        primals: &In,
+    ) -> (Out, Self) {
+        let mut tape = None;
+        let forward = || {
+            let (result, closure) = trace_call(primals, |x| f(&x));
+            let count = result.leaves().len();
+            let values = closure.and_then(|closure| Tape::record(&closure, &primals.leaves(), count));
+            let values = values.map(|(recorded, values)| (tape = Some(recorded), values).1);
+            let residuals = vec![0.into(); values.as_ref().map_or(1, |values| values.len() - count)];
+            Ok(with_results(&(result, residuals), values))
+        };
+        let (result, residuals) = lift_at(location.clone(), forward, |poisoned| {
+            Some((Out::filled_with(poisoned)?, vec![poisoned.clone()]))
+        });
+        (result, Self { tape, residuals })
+    }
+
+    fn replay<T: Tree>(
+        &self,
+        location: &Location,
+        like: &T,
+        pass: impl FnOnce(&Tape, &[Array]) -> Result<Vec<Array>>,
+    ) -> T {
+        let leaves = || {
+            self.residuals.iter().try_for_each(|residual| residual.check().map(drop))?;
+            pass(self.tape.as_ref().expect("no residual is poisoned"), &self.residuals)
+        };
+        lift_at(location.clone(), || Ok(with_leaves(like, leaves())), |poisoned| Some(filled(like, poisoned)))
+    }
+}
+
 /// `f(primals)`, and the function from a cotangent of that result to the cotangent of `primals`: reverse mode.
 ///
 /// ```
@@ -102,31 +146,15 @@ pub fn vjp<In: Tree, Out: Tree, F: FnOnce(&In) -> Out>(
     f: F,
     primals: &In,
 ) -> (Out, impl Fn(&Out) -> In + use<In, Out, F>) {
-    let (location, mut tape) = (Location::caller(), None);
-    let forward = || {
-        let (result, closure) = trace_call(primals, |x| f(&x));
-        let count = result.leaves().len();
-        let values = closure.and_then(|closure| Tape::record(&closure, &primals.leaves(), count));
-        let values = values.map(|(recorded, values)| (tape = Some(recorded), values).1);
-        // A failure travels in one residual.
-        let residuals = vec![0.into(); values.as_ref().map_or(1, |values| values.len() - count)];
-        Ok(with_results(&(result, residuals), values))
-    };
-    let (result, residuals): (Out, Vec<Array>) = lift_at(location.clone(), forward, |poisoned| {
-        Some((Out::filled_with(poisoned)?, vec![poisoned.clone()]))
-    });
-    let (like_input, like_result) = (primals.map_leaves(Array::clone), result.map_leaves(Array::clone));
+    let location = Location::caller();
+    let (result, recording) = Recording::new(&location, f, primals);
+    let (like_input, like_result) =
+        (primals.map_leaves(Array::without_data), result.map_leaves(Array::without_data));
     let pull_back = move |cotangent: &Out| {
-        let backward = || {
-            residuals.iter().try_for_each(|residual| residual.check().map(drop))?;
+        recording.replay(&location, &like_input, |tape, residuals| {
             same_types("a cotangent must have the types of the result", &like_result, cotangent)?;
-            tape.as_ref().expect("no residual is poisoned").pull_back(&residuals, &cotangent.leaves())
-        };
-        lift_at(
-            location.clone(),
-            || Ok(with_leaves(&like_input, backward())),
-            |poisoned| Some(filled(&like_input, poisoned)),
-        )
+            tape.pull_back(residuals, &cotangent.leaves())
+        })
     };
     (result, pull_back)
 }
@@ -189,71 +217,65 @@ pub fn value_and_grad_aux<In: Tree, Aux: Tree>(
     }
 }
 
-/// Every array that is 1 at one index and 0 elsewhere, as rows.
-fn basis(ty: &TensorType) -> Array {
-    if ty.len() == 0 {
-        zeros([&[0], &ty.shape[..]].concat(), ty.dtype)
-    } else {
-        eye(ty.len(), ty.dtype).reshape([&[ty.len()], &ty.shape[..]].concat())
-    }
-}
-
-fn forward_jacobians(closure: &Closure, x: &Array) -> Result<Vec<Array>> {
-    let (ty, count) = (x.ty()?, closure.body.results.len());
-    let columns = map_rows(&basis(ty), |tangent| {
-        Ok(push_forward(closure, std::slice::from_ref(x), &[tangent])?.split_off(count))
-    })?;
-    Ok(columns
-        .iter()
-        .map(|columns| columns.moveaxis(0, -1).reshape([&columns.shape()[1..], &ty.shape].concat()))
-        .collect())
-}
-
-fn reverse_jacobians(closure: &Closure, primals: &[Array]) -> Result<Vec<Array>> {
-    let (tape, values) = Tape::record(closure, primals, 1)?;
-    let ty = values[0].ty()?;
-    let rows = map_rows(&basis(ty), |cotangent| tape.pull_back(&values[1..], &[cotangent]))?;
-    Ok(rows.iter().map(|rows| rows.reshape([&ty.shape, &rows.shape()[1..]].concat())).collect())
-}
-
-/// Traces `f`, and gives a tree like the one that `like` picks the leaves that `jacobians` makes.
-fn jacobian<In: Tree, Out: Tree, T: Tree>(
-    location: &Location,
-    (f, x): (&impl Fn(&In) -> Out, &In),
-    like: impl FnOnce(Out) -> T,
-    jacobians: impl FnOnce(&Closure) -> Result<Vec<Array>>,
-) -> T {
-    let differentiate = || {
-        let (result, closure) = trace_call(x, |x| f(&x));
-        Ok(with_leaves(&like(result), closure.and_then(|closure| jacobians(&closure))))
+/// `f(primals)`, and the function from a tangent of `primals` to the tangent of that result. Unlike [`jvp`], that does not
+/// compute `f` again, unless `f` has a loop whose number of steps depends on data.
+///
+/// ```
+/// # use tracelo::prelude::*;
+/// let (_, derivative) = linearize(|x| x.powi(3), &Array::from(2f32));
+/// assert_eq!(derivative(&0.5f32.into()).item::<f32>()?, 6.0);
+/// # Ok::<(), tracelo::Error>(())
+/// ```
+#[track_caller]
+pub fn linearize<In: Tree, Out: Tree, F: FnOnce(&In) -> Out>(
+    f: F,
+    primals: &In,
+) -> (Out, impl Fn(&In) -> Out + use<In, Out, F>) {
+    let location = Location::caller();
+    let (result, recording) = Recording::new(&location, f, primals);
+    let (primals, like_result) = (copy(primals), result.map_leaves(Array::without_data));
+    let derivative = move |tangent: &In| {
+        recording.replay(&location, &like_result, |tape, residuals| {
+            same_types("a tangent must have the types of the argument", &primals, tangent)?;
+            let (tangents, count) = (tangent.leaves(), like_result.leaves().len());
+            if let Some(closure) = &tape.without_forward_mode {
+                return Ok(push_forward(closure, &primals.leaves(), &tangents)?.split_off(count));
+            }
+            build(residuals.iter().chain(&tangents), |b, inputs| {
+                Ok(tape.linearized.push_forward(b, &inputs[..residuals.len()], &inputs[residuals.len()..]))
+            })
+        })
     };
-    lift_at(location.clone(), differentiate, T::filled_with)
+    (result, derivative)
 }
 
-/// The Jacobian by forward mode, which suits few inputs. Each result gets the axes of the argument after its own.
+/// The transpose of a function that is linear in an argument of the types of `like`, whose values do not matter. A
+/// function that is not linear is an error.
+///
+/// ```
+/// # use tracelo::prelude::*;
+/// let spread = linear_transpose(|x: &Array| x.sum(..), &placeholder(2, DType::F32));
+/// assert_eq!(spread(&3f32.into()).to_vec::<f32>()?, [3.0, 3.0]);
+/// # Ok::<(), tracelo::Error>(())
+/// ```
 #[track_caller]
-pub fn jacfwd<Out: Tree>(f: impl Fn(&Array) -> Out) -> impl Fn(&Array) -> Out {
-    let location = Location::caller();
-    move |x| jacobian(&location, (&f, x), |result| result, |closure| forward_jacobians(closure, x))
-}
-
-/// The Jacobian by reverse mode, which suits few results. Each leaf of the argument gets the axes of the result
-/// before its own.
-#[track_caller]
-pub fn jacrev<In: Tree>(f: impl Fn(&In) -> Array) -> impl Fn(&In) -> In {
-    let location = Location::caller();
-    move |x| {
-        jacobian(
-            &location,
-            (&f, x),
-            |_| x.map_leaves(Array::clone),
-            |closure| reverse_jacobians(closure, &x.leaves()),
-        )
+pub fn linear_transpose<In: Tree, Out: Tree, F: Fn(&In) -> Out>(
+    f: F,
+    like: &In,
+) -> impl Fn(&Out) -> In + use<In, Out, F> {
+    let (location, like) = (Location::caller(), like.map_leaves(Array::without_data));
+    move |cotangent| {
+        let transpose = || {
+            let (result, closure) = trace_call(&like, |x| f(&x));
+            let (closure, cotangents) = (closure?, cotangent.leaves());
+            same_types("a cotangent must have the types of the result", &result, cotangent)?;
+            let body = normalize(&closure.body)?;
+            let found = build(closure.captures.iter().chain(&cotangents), |b, inputs| {
+                let (captures, cotangents) = inputs.split_at(closure.captures.len());
+                transform::transpose_linear(b, &body, captures, cotangents)
+            });
+            Ok(with_leaves(&like, found))
+        };
+        lift_at(location.clone(), transpose, |poisoned| Some(filled(&like, poisoned)))
     }
-}
-
-/// The second derivatives, by forward mode over reverse mode.
-#[track_caller]
-pub fn hessian(f: impl Fn(&Array) -> Array) -> impl Fn(&Array) -> Array {
-    jacfwd(jacrev(f))
 }

@@ -6,10 +6,11 @@
 use std::convert::identity;
 
 use super::promote::{cast, promote};
-use super::trace::{Closure, build, emit_with, lift, lift_at, lift_like, site, trace};
+use super::trace::{Closure, build, emit_with, lift, lift_like, trace};
 use super::tree::{same_types, weak_like, with_leaves};
 use super::{Array, Operand, Tree, zeros};
 use crate::ir::*;
+
 use crate::passes::transform::stack_of;
 
 /// Runs one of two closures, by a scalar that is true or not zero. Both must give the same types.
@@ -139,20 +140,16 @@ pub fn fori_loop<C: Tree>(
                 bound.ty()?
             ));
         }
-        let ([start, end], location) = (bounds, site());
-        let here = |op: &dyn Fn() -> Array| lift_at(location.clone(), || Ok(op()), Array::filled_with);
-        let advance = |(index, carry): (Array, C)| (here(&|| &index + 1), step(&index, carry));
-        let results = emit_loop(
-            &(start, init.map_leaves(Array::clone)),
-            |(index, _)| here(&|| index.lt(&end)),
-            advance,
-        )?;
+        let [start, end] = bounds;
+        let advance = |(index, carry): (Array, C)| (&index + 1, step(&index, carry));
+        let results =
+            emit_loop(&(start, init.map_leaves(Array::clone)), |(index, _)| index.lt(&end), advance)?;
         Ok(results[1..].to_vec())
     })
 }
 
 /// Threads a carry through the rows of `xs`, and stacks what each step gives besides: `step(carry, x)` is
-/// `(carry, y)`. To go backwards, [`flip`](Array::flip) the rows.
+/// `(carry, y)`. [`Scan`] also goes backwards.
 ///
 /// ```
 /// # use tracelo::prelude::*;
@@ -162,16 +159,60 @@ pub fn fori_loop<C: Tree>(
 /// ```
 #[track_caller]
 pub fn scan<C: Tree, X: Tree, Y: Tree>(init: C, xs: &X, step: impl FnOnce(C, X) -> (C, Y)) -> (C, Y) {
-    lift(|| Ok(emit_scan(init, xs, None, step)))
+    lift(|| Ok(emit_scan(Scan::new(), init, xs, None, step)))
 }
 
 /// [`scan`] for a number of steps that read nothing.
 #[track_caller]
 pub fn scan_steps<C: Tree, Y: Tree>(init: C, count: usize, step: impl FnOnce(C) -> (C, Y)) -> (C, Y) {
-    lift(|| Ok(emit_scan(init, &(), Some(count), |carry, ()| step(carry))))
+    lift(|| Ok(emit_scan(Scan::new(), init, &(), Some(count), |carry, ()| step(carry))))
+}
+
+/// [`scan`] with all of its settings.
+///
+/// ```
+/// # use tracelo::prelude::*;
+/// let (_, later) = Scan::new().reverse().run(Array::from(0), &arange(1..4), |sum, x| (&sum + x, sum));
+/// assert_eq!(later.to_vec::<i32>()?, [5, 3, 0]);
+/// # Ok::<(), tracelo::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, Default)]
+#[must_use]
+pub struct Scan {
+    is_reversed: bool,
+    unroll: usize,
+}
+
+impl Scan {
+    /// From the first row to the last, one at a time.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Goes from the last row to the first. Each result still lands in the row that it came from.
+    pub fn reverse(self) -> Self {
+        Self { is_reversed: true, ..self }
+    }
+
+    /// Makes so many steps in each trip of the loop, where they can fuse. The results stay the same.
+    pub fn unroll(self, steps: usize) -> Self {
+        Self { unroll: steps, ..self }
+    }
+
+    /// Runs the loop.
+    #[track_caller]
+    pub fn run<C: Tree, X: Tree, Y: Tree>(
+        self,
+        init: C,
+        xs: &X,
+        step: impl FnOnce(C, X) -> (C, Y),
+    ) -> (C, Y) {
+        lift(|| Ok(emit_scan(self, init, xs, None, step)))
+    }
 }
 
 fn emit_scan<C: Tree, X: Tree, Y: Tree>(
+    settings: Scan,
     init: C,
     xs: &X,
     count: Option<usize>,
@@ -188,17 +229,38 @@ fn emit_scan<C: Tree, X: Tree, Y: Tree>(
             for &y in &body.results[inits.len()..] {
                 carry.push(stack_of(b, count, body.tensor(y))?);
             }
-            repeat(b, count, &carry, &inputs[inits.len()..], |b, index, carry, captured| {
+            let step = |b: &mut Builder, done: Value, carry: &[Value], captured: &[Value]| -> Values {
                 let ((state, stacks), (xs, captured)) =
                     (carry.split_at(inits.len()), captured.split_at(xs.len()));
+                let mut index = done;
+                if settings.is_reversed {
+                    let last = b.full_like(done, count as f64 - 1.0);
+                    index = b.binary(BinaryOp::Sub, last, done);
+                }
                 let rows: Values = xs.iter().map(|&x| read_row(b, x, index)).collect();
                 let mut results = b.inline(body, &[state, &rows, captured].concat());
                 results[state.len()..]
                     .iter_mut()
                     .zip(stacks)
                     .for_each(|(y, &stack)| *y = write_row(b, stack, index, *y));
-                Ok(results)
-            })
+                results
+            };
+            let (width, captured) = (settings.unroll.clamp(1, count.max(1)), &inputs[inits.len()..]);
+            let carry = repeat(b, count / width, &carry, captured, |b, trip, carry, captured| {
+                Ok((0..width).fold(carry.into(), |carry: Values, within| {
+                    let mut done = trip;
+                    if width > 1 {
+                        let [width, within] = [width, within].map(|number| b.full_like(trip, number as f64));
+                        let first = b.binary(BinaryOp::Mul, trip, width);
+                        done = b.binary(BinaryOp::Add, first, within);
+                    }
+                    step(b, done, &carry, captured)
+                }))
+            })?;
+            Ok((count / width * width..count).fold(carry, |carry, done| {
+                let done = b.scalar(DType::I64, done as f64);
+                step(b, done, &carry, captured)
+            }))
         })
     };
     let (carry, ys) = with_leaves(&result, emit());

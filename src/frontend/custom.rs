@@ -1,7 +1,7 @@
 //! Ways to change how a function is differentiated, without changing its value.
 
-use super::trace::{Closure, emit, emit_with, lift_at, lift_like, trace, trace_call};
-use super::tree::{same_types, with_results};
+use super::trace::{Closure, emit, emit_with, lift_at, lift_like, trace_call};
+use super::tree::{copy, same_types, with_results};
 use super::{Array, Tree};
 use crate::frontend::trace::{with_context, with_setting};
 use crate::ir::*;
@@ -15,22 +15,6 @@ pub fn stop_gradient<T: Tree>(x: &T) -> T {
             .map(|leaf| Ok(emit(Op::Derivative(Derivative::StopGradient), [leaf])?.weak_if(leaf.weak)))
             .collect()
     })
-}
-
-/// Makes reverse mode compute the insides of `f` again, instead of keeping them in memory.
-#[track_caller]
-pub fn checkpoint<In: Tree, Out: Tree>(f: impl Fn(&In) -> Out) -> impl Fn(&In) -> Out {
-    let location = Location::caller();
-    move |x| {
-        let apply = || {
-            let (result, closure) = trace(&(), |()| f(x));
-            Ok(with_results(
-                &result,
-                closure.and_then(|closure| emit_with(Op::Derivative(Derivative::Checkpoint), [], &[closure])),
-            ))
-        };
-        lift_at(location.clone(), apply, Out::filled_with)
-    }
 }
 
 /// Gives `f` a derivative: `rule(x, y, dx)` is the tangent of `y = f(x)`, and must be linear in `dx`.
@@ -114,10 +98,6 @@ pub fn custom_vjp<In: Tree, Out: Tree, Residuals: Tree>(
         };
         lift_at(location.clone(), apply, Out::filled_with)
     }
-}
-
-fn copy<T: Tree>(tree: &T) -> T {
-    tree.map_leaves(Array::clone)
 }
 
 /// How many rules of one function may be open at once.

@@ -8,7 +8,7 @@ use crate::channels::Environment;
 use crate::ir::*;
 use crate::passes::run_on_body;
 use crate::runtime::device::Placement;
-use crate::runtime::{CompileOptions, with_slots};
+use crate::runtime::{CompileOptions, DEBUG_NANS, with_slots};
 use crate::{Engine, interpret};
 
 /// Interpreting this many element operations takes about a hundredth of the time that compiling does.
@@ -22,6 +22,11 @@ static KERNELS: LazyLock<Mutex<FxHashMap<Key, Arc<Executable>>>> = LazyLock::new
 pub(super) fn run(Closure { body, captures }: Closure) -> Result<Vec<Array>> {
     let placement = Placement::of(&body, captures.iter().map(|it| it.commitment().cloned()).collect())?;
     let engine = if work(&body) <= MOST_INTERPRETED_WORK { Engine::Interpreter } else { Engine::Jit };
+    if *DEBUG_NANS {
+        // The cache would not tell the same ops on other lines apart.
+        let options = CompileOptions { engine, ..Default::default() };
+        return Executable::placed(&placement.program(&body), &placement, &options)?.call(captures);
+    }
     if engine == Engine::Jit || !placement.is_default() {
         // Each call has new closures, which the cache must neither tell apart nor keep alive.
         let (body, closures) = with_slots(body, engine)?;

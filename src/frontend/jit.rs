@@ -1,6 +1,5 @@
 //! Compiles a Rust function by tracing it.
 
-use std::hash::Hash;
 use std::marker::PhantomData;
 use std::sync::OnceLock;
 
@@ -10,8 +9,8 @@ use super::executable::Executable;
 use super::freeze::{varying_leaves, with_varying_leaves};
 use super::fuser::{note_call, noting_calls};
 use super::promote::describe;
-use super::sharding::manual_mesh;
-use super::trace::{Closure, emit_with, is_tracing, lift_at, trace_at};
+
+use super::trace::{Closure, emit_with, is_tracing, lift_at, trace_at, with_context};
 use super::tree::{Signature, with_results};
 use super::{Array, Tree};
 use crate::Module;
@@ -141,8 +140,7 @@ impl<In: Tree, Out: Tree, F: Fn(In) -> Out> Jit<F, In, Out> {
 
     fn traced(&self, argument: &In) -> Result<Arc<Trace<Out>>> {
         let mut signature = Signature::for_tracing(argument)?;
-        // Collectives are traced for one mesh.
-        manual_mesh().iter().for_each(|mesh| mesh.hash(&mut signature));
+        with_context(|context| context.hash_surroundings(&mut signature));
         if let Some(trace) = self.traces.read().get(&signature) {
             return Ok(trace.clone());
         }

@@ -212,6 +212,15 @@ impl Tree for Nested {
         }
     }
 
+    fn leaf_names(&self) -> Vec<String> {
+        match self {
+            Self::Leaf(array) => array.leaf_names(),
+            Self::None => Vec::new(),
+            Self::Tuple(parts) | Self::List(parts) => parts.leaf_names(),
+            Self::Dict(entries) => entries.leaf_names(),
+        }
+    }
+
     fn filled_with(leaf: &Array) -> Option<Self> {
         Some(Self::Leaf(leaf.clone()))
     }

@@ -4,6 +4,7 @@
 //! result. Outside any trace, `lift` opens one for just that op and runs it at once.
 
 use std::cell::RefCell;
+use std::hash::{Hash, Hasher};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -27,26 +28,24 @@ pub(super) struct Context {
     frames: Vec<Frame>,
     /// Whether what is being traced is part of one op that is about to run, and is not kept.
     eager: bool,
-    site: Site,
+    /// The user's call that is being served.
+    site: Location,
     /// The first failure, which fails the whole trace even if its result is never used.
     error: Option<Error>,
     /// Tracers that a closure holds from an earlier trace, and what stands for each while it is traced again.
     aliases: Vec<((u64, Value), Array)>,
     /// The mesh of the `shard_map` that is being traced.
     pub manual_mesh: Option<Mesh>,
+    /// The named axes of the `vmap`s that are being traced, innermost last.
+    pub mapped_axes: Vec<super::vmap::MappedAxis>,
+    /// What the checkpoint that is being traced keeps.
+    pub saved_names: Vec<String>,
     /// The custom functions whose rules are being traced.
     pub custom_rules: Vec<Location>,
     /// Whether a packed array is one leaf, and not a tree of its parts.
     pub has_whole_leaves: bool,
     /// How many calls of fusibles have been traced.
     pub fusible_calls: u64,
-}
-
-/// The user's call that is being served, and how many library functions deep we are in it.
-#[derive(Clone, Default)]
-struct Site {
-    location: Location,
-    depth: usize,
 }
 
 struct Frame {
@@ -78,7 +77,7 @@ struct Abandoned(Error);
 struct Scope {
     frames: usize,
     eager: bool,
-    site: Site,
+    site: Location,
 }
 
 impl Scope {
@@ -111,9 +110,20 @@ impl Context {
         self.frames.push(Frame { id, builder, captures: Vec::new(), imported: FxHashMap::default() });
     }
 
+    /// Hashes what a trace depends on besides its arguments.
+    pub fn hash_surroundings(&self, state: &mut impl Hasher) {
+        self.manual_mesh.iter().for_each(|mesh| mesh.hash(state));
+        self.saved_names.iter().for_each(|name| name.hash(state));
+        for axis in &self.mapped_axes {
+            if let Repr::Traced(index) = &axis.index.repr {
+                index.trace.hash(state);
+            }
+        }
+    }
+
     fn top(&mut self) -> &mut Frame {
         let frame = self.frames.last_mut().expect("ops are emitted inside `lift`");
-        frame.builder.location = self.site.location.clone();
+        frame.builder.location = self.site.clone();
         frame
     }
 
@@ -220,7 +230,7 @@ pub(crate) fn with_aliases<'a, T: Tree>(
 /// Says in what the trace's first failure happened.
 pub(crate) fn explain(error: Error, during: &str) -> Error {
     CONTEXT.with_borrow_mut(|context| {
-        let error = context.error.take().unwrap_or(error).at(&context.site.location).within(during);
+        let error = context.error.take().unwrap_or(error).at(&context.site).within(during);
         context.error.insert(error).clone()
     })
 }
@@ -236,13 +246,13 @@ pub(crate) fn untraced<T>(code: impl FnOnce() -> T) -> T {
 
 /// The line of the user's call that is being served.
 pub(crate) fn site() -> Location {
-    CONTEXT.with_borrow(|context| context.site.location.clone())
+    CONTEXT.with_borrow(|context| context.site.clone())
 }
 
 /// Records a failure, and gives the array that carries it.
 pub(crate) fn poison(error: Error) -> Array {
     let error = CONTEXT.with_borrow_mut(|context| {
-        let error = error.at(&context.site.location);
+        let error = error.at(&context.site);
         if context.frames.is_empty() { error } else { context.error.get_or_insert(error).clone() }
     });
     Repr::Poisoned(error).into()
@@ -293,14 +303,13 @@ pub(crate) fn lift_at<T: Tree>(
 
 fn enter_op(location: Location) -> Scope {
     Scope::enter(|context| {
+        if context.frames.is_empty() || !location.is_internal() {
+            context.site = location;
+        }
         if context.frames.is_empty() {
             context.eager = true;
             context.push();
         }
-        if context.site.depth == 0 {
-            context.site.location = location;
-        }
-        context.site.depth += 1;
     })
 }
 
@@ -322,13 +331,7 @@ pub(crate) fn trace<In: Tree, Out: Tree>(
     arguments: &In,
     function: impl FnOnce(In) -> Out,
 ) -> (Out, Result<Closure>) {
-    let _scope = Scope::enter(|context| {
-        context.push();
-        // The user's closure has lines of its own; one written in the library keeps its caller's.
-        if context.site.depth == 1 {
-            context.site.depth = 0;
-        }
-    });
+    let _scope = Scope::enter(Context::push);
     let parameters = arguments.map_leaves(|argument| match argument.ty() {
         Ok(ty) => CONTEXT.with_borrow_mut(|context| {
             let value = context.top().builder.param(ty.clone());
@@ -355,9 +358,7 @@ pub(crate) fn trace_at<In: Tree, Out: Tree>(
     arguments: &In,
     function: impl FnOnce(In) -> Out,
 ) -> Result<(Out, Closure)> {
-    let _scope = Scope::enter(|context| {
-        (context.eager, context.site) = (false, Site { location: location.clone(), depth: 0 })
-    });
+    let _scope = Scope::enter(|context| (context.eager, context.site) = (false, location.clone()));
     recover(|| {
         let (result, closure) = trace_call(arguments, function);
         Ok((result, closure?))

@@ -1,50 +1,28 @@
 //! Automatic batching.
 
 use super::control::{common_extent, example};
-use super::trace::{Closure, build, lift_at, poison, trace, trace_call};
-use super::tree::with_results;
-use super::{Array, Tree};
+use super::trace::{Closure, build, lift_at, poison, trace, trace_call, with_context, with_setting};
+use super::tree::{Choice, Choose, with_results};
+use super::{Array, Tree, arange};
 use crate::common::*;
 use crate::passes::transform::{batch, normalize};
 use crate::tensor::arguments;
 
-/// Which axis of each argument [`vmap_axes`] goes along: an `i32` for all of them, or a tuple with an `i32` or
-/// `None` for each element of the tuple of arguments.
+/// Which axis of each argument [`vmap_axes`] goes along: an `i32` for all of them; a tuple, array or vector with an `i32`
+/// or `None` for each element of the tuple of arguments; or [`tree::by_name`](crate::tree::by_name).
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a choice of axes to map",
-    note = "use an `i32`, or a tuple of `i32` and `None`"
+    note = "use an `i32`, a tuple of `i32` and `None`, or `tree::by_name`"
 )]
-pub trait InAxes: sealed::Entries {}
+pub trait InAxes: Choose<Option<i32>> {}
 
 #[diagnostic::do_not_recommend]
-impl<T: sealed::Entries> InAxes for T {}
+impl<T: Choose<Option<i32>>> InAxes for T {}
 
-mod sealed {
-    pub trait Entries {
-        /// One entry for all the arguments, or one for each.
-        fn entries(&self) -> Vec<Option<i32>>;
+impl Choose<Option<i32>> for i32 {
+    fn choice(self) -> Choice<Option<i32>> {
+        Choice::Listed(vec![Some(self)])
     }
-}
-
-impl sealed::Entries for i32 {
-    fn entries(&self) -> Vec<Option<i32>> {
-        vec![Some(*self)]
-    }
-}
-
-macro_rules! tuples {
-    ($(($($part:ident $index:tt),*))*) => {$(
-        impl<$($part: Copy + Into<Option<i32>>),*> sealed::Entries for ($($part,)*) {
-            fn entries(&self) -> Vec<Option<i32>> {
-                vec![$(self.$index.into()),*]
-            }
-        }
-    )*};
-}
-
-tuples! {
-    (A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3) (A 0, B 1, C 2, D 3, E 4) (A 0, B 1, C 2, D 3, E 4, F 5)
-    (A 0, B 1, C 2, D 3, E 4, F 5, G 6) (A 0, B 1, C 2, D 3, E 4, F 5, G 6, H 7)
 }
 
 /// Applies `f` along the first axis of every leaf, and stacks the results. What `f` captures stays whole.
@@ -57,7 +35,7 @@ tuples! {
 /// ```
 #[track_caller]
 pub fn vmap<In: Tree, Out: Tree>(f: impl Fn(&In) -> Out) -> impl Fn(&In) -> Out {
-    vmap_axes(f, 0, 0)
+    Vmap::new().of(f)
 }
 
 /// [`vmap`] along other axes: `vmap_axes(f, (None, 1), 0)` leaves the first argument whole, goes along axis 1 of the
@@ -68,51 +46,138 @@ pub fn vmap_axes<In: Tree, Out: Tree>(
     in_axes: impl InAxes,
     out_axis: i32,
 ) -> impl Fn(&In) -> Out {
-    let (location, entries) = (Location::caller(), in_axes.entries());
-    move |x| {
-        let apply = || {
-            let axes = axes_of_leaves(x, &entries);
-            let mut remaining = axes.iter().flatten();
-            let examples = x.map_leaves(|leaf| match (remaining.next(), &axes) {
-                (_, Err(error)) => poison(error.clone()),
-                (Some(Some(axis)), _) => example(leaf, (*axis).into()),
-                _ => leaf.clone(),
-            });
-            let (result, closure) = trace_call(&examples, |x| f(&x));
-            let stacked = closure.and_then(|closure| map_closure(&closure, x.leaves(), &axes?));
-            Ok(with_results(&result, stacked)
-                .map_leaves(|leaf| leaf.moveaxis(0, out_axis).weak_if(leaf.weak)))
+    Vmap::new().in_axes(in_axes).out_axes(out_axis).of(f)
+}
+
+/// [`vmap`] with all of its settings.
+///
+/// ```
+/// # use tracelo::prelude::*;
+/// let shares = Vmap::new().axis_name("batch").of(|x: &Array| x / sharding::psum(x, "batch"));
+/// assert_eq!(shares(&Array::from([1f32, 3.0])).to_vec::<f32>()?, [0.25, 0.75]);
+/// # Ok::<(), tracelo::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Vmap {
+    in_axes: Choice<Option<i32>>,
+    out_axes: Choice<Option<i32>>,
+    name: Option<String>,
+}
+
+/// The axis of an enclosing `vmap` that has a name.
+#[derive(Clone)]
+pub(super) struct MappedAxis {
+    pub name: String,
+    pub size: usize,
+    /// The example's place in the batch. Only that `vmap` maps it, which is how it knows its own collectives.
+    pub index: Array,
+}
+
+impl Default for Vmap {
+    fn default() -> Self {
+        Self { in_axes: 0.choice(), out_axes: 0.choice(), name: None }
+    }
+}
+
+impl Vmap {
+    /// Along the first axis of every argument and result.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The axes of the arguments to go along.
+    pub fn in_axes(self, axes: impl InAxes) -> Self {
+        Self { in_axes: axes.choice(), ..self }
+    }
+
+    /// The axes of the results to stack on. A result with `None` must be the same for the whole batch.
+    pub fn out_axes(self, axes: impl InAxes) -> Self {
+        Self { out_axes: axes.choice(), ..self }
+    }
+
+    /// The name by which [`psum`](crate::sharding::psum) and the other collectives know the batch.
+    pub fn axis_name(self, name: &str) -> Self {
+        Self { name: Some(name.into()), ..self }
+    }
+
+    /// The mapped function.
+    #[track_caller]
+    pub fn of<In: Tree, Out: Tree, F: Fn(&In) -> Out>(self, f: F) -> impl Fn(&In) -> Out + use<In, Out, F> {
+        let location = Location::caller();
+        move |x| lift_at(location.clone(), || Ok(self.apply(&f, x)), Out::filled_with)
+    }
+
+    fn apply<In: Tree, Out: Tree>(&self, f: impl Fn(&In) -> Out, x: &In) -> Out {
+        let misfit = |axes: &[_], count| {
+            invalid!("`vmap` has {} axes for {count} argument(s); give one for each", axes.len())
         };
-        lift_at(location.clone(), apply, Out::filled_with)
+        let axes = self.in_axes.of_leaves(x, misfit);
+        let mut remaining = axes.iter().flatten();
+        let examples = x.map_leaves(|leaf| match (remaining.next(), &axes) {
+            (_, Err(error)) => poison(error.clone()),
+            (Some(Some(axis)), _) => example(leaf, (*axis).into()),
+            _ => leaf.clone(),
+        });
+        let rows = axes.and_then(|axes| mapped_first(x.leaves(), &axes));
+        let size = rows.as_ref().map_or(1, |rows| rows.1);
+        let (result, closure) =
+            trace_call(&(examples, self.name.as_ref().map(|_| Array::from(0))), |(x, index)| {
+                let mut open = with_context(|context| context.mapped_axes.clone());
+                open.extend(self.name.clone().zip(index).map(|(name, index)| MappedAxis {
+                    name,
+                    size,
+                    index,
+                }));
+                with_setting(|context| &mut context.mapped_axes, open, || f(&x))
+            });
+        let stack = || {
+            let (closure, (mut rows, _)) = (closure?, rows?);
+            rows.extend(self.name.as_ref().map(|_| arange(0..size)));
+            let misfit = |axes: &[_], count| {
+                invalid!("`vmap` has {} axes for {count} result(s); give one for each", axes.len())
+            };
+            let axes = self.out_axes.of_leaves(&result, misfit)?;
+            let stacked = map_closure(&closure, &rows, size, |position| axes[position].is_some())?;
+            let place = |(position, (stacked, axis)): (usize, (Array, Option<i32>))| match axis {
+                Some(axis) => Ok(stacked.moveaxis(0, axis)),
+                None if stacked.ndim() == closure.body.ty(closure.body.results[position]).rank() => {
+                    Ok(stacked)
+                }
+                None => {
+                    Err(invalid!("result {position} of `vmap` varies over the batch, so it needs an axis"))
+                }
+            };
+            stacked.into_iter().zip(axes).enumerate().map(place).collect()
+        };
+        with_results(&result, stack())
     }
 }
 
-fn axes_of_leaves(x: &impl Tree, entries: &[Option<i32>]) -> Result<Vec<Option<i32>>> {
-    let sizes = x.argument_sizes();
-    if entries.len() != 1 && entries.len() != sizes.len() {
-        return Err(invalid!(
-            "`vmap` has {} axes for {} argument(s); give one for each",
-            entries.len(),
-            sizes.len()
-        ));
-    }
-    Ok(sizes.iter().zip(entries.iter().cycle()).flat_map(|(&size, &axis)| vec![axis; size]).collect())
-}
-
-fn map_closure(closure: &Closure, mut leaves: Vec<Array>, axes: &[Option<i32>]) -> Result<Vec<Array>> {
+/// The leaves with their mapped axes first, and the extent of those.
+fn mapped_first(mut leaves: Vec<Array>, axes: &[Option<i32>]) -> Result<(Vec<Array>, usize)> {
     let mut extents = Vec::new();
     for (leaf, axis) in leaves.iter_mut().zip(axes) {
         if let Some(axis) = axis {
-            extents.push(leaf.shape()[arguments::axis(*axis, leaf.ndim())?]);
+            extents.push(leaf.ty()?.shape[arguments::axis(*axis, leaf.ndim())?]);
             *leaf = leaf.moveaxis(*axis, 0);
         }
     }
-    let (size, body) = (common_extent("vmap", extents.into_iter())?, normalize(&closure.body)?);
-    build(leaves.iter().chain(&closure.captures), |b, inputs| batch(b, &body, inputs, size, |_| true))
+    Ok((leaves, common_extent("vmap", extents.into_iter())?))
+}
+
+fn map_closure(
+    closure: &Closure,
+    rows: &[Array],
+    size: usize,
+    force: impl Fn(usize) -> bool,
+) -> Result<Vec<Array>> {
+    let body = normalize(&closure.body)?;
+    build(rows.iter().chain(&closure.captures), |b, inputs| batch(b, &body, inputs, size, force))
 }
 
 /// [`vmap`] for the library's own use.
 pub(super) fn map_rows(rows: &Array, f: impl FnOnce(Array) -> Result<Vec<Array>>) -> Result<Vec<Array>> {
     let (_, closure) = trace(&example(rows, 0), |row| f(row).unwrap_or_else(|error| vec![poison(error)]));
-    map_closure(&closure?, vec![rows.clone()], &[Some(0)])
+    map_closure(&closure?, std::slice::from_ref(rows), rows.shape()[0], |_| true)
 }

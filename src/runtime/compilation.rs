@@ -6,6 +6,7 @@ use super::{CompileOptions, CpuFunction};
 use crate::channels::{Environment, HostFunction, LoadedCallback};
 use crate::execute::Engine;
 use crate::ir::*;
+use crate::passes::transform::NanOrigins;
 use crate::passes::{ShardingReport, partitioned};
 use crate::runtime::Stage;
 use crate::runtime::compile::Target;
@@ -19,6 +20,8 @@ pub(crate) struct Compilation {
     /// The tensors among the parameters.
     pub input_types: Vec<TensorType>,
     pub report: ShardingReport,
+    /// If there are any, the function has one more result, which is one of them.
+    nan_origins: Option<NanOrigins>,
 }
 
 pub(crate) enum Backend {
@@ -41,14 +44,23 @@ impl Compilation {
             folder.write(stage, || lower::print(program, true))
         };
         keep(Stage::Traced, traced)?;
-        let lowered = passes::run(passes::TO_STABLEHLO, &passes::specialized(traced, &options.entry, None)?)?;
+        let mut lowered = passes::specialized(traced, &options.entry, None)?;
+        let nan_origins =
+            options.debug_nans.then(|| NanOrigins::track(&mut lowered, &options.entry)).transpose()?;
+        lowered = passes::run(passes::TO_STABLEHLO, &lowered)?;
         keep(Stage::StableHlo, &lowered)?;
         let entry = lowered.function(&options.entry)?;
         let input_types =
             entry.body.params.iter().flat_map(|&it| entry.body.ty(it).tensors()).cloned().collect();
         if let Some(client) = &options.plugin {
             let backend = Backend::Plugin(PluginLaunch::new(client, &lowered, entry, placement)?);
-            return Ok(Self { programs, backend, input_types, report: ShardingReport::default() });
+            return Ok(Self {
+                programs,
+                backend,
+                input_types,
+                report: ShardingReport::default(),
+                nan_origins,
+            });
         }
 
         let (mut program, mut launch, mut report) = (lowered.only(entry), None, ShardingReport::default());
@@ -87,8 +99,13 @@ impl Compilation {
             }
             _ => CpuFunction::new(program.into_main(), &donated, None)?,
         };
-        let compilation =
-            Self { programs, backend: Backend::Cpu(function.into(), launch), input_types, report };
+        let compilation = Self {
+            programs,
+            backend: Backend::Cpu(function.into(), launch),
+            input_types,
+            report,
+            nan_origins,
+        };
         for stage in [Stage::Plan, Stage::Kernels, Stage::Llvm, Stage::Asm]
             .into_iter()
             .filter(|_| options.engine == Engine::Jit)
@@ -100,6 +117,14 @@ impl Compilation {
 
     /// `inputs` have the [input types](Self::input_types).
     pub fn run(&self, inputs: Vec<Storage>, closures: &[HostFunction]) -> Result<Vec<Storage>> {
+        let mut results = self.launch(inputs, closures)?;
+        if let Some(origins) = &self.nan_origins {
+            origins.check(results.pop().expect("the origin is a result").into_host()?.bits_at(0) as usize)?;
+        }
+        Ok(results)
+    }
+
+    fn launch(&self, inputs: Vec<Storage>, closures: &[HostFunction]) -> Result<Vec<Storage>> {
         match &self.backend {
             Backend::Plugin(plugin) => plugin.run(&inputs),
             Backend::Cpu(function, Some(launch)) => launch.run(function, inputs, closures),

@@ -13,6 +13,7 @@ mod slots;
 
 pub(crate) use compilation::{Backend, Compilation};
 use cpu::CpuFunction;
+pub(crate) use options::DEBUG_NANS;
 pub use options::{CompileOptions, Stage};
 pub(crate) use shape_cache::ShapeCache;
 pub(crate) use slots::with_slots;

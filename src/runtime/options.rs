@@ -6,6 +6,9 @@ use crate::execute::Engine;
 use crate::execute::routines::{DotProducts, Isa};
 use crate::runtime::compile::Thresholds;
 
+pub(crate) static DEBUG_NANS: std::sync::LazyLock<bool> =
+    std::sync::LazyLock::new(|| std::env::var_os("TRACELO_DEBUG_NANS").is_some_and(|value| value != "0"));
+
 /// How [`Executable::compile`](crate::Executable::compile) compiles. The default is `@main`, as native code, on all cores.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -24,6 +27,9 @@ pub struct CompileOptions {
     pub plugin: Option<pjrt::Client>,
     /// For how many combinations of shapes a function with symbolic ones keeps its compiled code. The default is 32.
     pub cached_shapes: usize,
+    /// Makes a call whose results hold a NaN fail with the line where it first appeared. Calls are slower.
+    /// `TRACELO_DEBUG_NANS=1` makes it the default, also for ops outside `jit`.
+    pub debug_nans: bool,
     pub(crate) isa: Isa,
     pub(crate) dot_products: DotProducts,
     pub(crate) thresholds: Thresholds,
@@ -39,6 +45,7 @@ impl Default for CompileOptions {
             callbacks: Vec::new(),
             plugin: None,
             cached_shapes: 32,
+            debug_nans: *DEBUG_NANS,
             isa: Isa::host(),
             dot_products: DotProducts::host(),
             thresholds: Thresholds::divided_by(1),

@@ -73,13 +73,16 @@ const POOL_BYTES: usize = 512 << 20;
 const POOL_BUFFERS: usize = 256;
 
 const HUGE_PAGE_BYTES: usize = 2 << 20;
+/// A huge page that would be mostly empty is not worth its memory.
+const SPARE_BYTES: usize = HUGE_PAGE_BYTES / 2 - 1;
 const CHECKED_FROM_BYTES: usize = 256 << 20;
 
 /// Freed allocations with their lengths in cache lines, oldest first.
 static POOL: Mutex<Vec<(Allocation, usize)>> = Mutex::new(Vec::new());
 
 impl Allocation {
-    fn zeroed(len: usize) -> Option<Allocation> {
+    /// Its last page is a huge one if at most `spare` bytes of that stay empty.
+    fn zeroed(len: usize, spare: usize) -> Option<Allocation> {
         if len < HUGE_PAGE_BYTES / 2 {
             return bytemuck::try_zeroed_vec(len.div_ceil(64)).ok().map(Allocation::Lines);
         }
@@ -92,12 +95,12 @@ impl Allocation {
             MmapMut::map_anon(len.checked_next_multiple_of(HUGE_PAGE_BYTES)?.checked_add(HUGE_PAGE_BYTES)?)
                 .ok()?;
         let aligned = mapping.as_ptr().addr().wrapping_neg() % HUGE_PAGE_BYTES;
-        // A huge page that would be mostly empty is not worth its memory.
+
         #[cfg(target_os = "linux")]
         let _ = mapping.advise_range(
             memmap2::Advice::HugePage,
             aligned,
-            (len + HUGE_PAGE_BYTES / 2 - 1) / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES,
+            (len + spare) / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES,
         );
         // Arrays that are read together would fight over the same cache sets if all began on a page.
         static COUNT: AtomicUsize = AtomicUsize::new(0);
@@ -131,13 +134,22 @@ fn available_bytes() -> Option<usize> {
 impl Buffer {
     /// A buffer whose contents are whatever its last user left.
     pub fn recycled(len: usize) -> Result<Self, OutOfMemory> {
+        Self::from_pool(len).map_or_else(|| Self::zeroed(len), Ok)
+    }
+
+    /// [`Self::recycled`] with no memory to spare, for weights, of which there are many and which stay.
+    pub fn snug(len: usize) -> Result<Self, OutOfMemory> {
+        Self::from_pool(len).map_or_else(|| Self::allocated(len, 0), Ok)
+    }
+
+    fn from_pool(len: usize) -> Option<Self> {
         if len >= POOLED_FROM_BYTES {
             let mut pool = POOL.lock();
             if let Some(found) = pool.iter().rposition(|&(_, lines)| lines == len.div_ceil(64)) {
-                return Ok(Self(Memory::Allocation { allocation: pool.remove(found).0, len }));
+                return Some(Self(Memory::Allocation { allocation: pool.remove(found).0, len }));
             }
         }
-        Self::zeroed(len)
+        None
     }
 
     /// Gives the memory of freed buffers back to the system.
@@ -146,11 +158,15 @@ impl Buffer {
     }
 
     pub fn zeroed(len: usize) -> Result<Self, OutOfMemory> {
+        Self::allocated(len, SPARE_BYTES)
+    }
+
+    fn allocated(len: usize, spare: usize) -> Result<Self, OutOfMemory> {
         if len <= INLINE_BYTES {
             return Ok(Self(Memory::Inline { words: Default::default(), len }));
         }
         Ok(Self(Memory::Allocation {
-            allocation: Allocation::zeroed(len).ok_or(OutOfMemory { bytes: len })?,
+            allocation: Allocation::zeroed(len, spare).ok_or(OutOfMemory { bytes: len })?,
             len,
         }))
     }

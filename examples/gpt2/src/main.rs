@@ -1,6 +1,5 @@
 //! Generates text with GPT-2: `make gpt2 PROMPT="..."`.
 
-mod download;
 mod model;
 
 use std::io::Write;
@@ -10,13 +9,12 @@ use std::sync::mpsc;
 use std::time::Instant;
 
 use clap::Parser;
+use hub::Outcome;
 use tokenizers::Tokenizer;
 use tracelo::host::Callback;
 use tracelo::prelude::*;
 
 use model::{Cache, Model};
-
-type Outcome<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 #[derive(Parser)]
 struct Arguments {
@@ -33,9 +31,9 @@ struct Arguments {
     /// Keep the weights as 8-bit integers, with a scale for each channel
     #[arg(long)]
     int8: bool,
-    /// A folder with config.json, tokenizer.json and model.safetensors [default: download GPT-2]
-    #[arg(long, value_name = "DIR")]
-    model: Option<PathBuf>,
+    /// A name on Hugging Face, or a folder with config.json, tokenizer.json and model.safetensors
+    #[arg(long, default_value = "openai-community/gpt2")]
+    model: String,
     /// Write the first logits, the tokens and the speed there, for compare.py
     #[arg(long, value_name = "FILE.safetensors")]
     record: Option<PathBuf>,
@@ -48,7 +46,7 @@ fn main() -> ExitCode {
 }
 
 fn generate(arguments: &Arguments) -> Outcome<()> {
-    let folder = arguments.model.clone().map_or_else(download::model_folder, Ok)?;
+    let folder = hub::folder(&arguments.model)?;
     let mut model = Model::load(&folder)?;
     if arguments.int8 {
         model = jit(Model::quantized).call(model)?;

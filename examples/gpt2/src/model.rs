@@ -84,7 +84,7 @@ impl Model {
                 .ok_or(format!("{} has no {name}", path.display()))
         };
 
-        let arrays = tracelo::load_safetensors(folder.join("model.safetensors"))?;
+        let arrays = tracelo::load_safetensors(folder)?;
         let array = |name: &str| {
             let found = arrays.get(name).or(arrays.get(&format!("transformer.{name}")));
             found.cloned().ok_or(format!("the model has no array {name:?}"))

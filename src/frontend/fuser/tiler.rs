@@ -48,7 +48,9 @@ pub(super) struct Tiler<'a> {
 pub(super) fn is_pointwise(body: &Body, inst: &Inst) -> bool {
     match &inst.op {
         Op::BitcastConvert(_) => body.shape(inst.operands[0]) == body.shape(inst.result()),
-        op => op.is_elementwise() || *op == Op::Derivative(Derivative::StopGradient),
+        op => {
+            op.is_elementwise() || matches!(op, Op::Derivative(Derivative::StopGradient | Derivative::Saved))
+        }
     }
 }
 

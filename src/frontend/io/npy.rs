@@ -30,31 +30,45 @@ impl Array {
 
     fn read_npy(path: &Path, expected: Option<DType>) -> Result<Self> {
         let bytes = std::fs::read(path).map_err(|error| io_error("read", path, error))?;
-        let malformed = |why| malformed!("cannot read {} as .npy: {why}", path.display());
-        let (header, mut ty, data) = parse(&bytes, expected).map_err(malformed)?;
-        let mut buffer = Buffer::copy_of(data)?;
-        if header.type_descriptor.as_string().is_some_and(|code| code.starts_with('>')) {
-            buffer.bytes_mut().chunks_exact_mut(ty.dtype.real().size()).for_each(<[u8]>::reverse);
-        }
-        let mut order: Dims = (0..ty.rank()).collect();
-        if header.layout.is_fortran() {
-            ty.shape.reverse();
-            order.reverse();
-        }
-        Ok(Self::from_tensor(transpose(&Tensor::from_raw(ty, buffer), &order)?))
+        decode(&bytes, expected, |why| malformed!("cannot read {} as .npy: {why}", path.display()))
     }
 
     /// Writes a `.npy` file. An existing file is replaced only if all goes well.
     #[track_caller]
     pub fn save_npy(&self, path: impl AsRef<Path>) -> Result<()> {
         let tensor = self.tensor()?;
-        let type_descriptor = py_literal::Value::String(format!("<{}", type_code(tensor.dtype())));
-        let header = Header { type_descriptor, layout: Layout::Standard, shape: tensor.shape().to_vec() };
-        write_atomically(path.as_ref(), |file| {
-            header.write(&mut *file).map_err(std::io::Error::other)?;
-            file.write_all(tensor.bytes())
-        })
+        write_atomically(path.as_ref(), |file| encode(tensor, file))
     }
+}
+
+pub(super) fn decode(
+    bytes: &[u8],
+    expected: Option<DType>,
+    malformed: impl FnOnce(String) -> Error,
+) -> Result<Array> {
+    let (header, mut ty, data) = parse(bytes, expected).map_err(malformed)?;
+    let mut buffer = Buffer::copy_of(data)?;
+    if header.type_descriptor.as_string().is_some_and(|code| code.starts_with('>')) {
+        buffer.bytes_mut().chunks_exact_mut(ty.dtype.real().size()).for_each(<[u8]>::reverse);
+    }
+    let mut order: Dims = (0..ty.rank()).collect();
+    if header.layout.is_fortran() {
+        ty.shape.reverse();
+        order.reverse();
+    }
+    Ok(Array::from_tensor(transpose(&Tensor::from_raw(ty, buffer), &order)?))
+}
+
+pub(super) fn encode(tensor: &Tensor, file: &mut dyn std::io::Write) -> std::io::Result<()> {
+    let type_descriptor = py_literal::Value::String(format!("<{}", type_code(tensor.dtype())));
+    let header = Header { type_descriptor, layout: Layout::Standard, shape: tensor.shape().to_vec() };
+    header.write(&mut *file).map_err(std::io::Error::other)?;
+    file.write_all(tensor.bytes())
+}
+
+/// Whether a file says that it holds this dtype.
+pub(super) fn is_named(dtype: DType) -> bool {
+    type_code(dtype) != OPAQUE_BYTE_CODE
 }
 
 fn type_code(dtype: DType) -> String {

@@ -10,7 +10,7 @@ use crate::tensor::arguments::Shape;
 use crate::tensor::arguments::sealed::List;
 
 /// What surrounds an array before a window slides over it.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Padding {
     /// Nothing.
@@ -23,7 +23,7 @@ pub enum Padding {
 }
 
 /// How a window moves. Each list is empty for ones, or has one entry for all axes, or one for each.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 struct Motion {
     strides: SmallVec<[i64; 4]>,
     input_dilation: SmallVec<[i64; 4]>,
@@ -78,7 +78,7 @@ impl Motion {
 
 /// The settings of [`Array::conv`]. By default the input and the result are `[batch, spatial.., features]`, the
 /// kernel is `[spatial.., inputs, outputs]`, and there is no padding.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 #[must_use]
 pub struct Conv {
     motion: Motion,
@@ -144,6 +144,10 @@ impl Conv {
     /// Splits the batch into groups, each of which meets its own share of the kernel's outputs.
     pub fn batch_groups(self, count: usize) -> Self {
         Self { batch_groups: Some(count), ..self }
+    }
+
+    pub(in crate::frontend) fn result_features(&self, rank: usize) -> usize {
+        self.layouts(rank).map_or(rank - 1, |[.., result]| result.feature)
     }
 
     fn layouts(&self, rank: usize) -> Option<[ConvLayout; 3]> {
@@ -214,6 +218,39 @@ impl Array {
                 dtype: left.dtype,
             };
             emit(Op::Convolution(convolution.into()), [x, y])
+        })
+    }
+
+    /// The convolution that spreads its input by the strides, and so enlarges it: JAX's `lax.conv_transpose`. `Same` and
+    /// `Valid` undo those shapes, and explicit padding surrounds the spread input. For a convolution's gradient, flip the kernel and swap its features.
+    #[track_caller]
+    pub fn conv_transpose(&self, kernel: &Array, settings: &Conv) -> Array {
+        lift(|| {
+            let misfit = type_error!("conv_transpose: the kernel {} does not fit the layout", kernel.ty()?);
+            let [_, layout, _] =
+                (kernel.ndim() >= 2).then(|| settings.layouts(kernel.ndim())).flatten().ok_or(misfit)?;
+            let (sizes, given) =
+                (layout.spatial.iter().map(|&axis| kernel.shape()[axis]).collect_vec(), &settings.motion);
+            let edges = |axis: WindowAxis| {
+                let (reach, stride) =
+                    ((axis.size.saturating_sub(1) * axis.window_dilation) as i64, axis.stride as i64);
+                match given.padding {
+                    Padding::Valid => (reach, reach.max(stride - 1)),
+                    Padding::Explicit(_) => (axis.low, axis.high),
+                    Padding::Same => {
+                        let before = if stride > reach { reach } else { (reach + stride) / 2 };
+                        (before, reach + stride - 1 - before)
+                    }
+                }
+            };
+            let padding = Padding::Explicit(given.window(&sizes, &sizes)?.into_iter().map(edges).collect());
+            let motion = Motion {
+                strides: SmallVec::new(),
+                input_dilation: given.strides.clone(),
+                padding,
+                ..given.clone()
+            };
+            Ok(self.conv(kernel, &Conv { motion, ..settings.clone() }))
         })
     }
 

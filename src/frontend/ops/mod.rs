@@ -19,5 +19,6 @@ pub use create::{arange, eye, full, linspace, ones, zeros};
 pub use einsum::einsum;
 pub use elementwise::where_;
 pub use index::{At, Ellipsis, Index, IndexPart, NewAxis, Slice};
-pub(super) use reduce::{combiner, extreme};
+pub(super) use reduce::{combiner, extreme, neutral};
 pub use shape::{concatenate, stack};
+pub(super) use sort::precedes;

@@ -21,7 +21,7 @@ pub(in crate::frontend) fn extreme(dtype: DType, sign: f64) -> Array {
 }
 
 /// The value that `op` leaves others unchanged with, as a constant that the runtime can recognize.
-pub(super) fn neutral(op: BinaryOp, dtype: DType) -> Result<Array> {
+pub(in crate::frontend) fn neutral(op: BinaryOp, dtype: DType) -> Result<Array> {
     let value = match op {
         BinaryOp::Max => extreme(dtype, -1.0),
         BinaryOp::Min => extreme(dtype, 1.0),

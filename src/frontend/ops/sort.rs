@@ -1,13 +1,15 @@
 //! Sorting.
 
+use crate::frontend::promote::align;
 use crate::frontend::trace::{emit, emit_with, lift};
 use crate::frontend::{Array, lax, where_};
 use crate::ir::*;
 use crate::tensor::arguments::{self, Int};
 
 /// NumPy's order: the two zeros are equal, and NaN comes last.
-fn precedes(a: &Array, b: &Array) -> Array {
+pub(in crate::frontend) fn precedes(a: &Array, b: &Array) -> Array {
     lift(|| {
+        let [a, b] = &align("sort", [a.clone(), b.clone()], std::convert::identity)?;
         if !a.ty()?.dtype.is_float() {
             return Ok(a.lt(b));
         }

@@ -1,6 +1,6 @@
 //! Special functions, by SciPy's names. All have derivatives in every argument.
 
-use std::f64::consts::FRAC_1_SQRT_2;
+use std::f64::consts::{FRAC_1_SQRT_2, TAU};
 
 use crate::frontend::promote::{align, cast, in_wide_floats, inexact};
 use crate::frontend::trace::{build, lift};
@@ -38,10 +38,35 @@ functions! {
     i1(x) "The modified Bessel function of order 1." => x.bessel_i1e() * x.abs().exp();
     logit(x) "`log(x / (1 - x))`." => (&x / (1 - &x)).log();
     ndtr(x) "The standard normal distribution function." => (x * -FRAC_1_SQRT_2).erfc() / 2;
+    log_ndtr(x) "The logarithm of [`ndtr`], accurate in both tails." => {
+        // Below this, `ndtr` nears its underflow, and the asymptotic series has converged.
+        let edge = if x.dtype() == DType::F64 { -20 } else { -10 };
+        let (far, near) = (where_(x.lt(edge), &x, edge), where_(x.lt(edge), edge, &x));
+        let series = (1..=10).rev().fold(far.ones_like(), |rest, k| 1 - (2 * k - 1) * rest / far.square());
+        let tail = series.log() - (-&far).log() - (far.square() + TAU.ln()) / 2;
+        let lesser = ndtr(where_(near.gt(0), -&near, &near));
+        where_(x.lt(edge), tail, where_(near.gt(0), (-&lesser).log1p(), where_(near.gt(0), 1, &lesser).log()))
+    };
+    ndtri(p) "The inverse of [`ndtr`]." => {
+        custom_jvp(normal_quantile, |_, x: &Array, dp| dp * ((x.square() + TAU.ln()) / 2).exp())(&p)
+    };
+}
+
+/// `erfinv(2p - 1)` loses a small `p`, so there Newton's method solves `log_ndtr(x) = log(p)`.
+fn normal_quantile(p: &Array) -> Array {
+    let lesser = p.minimum(1 - p);
+    let (is_far, target) = (lesser.lt(0.125), lesser.log());
+    let start = -(-2 * &target - (-2.0 * TAU * &target).log()).sqrt();
+    let far = (0..if p.dtype() == DType::F64 { 4 } else { 3 }).fold(start, |x, _| {
+        let mass = log_ndtr(&x);
+        &x - (&mass - &target) * (mass + (x.square() + TAU.ln()) / 2).exp()
+    });
+    let far = where_(lesser.equal(0), f64::NEG_INFINITY, far);
+    where_(is_far, where_(p.gt(0.5), -&far, &far), (2 * p - 1).erf_inv() / FRAC_1_SQRT_2)
 }
 
 /// Computes in one float dtype, at least `f32`, and in one shape.
-fn of_reals<const N: usize>(
+pub(in crate::frontend) fn of_reals<const N: usize>(
     name: &str,
     x: [Array; N],
     compute: impl FnOnce([Array; N]) -> Result<Array>,
@@ -84,6 +109,14 @@ fn log_beta(a: &Array, b: &Array) -> Array {
 pub fn xlogy(x: impl Operand, y: impl Operand) -> Array {
     let product = |[x, y]: [Array; 2]| Ok(&x * where_(x.equal(0) & (y.le(0) | y.is_infinite()), 1, &y).log());
     lift(|| of_reals("xlogy", [x.into_array(), y.into_array()], product))
+}
+
+/// `x * log1p(y)`, which is 0 where `x` is.
+#[track_caller]
+pub fn xlog1py(x: impl Operand, y: impl Operand) -> Array {
+    let product =
+        |[x, y]: [Array; 2]| Ok(&x * where_(x.equal(0) & (y.le(-1) | y.is_infinite()), 0, &y).log1p());
+    lift(|| of_reals("xlog1py", [x.into_array(), y.into_array()], product))
 }
 
 /// The regularized lower incomplete gamma function.

@@ -1,29 +1,70 @@
-//! Communication along the axes of the mesh, inside `shard_map` and `pmap`.
+//! Communication along named axes: those of the mesh inside `shard_map` and `pmap`, or that of a `vmap`.
 
 use super::{Mesh, MeshAxes, manual_mesh};
-use crate::frontend::trace::{build, emit, lift, lift_like};
+use crate::frontend::trace::{build, emit, lift, lift_like, with_context};
+use crate::frontend::vmap::MappedAxis;
 use crate::ir::*;
+use crate::passes::transform::AcrossBatch;
 use crate::tensor::arguments::axis;
-use crate::{Array, DType, Int, Tree};
+use crate::{Array, DType, Int, Tree, lax, where_};
 
-/// Some axes of the enclosing map's mesh.
+/// The axes that a collective names.
 struct Along {
-    mesh: Mesh,
-    axes: Dims,
+    members: Members,
     count: usize,
+}
+
+enum Members {
+    /// Some axes of the enclosing map's mesh.
+    Devices(Mesh, Dims),
+    Examples(MappedAxis),
+}
+
+impl MappedAxis {
+    fn across(&self, op: AcrossBatch, x: &Array) -> Result<Array> {
+        Ok(build([x, &self.index], |b, x| Ok([op.emit(b, x[0], x[1], self.size)][..].into()))?.remove(0))
+    }
+
+    fn own_part(&self, x: &Array, dimension: usize) -> Result<Array> {
+        let (ty, size) = (x.ty()?, self.size.max(1));
+        let length = ty.shape[dimension] / size;
+        require!(
+            length * size == ty.shape[dimension],
+            type_error!("axis {dimension} of {ty} cannot be cut into {size} parts")
+        );
+        Ok(lax::dynamic_slice_in_dim(x, &self.index * length, length, dimension))
+    }
+}
+
+/// The rows of `stack`, concatenated along their axis `dimension`.
+fn joined(stack: &Array, dimension: usize) -> Array {
+    let mut shape = stack.shape()[1..].to_vec();
+    shape[dimension] *= stack.shape()[0];
+    stack.moveaxis(0, dimension).reshape(shape)
+}
+
+fn between(mesh: &Mesh, axes: &[usize], kind: CollectiveKind) -> Op {
+    Op::Collective(Collective::between_partitions(kind, mesh.logical.groups(axes)).into())
 }
 
 impl Along {
     fn new(axes: impl MeshAxes) -> Result<Self> {
         let names = axes.names();
-        let mesh = manual_mesh()
-            .ok_or_else(|| invalid!("the axes {names:?} exist only inside `shard_map` or `pmap`"))?;
+        let is_named = |axis: &&MappedAxis| names.iter().any(|name| **name == *axis.name);
+        if let Some(axis) = with_context(|context| context.mapped_axes.iter().rfind(is_named).cloned()) {
+            require!(
+                names.len() == 1,
+                unsupported!("a collective takes the axis {:?} of a `vmap` on its own", axis.name)
+            );
+            return Ok(Self { count: axis.size, members: Members::Examples(axis) });
+        }
+        let mesh = manual_mesh().ok_or_else(|| {
+            invalid!(
+                "the axes {names:?} exist only inside `shard_map` or `pmap`, or a `Vmap` that names them"
+            )
+        })?;
         let axes = mesh.axes(&names)?;
-        Ok(Self { count: mesh.logical.parts(&axes), mesh, axes })
-    }
-
-    fn op(&self, kind: CollectiveKind) -> Op {
-        Op::Collective(Collective::between_partitions(kind, self.mesh.logical.groups(&self.axes)).into())
+        Ok(Self { count: mesh.logical.parts(&axes), members: Members::Devices(mesh, axes) })
     }
 
     fn reduce(&self, op: BinaryOp, tree: &impl Tree) -> Result<Vec<Array>> {
@@ -34,9 +75,20 @@ impl Along {
                 leaf.clone()
             }
         };
-        build(&tree.map_leaves(counted).leaves(), |b, x| {
-            Ok(x.iter().map(|&x| b.all_reduce(op, &self.mesh.logical, &self.axes, x)).collect())
-        })
+        let leaves = tree.map_leaves(counted).leaves();
+        match &self.members {
+            Members::Devices(mesh, axes) => build(&leaves, |b, x| {
+                Ok(x.iter().map(|&x| b.all_reduce(op, &mesh.logical, axes, x)).collect())
+            }),
+            Members::Examples(batch) => {
+                let reduce = |x| match op {
+                    BinaryOp::Max => Ok(batch.across(AcrossBatch::Stack, x)?.max(0)),
+                    BinaryOp::Min => Ok(batch.across(AcrossBatch::Stack, x)?.min(0)),
+                    _ => batch.across(AcrossBatch::Sum, x),
+                };
+                leaves.iter().map(reduce).collect()
+            }
+        }
     }
 }
 
@@ -71,11 +123,13 @@ pub fn pmean<T: Tree>(tree: &T, axes: impl MeshAxes) -> T {
 #[track_caller]
 pub fn all_gather(x: &Array, axes: impl MeshAxes, dimension: impl Int) -> Array {
     lift(|| {
-        let along = Along::new(axes)?;
-        emit(
-            along.op(CollectiveKind::AllGather { dimension: axis(dimension, x.ndim())?, count: along.count }),
-            [x],
-        )
+        let (Along { members, count }, dimension) = (Along::new(axes)?, axis(dimension, x.ndim())?);
+        match members {
+            Members::Devices(mesh, axes) => {
+                emit(between(&mesh, &axes, CollectiveKind::AllGather { dimension, count }), [x])
+            }
+            Members::Examples(batch) => Ok(joined(&batch.across(AcrossBatch::Stack, x)?, dimension)),
+        }
     })
 }
 
@@ -83,9 +137,15 @@ pub fn all_gather(x: &Array, axes: impl MeshAxes, dimension: impl Int) -> Array 
 #[track_caller]
 pub fn psum_scatter(x: &Array, axes: impl MeshAxes, dimension: impl Int) -> Array {
     lift(|| {
-        let along = Along::new(axes)?;
-        let op = along
-            .op(CollectiveKind::ReduceScatter { dimension: axis(dimension, x.ndim())?, count: along.count });
+        let (Along { members, count }, dimension) = (Along::new(axes)?, axis(dimension, x.ndim())?);
+        let op = match members {
+            Members::Devices(mesh, axes) => {
+                between(&mesh, &axes, CollectiveKind::ReduceScatter { dimension, count })
+            }
+            Members::Examples(batch) => {
+                return batch.own_part(&batch.across(AcrossBatch::Sum, x)?, dimension);
+            }
+        };
         Ok(build([x], |b, x| {
             Ok(b.try_emit(op, x, vec![b.combiner(BinaryOp::Add, b.tensor(x[0]).dtype)])?)
         })?
@@ -93,20 +153,20 @@ pub fn psum_scatter(x: &Array, axes: impl MeshAxes, dimension: impl Int) -> Arra
     })
 }
 
-/// Cuts `x` along `sharding` into a part for each device along `axes`. Each concatenates what it gets along `concatenate`.
+/// Cuts `x` along `split` into a part for each device along `axes`. Each concatenates what it gets along `concatenate`.
 #[track_caller]
 pub fn all_to_all(x: &Array, axes: impl MeshAxes, split: impl Int, concatenate: impl Int) -> Array {
     lift(|| {
         let (along, split_dimension, concat_dimension) =
             (Along::new(axes)?, axis(split, x.ndim())?, axis(concatenate, x.ndim())?);
-        emit(
-            along.op(CollectiveKind::AllToAll {
-                split_dimension,
-                concat_dimension,
-                split_count: along.count,
-            }),
-            [x],
-        )
+        let kind = CollectiveKind::AllToAll { split_dimension, concat_dimension, split_count: along.count };
+        match along.members {
+            Members::Devices(mesh, axes) => emit(between(&mesh, &axes, kind), [x]),
+            Members::Examples(batch) => {
+                let parts = batch.own_part(&batch.across(AcrossBatch::Stack, x)?, split_dimension + 1)?;
+                Ok(joined(&parts, concat_dimension))
+            }
+        }
     })
 }
 
@@ -114,10 +174,26 @@ pub fn all_to_all(x: &Array, axes: impl MeshAxes, split: impl Int, concatenate: 
 #[track_caller]
 pub fn ppermute(x: &Array, axes: impl MeshAxes, pairs: &[(usize, usize)]) -> Array {
     lift(|| {
-        let Along { mesh, axes, count } = Along::new(axes)?;
+        let Along { members, count } = Along::new(axes)?;
         if let Some(pair) = pairs.iter().find(|(from, to)| *from.max(to) >= count) {
             return Err(invalid!("the pair {pair:?} is out of range for {count} devices"));
         }
+        let (mesh, axes) = match members {
+            Members::Devices(mesh, axes) => (mesh, axes),
+            Members::Examples(batch) => {
+                let is_distinct =
+                    pairs.iter().map(|it| it.0).all_unique() && pairs.iter().map(|it| it.1).all_unique();
+                require!(is_distinct, invalid!("the pairs {pairs:?} repeat a source or a target"));
+                let mut sources = vec![-1; count];
+                pairs.iter().for_each(|&(from, to)| sources[to] = from as i64);
+                let source = Array::from(sources).get(&batch.index);
+                return Ok(where_(
+                    source.ge(0),
+                    batch.across(AcrossBatch::Stack, x)?.get(&source),
+                    x.zeros_like(),
+                ));
+            }
+        };
         let within = |group: Vec<i64>| pairs.iter().map(move |&(from, to)| vec![group[from], group[to]]);
         let pairs = mesh.logical.groups(&axes).into_iter().flat_map(within).collect();
         emit(Op::Collective(Collective::between_partitions(CollectiveKind::Permute, pairs).into()), [x])
@@ -127,8 +203,10 @@ pub fn ppermute(x: &Array, axes: impl MeshAxes, pairs: &[(usize, usize)]) -> Arr
 /// The running device's place along `axes`, as an `i32`.
 #[track_caller]
 pub fn axis_index(axes: impl MeshAxes) -> Array {
-    lift(|| {
-        let Along { mesh, axes, .. } = Along::new(axes)?;
-        Ok(build([], |b, _| Ok([b.own_part(&mesh.logical, &axes, 1)][..].into()))?[0].astype(DType::I32))
+    lift(|| match Along::new(axes)?.members {
+        Members::Devices(mesh, axes) => {
+            Ok(build([], |b, _| Ok([b.own_part(&mesh.logical, &axes, 1)][..].into()))?[0].astype(DType::I32))
+        }
+        Members::Examples(batch) => Ok(batch.index),
     })
 }

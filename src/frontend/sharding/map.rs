@@ -3,7 +3,7 @@
 use super::{Mesh, PartitionSpec, device_put};
 use crate::execute::devices::Device;
 use crate::frontend::trace::{Closure, emit_with, lift_at, poison, trace, with_context, with_setting};
-use crate::frontend::tree::{weak_like, with_leaves, with_results};
+use crate::frontend::tree::{Choice, Choose, weak_like, with_leaves, with_results};
 use crate::ir::*;
 use crate::{Array, Tree, spec, zeros};
 
@@ -11,37 +11,20 @@ pub(in crate::frontend) fn manual_mesh() -> Option<Mesh> {
     with_context(|context| context.manual_mesh.clone())
 }
 
-/// One [`PartitionSpec`] for all the arrays of a tree, or an array or vector with one for each element of a tuple.
+/// One [`PartitionSpec`] for all the arrays of a tree; a tuple, array or vector with one for each element of a tuple; or
+/// [`tree::by_name`](crate::tree::by_name).
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a partition spec",
-    note = "use `spec![...]`, or an array or vector of those"
+    note = "use `spec![...]`, a tuple, array or vector of those, or `tree::by_name`"
 )]
-pub trait Specs: sealed::Entries {}
+pub trait Specs: Choose<PartitionSpec> {}
 
 #[diagnostic::do_not_recommend]
-impl<T: sealed::Entries> Specs for T {}
+impl<T: Choose<PartitionSpec>> Specs for T {}
 
-mod sealed {
-    pub trait Entries {
-        fn entries(self) -> Vec<super::PartitionSpec>;
-    }
-}
-
-impl sealed::Entries for PartitionSpec {
-    fn entries(self) -> Vec<PartitionSpec> {
-        vec![self]
-    }
-}
-
-impl<const N: usize> sealed::Entries for [PartitionSpec; N] {
-    fn entries(self) -> Vec<PartitionSpec> {
-        self.into()
-    }
-}
-
-impl sealed::Entries for Vec<PartitionSpec> {
-    fn entries(self) -> Vec<PartitionSpec> {
-        self
+impl Choose<PartitionSpec> for PartitionSpec {
+    fn choice(self) -> Choice<PartitionSpec> {
+        Choice::Listed(vec![self])
     }
 }
 
@@ -65,15 +48,14 @@ pub fn shard_map<In: Tree, Out: Tree, F: Fn(&In) -> Out, I: Specs, O: Specs>(
     in_specs: I,
     out_specs: O,
 ) -> impl Fn(&In) -> Out + use<In, Out, F, I, O> {
-    let (location, mesh, specs) =
-        (Location::caller(), mesh.clone(), [in_specs.entries(), out_specs.entries()]);
+    let (location, mesh, specs) = (Location::caller(), mesh.clone(), [in_specs.choice(), out_specs.choice()]);
     move |x| lift_at(location.clone(), || map(&f, &mesh, &specs, x), Out::filled_with)
 }
 
 fn map<In: Tree, Out: Tree>(
     f: impl Fn(&In) -> Out,
     mesh: &Mesh,
-    specs: &[Vec<PartitionSpec>; 2],
+    specs: &[Choice<PartitionSpec>; 2],
     x: &In,
 ) -> Result<Out> {
     let inputs = shardings(x, &specs[0], mesh);
@@ -112,16 +94,15 @@ fn map<In: Tree, Out: Tree>(
     Ok(with_results(&result, results))
 }
 
-fn shardings(tree: &impl Tree, specs: &[PartitionSpec], mesh: &Mesh) -> Result<Vec<TensorSharding>> {
-    let sizes = tree.argument_sizes();
-    if specs.len() != 1 && specs.len() != sizes.len() {
-        return Err(invalid!(
-            "`shard_map` has the specs {specs:?} for {} value(s); give one for each",
-            sizes.len()
-        ));
-    }
-    let of_leaves = sizes.iter().zip(specs.iter().cycle()).flat_map(|(&size, spec)| vec![spec; size]);
-    tree.leaves().iter().zip(of_leaves).map(|(leaf, spec)| mesh.resolve(spec, leaf.ty()?.rank())).collect()
+fn shardings(tree: &impl Tree, specs: &Choice<PartitionSpec>, mesh: &Mesh) -> Result<Vec<TensorSharding>> {
+    let misfit = |specs: &[_], count| {
+        invalid!("`shard_map` has the specs {specs:?} for {count} value(s); give one for each")
+    };
+    tree.leaves()
+        .iter()
+        .zip(&specs.of_leaves(tree, misfit)?)
+        .map(|(leaf, spec)| mesh.resolve(spec, leaf.ty()?.rank()))
+        .collect()
 }
 
 /// Applies `f` along the first axis of every leaf, row `i` on `devices[i]`, and stacks the results. Inside, the
@@ -145,7 +126,7 @@ pub fn pmap<In: Tree, Out: Tree, F: Fn(&In) -> Out>(
             });
         let on_row = |x: &In| f(&x.map_leaves(|leaf| leaf.squeeze(0))).map_leaves(|leaf| leaf.expand_dims(0));
         let apply = || match placed {
-            Ok((x, mesh)) => map(on_row, &mesh, &[vec![spec.clone()], vec![spec.clone()]], &x),
+            Ok((x, mesh)) => map(on_row, &mesh, &[spec.clone().choice(), spec.clone().choice()], &x),
             Err(error) => {
                 Ok(f(&with_leaves(x, Err(error.clone())))).map(|result| with_leaves(&result, Err(error)))
             }

@@ -35,6 +35,7 @@ named_enum!(BatchNormKind {
 named_enum!(Derivative {
     StopGradient "tracelo.stop_gradient",
     Checkpoint "tracelo.checkpoint",
+    Saved "tracelo.saved",
     CustomJvp "tracelo.custom_jvp",
     CustomVjp "tracelo.custom_vjp",
     LinearSolve "tracelo.linear_solve",
@@ -258,6 +259,12 @@ pub(crate) struct CustomCall {
 }
 
 impl CustomCall {
+    /// A call with no effects and no configuration.
+    pub fn pure(target: &str, results: Vec<Type>) -> Self {
+        let (config, called_computations) = (Vec::new(), Vec::new());
+        Self { target: target.into(), has_side_effect: false, config, called_computations, results }
+    }
+
     /// An entry of its configuration, as MLIR text.
     pub fn option(&self, name: &str) -> Option<&str> {
         self.config.iter().find(|(key, _)| &**key == name).map(|(_, text)| &**text)

@@ -126,7 +126,7 @@ impl<'a> Backward<'a> {
 
     pub fn not_linear(&self) -> Error {
         unsupported!(
-            "cannot transpose {}: it is applied to a tangent, in which a `custom_jvp` rule must be linear",
+            "cannot transpose {}: a `custom_jvp` rule must be linear in its tangent, and so must a function that is transposed in its argument",
             self.inst.op.name()
         )
     }

@@ -8,14 +8,16 @@ mod backward;
 mod batch;
 mod forward;
 mod functions;
+mod nan_origins;
 mod rules;
 mod unzip;
 
 pub(crate) use batch::{batch, mapped_type, stack_of};
 pub(crate) use forward::{Mode, jvp};
 pub(crate) use functions::{dense_vjp, grad, normalize, require_tensors, vmap};
-pub(crate) use rules::bessel_i0e;
-pub(crate) use unzip::Linearized;
+pub(crate) use nan_origins::NanOrigins;
+pub(crate) use rules::{AcrossBatch, bessel_i0e};
+pub(crate) use unzip::{Linearized, transpose_linear};
 
 use crate::ir::*;
 

@@ -6,6 +6,7 @@
 
 use super::backward::transpose;
 use super::forward::{Mode, jvp};
+use super::rules::TRANSPOSED;
 use super::{Tangents, fixpoint, function, is_inexact, normalize, region, select, stack_of, with_gaps};
 use crate::interpret::Counter;
 use crate::ir::*;
@@ -60,6 +61,22 @@ impl Linearized {
         Ok(Self { forward, linear, active })
     }
 
+    /// Whether the linear map can be applied, and not only transposed.
+    pub fn has_forward_mode(&self) -> bool {
+        self.linear.find_op(|op| matches!(op, Op::CustomCall(call) if &*call.target == TRANSPOSED)).is_none()
+    }
+
+    /// Writes the linear map. It takes a tangent for each of the inputs.
+    pub fn push_forward(&self, b: &mut Builder, residuals: &[Value], tangents: &[Value]) -> Values {
+        let body = &self.linear;
+        let linear =
+            linear_values(body, &(0..body.params.len()).map(|at| at >= residuals.len()).collect_vec());
+        let results = b.inline(body, &[residuals, &select(tangents, &self.active, true)].concat());
+        let tangent =
+            |(new, old): (Value, &Value)| if linear[old.index()] { new } else { b.full_like(new, 0.0) };
+        results.into_iter().zip(&body.results).map(tangent).collect()
+    }
+
     /// Writes the backward pass. It gives a cotangent for each of the inputs.
     pub fn pull_back(
         &self,
@@ -73,6 +90,22 @@ impl Linearized {
             transpose(b, &self.linear, &known, cotangents, &[])?.into_iter().skip(residuals.len());
         Ok(self.active.iter().map(|&active| if active { found.next().flatten() } else { None }).collect())
     }
+}
+
+/// Writes the transpose of a normalized `body` that is linear in all its parameters but the last, which are `known`.
+pub(crate) fn transpose_linear(
+    b: &mut Builder,
+    body: &Body,
+    known: &[Value],
+    cotangents: &[Value],
+) -> Result<Values> {
+    let count = body.params.len() - known.len();
+    let parts = Parts::new(body, &(0..body.params.len()).map(|param| param < count).collect_vec())?;
+    let known = std::iter::repeat_n(None, count).chain(known.iter().copied().map(Some)).collect_vec();
+    let found = transpose(b, &parts.body, &known, &cotangents.iter().copied().map(Some).collect_vec(), &[])?;
+    let or_zeros =
+        |(found, &param): (Option<Value>, &Value)| found.unwrap_or_else(|| b.full(body.tensor(param), 0.0));
+    Ok(found.into_iter().zip(&body.params[..count]).map(or_zeros).collect())
 }
 
 /// For each value of an unzipped body, whether it is linear.
@@ -298,7 +331,7 @@ fn split_loop(
 }
 
 /// Every known branch returns the residuals of all, with zeros for the others'. A checkpoint is one branch that
-/// keeps nothing.
+/// keeps only what is marked as saved.
 fn split_branches(b: &mut Builder, inst: &Inst, inputs: &[Value], flags: &[bool]) -> Result<Values> {
     let (selector, mut at) = (&inputs[..inst.operands.len()], inst.operands.len());
     let is_checkpoint = selector.is_empty();
@@ -315,8 +348,17 @@ fn split_branches(b: &mut Builder, inst: &Inst, inputs: &[Value], flags: &[bool]
         branches.push((parts, range));
     }
     let residuals_of = |parts: &Parts| {
-        let save =
-            |value| !is_checkpoint && parts.is_costly(value, |operand| parts.body.params.contains(&operand));
+        // The operand of a mark is kept in its place, since the rule of the op that made it may read it too.
+        let marks = parts.body.insts.iter().filter(|inst| inst.op == Op::Derivative(Derivative::Saved));
+        let marked: FxHashSet<Value> = marks.map(|inst| inst.operands[0]).collect();
+        let is_param = |value| parts.body.params.contains(&value);
+        let save = |value| {
+            if is_checkpoint {
+                marked.contains(&value) && !is_param(value)
+            } else {
+                parts.is_costly(value, is_param)
+            }
+        };
         parts.residuals(&select(&parts.body.results, &linear, true), &[], save)
     };
     let residuals: Vec<Vec<Value>> = branches.iter().map(|(parts, _)| residuals_of(parts)).collect();

@@ -122,7 +122,7 @@ fn absurd_arguments_are_errors() {
         x.get((0, 0, 0)),
         x.get((Ellipsis, Ellipsis)),
         x.get(Slice::from(..).step(0)),
-        x.get(x.gt(0)),
+        x.get(x.t().gt(0)),
         x.at(0).set(floats(&[2])),
         x.get(0..0).max(0),
         x.top_k(4).0,

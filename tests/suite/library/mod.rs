@@ -1,14 +1,19 @@
 //! The library as its users see it.
 
+mod awkward;
 mod edges;
 mod errors;
 mod files;
 mod jit;
 mod models;
 mod modules;
+mod nans;
 mod precision;
+mod training;
 mod transparency;
+mod trees;
 mod values;
+mod weights;
 
 use tracelo::{Array, Error};
 

@@ -1,8 +1,15 @@
-//! One table of ops. Each row's values are checked against NumPy or JAX, its derivatives against finite
-//! differences to second order, and its `vmap` against a loop.
+//! One table of ops. Each row's values are checked against NumPy, SciPy, JAX, Flax or Optax, which `oracle.py` asks anew on
+//! every run; its derivatives against finite differences to second order; its `vmap` against a loop; and its results on two
+//! devices against those on one. `CASE=name` runs the rows whose names contain that.
 
-/// `name(inputs) => Rust, "Python";` An input is a function of [`Input`] with a shape. A row marked `#[no_grad]` has no
-/// derivative to check.
+/// `name(inputs) => Rust, "Python";` An input is a function of [`Input`] with a shape, and both sides give a tree.
+///
+/// | Mark | The row |
+/// | --- | --- |
+/// | `#[no_grad]` | has no derivative to check |
+/// | `#[reverse_only]` | has no forward mode |
+/// | `#[single]` | has a reference that computes a part in `f32` |
+/// | `#[iterative]` | stops at a tolerance of its own, so only its first derivatives are smooth enough for differences |
 macro_rules! cases {
     ($($(#[$mark:ident])? $name:ident($($x:ident: $kind:ident $shape:tt),*) => $rust:expr, $python:literal;)*) => {
         pub(super) fn cases() -> Vec<super::Case> {
@@ -11,7 +18,7 @@ macro_rules! cases {
                 inputs: vec![$((stringify!($x), super::Input::$kind, &$shape)),*],
                 function: |inputs| {
                     let [$($x),*] = inputs else { unreachable!() };
-                    $rust
+                    Tree::leaves(&$rust)
                 },
                 python: $python,
                 mark: stringify!($($mark)?),
@@ -24,8 +31,12 @@ mod control;
 mod elementwise;
 mod linalg;
 mod models;
+mod numpy;
+mod random;
 mod science;
+mod scipy;
 mod structure;
+mod training;
 
 use std::panic::catch_unwind;
 use std::process::Command;
@@ -38,7 +49,7 @@ use tracelo::{CompileOptions, Engine, Module};
 struct Case {
     name: &'static str,
     inputs: Vec<(&'static str, Input, &'static [usize])>,
-    function: fn(&[Array]) -> Array,
+    function: fn(&[Array]) -> Vec<Array>,
     python: &'static str,
     mark: &'static str,
 }
@@ -49,6 +60,12 @@ enum Input {
     Real,
     /// `f64` between 0.1 and 0.9.
     Unit,
+    /// Whole `f64` from -2 to 2.
+    Ties,
+    /// Multiples of a half from -2 to 2, and NaNs.
+    Gaps,
+    /// Those, with both infinities and both zeros.
+    Holes,
     Complex,
     /// `i32` from -3 to 2.
     Int,
@@ -76,6 +93,21 @@ impl Rng {
         let input = |&(_, kind, shape): &(_, Input, &[usize])| match kind {
             Input::Real => self.floats(shape, -2.0, 2.0),
             Input::Unit => self.floats(shape, 0.1, 0.9),
+            Input::Ties => self.floats(shape, -2.0, 3.0).floor(),
+            Input::Gaps | Input::Holes => {
+                let x = (self.floats(shape, -2.0, 2.5) * 2).floor() / 2;
+                let odd: &[f64] = if let Input::Gaps = kind {
+                    &[f64::NAN]
+                } else {
+                    &[f64::NAN, f64::INFINITY, -0.0, f64::NEG_INFINITY, f64::NAN, 0.0]
+                };
+                let places = arange(0..x.size()).reshape(shape);
+                where_(
+                    (&places % 2).equal(1) & self.floats(shape, 0.0, 1.0).lt(0.2 + odd.len() as f64 / 6.0),
+                    Array::from(odd).get((places >> 1) % odd.len()),
+                    x,
+                )
+            }
             Input::Complex => self.floats(shape, -2.0, 2.0).complex(self.floats(shape, -2.0, 2.0)),
             Input::Int => self.floats(shape, -3.0, 3.0).floor().astype(DType::I32),
             Input::Key => self.floats(shape, 0.0, 4e9).astype(DType::U32),
@@ -115,7 +147,8 @@ fn numbers(x: &Array) -> Vec<Complex64> {
 #[track_caller]
 fn assert_close(what: &str, actual: &[Array], expected: &[Array], tolerance: f64) {
     assert_eq!(actual.len(), expected.len(), "{what}");
-    for (actual, expected) in actual.iter().zip(expected) {
+    for (position, (actual, expected)) in actual.iter().zip(expected).enumerate() {
+        let what = format!("{what}, result {position}");
         assert_eq!((actual.shape(), actual.dtype()), (expected.shape(), expected.dtype()), "{what}");
         let single = matches!(actual.dtype(), DType::F32 | DType::C64);
         let tolerance = if single { tolerance.max(1e-5) } else { tolerance };
@@ -181,29 +214,50 @@ fn check_vmap(case: &Case, f: Function, x: &[Array], rng: &mut Rng) {
     }
 }
 
-fn check(case: &Case, expected: Array) {
-    let mut rng = Rng::for_case(case);
-    let (x, f) = (rng.inputs(case), |x: &[Array]| vec![(case.function)(x)]);
-    assert_close("the eager value", &f(&x), std::slice::from_ref(&expected), 1e-11);
-    let differentiable = case.mark != "no_grad" && x.iter().any(varies) && varies(&expected);
-    if differentiable {
-        check_derivatives("the op", &f, &x, 2, case.mark != "reverse_only", &mut rng);
-    }
-    let with_gradient = |x: &[Array]| {
-        let gradient = |x: &Vec<Array>| (case.function)(x).sin().real().sum(..);
-        [f(x), if differentiable { grad(gradient)(&x.to_vec()) } else { Vec::new() }].concat()
+/// Splits the first axis of each input, where it is even, over two devices.
+fn check_sharding(f: Function, x: &[Array], expected: &[Array]) {
+    let mesh = Mesh::new(&Client::cpu(2).devices(), 2, &["rows"]).unwrap();
+    let split = |x: &Array| {
+        let spec = if x.shape().first().is_some_and(|rows| rows % 2 == 0) { spec!["rows"] } else { spec![] };
+        device_put(x, &mesh.sharding(spec).unwrap())
     };
     assert_close(
-        "compiled code",
-        &on(Engine::Jit, &with_gradient)(&x),
-        &on(Engine::Interpreter, &with_gradient)(&x),
+        "on two devices",
+        &on(Engine::Interpreter, f)(&x.iter().map(split).collect::<Vec<_>>()),
+        expected,
         1e-9,
     );
+}
+
+fn check(case: &Case, expected: Vec<Array>) {
+    let mut rng = Rng::for_case(case);
+    let (x, f) = (rng.inputs(case), case.function);
+    assert_close(
+        "the eager value",
+        &f(&x),
+        &expected,
+        if matches!(case.mark, "single" | "iterative") { 1e-6 } else { 1e-11 },
+    );
+
+    let differentiable = case.mark != "no_grad" && x.iter().any(varies) && expected.iter().any(varies);
+    if differentiable {
+        let order = if case.mark == "iterative" { 1 } else { 2 };
+        check_derivatives("the op", &f, &x, order, case.mark != "reverse_only", &mut rng);
+    }
+    let with_gradient = |x: &[Array]| {
+        let gradient = |x: &Vec<Array>| {
+            f(x).iter().filter(|y| varies(y)).fold(0.0.into(), |sum: Array, y| sum + y.sin().real().sum(..))
+        };
+        [f(x), if differentiable { grad(gradient)(&x.to_vec()) } else { Vec::new() }].concat()
+    };
+    let interpreted = on(Engine::Interpreter, &with_gradient)(&x);
+    assert_close("compiled code", &on(Engine::Jit, &with_gradient)(&x), &interpreted, 1e-9);
+    check_sharding(&with_gradient, &x, &interpreted);
     check_vmap(case, &with_gradient, &x, &mut rng);
 }
 
 /// Runs every case's Python expression in one process.
-fn oracle(cases: &[Case]) -> Vec<Array> {
+fn oracle(cases: &[Case]) -> Vec<Vec<Array>> {
     let folder = tempfile::tempdir().unwrap();
     let file = |case: &Case, name: &str| folder.path().join(format!("{}.{name}.npy", case.name));
     for case in cases {
@@ -217,10 +271,12 @@ fn oracle(cases: &[Case]) -> Vec<Array> {
     let output = python.arg(format!("{root}/tests/suite/ops/oracle.py")).arg(folder.path()).output();
     let output = output.expect("the oracle needs JAX: run `make setup`");
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    cases.iter().map(|case| Array::load_npy(file(case, "expected")).unwrap()).collect()
+    let expected = |case: &Case| tracelo::load_npz(folder.path().join(format!("{}.npz", case.name))).unwrap();
+    cases.iter().map(|case| expected(case).into_values().collect()).collect()
 }
 
-fn check_all(cases: Vec<Case>) {
+fn check_all(mut cases: Vec<Case>) {
+    cases.retain(|case| case.name.contains(&std::env::var("CASE").unwrap_or_default()));
     let checks = cases.par_iter().zip(oracle(&cases));
     let failed: Vec<_> = checks
         .filter_map(|(case, expected)| {
@@ -279,4 +335,24 @@ fn control_flow_and_transformations() {
 #[test]
 fn layers_and_random_numbers() {
     check_all(models::cases());
+}
+
+#[test]
+fn the_rest_of_numpy() {
+    check_all(numpy::cases());
+}
+
+#[test]
+fn the_rest_of_lax_and_scipy() {
+    check_all(scipy::cases());
+}
+
+#[test]
+fn distributions_and_initializers() {
+    check_all(random::cases());
+}
+
+#[test]
+fn layers_optimizers_and_trees() {
+    check_all(training::cases());
 }

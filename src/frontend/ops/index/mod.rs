@@ -14,7 +14,7 @@ use super::elementwise::binary;
 use super::{combiner, full, stack, where_};
 use crate::frontend::promote::{broadcast, broadcast_shapes, cast, common_shape};
 use crate::frontend::trace::{build, emit, emit_with, lift, trace};
-use crate::frontend::{Array, Operand, lax};
+use crate::frontend::{Array, Operand, lax, np};
 use crate::ir::*;
 use crate::tensor::arguments::{self, Int};
 
@@ -32,7 +32,7 @@ pub struct At<'a> {
 
 impl Array {
     /// NumPy's `x[index]`: `x.get((.., -1, &ids))`. An integer out of range is an error, while the elements of an
-    /// index array are clamped.
+    /// index array are clamped. An array of bools is a mask, whose values must be known.
     ///
     /// ```
     /// # use tracelo::prelude::*;
@@ -99,12 +99,48 @@ macro_rules! updates {
         #[track_caller]
         #[allow(clippy::should_implement_trait, reason = "these are JAX's names")]
         pub fn $name(self, value: impl Operand) -> Array {
-            lift(|| Plan::new(self.array, self.index)?.update(self.array, $op, &value.into_array()))
+            lift(|| self.update($op, &value.into_array()))
         }
     )*};
 }
 
 impl At<'_> {
+    /// Reads the elements, with `fill` for the positions from an index array that are out of range: JAX's
+    /// `get(mode="fill")`.
+    #[track_caller]
+    pub fn get_or(self, fill: impl Operand) -> Array {
+        lift(|| {
+            let (x, fill) = (self.array, cast(&fill.into_array(), self.array.dtype())?);
+            let plan = Plan::new(x, self.index)?;
+            if x.size() == 0 {
+                return broadcast(&fill, &plan.shape);
+            }
+            let batch =
+                (0..plan.gathered.len()).filter(|axis| !plan.dims.window_dims.contains(axis)).collect_vec();
+            let is_inside = |(at, &axis): (&Array, &usize)| at.ge(0) & at.lt(plan.counts[axis]);
+            let is_inside = plan.arrays.iter().zip(&plan.dims.index_map).map(is_inside).reduce(|a, b| a & b);
+            let is_inside = is_inside.map_or(true.into(), |it| {
+                lax::broadcast_in_dim(&it, &plan.gathered[..], &batch).reshape(&plan.shape[..])
+            });
+            Ok(where_(is_inside, plan.gather(&plan.block(x)?)?.reshape(&plan.shape[..]), fill))
+        })
+    }
+
+    fn update(self, op: Option<BinaryOp>, value: &Array) -> Result<Array> {
+        let x = self.array;
+        // One value for all that a mask picks needs no positions, so that mask may be traced.
+        if let [IndexPart(Part::Array(mask))] = &self.index[..]
+            && mask.dtype() == DType::Bool
+            && x.shape().starts_with(mask.shape())
+            && value.ndim() <= x.ndim() - mask.ndim()
+        {
+            let value = broadcast(&cast(value, x.dtype())?, x.shape())?;
+            let new = op.map_or(Ok(value.clone()), |op| binary(op, x.clone(), value, identity))?;
+            return Ok(where_(mask.expand_dims((mask.ndim()..x.ndim()).collect_vec()), new, x));
+        }
+        Plan::new(x, self.index)?.update(x, op, value)
+    }
+
     updates! {
         set None, "Replaces the elements. Of repeated positions, any one may win.";
         add Some(BinaryOp::Add), "Adds to the elements.";
@@ -117,14 +153,7 @@ impl At<'_> {
 /// An index array as signed positions from the start of an axis of `size`.
 fn positions(indices: &Array, size: usize) -> Result<Array> {
     let ty = indices.ty()?;
-    if !ty.dtype.is_integer() {
-        let advice = if ty.dtype == DType::Bool {
-            "; a mask would give a shape that depends on data, so use `where_`"
-        } else {
-            ""
-        };
-        return Err(type_error!("an index must hold integers, unlike {ty}{advice}"));
-    }
+    require!(ty.dtype.is_integer(), type_error!("an index must hold integers, unlike {ty}"));
     let narrow = (ty.dtype.bits() < 32 || ty.dtype == DType::I32) && i32::try_from(size).is_ok();
     let indices = if ty.dtype == DType::U64 { indices.minimum(size) } else { indices.clone() };
     let indices = cast(&indices, if narrow { DType::I32 } else { DType::I64 })?;
@@ -133,6 +162,32 @@ fn positions(indices: &Array, size: usize) -> Result<Array> {
     } else {
         indices
     })
+}
+
+/// The parts, with each mask replaced by the positions that it picks along each of its axes.
+fn without_masks(ty: &TensorType, index: Vec<IndexPart>) -> Result<Vec<Part>> {
+    let width = |part: &IndexPart| match &part.0 {
+        Part::NewAxis | Part::Ellipsis => 0,
+        Part::Array(mask) if mask.dtype() == DType::Bool => mask.ndim(),
+        _ => 1,
+    };
+    let (rest, mut axis, mut parts) =
+        (ty.rank().saturating_sub(index.iter().map(width).sum()), 0, Vec::new());
+    for part in index {
+        let next = axis + if let Part::Ellipsis = part.0 { rest } else { width(&part) };
+        match part.0 {
+            Part::Array(mask) if mask.dtype() == DType::Bool => {
+                let fits = mask.ndim() > 0 && ty.shape.get(axis..next) == Some(mask.shape());
+                require!(fits, type_error!("the mask {} does not fit {ty} from axis {axis} on", mask.ty()?));
+                let advice = "use `where_`, or `np::nonzero` with a size";
+                let count = np::known("what a mask picks", advice, &mask, |mask| mask.sum(..))?;
+                parts.extend(np::nonzero(&mask, count).into_iter().map(Part::Array));
+            }
+            other => parts.push(other),
+        }
+        axis = next;
+    }
+    Ok(parts)
 }
 
 /// An index, resolved against a shape.
@@ -154,7 +209,7 @@ struct Plan {
 impl Plan {
     fn new(x: &Array, index: Vec<IndexPart>) -> Result<Self> {
         let ty = x.ty()?;
-        let mut parts: Vec<Part> = index.into_iter().map(|part| part.0).collect();
+        let mut parts = without_masks(ty, index)?;
         // NumPy puts the arrays' axes where the arrays are, unless other parts come between them.
         let picks = |part: &Part| matches!(part, Part::At(_) | Part::Array(_));
         let adjacent = parts.chunk_by(|a, b| picks(a) == picks(b)).filter(|run| picks(&run[0])).count() <= 1;

@@ -5,7 +5,7 @@ use std::ops::{Range, RangeFrom, RangeFull, RangeInclusive, RangeTo};
 use crate::frontend::Array;
 use crate::tensor::arguments::Int;
 
-/// One part of an index: an integer, a range, a [`Slice`], an integer [`Array`], [`NewAxis`] or [`Ellipsis`].
+/// One part of an index: an integer, a range, a [`Slice`], an [`Array`] of integers or bools, [`NewAxis`] or [`Ellipsis`].
 /// Negative positions count from the end.
 #[derive(Clone, Debug)]
 pub struct IndexPart(pub(super) Part);

@@ -88,6 +88,30 @@ pub fn lstsq(a: &Array, b: &Array) -> (Array, Array, Array, Array) {
     })
 }
 
+/// The matrix that has these along its diagonal, and zeros elsewhere. A vector counts as a row.
+#[track_caller]
+pub fn block_diag<'a>(blocks: impl IntoIterator<Item = &'a Array>) -> Array {
+    let blocks = blocks.into_iter().collect_vec();
+    lift(|| {
+        let matrix = |block: &&Array| match block.ndim() {
+            0 | 1 => Ok(block.reshape([1, block.size()])),
+            2 => Ok((*block).clone()),
+            _ => Err(type_error!("a block has at most 2 axes, unlike {}", block.ty()?)),
+        };
+        let blocks: Vec<Array> = blocks.iter().map(matrix).try_collect()?;
+        let (width, mut end) = (blocks.iter().map(|block| block.shape()[1]).sum::<usize>(), 0);
+        let band = |block: &Array| {
+            end += block.shape()[1];
+            block.pad(&[(0, 0), (end - block.shape()[1], width - end)], 0)
+        };
+        Ok(if blocks.is_empty() {
+            crate::zeros([1, 0], DType::F32)
+        } else {
+            crate::concatenate(blocks.iter().map(band), 0)
+        })
+    })
+}
+
 /// The product of so many copies of a square matrix, or of its inverse.
 #[track_caller]
 pub fn matrix_power(a: &Array, exponent: impl Int) -> Array {

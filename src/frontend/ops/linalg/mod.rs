@@ -6,30 +6,27 @@ mod decompose;
 mod determinant;
 mod functions;
 mod iterative;
+mod norms;
 mod solve;
+mod square_root;
 
 pub use decompose::{
     eig, eigh, eigvals, eigvalsh, hessenberg, qr, qr_complete, schur, svd, svd_thin, svdvals,
 };
 pub use determinant::{det, slogdet};
-pub use functions::{cond, expm, lstsq, matrix_power, matrix_rank, pinv};
-pub use iterative::{Iteration, cg};
+pub use functions::{block_diag, cond, expm, lstsq, matrix_power, matrix_rank, pinv};
+pub use iterative::{Iteration, cg, gmres};
+pub use norms::{MatrixNorm, matrix_norm, norm, vector_norm};
 pub use solve::{
     cho_solve, cholesky, inv, lu, lu_factor, lu_solve, solve, solve_triangular, tridiagonal_solve,
 };
+pub use square_root::sqrtm;
 
 use crate::frontend::lax::TriangularSolve;
-use crate::frontend::promote::{cast, in_wide_floats, inexact};
-use crate::frontend::trace::{emit_with, lift};
+use crate::frontend::promote::{cast, inexact};
+use crate::frontend::trace::emit_with;
 use crate::frontend::{Array, Tree, where_};
 use crate::ir::*;
-use crate::tensor::Axes;
-
-/// The Euclidean norm over the axes.
-#[track_caller]
-pub fn norm(x: &Array, axes: impl Axes) -> Array {
-    lift(|| in_wide_floats(x, |x| Ok((x * x.conj()).real().sum(axes).sqrt())))
-}
 
 const fn triangle(lower: bool) -> TriangularSolve {
     if lower { TriangularSolve::lower() } else { TriangularSolve::upper() }

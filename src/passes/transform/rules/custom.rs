@@ -7,17 +7,11 @@ use super::*;
 
 /// The target of a stand-in for the linear map of which only the transpose is known: its region. It lives from
 /// forward mode to transposition, and is never lowered.
-pub(super) const TRANSPOSED: &str = "tracelo.transposed";
+pub(crate) const TRANSPOSED: &str = "tracelo.transposed";
 
 /// Applies to `tangents` the linear map whose transpose is `backward`.
 pub(super) fn transposed(b: &mut Builder, tangents: &[Value], backward: Region) -> Values {
-    let call = CustomCall {
-        target: TRANSPOSED.into(),
-        has_side_effect: false,
-        config: Vec::new(),
-        called_computations: Vec::new(),
-        results: backward.body.types(backward.arguments()),
-    };
+    let call = CustomCall::pure(TRANSPOSED, backward.body.types(backward.arguments()));
     b.emit_with(Op::CustomCall(call.into()), tangents, vec![backward])
 }
 
@@ -98,6 +92,23 @@ impl Rules for CustomVjp {
 
     fn batch(&self, cx: &mut Batch) -> Result<Values> {
         batch_all(cx)
+    }
+}
+
+/// The mark on a value that its checkpoint keeps.
+pub(super) struct Saved;
+
+impl Rules for Saved {
+    fn jvp(&self, cx: &mut Forward) -> Result<Tangents> {
+        Ok(cx.dx.clone())
+    }
+
+    fn transpose(&self, cx: &mut Backward) -> Result<()> {
+        super::control::Identity.transpose(cx)
+    }
+
+    fn batch(&self, cx: &mut Batch) -> Result<Values> {
+        cx.with_all(cx.inst.op.clone())
     }
 }
 

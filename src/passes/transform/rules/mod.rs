@@ -1,5 +1,6 @@
 //! How each op is differentiated, transposed and batched.
 
+mod across;
 mod banded;
 mod callback;
 mod control;
@@ -22,6 +23,8 @@ mod shape;
 mod sharding;
 mod window;
 
+pub(crate) use across::AcrossBatch;
+pub(super) use custom::TRANSPOSED;
 pub(crate) use elementwise::bessel_i0e;
 
 use super::Tangents;
@@ -105,6 +108,8 @@ pub(super) fn rules(op: &Op) -> Box<dyn Rules + '_> {
         Op::Derivative(Derivative::Fused) => Box::new(fusible::Fused),
         Op::CustomCall(call) if &*call.target == custom::TRANSPOSED => Box::new(custom::Transposed),
 
+        Op::CustomCall(call) if let Some(across) = AcrossBatch::of(call) => Box::new(across),
+        Op::Derivative(Derivative::Saved) => Box::new(custom::Saved),
         Op::Fusible(fusible) => Box::new(&**fusible),
         Op::Pack(_) | Op::Unpack(_) => unreachable!("normalization physicalizes"),
         Op::Callback(callback) => Box::new(&**callback),

@@ -2,7 +2,13 @@
 //!
 //! A key is an array of two `u32`. Use each key once, and [`split`] it for more.
 
+mod continuous;
+mod discrete;
+
 use std::f64::consts::SQRT_2;
+
+pub use continuous::*;
+pub use discrete::*;
 
 use super::promote::{broadcast, cast, inexact};
 use super::trace::lift;
@@ -64,6 +70,18 @@ pub fn bits(key: &Array, shape: impl Shape, dtype: DType) -> Array {
 /// Floats that are uniform from `range.start` up to, but without, `range.end`.
 #[track_caller]
 pub fn uniform(key: &Array, shape: impl Shape, range: std::ops::Range<f64>, dtype: DType) -> Array {
+    uniform_between(key, shape, range.start, range.end, dtype)
+}
+
+/// [`uniform`] between arrays, which are broadcast to `shape`.
+#[track_caller]
+pub fn uniform_between(
+    key: &Array,
+    shape: impl Shape,
+    low: impl Operand,
+    high: impl Operand,
+    dtype: DType,
+) -> Array {
     lift(|| {
         let format = float_format(dtype)?;
         let unsigned = DType::of(Kind::Unsigned, dtype.bits()).expect("an integer type as wide as the float");
@@ -72,19 +90,24 @@ pub fn uniform(key: &Array, shape: impl Shape, range: std::ops::Range<f64>, dtyp
         let mantissas =
             bits(key, shape, drawn).astype(unsigned) >> (drawn.bits() - format.mantissa_bits as usize);
         let unit = lax::bitcast_convert(&(mantissas | format.encode(1.0)), dtype) - 1;
-        let (low, high) = (full((), range.start, dtype), full((), range.end, dtype));
-        Ok((unit * (high - &low) + &low).maximum(low))
+        let (low, high) = (cast(&low.into_array(), dtype)?, cast(&high.into_array(), dtype)?);
+        broadcast(&(&unit * (high - &low) + &low).maximum(low), unit.shape())
     })
 }
 
 /// Floats from the standard normal distribution.
 #[track_caller]
 pub fn normal(key: &Array, shape: impl Shape, dtype: DType) -> Array {
-    lift(|| {
-        let format = float_format(dtype)?;
-        let above_minus_one = format.decode(format.encode(-1.0) - 1);
-        Ok(SQRT_2 * uniform(key, shape, above_minus_one..1.0, dtype).erf_inv())
-    })
+    lift(|| Ok(SQRT_2 * uniform(key, shape, above_minus_one(dtype)?..1.0, dtype).erf_inv()))
+}
+
+fn above_minus_one(dtype: DType) -> Result<f64> {
+    float_format(dtype).map(|format| format.decode(format.encode(-1.0) - 1))
+}
+
+fn parameter(value: impl Operand, shape: &[usize], dtype: DType) -> Result<Array> {
+    float_format(dtype)?;
+    broadcast(&cast(&value.into_array(), dtype)?, shape)
 }
 
 /// Floats from the standard Gumbel distribution.
@@ -99,7 +122,7 @@ pub fn bernoulli(key: &Array, p: impl Operand, shape: impl Shape) -> Array {
     lift(|| {
         let p = p.into_array();
         let dtype = if p.weak { DType::F32 } else { inexact(p.ty()?.dtype) };
-        let p = broadcast(&cast(&p, dtype)?, &shape.extents()?)?;
+        let p = parameter(p, &shape.extents()?, dtype)?;
         Ok(uniform(key, shape, 0.0..1.0, dtype).lt(p))
     })
 }
@@ -113,11 +136,24 @@ pub fn categorical(key: &Array, logits: &Array, axis: impl Int) -> Array {
 /// Integers that are uniform over a range, as `i32`. An empty range gives its start.
 #[track_caller]
 pub fn randint(key: &Array, shape: impl Shape, range: std::ops::Range<i32>) -> Array {
+    randint_between(key, shape, range.start, range.end)
+}
+
+/// [`randint`] from `low` up to, but without, `high`, which are broadcast to `shape` and limited to the range of `i32`.
+#[track_caller]
+pub fn randint_between(key: &Array, shape: impl Shape, low: impl Operand, high: impl Operand) -> Array {
     lift(|| {
-        let (shape, span) = (shape.extents()?, (range.len() as u32).max(1));
-        let [high, low] = split(key).map(|key| bits(&key, &shape[..], DType::U32) % span);
-        let multiplier = ((1 << 16) % span).wrapping_mul((1 << 16) % span) % span;
-        Ok(((high * multiplier + low) % span).astype(DType::I32) + range.start)
+        let limited =
+            |bound: Array, most: i64| bound.astype(DType::F64).clip(i32::MIN, most).astype(DType::I64);
+        let (low, high) = (limited(low.into_array(), i32::MAX.into()), limited(high.into_array(), 1 << 31));
+        // The whole range wraps to a span of 0, by which a remainder is its dividend.
+        let (shape, span) = (shape.extents()?, (high - &low).maximum(1).astype(DType::U32));
+        let [first, second] = split(key).map(|key| bits(&key, &shape[..], DType::U32) % &span);
+        let multiplier = (full((), 1 << 16, DType::U32) % &span).square() % &span;
+        broadcast(
+            &(((first * multiplier + second) % span).astype(DType::I32) + low.astype(DType::I32)),
+            &shape,
+        )
     })
 }
 

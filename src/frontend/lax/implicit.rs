@@ -1,8 +1,8 @@
 //! Solvers whose derivatives come from the equation that they solve, not from their steps.
 
-use super::trace::{Closure, emit_with, lift_like, trace_call};
-use super::tree::same_types;
-use super::{Tree, jvp, vjp};
+use crate::frontend::trace::{Closure, emit_with, lift_like, trace_call};
+use crate::frontend::tree::same_types;
+use crate::frontend::{Tree, jvp, vjp};
 use crate::ir::*;
 
 /// Traces a function whose result has the types of `like`.
@@ -30,7 +30,7 @@ pub fn custom_linear_solve<T: Tree>(
     transpose_solve: impl FnOnce(&dyn Fn(&T) -> T, &T) -> T,
 ) -> T {
     lift_like(b, || {
-        let vecmat = |y: &T| vjp(&matvec, &b.map_leaves(super::Array::zeros_like)).1(y);
+        let vecmat = |y: &T| vjp(&matvec, &b.map_leaves(crate::Array::zeros_like)).1(y);
         let product = traced("`matvec`", b, b, &matvec)?;
         let regions = [
             traced("`solve`", b, b, |b| solve(&matvec, b))?,
@@ -64,7 +64,7 @@ pub fn custom_root<T: Tree>(
     tangent_solve: impl FnOnce(&dyn Fn(&T) -> T, &T) -> T,
 ) -> T {
     lift_like(guess, || {
-        let (residual, copy) = (traced("`f`", guess, guess, &f)?, || guess.map_leaves(super::Array::clone));
+        let (residual, copy) = (traced("`f`", guess, guess, &f)?, || guess.map_leaves(crate::Array::clone));
         let regions = [
             traced("`solve`", guess, guess, |guess| solve(&f, guess))?,
             residual,

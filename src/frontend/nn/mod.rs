@@ -1,68 +1,27 @@
-//! The building blocks of neural networks, as `jax.nn` defines them. On narrow floats, those that sum keep their
-//! statistics in `f32`.
+//! The building blocks of neural networks: the functions of `jax.nn`, and layers as plain trees.
+//!
+//! A layer computes in the dtype of its input, so `f32` weights on `bf16` inputs train in mixed precision. On narrow floats,
+//! whatever sums keeps its statistics in `f32`. New weights are `f32`; [`tree::cast`](crate::tree::cast) converts them.
 
-use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
+mod activations;
+mod attention;
+pub mod init;
+mod layers;
+pub mod loss;
+mod norms;
+mod self_attention;
 
-use super::ops::extreme;
+pub use activations::*;
+pub use attention::{Attention, attention, causal_mask};
+pub use layers::{Convolution, Embedding, Linear, Lora};
+pub use norms::{BatchNorm, GroupNorm, LayerNorm, RmsNorm, Statistics};
+pub use self_attention::{GroupedQueryAttention, KeyValueCache, Rotary};
+
 use super::promote::{cast, in_wide_floats, inexact, promote};
 use super::trace::lift;
-use super::{Array, arange, einsum, ones, stop_gradient, where_};
+use super::{Array, arange, stop_gradient, where_};
 use crate::ir::*;
 use crate::tensor::{Axes, Int, KeepDims};
-
-/// `max(x, 0)`, whose derivative at 0 is 0.
-#[track_caller]
-pub fn relu(x: &Array) -> Array {
-    lift(|| Ok(where_(x.le(0), 0, x)))
-}
-
-/// `x` where it is positive, and `slope * x` elsewhere.
-#[track_caller]
-pub fn leaky_relu(x: &Array, slope: f64) -> Array {
-    lift(|| Ok(where_(x.ge(0), x, slope * x)))
-}
-
-/// `x` where it is positive, and `exp(x) - 1` elsewhere.
-#[track_caller]
-pub fn elu(x: &Array) -> Array {
-    lift(|| Ok(where_(x.gt(0), x, where_(x.gt(0), 0, x).expm1())))
-}
-
-/// The GELU in its `tanh` approximation, which is JAX's default and GPT-2's.
-#[track_caller]
-pub fn gelu(x: &Array) -> Array {
-    lift(|| Ok(x * (0.5 * (1.0 + (FRAC_2_PI.sqrt() * (x + 0.044715 * x.powi(3))).tanh()))))
-}
-
-/// The GELU by its definition, which is PyTorch's default.
-#[track_caller]
-pub fn gelu_exact(x: &Array) -> Array {
-    lift(|| Ok(0.5 * x * (-FRAC_1_SQRT_2 * x).erfc()))
-}
-
-/// `1 / (1 + exp(-x))`.
-#[track_caller]
-pub fn sigmoid(x: &Array) -> Array {
-    x.sigmoid()
-}
-
-/// `x * sigmoid(x)`, also called swish.
-#[track_caller]
-pub fn silu(x: &Array) -> Array {
-    lift(|| Ok(x * x.sigmoid()))
-}
-
-/// `log(1 + exp(x))`.
-#[track_caller]
-pub fn softplus(x: &Array) -> Array {
-    x.logaddexp(0)
-}
-
-/// `log(sigmoid(x))`.
-#[track_caller]
-pub fn log_sigmoid(x: &Array) -> Array {
-    lift(|| Ok(-softplus(&-x)))
-}
 
 /// Runs a function that is best computed on `x` less its maximum over the axes.
 #[track_caller]
@@ -94,6 +53,24 @@ pub fn log_softmax(x: &Array, axes: impl Axes) -> Array {
     on_shifted(x, axes, |shifted, axes| &shifted - shifted.exp().sum(axes).log())
 }
 
+/// [`softmax`] over the elements where `mask` is true. The others are 0.
+#[track_caller]
+pub fn softmax_where(x: &Array, mask: &Array, axes: impl Axes) -> Array {
+    lift(|| Ok(where_(mask, softmax(&hidden(x, mask, &axes)?, axes), 0)))
+}
+
+/// [`log_softmax`] over the elements where `mask` is true. The others are minus infinity.
+#[track_caller]
+pub fn log_softmax_where(x: &Array, mask: &Array, axes: impl Axes) -> Array {
+    lift(|| Ok(where_(mask, log_softmax(&hidden(x, mask, &axes)?, axes), f64::NEG_INFINITY)))
+}
+
+/// Minus infinity outside the mask. A line that has nothing inside gets zeros, which keep its derivative from being NaN.
+fn hidden(x: &Array, mask: &Array, axes: &impl Axes) -> Result<Array> {
+    let has_any = mask.broadcast_to(x.shape()).any(KeepDims(&axes.select(x.ndim())?[..]));
+    Ok(where_(mask, x, where_(has_any, f64::NEG_INFINITY, 0.0)))
+}
+
 /// `log(sum(exp(x)))`, without overflow.
 #[track_caller]
 pub fn logsumexp(x: &Array, axes: impl Axes) -> Array {
@@ -113,40 +90,25 @@ pub fn logsumexp(x: &Array, axes: impl Axes) -> Array {
 /// Gives the last axis a mean of 0 and a variance of 1. Scale and shift the result as the model needs.
 #[track_caller]
 pub fn layer_norm(x: &Array, epsilon: f64) -> Array {
-    lift(|| in_wide_floats(x, |x| Ok(rms_norm(&(x - x.mean(KeepDims(-1))), epsilon))))
+    standardize(x, -1, epsilon)
+}
+
+/// Gives the axes a mean of 0 and a variance of 1. JAX's default `epsilon` is 10⁻⁵.
+#[track_caller]
+pub fn standardize(x: &Array, axes: impl Axes, epsilon: f64) -> Array {
+    lift(|| {
+        in_wide_floats(x, |x| {
+            let axes = KeepDims(&axes.select(x.ndim())?[..]);
+            let centred = x - x.mean(axes);
+            Ok(&centred * (centred.square().mean(axes) + epsilon).rsqrt())
+        })
+    })
 }
 
 /// Gives the last axis a mean square of 1.
 #[track_caller]
 pub fn rms_norm(x: &Array, epsilon: f64) -> Array {
     lift(|| in_wide_floats(x, |x| Ok(x * (x.square().mean(KeepDims(-1)) + epsilon).rsqrt())))
-}
-
-/// Scaled dot-product attention on arrays of shape `[..., positions, heads, features]`.
-///
-/// A query sees the keys where `mask` is true; it broadcasts to `[..., heads, queries, keys]`.
-#[track_caller]
-pub fn attention(query: &Array, key: &Array, value: &Array, mask: Option<&Array>) -> Array {
-    lift(|| {
-        let mut pair = [query.clone(), key.clone()];
-        promote("attention", &mut pair, inexact)?;
-        let dtype = pair[0].dtype();
-        let [query, key] = pair.map(|x| x.astype(dtype.widened()));
-        let scores = einsum("...qhd,...khd->...hqk", [&query, &key]);
-        scores.check()?;
-        let mut scores = scores * (query.shape()[query.ndim() - 1] as f64).sqrt().recip();
-        if let Some(mask) = mask {
-            // A finite value keeps a row that sees nothing from becoming NaN.
-            scores = where_(mask, scores, extreme(dtype.widened(), -1.0).next_after(0) / 2);
-        }
-        Ok(einsum("...hqk,...khd->...qhd", [&softmax(&scores, -1).astype(dtype), value]))
-    })
-}
-
-/// The mask for [`attention`] under which each position sees itself and those before it.
-#[track_caller]
-pub fn causal_mask(positions: usize) -> Array {
-    lift(|| Ok(ones([positions, positions], DType::Bool).tril(0)))
 }
 
 /// Adds a last axis of `classes`, which is 1 at each label and 0 elsewhere.

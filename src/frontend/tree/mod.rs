@@ -1,7 +1,26 @@
-//! Nested containers of arrays.
+//! Nested containers of arrays, and the functions of `jax.tree` on them.
+
+mod choice;
+mod float;
+mod functions;
+mod names;
+mod signature;
 
 use std::collections::{BTreeMap, HashMap};
 use std::hash::{BuildHasher, Hash, Hasher};
+
+pub use choice::{ByName, by_name};
+pub(crate) use choice::{Choice, Choose};
+pub use float::StaticFloat;
+pub use functions::{cast, dot, map, norm, ravel, reduce, stack};
+pub(super) use functions::{copy, moved, select};
+#[doc(hidden)]
+pub use names::push_names;
+pub use names::{from_named, map_named, named};
+pub(super) use signature::Signature;
+
+pub use super::jacobian::Jacobian;
+pub use super::jacobian::of_trees::{hessian, jacfwd, jacrev};
 
 use super::array::Array;
 use super::fuser::Packed;
@@ -67,6 +86,11 @@ pub trait Tree: Sized {
         Nested::List(self.leaves().into_iter().map(Nested::Leaf).collect())
     }
 
+    /// The name of each leaf, in order: the fields, keys and positions that lead to it, like `layers.0.weight`.
+    fn leaf_names(&self) -> Vec<String> {
+        (0..self.leaves().len()).map(|position| position.to_string()).collect()
+    }
+
     /// The leaves, in order.
     fn leaves(&self) -> Vec<Array> {
         let mut leaves = Vec::new();
@@ -82,14 +106,7 @@ pub trait Tree: Sized {
     /// Applies `f` to the matching leaves of two trees. If their structures differ, every leaf is poisoned.
     #[track_caller]
     fn zip_map(&self, other: &Self, mut f: impl FnMut(&Array, &Array) -> Array) -> Self {
-        if !Signature::of_structure(self).fits(&Signature::of_structure(other)) {
-            return with_leaves(
-                self,
-                Err(type_error!("zip_map: the trees differ in structure").at(&Location::caller())),
-            );
-        }
-        let mut others = other.leaves().into_iter();
-        self.map_leaves(|leaf| f(leaf, &others.next().expect("equal structures have equally many leaves")))
+        map([self, other], |[x, y]| f(x, y))
     }
 }
 
@@ -131,87 +148,6 @@ pub(super) fn same_types<T: Tree>(rule: &str, expected: &T, actual: &T) -> Resul
     Err(type_error!("{rule}: expected ({expected}), but got {difference}"))
 }
 
-/// A tree without its data.
-#[derive(Clone, Default)]
-pub(super) struct Signature {
-    /// All that it has been fed as a hasher.
-    bytes: SmallVec<[u8; 128]>,
-    fields: StaticFields,
-}
-
-impl Signature {
-    pub fn of_structure(tree: &impl Tree) -> Self {
-        let mut signature = Self::default();
-        tree.structure(&mut signature);
-        tree.static_fields(&mut signature.fields);
-        signature
-    }
-
-    /// The structure, shapes and dtypes.
-    pub fn of(tree: &impl Tree) -> Result<Self> {
-        Self::with(tree, |_, _| {})
-    }
-
-    /// Those, and which frozen arrays it has.
-    pub fn for_calling(tree: &impl Tree) -> Result<Self> {
-        Self::with(tree, |leaf, signature| leaf.frozen_number().hash(signature))
-    }
-
-    /// All that a trace depends on: those, which leaves are weak, and the sharding of each committed leaf.
-    pub fn for_tracing(tree: &impl Tree) -> Result<Self> {
-        Self::with(tree, |leaf, signature| {
-            (leaf.weak, leaf.frozen_number()).hash(signature);
-            leaf.commitment().iter().for_each(|it| (usize::MAX, it).hash(signature))
-        })
-    }
-
-    /// Like `==`, but a static field that holds a NaN gets the benefit of the doubt.
-    pub fn fits(&self, other: &Self) -> bool {
-        self.bytes == other.bytes && self.fields.may_equal(&other.fields)
-    }
-
-    /// Whether it equals itself, as a key must.
-    pub fn is_key(&self) -> bool {
-        self.fields.equals(&self.fields)
-    }
-
-    fn with(tree: &impl Tree, more: impl Fn(&Array, &mut Self)) -> Result<Self> {
-        let (mut signature, mut poisoned) = (Self::of_structure(tree), None);
-        tree.visit(&mut |leaf| match leaf.ty() {
-            Ok(ty) => {
-                ty.hash(&mut signature);
-                more(leaf, &mut signature);
-            }
-            Err(error) => drop(poisoned.get_or_insert(error)),
-        });
-        poisoned.map_or(Ok(signature), Err)
-    }
-}
-
-impl PartialEq for Signature {
-    fn eq(&self, other: &Self) -> bool {
-        self.bytes == other.bytes && self.fields.equals(&other.fields)
-    }
-}
-
-impl Eq for Signature {}
-
-impl Hash for Signature {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.bytes.hash(state);
-    }
-}
-
-impl Hasher for Signature {
-    fn write(&mut self, bytes: &[u8]) {
-        self.bytes.extend_from_slice(bytes);
-    }
-
-    fn finish(&self) -> u64 {
-        rustc_hash::FxBuildHasher.hash_one(&self.bytes)
-    }
-}
-
 impl Tree for Array {
     fn visit<'a>(&'a self, visit: &mut dyn FnMut(&'a Array)) {
         match self.as_subtree() {
@@ -233,6 +169,10 @@ impl Tree for Array {
 
     fn filled_with(leaf: &Array) -> Option<Self> {
         Some(leaf.clone())
+    }
+
+    fn leaf_names(&self) -> Vec<String> {
+        self.as_subtree().map_or(vec![String::new()], |packed| packed.parts.leaf_names())
     }
 
     fn to_nested(&self) -> Nested {
@@ -264,6 +204,13 @@ macro_rules! tuples {
                 Some(($($part::filled_with(leaf)?,)*))
             }
 
+            #[allow(unused_mut)]
+            fn leaf_names(&self) -> Vec<String> {
+                let mut names = Vec::new();
+                $(push_names(&mut names, stringify!($index), &self.$index);)*
+                names
+            }
+
             fn argument_sizes(&self) -> Vec<usize> {
                 vec![$(self.$index.leaves().len()),*]
             }
@@ -286,6 +233,7 @@ macro_rules! containers {
         entries($this:ident) => $entries:expr,
         rebuild($leaf:ident) => $rebuilt:expr,
         nested => $wrap:expr,
+        name => $name:expr,
         $(filled_with($fill:ident) => $filled:expr,)?
     })*) => {$(
         impl<$($generics)*> Tree for $container {
@@ -313,6 +261,12 @@ macro_rules! containers {
                 $entries.for_each(|(_, child)| child.static_fields(fields));
             }
 
+            fn leaf_names(&self) -> Vec<String> {
+                let ($this, mut names) = (self, Vec::new());
+                $entries.for_each(|(key, child)| push_names(&mut names, &$name(key), child));
+                names
+            }
+
             fn to_nested(&self) -> Nested {
                 let $this = self;
                 $wrap($entries.map(|(_, child)| child.to_nested()).collect())
@@ -330,32 +284,38 @@ containers! {
         entries(items) => items.iter().enumerate(),
         rebuild(leaf) => items.iter().map(|item| item.rebuild(leaf)).collect(),
         nested => Nested::List,
+        name => names::key_name,
     }
     [T: Tree, const N: usize] [T; N] {
         entries(items) => items.iter().enumerate(),
         rebuild(leaf) => std::array::from_fn(|index| items[index].rebuild(leaf)),
         nested => Nested::List,
+        name => names::key_name,
         filled_with(leaf) => (0..N).map(|_| T::filled_with(leaf)).collect::<Option<Vec<T>>>()?.try_into().ok(),
     }
     [T: Tree] Option<T> {
         entries(item) => item.iter().enumerate(),
         rebuild(leaf) => item.as_ref().map(|item| item.rebuild(leaf)),
         nested => only_part,
+        name => |_| String::new(),
     }
     [T: Tree] Box<T> {
         entries(item) => std::iter::once(&**item).enumerate(),
         rebuild(leaf) => Box::new(T::rebuild(item, leaf)),
         nested => only_part,
+        name => |_| String::new(),
     }
     [K: Ord + Hash + Clone, T: Tree] BTreeMap<K, T> {
         entries(map) => map.iter(),
         rebuild(leaf) => map.iter().map(|(key, item)| (key.clone(), item.rebuild(leaf))).collect(),
         nested => Nested::List,
+        name => names::key_name,
     }
     [K: Ord + Hash + Clone, T: Tree, S: BuildHasher + Default] HashMap<K, T, S> {
         entries(map) => in_key_order(map),
         rebuild(leaf) => in_key_order(map).map(|(key, item)| (key.clone(), item.rebuild(leaf))).collect(),
         nested => Nested::List,
+        name => names::key_name,
     }
 }
 

@@ -1,8 +1,15 @@
 //! StableHLO's own ops, where they differ from NumPy's functions or do more. Names follow `jax.lax`.
 
+mod implicit;
+mod loops;
+mod segments;
+
 use std::convert::identity;
 
-pub use super::implicit::{custom_linear_solve, custom_root};
+pub use implicit::{custom_linear_solve, custom_root};
+pub use loops::{associative_scan, cumlogsumexp, map};
+pub use segments::{ragged_dot, segment_max, segment_min, segment_prod, segment_sum};
+
 use super::ops::{Pool, combiner, full};
 use super::promote::{align, cast, inexact, promote};
 use super::trace::{Closure, emit, emit_with, lift, lift_like, trace};
@@ -109,6 +116,40 @@ pub fn dynamic_update_slice(
 ) -> Array {
     let starts = starts.into_iter().map(Operand::into_array).collect();
     lift(|| with_starts(Op::DynamicUpdateSlice, &[x, update], starts))
+}
+
+/// Zeros but for `start` at one axis. As in JAX, a negative one counts from the end.
+fn starts_along(x: &Array, start: Array, axis: usize) -> Vec<Array> {
+    let mut starts = vec![0.into_array(); x.ndim()];
+    let start = if start.dtype().is_integer() && start.dtype().bits() < 32 {
+        start.astype(DType::I32)
+    } else {
+        start
+    };
+    starts[axis] = super::where_(start.lt(0), &start + x.shape()[axis], &start);
+    starts
+}
+
+/// [`dynamic_slice`] along one axis. A negative start counts from the end.
+#[track_caller]
+pub fn dynamic_slice_in_dim(x: &Array, start: impl Operand, size: usize, axis: impl Int) -> Array {
+    lift(|| {
+        let (axis, mut sizes) = (arguments::axis(axis, x.ndim())?, x.shape().to_vec());
+        sizes[axis] = size;
+        Ok(dynamic_slice(x, starts_along(x, start.into_array(), axis), sizes))
+    })
+}
+
+/// [`dynamic_update_slice`] along one axis. A negative start counts from the end.
+#[track_caller]
+pub fn dynamic_update_slice_in_dim(x: &Array, update: &Array, start: impl Operand, axis: impl Int) -> Array {
+    lift(|| {
+        Ok(dynamic_update_slice(
+            x,
+            update,
+            starts_along(x, start.into_array(), arguments::axis(axis, x.ndim())?),
+        ))
+    })
 }
 
 /// The dimension numbers of [`gather`] and [`scatter`]. The last axis of the indices holds the index vectors.
@@ -261,14 +302,35 @@ pub fn dot_general(
     contracting: (impl Shape, impl Shape),
     batch: (impl Shape, impl Shape),
 ) -> Array {
-    lift(|| {
-        let mut operands = [x.clone(), y.clone()];
-        promote("dot_general", &mut operands, identity)?;
-        let contracting = [contracting.0.axes(x.ndim())?, contracting.1.axes(y.ndim())?];
-        let dot =
-            Dot::new(contracting, [batch.0.axes(x.ndim())?, batch.1.axes(y.ndim())?], operands[0].dtype());
-        emit(Op::DotGeneral(dot.into()), operands.each_ref())
-    })
+    lift(|| product([x, y], contracting, batch, None))
+}
+
+/// [`dot_general`] that sums in, and gives, another dtype: JAX's `preferred_element_type`.
+#[track_caller]
+pub fn dot_general_as(
+    x: &Array,
+    y: &Array,
+    contracting: (impl Shape, impl Shape),
+    batch: (impl Shape, impl Shape),
+    dtype: DType,
+) -> Array {
+    lift(|| product([x, y], contracting, batch, Some(dtype)))
+}
+
+fn product(
+    [x, y]: [&Array; 2],
+    contracting: (impl Shape, impl Shape),
+    batch: (impl Shape, impl Shape),
+    dtype: Option<DType>,
+) -> Result<Array> {
+    let mut operands = [x.clone(), y.clone()];
+    promote("dot_general", &mut operands, identity)?;
+    let contracting = [contracting.0.axes(x.ndim())?, contracting.1.axes(y.ndim())?];
+    let batch = [batch.0.axes(x.ndim())?, batch.1.axes(y.ndim())?];
+    emit(
+        Op::DotGeneral(Dot::new(contracting, batch, dtype.unwrap_or(operands[0].dtype())).into()),
+        operands.each_ref(),
+    )
 }
 
 /// Which system [`triangular_solve`] solves: `a @ x = b`, unless a method says otherwise.

@@ -1,0 +1,132 @@
+//! Llama itself. Activations are `f32`, whatever the weights are.
+
+use tracelo::kernels::{Int4Blocks, Int8Channels};
+use tracelo::nn::{Attention, Embedding, GroupedQueryAttention, KeyValueCache, Linear, Lora, RmsNorm};
+use tracelo::prelude::*;
+use tracelo::{Result, Safetensors};
+
+use crate::config::Config;
+
+/// How the matrices are kept.
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Precision {
+    Bf16,
+    /// With a scale for each output
+    Int8,
+    /// With a scale for each 32 inputs of each output; the embeddings stay int8
+    Int4,
+}
+
+#[derive(Clone, Tree)]
+pub struct Llama {
+    embedding: Embedding,
+    blocks: Vec<Block>,
+    norm: RmsNorm,
+    /// Without it, the embedding also scores the tokens.
+    head: Option<Embedding>,
+}
+
+#[derive(Clone, Tree)]
+struct Block {
+    attention_norm: RmsNorm,
+    attention: GroupedQueryAttention,
+    mlp_norm: RmsNorm,
+    gate: Linear,
+    up: Linear,
+    down: Linear,
+}
+
+pub type Cache = Vec<KeyValueCache>;
+
+/// For each block, those of its queries and of its values.
+pub type Adapters = Vec<[Lora; 2]>;
+
+impl Block {
+    fn apply(&self, x: Array, cache: Option<&mut KeyValueCache>) -> Array {
+        let normal = self.attention_norm.apply(&x);
+        let x = x + match cache {
+            Some(cache) => self.attention.decode(&normal, cache, Attention::new()),
+            None => self.attention.apply(&normal, Attention::new().causal()),
+        };
+        let normal = self.mlp_norm.apply(&x);
+        x + self.down.apply(&(nn::silu(&self.gate.apply(&normal)) * self.up.apply(&normal)))
+    }
+}
+
+impl Llama {
+    /// Converts each array as it is read, so that no weight is held twice.
+    pub fn load(config: &Config, file: &Safetensors, precision: Precision) -> Result<Self> {
+        let int8 = jit(|stored: Array| Int8Channels::quantize(&stored.astype(DType::F32), 1));
+        let int4 = jit(|stored: Array| Int4Blocks::quantize(&stored.t().astype(DType::F32), 32));
+        let matrix = |name: &str| match (file.get(&format!("{name}.weight"))?, precision) {
+            (stored, Precision::Bf16) => Ok(stored.astype(DType::BF16)),
+            (stored, _) => int8.call(stored),
+        };
+        let norm = |name: &str| {
+            Result::<_>::Ok(RmsNorm::from_weights(file.get(&format!("{name}.weight"))?, config.rms_norm_eps))
+        };
+        let block = |number: usize| {
+            let linear = |part: &str| {
+                let name = format!("model.layers.{number}.{part}_proj");
+                let has_bias = config.attention_bias && part.starts_with("self_attn");
+                let bias = has_bias.then(|| file.get(&format!("{name}.bias"))).transpose()?;
+                Result::<_>::Ok(match precision {
+                    Precision::Int4 => {
+                        Linear::from_weights(int4.call(file.get(&format!("{name}.weight"))?)?, bias)
+                    }
+                    _ => Linear::from_transposed(matrix(&name)?, bias),
+                })
+            };
+            let [q, k, v, o] = ["q", "k", "v", "o"].map(|part| linear(&format!("self_attn.{part}")));
+            let attention = GroupedQueryAttention::from_projections([q?, k?, v?, o?], config.head_features());
+            Ok(Block {
+                attention_norm: norm(&format!("model.layers.{number}.input_layernorm"))?,
+                attention: attention.with_rotary(config.rotary()),
+                mlp_norm: norm(&format!("model.layers.{number}.post_attention_layernorm"))?,
+                gate: linear("mlp.gate")?,
+                up: linear("mlp.up")?,
+                down: linear("mlp.down")?,
+            })
+        };
+        Ok(Self {
+            embedding: Embedding::from_weights(matrix("model.embed_tokens")?),
+            head: (!config.tie_word_embeddings)
+                .then(|| matrix("lm_head"))
+                .transpose()?
+                .map(Embedding::from_weights),
+            blocks: (0..config.num_hidden_layers).map(block).collect::<Result<_>>()?,
+            norm: norm("model.norm")?,
+        })
+    }
+
+    /// The features of `tokens`, which follow those in the cache if there is one.
+    pub fn features(&self, tokens: &Array, cache: Option<&mut Cache>) -> Array {
+        let (x, mut caches) = (self.embedding.apply(tokens).astype(DType::F32), cache.into_iter().flatten());
+        self.norm.apply(&self.blocks.iter().fold(x, |x, block| block.apply(x, caches.next())))
+    }
+
+    /// The score of every token that might come next.
+    pub fn logits(&self, features: &Array) -> Array {
+        self.head.as_ref().unwrap_or(&self.embedding).attend(features)
+    }
+
+    pub fn cache(&self, capacity: usize) -> Cache {
+        self.blocks.iter().map(|block| block.attention.cache((), capacity, DType::F32)).collect()
+    }
+
+    pub fn new_adapters(&self, key: &Array, rank: usize) -> Adapters {
+        let of_block = |(number, block): (usize, &Block)| {
+            let [a, b] = random::split(&random::fold_in(key, number));
+            [Lora::new(&a, &block.attention.query, rank), Lora::new(&b, &block.attention.value, rank)]
+        };
+        self.blocks.iter().enumerate().map(of_block).collect()
+    }
+
+    pub fn adapted(mut self, adapters: &Adapters) -> Self {
+        for (block, [query, value]) in self.blocks.iter_mut().zip(adapters) {
+            block.attention.query.adapter = Some(query.clone());
+            block.attention.value.adapter = Some(value.clone());
+        }
+        self
+    }
+}

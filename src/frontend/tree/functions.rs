@@ -1,0 +1,123 @@
+//! Trees as vectors.
+
+use super::{Signature, Tree, filled, with_leaves};
+use crate::common::*;
+use crate::frontend::promote::inexact;
+use crate::frontend::trace::{lift, lift_at, lift_like};
+use crate::frontend::{Array, concatenate, zeros};
+use crate::tensor::DType;
+
+/// Applies `f` to the matching leaves of several trees. If their structures differ, every leaf is poisoned.
+///
+/// ```
+/// # use tracelo::prelude::*;
+/// let [x, y, z] = [2, 3, 4].map(|number| vec![Array::from(number)]);
+/// assert_eq!(tree::map([&x, &y, &z], |[x, y, z]| x * y + z)[0].item::<i32>()?, 10);
+/// # Ok::<(), tracelo::Error>(())
+/// ```
+#[track_caller]
+pub fn map<T: Tree, const N: usize>(trees: [&T; N], mut f: impl FnMut([&Array; N]) -> Array) -> T {
+    const { assert!(N > 0, "there must be a tree to map") };
+    let structure = Signature::of_structure(trees[0]);
+    if !trees[1..].iter().all(|&other| structure.fits(&Signature::of_structure(other))) {
+        return with_leaves(
+            trees[0],
+            Err(type_error!("the trees differ in structure").at(&Location::caller())),
+        );
+    }
+    let (leaves, mut position) = (trees.map(T::leaves), 0);
+    trees[0].map_leaves(|_| {
+        position += 1;
+        f(leaves.each_ref().map(|leaves| &leaves[position - 1]))
+    })
+}
+
+/// Folds the leaves, in order.
+pub fn reduce<A>(tree: &impl Tree, init: A, f: impl FnMut(A, &Array) -> A) -> A {
+    tree.leaves().iter().fold(init, f)
+}
+
+/// Converts the float leaves, and keeps the others.
+#[track_caller]
+pub fn cast<T: Tree>(tree: &T, dtype: DType) -> T {
+    tree.map_leaves(|x| if x.ty().is_ok_and(|ty| ty.dtype.is_float()) { x.astype(dtype) } else { x.clone() })
+}
+
+/// The real part of the inner product of two trees, in at least `f32`.
+#[track_caller]
+pub fn dot<T: Tree>(x: &T, y: &T) -> Array {
+    lift(|| {
+        let wide = |x: &Array| x.astype(inexact(x.dtype()).widened());
+        let products = x.zip_map(y, |x, y| (wide(x).conj() * wide(y)).real().sum(..)).leaves();
+        Ok(products.into_iter().reduce(|sum, product| sum + product).unwrap_or(0f32.into()))
+    })
+}
+
+/// The Euclidean norm of all the leaves together.
+#[track_caller]
+pub fn norm(tree: &impl Tree) -> Array {
+    lift(|| Ok(dot(tree, tree).sqrt()))
+}
+
+/// `x + by * along`, in the dtypes of `x`.
+pub(in crate::frontend) fn moved<T: Tree>(x: &T, by: &Array, along: &T) -> T {
+    x.zip_map(along, |x, along| (x + by * along).astype(x.dtype()))
+}
+
+pub(in crate::frontend) fn copy<T: Tree>(tree: &T) -> T {
+    tree.map_leaves(Array::clone)
+}
+
+/// `x` if the scalar `condition` holds, and else `y`.
+pub(in crate::frontend) fn select<T: Tree>(condition: &Array, x: &T, y: &T) -> T {
+    x.zip_map(y, |x, y| crate::where_(condition, x, y))
+}
+
+/// All the elements as one vector of their common dtype, and the function that makes a tree of such a vector: JAX's
+/// `ravel_pytree`. Leaves of different dtypes get theirs back.
+///
+/// ```
+/// # use tracelo::prelude::*;
+/// let (flat, unravel) = tree::ravel(&(ones([2, 2], DType::F32), Array::from(3f32)));
+/// assert_eq!(unravel(&(flat * 2)).1.item::<f32>()?, 6.0);
+/// # Ok::<(), tracelo::Error>(())
+/// ```
+#[track_caller]
+pub fn ravel<T: Tree>(tree: &T) -> (Array, impl Fn(&Array) -> T + use<T>) {
+    let (leaves, location) = (tree.leaves(), Location::caller());
+    let flat = lift(|| match leaves[..] {
+        [] => Ok(zeros(0, DType::F32)),
+        _ => Ok(concatenate(leaves.iter().map(Array::ravel), 0)),
+    });
+    let like = tree.map_leaves(Array::without_data);
+    let unravel = move |flat: &Array| {
+        let cut = || {
+            let leaves = like.leaves();
+            let (len, is_mixed) =
+                (leaves.iter().map(Array::size).sum::<usize>(), !leaves.iter().map(Array::dtype).all_equal());
+            require!(
+                flat.shape() == [len],
+                type_error!("the tree has {len} elements, unlike a {}", flat.ty()?)
+            );
+            let mut end = 0;
+            Ok(like.map_leaves(|leaf| {
+                end += leaf.size();
+                let part = flat.get(end - leaf.size()..end).reshape(leaf.shape());
+                if is_mixed { part.astype(leaf.dtype()) } else { part }
+            }))
+        };
+        lift_at(location.clone(), cut, |poisoned| Some(filled(&like, poisoned)))
+    };
+    (flat, unravel)
+}
+
+/// Stacks the matching leaves of some trees along a new first axis, as [`scan`](crate::scan) takes a model's layers.
+#[track_caller]
+pub fn stack<T: Tree>(trees: &[T]) -> Option<T> {
+    let first = trees.first()?;
+    Some(lift_like(first, || {
+        trees.iter().try_for_each(|other| super::same_types("stacked trees must be alike", first, other))?;
+        let leaves: Vec<Vec<Array>> = trees.iter().map(T::leaves).collect();
+        Ok((0..leaves[0].len()).map(|at| crate::stack(leaves.iter().map(|it| &it[at]), 0)).collect())
+    }))
+}

@@ -1,0 +1,88 @@
+//! What tells one tree's type from another's.
+
+use std::hash::{BuildHasher, Hash, Hasher};
+
+use super::Tree;
+use crate::common::*;
+use crate::frontend::{Array, StaticFields};
+
+/// A tree without its data.
+#[derive(Clone, Default)]
+pub(in crate::frontend) struct Signature {
+    /// All that it has been fed as a hasher.
+    bytes: SmallVec<[u8; 128]>,
+    fields: StaticFields,
+}
+
+impl Signature {
+    pub fn of_structure(tree: &impl Tree) -> Self {
+        let mut signature = Self::default();
+        tree.structure(&mut signature);
+        tree.static_fields(&mut signature.fields);
+        signature
+    }
+
+    /// The structure, shapes and dtypes.
+    pub fn of(tree: &impl Tree) -> Result<Self> {
+        Self::with(tree, |_, _| {})
+    }
+
+    /// Those, and which frozen arrays it has.
+    pub fn for_calling(tree: &impl Tree) -> Result<Self> {
+        Self::with(tree, |leaf, signature| leaf.frozen_number().hash(signature))
+    }
+
+    /// All that a trace depends on: those, which leaves are weak, and the sharding of each committed leaf.
+    pub fn for_tracing(tree: &impl Tree) -> Result<Self> {
+        Self::with(tree, |leaf, signature| {
+            (leaf.weak, leaf.frozen_number()).hash(signature);
+            leaf.commitment().iter().for_each(|it| (usize::MAX, it).hash(signature))
+        })
+    }
+
+    /// Like `==`, but a static field that holds a NaN gets the benefit of the doubt.
+    pub fn fits(&self, other: &Self) -> bool {
+        self.bytes == other.bytes && self.fields.may_equal(&other.fields)
+    }
+
+    /// Whether it equals itself, as a key must.
+    pub fn is_key(&self) -> bool {
+        self.fields.equals(&self.fields)
+    }
+
+    fn with(tree: &impl Tree, more: impl Fn(&Array, &mut Self)) -> Result<Self> {
+        let (mut signature, mut poisoned) = (Self::of_structure(tree), None);
+        tree.visit(&mut |leaf| match leaf.ty() {
+            Ok(ty) => {
+                ty.hash(&mut signature);
+                more(leaf, &mut signature);
+            }
+            Err(error) => drop(poisoned.get_or_insert(error)),
+        });
+        poisoned.map_or(Ok(signature), Err)
+    }
+}
+
+impl PartialEq for Signature {
+    fn eq(&self, other: &Self) -> bool {
+        self.bytes == other.bytes && self.fields.equals(&other.fields)
+    }
+}
+
+impl Eq for Signature {}
+
+impl Hash for Signature {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.bytes.hash(state);
+    }
+}
+
+impl Hasher for Signature {
+    fn write(&mut self, bytes: &[u8]) {
+        self.bytes.extend_from_slice(bytes);
+    }
+
+    fn finish(&self) -> u64 {
+        rustc_hash::FxBuildHasher.hash_one(&self.bytes)
+    }
+}

@@ -1,0 +1,66 @@
+//! Collectives along the named axis of a `vmap`.
+//!
+//! Their second operand is the example's place in that batch. Only that `vmap` maps it, so batching knows by it whether to
+//! carry the op out or to pass it through. They live from tracing to batching, and are never lowered.
+
+use super::*;
+
+#[derive(Clone, Copy)]
+pub(crate) enum AcrossBatch {
+    /// The sum of all the examples.
+    Sum,
+    /// All the examples, stacked.
+    Stack,
+}
+
+impl AcrossBatch {
+    fn target(self) -> &'static str {
+        match self {
+            Self::Sum => "tracelo.batch_sum",
+            Self::Stack => "tracelo.batch_stack",
+        }
+    }
+
+    pub(super) fn of(call: &CustomCall) -> Option<Self> {
+        [Self::Sum, Self::Stack].into_iter().find(|it| it.target() == &*call.target)
+    }
+
+    pub fn emit(self, b: &mut Builder, x: Value, index: Value, size: usize) -> Value {
+        let mut ty = b.tensor(x).clone();
+        if let Self::Stack = self {
+            ty.shape.insert(0, size);
+        }
+        b.emit(Op::CustomCall(CustomCall::pure(self.target(), vec![ty.into()]).into()), &[x, index])
+    }
+}
+
+impl Rules for AcrossBatch {
+    fn jvp(&self, cx: &mut Forward) -> Result<Tangents> {
+        cx.linear_in(0..1)
+    }
+
+    fn transpose(&self, cx: &mut Backward) -> Result<()> {
+        let (cotangent, index) = (cx.cotangent(), cx.constant(1)?);
+        cx.add(0, |b| {
+            let total = Self::Sum.emit(b, cotangent, index, 0);
+            if let Self::Stack = self { read_row(b, total, index) } else { total }
+        });
+        Ok(())
+    }
+
+    fn batch(&self, cx: &mut Batch) -> Result<Values> {
+        let (x, b) = (cx.input(0), &mut *cx.b);
+        result(match (self, cx.mapped[1]) {
+            (Self::Sum, true) => {
+                let zero = b.scalar(b.tensor(x).dtype, 0.0);
+                b.reduce(BinaryOp::Add, x, zero, &[0])
+            }
+            (Self::Stack, true) => x,
+            (Self::Sum, false) => self.emit(b, x, cx.x[1], 0),
+            (Self::Stack, false) => {
+                let stacked = self.emit(b, x, cx.x[1], cx.source.shape(cx.inst.results[0])[0]);
+                b.transpose(stacked, &[1, 0].into_iter().chain(2..b.shape(stacked).len()).collect_vec())
+            }
+        })
+    }
+}
