@@ -8,7 +8,7 @@ PYTORCH := .toolchain/pytorch
 FLAX := .toolchain/flax
 ENGINES := .toolchain/engines
 
-.PHONY: embed gpt2 demo test test-newest-jax test-pytorch lint bench setup
+.PHONY: embed gpt2 llama demo test test-newest-jax test-pytorch test-llama lint bench setup
 
 demo: | $(MLIR)
 	cargo build --release
@@ -20,6 +20,9 @@ PROMPT ?= Alan Turing theorized that computers would one day become
 gpt2: export GPT2_PROMPT := $(value PROMPT)
 gpt2: | $(MLIR)
 	cargo run --release --package gpt2 -- $(FLAGS) -- "$$GPT2_PROMPT"
+
+llama: | $(MLIR)
+	cargo run --release --package llama -- $(FLAGS)
 
 embed: target/minilm/model.jax | $(MLIR)
 	cargo run --release --package embed -- $(<D) $(FLAGS)
@@ -42,6 +45,11 @@ test-pytorch: $(PYTORCH)/.installed | $(MLIR)
 	cargo build --workspace --all-targets
 	LD_LIBRARY_PATH=$$($(PYTHON) -c 'import sysconfig; print(sysconfig.get_config_var("LIBDIR"))') \
 	    PJRT_DEVICE=CPU $(PYTORCH)/bin/python tests/oracle/pytorch_models.py $(FLAGS)
+
+# This downloads transformers, and the checkpoint.
+test-llama: $(ENGINES)/.installed | $(MLIR)
+	cargo build --release --package llama
+	$(ENGINES)/bin/python examples/llama/reference.py target/release/llama
 
 lint: setup
 	cargo fmt --all --check
