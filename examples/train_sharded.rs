@@ -1,5 +1,7 @@
 //! Trains a perceptron with its batch split over one axis of a mesh and its hidden layer over the other. A colocated
-//! object loads each shard of the data, and writes and reads each shard of a checkpoint.
+//! object loads each shard of the data, and writes and reads a checkpoint.
+//!
+//! Built with `--features mpi`, it also runs under `mpirun -n 2` or `-n 4`. Its argument is the checkpoint's folder.
 
 use std::ops::Range;
 use std::path::PathBuf;
@@ -8,7 +10,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use tracelo::colocated::{ColocatedObject, colocated_cpu_mesh};
 use tracelo::host::HostResult;
 use tracelo::prelude::*;
-use tracelo::sharding::make_array_from_callback;
+use tracelo::sharding::{
+    make_array_from_callback, process_allgather, process_index, restore_checkpoint, save_checkpoint,
+};
 
 const BATCH: usize = 64;
 const FEATURES: usize = 4;
@@ -25,7 +29,7 @@ struct Model {
 struct Storage {
     batches: AtomicU64,
     by_rows: Sharding,
-    folder: tempfile::TempDir,
+    folder: PathBuf,
 }
 
 impl Storage {
@@ -43,47 +47,24 @@ impl Storage {
         let targets = (inputs.get((.., 0..1)) - inputs.get((.., 1..2))).tanh();
         Ok((inputs, targets))
     }
-
-    fn file(&self, leaf: usize, index: &[Range<usize>]) -> PathBuf {
-        self.folder.path().join(format!("{leaf}-{}-{}.npy", index[0].start, index[1].start))
-    }
-
-    /// Writes one file for each distinct shard. No array is ever gathered.
-    fn save(&self, model: &Model) -> HostResult<()> {
-        for (leaf, array) in model.leaves().iter().enumerate() {
-            for shard in array.addressable_shards()? {
-                if let (Some(data), 0) = (shard.data(), shard.replica_id()?) {
-                    data.save_npy(self.file(leaf, shard.index()?))?;
-                }
-            }
-        }
-        Ok(())
-    }
-
-    fn restore(&self, like: &Model) -> HostResult<Model> {
-        let load = |leaf: usize, like: &Array| {
-            make_array_from_callback(like.shape(), None, &like.sharding()?, |index| {
-                Array::load_npy(self.file(leaf, index))
-            })
-        };
-        Ok(Model { up: load(0, &like.up)?, down: load(1, &like.down)? })
-    }
 }
 
 fn loss(model: &Model, (inputs, targets): &(Array, Array)) -> Array {
     (inputs.matmul(&model.up).tanh().matmul(&model.down) - targets).square().mean(..)
 }
 
-fn main() -> tracelo::Result<()> {
-    let mesh = Mesh::new(&Client::cpu(4).devices(), [2, 2], &["data", "model"])?;
+fn train(folder: PathBuf) -> tracelo::Result<()> {
+    // With `Client::cpu(4)` in its place, every process would train on its own.
+    let mesh = Mesh::new(&Client::world(4)?.devices(), [2, 2], &["data", "model"])?;
+    let is_first = process_index()? == 0;
+    let report = |text: String| print!("{}", if is_first { &text } else { "" });
     let hosts = colocated_cpu_mesh(&mesh)?;
     let by_rows = hosts.sharding(spec!["data"])?;
-    let storage =
-        ColocatedObject::new(|| Ok(Storage { batches: 1.into(), by_rows, folder: tempfile::tempdir()? }));
+    let storage = ColocatedObject::new(|| Ok(Storage { batches: 1.into(), by_rows, folder }));
     let next_batch =
         storage.method("next_batch", |it, ()| it.next_batch()).specialize_devices(hosts.devices())?;
-    let save = storage.method("save", |it, model| it.save(&model));
-    let restore = storage.method("restore", |it, like| it.restore(&like));
+    let save = storage.method("save", |it, model: Model| Ok(save_checkpoint(&it.folder, &model)?));
+    let restore = storage.method("restore", |it, like: Model| Ok(restore_checkpoint(&it.folder, &like)?));
 
     let [up, down] = random::split(&random::key(0));
     let initial = Model {
@@ -96,33 +77,38 @@ fn main() -> tracelo::Result<()> {
             &mesh.sharding(spec!["model"])?,
         ),
     };
-    let train = jit(|(model, batch): (Model, (Array, Array))| {
+    let step = jit(|(model, batch): (Model, (Array, Array))| {
         let (value, slopes) = value_and_grad(|model| loss(model, &batch))(&model);
         (model.zip_map(&slopes, |weights, slope| weights - 0.1 * slope), value)
     })
     .donate(0);
 
     let (mut model, mut batch) = (initial.clone(), next_batch.call(())?);
-    print!("{}", train.compile(&(initial.clone(), batch.clone()))?.executable().sharding_report());
-    for step in 1..=STEPS {
+    report(step.compile(&(initial.clone(), batch.clone()))?.executable().sharding_report().to_string());
+    for number in 1..=STEPS {
         // This returns at once, so the next batch is loaded while this one is trained on.
         let (current, value);
         (current, batch) = (batch, next_batch.call(())?);
-        (model, value) = train.call((model, current))?;
-        if step % 50 == 0 {
-            println!("step {step}: loss {:.4}", value.item::<f32>()?);
+        (model, value) = step.call((model, current))?;
+        if number % 50 == 0 {
+            report(format!("step {number}: loss {}\n", value.item::<f32>()?));
             save.call(model.clone())?;
         }
     }
 
     let restored = restore.call(initial)?;
     let value = loss(&restored, &batch).item::<f32>()?;
-    println!("loss of the checkpoint on new data: {value:.4}\n{}", restored.up.visualize_sharding()?);
-    assert!(value < 0.02 && restored.up.to_vec::<f32>()? == model.up.to_vec::<f32>()?);
+    report(format!("loss of the checkpoint on new data: {value}\n{}\n", restored.up.visualize_sharding()?));
+    let (saved, trained) = process_allgather(&(restored.up, model.up));
+    assert!(value < 0.02 && saved.to_vec::<f32>()? == trained.to_vec::<f32>()?);
     Ok(())
+}
+
+fn main() -> tracelo::Result<()> {
+    train(std::env::args_os().nth(1).unwrap_or("target/train_sharded".into()).into())
 }
 
 #[test]
 fn it_learns_and_restores_its_checkpoint() {
-    main().unwrap();
+    train(tempfile::tempdir().unwrap().path().into()).unwrap();
 }

@@ -23,7 +23,7 @@ struct Parts {
     run: Arc<Untyped>,
     /// Compiles what the closure needs, when the program that calls it is compiled.
     prepare: Option<Arc<dyn Fn(Engine) -> Result<()> + Send + Sync>>,
-    serializer: Option<Arc<dyn Fn() -> HostResult<Payload> + Send + Sync>>,
+    serializer: Option<Arc<dyn Fn(&str) -> Result<Payload> + Send + Sync>>,
 }
 
 impl HostFunction {
@@ -40,7 +40,22 @@ impl HostFunction {
         mut self,
         serializer: impl Fn() -> HostResult<Payload> + Send + Sync + 'static,
     ) -> Self {
-        Arc::make_mut(&mut self.0).serializer = Some(Arc::new(serializer));
+        let blamed = move |name: &str| {
+            let what = format_args!("the serializer of the callback {name:?}");
+            guarded(ErrorKind::Internal, what, || {
+                serializer().map_err(|error| internal!("{what} failed: {error}").caused_by(error))
+            })
+        };
+        Arc::make_mut(&mut self.0).serializer = Some(Arc::new(blamed));
+        self
+    }
+
+    /// [`Self::with_serializer`] for one of ours, whose errors need no blame.
+    pub(crate) fn with_own_serializer(
+        mut self,
+        serializer: impl Fn() -> Result<Payload> + Send + Sync + 'static,
+    ) -> Self {
+        Arc::make_mut(&mut self.0).serializer = Some(Arc::new(move |_| serializer()));
         self
     }
 
@@ -89,17 +104,17 @@ impl HostFunction {
         let serializer = self.0.serializer.as_ref().ok_or_else(|| {
             invalid!("the callback {name:?} has no serializer, so it cannot be saved; make it with `HostFunction::registered`")
         })?;
-        let what = format_args!("the serializer of the callback {name:?}");
-        guarded(ErrorKind::Internal, what, || {
-            serializer().map_err(|error| internal!("{what} failed: {error}").caused_by(error))
-        })
+        serializer(name)
     }
 }
 
 impl Parts {
     fn run(&self, env: &Environment, operands: &[HostView], results: &mut [HostOutput]) -> Result<()> {
         let run = || (self.run)(env, operands, results);
-        guarded(ErrorKind::Callback, format_args!("the callback {:?}", self.name), run)?;
+        let outer = IS_IN_CALLBACK.replace(true);
+        let outcome = guarded(ErrorKind::Callback, format_args!("the callback {:?}", self.name), run);
+        IS_IN_CALLBACK.set(outer);
+        outcome?;
         let Some(missing) = results.iter().find(|result| !result.is_written) else { return Ok(()) };
         Err(type_error!(
             "result {} of the callback should be {}, but is missing",
@@ -107,6 +122,14 @@ impl Parts {
             missing.ty
         ))
     }
+}
+
+thread_local! {
+    static IS_IN_CALLBACK: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
+}
+
+pub(crate) fn is_in_callback() -> bool {
+    IS_IN_CALLBACK.get()
 }
 
 /// Runs a user's code, and turns its panic into an error of `kind`.
@@ -126,16 +149,18 @@ fn no_closure() -> Error {
     invalid!("this tracelo.callback has no closure; lower the module, and bind one to its channels")
 }
 
-/// Runs a `tracelo.callback` on row-major memory.
+/// Runs a `tracelo.callback` on row-major memory. An operand may also come as a tensor that shares that memory.
 pub(crate) fn call<'a>(
     callback: &Callback,
     env: &Environment,
-    operands: impl Iterator<Item = (Type, &'a [u8])>,
+    operands: impl Iterator<Item = (Type, &'a [u8], Option<Tensor>)>,
     results: impl Iterator<Item = &'a mut [u8]>,
 ) -> Result<()> {
     let function: &Parts = callback.function.as_ref().and_then(Handle::get).ok_or_else(no_closure)?;
-    let operands: SmallVec<[_; 4]> = operands.map(|(ty, bytes)| (HostType::of(ty), bytes)).collect();
-    let views: SmallVec<[_; 4]> = operands.iter().map(|(ty, bytes)| HostView { ty, bytes }).collect();
+    let operands: SmallVec<[_; 4]> =
+        operands.map(|(ty, bytes, shared)| (HostType::of(ty), bytes, shared)).collect();
+    let views: SmallVec<[_; 4]> =
+        operands.iter().map(|(ty, bytes, shared)| HostView { ty, bytes, shared: shared.as_ref() }).collect();
     let types: SmallVec<[_; 4]> = callback.results.iter().cloned().map(HostType::of).collect();
     let outputs = types.iter().zip(results).enumerate();
     let mut outputs: SmallVec<[_; 4]> =

@@ -176,11 +176,13 @@ impl LoadedCallback {
         for ty in &loaded.operands {
             let view = ty.dtype().and_then(|_| given.next());
             let copy = view.filter(|_| ty.order.is_some()).map(|view| ty.stored(&view.to_tensor()?));
-            sources.push((ty, view.map_or(&[][..], |view| view.bytes), copy.transpose()?));
+            sources.push((ty, view, copy.transpose()?));
         }
-        let views = sources
-            .iter()
-            .map(|(ty, lent, copy)| HostView { ty, bytes: copy.as_ref().map_or(lent, |it| it.bytes()) });
+        let views = sources.iter().map(|(ty, lent, copy)| match (lent, copy) {
+            (_, Some(copy)) => HostView { ty, bytes: copy.bytes(), shared: None },
+            (Some(lent), None) => HostView { ty, ..**lent },
+            (None, None) => HostView { ty, bytes: &[], shared: None },
+        });
         let views: SmallVec<[_; 4]> = views.collect();
 
         let (mut targets, mut given) = (SmallVec::<[_; 4]>::new(), results.iter_mut());
@@ -196,7 +198,7 @@ impl LoadedCallback {
         for (ty, target, aside) in targets {
             match (target, aside) {
                 (Some(target), Some(aside)) => {
-                    target.set_tensor(&HostView { ty, bytes: aside.bytes() }.to_tensor()?)?
+                    target.set_tensor(&HostView { ty, bytes: aside.bytes(), shared: None }.to_tensor()?)?
                 }
                 (Some(target), None) => target.is_written = true,
                 (None, _) => {}

@@ -57,8 +57,10 @@ impl LoadedCallback {
     fn deliver(&self, env: &Environment) -> Result<()> {
         let operands = self.0.sends.iter().filter_map(|&channel| env.mailbox.take(channel));
         let operands: Vec<_> = operands.map(|tensor| (HostType::of(tensor.ty().clone()), tensor)).collect();
-        let views: Vec<_> =
-            operands.iter().map(|(ty, tensor)| HostView { ty, bytes: tensor.bytes() }).collect();
+        let views: Vec<_> = operands
+            .iter()
+            .map(|(ty, tensor)| HostView { ty, bytes: tensor.bytes(), shared: Some(tensor) })
+            .collect();
         let mut results = Vec::new();
         for ty in &self.0.results {
             results.push((HostType::of(ty.ty.clone()), Buffer::recycled(ty.byte_size())?));

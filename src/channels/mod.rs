@@ -11,7 +11,7 @@ mod value;
 
 pub(crate) use environment::Environment;
 pub use function::{HostFunction, HostResult};
-pub(crate) use function::{call, guarded};
+pub(crate) use function::{call, guarded, is_in_callback};
 pub(crate) use loaded::Binding;
 pub use loaded::LoadedCallback;
 use mailbox::Mailbox;

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::loaded::{Loaded, Traced};
 use super::{HostFunction, HostType, LoadedCallback, Payload};
+use crate::execute::devices::{Device, Topology};
 use crate::ir::*;
 
 #[derive(Serialize, Deserialize)]
@@ -26,6 +27,9 @@ enum Envelope {
 struct SavedSignature {
     is_triggered: bool,
     results: Vec<SavedType>,
+    /// The place, among the program's devices, of the one that it names.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    device: Option<usize>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -53,7 +57,8 @@ impl SavedType {
 }
 
 impl SavedCallback {
-    pub fn of(LoadedCallback(loaded): &LoadedCallback) -> Result<Self> {
+    /// A device that is not among those of its program, `devices`, is saved by its id.
+    pub fn of(LoadedCallback(loaded): &LoadedCallback, devices: &[Device]) -> Result<Self> {
         let side = |channels: &[u16], types: &[HostType]| {
             types.iter().enumerate().map(|(at, ty)| (channels.get(at).copied(), SavedType::of(ty))).collect()
         };
@@ -64,6 +69,10 @@ impl SavedCallback {
             row_major: true,
             traced: loaded.traced.as_ref().map(|traced| SavedSignature {
                 is_triggered: traced.is_triggered,
+                device: traced
+                    .device
+                    .as_ref()
+                    .map(|own| devices.iter().position(|it| it == own).unwrap_or(own.id())),
                 results: traced.results.iter().map(SavedType::of).collect(),
             }),
         })
@@ -75,10 +84,14 @@ impl SavedCallback {
             Ok((entries.iter().filter_map(|entry| entry.0).collect(), types))
         };
         let ((sends, operands), (recvs, results)) = (side(&self.operands)?, side(&self.results)?);
-        let traced = self.traced.map(|SavedSignature { is_triggered, results }| -> Result<_> {
+        let traced = self.traced.map(|SavedSignature { is_triggered, results, device }| -> Result<_> {
+            require!(
+                device.is_none_or(|place| place < MOST_DEVICES),
+                malformed!("the saved callback names no device")
+            );
             Ok(Traced {
                 is_triggered,
-                device: None,
+                device: device.and_then(|place| Topology::cpu(place + 1).devices().pop()),
                 results: results.iter().map(SavedType::restore).collect::<Result<_>>()?,
             })
         });

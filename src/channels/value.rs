@@ -88,6 +88,8 @@ impl fmt::Display for HostType {
 pub struct HostView<'a> {
     pub(crate) ty: &'a HostType,
     pub(crate) bytes: &'a [u8],
+    /// The same bytes, in a form that can be kept.
+    pub(crate) shared: Option<&'a Tensor>,
 }
 
 impl<'a> HostView<'a> {
@@ -101,9 +103,12 @@ impl<'a> HostView<'a> {
         self.bytes
     }
 
-    /// A row-major copy.
+    /// The elements in row-major order.
     pub(crate) fn to_tensor(self) -> Result<Tensor> {
         let ty = self.ty.ty.as_tensor().ok_or_else(|| type_error!("a token is not an array"))?;
+        if let (Some(shared), None) = (self.shared, &self.ty.order) {
+            return Ok(shared.reinterpreted(ty)?);
+        }
         let buffer = Buffer::copy_of(self.bytes)?;
         let Some(order) = &self.ty.order else { return Ok(Tensor::new(ty.clone(), buffer)) };
         let mut inverse = order.clone();

@@ -83,6 +83,16 @@ pub enum ErrorKind {
     Internal,
 }
 
+impl ErrorKind {
+    /// The inverse of `as usize`.
+    pub(crate) fn numbered(number: usize) -> Self {
+        use ErrorKind::*;
+        let kinds =
+            [Syntax, Type, InvalidArgument, Unsupported, CheckFailed, Callback, OutOfMemory, Io, Plugin];
+        kinds.into_iter().find(|&kind| kind as usize == number).unwrap_or(Internal)
+    }
+}
+
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         let (message, location) = (message.into(), Location::Unknown);

@@ -1,9 +1,10 @@
 //! Runs a plan: gives every buffer an address, then replays the steps.
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Instant;
 
+use super::loans::{Loans, Memory};
 use super::plan::{Group, Home, Loop, Plan, Stage, Step, Trip, Waves, Work};
 use super::{BufferId, Code, team};
 use crate::common::*;
@@ -16,14 +17,17 @@ const COPY_BLOCK_BYTES: usize = 64 << 10;
 /// The calls and the nanoseconds, summed over threads, of each stage, by its address.
 pub(super) type Timers = FxHashMap<usize, (AtomicU64, AtomicU64)>;
 
-/// Serves a [`Step::Call`], from its callee, its inputs and its outputs.
-pub(crate) type CallOut<'a> = &'a (dyn Fn(usize, &[&[u8]], &mut [&mut [u8]]) -> Result<()> + Sync);
+/// Serves a [`Step::Call`], from its callee, its inputs and its outputs. The last argument lends an input as a tensor.
+pub(crate) type CallOut<'a> = &'a (dyn Fn(usize, &[&[u8]], &mut [&mut [u8]], Lend) -> Result<()> + Sync);
+pub(crate) type Lend<'a> = &'a mut dyn FnMut(&[u8]) -> Option<Tensor>;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Executor<'a> {
     pub(super) plan: &'a Plan,
     code: &'a Code,
     call_out: CallOut<'a>,
+    /// See [`Loans`].
+    has_kept: &'a AtomicBool,
     timers: Option<&'a Timers>,
 }
 
@@ -44,8 +48,13 @@ impl<'e> Executor<'e> {
     /// # Safety
     /// `code` has the plan's kernels. Each step keeps within its buffers, which share memory only if they are never
     /// live together, and steps that run side by side write nothing that another uses.
-    pub unsafe fn new(plan: &'e Plan, code: &'e Code, call_out: CallOut<'e>) -> Self {
-        Self { plan, code, call_out, timers: None }
+    pub unsafe fn new(
+        plan: &'e Plan,
+        code: &'e Code,
+        call_out: CallOut<'e>,
+        has_kept: &'e AtomicBool,
+    ) -> Self {
+        Self { plan, code, call_out, has_kept, timers: None }
     }
 
     pub(super) fn timed(self, timers: &'e Timers) -> Self {
@@ -53,9 +62,9 @@ impl<'e> Executor<'e> {
     }
 
     pub fn call(&self, arguments: Vec<Tensor>) -> Result<Vec<Tensor>> {
-        let mut tensors: SmallVec<[Option<Tensor>; 4]> = arguments.into_iter().map(Some).collect();
-        let mut arena = Buffer::recycled(self.plan.arena_bytes)?;
-        let mut owned = SmallVec::<[(usize, Option<Buffer>); 4]>::new();
+        let mut memory =
+            Memory { arguments: arguments.into_iter().map(Some).collect(), owned: SmallVec::new() };
+        let Memory { arguments: tensors, owned } = &mut memory;
         for (buffer, slot) in self.plan.buffers.iter().enumerate() {
             if let Home::Argument(position) | Home::Donated(position) = slot.home {
                 assert_eq!(
@@ -72,13 +81,13 @@ impl<'e> Executor<'e> {
                 _ => {}
             }
         }
+        owned.push((usize::MAX, Some(Buffer::recycled(self.plan.arena_bytes)?)));
         // Small buffers hold their bytes inline, so nothing may move from here until the steps have run.
-        let base = arena.bytes_mut().as_mut_ptr();
-        let unowned = |home: &'_ Home| match home {
-            Home::Argument(position) => tensors[*position].clone(),
-            Home::Constant(tensor) => Some(tensor.clone()),
-            _ => None,
+        let start = |entry: &mut (usize, Option<Buffer>)| {
+            entry.1.as_mut().expect("not yet handed over").bytes_mut().as_mut_ptr()
         };
+        let (arena, results) = owned.split_last_mut().expect("the arena is there");
+        let base = start(arena);
         let address = |home: &Home| match home {
             Home::Arena { offset } => base.wrapping_add(*offset),
             Home::Argument(position) => {
@@ -91,11 +100,15 @@ impl<'e> Executor<'e> {
             buffers: self.plan.buffers.iter().map(|slot| address(&slot.home)).collect(),
             peers: 0,
         };
-        for (buffer, memory) in &mut owned {
-            addresses.buffers[*buffer] =
-                memory.as_mut().expect("not yet handed over").bytes_mut().as_mut_ptr();
-        }
-        self.steps(&self.plan.steps, &mut addresses)?;
+        results.iter_mut().for_each(|entry| addresses.buffers[entry.0] = start(entry));
+        self.steps(&self.plan.steps, &mut addresses, &mut memory)?;
+
+        let Memory { arguments: tensors, owned } = &mut memory;
+        let unowned = |home: &'_ Home| match home {
+            Home::Argument(position) => tensors[*position].clone(),
+            Home::Constant(tensor) => Some(tensor.clone()),
+            _ => None,
+        };
 
         // A buffer may be returned more than once, and under several types.
         let mut finished: SmallVec<[Option<Tensor>; 4]> = owned.iter().map(|_| None).collect();
@@ -114,36 +127,39 @@ impl<'e> Executor<'e> {
         self.plan.results.iter().map(result).collect()
     }
 
-    fn steps(&self, steps: &[Step], addresses: &mut Addresses) -> Result<()> {
+    fn steps(&self, steps: &[Step], addresses: &mut Addresses, memory: &mut Memory) -> Result<()> {
         for step in steps {
             match step {
                 Step::Group(group) => self.group(group, addresses),
                 Step::Copy { from, to } => self.copy(*from, *to, addresses),
-                Step::Loop(repeated) => self.repeat(repeated, addresses)?,
+                Step::Loop(repeated) => self.repeat(repeated, addresses, memory)?,
                 Step::Waves(waves) => self.waves(waves, addresses),
                 Step::Branch { selector, branches } => {
                     self.steps(
                         &branches[self.scalar(*selector, addresses).min(branches.len() - 1)],
                         addresses,
+                        memory,
                     )?;
                 }
-                Step::Call { callee, inputs, outputs } => self.leave(*callee, inputs, outputs, addresses)?,
+                Step::Call { callee, inputs, outputs } => {
+                    self.leave(*callee, inputs, outputs, addresses, memory)?
+                }
             }
         }
         Ok(())
     }
 
-    fn repeat(&self, repeated: &Loop, addresses: &mut Addresses) -> Result<()> {
+    fn repeat(&self, repeated: &Loop, addresses: &mut Addresses, memory: &mut Memory) -> Result<()> {
         let swap = |addresses: &mut Addresses| {
             repeated.swaps.iter().for_each(|(carry, next)| addresses.buffers.swap(carry.0, next.0))
         };
         let mut is_swapped = false;
         loop {
-            self.steps(&repeated.condition, addresses)?;
+            self.steps(&repeated.condition, addresses, memory)?;
             if self.scalar(repeated.predicate, addresses) == 0 {
                 break;
             }
-            self.steps(&repeated.body, addresses)?;
+            self.steps(&repeated.body, addresses, memory)?;
             swap(addresses);
             is_swapped = !is_swapped;
         }
@@ -168,7 +184,7 @@ impl<'e> Executor<'e> {
             unsafe {
                 own.of(trip.counter).copy_from(count.to_le_bytes().as_ptr(), self.plan.bytes(trip.counter))
             };
-            self.steps(&trip.steps, own).expect("no step of a trip can fail");
+            self.steps(&trip.steps, own, &mut Memory::default()).expect("no step of a trip can fail");
         };
         let (mut threads, mut together) = (Vec::new(), None);
         for wave in waves {
@@ -216,14 +232,19 @@ impl<'e> Executor<'e> {
         callee: usize,
         inputs: &[BufferId],
         outputs: &[BufferId],
-        addresses: &Addresses,
+        addresses: &mut Addresses,
+        memory: &mut Memory,
     ) -> Result<()> {
         let inputs: SmallVec<[_; 4]> = inputs.iter().map(|&buffer| self.bytes(buffer, addresses)).collect();
         // SAFETY: the buffers are the plan's to write, and distinct from each other and from the step's inputs.
         let output = |&buffer: &BufferId| unsafe {
             std::slice::from_raw_parts_mut(addresses.of(buffer), self.plan.bytes(buffer))
         };
-        (self.call_out)(callee, &inputs, &mut outputs.iter().map(output).collect::<SmallVec<[_; 4]>>())
+        let (mut outputs, mut loans) =
+            (outputs.iter().map(output).collect::<SmallVec<[_; 4]>>(), Loans::new(memory, self.has_kept));
+        (self.call_out)(callee, &inputs, &mut outputs, &mut |bytes| loans.lend(bytes))?;
+        drop((inputs, outputs));
+        loans.recall(&mut addresses.buffers)
     }
 
     fn group(&self, group: &Group, addresses: &Addresses) {

@@ -4,14 +4,16 @@
 mod code;
 pub(crate) mod devices;
 mod executor;
+mod loans;
 mod plan;
+pub(crate) mod processes;
 mod profile;
 pub(crate) mod routines;
 mod sync;
 pub(crate) mod team;
 
 pub(crate) use code::{Code, KernelFn};
-pub(crate) use executor::{CallOut, Executor};
+pub(crate) use executor::{CallOut, Executor, Lend};
 pub(crate) use plan::{
     BufferId, Group, Home, Loop, Origin, Plan, Slot, Stage, Step, Trip, Use, Wave, Waves, Work,
 };

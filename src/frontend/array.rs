@@ -120,7 +120,7 @@ impl Array {
     /// The data in host memory.
     #[track_caller]
     pub(crate) fn tensor(&self) -> Result<&Tensor> {
-        self.storage()?.host()
+        self.storage()?.host().map_err(forget_failure)
     }
 
     #[track_caller]

@@ -1,14 +1,18 @@
 //! A module's function, compiled, over arrays.
 
 use std::borrow::Cow;
-use std::time::Duration;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
+use super::callback::Dispatched;
+use super::queue::Lane;
 use super::{Array, zeros};
 use crate::Module;
 use crate::frontend::array::Repr;
 use crate::host::HostFunction;
 use crate::ir::*;
-use crate::runtime::device::{Placement, Storage};
+use crate::runtime::device::{Placed, Placement, Storage};
 use crate::runtime::{Backend, Compilation, CompileOptions, ShapeCache, Stage};
 use crate::sharding::ShardingReport;
 
@@ -40,7 +44,16 @@ pub struct Executable {
     /// With zero for a symbolic extent.
     input_types: Vec<TensorType>,
     code: Code,
+    deletes_donated: bool,
+    /// If its calls are asynchronous, the nanoseconds that the last one took.
+    last_duration: Option<Arc<AtomicU64>>,
 }
+
+/// Handing a shorter call to another thread would cost about as much as making it.
+const QUICK_NANOSECONDS: u64 = 20_000;
+
+/// A caller that never reads a result waits here, and does not fill the memory with inputs.
+const MOST_QUEUED: usize = 32;
 
 enum Code {
     Static(Arc<Compilation>),
@@ -55,16 +68,28 @@ impl Executable {
 
     pub(super) fn placed(program: &Program, placement: &Placement, options: &CompileOptions) -> Result<Self> {
         let entry = program.function(&options.entry)?;
+        let (deletes_donated, last_duration) =
+            (options.deletes_donated, options.asynchronous.then(|| Arc::new(u64::MAX.into())));
         if entry.body.is_open() && entry.param_types().iter().any(Type::is_symbolic) {
             let known = |ty: OpenType| TensorType {
                 dtype: ty.dtype,
                 shape: ty.shape.iter().map(|it| it.unwrap_or(0)).collect(),
             };
             let code = Code::Symbolic(ShapeCache::new(program, options).into());
-            return Ok(Self { input_types: entry.inputs().into_iter().map(known).collect(), code });
+            return Ok(Self {
+                input_types: entry.inputs().into_iter().map(known).collect(),
+                code,
+                deletes_donated,
+                last_duration,
+            });
         }
         let compilation = Compilation::new(program, placement, options)?;
-        Ok(Self { input_types: compilation.input_types.clone(), code: Code::Static(compilation.into()) })
+        Ok(Self {
+            input_types: compilation.input_types.clone(),
+            code: Code::Static(compilation.into()),
+            deletes_donated,
+            last_duration,
+        })
     }
 
     /// The code for these inputs.
@@ -99,7 +124,46 @@ impl Executable {
     /// [`Self::call`] for a function whose callbacks are [slots](crate::runtime::with_slots) for `closures`.
     pub(super) fn call_with(&self, inputs: Vec<Array>, closures: &[HostFunction]) -> Result<Vec<Array>> {
         let code = self.code_for(&inputs)?;
-        code.run(arguments(&code, 0, inputs)?, closures).map(arrays)
+        let mut inputs = arguments(&code, 0, inputs)?;
+        if self.deletes_donated || self.last_duration.is_some() {
+            // One array may be given twice, so all are held before any is deleted.
+            let held = inputs.iter().map(|input| input.clone().for_call(false)).collect();
+            let given = std::mem::replace(&mut inputs, held).into_iter().zip(&code.donated);
+            given
+                .filter(|it| self.deletes_donated && *it.1)
+                .for_each(|(input, _)| drop(input.for_call(true)));
+        }
+        let ticket = code.ticket()?;
+        let Some(last_duration) = &self.last_duration else {
+            let _effects = code.has_effects.then(Dispatched::in_order);
+            return code.run(inputs, closures, ticket).map(|results| self.results(results));
+        };
+        let is_quick =
+            last_duration.load(Relaxed) < QUICK_NANOSECONDS && !code.has_effects && ticket.is_none();
+        let runs_now = is_quick
+            && Lane::Compiled.is_idle()
+            && inputs.iter().flat_map(Storage::as_placed).all(Placed::is_ready);
+        let (own, closures, duration) = (Arc::clone(&code), closures.to_vec(), last_duration.clone());
+        let effects = code.has_effects.then(Dispatched::now);
+        let job = move || {
+            let started = Instant::now();
+            let outcome = own.run(inputs, &closures, ticket);
+            duration.store(started.elapsed().as_nanos() as u64, Relaxed);
+            outcome.inspect_err(|error| effects.iter().for_each(|effects| effects.fail(error)))
+        };
+        if runs_now {
+            return job().map(|results| self.results(results));
+        }
+        Lane::Compiled.drain_to(MOST_QUEUED);
+        Lane::Compiled.later(&code.outputs(), job)
+    }
+
+    /// Only an array on devices can be deleted in all its clones.
+    fn results(&self, results: Vec<Storage>) -> Vec<Array> {
+        let placed = |result: Storage| {
+            if self.deletes_donated { Storage::Placed(result.into_placed()) } else { result }
+        };
+        results.into_iter().map(|result| Repr::Concrete(placed(result)).into()).collect()
     }
 
     /// The inputs, moved to where a call wants them, so that calls on them move nothing.

@@ -84,6 +84,25 @@ impl<In: Tree, Out: Tree, F: Fn(In) -> Out> Jit<F, In, Out> {
         self.with_options(options)
     }
 
+    /// [`donate`](Self::donate) as JAX means it: a call deletes these arguments in all their clones, and so can reuse their memory
+    /// whoever holds one. That reaches arrays that are on devices, as this function's results are. An array in host memory is only
+    /// donated, as a NumPy array is to JAX.
+    #[must_use]
+    pub fn consume(self, arguments: impl Shape) -> Self {
+        let options = CompileOptions { deletes_donated: true, ..self.options.clone() };
+        self.with_options(options).donate(arguments)
+    }
+
+    /// Makes a call return at once, with results that [become ready](Array::is_ready) on another thread. A failure while running
+    /// then comes out when a result is read or awaited, or from [`effects_barrier`](crate::host::effects_barrier).
+    ///
+    /// The calls of one thread run in order, and at most 32 wait. One that has proved quicker than a handover runs on the spot.
+    #[must_use]
+    pub fn asynchronous(self) -> Self {
+        let options = CompileOptions { asynchronous: true, ..self.options.clone() };
+        self.with_options(options)
+    }
+
     /// Runs the function on a PJRT plugin's devices, where its results then stay.
     #[must_use]
     pub fn on(self, client: &crate::pjrt::Client) -> Self {

@@ -31,6 +31,7 @@ mod ops;
 pub mod optim;
 mod placeholder;
 mod promote;
+mod queue;
 pub mod random;
 pub mod sharding;
 mod static_fields;

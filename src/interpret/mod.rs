@@ -276,8 +276,10 @@ fn result_types(op: &Op, x: &[&Tensor], closures: &[Closure]) -> Result<Vec<Tens
 fn call_host(callback: &Callback, env: &Environment, operands: &[Datum]) -> Result<Vec<Datum>> {
     let mut buffers =
         callback.results.iter().map(|ty| Buffer::recycled(ty.bytes())).collect::<Result<Vec<_>, _>>()?;
-    let operands =
-        operands.iter().map(Datum::tensor).map(|tensor| (tensor.ty().clone().into(), tensor.bytes()));
+    let operands = operands
+        .iter()
+        .map(Datum::tensor)
+        .map(|tensor| (tensor.ty().clone().into(), tensor.bytes(), Some(tensor.clone())));
     crate::channels::call(callback, env, operands, buffers.iter_mut().map(Buffer::bytes_mut))?;
     let results = callback.results.iter().zip(buffers);
     Ok(results.map(|(ty, buffer)| Tensor::new(ty.clone(), buffer).into()).collect())

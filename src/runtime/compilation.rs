@@ -5,12 +5,14 @@ use super::precompute::precomputed;
 use super::{CompileOptions, CpuFunction};
 use crate::channels::{Environment, HostFunction, LoadedCallback};
 use crate::execute::Engine;
+use crate::execute::devices::Topology;
+use crate::execute::processes::Ticket;
 use crate::ir::*;
 use crate::passes::transform::NanOrigins;
 use crate::passes::{ShardingReport, partitioned};
 use crate::runtime::Stage;
 use crate::runtime::compile::Target;
-use crate::runtime::device::{Launch, Placement, PluginLaunch, Storage};
+use crate::runtime::device::{Launch, Placement, PluginLaunch, Sharding, Storage};
 use crate::{interpret, lower, passes};
 
 pub(crate) struct Compilation {
@@ -19,6 +21,10 @@ pub(crate) struct Compilation {
     pub backend: Backend,
     /// The tensors among the parameters.
     pub input_types: Vec<TensorType>,
+    output_types: Vec<TensorType>,
+    /// For each of the inputs, whether it is donated.
+    pub donated: Vec<bool>,
+    pub has_effects: bool,
     pub report: ShardingReport,
     /// If there are any, the function has one more result, which is one of them.
     nan_origins: Option<NanOrigins>,
@@ -50,24 +56,44 @@ impl Compilation {
         lowered = passes::run(passes::TO_STABLEHLO, &lowered)?;
         keep(Stage::StableHlo, &lowered)?;
         let entry = lowered.function(&options.entry)?;
-        let input_types =
-            entry.body.params.iter().flat_map(|&it| entry.body.ty(it).tensors()).cloned().collect();
+        let params = traced.function(&options.entry)?.body.params.len();
+        if let Some(position) = options.donated.iter().find(|&&position| position >= params) {
+            return Err(invalid!("cannot donate parameter {position} of a function that has {params}"));
+        }
+        // Lowering may have put a token first.
+        let positions = options.donated.iter().map(|it| it + entry.body.params.len() - params).collect_vec();
+        let tensors = |values: &[Value]| {
+            values.iter().flat_map(|&it| entry.body.ty(it).tensors()).cloned().collect_vec()
+        };
+        let (input_types, mut output_types) = (tensors(&entry.body.params), tensors(&entry.body.results));
+        output_types.pop_if(|_| nan_origins.is_some());
+        let of_param = |(position, &param): (usize, &Value)| {
+            vec![positions.contains(&position); tensors(&[param]).len()]
+        };
+        let (donated, has_effects) =
+            (entry.body.params.iter().enumerate().flat_map(of_param).collect(), entry.body.has_effects());
+        let finished = |programs, backend, report| Self {
+            programs,
+            backend,
+            input_types,
+            output_types,
+            donated,
+            has_effects,
+            report,
+            nan_origins,
+        };
         if let Some(client) = &options.plugin {
-            let backend = Backend::Plugin(PluginLaunch::new(client, &lowered, entry, placement)?);
-            return Ok(Self {
-                programs,
-                backend,
-                input_types,
-                report: ShardingReport::default(),
-                nan_origins,
-            });
+            let backend = Backend::Plugin(PluginLaunch::new(client, &lowered, entry, placement, &positions)?);
+            return Ok(finished(programs, backend, ShardingReport::default()));
         }
 
         let (mut program, mut launch, mut report) = (lowered.only(entry), None, ShardingReport::default());
         let mut threads = options.threads.unwrap_or_else(rayon::current_num_threads);
         if !placement.is_default() || !entry.meshes().is_empty() {
             let partitioned = partitioned(&lowered, entry)?;
-            threads /= launch.insert(Launch::new(&partitioned, placement)?).device_count;
+            let client =
+                if options.across_processes { Topology::world } else { |count| Ok(Topology::cpu(count)) };
+            threads /= launch.insert(Launch::new(&partitioned, placement, client)?).device_count.max(1);
             (program, report) = (partitioned.program, partitioned.report);
             keep(Stage::Partitioned, &program)?;
         }
@@ -81,13 +107,6 @@ impl Compilation {
         }
         keep(Stage::Optimized, &program)?;
 
-        let params = traced.function(&options.entry)?.body.params.len();
-        if let Some(position) = options.donated.iter().find(|&&position| position >= params) {
-            return Err(invalid!("cannot donate parameter {position} of a function that has {params}"));
-        }
-        // Lowering may have put a token first.
-        let donated: Vec<usize> =
-            options.donated.iter().map(|it| it + entry.body.params.len() - params).collect();
         let target = |threads: usize| {
             let threads = threads.clamp(1, rayon::current_num_threads());
             Target::new(options.isa, options.dot_products, threads, options.thresholds)
@@ -95,17 +114,11 @@ impl Compilation {
         let function = match options.engine {
             Engine::Jit => {
                 let body = precomputed(&program.into_main(), &|| target(1))?;
-                CpuFunction::new(body, &donated, Some(target(threads)))?
+                CpuFunction::new(body, &positions, Some(target(threads)))?
             }
-            _ => CpuFunction::new(program.into_main(), &donated, None)?,
+            _ => CpuFunction::new(program.into_main(), &positions, None)?,
         };
-        let compilation = Self {
-            programs,
-            backend: Backend::Cpu(function.into(), launch),
-            input_types,
-            report,
-            nan_origins,
-        };
+        let compilation = finished(programs, Backend::Cpu(function.into(), launch), report);
         for stage in [Stage::Plan, Stage::Kernels, Stage::Llvm, Stage::Asm]
             .into_iter()
             .filter(|_| options.engine == Engine::Jit)
@@ -115,19 +128,47 @@ impl Compilation {
         Ok(compilation)
     }
 
+    /// The type of each result, and its sharding if it is committed.
+    pub fn outputs(&self) -> Vec<(TensorType, Option<Sharding>)> {
+        let placed = match &self.backend {
+            Backend::Plugin(plugin) => &plugin.outputs[..],
+            Backend::Cpu(_, launch) => launch.as_ref().map_or(&[][..], |launch| &launch.outputs),
+        };
+        self.output_types
+            .iter()
+            .enumerate()
+            .map(|(at, ty)| (ty.clone(), placed.get(at).map(|it| it.1.clone())))
+            .collect()
+    }
+
+    /// See [`Launch::ticket`].
+    pub fn ticket(&self) -> Result<Option<Ticket>> {
+        if let Backend::Cpu(_, Some(launch)) = &self.backend { launch.ticket() } else { Ok(None) }
+    }
+
     /// `inputs` have the [input types](Self::input_types).
-    pub fn run(&self, inputs: Vec<Storage>, closures: &[HostFunction]) -> Result<Vec<Storage>> {
-        let mut results = self.launch(inputs, closures)?;
+    pub fn run(
+        &self,
+        inputs: Vec<Storage>,
+        closures: &[HostFunction],
+        ticket: Option<Ticket>,
+    ) -> Result<Vec<Storage>> {
+        let mut results = self.launch(inputs, closures, ticket)?;
         if let Some(origins) = &self.nan_origins {
             origins.check(results.pop().expect("the origin is a result").into_host()?.bits_at(0) as usize)?;
         }
         Ok(results)
     }
 
-    fn launch(&self, inputs: Vec<Storage>, closures: &[HostFunction]) -> Result<Vec<Storage>> {
+    fn launch(
+        &self,
+        inputs: Vec<Storage>,
+        closures: &[HostFunction],
+        ticket: Option<Ticket>,
+    ) -> Result<Vec<Storage>> {
         match &self.backend {
-            Backend::Plugin(plugin) => plugin.run(&inputs),
-            Backend::Cpu(function, Some(launch)) => launch.run(function, inputs, closures),
+            Backend::Plugin(plugin) => plugin.run(inputs),
+            Backend::Cpu(function, Some(launch)) => launch.run(function, inputs, closures, ticket),
             Backend::Cpu(function, None) => {
                 let env = Environment { closures: closures.to_vec(), ..Environment::default() };
                 let arguments = inputs.into_iter().map(Storage::into_host).collect::<Result<_>>()?;

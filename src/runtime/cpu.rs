@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::channels::Environment;
-use crate::execute::Step;
+use crate::execute::{Lend, Step};
 use crate::interpret::Datum;
 use crate::ir::*;
 use crate::runtime::compile::{External, Native, Target};
@@ -24,14 +24,16 @@ impl CpuFunction {
     /// Takes and gives the tensors among its parameters and results.
     pub fn run(&self, env: &Environment, arguments: Vec<Tensor>) -> Result<Vec<Tensor>> {
         let Some(native) = &self.native else { return interpret::run_flat(&self.body, arguments, env) };
-        native.executor(&|callee, x, y| call_out(&native.plan.externals[callee], env, x, y)).call(arguments)
+        native
+            .executor(&|callee, x, y, lend| call_out(&native.plan.externals[callee], env, x, y, lend))
+            .call(arguments)
     }
 
     /// Runs the function for about `duration`, and tabulates the time, arithmetic and traffic of each kernel.
     pub fn profile(&self, arguments: &[Tensor], duration: Duration) -> Result<String> {
         let (native, env) = (self.native()?, &Environment::default());
         native
-            .executor(&|callee, x, y| call_out(&native.plan.externals[callee], env, x, y))
+            .executor(&|callee, x, y, lend| call_out(&native.plan.externals[callee], env, x, y, lend))
             .profile(arguments, duration)
     }
 
@@ -52,10 +54,16 @@ fn call_out(
     env: &Environment,
     inputs: &[&[u8]],
     outputs: &mut [&mut [u8]],
+    lend: Lend,
 ) -> Result<()> {
     let (mut inputs, mut outputs) = (inputs.iter().copied(), outputs.iter_mut().map(|bytes| &mut **bytes));
     if let Op::Callback(callback) = &inst.op {
-        let called = channels::call(callback, env, input_types.iter().cloned().zip(inputs), outputs);
+        let called = channels::call(
+            callback,
+            env,
+            input_types.iter().zip(inputs).map(|(ty, bytes)| (ty.clone(), bytes, lend(bytes))),
+            outputs,
+        );
         return called.map_err(|error| error.at(&inst.location));
     }
     let mut next = |ty: &TensorType| {

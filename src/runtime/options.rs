@@ -30,6 +30,12 @@ pub struct CompileOptions {
     /// Makes a call whose results hold a NaN fail with the line where it first appeared. Calls are slower.
     /// `TRACELO_DEBUG_NANS=1` makes it the default, also for ops outside `jit`.
     pub debug_nans: bool,
+    /// Makes a call return before it has run: see [`Jit::asynchronous`](crate::Jit::asynchronous).
+    pub asynchronous: bool,
+    /// Makes a call delete the arrays that are donated to it: see [`Jit::consume`](crate::Jit::consume).
+    pub deletes_donated: bool,
+    /// Gives a module whose mesh names no devices those of [`Client::world`](crate::sharding::Client::world).
+    pub across_processes: bool,
     pub(crate) isa: Isa,
     pub(crate) dot_products: DotProducts,
     pub(crate) thresholds: Thresholds,
@@ -45,6 +51,9 @@ impl Default for CompileOptions {
             callbacks: Vec::new(),
             plugin: None,
             cached_shapes: 32,
+            asynchronous: false,
+            deletes_donated: false,
+            across_processes: false,
             debug_nans: *DEBUG_NANS,
             isa: Isa::host(),
             dot_products: DotProducts::host(),

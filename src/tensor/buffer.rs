@@ -22,6 +22,8 @@ enum Memory {
     },
     /// A user's vector, taken over without a copy.
     Adopted(Box<dyn Adopted>),
+    /// Part of other memory, which is never written.
+    Lent(Box<dyn Lent>),
 }
 
 /// Memory that starts on a cache line.
@@ -37,6 +39,10 @@ enum Allocation {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]
 struct CacheLine([u8; 64]);
+
+pub(crate) trait Lent: Send + Sync {
+    fn bytes(&self) -> &[u8];
+}
 
 trait Adopted: std::any::Any + Send + Sync {
     fn bytes(&self) -> &[u8];
@@ -181,6 +187,19 @@ impl Buffer {
         Self(Memory::Adopted(Box::new(elements)))
     }
 
+    pub fn lent(loan: impl Lent + 'static) -> Self {
+        Self(Memory::Lent(Box::new(loan)))
+    }
+
+    pub fn is_lent(&self) -> bool {
+        matches!(self.0, Memory::Lent(_))
+    }
+
+    pub fn addresses(&self) -> std::ops::Range<usize> {
+        let range = self.bytes().as_ptr_range();
+        range.start.addr()..range.end.addr()
+    }
+
     pub fn bytes(&self) -> &[u8] {
         match &self.0 {
             Memory::Inline { words, len } => &bytemuck::cast_slice(words)[..*len],
@@ -191,6 +210,7 @@ impl Buffer {
                 &mapping[*start..][..*len]
             }
             Memory::Adopted(elements) => elements.bytes(),
+            Memory::Lent(loan) => loan.bytes(),
         }
     }
 
@@ -204,6 +224,7 @@ impl Buffer {
                 &mut mapping[*start..][..*len]
             }
             Memory::Adopted(elements) => elements.bytes_mut(),
+            Memory::Lent(_) => unreachable!("a tensor gives up a copy of a loan"),
         }
     }
 }

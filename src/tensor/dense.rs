@@ -124,6 +124,9 @@ impl Tensor {
 
     /// Takes the memory, or a copy of it if something else can see it.
     pub fn into_buffer(self) -> Result<Buffer, OutOfMemory> {
+        if self.buffer.is_lent() {
+            return Buffer::copy_of(self.bytes());
+        }
         Arc::try_unwrap(self.buffer).or_else(|shared| Buffer::copy_of(shared.bytes()))
     }
 }

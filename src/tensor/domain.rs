@@ -12,6 +12,12 @@ pub(crate) fn whole(shape: &[usize]) -> IndexDomain {
     shape.iter().map(|&extent| 0..extent).collect()
 }
 
+/// What two blocks have in common, unless that is nothing.
+pub(crate) fn overlap(first: &[Range<usize>], second: &[Range<usize>]) -> Option<IndexDomain> {
+    let common = first.iter().zip(second).map(|(a, b)| a.start.max(b.start)..a.end.min(b.end)).collect_vec();
+    (!common.iter().any(Range::is_empty)).then_some(common)
+}
+
 /// The block `target` of an array, from `sources` that cover it. A source that is that block is not copied.
 pub(crate) fn assemble(
     dtype: DType,
@@ -24,13 +30,11 @@ pub(crate) fn assemble(
     let ty = TensorType { dtype, shape: target.iter().map(Range::len).collect() };
     let (mut buffer, strides) = (Buffer::recycled(ty.bytes())?, row_major_strides(&ty.shape));
     for (block, tensor) in sources {
-        let overlap = || block.iter().zip(target).map(|(a, b)| a.start.max(b.start)..a.end.min(b.end));
-        if overlap().any(|range| range.is_empty()) {
-            continue;
-        }
+        let Some(overlap) = overlap(block, target) else { continue };
         let from_strides = row_major_strides(tensor.shape());
         let offset = |origin: &[Range<usize>], strides: &Dims| -> usize {
-            overlap()
+            overlap
+                .iter()
                 .zip(origin)
                 .zip(strides)
                 .map(|((at, origin), stride)| (at.start - origin.start) * stride)
@@ -38,7 +42,7 @@ pub(crate) fn assemble(
         };
         let from = &tensor.bytes()[offset(block, &from_strides) * dtype.size()..];
         let to = &mut buffer.bytes_mut()[offset(target, &strides) * dtype.size()..];
-        let mut axes: Vec<[usize; 3]> = (overlap().zip(from_strides.iter().zip(&strides)))
+        let mut axes: Vec<[usize; 3]> = (overlap.iter().zip(from_strides.iter().zip(&strides)))
             .map(|(range, (from, to))| [range.len(), from * dtype.size(), to * dtype.size()])
             .collect();
         let mut run = dtype.size();

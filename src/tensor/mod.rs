@@ -11,9 +11,9 @@ mod types;
 mod view;
 
 pub use arguments::{Axes, Int, KeepDims, Shape};
-pub(crate) use buffer::{Buffer, OutOfMemory};
+pub(crate) use buffer::{Buffer, Lent, OutOfMemory};
 pub(crate) use dense::Tensor;
-pub(crate) use domain::{IndexDomain, assemble, whole};
+pub(crate) use domain::{IndexDomain, assemble, overlap, whole};
 pub use dtype::DType;
 pub(crate) use dtype::Kind;
 pub(crate) use element::{Bits, Codec, Reader, Writer, from_complex, scratch, tabulate, to_complex};

@@ -60,7 +60,7 @@ fn devices_exchange_messages_in_order() {
             }
             let received = [(); 2]
                 .map(|()| me.receive(Queue::Pair { from: 1 - me.id, to: me.id }).unwrap()[0].bits_at(0));
-            me.exchange.leave(None);
+            me.exchange.leave(me.id, None);
             received
         });
         assert_eq!(received, [[1, 11], [0, 10]]);
@@ -72,7 +72,7 @@ fn a_wait_that_cannot_end_fails() {
     model(|| {
         let both_wait = on_two_devices(|me| {
             let outcome = me.receive(Queue::Infeed);
-            me.exchange.leave(outcome.as_ref().err());
+            me.exchange.leave(me.id, outcome.as_ref().err());
             outcome.is_err()
         });
         assert_eq!(both_wait, [true; 2]);
@@ -82,13 +82,13 @@ fn a_wait_that_cannot_end_fails() {
             0 => assert!(
                 me.receive(Queue::Infeed).unwrap_err().to_string().contains("no device is going to send")
             ),
-            _ => me.exchange.leave(None),
+            _ => me.exchange.leave(me.id, None),
         });
     });
     model(|| {
         on_two_devices(|me| match me.id {
             0 => assert_eq!(me.receive(Queue::Infeed).unwrap_err().to_string(), "broken"),
-            _ => me.exchange.leave(Some(&invalid!("broken"))),
+            _ => me.exchange.leave(me.id, Some(&invalid!("broken"))),
         });
     });
 }

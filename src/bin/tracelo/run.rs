@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use tracelo::sharding::{Client, device_put, process_allgather, process_count, process_index};
 use tracelo::{Array, Executable};
 
 use crate::arguments::{Bench, Call};
@@ -21,7 +22,8 @@ struct Prepared {
 fn prepare(call: &Call) -> Outcome<Prepared> {
     let entry = call.runtime.entry.as_deref().unwrap_or("main");
     let (mut module, example_inputs) = load(&call.file, &call.shapes, entry)?;
-    let (options, types) = (call.runtime.options(&module)?, module.input_types(entry)?);
+    let (mut options, types) = (call.runtime.options(&module)?, module.input_types(entry)?);
+    options.across_processes = true;
     let load = |(position, path)| match types.get(position) {
         Some(&(_, dtype)) => Array::load_npy_as(path, dtype),
         None => Array::load_npy(path),
@@ -52,13 +54,20 @@ pub fn run(call: &Call, output_dir: Option<&Path>) -> Outcome {
         std::fs::create_dir_all(folder)
             .map_err(|error| format!("cannot create {}: {error}", folder.display()))?;
     }
-    for (index, result) in executable.call(inputs)?.iter().enumerate() {
+    let results = process_allgather(&executable.call(inputs)?);
+    results.iter().try_for_each(|result| result.check().map(drop))?;
+    for (index, result) in results.iter().enumerate().filter(|_| is_first_process()) {
         match output_dir {
             Some(folder) => result.save_npy(folder.join(format!("{index}.npy")))?,
             None => write_out(format!("{result}\n"))?,
         }
     }
     Ok(true)
+}
+
+/// Under `mpirun`, only one of them reports.
+fn is_first_process() -> bool {
+    process_index().unwrap_or(0) == 0
 }
 
 /// What a process pays once, for its first compilation of anything.
@@ -74,11 +83,23 @@ pub fn bench(bench: &Bench) -> Outcome {
     let inputs = executable.place(inputs)?;
     executable.call(inputs.clone())?;
     let (begin, mut samples, mut runs) = (Instant::now(), Vec::new(), 0);
-    while runs < MIN_RUNS || begin.elapsed() < bench.seconds {
+    // Processes must agree on the number of calls, so they go by the first one's clock, and compare ever more rarely.
+    let (first, mut next_look) = (Client::world(process_count()?)?.devices().remove(0), MIN_RUNS);
+    loop {
+        if runs == next_look {
+            let goes_on = Array::from(begin.elapsed() < bench.seconds);
+            if !process_allgather(&device_put(&goes_on, &first)).item::<bool>()? {
+                break;
+            }
+            next_look += runs.div_ceil(16);
+        }
         let start = Instant::now();
         executable.call(inputs.clone())?;
         samples.extend((runs < MAX_SAMPLES).then(|| start.elapsed()));
         runs += 1;
+    }
+    if !is_first_process() {
+        return Ok(true);
     }
     samples.sort_unstable();
     let [startup_ms, compile_ms, run_ms, min_ms] =

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use super::Monitor;
 use crate::common::*;
+use crate::execute::processes::Call;
 use crate::tensor::Tensor;
 
 /// A grid of replicas by partitions, and the messages under way in it.
@@ -11,6 +12,14 @@ pub(crate) struct Exchange {
     pub replicas: usize,
     pub partitions: usize,
     state: Monitor<State>,
+    remote: Option<Remote>,
+}
+
+/// The way to the members that are in other processes of the world.
+struct Remote {
+    call: Arc<Call>,
+    /// For each member, its process unless that is this one.
+    owners: Vec<Option<usize>>,
 }
 
 /// One member of the grid. Its id is its row-major position.
@@ -46,13 +55,37 @@ impl Exchange {
             replicas,
             partitions,
             state: Monitor::new(State { messages, blocked, running: count, failure: None }),
+            remote: None,
         }
     }
 
-    /// Puts the message in each queue. It never blocks.
+    /// One replica, some of whose partitions have `owners` elsewhere.
+    pub fn across(call: Arc<Call>, owners: Vec<Option<usize>>) -> Self {
+        let exchange = Self::new(1, owners.len());
+        exchange.state.update(|state| state.running -= owners.iter().flatten().count());
+        Self { remote: Some(Remote { call, owners }), ..exchange }
+    }
+
+    /// The members that run in this process.
+    pub(super) fn own_ids(&self) -> impl Iterator<Item = usize> {
+        (0..self.replicas * self.partitions).filter(|&id| self.owner(id).is_none())
+    }
+
+    fn owner(&self, id: usize) -> Option<(&Call, usize)> {
+        self.remote.as_ref().and_then(|remote| Some((&*remote.call, remote.owners[id]?)))
+    }
+
+    /// Puts the message in each queue. It waits only for another process to take it.
     pub fn post(&self, queues: impl IntoIterator<Item = Queue>, message: &Arc<[Tensor]>) {
+        let mut routes = Vec::new();
         self.state.update(|state| {
             for queue in queues {
+                if let Queue::Pair { from, to } = queue
+                    && let Some((_, owner)) = self.owner(to)
+                {
+                    routes.push((owner, (from, to)));
+                    continue;
+                }
                 state.messages(queue).push_back((queue, message.clone()));
                 for wanted in state.blocked.iter_mut().filter(|wanted| **wanted == Some(queue)) {
                     *wanted = None;
@@ -60,13 +93,23 @@ impl Exchange {
                 }
             }
         });
+        if let Some(Remote { call, .. }) = &self.remote {
+            routes
+                .into_iter()
+                .into_group_map()
+                .into_iter()
+                .for_each(|(owner, routes)| call.send(owner, routes, message));
+        }
     }
 
-    pub fn leave(&self, failure: Option<&Error>) {
-        self.state.update(|state| {
+    pub fn leave(&self, id: usize, failure: Option<&Error>) {
+        let others_go_on = self.state.update(|state| {
             state.running = state.running.saturating_sub(1);
             state.failure = state.failure.take().or(failure.cloned());
+            state.running > 0 && state.failure.is_none()
         });
+        // Otherwise the end of the call tells the others, with the cause.
+        self.remote.iter().filter(|_| others_go_on).for_each(|remote| remote.call.leave(id));
     }
 
     pub(super) fn failure(&self) -> Option<Error> {
@@ -97,6 +140,12 @@ impl Process {
 
     /// Waits for the queue's oldest message.
     pub fn receive(&self, queue: Queue) -> Result<Arc<[Tensor]>> {
+        let in_vain = || invalid!("device {} waits for data that no device is going to send", self.id);
+        if let Queue::Pair { from, to } = queue
+            && let Some((call, owner)) = self.exchange.owner(from)
+        {
+            return call.receive(owner, (from, to), || self.exchange.failure())?.ok_or_else(in_vain);
+        }
         self.exchange.state.wait(|state| {
             if let Some(failure) = &state.failure {
                 return Some(Err(failure.clone()));
@@ -108,8 +157,7 @@ impl Process {
             if state.blocked[self.id].replace(queue).is_none() {
                 state.running -= 1;
             }
-            (state.running == 0)
-                .then(|| Err(invalid!("device {} waits for data that no device is going to send", self.id)))
+            (state.running == 0).then(|| Err(in_vain()))
         })
     }
 }

@@ -23,7 +23,7 @@ type Worker = Arc<Monitor<Option<Box<dyn FnOnce() + Send>>>>;
 /// A call takes its threads out of here, so calls that overlap or nest never wait for each other.
 static IDLE: Mutex<Vec<Worker>> = Mutex::new(Vec::new());
 
-/// Runs a job for each process of `exchange`, the first on this thread. If any fails, this gives the first failure.
+/// Runs a job for each member of `exchange` that is in this process, the first on this thread. If any fails, this gives the first failure.
 pub(crate) fn run<T, F>(exchange: Exchange, jobs: Vec<F>) -> Result<Vec<T>>
 where
     T: Send + 'static,
@@ -32,13 +32,13 @@ where
     let (count, exchange) = (jobs.len(), Arc::new(exchange));
     let workers = take_workers(count.saturating_sub(1))?;
     let finished = Arc::new(Monitor::new(Vec::with_capacity(count)));
-    let mut tasks = jobs.into_iter().enumerate().map(|(id, job)| {
+    let mut tasks = exchange.own_ids().zip(jobs).map(|(id, job)| {
         let (exchange, finished) = (exchange.clone(), finished.clone());
         move || {
             let process = Process { id, exchange: exchange.clone() };
             let outcome = catch_unwind(AssertUnwindSafe(|| job(process)))
                 .unwrap_or_else(|_| Err(internal!("device {id} panicked")));
-            exchange.leave(outcome.as_ref().err());
+            exchange.leave(id, outcome.as_ref().err());
             finished.update(|finished| finished.push((id, outcome)));
         }
     });

@@ -1,9 +1,10 @@
 //! Devices, as plain descriptions. The runtime gives each one that takes part in a call a thread.
 
 use crate::common::*;
+use crate::execute::processes::World;
 use std::hash::{Hash, Hasher};
 
-/// A topology: a list of devices, numbered from 0, as process 0 sees them.
+/// A topology: a list of devices, numbered from 0, as this process sees them.
 ///
 /// ```
 /// let devices = tracelo::sharding::Client::cpu(4).devices();
@@ -18,6 +19,8 @@ pub struct DeviceDescription {
     kind: Arc<str>,
     process_index: usize,
     colocation_id: Option<usize>,
+    /// For a device of the world, the rank of this process.
+    viewer: Option<usize>,
 }
 
 /// A place for shards. Devices with the same id and description are equal, whichever client lists them.
@@ -32,6 +35,18 @@ impl Topology {
     /// `count` CPU devices in this process, which may be more than there are cores.
     pub fn cpu(count: usize) -> Self {
         Self::with_topology(vec![DeviceDescription::new("cpu"); count])
+    }
+
+    /// `count` CPU devices, shared equally and in order among the processes that `mpirun` has started, all of which must ask
+    /// for the same. In a process on its own, it is [`cpu`](Self::cpu).
+    pub fn world(count: usize) -> Result<Self> {
+        let Some(world) = World::get()?.filter(|world| world.count > 1) else { return Ok(Self::cpu(count)) };
+        require!(
+            count.is_multiple_of(world.count),
+            invalid!("{} processes cannot share {count} devices equally", world.count)
+        );
+        let cpu = DeviceDescription { viewer: Some(world.rank), ..DeviceDescription::new("cpu") };
+        Ok(Self::with_topology((0..count).map(|id| cpu.clone().in_process(id / (count / world.count)))))
     }
 
     /// A client with these devices.
@@ -53,7 +68,7 @@ impl Topology {
 impl DeviceDescription {
     /// A device of this process. The kind of CPU devices is `"cpu"`.
     pub fn new(kind: &str) -> Self {
-        Self { kind: kind.into(), process_index: 0, colocation_id: None }
+        Self { kind: kind.into(), process_index: 0, colocation_id: None, viewer: None }
     }
 
     /// Gives the device to a process. Only those of process 0 are addressable.
@@ -97,7 +112,11 @@ impl Device {
 
     /// Whether this process can read and write its memory.
     pub fn is_addressable(&self) -> bool {
-        self.process_index() == 0
+        self.process_index() == self.description().viewer.unwrap_or(0)
+    }
+
+    pub(crate) fn is_in_world(&self) -> bool {
+        self.description().viewer.is_some()
     }
 
     fn description(&self) -> &DeviceDescription {

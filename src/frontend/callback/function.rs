@@ -6,7 +6,7 @@ use ndarray::{ArrayViewD, ArrayViewMutD, IxDyn, ShapeBuilder, StrideShape};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::print;
+use super::{print, thread_map};
 use crate::channels::Registry;
 use crate::common::*;
 use crate::frontend::trace::untraced;
@@ -16,6 +16,7 @@ use crate::{Array, Element};
 static CALLBACKS: LazyLock<Registry<HostFunction>> = LazyLock::new(|| {
     let registry = Registry::new("callback");
     registry.register(print::NAME, print::restore).expect("the registry is empty");
+    registry.register(thread_map::NAME, thread_map::restore).expect("the names differ");
     registry
 });
 
@@ -33,7 +34,7 @@ fn failed(error: Box<dyn std::error::Error + Send + Sync>) -> Error {
 }
 
 impl HostFunction {
-    /// A closure from copies of the operands to the results.
+    /// A closure from the operands, as arrays that it may keep, to the results.
     #[track_caller]
     pub fn new(closure: impl Fn(&[Array]) -> HostResult<Vec<Array>> + Send + Sync + 'static) -> Self {
         Self::from_fn(&Location::caller().to_string(), move |_, operands, outputs| {
@@ -106,7 +107,7 @@ impl<'a> HostView<'a> {
         ArrayViewD::from_shape(self.ty.strided::<T>(), elements).map_err(unviewable)
     }
 
-    /// A copy that can be kept.
+    /// An array that can be kept. It shares the memory where it can.
     pub fn to_array(&self) -> Result<Array> {
         self.to_tensor().map(Array::from_tensor)
     }

@@ -8,8 +8,8 @@ mod thread_map;
 
 use std::marker::PhantomData;
 
-pub use barrier::effects_barrier;
-pub(super) use barrier::{forget_failure, remember_failure};
+pub(super) use barrier::{Dispatched, forget_failure, remember_failure};
+pub use barrier::{effects_barrier, global_effects_barrier};
 pub use function::register_callback;
 pub use print::debug_print;
 pub use saved::SavedProgram;
@@ -87,8 +87,8 @@ pub struct Callback<In, Out> {
 }
 
 impl<In: Tree + Send + Sync + 'static, Out: Tree> Callback<In, Out> {
-    /// A closure over trees of arrays, which are copies. To borrow the operands instead, or to save the program,
-    /// convert a [`HostFunction`].
+    /// A closure over trees of arrays, which share the program's memory, and stay as they are if it keeps them. To write results
+    /// in place, or to save the program, convert a [`HostFunction`].
     #[track_caller]
     pub fn new(closure: impl Fn(&In) -> HostResult<Out> + Send + Sync + 'static) -> Self {
         let (closure, name) = (std::sync::Arc::new(closure), Location::caller().to_string());

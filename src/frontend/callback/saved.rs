@@ -22,8 +22,37 @@ const CALLBACK_MAGIC: &[u8; 8] = b"TRCLOCBK";
 const PROGRAM_MAGIC: &[u8; 8] = b"TRCLOPRG";
 
 #[derive(Serialize, Deserialize)]
-struct Header {
+pub(super) struct SavedModule {
     /// StableHLO in the generic form, with locations.
+    module: String,
+    callbacks: Vec<SavedCallback>,
+}
+
+impl SavedModule {
+    /// With its own callbacks, and with `callbacks` besides.
+    pub fn of(module: &Module, callbacks: &[LoadedCallback]) -> Result<Self> {
+        let module = module.to_stablehlo()?;
+        let devices =
+            module.0.functions.iter().flat_map(|it| it.meshes()).find_map(|mesh| mesh.devices.clone());
+        let save = |callback| SavedCallback::of(callback, devices.as_deref().unwrap_or_default());
+        Ok(Self {
+            module: module.to_text(TextOptions { generic: true, locations: true })?,
+            callbacks: module.callbacks()?.iter().chain(callbacks).map(save).try_collect()?,
+        })
+    }
+
+    pub fn restore(self, name: &str) -> Result<(Module, Vec<LoadedCallback>)> {
+        let callbacks = self
+            .callbacks
+            .into_iter()
+            .map(|callback| callback.restore(HostFunction::restore))
+            .try_collect()?;
+        Ok((Module::parse(name, self.module)?, callbacks))
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Header {
     module: String,
     callbacks: Vec<SavedCallback>,
     /// Their elements are the raw data.
@@ -46,12 +75,12 @@ impl SavedProgram {
         callbacks: &[LoadedCallback],
         captures: &[Array],
     ) -> Result<()> {
-        let module = module.to_stablehlo()?;
+        let SavedModule { module, callbacks } = SavedModule::of(module, callbacks)?;
         let captures: Vec<_> =
             captures.iter().map(|it| it.clone().into_argument()?.into_host()).try_collect()?;
         let header = encode(&Header {
-            module: module.to_text(TextOptions { generic: true, locations: true })?,
-            callbacks: module.callbacks()?.iter().chain(callbacks).map(SavedCallback::of).try_collect()?,
+            module,
+            callbacks,
             captures: captures.iter().map(|it| SavedType::of(&HostType::of(it.ty().clone()))).collect(),
         })?;
         let data: Vec<&[u8]> = captures.iter().map(|tensor| tensor.bytes()).collect();
@@ -72,13 +101,10 @@ impl SavedProgram {
             let (ty, bytes) = found.ok_or_else(|| malformed!("{name} lacks the data of a {ty}"))?;
             captures.push(Array::from_tensor(Tensor::from_raw(ty.clone(), Buffer::copy_of(bytes)?)));
         }
-        for callback in header.callbacks {
-            options.callbacks.push(callback.restore(HostFunction::restore)?);
-        }
-        Ok(Self {
-            executable: Executable::compile(&Module::parse(&name, header.module)?, &options)?,
-            captures,
-        })
+        let (module, callbacks) =
+            SavedModule { module: header.module, callbacks: header.callbacks }.restore(&name)?;
+        options.callbacks.extend(callbacks);
+        Ok(Self { executable: Executable::compile(&module, &options)?, captures })
     }
 
     /// Runs the program on the leaves of its argument, and gives those of its result.
@@ -104,7 +130,7 @@ impl LoadedCallback {
     /// The channels, the types and what the function's serializer gives.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
-        seal(&mut bytes, CALLBACK_MAGIC, &encode(&SavedCallback::of(self)?)?, &[])
+        seal(&mut bytes, CALLBACK_MAGIC, &encode(&SavedCallback::of(self, &[])?)?, &[])
             .expect("a vector takes any write");
         Ok(bytes)
     }

@@ -5,10 +5,11 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::Callback;
+use super::saved::SavedModule;
 use crate::channels::guarded;
 use crate::frontend::promote::cast;
 use crate::frontend::trace::{lift, trace, untraced};
-use crate::host::{HostFunction, HostOutput, HostView};
+use crate::host::{HostFunction, HostOutput, HostView, LoadedCallback, Payload};
 use crate::ir::*;
 use crate::{Array, CompileOptions, DType, Engine, Executable, Module, Operand, Tree};
 
@@ -112,6 +113,7 @@ impl ThreadMap {
                 has_device: self.device.is_some(),
                 hook: self.hook.clone(),
                 module: Module::from_program(Program::with_main(body)),
+                callbacks: Vec::new(),
                 executable: OnceLock::new(),
             });
             let callback =
@@ -128,24 +130,61 @@ struct Launcher {
     has_device: bool,
     hook: Option<Arc<Hook>>,
     module: Module,
+    /// Those of a module that was read.
+    callbacks: Vec<LoadedCallback>,
     executable: OnceLock<Result<Executable>>,
 }
 
+/// Under this, a map is saved as a [`SavedLauncher`].
+pub(super) const NAME: &str = "tracelo.thread_map";
+
+/// These names are a file format: they never change.
+#[derive(serde::Serialize, serde::Deserialize)]
+pub(super) struct SavedLauncher {
+    threads: usize,
+    has_device: bool,
+    body: SavedModule,
+}
+
+pub(super) fn restore(SavedLauncher { threads, has_device, body }: SavedLauncher) -> Result<HostFunction> {
+    require!((1..=MOST_THREADS).contains(&threads), malformed!("a saved `thread_map` has {threads} threads"));
+    let (module, callbacks) = body.restore("thread_map")?;
+    Ok(Arc::new(Launcher { threads, has_device, hook: None, module, callbacks, executable: OnceLock::new() })
+        .into_function())
+}
+
 impl Launcher {
+    fn payload(&self) -> Result<Payload> {
+        require!(
+            self.hook.is_none(),
+            invalid!("a `thread_map` with an error hook cannot be saved, since that is a closure")
+        );
+        let body = SavedModule::of(&self.module, &self.callbacks)?;
+        Payload::new(NAME, &SavedLauncher { threads: self.threads, has_device: self.has_device, body })
+    }
+
     fn into_function(self: Arc<Self>) -> HostFunction {
-        let own = self.clone();
+        let (own, saved) = (self.clone(), self.clone());
         HostFunction::from_fn("thread_map", move |_, operands, results| own.call(operands, &mut results[0]))
+            .with_own_serializer(move || saved.payload())
             .with_preparation(move |engine| self.compiled(engine).map(drop))
     }
 
     fn compiled(&self, engine: Engine) -> Result<&Executable> {
-        let compile =
-            || Executable::compile(&self.module, &CompileOptions { engine, ..CompileOptions::default() });
+        let compile = || {
+            Executable::compile(
+                &self.module,
+                &CompileOptions { engine, callbacks: self.callbacks.clone(), ..CompileOptions::default() },
+            )
+        };
         self.executable.get_or_init(compile).as_ref().map_err(Error::clone)
     }
 
     fn call(&self, operands: &[HostView], result: &mut HostOutput) -> Result<()> {
-        let (own, shared) = operands.split_at(1 + usize::from(self.has_device));
+        let parts = operands.split_at_checked(1 + usize::from(self.has_device));
+        let (own, shared) = parts
+            .filter(|it| it.0.iter().all(|it| it.ty().byte_size() > 0))
+            .ok_or_else(|| malformed!("a `thread_map` lacks its token"))?;
         let token = own[0].as_slice::<i32>()?[0];
         let device = own.get(1).map(HostView::as_slice::<i64>).transpose()?.map(|id| id[0]);
         let shared = shared.iter().map(HostView::to_array).collect::<Result<Vec<_>>>()?;

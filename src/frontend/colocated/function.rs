@@ -2,10 +2,11 @@
 
 use std::sync::mpsc;
 
-use super::queue::{ended, enqueue};
+use super::processes::Spread;
 use super::spec::{check, placeholders, specs};
 use crate::channels::guarded;
 use crate::frontend::array::Repr;
+use crate::frontend::queue::{Lane, ended};
 use crate::frontend::tree::{Signature, with_leaves};
 use crate::host::HostResult;
 use crate::ir::*;
@@ -14,6 +15,14 @@ use crate::sharding::Device;
 use crate::{Array, Tree};
 
 pub(super) type Code<In, Out> = Arc<dyn Fn(In) -> HostResult<Out> + Send + Sync>;
+
+/// Code as a registered name and a state, and the way back from those of another process.
+pub(super) struct Portable<In, Out> {
+    pub bytes: Vec<u8>,
+    pub restore: Box<Restore<In, Out>>,
+}
+
+type Restore<In, Out> = dyn Fn(&[u8]) -> Result<Code<In, Out>> + Send + Sync;
 type SpecFunction<In, Out> = Arc<dyn Fn(&In) -> Result<Out> + Send + Sync>;
 
 /// Wraps a closure as a [`Colocated`] function. Nothing runs until it is called.
@@ -46,6 +55,7 @@ pub struct Colocated<In, Out> {
     label: Arc<str>,
     location: Location,
     pub(super) saved: Option<Vec<u8>>,
+    pub(super) portable: Option<Arc<Portable<In, Out>>>,
     in_specs: Option<Arc<In>>,
     out_specs: Option<SpecFunction<In, Out>>,
     devices: Option<Arc<[Device]>>,
@@ -68,6 +78,7 @@ impl<In, Out> Colocated<In, Out> {
             label,
             location,
             saved: None,
+            portable: None,
             in_specs: None,
             out_specs: None,
             devices: None,
@@ -107,6 +118,7 @@ impl<In, Out> Colocated<In, Out> {
             label: self.label.clone(),
             location: self.location.clone(),
             saved: None,
+            portable: self.portable.clone(),
             in_specs: self.in_specs.clone(),
             out_specs: self.out_specs.clone(),
             devices: self.devices.clone(),
@@ -130,7 +142,7 @@ impl<In: Tree + Send + Sync + 'static, Out: Tree + Send + Sync + 'static> Coloca
     }
 
     fn start(&self, argument: In) -> Result<Out> {
-        self.check_argument(&argument)?;
+        let devices = self.check_argument(&argument)?;
         let specialization = self.specialization(&argument)?;
         let known = || specialization.results.lock();
         let expected = match (&mut *known(), &self.out_specs) {
@@ -143,20 +155,34 @@ impl<In: Tree + Send + Sync + 'static, Out: Tree + Send + Sync + 'static> Coloca
             (known, _) => known.clone(),
         };
         let (code, label, location) = (self.code.clone(), self.label.clone(), self.location.clone());
-        let checked = expected.clone();
-        let job =
-            move || run(&label, code, argument, checked.as_deref()).map_err(|error| error.at(&location));
+        let (checked, portable) = (expected.clone(), self.portable.clone());
+        let (spread, argument) = (Spread::of(&devices, portable.is_some())?, argument.map_leaves(held));
+        let job = move || {
+            let (expected, own) = (checked.as_deref(), portable.as_ref().map(|it| &it.bytes[..]));
+            let here = |sent: Option<&[u8]>| match portable.as_ref().zip(sent.filter(|_| sent != own)) {
+                Some((portable, sent)) => run(&label, (portable.restore)(sent)?, argument, expected),
+                None => run(&label, code, argument, expected),
+            };
+            let outcome =
+                if let Some(spread) = spread { spread.run(&label, own, expected, here) } else { here(None) };
+            outcome.map_err(|error| error.at(&location))
+        };
         if let Some(expected) = expected.filter(|expected| !expected.leaves().is_empty()) {
-            return later(&*expected, job);
+            let types =
+                specs(&*expected)?.into_iter().map(|spec| (spec.ty, Some(spec.sharding))).collect_vec();
+            let results = Lane::Colocated
+                .later(&types, || job()?.leaves().into_iter().map(Array::into_argument).collect())?;
+            return Ok(with_leaves(&*expected, Ok(results)));
         }
         let (sender, receiver) = mpsc::channel();
-        enqueue(move || drop(sender.send(job())))?;
+        Lane::Colocated.enqueue(move || drop(sender.send(job())))?;
         let results = receiver.recv().map_err(|_| ended())??;
         known().get_or_insert(placeholders(&results)?.into());
         Ok(results)
     }
 
-    fn check_argument(&self, argument: &In) -> Result<()> {
+    /// Gives the devices of the call.
+    fn check_argument(&self, argument: &In) -> Result<Vec<Device>> {
         let label = &self.label;
         for leaf in argument.leaves() {
             if let Repr::Traced(tracer) = &leaf.repr {
@@ -180,7 +206,7 @@ impl<In: Tree + Send + Sync + 'static, Out: Tree + Send + Sync + 'static> Coloca
             |list: &[Device]| list.len() == own.len() && list.iter().all(|device| own.contains(device));
         match lists.find(|&list| list != own && !(self.devices.is_some() && is_reordered(list))) {
             Some(other) => Err(invalid!("{label} runs on {own:?}, but an argument is on {other:?}")),
-            None => Ok(()),
+            None => Ok(own.into()),
         }
     }
 
@@ -208,28 +234,15 @@ fn run<In: Tree, Out: Tree>(
             .try_for_each(|&expected| check(&format!("the results of {label}"), expected, &results))?;
         let commit = |leaf: &Array| {
             let placed = leaf.placed()?;
-            Ok(Placed::new(placed.ty.clone(), placed.sharding.clone(), Ok(placed.buffers()?.to_vec())).into())
+            Ok(Placed::new(placed.ty.clone(), placed.sharding.clone(), Ok(placed.buffers()?)).into())
         };
         Ok(with_leaves(&results, Ok(results.leaves().iter().map(commit).collect::<Result<_>>()?)))
     })
 }
 
-/// Arrays like `expected` that are ready when `job` has run.
-fn later<Out: Tree>(expected: &Out, job: impl FnOnce() -> Result<Out> + Send + 'static) -> Result<Out> {
-    let pending: Vec<_> =
-        specs(expected)?.into_iter().map(|spec| Arc::new(Placed::pending(spec.ty, spec.sharding))).collect();
-    let results = with_leaves(
-        expected,
-        Ok(pending.iter().map(|placed| Repr::Concrete(Storage::Placed(placed.clone())).into()).collect()),
-    );
-    enqueue(move || {
-        let leaves = job().map(|results| results.leaves());
-        for (position, placed) in pending.iter().enumerate() {
-            let buffers = || -> Result<Vec<Tensor>> {
-                Ok(leaves.as_ref().map_err(Error::clone)?[position].placed()?.buffers()?.to_vec())
-            };
-            placed.buffers.get_or_init(buffers);
-        }
-    })?;
-    Ok(results)
+/// An argument, which the caller may go on to delete.
+fn held(array: &Array) -> Array {
+    let held =
+        |storage: &Storage| Array::from(Repr::Concrete(storage.clone().for_call(false))).weak_if(array.weak);
+    array.as_storage().map_or(array.clone(), held)
 }

@@ -4,12 +4,12 @@
 mod devices;
 mod function;
 mod object;
-mod queue;
+mod processes;
 mod saved;
 mod spec;
 
 pub use devices::{colocated_cpu_devices, colocated_cpu_mesh};
 pub use function::{Colocated, colocated};
-pub use object::ColocatedObject;
+pub use object::{ColocatedObject, register_object};
 pub use saved::{from_bytes, register_colocated, to_bytes};
 pub use spec::ArraySpec;

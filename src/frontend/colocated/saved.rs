@@ -8,7 +8,7 @@ use serde::de::{DeserializeOwned, Error as _};
 use serde::ser::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::function::Code;
+use super::function::{Code, Portable};
 use super::{ArraySpec, Colocated};
 use crate::DType;
 use crate::channels::{Registry, decode, encode};
@@ -94,7 +94,7 @@ impl<In: 'static, Out: 'static> Colocated<In, Out> {
     /// be saved.
     #[track_caller]
     pub fn registered(name: &str, state: &impl Serialize, client: &Topology) -> Result<Self> {
-        Self::from_bytes(&save(|| encode(&Payload::new(name, state)?))?, client)
+        Self::from_bytes(&registered(name, state)?, client)
     }
 
     /// Its name and its state.
@@ -107,16 +107,30 @@ impl<In: 'static, Out: 'static> Colocated<In, Out> {
     /// The function that [`to_bytes`](Self::to_bytes) has saved, with the devices of `client`.
     #[track_caller]
     pub fn from_bytes(bytes: &[u8], client: &Topology) -> Result<Self> {
-        let (code, payload) = load(bytes, client, |value| {
-            let payload: Payload = decode("the colocated function", value)?;
-            Ok((FUNCTIONS.restore(&payload)?, payload))
-        })?;
-        let misfit =
-            |_| invalid!("the colocated function {:?} was registered for other types", payload.name());
-        let mut function = Self::wrap(payload.name(), *code.downcast().map_err(misfit)?);
+        let (code, name) = restore::<Code<In, Out>>(&FUNCTIONS, bytes, client)?;
+        let (mut function, client) = (Self::wrap(&name, code), client.clone());
+        let restore = Box::new(move |bytes: &[u8]| Ok(restore(&FUNCTIONS, bytes, &client)?.0));
+        function.portable = Some(Arc::new(Portable { bytes: bytes.into(), restore }));
         function.saved = Some(bytes.into());
         Ok(function)
     }
+}
+
+pub(super) fn registered(name: &str, state: &impl Serialize) -> Result<Vec<u8>> {
+    save(|| encode(&Payload::new(name, state)?))
+}
+
+/// What the registry makes of the bytes of [`registered`], and their name.
+pub(super) fn restore<T: 'static>(
+    registry: &Registry<Box<dyn Any>>,
+    bytes: &[u8],
+    client: &Topology,
+) -> Result<(T, String)> {
+    load(bytes, client, |value| {
+        let payload: Payload = decode("the colocated function", value)?;
+        let misfit = |_| invalid!("the colocated code {:?} was registered for other types", payload.name());
+        Ok((*registry.restore(&payload)?.downcast().map_err(misfit)?, payload.name().into()))
+    })
 }
 
 fn intern<T: PartialEq>(table: &mut Vec<T>, entry: T) -> usize {

@@ -44,7 +44,7 @@ pub fn make_array_from_pieces(
         ));
     };
     let buffers = order.into_iter().map(|position| buffers[position].clone()).collect();
-    Ok(Placed { committed, ..checked(&shape.extents()?, dtype, sharding, buffers)? }.into())
+    Ok(checked(&shape.extents()?, dtype, sharding, buffers)?.committed_if(committed).into())
 }
 
 /// A committed array of `shape`, whose parts `piece` makes. It is asked once for each distinct index of an addressable

@@ -6,8 +6,10 @@ use super::Sharding;
 use crate::Array;
 use crate::common::*;
 use crate::execute::devices::Device;
+use crate::frontend::callback::forget_failure;
+use crate::frontend::trace::untraced;
 use crate::runtime::device::{Placed, Storage};
-use crate::tensor::IndexDomain;
+use crate::tensor::{DType, IndexDomain};
 
 /// One device's part of an array.
 #[derive(Clone)]
@@ -73,15 +75,15 @@ impl Array {
     #[track_caller]
     pub fn global_shards(&self) -> Result<Vec<Shard>> {
         let placed = self.placed()?;
-        let (sharding, mut buffers) = (&placed.sharding, placed.buffers()?.iter());
+        let (sharding, mut buffers) = (&placed.sharding, placed.buffers()?.into_iter());
         let (indices, ids) = (sharding.indices(&placed.ty.shape), sharding.replica_ids(&placed.ty.shape));
         let shard = |(position, device): (usize, &Device)| Shard {
             device: device.clone(),
             index: indices.as_ref().map(|all| all[position].clone()).map_err(Clone::clone),
             replica_id: ids.as_ref().map(|all| all[position]).map_err(Clone::clone),
             data: device.is_addressable().then(|| buffers.next()).flatten().map(|buffer| {
-                let piece = Placed::new(buffer.ty().clone(), device.into(), Ok(vec![buffer.clone()]));
-                Placed { committed: placed.committed, ..piece }.into()
+                let piece = Placed::new(buffer.ty().clone(), device.into(), Ok(vec![buffer]));
+                piece.committed_if(placed.committed).into()
             }),
         };
         Ok(sharding.devices().iter().enumerate().map(shard).collect())
@@ -95,25 +97,30 @@ impl Array {
 
     /// Whether the computation behind it has ended. This never blocks.
     pub fn is_ready(&self) -> bool {
-        self.as_storage()
-            .and_then(Storage::as_placed)
-            .is_none_or(|it| it.on_plugin.is_some() || it.buffers.get().is_some())
+        self.as_storage().and_then(Storage::as_placed).is_none_or(Placed::is_ready)
     }
 
     /// Waits for every shard, and gives the array or the error of the computation behind it.
     #[track_caller]
     pub fn block_until_ready(&self) -> Result<&Self> {
-        let placed = self.placed()?;
-        if placed.on_plugin.is_some() { Ok(self) } else { placed.buffers().map(|_| self) }
+        self.placed()?.wait().map(|()| self).map_err(forget_failure)
+    }
+
+    /// The whole value as an uncommitted array in host memory, converted if a dtype is given. It is assembled from one replica of
+    /// each shard, once: a second read transfers nothing.
+    #[track_caller]
+    pub fn to_host(&self, dtype: impl Into<Option<DType>>) -> Result<Array> {
+        let whole = Array::from_tensor(self.tensor()?.clone());
+        dtype.into().map_or(whole.clone(), |dtype| untraced(|| whole.astype(dtype))).check().cloned()
     }
 
     /// Starts assembling the whole value on another thread, so that a later read need not.
     #[track_caller]
     pub fn copy_to_host_async(&self) -> Result<()> {
         let placed = self.placed()?;
-        if placed.buffers.get().is_some() && placed.buffers()?.len() == 1 {
+        if placed.is_ready() && placed.plugin_buffers()?.is_none() && placed.buffers()?.len() == 1 {
             return placed.host().map(drop);
-        } else if placed.host.get().is_none() {
+        } else if !placed.is_on_host() {
             // If there is no thread to be had, the read does the work.
             drop(std::thread::Builder::new().spawn(move || drop(placed.host())));
         }
@@ -123,14 +130,21 @@ impl Array {
     /// Lets go of the data, and keeps the shape, dtype and sharding. As with `drop`, clones and running calls keep theirs,
     /// and the memory is freed with the last of them.
     pub fn delete(&mut self) {
-        let Ok(old) = self.placed() else { return };
-        let gone = Err(invalid!("the {} with the sharding {:?} has been deleted", old.ty, old.sharding));
-        let emptied = Placed::new(old.ty.clone(), old.sharding.clone(), gone);
-        *self = Placed { committed: old.committed, deleted: true, ..emptied }.into();
+        if let Ok(old) = self.placed() {
+            *self = old.emptied().into();
+        }
     }
 
-    /// Whether [`delete`](Self::delete) has been called on it.
+    /// [`delete`](Self::delete) as JAX means it: an array that is on devices is deleted in all its clones, and its buffers are freed
+    /// once no call is using them. What a clone has already read to the host stays valid. The clones of an array in host memory
+    /// keep their data, as NumPy's do.
+    pub fn delete_everywhere(&mut self) {
+        self.as_storage().and_then(Storage::as_placed).map(Placed::take);
+        self.delete();
+    }
+
+    /// Whether it has been [deleted](Self::delete) or [consumed](crate::Jit::consume).
     pub fn is_deleted(&self) -> bool {
-        self.as_storage().and_then(Storage::as_placed).is_some_and(|placed| placed.deleted)
+        self.as_storage().and_then(Storage::as_placed).is_some_and(Placed::is_deleted)
     }
 }

@@ -64,7 +64,7 @@ fn put(array: &Array, target: &Target, position: usize) -> Result<Array> {
     let placed = array.placed()?;
     let sharding = target.sharding.as_ref().unwrap_or(&placed.sharding);
     let committed = placed.committed || target.sharding.is_some();
-    if *sharding == placed.sharding && committed == placed.committed && !target.copy && !placed.deleted {
+    if *sharding == placed.sharding && committed == placed.committed && !target.copy && !placed.is_deleted() {
         return Ok(array.clone());
     }
     if let Some(Err(error)) = target.sharding.as_ref().map(|sharding| sharding.indices(&placed.ty.shape)) {
@@ -74,7 +74,7 @@ fn put(array: &Array, target: &Target, position: usize) -> Result<Array> {
     for buffer in buffers.iter_mut().filter(|_| target.copy) {
         *buffer = Tensor::new(buffer.ty().clone(), Buffer::copy_of(buffer.bytes())?);
     }
-    let moved = Placed { committed, ..Placed::new(placed.ty.clone(), sharding.clone(), Ok(buffers)) };
+    let moved = Placed::new(placed.ty.clone(), sharding.clone(), Ok(buffers)).committed_if(committed);
     Ok(Array::from(moved).weak_if(array.weak))
 }
 

@@ -2,6 +2,7 @@
 
 use super::CommonMesh;
 use crate::channels::LoadedCallback;
+use crate::execute::devices::Device;
 use crate::ir::*;
 
 /// The position of the one device that runs `op`, if it would be seen, or could disagree with itself, on several.
@@ -17,8 +18,12 @@ pub(super) fn sole_device(op: &Op, common: &CommonMesh, callbacks: &[LoadedCallb
         op if op.has_effects() && !matches!(op, Op::Check(_)) => None,
         _ => return None,
     };
-    let mut devices = common.mesh.devices.iter().flat_map(|all| all.iter());
-    (common.mesh.size() > 1).then(|| devices.position(|device| Some(device) == named).unwrap_or(0))
+    // A module that was read runs on the devices that have its positions as their ids.
+    let position = |named: &Device| match &common.mesh.devices {
+        Some(devices) => devices.iter().position(|device| device == named),
+        None => Some(named.id()).filter(|&id| id < common.mesh.size()),
+    };
+    (common.mesh.size() > 1).then(|| named.and_then(position).unwrap_or(0))
 }
 
 /// Emits effects that only the device at `root` has. They share a branch, so that a callback's transfers stay together.

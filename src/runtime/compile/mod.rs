@@ -19,6 +19,7 @@ use crate::ir::*;
 pub(crate) struct Native {
     pub plan: PlanBuilder,
     code: Code,
+    has_kept: std::sync::atomic::AtomicBool,
 }
 
 impl Native {
@@ -27,12 +28,12 @@ impl Native {
         if is_verifying() {
             verify::verify(&plan)?;
         }
-        Ok(Self { code: Source::new(&plan).load()?, plan })
+        Ok(Self { code: Source::new(&plan).load()?, plan, has_kept: false.into() })
     }
 
     pub fn executor<'a>(&'a self, call_out: CallOut<'a>) -> Executor<'a> {
         // SAFETY: the code is the plan's, and the planner keeps to the rules that `verify` checks.
-        unsafe { Executor::new(&self.plan, &self.code, call_out) }
+        unsafe { Executor::new(&self.plan, &self.code, call_out, &self.has_kept) }
     }
 
     pub fn source(&self) -> Source<'_> {

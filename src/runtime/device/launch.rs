@@ -1,32 +1,43 @@
 //! Runs a partitioned function: whole arrays become each device's arguments, and its results become arrays.
 
+use std::hash::BuildHasher;
+
 use super::{Mesh, PartitionSpec, Placed, Placement, Sharding, Storage};
 use crate::channels::{Environment, HostFunction};
 use crate::execute::devices;
 use crate::execute::devices::{Exchange, Topology};
+use crate::execute::processes::{Ticket, World};
 use crate::ir::*;
 use crate::passes::Partitioned;
 use crate::runtime::CpuFunction;
 
 pub(crate) struct Launch {
+    /// How many of its devices are in this process.
     pub device_count: usize,
+    /// For each device, its process unless that is this one.
+    owners: Vec<Option<usize>>,
+    /// If it spans processes, what they all must have compiled.
+    fingerprint: Option<u64>,
     inputs: Vec<Sharding>,
     pub outputs: Vec<(TensorType, Sharding)>,
 }
 
 impl Launch {
     pub fn new(
-        Partitioned { mesh: logical, whole, .. }: &Partitioned,
+        Partitioned { mesh: logical, whole, program, .. }: &Partitioned,
         placement: &Placement,
+        client: fn(usize) -> Result<Topology>,
     ) -> Result<Self> {
         let devices = placement.devices.as_ref().or(logical.devices.as_ref()).cloned();
-        let devices = devices.unwrap_or_else(|| Topology::cpu(logical.size()).devices().into());
+        let devices = devices.map_or_else(|| client(logical.size()).map(|it| it.devices().into()), Ok)?;
         if devices.len() != logical.size() {
             let size = logical.size();
             return Err(invalid!(
                 "the function's mesh has {size} devices, but its inputs are on {devices:?}"
             ));
-        } else if let Some(device) = devices.iter().find(|device| !device.is_addressable()) {
+        } else if let Some(device) =
+            devices.iter().find(|device| !device.is_addressable() && !device.is_in_world())
+        {
             return Err(unsupported!(
                 "cannot compute on {device}, which this process cannot address; gather the arrays first"
             ));
@@ -54,16 +65,47 @@ impl Launch {
             };
         let inputs = describe(&whole.body.params, &whole.param_shardings, &placement.inputs);
         let outputs = describe(&whole.body.results, &whole.result_shardings, &[]);
+        let owners =
+            devices.iter().map(|it| (!it.is_addressable()).then(|| it.process_index())).collect_vec();
+        let device_count = owners.iter().filter(|owner| owner.is_none()).count();
+        let describe =
+            || Ok::<_, Error>(format!("{inputs:?} {outputs:?} {}", crate::lower::print(program, false)?));
+        let text = (1..devices.len()).contains(&device_count).then(describe).transpose()?;
         Ok(Self {
-            device_count: devices.len(),
+            device_count,
+            owners,
+            fingerprint: text.map(|text| rustc_hash::FxBuildHasher.hash_one(text)),
             inputs: inputs.into_iter().map(|input| input.1).collect(),
             outputs,
         })
     }
 
+    /// The next call's place among those that its processes make together, if there are several.
+    pub fn ticket(&self) -> Result<Option<Ticket>> {
+        let members = || self.owners.iter().map(|owner| owner.unwrap_or(World::joined().rank));
+        self.fingerprint.map(|_| Ticket::take(members())).transpose()
+    }
+
     /// Runs `function` on every device at once.
     pub fn run(
         &self,
+        function: &Arc<CpuFunction>,
+        inputs: Vec<Storage>,
+        closures: &[HostFunction],
+        ticket: Option<Ticket>,
+    ) -> Result<Vec<Storage>> {
+        let run = |exchange| self.run_own(exchange, function, inputs, closures);
+        match ticket.zip(self.fingerprint) {
+            Some((ticket, fingerprint)) => ticket.run("a compiled function", fingerprint, |call| {
+                run(Exchange::across(call.clone(), self.owners.clone()))
+            }),
+            None => run(Exchange::new(1, self.device_count)),
+        }
+    }
+
+    fn run_own(
+        &self,
+        exchange: Exchange,
         function: &Arc<CpuFunction>,
         inputs: Vec<Storage>,
         closures: &[HostFunction],
@@ -79,8 +121,7 @@ impl Launch {
             let (function, closures) = (function.clone(), closures.to_vec());
             move |process| function.run(&Environment { closures, ..Environment::on(process) }, arguments)
         };
-        let results =
-            devices::run(Exchange::new(1, self.device_count), arguments.into_iter().map(job).collect())?;
+        let results = devices::run(exchange, arguments.into_iter().map(job).collect())?;
         let assembled = |(position, (ty, sharding)): (usize, &(TensorType, Sharding))| {
             let shards = results.iter().map(|own| own[position].clone()).collect();
             Storage::Placed(Placed::new(ty.clone(), sharding.clone(), Ok(shards)).into())

@@ -2,15 +2,19 @@
 
 mod launch;
 mod mesh;
+mod placed;
 mod placement;
 mod plugin;
 mod sharding;
 mod storage;
+pub(crate) mod transfer;
 
 pub(crate) use launch::Launch;
 pub(crate) use mesh::first_repeat;
 pub use mesh::{AxisType, Mesh, MeshAxes, PartitionSpec};
+pub(crate) use placed::{Placed, first_equals};
 pub(crate) use placement::Placement;
 pub(crate) use plugin::PluginLaunch;
+pub(crate) use sharding::tile;
 pub use sharding::{CustomSharding, Sharding};
-pub(crate) use storage::{Frozen, Placed, Storage, first_equals};
+pub(crate) use storage::{Frozen, Storage};

@@ -7,7 +7,7 @@ use super::mesh::first_repeat;
 use super::{Mesh, PartitionSpec};
 use crate::execute::devices::Device;
 use crate::ir::*;
-use crate::tensor::{IndexDomain, whole};
+use crate::tensor::{IndexDomain, overlap, whole};
 
 /// Says which part of an array each of some devices holds. Made by [`Mesh::sharding`], from a [`Device`], or from a
 /// [`CustomSharding`].
@@ -85,6 +85,11 @@ impl Sharding {
     /// Whether all its devices belong to this process.
     pub fn is_fully_addressable(&self) -> bool {
         self.devices().iter().all(Device::is_addressable)
+    }
+
+    /// Whether its devices belong to the processes that `mpirun` has started.
+    pub(crate) fn is_in_world(&self) -> bool {
+        self.devices().iter().all(Device::is_in_world)
     }
 
     /// Whether every device holds all of any array.
@@ -171,9 +176,7 @@ pub(crate) fn tile(blocks: &[IndexDomain], shape: &[usize]) -> bool {
         block.iter().map(Range::len).fold(1, usize::saturating_mul)
     });
     for block in blocks {
-        let overlaps = |other: &&IndexDomain| {
-            other.iter().zip(block).all(|(a, b)| a.start.max(b.start) < a.end.min(b.end))
-        };
+        let overlaps = |other: &&IndexDomain| overlap(other, block).is_some();
         if distinct.contains(&block) {
             continue;
         } else if !is_inside(block) || distinct.iter().any(overlaps) {

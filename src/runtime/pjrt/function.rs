@@ -7,8 +7,11 @@ use super::{Buffers, Client, api};
 use crate::channels::Environment;
 use crate::interpret::{self, Datum};
 use crate::ir::*;
-use crate::runtime::device::Storage;
+use crate::runtime::device::{Placed, Storage};
 use crate::tensor::whole;
+
+/// The attribute that lets XLA give a parameter's memory to any result.
+const DONOR: &str = "jax.buffer_donor";
 
 pub(crate) struct LoadedFunction {
     client: Client,
@@ -17,12 +20,19 @@ pub(crate) struct LoadedFunction {
     device_count: usize,
     params: Vec<ShardLayout>,
     results: Vec<ShardLayout>,
+    /// The parameters whose buffers it may take over.
+    donated: Vec<usize>,
     /// A test module's assertions, which run on the host. Their operands are the last results.
     checks: Vec<Inst>,
 }
 
 impl LoadedFunction {
-    pub fn compile(client: &Client, program: &Program, function: &Function) -> Result<Self> {
+    pub fn compile(
+        client: &Client,
+        program: &Program,
+        function: &Function,
+        donated: Vec<usize>,
+    ) -> Result<Self> {
         refuse_host_transfers(&function.body)?;
         let partitions = function.device_count();
         let count = client.devices().len();
@@ -33,7 +43,14 @@ impl LoadedFunction {
         let own = client.devices().iter().find(|device| device.is_addressable()).filter(|_| partitions == 1);
         let devices = own.map_or(devices, std::slice::from_ref);
 
-        let (function, checks) = without_checks(function);
+        let (mut function, checks) = without_checks(function);
+        for (position, attributes) in function.param_attributes.iter_mut().enumerate() {
+            if donated.contains(&position)
+                && !attributes.iter().any(|(name, _)| matches!(&**name, DONOR | "tf.aliasing_output"))
+            {
+                attributes.push((DONOR.into(), "true".into()));
+            }
+        }
         let code = bytecode(client, program, &function)?;
         let options = compile_options(&devices.iter().map(|device| device.id()).collect_vec());
         let source = arguments!(api::Program {
@@ -57,6 +74,7 @@ impl LoadedFunction {
                 device_count: 0,
                 params: Vec::new(),
                 results: Vec::new(),
+                donated,
                 checks,
             };
             let listed = client.plugin().call(arguments!(api::ExecutableDevices { executable: handle }))?;
@@ -94,25 +112,27 @@ impl LoadedFunction {
     /// Puts an argument where parameter `position` wants it, unless it is there already.
     pub fn place(&self, position: usize, input: &Storage) -> Result<Arc<Buffers>> {
         let (placement, held) =
-            (&self.params[position], input.as_placed().and_then(|it| it.on_plugin.as_ref()));
+            (&self.params[position], input.as_placed().map(Placed::plugin_buffers).transpose()?.flatten());
         match held.filter(|held| held.placement == *placement) {
-            Some(held) => Ok(held.clone()),
+            Some(held) => Ok(held),
             None => Buffers::upload(&self.client, placement, input.host()?).map(Arc::new),
         }
     }
 
     /// Takes one input of each parameter's type, and returns when the results are ready.
-    pub fn run(&self, inputs: &[Storage]) -> Result<Vec<Buffers>> {
+    pub fn run(&self, inputs: Vec<Storage>) -> Result<Vec<Buffers>> {
         assert_eq!(inputs.len(), self.params.len(), "the inputs were counted");
-        let inputs: Vec<_> = inputs.iter().enumerate().map(|(at, it)| self.place(at, it)).try_collect()?;
+        let inputs: Vec<_> =
+            inputs.into_iter().enumerate().map(|(at, it)| self.place(at, &it)).try_collect()?;
         let per_device = |device: usize| inputs.iter().map(|input| input.buffers[device].0).collect_vec();
         let arguments: Vec<Vec<api::Handle>> = (0..self.device_count).map(per_device).collect();
         let mut outputs = vec![vec![std::ptr::null_mut(); self.results.len()]; self.device_count];
         let mut events = vec![std::ptr::null_mut(); self.device_count];
         let argument_lists: Vec<_> = arguments.iter().map(Vec::as_ptr).collect();
         let output_lists: Vec<_> = outputs.iter_mut().map(Vec::as_mut_ptr).collect();
-        // Arrays are immutable, whatever a module from elsewhere says about reusing its arguments.
-        let kept: Vec<i64> = (0..inputs.len() as i64).collect();
+        // An array that anything else can see stays as it is, whatever a module from elsewhere says about reusing it.
+        let is_kept = |&at: &usize| !self.donated.contains(&at) || Arc::strong_count(&inputs[at]) > 1;
+        let kept: Vec<i64> = (0..inputs.len()).filter(is_kept).map(|at| at as i64).collect();
         let mut options = arguments!(api::ExecuteOptions {
             non_donatable_input_indices: kept.as_ptr(),
             num_non_donatable_input_indices: kept.len()

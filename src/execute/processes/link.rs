@@ -1,0 +1,88 @@
+//! All that is asked of MPI: ordered messages, each a header and then its arrays.
+
+use mpi::environment::Universe;
+use mpi::topology::SimpleCommunicator;
+use mpi::traits::{Communicator, Destination, Source};
+
+use super::message::{Blank, Message};
+use crate::common::*;
+use crate::tensor::Tensor;
+
+/// The tags are arbitrary, and unlikely to be a user's.
+const HEADER: i32 = 29_810;
+const DATA: i32 = 29_811;
+
+/// MPI counts in 32 bits.
+const MOST_BYTES: usize = 1 << 30;
+
+/// One thread calls MPI at a time.
+pub(super) struct Link(Mutex<Option<Universe>>);
+
+impl Link {
+    /// Also gives this process's rank and the number of processes. `at_exit` runs when the process ends.
+    pub fn start(at_exit: extern "C" fn()) -> Result<(Self, usize, usize)> {
+        let started = mpi::initialize_with_threading(mpi::Threading::Serialized);
+        let (universe, threading) =
+            started.ok_or_else(|| unsupported!("MPI has been started already, and Tracelo must start it"))?;
+        require!(
+            threading >= mpi::Threading::Serialized,
+            unsupported!("this MPI can be called from one thread only")
+        );
+        require!(shutdown_hooks::add_shutdown_hook(at_exit), internal!("cannot arrange to end MPI"));
+        let (rank, count) = (universe.world().rank(), universe.world().size());
+        Ok((Self(Mutex::new(Some(universe))), rank as usize, count as usize))
+    }
+
+    /// Calls `meanwhile` until the data has left, which for a large message takes the receiver's help.
+    pub fn send(&self, to: usize, header: &[u8], tensors: &[Tensor], mut meanwhile: impl FnMut()) {
+        mpi::request::scope(|scope| {
+            let (lock, world) = (self.0.lock(), SimpleCommunicator::world());
+            let data = tensors
+                .iter()
+                .flat_map(|tensor| tensor.bytes().chunks(MOST_BYTES))
+                .map(|chunk| (chunk, DATA));
+            let post =
+                |(bytes, tag)| world.process_at_rank(to as i32).immediate_send_with_tag(scope, bytes, tag);
+            let requests = std::iter::once((header, HEADER)).chain(data).map(post).collect_vec();
+            drop(lock);
+            for mut request in requests {
+                while let Err(unfinished) = self.locked(|| request.test()) {
+                    request = unfinished;
+                    meanwhile();
+                }
+            }
+        });
+    }
+
+    fn locked<T>(&self, call: impl FnOnce() -> T) -> T {
+        let _lock = self.0.lock();
+        call()
+    }
+
+    /// Gives `file` each message that has arrived, in the room that `allocate` makes for its header.
+    pub fn receive(
+        &self,
+        allocate: fn(&[u8]) -> Result<Blank>,
+        mut file: impl FnMut(usize, Result<Message>),
+    ) {
+        let (_lock, world) = (self.0.lock(), SimpleCommunicator::world());
+        while let Some(found) = world.any_process().immediate_matched_probe_with_tag(HEADER) {
+            let (header, status) = mpi::point_to_point::MatchedReceiveVec::matched_receive_vec::<u8>(found);
+            let sender = world.process_at_rank(status.source_rank());
+            let fill = |bytes: &mut [u8]| {
+                bytes.chunks_mut(MOST_BYTES).for_each(|chunk| _ = sender.receive_into_with_tag(chunk, DATA))
+            };
+            file(status.source_rank() as usize, allocate(&header).map(|blank| blank.filled(fill)));
+        }
+    }
+
+    /// Ends MPI, or unless `is_clean` all the processes. Threads that still want it wait until this process is gone.
+    pub fn stop(&self, is_clean: bool) {
+        let mut universe = self.0.lock();
+        if !is_clean {
+            SimpleCommunicator::world().abort(1);
+        }
+        drop(universe.take());
+        std::mem::forget(universe);
+    }
+}

@@ -1,0 +1,27 @@
+//! The link of a build without MPI, which cannot be made.
+
+use super::message::{Blank, Message};
+use crate::common::*;
+use crate::tensor::Tensor;
+
+pub(super) enum Link {}
+
+impl Link {
+    pub fn start(_: extern "C" fn()) -> Result<(Self, usize, usize)> {
+        Err(unsupported!(
+            "an MPI launcher started this process, but Tracelo was built without its feature `mpi`"
+        ))
+    }
+
+    pub fn send(&self, _: usize, _: &[u8], _: &[Tensor], _: impl FnMut()) {
+        match *self {}
+    }
+
+    pub fn receive(&self, _: fn(&[u8]) -> Result<Blank>, _: impl FnMut(usize, Result<Message>)) {
+        match *self {}
+    }
+
+    pub fn stop(&self, _: bool) {
+        match *self {}
+    }
+}

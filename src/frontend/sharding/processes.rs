@@ -1,0 +1,37 @@
+//! The processes that `mpirun` has started.
+
+use crate::execute::processes::World;
+use crate::frontend::trace::poison;
+use crate::ir::*;
+use crate::runtime::device::transfer;
+use crate::tensor::{assemble, whole};
+use crate::{Array, Tree};
+
+/// This process's number among those that `mpirun` has started, or else 0.
+pub fn process_index() -> Result<usize> {
+    Ok(World::get()?.map_or(0, |world| world.rank))
+}
+
+/// How many processes `mpirun` has started, or else 1.
+pub fn process_count() -> Result<usize> {
+    Ok(World::get()?.map_or(1, |world| world.count))
+}
+
+/// The whole value of each array, in the host memory of every process, all of which must call this. An error poisons the array.
+#[track_caller]
+pub fn process_allgather<T: Tree>(tree: &T) -> T {
+    let gather = |array: &Array| {
+        let placed = array.placed()?;
+        if !placed.sharding.is_in_world() {
+            return placed.gather();
+        }
+        let all = whole(&placed.ty.shape);
+        let sources = transfer::fetch(
+            &placed,
+            (0..World::joined().count).map(|process| (process, all.clone())).collect(),
+        )?;
+        assemble(placed.ty.dtype, &all, &sources)
+    };
+    let location = Location::caller();
+    tree.map_leaves(|leaf| gather(leaf).map_or_else(|error| poison(error.at(&location)), Array::from_tensor))
+}

@@ -1,0 +1,225 @@
+//! The buffers of an array that is on devices.
+
+use std::sync::OnceLock;
+
+use rayon::prelude::*;
+
+use super::sharding::tile;
+use super::{Sharding, Storage, transfer};
+use crate::execute::devices::Device;
+use crate::ir::*;
+use crate::runtime::pjrt;
+use crate::tensor::{IndexDomain, assemble, whole};
+
+/// Smaller arrays are copied before a second thread would have woken.
+const PARALLEL_FROM_BYTES: usize = 1 << 20;
+
+/// What the clones of one array share.
+pub(crate) struct Placed {
+    pub ty: TensorType,
+    pub sharding: Sharding,
+    pub committed: bool,
+    /// None once it has been deleted. A running call holds them by a [snapshot](Self::snapshot).
+    contents: Mutex<Option<Promise>>,
+    /// It is lent to users, so it stays until the last clone is gone.
+    host: OnceLock<Result<Tensor>>,
+}
+
+/// Unset until the computation behind them has ended.
+#[derive(Clone, Default)]
+pub(crate) struct Promise(Arc<OnceLock<Result<Contents>>>);
+
+#[derive(Clone)]
+enum Contents {
+    /// One for each addressable device.
+    Host(Vec<Tensor>),
+    Plugin(Arc<pjrt::Buffers>),
+}
+
+impl Promise {
+    /// Gives its array the buffers of `result`, or its error.
+    pub fn keep(self, result: Result<Storage>) {
+        self.0.get_or_init(|| result?.into_placed().contents());
+    }
+}
+
+impl Placed {
+    fn with(ty: TensorType, sharding: Sharding, contents: Option<Promise>) -> Self {
+        Self { ty, sharding, committed: true, contents: contents.into(), host: OnceLock::new() }
+    }
+
+    pub fn new(ty: TensorType, sharding: Sharding, buffers: Result<Vec<Tensor>>) -> Self {
+        Self::with(ty, sharding, Some(Promise(Arc::new(buffers.map(Contents::Host).into()))))
+    }
+
+    /// Without a sharding it is uncommitted.
+    pub fn pending(ty: TensorType, sharding: Option<&Sharding>) -> (Self, Promise) {
+        let (own, promise) =
+            (sharding.cloned().unwrap_or_else(|| (&Device::default()).into()), Promise::default());
+        (Self::with(ty, own, Some(promise.clone())).committed_if(sharding.is_some()), promise)
+    }
+
+    /// Without a sharding it is uncommitted.
+    pub fn on_plugin(buffers: Arc<pjrt::Buffers>, sharding: Option<&Sharding>) -> Self {
+        let (placed, promise) = Self::pending(buffers.ty().clone(), sharding);
+        promise.0.get_or_init(|| Ok(Contents::Plugin(buffers)));
+        placed
+    }
+
+    pub fn committed_if(self, committed: bool) -> Self {
+        Self { committed, ..self }
+    }
+
+    fn holding(&self, contents: Option<Promise>) -> Self {
+        Self::with(self.ty.clone(), self.sharding.clone(), contents).committed_if(self.committed)
+    }
+
+    /// The same array, which deleting this one does not reach.
+    pub fn snapshot(&self) -> Self {
+        self.holding(self.contents.lock().clone())
+    }
+
+    /// Deletes it, and gives what it was.
+    pub fn take(&self) -> Self {
+        self.holding(self.contents.lock().take())
+    }
+
+    /// An array of the same description that has been deleted.
+    pub fn emptied(&self) -> Self {
+        self.holding(None)
+    }
+
+    pub fn is_deleted(&self) -> bool {
+        self.contents.lock().is_none()
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.contents.lock().as_ref().is_none_or(|promise| promise.0.get().is_some())
+    }
+
+    fn promise(&self) -> Result<Promise> {
+        let deleted =
+            || invalid!("the {} with the sharding {:?} has been deleted or donated", self.ty, self.sharding);
+        self.contents.lock().clone().ok_or_else(deleted)
+    }
+
+    fn contents(&self) -> Result<Contents> {
+        self.promise()?.0.wait().clone()
+    }
+
+    pub fn wait(&self) -> Result<()> {
+        self.promise()?.0.wait().as_ref().map(drop).map_err(Error::clone)
+    }
+
+    /// Fails, without waiting, if it cannot be an operand.
+    pub fn check_usable(&self) -> Result<()> {
+        match self.promise()?.0.get() {
+            Some(Err(error)) => Err(error.clone()),
+            _ if self.sharding.is_fully_addressable() || self.sharding.is_in_world() => Ok(()),
+            _ => Err(self.spans_processes()),
+        }
+    }
+
+    /// Waits for its buffers on a plugin's devices, if it is there.
+    pub fn plugin_buffers(&self) -> Result<Option<Arc<pjrt::Buffers>>> {
+        Ok(if let Contents::Plugin(buffers) = self.contents()? { Some(buffers) } else { None })
+    }
+
+    /// Waits for the buffer of each addressable device.
+    pub fn buffers(&self) -> Result<Vec<Tensor>> {
+        match self.contents()? {
+            Contents::Host(buffers) => Ok(buffers),
+            Contents::Plugin(_) => {
+                Storage::Host(self.host()?.clone()).into_placed().buffers_for(&self.sharding)
+            }
+        }
+    }
+
+    pub fn is_on_host(&self) -> bool {
+        self.host.get().is_some()
+    }
+
+    /// The whole value, which is assembled once.
+    pub fn host(&self) -> Result<&Tensor> {
+        self.promise()?;
+        let fetch = || self.plugin_buffers()?.map_or_else(|| self.gather(), |buffers| buffers.download());
+        self.host.get_or_init(fetch).as_ref().map_err(Clone::clone)
+    }
+
+    pub fn gather(&self) -> Result<Tensor> {
+        if self.plugin_buffers()?.is_some() {
+            return self.host().cloned();
+        }
+        assemble(self.ty.dtype, &whole(&self.ty.shape), &self.covering_sources()?)
+    }
+
+    /// The buffers under another sharding. Each distinct part is made once, from the shards that overlap it.
+    pub fn buffers_for(&self, sharding: &Sharding) -> Result<Vec<Tensor>> {
+        let is_spread = !self.sharding.is_fully_addressable();
+        if self.sharding == *sharding
+            || (is_spread && self.sharding.is_equivalent_to(sharding, self.ty.rank()))
+        {
+            return self.buffers();
+        }
+        let blocks = sharding.local_blocks(&self.ty.shape)?;
+        let sources = if self.sharding.is_in_world() && sharding.is_in_world() {
+            let holders = sharding.devices().iter().map(Device::process_index);
+            transfer::fetch(self, holders.zip(sharding.indices(&self.ty.shape)?).collect())?
+        } else {
+            require!(!is_spread || self.sharding.is_in_world(), self.spans_processes());
+            self.covering_sources()?
+        };
+        let firsts = first_equals(&blocks);
+        let make = |own: usize| {
+            (firsts[own] == own).then(|| assemble(self.ty.dtype, &blocks[own], &sources)).transpose()
+        };
+        let made: Vec<Option<Tensor>> = if self.ty.bytes() < PARALLEL_FROM_BYTES {
+            (0..blocks.len()).map(make).collect::<Result<_>>()?
+        } else {
+            (0..blocks.len()).into_par_iter().map(make).collect::<Result<_>>()?
+        };
+        Ok(firsts.into_iter().filter_map(|first| made[first].clone()).collect())
+    }
+
+    fn covering_sources(&self) -> Result<Vec<(IndexDomain, Tensor)>> {
+        let sources = self.sources()?;
+        if !self.sharding.is_fully_addressable() {
+            let blocks = sources.iter().map(|source| source.0.clone()).collect_vec();
+            require!(!blocks.is_empty() && tile(&blocks, &self.ty.shape), self.spans_processes());
+        }
+        Ok(sources)
+    }
+
+    /// One shard for each part that this process holds: the one with the lowest replica id.
+    pub(super) fn sources(&self) -> Result<Vec<(IndexDomain, Tensor)>> {
+        let (buffers, blocks) = (self.buffers()?, self.sharding.local_blocks(&self.ty.shape)?);
+        let mut order: Vec<usize> = (0..blocks.len()).collect();
+        if let Ok(ids) = self.sharding.replica_ids(&self.ty.shape) {
+            let ids =
+                ids.into_iter().zip(self.sharding.devices()).filter(|(_, device)| device.is_addressable());
+            let ids: Vec<usize> = ids.map(|(id, _)| id).collect();
+            order.sort_by_key(|&own| ids[own]);
+        }
+        Ok(order
+            .into_iter()
+            .unique_by(|&own| &blocks[own])
+            .map(|own| (blocks[own].clone(), buffers[own].clone()))
+            .collect())
+    }
+
+    fn spans_processes(&self) -> Error {
+        invalid!(
+            "the {} with the sharding {:?} spans devices that this process cannot address; gather it first, with \
+             `process_allgather`",
+            self.ty,
+            self.sharding
+        )
+    }
+}
+
+/// For each block, the position of the first that equals it.
+pub(crate) fn first_equals(blocks: &[IndexDomain]) -> Vec<usize> {
+    (0..blocks.len())
+        .map(|own| blocks[..own].iter().position(|other| *other == blocks[own]).unwrap_or(own))
+        .collect()
+}
