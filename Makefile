@@ -7,8 +7,9 @@ NEWEST_JAX := .toolchain/newest-jax
 PYTORCH := .toolchain/pytorch
 FLAX := .toolchain/flax
 ENGINES := .toolchain/engines
+MPI := .toolchain/mpi/mpirun
 
-.PHONY: embed gpt2 llama demo test test-newest-jax test-pytorch test-llama lint bench setup
+.PHONY: embed gpt2 llama demo test test-mpi test-newest-jax test-pytorch test-llama lint bench setup
 
 demo: | $(MLIR)
 	cargo build --release
@@ -33,6 +34,12 @@ target/minilm/model.jax: examples/embed/export.py $(FLAX)/.installed
 test: setup
 	cargo test --workspace
 
+test-mpi lint bench: export PATH := $(PATH):$(CURDIR)/$(dir $(MPI))
+
+test-mpi: | $(MLIR) $(MPI)
+	cargo build --workspace --features mpi --example train_sharded
+	cargo test --workspace --features mpi --test processes
+
 test-newest-jax test-pytorch: export TRACELO := $(CURDIR)/target/debug/tracelo
 
 test-newest-jax: $(NEWEST_JAX)/.installed | $(MLIR)
@@ -51,16 +58,17 @@ test-llama: $(ENGINES)/.installed | $(MLIR)
 	cargo build --release --package llama
 	$(ENGINES)/bin/python examples/llama/reference.py target/release/llama
 
-lint: setup
+lint: setup | $(MPI)
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets -- -D warnings
+	cargo clippy --workspace --all-targets --features mpi -- -D warnings
 	RUSTDOCFLAGS="-D warnings" cargo doc --workspace --no-deps
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 
 # Every figure of docs/performance.md. Run it with nothing else running. The other engines are a download of about 4 GB.
-bench: setup $(ENGINES)/.installed
+bench: setup $(ENGINES)/.installed | $(MPI)
 	cargo build --release
 	cargo bench --no-run
 	$(ENGINES)/bin/python benches/race_models.py target/release/tracelo --keep target/models
@@ -71,11 +79,15 @@ bench: setup $(ENGINES)/.installed
 	.venv/bin/python benches/memory.py target/release/tracelo
 	.venv/bin/python benches/jax_overheads.py
 	cargo bench
+	cargo bench --features mpi --bench processes
 
 setup: $(VENV) | $(MLIR)
 
 $(MLIR):
 	scripts/install-mlir.sh
+
+$(MPI):
+	scripts/install-mpi.sh
 
 $(NEWEST_JAX)/.installed: tests/oracle/newest-jax.txt
 	scripts/install-newest-jax.sh

@@ -79,6 +79,14 @@ fn fusible(criterion: &mut Criterion) {
     compare(criterion, "row", &row);
 
     let square = noise([&[1024, 1024], &[1024, 1024], &[1024]]);
+    let slope = |f: &dyn Fn(&Triple) -> Array, it: &Triple| grad(|it| f(it).square().sum(..))(it).1;
+    let around = |(x, w, bias): &Triple| nn::gelu(&(kernels::matmul(&x.tanh(), w, Tiling::default()) + bias));
+    let unfused = Case::new("unfused", |it| slope(&around, it), square.clone());
+    compare(
+        criterion,
+        "gradient",
+        &[unfused, Case::new("fused", |it| slope(&fuse(around), it), square.clone())],
+    );
     compare(
         criterion,
         "square",

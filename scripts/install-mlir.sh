@@ -5,6 +5,7 @@
 #   MLIR_SOURCE=conda   go straight to conda-forge
 set -euo pipefail
 cd "$(dirname "$0")/.."
+source scripts/packages.sh
 
 APT_PREFIX=/usr/lib/llvm-22
 APT_PACKAGES=(libmlir-22-dev llvm-22-dev llvm-22-tools libpolly-22-dev libclang-22-dev clang-22
@@ -27,24 +28,11 @@ use() {
 }
 
 from_apt() {
-    local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=120)
-    command -v apt-get >/dev/null || return 1
-    if ((EUID != 0)); then
-        sudo -n true 2>/dev/null || return 1
-        apt=(sudo "${apt[@]}")
-    fi
-    echo "Installing MLIR 22 with apt"
-    # One unreachable source fails the update, though the others are enough.
-    "${apt[@]}" update || true
-    "${apt[@]}" install --yes --no-install-recommends "${APT_PACKAGES[@]}" >/dev/null && use "$APT_PREFIX"
+    apt_install "${APT_PACKAGES[@]}" && use "$APT_PREFIX"
 }
 
 from_conda() {
-    local conda
-    conda=$(command -v micromamba || command -v mamba || command -v conda) || return 1
-    echo "Installing MLIR 22 from conda-forge into $CONDA_PREFIX_DIR"
-    "$conda" create --yes --quiet --prefix "$CONDA_PREFIX_DIR" --override-channels --channel conda-forge \
-        "${CONDA_PACKAGES[@]}" && use "$CONDA_PREFIX_DIR"
+    conda_install "$CONDA_PREFIX_DIR" "${CONDA_PACKAGES[@]}" && use "$CONDA_PREFIX_DIR"
 }
 
 if [[ -n ${MLIR_PREFIX:-} ]]; then

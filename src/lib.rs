@@ -50,6 +50,11 @@ pub use tensor::{Axes, DType, Int, KeepDims, Shape};
 // Their types are in our signatures, so users need the very same versions.
 pub use {half, ndarray, num_complex};
 
+/// The fusible dtypes that any module may name.
+fn shipped_dtypes() -> [std::sync::Arc<dyn fuser::FusibleDType>; 2] {
+    [std::sync::Arc::new(kernels::Int8Channels), std::sync::Arc::new(kernels::Int4Blocks)]
+}
+
 /// What most programs use: `use tracelo::prelude::*;`.
 pub mod prelude {
     pub use crate::host::{Callback, debug_callback, debug_print, io_callback, pure_callback, thread_map};
@@ -101,6 +106,10 @@ struct Callbacks;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/sharding.md")]
 struct ShardingGuide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/processes.md")]
+struct ProcessesGuide;
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/colocated.md")]

@@ -23,8 +23,11 @@ struct Parts {
     run: Arc<Untyped>,
     /// Compiles what the closure needs, when the program that calls it is compiled.
     prepare: Option<Arc<dyn Fn(Engine) -> Result<()> + Send + Sync>>,
-    serializer: Option<Arc<dyn Fn(&str) -> Result<Payload> + Send + Sync>>,
+    serializer: Option<Arc<Serializer>>,
 }
+
+/// It is given the closure's name.
+type Serializer = dyn Fn(&str) -> Result<Payload> + Send + Sync;
 
 impl HostFunction {
     /// Sets the name that errors call it by. The default is the place where it was made.

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use super::fuser::with_rules;
 use super::promote::describe;
 use super::trace::{Closure, emit_with, is_tracing, lift_at};
 use super::{Array, custom_vjp, zeros};
@@ -63,7 +64,7 @@ impl Module {
     /// An export for several platforms is left with the branches of ours.
     fn loaded(program: Program) -> Result<Self> {
         let passes = if program.interface.is_some() { &["refine-shapes"][..] } else { &[] };
-        passes::run(passes, &program).map(Self::from_program)
+        with_rules(&passes::run(passes, &program)?, &crate::shipped_dtypes()).map(Self::from_program)
     }
 
     /// The extents and the dtype of each array that the function `entry` takes. An extent that is symbolic is `None`,

@@ -34,7 +34,7 @@ pub(super) struct Context {
     error: Option<Error>,
     /// Tracers that a closure holds from an earlier trace, and what stands for each while it is traced again.
     aliases: Vec<((u64, Value), Array)>,
-    /// The mesh of the `shard_map` that is being traced.
+    /// The mesh of the `shard_map`s that are being traced. Its manual axes are theirs.
     pub manual_mesh: Option<Mesh>,
     /// The named axes of the `vmap`s that are being traced, innermost last.
     pub mapped_axes: Vec<super::vmap::MappedAxis>,

@@ -17,6 +17,8 @@ pub(crate) struct LogicalMesh {
     pub device_ids: Option<Arc<[usize]>>,
     /// The device at each position, which text does not record.
     pub devices: Option<Arc<[Device]>>,
+    /// The axes along which data moves only where the user says so. Text does not record them either.
+    pub explicit: Dims,
 }
 
 /// An `#sdy.sharding`.
@@ -77,12 +79,12 @@ impl LogicalMesh {
         self.device_ids.iter().find_map(|ids| ids.iter().position(|&other| other == id)).unwrap_or(id)
     }
 
-    /// The positions that differ only along `axes`, each group in the order of its parts.
+    /// The ids of the devices that differ only along `axes`, each group in the order of its parts.
     pub fn groups(&self, axes: &[usize]) -> Vec<Vec<i64>> {
         let others: Dims = (0..self.axes.len()).filter(|axis| !axes.contains(axis)).collect();
         let mut groups = vec![vec![0; self.parts(axes)]; self.parts(&others)];
         for position in 0..self.size() {
-            groups[self.part(&others, position)][self.part(axes, position)] = position as i64;
+            groups[self.part(&others, position)][self.part(axes, position)] = self.device_id(position) as i64;
         }
         groups
     }
@@ -249,7 +251,14 @@ impl Builder {
         if mesh.parts(axes) == 1 {
             return self.scalar(DType::I64, 0.0);
         }
-        self.own_entry((0..mesh.size()).map(|position| mesh.part(axes, position) * scale))
+        self.own_entry((0..mesh.size()).map(|id| mesh.part(axes, mesh.position(id)) * scale))
+    }
+
+    /// `x` on the first of the devices along `axes`, and `other` on the rest.
+    pub fn on_first(&mut self, mesh: &LogicalMesh, axes: &[usize], x: Value, other: Value) -> Value {
+        let (part, zero) = (self.own_part(mesh, axes, 1), self.scalar(DType::I64, 0.0));
+        let is_first = self.compare(Direction::Eq, part, zero);
+        self.select(is_first, x, other)
     }
 
     /// The entry of `table` that the running device's partition id picks, as an `i64`.

@@ -13,7 +13,6 @@ const FEW_ROWS: usize = 32;
 /// A packed tile of `y` is multiplied by its dtype's rule. Operands of another rank go to [`Array::matmul`].
 #[track_caller]
 pub fn matmul(x: &Array, y: &Array, tiling: Tiling) -> Array {
-    let is_packed = y.fusible_dtype().is_some();
     let body = move |(x, y): (Fusion, Fusion), output: Option<OutputFusion>| {
         let dtype = promoted(x.dtype(), y.dtype());
         let (rows, depth, columns) = match (x.shape(), y.shape()) {
@@ -30,10 +29,11 @@ pub fn matmul(x: &Array, y: &Array, tiling: Tiling) -> Array {
             [rows, columns, depth],
             match rows {
                 // Each element of `y` is used once, as it is computed, so long runs of memory are all that counts.
-                1 if is_packed => [1, columns, depth],
-                1 => [1, 8192, 512],
+                1 => [1, columns, depth],
                 // A tile of `y` stays in the L2 cache.
                 ..=FEW_ROWS => [rows, 256, 256],
+                // Each row of tiles packs all of `y` again, and each column reads all of `x`.
+                512.. if !x.is_computed() => [512, 128, 1024],
                 _ => [256, 256, 1024],
             },
         );

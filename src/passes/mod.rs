@@ -32,8 +32,8 @@ mod winograd;
 
 pub(crate) use bind_callbacks::check_bound;
 pub(crate) use expand_recent_ops::VERSION_WITH_RECENT_OPS;
-pub(crate) use physicalize::no_rule;
-pub(crate) use sharding::{Partitioned, partitioned};
+pub(crate) use physicalize::{DTypeRules, PackedOp, no_rule};
+pub(crate) use sharding::{Partitioned, partitioned, unproven_replication};
 pub use sharding::{ShardingNote, ShardingReport};
 pub(crate) use walk::replace_ops;
 

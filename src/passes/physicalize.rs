@@ -7,10 +7,25 @@
 //! ```
 //!
 //! Packed values may pass through calls, loops, branches, fusibles and custom derivatives, which are rebuilt for the
-//! parts. A dtype's rules for other ops are closures, and have been traced into ops on the parts by now, so any other
-//! use is an error.
+//! parts. Any other op on one is replaced by what its dtype's rule traces.
 
 use crate::ir::*;
+
+/// What a `tracelo.pack` holds of its dtype: for an op, a function of its inputs that gives its results, packed or not.
+pub(crate) struct DTypeRules(pub Box<Rule>);
+
+type Rule = dyn Fn(&PackedOp) -> Result<Body> + Send + Sync;
+
+/// An op with operands of one fusible dtype.
+pub(crate) struct PackedOp<'a> {
+    pub op: &'a Op,
+    pub regions: &'a [Region],
+    pub location: &'a Location,
+    /// For each operand that is packed, how many parts it has.
+    pub parts: Vec<Option<usize>>,
+    /// The operands or their parts, then the regions' captures.
+    pub inputs: Vec<TensorType>,
+}
 
 pub(super) fn run(program: &Program) -> Result<Program> {
     let mut program = program.clone();
@@ -67,6 +82,9 @@ type Rebuilt = (Arc<Body>, Vec<Form>);
 #[derive(Default)]
 struct Physicalizer {
     done: FxHashMap<(*const Body, Vec<Form>), Rebuilt>,
+    rules: FxHashMap<Arc<str>, Handle>,
+    /// What rules have traced. `done` knows them by address, so they are kept.
+    traced: Vec<Arc<Body>>,
 }
 
 fn mistyped(message: String) -> Error {
@@ -121,6 +139,7 @@ impl Physicalizer {
         dtypes.dedup();
         match &inst.op {
             Op::Pack(packing) if dtypes.is_empty() => {
+                self.rules.extend(packing.rules.clone().map(|rules| (packing.dtype.clone(), rules)));
                 return Ok((
                     vec![Form { dtype: Some(packing.dtype.clone()), parts: b.types(&values) }],
                     values,
@@ -137,11 +156,22 @@ impl Physicalizer {
                     "{name} needs {dtype:?} of {wanted}, but its operand is {found} of {has}"
                 )));
             }
-            Op::While | Op::Call { .. } | Op::Composite(_) | Op::Fusible(_) | Op::Derivative(_) => {}
-            Op::OptimizationBarrier => {}
-            _ if dtypes.is_empty() => {}
-            _ => return Err(no_rule(name, &dtypes)),
+            _ => {}
         }
+        let passes_values_on = matches!(
+            inst.op,
+            Op::While
+                | Op::Call { .. }
+                | Op::Composite(_)
+                | Op::Fusible(_)
+                | Op::Derivative(_)
+                | Op::OptimizationBarrier
+        );
+        let rules = match dtypes[..] {
+            _ if passes_values_on || dtypes.is_empty() => None,
+            [dtype] if let Some(rules) = self.rules.get(dtype) => rules.share::<DTypeRules>(),
+            _ => return Err(no_rule(name, &dtypes)),
+        };
 
         // What each region returns.
         let (mut regions, mut returned) = (Vec::new(), Vec::<Vec<Form>>::new());
@@ -153,9 +183,7 @@ impl Physicalizer {
                 (Op::Derivative(Derivative::CustomVjp), 2) => {
                     [&returned[1][plain.len()..], &returned[0]].concat()
                 }
-                (Op::While | Op::Call { .. } | Op::Composite(_) | Op::Fusible(_) | Op::Derivative(_), _) => {
-                    x.clone()
-                }
+                _ if passes_values_on => x.clone(),
                 _ => region.body.types(region.arguments()).iter().map(Form::plain).collect(),
             };
             let (body, results) = self.body(&region.body, &[arguments, forms(own)].concat())?;
@@ -164,7 +192,7 @@ impl Physicalizer {
         }
         let (y, agree) = match (&inst.op, &returned[..]) {
             (Op::While, [condition, step]) => (x.clone(), *step == x && condition[0].dtype.is_none()),
-            (Op::OptimizationBarrier | Op::Derivative(_), []) => (x, true),
+            (Op::OptimizationBarrier | Op::Derivative(_), []) => (x.clone(), true),
             (Op::Derivative(Derivative::CustomVjp), [y, forward, backward]) => {
                 (y.clone(), forward.starts_with(y) && *backward == x)
             }
@@ -178,6 +206,33 @@ impl Physicalizer {
             agree,
             mistyped(format!("the regions of {name} disagree on which values have which fusible dtype"))
         );
+        if let Some(rules) = rules {
+            let inputs: Values =
+                values.iter().chain(regions.iter().flat_map(|it| &it.captures)).copied().collect();
+            let types = inputs.iter().map(|&input| b.ty(input).as_tensor().cloned());
+            let op = PackedOp {
+                op: &inst.op,
+                regions: &regions,
+                location: &inst.location,
+                parts: x.iter().map(|form| form.dtype.as_ref().map(|_| form.parts.len())).collect(),
+                inputs: types.collect::<Option<_>>().ok_or_else(|| no_rule(name, &dtypes))?,
+            };
+            let (traced, declared) = (Arc::new(rules.0(&op)?), body.types(&inst.results));
+            let given = traced.types(&traced.results);
+            require!(
+                given == declared,
+                mistyped(format!(
+                    "the rule of {:?} for {name} gives {}, not {}",
+                    dtypes[0],
+                    Type::Tuple(given.into()),
+                    Type::Tuple(declared.into())
+                ))
+            );
+            self.traced.push(traced.clone());
+            let (physical, y) =
+                self.body(&traced, &b.types(&inputs).iter().map(Form::plain).collect_vec())?;
+            return Ok((y, b.inline(&physical, &inputs)));
+        }
         let mut op = inst.op.clone();
         match &mut op {
             Op::Fusible(fusible) => fusible.captured = parts(&operands[..fusible.captured]).len(),

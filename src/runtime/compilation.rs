@@ -88,16 +88,17 @@ impl Compilation {
         }
 
         let (mut program, mut launch, mut report) = (lowered.only(entry), None, ShardingReport::default());
+        program.bindings.extend(options.callbacks.iter().map(LoadedCallback::handle));
         let mut threads = options.threads.unwrap_or_else(rayon::current_num_threads);
         if !placement.is_default() || !entry.meshes().is_empty() {
-            let partitioned = partitioned(&lowered, entry)?;
+            let partitioned = partitioned(&program, entry)?;
             let client =
                 if options.across_processes { Topology::world } else { |count| Ok(Topology::cpu(count)) };
             threads /= launch.insert(Launch::new(&partitioned, placement, client)?).device_count.max(1);
             (program, report) = (partitioned.program, partitioned.report);
             keep(Stage::Partitioned, &program)?;
         }
-        program.bindings.extend(options.callbacks.iter().map(LoadedCallback::handle));
+
         LoadedCallback::all(&program).iter().try_for_each(|it| it.0.function.prepare(options.engine))?;
         program = passes::run(passes::TO_BOUND, &program)?;
         interpret::check_supported(&program.functions[0].body)?;

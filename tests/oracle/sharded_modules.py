@@ -1,5 +1,9 @@
 """On 4 devices, XLA gives our values for our sharded modules, and we give XLA's for those that JAX writes."""
 
+import io
+import re
+from pathlib import Path
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -84,6 +88,31 @@ for function in automatic, manual:
     for engine in ("jit", "interpreter"):
         assert_same(run_tracelo(text, inputs, engine), expected, f"{function.__name__} under {engine}")
     assert_same(run_xla_on_mesh(tracelo("opt", "-", text=text), inputs), expected, f"{function.__name__} printed")
-    # These are only verified: XLA drops a loop's invariant carries but not their shardings, and then fails.
-    for passes in "propagate-shardings", "propagate-shardings,insert-reshards", "partition":
+    propagated = tracelo("opt", "-", "--pass", "propagate-shardings", text=text)
+    assert_same(run_xla_on_mesh(propagated, inputs), expected, f"{function.__name__} propagated")
+    # These are only verified: XLA takes no `sdy.reshard` from outside, and would partition a second time.
+    for passes in "propagate-shardings,insert-reshards", "partition":
         verified(tracelo("opt", "-", "--pass", passes, text=text))
+
+# Shardy itself checks these modules, and writes them in its other forms.
+for part in (Path(__file__).parents[1] / "lit/run/shardy.mlir").read_text().split("// -----"):
+    module = verified(re.sub(r".*check\.expect.*", "", part).encode())
+    generic, bytecode = module.operation.get_asm(print_generic_op_form=True), io.BytesIO()
+    module.operation.write_bytecode(bytecode)
+    forms = [str(module).encode(), generic.encode(), bytecode.getvalue()]
+    assert len({tracelo("opt", "-", text=form) for form in forms}) == 1
+
+explicit = jax.make_mesh((2, 2), ("x", "y"), axis_types=(AxisType.Explicit,) * 2)
+
+
+def unreduced(a, b):
+    terms = jnp.dot(a, b, out_sharding=P("x", unreduced={"y"}))
+    local = jax.shard_map(lambda t: t + t, in_specs=P("x", unreduced={"y"}), out_specs=P("x", unreduced={"y"}))
+    return jax.sharding.reshard(local(terms) + terms, P("x"))
+
+
+with jax.set_mesh(explicit):
+    inputs = normal((8, 8), (8, 8))
+    text = jax.jit(unreduced).lower(*map(jax.device_put, inputs, (P("x", "y"), P("y")))).as_text().encode()
+assert b"unreduced" in text
+assert_same(run_tracelo(text, inputs), [3 * inputs[0] @ inputs[1]], "unreduced")

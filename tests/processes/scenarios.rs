@@ -119,7 +119,7 @@ fn a_failure_ends_the_call_everywhere_with_its_cause(_: &Path) -> Result<()> {
     let (x, all) = (device_put(&arange(0..4), &mesh.sharding(spec![("x", "y")])?), || spec![("x", "y")]);
     // The failure comes before a collective, after the last one, and then not at all.
     let functions: [&dyn Fn(&Array) -> Array; 2] =
-        [&|x| psum(&checked(x), "x"), &|x| checked(&(psum(x, "x") * 0 + x))];
+        [&|x| psum(&checked(x), "x"), &|x| checked(&(psum(x, "x").minimum(0) + x))];
     for function in functions {
         let function = jit(|x: Array| shard_map(function, &mesh, all(), all())(&x));
         let error = function.call(x.clone()).unwrap_err();
@@ -173,7 +173,7 @@ fn colocated_code_runs_where_the_shards_are(_: &Path) -> Result<()> {
     let counter =
         ColocatedObject::<std::sync::atomic::AtomicI32>::registered("counter", &(5 + rank), &client)?;
     let count = counter.method("count", move |count, x: Array| {
-        Ok(x * 0 + count.fetch_add(1, std::sync::atomic::Ordering::Relaxed) + here()?)
+        Ok(&x - &x + count.fetch_add(1, std::sync::atomic::Ordering::Relaxed) + here()?)
     });
     same(&[count.call(x.clone())?, count.call(x.clone())?], &[105, 106].map(|it| full(2, it, DType::I32)))?;
 

@@ -60,6 +60,35 @@ fn results_feed_later_calls_on_either_engine() {
 }
 
 #[test]
+fn a_donated_array_is_given_up_unless_a_clone_holds_it() {
+    let add = |x: Array| x + 1;
+    let (donating, consuming) = (jit(add).donate(0).on(&xla()), jit(add).consume(0).on(&xla()));
+    let first = donating.call(zeros(100, DType::I32)).unwrap();
+    let second = donating.call(donating.call(first.clone()).unwrap()).unwrap();
+    let third = consuming.call(second.clone()).unwrap();
+    assert!(second.is_deleted());
+    assert_eq!([first, third].map(|it| it.to_vec::<i32>().unwrap()), [[1; 100], [4; 100]]);
+}
+
+#[test]
+fn tuples_are_taken_and_given_as_their_arrays() {
+    let text = "func.func @main(%t: tuple<tensor<i32>, tuple<tensor<2xi32>>>) -> (tuple<tensor<2xi32>, tensor<i32>>, tensor<i32>) {
+      %a = stablehlo.get_tuple_element %t[0] : (tuple<tensor<i32>, tuple<tensor<2xi32>>>) -> tensor<i32>
+      %u = stablehlo.get_tuple_element %t[1] : (tuple<tensor<i32>, tuple<tensor<2xi32>>>) -> tuple<tensor<2xi32>>
+      %b = stablehlo.get_tuple_element %u[0] : (tuple<tensor<2xi32>>) -> tensor<2xi32>
+      %n = stablehlo.negate %a : tensor<i32>
+      %r = stablehlo.tuple %b, %n : tuple<tensor<2xi32>, tensor<i32>>
+      return %r, %a : tuple<tensor<2xi32>, tensor<i32>>, tensor<i32>
+    }";
+    let mut options = tracelo::CompileOptions::default();
+    options.plugin = Some(xla());
+    let code =
+        tracelo::Executable::compile(&tracelo::Module::parse("tuples", text).unwrap(), &options).unwrap();
+    let results = code.call(vec![7.into(), [1, 2].into()]).unwrap();
+    assert_eq!(results.iter().flat_map(|it| it.to_vec::<i32>().unwrap()).collect::<Vec<_>>(), [1, 2, -7, 7]);
+}
+
+#[test]
 fn elimination_needs_no_lapack_in_the_plugin() {
     let a = Array::from_vec(vec![0f32, 2.0, 4.0, 1.0], [2, 2]);
     let both = jit(|a: Array| (linalg::inv(&a), linalg::det(&a))).on(&xla());

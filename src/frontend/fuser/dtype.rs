@@ -95,6 +95,10 @@ impl Packed {
         Repr::Packed(Arc::new(Self { ty: ty(), dtype, parts })).into()
     }
 
+    pub(super) fn packing(&self, results: Vec<TensorType>) -> Packing {
+        Packing { dtype: self.dtype.name().into(), results, rules: None }
+    }
+
     pub fn hash_dtype(&self, mut state: &mut dyn Hasher) {
         (self.identity(), self.parts.len()).hash(&mut state);
     }

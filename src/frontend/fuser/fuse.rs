@@ -1,5 +1,7 @@
 //! Cuts a function into what comes before its kernel, what can go into it, and what comes after.
 
+use std::sync::atomic::Ordering;
+
 use super::graph::{Graph, replay};
 use super::output::Bundle;
 use super::{Fusion, Kernel, OutputFusion, noting_calls};
@@ -74,7 +76,12 @@ impl FuseOptions {
                 report.push(error);
             }
             let arguments = [x.leaves(), closure.captures].concat();
-            let rebuild = |it| self.rebuild(body, it, report).unwrap_or_else(|error| vec![poison(error)]);
+            // Custom rules and checkpoints are written for whole arrays.
+            let mut changes_derivative = original.insts.iter().any(|inst| wrapped_function(inst).is_some());
+            let rebuild = |it| {
+                let rebuilt = self.rebuild(body, it, report, &mut changes_derivative);
+                rebuilt.unwrap_or_else(|error| vec![poison(error)])
+            };
             let fused = trace(&arguments, rebuild).1?;
             let finished = |body: &Arc<Body>| {
                 if self.stays_packed { Ok(body.clone()) } else { run_on_body(&["physicalize"], body) }
@@ -83,8 +90,9 @@ impl FuseOptions {
                 body: finished(&fused.body)?,
                 captures: [&arguments[..], &fused.captures].concat(),
             };
-            // Derivatives come from the original. Custom rules are written for whole arrays, and the elements that tiles
-            // compute twice or throw away would turn an infinite slope into NaN.
+            if !changes_derivative {
+                return fused.inline(&fused.body, &[]);
+            }
             let original = Closure { body: finished(&original)?, captures: arguments };
             emit_with(Op::Derivative(Derivative::Fused), [], &[fused, original])
         };
@@ -92,7 +100,13 @@ impl FuseOptions {
     }
 
     /// Traces `body` again, with its first fusible fused.
-    fn rebuild(self, body: Body, arguments: Vec<Array>, report: &mut Vec<Error>) -> Result<Vec<Array>> {
+    fn rebuild(
+        self,
+        body: Body,
+        arguments: Vec<Array>,
+        report: &mut Vec<Error>,
+        changes_derivative: &mut bool,
+    ) -> Result<Vec<Array>> {
         let mut arrays = vec![None; body.value_count()];
         body.params.iter().zip(arguments).for_each(|(param, array)| arrays[param.index()] = Some(array));
         let first = body.insts.iter().position(|inst| is_fusible(&inst.op)).unwrap_or(body.insts.len());
@@ -111,6 +125,7 @@ impl FuseOptions {
             whole: arrays.clone(),
             is_strict: self.is_strict,
             report: Mutex::default(),
+            changes_derivative: false.into(),
         });
         let body = &graph.body;
         if let Some(Inst { op: Op::Fusible(op), .. }) = body.insts.get(first) {
@@ -131,6 +146,7 @@ impl FuseOptions {
         for (inst, _) in body.insts.iter().zip(is_done).filter(|(_, is_done)| !is_done) {
             replay(body, inst, &mut arrays)?;
         }
+        *changes_derivative |= graph.changes_derivative.load(Ordering::Relaxed);
         let mut found = graph.report.lock();
         report.extend(found.drain(..).map(|entry| entry.1));
         Ok(body.results.iter().filter_map(|result| arrays[result.index()].clone()).collect())
@@ -157,10 +173,14 @@ fn is_reachable(body: &Body, calls_fusible: bool) -> Result<bool> {
     }
 }
 
+fn wrapped_function(inst: &Inst) -> Option<&Region> {
+    inst.regions.first().filter(|_| matches!(inst.op, Op::Derivative(_)))
+}
+
 /// Replaces each op that steers differentiation by its function, through which tiles can pass.
 fn without_derivative_rules(body: &Body) -> Body {
     let Ok(bare) = body.rewrite::<std::convert::Infallible>(|out, rewriter, inst| {
-        let function = inst.regions.first().filter(|_| matches!(inst.op, Op::Derivative(_)));
+        let function = wrapped_function(inst);
         Ok(function.map(|function| rewriter.inline(out, inst, &without_derivative_rules(&function.body))))
     });
     bare

@@ -7,7 +7,7 @@ use super::{Fusion, Fusions, OutputFusion, OutputFusions};
 use crate::common::*;
 use crate::frontend::trace::{Closure, emit_with, explain, lift, poison, recover, site, trace, with_context};
 use crate::frontend::tree::{filled, with_leaves};
-use crate::ir::{self, Body, Handle, Op, Packing};
+use crate::ir::{self, Body, Handle, Op};
 use crate::{Array, Tree};
 
 /// Runs the body on arguments of a structure, from a fusion for each physical operand and for each group.
@@ -126,15 +126,14 @@ impl<In: Tree + Send + Sync + 'static, Out: Tree + 'static> Fusible<In, Out> {
 /// One value for a leaf, packed or not.
 fn as_operand(leaf: &Array) -> Result<Array> {
     let (ty, Some(packed)) = (leaf.ty()?, leaf.packed()) else { return Ok(leaf.clone()) };
-    let packing = Packing { dtype: packed.dtype.name().into(), results: vec![ty.clone()] };
-    Ok(emit_with(Op::Pack(packing.into()), &packed.parts, &[])?.remove(0))
+    Ok(emit_with(Op::Pack(packed.packing(vec![ty.clone()]).into()), &packed.parts, &[])?.remove(0))
 }
 
 /// The inverse of [`as_operand`].
 fn parts_of(operand: &Array, like: &Array) -> Result<Vec<Array>> {
     let Some(packed) = like.packed() else { return Ok(vec![operand.clone()]) };
     let results = packed.parts.iter().map(|part| part.ty().cloned()).collect::<Result<_>>()?;
-    emit_with(Op::Unpack(Packing { dtype: packed.dtype.name().into(), results }.into()), [operand], &[])
+    emit_with(Op::Unpack(packed.packing(results).into()), [operand], &[])
 }
 
 impl<In, Out> Clone for Fusible<In, Out> {

@@ -71,6 +71,16 @@ impl Fusion {
         self.whole.dtype()
     }
 
+    /// Whether each tile that is asked for is computed, and not just read. A kernel may then choose to ask for fewer.
+    pub fn is_computed(&self) -> bool {
+        match &self.source {
+            Source::Given => false,
+            Source::Computed(graph, value) => graph.body.position(*value).is_some(),
+            Source::Parts(_) => true,
+            Source::Row(all, _) => all.is_computed(),
+        }
+    }
+
     /// The whole value. It is computed once, before the kernel.
     pub fn call(&self) -> Array {
         self.whole.clone()

@@ -1,5 +1,7 @@
 //! The function that is being fused, as the fusions see it.
 
+use std::sync::atomic::AtomicBool;
+
 use crate::Array;
 use crate::frontend::trace::build;
 use crate::ir::*;
@@ -13,6 +15,9 @@ pub(super) struct Graph {
     pub is_strict: bool,
     /// The ops that no tile could pass, by position.
     pub report: Mutex<Vec<(usize, Error)>>,
+    /// Whether the tiles' derivative could be NaN where that of the whole arrays is not: tiles compute elements that
+    /// they then drop, and zero times an infinite slope is NaN.
+    pub changes_derivative: AtomicBool,
 }
 
 impl Graph {

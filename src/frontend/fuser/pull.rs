@@ -1,10 +1,11 @@
 //! Moves a tile backwards: from a value to the tiles of its operands that it needs.
 //!
-//! The runtime's index maps go from one element to one element, and are gone before a module exists. These rules go
-//! from block to block and leave plain StableHLO, whose slices the runtime then fuses by those maps.
+//! It follows the same [`IndexMap`]s as the runtime, and leaves plain StableHLO.
+
+use std::sync::atomic::Ordering;
 
 use super::Tile;
-use super::tile::{MOST_INDICES, clamped};
+use super::tile::clamped;
 use super::tiler::{
     MOST_TILES_OF_A_VALUE, Span, Spans, Tiler, at, is_indexable, is_pointwise, reshaped_runs, sizes, wholes,
 };
@@ -69,6 +70,11 @@ impl Tiler<'_> {
         spans: &[Span],
         given: impl Fn(Value) -> Option<Array>,
     ) -> Result<Array> {
+        use {BinaryOp::*, UnaryOp::*};
+        // These have an infinite slope at a finite value.
+        if matches!(inst.op, Op::Unary(Sqrt | Cbrt | Acos | Acosh | Asin) | Op::Binary(Pow | Atan2)) {
+            self.graph.changes_derivative.store(true, Ordering::Relaxed);
+        }
         let inputs = self.operand_tiles(inst, spans, given)?;
         at(inst, &inputs.iter().collect_vec(), |b, x| b.emit(inst.op.clone(), x))
     }
@@ -79,12 +85,15 @@ impl Tiler<'_> {
             return self.pointwise(inst, spans, |_| None).map(Some);
         }
         let shape = |operand: usize| body.shape(inst.operands[operand]);
-        // The same op on a tile of its only operand.
-        let unary = |tiler: &mut Self, op: Op, spans: Spans| {
-            at(inst, &[&tiler.pull(inst.operands[0], &spans)?], |b, x| b.emit(op, x))
-        };
         let axes = 0..spans.len();
         Ok(Some(match &inst.op {
+            _ if let Some(map) = IndexMap::of(body, inst) => {
+                let along = map.axes.iter().enumerate();
+                let source: Spans = along
+                    .map(|(axis, along)| self.source(inst, &map, axis, spans[along.from]))
+                    .try_collect()?;
+                at(inst, &[&self.pull(inst.operands[0], &source)?], |b, x| map.on_block(b, x[0], &sizes))?
+            }
             Op::Constant(literal) if let Some(element) = literal.as_splat() => {
                 at(inst, &[], |b, _| b.constant(Literal::splat(element.clone(), &sizes)))?
             }
@@ -92,40 +101,6 @@ impl Tiler<'_> {
                 let positions = positions(b, start[0], &sizes, *dimension);
                 b.convert(positions, ty.dtype)
             })?,
-            Op::BroadcastInDim { dimensions, .. } => {
-                let span = |(&axis, &extent): (&usize, &usize)| {
-                    if extent == 1 { Span::whole(1) } else { spans[axis] }
-                };
-                let op = Op::BroadcastInDim { shape: sizes, dimensions: dimensions.clone() };
-                unary(self, op, dimensions.iter().zip(shape(0)).map(span).collect())?
-            }
-            Op::Transpose { permutation } => {
-                let mut source = Spans::from(spans);
-                axes.for_each(|axis| source[permutation[axis]] = spans[axis]);
-                unary(self, inst.op.clone(), source)?
-            }
-            Op::Reverse { dimensions } => {
-                let source = self.mirrored(spans, dimensions, shape(0));
-                unary(self, inst.op.clone(), source)?
-            }
-            Op::Slice { starts, strides, .. } => {
-                // A stride may be anything where only one element is taken.
-                let strides: Dims = axes.clone().map(|axis| strides[axis].min(shape(0)[axis])).collect();
-                let limits: Dims = axes.clone().map(|axis| (sizes[axis] - 1) * strides[axis] + 1).collect();
-                let shift = |axis: usize| {
-                    self.shift(spans[axis], strides[axis] as i64, starts[axis] as i64, limits[axis])
-                };
-                let source = axes.map(shift).collect();
-                unary(self, Op::Slice { starts: Dims::from_elem(0, spans.len()), limits, strides }, source)?
-            }
-            Op::DynamicSlice { .. } => {
-                let mut source = Spans::new();
-                for axis in axes {
-                    let start = self.slice_start(inst, axis)?;
-                    source.push(self.span_at(start + self.start(spans[axis]), sizes[axis]));
-                }
-                self.pull(inst.operands[0], &source)?
-            }
             Op::Concatenate { dimension } if sizes[*dimension] == body.shape(value)[*dimension] => {
                 self.joined(inst, *dimension, spans, |_| None)?
             }
@@ -229,34 +204,11 @@ impl Tiler<'_> {
         let mut source = wholes(from);
         let (mut covered, mut trimmed) = (Dims::new(), Spans::new());
         for (old, new) in reshaped_runs(from, to) {
-            let (total, len): (usize, usize) =
-                (to[new.clone()].iter().product(), sizes(&spans[new.clone()]).iter().product());
-            let Some(last_cut) = new.clone().rfind(|&axis| spans[axis].size < to[axis]) else {
-                covered.push(total);
-                trimmed.push(Span::whole(total));
-                continue;
-            };
-            if total > MOST_INDICES || spans[new.start..last_cut].iter().any(|span| span.size > 1) {
-                return Ok(None);
-            }
-            let stride = |axis: usize| to[axis + 1..new.end].iter().product::<usize>();
-            let (row, mut first) =
-                (total / from[old.start], self.shift(spans[last_cut], stride(last_cut) as i64, 0, len));
-            for (axis, &span) in (new.start..last_cut).zip(&spans[new.start..]) {
-                first = self.span_at(self.start(first) + self.start(span) * stride(axis), len);
-            }
-            let is_aligned = stride(last_cut).is_multiple_of(row);
-            let rows = if is_aligned { len / row } else { from[old.start].min(len.div_ceil(row) + 1) };
-            source[old.start] = match row {
-                1 => first,
-                _ => self
-                    .span_at(crate::lax::div(self.start(first), row).minimum(from[old.start] - rows), rows),
-            };
-            covered.push(rows * row);
-            trimmed.push(match is_aligned {
-                true => Span::whole(len),
-                false => self.span_at(self.start(first) - self.start(source[old.start]) * row, len),
-            });
+            let Some(stretch) = self.stretch(&spans[new.clone()], &to[new]) else { return Ok(None) };
+            let (rows, place) = self.covering_rows(stretch, &from[old.clone()]);
+            source[old.start] = rows;
+            covered.push(sizes(&source[old]).iter().product());
+            trimmed.push(place.unwrap_or(Span::whole(stretch.size)));
         }
         let mut tile = self.pull(inst.operands[0], &source)?;
         if covered != sizes(&trimmed) {

@@ -1,5 +1,7 @@
 //! Moves a tile forwards: from a kernel's result through the work on it. Side inputs are pulled to match.
 
+use std::sync::atomic::Ordering;
+
 use super::pull::window;
 use super::tiler::{
     MOST_TILES_OF_A_VALUE, Span, Spans, Tiler, at, is_indexable, is_pointwise, reshaped_runs, sizes, wholes,
@@ -92,52 +94,20 @@ impl Tiler<'_> {
         let (body, Piece { tile, spans, .. }) = (&self.graph.body, piece);
         let shape = body.shape(first);
         let is_whole = |axis: &usize| spans[*axis].size == shape[*axis];
-        let unary = |op: Op, spans: Spans| {
-            Ok(Some(vec![piece.moved(inst, spans, &[], |b, x| b.emit(op.clone(), x))?]))
-        };
         let placed_at = |tile: Array, spans: &Spans| Piece { tile, spans: spans.clone(), ..piece.clone() };
         if is_pointwise(body, inst) && body.shape(inst.result()) == shape {
             return Ok(Some(vec![placed_at(self.pointwise(inst, spans, tile_of)?, spans)]));
         }
         match &inst.op {
-            Op::Transpose { permutation } => {
-                unary(inst.op.clone(), permutation.iter().map(|&axis| spans[axis]).collect())
-            }
-            Op::Reverse { dimensions } => unary(inst.op.clone(), self.mirrored(spans, dimensions, shape)),
-            Op::BroadcastInDim { shape: to, dimensions } => {
-                let mut placed = wholes(to);
-                (0..shape.len())
-                    .filter(|&axis| shape[axis] != 1)
-                    .for_each(|axis| placed[dimensions[axis]] = spans[axis]);
-                unary(Op::BroadcastInDim { shape: sizes(&placed), dimensions: dimensions.clone() }, placed)
-            }
-            Op::Reshape { shape: to } if !shape.contains(&0) => {
-                let mut placed = wholes(to);
-                for (old, new) in reshaped_runs(shape, to)
-                    .into_iter()
-                    .filter(|(old, _)| !old.clone().all(|it| is_whole(&it)))
-                {
-                    // Only a cut along the run's first axis can be followed, and only into whole rows.
-                    let [row, new_row] = [&shape[old.start + 1..old.end], &to[new.start + 1..new.end]]
-                        .map(|it| it.iter().product::<usize>());
-                    if !old.clone().skip(1).all(|axis| is_whole(&axis)) || !row.is_multiple_of(new_row) {
-                        return Ok(None);
-                    }
-                    let (span, scale) = (spans[old.start], row / new_row);
-                    placed[new.start] = self.shift(span, scale as i64, 0, span.size * scale);
-                }
-                unary(Op::Reshape { shape: sizes(&placed) }, placed)
-            }
-            Op::Slice { starts, strides, .. } if body.tensor(inst.result()).len() > 0 => {
-                let starts = starts.iter().map(|&start| Array::from(start as i32)).collect();
-                Ok(Some(vec![self.sliced(inst, piece, starts, strides)?]))
-            }
-            Op::DynamicSlice { sizes }
-                if !sizes.contains(&0) && inst.operands[1..].iter().all(|&it| tile_of(it).is_none()) =>
+            Op::Slice { .. } | Op::DynamicSlice { .. }
+                if body.tensor(inst.result()).len() == 0
+                    || inst.operands[1..].iter().any(|&it| tile_of(it).is_some()) =>
             {
-                let starts =
-                    (0..shape.len()).map(|axis| self.slice_start(inst, axis)).collect::<Result<_>>()?;
-                Ok(Some(vec![self.sliced(inst, piece, starts, &vec![1; shape.len()])?]))
+                Ok(None)
+            }
+            _ if let Some(map) = IndexMap::of(body, inst) => Ok(Some(vec![self.mapped(inst, piece, &map)?])),
+            Op::Reshape { shape: to } if !shape.contains(&0) => {
+                Ok(self.reshaped(inst, piece, to)?.map(|piece| vec![piece]))
             }
             Op::Reduce { dimensions }
                 if piece.mask.is_none()
@@ -179,24 +149,72 @@ impl Tiler<'_> {
         }
     }
 
+    /// The piece with a mask, which may drop some of its elements from here on.
+    fn masked(&self, inst: &Inst, piece: Piece) -> Piece {
+        self.graph.changes_derivative.store(true, Ordering::Relaxed);
+        let all = || Mask { array: ones(piece.tile.shape(), DType::Bool), origin: inst.result() };
+        Piece { mask: piece.mask.clone().or_else(|| Some(all())), ..piece }
+    }
+
+    /// The piece after an op that has an index map.
+    fn mapped(&mut self, inst: &Inst, piece: &Piece, map: &IndexMap) -> Result<Piece> {
+        if matches!(inst.op, Op::Slice { .. } | Op::DynamicSlice { .. }) {
+            return self.sliced(inst, piece, map);
+        }
+        let mut placed = wholes(self.graph.body.shape(inst.result()));
+        // What is left of a map either keeps or mirrors an axis, and so is its own inverse.
+        for (axis, along) in map.axes.iter().enumerate().filter(|(_, along)| along.scale != 0) {
+            placed[along.from] = self.source(inst, map, axis, piece.spans[axis])?;
+        }
+        let sizes = sizes(&placed);
+        piece.moved(inst, placed, &[], |b, x| map.on_block(b, x[0], &sizes))
+    }
+
+    /// In each run of axes that is reshaped together, the piece must be one stretch of elements. It goes to its place
+    /// in the rows of the result that cover it.
+    fn reshaped(&mut self, inst: &Inst, piece: &Piece, to: &[usize]) -> Result<Option<Piece>> {
+        let from = self.graph.body.shape(inst.operands[0]);
+        let (mut placed, mut flat, mut widened, mut starts) =
+            (wholes(to), Dims::new(), Vec::new(), Vec::new());
+        for (run, (old, new)) in reshaped_runs(from, to).into_iter().enumerate() {
+            let Some(stretch) = self.stretch(&piece.spans[old.clone()], &from[old]) else { return Ok(None) };
+            let (rows, place) = self.covering_rows(stretch, &to[new.clone()]);
+            placed[new.start] = rows;
+            flat.push(stretch.size);
+            if let Some(place) = place {
+                widened.push((run, sizes(&placed[new]).iter().product()));
+                starts.push(-self.start(place));
+            }
+        }
+        let piece = if widened.is_empty() { piece.clone() } else { self.masked(inst, piece.clone()) };
+        let sizes = sizes(&placed);
+        let write = |b: &mut Builder, x: &[Value]| {
+            let mut y = if widened.is_empty() { x[0] } else { b.reshape(x[0], &flat) };
+            for (&(run, size), &start) in widened.iter().zip(&x[1..]) {
+                y = window(b, y, run, start, size);
+            }
+            b.reshape(y, &sizes)
+        };
+        piece.moved(inst, placed, &starts.iter().collect_vec(), write).map(Some)
+    }
+
     /// Along each axis, the nearest stretch of the slice that holds all that the piece has of it.
-    fn sliced(&mut self, inst: &Inst, piece: &Piece, starts: Vec<Array>, strides: &[usize]) -> Result<Piece> {
+    fn sliced(&mut self, inst: &Inst, piece: &Piece, map: &IndexMap) -> Result<Piece> {
         let body = &self.graph.body;
         let (from, to, mut piece) = (body.shape(inst.operands[0]), body.shape(inst.result()), piece.clone());
-        for (axis, start) in starts.iter().enumerate().filter(|(axis, _)| from[*axis] != to[*axis]) {
-            // A stride may be anything where only one element is taken.
+        for axis in (0..from.len()).filter(|&axis| from[axis] != to[axis]) {
             let (span, stride, mut spans) =
-                (piece.spans[axis], strides[axis].min(from[axis]), piece.spans.clone());
+                (piece.spans[axis], map.axes[axis].scale as usize, piece.spans.clone());
+            let start = self.source(inst, map, axis, Span::whole(1))?;
             let size = to[axis].min(span.size.div_ceil(stride));
-            let mut within = start - self.start(span);
+            let mut within = self.start(start) - self.start(span);
             if span.size == from[axis] {
                 spans[axis] = Span::whole(size);
             } else {
                 let first = lax::div(-&within + (stride - 1), stride).clip(0, to[axis] - size);
                 within += &first * stride;
                 spans[axis] = self.span_at(first, size);
-                let all = || Mask { array: ones(piece.tile.shape(), DType::Bool), origin: inst.result() };
-                piece.mask = piece.mask.clone().or_else(|| Some(all()));
+                piece = self.masked(inst, piece);
             }
             piece = piece.moved(inst, spans, &[&within], |b, x| {
                 let covering = window(b, x[0], axis, x[1], (size - 1) * stride + 1);

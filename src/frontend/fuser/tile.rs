@@ -1,5 +1,7 @@
 //! Tiles, and the loop that builds arrays from them.
 
+use num_integer::gcd;
+
 use super::dtype::with_whole_leaves;
 use super::output::Bundle;
 use crate::frontend::trace::{Closure, build, lift, poison, trace};
@@ -13,21 +15,21 @@ use crate::{Array, DType, Operand, Shape, Tree, lax};
 pub struct Tile {
     starts: Vec<Array>,
     shape: Vec<usize>,
+    /// What each start is known to be a multiple of.
+    pub(super) multiples: Vec<usize>,
 }
 
 impl Tile {
     /// Starts are integer scalars. Where a tile is used, they are clamped so that it fits.
     #[track_caller]
     pub fn new(starts: impl IntoIterator<Item = impl Operand>, shape: impl Shape) -> Self {
-        let starts = starts.into_iter().map(Operand::into_array);
+        let starts = starts.into_iter().map(Operand::into_array).collect_vec();
+        let multiples = vec![1; starts.len()];
         match shape.extents() {
-            Ok(shape) => Self { starts: starts.collect(), shape: shape.to_vec() },
+            Ok(shape) => Self { starts, shape: shape.to_vec(), multiples },
             Err(error) => {
                 let poisoned = poison(error.at(&Location::caller()));
-                Self {
-                    starts: starts.map(|_| poisoned.clone()).collect(),
-                    shape: vec![0; shape.list().len()],
-                }
+                Self { starts: vec![poisoned; starts.len()], multiples, shape: vec![0; shape.list().len()] }
             }
         }
     }
@@ -65,7 +67,9 @@ impl Tile {
         let starts = build(&self.starts, |b, starts| {
             Ok(starts.iter().enumerate().map(|(axis, &start)| clamped(b, start, room(axis))).collect())
         })?;
-        Ok(Self { starts, shape: self.shape.clone() })
+        let multiples =
+            self.multiples.iter().enumerate().map(|(axis, &known)| gcd(known, room(axis))).collect();
+        Ok(Self { starts, shape: self.shape.clone(), multiples })
     }
 }
 
@@ -120,7 +124,8 @@ pub fn tiles<T: Tree>(shape: impl Shape, tile_shape: impl Shape, body: impl FnOn
         let (mut structure, mut layout) = (None, Vec::new());
         // The traced function gives the parts of each block of each array.
         let (_, closure) = trace(&vec![Array::from(0); shape.len()], |starts| {
-            let (tile, mut placed) = (Tile { starts, shape: sizes.to_vec() }, Vec::new());
+            let multiples = shape.iter().zip(&sizes).map(|(&extent, &size)| gcd(extent, size)).collect();
+            let (tile, mut placed) = (Tile { starts, shape: sizes.to_vec(), multiples }, Vec::new());
             let result = body(&tile);
             let mut place = |leaf: &Array| match Bundle::of(leaf) {
                 Some((bundle @ Bundle { blocks: Some(blocks), .. }, parts)) => {

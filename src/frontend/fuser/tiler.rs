@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use num_integer::gcd;
+
 use super::Tile;
 use super::graph::Graph;
 use super::tile::{MOST_INDICES, clamped};
@@ -38,10 +40,18 @@ pub(super) fn sizes(spans: &[Span]) -> Dims {
 /// Traces tiles of a graph's values, each once.
 pub(super) struct Tiler<'a> {
     pub graph: &'a Graph,
-    /// `i32` scalars, of which the first is zero.
-    starts: Vec<Array>,
-    shifted: FxHashMap<(usize, i64, i64), usize>,
+    /// `i32` scalars, of which the first is zero, each with what it is known to be a multiple of.
+    starts: Vec<(Array, usize)>,
+    derived: FxHashMap<Derived, usize>,
     pub known: FxHashMap<Value, Vec<(Spans, Array)>>,
+}
+
+/// How a start follows from others.
+#[derive(PartialEq, Eq, Hash)]
+enum Derived {
+    Shifted { start: usize, scale: i64, offset: i64 },
+    Sum(usize, usize),
+    Row { start: usize, length: usize, highest: usize },
 }
 
 /// Whether each element of the op's result depends only on scalars and on the operands' elements at its index.
@@ -75,51 +85,112 @@ pub(super) fn at(
 impl<'a> Tiler<'a> {
     /// Also gives the spans of a tile that lies within an array of `shape`.
     pub fn new(graph: &'a Graph, tile: &Tile, shape: &[usize]) -> (Self, Spans) {
-        let starts = [&[0.into()], tile.starts()].concat();
+        let given = tile.starts().iter().cloned().zip(tile.multiples.iter().copied());
+        let starts = std::iter::once((0.into(), 0)).chain(given).collect();
         let span = |(axis, &size): (usize, &usize)| Span {
             start: if size == shape[axis] { 0 } else { axis + 1 },
             size,
         };
         let spans = tile.shape().iter().enumerate().map(span).collect();
-        (Self { graph, starts, shifted: FxHashMap::default(), known: FxHashMap::default() }, spans)
+        (Self { graph, starts, derived: FxHashMap::default(), known: FxHashMap::default() }, spans)
     }
 
     pub fn start(&self, span: Span) -> &Array {
-        &self.starts[span.start]
+        &self.starts[span.start].0
+    }
+
+    fn multiple(&self, span: Span) -> usize {
+        self.starts[span.start].1
+    }
+
+    fn derive(&mut self, how: Derived, multiple: usize, size: usize, trace: impl Fn(&Self) -> Array) -> Span {
+        if !self.derived.contains_key(&how) {
+            self.starts.push((trace(self), multiple));
+        }
+        Span { start: *self.derived.entry(how).or_insert(self.starts.len() - 1), size }
     }
 
     /// The span of `size` that starts at `scale * start + offset`.
     pub fn shift(&mut self, span: Span, scale: i64, offset: i64, size: usize) -> Span {
-        if offset == 0 && (scale == 1 || span.start == 0) {
-            return Span { size, ..span };
+        match (span.start, scale, offset) {
+            (0, _, 0) | (_, 0, 0) => Span::whole(size),
+            (start, 1, 0) => Span { start, size },
+            (start, ..) => {
+                let multiple = gcd(self.multiple(span) as i64 * scale, offset) as usize;
+                self.derive(Derived::Shifted { start, scale, offset }, multiple, size, |it| {
+                    it.start(span) * scale + offset
+                })
+            }
         }
-        let start = *self.shifted.entry((span.start, scale, offset)).or_insert_with(|| {
-            self.starts.push(&self.starts[span.start] * scale + offset);
-            self.starts.len() - 1
-        });
-        Span { start, size }
+    }
+
+    /// `span`, moved on by the start of `other`.
+    pub fn sum(&mut self, span: Span, other: Span) -> Span {
+        if span.start == 0 || other.start == 0 {
+            return Span { start: span.start + other.start, ..span };
+        }
+        let multiple = gcd(self.multiple(span), self.multiple(other));
+        self.derive(Derived::Sum(span.start, other.start), multiple, span.size, |it| {
+            it.start(span) + it.start(other)
+        })
     }
 
     pub fn span_at(&mut self, start: Array, size: usize) -> Span {
-        self.starts.push(start);
+        self.starts.push((start, 1));
         Span { start: self.starts.len() - 1, size }
     }
 
-    /// Where a `dynamic_slice` starts along `axis`, once that is clamped.
-    pub fn slice_start(&self, inst: &Inst, axis: usize) -> Result<Array> {
-        let body = &self.graph.body;
-        let room = body.shape(inst.operands[0])[axis] - body.shape(inst.result())[axis];
-        at(inst, &[self.graph.whole(inst.operands[1 + axis])], |b, x| clamped(b, x[0], room))
+    /// What `map` reads along the operand's `axis` for a span of the result.
+    pub fn source(&mut self, inst: &Inst, map: &IndexMap, axis: usize, span: Span) -> Result<Span> {
+        let along = map.axes[axis];
+        let reach = along.scale * (span.size as i64 - 1);
+        let span =
+            self.shift(span, along.scale, along.offset + reach.min(0), reach.unsigned_abs() as usize + 1);
+        let Some((start, highest)) = along.start else { return Ok(span) };
+        let start = at(inst, &[self.graph.whole(start)], |b, x| clamped(b, x[0], highest))?;
+        let start = self.span_at(start, 1);
+        Ok(self.sum(span, start))
     }
 
-    /// The spans as seen from the other end of some axes.
-    pub fn mirrored(&mut self, spans: &[Span], axes: &[usize], shape: &[usize]) -> Spans {
-        let mut mirrored = Spans::from(spans);
-        for &axis in axes {
-            let span = spans[axis];
-            mirrored[axis] = self.shift(span, -1, (shape[axis] - span.size) as i64, span.size);
+    /// A block of an array of `shape` as one stretch of its elements, if it is that.
+    pub fn stretch(&mut self, spans: &[Span], shape: &[usize]) -> Option<Span> {
+        let (total, len) = (shape.iter().product(), sizes(spans).iter().product());
+        let Some(last_cut) = (0..shape.len()).rfind(|&axis| spans[axis].size < shape[axis]) else {
+            return Some(Span::whole(total));
+        };
+        if total > MOST_INDICES || spans[..last_cut].iter().any(|span| span.size > 1) {
+            return None;
         }
-        mirrored
+        let mut stretch = Span::whole(len);
+        for (axis, &span) in spans[..=last_cut].iter().enumerate() {
+            let term = self.shift(span, shape[axis + 1..].iter().product::<usize>() as i64, 0, len);
+            stretch = self.sum(stretch, term);
+        }
+        Some(stretch)
+    }
+
+    /// The rows of an array of `shape` that hold a stretch of it, and its place in them unless it fills them.
+    pub fn covering_rows(&mut self, stretch: Span, shape: &[usize]) -> (Span, Option<Span>) {
+        let length: usize = shape[1..].iter().product();
+        let fills = stretch.size.is_multiple_of(length) && self.multiple(stretch).is_multiple_of(length);
+        let count = if fills {
+            stretch.size / length
+        } else {
+            shape[0].min((stretch.size + length - 2) / length + 1)
+        };
+        let highest = shape[0] - count;
+        let rows = match (length, highest) {
+            (1, _) => stretch,
+            (_, 0) => Span::whole(count),
+            _ => self.derive(Derived::Row { start: stretch.start, length, highest }, 1, count, |it| {
+                crate::lax::div(it.start(stretch), length).minimum(highest)
+            }),
+        };
+        let place = (!fills).then(|| {
+            let back = self.shift(rows, -(length as i64), 0, 1);
+            self.sum(stretch, back)
+        });
+        (rows, place)
     }
 }
 

@@ -64,6 +64,9 @@ impl Along {
             )
         })?;
         let axes = mesh.axes(&names)?;
+        if let Some(position) = axes.iter().position(|axis| !mesh.manual_axes().contains(axis)) {
+            return Err(invalid!("the mesh axis {:?} is not manual in this `shard_map`", names[position]));
+        }
         Ok(Self { count: mesh.logical.parts(&axes), members: Members::Devices(mesh, axes) })
     }
 

@@ -1,10 +1,11 @@
 //! Functions that each device applies to its own shards.
 
-use super::{Mesh, PartitionSpec, device_put};
+use super::{Mesh, MeshAxes, PartitionSpec, device_put};
 use crate::execute::devices::Device;
 use crate::frontend::trace::{Closure, emit_with, lift_at, poison, trace, with_context, with_setting};
 use crate::frontend::tree::{Choice, Choose, weak_like, with_leaves, with_results};
 use crate::ir::*;
+use crate::passes::unproven_replication;
 use crate::{Array, Tree, spec, zeros};
 
 pub(in crate::frontend) fn manual_mesh() -> Option<Mesh> {
@@ -32,7 +33,7 @@ impl Choose<PartitionSpec> for PartitionSpec {
 /// `out_specs` say. Inside, [`psum`](super::psum) and the other collectives communicate along the mesh's axes.
 ///
 /// Each device sees all of what `f` captures. A result must be the same along any mesh axis that its spec leaves out;
-/// this is not checked.
+/// this is not checked, as it is by [`ShardMap`].
 ///
 /// ```
 /// # use tracelo::prelude::*;
@@ -48,61 +49,136 @@ pub fn shard_map<In: Tree, Out: Tree, F: Fn(&In) -> Out, I: Specs, O: Specs>(
     in_specs: I,
     out_specs: O,
 ) -> impl Fn(&In) -> Out + use<In, Out, F, I, O> {
-    let (location, mesh, specs) = (Location::caller(), mesh.clone(), [in_specs.choice(), out_specs.choice()]);
-    move |x| lift_at(location.clone(), || map(&f, &mesh, &specs, x), Out::filled_with)
+    ShardMap::new(mesh, in_specs, out_specs).unchecked().of(f)
 }
 
-fn map<In: Tree, Out: Tree>(
-    f: impl Fn(&In) -> Out,
-    mesh: &Mesh,
-    specs: &[Choice<PartitionSpec>; 2],
-    x: &In,
-) -> Result<Out> {
-    let inputs = shardings(x, &specs[0], mesh);
-    let mut remaining = inputs.iter().flatten().enumerate();
-    let shards = x.map_leaves(|leaf| match (remaining.next(), &inputs) {
-        (_, Err(error)) => poison(error.clone()),
-        (Some((position, resolved)), _) => match resolved.shard_shape(leaf.shape()) {
-            Ok(shape) => zeros(&shape[..], leaf.dtype()),
-            Err(why) => poison(invalid!("argument {position} of `shard_map`: {why}")),
-        },
-        (None, _) => leaf.clone(),
-    });
-    let run = || trace(&shards, |shards| f(&weak_like(x, &shards)));
-    let (result, closure) = with_setting(|context| &mut context.manual_mesh, Some(mesh.clone()), run);
-    let results = closure.and_then(|Closure { body, captures }| {
-        if manual_mesh().is_some() {
+/// [`shard_map`] that checks its results, and may leave some axes of the mesh to the compiler or to a map inside it.
+///
+/// A result whose spec leaves out a manual axis must be provably the same along it: whatever it takes from values that
+/// differ there must have passed through a [`psum`](super::psum), an [`all_gather`](super::all_gather) or the like.
+///
+/// ```
+/// # use tracelo::prelude::*;
+/// use tracelo::sharding::{ShardMap, psum};
+/// let mesh = Mesh::new(&Client::cpu(4).devices(), [2, 2], &["x", "y"])?;
+/// let inner = ShardMap::new(&mesh, spec!["y"], spec![]).of(|x: &Array| psum(x, "y"));
+/// let outer = ShardMap::new(&mesh, spec!["x"], spec!["x"]).manual_axes("x").of(inner);
+/// assert_eq!(outer(&arange(0..4)).to_vec::<i32>()?, [1, 5]);
+/// assert!(ShardMap::new(&mesh, spec!["x"], spec![]).of(Array::clone)(&arange(0..4)).check().is_err());
+/// # Ok::<(), tracelo::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct ShardMap {
+    mesh: Mesh,
+    specs: [Choice<PartitionSpec>; 2],
+    axes: Option<Vec<String>>,
+    is_checked: bool,
+}
+
+impl ShardMap {
+    /// Along all the axes of `mesh` that no enclosing map has made manual.
+    pub fn new(mesh: &Mesh, in_specs: impl Specs, out_specs: impl Specs) -> Self {
+        Self {
+            mesh: mesh.clone(),
+            specs: [in_specs.choice(), out_specs.choice()],
+            axes: None,
+            is_checked: true,
+        }
+    }
+
+    /// Makes only these axes manual. Specs and collectives may name no others.
+    pub fn manual_axes(self, axes: impl MeshAxes) -> Self {
+        Self { axes: Some(axes.names().into_iter().map(String::from).collect()), ..self }
+    }
+
+    /// Trusts that results are the same along the axes that their specs leave out.
+    pub fn unchecked(self) -> Self {
+        Self { is_checked: false, ..self }
+    }
+
+    /// The mapped function.
+    #[track_caller]
+    pub fn of<In: Tree, Out: Tree, F: Fn(&In) -> Out>(self, f: F) -> impl Fn(&In) -> Out + use<In, Out, F> {
+        let location = Location::caller();
+        move |x| lift_at(location.clone(), || Ok(self.apply(&f, x)), Out::filled_with)
+    }
+
+    fn apply<In: Tree, Out: Tree>(&self, f: impl Fn(&In) -> Out, x: &In) -> Out {
+        let (mesh, outer) = (&self.mesh, manual_mesh());
+        let axes = self.own_axes(outer.as_ref());
+        let inputs = axes.clone().and_then(|axes| self.shardings(x, 0, &axes));
+        let mut remaining = inputs.iter().flatten().enumerate();
+        let shards = x.map_leaves(|leaf| match (remaining.next(), &inputs) {
+            (_, Err(error)) => poison(error.clone()),
+            (Some((position, resolved)), _) => match resolved.shard_shape(leaf.shape()) {
+                Ok(shape) => zeros(&shape[..], leaf.dtype()),
+                Err(why) => poison(invalid!("argument {position} of `shard_map`: {why}")),
+            },
+            (None, _) => leaf.clone(),
+        });
+        let manual = outer.iter().flat_map(Mesh::manual_axes).chain(axes.iter().flatten().copied());
+        let (inside, run) =
+            (mesh.with_manual_axes(&manual.collect_vec()), || trace(&shards, |it| f(&weak_like(x, &it))));
+        let (result, closure) = with_setting(|context| &mut context.manual_mesh, Some(inside), run);
+        let results = closure.and_then(|Closure { body, captures }| {
+            let (axes, mut inputs) = (axes?, inputs?);
+            let outputs = self.shardings(&result, 1, &axes)?;
+            inputs.extend(captures.iter().map(|it| TensorSharding::replicated(&mesh.logical, it.ndim())));
+            let manual = Manual { mesh: mesh.logical.clone(), axes, inputs, outputs };
+            if let Some((position, axis)) = self.is_checked.then(|| unproven_replication(&manual, &body)).flatten() {
+                return Err(invalid!(
+                    "result {position} of `shard_map` may differ along the mesh axis {:?}, which its spec leaves out; \
+                     reduce or gather it, name the axis in the spec, or use `ShardMap::unchecked`",
+                    mesh.axis_names()[axis]
+                ));
+            }
+            let closed = [Closure { body, captures: Vec::new() }];
+            emit_with(Op::Manual(manual.into()), &[x.leaves(), captures].concat(), &closed)
+        });
+        with_results(&result, results)
+    }
+
+    /// The axes that become manual, in the mesh's order.
+    fn own_axes(&self, outer: Option<&Mesh>) -> Result<Dims> {
+        let mesh = &self.mesh;
+        if let Some(outer) = outer.filter(|outer| outer.logical != mesh.logical) {
             return Err(invalid!(
-                "`shard_map` cannot be nested; give the outer one a mesh with all the axes"
+                "a nested `shard_map` needs the mesh of the outer one, {outer:?}, not {mesh:?}"
             ));
         }
-        let (mut inputs, outputs) = (inputs?, shardings(&result, &specs[1], mesh)?);
-        inputs
-            .extend(captures.iter().map(|capture| TensorSharding::replicated(&mesh.logical, capture.ndim())));
-        let manual = Manual {
-            mesh: mesh.logical.clone(),
-            axes: (0..mesh.logical.axes.len()).collect(),
-            inputs,
-            outputs,
+        let taken = outer.map(Mesh::manual_axes).unwrap_or_default();
+        let axes: Dims = match &self.axes {
+            Some(names) => mesh.axes(names)?.into_iter().sorted().collect(),
+            None => (0..mesh.logical.axes.len()).filter(|axis| !taken.contains(axis)).collect(),
         };
-        emit_with(
-            Op::Manual(manual.into()),
-            &[x.leaves(), captures].concat(),
-            &[Closure { body, captures: Vec::new() }],
-        )
-    });
-    Ok(with_results(&result, results))
-}
+        require!(
+            outer.is_none() || (!axes.is_empty() && axes.iter().all(|axis| !taken.contains(axis))),
+            invalid!(
+                "a nested `shard_map` needs axes of its own, and {:?} are manual already; see `ShardMap::manual_axes`",
+                taken.iter().map(|&axis| mesh.axis_names()[axis]).collect_vec()
+            )
+        );
+        Ok(axes)
+    }
 
-fn shardings(tree: &impl Tree, specs: &Choice<PartitionSpec>, mesh: &Mesh) -> Result<Vec<TensorSharding>> {
-    let misfit = |specs: &[_], count| {
-        invalid!("`shard_map` has the specs {specs:?} for {count} value(s); give one for each")
-    };
-    tree.leaves()
-        .iter()
-        .zip(&specs.of_leaves(tree, misfit)?)
-        .map(|(leaf, spec)| mesh.resolve(spec, leaf.ty()?.rank()))
-        .collect()
+    /// Of the arguments, on side 0, or of the results.
+    fn shardings(&self, tree: &impl Tree, side: usize, manual: &[usize]) -> Result<Vec<TensorSharding>> {
+        let misfit = |specs: &[_], count| {
+            invalid!("`shard_map` has the specs {specs:?} for {count} value(s); give one for each")
+        };
+        let resolve = |(leaf, spec): (&Array, &PartitionSpec)| {
+            let resolved = self.mesh.resolve(spec, leaf.ty()?.rank())?;
+            if let Some(axis) = resolved.axes().find(|axis| !manual.contains(axis)) {
+                let name = self.mesh.axis_names()[axis];
+                return Err(invalid!(
+                    "{spec:?} names the mesh axis {name:?}, which this `shard_map` does not make manual"
+                ));
+            }
+            Ok(resolved)
+        };
+        tree.leaves().iter().zip(&self.specs[side].of_leaves(tree, misfit)?).map(resolve).collect()
+    }
 }
 
 /// Applies `f` along the first axis of every leaf, row `i` on `devices[i]`, and stacks the results. Inside, the
@@ -126,7 +202,9 @@ pub fn pmap<In: Tree, Out: Tree, F: Fn(&In) -> Out>(
             });
         let on_row = |x: &In| f(&x.map_leaves(|leaf| leaf.squeeze(0))).map_leaves(|leaf| leaf.expand_dims(0));
         let apply = || match placed {
-            Ok((x, mesh)) => map(on_row, &mesh, &[spec.clone().choice(), spec.clone().choice()], &x),
+            Ok((x, mesh)) => {
+                Ok(ShardMap::new(&mesh, spec.clone(), spec.clone()).unchecked().apply(on_row, &x))
+            }
             Err(error) => {
                 Ok(f(&with_leaves(x, Err(error.clone())))).map(|result| with_leaves(&result, Err(error)))
             }

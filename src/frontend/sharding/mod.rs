@@ -18,7 +18,7 @@ pub use collectives::{all_gather, all_to_all, axis_index, pmax, pmean, pmin, ppe
 pub use construct::{make_array_from_callback, make_array_from_pieces, make_array_from_process_local_data};
 pub use inspect::Shard;
 pub(super) use map::manual_mesh;
-pub use map::{Specs, pmap, shard_map};
+pub use map::{ShardMap, Specs, pmap, shard_map};
 pub use processes::{process_allgather, process_count, process_index};
 pub use put::{Target, device_put, with_sharding_constraint};
 

@@ -88,13 +88,19 @@ pub fn with_sharding_constraint<T: Tree>(tree: &T, sharding: &Sharding) -> T {
             named.ok_or_else(|| invalid!("a constraint needs a mesh, and {sharding:?} has none"))?;
         let constrain = |leaf: &Array| {
             let resolved = mesh.resolve(spec, leaf.ty()?.rank())?;
-            let in_map = manual_mesh().is_some();
-            match resolved.axes().find(|&axis| in_map || mesh.axis_types()[axis] == AxisType::Manual) {
+            let map = manual_mesh();
+            let is_manual = |&axis: &usize| {
+                mesh.axis_types()[axis] == AxisType::Manual
+                    || map
+                        .as_ref()
+                        .is_some_and(|map| map.logical != mesh.logical || map.manual_axes().contains(&axis))
+            };
+            match resolved.axes().find(is_manual) {
                 Some(axis) => Err(invalid!(
                     "the axis {:?} is manual here, so it cannot be constrained",
                     mesh.axis_names()[axis]
                 )),
-                None if in_map => Ok(leaf.clone()),
+                None if map.is_some() && resolved.axes().next().is_none() => Ok(leaf.clone()),
                 None => emit(Op::ShardingConstraint(resolved.clone()), [leaf]),
             }
         };

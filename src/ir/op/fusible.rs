@@ -29,4 +29,6 @@ pub(crate) struct KernelMap {
 pub(crate) struct Packing {
     pub dtype: Arc<str>,
     pub results: Vec<TensorType>,
+    /// For `physicalize`, in a module that was read. Tracing applies a dtype's rules as it goes.
+    pub rules: Option<Handle>,
 }

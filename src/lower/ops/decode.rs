@@ -61,8 +61,11 @@ pub(in crate::lower) fn decode(name: &str, fields: &mut Fields, types: &Declared
             Some(Op::Fusible(Box::new(Fusible { name, captured, kernel: None, maps: Vec::new() })))
         }
         Some(("tracelo", name @ ("pack" | "unpack"))) => {
-            let packing =
-                Box::new(Packing { dtype: fields.required("dtype")?, results: types.tensor_results()? });
+            let packing = Box::new(Packing {
+                dtype: fields.required("dtype")?,
+                results: types.tensor_results()?,
+                rules: None,
+            });
             Some(if name == "pack" { Op::Pack(packing) } else { Op::Unpack(packing) })
         }
         Some(("tracelo", _)) => Derivative::from_name(name).map(Op::Derivative),

@@ -230,8 +230,9 @@ impl<'a> ModuleBuilder<'_, 'a> {
         if let Some(results) = shorthand.expand(&op.name) {
             return self.bind_results(scopes, &op, &results.map_err(|fault| self.explain(&op, fault))?);
         }
-        let mut decoded =
-            self.decode(&op.name, &mut fields, types).map_err(|fault| self.explain(&op, fault))?;
+        let mut decoded = self
+            .decode(&op.name, &mut fields, types, &mut regions)
+            .map_err(|fault| self.explain(&op, fault))?;
         if !decoded.callees().is_empty() && !regions.is_empty() {
             return Err(self.explain(&op, "names its functions, and takes no region".into()));
         }
@@ -314,9 +315,16 @@ impl<'a> ModuleBuilder<'_, 'a> {
         all.map(|attr| if let Attr::Symbol(name) = attr { Ok(name.into()) } else { Err(misfit()) }).collect()
     }
 
-    fn decode(&self, name: &str, fields: &mut Fields, types: &Declared) -> Result<Op, Fault> {
+    fn decode(
+        &self,
+        name: &str,
+        fields: &mut Fields,
+        types: &Declared,
+        regions: &mut [Region],
+    ) -> Result<Op, Fault> {
         self.meshes.list_groups(fields)?;
-        let op = self.meshes.decode(name, fields)?.map_or_else(|| decode(name, fields, types), Ok)?;
+        let op =
+            self.meshes.decode(name, fields, regions)?.map_or_else(|| decode(name, fields, types), Ok)?;
         check_carried(&op, fields, types)?;
         Ok(op)
     }

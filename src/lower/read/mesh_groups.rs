@@ -1,17 +1,12 @@
 //! A collective's groups, named by the axes of a mesh along which their devices differ.
 
 use super::Parser;
+use super::shardings::SubAxis;
 use super::shardy::Meshes;
 use crate::ir::*;
 use crate::lower::ops::Fields;
 
 pub(super) const MESH_GROUPS: &str = "#stablehlo.replica_group_mesh_axes";
-
-/// An axis, or a part of one: `size` positions that are `stride` apart.
-struct SubAxis {
-    size: usize,
-    stride: usize,
-}
 
 impl Parser<'_> {
     /// `<mesh = @mesh, axes = [...]>`, as lists of device ids.
@@ -70,19 +65,11 @@ impl Parser<'_> {
         self.expect("<")?;
         self.label("name")?;
         let axis = self.grid_axis(mesh)?;
-        let (whole, mut major) = (mesh.axes[axis].1, 1usize);
-        let mut size = whole;
-        if self.eat(",") {
+        let is_part = self.eat(",");
+        if is_part {
             self.label("sub_axis_info")?;
-            self.expect("(")?;
-            major = self.integer()?;
-            self.expect(")")?;
-            size = self.integer()?;
         }
-        self.expect(">")?;
-        match major.checked_mul(size).filter(|&parts| parts > 0 && whole.is_multiple_of(parts)) {
-            Some(parts) => Ok(SubAxis { size, stride: mesh.stride(axis) * (whole / parts) }),
-            None => Err(self.error(0, &format!("an axis of {whole} devices has no part ({major}){size}"))),
-        }
+        let part = self.sub_axis(mesh, axis, is_part)?;
+        self.expect(">").map(|()| part)
     }
 }

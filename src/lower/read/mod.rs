@@ -14,6 +14,7 @@ mod module;
 mod operations;
 mod parser;
 mod pretty;
+mod shardings;
 mod shardy;
 mod source;
 mod types;

@@ -2,11 +2,25 @@
 
 use super::attributes::one_line;
 use super::mesh_groups::MESH_GROUPS;
+use super::shardings::{SubAxis, WrittenSharding, with_reduced_boundary};
 use super::{Operation, Parser, Source};
 use crate::ir::*;
 use crate::lower::attribute::Attr;
 use crate::lower::ops::{Fault, Fields, TypeList};
 use crate::lower::shardy::{ONE, PER_VALUE, SHARDING};
+
+/// Each collective, with the attribute that lists its axes. None changes a whole value, so each is a reshard, and the
+/// partitioner finds the axes again.
+const COLLECTIVES: [(&str, &str); 8] = [
+    ("sdy.all_gather", "gathering_axes"),
+    ("sdy.all_reduce", "reduction_axes"),
+    ("sdy.all_slice", "slicing_axes"),
+    ("sdy.all_to_all", "params"),
+    ("sdy.collective_permute", ""),
+    ("sdy.reduce_scatter", "reduce_scatter_axes"),
+    ("sdy.replicated_to_unreduced", "axes"),
+    ("sdy.sharded_to_unreduced", "axes"),
+];
 
 /// The module's meshes, by name.
 #[derive(Default)]
@@ -29,8 +43,18 @@ impl<'a> Parser<'a> {
             }
             "sdy.sharding_group" => self.hint(op, "group_id", TypeList::Operands),
             "sdy.propagation_barrier" => self.hint(op, "allowed_direction", TypeList::Same),
-            "sdy.data_flow_edge" => self.hint(op, "sharding", TypeList::Same),
+            "sdy.data_flow_edge" | "sdy.func_data_flow_edge" => self.hint(op, "sharding", TypeList::Same),
             "sdy.manual_computation" | "sdy.named_computation" => self.computation(op),
+            name if COLLECTIVES.iter().any(|collective| collective.0 == name) => {
+                self.is_sum()?;
+                if matches!(self.peek(), b'[' | b'{') {
+                    self.skip_brackets()?;
+                }
+                op.operands.push(self.value()?);
+                self.label("out_sharding")?;
+                op.set("out_sharding", self.bracketed(ONE, "")?);
+                self.attributes_and_types(op, TypeList::Same)
+            }
             name => Err(self.unknown_op(op.offset, name)),
         }
     }
@@ -119,33 +143,61 @@ impl<'a> Parser<'a> {
         mesh.axis(&name).ok_or_else(|| self.error(start, &format!("the mesh has no axis {name:?}")))
     }
 
-    /// `{"x", "y", ?}p1`. Priorities only order propagation, and are dropped.
-    fn grid_axes(&mut self, mesh: &LogicalMesh) -> Result<DimSharding> {
+    /// All of `axis`, or with `(2)4` the 4 parts of it that come after 2 major ones.
+    pub fn sub_axis(&mut self, mesh: &LogicalMesh, axis: usize, is_part: bool) -> Result<SubAxis> {
+        let (whole, mut major) = (mesh.axes[axis].1, 1usize);
+        let mut size = whole;
+        if is_part {
+            self.expect("(")?;
+            major = self.integer()?;
+            self.expect(")")?;
+            size = self.integer()?;
+        }
+        match major.checked_mul(size).filter(|&parts| parts > 0 && whole.is_multiple_of(parts)) {
+            Some(parts) => Ok(SubAxis { axis, size, stride: mesh.stride(axis) * (whole / parts) }),
+            None => Err(self.error(0, &format!("an axis of {whole} devices has no part ({major}){size}"))),
+        }
+    }
+
+    /// `{"x", "y":(1)2, ?}p1`, and whether it is open. Priorities only order propagation, and are dropped.
+    fn grid_axes(&mut self, mesh: &LogicalMesh) -> Result<(Vec<SubAxis>, bool)> {
         let entries = self.list("{}", |parser| {
             if parser.eat("?") {
                 return Ok(None);
             }
-            let (start, axis) = (parser.offset, parser.grid_axis(mesh)?);
-            require!(parser.peek() != b':', parser.unsupported(start, "sub-axes are not supported"));
-            Ok(Some(axis))
+            let (axis, is_part) = (parser.grid_axis(mesh)?, parser.eat(":"));
+            let part = parser.sub_axis(mesh, axis, is_part)?;
+            require!(!is_part || part.size > 1, parser.error(0, "a part of an axis has at least 2 devices"));
+            Ok(Some(part))
         })?;
         if self.peek() == b'p' {
             self.word("a priority")?;
         }
-        Ok(DimSharding { open: entries.contains(&None), axes: entries.into_iter().flatten().collect() })
+        Ok((entries.iter().flatten().copied().collect(), entries.iter().any(Option::is_none)))
     }
 
-    fn split(&mut self, meshes: &Meshes) -> Result<TensorSharding> {
+    /// Takes the name of a reduction, which is left out for a sum.
+    fn is_sum(&mut self) -> Result<bool> {
+        Ok(!self.peek().is_ascii_alphabetic() || self.word("a reduction")? == "sum")
+    }
+
+    fn split(&mut self, meshes: &Meshes) -> Result<WrittenSharding> {
         self.expect("<")?;
         let mesh = if self.eat_word("mesh") { self.mesh()? } else { self.named_mesh(meshes)? };
         self.expect(",")?;
         let dims = self.list("[]", |parser| parser.grid_axes(&mesh))?;
-        if self.eat(",") {
-            // Like a priority, this cannot change a value.
-            self.label("replicated")?;
-            self.grid_axes(&mesh)?;
+        let mut sharding = WrittenSharding { mesh, dims, unreduced: Vec::new(), is_sum: true };
+        while self.eat(",") {
+            if self.peek_word() == "unreduced" {
+                self.label("unreduced")?;
+                (sharding.is_sum, sharding.unreduced) = (self.is_sum()?, self.grid_axes(&sharding.mesh)?.0);
+            } else {
+                // Like a priority, this cannot change a value.
+                self.label("replicated")?;
+                self.grid_axes(&sharding.mesh)?;
+            }
         }
-        self.expect(">").map(|()| TensorSharding { mesh, dims })
+        self.expect(">").map(|()| sharding)
     }
 }
 
@@ -168,10 +220,10 @@ impl Meshes {
     }
 
     fn one(&self, attr: &Attr) -> Result<TensorSharding, String> {
-        parse(attr, ONE, |parser| parser.split(self))
+        parse(attr, ONE, |parser| parser.split(self))?.refined()
     }
 
-    fn per_value(&self, attr: &Attr) -> Result<Vec<TensorSharding>, String> {
+    fn per_value(&self, attr: &Attr) -> Result<Vec<WrittenSharding>, String> {
         parse(attr, &format!("{PER_VALUE}<"), |parser| parser.list("[]", |parser| parser.split(self)))
     }
 
@@ -189,7 +241,7 @@ impl Meshes {
         types: &[Type],
     ) -> Result<Option<Arc<[TensorSharding]>>, String> {
         let Some(attr) = fields.optional(SHARDING)? else { return Ok(None) };
-        let shardings = self.per_value(&attr)?;
+        let shardings: Vec<_> = self.per_value(&attr)?.iter().map(WrittenSharding::refined).try_collect()?;
         if shardings.len() != types.len() && !(types.is_empty() && shardings.len() == 1) {
             return Err(format!("has {} result(s), but {} sharding(s)", types.len(), shardings.len()));
         }
@@ -209,7 +261,12 @@ impl Meshes {
     }
 
     /// The op, if it is one of Shardy's.
-    pub fn decode(&self, name: &str, fields: &mut Fields) -> Result<Option<Op>, Fault> {
+    pub fn decode(
+        &self,
+        name: &str,
+        fields: &mut Fields,
+        regions: &mut [Region],
+    ) -> Result<Option<Op>, Fault> {
         Ok(Some(match name {
             "sdy.sharding_constraint" => Op::ShardingConstraint(self.one(&fields.required("sharding")?)?),
             "sdy.reshard" => Op::Reshard(self.one(&fields.required("sharding")?)?),
@@ -220,9 +277,20 @@ impl Meshes {
                 let mesh =
                     named.or(self.0.values().max_by_key(|mesh| &mesh.axes)).cloned().unwrap_or_default();
                 let written = fields.required("manual_axes")?;
-                let axes: Dims = parse(&written, "#sdy<manual_axes", |parser| parser.grid_axes(&mesh))?.axes;
+                let axes: Dims =
+                    parse(&written, "#sdy<manual_axes", |it| it.list("{}", |it| it.grid_axis(&mesh)))?.into();
                 TensorSharding::closed(&mesh, [axes.clone()]).check(1)?;
-                Op::Manual(Manual { mesh, axes, inputs, outputs }.into())
+                let whole =
+                    |all: &[WrittenSharding]| all.iter().map(WrittenSharding::by_whole_axes).collect();
+                let manual = Manual { mesh, axes, inputs: whole(&inputs), outputs: whole(&outputs) };
+                for region in regions {
+                    region.body = with_reduced_boundary(&region.body, &manual, [&inputs, &outputs])?;
+                }
+                Op::Manual(manual.into())
+            }
+            _ if let Some((_, axes)) = COLLECTIVES.iter().find(|collective| collective.0 == name) => {
+                fields.0.retain(|(name, _)| name != axes && name != "reduction_op");
+                Op::Reshard(self.one(&fields.required("out_sharding")?)?)
             }
             _ => return Ok(None),
         }))

@@ -14,6 +14,15 @@ fn cuts(mesh: &LogicalMesh) -> Vec<usize> {
     (0..=mesh.axes.len()).map(|end| mesh.axes[..end].iter().map(|axis| axis.1).product()).collect()
 }
 
+/// The axes of `fine` into which it cuts these `axes` of `coarse`, without those of size 1.
+fn covering(fine: &LogicalMesh, coarse: &LogicalMesh, axes: &[usize]) -> Dims {
+    let (own, theirs) = (cuts(fine), cuts(coarse));
+    let is_within = |new: usize, old: usize| {
+        theirs[old] <= own[new] && own[new] < own[new + 1] && own[new + 1] <= theirs[old + 1]
+    };
+    axes.iter().flat_map(|&old| (0..fine.axes.len()).filter(move |&new| is_within(new, old))).collect()
+}
+
 impl CommonMesh {
     pub fn of(function: &Function) -> Result<Self> {
         let mut meshes = function.meshes();
@@ -36,14 +45,11 @@ impl CommonMesh {
         let finest = meshes.iter().find(|mesh| BTreeSet::from_iter(cuts(mesh)) == all).cloned();
         let axes = steps().enumerate().map(|(axis, (a, b))| (format!("axis_{axis}").into(), b / a)).collect();
         let devices = meshes.iter().find_map(|mesh| mesh.devices.clone());
-        Ok(Self {
-            mesh: LogicalMesh {
-                axes: finest.map_or(axes, |finest| finest.axes.clone()),
-                devices,
-                ..LogicalMesh::default()
-            }
-            .into(),
-        })
+        let axes = finest.map_or(axes, |finest| finest.axes.clone());
+        let mut common = LogicalMesh { axes, devices, ..LogicalMesh::default() };
+        let explicit = meshes.iter().flat_map(|mesh| covering(&common, mesh, &mesh.explicit));
+        common.explicit = explicit.sorted().dedup().collect();
+        Ok(Self { mesh: common.into() })
     }
 
     pub fn replicated(&self, ty: &Type) -> TensorSharding {
@@ -53,13 +59,9 @@ impl CommonMesh {
     /// `sharding` on this mesh, without axes of size 1, and without those that do not divide the value evenly.
     pub fn adopt(&self, sharding: &TensorSharding, ty: &Type) -> TensorSharding {
         let (Type::Tensor(tensor), None) = (ty, sharding.mesh.only) else { return self.replicated(ty) };
-        let (own, theirs) = (cuts(&self.mesh), cuts(&sharding.mesh));
+
         let adopt = |(dim, extent): (&DimSharding, &usize)| {
-            let is_within = |new: usize, old: usize| {
-                theirs[old] <= own[new] && own[new] < own[new + 1] && own[new + 1] <= theirs[old + 1]
-            };
-            let within = |&old: &usize| (0..self.mesh.axes.len()).filter(move |&new| is_within(new, old));
-            let mut axes: Dims = dim.axes.iter().flat_map(within).collect();
+            let mut axes = covering(&self.mesh, &sharding.mesh, &dim.axes);
             while !extent.is_multiple_of(self.mesh.parts(&axes)) {
                 axes.pop();
             }

@@ -13,7 +13,11 @@ use super::{CommonMesh, ShardingReport};
 use crate::ir::*;
 use crate::passes::factors::{Factors, Mapping};
 
-pub(super) fn apply(function: &Function, common: &CommonMesh, report: &mut ShardingReport) -> Function {
+pub(super) fn apply(
+    function: &Function,
+    common: &CommonMesh,
+    report: &mut ShardingReport,
+) -> Result<Function> {
     let body = &function.body;
     let settled = |values: &[Value], said: &[Option<TensorSharding>]| -> Vec<TensorSharding> {
         values
@@ -24,10 +28,10 @@ pub(super) fn apply(function: &Function, common: &CommonMesh, report: &mut Shard
     };
     let params = settled(&body.params, &function.param_shardings);
     let results = settled(&body.results, &function.result_shardings);
-    let body = rewrite(body, &params, &results, common, report).into();
+    let body = rewrite(body, &params, &results, common, report)?.into();
     let [param_shardings, result_shardings] =
         [params, results].map(|all| all.into_iter().map(Some).collect());
-    Function { body, param_shardings, result_shardings, ..function.clone() }
+    Ok(Function { body, param_shardings, result_shardings, ..function.clone() })
 }
 
 /// A body under construction, with the sharding of each value.
@@ -90,7 +94,7 @@ fn rewrite(
     results: &[TensorSharding],
     common: &CommonMesh,
     report: &mut ShardingReport,
-) -> Body {
+) -> Result<Body> {
     let mut writer = Writer::default();
     let arguments = writer.out.params(body.types(&body.params));
     arguments
@@ -104,7 +108,6 @@ fn rewrite(
         let (given, wanted) = (writer.shardings(&operands), common.results(body, inst));
         let [taken, made] = match &inst.op {
             Op::ShardingConstraint(sharding) | Op::Reshard(sharding) => {
-                let sharding = inst.shardings.as_deref().map_or(sharding, |said| &said[0]);
                 let moved =
                     writer.reshard(operands[0], &common.settled(Some(sharding), body.ty(inst.result())));
                 rewriter.bind(&inst.results, &[moved]);
@@ -113,7 +116,11 @@ fn rewrite(
             Op::Manual(manual) => common.boundary(body, inst, manual),
             Op::While => [wanted.clone(), wanted.clone()],
             Op::If | Op::Case => [given, wanted.clone()],
-            _ => agree(body, inst, &given, &wanted, common, report),
+            _ => {
+                let agreed = agree(body, inst, &given, &wanted, common, report);
+                check_explicit_axes(inst, &given, &agreed[0], &common.mesh)?;
+                agreed
+            }
         };
         for (index, Region { body, captures }) in regions.iter_mut().enumerate() {
             if matches!(inst.op, Op::While | Op::If | Op::Case) {
@@ -123,7 +130,7 @@ fn rewrite(
                 );
                 let results = if inst.op == Op::While && index == 0 { &predicate[..] } else { &made };
                 *body =
-                    rewrite(body, &[carry, &writer.shardings(captures)].concat(), results, common, report)
+                    rewrite(body, &[carry, &writer.shardings(captures)].concat(), results, common, report)?
                         .into();
             } else {
                 let whole: Vec<TensorSharding> =
@@ -144,7 +151,31 @@ fn rewrite(
         rewriter.bind(&inst.results, &writer.reshard_all(&results, &wanted));
     }
     let results = writer.reshard_all(&rewriter.results(), results);
-    crate::ir::remove_dead_code(&writer.out.finish(&results))
+    Ok(crate::ir::remove_dead_code(&writer.out.finish(&results)))
+}
+
+/// Refuses to gather or move an operand along an explicit axis.
+fn check_explicit_axes(
+    inst: &Inst,
+    given: &[TensorSharding],
+    taken: &[TensorSharding],
+    mesh: &LogicalMesh,
+) -> Result<()> {
+    for (index, (given, taken)) in given.iter().zip(taken).enumerate() {
+        for (dim, (from, to)) in given.dims.iter().zip(&taken.dims).enumerate() {
+            let kept = from.axes.iter().zip(&to.axes).take_while(|(a, b)| a == b).count();
+            if let Some(&axis) = from.axes[kept..].iter().find(|axis| mesh.explicit.contains(axis)) {
+                return Err(invalid!(
+                    "{} cannot keep axis {dim} of operand {index} split over the explicit mesh axis {:?}; \
+                     reshard it first, with `with_sharding_constraint` or `device_put`",
+                    inst.op.name(),
+                    mesh.axes[axis].0
+                )
+                .at(&inst.location));
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Gives each factor axes that no other has, and returns the shardings of the operands and results that follow.

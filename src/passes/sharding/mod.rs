@@ -7,9 +7,11 @@ mod insert_reshards;
 mod movement;
 mod partition;
 mod propagate_shardings;
+mod replication;
 mod report;
 
 use common_mesh::CommonMesh;
+pub(crate) use replication::unproven_replication;
 pub use report::{ShardingNote, ShardingReport};
 
 use crate::channels::LoadedCallback;
@@ -32,7 +34,7 @@ pub(crate) fn partitioned(program: &Program, function: &Function) -> Result<Part
         ("propagate-shardings", propagate_shardings::apply as Phase),
         ("insert-reshards", insert_reshards::apply),
     ] {
-        program.functions[0] = phase(&program.functions[0], &common, &mut report);
+        program.functions[0] = phase(&program.functions[0], &common, &mut report)?;
         program = super::verified(name, program)?;
     }
     let whole = program.functions[0].clone();
@@ -43,12 +45,13 @@ pub(crate) fn partitioned(program: &Program, function: &Function) -> Result<Part
     Ok(Partitioned { program: program.on_devices(common.mesh.size()), mesh: common.mesh, whole, report })
 }
 
-/// A callee may need other shardings at each call, so there are none.
+/// A callee may need other shardings at each call, so there are none. Nor are there carries that a loop leaves as they
+/// are: XLA drops those but not their shardings, and then fails.
 fn flattened(program: &Program) -> Result<Program> {
-    super::run(&[super::TO_COMPUTATIONS, &["expand-custom-calls", "inline", "dce"]].concat(), program)
+    super::run(&[super::TO_COMPUTATIONS, &["expand-custom-calls", "inline", "trim-loops"]].concat(), program)
 }
 
-type Phase = fn(&Function, &CommonMesh, &mut ShardingReport) -> Function;
+type Phase = fn(&Function, &CommonMesh, &mut ShardingReport) -> Result<Function>;
 
 /// Rewrites each function that has a mesh.
 fn run(program: &Program, rewrite: impl Fn(&Program, &Function) -> Result<Function>) -> Result<Program> {
@@ -65,9 +68,7 @@ fn run(program: &Program, rewrite: impl Fn(&Program, &Function) -> Result<Functi
 }
 
 fn run_phase(program: &Program, phase: Phase) -> Result<Program> {
-    run(program, |_, function| {
-        Ok(phase(function, &CommonMesh::of(function)?, &mut ShardingReport::default()))
-    })
+    run(program, |_, function| phase(function, &CommonMesh::of(function)?, &mut ShardingReport::default()))
 }
 
 pub(super) fn propagate(program: &Program) -> Result<Program> {

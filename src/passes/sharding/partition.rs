@@ -68,7 +68,7 @@ fn rewrite(
                 [reshard(&mut out, operands[0], &given[0], to)][..].into()
             }
             Op::Manual(manual) => {
-                out.inline(&without_annotations(&by_positions(&regions[0].body, &manual.mesh)), &operands)
+                out.inline(&by_positions(&without_annotations(&regions[0].body), &manual.mesh), &operands)
             }
             Op::While | Op::If | Op::Case => {
                 for (new, old) in regions.iter_mut().zip(&inst.regions) {
@@ -143,9 +143,7 @@ fn counted_once(
     if out.literal(start) == out.literal(identity) {
         return start;
     }
-    let (part, zero) = (out.own_part(mesh, axes, 1), out.scalar(DType::I64, 0.0));
-    let is_first = out.compare(Direction::Eq, part, zero);
-    out.select(is_first, start, identity)
+    out.on_first(mesh, axes, start, identity)
 }
 
 /// A partition's id here is its position in the mesh. So this renumbers the devices in a body that was written for a

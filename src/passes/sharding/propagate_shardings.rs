@@ -12,7 +12,11 @@ use super::{CommonMesh, ShardingReport};
 use crate::ir::*;
 use crate::passes::factors::{Factors, Mapping};
 
-pub(super) fn apply(function: &Function, common: &CommonMesh, report: &mut ShardingReport) -> Function {
+pub(super) fn apply(
+    function: &Function,
+    common: &CommonMesh,
+    report: &mut ShardingReport,
+) -> Result<Function> {
     let (body, mut graph) = (&function.body, Graph { common, report, nodes: Vec::new(), links: Vec::new() });
     let mut declared = |values: &[Value], shardings: &[Option<TensorSharding>]| -> Vec<Node> {
         let node = |(&value, sharding): (&Value, &Option<TensorSharding>)| {
@@ -27,7 +31,7 @@ pub(super) fn apply(function: &Function, common: &CommonMesh, report: &mut Shard
     graph.solve();
     let settled = |nodes: &[Node]| nodes.iter().map(|&node| Some(graph.settled(node))).collect();
     let (param_shardings, result_shardings) = (settled(&params), settled(&results));
-    Function { body: graph.annotate(body, &scope), param_shardings, result_shardings, ..function.clone() }
+    Ok(Function { body: graph.annotate(body, &scope), param_shardings, result_shardings, ..function.clone() })
 }
 
 /// Stands for the values that must have one sharding, such as a loop's result and its regions' arguments.
@@ -42,6 +46,8 @@ struct Graph<'a> {
 
 struct Link {
     ends: Vec<(Node, Mapping)>,
+    /// The ends that are made from the others. Explicit axes spread only to those.
+    made: std::ops::Range<usize>,
     sizes: Vec<usize>,
     /// Products and reductions can choose between factors, so they follow once the other ops agree.
     is_late: bool,
@@ -88,6 +94,7 @@ impl Graph<'_> {
             let same: Mapping = (0..ty.rank()).map(Some).collect();
             self.links.push(Link {
                 ends: vec![(a, same.clone()), (b, same)],
+                made: 1..2,
                 sizes: ty.shape.to_vec(),
                 is_late: false,
             });
@@ -137,6 +144,7 @@ impl Graph<'_> {
                     .chain(operands.into_iter().zip(factors.operands));
                 self.links.push(Link {
                     ends: ends.collect(),
+                    made: 0..inst.results.len(),
                     sizes: factors.sizes,
                     is_late: factors.combiner.is_some(),
                 });
@@ -168,10 +176,13 @@ impl Graph<'_> {
                     most.clone_from(&self.nodes[node][dim].axes);
                 }
             }
-            for (node, dim) in link.ends.iter().filter_map(dimension) {
+            for (end, (node, dim)) in
+                link.ends.iter().enumerate().filter_map(|(end, it)| Some((end, dimension(it)?)))
+            {
                 let dims = &mut self.nodes[node];
                 while dims[dim].open
                     && let Some(&[next, ..]) = most.strip_prefix(&dims[dim].axes[..])
+                    && (link.made.contains(&end) || !mesh.explicit.contains(&next))
                     && dims.iter().all(|other| !other.axes.contains(&next))
                     && size.is_multiple_of(mesh.parts(&most[..=dims[dim].axes.len()]))
                 {
@@ -187,14 +198,20 @@ impl Graph<'_> {
         TensorSharding::closed(&self.common.mesh, self.nodes[node].iter().map(|dim| dim.axes.clone()))
     }
 
-    /// An op whose results are all replicated gets no annotation.
+    /// An op whose results are all replicated gets no annotation. Shardy's own ops have theirs in them.
     fn annotate(&self, body: &Body, scope: &Scope) -> Arc<Body> {
         let mut body = body.clone();
         for (inst, inner) in body.insts.iter_mut().zip(&scope.regions) {
             let shardings: Arc<[TensorSharding]> =
                 scope.of(&inst.results).into_iter().map(|node| self.settled(node)).collect();
-            inst.shardings =
-                shardings.iter().any(|sharding| sharding.axes().next().is_some()).then_some(shardings);
+            let is_split = shardings.iter().any(|sharding| sharding.axes().next().is_some());
+            inst.shardings = match &mut inst.op {
+                Op::ShardingConstraint(own) | Op::Reshard(own) => {
+                    *own = shardings[0].clone();
+                    None
+                }
+                _ => is_split.then_some(shardings),
+            };
             inst.regions
                 .iter_mut()
                 .zip(inner)

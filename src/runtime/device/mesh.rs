@@ -22,6 +22,9 @@ pub enum AxisType {
     Auto,
     /// The user, with [`shard_map`](crate::sharding::shard_map). A sharding constraint may not name it.
     Manual,
+    /// The user, with [`device_put`](crate::sharding::device_put) and sharding constraints. Results follow from operands
+    /// alone, and an op that would have to gather or move an operand along it is an error.
+    Explicit,
 }
 
 /// For each axis of an array, the mesh axes that split it, major first. Made by [`spec!`](crate::spec).
@@ -95,7 +98,18 @@ impl Mesh {
     }
 
     pub(crate) fn of(logical: LogicalMesh) -> Self {
-        Self { types: vec![AxisType::Auto; logical.axes.len()].into(), logical: logical.into() }
+        let ty = |axis| if logical.explicit.contains(&axis) { AxisType::Explicit } else { AxisType::Auto };
+        Self { types: (0..logical.axes.len()).map(ty).collect(), logical: logical.into() }
+    }
+
+    /// The mesh as it is inside a `shard_map`, where only `axes` are manual.
+    pub(crate) fn with_manual_axes(&self, axes: &[usize]) -> Self {
+        let ty = |axis| if axes.contains(&axis) { AxisType::Manual } else { AxisType::Auto };
+        Self { logical: self.logical.clone(), types: (0..self.types.len()).map(ty).collect() }
+    }
+
+    pub(crate) fn manual_axes(&self) -> Dims {
+        self.types.iter().positions(|&ty| ty == AxisType::Manual).collect()
     }
 
     /// The mesh with these types of axes. They are all [`AxisType::Auto`] at first.
@@ -104,7 +118,11 @@ impl Mesh {
             types.len() == self.types.len(),
             invalid!("{self:?} has {} axes, but there are {} types", self.types.len(), types.len())
         );
-        Ok(Self { logical: self.logical.clone(), types: types.into() })
+        let explicit = types.iter().positions(|&ty| ty == AxisType::Explicit).collect();
+        Ok(Self {
+            logical: LogicalMesh { explicit, ..LogicalMesh::clone(&self.logical) }.into(),
+            types: types.into(),
+        })
     }
 
     /// The devices, in row-major order.

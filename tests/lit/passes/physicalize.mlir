@@ -25,6 +25,22 @@ func.func @main(%q: tensor<4xi8>, %s: tensor<f32>, %go: tensor<i1>) -> tensor<f3
 
 // -----
 
+// The rule of a shipped dtype, in a branch: the product is scaled once, after it is summed.
+// CHECK: "stablehlo.if"
+// CHECK: stablehlo.convert %arg1
+// CHECK: %[[SUM:.*]] = stablehlo.dot_general %arg0
+// CHECK: stablehlo.multiply %[[SUM]]
+func.func @main(%x: tensor<4xf32>, %q: tensor<4x4xi8>, %s: tensor<1x4xf32>, %go: tensor<i1>) -> tensor<4xf32> {
+  %w = "tracelo.pack"(%q, %s) {dtype = "int8_channels"} : (tensor<4x4xi8>, tensor<1x4xf32>) -> tensor<4x4xf32>
+  %y = "stablehlo.if"(%go) ({
+    %0 = stablehlo.dot_general %x, %w, contracting_dims = [0] x [0] : (tensor<4xf32>, tensor<4x4xf32>) -> tensor<4xf32>
+    stablehlo.return %0 : tensor<4xf32>
+  }, { stablehlo.return %x : tensor<4xf32> }) : (tensor<i1>) -> tensor<4xf32>
+  return %y : tensor<4xf32>
+}
+
+// -----
+
 func.func @main(%q: tensor<i8>) {
   %w = "tracelo.pack"(%q) {dtype = "int8"} : (tensor<i8>) -> tensor<f32>
   // ERROR: :[[@LINE+1]]:{{.*}}"int8" has no rule for stablehlo.sine

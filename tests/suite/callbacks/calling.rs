@@ -169,6 +169,40 @@ fn operands_are_lent_and_results_written_in_place() {
 }
 
 #[test]
+fn a_closure_borrows_its_arrays_and_may_keep_them() {
+    let address = |x: &Array| x.as_slice::<f32>().unwrap().as_ptr().addr();
+    let (seen, kept) = (Arc::new(Mutex::new(Vec::new())), Arc::new(Mutex::new(Vec::new())));
+    let (sink, store) = (seen.clone(), kept.clone());
+    let look = Callback::new(move |x: &Array| {
+        sink.lock().unwrap().push(address(x));
+        Ok(())
+    });
+    let x = Array::from(vec![3f32; 1000]);
+    let look = look.ordered();
+    let both = |x: Array| {
+        let y = &x * 2;
+        look.io(&(), &x);
+        look.io(&(), &y);
+        y
+    };
+    let y = jit(both).call(x.clone()).unwrap();
+    assert_eq!(*seen.lock().unwrap(), [address(&x), address(&y)]);
+
+    // The loop updates its carry in place.
+    let keep = Callback::new(move |x: &Array| {
+        store.lock().unwrap().push(x.clone());
+        Ok(())
+    })
+    .ordered();
+    let f = jit(|x: Array| fori_loop(0, 3, x, |_, x| (keep.io(&(), &x), x + 1).1));
+    for _ in 0..2 {
+        assert_eq!(floats(f.call(x.clone()).unwrap()), [6.; 1000]);
+        let all = std::mem::take(&mut *kept.lock().unwrap());
+        assert_eq!(all.into_iter().map(floats).collect::<Vec<_>>(), [3., 4., 5.].map(|it| vec![it; 1000]));
+    }
+}
+
+#[test]
 fn the_hidden_token_does_not_shift_donations() {
     let log = Log::default();
     let f = jit(|(kept, given): (Array, Array)| {

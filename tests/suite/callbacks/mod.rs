@@ -1,5 +1,6 @@
 //! Host callbacks and `thread_map`.
 
+mod asynchronous;
 mod calling;
 mod channels;
 mod saving;

@@ -63,6 +63,48 @@ fn a_file_of_the_first_format_still_opens() {
     run_example(in_project("tests/fixtures/program-v1.tracelo"));
 }
 
+/// Notes its operand, and the thread that it runs on.
+fn note() -> Callback<Array, ()> {
+    static REGISTER: std::sync::Once = std::sync::Once::new();
+    let note = |x: &[Array]| {
+        NOTES.lock().unwrap().push((x[0].sum(..).item::<i32>()?, std::thread::current().id()));
+        Ok(Vec::new())
+    };
+    REGISTER.call_once(|| {
+        tracelo::host::register_callback("example.note", move |()| HostFunction::new(note)).unwrap()
+    });
+    HostFunction::registered("example.note", &()).unwrap().into()
+}
+
+static NOTES: Mutex<Vec<(i32, std::thread::ThreadId)>> = Mutex::new(Vec::new());
+
+/// Notes the sum of a sharded array on its second device, and then that sum plus 1 and plus 2 from two threads.
+fn save_threads(path: &std::path::Path) {
+    let mesh = Mesh::new(&Client::cpu(4).devices()[2..], 2, &["x"]).unwrap();
+    let f = jit(|x: Array| {
+        note().ordered().on_device(&mesh.devices()[1]).io(&(), &x);
+        let body =
+            |id: &Array, token: &Array, sum: &Array| (note().io(&(), &(sum + id + 1)), token.clone()).1;
+        thread_map(body, 2, Array::from(0), &x.sum(..))
+    });
+    f.lower(&device_put(&arange(0..4), &mesh.sharding(spec!["x"]).unwrap())).unwrap().save(path).unwrap();
+}
+
+/// The fixture is what `save_threads` wrote in format 1. Never write it again.
+#[test]
+fn a_named_device_and_a_thread_map_survive_saving() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    save_threads(file.path());
+    for path in [file.path(), &in_project("tests/fixtures/program-v1-threads.tracelo")] {
+        SavedProgram::load(path, &CompileOptions::default()).unwrap().call(vec![arange(1..5)]).unwrap();
+        let mut notes = std::mem::take(&mut *NOTES.lock().unwrap());
+        notes.sort_by_key(|note| note.0);
+        assert_eq!(notes.iter().map(|note| note.0).collect::<Vec<_>>(), [10, 11, 12]);
+        // The first device is the caller's thread.
+        assert!(notes[0].1 != std::thread::current().id() && notes[1].1 != notes[2].1);
+    }
+}
+
 #[test]
 fn a_damaged_program_is_an_error() {
     let whole = std::fs::read(in_project("tests/fixtures/program-v1.tracelo")).unwrap();

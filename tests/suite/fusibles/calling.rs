@@ -172,6 +172,13 @@ fn a_fusion_holds_just_what_its_operand_needs() {
 }
 
 #[test]
+fn a_fusion_tells_whether_its_tiles_are_computed() {
+    let k = fusible(|inputs: [Fusion; 2], _: Output| Array::from(inputs.map(|it| it.is_computed())));
+    let f = |x: &Array| k.call(&[x.clone(), x.sin()]);
+    assert_eq!(floats(&[f(&1f32.into()), fuse(f)(&1f32.into())]), [0., 0., 0., 1.]);
+}
+
+#[test]
 fn a_mapped_kernel_still_fuses_its_inputs_and_outputs() {
     let f = |(x, y, gains): &(Array, Array, Array)| {
         let element = |(x, gain): &(Array, Array)| {

@@ -119,6 +119,72 @@ impl FusibleDType for Halves {
     }
 }
 
+/// Values times a factor. Negation keeps it packed, and a sum scales once, by a table that the rule captures.
+struct Scaled;
+
+impl FusibleDType for Scaled {
+    fn name(&self) -> String {
+        "scaled".into()
+    }
+
+    fn unpacked_type(&self, parts: &[(&[usize], DType)]) -> Option<(Vec<usize>, DType)> {
+        Some((parts.first()?.0.into(), DType::F32))
+    }
+
+    fn decode(&self, parts: &[Array]) -> Array {
+        &parts[0] * &parts[1]
+    }
+
+    fn tile(&self, parts: &[Fusion], tile: &Tile) -> Array {
+        pack(Self, [parts[0].tile(tile), parts[1].call()])
+    }
+
+    fn rule(&self, operation: &Operation) -> Option<Vec<Array>> {
+        let (operands, parts) = (operation.operands(), unpack(&operation.operands()[0]).ok()?);
+        Some(vec![match operation.name() {
+            "stablehlo.negate" => pack(Self, [parts[0].clone(), -&parts[1]]),
+            "stablehlo.reduce" => {
+                &operation.apply(&[parts[0].clone(), operands[1].clone()])[0]
+                    * &parts[1]
+                    * Array::from(vec![1f32; 2000]).max(..)
+            }
+            "stablehlo.abs" => parts[1].clone(),
+            _ => return None,
+        }])
+    }
+}
+
+#[test]
+fn the_pass_applies_a_dtypes_rules_inside_the_loops_of_a_text() {
+    let text = r#"func.func @main(%x: tensor<2xf32>, %s: tensor<f32>, %n: tensor<i32>) -> tensor<f32> {
+      %w = "tracelo.pack"(%x, %s) {dtype = "scaled"} : (tensor<2xf32>, tensor<f32>) -> tensor<2xf32>
+      %one = stablehlo.constant dense<1> : tensor<i32>
+      %v:2 = stablehlo.while(%c = %w, %i = %one) : tensor<2xf32>, tensor<i32> cond {
+        %go = stablehlo.compare LE, %i, %n : (tensor<i32>, tensor<i32>) -> tensor<i1>
+        stablehlo.return %go : tensor<i1>
+      } do {
+        %minus = stablehlo.negate %c : tensor<2xf32>
+        %next = stablehlo.add %i, %one : tensor<i32>
+        stablehlo.return %minus, %next : tensor<2xf32>, tensor<i32>
+      }
+      %zero = stablehlo.constant dense<0.0> : tensor<f32>
+      %sum = stablehlo.reduce(%v#0 init: %zero) applies stablehlo.add across dimensions = [0] : (tensor<2xf32>, tensor<f32>) -> tensor<f32>
+      return %sum : tensor<f32>
+    }"#;
+    let read = |text: &str| tracelo::Module::parse("loop", text).unwrap();
+    let physical = |text: &str| read(text).with_fusible_dtype(Scaled).unwrap().run_passes(&["physicalize"]);
+    let (module, at) =
+        (read(text).with_fusible_dtype(Scaled).unwrap(), [[1f32, 2.].into(), 10f32.into(), 3.into()]);
+    assert_eq!(floats(&jit(|at: Vec<Array>| module.call(&at)).call(at.to_vec()).unwrap()), [-30.]);
+    assert!(
+        physical(text).unwrap().to_string().contains("stablehlo.negate %")
+            && floats(&module.call(&at)) == [-30.]
+    );
+    says(read(text).run_passes(&["physicalize"]), &["\"scaled\" has no rule for stablehlo.negate"]);
+    says(physical(&text.replace("negate", "sine")), &["no rule for stablehlo.sine", "loop:8"]);
+    says(physical(&text.replace("negate", "abs")), &["the rule of \"scaled\" for stablehlo.abs gives"]);
+}
+
 #[test]
 fn a_dtype_makes_its_own_tiles_even_of_the_whole_array() {
     let (x, w) = (noise(0, &[3, 4]), pack(Halves, [arange(0..8).reshape([4, 2])]));

@@ -30,6 +30,51 @@ fn tiles_of_whole_rows_pass_ops_along_the_rows() {
 }
 
 #[test]
+fn tiles_pass_any_reshape_that_keeps_them_contiguous() {
+    let (x, strict) = (noise(0, &[6, 12]), FuseOptions::default().strict());
+    let cases: [([usize; 2], &[usize]); 7] = [
+        ([4, 4], &[6, 3, 4]),
+        ([4, 5], &[6, 3, 4]),
+        ([4, 5], &[2, 3, 2, 1, 6]),
+        ([1, 5], &[72]),
+        ([1, 7], &[8, 9]),
+        ([4, 12], &[9, 2, 4]),
+        ([1, 1], &[4, 18]),
+    ];
+    for (tile, shape) in cases {
+        let (copy, side) = (copy(tile), noise(1, shape));
+        let after = |x: &Array| (x.reshape(shape) + &side).sin();
+        assert_close(
+            &jit(|x| strict.fuse(|x| after(&copy.call(x)))(&x)).call(x.clone()).unwrap(),
+            &after(&x),
+        );
+        let before = |y: &Array| y.sin().reshape([6, 12]);
+        assert_close(&interpreted(strict.fuse(|y| copy.call(&before(y))), side.clone()), &before(&side));
+    }
+    // Tiles of whole heads need no mask, so a reduction can follow.
+    let heads = |x: &Array| nn::softmax(&x.reshape([6, 3, 4]), 2);
+    assert_close(&strict.fuse(|x| heads(&copy([4, 8]).call(x)))(&x), &heads(&x));
+}
+
+#[test]
+fn derivatives_and_maps_of_a_fused_function_stay_fused() {
+    let (x, copy) = (noise(0, &[6, 7]), copy([4, 5]));
+    let plain = |x: &Array| x.tanh().t().sin();
+    let fused = fuse(|x: &Array| copy.call(&x.tanh()).t().sin());
+    let all = |f: &dyn Fn(&Array) -> Array, x: &Array| {
+        let slope = grad(|x: &Array| (f(x) * f(x)).sum(..));
+        [slope(x), jvp(f, x, x).1, grad(|x| (slope(x) * x).sum(..))(x), vmap(&slope)(&stack([x, x], 0))]
+    };
+    all(&fused, &x).iter().zip(all(&plain, &x)).for_each(|(found, expected)| assert_close(found, &expected));
+    let text = lowered(|x| all(&fused, x), &x);
+    let mut work = text.lines().filter(|line| line.contains("tanh") || line.contains("sine")).peekable();
+    assert!(
+        work.peek().is_some() && work.all(|line| line.contains("4x5x") || line.contains("5x4x")),
+        "{text}"
+    );
+}
+
+#[test]
 fn a_tile_reads_only_the_matching_tile() {
     // Every element but those that should be read is NaN; the text shows how many are.
     let reads = |f: fn(&Array) -> Array, shape: [usize; 2], asked: [[usize; 2]; 2], read: [[usize; 2]; 2]| {

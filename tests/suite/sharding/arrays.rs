@@ -107,7 +107,9 @@ fn reading_takes_the_first_replicas_once() {
     let first = x.as_slice::<f32>().unwrap();
     x.copy_to_host_async().unwrap();
     assert!(std::ptr::eq(first, x.as_slice().unwrap()) && first == values(&counting(&[64])));
-    assert_eq!(x.astype(DType::I32).to_vec::<i32>().unwrap()[63], 63);
+    let [kept, converted] = [None, Some(DType::I32)].map(|dtype| x.to_host(dtype).unwrap());
+    assert!(std::ptr::eq(first, kept.as_slice().unwrap()) && !converted.is_committed());
+    assert_eq!(converted.to_vec::<i32>().unwrap()[63], 63);
 }
 
 #[test]
@@ -136,6 +138,26 @@ fn donated_shards_are_reused_unless_something_sees_them() {
     assert!(addresses(&from_clone) != before && values(&x)[0] == 0.0);
     let y = add.call(x).unwrap();
     assert_eq!((addresses(&y), values(&y)), (before, values(&from_clone)));
+}
+
+#[test]
+fn deleting_and_consuming_reach_every_handle_and_spare_what_is_being_read() {
+    let fresh = || put(&counting(&[8, 64]), &grid(), spec![("x", "y")]) + 0;
+    let mut x = fresh();
+    let other = x.clone();
+    let (view, shard) = (other.as_slice::<f32>().unwrap(), other.addressable_shards().unwrap().remove(0));
+    x.delete_everywhere();
+    assert!(other.is_deleted() && view[511] == 511.0 && values(shard.data().unwrap())[63] == 63.0);
+    says(other.to_vec::<f32>(), &["deleted"]);
+    says((&other + 1).check(), &["deleted"]);
+
+    let (add, x) = (jit(|x: Array| x + 1).consume(0), fresh());
+    let before = addresses(&x);
+    let y = add.call(x.clone()).unwrap();
+    assert!(x.is_deleted() && addresses(&y) == before);
+    says(add.call(x), &["deleted"]);
+    let seen = y.addressable_shards().unwrap().remove(0);
+    assert_eq!((values(&add.call(y).unwrap())[0], values(seen.data().unwrap())[0]), (2.0, 1.0));
 }
 
 #[test]

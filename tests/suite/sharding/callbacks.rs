@@ -56,6 +56,24 @@ fn inside_shard_map_each_device_calls_in_order() {
 }
 
 #[test]
+fn ordered_callbacks_keep_their_order_across_sets_of_devices() {
+    let seen = Arc::new(Mutex::new(Vec::new()));
+    let sink = seen.clone();
+    let note = Callback::new(move |x: &Array| {
+        sink.lock().unwrap().push(values(x)[0]);
+        Ok(())
+    })
+    .ordered();
+    let (f, all) = (jit(|x: Array| note.io(&(), &x)).asynchronous(), devices(4));
+    for step in 0..20 {
+        let mesh = line([&all[..2], &all[2..], &all][step % 3]);
+        f.call(put(&(counting(&[4]) + step), &mesh, spec!["x"])).unwrap();
+    }
+    tracelo::host::effects_barrier().unwrap();
+    assert_eq!(*seen.lock().unwrap(), values(&counting(&[20])));
+}
+
+#[test]
 fn one_failing_device_releases_the_others() {
     let picky = |x: &Array| if values(x) == [2.0] { Err("two is unwelcome".into()) } else { Ok(x.clone()) };
     let total = shard_map(

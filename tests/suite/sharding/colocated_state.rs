@@ -115,3 +115,20 @@ fn a_failed_constructor_is_not_tried_again() {
         says(echo.call(0.into()), &["constructing", "try 0"]);
     }
 }
+
+#[test]
+fn the_state_of_the_process_lasts_across_functions_and_is_never_saved() {
+    static CALLS: AtomicI32 = AtomicI32::new(0);
+    let count = |_: &(), x: Array| Ok(x + CALLS.fetch_add(1, SeqCst));
+    ["count", "count_too"].into_iter().for_each(|name| register_colocated(name, count).unwrap());
+    let client = Client::cpu(1);
+    let [first, second] =
+        ["count", "count_too"].map(|name| Colocated::<Array, Array>::registered(name, &(), &client).unwrap());
+    let saved = first.to_bytes().unwrap();
+    let restored = Colocated::<Array, Array>::from_bytes(&saved, &client).unwrap();
+    assert_eq!(
+        [&first, &second, &restored].map(|it| it.call(0.into()).unwrap().item::<i32>().unwrap()),
+        [0, 1, 2]
+    );
+    assert_eq!(first.to_bytes().unwrap(), saved);
+}

@@ -6,8 +6,6 @@ use tracelo::sharding::{
 
 use super::*;
 
-type Function = fn(&Array) -> Array;
-
 /// An [8, 8] array as its 4 blocks of rows.
 fn blocks(x: &Array) -> Array {
     x.reshape([4, 2, 8])

@@ -2,11 +2,13 @@
 
 mod arrays;
 mod callbacks;
+mod checkpoints;
 mod colocated;
 mod colocated_state;
 mod computation;
 mod manual;
 mod meshes;
+mod nested;
 mod properties;
 
 use tracelo::Result;
@@ -15,6 +17,8 @@ use tracelo::sharding::PartitionSpec;
 use tracelo::sharding::{Device, DeviceDescription};
 
 use crate::support::says;
+
+type Function = fn(&Array) -> Array;
 
 pub fn devices(count: usize) -> Vec<Device> {
     Client::cpu(count).devices()

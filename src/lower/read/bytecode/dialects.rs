@@ -71,7 +71,7 @@ impl<'a> Decoder<'a> {
                 format!("#stablehlo.bounds<{}>", bytes.integers()?.into_iter().map(bound).format(", "))
             }
             ("stablehlo", 18..=22) | ("vhlo", 21..=25) => self.mesh_groups(dialect == "vhlo", code, bytes)?,
-            ("sdy", 0..=7 | 10 | 15..=17) => self.shardy(code, bytes)?,
+            ("sdy", 0..=7 | 10..=12 | 14..=17) => self.shardy(code, bytes)?,
             _ => {
                 return Err(unsupported!(
                     "{}: the attribute {code} of the dialect {dialect:?} is not supported",
@@ -170,8 +170,11 @@ impl<'a> Decoder<'a> {
             }
             6 | 15 | 17 => {
                 let (mesh, dims, _replicated) = (self.text(bytes)?, self.texts(bytes)?, self.texts(bytes)?);
-                let unreduced =
-                    if code == 6 { String::new() } else { format!(", unreduced={{{}}}", self.texts(bytes)?) };
+                let unreduced = match code {
+                    6 => String::new(),
+                    15 => format!(", unreduced={{{}}}", self.texts(bytes)?),
+                    _ => format!(", unreduced=no_sum{{{}}}", self.texts(bytes)?),
+                };
                 format!("{ONE}<{}, [{dims}]{unreduced}>", mesh.trim_start_matches("#sdy."))
             }
             7 | 16 => {
@@ -181,7 +184,7 @@ impl<'a> Decoder<'a> {
                     shardings.iter().map(|it| it.trim_start_matches(ONE)).format(", ")
                 )
             }
-            // A rule says how a custom call may be split, and ours never are.
+            // A rule says how a custom call may be split, and ours never are. A collective's axes follow from shardings.
             _ => "unit".into(),
         })
     }

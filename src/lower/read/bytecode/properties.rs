@@ -72,6 +72,13 @@ const OPS: &[&str] = &[
     "sdy.sharding_group: group_id",
     "sdy.propagation_barrier: allowed_direction",
     "sdy.data_flow_edge: sharding?",
+    "sdy.all_gather: gathering_axes out_sharding",
+    "sdy.all_reduce: out_sharding reduction_axes | reduction_op?",
+    "sdy.all_slice: out_sharding slicing_axes",
+    "sdy.all_to_all: out_sharding params",
+    "sdy.collective_permute: out_sharding",
+    "sdy.reduce_scatter: out_sharding reduce_scatter_axes | reduction_op?",
+    "sdy.replicated_to_unreduced sdy.sharded_to_unreduced: axes out_sharding",
 ];
 
 /// The names of an op's `count` properties.

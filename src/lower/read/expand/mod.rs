@@ -64,7 +64,9 @@ impl<'x, 'a> Shorthand<'x, 'a> {
             }
             // These only steer propagation, which cannot change a value.
             ("sdy.sharding_group", _) => |_, _| Ok(Values::new()),
-            ("sdy.propagation_barrier" | "sdy.data_flow_edge", _) => |it, _| Ok(it.operands.into()),
+            ("sdy.propagation_barrier" | "sdy.data_flow_edge" | "sdy.func_data_flow_edge", _) => {
+                |it, _| Ok(it.operands.into())
+            }
             _ if name.starts_with(BROADCASTING) => |it, name| it.broadcasting(&name[BROADCASTING.len()..]),
             _ => return None,
         })

@@ -112,34 +112,13 @@ impl<'a> NestBuilder<'a> {
         let inst = self.enter(value);
         let (operands, shape) = (&inst.operands, body.shape(value));
         let source: Point = match &inst.op {
+            _ if let Some(map) = IndexMap::of(body, inst) => self.mapped_point(&map, point),
             Op::Iota { ty, dimension } => {
                 return self.nest.graph.position(point[*dimension].clone(), ty.dtype);
-            }
-            Op::BroadcastInDim { dimensions, .. } => {
-                dimensions.iter().map(|&axis| point[axis].clone()).collect()
             }
             Op::Reshape { .. } => {
                 let position = self.nest.graph.flatten(point, shape);
                 self.nest.graph.unflatten(position, body.shape(operands[0]))
-            }
-            Op::Transpose { permutation } => {
-                let mut source = point.to_vec();
-                permutation.iter().zip(point).for_each(|(&axis, index)| source[axis] = index.clone());
-                source
-            }
-            Op::Reverse { dimensions } => {
-                let mut source = point.to_vec();
-                for &axis in dimensions {
-                    source[axis] = Index::constant(shape[axis] as i64 - 1) - point[axis].clone();
-                }
-                source
-            }
-            Op::Slice { starts, strides, .. } => (0..shape.len())
-                .map(|axis| point[axis].clone() * strides[axis] as i64 + starts[axis] as i64)
-                .collect(),
-            Op::DynamicSlice { sizes } => {
-                let starts = self.clamped_starts(&operands[1..], body.shape(operands[0]), sizes);
-                starts.into_iter().zip(point).map(|(start, index)| start + index.clone()).collect()
             }
             Op::Gather { dims, slice_sizes, .. } => {
                 let extents = body.shape(operands[0]);
@@ -162,6 +141,18 @@ impl<'a> NestBuilder<'a> {
         self.element(operands[0], &source)
     }
 
+    fn mapped_point(&mut self, map: &IndexMap, point: &[Index]) -> Point {
+        let mut source = Point::new();
+        for axis in &map.axes {
+            let index = point[axis.from].clone() * axis.scale + axis.offset;
+            source.push(match axis.start {
+                Some((start, highest)) => self.clamped_start(start, highest) + index,
+                None => index,
+            });
+        }
+        source
+    }
+
     /// The instruction that defines `value`, which is from now on part of this nest.
     pub(super) fn enter(&mut self, value: Value) -> &'a Inst {
         let position = self.body.position(value).expect("parameters are stored");
@@ -171,11 +162,13 @@ impl<'a> NestBuilder<'a> {
 
     /// Start indices, moved so that a block of `sizes` fits in `shape`.
     pub(super) fn clamped_starts(&mut self, starts: &[Value], shape: &[usize], sizes: &[usize]) -> Point {
-        let clamp = |(axis, &start): (usize, &Value)| {
-            let start = self.element(start, &[]);
-            self.nest.graph.offset(start, 0, (shape[axis] - sizes[axis]) as i64)
-        };
+        let clamp = |(axis, &start): (usize, &Value)| self.clamped_start(start, shape[axis] - sizes[axis]);
         starts.iter().enumerate().map(clamp).collect()
+    }
+
+    fn clamped_start(&mut self, start: Value, highest: usize) -> Index {
+        let start = self.element(start, &[]);
+        self.nest.graph.offset(start, 0, highest as i64)
     }
 
     /// The point of `operand` that a point of a gather's result, or of a scatter's updates, stands for.

@@ -1,0 +1,23 @@
+# Installs packages, for the scripts beside this one. Each function fails if its installer is out of reach.
+
+# apt_install PACKAGE...
+apt_install() {
+    local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=120)
+    command -v apt-get >/dev/null || return 1
+    if ((EUID != 0)); then
+        sudo -n true 2>/dev/null || return 1
+        apt=(sudo "${apt[@]}")
+    fi
+    echo "Installing $1 with apt"
+    # One unreachable source fails the update, though the others are enough.
+    "${apt[@]}" update || true
+    "${apt[@]}" install --yes --no-install-recommends "$@" >/dev/null
+}
+
+# conda_install PREFIX PACKAGE...
+conda_install() {
+    local conda
+    conda=$(command -v micromamba || command -v mamba || command -v conda) || return 1
+    echo "Installing $2 from conda-forge into $1"
+    "$conda" create --yes --quiet --prefix "$1" --override-channels --channel conda-forge "${@:2}"
+}
