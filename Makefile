@@ -9,7 +9,7 @@ FLAX := .toolchain/flax
 ENGINES := .toolchain/engines
 MPI := .toolchain/mpi/mpirun
 
-.PHONY: embed gpt2 llama demo test test-mpi test-newest-jax test-pytorch test-llama lint bench setup
+.PHONY: embed gpt2 llama demo test test-library test-mpi test-newest-jax test-pytorch test-llama lint bench setup
 
 demo: | $(MLIR)
 	cargo build --release
@@ -33,6 +33,9 @@ target/minilm/model.jax: examples/embed/export.py $(FLAX)/.installed
 
 test: setup
 	cargo test --workspace
+
+test-library: setup
+	CASE= cargo test --workspace --test suite ops::
 
 test-mpi lint bench: export PATH := $(PATH):$(CURDIR)/$(dir $(MPI))
 

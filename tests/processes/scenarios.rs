@@ -173,7 +173,7 @@ fn colocated_code_runs_where_the_shards_are(_: &Path) -> Result<()> {
     let counter =
         ColocatedObject::<std::sync::atomic::AtomicI32>::registered("counter", &(5 + rank), &client)?;
     let count = counter.method("count", move |count, x: Array| {
-        Ok(&x - &x + count.fetch_add(1, std::sync::atomic::Ordering::Relaxed) + here()?)
+        Ok(x.clip(0, 0) + count.fetch_add(1, std::sync::atomic::Ordering::Relaxed) + here()?)
     });
     same(&[count.call(x.clone())?, count.call(x.clone())?], &[105, 106].map(|it| full(2, it, DType::I32)))?;
 

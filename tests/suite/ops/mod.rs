@@ -229,7 +229,7 @@ fn check_sharding(f: Function, x: &[Array], expected: &[Array]) {
     );
 }
 
-fn check(case: &Case, expected: Vec<Array>) {
+fn check(case: &Case, expected: Vec<Array>, is_transformed: bool) {
     let mut rng = Rng::for_case(case);
     let (x, f) = (rng.inputs(case), case.function);
     assert_close(
@@ -238,6 +238,10 @@ fn check(case: &Case, expected: Vec<Array>) {
         &expected,
         if matches!(case.mark, "single" | "iterative") { 1e-6 } else { 1e-11 },
     );
+
+    if !is_transformed {
+        return;
+    }
 
     let differentiable = case.mark != "no_grad" && x.iter().any(varies) && expected.iter().any(varies);
     if differentiable {
@@ -275,12 +279,24 @@ fn oracle(cases: &[Case]) -> Vec<Vec<Array>> {
     cases.iter().map(|case| expected(case).into_values().collect()).collect()
 }
 
-fn check_all(mut cases: Vec<Case>) {
+fn check_all(cases: Vec<Case>) {
+    check_table(cases, 1);
+}
+
+/// For functions that are only composed of ops. All give their values, and every fourth is transformed too; with `CASE` set,
+/// as by `make test-library`, all are.
+fn check_composed(cases: Vec<Case>) {
+    check_table(cases, if std::env::var_os("CASE").is_some() { 1 } else { 4 });
+}
+
+fn check_table(mut cases: Vec<Case>, transformed_one_in: usize) {
     cases.retain(|case| case.name.contains(&std::env::var("CASE").unwrap_or_default()));
-    let checks = cases.par_iter().zip(oracle(&cases));
+    let checks = cases.par_iter().zip(oracle(&cases)).enumerate();
     let failed: Vec<_> = checks
-        .filter_map(|(case, expected)| {
-            let panic = catch_unwind(std::panic::AssertUnwindSafe(|| check(case, expected))).err()?;
+        .filter_map(|(row, (case, expected))| {
+            let is_transformed = row.is_multiple_of(transformed_one_in);
+            let panic =
+                catch_unwind(std::panic::AssertUnwindSafe(|| check(case, expected, is_transformed))).err()?;
             Some(format!(
                 "{}: {}",
                 case.name,
@@ -339,20 +355,20 @@ fn layers_and_random_numbers() {
 
 #[test]
 fn the_rest_of_numpy() {
-    check_all(numpy::cases());
+    check_composed(numpy::cases());
 }
 
 #[test]
 fn the_rest_of_lax_and_scipy() {
-    check_all(scipy::cases());
+    check_composed(scipy::cases());
 }
 
 #[test]
 fn distributions_and_initializers() {
-    check_all(random::cases());
+    check_composed(random::cases());
 }
 
 #[test]
 fn layers_optimizers_and_trees() {
-    check_all(training::cases());
+    check_composed(training::cases());
 }
