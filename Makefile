@@ -8,8 +8,10 @@ PYTORCH := .toolchain/pytorch
 FLAX := .toolchain/flax
 ENGINES := .toolchain/engines
 MPI := .toolchain/mpi/mpirun
+ECOSYSTEM := .toolchain/ecosystem
+PLUGIN := target/plugin
 
-.PHONY: embed gpt2 llama demo test test-library test-mpi test-newest-jax test-pytorch test-llama lint bench setup
+.PHONY: embed gpt2 llama demo wheel test test-library test-plugin test-ecosystem test-mpi test-newest-jax test-pytorch test-llama lint bench setup
 
 demo: | $(MLIR)
 	cargo build --release
@@ -30,6 +32,35 @@ embed: target/minilm/model.jax | $(MLIR)
 
 target/minilm/model.jax: examples/embed/export.py $(FLAX)/.installed
 	$(FLAX)/bin/python $< $(@D)
+
+wheel: setup
+	cargo build --release --package tracelo-plugin
+	scripts/build-wheel.sh target/release/libtracelo_plugin.so target/wheels
+
+# Installs the wheel of folder $(1) where PYTHONPATH can name it.
+define install-wheel
+	rm -rf $(PLUGIN)/site
+	.venv/bin/python -m pip install --quiet --disable-pip-version-check --no-deps --target $(PLUGIN)/site $(1)/*.whl
+endef
+
+test-plugin test-ecosystem: export PYTHONPATH := $(CURDIR)/$(PLUGIN)/site
+
+test-plugin: setup $(NEWEST_JAX)/.installed
+	cargo build --workspace --all-targets
+	scripts/build-wheel.sh target/debug/libtracelo_plugin.so $(PLUGIN)
+	$(call install-wheel,$(PLUGIN))
+	.venv/bin/python plugin/tests/through_jax.py
+	$(NEWEST_JAX)/bin/python plugin/tests/through_jax.py
+
+# Flax, Optax, BlackJAX and Diffrax on the plugin, with both versions of JAX.
+test-ecosystem: wheel $(NEWEST_JAX)/.installed
+	$(call install-wheel,target/wheels)
+	set -e; for base in .venv $(NEWEST_JAX); do \
+	    own=$(ECOSYSTEM)/$$(basename $$base); \
+	    $$base/bin/python -m venv $$own; \
+	    $$own/bin/python -m pip install --quiet --disable-pip-version-check flax optax blackjax diffrax \
+	        jax==$$($$base/bin/python -c 'import jax; print(jax.__version__)'); \
+	    $$own/bin/python plugin/tests/ecosystem.py; done
 
 test: setup
 	cargo test --workspace
@@ -71,7 +102,7 @@ lint: setup | $(MPI)
 	.venv/bin/mypy
 
 # Every figure of docs/performance.md. Run it with nothing else running. The other engines are a download of about 4 GB.
-bench: setup $(ENGINES)/.installed | $(MPI)
+bench: wheel $(ENGINES)/.installed | $(MPI)
 	cargo build --release
 	cargo bench --no-run
 	$(ENGINES)/bin/python benches/race_models.py target/release/tracelo --keep target/models
@@ -81,6 +112,9 @@ bench: setup $(ENGINES)/.installed | $(MPI)
 	.venv/bin/python benches/race.py target/release/tracelo --workloads benches/science_workloads.py
 	.venv/bin/python benches/memory.py target/release/tracelo
 	.venv/bin/python benches/jax_overheads.py
+	$(call install-wheel,target/wheels)
+	PYTHONPATH=$(PLUGIN)/site .venv/bin/python benches/race_plugin.py
+	PYTHONPATH=$(PLUGIN)/site .venv/bin/python benches/plugin_overheads.py
 	cargo bench
 	cargo bench --features mpi --bench processes
 

@@ -34,6 +34,7 @@ tracelo = { path = "$(echo "$outside"/tracelo-[0-9]*)" }
 
 [patch.crates-io]
 tracelo-derive = { path = "$(echo "$outside"/tracelo-derive-[0-9]*)" }
+tracelo-pjrt = { path = "$(echo "$outside"/tracelo-pjrt-[0-9]*)" }
 EOF
 cat >user/src/main.rs <<'EOF'
 fn main() -> tracelo::Result<()> {

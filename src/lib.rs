@@ -45,6 +45,8 @@ mod unit_tests;
 pub use error::{Error, ErrorKind, Result};
 pub use execute::Engine;
 pub use frontend::*;
+#[doc(hidden)]
+pub use runtime::backend;
 pub use runtime::{CompileOptions, Stage, pjrt};
 pub use tensor::{Axes, DType, Int, KeepDims, Shape};
 // Their types are in our signatures, so users need the very same versions.

@@ -36,6 +36,11 @@ impl LoadedCallback {
         if self.0.sends.iter().all(|&channel| env.mailbox.has(channel)) { self.deliver(env) } else { Ok(()) }
     }
 
+    /// Whether a `recv` needs no further `send`.
+    pub(crate) fn can_recv(&self, env: &Environment, channel: u16) -> bool {
+        self.0.sends.is_empty() || env.mailbox.has(channel)
+    }
+
     pub(crate) fn recv(
         &self,
         env: &Environment,

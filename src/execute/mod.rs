@@ -12,7 +12,7 @@ pub(crate) mod routines;
 mod sync;
 pub(crate) mod team;
 
-pub(crate) use code::{Code, KernelFn};
+pub(crate) use code::{Code, Emulate, KernelFn, ScalarEntry};
 pub(crate) use executor::{CallOut, Executor, Lend};
 pub(crate) use plan::{
     BufferId, Group, Home, Loop, Origin, Plan, Slot, Stage, Step, Trip, Use, Wave, Waves, Work,

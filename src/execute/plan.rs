@@ -139,7 +139,8 @@ pub(crate) struct Loop {
     pub body: Vec<Step>,
     /// Carries that cannot be updated in place, and the buffers that they trade places with after each trip.
     pub swaps: Vec<(BufferId, BufferId)>,
-    pub expected_trips: usize,
+    /// How often its body runs, if it counts.
+    pub trips: Option<usize>,
 }
 
 /// A counted loop, in an order in which many trips can run at once.

@@ -44,7 +44,7 @@ pub(crate) use op::*;
 pub(crate) use open::{Deferred, Meaning, OpenType, Quantization};
 pub(crate) use program::{Function, Program};
 pub(crate) use rewrite::{BodyCache, Rewriter, remove_dead_code};
-pub(crate) use sharding::{DimSharding, LogicalMesh, MOST_DEVICES, Manual, TensorSharding};
+pub(crate) use sharding::{DimSharding, LogicalMesh, MOST_DEVICES, Manual, TERMS, TensorSharding, UNREDUCED};
 pub(crate) use structure::Structure;
 pub(crate) use types::{Type, Types};
 pub(crate) use verify::{MAX_NESTING, is_verifying};

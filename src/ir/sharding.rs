@@ -7,6 +7,13 @@ use crate::tensor::IndexDomain;
 /// Each device is a thread.
 pub(crate) const MOST_DEVICES: usize = 1024;
 
+/// An attribute of a parameter or result, for callers that hold shards: the numbers of the mesh axes along which those
+/// are terms of a sum. The function itself takes and gives the sum.
+pub(crate) const UNREDUCED: &str = "tracelo.unreduced";
+
+/// An attribute of a value that the devices hold as terms of a sum. It lists their groups, as `"0 1, 2 3"`.
+pub(crate) const TERMS: &str = "tracelo.terms";
+
 /// An `sdy.mesh`. A device's position is its row-major place in the mesh.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct LogicalMesh {
@@ -77,6 +84,12 @@ impl LogicalMesh {
     /// The inverse of [`Self::device_id`].
     pub fn position(&self, id: usize) -> usize {
         self.device_ids.iter().find_map(|ids| ids.iter().position(|&other| other == id)).unwrap_or(id)
+    }
+
+    /// The attribute [`TERMS`] for a sum along `axes`.
+    pub fn terms(&self, axes: &[usize]) -> (Arc<str>, Arc<str>) {
+        let groups = self.groups(axes).iter().map(|group| group.iter().join(" ")).join(", ");
+        (TERMS.into(), format!("{groups:?}").into())
     }
 
     /// The ids of the devices that differ only along `axes`, each group in the order of its parts.

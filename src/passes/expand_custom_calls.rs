@@ -25,7 +25,7 @@ fn target(call: &CustomCall) -> Option<Target> {
         "Sharding" | "InspectSharding" | "LayoutConstraint" | "annotate_device_placement" => {
             Target::Annotation
         }
-        "MoveToHost" | "MoveToDevice" => Target::Annotation,
+        "MoveToHost" | "MoveToDevice" | "dce_sink" | "control_dep" => Target::Annotation,
         "xla.sdy.FuncResultSharding" | "xla.sdy.ShardingGroup" | "xla.sdy.PropagationBarrier" => {
             Target::Annotation
         }

@@ -33,6 +33,7 @@ mod winograd;
 pub(crate) use bind_callbacks::check_bound;
 pub(crate) use expand_recent_ops::VERSION_WITH_RECENT_OPS;
 pub(crate) use physicalize::{DTypeRules, PackedOp, no_rule};
+
 pub(crate) use sharding::{Partitioned, partitioned, unproven_replication};
 pub use sharding::{ShardingNote, ShardingReport};
 pub(crate) use walk::replace_ops;
@@ -63,6 +64,7 @@ pub(crate) const PASSES: &[(&str, Action, &str)] = &[
     ("propagate-shardings", Rewrite(sharding::propagate), "Gives every value a sharding"),
     ("insert-reshards", Rewrite(sharding::reshard), "Makes each op's shardings agree"),
     ("partition", Rewrite(sharding::partition), "Runs the two above, and writes each device's program"),
+    ("keep-terms", Rewrite(sharding::keep_terms::run), "Lets each device take and give its term of a sum"),
     ("expand-custom-calls", Rewrite(expand_custom_calls::run), "Resolves annotations, LAPACK and ApproxTopK"),
     ("bind-callbacks", Rewrite(bind_callbacks::run), "Replaces host transfers by calls of their closures"),
     ("assign-layouts", Rewrite(assign_layouts::run), "Keeps features innermost in and between convolutions"),

@@ -83,7 +83,9 @@ impl Compilation {
             nan_origins,
         };
         if let Some(client) = &options.plugin {
-            let backend = Backend::Plugin(PluginLaunch::new(client, &lowered, entry, placement, &positions)?);
+            let mut bound = lowered.clone();
+            bound.bindings.extend(options.callbacks.iter().map(LoadedCallback::handle));
+            let backend = Backend::Plugin(PluginLaunch::new(client, &bound, entry, placement, &positions)?);
             return Ok(finished(programs, backend, ShardingReport::default()));
         }
 
@@ -110,7 +112,8 @@ impl Compilation {
 
         let target = |threads: usize| {
             let threads = threads.clamp(1, rayon::current_num_threads());
-            Target::new(options.isa, options.dot_products, threads, options.thresholds)
+            let target = Target::new(options.isa, options.dot_products, threads, options.thresholds);
+            Target { start: options.start.clone(), ..target }
         };
         let function = match options.engine {
             Engine::Jit => {
@@ -189,11 +192,15 @@ impl Compilation {
         if let Backend::Cpu(_, Some(launch)) = &self.backend { launch.device_count } else { 1 }
     }
 
+    /// One of the stages that are programs.
+    pub fn program(&self, stage: Stage) -> &Program {
+        &self.programs.iter().find(|kept| kept.0 == stage).unwrap_or(&self.programs[1]).1
+    }
+
     pub fn dump(&self, stage: Stage) -> Result<String> {
         match stage {
             Stage::Traced | Stage::StableHlo | Stage::Partitioned | Stage::Optimized => {
-                let found = self.programs.iter().find(|kept| kept.0 == stage);
-                lower::print(&found.unwrap_or(&self.programs[1]).1, false)
+                lower::print(self.program(stage), false)
             }
             Stage::Plan => Ok(self.cpu()?.native()?.describe()),
             Stage::Kernels => Ok(self.cpu()?.native()?.source().mlir()),

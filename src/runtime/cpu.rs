@@ -25,7 +25,7 @@ impl CpuFunction {
     pub fn run(&self, env: &Environment, arguments: Vec<Tensor>) -> Result<Vec<Tensor>> {
         let Some(native) = &self.native else { return interpret::run_flat(&self.body, arguments, env) };
         native
-            .executor(&|callee, x, y, lend| call_out(&native.plan.externals[callee], env, x, y, lend))
+            .executor(&|callee, x, y, lend| call_out(&native.plan.externals[callee], env, x, y, lend))?
             .call(arguments)
     }
 
@@ -33,7 +33,7 @@ impl CpuFunction {
     pub fn profile(&self, arguments: &[Tensor], duration: Duration) -> Result<String> {
         let (native, env) = (self.native()?, &Environment::default());
         native
-            .executor(&|callee, x, y, lend| call_out(&native.plan.externals[callee], env, x, y, lend))
+            .executor(&|callee, x, y, lend| call_out(&native.plan.externals[callee], env, x, y, lend))?
             .profile(arguments, duration)
     }
 

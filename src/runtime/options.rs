@@ -4,7 +4,7 @@ use super::pjrt;
 use crate::channels::LoadedCallback;
 use crate::execute::Engine;
 use crate::execute::routines::{DotProducts, Isa};
-use crate::runtime::compile::Thresholds;
+use crate::runtime::compile::{Start, Thresholds};
 
 pub(crate) static DEBUG_NANS: std::sync::LazyLock<bool> =
     std::sync::LazyLock::new(|| std::env::var_os("TRACELO_DEBUG_NANS").is_some_and(|value| value != "0"));
@@ -39,6 +39,7 @@ pub struct CompileOptions {
     pub(crate) isa: Isa,
     pub(crate) dot_products: DotProducts,
     pub(crate) thresholds: Thresholds,
+    pub(crate) start: Start,
 }
 
 impl Default for CompileOptions {
@@ -58,6 +59,7 @@ impl Default for CompileOptions {
             isa: Isa::host(),
             dot_products: DotProducts::host(),
             thresholds: Thresholds::divided_by(1),
+            start: Start::default(),
         }
     }
 }
@@ -69,6 +71,12 @@ impl CompileOptions {
     pub fn for_tests(isa: &str, divisor: usize) -> Self {
         let thresholds = Thresholds::divided_by(divisor.max(1));
         Self { isa: Isa::detect(isa), dot_products: DotProducts::detect(isa), thresholds, ..Self::default() }
+    }
+
+    /// Emulates the kernels, at least for the first call.
+    #[doc(hidden)]
+    pub fn emulated(self) -> Self {
+        Self { start: Start { emulated_cycles: Some(usize::MAX), saved: None }, ..self }
     }
 }
 

@@ -23,7 +23,7 @@ pub(crate) fn with_slots(body: Arc<Body>, engine: Engine) -> Result<(Arc<Body>, 
 }
 
 /// Always the same function for one position, since functions are compared by identity.
-fn slot(position: usize) -> HostFunction {
+pub(super) fn slot(position: usize) -> HostFunction {
     static SLOTS: Mutex<Vec<HostFunction>> = Mutex::new(Vec::new());
     let mut slots = SLOTS.lock();
     for position in slots.len()..=position {

@@ -122,6 +122,14 @@ impl Tensor {
         Ok(Self::new(ty.clone(), Buffer::copy_of(self.bytes())?))
     }
 
+    /// Itself, or a copy if something else can see its memory.
+    pub fn unshared(self) -> Result<Self, OutOfMemory> {
+        if Arc::strong_count(&self.buffer) == 1 && !self.buffer.is_lent() {
+            return Ok(self);
+        }
+        Ok(Self::new(self.ty.clone(), Buffer::copy_of(self.bytes())?))
+    }
+
     /// Takes the memory, or a copy of it if something else can see it.
     pub fn into_buffer(self) -> Result<Buffer, OutOfMemory> {
         if self.buffer.is_lent() {

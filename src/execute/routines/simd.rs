@@ -39,6 +39,10 @@ impl Isa {
         Isa::Baseline
     }
 
+    pub fn has_fma(self) -> bool {
+        self != Isa::Baseline || !cfg!(target_arch = "x86_64")
+    }
+
     pub fn vector_bytes(self) -> usize {
         match self {
             #[cfg(target_arch = "x86_64")]

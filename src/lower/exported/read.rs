@@ -142,7 +142,8 @@ fn with_own_arguments(main: &Function, table: Table, interface: &Interface) -> R
             .filter(|ty| ty.rank() == 0 && ty.dtype.is_integer())
             .ok_or_else(misfit)?
             .dtype;
-        let index = platforms.iter().position(|platform| platform == "cpu").unwrap_or(0);
+        let position = |name| platforms.iter().position(|platform| platform == name);
+        let index = position("tracelo").or(position("cpu")).unwrap_or(0);
         // Deferred, so that `refine-shapes` comes to drop the other platforms' branches.
         let meaning = Meaning::Op(Op::Constant(Tensor::scalar(dtype, index as f64).into()));
         arguments.push(b.emit(Op::Deferred(Deferred { meaning, results: types[..1].into() }.into()), &[]));

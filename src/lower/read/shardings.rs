@@ -62,13 +62,20 @@ impl WrittenSharding {
         TensorSharding { mesh: self.mesh.clone(), dims: self.dims.iter().map(dim).collect() }
     }
 
+    /// The axes of the refined mesh that are unreduced, if they are whole and their terms are those of a sum.
+    pub fn unreduced_axes(&self, refined: &LogicalMesh) -> Option<Dims> {
+        let axes = self.whole(&self.unreduced);
+        (self.is_sum && axes.len() == self.unreduced.len())
+            .then(|| axes.iter().map(|&axis| refined.axis(&self.mesh.axes[axis].0)).collect())?
+    }
+
     fn whole(&self, parts: &[SubAxis]) -> Dims {
         parts.iter().filter(|part| part.size == self.mesh.axes[part.axis].1).map(|part| part.axis).collect()
     }
 }
 
 /// The body of a manual computation, made to take and give reduced values. It adds up the terms that it gives, and the
-/// first device gets all of a sum that it takes.
+/// first device gets all of a sum that it takes, unless `keep-terms` finds the terms again.
 pub(super) fn with_reduced_boundary(
     body: &Arc<Body>,
     manual: &Manual,
@@ -97,6 +104,7 @@ pub(super) fn with_reduced_boundary(
     for (position, axes) in taken {
         let nothing = b.full_like(arguments[position], 0.0);
         arguments[position] = b.on_first(&manual.mesh, &axes, arguments[position], nothing);
+        b.annotate(vec![manual.mesh.terms(&axes)]);
     }
     let mut results = b.inline(body, &arguments);
     for (position, axes) in given {

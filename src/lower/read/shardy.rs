@@ -227,10 +227,16 @@ impl Meshes {
         parse(attr, &format!("{PER_VALUE}<"), |parser| parser.list("[]", |parser| parser.split(self)))
     }
 
-    /// Takes the sharding of a function's parameter or result.
+    /// Takes the sharding of a function's parameter or result, and leaves a note of its unreduced axes.
     pub fn of_value(&self, fields: &mut Fields, ty: &Type) -> Result<Option<TensorSharding>, String> {
         let Some(attr) = fields.optional(SHARDING)? else { return Ok(None) };
-        let sharding = self.one(&attr)?;
+        let written = parse(&attr, ONE, |parser| parser.split(self))?;
+        let sharding = written.refined()?;
+        if !written.unreduced.is_empty() {
+            let note =
+                written.unreduced_axes(&sharding.mesh).map_or("other".into(), |axes| axes.iter().join(" "));
+            fields.0.push((UNREDUCED.into(), Attr::String(note.into())));
+        }
         sharding.check(ty.rank()).map(|()| Some(sharding))
     }
 

@@ -66,8 +66,11 @@ impl<'a> Source<'a> {
         build::program(&parser, operations)
     }
 
-    /// The line and the column, which counts bytes, as MLIR's do.
+    /// What a binary form has recorded, or else the line and the column, which counts bytes, as MLIR's do.
     pub(super) fn location(&self, offset: usize) -> Location {
+        if let Some(recorded) = self.locations.get(offset) {
+            return recorded.clone();
+        }
         let line = self.line_starts.partition_point(|&start| start <= offset);
         let column = offset - self.line_starts[line - 1] + 1;
         Location::File { name: self.name.clone(), line: line as u32, column: column as u32 }

@@ -32,7 +32,8 @@ impl CommonMesh {
             return Err(invalid!("an op is placed on device {only}, but the computation has {size}")
                 .at(&function.location));
         }
-        meshes.retain(|mesh| !mesh.axes.is_empty());
+        // Beside others, a mesh of one device only says that nothing is split.
+        meshes.retain(|mesh| !mesh.axes.is_empty() && (mesh.size() > 1 || size == 1));
         let all: BTreeSet<usize> = meshes.iter().flat_map(|mesh| cuts(mesh)).collect();
         let steps = || all.iter().zip(all.iter().skip(1));
         if meshes.iter().any(|mesh| mesh.size() != size) || steps().any(|(a, b)| b % a != 0) {

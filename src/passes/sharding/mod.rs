@@ -4,6 +4,7 @@
 mod common_mesh;
 mod effects;
 mod insert_reshards;
+pub(super) mod keep_terms;
 mod movement;
 mod partition;
 mod propagate_shardings;
@@ -40,7 +41,8 @@ pub(crate) fn partitioned(program: &Program, function: &Function) -> Result<Part
     let whole = program.functions[0].clone();
     program.functions[0] = partition::apply(&whole, &common, &LoadedCallback::all(&program));
     // The collectives are new sums.
-    let program = super::run(&["dce", "widen-accumulators"], &super::verified("partition", program)?)?;
+    let program =
+        super::run(&["keep-terms", "dce", "widen-accumulators"], &super::verified("partition", program)?)?;
     report.list_collectives(&program.functions[0].body);
     Ok(Partitioned { program: program.on_devices(common.mesh.size()), mesh: common.mesh, whole, report })
 }

@@ -30,6 +30,16 @@ pub(super) fn reshard(b: &mut Builder, mut x: Value, from: &TensorSharding, to: 
     } else if let Some(element) = b.splat(x) {
         return b.constant(Literal::splat(element.clone(), &sizes));
     }
+    if let Some(&Op::Iota { ref ty, dimension }) = b.definition(x).map(|inst| &inst.op)
+        && ty.dtype.is_integer()
+    {
+        let ty = TensorType::new(ty.dtype, &sizes);
+        let start = b.own_part(mesh, arriving(dimension), sizes[dimension]);
+        let start = b.convert(start, ty.dtype);
+        let start = b.emit(Op::BroadcastInDim { shape: sizes, dimensions: Dims::new() }, &[start]);
+        let own = b.emit(Op::Iota { ty, dimension }, &[]);
+        return b.emit(Op::Binary(BinaryOp::Add), &[own, start]);
+    }
     let starts = (0..rank).map(|dimension| b.own_part(mesh, arriving(dimension), sizes[dimension]));
     let operands: Values = [x].into_iter().chain(starts).collect();
     b.emit(Op::DynamicSlice { sizes }, &operands)

@@ -9,6 +9,16 @@ pub(crate) struct Target {
     pub machine: Machine,
     pub threads: usize,
     pub thresholds: Thresholds,
+    pub start: Start,
+}
+
+/// Ways for a function to start without waiting for LLVM. Neither changes its results.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Start {
+    /// Its kernels are emulated until its calls have done the work of so many cycles of machine code.
+    pub emulated_cycles: Option<usize>,
+    /// Object code from an earlier compilation, which is used if that had the same kernels and CPU.
+    pub saved: Option<std::sync::Arc<[u8]>>,
 }
 
 /// The sizes at which the planner changes its mind.
@@ -40,7 +50,7 @@ pub(crate) struct Thresholds {
 impl Target {
     /// This machine, without the instructions beyond `isa`.
     pub fn new(isa: Isa, dot_products: DotProducts, threads: usize, thresholds: Thresholds) -> Self {
-        Self { isa, dot_products, machine: Machine::host(isa), threads, thresholds }
+        Self { isa, dot_products, machine: Machine::host(isa), threads, thresholds, start: Start::default() }
     }
 }
 

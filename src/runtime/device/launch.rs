@@ -20,6 +20,8 @@ pub(crate) struct Launch {
     fingerprint: Option<u64>,
     inputs: Vec<Sharding>,
     pub outputs: Vec<(TensorType, Sharding)>,
+    /// The shardings that were chosen for the function's parameters, and for its results.
+    pub chosen: [Vec<Option<TensorSharding>>; 2],
 }
 
 impl Launch {
@@ -77,6 +79,7 @@ impl Launch {
             fingerprint: text.map(|text| rustc_hash::FxBuildHasher.hash_one(text)),
             inputs: inputs.into_iter().map(|input| input.1).collect(),
             outputs,
+            chosen: [whole.param_shardings.clone(), whole.result_shardings.clone()],
         })
     }
 

@@ -62,15 +62,19 @@ impl PluginLaunch {
     }
 }
 
-/// The function on the arrays in its tuples, and the positions that the `donated` parameters then have.
+/// The function on the arrays in its tuples and without tokens, and the positions that the `donated` parameters then have.
 fn without_tuples(function: &Function, donated: &[usize]) -> (Function, Vec<usize>) {
     fn built(b: &mut Builder, ty: &Type) -> Value {
-        let Type::Tuple(parts) = ty else { return b.param(ty.clone()) };
+        let Type::Tuple(parts) = ty else {
+            return if *ty == Type::Token { b.emit(Op::AfterAll, &[]) } else { b.param(ty.clone()) };
+        };
         let parts: Values = parts.iter().map(|part| built(b, part)).collect();
         b.emit(Op::Tuple, &parts)
     }
     fn taken_apart(b: &mut Builder, value: Value) -> Values {
-        let Type::Tuple(parts) = b.ty(value) else { return [value][..].into() };
+        let Type::Tuple(parts) = b.ty(value) else {
+            return (*b.ty(value) != Type::Token).then_some(value).into_iter().collect();
+        };
         let count = parts.len();
         let part = |index| {
             let part = b.emit(Op::GetTupleElement { index }, &[value]);
@@ -84,7 +88,12 @@ fn without_tuples(function: &Function, donated: &[usize]) -> (Function, Vec<usiz
     };
     let (params, results) = (owners(&body.params), owners(&body.results));
     let donated = params.iter().positions(|param| donated.contains(param)).collect();
-    if !body.params.iter().chain(&body.results).any(|&value| matches!(body.ty(value), Type::Tuple(_))) {
+    if !body
+        .params
+        .iter()
+        .chain(&body.results)
+        .any(|&value| matches!(body.ty(value), Type::Tuple(_) | Type::Token))
+    {
         return (function.clone(), donated);
     }
     let mut b = Builder::default();

@@ -1,5 +1,6 @@
 //! Arrays that stay on a plugin's devices between calls.
 
+use super::api::arguments;
 use super::client::Shared;
 use super::{Client, api};
 use crate::ir::*;

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::Options;
-use super::api::{self, Handle, Plugin};
+use super::api::{self, Handle, Plugin, arguments};
 use crate::common::*;
 
 /// A PJRT plugin and its devices. Clones share them.

@@ -1,10 +1,12 @@
 //! A function that a plugin has compiled.
 
+use super::api::arguments;
 use super::buffers::ShardLayout;
 use super::client::Shared;
 use super::source::{bytecode, compile_options};
+use super::transfers::{self, Host};
 use super::{Buffers, Client, api};
-use crate::channels::Environment;
+use crate::channels::{Environment, LoadedCallback};
 use crate::interpret::{self, Datum};
 use crate::ir::*;
 use crate::runtime::device::{Placed, Storage};
@@ -24,6 +26,7 @@ pub(crate) struct LoadedFunction {
     donated: Vec<usize>,
     /// A test module's assertions, which run on the host. Their operands are the last results.
     checks: Vec<Inst>,
+    callbacks: Vec<LoadedCallback>,
 }
 
 impl LoadedFunction {
@@ -33,7 +36,7 @@ impl LoadedFunction {
         function: &Function,
         donated: Vec<usize>,
     ) -> Result<Self> {
-        refuse_host_transfers(&function.body)?;
+        let callbacks = transfers::callbacks(&program.only(function))?;
         let partitions = function.device_count();
         let count = client.devices().len();
         let too_few =
@@ -67,7 +70,11 @@ impl LoadedFunction {
         });
         // SAFETY: the program and the options outlive the call, and the list of devices lives as long as the executable.
         let (mut executable, addressable) = unsafe {
-            let handle = client.plugin().call(arguments)?.executable;
+            let blame = |error: Error| match callbacks.is_empty() {
+                true => error,
+                false => error.within("host callbacks need a plugin that has send and recv"),
+            };
+            let handle = client.plugin().call(arguments).map_err(blame)?.executable;
             let executable = Self {
                 client: client.clone(),
                 handle: Shared(handle),
@@ -76,8 +83,9 @@ impl LoadedFunction {
                 results: Vec::new(),
                 donated,
                 checks,
+                callbacks,
             };
-            let listed = client.plugin().call(arguments!(api::ExecutableDevices { executable: handle }))?;
+            let listed = client.plugin().call(arguments!(api::LoadedDevices { executable: handle }))?;
             (executable, api::slice(listed.addressable_devices, listed.num_addressable_devices).to_vec())
         };
 
@@ -133,7 +141,17 @@ impl LoadedFunction {
         // An array that anything else can see stays as it is, whatever a module from elsewhere says about reusing it.
         let is_kept = |&at: &usize| !self.donated.contains(&at) || Arc::strong_count(&inputs[at]) > 1;
         let kept: Vec<i64> = (0..inputs.len()).filter(is_kept).map(|at| at as i64).collect();
+        let hosts =
+            (0..self.device_count).map(|_| Host::new(self.client.plugin(), &self.callbacks)).collect_vec();
+        let ends = hosts.iter().map(Host::ends).collect_vec();
+        let (sends, recvs): (Vec<_>, Vec<_>) = ends.iter().map(|ends| transfers::lists(ends)).unzip();
+        let (send_lists, recv_lists) =
+            (sends.iter().map(Vec::as_ptr).collect_vec(), recvs.iter().map(Vec::as_ptr).collect_vec());
         let mut options = arguments!(api::ExecuteOptions {
+            send_callbacks: send_lists.as_ptr(),
+            recv_callbacks: recv_lists.as_ptr(),
+            num_send_ops: sends[0].len(),
+            num_recv_ops: recvs[0].len(),
             non_donatable_input_indices: kept.as_ptr(),
             num_non_donatable_input_indices: kept.len()
         });
@@ -148,7 +166,7 @@ impl LoadedFunction {
         });
         // SAFETY: every list has one entry for each device, parameter or result. The buffers and the events
         // that come back are ours.
-        let mut results: Vec<Buffers> = unsafe {
+        let finish = || unsafe {
             self.client.plugin().call(call)?;
             let own = |(position, placement)| {
                 let buffers = outputs.iter().map(|list: &Vec<_>| Shared(list[position]));
@@ -157,8 +175,11 @@ impl LoadedFunction {
             let results = self.results.iter().enumerate().map(own).collect();
             let outcomes: Vec<Result<()>> =
                 events.into_iter().map(|event| self.client.plugin().finish(event)).collect();
-            outcomes.into_iter().collect::<Result<()>>().map(|()| results)?
+            outcomes.into_iter().collect::<Result<()>>().map(|()| results)
         };
+        let results: Result<Vec<Buffers>> = finish();
+        // A closure's own error says more than the plugin's account of it.
+        let mut results = hosts.iter().find_map(Host::failure).map_or(results, Err)?;
         for check in self.checks.iter().rev() {
             let operands = results.split_off(results.len() - check.operands.len());
             let operands = operands.iter().map(|operand| operand.download().map(Datum::Tensor));
@@ -171,9 +192,7 @@ impl LoadedFunction {
 impl Drop for LoadedFunction {
     fn drop(&mut self) {
         // SAFETY: nothing else has the handle, and the client is alive.
-        unsafe {
-            self.client.plugin().release(arguments!(api::ExecutableDestroy { executable: self.handle.0 }))
-        }
+        unsafe { self.client.plugin().release(arguments!(api::LoadedDestroy { executable: self.handle.0 })) }
     }
 }
 
@@ -200,12 +219,4 @@ fn without_checks(function: &Function) -> (Function, Vec<Inst>) {
     body.results.extend(checked);
     function.result_attributes.resize(body.results.len(), Vec::new());
     (Function { body: body.into(), ..function }, checks)
-}
-
-fn refuse_host_transfers(body: &Body) -> Result<()> {
-    let is_transfer =
-        |op: &Op| matches!(op, Op::Send(_) | Op::Recv { .. } | Op::Infeed { .. } | Op::Outfeed { .. });
-    let Some(inst) = body.find_op(is_transfer) else { return Ok(()) };
-    let why = "host callbacks need a channel to the host, which XLA's CPU plugin refuses; use the jit engine";
-    Err(unsupported!("{} cannot run on a PJRT plugin: {why}", inst.op.name()).at(&inst.location))
 }

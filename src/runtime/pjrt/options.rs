@@ -6,7 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use super::api::{
-    self, ClientCreate, Handle, KeyValueGet, KeyValuePut, KeyValueTryGet, MakeError, NamedValue,
+    self, ClientCreate, Handle, KeyValueGet, KeyValuePut, KeyValueTryGet, MakeError, NamedValue, arguments,
 };
 use crate::channels::HostResult;
 
@@ -60,13 +60,13 @@ impl Options {
     pub(super) fn named_values(&self) -> Vec<NamedValue> {
         let named = |(name, value): &(String, Value)| {
             let (r#type, int64_value, value_size) = match value {
-                Value::Text(text) => (0, text.as_ptr().expose_provenance() as u64, text.len()),
-                Value::Int(number) => (1, *number as u64, 1),
+                Value::Text(text) => (api::STRING, text.as_ptr().expose_provenance() as u64, text.len()),
+                Value::Int(number) => (api::INT64, *number as u64, 1),
                 Value::Ints(numbers) => {
                     (api::INT64_LIST, numbers.as_ptr().expose_provenance() as u64, numbers.len())
                 }
-                Value::Float(number) => (3, number.to_bits().into(), 1),
-                Value::Bool(flag) => (4, (*flag).into(), 1),
+                Value::Float(number) => (api::FLOAT, number.to_bits().into(), 1),
+                Value::Bool(flag) => (api::BOOL, (*flag).into(), 1),
             };
             arguments!(NamedValue {
                 name: name.as_ptr(),

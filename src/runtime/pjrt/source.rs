@@ -1,8 +1,6 @@
 //! What a plugin is given to compile: the module, and XLA's options.
 
-use std::collections::BTreeMap;
-
-use prost::Message;
+use tracelo_pjrt::proto::{BuildOptions, CompileOptions, DeviceAssignment, Message, OptionOverride};
 
 use super::Client;
 use crate::ir::*;
@@ -30,74 +28,20 @@ fn sets_layout(attribute: &str) -> bool {
     attribute == "mhlo.layout_mode" || attribute.starts_with("mhlo.xla_entry_computation_")
 }
 
-/// XLA's `CompileOptionsProto` for one replica on these devices, partitioned by Shardy.
+/// XLA's options for one replica on these devices, partitioned by Shardy.
 pub(super) fn compile_options(devices: &[usize]) -> Vec<u8> {
-    let (count, on) =
-        (devices.len() as i32, |&id: &usize| ComputationDevice { replica_device_ids: vec![id as i64] });
-    let computation_devices = devices.iter().map(on).collect();
     let build = BuildOptions {
         device_ordinal: -1,
         num_replicas: 1,
-        num_partitions: count.into(),
-        use_spmd_partitioning: count > 1,
-        device_assignment: Some(DeviceAssignment {
-            replica_count: 1,
-            computation_count: count,
-            computation_devices,
-        }),
+        num_partitions: devices.len() as i64,
+        use_spmd_partitioning: devices.len() > 1,
+        device_assignment: Some(DeviceAssignment::new(1, devices)),
         use_shardy_partitioner: true,
+        ..BuildOptions::default()
     };
     // As JAX does, we ask that `max` and `min` keep NaNs.
     let overrides = ["xla_cpu_enable_fast_min_max", "xla_gpu_enable_fast_min_max"]
         .map(|option| (option.into(), OptionOverride { bool_field: Some(false) }));
-    OptionsProto { executable_build_options: Some(build), env_option_overrides: overrides.into() }
+    CompileOptions { executable_build_options: Some(build), env_option_overrides: overrides.into() }
         .encode_to_vec()
-}
-
-// The fields that we set, with their numbers in XLA's `compile_options.proto` and `xla_data.proto`.
-
-#[derive(Message)]
-struct OptionsProto {
-    #[prost(message, tag = "3")]
-    executable_build_options: Option<BuildOptions>,
-    #[prost(btree_map = "string, message", tag = "7")]
-    env_option_overrides: BTreeMap<String, OptionOverride>,
-}
-
-#[derive(Message)]
-struct BuildOptions {
-    #[prost(int64, tag = "1")]
-    device_ordinal: i64,
-    #[prost(int64, tag = "4")]
-    num_replicas: i64,
-    #[prost(int64, tag = "5")]
-    num_partitions: i64,
-    #[prost(bool, tag = "6")]
-    use_spmd_partitioning: bool,
-    #[prost(message, tag = "9")]
-    device_assignment: Option<DeviceAssignment>,
-    #[prost(bool, tag = "19")]
-    use_shardy_partitioner: bool,
-}
-
-#[derive(Message)]
-struct DeviceAssignment {
-    #[prost(int32, tag = "1")]
-    replica_count: i32,
-    #[prost(int32, tag = "2")]
-    computation_count: i32,
-    #[prost(message, repeated, tag = "3")]
-    computation_devices: Vec<ComputationDevice>,
-}
-
-#[derive(Message)]
-struct ComputationDevice {
-    #[prost(int64, repeated, tag = "1")]
-    replica_device_ids: Vec<i64>,
-}
-
-#[derive(PartialEq, Message)]
-struct OptionOverride {
-    #[prost(bool, optional, tag = "2")]
-    bool_field: Option<bool>,
 }

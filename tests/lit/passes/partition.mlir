@@ -30,3 +30,15 @@ func.func @main() {
   check.expect_eq_const %sum, dense<128> : tensor<i32>
   return
 }
+
+// Each device counts only its own part, and a mesh of one device splits nothing.
+// CHECK-LABEL: @counted
+// CHECK-NOT: tensor<8xi32>
+// CHECK: stablehlo.iota dim = 0 : tensor<4xi32>
+// CHECK-NOT: tensor<8xi32>
+func.func @counted() -> (tensor<8xi32> {sdy.sharding = #sdy.sharding<@mesh, [{"a"}]>}, tensor<i32>) {
+  %all = stablehlo.iota dim = 0 : tensor<8xi32>
+  %one = stablehlo.constant dense<1> : tensor<i32>
+  %alone = sdy.sharding_constraint %one <mesh<["c"=1]>, []> : tensor<i32>
+  return %all, %alone : tensor<8xi32>, tensor<i32>
+}

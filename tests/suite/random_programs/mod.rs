@@ -55,6 +55,33 @@ fn generated_code_agrees_with_the_interpreter() {
     });
 }
 
+/// The elements' bits, with all NaNs the same.
+pub fn bits(array: &Array) -> Vec<u64> {
+    if array.dtype().is_complex() {
+        return [bits(&array.real()), bits(&array.imag())].concat();
+    } else if !array.dtype().is_float() {
+        return array.astype(DType::U64).to_vec().unwrap();
+    }
+    let values = array.astype(DType::F64).to_vec::<f64>().unwrap();
+    values.into_iter().map(|value| if value.is_nan() { u64::MAX } else { value.to_bits() }).collect()
+}
+
+#[test]
+fn emulated_kernels_give_the_bits_of_machine_code() {
+    for_all(100, |choices| {
+        let options =
+            CompileOptions::for_tests(choices.pick(&["", "avx2", "baseline"]), choices.pick(&[1, 64, 4096]));
+        let (inputs, text) = Program::random(choices);
+        let (inputs, module) =
+            (run(&inputs, Engine::Interpreter, Vec::new()).unwrap(), Module::parse("random", &text).unwrap());
+        let [compiled, emulated] = [options.clone(), options.emulated()].map(|options| {
+            let results = Executable::compile(&module, &options).unwrap().call(inputs.clone()).unwrap();
+            results.iter().map(bits).collect::<Vec<_>>()
+        });
+        assert_eq!(emulated, compiled, "{text}");
+    });
+}
+
 #[test]
 fn printing_then_reading_is_the_identity() {
     for_all(100, |choices| {

@@ -1,6 +1,9 @@
 //! Holds each vector function to the error that `docs/numerics.md` states for it.
 
 use tracelo::prelude::*;
+use tracelo::{CompileOptions, Executable};
+
+use crate::random_programs::bits;
 
 use super::Seeded;
 use crate::support::{oracle_python, succeed};
@@ -136,6 +139,39 @@ fn vector_functions_are_as_accurate_as_documented() {
     }
     println!("{report}");
     assert!(all_hold);
+}
+
+#[test]
+fn emulated_functions_and_factorizations_give_the_bits_of_machine_code() {
+    let function = |x: Array| {
+        let (z, matrices) = (
+            x.astype(DType::C128) * tracelo::num_complex::Complex64::new(0.6, 0.8),
+            np::nan_to_num(&x.sin(), 0.5).reshape([-1, 4, 4]),
+        );
+        let real = [
+            x.exp(),
+            x.log1p(),
+            x.tanh(),
+            x.cos(),
+            x.pow(&x.flip(0)),
+            lax::round(&x),
+            special::erf(&x),
+            special::gammaln(&x),
+        ];
+        let narrow = [DType::F16, DType::BF16, DType::I64, DType::U8].map(|dtype| x.astype(dtype));
+        [&real[..], &narrow, &[z.sqrt(), z.exp(), linalg::inv(&matrices)]].concat()
+    };
+    for dtype in [DType::F32, DType::F64] {
+        let all = samples(&mut Seeded(1), dtype == DType::F32);
+        let x = Array::from_vec([&all[..256], &all[all.len() - 256..]].concat(), 512).astype(dtype);
+        let module =
+            tracelo::Module::parse("functions", jit(function).lower(&x).unwrap().to_string()).unwrap();
+        let [compiled, emulated] = [CompileOptions::default(), CompileOptions::default().emulated()]
+            .map(|options| Executable::compile(&module, &options).unwrap().call(vec![x.clone()]).unwrap());
+        for (position, (compiled, emulated)) in compiled.iter().zip(&emulated).enumerate() {
+            assert_eq!(bits(emulated), bits(compiled), "result {position} in {dtype}");
+        }
+    }
 }
 
 #[test]

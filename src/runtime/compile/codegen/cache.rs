@@ -11,17 +11,32 @@ use sha2::{Digest, Sha256};
 
 use crate::common::*;
 
-type Objects = Vec<Vec<u8>>;
+pub(crate) type Objects = Vec<Vec<u8>>;
 
+fn key(source: &str) -> [u8; 32] {
+    Sha256::digest(format!("{}\n{source}", env!("CARGO_PKG_VERSION"))).into()
+}
+
+/// An entry, for whoever keeps it elsewhere.
+pub(super) fn entry(source: &str, objects: &Objects) -> Vec<u8> {
+    encode(&key(source), objects)
+}
+
+/// `saved` is an [`entry`] that may be for this source.
 pub(super) fn get_or_compile(
+    saved: Option<&[u8]>,
     source: impl FnOnce() -> String,
     compile: impl FnOnce() -> Result<Objects>,
 ) -> Result<Objects> {
+    let key = std::cell::LazyCell::new(|| key(&source()));
+    if let Some(objects) = saved.and_then(|entry| decode(&*key, entry)) {
+        return Ok(objects);
+    }
     let Some(folder) = std::env::var_os("TRACELO_CACHE").filter(|value| !value.is_empty() && value != "off")
     else {
         return compile();
     };
-    let key = Sha256::digest(format!("{}\n{}", env!("CARGO_PKG_VERSION"), source()));
+    let key = *key;
     let name: String = key.iter().map(|byte| format!("{byte:02x}")).collect();
     let path = PathBuf::from(&folder).join(name + ".kernels");
     if let Some(objects) = std::fs::read(&path).ok().and_then(|entry| decode(&key, &entry)) {

@@ -11,8 +11,6 @@ use crate::runtime::compile::codegen::REGISTER_BYTES;
 /// LLVM's time grows with the length of a function times the number of values that are live in it.
 const MOST_INSTRUCTIONS_IN_A_NATIVE_LOOP: usize = 6000;
 const MOST_CARRIES_IN_A_NATIVE_LOOP: usize = 256;
-/// For the cost of a loop that does not count.
-const GUESSED_TRIPS: usize = 8;
 
 impl BodyPlanner<'_> {
     pub(super) fn while_loop(&mut self, inst: &Inst) -> Result<()> {
@@ -78,8 +76,8 @@ impl BodyPlanner<'_> {
                 body.remove(position);
             }
         }
-        let expected_trips = Counter::of(self.body, inst).map_or(GUESSED_TRIPS, |counter| counter.trips);
-        let step = Step::Loop(Loop { condition, predicate: predicate[0], body, swaps, expected_trips });
+        let trips = Counter::of(self.body, inst).map(|counter| counter.trips);
+        let step = Step::Loop(Loop { condition, predicate: predicate[0], body, swaps, trips });
         let is_native = carries.len() <= MOST_CARRIES_IN_A_NATIVE_LOOP && self.can_be_native(&step);
         let step = if is_native { self.native(step, inst, first_local) } else { step };
         self.steps.push(step);
@@ -132,6 +130,33 @@ impl BodyPlanner<'_> {
 }
 
 impl PlanBuilder {
+    /// The most cycles that the steps may spend in generated code.
+    pub fn generated_cycles(&self, steps: &[Step]) -> usize {
+        let of_stage = |stage: &Stage| match stage.work {
+            Work::Generated(kernel) if let Kernel::Loop(native) = &self.kernels[kernel] => {
+                self.generated_cycles(std::slice::from_ref(&native.step))
+            }
+            Work::Generated(_) => stage.cost.saturating_add(self.nodes(stage)),
+            _ => 0,
+        };
+        let of_step = |step: &Step| match step {
+            Step::Group(group) => group.stages.iter().map(of_stage).fold(0, usize::saturating_add),
+            Step::Loop(Loop { condition, body, trips, .. }) => {
+                let trip = self.generated_cycles(condition).saturating_add(self.generated_cycles(body));
+                trips.map_or(usize::MAX, |trips| trip.saturating_mul(trips))
+            }
+            Step::Waves(waves) => {
+                let trips = waves.waves.iter().map(|wave| wave.alone.len() + wave.shared.len()).sum();
+                self.generated_cycles(&waves.alone.steps).saturating_mul(trips)
+            }
+            Step::Branch { branches, .. } => {
+                branches.iter().map(|it| self.generated_cycles(it)).fold(0, usize::max)
+            }
+            Step::Copy { .. } | Step::Call { .. } => 0,
+        };
+        steps.iter().map(of_step).fold(0, usize::saturating_add)
+    }
+
     /// The size of a stage's generated code.
     fn nodes(&self, stage: &Stage) -> usize {
         let Work::Generated(kernel) = stage.work else { return 0 };

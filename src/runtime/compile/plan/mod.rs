@@ -74,11 +74,16 @@ impl PlanBuilder {
     }
 }
 
+/// For the cost of a loop that does not count.
+const GUESSED_TRIPS: usize = 8;
+
 /// Roughly how long the steps take.
 fn cycles(steps: &[Step]) -> usize {
     let own = |step: &Step| match step {
         Step::Group(group) => group.cost() / group.threads,
-        Step::Loop(repeated) => cycles(&repeated.body).max(1).saturating_mul(repeated.expected_trips),
+        Step::Loop(repeated) => {
+            cycles(&repeated.body).max(1).saturating_mul(repeated.trips.unwrap_or(GUESSED_TRIPS))
+        }
         Step::Waves(all) => {
             let rounds = |wave: &Wave| (wave.alone.len() + wave.shared.len()).div_ceil(wave.threads);
             cycles(&all.alone.steps).saturating_mul(all.waves.iter().map(rounds).sum())

@@ -1,0 +1,54 @@
+"""Lowers calls back into Python to host sends and recvs, as JAX does for a TPU."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax.interpreters.mlir
+import numpy as np
+from jax._src import callback, config, mesh
+from jax._src.interpreters import mlir
+
+from jax_tracelo.as_cpu import PLATFORM, wrap
+
+_TPU = ["tpu"]
+
+
+def install() -> None:
+    for owner in (callback, jax.interpreters.mlir):
+        wrap(owner, "emit_python_callback", _emit)
+    wrap(mlir.ModuleContext, "get_backend", _ours_for_a_tpu)
+
+
+def _ours_for_a_tpu(original: Callable[..., Any], context: Any, *args: Any, **kwargs: Any) -> Any:
+    is_disguised = context.platforms is _TPU
+    return context.backend if is_disguised else original(context, *args, **kwargs)
+
+
+@contextlib.contextmanager
+def _holding(setting: Any, value: Any) -> Iterator[None]:
+    before = setting.swap_local(value)
+    try:
+        yield
+    finally:
+        setting.set_local(before)
+
+
+def _emit(original: Callable[..., Any], ctx: Any, callback: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    if tuple(ctx.module_context.platforms) != (PLATFORM,):
+        return original(ctx, callback, *args, **kwargs)
+    if kwargs.get("partitioned"):
+        raise NotImplementedError("Tracelo has no partitioned callbacks; put the callback inside shard_map instead")
+
+    def on_copies(*operands: Any) -> Any:
+        # jaxlib frees the operands' memory after the call, even if the callback has kept them.
+        copies = [np.array(operand) for operand in operands]
+        # The first device runs on the caller's thread, whose mesh does not have the devices that the callback uses.
+        with _holding(config.device_context, mesh.empty_concrete_mesh):
+            with _holding(config.abstract_mesh_context_manager, mesh.empty_abstract_mesh):
+                return callback(*copies)
+
+    as_tpu = ctx.replace(
+        module_context=ctx.module_context.replace(platforms=_TPU, backend=ctx.module_context.get_backend())
+    )
+    return original(as_tpu, on_copies, *args, **kwargs)

@@ -1,0 +1,72 @@
+//! A plan with its code.
+
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+
+use super::codegen::{Objects, Source};
+use super::{PlanBuilder, Target, plan, verify};
+use crate::execute::{CallOut, Code, Executor};
+use crate::ir::*;
+
+pub(crate) struct Native {
+    pub plan: PlanBuilder,
+    /// It is there from the start, or else the emulation is.
+    compiled: OnceLock<(Code, Objects)>,
+    emulation: Option<Emulation>,
+    has_kept: AtomicBool,
+}
+
+struct Emulation {
+    code: Code,
+    /// How many more calls it serves. The one that finds it at zero compiles.
+    calls_left: AtomicUsize,
+}
+
+impl Native {
+    pub fn compile(body: &Body, donated: &[usize], target: Target) -> Result<Self> {
+        let plan = PlanBuilder::new(body, donated, target)?;
+        if is_verifying() {
+            verify::verify(&plan)?;
+        }
+        let calls =
+            plan.target.start.emulated_cycles.map(|all| all / plan.generated_cycles(&plan.steps).max(1));
+        let emulation = calls
+            .filter(|&calls| calls > 0)
+            .map(|calls| Emulation { code: Source::new(&plan).emulated(), calls_left: calls.into() });
+        let compiled = if emulation.is_some() { OnceLock::new() } else { Source::new(&plan).load()?.into() };
+        Ok(Self { plan, compiled, emulation, has_kept: false.into() })
+    }
+
+    /// For one call.
+    pub fn executor<'a>(&'a self, call_out: CallOut<'a>) -> Result<Executor<'a>> {
+        let code = match (self.compiled.get(), &self.emulation) {
+            (Some(compiled), _) => &compiled.0,
+            // The count wraps around, so calls on other threads go on emulating while one compiles.
+            (None, Some(it)) if it.calls_left.fetch_sub(1, Relaxed) != 0 => &it.code,
+            (None, _) => {
+                let compiled = self.source().load()?;
+                &self.compiled.get_or_init(|| compiled).0
+            }
+        };
+        // SAFETY: the code is the plan's, and the planner keeps to the rules that `verify` checks.
+        Ok(unsafe { Executor::new(&self.plan, code, call_out, &self.has_kept) })
+    }
+
+    /// The object code, if there is any yet, as [`Start::saved`](super::Start::saved) takes it.
+    pub fn saved(&self) -> Option<Vec<u8>> {
+        self.compiled.get().map(|compiled| self.source().save(&compiled.1))
+    }
+
+    pub fn code_bytes(&self) -> usize {
+        self.compiled.get().map_or(0, |compiled| compiled.1.iter().map(Vec::len).sum())
+    }
+
+    pub fn source(&self) -> Source<'_> {
+        Source::new(&self.plan)
+    }
+
+    pub fn describe(&self) -> String {
+        plan::describe(&self.plan, &self.source().numbers)
+    }
+}
