@@ -1,12 +1,12 @@
 """Lowers calls back into Python to host sends and recvs, as JAX does for a TPU."""
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax.interpreters.mlir
 import numpy as np
-from jax._src import callback, config, mesh
+from jax._src import callback
 from jax._src.interpreters import mlir
 
 from jax_tracelo.as_cpu import PLATFORM, wrap
@@ -25,15 +25,6 @@ def _ours_for_a_tpu(original: Callable[..., Any], context: Any, *args: Any, **kw
     return context.backend if is_disguised else original(context, *args, **kwargs)
 
 
-@contextlib.contextmanager
-def _holding(setting: Any, value: Any) -> Iterator[None]:
-    before = setting.swap_local(value)
-    try:
-        yield
-    finally:
-        setting.set_local(before)
-
-
 def _emit(original: Callable[..., Any], ctx: Any, callback: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     if tuple(ctx.module_context.platforms) != (PLATFORM,):
         return original(ctx, callback, *args, **kwargs)
@@ -43,10 +34,11 @@ def _emit(original: Callable[..., Any], ctx: Any, callback: Callable[..., Any], 
     def on_copies(*operands: Any) -> Any:
         # jaxlib frees the operands' memory after the call, even if the callback has kept them.
         copies = [np.array(operand) for operand in operands]
-        # The first device runs on the caller's thread, whose mesh does not have the devices that the callback uses.
-        with _holding(config.device_context, mesh.empty_concrete_mesh):
-            with _holding(config.abstract_mesh_context_manager, mesh.empty_abstract_mesh):
-                return callback(*copies)
+        if jax.sharding.get_abstract_mesh().empty:
+            return callback(*copies)
+        # The first device runs on the caller's thread, whose mesh does not have the device that a callback uses.
+        with ThreadPoolExecutor(1) as elsewhere:
+            return elsewhere.submit(callback, *copies).result()
 
     as_tpu = ctx.replace(
         module_context=ctx.module_context.replace(platforms=_TPU, backend=ctx.module_context.get_backend())
