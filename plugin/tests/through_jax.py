@@ -121,7 +121,7 @@ class Buffers(unittest.TestCase):
         self.assertEqual(device.memory_stats()["bytes_in_use"], before)
 
     def test_memory_kinds_and_layouts_are_kept(self):
-        wanted = Format(Layout((1, 0)), jax.sharding.SingleDeviceSharding(jax.devices()[1], memory_kind="pinned_host"))
+        wanted = Format(Layout((1, 0)), NamedSharding(mesh(), P(), memory_kind="pinned_host"))
         y = jax.jit(lambda x: x + 1, out_shardings=wanted)(MATRIX)
         self.assertEqual((y.format.layout.major_to_minor, y.sharding), ((1, 0), wanted.sharding))
         assert_array_equal(y, MATRIX + 1)
