@@ -47,8 +47,9 @@ fn generated_code_agrees_with_the_interpreter() {
         let expected = run(&text, Engine::Interpreter, inputs.clone()).unwrap();
         let (module, case) =
             (Module::parse("random", &text).unwrap(), format!("{isa:?} / {divisor}\n{text}"));
-        let results = Executable::compile(&module, &CompileOptions::for_tests(isa, divisor))
-            .and_then(|it| it.call(inputs));
+        let mut options = CompileOptions::for_tests(isa, divisor);
+        options.donated = (0..inputs.len()).filter(|_| choices.pick(&[false, true])).collect();
+        let results = Executable::compile(&module, &options).and_then(|it| it.call(inputs));
         for (got, want) in results.unwrap_or_else(|error| panic!("{error}\n{case}")).iter().zip(&expected) {
             assert_eq!(difference(got, want), None, "{case}");
         }

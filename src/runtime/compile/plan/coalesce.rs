@@ -4,7 +4,7 @@
 use crate::common::*;
 
 use super::PlanBuilder;
-use crate::execute::{BufferId, Home, Step};
+use crate::execute::{BufferId, Home, Step, Use};
 
 /// How a block's buffers relate to the code around it.
 pub(super) struct Boundary<'a> {
@@ -18,7 +18,7 @@ pub(super) struct Boundary<'a> {
     pub reuse_owned: bool,
 }
 
-/// When a set of merged buffers is live. Step `i` reads at time `2i` and writes at `2i + 1`.
+/// When a set of merged buffers is live. Each step, or each stage of a group, reads at one time and writes at the next.
 #[derive(Default)]
 struct Lifetime {
     spans: Vec<(usize, usize)>,
@@ -39,8 +39,10 @@ pub(super) fn coalesce(plan: &PlanBuilder, steps: &mut Vec<Step>, boundary: Boun
             _ => spans.push((if is_replaced || is_local(buffer) { from } else { 0 }, to)),
         }
     };
-    for (position, step) in steps.iter_mut().enumerate() {
-        let (read, write) = (2 * position, 2 * position + 1);
+    let mut now = 0;
+    for step in steps.iter_mut() {
+        let (read, write) = (now, now + 1);
+        now += 2;
         match step {
             Step::Copy { from, to } => {
                 touch(*from, read, read, false);
@@ -61,12 +63,26 @@ pub(super) fn coalesce(plan: &PlanBuilder, steps: &mut Vec<Step>, boundary: Boun
                 for used in
                     group.stages[group.stages.len() - 1].uses.iter().filter(|used| used.block.is_none())
                 {
-                    touch(
-                        used.buffer,
-                        if used.written { write } else { read },
-                        if used.overwritable { read } else { write },
-                        false,
-                    );
+                    let (from, to) = span(used, read);
+                    touch(used.buffer, from, to, false);
+                }
+            }
+            // Stages run in order only within a block, so a buffer whose blocks are not its own is live throughout.
+            Step::Group(group) => {
+                now = read + 2 * group.stages.len();
+                let uses = group
+                    .stages
+                    .iter()
+                    .enumerate()
+                    .flat_map(|(at, it)| it.uses.iter().map(move |used| (at, used)));
+                let uses = uses.filter(|(_, used)| used.block.is_none());
+                let shared =
+                    uses.clone().map(|it| it.1).filter(|used| !used.locality.is_multiple_of(group.rows));
+                let shared = shared.map(|used| used.buffer).chain(group.scratch.map(|scratch| scratch.0));
+                shared.for_each(|buffer| touch(buffer, read, now - 1, false));
+                for (stage, used) in uses {
+                    let (from, to) = span(used, read + 2 * stage);
+                    touch(used.buffer, from, to, false);
                 }
             }
             _ => step.mentions().into_iter().for_each(|(buffer, _)| touch(buffer, read, write, false)),
@@ -89,6 +105,11 @@ pub(super) fn coalesce(plan: &PlanBuilder, steps: &mut Vec<Step>, boundary: Boun
     }
     steps.iter_mut().for_each(|step| step.rename(&|buffer| classes.find(buffer)));
     boundary.results.iter_mut().for_each(|result| *result = classes.find(*result));
+}
+
+/// When a stage that reads at the time `read` needs a buffer.
+fn span(used: &Use, read: usize) -> (usize, usize) {
+    (read + usize::from(used.written), read + usize::from(!used.overwritable))
 }
 
 struct Classes {
