@@ -153,7 +153,7 @@ fn emulated_functions_and_factorizations_give_the_bits_of_machine_code() {
             x.log1p(),
             x.tanh(),
             x.cos(),
-            x.pow(&x.flip(0)),
+            x.pow(x.flip(0)),
             lax::round(&x),
             special::erf(&x),
             special::gammaln(&x),
@@ -164,8 +164,7 @@ fn emulated_functions_and_factorizations_give_the_bits_of_machine_code() {
     for dtype in [DType::F32, DType::F64] {
         let all = samples(&mut Seeded(1), dtype == DType::F32);
         let x = Array::from_vec([&all[..256], &all[all.len() - 256..]].concat(), 512).astype(dtype);
-        let module =
-            tracelo::Module::parse("functions", jit(function).lower(&x).unwrap().to_string()).unwrap();
+        let module = jit(function).lower(&x).unwrap().module().clone();
         let [compiled, emulated] = [CompileOptions::default(), CompileOptions::default().emulated()]
             .map(|options| Executable::compile(&module, &options).unwrap().call(vec![x.clone()]).unwrap());
         for (position, (compiled, emulated)) in compiled.iter().zip(&emulated).enumerate() {
