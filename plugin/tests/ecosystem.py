@@ -1,5 +1,6 @@
 """Programs of three libraries give XLA's results on the plugin."""
 
+import functools
 import unittest
 
 import blackjax
@@ -8,41 +9,42 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from flax import nnx
+from flax import linen as nn
 
 jax.config.update("jax_platforms", "tracelo,cpu")
 
 
-class Network(nnx.Module):
-    def __init__(self, rngs):
-        self.conv = nnx.Conv(1, 8, (3, 3), rngs=rngs)
-        self.norm = nnx.BatchNorm(8, rngs=rngs)
-        self.dropout = nnx.Dropout(0.1, rngs=rngs)
-        self.attention = nnx.MultiHeadAttention(2, 8, decode=False, rngs=rngs)
-        self.out = nnx.Linear(8, 4, rngs=rngs)
-
+class Network(nn.Module):
+    @nn.compact
     def __call__(self, x):
-        x = nnx.max_pool(nnx.relu(self.norm(self.conv(x))), (2, 2), (2, 2)).reshape(len(x), -1, 8)
-        return self.out(self.dropout(x + self.attention(x)).mean(1))
+        x = nn.BatchNorm(use_running_average=False)(nn.Conv(8, (3, 3))(x))
+        x = nn.max_pool(nn.relu(x), (2, 2), (2, 2)).reshape(len(x), -1, 8)
+        return nn.Dense(4)(nn.Dropout(0.1, deterministic=False)(x + nn.MultiHeadAttention(2)(x)).mean(1))
 
 
 def train():
-    model = Network(nnx.Rngs(0))
-    schedule = optax.cosine_decay_schedule(1e-2, 30)
-    optimizer = nnx.Optimizer(model, optax.chain(optax.clip_by_global_norm(1), optax.adamw(schedule)), wrt=nnx.Param)
+    optimizer = optax.chain(optax.clip_by_global_norm(1), optax.adamw(optax.cosine_decay_schedule(1e-2, 30)))
     labels = jnp.arange(32) % 4
     images = jax.random.normal(jax.random.key(1), (32, 8, 8, 1)) + labels[:, None, None, None]
+    statistics = Network().init(jax.random.key(0), images)
+    params = statistics.pop("params")
 
-    @nnx.jit
-    def step(model, optimizer):
-        def loss(model):
-            return optax.softmax_cross_entropy_with_integer_labels(model(images), labels).mean()
+    @functools.partial(jax.jit, donate_argnums=0)
+    def step(state, key):
+        def loss(params):
+            logits, updated = Network().apply({"params": params, **statistics}, images, rngs=key, mutable="batch_stats")
+            return optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean(), updated
 
-        value, gradients = nnx.value_and_grad(loss)(model)
-        optimizer.update(model, gradients)
-        return value
+        params, statistics, moments = state
+        (value, updated), gradients = jax.value_and_grad(loss, has_aux=True)(params)
+        updates, moments = optimizer.update(gradients, moments, params)
+        return (optax.apply_updates(params, updates), updated, moments), value
 
-    return jnp.stack([step(model, optimizer) for _ in range(30)])
+    state, losses = (params, statistics, optimizer.init(params)), []
+    for key in jax.random.split(jax.random.key(2), 30):
+        state, value = step(state, key)
+        losses.append(value)
+    return jnp.stack(losses)
 
 
 MEAN, COVARIANCE = np.array([1.0, -2.0], np.float32), np.array([[1.0, 0.6], [0.6, 2.0]], np.float32)
