@@ -11,7 +11,7 @@ MPI := .toolchain/mpi/mpirun
 ECOSYSTEM := .toolchain/ecosystem
 PLUGIN := target/plugin
 
-.PHONY: embed gpt2 llama demo wheel test test-library test-plugin test-ecosystem test-mpi test-newest-jax test-pytorch test-llama lint bench setup
+.PHONY: embed gpt2 llama demo dist wheel test test-library test-plugin test-ecosystem test-mpi test-newest-jax test-pytorch test-llama lint bench setup
 
 demo: | $(MLIR)
 	cargo build --release
@@ -32,6 +32,10 @@ embed: target/minilm/model.jax | $(MLIR)
 
 target/minilm/model.jax: examples/embed/export.py $(FLAX)/.installed
 	$(FLAX)/bin/python $< $(@D)
+
+dist: setup
+	cargo build --release
+	scripts/build-dist.sh target/release/tracelo target/dist
 
 wheel: setup
 	cargo build --release --package tracelo-plugin

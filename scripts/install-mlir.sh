@@ -11,8 +11,9 @@ APT_PREFIX=/usr/lib/llvm-22
 APT_PACKAGES=(libmlir-22-dev llvm-22-dev llvm-22-tools libpolly-22-dev libclang-22-dev clang-22
     libzstd-dev zlib1g-dev libxml2-dev g++)
 CONDA_PREFIX_DIR=$PWD/.toolchain/conda
-CONDA_PACKAGES=('mlir=22.1' 'llvmdev=22.1' 'llvm-tools=22.1' 'libclang=22.1' 'clang=22.1' 'lit=22.1'
-    zlib zstd libxml2-devel)
+CONDA_VERSION=22.1.0
+CONDA_PACKAGES=("llvmdev=$CONDA_VERSION" "llvm-tools=$CONDA_VERSION" 'libclang=22.1' 'clang=22.1' 'lit=22.1'
+    zlib zstd libxml2-devel libstdcxx-devel_linux-64)
 
 is_complete() {
     [[ $("$1/bin/llvm-config" --version 2>/dev/null) == 22.* && -f $1/include/mlir-c/IR.h ]] &&
@@ -32,7 +33,12 @@ from_apt() {
 }
 
 from_conda() {
-    conda_install "$CONDA_PREFIX_DIR" "${CONDA_PACKAGES[@]}" && use "$CONDA_PREFIX_DIR"
+    conda_install "$CONDA_PREFIX_DIR" "${CONDA_PACKAGES[@]}" || return 1
+    # These libraries need a newer C++ library than the system may have, so programs get that linked in.
+    rm "$CONDA_PREFIX_DIR/lib/libstdc++.so"
+    cp "$CONDA_PREFIX_DIR"/lib/gcc/*/*/libstdc++.a "$CONDA_PREFIX_DIR/lib" || return 1
+    # All that it adds to the packages above is MLIR's shared library, which we do not link.
+    conda_add_alone "$CONDA_PREFIX_DIR" mlir "$CONDA_VERSION" && use "$CONDA_PREFIX_DIR"
 }
 
 if [[ -n ${MLIR_PREFIX:-} ]]; then

@@ -14,10 +14,24 @@ apt_install() {
     "${apt[@]}" install --yes --no-install-recommends "$@" >/dev/null
 }
 
+CONDA_FORGE=(--override-channels --channel conda-forge)
+
+find_conda() {
+    command -v micromamba || command -v mamba || command -v conda
+}
+
 # conda_install PREFIX PACKAGE...
 conda_install() {
     local conda
-    conda=$(command -v micromamba || command -v mamba || command -v conda) || return 1
+    conda=$(find_conda) || return 1
     echo "Installing $2 from conda-forge into $1"
-    "$conda" create --yes --quiet --prefix "$1" --override-channels --channel conda-forge "${@:2}"
+    "$conda" create --yes --quiet --prefix "$1" "${CONDA_FORGE[@]}" "${@:2}"
+}
+
+# conda_add_alone PREFIX NAME VERSION: adds a package without those that it depends on.
+conda_add_alone() {
+    local conda address
+    conda=$(find_conda) || return 1
+    address=$("$conda" search --json "${CONDA_FORGE[@]}" "$2=$3" | grep -o "[^\"]*/$2-$3-[^\"]*" | sed -n 1p)
+    [[ -n $address ]] && "$conda" install --yes --quiet --prefix "$1" "$address"
 }
