@@ -15,6 +15,7 @@
 //! | train a network | [`nn`], [`optim`], [`tree`] |
 //! | compile and transform | [`jit`], [`grad`], [`vmap`], [`scan`], [`macro@Tree`] |
 //! | run StableHLO from elsewhere | [`Module`], [`Executable`] |
+//! | ship without the compiler | [`AheadOfTime`] |
 //! | call back into Rust | [`host`] |
 //! | write tiled kernels and quantized dtypes | [`fuser`], [`kernels`] |
 //! | use several devices, or XLA | [`sharding`], [`colocated`], [`pjrt`] |
@@ -22,14 +23,15 @@
 #![warn(missing_docs, missing_debug_implementations)]
 
 #[macro_use]
-mod error;
+extern crate tracelo_runtime;
 
 // The derive macro names the crate.
 extern crate self as tracelo;
 
+mod arguments;
 mod channels;
-mod common;
-mod execute;
+mod devices;
+mod engine;
 mod frontend;
 mod interpret;
 mod ir;
@@ -37,18 +39,19 @@ pub mod kernels;
 mod lower;
 mod passes;
 mod runtime;
-mod tensor;
 #[cfg(test)]
 #[path = "../tests/unit/mod.rs"]
 mod unit_tests;
 
-pub use error::{Error, ErrorKind, Result};
-pub use execute::Engine;
+use tracelo_runtime::{cbor, common, error, execute, file, reference, tensor};
+
+pub use arguments::{Axes, Int, KeepDims, Shape};
+pub use engine::Engine;
 pub use frontend::*;
 #[doc(hidden)]
 pub use runtime::backend;
 pub use runtime::{CompileOptions, Stage, pjrt};
-pub use tensor::{Axes, DType, Int, KeepDims, Shape};
+pub use tracelo_runtime::{DType, Error, ErrorKind, Result};
 // Their types are in our signatures, so users need the very same versions.
 pub use {half, ndarray, num_complex};
 

@@ -1,7 +1,8 @@
 //! What one call of a program has around it.
 
-use super::{HostFunction, Mailbox};
-use crate::execute::devices::Process;
+use super::HostFunction;
+use crate::devices::Process;
+use crate::execute::Mailbox;
 
 /// What effects and custom calls need from outside the program.
 #[derive(Default)]

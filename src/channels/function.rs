@@ -1,13 +1,9 @@
 //! A closure that a program can call.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-
 use super::{Environment, HostOutput, HostType, HostView, Payload};
-use crate::execute::Engine;
+use crate::engine::Engine;
+use crate::error::{HostResult, guarded};
 use crate::ir::*;
-
-/// What a user's closure returns. Its error becomes the [`source`](std::error::Error::source) of the call's.
-pub type HostResult<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 type Untyped = dyn Fn(&Environment, &[HostView], &mut [HostOutput]) -> Result<()> + Send + Sync;
 
@@ -133,19 +129,6 @@ thread_local! {
 
 pub(crate) fn is_in_callback() -> bool {
     IS_IN_CALLBACK.get()
-}
-
-/// Runs a user's code, and turns its panic into an error of `kind`.
-pub(crate) fn guarded<T>(
-    kind: ErrorKind,
-    what: fmt::Arguments,
-    code: impl FnOnce() -> Result<T>,
-) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(code)).unwrap_or_else(|payload| {
-        let text =
-            payload.downcast_ref::<&str>().copied().or(payload.downcast_ref::<String>().map(String::as_str));
-        Err(Error::new(kind, format!("{what} panicked: {}", text.unwrap_or("its payload is not text"))))
-    })
 }
 
 fn no_closure() -> Error {

@@ -1,7 +1,7 @@
 //! A closure with the channels that it serves.
 
 use super::{Environment, HostFunction, HostOutput, HostType, HostView};
-use crate::execute::devices::Device;
+use crate::devices::Device;
 use crate::ir::*;
 use crate::tensor::Buffer;
 

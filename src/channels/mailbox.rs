@@ -1,39 +1,14 @@
-//! Values on their way to or from a callback whose transfers are spread over a program.
-
-use std::collections::{BTreeMap, VecDeque};
-
-use parking_lot::MutexGuard;
+//! Serves a callback whose transfers are spread over a program.
 
 use super::{Environment, HostOutput, HostType, HostView, LoadedCallback};
 use crate::ir::*;
 use crate::tensor::Buffer;
 
-/// Each execution, on each device, has its own. A token waits as `None`.
-#[derive(Default)]
-pub(crate) struct Mailbox(Mutex<BTreeMap<u16, VecDeque<Option<Tensor>>>>);
-
-impl Mailbox {
-    fn queues(&self) -> MutexGuard<'_, BTreeMap<u16, VecDeque<Option<Tensor>>>> {
-        self.0.lock()
-    }
-
-    fn put(&self, channel: u16, value: Option<Tensor>) {
-        self.queues().entry(channel).or_default().push_back(value);
-    }
-
-    fn has(&self, channel: u16) -> bool {
-        self.queues().get(&channel).is_some_and(|queue| !queue.is_empty())
-    }
-
-    fn take(&self, channel: u16) -> Option<Tensor> {
-        self.queues().get_mut(&channel)?.pop_front()?
-    }
-}
-
 impl LoadedCallback {
     pub(crate) fn send(&self, env: &Environment, channel: u16, operand: Option<&HostView>) -> Result<()> {
-        env.mailbox.put(channel, operand.map(|view| view.to_tensor()).transpose()?);
-        if self.0.sends.iter().all(|&channel| env.mailbox.has(channel)) { self.deliver(env) } else { Ok(()) }
+        let value = operand.map(|view| view.to_tensor()).transpose()?;
+        env.mailbox
+            .send([&self.0.sends, &self.0.recvs], channel, value, &|operands| self.serve(env, operands))
     }
 
     /// Whether a `recv` needs no further `send`.
@@ -47,21 +22,16 @@ impl LoadedCallback {
         channel: u16,
         result: Option<&mut HostOutput>,
     ) -> Result<()> {
-        if !env.mailbox.has(channel) {
-            if let Some(missing) = self.0.sends.iter().find(|&&channel| !env.mailbox.has(channel)) {
-                return Err(invalid!(
-                    "the recv on channel {channel} would wait forever: nothing has been sent on channel {missing}"
-                ));
-            }
-            self.deliver(env)?;
-        }
-        result.zip(env.mailbox.take(channel)).map_or(Ok(()), |(result, tensor)| result.set_tensor(&tensor))
+        let value = env
+            .mailbox
+            .recv([&self.0.sends, &self.0.recvs], channel, &|operands| self.serve(env, operands))?;
+        result.zip(value).map_or(Ok(()), |(result, tensor)| result.set_tensor(&tensor))
     }
 
-    /// Runs the closure on the oldest value of each send channel.
-    fn deliver(&self, env: &Environment) -> Result<()> {
-        let operands = self.0.sends.iter().filter_map(|&channel| env.mailbox.take(channel));
-        let operands: Vec<_> = operands.map(|tensor| (HostType::of(tensor.ty().clone()), tensor)).collect();
+    /// Runs the closure on the arrays among its operands. A result that is a token is `None`.
+    pub(crate) fn serve(&self, env: &Environment, operands: Vec<Tensor>) -> Result<Vec<Option<Tensor>>> {
+        let operands: Vec<_> =
+            operands.into_iter().map(|tensor| (HostType::of(tensor.ty().clone()), tensor)).collect();
         let views: Vec<_> = operands
             .iter()
             .map(|(ty, tensor)| HostView { ty, bytes: tensor.bytes(), shared: Some(tensor) })
@@ -74,9 +44,8 @@ impl LoadedCallback {
         let outputs =
             arrays.map(|(position, (ty, buffer))| HostOutput::new(ty, position, buffer.bytes_mut()));
         self.run(env, &views, &mut outputs.collect_vec())?;
-        for (&channel, (ty, buffer)) in self.0.recvs.iter().zip(results) {
-            env.mailbox.put(channel, ty.ty.as_tensor().map(|ty| Tensor::new(ty.clone(), buffer)));
-        }
-        Ok(())
+        let result =
+            |(ty, buffer): (HostType, _)| ty.ty.as_tensor().map(|ty| Tensor::new(ty.clone(), buffer));
+        Ok(results.into_iter().map(result).collect())
     }
 }

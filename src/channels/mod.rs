@@ -10,12 +10,11 @@ mod serialize;
 mod value;
 
 pub(crate) use environment::Environment;
-pub use function::{HostFunction, HostResult};
-pub(crate) use function::{call, guarded, is_in_callback};
+pub use function::HostFunction;
+pub(crate) use function::{call, is_in_callback};
 pub(crate) use loaded::Binding;
 pub use loaded::LoadedCallback;
-use mailbox::Mailbox;
 pub use registry::Payload;
-pub(crate) use registry::{Registry, decode, encode};
+pub(crate) use registry::Registry;
 pub(crate) use serialize::{SavedCallback, SavedType};
 pub use value::{HostOutput, HostType, HostView};

@@ -6,8 +6,9 @@ use parking_lot::RwLock;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::guarded;
+use crate::cbor::{decode, encode};
 use crate::common::*;
+use crate::error::guarded;
 
 /// A saved closure: the name under which its code is registered, and its state.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -67,24 +68,4 @@ impl<T> Registry<T> {
             entry.ok_or_else(|| invalid!("no {noun} named {name:?} is registered in this process"))?;
         guarded(ErrorKind::Callback, format_args!("restoring the {noun} {name:?}"), || entry(payload))
     }
-}
-
-pub(crate) fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    match ciborium::into_writer(value, &mut bytes) {
-        Ok(()) => Ok(bytes),
-        Err(error) => Err(invalid!("cannot encode the state: {error}").caused_by(error)),
-    }
-}
-
-/// Decodes exactly `bytes`, which messages call `what`.
-pub(crate) fn decode<T: DeserializeOwned>(what: &str, mut bytes: &[u8]) -> Result<T> {
-    let reason = match ciborium::from_reader(&mut bytes) {
-        Ok(value) if bytes.is_empty() => return Ok(value),
-        Ok(_) => format!("{} bytes are left over", bytes.len()),
-        Err(ciborium::de::Error::Io(_)) => "it is cut short".into(),
-        Err(ciborium::de::Error::Semantic(_, reason)) => reason.escape_debug().to_string(),
-        Err(_) => "it is not well-formed".into(),
-    };
-    Err(malformed!("cannot decode {what}: {reason}"))
 }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::loaded::{Loaded, Traced};
 use super::{HostFunction, HostType, LoadedCallback, Payload};
-use crate::execute::devices::{Device, Topology};
+use crate::devices::{Device, Topology};
 use crate::ir::*;
 
 #[derive(Serialize, Deserialize)]

@@ -272,7 +272,7 @@ pub(super) fn example(x: &Array, axis: i64) -> Array {
     lift(|| {
         let mut ty = x.ty()?.clone();
         let missing = |_| type_error!("{ty} has no axis {axis} to go along");
-        ty.shape.remove(crate::tensor::arguments::axis(axis, ty.rank()).map_err(missing)?);
+        ty.shape.remove(crate::arguments::axis(axis, ty.rank()).map_err(missing)?);
         Ok(zeros(&ty.shape[..], ty.dtype).weak_if(x.weak))
     })
 }

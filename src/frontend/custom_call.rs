@@ -3,7 +3,7 @@
 use super::Array;
 use super::trace::untraced;
 use crate::DType;
-use crate::channels::guarded;
+use crate::error::guarded;
 use crate::interpret::Datum;
 use crate::interpret::custom_call::register;
 use crate::ir::*;

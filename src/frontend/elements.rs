@@ -6,9 +6,9 @@ use num_complex::{Complex32, Complex64};
 
 use super::array::Array;
 use super::trace::poison;
+use crate::arguments::Shape;
 use crate::ir::*;
 use crate::tensor::addressable;
-use crate::tensor::arguments::Shape;
 
 /// A Rust type that an array's elements can have: `bool`, the integers up to 64 bits, `f32`, `f64`,
 /// `half`'s `f16` and `bf16`, and `num_complex`'s `Complex32` and `Complex64`.
@@ -47,13 +47,7 @@ macro_rules! elements {
     )*};
 }
 
-elements! {
-    bool: Bool as u8,
-    i8: I8 as i8, i16: I16 as i16, i32: I32 as i32, i64: I64 as i64,
-    u8: U8 as u8, u16: U16 as u16, u32: U32 as u32, u64: U64 as u64,
-    bf16: BF16 as bf16, f16: F16 as f16, f32: F32 as f32, f64: F64 as f64,
-    Complex32: C64 as Complex32, Complex64: C128 as Complex64,
-}
+with_elements!(elements);
 
 fn scalar<T: Element>(value: T) -> Array {
     let mut bits = [0; 16];

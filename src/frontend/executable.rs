@@ -1,19 +1,23 @@
 //! A module's function, compiled, over arrays.
 
 use std::borrow::Cow;
-use std::sync::atomic::AtomicU64;
+use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::{Duration, Instant};
+
+use tracelo_runtime::program::choose;
 
 use super::callback::Dispatched;
 use super::queue::Lane;
 use super::{Array, zeros};
 use crate::Module;
+use crate::file::{File, Index};
 use crate::frontend::array::Repr;
-use crate::host::HostFunction;
+use crate::host::{HostFunction, LoadedCallback};
 use crate::ir::*;
 use crate::runtime::device::{Placed, Placement, Storage};
-use crate::runtime::{Backend, Compilation, CompileOptions, ShapeCache, Stage};
+use crate::runtime::{Backend, Compilation, CompileOptions, ShapeCache, Stage, ahead};
 use crate::sharding::ShardingReport;
 
 /// A function of a [`Module`], ready to run on any number of threads at once.
@@ -58,6 +62,8 @@ const MOST_QUEUED: usize = 32;
 enum Code {
     Static(Arc<Compilation>),
     Symbolic(Box<ShapeCache>),
+    /// The shapes that a file has, and the position of the one that was last called.
+    Loaded(Vec<Arc<Compilation>>, AtomicUsize),
 }
 
 impl Executable {
@@ -66,30 +72,43 @@ impl Executable {
         Self::placed(&module.0, &Placement::default(), options)
     }
 
+    /// Takes the entry point `options.entry` from a file that [`AheadOfTime`](crate::AheadOfTime) or `tracelo compile` has
+    /// written. If the file has it for several shapes, each call takes the one that fits. Saved callbacks are restored,
+    /// unless the options have others for their channels.
+    ///
+    /// The file holds machine code, so it must be one that you would trust as a library. Its weights are mapped, so
+    /// while it is loaded it may be replaced, but not written to.
+    pub fn load(path: impl AsRef<Path>, options: &CompileOptions) -> Result<Self> {
+        Self::loaded(|threads| File::open(path.as_ref(), threads), options)
+    }
+
+    /// [`Self::load`] for a file in memory, which is copied.
+    pub fn from_bytes(bytes: &[u8], options: &CompileOptions) -> Result<Self> {
+        Self::loaded(|threads| File::copy_of("the program", bytes, threads), options)
+    }
+
+    fn loaded(open: impl FnOnce(usize) -> Result<(File, Index)>, options: &CompileOptions) -> Result<Self> {
+        let all = ahead::load(open, options, LoadedCallback::from_bytes)?;
+        Ok(Self::new(all[0].input_types.clone(), Code::Loaded(all, 0.into()), options))
+    }
+
+    fn new(input_types: Vec<TensorType>, code: Code, options: &CompileOptions) -> Self {
+        let last_duration = options.asynchronous.then(|| Arc::new(u64::MAX.into()));
+        Self { input_types, code, deletes_donated: options.deletes_donated, last_duration }
+    }
+
     pub(super) fn placed(program: &Program, placement: &Placement, options: &CompileOptions) -> Result<Self> {
         let entry = program.function(&options.entry)?;
-        let (deletes_donated, last_duration) =
-            (options.deletes_donated, options.asynchronous.then(|| Arc::new(u64::MAX.into())));
         if entry.body.is_open() && entry.param_types().iter().any(Type::is_symbolic) {
             let known = |ty: OpenType| TensorType {
                 dtype: ty.dtype,
                 shape: ty.shape.iter().map(|it| it.unwrap_or(0)).collect(),
             };
             let code = Code::Symbolic(ShapeCache::new(program, options).into());
-            return Ok(Self {
-                input_types: entry.inputs().into_iter().map(known).collect(),
-                code,
-                deletes_donated,
-                last_duration,
-            });
+            return Ok(Self::new(entry.inputs().into_iter().map(known).collect(), code, options));
         }
         let compilation = Compilation::new(program, placement, options)?;
-        Ok(Self {
-            input_types: compilation.input_types.clone(),
-            code: Code::Static(compilation.into()),
-            deletes_donated,
-            last_duration,
-        })
+        Ok(Self::new(compilation.input_types.clone(), Code::Static(compilation.into()), options))
     }
 
     /// The code for these inputs.
@@ -99,12 +118,19 @@ impl Executable {
             Code::Symbolic(cache) => cache
                 .get(&inputs.iter().map(|it| it.ty().cloned()).collect::<Result<Vec<_>>>()?)
                 .map(Cow::Owned),
+            Code::Loaded(all, latest) => {
+                let types: Vec<_> = inputs.iter().map(Array::ty).try_collect()?;
+                let position = choose(all.iter().map(|it| &it.input_types[..]), &types)?;
+                latest.store(position, Relaxed);
+                Ok(Cow::Borrowed(&all[position]))
+            }
         }
     }
 
     fn latest(&self) -> Result<Arc<Compilation>> {
         match &self.code {
             Code::Static(compilation) => Ok(compilation.clone()),
+            Code::Loaded(all, latest) => Ok(all[latest.load(Relaxed)].clone()),
             Code::Symbolic(cache) => cache.latest().ok_or_else(|| {
                 invalid!("the function has symbolic shapes, so it has no code until it is called")
             }),
@@ -113,7 +139,11 @@ impl Executable {
 
     /// For how many combinations of shapes it has code.
     pub fn compiled_shapes(&self) -> usize {
-        if let Code::Symbolic(cache) = &self.code { cache.len() } else { 1 }
+        match &self.code {
+            Code::Static(_) => 1,
+            Code::Symbolic(cache) => cache.len(),
+            Code::Loaded(all, _) => all.len(),
+        }
     }
 
     /// Runs the function.
@@ -185,7 +215,7 @@ impl Executable {
         self.latest().map(|code| code.report.clone()).unwrap_or_default()
     }
 
-    /// The shape and dtype of each input. A symbolic extent is given as 0.
+    /// The shape and dtype of each input. A symbolic extent is given as 0. Of several shapes in a file, this is the first.
     pub fn input_types(&self) -> Vec<(&[usize], DType)> {
         self.input_types.iter().map(|ty| (&ty.shape[..], ty.dtype)).collect()
     }
@@ -197,13 +227,12 @@ impl Executable {
 
     /// The memory that a call allocates for its temporaries and results. The interpreter does not know.
     pub fn peak_bytes(&self) -> Option<usize> {
-        let code = self.latest().ok()?;
-        Some(code.cpu().ok()?.native().ok()?.plan.peak_bytes() * code.device_count())
+        self.latest().and_then(|code| code.peak_bytes()).ok()
     }
 
     /// How many of the plan's steps fall back on the interpreter.
     pub fn interpreted_steps(&self) -> usize {
-        self.latest().and_then(|code| Ok(code.cpu()?.interpreted_steps())).unwrap_or(0)
+        self.latest().and_then(|code| code.interpreted_steps()).unwrap_or(0)
     }
 
     /// The program at a stage, as text.
@@ -217,7 +246,7 @@ impl Executable {
         require!(code.device_count() == 1, invalid!("only a function on one device can be profiled"));
         let arguments: Vec<_> =
             arguments(&code, 0, inputs)?.into_iter().map(Storage::into_host).try_collect()?;
-        code.cpu()?.profile(&arguments, duration)
+        code.profile(&arguments, duration)
     }
 }
 

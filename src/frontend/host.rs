@@ -14,6 +14,5 @@ pub use super::callback::{
     register_callback, thread_map,
 };
 pub use super::custom_call::{CustomCallContext, register_custom_call};
-pub use crate::channels::{
-    HostFunction, HostOutput, HostResult, HostType, HostView, LoadedCallback, Payload,
-};
+pub use crate::channels::{HostFunction, HostOutput, HostType, HostView, LoadedCallback, Payload};
+pub use crate::error::HostResult;

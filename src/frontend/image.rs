@@ -4,8 +4,8 @@ use super::np::{self, Border};
 use super::promote::{cast, in_wide_floats, inexact};
 use super::trace::lift;
 use super::{Array, IndexPart, lax, where_};
+use crate::arguments::{KeepDims, Shape};
 use crate::ir::*;
-use crate::tensor::{KeepDims, Shape};
 
 /// How samples are blended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

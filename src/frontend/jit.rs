@@ -14,10 +14,10 @@ use super::trace::{Closure, emit_with, is_tracing, lift_at, trace_at, with_conte
 use super::tree::{Signature, with_results};
 use super::{Array, Tree};
 use crate::Module;
+use crate::arguments::Shape;
 use crate::ir::*;
 use crate::runtime::CompileOptions;
 use crate::runtime::device::Placement;
-use crate::tensor::Shape;
 
 /// Wraps a function so that it runs as native code. It is traced and compiled once for each combination of its
 /// argument's structure, shapes and dtypes.

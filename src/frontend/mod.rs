@@ -1,5 +1,6 @@
 //! What users write with: arrays, trees, `jit`, control flow and the transformations.
 
+mod ahead_of_time;
 mod array;
 mod autodiff;
 mod callback;
@@ -40,6 +41,7 @@ mod trace;
 pub mod tree;
 mod vmap;
 
+pub use ahead_of_time::AheadOfTime;
 pub use array::Array;
 pub use autodiff::{grad, jvp, linear_transpose, linearize, value_and_grad, value_and_grad_aux, vjp};
 pub use checkpoint::{Saveable, checkpoint, checkpoint_name, checkpoint_with};

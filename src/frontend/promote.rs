@@ -5,8 +5,8 @@ use num_complex::{Complex32, Complex64};
 
 use super::array::{Array, Repr};
 use super::trace::emit;
-use crate::interpret::convert;
 use crate::ir::*;
+use crate::reference::convert;
 use crate::runtime::device::Storage;
 use crate::tensor::Codec;
 

@@ -303,7 +303,7 @@ pub(crate) fn lift_at<T: Tree>(
 
 fn enter_op(location: Location) -> Scope {
     Scope::enter(|context| {
-        if context.frames.is_empty() || !location.is_internal() {
+        if context.frames.is_empty() || !is_internal(&location) {
             context.site = location;
         }
         if context.frames.is_empty() {
@@ -410,4 +410,15 @@ impl Closure {
     pub fn inline(&self, body: &Body, arguments: &[Array]) -> Result<Vec<Array>> {
         build(arguments.iter().chain(&self.captures), |builder, inputs| Ok(builder.inline(body, inputs)))
     }
+}
+
+/// Whether the place is in Tracelo's own source.
+fn is_internal(location: &Location) -> bool {
+    let source =
+        file!().trim_end_matches("trace.rs").trim_end_matches(['/', '\\']).trim_end_matches("frontend");
+    let Location::Rust(place) = location else { return false };
+    place
+        .file()
+        .strip_prefix(source)
+        .is_some_and(|rest| rest.starts_with("frontend") || rest.starts_with("kernels"))
 }

@@ -4,9 +4,9 @@ use super::control::{common_extent, example};
 use super::trace::{Closure, build, lift_at, poison, trace, trace_call, with_context, with_setting};
 use super::tree::{Choice, Choose, with_results};
 use super::{Array, Tree, arange};
+use crate::arguments;
 use crate::common::*;
 use crate::passes::transform::{batch, normalize};
-use crate::tensor::arguments;
 
 /// Which axis of each argument [`vmap_axes`] goes along: an `i32` for all of them; a tuple, array or vector with an `i32`
 /// or `None` for each element of the tuple of arguments; or [`tree::by_name`](crate::tree::by_name).

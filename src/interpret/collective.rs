@@ -5,10 +5,11 @@ use std::ops::Add;
 
 use bytemuck::Pod;
 
-use super::{Closure, Datum, convert, reduction};
+use super::{Closure, Datum, reduction};
 use crate::channels::Environment;
-use crate::execute::devices::{self, Exchange, Process, Queue};
+use crate::devices::{self, Exchange, Process, Queue};
 use crate::ir::*;
+use crate::reference::convert;
 use crate::tensor::{Buffer, assemble, whole};
 
 /// The lists of `op` that this process is in, as process ids.

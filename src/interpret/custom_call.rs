@@ -10,6 +10,8 @@ use crate::ir::*;
 /// Takes a call and its operands, and gives values of exactly the call's result types.
 pub(crate) type Handler = Arc<dyn Fn(&CustomCall, &[Datum]) -> Result<Vec<Datum>> + Send + Sync>;
 
+pub(crate) const CHECK_EQ: &str = "check.eq";
+
 static REGISTERED: RwLock<BTreeMap<String, Handler>> = RwLock::new(BTreeMap::new());
 
 /// From now on `target` runs `handler`, whatever it ran before.
@@ -23,9 +25,11 @@ pub(crate) fn registered(target: &str) -> Option<Handler> {
 
 /// JAX's calls back into the Python process that traced the module. Libraries put one on their error paths, so a
 /// module that has one may well run without it.
+pub(crate) fn is_python_callback(target: &str) -> bool {
+    target.starts_with("xla_") && target.contains("_python_") && target.ends_with("_callback")
+}
+
 fn python_callback(target: &str) -> Option<Handler> {
-    let is_callback =
-        target.starts_with("xla_") && target.contains("_python_") && target.ends_with("_callback");
     let refuse = |call: &CustomCall, _: &[Datum]| {
         Err(unsupported!(
             "the program reached a call back into Python ({:?}), which only the process that exported it can serve; \
@@ -33,19 +37,17 @@ fn python_callback(target: &str) -> Option<Handler> {
             call.target
         ))
     };
-    is_callback.then(|| Arc::new(refuse) as Handler)
+    is_python_callback(target).then(|| Arc::new(refuse) as Handler)
 }
 
-/// An assertion of test modules that also has a result, which is true.
 fn check_eq(target: &str) -> Option<Handler> {
     let check = |call: &CustomCall, operands: &[Datum]| match (operands, &call.results[..]) {
         ([Datum::Tensor(expected), Datum::Tensor(actual)], [Type::Tensor(ty)]) if ty.rank() == 0 => {
-            super::check::compare("check.eq", Closeness::Absolute(Float::new(1e-4)), actual, expected)?;
-            Ok(vec![Tensor::scalar(ty.dtype, 1.0).into()])
+            Ok(vec![crate::reference::check_eq(expected, actual, ty.dtype)?.into()])
         }
         _ => Err(type_error!("check.eq takes two arrays, and gives a scalar")),
     };
-    (target == "check.eq").then(|| Arc::new(check) as Handler)
+    (target == CHECK_EQ).then(|| Arc::new(check) as Handler)
 }
 
 pub(crate) fn lookup(target: &str) -> Result<Handler> {

@@ -1,20 +1,11 @@
 //! Ops that move elements, all by walking strided views.
 
-use super::elementwise::kernel;
 use crate::ir::*;
+use crate::reference::{Elementwise, kernel};
 use crate::tensor::{Bits, View, Writer, row_major_strides, tabulate, take};
 
-/// The index of a row-major position.
-pub(super) fn unravel(mut position: usize, shape: &[usize]) -> Dims {
-    let mut index = Dims::from(shape);
-    for entry in index.iter_mut().rev() {
-        (*entry, position) = (position % *entry, position / *entry);
-    }
-    index
-}
-
 pub(super) fn iota(ty: TensorType, dimension: usize) -> Result<Tensor> {
-    let convert = kernel(&Op::Convert(ty.dtype), DType::U64).expect("conversion is elementwise");
+    let convert = kernel(Elementwise::Convert(ty.dtype), DType::U64);
     let (stride, size) = (row_major_strides(&ty.shape)[dimension], ty.shape[dimension]);
     tabulate(ty, |position| convert([(position / stride % size) as Bits, 0, 0]))
 }

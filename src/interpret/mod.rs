@@ -1,33 +1,26 @@
 //! The reference interpreter: each op as the specification spells it out.
 //!
 //! It is the oracle for generated code, the constant folder, the engine for small eager ops, and the fallback
-//! for rare ops and dtypes. Narrow floats are rounded after every op.
+//! for rare ops and dtypes. Narrow floats are rounded after every op. The ops on single elements are in [`reference`].
 
 mod batch_norm;
-mod check;
 mod collective;
-mod complex;
 mod constants;
 pub(crate) mod custom_call;
-mod elementwise;
 mod fft;
 mod indexing;
 mod layout;
 mod linalg;
 mod product;
-mod random;
 mod reduction;
 mod scalar;
-mod special;
 
-pub(crate) use complex::{complex_binary, complex_unary};
 pub(crate) use constants::{Counter, constant_of};
-pub(crate) use elementwise::{convert, real_binary, real_unary};
 pub(crate) use reduction::check_scalar_body;
-pub(crate) use special::BERNOULLI;
 
 use crate::channels::Environment;
 use crate::ir::*;
+use crate::reference;
 use crate::tensor::{Buffer, reverse, transpose};
 
 /// A value at run time.
@@ -209,11 +202,17 @@ fn compute(op: &Op, x: &[&Tensor], closures: &[Closure]) -> Result<Vec<Tensor>> 
     let single = match op {
         Op::Constant(literal) => literal.to_tensor()?,
         Op::Iota { dimension, .. } => layout::iota(ty(), *dimension)?,
-        Op::Unary(_) | Op::Binary(_) | Op::Compare { .. } | Op::Select | Op::Clamp => {
-            elementwise::apply(op, x, ty())?
+        Op::Unary(_)
+        | Op::Binary(_)
+        | Op::Compare { .. }
+        | Op::Select
+        | Op::Clamp
+        | Op::Fma
+        | Op::Convert(_)
+        | Op::ReducePrecision { .. } => {
+            reference::apply(op.as_elementwise().expect("it is one of these"), x, ty())?
         }
-        Op::Fma | Op::Convert(_) | Op::ReducePrecision { .. } => elementwise::apply(op, x, ty())?,
-        Op::BitcastConvert(_) => elementwise::bitcast_convert(x[0], ty())?,
+        Op::BitcastConvert(_) => reference::bitcast_convert(x[0], ty())?,
         Op::Map { .. } => reduction::map(x, closures[0], ty())?,
         Op::BroadcastInDim { dimensions, .. } => layout::broadcast_in_dim(x[0], dimensions, ty())?,
         Op::Reshape { shape } => x[0].reshaped(shape),
@@ -249,11 +248,14 @@ fn compute(op: &Op, x: &[&Tensor], closures: &[Closure]) -> Result<Vec<Tensor>> 
         Op::BatchNorm { kind, epsilon, feature_index } => {
             return batch_norm::batch_norm(*kind, epsilon.get(), *feature_index, x);
         }
-        Op::Rng { distribution, .. } => random::rng(*distribution, x[0], x[1], ty())?,
-        Op::RngBitGenerator { algorithm, ty } => return random::rng_bit_generator(*algorithm, x[0], ty),
+        Op::Rng { distribution, .. } => reference::rng(*distribution, x[0], x[1], ty())?,
+        Op::RngBitGenerator { algorithm, ty } => return reference::rng_bit_generator(*algorithm, x[0], ty),
         Op::ReplicaId | Op::PartitionId | Op::RunParallel(_) => unreachable!(),
         Op::ShardingConstraint(_) | Op::Reshard(_) | Op::Manual(_) | Op::Deferred(_) => unreachable!(),
-        Op::Check(check) => return check::check(check, x).map(|()| Vec::new()),
+        Op::Check(check) => {
+            let expected = check.expected.as_ref().map_or_else(|| Ok(x[1].clone()), Literal::to_tensor)?;
+            return reference::check(check.name(), check.closeness, x[0], &expected).map(|()| Vec::new());
+        }
         Op::If | Op::Case | Op::While | Op::Call { .. } | Op::Composite(_) | Op::CustomCall(_) => {
             unreachable!()
         }

@@ -6,10 +6,10 @@ use std::ops::{Add, Mul};
 use bytemuck::Pod;
 use num_complex::{Complex32, Complex64};
 
-use super::elementwise::convert;
-use super::layout::unravel;
 use super::reduction::window_positions;
 use crate::ir::*;
+use crate::reference::convert;
+use crate::tensor::unravel;
 use crate::tensor::{reverse, scratch, transpose};
 
 trait Number: Pod + Send + Sync + Add<Output = Self> + Mul<Output = Self> {}

@@ -4,10 +4,10 @@
 use std::cmp::Reverse;
 
 use super::Closure;
-use super::elementwise::convert;
-use super::layout::unravel;
 use super::scalar::ScalarFunction;
 use crate::ir::*;
+use crate::reference::convert;
+use crate::tensor::unravel;
 use crate::tensor::{Bits, Codec, Reader, View, Writer, scratch};
 
 /// The tensors, converted to the element types that a region works in.

@@ -1,8 +1,8 @@
 //! Regions over scalars, which reductions, scatters and sorts call once for each element.
 
-use super::elementwise::{Kernel, kernel};
 use super::{Closure, Datum};
 use crate::ir::*;
+use crate::reference::{Kernel, kernel};
 use crate::tensor::Bits;
 
 /// A region, prepared so that calling it allocates nothing if all its ops are elementwise.
@@ -75,7 +75,7 @@ fn steps(body: &Body) -> Option<Vec<Instruction>> {
                 let bits = literal.as_splat()?.bits_at(0);
                 Box::new(move |_| bits)
             }
-            op => kernel(op, body.ty(*inst.operands.first()?).as_tensor()?.dtype)?,
+            op => kernel(op.as_elementwise()?, body.ty(*inst.operands.first()?).as_tensor()?.dtype),
         };
         let operands = std::array::from_fn(|i| inst.operands.get(i).unwrap_or(&result).index());
         Some(Instruction { kernel, operands, result: result.index() })

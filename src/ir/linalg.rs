@@ -13,81 +13,35 @@ const PRECISIONS: [(char, DType); 4] =
 const COMPLEX_NAMES: [[&str; 2]; 4] =
     [["orgqr", "ungqr"], ["ormqr", "unmqr"], ["syevd", "heevd"], ["sytrd", "hetrd"]];
 
-impl Routine {
+/// What the compiler knows of a routine.
+pub(crate) trait RoutineFacts: Sized {
     /// The largest order at which generated code, with a lane for each matrix, beats the built-in routine.
-    pub const LARGEST_IN_LANES: usize = 32;
-
-    fn all() -> impl Iterator<Item = Self> {
-        let flags = [false, true];
-        iproduct!(flags, flags, flags, 0..3).flat_map(|(a, b, c, d)| {
-            [
-                Self::Cholesky { lower: a },
-                Self::Lu,
-                Self::TriangularSolve {
-                    left_side: a,
-                    lower: b,
-                    unit_diagonal: c,
-                    transposed: d > 0,
-                    adjoint: d > 1,
-                },
-                Self::Qr,
-                Self::PivotedQr,
-                Self::HouseholderProduct,
-                Self::ApplyHouseholder { left_side: a, adjoint: b },
-                Self::Eigh { lower: a, vectors: b },
-                Self::Svd { full: a, vectors: b },
-                Self::Eig { left: a, right: b },
-                Self::Schur { vectors: a },
-                Self::Hessenberg,
-                Self::Tridiagonal { lower: a },
-                Self::TridiagonalSolve { perturbed: a },
-                Self::SparseProduct,
-            ]
-        })
-    }
-
-    /// LAPACK's name for a real matrix, and the options under JAX's names.
-    fn lapack(self) -> (&'static str, Vec<(&'static str, char)>) {
-        let letter = |flag: bool, yes: char, no: char| if flag { yes } else { no };
-        let (uplo, wanted) =
-            (|lower| ("uplo", letter(lower, 'L', 'U')), |name, flag| (name, letter(flag, 'V', 'N')));
-        match self {
-            Self::Cholesky { lower } => ("potrf", vec![uplo(lower)]),
-            Self::Lu => ("getrf", vec![]),
-            Self::TriangularSolve { left_side, lower, unit_diagonal, transposed, adjoint } => {
-                let (side, diag) = (letter(left_side, 'L', 'R'), letter(unit_diagonal, 'U', 'N'));
-                let trans = letter(transposed, letter(adjoint, 'C', 'T'), 'N');
-                ("trsm", vec![("side", side), uplo(lower), ("trans_x", trans), ("diag", diag)])
-            }
-            Self::Qr => ("geqrf", vec![]),
-            Self::PivotedQr => ("geqp3", vec![]),
-            Self::HouseholderProduct => ("orgqr", vec![]),
-            Self::ApplyHouseholder { left_side, adjoint } => (
-                "ormqr",
-                vec![("left", letter(left_side, 'L', 'R')), ("transpose", letter(adjoint, 'C', 'N'))],
-            ),
-            Self::Eigh { lower, vectors } => ("syevd", vec![wanted("mode", vectors), uplo(lower)]),
-            Self::Svd { full, vectors } => {
-                ("gesdd", vec![("mode", letter(vectors, letter(full, 'A', 'S'), 'N'))])
-            }
-            Self::Eig { left, right } => {
-                ("geev", vec![wanted("compute_left", left), wanted("compute_right", right)])
-            }
-            Self::Schur { vectors } => ("gees", vec![wanted("mode", vectors), ("sort", 'N')]),
-            Self::Hessenberg => ("gehrd", vec![]),
-            Self::Tridiagonal { lower } => ("sytrd", vec![uplo(lower)]),
-            Self::TridiagonalSolve { perturbed } => (if perturbed { "lagts" } else { "gtsv" }, vec![]),
-            Self::SparseProduct => ("csrmm", vec![]),
-        }
-    }
-
-    pub fn lapack_name(self) -> &'static str {
-        self.lapack().0
-    }
-
+    const LARGEST_IN_LANES: usize;
+    fn lapack_name(self) -> &'static str;
     /// Like `trsm L U N N`.
-    pub fn spelling(self) -> String {
-        let (name, options) = self.lapack();
+    fn spelling(self) -> String;
+    fn from_spelling(spelling: &str) -> Option<Self>;
+    /// The routines that have this target for some dtype.
+    fn with_target(target: &str) -> impl Iterator<Item = Self>;
+    /// Whether the call asks for this routine, given that it has its target.
+    fn is_meant_by(self, call: &CustomCall, first: &TensorType) -> bool;
+    /// The call that JAX would make, with the attributes that have XLA hand its matrices over column by column.
+    fn as_call(self, operands: &[Type], results: Vec<Type>) -> (CustomCall, Attributes);
+    /// How many leading axes of every operand and result count the problems.
+    fn batch_rank(self, first: &TensorType) -> usize;
+    /// The routine for these types, on one thread. It skips what it can of the results that are not read.
+    fn planned(self, isa: Isa, types: [&[&TensorType]; 2], is_read: impl Fn(usize) -> bool) -> Linalg;
+}
+
+impl RoutineFacts for Routine {
+    const LARGEST_IN_LANES: usize = 32;
+
+    fn lapack_name(self) -> &'static str {
+        lapack(self).0
+    }
+
+    fn spelling(self) -> String {
+        let (name, options) = lapack(self);
         let unused = (self == Self::Svd { full: true, vectors: false }).then_some('A');
         options
             .into_iter()
@@ -96,52 +50,28 @@ impl Routine {
             .fold(name.into(), |text, letter| format!("{text} {letter}"))
     }
 
-    pub fn from_spelling(spelling: &str) -> Option<Self> {
-        Self::all().find(|routine| routine.spelling() == spelling)
+    fn from_spelling(spelling: &str) -> Option<Self> {
+        all_routines().find(|routine| routine.spelling() == spelling)
     }
 
-    fn target(self, dtype: DType) -> Option<String> {
-        let (name, (precision, _)) = match self {
-            Self::SparseProduct => return Some(SPARSE.into()),
-            Self::TridiagonalSolve { perturbed: true } => return Some(PERTURBED.into()),
-            _ => (self.lapack().0, PRECISIONS.iter().find(|it| it.1 == dtype)?),
-        };
-        let complex = COMPLEX_NAMES.iter().find(|names| names[0] == name && dtype.is_complex());
-        Some(format!("lapack_{precision}{}_ffi", complex.map_or(name, |names| names[1])))
-    }
-
-    fn config(self, first: &TensorType) -> Attributes {
-        let entry = |(name, letter): (&str, char)| match name {
-            "left" | "transpose" => (name.into(), matches!(letter, 'L' | 'C').to_string().into()),
-            _ => (name.into(), format!("{} : ui8", letter as u8).into()),
-        };
-        let order = first.shape.last().copied().unwrap_or(0);
-        let range =
-            [("high", order), ("low", 1)].map(|(name, at)| (name.into(), format!("{at} : i32").into()));
-        let range = range.into_iter().filter(|_| self == Self::Hessenberg);
-        self.lapack().1.into_iter().sorted().map(entry).chain(range).collect()
-    }
-
-    /// The routines that have this target for some dtype.
-    pub fn with_target(target: &str) -> impl Iterator<Item = Self> {
+    fn with_target(target: &str) -> impl Iterator<Item = Self> {
         let target = target.replace("gesvd", "gesdd");
         let is_possible = target.starts_with("lapack_") || [SPARSE, PERTURBED].contains(&&*target);
-        let all = is_possible.then(|| Self::all().unique()).into_iter().flatten();
-        all.filter(move |routine| PRECISIONS.iter().any(|it| routine.target(it.1).as_ref() == Some(&target)))
+        let all = is_possible.then(|| all_routines().unique()).into_iter().flatten();
+        all.filter(move |routine| {
+            PRECISIONS.iter().any(|it| target_of(*routine, it.1).as_ref() == Some(&target))
+        })
     }
 
-    /// Whether the call asks for this routine, given that it has its target.
-    pub fn is_meant_by(self, call: &CustomCall, first: &TensorType) -> bool {
+    fn is_meant_by(self, call: &CustomCall, first: &TensorType) -> bool {
         let number = |text: &str| text.split(' ').next().map(str::to_owned);
-        self.target(first.dtype) == Some(call.target.replace("gesvd", "gesdd"))
-            && self
-                .config(first)
+        target_of(self, first.dtype) == Some(call.target.replace("gesvd", "gesdd"))
+            && config_of(self, first)
                 .iter()
                 .all(|(name, value)| call.option(name).and_then(number) == number(value))
     }
 
-    /// The call that JAX would make, with the attributes that have XLA hand its matrices over column by column.
-    pub fn as_call(self, operands: &[Type], results: Vec<Type>) -> (CustomCall, Attributes) {
+    fn as_call(self, operands: &[Type], results: Vec<Type>) -> (CustomCall, Attributes) {
         let first = operands[0].as_tensor().expect("the op's constraints require a tensor");
         let matrix_rank = self.batch_rank(first) + 2;
         let layout = |ty: &Type| {
@@ -152,19 +82,18 @@ impl Routine {
         };
         let layouts = [("operand_layouts", operands), ("result_layouts", &results)]
             .map(|(name, types)| (name.into(), format!("[{}]", types.iter().map(layout).join(", ")).into()));
-        let config = self.config(first);
+        let config = config_of(self, first);
         let written =
             format!("{{{}}}", config.iter().map(|(name, value)| format!("{name} = {value}")).join(", "));
         let attributes =
             [("api_version".into(), "4 : i32".into()), ("backend_config".into(), written.into())];
-        let target = self.target(first.dtype).expect("the op's constraints require such a dtype").into();
+        let target = target_of(self, first.dtype).expect("the op's constraints require such a dtype").into();
         let call =
             CustomCall { target, has_side_effect: false, config, called_computations: Vec::new(), results };
         (call, attributes.into_iter().chain(layouts).collect())
     }
 
-    /// How many leading axes of every operand and result count the problems.
-    pub fn batch_rank(self, first: &TensorType) -> usize {
+    fn batch_rank(self, first: &TensorType) -> usize {
         first.rank().saturating_sub(if matches!(self, Self::TridiagonalSolve { .. } | Self::SparseProduct) {
             1
         } else {
@@ -172,8 +101,7 @@ impl Routine {
         })
     }
 
-    /// The routine for these types, on one thread. It skips what it can of the results that are not read.
-    pub fn planned(
+    fn planned(
         self,
         isa: Isa,
         [operands, results]: [&[&TensorType]; 2],
@@ -191,12 +119,96 @@ impl Routine {
         Linalg {
             routine: self,
             isa,
-            threads: 1,
+            threads: None,
             batch: operands[0].shape[..batch].iter().product(),
             inputs: operands.iter().map(part).collect(),
             outputs: results.iter().enumerate().map(output).collect(),
         }
     }
+}
+
+fn all_routines() -> impl Iterator<Item = Routine> {
+    let flags = [false, true];
+    iproduct!(flags, flags, flags, 0..3).flat_map(|(a, b, c, d)| {
+        [
+            Routine::Cholesky { lower: a },
+            Routine::Lu,
+            Routine::TriangularSolve {
+                left_side: a,
+                lower: b,
+                unit_diagonal: c,
+                transposed: d > 0,
+                adjoint: d > 1,
+            },
+            Routine::Qr,
+            Routine::PivotedQr,
+            Routine::HouseholderProduct,
+            Routine::ApplyHouseholder { left_side: a, adjoint: b },
+            Routine::Eigh { lower: a, vectors: b },
+            Routine::Svd { full: a, vectors: b },
+            Routine::Eig { left: a, right: b },
+            Routine::Schur { vectors: a },
+            Routine::Hessenberg,
+            Routine::Tridiagonal { lower: a },
+            Routine::TridiagonalSolve { perturbed: a },
+            Routine::SparseProduct,
+        ]
+    })
+}
+
+/// LAPACK's name for a real matrix, and the options under JAX's names.
+fn lapack(routine: Routine) -> (&'static str, Vec<(&'static str, char)>) {
+    let letter = |flag: bool, yes: char, no: char| if flag { yes } else { no };
+    let (uplo, wanted) =
+        (|lower| ("uplo", letter(lower, 'L', 'U')), |name, flag| (name, letter(flag, 'V', 'N')));
+    match routine {
+        Routine::Cholesky { lower } => ("potrf", vec![uplo(lower)]),
+        Routine::Lu => ("getrf", vec![]),
+        Routine::TriangularSolve { left_side, lower, unit_diagonal, transposed, adjoint } => {
+            let (side, diag) = (letter(left_side, 'L', 'R'), letter(unit_diagonal, 'U', 'N'));
+            let trans = letter(transposed, letter(adjoint, 'C', 'T'), 'N');
+            ("trsm", vec![("side", side), uplo(lower), ("trans_x", trans), ("diag", diag)])
+        }
+        Routine::Qr => ("geqrf", vec![]),
+        Routine::PivotedQr => ("geqp3", vec![]),
+        Routine::HouseholderProduct => ("orgqr", vec![]),
+        Routine::ApplyHouseholder { left_side, adjoint } => {
+            ("ormqr", vec![("left", letter(left_side, 'L', 'R')), ("transpose", letter(adjoint, 'C', 'N'))])
+        }
+        Routine::Eigh { lower, vectors } => ("syevd", vec![wanted("mode", vectors), uplo(lower)]),
+        Routine::Svd { full, vectors } => {
+            ("gesdd", vec![("mode", letter(vectors, letter(full, 'A', 'S'), 'N'))])
+        }
+        Routine::Eig { left, right } => {
+            ("geev", vec![wanted("compute_left", left), wanted("compute_right", right)])
+        }
+        Routine::Schur { vectors } => ("gees", vec![wanted("mode", vectors), ("sort", 'N')]),
+        Routine::Hessenberg => ("gehrd", vec![]),
+        Routine::Tridiagonal { lower } => ("sytrd", vec![uplo(lower)]),
+        Routine::TridiagonalSolve { perturbed } => (if perturbed { "lagts" } else { "gtsv" }, vec![]),
+        Routine::SparseProduct => ("csrmm", vec![]),
+    }
+}
+
+fn target_of(routine: Routine, dtype: DType) -> Option<String> {
+    let (name, (precision, _)) = match routine {
+        Routine::SparseProduct => return Some(SPARSE.into()),
+        Routine::TridiagonalSolve { perturbed: true } => return Some(PERTURBED.into()),
+        _ => (lapack(routine).0, PRECISIONS.iter().find(|it| it.1 == dtype)?),
+    };
+    let complex = COMPLEX_NAMES.iter().find(|names| names[0] == name && dtype.is_complex());
+    Some(format!("lapack_{precision}{}_ffi", complex.map_or(name, |names| names[1])))
+}
+
+fn config_of(routine: Routine, first: &TensorType) -> Attributes {
+    let entry = |(name, letter): (&str, char)| match name {
+        "left" | "transpose" => (name.into(), matches!(letter, 'L' | 'C').to_string().into()),
+        _ => (name.into(), format!("{} : ui8", letter as u8).into()),
+    };
+    let order = first.shape.last().copied().unwrap_or(0);
+    let range = [("high", order), ("low", 1)].map(|(name, at)| (name.into(), format!("{at} : i32").into()));
+    let range = range.into_iter().filter(|_| routine == Routine::Hessenberg);
+    lapack(routine).1.into_iter().sorted().map(entry).chain(range).collect()
 }
 
 impl Builder {

@@ -38,6 +38,7 @@ pub(crate) use fixed::Fixed;
 pub(crate) use index_map::IndexMap;
 pub(crate) use infer::{TypeError, check_open, infer};
 pub(crate) use interface::{Aval, AvalElement, Interface, Skeleton};
+pub(crate) use linalg::RoutineFacts as _;
 pub(crate) use literal::{Identity, Literal};
 pub(crate) use native::{is_idempotent_init, is_native, is_scalar_code, is_scalar_op};
 pub(crate) use op::*;
@@ -49,6 +50,7 @@ pub(crate) use structure::Structure;
 pub(crate) use types::{Type, Types};
 pub(crate) use verify::{MAX_NESTING, is_verifying};
 pub(crate) use weights::{Undo, Weights};
+pub(crate) use winograd::{WinogradComposite as _, winograd_kernel_matrix};
 
 pub(crate) use crate::common::*;
 pub(crate) use crate::execute::routines::Routine;

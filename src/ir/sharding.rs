@@ -1,7 +1,7 @@
 //! How values are split over a mesh of devices, in Shardy's terms.
 
 use super::*;
-use crate::execute::devices::Device;
+use crate::devices::Device;
 use crate::tensor::IndexDomain;
 
 /// Each device is a thread.

@@ -12,6 +12,11 @@ use crate::ir::*;
 
 /// The reader of a binary format, if `bytes` start one.
 fn binary_reader(bytes: &[u8]) -> Option<fn(&Input) -> Result<Program>> {
+    if crate::file::is_compiled(bytes) {
+        return Some(|input| {
+            Err(invalid!("{} is a compiled program, which can be run but holds no module", input.name))
+        });
+    }
     match *bytes.first_chunk()? {
         MAGIC => Some(|input| read_bytecode(input.cursor(0..usize::MAX))),
         start => is_exported(start).then_some(read_exported),
@@ -42,7 +47,7 @@ pub(crate) fn read_file(path: &Path) -> Result<Program> {
     let (name, failed, mut bytes) =
         (path.display().to_string(), |error| io_error("read", path, error), Vec::new());
     let mut file = File::open(path).map_err(failed)?;
-    let metadata = (&file).take(4).read_to_end(&mut bytes).and_then(|_| file.metadata()).map_err(failed)?;
+    let metadata = (&file).take(8).read_to_end(&mut bytes).and_then(|_| file.metadata()).map_err(failed)?;
     // A pipe cannot be read out of order.
     if let Some(read) = binary_reader(&bytes).filter(|_| metadata.is_file()) {
         return with_room(|| read(&Input::of_file(&name, file, metadata.len() as usize)));

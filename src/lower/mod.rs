@@ -8,8 +8,10 @@ mod attribute;
 mod exported;
 mod input;
 mod load;
+#[cfg_attr(not(feature = "jit"), path = "no_mlir.rs")]
 mod mlir;
 mod ops;
+#[cfg(feature = "jit")]
 mod pass_manager;
 mod print;
 mod read;
@@ -22,7 +24,15 @@ pub(crate) use artifact::portable_artifact;
 pub(crate) use exported::write_exported;
 pub(crate) use load::{read_bytes, read_file, read_parts};
 pub(crate) use mlir::{bytecode, generic_text};
-pub(crate) use pass_manager::UpstreamPass;
 pub(crate) use print::print;
 pub(crate) use read::{expand_shorthand, string_of};
 pub(crate) use vhlo::Version;
+
+/// One of MLIR's passes that is sound on unregistered ops.
+#[derive(Clone, Copy)]
+pub(crate) enum UpstreamPass {
+    Canonicalize,
+    Sccp,
+    StripDebugInfo,
+    SymbolPrivatize,
+}

@@ -2,18 +2,10 @@
 
 use melior::pass::{self, PassManager, transform};
 
+use super::UpstreamPass;
 use crate::ir::*;
 use crate::lower::mlir::{mlir_failure, with_module};
 use crate::lower::read::read_module;
-
-/// One of MLIR's passes that is sound on unregistered ops.
-#[derive(Clone, Copy)]
-pub(crate) enum UpstreamPass {
-    Canonicalize,
-    Sccp,
-    StripDebugInfo,
-    SymbolPrivatize,
-}
 
 impl UpstreamPass {
     /// Only what has a text survives.

@@ -21,6 +21,7 @@ mod physicalize;
 mod refine_shapes;
 mod sharding;
 mod simplify;
+mod strip_shardings;
 mod symbol_dce;
 mod term;
 pub(crate) mod transform;
@@ -65,6 +66,7 @@ pub(crate) const PASSES: &[(&str, Action, &str)] = &[
     ("insert-reshards", Rewrite(sharding::reshard), "Makes each op's shardings agree"),
     ("partition", Rewrite(sharding::partition), "Runs the two above, and writes each device's program"),
     ("keep-terms", Rewrite(sharding::keep_terms::run), "Lets each device take and give its term of a sum"),
+    ("strip-shardings", Rewrite(strip_shardings::run), "Puts a function on a mesh onto one device"),
     ("expand-custom-calls", Rewrite(expand_custom_calls::run), "Resolves annotations, LAPACK and ApproxTopK"),
     ("bind-callbacks", Rewrite(bind_callbacks::run), "Replaces host transfers by calls of their closures"),
     ("assign-layouts", Rewrite(assign_layouts::run), "Keeps features innermost in and between convolutions"),
@@ -110,6 +112,8 @@ pub(crate) const TO_STABLEHLO: &[&str] = &[
 pub(crate) const TO_COMPUTATIONS: &[&str] = TO_STABLEHLO.split_at(TO_STABLEHLO.len() - 2).0;
 /// From StableHLO for one device to what the interpreter runs.
 pub(crate) const TO_BOUND: &[&str] = &["expand-custom-calls", "bind-callbacks"];
+/// The same for a file, which has one device, and whose channels are bound once it is loaded.
+pub(crate) const TO_UNBOUND: &[&str] = &["strip-shardings", "expand-custom-calls"];
 /// From there to what the planner takes.
 pub(crate) const TO_OPTIMIZED: &[&str] = &[
     "simplify",

@@ -97,7 +97,7 @@ fn spelled(
     kernel =
         b.transpose(kernel, &[&conv.kernel.spatial, &[conv.kernel.feature, conv.kernel.batch][..]].concat());
     let (matrix, taps) =
-        (b.constant(tile.kernel_matrix()), b.reshape(kernel, &[9, forward.image[3], result[3]]));
+        (b.constant(winograd_kernel_matrix(tile)), b.reshape(kernel, &[9, forward.image[3], result[3]]));
     let weights = dot(b, [1, 0], [&[], &[]], [matrix, taps]);
     let (weights, points) = (b.barrier(weights), forward.emit(b, input));
     let products = dot(b, [2, 1], [&[0], &[0]], [points, weights]);

@@ -1,12 +1,17 @@
 //! The one route from a traced program to running code. Each stage is made from the one before, and kept for dumping.
 
+use std::time::Duration;
+
+use tracelo_runtime::program::Function as Loaded;
+
 use super::dump::Folder;
 use super::precompute::precomputed;
 use super::{CompileOptions, CpuFunction};
 use crate::channels::{Environment, HostFunction, LoadedCallback};
-use crate::execute::Engine;
-use crate::execute::devices::Topology;
-use crate::execute::processes::Ticket;
+use crate::devices::Topology;
+use crate::devices::processes::Ticket;
+use crate::engine::Engine;
+use crate::execute::Home;
 use crate::ir::*;
 use crate::passes::transform::NanOrigins;
 use crate::passes::{ShardingReport, partitioned};
@@ -34,12 +39,66 @@ pub(crate) enum Backend {
     /// With a launch, the function is what each of its devices runs.
     Cpu(Arc<CpuFunction>, Option<Launch>),
     Plugin(PluginLaunch),
+    /// From a file that was compiled ahead of time.
+    Loaded(Box<Loaded>),
+}
+
+/// The tensors among a lowered function's parameters and results.
+pub(super) struct Signature {
+    pub inputs: Vec<TensorType>,
+    pub outputs: Vec<TensorType>,
+    /// For each of the inputs, whether it is donated.
+    pub donated: Vec<bool>,
+    pub donated_params: Vec<usize>,
+}
+
+impl Signature {
+    /// `entry` is what lowering has made of the `traced` function that the options are about.
+    pub fn of(traced: &Program, entry: &Function, options: &CompileOptions) -> Result<Self> {
+        let (body, params) = (&entry.body, traced.function(&options.entry)?.body.params.len());
+        if let Some(position) = options.donated.iter().find(|&&position| position >= params) {
+            return Err(invalid!("cannot donate parameter {position} of a function that has {params}"));
+        }
+        // Lowering may have put a token first.
+        let donated_params = options.donated.iter().map(|it| it + body.params.len() - params).collect_vec();
+        let tensors =
+            |values: &[Value]| values.iter().flat_map(|&it| body.ty(it).tensors()).cloned().collect_vec();
+        let of_param = |(position, &param): (usize, &Value)| {
+            vec![donated_params.contains(&position); tensors(&[param]).len()]
+        };
+        let donated = body.params.iter().enumerate().flat_map(of_param).collect();
+        Ok(Self { inputs: tensors(&body.params), outputs: tensors(&body.results), donated, donated_params })
+    }
+}
+
+/// Nested regions make every phase recurse, and the caller's stack may be a small one.
+pub(super) fn with_room<T>(compile: impl FnOnce() -> T) -> T {
+    stacker::maybe_grow(6 << 20, 16 << 20, compile)
 }
 
 impl Compilation {
     pub fn new(traced: &Program, placement: &Placement, options: &CompileOptions) -> Result<Self> {
-        // Nested regions make every phase recurse, and the caller's stack may be a small one.
-        stacker::maybe_grow(6 << 20, 16 << 20, || Self::compile(traced, placement, options))
+        with_room(|| Self::compile(traced, placement, options))
+    }
+
+    /// Of a function from a file, of whose stages only the plan is left.
+    pub fn loaded(function: Loaded) -> Self {
+        let mut donated = vec![false; function.record.inputs.len()];
+        for slot in &function.plan.buffers {
+            if let Home::Donated(position) = slot.home {
+                donated[position] = true;
+            }
+        }
+        Self {
+            programs: Vec::new(),
+            input_types: function.record.inputs.clone(),
+            output_types: function.record.outputs.clone(),
+            donated,
+            has_effects: function.callees.iter().any(|callee| !callee.action.is_interpreted()),
+            report: ShardingReport::default(),
+            nan_origins: None,
+            backend: Backend::Loaded(function.into()),
+        }
     }
 
     fn compile(traced: &Program, placement: &Placement, options: &CompileOptions) -> Result<Self> {
@@ -56,22 +115,10 @@ impl Compilation {
         lowered = passes::run(passes::TO_STABLEHLO, &lowered)?;
         keep(Stage::StableHlo, &lowered)?;
         let entry = lowered.function(&options.entry)?;
-        let params = traced.function(&options.entry)?.body.params.len();
-        if let Some(position) = options.donated.iter().find(|&&position| position >= params) {
-            return Err(invalid!("cannot donate parameter {position} of a function that has {params}"));
-        }
-        // Lowering may have put a token first.
-        let positions = options.donated.iter().map(|it| it + entry.body.params.len() - params).collect_vec();
-        let tensors = |values: &[Value]| {
-            values.iter().flat_map(|&it| entry.body.ty(it).tensors()).cloned().collect_vec()
-        };
-        let (input_types, mut output_types) = (tensors(&entry.body.params), tensors(&entry.body.results));
+        let Signature { inputs: input_types, outputs: mut output_types, donated, donated_params: positions } =
+            Signature::of(traced, entry, options)?;
         output_types.pop_if(|_| nan_origins.is_some());
-        let of_param = |(position, &param): (usize, &Value)| {
-            vec![positions.contains(&position); tensors(&[param]).len()]
-        };
-        let (donated, has_effects) =
-            (entry.body.params.iter().enumerate().flat_map(of_param).collect(), entry.body.has_effects());
+        let has_effects = entry.body.has_effects();
         let finished = |programs, backend, report| Self {
             programs,
             backend,
@@ -82,15 +129,14 @@ impl Compilation {
             report,
             nan_origins,
         };
+        let mut bound = lowered.clone();
+        bound.bindings.extend(options.callbacks.iter().map(LoadedCallback::handle));
         if let Some(client) = &options.plugin {
-            let mut bound = lowered.clone();
-            bound.bindings.extend(options.callbacks.iter().map(LoadedCallback::handle));
             let backend = Backend::Plugin(PluginLaunch::new(client, &bound, entry, placement, &positions)?);
             return Ok(finished(programs, backend, ShardingReport::default()));
         }
 
-        let (mut program, mut launch, mut report) = (lowered.only(entry), None, ShardingReport::default());
-        program.bindings.extend(options.callbacks.iter().map(LoadedCallback::handle));
+        let (mut program, mut launch, mut report) = (bound.only(entry), None, ShardingReport::default());
         let mut threads = options.threads.unwrap_or_else(rayon::current_num_threads);
         if !placement.is_default() || !entry.meshes().is_empty() {
             let partitioned = partitioned(&program, entry)?;
@@ -112,7 +158,7 @@ impl Compilation {
 
         let target = |threads: usize| {
             let threads = threads.clamp(1, rayon::current_num_threads());
-            let target = Target::new(options.isa, options.dot_products, threads, options.thresholds);
+            let target = Target::new(options.instructions, threads, options.thresholds);
             Target { start: options.start.clone(), ..target }
         };
         let function = match options.engine {
@@ -137,6 +183,7 @@ impl Compilation {
         let placed = match &self.backend {
             Backend::Plugin(plugin) => &plugin.outputs[..],
             Backend::Cpu(_, launch) => launch.as_ref().map_or(&[][..], |launch| &launch.outputs),
+            Backend::Loaded(_) => &[],
         };
         self.output_types
             .iter()
@@ -170,22 +217,46 @@ impl Compilation {
         closures: &[HostFunction],
         ticket: Option<Ticket>,
     ) -> Result<Vec<Storage>> {
+        let on_host = |inputs: Vec<Storage>, run: &dyn Fn(_) -> Result<Vec<Tensor>>| {
+            let arguments = inputs.into_iter().map(Storage::into_host).collect::<Result<_>>()?;
+            Ok(run(arguments)?.into_iter().map(Storage::Host).collect())
+        };
         match &self.backend {
             Backend::Plugin(plugin) => plugin.run(inputs),
+            Backend::Loaded(function) => on_host(inputs, &|arguments| function.call(arguments)),
             Backend::Cpu(function, Some(launch)) => launch.run(function, inputs, closures, ticket),
             Backend::Cpu(function, None) => {
                 let env = Environment { closures: closures.to_vec(), ..Environment::default() };
-                let arguments = inputs.into_iter().map(Storage::into_host).collect::<Result<_>>()?;
-                Ok(function.run(&env, arguments)?.into_iter().map(Storage::Host).collect())
+                on_host(inputs, &|arguments| function.run(&env, arguments))
             }
         }
     }
 
     pub fn cpu(&self) -> Result<&CpuFunction> {
-        let Backend::Cpu(function, _) = &self.backend else {
-            return Err(invalid!("a PJRT plugin does not show its plan or its kernels"));
+        match &self.backend {
+            Backend::Cpu(function, _) => Ok(function),
+            Backend::Plugin(_) => Err(invalid!("a PJRT plugin does not show its plan or its kernels")),
+            Backend::Loaded(_) => Err(no_stages()),
+        }
+    }
+
+    pub fn peak_bytes(&self) -> Result<usize> {
+        let Backend::Loaded(function) = &self.backend else {
+            return Ok(self.cpu()?.native()?.plan.peak_bytes() * self.device_count());
         };
-        Ok(function)
+        Ok(function.plan.peak_bytes())
+    }
+
+    pub fn interpreted_steps(&self) -> Result<usize> {
+        let Backend::Loaded(function) = &self.backend else { return Ok(self.cpu()?.interpreted_steps()) };
+        Ok(function.interpreted_steps())
+    }
+
+    pub fn profile(&self, arguments: &[Tensor], duration: Duration) -> Result<String> {
+        let Backend::Loaded(function) = &self.backend else {
+            return self.cpu()?.profile(arguments, duration);
+        };
+        function.profile(arguments, duration)
     }
 
     pub fn device_count(&self) -> usize {
@@ -199,13 +270,18 @@ impl Compilation {
 
     pub fn dump(&self, stage: Stage) -> Result<String> {
         match stage {
+            _ if self.programs.is_empty() => Err(no_stages()),
             Stage::Traced | Stage::StableHlo | Stage::Partitioned | Stage::Optimized => {
                 lower::print(self.program(stage), false)
             }
             Stage::Plan => Ok(self.cpu()?.native()?.describe()),
             Stage::Kernels => Ok(self.cpu()?.native()?.source().mlir()),
-            Stage::Llvm => self.cpu()?.native()?.source().llvm_ir(),
-            Stage::Asm => self.cpu()?.native()?.source().assembly(),
+            Stage::Llvm => self.cpu()?.native().and_then(|it| it.source().llvm_ir(&it.machine())),
+            Stage::Asm => self.cpu()?.native().and_then(|it| it.source().assembly(&it.machine())),
         }
     }
+}
+
+fn no_stages() -> Error {
+    invalid!("a compiled program does not keep its stages")
 }

@@ -50,7 +50,7 @@ impl CpuFunction {
 
 /// Runs an instruction that the plan has no kernel for. Only a callback borrows the plan's memory.
 fn call_out(
-    External { inst, input_types }: &External,
+    External { inst, input_types, .. }: &External,
     env: &Environment,
     inputs: &[&[u8]],
     outputs: &mut [&mut [u8]],

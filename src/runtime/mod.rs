@@ -1,5 +1,6 @@
 //! Compiles a program from any producer, and launches it on the CPU's devices or a plugin's. Knows nothing of tracing.
 
+pub(crate) mod ahead;
 pub mod backend;
 mod compilation;
 pub(crate) mod compile;

@@ -2,8 +2,8 @@
 
 use super::pjrt;
 use crate::channels::LoadedCallback;
-use crate::execute::Engine;
-use crate::execute::routines::{DotProducts, Isa};
+use crate::engine::Engine;
+use crate::execute::InstructionSet;
 use crate::runtime::compile::{Start, Thresholds};
 
 pub(crate) static DEBUG_NANS: std::sync::LazyLock<bool> =
@@ -36,8 +36,7 @@ pub struct CompileOptions {
     pub deletes_donated: bool,
     /// Gives a module whose mesh names no devices those of [`Client::world`](crate::sharding::Client::world).
     pub across_processes: bool,
-    pub(crate) isa: Isa,
-    pub(crate) dot_products: DotProducts,
+    pub(crate) instructions: InstructionSet,
     pub(crate) thresholds: Thresholds,
     pub(crate) start: Start,
 }
@@ -56,8 +55,7 @@ impl Default for CompileOptions {
             deletes_donated: false,
             across_processes: false,
             debug_nans: *DEBUG_NANS,
-            isa: Isa::host(),
-            dot_products: DotProducts::host(),
+            instructions: InstructionSet::host(),
             thresholds: Thresholds::divided_by(1),
             start: Start::default(),
         }
@@ -70,7 +68,7 @@ impl CompileOptions {
     #[doc(hidden)]
     pub fn for_tests(isa: &str, divisor: usize) -> Self {
         let thresholds = Thresholds::divided_by(divisor.max(1));
-        Self { isa: Isa::detect(isa), dot_products: DotProducts::detect(isa), thresholds, ..Self::default() }
+        Self { instructions: InstructionSet::best_up_to(isa), thresholds, ..Self::default() }
     }
 
     /// Emulates the kernels, at least for the first call.

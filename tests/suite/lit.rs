@@ -6,8 +6,10 @@ use crate::support::{TRACELO, in_project, succeed};
 
 #[test]
 fn lit_tests_pass() {
-    let llvm =
-        std::env::var_os("MLIR_SYS_220_PREFIX").map_or_else(|| in_project(".toolchain/mlir"), Into::into);
+    let prefix =
+        std::env::var_os("MLIR_SYS_220_PREFIX").map_or_else(|| in_project("scripts/mlir"), Into::into);
+    let llvm = Command::new(prefix.join("bin/llvm-config")).arg("--prefix").output().unwrap().stdout;
+    let llvm = std::path::PathBuf::from(String::from_utf8(llvm).unwrap().trim());
     let find = |tool: &str| {
         let found = ["bin", "libexec/llvm"]
             .map(|folder| llvm.join(folder).join(tool))

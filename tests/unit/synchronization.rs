@@ -1,46 +1,16 @@
-//! The hand-written synchronization, under every interleaving that `loom` finds.
+//! The synchronization between devices, under every interleaving that `loom` finds.
 
 use std::sync::Arc;
 
-use loom::cell::UnsafeCell;
 use loom::thread;
 
-use crate::execute::devices::{Exchange, Process, Queue};
-use crate::execute::team::Team;
+use crate::devices::{Exchange, Process, Queue};
 use crate::tensor::{DType, Tensor};
 
 fn model(check: fn()) {
     let mut builder = loom::model::Builder::new();
     builder.preemption_bound = Some(3);
     builder.check(check);
-}
-
-/// Memory whose every access `loom` checks for a race.
-struct Unguarded([UnsafeCell<usize>; 2]);
-
-// SAFETY: `loom` stops the test before two threads touch a cell at once.
-unsafe impl Sync for Unguarded {}
-
-impl Unguarded {
-    fn add_one(&self, cell: usize) -> usize {
-        // SAFETY: as above.
-        self.0[cell].with_mut(|count| unsafe { count.replace(*count + 1) })
-    }
-}
-
-#[test]
-fn a_team_runs_each_block_once_and_steps_follow_each_other() {
-    model(|| {
-        let (team, cells) = (Arc::new(Team::default()), Unguarded(Default::default()));
-        let helper = team.clone();
-        let helper = thread::spawn(move || [helper.help(1), helper.help(1)]);
-        for step in 0..2 {
-            // The second step swaps the cells between the threads.
-            team.lead(2, 2, &|_, block| assert_eq!(cells.add_one(block ^ step), step), || ());
-        }
-        assert_eq!([0, 1].map(|cell| cells.add_one(cell)), [2, 2]);
-        helper.join().unwrap();
-    });
 }
 
 fn on_two_devices<T: 'static>(job: fn(&Process) -> T) -> [T; 2] {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::execute::routines::Isa;
+use crate::execute::InstructionSet;
 use crate::execute::{Group, Home, Step, Work};
 use crate::ir::{Body, Op, Program, Region, UnaryOp};
 use crate::lower::read_bytes;
@@ -95,12 +95,7 @@ fn damaged_plans_are_rejected() {
     ];
     let body = passes::run(passes::TO_OPTIMIZED, &program()).unwrap().into_main();
     let plan = || {
-        PlanBuilder::new(
-            &body,
-            &[],
-            Target::new(Isa::Baseline, Default::default(), 2, Thresholds::divided_by(8)),
-        )
-        .unwrap()
+        PlanBuilder::new(&body, &[], Target::new(InstructionSet::Sse2, 2, Thresholds::divided_by(8))).unwrap()
     };
     verify(&plan()).unwrap();
     for (damage, words) in damages {

@@ -16,7 +16,8 @@ use crate::plugin::Plugin;
     name = "tracelo",
     version,
     after_help = "FILE is MLIR text or bytecode, a StableHLO portable artifact, or a serialized jax.export.Exported.\n\
-                  It may also be `-` for standard input, or an example's name."
+                  It may also be `-` for standard input, or an example's name.\n\
+                  `run`, `bench` and `dump` also take a compiled program, whose machine code you must trust."
 )]
 pub enum Command {
     /// Print an example or a module at a stage of compilation
@@ -43,6 +44,8 @@ pub enum Command {
     },
     /// Write a StableHLO portable artifact, or a file for jax.export.deserialize
     Export(Export),
+    /// Write a compiled program, which runs without the compiler
+    Compile(Compile),
     /// List a PJRT plugin's devices
     #[command(mut_arg("plugin", |plugin| plugin.required(true)))]
     Devices(Plugin),
@@ -148,8 +151,27 @@ pub struct Export {
     pub shapes: Shapes,
 }
 
-/// Static shapes for a module that has symbolic ones.
 #[derive(Args)]
+pub struct Compile {
+    pub file: PathBuf,
+    /// The file to write, or `-` for standard output
+    #[arg(long, short, value_name = "OUT")]
+    pub output: PathBuf,
+    /// x86-64, aarch64, native, or an instruction set such as avx2 [default: this CPU and lesser ones]
+    #[arg(long = "target", value_name = "T,U", value_delimiter = ',')]
+    pub targets: Vec<String>,
+    /// The functions to compile [default: main, or else all public ones]
+    #[arg(long = "entry", value_name = "F,G", value_delimiter = ',')]
+    pub entries: Vec<String>,
+    /// The counts of threads to plan for [default: this machine's, and powers of two up to 64]
+    #[arg(long, value_name = "N,M", value_delimiter = ',', value_parser = clap::value_parser!(u16).range(1..=1024))]
+    pub threads: Vec<u16>,
+    #[command(flatten)]
+    pub shapes: Shapes,
+}
+
+/// Static shapes for a module that has symbolic ones.
+#[derive(Args, Default)]
 pub struct Shapes {
     /// The shape of the next input that has a symbolic extent, such as 8x128
     #[arg(long = "shape", value_name = "AxB", value_parser = shape)]
@@ -160,6 +182,20 @@ pub struct Shapes {
 type Extents = Vec<usize>;
 
 impl Shapes {
+    pub fn is_empty(&self) -> bool {
+        self.shapes.is_empty()
+    }
+
+    /// The module for each run of as many shapes as it has inputs with a symbolic extent.
+    pub fn apply_each(&self, module: &Module, entry: &str) -> Outcome<Vec<Module>> {
+        let needed = module.input_types(entry)?.iter().filter(|(shape, _)| shape.contains(&None)).count();
+        let run = if self.shapes.len().is_multiple_of(needed) { needed } else { self.shapes.len() };
+        self.shapes
+            .chunks(run.max(1))
+            .map(|shapes| Self { shapes: shapes.into() }.apply(module.clone(), entry))
+            .collect()
+    }
+
     /// The module for these shapes, if any are given.
     pub fn apply(&self, module: Module, entry: &str) -> Outcome<Module> {
         if self.shapes.is_empty() {
@@ -255,12 +291,12 @@ enum Engine {
 }
 
 impl Runtime {
-    pub fn options(&self, module: &Module) -> Outcome<CompileOptions> {
+    pub fn options(&self, module: Option<&Module>) -> Outcome<CompileOptions> {
         let mut options = CompileOptions::default();
         options.entry = self.entry.clone().unwrap_or(options.entry);
         options.threads = self.threads.map(usize::from);
         match self.engine {
-            Engine::Pjrt => options.plugin = Some(self.plugin.client(Some(module))?),
+            Engine::Pjrt => options.plugin = Some(self.plugin.client(module)?),
             _ if self.plugin.plugin.is_some() => return Err("--plugin needs --engine pjrt".into()),
             Engine::Jit => options.engine = tracelo::Engine::Jit,
             Engine::Interpreter => options.engine = tracelo::Engine::Interpreter,

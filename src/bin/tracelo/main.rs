@@ -1,6 +1,7 @@
 //! The `tracelo` command.
 
 mod arguments;
+mod compile;
 mod examples;
 mod plugin;
 mod print;
@@ -8,7 +9,7 @@ mod run;
 mod test;
 
 use std::io::{self, Read, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
@@ -30,6 +31,7 @@ fn main() -> ExitCode {
             load(&file, &shapes, "main").and_then(|(it, _)| print::module(&it.vmap(size)?, &output))
         }
         Command::Export(export) => print::export(&export),
+        Command::Compile(arguments) => compile::compile(&arguments),
         Command::Run { call, output_dir } => run::run(&call, output_dir.as_deref()),
         Command::Devices(plugin) => plugin.list_devices(),
         Command::Completions { shell } => {
@@ -71,20 +73,48 @@ fn read(path: &Path) -> Outcome<(String, Vec<u8>)> {
     Ok((name, bytes))
 }
 
-/// The module in a file or, if there is no such file, the example of that name with its inputs.
-fn load(path: &Path, shapes: &Shapes, entry: &str) -> Outcome<(Module, Option<Vec<Array>>)> {
-    if let Some((_, _, build)) = examples::EXAMPLES.iter().find(|(name, ..)| path == *name && !path.is_file())
-    {
-        let example = build()?;
-        return Ok((example.module, Some(example.inputs)));
+/// Whether it is a regular file, and holds a compiled program.
+fn is_compiled(path: &Path) -> bool {
+    let mut start = [0; 8];
+    path != "-"
+        && path.is_file()
+        && std::fs::File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+        && tracelo_runtime::is_compiled(&start)
+}
+
+/// What a FILE argument stands for.
+enum Source {
+    Example(examples::Example),
+    File(PathBuf),
+    /// What has come through a pipe, and its name.
+    Piped(String, Vec<u8>),
+}
+
+impl Source {
+    /// A file or, if there is no such file, the example of that name.
+    fn open(path: &Path) -> Outcome<Self> {
+        if path.is_file() && path != "-" {
+            return Ok(Self::File(path.into()));
+        } else if let Some((_, _, build)) = examples::EXAMPLES.iter().find(|(name, ..)| path == *name) {
+            return Ok(Self::Example(build()?));
+        }
+        let may_be_example = path.extension().is_none() && path.components().count() == 1;
+        let advice = if may_be_example { "; `tracelo dump --list` shows the examples" } else { "" };
+        let (name, bytes) = read(path).map_err(|error| format!("{error}{advice}"))?;
+        Ok(Self::Piped(name, bytes))
     }
-    let may_be_example = path.extension().is_none() && path.components().count() == 1;
-    let advice = if may_be_example { "; `tracelo dump --list` shows the examples" } else { "" };
-    let module = if path.is_file() && path != "-" {
-        Module::load(path)?
-    } else {
-        let (name, text) = read(path).map_err(|error| format!("{error}{advice}"))?;
-        Module::parse(&name, text)?
-    };
-    Ok((shapes.apply(module, entry)?, None))
+
+    /// The module, and an example's inputs.
+    fn module(self, shapes: &Shapes, entry: &str) -> Outcome<(Module, Option<Vec<Array>>)> {
+        let module = match self {
+            Self::Example(example) => return Ok((example.module, Some(example.inputs))),
+            Self::File(path) => Module::load(path)?,
+            Self::Piped(name, bytes) => Module::parse(&name, bytes)?,
+        };
+        Ok((shapes.apply(module, entry)?, None))
+    }
+}
+
+fn load(path: &Path, shapes: &Shapes, entry: &str) -> Outcome<(Module, Option<Vec<Array>>)> {
+    Source::open(path)?.module(shapes, entry)
 }

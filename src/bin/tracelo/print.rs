@@ -6,15 +6,18 @@ use tracelo::{CompileOptions, Executable, ExportOptions, Module, TextOptions};
 
 use crate::arguments::{Dump, Export, Opt, Output, Stage};
 use crate::examples::EXAMPLES;
-use crate::{Outcome, load, read, report, write_out};
+use crate::{Outcome, is_compiled, load, read, report, write_out};
 
 pub const NEEDS_SHAPES: &str = "the function has symbolic shapes; give each with --shape";
-const NOT_FOR_A_TERMINAL: &str = "bytecode is not for a terminal; redirect it to a file";
+pub const NOT_FOR_A_TERMINAL: &str = "binary output is not for a terminal; redirect it to a file";
 
 pub fn dump(dump: &Dump) -> Outcome {
     let Some(file) = &dump.file else {
         return list(EXAMPLES.iter().map(|&(name, summary, _)| (name, summary)));
     };
+    if is_compiled(file) && matches!(dump.stage, Stage::Stablehlo) {
+        return write_out(tracelo_runtime::describe(file)?).map(|()| true);
+    }
     let (traced, _) = load(file, &dump.shapes, &dump.entry)?;
     let stage = match dump.stage {
         Stage::Traced => return module(&traced, &dump.output),

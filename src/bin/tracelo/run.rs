@@ -4,10 +4,10 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use tracelo::sharding::{Client, device_put, process_allgather, process_count, process_index};
-use tracelo::{Array, Executable};
+use tracelo::{Array, DType, Executable};
 
 use crate::arguments::{Bench, Call};
-use crate::{Outcome, load, write_out};
+use crate::{Outcome, Source, is_compiled, write_out};
 
 const MIN_RUNS: usize = 5;
 /// More samples would only cost memory.
@@ -20,15 +20,36 @@ struct Prepared {
 }
 
 fn prepare(call: &Call) -> Outcome<Prepared> {
-    let entry = call.runtime.entry.as_deref().unwrap_or("main");
-    let (mut module, example_inputs) = load(&call.file, &call.shapes, entry)?;
-    let (mut options, types) = (call.runtime.options(&module)?, module.input_types(entry)?);
-    options.across_processes = true;
-    let load = |(position, path)| match types.get(position) {
-        Some(&(_, dtype)) => Array::load_npy_as(path, dtype),
-        None => Array::load_npy(path),
+    let (source, start) = (Source::open(&call.file)?, Instant::now());
+    let executable = match &source {
+        Source::File(path) if is_compiled(path) => Executable::load(path, &call.runtime.options(None)?)?,
+        Source::Piped(_, bytes) if tracelo_runtime::is_compiled(bytes) => {
+            Executable::from_bytes(bytes, &call.runtime.options(None)?)?
+        }
+        _ => return compile(call, source),
     };
-    let given = call.inputs.iter().enumerate().map(load).collect::<Result<Vec<_>, _>>()?;
+    let compile_time = start.elapsed();
+    if !call.shapes.is_empty() {
+        return Err("a compiled program's shapes are fixed; --input chooses among them".into());
+    }
+    let dtypes = executable.input_types().into_iter().map(|(_, dtype)| dtype);
+    let inputs = if call.zeros { executable.zero_inputs() } else { read_inputs(call, dtypes)? };
+    Ok(Prepared { executable, inputs, compile_time })
+}
+
+/// A `.npy` file cannot name every dtype, so each is read as the one that the function takes.
+fn read_inputs(call: &Call, mut dtypes: impl Iterator<Item = DType>) -> tracelo::Result<Vec<Array>> {
+    let read =
+        |path| dtypes.next().map_or_else(|| Array::load_npy(path), |dtype| Array::load_npy_as(path, dtype));
+    call.inputs.iter().map(read).collect()
+}
+
+fn compile(call: &Call, source: Source) -> Outcome<Prepared> {
+    let entry = call.runtime.entry.as_deref().unwrap_or("main");
+    let (mut module, example_inputs) = source.module(&call.shapes, entry)?;
+    let (mut options, types) = (call.runtime.options(Some(&module))?, module.input_types(entry)?);
+    options.across_processes = true;
+    let given = read_inputs(call, types.iter().map(|&(_, dtype)| dtype))?;
 
     let start = Instant::now();
     if types.iter().any(|(shape, _)| shape.contains(&None)) {

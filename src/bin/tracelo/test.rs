@@ -66,7 +66,7 @@ fn test_part(
         None if public.iter().any(|&(name, _)| name == "main") => vec!["main"],
         None => public.iter().filter(|(_, params)| *params == 0).map(|&(name, _)| name).collect(),
     };
-    let mut options = runtime.options(&module)?;
+    let mut options = runtime.options(Some(&module))?;
     for case in cases {
         options.entry = case.into();
         let outcome =

@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use super::{print, thread_map};
 use crate::channels::Registry;
 use crate::common::*;
+use crate::error::callback_failed;
 use crate::frontend::trace::untraced;
 use crate::host::{HostFunction, HostOutput, HostResult, HostType, HostView, Payload};
 use crate::{Array, Element};
@@ -29,23 +30,19 @@ pub fn register_callback<State: DeserializeOwned>(
     CALLBACKS.register(name, move |state| Ok(make(state)))
 }
 
-fn failed(error: Box<dyn std::error::Error + Send + Sync>) -> Error {
-    error!(Callback, "the callback failed: {error}").caused_by(error)
-}
-
 impl HostFunction {
     /// A closure from the operands, as arrays that it may keep, to the results.
     #[track_caller]
     pub fn new(closure: impl Fn(&[Array]) -> HostResult<Vec<Array>> + Send + Sync + 'static) -> Self {
         Self::from_fn(&Location::caller().to_string(), move |_, operands, outputs| {
             let operands = operands.iter().map(HostView::to_array).collect::<Result<Vec<_>>>()?;
-            let results = untraced(|| closure(&operands)).map_err(failed)?;
+            let results = untraced(|| closure(&operands)).map_err(callback_failed)?;
             if let Some(extra) = results.get(outputs.len()) {
                 let (position, ty) = (outputs.len(), extra.ty()?);
                 return Err(type_error!("result {position} of the callback should not exist, but is {ty}"));
             }
             outputs.iter_mut().zip(&results).try_for_each(|(output, result)| {
-                output.set(result.check().map_err(|error| failed(error.into()))?)
+                output.set(result.check().map_err(|error| callback_failed(error.into()))?)
             })
         })
     }
@@ -56,7 +53,7 @@ impl HostFunction {
         closure: impl Fn(&[HostView], &mut [HostOutput]) -> HostResult<()> + Send + Sync + 'static,
     ) -> Self {
         Self::from_fn(&Location::caller().to_string(), move |_, operands, outputs| {
-            untraced(|| closure(operands, outputs)).map_err(failed)
+            untraced(|| closure(operands, outputs)).map_err(callback_failed)
         })
     }
 

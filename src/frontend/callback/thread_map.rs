@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::Callback;
 use super::saved::SavedModule;
-use crate::channels::guarded;
+use crate::error::guarded;
 use crate::frontend::promote::cast;
 use crate::frontend::trace::{lift, trace, untraced};
 use crate::host::{HostFunction, HostOutput, HostView, LoadedCallback, Payload};

@@ -4,7 +4,7 @@ use std::hash::Hash;
 use std::sync::LazyLock;
 
 use crate::common::*;
-use crate::execute::devices::Topology;
+use crate::devices::Topology;
 use crate::sharding::{Device, Mesh};
 
 const MOST_REMEMBERED: usize = 1024;

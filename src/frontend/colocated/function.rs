@@ -4,7 +4,7 @@ use std::sync::mpsc;
 
 use super::processes::Spread;
 use super::spec::{check, placeholders, specs};
-use crate::channels::guarded;
+use crate::error::guarded;
 use crate::frontend::array::Repr;
 use crate::frontend::queue::{Lane, ended};
 use crate::frontend::tree::{Signature, with_leaves};

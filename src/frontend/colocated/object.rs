@@ -9,8 +9,9 @@ use serde::de::DeserializeOwned;
 use super::function::{Code, Portable};
 use super::saved::{registered, restore};
 use super::{Colocated, colocated};
-use crate::channels::{Registry, guarded};
+use crate::channels::Registry;
 use crate::common::*;
+use crate::error::guarded;
 use crate::host::HostResult;
 use crate::sharding::Client;
 

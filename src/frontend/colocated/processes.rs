@@ -4,7 +4,7 @@ use std::hash::BuildHasher;
 
 use super::spec::{ArraySpec, specs};
 use super::{from_bytes, to_bytes};
-use crate::execute::processes::{Ticket, World};
+use crate::devices::processes::{Ticket, World};
 use crate::frontend::tree::with_leaves;
 use crate::ir::*;
 use crate::runtime::device::Placed;

@@ -11,9 +11,10 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use super::function::{Code, Portable};
 use super::{ArraySpec, Colocated};
 use crate::DType;
-use crate::channels::{Registry, decode, encode};
+use crate::cbor::{decode, encode};
+use crate::channels::Registry;
 use crate::common::*;
-use crate::execute::devices::Topology;
+use crate::devices::Topology;
 use crate::host::{HostResult, Payload};
 use crate::sharding::{AxisType, Device, Mesh, PartitionSpec, Sharding};
 

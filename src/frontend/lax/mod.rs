@@ -14,8 +14,8 @@ use super::ops::{Pool, combiner, full};
 use super::promote::{align, cast, inexact, promote};
 use super::trace::{Closure, emit, emit_with, lift, lift_like, trace};
 use super::{Array, Operand, Tree};
+use crate::arguments::{self, Axes, Int, Shape};
 use crate::ir::*;
-use crate::tensor::arguments::{self, Axes, Int, Shape};
 
 macro_rules! binary_ops {
     ($($name:ident $op:ident $doc:literal;)*) => {$(

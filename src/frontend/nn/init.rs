@@ -2,10 +2,10 @@
 //!
 //! The last axis of a shape counts outputs, the one before it inputs, and any others are a kernel's window.
 
+use crate::arguments::Shape;
 use crate::frontend::trace::lift;
 use crate::frontend::{Array, full, random};
 use crate::ir::*;
-use crate::tensor::Shape;
 
 /// Which number of connections divides the variance.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,12 +1,12 @@
 //! Layers with weights that multiply.
 
 use super::init;
+use crate::arguments::Shape;
 use crate::frontend::promote::inexact;
 use crate::frontend::trace::lift;
 use crate::frontend::tree::StaticFloat;
 use crate::frontend::{Array, Conv, Tree, lax, where_, zeros};
 use crate::ir::*;
-use crate::tensor::Shape;
 
 /// Weights in the dtype of the input that they meet.
 pub(super) fn matching(weights: &Array, x: &Array) -> Array {

@@ -20,8 +20,8 @@ pub use self_attention::{GroupedQueryAttention, KeyValueCache, Rotary};
 use super::promote::{cast, in_wide_floats, inexact, promote};
 use super::trace::lift;
 use super::{Array, arange, stop_gradient, where_};
+use crate::arguments::{Axes, Int, KeepDims};
 use crate::ir::*;
-use crate::tensor::{Axes, Int, KeepDims};
 
 /// Runs a function that is best computed on `x` less its maximum over the axes.
 #[track_caller]

@@ -1,12 +1,12 @@
 //! The attention layer of today's language models.
 
 use super::{Attention, Linear};
+use crate::arguments::Shape;
 use crate::frontend::promote::in_wide_floats;
 use crate::frontend::trace::{lift, lift_like};
 use crate::frontend::tree::StaticFloat;
 use crate::frontend::{Array, Ellipsis, Tree, arange, concatenate, lax, random, stack, where_, zeros};
 use crate::ir::*;
-use crate::tensor::Shape;
 
 /// Rotary positions: pairs of features turn by angles that grow with the position.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

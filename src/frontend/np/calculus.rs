@@ -1,11 +1,11 @@
 //! Sampled functions and polynomials.
 
 use super::{Side, along, length, searchsorted};
+use crate::arguments::{self, Int};
 use crate::frontend::promote::{cast, inexact, promote};
 use crate::frontend::trace::lift;
 use crate::frontend::{Array, Conv, Operand, Padding, Scan, concatenate, linalg, stack, where_, zeros};
 use crate::ir::*;
-use crate::tensor::arguments::{self, Int};
 
 /// What [`interp_with`] gives outside its samples.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

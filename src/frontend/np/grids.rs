@@ -1,11 +1,11 @@
 //! Evenly spaced numbers, and grids of coordinates and of indices.
 
 use super::{along, length, lift_list};
+use crate::arguments::Shape;
 use crate::frontend::promote::{align, inexact};
 use crate::frontend::trace::lift;
 use crate::frontend::{Array, Operand, lax, where_};
 use crate::ir::*;
-use crate::tensor::Shape;
 
 /// The numbers from `start` up to, but without, `stop`, at distances of `step`.
 #[track_caller]

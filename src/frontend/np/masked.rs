@@ -1,11 +1,11 @@
 //! Reductions that leave some elements out: NumPy's `where=` and `nan*`.
 
+use crate::arguments::{Axes, KeepDims};
 use crate::frontend::ops::neutral;
 use crate::frontend::promote::{broadcast, cast, in_wide_floats};
 use crate::frontend::trace::lift;
 use crate::frontend::{Array, Operand, where_};
 use crate::ir::*;
-use crate::tensor::{Axes, KeepDims};
 
 /// An array of which reductions see only some elements: see [`masked`].
 #[derive(Clone, Debug)]

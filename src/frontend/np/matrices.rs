@@ -1,10 +1,10 @@
 //! Diagonals and products.
 
 use super::length;
+use crate::arguments::{self, Int, Shape};
 use crate::frontend::trace::lift;
 use crate::frontend::{Array, Ellipsis, lax, stack, where_};
 use crate::ir::*;
-use crate::tensor::arguments::{self, Int, Shape};
 
 /// A matrix with ones on one diagonal; the main one is 0.
 #[track_caller]

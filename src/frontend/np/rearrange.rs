@@ -1,9 +1,9 @@
 //! Padding, repeating and unstacking.
 
 use super::{Side, lift_list, searchsorted, size_or};
+use crate::arguments::{self, Int};
 use crate::frontend::trace::lift;
 use crate::frontend::{Array, arange, concatenate};
-use crate::tensor::arguments::{self, Int};
 
 /// How an array goes on past its ends. The examples continue `a b c`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

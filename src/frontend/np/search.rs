@@ -1,12 +1,12 @@
 //! Sorting, and searching what is sorted.
 
 use super::length;
+use crate::arguments::{self, Int};
 use crate::frontend::ops::precedes;
 use crate::frontend::promote::promote;
 use crate::frontend::trace::lift;
 use crate::frontend::{Array, Operand, lax, stop_gradient, where_, zeros};
 use crate::ir::*;
-use crate::tensor::arguments::{self, Int};
 
 /// Where a value goes among those that equal it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

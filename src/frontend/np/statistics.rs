@@ -1,11 +1,11 @@
 //! Moments and quantiles.
 
 use super::masked;
+use crate::arguments::{Axes, KeepDims};
 use crate::frontend::promote::{cast, in_wide_floats, inexact, promote};
 use crate::frontend::trace::lift;
 use crate::frontend::{Array, Operand, full, lax, stop_gradient, where_};
 use crate::ir::*;
-use crate::tensor::{Axes, KeepDims};
 
 /// The sum of the squared deviations, divided by `ddof` less than their number.
 #[track_caller]

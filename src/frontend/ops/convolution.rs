@@ -2,12 +2,12 @@
 
 use std::convert::identity;
 
+use crate::arguments::Shape;
+use crate::arguments::sealed::List;
 use crate::frontend::Array;
 use crate::frontend::promote::{in_wide_floats, promote};
 use crate::frontend::trace::{emit, lift};
 use crate::ir::*;
-use crate::tensor::arguments::Shape;
-use crate::tensor::arguments::sealed::List;
 
 /// What surrounds an array before a window slides over it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]

@@ -1,10 +1,10 @@
 //! Discrete Fourier transforms, with NumPy's scaling.
 
+use crate::arguments::{Axes, Int, Shape};
 use crate::frontend::promote::{cast, inexact};
 use crate::frontend::trace::{emit, lift};
 use crate::frontend::{Array, lax};
 use crate::ir::*;
-use crate::tensor::arguments::{Axes, Int, Shape};
 
 /// The transform over the axes.
 #[track_caller]

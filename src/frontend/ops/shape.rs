@@ -3,12 +3,12 @@
 use std::borrow::Borrow;
 use std::convert::identity;
 
+use crate::arguments::sealed::Widen;
+use crate::arguments::{self, Axes, Int, Shape};
 use crate::frontend::promote::{broadcast, cast, promote};
 use crate::frontend::trace::{emit, emit_with, lift, lift_at};
 use crate::frontend::{Array, Operand, lax, where_};
 use crate::ir::*;
-use crate::tensor::arguments::sealed::Widen;
-use crate::tensor::arguments::{self, Axes, Int, Shape};
 
 /// Joins arrays along an axis that they have.
 #[track_caller]

@@ -1,10 +1,10 @@
 //! Sorting.
 
+use crate::arguments::{self, Int};
 use crate::frontend::promote::align;
 use crate::frontend::trace::{emit, emit_with, lift};
 use crate::frontend::{Array, lax, where_};
 use crate::ir::*;
-use crate::tensor::arguments::{self, Int};
 
 /// NumPy's order: the two zeros are equal, and NaN comes last.
 pub(in crate::frontend) fn precedes(a: &Array, b: &Array) -> Array {

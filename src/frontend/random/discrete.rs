@@ -1,12 +1,12 @@
 //! Counts, and choices among the elements of an array.
 
 use super::{gumbel, parameter, permutation, randint, split, uniform};
+use crate::arguments::{self, Int, Shape};
 use crate::frontend::np::{self, Side};
 use crate::frontend::promote::{cast, inexact};
 use crate::frontend::trace::lift;
 use crate::frontend::{Array, Operand, stop_gradient, where_, while_loop};
 use crate::ir::*;
-use crate::tensor::arguments::{self, Int, Shape};
 
 /// The slices of `x` along an axis, in a random order: JAX's `permutation` of an array.
 #[track_caller]

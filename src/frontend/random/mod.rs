@@ -13,8 +13,9 @@ pub use discrete::*;
 use super::promote::{broadcast, cast, inexact};
 use super::trace::lift;
 use super::{Array, Operand, arange, full, lax, stack, where_};
+use crate::arguments::{Int, Shape};
 use crate::ir::*;
-use crate::tensor::{FloatFormat, Int, Shape, addressable};
+use crate::tensor::{FloatFormat, addressable};
 
 /// The key for a seed.
 ///

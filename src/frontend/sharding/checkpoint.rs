@@ -11,8 +11,8 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::{Sharding, make_array_from_callback, process_count, process_index};
+use crate::devices::processes::{Ticket, World};
 use crate::error::io_error;
-use crate::execute::processes::{Ticket, World};
 use crate::frontend::io::write_atomically;
 use crate::frontend::tree::{self, with_leaves};
 use crate::ir::*;

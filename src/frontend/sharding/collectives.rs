@@ -1,11 +1,11 @@
 //! Communication along named axes: those of the mesh inside `shard_map` and `pmap`, or that of a `vmap`.
 
 use super::{Mesh, MeshAxes, manual_mesh};
+use crate::arguments::axis;
 use crate::frontend::trace::{build, emit, lift, lift_like, with_context};
 use crate::frontend::vmap::MappedAxis;
 use crate::ir::*;
 use crate::passes::transform::AcrossBatch;
-use crate::tensor::arguments::axis;
 use crate::{Array, DType, Int, Tree, lax, where_};
 
 /// The axes that a collective names.

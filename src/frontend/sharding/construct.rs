@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::Sharding;
-use crate::execute::devices::Device;
+use crate::devices::Device;
 use crate::ir::*;
 use crate::runtime::device::{Placed, first_equals, first_repeat};
 use crate::tensor::{addressable, assemble, whole};

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::Sharding;
 use crate::Array;
 use crate::common::*;
-use crate::execute::devices::Device;
+use crate::devices::Device;
 use crate::frontend::callback::forget_failure;
 use crate::frontend::trace::untraced;
 use crate::runtime::device::{Placed, Storage};

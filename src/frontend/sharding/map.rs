@@ -1,7 +1,7 @@
 //! Functions that each device applies to its own shards.
 
 use super::{Mesh, MeshAxes, PartitionSpec, device_put};
-use crate::execute::devices::Device;
+use crate::devices::Device;
 use crate::frontend::trace::{Closure, emit_with, lift_at, poison, trace, with_context, with_setting};
 use crate::frontend::tree::{Choice, Choose, weak_like, with_leaves, with_results};
 use crate::ir::*;

@@ -22,6 +22,6 @@ pub use map::{ShardMap, Specs, pmap, shard_map};
 pub use processes::{process_allgather, process_count, process_index};
 pub use put::{Target, device_put, with_sharding_constraint};
 
-pub use crate::execute::devices::{Device, DeviceDescription, Topology as Client};
+pub use crate::devices::{Device, DeviceDescription, Topology as Client};
 pub use crate::passes::{ShardingNote, ShardingReport};
 pub use crate::runtime::device::{AxisType, CustomSharding, Mesh, MeshAxes, PartitionSpec, Sharding};

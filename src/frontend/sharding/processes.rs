@@ -1,6 +1,6 @@
 //! The processes that `mpirun` has started.
 
-use crate::execute::processes::World;
+use crate::devices::processes::World;
 use crate::frontend::trace::poison;
 use crate::ir::*;
 use crate::runtime::device::transfer;

@@ -1,7 +1,7 @@
 //! Moving arrays between devices.
 
 use super::{AxisType, Sharding, manual_mesh};
-use crate::execute::devices::Device;
+use crate::devices::Device;
 use crate::frontend::trace::{emit, is_tracing, lift_like, poison};
 use crate::ir::*;
 use crate::runtime::device::Placed;

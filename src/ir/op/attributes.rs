@@ -2,31 +2,9 @@
 
 use crate::ir::*;
 
-/// An enum whose variants each have one spelling in MLIR.
-macro_rules! named_enum {
-    ($family:ident { $($variant:ident $name:literal,)* }) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-        pub(crate) enum $family { $($variant,)* }
-
-        impl $family {
-            pub fn name(self) -> &'static str {
-                match self { $(Self::$variant => $name,)* }
-            }
-
-            pub fn from_name(name: &str) -> Option<Self> {
-                match name { $($name => Some(Self::$variant),)* _ => None }
-            }
-        }
-    };
-}
-
-pub(super) use named_enum;
-
 named_enum!(Precision { Default "DEFAULT", High "HIGH", Highest "HIGHEST", });
 named_enum!(FftKind { Fft "FFT", Ifft "IFFT", Rfft "RFFT", Irfft "IRFFT", });
 named_enum!(Transposition { None "NO_TRANSPOSE", Transpose "TRANSPOSE", Adjoint "ADJOINT", });
-named_enum!(RngDistribution { Uniform "UNIFORM", Normal "NORMAL", });
-named_enum!(RngAlgorithm { Default "DEFAULT", ThreeFry "THREE_FRY", Philox "PHILOX", });
 named_enum!(BatchNormKind {
     Inference "stablehlo.batch_norm_inference",
     Training "stablehlo.batch_norm_training",
@@ -42,20 +20,6 @@ named_enum!(Derivative {
     Root "tracelo.root",
     Fused "tracelo.fused",
 });
-
-/// A float attribute, compared by its bits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Float(u64);
-
-impl Float {
-    pub fn new(value: f64) -> Self {
-        Self(value.to_bits())
-    }
-
-    pub fn get(self) -> f64 {
-        f64::from_bits(self.0)
-    }
-}
 
 /// What `pad` does to one axis. Negative edges remove elements.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -328,13 +292,6 @@ impl CollectiveKind {
 pub(crate) struct Check {
     pub closeness: Closeness,
     pub expected: Option<Literal>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Closeness {
-    Equal,
-    Absolute(Float),
-    Ulps { min: u64, max: u64 },
 }
 
 impl Check {

@@ -4,8 +4,7 @@ use std::any::Any;
 use std::hash::{Hash, Hasher};
 
 use super::Op;
-use super::attributes::named_enum;
-use crate::execute::devices::Device;
+use crate::devices::Device;
 use crate::ir::*;
 
 named_enum!(CallbackKind { Pure "pure", Io "io", Debug "debug", });

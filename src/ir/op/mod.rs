@@ -22,14 +22,16 @@ macro_rules! ops {
 }
 
 mod attributes;
-mod elementwise;
 mod fusible;
 mod host;
 
 use crate::common::*;
+use crate::reference::Elementwise;
+pub(crate) use crate::reference::{
+    BinaryOp, Closeness, CompareType, Direction, Float, RngAlgorithm, RngDistribution, UnaryOp,
+};
 
 pub(crate) use attributes::*;
-pub(crate) use elementwise::*;
 pub(crate) use fusible::*;
 pub(crate) use host::*;
 
@@ -160,8 +162,23 @@ impl Op {
     /// Whether each element of the result depends only on the operands' elements at the same index.
     /// A scalar operand of `select` or `clamp` stands for every index.
     pub fn is_elementwise(&self) -> bool {
-        matches!(self, Op::Unary(_) | Op::Binary(_) | Op::Compare { .. } | Op::Select | Op::Clamp | Op::Fma)
-            || matches!(self, Op::Convert(_) | Op::ReducePrecision { .. })
+        self.as_elementwise().is_some()
+    }
+
+    pub fn as_elementwise(&self) -> Option<Elementwise> {
+        Some(match *self {
+            Op::Unary(op) => Elementwise::Unary(op),
+            Op::Binary(op) => Elementwise::Binary(op),
+            Op::Compare { direction, compare_type } => Elementwise::Compare { direction, compare_type },
+            Op::Select => Elementwise::Select,
+            Op::Clamp => Elementwise::Clamp,
+            Op::Fma => Elementwise::Fma,
+            Op::Convert(to) => Elementwise::Convert(to),
+            Op::ReducePrecision { exponent_bits, mantissa_bits } => {
+                Elementwise::ReducePrecision { exponent_bits, mantissa_bits }
+            }
+            _ => return None,
+        })
     }
 
     /// Whether the result is the first operand at other strides.

@@ -1,4 +1,4 @@
-//! Reads MLIR text, [`bytecode`], or a [`module`] that MLIR holds, into a verified [`Program`](crate::ir::Program), in linear time.
+//! Reads MLIR text, [`bytecode`], or a module that MLIR holds, into a verified [`Program`](crate::ir::Program), in linear time.
 //!
 //! The [`Parser`] turns pretty and generic ops alike into a tree of generic [`Operation`]s. [`build`] then
 //! resolves names, callees first, and checks each op by inferring its types.
@@ -10,6 +10,7 @@ mod deferred;
 mod expand;
 mod literal;
 mod mesh_groups;
+#[cfg(feature = "jit")]
 mod module;
 mod operations;
 mod parser;
@@ -25,6 +26,7 @@ pub(super) use bytecode::{MAGIC, part, read_bytecode};
 pub(super) use deferred::with_parsed;
 pub(crate) use deferred::{expand_shorthand, string_of};
 pub(super) use expand::element_of;
+#[cfg(feature = "jit")]
 pub(super) use module::read_module;
 use parser::Parser;
 pub(super) use parser::parse_integer;

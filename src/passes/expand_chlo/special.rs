@@ -2,11 +2,11 @@
 
 use std::f64::consts::{FRAC_2_SQRT_PI, PI, TAU};
 
-use crate::interpret::BERNOULLI;
 use crate::ir::Direction::{Ge, Gt, Le, Lt};
 use crate::ir::UnaryOp::*;
 use crate::ir::*;
 use crate::passes::term::Term;
+use crate::reference::BERNOULLI;
 
 /// Below this `erf`'s series converges quickly, and above it `erfc`'s continued fraction does.
 const ERF_CROSSOVER: f64 = 2.0;

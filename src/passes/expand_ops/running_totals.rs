@@ -1,8 +1,8 @@
 //! Finds the running totals that are written as a long window over an array padded beforehand. Window by window they
 //! take quadratic time.
 
-use crate::interpret::convert;
 use crate::ir::*;
+use crate::reference::convert;
 
 /// How many elements an op adds before and after its operand along one axis. A negative number removes some.
 type Edges = [i64; 2];

@@ -2,7 +2,7 @@
 
 use super::CommonMesh;
 use crate::channels::LoadedCallback;
-use crate::execute::devices::Device;
+use crate::devices::Device;
 use crate::ir::*;
 
 /// The position of the one device that runs `op`, if it would be seen, or could disagree with itself, on several.

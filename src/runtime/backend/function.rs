@@ -3,7 +3,7 @@
 use super::ports::{ends, mark_terms};
 use super::{Host, Port, Shard, transfers};
 use crate::channels::{Environment, LoadedCallback};
-use crate::execute::devices::{self, Exchange};
+use crate::devices::{self, Exchange};
 use crate::ir::{self, *};
 use crate::runtime::compile::{Native, Start};
 use crate::runtime::device::Placement;

@@ -30,5 +30,5 @@ pub fn error(kind: ErrorKind, message: String) -> Error {
 
 /// Turns a panic into an error.
 pub fn guarded<T>(what: &str, code: impl FnOnce() -> Result<T>) -> Result<T> {
-    crate::channels::guarded(ErrorKind::Internal, format_args!("{what}"), code)
+    crate::error::guarded(ErrorKind::Internal, format_args!("{what}"), code)
 }

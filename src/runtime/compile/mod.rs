@@ -5,11 +5,10 @@ mod native;
 mod nest;
 pub(crate) mod plan;
 mod routines;
-mod scalar_function;
 mod target;
 pub(crate) mod verify;
 
+pub(crate) use codegen::{Machine, Source};
 pub(crate) use native::Native;
 pub(crate) use plan::{External, PlanBuilder};
-use scalar_function::ScalarFunction;
 pub(crate) use target::{Start, Target, Thresholds};

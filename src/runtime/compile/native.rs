@@ -4,8 +4,8 @@ use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-use super::codegen::{Objects, Source};
-use super::{PlanBuilder, Target, plan, verify};
+use super::codegen::{Machine, Objects, Source};
+use super::{PlanBuilder, Target, plan};
 use crate::execute::{CallOut, Code, Executor};
 use crate::ir::*;
 
@@ -26,15 +26,16 @@ struct Emulation {
 impl Native {
     pub fn compile(body: &Body, donated: &[usize], target: Target) -> Result<Self> {
         let plan = PlanBuilder::new(body, donated, target)?;
-        if is_verifying() {
-            verify::verify(&plan)?;
-        }
         let calls =
             plan.target.start.emulated_cycles.map(|all| all / plan.generated_cycles(&plan.steps).max(1));
-        let emulation = calls
+        // Without LLVM, there is nothing to wait for.
+        let emulation = if cfg!(feature = "jit") { calls } else { Some(usize::MAX) }
             .filter(|&calls| calls > 0)
-            .map(|calls| Emulation { code: Source::new(&plan).emulated(), calls_left: calls.into() });
-        let compiled = if emulation.is_some() { OnceLock::new() } else { Source::new(&plan).load()?.into() };
+            .map(|calls| Emulation {
+                code: Source::new(&plan).emulated(plan.target.isa.has_fma()),
+                calls_left: calls.into(),
+            });
+        let compiled = if emulation.is_some() { OnceLock::new() } else { load(&plan)?.into() };
         Ok(Self { plan, compiled, emulation, has_kept: false.into() })
     }
 
@@ -45,7 +46,7 @@ impl Native {
             // The count wraps around, so calls on other threads go on emulating while one compiles.
             (None, Some(it)) if it.calls_left.fetch_sub(1, Relaxed) != 0 => &it.code,
             (None, _) => {
-                let compiled = self.source().load()?;
+                let compiled = load(&self.plan)?;
                 &self.compiled.get_or_init(|| compiled).0
             }
         };
@@ -55,18 +56,29 @@ impl Native {
 
     /// The object code, if there is any yet, as [`Start::saved`](super::Start::saved) takes it.
     pub fn saved(&self) -> Option<Vec<u8>> {
-        self.compiled.get().map(|compiled| self.source().save(&compiled.1))
+        self.compiled.get().map(|compiled| self.source().save(&self.machine(), &compiled.1))
     }
 
     pub fn code_bytes(&self) -> usize {
         self.compiled.get().map_or(0, |compiled| compiled.1.iter().map(Vec::len).sum())
     }
 
-    pub fn source(&self) -> Source<'_> {
+    pub fn source(&self) -> Source {
         Source::new(&self.plan)
+    }
+
+    pub fn machine(&self) -> Machine {
+        Machine::host(self.plan.target.isa)
     }
 
     pub fn describe(&self) -> String {
         plan::describe(&self.plan, &self.source().numbers)
     }
+}
+
+fn load(plan: &PlanBuilder) -> Result<(Code, Objects)> {
+    let source = Source::new(plan);
+    let (image, objects) =
+        source.compile(&Machine::host(plan.target.isa), plan.target.start.saved.as_deref())?;
+    Ok((Code::load(&image.bytes, &image.symbols, &source.numbers)?, objects))
 }

@@ -1,12 +1,11 @@
 //! What a program is compiled for. Nothing else in the compiler asks about the machine that it runs on.
 
-use super::codegen::Machine;
-use crate::execute::routines::{DotProducts, Isa};
+use crate::execute::InstructionSet;
+use crate::execute::routines::Isa;
 
 pub(crate) struct Target {
+    pub instructions: InstructionSet,
     pub isa: Isa,
-    pub dot_products: DotProducts,
-    pub machine: Machine,
     pub threads: usize,
     pub thresholds: Thresholds,
     pub start: Start,
@@ -48,9 +47,8 @@ pub(crate) struct Thresholds {
 }
 
 impl Target {
-    /// This machine, without the instructions beyond `isa`.
-    pub fn new(isa: Isa, dot_products: DotProducts, threads: usize, thresholds: Thresholds) -> Self {
-        Self { isa, dot_products, machine: Machine::host(isa), threads, thresholds, start: Start::default() }
+    pub fn new(instructions: InstructionSet, threads: usize, thresholds: Thresholds) -> Self {
+        Self { instructions, isa: instructions.isa(), threads, thresholds, start: Start::default() }
     }
 }
 

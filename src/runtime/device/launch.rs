@@ -4,9 +4,9 @@ use std::hash::BuildHasher;
 
 use super::{Mesh, PartitionSpec, Placed, Placement, Sharding, Storage};
 use crate::channels::{Environment, HostFunction};
-use crate::execute::devices;
-use crate::execute::devices::{Exchange, Topology};
-use crate::execute::processes::{Ticket, World};
+use crate::devices;
+use crate::devices::processes::{Ticket, World};
+use crate::devices::{Exchange, Topology};
 use crate::ir::*;
 use crate::passes::Partitioned;
 use crate::runtime::CpuFunction;

@@ -3,9 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::Sharding;
-use crate::execute::devices::Device;
+use crate::arguments::Shape;
+use crate::devices::Device;
 use crate::ir::*;
-use crate::tensor::Shape;
 
 /// A row-major grid of devices with a name for each axis. Clones share their contents.
 #[derive(Clone, PartialEq, Eq, Hash)]

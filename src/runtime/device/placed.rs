@@ -6,7 +6,7 @@ use rayon::prelude::*;
 
 use super::sharding::tile;
 use super::{Sharding, Storage, transfer};
-use crate::execute::devices::Device;
+use crate::devices::Device;
 use crate::ir::*;
 use crate::runtime::pjrt;
 use crate::tensor::{IndexDomain, assemble, whole};

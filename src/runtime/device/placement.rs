@@ -1,7 +1,7 @@
 //! Which devices a traced function runs on.
 
 use super::Sharding;
-use crate::execute::devices::{Device, Topology};
+use crate::devices::{Device, Topology};
 use crate::ir::*;
 
 /// The devices that a traced function is bound to, and the sharding of each committed input.

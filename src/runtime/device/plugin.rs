@@ -1,7 +1,7 @@
 //! Runs a function on a PJRT plugin, whose own compiler partitions it.
 
 use super::{Launch, Placed, Placement, Sharding, Storage};
-use crate::execute::devices::Topology;
+use crate::devices::Topology;
 use crate::ir::*;
 use crate::passes::partitioned;
 use crate::runtime::pjrt;

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::mesh::first_repeat;
 use super::{Mesh, PartitionSpec};
-use crate::execute::devices::Device;
+use crate::devices::Device;
 use crate::ir::*;
 use crate::tensor::{IndexDomain, overlap, whole};
 

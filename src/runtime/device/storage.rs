@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::{Placed, Sharding};
-use crate::execute::devices::Device;
+use crate::devices::Device;
 use crate::ir::*;
 
 #[derive(Clone)]

@@ -3,7 +3,7 @@
 use std::hash::BuildHasher;
 
 use super::Placed;
-use crate::execute::processes::{Ticket, World};
+use crate::devices::processes::{Ticket, World};
 use crate::ir::*;
 use crate::tensor::{IndexDomain, assemble, overlap};
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::api::{
     self, ClientCreate, Handle, KeyValueGet, KeyValuePut, KeyValueTryGet, MakeError, NamedValue, arguments,
 };
-use crate::channels::HostResult;
+use crate::error::HostResult;
 
 /// The value of a client option. Each plugin documents its own, such as `cpu_device_count`.
 #[derive(Clone, Debug, PartialEq)]

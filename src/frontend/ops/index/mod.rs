@@ -12,11 +12,11 @@ pub use parts::{Ellipsis, Index, IndexPart, NewAxis, Slice};
 
 use super::elementwise::binary;
 use super::{combiner, full, stack, where_};
+use crate::arguments::{self, Int};
 use crate::frontend::promote::{broadcast, broadcast_shapes, cast, common_shape};
 use crate::frontend::trace::{build, emit, emit_with, lift, trace};
 use crate::frontend::{Array, Operand, lax, np};
 use crate::ir::*;
-use crate::tensor::arguments::{self, Int};
 
 /// A place in an array, from [`Array::at`]. Each update gives a new array; compiled code makes it in place where
 /// it can.

@@ -2,8 +2,8 @@
 
 use std::ops::{Range, RangeFrom, RangeFull, RangeInclusive, RangeTo};
 
+use crate::arguments::Int;
 use crate::frontend::Array;
-use crate::tensor::arguments::Int;
 
 /// One part of an index: an integer, a range, a [`Slice`], an [`Array`] of integers or bools, [`NewAxis`] or [`Ellipsis`].
 /// Negative positions count from the end.

@@ -2,11 +2,12 @@
 
 use super::solve::Lu;
 use super::{UNIT_LOWER, order};
+use crate::arguments::KeepDims;
 use crate::frontend::lax::{self, TriangularSolve};
 use crate::frontend::promote::in_wide_floats;
 use crate::frontend::trace::lift;
 use crate::frontend::{Array, custom_jvp, eye, where_};
-use crate::tensor::{DType, KeepDims};
+use crate::tensor::DType;
 
 /// The determinant. Its derivative, the matrix of cofactors, is right for a singular matrix too.
 #[track_caller]

@@ -1,11 +1,11 @@
 //! Functions of matrices that are made of the factorizations.
 
 use super::{adjoint, in_routine_dtype, inv, order, solve, svd_thin, svdvals};
+use crate::arguments::{Int, KeepDims};
 use crate::frontend::promote::{inexact, promote};
 use crate::frontend::trace::lift;
 use crate::frontend::{Array, Ellipsis, custom_jvp, eye, stop_gradient, where_, while_loop};
 use crate::ir::*;
-use crate::tensor::{Int, KeepDims};
 
 /// Which singular values exceed the largest by more than so many roundings for each row or column of `a`.
 fn is_significant(a: &Array, values: &Array, roundings: f64) -> Result<Array> {

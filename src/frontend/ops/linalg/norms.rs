@@ -1,10 +1,10 @@
 //! The sizes of vectors and matrices.
 
 use super::svdvals;
+use crate::arguments::Axes;
 use crate::frontend::promote::in_wide_floats;
 use crate::frontend::trace::lift;
 use crate::frontend::{Array, np};
-use crate::tensor::Axes;
 
 /// The Euclidean norm over the axes.
 #[track_caller]

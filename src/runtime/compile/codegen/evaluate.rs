@@ -7,7 +7,7 @@ use super::math::Math;
 use super::strided::Strided;
 use super::writer::{Reg, Writer};
 use crate::ir::*;
-use crate::runtime::compile::ScalarFunction;
+use crate::reference::ScalarFunction;
 use crate::runtime::compile::nest::{Accumulator, Expr, Id, Index, Nest, WIDEST_SHUFFLED_STRIDE};
 
 /// Where the loops are.

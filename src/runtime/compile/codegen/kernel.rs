@@ -96,7 +96,7 @@ pub(super) enum Opcode {
     Prefetch,
     /// Of a target, a source and a count of bytes.
     Copy,
-    /// Of a function, and the arguments of [`ScalarFunction::entry`](super::ScalarFunction::entry).
+    /// Of a function, and the arguments of [`ScalarFunction::entry`](crate::reference::ScalarFunction::entry).
     Call,
     /// Starts the block of this number. The operands are its arguments.
     Label(u32),

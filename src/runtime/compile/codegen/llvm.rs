@@ -1,12 +1,11 @@
-//! The boundary with MLIR and LLVM: text to object code, and object code into this process.
+//! The boundary with MLIR and LLVM: text to object code.
 
 use std::ffi::{CStr, CString, c_char};
 use std::ptr::null_mut;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Once};
 
 use llvm_sys::core::*;
 use llvm_sys::error::{LLVMDisposeErrorMessage, LLVMErrorRef, LLVMGetErrorMessage};
-use llvm_sys::orc2::lljit::*;
 use llvm_sys::prelude::LLVMModuleRef;
 use llvm_sys::support::LLVMParseCommandLineOptions;
 use llvm_sys::target::*;
@@ -15,17 +14,11 @@ use llvm_sys::transforms::pass_builder::*;
 use melior::Context;
 use melior::dialect::DialectHandle;
 use melior::ir::Module;
+use parking_lot::RwLock;
 
-use super::Printed;
+use super::{Output, Printed};
 use crate::common::*;
 use crate::execute::routines::Isa;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Output {
-    Ir,
-    Assembly,
-    Object,
-}
 
 /// The machine that code is generated for.
 #[derive(Clone, Debug)]
@@ -37,6 +30,7 @@ pub(crate) struct Machine {
 
 /// These passes take a third of LLVM's time, and make our loops no faster.
 const OPTIONS: [&CStr; 4] = [c"tracelo", c"-disable-lsr", c"-disable-cgp", c"-enable-misched=false"];
+const NO_GATHERS: &str = "+prefer-no-gather,+prefer-no-scatter";
 /// Turns stack slots into registers, and cleans up after that.
 const PROMOTION: &CStr = c"sroa,early-cse,instsimplify,simplifycfg";
 
@@ -75,43 +69,99 @@ unsafe fn check(doing: &str, error: LLVMErrorRef) -> Result<()> {
     }
 }
 
+/// Registers the back end for this machine, and sets the options. Only the first call does anything.
+fn start() {
+    static STARTED: Once = Once::new();
+    // SAFETY: this comes before any other use of LLVM, and the options outlive the call.
+    STARTED.call_once(|| unsafe {
+        #[cfg(target_arch = "aarch64")]
+        register_aarch64();
+        #[cfg(target_arch = "x86_64")]
+        register_x86();
+        LLVMParseCommandLineOptions(OPTIONS.len() as i32, OPTIONS.map(CStr::as_ptr).as_ptr(), c"".as_ptr());
+    });
+}
+
+/// LLVM's list of back ends has no lock, so it is read under this one, and written under it.
+static BACK_ENDS: RwLock<()> = RwLock::new(());
+
+fn register_x86() {
+    let _alone = BACK_ENDS.write();
+    static REGISTERED: Once = Once::new();
+    // SAFETY: nothing else uses the list, or yet the back end.
+    REGISTERED.call_once(|| unsafe {
+        LLVMInitializeX86TargetInfo();
+        LLVMInitializeX86Target();
+        LLVMInitializeX86TargetMC();
+        LLVMInitializeX86AsmPrinter();
+    });
+}
+
+fn register_aarch64() {
+    let _alone = BACK_ENDS.write();
+    static REGISTERED: Once = Once::new();
+    // SAFETY: as above.
+    REGISTERED.call_once(|| unsafe {
+        LLVMInitializeAArch64TargetInfo();
+        LLVMInitializeAArch64Target();
+        LLVMInitializeAArch64TargetMC();
+        LLVMInitializeAArch64AsmPrinter();
+    });
+}
+
 impl Machine {
     /// This CPU, without the instructions beyond `isa`.
     pub fn host(isa: Isa) -> Self {
-        // SAFETY: the back end is registered once, before any use, and the strings are LLVM's to hand over.
-        static HOST: LazyLock<Machine> = LazyLock::new(|| unsafe {
-            LLVM_InitializeNativeTarget();
-            LLVM_InitializeNativeAsmPrinter();
-            LLVMParseCommandLineOptions(
-                OPTIONS.len() as i32,
-                OPTIONS.map(CStr::as_ptr).as_ptr(),
-                c"".as_ptr(),
-            );
-            let texts = [LLVMGetDefaultTargetTriple(), LLVMGetHostCPUName(), LLVMGetHostCPUFeatures()];
-            let [triple, cpu, mut features] = texts.map(|text| take_message(text));
-            // AMD's gathers and scatters are microcode, and slower than an access for each lane.
-            if cpu.as_bytes().starts_with(b"znver") {
-                let more = [features.as_bytes(), b",+prefer-no-gather,+prefer-no-scatter"].concat();
-                features = CString::new(more).expect("the bytes of a C string");
+        static HOST: LazyLock<[String; 2]> = LazyLock::new(|| {
+            start();
+            // SAFETY: the strings are LLVM's to hand over.
+            unsafe {
+                [LLVMGetHostCPUName(), LLVMGetHostCPUFeatures()]
+                    .map(|it| take_message(it).to_string_lossy().into())
             }
-            Machine { triple, cpu, features }
         });
-        let host = HOST.clone();
+        let [cpu, features] = &*HOST;
+        // AMD's gathers and scatters are microcode, and slower than an access for each lane.
+        let gathers = if cpu.starts_with("znver") { NO_GATHERS } else { "" };
         match isa {
-            #[cfg(target_arch = "x86_64")]
-            Isa::Avx2 => {
-                let features = [host.features.as_bytes(), b",-avx512f,-avx10.1"].concat();
-                Self { features: CString::new(features).expect("the bytes of a C string"), ..host }
-            }
-            Isa::Baseline if cfg!(target_arch = "x86_64") => {
-                Self { cpu: c"x86-64".into(), features: c"".into(), ..host }
-            }
-            _ => host,
+            Isa::Sse2 => Self::new(isa, "x86-64", &[]),
+            Isa::Avx2 => Self::new(isa, cpu, &[features, gathers, "-avx512f,-avx10.1"]),
+            Isa::Avx512 | Isa::Neon => Self::new(isa, cpu, &[features, gathers]),
         }
+    }
+
+    /// Any CPU that has `isa`. Only a program that calls this links the back end of another architecture.
+    pub fn portable(isa: Isa) -> Self {
+        start();
+        if isa == Isa::Neon {
+            register_aarch64()
+        } else {
+            register_x86()
+        }
+        match isa {
+            Isa::Sse2 => Self::new(isa, "x86-64", &[]),
+            Isa::Avx2 => Self::new(isa, "x86-64-v3", &[NO_GATHERS]),
+            Isa::Avx512 => Self::new(isa, "x86-64-v4", &[NO_GATHERS]),
+            Isa::Neon => Self::new(isa, "generic", &["+neon"]),
+        }
+    }
+
+    /// The objects are ELF on any system, since only our own linker reads them.
+    fn new(isa: Isa, cpu: &str, features: &[&str]) -> Self {
+        let (triple, reserved) = match isa {
+            // Some systems keep this register for themselves.
+            Isa::Neon => (c"aarch64-unknown-linux-gnu", "+reserve-x18"),
+            _ => (c"x86_64-unknown-linux-gnu", ""),
+        };
+        let features = features.iter().chain([&reserved]).filter(|it| !it.is_empty()).join(",");
+        let [cpu, features] =
+            [cpu, &features].map(|text| CString::new(text).expect("a name has no zero in it"));
+        Self { triple: triple.into(), cpu, features }
     }
 
     fn create(&self) -> Result<Owned<LLVMTargetMachineRef>> {
         let (mut target, mut message) = (null_mut(), null_mut());
+        let _listed = BACK_ENDS.read();
         // SAFETY: the strings outlive the calls, and `message` is set exactly when the look-up fails.
         unsafe {
             if LLVMGetTargetFromTriple(self.triple.as_ptr(), &mut target, &mut message) != 0 {
@@ -191,50 +241,4 @@ fn translate(text: &str, llvm: llvm_sys::prelude::LLVMContextRef) -> Result<Owne
         unsafe { mlir_sys::mlirTranslateModuleToLLVMIR(module.as_operation().to_raw(), llvm.cast()) }.cast();
     require!(!translated.is_null(), failure("translating the generated kernels", "see the message above"));
     Ok(Owned(translated, LLVMDisposeModule))
-}
-
-/// Object code, linked into this process for as long as this lives.
-pub(super) struct Jit(LLVMOrcLLJITRef);
-
-// SAFETY: ORC's sessions are made to be used from several threads.
-unsafe impl Send for Jit {}
-// SAFETY: as above.
-unsafe impl Sync for Jit {}
-
-impl Jit {
-    pub fn new() -> Result<Jit> {
-        let mut jit = null_mut();
-        // SAFETY: making a `Machine` has registered the back end.
-        unsafe { check("starting the JIT", LLVMOrcCreateLLJIT(&mut jit, null_mut()))? };
-        Ok(Jit(jit))
-    }
-
-    pub fn add(&self, object: &[u8]) -> Result<()> {
-        // SAFETY: the JIT is alive, and takes over the buffer, which is a copy.
-        unsafe {
-            let buffer = LLVMCreateMemoryBufferWithMemoryRangeCopy(
-                object.as_ptr().cast(),
-                object.len(),
-                c"kernels".as_ptr(),
-            );
-            check(
-                "loading kernels",
-                LLVMOrcLLJITAddObjectFile(self.0, LLVMOrcLLJITGetMainJITDylib(self.0), buffer),
-            )
-        }
-    }
-
-    pub fn address(&self, symbol: &str) -> Result<usize> {
-        let (symbol, mut address) = (CString::new(symbol).expect("kernel names are plain"), 0);
-        // SAFETY: the JIT is alive, and the name outlives the call.
-        unsafe { check("linking kernels", LLVMOrcLLJITLookup(self.0, &mut address, symbol.as_ptr()))? };
-        Ok(address as usize)
-    }
-}
-
-impl Drop for Jit {
-    fn drop(&mut self) {
-        // SAFETY: `Code` owns the JIT together with every pointer into it.
-        let _ = unsafe { check("unloading kernels", LLVMOrcDisposeLLJIT(self.0)) };
-    }
 }

@@ -8,7 +8,7 @@ use super::instructions::Operand;
 use super::kernel::{Cast, FloatTest, IntTest, Intrinsic, Opcode, Scalar};
 use super::writer::{Reg, Writer};
 use crate::ir::*;
-use crate::runtime::compile::ScalarFunction;
+use crate::reference::ScalarFunction;
 
 /// A writer that can also call back into the runtime, for functions that have no vector form.
 #[derive(derive_more::Deref, derive_more::DerefMut)]

@@ -9,6 +9,8 @@ mod formula;
 mod functions;
 mod instructions;
 mod kernel;
+mod link;
+#[cfg_attr(not(feature = "jit"), path = "no_llvm.rs")]
 mod llvm;
 mod math;
 mod matrices;
@@ -20,36 +22,44 @@ mod writer;
 pub(super) use cache::Objects;
 pub(super) use control::REGISTER_BYTES;
 use indexmap::IndexMap;
-pub(super) use llvm::Machine;
+pub(crate) use link::Image;
+pub(crate) use llvm::Machine;
 use rayon::prelude::*;
 
 use self::emulate::Emulator;
 use self::kernel::{I64, Scalar};
-use self::llvm::{Jit, Output};
 use self::writer::Writer;
+use super::PlanBuilder;
 use super::plan::Kernel;
-use super::{PlanBuilder, ScalarFunction, Target};
 use crate::common::*;
-use crate::execute::{Code, KernelFn, Work};
+use crate::execute::{Code, Work};
 
 /// The functions that a plan needs, each distinct one once.
-pub(crate) struct Source<'a> {
-    target: &'a Target,
+#[derive(Default)]
+pub(crate) struct Source {
     /// Each with whether it [needs promotion](Printed::needs_promotion).
     functions: IndexMap<kernel::Function, bool, rustc_hash::FxBuildHasher>,
     /// For each of the plan's kernels, its function. One that only runs inside a native loop has none.
     pub numbers: Vec<Option<usize>>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Output {
+    Ir,
+    Assembly,
+    Object,
+}
+
 /// A function in MLIR's syntax.
 struct Printed {
     text: String,
     /// Whether it keeps arrays on the stack that belong in registers.
+    #[cfg_attr(not(feature = "jit"), allow(dead_code, reason = "it is for LLVM"))]
     needs_promotion: bool,
 }
 
-impl<'a> Source<'a> {
-    pub fn new(plan: &'a PlanBuilder) -> Self {
+impl Source {
+    pub fn new(plan: &PlanBuilder) -> Self {
         let (mut functions, mut numbers) = (IndexMap::default(), vec![None; plan.kernels.len()]);
         for stage in plan.stages() {
             let Work::Generated(number) = stage.work else { continue };
@@ -58,7 +68,15 @@ impl<'a> Source<'a> {
             numbers[number] = Some(entry.index());
             entry.or_insert(!matches!(kernel, Kernel::Nest(_)));
         }
-        Self { target: &plan.target, functions, numbers }
+        Self { functions, numbers }
+    }
+
+    /// Takes in another plan's functions, and gives its [`numbers`](Self::numbers) among them all.
+    pub fn merge(&mut self, other: Source) -> Vec<Option<usize>> {
+        let added =
+            other.functions.into_iter().map(|(function, it)| self.functions.insert_full(function, it).0);
+        let added = added.collect_vec();
+        other.numbers.into_iter().map(|number| number.map(|number| added[number])).collect()
     }
 
     fn printed(&self) -> Vec<Printed> {
@@ -73,59 +91,45 @@ impl<'a> Source<'a> {
         self.printed().into_iter().map(|function| function.text).join("\n")
     }
 
-    pub fn llvm_ir(&self) -> Result<String> {
-        self.text(Output::Ir)
+    pub fn llvm_ir(&self, machine: &Machine) -> Result<String> {
+        self.text(machine, Output::Ir)
     }
 
-    pub fn assembly(&self) -> Result<String> {
-        self.text(Output::Assembly)
+    pub fn assembly(&self, machine: &Machine) -> Result<String> {
+        self.text(machine, Output::Assembly)
     }
 
-    fn text(&self, output: Output) -> Result<String> {
-        let text = llvm::compile(&self.target.machine, &self.printed().iter().collect_vec(), output)?;
+    fn text(&self, machine: &Machine, output: Output) -> Result<String> {
+        let text = llvm::compile(machine, &self.printed().iter().collect_vec(), output)?;
         Ok(String::from_utf8_lossy(&text).into_owned())
     }
 
-    pub fn emulated(self) -> Code {
-        let has_fma = self.target.isa.has_fma();
+    pub fn emulated(self, has_fma: bool) -> Code {
         Code::Emulated(Box::new(Emulator::new(self.functions.into_keys(), self.numbers, has_fma)))
     }
 
-    /// All that the object code depends on.
-    fn identity(&self) -> String {
-        format!("{:?}\n{}", self.target.machine, self.mlir())
-    }
-
     /// What [`Start::saved`](super::Start::saved) takes.
-    pub fn save(&self, objects: &Objects) -> Vec<u8> {
-        cache::entry(&self.identity(), objects)
+    pub fn save(&self, machine: &Machine, objects: &Objects) -> Vec<u8> {
+        cache::entry(&identity(machine, &self.printed()), objects)
     }
 
-    pub fn load(&self) -> Result<(Code, Objects)> {
-        let scalar_entry = ScalarFunction::entry;
+    /// `saved` is what [`Self::save`] gave for these functions, or for any others.
+    pub fn compile(&self, machine: &Machine, saved: Option<&[u8]>) -> Result<(Image, Objects)> {
         if self.functions.is_empty() {
-            return Ok((
-                Code::Native { kernels: Vec::new(), scalar_entry, _owner: Box::new(()) },
-                Vec::new(),
-            ));
+            return Ok(Default::default());
         }
-        let compile = || {
-            let object = |share: &Vec<_>| llvm::compile(&self.target.machine, share, Output::Object);
-            shares(&self.printed()).par_iter().map(object).collect()
-        };
-        let objects =
-            || cache::get_or_compile(self.target.start.saved.as_deref(), || self.identity(), compile);
-        let (objects, jit) = rayon::join(objects, Jit::new);
-        let (objects, jit) = (objects?, jit?);
-        objects.iter().try_for_each(|object| jit.add(object))?;
-        let addresses: Vec<usize> = (0..self.functions.len())
-            .map(|number| jit.address(&format!("kernel{number}")))
-            .collect::<Result<_>>()?;
-        // SAFETY: every function was written with the signature of `KernelFn`, and `Code` keeps it loaded.
-        let function = |number: usize| unsafe { std::mem::transmute::<usize, KernelFn>(addresses[number]) };
-        let kernels = self.numbers.iter().map(|number| number.map(function)).collect();
-        Ok((Code::Native { kernels, scalar_entry, _owner: Box::new(jit) }, objects))
+        let printed = self.printed();
+        let compile =
+            || shares(&printed).par_iter().map(|it| llvm::compile(machine, it, Output::Object)).collect();
+        let objects = cache::get_or_compile(saved, || identity(machine, &printed), compile)?;
+        let names = (0..printed.len()).map(|number| format!("kernel{number}"));
+        Ok((link::link(&objects, names)?, objects))
     }
+}
+
+/// All that the object code depends on.
+fn identity(machine: &Machine, functions: &[Printed]) -> String {
+    format!("{machine:?}\n{}", functions.iter().map(|function| &function.text).format("\n"))
 }
 
 /// The functions, divided into one module for each thread that has enough to do.

@@ -2,7 +2,7 @@
 
 use super::graph::{Expr, Graph, Id};
 use crate::ir::*;
-use crate::runtime::compile::ScalarFunction;
+use crate::reference::ScalarFunction;
 
 impl Graph {
     /// Applies an op for which `is_scalar_op` holds.

@@ -3,7 +3,7 @@
 use super::arithmetic::{binary_cost, unary_cost};
 use super::index::Index;
 use crate::ir::*;
-use crate::runtime::compile::ScalarFunction;
+use crate::reference::ScalarFunction;
 
 /// A node. Its inputs have smaller ids.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]

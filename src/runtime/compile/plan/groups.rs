@@ -47,7 +47,7 @@ pub(super) fn grouped(plan: &mut PlanBuilder, steps: Vec<Step>, results: &[Buffe
                 (Step::Group(host), Step::Group(guest))
                     if nodes[node].rank >= latest || !nodes[node].is_awaited =>
                 {
-                    Some((node, host.rows_with(&guest.stages[0], plan)?))
+                    Some((node, rows_with(host, &guest.stages[0], plan)?))
                 }
                 _ => None,
             });
@@ -83,94 +83,75 @@ pub(super) fn grouped(plan: &mut PlanBuilder, steps: Vec<Step>, results: &[Buffe
     }
     for step in &mut steps {
         if let Step::Group(group) = step {
-            group.lay_out(plan, &shared);
+            lay_out(group, plan, &shared);
         }
     }
     steps
 }
 
-impl Group {
-    pub(super) fn of(stage: Stage) -> Group {
-        Group { rows: stage.rows, block: stage.rows, stages: vec![stage], threads: 1, scratch: None }
-    }
-
-    pub(super) fn cost(&self) -> usize {
-        self.stages.iter().fold(0, |sum, stage| sum.saturating_add(stage.cost))
-    }
-
-    /// Whether all but the last stage write only values that stay in the group.
-    pub(super) fn is_written_only_at_its_end(&self) -> bool {
-        let earlier = self.stages.iter().rev().skip(1);
-        earlier.flat_map(|stage| &stage.uses).all(|used| !used.written || used.block.is_some())
-    }
-
-    /// The rows that the group would have with `guest` in it, if that is both right and worthwhile.
-    fn rows_with(&self, guest: &Stage, plan: &PlanBuilder) -> Option<usize> {
-        let (mut rows, mut is_worthwhile) = (gcd(self.rows, guest.rows), false);
-        for (own, theirs) in self.stages.iter().flat_map(|stage| &stage.uses).cartesian_product(&guest.uses) {
-            if own.buffer == theirs.buffer {
-                let locality = gcd(own.locality, theirs.locality);
-                if own.written || theirs.written {
-                    rows = gcd(rows, locality);
-                }
-                is_worthwhile |= locality > 1;
+/// The rows that the group would have with `guest` in it, if that is both right and worthwhile.
+fn rows_with(group: &Group, guest: &Stage, plan: &PlanBuilder) -> Option<usize> {
+    let (mut rows, mut is_worthwhile) = (gcd(group.rows, guest.rows), false);
+    for (own, theirs) in group.stages.iter().flat_map(|stage| &stage.uses).cartesian_product(&guest.uses) {
+        if own.buffer == theirs.buffer {
+            let locality = gcd(own.locality, theirs.locality);
+            if own.written || theirs.written {
+                rows = gcd(rows, locality);
             }
+            is_worthwhile |= locality > 1;
         }
-        let stages = || self.stages.iter().chain([guest]);
-        let (grain, row_bytes) = (grain(stages(), rows), row_bytes(stages(), rows, plan));
-        let workspace: usize = stages().map(|stage| stage.work.workspace_bytes()).sum();
-        let fits = grain.saturating_mul(row_bytes) <= plan.target.thresholds.l2_block_bytes
-            && workspace <= plan.target.thresholds.workspace_bytes
-            && self.stages.len() < MOST_STAGES;
-        let is_large = rows * row_bytes >= plan.target.thresholds.blocked_bytes
-            && rows / grain >= FEWEST_BLOCKS.max(plan.threads);
-        (is_worthwhile && fits && is_large).then_some(rows)
     }
+    let stages = || group.stages.iter().chain([guest]);
+    let (grain, row_bytes) = (grain(stages(), rows), row_bytes(stages(), rows, plan));
+    let workspace: usize = stages().map(|stage| stage.work.workspace_bytes()).sum();
+    let fits = grain.saturating_mul(row_bytes) <= plan.target.thresholds.l2_block_bytes
+        && workspace <= plan.target.thresholds.workspace_bytes
+        && group.stages.len() < MOST_STAGES;
+    let is_large = rows * row_bytes >= plan.target.thresholds.blocked_bytes
+        && rows / grain >= FEWEST_BLOCKS.max(plan.threads);
+    (is_worthwhile && fits && is_large).then_some(rows)
+}
 
-    /// Chooses the block size and the threads, and gives the values that stay in the group their places.
-    fn lay_out(&mut self, plan: &mut PlanBuilder, shared: &FxHashSet<BufferId>) {
-        let (rows, grain) = (self.rows, grain(self.stages.iter(), self.rows));
-        let cost = self.cost();
-        self.threads = threads_for(cost, plan).min(rows.div_ceil(grain)).max(1);
-        let for_cache = if self.stages.len() > 1 {
-            plan.target.thresholds.l1_block_bytes / row_bytes(self.stages.iter(), rows, plan).max(1)
-        } else {
-            rows
-        };
-        let for_balance = if self.threads > 1 {
-            rows.div_ceil(self.threads * (cost / (4 * plan.target.thresholds.parallel_cycles)).clamp(1, 16))
-        } else {
-            rows
-        };
-        self.block = for_cache.min(for_balance).max(1).next_multiple_of(grain).min(rows);
+/// Chooses the block size and the threads, and gives the values that stay in the group their places.
+fn lay_out(group: &mut Group, plan: &mut PlanBuilder, shared: &FxHashSet<BufferId>) {
+    let (rows, grain) = (group.rows, grain(group.stages.iter(), group.rows));
+    let cost = group.cost();
+    group.threads = threads_for(cost, plan).min(rows.div_ceil(grain)).max(1);
+    let for_cache = if group.stages.len() > 1 {
+        plan.target.thresholds.l1_block_bytes / row_bytes(group.stages.iter(), rows, plan).max(1)
+    } else {
+        rows
+    };
+    let for_balance = if group.threads > 1 {
+        rows.div_ceil(group.threads * (cost / (4 * plan.target.thresholds.parallel_cycles)).clamp(1, 16))
+    } else {
+        rows
+    };
+    group.block = for_cache.min(for_balance).max(1).next_multiple_of(grain).min(rows);
 
-        // For each value that stays: the last stage that uses it.
-        let mut last_uses: FxHashMap<BufferId, Option<usize>> = FxHashMap::default();
-        let uses = self.stages.iter().enumerate().flat_map(|(at, stage)| repeat(at).zip(&stage.uses));
-        for (position, used) in uses {
-            let is_born_here = used.written && self.stages.len() > 1 && !shared.contains(&used.buffer);
-            let last = last_uses.entry(used.buffer).or_insert(is_born_here.then_some(position));
-            *last = last.and(used.locality.is_multiple_of(rows).then_some(position));
-        }
-        let (mut allocator, mut places) = (Allocator::default(), FxHashMap::default());
-        self.stages
-            .iter_mut()
-            .for_each(|stage| stage.workspace = allocator.take(stage.work.workspace_bytes()));
-        for (position, stage) in self.stages.iter_mut().enumerate() {
-            for used in stage.uses.iter_mut().filter(|used| last_uses[&used.buffer].is_some()) {
-                let row_bytes = plan.bytes(used.buffer) / rows;
-                let place =
-                    places.entry(used.buffer).or_insert_with(|| allocator.take(row_bytes * self.block));
-                used.block = Some((*place, row_bytes));
-            }
-            let ending = stage.uses.iter().filter(|used| last_uses[&used.buffer] == Some(position));
-            for (offset, row_bytes) in ending.filter_map(|used| used.block) {
-                allocator.give_back(offset, row_bytes * self.block);
-            }
-        }
-        self.scratch =
-            (allocator.size > 0).then(|| (plan.temporary(allocator.size * self.threads), allocator.size));
+    // For each value that stays: the last stage that uses it.
+    let mut last_uses: FxHashMap<BufferId, Option<usize>> = FxHashMap::default();
+    let uses = group.stages.iter().enumerate().flat_map(|(at, stage)| repeat(at).zip(&stage.uses));
+    for (position, used) in uses {
+        let is_born_here = used.written && group.stages.len() > 1 && !shared.contains(&used.buffer);
+        let last = last_uses.entry(used.buffer).or_insert(is_born_here.then_some(position));
+        *last = last.and(used.locality.is_multiple_of(rows).then_some(position));
     }
+    let (mut allocator, mut places) = (Allocator::default(), FxHashMap::default());
+    group.stages.iter_mut().for_each(|stage| stage.workspace = allocator.take(stage.work.workspace_bytes()));
+    for (position, stage) in group.stages.iter_mut().enumerate() {
+        for used in stage.uses.iter_mut().filter(|used| last_uses[&used.buffer].is_some()) {
+            let row_bytes = plan.bytes(used.buffer) / rows;
+            let place = places.entry(used.buffer).or_insert_with(|| allocator.take(row_bytes * group.block));
+            used.block = Some((*place, row_bytes));
+        }
+        let ending = stage.uses.iter().filter(|used| last_uses[&used.buffer] == Some(position));
+        for (offset, row_bytes) in ending.filter_map(|used| used.block) {
+            allocator.give_back(offset, row_bytes * group.block);
+        }
+    }
+    group.scratch =
+        (allocator.size > 0).then(|| (plan.temporary(allocator.size * group.threads), allocator.size));
 }
 
 /// How many threads are worth having for so many cycles of work.

@@ -101,7 +101,7 @@ impl BodyPlanner<'_> {
             let (threads, cost) = (self.plan.threads, work / 16 + 2000);
             let is_shared = !batch.is_multiple_of(threads) && batch < 4 * threads;
             linalg.threads =
-                if is_shared && cost > self.plan.target.thresholds.parallel_cycles { threads } else { 1 };
+                (is_shared && cost > self.plan.target.thresholds.parallel_cycles).then_some(threads);
             let rows = linalg.rows();
             (Work::Linalg(linalg.into()), rows, cost.saturating_mul(batch), rows)
         };
@@ -110,7 +110,7 @@ impl BodyPlanner<'_> {
         let uses =
             uses.map(|(buffer, written)| Use { locality, ..Use::whole(buffer, written) }).collect_vec();
         let origin = Origin {
-            ops: vec![routine.lapack_name()],
+            ops: vec![routine.lapack_name().into()],
             result: Some(results[0].clone()),
             location: inst.location.clone(),
             flops: 0,

@@ -115,7 +115,7 @@ impl BodyPlanner<'_> {
         let uses = operands.iter().map(|&(buffer, written)| Use::whole(buffer, written)).collect();
         self.plan.kernels.push(Kernel::Loop(NativeLoop { step, operands, locals }));
         let origin =
-            Origin { ops: vec![inst.op.name()], location: inst.location.clone(), ..Origin::default() };
+            Origin { ops: vec![inst.op.name().into()], location: inst.location.clone(), ..Origin::default() };
         let stage = Stage {
             work: Work::Generated(self.plan.kernels.len() - 1),
             uses,

@@ -22,7 +22,7 @@ pub(crate) use linalg::SmallMatrices;
 pub(crate) use print::describe;
 
 use super::Target;
-use crate::execute::{BufferId, Group, Home, Loop, Plan, Slot, Step, Wave, Waves};
+use crate::execute::{BufferId, Home, Plan, Slot, Step, Wave};
 use crate::ir::*;
 use crate::runtime::compile::nest::Schedule;
 
@@ -31,7 +31,7 @@ use crate::runtime::compile::nest::Schedule;
 pub(crate) struct PlanBuilder {
     #[deref]
     #[deref_mut]
-    plan: Plan,
+    pub plan: Plan,
     pub kernels: Vec<Kernel>,
     /// The callees of [`Step::Call`].
     pub externals: Vec<External>,
@@ -58,6 +58,7 @@ pub(crate) struct NativeLoop {
 pub(crate) struct External {
     pub inst: Inst,
     pub input_types: Vec<Type>,
+    pub output_types: Vec<Type>,
 }
 
 impl External {
@@ -71,6 +72,12 @@ impl PlanBuilder {
     fn allocate(&mut self, bytes: usize, home: Home) -> BufferId {
         self.buffers.push(Slot { bytes, home });
         BufferId(self.buffers.len() - 1)
+    }
+
+    fn constant(&mut self, tensor: Tensor) -> BufferId {
+        let buffer = self.allocate(tensor.bytes().len(), Home::Constant(self.constants.len()));
+        self.constants.push(tensor);
+        buffer
     }
 }
 
@@ -92,52 +99,4 @@ fn cycles(steps: &[Step]) -> usize {
         Step::Copy { .. } | Step::Call { .. } => 0,
     };
     steps.iter().map(own).fold(0, usize::saturating_add)
-}
-
-/// Calls `$visit` with every mention of a buffer in `$step`, and whether it is written there, and `$nested` with the
-/// steps inside. With `mut` the buffers can be renamed.
-macro_rules! for_each_buffer {
-    ($step:expr, $visit:expr, $nested:expr $(, $mut:tt)?) => {
-        match $step {
-            Step::Group(Group { stages, scratch, .. }) => {
-                let uses = stages.into_iter().flat_map(|stage| &$($mut)? stage.uses).filter(|used| used.block.is_none());
-                uses.for_each(|used| $visit(&$($mut)? used.buffer, used.written));
-                scratch.into_iter().for_each(|(buffer, _)| $visit(buffer, true));
-            }
-            Step::Copy { from, to } => [(from, false), (to, true)].into_iter().for_each(|it| $visit(it.0, it.1)),
-            Step::Loop(Loop { condition, predicate, body, swaps, .. }) => {
-                condition.into_iter().chain(body).for_each($nested);
-                $visit(predicate, false);
-                swaps.into_iter().flat_map(|(carry, next)| [carry, next]).for_each(|it| $visit(it, true));
-            }
-            Step::Waves(waves) => {
-                let Waves { alone, shared, scratch, .. } = &$($mut)? **waves;
-                [alone].into_iter().chain(shared).flat_map(|trip| &$($mut)? trip.steps).for_each($nested);
-                $visit(scratch, true);
-            }
-            Step::Branch { selector, branches } => {
-                $visit(selector, false);
-                branches.into_iter().flatten().for_each($nested);
-            }
-            Step::Call { inputs, outputs, .. } => {
-                inputs.into_iter().for_each(|input| $visit(input, false));
-                outputs.into_iter().for_each(|output| $visit(output, true));
-            }
-        }
-    };
-}
-
-impl Step {
-    fn rename(&mut self, new: &dyn Fn(BufferId) -> BufferId) {
-        let visit = |buffer: &mut BufferId, _| *buffer = new(*buffer);
-        for_each_buffer!(self, visit, |step| step.rename(new), mut)
-    }
-
-    /// Each buffer that it uses, at any depth, and whether it is written there.
-    pub(super) fn mentions(&self) -> Vec<(BufferId, bool)> {
-        let (mut mentions, mut nested) = (Vec::new(), Vec::new());
-        let mut visit = |buffer: &BufferId, written| mentions.push((*buffer, written));
-        for_each_buffer!(self, visit, |step| nested.extend(step.mentions()));
-        [mentions, nested].concat()
-    }
 }

@@ -11,12 +11,6 @@ use crate::runtime::compile::nest::{Expr, Nest, NestBuilder, Schedule};
 use crate::runtime::compile::routines;
 use crate::runtime::compile::routines::{Contraction, Product, has_only_views};
 
-impl Use {
-    pub(super) fn whole(buffer: BufferId, written: bool) -> Use {
-        Use { buffer, written, overwritable: false, locality: 1, shift: 0, block: None }
-    }
-}
-
 impl BodyPlanner<'_> {
     pub(super) fn stages(&mut self, inst: &Inst, class: Class, outputs: &[BufferId]) {
         let (result, out) = (inst.results[0], outputs[0]);
@@ -58,7 +52,7 @@ impl BodyPlanner<'_> {
             .map(|&position| &self.body.insts[position].op)
             .filter(|op| !matches!(op, Op::Constant(_)));
         let origin = Origin {
-            ops: ops.map(Op::name).collect(),
+            ops: ops.map(|op| op.name().into()).collect(),
             result: Some(self.body.tensor(inst.results[0]).clone()),
             location: inst.location.clone(),
             flops: nest.points().saturating_mul(nest.live().iter().filter(|id| is_arithmetic(id)).count()),
@@ -96,7 +90,7 @@ impl BodyPlanner<'_> {
         };
         let (first, second) = nest.in_two_passes(run, |bytes| self.plan.temporary(bytes));
         let rest = Origin {
-            ops: origin.ops.last().into_iter().copied().collect(),
+            ops: origin.ops.last().into_iter().cloned().collect(),
             result: origin.result.clone(),
             location: origin.location.clone(),
             flops: second.points(),
@@ -172,7 +166,7 @@ impl BodyPlanner<'_> {
             .collect();
         let bytes = self.plan.bytes(input) + self.plan.bytes(out);
         let (result, location) = (Some(self.body.tensor(inst.result()).clone()), inst.location.clone());
-        let origin = Origin { ops: vec!["stablehlo.convolution"], result, location, flops: 0, bytes };
+        let origin = Origin { ops: vec!["stablehlo.convolution".into()], result, location, flops: 0, bytes };
         let work = Work::Winograd(Winograd { isa: self.plan.target.isa, transform }.into());
         self.push(Stage { work, uses, rows, grain: 1, cost: points.len() / 2, workspace: 0, origin });
     }
@@ -223,7 +217,7 @@ impl BodyPlanner<'_> {
         let uses = [(from, false), (to, true)]
             .map(|(buffer, written)| Use { locality, ..Use::whole(buffer, written) });
         let origin = Origin {
-            ops: vec![inst.op.name()],
+            ops: vec![inst.op.name().into()],
             result: inst.results.last().map(|&result| self.body.tensor(result).clone()),
             location: inst.location.clone(),
             flops: 0,

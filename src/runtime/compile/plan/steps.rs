@@ -7,6 +7,7 @@ use super::{External, PlanBuilder, arena, groups};
 use crate::execute::{BufferId, Home, Plan, Step};
 use crate::ir::*;
 use crate::runtime::compile::Target;
+use crate::runtime::compile::verify::verify;
 
 /// A value's buffers: one for a tensor, none for a token, and its parts' for a tuple.
 pub(super) type Leaves = SmallVec<[BufferId; 1]>;
@@ -51,6 +52,9 @@ impl PlanBuilder {
         plan.arena_bytes = arena::place(&mut plan, &steps, 0, |_, offset| Home::Arena { offset });
         let types = body.results.iter().flat_map(|&result| body.ty(result).tensors()).cloned();
         (plan.plan.steps, plan.plan.results) = (steps, results.into_iter().zip(types).collect());
+        if is_verifying() {
+            verify(&plan)?;
+        }
         Ok(plan)
     }
 
@@ -83,7 +87,7 @@ impl BodyPlanner<'_> {
         let inputs = || self.leaves(inst.inputs());
         match (class, &inst.op) {
             (Class::Literal, Op::Constant(literal)) => {
-                let buffer = self.plan.allocate(literal.ty().bytes(), Home::Constant(literal.to_tensor()?));
+                let buffer = self.plan.constant(literal.to_tensor()?);
                 self.bind(&inst.results, &[buffer]);
             }
             (Class::Forward, Op::GetTupleElement { index }) => {
@@ -100,7 +104,8 @@ impl BodyPlanner<'_> {
                 let outputs = self.fresh(&inst.results);
                 self.bind(&inst.results, &outputs);
                 self.steps.push(Step::Call { callee: self.plan.externals.len(), inputs, outputs });
-                self.plan.externals.push(External { inst: inst.clone(), input_types });
+                let output_types = self.body.types(&inst.results);
+                self.plan.externals.push(External { inst: inst.clone(), input_types, output_types });
             }
             _ => {
                 let outputs = self.fresh(&inst.results);

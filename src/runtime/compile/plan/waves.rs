@@ -67,7 +67,7 @@ impl BodyPlanner<'_> {
         self.steps.push(Step::Waves(Waves { waves, alone, shared, scratch }.into()));
         let count = inst.results[counter.position];
         let end = Tensor::from_bits(self.body.tensor(count).dtype, counter.after(counter.trips) as u128);
-        let end = self.plan.allocate(end.bytes().len(), Home::Constant(end));
+        let end = self.plan.constant(end);
         self.bind(&[count], &[end]);
         Ok(true)
     }

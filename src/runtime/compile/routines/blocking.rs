@@ -39,10 +39,14 @@ struct Blocks {
 impl Product {
     /// The routine, and what the rows in one call of it should be a multiple of.
     pub fn blocked(&self, target: &Target) -> (Gemm, usize) {
-        let (stored, has) = (self.contraction.stored, target.dot_products);
+        let (stored, has) = (self.contraction.stored, target.instructions);
         let arithmetic = match self.contraction.arithmetic {
-            Arithmetic::F32 if stored == [DType::BF16; 2] && has.bf16 => Arithmetic::Bf16Pairs,
-            Arithmetic::IntegerPairs { .. } => Arithmetic::IntegerPairs { has_vnni: has.integer },
+            Arithmetic::F32 if stored == [DType::BF16; 2] && has.multiplies_bf16_pairs() => {
+                Arithmetic::Bf16Pairs
+            }
+            Arithmetic::IntegerPairs { .. } => {
+                Arithmetic::IntegerPairs { has_vnni: has.multiplies_integer_pairs() }
+            }
             plain => plain,
         };
         let Blocks { reading, depth, columns, strips } = match self.panel_stride {

@@ -6,10 +6,10 @@ mod lanes;
 use std::cell::Cell;
 use std::ops::Range;
 
-use super::ScalarFunction;
 use super::kernel::{Cast, Function, Instruction, Opcode, Ty, Value};
 use crate::common::*;
 use crate::execute::{Emulate, ScalarEntry};
+use crate::reference::ScalarFunction;
 
 pub(super) struct Emulator {
     functions: Vec<Prepared>,

@@ -3,7 +3,7 @@
 
 use super::elementary::{atan2, sinh_and_cosh};
 use crate::ir::{BinaryOp, UnaryOp};
-use crate::runtime::compile::ScalarFunction;
+use crate::reference::ScalarFunction;
 use crate::runtime::compile::codegen::formula::Term;
 use crate::runtime::compile::codegen::kernel::{Cast, Scalar};
 use crate::runtime::compile::codegen::math::Math;

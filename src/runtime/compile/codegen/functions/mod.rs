@@ -11,7 +11,7 @@ use super::formula::Term;
 use super::math::Math;
 use super::writer::Reg;
 use crate::ir::*;
-use crate::runtime::compile::ScalarFunction;
+use crate::reference::ScalarFunction;
 
 /// In powers of the distance from `centre`, with as many terms as each precision needs.
 struct Polynomial {

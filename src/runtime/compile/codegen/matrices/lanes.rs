@@ -7,6 +7,7 @@ use crate::runtime::compile::codegen::elementwise::register_type;
 use crate::runtime::compile::codegen::formula::Term;
 use crate::runtime::compile::codegen::kernel::{BOOL, Ty};
 use crate::runtime::compile::codegen::writer::Reg;
+use crate::tensor::DTypeFacts;
 
 /// Each real number of it is a register of type `ty`.
 #[derive(Clone, Copy)]

@@ -1,0 +1,12 @@
+//! What nearly every file uses.
+
+pub use std::fmt;
+pub use std::sync::Arc;
+
+pub use itertools::Itertools;
+pub use parking_lot::Mutex;
+pub use rustc_hash::{FxHashMap, FxHashSet};
+pub use smallvec::SmallVec;
+
+pub use crate::error::{Error, ErrorDetails as _, ErrorKind, Location, Result};
+pub use crate::tensor::DTypeFacts as _;

@@ -1,0 +1,70 @@
+//! Where an op came from.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+/// A place in the user's Rust source, or in a module's text.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Location {
+    #[default]
+    Unknown,
+    Rust(&'static std::panic::Location<'static>),
+    File {
+        name: Arc<str>,
+        line: u32,
+        column: u32,
+    },
+}
+
+impl Location {
+    #[track_caller]
+    pub fn caller() -> Self {
+        Self::Rust(std::panic::Location::caller())
+    }
+
+    /// The file, line and column.
+    pub fn position(&self) -> Option<(&str, u32, u32)> {
+        match self {
+            Self::Unknown => None,
+            Self::Rust(place) => Some((place.file(), place.line(), place.column())),
+            Self::File { name, line, column } => Some((name, *line, *column)),
+        }
+    }
+}
+
+/// Whether a terminal shows the character, instead of obeying it.
+pub fn is_printable(c: char) -> bool {
+    !c.is_control() && !matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.position() {
+            Some((file, line, column)) => {
+                // A module can name any file.
+                let shown = |c| if is_printable(c) { c } else { char::REPLACEMENT_CHARACTER };
+                write!(f, "{}:{line}:{column}", file.chars().map(shown).collect::<String>())
+            }
+            None => f.write_str("an unknown place"),
+        }
+    }
+}
+
+impl Serialize for Location {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.position().serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Location {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let position = Option::<(String, u32, u32)>::deserialize(deserializer)?;
+        Ok(position.map_or(Self::Unknown, |(name, line, column)| Self::File {
+            name: name.into(),
+            line,
+            column,
+        }))
+    }
+}

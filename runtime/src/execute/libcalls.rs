@@ -1,0 +1,55 @@
+//! The library functions that LLVM calls where a CPU has no instruction for one of the kernels' ops.
+
+use crate::tensor::{DType, FloatFormat};
+
+unsafe extern "C" {
+    fn memcpy(
+        to: *mut std::ffi::c_void,
+        from: *const std::ffi::c_void,
+        bytes: usize,
+    ) -> *mut std::ffi::c_void;
+    fn memmove(
+        to: *mut std::ffi::c_void,
+        from: *const std::ffi::c_void,
+        bytes: usize,
+    ) -> *mut std::ffi::c_void;
+    fn memset(to: *mut std::ffi::c_void, byte: std::ffi::c_int, bytes: usize) -> *mut std::ffi::c_void;
+}
+
+pub(super) fn address(name: &str) -> Option<usize> {
+    macro_rules! function {
+        (|$($argument:ident: $ty:ty),*| -> $result:ty $body:block) => {{
+            extern "C" fn function($($argument: $ty),*) -> $result $body
+            function as *const ()
+        }};
+    }
+    let function = match name {
+        "memcpy" => memcpy as *const (),
+        "memmove" => memmove as *const (),
+        "memset" => memset as *const (),
+        "ceil" => function!(|x: f64| -> f64 { x.ceil() }),
+        "ceilf" => function!(|x: f32| -> f32 { x.ceil() }),
+        "floor" => function!(|x: f64| -> f64 { x.floor() }),
+        "floorf" => function!(|x: f32| -> f32 { x.floor() }),
+        "round" => function!(|x: f64| -> f64 { x.round() }),
+        "roundf" => function!(|x: f32| -> f32 { x.round() }),
+        "roundeven" => function!(|x: f64| -> f64 { x.round_ties_even() }),
+        "roundevenf" => function!(|x: f32| -> f32 { x.round_ties_even() }),
+        "trunc" => function!(|x: f64| -> f64 { x.trunc() }),
+        "truncf" => function!(|x: f32| -> f32 { x.trunc() }),
+        "fma" => function!(|x: f64, y: f64, z: f64| -> f64 { x.mul_add(y, z) }),
+        "fmaf" => function!(|x: f32, y: f32, z: f32| -> f32 { x.mul_add(y, z) }),
+        // Rust has no `f16` to pass. It travels in the low bits of the register that an `f32` would take.
+        "__extendhfsf2" => function!(|x: f32| -> f32 { half::f16::from_bits(x.to_bits() as u16).to_f32() }),
+        "__extendhfdf2" => function!(|x: f32| -> f64 { half::f16::from_bits(x.to_bits() as u16).to_f64() }),
+        "__truncsfhf2" => {
+            function!(|x: f32| -> f32 { f32::from_bits(half::f16::from_f32(x).to_bits().into()) })
+        }
+        // `half` would round twice.
+        "__truncdfhf2" => function!(|x: f64| -> f32 {
+            f32::from_bits(FloatFormat::of(DType::F16).map_or(0, |format| format.encode(x)) as u32)
+        }),
+        _ => return None,
+    };
+    Some(function.expose_provenance())
+}

@@ -1,0 +1,363 @@
+//! The steps that run a function, and the memory that they use.
+//!
+//! Compiled programs hold these types and the routines' as they are, so their names and their meanings are a file format.
+
+use std::borrow::Cow;
+
+use serde::{Deserialize, Serialize};
+
+use super::routines::{Depthwise, Fft, Gemm, Linalg, Rank, Transpose, Winograd};
+use crate::common::*;
+use crate::tensor::{Tensor, TensorType};
+
+/// An array's worth of memory in a plan.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct BufferId(pub usize);
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Plan {
+    pub steps: Vec<Step>,
+    pub buffers: Vec<Slot>,
+    /// The tensors in the function's results, with tuples flattened.
+    pub results: Vec<(BufferId, TensorType)>,
+    pub arena_bytes: usize,
+    pub threads: usize,
+    /// A file keeps these apart, so that they can be mapped and shared.
+    #[serde(skip)]
+    pub constants: Vec<Tensor>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Slot {
+    pub bytes: usize,
+    pub home: Home,
+}
+
+/// Where a buffer is.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Home {
+    /// Not placed: merged into another, kept on a native loop's stack, or only ever there in blocks.
+    Nowhere,
+    Arena {
+        offset: usize,
+    },
+    /// In the memory of each thread that runs a [`Trip`].
+    Trip,
+    /// Allocated for each call, and handed to the caller.
+    Result,
+    /// The tensor at this position among the flattened arguments, read only.
+    Argument(usize),
+    /// An argument that is overwritten.
+    Donated(usize),
+    /// The plan's constant at this position.
+    Constant(usize),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Step {
+    Group(Group),
+    Copy {
+        from: BufferId,
+        to: BufferId,
+    },
+    Loop(Loop),
+    Waves(Box<Waves>),
+    /// Runs the branch that the selector counts to, or else the last.
+    Branch {
+        selector: BufferId,
+        branches: Vec<Vec<Step>>,
+    },
+    /// Leaves the plan, for a callback, a custom call or the interpreter. Whoever runs it knows the callees by number.
+    Call {
+        callee: usize,
+        inputs: Vec<BufferId>,
+        outputs: Vec<BufferId>,
+    },
+}
+
+/// Stages that run one after the other on a block of rows, while it is in cache, then on the next block.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Group {
+    pub stages: Vec<Stage>,
+    /// Divides the rows of every stage.
+    pub rows: usize,
+    pub block: usize,
+    /// How many threads share the blocks.
+    pub threads: usize,
+    /// Memory for each thread, and how much that is: workspaces, and the blocks of values that stay in the group.
+    pub scratch: Option<(BufferId, usize)>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Stage {
+    pub work: Work,
+    /// In the order in which the work takes them.
+    pub uses: Vec<Use>,
+    /// The work can be done for any range of these.
+    pub rows: usize,
+    /// A range should be a multiple of this.
+    pub grain: usize,
+    /// Roughly the cycles that all rows take.
+    pub cost: usize,
+    /// Where in a thread's scratch memory its workspace is.
+    pub workspace: usize,
+    pub origin: Origin,
+}
+
+/// What a stage is, in the user's terms.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Origin {
+    pub ops: Vec<Cow<'static, str>>,
+    pub result: Option<TensorType>,
+    pub location: Location,
+    pub flops: usize,
+    /// What it reads and writes.
+    pub bytes: usize,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Work {
+    /// The number of a kernel in the [`Code`](super::Code).
+    Generated(usize),
+    Gemm(Box<Gemm>),
+    Depthwise(Box<Depthwise>),
+    Winograd(Box<Winograd>),
+    Transpose(Box<Transpose>),
+    Rank(Rank),
+    Fft(Fft),
+    Linalg(Box<Linalg>),
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Use {
+    pub buffer: BufferId,
+    pub written: bool,
+    /// Whether the stage's result may take this operand's place.
+    pub overwritable: bool,
+    /// Any equal share of the stage's rows whose count divides this touches only that share of the buffer.
+    pub locality: usize,
+    /// Bytes to add to the address, so that kernels that differ only in where they write are the same code.
+    pub shift: usize,
+    /// For a value that stays in its group: its place in a thread's scratch memory, and its bytes for each row.
+    pub block: Option<(usize, usize)>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Loop {
+    pub condition: Vec<Step>,
+    pub predicate: BufferId,
+    pub body: Vec<Step>,
+    /// Carries that cannot be updated in place, and the buffers that they trade places with after each trip.
+    pub swaps: Vec<(BufferId, BufferId)>,
+    /// How often its body runs, if it counts.
+    pub trips: Option<usize>,
+}
+
+/// A counted loop, in an order in which many trips can run at once.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Waves {
+    pub waves: Vec<Wave>,
+    /// A trip for one thread, and one for all of them if any wave needs that.
+    pub alone: Trip,
+    pub shared: Option<Trip>,
+    /// The trips' temporaries, thread after thread.
+    pub scratch: BufferId,
+}
+
+/// Trips that touch nothing in common, by the counter's value.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Wave {
+    pub threads: usize,
+    pub alone: Vec<i64>,
+    pub shared: Vec<i64>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Trip {
+    pub steps: Vec<Step>,
+    pub counter: BufferId,
+    /// The counter and the temporaries, with their places among so many bytes.
+    pub locals: Vec<(BufferId, usize)>,
+    pub bytes: usize,
+}
+
+impl Plan {
+    pub fn bytes(&self, buffer: BufferId) -> usize {
+        self.buffers[buffer.0].bytes
+    }
+
+    /// The memory that a call allocates.
+    pub fn peak_bytes(&self) -> usize {
+        let results = self.buffers.iter().filter(|slot| matches!(slot.home, Home::Result));
+        results.fold(self.arena_bytes, |sum, slot| sum.saturating_add(slot.bytes))
+    }
+
+    /// Every step, with those inside loops and branches.
+    pub fn all_steps(&self) -> Vec<&Step> {
+        let mut all = Vec::new();
+        self.steps.iter().for_each(|step| step.visit(&mut |step| all.push(step)));
+        all
+    }
+
+    /// The most threads that any stage runs on.
+    pub fn most_threads(&self) -> usize {
+        let own = |step: &Step| match step {
+            Step::Group(group) => {
+                let inner = |stage: &Stage| {
+                    if let Work::Linalg(linalg) = &stage.work { linalg.threads } else { None }
+                };
+                group.stages.iter().filter_map(inner).fold(group.threads, usize::max)
+            }
+            Step::Waves(all) => all.waves.iter().map(|wave| wave.threads).fold(1, usize::max),
+            _ => 1,
+        };
+        self.all_steps().into_iter().map(own).fold(1, usize::max)
+    }
+
+    /// Has every step run on at most so many threads, which changes no result.
+    pub fn limit_threads(&mut self, most: usize) {
+        self.threads = self.threads.min(most);
+        self.steps.iter_mut().for_each(|step| step.limit_threads(most));
+    }
+
+    pub fn stages(&self) -> impl Iterator<Item = &Stage> {
+        self.all_steps().into_iter().flat_map(|step| match step {
+            Step::Group(group) => &group.stages[..],
+            _ => &[],
+        })
+    }
+}
+
+impl Work {
+    pub fn workspace_bytes(&self) -> usize {
+        match self {
+            Work::Gemm(gemm) => gemm.workspace_bytes(),
+            Work::Rank(rank) => rank.workspace_bytes(),
+            Work::Fft(fft) => fft.workspace_bytes(),
+            Work::Linalg(linalg) => linalg.workspace_bytes(),
+            Work::Generated(_) | Work::Depthwise(_) | Work::Winograd(_) | Work::Transpose(_) => 0,
+        }
+    }
+}
+
+impl Waves {
+    pub fn trips(&self) -> impl Iterator<Item = &Trip> {
+        [&self.alone].into_iter().chain(&self.shared)
+    }
+}
+
+impl Stage {
+    /// The result's type, and the ops without their dialects.
+    pub fn summary(&self) -> String {
+        let all = self.origin.ops.iter().filter_map(|op| op.rsplit('.').next());
+        let counts = all.clone().counts();
+        let ops =
+            all.unique().map(|op| if counts[op] == 1 { op.into() } else { format!("{op}*{}", counts[op]) });
+        self.origin.result.iter().map(ToString::to_string).chain(ops).join(" ")
+    }
+}
+
+impl Use {
+    pub fn whole(buffer: BufferId, written: bool) -> Self {
+        Self { buffer, written, overwritable: false, locality: 1, shift: 0, block: None }
+    }
+}
+
+impl Group {
+    pub fn of(stage: Stage) -> Group {
+        Group { rows: stage.rows, block: stage.rows, stages: vec![stage], threads: 1, scratch: None }
+    }
+
+    pub fn cost(&self) -> usize {
+        self.stages.iter().fold(0, |sum, stage| sum.saturating_add(stage.cost))
+    }
+
+    /// Whether all but the last stage write only values that stay in the group.
+    pub fn is_written_only_at_its_end(&self) -> bool {
+        let earlier = self.stages.iter().rev().skip(1);
+        earlier.flat_map(|stage| &stage.uses).all(|used| !used.written || used.block.is_some())
+    }
+}
+
+/// Calls `$visit` with every mention of a buffer in `$step`, and whether it is written there, and `$nested` with the
+/// steps inside. With `mut` the buffers can be renamed.
+macro_rules! for_each_buffer {
+    ($step:expr, $visit:expr, $nested:expr $(, $mut:tt)?) => {
+        match $step {
+            Step::Group(Group { stages, scratch, .. }) => {
+                let uses = stages.into_iter().flat_map(|stage| &$($mut)? stage.uses).filter(|used| used.block.is_none());
+                uses.for_each(|used| $visit(&$($mut)? used.buffer, used.written));
+                scratch.into_iter().for_each(|(buffer, _)| $visit(buffer, true));
+            }
+            Step::Copy { from, to } => [(from, false), (to, true)].into_iter().for_each(|it| $visit(it.0, it.1)),
+            Step::Loop(Loop { condition, predicate, body, swaps, .. }) => {
+                condition.into_iter().chain(body).for_each($nested);
+                $visit(predicate, false);
+                swaps.into_iter().flat_map(|(carry, next)| [carry, next]).for_each(|it| $visit(it, true));
+            }
+            Step::Waves(waves) => {
+                let Waves { alone, shared, scratch, .. } = &$($mut)? **waves;
+                [alone].into_iter().chain(shared).flat_map(|trip| &$($mut)? trip.steps).for_each($nested);
+                $visit(scratch, true);
+            }
+            Step::Branch { selector, branches } => {
+                $visit(selector, false);
+                branches.into_iter().flatten().for_each($nested);
+            }
+            Step::Call { inputs, outputs, .. } => {
+                inputs.into_iter().for_each(|input| $visit(input, false));
+                outputs.into_iter().for_each(|output| $visit(output, true));
+            }
+        }
+    };
+}
+
+impl Step {
+    fn limit_threads(&mut self, most: usize) {
+        let limit = |step: &mut Step| step.limit_threads(most);
+        match self {
+            Step::Group(group) => {
+                group.threads = group.threads.min(most);
+                for stage in &mut group.stages {
+                    if let Work::Linalg(linalg) = &mut stage.work {
+                        linalg.threads = linalg.threads.map(|threads| threads.min(most));
+                    }
+                }
+            }
+            Step::Loop(repeated) => repeated.condition.iter_mut().chain(&mut repeated.body).for_each(limit),
+            Step::Waves(all) => {
+                all.waves.iter_mut().for_each(|wave| wave.threads = wave.threads.min(most));
+                all.shared.iter_mut().flat_map(|trip| &mut trip.steps).for_each(limit);
+            }
+            Step::Branch { branches, .. } => branches.iter_mut().flatten().for_each(limit),
+            Step::Copy { .. } | Step::Call { .. } => {}
+        }
+    }
+
+    pub fn rename(&mut self, new: &dyn Fn(BufferId) -> BufferId) {
+        let visit = |buffer: &mut BufferId, _| *buffer = new(*buffer);
+        for_each_buffer!(self, visit, |step| step.rename(new), mut)
+    }
+
+    /// Each buffer that it uses, at any depth, and whether it is written there.
+    pub fn mentions(&self) -> Vec<(BufferId, bool)> {
+        let (mut mentions, mut nested) = (Vec::new(), Vec::new());
+        let mut visit = |buffer: &BufferId, written| mentions.push((*buffer, written));
+        for_each_buffer!(self, visit, |step| nested.extend(step.mentions()));
+        [mentions, nested].concat()
+    }
+
+    pub fn visit<'a>(&'a self, visitor: &mut dyn FnMut(&'a Step)) {
+        visitor(self);
+        match self {
+            Step::Loop(repeated) => {
+                repeated.condition.iter().chain(&repeated.body).for_each(|step| step.visit(visitor))
+            }
+            Step::Waves(waves) => {
+                waves.trips().flat_map(|trip| &trip.steps).for_each(|step| step.visit(visitor))
+            }
+            Step::Branch { branches, .. } => branches.iter().flatten().for_each(|step| step.visit(visitor)),
+            Step::Group(_) | Step::Copy { .. } | Step::Call { .. } => {}
+        }
+    }
+}

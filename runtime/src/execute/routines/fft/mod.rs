@@ -1,0 +1,327 @@
+//! Fourier transforms along one axis of an array. Many short ones run side by side in the lanes of vectors, which also
+//! suits an axis that is not the last. Any others run one at a time.
+
+mod lanes;
+mod single;
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize, Serializer};
+
+use bytemuck::{Pod, cast_slice_mut};
+
+use self::lanes::{Element, InLanes, LANES};
+use self::single::Single;
+use super::Isa;
+use super::simd::{arch, with_features};
+use super::transpose::transpose;
+use crate::tensor::DType;
+
+/// The two copies of a tile stay in the L2 cache.
+const MOST_TILE_BYTES: usize = 256 << 10;
+/// A longer one fills vectors by itself, and need not be transposed.
+const LONGEST_COMPLEX_ROW: usize = 64;
+const FEWEST_IN_LANES: usize = LANES / 2;
+
+trait Float: rustfft::FftNum + Pod {
+    fn of(value: f64) -> Self {
+        Self::from_f64(value).expect("a float")
+    }
+
+    /// [`InLanes::transform`] with the registers of `isa`, which the CPU must have.
+    unsafe fn in_lanes<'a>(
+        isa: Isa,
+        plan: &InLanes<Self>,
+        x: Tile<'a, Self>,
+        spare: Tile<'a, Self>,
+    ) -> Tile<'a, Self>;
+}
+
+type Tile<'a, T> = &'a mut [Element<T>];
+
+macro_rules! float {
+    ($float:ty, $baseline:ty, [$($isa:ident $vector:ident $features:literal),*]) => {
+        impl Float for $float {
+            unsafe fn in_lanes<'a>(isa: Isa, plan: &InLanes<Self>, x: Tile<'a, Self>, spare: Tile<'a, Self>) -> Tile<'a, Self> {
+                match isa {
+                    $(#[cfg(target_arch = "x86_64")]
+                    Isa::$isa => {
+                        #[target_feature(enable = $features)]
+                        unsafe fn run<'a>(plan: &InLanes<$float>, x: Tile<'a, $float>, spare: Tile<'a, $float>) -> Tile<'a, $float> {
+                            // SAFETY: passed on from the caller.
+                            unsafe { plan.transform::<std::arch::x86_64::$vector>(x, spare) }
+                        }
+                        // SAFETY: as above.
+                        unsafe { run(plan, x, spare) }
+                    })*
+                    // SAFETY: every CPU has these.
+                    _ => unsafe { plan.transform::<$baseline>(x, spare) },
+                }
+            }
+        }
+    };
+}
+
+float!(f32, arch::BaselineF32, [Avx512 __m512 "avx512f", Avx2 __m256 "avx2,fma"]);
+float!(f64, arch::BaselineF64, [Avx512 __m512d "avx512f", Avx2 __m256d "avx2,fma"]);
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Transform {
+    pub length: usize,
+    pub is_inverse: bool,
+    /// Only along the last axis.
+    pub is_real: bool,
+}
+
+/// It is saved as its layout, from which the tables are made again.
+#[derive(derive_more::Debug, Deserialize)]
+#[debug("Fft({layout:?})")]
+#[serde(try_from = "Layout")]
+pub struct Fft {
+    layout: Layout,
+    kernel: Box<dyn Kernel>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+struct Layout {
+    isa: Isa,
+    transform: Transform,
+    /// The products of the extents before the axis, and after it.
+    outer: usize,
+    inner: usize,
+    /// The transforms in a row of the stage.
+    width: usize,
+    number_bytes: usize,
+    /// For transforms that run one at a time, the real numbers of scratch memory that the plan has for them.
+    scratch: Option<usize>,
+}
+
+impl Serialize for Fft {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.layout.serialize(serializer)
+    }
+}
+
+impl TryFrom<Layout> for Fft {
+    type Error = &'static str;
+
+    fn try_from(layout: Layout) -> Result<Self, Self::Error> {
+        fn kernel<T: Float>(layout: &Layout) -> Option<Box<dyn Kernel>> {
+            Some(match layout.scratch {
+                None => Box::new(InLanes::<T>::new(layout.transform)?),
+                Some(_) => Box::new(Single::<T>::new(layout.transform)),
+            })
+        }
+        let kernel = if layout.number_bytes == 4 { kernel::<f32>(&layout) } else { kernel::<f64>(&layout) };
+        Ok(Self { layout, kernel: kernel.ok_or("a transform's length has too large a factor")? })
+    }
+}
+
+trait Kernel: Send + Sync {
+    /// In real numbers.
+    fn workspace(&self, layout: &Layout) -> usize;
+
+    /// # Safety
+    /// As for [`Fft::run`].
+    unsafe fn run(&self, layout: &Layout, arrays: [*mut u8; 2], row: usize, workspace: *mut u8);
+}
+
+impl Fft {
+    pub fn new(isa: Isa, part: DType, transform: Transform, [outer, inner]: [usize; 2]) -> Fft {
+        let layout =
+            Layout { isa, transform, outer, inner, width: LANES, number_bytes: part.size(), scratch: None };
+        if part == DType::F32 { Self::planned::<f32>(layout) } else { Self::planned::<f64>(layout) }
+    }
+
+    fn planned<T: Float>(layout @ Layout { transform, outer, inner, .. }: Layout) -> Fft {
+        let is_suited = (if inner > 1 { inner } else { outer }) >= FEWEST_IN_LANES
+            && (inner > 1 || transform.is_real || transform.length <= LONGEST_COMPLEX_ROW)
+            && layout.numbers()[0] * LANES * size_of::<T>() <= MOST_TILE_BYTES;
+        match is_suited.then(|| InLanes::<T>::new(transform)).flatten() {
+            Some(in_lanes) => Fft { layout, kernel: Box::new(in_lanes) },
+            None => {
+                let single = Single::<T>::new(transform);
+                let layout =
+                    Layout { width: inner.min(LANES / 2), scratch: Some(single.scratch()), ..layout };
+                Fft { layout, kernel: Box::new(single) }
+            }
+        }
+    }
+
+    pub fn rows(&self) -> usize {
+        let Layout { outer, inner, width, .. } = self.layout;
+        if inner > 1 { outer * inner.div_ceil(width) } else { outer.div_ceil(width) }
+    }
+
+    /// Any equal share of the rows whose count divides this touches only that share of both arrays.
+    pub fn locality(&self) -> usize {
+        match self.layout {
+            Layout { inner: 2.., outer, .. } => outer,
+            Layout { outer, width, .. } => {
+                if outer.is_multiple_of(width) {
+                    self.rows()
+                } else {
+                    1
+                }
+            }
+        }
+    }
+
+    /// Of the input, and of the result.
+    pub fn bytes(&self) -> [usize; 2] {
+        let Layout { outer, inner, number_bytes, .. } = self.layout;
+        self.layout.numbers().map(|numbers| outer * inner * numbers * number_bytes)
+    }
+
+    pub fn workspace_bytes(&self) -> usize {
+        self.kernel.workspace(&self.layout) * self.layout.number_bytes
+    }
+
+    /// # Safety
+    /// `pointers` are the input and the result, and nothing else uses the workspace or the rows' results.
+    pub unsafe fn run(&self, pointers: &[*mut u8], rows: Range<usize>, workspace: *mut u8) {
+        // SAFETY: passed on from the caller.
+        rows.for_each(|row| unsafe {
+            self.kernel.run(&self.layout, [pointers[0], pointers[1]], row, workspace)
+        });
+    }
+}
+
+impl Layout {
+    /// The real numbers in one transform's input, and in its result.
+    fn numbers(&self) -> [usize; 2] {
+        let Transform { length, is_inverse, is_real } = self.transform;
+        let [signal, spectrum] = if is_real { [length, 2 * (length / 2 + 1)] } else { [2 * length; 2] };
+        if is_inverse { [spectrum, signal] } else { [signal, spectrum] }
+    }
+
+    /// Where a row's first transform starts in each array, and how many it has.
+    fn locate<T>(&self, arrays: [*mut u8; 2], row: usize) -> ([*mut T; 2], usize) {
+        let (strips, numbers) = (self.inner.div_ceil(self.width), self.numbers());
+        let (before, within) =
+            if self.inner > 1 { (row / strips, row % strips * self.width) } else { (row * self.width, 0) };
+        let start = |side: usize| {
+            arrays[side].cast::<T>().wrapping_add(before * self.inner * numbers[side] + 2 * within)
+        };
+        (
+            [start(0), start(1)],
+            self.width.min(if self.inner > 1 { self.inner - within } else { self.outer - before }),
+        )
+    }
+}
+
+impl<T: Float> Kernel for InLanes<T> {
+    fn workspace(&self, layout: &Layout) -> usize {
+        2 * LANES * layout.numbers()[0].max(layout.numbers()[1])
+    }
+
+    unsafe fn run(&self, layout: &Layout, arrays: [*mut u8; 2], row: usize, workspace: *mut u8) {
+        let (([from, to], count), [read, written]) = (layout.locate::<T>(arrays, row), layout.numbers());
+        let (isa, stride) = (layout.isa, 2 * layout.inner);
+        // SAFETY: the workspace has that size, and the row's transforms are inside both arrays.
+        unsafe {
+            let tiles = std::slice::from_raw_parts_mut(workspace.cast::<Element<T>>(), read.max(written));
+            let (tile, spare) = tiles.split_at_mut(tiles.len() / 2);
+            if count < LANES {
+                // Whatever was there might be subnormal, which is slow.
+                tile.fill([[T::zero(); LANES]; 2]);
+            }
+            with_features(
+                isa,
+                #[inline(always)]
+                || {
+                    if layout.inner == 1 {
+                        transpose(
+                            isa,
+                            from,
+                            [1, read as isize],
+                            tile.as_mut_ptr().cast(),
+                            LANES as isize,
+                            [read, count],
+                        );
+                    }
+                    for (position, [re, im]) in
+                        tile.iter_mut().enumerate().take(if layout.inner > 1 { read } else { 0 })
+                    {
+                        let from = from.add(position * stride).cast::<[T; 2]>();
+                        let mut pairs = [[T::zero(); 2]; LANES];
+                        if count == LANES {
+                            pairs = from.cast::<[_; LANES]>().read()
+                        } else {
+                            from.copy_to(pairs.as_mut_ptr(), count)
+                        }
+                        for lane in 0..LANES {
+                            [re[lane], im[lane]] = pairs[lane];
+                        }
+                    }
+                    let result = T::in_lanes(isa, self, tile, spare);
+                    if layout.inner == 1 {
+                        return transpose(
+                            isa,
+                            result.as_ptr().cast(),
+                            [1, LANES as isize],
+                            to,
+                            written as isize,
+                            [count, written],
+                        );
+                    }
+                    for (position, [re, im]) in result.iter().enumerate() {
+                        let (to, mut pairs) =
+                            (to.add(position * stride).cast::<[T; 2]>(), [[T::zero(); 2]; LANES]);
+                        for lane in 0..LANES {
+                            pairs[lane] = [re[lane], im[lane]];
+                        }
+                        if count == LANES {
+                            to.cast::<[_; LANES]>().write(pairs)
+                        } else {
+                            to.copy_from(pairs.as_ptr(), count)
+                        }
+                    }
+                },
+            )
+        }
+    }
+}
+
+impl<T: Float> Kernel for Single<T> {
+    /// The inputs, which a transform spoils, one more for a result that is yet to be put in place, and the scratch.
+    fn workspace(&self, layout: &Layout) -> usize {
+        (layout.width + usize::from(layout.inner > 1)) * layout.numbers()[0].next_multiple_of(2)
+            + layout.scratch.unwrap_or(0)
+    }
+
+    unsafe fn run(&self, layout: &Layout, arrays: [*mut u8; 2], row: usize, workspace: *mut u8) {
+        let (([from, to], count), [read, written]) = (layout.locate::<T>(arrays, row), layout.numbers());
+        let (Layout { isa, transform, inner, .. }, length) = (*layout, layout.transform.length);
+        let transformed = |from: &mut [T], to: &mut [T], scratch: &mut [T]| {
+            Single::run(self, from, to, scratch);
+            if transform.is_inverse {
+                let scale = T::of(1.0 / length as f64);
+                to.iter_mut().for_each(|number| *number = *number * scale);
+            }
+        };
+        // SAFETY: the workspace has that size, and the row's transforms are inside both arrays.
+        unsafe {
+            let all = std::slice::from_raw_parts_mut(workspace.cast::<T>(), self.workspace(layout));
+            let (rows, scratch) = all.split_at_mut(all.len() - layout.scratch.unwrap_or(0));
+            if inner == 1 {
+                from.copy_to_nonoverlapping(rows.as_mut_ptr(), read);
+                return transformed(&mut rows[..read], std::slice::from_raw_parts_mut(to, written), scratch);
+            }
+            let inputs = cast_slice_mut::<T, [T; 2]>(&mut rows[read..]).as_mut_ptr();
+            transpose(isa, from.cast(), [1, inner as isize], inputs, length as isize, [count, length]);
+            for own in 0..count {
+                let (result, input) = rows[own * read..][..2 * read].split_at_mut(read);
+                transformed(input, result, scratch);
+            }
+            transpose::<[T; 2]>(
+                isa,
+                rows.as_ptr().cast(),
+                [1, length as isize],
+                to.cast(),
+                inner as isize,
+                [length, count],
+            );
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! The instructions and the threads that a routine may use.
+
+use crate::common::*;
+use crate::execute::routines::Isa;
+use crate::execute::routines::simd::with_features;
+use crate::execute::team;
+
+/// Fewer multiply-adds are done before another thread would have joined in.
+const SHARED_WORK: usize = 150_000;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Cpu {
+    /// A plan runs only on a CPU that has this.
+    pub isa: Isa,
+    pub threads: usize,
+}
+
+impl Cpu {
+    /// Runs loops that the compiler may turn into vector code. They must be inlined into `loops`, and that here.
+    #[inline(always)]
+    pub fn in_vectors<R>(self, loops: impl FnOnce() -> R) -> R {
+        let mut result = None;
+        // SAFETY: the CPU has the instruction set.
+        unsafe {
+            with_features(
+                self.isa,
+                #[inline(always)]
+                || result = Some(loops()),
+            )
+        };
+        result.expect("the loops have run")
+    }
+
+    /// The threads that are worth having for as much time as so many multiply-adds take in a large product.
+    pub fn threads_for(self, work: usize) -> usize {
+        (work / SHARED_WORK).clamp(1, self.threads)
+    }
+
+    /// Runs `task` on each part: side by side and on one thread each, if the `work` is worth it.
+    pub fn share<P: Send>(
+        self,
+        work: usize,
+        parts: impl IntoIterator<Item = P>,
+        task: impl Fn(Cpu, P) + Sync,
+    ) {
+        let parts: SmallVec<[_; 8]> = parts.into_iter().map(|part| Mutex::new(Some(part))).collect();
+        let threads = self.threads_for(work).min(parts.len()).max(1);
+        let own = if threads > 1 { Self { threads: 1, ..self } } else { self };
+        team::run(threads, parts.len(), &|_, part| task(own, parts[part].lock().take().expect("one turn")));
+    }
+}
+
+/// [`Cpu::in_vectors`] for a block.
+macro_rules! in_vectors {
+    ($cpu:expr, $loops:expr) => {
+        $cpu.in_vectors(
+            #[inline(always)]
+            || $loops,
+        )
+    };
+}
+
+pub(super) use in_vectors;

@@ -1,0 +1,185 @@
+//! The inner loop of a matrix product: one tile of the result, held in registers.
+
+use serde::{Deserialize, Serialize};
+
+use super::simd::{Isa, PortablePairs, Vector, arch, prefetch, prefetch_near, unrolled};
+use super::{Arithmetic, CACHE_LINE, Place};
+
+pub const TILE_ROWS: usize = 6;
+
+/// A stretch of the contracted axes along which the left operand has one stride.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Segment {
+    /// Where it starts in the left and in the right operand.
+    pub offsets: [isize; 2],
+    /// Never zero.
+    pub length: usize,
+    /// Where it lies along the left operand's padded axes, from the place of its row.
+    pub tap: Place,
+}
+
+/// A tile's rows, in the left operand and in the result. Those past the last repeat a valid one.
+#[derive(Clone, Copy)]
+pub(super) struct Strip<'a> {
+    pub a: [*const u8; TILE_ROWS],
+    /// In words, as the segments are.
+    pub a_stride: isize,
+    pub segments: &'a [Segment],
+    pub c: [*mut u8; TILE_ROWS],
+    pub rows: usize,
+}
+
+/// A tile's columns of the right operand. Strides count words.
+#[derive(Clone, Copy)]
+pub(super) struct Panel {
+    /// With less than one vector of `columns`, a whole vector is read all the same.
+    pub b: *const u8,
+    pub stride: isize,
+    pub vector_stride: isize,
+    /// Where the last vector is. It ends with the columns, so it may overlap the one before.
+    pub last: isize,
+    pub first_column: usize,
+    pub columns: usize,
+    pub accumulate: bool,
+}
+
+/// Memory to fetch meanwhile, a line for every [`STEPS_PER_PREFETCH`]: where it starts, and the stride in bytes.
+pub(super) type Upcoming = (*const u8, isize);
+
+pub(super) const STEPS_PER_PREFETCH: usize = 2;
+const UNROLLED_STEPS: usize = 2 * STEPS_PER_PREFETCH;
+
+/// `c[i][j] (+)= Σ a[i][k] * b[k][j]`. The CPU must have the kernel's instructions, and every word that the strip and
+/// the panel describe must be accessible.
+pub(super) type Microkernel = unsafe fn(&Strip, &Panel, Upcoming);
+
+/// The widest tile, in bytes: as many vectors as leave registers for the operands.
+pub fn panel_bytes(isa: Isa) -> usize {
+    let has_32_registers = matches!(isa, Isa::Avx512 | Isa::Neon);
+    isa.vector_bytes() * if has_32_registers { 4 } else { 2 }
+}
+
+macro_rules! kernels {
+    ($vector:ty, [$($vectors:literal)*] $(, $features:literal)?) => {{
+        $(#[target_feature(enable = $features)])?
+        unsafe fn sized<const ROWS: usize, const VECTORS: usize>(strip: &Strip, panel: &Panel, next: Upcoming) {
+            // SAFETY: as for `Microkernel`.
+            unsafe { multiply::<$vector, ROWS, VECTORS>(strip, panel, next) }
+        }
+        &[$([
+            sized::<2, $vectors>, sized::<2, $vectors>, sized::<4, $vectors>,
+            sized::<4, $vectors>, sized::<5, $vectors>, sized::<6, $vectors>,
+        ]),*]
+    }};
+}
+
+/// For each number of vectors, the kernel for each number of rows.
+pub(super) fn microkernels(isa: Isa, arithmetic: Arithmetic) -> &'static [[Microkernel; TILE_ROWS]] {
+    #[cfg(target_arch = "x86_64")]
+    use std::arch::x86_64::*;
+
+    use Arithmetic::*;
+    match (isa, arithmetic) {
+        #[cfg(target_arch = "x86_64")]
+        (Isa::Avx512, _) => match arithmetic {
+            F32 => kernels!(__m512, [1 2 3 4], "avx512f"),
+            F64 => kernels!(__m512d, [1 2 3 4], "avx512f"),
+            IntegerPairs { has_vnni: false } => kernels!(__m512i, [1 2 3 4], "avx512f,avx512bw"),
+            IntegerPairs { has_vnni: true } => kernels!(arch::Vnni512, [1 2 3 4], "avx512f,avx512vnni"),
+            Bf16Pairs => kernels!(arch::Bf16Pairs, [1 2 3 4], "avx512f,avx512bf16"),
+        },
+        #[cfg(target_arch = "x86_64")]
+        (Isa::Avx2, F32) => kernels!(__m256, [1 2], "avx2,fma"),
+        #[cfg(target_arch = "x86_64")]
+        (Isa::Avx2, F64) => kernels!(__m256d, [1 2], "avx2,fma"),
+        #[cfg(target_arch = "x86_64")]
+        (Isa::Avx2, IntegerPairs { has_vnni: false }) => kernels!(__m256i, [1 2], "avx2"),
+        #[cfg(target_arch = "x86_64")]
+        (Isa::Avx2, IntegerPairs { has_vnni: true }) => kernels!(arch::Vnni256, [1 2], "avx2,avxvnni"),
+        (_, F32) => kernels!(arch::BaselineF32, [1 2 3 4]),
+        (_, F64) => kernels!(arch::BaselineF64, [1 2 3 4]),
+        (_, IntegerPairs { .. }) => kernels!(PortablePairs, [1 2 3 4]),
+        (_, Bf16Pairs) => unreachable!("only AVX-512 multiplies pairs of bf16"),
+    }
+}
+
+/// Hides how an index changes. LLVM would otherwise keep a pointer for each row, and step them all.
+#[inline(always)]
+fn opaque(mut index: isize) -> isize {
+    // SAFETY: there is no instruction.
+    unsafe { std::arch::asm!("/* {} */", inout(reg) index, options(pure, nomem, nostack, preserves_flags)) };
+    index
+}
+
+#[inline(always)]
+unsafe fn multiply<V: Vector, const ROWS: usize, const VECTORS: usize>(
+    strip: &Strip,
+    panel: &Panel,
+    (mut upcoming, upcoming_stride): Upcoming,
+) {
+    // SAFETY: every access is to a word that the strip or the panel describes.
+    unsafe {
+        let zero = V::splat(Default::default());
+        let (mut sums, mut right) = ([[zero; VECTORS]; ROWS], [zero; VECTORS]);
+        let last_column = panel.columns.saturating_sub(V::LANES);
+        macro_rules! result {
+            ($row:expr, $vector:expr) => {
+                strip.c[$row].cast::<V::Element>().wrapping_add(
+                    panel.first_column
+                        + if $vector + 1 == VECTORS { last_column } else { $vector * V::LANES },
+                )
+            };
+        }
+        unrolled!(row < ROWS => {
+            unrolled!(vector < VECTORS => {
+                if (vector * size_of::<V>()).is_multiple_of(CACHE_LINE) {
+                    prefetch_near(result!(row, vector).cast());
+                }
+            });
+        });
+        let mut b = panel.b.cast::<V::Element>();
+        let (mut segments, mut k, mut steps) =
+            (strip.segments[1..].iter(), strip.segments[0].offsets[0], strip.segments[0].length);
+        macro_rules! step {
+            () => {
+                unrolled!(vector < VECTORS => {
+                    let at = if vector + 1 == VECTORS { panel.last } else { vector as isize * panel.vector_stride };
+                    right[vector] = V::load(b.offset(at));
+                });
+                unrolled!(row < ROWS => {
+                    let left = V::splat(strip.a[row].cast::<V::Element>().offset(k).read_unaligned());
+                    unrolled!(vector < VECTORS => { sums[row][vector] = left.mul_add(right[vector], sums[row][vector]) });
+                });
+                (k, b) = (opaque(k + strip.a_stride), b.wrapping_offset(panel.stride));
+            };
+        }
+        // One loop that runs at least once: with nested ones, the sums get spilled between segments.
+        loop {
+            if steps >= UNROLLED_STEPS {
+                unrolled!(_half < UNROLLED_STEPS / STEPS_PER_PREFETCH => {
+                    prefetch(upcoming);
+                    upcoming = upcoming.wrapping_offset(upcoming_stride);
+                    unrolled!(_step < STEPS_PER_PREFETCH => { step!(); });
+                });
+                steps -= UNROLLED_STEPS;
+            } else {
+                step!();
+                steps -= 1;
+            }
+            if steps == 0 {
+                let Some(segment) = segments.next() else { break };
+                (k, steps) = (segment.offsets[0], segment.length);
+            }
+        }
+        unrolled!(row < ROWS => {
+            if VECTORS == 1 && panel.columns < V::LANES && row < strip.rows {
+                sums[row][0].store_first(result!(row, 0), panel.columns, panel.accumulate);
+            } else if row + 1 < ROWS || row < strip.rows {
+                if panel.accumulate {
+                    unrolled!(vector < VECTORS => { sums[row][vector] = sums[row][vector].add(V::load(result!(row, vector))) });
+                }
+                unrolled!(vector < VECTORS => { sums[row][vector].store(result!(row, vector)) });
+            }
+        });
+    }
+}

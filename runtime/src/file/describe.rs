@@ -1,0 +1,35 @@
+//! A file's contents, for people.
+
+use std::fmt::Write;
+use std::path::Path;
+
+use super::{EntryRecord, File, VERSION};
+use crate::common::*;
+
+/// Lists what a compiled program holds: its entry points, the CPUs that each runs on, and what each needs from the
+/// host. This loads no code, so the file may be for any CPU, and from anyone.
+pub fn describe(path: impl AsRef<Path>) -> Result<String> {
+    let (file, index) = File::open(path.as_ref(), rayon::current_num_threads())?;
+    let mut text = format!("compiled program, format version {VERSION}, {} bytes\n", file.size());
+    for entry in &index.entries {
+        let _ = writeln!(text, "{}", entry.signature());
+        details(entry).into_iter().for_each(|line| _ = writeln!(text, "  {line}"));
+    }
+    Ok(text)
+}
+
+fn details(entry: &EntryRecord) -> Vec<String> {
+    let shown = |text: &str| text.replace(|c| !crate::error::is_printable(c), "\u{fffd}");
+    let mut lines = entry.interface.iter().map(|it| format!("exported as {}", shown(it))).collect_vec();
+    for (set, variants) in &entry.variants.iter().chunk_by(|variant| variant.instructions) {
+        let threads = variants.map(|variant| variant.threads).join(", ");
+        lines.push(format!("{} {}, planned for {threads} thread(s)", set.architecture(), set.name()));
+    }
+    lines.extend(entry.channels.iter().map(ToString::to_string));
+    let callbacks = entry.callbacks.iter();
+    lines.extend(
+        callbacks.map(|it| format!("callback {:?} from channels {:?} to {:?}", it.name, it.sends, it.recvs)),
+    );
+    lines.extend(entry.needs.iter().map(|name| format!("callback {name:?}")));
+    lines
+}

@@ -1,0 +1,138 @@
+//! Opens a file, and checks all of it before anything in it is believed.
+
+use std::io::Read;
+use std::ops::Range;
+use std::path::Path;
+
+use memmap2::Mmap;
+use serde::de::DeserializeOwned;
+
+use super::{Index, MAGIC, Span, VERSION};
+use crate::cbor::decode;
+use crate::common::*;
+use crate::error::io_error;
+use crate::execute::team;
+use crate::tensor::{Buffer, DType, Lent, Tensor, TensorType};
+
+/// What a thread sums at a time.
+const CHUNK_BYTES: usize = 2 << 20;
+
+/// A file whose checksum holds.
+#[derive(Clone)]
+pub struct File {
+    /// What messages call it.
+    pub name: Arc<str>,
+    contents: Arc<Contents>,
+}
+
+enum Contents {
+    Mapped(Mmap),
+    Copied(Buffer),
+}
+
+/// A blob, which keeps the whole file in memory.
+struct Part(Arc<Contents>, Range<usize>);
+
+/// Whether a file that starts with these bytes is a compiled program. Eight are enough to tell.
+pub fn is_compiled(start: &[u8]) -> bool {
+    start.starts_with(MAGIC)
+}
+
+impl File {
+    /// So many threads check it.
+    pub fn open(path: &Path, threads: usize) -> Result<(Self, Index)> {
+        let (name, failed) = (path.display().to_string(), |error| io_error("read", path, error));
+        let mut file = std::fs::File::open(path).map_err(failed)?;
+        if !file.metadata().map_err(failed)?.is_file() {
+            // A pipe cannot be mapped.
+            let mut bytes = Vec::new();
+            file.read_to_end(&mut bytes).map_err(failed)?;
+            return Self::copy_of(&name, &bytes, threads);
+        }
+        // SAFETY: as with a shared library, the file must not be written while it is loaded; `Program::load` says so.
+        let mapping = unsafe { Mmap::map(&file) }.map_err(failed)?;
+        #[cfg(target_os = "linux")]
+        let _ = mapping.advise(memmap2::Advice::HugePage);
+        Self { name: name.into(), contents: Contents::Mapped(mapping).into() }.checked(threads)
+    }
+
+    pub fn copy_of(name: &str, bytes: &[u8], threads: usize) -> Result<(Self, Index)> {
+        let mut copy = Buffer::zeroed(bytes.len())?;
+        copy.bytes_mut().copy_from_slice(bytes);
+        Self { name: name.into(), contents: Contents::Copied(copy).into() }.checked(threads)
+    }
+
+    fn checked(self, threads: usize) -> Result<(Self, Index)> {
+        let (name, all) = (&self.name, self.contents.bytes());
+        let damaged = || malformed!("{name} is cut short or damaged");
+        let rest = all.strip_prefix(MAGIC);
+        let rest =
+            rest.ok_or_else(|| malformed!("{name} is not a compiled program; `tracelo compile` writes one"))?;
+        let version = u32::from_le_bytes(*rest.first_chunk().ok_or_else(damaged)?);
+        require!(
+            version == VERSION,
+            unsupported!("{name} has format version {version}, but this release reads version {VERSION}")
+        );
+        let (summed, checksum) = all.split_last_chunk().ok_or_else(damaged)?;
+        let (body, offset) = summed.split_last_chunk().ok_or_else(damaged)?;
+        let index = body.get(u64::from_le_bytes(*offset) as usize..).ok_or_else(damaged)?;
+        require!(
+            self.contents.checksum(summed.len(), threads) == u32::from_le_bytes(*checksum),
+            malformed!("{name} is cut short or damaged: its checksum does not hold")
+        );
+        let index = decode(&format!("the index of {name}"), index)?;
+        Ok((self, index))
+    }
+
+    pub fn size(&self) -> usize {
+        self.contents.bytes().len()
+    }
+
+    pub fn bytes(&self, Span { offset, bytes }: Span) -> Result<&[u8]> {
+        let found = self.contents.bytes().get(offset..).and_then(|rest| rest.get(..bytes));
+        found.ok_or_else(|| malformed!("{} names bytes beyond its end", self.name))
+    }
+
+    /// A blob's bytes, without a copy.
+    pub fn tensor(&self, span: Span) -> Result<Tensor> {
+        let part = Part(self.contents.clone(), span.offset..span.offset + self.bytes(span)?.len());
+        Ok(Tensor::new(TensorType::new(DType::U8, &[span.bytes]), Buffer::lent(part)))
+    }
+
+    pub fn decoded<T: DeserializeOwned>(&self, span: Span) -> Result<T> {
+        decode(&format!("a part of {}", self.name), self.bytes(span)?)
+    }
+}
+
+impl Contents {
+    fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Mapped(mapping) => mapping,
+            Self::Copied(buffer) => buffer.bytes(),
+        }
+    }
+
+    /// Of the first `length` bytes. Summing also maps every page, so the first call takes no fault for them.
+    fn checksum(&self, length: usize, threads: usize) -> u32 {
+        let chunks = self.bytes()[..length].chunks(CHUNK_BYTES);
+        let sums = chunks.map(|chunk| (chunk, Mutex::new(crc32fast::Hasher::new()))).collect_vec();
+        team::run(threads.min(sums.len()).max(1), sums.len(), &|_, number| {
+            let (chunk, sum) = &sums[number];
+            #[cfg(target_os = "linux")]
+            if let Self::Mapped(mapping) = self {
+                let _ =
+                    mapping.advise_range(memmap2::Advice::PopulateRead, number * CHUNK_BYTES, chunk.len());
+            }
+            sum.lock().update(chunk);
+        });
+        let mut whole = crc32fast::Hasher::new();
+        sums.iter().for_each(|(_, sum)| whole.combine(&sum.lock()));
+        whole.finalize()
+    }
+}
+
+impl Lent for Part {
+    fn bytes(&self) -> &[u8] {
+        &self.0.bytes()[self.1.clone()]
+    }
+}

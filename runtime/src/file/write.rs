@@ -1,0 +1,58 @@
+//! Lays a file out. Weights stay where they are in memory until they are written.
+
+use std::io::{self, Write};
+
+use serde::Serialize;
+
+use super::{Index, MAGIC, Span, VERSION};
+use crate::cbor::encode;
+use crate::common::*;
+use crate::execute::routines::CACHE_LINE;
+use crate::tensor::Tensor;
+
+#[derive(Default)]
+pub struct Writer {
+    pub index: Index,
+    /// Each with its offset, in order.
+    blobs: Vec<(usize, Tensor)>,
+    known: FxHashMap<Tensor, Span>,
+}
+
+impl Writer {
+    /// Equal bytes are stored once, so entry points and instruction sets share their weights.
+    pub fn blob(&mut self, tensor: &Tensor) -> Span {
+        let (bytes, offset) = (tensor.as_bytes(), self.end().next_multiple_of(CACHE_LINE));
+        *self.known.entry(bytes.clone()).or_insert_with(|| {
+            self.blobs.push((offset, bytes));
+            Span { offset, bytes: tensor.bytes().len() }
+        })
+    }
+
+    pub fn encoded(&mut self, value: &impl Serialize) -> Result<Span> {
+        Ok(self.blob(&Tensor::from_byte_vec(encode(value)?)))
+    }
+
+    fn end(&self) -> usize {
+        self.blobs
+            .last()
+            .map_or(MAGIC.len() + size_of_val(&VERSION), |(offset, it)| offset + it.bytes().len())
+    }
+
+    pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+        let (mut checksum, mut written) = (crc32fast::Hasher::new(), 0);
+        let mut put = |offset: Option<usize>, bytes: &[u8]| {
+            let padding = &[0; CACHE_LINE][..offset.map_or(0, |offset| offset - written)];
+            [padding, bytes].into_iter().try_for_each(|part| {
+                checksum.update(part);
+                written += part.len();
+                out.write_all(part)
+            })
+        };
+        put(None, MAGIC)?;
+        put(None, &VERSION.to_le_bytes())?;
+        self.blobs.iter().try_for_each(|(offset, blob)| put(Some(*offset), blob.bytes()))?;
+        put(None, &encode(&self.index).map_err(io::Error::other)?)?;
+        put(None, &(self.end() as u64).to_le_bytes())?;
+        out.write_all(&checksum.finalize().to_le_bytes())
+    }
+}

@@ -1,0 +1,151 @@
+//! A compiled program as its users see it.
+
+mod array;
+mod calls;
+mod entry;
+mod host;
+
+use std::path::Path;
+
+pub use array::{Array, Element, to_array, to_tensor};
+pub use entry::{Entry, Function};
+pub use host::{Channel, HostCall};
+
+use crate::common::*;
+use crate::error::HostResult;
+use crate::file::{EntryRecord, File, Index};
+use crate::tensor::TensorType;
+
+/// A compiled program, loaded and ready to run on any number of threads at once.
+#[derive(Debug)]
+pub struct Program {
+    entries: Vec<Entry>,
+}
+
+/// How a [`Program`] is loaded.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct LoadOptions {
+    /// The most threads that a call may use. The default is one for each thread of rayon's pool, and so for each core.
+    pub threads: Option<usize>,
+}
+
+/// How many threads there are to compute on, if at most so many are wanted.
+pub fn usable_threads(wanted: Option<usize>) -> usize {
+    match wanted {
+        // This starts no pool.
+        Some(0 | 1) => 1,
+        _ => wanted.unwrap_or(usize::MAX).min(rayon::current_num_threads()),
+    }
+}
+
+impl Program {
+    /// Maps a file, checks it, and takes the best code in it that this CPU can run.
+    ///
+    /// The file holds machine code, so it must be one that you would trust as a library: the checksum finds damage, not
+    /// forgery. Its weights are used where they lie, so while it is loaded it may be replaced, but not written to.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        Self::load_with(path, &LoadOptions::default())
+    }
+
+    /// [`Self::load`] with options.
+    pub fn load_with(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
+        let threads = usable_threads(options.threads);
+        Self::new(File::open(path.as_ref(), threads)?, threads)
+    }
+
+    /// [`Self::load`] for a file in memory, which is copied.
+    pub fn from_bytes(bytes: &[u8], options: &LoadOptions) -> Result<Self> {
+        let threads = usable_threads(options.threads);
+        Self::new(File::copy_of("the program", bytes, threads)?, threads)
+    }
+
+    fn new((file, index): (File, Index), threads: usize) -> Result<Self> {
+        let entries =
+            index.entries.into_iter().map(|record| Function::load(&file, record, threads).map(Entry));
+        Ok(Self { entries: entries.try_collect()? })
+    }
+
+    /// Every entry point. A function that was compiled for several shapes has one for each, all of the same name.
+    pub fn entries(&self) -> &[Entry] {
+        &self.entries
+    }
+
+    /// Runs the entry point that has this name, and takes inputs of these types.
+    pub fn call(&self, name: &str, inputs: Vec<Array>) -> Result<Vec<Array>> {
+        let named: SmallVec<[_; 4]> = self.entries.iter().filter(|entry| entry.name() == name).collect();
+        require!(!named.is_empty(), no_entry_point(self.entries.iter().map(|entry| &entry.0.record), name));
+        let types: SmallVec<[_; 4]> = inputs.iter().map(|input| input.0.ty()).collect();
+        let position = choose(named.iter().map(|entry| &entry.0.record.inputs[..]), &types)?;
+        drop(types);
+        named[position].call(inputs)
+    }
+
+    /// Has a closure serve the callbacks, the custom calls, or the `"infeed"` or `"outfeed"` of this name. It gives an
+    /// array of each of the call's [result types](HostCall::result_types), and runs on the thread that called the program.
+    pub fn bind(
+        &mut self,
+        name: &str,
+        closure: impl Fn(&HostCall) -> HostResult<Vec<Array>> + Send + Sync + 'static,
+    ) -> Result<()> {
+        let closure = host::Closure::new(format!("the callback {name:?}"), closure);
+        let bound = self.entries.iter_mut().filter_map(|entry| entry.0.bind_name(name, &closure)).count();
+        let known = || self.entries.iter().flat_map(Entry::callbacks).unique().collect_vec();
+        require!(bound > 0, invalid!("the program has no callback {name:?}; it has {:?}", known()));
+        Ok(())
+    }
+
+    /// Has a closure serve these channels, in each entry point that has them all. It runs once for each full set of
+    /// operands, which come from the `sends`, and gives an array for each of the `recvs`. Tokens have no array.
+    pub fn bind_channels(
+        &mut self,
+        sends: &[u16],
+        recvs: &[u16],
+        closure: impl Fn(&HostCall) -> HostResult<Vec<Array>> + Send + Sync + 'static,
+    ) -> Result<()> {
+        let channels = [sends, recvs].concat();
+        require!(
+            !channels.is_empty() && channels.iter().all_unique(),
+            invalid!("a callback needs distinct channels")
+        );
+        let closure = host::Closure::new(format!("the callback on channels {channels:?}"), closure);
+        let entries = self.entries.iter_mut();
+        let bound = entries.filter_map(|entry| entry.0.bind_channels(sends, recvs, &closure)).count();
+        require!(
+            bound > 0,
+            invalid!("no entry point sends on the channels {sends:?} and receives on {recvs:?}")
+        );
+        Ok(())
+    }
+}
+
+/// The position of the inputs' types among those that a function was compiled for.
+pub fn choose<'a>(
+    mut compiled: impl Iterator<Item = &'a [TensorType]> + Clone,
+    inputs: &[&TensorType],
+) -> Result<usize> {
+    let all = compiled.clone();
+    compiled.position(|types| types.iter().eq(inputs.iter().copied())).ok_or_else(|| {
+        match all.collect_vec()[..] {
+            [only] if only.len() != inputs.len() => {
+                invalid!("the function takes {} input(s), but was given {}", only.len(), inputs.len())
+            }
+            [only] => {
+                let mut pairs = only.iter().zip(inputs).enumerate();
+                let (position, (ty, given)) =
+                    pairs.find(|(_, (ty, given))| ty != *given).expect("one differs");
+                invalid!("input {position} should be {ty}, but is {given}")
+            }
+            ref several => {
+                let compiled = several.iter().map(|types| format!("({})", types.iter().format(", ")));
+                let given = inputs.iter().format(", ");
+                invalid!("the function was not compiled for ({given}), only for {}", compiled.format(" and "))
+            }
+        }
+    })
+}
+
+pub fn no_entry_point<'a>(records: impl Iterator<Item = &'a EntryRecord>, name: &str) -> Error {
+    let names = records.map(|record| &record.name).unique().collect_vec();
+    invalid!("the program has no entry point {name:?}; it has {names:?}")
+}

@@ -1,0 +1,246 @@
+//! The memory behind a tensor.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use bytemuck::{Pod, Zeroable};
+use memmap2::MmapMut;
+
+use crate::common::*;
+
+/// Bytes that are aligned for their element type.
+pub struct Buffer(Memory);
+
+enum Memory {
+    /// Too small to be worth an allocation.
+    Inline {
+        words: [u64; INLINE_BYTES / 8],
+        len: usize,
+    },
+    Allocation {
+        allocation: Allocation,
+        len: usize,
+    },
+    /// A user's vector, taken over without a copy.
+    Adopted(Box<dyn Adopted>),
+    /// Part of other memory, which is never written.
+    Lent(Box<dyn Lent>),
+}
+
+/// Memory that starts on a cache line.
+enum Allocation {
+    Lines(Vec<CacheLine>),
+    /// Huge pages, where the system has them: walking down a column then misses no address translations.
+    Pages {
+        mapping: MmapMut,
+        start: usize,
+    },
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, align(64))]
+struct CacheLine([u8; 64]);
+
+pub trait Lent: Send + Sync {
+    fn bytes(&self) -> &[u8];
+}
+
+trait Adopted: std::any::Any + Send + Sync {
+    fn bytes(&self) -> &[u8];
+    fn bytes_mut(&mut self) -> &mut [u8];
+}
+
+impl<T: Pod + Send + Sync> Adopted for Vec<T> {
+    fn bytes(&self) -> &[u8] {
+        bytemuck::cast_slice(self)
+    }
+
+    fn bytes_mut(&mut self) -> &mut [u8] {
+        bytemuck::cast_slice_mut(self)
+    }
+}
+
+/// The system could not provide the memory.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("out of memory: cannot allocate {bytes} bytes")]
+pub struct OutOfMemory {
+    pub bytes: usize,
+}
+
+impl From<OutOfMemory> for Error {
+    fn from(error: OutOfMemory) -> Self {
+        Self::new(ErrorKind::OutOfMemory, error.to_string())
+    }
+}
+
+const INLINE_BYTES: usize = 32;
+/// From this size on, faulting in fresh pages costs as much as a memory-bound kernel.
+const POOLED_FROM_BYTES: usize = 32 << 10;
+const POOL_BYTES: usize = 512 << 20;
+const POOL_BUFFERS: usize = 256;
+
+const HUGE_PAGE_BYTES: usize = 2 << 20;
+/// A huge page that would be mostly empty is not worth its memory.
+const SPARE_BYTES: usize = HUGE_PAGE_BYTES / 2 - 1;
+const CHECKED_FROM_BYTES: usize = 256 << 20;
+
+/// Freed allocations with their lengths in cache lines, oldest first.
+static POOL: Mutex<Vec<(Allocation, usize)>> = Mutex::new(Vec::new());
+
+impl Allocation {
+    /// Its last page is a huge one if at most `spare` bytes of that stay empty.
+    fn zeroed(len: usize, spare: usize) -> Option<Allocation> {
+        if len < HUGE_PAGE_BYTES / 2 {
+            return bytemuck::try_zeroed_vec(len.div_ceil(64)).ok().map(Allocation::Lines);
+        }
+        // The system promises memory that it does not have, and kills the process that comes to use it.
+        let is_checked = len >= CHECKED_FROM_BYTES;
+        if is_checked && available_bytes().is_some_and(|available| len > available) {
+            return None;
+        }
+        let mut mapping =
+            MmapMut::map_anon(len.checked_next_multiple_of(HUGE_PAGE_BYTES)?.checked_add(HUGE_PAGE_BYTES)?)
+                .ok()?;
+        let aligned = mapping.as_ptr().addr().wrapping_neg() % HUGE_PAGE_BYTES;
+
+        #[cfg(target_os = "linux")]
+        let _ = mapping.advise_range(
+            memmap2::Advice::HugePage,
+            aligned,
+            (len + spare) / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES,
+        );
+        // Arrays that are read together would fight over the same cache sets if all began on a page.
+        static COUNT: AtomicUsize = AtomicUsize::new(0);
+        let slack = len.next_multiple_of(HUGE_PAGE_BYTES) - len.next_multiple_of(64);
+        let start = aligned + (COUNT.fetch_add(1, Ordering::Relaxed) % 16 * 4352).min(slack);
+        if is_checked {
+            // Claimed now, so that the next check counts it.
+            mapping[start..start + len]
+                .iter_mut()
+                .step_by(4096)
+                .for_each(|byte| *byte = std::hint::black_box(0));
+        }
+        Some(Allocation::Pages { mapping, start })
+    }
+}
+
+/// How much more memory this process can use, where the system says.
+fn available_bytes() -> Option<usize> {
+    let read = |path: &str| std::fs::read_to_string(path).ok();
+    let kibibytes = |text: &str, field: &str| {
+        text.lines()
+            .find_map(|line| line.strip_prefix(field)?.split_whitespace().next()?.parse::<usize>().ok())
+    };
+    let system = read("/proc/meminfo")?;
+    let free = (kibibytes(&system, "MemAvailable:")? + kibibytes(&system, "SwapFree:").unwrap_or(0)) << 10;
+    let limit = read("/sys/fs/cgroup/memory.max").and_then(|limit| limit.trim().parse::<usize>().ok());
+    let own = kibibytes(&read("/proc/self/status")?, "RssAnon:")? << 10;
+    Some(limit.map_or(free, |limit| free.min(limit.saturating_sub(own))))
+}
+
+impl Buffer {
+    /// A buffer whose contents are whatever its last user left.
+    pub fn recycled(len: usize) -> Result<Self, OutOfMemory> {
+        Self::from_pool(len).map_or_else(|| Self::zeroed(len), Ok)
+    }
+
+    /// [`Self::recycled`] with no memory to spare, for weights, of which there are many and which stay.
+    pub fn snug(len: usize) -> Result<Self, OutOfMemory> {
+        Self::from_pool(len).map_or_else(|| Self::allocated(len, 0), Ok)
+    }
+
+    fn from_pool(len: usize) -> Option<Self> {
+        if len >= POOLED_FROM_BYTES {
+            let mut pool = POOL.lock();
+            if let Some(found) = pool.iter().rposition(|&(_, lines)| lines == len.div_ceil(64)) {
+                return Some(Self(Memory::Allocation { allocation: pool.remove(found).0, len }));
+            }
+        }
+        None
+    }
+
+    /// Gives the memory of freed buffers back to the system.
+    pub fn empty_pool() {
+        POOL.lock().clear();
+    }
+
+    pub fn zeroed(len: usize) -> Result<Self, OutOfMemory> {
+        Self::allocated(len, SPARE_BYTES)
+    }
+
+    fn allocated(len: usize, spare: usize) -> Result<Self, OutOfMemory> {
+        if len <= INLINE_BYTES {
+            return Ok(Self(Memory::Inline { words: Default::default(), len }));
+        }
+        Ok(Self(Memory::Allocation {
+            allocation: Allocation::zeroed(len, spare).ok_or(OutOfMemory { bytes: len })?,
+            len,
+        }))
+    }
+
+    pub fn copy_of(bytes: &[u8]) -> Result<Self, OutOfMemory> {
+        let mut buffer = Self::recycled(bytes.len())?;
+        buffer.bytes_mut().copy_from_slice(bytes);
+        Ok(buffer)
+    }
+
+    pub fn from_vec<T: Pod + Send + Sync>(elements: Vec<T>) -> Self {
+        Self(Memory::Adopted(Box::new(elements)))
+    }
+
+    pub fn lent(loan: impl Lent + 'static) -> Self {
+        Self(Memory::Lent(Box::new(loan)))
+    }
+
+    pub fn is_lent(&self) -> bool {
+        matches!(self.0, Memory::Lent(_))
+    }
+
+    pub fn addresses(&self) -> std::ops::Range<usize> {
+        let range = self.bytes().as_ptr_range();
+        range.start.addr()..range.end.addr()
+    }
+
+    #[inline]
+    pub fn bytes(&self) -> &[u8] {
+        match &self.0 {
+            Memory::Inline { words, len } => &bytemuck::cast_slice(words)[..*len],
+            Memory::Allocation { allocation: Allocation::Lines(lines), len } => {
+                &bytemuck::cast_slice(lines)[..*len]
+            }
+            Memory::Allocation { allocation: Allocation::Pages { mapping, start }, len } => {
+                &mapping[*start..][..*len]
+            }
+            Memory::Adopted(elements) => elements.bytes(),
+            Memory::Lent(loan) => loan.bytes(),
+        }
+    }
+
+    #[inline]
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        match &mut self.0 {
+            Memory::Inline { words, len } => &mut bytemuck::cast_slice_mut(words)[..*len],
+            Memory::Allocation { allocation: Allocation::Lines(lines), len } => {
+                &mut bytemuck::cast_slice_mut(lines)[..*len]
+            }
+            Memory::Allocation { allocation: Allocation::Pages { mapping, start }, len } => {
+                &mut mapping[*start..][..*len]
+            }
+            Memory::Adopted(elements) => elements.bytes_mut(),
+            Memory::Lent(_) => unreachable!("a tensor gives up a copy of a loan"),
+        }
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        let Memory::Allocation { allocation, len: len @ POOLED_FROM_BYTES..=POOL_BYTES } = &mut self.0 else {
+            return;
+        };
+        let mut pool = POOL.lock();
+        pool.push((std::mem::replace(allocation, Allocation::Lines(Vec::new())), len.div_ceil(64)));
+        let mut held: usize = pool.iter().map(|(_, lines)| lines * 64).sum();
+        while held > POOL_BYTES || pool.len() > POOL_BUFFERS {
+            held -= pool.remove(0).1 * 64;
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! The type of an array. Shapes are always static.
+
+use serde::{Deserialize, Serialize};
+
+use super::DType;
+use crate::common::*;
+
+/// A shape, or a list of axes.
+pub type Dims = SmallVec<[usize; 4]>;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, derive_more::Display, Serialize, Deserialize)]
+#[display("{dtype}[{}]", shape.iter().format(","))]
+pub struct TensorType {
+    pub dtype: DType,
+    pub shape: Dims,
+}
+
+impl TensorType {
+    #[inline]
+    pub fn new(dtype: DType, shape: &[usize]) -> Self {
+        Self { dtype, shape: shape.into() }
+    }
+
+    pub fn scalar(dtype: DType) -> Self {
+        Self::new(dtype, &[])
+    }
+
+    pub fn with_dtype(&self, dtype: DType) -> Self {
+        Self::new(dtype, &self.shape)
+    }
+
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.shape.len()
+    }
+
+    /// The number of elements. Verified types never overflow: see [`Self::is_addressable`].
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        self.len() * self.dtype.size()
+    }
+
+    /// Whether the size, and every stride, fits an address with room to spare.
+    pub fn is_addressable(&self) -> bool {
+        let bytes =
+            self.shape.iter().try_fold(self.dtype.size(), |bytes, &dim| bytes.checked_mul(dim.max(1)));
+        bytes.is_some_and(|bytes| bytes < 1 << 56)
+    }
+}
+
+pub fn addressable(ty: TensorType) -> Result<TensorType> {
+    if ty.is_addressable() { Ok(ty) } else { Err(invalid!("a {ty} is too large to address")) }
+}
+
+/// Strides in elements.
+pub fn row_major_strides(shape: &[usize]) -> Dims {
+    let mut strides: Dims = shape.iter().map(|_| 1).collect();
+    for axis in (1..shape.len()).rev() {
+        strides[axis - 1] = strides[axis] * shape[axis];
+    }
+    strides
+}
+
+/// The index of a row-major position.
+pub fn unravel(mut position: usize, shape: &[usize]) -> Dims {
+    let mut index = Dims::from(shape);
+    for entry in index.iter_mut().rev() {
+        (*entry, position) = (position % *entry, position / *entry);
+    }
+    index
+}

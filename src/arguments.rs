@@ -1,0 +1,162 @@
+//! What the ops accept as shapes and axes.
+
+use std::ops::RangeFull;
+
+use crate::common::*;
+use crate::tensor::Dims;
+
+/// One of Rust's usual integer types, as an extent, an axis or an index.
+pub trait Int: Copy + sealed::Widen {}
+
+/// A list of extents or axes: one integer, an array, slice or vector of them, or `()` for none.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a shape",
+    note = "use an integer, an array such as `[2, 3]`, a slice, a vector, or `()`"
+)]
+pub trait Shape: sealed::List {}
+
+/// The axes to reduce: `..` for all, a [`Shape`]-like list in which negative axes count from the end, or either
+/// inside [`KeepDims`].
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a choice of axes",
+    note = "use `..` for all, an integer, an array such as `[0, -1]`, or `KeepDims` of those"
+)]
+pub trait Axes: sealed::Selection {}
+
+/// Keeps the reduced axes, with an extent of 1: `x.sum(KeepDims(-1))`.
+#[derive(Clone, Copy, Debug)]
+pub struct KeepDims<A>(pub A);
+
+pub(crate) mod sealed {
+    use super::*;
+
+    pub trait Widen {
+        fn wide(self) -> i64;
+    }
+
+    pub trait List {
+        fn list(&self) -> SmallVec<[i64; 4]>;
+
+        fn extents(&self) -> Result<Dims> {
+            let list = self.list();
+            let negative = |_| invalid!("{list:?} must not have a negative entry");
+            list.iter().map(|&extent| usize::try_from(extent).map_err(negative)).collect()
+        }
+
+        /// The shape of `len` elements, in which one extent may be -1.
+        fn fitted_to(&self, len: usize) -> Result<Dims> {
+            let (list, mut shape) = (self.list(), Dims::new());
+            let free = list.iter().position(|&extent| extent == -1);
+            let misfit = || type_error!("cannot arrange {len} elements in the shape {list:?}");
+            for (axis, &extent) in list.iter().enumerate() {
+                shape.push(if free == Some(axis) {
+                    1
+                } else {
+                    usize::try_from(extent).map_err(|_| misfit())?
+                });
+            }
+            let known = shape.iter().fold(1usize, |product, &extent| product.saturating_mul(extent));
+            match free {
+                Some(axis) if known > 0 && len.is_multiple_of(known) => shape[axis] = len / known,
+                None if known == len => {}
+                _ => return Err(misfit()),
+            }
+            Ok(shape)
+        }
+
+        /// Distinct axes of an array of `rank`, in the order given.
+        fn axes(&self, rank: usize) -> Result<Dims> {
+            let mut axes = Dims::new();
+            for entry in self.list() {
+                let axis = axis(entry, rank)?;
+                if axes.contains(&axis) {
+                    return Err(invalid!("axis {entry} is repeated in {:?}", self.list()));
+                }
+                axes.push(axis);
+            }
+            Ok(axes)
+        }
+    }
+
+    pub trait Selection {
+        const KEEP: bool = false;
+
+        /// In increasing order.
+        fn select(&self, rank: usize) -> Result<Dims>;
+    }
+}
+
+use sealed::{List, Selection, Widen};
+
+/// An axis of an array of `rank`; a negative one counts from the end.
+pub(crate) fn axis(axis: impl Int, rank: usize) -> Result<usize> {
+    let given = axis.wide();
+    let counted = usize::try_from(if given < 0 { given + rank as i64 } else { given });
+    counted
+        .ok()
+        .filter(|&axis| axis < rank)
+        .ok_or_else(|| invalid!("axis {given} is out of range for rank {rank}"))
+}
+
+macro_rules! integers {
+    ($($integer:ty)*) => {$(
+        impl Int for $integer {}
+
+        impl Widen for $integer {
+            fn wide(self) -> i64 {
+                (self as i128).min(i64::MAX.into()) as i64
+            }
+        }
+    )*};
+}
+
+integers!(i32 i64 isize u32 usize);
+
+macro_rules! lists {
+    ($([$($generics:tt)*] $list:ty: $this:ident => $entries:expr;)*) => {$(
+        impl<$($generics)*> Shape for $list {}
+
+        impl<$($generics)*> List for $list {
+            fn list(&self) -> SmallVec<[i64; 4]> {
+                let $this = self;
+                $entries.iter().map(|entry| entry.wide()).collect()
+            }
+        }
+    )*};
+}
+
+lists! {
+    [I: Int] I: one => [*one];
+    [I: Int, const N: usize] [I; N]: entries => entries;
+    [I: Int, const N: usize] &[I; N]: entries => entries;
+    [I: Int] &[I]: entries => entries;
+    [I: Int] Vec<I>: entries => entries;
+    [I: Int] &Vec<I>: entries => entries;
+    [] (): _none => [0i64; 0];
+}
+
+impl<S: Shape> Axes for S {}
+impl Axes for RangeFull {}
+impl<A: Axes> Axes for KeepDims<A> {}
+
+impl<S: Shape> Selection for S {
+    fn select(&self, rank: usize) -> Result<Dims> {
+        let mut axes = self.axes(rank)?;
+        axes.sort_unstable();
+        Ok(axes)
+    }
+}
+
+impl Selection for RangeFull {
+    fn select(&self, rank: usize) -> Result<Dims> {
+        Ok((0..rank).collect())
+    }
+}
+
+impl<A: Axes> Selection for KeepDims<A> {
+    const KEEP: bool = true;
+
+    fn select(&self, rank: usize) -> Result<Dims> {
+        self.0.select(rank)
+    }
+}

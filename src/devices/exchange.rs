@@ -1,0 +1,163 @@
+//! Ordered messages between the processes of one call. A failure, or a wait that cannot end, releases them all.
+
+use std::collections::VecDeque;
+
+use super::Monitor;
+use crate::common::*;
+use crate::devices::processes::Call;
+use crate::tensor::Tensor;
+
+/// A grid of replicas by partitions, and the messages under way in it.
+pub(crate) struct Exchange {
+    pub replicas: usize,
+    pub partitions: usize,
+    state: Monitor<State>,
+    remote: Option<Remote>,
+}
+
+/// The way to the members that are in other processes of the world.
+struct Remote {
+    call: Arc<Call>,
+    /// For each member, its process unless that is this one.
+    owners: Vec<Option<usize>>,
+}
+
+/// One member of the grid. Its id is its row-major position.
+#[derive(Clone)]
+pub(crate) struct Process {
+    pub id: usize,
+    pub exchange: Arc<Exchange>,
+}
+
+/// A queue of messages.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Queue {
+    Pair { from: usize, to: usize },
+    Channel(i64),
+    Infeed,
+}
+
+struct State {
+    /// Those for each process, then those for any.
+    messages: Vec<VecDeque<(Queue, Arc<[Tensor]>)>>,
+    /// What each process waits for in vain.
+    blocked: Vec<Option<Queue>>,
+    /// The processes that have neither left nor blocked.
+    running: usize,
+    failure: Option<Error>,
+}
+
+impl Exchange {
+    pub fn new(replicas: usize, partitions: usize) -> Self {
+        let count = replicas * partitions;
+        let (messages, blocked) = (vec![VecDeque::new(); count + 1], vec![None; count]);
+        Self {
+            replicas,
+            partitions,
+            state: Monitor::new(State { messages, blocked, running: count, failure: None }),
+            remote: None,
+        }
+    }
+
+    /// One replica, some of whose partitions have `owners` elsewhere.
+    pub fn across(call: Arc<Call>, owners: Vec<Option<usize>>) -> Self {
+        let exchange = Self::new(1, owners.len());
+        exchange.state.update(|state| state.running -= owners.iter().flatten().count());
+        Self { remote: Some(Remote { call, owners }), ..exchange }
+    }
+
+    /// The members that run in this process.
+    pub(super) fn own_ids(&self) -> impl Iterator<Item = usize> {
+        (0..self.replicas * self.partitions).filter(|&id| self.owner(id).is_none())
+    }
+
+    fn owner(&self, id: usize) -> Option<(&Call, usize)> {
+        self.remote.as_ref().and_then(|remote| Some((&*remote.call, remote.owners[id]?)))
+    }
+
+    /// Puts the message in each queue. It waits only for another process to take it.
+    pub fn post(&self, queues: impl IntoIterator<Item = Queue>, message: &Arc<[Tensor]>) {
+        let mut routes = Vec::new();
+        self.state.update(|state| {
+            for queue in queues {
+                if let Queue::Pair { from, to } = queue
+                    && let Some((_, owner)) = self.owner(to)
+                {
+                    routes.push((owner, (from, to)));
+                    continue;
+                }
+                state.messages(queue).push_back((queue, message.clone()));
+                for wanted in state.blocked.iter_mut().filter(|wanted| **wanted == Some(queue)) {
+                    *wanted = None;
+                    state.running += 1;
+                }
+            }
+        });
+        if let Some(Remote { call, .. }) = &self.remote {
+            routes
+                .into_iter()
+                .into_group_map()
+                .into_iter()
+                .for_each(|(owner, routes)| call.send(owner, routes, message));
+        }
+    }
+
+    pub fn leave(&self, id: usize, failure: Option<&Error>) {
+        let others_go_on = self.state.update(|state| {
+            state.running = state.running.saturating_sub(1);
+            state.failure = state.failure.take().or(failure.cloned());
+            state.running > 0 && state.failure.is_none()
+        });
+        // Otherwise the end of the call tells the others, with the cause.
+        self.remote.iter().filter(|_| others_go_on).for_each(|remote| remote.call.leave(id));
+    }
+
+    pub(super) fn failure(&self) -> Option<Error> {
+        self.state.wait(|state| Some(state.failure.clone()))
+    }
+}
+
+impl State {
+    fn messages(&mut self, queue: Queue) -> &mut VecDeque<(Queue, Arc<[Tensor]>)> {
+        let owner = if let Queue::Pair { to, .. } = queue { to } else { self.blocked.len() };
+        &mut self.messages[owner]
+    }
+}
+
+impl Process {
+    /// The only process of a program that runs on one device.
+    pub fn alone() -> Self {
+        Self { id: 0, exchange: Exchange::new(1, 1).into() }
+    }
+
+    pub fn replica(&self) -> usize {
+        self.id / self.exchange.partitions
+    }
+
+    pub fn partition(&self) -> usize {
+        self.id % self.exchange.partitions
+    }
+
+    /// Waits for the queue's oldest message.
+    pub fn receive(&self, queue: Queue) -> Result<Arc<[Tensor]>> {
+        let in_vain = || invalid!("device {} waits for data that no device is going to send", self.id);
+        if let Queue::Pair { from, to } = queue
+            && let Some((call, owner)) = self.exchange.owner(from)
+        {
+            return call.receive(owner, (from, to), || self.exchange.failure())?.ok_or_else(in_vain);
+        }
+        self.exchange.state.wait(|state| {
+            if let Some(failure) = &state.failure {
+                return Some(Err(failure.clone()));
+            }
+            let messages = state.messages(queue);
+            if let Some(found) = messages.iter().position(|message| message.0 == queue) {
+                return messages.remove(found).map(|message| Ok(message.1));
+            }
+            if state.blocked[self.id].replace(queue).is_none() {
+                state.running -= 1;
+            }
+            (state.running == 0).then(|| Err(in_vain()))
+        })
+    }
+}

@@ -1,0 +1,99 @@
+//! What the processes tell each other. They all run one build, so this is no file format.
+
+use std::collections::VecDeque;
+
+use serde::{Deserialize, Serialize};
+
+use crate::common::*;
+use crate::tensor::{Buffer, DType, Tensor, TensorType};
+
+/// A sender and a receiver, as the call numbers them.
+pub(super) type Route = (usize, usize);
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) enum News {
+    /// The sender has begun the call, and this is what it takes the call to be.
+    Begun { what: String, fingerprint: u64 },
+    /// The arrays are for each of these.
+    Data(Vec<Route>),
+    /// This one of the sender's devices will send no more.
+    Left(usize),
+    /// The sender has ended the call, perhaps with the kind and the text of a failure.
+    Ended(Option<(usize, String)>),
+    /// The sender is exiting.
+    Goodbye,
+}
+
+pub(super) struct Message {
+    pub call: u64,
+    pub news: News,
+    tensors: Arc<[Tensor]>,
+}
+
+/// A message whose arrays are still to be read.
+#[cfg_attr(not(feature = "mpi"), allow(dead_code))]
+pub(super) struct Blank(u64, News, Vec<(TensorType, Buffer)>);
+
+type Header = (u64, News, Vec<(usize, Vec<usize>)>);
+
+impl Message {
+    pub fn header(call: u64, news: News, tensors: &[Tensor]) -> Vec<u8> {
+        let types = tensors.iter().map(|tensor| (tensor.dtype() as usize, tensor.shape().to_vec()));
+        let (header, mut bytes): (Header, _) = ((call, news, types.collect()), Vec::new());
+        ciborium::into_writer(&header, &mut bytes).expect("a vector takes any write");
+        bytes
+    }
+
+    pub fn allocate(header: &[u8]) -> Result<Blank> {
+        let foreign = || {
+            internal!(
+                "another process sent a message that this one cannot read; run one build in all of them"
+            )
+        };
+        let (call, news, types): Header = ciborium::from_reader(header).map_err(|_| foreign())?;
+        let room = |(dtype, shape): (usize, Vec<usize>)| {
+            let ty = TensorType::new(*DType::ALL.get(dtype).ok_or_else(foreign)?, &shape);
+            Ok((ty.clone(), Buffer::recycled(ty.bytes())?))
+        };
+        Ok(Blank(call, news, types.into_iter().map(room).collect::<Result<_>>()?))
+    }
+}
+
+impl Blank {
+    #[cfg_attr(not(feature = "mpi"), allow(dead_code))]
+    pub fn filled(self, mut fill: impl FnMut(&mut [u8])) -> Message {
+        let tensor = |(ty, mut buffer): (TensorType, Buffer)| {
+            fill(buffer.bytes_mut());
+            Tensor::new(ty, buffer)
+        };
+        Message { call: self.0, news: self.1, tensors: self.2.into_iter().map(tensor).collect() }
+    }
+}
+
+/// What has arrived for one call, which this process may not have begun yet.
+#[derive(Default)]
+pub(super) struct Inbox {
+    pub begun: Vec<(usize, String, u64)>,
+    pub data: VecDeque<(Route, Arc<[Tensor]>)>,
+    pub left: Vec<usize>,
+    pub ended: Vec<usize>,
+    pub failure: Option<Error>,
+}
+
+impl Inbox {
+    pub fn file(&mut self, from: usize, message: Message) {
+        match message.news {
+            News::Begun { what, fingerprint } => self.begun.push((from, what, fingerprint)),
+            News::Data(routes) => {
+                self.data.extend(routes.into_iter().map(|route| (route, message.tensors.clone())))
+            }
+            News::Left(device) => self.left.push(device),
+            News::Ended(failure) => {
+                self.ended.push(from);
+                let restored = |(kind, text)| Error::new(crate::error::numbered_kind(kind), text);
+                self.failure = self.failure.take().or(failure.map(restored));
+            }
+            News::Goodbye => {}
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! Functions compiled into a file, to run where there is no compiler.
+
+use std::path::Path;
+
+use super::io::write_atomically;
+use crate::file::Writer;
+use crate::ir::*;
+use crate::passes::export::rearranged;
+use crate::runtime::ahead::{self, Targets};
+use crate::{CompileOptions, Module, Staged};
+
+/// A compiled program in the making: plans, machine code and packed weights, which the crate `tracelo-runtime` and
+/// [`Executable::load`](crate::Executable::load) run. Its entry points share the weights that they have in common.
+///
+/// The default is for this CPU, and every lesser one of its architecture.
+///
+/// ```
+/// # use tracelo::prelude::*;
+/// use tracelo::{AheadOfTime, Executable};
+///
+/// let norms = jit(|x: Array| x.square().sum(1).sqrt());
+/// let mut program = AheadOfTime::for_targets(&["x86-64", "aarch64"])?;
+/// for batch in [1, 8] {
+///     program.add_traced("main", &norms.trace(&placeholder([batch, 2], DType::F32))?)?;
+/// }
+///
+/// let loaded = Executable::from_bytes(&program.to_bytes()?, &Default::default())?;
+/// assert_eq!(loaded.call(vec![Array::from([[3f32, 4.0]])])?[0].to_vec::<f32>()?, [5.0]);
+/// # Ok::<(), tracelo::Error>(())
+/// ```
+#[derive(Default, derive_more::Debug)]
+#[debug("AheadOfTime({:?})", file.index.entries.iter().map(|entry| entry.signature()).collect_vec())]
+pub struct AheadOfTime {
+    targets: Targets,
+    file: Writer,
+}
+
+impl AheadOfTime {
+    /// A program with code for each of these: `x86-64` or `aarch64` for every CPU of that architecture, `native` for the
+    /// best that this one has, or an instruction set: `sse2`, `avx2`, `avx-vnni`, `avx512`, `avx512-vnni`, `avx512-bf16`
+    /// or `neon`. Naming none gives the default.
+    pub fn for_targets(targets: &[impl AsRef<str>]) -> Result<Self> {
+        Ok(Self { targets: Targets::named(targets)?, file: Writer::default() })
+    }
+
+    /// Plans what is added from now on for these counts of threads. By default they are this machine's, and each power
+    /// of two up to 64. A machine takes the plan for the fewest that are as many as it has, or else for the most.
+    #[must_use]
+    pub fn with_threads(mut self, counts: &[usize]) -> Self {
+        self.targets.threads = counts.into();
+        self
+    }
+
+    /// Compiles the function `options.entry` as the entry point `name`. A name may be added once for each set of input
+    /// types; [`Module::with_shapes`] gives a function with symbolic shapes static ones.
+    ///
+    /// The file names the module's callbacks and those of the options, and holds the saved form of each that has one.
+    pub fn add(&mut self, name: &str, module: &Module, options: &CompileOptions) -> Result<()> {
+        ahead::add(&mut self.file, name, &module.0, options, &self.targets, |callback| {
+            callback.to_bytes().ok()
+        })
+    }
+
+    /// [`Self::add`] for a traced function, whose captures become weights.
+    pub fn add_traced(&mut self, name: &str, staged: &Staged) -> Result<()> {
+        let captures = staged.captures().iter().map(|it| it.clone().into_argument()?.into_host());
+        let (captures, traced): (Vec<_>, _) = (captures.try_collect()?, &staged.module().0);
+        let body = &traced.function("main")?.body;
+        let [inputs, outputs] =
+            [body.params.len() - captures.len(), body.results.len()].map(|it| (0..it).collect_vec());
+        let program =
+            Program { bindings: traced.bindings.clone(), ..rearranged(body, &inputs, captures, &outputs) };
+        self.add(name, &Module::from_program(program), &CompileOptions::default())
+    }
+
+    /// Writes the file, atomically.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        self.check_entries()?;
+        write_atomically(path.as_ref(), |file| self.file.write(file))
+    }
+
+    /// The file's bytes.
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        self.check_entries()?;
+        let mut bytes = Vec::new();
+        self.file.write(&mut bytes).map_err(|error| internal!("cannot lay the program out: {error}"))?;
+        Ok(bytes)
+    }
+
+    fn check_entries(&self) -> Result<()> {
+        require!(!self.file.index.entries.is_empty(), invalid!("the program has no entry point"));
+        Ok(())
+    }
+}

@@ -1,0 +1,24 @@
+//! What stands in for MLIR in a build without the feature `jit`.
+
+use super::UpstreamPass;
+use crate::ir::*;
+
+fn missing(what: &str) -> Error {
+    unsupported!(
+        "{what} needs MLIR, which comes with the feature `jit`; the pretty form and portable artifacts do not"
+    )
+}
+
+pub(crate) fn bytecode(_: &Program) -> Result<Vec<u8>> {
+    Err(missing("writing bytecode"))
+}
+
+pub(crate) fn generic_text(_: &Program, _locations: bool) -> Result<String> {
+    Err(missing("writing the generic form"))
+}
+
+impl UpstreamPass {
+    pub fn run(self, _: &Program) -> Result<Program> {
+        Err(missing("this pass"))
+    }
+}

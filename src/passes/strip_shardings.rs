@@ -1,0 +1,33 @@
+//! Makes a function on a mesh one for a single device, which has every array whole.
+//!
+//! ```mlir
+//! %0 = sdy.sharding_constraint %x <@mesh, [{"x"}]>    =>    %0 = stablehlo.tanh %x
+//! %1 = stablehlo.tanh %0
+//! ```
+
+use super::walk::rewrite_bodies;
+use crate::ir::*;
+
+pub(super) fn run(program: &Program) -> Result<Program> {
+    let rule = |b: &mut Builder, rewriter: &mut Rewriter, inst: &Inst| {
+        Ok(Some(match &inst.op {
+            Op::ShardingConstraint(_) | Op::Reshard(_) => rewriter.all(&inst.operands),
+            Op::Manual(manual) if manual.mesh.size() == 1 => rewriter.inline(b, inst, &inst.regions[0].body),
+            Op::Manual(manual) => {
+                let count = manual.mesh.size();
+                let error =
+                    unsupported!("this manual computation is written for {count} devices, not for one");
+                return Err(error.at(&inst.location));
+            }
+            Op::ReplicaId | Op::PartitionId => [b.scalar(DType::U32, 0.0)][..].into(),
+            _ if inst.shardings.is_some() => rewriter.copy(b, &Inst { shardings: None, ..inst.clone() }),
+            _ => return Ok(None),
+        }))
+    };
+    let mut program = rewrite_bodies(program, |body| body.rewrite(rule))?;
+    for function in &mut program.functions {
+        function.param_shardings.fill(None);
+        function.result_shardings.fill(None);
+    }
+    Ok(program)
+}

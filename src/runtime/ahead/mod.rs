@@ -1,0 +1,147 @@
+//! Compiles functions into a file that `tracelo-runtime` runs, and makes such a file's functions ready to launch.
+
+mod callees;
+mod load;
+mod targets;
+
+use rayon::prelude::*;
+
+pub(crate) use load::load;
+pub(crate) use targets::Targets;
+
+use super::CompileOptions;
+use super::compilation::{Signature, with_room};
+use super::compile::{Machine, PlanBuilder, Source, Target};
+use super::precompute::precomputed;
+use crate::channels::LoadedCallback;
+use crate::engine::Engine;
+use crate::execute::routines::Arithmetic;
+use crate::execute::{InstructionSet, Work};
+use crate::file::{EntryRecord, PlanRecord, Variant, Writer};
+use crate::ir::*;
+use crate::passes;
+
+/// The plans for one instruction set, each with its kernels.
+type Plans = Vec<(PlanBuilder, Source)>;
+
+/// Adds the function `options.entry` as the entry point `name`. `save` gives a callback's saved form, if it has one.
+pub(crate) fn add(
+    file: &mut Writer,
+    name: &str,
+    traced: &Program,
+    options: &CompileOptions,
+    targets: &Targets,
+    save: fn(&LoadedCallback) -> Option<Vec<u8>>,
+) -> Result<()> {
+    require!(
+        options.engine == Engine::Jit && options.plugin.is_none(),
+        invalid!("only the jit engine compiles ahead of time")
+    );
+    require!(!options.debug_nans, unsupported!("a compiled program cannot search for NaNs"));
+    with_room(|| {
+        let lowered = passes::run(passes::TO_STABLEHLO, &passes::specialized(traced, &options.entry, None)?)?;
+        let entry = lowered.function(&options.entry)?;
+        let Signature { inputs, outputs, donated_params, .. } = Signature::of(traced, entry, options)?;
+        let is_twin = |other: &EntryRecord| other.name == name && other.inputs == inputs;
+        if let Some(twin) = file.index.entries.iter().find(|other| is_twin(other)) {
+            return Err(invalid!("the program already has the entry point {}", twin.signature()));
+        }
+
+        let program =
+            passes::run(&[passes::TO_UNBOUND, passes::TO_OPTIMIZED].concat(), &lowered.only(entry))?;
+        let here = || Target::new(options.instructions, 1, options.thresholds);
+        let body = precomputed(&program.into_main(), &here)?;
+        let plans =
+            |set| plans(&body, &donated_params, set, &targets.thread_counts(options.threads), options);
+        // Only products of narrow numbers tell the sets of one vector width apart.
+        let plain = targets.sets.iter().map(|set| set.plain()).dedup().collect_vec();
+        let mut planned: Vec<Plans> = plain.into_par_iter().map(plans).collect::<Result<_>>()?;
+        if planned.iter().flatten().any(|(plan, _)| has_narrow_products(plan)) {
+            planned.retain(|plans| targets.sets.contains(&plans[0].0.target.instructions));
+            let others = targets.sets.par_iter().copied().filter(|&set| set != set.plain());
+            planned.extend(others.map(plans).collect::<Result<Vec<_>>>()?);
+            planned.sort_by_key(|plans| plans[0].0.target.instructions);
+        }
+
+        let externals = &planned[0][0].0.externals;
+        let (channels, needs) = (callees::channels(externals)?, callees::needed_names(externals));
+        let bound = LoadedCallback::all(&lowered).into_iter().chain(options.callbacks.iter().cloned());
+        let callbacks =
+            bound.filter_map(|it| callees::callback(&it, &channels, save).transpose()).try_collect()?;
+        let interface =
+            traced.interface.as_ref().filter(|_| options.entry == "main").map(ToString::to_string);
+        let mut variants = Vec::new();
+        for (_, same_vectors) in &planned.into_iter().flatten().chunk_by(|(plan, _)| plan.target.isa) {
+            variants.extend(write(file, same_vectors.collect())?);
+        }
+        let name = name.into();
+        file.index.entries.push(EntryRecord {
+            name,
+            inputs,
+            outputs,
+            interface,
+            channels,
+            callbacks,
+            needs,
+            variants,
+        });
+        Ok(())
+    })
+}
+
+/// A plan for each count of threads, up to the first that it has too little work for.
+fn plans(
+    body: &Body,
+    donated: &[usize],
+    set: InstructionSet,
+    thread_counts: &[usize],
+    options: &CompileOptions,
+) -> Result<Plans> {
+    let mut plans = Plans::new();
+    for &threads in thread_counts {
+        let (plan, source) = with_room(|| {
+            let plan = PlanBuilder::new(body, donated, Target::new(set, threads, options.thresholds))?;
+            let source = Source::new(&plan);
+            Ok::<_, Error>((plan, source))
+        })?;
+        let has_idle_threads = plan.most_threads() < threads;
+        plans.push((plan, source));
+        if has_idle_threads {
+            break;
+        }
+    }
+    Ok(plans)
+}
+
+fn has_narrow_products(plan: &PlanBuilder) -> bool {
+    plan.stages().any(|stage| {
+        matches!(&stage.work, Work::Gemm(gemm)
+            if gemm.stored == [DType::BF16; 2] || matches!(gemm.arithmetic, Arithmetic::IntegerPairs { .. }))
+    })
+}
+
+/// The plans have vectors of one width, so they share one image, and most of its kernels.
+fn write(file: &mut Writer, plans: Plans) -> Result<Vec<Variant>> {
+    let (machine, mut all, mut records) =
+        (Machine::portable(plans[0].0.target.isa), Source::default(), Vec::new());
+    for (PlanBuilder { plan, externals, target, .. }, source) in plans {
+        let record = PlanRecord {
+            callees: externals.iter().map(|external| callees::callee(external, file)).try_collect()?,
+            constants: plan.constants.iter().map(|constant| file.blob(constant)).collect(),
+            kernels: all.merge(source),
+            workspaces: plan.stages().map(|stage| stage.work.workspace_bytes()).collect(),
+            plan,
+        };
+        records.push((target, file.encoded(&record)?));
+    }
+    let (image, _) = all.compile(&machine, None)?;
+    let (symbols, image) = (file.encoded(&image.symbols)?, file.blob(&Tensor::from_byte_vec(image.bytes)));
+    let variant = |(Target { instructions, threads, .. }, plan)| Variant {
+        instructions,
+        threads,
+        plan,
+        image,
+        symbols,
+    };
+    Ok(records.into_iter().map(variant).collect())
+}
