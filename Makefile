@@ -10,8 +10,11 @@ ENGINES := .toolchain/engines
 MPI := .toolchain/mpi/mpirun
 ECOSYSTEM := .toolchain/ecosystem
 PLUGIN := target/plugin
+AARCH64 := .toolchain/aarch64
+RESNET := target/resnet
 
-.PHONY: embed gpt2 llama demo dist wheel test test-library test-plugin test-ecosystem test-mpi test-newest-jax test-pytorch test-llama lint bench setup
+.PHONY: c classify embed gpt2 llama demo dist wheel test test-aarch64 test-compiled test-features
+.PHONY: test-library test-plugin test-ecosystem test-mpi test-newest-jax test-pytorch test-llama lint bench setup
 
 demo: | $(MLIR)
 	cargo build --release
@@ -32,6 +35,22 @@ embed: target/minilm/model.jax | $(MLIR)
 
 target/minilm/model.jax: examples/embed/export.py $(FLAX)/.installed
 	$(FLAX)/bin/python $< $(@D)
+
+c:
+	cargo build --release --package tracelo-c
+
+# The export downloads PyTorch, about 4 GB, and the weights.
+classify: $(RESNET)/resnet50.jax c | $(MLIR)
+	cargo build --release
+	target/release/tracelo compile $< --output $(RESNET)/resnet50.tracelo
+	cargo build --release --manifest-path examples/classify/Cargo.toml --target-dir target/classify
+	$(CC) -O2 -I c/include examples/classify/classify.c -o target/classify/from-c \
+	    -L target/release -ltracelo_c -Wl,-rpath,$(CURDIR)/target/release
+	target/classify/release/classify $(RESNET)/resnet50.tracelo $(RESNET)/image.rgb
+	target/classify/from-c $(RESNET)/resnet50.tracelo $(RESNET)/image.rgb | diff - $(RESNET)/pytorch.txt
+
+$(RESNET)/resnet50.jax: examples/classify/export.py $(ENGINES)/.installed
+	$(ENGINES)/bin/python $< $(@D)
 
 dist: setup
 	cargo build --release
@@ -72,6 +91,30 @@ test: setup
 test-library: setup
 	CASE= cargo test --workspace --test suite ops::
 
+test-features:
+	cargo test --package tracelo --no-default-features --test without_llvm
+
+test-aarch64: setup | $(AARCH64)/cargo
+	cargo build --workspace --all-targets
+	TRACELO=target/debug/tracelo .venv/bin/python tests/oracle/compiled_fixture.py target/fresh
+	$(AARCH64)/cargo test --package tracelo-runtime --lib --test programs
+	COMPILED=$(CURDIR)/target/fresh $(AARCH64)/cargo test --package tracelo-runtime --test programs every_routine
+
+RUN_FILES := target/release/examples/run_files
+RUN_FILES_AARCH64 := $(AARCH64)/run target/aarch64/aarch64-unknown-linux-gnu/release/examples/run_files
+
+test-compiled: setup | $(AARCH64)/cargo
+	cargo build --release --bin tracelo --example run_files
+	$(AARCH64)/cargo build --release --package tracelo-runtime --example run_files
+	set -e; for list in workloads odd_workloads science_workloads; do \
+	    check=".venv/bin/python benches/race_compiled.py target/release/tracelo --rounds 0 --workloads benches/$$list.py"; \
+	    $$check --runner "$(RUN_FILES)"; \
+	    $$check --runner "$(RUN_FILES_AARCH64)" --target aarch64; done
+ifdef CONFORMANCE
+	scripts/compiled_conformance.py target/release/tracelo $(CONFORMANCE) native $(RUN_FILES)
+	scripts/compiled_conformance.py target/release/tracelo $(CONFORMANCE) aarch64 $(RUN_FILES_AARCH64)
+endif
+
 test-mpi lint bench: export PATH := $(PATH):$(CURDIR)/$(dir $(MPI))
 
 test-mpi: | $(MLIR) $(MPI)
@@ -98,22 +141,27 @@ test-llama: $(ENGINES)/.installed | $(MLIR)
 
 lint: setup | $(MPI)
 	cargo fmt --all --check
+	cargo fmt --manifest-path examples/classify/Cargo.toml --check
 	cargo clippy --workspace --all-targets -- -D warnings
 	cargo clippy --workspace --all-targets --features mpi -- -D warnings
+	cargo clippy --package tracelo --no-default-features --lib --test without_llvm -- -D warnings
+	cargo clippy --manifest-path examples/classify/Cargo.toml --target-dir target -- -D warnings
 	RUSTDOCFLAGS="-D warnings" cargo doc --workspace --no-deps
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 
 # Every figure of docs/performance.md. Run it with nothing else running. The other engines are a download of about 4 GB.
-bench: wheel $(ENGINES)/.installed | $(MPI)
-	cargo build --release
+bench: wheel classify | $(MPI)
+	cargo build --release --bin tracelo --example run_files
 	cargo bench --no-run
 	$(ENGINES)/bin/python benches/race_models.py target/release/tracelo --keep target/models
 	.venv/bin/python benches/race.py target/release/tracelo --rounds 5 | tee target/race.txt
 	.venv/bin/python benches/chart.py < target/race.txt > target/race.svg
 	.venv/bin/python benches/race.py target/release/tracelo --workloads benches/odd_workloads.py
 	.venv/bin/python benches/race.py target/release/tracelo --workloads benches/science_workloads.py
+	.venv/bin/python benches/race_compiled.py target/release/tracelo --runner $(RUN_FILES) --rounds 5
+	.venv/bin/python benches/first_result.py target/release/tracelo $(RESNET) target/classify/release/classify target/classify/from-c
 	.venv/bin/python benches/memory.py target/release/tracelo
 	.venv/bin/python benches/jax_overheads.py
 	$(call install-wheel,target/wheels)
@@ -126,6 +174,9 @@ setup: $(VENV) | $(MLIR)
 
 $(MLIR):
 	scripts/install-mlir.sh
+
+$(AARCH64)/cargo:
+	scripts/install-aarch64.sh
 
 $(MPI):
 	scripts/install-mpi.sh

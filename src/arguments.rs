@@ -28,7 +28,9 @@ pub trait Axes: sealed::Selection {}
 pub struct KeepDims<A>(pub A);
 
 pub(crate) mod sealed {
-    use super::*;
+    use crate::arguments::axis;
+    use crate::common::*;
+    use crate::tensor::Dims;
 
     pub trait Widen {
         fn wide(self) -> i64;

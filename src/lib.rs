@@ -43,7 +43,7 @@ mod runtime;
 #[path = "../tests/unit/mod.rs"]
 mod unit_tests;
 
-use tracelo_runtime::{cbor, common, error, execute, file, reference, tensor};
+use tracelo_runtime::{common, error, execute, file, reference, tensor};
 
 pub use arguments::{Axes, Int, KeepDims, Shape};
 pub use engine::Engine;
@@ -87,6 +87,10 @@ struct FromJax;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/from-pytorch.md")]
 struct FromPytorch;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/ahead-of-time.md")]
+struct Shipping;
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/pjrt.md")]

@@ -8,5 +8,5 @@ pub use parking_lot::Mutex;
 pub use rustc_hash::{FxHashMap, FxHashSet};
 pub use smallvec::SmallVec;
 
+pub use crate::dtype::DTypeFacts as _;
 pub use crate::error::{Error, ErrorDetails as _, ErrorKind, Location, Result};
-pub use crate::tensor::DTypeFacts as _;

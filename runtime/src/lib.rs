@@ -19,9 +19,9 @@
 #[macro_use]
 pub mod error;
 #[doc(hidden)]
-pub mod cbor;
-#[doc(hidden)]
 pub mod common;
+#[doc(hidden)]
+pub mod dtype;
 #[doc(hidden)]
 pub mod execute;
 #[doc(hidden)]
@@ -34,12 +34,12 @@ pub mod reference;
 pub mod tensor;
 
 #[doc(inline)]
+pub use dtype::DType;
+#[doc(inline)]
 pub use error::{Error, ErrorKind, HostResult, Result};
 #[doc(inline)]
-pub use file::{describe, is_compiled};
+pub use file::{Channel, describe, is_compiled};
 #[doc(inline)]
-pub use program::{Array, Channel, Element, Entry, HostCall, LoadOptions, Program};
-#[doc(inline)]
-pub use tensor::DType;
+pub use program::{Array, Element, Entry, HostCall, LoadOptions, Program};
 // Their types are elements, so users need the very same versions.
 pub use {half, num_complex};

@@ -1,6 +1,7 @@
 //! The host's end of a program's channels: Rust closures, the types that they exchange, and their binding to
 //! `send`, `recv`, `infeed` and `outfeed`. A closure always runs on the thread that called the program.
 
+pub(crate) mod cbor;
 mod environment;
 mod function;
 mod loaded;

@@ -6,7 +6,7 @@ use parking_lot::RwLock;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::cbor::{decode, encode};
+use crate::channels::cbor::{decode, encode};
 use crate::common::*;
 use crate::error::guarded;
 

@@ -14,7 +14,7 @@ const COMPLEX_NAMES: [[&str; 2]; 4] =
     [["orgqr", "ungqr"], ["ormqr", "unmqr"], ["syevd", "heevd"], ["sytrd", "hetrd"]];
 
 /// What the compiler knows of a routine.
-pub(crate) trait RoutineFacts: Sized {
+pub(crate) trait RoutineFacts: Copy {
     /// The largest order at which generated code, with a lane for each matrix, beats the built-in routine.
     const LARGEST_IN_LANES: usize;
     fn lapack_name(self) -> &'static str;

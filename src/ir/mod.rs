@@ -40,7 +40,9 @@ pub(crate) use infer::{TypeError, check_open, infer};
 pub(crate) use interface::{Aval, AvalElement, Interface, Skeleton};
 pub(crate) use linalg::RoutineFacts as _;
 pub(crate) use literal::{Identity, Literal};
-pub(crate) use native::{is_idempotent_init, is_native, is_scalar_code, is_scalar_op};
+pub(crate) use native::{
+    carried_as, is_idempotent_init, is_native, is_scalar_code, is_scalar_op, only_moves,
+};
 pub(crate) use op::*;
 pub(crate) use open::{Deferred, Meaning, OpenType, Quantization};
 pub(crate) use program::{Function, Program};

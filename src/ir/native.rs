@@ -7,6 +7,31 @@ pub(crate) fn is_native(dtype: DType) -> bool {
     dtype == DType::Bool || dtype.bits() > 8 || matches!(dtype, DType::I8 | DType::U8)
 }
 
+/// The type in which generated code carries an element. What it cannot compute with, it moves as a byte.
+pub(crate) fn carried_as(dtype: DType) -> DType {
+    match dtype.kind() {
+        _ if is_native(dtype) => dtype,
+        Kind::Signed => DType::I8,
+        _ => DType::U8,
+    }
+}
+
+/// Whether an instruction only moves elements, so that generated code has it for any dtype.
+pub(crate) fn only_moves(body: &Body, inst: &Inst) -> bool {
+    match &inst.op {
+        Op::Constant(_) | Op::Select | Op::Pad(_) | Op::Concatenate { .. } => true,
+        Op::Gather { .. } | Op::DynamicUpdateSlice => true,
+        Op::Scatter { .. } => {
+            let combiner = &inst.regions[0].body;
+            let dtype = |body: &Body, value| body.ty(value).as_tensor().map(|ty| ty.dtype);
+            combiner.insts.is_empty()
+                && (combiner.params.iter().zip(&inst.operands[..inst.results.len()]))
+                    .all(|(&param, &input)| dtype(combiner, param) == dtype(body, input))
+        }
+        op => op.is_view(),
+    }
+}
+
 /// Whether generated code has the op, given its first operand's type.
 pub(crate) fn is_scalar_op(op: &Op, operand: Option<DType>) -> bool {
     match op {

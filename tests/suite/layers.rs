@@ -8,21 +8,29 @@ use crate::support::in_project;
 fn layers() -> Vec<String> {
     let text = std::fs::read_to_string(in_project("docs/architecture.md")).unwrap();
     let table = text.split("\n## ").find(|section| section.starts_with("Layers")).unwrap();
-    table.lines().filter_map(|row| Some(row.strip_prefix("| `src/")?.split('`').next()?.to_owned())).collect()
+    let folders =
+        table.lines().filter_map(|row| row.strip_prefix("| `")?.split('`').next()?.rsplit_once('/'));
+    folders.map(|(_, name)| name.into()).collect()
 }
 
-/// Each file under `folder`, by its path from `src`, without its comments.
-fn sources(folder: &Path) -> Vec<(PathBuf, String)> {
-    let read = |path: PathBuf| {
-        if path.is_dir() {
-            return sources(&path);
-        }
-        let text = std::fs::read_to_string(&path).unwrap();
-        let code =
-            text.lines().filter(|line| !line.trim_start().starts_with("//")).collect::<Vec<_>>().join("\n");
-        vec![(path.strip_prefix(in_project("src")).unwrap().to_owned(), code)]
-    };
-    folder.read_dir().unwrap().flat_map(|entry| read(entry.unwrap().path())).collect()
+/// Each file of both crates, by its path from their source folders, without its comments.
+fn sources() -> Vec<(PathBuf, String)> {
+    fn under(root: &Path, folder: &Path) -> Vec<(PathBuf, String)> {
+        let read = |path: PathBuf| {
+            if path.is_dir() {
+                return under(root, &path);
+            }
+            let text = std::fs::read_to_string(&path).unwrap();
+            let code = text
+                .lines()
+                .filter(|line| !line.trim_start().starts_with("//"))
+                .collect::<Vec<_>>()
+                .join("\n");
+            vec![(path.strip_prefix(root).unwrap().to_owned(), code)]
+        };
+        folder.read_dir().unwrap().flat_map(|entry| read(entry.unwrap().path())).collect()
+    }
+    ["runtime/src", "src"].map(in_project).iter().flat_map(|root| under(root, root)).collect()
 }
 
 /// The first name of each path from the crate's root. What `lib.rs` exports is the frontend's.
@@ -43,7 +51,7 @@ fn roots(code: &str) -> impl Iterator<Item = &str> {
 fn each_layer_uses_only_those_above_it() {
     let layers = layers();
     let rank = |name: &str| layers.iter().position(|layer| layer == name);
-    for (path, code) in sources(&in_project("src")).into_iter().filter(|(path, _)| path != "lib.rs") {
+    for (path, code) in sources().into_iter().filter(|(path, _)| path != "lib.rs") {
         let folder = path.iter().next().unwrap().to_str().unwrap().trim_end_matches(".rs");
         let own = rank(folder).unwrap_or_else(|| panic!("{folder} is not in the table of layers"));
         for root in roots(&code).filter(|_| folder != "bin") {
@@ -66,9 +74,20 @@ fn only_the_boundaries_meet_mlir_llvm_and_unsafe_code() {
     let boundaries: [(&[&str], &[&str]); 3] = [
         (&["melior", "mlir_sys"], &["lower", "runtime/compile/codegen/llvm.rs"]),
         (&["llvm_sys"], &["runtime/compile/codegen/llvm.rs"]),
-        (&["unsafe "], &["lower", "execute", "runtime/compile", "runtime/pjrt"]),
+        (
+            &["unsafe "],
+            &[
+                "lower",
+                "execute",
+                "reference/scalar_function.rs",
+                "file/read.rs",
+                "program/entry.rs",
+                "runtime/compile",
+                "runtime/pjrt",
+            ],
+        ),
     ];
-    for (path, code) in sources(&in_project("src")) {
+    for (path, code) in sources() {
         for (words, places) in boundaries {
             let is_allowed = places.iter().any(|place| path.starts_with(place));
             assert!(

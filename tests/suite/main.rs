@@ -1,6 +1,7 @@
 //! The integration tests, in one binary.
 
 mod callbacks;
+mod compiled;
 mod custom_calls;
 mod fusibles;
 mod jaxlib;

@@ -11,10 +11,14 @@ const SHOWN: usize = 5;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
-    let [path, image, calls @ ..] = &arguments[..] else { return Err("usage: classify PROGRAM IMAGE [CALLS]".into()) };
+    let [path, image, calls @ ..] = &arguments[..] else {
+        return Err("usage: classify PROGRAM IMAGE [CALLS]".into());
+    };
     let program = Program::load(path)?;
     let entry = &program.entries()[0];
-    let [(shape, _)] = entry.input_types()[..] else { return Err(format!("{entry} does not take one image").into()) };
+    let [(shape, _)] = entry.input_types()[..] else {
+        return Err(format!("{entry} does not take one image").into());
+    };
     let image = Array::new(shape, std::fs::read(image)?)?;
 
     let results = entry.call(vec![image.clone()])?;

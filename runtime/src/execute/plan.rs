@@ -1,6 +1,7 @@
 //! The steps that run a function, and the memory that they use.
 //!
 //! Compiled programs hold these types and the routines' as they are, so their names and their meanings are a file format.
+//! What only the planner reads is skipped.
 
 use std::borrow::Cow;
 
@@ -96,8 +97,10 @@ pub struct Stage {
     /// The work can be done for any range of these.
     pub rows: usize,
     /// A range should be a multiple of this.
+    #[serde(skip)]
     pub grain: usize,
     /// Roughly the cycles that all rows take.
+    #[serde(skip)]
     pub cost: usize,
     /// Where in a thread's scratch memory its workspace is.
     pub workspace: usize,
@@ -133,8 +136,10 @@ pub struct Use {
     pub buffer: BufferId,
     pub written: bool,
     /// Whether the stage's result may take this operand's place.
+    #[serde(skip)]
     pub overwritable: bool,
     /// Any equal share of the stage's rows whose count divides this touches only that share of the buffer.
+    #[serde(skip)]
     pub locality: usize,
     /// Bytes to add to the address, so that kernels that differ only in where they write are the same code.
     pub shift: usize,
@@ -150,6 +155,7 @@ pub struct Loop {
     /// Carries that cannot be updated in place, and the buffers that they trade places with after each trip.
     pub swaps: Vec<(BufferId, BufferId)>,
     /// How often its body runs, if it counts.
+    #[serde(skip)]
     pub trips: Option<usize>,
 }
 

@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Channel;
 use crate::common::*;
 use crate::execute::{InstructionSet, Plan};
-use crate::program::Channel;
 use crate::reference::{Closeness, Elementwise, RngAlgorithm, RngDistribution};
 use crate::tensor::TensorType;
 

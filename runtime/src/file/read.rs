@@ -8,7 +8,6 @@ use memmap2::Mmap;
 use serde::de::DeserializeOwned;
 
 use super::{Index, MAGIC, Span, VERSION};
-use crate::cbor::decode;
 use crate::common::*;
 use crate::error::io_error;
 use crate::execute::team;
@@ -80,7 +79,7 @@ impl File {
             self.contents.checksum(summed.len(), threads) == u32::from_le_bytes(*checksum),
             malformed!("{name} is cut short or damaged: its checksum does not hold")
         );
-        let index = decode(&format!("the index of {name}"), index)?;
+        let index = self.decode(index)?;
         Ok((self, index))
     }
 
@@ -100,7 +99,12 @@ impl File {
     }
 
     pub fn decoded<T: DeserializeOwned>(&self, span: Span) -> Result<T> {
-        decode(&format!("a part of {}", self.name), self.bytes(span)?)
+        self.decode(self.bytes(span)?)
+    }
+
+    fn decode<T: DeserializeOwned>(&self, bytes: &[u8]) -> Result<T> {
+        let failed = |reason: String| malformed!("cannot decode {}: {}", self.name, reason.escape_debug());
+        minicbor_serde::from_slice(bytes).map_err(|error| failed(error.to_string()))
     }
 }
 

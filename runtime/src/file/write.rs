@@ -5,7 +5,6 @@ use std::io::{self, Write};
 use serde::Serialize;
 
 use super::{Index, MAGIC, Span, VERSION};
-use crate::cbor::encode;
 use crate::common::*;
 use crate::execute::routines::CACHE_LINE;
 use crate::tensor::Tensor;
@@ -55,4 +54,8 @@ impl Writer {
         put(None, &(self.end() as u64).to_le_bytes())?;
         out.write_all(&checksum.finalize().to_le_bytes())
     }
+}
+
+fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
+    minicbor_serde::to_vec(value).map_err(|error| internal!("cannot encode a compiled program: {error}"))
 }

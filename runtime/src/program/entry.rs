@@ -4,10 +4,10 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use super::host::Bindings;
-use super::{Array, Channel, choose};
+use super::{Array, choose};
 use crate::common::*;
-use crate::execute::{Code, Executor, InstructionSet, Mailbox, Plan, Step};
-use crate::file::{Callee, EntryRecord, File, PlanRecord, Variant};
+use crate::execute::{Code, Executor, InstructionSet, Lend, Mailbox, Plan, Step};
+use crate::file::{Callee, Channel, EntryRecord, File, PlanRecord, Variant};
 use crate::tensor::{DType, Tensor, TensorType};
 
 /// A function of a [`Program`](super::Program), for inputs of one set of types. `Display` gives its signature.
@@ -127,12 +127,10 @@ impl Function {
 
     fn with_executor<T>(&self, run: impl FnOnce(Executor) -> T) -> T {
         let mailbox = Mailbox::default();
-        let call_out =
-            |callee: usize, inputs: &[&[u8]], outputs: &mut [&mut [u8]], lend: crate::execute::Lend| {
-                let callee = &self.callees[callee];
-                self.call_out(callee, &mailbox, inputs, outputs, lend)
-                    .map_err(|error| error.at(&callee.location))
-            };
+        let call_out = |callee: usize, inputs: &[&[u8]], outputs: &mut [&mut [u8]], lend: Lend| {
+            let callee = &self.callees[callee];
+            self.call_out(callee, &mailbox, inputs, outputs, lend).map_err(|error| error.at(&callee.location))
+        };
         // SAFETY: the checksum shows the plan and its code to be as the compiler wrote them, and this CPU can run them.
         run(unsafe { Executor::new(&self.plan, &self.code, &call_out, &self.has_kept) })
     }

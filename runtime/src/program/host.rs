@@ -1,51 +1,12 @@
 //! The closures that serve a function's channels and custom calls.
 
-use serde::{Deserialize, Serialize};
-
 use super::entry::shapes_and_dtypes;
 use super::{Array, Function};
 use crate::common::*;
 use crate::error::{HostResult, callback_failed, guarded};
 use crate::execute::Mailbox;
-use crate::file::{Action, Callback};
+use crate::file::{Action, Callback, Channel};
 use crate::tensor::{DType, Tensor, TensorType};
-
-/// A numbered way between a function and the host. `Display` says what it carries, and which way.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Channel {
-    id: u16,
-    is_send: bool,
-    ty: Option<TensorType>,
-}
-
-impl Channel {
-    #[doc(hidden)]
-    pub fn of(id: u16, is_send: bool, ty: Option<TensorType>) -> Self {
-        Self { id, is_send, ty }
-    }
-
-    /// Its number.
-    pub fn id(&self) -> u16 {
-        self.id
-    }
-
-    /// Whether values go to the host. Otherwise they come from it.
-    pub fn is_send(&self) -> bool {
-        self.is_send
-    }
-
-    /// The shape and dtype of its arrays, unless it carries only a token.
-    pub fn array_type(&self) -> Option<(&[usize], DType)> {
-        self.ty.as_ref().map(|ty| (&ty.shape[..], ty.dtype))
-    }
-}
-
-impl fmt::Display for Channel {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let carried = self.ty.as_ref().map_or("a token".into(), ToString::to_string);
-        write!(f, "channel {} {} {carried}", self.id, if self.is_send { "sends" } else { "receives" })
-    }
-}
 
 /// One call of the host, as its closure sees it.
 #[derive(Debug)]

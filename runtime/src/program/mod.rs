@@ -9,7 +9,7 @@ use std::path::Path;
 
 pub use array::{Array, Element, to_array, to_tensor};
 pub use entry::{Entry, Function};
-pub use host::{Channel, HostCall};
+pub use host::HostCall;
 
 use crate::common::*;
 use crate::error::HostResult;

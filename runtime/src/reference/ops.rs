@@ -53,6 +53,8 @@ macro_rules! elementwise_ops {
 }
 
 // Saved code names a function by its position in these two lists, so new ones go last.
+const _: () = assert!(UnaryOp::Log2 as usize == 45 && BinaryOp::Zeta as usize == 18);
+
 elementwise_ops!(UnaryOp {
     Abs "stablehlo.abs" WITH_SIGN,
     Cbrt "stablehlo.cbrt" INEXACT,

@@ -3,16 +3,15 @@
 mod buffer;
 mod dense;
 mod domain;
-mod dtype;
 mod element;
 mod minifloat;
 mod types;
 mod view;
 
+pub use crate::dtype::{DType, DTypeFacts, Kind};
 pub use buffer::{Buffer, Lent, OutOfMemory};
 pub use dense::Tensor;
 pub use domain::{IndexDomain, assemble, overlap, whole};
-pub use dtype::{DType, DTypeFacts, Kind};
 pub use element::{Bits, Codec, Reader, Writer, from_complex, scratch, tabulate, to_complex};
 pub use minifloat::FloatFormat;
 pub use types::{Dims, TensorType, addressable, row_major_strides, unravel};

@@ -36,6 +36,7 @@ impl TensorType {
 
     /// The number of elements. Verified types never overflow: see [`Self::is_addressable`].
     #[inline]
+    #[allow(clippy::len_without_is_empty, reason = "a type is not a collection")]
     pub fn len(&self) -> usize {
         self.shape.iter().product()
     }

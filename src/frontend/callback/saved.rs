@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::cbor::{decode, encode};
+use crate::channels::cbor::{decode, encode};
 use crate::channels::{SavedCallback, SavedType};
 use crate::common::*;
 use crate::error::io_error;

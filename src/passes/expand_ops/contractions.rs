@@ -6,7 +6,7 @@ use crate::ir::*;
 /// A tap of fewer features is too short a stretch for the kernels to check it against the borders.
 const SHORTEST_TAP: usize = 8;
 
-pub(super) fn dot(b: &mut Builder, dot: &Dot, lhs: Value, rhs: Value) -> Option<Value> {
+pub(super) fn dot(b: &mut Builder, dot: &Dot, lhs: Value, rhs: Value) -> Value {
     let rows: usize = dot.lhs_free(b.tensor(lhs).rank()).iter().map(|&axis| b.shape(lhs)[axis]).product();
     let depth: usize = dot.rhs_contracting.iter().map(|&axis| b.shape(rhs)[axis]).product();
     if depth == 1 {
@@ -22,8 +22,8 @@ pub(super) fn dot(b: &mut Builder, dot: &Dot, lhs: Value, rhs: Value) -> Option<
     // Sums wrap, so `i32` has the low bits of any of them.
     let is_narrow = operands.iter().all(|&dtype| Arithmetic::of(dtype, DType::I32).is_some());
     if is_narrow && dot.dtype.is_integer() && ((8..=32).contains(&dot.dtype.bits()) || bits < 32) {
-        let sum = in_one_type(b, lhs, rhs, DType::I32, &product)?;
-        return Some(b.convert(sum, dot.dtype));
+        let sum = in_one_type(b, lhs, rhs, DType::I32, &product);
+        return b.convert(sum, dot.dtype);
     }
     // Floats hold sums of wider integers' products exactly, and have the fast kernels.
     let is_matrix = rows >= 8 && b.tensor(rhs).len() / depth >= 8 && depth >= 8;
@@ -32,9 +32,9 @@ pub(super) fn dot(b: &mut Builder, dot: &Dot, lhs: Value, rhs: Value) -> Option<
         && operands.iter().chain([&dot.dtype]).all(|dtype| dtype.is_integer() && dtype.bits() >= 8)
     {
         let (float, integer) = if bits <= 24 { (DType::F32, DType::I32) } else { (DType::F64, DType::I64) };
-        let exact = in_one_type(b, lhs, rhs, float, &product)?;
+        let exact = in_one_type(b, lhs, rhs, float, &product);
         let exact = b.convert(exact, integer);
-        return Some(b.convert(exact, dot.dtype));
+        return b.convert(exact, dot.dtype);
     }
     in_one_type(b, lhs, rhs, dot.dtype, &product)
 }
@@ -144,7 +144,7 @@ pub(super) fn convolution(
     let convolve = |b: &mut Builder, input, kernel, dtype| {
         b.emit(Op::Convolution(Convolution { dtype, ..conv.clone() }.into()), &[input, kernel])
     };
-    in_one_type(b, input, kernel, conv.dtype, &convolve)
+    Some(in_one_type(b, input, kernel, conv.dtype, &convolve))
 }
 
 /// If `input` is another array with zeros around its pixels: that array, with the zeros added to the window.
@@ -171,17 +171,15 @@ fn in_one_type(
     rhs: Value,
     dtype: DType,
     product: &dyn Fn(&mut Builder, Value, Value, DType) -> Value,
-) -> Option<Value> {
+) -> Value {
     let operand = b.tensor(lhs).dtype;
     let working = match (operand, dtype) {
         (DType::F64, DType::F32 | DType::F16 | DType::BF16) => DType::F64,
         _ if dtype.is_float() && dtype.bits() < 32 => DType::F32,
-        _ => dtype,
+        // Sums wrap, so a byte has the low bits of a narrower integer's.
+        _ => carried_as(dtype),
     };
     let (lhs, rhs) = (b.convert(lhs, working), b.convert(rhs, working));
-    if !is_native(working) {
-        return None;
-    }
     let result = if working.is_complex() {
         let [x, y] = [lhs, rhs].map(|z| [b.unary(UnaryOp::Real, z), b.unary(UnaryOp::Imag, z)]);
         let [ac, bd, ad, bc] =
@@ -191,5 +189,5 @@ fn in_one_type(
     } else {
         product(b, lhs, rhs, working)
     };
-    Some(b.convert(result, dtype))
+    b.convert(result, dtype)
 }

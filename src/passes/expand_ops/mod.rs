@@ -52,7 +52,12 @@ fn expand(b: &mut Builder, op: &Op, x: &[Value], regions: &[Region], types: &[Te
         Op::DotGeneral(_) | Op::Convolution(_) if is_empty(x[1]) || types[0].len() == 0 => {
             Some(one(b.full(&types[0], 0.0)))
         }
-        Op::DotGeneral(dot) => contractions::dot(b, dot, x[0], x[1]).map(one),
+        Op::Fft { .. } if is_empty(x[0]) => Some(one(b.full(&types[0], 0.0))),
+        Op::Iota { ty, dimension } if !is_native(ty.dtype) => {
+            let wide = b.iota(ty.with_dtype(DType::I64), *dimension);
+            Some(one(b.convert(wide, ty.dtype)))
+        }
+        Op::DotGeneral(dot) => Some(one(contractions::dot(b, dot, x[0], x[1]))),
         Op::Convolution(conv) => contractions::convolution(b, conv, x[0], x[1]).map(one),
         Op::Reduce { .. } if is_empty(x[0]) => {
             let fill = |(ty, &init): (&TensorType, &Value)| {

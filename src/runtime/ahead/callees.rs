@@ -1,11 +1,10 @@
 //! The ops without a kernel, in the terms of a file, which holds no IR.
 
 use crate::channels::{HostType, LoadedCallback};
-use crate::file::{self, Action, Callee, Writer};
+use crate::file::{self, Action, Callee, Channel, Writer};
 use crate::interpret::custom_call;
 use crate::ir::*;
 use crate::runtime::compile::External;
-use tracelo_runtime::Channel;
 
 /// The names by which a host serves the feeds.
 pub(super) const INFEED: &str = "infeed";
@@ -60,11 +59,13 @@ pub(super) fn callee(external: &External, file: &mut Writer) -> Result<Callee> {
 }
 
 /// The name by which the host serves an op, if it does, and the attributes that it is shown.
-fn name(op: &Op) -> Option<(&str, &[(Arc<str>, Arc<str>)])> {
+fn name(op: &Op) -> Option<(&str, Attributes)> {
     match op {
-        Op::CustomCall(call) if &*call.target != custom_call::CHECK_EQ => Some((&call.target, &call.config)),
-        Op::Infeed { .. } => Some((INFEED, &[])),
-        Op::Outfeed { .. } => Some((OUTFEED, &[])),
+        Op::CustomCall(call) if &*call.target != custom_call::CHECK_EQ => {
+            Some((&call.target, call.config.clone()))
+        }
+        Op::Infeed { .. } => Some((INFEED, Vec::new())),
+        Op::Outfeed { .. } => Some((OUTFEED, Vec::new())),
         _ => None,
     }
 }

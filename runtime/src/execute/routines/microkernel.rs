@@ -73,6 +73,17 @@ macro_rules! kernels {
     }};
 }
 
+/// SSE2's, or NEON's. See [`panel_bytes`].
+macro_rules! baseline_kernels {
+    ($vector:ty) => {{
+        #[cfg(target_arch = "x86_64")]
+        let kernels: &[[Microkernel; TILE_ROWS]] = kernels!($vector, [1 2]);
+        #[cfg(target_arch = "aarch64")]
+        let kernels: &[[Microkernel; TILE_ROWS]] = kernels!($vector, [1 2 3 4]);
+        kernels
+    }};
+}
+
 /// For each number of vectors, the kernel for each number of rows.
 pub(super) fn microkernels(isa: Isa, arithmetic: Arithmetic) -> &'static [[Microkernel; TILE_ROWS]] {
     #[cfg(target_arch = "x86_64")]
@@ -96,9 +107,9 @@ pub(super) fn microkernels(isa: Isa, arithmetic: Arithmetic) -> &'static [[Micro
         (Isa::Avx2, IntegerPairs { has_vnni: false }) => kernels!(__m256i, [1 2], "avx2"),
         #[cfg(target_arch = "x86_64")]
         (Isa::Avx2, IntegerPairs { has_vnni: true }) => kernels!(arch::Vnni256, [1 2], "avx2,avxvnni"),
-        (_, F32) => kernels!(arch::BaselineF32, [1 2 3 4]),
-        (_, F64) => kernels!(arch::BaselineF64, [1 2 3 4]),
-        (_, IntegerPairs { .. }) => kernels!(PortablePairs, [1 2 3 4]),
+        (_, F32) => baseline_kernels!(arch::BaselineF32),
+        (_, F64) => baseline_kernels!(arch::BaselineF64),
+        (_, IntegerPairs { .. }) => baseline_kernels!(PortablePairs),
         (_, Bf16Pairs) => unreachable!("only AVX-512 multiplies pairs of bf16"),
     }
 }

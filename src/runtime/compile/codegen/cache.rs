@@ -54,7 +54,7 @@ fn checksum(key: &[u8], payload: &[u8]) -> [u8; 32] {
 
 fn encode(key: &[u8], objects: &Objects) -> Vec<u8> {
     let objects = objects.iter().cloned().map(ciborium::Value::Bytes).collect_vec();
-    let payload = crate::cbor::encode(&objects).expect("bytes can be encoded");
+    let payload = crate::channels::cbor::encode(&objects).expect("bytes can be encoded");
     [&checksum(key, &payload), &payload[..]].concat()
 }
 

@@ -44,14 +44,13 @@ impl<'a> NestBuilder<'a> {
         let ty = self.body.tensor(like);
         let operand = self.operand(buffer, ty.bytes());
         let index = self.nest.graph.flatten(point, &ty.shape);
-        if is_native(ty.dtype) {
-            return self.nest.graph.load(operand, index, ty.dtype);
+        let byte = carried_as(ty.dtype);
+        if ty.dtype.bits() >= 8 || !ty.dtype.is_integer() {
+            return self.nest.graph.load(operand, index, byte);
         }
-        // An integer of fewer than 8 bits has the low ones of a byte, and is read only to be converted.
-        let (byte, back) = match ty.dtype.kind() {
-            Kind::Signed => (DType::I8, BinaryOp::ShiftRightArithmetic),
-            _ => (DType::U8, BinaryOp::ShiftRightLogical),
-        };
+        // An integer of fewer than 8 bits has the low ones of a byte.
+        let back =
+            if byte == DType::I8 { BinaryOp::ShiftRightArithmetic } else { BinaryOp::ShiftRightLogical };
         let graph = &mut self.nest.graph;
         let (loaded, spare) =
             (graph.load(operand, index, byte), graph.constant(byte, 8 - ty.dtype.bits() as u128));
@@ -265,7 +264,7 @@ impl<'a> NestBuilder<'a> {
         let (body, graph) = (&region.body, &mut self.nest.graph);
         let mut nodes = FxHashMap::default();
         for (&param, &argument) in body.params.iter().zip(arguments.iter().chain(&captured)) {
-            nodes.insert(param, graph.convert(argument, body.tensor(param).dtype));
+            nodes.insert(param, graph.convert(argument, carried_as(body.tensor(param).dtype)));
         }
         for inst in &body.insts {
             let inputs: Vec<Id> = inst.operands.iter().map(|operand| nodes[operand]).collect();

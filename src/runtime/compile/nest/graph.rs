@@ -149,6 +149,7 @@ impl Graph {
     }
 
     pub fn constant(&mut self, dtype: DType, bits: u128) -> Id {
+        let dtype = carried_as(dtype);
         let width = dtype.real().size() * 8;
         let mut part = |bits: u128| self.node(Expr::Const((bits & ((1 << width) - 1)) as u64), dtype.real());
         let real = part(bits);

@@ -39,8 +39,8 @@ const SMALLEST_PRODUCT: usize = 4097;
 
 pub(super) fn classify(body: &Body, inst: &Inst) -> Class {
     let dtype = |&value: &Value| body.ty(value).as_tensor().map(|ty| ty.dtype);
-    let is_compilable =
-        inst.operands.iter().chain(&inst.results).all(|value| dtype(value).is_some_and(is_native))
+    let is_compilable = only_moves(body, inst)
+        || inst.operands.iter().chain(&inst.results).all(|value| dtype(value).is_some_and(is_native))
             && inst.regions.iter().all(|region| is_scalar_code(&region.body));
     let operand = inst.operands.first().and_then(dtype);
     match &inst.op {

@@ -1,14 +1,11 @@
-//! Values as CBOR, which is the structured part of every file that Tracelo writes.
+//! Values as CBOR.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::common::*;
 
-/// Enough for a plan whose loops and branches nest as deep as a module's may.
-const DEEPEST: usize = 384;
-
-pub fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
+pub(crate) fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     match ciborium::into_writer(value, &mut bytes) {
         Ok(()) => Ok(bytes),
@@ -17,8 +14,8 @@ pub fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
 }
 
 /// Decodes exactly `bytes`, which messages call `what`.
-pub fn decode<T: DeserializeOwned>(what: &str, mut bytes: &[u8]) -> Result<T> {
-    let reason = match ciborium::de::from_reader_with_recursion_limit(&mut bytes, DEEPEST) {
+pub(crate) fn decode<T: DeserializeOwned>(what: &str, mut bytes: &[u8]) -> Result<T> {
+    let reason = match ciborium::from_reader(&mut bytes) {
         Ok(value) if bytes.is_empty() => return Ok(value),
         Ok(_) => format!("{} bytes are left over", bytes.len()),
         Err(ciborium::de::Error::Io(_)) => "it is cut short".into(),

@@ -1,8 +1,8 @@
 //! Element types.
 
-use serde::{Deserialize, Serialize};
+use std::fmt;
 
-use crate::common::*;
+use serde::{Deserialize, Serialize};
 
 /// The family of an element type, as the specification groups them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
