@@ -40,8 +40,8 @@ c:
 	cargo build --release --package tracelo-c
 
 # The export downloads PyTorch, about 4 GB, and the weights.
-classify: $(RESNET)/resnet50.jax c | $(MLIR)
-	cargo build --release
+classify: $(RESNET)/resnet50.jax | $(MLIR)
+	cargo build --release --package tracelo --package tracelo-c
 	target/release/tracelo compile $< --output $(RESNET)/resnet50.tracelo
 	cargo build --release --manifest-path examples/classify/Cargo.toml --target-dir target/classify
 	$(CC) -O2 -I c/include examples/classify/classify.c -o target/classify/from-c \
@@ -49,7 +49,7 @@ classify: $(RESNET)/resnet50.jax c | $(MLIR)
 	target/classify/release/classify $(RESNET)/resnet50.tracelo $(RESNET)/image.rgb
 	target/classify/from-c $(RESNET)/resnet50.tracelo $(RESNET)/image.rgb | diff - $(RESNET)/pytorch.txt
 
-$(RESNET)/resnet50.jax: examples/classify/export.py $(ENGINES)/.installed
+$(RESNET)/resnet50.jax: examples/classify/export_resnet.py $(ENGINES)/.installed
 	$(ENGINES)/bin/python $< $(@D)
 
 dist: setup

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Exports timm's pretrained ResNet-50 as a function from an image's bytes to the probability of each class.
 
-    export.py FOLDER
+    export_resnet.py FOLDER
 
 Writes FOLDER/resnet50.jax, a picture of stripes as FOLDER/image.rgb, and what PyTorch makes of that picture.
 """
