@@ -20,6 +20,9 @@ pub(super) fn run(program: &Program) -> Result<Program> {
                 return Err(error.at(&inst.location));
             }
             Op::ReplicaId | Op::PartitionId => [b.scalar(DType::U32, 0.0)][..].into(),
+            Op::Collective(collective) if is_identity(collective, rewriter.source, inst) => {
+                rewriter.all(&inst.operands)
+            }
             _ if inst.shardings.is_some() => rewriter.copy(b, &Inst { shardings: None, ..inst.clone() }),
             _ => return Ok(None),
         }))
@@ -30,4 +33,11 @@ pub(super) fn run(program: &Program) -> Result<Program> {
         function.result_shardings.fill(None);
     }
     Ok(program)
+}
+
+/// Whether the first device is alone in it, and sends to itself.
+fn is_identity(collective: &Collective, body: &Body, inst: &Inst) -> bool {
+    collective.groups.iter().flatten().all(|&id| id == 0)
+        && (collective.kind != CollectiveKind::Permute || !collective.groups.is_empty())
+        && body.types(&inst.operands) == body.types(&inst.results)
 }

@@ -11,6 +11,7 @@ mod options;
 pub mod pjrt;
 mod precompute;
 mod shape_cache;
+mod signature;
 mod slots;
 
 pub(crate) use compilation::{Backend, Compilation};

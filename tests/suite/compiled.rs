@@ -87,6 +87,32 @@ fn narrow_elements_move_in_generated_code() -> Result<()> {
 }
 
 #[test]
+fn narrow_elements_are_reduced_and_multiplied_in_wider_ones() -> Result<()> {
+    for dtype in ["i4", "ui2", "f8E4M3FN"] {
+        let (matrix, row, scalar) =
+            (format!("tensor<3x3x{dtype}>"), format!("tensor<3x{dtype}>"), format!("tensor<{dtype}>"));
+        let second = if dtype.starts_with('f') { "minimum" } else { "multiply" };
+        let text = format!(
+            "func.func @main(%wide: tensor<3x3xi32>) -> ({row}, {row}, {matrix}) {{
+               %x = stablehlo.convert %wide : (tensor<3x3xi32>) -> {matrix}
+               %first = stablehlo.slice %x [0:1, 0:1] : ({matrix}) -> tensor<1x1x{dtype}>
+               %init = stablehlo.reshape %first : (tensor<1x1x{dtype}>) -> {scalar}
+               %0 = stablehlo.reduce(%x init: %init) applies stablehlo.maximum across dimensions = [0] : ({matrix}, {scalar}) -> {row}
+               %1 = stablehlo.reduce(%x init: %init) applies stablehlo.{second} across dimensions = [1] : ({matrix}, {scalar}) -> {row}
+               %2 = stablehlo.dot_general %x, %x, contracting_dims = [1] x [0] : ({matrix}, {matrix}) -> {matrix}
+               return %0, %1, %2 : {row}, {row}, {matrix}
+             }}"
+        );
+        let inputs = vec![Array::from([[1, -3, 2], [7, -5, 3], [0, 6, -2]])];
+        let expected = random_programs::run(&text, Engine::Interpreter, inputs.clone())?;
+        for (got, want) in compiled(&text, &Default::default())?.call(inputs)?.iter().zip(&expected) {
+            assert_eq!(bits(got), bits(want), "{dtype}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
 fn captures_become_weights_that_all_shapes_and_targets_share() -> Result<()> {
     let (mut data, folder) = (Seeded(1), tempfile::tempdir().unwrap());
     let (weights, path) = (data.array(&[512, 512]), folder.path().join("layer.tracelo"));
@@ -265,11 +291,15 @@ fn loops_nest_as_deep_as_in_a_module() -> Result<()> {
 
 #[test]
 fn what_needs_the_interpreter_is_refused_with_its_place() {
-    let text = "func.func @main(%x: tensor<4xi4>, %init: tensor<i4>) -> tensor<i4> {
-        %0 = stablehlo.reduce(%x init: %init) applies stablehlo.multiply across dimensions = [0]
-          : (tensor<4xi4>, tensor<i4>) -> tensor<i4>
-        return %0 : tensor<i4>
+    let text = "func.func @main(%x: tensor<4xi32>) -> tensor<4xi32> {
+        %0 = \"stablehlo.sort\"(%x) ({
+        ^bb0(%a: tensor<i32>, %b: tensor<i32>):
+          %twice = stablehlo.add %b, %b : tensor<i32>
+          %less = stablehlo.compare LT, %a, %twice : (tensor<i32>, tensor<i32>) -> tensor<i1>
+          stablehlo.return %less : tensor<i1>
+        }) {dimension = 0 : i64} : (tensor<4xi32>) -> tensor<4xi32>
+        return %0 : tensor<4xi32>
     }";
-    let words = ["compiled.mlir:2", "stablehlo.reduce of (i4[4], i4[]) cannot be compiled ahead of time"];
+    let words = ["compiled.mlir:2", "stablehlo.sort of (i32[4]) cannot be compiled ahead of time"];
     assert_eq!(says(compiled(text, &Default::default()), &words).kind(), ErrorKind::Unsupported);
 }

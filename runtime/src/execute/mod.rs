@@ -11,6 +11,7 @@ mod plan;
 mod profile;
 pub mod routines;
 pub(crate) mod team;
+mod walk;
 
 pub use code::{Code, Emulate, ScalarEntry, Symbols};
 pub use executor::{CallOut, Executor, Lend};

@@ -24,7 +24,7 @@ pub trait Element: Stored {
     const DTYPE: DType;
 }
 
-#[doc(hidden)]
+/// No other crate can name this, so none can add an element type.
 pub trait Stored: bytemuck::CheckedBitPattern + bytemuck::NoUninit + Send + Sync {
     type Raw: bytemuck::Pod + Send + Sync;
 

@@ -45,6 +45,7 @@ pub enum Command {
     /// Write a StableHLO portable artifact, or a file for jax.export.deserialize
     Export(Export),
     /// Write a compiled program, which runs without the compiler
+    #[command(after_help = "To compile for several sets of shapes, give --shape for one set after another.")]
     Compile(Compile),
     /// List a PJRT plugin's devices
     #[command(mut_arg("plugin", |plugin| plugin.required(true)))]
@@ -184,6 +185,11 @@ type Extents = Vec<usize>;
 impl Shapes {
     pub fn is_empty(&self) -> bool {
         self.shapes.is_empty()
+    }
+
+    /// Whether they are some of these, in order.
+    pub fn are_among<'a>(&self, mut all: impl Iterator<Item = &'a [usize]>) -> bool {
+        self.shapes.iter().all(|shape| all.any(|other| other == shape))
     }
 
     /// The module for each run of as many shapes as it has inputs with a symbolic extent.

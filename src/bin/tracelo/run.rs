@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use tracelo::sharding::{Client, device_put, process_allgather, process_count, process_index};
 use tracelo::{Array, DType, Executable};
+use tracelo_runtime::{Entry, Program};
 
 use crate::arguments::{Bench, Call};
 use crate::{Outcome, Source, is_compiled, write_out};
@@ -29,12 +30,28 @@ fn prepare(call: &Call) -> Outcome<Prepared> {
         _ => return compile(call, source),
     };
     let compile_time = start.elapsed();
-    if !call.shapes.is_empty() {
-        return Err("a compiled program's shapes are fixed; --input chooses among them".into());
-    }
     let dtypes = executable.input_types().into_iter().map(|(_, dtype)| dtype);
-    let inputs = if call.zeros { executable.zero_inputs() } else { read_inputs(call, dtypes)? };
+    let inputs = match call.zeros {
+        false => read_inputs(call, dtypes)?,
+        true if call.shapes.is_empty() => executable.zero_inputs(),
+        true => zeros_with_shapes(call, &source)?,
+    };
     Ok(Prepared { executable, inputs, compile_time })
+}
+
+/// For the first entry point of a compiled program that has the shapes among its inputs'.
+fn zeros_with_shapes(call: &Call, source: &Source) -> Outcome<Vec<Array>> {
+    let program = match source {
+        Source::Piped(_, bytes) => Program::from_bytes(bytes, &Default::default())?,
+        _ => Program::load(&call.file)?,
+    };
+    let named =
+        program.entries().iter().filter(|it| it.name() == call.runtime.entry.as_deref().unwrap_or("main"));
+    let found =
+        named.map(Entry::input_types).find(|types| call.shapes.are_among(types.iter().map(|ty| ty.0)));
+    let types = found
+        .ok_or("the program was not compiled for these shapes; `tracelo dump` lists its entry points")?;
+    Ok(types.into_iter().map(|(shape, dtype)| tracelo::zeros(shape, dtype)).collect())
 }
 
 /// A `.npy` file cannot name every dtype, so each is read as the one that the function takes.

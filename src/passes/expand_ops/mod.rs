@@ -66,6 +66,7 @@ fn expand(b: &mut Builder, op: &Op, x: &[Value], regions: &[Region], types: &[Te
             };
             Some(types.iter().zip(&x[types.len()..]).map(fill).collect())
         }
+        Op::Reduce { dimensions } => narrow_reduction(b, dimensions, x, &regions[0], &types[0]).map(one),
         Op::ReduceWindow(window) => running_totals::running_total(b, window, x, &regions[0]).map(one),
         Op::Slice { .. } | Op::Pad(_) => running_totals::cropped(b, op, x[0]).map(one),
         Op::Scatter { dims, .. } => scatter(b, dims, x, &regions[0], types),
@@ -91,6 +92,25 @@ fn expand(b: &mut Builder, op: &Op, x: &[Value], regions: &[Region], types: &[Te
         }
         _ => None,
     }
+}
+
+/// A reduction of elements that generated code only moves, if a wider type gives the same.
+fn narrow_reduction(
+    b: &mut Builder,
+    axes: &[usize],
+    x: &[Value],
+    combiner: &Region,
+    ty: &TensorType,
+) -> Option<Value> {
+    let (op, &[operand, init]) = (combiner.as_combiner()?, x) else { return None };
+    let is_exact =
+        matches!(op, BinaryOp::Max | BinaryOp::Min) || (ty.dtype.is_integer() && op.is_commutative());
+    if is_native(ty.dtype) || b.tensor(operand).dtype != ty.dtype || !is_exact {
+        return None;
+    }
+    let [operand, init] = [operand, init].map(|x| b.convert(x, carried_as(ty.dtype.widened())));
+    let reduced = b.reduce(op, operand, init, axes);
+    Some(b.convert(reduced, ty.dtype))
 }
 
 /// Applies a region of scalar ops to whole arrays.

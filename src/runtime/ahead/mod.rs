@@ -10,9 +10,10 @@ pub(crate) use load::load;
 pub(crate) use targets::Targets;
 
 use super::CompileOptions;
-use super::compilation::{Signature, with_room};
+use super::compilation::with_room;
 use super::compile::{Machine, PlanBuilder, Source, Target};
 use super::precompute::precomputed;
+use super::signature::Signature;
 use crate::channels::LoadedCallback;
 use crate::engine::Engine;
 use crate::execute::routines::Arithmetic;

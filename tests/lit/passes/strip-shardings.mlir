@@ -18,12 +18,18 @@ sdy.mesh @mesh = <["a"=1]>
 
 // CHECK-LABEL: @alone
 // CHECK: stablehlo.constant dense<0> : tensor<ui32>
-// CHECK: stablehlo.add %arg0
+// CHECK-NEXT: %0 = stablehlo.add %arg0
+// CHECK-NEXT: return %0
 func.func @alone(%x: tensor<ui32>) -> tensor<ui32> {
   %0 = sdy.manual_computation(%x) in_shardings=[<@mesh, []>] out_shardings=[<@mesh, []>] manual_axes={"a"} (%y: tensor<ui32>) {
     %1 = stablehlo.partition_id : tensor<ui32>
     %2 = stablehlo.add %y, %1 : tensor<ui32>
-    sdy.return %2 : tensor<ui32>
+    %3 = "stablehlo.all_reduce"(%2) ({
+    ^bb0(%a: tensor<ui32>, %b: tensor<ui32>):
+      %sum = stablehlo.add %a, %b : tensor<ui32>
+      stablehlo.return %sum : tensor<ui32>
+    }) {replica_groups = dense<0> : tensor<1x1xi64>} : (tensor<ui32>) -> tensor<ui32>
+    sdy.return %3 : tensor<ui32>
   } : (tensor<ui32>) -> tensor<ui32>
   return %0 : tensor<ui32>
 }

@@ -8,6 +8,9 @@
 // RUN: tracelo compile %s -o - --shape 2 --shape 1 | tracelo run - --zeros --threads 1 | FileCheck %s
 // CHECK: Array([-1, -1, -1], dtype=int32)
 
+// RUN: tracelo run %t --zeros --shape 3 --shape 1 | FileCheck %s --check-prefix LONGER
+// LONGER: Array([-1, -1, -1, -1], dtype=int32)
+
 // RUN: tracelo bench %t --zeros --seconds 0 --profile | FileCheck %s --check-prefix BENCH
 // BENCH: interpreted steps  0
 // BENCH: concatenate

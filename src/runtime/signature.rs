@@ -1,0 +1,32 @@
+//! What a compiled function takes and gives.
+
+use super::CompileOptions;
+use crate::ir::*;
+
+/// The tensors among a lowered function's parameters and results.
+pub(super) struct Signature {
+    pub inputs: Vec<TensorType>,
+    pub outputs: Vec<TensorType>,
+    /// For each of the inputs, whether it is donated.
+    pub donated: Vec<bool>,
+    pub donated_params: Vec<usize>,
+}
+
+impl Signature {
+    /// `entry` is what lowering has made of the `traced` function that the options are about.
+    pub fn of(traced: &Program, entry: &Function, options: &CompileOptions) -> Result<Self> {
+        let (body, params) = (&entry.body, traced.function(&options.entry)?.body.params.len());
+        if let Some(position) = options.donated.iter().find(|&&position| position >= params) {
+            return Err(invalid!("cannot donate parameter {position} of a function that has {params}"));
+        }
+        // Lowering may have put a token first.
+        let donated_params = options.donated.iter().map(|it| it + body.params.len() - params).collect_vec();
+        let tensors =
+            |values: &[Value]| values.iter().flat_map(|&it| body.ty(it).tensors()).cloned().collect_vec();
+        let of_param = |(position, &param): (usize, &Value)| {
+            vec![donated_params.contains(&position); tensors(&[param]).len()]
+        };
+        let donated = body.params.iter().enumerate().flat_map(of_param).collect();
+        Ok(Self { inputs: tensors(&body.params), outputs: tensors(&body.results), donated, donated_params })
+    }
+}
