@@ -40,10 +40,15 @@ pub(super) fn address(name: &str) -> Option<usize> {
         "fma" => function!(|x: f64, y: f64, z: f64| -> f64 { x.mul_add(y, z) }),
         "fmaf" => function!(|x: f32, y: f32, z: f32| -> f32 { x.mul_add(y, z) }),
         // Rust has no `f16` to pass. It travels in the low bits of the register that an `f32` would take.
-        "__extendhfsf2" => function!(|x: f32| -> f32 { half::f16::from_bits(x.to_bits() as u16).to_f32() }),
-        "__extendhfdf2" => function!(|x: f32| -> f64 { half::f16::from_bits(x.to_bits() as u16).to_f64() }),
+        // `half`'s other conversions use F16C even where the system has turned AVX off.
+        "__extendhfsf2" => {
+            function!(|x: f32| -> f32 { half::f16::from_bits(x.to_bits() as u16).to_f32_const() })
+        }
+        "__extendhfdf2" => {
+            function!(|x: f32| -> f64 { half::f16::from_bits(x.to_bits() as u16).to_f64_const() })
+        }
         "__truncsfhf2" => {
-            function!(|x: f32| -> f32 { f32::from_bits(half::f16::from_f32(x).to_bits().into()) })
+            function!(|x: f32| -> f32 { f32::from_bits(half::f16::from_f32_const(x).to_bits().into()) })
         }
         // `half` would round twice.
         "__truncdfhf2" => function!(|x: f64| -> f32 {
