@@ -169,6 +169,21 @@ fn a_donated_array_is_updated_in_place() {
 }
 
 #[test]
+fn an_update_is_in_place_whatever_part_of_a_vector_is_left_over() {
+    let once = jit(|x: Array| x * 3.0 + 1.0).donate(0);
+    let twice = jit(|x: Array| fori_loop(0, 2, x, |_, x| x * 3.0 + 1.0)).donate(0);
+    for length in [65, 71, 100, 1000, 1001] {
+        let x = Array::from_vec((0..length).map(|at| at as f32).collect(), [length]);
+        let before = x.as_slice::<f32>().unwrap().as_ptr();
+        assert!(twice.compile(&x).unwrap().executable().peak_bytes().unwrap() < 4 * length, "{length}");
+        let y = twice.call(once.call(x).unwrap()).unwrap();
+        let elements = y.as_slice::<f32>().unwrap();
+        assert_eq!(elements, (0..length).map(|at| (27 * at + 13) as f32).collect::<Vec<_>>());
+        assert_eq!(elements.as_ptr(), before, "{length}");
+    }
+}
+
+#[test]
 fn a_result_larger_than_memory_is_an_error() {
     let error = jit(|x: Array| x.broadcast_to([1 << 20, 1 << 20]) + 1.0).call(1f32.into()).unwrap_err();
     assert_eq!(error.kind(), tracelo::ErrorKind::OutOfMemory);

@@ -14,6 +14,8 @@ pub(crate) struct Schedule {
     pub sweep: Option<Sweep>,
     /// Roughly the cycles that all rows take.
     pub cost: usize,
+    /// Whether the result has taken over the memory of an operand, which is known once buffers are merged.
+    pub is_in_place: bool,
     /// How many rows there are without cutting a banded sweep, whose pieces would read memory in scraps.
     whole_rows: usize,
 }
@@ -72,7 +74,8 @@ impl Schedule {
             }
         }
         let whole_rows = banded_rows.unwrap_or(nest.extent(0..row_dims));
-        Self { cost: cycles.saturating_add(nest.traffic() / 16), nest, row_dims, sweep, whole_rows }
+        let cost = cycles.saturating_add(nest.traffic() / 16);
+        Self { cost, nest, row_dims, sweep, is_in_place: false, whole_rows }
     }
 
     pub fn rows(&self) -> usize {
@@ -100,6 +103,7 @@ impl Schedule {
                 && !extent.is_multiple_of(lanes)
                 && piece.or(band).is_none()
                 && !reads_result
+                && !self.is_in_place
         })
     }
 

@@ -3,8 +3,8 @@
 
 use crate::common::*;
 
-use super::PlanBuilder;
-use crate::execute::{BufferId, Home, Step, Use};
+use super::{Kernel, PlanBuilder};
+use crate::execute::{BufferId, Home, Stage, Step, Use, Work};
 
 /// How a block's buffers relate to the code around it.
 pub(super) struct Boundary<'a> {
@@ -25,7 +25,7 @@ struct Lifetime {
     merged_into: Option<BufferId>,
 }
 
-pub(super) fn coalesce(plan: &PlanBuilder, steps: &mut Vec<Step>, boundary: Boundary) {
+pub(super) fn coalesce(plan: &mut PlanBuilder, steps: &mut Vec<Step>, boundary: Boundary) {
     let is_local = |buffer: BufferId| buffer.0 >= boundary.first_local;
     let mut lifetimes: FxHashMap<BufferId, Lifetime> =
         boundary.owned.iter().map(|&buffer| (buffer, Lifetime::default())).collect();
@@ -105,6 +105,20 @@ pub(super) fn coalesce(plan: &PlanBuilder, steps: &mut Vec<Step>, boundary: Boun
     }
     steps.iter_mut().for_each(|step| step.rename(&|buffer| classes.find(buffer)));
     boundary.results.iter_mut().for_each(|result| *result = classes.find(*result));
+    for step in steps {
+        let Step::Group(group) = step else { continue };
+        group.stages.iter().for_each(|stage| mark_if_in_place(plan, stage));
+    }
+}
+
+/// Tells a kernel that it overwrites an operand, so that it computes no point twice.
+fn mark_if_in_place(plan: &mut PlanBuilder, stage: &Stage) {
+    let is_written = |buffer| stage.uses.iter().any(|used| used.written && used.buffer == buffer);
+    if let Work::Generated(kernel) = stage.work
+        && let Kernel::Nest(schedule) = &mut plan.kernels[kernel]
+    {
+        schedule.is_in_place = stage.uses.iter().any(|used| used.overwritable && is_written(used.buffer));
+    }
 }
 
 /// When a stage that reads at the time `read` needs a buffer.

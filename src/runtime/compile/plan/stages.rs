@@ -102,9 +102,8 @@ impl BodyPlanner<'_> {
 
     fn push_kernel(&mut self, mut schedule: Schedule, origin: Origin) {
         let mut uses = uses(&schedule.nest, &(0..schedule.row_dims).collect_vec());
-        let overlaps = schedule.overlaps_last_vector();
         for (operand, used) in uses.iter_mut().enumerate() {
-            used.overwritable = !used.written && !overlaps && schedule.nest.can_overwrite(operand);
+            used.overwritable = !used.written && schedule.nest.can_overwrite(operand);
             used.shift = schedule.nest.rebase(operand);
         }
         let (work, rows, cost) = (Work::Generated(self.plan.kernels.len()), schedule.rows(), schedule.cost);

@@ -37,7 +37,7 @@ impl PlanBuilder {
         let first_local = plan.buffers.len();
         let (mut steps, mut results) = plan.block(body, params)?;
         let boundary = Boundary { first_local, owned: &owned, results: &mut results, reuse_owned: true };
-        coalesce(&plan, &mut steps, boundary);
+        coalesce(&mut plan, &mut steps, boundary);
 
         for (buffer, _) in steps.iter().flat_map(Step::mentions).filter(|mention| mention.1) {
             if let Home::Argument(position) = plan.buffers[buffer.0].home {

@@ -62,6 +62,12 @@ fn check_stage(plan: &PlanBuilder, stage: &Stage) -> Checked {
                 ensure(is_told && schedule.rows() == stage.rows, || {
                     "its kernel is for other buffers".into()
                 })?;
+                let is_unshared = stage.uses.iter().filter(|used| used.written).all(|written| {
+                    stage.uses.iter().filter(|used| used.buffer == written.buffer).count() == 1
+                });
+                ensure(is_unshared || !schedule.overlaps_last_vector(), || {
+                    "its last vector reads what the one before has written".into()
+                })?;
                 stores(&schedule.nest, schedule.row_dims + usize::from(schedule.pieces() > 1))
             }
         },
