@@ -13,7 +13,7 @@ PLUGIN := target/plugin
 AARCH64 := .toolchain/aarch64
 RESNET := target/resnet
 
-.PHONY: c classify embed gpt2 llama demo dist wheel test test-aarch64 test-compiled test-features
+.PHONY: c classify embed gpt2 llama demo dist wheel test test-emulated test-compiled test-features
 .PHONY: test-library test-plugin test-ecosystem test-mpi test-newest-jax test-pytorch test-llama lint bench setup
 
 demo: | $(MLIR)
@@ -94,11 +94,15 @@ test-library: setup
 test-features:
 	cargo test --package tracelo --no-default-features --test without_llvm
 
-test-aarch64: setup | $(AARCH64)/cargo
+# A CPU that has AVX, under a system that has turned it off.
+WITHOUT_AVX := qemu-x86_64 -cpu max,-xsave
+
+test-emulated: setup | $(AARCH64)/cargo
 	cargo build --workspace --all-targets
 	TRACELO=target/debug/tracelo .venv/bin/python tests/oracle/compiled_fixture.py target/fresh
 	$(AARCH64)/cargo test --package tracelo-runtime --lib --test programs
 	COMPILED=$(CURDIR)/target/fresh $(AARCH64)/cargo test --package tracelo-runtime --test programs every_routine
+	CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER="$(WITHOUT_AVX)" cargo test --workspace --test programs every_routine
 
 RUN_FILES := target/release/examples/run_files
 RUN_FILES_AARCH64 := $(AARCH64)/run target/aarch64/aarch64-unknown-linux-gnu/release/examples/run_files
