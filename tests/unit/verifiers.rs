@@ -7,6 +7,7 @@ use crate::execute::{Group, Home, Step, Work};
 use crate::ir::{Body, Op, Program, Region, UnaryOp};
 use crate::lower::read_bytes;
 use crate::passes;
+use crate::runtime::compile::plan::Kernel;
 use crate::runtime::compile::verify::verify;
 use crate::runtime::compile::{PlanBuilder, Target, Thresholds};
 
@@ -104,4 +105,21 @@ fn damaged_plans_are_rejected() {
         let error = verify(&plan).expect_err(words).to_string();
         assert!(error.contains(words), "{error}");
     }
+}
+
+#[test]
+fn a_kernel_that_is_not_told_it_works_in_place_is_rejected() {
+    let text = "func.func @main(%x: tensor<71xf32>) -> tensor<71xf32> {
+      %0 = stablehlo.add %x, %x : tensor<71xf32>
+      return %0 : tensor<71xf32>
+    }";
+    let program = read_bytes("test", text.as_bytes()).unwrap();
+    let body = passes::run(passes::TO_OPTIMIZED, &program).unwrap().into_main();
+    let target = Target::new(InstructionSet::Sse2, 1, Thresholds::divided_by(1));
+    let mut plan = PlanBuilder::new(&body, &[0], target).unwrap();
+    verify(&plan).unwrap();
+    let Kernel::Nest(schedule) = &mut plan.kernels[0] else { panic!("a sum is a nest") };
+    schedule.is_in_place = false;
+    let error = verify(&plan).unwrap_err().to_string();
+    assert!(error.contains("its last vector reads"), "{error}");
 }
