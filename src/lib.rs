@@ -43,7 +43,7 @@ mod runtime;
 #[path = "../tests/unit/mod.rs"]
 mod unit_tests;
 
-use tracelo_runtime::{common, error, execute, file, reference, tensor};
+use tracelo_runtime::{common, error, execute, file, reference, system, tensor};
 
 pub use arguments::{Axes, Int, KeepDims, Shape};
 pub use engine::Engine;

@@ -52,6 +52,14 @@ class Installing(unittest.TestCase):
         self.assertEqual(python(code, TRACELO_DEVICES="", XLA_FLAGS=flag), "3\n")
         self.assertIn("TRACELO_DEVICES must be a number", python(code, TRACELO_DEVICES="many"))
 
+    def test_subnormals_are_kept_whichever_thread_has_started_the_pool(self):
+        code = (
+            "import jax, numpy as np; x = np.full(1 << 20, -90, np.float32)\n"
+            "has_mass = jax.jit(lambda x: jax.numpy.exp(x) > 0)\n"
+            "print(all(np.asarray(has_mass(x)).all() for _ in range(20)))"
+        )
+        self.assertEqual(python(code), f"{np.exp(np.float32(-90)) > 0}\n")
+
     def test_the_library_exports_one_symbol_and_needs_no_llvm(self):
         symbols = subprocess.check_output(["nm", "-D", "--defined-only", jax_tracelo.LIBRARY], text=True)
         self.assertEqual([line.split()[-1] for line in symbols.splitlines()], ["GetPjrtApi"])

@@ -31,6 +31,8 @@ pub mod program;
 #[doc(hidden)]
 pub mod reference;
 #[doc(hidden)]
+pub mod system;
+#[doc(hidden)]
 pub mod tensor;
 
 #[doc(inline)]

@@ -14,6 +14,7 @@ use monitor::Monitor;
 pub use topology::{Device, DeviceDescription, Topology};
 
 use crate::common::*;
+use crate::system::PerProcess;
 
 /// As much as a main thread has, since the interpreter recurses.
 const STACK_BYTES: usize = 8 << 20;
@@ -22,7 +23,7 @@ const STACK_BYTES: usize = 8 << 20;
 type Worker = Arc<Monitor<Option<Box<dyn FnOnce() + Send>>>>;
 
 /// A call takes its threads out of here, so calls that overlap or nest never wait for each other.
-static IDLE: Mutex<Vec<Worker>> = Mutex::new(Vec::new());
+static IDLE: PerProcess<Mutex<Vec<Worker>>> = PerProcess::new();
 
 /// Runs a job for each member of `exchange` that is in this process, the first on this thread. If any fails, this gives the first failure.
 pub(crate) fn run<T, F>(exchange: Exchange, jobs: Vec<F>) -> Result<Vec<T>>

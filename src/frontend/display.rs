@@ -109,6 +109,7 @@ impl Printer<'_> {
     }
 
     fn element(&mut self, position: usize) {
+        let _floats = crate::system::StandardFloats::enter();
         let (codec, bits) = (Codec::new(self.tensor.dtype()), self.tensor.bits_at(position));
         let text = match (self.precision, codec.kind) {
             (Some(digits), Kind::Float) => {

@@ -149,11 +149,13 @@ impl Module {
     /// The vector-Jacobian product of `@main`. It takes the same inputs, then a cotangent for each float or complex
     /// result, and gives a cotangent for each float or complex input. An export's own VJP is used, if it has one.
     pub fn grad(&self) -> Result<Module> {
+        let _floats = crate::system::StandardFloats::enter();
         Self::from_program(transform::grad(&self.0)?).to_stablehlo()
     }
 
     /// `@main` with a leading axis of `size` on every input and result.
     pub fn vmap(&self, size: usize) -> Result<Module> {
+        let _floats = crate::system::StandardFloats::enter();
         Self::from_program(transform::vmap(&self.0, size)?).to_stablehlo()
     }
 

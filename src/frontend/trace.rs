@@ -291,6 +291,8 @@ pub(crate) fn lift_at<T: Tree>(
     op: impl FnOnce() -> Result<T>,
     stand_in: impl FnOnce(&Array) -> Option<T>,
 ) -> T {
+    // An op may compute constants while it is traced.
+    let _floats = crate::system::StandardFloats::enter();
     let scope = enter_op(location);
     let poisoned = match recover(op) {
         Ok(result) if scope.frames > 0 => return result,

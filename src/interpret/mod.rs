@@ -21,6 +21,7 @@ pub(crate) use reduction::check_scalar_body;
 use crate::channels::Environment;
 use crate::ir::*;
 use crate::reference;
+use crate::system::StandardFloats;
 use crate::tensor::{Buffer, reverse, transpose};
 
 /// A value at run time.
@@ -116,6 +117,7 @@ pub(crate) fn run_flat(body: &Body, arguments: Vec<Tensor>, env: &Environment) -
 
 /// Runs one instruction. `inputs` follow [`Inst::inputs`].
 pub(crate) fn evaluate(inst: &Inst, inputs: &[Datum], env: &Environment) -> Result<Vec<Datum>> {
+    let _floats = StandardFloats::enter();
     let (operands, mut rest) = inputs.split_at(inst.operands.len());
     let mut closures = Vec::new();
     for region in &inst.regions {

@@ -23,8 +23,9 @@ fn binary_reader(bytes: &[u8]) -> Option<fn(&Input) -> Result<Program>> {
     }
 }
 
-/// Every reader recurses over regions, and the caller's stack may be a small one.
+/// Every reader recurses over regions, and the caller's stack may be a small one. Its floating-point mode may be any.
 fn with_room<T>(read: impl FnOnce() -> T) -> T {
+    let _floats = crate::system::StandardFloats::enter();
     stacker::maybe_grow(4 << 20, 16 << 20, read)
 }
 

@@ -10,6 +10,7 @@ use super::symbols::Symbols;
 use crate::ir::*;
 
 pub(crate) fn print(program: &Program, locations: bool) -> Result<String> {
+    let _floats = crate::system::StandardFloats::enter();
     let symbols = Symbols::of(program)?;
     let mut printer = Printer { out: String::new(), symbols: &symbols, locations, depth: 0, counts: [0; 5] };
     printer.module(program).expect("a string accepts any text");

@@ -131,6 +131,7 @@ pub(crate) const PIPELINE: &[&[&str]] = &[TO_STATIC, TO_STABLEHLO, &["partition"
 
 /// Runs the named passes in order.
 pub(crate) fn run(names: &[impl AsRef<str>], program: &Program) -> Result<Program> {
+    let _floats = crate::system::StandardFloats::enter();
     program.check_nesting()?;
     names.iter().map(AsRef::as_ref).try_fold(program.clone(), |program, name| {
         let (_, action, _) = PASSES.iter().find(|pass| pass.0 == name).ok_or_else(|| {

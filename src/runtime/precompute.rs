@@ -3,13 +3,12 @@
 use std::cmp::Reverse;
 use std::sync::{LazyLock, Weak};
 
-use rayon::prelude::*;
-
 use super::CpuFunction;
 use super::compile::Target;
 use crate::channels::Environment;
 use crate::ir::*;
-use crate::tensor::Buffer;
+use crate::system::threads::try_map;
+use crate::tensor::pool;
 
 /// Up to here, interpreting takes less time than compiling.
 const MOST_INTERPRETED_ELEMENTS: usize = 4096;
@@ -94,14 +93,14 @@ fn evaluate(
                 apply(computation, &inputs, target, |job| readers[jobs[job].leaves[0].index()] == 1)?;
             if results.iter().any(|result| result.weights().is_some()) {
                 // The originals that have been let go are of a size that nothing will ask for again.
-                Buffer::empty_pool();
+                pool::empty();
             }
             Ok(jobs.iter().map(|job| job.result).zip(results).collect_vec())
         };
         // The largest go first, so that their temporaries do not come on top of all the other results.
         let largest_first =
             round.iter().sorted_by_key(|(computation, _)| Reverse(computation.0.largest_array()));
-        let results: Vec<_> = largest_first.par_bridge().map(run).collect::<Result<_>>()?;
+        let results = try_map(largest_first, run)?;
         known.extend(results.into_iter().flatten());
     }
     DERIVED.lock().retain(|_, result| result.strong_count() > 0);
@@ -139,5 +138,5 @@ fn apply(
         }
         Ok(result)
     };
-    inputs.par_iter().zip(found).enumerate().map(one).collect()
+    try_map(inputs.iter().zip(found).enumerate(), one)
 }

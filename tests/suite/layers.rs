@@ -79,6 +79,7 @@ fn only_the_boundaries_meet_mlir_llvm_and_unsafe_code() {
             &[
                 "lower",
                 "execute",
+                "system",
                 "reference/scalar_function.rs",
                 "file/read.rs",
                 "program/entry.rs",

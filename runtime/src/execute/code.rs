@@ -86,6 +86,13 @@ impl Code {
     }
 }
 
+/// The memory that this code's calls have left in the pool may be of sizes that nothing asks for again.
+impl Drop for Code {
+    fn drop(&mut self) {
+        crate::tensor::pool::shrink_by(usize::MAX);
+    }
+}
+
 /// x86 keeps its caches coherent by itself.
 fn show_to_instruction_cache(_code: &[u8]) {
     #[cfg(target_arch = "aarch64")]

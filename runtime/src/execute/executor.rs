@@ -9,6 +9,7 @@ use super::plan::{Group, Home, Loop, Plan, Stage, Step, Trip, Waves, Work};
 use super::{BufferId, Code, team};
 use crate::common::*;
 use crate::execute::routines::Gemm;
+use crate::system::StandardFloats;
 use crate::tensor::{Buffer, Tensor, TensorType};
 
 /// Each thread's share of a copy is at least this.
@@ -62,6 +63,7 @@ impl<'e> Executor<'e> {
     }
 
     pub fn call(&self, arguments: Vec<Tensor>) -> Result<Vec<Tensor>> {
+        let _floats = StandardFloats::enter();
         let mut memory =
             Memory { arguments: arguments.into_iter().map(Some).collect(), owned: SmallVec::new() };
         let Memory { arguments: tensors, owned } = &mut memory;
@@ -81,7 +83,7 @@ impl<'e> Executor<'e> {
                 _ => {}
             }
         }
-        owned.push((usize::MAX, Some(Buffer::recycled(self.plan.arena_bytes)?)));
+        owned.push((usize::MAX, Some(Buffer::at_least(self.plan.arena_bytes)?)));
         // Small buffers hold their bytes inline, so nothing may move from here until the steps have run.
         let start = |entry: &mut (usize, Option<Buffer>)| {
             entry.1.as_mut().expect("not yet handed over").bytes_mut().as_mut_ptr()
@@ -242,6 +244,8 @@ impl<'e> Executor<'e> {
         };
         let (mut outputs, mut loans) =
             (outputs.iter().map(output).collect::<SmallVec<[_; 4]>>(), Loans::new(memory, self.has_kept));
+        // A callback that changes the mode must not change it for the steps that follow.
+        let _floats = StandardFloats::enter();
         (self.call_out)(callee, &inputs, &mut outputs, &mut |bytes| loans.lend(bytes))?;
         drop((inputs, outputs));
         loans.recall(&mut addresses.buffers)

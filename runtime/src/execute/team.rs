@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::{Duration, Instant};
 
 use crate::common::*;
+use crate::system::{self, PerProcess};
 use crossbeam_utils::CachePadded;
 
 // In the unit tests these are `loom`'s, which tries every interleaving.
@@ -53,7 +54,7 @@ const HELPER: usize = 2;
 
 thread_local! {
     /// This thread's team, and for each helper's number whether a worker has it or is on the way.
-    static TEAM: (Arc<Team>, RefCell<Vec<Arc<AtomicBool>>>) = Default::default();
+    static TEAM: PerProcess<(Arc<Team>, RefCell<Vec<Arc<AtomicBool>>>)> = const { PerProcess::new() };
 }
 
 /// Runs `task` on every block, and returns when all are done. It must neither block nor panic.
@@ -61,7 +62,8 @@ pub fn run(threads: usize, blocks: usize, task: Task) {
     if threads == 1 {
         return (0..blocks).for_each(|block| task(0, block));
     }
-    TEAM.with(|(team, taken)| {
+    TEAM.with(|own| {
+        let (team, taken) = &**own;
         team.lead(threads, blocks, task, || {
             let mut taken = taken.borrow_mut();
             let count = taken.len().max(threads - 1);
@@ -69,7 +71,7 @@ pub fn run(threads: usize, blocks: usize, task: Task) {
             for (thread, is_taken) in (1..threads).zip(taken.iter()).filter(|it| !it.1.load(Acquire)) {
                 is_taken.store(true, Relaxed);
                 let (team, is_taken) = (team.clone(), is_taken.clone());
-                rayon::spawn(move || {
+                system::threads::offer(move || {
                     let mut seen = team.help(thread);
                     while spin_until(|| team.posted.1.load(Relaxed) != seen, PATIENCE) {
                         seen = team.help(thread);

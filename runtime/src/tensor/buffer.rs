@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use bytemuck::{Pod, Zeroable};
 use memmap2::MmapMut;
 
+use super::pool::{self, POOLED_FROM_BYTES};
 use crate::common::*;
 
 /// Bytes that are aligned for their element type.
@@ -27,7 +28,7 @@ enum Memory {
 }
 
 /// Memory that starts on a cache line.
-enum Allocation {
+pub(super) enum Allocation {
     Lines(Vec<CacheLine>),
     /// Huge pages, where the system has them: walking down a column then misses no address translations.
     Pages {
@@ -38,7 +39,7 @@ enum Allocation {
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]
-struct CacheLine([u8; 64]);
+pub(super) struct CacheLine([u8; 64]);
 
 pub trait Lent: Send + Sync {
     fn bytes(&self) -> &[u8];
@@ -73,18 +74,11 @@ impl From<OutOfMemory> for Error {
 }
 
 const INLINE_BYTES: usize = 32;
-/// From this size on, faulting in fresh pages costs as much as a memory-bound kernel.
-const POOLED_FROM_BYTES: usize = 32 << 10;
-const POOL_BYTES: usize = 512 << 20;
-const POOL_BUFFERS: usize = 256;
 
 const HUGE_PAGE_BYTES: usize = 2 << 20;
 /// A huge page that would be mostly empty is not worth its memory.
 const SPARE_BYTES: usize = HUGE_PAGE_BYTES / 2 - 1;
 const CHECKED_FROM_BYTES: usize = 256 << 20;
-
-/// Freed allocations with their lengths in cache lines, oldest first.
-static POOL: Mutex<Vec<(Allocation, usize)>> = Mutex::new(Vec::new());
 
 impl Allocation {
     /// Its last page is a huge one if at most `spare` bytes of that stay empty.
@@ -92,9 +86,7 @@ impl Allocation {
         if len < HUGE_PAGE_BYTES / 2 {
             return bytemuck::try_zeroed_vec(len.div_ceil(64)).ok().map(Allocation::Lines);
         }
-        // The system promises memory that it does not have, and kills the process that comes to use it.
-        let is_checked = len >= CHECKED_FROM_BYTES;
-        if is_checked && available_bytes().is_some_and(|available| len > available) {
+        if !is_available(len) {
             return None;
         }
         let mut mapping =
@@ -112,7 +104,7 @@ impl Allocation {
         static COUNT: AtomicUsize = AtomicUsize::new(0);
         let slack = len.next_multiple_of(HUGE_PAGE_BYTES) - len.next_multiple_of(64);
         let start = aligned + (COUNT.fetch_add(1, Ordering::Relaxed) % 16 * 4352).min(slack);
-        if is_checked {
+        if len >= CHECKED_FROM_BYTES {
             // Claimed now, so that the next check counts it.
             mapping[start..start + len]
                 .iter_mut()
@@ -121,6 +113,29 @@ impl Allocation {
         }
         Some(Allocation::Pages { mapping, start })
     }
+}
+
+/// Fails unless so many bytes could be allocated now. It goes before other crates' code that would abort without them.
+pub fn check_room(bytes: usize) -> Result<(), OutOfMemory> {
+    let has_room = || is_available(bytes) && MmapMut::map_anon(bytes).is_ok();
+    if bytes < HUGE_PAGE_BYTES {
+        Ok(())
+    } else {
+        emptying_the_pool_if_needed(bytes, || has_room().then_some(()))
+    }
+}
+
+fn emptying_the_pool_if_needed<T>(bytes: usize, attempt: impl Fn() -> Option<T>) -> Result<T, OutOfMemory> {
+    let again = || {
+        pool::empty();
+        attempt()
+    };
+    attempt().or_else(again).ok_or(OutOfMemory { bytes })
+}
+
+/// The system promises memory that it does not have, and kills the process that comes to use it.
+fn is_available(bytes: usize) -> bool {
+    bytes < CHECKED_FROM_BYTES || available_bytes().is_none_or(|available| bytes <= available)
 }
 
 /// How much more memory this process can use, where the system says.
@@ -148,19 +163,17 @@ impl Buffer {
         Self::from_pool(len).map_or_else(|| Self::allocated(len, 0), Ok)
     }
 
-    fn from_pool(len: usize) -> Option<Self> {
-        if len >= POOLED_FROM_BYTES {
-            let mut pool = POOL.lock();
-            if let Some(found) = pool.iter().rposition(|&(_, lines)| lines == len.div_ceil(64)) {
-                return Some(Self(Memory::Allocation { allocation: pool.remove(found).0, len }));
-            }
+    /// [`Self::recycled`] with at least `len` bytes, so that functions of similar sizes take turns in the same memory.
+    pub fn at_least(len: usize) -> Result<Self, OutOfMemory> {
+        match pool::take(len..=len.saturating_mul(2)) {
+            Some((allocation, len)) => Ok(Self(Memory::Allocation { allocation, len })),
+            None => Self::zeroed(len),
         }
-        None
     }
 
-    /// Gives the memory of freed buffers back to the system.
-    pub fn empty_pool() {
-        POOL.lock().clear();
+    fn from_pool(len: usize) -> Option<Self> {
+        let bytes = len.checked_next_multiple_of(64)?;
+        pool::take(bytes..=bytes).map(|(allocation, _)| Self(Memory::Allocation { allocation, len }))
     }
 
     pub fn zeroed(len: usize) -> Result<Self, OutOfMemory> {
@@ -171,10 +184,11 @@ impl Buffer {
         if len <= INLINE_BYTES {
             return Ok(Self(Memory::Inline { words: Default::default(), len }));
         }
-        Ok(Self(Memory::Allocation {
-            allocation: Allocation::zeroed(len, spare).ok_or(OutOfMemory { bytes: len })?,
-            len,
-        }))
+        if len >= POOLED_FROM_BYTES {
+            pool::shrink_by(len);
+        }
+        let allocation = emptying_the_pool_if_needed(len, || Allocation::zeroed(len, spare))?;
+        Ok(Self(Memory::Allocation { allocation, len }))
     }
 
     pub fn copy_of(bytes: &[u8]) -> Result<Self, OutOfMemory> {
@@ -233,14 +247,13 @@ impl Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        let Memory::Allocation { allocation, len: len @ POOLED_FROM_BYTES..=POOL_BYTES } = &mut self.0 else {
-            return;
-        };
-        let mut pool = POOL.lock();
-        pool.push((std::mem::replace(allocation, Allocation::Lines(Vec::new())), len.div_ceil(64)));
-        let mut held: usize = pool.iter().map(|(_, lines)| lines * 64).sum();
-        while held > POOL_BYTES || pool.len() > POOL_BUFFERS {
-            held -= pool.remove(0).1 * 64;
+        if let Memory::Allocation { allocation, len: len @ POOLED_FROM_BYTES..=pool::MOST_BYTES } =
+            &mut self.0
+        {
+            pool::give(
+                std::mem::replace(allocation, Allocation::Lines(Vec::new())),
+                len.next_multiple_of(64),
+            );
         }
     }
 }

@@ -59,6 +59,7 @@ impl Tensor {
 
     /// The scalar nearest to `value`.
     pub fn scalar(dtype: DType, value: f64) -> Self {
+        let _floats = crate::system::StandardFloats::enter();
         let bits = match (FloatFormat::of(dtype), dtype.kind()) {
             (Some(format), _) => format.encode(value).into(),
             (None, Kind::Bool) => u128::from(value != 0.0),

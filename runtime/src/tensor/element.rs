@@ -2,7 +2,7 @@
 
 use num_complex::Complex64;
 
-use super::{Buffer, DType, FloatFormat, Kind, OutOfMemory, Tensor, TensorType};
+use super::{Buffer, DType, FloatFormat, Kind, OutOfMemory, Tensor, TensorType, check_room};
 use crate::common::*;
 
 /// An element's representation, in the low bytes.
@@ -207,8 +207,9 @@ pub fn tabulate(ty: TensorType, mut element: impl FnMut(usize) -> Bits) -> Resul
 
 /// Working memory of `len` items, or an error if there is not enough.
 pub fn scratch<T>(len: usize, item: impl FnMut(usize) -> T) -> Result<Vec<T>> {
-    let mut items = Vec::new();
-    items.try_reserve_exact(len).map_err(|_| OutOfMemory { bytes: len.saturating_mul(size_of::<T>()) })?;
+    let (mut items, bytes) = (Vec::new(), len.saturating_mul(size_of::<T>()));
+    check_room(bytes)?;
+    items.try_reserve_exact(len).map_err(|_| OutOfMemory { bytes })?;
     items.extend((0..len).map(item));
     Ok(items)
 }

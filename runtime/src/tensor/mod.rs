@@ -5,11 +5,12 @@ mod dense;
 mod domain;
 mod element;
 mod minifloat;
+pub mod pool;
 mod types;
 mod view;
 
 pub use crate::dtype::{DType, DTypeFacts, Kind};
-pub use buffer::{Buffer, Lent, OutOfMemory};
+pub use buffer::{Buffer, Lent, OutOfMemory, check_room};
 pub use dense::Tensor;
 pub use domain::{IndexDomain, assemble, overlap, whole};
 pub use element::{Bits, Codec, Reader, Writer, from_complex, scratch, tabulate, to_complex};

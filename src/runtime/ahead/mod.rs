@@ -4,8 +4,6 @@ mod callees;
 mod load;
 mod targets;
 
-use rayon::prelude::*;
-
 pub(crate) use load::load;
 pub(crate) use targets::Targets;
 
@@ -21,6 +19,7 @@ use crate::execute::{InstructionSet, Work};
 use crate::file::{EntryRecord, PlanRecord, Variant, Writer};
 use crate::ir::*;
 use crate::passes;
+use crate::system::threads::try_map;
 
 /// The plans for one instruction set, each with its kernels.
 type Plans = Vec<(PlanBuilder, Source)>;
@@ -56,11 +55,11 @@ pub(crate) fn add(
             |set| plans(&body, &donated_params, set, &targets.thread_counts(options.threads), options);
         // Only products of narrow numbers tell the sets of one vector width apart.
         let plain = targets.sets.iter().map(|set| set.plain()).dedup().collect_vec();
-        let mut planned: Vec<Plans> = plain.into_par_iter().map(plans).collect::<Result<_>>()?;
+        let mut planned: Vec<Plans> = try_map(plain, plans)?;
         if planned.iter().flatten().any(|(plan, _)| has_narrow_products(plan)) {
             planned.retain(|plans| targets.sets.contains(&plans[0].0.target.instructions));
-            let others = targets.sets.par_iter().copied().filter(|&set| set != set.plain());
-            planned.extend(others.map(plans).collect::<Result<Vec<_>>>()?);
+            let others = targets.sets.iter().copied().filter(|&set| set != set.plain());
+            planned.extend(try_map(others, plans)?);
             planned.sort_by_key(|plans| plans[0].0.target.instructions);
         }
 

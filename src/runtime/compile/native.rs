@@ -77,6 +77,8 @@ impl Native {
 }
 
 fn load(plan: &PlanBuilder) -> Result<(Code, Objects)> {
+    // A function that has been emulated comes here from a call, and writing its kernels computes constants.
+    let _floats = crate::system::StandardFloats::enter();
     let source = Source::new(plan);
     let (image, objects) =
         source.compile(&Machine::host(plan.target.isa), plan.target.start.saved.as_deref())?;

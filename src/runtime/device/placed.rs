@@ -2,13 +2,12 @@
 
 use std::sync::OnceLock;
 
-use rayon::prelude::*;
-
 use super::sharding::tile;
 use super::{Sharding, Storage, transfer};
 use crate::devices::Device;
 use crate::ir::*;
 use crate::runtime::pjrt;
+use crate::system::{forks, threads};
 use crate::tensor::{IndexDomain, assemble, whole};
 
 /// Smaller arrays are copied before a second thread would have woken.
@@ -25,9 +24,13 @@ pub(crate) struct Placed {
     host: OnceLock<Result<Tensor>>,
 }
 
-/// Unset until the computation behind them has ended.
-#[derive(Clone, Default)]
-pub(crate) struct Promise(Arc<OnceLock<Result<Contents>>>);
+#[derive(Clone)]
+pub(crate) struct Promise {
+    /// This is unset until the computation behind the array has ended.
+    contents: Arc<OnceLock<Result<Contents>>>,
+    /// This is [`forks`] in the process that runs that computation.
+    forks: usize,
+}
 
 #[derive(Clone)]
 enum Contents {
@@ -37,9 +40,25 @@ enum Contents {
 }
 
 impl Promise {
+    fn new(contents: OnceLock<Result<Contents>>) -> Self {
+        Self { contents: contents.into(), forks: forks() }
+    }
+
+    fn is_settled(&self) -> bool {
+        self.contents.get().is_some() || self.forks != forks()
+    }
+
+    fn wait(&self) -> Result<&Contents> {
+        require!(
+            self.forks == forks() || self.contents.get().is_some(),
+            invalid!("the array was not ready when this process was forked, and only the parent computes it")
+        );
+        self.contents.wait().as_ref().map_err(Error::clone)
+    }
+
     /// Gives its array the buffers of `result`, or its error.
     pub fn keep(self, result: Result<Storage>) {
-        self.0.get_or_init(|| result?.into_placed().contents());
+        self.contents.get_or_init(|| result?.into_placed().contents());
     }
 }
 
@@ -49,20 +68,20 @@ impl Placed {
     }
 
     pub fn new(ty: TensorType, sharding: Sharding, buffers: Result<Vec<Tensor>>) -> Self {
-        Self::with(ty, sharding, Some(Promise(Arc::new(buffers.map(Contents::Host).into()))))
+        Self::with(ty, sharding, Some(Promise::new(buffers.map(Contents::Host).into())))
     }
 
     /// Without a sharding it is uncommitted.
     pub fn pending(ty: TensorType, sharding: Option<&Sharding>) -> (Self, Promise) {
         let (own, promise) =
-            (sharding.cloned().unwrap_or_else(|| (&Device::default()).into()), Promise::default());
+            (sharding.cloned().unwrap_or_else(|| (&Device::default()).into()), Promise::new(OnceLock::new()));
         (Self::with(ty, own, Some(promise.clone())).committed_if(sharding.is_some()), promise)
     }
 
     /// Without a sharding it is uncommitted.
     pub fn on_plugin(buffers: Arc<pjrt::Buffers>, sharding: Option<&Sharding>) -> Self {
         let (placed, promise) = Self::pending(buffers.ty().clone(), sharding);
-        promise.0.get_or_init(|| Ok(Contents::Plugin(buffers)));
+        promise.contents.get_or_init(|| Ok(Contents::Plugin(buffers)));
         placed
     }
 
@@ -94,7 +113,7 @@ impl Placed {
     }
 
     pub fn is_ready(&self) -> bool {
-        self.contents.lock().as_ref().is_none_or(|promise| promise.0.get().is_some())
+        self.contents.lock().as_ref().is_none_or(Promise::is_settled)
     }
 
     fn promise(&self) -> Result<Promise> {
@@ -104,16 +123,16 @@ impl Placed {
     }
 
     fn contents(&self) -> Result<Contents> {
-        self.promise()?.0.wait().clone()
+        self.promise()?.wait().cloned()
     }
 
     pub fn wait(&self) -> Result<()> {
-        self.promise()?.0.wait().as_ref().map(drop).map_err(Error::clone)
+        self.promise()?.wait().map(drop)
     }
 
     /// Fails, without waiting, if it cannot be an operand.
     pub fn check_usable(&self) -> Result<()> {
-        match self.promise()?.0.get() {
+        match self.promise()?.contents.get() {
             Some(Err(error)) => Err(error.clone()),
             _ if self.sharding.is_fully_addressable() || self.sharding.is_in_world() => Ok(()),
             _ => Err(self.spans_processes()),
@@ -176,7 +195,7 @@ impl Placed {
         let made: Vec<Option<Tensor>> = if self.ty.bytes() < PARALLEL_FROM_BYTES {
             (0..blocks.len()).map(make).collect::<Result<_>>()?
         } else {
-            (0..blocks.len()).into_par_iter().map(make).collect::<Result<_>>()?
+            threads::try_map(0..blocks.len(), make)?
         };
         Ok(firsts.into_iter().filter_map(|first| made[first].clone()).collect())
     }

@@ -1,0 +1,8 @@
+//! What Tracelo shares with the process around it: each thread's floating-point mode, the pool of threads, and forks.
+
+mod float_mode;
+mod forks;
+pub mod threads;
+
+pub use float_mode::StandardFloats;
+pub use forks::{PerProcess, forks};
