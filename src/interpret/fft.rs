@@ -3,6 +3,7 @@
 use num_complex::Complex64;
 use rustfft::{FftDirection, FftPlanner};
 
+use crate::execute::routines::Transform;
 use crate::ir::*;
 use crate::tensor::{View, from_complex, scratch, to_complex};
 
@@ -12,6 +13,7 @@ pub(super) fn fft(kind: FftKind, lengths: &[usize], x: &Tensor, ty: TensorType) 
     let mut planner = FftPlanner::new();
     // The last axis goes last, since only then does an inverse real transform have its symmetry.
     for (axis, &length) in (ty.rank() - lengths.len()..).zip(lengths) {
+        Transform { length, is_inverse: inverse, is_real: false }.check_tables(size_of::<Complex64>())?;
         let transform =
             planner.plan_fft(length, if inverse { FftDirection::Inverse } else { FftDirection::Forward });
         let mut next_shape = shape.clone();

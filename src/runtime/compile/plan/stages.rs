@@ -12,11 +12,11 @@ use crate::runtime::compile::routines;
 use crate::runtime::compile::routines::{Contraction, Product, has_only_views};
 
 impl BodyPlanner<'_> {
-    pub(super) fn stages(&mut self, inst: &Inst, class: Class, outputs: &[BufferId]) {
+    pub(super) fn stages(&mut self, inst: &Inst, class: Class, outputs: &[BufferId]) -> Result<()> {
         let (result, out) = (inst.results[0], outputs[0]);
         match (class, &inst.op) {
             (Class::Rank, _) => self.rank(inst, outputs),
-            (Class::Fft, Op::Fft { kind, lengths }) => self.fft(inst, *kind, lengths, out),
+            (Class::Fft, Op::Fft { kind, lengths }) => self.fft(inst, *kind, lengths, out)?,
             (Class::Winograd, _) => self.winograd(inst, out),
             (Class::Product, _) => self.product(inst, out),
             (Class::SmallProduct, _) => self.generate(inst, |builder| builder.contraction(result, out)),
@@ -37,6 +37,7 @@ impl BodyPlanner<'_> {
             }
             _ => self.generate(inst, |builder| builder.map(result, out)),
         }
+        Ok(())
     }
 
     fn nest(&self, inst: &Inst, build: impl FnOnce(&mut NestBuilder)) -> Option<(Nest, Origin)> {
@@ -180,7 +181,7 @@ impl BodyPlanner<'_> {
     }
 
     /// One axis at a time. The real axis comes first going forwards, and last going back.
-    fn fft(&mut self, inst: &Inst, kind: FftKind, lengths: &[usize], out: BufferId) {
+    fn fft(&mut self, inst: &Inst, kind: FftKind, lengths: &[usize], out: BufferId) -> Result<()> {
         let is_inverse = matches!(kind, FftKind::Ifft | FftKind::Irfft);
         let spectrum = self.body.tensor(if is_inverse { inst.operands[0] } else { inst.result() });
         let mut axes = (spectrum.rank() - lengths.len()..).zip(lengths).collect_vec();
@@ -196,13 +197,15 @@ impl BodyPlanner<'_> {
                 spectrum.dtype.real(),
                 Transform { length, is_inverse, is_real },
                 around,
-            );
+            )
+            .map_err(|error| error.at(&inst.location))?;
             let to = if step + 1 == lengths.len() { out } else { self.plan.temporary(spectrum.bytes()) };
             let (rows, cost) =
                 ([fft.rows(), fft.locality()], spectrum.len() * (2 + length.ilog2() as usize / 2));
             self.unary_routine(inst, Work::Fft(fft), [from, to], rows, cost);
             from = to;
         }
+        Ok(())
     }
 
     fn unary_routine(

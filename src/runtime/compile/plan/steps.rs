@@ -114,7 +114,7 @@ impl BodyPlanner<'_> {
                     self.plan.copy(&mut self.steps, &originals, &outputs);
                 }
                 if self.plan.bytes(outputs[0]) > 0 {
-                    self.stages(inst, class, &outputs);
+                    self.stages(inst, class, &outputs)?;
                 }
                 self.bind(&inst.results, &outputs);
             }

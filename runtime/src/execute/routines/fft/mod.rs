@@ -15,7 +15,8 @@ use self::single::Single;
 use super::Isa;
 use super::simd::{arch, with_features};
 use super::transpose::transpose;
-use crate::tensor::DType;
+use crate::error::{Error, Result};
+use crate::tensor::{DType, check_room};
 
 /// The two copies of a tile stay in the L2 cache.
 const MOST_TILE_BYTES: usize = 256 << 10;
@@ -73,6 +74,24 @@ pub struct Transform {
     pub is_real: bool,
 }
 
+impl Transform {
+    /// Fails if there is no memory for rustfft's tables of complex numbers of this size, where rustfft would abort.
+    pub fn check_tables(self, complex_bytes: usize) -> Result<()> {
+        let without = |mut rest: usize, factor| {
+            while rest > 1 && rest.is_multiple_of(factor) {
+                rest /= factor;
+            }
+            rest
+        };
+        // What small factors leave may become a convolution of up to four times its length, with three arrays of that size.
+        let awkward = [2, 3, 5, 7].into_iter().fold(self.length, without);
+        let numbers = self.length.saturating_mul(3).saturating_add(awkward.saturating_mul(12));
+        check_room(numbers.saturating_mul(complex_bytes)).map_err(|error| {
+            error!(OutOfMemory, "{error} for the tables of an FFT of length {}", self.length)
+        })
+    }
+}
+
 /// It is saved as its layout, from which the tables are made again.
 #[derive(derive_more::Debug, Deserialize)]
 #[debug("Fft({layout:?})")]
@@ -103,17 +122,21 @@ impl Serialize for Fft {
 }
 
 impl TryFrom<Layout> for Fft {
-    type Error = &'static str;
+    type Error = Error;
 
-    fn try_from(layout: Layout) -> Result<Self, Self::Error> {
+    fn try_from(layout: Layout) -> Result<Self> {
         fn kernel<T: Float>(layout: &Layout) -> Option<Box<dyn Kernel>> {
             Some(match layout.scratch {
                 None => Box::new(InLanes::<T>::new(layout.transform)?),
                 Some(_) => Box::new(Single::<T>::new(layout.transform)),
             })
         }
+        layout.transform.check_tables(2 * layout.number_bytes)?;
         let kernel = if layout.number_bytes == 4 { kernel::<f32>(&layout) } else { kernel::<f64>(&layout) };
-        Ok(Self { layout, kernel: kernel.ok_or("a transform's length has too large a factor")? })
+        Ok(Self {
+            layout,
+            kernel: kernel.ok_or_else(|| malformed!("a transform's length has too large a factor"))?,
+        })
     }
 }
 
@@ -127,10 +150,11 @@ trait Kernel: Send + Sync {
 }
 
 impl Fft {
-    pub fn new(isa: Isa, part: DType, transform: Transform, [outer, inner]: [usize; 2]) -> Fft {
+    pub fn new(isa: Isa, part: DType, transform: Transform, [outer, inner]: [usize; 2]) -> Result<Fft> {
+        transform.check_tables(2 * part.size())?;
         let layout =
             Layout { isa, transform, outer, inner, width: LANES, number_bytes: part.size(), scratch: None };
-        if part == DType::F32 { Self::planned::<f32>(layout) } else { Self::planned::<f64>(layout) }
+        Ok(if part == DType::F32 { Self::planned::<f32>(layout) } else { Self::planned::<f64>(layout) })
     }
 
     fn planned<T: Float>(layout @ Layout { transform, outer, inner, .. }: Layout) -> Fft {

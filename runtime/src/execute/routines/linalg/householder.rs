@@ -12,7 +12,7 @@ use super::triangular::{Triangle, solve};
 /// So many reflectors are applied together, as products.
 pub(super) const BLOCK: usize = 64;
 /// So few are applied one by one.
-const FEW: usize = 8;
+pub(super) const FEW: usize = 8;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Apply {

@@ -94,9 +94,10 @@ impl<T> DerefMut for Aligned<T> {
 pub(super) struct Room<'a>(pub &'a mut [u8]);
 
 impl<'a> Room<'a> {
-    /// Enough for [`Self::columns`] of this shape, and of the transposed one.
+    /// Enough for [`Self::columns`] of this shape and, unless it is tall, of the transposed one.
     pub fn bytes(rows: usize, columns: usize, element_bytes: usize) -> usize {
-        (rows + 2 * CHUNK).saturating_mul(columns + 2 * CHUNK).saturating_mul(element_bytes)
+        let slack = 2 * CHUNK * (rows.min(columns) + 2 * CHUNK);
+        (rows + 2 * CHUNK).saturating_mul(columns).saturating_add(slack).saturating_mul(element_bytes)
     }
 
     /// The same room, which is free again afterwards.

@@ -93,12 +93,17 @@ impl Linalg {
             self.outputs.iter().filter(|it| it.shape[1] > 1).count() > 0,
         );
         let longest = self.parts().flat_map(|part| part.shape).max().unwrap_or(0);
-        let reflecting = matrix(longest, least.min(householder::BLOCK)).saturating_mul(3);
+        // Reflectors that are applied one by one need no copies, however long they are.
+        let reflected = if least < householder::FEW { least } else { longest };
+        let reflecting = matrix(least.min(householder::BLOCK), reflected).saturating_mul(3);
         let (squares, others) = match self.routine {
             Routine::Cholesky { .. } | Routine::TriangularSolve { .. } | Routine::SparseProduct => return 0,
-            Routine::Lu => return matrix(rows, lu::PANEL),
-            Routine::TridiagonalSolve { .. } => return matrix(rows, 3),
+            Routine::Lu => return matrix(rows, columns.min(lu::PANEL)),
+            Routine::TridiagonalSolve { perturbed } => return matrix(rows, if perturbed { 3 } else { 0 }),
             Routine::Qr | Routine::PivotedQr | Routine::Hessenberg | Routine::Tridiagonal { .. } => (0, 0),
+            Routine::ApplyHouseholder { left_side: false, .. } => {
+                (0, matrix(self.outputs[0].shape[1], self.outputs[0].shape[0]))
+            }
             Routine::HouseholderProduct | Routine::ApplyHouseholder { .. } => (0, copy(&self.outputs[0])),
             Routine::Eigh { .. } => (3 * usize::from(has_vectors), 0),
             Routine::Svd { .. } => {
