@@ -1,5 +1,8 @@
-//! The library functions that LLVM calls where a CPU has no instruction for one of the kernels' ops.
+//! The functions that kernels call: for ops that a CPU has no instruction for, and for memory.
 
+use std::cell::Cell;
+
+use super::routines::CACHE_LINE;
 use crate::tensor::{DType, FloatFormat};
 
 unsafe extern "C" {
@@ -16,6 +19,24 @@ unsafe extern "C" {
     fn memset(to: *mut std::ffi::c_void, byte: std::ffi::c_int, bytes: usize) -> *mut std::ffi::c_void;
 }
 
+/// The name of [`scratch`] in compiled code, and so in files.
+pub const SCRATCH_FUNCTION: &str = "tracelo_scratch";
+
+/// Memory for the arrays that would make a kernel's frame too large for a small stack. It starts on a cache line, and is
+/// the kernel's until that returns, since a thread runs one kernel at a time. The planner's limits on the size of a kernel
+/// keep it to some hundred kilobytes.
+extern "C" fn scratch(bytes: usize) -> *mut u8 {
+    thread_local! {
+        static SCRATCH: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+    }
+    let mut memory = SCRATCH.try_with(Cell::take).unwrap_or_default();
+    memory.reserve_exact(bytes + CACHE_LINE);
+    let (start, mut memory) = (memory.as_mut_ptr(), std::mem::ManuallyDrop::new(memory));
+    // A thread that is ending has nowhere to keep the memory, which is then leaked.
+    let _ = SCRATCH.try_with(|kept| kept.set(std::mem::take(&mut memory)));
+    start.wrapping_add(start.addr().wrapping_neg() % CACHE_LINE)
+}
+
 pub(super) fn address(name: &str) -> Option<usize> {
     macro_rules! function {
         (|$($argument:ident: $ty:ty),*| -> $result:ty $body:block) => {{
@@ -24,6 +45,7 @@ pub(super) fn address(name: &str) -> Option<usize> {
         }};
     }
     let function = match name {
+        SCRATCH_FUNCTION => scratch as *const (),
         "memcpy" => memcpy as *const (),
         "memmove" => memmove as *const (),
         "memset" => memset as *const (),

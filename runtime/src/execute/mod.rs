@@ -16,5 +16,6 @@ mod walk;
 pub use code::{Code, Emulate, ScalarEntry, Symbols};
 pub use executor::{CallOut, Executor, Lend};
 pub use instruction_set::InstructionSet;
+pub use libcalls::SCRATCH_FUNCTION;
 pub use mailbox::Mailbox;
 pub use plan::{BufferId, Group, Home, Loop, Origin, Plan, Slot, Stage, Step, Trip, Use, Wave, Waves, Work};

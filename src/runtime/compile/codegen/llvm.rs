@@ -190,10 +190,7 @@ pub(super) fn compile(target: &Machine, functions: &[&Printed], output: Output) 
         let machine = target.create()?;
         // SAFETY: the module belongs to the context, and is declared after it so that it is freed first.
         let context = Owned(unsafe { LLVMContextCreate() }, LLVMContextDispose);
-        let module = translate(
-            &functions.iter().map(|function| function.text.as_str()).collect::<String>(),
-            context.0,
-        )?;
+        let module = translate(&super::module(functions), context.0)?;
         // SAFETY: all the handles are alive, and only this thread has them.
         unsafe {
             LLVMSetTarget(module.0, target.triple.as_ptr());

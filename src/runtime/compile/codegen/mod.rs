@@ -24,7 +24,6 @@ pub(super) use control::REGISTER_BYTES;
 use indexmap::IndexMap;
 pub(crate) use link::Image;
 pub(crate) use llvm::Machine;
-use rayon::prelude::*;
 
 use self::emulate::Emulator;
 use self::kernel::{I64, Scalar};
@@ -32,7 +31,8 @@ use self::writer::Writer;
 use super::PlanBuilder;
 use super::plan::Kernel;
 use crate::common::*;
-use crate::execute::{Code, Work};
+use crate::execute::{Code, SCRATCH_FUNCTION, Work};
+use crate::system::threads::try_map;
 
 /// The functions that a plan needs, each distinct one once.
 #[derive(Default)]
@@ -88,7 +88,7 @@ impl Source {
     }
 
     pub fn mlir(&self) -> String {
-        self.printed().into_iter().map(|function| function.text).join("\n")
+        module(&self.printed().iter().collect_vec())
     }
 
     pub fn llvm_ir(&self, machine: &Machine) -> Result<String> {
@@ -119,11 +119,20 @@ impl Source {
             return Ok(Default::default());
         }
         let printed = self.printed();
-        let compile =
-            || shares(&printed).par_iter().map(|it| llvm::compile(machine, it, Output::Object)).collect();
+        let compile = || try_map(shares(&printed), |it| llvm::compile(machine, &it, Output::Object));
         let objects = cache::get_or_compile(saved, || identity(machine, &printed), compile)?;
         let names = (0..printed.len()).map(|number| format!("kernel{number}"));
         Ok((link::link(&objects, names)?, objects))
+    }
+}
+
+/// The functions in their order, and then the declaration of the one that some call by name.
+fn module(functions: &[&Printed]) -> String {
+    let text = functions.iter().map(|function| &function.text).join("\n");
+    if text.contains(SCRATCH_FUNCTION) {
+        format!("{text}\nllvm.func @{SCRATCH_FUNCTION}(i64) -> !llvm.ptr\n")
+    } else {
+        text
     }
 }
 

@@ -1,8 +1,16 @@
 //! Kernels in the syntax of MLIR's `llvm` dialect.
 
 use crate::common::*;
+use crate::execute::SCRATCH_FUNCTION;
+use crate::execute::routines::CACHE_LINE;
 
 use super::kernel::{BOOL, Function, Instruction, Intrinsic, Opcode, Scalar, Ty, Value};
+
+/// A kernel's arrays take at most this much of the stack, so that it runs on a thread of 128 KiB with room to spare.
+const MOST_STACK_BYTES: usize = 24 << 10;
+
+/// A frame of more than a page touches each page in turn, so that it cannot reach past the guard at the end of a stack.
+const ATTRIBUTES: &str = r#"no_unwind, passthrough = [["probe-stack", "inline-asm"]]"#;
 
 impl fmt::Display for Scalar {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -39,16 +47,49 @@ fn jump(label: u32, values: &[Value]) -> String {
     if values.is_empty() { format!("^b{label}") } else { format!("^b{label}({} : {types})", list(values)) }
 }
 
+/// The offset of each array that goes to the thread's scratch memory, and the size of that. The smallest arrays stay on the
+/// stack, from where LLVM can move them into registers.
+fn scratch_layout(function: &Function) -> (FxHashMap<u32, usize>, usize) {
+    let arrays = function.body.iter().filter_map(|(id, instruction)| match instruction.opcode {
+        Opcode::Alloca(bytes) => Some((bytes, *id)),
+        _ => None,
+    });
+    let (mut offsets, mut on_stack, mut in_scratch) = (FxHashMap::default(), 0, 0);
+    for (bytes, id) in arrays.sorted() {
+        on_stack += bytes.next_multiple_of(alignment(bytes));
+        if on_stack > MOST_STACK_BYTES {
+            offsets.insert(id, in_scratch);
+            in_scratch += bytes.next_multiple_of(CACHE_LINE);
+        }
+    }
+    (offsets, in_scratch)
+}
+
+fn alignment(bytes: usize) -> usize {
+    if bytes > super::REGISTER_BYTES { CACHE_LINE } else { 16 }
+}
+
 /// Everything that follows the function's name.
 impl fmt::Display for Function {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "({}) attributes {{no_unwind}} {{", declared(&self.parameters))?;
+        writeln!(f, "({}) attributes {{{ATTRIBUTES}}} {{", declared(&self.parameters))?;
+        let (offsets, scratch_bytes) = scratch_layout(self);
+        if !offsets.is_empty() {
+            writeln!(f, "  %scratch_bytes = llvm.mlir.constant({scratch_bytes} : i64) : i64")?;
+            writeln!(f, "  %scratch = llvm.call @{SCRATCH_FUNCTION}(%scratch_bytes) : (i64) -> !llvm.ptr")?;
+        }
         for (id, instruction) in &self.body {
             match (&instruction.opcode, instruction.ty) {
                 (Opcode::Label(label), _) if instruction.operands.is_empty() => writeln!(f, "^b{label}:"),
                 (Opcode::Label(label), _) => writeln!(f, "^b{label}({}):", declared(&instruction.operands)),
+                (Opcode::Alloca(_), _) if let Some(offset) = offsets.get(id) => {
+                    writeln!(
+                        f,
+                        "  %{id} = llvm.getelementptr %scratch[{offset}] : (!llvm.ptr) -> !llvm.ptr, i8"
+                    )
+                }
                 (Opcode::Alloca(bytes), _) => {
-                    let alignment = if *bytes > super::REGISTER_BYTES { 64 } else { 16 };
+                    let alignment = alignment(*bytes);
                     writeln!(f, "  %bytes{id} = llvm.mlir.constant({bytes} : i64) : i64")?;
                     writeln!(
                         f,
