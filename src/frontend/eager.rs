@@ -20,6 +20,7 @@ type Key = (Structure, Placement);
 static KERNELS: LazyLock<Mutex<FxHashMap<Key, Arc<Executable>>>> = LazyLock::new(Mutex::default);
 
 pub(super) fn run(Closure { body, captures }: Closure) -> Result<Vec<Array>> {
+    crate::execute::Settings::check()?;
     let placement = Placement::of(&body, captures.iter().map(|it| it.commitment().cloned()).collect())?;
     let engine = if work(&body) <= MOST_INTERPRETED_WORK { Engine::Interpreter } else { Engine::Jit };
     if *DEBUG_NANS {

@@ -1,7 +1,5 @@
 //! Checks what every pass may assume of a program, and must leave true.
 
-use std::sync::LazyLock;
-
 use super::*;
 
 /// The deepest nesting of regions and calls together, of tuples and of attributes, and the highest rank.
@@ -10,9 +8,7 @@ pub(crate) const MAX_NESTING: usize = 64;
 
 /// Whether the compiler checks its own programs and plans: in debug builds, unless `TRACELO_VERIFY` says otherwise.
 pub(crate) fn is_verifying() -> bool {
-    static SWITCH: LazyLock<bool> =
-        LazyLock::new(|| std::env::var_os("TRACELO_VERIFY").map_or(cfg!(debug_assertions), |it| it != "0"));
-    *SWITCH
+    crate::execute::Settings::get().verify.unwrap_or(cfg!(debug_assertions))
 }
 
 impl Program {

@@ -44,8 +44,10 @@ pub(crate) enum Backend {
     Loaded(Box<Loaded>),
 }
 
-/// Nested regions make every phase recurse, and the caller's stack may be a small one.
-pub(super) fn with_room<T>(compile: impl FnOnce() -> T) -> T {
+/// Nested regions make every phase recurse, and the caller's stack may be a small one. Its floating-point mode may be any.
+pub(super) fn with_room<T>(compile: impl FnOnce() -> Result<T>) -> Result<T> {
+    crate::execute::Settings::check()?;
+    let _floats = crate::system::StandardFloats::enter();
     stacker::maybe_grow(6 << 20, 16 << 20, compile)
 }
 

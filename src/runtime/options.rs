@@ -7,7 +7,7 @@ use crate::execute::InstructionSet;
 use crate::runtime::compile::{Start, Thresholds};
 
 pub(crate) static DEBUG_NANS: std::sync::LazyLock<bool> =
-    std::sync::LazyLock::new(|| std::env::var_os("TRACELO_DEBUG_NANS").is_some_and(|value| value != "0"));
+    std::sync::LazyLock::new(|| crate::execute::Settings::get().debug_nans == Some(true));
 
 /// How [`Executable::compile`](crate::Executable::compile) compiles. The default is `@main`, as native code, on all cores.
 #[derive(Clone, Debug)]
@@ -68,7 +68,11 @@ impl CompileOptions {
     #[doc(hidden)]
     pub fn for_tests(isa: &str, divisor: usize) -> Self {
         let thresholds = Thresholds::divided_by(divisor.max(1));
-        Self { instructions: InstructionSet::best_up_to(isa), thresholds, ..Self::default() }
+        Self {
+            instructions: InstructionSet::best_up_to(InstructionSet::limit_named(isa)),
+            thresholds,
+            ..Self::default()
+        }
     }
 
     /// Emulates the kernels, at least for the first call.

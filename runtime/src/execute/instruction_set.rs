@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
 
+use super::Settings;
 use super::routines::Isa;
 
 /// Within an architecture, each is better than those before it.
@@ -27,15 +28,14 @@ impl InstructionSet {
     /// The best that this CPU has, and that `TRACELO_ISA` allows.
     pub fn host() -> Self {
         static HOST: LazyLock<InstructionSet> =
-            LazyLock::new(|| InstructionSet::best_up_to(&std::env::var("TRACELO_ISA").unwrap_or_default()));
+            LazyLock::new(|| InstructionSet::best_up_to(Settings::get().instruction_limit));
         *HOST
     }
 
-    /// The best that this CPU has, but none beyond the one that `limit` names, if it names one.
-    pub fn best_up_to(limit: &str) -> Self {
+    /// The best that this CPU has, but none beyond `limit`.
+    pub fn best_up_to(limit: Option<Self>) -> Self {
         let mut present = Self::ALL.into_iter().filter(|set| set.is_present());
         let baseline = present.next().expect("every CPU has its architecture's first set");
-        let limit = if limit == "baseline" { Some(baseline) } else { Self::named(limit) };
         present.rfind(|&set| limit.is_none_or(|limit| set <= limit)).unwrap_or(baseline)
     }
 
@@ -53,6 +53,12 @@ impl InstructionSet {
 
     pub fn named(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|set| set.name() == name)
+    }
+
+    /// The set of this architecture that a value of `TRACELO_ISA` names.
+    pub fn limit_named(name: &str) -> Option<Self> {
+        let mut own = Self::ALL.into_iter().filter(|set| set.architecture() == Self::HOST_ARCHITECTURE);
+        own.find(|set| name == "baseline" || set.name() == name)
     }
 
     pub fn architecture(self) -> &'static str {

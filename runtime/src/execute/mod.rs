@@ -10,6 +10,7 @@ mod mailbox;
 mod plan;
 mod profile;
 pub mod routines;
+mod settings;
 pub(crate) mod team;
 mod walk;
 
@@ -19,3 +20,4 @@ pub use instruction_set::InstructionSet;
 pub use libcalls::SCRATCH_FUNCTION;
 pub use mailbox::Mailbox;
 pub use plan::{BufferId, Group, Home, Loop, Origin, Plan, Slot, Stage, Step, Trip, Use, Wave, Waves, Work};
+pub use settings::Settings;

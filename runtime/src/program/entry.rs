@@ -6,8 +6,9 @@ use std::time::Duration;
 use super::host::Bindings;
 use super::{Array, choose};
 use crate::common::*;
-use crate::execute::{Code, Executor, InstructionSet, Lend, Mailbox, Plan, Step};
+use crate::execute::{Code, Executor, InstructionSet, Lend, Mailbox, Plan, Settings, Step};
 use crate::file::{Callee, Channel, EntryRecord, File, PlanRecord, Variant};
+use crate::system::StandardFloats;
 use crate::tensor::{DType, Tensor, TensorType};
 
 /// A function of a [`Program`](super::Program), for inputs of one set of types. `Display` gives its signature.
@@ -88,6 +89,9 @@ pub struct Function {
 impl Function {
     /// For at most so many threads.
     pub fn load(file: &File, record: EntryRecord, threads: usize) -> Result<Self> {
+        Settings::check()?;
+        // Decoding a plan computes the tables of its FFTs.
+        let _floats = StandardFloats::enter();
         let variant = best_variant(file, &record, threads)?;
         let PlanRecord { mut plan, constants, kernels, callees, workspaces } = file.decoded(variant.plan)?;
         require!(

@@ -61,7 +61,7 @@ fn narrower_instruction_sets_give_the_same_results() {
             compiled.compile(&ones(64, DType::F32)).unwrap().executable().dump(tracelo::Stage::Asm).unwrap();
         assert!(assembly.contains("\tmulps") && !assembly.contains("\tv"), "AVX in {assembly}");
     }
-    for isa in ["avx2", "baseline"] {
+    for isa in [if cfg!(target_arch = "x86_64") { "avx2" } else { "neon" }, "baseline"] {
         let mut tests = std::process::Command::new(std::env::current_exe().unwrap());
         let output = tests
             .args(["runtime::large::products_of", "runtime::large::stencils"])
