@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use super::io::write_atomically;
 use crate::file::Writer;
 use crate::ir::*;
 use crate::passes::export::rearranged;
 use crate::runtime::ahead::{self, Targets};
+use crate::runtime::saving::write_atomically;
 use crate::{CompileOptions, Module, Staged};
 
 /// A compiled program in the making: plans, machine code and packed weights, which the crate `tracelo-runtime` and

@@ -3,7 +3,6 @@
 use std::path::Path;
 
 use super::array::{Repr, Tracer};
-use super::io::write_atomically;
 use super::model::as_arguments;
 use super::trace::{trace_at, untraced};
 use super::{Array, Jit, Module, Nested, Tree};
@@ -11,6 +10,7 @@ use crate::arguments::Shape;
 use crate::ir::*;
 use crate::lower::{Version, portable_artifact, write_exported};
 use crate::passes::export::{self, TRACED_SIZES};
+use crate::runtime::saving::write_atomically;
 
 /// How a function is exported. The default has static shapes and one VJP, for StableHLO 1.15.0.
 #[derive(Clone, Debug)]

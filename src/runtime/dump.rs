@@ -4,7 +4,8 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::Stage;
-use crate::error::{Result, io_error};
+use super::saving::{create_folder, write_atomically};
+use crate::error::{ErrorDetails, Result};
 
 /// Where one program's stages go, if anywhere: `DIR/PROCESS-NUMBER-NAME/`.
 pub(crate) struct Folder(Option<PathBuf>);
@@ -35,7 +36,8 @@ impl Folder {
             Stage::Asm => "5-asm.s",
         });
         let text = text()?;
-        let written = std::fs::create_dir_all(folder).and_then(|()| std::fs::write(&path, text));
-        written.map_err(|error| io_error("write TRACELO_DUMP's", &path, error))
+        let written = create_folder(folder)
+            .and_then(|()| write_atomically(&path, |file| file.write_all(text.as_bytes())));
+        written.map_err(|error| error.within("TRACELO_DUMP"))
     }
 }

@@ -10,6 +10,7 @@ mod dump;
 mod options;
 pub mod pjrt;
 mod precompute;
+pub(crate) mod saving;
 mod shape_cache;
 mod signature;
 mod slots;

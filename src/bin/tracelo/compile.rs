@@ -7,9 +7,10 @@ use tracelo::{AheadOfTime, CompileOptions};
 
 use crate::arguments::{Compile, Shapes};
 use crate::print::{NEEDS_SHAPES, NOT_FOR_A_TERMINAL};
-use crate::{Outcome, load, write_out};
+use crate::{Outcome, check_is_no_input, load, write_out};
 
 pub fn compile(compile: &Compile) -> Outcome {
+    check_is_no_input(&compile.output, [&compile.file])?;
     let is_piped = compile.output == Path::new("-");
     if is_piped && std::io::stdout().is_terminal() {
         return Err(NOT_FOR_A_TERMINAL.into());

@@ -9,6 +9,7 @@ mod run;
 mod test;
 
 use std::io::{self, Read, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -71,6 +72,22 @@ fn read(path: &Path) -> Outcome<(String, Vec<u8>)> {
     };
     let bytes = bytes.map_err(|error| format!("cannot read {name}: {error}"))?;
     Ok((name, bytes))
+}
+
+/// Fails if the output is one of the inputs, under any name. `-` stands for the file, if any, that a shell has redirected.
+fn check_is_no_input<'a>(output: &Path, inputs: impl IntoIterator<Item = &'a PathBuf>) -> Outcome<()> {
+    let identity = |path: &Path, standard: &str| {
+        let found = std::fs::metadata(if path == "-" { Path::new(standard) } else { path }).ok()?;
+        found.is_file().then(|| (found.dev(), found.ino()))
+    };
+    let Some(written) = identity(output, "/dev/stdout") else { return Ok(()) };
+    match inputs.into_iter().find(|input| identity(input, "/dev/stdin") == Some(written)) {
+        Some(input) => {
+            Err(format!("the output {} would overwrite the input {}", output.display(), input.display())
+                .into())
+        }
+        None => Ok(()),
+    }
 }
 
 /// Whether it is a regular file, and holds a compiled program.

@@ -6,7 +6,7 @@ use tracelo::{CompileOptions, Executable, ExportOptions, Module, TextOptions};
 
 use crate::arguments::{Dump, Export, Opt, Output, Stage};
 use crate::examples::EXAMPLES;
-use crate::{Outcome, is_compiled, load, read, report, write_out};
+use crate::{Outcome, check_is_no_input, is_compiled, load, read, report, write_out};
 
 pub const NEEDS_SHAPES: &str = "the function has symbolic shapes; give each with --shape";
 pub const NOT_FOR_A_TERMINAL: &str = "binary output is not for a terminal; redirect it to a file";
@@ -68,6 +68,7 @@ pub fn opt(opt: &Opt) -> Outcome {
 }
 
 pub fn export(export: &Export) -> Outcome {
+    check_is_no_input(&export.output, [&export.file])?;
     let (module, mut options) = (load(&export.file, &export.shapes, "main")?.0, ExportOptions::default());
     (options.target, options.vjp_order) = (export.target.clone(), export.vjp_order.into());
     match (export.output == std::path::Path::new("-"), export.jax) {

@@ -8,7 +8,7 @@ use tracelo::{Array, DType, Executable};
 use tracelo_runtime::{Entry, Program};
 
 use crate::arguments::{Bench, Call};
-use crate::{Outcome, Source, is_compiled, write_out};
+use crate::{Outcome, Source, check_is_no_input, is_compiled, write_out};
 
 const MIN_RUNS: usize = 5;
 /// More samples would only cost memory.
@@ -94,9 +94,13 @@ pub fn run(call: &Call, output_dir: Option<&Path>) -> Outcome {
     }
     let results = process_allgather(&executable.call(inputs)?);
     results.iter().try_for_each(|result| result.check().map(drop))?;
+    let output = |index: usize| output_dir.map(|folder| folder.join(format!("{index}.npy")));
+    for path in (0..results.len()).filter_map(output) {
+        check_is_no_input(&path, call.inputs.iter().chain([&call.file]))?;
+    }
     for (index, result) in results.iter().enumerate().filter(|_| is_first_process()) {
-        match output_dir {
-            Some(folder) => result.save_npy(folder.join(format!("{index}.npy")))?,
+        match output(index) {
+            Some(path) => result.save_npy(path)?,
             None => write_out(format!("{result}\n"))?,
         }
     }

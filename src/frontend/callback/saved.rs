@@ -13,8 +13,8 @@ use crate::channels::cbor::{decode, encode};
 use crate::channels::{SavedCallback, SavedType};
 use crate::common::*;
 use crate::error::io_error;
-use crate::frontend::io::write_atomically;
 use crate::host::{HostFunction, HostType, LoadedCallback};
+use crate::runtime::saving::write_atomically;
 use crate::tensor::{Buffer, Tensor};
 use crate::{Array, CompileOptions, Executable, Module, Staged, TextOptions};
 

@@ -4,10 +4,10 @@ use std::path::Path;
 
 use ndarray_npy::npy::header::{Header, Layout};
 
-use super::write_atomically;
 use crate::error::io_error;
 use crate::frontend::Array;
 use crate::ir::*;
+use crate::runtime::saving::write_atomically;
 use crate::tensor::{Buffer, transpose};
 
 const MAGIC: &[u8] = b"\x93NUMPY";

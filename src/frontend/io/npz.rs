@@ -8,10 +8,11 @@ use std::path::Path;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
-use super::{npy, write_atomically};
+use super::npy;
 use crate::error::io_error;
 use crate::frontend::Array;
 use crate::ir::*;
+use crate::runtime::saving::write_atomically;
 use crate::tensor::Buffer;
 
 /// Reads every array of a file that `numpy.savez` or `savez_compressed` wrote, by name.

@@ -5,13 +5,14 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Component, Path, PathBuf};
+use std::time::SystemTime;
 
 use safetensors::tensor::{Dtype, Metadata, TensorInfo};
 
-use super::write_atomically;
 use crate::error::io_error;
 use crate::frontend::Array;
 use crate::ir::*;
+use crate::runtime::saving::Access;
 use crate::tensor::{Buffer, addressable};
 
 const DTYPES: [(Dtype, DType); 22] = [
@@ -68,11 +69,23 @@ pub struct Safetensors {
 }
 
 struct Entry {
-    file: Arc<(PathBuf, Mutex<File>)>,
+    file: Arc<Opened>,
     start: u64,
     ty: TensorType,
     /// How many bits each element has in the file.
     bits: usize,
+}
+
+struct Opened {
+    path: PathBuf,
+    file: Mutex<File>,
+    /// This was the file's [`version`] when its header was read.
+    version: (u64, Option<SystemTime>),
+}
+
+/// The length and the time of the last write.
+fn version(file: &File) -> io::Result<(u64, Option<SystemTime>)> {
+    file.metadata().map(|metadata| (metadata.len(), metadata.modified().ok()))
 }
 
 #[derive(serde::Deserialize)]
@@ -127,7 +140,8 @@ impl Safetensors {
     fn open_file(path: PathBuf) -> Result<Self> {
         let malformed = |why: String| malformed!("cannot read {} as safetensors: {why}", path.display());
         let unreadable = |error| io_error("read", &path, error);
-        let (mut file, len) = seekable(&path).map_err(unreadable)?;
+        let mut file = seekable(&path).map_err(unreadable)?;
+        let version @ (len, _) = version(&file).map_err(unreadable)?;
         require!(len >= 8, malformed("it is too short to have a header".into()));
         let mut prefix = [0; 8];
         file.read_exact(&mut prefix).map_err(unreadable)?;
@@ -144,7 +158,8 @@ impl Safetensors {
         );
 
         let mut metadata: BTreeMap<_, _> = header.metadata().clone().into_iter().flatten().collect();
-        let (file, mut entries) = (Arc::new((path.clone(), Mutex::new(file))), BTreeMap::new());
+        let (file, mut entries) =
+            (Arc::new(Opened { path: path.clone(), file: file.into(), version }), BTreeMap::new());
         for (name, info) in header.tensors() {
             let known = DTYPES.iter().find(|(theirs, _)| *theirs == info.dtype);
             let unknown = || unsupported!("{name:?} has the dtype {}, which Tracelo lacks", info.dtype);
@@ -178,15 +193,23 @@ impl Safetensors {
         &self.metadata
     }
 
-    /// Reads one array.
+    /// Reads one array. The file may have been replaced or removed since it was opened, but if it has been written to, this fails.
     pub fn get(&self, name: &str) -> Result<Array> {
         let missing = || invalid!("{} has no array named {name:?}", self.path.display());
         let Entry { file, start, ty, bits } = self.entries.get(name).ok_or_else(missing)?;
         let mut buffer = Buffer::snug(ty.bytes())?;
-        let (bytes, mut source) = (buffer.bytes_mut(), file.1.lock());
+        let (bytes, mut source) = (buffer.bytes_mut(), file.file.lock());
         let stored = if *bits < 8 { ty.len() * bits / 8 } else { bytes.len() };
         let read = source.seek(SeekFrom::Start(*start)).and_then(|_| source.read_exact(&mut bytes[..stored]));
-        read.map_err(|error| io_error("read", &file.0, error))?;
+        require!(
+            version(&source).is_ok_and(|now| now == file.version),
+            error!(
+                Io,
+                "cannot read {name:?}: {} has been written to since it was opened",
+                file.path.display()
+            )
+        );
+        read.map_err(|error| io_error("read", &file.path, error))?;
         // From the back, so that no element is overwritten before it is read. The first element is in the lowest bits.
         for at in (0..if *bits < 8 { ty.len() } else { 0 }).rev() {
             let (first, last) = (at * bits / 8, (at * bits + bits - 1) / 8);
@@ -203,6 +226,17 @@ impl Safetensors {
     #[track_caller]
     pub fn save<'a>(
         path: impl AsRef<Path>,
+        arrays: impl IntoIterator<Item = (impl AsRef<str>, &'a Array)>,
+        metadata: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
+    ) -> Result<()> {
+        Self::save_with(&Access::Usual, path.as_ref(), arrays, metadata)
+    }
+
+    /// [`Self::save`] with the access that a new file gets.
+    #[track_caller]
+    pub(crate) fn save_with<'a>(
+        access: &Access,
+        path: &Path,
         arrays: impl IntoIterator<Item = (impl AsRef<str>, &'a Array)>,
         metadata: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
     ) -> Result<()> {
@@ -235,7 +269,7 @@ impl Safetensors {
             header.len() as u64 <= MOST_HEADER_BYTES,
             invalid!("cannot write safetensors: the header is over 100 MB")
         );
-        write_atomically(path.as_ref(), |file| {
+        access.write_atomically(path, |file| {
             file.write_all(&[&(header.len() as u64).to_le_bytes(), &header[..]].concat())?;
             tensors.iter().try_for_each(|(_, tensor)| match stored_as(tensor.ty()).0.bitsize() {
                 bits @ ..8 => tensor.bytes().chunks(4).try_for_each(|elements| {
@@ -260,16 +294,15 @@ fn stored_as(ty: &TensorType) -> (Dtype, Vec<usize>) {
     }
 }
 
-/// The file and its length. A pipe is copied to a temporary file first.
-fn seekable(path: &Path) -> io::Result<(File, u64)> {
+/// A pipe is copied to a temporary file first.
+fn seekable(path: &Path) -> io::Result<File> {
     let mut file = File::open(path)?;
     if !file.metadata()?.is_file() {
         let mut pipe = std::mem::replace(&mut file, tempfile::tempfile()?);
         io::copy(&mut pipe, &mut file)?;
         file.rewind()?;
     }
-    let len = file.metadata()?.len();
-    Ok((file, len))
+    Ok(file)
 }
 
 fn not_a_header(prefix: [u8; 8]) -> &'static str {

@@ -4,12 +4,12 @@
 //! the objects in CBOR. It appears whole or not at all, so processes can share the folder. The
 //! cache only saves time: an entry that cannot be read or written is compiled as if there were none.
 
-use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use sha2::{Digest, Sha256};
 
 use crate::common::*;
+use crate::runtime::saving::{Access, create_folder};
 
 pub(crate) type Objects = Vec<Vec<u8>>;
 
@@ -43,7 +43,9 @@ pub(super) fn get_or_compile(
         return Ok(objects);
     }
     let objects = compile()?;
-    let _ = write_atomically(folder.as_ref(), &path, &encode(&key, &objects));
+    let write =
+        |()| Access::OwnerOnly.write_atomically(&path, |file| file.write_all(&encode(&key, &objects)));
+    let _ = create_folder(folder.as_ref()).and_then(write);
     Ok(objects)
 }
 
@@ -61,12 +63,4 @@ fn encode(key: &[u8], objects: &Objects) -> Vec<u8> {
 fn decode(key: &[u8], entry: &[u8]) -> Option<Objects> {
     let (_, payload) = entry.split_first_chunk().filter(|(sum, payload)| **sum == checksum(key, payload))?;
     ciborium::from_reader(payload).ok()
-}
-
-fn write_atomically(folder: &Path, path: &Path, entry: &[u8]) -> std::io::Result<()> {
-    std::fs::create_dir_all(folder)?;
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    file.write_all(entry)?;
-    file.persist(path)?;
-    Ok(())
 }

@@ -3,17 +3,20 @@
 //! Each process writes `shards-N/PROCESS.safetensors`. Then the first replaces `checkpoint.json`, which names that folder and
 //! says where each piece belongs. Until that one rename, the last checkpoint is untouched.
 
+mod generation;
+
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs::File;
 use std::hash::BuildHasher;
-use std::path::{Path, PathBuf};
+use std::io::{self, Read};
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use self::generation::{Generation, Save, is_at};
 use super::{Sharding, make_array_from_callback, process_count, process_index};
 use crate::devices::processes::{Ticket, World};
 use crate::error::io_error;
-use crate::frontend::io::write_atomically;
 use crate::frontend::tree::{self, with_leaves};
 use crate::ir::*;
 use crate::runtime::device::{Placed, first_equals, tile};
@@ -22,7 +25,8 @@ use crate::{Array, Safetensors, Tree};
 
 const VERSION: u32 = 1;
 const MANIFEST: &str = "checkpoint.json";
-const SHARDS: &str = "shards-";
+/// Processes that disagree so often do not share the folder. Otherwise a save has ended between their looks.
+const MOST_ROUNDS: usize = 100;
 
 /// These names are a file format: they never change.
 #[derive(Serialize, Deserialize)]
@@ -40,11 +44,7 @@ struct Saved {
     pieces: Vec<(usize, IndexDomain)>,
 }
 
-fn shard_file(folder: &Path, generation: u64, process: usize) -> PathBuf {
-    folder.join(format!("{SHARDS}{generation}/{process}.safetensors"))
-}
-
-/// Runs `work` in all processes, and fails in all if it fails in one. It is given a way to share the first one's number.
+/// Runs `work` in all processes, and fails in all if it fails in one. It is given a way to share a number from one of them.
 fn together<T>(
     is_shared: bool,
     what: &str,
@@ -52,23 +52,27 @@ fn together<T>(
     work: impl FnOnce(&Share) -> Result<T>,
 ) -> Result<T> {
     if !is_shared {
-        return work(&|first| first());
+        return work(&|_, number| Ok(number));
     }
     Ticket::take(0..World::joined().count)?.run(what, fingerprint, |call| {
-        work(&|first| {
-            let bytes = call.share(0, || Ok(first()?.to_le_bytes().into()))?;
+        work(&|from, number| {
+            let bytes = call.share(from, || Ok(number.to_le_bytes().into()))?;
             Ok(u64::from_le_bytes(bytes.try_into().expect("the bytes of a number")))
         })
     })
 }
 
-type Share<'a> = dyn Fn(&dyn Fn() -> Result<u64>) -> Result<u64> + 'a;
+/// It takes a process and the caller's number, and gives that process's.
+type Share<'a> = dyn Fn(usize, u64) -> Result<u64> + 'a;
 
 fn is_shared(tree: &impl Tree) -> bool {
     tree.leaves().iter().any(|leaf| leaf.commitment().is_some_and(Sharding::is_in_world))
 }
 
 /// Writes a tree to a folder, replacing the checkpoint there only once the new one is whole. No array is gathered.
+///
+/// Saves may overlap, and the last to finish wins. A save removes only what earlier saves have written, and the new files
+/// have the permissions of the old ones.
 ///
 /// If the tree is on the devices of [`Client::world`](super::Client::world), every process must call this, with a folder that
 /// all of them see. Each writes its own shards, and the first also the arrays that are on no such device.
@@ -97,19 +101,16 @@ pub fn save_checkpoint(folder: impl AsRef<Path>, tree: &impl Tree) -> Result<()>
             );
             arrays.insert(name.clone(), saved);
         }
-        let generation = share(&|| new_generation(folder))?;
+        let save = (own == 0).then(|| Save::begin(folder, count)).transpose()?;
+        let number = share(0, save.as_ref().map_or(0, |save| save.generation.number))?;
+        let generation = Generation { checkpoint: folder, number };
         let fingerprint = rustc_hash::FxBuildHasher.hash_one(&arrays);
         together(is_shared, "the writing of a tree's shards", fingerprint, |_| {
-            let file = shard_file(folder, generation, own);
-            crate::save_safetensors(&file, &pieces)
-                .map_err(|error| error.within("all processes must see the folder"))?;
-            file.ancestors().take(2).try_for_each(make_durable)
+            let access =
+                generation.access().map_err(|error| error.within("all processes must see the folder"))?;
+            Safetensors::save_with(&access, &generation.shard(own), &pieces, None::<(String, String)>)
         })?;
-        if own == 0 {
-            commit(folder, count, &Manifest { version: VERSION, generation, arrays })
-        } else {
-            Ok(())
-        }
+        save.map_or(Ok(()), |save| save.commit(&Manifest { version: VERSION, generation: number, arrays }))
     })
 }
 
@@ -133,54 +134,34 @@ fn plan(array: &Placed, own: usize) -> Result<(Saved, Vec<(usize, Tensor)>)> {
     Ok((Saved { dtype: array.ty.dtype.mlir_name().into(), shape: array.ty.shape.to_vec(), pieces }, local))
 }
 
-fn generations(folder: &Path) -> Result<Vec<u64>> {
-    let entries = fs::read_dir(folder).map_err(|error| io_error("read", folder, error))?.flatten();
-    Ok(entries.filter_map(|entry| entry.file_name().to_str()?.strip_prefix(SHARDS)?.parse().ok()).collect())
-}
-
-fn new_generation(folder: &Path) -> Result<u64> {
-    fs::create_dir_all(folder).map_err(|error| io_error("create", folder, error))?;
-    let generation = generations(folder)?.into_iter().max().map_or(0, |last| last.saturating_add(1));
-    let shards = folder.join(format!("{SHARDS}{generation}"));
-    fs::create_dir(&shards).map(|()| generation).map_err(|error| io_error("create", &shards, error))
-}
-
-fn make_durable(path: &Path) -> Result<()> {
-    File::open(path).and_then(|file| file.sync_all()).map_err(|error| io_error("write", path, error))
-}
-
-fn commit(folder: &Path, processes: usize, manifest: &Manifest) -> Result<()> {
-    if let Some(missing) = (0..processes).find(|&it| !shard_file(folder, manifest.generation, it).exists()) {
-        return Err(error!(Io, "process {missing} does not share the folder {}", folder.display()));
-    }
-    // It is on the disk before it has its name.
-    let (draft, path) =
-        (folder.join(format!("{SHARDS}{}/{MANIFEST}", manifest.generation)), folder.join(MANIFEST));
-    write_atomically(&draft, |file| Ok(serde_json::to_writer(file, manifest)?))?;
-    make_durable(&draft)?;
-    fs::rename(&draft, &path).map_err(|error| io_error("write", &path, error))?;
-    make_durable(folder)?;
-    for old in generations(folder)?.into_iter().filter(|&old| old != manifest.generation) {
-        // The next save tries again.
-        let _ = fs::remove_dir_all(folder.join(format!("{SHARDS}{old}")));
-    }
-    Ok(())
-}
-
 /// Reads what [`save_checkpoint`] wrote, into the shardings of `like`, which may be on another mesh or number of processes. Its
 /// leaves must have the saved names, shapes and dtypes, and need no data. A process reads only the pieces that overlap its shards.
+///
+/// While a save is running, this gives the old checkpoint or the new one, and the same one in all processes.
 #[track_caller]
 pub fn restore_checkpoint<T: Tree>(folder: impl AsRef<Path>, like: &T) -> Result<T> {
     let (folder, named) = (folder.as_ref(), tree::named(like)?);
-    together(is_shared(like), "the restoring of a checkpoint", 0, |_| {
-        let manifest = Manifest::read(&folder.join(MANIFEST))?;
+    let processes = if is_shared(like) { process_count()? } else { 1 };
+    together(is_shared(like), "the restoring of a checkpoint", 0, |share| {
+        let mut round = 0..MOST_ROUNDS;
+        let reader = loop {
+            let reader = Reader::open(folder)?;
+            let found: Vec<_> =
+                (0..processes).map(|from| share(from, reader.manifest.generation)).try_collect()?;
+            if found.iter().all_equal() {
+                break reader;
+            }
+            round.next().ok_or_else(|| {
+                error!(Io, "the processes see different checkpoints in {}", folder.display())
+            })?;
+        };
+        let manifest = &reader.manifest;
         if let Some(stray) = manifest.arrays.keys().find(|name| !named.contains_key(*name)) {
             return Err(invalid!(
                 "the tree has no leaf named {stray:?}, which the checkpoint in {} has",
                 folder.display()
             ));
         }
-        let mut reader = Reader { folder, manifest: &manifest, files: BTreeMap::new() };
         let leaves: Result<_> =
             like.leaf_names().iter().map(|name| reader.array(name, &named[name])).collect();
         Ok(with_leaves(like, Ok(leaves?)))
@@ -188,9 +169,26 @@ pub fn restore_checkpoint<T: Tree>(folder: impl AsRef<Path>, like: &T) -> Result
 }
 
 impl Manifest {
-    fn read(path: &Path) -> Result<Self> {
+    /// The folder's manifest, if it has one. An empty file, which holds nothing to lose, counts as none.
+    fn find(folder: &Path) -> Result<Option<Self>> {
+        let path = folder.join(MANIFEST);
+        match File::open(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(io_error("read", &path, error)),
+            Ok(file) if file.metadata().is_ok_and(|it| it.len() == 0) => Ok(None),
+            Ok(file) => Self::read(&path, &file).map(Some),
+        }
+    }
+
+    /// The processes that have written a piece.
+    fn writers(&self) -> impl Iterator<Item = usize> {
+        self.arrays.values().flat_map(|saved| &saved.pieces).map(|piece| piece.0).unique()
+    }
+
+    fn read(path: &Path, mut file: &File) -> Result<Self> {
         let malformed = |error| malformed!("cannot read {} as a checkpoint: {error}", path.display());
-        let bytes = fs::read(path).map_err(|error| io_error("read", path, error))?;
+        let mut bytes = Vec::new();
+        file.read_to_end(&mut bytes).map_err(|error| io_error("read", path, error))?;
         let value: serde_json::Value = serde_json::from_slice(&bytes).map_err(malformed)?;
         let version = &value["version"];
         let other = || {
@@ -206,12 +204,28 @@ impl Manifest {
 
 struct Reader<'a> {
     folder: &'a Path,
-    manifest: &'a Manifest,
-    files: BTreeMap<usize, Safetensors>,
+    manifest: Manifest,
+    /// A file that cannot be opened matters only to a process that needs a piece of it.
+    files: BTreeMap<usize, Result<Safetensors>>,
 }
 
-impl Reader<'_> {
-    fn array(&mut self, name: &str, like: &Array) -> Result<Array> {
+impl<'a> Reader<'a> {
+    /// Opens all the files of one checkpoint, so that they stay readable when a save removes them.
+    fn open(folder: &'a Path) -> Result<Self> {
+        let path = folder.join(MANIFEST);
+        loop {
+            let file = File::open(&path).map_err(|error| io_error("read", &path, error))?;
+            let manifest = Manifest::read(&path, &file)?;
+            let generation = Generation { checkpoint: folder, number: manifest.generation };
+            let files = manifest.writers().map(|it| (it, Safetensors::open(generation.shard(it)))).collect();
+            // No save touches the files of a manifest that is still in its place.
+            if is_at(&file, &path) {
+                return Ok(Self { folder, manifest, files });
+            }
+        }
+    }
+
+    fn array(&self, name: &str, like: &Array) -> Result<Array> {
         let (ty, place) = (like.ty()?, self.folder.display());
         let saved = self
             .manifest
@@ -249,13 +263,7 @@ impl Reader<'_> {
         }
     }
 
-    fn piece(&mut self, process: usize, name: &str) -> Result<Tensor> {
-        if !self.files.contains_key(&process) {
-            self.files.insert(
-                process,
-                Safetensors::open(shard_file(self.folder, self.manifest.generation, process))?,
-            );
-        }
-        self.files[&process].get(name)?.tensor().cloned()
+    fn piece(&self, process: usize, name: &str) -> Result<Tensor> {
+        self.files[&process].as_ref().map_err(Error::clone)?.get(name)?.tensor().cloned()
     }
 }
