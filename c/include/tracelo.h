@@ -72,9 +72,13 @@ typedef struct {
 typedef const char *(*tracelo_callback)(void *context, const tracelo_array *operands, size_t operand_count,
                                         const tracelo_array *result_types, void *const *results, size_t result_count);
 
-/* Maps a file, checks it, and takes the best code in it that this CPU can run. A call uses at most `threads` threads, or
- * all cores for 0. While it is loaded, the file may be replaced, but not written to. */
+/* Reads a file, checks it, and takes the best code in it that this CPU can run. A call uses at most `threads` threads, or
+ * all cores for 0. Once it is loaded, nothing that happens to the file affects the program. */
 tracelo_error *tracelo_load(const char *path, size_t threads, tracelo_program **program);
+
+/* The same, but it maps the file, so that the processes that load it share its weights. As with a shared library, the file
+ * may then be replaced, but writing to it changes the program's results or ends the process. */
+tracelo_error *tracelo_load_shared(const char *path, size_t threads, tracelo_program **program);
 
 size_t tracelo_entry_count(const tracelo_program *program);
 

@@ -103,8 +103,28 @@ pub unsafe extern "C" fn tracelo_load(
     threads: usize,
     program: *mut *mut CProgram,
 ) -> *mut CError {
+    // SAFETY: the crate's contract.
+    unsafe { load(path, threads, false, program) }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tracelo_load_shared(
+    path: *const c_char,
+    threads: usize,
+    program: *mut *mut CProgram,
+) -> *mut CError {
+    // SAFETY: the crate's contract.
+    unsafe { load(path, threads, true, program) }
+}
+
+unsafe fn load(
+    path: *const c_char,
+    threads: usize,
+    share_weights: bool,
+    program: *mut *mut CProgram,
+) -> *mut CError {
     let mut options = LoadOptions::default();
-    options.threads = (threads > 0).then_some(threads);
+    (options.threads, options.share_weights) = ((threads > 0).then_some(threads), share_weights);
     // SAFETY: the crate's contract.
     unsafe {
         hand_over(program, || {

@@ -72,7 +72,9 @@ int main(int argc, char **argv) {
     tracelo_program *program;
     fails(tracelo_load(argv[0], 0, &program), "Syntax", "not a compiled program");
     fails(tracelo_load(NULL, 0, &program), "InvalidArgument", "the path is NULL");
-    assert(!program && !tracelo_load(argv[1], 2, &program));
+    assert(!program && !tracelo_load_shared(argv[1], 2, &program) && tracelo_entry_count(program) > 0);
+    tracelo_free(program);
+    assert(!tracelo_load(argv[1], 2, &program));
     inspect(program);
     bad_inputs(program);
     callbacks(program);

@@ -110,10 +110,7 @@ impl HostFunction {
 impl Parts {
     fn run(&self, env: &Environment, operands: &[HostView], results: &mut [HostOutput]) -> Result<()> {
         let run = || (self.run)(env, operands, results);
-        let outer = IS_IN_CALLBACK.replace(true);
-        let outcome = guarded(ErrorKind::Callback, format_args!("the callback {:?}", self.name), run);
-        IS_IN_CALLBACK.set(outer);
-        outcome?;
+        as_callback(format_args!("the callback {:?}", self.name), run)?;
         let Some(missing) = results.iter().find(|result| !result.is_written) else { return Ok(()) };
         Err(type_error!(
             "result {} of the callback should be {}, but is missing",
@@ -125,6 +122,14 @@ impl Parts {
 
 thread_local! {
     static IS_IN_CALLBACK: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
+}
+
+/// Runs a user's code for a running program. A panic in it becomes an error.
+pub(crate) fn as_callback<T>(what: fmt::Arguments, code: impl FnOnce() -> Result<T>) -> Result<T> {
+    let outer = IS_IN_CALLBACK.replace(true);
+    let outcome = guarded(ErrorKind::Callback, what, code);
+    IS_IN_CALLBACK.set(outer);
+    outcome
 }
 
 pub(crate) fn is_in_callback() -> bool {

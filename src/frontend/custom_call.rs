@@ -3,7 +3,7 @@
 use super::Array;
 use super::trace::untraced;
 use crate::DType;
-use crate::error::guarded;
+use crate::channels::as_callback;
 use crate::interpret::Datum;
 use crate::interpret::custom_call::register;
 use crate::ir::*;
@@ -49,7 +49,7 @@ where
         require!(!has_tuples, failed(ErrorKind::Unsupported, "takes or returns a tuple".into()));
         let arrays = operands.iter().filter(|operand| matches!(operand, Datum::Tensor(_)));
         let operands = arrays.map(|operand| Array::from_tensor(operand.tensor().clone())).collect();
-        let results = guarded(ErrorKind::Callback, format_args!("custom call {:?}", call.target), || {
+        let results = as_callback(format_args!("custom call {:?}", call.target), || {
             untraced(|| handler(&CustomCallContext { call, operands })).map_err(|error| {
                 failed(ErrorKind::InvalidArgument, format!("failed: {error}")).caused_by(error)
             })

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use tracelo_runtime::program::choose;
 
-use super::callback::Dispatched;
+use super::callback::{Dispatched, forget_failure};
 use super::queue::Lane;
 use super::{Array, zeros};
 use crate::Module;
@@ -76,10 +76,10 @@ impl Executable {
     /// written. If the file has it for several shapes, each call takes the one that fits. Saved callbacks are restored,
     /// unless the options have others for their channels.
     ///
-    /// The file holds machine code, so it must be one that you would trust as a library. Its weights are mapped, so
-    /// while it is loaded it may be replaced, but not written to.
+    /// The file holds machine code, so it must be one that you would trust as a library. Once it is loaded, nothing
+    /// that happens to the file affects the program, unless the options ask to [share its weights](CompileOptions::share_weights).
     pub fn load(path: impl AsRef<Path>, options: &CompileOptions) -> Result<Self> {
-        Self::loaded(|threads| File::open(path.as_ref(), threads), options)
+        Self::loaded(|threads| File::open(path.as_ref(), threads, options.share_weights), options)
     }
 
     /// [`Self::load`] for a file in memory, which is copied.
@@ -148,7 +148,7 @@ impl Executable {
 
     /// Runs the function.
     pub fn call(&self, inputs: Vec<Array>) -> Result<Vec<Array>> {
-        self.call_with(inputs, &[])
+        self.call_with(inputs, &[]).map_err(forget_failure)
     }
 
     /// [`Self::call`] for a function whose callbacks are [slots](crate::runtime::with_slots) for `closures`.
@@ -174,12 +174,11 @@ impl Executable {
             && Lane::Compiled.is_idle()
             && inputs.iter().flat_map(Storage::as_placed).all(Placed::is_ready);
         let (own, closures, duration) = (Arc::clone(&code), closures.to_vec(), last_duration.clone());
-        let effects = code.has_effects.then(Dispatched::now);
         let job = move || {
             let started = Instant::now();
             let outcome = own.run(inputs, &closures, ticket);
             duration.store(started.elapsed().as_nanos() as u64, Relaxed);
-            outcome.inspect_err(|error| effects.iter().for_each(|effects| effects.fail(error)))
+            outcome
         };
         if runs_now {
             return job().map(|results| self.results(results));

@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 
 use parking_lot::RwLock;
 
+use super::callback::forget_failure;
 use super::executable::Executable;
 use super::freeze::{varying_leaves, with_varying_leaves};
 use super::fuser::{note_call, noting_calls};
@@ -122,7 +123,7 @@ impl<In: Tree, Out: Tree, F: Fn(In) -> Out> Jit<F, In, Out> {
     #[track_caller]
     pub fn call(&self, argument: In) -> Result<Out> {
         let location = Location::caller();
-        let trace = self.traced(&argument)?;
+        let trace = self.traced(&argument).map_err(forget_failure)?;
         if is_tracing() {
             return trace.call_traced(location, argument);
         }

@@ -1,5 +1,5 @@
 //! Work that runs after its call has returned. Each calling thread has a thread for each lane, which runs its jobs in order
-//! and ends after it.
+//! and ends after it. Barriers and the exit of the process wait for every job.
 
 use std::cell::RefCell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -8,8 +8,10 @@ use std::sync::mpsc::{Sender, channel};
 use parking_lot::Condvar;
 
 use super::Array;
+use super::callback::Dispatched;
 use crate::common::*;
 use crate::runtime::device::{Placed, Sharding, Storage};
+use crate::system::PerProcess;
 use crate::tensor::TensorType;
 
 /// Host code and compiled code overlap, as loading a batch should with training on the last.
@@ -19,7 +21,7 @@ pub(super) enum Lane {
     Compiled,
 }
 
-type Job = Box<dyn FnOnce() + Send>;
+type Job = (Dispatched, Box<dyn FnOnce(&Dispatched) + Send>);
 
 struct Queue {
     jobs: Sender<Job>,
@@ -28,18 +30,19 @@ struct Queue {
 }
 
 thread_local! {
-    static QUEUES: RefCell<[Option<Queue>; 2]> = const { RefCell::new([None, None]) };
+    static QUEUES: PerProcess<RefCell<[Option<Queue>; 2]>> = const { PerProcess::new() };
 }
 
 impl Lane {
-    pub fn enqueue(self, job: impl FnOnce() + Send + 'static) -> Result<()> {
-        QUEUES.with_borrow_mut(|queues| {
+    pub fn enqueue(self, job: impl FnOnce(&Dispatched) + Send + 'static) -> Result<()> {
+        QUEUES.with(|queues| {
+            let mut queues = queues.borrow_mut();
             let queue = match &mut queues[self as usize] {
                 Some(queue) => queue,
                 none => none.insert(self.start()?),
             };
             *queue.open.0.lock() += 1;
-            queue.jobs.send(Box::new(job)).map_err(|_| ended())
+            queue.jobs.send((Dispatched::queued(), Box::new(job))).map_err(|_| ended())
         })
     }
 
@@ -51,10 +54,11 @@ impl Lane {
     ) -> Result<Vec<Array>> {
         let (arrays, promises): (Vec<_>, Vec<_>) =
             results.iter().map(|it| Placed::pending(it.0.clone(), it.1.as_ref())).unzip();
-        self.enqueue(move || {
+        self.enqueue(move |dispatched| {
             let outcome =
                 catch_unwind(AssertUnwindSafe(job)).unwrap_or_else(|_| Err(internal!("a call panicked")));
-            let mut results = outcome.map(Vec::into_iter);
+            // Reading a result makes the failure a seen one, so it is noted before any result is ready.
+            let mut results = outcome.inspect_err(|error| dispatched.fail(error)).map(Vec::into_iter);
             for promise in promises {
                 promise.keep(
                     results
@@ -86,9 +90,9 @@ impl Lane {
         let ((sender, jobs), open) = (channel::<Job>(), Arc::<(Mutex<usize>, Condvar)>::default());
         let counted = open.clone();
         let serve = move || {
-            for job in jobs {
+            for (dispatched, job) in jobs {
                 // A job reports its own failures. What is left to catch here is a panic in a user's `Drop`.
-                drop(catch_unwind(AssertUnwindSafe(job)));
+                drop(catch_unwind(AssertUnwindSafe(|| dispatched.serve(job))));
                 *counted.0.lock() -= 1;
                 counted.1.notify_all();
             }

@@ -36,6 +36,8 @@ pub struct CompileOptions {
     pub deletes_donated: bool,
     /// Gives a module whose mesh names no devices those of [`Client::world`](crate::sharding::Client::world).
     pub across_processes: bool,
+    /// Makes [`Executable::load`](crate::Executable::load) map its file: see [`tracelo_runtime::LoadOptions::share_weights`].
+    pub share_weights: bool,
     pub(crate) instructions: InstructionSet,
     pub(crate) thresholds: Thresholds,
     pub(crate) start: Start,
@@ -54,6 +56,7 @@ impl Default for CompileOptions {
             asynchronous: false,
             deletes_donated: false,
             across_processes: false,
+            share_weights: false,
             debug_nans: *DEBUG_NANS,
             instructions: InstructionSet::host(),
             thresholds: Thresholds::divided_by(1),

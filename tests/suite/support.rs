@@ -112,3 +112,17 @@ pub fn says<T>(outcome: Result<T, Error>, words: &[&str]) -> Error {
     words.iter().for_each(|word| assert!(error.to_string().contains(word), "{word:?} is not in: {error}"));
     error
 }
+
+/// Runs `body` in a process of its own, by running the calling test again. The parent gets its output.
+pub fn in_child(variables: &[(&str, &str)], body: impl FnOnce()) -> Option<String> {
+    if std::env::var_os("TRACELO_TEST_CHILD").is_some() {
+        body();
+        return None;
+    }
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    command.args([std::thread::current().name().unwrap(), "--exact", "--test-threads=1"]);
+    let output = command.env("TRACELO_TEST_CHILD", "1").envs(variables.iter().copied()).output().unwrap();
+    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    assert!(output.status.success() && text.contains("1 passed"), "{text}");
+    Some(text)
+}

@@ -37,6 +37,8 @@ struct Details {
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
     thread: Option<usize>,
     others: Vec<Error>,
+    /// An error shares this with all that are made by amending it.
+    identity: Arc<()>,
 }
 
 /// The cause of an [`Error`].
@@ -99,14 +101,22 @@ pub trait ErrorDetails {
     fn within(self, context: &str) -> Self;
     fn in_thread(self, thread: usize) -> Self;
     fn with_others(self, others: Vec<Error>) -> Self;
-    /// Whether the two are clones of one error.
+    /// Whether the two are one error, which may have been amended on its way.
     fn is(&self, other: &Self) -> bool;
 }
 
 impl ErrorDetails for Error {
     fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         let (message, location) = (message.into(), Location::Unknown);
-        Self(Arc::new(Details { kind, message, location, source: None, thread: None, others: Vec::new() }))
+        Self(Arc::new(Details {
+            kind,
+            message,
+            location,
+            source: None,
+            thread: None,
+            others: Vec::new(),
+            identity: Arc::new(()),
+        }))
     }
 
     fn at(mut self, location: &Location) -> Self {
@@ -141,7 +151,7 @@ impl ErrorDetails for Error {
     }
 
     fn is(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
+        Arc::ptr_eq(&self.0.identity, &other.0.identity)
     }
 }
 

@@ -9,7 +9,7 @@ use crate::common::*;
 /// Lists what a compiled program holds: its entry points, the CPUs that each runs on, and what each needs from the
 /// host. This loads no code, so the file may be for any CPU, and from anyone.
 pub fn describe(path: impl AsRef<Path>) -> Result<String> {
-    let (file, index) = File::open(path.as_ref(), rayon::current_num_threads())?;
+    let (file, index) = File::open(path.as_ref(), rayon::current_num_threads(), false)?;
     let mut text = format!("compiled program, format version {VERSION}, {} bytes\n", file.size());
     for entry in &index.entries {
         let _ = writeln!(text, "{}", entry.signature());

@@ -2,6 +2,7 @@
 
 use std::io::Read;
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use memmap2::Mmap;
@@ -13,7 +14,7 @@ use crate::error::io_error;
 use crate::execute::team;
 use crate::tensor::{Buffer, DType, Lent, Tensor, TensorType};
 
-/// What a thread sums at a time.
+/// What a thread reads or sums at a time.
 const CHUNK_BYTES: usize = 2 << 20;
 
 /// A file whose checksum holds.
@@ -38,21 +39,29 @@ pub fn is_compiled(start: &[u8]) -> bool {
 }
 
 impl File {
-    /// So many threads check it.
-    pub fn open(path: &Path, threads: usize) -> Result<(Self, Index)> {
+    /// `threads` is how many threads read it and verify the checksum. Unless it `is_mapped`, it is read into memory of
+    /// our own, which nothing that later happens to the file can change.
+    pub fn open(path: &Path, threads: usize, is_mapped: bool) -> Result<(Self, Index)> {
         let (name, failed) = (path.display().to_string(), |error| io_error("read", path, error));
         let mut file = std::fs::File::open(path).map_err(failed)?;
-        if !file.metadata().map_err(failed)?.is_file() {
-            // A pipe cannot be mapped.
+        let metadata = file.metadata().map_err(failed)?;
+        let contents = if !metadata.is_file() {
+            // A pipe has no length, and cannot be mapped.
             let mut bytes = Vec::new();
             file.read_to_end(&mut bytes).map_err(failed)?;
             return Self::copy_of(&name, &bytes, threads);
-        }
-        // SAFETY: as with a shared library, the file must not be written while it is loaded; `Program::load` says so.
-        let mapping = unsafe { Mmap::map(&file) }.map_err(failed)?;
-        #[cfg(target_os = "linux")]
-        let _ = mapping.advise(memmap2::Advice::HugePage);
-        Self { name: name.into(), contents: Contents::Mapped(mapping).into() }.checked(threads)
+        } else if is_mapped {
+            // SAFETY: as with a shared library, whoever asks for a mapping promises not to write the file while it is loaded.
+            let mapping = unsafe { Mmap::map(&file) }.map_err(failed)?;
+            #[cfg(target_os = "linux")]
+            let _ = mapping.advise(memmap2::Advice::HugePage);
+            Contents::Mapped(mapping)
+        } else {
+            let mut copy = Buffer::snug(metadata.len() as usize)?;
+            read_all(&file, copy.bytes_mut(), threads).map_err(failed)?;
+            Contents::Copied(copy)
+        };
+        Self { name: name.into(), contents: contents.into() }.checked(threads)
     }
 
     pub fn copy_of(name: &str, bytes: &[u8], threads: usize) -> Result<(Self, Index)> {
@@ -106,6 +115,16 @@ impl File {
         let failed = |reason: String| malformed!("cannot decode {}: {}", self.name, reason.escape_debug());
         minicbor_serde::from_slice(bytes).map_err(|error| failed(error.to_string()))
     }
+}
+
+fn read_all(file: &std::fs::File, bytes: &mut [u8], threads: usize) -> std::io::Result<()> {
+    let (chunks, outcome) = (bytes.chunks_mut(CHUNK_BYTES).map(Mutex::new).collect_vec(), Mutex::new(Ok(())));
+    team::run(threads.min(chunks.len()).max(1), chunks.len(), &|_, number| {
+        if let Err(error) = file.read_exact_at(&mut chunks[number].lock(), (number * CHUNK_BYTES) as u64) {
+            *outcome.lock() = Err(error);
+        }
+    });
+    outcome.into_inner()
 }
 
 impl Contents {

@@ -28,6 +28,9 @@ pub struct Program {
 pub struct LoadOptions {
     /// The most threads that a call may use. The default is one for each thread of rayon's pool, and so for each core.
     pub threads: Option<usize>,
+    /// Maps the file instead of reading it, so that the processes that load it share its weights. As with a shared library,
+    /// the file may then be replaced, but writing to it changes the program's results or ends the process.
+    pub share_weights: bool,
 }
 
 /// How many threads there are to compute on, if at most so many are wanted.
@@ -40,10 +43,10 @@ pub fn usable_threads(wanted: Option<usize>) -> usize {
 }
 
 impl Program {
-    /// Maps a file, checks it, and takes the best code in it that this CPU can run.
+    /// Reads a file, checks it, and takes the best code in it that this CPU can run.
     ///
     /// The file holds machine code, so it must be one that you would trust as a library: the checksum finds damage, not
-    /// forgery. Its weights are used where they lie, so while it is loaded it may be replaced, but not written to.
+    /// forgery. Once it is loaded, nothing that happens to the file affects the program.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         Self::load_with(path, &LoadOptions::default())
     }
@@ -51,7 +54,7 @@ impl Program {
     /// [`Self::load`] with options.
     pub fn load_with(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
         let threads = usable_threads(options.threads);
-        Self::new(File::open(path.as_ref(), threads)?, threads)
+        Self::new(File::open(path.as_ref(), threads, options.share_weights)?, threads)
     }
 
     /// [`Self::load`] for a file in memory, which is copied.

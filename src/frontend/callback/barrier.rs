@@ -1,42 +1,82 @@
-//! Waiting for effects, and the failures of those that had no `Result` to carry them.
+//! Waiting for work that has been dispatched, and the failures of work that had no `Result` to carry them.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
+use std::io::Write;
+use std::sync::Once;
 use std::thread::{ThreadId, current};
 
 use parking_lot::Condvar;
 
+use crate::channels::is_in_callback;
 use crate::common::*;
 use crate::frontend::queue::Lane;
+use crate::system::PerProcess;
 
 /// A program that never asks must not pile failures up: so many for each thread, and in all.
 const MOST_REMEMBERED: [usize; 2] = [64, 4096];
 
-static UNSEEN: Mutex<VecDeque<(ThreadId, Error)>> = Mutex::new(VecDeque::new());
+static UNSEEN: PerProcess<Mutex<VecDeque<(ThreadId, Error)>>> = PerProcess::new();
+static RUNNING: PerProcess<(Mutex<Running>, Condvar)> = PerProcess::new();
 
-/// The number of the next call with effects, and those of the unfinished ones.
-static RUNNING: Mutex<(u64, Vec<u64>)> = Mutex::new((0, Vec::new()));
-static FINISHED: Condvar = Condvar::new();
+#[derive(Default)]
+struct Running {
+    next_number: u64,
+    unfinished: Vec<Work>,
+}
 
-/// Returns once every callback that this thread has dispatched is finished, with the oldest of their failures that
-/// nobody has seen yet.
+#[derive(Clone, Copy, PartialEq)]
+struct Work {
+    /// This counts up. Work that other work dispatches has that one's number, so whoever waits for one waits for both.
+    number: u64,
+    /// Whether its call has returned before it has run.
+    is_queued: bool,
+}
+
+thread_local! {
+    /// This is the number of the queued work that this thread is running.
+    static SERVING: Cell<Option<u64>> = const { Cell::new(None) };
+}
+
+/// Whether this thread is running a callback or a colocated function, which cannot wait for itself.
+fn is_in_host_code() -> bool {
+    is_in_callback() || SERVING.get().is_some()
+}
+
+/// Returns once all that any thread has dispatched before this call is finished: callbacks,
+/// [asynchronous](crate::Jit::asynchronous) calls and [colocated](crate::colocated) ones. It gives the oldest of their
+/// failures that nobody has seen yet, and the next call gives the next.
 ///
-/// A failure is unseen if its callback ran outside `jit` or in an [asynchronous](crate::Jit::asynchronous) call, and no
-/// result of it has been read or checked.
+/// A failure is unseen if its call did not return it, and no result of that call has been read or checked. Those that are
+/// still unseen when the process exits are printed to standard error.
+///
+/// Inside a callback or a colocated function, it covers only what that thread has dispatched.
 pub fn effects_barrier() -> Result<()> {
-    Lane::Compiled.drain_to(0);
+    if !is_in_host_code() {
+        return global_effects_barrier();
+    }
+    [Lane::Colocated, Lane::Compiled].into_iter().for_each(|lane| lane.drain_to(0));
     let own = current().id();
     oldest_unseen(|thread| thread == own)
 }
 
-/// [`effects_barrier`] for the callbacks that any thread has dispatched before this call. Inside a callback it is an error,
-/// since it would wait for that one.
+/// [`effects_barrier`] for code that must not cover less than all threads: inside a callback or a colocated function, it is
+/// an error.
 pub fn global_effects_barrier() -> Result<()> {
-    require!(!crate::channels::is_in_callback(), invalid!("a callback cannot wait for all callbacks"));
-    let mut running = RUNNING.lock();
-    let first_later = running.0;
-    FINISHED.wait_while(&mut running, |running| running.1.iter().any(|&number| number < first_later));
-    drop(running);
+    require!(
+        !is_in_host_code(),
+        invalid!("a callback cannot wait for all callbacks, nor can a colocated function")
+    );
+    wait_for_earlier(|_| true);
     oldest_unseen(|_| true)
+}
+
+fn wait_for_earlier(is_awaited: impl Fn(&Work) -> bool) {
+    let (mut running, finished) = (RUNNING.0.lock(), &RUNNING.1);
+    let first_later = running.next_number;
+    finished.wait_while(&mut running, |it| {
+        it.unfinished.iter().any(|work| work.number < first_later && is_awaited(work))
+    });
 }
 
 fn oldest_unseen(is_wanted: impl Fn(ThreadId) -> bool) -> Result<()> {
@@ -45,24 +85,69 @@ fn oldest_unseen(is_wanted: impl Fn(ThreadId) -> bool) -> Result<()> {
     found.and_then(|position| unseen.remove(position)).map_or(Ok(()), |entry| Err(entry.1))
 }
 
-/// A call with effects, from its dispatch to its end.
+/// Has the process finish its queued work when it exits, and report the failures that nobody has seen.
+fn arrange_for_exit() {
+    extern "C" fn finish() {
+        // Code that ends the process from inside some work would wait for itself.
+        if !is_in_host_code() {
+            wait_for_earlier(|work| work.is_queued);
+        }
+        while let Err(error) = oldest_unseen(|_| true) {
+            let _ =
+                writeln!(std::io::stderr(), "tracelo: a call failed, and nothing read its error: {error}");
+        }
+    }
+    struct Finish;
+    impl Drop for Finish {
+        fn drop(&mut self) {
+            finish()
+        }
+    }
+    thread_local! {
+        static AT_END_OF_MAIN: Finish = const { Finish };
+    }
+    static HOOK: Once = Once::new();
+    HOOK.call_once(|| _ = shutdown_hooks::add_shutdown_hook(finish));
+    // Hooks that are added later run sooner, and some of them take down MPI or a library that the work still needs. The main
+    // thread's own values are dropped before any hook runs.
+    if current().name() == Some("main") {
+        let _ = AT_END_OF_MAIN.try_with(|_| ());
+    }
+}
+
+/// A call that barriers wait for, from its dispatch to its end.
 pub(in crate::frontend) struct Dispatched {
-    number: u64,
+    work: Work,
     thread: ThreadId,
 }
 
 impl Dispatched {
-    pub fn now() -> Self {
-        let (next, open) = &mut *RUNNING.lock();
-        open.push(*next);
-        *next += 1;
-        Self { number: *next - 1, thread: current().id() }
+    fn new(is_queued: bool) -> Self {
+        let running = &mut *RUNNING.0.lock();
+        // A callback may run on a device's thread, which does not know the number of its call.
+        let oldest = || running.unfinished.iter().map(|work| work.number).min().filter(|_| is_in_callback());
+        let work = Work { number: SERVING.get().or_else(oldest).unwrap_or(running.next_number), is_queued };
+        running.next_number += 1;
+        running.unfinished.push(work);
+        Self { work, thread: current().id() }
     }
 
-    /// For a call that runs at once, which the thread's earlier effects precede.
+    /// For a call with effects that runs at once, which the thread's earlier effects precede.
     pub fn in_order() -> Self {
         Lane::Compiled.drain_to(0);
-        Self::now()
+        Self::new(false)
+    }
+
+    /// For a call that another thread is going to [serve](Self::serve).
+    pub fn queued() -> Self {
+        arrange_for_exit();
+        Self::new(true)
+    }
+
+    pub fn serve(self, job: impl FnOnce(&Self)) {
+        SERVING.set(Some(self.work.number));
+        scopeguard::defer!(SERVING.set(None));
+        job(&self)
     }
 
     pub fn fail(&self, error: &Error) {
@@ -72,18 +157,22 @@ impl Dispatched {
 
 impl Drop for Dispatched {
     fn drop(&mut self) {
-        RUNNING.lock().1.retain(|&number| number != self.number);
-        FINISHED.notify_all();
+        let unfinished = &mut RUNNING.0.lock().unfinished;
+        unfinished.iter().position(|work| *work == self.work).map(|own| unfinished.swap_remove(own));
+        RUNNING.1.notify_all();
     }
 }
 
 pub(in crate::frontend) fn remember_failure(error: &Error) {
+    arrange_for_exit();
     remember(current().id(), error);
 }
 
 fn remember(thread: ThreadId, error: &Error) {
     let mut unseen = UNSEEN.lock();
-    if unseen.iter().filter(|entry| entry.0 == thread).count() < MOST_REMEMBERED[0] {
+    // The calls that depend on a failed one fail with its error, which is reported once.
+    let is_new = !unseen.iter().any(|entry| entry.1.is(error));
+    if is_new && unseen.iter().filter(|entry| entry.0 == thread).count() < MOST_REMEMBERED[0] {
         unseen.push_back((thread, error.clone()));
     }
     let oldest = (unseen.len() > MOST_REMEMBERED[1]).then(|| unseen.pop_front());

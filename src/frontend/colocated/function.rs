@@ -6,6 +6,7 @@ use super::processes::Spread;
 use super::spec::{check, placeholders, specs};
 use crate::error::guarded;
 use crate::frontend::array::Repr;
+use crate::frontend::callback::forget_failure;
 use crate::frontend::queue::{Lane, ended};
 use crate::frontend::tree::{Signature, with_leaves};
 use crate::host::HostResult;
@@ -134,11 +135,12 @@ impl<In: Tree + Send + Sync + 'static, Out: Tree + Send + Sync + 'static> Coloca
         Ok(Self { in_specs, ..self.without("input specs", self.in_specs.is_some())? })
     }
 
-    /// Runs the code. An `Err` or a panic in it comes out here if the call waits, and else from its results.
+    /// Runs the code. An `Err` or a panic in it comes out here if the call waits, and else from its results or from
+    /// [`effects_barrier`](crate::host::effects_barrier).
     ///
     /// A call waits if it has to learn the specs of its results, or if they hold no array that could carry an error.
     pub fn call(&self, argument: In) -> Result<Out> {
-        self.start(argument).map_err(|error| error.at(&self.location))
+        self.start(argument).map_err(|error| forget_failure(error.at(&self.location)))
     }
 
     fn start(&self, argument: In) -> Result<Out> {
@@ -175,7 +177,7 @@ impl<In: Tree + Send + Sync + 'static, Out: Tree + Send + Sync + 'static> Coloca
             return Ok(with_leaves(&*expected, Ok(results)));
         }
         let (sender, receiver) = mpsc::channel();
-        Lane::Colocated.enqueue(move || drop(sender.send(job())))?;
+        Lane::Colocated.enqueue(move |_| drop(sender.send(job())))?;
         let results = receiver.recv().map_err(|_| ended())??;
         known().get_or_insert(placeholders(&results)?.into());
         Ok(results)

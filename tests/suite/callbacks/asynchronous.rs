@@ -29,30 +29,34 @@ fn a_call_returns_before_its_results_are_ready() {
 
 #[test]
 fn calls_keep_their_order_among_themselves_and_with_those_that_wait() {
-    let log = Log::default();
-    let note = |x: Array| log.callback().ordered().io(&(), &x);
-    let (later, now) = (jit(note).asynchronous(), jit(note));
-    for step in 0..100 {
-        if step % 40 == 39 { &now } else { &later }.call(step.into()).unwrap();
-    }
-    effects_barrier().unwrap();
-    assert_eq!(log.take(), floats(arange(0..100).astype(DType::F32)));
+    in_child(&[], || {
+        let log = Log::default();
+        let note = |x: Array| log.callback().ordered().io(&(), &x);
+        let (later, now) = (jit(note).asynchronous(), jit(note));
+        for step in 0..100 {
+            if step % 40 == 39 { &now } else { &later }.call(step.into()).unwrap();
+        }
+        effects_barrier().unwrap();
+        assert_eq!(log.take(), floats(arange(0..100).astype(DType::F32)));
+    });
 }
 
 #[test]
 fn a_failure_comes_out_of_its_results_or_else_the_barrier() {
-    let fail = Callback::new(|_: &Array| -> HostResult<Array> { Err(DiskFull(3).into()) });
-    let f = jit(|x: Array| fail.io(&x, &x)).asynchronous();
-    let dependent = jit(|x: Array| x + 1).asynchronous().call(f.call(1.into()).unwrap());
-    let error = dependent.and_then(|it| it.block_until_ready().map(drop)).unwrap_err();
-    assert_eq!(cause(&error), Some(&DiskFull(3)));
-    effects_barrier().unwrap();
-    drop(f.call(1.into()).unwrap());
-    assert_eq!(cause(&effects_barrier().unwrap_err()), Some(&DiskFull(3)));
+    in_child(&[], || {
+        let fail = Callback::new(|_: &Array| -> HostResult<Array> { Err(DiskFull(3).into()) });
+        let f = jit(|x: Array| fail.io(&x, &x)).asynchronous();
+        let dependent = jit(|x: Array| x + 1).asynchronous().call(f.call(1.into()).unwrap());
+        let error = dependent.and_then(|it| it.block_until_ready().map(drop)).unwrap_err();
+        assert_eq!(cause(&error), Some(&DiskFull(3)));
+        effects_barrier().unwrap();
+        drop(f.call(1.into()).unwrap());
+        assert_eq!(cause(&effects_barrier().unwrap_err()), Some(&DiskFull(3)));
+    });
 }
 
 #[test]
-fn the_global_barrier_covers_every_thread() {
+fn the_barrier_covers_every_thread() {
     in_child(&[], || {
         let (log, started) = (Log::default(), Arc::new(Barrier::new(2)));
         let (record, own) = (log.recorder(), started.clone());
@@ -60,13 +64,14 @@ fn the_global_barrier_covers_every_thread() {
             own.wait();
             std::thread::sleep(Duration::from_millis(100));
             says(global_effects_barrier(), &["a callback cannot wait"]);
+            effects_barrier()?;
             record(x)?;
             Err(DiskFull(5).into())
         });
         std::thread::spawn(move || jit(|x: Array| slow.io(&(), &x)).asynchronous().call(4.into()));
         started.wait();
-        effects_barrier().unwrap();
-        assert_eq!(cause(&global_effects_barrier().unwrap_err()), Some(&DiskFull(5)));
+        assert_eq!(cause(&effects_barrier().unwrap_err()), Some(&DiskFull(5)));
+        global_effects_barrier().unwrap();
         assert_eq!(log.take(), [4.]);
     });
 }

@@ -218,30 +218,34 @@ fn the_hidden_token_does_not_shift_donations() {
 
 #[test]
 fn the_barrier_reports_what_nobody_has_seen() {
-    let log = Log::default();
-    jit(|x: Array| log.callback().io(&(), &x)).call(1.into()).unwrap();
-    effects_barrier().unwrap();
-    assert_eq!(log.take(), [1.]);
+    in_child(&[], || {
+        let log = Log::default();
+        jit(|x: Array| log.callback().io(&(), &x)).call(1.into()).unwrap();
+        effects_barrier().unwrap();
+        assert_eq!(log.take(), [1.]);
 
-    let x = Array::from(1);
-    debug_callback(|_| Err(DiskFull(1).into()), &x);
-    drop(io_callback(|_| Err(DiskFull(2).into()), &x, &x));
-    assert!(io_callback(|_| Err(DiskFull(3).into()), &x, &x).check().is_err());
-    for disk in [1, 2] {
-        assert_eq!(cause(&effects_barrier().unwrap_err()), Some(&DiskFull(disk)));
-    }
-    effects_barrier().unwrap();
+        let x = Array::from(1);
+        debug_callback(|_| Err(DiskFull(1).into()), &x);
+        drop(io_callback(|_| Err(DiskFull(2).into()), &x, &x));
+        assert!(io_callback(|_| Err(DiskFull(3).into()), &x, &x).check().is_err());
+        for disk in [1, 2] {
+            assert_eq!(cause(&effects_barrier().unwrap_err()), Some(&DiskFull(disk)));
+        }
+        effects_barrier().unwrap();
+    });
 }
 
 #[test]
 fn print_checks_its_format_when_traced() {
-    for (format, words) in
-        [("{} {}", "needs argument 1"), ("x", "never uses"), ("{", "lone brace"), ("{x}", "\"x\"")]
-    {
-        says(jit(|x: Array| debug_print(format, &x)).trace(&1.into()), &[words, file!()]);
-        debug_print(format, &Array::from(1));
-        says(effects_barrier(), &[words]);
-    }
+    in_child(&[], || {
+        for (format, words) in
+            [("{} {}", "needs argument 1"), ("x", "never uses"), ("{", "lone brace"), ("{x}", "\"x\"")]
+        {
+            says(jit(|x: Array| debug_print(format, &x)).trace(&1.into()), &[words, file!()]);
+            debug_print(format, &Array::from(1));
+            says(effects_barrier(), &[words]);
+        }
+    });
 }
 
 #[test]

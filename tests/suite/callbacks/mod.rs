@@ -15,7 +15,7 @@ use tracelo::Error;
 use tracelo::host::HostResult;
 use tracelo::prelude::*;
 
-use crate::support::says;
+use crate::support::{in_child, says};
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error("disk {0} is full")]
@@ -61,18 +61,4 @@ fn watched(test: impl FnOnce() + Send + 'static) {
     });
     assert_ne!(wait.recv_timeout(Duration::from_secs(100)), Err(mpsc::RecvTimeoutError::Timeout), "it hangs");
     thread.join().unwrap();
-}
-
-/// Runs `body` in a process of its own, by running the calling test again. The parent gets its output.
-fn in_child(variables: &[(&str, &str)], body: impl FnOnce()) -> Option<String> {
-    if std::env::var_os("TRACELO_TEST_CHILD").is_some() {
-        body();
-        return None;
-    }
-    let mut command = std::process::Command::new(std::env::current_exe().unwrap());
-    command.args([std::thread::current().name().unwrap(), "--exact", "--test-threads=1"]);
-    let output = command.env("TRACELO_TEST_CHILD", "1").envs(variables.iter().copied()).output().unwrap();
-    let text = String::from_utf8_lossy(&output.stdout).into_owned();
-    assert!(output.status.success() && text.contains("1 passed"), "{text}");
-    Some(text)
 }

@@ -5,6 +5,7 @@ use std::sync::{Arc, Barrier, Mutex};
 use tracelo::sharding::{axis_index, psum};
 
 use super::*;
+use crate::support::in_child;
 
 #[test]
 fn outside_shard_map_a_callback_runs_once_on_whole_arrays() {
@@ -57,20 +58,22 @@ fn inside_shard_map_each_device_calls_in_order() {
 
 #[test]
 fn ordered_callbacks_keep_their_order_across_sets_of_devices() {
-    let seen = Arc::new(Mutex::new(Vec::new()));
-    let sink = seen.clone();
-    let note = Callback::new(move |x: &Array| {
-        sink.lock().unwrap().push(values(x)[0]);
-        Ok(())
-    })
-    .ordered();
-    let (f, all) = (jit(|x: Array| note.io(&(), &x)).asynchronous(), devices(4));
-    for step in 0..20 {
-        let mesh = line([&all[..2], &all[2..], &all][step % 3]);
-        f.call(put(&(counting(&[4]) + step), &mesh, spec!["x"])).unwrap();
-    }
-    tracelo::host::effects_barrier().unwrap();
-    assert_eq!(*seen.lock().unwrap(), values(&counting(&[20])));
+    in_child(&[], || {
+        let seen = Arc::new(Mutex::new(Vec::new()));
+        let sink = seen.clone();
+        let note = Callback::new(move |x: &Array| {
+            sink.lock().unwrap().push(values(x)[0]);
+            Ok(())
+        })
+        .ordered();
+        let (f, all) = (jit(|x: Array| note.io(&(), &x)).asynchronous(), devices(4));
+        for step in 0..20 {
+            let mesh = line([&all[..2], &all[2..], &all][step % 3]);
+            f.call(put(&(counting(&[4]) + step), &mesh, spec!["x"])).unwrap();
+        }
+        tracelo::host::effects_barrier().unwrap();
+        assert_eq!(*seen.lock().unwrap(), values(&counting(&[20])));
+    });
 }
 
 #[test]
