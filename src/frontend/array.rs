@@ -3,6 +3,7 @@
 use super::callback::forget_failure;
 use super::trace::abandon;
 use crate::ir::*;
+use crate::passes::AxisSet;
 use crate::runtime::device::{Placed, Sharding, Storage};
 
 /// An immutable n-dimensional array. Clones are cheap and share their memory.
@@ -40,6 +41,8 @@ pub(super) struct Tracer {
     pub value: Value,
     pub ty: TensorType,
     pub origin: Location,
+    /// The mesh axes along which it is each device's own, inside a `shard_map`.
+    pub varying: AxisSet,
 }
 
 impl Tracer {
@@ -47,7 +50,8 @@ impl Tracer {
     const NO_TRACE: u64 = u64::MAX;
 
     pub fn placeholder(ty: TensorType, origin: Location) -> Self {
-        Self { trace: Self::NO_TRACE, value: Builder::default().param(ty.clone()), ty, origin }
+        let value = Builder::default().param(ty.clone());
+        Self { trace: Self::NO_TRACE, value, ty, origin, varying: AxisSet::default() }
     }
 
     pub fn escaped(&self) -> Error {

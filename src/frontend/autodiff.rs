@@ -3,11 +3,12 @@
 //! A function is differentiated in all the float and complex leaves of its argument; to hold an array fixed,
 //! capture it. The derivatives of integer leaves are zeros.
 
+use super::sharding::varying::{boundary, first_wider, note_derivative_across_devices, varying_along};
 use super::trace::{Closure, build, lift, lift_at, trace_call};
 use super::tree::{copy, filled, same_types, with_leaves, with_results};
 use super::{Array, Tree};
 use crate::ir::*;
-use crate::passes::transform::{self, Linearized, Mode, is_inexact, normalize, or_zeros};
+use crate::passes::transform::{self, Boundary, Linearized, Mode, is_inexact, normalize, or_zeros};
 
 /// `f(primals)` and its derivative in the direction `tangents`: forward mode.
 ///
@@ -32,7 +33,7 @@ pub fn jvp<In: Tree, Out: Tree>(f: impl FnOnce(&In) -> Out, primals: &In, tangen
 /// The results, then their tangents.
 pub(super) fn push_forward(closure: &Closure, primals: &[Array], tangents: &[Array]) -> Result<Vec<Array>> {
     let body = normalize(&closure.body)?;
-    build(tangents.iter().chain(primals).chain(&closure.captures), |b, inputs| {
+    let both = build(tangents.iter().chain(primals).chain(&closure.captures), |b, inputs| {
         let (tangents, arguments) = inputs.split_at(tangents.len());
         let tangents: Vec<_> = tangents.iter().copied().map(Some).collect();
         let (mut results, tangents) =
@@ -41,7 +42,8 @@ pub(super) fn push_forward(closure: &Closure, primals: &[Array], tangents: &[Arr
             results.push(or_zeros(b, tangent, results[position]));
         }
         Ok(results)
-    })
+    })?;
+    varying_along(both, &boundary(closure, primals).results.repeat(2))
 }
 
 /// A forward pass that has been made, and can be followed backwards.
@@ -50,6 +52,7 @@ pub(super) struct Tape {
     without_forward_mode: Option<Closure>,
     linearized: Linearized,
     input_types: Vec<TensorType>,
+    boundary: Boundary,
 }
 
 impl Tape {
@@ -62,20 +65,25 @@ impl Tape {
                 "cannot differentiate in ({types}), which has no floats; convert it with `astype`"
             ));
         }
-        let linearized = Linearized::new(body, primals.len(), wanted)?;
-        let values = closure.inline(&linearized.forward, primals)?;
+        let boundary = boundary(closure, primals);
+        let linearized = Linearized::new(body, primals.len(), wanted, &boundary)?;
+        let values = varying_along(closure.inline(&linearized.forward, primals)?, &boundary.results)?;
         Ok((
             Self {
                 without_forward_mode: (!linearized.has_forward_mode()).then(|| closure.clone()),
                 linearized,
                 input_types: params.iter().map(|&param| body.tensor(param).clone()).collect(),
+                boundary,
             },
             values,
         ))
     }
 
     pub fn pull_back(&self, residuals: &[Array], cotangents: &[Array]) -> Result<Vec<Array>> {
-        build(residuals.iter().chain(cotangents), |b, inputs| {
+        if !self.boundary.manual.all.is_empty() && self.linearized.communicates() {
+            check_across_devices(&self.boundary, cotangents)?;
+        }
+        let found = build(residuals.iter().chain(cotangents), |b, inputs| {
             let (residuals, cotangents) = inputs.split_at(residuals.len());
             let found = self.linearized.pull_back(
                 b,
@@ -87,8 +95,20 @@ impl Tape {
                 .zip(&self.input_types)
                 .map(|(t, ty)| t.unwrap_or_else(|| b.full(ty, 0.0)))
                 .collect::<Values>())
-        })
+        })?;
+        varying_along(found, &self.boundary.params)
     }
+}
+
+/// A backward pass that communicates takes one cotangent for a result that the devices share.
+fn check_across_devices(boundary: &Boundary, cotangents: &[Array]) -> Result<()> {
+    note_derivative_across_devices();
+    first_wider(cotangents, &boundary.results).map_or(Ok(()), |(position, axis)| {
+        Err(type_error!(
+            "cotangent {position} varies along the mesh axis {axis:?}, but its result does not; apply `pvary` to the \
+             result, or `psum` to the cotangent"
+        ))
+    })
 }
 
 /// A tape that outlives the call that made it, with its residuals.
@@ -241,9 +261,10 @@ pub fn linearize<In: Tree, Out: Tree, F: FnOnce(&In) -> Out>(
             if let Some(closure) = &tape.without_forward_mode {
                 return Ok(push_forward(closure, &primals.leaves(), &tangents)?.split_off(count));
             }
-            build(residuals.iter().chain(&tangents), |b, inputs| {
+            let found = build(residuals.iter().chain(&tangents), |b, inputs| {
                 Ok(tape.linearized.push_forward(b, &inputs[..residuals.len()], &inputs[residuals.len()..]))
-            })
+            })?;
+            varying_along(found, &tape.boundary.results)
         })
     };
     (result, derivative)
@@ -269,12 +290,11 @@ pub fn linear_transpose<In: Tree, Out: Tree, F: Fn(&In) -> Out>(
             let (result, closure) = trace_call(&like, |x| f(&x));
             let (closure, cotangents) = (closure?, cotangent.leaves());
             same_types("a cotangent must have the types of the result", &result, cotangent)?;
-            let body = normalize(&closure.body)?;
-            let found = build(closure.captures.iter().chain(&cotangents), |b, inputs| {
-                let (captures, cotangents) = inputs.split_at(closure.captures.len());
-                transform::transpose_linear(b, &body, captures, cotangents)
-            });
-            Ok(with_leaves(&like, found))
+            let boundary = boundary(&closure, &like.leaves());
+            let linearized = Linearized::of_linear(&closure.body, like.leaves().len(), &boundary)?;
+            let input_types = like.leaves().iter().map(|leaf| leaf.ty().cloned()).try_collect()?;
+            let tape = Tape { without_forward_mode: None, linearized, input_types, boundary };
+            Ok(with_leaves(&like, tape.pull_back(&closure.captures, &cotangents)))
         };
         lift_at(location.clone(), transpose, |poisoned| Some(filled(&like, poisoned)))
     }

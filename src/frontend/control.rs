@@ -6,6 +6,7 @@
 use std::convert::identity;
 
 use super::promote::{cast, promote};
+use super::sharding::varying::{first_wider, noting_derivatives, varying_axes};
 use super::trace::{Closure, build, emit_with, lift, lift_like, trace};
 use super::tree::{same_types, weak_like, with_leaves};
 use super::{Array, Operand, Tree, zeros};
@@ -104,7 +105,8 @@ fn emit_loop<C: Tree>(
     condition: impl FnOnce(&C) -> Array,
     step: impl FnOnce(C) -> C,
 ) -> Result<Vec<Array>> {
-    let ((verdict, condition), (next, step)) = (trace(init, |carry| condition(&carry)), trace(init, step));
+    let (((verdict, condition), (next, step)), communicates) =
+        noting_derivatives(|| (trace(init, |carry| condition(&carry)), trace(init, step)));
     let regions = [condition?, step?];
     if verdict.dtype() != DType::Bool || verdict.ndim() != 0 {
         return Err(type_error!(
@@ -113,7 +115,22 @@ fn emit_loop<C: Tree>(
         ));
     }
     same_types(KEEP_THE_CARRY, init, &next)?;
-    emit_with(Op::While, &init.leaves(), &regions)
+    let finals = emit_with(Op::While, &init.leaves(), &regions)?;
+    if communicates {
+        keeps_its_axes(init, &finals)?;
+    }
+    Ok(finals)
+}
+
+/// A step is traced once, for a carry that varies over the mesh as `init` does. A derivative in it that sums over devices
+/// is right only if the carry stays so.
+fn keeps_its_axes(init: &impl Tree, finals: &[Array]) -> Result<()> {
+    first_wider(finals, &varying_axes(init)).map_or(Ok(()), |(_, axis)| {
+        Err(type_error!(
+            "a part of this loop's carry starts the same along the mesh axis {axis:?} and comes to vary, while a \
+             derivative in the loop sums over devices; apply `pvary` to its initial value"
+        ))
+    })
 }
 
 /// Applies `step` to the carry for each index from `start` up to, but without, `end`.
@@ -219,11 +236,15 @@ fn emit_scan<C: Tree, X: Tree, Y: Tree>(
     step: impl FnOnce(C, X) -> (C, Y),
 ) -> (C, Y) {
     let arguments = (init, xs.map_leaves(|x| example(x, 0)));
-    let (result, closure) = trace(&arguments, |(carry, x)| step(carry, weak_like(xs, &x)));
+    let ((result, closure), communicates) =
+        noting_derivatives(|| trace(&arguments, |(carry, x)| step(carry, weak_like(xs, &x))));
     let emit = || {
         let (closure, inits, xs) = (closure?, arguments.0.leaves(), xs.leaves());
         same_types(KEEP_THE_CARRY, &arguments.0, &result.0)?;
         let count = common_extent("scan", count.into_iter().chain(xs.iter().map(|x| x.shape()[0])))?;
+        if communicates {
+            keeps_its_axes(&arguments.0, &result.0.leaves())?;
+        }
         build(inits.iter().chain(&xs).chain(&closure.captures), |b, inputs| {
             let (body, mut carry) = (&closure.body, Values::from(&inputs[..inits.len()]));
             for &y in &body.results[inits.len()..] {
@@ -273,7 +294,7 @@ pub(super) fn example(x: &Array, axis: i64) -> Array {
         let mut ty = x.ty()?.clone();
         let missing = |_| type_error!("{ty} has no axis {axis} to go along");
         ty.shape.remove(crate::arguments::axis(axis, ty.rank()).map_err(missing)?);
-        Ok(zeros(&ty.shape[..], ty.dtype).weak_if(x.weak))
+        zeros(&ty.shape[..], ty.dtype).weak_if(x.weak).varying_along(x.varying_axes())
     })
 }
 

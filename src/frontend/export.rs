@@ -143,11 +143,6 @@ fn with_leading(like: &Array, size: usize) -> Array {
             None => ty = Err(invalid!("a batched argument has a scalar, which has no leading axis")),
         }
     }
-    let tracer = |ty: TensorType| Tracer {
-        trace: u64::MAX,
-        value: Builder::default().param(ty.clone()),
-        ty,
-        origin: Location::Unknown,
-    };
+    let tracer = |ty| Tracer::placeholder(ty, Location::Unknown);
     Array::from(ty.map_or_else(Repr::Poisoned, |ty| Repr::Traced(tracer(ty)))).weak_if(like.weak)
 }

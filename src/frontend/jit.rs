@@ -10,7 +10,7 @@ use super::executable::Executable;
 use super::freeze::{varying_leaves, with_varying_leaves};
 use super::fuser::{note_call, noting_calls};
 use super::promote::describe;
-
+use super::sharding::varying::{note_derivative_across_devices, noting_derivatives};
 use super::trace::{Closure, emit_with, is_tracing, lift_at, trace_at, with_context};
 use super::tree::{Signature, with_results};
 use super::{Array, Tree};
@@ -54,6 +54,7 @@ struct Trace<Out> {
     /// Only its structure matters.
     result: Out,
     calls_fusible: bool,
+    differentiates_across_devices: bool,
     /// With the captures, placed where it wants them.
     executable: OnceLock<(Executable, Vec<Array>)>,
 }
@@ -167,12 +168,19 @@ impl<In: Tree, Out: Tree, F: Fn(In) -> Out> Jit<F, In, Out> {
         // No lock is held meanwhile: the function may call itself, on other types.
         let (leaves, function) =
             (varying_leaves(argument), |it| (self.function)(with_varying_leaves(argument, it)));
-        let (traced, calls_fusible) = noting_calls(|| trace_at(&self.location, &leaves, function));
+        let ((traced, calls_fusible), differentiates_across_devices) =
+            noting_derivatives(|| noting_calls(|| trace_at(&self.location, &leaves, function)));
         let (result, closure) = traced?;
         let committed = leaves.iter().chain(&closure.captures).map(|it| it.commitment().cloned()).collect();
         let placement = Placement::of(&closure.body, committed).map_err(|error| error.at(&self.location))?;
-        let trace =
-            Arc::new(Trace { closure, placement, result, calls_fusible, executable: OnceLock::new() });
+        let trace = Arc::new(Trace {
+            closure,
+            placement,
+            result,
+            calls_fusible,
+            differentiates_across_devices,
+            executable: OnceLock::new(),
+        });
         if !signature.is_key() {
             return Ok(trace);
         }
@@ -226,6 +234,9 @@ impl<Out: Tree> Trace<Out> {
     fn call_traced(&self, location: Location, argument: impl Tree) -> Result<Out> {
         if self.calls_fusible {
             note_call();
+        }
+        if self.differentiates_across_devices {
+            note_derivative_across_devices();
         }
         // A callee is closed, so its captures are passed to it.
         let operands = [varying_leaves(&argument), self.closure.captures.clone()].concat();

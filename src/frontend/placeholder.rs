@@ -37,8 +37,10 @@ impl Array {
     pub(super) fn without_data(&self) -> Array {
         let origin =
             if let Repr::Traced(tracer) = &self.repr { tracer.origin.clone() } else { Location::Unknown };
-        let placeholder =
-            |ty: &TensorType| Array::from(Repr::Traced(Tracer::placeholder(ty.clone(), origin)));
+        let placeholder = |ty: &TensorType| {
+            let tracer = Tracer { varying: self.varying_axes(), ..Tracer::placeholder(ty.clone(), origin) };
+            Array::from(Repr::Traced(tracer))
+        };
         self.ty().map_or_else(|_| self.clone(), |ty| placeholder(ty).weak_if(self.weak))
     }
 }

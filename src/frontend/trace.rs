@@ -12,9 +12,11 @@ use super::array::{Array, Repr, Tracer};
 use super::callback::remember_failure;
 use super::eager;
 use super::fuser::apply_rule;
+use super::sharding::varying::OpenMap;
 use super::tree::{Tree, filled, weak_like, with_leaves};
 use crate::ir::*;
-use crate::runtime::device::{Mesh, Storage};
+use crate::passes::{AxisSet, Variance};
+use crate::runtime::device::Storage;
 
 /// A captured array that is larger becomes a hidden argument, so that compile time does not grow with it.
 const LARGEST_CONSTANT_BYTES: usize = 4096;
@@ -34,8 +36,9 @@ pub(super) struct Context {
     error: Option<Error>,
     /// Tracers that a closure holds from an earlier trace, and what stands for each while it is traced again.
     aliases: Vec<((u64, Value), Array)>,
-    /// The mesh of the `shard_map`s that are being traced. Its manual axes are theirs.
-    pub manual_mesh: Option<Mesh>,
+    pub open_map: Option<OpenMap>,
+    /// How many derivatives have been traced whose communication follows from which arrays vary over the mesh.
+    pub derivatives_across_devices: u64,
     /// The named axes of the `vmap`s that are being traced, innermost last.
     pub mapped_axes: Vec<super::vmap::MappedAxis>,
     /// What the checkpoint that is being traced keeps.
@@ -48,11 +51,14 @@ pub(super) struct Context {
     pub fusible_calls: u64,
 }
 
+#[derive(Default)]
 struct Frame {
     id: u64,
     builder: Builder,
     captures: Vec<Array>,
     imported: FxHashMap<Identity, Value>,
+    /// The mesh axes along which each value varies. Outside a map, it stays empty.
+    varying: Vec<AxisSet>,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -103,16 +109,27 @@ impl Drop for Scope {
     }
 }
 
+impl Frame {
+    /// Adds a parameter that stands for `array`.
+    fn param(&mut self, array: &Array) -> Result<Value> {
+        let value = self.builder.param(array.ty()?.clone());
+        if !array.varying_axes().is_empty() {
+            self.varying.resize(value.index(), AxisSet::default());
+            self.varying.push(array.varying_axes());
+        }
+        Ok(value)
+    }
+}
+
 impl Context {
     fn push(&mut self) {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        let (id, builder) = (NEXT_ID.fetch_add(1, Ordering::Relaxed), Builder::default());
-        self.frames.push(Frame { id, builder, captures: Vec::new(), imported: FxHashMap::default() });
+        self.frames.push(Frame { id: NEXT_ID.fetch_add(1, Ordering::Relaxed), ..Frame::default() });
     }
 
     /// Hashes what a trace depends on besides its arguments.
     pub fn hash_surroundings(&self, state: &mut impl Hasher) {
-        self.manual_mesh.iter().for_each(|mesh| mesh.hash(state));
+        self.open_map.iter().for_each(|map| map.hash(state));
         self.saved_names.iter().for_each(|name| name.hash(state));
         for axis in &self.mapped_axes {
             if let Repr::Traced(index) = &axis.index.repr {
@@ -157,14 +174,16 @@ impl Context {
                 None => return Err(tracer.escaped()),
             },
         };
-        let (ty, Frame { builder, captures, imported, .. }) = (array.ty()?, self.top());
-        Ok(*imported.entry(identity).or_insert_with_key(|identity| match identity {
-            Identity::Constant(literal) => builder.constant(literal.clone()),
-            _ => {
-                captures.push(array.clone());
-                builder.param(ty.clone())
-            }
-        }))
+        let frame = self.top();
+        if let Some(&value) = frame.imported.get(&identity) {
+            return Ok(value);
+        }
+        let value = match &identity {
+            Identity::Constant(literal) => frame.builder.constant(literal.clone()),
+            _ => frame.param(array).inspect(|_| frame.captures.push(array.clone()))?,
+        };
+        frame.imported.insert(identity, value);
+        Ok(value)
     }
 
     fn import_all<'a>(&mut self, arrays: impl IntoIterator<Item = &'a Array>) -> Result<Values> {
@@ -172,9 +191,10 @@ impl Context {
     }
 
     fn export(&mut self, value: Value) -> Array {
-        let Frame { id, builder, .. } = self.top();
+        let Frame { id, builder, varying, .. } = self.top();
+        let varying = varying.get(value.index()).copied().unwrap_or_default();
         let (ty, origin) = (builder.tensor(value).clone(), builder.location.clone());
-        Repr::Traced(Tracer { trace: *id, value, ty, origin }).into()
+        Repr::Traced(Tracer { trace: *id, value, ty, origin, varying }).into()
     }
 
     fn finish(&mut self, results: &[Array]) -> Result<Closure> {
@@ -334,12 +354,9 @@ pub(crate) fn trace<In: Tree, Out: Tree>(
     function: impl FnOnce(In) -> Out,
 ) -> (Out, Result<Closure>) {
     let _scope = Scope::enter(Context::push);
-    let parameters = arguments.map_leaves(|argument| match argument.ty() {
-        Ok(ty) => CONTEXT.with_borrow_mut(|context| {
-            let value = context.top().builder.param(ty.clone());
-            context.export(value)
-        }),
-        Err(error) => poison(error),
+    let parameters = arguments.map_leaves(|argument| {
+        with_context(|context| context.top().param(argument).map(|value| context.export(value)))
+            .unwrap_or_else(poison)
     });
     let result = function(parameters);
     let leaves = result.leaves();
@@ -375,7 +392,14 @@ pub(crate) fn build<'a>(
 ) -> Result<Vec<Array>> {
     CONTEXT.with_borrow_mut(|context| {
         let operands = context.import_all(operands)?;
-        let results = write(&mut context.top().builder, &operands)?;
+        let manual = context.open_map.as_ref().map(OpenMap::manual_axes);
+        let Frame { builder, varying, .. } = context.top();
+        let first = builder.insts.len();
+        let results = write(builder, &operands)?;
+        if let Some(manual) = manual {
+            varying.resize(builder.value_count(), AxisSet::default());
+            Variance::new(manual).extend(builder, first, varying);
+        }
         Ok(results.into_iter().map(|result| context.export(result)).collect())
     })
 }

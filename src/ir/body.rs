@@ -132,6 +132,13 @@ impl Inst {
         self.operands.iter().chain(self.regions.iter().flat_map(|region| &region.captures)).copied()
     }
 
+    /// Where the captures of one of its regions are among the [inputs](Self::inputs).
+    pub fn captures_of(&self, region: usize) -> std::ops::Range<usize> {
+        let earlier: usize = self.regions[..region].iter().map(|region| region.captures.len()).sum();
+        let first = self.operands.len() + earlier;
+        first..first + self.regions[region].captures.len()
+    }
+
     /// The result of an op that has exactly one.
     pub fn result(&self) -> Value {
         debug_assert_eq!(self.results.len(), 1, "{} has several results", self.op.name());

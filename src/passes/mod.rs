@@ -35,7 +35,7 @@ pub(crate) use bind_callbacks::check_bound;
 pub(crate) use expand_recent_ops::VERSION_WITH_RECENT_OPS;
 pub(crate) use physicalize::{DTypeRules, PackedOp, no_rule};
 
-pub(crate) use sharding::{Partitioned, partitioned, unproven_replication};
+pub(crate) use sharding::{AxisSet, ManualAxes, Partitioned, Variance, partitioned, unproven_replication};
 pub use sharding::{ShardingNote, ShardingReport};
 pub(crate) use walk::replace_ops;
 

@@ -13,7 +13,7 @@ pub(super) fn fusibles(program: &Program) -> Result<Program> {
     unwrap(program, |inst| matches!(inst.op, Op::Fusible(_) | Op::Derivative(Derivative::Fused)))
 }
 
-/// Afterwards no `tracelo.stop_gradient`, `custom_jvp`, `custom_vjp`, `checkpoint`, `saved`, `linear_solve`, `root` or `fused` is left.
+/// Afterwards no op of the family [`Derivative`] is left.
 pub(super) fn derivatives(program: &Program) -> Result<Program> {
     unwrap(program, |inst| matches!(inst.op, Op::Derivative(_)))
 }

@@ -1,7 +1,8 @@
 //! Solvers whose derivatives come from the equation that they solve, not from their steps.
 
+use crate::frontend::sharding::varying::{OpenMap, varying_along, varying_axes};
 use crate::frontend::trace::{Closure, emit_with, lift_like, trace_call};
-use crate::frontend::tree::same_types;
+use crate::frontend::tree::{copy, same_types, with_leaves, with_results};
 use crate::frontend::{Tree, jvp, vjp};
 use crate::ir::*;
 
@@ -18,6 +19,20 @@ fn traced<In: Tree, T: Tree>(
     Ok(closure)
 }
 
+/// `start`, varying along every mesh axis along which the solution of the `equation` does.
+fn like_solution<T: Tree>(start: &T, equation: impl Fn(&T) -> T) -> Result<T> {
+    let mut unknown = copy(start);
+    while OpenMap::current().is_some() {
+        let before = varying_axes(&unknown);
+        let side = trace_call(&unknown, |it| equation(&it)).0;
+        unknown = with_results(start, Ok(varying_along(unknown.leaves(), &varying_axes(&side))?));
+        if varying_axes(&unknown) == before {
+            break;
+        }
+    }
+    Ok(unknown)
+}
+
 /// The `x` for which `matvec(x) = b`, found by `solve(matvec, b)`. `matvec` must be linear.
 ///
 /// It can be differentiated to any order, in `b` and in what `matvec` captures, by solving again. Reverse mode calls
@@ -30,7 +45,9 @@ pub fn custom_linear_solve<T: Tree>(
     transpose_solve: impl FnOnce(&dyn Fn(&T) -> T, &T) -> T,
 ) -> T {
     lift_like(b, || {
-        let vecmat = |y: &T| vjp(&matvec, &b.map_leaves(crate::Array::zeros_like)).1(y);
+        let b = &like_solution(b, &matvec)?;
+        let like_b = |x: T| with_leaves(&x, varying_along(x.leaves(), &varying_axes(b)));
+        let vecmat = |y: &T| vjp(|x| like_b(matvec(x)), &b.map_leaves(crate::Array::zeros_like)).1(y);
         let product = traced("`matvec`", b, b, &matvec)?;
         let regions = [
             traced("`solve`", b, b, |b| solve(&matvec, b))?,
@@ -64,11 +81,12 @@ pub fn custom_root<T: Tree>(
     tangent_solve: impl FnOnce(&dyn Fn(&T) -> T, &T) -> T,
 ) -> T {
     lift_like(guess, || {
-        let (residual, copy) = (traced("`f`", guess, guess, &f)?, || guess.map_leaves(crate::Array::clone));
+        let guess = &like_solution(guess, &f)?;
+        let residual = traced("`f`", guess, guess, &f)?;
         let regions = [
             traced("`solve`", guess, guess, |guess| solve(&f, guess))?,
             residual,
-            traced("`tangent_solve`", guess, &(copy(), copy()), |(root, y)| {
+            traced("`tangent_solve`", guess, &(copy(guess), copy(guess)), |(root, y)| {
                 tangent_solve(&|t| jvp(&f, root, t).1, y)
             })?,
         ];

@@ -58,7 +58,7 @@ impl Array {
     /// An array of this one's shape and dtype, filled with `value`.
     #[track_caller]
     pub fn full_like(&self, value: impl Operand) -> Array {
-        lift(|| Ok(full(self.check()?.shape(), value, self.dtype())))
+        lift(|| full(self.check()?.shape(), value, self.dtype()).varying_along(self.varying_axes()))
     }
 
     /// Zeros of this array's shape and dtype.

@@ -1,10 +1,12 @@
 //! Communication along named axes: those of the mesh inside `shard_map` and `pmap`, or that of a `vmap`.
 
+use super::varying::{OpenMap, varying_along};
 use super::{Mesh, MeshAxes, manual_mesh};
 use crate::arguments::axis;
 use crate::frontend::trace::{build, emit, lift, lift_like, with_context};
 use crate::frontend::vmap::MappedAxis;
 use crate::ir::*;
+use crate::passes::AxisSet;
 use crate::passes::transform::AcrossBatch;
 use crate::{Array, DType, Int, Tree, lax, where_};
 
@@ -80,9 +82,13 @@ impl Along {
         };
         let leaves = tree.map_leaves(counted).leaves();
         match &self.members {
-            Members::Devices(mesh, axes) => build(&leaves, |b, x| {
-                Ok(x.iter().map(|&x| b.all_reduce(op, &mesh.logical, axes, x)).collect())
-            }),
+            Members::Devices(mesh, axes) => {
+                let reduced = build(&leaves, |b, x| {
+                    Ok(x.iter().map(|&x| b.all_reduce(op, &mesh.logical, axes, x)).collect())
+                })?;
+                let never_shared = OpenMap::current().map(|map| map.never_shared).unwrap_or_default();
+                varying_along(reduced, &vec![never_shared; leaves.len()])
+            }
             Members::Examples(batch) => {
                 let reduce = |x| match op {
                     BinaryOp::Max => Ok(batch.across(AcrossBatch::Stack, x)?.max(0)),
@@ -199,7 +205,33 @@ pub fn ppermute(x: &Array, axes: impl MeshAxes, pairs: &[(usize, usize)]) -> Arr
         };
         let within = |group: Vec<i64>| pairs.iter().map(move |&(from, to)| vec![group[from], group[to]]);
         let pairs = mesh.logical.groups(&axes).into_iter().flat_map(within).collect();
-        emit(Op::Collective(Collective::between_partitions(CollectiveKind::Permute, pairs).into()), [x])
+        let own = x.clone().varying_along(AxisSet::of(&mesh.logical, axes))?;
+        emit(Op::Collective(Collective::between_partitions(CollectiveKind::Permute, pairs).into()), [&own])
+    })
+}
+
+/// The same values, of which each device along `axes` now has its own copy. A gradient in that copy is the device's own,
+/// where one in a value that the devices share is summed over them.
+///
+/// ```
+/// # use tracelo::prelude::*;
+/// let (mesh, w) = (Mesh::new(&Client::cpu(2).devices(), 2, &["x"])?, Array::from([1f32]));
+/// let slopes = |x: &Array| {
+///     let slope = grad(|w: &Array| (w * x).sum(..));
+///     (slope(&w), slope(&sharding::pvary(&w, "x")))
+/// };
+/// let (summed, own) = shard_map(slopes, &mesh, spec!["x"], spec!["x"])(&Array::from([3f32, 4.0]));
+/// assert_eq!((summed.to_vec::<f32>()?, own.to_vec::<f32>()?), (vec![7.0, 7.0], vec![3.0, 4.0]));
+/// # Ok::<(), tracelo::Error>(())
+/// ```
+#[track_caller]
+pub fn pvary<T: Tree>(tree: &T, axes: impl MeshAxes) -> T {
+    lift_like(tree, || {
+        let axes = match Along::new(axes)?.members {
+            Members::Devices(mesh, axes) => AxisSet::of(&mesh.logical, axes),
+            Members::Examples(_) => AxisSet::default(),
+        };
+        tree.leaves().into_iter().map(|leaf| leaf.varying_along(axes)).collect()
     })
 }
 

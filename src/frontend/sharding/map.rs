@@ -1,15 +1,16 @@
 //! Functions that each device applies to its own shards.
 
+use super::varying::OpenMap;
 use super::{Mesh, MeshAxes, PartitionSpec, device_put};
 use crate::devices::Device;
-use crate::frontend::trace::{Closure, emit_with, lift_at, poison, trace, with_context, with_setting};
+use crate::frontend::trace::{Closure, emit_with, lift_at, poison, trace, with_setting};
 use crate::frontend::tree::{Choice, Choose, weak_like, with_leaves, with_results};
 use crate::ir::*;
-use crate::passes::unproven_replication;
+use crate::passes::{AxisSet, unproven_replication};
 use crate::{Array, Tree, spec, zeros};
 
 pub(in crate::frontend) fn manual_mesh() -> Option<Mesh> {
-    with_context(|context| context.manual_mesh.clone())
+    OpenMap::current().map(|map| map.mesh)
 }
 
 /// One [`PartitionSpec`] for all the arrays of a tree; a tuple, array or vector with one for each element of a tuple; or
@@ -32,8 +33,13 @@ impl Choose<PartitionSpec> for PartitionSpec {
 /// Applies `f` on each device of `mesh`, to the shards that `in_specs` give it, and puts the results together as
 /// `out_specs` say. Inside, [`psum`](super::psum) and the other collectives communicate along the mesh's axes.
 ///
-/// Each device sees all of what `f` captures. A result must be the same along any mesh axis that its spec leaves out;
-/// this is not checked, as it is by [`ShardMap`].
+/// Each device sees all of what `f` captures. A result must provably be the same along any mesh axis that its spec leaves
+/// out: whatever it takes from values that differ there must have passed through a [`psum`](super::psum), an
+/// [`all_gather`](super::all_gather) or the like.
+///
+/// Along an axis, a value is either each device's own, or one that the devices share, as they do what `f` captures, what a
+/// spec does not split, and the result of a `psum`. A derivative inside `f` counts a shared value once: the gradient in a
+/// shared argument is summed over the devices, unless [`pvary`](super::pvary) has given each its own copy.
 ///
 /// ```
 /// # use tracelo::prelude::*;
@@ -49,13 +55,10 @@ pub fn shard_map<In: Tree, Out: Tree, F: Fn(&In) -> Out, I: Specs, O: Specs>(
     in_specs: I,
     out_specs: O,
 ) -> impl Fn(&In) -> Out + use<In, Out, F, I, O> {
-    ShardMap::new(mesh, in_specs, out_specs).unchecked().of(f)
+    ShardMap::new(mesh, in_specs, out_specs).of(f)
 }
 
-/// [`shard_map`] that checks its results, and may leave some axes of the mesh to the compiler or to a map inside it.
-///
-/// A result whose spec leaves out a manual axis must be provably the same along it: whatever it takes from values that
-/// differ there must have passed through a [`psum`](super::psum), an [`all_gather`](super::all_gather) or the like.
+/// [`shard_map`] with all of its settings. It may leave some axes of the mesh to the compiler or to a map inside it.
 ///
 /// ```
 /// # use tracelo::prelude::*;
@@ -74,6 +77,8 @@ pub struct ShardMap {
     specs: [Choice<PartitionSpec>; 2],
     axes: Option<Vec<String>>,
     is_checked: bool,
+    /// Whether every value inside is each device's own, as in a `pmap`.
+    shares_nothing: bool,
 }
 
 impl ShardMap {
@@ -84,6 +89,7 @@ impl ShardMap {
             specs: [in_specs.choice(), out_specs.choice()],
             axes: None,
             is_checked: true,
+            shares_nothing: false,
         }
     }
 
@@ -92,7 +98,8 @@ impl ShardMap {
         Self { axes: Some(axes.names().into_iter().map(String::from).collect()), ..self }
     }
 
-    /// Trusts that results are the same along the axes that their specs leave out.
+    /// Trusts that results are the same along the axes that their specs leave out, where that cannot be proved.
+    /// Derivatives are as without it.
     pub fn unchecked(self) -> Self {
         Self { is_checked: false, ..self }
     }
@@ -109,18 +116,28 @@ impl ShardMap {
         let axes = self.own_axes(outer.as_ref());
         let inputs = axes.clone().and_then(|axes| self.shardings(x, 0, &axes));
         let mut remaining = inputs.iter().flatten().enumerate();
-        let shards = x.map_leaves(|leaf| match (remaining.next(), &inputs) {
-            (_, Err(error)) => poison(error.clone()),
-            (Some((position, resolved)), _) => match resolved.shard_shape(leaf.shape()) {
-                Ok(shape) => zeros(&shape[..], leaf.dtype()),
-                Err(why) => poison(invalid!("argument {position} of `shard_map`: {why}")),
+        let mut shard = |leaf: &Array| match (remaining.next(), &inputs) {
+            (_, Err(error)) => Err(error.clone()),
+            (Some((position, resolved)), _) => {
+                let shape = resolved.shard_shape(leaf.shape());
+                let shape = shape.map_err(|why| invalid!("argument {position} of `shard_map`: {why}"))?;
+                let split = AxisSet::of(&mesh.logical, resolved.axes());
+                zeros(&shape[..], leaf.dtype()).varying_along(leaf.varying_axes() | split)
+            }
+            (None, _) => Ok(leaf.clone()),
+        };
+        let manual: Dims =
+            outer.iter().flat_map(Mesh::manual_axes).chain(axes.iter().flatten().copied()).collect();
+        let never_shared = AxisSet::of(&mesh.logical, manual.iter().copied().filter(|_| self.shares_nothing));
+        let inside = OpenMap { mesh: mesh.with_manual_axes(&manual), never_shared };
+        let (result, closure) = with_setting(
+            |context| &mut context.open_map,
+            Some(inside),
+            || {
+                let shards = x.map_leaves(|leaf| shard(leaf).unwrap_or_else(poison));
+                trace(&shards, |it| f(&weak_like(x, &it)))
             },
-            (None, _) => leaf.clone(),
-        });
-        let manual = outer.iter().flat_map(Mesh::manual_axes).chain(axes.iter().flatten().copied());
-        let (inside, run) =
-            (mesh.with_manual_axes(&manual.collect_vec()), || trace(&shards, |it| f(&weak_like(x, &it))));
-        let (result, closure) = with_setting(|context| &mut context.manual_mesh, Some(inside), run);
+        );
         let results = closure.and_then(|Closure { body, captures }| {
             let (axes, mut inputs) = (axes?, inputs?);
             let outputs = self.shardings(&result, 1, &axes)?;
@@ -183,6 +200,9 @@ impl ShardMap {
 
 /// Applies `f` along the first axis of every leaf, row `i` on `devices[i]`, and stacks the results. Inside, the
 /// collectives know the devices as `axis_name`.
+///
+/// As in JAX, and in a [`Vmap`](crate::Vmap) with a named axis, the rows share no value: a gradient inside `f` is that of the
+/// sum of all the rows' results, in the row's own copy of the argument.
 #[track_caller]
 pub fn pmap<In: Tree, Out: Tree, F: Fn(&In) -> Out>(
     f: F,
@@ -203,7 +223,8 @@ pub fn pmap<In: Tree, Out: Tree, F: Fn(&In) -> Out>(
         let on_row = |x: &In| f(&x.map_leaves(|leaf| leaf.squeeze(0))).map_leaves(|leaf| leaf.expand_dims(0));
         let apply = || match placed {
             Ok((x, mesh)) => {
-                Ok(ShardMap::new(&mesh, spec.clone(), spec.clone()).unchecked().apply(on_row, &x))
+                let map = ShardMap::new(&mesh, spec.clone(), spec.clone());
+                Ok(ShardMap { shares_nothing: true, ..map }.apply(on_row, &x))
             }
             Err(error) => {
                 Ok(f(&with_leaves(x, Err(error.clone())))).map(|result| with_leaves(&result, Err(error)))

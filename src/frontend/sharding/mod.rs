@@ -12,9 +12,12 @@ mod map;
 mod picture;
 mod processes;
 mod put;
+pub(super) mod varying;
 
 pub use checkpoint::{restore_checkpoint, save_checkpoint};
-pub use collectives::{all_gather, all_to_all, axis_index, pmax, pmean, pmin, ppermute, psum, psum_scatter};
+pub use collectives::{
+    all_gather, all_to_all, axis_index, pmax, pmean, pmin, ppermute, psum, psum_scatter, pvary,
+};
 pub use construct::{make_array_from_callback, make_array_from_pieces, make_array_from_process_local_data};
 pub use inspect::Shard;
 pub(super) use map::manual_mesh;

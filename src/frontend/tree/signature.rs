@@ -32,10 +32,10 @@ impl Signature {
         Self::with(tree, |leaf, signature| leaf.frozen_number().hash(signature))
     }
 
-    /// All that a trace depends on: those, which leaves are weak, and the sharding of each committed leaf.
+    /// All that a trace depends on: those, which leaves are weak, how they vary over a mesh, and the sharding of each committed leaf.
     pub fn for_tracing(tree: &impl Tree) -> Result<Self> {
         Self::with(tree, |leaf, signature| {
-            (leaf.weak, leaf.frozen_number()).hash(signature);
+            (leaf.weak, leaf.frozen_number(), leaf.varying_axes()).hash(signature);
             leaf.commitment().iter().for_each(|it| (usize::MAX, it).hash(signature))
         })
     }

@@ -43,7 +43,8 @@ pub(super) fn composite(op: &Composite, operands: &[&Type], decomposition: &Regi
 
 /// The regions after the function are its rules: `(x, y, dx) -> dy` for `custom_jvp`, and for `custom_vjp` both
 /// `x -> (y, residuals)` and `(residuals, dy) -> dx`. A function without them cannot be differentiated.
-/// A `fused` has a second function of equal values, which is differentiated in place of the first.
+/// A `fused` has a second function of equal values, which is differentiated in place of the first. A `linear` has its
+/// transpose. So has a `vary`, which is the identity, and whose transpose is a sum over some devices.
 pub(super) fn derivative(op: Derivative, operands: &[&Type], regions: &[Region]) -> Checked<Types> {
     let x: Vec<Type> = all_tensors(operands)?.into_iter().map(|ty| ty.clone().into()).collect();
     let returned = |region: &Region| region.body.types(&region.body.results);
@@ -59,6 +60,13 @@ pub(super) fn derivative(op: Derivative, operands: &[&Type], regions: &[Region])
             let residuals: Vec<Type> = returned(forward).into_iter().skip(y.len()).collect();
             signature("the forward pass", forward, &x, &[&y[..], &residuals].concat())?;
             signature("the backward pass", backward, &[&residuals[..], &y].concat(), &x)?;
+        }
+        (Derivative::Linear | Derivative::Vary, [_, _]) if x.len() == 1 => {
+            require!(
+                regions.iter().all(|it| it.captures.is_empty()),
+                "its regions may use only their arguments"
+            );
+            regions.iter().try_for_each(|it| signature("each region", it, &x, &x))?
         }
         (Derivative::LinearSolve, [_, _, _, _]) => {
             regions.iter().try_for_each(|it| signature("each region", it, &x, &x))?

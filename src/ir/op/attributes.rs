@@ -19,6 +19,8 @@ named_enum!(Derivative {
     LinearSolve "tracelo.linear_solve",
     Root "tracelo.root",
     Fused "tracelo.fused",
+    Linear "tracelo.linear",
+    Vary "tracelo.vary",
 });
 
 /// What `pad` does to one axis. Negative edges remove elements.

@@ -8,12 +8,12 @@ pub(super) mod keep_terms;
 mod movement;
 mod partition;
 mod propagate_shardings;
-mod replication;
 mod report;
+mod variance;
 
 use common_mesh::CommonMesh;
-pub(crate) use replication::unproven_replication;
 pub use report::{ShardingNote, ShardingReport};
+pub(crate) use variance::{AxisSet, ManualAxes, Variance, unproven_replication};
 
 use crate::channels::LoadedCallback;
 use crate::ir::*;

@@ -1,6 +1,6 @@
 //! Transformations of a whole function, which `tracelo grad` and `tracelo vmap` print.
 
-use super::{Linearized, batch, function, is_inexact, mapped_type};
+use super::{Boundary, Linearized, batch, function, is_inexact, mapped_type};
 use crate::ir::*;
 use crate::passes::{run_on_body, specialized, verified};
 
@@ -50,7 +50,7 @@ pub(crate) fn tangent_type(ty: &TensorType) -> TensorType {
 pub(crate) fn dense_vjp(program: &Program) -> Result<Program> {
     let main = &run_on_body(&["physicalize"], &program.function("main")?.body)?;
     require_tensors(main)?;
-    let linearized = Linearized::new(main, main.params.len(), main.results.len())?;
+    let linearized = Linearized::new(main, main.params.len(), main.results.len(), &Boundary::default())?;
     let cotangents = main.results.iter().map(|&result| tangent_type(main.tensor(result)).into());
     let body = function(main.types(&main.params).into_iter().chain(cotangents).collect(), |b, params| {
         let (inputs, given) = params.split_at(main.params.len());

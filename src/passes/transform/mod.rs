@@ -2,10 +2,12 @@
 //! well on a module that was read from a file.
 //!
 //! Reverse mode is forward mode ([`forward`]), split into a known and a linear part ([`unzip`]), of which the linear
-//! one is then transposed ([`backward`]). Each op's three rules sit together in [`rules`].
+//! one is then transposed ([`backward`]). Each op's three rules sit together in [`rules`]. In a manual computation,
+//! [`crossings`] first marks where cotangents are to be summed over devices.
 
 mod backward;
 mod batch;
+mod crossings;
 mod forward;
 mod functions;
 mod nan_origins;
@@ -13,11 +15,12 @@ mod rules;
 mod unzip;
 
 pub(crate) use batch::{batch, mapped_type, stack_of};
+pub(crate) use crossings::{Boundary, vary};
 pub(crate) use forward::{Mode, jvp};
 pub(crate) use functions::{dense_vjp, grad, normalize, require_tensors, vmap};
 pub(crate) use nan_origins::NanOrigins;
 pub(crate) use rules::{AcrossBatch, bessel_i0e};
-pub(crate) use unzip::{Linearized, transpose_linear};
+pub(crate) use unzip::Linearized;
 
 use crate::ir::*;
 

@@ -5,15 +5,17 @@
 //! *residuals* that the other needs, and a linear one.
 
 use super::backward::transpose;
+use super::crossings::{Boundary, marked};
 use super::forward::{Mode, jvp};
 use super::rules::TRANSPOSED;
 use super::{Tangents, fixpoint, function, is_inexact, normalize, region, select, stack_of, with_gaps};
 use crate::interpret::Counter;
 use crate::ir::*;
+use crate::passes::{AxisSet, ManualAxes, Variance};
 
 /// A function as a forward pass, and the linear map that its tangents follow.
 pub(crate) struct Linearized {
-    /// From the parameters to the results, then the residuals.
+    /// From the parameters to the results, then the residuals. It is empty if the function is linear itself.
     pub forward: Body,
     /// From the residuals, then the active parameters' tangents, to the wanted results' tangents.
     linear: Body,
@@ -22,22 +24,18 @@ pub(crate) struct Linearized {
 
 impl Linearized {
     /// Differentiates the first `wanted` results in those of the first `inputs` parameters that are inexact.
-    pub fn new(body: &Arc<Body>, inputs: usize, wanted: usize) -> Result<Self> {
-        Self::in_some(
-            body,
-            body.params[..inputs].iter().map(|&param| is_inexact(body.ty(param))).collect(),
-            wanted,
-        )
+    pub fn new(body: &Arc<Body>, inputs: usize, wanted: usize, boundary: &Boundary) -> Result<Self> {
+        let active = body.params[..inputs].iter().map(|&param| is_inexact(body.ty(param))).collect();
+        Self::in_some(&marked(&normalize(body)?, boundary), active, wanted)
     }
 
-    /// The same in the `active` ones of its first parameters.
-    pub fn in_some(body: &Arc<Body>, active: Vec<bool>, wanted: usize) -> Result<Self> {
-        let body = normalize(body)?;
+    /// The same in the `active` ones of the first parameters of a body that is normalized and marked.
+    pub fn in_some(body: &Body, active: Vec<bool>, wanted: usize) -> Result<Self> {
         let (params, results) = (body.params.len(), body.results.len());
         let tangent_types = body.types(&select(&body.params, &active, true));
         let joint = function([body.types(&body.params), tangent_types.clone()].concat(), |b, all| {
             let arguments = (&all[..params], &with_gaps(&active, &all[params..])[..]);
-            let (mut values, tangents) = jvp(b, &body, arguments, &body.results[..wanted], Mode::Transpose)?;
+            let (mut values, tangents) = jvp(b, body, arguments, &body.results[..wanted], Mode::Transpose)?;
             // A result is known, so it stands for a tangent of zero.
             values.extend_from_slice(
                 &(0..wanted).map(|i| tangents[i].unwrap_or(values[i])).collect::<Values>(),
@@ -61,9 +59,23 @@ impl Linearized {
         Ok(Self { forward, linear, active })
     }
 
+    /// A `body` that is linear in its first `inputs` parameters already. The others are its residuals.
+    pub fn of_linear(body: &Arc<Body>, inputs: usize, boundary: &Boundary) -> Result<Self> {
+        let body = marked(&normalize(body)?, boundary);
+        let mut linear =
+            Parts::new(&body, &(0..body.params.len()).map(|param| param < inputs).collect_vec())?.body;
+        linear.params.rotate_left(inputs);
+        Ok(Self { forward: Body::default(), linear, active: vec![true; inputs] })
+    }
+
     /// Whether the linear map can be applied, and not only transposed.
     pub fn has_forward_mode(&self) -> bool {
         self.linear.find_op(|op| matches!(op, Op::CustomCall(call) if &*call.target == TRANSPOSED)).is_none()
+    }
+
+    /// Whether the backward pass has collectives.
+    pub fn communicates(&self) -> bool {
+        self.linear.find_op(|op| matches!(op, Op::Collective(_))).is_some()
     }
 
     /// Writes the linear map. It takes a tangent for each of the inputs.
@@ -90,22 +102,6 @@ impl Linearized {
             transpose(b, &self.linear, &known, cotangents, &[])?.into_iter().skip(residuals.len());
         Ok(self.active.iter().map(|&active| if active { found.next().flatten() } else { None }).collect())
     }
-}
-
-/// Writes the transpose of a normalized `body` that is linear in all its parameters but the last, which are `known`.
-pub(crate) fn transpose_linear(
-    b: &mut Builder,
-    body: &Body,
-    known: &[Value],
-    cotangents: &[Value],
-) -> Result<Values> {
-    let count = body.params.len() - known.len();
-    let parts = Parts::new(body, &(0..body.params.len()).map(|param| param < count).collect_vec())?;
-    let known = std::iter::repeat_n(None, count).chain(known.iter().copied().map(Some)).collect_vec();
-    let found = transpose(b, &parts.body, &known, &cotangents.iter().copied().map(Some).collect_vec(), &[])?;
-    let or_zeros =
-        |(found, &param): (Option<Value>, &Value)| found.unwrap_or_else(|| b.full(body.tensor(param), 0.0));
-    Ok(found.into_iter().zip(&body.params[..count]).map(or_zeros).collect())
 }
 
 /// For each value of an unzipped body, whether it is linear.
@@ -227,6 +223,7 @@ impl Parts {
             Op::DynamicSlice { .. } | Op::Gather { .. } | Op::Slice { .. } => !is_capture(inst.operands[0]),
             Op::Constant(_) | Op::Iota { .. } | Op::BroadcastInDim { .. } | Op::Reshape { .. } => false,
             Op::Transpose { .. } | Op::Reverse { .. } | Op::Concatenate { .. } | Op::Pad(_) => false,
+            Op::Derivative(Derivative::Vary) => false,
             _ => !inst.op.is_elementwise(),
         })
     }
@@ -390,7 +387,7 @@ fn split_branches(b: &mut Builder, inst: &Inst, inputs: &[Value], flags: &[bool]
     Ok(merge(&linear, &known, &b.emit_with(inst.op.clone(), selector, regions)))
 }
 
-/// Each device has residuals of its own, so they pass from the known computation to the linear one stacked.
+/// The residuals pass from the known computation to the linear one stacked along the axes along which they vary.
 fn split_manual(
     b: &mut Builder,
     manual: &Manual,
@@ -405,9 +402,13 @@ fn split_manual(
         body.ty(value).as_tensor().is_some()
             && parts.is_costly(value, |operand| body.params.contains(&operand))
     });
-    let by_device = DimSharding { axes: manual.axes.clone(), open: false };
+    // The axes of an enclosing computation count too, since the body may have collectives along them.
+    let (mesh, own) = (manual.mesh.clone(), ManualAxes::default().and(manual).all);
+    let everywhere = ManualAxes { all: AxisSet::of(&mesh, 0..mesh.axes.len()), mesh };
+    let types = Variance::new(everywhere).values(body, &AxisSet::split_by(manual, &manual.inputs));
     let stacked = |&value: &Value| {
-        TensorSharding::replicated(&manual.mesh, body.ty(value).rank()).with_leading(by_device.clone())
+        let by_device = DimSharding { axes: (types[value.index()] & own).list(&manual.mesh), open: false };
+        TensorSharding::replicated(&manual.mesh, body.ty(value).rank()).with_leading(by_device)
     };
     let stacked: Vec<TensorSharding> = residuals.iter().map(stacked).collect();
 

@@ -10,6 +10,8 @@ mod manual;
 mod meshes;
 mod nested;
 mod properties;
+mod random_maps;
+mod varying;
 
 use tracelo::Result;
 use tracelo::prelude::*;

@@ -95,6 +95,25 @@ impl Rules for CustomVjp {
     }
 }
 
+/// Its regions are a linear function of one array, and the transpose of that.
+pub(super) struct Linear;
+
+impl Rules for Linear {
+    fn jvp(&self, cx: &mut Forward) -> Result<Tangents> {
+        cx.linear_in(0..1)
+    }
+
+    fn transpose(&self, cx: &mut Backward) -> Result<()> {
+        let (cotangent, transposed) = (cx.cotangent(), &cx.inst.regions[1].body);
+        cx.add(0, |b| b.inline(transposed, &[cotangent])[0]);
+        Ok(())
+    }
+
+    fn batch(&self, cx: &mut Batch) -> Result<Values> {
+        batch_all(cx)
+    }
+}
+
 /// The mark on a value that its checkpoint keeps.
 pub(super) struct Saved;
 

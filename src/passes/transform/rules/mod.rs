@@ -105,6 +105,7 @@ pub(super) fn rules(op: &Op) -> Box<dyn Rules + '_> {
         Op::Derivative(Derivative::CustomVjp) => Box::new(custom::CustomVjp),
         Op::Derivative(Derivative::LinearSolve) => Box::new(implicit::LinearSolve),
         Op::Derivative(Derivative::Root) => Box::new(implicit::Root),
+        Op::Derivative(Derivative::Linear | Derivative::Vary) => Box::new(custom::Linear),
         Op::Derivative(Derivative::Fused) => Box::new(fusible::Fused),
         Op::CustomCall(call) if &*call.target == custom::TRANSPOSED => Box::new(custom::Transposed),
 

@@ -1,7 +1,7 @@
 //! Rules for shardings, manual computations and collectives.
 //!
-//! In a manual computation every device's values are its own. A value that is replicated on the way in is copied, so its
-//! cotangents are summed; one that is replicated on the way out is, in effect, averaged, so its cotangent is divided.
+//! These rules take every value to be its device's own. Where the devices share one, [`crossings`](super::super::crossings)
+//! has put an op whose transpose does the summing.
 
 use super::super::backward::transpose;
 use super::super::{or_zeros, region, select, with_gaps};
@@ -43,27 +43,14 @@ impl Rules for &Manual {
         let (body, is_known, has_cotangent) =
             (&cx.inst.regions[0].body, present(&cx.known), present(&cx.cotangents));
         let linear = select(&(0..is_known.len()).collect_vec(), &is_known, false);
-        let replicated_along = |sharding: &TensorSharding| -> Dims {
-            self.axes.iter().copied().filter(|&axis| sharding.axes().all(|used| used != axis)).collect()
-        };
         let flags = [&is_known[..], &has_cotangent].concat();
         let arguments = body.types(&select(&[&body.params[..], &body.results].concat(), &flags, true));
         let transposed = region(cx.b, arguments, &[], |b, given, _| {
             let mut known = with_gaps(&flags, given);
-            let mut cotangents: Tangents = known.drain(is_known.len()..).collect();
-            for (cotangent, sharding) in cotangents.iter_mut().zip(&self.outputs) {
-                let copies = self.mesh.parts(&replicated_along(sharding));
-                *cotangent = cotangent.map(|all| {
-                    if copies == 1 { all } else { formula(b, [all], |[all]| all / copies as f64) }
-                });
-            }
+            let cotangents: Tangents = known.drain(is_known.len()..).collect();
             let found = transpose(b, body, &known, &cotangents, &[])?;
-            let total = |&input: &usize| match found[input] {
-                Some(own) => {
-                    b.all_reduce(BinaryOp::Add, &self.mesh, &replicated_along(&self.inputs[input]), own)
-                }
-                None => b.full(body.tensor(body.params[input]), 0.0),
-            };
+            let total =
+                |&input: &usize| found[input].unwrap_or_else(|| b.full(body.tensor(body.params[input]), 0.0));
             Ok(linear.iter().map(total).collect())
         })?;
         let inputs = select(&[&self.inputs[..], &self.outputs].concat(), &flags, true);
