@@ -39,6 +39,7 @@ pub mod kernels;
 mod lower;
 mod passes;
 mod runtime;
+mod thresholds;
 #[cfg(test)]
 #[path = "../tests/unit/mod.rs"]
 mod unit_tests;

@@ -13,7 +13,8 @@ use crate::ir::*;
 
 use crate::passes::transform::require_tensors;
 use crate::passes::{Partitioned, ShardingReport, partitioned, run_on_body, transform};
-use crate::{lower, passes};
+use crate::thresholds::Thresholds;
+use crate::{CompileOptions, lower, passes};
 
 /// A verified StableHLO module, traced from Rust or read from a file. Clones share their contents.
 ///
@@ -125,12 +126,18 @@ impl Module {
 
     /// The passes that compiling runs, in order. They take a module to [`Stage::Optimized`](crate::Stage::Optimized).
     pub fn pipeline() -> Vec<&'static str> {
-        passes::PIPELINE.concat()
+        passes::allowed(&passes::PIPELINE.concat(), &CompileOptions::default().allow)
     }
 
     /// Runs the named passes in order, and verifies the outcome. Callbacks keep their closures.
     pub fn run_passes(&self, names: &[impl AsRef<str>]) -> Result<Self> {
-        let program = passes::run(names, &self.0)?;
+        self.run_passes_for_tests(names, 1)
+    }
+
+    /// [`Self::run_passes`] with thresholds `divisor` times smaller, so that small programs set the passes off.
+    #[doc(hidden)]
+    pub fn run_passes_for_tests(&self, names: &[impl AsRef<str>], divisor: usize) -> Result<Self> {
+        let program = passes::run_with(&Thresholds::divided_by(divisor.max(1)), names, &self.0)?;
         program.verify().map(|()| Self::from_program(program))
     }
 

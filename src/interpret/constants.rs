@@ -1,8 +1,9 @@
-//! What is known of a body without running it: small constants, and how often a loop runs.
+//! What is known of a body without running it: small constants, how often a loop runs, and which windows are scans.
 
-use super::{Datum, evaluate};
+use super::{Datum, evaluate, run_flat};
 use crate::channels::Environment;
 use crate::ir::*;
+use crate::reference::convert;
 use crate::tensor::Codec;
 
 /// The carry that counts a loop's trips.
@@ -30,6 +31,26 @@ pub(crate) fn constant_of(body: &Body, value: Value) -> Option<Tensor> {
         Some(results[inst.results.iter().position(|&result| result == value)?].tensor().clone())
     }
     fold(body, value, 6)
+}
+
+/// Whether windows that each reach one end of an axis, and are padded there with `init`, give the running totals of
+/// `combiner` from that end.
+pub(crate) fn is_running_total(body: &Body, init: Value, combiner: &Region, from_the_end: bool) -> bool {
+    // A window is folded from its start, so only a region that allows another order can be run from the end. That goes
+    // for a product of floats too, since its user has asked for the totals from there.
+    let may_run =
+        !from_the_end || combiner.as_monoid().is_some() || combiner.as_combiner() == Some(BinaryOp::Mul);
+    let Some(init) = body.splat(init).filter(|_| may_run && combiner.captures.is_empty()) else {
+        return false;
+    };
+    // The padding then changes nothing, if the initial value combined with itself stays the same.
+    let stays = || {
+        let init = convert(init, combiner.body.ty(combiner.body.params[0]).as_tensor()?.dtype).ok()?;
+        let combined = run_flat(&combiner.body, vec![init.clone(); 2], &Environment::default()).ok()?;
+        Some(combined == [init])
+    };
+    let is_bounded = combiner.as_combiner().is_some() || is_scalar_code(&combiner.body);
+    is_bounded && stays() == Some(true)
 }
 
 fn integer_of(body: &Body, value: Value) -> Option<i128> {

@@ -15,7 +15,8 @@ mod product;
 mod reduction;
 mod scalar;
 
-pub(crate) use constants::{Counter, constant_of};
+pub(crate) use constants::{Counter, constant_of, is_running_total};
+pub(crate) use product::accumulator;
 pub(crate) use reduction::check_scalar_body;
 
 use crate::channels::Environment;

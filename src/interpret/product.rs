@@ -1,12 +1,12 @@
 //! `dot_general` and `convolution`. Floats narrower than `f32` accumulate in `f32` and round once, as in XLA.
 
 use std::num::Wrapping;
-use std::ops::{Add, Mul};
+use std::ops::{Add, Mul, Range};
 
 use bytemuck::Pod;
 use num_complex::{Complex32, Complex64};
 
-use super::reduction::window_positions;
+use super::reduction::{LONGEST_CHAIN, window_positions};
 use crate::ir::*;
 use crate::reference::convert;
 use crate::tensor::unravel;
@@ -16,7 +16,7 @@ trait Number: Pod + Send + Sync + Add<Output = Self> + Mul<Output = Self> {}
 impl<T: Pod + Send + Sync + Add<Output = T> + Mul<Output = T>> Number for T {}
 
 /// The type in which sums of products are formed.
-fn accumulator(operand: DType, result: DType) -> DType {
+pub(crate) fn accumulator(operand: DType, result: DType) -> DType {
     let either = |kind: Kind| operand.kind() == kind || result.kind() == kind;
     let double = operand.real() == DType::F64 || result.real() == DType::F64;
     match (either(Kind::Complex), either(Kind::Float), double) {
@@ -45,6 +45,23 @@ fn add_scaled<T: Number>(sums: &mut [T], factor: T, row: &[T]) {
     sums.iter_mut().zip(row).for_each(|(sum, &element)| *sum = *sum + factor * element);
 }
 
+/// Has `add_term` add each of the `terms` to a row of zeros. A long sum is that of its two halves.
+fn sum_terms<T: Number>(
+    sums: &mut [T],
+    terms: Range<usize>,
+    add_term: &impl Fn(&mut [T], usize),
+) -> Result<()> {
+    if terms.len() <= LONGEST_CHAIN {
+        terms.for_each(|term| add_term(sums, term));
+        return Ok(());
+    }
+    let (middle, mut later) = (terms.start + terms.len() / 2, scratch(sums.len(), |_| T::zeroed())?);
+    sum_terms(sums, terms.start..middle, add_term)?;
+    sum_terms(&mut later, middle..terms.end, add_term)?;
+    sums.iter_mut().zip(later).for_each(|(sum, part)| *sum = *sum + part);
+    Ok(())
+}
+
 pub(super) fn dot_general(dot: &Dot, x: &Tensor, y: &Tensor, ty: TensorType) -> Result<Tensor> {
     let wide = accumulator(x.dtype(), ty.dtype);
     let matrices = |x: &Tensor, groups: [&Dims; 3]| -> Result<Tensor> {
@@ -62,9 +79,9 @@ fn multiply<T: Number>(x: &Tensor, y: &Tensor, ty: TensorType) -> Result<Tensor>
     let (rows, depth, columns) = (x.shape()[1], x.shape()[2], y.shape()[2]);
     let (x, y, mut out) = (x.elements::<T>(), y.elements::<T>(), scratch(ty.len(), |_| T::zeroed())?);
     for (row, sums) in out.chunks_exact_mut(columns).enumerate() {
-        for k in 0..depth {
+        sum_terms(sums, 0..depth, &|sums, k| {
             add_scaled(sums, x[row * depth + k], &y[(row / rows * depth + k) * columns..]);
-        }
+        })?;
     }
     Ok(Tensor::from_vec(ty, out))
 }
@@ -96,22 +113,19 @@ fn convolve<T: Number>(conv: &Convolution, x: &Tensor, kernel: &Tensor, ty: Tens
         (spatial.iter().product::<usize>(), conv.feature_group_count * conv.batch_group_count);
     let (x, kernel, mut out) =
         (x.elements::<T>(), kernel.elements::<T>(), scratch(ty.len(), |_| T::zeroed())?);
+    let mut pixels = Vec::new();
     for (place, sums) in out.chunks_exact_mut(outputs).enumerate() {
         let place = unravel(place, &ty.shape[..last]);
-        for (tap, pixel) in window_positions(&conv.window, spatial, place[1..].into()).enumerate() {
-            for (group, sums) in sums.chunks_exact_mut(outputs / groups).enumerate() {
-                let batch = place[0] + group % conv.batch_group_count * ty.shape[0];
-                let first = group % conv.feature_group_count * inputs;
-                for input in 0..inputs {
-                    let value = pixel
-                        .map_or(T::zeroed(), |pixel| x[(batch * image + pixel) * features + first + input]);
-                    add_scaled(
-                        sums,
-                        value,
-                        &kernel[(tap * inputs + input) * outputs + group * (outputs / groups)..],
-                    );
-                }
-            }
+        pixels.clear();
+        pixels.extend(window_positions(&conv.window, spatial, place[1..].into()));
+        for (group, sums) in sums.chunks_exact_mut(outputs / groups).enumerate() {
+            let batch = place[0] + group % conv.batch_group_count * ty.shape[0];
+            let first = group % conv.feature_group_count * inputs;
+            sum_terms(sums, 0..pixels.len() * inputs, &|sums, term| {
+                let at = |pixel| (batch * image + pixel) * features + first + term % inputs;
+                let value = pixels[term / inputs].map_or(T::zeroed(), |pixel| x[at(pixel)]);
+                add_scaled(sums, value, &kernel[term * outputs + group * (outputs / groups)..]);
+            })?;
         }
     }
     Ok(Tensor::from_vec(ty, out))

@@ -1,5 +1,5 @@
 //! Ops that combine or order elements through a region. A reduction starts from its initial value and takes
-//! the elements in index order.
+//! the elements in index order. A long sum of floats is that of its two halves, so that its error stays small.
 
 use std::cmp::Reverse;
 
@@ -9,6 +9,9 @@ use crate::ir::*;
 use crate::reference::convert;
 use crate::tensor::unravel;
 use crate::tensor::{Bits, Codec, Reader, View, Writer, scratch};
+
+/// The most terms that a sum of floats adds in a row.
+pub(super) const LONGEST_CHAIN: usize = 32;
 
 /// The tensors, converted to the element types that a region works in.
 pub(super) fn promoted(tensors: &[&Tensor], types: &[TensorType]) -> Result<Vec<Tensor>> {
@@ -24,10 +27,11 @@ pub(super) fn map(inputs: &[&Tensor], computation: Closure, ty: TensorType) -> R
     Ok(out.finish())
 }
 
-/// Reduces one group of positions for each element of the results. A missing position stands for padding.
+/// Reduces one group of `length` positions for each element of the results. A missing position stands for padding.
 fn fold<Group: Iterator<Item = Option<usize>>>(
     operands: &[&Tensor],
     groups: impl Iterator<Item = Group>,
+    length: usize,
     body: Closure,
     types: &[TensorType],
 ) -> Result<Vec<Tensor>> {
@@ -36,8 +40,15 @@ fn fold<Group: Iterator<Item = Option<usize>>>(
     let inits: Vec<Bits> = promoted(inits, types)?.iter().map(|init| init.bits_at(0)).collect();
     let inputs = promoted(inputs, types)?;
     let (inputs, mut outs) = (Reader::all(&inputs), Writer::all(types)?);
+    let is_long_sum = length > LONGEST_CHAIN && body.region.is_rounded_sum();
     let (mut body, mut accumulator) = (ScalarFunction::new(body), inits.clone());
     for (target, group) in groups.enumerate() {
+        if is_long_sum {
+            let mut terms = group.map(|position| position.map_or(inits[0], |it| inputs[0].get(it)));
+            let sum = sum_by_halves(&mut terms, length, &mut body)?;
+            outs[0].set(target, body.call([inits[0], sum])?[0]);
+            continue;
+        }
         accumulator.copy_from_slice(&inits);
         for position in group {
             let element =
@@ -47,6 +58,20 @@ fn fold<Group: Iterator<Item = Option<usize>>>(
         outs.iter_mut().zip(&accumulator).for_each(|(out, &bits)| out.set(target, bits));
     }
     Ok(Writer::finish_all(outs))
+}
+
+/// The sum of the next `count` terms, of which there is at least one.
+fn sum_by_halves(
+    terms: &mut impl Iterator<Item = Bits>,
+    count: usize,
+    add: &mut ScalarFunction,
+) -> Result<Bits> {
+    if count > LONGEST_CHAIN {
+        let halves = [sum_by_halves(terms, count / 2, add)?, sum_by_halves(terms, count - count / 2, add)?];
+        return Ok(add.call(halves)?[0]);
+    }
+    let first = terms.next().expect("the terms have been counted");
+    terms.take(count - 1).try_fold(first, |sum, term| Ok(add.call([sum, term])?[0]))
 }
 
 pub(crate) fn check_scalar_body(body: &Region) -> Result<()> {
@@ -65,7 +90,8 @@ pub(super) fn reduce(
     let shape = operands[0].shape();
     let axes = |reduced: bool| (0..shape.len()).filter(move |axis| dimensions.contains(axis) == reduced);
     let group = View::along(shape, axes(true));
-    fold(operands, View::along(shape, axes(false)).map(|start| group.shifted(start).map(Some)), body, types)
+    let groups = View::along(shape, axes(false)).map(|start| group.shifted(start).map(Some));
+    fold(operands, groups, axes(true).map(|axis| shape[axis]).product(), body, types)
 }
 
 /// The positions in an array of `shape` that the window at index `place` covers; `None` in the padding.
@@ -101,7 +127,8 @@ pub(super) fn reduce_window(
     types: &[TensorType],
 ) -> Result<Vec<Tensor>> {
     let places = (0..types[0].len()).map(|position| unravel(position, &types[0].shape));
-    fold(operands, places.map(|place| window_positions(window, operands[0].shape(), place)), body, types)
+    let groups = places.map(|place| window_positions(window, operands[0].shape(), place));
+    fold(operands, groups, window.iter().map(|axis| axis.size).fold(1, usize::saturating_mul), body, types)
 }
 
 pub(super) fn select_and_scatter(

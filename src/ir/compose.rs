@@ -154,14 +154,3 @@ pub(crate) fn permuted<T: Copy, C: FromIterator<T>>(items: &[T], permutation: &[
 pub(crate) fn argsort(keys: &[usize]) -> Dims {
     (0..keys.len()).sorted_by_key(|&position| keys[position]).collect()
 }
-
-impl Region {
-    /// The op, if this is the region `(a, b) -> op(a, b)`.
-    pub fn as_combiner(&self) -> Option<BinaryOp> {
-        let [inst] = &self.body.insts[..] else { return None };
-        let Op::Binary(op) = inst.op else { return None };
-        let arguments = self.arguments();
-        let swapped = op.is_commutative() && inst.operands.iter().eq(arguments.iter().rev());
-        ((inst.operands[..] == *arguments || swapped) && self.body.results == inst.results[..]).then_some(op)
-    }
-}

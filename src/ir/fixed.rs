@@ -24,7 +24,7 @@ impl<'a> Fixed<'a> {
                 Op::Concatenate { .. } => {
                     inputs.try_fold(0usize, |sum, source| Some(sum.saturating_add(source?)))
                 }
-                op if is_plain(op) => inputs.try_fold(0, |most, source| Some(most.max(source?))),
+                _ if is_plain(inst) => inputs.try_fold(0, |most, source| Some(most.max(source?))),
                 _ => None,
             };
         }
@@ -42,14 +42,14 @@ impl<'a> Fixed<'a> {
     }
 }
 
-/// Whether the op is arithmetic that takes a bounded time.
-fn is_plain(op: &Op) -> bool {
-    op.is_view()
-        || op.is_elementwise()
-        || matches!(
-            op,
-            Op::Pad(_) | Op::Gather { .. } | Op::BitcastConvert(_) | Op::Reduce { .. } | Op::DotGeneral(_)
-        )
+/// Whether the instruction is arithmetic that takes a bounded time.
+fn is_plain(inst: &Inst) -> bool {
+    match &inst.op {
+        Op::Pad(_) | Op::Gather { .. } | Op::BitcastConvert(_) | Op::DotGeneral(_) => true,
+        // Any other region might have effects, or never end.
+        Op::Reduce { .. } => is_scalar_code(&inst.regions[0].body),
+        op => op.is_view() || op.is_elementwise(),
+    }
 }
 
 impl Body {

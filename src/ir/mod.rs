@@ -6,6 +6,7 @@
 
 mod body;
 mod builder;
+mod combiner;
 mod compose;
 mod control;
 mod dynamic;
@@ -31,6 +32,7 @@ mod winograd;
 
 pub(crate) use body::{Attributes, Body, Inst, Region, Value, Values};
 pub(crate) use builder::Builder;
+pub(crate) use combiner::Monoid;
 pub(crate) use compose::{argsort, permuted};
 pub(crate) use control::{prefixed, read_row, region, repeat, write_row};
 pub(crate) use einsum::{EinsumStep, plan_einsum};
@@ -40,9 +42,7 @@ pub(crate) use infer::{TypeError, check_open, infer};
 pub(crate) use interface::{Aval, AvalElement, Interface, Skeleton};
 pub(crate) use linalg::RoutineFacts as _;
 pub(crate) use literal::{Identity, Literal};
-pub(crate) use native::{
-    carried_as, is_idempotent_init, is_native, is_scalar_code, is_scalar_op, only_moves,
-};
+pub(crate) use native::{carried_as, is_native, is_scalar_code, is_scalar_op, only_moves};
 pub(crate) use op::*;
 pub(crate) use open::{Deferred, Meaning, OpenType, Quantization};
 pub(crate) use program::{Function, Program};

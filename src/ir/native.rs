@@ -55,16 +55,3 @@ pub(crate) fn is_scalar_code(body: &Body) -> bool {
                 && inst.results.iter().all(|result| dtype(result).is_some())
         })
 }
-
-/// Whether combining with `init` once more changes nothing, as a window's padding does.
-pub(crate) fn is_idempotent_init(body: &Body, init: Value, combiner: &Region) -> bool {
-    let Some(init) = body.splat(init) else { return false };
-    let is = |value: f64| *init == Tensor::scalar(init.dtype(), value);
-    match combiner.as_combiner() {
-        Some(BinaryOp::Add | BinaryOp::Xor) => is(0.0),
-        Some(BinaryOp::Mul) => is(1.0),
-        Some(op) => op.is_commutative(),
-        // The specification lets us assume a monoid, and `cumlogsumexp` starts from this.
-        None => init.dtype().is_float() && is(f64::NEG_INFINITY),
-    }
-}

@@ -1,17 +1,17 @@
 //! Puts the features innermost in every convolution, and keeps them there from one to the next.
 //!
 //! A convolution's result is transposed back to the order that was asked for. That transposition then sinks through
-//! each op that can work in any order, until the next convolution's cancels it.
+//! each op that can work in any order, until the next convolution's cancels it. It stops at a fold whose result could
+//! depend on the order of its elements, such as the choice among a pooling window's equal maxima.
 
 use super::walk::rewrite_bodies;
 use crate::ir::*;
+use crate::thresholds::Thresholds;
 
-/// With fewer features, vectors are better filled along the pixels.
-const FEWEST_FEATURES: usize = 8;
 /// How far a transposition is pushed up through elementwise ops, to the broadcasts that absorb it.
 const MOST_LIFTED_OPS: usize = 4;
 
-pub(super) fn run(program: &Program) -> Result<Program> {
+pub(super) fn run(program: &Program, thresholds: &Thresholds) -> Result<Program> {
     let is_convolution = |inst: &Inst| matches!(inst.op, Op::Convolution(_));
     if program.find(is_convolution).is_none() {
         return Ok(program.clone());
@@ -20,7 +20,8 @@ pub(super) fn run(program: &Program) -> Result<Program> {
         let mut sinking = FxHashSet::default();
         let rewritten = body.rewrite(|out, rewriter, inst| {
             let (operands, regions) = (rewriter.all(&inst.operands), rewriter.regions(inst));
-            Ok::<_, Error>(Layouts { out, sinking: &mut sinking }.rewrite(&inst.op, &operands, regions))
+            let mut layouts = Layouts { out, thresholds, sinking: &mut sinking };
+            Ok::<_, Error>(layouts.rewrite(&inst.op, &operands, regions))
         });
         Ok(remove_dead_code(&rewritten?))
     })
@@ -28,6 +29,7 @@ pub(super) fn run(program: &Program) -> Result<Program> {
 
 struct Layouts<'a> {
     out: &'a mut Builder,
+    thresholds: &'a Thresholds,
     /// The transpositions that are on their way down.
     sinking: &'a mut FxHashSet<Value>,
 }
@@ -42,6 +44,9 @@ impl Layouts<'_> {
         let order = argsort(&places);
         let moved = |axes: &Dims| axes.iter().map(|&axis| places[axis]).collect::<Dims>();
         let mut result_places = places.clone();
+        if !keeps_result(op, &regions, self.out.ty(operands[0]), &places) {
+            return None;
+        }
         let op = match op {
             Op::Transpose { permutation } => {
                 return Some([self.transposed(operands[0], permutation)][..].into());
@@ -87,7 +92,8 @@ impl Layouts<'_> {
         let (features, groups) =
             (shape[conv.kernel.batch], conv.feature_group_count * conv.batch_group_count);
         let is_depthwise = conv.is_depthwise(&shape);
-        let fills_vectors = if features == groups { features } else { features / groups } >= FEWEST_FEATURES;
+        let width = if features == groups { features } else { features / groups };
+        let fills_vectors = width >= self.thresholds.innermost_features;
         if !fills_vectors && (groups > 1 || !self.sinking.contains(&input)) {
             return None;
         }
@@ -185,6 +191,23 @@ impl Layouts<'_> {
             }
         })
     }
+}
+
+/// Whether a fold gives the same with its operand's axes moved to `places`: it meets the elements in the same order, or
+/// does not mind another.
+fn keeps_result(op: &Op, regions: &[Region], operand: &Type, places: &[usize]) -> bool {
+    let folded: Dims = match (op, operand) {
+        (Op::ReduceWindow(window) | Op::SelectAndScatter(window), _) => {
+            window.iter().positions(|axis| axis.size > 1).collect()
+        }
+        (Op::Reduce { dimensions }, Type::Tensor(ty)) => {
+            dimensions.iter().copied().filter(|&axis| ty.shape[axis] > 1).sorted().collect()
+        }
+        _ => return true,
+    };
+    let is_in_order = folded.iter().map(|&axis| places[axis]).is_sorted();
+    // An effect would show the order of the results too.
+    regions.iter().all(|region| !region.body.has_effects() && (is_in_order || region.as_monoid().is_some()))
 }
 
 /// For a reshape of an array whose axes are at `places` in memory: the new shape there, and the new places. There are

@@ -1,4 +1,7 @@
 //! Divides by a softmax's sums after the product that takes it, where there are far fewer elements.
+//!
+//! It is a [loose](super::LOOSE) pass. The undivided weights add up to as much as the length of a row, so the product
+//! overflows for values that are within that factor of the largest float.
 
 use super::walk::rewrite_bodies;
 use crate::ir::*;
@@ -29,8 +32,7 @@ pub(super) fn run(program: &Program) -> Result<Program> {
     })
 }
 
-/// The exponentials and their broadcast sums, if the operand on this `side` is their quotient, and is contracted along
-/// the axis of the sums. No exponential is above 1, so the product does not overflow without the division.
+/// The exponentials and their broadcast sums, if the operand on this `side` is a softmax along its contracted axis.
 fn softmax(
     body: &Body,
     inst: &Inst,
@@ -44,16 +46,10 @@ fn softmax(
     let (ty, quotient) = (body.tensor(operand), body.without_reshape(operand));
     let &[exponentials, sums] = &operands(quotient, Op::Binary(BinaryOp::Div))?[..] else { return None };
     let shifted = operands(operands(exponentials, Op::Unary(UnaryOp::Exp))?[0], Op::Binary(BinaryOp::Sub))?;
-    let Inst { op: Op::BroadcastInDim { shape, dimensions }, operands: source, .. } =
-        body.definition(sums)?
-    else {
-        return None;
-    };
+    let shape = body.shape(quotient);
     let last = shape.len().checked_sub(1)?;
-    let is_same_along_row =
-        dimensions.iter().zip(body.shape(source[0])).all(|(&axis, &it)| axis != last || it == 1);
-    let is_suited = is_same_along_row
-        && is_maximum(body, shifted[1], shifted[0])
+    let is_suited = is_of_each_row(body, sums, BinaryOp::Add, exponentials)
+        && is_of_each_row(body, shifted[1], BinaryOp::Max, shifted[0])
         && matches!(contracted[..], [axis] if axis + 1 == ty.rank() && ty.shape[axis] == shape[last])
         && [operand, quotient].into_iter().all(is_private)
         && matches!(ty.dtype, DType::F32 | DType::F64)
@@ -63,14 +59,32 @@ fn softmax(
     is_suited.then_some([exponentials, sums])
 }
 
-fn is_maximum(body: &Body, mut value: Value, of: Value) -> bool {
-    while let Some(inst) = body.definition(value) {
-        value = match inst.op {
-            Op::Reduce { .. } => {
-                return inst.operands[0] == of && inst.regions[0].as_combiner() == Some(BinaryOp::Max);
+/// Whether `value` repeats along each row the sum or the maximum of that row of `rows`.
+fn is_of_each_row(body: &Body, value: Value, op: BinaryOp, rows: Value) -> bool {
+    let Some((&length, leading)) = body.shape(rows).split_last() else { return false };
+    let Some(Inst { op: Op::BroadcastInDim { dimensions, .. }, operands, .. }) = body.definition(value)
+    else {
+        return false;
+    };
+    let (mut value, count) = (operands[0], leading.iter().product::<usize>());
+    let is_same_along_row =
+        dimensions.iter().zip(body.shape(value)).all(|(&axis, &it)| axis < leading.len() || it == 1);
+    let identity = if op == BinaryOp::Max { f64::NEG_INFINITY } else { 0.0 };
+    let is_identity =
+        |it: Value| body.splat(it).is_some_and(|it| *it == Tensor::scalar(it.dtype(), identity));
+    if !is_same_along_row || !dimensions.is_sorted() || length == 0 {
+        return false;
+    }
+    while let Some(inst) = body.definition(value).filter(|_| body.tensor(value).len() == count) {
+        value = match (&inst.op, &inst.operands[..]) {
+            (Op::Reduce { dimensions }, &[operand, init]) => {
+                return (operand, &dimensions[..]) == (rows, &[leading.len()])
+                    && is_identity(init)
+                    && inst.regions[0].as_combiner() == Some(op);
             }
-            Op::Reshape { .. } | Op::BroadcastInDim { .. } => inst.operands[0],
-            Op::Binary(BinaryOp::Max) => inst.operands[usize::from(body.splat(inst.operands[0]).is_some())],
+            (Op::Reshape { .. }, &[x]) => x,
+            (Op::BroadcastInDim { dimensions, .. }, &[x]) if dimensions.is_sorted() => x,
+            (&Op::Binary(own), &[x, y] | &[y, x]) if own == op && is_identity(y) => x,
             _ => break,
         };
     }

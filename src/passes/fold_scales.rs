@@ -1,25 +1,33 @@
-//! Folds the fixed scales and shifts that follow a product, such as a batch norm, into its weights and one bias.
+//! Multiplies together the fixed scales that follow a product one after the other, as a batch norm's do.
+//!
+//! ```mlir
+//! %0 = convolution %x, %weights          %0 = convolution %x, %weights
+//! %1 = subtract %0, %means         =>    %1 = subtract %0, %means
+//! %2 = divide %1, %deviations            %2 = multiply %1, %gains_over_deviations
+//! %3 = multiply %2, %gains
+//! ```
+//!
+//! This only reorders a product. A scale moves neither into the weights nor across a shift: terms that cancel in the
+//! sum could then overflow, or be rounded before they cancel.
 
 use super::walk::rewrite_bodies;
 use crate::channels::Environment;
 use crate::interpret;
 use crate::ir::*;
-use crate::tensor::Codec;
+use crate::reference::convert;
 
-/// Larger weights keep their scale apart. A scaled copy would be held beside them, to save next to nothing.
-const SCALED_BYTES: usize = 1 << 20;
-/// Beyond these, a scaled weight might overflow or lose digits where the scaled sum would not.
-const SCALES: std::ops::RangeInclusive<f64> = 1e-18..=1e9;
 /// Scales that take more than this to compute are not looked at.
 const MOST_EVALUATED_ELEMENTS: usize = 1 << 16;
 
-/// A product, and the ops that are applied to it in turn.
-struct Chain<'a> {
-    product: &'a Inst,
-    /// The axis of the features in the weights, and in the result.
-    axes: [usize; 2],
-    /// Each op with the array that it spreads along the features.
-    steps: Vec<(BinaryOp, Value)>,
+/// A value that comes from a product by fixed scales and shifts.
+#[derive(Clone)]
+struct Chain {
+    /// The axis of the product's features.
+    axis: usize,
+    /// The product, or the last shift.
+    unscaled: Value,
+    /// The multiplications and divisions since, each with the array that it spreads along the features.
+    scales: Vec<(BinaryOp, Value)>,
 }
 
 pub(super) fn run(program: &Program) -> Result<Program> {
@@ -39,49 +47,47 @@ pub(super) fn run(program: &Program) -> Result<Program> {
     })
 }
 
-/// Those that folding shortens, by their last values.
-fn chains(body: &Body) -> FxHashMap<Value, Chain<'_>> {
-    let (fixed, readers, mut chains) = (Fixed::of(body, []), body.live_readers(), FxHashMap::default());
-    for inst in body.insts.iter().filter(|inst| inst.results.iter().any(|result| readers[result.index()] > 0))
-    {
-        if let Some(axes) = feature_axes(body, inst).filter(|_| fixed.is_weight(inst.operands[1])) {
-            chains.insert(inst.result(), Chain { product: inst, axes, steps: Vec::new() });
+/// Those that end in several scales, by their last values.
+fn chains(body: &Body) -> FxHashMap<Value, Chain> {
+    let (fixed, readers) = (Fixed::of(body, []), body.live_readers());
+    let mut chains = FxHashMap::<Value, Chain>::default();
+    for inst in &body.insts {
+        if let Some(axis) = feature_axis(body, inst).filter(|_| fixed.is_weight(inst.operands[1])) {
+            chains.insert(inst.result(), Chain { axis, unscaled: inst.result(), scales: Vec::new() });
         }
         let Op::Binary(op @ (BinaryOp::Add | BinaryOp::Sub | BinaryOp::Mul | BinaryOp::Div)) = inst.op else {
             continue;
         };
-        for side in 0..1 + usize::from(op.is_commutative()) {
+        for side in (0..1 + usize::from(op.is_commutative())).filter(|_| readers[inst.result().index()] > 0) {
             let (own, other) = (inst.operands[side], inst.operands[1 - side]);
             let axis = chains
                 .get(&own)
                 .filter(|_| readers[own.index()] == 1 && fixed.contains(other))
-                .map(|it| it.axes[1]);
-            if let Some(source) = axis.and_then(|axis| spread_along(body, other, axis))
-                && let Some(mut chain) = chains.remove(&own)
-            {
-                chain.steps.push((op, source));
-                chains.insert(inst.result(), chain);
+                .map(|it| it.axis);
+            let Some((axis, source)) = axis.and_then(|axis| Some((axis, spread_along(body, other, axis)?)))
+            else {
+                continue;
+            };
+            let mut chain = Chain { axis, unscaled: inst.result(), scales: Vec::new() };
+            if matches!(op, BinaryOp::Mul | BinaryOp::Div) {
+                chain = chains.remove(&own).expect("it has just been found");
+                chain.scales.push((op, source));
             }
+            chains.insert(inst.result(), chain);
         }
     }
-    chains.retain(|_, chain| {
-        let scales = chain.steps.iter().any(|step| matches!(step.0, BinaryOp::Mul | BinaryOp::Div));
-        scales && (chain.steps.len() > 2 || body.tensor(chain.product.operands[1]).bytes() < SCALED_BYTES)
-    });
+    chains.retain(|_, chain| chain.scales.len() > 1);
     chains
 }
 
-fn feature_axes(body: &Body, inst: &Inst) -> Option<[usize; 2]> {
-    let (axes, precision, dtype) = match &inst.op {
-        Op::Convolution(conv) => ([conv.kernel.batch, conv.output.feature], &conv.precision, conv.dtype),
-        Op::DotGeneral(dot) => {
-            let features = *dot.rhs_free(body.shape(inst.operands[1]).len()).last()?;
-            ([features, body.shape(inst.result()).len() - 1], &dot.precision, dot.dtype)
-        }
+/// If this is a product whose scales may be reordered: the axis of its result that runs along the weights' features.
+fn feature_axis(body: &Body, inst: &Inst) -> Option<usize> {
+    let (axis, precision, dtype) = match &inst.op {
+        Op::Convolution(conv) => (conv.output.feature, &conv.precision, conv.dtype),
+        Op::DotGeneral(dot) => (body.shape(inst.result()).len().checked_sub(1)?, &dot.precision, dot.dtype),
         _ => return None,
     };
-    let is_plain = matches!(dtype, DType::F32 | DType::F64) && body.tensor(inst.operands[1]).dtype == dtype;
-    (is_plain && !precision.contains(&Precision::Highest)).then_some(axes)
+    (matches!(dtype, DType::F32 | DType::F64) && !precision.contains(&Precision::Highest)).then_some(axis)
 }
 
 /// If `value` changes only along `axis`, a splat or an array that has its elements along that axis.
@@ -100,58 +106,41 @@ fn spread_along(body: &Body, value: Value, axis: usize) -> Option<Value> {
     }
 }
 
-impl Chain<'_> {
+impl Chain {
     fn folded(&self, b: &mut Builder, rewriter: &Rewriter) -> Option<Value> {
-        let (mut operands, ty) =
-            (rewriter.all(&self.product.operands), rewriter.source.tensor(self.product.result()));
-        let vector = TensorType::new(ty.dtype, &[ty.shape[self.axes[1]]]);
-        let (mut scale, mut shift) = (b.full(&vector, 1.0), None);
-        for &(op, source) in &self.steps {
-            let source = rewriter.get(source);
-            let by = match b.splat(source).cloned() {
-                Some(element) => b.constant(Literal::splat(element, &vector.shape)),
-                None => b.reshape(source, &[b.tensor(source).len()]),
-            };
-            let by = b.broadcast(by, &vector.shape, &[0]);
-            if matches!(op, BinaryOp::Mul | BinaryOp::Div) {
-                (scale, shift) = (b.binary(op, scale, by), shift.map(|shift| b.binary(op, shift, by)));
-            } else {
-                let before = shift.unwrap_or_else(|| b.full(&vector, -0.0));
-                shift = Some(b.binary(op, before, by));
+        let ty = rewriter.source.tensor(self.unscaled);
+        let features = Some(ty.shape[self.axis]).filter(|&count| count <= MOST_EVALUATED_ELEMENTS)?;
+        let is_normal =
+            |it: f64| if ty.dtype == DType::F32 { (it as f32).is_normal() } else { it.is_normal() };
+        let mut totals = vec![1.0f64; features];
+        for &(op, source) in &self.scales {
+            let scales = elements(rewriter.source, source)?;
+            for (total, &scale) in totals.iter_mut().zip(scales.iter().cycle()) {
+                // Whole numbers may divide exactly, where a product with the rounded reciprocal would not.
+                let may_be_exact = scale.fract() == 0.0 && scale.to_bits() << 12 != 0;
+                let next = if op == BinaryOp::Mul { *total * scale } else { *total / scale };
+                let is_in_range = is_normal(next) || (next == 0.0 && (*total == 0.0 || scale == 0.0));
+                if !is_in_range || !scale.is_finite() || (op == BinaryOp::Div && may_be_exact) {
+                    return None;
+                }
+                *total = next;
             }
         }
-        if !holds(b, scale, |it| it == 0.0 || SCALES.contains(&it.abs()))
-            || shift.is_some_and(|shift| !holds(b, shift, f64::is_finite))
-        {
-            return None;
-        }
-        let apply = |b: &mut Builder, op, whole: Value, vector: Value, axis: usize| {
-            let spread = b.broadcast(vector, &Dims::from(b.shape(whole)), &[axis]);
-            b.binary(op, whole, spread)
-        };
-        let scales_weights = b.tensor(operands[1]).bytes() < SCALED_BYTES;
-        if scales_weights {
-            operands[1] = apply(b, BinaryOp::Mul, operands[1], scale, self.axes[0]);
-        }
-        b.location = self.product.location.clone();
-        let mut result = b.emit(self.product.op.clone(), &operands);
-        if !scales_weights {
-            result = apply(b, BinaryOp::Mul, result, scale, self.axes[1]);
-        }
-        Some(shift.map_or(result, |shift| apply(b, BinaryOp::Add, result, shift, self.axes[1])))
+        let totals = Tensor::from_vec(TensorType::new(DType::F64, &[features]), totals);
+        let totals = b.constant(convert(&totals, ty.dtype).ok()?);
+        let spread = b.broadcast(totals, &ty.shape, &[self.axis]);
+        Some(b.binary(BinaryOp::Mul, rewriter.get(self.unscaled), spread))
     }
 }
 
-/// Whether each element of a fixed value is known to pass the test.
-fn holds(body: &Body, value: Value, test: impl Fn(f64) -> bool) -> bool {
-    let (computation, leaves) = body.computing(value, |_| false);
-    let evaluated = (computation.largest_array() <= MOST_EVALUATED_ELEMENTS).then(|| {
+/// The elements of a fixed value, or the one of a splat, unless they take long to compute.
+fn elements(body: &Body, value: Value) -> Option<Vec<f64>> {
+    let tensor = body.splat(value).cloned().or_else(|| {
+        let (computation, leaves) = body.computing(value, |_| false);
+        (computation.largest_array() <= MOST_EVALUATED_ELEMENTS).then_some(())?;
         let arguments =
             leaves.iter().map(|&leaf| body.literal(leaf)?.to_tensor().ok()).collect::<Option<_>>()?;
         interpret::run_flat(&computation, arguments, &Environment::default()).ok()?.pop()
-    });
-    evaluated.flatten().is_some_and(|tensor| {
-        let codec = Codec::new(tensor.dtype());
-        (0..tensor.ty().len()).all(|position| test(codec.real(tensor.bits_at(position))))
-    })
+    })?;
+    Some(convert(&tensor, DType::F64).ok()?.elements::<f64>().to_vec())
 }

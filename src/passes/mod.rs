@@ -39,14 +39,17 @@ pub(crate) use sharding::{AxisSet, ManualAxes, Partitioned, Variance, partitione
 pub use sharding::{ShardingNote, ShardingReport};
 pub(crate) use walk::replace_ops;
 
-use self::Action::{Rewrite, Rules, Upstream};
+use self::Action::{Rewrite, Rules, Tuned, Upstream};
 use self::simplify::Rule::{self, *};
 use crate::ir::*;
 use crate::lower::UpstreamPass;
+use crate::thresholds::Thresholds;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Action {
     Rewrite(fn(&Program) -> Result<Program>),
+    /// A rewrite that pays only from some size on.
+    Tuned(fn(&Program, &Thresholds) -> Result<Program>),
     /// The one simplifier, with only these of its rules.
     Rules(&'static [Rule]),
     Upstream(UpstreamPass),
@@ -69,13 +72,13 @@ pub(crate) const PASSES: &[(&str, Action, &str)] = &[
     ("strip-shardings", Rewrite(strip_shardings::run), "Puts a function on a mesh onto one device"),
     ("expand-custom-calls", Rewrite(expand_custom_calls::run), "Resolves annotations, LAPACK and ApproxTopK"),
     ("bind-callbacks", Rewrite(bind_callbacks::run), "Replaces host transfers by calls of their closures"),
-    ("assign-layouts", Rewrite(assign_layouts::run), "Keeps features innermost in and between convolutions"),
-    ("expand-ops", Rewrite(expand_ops::run), "Spells compound ops with those that the planner compiles"),
-    ("fold-scales", Rewrite(fold_scales::run), "Folds fixed scales and shifts into a product's weights"),
+    ("assign-layouts", Tuned(assign_layouts::run), "Keeps features innermost in and between convolutions"),
+    ("expand-ops", Tuned(expand_ops::run), "Spells compound ops with those that the planner compiles"),
+    ("fold-scales", Rewrite(fold_scales::run), "Makes one scale of the fixed ones that follow a product"),
     ("divide-last", Rewrite(divide_last::run), "Moves a softmax's division after the product that takes it"),
-    ("winograd", Rewrite(winograd::run), "Spells 3 x 3 convolutions with fewer multiplications"),
-    ("block-rows", Rewrite(block_rows::run), "Computes attention's scores and the like in blocks of rows"),
-    ("pack-weights", Rewrite(pack_weights::run), "Lays out weights in the panels that the kernels read"),
+    ("winograd", Tuned(winograd::run), "Spells 3 x 3 convolutions with fewer multiplications"),
+    ("block-rows", Tuned(block_rows::run), "Computes attention's scores and the like in blocks of rows"),
+    ("pack-weights", Tuned(pack_weights::run), "Lays out weights in the panels that the kernels read"),
     ("expand-recent-ops", Rewrite(expand_recent_ops::run), "Spells fma, exp2 and log2 with older ops"),
     ("expand-chlo", Rewrite(expand_chlo::run), "Makes the ops of chlo composites of plain StableHLO"),
     ("symbol-dce", Rewrite(symbol_dce::run), "Removes the private functions that nothing refers to"),
@@ -126,11 +129,26 @@ pub(crate) const TO_OPTIMIZED: &[&str] = &[
     "pack-weights",
     "simplify",
 ];
+/// These can change more than a result's last bits, so compiling runs them only when they are allowed by name.
+pub(crate) const LOOSE: &[&str] = &["winograd", "divide-last"];
 /// All that runs between tracing and planning.
 pub(crate) const PIPELINE: &[&[&str]] = &[TO_STATIC, TO_STABLEHLO, &["partition"], TO_BOUND, TO_OPTIMIZED];
 
+/// The passes, without the loose ones that `allow` does not name.
+pub(crate) fn allowed(names: &[&'static str], allow: &[String]) -> Vec<&'static str> {
+    names.iter().copied().filter(|name| !LOOSE.contains(name) || allow.iter().any(|it| it == name)).collect()
+}
+
 /// Runs the named passes in order.
 pub(crate) fn run(names: &[impl AsRef<str>], program: &Program) -> Result<Program> {
+    run_with(&Thresholds::default(), names, program)
+}
+
+pub(crate) fn run_with(
+    thresholds: &Thresholds,
+    names: &[impl AsRef<str>],
+    program: &Program,
+) -> Result<Program> {
     let _floats = crate::system::StandardFloats::enter();
     program.check_nesting()?;
     names.iter().map(AsRef::as_ref).try_fold(program.clone(), |program, name| {
@@ -149,6 +167,7 @@ pub(crate) fn run(names: &[impl AsRef<str>], program: &Program) -> Result<Progra
         }
         let rewritten = match *action {
             Rewrite(rewrite) => rewrite(&program),
+            Tuned(rewrite) => rewrite(&program, thresholds),
             Rules(rules) => simplify::run(&program, rules),
             Upstream(pass) => upstream::run(pass, &program),
         };

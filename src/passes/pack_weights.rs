@@ -6,26 +6,28 @@
 use crate::execute::routines::CACHE_LINE;
 use crate::interpret::Counter;
 use crate::ir::*;
+use crate::thresholds::Thresholds;
 
-/// Smaller weights are packed in no time.
-const FEWEST_BYTES: usize = 2 << 10;
-/// A single row gains little from panels. It takes large weights so all the same, to share them with many rows.
-const FEWEST_BYTES_FOR_A_ROW: usize = 256 << 10;
 /// Panels that are made before a loop are a second copy, which a few trips do not pay for.
 const FEWEST_TRIPS: usize = 6;
 const MOST_INVARIANT_BYTES: usize = 16 << 20;
 const FEWEST_COLUMNS: usize = 8;
 
-pub(super) fn run(program: &Program) -> Result<Program> {
+pub(super) fn run(program: &Program, thresholds: &Thresholds) -> Result<Program> {
     let mut program = program.clone();
     for function in &mut program.functions {
-        function.body = packed(&function.body, &[], &[])?;
+        function.body = packed(&function.body, &[], &[], thresholds)?;
     }
     Ok(program)
 }
 
 /// Of the parameters, `fixed` are weights, and `invariant` are the same in each trip of the enclosing loop.
-fn packed(body: &Arc<Body>, fixed: &[Value], invariant: &[Value]) -> Result<Arc<Body>> {
+fn packed(
+    body: &Arc<Body>,
+    fixed: &[Value],
+    invariant: &[Value],
+    thresholds: &Thresholds,
+) -> Result<Arc<Body>> {
     if body.find_op(|op| matches!(op, Op::DotGeneral(_) | Op::Convolution(_))).is_none() {
         return Ok(body.clone());
     }
@@ -41,7 +43,8 @@ fn packed(body: &Arc<Body>, fixed: &[Value], invariant: &[Value]) -> Result<Arc<
                     let is_short = !captured.is_empty()
                         && Counter::of(body, inst).is_some_and(|it| it.trips < FEWEST_TRIPS);
                     let invariant = if is_short { &[] } else { captured };
-                    new.body = packed(&old.body, &weights.map(|it| *it.0).collect_vec(), invariant)?;
+                    new.body =
+                        packed(&old.body, &weights.map(|it| *it.0).collect_vec(), invariant, thresholds)?;
                 }
                 return Ok::<_, Error>(Some(rewriter.copy_with(out, inst, regions)));
             }
@@ -56,14 +59,14 @@ fn packed(body: &Arc<Body>, fixed: &[Value], invariant: &[Value]) -> Result<Arc<
         let (weights, depth) = (body.tensor(right), body.product_depth(inst));
         let has_rows = result.len() * depth > weights.len();
         let is_reused = match fixed.is_weight(right) {
-            true => has_rows || weights.bytes() >= FEWEST_BYTES_FOR_A_ROW,
+            true => has_rows || weights.bytes() >= thresholds.single_row_weight_bytes,
             false => has_rows && invariant.is_weight(right) && weights.bytes() <= MOST_INVARIANT_BYTES,
         };
         let is_suited = is_reused
             && !invariant.contains(left)
             && matches!(weights.dtype, DType::F32 | DType::F64)
             && weights.dtype == result.dtype
-            && weights.bytes() >= FEWEST_BYTES
+            && weights.bytes() >= thresholds.panel_weight_bytes
             && columns >= FEWEST_COLUMNS
             && !is_in_panels(body, right);
         let result = match &inst.op {

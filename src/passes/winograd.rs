@@ -1,20 +1,17 @@
 //! Spells a 3 × 3 convolution as Winograd's two transforms around a batch of products, where that is less work.
+//!
+//! It is a [loose](super::LOOSE) pass. Each result is interpolated from its whole tile, so it takes on the rounding
+//! errors, infinities and NaNs of pixels outside its own window.
 
 use super::walk::rewrite_bodies;
 use crate::execute::routines::{FEWEST_FEATURES, WinogradSide, WinogradTile, WinogradTransform};
 use crate::ir::*;
+use crate::thresholds::Thresholds;
 
-// Costs are in multiply-adds.
-/// Reading a weight from memory. It is hidden behind as much arithmetic.
-const FETCH: usize = 24;
-/// Holding a weight at all, in caches and in memory.
-const HOLDING: usize = 8;
-/// Transforming and packing a weight that is not fixed.
+/// What transforming and packing a weight that is not fixed costs, in multiply-adds.
 const PREPARING: usize = 64;
-/// Transforming one feature of one point, and taking it through the cache.
-const TRANSFORMING: usize = 20;
 
-pub(super) fn run(program: &Program) -> Result<Program> {
+pub(super) fn run(program: &Program, thresholds: &Thresholds) -> Result<Program> {
     if program.find(|inst| matches!(inst.op, Op::Convolution(_))).is_none() {
         return Ok(program.clone());
     }
@@ -24,7 +21,7 @@ pub(super) fn run(program: &Program) -> Result<Program> {
             let Op::Convolution(conv) = &inst.op else { return Ok(None) };
             let ([input, kernel], result) = ([0, 1].map(|it| inst.operands[it]), body.shape(inst.result()));
             let tile = is_suited(body, conv, inst)
-                .then(|| cheapest(body.shape(input)[3], result, fixed.is_weight(kernel)))
+                .then(|| cheapest(body.shape(input)[3], result, fixed.is_weight(kernel), thresholds))
                 .flatten();
             let spell = |tile| spelled(out, conv, tile, rewriter.get(input), rewriter.get(kernel), result);
             Ok(tile.map(spell).map(|result| [result][..].into()))
@@ -57,15 +54,22 @@ fn is_suited(body: &Body, conv: &Convolution, inst: &Inst) -> bool {
 }
 
 /// The tile that costs least, unless the plain convolution is nearly as cheap.
-fn cheapest(inputs: usize, result: &[usize], is_fixed: bool) -> Option<WinogradTile> {
+fn cheapest(
+    inputs: usize,
+    result: &[usize],
+    is_fixed: bool,
+    thresholds: &Thresholds,
+) -> Option<WinogradTile> {
+    let &Thresholds { winograd_transform_cost, winograd_fetch_cost, winograd_holding_cost, .. } = thresholds;
     let cost = |side: usize, points: usize, preparing: usize, transforming: usize| {
         let rows = result[0] * result[1].div_ceil(side) * result[2].div_ceil(side);
-        let for_each_weight = rows.max(FETCH) + HOLDING + if is_fixed { 0 } else { preparing };
+        let for_each_weight =
+            rows.max(winograd_fetch_cost) + winograd_holding_cost + if is_fixed { 0 } else { preparing };
         let products = inputs as f64 * result[3] as f64 * for_each_weight as f64;
         points as f64 * (products + rows as f64 * ((inputs + result[3]) * transforming) as f64)
     };
     let tiles = [WinogradTile::Two, WinogradTile::Four]
-        .map(|tile| (tile, cost(tile as usize, tile.window().pow(2), PREPARING, TRANSFORMING)));
+        .map(|tile| (tile, cost(tile as usize, tile.window().pow(2), PREPARING, winograd_transform_cost)));
     let (tile, least) = tiles.into_iter().min_by(|a, b| a.1.total_cmp(&b.1))?;
     (least < 0.8 * cost(1, 9, PREPARING / 4, 0)).then_some(tile)
 }

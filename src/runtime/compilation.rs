@@ -127,14 +127,13 @@ impl Compilation {
         interpret::check_supported(&program.functions[0].body)?;
         passes::check_bound(&program)?;
         if options.engine == Engine::Jit {
-            program = passes::run(passes::TO_OPTIMIZED, &program)?;
+            program = options.optimize(&program)?;
         }
         keep(Stage::Optimized, &program)?;
 
         let target = |threads: usize| {
             let threads = threads.clamp(1, rayon::current_num_threads());
-            let target = Target::new(options.instructions, threads, options.thresholds);
-            Target { start: options.start.clone(), ..target }
+            Target { start: options.start.clone(), ..options.target(options.instructions, threads) }
         };
         let function = match options.engine {
             Engine::Jit => {

@@ -2,12 +2,24 @@
 
 use super::pjrt;
 use crate::channels::LoadedCallback;
+use crate::common::*;
 use crate::engine::Engine;
 use crate::execute::InstructionSet;
-use crate::runtime::compile::{Start, Thresholds};
+use crate::ir::Program;
+use crate::passes;
+use crate::runtime::compile::{Start, Target};
+use crate::thresholds::Thresholds;
 
 pub(crate) static DEBUG_NANS: std::sync::LazyLock<bool> =
     std::sync::LazyLock::new(|| crate::execute::Settings::get().debug_nans == Some(true));
+
+/// The names in `TRACELO_ALLOW`.
+static ALLOWED: std::sync::LazyLock<Vec<String>> = std::sync::LazyLock::new(|| {
+    let names = std::env::var_os("TRACELO_ALLOW").unwrap_or_default();
+    names.to_string_lossy().split(',').map(str::trim).filter(|it| !it.is_empty()).map_into().collect()
+});
+/// The one loose rewrite that the planner makes. The others are passes.
+const BF16_PAIRS: &str = "bf16-pairs";
 
 /// How [`Executable::compile`](crate::Executable::compile) compiles. The default is `@main`, as native code, on all cores.
 #[derive(Clone, Debug)]
@@ -38,6 +50,9 @@ pub struct CompileOptions {
     pub across_processes: bool,
     /// Makes [`Executable::load`](crate::Executable::load) map its file: see [`tracelo_runtime::LoadOptions::share_weights`].
     pub share_weights: bool,
+    /// The loose rewrites to make, by name: `winograd`, `divide-last` or `bf16-pairs`. Each is faster, but can change
+    /// more than a result's last bits, as `docs/numerics.md` says. The default is those in `TRACELO_ALLOW`, or none.
+    pub allow: Vec<String>,
     pub(crate) instructions: InstructionSet,
     pub(crate) thresholds: Thresholds,
     pub(crate) start: Start,
@@ -58,14 +73,33 @@ impl Default for CompileOptions {
             across_processes: false,
             share_weights: false,
             debug_nans: *DEBUG_NANS,
+            allow: ALLOWED.clone(),
             instructions: InstructionSet::host(),
-            thresholds: Thresholds::divided_by(1),
+            thresholds: Thresholds::default(),
             start: Start::default(),
         }
     }
 }
 
 impl CompileOptions {
+    /// Runs the passes that take a program to what the planner takes.
+    pub(super) fn optimize(&self, program: &Program) -> Result<Program> {
+        let known = || passes::LOOSE.iter().copied().chain([BF16_PAIRS]);
+        if let Some(name) = self.allow.iter().find(|name| !known().contains(name.as_str())) {
+            return Err(invalid!(
+                "cannot allow {name:?}: the loose rewrites that `allow` and TRACELO_ALLOW may name are {}",
+                known().join(", ")
+            ));
+        }
+        passes::run_with(&self.thresholds, &passes::allowed(passes::TO_OPTIMIZED, &self.allow), program)
+    }
+
+    pub(super) fn target(&self, instructions: InstructionSet, threads: usize) -> Target {
+        let multiplies_bf16_pairs =
+            instructions.multiplies_bf16_pairs() && self.allow.iter().any(|name| name == BF16_PAIRS);
+        Target { multiplies_bf16_pairs, ..Target::new(instructions, threads, self.thresholds) }
+    }
+
     /// Compiles for the instruction set that `TRACELO_ISA=isa` would, with caches and thresholds `divisor` times
     /// smaller. Small programs then take the paths of large ones.
     #[doc(hidden)]

@@ -1,4 +1,4 @@
-//! Computes once, while compiling, what a function derives from its weights alone: packed panels, folded scales.
+//! Computes once, while compiling, what a function derives from its weights alone: packed panels, for the most part.
 
 use std::cmp::Reverse;
 use std::sync::{LazyLock, Weak};
@@ -13,6 +13,11 @@ use crate::tensor::pool;
 /// Up to here, interpreting takes less time than compiling.
 const MOST_INTERPRETED_ELEMENTS: usize = 4096;
 
+/// What is computed may take so many times the memory of the constants. The rest is computed in each call.
+const MOST_COPIES: usize = 8;
+/// A result of up to this size is not counted, since the op that makes it takes as much.
+const UNCOUNTED_BYTES: usize = 1 << 10;
+
 /// The large results that some compiled function still holds. One function at many shapes shares them.
 static DERIVED: LazyLock<Mutex<FxHashMap<Recipe, Weak<Weights>>>> = LazyLock::new(Mutex::default);
 
@@ -24,20 +29,67 @@ struct Job {
     leaves: Vec<Value>,
 }
 
+/// The memory that results may still take. Without a limit, a weight that meets a different scale in each of many
+/// unrolled steps would be copied for each.
+struct Allowance {
+    bytes: usize,
+    /// The results that have been paid for, which other bodies share.
+    paid: FxHashSet<Recipe>,
+}
+
+impl Allowance {
+    fn of(body: &Body) -> Self {
+        let mut constants = FxHashMap::default();
+        body.find_map(&mut BodyCache::default(), |inst| {
+            if let Op::Constant(literal) = &inst.op
+                && literal.as_splat().is_none()
+            {
+                constants.insert(literal.identity(), literal.ty().bytes());
+            }
+            None::<()>
+        });
+        Self { bytes: MOST_COPIES * constants.values().sum::<usize>(), paid: FxHashSet::default() }
+    }
+
+    /// Pays for a fixed value, if there is enough left.
+    fn pay(&mut self, body: &Body, value: Value) -> bool {
+        let bytes = body.tensor(value).bytes();
+        if bytes <= UNCOUNTED_BYTES {
+            return true;
+        }
+        let (computation, leaves) = body.computing(value, |_| false);
+        let constants = leaves.iter().filter_map(|&leaf| body.literal(leaf)).map(Literal::identity);
+        let recipe = (Structure(computation.into()), constants.collect());
+        if bytes > self.bytes {
+            return self.paid.contains(&recipe);
+        }
+        self.bytes -= if self.paid.insert(recipe) { bytes } else { 0 };
+        true
+    }
+}
+
 /// The body with constants in place of those values. `target` is for the code that computes them.
 pub(super) fn precomputed(body: &Arc<Body>, target: &(dyn Fn() -> Target + Sync)) -> Result<Arc<Body>> {
+    within(&mut Allowance::of(body), body, target)
+}
+
+fn within(
+    allowance: &mut Allowance,
+    body: &Arc<Body>,
+    target: &(dyn Fn() -> Target + Sync),
+) -> Result<Arc<Body>> {
     let is_data = |op: &Op| matches!(op, Op::Constant(literal) if literal.as_splat().is_none());
     if body.find_op(is_data).is_none() {
         return Ok(body.clone());
     }
-    let known = evaluate(body, &chosen_values(body), target)?;
+    let known = evaluate(body, &chosen_values(body, allowance), target)?;
     let rewritten = body.rewrite(|out, rewriter, inst| {
         if let Some(literal) = inst.results.first().and_then(|result| known.get(result)) {
             return Ok::<_, Error>(Some([out.constant(literal.clone())][..].into()));
         }
         let mut regions = rewriter.regions(inst);
         for region in regions.iter_mut().filter(|_| matches!(inst.op, Op::While | Op::If | Op::Case)) {
-            region.body = precomputed(&region.body, target)?;
+            region.body = within(allowance, &region.body, target)?;
         }
         Ok(Some(rewriter.copy_with(out, inst, regions)))
     })?;
@@ -46,7 +98,7 @@ pub(super) fn precomputed(body: &Arc<Body>, target: &(dyn Fn() -> Target + Sync)
 
 /// For each value, whether to compute it: it is a weight that meets the function's arguments, or several of those need
 /// it. A computation on constants alone is the program itself, and is left to run when it is called.
-fn chosen_values(body: &Body) -> Vec<bool> {
+fn chosen_values(body: &Body, allowance: &mut Allowance) -> Vec<bool> {
     let (fixed, count) = (Fixed::of(body, []), body.value_count());
     let (mut varies, mut is_wanted, mut is_chosen, mut readers) =
         (vec![false; count], vec![false; count], vec![false; count], vec![0; count]);
@@ -58,7 +110,10 @@ fn chosen_values(body: &Body) -> Vec<bool> {
     for inst in body.insts.iter().rev() {
         let Some(&result) = inst.results.first() else { continue };
         let (at, does_work) = (result.index(), !inst.op.is_view() && !inst.operands.is_empty());
-        is_chosen[at] = does_work && fixed.is_weight(result) && (is_wanted[at] || readers[at] > 1);
+        is_chosen[at] = does_work
+            && fixed.is_weight(result)
+            && (is_wanted[at] || readers[at] > 1)
+            && allowance.pay(body, result);
         for input in inst.inputs() {
             is_wanted[input.index()] |=
                 varies[at] || (fixed.contains(result) && is_wanted[at] && !is_chosen[at]);

@@ -112,7 +112,7 @@ def main():
     text = re.sub(r"}\s*\Z", lambda _: OTHERS + "}\n", text)
     entries = ["--entry", "main,double,channels,custom,passes", "--shape", "2", "--shape", "3"]
     targets = ["--target", "x86-64,aarch64", "--threads", "1,4"]
-    tracelo("compile", "-", "--output", f"{out}.tracelo", *entries, *targets, text=text.encode())
+    tracelo("compile", "-", "--output", f"{out}.tracelo", "--allow", "winograd", *entries, *targets, text=text.encode())
     expected = jax.jit(samples)(seed)
     Path(f"{out}.txt").write_text("".join(f"{k} {' '.join(f'{x:.9g}' for x in v)}\n" for k, v in expected.items()))
 

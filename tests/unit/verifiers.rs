@@ -9,7 +9,8 @@ use crate::lower::read_bytes;
 use crate::passes;
 use crate::runtime::compile::plan::Kernel;
 use crate::runtime::compile::verify::verify;
-use crate::runtime::compile::{PlanBuilder, Target, Thresholds};
+use crate::runtime::compile::{PlanBuilder, Target};
+use crate::thresholds::Thresholds;
 
 const TEXT: &str = "func.func @main(%x: tensor<96x64xf32>, %w: tensor<64x64xf32>, %i: tensor<i32>) -> tensor<96x64xf32> {
   %0 = stablehlo.dot_general %x, %w, contracting_dims = [1] x [0] : (tensor<96x64xf32>, tensor<64x64xf32>) -> tensor<96x64xf32>

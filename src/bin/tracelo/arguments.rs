@@ -86,6 +86,8 @@ pub struct Dump {
     #[arg(long, value_name = "NAME", default_value = "main")]
     pub entry: String,
     #[command(flatten)]
+    pub rewrites: Rewrites,
+    #[command(flatten)]
     pub shapes: Shapes,
     #[command(flatten)]
     pub output: Output,
@@ -168,7 +170,26 @@ pub struct Compile {
     #[arg(long, value_name = "N,M", value_delimiter = ',', value_parser = clap::value_parser!(u16).range(1..=1024))]
     pub threads: Vec<u16>,
     #[command(flatten)]
+    pub rewrites: Rewrites,
+    #[command(flatten)]
     pub shapes: Shapes,
+}
+
+/// The loose rewrites that compiling may make.
+#[derive(Args)]
+pub struct Rewrites {
+    /// Make these rewrites, which can change more than a result's last bits: winograd, divide-last, bf16-pairs
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    allow: Vec<String>,
+}
+
+impl Rewrites {
+    /// The default options, with these rewrites allowed too.
+    pub fn options(&self) -> CompileOptions {
+        let mut options = CompileOptions::default();
+        options.allow.extend_from_slice(&self.allow);
+        options
+    }
 }
 
 /// Static shapes for a module that has symbolic ones.
@@ -284,6 +305,8 @@ pub struct Runtime {
     /// How many threads to compute on [default: all cores]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
+    #[command(flatten)]
+    rewrites: Rewrites,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -298,7 +321,7 @@ enum Engine {
 
 impl Runtime {
     pub fn options(&self, module: Option<&Module>) -> Outcome<CompileOptions> {
-        let mut options = CompileOptions::default();
+        let mut options = self.rewrites.options();
         options.entry = self.entry.clone().unwrap_or(options.entry);
         options.threads = self.threads.map(usize::from);
         match self.engine {

@@ -3,7 +3,7 @@
 use std::io::IsTerminal;
 use std::path::Path;
 
-use tracelo::{AheadOfTime, CompileOptions};
+use tracelo::AheadOfTime;
 
 use crate::arguments::{Compile, Shapes};
 use crate::print::{NEEDS_SHAPES, NOT_FOR_A_TERMINAL};
@@ -25,7 +25,7 @@ pub fn compile(compile: &Compile) -> Outcome {
         [] => public,
         named => named.iter().map(String::as_str).collect(),
     };
-    let (mut options, mut are_shapes_used) = (CompileOptions::default(), false);
+    let (mut options, mut are_shapes_used) = (compile.rewrites.options(), false);
     for entry in entries {
         options.entry = entry.into();
         let is_symbolic = module.input_types(entry)?.iter().any(|(shape, _)| shape.contains(&None));

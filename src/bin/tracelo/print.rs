@@ -2,7 +2,7 @@
 
 use std::io::IsTerminal;
 
-use tracelo::{CompileOptions, Executable, ExportOptions, Module, TextOptions};
+use tracelo::{Executable, ExportOptions, Module, TextOptions};
 
 use crate::arguments::{Dump, Export, Opt, Output, Stage};
 use crate::examples::EXAMPLES;
@@ -40,7 +40,7 @@ pub fn dump(dump: &Dump) -> Outcome {
     if traced.input_types(&dump.entry)?.iter().any(|(shape, _)| shape.contains(&None)) {
         return Err(NEEDS_SHAPES.into());
     }
-    let mut options = CompileOptions::default();
+    let mut options = dump.rewrites.options();
     options.entry.clone_from(&dump.entry);
     write_out(Executable::compile(&traced, &options)?.dump(stage)?).map(|()| true)
 }

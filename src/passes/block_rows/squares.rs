@@ -2,12 +2,9 @@
 
 use crate::ir::*;
 use crate::passes::factors::Factors;
+use crate::thresholds::Thresholds;
 
-/// A smaller product may as well be stored.
-const FEWEST_BYTES: usize = 4 << 20;
-/// Both of its sides are at least this long, which no block of rows is.
-const SHORTEST_SIDE: usize = 384;
-/// It is so many times larger than its operands.
+/// A product that is computed in blocks is at least so many times larger than its operands.
 const LEAST_GROWTH: usize = 4;
 
 /// Large values that are computed from each other, with the instructions that make and read them.
@@ -31,11 +28,11 @@ struct Origin {
     is_large: bool,
 }
 
-pub(super) fn squares(body: &Body) -> Vec<Square> {
-    if !body.insts.iter().any(|inst| sides(body, inst).is_some()) {
+pub(super) fn squares(body: &Body, thresholds: &Thresholds) -> Vec<Square> {
+    if !body.insts.iter().any(|inst| sides(body, inst, thresholds).is_some()) {
         return Vec::new();
     }
-    let origins = origins(body);
+    let origins = origins(body, thresholds);
     let is_large = |value: Value| origins[value.index()].is_some_and(|origin| origin.is_large);
     // A statistic stays inside only if a large value needs it.
     let (mut is_inner, mut is_exit) = (vec![false; body.value_count()], vec![false; body.value_count()]);
@@ -61,8 +58,9 @@ pub(super) fn squares(body: &Body) -> Vec<Square> {
         let exits = results.filter(|result| is_exit[result.index()]).collect_vec();
         let ends_in_product =
             exits.iter().any(|&it| matches!(body.definition(it).map(|it| &it.op), Some(Op::DotGeneral(_))));
-        let sides = sides(body, &body.insts[seed])
-            .filter(|_| ends_in_product && !exits.iter().any(|&it| is_large(it)))?;
+        let is_understood = members.iter().all(|&position| is_understood(&body.insts[position]));
+        let sides = sides(body, &body.insts[seed], thresholds)
+            .filter(|_| is_understood && ends_in_product && !exits.iter().any(|&it| is_large(it)))?;
         let product = body.insts[seed].result();
         sides.into_iter().find_map(|axis| {
             let (rows, elements) =
@@ -75,20 +73,51 @@ pub(super) fn squares(body: &Body) -> Vec<Square> {
     connected.into_iter().sorted().filter_map(square).collect()
 }
 
+/// Whether [`Factors`] says all that there is to know about running the instruction on a block of rows.
+fn is_understood(inst: &Inst) -> bool {
+    let is_known = match inst.op {
+        Op::DotGeneral(_) | Op::Reduce { .. } | Op::ReduceWindow(_) | Op::Sort { .. } | Op::TopK { .. } => {
+            true
+        }
+        Op::Pad(_) | Op::Concatenate { .. } | Op::DynamicUpdateSlice | Op::BitcastConvert(_) => true,
+        Op::Gather { .. } | Op::Scatter { .. } => true,
+        // The results of a larger barrier have nothing to do with each other.
+        Op::OptimizationBarrier => inst.operands.len() == 1,
+        _ => inst.op.is_elementwise() || inst.op.is_view(),
+    };
+    is_known && !inst.has_effects()
+}
+
+/// Whether the instruction's result is the sum of what it gives for each block of a factor that it reduces.
+fn is_sum_of_blocks(body: &Body, inst: &Inst) -> bool {
+    let adds = match (&inst.op, &inst.operands[..]) {
+        // Otherwise the product would round or wrap once, after the whole sum.
+        (Op::DotGeneral(dot), &[left, _]) => body.tensor(left).dtype == dot.dtype,
+        (Op::Reduce { .. }, &[_, init]) => {
+            inst.regions[0].as_combiner() == Some(BinaryOp::Add)
+                && body.splat(init).is_some_and(|zero| zero.bits_at(0) == 0)
+        }
+        _ => false,
+    };
+    adds && body.tensor(inst.result()).dtype.bits() >= 32
+}
+
 /// The two long axes of the result, if this is a product that is much larger than its operands.
-fn sides(body: &Body, inst: &Inst) -> Option<[usize; 2]> {
+fn sides(body: &Body, inst: &Inst, thresholds: &Thresholds) -> Option<[usize; 2]> {
     let Op::DotGeneral(dot) = &inst.op else { return None };
     let ([left, right], result) =
         ([0, 1].map(|it| body.tensor(inst.operands[it])), body.tensor(inst.result()));
     let (batch, split) = (dot.lhs_batching.len(), left.rank() - dot.lhs_contracting.len());
     let longest = |axes: std::ops::Range<usize>| {
-        axes.max_by_key(|&axis| result.shape[axis]).filter(|&axis| result.shape[axis] >= SHORTEST_SIDE)
+        axes.max_by_key(|&axis| result.shape[axis])
+            .filter(|&axis| result.shape[axis] >= thresholds.square_side)
     };
-    let is_large = result.bytes() >= FEWEST_BYTES && result.len() / LEAST_GROWTH >= left.len() + right.len();
+    let is_large =
+        result.bytes() >= thresholds.square_bytes && result.len() / LEAST_GROWTH >= left.len() + right.len();
     is_large.then(|| Some([longest(batch..split)?, longest(split..result.rank())?]))?
 }
 
-fn origins(body: &Body) -> Vec<Option<Origin>> {
+fn origins(body: &Body, thresholds: &Thresholds) -> Vec<Option<Origin>> {
     let mut origins: Vec<Option<Origin>> = vec![None; body.value_count()];
     for (position, inst) in body.insts.iter().enumerate() {
         let Some(ty) = inst.results.first().and_then(|&result| body.ty(result).as_tensor()) else { continue };
@@ -97,7 +126,7 @@ fn origins(body: &Body) -> Vec<Option<Origin>> {
         let is_pure =
             inst.inputs().all(|input| origins[input.index()].is_some() || body.splat(input).is_some());
         let origin = match source {
-            _ if sides(body, inst).is_some() => Some(Origin { seed: position, is_large: true }),
+            _ if sides(body, inst, thresholds).is_some() => Some(Origin { seed: position, is_large: true }),
             Some(Origin { seed, is_large: reads_large }) if reads_large || is_pure => {
                 let is_large = ty.len() > body.tensor(body.insts[seed].result()).len() / 2;
                 (is_large || !matches!(inst.op, Op::DotGeneral(_))).then_some(Origin { seed, is_large })
@@ -124,6 +153,7 @@ impl Square {
     fn spread(mut self, body: &Body, members: &[usize], is_inner: &[bool]) -> Option<Self> {
         let mut pending = members.to_vec();
         while !pending.is_empty() {
+            let waiting = pending.len();
             for position in std::mem::take(&mut pending) {
                 let (inst, factors) = (&body.insts[position], Factors::of(body, &body.insts[position]));
                 let places = || factors.places(inst);
@@ -134,21 +164,16 @@ impl Square {
                     continue;
                 };
                 let factor = factor.filter(|&it| factors.is_blockwise(body, inst, it, self.rows))?;
-                let starts_at_zero =
-                    |init: &Value| body.splat(*init).is_some_and(|zero| zero.bits_at(0) == 0);
-                let is_sum = factors.combiner == Some(BinaryOp::Add)
-                    && inst.results.iter().all(|&result| body.tensor(result).dtype.bits() >= 32)
-                    && (matches!(inst.op, Op::DotGeneral(_))
-                        || matches!(&inst.operands[..], [_, it] if starts_at_zero(it)));
-                if factors.is_reduced(factor) && !is_sum {
-                    return None;
-                }
+                let has_rows = factors.results.iter().all(|mapping| mapping.contains(&Some(factor)));
+                (has_rows || is_sum_of_blocks(body, inst)).then_some(())?;
                 for (value, mapping) in places().filter(|place| is_inner[place.0.index()]) {
                     let axis = mapping.iter().position(|&it| it == Some(factor))?;
                     (*self.inner.entry(value).or_insert(axis) == axis).then_some(())?;
                 }
                 self.factors.insert(position, factor);
             }
+            // The rows do not reach an op that only captures them.
+            (pending.len() < waiting).then_some(())?;
             pending.reverse();
         }
         Some(self)

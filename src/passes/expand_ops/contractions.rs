@@ -1,27 +1,39 @@
 //! Matrix products and convolutions, in the types and layouts that the product kernels take.
 
 use crate::execute::routines::{Arithmetic, FEWEST_FEATURES};
+use crate::interpret::accumulator;
 use crate::ir::*;
+use crate::thresholds::Thresholds;
 
 /// A tap of fewer features is too short a stretch for the kernels to check it against the borders.
 const SHORTEST_TAP: usize = 8;
 
-pub(super) fn dot(b: &mut Builder, dot: &Dot, lhs: Value, rhs: Value) -> Value {
+pub(super) fn dot(b: &mut Builder, dot: &Dot, lhs: Value, rhs: Value, thresholds: &Thresholds) -> Value {
     let rows: usize = dot.lhs_free(b.tensor(lhs).rank()).iter().map(|&axis| b.shape(lhs)[axis]).product();
     let depth: usize = dot.rhs_contracting.iter().map(|&axis| b.shape(rhs)[axis]).product();
     if depth == 1 {
         return in_one_type(b, lhs, rhs, dot.dtype, &|b, lhs, rhs, _| outer_product(b, dot, lhs, rhs));
     }
+    let axes = dot
+        .lhs_contracting
+        .iter()
+        .zip(&dot.rhs_contracting)
+        .map(|(&left, &right)| [left, right])
+        .collect_vec();
+    let is_thin = rows == 1 || b.tensor(rhs).len() == depth;
     let product = |b: &mut Builder, lhs, rhs, dtype| {
-        b.emit(Op::DotGeneral(Dot { dtype, ..dot.clone() }.into()), &[lhs, rhs])
+        let op = Op::DotGeneral(Dot { dtype, ..dot.clone() }.into());
+        // A thin product becomes generated code, which takes a long sum in a tree by itself.
+        in_halves(b, &op, [lhs, rhs], if is_thin { &[] } else { &axes }, depth, thresholds)
     };
     let operands = [lhs, rhs].map(|operand| b.tensor(operand).dtype);
+    // The sum's magnitude is at most 2 to this power, which it reaches if every element is the most negative one.
     let bits =
         operands.iter().map(|dtype| dtype.bits() - usize::from(dtype.kind() == Kind::Signed)).sum::<usize>()
             + depth.next_power_of_two().ilog2() as usize;
     // Sums wrap, so `i32` has the low bits of any of them.
     let is_narrow = operands.iter().all(|&dtype| Arithmetic::of(dtype, DType::I32).is_some());
-    if is_narrow && dot.dtype.is_integer() && ((8..=32).contains(&dot.dtype.bits()) || bits < 32) {
+    if is_narrow && dot.dtype.is_integer() && ((8..=32).contains(&dot.dtype.bits()) || bits < 31) {
         let sum = in_one_type(b, lhs, rhs, DType::I32, &product);
         return b.convert(sum, dot.dtype);
     }
@@ -37,6 +49,28 @@ pub(super) fn dot(b: &mut Builder, dot: &Dot, lhs: Value, rhs: Value) -> Value {
         return b.convert(exact, dot.dtype);
     }
     in_one_type(b, lhs, rhs, dot.dtype, &product)
+}
+
+/// Emits a product whose elements each sum `depth` terms. One of floats that is too deep becomes the sum of two, each
+/// over half of the longest of the contracted `axes`, which are given for both operands.
+fn in_halves(
+    b: &mut Builder,
+    op: &Op,
+    operands: [Value; 2],
+    axes: &[[usize; 2]],
+    depth: usize,
+    thresholds: &Thresholds,
+) -> Value {
+    let is_too_deep = depth > thresholds.deepest_product && b.tensor(operands[0]).dtype.is_float();
+    let longest = axes.iter().map(|pair| (b.shape(operands[1])[pair[1]], pair)).max();
+    let Some((extent, pair)) = longest.filter(|&(extent, _)| is_too_deep && extent > 1) else {
+        return b.emit(op.clone(), &operands);
+    };
+    let [first, second] = [0..extent / 2, extent / 2..extent].map(|half| {
+        let halves = [0, 1].map(|side| b.slice_axis(operands[side], pair[side], half.clone()));
+        in_halves(b, op, halves, axes, depth / extent * half.len(), thresholds)
+    });
+    b.binary(BinaryOp::Add, first, second)
 }
 
 /// A product with nothing to sum, as elementwise ops that fuse with their neighbours.
@@ -66,6 +100,7 @@ fn by_phases(
     spatial: usize,
     input: Value,
     mut kernel: Value,
+    thresholds: &Thresholds,
 ) -> Option<Value> {
     let (window, [along_input, along_kernel, along]) = (
         conv.window[spatial],
@@ -93,7 +128,7 @@ fn by_phases(
             let (mut plain, low) = (conv.clone(), (window.low - phase - first_tap) / dilation as i64);
             let high = (ty.shape[along] + size - 1) as i64 - b.shape(input)[along_input] as i64 - low;
             plain.window[spatial] = WindowAxis { low, high, ..WindowAxis::of_size(size) };
-            convolution(b, &plain, input, taps)?
+            convolution(b, &plain, input, taps, thresholds)?
         };
         phases.push(b.reshape(part, &[&ty.shape[..=along], &[1], &ty.shape[along + 1..]].concat()));
     }
@@ -109,6 +144,7 @@ pub(super) fn convolution(
     conv: &Convolution,
     mut input: Value,
     kernel: Value,
+    thresholds: &Thresholds,
 ) -> Option<Value> {
     let has_phases = |axis: &WindowAxis| {
         (2..=4).contains(&axis.base_dilation) && axis.stride == 1 && axis.window_dilation == 1
@@ -119,7 +155,7 @@ pub(super) fn convolution(
         .position(has_phases)
         .filter(|_| conv.window.len() <= 2 && b.tensor(input).len() > 0)
     {
-        return by_phases(b, conv, spatial, input, kernel);
+        return by_phases(b, conv, spatial, input, kernel, thresholds);
     }
     let (mut conv, rank) = (conv.clone(), b.tensor(input).rank());
     let skips_borders = conv.input.feature == rank - 1
@@ -141,8 +177,11 @@ pub(super) fn convolution(
         let zero = b.scalar(b.tensor(input).dtype, 0.0);
         input = b.try_emit(Op::Pad(padding), &[input, zero], Vec::new()).ok()?[0];
     }
+    let features = (conv.feature_group_count == 1).then_some([conv.input.feature, conv.kernel.feature]);
+    let depth = b.tensor(kernel).len() / b.shape(kernel)[conv.kernel.batch];
     let convolve = |b: &mut Builder, input, kernel, dtype| {
-        b.emit(Op::Convolution(Convolution { dtype, ..conv.clone() }.into()), &[input, kernel])
+        let op = Op::Convolution(Convolution { dtype, ..conv.clone() }.into());
+        in_halves(b, &op, [input, kernel], features.as_slice(), depth, thresholds)
     };
     Some(in_one_type(b, input, kernel, conv.dtype, &convolve))
 }
@@ -173,9 +212,10 @@ fn in_one_type(
     product: &dyn Fn(&mut Builder, Value, Value, DType) -> Value,
 ) -> Value {
     let operand = b.tensor(lhs).dtype;
-    let working = match (operand, dtype) {
-        (DType::F64, DType::F32 | DType::F16 | DType::BF16) => DType::F64,
-        _ if dtype.is_float() && dtype.bits() < 32 => DType::F32,
+    let working = match (operand.kind(), dtype.kind()) {
+        // The sum is converted to a narrower result, not each of its factors.
+        (Kind::Float | Kind::Complex, _) | (_, Kind::Float | Kind::Complex) => accumulator(operand, dtype),
+        (_, Kind::Bool) if operand != DType::Bool => DType::I64,
         // Sums wrap, so a byte has the low bits of a narrower integer's.
         _ => carried_as(dtype),
     };

@@ -8,22 +8,26 @@ mod sorting;
 use std::convert::Infallible;
 
 use crate::ir::*;
+use crate::thresholds::Thresholds;
 
-pub(super) fn run(program: &Program) -> Result<Program> {
+pub(super) fn run(program: &Program, thresholds: &Thresholds) -> Result<Program> {
     let mut program = program.clone();
     let mut done = BodyCache::default();
-    program.functions.iter_mut().for_each(|function| function.body = expanded(&function.body, &mut done));
+    program
+        .functions
+        .iter_mut()
+        .for_each(|function| function.body = expanded(&function.body, thresholds, &mut done));
     Ok(program)
 }
 
-fn expanded(body: &Arc<Body>, done: &mut BodyCache<Arc<Body>>) -> Arc<Body> {
+fn expanded(body: &Arc<Body>, thresholds: &Thresholds, done: &mut BodyCache<Arc<Body>>) -> Arc<Body> {
     if let Some(known) = done.get(body) {
         return known.clone();
     }
     let rule = |out: &mut Builder, rewriter: &mut Rewriter, inst: &Inst| {
         let (operands, mut regions) = (rewriter.all(&inst.operands), rewriter.regions(inst));
         if matches!(inst.op, Op::While | Op::Case | Op::If | Op::Call { .. }) {
-            regions.iter_mut().for_each(|region| region.body = expanded(&region.body, done));
+            regions.iter_mut().for_each(|region| region.body = expanded(&region.body, thresholds, done));
             return Ok::<_, Infallible>(Some(rewriter.copy_with(out, inst, regions)));
         }
         let types: Option<Vec<_>> =
@@ -31,17 +35,24 @@ fn expanded(body: &Arc<Body>, done: &mut BodyCache<Arc<Body>>) -> Arc<Body> {
         let Some(types) = types else { return Ok(None) };
         if let (Op::Dynamic { op, .. }, Some(Ok(twin))) = (&inst.op, body.static_twin(inst)) {
             let data = &operands[..op.data_operands()];
-            let expanded = expand(out, &twin, data, &[], &types);
+            let expanded = expand(out, &twin, data, &[], &types, thresholds);
             return Ok(expanded.or_else(|| Some(out.emit_with(twin, data, Vec::new()))));
         }
-        Ok(expand(out, &inst.op, &operands, &regions, &types))
+        Ok(expand(out, &inst.op, &operands, &regions, &types, thresholds))
     };
     let Ok(rewritten) = body.rewrite(rule).map(Arc::new);
     done.insert(body, rewritten.clone());
     rewritten
 }
 
-fn expand(b: &mut Builder, op: &Op, x: &[Value], regions: &[Region], types: &[TensorType]) -> Option<Values> {
+fn expand(
+    b: &mut Builder,
+    op: &Op,
+    x: &[Value],
+    regions: &[Region],
+    types: &[TensorType],
+    thresholds: &Thresholds,
+) -> Option<Values> {
     let one = |value: Value| [value].into_iter().collect();
     let is_empty = |value: Value| b.tensor(value).len() == 0;
     match op {
@@ -57,8 +68,8 @@ fn expand(b: &mut Builder, op: &Op, x: &[Value], regions: &[Region], types: &[Te
             let wide = b.iota(ty.with_dtype(DType::I64), *dimension);
             Some(one(b.convert(wide, ty.dtype)))
         }
-        Op::DotGeneral(dot) => Some(one(contractions::dot(b, dot, x[0], x[1]))),
-        Op::Convolution(conv) => contractions::convolution(b, conv, x[0], x[1]).map(one),
+        Op::DotGeneral(dot) => Some(one(contractions::dot(b, dot, x[0], x[1], thresholds))),
+        Op::Convolution(conv) => contractions::convolution(b, conv, x[0], x[1], thresholds).map(one),
         Op::Reduce { .. } if is_empty(x[0]) => {
             let fill = |(ty, &init): (&TensorType, &Value)| {
                 let init = b.convert(init, ty.dtype);

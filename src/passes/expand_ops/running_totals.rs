@@ -1,6 +1,7 @@
 //! Finds the running totals that are written as a long window over an array padded beforehand. Window by window they
 //! take quadratic time.
 
+use crate::interpret::is_running_total;
 use crate::ir::*;
 use crate::reference::convert;
 
@@ -26,7 +27,6 @@ pub(super) fn running_total(
     combiner: &Region,
 ) -> Option<Value> {
     let (&[input, init], axis) = (x, moving_axis(window)?) else { return None };
-    is_idempotent_init(b, init, combiner).then_some(())?;
     let mut data = unconverted(b, input);
     let WindowAxis { size, mut low, mut high, .. } = window[axis];
     while let Some((inner, [before, after])) = without_edges(b, data, axis, init)
@@ -39,6 +39,7 @@ pub(super) fn running_total(
     if !(1..=size as i64).contains(&count) || (low > 0 && high > 0) || count + low.max(high).max(0) <= reach {
         return None;
     }
+    is_running_total(b, init, combiner, high > 0).then_some(())?;
     let (mut window, forwards) = (window.to_vec(), WindowAxis::running(count as usize));
     let mut padding = vec![Padding::default(); window.len()];
     if high > 0 {

@@ -25,7 +25,8 @@ impl Simplifier<'_> {
             (0..trips).fold(inst.operands, |state, _| self.inline(body, &[&state[..], captures].concat()))
         } else {
             if self.has(Rule::HoistInvariants) {
-                inst.regions[1] = self.hoist_invariants(&inst.regions[1]);
+                let surely_runs = Counter::of(&self.out, &inst).is_some_and(|counter| counter.trips > 0);
+                inst.regions[1] = self.hoist_invariants(&inst.regions[1], surely_runs);
             }
             let types = self.out.types(&inst.operands);
             self.append(inst, types)
@@ -49,14 +50,16 @@ impl Simplifier<'_> {
         (trips <= MOST_UNROLLED_TRIPS && trips * step.len() <= MOST_UNROLLED_OPS).then_some(trips)
     }
 
-    /// Moves out of the loop the costly ops whose inputs never change, with whatever they read.
-    fn hoist_invariants(&mut self, step: &Region) -> Region {
+    /// Moves out of the loop the costly ops whose inputs never change, with whatever they read. Unless the loop
+    /// `surely_runs`, its condition may be what keeps an op from failing or from never ending, so those stay.
+    fn hoist_invariants(&mut self, step: &Region, surely_runs: bool) -> Region {
         let body = &*step.body;
         let mut varies = vec![false; body.value_count()];
         step.arguments().iter().for_each(|param| varies[param.index()] = true);
         let mut hoisted = Vec::new();
         for inst in &body.insts {
-            if inst.has_effects() || inst.inputs().any(|input| varies[input.index()]) {
+            let is_varying = inst.has_effects() || inst.inputs().any(|input| varies[input.index()]);
+            if is_varying || (!surely_runs && inst.find_op(|op| !always_returns(op)).is_some()) {
                 inst.results.iter().for_each(|result| varies[result.index()] = true);
             } else if is_costly(&inst.op) {
                 hoisted.extend_from_slice(&inst.results);
@@ -71,6 +74,23 @@ impl Simplifier<'_> {
         prologue.results = hoisted.clone();
         let outer = self.inline(&prologue, &step.captures);
         step.capturing(&hoisted, &outer)
+    }
+}
+
+/// Whether the op is known to give its results, whatever its operands and wherever it runs.
+fn always_returns(op: &Op) -> bool {
+    match op {
+        Op::Constant(_) | Op::Iota { .. } | Op::BitcastConvert(_) | Op::Pad(_) | Op::Concatenate { .. } => {
+            true
+        }
+        Op::DynamicUpdateSlice
+        | Op::Gather { .. }
+        | Op::Scatter { .. }
+        | Op::Sort { .. }
+        | Op::TopK { .. } => true,
+        Op::ReduceWindow(_) | Op::Fft { .. } | Op::Cholesky { .. } | Op::TriangularSolve { .. } => true,
+        Op::Linalg(_) | Op::If | Op::Case | Op::Transpose { .. } => true,
+        op => op.is_elementwise() || op.is_view() || is_costly(op),
     }
 }
 

@@ -47,9 +47,8 @@ pub(crate) fn add(
             return Err(invalid!("the program already has the entry point {}", twin.signature()));
         }
 
-        let program =
-            passes::run(&[passes::TO_UNBOUND, passes::TO_OPTIMIZED].concat(), &lowered.only(entry))?;
-        let here = || Target::new(options.instructions, 1, options.thresholds);
+        let program = options.optimize(&passes::run(passes::TO_UNBOUND, &lowered.only(entry))?)?;
+        let here = || options.target(options.instructions, 1);
         let body = precomputed(&program.into_main(), &here)?;
         let plans =
             |set| plans(&body, &donated_params, set, &targets.thread_counts(options.threads), options);
@@ -100,7 +99,7 @@ fn plans(
     let mut plans = Plans::new();
     for &threads in thread_counts {
         let (plan, source) = with_room(|| {
-            let plan = PlanBuilder::new(body, donated, Target::new(set, threads, options.thresholds))?;
+            let plan = PlanBuilder::new(body, donated, options.target(set, threads))?;
             let source = Source::new(&plan);
             Ok::<_, Error>((plan, source))
         })?;

@@ -11,4 +11,4 @@ pub(crate) mod verify;
 pub(crate) use codegen::{Machine, Source};
 pub(crate) use native::Native;
 pub(crate) use plan::{External, PlanBuilder};
-pub(crate) use target::{Start, Target, Thresholds};
+pub(crate) use target::{Start, Target};

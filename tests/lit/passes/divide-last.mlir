@@ -6,7 +6,8 @@
 // CHECK: stablehlo.divide [[PRODUCT]], {{.*}} : tensor<3x4xf32>
 func.func @main(%x: tensor<3x20xf32>, %v: tensor<20x4xf32>) -> tensor<3x4xf32> {
   %zero = stablehlo.constant dense<0.0> : tensor<f32>
-  %0 = stablehlo.reduce(%x init: %zero) applies stablehlo.maximum across dimensions = [1] : (tensor<3x20xf32>, tensor<f32>) -> tensor<3xf32>
+  %least = stablehlo.constant dense<0xFF800000> : tensor<f32>
+  %0 = stablehlo.reduce(%x init: %least) applies stablehlo.maximum across dimensions = [1] : (tensor<3x20xf32>, tensor<f32>) -> tensor<3xf32>
   %1 = stablehlo.broadcast_in_dim %0, dims = [0] : (tensor<3xf32>) -> tensor<3x20xf32>
   %2 = stablehlo.subtract %x, %1 : tensor<3x20xf32>
   %3 = stablehlo.exponential %2 : tensor<3x20xf32>

@@ -2,6 +2,7 @@
 
 mod ops;
 mod program;
+mod rewrites;
 
 use tracelo::{Array, CompileOptions, DType, Engine, Executable, Module, Result, TextOptions};
 
@@ -99,30 +100,5 @@ fn printing_then_reading_is_the_identity() {
             // This pass is MLIR's, so the ops go there and back.
             assert_eq!(module.run_passes(&["strip-debuginfo"]).unwrap().to_string(), module.to_string());
         }
-    });
-}
-
-#[test]
-fn each_rule_of_the_simplifier_keeps_the_results_on_its_own() {
-    let rules = [
-        "cse",
-        "fold",
-        "sink-constants",
-        "trim-loops",
-        "unroll-loops",
-        "hoist-invariants",
-        "flatten",
-        "expand-ops",
-    ];
-    for_all(200, |choices| {
-        let (pass, (inputs, text)) = (choices.pick(&rules), Program::random(choices));
-        let inputs = run(&inputs, Engine::Interpreter, Vec::new()).unwrap();
-        let rewritten = Module::parse("random", &text).unwrap().run_passes(&[pass]).unwrap().to_string();
-        let [before, after] =
-            [&text, &rewritten].map(|text| run(text, Engine::Interpreter, inputs.clone()).unwrap());
-        after
-            .iter()
-            .zip(&before)
-            .for_each(|(got, want)| assert_eq!(difference(got, want), None, "{pass}\n{text}"));
     });
 }

@@ -1,7 +1,5 @@
 //! One random, well-typed use of each hot op.
 
-use std::fmt::Write;
-
 use super::program::{DTYPES, Program, Value, array, list};
 
 type Step = fn(&mut Program, &Value) -> Value;
@@ -152,11 +150,8 @@ fn convert(p: &mut Program, x: &Value) -> Value {
 
 fn compare(p: &mut Program, x: &Value) -> Value {
     let direction = p.pick(&["EQ", "NE", "LT", "LE", "GT", "GE"][..if x.is_complex() { 2 } else { 6 }]);
-    let (y, rest) = (
-        p.input(&x.shape, x.dtype),
-        format!("{{comparison_direction = #stablehlo<comparison_direction {direction}>}}"),
-    );
-    let mask = p.op("compare", &[x, &y], &rest, &x.shape, "i1");
+    let y = p.input(&x.shape, x.dtype);
+    let mask = p.compare(direction, x, &y);
     p.op("select", &[&mask, x, &y], "", &x.shape, x.dtype)
 }
 
@@ -408,23 +403,11 @@ fn shuffle(p: &mut Program, mut x: Value) -> Value {
 /// A loop whose two carried arrays swap places.
 fn repeat(p: &mut Program, x: &Value) -> Value {
     let trips = p.below(4).to_string();
-    let [zero, one, trips] = ["0", "1", &trips].map(|number| p.constant(number, &[], "i32"));
-    let inits = [zero, x.clone(), p.input(&x.shape, x.dtype)];
-    let [[i, a, b], results] =
-        [(); 2].map(|()| inits.each_ref().map(|init| p.fresh(&init.shape, init.dtype)));
-    let less = "{comparison_direction = #stablehlo<comparison_direction LT>}";
-    let condition = p.region(&[&i, &a, &b], |p| vec![p.op("compare", &[&i, &trips], less, &[], "i1")]);
-    let body = p.region(&[&i, &a, &b], |p| {
-        vec![p.like("add", &[&i, &one], ""), shuffle(p, b.clone()), shuffle(p, a.clone())]
-    });
-    let ([names, inits], types) =
-        ([&results, &inits].map(|values| list(values, ToString::to_string)), list(&inits, Value::ty));
-    writeln!(
-        p.body,
-        "  {names} = \"stablehlo.while\"({inits}) ({condition}, {body}) : ({types}) -> ({types})"
-    )
-    .unwrap();
-    results[1].clone()
+    let (trips, inits) = (p.constant(&trips, &[], "i32"), [x.clone(), p.input(&x.shape, x.dtype)]);
+    p.repeat(&trips, &inits, |p, _, carries| {
+        vec![shuffle(p, carries[1].clone()), shuffle(p, carries[0].clone())]
+    })
+    .remove(0)
 }
 
 fn branch(p: &mut Program, x: &Value) -> Value {

@@ -61,6 +61,12 @@ pub fn tensor(shape: &[usize], dtype: &str) -> String {
     format!("tensor<{}{dtype}>", shape.iter().map(|extent| format!("{extent}x")).collect::<String>())
 }
 
+/// The text of an array's elements.
+pub fn nested(shape: &[usize], element: &mut impl FnMut() -> String) -> String {
+    let Some((&count, inner)) = shape.split_first() else { return element() };
+    format!("[{}]", (0..count).map(|_| nested(inner, element)).collect::<Vec<_>>().join(","))
+}
+
 pub fn array(items: &[impl Display]) -> String {
     format!("array<i64{}{}>", if items.is_empty() { "" } else { ": " }, list(items, ToString::to_string))
 }
@@ -70,39 +76,52 @@ pub fn list<T>(items: &[T], show: impl Fn(&T) -> String) -> String {
 }
 
 pub struct Program {
-    choices: Choices,
+    pub choices: Choices,
     names: usize,
     pub body: String,
     constants: String,
+    functions: String,
     params: Vec<Value>,
     values: Vec<Value>,
 }
 
 impl Program {
-    /// A module that returns some inputs, and a module that takes them.
+    /// A module that returns some inputs, and a module that takes them and returns what `write` gives.
+    pub fn of(choices: &Choices, write: impl FnOnce(&mut Self) -> Vec<Value>) -> (String, String) {
+        let (body, constants, functions, params, values) = Default::default();
+        let mut program =
+            Self { choices: choices.clone(), names: 0, body, constants, functions, params, values };
+        let results: Vec<_> = write(&mut program).into_iter().flat_map(|it| program.parts(it)).collect();
+        (
+            function(&[], &program.constants, &program.params),
+            function(&program.params, &program.body, &results) + &program.functions,
+        )
+    }
+
+    /// [`Self::of`] any few ops.
     pub fn random(choices: &Choices) -> (String, String) {
-        let (body, constants, params, values) = Default::default();
-        let mut program = Self { choices: choices.clone(), names: 0, body, constants, params, values };
-        let (shape, dtype) = (program.shape(), program.pick(DTYPES));
-        let mut results = vec![program.input(&shape, dtype)];
-        for _ in 0..2 + program.below(9) {
+        Self::of(choices, Self::any_ops)
+    }
+
+    pub fn any_ops(&mut self) -> Vec<Value> {
+        let (shape, dtype) = (self.shape(), self.pick(DTYPES));
+        let mut results = vec![self.input(&shape, dtype)];
+        for _ in 0..2 + self.below(9) {
             // Mostly a chain, so that there is something to fuse.
-            let back = if program.below(4) == 0 { program.below(results.len()) } else { 0 };
+            let back = if self.below(4) == 0 { self.below(results.len()) } else { 0 };
             let operand = results[results.len() - 1 - back].clone();
-            let result = program.step(&operand);
-            program.values.push(result.clone());
+            let result = self.step(&operand);
+            self.values.push(result.clone());
             if result.shape.iter().product::<usize>() <= 2 * MAX_ELEMENTS && result.shape.len() < 6 {
                 results.push(result);
             }
         }
+        // They may be inside a region, where nothing later can read them.
+        self.values.clear();
         let last = results.pop();
-        results.retain(|result| !result.exact || program.below(4) == 0);
-        let results: Vec<_> =
-            results.into_iter().chain(last).flat_map(|result| program.parts(result)).collect();
-        (
-            function(&[], &program.constants, &program.params),
-            function(&program.params, &program.body, &results),
-        )
+        results.retain(|result| !result.exact || self.below(4) == 0);
+        results.extend(last);
+        results
     }
 
     pub fn below(&mut self, bound: usize) -> usize {
@@ -148,7 +167,13 @@ impl Program {
             }
             _ => {}
         }
-        let (value, elements) = (self.fresh(shape, dtype), self.elements(shape, dtype));
+        let elements = nested(shape, &mut || self.element(dtype));
+        self.parameter(&elements, shape, dtype)
+    }
+
+    /// A new parameter, which is given these elements.
+    pub fn parameter(&mut self, elements: &str, shape: &[usize], dtype: &'static str) -> Value {
+        let value = self.fresh(shape, dtype);
         writeln!(self.constants, "  {value} = stablehlo.constant dense<{elements}> : {}", value.ty())
             .unwrap();
         self.params.push(value.clone());
@@ -159,11 +184,6 @@ impl Program {
         let value = self.fresh(shape, dtype);
         writeln!(self.body, "  {value} = stablehlo.constant dense<{elements}> : {}", value.ty()).unwrap();
         value
-    }
-
-    fn elements(&mut self, shape: &[usize], dtype: &str) -> String {
-        let Some((&count, inner)) = shape.split_first() else { return self.element(dtype) };
-        format!("[{}]", (0..count).map(|_| self.elements(inner, dtype)).collect::<Vec<_>>().join(","))
     }
 
     /// Mostly a small number, and now and then an extreme one.
@@ -202,16 +222,54 @@ impl Program {
         shape: &[usize],
         dtype: &'static str,
     ) -> Value {
-        let result =
-            Value { exact: operands.iter().all(|operand| operand.exact), ..self.fresh(shape, dtype) };
-        let (names, types) = (list(operands, ToString::to_string), list(operands, |operand| operand.ty()));
-        writeln!(
-            self.body,
-            "  {result} = \"stablehlo.{name}\"({names}) {rest} : ({types}) -> {}",
-            result.ty()
-        )
-        .unwrap();
-        result
+        self.ops(name, operands, rest, &[(shape, dtype)]).remove(0)
+    }
+
+    /// [`Self::op`] with a result of each of the `types`.
+    pub fn ops(
+        &mut self,
+        name: &str,
+        operands: &[&Value],
+        rest: &str,
+        types: &[(&[usize], &'static str)],
+    ) -> Vec<Value> {
+        let exact = operands.iter().all(|operand| operand.exact);
+        let results: Vec<_> =
+            types.iter().map(|&(shape, dtype)| Value { exact, ..self.fresh(shape, dtype) }).collect();
+        let (names, given) = (list(operands, ToString::to_string), list(operands, |operand| operand.ty()));
+        let (defined, made) = (list(&results, ToString::to_string), list(&results, Value::ty));
+        writeln!(self.body, "  {defined} = \"stablehlo.{name}\"({names}) {rest} : ({given}) -> ({made})")
+            .unwrap();
+        results
+    }
+
+    /// [`Self::ops`] whose results have the types of its operands.
+    pub fn alike(&mut self, name: &str, operands: &[&Value], rest: &str) -> Vec<Value> {
+        let types: Vec<_> = operands.iter().map(|it| (&it.shape[..], it.dtype)).collect();
+        self.ops(name, operands, rest, &types)
+    }
+
+    /// A loop of so many `trips`. `step` takes the count and the carries.
+    pub fn repeat(
+        &mut self,
+        trips: &Value,
+        inits: &[Value],
+        step: impl FnOnce(&mut Self, &Value, &[Value]) -> Vec<Value>,
+    ) -> Vec<Value> {
+        let [zero, one] = ["0", "1"].map(|number| self.constant(number, &[], "i32"));
+        let inits: Vec<_> = [&zero].into_iter().chain(inits).collect();
+        let carries: Vec<_> = inits.iter().map(|init| self.fresh(&init.shape, init.dtype)).collect();
+        let (arguments, count) = (carries.iter().collect::<Vec<_>>(), &carries[0]);
+        let condition = self.region(&arguments, |p| vec![p.compare("LT", count, trips)]);
+        let body = self.region(&arguments, |p| {
+            [vec![p.like("add", &[count, &one], "")], step(p, count, &carries[1..])].concat()
+        });
+        self.alike("while", &inits, &format!("({condition}, {body})")).split_off(1)
+    }
+
+    pub fn compare(&mut self, direction: &str, x: &Value, y: &Value) -> Value {
+        let rest = format!("{{comparison_direction = #stablehlo<comparison_direction {direction}>}}");
+        self.op("compare", &[x, y], &rest, &x.shape, "i1")
     }
 
     /// An op whose result has the type of its first operand.
@@ -225,6 +283,20 @@ impl Program {
         let (body, arguments) =
             (std::mem::replace(&mut self.body, outer), list(arguments, |it| parameter(it)));
         format!("{{ ^bb0({arguments}):\n{body}  stablehlo.return {} }}", returned(&results))
+    }
+
+    /// The name of a new function that has these `arguments`, and sees nothing else.
+    pub fn private_function(
+        &mut self,
+        arguments: &[Value],
+        write: impl FnOnce(&mut Self) -> Vec<Value>,
+    ) -> String {
+        let outer = std::mem::take(&mut self.body);
+        let (results, name) = (write(self), format!("@f{}", self.names));
+        let body = std::mem::replace(&mut self.body, outer);
+        self.functions +=
+            &function(arguments, &body, &results).replacen("@main", &format!("private {name}"), 1);
+        name
     }
 
     fn parts(&mut self, value: Value) -> Vec<Value> {

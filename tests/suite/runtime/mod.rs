@@ -2,11 +2,13 @@
 
 mod accuracy;
 mod cache;
+mod contract;
 mod fourier;
 mod large;
 mod matrices;
 mod networks;
 mod plans;
+mod sums;
 mod waves;
 
 use tracelo::prelude::*;

@@ -16,6 +16,17 @@ fn plan(inputs: &[Array], function: impl Fn(Vec<Array>) -> Vec<Array>) -> (Strin
     (compiled.executable().dump(Stage::Plan).unwrap(), compiled.executable().peak_bytes().unwrap())
 }
 
+fn allowing(name: &str, mut options: CompileOptions) -> CompileOptions {
+    options.allow = vec![name.into()];
+    options
+}
+
+fn winograd_plan(inputs: &[Array], function: impl Fn(Vec<Array>) -> Vec<Array>) -> String {
+    assert!(!plan(inputs, &function).0.contains("winograd"), "it is not a default");
+    let function = jit(function).with_options(allowing("winograd", CompileOptions::default()));
+    function.compile(&inputs.to_vec()).unwrap().executable().dump(Stage::Plan).unwrap()
+}
+
 fn same() -> Conv {
     Conv::new().layout("NCHW", "OIHW", "NCHW").padding(Padding::Same)
 }
@@ -62,10 +73,15 @@ fn winograd_tiles_of_both_sizes_meet_ragged_borders() {
     for ((shape, features, points), isas) in cases.into_iter().zip([["", "baseline"], ["", "avx2"]]) {
         let inputs = vec![seeded.array(&shape), freeze(seeded.array(&[features, shape[1], 3, 3]))];
         let convolve = |x: Vec<Array>| vec![x[0].conv(&x[1], &same())];
-        let (plan, _) = plan(&inputs, convolve);
+        let plan = winograd_plan(&inputs, convolve);
         assert!(plan.lines().any(|line| line.contains("winograd") && line.contains(points)), "{plan}");
         for isa in isas {
-            agrees_under(&CompileOptions::for_tests(isa, 1), points, inputs.clone(), convolve);
+            agrees_under(
+                &allowing("winograd", CompileOptions::for_tests(isa, 1)),
+                points,
+                inputs.clone(),
+                convolve,
+            );
         }
     }
 }
@@ -76,9 +92,10 @@ fn winograd_error_is_as_documented() {
     let mut seeded = Seeded(2);
     let inputs = vec![seeded.array(&[1, 128, 28, 28]).abs(), freeze(seeded.array(&[64, 128, 3, 3]))];
     let convolve = |x: Vec<Array>| vec![x[0].conv(&x[1], &same())];
-    assert!(plan(&inputs, convolve).0.contains("[36,"));
+    assert!(winograd_plan(&inputs, convolve).contains("[36,"));
     let exact = jit(convolve).call(inputs.map_leaves(|x| x.astype(DType::F64))).unwrap().remove(0);
-    let error = (&jit(convolve).call(inputs).unwrap()[0] - &exact).abs().max(..) / exact.abs().max(..);
+    let loose = jit(convolve).with_options(allowing("winograd", CompileOptions::default()));
+    let error = (&loose.call(inputs).unwrap()[0] - &exact).abs().max(..) / exact.abs().max(..);
     assert!(error.item::<f64>().unwrap() < 5e-6, "{error}");
 }
 
@@ -139,7 +156,9 @@ fn narrow_products_sum_in_wide_types() {
         let inputs = vec![operand([depth, rows], left), operand([depth, columns], right)];
         let spec = format!("{},{}->mn", ["km", "mk"][left], ["kn", "nk"][right]);
         let what = format!("{spec} of {stored} {:?}", [rows, depth, columns]);
-        agrees_under(&any_target(choices), &what, inputs, |x| {
+        let target = any_target(choices);
+        let target = if choices.below(2) == 0 { target } else { allowing("bf16-pairs", target) };
+        agrees_under(&target, &what, inputs, |x| {
             let product = einsum(&spec, [&x[0].astype(sum), &x[1].astype(sum)]);
             // The low bits show that integers are exact.
             if sum == I32 { vec![&product & 15, product] } else { vec![product] }
@@ -223,9 +242,12 @@ fn heads_that_share_keys_read_them_in_place() {
 fn a_softmax_divides_after_its_product_on_either_side() {
     let mut seeded = Seeded(4);
     let inputs = vec![seeded.array(&[3, 5, 40]) * 30, seeded.array(&[3, 40, 7])];
-    agrees("left", inputs.clone(), |x| vec![nn::softmax(&x[0], -1).matmul(&x[1])]);
-    agrees("right", inputs.clone(), |x| vec![einsum("hkd,hqk->hdq", [&x[1], &nn::softmax(&x[0], -1)])]);
-    agrees("another axis", inputs, |x| vec![nn::softmax(&x[0], 1).matmul(&x[1])]);
+    let agrees = |what, function: fn(Vec<Array>) -> Vec<Array>| {
+        agrees_under(&allowing("divide-last", CompileOptions::default()), what, inputs.clone(), function)
+    };
+    agrees("left", |x| vec![nn::softmax(&x[0], -1).matmul(&x[1])]);
+    agrees("right", |x| vec![einsum("hkd,hqk->hdq", [&x[1], &nn::softmax(&x[0], -1)])]);
+    agrees("another axis", |x| vec![nn::softmax(&x[0], 1).matmul(&x[1])]);
 }
 
 #[test]

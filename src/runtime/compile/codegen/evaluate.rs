@@ -18,6 +18,8 @@ pub(super) struct Frame {
     pub lanes: Option<Lanes>,
     /// A dim, and how far along it each load will be next time, which is worth fetching now.
     pub ahead: Option<(usize, i64)>,
+    /// In a scan that is summed in blocks, the total of all that came before this block.
+    pub earlier: Option<Vec<Reg>>,
 }
 
 #[derive(Clone, Copy)]

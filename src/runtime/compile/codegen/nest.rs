@@ -13,8 +13,8 @@ pub(super) fn emit(writer: &mut Writer, schedule: &Schedule, pointers: &[Reg], e
     writer.scope(|writer| {
         // An enclosing loop may rewrite the operands, so loads must not leave this nest.
         let pointers: Vec<Reg> = pointers.iter().map(|&pointer| writer.anchored(pointer)).collect();
-        let loops =
-            Loops { schedule, evaluator: Evaluator { nest: &schedule.nest, pointers: &pointers, entry } };
+        let evaluator = Evaluator { nest: &schedule.nest, pointers: &pointers, entry };
+        let loops = Loops { schedule, evaluator, summed_blocks: schedule.summed_blocks() };
         let rows = if schedule.rows() == 1 { (writer.int(0), writer.int(1)) } else { rows };
         writer.count((rows.0, rows.1, 1), &[], |writer, row, _| loops.row(writer, row));
     });
@@ -23,12 +23,13 @@ pub(super) fn emit(writer: &mut Writer, schedule: &Schedule, pointers: &[Reg], e
 struct Loops<'a> {
     schedule: &'a Schedule,
     evaluator: Evaluator<'a>,
+    summed_blocks: Vec<Vec<usize>>,
 }
 
 impl Loops<'_> {
     fn row(&self, writer: &mut Writer, row: Reg) -> Vec<Reg> {
         let (schedule, nest) = (self.schedule, &self.schedule.nest);
-        let mut frame = Frame { vars: vec![None; nest.dims.len()], lanes: None, ahead: None };
+        let mut frame = Frame { vars: vec![None; nest.dims.len()], lanes: None, ahead: None, earlier: None };
         let mut rest = row;
         let mut digit = |writer: &mut Writer, base: usize, is_last: bool| match base {
             1 => writer.int(0),
@@ -86,9 +87,52 @@ impl Loops<'_> {
     ) -> Vec<Reg> {
         let Some((&dim, inner)) = dims.split_first() else { return step(writer, frame, state) };
         let range = (writer.int(0), writer.int(self.schedule.nest.dims[dim].extent as i64), 1);
-        writer.count(range, state, |writer, counter, state| {
-            self.nested(writer, &frame.at(dim, counter), inner, state, step)
+        self.count(writer, frame, (dim, &self.summed_blocks[dim]), range, state, &|writer, frame, state| {
+            self.nested(writer, frame, inner, state, step)
         })
+    }
+
+    /// The loop of a dim, cut into `blocks` of these lengths, each of which is summed by itself.
+    fn count(
+        &self,
+        writer: &mut Writer,
+        frame: &Frame,
+        (dim, blocks): (usize, &[usize]),
+        (start, end, stride): (Reg, Reg, usize),
+        state: &[Reg],
+        step: LoopBody,
+    ) -> Vec<Reg> {
+        let Some((&length, inner)) = blocks.split_first() else {
+            return writer.count((start, end, stride), state, |writer, counter, state| {
+                step(writer, &frame.at(dim, counter), state)
+            });
+        };
+        writer.count((start, end, length), state, |writer, first, totals| {
+            let limit = writer.add(first, length as i64);
+            let limit = writer.intrinsic(Intrinsic::SMin, [limit, end]);
+            self.summed_apart(writer, frame, totals, &|writer, frame, zeros| {
+                self.count(writer, frame, (dim, inner), (first, limit, stride), zeros, step)
+            })
+        })
+    }
+
+    /// The `totals`, plus what `part` folds from nothing.
+    fn summed_apart(&self, writer: &mut Writer, frame: &Frame, totals: &[Reg], part: LoopBody) -> Vec<Reg> {
+        let earlier = self.is_scan().then(|| self.with_earlier(writer, frame, totals));
+        let zeros = self.identities(writer, frame, totals[0].ty.lanes);
+        let sums = part(writer, &Frame { earlier, ..frame.clone() }, &zeros);
+        self.evaluator.combine(writer, frame, totals, &sums)
+    }
+
+    /// A scan's totals from its start, given those within the present block.
+    fn with_earlier(&self, writer: &mut Writer, frame: &Frame, totals: &[Reg]) -> Vec<Reg> {
+        let earlier = frame.earlier.as_ref();
+        earlier
+            .map_or_else(|| totals.to_vec(), |earlier| self.evaluator.combine(writer, frame, earlier, totals))
+    }
+
+    fn is_scan(&self) -> bool {
+        self.schedule.nest.dims_with(Role::Scanned).next().is_some()
     }
 
     /// The vector loop over one piece of the swept dim, then the lanes that are left over, under a mask.
@@ -108,9 +152,20 @@ impl Loops<'_> {
             ..frame.at(dim, start)
         };
         let vectors = |writer: &mut Writer, start, end, state: &[Reg]| {
-            writer.count((start, end, lanes), state, |writer, start, state| {
-                step(writer, &at(start, None), state)
-            })
+            self.count(
+                writer,
+                frame,
+                (dim, &self.summed_blocks[dim]),
+                (start, end, lanes),
+                state,
+                &|writer, frame, state| {
+                    step(
+                        writer,
+                        &Frame { lanes: Some(Lanes { dim, count: lanes, mask: None }), ..frame.clone() },
+                        state,
+                    )
+                },
+            )
         };
         let tail = |writer: &mut Writer, state: &[Reg]| {
             let mask = writer.table(BOOL.times(lanes), |lane| (lane < left_over).into());
@@ -166,13 +221,14 @@ impl Loops<'_> {
         start: &[Reg],
         loops: impl FnOnce(&mut Writer, LoopBody) -> Vec<Reg>,
     ) -> Vec<Reg> {
-        let is_scan = self.schedule.nest.dims_with(Role::Scanned).next().is_some();
+        let is_scan = self.is_scan();
         let state = match start {
             [] => Vec::new(),
             _ => loops(writer, &|writer, frame, state| {
                 let state = self.evaluator.advance(writer, frame, state);
                 if is_scan {
-                    self.evaluator.store(writer, frame, &state);
+                    let totals = self.with_earlier(writer, frame, &state);
+                    self.evaluator.store(writer, frame, &totals);
                 }
                 state
             }),
@@ -207,13 +263,14 @@ impl Loops<'_> {
                 });
                 self.prefetch_outer(writer, frame, folded);
                 self.fold(writer, frame, &start, |writer, step| {
-                    writer.count((top, bottom, 1), &start, |writer, row, state| {
-                        step(
-                            writer,
-                            &Frame { ahead: Some((folded, band as i64)), ..frame.at(folded, row) },
-                            state,
-                        )
-                    })
+                    let frame = Frame { ahead: Some((folded, band as i64)), ..frame.clone() };
+                    let rows: LoopBody = &|writer, frame, state| {
+                        self.count(writer, frame, (folded, &[]), (top, bottom, 1), state, step)
+                    };
+                    match self.schedule.sums_each_band() {
+                        true => self.summed_apart(writer, &frame, &start, rows),
+                        false => rows(writer, &frame, &start),
+                    }
                 })
             };
             self.sweep(writer, frame, piece, &[], &|writer, frame, _| {
@@ -289,7 +346,8 @@ impl Loops<'_> {
                 let earlier: Vec<Reg> = identities.iter().zip(&prefixes).map(shift).collect();
                 prefixes = self.evaluator.combine(writer, frame, &earlier, &prefixes);
             }
-            let results = self.evaluator.combine(writer, frame, totals, &prefixes);
+            let before = self.with_earlier(writer, frame, totals);
+            let results = self.evaluator.combine(writer, frame, &before, &prefixes);
             self.evaluator.store(writer, frame, &results);
             let last: Vec<Reg> =
                 prefixes.iter().map(|&x| writer.shuffle(x, x, (0..lanes).map(|_| lanes - 1))).collect();

@@ -273,24 +273,24 @@ impl Graph {
         }
     }
 
-    /// The value that `op` leaves every other unchanged by, if the op is associative and commutative.
-    pub fn identity(&mut self, op: BinaryOp, dtype: DType) -> Option<Id> {
+    /// The value by which a monoid leaves every other unchanged.
+    pub fn identity(&mut self, monoid: Monoid, dtype: DType) -> Id {
+        let Monoid::Plain(op) = monoid else { return self.number(dtype, f64::NEG_INFINITY) };
         let top = 1u128 << (dtype.bits() - 1);
         let bits = match (op, dtype.kind()) {
             // Adding +0 would turn -0 into +0.
             (BinaryOp::Add, Kind::Float) => top,
             (BinaryOp::Add, Kind::Complex) => top | top >> (dtype.bits() / 2),
-            (_, Kind::Complex) => return None,
-            (BinaryOp::Mul, _) => return Some(self.number(dtype, 1.0)),
-            (BinaryOp::Max, Kind::Float) => return Some(self.number(dtype, f64::NEG_INFINITY)),
-            (BinaryOp::Min, Kind::Float) => return Some(self.number(dtype, f64::INFINITY)),
+            (BinaryOp::Mul, _) => return self.number(dtype, 1.0),
+            (BinaryOp::Max, Kind::Float) => return self.number(dtype, f64::NEG_INFINITY),
+            (BinaryOp::Min, Kind::Float) => return self.number(dtype, f64::INFINITY),
             (BinaryOp::Max, Kind::Signed) => top,
             (BinaryOp::Min, Kind::Signed) => top - 1,
             (BinaryOp::Add | BinaryOp::Max | BinaryOp::Or | BinaryOp::Xor, _) => 0,
             (BinaryOp::Min | BinaryOp::And, _) => top | (top - 1),
-            _ => return None,
+            _ => unreachable!("{} is not a monoid", op.name()),
         };
-        Some(self.constant(dtype, bits))
+        self.constant(dtype, bits)
     }
 }
 

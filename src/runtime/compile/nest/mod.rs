@@ -1,7 +1,8 @@
 //! Loop nests: what a fused group of ops computes, as scalar expressions of the loop variables.
 //!
 //! `elements` gives each fusible op's value at an index. `roots` and `reductions` put the loops of a stored result
-//! around that, `reshape` merges and splits those loops, and `schedule` chooses how to run them.
+//! around that, `reshape` merges and splits those loops, `schedule` chooses how to run them, and `summation` keeps
+//! long sums accurate.
 
 mod arithmetic;
 mod elements;
@@ -11,6 +12,7 @@ mod reductions;
 mod reshape;
 mod roots;
 mod schedule;
+mod summation;
 
 pub(crate) use arithmetic::{binary_cost, unary_cost};
 pub(crate) use elements::NestBuilder;
@@ -69,6 +71,8 @@ pub(crate) struct Accumulator {
     pub combined: Id,
     /// Present if elements may be combined in any order.
     pub identity: Option<Id>,
+    /// Whether it is a sum that rounds at each step, so that a long one must be taken in a tree.
+    pub is_rounded_sum: bool,
     /// Whether it is the long sum of a matrix product, which may use fused multiply-adds.
     pub is_product: bool,
 }

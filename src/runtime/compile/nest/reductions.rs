@@ -5,6 +5,7 @@ use super::index::{Index, Point};
 use super::schedule::SHORTEST_REORDERED_FOLD;
 use super::{Accumulator, NestBuilder, Role};
 use crate::execute::BufferId;
+use crate::interpret::is_running_total;
 use crate::ir::*;
 
 impl NestBuilder<'_> {
@@ -31,10 +32,7 @@ impl NestBuilder<'_> {
         let (state, incoming) = (self.state(&inits, Expr::Accumulated), self.state(&inits, Expr::Incoming));
         let mut combined = self.call(&inst.regions[0], &[&state[..], &incoming[..]].concat());
         let dtype = self.nest.graph[inits[0]].dtype;
-        let mut identities = inst.regions[0]
-            .as_combiner()
-            .and_then(|op| self.nest.graph.identity(op, dtype))
-            .map(|id| vec![id]);
+        let mut identities = inst.regions[0].as_monoid().map(|it| vec![self.nest.graph.identity(it, dtype)]);
         if !first_result_is_used
             && counts_along_reduction(body, inst)
             && let Some(symmetric) = self.symmetric_arg_extremum(&state, &incoming, &combined)
@@ -42,7 +40,13 @@ impl NestBuilder<'_> {
             // Combining the init with itself changes nothing, so it serves as an identity.
             (combined, identities) = (symmetric, Some(inits.clone()));
         }
-        self.accumulate(&inits, &elements, &combined, identities.as_deref());
+        self.accumulate(
+            &inits,
+            &elements,
+            &combined,
+            identities.as_deref(),
+            inst.regions[0].is_rounded_sum(),
+        );
         for ((&out, &result), value) in outs.iter().zip(&inst.results).zip(state) {
             self.store(out, result, &point, value, None);
         }
@@ -89,7 +93,7 @@ impl NestBuilder<'_> {
         let (sum, term) = (self.state(&zero, Expr::Accumulated)[0], self.state(&zero, Expr::Incoming)[0]);
         let product = self.nest.graph.binary(BinaryOp::Mul, left, right);
         let combined = self.nest.graph.binary(BinaryOp::Add, sum, term);
-        self.accumulate(&zero, &[product], &[combined], Some(&zero));
+        self.accumulate(&zero, &[product], &[combined], Some(&zero), dtype.is_float());
         let is_long = self.nest.extent(self.nest.dims_with(Role::Reduced)) >= SHORTEST_REORDERED_FOLD;
         self.nest.accumulators[0].is_product = is_long && matches!(dtype, DType::F32 | DType::F64);
         self.store(out, result, &stored_at, sum, None);
@@ -186,7 +190,14 @@ impl NestBuilder<'_> {
         like.iter().map(make).collect()
     }
 
-    fn accumulate(&mut self, inits: &[Id], elements: &[Id], combined: &[Id], identities: Option<&[Id]>) {
+    fn accumulate(
+        &mut self,
+        inits: &[Id],
+        elements: &[Id],
+        combined: &[Id],
+        identities: Option<&[Id]>,
+        is_rounded_sum: bool,
+    ) {
         let parts = |ids: &[Id]| ids.iter().flat_map(|&id| self.nest.graph.parts(id)).collect_vec();
         let (inits, elements, combined, identities) =
             (parts(inits), parts(elements), parts(combined), identities.map(parts));
@@ -195,6 +206,7 @@ impl NestBuilder<'_> {
                 init: inits[i],
                 element: elements[i],
                 combined: combined[i],
+                is_rounded_sum,
                 is_product: false,
                 identity: identities.as_ref().map(|identities| identities[i]),
             })
@@ -262,5 +274,5 @@ pub(crate) fn scanned_axis(body: &Body, inst: &Inst) -> Option<(usize, bool)> {
     let reach = whole.size as i64 - 1;
     let backwards = *along == WindowAxis { high: reach, ..whole };
     let is_running = backwards || *along == WindowAxis::running(whole.size);
-    (is_running && is_idempotent_init(body, init, &inst.regions[0])).then_some((axis, backwards))
+    (is_running && is_running_total(body, init, &inst.regions[0], backwards)).then_some((axis, backwards))
 }

@@ -96,7 +96,7 @@ impl Nest {
             second.operands.push(Operand { buffer, bytes, written: false });
             let value = first.graph.node(Expr::Accumulated(number), dtype);
             first.stores.push(Store { operand, index: written_at.clone(), value, guard: None });
-            total.element = second.graph.load(operand, read_at.clone(), dtype);
+            (total.element, total.is_product) = (second.graph.load(operand, read_at.clone(), dtype), false);
         }
         (first.normalized(), second.normalized())
     }
@@ -172,6 +172,7 @@ impl Nest {
                 init: images.node(old.init),
                 element: images.node(old.element),
                 combined: images.node(old.combined),
+                is_rounded_sum: old.is_rounded_sum,
                 is_product: old.is_product,
                 identity: old.identity.map(|identity| images.node(identity)),
             }));

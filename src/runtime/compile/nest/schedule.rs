@@ -4,6 +4,7 @@ use super::arithmetic::{binary_cost, unary_cost};
 use super::graph::{Expr, Id};
 use super::{Access, Dim, Index, Nest, Role};
 use crate::ir::*;
+use crate::runtime::compile::Target;
 
 /// A nest, ready for the code generator. Its kernel runs any range of its rows.
 #[derive(Clone, Debug)]
@@ -18,6 +19,8 @@ pub(crate) struct Schedule {
     pub is_in_place: bool,
     /// How many rows there are without cutting a banded sweep, whose pieces would read memory in scraps.
     whole_rows: usize,
+    /// The most terms that a rounded sum adds in a row.
+    pub(super) longest_chain: usize,
 }
 
 /// The dim that is run in vectors.
@@ -41,7 +44,8 @@ const ENOUGH_ROWS: usize = 8;
 impl Schedule {
     /// `natural_row` is the last extent of the result before dims were merged. `rereads` is how often each
     /// element of it is read: one that serves a whole row of its consumers needs rows as short as theirs.
-    pub fn new(mut nest: Nest, vector_bytes: usize, natural_row: usize, rereads: usize) -> Self {
+    pub fn new(mut nest: Nest, target: &Target, natural_row: usize, rereads: usize) -> Self {
+        let (vector_bytes, longest_chain) = (target.isa.vector_bytes(), target.thresholds.longest_chain);
         while let Some(dim) = nest.dim_to_unroll().or_else(|| nest.has_shared_gathers().then_some(0)) {
             nest = nest.unrolled(dim).normalized();
         }
@@ -56,7 +60,7 @@ impl Schedule {
         let mut row_dims = nest.dims_with(Role::Parallel).count();
         let mut banded_rows = None;
         if let Some(chosen) = &mut sweep {
-            chosen.band = nest.band(chosen);
+            chosen.band = nest.band(chosen).filter(|&band| nest.allows_bands(band, longest_chain));
             chosen.lanes *= nest.interleaving(chosen);
             banded_rows = chosen.band.map(|_| nest.extent(0..chosen.dim));
             if nest.dims[chosen.dim].role == Role::Parallel {
@@ -75,7 +79,7 @@ impl Schedule {
         }
         let whole_rows = banded_rows.unwrap_or(nest.extent(0..row_dims));
         let cost = cycles.saturating_add(nest.traffic() / 16);
-        Self { cost, nest, row_dims, sweep, is_in_place: false, whole_rows }
+        Self { cost, nest, row_dims, sweep, is_in_place: false, whole_rows, longest_chain }
     }
 
     pub fn rows(&self) -> usize {

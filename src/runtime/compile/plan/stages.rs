@@ -83,12 +83,17 @@ impl BodyPlanner<'_> {
             });
         }
         let natural_row = self.body.shape(result).iter().copied().rfind(|&extent| extent > 1).unwrap_or(1);
-        let (vector_bytes, rereads) =
-            (self.plan.target.isa.vector_bytes(), self.fusion.rereads(self.body, result));
-        let schedule = Schedule::new(nest.clone(), vector_bytes, natural_row, rereads);
-        let Some(run) = schedule.run_length(self.plan.target.thresholds.partial_points) else {
-            return self.push_kernel(schedule, origin);
-        };
+        let (target, rereads) = (&self.plan.target, self.fusion.rereads(self.body, result));
+        let schedule = Schedule::new(nest.clone(), target, natural_row, rereads);
+        match schedule.run_length(target.thresholds.partial_points).or_else(|| schedule.accurate_run_length())
+        {
+            Some(run) => self.in_two_passes(&nest, run, natural_row, origin),
+            None => self.push_kernel(schedule, origin),
+        }
+    }
+
+    /// Folds runs of a reduction, and then those. Either pass is split again if it is too deep to be accurate.
+    fn in_two_passes(&mut self, nest: &Nest, run: usize, natural_row: usize, origin: Origin) {
         let (first, second) = nest.in_two_passes(run, |bytes| self.plan.temporary(bytes));
         let rest = Origin {
             ops: origin.ops.last().into_iter().cloned().collect(),
@@ -97,8 +102,13 @@ impl BodyPlanner<'_> {
             flops: second.points(),
             bytes: second.traffic(),
         };
-        self.push_kernel(Schedule::new(first, vector_bytes, natural_row, 1), origin);
-        self.push_kernel(Schedule::new(second, vector_bytes, natural_row, 1), rest);
+        for (nest, origin) in [(first, origin), (second, rest)] {
+            let schedule = Schedule::new(nest.clone(), &self.plan.target, natural_row, 1);
+            match schedule.accurate_run_length() {
+                Some(run) => self.in_two_passes(&nest, run, natural_row, origin),
+                None => self.push_kernel(schedule, origin),
+            }
+        }
     }
 
     fn push_kernel(&mut self, mut schedule: Schedule, origin: Origin) {

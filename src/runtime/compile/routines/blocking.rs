@@ -6,7 +6,8 @@ use crate::execute::routines::{
     Arithmetic, CACHE_LINE, FEW_ROWS, Gemm, MOST_STRIPS, Reading, Segment, TILE_ROWS, extent, panel_bytes,
 };
 use crate::ir::*;
-use crate::runtime::compile::{Target, Thresholds};
+use crate::runtime::compile::Target;
+use crate::thresholds::Thresholds;
 
 /// How much of each row a block takes of a right operand that comes from main memory.
 const STREAMED_ROW_BYTES: usize = 2048;
@@ -41,7 +42,7 @@ impl Product {
     pub fn blocked(&self, target: &Target) -> (Gemm, usize) {
         let (stored, has) = (self.contraction.stored, target.instructions);
         let arithmetic = match self.contraction.arithmetic {
-            Arithmetic::F32 if stored == [DType::BF16; 2] && has.multiplies_bf16_pairs() => {
+            Arithmetic::F32 if stored == [DType::BF16; 2] && target.multiplies_bf16_pairs => {
                 Arithmetic::Bf16Pairs
             }
             Arithmetic::IntegerPairs { .. } => {

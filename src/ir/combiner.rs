@@ -1,0 +1,65 @@
+//! What is known of the region by which a reduction, a window or a scatter combines two elements. Any region that is
+//! not recognized here may depend on the order of its calls, so it must be called in the interpreter's.
+
+use super::*;
+
+/// A region that gives the same in any order of the elements, but for rounding.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Monoid {
+    Plain(BinaryOp),
+    /// `log(exp(a) + exp(b))`, whose identity is minus infinity.
+    LogAddExp,
+}
+
+impl Region {
+    /// The op, if this is the region `(a, b) -> op(a, b)`.
+    pub fn as_combiner(&self) -> Option<BinaryOp> {
+        let [inst] = &self.body.insts[..] else { return None };
+        let Op::Binary(op) = inst.op else { return None };
+        let arguments = self.arguments();
+        let swapped = op.is_commutative() && inst.operands.iter().eq(arguments.iter().rev());
+        ((inst.operands[..] == *arguments || swapped) && self.body.results == inst.results[..]).then_some(op)
+    }
+
+    /// What this region is, if elements may be combined by it in any order.
+    pub fn as_monoid(&self) -> Option<Monoid> {
+        let Some(op) = self.as_combiner() else { return self.is_log_add_exp().then_some(Monoid::LogAddExp) };
+        let is_reorderable = match (op, self.body.ty(self.body.results[0]).as_tensor()?.dtype.kind()) {
+            // Factors such as 10 and 0.1, taken in turn, would overflow if one lane had all the tens.
+            (BinaryOp::Mul, Kind::Float | Kind::Complex) => false,
+            // A complex NaN loses every comparison, so it wins only from the right.
+            (BinaryOp::Max | BinaryOp::Min, Kind::Complex) => false,
+            _ => op.is_commutative(),
+        };
+        is_reorderable.then_some(Monoid::Plain(op))
+    }
+
+    /// Whether this is a sum that rounds at each step, so that a long one must be taken in a tree.
+    pub fn is_rounded_sum(&self) -> bool {
+        matches!(self.as_monoid(), Some(Monoid::Plain(BinaryOp::Add) | Monoid::LogAddExp))
+            && self.body.tensor(self.body.results[0]).dtype.real().is_float()
+    }
+
+    /// Whether this is `select(isnan(a - b), a + b, max(a, b) + log1p(exp(-abs(a - b))))`, as JAX writes it.
+    fn is_log_add_exp(&self) -> bool {
+        let (body, arguments) = (&*self.body, self.arguments());
+        let operands =
+            |value: Value, op: Op| Some(&body.definition(value).filter(|it| it.op == op)?.operands[..]);
+        let is_of_arguments = |value: Value, op: BinaryOp| operands(value, Op::Binary(op)) == Some(arguments);
+        let matched = || {
+            let &[result] = &body.results[..] else { return None };
+            let &[is_nan, sum, usual] = operands(result, Op::Select)? else { return None };
+            let &[larger, correction] = operands(usual, Op::Binary(BinaryOp::Add))? else { return None };
+            let mut chain = [UnaryOp::Log1p, UnaryOp::Exp, UnaryOp::Neg, UnaryOp::Abs].into_iter();
+            let gap = chain.try_fold(correction, |value, op| Some(operands(value, Op::Unary(op))?[0]))?;
+            let unequal = Op::Compare { direction: Direction::Ne, compare_type: CompareType::Float };
+            Some(
+                operands(is_nan, unequal)? == [gap, gap]
+                    && is_of_arguments(gap, BinaryOp::Sub)
+                    && is_of_arguments(sum, BinaryOp::Add)
+                    && is_of_arguments(larger, BinaryOp::Max),
+            )
+        };
+        !body.has_effects() && matched() == Some(true)
+    }
+}
