@@ -60,8 +60,8 @@ impl Generation<'_> {
     }
 
     /// Removes what a save has written here, unless that save is still running or is the checkpoint. Without locks, only a
-    /// save that `is_known_to_be_over` is removed.
-    fn remove_if_spent(self, is_known_to_be_over: bool) -> io::Result<()> {
+    /// save that `is_known_to_be_over` is removed. `synced` is a generation whose manifest is on the disk.
+    fn remove_if_spent(self, is_known_to_be_over: bool, synced: Option<u64>) -> io::Result<()> {
         let marker = File::options().read(true).write(true).open(self.marker())?;
         match marker.try_lock() {
             Err(TryLockError::WouldBlock) => return Ok(()),
@@ -75,8 +75,10 @@ impl Generation<'_> {
         if generation != self.number || current == Some(self.number) || !is_still_here {
             return Ok(());
         }
-        // The manifest that has just been read may be another save's, which is not yet on the disk.
-        sync_folder(self.checkpoint)?;
+        if current != synced {
+            // The manifest that has just been read is another save's, and may not be on the disk yet.
+            sync_folder(self.checkpoint)?;
+        }
         for entry in self.folder().read_dir()? {
             let (entry, shard_of) = (entry?, |name: &str| name.strip_suffix(".safetensors")?.parse().ok());
             let name = entry.file_name().to_string_lossy().into_owned();
@@ -104,6 +106,7 @@ pub(super) struct Save<'a> {
     marker: File,
     /// This is the generation that was the checkpoint when the save began.
     previous: Option<u64>,
+    is_committed: bool,
 }
 
 impl<'a> Save<'a> {
@@ -137,6 +140,7 @@ impl<'a> Save<'a> {
                         generation,
                         processes,
                         marker,
+                        is_committed: false,
                         previous: previous.map(|it| it.number),
                     });
                 }
@@ -149,13 +153,15 @@ impl<'a> Save<'a> {
     }
 
     /// Makes this save the checkpoint, once every process has written its shard.
-    pub fn commit(self, manifest: &Manifest) -> Result<()> {
+    pub fn commit(mut self, manifest: &Manifest) -> Result<()> {
         let checkpoint = self.generation.checkpoint;
         if let Some(missing) = (0..self.processes).find(|&it| !self.generation.shard(it).exists()) {
             return Err(error!(Io, "process {missing} does not share the folder {}", checkpoint.display()));
         }
         sync_folder(checkpoint).map_err(|error| io_error("write to", checkpoint, error))?;
-        write_atomically(&checkpoint.join(MANIFEST), |file| Ok(serde_json::to_writer(file, manifest)?))
+        write_atomically(&checkpoint.join(MANIFEST), |file| Ok(serde_json::to_writer(file, manifest)?))?;
+        self.is_committed = true;
+        Ok(())
     }
 }
 
@@ -167,8 +173,10 @@ impl Drop for Save<'_> {
         let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
         for number in folders.filter_map(|it| it.file_name().to_str()?.strip_prefix(SHARDS)?.parse().ok()) {
             // What cannot be removed now is left for the next save.
-            let _ = Generation { checkpoint, number }
-                .remove_if_spent(number == own || Some(number) == self.previous);
+            let _ = Generation { checkpoint, number }.remove_if_spent(
+                number == own || Some(number) == self.previous,
+                self.is_committed.then_some(own),
+            );
         }
     }
 }

@@ -25,7 +25,7 @@ use crate::{Array, Safetensors, Tree};
 
 const VERSION: u32 = 1;
 const MANIFEST: &str = "checkpoint.json";
-/// Processes that disagree so often do not share the folder. Otherwise a save has ended between their looks.
+/// A restore looks again if a save has ended while it looked, but so many saves in a row are no chance.
 const MOST_ROUNDS: usize = 100;
 
 /// These names are a file format: they never change.
@@ -212,14 +212,14 @@ struct Reader<'a> {
 impl<'a> Reader<'a> {
     /// Opens all the files of one checkpoint, so that they stay readable when a save removes them.
     fn open(folder: &'a Path) -> Result<Self> {
-        let path = folder.join(MANIFEST);
+        let (path, mut round) = (folder.join(MANIFEST), 0..MOST_ROUNDS);
         loop {
             let file = File::open(&path).map_err(|error| io_error("read", &path, error))?;
             let manifest = Manifest::read(&path, &file)?;
             let generation = Generation { checkpoint: folder, number: manifest.generation };
             let files = manifest.writers().map(|it| (it, Safetensors::open(generation.shard(it)))).collect();
-            // No save touches the files of a manifest that is still in its place.
-            if is_at(&file, &path) {
+            // No save touches the files of a manifest that is still in its place. Some file systems cannot tell whether it is.
+            if is_at(&file, &path) || round.next().is_none() {
                 return Ok(Self { folder, manifest, files });
             }
         }
