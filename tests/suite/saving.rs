@@ -26,7 +26,8 @@ fn scaling(weight: f32) -> Result<AheadOfTime> {
 fn every_format_keeps_the_permissions_and_the_link_of_the_old_file() -> Result<()> {
     let (folder, x, program) = (tempfile::tempdir().unwrap(), Array::from(1), scaling(1.0)?);
     let module = tracelo::Module::parse("negate.mlir", NEGATE)?;
-    let savers: [&dyn Fn(&Path) -> Result<()>; 5] = [
+    type Saver<'a> = &'a dyn Fn(&Path) -> Result<()>;
+    let savers: [Saver; 5] = [
         &|path| x.save_npy(path),
         &|path| tracelo::save_npz(path, [("x", &x)]),
         &|path| tracelo::save_safetensors(path, [("x", &x)]),

@@ -52,9 +52,11 @@ pub struct Team {
 const OPEN: usize = 1;
 const HELPER: usize = 2;
 
+/// For each helper's number, whether a worker has it or is on the way.
+type Taken = RefCell<Vec<Arc<AtomicBool>>>;
+
 thread_local! {
-    /// This thread's team, and for each helper's number whether a worker has it or is on the way.
-    static TEAM: PerProcess<(Arc<Team>, RefCell<Vec<Arc<AtomicBool>>>)> = const { PerProcess::new() };
+    static TEAM: PerProcess<(Arc<Team>, Taken)> = const { PerProcess::new() };
 }
 
 /// Runs `task` on every block, and returns when all are done. It must neither block nor panic.
