@@ -110,7 +110,7 @@ def evaluate(node, scope):
         "pvary": lambda: widened(x, axes),
         "axis_index": lambda: x + lax.axis_index(axes),
         "all_gather": gathered,
-        "psum_scatter": lambda: jnp.tile(lax.psum_scatter(x, axes, tiled=True), count),
+        "psum_scatter": lambda: jnp.tile(lax.psum_scatter(widened(x, axes), axes, tiled=True), count),
         "all_to_all": lambda: lax.all_to_all(x, axes, 0, 0, tiled=True),
         "ppermute": lambda: lax.ppermute(x, axes, [(i, (i + 1) % count) for i in range(number % 2, count)]),
         "grad": lambda: jax.grad(lambda value: jnp.sin(body(value) * value[0]).sum())(x),
@@ -124,9 +124,11 @@ def evaluate(node, scope):
     }[op]()
 
 
+def values(program, x):
+    """Also at a point that is a few roundings away, which shows how much the program magnifies them."""
+    function = jax.jit(lambda x: evaluate(program, [x]))
+    return [function(x * factor).tolist() for factor in (1, 1 + 1e-13)]
+
+
 cases = json.loads(Path(sys.argv[1]).read_text())
-with jax.set_mesh(MESH):
-    values = [
-        jax.jit(lambda x, it=it: evaluate(it, [x]))(np.array(cases["input"])).tolist() for it in cases["programs"]
-    ]
-Path(sys.argv[1]).write_text(json.dumps(values))
+Path(sys.argv[1]).write_text(json.dumps([values(program, np.array(cases["input"])) for program in cases["programs"]]))

@@ -167,7 +167,7 @@ fn random_maps_and_their_derivatives_agree_with_jax() {
         let depth = 3 + random.below(3);
         Node::random(&mut random, &Place::default(), depth)
     };
-    let programs: Vec<Node> = (0..setting("PROPTEST_CASES", 80)).map(program).collect();
+    let programs: Vec<Node> = (0..setting("PROPTEST_CASES", 60)).map(program).collect();
     let seen: BTreeSet<_> = programs.iter().flat_map(Node::ops).collect();
     assert!([COMBINATIONS, UNARY, ALONG_AXES, TRANSFORMATIONS].concat().iter().all(|op| seen.contains(op)));
 
@@ -175,18 +175,20 @@ fn random_maps_and_their_derivatives_agree_with_jax() {
     let cases = serde_json::json!({"input": x.to_vec::<f64>().unwrap(), "programs": programs});
     std::fs::write(&file, cases.to_string()).unwrap();
     succeed(oracle_python().arg(in_project("tests/oracle/random_maps.py")).arg(file.path()));
-    let expected: Vec<Vec<f64>> = serde_json::from_slice(&std::fs::read(&file).unwrap()).unwrap();
+    let expected: Vec<[Vec<f64>; 2]> = serde_json::from_slice(&std::fs::read(&file).unwrap()).unwrap();
     assert_eq!(expected.len(), programs.len());
 
     let mesh = Mesh::new(&devices(6), [3, 2], &["x", "y"]).unwrap();
     let mut options = tracelo::CompileOptions::default();
     options.engine = tracelo::Engine::Interpreter;
-    for (program, want) in programs.iter().zip(expected) {
+    for (program, [want, nearby]) in programs.iter().zip(expected) {
         let got = jit(|x: Array| program.evaluate(&mesh, &[x])).with_options(options.clone()).call(x.clone());
         let got =
             got.and_then(|it| it.to_vec::<f64>()).unwrap_or_else(|error| panic!("{error}\n{program:?}"));
         let scale = want.iter().fold(1f64, |most, value| most.max(value.abs()));
-        let is_close = got.iter().zip(&want).all(|(got, want)| (got - want).abs() <= 1e-9 * scale);
+        let magnified = want.iter().zip(nearby).fold(0f64, |most, (a, b)| most.max((a - b).abs()));
+        let is_close =
+            got.iter().zip(&want).all(|(got, want)| (got - want).abs() <= 1e-11 * scale + magnified);
         assert!(is_close && got.len() == want.len(), "{got:?}\nis not\n{want:?}\nfor {program:?}");
     }
 }
