@@ -132,6 +132,15 @@ ops! {
     Check(check: Box<Check>) => check.name(),
 }
 
+/// What an op itself does. Its regions may do more.
+#[derive(PartialEq, Eq)]
+enum Conduct {
+    Computes,
+    Views,
+    DependsOnDevice,
+    HasEffects,
+}
+
 impl Op {
     /// The names of the functions that it calls, whose bodies are its regions.
     pub fn callees(&self) -> &[Arc<str>] {
@@ -145,18 +154,57 @@ impl Op {
 
     /// Whether the op does more than compute its results, so that it may be neither dropped nor merged.
     pub fn has_effects(&self) -> bool {
-        match self.meaning() {
-            Op::CustomCall(call) => call.has_side_effect,
-            Op::Callback(callback) => callback.kind != CallbackKind::Pure,
-            Op::Send(_) | Op::Recv { .. } | Op::Infeed { .. } | Op::Outfeed { .. } => true,
-            Op::Rng { .. } | Op::Check(_) => true,
-            _ => false,
-        }
+        self.meaning().conduct() == Conduct::HasEffects
     }
 
     /// Whether its results depend on which device runs it, so that they cannot be known while compiling.
     pub fn depends_on_device(&self) -> bool {
-        matches!(self, Op::ReplicaId | Op::PartitionId | Op::Collective(_))
+        self.meaning().conduct() == Conduct::DependsOnDevice
+    }
+
+    /// Whether the result is the first operand at other strides.
+    pub fn is_view(&self) -> bool {
+        self.conduct() == Conduct::Views
+    }
+
+    /// It has no wildcard, so that a new op cannot pass for one that only computes.
+    fn conduct(&self) -> Conduct {
+        use Op::*;
+        match self {
+            CustomCall(call) if call.has_side_effect => Conduct::HasEffects,
+            Callback(callback) if callback.kind != CallbackKind::Pure => Conduct::HasEffects,
+            Send(_) | Recv { .. } | Infeed { .. } | Outfeed { .. } | Rng { .. } | Check(_) => {
+                Conduct::HasEffects
+            }
+
+            ReplicaId | PartitionId | Collective(_) => Conduct::DependsOnDevice,
+
+            BroadcastInDim { .. } | Reshape { .. } | Transpose { .. } | Reverse { .. } => Conduct::Views,
+            Slice { .. } | DynamicSlice { .. } => Conduct::Views,
+
+            Constant(_) | Iota { .. } | Unary(_) | Binary(_) | Compare { .. } | Select | Clamp => {
+                Conduct::Computes
+            }
+            Fma | Convert(_) | BitcastConvert(_) | ReducePrecision { .. } | Map { .. } => Conduct::Computes,
+            Pad(_) | Concatenate { .. } | GetDimensionSize { .. } | DynamicUpdateSlice => Conduct::Computes,
+            Gather { .. } | Scatter { .. } | Dynamic { .. } | Reduce { .. } | ReduceWindow(_) => {
+                Conduct::Computes
+            }
+            SelectAndScatter(_) | Sort { .. } | TopK { .. } | DotGeneral(_) | Convolution(_) => {
+                Conduct::Computes
+            }
+            Fft { .. } | Cholesky { .. } | TriangularSolve { .. } | Linalg(_) => Conduct::Computes,
+            BatchNorm { .. } | RngBitGenerator { .. } | If | Case | While | Call { .. } => Conduct::Computes,
+            Composite(_) | CustomCall(_) | Derivative(_) | Fusible(_) | Pack(_) | Unpack(_) => {
+                Conduct::Computes
+            }
+            OptimizationBarrier | Tuple | GetTupleElement { .. } | Callback(_) | AfterAll => {
+                Conduct::Computes
+            }
+            ShardingConstraint(_) | Reshard(_) | Manual(_) | Deferred(_) | RunParallel(_) => {
+                Conduct::Computes
+            }
+        }
     }
 
     /// Whether each element of the result depends only on the operands' elements at the same index.
@@ -179,11 +227,5 @@ impl Op {
             }
             _ => return None,
         })
-    }
-
-    /// Whether the result is the first operand at other strides.
-    pub fn is_view(&self) -> bool {
-        matches!(self, Op::BroadcastInDim { .. } | Op::Reshape { .. } | Op::Transpose { .. })
-            || matches!(self, Op::Reverse { .. } | Op::Slice { .. } | Op::DynamicSlice { .. })
     }
 }
