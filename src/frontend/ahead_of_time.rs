@@ -63,7 +63,8 @@ impl AheadOfTime {
 
     /// [`Self::add`] for a traced function, whose captures become weights.
     pub fn add_traced(&mut self, name: &str, staged: &Staged) -> Result<()> {
-        let captures = staged.captures().iter().map(|it| it.clone().into_argument()?.into_host());
+        let captures =
+            staged.captures().iter().map(|it| it.clone().into_argument()?.into_host().map(Literal::from));
         let (captures, traced): (Vec<_>, _) = (captures.try_collect()?, &staged.module().0);
         let body = &traced.function("main")?.body;
         let [inputs, outputs] =

@@ -1,7 +1,7 @@
 //! The one array type.
 
 use super::callback::forget_failure;
-use super::trace::abandon;
+use super::trace::{abandon, note_shape};
 use crate::ir::*;
 use crate::passes::AxisSet;
 use crate::runtime::device::{Placed, Sharding, Storage};
@@ -83,7 +83,11 @@ impl Array {
     /// With its error, if the array is poisoned and nothing is being traced. `x.check()?.shape()` never panics.
     #[track_caller]
     pub fn shape(&self) -> &[usize] {
-        &self.known_type().shape
+        let shape = &self.known_type().shape;
+        if let Repr::Traced(_) | Repr::Packed(_) = self.repr {
+            note_shape(shape, &Location::caller());
+        }
+        shape
     }
 
     /// The type of the elements. A poisoned array behaves as in [`shape`](Self::shape).
@@ -101,7 +105,7 @@ impl Array {
     /// The number of elements. A poisoned array behaves as in [`shape`](Self::shape).
     #[track_caller]
     pub fn size(&self) -> usize {
-        self.known_type().len()
+        self.shape().iter().product()
     }
 
     #[track_caller]

@@ -10,6 +10,7 @@ use tracelo_runtime::program::choose;
 
 use super::callback::{Dispatched, forget_failure};
 use super::queue::Lane;
+use super::trace::poison;
 use super::{Array, zeros};
 use crate::Module;
 use crate::file::{File, Index};
@@ -45,8 +46,7 @@ use crate::sharding::ShardingReport;
 #[derive(derive_more::Debug)]
 #[debug("Executable {{ inputs: {}, .. }}", input_types.len())]
 pub struct Executable {
-    /// With zero for a symbolic extent.
-    input_types: Vec<TensorType>,
+    input_types: Vec<OpenType>,
     code: Code,
     deletes_donated: bool,
     /// If its calls are asynchronous, the nanoseconds that the last one took.
@@ -89,26 +89,25 @@ impl Executable {
 
     fn loaded(open: impl FnOnce(usize) -> Result<(File, Index)>, options: &CompileOptions) -> Result<Self> {
         let all = ahead::load(open, options, LoadedCallback::from_bytes)?;
-        Ok(Self::new(all[0].input_types.clone(), Code::Loaded(all, 0.into()), options))
+        Ok(Self::new(static_inputs(&all[0]), Code::Loaded(all, 0.into()), options))
     }
 
-    fn new(input_types: Vec<TensorType>, code: Code, options: &CompileOptions) -> Self {
+    fn new(input_types: Vec<OpenType>, code: Code, options: &CompileOptions) -> Self {
         let last_duration = options.asynchronous.then(|| Arc::new(u64::MAX.into()));
         Self { input_types, code, deletes_donated: options.deletes_donated, last_duration }
     }
 
     pub(super) fn placed(program: &Program, placement: &Placement, options: &CompileOptions) -> Result<Self> {
+        if options.plugin.is_none() {
+            program.check_platform()?;
+        }
         let entry = program.function(&options.entry)?;
         if entry.body.is_open() && entry.param_types().iter().any(Type::is_symbolic) {
-            let known = |ty: OpenType| TensorType {
-                dtype: ty.dtype,
-                shape: ty.shape.iter().map(|it| it.unwrap_or(0)).collect(),
-            };
             let code = Code::Symbolic(ShapeCache::new(program, options).into());
-            return Ok(Self::new(entry.inputs().into_iter().map(known).collect(), code, options));
+            return Ok(Self::new(entry.inputs(), code, options));
         }
         let compilation = Compilation::new(program, placement, options)?;
-        Ok(Self::new(compilation.input_types.clone(), Code::Static(compilation.into()), options))
+        Ok(Self::new(static_inputs(&compilation), Code::Static(compilation.into()), options))
     }
 
     /// The code for these inputs.
@@ -214,14 +213,22 @@ impl Executable {
         self.latest().map(|code| code.report.clone()).unwrap_or_default()
     }
 
-    /// The shape and dtype of each input. A symbolic extent is given as 0. Of several shapes in a file, this is the first.
-    pub fn input_types(&self) -> Vec<(&[usize], DType)> {
-        self.input_types.iter().map(|ty| (&ty.shape[..], ty.dtype)).collect()
+    /// The extents and the dtype of each input, as [`Module::input_types`] gives them: a symbolic extent is `None`. Of
+    /// several shapes in a file, this is the first.
+    pub fn input_types(&self) -> Vec<(Vec<Option<usize>>, DType)> {
+        self.input_types.iter().map(|ty| (ty.shape.clone(), ty.dtype)).collect()
     }
 
-    /// Zeros of the inputs' shapes and dtypes.
+    /// Zeros of the inputs' shapes and dtypes. One that has a symbolic extent is poisoned.
     pub fn zero_inputs(&self) -> Vec<Array> {
-        self.input_types.iter().map(|ty| zeros(&ty.shape[..], ty.dtype)).collect()
+        let zero =
+            |(position, ty): (usize, &OpenType)| match ty.shape.iter().copied().collect::<Option<Dims>>() {
+                Some(shape) => zeros(&shape[..], ty.dtype),
+                None => poison(invalid!(
+                    "input {position} has a symbolic extent; `Module::with_shapes` gives it a size"
+                )),
+            };
+        self.input_types.iter().enumerate().map(zero).collect()
     }
 
     /// The memory that a call allocates for its temporaries and results. The interpreter does not know.
@@ -247,6 +254,13 @@ impl Executable {
             arguments(&code, 0, inputs)?.into_iter().map(Storage::into_host).try_collect()?;
         code.profile(&arguments, duration)
     }
+}
+
+fn static_inputs(code: &Compilation) -> Vec<OpenType> {
+    code.input_types
+        .iter()
+        .map(|ty| OpenType::plain(ty.dtype, ty.shape.iter().copied().map(Some).collect()))
+        .collect()
 }
 
 /// The data of the inputs from position `first` on, if they have the right types.

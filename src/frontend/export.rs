@@ -1,15 +1,17 @@
 //! Functions and modules as files that JAX, XLA and other consumers of StableHLO load.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
 use super::array::{Repr, Tracer};
+use super::fuser::noting_calls;
 use super::model::as_arguments;
-use super::trace::{trace_at, untraced};
+use super::trace::{trace_at, untraced, with_context, with_setting};
 use super::{Array, Jit, Module, Nested, Tree};
 use crate::arguments::Shape;
 use crate::ir::*;
 use crate::lower::{Version, portable_artifact, write_exported};
-use crate::passes::export::{self, TRACED_SIZES};
+use crate::passes::export::{self, GUESSED_SIZES, Sample};
 use crate::runtime::saving::write_atomically;
 
 /// How a function is exported. The default has static shapes and one VJP, for StableHLO 1.15.0.
@@ -20,21 +22,25 @@ pub struct ExportOptions {
     pub target: Option<String>,
     /// How often JAX can differentiate it in reverse. A portable artifact has no VJP.
     pub vjp_order: usize,
+    /// If a [batched](Self::batched) function reads its size, it is traced for each size up to this one, and accepts no
+    /// larger. The default is 1024.
+    pub checked_sizes: usize,
     batched: Vec<usize>,
 }
 
 impl Default for ExportOptions {
     fn default() -> Self {
-        Self { target: None, vjp_order: 1, batched: Vec::new() }
+        Self { target: None, vjp_order: 1, checked_sizes: 1024, batched: Vec::new() }
     }
 }
 
 impl ExportOptions {
     /// Gives every array in these elements of the argument tuple one symbolic leading extent, `b`.
     ///
-    /// The function is traced for the sizes 13, 211 and 4099. It must take the same steps for each, and every size and
-    /// count in it must be a multiple of `b` plus a constant, or exporting fails. Rust code that treats yet other sizes
-    /// differently cannot be noticed.
+    /// The function must take the same steps for the sizes 13, 211 and 4099, and every size and count in it must be a multiple
+    /// of `b` plus a constant, or exporting fails. It is then traced for other sizes, and the file refuses those for which
+    /// it would be wrong, as well as 0 and unequal sizes. It accepts sizes up to 2²⁴ or, if the function reads a shape that
+    /// depends on `b`, up to [`checked_sizes`](Self::checked_sizes).
     #[must_use]
     pub fn batched(self, arguments: impl Shape) -> Self {
         Self { batched: arguments.list().into_iter().map(|position| position as usize).collect(), ..self }
@@ -56,7 +62,8 @@ impl Module {
         portable_artifact(&export::portable(&self.0, target)?, target)
     }
 
-    /// `@main` as a serialized `jax.export.Exported`. One that was loaded from such a file keeps its trees and its VJP.
+    /// `@main` as a serialized `jax.export.Exported`. One that was loaded from such a file keeps its trees, and its VJP
+    /// or its lack of one.
     pub fn to_exported(&self, options: &ExportOptions) -> Result<Vec<u8>> {
         require!(
             options.batched.is_empty(),
@@ -97,27 +104,82 @@ impl<In: Tree, Out: Tree, F: Fn(In) -> Out> Jit<F, In, Out> {
             .flat_map(|(at, &size)| vec![options.batched.contains(&at); size])
             .collect_vec();
         let (arguments, inputs) = named(argument, as_arguments)?;
-        let batched = inputs.iter().position(|&leaf| flags[leaf]);
-        let (mut traces, mut results) = (Vec::new(), Skeleton::None);
-        for &size in &TRACED_SIZES[..if batched.is_some() { TRACED_SIZES.len() } else { 1 }] {
+        let (mut constants, mut results) = (Constants::default(), None::<Skeleton>);
+        let mut trace = |size: usize| {
             let mut flags = flags.iter();
             let sized = argument.map_leaves(|leaf| {
                 if flags.next() == Some(&true) { with_leading(leaf, size) } else { leaf.clone() }
             });
-            let (result, closure) = untraced(|| trace_at(&self.location, &sized, &self.function))?;
-            let captures: Vec<_> =
-                closure.captures.into_iter().map(|it| it.into_argument()?.into_host()).try_collect()?;
-            let outputs;
-            (results, outputs) = named(&result, |tree| tree)?;
-            traces.push(export::rearranged(&closure.body, &inputs, captures, &outputs));
-        }
+            let ((result, closure), shapes_read) = untraced(|| {
+                let (traced, shapes) =
+                    noting_shapes(size, || trace_at(&self.location, &sized, &self.function));
+                traced.map(|traced| (traced, shapes))
+            })?;
+            let (skeleton, outputs) = named(&result, |tree| tree)?;
+            let differs =
+                || unsupported!("the leading axis cannot be symbolic: the result's tree depends on it");
+            require!(*results.get_or_insert_with(|| skeleton.clone()) == skeleton, differs());
+            let program =
+                export::rearranged(&closure.body, &inputs, constants.of(closure.captures)?, &outputs);
+            Ok((Sample { program, shapes_read }, skeleton))
+        };
+        let (first, results) = trace(GUESSED_SIZES[0]).map_err(|error: Error| error.at(&self.location))?;
         let interface = Interface {
             arguments: [arguments, Skeleton::Dict(Vec::new())],
             results,
             ..Interface::flat("main", Vec::new(), Vec::new())
         };
-        let program = export::of_traces(traces, batched, interface, options.vjp_order, target);
+        let program = match inputs.iter().position(|&leaf| flags[leaf]) {
+            None => export::of_trace(first.program, interface, options.vjp_order, target),
+            Some(batched) => {
+                // The sizes are not the user's choice, so a function that asserts something about them has only refused one.
+                let sample = |size| match catch_unwind(AssertUnwindSafe(|| trace(size))) {
+                    Ok(traced) => traced.map(|(sample, _)| sample),
+                    Err(_) => Err(invalid!("the function panics for a batch of {size}")),
+                };
+                export::of_samples(
+                    sample,
+                    [batched, options.checked_sizes],
+                    interface,
+                    options.vjp_order,
+                    target,
+                )
+            }
+        };
         write_exported(&program.map_err(|error| error.at(&self.location))?, target)
+    }
+}
+
+/// Also gives the shapes that `code` has read, which is traced for this batch size.
+fn noting_shapes<T>(size: usize, code: impl FnOnce() -> T) -> (T, Vec<Dims>) {
+    with_setting(
+        |context| &mut context.shapes_read,
+        Some(Vec::new()),
+        || {
+            let (result, calls_fusible) = noting_calls(code);
+            let mut shapes = with_context(|context| context.shapes_read.take()).unwrap_or_default();
+            // A fusible's body has ways of its own to learn sizes.
+            shapes.extend(calls_fusible.then(|| Dims::from_elem(size, 1)));
+            (result, shapes)
+        },
+    )
+}
+
+/// The captures of the last trace, as constants. Making one reads all of it, which must not happen for each trace.
+#[derive(Default)]
+struct Constants(FxHashMap<(*const u8, TensorType), (Tensor, Literal)>);
+
+impl Constants {
+    fn of(&mut self, captures: Vec<Array>) -> Result<Vec<Literal>> {
+        let earlier = std::mem::take(&mut self.0);
+        let constant = |capture: Array| {
+            let tensor = capture.into_argument()?.into_host()?;
+            let key = (tensor.bytes().as_ptr(), tensor.ty().clone());
+            let literal = earlier.get(&key).map_or_else(|| tensor.clone().into(), |known| known.1.clone());
+            self.0.insert(key, (tensor, Literal::clone(&literal)));
+            Ok(literal)
+        };
+        captures.into_iter().map(constant).collect()
     }
 }
 

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::fuser::with_rules;
 use super::promote::describe;
-use super::trace::{Closure, emit_with, is_tracing, lift_at};
+use super::trace::{Closure, emit, emit_with, is_tracing, lift_at, note_shape};
 use super::{Array, custom_vjp, zeros};
 use crate::channels::LoadedCallback;
 use crate::tensor::addressable;
@@ -154,10 +154,18 @@ impl Module {
     }
 
     /// The vector-Jacobian product of `@main`. It takes the same inputs, then a cotangent for each float or complex
-    /// result, and gives a cotangent for each float or complex input. An export's own VJP is used, if it has one.
+    /// result, and gives a cotangent for each float or complex input. That of a `jax.export` file is the VJP that it came with.
+    /// If it has none, this fails, unless [`Self::differentiate_ops`] allows it.
     pub fn grad(&self) -> Result<Module> {
         let _floats = crate::system::StandardFloats::enter();
         Self::from_program(transform::grad(&self.0)?).to_stablehlo()
+    }
+
+    /// Lets a `jax.export` file be differentiated by its ops, wherever it has no VJP of the order that is needed. The ops have
+    /// lost any `stop_gradient` and custom rule, so the derivatives can differ from those of the exported function.
+    #[must_use]
+    pub fn differentiate_ops(&self) -> Module {
+        Self::from_program(self.0.differentiating_ops())
     }
 
     /// `@main` with a leading axis of `size` on every input and result.
@@ -167,11 +175,16 @@ impl Module {
     }
 
     /// Applies `@main` like any other op: at once, or as part of a trace, where it can be differentiated and mapped.
-    /// Symbolic shapes follow from the inputs, and an export's own VJP gives its gradient, if it has one.
+    /// Symbolic shapes follow from the inputs, and a `jax.export` file is differentiated as by [`Self::grad`].
     #[track_caller]
     pub fn call(&self, inputs: &[Array]) -> Vec<Array> {
-        let location = Location::caller();
-        let Some(vjp) = self.0.vjp().filter(|_| is_tracing()) else { return self.call_ops(location, inputs) };
+        let order = std::iter::successors(self.0.vjp(), |vjp| vjp.vjp()).count();
+        self.call_with_vjps(Location::caller(), inputs, if is_tracing() { order } else { 0 })
+    }
+
+    /// A derivative of a higher order goes through the forward pass too, which therefore has the VJPs of the lower `order`s.
+    fn call_with_vjps(&self, location: Location, inputs: &[Array], order: usize) -> Vec<Array> {
+        let Some(vjp) = self.0.vjp().filter(|_| order > 0) else { return self.call_ops(location, inputs) };
         let varies = |array: &Array| array.ty().is_ok_and(|ty| ty.dtype.real().is_float());
         let backward = |inputs: &Vec<Array>, cotangents: &Vec<Array>| {
             let cotangents = cotangents
@@ -187,17 +200,26 @@ impl Module {
         };
         let count = self.0.interface.as_ref().map_or(1, |interface| interface.outputs.len());
         let call = || {
-            Ok(custom_vjp(|x: &Vec<Array>| (self.call_ops(location.clone(), x), x.clone()), backward)(
-                &inputs.to_vec(),
-            ))
+            Ok(custom_vjp(
+                |x: &Vec<Array>| (self.call_with_vjps(location.clone(), x, order - 1), x.clone()),
+                backward,
+            )(&inputs.to_vec()))
         };
         lift_at(location.clone(), call, |poisoned| Some(vec![poisoned.clone(); count]))
     }
 
     fn call_ops(&self, location: Location, inputs: &[Array]) -> Vec<Array> {
         let count = self.0.function("main").map_or(1, |main| main.body.results.len());
+        let refuses_derivatives = is_tracing() && self.0.needs_own_vjp();
+        let guarded = |input: &Array| match input.ty()?.dtype.real().is_float() && refuses_derivatives {
+            true => emit(Op::Derivative(Derivative::NoVjp), [input]),
+            false => Ok(input.clone()),
+        };
         let call = || {
+            self.0.check_platform()?;
             let given: Vec<_> = inputs.iter().map(|input| input.ty().cloned()).try_collect()?;
+            // A module may compute anything from its inputs' shapes.
+            given.iter().for_each(|ty| note_shape(&ty.shape, &Location::Unknown));
             let main = passes::specialized(&self.0, "main", Some(&given))?.function("main")?.body.clone();
             let body = run_on_body(&["physicalize"], &main)?;
             require_tensors(&body)?;
@@ -205,7 +227,12 @@ impl Module {
             let misfit =
                 || type_error!("@main takes ({}), not ({})", expected.clone().format(", "), describe(inputs));
             require!(expected.clone().eq(&given), misfit());
-            emit_with(Op::Call { callee: "module".into() }, inputs, &[Closure { body, captures: Vec::new() }])
+            let inputs: Vec<_> = inputs.iter().map(guarded).try_collect()?;
+            emit_with(
+                Op::Call { callee: "module".into() },
+                &inputs,
+                &[Closure { body, captures: Vec::new() }],
+            )
         };
         lift_at(location, call, |poisoned| Some(vec![poisoned.clone(); count]))
     }

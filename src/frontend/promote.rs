@@ -166,7 +166,7 @@ pub(super) fn broadcast_shapes<'a>(shapes: impl IntoIterator<Item = &'a [usize]>
 
 pub(super) fn common_shape(op: &str, operands: &[Array]) -> Result<Dims> {
     operands.iter().try_for_each(|operand| operand.check().map(drop))?;
-    broadcast_shapes(operands.iter().map(Array::shape))
+    broadcast_shapes(operands.iter().map(|it| it.shape()))
         .ok_or_else(|| type_error!("{op}: the shapes of {} do not broadcast", describe(operands)))
 }
 

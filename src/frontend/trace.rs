@@ -49,6 +49,8 @@ pub(super) struct Context {
     pub has_whole_leaves: bool,
     /// How many calls of fusibles have been traced.
     pub fusible_calls: u64,
+    /// While a function is traced for export, the shapes of traced arrays that it has read.
+    pub shapes_read: Option<Vec<Dims>>,
 }
 
 #[derive(Default)]
@@ -253,6 +255,17 @@ pub(crate) fn explain(error: Error, during: &str) -> Error {
         let error = context.error.take().unwrap_or(error).at(&context.site).within(during);
         context.error.insert(error).clone()
     })
+}
+
+/// Records that the code at `reader` may go by this shape, unless that code is the library's. A call of
+/// `Array::shape` as a function value has no place, so the library writes a closure.
+pub(super) fn note_shape(shape: &[usize], reader: &Location) {
+    CONTEXT.with(|context| {
+        // The library reads shapes while it holds the context.
+        if let Ok(Some(read)) = context.try_borrow_mut().as_deref_mut().map(|it| &mut it.shapes_read) {
+            read.extend((!is_internal(reader)).then(|| shape.into()));
+        }
+    });
 }
 
 pub(crate) fn is_tracing() -> bool {

@@ -12,10 +12,14 @@ pub(crate) struct Interface {
     pub outputs: Vec<Aval>,
     /// From the inputs and a cotangent for each output to a cotangent for each input. Those of integers are booleans.
     pub vjp: Option<Program>,
+    /// Whether the user has asked for the derivatives of the ops where there is no VJP.
+    pub differentiates_ops: bool,
+    /// The platforms that it was exported for, if it must run on one of them and ours is not among them.
+    pub foreign_platforms: Vec<String>,
 }
 
 /// A tree without its leaves.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Skeleton {
     Leaf,
     None,
@@ -83,6 +87,8 @@ impl Interface {
             inputs,
             outputs,
             vjp: None,
+            differentiates_ops: false,
+            foreign_platforms: Vec::new(),
         }
     }
 
@@ -104,6 +110,39 @@ impl Program {
     pub fn vjp(&self) -> Option<&Program> {
         self.interface.as_ref()?.vjp.as_ref()
     }
+
+    /// Whether its ops may not be differentiated: those of an export have lost their `stop_gradient`s and custom rules.
+    pub fn needs_own_vjp(&self) -> bool {
+        self.interface.as_ref().is_some_and(|interface| !interface.differentiates_ops)
+    }
+
+    /// The program whose ops, and those of its VJPs, may be differentiated.
+    pub fn differentiating_ops(&self) -> Self {
+        let allow = |old: &Interface| {
+            let vjp = old.vjp.as_ref().map(Self::differentiating_ops);
+            Interface { vjp, differentiates_ops: true, ..old.clone() }.into()
+        };
+        Self { interface: self.interface.as_deref().map(allow), ..self.clone() }
+    }
+
+    /// JAX picks lowerings and algorithms by the platform, so an export for others is not the function on ours.
+    pub fn check_platform(&self) -> Result<()> {
+        match self.interface.as_ref().map(|interface| &interface.foreign_platforms[..]) {
+            None | Some([]) => Ok(()),
+            Some(platforms) => Err(unsupported!(
+                "the function was exported for {platforms:?}, and not for the CPU; export it with \"cpu\" among its `platforms`"
+            )),
+        }
+    }
+}
+
+/// The refusal to differentiate a program that [needs its own VJP](Program::needs_own_vjp) and has none.
+pub(crate) fn missing_vjp() -> Error {
+    unsupported!(
+        "the export has no VJP for a derivative of this order; serialize it with a higher `vjp_order`. To differentiate its \
+         ops, which have lost any `stop_gradient` and custom rule, use `Module::differentiate_ops` or \
+         `tracelo grad --differentiate-ops`"
+    )
 }
 
 impl Skeleton {

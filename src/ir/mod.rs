@@ -39,7 +39,7 @@ pub(crate) use einsum::{EinsumStep, plan_einsum};
 pub(crate) use fixed::Fixed;
 pub(crate) use index_map::IndexMap;
 pub(crate) use infer::{TypeError, check_open, infer};
-pub(crate) use interface::{Aval, AvalElement, Interface, Skeleton};
+pub(crate) use interface::{Aval, AvalElement, Interface, Skeleton, missing_vjp};
 pub(crate) use linalg::RoutineFacts as _;
 pub(crate) use literal::{Identity, Literal};
 pub(crate) use native::{carried_as, is_native, is_scalar_code, is_scalar_op, only_moves};

@@ -1,11 +1,24 @@
 //! Prepares a function, and as many VJPs of it as are wanted, for a portable artifact.
 
-pub(crate) use super::generalize::TRACED_SIZES;
-use super::generalize::{generalize, lines};
+pub(crate) use super::generalize::GUESSED_SIZES;
+use super::generalize::Generalized;
 use super::transform::dense_vjp;
 use super::{TO_STABLEHLO, VERSION_WITH_RECENT_OPS, run};
 use crate::ir::*;
 use crate::lower::Version;
+
+/// The library treats a few small sizes apart. Above those, it only compares sizes with bounds and divides them, which shows
+/// at any larger size. So a function that leaves sizes to the library is checked at each one only up to here.
+const MOST_SPECIAL_SIZE: usize = 32;
+/// It is then checked at ever larger sizes, up to the largest count that an `f32` holds exactly.
+const LARGEST_SIZE: usize = 1 << 24;
+
+/// A function as traced for one batch size.
+pub(crate) struct Sample {
+    pub program: Program,
+    /// The shapes that code other than the library's has read meanwhile.
+    pub shapes_read: Vec<Dims>,
+}
 
 /// The program with only ops that VHLO has, as far as others can stand for them.
 pub(crate) fn portable(program: &Program, target: Version) -> Result<Program> {
@@ -22,67 +35,114 @@ pub(crate) fn portable(program: &Program, target: Version) -> Result<Program> {
 pub(crate) fn rearranged(
     body: &Body,
     inputs: &[usize],
-    constants: Vec<Tensor>,
+    constants: Vec<Literal>,
     outputs: &[usize],
 ) -> Program {
     let mut b = Builder::default();
     let params = inputs.iter().map(|&input| (input, b.param(body.ty(body.params[input]).clone())));
     let mut arguments = params.sorted().map(|param| param.1).collect_vec();
-    arguments.extend(constants.into_iter().map(|tensor| b.constant(tensor)));
+    arguments.extend(constants.into_iter().map(|literal| b.constant(literal)));
     let results = b.inline(body, &arguments);
     Program::with_main(b.finish(&outputs.iter().map(|&output| results[output]).collect_vec()))
 }
 
-/// From the one trace of a function or, if a parameter is `batched`, from one for each of [`TRACED_SIZES`].
-pub(crate) fn of_traces(
-    traces: Vec<Program>,
-    batched: Option<usize>,
+/// The function, and then its VJPs up to the order, each the VJP of the one before.
+fn with_vjps(function: Program, order: usize, target: Version) -> Result<Vec<Program>> {
+    let mut all = vec![function];
+    for at in 0..order {
+        let advice = |error: Error| error.within("the function has no VJP, so it needs a `vjp_order` of 0");
+        all.push(dense_vjp(&all[at]).map_err(advice)?);
+    }
+    all.iter().map(|program| portable(program, target)).collect()
+}
+
+/// The first of [`with_vjps`], holding the others.
+fn chained(first: Program, mut vjps: impl Iterator<Item = Program>, mut interface: Interface) -> Program {
+    interface.vjp = vjps.next().map(|vjp| chained(vjp, vjps, interface.of_vjp()));
+    Program { interface: Some(interface.into()), ..first }
+}
+
+/// A function with static shapes. If the interface has no types, it gets the function's.
+pub(crate) fn of_trace(
+    trace: Program,
     mut interface: Interface,
     vjp_order: usize,
     target: Version,
 ) -> Result<Program> {
-    let mut programs: Vec<_> = traces.iter().map(|trace| portable(trace, target)).try_collect()?;
-    let bodies = programs
-        .iter()
-        .map(|program| program.function("main").map(|main| &*main.body))
-        .collect::<Result<Vec<_>>>()?;
-    let aval = |side: fn(&Body) -> &[Value], position: usize| {
-        let types =
-            bodies.iter().map(|body| body.ty(side(body)[position]).as_tensor()).collect::<Option<Vec<_>>>();
-        let types =
-            types.ok_or_else(|| unsupported!("an exported function takes and returns only arrays"))?;
-        let extents = match types[..] {
-            [a, b, c] => lines([a, b, c].map(|ty| &ty.shape[..]))?.iter().map(ToString::to_string).collect(),
-            _ => types[0].shape.iter().map(ToString::to_string).collect(),
-        };
-        Ok::<_, Error>(Aval { extents, element: AvalElement::Plain(types[0].dtype) })
-    };
-    let general = batched.map(|param| generalize([bodies[0], bodies[1], bodies[2]], param)).transpose()?;
+    let mut all = with_vjps(trace, vjp_order, target)?;
+    let first = all.remove(0);
     if interface.inputs.is_empty() {
-        interface.inputs =
-            (0..bodies[0].params.len()).map(|it| aval(|body| &body.params, it)).try_collect()?;
-        interface.outputs =
-            (0..bodies[0].results.len()).map(|it| aval(|body| &body.results, it)).try_collect()?;
+        let flat = Program { interface: None, ..first.clone() }.interface_or_flat()?;
+        (interface.inputs, interface.outputs) = (flat.inputs.clone(), flat.outputs.clone());
     }
-    if vjp_order > 0 {
-        let advice = |error: Error| error.within("the function has no VJP, so it needs a `vjp_order` of 0");
-        let vjps = traces.iter().map(|trace| dense_vjp(trace).map_err(advice)).try_collect()?;
-        interface.vjp = Some(of_traces(vjps, batched, interface.of_vjp(), vjp_order - 1, target)?);
-    }
-    let mut program = general.map_or_else(|| programs.swap_remove(0), Program::with_main);
-    if batched.is_some() {
-        program.attributes.push(("jax.uses_shape_polymorphism".into(), "true".into()));
-    }
-    Ok(Program { interface: Some(interface.into()), ..program })
+    Ok(chained(first, all.into_iter(), interface))
 }
 
-/// A VJP that the module came with is kept.
+/// A function whose parameter `batched` has a symbolic leading extent. It accepts only sizes at which it is known to do what
+/// `trace` gives for that size. If the function reads the size, those are among the first `checked`.
+pub(crate) fn of_samples(
+    mut trace: impl FnMut(usize) -> Result<Sample>,
+    [batched, checked]: [usize; 2],
+    interface: Interface,
+    vjp_order: usize,
+    target: Version,
+) -> Result<Program> {
+    let mut sample = |size| -> Result<(Vec<Arc<Body>>, Vec<Dims>)> {
+        let Sample { program, shapes_read } = trace(size)?;
+        Ok((
+            with_vjps(program, vjp_order, target)?.into_iter().map(Program::into_main).collect(),
+            shapes_read,
+        ))
+    };
+    let first: Vec<_> = GUESSED_SIZES.into_iter().map(&mut sample).try_collect()?;
+    let guess = |order: usize| Generalized::new([0, 1, 2].map(|it| first[it].0[order].clone()), batched);
+    let mut guesses: Vec<_> = (0..=vjp_order).map(guess).try_collect()?;
+
+    let reads_the_size = !first.iter().map(|sample| &sample.1).all_equal();
+    let one_by_one = if reads_the_size { checked } else { MOST_SPECIAL_SIZE };
+    let larger = std::iter::successors(Some(2 * MOST_SPECIAL_SIZE + 3), |size| Some(4 * size - 9));
+    let larger =
+        larger.take_while(|&size| size < LARGEST_SIZE).chain([LARGEST_SIZE]).filter(|_| !reads_the_size);
+    let mut goes_on = vec![true; guesses.len()];
+    for size in (1..=one_by_one).chain(larger) {
+        // A function that fails at a size, as it may at a small one, is refused for that size alone.
+        let found = sample(size).ok().filter(|found| size <= one_by_one || found.1 == first[0].1);
+        for ((order, guess), goes_on) in guesses.iter_mut().enumerate().zip(&mut goes_on).filter(|it| *it.1) {
+            *goes_on = guess.check(size, found.as_ref().map(|found| &*found.0[order]))? || size < one_by_one;
+        }
+        if !goes_on[0] {
+            break;
+        }
+    }
+
+    let avals = |side: fn(&Body) -> &[Value]| -> Result<Vec<Aval>> {
+        let body = &first[0].0[0];
+        let aval = |(lines, &value): (Vec<_>, _)| Aval {
+            extents: lines.iter().map(ToString::to_string).collect(),
+            element: AvalElement::Plain(body.tensor(value).dtype),
+        };
+        Ok(guesses[0].extents(side)?.into_iter().zip(side(body)).map(aval).collect())
+    };
+    let interface =
+        Interface { inputs: avals(|it| &it.params)?, outputs: avals(|it| &it.results)?, ..interface };
+    let advice =
+        if reads_the_size { "; ExportOptions::checked_sizes says how many sizes are tried" } else { "" };
+    let program = |guess: &Generalized| -> Result<Program> {
+        let attributes = vec![("jax.uses_shape_polymorphism".into(), "true".into())];
+        Ok(Program { attributes, ..Program::with_main(guess.guarded(advice)?) })
+    };
+    let mut all: Vec<_> = guesses.iter().map(program).try_collect()?;
+    Ok(chained(all.remove(0), all.into_iter(), interface))
+}
+
+/// A module that was exported before keeps the VJPs that it came with, and gets no others unless it has asked for them.
 pub(crate) fn of_module(program: &Program, vjp_order: usize, target: Version) -> Result<Program> {
+    program.check_platform()?;
     let (mut interface, main) = (Interface::clone(&*program.interface_or_flat()?), program.function("main")?);
     let is_symbolic = main.param_types().iter().any(Type::is_symbolic);
     if interface.vjp.is_none() && !is_symbolic {
-        let program = super::specialized(program, "main", None)?;
-        return of_traces(vec![program], None, interface, vjp_order, target);
+        let vjp_order = if program.needs_own_vjp() { 0 } else { vjp_order };
+        return of_trace(super::specialized(program, "main", None)?, interface, vjp_order, target);
     }
     let unnamed =
         || unsupported!("JAX needs names for a module's unknown extents; give the module static shapes");

@@ -236,7 +236,7 @@ impl Physicalizer {
         let mut op = inst.op.clone();
         match &mut op {
             Op::Fusible(fusible) => fusible.captured = parts(&operands[..fusible.captured]).len(),
-            Op::Derivative(Derivative::StopGradient | Derivative::Saved) => {
+            Op::Derivative(Derivative::StopGradient | Derivative::NoVjp | Derivative::Saved) => {
                 return Ok((y, values.iter().map(|&part| b.emit(op.clone(), &[part])).collect()));
             }
             _ => {}

@@ -55,6 +55,9 @@ pub enum Command {
     /// Print the vector-Jacobian product of @main
     Grad {
         file: PathBuf,
+        /// Differentiate the ops of a jax.export file that has no VJP, though they have lost any stop_gradient
+        #[arg(long)]
+        differentiate_ops: bool,
         #[command(flatten)]
         shapes: Shapes,
         #[command(flatten)]

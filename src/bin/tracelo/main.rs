@@ -25,8 +25,10 @@ fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Dump(dump) => print::dump(&dump),
         Command::Opt(opt) => print::opt(&opt),
-        Command::Grad { file, shapes, output } => {
-            load(&file, &shapes, "main").and_then(|(it, _)| print::module(&it.grad()?, &output))
+        Command::Grad { file, differentiate_ops, shapes, output } => {
+            load(&file, &shapes, "main").and_then(|(it, _)| {
+                print::module(&if differentiate_ops { it.differentiate_ops() } else { it }.grad()?, &output)
+            })
         }
         Command::Vmap { file, size, shapes, output } => {
             load(&file, &shapes, "main").and_then(|(it, _)| print::module(&it.vmap(size)?, &output))

@@ -59,7 +59,11 @@ pub(super) fn is_pointwise(body: &Body, inst: &Inst) -> bool {
     match &inst.op {
         Op::BitcastConvert(_) => body.shape(inst.operands[0]) == body.shape(inst.result()),
         op => {
-            op.is_elementwise() || matches!(op, Op::Derivative(Derivative::StopGradient | Derivative::Saved))
+            op.is_elementwise()
+                || matches!(
+                    op,
+                    Op::Derivative(Derivative::StopGradient | Derivative::NoVjp | Derivative::Saved)
+                )
         }
     }
 }

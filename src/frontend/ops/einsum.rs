@@ -22,7 +22,7 @@ pub fn einsum<'a>(equation: &str, operands: impl IntoIterator<Item = &'a Array>)
     let mut terms: Vec<Array> = operands.into_iter().cloned().collect();
     lift(|| {
         promote("einsum", &mut terms, identity)?;
-        let steps = plan_einsum(equation, &terms.iter().map(Array::shape).collect_vec())
+        let steps = plan_einsum(equation, &terms.iter().map(|it| it.shape()).collect_vec())
             .map_err(|why| type_error!("einsum {equation:?} on {}: {why}", describe(&terms)))?;
         steps.into_iter().try_for_each(|step| apply(step, &mut terms))?;
         Ok(terms.remove(0))

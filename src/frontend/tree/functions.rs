@@ -93,8 +93,10 @@ pub fn ravel<T: Tree>(tree: &T) -> (Array, impl Fn(&Array) -> T + use<T>) {
     let unravel = move |flat: &Array| {
         let cut = || {
             let leaves = like.leaves();
-            let (len, is_mixed) =
-                (leaves.iter().map(Array::size).sum::<usize>(), !leaves.iter().map(Array::dtype).all_equal());
+            let (len, is_mixed) = (
+                leaves.iter().map(|it| it.size()).sum::<usize>(),
+                !leaves.iter().map(Array::dtype).all_equal(),
+            );
             require!(
                 flat.shape() == [len],
                 type_error!("the tree has {len} elements, unlike a {}", flat.ty()?)

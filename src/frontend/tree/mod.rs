@@ -35,8 +35,9 @@ use crate::common::*;
 ///
 /// Tuples, arrays, `Vec`, `Option`, `Box` and maps of trees are trees. `#[derive(Tree)]` makes one of a struct or
 /// an enum; a field marked `#[tree(static)]` is not a leaf but a setting, and a jitted function is traced again when it
-/// changes. A setting must be `Clone + Hash`. If it is also `PartialEq + Send + Sync`, as most are, that decides whether
-/// it has changed; otherwise its `Hash` must cover all of it.
+/// changes. A setting must be `Clone + Hash`. If it is also `PartialEq`, that decides whether it has changed; otherwise its
+/// `Hash` must cover all of it. One that is `PartialEq` and holds a borrow cannot be kept for comparing, so it is traced on
+/// every call, unless it is just a reference.
 ///
 /// ```
 /// # use tracelo::prelude::*;
@@ -80,8 +81,8 @@ pub trait Tree: Sized {
         vec![self.leaves().len()]
     }
 
-    /// The tree in Python's containers: a struct is a dictionary of its fields, and a `Vec` a list. A map is a list in
-    /// the order of its keys, which need not be text; `Nested::from` keeps those that are.
+    /// The tree in Python's containers: a struct is a dictionary of its fields, and a `Vec` a list. A map is a dictionary
+    /// whose keys are as in [`leaf_names`](Self::leaf_names).
     fn to_nested(&self) -> Nested {
         Nested::List(self.leaves().into_iter().map(Nested::Leaf).collect())
     }
@@ -269,7 +270,7 @@ macro_rules! containers {
 
             fn to_nested(&self) -> Nested {
                 let $this = self;
-                $wrap($entries.map(|(_, child)| child.to_nested()).collect())
+                $wrap($entries.map(|(key, child)| (key, child.to_nested())))
             }
 
             $(fn filled_with($fill: &Array) -> Option<Self> {
@@ -283,13 +284,13 @@ containers! {
     [T: Tree] Vec<T> {
         entries(items) => items.iter().enumerate(),
         rebuild(leaf) => items.iter().map(|item| item.rebuild(leaf)).collect(),
-        nested => Nested::List,
+        nested => as_list,
         name => names::key_name,
     }
     [T: Tree, const N: usize] [T; N] {
         entries(items) => items.iter().enumerate(),
         rebuild(leaf) => std::array::from_fn(|index| items[index].rebuild(leaf)),
-        nested => Nested::List,
+        nested => as_list,
         name => names::key_name,
         filled_with(leaf) => (0..N).map(|_| T::filled_with(leaf)).collect::<Option<Vec<T>>>()?.try_into().ok(),
     }
@@ -308,19 +309,36 @@ containers! {
     [K: Ord + Hash + Clone, T: Tree] BTreeMap<K, T> {
         entries(map) => map.iter(),
         rebuild(leaf) => map.iter().map(|(key, item)| (key.clone(), item.rebuild(leaf))).collect(),
-        nested => Nested::List,
+        nested => as_dictionary,
         name => names::key_name,
     }
     [K: Ord + Hash + Clone, T: Tree, S: BuildHasher + Default] HashMap<K, T, S> {
         entries(map) => in_key_order(map),
         rebuild(leaf) => in_key_order(map).map(|(key, item)| (key.clone(), item.rebuild(leaf))).collect(),
-        nested => Nested::List,
+        nested => as_dictionary,
         name => names::key_name,
     }
 }
 
-fn only_part(mut parts: Vec<Nested>) -> Nested {
-    parts.pop().unwrap_or(Nested::None)
+fn as_list(entries: impl Iterator<Item = (usize, Nested)>) -> Nested {
+    Nested::List(entries.map(|(_, part)| part).collect())
+}
+
+fn only_part(mut entries: impl Iterator<Item = (usize, Nested)>) -> Nested {
+    entries.next().map_or(Nested::None, |(_, part)| part)
+}
+
+fn as_dictionary(entries: impl Iterator<Item = (impl Hash, Nested)>) -> Nested {
+    let mut named = BTreeMap::new();
+    for (key, part) in entries {
+        // Unequal keys may hash the same text, and neither entry may be lost.
+        let mut name = names::key_name(key);
+        while named.contains_key(&name) {
+            name.push('\'');
+        }
+        named.insert(name, part);
+    }
+    Nested::Dict(named)
 }
 
 fn in_key_order<K: Ord, T, S>(map: &HashMap<K, T, S>) -> impl Iterator<Item = (&K, &T)> {

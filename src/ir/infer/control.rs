@@ -51,7 +51,9 @@ pub(super) fn derivative(op: Derivative, operands: &[&Type], regions: &[Region])
     let y = regions.first().map_or(x.clone(), returned);
     require!(y.iter().all(|ty| ty.as_tensor().is_some()), "the function must return tensors");
     match (op, regions) {
-        (Derivative::StopGradient | Derivative::Saved, []) if x.len() == 1 => return Ok(y.into()),
+        (Derivative::StopGradient | Derivative::NoVjp | Derivative::Saved, []) if x.len() == 1 => {
+            return Ok(y.into());
+        }
         (Derivative::Checkpoint, [_]) if x.is_empty() => {}
         (Derivative::Fused, [_, original]) if x.is_empty() => signature("the original", original, &x, &y)?,
         (Derivative::CustomJvp | Derivative::CustomVjp, [_]) => {}

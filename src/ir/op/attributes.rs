@@ -12,6 +12,7 @@ named_enum!(BatchNormKind {
 });
 named_enum!(Derivative {
     StopGradient "tracelo.stop_gradient",
+    NoVjp "tracelo.no_vjp",
     Checkpoint "tracelo.checkpoint",
     Saved "tracelo.saved",
     CustomJvp "tracelo.custom_jvp",

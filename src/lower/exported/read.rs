@@ -9,10 +9,14 @@ use crate::lower::read::read_bytecode;
 const NEWEST_FORMAT: usize = 13;
 const NEWEST_CALLING_CONVENTION: usize = 10;
 const HIGHEST_VJP_ORDER: usize = 8;
+/// The better fit comes first.
+const OUR_PLATFORMS: [&str; 2] = ["tracelo", "cpu"];
+/// JAX's number for the check that an export runs on one of its platforms.
+const PLATFORM_CHECK: usize = 0;
 
 /// A flatbuffer has no magic number. It starts with the offset of its root, which is small, and no text starts so.
 pub(in crate::lower) fn is_exported(start: [u8; 4]) -> bool {
-    matches!(start, [offset @ 8..=u8::MAX, 0, 0, 0] if offset.is_multiple_of(4))
+    matches!(start, [offset @ 4..=u8::MAX, 0, 0, 0] if offset.is_multiple_of(4))
 }
 
 pub(in crate::lower) fn read_exported(input: &Input) -> Result<Program> {
@@ -51,6 +55,8 @@ fn exported(table: Table, order: usize) -> Result<Program> {
         inputs: avals(table, 0)?,
         outputs: avals(table, 1)?,
         vjp: vjp.map(|mut vjp| exported(vjp.table()?, order + 1)).transpose()?,
+        differentiates_ops: false,
+        foreign_platforms: foreign_platforms(table)?,
     };
     let leaves = [interface.arguments.iter().map(Skeleton::leaf_count).sum(), interface.results.leaf_count()];
     let counts = [interface.inputs.len(), interface.outputs.len()];
@@ -62,6 +68,14 @@ fn exported(table: Table, order: usize) -> Result<Program> {
     let main = main.ok_or_else(|| table.start.corrupt("the module has no @main"))?;
     *main = with_own_arguments(main, table, &interface)?;
     Ok(Program { interface: Some(interface.into()), ..program })
+}
+
+fn foreign_platforms(table: Table) -> Result<Vec<String>> {
+    let platforms = table.list(field::PLATFORMS, 4, Cursor::string)?;
+    let disabled = table.list(field::DISABLED_CHECKS, 4, |check| check.table()?.integer::<1>(0))?;
+    let runs_here =
+        disabled.contains(&PLATFORM_CHECK) || platforms.iter().any(|it| OUR_PLATFORMS.contains(&&**it));
+    Ok(if runs_here { Vec::new() } else { platforms })
 }
 
 fn skeleton(place: &mut Cursor, depth: usize) -> Result<Skeleton> {
@@ -143,7 +157,7 @@ fn with_own_arguments(main: &Function, table: Table, interface: &Interface) -> R
             .ok_or_else(misfit)?
             .dtype;
         let position = |name| platforms.iter().position(|platform| platform == name);
-        let index = position("tracelo").or(position("cpu")).unwrap_or(0);
+        let index = OUR_PLATFORMS.into_iter().find_map(position).unwrap_or(0);
         // Deferred, so that `refine-shapes` comes to drop the other platforms' branches.
         let meaning = Meaning::Op(Op::Constant(Tensor::scalar(dtype, index as f64).into()));
         arguments.push(b.emit(Op::Deferred(Deferred { meaning, results: types[..1].into() }.into()), &[]));

@@ -1,6 +1,6 @@
 //! Transformations of a whole function, which `tracelo grad` and `tracelo vmap` print.
 
-use super::{Boundary, Linearized, batch, function, is_inexact, mapped_type};
+use super::{Boundary, Linearized, batch, function, is_inexact, mapped_type, select, with_gaps};
 use crate::ir::*;
 use crate::passes::{run_on_body, specialized, verified};
 
@@ -10,35 +10,58 @@ pub(crate) fn normalize(body: &Arc<Body>) -> Result<Arc<Body>> {
     run_on_body(&["physicalize", "expand-custom-calls", "flatten"], body)
 }
 
-/// The vector-Jacobian product of `@main`: the one that it came with, or else that of its ops.
+/// The vector-Jacobian product of `@main`: the one that an export came with, or else that of its ops.
 pub(crate) fn grad(program: &Program) -> Result<Program> {
     let main = &run_on_body(&["physicalize"], &specialized(program, "main", None)?.function("main")?.body)?;
     require_tensors(main)?;
-    let floats =
-        |values: &[Value]| values.iter().copied().filter(|&it| is_inexact(main.ty(it))).collect_vec();
-    let body = function(main.types(&[main.params.clone(), floats(&main.results)].concat()), |b, params| {
-        let (mut arguments, mut given) =
-            (params[..main.params.len()].to_vec(), params[main.params.len()..].iter());
-        for ty in main.results.iter().map(|&result| main.tensor(result)) {
-            let cotangent = ty.dtype.real().is_float().then(|| given.next().copied()).flatten();
-            arguments.push(cotangent.unwrap_or_else(|| b.full(&tangent_type(ty), 0.0)));
-        }
-        let types = arguments.iter().map(|&argument| b.tensor(argument).clone()).collect_vec();
-        let vjp = program.vjp().map_or_else(
-            || dense_vjp(&Program::with_main(main.clone())),
-            |vjp| specialized(vjp, "main", Some(&types)),
-        )?;
-        let call = vec![Region::closed(vjp.function("main")?.body.clone())];
-        infer(&Op::Call { callee: "vjp".into() }, &b.types(&arguments).iter().collect_vec(), &call)?;
-        let found = b.inline(&call[0].body, &arguments);
-        Ok(found
-            .into_iter()
-            .zip(&main.params)
-            .filter(|(_, it)| is_inexact(main.ty(**it)))
-            .map(|it| it.0)
-            .collect())
+    let vjp = match program.vjp() {
+        Some(vjp) => vjp.clone(),
+        None if program.needs_own_vjp() => return Err(missing_vjp()),
+        None => dense_vjp(&Program::with_main(main.clone()))?,
+    };
+    let floats = |values: &[Value]| values.iter().map(|&value| is_inexact(main.ty(value))).collect_vec();
+    let taken = [vec![true; main.params.len()], floats(&main.results)].concat();
+    verified("grad", restricted(&vjp, &vjp_inputs(main), &taken, &floats(&main.params))?)
+}
+
+/// `@main` for inputs of these `types`. It has zeros for those that are not `taken`, and only the results that are `given`.
+fn restricted(program: &Program, types: &[TensorType], taken: &[bool], given: &[bool]) -> Result<Program> {
+    let main = specialized(program, "main", Some(types))?.function("main")?.body.clone();
+    require_tensors(&main)?;
+    let body = function(select(types, taken, true).into_iter().map(Type::from).collect(), |b, params| {
+        let or_zeros = |(param, ty): (Option<Value>, _)| param.unwrap_or_else(|| b.full(ty, 0.0));
+        let arguments = with_gaps(taken, params).into_iter().zip(types).map(or_zeros).collect_vec();
+        let call = Op::Call { callee: "vjp".into() };
+        infer(&call, &b.types(&arguments).iter().collect_vec(), &[Region::closed(main.clone())])?;
+        Ok(select(&b.inline(&main, &arguments), given, true).into())
     })?;
-    verified("grad", Program::with_main(body))
+    derived(program, body, |vjp| restricted(vjp, &vjp_inputs(&main), &[taken, given].concat(), taken))
+}
+
+/// The program of a `body` that was made from `source`. What is made from an export is one too, whose VJP `remake` makes
+/// from the source's. If that fails, it has none.
+fn derived(
+    source: &Program,
+    body: Body,
+    remake: impl FnOnce(&Program) -> Result<Program>,
+) -> Result<Program> {
+    let program = Program::with_main(body);
+    let Some(old) = &source.interface else { return Ok(program) };
+    let mut new = Interface::clone(&*program.interface_or_flat()?);
+    (new.differentiates_ops, new.foreign_platforms) = (old.differentiates_ops, old.foreign_platforms.clone());
+    new.vjp = old.vjp.as_ref().and_then(|vjp| remake(vjp).ok()).map(|mut vjp| {
+        // Only the types of the function say which booleans stand for the cotangents of integers.
+        let Interface { inputs, outputs, .. } = new.of_vjp();
+        vjp.interface = vjp.interface.map(|it| Interface { inputs, outputs, ..Interface::clone(&it) }.into());
+        vjp
+    });
+    Ok(Program { interface: Some(new.into()), ..program })
+}
+
+/// What the VJP of a body takes: its inputs, and a cotangent for each result.
+fn vjp_inputs(body: &Body) -> Vec<TensorType> {
+    let inputs = body.params.iter().map(|&param| body.tensor(param).clone());
+    inputs.chain(body.results.iter().map(|&result| tangent_type(body.tensor(result)))).collect()
 }
 
 /// As in JAX, the cotangent of an integer is a boolean that means nothing.
@@ -51,8 +74,7 @@ pub(crate) fn dense_vjp(program: &Program) -> Result<Program> {
     let main = &run_on_body(&["physicalize"], &program.function("main")?.body)?;
     require_tensors(main)?;
     let linearized = Linearized::new(main, main.params.len(), main.results.len(), &Boundary::default())?;
-    let cotangents = main.results.iter().map(|&result| tangent_type(main.tensor(result)).into());
-    let body = function(main.types(&main.params).into_iter().chain(cotangents).collect(), |b, params| {
+    let body = function(vjp_inputs(main).into_iter().map(Type::from).collect(), |b, params| {
         let (inputs, given) = params.split_at(main.params.len());
         let (values, given) = (b.inline(&linearized.forward, inputs), given.iter().copied());
         let given = given.map(|it| is_inexact(b.ty(it)).then_some(it)).collect_vec();
@@ -69,10 +91,12 @@ pub(crate) fn dense_vjp(program: &Program) -> Result<Program> {
 pub(crate) fn vmap(program: &Program, size: usize) -> Result<Program> {
     let main = normalize(&specialized(program, "main", None)?.function("main")?.body)?;
     let params = main.params.iter().map(|&param| mapped_type(main.ty(param), size)).collect::<Result<_>>()?;
-    verified(
-        "vmap",
-        Program::with_main(function(params, |b, params| batch(b, &main, params, size, |_| true))?),
-    )
+    let body = function(params, |b, params| batch(b, &main, params, size, |_| true))?;
+    let mapped_vjp = |vjp: &Program| {
+        require_tensors(&main)?;
+        vmap(&specialized(vjp, "main", Some(&vjp_inputs(&main)))?, size)
+    };
+    verified("vmap", derived(program, body, mapped_vjp)?)
 }
 
 pub(crate) fn require_tensors(body: &Body) -> Result<()> {

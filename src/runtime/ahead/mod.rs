@@ -37,6 +37,7 @@ pub(crate) fn add(
         options.engine == Engine::Jit && options.plugin.is_none(),
         invalid!("only the jit engine compiles ahead of time")
     );
+    traced.check_platform()?;
     require!(!options.debug_nans, unsupported!("a compiled program cannot search for NaNs"));
     with_room(|| {
         let lowered = passes::run(passes::TO_STABLEHLO, &passes::specialized(traced, &options.entry, None)?)?;

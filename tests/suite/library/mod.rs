@@ -3,6 +3,7 @@
 mod awkward;
 mod edges;
 mod errors;
+mod exports;
 mod files;
 mod jit;
 mod models;

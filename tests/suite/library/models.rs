@@ -8,7 +8,7 @@ use tracelo::{CompileOptions, Executable, ExportOptions, Model, Module, Nested};
 use crate::support::{Seeded, for_all, in_project, oracle_python, says, succeed};
 
 /// Runs Python with `file` set to the path.
-fn in_jax(code: &str, file: &Path) {
+pub fn in_jax(code: &str, file: &Path) {
     let imports =
         "import sys, jax, jax.numpy as jnp, numpy as np\nfrom jax import export\nfile = sys.argv[1]\n";
     succeed(oracle_python().arg("-c").arg(format!("{imports}{code}")).arg(file));

@@ -22,7 +22,7 @@ impl Iteration {
     fn limits(self, b: &impl Tree) -> (Array, i32) {
         let enough =
             (dot(b, b) * self.rtol.unwrap_or(1e-5).powi(2)).maximum(self.atol.unwrap_or(0.0).powi(2));
-        (enough, self.steps_or(10 * b.leaves().iter().map(Array::size).sum::<usize>()))
+        (enough, self.steps_or(10 * b.leaves().iter().map(|it| it.size()).sum::<usize>()))
     }
 
     /// Sets the relative tolerance.

@@ -114,6 +114,23 @@ impl Rules for Linear {
     }
 }
 
+/// The mark on an input of an export whose ops may not be differentiated.
+pub(super) struct NoVjp;
+
+impl Rules for NoVjp {
+    fn jvp(&self, _: &mut Forward) -> Result<Tangents> {
+        Err(missing_vjp())
+    }
+
+    fn transpose(&self, _: &mut Backward) -> Result<()> {
+        Err(missing_vjp())
+    }
+
+    fn batch(&self, cx: &mut Batch) -> Result<Values> {
+        cx.with_all(cx.inst.op.clone())
+    }
+}
+
 /// The mark on a value that its checkpoint keeps.
 pub(super) struct Saved;
 

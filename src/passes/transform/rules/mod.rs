@@ -110,6 +110,7 @@ pub(super) fn rules(op: &Op) -> Box<dyn Rules + '_> {
         Op::CustomCall(call) if &*call.target == custom::TRANSPOSED => Box::new(custom::Transposed),
 
         Op::CustomCall(call) if let Some(across) = AcrossBatch::of(call) => Box::new(across),
+        Op::Derivative(Derivative::NoVjp) => Box::new(custom::NoVjp),
         Op::Derivative(Derivative::Saved) => Box::new(custom::Saved),
         Op::Fusible(fusible) => Box::new(&**fusible),
         Op::Pack(_) | Op::Unpack(_) => unreachable!("normalization physicalizes"),

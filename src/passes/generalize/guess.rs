@@ -1,17 +1,23 @@
-//! From traces of one function at several batch sizes to one body for any size `b`.
+//! Guesses one body for any size `b` from three traces.
 //!
-//! Tracing knows only static shapes. But if the traces have the same ops, and each number in which they differ is
-//! `scale * b + offset`, they are instances of one body that computes those numbers. Two traces fix each such line,
-//! and the others check it.
+//! If the traces have the same ops, and each number in which they differ is `scale * b + offset`, they may be instances of
+//! one body that computes those numbers. The last two traces fix each such line. The first must lie on it, and all else
+//! is copied from the first, so the guess is right at least at its size.
 
+use super::cannot;
 use crate::ir::*;
 use crate::tensor::Codec;
 
-/// Primes, so that they equal no other extent by chance, and far apart, so that a bound on a size shows.
-pub(crate) const TRACED_SIZES: [usize; 3] = [13, 211, 4099];
-
 /// Something from each trace.
-type Traces<T> = [T; TRACED_SIZES.len()];
+pub(super) type Traces<T> = [T; 3];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    Export,
+    /// `refine-shapes` does not give back exactly the ops that a symbolic form stands for. So bodies that are to be compared
+    /// after it get those forms also where their sizes are known.
+    Comparison,
+}
 
 /// `scale * b + offset`.
 #[derive(Clone, Copy)]
@@ -21,11 +27,14 @@ pub(crate) struct Line {
 }
 
 impl Line {
-    pub fn through(numbers: Traces<i64>) -> Result<Self> {
-        let sizes = TRACED_SIZES.map(|size| size as i64);
-        let scale = numbers[1].wrapping_sub(numbers[0]) / (sizes[1] - sizes[0]);
-        let offset = numbers[0].wrapping_sub(scale.wrapping_mul(sizes[0]));
-        let fits = sizes.map(|size| scale.wrapping_mul(size).wrapping_add(offset)) == numbers;
+    fn through(sizes: Traces<usize>, numbers: Traces<i64>) -> Result<Self> {
+        let too_large = || cannot(format!("sizes are computed in 32 bits, which do not hold {numbers:?}"));
+        require!(numbers.iter().all(|&number| i32::try_from(number).is_ok()), too_large());
+        let sizes = sizes.map(|size| size as i64);
+        let scale = (numbers[2] - numbers[1]) / (sizes[2] - sizes[1]);
+        let offset = numbers[1] - scale * sizes[1];
+        require!(i32::try_from(offset).is_ok(), too_large());
+        let fits = sizes.map(|size| scale * size + offset) == numbers;
         require!(
             fits,
             cannot(format!(
@@ -35,8 +44,22 @@ impl Line {
         Ok(Self { scale, offset })
     }
 
-    fn known(self) -> Option<usize> {
+    pub fn known(self) -> Option<usize> {
         (self.scale == 0).then_some(self.offset as usize)
+    }
+
+    /// Writes the number for this `size`, as an `i32`.
+    pub fn at(self, b: &mut Builder, size: Value) -> Value {
+        let mut scalar = |number: i64| b.scalar(DType::I32, number as f64);
+        match (self.scale, self.offset) {
+            (0, offset) => scalar(offset),
+            (1, 0) => size,
+            (scale, offset) => {
+                let (scale, offset) = (scalar(scale), scalar(offset));
+                let scaled = b.binary(BinaryOp::Mul, size, scale);
+                b.binary(BinaryOp::Add, scaled, offset)
+            }
+        }
     }
 }
 
@@ -50,26 +73,27 @@ impl fmt::Display for Line {
     }
 }
 
-fn cannot(why: impl fmt::Display) -> Error {
-    unsupported!("the leading axis cannot be symbolic: {why}")
-}
-
 /// The lines through lists of numbers.
-pub(crate) fn lines(lists: Traces<&[usize]>) -> Result<Vec<Line>> {
+pub(crate) fn lines(sizes: Traces<usize>, lists: Traces<&[usize]>) -> Result<Vec<Line>> {
     require!(lists.iter().map(|list| list.len()).all_equal(), cannot("a rank depends on it"));
-    (0..lists[0].len()).map(|at| Line::through(lists.map(|list| list[at] as i64))).collect()
+    (0..lists[0].len()).map(|at| Line::through(sizes, lists.map(|list| list[at] as i64))).collect()
 }
 
 /// `batched` is a parameter whose leading extent is the size.
-pub(crate) fn generalize(traces: Traces<&Body>, batched: usize) -> Result<Body> {
+pub(super) fn generalize(
+    traces: Traces<&Body>,
+    sizes: Traces<usize>,
+    batched: usize,
+    purpose: Purpose,
+) -> Result<Body> {
     let mut b = Builder::default();
-    let params = b.params(types(traces, traces.map(|body| &body.params[..]))?);
+    let params = b.params(types(sizes, traces, traces.map(|body| &body.params[..]))?);
     let size = b.extent(params[batched], 0);
-    let results = Writer { b: &mut b, size }.inline(traces, &params)?;
+    let results = Writer { b: &mut b, size, sizes, purpose }.inline(traces, &params)?;
     Ok(remove_dead_code(&b.finish(&results)))
 }
 
-fn types(traces: Traces<&Body>, values: Traces<&[Value]>) -> Result<Vec<Type>> {
+fn types(sizes: Traces<usize>, traces: Traces<&Body>, values: Traces<&[Value]>) -> Result<Vec<Type>> {
     require!(values.iter().map(|list| list.len()).all_equal(), cannot("the number of arrays depends on it"));
     let ty = |at: usize| {
         let all: Traces<&Type> = std::array::from_fn(|trace| traces[trace].ty(values[trace][at]));
@@ -82,7 +106,7 @@ fn types(traces: Traces<&Body>, values: Traces<&[Value]>) -> Result<Vec<Type>> {
         };
         let tensors: Traces<&TensorType> = tensors;
         require!(tensors.iter().map(|ty| ty.dtype).all_equal(), cannot("a dtype depends on it"));
-        let shape = lines(tensors.map(|ty| &ty.shape[..]))?.into_iter().map(Line::known).collect();
+        let shape = lines(sizes, tensors.map(|ty| &ty.shape[..]))?.into_iter().map(Line::known).collect();
         Ok(OpenType::plain(tensors[0].dtype, shape).into())
     };
     (0..values[0].len()).map(ty).collect()
@@ -91,6 +115,9 @@ fn types(traces: Traces<&Body>, values: Traces<&[Value]>) -> Result<Vec<Type>> {
 struct Writer<'a> {
     b: &'a mut Builder,
     size: Value,
+    /// The size in each trace.
+    sizes: Traces<usize>,
+    purpose: Purpose,
 }
 
 /// The same field of an op in each trace.
@@ -119,7 +146,8 @@ impl Writer<'_> {
     }
 
     fn inst(&mut self, traces: Traces<&Body>, insts: Traces<&Inst>, rewriter: &Rewriter) -> Result<Values> {
-        let (first, results) = (insts[0], types(traces, insts.map(|inst| &inst.results[..]))?);
+        let Self { sizes, purpose, .. } = *self;
+        let (first, results) = (insts[0], types(sizes, traces, insts.map(|inst| &inst.results[..]))?);
         let operands = rewriter.all(&first.operands);
         if let Op::Call { .. } | Op::Composite(_) = first.op {
             return self.inline(insts.map(|inst| &*inst.regions[0].body), &operands);
@@ -127,23 +155,30 @@ impl Writer<'_> {
         let mut regions = rewriter.regions(first);
         for (position, region) in regions.iter_mut().enumerate().skip(first.op.callees().len()) {
             let (bodies, mut inner) = (insts.map(|inst| &*inst.regions[position].body), Builder::default());
-            let params = inner.params(types(bodies, bodies.map(|body| &body.params[..]))?);
+            let params = inner.params(types(sizes, bodies, bodies.map(|body| &body.params[..]))?);
             let size = inner.param(TensorType::scalar(DType::I32));
-            let results = Writer { b: &mut inner, size }.inline(bodies, &params)?;
+            let results = Writer { b: &mut inner, size, sizes, purpose }.inline(bodies, &params)?;
             *region = Region::live(inner.finish(&results), [&region.captures[..], &[self.size]].concat());
         }
+        // A convolution's window follows from its kernel, so it holds no size of its own.
         let is_conv = matches!(first.op, Op::Convolution(_));
-        let fitted = |trace: usize| insts[trace].op.fitted(&traces[0].types(&first.operands), &[]);
-        if insts.iter().map(|inst| &inst.op).all_equal()
-            || (is_conv && (0..insts.len()).map(fitted).all_equal())
-        {
-            let values = self.b.emit_open(Meaning::Op(first.op.clone()), &operands, regions, results)?;
+        let ops =
+            insts.map(|it| if is_conv { it.op.fitted(&self.b.types(&operands), &[]) } else { it.op.clone() });
+        let is_compared = purpose == Purpose::Comparison;
+        if ops.iter().all_equal() && !(is_compared && matches!(first.op, Op::DynamicSlice { .. })) {
+            let meaning = Meaning::Op(ops[0].clone());
+            let values = if is_compared {
+                self.b.try_emit(Op::Deferred(Deferred { meaning, results }.into()), &operands, regions)?
+            } else {
+                self.b.emit_open(meaning, &operands, regions, results)?
+            };
             self.b.annotate(first.attributes.clone());
             self.b.shard(first.shardings.clone());
             return Ok(values);
         }
-        let shapes =
-            |result: usize| lines(std::array::from_fn(|it| traces[it].shape(insts[it].results[result])));
+        let shapes = |result: usize| {
+            lines(sizes, std::array::from_fn(|it| traces[it].shape(insts[it].results[result])))
+        };
         match &first.op {
             Op::ReduceWindow(_) => self.reduce_window(insts, operands, regions, results),
             Op::CustomCall(call) if results.iter().all(|ty| ty.as_array().is_some()) => {
@@ -187,8 +222,10 @@ impl Writer<'_> {
             ),
             Op::Reshape { .. } => self.b.dynamic(DynamicOp::Reshape, &[x[0], extents], ty),
             Op::Gather { dims, indices_are_sorted, .. } => {
-                let sizes =
-                    self.vector(&lines(fields!(insts, Op::Gather { slice_sizes, .. } => &slice_sizes[..]))?);
+                let sizes = self.vector(&lines(
+                    self.sizes,
+                    fields!(insts, Op::Gather { slice_sizes, .. } => &slice_sizes[..]),
+                )?);
                 let op =
                     DynamicOp::Gather { dims: (**dims).clone(), indices_are_sorted: *indices_are_sorted };
                 self.b.dynamic(op, &[x[0], x[1], sizes], ty)
@@ -198,7 +235,7 @@ impl Writer<'_> {
                 for amount in
                     [|it: &Padding| it.low, |it: &Padding| it.high, |it: &Padding| it.interior as i64]
                 {
-                    operands.push(self.vector(&along_axes(axes, amount)?));
+                    operands.push(self.vector(&along_axes(self.sizes, axes, amount)?));
                 }
                 self.b.dynamic(DynamicOp::Pad, &operands, ty)
             }
@@ -206,7 +243,7 @@ impl Writer<'_> {
                 let lists =
                     fields!(insts, Op::Slice { starts, limits, strides } => [starts, limits, strides]);
                 let bounds: Vec<_> = (0..3)
-                    .map(|it| Ok::<_, Error>(self.vector(&lines(lists.map(|all| &all[it][..]))?)))
+                    .map(|it| Ok::<_, Error>(self.vector(&lines(self.sizes, lists.map(|all| &all[it][..]))?)))
                     .try_collect()?;
                 self.slice(x[0], &bounds, ty)?
             }
@@ -237,7 +274,7 @@ impl Writer<'_> {
         let numbers: Traces<_> =
             std::array::from_fn(|trace| Codec::new(dtype).complex(elements[trace].bits_at(0)));
         require!(numbers.iter().all(|number| number.re.fract() == 0.0 && number.im == 0.0), varies());
-        let number = self.scalar(Line::through(numbers.map(|number| number.re as i64))?);
+        let number = Line::through(self.sizes, numbers.map(|number| number.re as i64))?.at(self.b, self.size);
         Ok(self.b.convert(number, dtype))
     }
 
@@ -258,10 +295,13 @@ impl Writer<'_> {
         let factors: [fn(&WindowAxis) -> usize; 4] =
             [|it| it.size, |it| it.stride, |it| it.base_dilation, |it| it.window_dilation];
         for factor in factors {
-            operands.push(self.vector(&along_axes(window, |axis| factor(axis) as i64)?));
+            operands.push(self.vector(&along_axes(self.sizes, window, |axis| factor(axis) as i64)?));
         }
-        let edges =
-            along_axes(window, |it| it.low)?.into_iter().interleave(along_axes(window, |it| it.high)?);
+        let edges = along_axes(self.sizes, window, |it| it.low)?.into_iter().interleave(along_axes(
+            self.sizes,
+            window,
+            |it| it.high,
+        )?);
         let edges = self.vector(&edges.collect_vec());
         operands.push(self.b.reshape(edges, &[window[0].len(), 2]));
         let (target, called_computations) =
@@ -297,7 +337,7 @@ impl Writer<'_> {
         let indices = format!("dense<[{indices}]> : tensor<{}xi64>", shapes.len());
         attributes.push(("indices_of_shape_operands".into(), indices.into()));
         let values = self.b.emit_open(
-            Meaning::Op(Op::CustomCall(call.clone().into())),
+            Meaning::Op(Op::CustomCall(CustomCall { results: results.clone(), ..call.clone() }.into())),
             &operands,
             regions,
             results,
@@ -306,25 +346,13 @@ impl Writer<'_> {
         Ok(values)
     }
 
-    fn scalar(&mut self, line: Line) -> Value {
-        let [scale, offset] =
-            [line.scale, line.offset].map(|number| self.b.scalar(DType::I32, number as f64));
-        match (line.scale, line.offset) {
-            (0, _) => offset,
-            (1, 0) => self.size,
-            _ => {
-                let scaled = self.b.binary(BinaryOp::Mul, self.size, scale);
-                self.b.binary(BinaryOp::Add, scaled, offset)
-            }
-        }
-    }
-
     fn vector(&mut self, lines: &[Line]) -> Value {
-        let scalars = lines.iter().map(|&line| self.scalar(line)).collect_vec();
+        let scalars = lines.iter().map(|&line| line.at(self.b, self.size)).collect_vec();
         self.b.vector(&scalars)
     }
 }
 
-fn along_axes<T>(axes: Traces<&[T]>, number: impl Fn(&T) -> i64) -> Result<Vec<Line>> {
-    (0..axes[0].len()).map(|axis| Line::through(axes.map(|all| number(&all[axis])))).collect()
+fn along_axes<T>(sizes: Traces<usize>, axes: Traces<&[T]>, number: impl Fn(&T) -> i64) -> Result<Vec<Line>> {
+    require!(axes.iter().map(|all| all.len()).all_equal(), cannot("a rank depends on it"));
+    (0..axes[0].len()).map(|axis| Line::through(sizes, axes.map(|all| number(&all[axis])))).collect()
 }

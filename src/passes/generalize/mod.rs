@@ -1,0 +1,144 @@
+//! From traces of one function at several batch sizes to one body for a symbolic size `b`.
+//!
+//! Tracing knows only static shapes, so the body is a [guess](guess) from three traces. The guess is then held against the
+//! trace at each size that is to be accepted, and the body asserts that `b` is one of the sizes at which it was right.
+//!
+//! ```mlir
+//! %b = stablehlo.get_dimension_size %x, dim = 0
+//! stablehlo.custom_call @shape_assertion(%b >= 8 and %b <= 1024)
+//! ```
+
+mod equivalence;
+mod guess;
+
+use self::guess::{Line, Purpose, Traces, generalize, lines};
+use super::refine_shapes::refined;
+use super::run_on_body;
+use crate::ir::*;
+
+/// The sizes that the guess is made from. They are primes, so that they equal no other extent by chance.
+pub(crate) const GUESSED_SIZES: [usize; 3] = [13, 211, 4099];
+
+/// A function that is right only for more runs of sizes than this is not uniform enough to export.
+const MOST_RUNS: usize = 8;
+
+pub(super) struct Generalized {
+    /// The function at [`GUESSED_SIZES`].
+    traces: Traces<Arc<Body>>,
+    /// A parameter whose leading extent is the size.
+    batched: usize,
+    guess: Structure,
+    /// The first and the last size of each run for which the guess is right.
+    runs: Vec<[usize; 2]>,
+    /// Whether it was right for the size that was checked last.
+    is_in_run: bool,
+}
+
+impl Generalized {
+    pub fn new(traces: Traces<Arc<Body>>, batched: usize) -> Result<Self> {
+        let guess = generalize(traces.each_ref().map(|it| &**it), GUESSED_SIZES, batched, Purpose::Export)?;
+        Ok(Self { traces, batched, guess: Structure(guess.into()), runs: Vec::new(), is_in_run: false })
+    }
+
+    /// Holds the guess against the function's `trace` at a size that is larger than the earlier ones, and says whether it is
+    /// right. If it was right at the size before too, those between the two are accepted as well.
+    pub fn check(&mut self, size: usize, trace: Option<&Body>) -> Result<bool> {
+        let is_right = trace.is_some_and(|trace| {
+            self.has_instance(size, trace) || self.computes_the_same(size, trace).unwrap_or(false)
+        });
+        match (is_right, self.runs.last_mut()) {
+            (true, Some([_, last])) if self.is_in_run => *last = size,
+            (true, _) => self.runs.push([size, size]),
+            (false, _) => {}
+        }
+        self.is_in_run = is_right;
+        let uneven =
+            || cannot(format!("the function takes other steps at all but the sizes {}, ...", self.sizes()));
+        require!(self.runs.len() <= MOST_RUNS, uneven());
+        Ok(is_right)
+    }
+
+    /// Whether the same guess follows with this trace in place of the first, whose ops it copies.
+    fn has_instance(&self, size: usize, trace: &Body) -> bool {
+        let ([_, second, third], [_, sizes @ ..]) = (&self.traces, GUESSED_SIZES);
+        let again =
+            generalize([trace, second, third], [size, sizes[0], sizes[1]], self.batched, Purpose::Export);
+        again.is_ok_and(|again| Structure(again.into()) == self.guess)
+    }
+
+    /// Tracing leaves out ops that do nothing at some sizes, as broadcasts do at 1. So this compares more leniently.
+    fn computes_the_same(&self, size: usize, trace: &Body) -> Result<bool> {
+        let at_this_size = |traces, sizes| {
+            let general =
+                Function::new("main", generalize(traces, sizes, self.batched, Purpose::Comparison)?);
+            let params = trace.types(&trace.params);
+            let fits = Type::Tuple(general.param_types().into()).admits(&Type::Tuple(params.clone().into()));
+            require!(fits, cannot("the arguments depend on it"));
+            run_on_body(&["fold"], &refined(&general, params)?.body)
+        };
+        let guessed = at_this_size(self.traces.each_ref().map(|it| &**it), GUESSED_SIZES)?;
+        Ok(equivalence::is_equivalent(&guessed, &*at_this_size([trace; 3], [size, size + 1, size + 2])?))
+    }
+
+    fn sizes(&self) -> String {
+        let run = |&[first, last]: &[usize; 2]| {
+            if first == last { first.to_string() } else { format!("{first} to {last}") }
+        };
+        self.runs.iter().map(run).join(", ")
+    }
+
+    /// The extents of each parameter, or of each result.
+    pub fn extents(&self, side: fn(&Body) -> &[Value]) -> Result<Vec<Vec<Line>>> {
+        let shapes = |position: usize| self.traces.each_ref().map(|body| body.shape(side(body)[position]));
+        (0..side(&self.traces[0]).len()).map(|position| lines(GUESSED_SIZES, shapes(position))).collect()
+    }
+
+    /// The guess, after assertions that its arguments have one size `b`, and that it is right for that size.
+    pub fn guarded(&self, advice: &str) -> Result<Body> {
+        require!(
+            !self.runs.is_empty(),
+            cannot("the function takes other steps at each size that was checked")
+        );
+        let (guess, mut b) = (&*self.guess.0, Builder::default());
+        let params = b.params(guess.types(&guess.params));
+        let size = b.extent(params[self.batched], 0);
+        for (position, lines) in self.extents(|body| &body.params)?.into_iter().enumerate() {
+            for (axis, line) in lines.into_iter().enumerate().filter(|(_, line)| line.known().is_none()) {
+                let (given, expected) = (b.extent(params[position], axis), line.at(&mut b, size));
+                let (holds, what) =
+                    (b.compare(Direction::Eq, given, expected), format!("axis {axis} of input {position}"));
+                assert(
+                    &mut b,
+                    holds,
+                    &[given, size],
+                    &format!("{what} must be {line}, but is {{0}} where b is {{1}}"),
+                );
+            }
+        }
+        let mut is_accepted = b.scalar(DType::Bool, 0.0);
+        for run in &self.runs {
+            let [first, last] = run.map(|end| b.scalar(DType::I32, end as f64));
+            let ends = [b.compare(Direction::Ge, size, first), b.compare(Direction::Le, size, last)];
+            let is_inside = b.binary(BinaryOp::And, ends[0], ends[1]);
+            is_accepted = b.binary(BinaryOp::Or, is_accepted, is_inside);
+        }
+        let message =
+            format!("b is {{0}}, but the export is known to be right only for {}{advice}", self.sizes());
+        assert(&mut b, is_accepted, &[size], &message);
+        let results = b.inline(guess, &params);
+        Ok(b.finish(&results))
+    }
+}
+
+/// In `message`, `{0}` stands for the first of `values`.
+fn assert(b: &mut Builder, holds: Value, values: &[Value], message: &str) {
+    let call = CustomCall { has_side_effect: true, ..CustomCall::pure("shape_assertion", Vec::new()) };
+    // Deferred, so that `refine-shapes` comes to decide it.
+    let deferred = Deferred { meaning: Meaning::Op(Op::CustomCall(call.into())), results: Vec::new() };
+    b.emit_with(Op::Deferred(deferred.into()), &[&[holds], values].concat(), Vec::new());
+    b.annotate(vec![("error_message".into(), format!("{message:?}").into())]);
+}
+
+fn cannot(why: impl fmt::Display) -> Error {
+    unsupported!("the leading axis cannot be symbolic: {why}")
+}
