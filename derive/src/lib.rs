@@ -37,7 +37,7 @@ fn expand(mut input: DeriveInput) -> syn::Result<TokenStream> {
             if is_static(field)? {
                 rebuild.push(quote!(::core::clone::Clone::clone(#name)));
                 structure.push(quote!(::core::hash::Hash::hash(#name, &mut state);));
-                setting.extend(keep_setting(name, &field.ty, &input.generics));
+                setting.push(keep_setting(name, &field.ty, &input.generics));
             } else {
                 visit.push(quote!(::tracelo::Tree::visit(#name, visit);));
                 rebuild.push(quote!(::tracelo::Tree::rebuild(#name, leaf)));
@@ -107,8 +107,8 @@ fn expand(mut input: DeriveInput) -> syn::Result<TokenStream> {
     })
 }
 
-/// The statement that keeps a setting for comparison, unless it may borrow what a trace would outlive.
-fn keep_setting(name: &Ident, ty: &Type, generics: &Generics) -> Option<TokenStream> {
+/// The statement that keeps a setting for comparison. One that may borrow what a trace would outlive is not copied.
+fn keep_setting(name: &Ident, ty: &Type, generics: &Generics) -> TokenStream {
     fn mentions(tokens: TokenStream, names: &[&Ident]) -> bool {
         tokens.into_iter().any(|token| match token {
             TokenTree::Ident(ident) => names.contains(&&ident),
@@ -119,15 +119,17 @@ fn keep_setting(name: &Ident, ty: &Type, generics: &Generics) -> Option<TokenStr
     let lifetimes = generics.lifetimes().map(|param| &param.lifetime.ident);
     let params: Vec<&Ident> = lifetimes.chain(generics.type_params().map(|param| &param.ident)).collect();
     let borrows = |ty: &Type| mentions(ty.to_token_stream(), &params);
-    let value = match ty {
-        _ if !borrows(ty) => quote!(#name),
-        Type::Reference(reference) if !borrows(&reference.elem) => quote!(&**#name),
-        _ => return None,
+    let probe = match ty {
+        _ if !borrows(ty) => quote!(&&&&&::tracelo::probe::Probe(#name)),
+        Type::Reference(reference) if !borrows(&reference.elem) => {
+            quote!(&&&&&::tracelo::probe::Probe(&**#name))
+        }
+        _ => quote!(&&::tracelo::probe::Probe(#name)),
     };
-    Some(quote!({
+    quote!({
         use ::tracelo::probe::Keep as _;
-        (&&&::tracelo::probe::Probe(#value)).keep(fields);
-    }))
+        (#probe).keep(fields);
+    })
 }
 
 fn is_static(field: &Field) -> syn::Result<bool> {

@@ -10,7 +10,7 @@ use crate::runtime::device::{Frozen, Storage};
 /// The packed copy takes the place of the original, provided that no clone from before this call is left. A frozen array
 /// is still an ordinary one, but using it outside `jit` brings the original back.
 ///
-/// A function is compiled again for each tree that this returns, and keeps that tree's weights for as long as it lives.
+/// A function is compiled again for each tree that this returns, and lets go of that code when the tree is dropped.
 /// So freeze a model once it is trained. Arrays that are traced or have been placed on devices stay as they are.
 ///
 /// ```

@@ -3,8 +3,6 @@
 use std::marker::PhantomData;
 use std::sync::OnceLock;
 
-use parking_lot::RwLock;
-
 use super::callback::forget_failure;
 use super::executable::Executable;
 use super::freeze::{varying_leaves, with_varying_leaves};
@@ -12,6 +10,7 @@ use super::fuser::{note_call, noting_calls};
 use super::promote::describe;
 use super::sharding::varying::{note_derivative_across_devices, noting_derivatives};
 use super::trace::{Closure, emit_with, is_tracing, lift_at, trace_at, with_context};
+use super::trace_cache::TraceCache;
 use super::tree::{Signature, with_results};
 use super::{Array, Tree};
 use crate::Module;
@@ -21,7 +20,7 @@ use crate::runtime::CompileOptions;
 use crate::runtime::device::Placement;
 
 /// Wraps a function so that it runs as native code. It is traced and compiled once for each combination of its
-/// argument's structure, shapes and dtypes.
+/// argument's structure, shapes and dtypes, of which it keeps the [most recent](CompileOptions::cached_traces).
 ///
 /// ```
 /// use tracelo::prelude::*;
@@ -33,7 +32,7 @@ use crate::runtime::device::Placement;
 #[track_caller]
 pub fn jit<In: Tree, Out: Tree, F: Fn(In) -> Out>(function: F) -> Jit<F, In, Out> {
     let (location, options) = (Location::caller(), CompileOptions::default());
-    Jit { function, location, options, traces: RwLock::default(), argument: PhantomData }
+    Jit { function, location, options, traces: TraceCache::default(), argument: PhantomData }
 }
 
 /// A function with its traces and their compiled code: see [`jit`]. Many threads may call it at once.
@@ -44,15 +43,19 @@ pub struct Jit<F, In, Out> {
     pub(super) location: Location,
     /// Its donations count arguments, not leaves.
     options: CompileOptions,
-    traces: RwLock<FxHashMap<Signature, Arc<Trace<Out>>>>,
+    traces: TraceCache<Code, Out>,
     argument: PhantomData<fn(In)>,
 }
 
 struct Trace<Out> {
+    code: Arc<Code>,
+    /// Only its structure matters.
+    result: Arc<Out>,
+}
+
+struct Code {
     closure: Closure,
     placement: Placement,
-    /// Only its structure matters.
-    result: Out,
     calls_fusible: bool,
     differentiates_across_devices: bool,
     /// With the captures, placed where it wants them.
@@ -71,7 +74,7 @@ pub struct Staged {
 #[derive(derive_more::Debug)]
 #[debug("Compiled {{ .. }}")]
 pub struct Compiled<In, Out> {
-    trace: Arc<Trace<Out>>,
+    trace: Trace<Out>,
     signature: Signature,
     argument: PhantomData<fn(In)>,
 }
@@ -83,7 +86,7 @@ impl<In: Tree, Out: Tree, F: Fn(In) -> Out> Jit<F, In, Out> {
     pub fn donate(self, arguments: impl Shape) -> Self {
         let donated = arguments.list().into_iter().map(|position| position as usize).collect();
         let options = CompileOptions { donated, ..self.options.clone() };
-        self.with_options(options)
+        self.set_options(options)
     }
 
     /// [`donate`](Self::donate) as JAX means it: a call deletes these arguments in all their clones, and so can reuse their memory
@@ -92,7 +95,7 @@ impl<In: Tree, Out: Tree, F: Fn(In) -> Out> Jit<F, In, Out> {
     #[must_use]
     pub fn consume(self, arguments: impl Shape) -> Self {
         let options = CompileOptions { deletes_donated: true, ..self.options.clone() };
-        self.with_options(options).donate(arguments)
+        self.set_options(options).donate(arguments)
     }
 
     /// Makes a call return at once, with results that [become ready](Array::is_ready) on another thread. A failure while running
@@ -102,21 +105,26 @@ impl<In: Tree, Out: Tree, F: Fn(In) -> Out> Jit<F, In, Out> {
     #[must_use]
     pub fn asynchronous(self) -> Self {
         let options = CompileOptions { asynchronous: true, ..self.options.clone() };
-        self.with_options(options)
+        self.set_options(options)
     }
 
     /// Runs the function on a PJRT plugin's devices, where its results then stay.
     #[must_use]
     pub fn on(self, client: &crate::pjrt::Client) -> Self {
         let options = CompileOptions { plugin: Some(client.clone()), ..self.options.clone() };
-        self.with_options(options)
+        self.set_options(options)
     }
 
-    /// Replaces all the options, so it goes before [`donate`](Self::donate) and [`on`](Self::on). Its `donated` counts
-    /// elements of the argument tuple, as `donate` does.
+    /// Sets each of the options that is not at its default. The others stay as [`donate`](Self::donate), [`on`](Self::on) or
+    /// an earlier call has set them. Its `donated` counts elements of the argument tuple, as `donate` does.
     #[must_use]
     pub fn with_options(self, options: CompileOptions) -> Self {
-        Self { options, traces: RwLock::default(), ..self }
+        let options = options.over(self.options.clone());
+        self.set_options(options)
+    }
+
+    fn set_options(self, options: CompileOptions) -> Self {
+        Self { options, traces: TraceCache::default(), ..self }
     }
 
     /// Runs the function, or gives the first error in tracing, compiling or running it. Inside another trace, the call
@@ -159,11 +167,15 @@ impl<In: Tree, Out: Tree, F: Fn(In) -> Out> Jit<F, In, Out> {
         Ok(Compiled { trace, signature: Signature::for_calling(argument)?, argument: PhantomData })
     }
 
-    fn traced(&self, argument: &In) -> Result<Arc<Trace<Out>>> {
+    fn traced(&self, argument: &In) -> Result<Trace<Out>> {
         let mut signature = Signature::for_tracing(argument)?;
-        with_context(|context| context.hash_surroundings(&mut signature));
-        if let Some(trace) = self.traces.read().get(&signature) {
-            return Ok(trace.clone());
+        // An export must see which shapes the function reads, and tries too many sizes to keep.
+        let is_exporting = with_context(|context| {
+            context.hash_surroundings(&mut signature);
+            context.shapes_read.is_some()
+        });
+        if let Some((code, result)) = self.traces.get(&signature).filter(|_| !is_exporting) {
+            return Ok(Trace { code, result });
         }
         // No lock is held meanwhile: the function may call itself, on other types.
         let (leaves, function) =
@@ -173,22 +185,18 @@ impl<In: Tree, Out: Tree, F: Fn(In) -> Out> Jit<F, In, Out> {
         let (result, closure) = traced?;
         let committed = leaves.iter().chain(&closure.captures).map(|it| it.commitment().cloned()).collect();
         let placement = Placement::of(&closure.body, committed).map_err(|error| error.at(&self.location))?;
-        let trace = Arc::new(Trace {
-            closure,
-            placement,
-            result,
-            calls_fusible,
-            differentiates_across_devices,
-            executable: OnceLock::new(),
-        });
-        if !signature.is_key() {
-            return Ok(trace);
+        let executable = OnceLock::new();
+        let code = Code { closure, placement, calls_fusible, differentiates_across_devices, executable };
+        // A frozen argument that the function returns must not be kept alive by that.
+        let mut trace = (Arc::new(code), Arc::new(result.map_leaves(Array::without_data)));
+        if signature.is_key() && !is_exporting {
+            trace = self.traces.insert(signature, &argument.leaves(), trace, self.options.cached_traces);
         }
-        Ok(self.traces.write().entry(signature).or_insert(trace).clone())
+        Ok(Trace { code: trace.0, result: trace.1 })
     }
 
     fn executable<'a>(&self, trace: &'a Trace<Out>, argument: &In) -> Result<&'a Executable> {
-        if let Some((executable, _)) = trace.executable.get() {
+        if let Some((executable, _)) = trace.code.executable.get() {
             return Ok(executable);
         }
         let (mut leaves, mut donated) = (argument.leaves().into_iter(), Vec::new());
@@ -203,23 +211,23 @@ impl<In: Tree, Out: Tree, F: Fn(In) -> Out> Jit<F, In, Out> {
             donated.extend(first..first + size);
         }
         let options = CompileOptions { donated, ..self.options.clone() };
-        let executable = Executable::placed(&trace.program(), &trace.placement, &options)?;
-        let captures = executable.place_from(sizes.iter().sum(), trace.closure.captures.clone())?;
-        Ok(&trace.executable.get_or_init(|| (executable, captures)).0)
+        let executable = Executable::placed(&trace.program(), &trace.code.placement, &options)?;
+        let captures = executable.place_from(sizes.iter().sum(), trace.code.closure.captures.clone())?;
+        Ok(&trace.code.executable.get_or_init(|| (executable, captures)).0)
     }
 }
 
 impl<Out: Tree> Trace<Out> {
     fn program(&self) -> Program {
-        self.placement.program(&self.closure.body)
+        self.code.placement.program(&self.code.closure.body)
     }
 
     fn staged(&self, module: Module) -> Staged {
-        Staged { module, captures: self.closure.captures.clone() }
+        Staged { module, captures: self.code.closure.captures.clone() }
     }
 
     fn compiled(&self) -> &(Executable, Vec<Array>) {
-        self.executable.get().expect("it is compiled before it runs")
+        self.code.executable.get().expect("it is compiled before it runs")
     }
 
     fn run(&self, argument: impl Tree) -> Result<Out> {
@@ -228,23 +236,23 @@ impl<Out: Tree> Trace<Out> {
         drop(argument);
         let (executable, captures) = self.compiled();
         inputs.extend_from_slice(captures);
-        Ok(with_results(&self.result, Ok(executable.call(inputs)?)))
+        Ok(with_results(&*self.result, Ok(executable.call(inputs)?)))
     }
 
     fn call_traced(&self, location: Location, argument: impl Tree) -> Result<Out> {
-        if self.calls_fusible {
+        if self.code.calls_fusible {
             note_call();
         }
-        if self.differentiates_across_devices {
+        if self.code.differentiates_across_devices {
             note_derivative_across_devices();
         }
         // A callee is closed, so its captures are passed to it.
-        let operands = [varying_leaves(&argument), self.closure.captures.clone()].concat();
-        let callee = Closure { body: self.closure.body.clone(), captures: Vec::new() };
+        let operands = [varying_leaves(&argument), self.code.closure.captures.clone()].concat();
+        let callee = Closure { body: self.code.closure.body.clone(), captures: Vec::new() };
         let call = || emit_with(Op::Call { callee: "jit".into() }, &operands, &[callee]);
         let results = lift_at(location, call, |poisoned| Some(vec![poisoned.clone()]));
         results.iter().try_for_each(|result| result.check().map(drop))?;
-        Ok(with_results(&self.result, Ok(results)))
+        Ok(with_results(&*self.result, Ok(results)))
     }
 }
 
@@ -253,6 +261,11 @@ impl<In: Tree, Out: Tree> Compiled<In, Out> {
     #[track_caller]
     pub fn call(&self, argument: In) -> Result<Out> {
         let location = Location::caller();
+        if self.signature.has_borrowing_field() {
+            let why =
+                "a static field that holds a borrow cannot be compared with the one that was compiled for";
+            return Err(unsupported!("{why}; make it own its data, or use `Jit::call`").at(&location));
+        }
         if !Signature::for_calling(&argument)?.fits(&self.signature) {
             let given = describe(&argument.leaves());
             return Err(

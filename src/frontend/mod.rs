@@ -38,6 +38,7 @@ pub mod sharding;
 mod static_fields;
 pub mod stats;
 mod trace;
+mod trace_cache;
 pub mod tree;
 mod vmap;
 

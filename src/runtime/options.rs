@@ -39,6 +39,9 @@ pub struct CompileOptions {
     pub plugin: Option<pjrt::Client>,
     /// For how many combinations of shapes a function with symbolic ones keeps its compiled code. The default is 32.
     pub cached_shapes: usize,
+    /// How many traces a [jitted](crate::jit) function keeps, with their code. It forgets the one that was used longest ago.
+    /// The default is 256.
+    pub cached_traces: usize,
     /// Makes a call whose results hold a NaN fail with the line where it first appeared. Calls are slower.
     /// `TRACELO_DEBUG_NANS=1` makes it the default, also for ops outside `jit`.
     pub debug_nans: bool,
@@ -68,6 +71,7 @@ impl Default for CompileOptions {
             callbacks: Vec::new(),
             plugin: None,
             cached_shapes: 32,
+            cached_traces: 256,
             asynchronous: false,
             deletes_donated: false,
             across_processes: false,
@@ -98,6 +102,35 @@ impl CompileOptions {
         let multiplies_bf16_pairs =
             instructions.multiplies_bf16_pairs() && self.allow.iter().any(|name| name == BF16_PAIRS);
         Target { multiplies_bf16_pairs, ..Target::new(instructions, threads, self.thresholds) }
+    }
+
+    /// These options, with the `earlier` setting of each that is at its default.
+    pub(crate) fn over(self, earlier: Self) -> Self {
+        fn latest<T: PartialEq>(new: T, default: T, old: T) -> T {
+            if new == default { old } else { new }
+        }
+        let default = Self::default();
+        Self {
+            entry: latest(self.entry, default.entry, earlier.entry),
+            engine: latest(self.engine, default.engine, earlier.engine),
+            threads: self.threads.or(earlier.threads),
+            // Arguments that are only donated now must not be deleted because others were to be.
+            deletes_donated: self.deletes_donated || (earlier.deletes_donated && self.donated.is_empty()),
+            donated: latest(self.donated, default.donated, earlier.donated),
+            callbacks: if self.callbacks.is_empty() { earlier.callbacks } else { self.callbacks },
+            plugin: self.plugin.or(earlier.plugin),
+            cached_shapes: latest(self.cached_shapes, default.cached_shapes, earlier.cached_shapes),
+            cached_traces: latest(self.cached_traces, default.cached_traces, earlier.cached_traces),
+            debug_nans: latest(self.debug_nans, default.debug_nans, earlier.debug_nans),
+            asynchronous: self.asynchronous || earlier.asynchronous,
+            across_processes: self.across_processes || earlier.across_processes,
+            share_weights: self.share_weights || earlier.share_weights,
+            allow: latest(self.allow, default.allow, earlier.allow),
+            // Only tests set the rest.
+            instructions: self.instructions,
+            thresholds: self.thresholds,
+            start: self.start,
+        }
     }
 
     /// Compiles for the instruction set that `TRACELO_ISA=isa` would, with caches and thresholds `divisor` times

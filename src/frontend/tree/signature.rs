@@ -45,6 +45,10 @@ impl Signature {
         self.bytes == other.bytes && self.fields.may_equal(&other.fields)
     }
 
+    pub fn has_borrowing_field(&self) -> bool {
+        self.fields.has_borrow()
+    }
+
     /// Whether it equals itself, as a key must.
     pub fn is_key(&self) -> bool {
         self.fields.equals(&self.fields)

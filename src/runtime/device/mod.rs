@@ -17,4 +17,4 @@ pub(crate) use placement::Placement;
 pub(crate) use plugin::PluginLaunch;
 pub(crate) use sharding::tile;
 pub use sharding::{CustomSharding, Sharding};
-pub(crate) use storage::{Frozen, Storage};
+pub(crate) use storage::{Dependent, Frozen, Storage};

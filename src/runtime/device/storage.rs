@@ -1,7 +1,7 @@
 //! The data of an array, wherever it is.
 
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{OnceLock, Weak};
 
 use super::{Placed, Sharding};
 use crate::devices::Device;
@@ -22,12 +22,36 @@ pub(crate) struct Frozen {
     pub number: u64,
     /// The elements in their own order, once they have been borrowed.
     host: OnceLock<Result<Tensor>>,
+    dependents: Mutex<Vec<Weak<dyn Dependent>>>,
+}
+
+/// A holder of code that was compiled for a frozen array, and is of no use without it.
+pub(crate) trait Dependent: Send + Sync {
+    fn release(&self);
 }
 
 impl Frozen {
     pub fn new(tensor: Tensor) -> Self {
         static COUNT: AtomicU64 = AtomicU64::new(0);
-        Self { literal: tensor.into(), number: COUNT.fetch_add(1, Ordering::Relaxed), host: OnceLock::new() }
+        Self {
+            literal: tensor.into(),
+            number: COUNT.fetch_add(1, Ordering::Relaxed),
+            host: OnceLock::new(),
+            dependents: Mutex::default(),
+        }
+    }
+
+    /// Has `dependent` released when this is dropped.
+    pub fn add_dependent(&self, dependent: Weak<dyn Dependent>) {
+        let mut dependents = self.dependents.lock();
+        dependents.retain(|earlier| earlier.strong_count() > 0);
+        dependents.push(dependent);
+    }
+}
+
+impl Drop for Frozen {
+    fn drop(&mut self) {
+        self.dependents.get_mut().iter().filter_map(Weak::upgrade).for_each(|dependent| dependent.release());
     }
 }
 

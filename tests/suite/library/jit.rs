@@ -1,7 +1,12 @@
+use std::hash::{Hash, Hasher};
+use std::rc::Rc;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use tracelo::prelude::*;
-use tracelo::{Executable, Stage, TextOptions};
+use tracelo::{CompileOptions, Executable, Stage, TextOptions};
+
+use crate::support::says;
 
 #[test]
 fn a_function_is_traced_once_for_each_argument_type() {
@@ -129,4 +134,90 @@ fn the_dump_variable_writes_every_stage_of_a_users_program() {
     assert!(
         ["2-plan.txt", "3-kernels.mlir", "4-llvm.ll", "5-asm.s"].iter().all(|name| !stage(name).is_empty())
     );
+}
+
+#[test]
+fn later_options_keep_the_earlier_ones_that_they_do_not_set() {
+    let (mut first, mut second) = (CompileOptions::default(), CompileOptions::default());
+    (first.debug_nans, second.threads) = (true, Some(1));
+    let update = jit(|cache: Array| cache.at(3).set(1)).donate(0).with_options(second.clone());
+    let cache = update.call(zeros([64, 64], DType::F32)).unwrap();
+    let address = cache.as_slice::<f32>().unwrap().as_ptr();
+    assert_eq!(update.call(cache).unwrap().as_slice::<f32>().unwrap().as_ptr(), address);
+
+    let consuming = jit(|x: Array| x + 1).consume(0).with_options(second.clone());
+    let placed = consuming.call(ones(2, DType::F32)).unwrap();
+    consuming.call(placed.clone()).unwrap();
+    says(placed.to_vec::<f32>(), &["deleted"]);
+    says(jit(|x: Array| x.log()).with_options(first).with_options(second).call((-1f32).into()), &["NaN"]);
+}
+
+#[test]
+fn the_trace_that_was_used_longest_ago_is_forgotten() {
+    let (traces, mut options) = (AtomicUsize::new(0), CompileOptions::default());
+    options.cached_traces = 2;
+    let counted = jit(|x: Array| (traces.fetch_add(1, Ordering::Relaxed), x).1).with_options(options);
+    for (size, count) in [(1, 1), (2, 2), (1, 2), (3, 3), (1, 3), (2, 4)] {
+        counted.trace(&ones(size, DType::F32)).unwrap();
+        assert_eq!(traces.load(Ordering::Relaxed), count);
+    }
+}
+
+#[test]
+fn code_for_frozen_weights_goes_when_they_do() {
+    // The callback is part of the code, so its share of `witness` shows whether the code lives.
+    let witness = Arc::new(());
+    let layer = jit(|(w, x): (Array, Array)| {
+        let held = witness.clone();
+        let copy = move |x: &Array| Ok((held.clone(), x.clone()).1);
+        (pure_callback(copy, &x, &x) * &w, w)
+    });
+    let weights = tracelo::freeze(Array::from([2f32, 3.0]));
+    let (y, _) = layer.call((weights.clone(), ones(2, DType::F32))).unwrap();
+    assert_eq!(y.to_vec::<f32>().unwrap(), [2.0, 3.0]);
+    assert_eq!(Arc::strong_count(&witness), 2);
+    drop(weights);
+    assert_eq!(Arc::strong_count(&witness), 1);
+}
+
+/// Its `Hash` skips the rate, as it may.
+#[derive(Clone, PartialEq)]
+struct Setting<Name> {
+    name: Name,
+    rate: f32,
+}
+
+impl<Name: Hash> Hash for Setting<Name> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.name.hash(state);
+    }
+}
+
+#[test]
+fn settings_that_hash_the_same_are_told_apart_also_if_they_borrow_or_stay_on_their_thread() {
+    #[derive(Tree)]
+    struct Local(Array, #[tree(static)] Setting<Rc<str>>);
+    #[derive(Tree)]
+    struct Referring<'a>(Array, #[tree(static)] &'a [Setting<u8>]);
+    #[derive(Tree)]
+    struct Borrowing<'a>(Array, #[tree(static)] Setting<&'a str>);
+
+    let (traces, one) = (AtomicUsize::new(0), || Array::from(1f32));
+    let scaled = |x: Array, rate: f32| (traces.fetch_add(1, Ordering::Relaxed), x * rate).1;
+    let lists = [2.0, 3.0, 2.0].map(|rate| [Setting { name: 0, rate }]);
+    let local = jit(|it: Local| scaled(it.0, it.1.rate));
+    let referring = jit(|it: Referring| scaled(it.0, it.1[0].rate));
+    let borrowing = jit(|it: Borrowing| scaled(it.0, it.1.rate));
+    for list in &lists {
+        let rate = list[0].rate;
+        let results = [
+            local.call(Local(one(), Setting { name: "sgd".into(), rate })),
+            referring.call(Referring(one(), list)),
+            borrowing.call(Borrowing(one(), Setting { name: "sgd", rate })),
+        ];
+        assert_eq!(results.map(|it| it.unwrap().item::<f32>().unwrap()), [rate; 3]);
+    }
+    assert_eq!(traces.load(Ordering::Relaxed), 2 + 2 + 3);
+    let borrowed = |rate| Borrowing(one(), Setting { name: "sgd", rate });
+    says(borrowing.compile(&borrowed(2.0)).unwrap().call(borrowed(3.0)), &["holds a borrow"]);
 }
