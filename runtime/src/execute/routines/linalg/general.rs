@@ -27,8 +27,10 @@ struct Decomposed<'a, T> {
 impl<'a, T: Scalar> Decomposed<'a, T> {
     fn new(cpu: Cpu, a: View<T>, is_balanced: bool, has_vectors: bool, room: &mut Room<'a>) -> Option<Self> {
         let (mut t, count) = (room.copy_of(cpu, a), a.nrows());
-        let (unit, (order, coupled)) = (t.normalize(cpu)?, isolate(&mut t));
+        let (order, coupled) = isolate(&mut t);
         let scales = balance(&mut t, if is_balanced { coupled } else { 0..0 });
+        // Small eigenvalues can be accurate beside huge ones, so the largest element is left as large as is safe.
+        let unit = t.normalize_to(cpu, T::Real::LEAST_NORMAL.powf(-0.25))?;
         let mut taus = vec![T::ZERO; count - 1];
         reduce_to_hessenberg(cpu, &mut t, &mut taus);
         let mut z = has_vectors.then(|| room.identity(count, count));
@@ -138,7 +140,7 @@ fn isolate<T: Scalar>(a: &mut Columns<T>) -> (Vec<usize>, std::ops::Range<usize>
 
 /// Scales by powers of two until each of the `coupled` rows is about as long as its column.
 fn balance<T: Scalar>(a: &mut Columns<T>, coupled: std::ops::Range<usize>) -> Vec<f64> {
-    let (mut scales, mut has_changed, limit) = (vec![1.0; a.count], true, T::Real::LEAST_NORMAL.powf(-0.25));
+    let (mut scales, mut has_changed, limit) = (vec![1.0; a.count], true, T::Real::LEAST_NORMAL.powf(-0.5));
     while std::mem::take(&mut has_changed) {
         for own in coupled.clone() {
             let row: Vec<T> = coupled.clone().map(|column| a[(own, column)]).collect();
@@ -147,7 +149,16 @@ fn balance<T: Scalar>(a: &mut Columns<T>, coupled: std::ops::Range<usize>) -> Ve
                 .round()
                 .exp2()
                 .clamp(1.0 / limit / scales[own], limit / scales[own]);
-            if row.min(column) > 0.0 && column * factor + row / factor < 0.95 * (column + row) {
+            // The elements outside the coupled part grow too.
+            let stays_finite = || {
+                let across = (0..a.count).map(|column| size(a[(own, column)]) / factor);
+                let down = a.column(own).iter().map(|&x| size(x) * factor);
+                across.chain(down).all(|it| it < 1.0 / T::Real::LEAST_NORMAL)
+            };
+            if row.min(column) > 0.0
+                && column * factor + row / factor < 0.95 * (column + row)
+                && stays_finite()
+            {
                 (scales[own], has_changed) = (scales[own] * factor, true);
                 scale(a.column_mut(own), T::of(factor));
                 (0..a.count).for_each(|column| a[(own, column)] *= T::of(1.0 / factor));
@@ -165,7 +176,7 @@ fn substitute<C: Scalar>(t: &Columns<C>, own: usize, value: Complex64, x: &mut [
         t[(row, column)].wide() - if row == column { value } else { Complex64::ZERO }
     };
     // A repeated eigenvalue has no vector of its own, so it counts as a little off.
-    let least = (C::Real::EPSILON * value.l1_norm()).max(C::Real::LEAST_NORMAL.powf(0.25));
+    let least = (C::Real::EPSILON * value.l1_norm()).max(C::Real::LEAST_NORMAL / C::Real::EPSILON);
     let nonzero = |x: Complex64| if x.l1_norm() < least { least.into() } else { x };
     let whole = own + 1 + usize::from(is_block(own + 1));
     let mut end = whole;
@@ -174,21 +185,23 @@ fn substitute<C: Scalar>(t: &Columns<C>, own: usize, value: Complex64, x: &mut [
         let (a, b, c, d) =
             (shifted(first, first), shifted(first, last), shifted(last, first), shifted(last, last));
         let (p, q) = (x[first].wide(), x[last].wide());
-        let solved = match (end == whole, first == last) {
-            (true, true) => [Complex64::ONE; 2],
-            (true, false) => [b, -a].map(|x| x / (a.l1_norm() + b.l1_norm())),
-            (false, true) => [p.fdiv(nonzero(a)); 2],
+        let (dividends, divisor) = match (end == whole, first == last) {
+            (true, true) => ([Complex64::ONE; 2], Complex64::ONE),
+            (true, false) => ([b, -a], (a.l1_norm() + b.l1_norm()).into()),
+            (false, true) => ([p; 2], nonzero(a)),
             (false, false) => {
                 let unit = a.l1_norm() + b.l1_norm() + c.l1_norm();
                 let [a, b, c, d] = [a, b, c, d].map(|x| x / unit);
-                [d * p - b * q, a * q - c * p].map(|x| x.fdiv(nonzero((a * d - b * c) * unit)))
+                ([d * p - b * q, a * q - c * p], nonzero((a * d - b * c) * unit))
             }
         };
-        (x[first], x[last]) = (C::of(solved[0]), C::of(solved[1]));
-        let growth = size(x[first]).max(size(x[last]));
-        if growth > 1.0 / C::Real::EPSILON {
-            scale(&mut x[..whole], C::of(1.0 / growth));
+        // Where the quotient would be large, and might overflow, the vector so far is shrunk instead.
+        let (largest, length) = (dividends[0].l1_norm().max(dividends[1].l1_norm()), divisor.norm());
+        let unit = if largest * C::Real::EPSILON > length { largest } else { length };
+        if unit != length {
+            scale(&mut x[..whole], C::of(length / unit));
         }
+        [x[first], x[last]] = dividends.map(|it| C::of(it / unit * (divisor.conj() / length)));
         for known in first..end {
             let factor = -x[known];
             add_scaled(&mut x[..first], factor, t.column(known));

@@ -181,10 +181,15 @@ impl<T: Scalar> Columns<'_, T> {
 
     /// Divides by the power of two that brings the largest element near 1, and gives it, unless one is not finite.
     pub fn normalize(&mut self, cpu: Cpu) -> Option<f64> {
+        self.normalize_to(cpu, 1.0)
+    }
+
+    /// [`Self::normalize`] to near `target`, whose square must be far from overflowing.
+    pub fn normalize_to(&mut self, cpu: Cpu, target: f64) -> Option<f64> {
         let parts: &mut [T::Real] = bytemuck::cast_slice_mut(self.elements);
         in_vectors!(cpu, {
             let limit = -T::Real::LEAST_NORMAL.log2();
-            let factor = largest(parts).into().log2().floor().clamp(-limit, limit).exp2();
+            let factor = (largest(parts).into().log2() - target.log2()).floor().clamp(-limit, limit).exp2();
             scale(parts, T::Real::of(1.0 / factor));
             dot(parts, parts).into().is_finite().then_some(factor)
         })
