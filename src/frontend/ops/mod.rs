@@ -5,6 +5,7 @@ mod create;
 mod einsum;
 mod elementwise;
 pub mod fft;
+mod incomplete;
 mod index;
 pub mod linalg;
 mod operators;

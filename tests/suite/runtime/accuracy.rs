@@ -200,6 +200,13 @@ np.save(sys.argv[1], [sp.gammainc(a, x), sp.gammaincc(a, x), sp.betainc(a, b, t)
     let mut seeded = Seeded(5);
     let [a, b, x, t] = [(); 4].map(|()| seeded.array(&[4000]).astype(DType::F64).abs());
     let [a, b, x] = [a, b, x].map(|unit| 0.01 * (5000f64.ln() * unit).exp());
+    // Large parameters, with arguments within a few standard deviations of the mean.
+    let [p, q, z] = [(); 3].map(|()| seeded.array(&[600]).astype(DType::F64));
+    let [p, q] = [p, q].map(|unit| 0.3 * (1e10f64.ln() * unit.abs()).exp());
+    let mean = &p / (&p + &q);
+    let deviation = (&mean * (1 - &mean) / (&p + &q + 1)).sqrt();
+    let near = [(&p + 4 * &z * p.sqrt()).abs(), (mean + 4 * z * deviation).abs().minimum(1)];
+    let large = stack([&p, &q, &near[0], &near[1]], 0);
     let inf = f64::INFINITY;
     let edges = [
         [2.0, 1.0, 0.0, 0.0],
@@ -209,12 +216,13 @@ np.save(sys.argv[1], [sp.gammainc(a, x), sp.gammaincc(a, x), sp.betainc(a, b, t)
         [1.0, 1.0, f64::NAN, 1.5],
     ];
     let edges = Array::from_vec(edges.concat(), [edges.len(), 4]).t();
-    let arguments = concatenate([stack([a, b, x, t], 0), edges], 1).astype(DType::F32).astype(DType::F64);
+    let arguments =
+        concatenate([stack([a, b, x, t], 0), large, edges], 1).astype(DType::F32).astype(DType::F64);
     let file = tempfile::Builder::new().suffix(".npy").tempfile().unwrap();
     arguments.save_npy(file.path()).unwrap();
     succeed(oracle_python().args(["-c", SCIPY]).arg(file.path()));
     let expected = Array::load_npy(file.path()).unwrap().to_vec::<f64>().unwrap();
-    for (dtype, stated) in [(DType::F32, 2e-3), (DType::F64, 5e-12)] {
+    for (dtype, stated) in [(DType::F32, 1e-7), (DType::F64, 5e-12)] {
         let all = jit(|arguments: Array| {
             let [a, b, x, t] = arguments.astype(dtype).split(0);
             stack([special::gammainc(&a, &x), special::gammaincc(&a, &x), special::betainc(a, b, t)], 0)
@@ -225,8 +233,13 @@ np.save(sys.argv[1], [sp.gammainc(a, x), sp.gammaincc(a, x), sp.betainc(a, b, t)
             (ours, theirs) => f64::from(ours != theirs),
         };
         let found = all.call(arguments.clone()).unwrap().to_vec::<f64>().unwrap();
-        let worst = found.into_iter().zip(&expected).map(error).fold(0.0, f64::max);
-        println!("{dtype}: {worst:.1e}; stated {stated:e}");
-        assert!(worst <= stated);
+        let errors: Vec<f64> = found.into_iter().zip(&expected).map(error).collect();
+        let [worst, worst_of_large] = [false, true].map(|is_large| {
+            let own =
+                errors.iter().enumerate().filter(|(at, _)| (4000..4600).contains(&(at % 4605)) == is_large);
+            own.map(|it| *it.1).fold(0.0, f64::max)
+        });
+        println!("{dtype}: {worst:.1e} and {worst_of_large:.1e}; stated {stated:e}");
+        assert!(worst <= stated && worst_of_large <= stated.max(2e-11));
     }
 }

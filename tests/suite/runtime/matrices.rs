@@ -76,6 +76,25 @@ fn empty_and_narrow_matrices_have_factors() {
     );
 }
 
+#[test]
+fn the_incomplete_functions_have_their_slopes_at_large_parameters() {
+    for size in [1e4f64, 1e9] {
+        let (at, step) = (size + size.sqrt() / 2.0, size.sqrt() / 1e4);
+        let functions: [&dyn Fn(&Array) -> Array; 3] =
+            [&|a| special::gammainc(a, size), &|x| special::gammaincc(size, x), &|a| {
+                special::betainc(a, 3.0 * size, 0.25)
+            }];
+        for function in functions {
+            let value = |at: f64| function(&at.into()).item::<f64>().unwrap();
+            let slope = grad(function)(&at.into()).item::<f64>().unwrap();
+            assert!(
+                (slope * 2.0 * step / (value(at + step) - value(at - step)) - 1.0).abs() < 1e-6,
+                "{slope}"
+            );
+        }
+    }
+}
+
 /// Where a term of the continued fraction is zero, its value has converged and its derivative has not.
 #[test]
 fn the_incomplete_gamma_function_has_its_slope_at_a_whole_number() {
