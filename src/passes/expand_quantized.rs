@@ -76,7 +76,7 @@ fn expand(
     regions: Vec<Region>,
     results: &[Type],
 ) -> Result<Values> {
-    let emit = |b: &mut Builder, operands: Values, results: Vec<Type>| -> Result<Values> {
+    let emit_with = |b: &mut Builder, operands: Values, regions, results: Vec<Type>| -> Result<Values> {
         let meaning =
             match (inst.op.foreign_name(), inst.op.meaning(), results.first().and_then(Type::as_array)) {
                 (Some(name), ..) => Meaning::Named(name.clone()),
@@ -89,15 +89,21 @@ fn expand(
                 }
                 (_, op, _) => Meaning::Op(op.clone()),
             };
-        let values = b.emit_open(meaning, &operands, regions.clone(), results)?;
+        let values = b.emit_open(meaning, &operands, regions, results)?;
         b.annotate(inst.attributes.clone());
         b.shard(inst.shardings.clone());
         Ok(values)
     };
+    let emit = |b: &mut Builder, operands, results| emit_with(b, operands, regions.clone(), results);
     let (name, op, storage) =
         (inst.op.written_name(), inst.op.meaning(), results.iter().map(stored).collect_vec());
     let parameters = operands.iter().map(|operand| &operand.ty).chain(results).filter_map(quantization);
-    let is_uniform = parameters.map(|it| (it.scales.clone(), it.zero_points.clone())).all_equal();
+    // A broadcast may repeat one scale and one zero point along its axis.
+    let distinct = |it: Arc<Quantization>| {
+        let pairs = it.scales.iter().copied().zip(it.zero_points.iter().copied()).collect_vec();
+        if pairs.iter().all_equal() { pairs.into_iter().take(1).collect() } else { pairs }
+    };
+    let is_uniform = parameters.map(distinct).all_equal();
     match (op, &operands[..], results) {
         (Op::Constant(literal), _, [Type::Open(ty)]) => {
             let elements = literal.stored()?;
@@ -124,17 +130,24 @@ fn expand(
         (Op::Reduce { .. } | Op::ReduceWindow(_) | Op::Scatter { .. } | Op::Collective(_), ..)
             if !regions.is_empty() =>
         {
-            // The region computes in the results' types, which may be wider.
-            let targets = results.iter().cycle();
-            let data = operands.iter().filter(|operand| operand.ty.is_quantized());
-            let mut promoted = data
-                .zip(targets.filter(|ty| ty.is_quantized()).take(operands.len()))
-                .map(|(x, to)| requantize(b, x, to))
-                .collect_vec()
-                .into_iter();
-            let next = |x: &Typed| x.ty.is_quantized().then(|| promoted.next()).flatten().unwrap_or(x.value);
-            let operands = operands.iter().map(next).collect();
+            // The region computes in the results' types, which may be wider. A scatter's indices follow its inputs.
+            let indices = matches!(op, Op::Scatter { .. }).then_some(results.len());
+            let mut targets = results.iter().cycle();
+            let promote = |(position, x): (usize, &Typed)| {
+                let target = (Some(position) != indices).then(|| targets.next()).flatten();
+                target.map_or(x.value, |to| requantize(b, x, to))
+            };
+            let operands = operands.iter().enumerate().map(promote).collect();
             return emit(b, operands, storage);
+        }
+        (Op::SelectAndScatter(_), [operand, source, init], [result])
+            if let [select, scatter] = &regions[..] =>
+        {
+            let [source, init] = [source, init].map(|x| requantize(b, x, result));
+            // All three must have one dtype, so the operand is widened, and narrowed again where it is compared.
+            let wide = b.array(source).dtype;
+            let (operand, select) = (convert(b, operand.value, wide), taking(b, select, wide));
+            return emit_with(b, [operand, source, init][..].into(), vec![select, scatter.clone()], storage);
         }
         _ if passes_elements_on(op) || !regions.is_empty() || (moves_elements(op, name) && is_uniform) => {
             return emit(b, operands.iter().map(|operand| operand.value).collect(), storage);
@@ -147,6 +160,21 @@ fn expand(
     let values = emit(b, floats, results.iter().map(|ty| ty.map_arrays(&mut { expressed })).collect())?;
     let finish = |(value, ty): (Value, &Type)| if ty.is_quantized() { quantize(b, value, ty) } else { value };
     Ok(values.into_iter().zip(results).map(finish).collect())
+}
+
+/// The region, with its arguments given in a wider `dtype`.
+fn taking(b: &Builder, region: &Region, dtype: DType) -> Region {
+    let (body, mut inner) = (&region.body, Builder::at(b.location.clone()));
+    let argument = |(position, ty): (usize, Type)| match ty.as_tensor() {
+        Some(ty) if position < region.arguments().len() => {
+            let wide = inner.param(ty.with_dtype(dtype));
+            inner.convert(wide, ty.dtype)
+        }
+        _ => inner.param(ty),
+    };
+    let arguments: Values = body.types(&body.params).into_iter().enumerate().map(argument).collect();
+    let results = inner.inline(body, &arguments);
+    Region { body: inner.finish(&results).into(), captures: region.captures.clone() }
 }
 
 /// Whether the op neither reads what its elements stand for nor changes it.
@@ -235,7 +263,10 @@ fn quantize(b: &mut Builder, x: Value, to: &Type) -> Value {
 fn requantize(b: &mut Builder, x: &Typed, like: &Type) -> Value {
     let (Some(own), Some(like)) = (x.ty.as_array(), like.as_array()) else { return x.value };
     let is_per_tensor = like.quantization.as_ref().is_some_and(|it| it.axis.is_none());
-    if !is_per_tensor || (own.dtype, &own.quantization) == (like.dtype, &like.quantization) {
+    if !is_per_tensor
+        || own.quantization.is_none()
+        || (own.dtype, &own.quantization) == (like.dtype, &like.quantization)
+    {
         return x.value;
     }
     let real = dequantize(b, x);
