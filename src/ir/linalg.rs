@@ -27,6 +27,8 @@ pub(crate) trait RoutineFacts: Copy {
     fn is_meant_by(self, call: &CustomCall, first: &TensorType) -> bool;
     /// The call that JAX would make, with the attributes that have XLA hand its matrices over column by column.
     fn as_call(self, operands: &[Type], results: Vec<Type>) -> (CustomCall, Attributes);
+    /// The order in which the library takes the axes of an operand or a result to lie in memory, the innermost first.
+    fn layout(self, first: &TensorType, rank: usize) -> Dims;
     /// How many leading axes of every operand and result count the problems.
     fn batch_rank(self, first: &TensorType) -> usize;
     /// The routine for these types, on one thread. It skips what it can of the results that are not read.
@@ -73,10 +75,8 @@ impl RoutineFacts for Routine {
 
     fn as_call(self, operands: &[Type], results: Vec<Type>) -> (CustomCall, Attributes) {
         let first = operands[0].as_tensor().expect("the op's constraints require a tensor");
-        let matrix_rank = self.batch_rank(first) + 2;
         let layout = |ty: &Type| {
-            let mut axes = (0..ty.rank()).rev().collect_vec();
-            (ty.rank() == matrix_rank && self != Self::SparseProduct).then(|| axes.swap(0, 1));
+            let axes = self.layout(first, ty.rank());
             let axes = if axes.is_empty() { String::new() } else { format!("{axes:?}") };
             format!("dense<{axes}> : tensor<{}xindex>", ty.rank())
         };
@@ -91,6 +91,14 @@ impl RoutineFacts for Routine {
         let call =
             CustomCall { target, has_side_effect: false, config, called_computations: Vec::new(), results };
         (call, attributes.into_iter().chain(layouts).collect())
+    }
+
+    fn layout(self, first: &TensorType, rank: usize) -> Dims {
+        let mut axes: Dims = (0..rank).rev().collect();
+        if rank == self.batch_rank(first) + 2 && self != Self::SparseProduct {
+            axes.swap(0, 1);
+        }
+        axes
     }
 
     fn batch_rank(self, first: &TensorType) -> usize {

@@ -25,7 +25,7 @@ pub(crate) use exported::write_exported;
 pub(crate) use load::{read_bytes, read_file, read_parts};
 pub(crate) use mlir::{bytecode, generic_text};
 pub(crate) use print::print;
-pub(crate) use read::{expand_shorthand, string_of};
+pub(crate) use read::{expand_shorthand, layouts_of, string_of};
 pub(crate) use vhlo::Version;
 
 /// One of MLIR's passes that is sound on unregistered ops.

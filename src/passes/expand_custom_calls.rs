@@ -8,6 +8,7 @@
 use super::walk::replace_ops;
 use crate::interpret::custom_call;
 use crate::ir::*;
+use crate::lower::layouts_of;
 
 #[derive(Clone, Copy)]
 enum Target {
@@ -53,9 +54,9 @@ pub(super) fn run(program: &Program) -> Result<Program> {
             }
             Some(Target::ApproxTopK) => top_k(b, call, &operands, &inst.regions),
             Some(Target::Linalg) => {
-                let results = routine(b, call, &operands).map_err(|error| error.at(&inst.location))?;
-                b.shard(inst.shardings.clone());
-                return Ok(Some(results));
+                return in_layouts(b, inst, call, &operands)
+                    .map(Some)
+                    .map_err(|error| error.at(&inst.location));
             }
             None => return Ok(None),
         };
@@ -71,7 +72,43 @@ pub(super) fn run(program: &Program) -> Result<Program> {
     })
 }
 
-fn routine(b: &mut Builder, call: &CustomCall, operands: &[Value]) -> Result<Values> {
+/// Emits a call of LAPACK. The library takes each matrix to lie in memory column by column, so a call that lays one out
+/// in another way hands it another matrix. One that names no layouts has XLA's, which is row by row.
+fn in_layouts(b: &mut Builder, inst: &Inst, call: &CustomCall, operands: &[Value]) -> Result<Values> {
+    let (routine, first) = (routine(b, call, operands)?, b.tensor(operands[0]).clone());
+    let reread = |b: &mut Builder, values: &[Value], name: &str, is_written: bool| {
+        let given = layouts_of(&inst.attributes, name)?;
+        let one = |(position, &x): (usize, &Value)| {
+            let rank = b.shape(x).len();
+            let stated = given.get(position).filter(|it| it.len() == rank).cloned();
+            let mut layouts =
+                [stated.unwrap_or_else(|| (0..rank).rev().collect()), routine.layout(&first, rank)];
+            layouts.rotate_left(usize::from(is_written));
+            reinterpreted(b, x, layouts)
+        };
+        Ok::<Values, Error>(values.iter().enumerate().map(one).collect())
+    };
+    let operands = reread(b, operands, "operand_layouts", false)?;
+    let results = b.linalg(routine, &operands);
+    let laid_out = reread(b, &results, "result_layouts", true)?;
+    if laid_out == results {
+        b.shard(inst.shardings.clone());
+    }
+    Ok(laid_out)
+}
+
+/// The array of the same shape that `x`, written to memory in the first layout, is when it is read in the second.
+fn reinterpreted(b: &mut Builder, x: Value, layouts: [Dims; 2]) -> Value {
+    if layouts[0] == layouts[1] {
+        return x;
+    }
+    let [written, read] = layouts.map(|innermost_first| innermost_first.into_iter().rev().collect::<Dims>());
+    let (shape, memory): (Dims, _) = (permuted(b.shape(x), &read), b.transpose(x, &written));
+    let memory = b.reshape(memory, &shape);
+    b.transpose(memory, &argsort(&read))
+}
+
+fn routine(b: &Builder, call: &CustomCall, operands: &[Value]) -> Result<Routine> {
     let (types, target) = (b.types(operands), &call.target);
     let first = types.first().and_then(Type::as_tensor);
     let mut error = type_error!("{target} takes a matrix of its own precision first, and JAX's options");
@@ -79,7 +116,7 @@ fn routine(b: &mut Builder, call: &CustomCall, operands: &[Value]) -> Result<Val
         Routine::with_target(target).filter(|it| first.is_some_and(|first| it.is_meant_by(call, first)))
     {
         error = match infer(&Op::Linalg(routine), &types.iter().collect_vec(), &[]) {
-            Ok(results) if results[..] == call.results => return Ok(b.linalg(routine, operands)),
+            Ok(results) if results[..] == call.results => return Ok(routine),
             Ok(results) => type_error!("{target} must return {} here", Type::Tuple(results[..].into())),
             Err(misfit) => type_error!("{target}: {}", misfit.message),
         };

@@ -7,6 +7,7 @@ Vectors that are unique only up to phase are multiplied out.
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.linalg
 from command import assert_same, run_tracelo, tracelo
 from jax import lax
 from jax.experimental import sparse
@@ -208,3 +209,45 @@ for x in [normal("f8", 9), normal("f8", 9, 5)]:
     assert_same(run_tracelo(text, [matrix.data, x]), [dense @ x], "a sparse product")
     expected = [(cotangent.reshape(300, -1) @ x.reshape(9, -1).T)[dense != 0], dense.T @ cotangent]
     assert_same(run_tracelo(tracelo("grad", "-", text=text), [matrix.data, x, cotangent]), expected, "its gradient")
+
+
+def stiff_matrices(dtype, spread):
+    """Triangles with one huge eigenvalue, and a matrix whose rows and columns are in very different units."""
+    for huge in (spread**0.4, spread):
+        yield np.array([[-huge, 1, 1], [0, -1, 2], [0, 0, -4]], dtype)
+        yield np.array([[-1, 2, 1, 3], [-2, -1, 1, 1], [0, 0, huge, 1], [0, 0, 0, 5]], dtype)
+    units = np.array([spread**-0.45, 1, spread**0.45])
+    yield (np.array([[4, 1, 2], [1, -3, 1], [2, 1, 9]]) * units[:, None] / units).astype(dtype)
+
+
+def in_order(values, left, right):
+    order = np.argsort(values.real + values.imag / 8)
+    return [values[order], abs(left[:, order]), abs(right[:, order])]
+
+
+for dtype, spread in [("f4", 1e30), ("c8", 1e30), ("f8", 1e130)]:
+    for a in stiff_matrices(dtype, spread):
+        values, *vectors = in_order(*run_tracelo(jax.jit(linalg.eig).lower(a).as_text().encode(), [a]))
+        their_values, *their_vectors = in_order(*scipy.linalg.eig(a.astype("c16"), left=True))
+        np.testing.assert_allclose(values, their_values, rtol=1e-5, err_msg=str(a))
+        np.testing.assert_allclose(vectors, their_vectors, atol=1e-5, err_msg=str(a))
+
+# A call whose layouts are not LAPACK's own hands it other matrices.
+a = normal("f4", 2, 3, 5)
+for operand, result in [
+    ("1, 2, 0", "1, 2, 0"),
+    ("2, 1, 0", "2, 1, 0"),
+    ("0, 1, 2", "1, 2, 0"),
+    ("1, 2, 0", "2, 0, 1"),
+    ("", ""),
+]:
+    layouts = (
+        f", operand_layouts = [dense<[{operand}]> : tensor<3xindex>], "
+        f"result_layouts = [dense<[{result}]> : tensor<3xindex>, dense<[0, 1]> : tensor<2xindex>]"
+    )
+    text = f"""func.func @main(%a: tensor<2x3x5xf32>) -> (tensor<2x3x5xf32>, tensor<2x3xf32>) {{
+      %r:2 = stablehlo.custom_call @lapack_sgeqrf_ffi(%a) {{mhlo.backend_config = {{}}{layouts if operand else ""}}}
+        : (tensor<2x3x5xf32>) -> (tensor<2x3x5xf32>, tensor<2x3xf32>)
+      return %r#0, %r#1 : tensor<2x3x5xf32>, tensor<2x3xf32>
+    }}"""
+    assert_same(run_tracelo(text.encode(), [a]), run_xla(text, [a]), f"layouts {operand} and {result}")

@@ -1,5 +1,7 @@
 """What producers write beyond plain StableHLO, and the corners in which XLA's meaning is the one to follow."""
 
+import io
+
 import jax
 import jax.numpy as jnp
 import ml_dtypes
@@ -222,6 +224,18 @@ def test_narrow_types_in_files():
         x = np.array([-3, 0, 1, 2], dtype)
         (ours,) = run_tracelo(export(lax.neg, x), [x])
         assert ours.view(dtype).astype(float).tolist() == [3, 0, -1, -2], dtype
+
+
+def test_narrow_floats_in_bytecode():
+    names = ["e5m2", "e4m3", "e4m3fn", "e5m2fnuz", "e4m3fnuz", "e4m3b11fnuz", "e3m4", "e8m0fnu"]
+
+    def rounded(x):
+        dtypes = [jnp.float4_e2m1fn, *(getattr(jnp, f"float8_{name}") for name in names)]
+        return [lax.optimization_barrier(x.astype(dtype)).astype(x.dtype) for dtype in dtypes]
+
+    x, bytecode = np.abs(normal(16)) + 0.1, io.BytesIO()
+    jax.jit(rounded).lower(x).compiler_ir().operation.write_bytecode(bytecode)
+    check(bytecode.getvalue(), [x], jax.jit(rounded)(x), "narrow floats in bytecode")
 
 
 for test in [value for name, value in globals().items() if name.startswith("test_")]:

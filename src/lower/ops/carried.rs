@@ -74,10 +74,15 @@ fn backend_config(fields: &mut Fields) -> Result<(), String> {
     }
 }
 
+/// The axes of one entry in `operand_layouts` or `result_layouts`.
+pub(in crate::lower) fn layout(entry: Attr) -> Option<Dims> {
+    Dims::from_attr(Attr::Dense(Literal::from_attr(entry)?))
+}
+
 fn layouts(fields: &mut Fields, types: &Declared) -> Result<(), String> {
     let results = if let [Type::Tuple(parts)] = types.results { &parts[..] } else { types.results };
-    let orders_axes = |(layout, ty): (Attr, &Type)| {
-        let mut axes = Literal::from_attr(layout).and_then(|literal| Dims::from_attr(Attr::Dense(literal)));
+    let orders_axes = |(given, ty): (Attr, &Type)| {
+        let mut axes = layout(given);
         axes.iter_mut().for_each(|axes| axes.sort_unstable());
         !matches!(ty, Type::Tuple(_)) && axes.is_some_and(|axes| axes.into_iter().eq(0..ty.rank()))
     };

@@ -6,7 +6,7 @@ mod encode;
 mod fields;
 mod pretty;
 
-pub(super) use carried::check_carried;
+pub(super) use carried::{check_carried, layout};
 pub(super) use decode::{Declared, decode, lists, precision};
 pub(super) use encode::Generic;
 pub(super) use fields::{Fault, Fields};

@@ -4,7 +4,7 @@ use super::expand::Shorthand;
 use super::{Parser, Source};
 use crate::ir::*;
 use crate::lower::attribute::{Attr, Named};
-use crate::lower::ops::{Declared, Fault, Fields, decode};
+use crate::lower::ops::{Declared, Fault, Fields, decode, layout};
 
 /// Whether only `refine-shapes` or `expand-quantized` can say what the op does, whatever its types.
 pub(super) fn is_always_deferred(name: &str, fields: &Fields) -> bool {
@@ -39,6 +39,16 @@ pub(in crate::lower) fn with_parsed<T>(
         named.push(((&**name).into(), value));
     }
     lend(named)
+}
+
+/// The layouts that a custom call's attribute `name` lists, if it has one. Each has the innermost axis first.
+pub(crate) fn layouts_of(carried: &Attributes, name: &str) -> Result<Vec<Dims>> {
+    let own: Attributes = carried.iter().filter(|(key, _)| **key == *name).cloned().collect();
+    with_parsed(&own, |named| {
+        let layouts = Fields(named).or_default::<Vec<Attr>>(name).ok();
+        let layouts = layouts.and_then(|it| it.into_iter().map(layout).collect());
+        layouts.ok_or_else(|| type_error!("`{name}` must list layouts"))
+    })
 }
 
 /// The contents of a carried attribute that is a string.

@@ -24,7 +24,7 @@ use std::borrow::Cow;
 
 pub(super) use bytecode::{MAGIC, part, read_bytecode};
 pub(super) use deferred::with_parsed;
-pub(crate) use deferred::{expand_shorthand, string_of};
+pub(crate) use deferred::{expand_shorthand, layouts_of, string_of};
 pub(super) use expand::element_of;
 #[cfg(feature = "jit")]
 pub(super) use module::read_module;

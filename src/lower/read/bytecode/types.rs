@@ -9,6 +9,22 @@ use crate::lower::vhlo::SCALAR_TYPES;
 /// MLIR's number for an unknown extent.
 const UNKNOWN_EXTENT: i64 = i64::MIN;
 
+/// Since MLIR 23 these have codes of their own, in this order. Before that they were written as text.
+const NARROW_FLOATS: [&str; 12] = [
+    "tf32",
+    "f8E5M2",
+    "f8E4M3",
+    "f8E4M3FN",
+    "f8E5M2FNUZ",
+    "f8E4M3FNUZ",
+    "f8E4M3B11FNUZ",
+    "f8E3M4",
+    "f4E2M1FN",
+    "f6E2M3FN",
+    "f6E3M2FN",
+    "f8E8M0FNU",
+];
+
 #[derive(Clone)]
 pub(super) enum Ty {
     /// By its name. It need not be one that arrays have.
@@ -99,6 +115,7 @@ impl<'a> Decoder<'a> {
             ("builtin", 1) => Ty::Scalar("index"),
             ("builtin", 3..=6) => Ty::Scalar(["bf16", "f16", "f32", "f64"][code as usize - 3]),
             ("builtin", 12) => Ty::Scalar("none"),
+            ("builtin", 21..=32) => Ty::Scalar(NARROW_FLOATS[code as usize - 21]),
             ("builtin", 2) | ("vhlo", 8) => {
                 Ty::Function(self.list(bytes, Self::value_type)?, self.list(bytes, Self::value_type)?)
             }
