@@ -155,9 +155,11 @@ mod control_list {
     use super::{File, Path, io};
 
     const ATTRIBUTE: &str = "system.posix_acl_access";
+    /// Linux has no longer attribute.
+    const MOST_BYTES: usize = 64 << 10;
 
     pub fn read(path: &Path) -> Option<Vec<u8>> {
-        let mut list = vec![0; getxattr(path, ATTRIBUTE, &mut [0u8; 0][..]).ok()?];
+        let mut list = vec![0; MOST_BYTES];
         let length = getxattr(path, ATTRIBUTE, &mut list[..]).ok()?;
         Some(list[..length].into())
     }
@@ -166,7 +168,9 @@ mod control_list {
         match list {
             Some(list) => fsetxattr(file, ATTRIBUTE, list, XattrFlags::empty())?,
             // A new file may have inherited a list from its folder.
-            None if fgetxattr(file, ATTRIBUTE, &mut [0u8; 0][..]).is_ok() => fremovexattr(file, ATTRIBUTE)?,
+            None if fgetxattr(file, ATTRIBUTE, &mut vec![0; MOST_BYTES][..]).is_ok() => {
+                fremovexattr(file, ATTRIBUTE)?
+            }
             None => {}
         }
         Ok(())

@@ -52,6 +52,29 @@ fn every_format_keeps_the_permissions_and_the_link_of_the_old_file() -> Result<(
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn a_file_keeps_its_access_control_list_and_inherits_none() -> Result<()> {
+    use rustix::fs::{XattrFlags, getxattr, setxattr};
+    // This is version 2 of Linux's form. The owner may write, the user 77 may read, and the group and others may do nothing.
+    let entries =
+        [(0x6_0001, u32::MAX), (0x4_0002, 77), (0x4, u32::MAX), (0x4_0010, u32::MAX), (0x20, u32::MAX)];
+    let words = std::iter::once(2).chain(entries.into_iter().flat_map(<[u32; 2]>::from));
+    let (list, folder): (Vec<u8>, _) =
+        (words.flat_map(u32::to_le_bytes).collect(), tempfile::tempdir().unwrap());
+    let files = ["listed", "plain"].map(|name| folder.path().join(name));
+    files.iter().for_each(|file| fs::write(file, "").unwrap());
+    setxattr(&files[0], "system.posix_acl_access", &list, XattrFlags::empty()).unwrap();
+    setxattr(folder.path(), "system.posix_acl_default", &list, XattrFlags::empty()).unwrap();
+    for (file, expected) in files.iter().zip([Some(&list[..]), None]) {
+        Array::from(1).save_npy(file)?;
+        let mut found = [0; 256];
+        let length = getxattr(file, "system.posix_acl_access", &mut found[..]).ok();
+        assert_eq!(length.map(|length| &found[..length]), expected);
+    }
+    Ok(())
+}
+
+#[test]
 fn standard_output_is_written_to_even_if_it_is_a_file() {
     let folder = tempfile::tempdir().unwrap();
     let [module, log] = ["negate.mlir", "log"].map(|name| folder.path().join(name));
