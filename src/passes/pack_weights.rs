@@ -57,7 +57,7 @@ fn packed(
         };
         let ([left, right], result) = ([0, 1].map(|it| inst.operands[it]), body.tensor(inst.result()));
         let (weights, depth) = (body.tensor(right), body.product_depth(inst));
-        let has_rows = result.len() * depth > weights.len();
+        let has_rows = result.len().saturating_mul(depth) > weights.len();
         let is_reused = match fixed.is_weight(right) {
             true => has_rows || weights.bytes() >= thresholds.single_row_weight_bytes,
             false => has_rows && invariant.is_weight(right) && weights.bytes() <= MOST_INVARIANT_BYTES,
