@@ -8,8 +8,11 @@ use std::sync::Weak;
 
 thread_local! {
     /// The settings that cannot leave this thread. Each is kept while something holds the ticket that stands for it.
-    static THREAD_BOUND: RefCell<Vec<(Weak<()>, Box<dyn Any>)>> = RefCell::default();
+    static THREAD_BOUND: RefCell<Vec<Kept>> = RefCell::default();
 }
+
+/// A setting, after the ticket that stands for it.
+type Kept = (Weak<()>, Box<dyn Any>);
 
 /// Stands for a setting that stays on its thread. Equal ones there share a ticket.
 struct Ticket(Arc<()>);
