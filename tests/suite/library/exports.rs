@@ -113,8 +113,9 @@ fn unequal_batches_and_unchecked_sizes_are_refused_here_and_by_jax() {
     const CALL: &str = "
 gap = export.deserialize(bytearray(open(file, 'rb').read())).call
 assert gap(np.full(4, 3, 'f'), np.ones(4, 'f')) == 2
-with np.testing.assert_raises_regex(Exception, 'b is 3, but'):
-    gap(np.ones(3, 'f'), np.ones(3, 'f'))";
+with np.testing.assert_raises(ValueError) as refusal:
+    gap(np.ones(3, 'f'), np.ones(3, 'f'))
+assert 'b is 3, but' in str(refusal.exception.__cause__)";
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, bytes).unwrap();
     in_jax(CALL, file.path());
