@@ -7,6 +7,10 @@ use crate::ir::*;
 use crate::tensor::Codec;
 
 const MOST_WINDOWS: usize = 32;
+/// So many windows of a scatter may be added straight to the total. More of them could each be lost in its rounding.
+const MOST_ADDED_IN_TURN: usize = 4;
+/// Summing them apart goes over them five times, so that pays only if the array is so many times larger.
+const LEAST_SPARSITY: usize = 8;
 
 /// An op that adds `update` to a part of its first operand.
 struct Addition {
@@ -40,7 +44,10 @@ impl Simplifier<'_> {
                 }
                 (Op::Scatter { .. }, &[base, _, update])
                     if inst.regions[0].as_combiner() == Some(BinaryOp::Add)
-                        && self.out.ty(base) == self.out.ty(value) =>
+                        && self.out.ty(base) == self.out.ty(value)
+                        && (!self.needs_own_sums(inst)
+                            || self.out.tensor(update).len()
+                                <= self.out.tensor(base).len() / LEAST_SPARSITY) =>
                 {
                     update
                 }
@@ -56,7 +63,45 @@ impl Simplifier<'_> {
         self.out.splat(value).is_some_and(|it| Codec::new(it.dtype()).complex(it.bits_at(0)) == 0.0.into())
     }
 
+    /// Whether this is a scatter of floats in which many windows might meet.
+    fn needs_own_sums(&self, inst: &Inst) -> bool {
+        let Op::Scatter { dims, unique_indices: false, .. } = &inst.op else { return false };
+        let updates = self.out.tensor(inst.operands[2]);
+        let across = updates.shape.iter().enumerate().filter(|(axis, _)| !dims.window_dims.contains(axis));
+        let windows: usize = across.map(|(_, extent)| extent).product();
+        updates.dtype.real().is_float() && updates.len() > 0 && windows > MOST_ADDED_IN_TURN
+    }
+
+    /// Sets aside the elements of `total` that a scatter adds to, sums the updates in their place, and adds the two.
+    fn add_own_sums(&mut self, total: Value, inst: &Inst) -> Value {
+        let (Op::Scatter { dims, .. }, &[_, indices, updates]) = (&inst.op, &inst.operands[..]) else {
+            unreachable!("not a scatter of one array")
+        };
+        let (rank, b) = (self.out.shape(total).len(), &mut self.out);
+        let mut slice_sizes = Dims::from_elem(1, rank);
+        for (axis, &along) in dims.operand_window_dims(rank).into_iter().zip(&dims.window_dims) {
+            slice_sizes[axis] = b.shape(updates)[along];
+        }
+        let gather = Op::Gather { dims: dims.clone(), slice_sizes, indices_are_sorted: false };
+        let mut replace = Builder::at(b.location.clone());
+        let [_, new] = [(); 2].map(|()| replace.param(TensorType::scalar(b.tensor(total).dtype)));
+        let replace = Region::closed(replace.finish(&[new]));
+        let scatter = |b: &mut Builder, array, updates, region: &Region| {
+            b.emit_with(inst.op.clone(), &[array, indices, updates], vec![region.clone()])[0]
+        };
+
+        let (before, zeros) = (b.emit(gather.clone(), &[total, indices]), b.full_like(updates, 0.0));
+        let cleared = scatter(b, total, zeros, &replace);
+        let summed = scatter(b, cleared, updates, &inst.regions[0]);
+        let sums = b.emit(gather, &[summed, indices]);
+        let after = b.binary(BinaryOp::Add, before, sums);
+        scatter(b, summed, after, &replace)
+    }
+
     fn add_to(&mut self, total: Value, Addition { inst, update }: Addition) -> Value {
+        if self.needs_own_sums(&inst) {
+            return self.add_own_sums(total, &inst);
+        }
         let mut operands = inst.operands;
         operands[0] = total;
         if inst.op == Op::DynamicUpdateSlice {

@@ -50,7 +50,8 @@ fn a_scan_over_small_arrays_is_one_native_function_that_copies_no_history() {
 #[test]
 fn the_gradient_of_a_loop_that_reads_rows_touches_only_those() {
     type Read = fn(&Array, &Array) -> Array;
-    let reads: [Read; 6] = [
+    let reads: [Read; 7] = [
+        |x, i| x.get(i.broadcast_to(8)).mean(0),
         |x, i| x.get(i),
         |x, i| x.get(stack([i, i], 0)).mean(0),
         |x, i| x.t().get((.., i)),
@@ -187,4 +188,12 @@ fn an_update_is_in_place_whatever_part_of_a_vector_is_left_over() {
 fn a_result_larger_than_memory_is_an_error() {
     let error = jit(|x: Array| x.broadcast_to([1 << 20, 1 << 20]) + 1.0).call(1f32.into()).unwrap_err();
     assert_eq!(error.kind(), tracelo::ErrorKind::OutOfMemory);
+}
+
+#[test]
+fn a_convolution_larger_than_memory_is_an_error() {
+    let convolve = |x: Array| {
+        np::convolve(&x.broadcast_to(1usize << 33), &x.broadcast_to(1usize << 32), np::Overlap::Full)
+    };
+    assert_eq!(jit(convolve).call(1f32.into()).unwrap_err().kind(), tracelo::ErrorKind::OutOfMemory);
 }

@@ -122,6 +122,7 @@ generators! {
     forward_tuples: "forward-tuples", Rounding, rules::tuples;
     sink_constants: "sink-constants", Exact, rules::loop_with_invariants;
     sparse_sums: "sparse-sums", Exact, rules::sparse_sum;
+    scattered_sums: "sparse-sums", Exact, rules::scattered_sum;
     trim_loops: "trim-loops", Exact, rules::loop_with_invariants;
     unroll_loops: "unroll-loops", Exact, rules::short_loop;
     hoist_invariants: "hoist-invariants", Exact, rules::loop_with_invariants;

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use super::super::program::{Program, Value};
-use super::spelling::SMALL;
+use super::spelling::{Elements, SMALL};
 
 /// Any few ops, with each of their results then taken through `change`.
 fn any_ops_then(p: &mut Program, change: fn(&mut Program, &Value, &mut Vec<Value>) -> Value) -> Vec<Value> {
@@ -145,5 +145,22 @@ pub fn sparse_sum(p: &mut Program) -> Vec<Value> {
     }
     let operands = p.pick(&[[&total, &sparse], [&sparse, &total]]);
     results.push(p.like("add", &operands, ""));
+    results
+}
+
+/// The sum of an array and of a scatter into zeros, whose updates would each be lost if they were added to it in turn.
+pub fn scattered_sum(p: &mut Program) -> Vec<Value> {
+    let (mut results, windows, size) = (Vec::new(), p.pick(&[9, 20, 70]), 1 + p.below(3));
+    let total = p.data(&[500], Elements { exponent: 25, ..SMALL });
+    let starts: Vec<_> =
+        (0..windows).map(|_| [p.choices.data.pick(&[0, 1, 7, 7, 7, 498, 600, -1])]).collect();
+    let (indices, updates) =
+        (p.parameter(&format!("{starts:?}"), &[windows, 1], "i32"), p.data(&[windows, size], SMALL));
+    let (zeros, (_, region)) = (p.constant("0.0", &[500], "f32"), p.folding("add"));
+    let numbers = "update_window_dims = [1], scatter_dims_to_operand_dims = [0], index_vector_dim = 1";
+    let rest = format!("{region} {{scatter_dimension_numbers = #stablehlo.scatter<{numbers}>}}");
+    let sparse = p.like("scatter", &[&zeros, &indices, &updates], &rest);
+    let sparse = p.obstructed(&sparse, 8, &mut results);
+    results.push(p.like("add", &[&total, &sparse], ""));
     results
 }
