@@ -25,20 +25,27 @@ fn expand(mut input: DeriveInput) -> syn::Result<TokenStream> {
         }
         Data::Union(_) => return Err(Error::new_spanned(&input.ident, "a union cannot be a tree")),
     };
-    let [mut visits, mut rebuilds, mut structures, mut settings, mut nestings, mut namings] =
-        <[Vec<TokenStream>; 6]>::default();
+    let [mut visits, mut rebuilds, mut structures, mut settings, mut nestings, mut namings, mut comparisons] =
+        <[Vec<TokenStream>; 7]>::default();
     let mut filled = quote!(::core::option::Option::None);
     for (tag, (path, fields)) in variants.iter().enumerate() {
         let members: Vec<_> = fields.members().collect();
         let names: Vec<_> = (0..members.len()).map(|index| format_ident!("field_{index}")).collect();
-        let [mut visit, mut rebuild, mut structure, mut setting, mut parts, mut naming] =
-            <[Vec<TokenStream>; 6]>::default();
+        let others: Vec<_> = (0..members.len()).map(|index| format_ident!("other_{index}")).collect();
+        let [mut visit, mut rebuild, mut structure, mut setting, mut parts, mut naming, mut comparison] =
+            <[Vec<TokenStream>; 7]>::default();
         for (position, (field, name)) in fields.iter().zip(&names).enumerate() {
+            let other = &others[position];
             if is_static(field)? {
+                comparison.push(quote!({
+                    use ::tracelo::probe::Differs as _;
+                    (&&::tracelo::probe::Probe(#name)).differs(#other)
+                }));
                 rebuild.push(quote!(::core::clone::Clone::clone(#name)));
                 structure.push(quote!(::core::hash::Hash::hash(#name, &mut state);));
                 setting.push(keep_setting(name, &field.ty, &input.generics));
             } else {
+                comparison.push(quote!(::tracelo::Tree::settings_differ(#name, #other)));
                 visit.push(quote!(::tracelo::Tree::visit(#name, visit);));
                 rebuild.push(quote!(::tracelo::Tree::rebuild(#name, leaf)));
                 structure.push(quote!(::tracelo::Tree::structure(#name, state);));
@@ -61,6 +68,7 @@ fn expand(mut input: DeriveInput) -> syn::Result<TokenStream> {
         rebuilds.push(quote!(#pattern => #path { #(#members: #rebuild),* }));
         structures.push(quote!(#pattern => { state.write_usize(#tag); #(#structure)* }));
         settings.push(quote!(#pattern => { #(#setting)* }));
+        comparisons.push(quote!((#pattern, #path { #(#members: #others),* }) => false #(|| #comparison)*));
         namings.push(quote!(#pattern => { #(#naming)* }));
         let container = if let Fields::Named(_) = fields { quote!(Dict) } else { quote!(List) };
         nestings.push(
@@ -72,7 +80,7 @@ fn expand(mut input: DeriveInput) -> syn::Result<TokenStream> {
     let (name, (generics, arguments, bounds)) = (&input.ident, input.generics.split_for_impl());
     Ok(quote! {
         #[automatically_derived]
-        #[allow(unused_variables, unused_mut)]
+        #[allow(unused_variables, unused_mut, unreachable_patterns)]
         impl #generics ::tracelo::Tree for #name #arguments #bounds {
             fn visit<'leaf>(&'leaf self, visit: &mut dyn FnMut(&'leaf ::tracelo::Array)) {
                 match self { #(#visits)* }
@@ -88,6 +96,10 @@ fn expand(mut input: DeriveInput) -> syn::Result<TokenStream> {
 
             fn static_fields(&self, fields: &mut ::tracelo::StaticFields) {
                 match self { #(#settings)* }
+            }
+
+            fn settings_differ(&self, other: &Self) -> bool {
+                match (self, other) { #(#comparisons,)* _ => true }
             }
 
             fn leaf_names(&self) -> ::std::vec::Vec<::std::string::String> {
@@ -120,9 +132,9 @@ fn keep_setting(name: &Ident, ty: &Type, generics: &Generics) -> TokenStream {
     let params: Vec<&Ident> = lifetimes.chain(generics.type_params().map(|param| &param.ident)).collect();
     let borrows = |ty: &Type| mentions(ty.to_token_stream(), &params);
     let probe = match ty {
-        _ if !borrows(ty) => quote!(&&&&&::tracelo::probe::Probe(#name)),
+        _ if !borrows(ty) => quote!(&&&&::tracelo::probe::Probe(#name)),
         Type::Reference(reference) if !borrows(&reference.elem) => {
-            quote!(&&&&&::tracelo::probe::Probe(&**#name))
+            quote!(&&&&::tracelo::probe::Probe(&**#name))
         }
         _ => quote!(&&::tracelo::probe::Probe(#name)),
     };

@@ -8,7 +8,7 @@ use std::convert::identity;
 use super::promote::{cast, promote};
 use super::sharding::varying::{first_wider, noting_derivatives, varying_axes};
 use super::trace::{Closure, build, emit_with, lift, lift_like, trace};
-use super::tree::{same_types, weak_like, with_leaves};
+use super::tree::{interchangeable, weak_like, with_leaves};
 use super::{Array, Operand, Tree, zeros};
 use crate::ir::*;
 
@@ -69,7 +69,7 @@ fn choose<T: Tree>(
     let emit = || {
         let closures = closures.into_iter().collect::<Result<Vec<_>>>()?;
         results.iter().try_for_each(|other| {
-            same_types("the branches must give the same types, so convert or reshape one", first, other)
+            interchangeable("the branches must give the same types, so convert or reshape one", first, other)
         })?;
         let mut chosen = emit_with(op, [&selector()?], &closures)?;
         let leaves: Vec<Vec<Array>> = results.iter().map(Tree::leaves).collect();
@@ -114,7 +114,7 @@ fn emit_loop<C: Tree>(
             verdict.ty()?
         ));
     }
-    same_types(KEEP_THE_CARRY, init, &next)?;
+    interchangeable(KEEP_THE_CARRY, init, &next)?;
     let finals = emit_with(Op::While, &init.leaves(), &regions)?;
     if communicates {
         keeps_its_axes(init, &finals)?;
@@ -240,7 +240,7 @@ fn emit_scan<C: Tree, X: Tree, Y: Tree>(
         noting_derivatives(|| trace(&arguments, |(carry, x)| step(carry, weak_like(xs, &x))));
     let emit = || {
         let (closure, inits, xs) = (closure?, arguments.0.leaves(), xs.leaves());
-        same_types(KEEP_THE_CARRY, &arguments.0, &result.0)?;
+        interchangeable(KEEP_THE_CARRY, &arguments.0, &result.0)?;
         let count = common_extent("scan", count.into_iter().chain(xs.iter().map(|x| x.shape()[0])))?;
         if communicates {
             keeps_its_axes(&arguments.0, &result.0.leaves())?;

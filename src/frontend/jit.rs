@@ -1,6 +1,5 @@
 //! Compiles a Rust function by tracing it.
 
-use std::marker::PhantomData;
 use std::sync::OnceLock;
 
 use super::callback::forget_failure;
@@ -32,7 +31,7 @@ use crate::runtime::device::Placement;
 #[track_caller]
 pub fn jit<In: Tree, Out: Tree, F: Fn(In) -> Out>(function: F) -> Jit<F, In, Out> {
     let (location, options) = (Location::caller(), CompileOptions::default());
-    Jit { function, location, options, traces: TraceCache::default(), argument: PhantomData }
+    Jit { function, location, options, traces: TraceCache::default() }
 }
 
 /// A function with its traces and their compiled code: see [`jit`]. Many threads may call it at once.
@@ -43,14 +42,18 @@ pub struct Jit<F, In, Out> {
     pub(super) location: Location,
     /// Its donations count arguments, not leaves.
     options: CompileOptions,
-    traces: TraceCache<Code, Out>,
-    argument: PhantomData<fn(In)>,
+    traces: TraceCache<Code, Shell<In, Out>>,
 }
 
-struct Trace<Out> {
+struct Trace<In, Out> {
     code: Arc<Code>,
-    /// Only its structure matters.
-    result: Arc<Out>,
+    shell: Arc<Shell<In, Out>>,
+}
+
+/// The trees of a trace, without their data.
+struct Shell<In, Out> {
+    argument: In,
+    result: Out,
 }
 
 struct Code {
@@ -74,9 +77,8 @@ pub struct Staged {
 #[derive(derive_more::Debug)]
 #[debug("Compiled {{ .. }}")]
 pub struct Compiled<In, Out> {
-    trace: Trace<Out>,
+    trace: Trace<In, Out>,
     signature: Signature,
-    argument: PhantomData<fn(In)>,
 }
 
 impl<In: Tree, Out: Tree, F: Fn(In) -> Out> Jit<F, In, Out> {
@@ -164,18 +166,21 @@ impl<In: Tree, Out: Tree, F: Fn(In) -> Out> Jit<F, In, Out> {
     pub fn compile(&self, argument: &In) -> Result<Compiled<In, Out>> {
         let trace = self.traced(argument)?;
         self.executable(&trace, argument)?;
-        Ok(Compiled { trace, signature: Signature::for_calling(argument)?, argument: PhantomData })
+        Ok(Compiled { trace, signature: Signature::for_calling(argument)? })
     }
 
-    fn traced(&self, argument: &In) -> Result<Trace<Out>> {
+    fn traced(&self, argument: &In) -> Result<Trace<In, Out>> {
         let mut signature = Signature::for_tracing(argument)?;
         // An export must see which shapes the function reads, and tries too many sizes to keep.
         let is_exporting = with_context(|context| {
             context.hash_surroundings(&mut signature);
             context.shapes_read.is_some()
         });
-        if let Some((code, result)) = self.traces.get(&signature).filter(|_| !is_exporting) {
-            return Ok(Trace { code, result });
+        while let Some((code, shell)) = self.traces.get(&signature).filter(|_| !is_exporting) {
+            if !shell.argument.settings_differ(argument) {
+                return Ok(Trace { code, shell });
+            }
+            signature.advance();
         }
         // No lock is held meanwhile: the function may call itself, on other types.
         let (leaves, function) =
@@ -187,15 +192,23 @@ impl<In: Tree, Out: Tree, F: Fn(In) -> Out> Jit<F, In, Out> {
         let placement = Placement::of(&closure.body, committed).map_err(|error| error.at(&self.location))?;
         let executable = OnceLock::new();
         let code = Code { closure, placement, calls_fusible, differentiates_across_devices, executable };
-        // A frozen argument that the function returns must not be kept alive by that.
-        let mut trace = (Arc::new(code), Arc::new(result.map_leaves(Array::without_data)));
+        // A trace must not keep a frozen argument alive.
+        let shell = Shell {
+            argument: argument.map_leaves(Array::without_data),
+            result: result.map_leaves(Array::without_data),
+        };
+        let mut trace = (Arc::new(code), Arc::new(shell));
         if signature.is_key() && !is_exporting {
-            trace = self.traces.insert(signature, &argument.leaves(), trace, self.options.cached_traces);
+            let kept =
+                self.traces.insert(signature, &argument.leaves(), trace.clone(), self.options.cached_traces);
+            if !kept.1.argument.settings_differ(argument) {
+                trace = kept;
+            }
         }
-        Ok(Trace { code: trace.0, result: trace.1 })
+        Ok(Trace { code: trace.0, shell: trace.1 })
     }
 
-    fn executable<'a>(&self, trace: &'a Trace<Out>, argument: &In) -> Result<&'a Executable> {
+    fn executable<'a>(&self, trace: &'a Trace<In, Out>, argument: &In) -> Result<&'a Executable> {
         if let Some((executable, _)) = trace.code.executable.get() {
             return Ok(executable);
         }
@@ -217,7 +230,7 @@ impl<In: Tree, Out: Tree, F: Fn(In) -> Out> Jit<F, In, Out> {
     }
 }
 
-impl<Out: Tree> Trace<Out> {
+impl<In, Out: Tree> Trace<In, Out> {
     fn program(&self) -> Program {
         self.code.placement.program(&self.code.closure.body)
     }
@@ -236,7 +249,7 @@ impl<Out: Tree> Trace<Out> {
         drop(argument);
         let (executable, captures) = self.compiled();
         inputs.extend_from_slice(captures);
-        Ok(with_results(&*self.result, Ok(executable.call(inputs)?)))
+        Ok(with_results(&self.shell.result, Ok(executable.call(inputs)?)))
     }
 
     fn call_traced(&self, location: Location, argument: impl Tree) -> Result<Out> {
@@ -252,7 +265,7 @@ impl<Out: Tree> Trace<Out> {
         let call = || emit_with(Op::Call { callee: "jit".into() }, &operands, &[callee]);
         let results = lift_at(location, call, |poisoned| Some(vec![poisoned.clone()]));
         results.iter().try_for_each(|result| result.check().map(drop))?;
-        Ok(with_results(&*self.result, Ok(results)))
+        Ok(with_results(&self.shell.result, Ok(results)))
     }
 }
 
@@ -261,12 +274,10 @@ impl<In: Tree, Out: Tree> Compiled<In, Out> {
     #[track_caller]
     pub fn call(&self, argument: In) -> Result<Out> {
         let location = Location::caller();
-        if self.signature.has_borrowing_field() {
-            let why =
-                "a static field that holds a borrow cannot be compared with the one that was compiled for";
-            return Err(unsupported!("{why}; make it own its data, or use `Jit::call`").at(&location));
-        }
-        if !Signature::for_calling(&argument)?.fits(&self.signature) {
+        self.signature.check_comparable().map_err(|error| error.at(&location))?;
+        if !Signature::for_calling(&argument)?.fits(&self.signature)
+            || self.trace.shell.argument.settings_differ(&argument)
+        {
             let given = describe(&argument.leaves());
             return Err(
                 type_error!("the function was compiled for another argument than ({given})").at(&location)

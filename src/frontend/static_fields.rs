@@ -2,35 +2,7 @@
 
 use crate::common::*;
 use std::any::Any;
-use std::cell::RefCell;
 use std::ops::Deref;
-use std::sync::Weak;
-
-thread_local! {
-    /// The settings that cannot leave this thread. Each is kept while something holds the ticket that stands for it.
-    static THREAD_BOUND: RefCell<Vec<Kept>> = RefCell::default();
-}
-
-/// A setting, after the ticket that stands for it.
-type Kept = (Weak<()>, Box<dyn Any>);
-
-/// Stands for a setting that stays on its thread. Equal ones there share a ticket.
-struct Ticket(Arc<()>);
-
-impl PartialEq for Ticket {
-    fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
-    }
-}
-
-/// Stands for a setting that holds a borrow, so that no copy can be kept. Like a NaN, it equals nothing.
-struct Borrowing;
-
-impl PartialEq for Borrowing {
-    fn eq(&self, _: &Self) -> bool {
-        false
-    }
-}
 
 /// The values that a [`Tree`](crate::Tree) holds besides its leaves. Two trees share a trace only if theirs are equal.
 #[derive(Clone, Default, derive_more::Debug)]
@@ -53,29 +25,6 @@ impl StaticFields {
         self.0.push(Arc::new(value));
     }
 
-    /// Adds one that is not `Send + Sync`. It equals only those of this thread.
-    fn push_thread_bound<T: PartialEq + 'static>(&mut self, value: T) {
-        if !value.eq(&value) {
-            return self.push(f32::NAN);
-        }
-        // The table is taken out, since comparing and dropping run the user's code.
-        let mut table = THREAD_BOUND.take();
-        table.retain(|(ticket, _)| ticket.strong_count() > 0);
-        let known = table.iter().find(|(_, kept)| kept.downcast_ref() == Some(&value));
-        let ticket = known.and_then(|(ticket, _)| ticket.upgrade()).unwrap_or_else(|| {
-            let ticket = Arc::new(());
-            table.push((Arc::downgrade(&ticket), Box::new(value)));
-            ticket
-        });
-        THREAD_BOUND.with_borrow_mut(|added| added.append(&mut table));
-        self.push(Ticket(ticket));
-    }
-
-    /// Whether one of them could not be kept.
-    pub(super) fn has_borrow(&self) -> bool {
-        self.0.iter().any(|field| (&**field as &dyn Any).is::<Borrowing>())
-    }
-
     /// Whether each field is known to equal the other's. One that holds a NaN does not even equal itself.
     pub(super) fn equals(&self, other: &Self) -> bool {
         self.all(other, |a, b| a.equals(b))
@@ -91,12 +40,12 @@ impl StaticFields {
     }
 }
 
-/// What `#[derive(Tree)]` calls. A static field need only be `Clone + Hash`, so `(&&&&&Probe(field)).keep(fields)` lets
+/// What `#[derive(Tree)]` calls. A static field need only be `Clone + Hash`, so `(&&&&Probe(field)).keep(fields)` lets
 /// method lookup pick the first of the impls whose bounds hold. With `&&Probe(field)`, which is for a field that may borrow,
 /// it starts at those that keep no copy.
 #[doc(hidden)]
 pub mod probe {
-    use super::{Borrowing, Deref, StaticFields};
+    use super::{Deref, StaticFields};
 
     #[derive(Debug)]
     pub struct Probe<'a, T: ?Sized>(pub &'a T);
@@ -105,15 +54,9 @@ pub mod probe {
         fn keep(self, fields: &mut StaticFields);
     }
 
-    impl<T: ToOwned<Owned: PartialEq + Send + Sync + 'static> + ?Sized> Keep for &&&&&Probe<'_, T> {
+    impl<T: ToOwned<Owned: PartialEq + Send + Sync + 'static> + ?Sized> Keep for &&&&Probe<'_, T> {
         fn keep(self, fields: &mut StaticFields) {
             fields.push(self.0.to_owned());
-        }
-    }
-
-    impl<T: ToOwned<Owned: PartialEq + 'static> + ?Sized> Keep for &&&&Probe<'_, T> {
-        fn keep(self, fields: &mut StaticFields) {
-            fields.push_thread_bound(self.0.to_owned());
         }
     }
 
@@ -123,11 +66,11 @@ pub mod probe {
         }
     }
 
-    /// Values that `==` tells apart may hash the same, so without a copy no trace is known to fit.
+    /// Such a field is compared where it is, by [`Differs`]. What remains to be kept is whether it holds a NaN.
     impl<T: PartialEq + ?Sized> Keep for &&Probe<'_, T> {
         fn keep(self, fields: &mut StaticFields) {
-            if size_of_val(self.0) > 0 {
-                fields.push(Borrowing);
+            if !T::eq(self.0, self.0) {
+                fields.push(f32::NAN);
             }
         }
     }
@@ -135,5 +78,22 @@ pub mod probe {
     /// All that such a field hashes is kept, and nothing else tells two apart.
     impl<T: ?Sized> Keep for &Probe<'_, T> {
         fn keep(self, _: &mut StaticFields) {}
+    }
+
+    /// `(&&Probe(field)).differs(other)` says whether `==` is known to tell the two apart.
+    pub trait Differs<T> {
+        fn differs(self, other: &T) -> bool;
+    }
+
+    impl<T: PartialEq> Differs<T> for &&Probe<'_, T> {
+        fn differs(self, other: &T) -> bool {
+            !T::eq(self.0, other) && (T::eq(self.0, self.0) || T::eq(other, other))
+        }
+    }
+
+    impl<T> Differs<T> for &Probe<'_, T> {
+        fn differs(self, _: &T) -> bool {
+            false
+        }
     }
 }

@@ -9,7 +9,7 @@ use super::tree::Signature;
 use crate::common::*;
 use crate::runtime::device::{Dependent, Storage};
 
-/// A trace is in two parts: its `Code`, which may hold much memory, and the `Shell` of its result. Any thread may drop a
+/// A trace is in two parts: its `Code`, which may hold much memory, and the `Shell` of its trees. Any thread may drop a
 /// frozen array and with it the code, but a shell may be bound to its thread.
 pub(super) struct TraceCache<Code, Shell> {
     entries: RwLock<FxHashMap<Signature, Entry<Code, Shell>>>,

@@ -215,7 +215,11 @@ impl<In: Tree + Send + Sync + 'static, Out: Tree + Send + Sync + 'static> Coloca
     fn specialization(&self, argument: &In) -> Result<Arc<Specialization<In, Out>>> {
         let argument = placeholders(argument)?;
         let mut all = self.specializations.lock();
-        let entry = all.entry(Signature::for_tracing(&argument)?);
+        let mut signature = Signature::for_tracing(&argument)?;
+        while all.get(&signature).is_some_and(|known| known.argument.settings_differ(&argument)) {
+            signature.advance();
+        }
+        let entry = all.entry(signature);
         Ok(entry.or_insert_with(|| Specialization { argument, results: Mutex::default() }.into()).clone())
     }
 }

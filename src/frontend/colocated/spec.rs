@@ -1,6 +1,6 @@
 //! Arrays without their data.
 
-use crate::frontend::tree::{Signature, with_leaves};
+use crate::frontend::tree::{same_structure, with_leaves};
 use crate::ir::*;
 use crate::runtime::device::Placed;
 use crate::sharding::Sharding;
@@ -55,7 +55,7 @@ pub(super) fn placeholders<T: Tree>(tree: &T) -> Result<T> {
 
 pub(super) fn check<T: Tree>(what: &str, expected: &T, actual: &T) -> Result<()> {
     let (wanted, given) = (specs(expected)?, specs(actual)?);
-    let same_structure = Signature::of_structure(expected).fits(&Signature::of_structure(actual));
+    let same_structure = same_structure(expected, actual);
     if same_structure && wanted.iter().zip(&given).all(|(wanted, given)| wanted.admits(given)) {
         return Ok(());
     }

@@ -3,7 +3,7 @@
 use crate::arguments::{self, Int};
 use crate::frontend::control::common_extent;
 use crate::frontend::trace::{lift, lift_like};
-use crate::frontend::tree::{copy, same_types};
+use crate::frontend::tree::{copy, interchangeable};
 use crate::frontend::{Array, Slice, Tree, concatenate, scan, stack, vmap};
 use crate::ir::*;
 
@@ -53,7 +53,8 @@ pub fn associative_scan<T: Tree>(combine: impl Fn(&T, &T) -> T, xs: &T, axis: im
         let oriented = |xs: T| if reverse { xs.map_leaves(|x| x.flip(axis)) } else { xs };
         let combine = |earlier: &T, later: &T| {
             let both = moved(&combine(&moved(earlier, 0, axis), &moved(later, 0, axis)), axis, 0);
-            same_types("the function of `associative_scan` must keep the types", later, &both).map(|()| both)
+            interchangeable("the function of `associative_scan` must keep the types", later, &both)
+                .map(|()| both)
         };
         let totals = running(&combine, moved(&oriented(copy(xs)), axis, 0))?;
         Ok(oriented(moved(&totals, 0, axis)).leaves())

@@ -17,6 +17,7 @@ trait AnyTree: Any + Send + Sync {
     fn rebuild_any(&self, leaf: &mut dyn FnMut(&Array) -> Array) -> State;
     fn structure_any(&self, state: &mut dyn Hasher);
     fn static_fields_any(&self, fields: &mut StaticFields);
+    fn settings_differ_any(&self, other: &State) -> bool;
     fn leaf_names_any(&self) -> Vec<String>;
     fn to_nested_any(&self) -> Nested;
 }
@@ -37,6 +38,10 @@ impl<T: Tree + Send + Sync + 'static> AnyTree for T {
 
     fn static_fields_any(&self, fields: &mut StaticFields) {
         self.static_fields(fields);
+    }
+
+    fn settings_differ_any(&self, other: &State) -> bool {
+        (&*other.0 as &dyn Any).downcast_ref().is_none_or(|other| self.settings_differ(other))
     }
 
     fn leaf_names_any(&self) -> Vec<String> {
@@ -81,6 +86,10 @@ impl Tree for State {
 
     fn static_fields(&self, fields: &mut StaticFields) {
         (*self.0).static_fields_any(fields);
+    }
+
+    fn settings_differ(&self, other: &Self) -> bool {
+        (*self.0).settings_differ_any(other)
     }
 
     fn filled_with(leaf: &Array) -> Option<Self> {

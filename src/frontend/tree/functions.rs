@@ -1,6 +1,6 @@
 //! Trees as vectors.
 
-use super::{Signature, Tree, filled, with_leaves};
+use super::{Tree, filled, interchangeable, same_structure, with_leaves};
 use crate::common::*;
 use crate::frontend::promote::inexact;
 use crate::frontend::trace::{lift, lift_at, lift_like};
@@ -18,8 +18,7 @@ use crate::tensor::DType;
 #[track_caller]
 pub fn map<T: Tree, const N: usize>(trees: [&T; N], mut f: impl FnMut([&Array; N]) -> Array) -> T {
     const { assert!(N > 0, "there must be a tree to map") };
-    let structure = Signature::of_structure(trees[0]);
-    if !trees[1..].iter().all(|&other| structure.fits(&Signature::of_structure(other))) {
+    if !trees[1..].iter().all(|&other| same_structure(trees[0], other)) {
         return with_leaves(
             trees[0],
             Err(type_error!("the trees differ in structure").at(&Location::caller())),
@@ -118,7 +117,7 @@ pub fn ravel<T: Tree>(tree: &T) -> (Array, impl Fn(&Array) -> T + use<T>) {
 pub fn stack<T: Tree>(trees: &[T]) -> Option<T> {
     let first = trees.first()?;
     Some(lift_like(first, || {
-        trees.iter().try_for_each(|other| super::same_types("stacked trees must be alike", first, other))?;
+        trees.iter().try_for_each(|other| interchangeable("stacked trees must be alike", first, other))?;
         let leaves: Vec<Vec<Array>> = trees.iter().map(T::leaves).collect();
         Ok((0..leaves[0].len()).map(|at| crate::stack(leaves.iter().map(|it| &it[at]), 0)).collect())
     }))

@@ -36,8 +36,7 @@ use crate::common::*;
 /// Tuples, arrays, `Vec`, `Option`, `Box` and maps of trees are trees. `#[derive(Tree)]` makes one of a struct or
 /// an enum; a field marked `#[tree(static)]` is not a leaf but a setting, and a jitted function is traced again when it
 /// changes. A setting must be `Clone + Hash`. If it is also `PartialEq`, that decides whether it has changed; otherwise its
-/// `Hash` must cover all of it. One that is `PartialEq` and holds a borrow cannot be kept for comparing, so it is traced on
-/// every call, unless it is just a reference.
+/// `Hash` must cover all of it.
 ///
 /// ```
 /// # use tracelo::prelude::*;
@@ -70,6 +69,12 @@ pub trait Tree: Sized {
     /// Adds the settings that [`structure`](Self::structure) may not tell apart, and those of the trees inside.
     fn static_fields(&self, _fields: &mut StaticFields) {}
 
+    /// Whether `==` tells a map's key or a setting from its counterpart in `other`, here or in the trees inside. It is asked
+    /// only about trees that have written the same [`structure`](Self::structure), and needs no copy, so they may borrow.
+    fn settings_differ(&self, _other: &Self) -> bool {
+        false
+    }
+
     /// The tree with `leaf` everywhere, if the type has only one structure. It carries an error out of a function
     /// that could not finish.
     fn filled_with(_leaf: &Array) -> Option<Self> {
@@ -82,7 +87,7 @@ pub trait Tree: Sized {
     }
 
     /// The tree in Python's containers: a struct is a dictionary of its fields, and a `Vec` a list. A map is a dictionary
-    /// whose keys are as in [`leaf_names`](Self::leaf_names).
+    /// whose keys are as in [`leaf_names`](Self::leaf_names). A name that two keys share holds a poisoned array.
     fn to_nested(&self) -> Nested {
         Nested::List(self.leaves().into_iter().map(Nested::Leaf).collect())
     }
@@ -141,12 +146,23 @@ pub(super) fn filled<T: Tree>(like: &T, leaf: &Array) -> T {
 
 /// Checks that two trees agree in structure, shapes and dtypes.
 pub(super) fn same_types<T: Tree>(rule: &str, expected: &T, actual: &T) -> Result<()> {
-    if Signature::of(expected)?.fits(&Signature::of(actual)?) {
+    if Signature::of(expected)?.fits(&Signature::of(actual)?) && !expected.settings_differ(actual) {
         return Ok(());
     }
     let (expected, actual) = (describe(&expected.leaves()), describe(&actual.leaves()));
     let difference = if expected == actual { "another structure".into() } else { format!("({actual})") };
     Err(type_error!("{rule}: expected ({expected}), but got {difference}"))
+}
+
+/// [`same_types`] where the settings of `expected` are going to stand for those of `actual`, so that no doubt may remain.
+pub(super) fn interchangeable<T: Tree>(rule: &str, expected: &T, actual: &T) -> Result<()> {
+    same_types(rule, expected, actual)?;
+    Signature::of_structure(actual).check_comparable()
+}
+
+/// Whether nothing but their leaves is known to tell two trees apart.
+pub(super) fn same_structure<T: Tree>(a: &T, b: &T) -> bool {
+    Signature::of_structure(a).fits(&Signature::of_structure(b)) && !a.settings_differ(b)
 }
 
 impl Tree for Array {
@@ -199,6 +215,10 @@ macro_rules! tuples {
 
             fn static_fields(&self, fields: &mut StaticFields) {
                 $(self.$index.static_fields(fields);)*
+            }
+
+            fn settings_differ(&self, other: &Self) -> bool {
+                false $(|| self.$index.settings_differ(&other.$index))*
             }
 
             fn filled_with(leaf: &Array) -> Option<Self> {
@@ -260,6 +280,11 @@ macro_rules! containers {
             fn static_fields(&self, fields: &mut StaticFields) {
                 let $this = self;
                 $entries.for_each(|(_, child)| child.static_fields(fields));
+            }
+
+            fn settings_differ(&self, other: &Self) -> bool {
+                let [own, others] = [self, other].map(|$this| $entries);
+                own.zip(others).any(|(own, other)| own.0 != other.0 || own.1.settings_differ(other.1))
             }
 
             fn leaf_names(&self) -> Vec<String> {
@@ -331,11 +356,11 @@ fn only_part(mut entries: impl Iterator<Item = (usize, Nested)>) -> Nested {
 fn as_dictionary(entries: impl Iterator<Item = (impl Hash, Nested)>) -> Nested {
     let mut named = BTreeMap::new();
     for (key, part) in entries {
-        // Unequal keys may hash the same text, and neither entry may be lost.
-        let mut name = names::key_name(key);
-        while named.contains_key(&name) {
-            name.push('\'');
-        }
+        let name = names::key_name(key);
+        // No name would say which of two such keys it stands for.
+        let clash =
+            || poison(invalid!("two keys of a map are both named {name:?}, since they hash the same"));
+        let part = if named.contains_key(&name) { Nested::Leaf(clash()) } else { part };
         named.insert(name, part);
     }
     Nested::Dict(named)

@@ -45,13 +45,25 @@ impl Signature {
         self.bytes == other.bytes && self.fields.may_equal(&other.fields)
     }
 
-    pub fn has_borrowing_field(&self) -> bool {
-        self.fields.has_borrow()
+    /// Fails if it has a static field that could differ from another's unnoticed.
+    pub fn check_comparable(&self) -> Result<()> {
+        require!(
+            self.is_key(),
+            type_error!(
+                "a static field that holds a NaN equals nothing, not even itself; keep the number in a `tree::StaticFloat`"
+            )
+        );
+        Ok(())
     }
 
     /// Whether it equals itself, as a key must.
     pub fn is_key(&self) -> bool {
         self.fields.equals(&self.fields)
+    }
+
+    /// Makes it the next key to try, when this one is taken by a tree whose [settings differ](Tree::settings_differ).
+    pub fn advance(&mut self) {
+        self.write_u8(0);
     }
 
     fn with(tree: &impl Tree, more: impl Fn(&Array, &mut Self)) -> Result<Self> {

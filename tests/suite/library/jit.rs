@@ -217,7 +217,96 @@ fn settings_that_hash_the_same_are_told_apart_also_if_they_borrow_or_stay_on_the
         ];
         assert_eq!(results.map(|it| it.unwrap().item::<f32>().unwrap()), [rate; 3]);
     }
-    assert_eq!(traces.load(Ordering::Relaxed), 2 + 2 + 3);
+    assert_eq!(traces.load(Ordering::Relaxed), 2 + 2 + 2);
     let borrowed = |rate| Borrowing(one(), Setting { name: "sgd", rate });
-    says(borrowing.compile(&borrowed(2.0)).unwrap().call(borrowed(3.0)), &["holds a borrow"]);
+    let compiled = borrowing.compile(&borrowed(2.0)).unwrap();
+    assert_eq!(compiled.call(borrowed(2.0)).unwrap().item::<f32>().unwrap(), 2.0);
+    says(compiled.call(borrowed(3.0)), &["another argument"]);
+
+    says(cond(false, || borrowed(2.0), || borrowed(3.0)).0.check(), &["another structure"]);
+    says(fori_loop(0, 2, borrowed(2.0), |_, _| borrowed(3.0)).0.check(), &["another structure"]);
+    let doubled = |it: Borrowing<'static>| Borrowing(it.0 * it.1.rate, it.1);
+    let looped = fori_loop(0, 3, borrowed(2.0), |_, it| cond(true, || doubled(it), || borrowed(2.0)));
+    assert_eq!(looped.0.item::<f32>().unwrap(), 8.0);
+}
+
+#[test]
+fn a_setting_that_holds_a_nan_never_stands_for_another() {
+    #[derive(Tree)]
+    struct Owning(Array, #[tree(static)] Setting<u8>);
+    #[derive(Tree)]
+    struct Borrowing<'a>(Array, #[tree(static)] Setting<&'a str>);
+    #[derive(Tree)]
+    struct ByBits(Array, #[tree(static)] tree::StaticFloat);
+
+    fn check<T: Tree>(make: impl Fn() -> T, is_refused: bool) {
+        let double = jit(|it: T| &it.leaves()[0] * 2);
+        assert_eq!(double.call(make()).unwrap().item::<f32>().unwrap(), 2.0);
+        assert_eq!(make().zip_map(&make(), |x, y| x + y).leaves()[0].item::<f32>().unwrap(), 2.0);
+        let first = |it: T| it.leaves()[0].item::<f32>();
+        for outcome in [
+            double.compile(&make()).unwrap().call(make()).and_then(|it| (it / 2).item()),
+            first(cond(false, &make, &make)),
+            first(fori_loop(0, 2, make(), |_, _| make())),
+        ] {
+            if is_refused {
+                says(outcome, &["NaN", "StaticFloat"]);
+            } else {
+                assert_eq!(outcome.unwrap(), 1.0);
+            }
+        }
+    }
+    check(|| Owning(1f32.into(), Setting { name: 0, rate: f32::NAN }), true);
+    check(|| Borrowing(1f32.into(), Setting { name: "sgd", rate: f32::NAN }), true);
+    check(|| ByBits(1f32.into(), f64::NAN.into()), false);
+}
+
+/// Its `Hash` skips the power, as it may.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Power(i32);
+
+impl Hash for Power {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        "power".hash(state);
+    }
+}
+
+#[test]
+fn map_keys_that_hash_the_same_are_told_apart() {
+    use std::collections::{BTreeMap, HashMap};
+
+    let (traces, two) = (AtomicUsize::new(0), || Array::from(2f32));
+    let raise = jit(|maps: Vec<HashMap<Power, Array>>| {
+        traces.fetch_add(1, Ordering::Relaxed);
+        maps[0].iter().map(|(key, x)| (key.clone(), x.powi(key.0))).collect::<BTreeMap<_, _>>()
+    });
+    let maps = |power| vec![HashMap::from([(Power(power), two())])];
+    for (power, expected) in [(2, 4.0), (3, 8.0), (2, 4.0), (3, 8.0)] {
+        assert_eq!(raise.call(maps(power)).unwrap()[&Power(power)].item::<f32>().unwrap(), expected);
+    }
+    assert_eq!(traces.load(Ordering::Relaxed), 2);
+    says(raise.compile(&maps(2)).unwrap().call(maps(3)), &["another argument"]);
+    says(maps(2).zip_map(&maps(3), |x, y| x + y).leaves()[0].check(), &["differ in structure"]);
+
+    let both = BTreeMap::from([(Power(1), two()), (Power(2), two())]);
+    let first = jit(|map: BTreeMap<Power, Array>| map.leaves().remove(0));
+    says(first.export(&both, &Default::default()), &["both named \"power\""]);
+    let file = first.export(&BTreeMap::from([(Power(1), two())]), &Default::default()).unwrap();
+    let model = tracelo::Model::new(tracelo::Module::parse("first", file).unwrap(), &Default::default());
+    says(model.unwrap().call(&both), &["both named \"power\""]);
+}
+
+#[test]
+fn map_keys_that_borrow_keep_their_traces() {
+    let traces = AtomicUsize::new(0);
+    let length = jit(|map: std::collections::BTreeMap<&str, Array>| {
+        traces.fetch_add(1, Ordering::Relaxed);
+        map.iter().map(|(key, x)| x * key.len()).next().unwrap()
+    });
+    let names = ["a", "bb", "a"].map(String::from);
+    for name in &names {
+        let found = length.call([(name.as_str(), Array::from(1))].into()).unwrap();
+        assert_eq!(found.item::<i32>().unwrap(), name.len() as i32);
+    }
+    assert_eq!(traces.load(Ordering::Relaxed), 2);
 }
