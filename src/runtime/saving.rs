@@ -46,13 +46,9 @@ impl Access {
         path: &Path,
         write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
     ) -> Result<()> {
-        let write_to = |file: &File| {
-            let mut buffered = BufWriter::new(file);
-            write(&mut buffered).and_then(|()| buffered.flush())
-        };
         let attempt = || {
             let path = match destination(path)? {
-                Destination::Stream(stream) => return write_to(&stream),
+                Destination::Stream(stream) => return write_to(&stream, write),
                 Destination::File(path) => path,
             };
             // A rename would go ahead even if the file is protected against writing.
@@ -60,15 +56,24 @@ impl Access {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => None,
                 old => Some(old?),
             };
-            let (folder, access) = (folder_of(&path), old.as_ref().unwrap_or(self));
-            let draft =
-                tempfile::Builder::new().prefix(DRAFT_PREFIX).make_in(folder, |name| access.create(name))?;
-            write_to(draft.as_file())?;
-            draft.as_file().sync_all()?;
-            draft.persist(&path)?;
-            sync_folder(folder)
+            old.as_ref().unwrap_or(self).replace(&path, write)
         };
         attempt().map_err(|error| io_error("write", path, error))
+    }
+
+    /// Puts a file with this access in the place of whatever has that name. A symbolic link is not followed.
+    pub fn replace(
+        &self,
+        path: &Path,
+        write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let folder = folder_of(path);
+        let draft =
+            tempfile::Builder::new().prefix(DRAFT_PREFIX).make_in(folder, |name| self.create(name))?;
+        write_to(draft.as_file(), write)?;
+        draft.as_file().sync_all()?;
+        draft.persist(path)?;
+        sync_folder(folder)
     }
 
     /// Makes an empty file where there is none. At no moment can anyone open it who should not.
@@ -92,6 +97,11 @@ impl Access {
         }
         let _ = file.set_permissions(Permissions::from_mode(mode));
     }
+}
+
+fn write_to(file: &File, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+    let mut buffered = BufWriter::new(file);
+    write(&mut buffered).and_then(|()| buffered.flush())
 }
 
 enum Destination {

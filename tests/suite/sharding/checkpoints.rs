@@ -112,3 +112,30 @@ fn a_save_replaces_a_checkpoint_of_the_first_release_and_is_as_private() {
         [files[0], "shards-1/0.safetensors", "shards-1"].map(|it| at(it).metadata().unwrap().mode() & 0o777);
     assert_eq!(modes, [0o600, 0o640, 0o750]);
 }
+
+#[test]
+fn a_save_into_links_leaves_the_checkpoint_that_they_point_to() {
+    let files = ["checkpoint.json", "shards-0/0.safetensors", "shards-0/.tracelo-shards"];
+    for (links, has_marker) in
+        [(&files[..], true), (&[files[0], "shards-0"], true), (&[files[0], "shards-0"], false)]
+    {
+        let folders = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        let [original, copy] = folders.each_ref().map(|it| it.path());
+        save_checkpoint(original, &Array::from(1)).unwrap();
+        if !has_marker {
+            fs::remove_file(original.join(files[2])).unwrap();
+        }
+        for link in links {
+            fs::create_dir_all(copy.join(link).parent().unwrap()).unwrap();
+            std::os::unix::fs::symlink(original.join(link), copy.join(link)).unwrap();
+        }
+        let before = names(&original.join("shards-0"));
+        for value in [2, 3] {
+            save_checkpoint(copy, &Array::from(value)).unwrap();
+            let restored =
+                |folder: &Path| restore_checkpoint(folder, &Array::from(0)).unwrap().item::<i32>().unwrap();
+            assert_eq!([original, copy].map(restored), [1, value]);
+        }
+        assert_eq!(names(&original.join("shards-0")), before);
+    }
+}

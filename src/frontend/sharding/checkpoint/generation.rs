@@ -2,7 +2,8 @@
 //!
 //! Saves that overlap never wait for each other. Each makes a folder of its own, and puts a marker there that it keeps
 //! locked until it has ended. A folder whose marker is free, and that the manifest does not name, can never become the
-//! checkpoint again, so any save may empty it. A folder without a marker is somebody else's.
+//! checkpoint again, so any save may empty it. A folder without a marker is somebody else's, and so is whatever a
+//! symbolic link points to.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Write};
@@ -119,7 +120,8 @@ impl<'a> Save<'a> {
             .map(|model| Access::of(&model?).ok());
         let access =
             file_access.or_else(|| Access::of(&checkpoint.join(MANIFEST)).ok()).unwrap_or(Access::Usual);
-        if let Some((previous, manifest)) = previous.zip(manifest).filter(|it| !it.0.marker().exists()) {
+        let lacks_marker = |it: &Generation| !it.marker().exists() && !it.folder().is_symlink();
+        if let Some((previous, manifest)) = previous.filter(lacks_marker).zip(manifest) {
             // The first release wrote no marker, but its manifest says what it has written.
             let _ = previous.mark(manifest.writers().max().unwrap_or(0).saturating_add(1), &access);
         }
@@ -159,7 +161,15 @@ impl<'a> Save<'a> {
             return Err(error!(Io, "process {missing} does not share the folder {}", checkpoint.display()));
         }
         sync_folder(checkpoint).map_err(|error| io_error("write to", checkpoint, error))?;
-        write_atomically(&checkpoint.join(MANIFEST), |file| Ok(serde_json::to_writer(file, manifest)?))?;
+        let path = checkpoint.join(MANIFEST);
+        let write = |file: &mut dyn Write| -> io::Result<()> { Ok(serde_json::to_writer(file, manifest)?) };
+        if path.is_symlink() {
+            // What it points to is another checkpoint's manifest, and that checkpoint does not have these shards.
+            let access = Access::of(&path).unwrap_or(Access::Usual);
+            access.replace(&path, write).map_err(|error| io_error("write", &path, error))?;
+        } else {
+            write_atomically(&path, write)?;
+        }
         self.is_committed = true;
         Ok(())
     }
