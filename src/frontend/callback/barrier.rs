@@ -4,7 +4,9 @@ use std::cell::Cell;
 use std::collections::VecDeque;
 use std::io::Write;
 use std::sync::Once;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{ThreadId, current};
+use std::time::Duration;
 
 use parking_lot::Condvar;
 
@@ -13,11 +15,20 @@ use crate::common::*;
 use crate::frontend::queue::Lane;
 use crate::system::PerProcess;
 
-/// A program that never asks must not pile failures up: so many for each thread, and in all.
-const MOST_REMEMBERED: [usize; 2] = [64, 4096];
+/// A program that never asks must not pile failures up, so older ones than these are only counted.
+const MOST_REMEMBERED: usize = 1024;
+/// An exit from inside some work gives up on the rest, which may be waiting for that work, if none ends for so long.
+const PATIENCE: Duration = Duration::from_secs(5);
 
-static UNSEEN: PerProcess<Mutex<VecDeque<(ThreadId, Error)>>> = PerProcess::new();
+static UNSEEN: PerProcess<Mutex<Unseen>> = PerProcess::new();
 static RUNNING: PerProcess<(Mutex<Running>, Condvar)> = PerProcess::new();
+
+/// Failures, each with the thread that dispatched its work.
+#[derive(Default)]
+struct Unseen {
+    latest: VecDeque<(ThreadId, Error)>,
+    counted: FxHashMap<ThreadId, usize>,
+}
 
 #[derive(Default)]
 struct Running {
@@ -31,6 +42,8 @@ struct Work {
     number: u64,
     /// Whether its call has returned before it has run.
     is_queued: bool,
+    /// The thread that runs it, if it is neither queued nor a part of other work.
+    runner: Option<ThreadId>,
 }
 
 thread_local! {
@@ -48,7 +61,8 @@ fn is_in_host_code() -> bool {
 /// failures that nobody has seen yet, and the next call gives the next.
 ///
 /// A failure is unseen if its call did not return it, and no result of that call has been read or checked. Those that are
-/// still unseen when the process exits are printed to standard error.
+/// still unseen when the process exits are printed to standard error. The last 1,024 are kept, and one error gives the count
+/// of any before them.
 ///
 /// Inside a callback or a colocated function, it covers only what that thread has dispatched.
 pub fn effects_barrier() -> Result<()> {
@@ -81,16 +95,51 @@ fn wait_for_earlier(is_awaited: impl Fn(&Work) -> bool) {
 
 fn oldest_unseen(is_wanted: impl Fn(ThreadId) -> bool) -> Result<()> {
     let mut unseen = UNSEEN.lock();
-    let found = unseen.iter().position(|entry| is_wanted(entry.0));
-    found.and_then(|position| unseen.remove(position)).map_or(Ok(()), |entry| Err(entry.1))
+    let count: usize = unseen.counted.extract_if(|&thread, _| is_wanted(thread)).map(|entry| entry.1).sum();
+    require!(
+        count == 0,
+        error!(
+            Callback,
+            "{count} earlier call(s) failed, whose errors are gone: only the last {MOST_REMEMBERED} unseen ones are kept"
+        )
+    );
+    let found = unseen.latest.iter().position(|entry| is_wanted(entry.0));
+    found.and_then(|position| unseen.latest.remove(position)).map_or(Ok(()), |entry| Err(entry.1))
+}
+
+/// Waits for as much of the queued work as can end while this thread is exiting, and says how many calls that leaves.
+fn finish_queued() -> usize {
+    let (is_own, own) = (usize::from(SERVING.get().is_some()), Some(current().id()));
+    // Queued work cannot be waiting for a call that gives its results only when it returns.
+    if !is_in_host_code() || RUNNING.0.lock().unfinished.iter().any(|work| work.runner == own) {
+        wait_for_earlier(|work| work.is_queued);
+        return 0;
+    }
+    let (mut running, finished) = (RUNNING.0.lock(), &RUNNING.1);
+    let first_later = running.next_number;
+    let left = |it: &Running| {
+        let earlier = it.unfinished.iter().filter(|work| work.is_queued && work.number < first_later);
+        earlier.count().saturating_sub(is_own)
+    };
+    loop {
+        let before = left(&running);
+        if before == 0 || finished.wait_while_for(&mut running, |it| left(it) == before, PATIENCE).timed_out()
+        {
+            return before;
+        }
+    }
 }
 
 /// Has the process finish its queued work when it exits, and report the failures that nobody has seen.
 fn arrange_for_exit() {
     extern "C" fn finish() {
-        // Code that ends the process from inside some work would wait for itself.
-        if !is_in_host_code() {
-            wait_for_earlier(|work| work.is_queued);
+        // This may run twice, and what could not end the first time is not waited for again.
+        static HAS_GIVEN_UP: AtomicBool = AtomicBool::new(false);
+        let left = if HAS_GIVEN_UP.load(Ordering::Relaxed) { 0 } else { finish_queued() };
+        if left > 0 {
+            HAS_GIVEN_UP.store(true, Ordering::Relaxed);
+            let why = "since a callback or a colocated function has ended the process";
+            let _ = writeln!(std::io::stderr(), "tracelo: {left} queued call(s) did not finish, {why}");
         }
         while let Err(error) = oldest_unseen(|_| true) {
             let _ =
@@ -126,7 +175,9 @@ impl Dispatched {
         let running = &mut *RUNNING.0.lock();
         // A callback may run on a device's thread, which does not know the number of its call.
         let oldest = || running.unfinished.iter().map(|work| work.number).min().filter(|_| is_in_callback());
-        let work = Work { number: SERVING.get().or_else(oldest).unwrap_or(running.next_number), is_queued };
+        let number = SERVING.get().or_else(oldest).unwrap_or(running.next_number);
+        let work =
+            Work { number, is_queued, runner: (!is_queued && !is_in_host_code()).then(|| current().id()) };
         running.next_number += 1;
         running.unfinished.push(work);
         Self { work, thread: current().id() }
@@ -171,17 +222,19 @@ pub(in crate::frontend) fn remember_failure(error: &Error) {
 fn remember(thread: ThreadId, error: &Error) {
     let mut unseen = UNSEEN.lock();
     // The calls that depend on a failed one fail with its error, which is reported once.
-    let is_new = !unseen.iter().any(|entry| entry.1.is(error));
-    if is_new && unseen.iter().filter(|entry| entry.0 == thread).count() < MOST_REMEMBERED[0] {
-        unseen.push_back((thread, error.clone()));
+    if !unseen.latest.iter().any(|entry| entry.1.is(error)) {
+        unseen.latest.push_back((thread, error.clone()));
     }
-    let oldest = (unseen.len() > MOST_REMEMBERED[1]).then(|| unseen.pop_front());
+    let oldest = if unseen.latest.len() > MOST_REMEMBERED { unseen.latest.pop_front() } else { None };
+    if let Some((thread, _)) = oldest {
+        *unseen.counted.entry(thread).or_default() += 1;
+    }
     // A user's error may run any code when it is dropped.
     drop((unseen, oldest));
 }
 
 /// Notes that the user is about to get `error`.
 pub(in crate::frontend) fn forget_failure(error: Error) -> Error {
-    UNSEEN.lock().retain(|entry| !entry.1.is(&error));
+    UNSEEN.lock().latest.retain(|entry| !entry.1.is(&error));
     error
 }

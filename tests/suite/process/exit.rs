@@ -82,3 +82,74 @@ fn the_barrier_reports_a_call_without_effects_and_only_once() {
         effects_barrier().unwrap();
     });
 }
+
+#[test]
+fn no_unseen_failure_is_lost_among_many() {
+    in_child(&[], || {
+        let fail = colocated("fail", |x: Array| -> HostResult<Array> {
+            Err(format!("step {} is lost", x.item::<i32>()?).into())
+        });
+        let fail = fail.specialize_results(|x| Ok(x.clone())).unwrap();
+        let results: Vec<_> = (0..1030).map(|step| fail.call(step.into()).unwrap()).collect();
+        says(effects_barrier(), &["6 earlier call(s) failed"]);
+        for result in &results[6..1029] {
+            says(result.item::<i32>(), &["is lost"]);
+        }
+        says(effects_barrier(), &["step 1029 is lost"]);
+        effects_barrier().unwrap();
+    });
+}
+
+/// What this test prints when it runs `body` in a process of its own, which `body` ends with the status 7.
+fn output_of_exit(body: impl FnOnce()) -> String {
+    if std::env::var_os("TRACELO_TEST_CHILD").is_some() {
+        body();
+        panic!("the process has not ended");
+    }
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    command.args([std::thread::current().name().unwrap(), "--exact", "--nocapture"]);
+    let output = command.env("TRACELO_TEST_CHILD", "1").output().unwrap();
+    let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+    assert_eq!(output.status.code(), Some(7), "{text}");
+    text
+}
+
+fn announce(step: i32) -> HostResult<()> {
+    println!("step {step} has run");
+    Ok(())
+}
+
+#[test]
+fn an_exit_inside_a_callback_finishes_queued_work() {
+    let output = output_of_exit(|| {
+        let leave = jit(|x: Array| tracelo::host::debug_callback(|_: &Array| std::process::exit(7), &x));
+        let (leave, work) = (leave.compile(&0.into()).unwrap(), queued(announce));
+        (0..3).for_each(|step| drop(work.call(step.into()).unwrap()));
+        leave.call(0.into()).unwrap();
+    });
+    assert!(output.contains("step 2 has run") && !output.contains("did not finish"), "{output}");
+}
+
+#[test]
+fn an_exit_inside_queued_work_finishes_the_rest_or_says_what_is_left() {
+    let output = output_of_exit(|| {
+        let (release, gate) = std::sync::mpsc::channel::<()>();
+        let gate = std::sync::Mutex::new(gate);
+        let leave = queued(move |_| {
+            gate.lock().unwrap().recv()?;
+            std::process::exit(7)
+        });
+        let work = queued(announce);
+        leave.call(0.into()).unwrap();
+        work.call(9.into()).unwrap();
+        std::thread::spawn(move || (0..3).for_each(|step| drop(work.call(step.into()).unwrap())))
+            .join()
+            .unwrap();
+        release.send(()).unwrap();
+        effects_barrier().unwrap();
+    });
+    assert!(
+        output.contains("step 2 has run") && output.contains("1 queued call(s) did not finish"),
+        "{output}"
+    );
+}
