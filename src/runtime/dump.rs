@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::Stage;
+use super::options::folder_named_by;
 use super::saving::{create_folder, write_atomically};
 use crate::error::{ErrorDetails, Result};
 
@@ -13,7 +14,7 @@ pub(crate) struct Folder(Option<PathBuf>);
 impl Folder {
     pub fn from_environment(entry: &str) -> Self {
         static COUNT: AtomicUsize = AtomicUsize::new(0);
-        Self(std::env::var_os("TRACELO_DUMP").filter(|root| !root.is_empty()).map(|root| {
+        Self(folder_named_by("TRACELO_DUMP").map(|root| {
             let name: String = entry.chars().filter(char::is_ascii_alphanumeric).take(40).collect();
             PathBuf::from(root).join(format!(
                 "{}-{:03}-{name}",

@@ -18,6 +18,15 @@ static ALLOWED: std::sync::LazyLock<Vec<String>> = std::sync::LazyLock::new(|| {
     let names = std::env::var_os("TRACELO_ALLOW").unwrap_or_default();
     names.to_string_lossy().split(',').map(str::trim).filter(|it| !it.is_empty()).map_into().collect()
 });
+
+/// The folder that an environment variable names, unless it holds one of the words that turn a switch off.
+pub(super) fn folder_named_by(variable: &str) -> Option<std::ffi::OsString> {
+    let is_off = |value: &std::ffi::OsStr| {
+        ["", "0", "false", "off", "no"].iter().any(|word| value.eq_ignore_ascii_case(word))
+    };
+    std::env::var_os(variable).filter(|value| !is_off(value))
+}
+
 /// The one loose rewrite that the planner makes. The others are passes.
 const BF16_PAIRS: &str = "bf16-pairs";
 

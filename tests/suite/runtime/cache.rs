@@ -70,7 +70,12 @@ fn a_damaged_entry_is_compiled_again() {
 #[test]
 fn a_cache_that_is_off_or_cannot_be_written_keeps_nothing() {
     let folder = tempfile::tempdir().unwrap();
-    gives_multiples(start(folder.path(), "off", 3), 3);
+    for word in ["off", "OFF", "0", "false", "no"] {
+        gives_multiples(start(folder.path(), word, 3), 3);
+        let mut dumping = Command::new(env!("CARGO_BIN_EXE_tracelo"));
+        dumping.args(["run", "times3.mlir"]).current_dir(folder.path()).env("TRACELO_DUMP", word);
+        gives_multiples(dumping.stdout(Stdio::piped()).spawn().unwrap(), 3);
+    }
     gives_multiples(start(folder.path(), "times3.mlir/cache", 3), 3);
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
 }

@@ -32,8 +32,7 @@ pub(super) fn get_or_compile(
     if let Some(objects) = saved.and_then(|entry| decode(&*key, entry)) {
         return Ok(objects);
     }
-    let Some(folder) = std::env::var_os("TRACELO_CACHE").filter(|value| !value.is_empty() && value != "off")
-    else {
+    let Some(folder) = crate::runtime::options::folder_named_by("TRACELO_CACHE") else {
         return compile();
     };
     let key = *key;
