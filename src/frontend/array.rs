@@ -1,7 +1,7 @@
 //! The one array type.
 
 use super::callback::forget_failure;
-use super::trace::{abandon, note_shape};
+use super::trace::{ShapesRead, abandon, note_shape};
 use crate::ir::*;
 use crate::passes::AxisSet;
 use crate::runtime::device::{Placed, Sharding, Storage};
@@ -43,6 +43,8 @@ pub(super) struct Tracer {
     pub origin: Location,
     /// The mesh axes along which it is each device's own, inside a `shard_map`.
     pub varying: AxisSet,
+    /// This is there if it is traced for an export.
+    pub shapes_read: Option<Arc<ShapesRead>>,
 }
 
 impl Tracer {
@@ -51,7 +53,7 @@ impl Tracer {
 
     pub fn placeholder(ty: TensorType, origin: Location) -> Self {
         let value = Builder::default().param(ty.clone());
-        Self { trace: Self::NO_TRACE, value, ty, origin, varying: AxisSet::default() }
+        Self { trace: Self::NO_TRACE, value, ty, origin, varying: AxisSet::default(), shapes_read: None }
     }
 
     pub fn escaped(&self) -> Error {
@@ -119,8 +121,15 @@ impl Array {
     pub(crate) fn ty(&self) -> Result<&TensorType> {
         match &self.repr {
             Repr::Concrete(storage) => Ok(storage.ty()),
-            Repr::Traced(tracer) => Ok(&tracer.ty),
-            Repr::Packed(packed) => packed.ty.as_ref().map_err(Error::clone),
+            Repr::Traced(tracer) => {
+                tracer.shapes_read.iter().for_each(|it| it.note_if_elsewhere(&tracer.ty.shape));
+                Ok(&tracer.ty)
+            }
+            Repr::Packed(packed) => {
+                // Its shape follows from theirs, so an export must see those as read.
+                packed.parts.iter().for_each(|part| _ = part.ty());
+                packed.ty.as_ref().map_err(Error::clone)
+            }
             Repr::Poisoned(error) => Err(error.clone()),
         }
     }

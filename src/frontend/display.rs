@@ -1,6 +1,7 @@
 //! Prints arrays as JAX does.
 
 use super::array::{Array, Repr};
+use super::trace::note_shape;
 use crate::ir::*;
 use crate::tensor::{Codec, row_major_strides};
 
@@ -13,6 +14,10 @@ const EDGE: usize = 3;
 /// `Array([0, 1, 2], dtype=int32)`. A precision sets the digits of floats, and `{:#}` prints every element.
 impl fmt::Display for Array {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // Whoever gets the text can read the shape from it.
+        if let (Repr::Traced(_) | Repr::Packed(_), Ok(ty)) = (&self.repr, self.ty()) {
+            note_shape(&ty.shape, &Location::Unknown);
+        }
         let tensor = match &self.repr {
             Repr::Concrete(storage) if let Ok(tensor) = storage.host() => tensor,
             Repr::Concrete(storage) => {

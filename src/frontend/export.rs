@@ -6,7 +6,7 @@ use std::path::Path;
 use super::array::{Repr, Tracer};
 use super::fuser::noting_calls;
 use super::model::as_arguments;
-use super::trace::{trace_at, untraced, with_context, with_setting};
+use super::trace::{ShapesRead, trace_at, untraced, with_setting};
 use super::{Array, Jit, Module, Nested, Tree};
 use crate::arguments::Shape;
 use crate::ir::*;
@@ -40,7 +40,7 @@ impl ExportOptions {
     /// The function must take the same steps for the sizes 13, 211 and 4099, and every size and count in it must be a multiple
     /// of `b` plus a constant, or exporting fails. It is then traced for other sizes, and the file refuses those for which
     /// it would be wrong, as well as 0 and unequal sizes. It accepts sizes up to 2²⁴ or, if the function reads a shape that
-    /// depends on `b`, up to [`checked_sizes`](Self::checked_sizes).
+    /// depends on `b` or makes more arrays for a larger one, up to [`checked_sizes`](Self::checked_sizes).
     #[must_use]
     pub fn batched(self, arguments: impl Shape) -> Self {
         Self { batched: arguments.list().into_iter().map(|position| position as usize).collect(), ..self }
@@ -152,17 +152,13 @@ impl<In: Tree, Out: Tree, F: Fn(In) -> Out> Jit<F, In, Out> {
 
 /// Also gives the shapes that `code` has read, which is traced for this batch size.
 fn noting_shapes<T>(size: usize, code: impl FnOnce() -> T) -> (T, Vec<Dims>) {
-    with_setting(
-        |context| &mut context.shapes_read,
-        Some(Vec::new()),
-        || {
-            let (result, calls_fusible) = noting_calls(code);
-            let mut shapes = with_context(|context| context.shapes_read.take()).unwrap_or_default();
-            // A fusible's body has ways of its own to learn sizes.
-            shapes.extend(calls_fusible.then(|| Dims::from_elem(size, 1)));
-            (result, shapes)
-        },
-    )
+    let read = ShapesRead::on_this_thread();
+    let (result, calls_fusible) =
+        with_setting(|context| &mut context.shapes_read, Some(read.clone()), || noting_calls(code));
+    let mut shapes = read.all();
+    // A fusible's body has ways of its own to learn sizes.
+    shapes.extend(calls_fusible.then(|| Dims::from_elem(size, 1)));
+    (result, shapes)
 }
 
 /// The captures of the last trace, as constants. Making one reads all of it, which must not happen for each trace.

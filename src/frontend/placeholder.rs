@@ -35,10 +35,16 @@ pub fn eval_shape<In: Tree, Out: Tree>(f: impl FnOnce(&In) -> Out, x: &In) -> Re
 
 impl Array {
     pub(super) fn without_data(&self) -> Array {
-        let origin =
-            if let Repr::Traced(tracer) = &self.repr { tracer.origin.clone() } else { Location::Unknown };
+        let (origin, shapes_read) = match &self.repr {
+            Repr::Traced(tracer) => (tracer.origin.clone(), tracer.shapes_read.clone()),
+            _ => (Location::Unknown, None),
+        };
         let placeholder = |ty: &TensorType| {
-            let tracer = Tracer { varying: self.varying_axes(), ..Tracer::placeholder(ty.clone(), origin) };
+            let tracer = Tracer {
+                varying: self.varying_axes(),
+                shapes_read,
+                ..Tracer::placeholder(ty.clone(), origin)
+            };
             Array::from(Repr::Traced(tracer))
         };
         self.ty().map_or_else(|_| self.clone(), |ty| placeholder(ty).weak_if(self.weak))

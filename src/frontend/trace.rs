@@ -49,8 +49,38 @@ pub(super) struct Context {
     pub has_whole_leaves: bool,
     /// How many calls of fusibles have been traced.
     pub fusible_calls: u64,
-    /// While a function is traced for export, the shapes of traced arrays that it has read.
-    pub shapes_read: Option<Vec<Dims>>,
+    /// While a function is traced for export, what it has learned about sizes.
+    pub shapes_read: Option<Arc<ShapesRead>>,
+}
+
+/// The shapes of traced arrays that a function has read. Each of its arrays holds this, for the other threads that see them.
+pub(super) struct ShapesRead {
+    tracing_thread: std::thread::ThreadId,
+    shapes: Mutex<std::collections::BTreeSet<Dims>>,
+    arrays_made: AtomicU64,
+}
+
+impl ShapesRead {
+    pub fn on_this_thread() -> Arc<Self> {
+        Arc::new(Self {
+            tracing_thread: std::thread::current().id(),
+            shapes: Mutex::default(),
+            arrays_made: 0.into(),
+        })
+    }
+
+    /// Another thread cannot trace with an array, so whatever it wants the type for counts as reading the shape.
+    pub fn note_if_elsewhere(&self, shape: &[usize]) {
+        if std::thread::current().id() != self.tracing_thread {
+            self.shapes.lock().insert(shape.into());
+        }
+    }
+
+    /// The count of the arrays that were made is among them: it shows a size too, as the length of what `unstack` gives.
+    pub fn all(&self) -> Vec<Dims> {
+        let count = Dims::from_elem(self.arrays_made.load(Ordering::Relaxed) as usize, 1);
+        self.shapes.lock().iter().cloned().chain([count]).collect()
+    }
 }
 
 #[derive(Default)]
@@ -193,10 +223,12 @@ impl Context {
     }
 
     fn export(&mut self, value: Value) -> Array {
+        let shapes_read =
+            self.shapes_read.clone().inspect(|it| _ = it.arrays_made.fetch_add(1, Ordering::Relaxed));
         let Frame { id, builder, varying, .. } = self.top();
         let varying = varying.get(value.index()).copied().unwrap_or_default();
         let (ty, origin) = (builder.tensor(value).clone(), builder.location.clone());
-        Repr::Traced(Tracer { trace: *id, value, ty, origin, varying }).into()
+        Repr::Traced(Tracer { trace: *id, value, ty, origin, varying, shapes_read }).into()
     }
 
     fn finish(&mut self, results: &[Array]) -> Result<Closure> {
@@ -262,8 +294,8 @@ pub(crate) fn explain(error: Error, during: &str) -> Error {
 pub(super) fn note_shape(shape: &[usize], reader: &Location) {
     CONTEXT.with(|context| {
         // The library reads shapes while it holds the context.
-        if let Ok(Some(read)) = context.try_borrow_mut().as_deref_mut().map(|it| &mut it.shapes_read) {
-            read.extend((!is_internal(reader)).then(|| shape.into()));
+        if let Ok(Some(read)) = context.try_borrow().as_deref().map(|it| &it.shapes_read) {
+            read.shapes.lock().extend((!is_internal(reader)).then(|| Dims::from(shape)));
         }
     });
 }

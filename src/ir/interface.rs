@@ -2,6 +2,10 @@
 
 use super::*;
 
+/// This attribute of a module lists the platforms that it was exported for, if it must run on one of them and ours is not
+/// among them. It is no part of the interface, since it must outlast being written as text or as an artifact.
+const FOREIGN_PLATFORMS: &str = "tracelo.platforms";
+
 #[derive(Clone, Debug)]
 pub(crate) struct Interface {
     pub name: String,
@@ -14,8 +18,6 @@ pub(crate) struct Interface {
     pub vjp: Option<Program>,
     /// Whether the user has asked for the derivatives of the ops where there is no VJP.
     pub differentiates_ops: bool,
-    /// The platforms that it was exported for, if it must run on one of them and ours is not among them.
-    pub foreign_platforms: Vec<String>,
 }
 
 /// A tree without its leaves.
@@ -88,7 +90,6 @@ impl Interface {
             outputs,
             vjp: None,
             differentiates_ops: false,
-            foreign_platforms: Vec::new(),
         }
     }
 
@@ -125,14 +126,35 @@ impl Program {
         Self { interface: self.interface.as_deref().map(allow), ..self.clone() }
     }
 
+    /// The program that runs only on these platforms, none of which is ours. Without any, it runs anywhere.
+    pub fn only_for(mut self, platforms: &[String]) -> Self {
+        if !platforms.is_empty() {
+            let plain = |name: &String| name.replace(|it: char| !it.is_ascii_alphanumeric(), "_");
+            self.attributes.retain(|attribute| &*attribute.0 != FOREIGN_PLATFORMS);
+            self.attributes.push((
+                FOREIGN_PLATFORMS.into(),
+                format!("\"{}\"", platforms.iter().map(plain).join(",")).into(),
+            ));
+        }
+        self
+    }
+
+    /// The inverse of [`Self::only_for`].
+    pub fn foreign_platforms(&self) -> Vec<String> {
+        let lists = self.attributes.iter().filter(|attribute| &*attribute.0 == FOREIGN_PLATFORMS);
+        lists.flat_map(|attribute| attribute.1.trim_matches('"').split(',')).map_into().collect()
+    }
+
     /// JAX picks lowerings and algorithms by the platform, so an export for others is not the function on ours.
     pub fn check_platform(&self) -> Result<()> {
-        match self.interface.as_ref().map(|interface| &interface.foreign_platforms[..]) {
-            None | Some([]) => Ok(()),
-            Some(platforms) => Err(unsupported!(
+        let platforms = self.foreign_platforms();
+        require!(
+            platforms.is_empty(),
+            unsupported!(
                 "the function was exported for {platforms:?}, and not for the CPU; export it with \"cpu\" among its `platforms`"
-            )),
-        }
+            )
+        );
+        Ok(())
     }
 }
 

@@ -65,6 +65,7 @@ impl Program {
     pub fn only(&self, function: &Function) -> Self {
         let functions = vec![Function { public: true, ..function.clone() }];
         Self { functions, bindings: self.bindings.clone(), ..Self::default() }
+            .only_for(&self.foreign_platforms())
     }
 
     /// The first instruction of any function, at any depth, that `is_wanted`.

@@ -56,7 +56,6 @@ fn exported(table: Table, order: usize) -> Result<Program> {
         outputs: avals(table, 1)?,
         vjp: vjp.map(|mut vjp| exported(vjp.table()?, order + 1)).transpose()?,
         differentiates_ops: false,
-        foreign_platforms: foreign_platforms(table)?,
     };
     let leaves = [interface.arguments.iter().map(Skeleton::leaf_count).sum(), interface.results.leaf_count()];
     let counts = [interface.inputs.len(), interface.outputs.len()];
@@ -67,7 +66,7 @@ fn exported(table: Table, order: usize) -> Result<Program> {
     let main = program.functions.iter_mut().find(|function| &*function.name == "main");
     let main = main.ok_or_else(|| table.start.corrupt("the module has no @main"))?;
     *main = with_own_arguments(main, table, &interface)?;
-    Ok(Program { interface: Some(interface.into()), ..program })
+    Ok(Program { interface: Some(interface.into()), ..program }.only_for(&foreign_platforms(table)?))
 }
 
 fn foreign_platforms(table: Table) -> Result<Vec<String>> {

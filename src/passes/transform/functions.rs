@@ -21,6 +21,7 @@ pub(crate) fn grad(program: &Program) -> Result<Program> {
     };
     let floats = |values: &[Value]| values.iter().map(|&value| is_inexact(main.ty(value))).collect_vec();
     let taken = [vec![true; main.params.len()], floats(&main.results)].concat();
+    let vjp = vjp.only_for(&program.foreign_platforms());
     verified("grad", restricted(&vjp, &vjp_inputs(main), &taken, &floats(&main.params))?)
 }
 
@@ -45,10 +46,10 @@ fn derived(
     body: Body,
     remake: impl FnOnce(&Program) -> Result<Program>,
 ) -> Result<Program> {
-    let program = Program::with_main(body);
+    let program = Program::with_main(body).only_for(&source.foreign_platforms());
     let Some(old) = &source.interface else { return Ok(program) };
     let mut new = Interface::clone(&*program.interface_or_flat()?);
-    (new.differentiates_ops, new.foreign_platforms) = (old.differentiates_ops, old.foreign_platforms.clone());
+    new.differentiates_ops = old.differentiates_ops;
     new.vjp = old.vjp.as_ref().and_then(|vjp| remake(vjp).ok()).map(|mut vjp| {
         // Only the types of the function say which booleans stand for the cotangents of integers.
         let Interface { inputs, outputs, .. } = new.of_vjp();

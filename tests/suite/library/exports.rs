@@ -100,6 +100,20 @@ fn a_function_that_reads_its_size_is_checked_at_each_size_that_it_accepts() {
 }
 
 #[test]
+fn a_size_is_also_read_by_counting_arrays_by_printing_and_on_other_threads() {
+    assert_eq!(accepted_sizes(|x| np::unstack(x, 0)[0].clone()), SIZES[1..10]);
+    let functions: [fn(&Array) -> Array; 3] = [
+        |x| if np::unstack(x, 0).len() == 37 { x.sin() } else { x.cos() },
+        |x| if format!("{x:?}").contains("[37,3]") { x.sin() } else { x.cos() },
+        |x| {
+            let size = std::thread::scope(|scope| scope.spawn(|| x.shape()[0]).join().unwrap());
+            if size == 37 { x.sin() } else { x.cos() }
+        },
+    ];
+    assert_eq!(functions.map(accepted_sizes), [[1, 2, 3, 4, 7, 8, 14, 40]; 3]);
+}
+
+#[test]
 fn unequal_batches_and_unchecked_sizes_are_refused_here_and_by_jax() {
     let pair = |first: usize, second: usize| (ones(first, DType::F32), ones(second, DType::F32));
     let gap = jit(|(x, y): (Array, Array)| if x.size() == 3 { x.max(0) } else { x.mean(0) - y.mean(0) });
@@ -190,6 +204,13 @@ for name, platforms, checks in [('tpu', ['tpu'], []), ('both', ['tpu', 'cuda'], 
         says(module.call(std::slice::from_ref(&x))[0].check(), &["exported for"]);
         says(AheadOfTime::default().add("main", &module, &CompileOptions::default()), &["exported for"]);
         says(module.to_exported(&ExportOptions::default()), &["exported for"]);
+        for derived in [module.differentiate_ops().grad().unwrap(), module.vmap(2).unwrap(), module] {
+            let artifact = derived.to_portable_artifact(&ExportOptions::default()).unwrap();
+            for written in [derived.to_string().into_bytes(), derived.to_bytecode().unwrap(), artifact] {
+                let again = Module::parse("again", written).unwrap();
+                says(Executable::compile(&again, &CompileOptions::default()), &["exported for [\"tpu\""]);
+            }
+        }
     }
     assert_eq!(model(load("waived")).call(&x).unwrap().leaves()[0].item::<f32>().unwrap(), -2.0);
 }
