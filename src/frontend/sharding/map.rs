@@ -143,7 +143,14 @@ impl ShardMap {
             let outputs = self.shardings(&result, 1, &axes)?;
             inputs.extend(captures.iter().map(|it| TensorSharding::replicated(&mesh.logical, it.ndim())));
             let manual = Manual { mesh: mesh.logical.clone(), axes, inputs, outputs };
-            if let Some((position, axis)) = self.is_checked.then(|| unproven_replication(&manual, &body)).flatten() {
+            let operands = [x.leaves(), captures].concat();
+            let unproven = || {
+                let around = OpenMap::current();
+                let unshared = around.as_ref().map(|map| map.never_shared).unwrap_or_default();
+                let varying = operands.iter().map(|it| it.varying_axes() | unshared).collect_vec();
+                unproven_replication(&manual, &body, &around.map(|map| map.manual_axes()).unwrap_or_default(), &varying)
+            };
+            if let Some((position, axis)) = self.is_checked.then(unproven).flatten() {
                 return Err(invalid!(
                     "result {position} of `shard_map` may differ along the mesh axis {:?}, which its spec leaves out; \
                      reduce or gather it, name the axis in the spec, or use `ShardMap::unchecked`",
@@ -151,7 +158,7 @@ impl ShardMap {
                 ));
             }
             let closed = [Closure { body, captures: Vec::new() }];
-            emit_with(Op::Manual(manual.into()), &[x.leaves(), captures].concat(), &closed)
+            emit_with(Op::Manual(manual.into()), &operands, &closed)
         });
         with_results(&result, results)
     }

@@ -42,11 +42,16 @@ pub(crate) struct Variance {
 }
 
 /// The first result that its sharding declares the same along a manual axis, though it may differ, and that axis.
-pub(crate) fn unproven_replication(manual: &Manual, body: &Body) -> Option<(usize, usize)> {
-    let mut numbers =
-        Variance { question: Question::Numbers, ..Variance::new(ManualAxes::default().and(manual)) };
+/// `operands` has the axes along which each operand varies, among the `outer` ones.
+pub(crate) fn unproven_replication(
+    manual: &Manual,
+    body: &Body,
+    outer: &ManualAxes,
+    operands: &[AxisSet],
+) -> Option<(usize, usize)> {
+    let mut numbers = Variance { question: Question::Numbers, ..Variance::new(outer.and(manual)) };
     let split = |shardings| AxisSet::split_by(manual, shardings);
-    let results = numbers.results(body, split(&manual.inputs));
+    let results = numbers.results(body, joined(operands, &split(&manual.inputs)));
     let own = AxisSet::of(&manual.mesh, manual.axes.iter().copied());
     let unproven =
         results.into_iter().zip(split(&manual.outputs)).map(|(found, split)| (found & own) - split);
