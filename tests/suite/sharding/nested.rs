@@ -101,3 +101,36 @@ fn along_an_explicit_axis_data_moves_only_when_asked() {
     });
     assert_close(&asked.call((rows, columns.clone())).unwrap(), &(whole.matmul(&whole) + &whole));
 }
+
+#[test]
+fn an_inner_map_may_sum_over_the_outer_axes_too() {
+    let mesh = Mesh::new(&devices(4), [2, 2], &["x", "y"]).unwrap();
+    let nested = |f: &dyn Fn(&Array) -> Array| {
+        let inner = shard_map(f, &mesh, spec!["y"], spec![]);
+        let outer = ShardMap::new(&mesh, spec!["x"], spec![]).manual_axes("x").of(inner);
+        outer(&Array::from([1f32, 2.0, 3.0, 4.0])).to_vec::<f32>()
+    };
+    assert_eq!(nested(&|x| psum(x, ("x", "y"))).unwrap(), [10.0]);
+    // The slope of Σ (w x)² at w = 3 is 6 Σ x².
+    let slope =
+        |x: &Array| grad(|w: &Array| psum(&(w * x).square().sum(..), ("x", "y")))(&Array::from([3f32]));
+    assert_eq!(nested(&slope).unwrap(), [180.0]);
+    crate::support::says(nested(&|x| psum(x, "x")), &["may differ", "\"y\""]);
+    crate::support::says(nested(&|x| psum(x, "y")), &["may differ", "\"x\""]);
+}
+
+#[test]
+fn a_mapped_branch_is_differentiated_through_devices_that_do_not_take_it() {
+    let (mesh, x) = (line(&devices(2)), Array::from([1f32, -1.0]));
+    // Only the first device takes the branch, so the loss is what `fetch` gives there.
+    let slopes = |fetch: &dyn Fn(&Array) -> Array| {
+        let body = |(w, x): &(Array, Array)| {
+            psum(&vmap(|r: &Array| cond(r.gt(0), || fetch(w).sum(..) * r, || r * 0))(x).sum(..), "x")
+        };
+        let loss = |w: &Array| shard_map(body, &mesh, spec!["x"], spec![])(&(w.clone(), x.clone()));
+        grad(loss)(&Array::from([1f32, 1.0])).to_vec::<f32>().unwrap()
+    };
+    assert_eq!(slopes(&|w| all_gather(w, "x", 0)), [1.0, 1.0]);
+    assert_eq!(slopes(&|w| psum(&w.square(), "x")), [2.0, 2.0]);
+    assert_eq!(slopes(&|w| ppermute(w, "x", &[(0, 1), (1, 0)])), [0.0, 1.0]);
+}

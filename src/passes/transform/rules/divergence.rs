@@ -27,6 +27,7 @@ pub(super) fn batched_branch(
     branch: &Region,
     size: usize,
 ) -> Result<Values> {
+    let is_taken = needed_by_any_device(b, is_taken, &branch.body);
     let (body, captures) = (&*branch.body, guarded(b, is_taken, branch, size));
     if !is_partial(body) {
         return batch(b, body, &captures, size, |_| true);
@@ -44,6 +45,40 @@ pub(super) fn batched_branch(
     })?;
     let is_needed = any(b, is_taken);
     Ok(b.emit_with(Op::If, &[is_needed], vec![run, skip]))
+}
+
+/// The elements that take a branch on this device, or on one that its collectives send to. This device's part in those is not
+/// discarded, so it must be computed from its own inputs, and be differentiated.
+fn needed_by_any_device(b: &mut Builder, is_taken: Value, body: &Body) -> Value {
+    fn collect<'a>(body: &'a Body, found: &mut Vec<(bool, &'a [Vec<i64>])>) {
+        for inst in &body.insts {
+            match &inst.op {
+                Op::Collective(it) if it.lists_partitions() => {
+                    found.push((matches!(it.kind, CollectiveKind::Permute), &it.groups))
+                }
+                // All the devices of a whole map inside the branch take it together.
+                Op::Manual(_) => {}
+                _ => inst.regions.iter().for_each(|region| collect(&region.body, found)),
+            }
+        }
+    }
+    let (mut found, mut flags) = (Vec::new(), is_taken);
+    collect(body, &mut found);
+    let op = |kind, groups| Op::Collective(Collective::between_partitions(kind, groups).into());
+    for (is_permute, groups) in found.into_iter().rev().unique() {
+        if !is_permute {
+            let or = b.combiner(BinaryOp::Or, DType::Bool);
+            flags = b.emit_with(op(CollectiveKind::AllReduce, groups.to_vec()), &[flags], vec![or])[0];
+            continue;
+        }
+        // A loop may pass a value on along every pair.
+        let backwards = groups.iter().map(|pair| pair.iter().rev().copied().collect_vec()).collect_vec();
+        for _ in groups {
+            let asked = b.emit(op(CollectiveKind::Permute, backwards.clone()), &[flags]);
+            flags = b.binary(BinaryOp::Or, flags, asked);
+        }
+    }
+    flags
 }
 
 pub(super) fn any(b: &mut Builder, flags: Value) -> Value {
