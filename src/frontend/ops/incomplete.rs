@@ -14,7 +14,9 @@ use crate::ir::*;
 /// If all parameters are above this, a saddle-point formula is as accurate as the continued fraction, which would take
 /// ever more terms.
 const SADDLE_POINT_FROM: f64 = 1e6;
-/// Below that a fraction takes up to some 1,500 terms. One that has not converged after so many gives NaN.
+/// Below this, a parameter puts nearly all the mass at one end, and the rest would be lost in one less the fraction.
+const TINY_BELOW: f64 = 3e-3;
+/// Below a million, a fraction takes up to some 1,500 terms. One that has not converged after so many gives NaN.
 const MOST_TERMS: i32 = 10_000;
 
 /// The regularized lower incomplete gamma function.
@@ -87,7 +89,11 @@ fn gamma_value(a: &Array, x: &Array, is_upper: bool) -> Array {
         (where_(&is_above, m * (&p - m), below.0), where_(&is_above, &excess + (2 * m + 1), below.1))
     });
     let tail = log_gamma_power(&p, &z).exp() * fraction;
-    let value = where_(is_large, by_saddle_point, where_(is_above ^ is_upper, 1 - &tail, &tail));
+    let is_tiny = p.lt(TINY_BELOW) & !&is_above;
+    let [p, z] = [p, z].map(|it| where_(&is_tiny, it, TINY_BELOW));
+    let log_tail = log_tiny_tail(&is_tiny, &p, &z, |n| -&z / n);
+    let value = either_tail(&is_tiny, &log_tail, &tail, &(is_above ^ is_upper));
+    let value = where_(is_large, by_saddle_point, value);
     let edge = where_(a.ge(0) & x.ge(0) & a.not_equal(x), (x.gt(a) ^ is_upper).astype(a.dtype()), f64::NAN);
     where_(is_inside, value, edge)
 }
@@ -111,10 +117,37 @@ fn beta_value(a: &Array, b: &Array, x: &Array) -> Array {
         (numerator, m + falling / middle + rising * (1 - &excess + m * (2 - &z)))
     });
     let tail = power * fraction;
-    let value = where_(is_large, by_saddle_point, where_(is_above, 1 - &tail, &tail));
+    let is_tiny = p.lt(TINY_BELOW);
+    let [p, q, z] = [p, q, z].map(|it| where_(&is_tiny, it, TINY_BELOW));
+    let log_tail = log_tiny_tail(&is_tiny, &p, &z, |n| (n - &q) * &z / n) + lgamma_rise(&(&q + 1), &p)
+        - (&p / &q).log1p();
+    let value = where_(is_large, by_saddle_point, either_tail(&is_tiny, &log_tail, &tail, &is_above));
     let is_valid = a.ge(0) & b.ge(0) & x.ge(0) & x.le(1) & (a.not_equal(b) | a.gt(0) & a.is_finite());
     let edge = where_(is_valid, (x.equal(1) | x.gt(0) & a.lt(b)).astype(a.dtype()), f64::NAN);
     where_(is_inside, value, edge)
+}
+
+/// A tail, or the rest if that is wanted. Where a parameter `is_tiny`, the tail is given by its logarithm.
+fn either_tail(is_tiny: &Array, log_tail: &Array, tail: &Array, is_rest: &Array) -> Array {
+    where_(is_rest, where_(is_tiny, -log_tail.expm1(), 1 - tail), where_(is_tiny, log_tail.exp(), tail))
+}
+
+/// The logarithm of `x^a (1 + a Σ cₙ / (a + n)) / Γ(1 + a)`, where `ratio(n)` is `cₙ / cₙ₋₁`. Each part is a multiple of `a`,
+/// so it keeps its digits however small that is. The terms shrink by nearly half at least.
+fn log_tiny_tail(applies: &Array, a: &Array, x: &Array, ratio: impl Fn(&Array) -> Array) -> Array {
+    let goes_on = |(n, ..): &(Array, Array, Array)| n.le(f64::MANTISSA_DIGITS as i32) & applies.any(..);
+    let (.., sum) = while_loop((Array::from(1), a.ones_like(), a.zeros_like()), goes_on, |(n, term, sum)| {
+        let place = n.astype(a.dtype());
+        let term = term * ratio(&place);
+        (n + 1, term.clone(), sum + term / (a + place))
+    });
+    a * x.log() + (a * sum).log1p() - lgamma_rise(&a.ones_like(), a)
+}
+
+/// `lgamma(y + step) - lgamma(y)` for a tiny step from 1 or more, by Gauss's quadrature of its slope.
+fn lgamma_rise(y: &Array, step: &Array) -> Array {
+    let [left, right] = [-1.0, 1.0].map(|side| (y + step * (0.5 + side / 12f64.sqrt())).digamma());
+    step * (left + right) / 2
 }
 
 /// `(a + b) x - a`
@@ -155,7 +188,9 @@ fn deviance(a: &Array, x: &Array, excess: &Array) -> Array {
     let is_near = excess.abs().lt(a * SERIES_UP_TO);
     let relative = where_(&is_near, excess, 0) / a;
     let near = excess * &relative * (0.5 - &relative * cubic_part(&relative));
-    where_(is_near, near, excess - a * (x / a).minimum(f64::MAX).log())
+    // The quotient is more accurate, but may overflow if `a` is small.
+    let logarithm = where_(a.lt(1), x.log() - a.log(), (x / where_(a.lt(1), 1, a)).log());
+    where_(is_near, near, excess - a * logarithm)
 }
 
 /// Lugannani and Rice's formula, where it `applies`. Each parameter comes with its excess, and the first one's is that

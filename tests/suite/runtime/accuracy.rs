@@ -199,7 +199,7 @@ a, b, x, t = np.load(sys.argv[1])
 np.save(sys.argv[1], [sp.gammainc(a, x), sp.gammaincc(a, x), sp.betainc(a, b, t)])";
     let mut seeded = Seeded(5);
     let [a, b, x, t] = [(); 4].map(|()| seeded.array(&[4000]).astype(DType::F64).abs());
-    let [a, b, x] = [a, b, x].map(|unit| 0.01 * (5000f64.ln() * unit).exp());
+    let [a, b, x] = [a, b, x].map(|unit| 1e-5 * (5e6f64.ln() * unit).exp());
     // Large parameters, with arguments within a few standard deviations of the mean.
     let [p, q, z] = [(); 3].map(|()| seeded.array(&[600]).astype(DType::F64));
     let [p, q] = [p, q].map(|unit| 0.3 * (1e10f64.ln() * unit.abs()).exp());

@@ -95,6 +95,23 @@ fn the_incomplete_functions_have_their_slopes_at_large_parameters() {
     }
 }
 
+/// As `a` goes to 0, `gammaincc(a, x)` is `a E₁(x)`, and `betainc(2, a, x)` is `a (-x - log(1 - x))`.
+#[test]
+fn the_incomplete_functions_keep_their_digits_at_tiny_parameters() {
+    const E1_OF_A_HALF: f64 = 0.559_773_594_776_160_8;
+    let functions: [(&dyn Fn(&Array) -> Array, f64); 2] = [
+        (&|a| special::gammaincc(a, 0.5), E1_OF_A_HALF),
+        (&|a| special::betainc(2.0, a, 0.9), 10f64.ln() - 0.9),
+    ];
+    for (function, slope) in functions {
+        let both = jit(|a: Array| stack([function(&a) / &a, grad(function)(&a)], 0));
+        for a in [1e-14f64, 1e-30, 1e-300] {
+            let found = both.call(a.into()).unwrap().to_vec::<f64>().unwrap();
+            assert!(found.iter().all(|it| (it / slope - 1.0).abs() < 1e-12), "{found:?} at {a:e}");
+        }
+    }
+}
+
 /// Where a term of the continued fraction is zero, its value has converged and its derivative has not.
 #[test]
 fn the_incomplete_gamma_function_has_its_slope_at_a_whole_number() {
