@@ -39,7 +39,7 @@ pub(crate) fn is_running_total(body: &Body, init: Value, combiner: &Region, from
     // A window is folded from its start, so only a region that allows another order can be run from the end. That goes
     // for a product of floats too, since its user has asked for the totals from there.
     let may_run =
-        !from_the_end || combiner.as_monoid().is_some() || combiner.as_combiner() == Some(BinaryOp::Mul);
+        !from_the_end || combiner.monoids().is_some() || combiner.as_combiner() == Some(BinaryOp::Mul);
     let Some(init) = body.splat(init).filter(|_| may_run && combiner.captures.is_empty()) else {
         return false;
     };

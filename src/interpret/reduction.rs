@@ -40,38 +40,42 @@ fn fold<Group: Iterator<Item = Option<usize>>>(
     let inits: Vec<Bits> = promoted(inits, types)?.iter().map(|init| init.bits_at(0)).collect();
     let inputs = promoted(inputs, types)?;
     let (inputs, mut outs) = (Reader::all(&inputs), Writer::all(types)?);
-    let is_long_sum = length > LONGEST_CHAIN && body.region.is_rounded_sum();
+    let is_long_sum = length > LONGEST_CHAIN && body.region.has_rounded_sum();
     let (mut body, mut accumulator) = (ScalarFunction::new(body), inits.clone());
+    let (inputs, inits) = (&inputs[..], &inits[..]);
+    let elements = |position: Option<usize>| {
+        inputs
+            .iter()
+            .zip(inits)
+            .map(move |(input, &init)| position.map_or(init, |position| input.get(position)))
+    };
     for (target, group) in groups.enumerate() {
+        let mut terms = group.map(elements);
+        accumulator.copy_from_slice(inits);
         if is_long_sum {
-            let mut terms = group.map(|position| position.map_or(inits[0], |it| inputs[0].get(it)));
-            let sum = sum_by_halves(&mut terms, length, &mut body)?;
-            outs[0].set(target, body.call([inits[0], sum])?[0]);
-            continue;
-        }
-        accumulator.copy_from_slice(&inits);
-        for position in group {
-            let element =
-                |(input, &init): (&Reader, &Bits)| position.map_or(init, |position| input.get(position));
-            body.accumulate(&mut accumulator, inputs.iter().zip(&inits).map(element))?;
+            let sums = sum_by_halves(&mut terms, length, &mut body)?;
+            body.accumulate(&mut accumulator, sums.into_iter())?;
+        } else {
+            terms.try_for_each(|term| body.accumulate(&mut accumulator, term))?;
         }
         outs.iter_mut().zip(&accumulator).for_each(|(out, &bits)| out.set(target, bits));
     }
     Ok(Writer::finish_all(outs))
 }
 
-/// The sum of the next `count` terms, of which there is at least one.
+/// The sum of the next `count` terms, of which there is at least one. Each has an element for each result.
 fn sum_by_halves(
-    terms: &mut impl Iterator<Item = Bits>,
+    terms: &mut impl Iterator<Item: Iterator<Item = Bits>>,
     count: usize,
     add: &mut ScalarFunction,
-) -> Result<Bits> {
+) -> Result<Vec<Bits>> {
     if count > LONGEST_CHAIN {
-        let halves = [sum_by_halves(terms, count / 2, add)?, sum_by_halves(terms, count - count / 2, add)?];
-        return Ok(add.call(halves)?[0]);
+        let (mut sums, later) =
+            (sum_by_halves(terms, count / 2, add)?, sum_by_halves(terms, count - count / 2, add)?);
+        return add.accumulate(&mut sums, later.into_iter()).map(|()| sums);
     }
-    let first = terms.next().expect("the terms have been counted");
-    terms.take(count - 1).try_fold(first, |sum, term| Ok(add.call([sum, term])?[0]))
+    let mut sums = terms.next().expect("the terms have been counted").collect_vec();
+    terms.take(count - 1).try_for_each(|term| add.accumulate(&mut sums, term)).map(|()| sums)
 }
 
 pub(crate) fn check_scalar_body(body: &Region) -> Result<()> {

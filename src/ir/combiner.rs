@@ -3,7 +3,7 @@
 
 use super::*;
 
-/// A region that gives the same in any order of the elements, but for rounding.
+/// A way of combining elements that gives the same in any order, but for rounding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Monoid {
     Plain(BinaryOp),
@@ -21,23 +21,36 @@ impl Region {
         ((inst.operands[..] == *arguments || swapped) && self.body.results == inst.results[..]).then_some(op)
     }
 
-    /// What this region is, if elements may be combined by it in any order.
-    pub fn as_monoid(&self) -> Option<Monoid> {
-        let Some(op) = self.as_combiner() else { return self.is_log_add_exp().then_some(Monoid::LogAddExp) };
-        let is_reorderable = match (op, self.body.ty(self.body.results[0]).as_tensor()?.dtype.kind()) {
-            // Factors such as 10 and 0.1, taken in turn, would overflow if one lane had all the tens.
-            (BinaryOp::Mul, Kind::Float | Kind::Complex) => false,
-            // A complex NaN loses every comparison, so it wins only from the right.
-            (BinaryOp::Max | BinaryOp::Min, Kind::Complex) => false,
-            _ => op.is_commutative(),
+    /// The monoid of each result, if elements may be combined by this region in any order.
+    pub fn monoids(&self) -> Option<Vec<Monoid>> {
+        if self.is_log_add_exp() {
+            return Some(vec![Monoid::LogAddExp]);
+        }
+        let (body, (earlier, later)) =
+            (&*self.body, self.arguments().split_at_checked(self.body.results.len())?);
+        let monoid = |((&result, &a), &b): ((&Value, &Value), &Value)| {
+            let Inst { op: Op::Binary(op), operands, .. } = body.definition(result)? else { return None };
+            let is_reorderable = match (op, body.ty(result).as_tensor()?.dtype.kind()) {
+                // Factors such as 10 and 0.1, taken in turn, would overflow if one lane had all the tens.
+                (BinaryOp::Mul, Kind::Float | Kind::Complex) => false,
+                // A complex NaN loses every comparison, so it wins only from the right.
+                (BinaryOp::Max | BinaryOp::Min, Kind::Complex) => false,
+                _ => op.is_commutative(),
+            };
+            (is_reorderable && (operands[..] == [a, b] || operands[..] == [b, a]))
+                .then_some(Monoid::Plain(*op))
         };
-        is_reorderable.then_some(Monoid::Plain(op))
+        (earlier.len() == later.len() && !body.has_effects()).then_some(())?;
+        body.results.iter().zip(earlier).zip(later).map(monoid).collect()
     }
 
-    /// Whether this is a sum that rounds at each step, so that a long one must be taken in a tree.
-    pub fn is_rounded_sum(&self) -> bool {
-        matches!(self.as_monoid(), Some(Monoid::Plain(BinaryOp::Add) | Monoid::LogAddExp))
-            && self.body.tensor(self.body.results[0]).dtype.real().is_float()
+    /// Whether it may be reordered, and has a sum that rounds at each step, so that a long one must be taken in a tree.
+    pub fn has_rounded_sum(&self) -> bool {
+        let rounds = |(monoid, &result): (Monoid, &Value)| {
+            matches!(monoid, Monoid::Plain(BinaryOp::Add) | Monoid::LogAddExp)
+                && self.body.tensor(result).dtype.real().is_float()
+        };
+        self.monoids().into_iter().flatten().zip(&self.body.results).any(rounds)
     }
 
     /// Whether this is `select(isnan(a - b), a + b, max(a, b) + log1p(exp(-abs(a - b))))`, as JAX writes it.

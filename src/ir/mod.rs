@@ -42,7 +42,9 @@ pub(crate) use infer::{TypeError, check_open, infer};
 pub(crate) use interface::{Aval, AvalElement, Interface, Skeleton, missing_vjp};
 pub(crate) use linalg::RoutineFacts as _;
 pub(crate) use literal::{Identity, Literal};
-pub(crate) use native::{carried_as, is_native, is_scalar_code, is_scalar_op, only_moves};
+pub(crate) use native::{
+    DEEPEST_FOR_KERNELS, carried_as, is_native, is_scalar_code, is_scalar_op, only_moves,
+};
 pub(crate) use op::*;
 pub(crate) use open::{Deferred, Meaning, OpenType, Quantization};
 pub(crate) use program::{Function, Program};

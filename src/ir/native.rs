@@ -2,6 +2,9 @@
 
 use super::*;
 
+/// The matrix kernels' plan lists every block of a product's depth. A deeper product becomes generated code instead.
+pub(crate) const DEEPEST_FOR_KERNELS: usize = 1 << 27;
+
 /// Whether generated code can hold the type.
 pub(crate) fn is_native(dtype: DType) -> bool {
     dtype == DType::Bool || dtype.bits() > 8 || matches!(dtype, DType::I8 | DType::U8)

@@ -207,7 +207,8 @@ fn keeps_result(op: &Op, regions: &[Region], operand: &Type, places: &[usize]) -
     };
     let is_in_order = folded.iter().map(|&axis| places[axis]).is_sorted();
     // An effect would show the order of the results too.
-    regions.iter().all(|region| !region.body.has_effects() && (is_in_order || region.as_monoid().is_some()))
+    regions.iter().all(|region| !region.body.has_effects())
+        && (is_in_order || matches!(regions, [combiner] if combiner.monoids().is_some()))
 }
 
 /// For a reshape of an array whose axes are at `places` in memory: the new shape there, and the new places. There are

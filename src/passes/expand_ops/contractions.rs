@@ -7,8 +7,6 @@ use crate::thresholds::Thresholds;
 
 /// A tap of fewer features is too short a stretch for the kernels to check it against the borders.
 const SHORTEST_TAP: usize = 8;
-/// A product is halved at most so many times, so that the program stays small whatever its depth.
-const MOST_HALVINGS: usize = 10;
 
 pub(super) fn dot(b: &mut Builder, dot: &Dot, lhs: Value, rhs: Value, thresholds: &Thresholds) -> Value {
     let rows: usize = dot.lhs_free(b.tensor(lhs).rank()).iter().map(|&axis| b.shape(lhs)[axis]).product();
@@ -26,7 +24,7 @@ pub(super) fn dot(b: &mut Builder, dot: &Dot, lhs: Value, rhs: Value, thresholds
     let product = |b: &mut Builder, lhs, rhs, dtype| {
         let op = Op::DotGeneral(Dot { dtype, ..dot.clone() }.into());
         // A thin product becomes generated code, which takes a long sum in a tree by itself.
-        in_halves(b, &op, [lhs, rhs], if is_thin { &[] } else { &axes }, depth, deepest(depth, thresholds))
+        in_halves(b, &op, [lhs, rhs], if is_thin { &[] } else { &axes }, depth, thresholds)
     };
     let operands = [lhs, rhs].map(|operand| b.tensor(operand).dtype);
     // The sum's magnitude is at most 2 to this power, which it reaches if every element is the most negative one.
@@ -53,11 +51,7 @@ pub(super) fn dot(b: &mut Builder, dot: &Dot, lhs: Value, rhs: Value, thresholds
     in_one_type(b, lhs, rhs, dot.dtype, &product)
 }
 
-fn deepest(depth: usize, thresholds: &Thresholds) -> usize {
-    thresholds.deepest_product.max(depth >> MOST_HALVINGS)
-}
-
-/// Emits a product whose elements each sum `depth` terms. One of floats beyond the `deepest` becomes the sum of two, each
+/// Emits a product whose elements each sum `depth` terms. One of floats that is too deep becomes the sum of two, each
 /// over half of the longest of the contracted `axes`, which are given for both operands.
 fn in_halves(
     b: &mut Builder,
@@ -65,16 +59,17 @@ fn in_halves(
     operands: [Value; 2],
     axes: &[[usize; 2]],
     depth: usize,
-    deepest: usize,
+    thresholds: &Thresholds,
 ) -> Value {
-    let is_too_deep = depth > deepest && b.tensor(operands[0]).dtype.is_float();
+    let is_too_deep = (thresholds.deepest_product + 1..=DEEPEST_FOR_KERNELS).contains(&depth)
+        && b.tensor(operands[0]).dtype.is_float();
     let longest = axes.iter().map(|pair| (b.shape(operands[1])[pair[1]], pair)).max();
     let Some((extent, pair)) = longest.filter(|&(extent, _)| is_too_deep && extent > 1) else {
         return b.emit(op.clone(), &operands);
     };
     let [first, second] = [0..extent / 2, extent / 2..extent].map(|half| {
         let halves = [0, 1].map(|side| b.slice_axis(operands[side], pair[side], half.clone()));
-        in_halves(b, op, halves, axes, depth / extent * half.len(), deepest)
+        in_halves(b, op, halves, axes, depth / extent * half.len(), thresholds)
     });
     b.binary(BinaryOp::Add, first, second)
 }
@@ -187,7 +182,7 @@ pub(super) fn convolution(
     let depth = b.tensor(kernel).len() / b.shape(kernel)[conv.kernel.batch];
     let convolve = |b: &mut Builder, input, kernel, dtype| {
         let op = Op::Convolution(Convolution { dtype, ..conv.clone() }.into());
-        in_halves(b, &op, [input, kernel], features.as_slice(), depth, deepest(depth, thresholds))
+        in_halves(b, &op, [input, kernel], features.as_slice(), depth, thresholds)
     };
     Some(in_one_type(b, input, kernel, conv.dtype, &convolve))
 }

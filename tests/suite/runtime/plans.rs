@@ -197,3 +197,9 @@ fn a_convolution_larger_than_memory_is_an_error() {
     };
     assert_eq!(jit(convolve).call(1f32.into()).unwrap_err().kind(), tracelo::ErrorKind::OutOfMemory);
 }
+
+#[test]
+fn the_plan_of_a_very_deep_product_is_short() {
+    let (plan, _) = plan(|x: Array| x.t().matmul(&x), placeholder([1usize << 36, 8], DType::F32));
+    assert!(plan.lines().count() < 20, "{plan}");
+}

@@ -55,6 +55,41 @@ fn products_of_any_shape() {
     check(&[2_000_003, 5], |x| x.get((.., ..2)).sign().t().matmul(x), 3e-5);
 }
 
+/// The first row of R has each column's product with the first one, over that one's length.
+#[test]
+fn the_sums_inside_a_factorization() {
+    for (rows, columns) in [(1_000_000, 2), (40_000, 17)] {
+        let terms = Array::from_vec(vec![TERM; rows * columns], [rows, columns]);
+        let first_row = jit(|a: Array| linalg::qr(&a).1.get(0).abs()).call(terms).unwrap();
+        let ratios = first_row.astype(DType::F64) / (f64::from(TERM) * (rows as f64).sqrt());
+        let error = (ratios - 1).abs().max(..).item::<f64>().unwrap();
+        assert!(error < 1e-5, "{rows} by {columns}: {error:e}");
+    }
+}
+
+#[test]
+fn a_sum_beside_another_result() {
+    for (engine, length) in [(Engine::Jit, 3_000_000), (Engine::Interpreter, 30_000)] {
+        let text = format!(
+            "func.func @main(%x: tensor<{length}xf32>) -> (tensor<f32>, tensor<f32>) {{
+               %zero = stablehlo.constant dense<0.0> : tensor<f32>
+               %0:2 = \"stablehlo.reduce\"(%x, %x, %zero, %zero) <{{dimensions = array<i64: 0>}}> ({{
+               ^bb0(%a: tensor<f32>, %b: tensor<f32>, %c: tensor<f32>, %d: tensor<f32>):
+                 %1 = stablehlo.maximum %a, %c : tensor<f32>
+                 %2 = stablehlo.add %d, %b : tensor<f32>
+                 stablehlo.return %1, %2 : tensor<f32>, tensor<f32>
+               }}) : (tensor<{length}xf32>, tensor<{length}xf32>, tensor<f32>, tensor<f32>) -> (tensor<f32>, tensor<f32>)
+               return %0#0, %0#1 : tensor<f32>, tensor<f32>
+             }}"
+        );
+        let executable =
+            Executable::compile(&Module::parse("both", text).unwrap(), &options(engine, None)).unwrap();
+        let results = executable.call(vec![Array::from_vec(vec![TERM; length], [length])]).unwrap();
+        let [largest, sum] = [0, 1].map(|it| results[it].item::<f32>().unwrap());
+        assert!(largest == TERM && (sum / length as f32 / TERM - 1.0).abs() < 3e-6, "{largest} and {sum}");
+    }
+}
+
 /// It runs the small ops outside `jit`.
 #[test]
 fn the_interpreter_adds_in_a_tree_too() {

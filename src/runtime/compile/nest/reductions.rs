@@ -31,8 +31,14 @@ impl NestBuilder<'_> {
 
         let (state, incoming) = (self.state(&inits, Expr::Accumulated), self.state(&inits, Expr::Incoming));
         let mut combined = self.call(&inst.regions[0], &[&state[..], &incoming[..]].concat());
-        let dtype = self.nest.graph[inits[0]].dtype;
-        let mut identities = inst.regions[0].as_monoid().map(|it| vec![self.nest.graph.identity(it, dtype)]);
+        let graph = &mut self.nest.graph;
+        let mut identities = inst.regions[0].monoids().map(|monoids| {
+            monoids
+                .into_iter()
+                .zip(&inits)
+                .map(|(it, &init)| graph.identity(it, graph[init].dtype))
+                .collect_vec()
+        });
         if !first_result_is_used
             && counts_along_reduction(body, inst)
             && let Some(symmetric) = self.symmetric_arg_extremum(&state, &incoming, &combined)
@@ -45,7 +51,7 @@ impl NestBuilder<'_> {
             &elements,
             &combined,
             identities.as_deref(),
-            inst.regions[0].is_rounded_sum(),
+            inst.regions[0].has_rounded_sum(),
         );
         for ((&out, &result), value) in outs.iter().zip(&inst.results).zip(state) {
             self.store(out, result, &point, value, None);

@@ -136,7 +136,7 @@ fn product(body: &Body, inst: &Inst, m: usize, n: usize) -> Class {
     let is_big = m > 1 && n > 4 && k > 1 && m.saturating_mul(n).saturating_mul(k) >= SMALLEST_PRODUCT;
     let is_widened = |&operand: &Value| body.definition(operand).is_some_and(|it| is_widening(body, it));
     let has_kernels = matches!(dtype, DType::F32 | DType::F64) || inst.operands.iter().all(is_widened);
-    if is_big && has_kernels { Class::Product } else { Class::SmallProduct }
+    if is_big && has_kernels && k <= DEEPEST_FOR_KERNELS { Class::Product } else { Class::SmallProduct }
 }
 
 /// Whether this is a conversion that the matrix kernels do as they read.

@@ -15,6 +15,8 @@ const DEPTH: usize = 256;
 const WIDTH_BYTES: usize = 1024;
 /// So many rows of the left operand meet each panel before the next one.
 const BAND: usize = 8 * TILE_ROWS;
+/// A product with a small result is the sum of two halves if it is deeper than this, since blocks are added in a row.
+const DEEPEST: usize = 64 * DEPTH;
 const PACKED_BYTES: usize = DEPTH * WIDTH_BYTES;
 
 thread_local! {
@@ -59,6 +61,7 @@ pub(super) fn multiply<T: Scalar>(cpu: Cpu, mut c: ViewMut<T>, update: Update, a
     assert_eq!((a.view.dim(), b.view.ncols()), ((c.nrows(), b.view.nrows()), c.ncols()));
     match c.dim() {
         _ if c.is_empty() || a.view.is_empty() => return c.map_inplace(|c| update.apply(c, T::ZERO)),
+        _ if a.view.ncols() > DEEPEST.max(c.nrows() + c.ncols()) => return in_halves(cpu, c, update, a, b),
         (_, 1) => return times_vector(cpu, c, update, a, b),
         (1, _) => return times_vector(cpu, c.reversed_axes(), update, b.transposed(), a.transposed()),
         _ if !has_dense_rows(&c.view()) => {
@@ -80,6 +83,16 @@ pub(super) fn multiply<T: Scalar>(cpu: Cpu, mut c: ViewMut<T>, update: Update, a
         let parts = c.axis_chunks_iter_mut(COLUMNS, columns).zip(b.view.axis_chunks_iter(COLUMNS, columns));
         cpu.share(work, parts, |cpu, (c, view)| on_one_thread(cpu, c, update, a, Factor { view, ..b }));
     }
+}
+
+fn in_halves<T: Scalar>(cpu: Cpu, mut c: ViewMut<T>, update: Update, a: Factor<T>, b: Factor<T>) {
+    let middle = a.view.ncols() / 2;
+    let ((a_first, a_later), (b_first, b_later)) =
+        (a.view.split_at(COLUMNS, middle), b.view.split_at(ROWS, middle));
+    multiply(cpu, c.view_mut(), update, a.with(a_first), b.with(b_first));
+    let mut later = ndarray::Array2::from_elem(c.dim(), T::ZERO);
+    multiply(cpu, later.view_mut(), update, a.with(a_later), b.with(b_later));
+    c.zip_mut_with(&later, |c, &later| *c += later);
 }
 
 impl Update {

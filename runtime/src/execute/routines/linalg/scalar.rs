@@ -170,9 +170,26 @@ pub(super) fn one_at_a_time() {
     std::hint::black_box(());
 }
 
-/// `Σ conj(x) y`.
+/// `Σ conj(x) y`. A long sum is taken in a tree, so that its error grows only with the logarithm of its length.
 #[inline(always)]
 pub(super) fn dot<T: Scalar>(x: &[T], y: &[T]) -> T {
+    const RUN: usize = 64 * CHUNK;
+    if x.len() <= RUN {
+        return short_dot(x, y);
+    }
+    // Entry `i` is the sum of `2^i` runs, where that bit of the count of runs so far is set.
+    let (mut parts, runs) = ([T::ZERO; usize::BITS as usize], x.len().div_ceil(RUN));
+    for (count, (x, y)) in x.chunks(RUN).zip(y.chunks(RUN)).enumerate() {
+        let level = count.trailing_ones() as usize;
+        parts[level] = parts[..level].iter().fold(short_dot(x, y), |sum, &part| sum + part);
+    }
+    (0..=runs.ilog2() as usize)
+        .filter(|level| runs >> level & 1 == 1)
+        .fold(T::ZERO, |sum, level| sum + parts[level])
+}
+
+#[inline(always)]
+fn short_dot<T: Scalar>(x: &[T], y: &[T]) -> T {
     let ((x, x_rest), (y, y_rest)) = (x.as_chunks::<CHUNK>(), y[..x.len()].as_chunks::<CHUNK>());
     let mut sum = T::ZERO;
     for (&x, &y) in x_rest.iter().zip(y_rest) {
