@@ -99,9 +99,10 @@ fn the_incomplete_functions_have_their_slopes_at_large_parameters() {
 #[test]
 fn the_incomplete_functions_keep_their_digits_at_tiny_parameters() {
     const E1_OF_A_HALF: f64 = 0.559_773_594_776_160_8;
-    let functions: [(&dyn Fn(&Array) -> Array, f64); 2] = [
-        (&|a| special::gammaincc(a, 0.5), E1_OF_A_HALF),
-        (&|a| special::betainc(2.0, a, 0.9), 10f64.ln() - 0.9),
+    type Function = fn(&Array) -> Array;
+    let functions: [(Function, f64); 2] = [
+        (|a| special::gammaincc(a, 0.5), E1_OF_A_HALF),
+        (|a| special::betainc(2.0, a, 0.9), 10f64.ln() - 0.9),
     ];
     for (function, slope) in functions {
         let both = jit(|a: Array| stack([function(&a) / &a, grad(function)(&a)], 0));

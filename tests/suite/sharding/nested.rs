@@ -125,7 +125,7 @@ fn a_mapped_branch_is_differentiated_through_devices_that_do_not_take_it() {
     // Only the first device takes the branch, so the loss is what `fetch` gives there.
     let slopes = |fetch: &dyn Fn(&Array) -> Array| {
         let body = |(w, x): &(Array, Array)| {
-            psum(&vmap(|r: &Array| cond(r.gt(0), || fetch(w).sum(..) * r, || r * 0))(x).sum(..), "x")
+            psum(&vmap(|r: &Array| cond(r.gt(0), || fetch(w).sum(..) * r, || r.zeros_like()))(x).sum(..), "x")
         };
         let loss = |w: &Array| shard_map(body, &mesh, spec!["x"], spec![])(&(w.clone(), x.clone()));
         grad(loss)(&Array::from([1f32, 1.0])).to_vec::<f32>().unwrap()
