@@ -19,7 +19,7 @@ unsafe extern "C" {
     fn memset(to: *mut std::ffi::c_void, byte: std::ffi::c_int, bytes: usize) -> *mut std::ffi::c_void;
 }
 
-/// The name of [`scratch`] in compiled code, and so in files.
+/// The name of `scratch` in compiled code, and so in files.
 pub const SCRATCH_FUNCTION: &str = "tracelo_scratch";
 
 /// Memory for the arrays that would make a kernel's frame too large for a small stack. It starts on a cache line, and is
