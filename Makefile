@@ -146,7 +146,6 @@ test-llama: $(ENGINES)/.installed | $(MLIR)
 lint: setup | $(MPI)
 	cargo fmt --all --check
 	cargo fmt --manifest-path examples/classify/Cargo.toml --check
-	cargo clippy --workspace --all-targets -- -D warnings
 	cargo clippy --workspace --all-targets --features mpi -- -D warnings
 	cargo clippy --package tracelo --no-default-features --lib --test without_llvm -- -D warnings
 	cargo clippy --manifest-path examples/classify/Cargo.toml --target-dir target -- -D warnings
