@@ -44,7 +44,7 @@ classify: $(RESNET)/resnet50.jax | $(MLIR)
 	cargo build --release --package tracelo --package tracelo-c
 	target/release/tracelo compile $< --output $(RESNET)/resnet50.tracelo
 	cargo build --release --manifest-path examples/classify/Cargo.toml --target-dir target/classify
-	$(CC) -O2 -I c/include examples/classify/classify.c -o target/classify/from-c \
+	$(CC) -O2 -I crates/c/include examples/classify/classify.c -o target/classify/from-c \
 	    -L target/release -ltracelo_c -Wl,-rpath,$(CURDIR)/target/release
 	target/classify/release/classify $(RESNET)/resnet50.tracelo $(RESNET)/image.rgb
 	target/classify/from-c $(RESNET)/resnet50.tracelo $(RESNET)/image.rgb | diff - $(RESNET)/pytorch.txt
@@ -72,8 +72,8 @@ test-plugin: setup $(NEWEST_JAX)/.installed
 	cargo build --workspace --all-targets
 	scripts/build-wheel.sh target/debug/libtracelo_plugin.so $(PLUGIN)
 	$(call install-wheel,$(PLUGIN))
-	.venv/bin/python plugin/tests/through_jax.py
-	$(NEWEST_JAX)/bin/python plugin/tests/through_jax.py
+	.venv/bin/python crates/plugin/tests/through_jax.py
+	$(NEWEST_JAX)/bin/python crates/plugin/tests/through_jax.py
 
 # Flax, Optax, BlackJAX and Diffrax on the plugin, with both versions of JAX.
 test-ecosystem: wheel $(NEWEST_JAX)/.installed
@@ -83,7 +83,7 @@ test-ecosystem: wheel $(NEWEST_JAX)/.installed
 	    $$base/bin/python -m venv $$own; \
 	    $$own/bin/python -m pip install --quiet --disable-pip-version-check flax optax blackjax diffrax \
 	        jax==$$($$base/bin/python -c 'import jax; print(jax.__version__)'); \
-	    $$own/bin/python plugin/tests/ecosystem.py; done
+	    $$own/bin/python crates/plugin/tests/ecosystem.py; done
 
 test: setup
 	cargo test --workspace

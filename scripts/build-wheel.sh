@@ -12,7 +12,7 @@ export PATH=$PWD/.venv/bin:$PATH
 scratch=$(mktemp --directory)
 trap 'rm -rf "$scratch"' EXIT
 strip -o "$scratch/plugin.so" "$library"
-(cd plugin/python && TRACELO_PLUGIN=$scratch/plugin.so hatchling build --target wheel --directory "$scratch" > /dev/null)
+(cd crates/plugin/python && TRACELO_PLUGIN=$scratch/plugin.so hatchling build --target wheel --directory "$scratch" > /dev/null)
 rm -f "$folder"/jax_tracelo-*.whl
 auditwheel repair --wheel-dir "$folder" "$scratch"/*.whl 2> "$scratch/log" || { cat "$scratch/log" >&2; exit 1; }
 ls "$folder"/jax_tracelo-*.whl

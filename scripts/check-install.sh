@@ -34,7 +34,6 @@ tracelo = { path = "$(echo "$outside"/tracelo-[0-9]*)" }
 
 [patch.crates-io]
 tracelo-derive = { path = "$(echo "$outside"/tracelo-derive-[0-9]*)" }
-tracelo-pjrt = { path = "$(echo "$outside"/tracelo-pjrt-[0-9]*)" }
 tracelo-runtime = { path = "$(echo "$outside"/tracelo-runtime-[0-9]*)" }
 EOF
 cat >user/src/main.rs <<'EOF'

@@ -3,7 +3,7 @@
 use std::ops::RangeFull;
 
 use crate::common::*;
-use crate::tensor::Dims;
+use tracelo_runtime::tensor::Dims;
 
 /// One of Rust's usual integer types, as an extent, an axis or an index.
 pub trait Int: Copy + sealed::Widen {}
@@ -30,7 +30,7 @@ pub struct KeepDims<A>(pub A);
 pub(crate) mod sealed {
     use crate::arguments::axis;
     use crate::common::*;
-    use crate::tensor::Dims;
+    use tracelo_runtime::tensor::Dims;
 
     pub trait Widen {
         fn wide(self) -> i64;

@@ -30,6 +30,8 @@ extern crate self as tracelo;
 
 mod arguments;
 mod channels;
+mod common;
+mod compile;
 mod devices;
 mod engine;
 mod frontend;
@@ -39,18 +41,16 @@ pub mod kernels;
 mod lower;
 mod passes;
 mod runtime;
+mod saving;
+mod settings;
 mod thresholds;
 #[cfg(test)]
 #[path = "../tests/unit/mod.rs"]
 mod unit_tests;
 
-use tracelo_runtime::{common, error, execute, file, reference, system, tensor};
-
 pub use arguments::{Axes, Int, KeepDims, Shape};
 pub use engine::Engine;
 pub use frontend::*;
-#[doc(hidden)]
-pub use runtime::backend;
 pub use runtime::{CompileOptions, Stage, pjrt};
 pub use tracelo_runtime::{DType, Error, ErrorKind, Result};
 // Their types are in our signatures, so users need the very same versions.

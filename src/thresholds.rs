@@ -32,8 +32,8 @@ pub(crate) struct Thresholds {
 
     /// Work of fewer cycles is done before another thread would have joined in.
     pub parallel_cycles: usize,
-    /// Shorter trips are faster as one native loop than side by side.
-    pub trip_cycles: usize,
+    /// Shorter iterations are faster as one native loop than side by side.
+    pub iteration_cycles: usize,
     /// What a stage should touch in one block: enough to pay for the call, and little enough for the L1 cache.
     pub l1_block_bytes: usize,
     /// What it may touch, and how much workspace a group may have, for both to stay in the L2 cache.
@@ -78,7 +78,7 @@ impl Thresholds {
             single_row_weight_bytes: of(256 << 10),
 
             parallel_cycles: of(16_000),
-            trip_cycles: of(400),
+            iteration_cycles: of(400),
             l1_block_bytes: of(24 << 10),
             l2_block_bytes: of(400 << 10),
             workspace_bytes: of(640 << 10),

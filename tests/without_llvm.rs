@@ -25,7 +25,7 @@ fn it_traces_transforms_exports_and_emulates() -> Result<()> {
 fn it_runs_a_compiled_program() -> Result<()> {
     let mut options = CompileOptions::default();
     options.entry = "double".into();
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/runtime/tests/fixtures/compiled-v1.tracelo");
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/crates/runtime/tests/fixtures/compiled-v1.tracelo");
     assert_eq!(
         Executable::load(path, &options)?.call(vec![Array::from([1, 2])])?[0].to_vec::<i32>()?,
         [2, 4]

@@ -2,7 +2,7 @@
 
 use super::HostFunction;
 use crate::devices::Process;
-use crate::execute::Mailbox;
+use tracelo_runtime::execute::Mailbox;
 
 /// What effects and custom calls need from outside the program.
 #[derive(Default)]

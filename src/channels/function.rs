@@ -1,9 +1,10 @@
 //! A closure that a program can call.
 
 use super::{Environment, HostOutput, HostType, HostView, Payload};
+use crate::common::*;
 use crate::engine::Engine;
-use crate::error::{HostResult, guarded};
 use crate::ir::*;
+use tracelo_runtime::error::{HostResult, guarded};
 
 type Untyped = dyn Fn(&Environment, &[HostView], &mut [HostOutput]) -> Result<()> + Send + Sync;
 

@@ -1,9 +1,10 @@
 //! A closure with the channels that it serves.
 
 use super::{Environment, HostFunction, HostOutput, HostType, HostView};
+use crate::common::*;
 use crate::devices::Device;
 use crate::ir::*;
-use crate::tensor::Buffer;
+use tracelo_runtime::tensor::Buffer;
 
 /// A closure bound to host channels. It runs once for each full set of operands, which arrive on its send
 /// channels in any order; result `i` leaves on recv channel `i`.

@@ -1,8 +1,8 @@
 //! Serves a callback whose transfers are spread over a program.
 
 use super::{Environment, HostOutput, HostType, HostView, LoadedCallback};
-use crate::ir::*;
-use crate::tensor::Buffer;
+use crate::common::*;
+use tracelo_runtime::tensor::Buffer;
 
 impl LoadedCallback {
     pub(crate) fn send(&self, env: &Environment, channel: u16, operand: Option<&HostView>) -> Result<()> {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::channels::cbor::{decode, encode};
 use crate::common::*;
-use crate::error::guarded;
+use tracelo_runtime::error::guarded;
 
 /// A saved closure: the name under which its code is registered, and its state.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::loaded::{Loaded, Traced};
 use super::{HostFunction, HostType, LoadedCallback, Payload};
+use crate::common::*;
 use crate::devices::{Device, Topology};
 use crate::ir::*;
 

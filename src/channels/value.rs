@@ -1,7 +1,8 @@
 //! What a closure is lent, and what it writes.
 
+use crate::common::*;
 use crate::ir::*;
-use crate::tensor::{Buffer, transpose};
+use tracelo_runtime::tensor::{Buffer, transpose};
 
 /// The type of a callback's operand or result, with its layout in memory.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use super::Monitor;
 use crate::common::*;
 use crate::devices::processes::Call;
-use crate::tensor::Tensor;
+use tracelo_runtime::tensor::Tensor;
 
 /// A grid of replicas by partitions, and the messages under way in it.
 pub(crate) struct Exchange {

@@ -14,7 +14,7 @@ use monitor::Monitor;
 pub use topology::{Device, DeviceDescription, Topology};
 
 use crate::common::*;
-use crate::system::PerProcess;
+use tracelo_runtime::system::PerProcess;
 
 /// As much as a main thread has, since the interpreter recurses.
 const STACK_BYTES: usize = 8 << 20;

@@ -2,12 +2,13 @@
 
 use std::path::Path;
 
-use crate::file::Writer;
+use crate::common::*;
 use crate::ir::*;
 use crate::passes::export::rearranged;
 use crate::runtime::ahead::{self, Targets};
-use crate::runtime::saving::write_atomically;
+use crate::saving::write_atomically;
 use crate::{CompileOptions, Module, Staged};
+use tracelo_runtime::file::Writer;
 
 /// A compiled program in the making: plans, machine code and packed weights, which the crate `tracelo-runtime` and
 /// [`Executable::load`](crate::Executable::load) run. Its entry points share the weights that they have in common.

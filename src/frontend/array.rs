@@ -2,6 +2,7 @@
 
 use super::callback::forget_failure;
 use super::trace::{ShapesRead, abandon, note_shape};
+use crate::common::*;
 use crate::ir::*;
 use crate::passes::AxisSet;
 use crate::runtime::device::{Placed, Sharding, Storage};

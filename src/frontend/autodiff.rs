@@ -7,6 +7,7 @@ use super::sharding::varying::{boundary, first_wider, note_derivative_across_dev
 use super::trace::{Closure, build, lift, lift_at, trace_call};
 use super::tree::{copy, filled, same_types, with_leaves, with_results};
 use super::{Array, Tree};
+use crate::common::*;
 use crate::ir::*;
 use crate::passes::transform::{self, Boundary, Linearized, Mode, is_inexact, normalize, or_zeros};
 

@@ -3,6 +3,7 @@
 use super::Tree;
 use super::trace::{Closure, emit, emit_with, lift_at, lift_like, trace, with_context, with_setting};
 use super::tree::{copy, with_results};
+use crate::common::*;
 use crate::ir::*;
 use crate::passes::transform::normalize;
 

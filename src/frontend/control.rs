@@ -10,6 +10,7 @@ use super::sharding::varying::{first_wider, noting_derivatives, varying_axes};
 use super::trace::{Closure, build, emit_with, lift, lift_like, trace};
 use super::tree::{interchangeable, weak_like, with_leaves};
 use super::{Array, Operand, Tree, zeros};
+use crate::common::*;
 use crate::ir::*;
 
 use crate::passes::transform::stack_of;
@@ -211,7 +212,7 @@ impl Scan {
         Self { is_reversed: true, ..self }
     }
 
-    /// Makes so many steps in each trip of the loop, where they can fuse. The results stay the same.
+    /// Makes so many steps in each iteration of the loop, where they can fuse. The results stay the same.
     pub fn unroll(self, steps: usize) -> Self {
         Self { unroll: steps, ..self }
     }
@@ -267,12 +268,13 @@ fn emit_scan<C: Tree, X: Tree, Y: Tree>(
                 results
             };
             let (width, captured) = (settings.unroll.clamp(1, count.max(1)), &inputs[inits.len()..]);
-            let carry = repeat(b, count / width, &carry, captured, |b, trip, carry, captured| {
+            let carry = repeat(b, count / width, &carry, captured, |b, iteration, carry, captured| {
                 Ok((0..width).fold(carry.into(), |carry: Values, within| {
-                    let mut done = trip;
+                    let mut done = iteration;
                     if width > 1 {
-                        let [width, within] = [width, within].map(|number| b.full_like(trip, number as f64));
-                        let first = b.binary(BinaryOp::Mul, trip, width);
+                        let [width, within] =
+                            [width, within].map(|number| b.full_like(iteration, number as f64));
+                        let first = b.binary(BinaryOp::Mul, iteration, width);
                         done = b.binary(BinaryOp::Add, first, within);
                     }
                     step(b, done, &carry, captured)

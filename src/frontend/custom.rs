@@ -3,6 +3,7 @@
 use super::trace::{Closure, emit, emit_with, lift_at, lift_like, trace_call};
 use super::tree::{copy, same_types, with_results};
 use super::{Array, Tree};
+use crate::common::*;
 use crate::frontend::trace::{with_context, with_setting};
 use crate::ir::*;
 

@@ -4,6 +4,7 @@ use super::Array;
 use super::trace::untraced;
 use crate::DType;
 use crate::channels::as_callback;
+use crate::common::*;
 use crate::interpret::Datum;
 use crate::interpret::custom_call::register;
 use crate::ir::*;

@@ -2,8 +2,8 @@
 
 use super::array::{Array, Repr};
 use super::trace::note_shape;
-use crate::ir::*;
-use crate::tensor::{Codec, row_major_strides};
+use crate::common::*;
+use tracelo_runtime::tensor::{Codec, row_major_strides};
 
 const PREFIX: &str = "Array(";
 const LINE_WIDTH: usize = 75;
@@ -114,7 +114,7 @@ impl Printer<'_> {
     }
 
     fn element(&mut self, position: usize) {
-        let _floats = crate::system::StandardFloats::enter();
+        let _floats = tracelo_runtime::system::StandardFloats::enter();
         let (codec, bits) = (Codec::new(self.tensor.dtype()), self.tensor.bits_at(position));
         let text = match (self.precision, codec.kind) {
             (Some(digits), Kind::Float) => {

@@ -5,10 +5,12 @@ use std::sync::LazyLock;
 use super::trace::Closure;
 use super::{Array, Executable};
 use crate::channels::Environment;
+use crate::common::*;
 use crate::ir::*;
 use crate::passes::run_on_body;
 use crate::runtime::device::Placement;
-use crate::runtime::{CompileOptions, DEBUG_NANS, with_slots};
+use crate::runtime::{CompileOptions, with_slots};
+use crate::settings::Settings;
 use crate::{Engine, interpret};
 
 /// Interpreting this many element operations takes about a hundredth of the time that compiling does.
@@ -20,10 +22,10 @@ type Key = (Structure, Placement);
 static KERNELS: LazyLock<Mutex<FxHashMap<Key, Arc<Executable>>>> = LazyLock::new(Mutex::default);
 
 pub(super) fn run(Closure { body, captures }: Closure) -> Result<Vec<Array>> {
-    crate::execute::Settings::check()?;
+    Settings::check()?;
     let placement = Placement::of(&body, captures.iter().map(|it| it.commitment().cloned()).collect())?;
     let engine = if work(&body) <= MOST_INTERPRETED_WORK { Engine::Interpreter } else { Engine::Jit };
-    if *DEBUG_NANS {
+    if Settings::get().debug_nans {
         // The cache would not tell the same ops on other lines apart.
         let options = CompileOptions { engine, ..Default::default() };
         return Executable::placed(&placement.program(&body), &placement, &options)?.call(captures);

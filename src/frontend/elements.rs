@@ -7,8 +7,8 @@ use num_complex::{Complex32, Complex64};
 use super::array::Array;
 use super::trace::poison;
 use crate::arguments::Shape;
-use crate::ir::*;
-use crate::tensor::addressable;
+use crate::common::*;
+use tracelo_runtime::tensor::addressable;
 
 /// A Rust type that an array's elements can have: `bool`, the integers up to 64 bits, `f32`, `f64`,
 /// `half`'s `f16` and `bf16`, and `num_complex`'s `Complex32` and `Complex64`.

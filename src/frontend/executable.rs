@@ -13,13 +13,14 @@ use super::queue::Lane;
 use super::trace::poison;
 use super::{Array, zeros};
 use crate::Module;
-use crate::file::{File, Index};
+use crate::common::*;
 use crate::frontend::array::Repr;
 use crate::host::{HostFunction, LoadedCallback};
 use crate::ir::*;
 use crate::runtime::device::{Placed, Placement, Storage};
 use crate::runtime::{Backend, Compilation, CompileOptions, ShapeCache, Stage, ahead};
 use crate::sharding::ShardingReport;
+use tracelo_runtime::file::{File, Index};
 
 /// A function of a [`Module`], ready to run on any number of threads at once.
 ///

@@ -9,10 +9,11 @@ use super::model::as_arguments;
 use super::trace::{ShapesRead, trace_at, untraced, with_setting};
 use super::{Array, Jit, Module, Nested, Tree};
 use crate::arguments::Shape;
+use crate::common::*;
 use crate::ir::*;
 use crate::lower::{Version, portable_artifact, write_exported};
 use crate::passes::export::{self, GUESSED_SIZES, Sample};
-use crate::runtime::saving::write_atomically;
+use crate::saving::write_atomically;
 
 /// How a function is exported. The default has static shapes and one VJP, for StableHLO 1.15.0.
 #[derive(Clone, Debug)]

@@ -15,4 +15,4 @@ pub use super::callback::{
 };
 pub use super::custom_call::{CustomCallContext, register_custom_call};
 pub use crate::channels::{HostFunction, HostOutput, HostType, HostView, LoadedCallback, Payload};
-pub use crate::error::HostResult;
+pub use tracelo_runtime::error::HostResult;

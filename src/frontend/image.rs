@@ -5,7 +5,7 @@ use super::promote::{cast, in_wide_floats, inexact};
 use super::trace::lift;
 use super::{Array, IndexPart, lax, where_};
 use crate::arguments::{KeepDims, Shape};
-use crate::ir::*;
+use crate::common::*;
 
 /// How samples are blended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

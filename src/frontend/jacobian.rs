@@ -5,7 +5,7 @@ use super::trace::{Closure, lift, lift_at, poison, trace_call};
 use super::tree::{copy, filled, with_leaves};
 use super::vmap::map_rows;
 use super::{Array, Tree, concatenate, eye, zeros};
-use crate::ir::*;
+use crate::common::*;
 
 /// Every array that is 1 at one index and 0 elsewhere, as rows.
 fn basis(x: &Array) -> Array {

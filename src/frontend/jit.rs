@@ -14,6 +14,7 @@ use super::tree::{Signature, with_results};
 use super::{Array, Tree};
 use crate::Module;
 use crate::arguments::Shape;
+use crate::common::*;
 use crate::ir::*;
 use crate::runtime::CompileOptions;
 use crate::runtime::device::Placement;

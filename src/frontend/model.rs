@@ -5,6 +5,7 @@ use std::path::Path;
 use super::trace::is_tracing;
 use super::{Executable, Module, Nested, Tree};
 use crate::CompileOptions;
+use crate::common::*;
 use crate::ir::*;
 
 /// A loaded function that takes and returns the trees with which it was exported. Clones share its weights and its

@@ -7,8 +7,9 @@ use super::promote::describe;
 use super::trace::{Closure, emit, emit_with, is_tracing, lift_at, note_shape};
 use super::{Array, custom_vjp, zeros};
 use crate::channels::LoadedCallback;
-use crate::tensor::addressable;
+use tracelo_runtime::tensor::addressable;
 
+use crate::common::*;
 use crate::ir::*;
 
 use crate::passes::transform::require_tensors;
@@ -157,7 +158,7 @@ impl Module {
     /// result, and gives a cotangent for each float or complex input. That of a `jax.export` file is the VJP that it came with.
     /// If it has none, this fails, unless [`Self::differentiate_ops`] allows it.
     pub fn grad(&self) -> Result<Module> {
-        let _floats = crate::system::StandardFloats::enter();
+        let _floats = tracelo_runtime::system::StandardFloats::enter();
         Self::from_program(transform::grad(&self.0)?).to_stablehlo()
     }
 
@@ -170,7 +171,7 @@ impl Module {
 
     /// `@main` with a leading axis of `size` on every input and result.
     pub fn vmap(&self, size: usize) -> Result<Module> {
-        let _floats = crate::system::StandardFloats::enter();
+        let _floats = tracelo_runtime::system::StandardFloats::enter();
         Self::from_program(transform::vmap(&self.0, size)?).to_stablehlo()
     }
 

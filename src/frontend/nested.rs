@@ -5,6 +5,7 @@ use std::hash::{Hash, Hasher};
 
 use super::trace::poison;
 use super::{Array, Tree};
+use crate::common::*;
 use crate::ir::*;
 
 /// Arrays in Python's containers: what a [`Model`](crate::Model) takes and returns.

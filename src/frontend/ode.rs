@@ -5,7 +5,7 @@ use super::promote::{cast, inexact};
 use super::trace::lift_like;
 use super::tree::{ravel, same_types};
 use super::{Array, Tree, concatenate, np, scan, stop_gradient, vmap, where_, while_loop};
-use crate::tensor::DTypeFacts;
+use tracelo_runtime::tensor::DTypeFacts;
 
 /// Dormand and Prince's stages. The last row gives the result, whose slope is the next step's first.
 const STAGES: [&[f64]; 6] = [

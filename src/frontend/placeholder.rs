@@ -4,8 +4,8 @@ use super::array::{Repr, Tracer};
 use super::trace::{poison, trace_at};
 use super::{Array, Tree};
 use crate::arguments::Shape;
-use crate::ir::*;
-use crate::tensor::addressable;
+use crate::common::*;
+use tracelo_runtime::tensor::addressable;
 
 /// An array with no data: JAX's `ShapeDtypeStruct`. It can stand for an argument of [`eval_shape`],
 /// [`Jit::lower`](crate::Jit::lower) or [`Jit::compile`](crate::Jit::compile).

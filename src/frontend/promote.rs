@@ -5,10 +5,11 @@ use num_complex::{Complex32, Complex64};
 
 use super::array::{Array, Repr};
 use super::trace::emit;
+use crate::common::*;
 use crate::ir::*;
-use crate::reference::convert;
 use crate::runtime::device::Storage;
-use crate::tensor::Codec;
+use tracelo_runtime::reference::convert;
+use tracelo_runtime::tensor::Codec;
 
 /// An array, a reference to one, or a plain number.
 ///

@@ -11,8 +11,8 @@ use super::Array;
 use super::callback::Dispatched;
 use crate::common::*;
 use crate::runtime::device::{Placed, Sharding, Storage};
-use crate::system::PerProcess;
-use crate::tensor::TensorType;
+use tracelo_runtime::system::PerProcess;
+use tracelo_runtime::tensor::TensorType;
 
 /// Host code and compiled code overlap, as loading a batch should with training on the last.
 #[derive(Clone, Copy)]

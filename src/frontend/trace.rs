@@ -14,6 +14,7 @@ use super::eager;
 use super::fuser::apply_rule;
 use super::sharding::varying::OpenMap;
 use super::tree::{Tree, filled, weak_like, with_leaves};
+use crate::common::*;
 use crate::ir::*;
 use crate::passes::{AxisSet, Variance};
 use crate::runtime::device::Storage;
@@ -357,7 +358,7 @@ pub(crate) fn lift_at<T: Tree>(
     stand_in: impl FnOnce(&Array) -> Option<T>,
 ) -> T {
     // An op may compute constants while it is traced.
-    let _floats = crate::system::StandardFloats::enter();
+    let _floats = tracelo_runtime::system::StandardFloats::enter();
     let scope = enter_op(location);
     let poisoned = match recover(op) {
         Ok(result) if scope.frames > 0 => return result,

@@ -1,7 +1,8 @@
 //! The three batch normalization ops, computed in `f64` and rounded once.
 
+use crate::common::*;
 use crate::ir::*;
-use crate::tensor::{Codec, Reader, row_major_strides, scratch, tabulate};
+use tracelo_runtime::tensor::{Codec, Reader, row_major_strides, scratch, tabulate};
 
 pub(super) fn batch_norm(
     kind: BatchNormKind,

@@ -7,10 +7,11 @@ use bytemuck::Pod;
 
 use super::{Closure, Datum, reduction};
 use crate::channels::Environment;
+use crate::common::*;
 use crate::devices::{self, Exchange, Process, Queue};
 use crate::ir::*;
-use crate::reference::convert;
-use crate::tensor::{Buffer, assemble, whole};
+use tracelo_runtime::reference::convert;
+use tracelo_runtime::tensor::{Buffer, assemble, whole};
 
 /// The lists of `op` that this process is in, as process ids.
 fn own_groups(op: &Collective, process: &Process) -> Result<Vec<Vec<usize>>> {

@@ -2,15 +2,16 @@
 
 use super::{Datum, evaluate, run_flat};
 use crate::channels::Environment;
+use crate::common::*;
 use crate::ir::*;
-use crate::reference::convert;
-use crate::tensor::Codec;
+use tracelo_runtime::reference::convert;
+use tracelo_runtime::tensor::Codec;
 
-/// The carry that counts a loop's trips.
+/// The carry that counts a loop's iterations.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Counter {
     pub position: usize,
-    pub trips: usize,
+    pub trip_count: usize,
     start: i128,
     stride: i128,
 }
@@ -59,9 +60,9 @@ fn integer_of(body: &Body, value: Value) -> Option<i128> {
 }
 
 impl Counter {
-    /// The value after so many trips.
-    pub fn after(&self, trips: usize) -> i128 {
-        self.start + trips as i128 * self.stride
+    /// The value after so many iterations.
+    pub fn after(&self, iterations: usize) -> i128 {
+        self.start + iterations as i128 * self.stride
     }
 
     /// That of a `while` in `body` which compares with a constant a carry that starts at a constant and moves by one.
@@ -69,7 +70,7 @@ impl Counter {
         Self::tested_by(body, inst, inst.regions[0].body.results[0])
     }
 
-    /// The most trips of a `while` that goes on only if such a comparison holds, among other things.
+    /// The most iterations of a `while` that goes on only if such a comparison holds, among other things.
     pub fn bound(body: &Body, inst: &Inst) -> Option<usize> {
         let condition = &inst.regions[0].body;
         let mut is_required = vec![false; condition.value_count()];
@@ -81,7 +82,7 @@ impl Counter {
                 .for_each(|part| is_required[part.index()] |= test.op == Op::Binary(BinaryOp::And));
             Self::tested_by(body, inst, result)
         });
-        tests.map(|counter| counter.trips).min()
+        tests.map(|counter| counter.trip_count).min()
     }
 
     fn tested_by(body: &Body, inst: &Inst, test: Value) -> Option<Self> {
@@ -121,7 +122,7 @@ impl Counter {
             (Codec::new(body.tensor(inst.operands[counter]).dtype), start + count as i128 * stride);
         (codec.integer(codec.encode_integer(end)) == end && count < 1 << 53).then_some(Self {
             position: counter,
-            trips: count as usize,
+            trip_count: count as usize,
             start,
             stride,
         })

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use parking_lot::RwLock;
 
 use super::Datum;
+use crate::common::*;
 use crate::ir::*;
 
 /// Takes a call and its operands, and gives values of exactly the call's result types.
@@ -43,7 +44,7 @@ fn python_callback(target: &str) -> Option<Handler> {
 fn check_eq(target: &str) -> Option<Handler> {
     let check = |call: &CustomCall, operands: &[Datum]| match (operands, &call.results[..]) {
         ([Datum::Tensor(expected), Datum::Tensor(actual)], [Type::Tensor(ty)]) if ty.rank() == 0 => {
-            Ok(vec![crate::reference::check_eq(expected, actual, ty.dtype)?.into()])
+            Ok(vec![tracelo_runtime::reference::check_eq(expected, actual, ty.dtype)?.into()])
         }
         _ => Err(type_error!("check.eq takes two arrays, and gives a scalar")),
     };

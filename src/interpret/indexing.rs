@@ -4,8 +4,9 @@
 use super::Closure;
 use super::reduction::promoted;
 use super::scalar::ScalarFunction;
+use crate::common::*;
 use crate::ir::*;
-use crate::tensor::{Bits, Reader, View, Writer, row_major_strides, take};
+use tracelo_runtime::tensor::{Bits, Reader, View, Writer, row_major_strides, take};
 
 type Start = SmallVec<[i64; 4]>;
 

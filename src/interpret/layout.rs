@@ -1,8 +1,9 @@
 //! Ops that move elements, all by walking strided views.
 
+use crate::common::*;
 use crate::ir::*;
-use crate::reference::{Elementwise, kernel};
-use crate::tensor::{Bits, View, Writer, row_major_strides, tabulate, take};
+use tracelo_runtime::reference::{Elementwise, kernel};
+use tracelo_runtime::tensor::{Bits, View, Writer, row_major_strides, tabulate, take};
 
 pub(super) fn iota(ty: TensorType, dimension: usize) -> Result<Tensor> {
     let convert = kernel(Elementwise::Convert(ty.dtype), DType::U64);

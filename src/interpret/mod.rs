@@ -20,10 +20,11 @@ pub(crate) use product::accumulator;
 pub(crate) use reduction::check_scalar_body;
 
 use crate::channels::Environment;
+use crate::common::*;
 use crate::ir::*;
-use crate::reference;
-use crate::system::StandardFloats;
-use crate::tensor::{Buffer, reverse, transpose};
+use tracelo_runtime::reference;
+use tracelo_runtime::system::StandardFloats;
+use tracelo_runtime::tensor::{Buffer, reverse, transpose};
 
 /// A value at run time.
 #[derive(Clone, Debug, derive_more::From)]

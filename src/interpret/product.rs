@@ -7,10 +7,11 @@ use bytemuck::Pod;
 use num_complex::{Complex32, Complex64};
 
 use super::reduction::{LONGEST_CHAIN, window_positions};
+use crate::common::*;
 use crate::ir::*;
-use crate::reference::convert;
-use crate::tensor::unravel;
-use crate::tensor::{reverse, scratch, transpose};
+use tracelo_runtime::reference::convert;
+use tracelo_runtime::tensor::unravel;
+use tracelo_runtime::tensor::{reverse, scratch, transpose};
 
 trait Number: Pod + Send + Sync + Add<Output = Self> + Mul<Output = Self> {}
 impl<T: Pod + Send + Sync + Add<Output = T> + Mul<Output = T>> Number for T {}

@@ -5,10 +5,11 @@ use std::cmp::Reverse;
 
 use super::Closure;
 use super::scalar::ScalarFunction;
+use crate::common::*;
 use crate::ir::*;
-use crate::reference::convert;
-use crate::tensor::unravel;
-use crate::tensor::{Bits, Codec, Reader, View, Writer, scratch};
+use tracelo_runtime::reference::convert;
+use tracelo_runtime::tensor::unravel;
+use tracelo_runtime::tensor::{Bits, Codec, Reader, View, Writer, scratch};
 
 /// The most terms that a sum of floats adds in a row.
 pub(super) const LONGEST_CHAIN: usize = 32;

@@ -1,9 +1,10 @@
 //! Regions over scalars, which reductions, scatters and sorts call once for each element.
 
 use super::{Closure, Datum};
+use crate::common::*;
 use crate::ir::*;
-use crate::reference::{Kernel, kernel};
-use crate::tensor::Bits;
+use tracelo_runtime::reference::{Kernel, kernel};
+use tracelo_runtime::tensor::Bits;
 
 /// A region, prepared so that calling it allocates nothing if all its ops are elementwise.
 pub(super) struct ScalarFunction<'a> {

@@ -3,7 +3,7 @@
 use itertools::iproduct;
 
 use super::*;
-use crate::execute::routines::{Isa, Linalg, Part};
+use tracelo_runtime::execute::routines::{Isa, Linalg, Part};
 
 const PERTURBED: &str = "tridiagonal_solve_perturbed_ffi";
 const SPARSE: &str = "cpu_csr_sparse_dense_ffi";

@@ -4,7 +4,7 @@ use std::hash::{Hash, Hasher};
 use std::sync::Weak;
 
 use super::*;
-use crate::tensor::{Buffer, OutOfMemory};
+use tracelo_runtime::tensor::{Buffer, OutOfMemory};
 
 /// A constant of more bytes is held as [`Weights`].
 const MOST_PLAIN_BYTES: usize = 16 << 10;

@@ -56,6 +56,4 @@ pub(crate) use verify::{MAX_NESTING, is_verifying};
 pub(crate) use weights::{Undo, Weights};
 pub(crate) use winograd::{WinogradComposite as _, winograd_kernel_matrix};
 
-pub(crate) use crate::common::*;
-pub(crate) use crate::execute::routines::Routine;
-pub(crate) use crate::tensor::{DType, Dims, Kind, Tensor, TensorType};
+use crate::common::*;

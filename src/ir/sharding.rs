@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::devices::Device;
-use crate::tensor::IndexDomain;
+use tracelo_runtime::tensor::IndexDomain;
 
 /// Each device is a thread.
 pub(crate) const MOST_DEVICES: usize = 1024;

@@ -8,7 +8,7 @@ pub(crate) const MAX_NESTING: usize = 64;
 
 /// Whether the compiler checks its own programs and plans: in debug builds, unless `TRACELO_VERIFY` says otherwise.
 pub(crate) fn is_verifying() -> bool {
-    crate::execute::Settings::get().verify.unwrap_or(cfg!(debug_assertions))
+    crate::settings::Settings::get().verify
 }
 
 impl Program {

@@ -8,7 +8,7 @@ use std::hash::BuildHasher;
 use rustc_hash::FxBuildHasher;
 
 use super::*;
-use crate::tensor::{View, take, transpose};
+use tracelo_runtime::tensor::{View, take, transpose};
 
 #[derive(Debug)]
 pub(crate) struct Weights {

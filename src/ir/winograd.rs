@@ -4,7 +4,7 @@
 //! here, and ours has routines for them.
 
 use super::*;
-use crate::execute::routines::{
+use tracelo_runtime::execute::routines::{
     FEWEST_FEATURES, WINOGRAD_POINTS, WinogradSide, WinogradTile, WinogradTransform,
 };
 

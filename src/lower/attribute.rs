@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::fmt::Display;
 
 use super::spelling::{Identifier, Mlir, Quoted, Signature, element, joined};
+use crate::common::*;
 use crate::ir::*;
 
 /// The value of an attribute. `Display` gives its MLIR text.

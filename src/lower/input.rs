@@ -5,9 +5,10 @@ use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::ops::Range;
 
-use crate::error::io_error;
+use crate::common::*;
 use crate::ir::*;
-use crate::tensor::Buffer;
+use tracelo_runtime::error::io_error;
+use tracelo_runtime::tensor::Buffer;
 
 const PAGE_BYTES: usize = 16 << 10;
 /// How much of a large constant tells it from most others.

@@ -7,12 +7,13 @@ use std::path::Path;
 use super::exported::{is_exported, read_exported};
 use super::input::Input;
 use super::read::{MAGIC, Source, read_bytecode};
-use crate::error::io_error;
+use crate::common::*;
 use crate::ir::*;
+use tracelo_runtime::error::io_error;
 
 /// The reader of a binary format, if `bytes` start one.
 fn binary_reader(bytes: &[u8]) -> Option<fn(&Input) -> Result<Program>> {
-    if crate::file::is_compiled(bytes) {
+    if tracelo_runtime::file::is_compiled(bytes) {
         return Some(|input| {
             Err(invalid!("{} is a compiled program, which can be run but holds no module", input.name))
         });
@@ -25,7 +26,7 @@ fn binary_reader(bytes: &[u8]) -> Option<fn(&Input) -> Result<Program>> {
 
 /// Every reader recurses over regions, and the caller's stack may be a small one. Its floating-point mode may be any.
 fn with_room<T>(read: impl FnOnce() -> T) -> T {
-    let _floats = crate::system::StandardFloats::enter();
+    let _floats = tracelo_runtime::system::StandardFloats::enter();
     stacker::maybe_grow(4 << 20, 16 << 20, read)
 }
 

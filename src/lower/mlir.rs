@@ -16,6 +16,7 @@ use super::read::Source;
 use super::shardy;
 use super::spelling::Mlir;
 use super::symbols::Symbols;
+use crate::common::*;
 use crate::ir::*;
 
 /// Lends the program as a module of MLIR's, which no handle outlives.

@@ -1,6 +1,7 @@
 //! What stands in for MLIR in a build without the feature `jit`.
 
 use super::UpstreamPass;
+use crate::common::*;
 use crate::ir::*;
 
 fn missing(what: &str) -> Error {

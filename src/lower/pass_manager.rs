@@ -3,6 +3,7 @@
 use melior::pass::{self, PassManager, transform};
 
 use super::UpstreamPass;
+use crate::common::*;
 use crate::ir::*;
 use crate::lower::mlir::{mlir_failure, with_module};
 use crate::lower::read::read_module;

@@ -7,10 +7,11 @@ use super::ops::{Clause, Fields, Generic, Layout, Pretty, Spelling, TypeList, WI
 use super::shardy;
 use super::spelling::{Identifier, Mlir, Signature, joined};
 use super::symbols::Symbols;
+use crate::common::*;
 use crate::ir::*;
 
 pub(crate) fn print(program: &Program, locations: bool) -> Result<String> {
-    let _floats = crate::system::StandardFloats::enter();
+    let _floats = tracelo_runtime::system::StandardFloats::enter();
     let symbols = Symbols::of(program)?;
     let mut printer = Printer { out: String::new(), symbols: &symbols, locations, depth: 0, counts: [0; 5] };
     printer.module(program).expect("a string accepts any text");

@@ -2,8 +2,9 @@
 
 use std::fmt::{Display, Write};
 
+use crate::common::*;
 use crate::ir::*;
-use crate::tensor::FloatFormat;
+use tracelo_runtime::tensor::FloatFormat;
 
 /// Constants with more elements are written as one hexadecimal string, as MLIR does.
 const LARGEST_DECIMAL_CONSTANT: usize = 100;

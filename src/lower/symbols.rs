@@ -1,5 +1,6 @@
 //! Gives every callee of a program a function of its own.
 
+use crate::common::*;
 use crate::ir::*;
 
 /// The functions that a program has as MLIR: those it lists, then the other callees, under fresh names.

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use super::attribute::{Attr, Named, take};
 use super::ops::{ALGORITHM_FIELDS, DOT_LISTS, GATHER, SCATTER};
-use crate::ir::*;
+use crate::common::*;
 
 /// A release of StableHLO.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]

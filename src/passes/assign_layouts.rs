@@ -5,6 +5,7 @@
 //! depend on the order of its elements, such as the choice among a pooling window's equal maxima.
 
 use super::walk::rewrite_bodies;
+use crate::common::*;
 use crate::ir::*;
 use crate::thresholds::Thresholds;
 

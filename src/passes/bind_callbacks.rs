@@ -6,6 +6,7 @@
 
 use super::replace_ops;
 use crate::channels::{HostFunction, HostType, LoadedCallback};
+use crate::common::*;
 use crate::ir::*;
 use crate::passes::walk::rewrite_bodies;
 

@@ -4,6 +4,7 @@
 //! overflows for values that are within that factor of the largest float.
 
 use super::walk::rewrite_bodies;
+use crate::common::*;
 use crate::ir::*;
 
 /// The product's result is at least so many times smaller.

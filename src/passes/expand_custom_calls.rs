@@ -6,6 +6,7 @@
 //! ```
 
 use super::walk::replace_ops;
+use crate::common::*;
 use crate::interpret::custom_call;
 use crate::ir::*;
 use crate::lower::layouts_of;

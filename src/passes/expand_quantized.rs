@@ -7,8 +7,9 @@
 //! %0 = stablehlo.uniform_dequantize %q    =>    %0 = stablehlo.multiply (convert(%q - zero_point)), scale
 //! ```
 
+use crate::common::*;
 use crate::ir::*;
-use crate::tensor::tabulate;
+use tracelo_runtime::tensor::tabulate;
 
 /// So many products of differences of two bytes cannot overflow an `i32`.
 const DEEPEST_INTEGER_PRODUCT: usize = (1 << 31) / (255 * 255);

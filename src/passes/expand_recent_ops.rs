@@ -8,6 +8,7 @@
 use std::f64::consts::LN_2;
 
 use super::walk::replace_ops;
+use crate::common::*;
 use crate::ir::*;
 
 /// The first version of StableHLO that has them all.

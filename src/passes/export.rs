@@ -4,6 +4,7 @@ pub(crate) use super::generalize::GUESSED_SIZES;
 use super::generalize::Generalized;
 use super::transform::dense_vjp;
 use super::{TO_STABLEHLO, VERSION_WITH_RECENT_OPS, run};
+use crate::common::*;
 use crate::ir::*;
 use crate::lower::Version;
 

@@ -6,6 +6,7 @@
 
 use num_integer::gcd;
 
+use crate::common::*;
 use crate::ir::*;
 
 /// The factor of each dimension of a value.

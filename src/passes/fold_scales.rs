@@ -12,9 +12,10 @@
 
 use super::walk::rewrite_bodies;
 use crate::channels::Environment;
+use crate::common::*;
 use crate::interpret;
 use crate::ir::*;
-use crate::reference::convert;
+use tracelo_runtime::reference::convert;
 
 /// Scales that take more than this to compute are not looked at.
 const MOST_EVALUATED_ELEMENTS: usize = 1 << 16;

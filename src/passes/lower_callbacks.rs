@@ -13,6 +13,7 @@
 use std::cell::Cell;
 
 use crate::channels::{Binding, LoadedCallback};
+use crate::common::*;
 use crate::ir::*;
 
 /// Channel 1 is kept for collectives.

@@ -8,6 +8,7 @@
 use super::term::{Term, formulas};
 use super::transform::function;
 use super::walk::replace_ops;
+use crate::common::*;
 use crate::ir::*;
 
 pub(super) fn run(program: &Program) -> Result<Program> {
@@ -37,7 +38,7 @@ pub(super) fn run(program: &Program) -> Result<Program> {
     )
 }
 
-/// One column on each trip.
+/// One column on each iteration.
 fn eliminate(b: &mut Builder, a: Value) -> Result<Values> {
     use Direction::{Ge, Gt};
     let ty = b.tensor(a).clone();

@@ -41,6 +41,7 @@ pub(crate) use walk::replace_ops;
 
 use self::Action::{Rewrite, Rules, Tuned, Upstream};
 use self::simplify::Rule::{self, *};
+use crate::common::*;
 use crate::ir::*;
 use crate::lower::UpstreamPass;
 use crate::thresholds::Thresholds;
@@ -149,7 +150,7 @@ pub(crate) fn run_with(
     names: &[impl AsRef<str>],
     program: &Program,
 ) -> Result<Program> {
-    let _floats = crate::system::StandardFloats::enter();
+    let _floats = tracelo_runtime::system::StandardFloats::enter();
     program.check_nesting()?;
     names.iter().map(AsRef::as_ref).try_fold(program.clone(), |program, name| {
         let (_, action, _) = PASSES.iter().find(|pass| pass.0 == name).ok_or_else(|| {

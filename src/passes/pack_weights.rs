@@ -3,13 +3,14 @@
 //! The product then takes a view of the panels. A barrier keeps them from being fused away, and they are made only
 //! once: while compiling if the weights are fixed, and before a loop that does not change them.
 
-use crate::execute::routines::CACHE_LINE;
+use crate::common::*;
 use crate::interpret::Counter;
 use crate::ir::*;
 use crate::thresholds::Thresholds;
+use tracelo_runtime::execute::routines::CACHE_LINE;
 
-/// Panels that are made before a loop are a second copy, which a few trips do not pay for.
-const FEWEST_TRIPS: usize = 6;
+/// Panels that are made before a loop are a second copy, which a few iterations do not pay for.
+const FEWEST_ITERATIONS: usize = 6;
 const MOST_INVARIANT_BYTES: usize = 16 << 20;
 const FEWEST_COLUMNS: usize = 8;
 
@@ -21,7 +22,7 @@ pub(super) fn run(program: &Program, thresholds: &Thresholds) -> Result<Program>
     Ok(program)
 }
 
-/// Of the parameters, `fixed` are weights, and `invariant` are the same in each trip of the enclosing loop.
+/// Of the parameters, `fixed` are weights, and `invariant` are the same in each iteration of the enclosing loop.
 fn packed(
     body: &Arc<Body>,
     fixed: &[Value],
@@ -41,7 +42,7 @@ fn packed(
                     let captured = if inst.op == Op::While { captured } else { &[] };
                     let weights = captured.iter().zip(&old.captures).filter(|it| fixed.is_weight(*it.1));
                     let is_short = !captured.is_empty()
-                        && Counter::of(body, inst).is_some_and(|it| it.trips < FEWEST_TRIPS);
+                        && Counter::of(body, inst).is_some_and(|it| it.trip_count < FEWEST_ITERATIONS);
                     let invariant = if is_short { &[] } else { captured };
                     new.body =
                         packed(&old.body, &weights.map(|it| *it.0).collect_vec(), invariant, thresholds)?;

@@ -9,6 +9,7 @@
 //! Packed values may pass through calls, loops, branches, fusibles and custom derivatives, which are rebuilt for the
 //! parts. Any other op on one is replaced by what its dtype's rule traces.
 
+use crate::common::*;
 use crate::ir::*;
 
 /// What a `tracelo.pack` holds of its dtype: for an op, a function of its inputs that gives its results, packed or not.

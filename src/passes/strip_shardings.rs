@@ -6,6 +6,7 @@
 //! ```
 
 use super::walk::rewrite_bodies;
+use crate::common::*;
 use crate::ir::*;
 
 pub(super) fn run(program: &Program) -> Result<Program> {

@@ -2,6 +2,7 @@
 //!
 //! MLIR's pass of this name gives up on a module in which an unregistered op has a region.
 
+use crate::common::*;
 use crate::ir::*;
 
 pub(super) fn run(program: &Program) -> Result<Program> {

@@ -5,6 +5,7 @@
 //! ```
 
 use super::walk::replace_ops;
+use crate::common::*;
 use crate::ir::*;
 
 /// A `tracelo.fusible` becomes its body as traced, and a `tracelo.fused` its fused form. That form has lost its custom

@@ -1,6 +1,7 @@
 //! MLIR's own passes, with the closures that a program holds kept across them.
 
 use super::walk::replace_ops;
+use crate::common::*;
 use crate::ir::*;
 use crate::lower::UpstreamPass;
 

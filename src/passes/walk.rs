@@ -1,5 +1,6 @@
 //! Visits each body of a program once.
 
+use crate::common::*;
 use crate::ir::*;
 
 /// Rewrites every body, innermost first, so `rule` sees only regions and callees that it has finished.

@@ -8,6 +8,7 @@
 //! ```
 
 use super::walk::replace_ops;
+use crate::common::*;
 use crate::ir::*;
 
 /// Calls can describe exponentially many ops.

@@ -4,9 +4,10 @@
 //! errors, infinities and NaNs of pixels outside its own window.
 
 use super::walk::rewrite_bodies;
-use crate::execute::routines::{FEWEST_FEATURES, WinogradSide, WinogradTile, WinogradTransform};
+use crate::common::*;
 use crate::ir::*;
 use crate::thresholds::Thresholds;
+use tracelo_runtime::execute::routines::{FEWEST_FEATURES, WinogradSide, WinogradTile, WinogradTransform};
 
 /// What transforming and packing a weight that is not fixed costs, in multiply-adds.
 const PREPARING: usize = 64;

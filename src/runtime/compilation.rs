@@ -9,17 +9,19 @@ use super::precompute::precomputed;
 use super::signature::Signature;
 use super::{CompileOptions, CpuFunction};
 use crate::channels::{Environment, HostFunction, LoadedCallback};
+use crate::common::*;
+use crate::compile::Target;
 use crate::devices::Topology;
 use crate::devices::processes::Ticket;
 use crate::engine::Engine;
-use crate::execute::Home;
 use crate::ir::*;
 use crate::passes::transform::NanOrigins;
 use crate::passes::{ShardingReport, partitioned};
 use crate::runtime::Stage;
-use crate::runtime::compile::Target;
-use crate::runtime::device::{Launch, Placement, PluginLaunch, Sharding, Storage};
+use crate::runtime::device::{Launch, Placement, Sharding, Storage};
+use crate::runtime::pjrt::PluginLaunch;
 use crate::{interpret, lower, passes};
+use tracelo_runtime::execute::Allocation;
 
 pub(crate) struct Compilation {
     /// The stages that are programs, in order. One that was not needed is the same as `StableHlo`.
@@ -46,8 +48,8 @@ pub(crate) enum Backend {
 
 /// Nested regions make every phase recurse, and the caller's stack may be a small one. Its floating-point mode may be any.
 pub(super) fn with_room<T>(compile: impl FnOnce() -> Result<T>) -> Result<T> {
-    crate::execute::Settings::check()?;
-    let _floats = crate::system::StandardFloats::enter();
+    crate::settings::Settings::check()?;
+    let _floats = tracelo_runtime::system::StandardFloats::enter();
     stacker::maybe_grow(6 << 20, 16 << 20, compile)
 }
 
@@ -60,7 +62,7 @@ impl Compilation {
     pub fn loaded(function: Loaded) -> Self {
         let mut donated = vec![false; function.record.inputs.len()];
         for slot in &function.plan.buffers {
-            if let Home::Donated(position) = slot.home {
+            if let Allocation::Donated(position) = slot.allocation {
                 donated[position] = true;
             }
         }

@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use crate::channels::Environment;
-use crate::execute::{Lend, Step};
+use crate::common::*;
+use crate::compile::{External, Native, Target};
 use crate::interpret::Datum;
 use crate::ir::*;
-use crate::runtime::compile::{External, Native, Target};
-use crate::tensor::Buffer;
 use crate::{channels, interpret};
+use tracelo_runtime::execute::{Lend, Step};
+use tracelo_runtime::tensor::Buffer;
 
 pub(crate) struct CpuFunction {
     body: Arc<Body>,

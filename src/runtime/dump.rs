@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::Stage;
-use super::options::folder_named_by;
-use super::saving::{create_folder, write_atomically};
-use crate::error::{ErrorDetails, Result};
+use crate::saving::{create_folder, write_atomically};
+use crate::settings::folder_named_by;
+use tracelo_runtime::error::{ErrorDetails, Result};
 
 /// Where one program's stages go, if anywhere: `DIR/PROCESS-NUMBER-NAME/`.
 pub(crate) struct Folder(Option<PathBuf>);

@@ -3,29 +3,13 @@
 use super::pjrt;
 use crate::channels::LoadedCallback;
 use crate::common::*;
+use crate::compile::{Start, Target};
 use crate::engine::Engine;
-use crate::execute::InstructionSet;
 use crate::ir::Program;
 use crate::passes;
-use crate::runtime::compile::{Start, Target};
+use crate::settings::Settings;
 use crate::thresholds::Thresholds;
-
-pub(crate) static DEBUG_NANS: std::sync::LazyLock<bool> =
-    std::sync::LazyLock::new(|| crate::execute::Settings::get().debug_nans == Some(true));
-
-/// The names in `TRACELO_ALLOW`.
-static ALLOWED: std::sync::LazyLock<Vec<String>> = std::sync::LazyLock::new(|| {
-    let names = std::env::var_os("TRACELO_ALLOW").unwrap_or_default();
-    names.to_string_lossy().split(',').map(str::trim).filter(|it| !it.is_empty()).map_into().collect()
-});
-
-/// The folder that an environment variable names, unless it holds one of the words that turn a switch off.
-pub(super) fn folder_named_by(variable: &str) -> Option<std::ffi::OsString> {
-    let is_off = |value: &std::ffi::OsStr| {
-        ["", "0", "false", "off", "no"].iter().any(|word| value.eq_ignore_ascii_case(word))
-    };
-    std::env::var_os(variable).filter(|value| !is_off(value))
-}
+use tracelo_runtime::execute::InstructionSet;
 
 /// The one loose rewrite that the planner makes. The others are passes.
 const BF16_PAIRS: &str = "bf16-pairs";
@@ -85,8 +69,8 @@ impl Default for CompileOptions {
             deletes_donated: false,
             across_processes: false,
             share_weights: false,
-            debug_nans: *DEBUG_NANS,
-            allow: ALLOWED.clone(),
+            debug_nans: Settings::get().debug_nans,
+            allow: Settings::get().allow.clone(),
             instructions: InstructionSet::host(),
             thresholds: Thresholds::default(),
             start: Start::default(),

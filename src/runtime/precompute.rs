@@ -4,11 +4,12 @@ use std::cmp::Reverse;
 use std::sync::{LazyLock, Weak};
 
 use super::CpuFunction;
-use super::compile::Target;
 use crate::channels::Environment;
+use crate::common::*;
+use crate::compile::Target;
 use crate::ir::*;
-use crate::system::threads::try_map;
-use crate::tensor::pool;
+use tracelo_runtime::system::threads::try_map;
+use tracelo_runtime::tensor::pool;
 
 /// Up to here, interpreting takes less time than compiling.
 const MOST_INTERPRETED_ELEMENTS: usize = 4096;

@@ -2,6 +2,7 @@
 
 use super::device::Placement;
 use super::{Compilation, CompileOptions};
+use crate::common::*;
 use crate::ir::*;
 use crate::passes::specialized;
 

@@ -1,6 +1,7 @@
 //! What a compiled function takes and gives.
 
 use super::CompileOptions;
+use crate::common::*;
 use crate::ir::*;
 
 /// The tensors among a lowered function's parameters and results.

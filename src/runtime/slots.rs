@@ -1,6 +1,7 @@
 //! Lets one compiled body serve other closures at each call.
 
 use crate::channels::HostFunction;
+use crate::common::*;
 use crate::engine::Engine;
 use crate::ir::*;
 use crate::passes::replace_ops;

@@ -30,7 +30,7 @@ fn sources() -> Vec<(PathBuf, String)> {
         };
         folder.read_dir().unwrap().flat_map(|entry| read(entry.unwrap().path())).collect()
     }
-    ["runtime/src", "src"].map(in_project).iter().flat_map(|root| under(root, root)).collect()
+    ["crates/runtime/src", "src"].map(in_project).iter().flat_map(|root| under(root, root)).collect()
 }
 
 /// The first name of each path from the crate's root. What `lib.rs` exports is the frontend's.
@@ -72,8 +72,8 @@ fn each_layer_uses_only_those_above_it() {
 #[test]
 fn only_the_boundaries_meet_mlir_llvm_and_unsafe_code() {
     let boundaries: [(&[&str], &[&str]); 3] = [
-        (&["melior", "mlir_sys"], &["lower", "runtime/compile/codegen/llvm.rs"]),
-        (&["llvm_sys"], &["runtime/compile/codegen/llvm.rs"]),
+        (&["melior", "mlir_sys"], &["lower", "compile/codegen/llvm.rs"]),
+        (&["llvm_sys"], &["compile/codegen/llvm.rs"]),
         (
             &["unsafe "],
             &[
@@ -83,7 +83,7 @@ fn only_the_boundaries_meet_mlir_llvm_and_unsafe_code() {
                 "reference/scalar_function.rs",
                 "file/read.rs",
                 "program/entry.rs",
-                "runtime/compile",
+                "compile",
                 "runtime/pjrt",
             ],
         ),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use loom::thread;
 
 use crate::devices::{Exchange, Process, Queue};
-use crate::tensor::{DType, Tensor};
+use tracelo_runtime::tensor::{DType, Tensor};
 
 fn model(check: fn()) {
     let mut builder = loom::model::Builder::new();

@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use crate::execute::InstructionSet;
-use crate::execute::{Group, Home, Step, Work};
+use crate::compile::plan::Kernel;
+use crate::compile::verify::verify;
+use crate::compile::{PlanBuilder, Target};
 use crate::ir::{Body, Op, Program, Region, UnaryOp};
 use crate::lower::read_bytes;
 use crate::passes;
-use crate::runtime::compile::plan::Kernel;
-use crate::runtime::compile::verify::verify;
-use crate::runtime::compile::{PlanBuilder, Target};
 use crate::thresholds::Thresholds;
+use tracelo_runtime::execute::InstructionSet;
+use tracelo_runtime::execute::{Allocation, Group, Step, Work};
 
 const TEXT: &str = "func.func @main(%x: tensor<96x64xf32>, %w: tensor<64x64xf32>, %i: tensor<i32>) -> tensor<96x64xf32> {
   %0 = stablehlo.dot_general %x, %w, contracting_dims = [1] x [0] : (tensor<96x64xf32>, tensor<64x64xf32>) -> tensor<96x64xf32>
@@ -54,7 +54,7 @@ fn damaged_programs_are_rejected() {
 
 fn first_group(plan: &mut PlanBuilder) -> &mut Group {
     let Step::Group(group) = &mut plan.steps[0] else { panic!("the product and tanh come first") };
-    assert!(group.stages.len() == 2 && group.threads == 2, "{group:?}");
+    assert!(group.dispatches.len() == 2 && group.threads == 2, "{group:?}");
     group
 }
 
@@ -64,33 +64,33 @@ fn damaged_plans_are_rejected() {
     let damages: [(Damage, &str); 9] = [
         (|plan| plan.arena_bytes -= 64, "ends outside its memory"),
         (|plan| plan.buffers[0].bytes -= 4, "it leaves"),
-        (|plan| first_group(plan).stages[1].uses.iter_mut().for_each(|used| used.shift = 4), "it leaves"),
+        (|plan| first_group(plan).dispatches[1].uses.iter_mut().for_each(|used| used.shift = 4), "it leaves"),
         (|plan| plan.steps.swap(0, 1), "read before it is written"),
         (|plan| first_group(plan).threads = 3, "lack memory"),
         (
-            |plan| first_group(plan).stages[1].uses.iter_mut().for_each(|used| used.locality = 1),
+            |plan| first_group(plan).dispatches[1].uses.iter_mut().for_each(|used| used.locality = 1),
             "blocks share",
         ),
         (
             |plan| {
-                let Work::Gemm(gemm) = &mut first_group(plan).stages[0].work else { panic!("a product") };
+                let Work::Gemm(gemm) = &mut first_group(plan).dispatches[0].work else { panic!("a product") };
                 gemm.m[0].strides[2] -= 1;
             },
             "two rows write one element",
         ),
         (
             |plan| {
-                let homes = plan.buffers.iter_mut().map(|slot| &mut slot.home);
+                let homes = plan.buffers.iter_mut().map(|slot| &mut slot.allocation);
                 homes
-                    .filter(|home| matches!(home, Home::Arena { .. }))
-                    .for_each(|home| *home = Home::Arena { offset: 0 });
+                    .filter(|allocation| matches!(allocation, Allocation::Arena { .. }))
+                    .for_each(|allocation| *allocation = Allocation::Arena { offset: 0 });
             },
             "overwritten while it is live",
         ),
         (
             |plan| {
                 let result = plan.results[0].0;
-                plan.buffers[result.0].home = Home::Argument(0);
+                plan.buffers[result.0].allocation = Allocation::Argument(0);
             },
             "no memory that may be used so",
         ),

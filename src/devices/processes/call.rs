@@ -13,7 +13,7 @@ use rustc_hash::FxBuildHasher;
 use super::message::{News, Route};
 use super::{State, World};
 use crate::common::*;
-use crate::tensor::{DType, Tensor, TensorType};
+use tracelo_runtime::tensor::{DType, Tensor, TensorType};
 
 /// MPI sends a message this short without waiting for its receiver.
 const MOST_CAUSE_CHARACTERS: usize = 900;

@@ -6,7 +6,7 @@ use mpi::traits::{Communicator, Destination, Source};
 
 use super::message::{Blank, Message};
 use crate::common::*;
-use crate::tensor::Tensor;
+use tracelo_runtime::tensor::Tensor;
 
 /// The tags are arbitrary, and unlikely to be a user's.
 const HEADER: i32 = 29_810;

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use serde::{Deserialize, Serialize};
 
 use crate::common::*;
-use crate::tensor::{Buffer, DType, Tensor, TensorType};
+use tracelo_runtime::tensor::{Buffer, DType, Tensor, TensorType};
 
 /// A sender and a receiver, as the call numbers them.
 pub(super) type Route = (usize, usize);
@@ -90,7 +90,7 @@ impl Inbox {
             News::Left(device) => self.left.push(device),
             News::Ended(failure) => {
                 self.ended.push(from);
-                let restored = |(kind, text)| Error::new(crate::error::numbered_kind(kind), text);
+                let restored = |(kind, text)| Error::new(tracelo_runtime::error::numbered_kind(kind), text);
                 self.failure = self.failure.take().or(failure.map(restored));
             }
             News::Goodbye => {}

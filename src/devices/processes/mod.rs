@@ -15,7 +15,7 @@ use link::Link;
 use message::{Inbox, Message, News};
 
 use crate::common::*;
-use crate::tensor::Tensor;
+use tracelo_runtime::tensor::Tensor;
 
 /// What the launchers of MPICH, Open MPI and Slurm set.
 const RANK_VARIABLES: [&str; 3] = ["PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK"];

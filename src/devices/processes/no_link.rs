@@ -2,7 +2,7 @@
 
 use super::message::{Blank, Message};
 use crate::common::*;
-use crate::tensor::Tensor;
+use tracelo_runtime::tensor::Tensor;
 
 pub(super) enum Link {}
 

@@ -13,7 +13,7 @@ use parking_lot::Condvar;
 use crate::channels::is_in_callback;
 use crate::common::*;
 use crate::frontend::queue::Lane;
-use crate::system::PerProcess;
+use tracelo_runtime::system::PerProcess;
 
 /// A program that never asks must not pile failures up, so older ones than these are only counted.
 const MOST_REMEMBERED: usize = 1024;

@@ -9,10 +9,10 @@ use serde::de::DeserializeOwned;
 use super::{print, thread_map};
 use crate::channels::Registry;
 use crate::common::*;
-use crate::error::callback_failed;
 use crate::frontend::trace::untraced;
 use crate::host::{HostFunction, HostOutput, HostResult, HostType, HostView, Payload};
 use crate::{Array, Element};
+use tracelo_runtime::error::callback_failed;
 
 static CALLBACKS: LazyLock<Registry<HostFunction>> = LazyLock::new(|| {
     let registry = Registry::new("callback");

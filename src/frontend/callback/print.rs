@@ -3,6 +3,7 @@
 use std::io::Write;
 
 use super::Callback;
+use crate::common::*;
 use crate::frontend::display::one_line;
 use crate::frontend::trace::lift_like;
 use crate::host::HostFunction;

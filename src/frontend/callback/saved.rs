@@ -12,11 +12,11 @@ use sha2::{Digest, Sha256};
 use crate::channels::cbor::{decode, encode};
 use crate::channels::{SavedCallback, SavedType};
 use crate::common::*;
-use crate::error::io_error;
 use crate::host::{HostFunction, HostType, LoadedCallback};
-use crate::runtime::saving::write_atomically;
-use crate::tensor::{Buffer, Tensor};
+use crate::saving::write_atomically;
 use crate::{Array, CompileOptions, Executable, Module, Staged, TextOptions};
+use tracelo_runtime::error::io_error;
+use tracelo_runtime::tensor::{Buffer, Tensor};
 
 const VERSION: u32 = 1;
 const CALLBACK_MAGIC: &[u8; 8] = b"TRCLOCBK";

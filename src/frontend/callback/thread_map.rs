@@ -6,12 +6,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::Callback;
 use super::saved::SavedModule;
-use crate::error::guarded;
+use crate::common::*;
 use crate::frontend::promote::cast;
 use crate::frontend::trace::{lift, trace, untraced};
 use crate::host::{HostFunction, HostOutput, HostView, LoadedCallback, Payload};
 use crate::ir::*;
 use crate::{Array, CompileOptions, DType, Engine, Executable, Module, Operand, Tree};
+use tracelo_runtime::error::guarded;
 
 /// The token that each thread of a [`thread_map`] starts with.
 pub const THREAD_TOKEN: i32 = 1337;

@@ -4,16 +4,16 @@ use std::sync::mpsc;
 
 use super::processes::Spread;
 use super::spec::{check, placeholders, specs};
-use crate::error::guarded;
+use crate::common::*;
 use crate::frontend::array::Repr;
 use crate::frontend::callback::forget_failure;
 use crate::frontend::queue::{Lane, ended};
 use crate::frontend::tree::{Signature, with_leaves};
 use crate::host::HostResult;
-use crate::ir::*;
 use crate::runtime::device::{Placed, Storage};
 use crate::sharding::Device;
 use crate::{Array, Tree};
+use tracelo_runtime::error::guarded;
 
 pub(super) type Code<In, Out> = Arc<dyn Fn(In) -> HostResult<Out> + Send + Sync>;
 

@@ -11,9 +11,9 @@ use super::saved::{registered, restore};
 use super::{Colocated, colocated};
 use crate::channels::Registry;
 use crate::common::*;
-use crate::error::guarded;
 use crate::host::HostResult;
 use crate::sharding::Client;
+use tracelo_runtime::error::guarded;
 
 type Constructor<T> = Box<dyn FnOnce() -> HostResult<T> + Send>;
 

@@ -4,9 +4,9 @@ use std::hash::BuildHasher;
 
 use super::spec::{ArraySpec, specs};
 use super::{from_bytes, to_bytes};
+use crate::common::*;
 use crate::devices::processes::{Ticket, World};
 use crate::frontend::tree::with_leaves;
-use crate::ir::*;
 use crate::runtime::device::Placed;
 use crate::sharding::{Device, Sharding};
 use crate::{Array, Tree};

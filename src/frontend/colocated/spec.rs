@@ -1,11 +1,11 @@
 //! Arrays without their data.
 
+use crate::common::*;
 use crate::frontend::tree::{same_structure, with_leaves};
-use crate::ir::*;
 use crate::runtime::device::Placed;
 use crate::sharding::Sharding;
-use crate::tensor::addressable;
 use crate::{Array, DType, Shape, Tree};
+use tracelo_runtime::tensor::addressable;
 
 /// The shape, dtype and sharding of an array.
 #[derive(Clone, PartialEq, Eq, Hash, derive_more::Debug)]

@@ -8,14 +8,15 @@ use std::hash::{Hash, Hasher};
 
 use super::output::Bundle;
 use super::{Fusion, Tile};
+use crate::common::*;
 use crate::frontend::array::Repr;
 use crate::frontend::promote::describe;
 use crate::frontend::trace::{Closure, emit_with, lift, lift_at, poison, trace, with_context, with_setting};
 use crate::frontend::tree::with_leaves;
 use crate::ir::*;
 use crate::passes::{no_rule, run_on_body};
-use crate::tensor::addressable;
 use crate::{Array, DType, Tree};
+use tracelo_runtime::tensor::addressable;
 
 /// A logical element type whose arrays consist of physical ones, such as `i8` values and `f32` scales.
 pub trait FusibleDType: Any + Send + Sync {

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 use super::graph::{Graph, replay};
 use super::output::Bundle;
 use super::{Fusion, Kernel, OutputFusion, noting_calls};
+use crate::common::*;
 use crate::frontend::promote::describe;
 use crate::frontend::trace::{
     Closure, emit_with, explain, lift_at, poison, recover, site, trace, trace_at, trace_call,

@@ -4,6 +4,7 @@ use super::Tile;
 use super::dtype::Packed;
 use super::graph::Graph;
 use super::tiler::Tiler;
+use crate::common::*;
 use crate::frontend::trace::lift;
 use crate::ir::*;
 use crate::{Array, DType};

@@ -3,6 +3,7 @@
 use std::sync::atomic::AtomicBool;
 
 use crate::Array;
+use crate::common::*;
 use crate::frontend::trace::build;
 use crate::ir::*;
 

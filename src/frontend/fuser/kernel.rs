@@ -1,6 +1,7 @@
 //! A kernel's body, kept so that `fuse` can trace it again with fusions.
 
 use super::{Fusion, OutputFusion, Tile, tiles};
+use crate::common::*;
 use crate::frontend::trace::{poison, with_aliases};
 use crate::ir::*;
 use crate::{Array, Tree};

@@ -8,6 +8,7 @@ use super::push::{Piece, Tiled};
 use super::tile::PieceKind;
 use super::tiler::{Tiler, wholes};
 use super::{FusibleDType, Fusion, Tile};
+use crate::common::*;
 use crate::frontend::promote::describe;
 use crate::frontend::trace::{lift, poison};
 use crate::ir::*;

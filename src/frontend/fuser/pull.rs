@@ -10,6 +10,7 @@ use super::tiler::{
     MOST_TILES_OF_A_VALUE, Span, Spans, Tiler, at, is_indexable, is_pointwise, reshaped_runs, sizes, wholes,
 };
 use crate::Array;
+use crate::common::*;
 use crate::ir::*;
 
 impl Tiler<'_> {

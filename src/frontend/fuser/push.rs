@@ -6,6 +6,7 @@ use super::pull::window;
 use super::tiler::{
     MOST_TILES_OF_A_VALUE, Span, Spans, Tiler, at, is_indexable, is_pointwise, reshaped_runs, sizes, wholes,
 };
+use crate::common::*;
 use crate::frontend::trace::build;
 use crate::ir::*;
 use crate::{Array, lax, ones};

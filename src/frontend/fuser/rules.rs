@@ -2,6 +2,7 @@
 
 use super::FusibleDType;
 use super::dtype::{Packed, apply_rule, with_whole_leaves};
+use crate::common::*;
 use crate::frontend::trace::{Closure, emit_with, poison, trace_at};
 use crate::ir::*;
 use crate::passes::{DTypeRules, PackedOp, replace_ops};

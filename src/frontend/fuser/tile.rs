@@ -4,11 +4,12 @@ use num_integer::gcd;
 
 use super::dtype::with_whole_leaves;
 use super::output::Bundle;
+use crate::common::*;
 use crate::frontend::trace::{Closure, build, lift, poison, trace};
 use crate::frontend::tree::with_leaves;
 use crate::ir::*;
-use crate::tensor::addressable;
 use crate::{Array, DType, Operand, Shape, Tree, lax};
+use tracelo_runtime::tensor::addressable;
 
 /// A block of an array: a static shape at start indices that may be traced.
 #[derive(Clone, Debug)]

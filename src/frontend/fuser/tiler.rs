@@ -8,6 +8,7 @@ use super::Tile;
 use super::graph::Graph;
 use super::tile::{MOST_INDICES, clamped};
 use crate::Array;
+use crate::common::*;
 use crate::frontend::trace::build;
 use crate::ir::*;
 

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 pub use self::npz::{load_npz, save_npz};
 pub use self::safetensors::{Safetensors, load_safetensors, save_safetensors};
 use super::Array;
-use crate::ir::*;
+use crate::common::*;
 
 /// The data of arrays whose names differ from one another, and from the one that the format has `reserved`.
 #[track_caller]

@@ -4,11 +4,11 @@ use std::path::Path;
 
 use ndarray_npy::npy::header::{Header, Layout};
 
-use crate::error::io_error;
+use crate::common::*;
 use crate::frontend::Array;
-use crate::ir::*;
-use crate::runtime::saving::write_atomically;
-use crate::tensor::{Buffer, transpose};
+use crate::saving::write_atomically;
+use tracelo_runtime::error::io_error;
+use tracelo_runtime::tensor::{Buffer, transpose};
 
 const MAGIC: &[u8] = b"\x93NUMPY";
 /// What NumPy writes for the `bfloat16` of JAX: two opaque bytes.

@@ -9,11 +9,11 @@ use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
 use super::npy;
-use crate::error::io_error;
+use crate::common::*;
 use crate::frontend::Array;
-use crate::ir::*;
-use crate::runtime::saving::write_atomically;
-use crate::tensor::Buffer;
+use crate::saving::write_atomically;
+use tracelo_runtime::error::io_error;
+use tracelo_runtime::tensor::Buffer;
 
 /// Reads every array of a file that `numpy.savez` or `savez_compressed` wrote, by name.
 pub fn load_npz(path: impl AsRef<Path>) -> Result<BTreeMap<String, Array>> {

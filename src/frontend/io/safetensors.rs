@@ -9,11 +9,11 @@ use std::time::SystemTime;
 
 use safetensors::tensor::{Dtype, Metadata, TensorInfo};
 
-use crate::error::io_error;
+use crate::common::*;
 use crate::frontend::Array;
-use crate::ir::*;
-use crate::runtime::saving::Access;
-use crate::tensor::{Buffer, addressable};
+use crate::saving::Access;
+use tracelo_runtime::error::io_error;
+use tracelo_runtime::tensor::{Buffer, addressable};
 
 const DTYPES: [(Dtype, DType); 22] = [
     (Dtype::BOOL, DType::Bool),

@@ -1,11 +1,11 @@
 //! Maps and running totals of any function.
 
 use crate::arguments::{self, Int};
+use crate::common::*;
 use crate::frontend::control::common_extent;
 use crate::frontend::trace::{lift, lift_like};
 use crate::frontend::tree::{copy, interchangeable};
 use crate::frontend::{Array, Slice, Tree, concatenate, scan, stack, vmap};
-use crate::ir::*;
 
 fn rows(op: &str, xs: &impl Tree) -> Result<usize> {
     let first =

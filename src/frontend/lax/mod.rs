@@ -15,6 +15,7 @@ use super::promote::{align, cast, inexact, promote};
 use super::trace::{Closure, emit, emit_with, lift, lift_like, trace};
 use super::{Array, Operand, Tree};
 use crate::arguments::{self, Axes, Int, Shape};
+use crate::common::*;
 use crate::ir::*;
 
 macro_rules! binary_ops {

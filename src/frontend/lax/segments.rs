@@ -1,5 +1,6 @@
 //! Rows that belong to groups.
 
+use crate::common::*;
 use crate::frontend::np::{self, Side};
 use crate::frontend::ops::neutral;
 use crate::frontend::trace::lift;

@@ -1,11 +1,11 @@
 //! Scaled dot-product attention.
 
 use super::softmax;
+use crate::common::*;
 use crate::frontend::ops::extreme;
 use crate::frontend::promote::{inexact, promote};
 use crate::frontend::trace::lift;
 use crate::frontend::{Array, Operand, arange, einsum, ones, where_};
-use crate::ir::*;
 
 /// Scaled dot-product attention on arrays of shape `[..., positions, heads, features]`. [`Attention`] has more settings.
 ///

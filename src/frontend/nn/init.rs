@@ -3,9 +3,9 @@
 //! The last axis of a shape counts outputs, the one before it inputs, and any others are a kernel's window.
 
 use crate::arguments::Shape;
+use crate::common::*;
 use crate::frontend::trace::lift;
 use crate::frontend::{Array, full, random};
-use crate::ir::*;
 
 /// Which number of connections divides the variance.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

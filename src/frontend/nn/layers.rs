@@ -2,11 +2,11 @@
 
 use super::init;
 use crate::arguments::Shape;
+use crate::common::*;
 use crate::frontend::promote::inexact;
 use crate::frontend::trace::lift;
 use crate::frontend::tree::StaticFloat;
 use crate::frontend::{Array, Conv, Tree, lax, where_, zeros};
-use crate::ir::*;
 
 /// Weights in the dtype of the input that they meet.
 pub(super) fn matching(weights: &Array, x: &Array) -> Array {

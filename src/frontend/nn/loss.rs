@@ -2,11 +2,11 @@
 //! is [`nn::cross_entropy`](super::cross_entropy).
 
 use super::{log_sigmoid, softplus};
+use crate::common::*;
 use crate::frontend::ops::special::of_reals;
 use crate::frontend::special::xlogy;
 use crate::frontend::trace::lift;
 use crate::frontend::{Array, where_};
-use crate::ir::*;
 
 /// Applies `loss` in at least `f32`. The shapes must be equal, since broadcasting a column against a row is never meant.
 fn paired(name: &str, x: &Array, y: &Array, loss: impl FnOnce(Array, Array) -> Array) -> Result<Array> {

@@ -21,7 +21,7 @@ use super::promote::{cast, in_wide_floats, inexact, promote};
 use super::trace::lift;
 use super::{Array, arange, stop_gradient, where_};
 use crate::arguments::{Axes, Int, KeepDims};
-use crate::ir::*;
+use crate::common::*;
 
 /// Runs a function that is best computed on `x` less its maximum over the axes.
 #[track_caller]

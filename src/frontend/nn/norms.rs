@@ -2,11 +2,11 @@
 
 use super::layers::{matching, with_bias};
 use super::{layer_norm, rms_norm, standardize};
+use crate::common::*;
 use crate::frontend::promote::in_wide_floats;
 use crate::frontend::trace::lift;
 use crate::frontend::tree::StaticFloat;
 use crate::frontend::{Array, Tree, ones, stop_gradient, zeros};
-use crate::ir::*;
 
 /// Normalizes, scales and shifts, and rounds once at the end.
 fn affine(

@@ -2,11 +2,11 @@
 
 use super::{Attention, Linear};
 use crate::arguments::Shape;
+use crate::common::*;
 use crate::frontend::promote::in_wide_floats;
 use crate::frontend::trace::{lift, lift_like};
 use crate::frontend::tree::StaticFloat;
 use crate::frontend::{Array, Ellipsis, Tree, arange, concatenate, lax, random, stack, where_, zeros};
-use crate::ir::*;
 
 /// Rotary positions: pairs of features turn by angles that grow with the position.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

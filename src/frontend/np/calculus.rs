@@ -2,10 +2,10 @@
 
 use super::{Side, along, length, searchsorted};
 use crate::arguments::{self, Int};
+use crate::common::*;
 use crate::frontend::promote::{cast, inexact, promote};
 use crate::frontend::trace::lift;
 use crate::frontend::{Array, Conv, Operand, Padding, Scan, concatenate, linalg, stack, where_, zeros};
-use crate::ir::*;
 
 /// What [`interp_with`] gives outside its samples.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

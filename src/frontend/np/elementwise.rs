@@ -3,6 +3,7 @@
 use std::f64::consts::PI;
 
 use super::finfo;
+use crate::common::*;
 use crate::frontend::promote::{align, cast, in_wide_floats, inexact};
 use crate::frontend::trace::{emit, lift};
 use crate::frontend::{Array, Operand, lax, where_};

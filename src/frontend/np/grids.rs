@@ -2,10 +2,10 @@
 
 use super::{along, length, lift_list};
 use crate::arguments::Shape;
+use crate::common::*;
 use crate::frontend::promote::{align, inexact};
 use crate::frontend::trace::lift;
 use crate::frontend::{Array, Operand, lax, where_};
-use crate::ir::*;
 
 /// The numbers from `start` up to, but without, `stop`, at distances of `step`.
 #[track_caller]
@@ -65,7 +65,7 @@ pub fn unravel_index(positions: &Array, shape: impl Shape) -> Vec<Array> {
     lift_list(shape.list().len(), || {
         let (ty, shape) = (positions.ty()?, shape.extents()?);
         require!(ty.dtype.is_integer(), type_error!("positions must be integers, unlike {ty}"));
-        let len = crate::tensor::addressable(TensorType::new(DType::U8, &shape))?.len();
+        let len = tracelo_runtime::tensor::addressable(TensorType::new(DType::U8, &shape))?.len();
         require!(len > 0 || ty.len() == 0, invalid!("the shape {shape:?} has no positions"));
         let wide = positions.astype(DType::I64);
         let (flat, mut stride) = (where_(wide.lt(0), &wide + len, &wide).clip(0, len.max(1) - 1), len.max(1));

@@ -1,7 +1,7 @@
 //! What each dtype can hold.
 
-use crate::ir::*;
-use crate::tensor::FloatFormat;
+use crate::common::*;
+use tracelo_runtime::tensor::FloatFormat;
 
 /// The limits of a float type: see [`finfo`].
 #[derive(Clone, Copy, Debug, PartialEq)]

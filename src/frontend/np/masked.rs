@@ -1,6 +1,7 @@
 //! Reductions that leave some elements out: NumPy's `where=` and `nan*`.
 
 use crate::arguments::{Axes, KeepDims};
+use crate::common::*;
 use crate::frontend::ops::neutral;
 use crate::frontend::promote::{broadcast, cast, in_wide_floats};
 use crate::frontend::trace::lift;

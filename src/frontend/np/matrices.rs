@@ -2,9 +2,9 @@
 
 use super::length;
 use crate::arguments::{self, Int, Shape};
+use crate::common::*;
 use crate::frontend::trace::lift;
 use crate::frontend::{Array, Ellipsis, lax, stack, where_};
-use crate::ir::*;
 
 /// A matrix with ones on one diagonal; the main one is 0.
 #[track_caller]

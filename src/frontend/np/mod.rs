@@ -37,7 +37,7 @@ use super::Array;
 use super::array::Repr;
 use super::trace::{lift_at, untraced};
 use crate::common::*;
-use crate::tensor::DType;
+use tracelo_runtime::tensor::DType;
 
 /// The length of an argument that must be a vector.
 pub(super) fn length(what: &str, x: &Array) -> Result<usize> {

@@ -2,11 +2,11 @@
 
 use super::length;
 use crate::arguments::{self, Int};
+use crate::common::*;
 use crate::frontend::ops::precedes;
 use crate::frontend::promote::promote;
 use crate::frontend::trace::lift;
 use crate::frontend::{Array, Operand, lax, stop_gradient, where_, zeros};
-use crate::ir::*;
 
 /// Where a value goes among those that equal it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

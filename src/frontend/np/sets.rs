@@ -1,10 +1,10 @@
 //! Which values occur, where, and how often.
 
 use super::{Side, length, lift_list, linspace, searchsorted, size_or, unravel_index};
+use crate::common::*;
 use crate::frontend::promote::{cast, inexact, promote};
 use crate::frontend::trace::lift;
 use crate::frontend::{Array, Operand, Tree, arange, concatenate, ones, stack, stop_gradient, where_, zeros};
-use crate::ir::*;
 
 /// The first `size` positions at which a vector of bools is true, and then `fill`.
 fn positions(mask: &Array, size: usize, fill: usize) -> Array {

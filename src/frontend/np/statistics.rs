@@ -2,10 +2,10 @@
 
 use super::masked;
 use crate::arguments::{Axes, KeepDims};
+use crate::common::*;
 use crate::frontend::promote::{cast, in_wide_floats, inexact, promote};
 use crate::frontend::trace::lift;
 use crate::frontend::{Array, Operand, full, lax, stop_gradient, where_};
-use crate::ir::*;
 
 /// The sum of the squared deviations, divided by `ddof` less than their number.
 #[track_caller]

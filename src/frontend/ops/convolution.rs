@@ -4,6 +4,7 @@ use std::convert::identity;
 
 use crate::arguments::Shape;
 use crate::arguments::sealed::List;
+use crate::common::*;
 use crate::frontend::Array;
 use crate::frontend::promote::{in_wide_floats, promote};
 use crate::frontend::trace::{emit, lift};

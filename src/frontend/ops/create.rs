@@ -1,10 +1,10 @@
 //! Arrays from nothing.
 
 use crate::arguments::{Int, Shape};
+use crate::common::*;
 use crate::frontend::promote::{broadcast, cast};
 use crate::frontend::trace::lift;
 use crate::frontend::{Array, Operand, lax};
-use crate::ir::*;
 
 /// An array filled with `value`, which is broadcast.
 #[track_caller]

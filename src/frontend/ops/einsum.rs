@@ -2,6 +2,7 @@
 
 use std::convert::identity;
 
+use crate::common::*;
 use crate::frontend::promote::{describe, promote};
 use crate::frontend::trace::lift;
 use crate::frontend::{Array, lax, where_};

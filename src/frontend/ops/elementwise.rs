@@ -2,6 +2,7 @@
 
 use std::convert::identity;
 
+use crate::common::*;
 use crate::frontend::promote::{align, broadcast, cast, common_shape, in_wide_floats, inexact};
 use crate::frontend::trace::{emit, lift};
 use crate::frontend::{Array, Operand, lax, stop_gradient};

@@ -1,6 +1,7 @@
 //! Discrete Fourier transforms, with NumPy's scaling.
 
 use crate::arguments::{Axes, Int, Shape};
+use crate::common::*;
 use crate::frontend::promote::{cast, inexact};
 use crate::frontend::trace::{emit, lift};
 use crate::frontend::{Array, lax};

@@ -7,9 +7,9 @@
 use std::f64::consts::TAU;
 
 use super::special::{STIRLING_FROM, log_beta, ndtr, of_reals, stirling_series, xlogy};
+use crate::common::*;
 use crate::frontend::trace::lift;
 use crate::frontend::{Array, Operand, custom_jvp, jvp, stop_gradient, where_, while_loop};
-use crate::ir::*;
 
 /// If all parameters are above this, a saddle-point formula is as accurate as the continued fraction, which would take
 /// ever more terms.

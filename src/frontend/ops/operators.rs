@@ -4,6 +4,7 @@ use std::convert::identity;
 use std::ops;
 
 use super::elementwise::{binary, differ_in_sign, unary, where_};
+use crate::common::*;
 use crate::frontend::promote::{align, inexact};
 use crate::frontend::trace::lift;
 use crate::frontend::{Array, Operand, lax};

@@ -1,11 +1,12 @@
 //! Reductions and cumulative ops.
 
 use crate::arguments::{self, Axes, Int, KeepDims};
+use crate::common::*;
 use crate::frontend::promote::{cast, in_wide_floats, inexact};
 use crate::frontend::trace::{Closure, emit, emit_with, lift, site};
 use crate::frontend::{Array, lax, where_};
 use crate::ir::*;
-use crate::tensor::FloatFormat;
+use tracelo_runtime::tensor::FloatFormat;
 
 pub(in crate::frontend) fn combiner(op: BinaryOp, dtype: DType) -> Closure {
     Closure { body: Builder::at(site()).combiner(op, dtype).body, captures: Vec::new() }

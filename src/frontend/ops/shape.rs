@@ -5,6 +5,7 @@ use std::convert::identity;
 
 use crate::arguments::sealed::Widen;
 use crate::arguments::{self, Axes, Int, Shape};
+use crate::common::*;
 use crate::frontend::promote::{broadcast, cast, promote};
 use crate::frontend::trace::{emit, emit_with, lift, lift_at};
 use crate::frontend::{Array, Operand, lax, where_};

@@ -1,6 +1,7 @@
 //! Sorting.
 
 use crate::arguments::{self, Int};
+use crate::common::*;
 use crate::frontend::promote::align;
 use crate::frontend::trace::{emit, emit_with, lift};
 use crate::frontend::{Array, lax, where_};

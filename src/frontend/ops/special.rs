@@ -3,10 +3,10 @@
 use std::f64::consts::{FRAC_1_SQRT_2, TAU};
 
 pub use super::incomplete::{betainc, gammainc, gammaincc};
+use crate::common::*;
 use crate::frontend::promote::{align, cast, in_wide_floats, inexact};
 use crate::frontend::trace::{build, lift};
 use crate::frontend::{Array, Operand, custom_jvp, lax, where_};
-use crate::ir::*;
 
 macro_rules! functions {
     ($($name:ident($x:ident) $doc:literal => $value:expr;)*) => {$(

@@ -4,7 +4,7 @@ use super::{Leaves, Optimizer, scaled};
 use crate::frontend::trace::abandon;
 use crate::frontend::tree::{dot, moved, select};
 use crate::frontend::{Array, Tree, np, value_and_grad, where_, while_loop};
-use crate::tensor::DTypeFacts;
+use tracelo_runtime::tensor::DTypeFacts;
 
 /// The share of the first slope's promise that a step must keep.
 const DECREASE: f64 = 1e-4;

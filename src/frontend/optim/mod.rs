@@ -44,7 +44,7 @@ use super::sharding::device_put;
 use super::trace::{abandon, lift_at};
 use super::tree::{self, Signature, copy, filled};
 use super::{Array, Tree, value_and_grad, zeros};
-use crate::ir::*;
+use crate::common::*;
 
 /// What a transformation sees of a tree: its float and complex leaves, by their [names](Tree::leaf_names). Gradients come
 /// in at least `f32`.

@@ -5,7 +5,7 @@ use super::{
     zero_moments,
 };
 use crate::frontend::{Array, Tree};
-use crate::tensor::DType;
+use tracelo_runtime::tensor::DType;
 
 /// Gradient descent. A `momentum` of 0 keeps no state.
 pub fn sgd(rate: impl Into<Schedule>, momentum: f64) -> Optimizer {

@@ -4,12 +4,12 @@ use std::f64::consts::SQRT_2;
 
 use super::{above_minus_one, normal, parameter, split, split_n, uniform, uniform_between};
 use crate::arguments::Shape;
+use crate::common::*;
 use crate::frontend::promote::{in_wide_floats, inexact, promote};
 use crate::frontend::trace::lift;
 use crate::frontend::{
     Array, Operand, custom_jvp, einsum, jvp, linalg, nn, np, special, stop_gradient, vmap, where_, while_loop,
 };
-use crate::ir::*;
 
 /// The standard normal distribution, between `lower` and `upper`.
 #[track_caller]

@@ -2,11 +2,11 @@
 
 use super::{gumbel, parameter, permutation, randint, split, uniform};
 use crate::arguments::{self, Int, Shape};
+use crate::common::*;
 use crate::frontend::np::{self, Side};
 use crate::frontend::promote::{cast, inexact};
 use crate::frontend::trace::lift;
 use crate::frontend::{Array, Operand, stop_gradient, where_, while_loop};
-use crate::ir::*;
 
 /// The slices of `x` along an axis, in a random order: JAX's `permutation` of an array.
 #[track_caller]
@@ -23,7 +23,7 @@ pub fn choice(key: &Array, x: &Array, shape: impl Shape, replace: bool, p: Optio
             .first()
             .ok_or_else(|| type_error!("choice needs rows to choose from; use `arange`"))?;
         let shape = &shape.extents()?[..];
-        let draws = crate::tensor::addressable(TensorType::new(DType::I32, shape))?.len();
+        let draws = tracelo_runtime::tensor::addressable(TensorType::new(DType::I32, shape))?.len();
         require!(draws <= count || (replace && count > 0), invalid!("cannot draw {draws} of {count} rows"));
         let p = p.map(|p| cast(&stop_gradient(p), inexact(p.dtype()))).transpose()?;
         if let Some(p) = p.as_ref().filter(|p| p.shape() != [count]) {

@@ -14,8 +14,8 @@ use super::promote::{broadcast, cast, inexact};
 use super::trace::lift;
 use super::{Array, Operand, arange, full, lax, stack, where_};
 use crate::arguments::{Int, Shape};
-use crate::ir::*;
-use crate::tensor::{FloatFormat, addressable};
+use crate::common::*;
+use tracelo_runtime::tensor::{FloatFormat, addressable};
 
 /// The key for a seed.
 ///

@@ -3,6 +3,7 @@
 use super::varying::{OpenMap, varying_along};
 use super::{Mesh, MeshAxes, manual_mesh};
 use crate::arguments::axis;
+use crate::common::*;
 use crate::frontend::trace::{build, emit, lift, lift_like, with_context};
 use crate::frontend::vmap::MappedAxis;
 use crate::ir::*;

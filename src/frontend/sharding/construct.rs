@@ -3,11 +3,11 @@
 use std::ops::Range;
 
 use super::Sharding;
+use crate::common::*;
 use crate::devices::Device;
-use crate::ir::*;
 use crate::runtime::device::{Placed, first_equals, first_repeat};
-use crate::tensor::{addressable, assemble, whole};
 use crate::{Array, DType, Shape};
+use tracelo_runtime::tensor::{addressable, assemble, whole};
 
 /// An array of `shape` that shares the memory of `pieces`: one array on each addressable device, in any order.
 ///

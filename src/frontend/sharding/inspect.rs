@@ -9,7 +9,7 @@ use crate::devices::Device;
 use crate::frontend::callback::forget_failure;
 use crate::frontend::trace::untraced;
 use crate::runtime::device::{Placed, Storage};
-use crate::tensor::{DType, IndexDomain};
+use tracelo_runtime::tensor::{DType, IndexDomain};
 
 /// One device's part of an array.
 #[derive(Clone)]

@@ -2,6 +2,7 @@
 
 use super::varying::OpenMap;
 use super::{Mesh, MeshAxes, PartitionSpec, device_put};
+use crate::common::*;
 use crate::devices::Device;
 use crate::frontend::trace::{Closure, emit_with, lift_at, poison, trace, with_setting};
 use crate::frontend::tree::{Choice, Choose, weak_like, with_leaves, with_results};

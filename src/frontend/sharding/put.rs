@@ -1,12 +1,13 @@
 //! Moving arrays between devices.
 
 use super::{AxisType, Sharding, manual_mesh};
+use crate::common::*;
 use crate::devices::Device;
 use crate::frontend::trace::{emit, is_tracing, lift_like, poison};
 use crate::ir::*;
 use crate::runtime::device::Placed;
-use crate::tensor::Buffer;
 use crate::{Array, Tree};
+use tracelo_runtime::tensor::Buffer;
 
 /// Where [`device_put`] puts arrays: a `&Device`, a `&Sharding`, or by default where they are.
 #[derive(Clone, Debug, Default)]

@@ -1,8 +1,8 @@
 //! Along which mesh axes each traced array varies, which derivatives inside a map go by.
 
+use crate::common::*;
 use crate::frontend::array::Repr;
 use crate::frontend::trace::{Closure, build, with_context};
-use crate::ir::*;
 use crate::passes::transform::{Boundary, vary};
 use crate::passes::{AxisSet, ManualAxes, Variance};
 use crate::runtime::device::Mesh;

@@ -5,7 +5,7 @@ use crate::common::*;
 use crate::frontend::promote::inexact;
 use crate::frontend::trace::{lift, lift_at, lift_like};
 use crate::frontend::{Array, concatenate, zeros};
-use crate::tensor::DType;
+use tracelo_runtime::tensor::DType;
 
 /// Applies `f` to the matching leaves of several trees. If their structures differ, every leaf is poisoned.
 ///

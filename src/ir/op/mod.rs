@@ -26,8 +26,9 @@ mod fusible;
 mod host;
 
 use crate::common::*;
-use crate::reference::Elementwise;
-pub(crate) use crate::reference::{
+pub(crate) use tracelo_runtime::execute::routines::Routine;
+use tracelo_runtime::reference::Elementwise;
+pub(crate) use tracelo_runtime::reference::{
     BinaryOp, Closeness, CompareType, Direction, Float, RngAlgorithm, RngDistribution, UnaryOp,
 };
 
@@ -35,7 +36,7 @@ pub(crate) use attributes::*;
 pub(crate) use fusible::*;
 pub(crate) use host::*;
 
-use super::{DType, Deferred, Dims, Literal, Manual, Routine, TensorSharding, TensorType, Type};
+use super::{DType, Deferred, Dims, Literal, Manual, TensorSharding, TensorType, Type};
 
 ops! {
     /// Operands and regions are in the order that the specification gives them.

@@ -4,6 +4,7 @@ use std::hash::Hash;
 
 use indexmap::IndexSet;
 
+use crate::common::*;
 use crate::ir::*;
 use crate::lower::attribute::Attr;
 use crate::lower::read::{MAGIC, part};

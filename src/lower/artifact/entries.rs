@@ -2,6 +2,7 @@
 
 use super::container::{Bytes, Entry};
 use super::{MIXED_DIALECTS, Writer};
+use crate::common::*;
 use crate::ir::*;
 use crate::lower::attribute::Attr;
 use crate::lower::ops::Fields;

@@ -13,6 +13,7 @@ use super::read::with_parsed;
 use super::shardy;
 use super::symbols::Symbols;
 use super::vhlo::{Version, default_value, flattened, versions};
+use crate::common::*;
 use crate::ir::*;
 
 const COMPOSITES: Version = Version(0, 19, 0);

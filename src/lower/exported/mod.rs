@@ -7,6 +7,7 @@ mod write;
 pub(super) use read::{is_exported, read_exported};
 pub(crate) use write::write_exported;
 
+use crate::common::*;
 use crate::ir::*;
 
 /// The positions of the fields of JAX's `Exported` table.

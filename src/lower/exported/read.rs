@@ -2,6 +2,7 @@
 
 use super::table::{Table, integer};
 use super::{elements, field};
+use crate::common::*;
 use crate::ir::*;
 use crate::lower::input::{Cursor, Input};
 use crate::lower::read::read_bytecode;

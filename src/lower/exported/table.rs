@@ -1,6 +1,6 @@
 //! Tables of a flatbuffer, read in place. The `flatbuffers` crate would need the whole file in memory.
 
-use crate::ir::*;
+use crate::common::*;
 use crate::lower::input::Cursor;
 
 #[derive(Clone, Copy)]

@@ -3,6 +3,7 @@
 use flatbuffers::{FlatBufferBuilder, UnionWIPOffset, WIPOffset};
 
 use super::{elements, field};
+use crate::common::*;
 use crate::ir::*;
 use crate::lower::artifact::portable_artifact;
 use crate::lower::vhlo::Version;

@@ -2,6 +2,7 @@
 
 use super::decode::Declared;
 use super::fields::{Fields, FromAttr};
+use crate::common::*;
 use crate::ir::*;
 use crate::lower::attribute::Attr;
 

@@ -5,6 +5,7 @@ use super::{
     CONV_DILATIONS, DOT_LISTS, DilationNames, Fault, Fields, GATHER, IndexingNames, SCATTER,
     WINDOW_DILATIONS, check_targets,
 };
+use crate::common::*;
 use crate::ir::*;
 use crate::lower::attribute::{Attr, to_carried};
 

@@ -3,6 +3,7 @@
 use super::{
     CONV_DILATIONS, DOT_LISTS, DilationNames, GATHER, IndexingNames, SCATTER, WINDOW_DILATIONS, check_targets,
 };
+use crate::common::*;
 use crate::ir::*;
 use crate::lower::attribute::{Attr, Named, from_carried};
 use crate::lower::shardy;

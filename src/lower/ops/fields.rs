@@ -1,9 +1,10 @@
 //! Takes typed values out of named attributes.
 
+use crate::common::*;
 use crate::ir::*;
 use crate::lower::attribute::{Attr, Named, take};
 use crate::lower::read::{Source, parse_integer};
-use crate::tensor::FloatFormat;
+use tracelo_runtime::tensor::FloatFormat;
 
 /// The most integers that a dense attribute other than a constant's value may stand for.
 const MAX_LIST_LENGTH: usize = 1 << 22;

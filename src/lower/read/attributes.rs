@@ -1,6 +1,7 @@
 //! Attributes and locations.
 
 use super::{Parser, Place};
+use crate::common::*;
 use crate::ir::*;
 use crate::lower::attribute::{Attr, LAYOUT_LETTERS, Named};
 use crate::lower::ops::{Fields, is_stray_field};

@@ -4,6 +4,7 @@ use super::deferred::{is_always_deferred, operand_count};
 use super::expand::Shorthand;
 use super::shardy::Meshes;
 use super::{Block, Operation, Parser, Place, Use};
+use crate::common::*;
 use crate::ir::*;
 use crate::lower::attribute::{Attr, take, to_carried};
 use crate::lower::ops::{Declared, Fault, Fields, check_carried, decode};

@@ -2,6 +2,7 @@
 
 use super::expand::Shorthand;
 use super::{Parser, Source};
+use crate::common::*;
 use crate::ir::*;
 use crate::lower::attribute::{Attr, Named};
 use crate::lower::ops::{Declared, Fault, Fields, decode, layout};

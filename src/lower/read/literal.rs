@@ -3,9 +3,10 @@
 use std::borrow::Cow;
 
 use super::{Parser, parse_integer};
+use crate::common::*;
 use crate::ir::*;
 use crate::lower::spelling::Mlir;
-use crate::tensor::{Buffer, FloatFormat};
+use tracelo_runtime::tensor::{Buffer, FloatFormat};
 
 /// Where the string of each blob in the `{-# ... #-}` section starts.
 pub(super) type Resources<'a> = FxHashMap<Cow<'a, str>, usize>;

@@ -3,6 +3,7 @@
 use super::Parser;
 use super::shardings::SubAxis;
 use super::shardy::Meshes;
+use crate::common::*;
 use crate::ir::*;
 use crate::lower::ops::Fields;
 

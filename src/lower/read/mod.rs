@@ -33,6 +33,7 @@ pub(super) use parser::parse_integer;
 pub(crate) use source::Source;
 
 use super::attribute::Named;
+use crate::common::*;
 use crate::ir::*;
 
 /// An op as written, in the generic form. Offsets are bytes into the source.

@@ -7,10 +7,11 @@ use melior::ir::{self as mlir, Attribute, AttributeLike, BlockLike, RegionLike, 
 use typed_arena::Arena;
 
 use super::{Block, Operation, Parser, Place, Source, Use, build};
+use crate::common::*;
 use crate::ir::*;
 use crate::lower::attribute::{Attr, Named};
 use crate::lower::mlir::mlir_failure;
-use crate::tensor::Buffer;
+use tracelo_runtime::tensor::Buffer;
 
 pub(in crate::lower) fn read_module(module: &mlir::Module) -> Result<Program> {
     let texts = Arena::new();

@@ -1,6 +1,7 @@
 //! The file, its functions and regions, and ops in the generic form.
 
 use super::{Block, Operation, Parser, Use};
+use crate::common::*;
 use crate::ir::*;
 use crate::lower::attribute::{Attr, Named};
 use crate::lower::ops::Pretty;

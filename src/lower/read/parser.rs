@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use super::literal::Resources;
 use super::{Place, Source};
+use crate::common::*;
 use crate::ir::*;
 use crate::lower::spelling::is_identifier_byte;
 

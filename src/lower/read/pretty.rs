@@ -1,6 +1,7 @@
 //! Ops in the pretty form, as the table in `ops` describes them.
 
 use super::{Block, Operation, Parser, Use};
+use crate::common::*;
 use crate::ir::*;
 use crate::lower::attribute::{Attr, Named};
 use crate::lower::ops::{Clause, Layout, Pretty, Spelling, TypeList, WINDOW_CLAUSES};

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use crate::common::*;
 use crate::ir::*;
 
 /// An axis of a mesh, or a part of one: `size` positions that are `stride` apart.

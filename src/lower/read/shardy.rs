@@ -4,6 +4,7 @@ use super::attributes::one_line;
 use super::mesh_groups::MESH_GROUPS;
 use super::shardings::{SubAxis, WrittenSharding, with_reduced_boundary};
 use super::{Operation, Parser, Source};
+use crate::common::*;
 use crate::ir::*;
 use crate::lower::attribute::Attr;
 use crate::lower::ops::{Fault, Fields, TypeList};

@@ -4,8 +4,9 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use super::{Parser, build};
-use crate::error::is_printable;
+use crate::common::*;
 use crate::ir::*;
+use tracelo_runtime::error::is_printable;
 
 /// How many characters of a long line an error shows on each side of the place.
 const EXCERPT_REACH: usize = 100;

@@ -1,6 +1,7 @@
 //! Types.
 
 use super::Parser;
+use crate::common::*;
 use crate::ir::*;
 
 impl Parser<'_> {

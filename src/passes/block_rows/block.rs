@@ -1,6 +1,7 @@
 //! Writes the code for one block of a square's rows.
 
 use super::squares::Square;
+use crate::common::*;
 use crate::ir::*;
 use crate::passes::factors::{Factors, resize};
 

@@ -14,6 +14,7 @@ use self::repetition::Blocks;
 use self::squares::{Square, squares};
 use super::factors::Factors;
 use super::walk::rewrite_bodies;
+use crate::common::*;
 use crate::ir::*;
 use crate::thresholds::Thresholds;
 
@@ -108,7 +109,7 @@ impl Writer<'_> {
         // An even number of equal blocks, where there is one, keeps two threads busy and needs no code for the rest.
         let sizes = (aim / 2..=aim * 3 / 2).filter(|&size| square.rows.is_multiple_of(size));
         let size = sizes.min_by_key(|&size| (square.rows / size % 2, size.abs_diff(aim))).unwrap_or(aim);
-        let (trips, rest) = (square.rows / size, square.rows % size);
+        let (iterations, rest) = (square.rows / size, square.rows % size);
 
         let (block, leaves) = Block::of(body, square, size, &exits, &axes);
         leaves.iter().try_for_each(|&leaf| self.provide(leaf))?;
@@ -117,10 +118,12 @@ impl Writer<'_> {
         let zeros = exits.iter().map(|&exit| b.full(body.tensor(exit), 0.0)).collect_vec();
         let (blocks, top) =
             (Blocks { block: &block, size, axes: &axes, longest_chain }, b.scalar(DType::I64, 0.0));
-        let mut wholes = blocks.emit(b, top, trips, &zeros, &captures)?;
+        let mut wholes = blocks.emit(b, top, iterations, &zeros, &captures)?;
         if rest > 0 {
-            let (block, start) =
-                (Block::of(body, square, rest, &exits, &axes).0, b.scalar(DType::I64, (trips * size) as f64));
+            let (block, start) = (
+                Block::of(body, square, rest, &exits, &axes).0,
+                b.scalar(DType::I64, (iterations * size) as f64),
+            );
             wholes = Blocks { block: &block, ..blocks }.emit_one(b, start, &wholes, &captures);
         }
         self.rewriter.bind(&exits, &wholes);

@@ -1,5 +1,6 @@
 //! Writes the loops that run a block's code on each block of rows, and put the exits together.
 
+use crate::common::*;
 use crate::ir::*;
 
 #[derive(Clone, Copy)]
@@ -45,8 +46,8 @@ impl Blocks<'_> {
             b.binary(BinaryOp::Add, start, rows)
         };
         let wholes =
-            repeat(b, count / run, wholes, &[&[start], captures].concat(), |b, trip, wholes, given| {
-                let start = offset(b, given[0], trip);
+            repeat(b, count / run, wholes, &[&[start], captures].concat(), |b, iteration, wholes, given| {
+                let start = offset(b, given[0], iteration);
                 match run {
                     1 => Ok(self.emit_one(b, start, wholes, &given[1..])),
                     _ => self.emit_run(b, start, run, wholes, &given[1..]),

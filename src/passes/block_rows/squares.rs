@@ -1,5 +1,6 @@
 //! Finds the arrays that grow with the square of a length, and the axis along which their rows are independent.
 
+use crate::common::*;
 use crate::ir::*;
 use crate::passes::factors::Factors;
 use crate::thresholds::Thresholds;

@@ -13,6 +13,7 @@ mod special;
 use super::term::formula;
 use super::transform::function;
 use super::walk::replace_ops;
+use crate::common::*;
 use crate::ir::*;
 
 pub(super) fn run(program: &Program) -> Result<Program> {

@@ -6,7 +6,7 @@ use crate::ir::Direction::{Ge, Gt, Le, Lt};
 use crate::ir::UnaryOp::*;
 use crate::ir::*;
 use crate::passes::term::Term;
-use crate::reference::BERNOULLI;
+use tracelo_runtime::reference::BERNOULLI;
 
 /// Below this `erf`'s series converges quickly, and above it `erfc`'s continued fraction does.
 const ERF_CROSSOVER: f64 = 2.0;

@@ -1,9 +1,10 @@
 //! Matrix products and convolutions, in the types and layouts that the product kernels take.
 
-use crate::execute::routines::{Arithmetic, FEWEST_FEATURES};
+use crate::common::*;
 use crate::interpret::accumulator;
 use crate::ir::*;
 use crate::thresholds::Thresholds;
+use tracelo_runtime::execute::routines::{Arithmetic, FEWEST_FEATURES};
 
 /// A tap of fewer features is too short a stretch for the kernels to check it against the borders.
 const SHORTEST_TAP: usize = 8;

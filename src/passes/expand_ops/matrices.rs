@@ -1,5 +1,6 @@
 //! Factorizations that are spelled with others.
 
+use crate::common::*;
 use crate::ir::*;
 use crate::passes::term::formula;
 

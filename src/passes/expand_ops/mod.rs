@@ -7,6 +7,7 @@ mod sorting;
 
 use std::convert::Infallible;
 
+use crate::common::*;
 use crate::ir::*;
 use crate::thresholds::Thresholds;
 

@@ -1,6 +1,7 @@
 //! Sorts by a key become one library routine, the `top_k` of unsigned integers, with ordinary ops around it.
 
 use super::elementwise;
+use crate::common::*;
 use crate::ir::*;
 
 /// One of the keys that a comparator goes by.

@@ -3,8 +3,9 @@
 //! Each value gets a number for its elements in row-major order. Values have one number if the same op makes them from
 //! values that have one number. An op that only adds or drops axes of extent 1 passes its operand's number on.
 
+use crate::common::*;
 use crate::ir::*;
-use crate::tensor::Codec;
+use tracelo_runtime::tensor::Codec;
 
 /// The bodies take the same types. A `false` proves nothing.
 pub(super) fn is_equivalent(a: &Body, b: &Body) -> bool {

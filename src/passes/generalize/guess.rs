@@ -5,8 +5,9 @@
 //! is copied from the first, so the guess is right at least at its size.
 
 use super::cannot;
+use crate::common::*;
 use crate::ir::*;
-use crate::tensor::Codec;
+use tracelo_runtime::tensor::Codec;
 
 /// Something from each trace.
 pub(super) type Traces<T> = [T; 3];

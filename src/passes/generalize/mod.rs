@@ -14,6 +14,7 @@ mod guess;
 use self::guess::{Line, Purpose, Traces, generalize, lines};
 use super::refine_shapes::refined;
 use super::run_on_body;
+use crate::common::*;
 use crate::ir::*;
 
 /// The sizes that the guess is made from. They are primes, so that they equal no other extent by chance.

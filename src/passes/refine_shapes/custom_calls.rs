@@ -1,6 +1,7 @@
 //! The custom calls by which JAX spells what StableHLO has no dynamic op for.
 
 use super::Site;
+use crate::common::*;
 use crate::ir::*;
 use crate::lower::string_of;
 use crate::passes::expand_custom_calls::is_annotation;
@@ -78,7 +79,7 @@ impl<'a> Site<'a> {
                 None => message += &format!("{}{part}", if position > 0 { "{" } else { "" }),
             }
         }
-        Err(invalid!("{}", message.replace(|c| !crate::error::is_printable(c), " ")))
+        Err(invalid!("{}", message.replace(|c| !tracelo_runtime::error::is_printable(c), " ")))
     }
 
     fn count_or_list(&self, value: Value) -> Result<String> {

@@ -16,6 +16,7 @@ mod slices;
 use super::simplify::check_inlined_size;
 use super::symbol_dce;
 use crate::channels::Environment;
+use crate::common::*;
 use crate::interpret::{self, Datum};
 use crate::ir::*;
 use crate::lower::expand_shorthand;

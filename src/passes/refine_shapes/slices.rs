@@ -1,6 +1,7 @@
 //! The slices that have no static twin of their own.
 
 use super::Site;
+use crate::common::*;
 use crate::ir::*;
 
 impl Site<'_> {

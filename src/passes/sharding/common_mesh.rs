@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use crate::common::*;
 use crate::ir::*;
 
 /// A mesh that cuts the devices wherever one of a function's meshes does: `[4]` and `[2, 2]` give `[2, 2]`.

@@ -2,6 +2,7 @@
 
 use super::CommonMesh;
 use crate::channels::LoadedCallback;
+use crate::common::*;
 use crate::devices::Device;
 use crate::ir::*;
 

@@ -10,6 +10,7 @@
 use std::cmp::Reverse;
 
 use super::{CommonMesh, ShardingReport};
+use crate::common::*;
 use crate::ir::*;
 use crate::passes::factors::{Factors, Mapping};
 
@@ -64,7 +65,7 @@ impl Writer {
         values.iter().zip(to).map(|(&value, to)| self.reshard(value, to)).collect()
     }
 
-    /// Moves the reshards of a loop's captures before the loop, so that data moves once and not on every trip.
+    /// Moves the reshards of a loop's captures before the loop, so that data moves once and not on every iteration.
     fn hoist_reshards(&mut self, region: &mut Region) {
         let (mut inner, mut outer) = (Vec::new(), Vec::new());
         let captured = &region.body.params[region.arguments().len()..];

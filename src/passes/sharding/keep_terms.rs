@@ -7,6 +7,7 @@
 //! return %0 {tracelo.terms = "0 1, 2 3"}
 //! ```
 
+use crate::common::*;
 use crate::ir::*;
 
 type Groups = Vec<Vec<i64>>;

@@ -16,6 +16,7 @@ pub use report::{ShardingNote, ShardingReport};
 pub(crate) use variance::{AxisSet, ManualAxes, Variance, unproven_replication};
 
 use crate::channels::LoadedCallback;
+use crate::common::*;
 use crate::ir::*;
 
 /// A function as each device runs it.

@@ -1,5 +1,6 @@
 //! An `sdy.reshard` as each device carries it out.
 
+use crate::common::*;
 use crate::ir::*;
 
 /// Turns the shard `x` under `from` into the shard under `to`: axes that change dimension by an all-to-all, those

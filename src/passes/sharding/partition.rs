@@ -11,6 +11,7 @@ use super::CommonMesh;
 use super::effects::{once, sole_device};
 use super::movement::reshard;
 use crate::channels::LoadedCallback;
+use crate::common::*;
 use crate::ir::*;
 use crate::passes::factors::{Factors, resize};
 

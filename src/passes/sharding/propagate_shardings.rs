@@ -9,6 +9,7 @@
 //! A dimension only ever gains axes, and only while it is open, so this ends. Conflicts stay for the next pass.
 
 use super::{CommonMesh, ShardingReport};
+use crate::common::*;
 use crate::ir::*;
 use crate::passes::factors::{Factors, Mapping};
 

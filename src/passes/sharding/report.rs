@@ -1,5 +1,6 @@
 //! What partitioning has cost.
 
+use crate::common::*;
 use crate::ir::*;
 
 /// Where a partitioned function communicates, and where it could not stay split. `Display` gives a line to each.

@@ -7,6 +7,7 @@
 
 use std::ops::{BitAnd, BitOr, BitOrAssign, Sub};
 
+use crate::common::*;
 use crate::ir::*;
 
 /// Some axes of a mesh. An axis of one device is never among them, so a mesh has fewer than 64 that count.

@@ -2,9 +2,10 @@
 
 use super::{Rule, Simplifier};
 use crate::channels::Environment;
+use crate::common::*;
 use crate::interpret::{self, Datum};
 use crate::ir::*;
-use crate::tensor::Codec;
+use tracelo_runtime::tensor::Codec;
 
 /// Folding is for indices and scalars. Anything larger is no slower to compute than to load.
 const MOST_FOLDED_ELEMENTS: usize = 8;

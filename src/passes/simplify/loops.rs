@@ -4,7 +4,7 @@ use super::{Rule, Simplifier};
 use crate::interpret::Counter;
 use crate::ir::*;
 
-const MOST_UNROLLED_TRIPS: usize = 8;
+const MOST_UNROLLED_ITERATIONS: usize = 8;
 const MOST_UNROLLED_OPS: usize = 600;
 
 impl Simplifier<'_> {
@@ -20,12 +20,13 @@ impl Simplifier<'_> {
             inst.operands = kept.iter().map(|&carry| results[carry]).collect();
             inst.shardings = inst.shardings.map(|all| kept.iter().map(|&carry| all[carry].clone()).collect());
         }
-        let finals = if let Some(trips) = self.trips_to_unroll(&inst) {
+        let finals = if let Some(iterations) = self.iterations_to_unroll(&inst) {
             let Region { body, captures } = &inst.regions[1];
-            (0..trips).fold(inst.operands, |state, _| self.inline(body, &[&state[..], captures].concat()))
+            (0..iterations)
+                .fold(inst.operands, |state, _| self.inline(body, &[&state[..], captures].concat()))
         } else {
             if self.has(Rule::HoistInvariants) {
-                let surely_runs = Counter::of(&self.out, &inst).is_some_and(|counter| counter.trips > 0);
+                let surely_runs = Counter::of(&self.out, &inst).is_some_and(|counter| counter.trip_count > 0);
                 inst.regions[1] = self.hoist_invariants(&inst.regions[1], surely_runs);
             }
             let types = self.out.types(&inst.operands);
@@ -36,7 +37,7 @@ impl Simplifier<'_> {
     }
 
     /// Unrolling pays when the whole loop then fuses into one pass over its arrays, as threefry's rounds do.
-    fn trips_to_unroll(&self, inst: &Inst) -> Option<usize> {
+    fn iterations_to_unroll(&self, inst: &Inst) -> Option<usize> {
         let is_fusible = |op: &Op| {
             op.is_elementwise()
                 || matches!(
@@ -46,8 +47,9 @@ impl Simplifier<'_> {
         };
         let step = &inst.regions[1].body.insts;
         let is_suited = self.has(Rule::UnrollLoops) && step.iter().all(|inst| is_fusible(&inst.op));
-        let trips = is_suited.then(|| Counter::of(&self.out, inst))??.trips;
-        (trips <= MOST_UNROLLED_TRIPS && trips * step.len() <= MOST_UNROLLED_OPS).then_some(trips)
+        let iterations = is_suited.then(|| Counter::of(&self.out, inst))??.trip_count;
+        (iterations <= MOST_UNROLLED_ITERATIONS && iterations * step.len() <= MOST_UNROLLED_OPS)
+            .then_some(iterations)
     }
 
     /// Moves out of the loop the costly ops whose inputs never change, with whatever they read. Unless the loop

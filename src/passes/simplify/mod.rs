@@ -9,8 +9,9 @@ use std::cell::RefCell;
 
 use self::Rule::*;
 use super::symbol_dce;
-use crate::execute::routines::WinogradTransform;
+use crate::common::*;
 use crate::ir::*;
+use tracelo_runtime::execute::routines::WinogradTransform;
 
 /// Each is a pass of its own too, and is summed up in the table of passes.
 #[derive(Clone, Copy, PartialEq, Eq, strum::VariantArray)]

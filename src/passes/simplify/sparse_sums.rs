@@ -3,8 +3,9 @@
 //! Reverse mode writes such a sum for each `x[i]` that a loop reads, which would cost a whole array a step.
 
 use super::Simplifier;
+use crate::common::*;
 use crate::ir::*;
-use crate::tensor::Codec;
+use tracelo_runtime::tensor::Codec;
 
 const MOST_WINDOWS: usize = 32;
 /// So many windows of a scatter may be added straight to the total. More of them could each be lost in its rounding.

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::Term;
+use crate::common::*;
 use crate::ir::*;
 
 impl<'a> Term<'a> {

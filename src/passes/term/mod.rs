@@ -6,7 +6,7 @@ use std::cell::RefCell;
 use std::ops;
 
 use crate::ir::*;
-use crate::tensor::FloatFormat;
+use tracelo_runtime::tensor::FloatFormat;
 
 /// A value with the builder that it lives in. The operands of an elementwise op have one shape.
 #[derive(Clone, Copy)]

@@ -3,6 +3,7 @@
 use super::Tangents;
 use super::rules::rules;
 use super::unzip::linear_values;
+use crate::common::*;
 use crate::ir::*;
 
 /// What an op's rule sees. At least one result has a cotangent. Inputs are counted as in [`Inst::inputs`].

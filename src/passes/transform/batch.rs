@@ -1,8 +1,9 @@
 //! Batching: some values gain a leading axis, and each op that reads one is replaced by an op over that axis.
 
 use super::rules::rules;
+use crate::common::*;
 use crate::ir::*;
-use crate::tensor::addressable;
+use tracelo_runtime::tensor::addressable;
 
 /// What an op's rule sees. At least one input is mapped.
 pub(super) struct Batch<'a> {

@@ -10,6 +10,7 @@
 //! Afterwards the floats that an op combines have one [type](crate::passes::Variance), so every other rule can ignore
 //! the mesh. Marks from an earlier differentiation are found again, not doubled.
 
+use crate::common::*;
 use crate::ir::*;
 use crate::passes::term::formula;
 use crate::passes::{AxisSet, ManualAxes, Variance};
@@ -211,7 +212,7 @@ impl Marker {
         Typing { inputs, regions, shared: results.iter().map(|&result| own - result).collect() }
     }
 
-    /// Gives each device its own copy of what a loop captures, if that changes no type. The cotangents of all the trips are
+    /// Gives each device its own copy of what a loop captures, if that changes no type. The cotangents of all the iterations are
     /// then summed over the devices at once. A custom backward pass could tell the difference.
     fn sum_after_the_loop(&mut self, body: &Body, inst: &Inst, inputs: &mut Vec<AxisSet>, carry: &[AxisSet]) {
         let mut widened = inputs.clone();

@@ -2,6 +2,7 @@
 
 use super::rules::rules;
 use super::{Tangents, function, is_inexact, or_zeros};
+use crate::common::*;
 use crate::ir::*;
 
 /// What the tangents are for.

@@ -1,6 +1,7 @@
 //! Transformations of a whole function, which `tracelo grad` and `tracelo vmap` print.
 
 use super::{Boundary, Linearized, batch, function, is_inexact, mapped_type, select, with_gaps};
+use crate::common::*;
 use crate::ir::*;
 use crate::passes::{run_on_body, specialized, verified};
 

@@ -22,6 +22,7 @@ pub(crate) use nan_origins::NanOrigins;
 pub(crate) use rules::{AcrossBatch, bessel_i0e};
 pub(crate) use unzip::Linearized;
 
+use crate::common::*;
 use crate::ir::*;
 
 /// A tangent or cotangent for each of some values. `None` is a zero that costs nothing.

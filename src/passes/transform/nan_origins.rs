@@ -4,6 +4,7 @@
 //! its operands, or else its own. So a NaN that is computed and then discarded, as by a `select`, is never blamed.
 
 use super::function;
+use crate::common::*;
 use crate::ir::*;
 use crate::passes::term::formula;
 use crate::passes::{TO_COMPUTATIONS, run_on_body};

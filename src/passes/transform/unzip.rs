@@ -9,6 +9,7 @@ use super::crossings::{Boundary, marked};
 use super::forward::{Mode, jvp};
 use super::rules::TRANSPOSED;
 use super::{Tangents, fixpoint, function, is_inexact, normalize, region, select, stack_of, with_gaps};
+use crate::common::*;
 use crate::interpret::Counter;
 use crate::ir::*;
 use crate::passes::{AxisSet, ManualAxes, Variance};
@@ -195,8 +196,8 @@ impl Parts {
         values.copied().filter(|&value| needed[value.index()] && is_residual(value)).collect()
     }
 
-    /// In a loop's step, the linear values that follow from the captures alone, and of which each trip may read only a
-    /// part. Left in the loop, their transposes would cost a whole array a trip.
+    /// In a loop's step, the linear values that follow from the captures alone, and of which each iteration may read only a
+    /// part. Left in the loop, their transposes would cost a whole array an iteration.
     fn indexed_invariants(&self, carried: usize) -> Vec<Value> {
         let (body, mut found) = (&self.body, Vec::new());
         let mut varies = vec![false; body.value_count()];
@@ -271,7 +272,7 @@ fn split_loop(
     inputs: &[Value],
     mut flags: Vec<bool>,
 ) -> Result<Values> {
-    let Counter { trips: count, .. } = counter.ok_or_else(|| {
+    let Counter { trip_count: count, .. } = counter.ok_or_else(|| {
         unsupported!("cannot transpose a `while` on tangents whose trip count is not a constant; a `custom_jvp` rule can solve \
              with `custom_linear_solve` instead")
     })?;

@@ -1,10 +1,11 @@
 //! The ops without a kernel, in the terms of a file, which holds no IR.
 
 use crate::channels::{HostType, LoadedCallback};
-use crate::file::{self, Action, Callee, Channel, Writer};
+use crate::common::*;
+use crate::compile::External;
 use crate::interpret::custom_call;
 use crate::ir::*;
-use crate::runtime::compile::External;
+use tracelo_runtime::file::{self, Action, Callee, Channel, Writer};
 
 /// The names by which a host serves the feeds.
 pub(super) const INFEED: &str = "infeed";

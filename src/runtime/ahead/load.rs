@@ -4,11 +4,12 @@ use tracelo_runtime::program::{Function, no_entry_point};
 
 use super::callees::{INFEED, OUTFEED, arrays, is_served};
 use crate::channels::{Environment, LoadedCallback};
+use crate::common::*;
 use crate::engine::Engine;
-use crate::file::{Action, File, Index};
 use crate::interpret::{Datum, custom_call};
 use crate::ir::*;
 use crate::runtime::{Compilation, CompileOptions};
+use tracelo_runtime::file::{Action, File, Index};
 
 /// The entry point `options.entry`, for each of its sets of input types. `open` takes a count of threads, and `restore`
 /// a saved callback.

@@ -9,17 +9,18 @@ pub(crate) use targets::Targets;
 
 use super::CompileOptions;
 use super::compilation::with_room;
-use super::compile::{Machine, PlanBuilder, Source, Target};
 use super::precompute::precomputed;
 use super::signature::Signature;
 use crate::channels::LoadedCallback;
+use crate::common::*;
+use crate::compile::{Machine, PlanBuilder, Source, Target};
 use crate::engine::Engine;
-use crate::execute::routines::Arithmetic;
-use crate::execute::{InstructionSet, Work};
-use crate::file::{EntryRecord, PlanRecord, Variant, Writer};
 use crate::ir::*;
 use crate::passes;
-use crate::system::threads::try_map;
+use tracelo_runtime::execute::routines::Arithmetic;
+use tracelo_runtime::execute::{InstructionSet, Work};
+use tracelo_runtime::file::{EntryRecord, PlanRecord, Variant, Writer};
+use tracelo_runtime::system::threads::try_map;
 
 /// The plans for one instruction set, each with its kernels.
 type Plans = Vec<(PlanBuilder, Source)>;
@@ -114,8 +115,8 @@ fn plans(
 }
 
 fn has_narrow_products(plan: &PlanBuilder) -> bool {
-    plan.stages().any(|stage| {
-        matches!(&stage.work, Work::Gemm(gemm)
+    plan.dispatches().any(|dispatch| {
+        matches!(&dispatch.work, Work::Gemm(gemm)
             if gemm.stored == [DType::BF16; 2] || matches!(gemm.arithmetic, Arithmetic::IntegerPairs { .. }))
     })
 }
@@ -129,7 +130,7 @@ fn write(file: &mut Writer, plans: Plans) -> Result<Vec<Variant>> {
             callees: externals.iter().map(|external| callees::callee(external, file)).try_collect()?,
             constants: plan.constants.iter().map(|constant| file.blob(constant)).collect(),
             kernels: all.merge(source),
-            workspaces: plan.stages().map(|stage| stage.work.workspace_bytes()).collect(),
+            workspaces: plan.dispatches().map(|dispatch| dispatch.work.workspace_bytes()).collect(),
             plan,
         };
         records.push((target, file.encoded(&record)?));

@@ -1,7 +1,7 @@
 //! The machines that a file is made for.
 
 use crate::common::*;
-use crate::execute::InstructionSet;
+use tracelo_runtime::execute::InstructionSet;
 
 /// A machine with a count in between takes the next plan, and leaves some of its threads out.
 const THREAD_COUNTS: [usize; 7] = [1, 2, 4, 8, 16, 32, 64];

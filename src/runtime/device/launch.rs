@@ -4,6 +4,7 @@ use std::hash::BuildHasher;
 
 use super::{Mesh, PartitionSpec, Placed, Placement, Sharding, Storage};
 use crate::channels::{Environment, HostFunction};
+use crate::common::*;
 use crate::devices;
 use crate::devices::processes::{Ticket, World};
 use crate::devices::{Exchange, Topology};

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Sharding;
 use crate::arguments::Shape;
+use crate::common::*;
 use crate::devices::Device;
 use crate::ir::*;
 

@@ -4,11 +4,11 @@ use std::sync::OnceLock;
 
 use super::sharding::tile;
 use super::{Sharding, Storage, transfer};
+use crate::common::*;
 use crate::devices::Device;
-use crate::ir::*;
 use crate::runtime::pjrt;
-use crate::system::{forks, threads};
-use crate::tensor::{IndexDomain, assemble, whole};
+use tracelo_runtime::system::{forks, threads};
+use tracelo_runtime::tensor::{IndexDomain, assemble, whole};
 
 /// Smaller arrays are copied before a second thread would have woken.
 const PARALLEL_FROM_BYTES: usize = 1 << 20;

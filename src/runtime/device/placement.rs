@@ -1,6 +1,7 @@
 //! Which devices a traced function runs on.
 
 use super::Sharding;
+use crate::common::*;
 use crate::devices::{Device, Topology};
 use crate::ir::*;
 

@@ -5,9 +5,10 @@ use std::ops::Range;
 
 use super::mesh::first_repeat;
 use super::{Mesh, PartitionSpec};
+use crate::common::*;
 use crate::devices::Device;
 use crate::ir::*;
-use crate::tensor::{IndexDomain, overlap, whole};
+use tracelo_runtime::tensor::{IndexDomain, overlap, whole};
 
 /// Says which part of an array each of some devices holds. Made by [`Mesh::sharding`], from a [`Device`], or from a
 /// [`CustomSharding`].

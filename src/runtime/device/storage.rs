@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{OnceLock, Weak};
 
 use super::{Placed, Sharding};
+use crate::common::*;
 use crate::devices::Device;
 use crate::ir::*;
 

@@ -3,9 +3,9 @@
 use std::hash::BuildHasher;
 
 use super::Placed;
+use crate::common::*;
 use crate::devices::processes::{Ticket, World};
-use crate::ir::*;
-use crate::tensor::{IndexDomain, assemble, overlap};
+use tracelo_runtime::tensor::{IndexDomain, assemble, overlap};
 
 /// Blocks that cover what this process wants, given what each wants. All that hold or want a part must call it.
 pub(crate) fn fetch(array: &Placed, wanted: Vec<(usize, IndexDomain)>) -> Result<Vec<(IndexDomain, Tensor)>> {

@@ -1,14 +1,12 @@
 //! Runs modules on XLA, or on any other compiler behind a PJRT plugin.
 
-mod api;
-mod buffers;
+// Tracelo is both a client of plugins and a plugin itself. `abi` declares the C API for both sides, and `server` is what
+// the crate `tracelo-plugin` puts behind that API.
+#[doc(hidden)]
+pub mod abi;
 mod client;
-mod function;
-mod options;
-mod source;
-mod transfers;
+#[doc(hidden)]
+pub mod server;
 
-pub(crate) use buffers::Buffers;
-pub use client::{Client, Device};
-pub(crate) use function::LoadedFunction;
-pub use options::{KeyValueStore, Options, Value};
+pub(crate) use client::{Buffers, PluginLaunch};
+pub use client::{Client, Device, KeyValueStore, Options, Value};

@@ -13,6 +13,7 @@ pub use parts::{Ellipsis, Index, IndexPart, NewAxis, Slice};
 use super::elementwise::binary;
 use super::{combiner, full, stack, where_};
 use crate::arguments::{self, Int};
+use crate::common::*;
 use crate::frontend::promote::{broadcast, broadcast_shapes, cast, common_shape};
 use crate::frontend::trace::{build, emit, emit_with, lift, trace};
 use crate::frontend::{Array, Operand, lax, np};

@@ -1,6 +1,7 @@
 //! The decompositions into orthogonal factors and eigenvectors.
 
 use super::{adjoint, in_routine_dtype, order, routine, unless_failed};
+use crate::common::*;
 use crate::frontend::trace::{emit_with, lift};
 use crate::frontend::{Array, Ellipsis, eye};
 use crate::ir::*;

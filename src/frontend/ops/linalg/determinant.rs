@@ -7,7 +7,7 @@ use crate::frontend::lax::{self, TriangularSolve};
 use crate::frontend::promote::in_wide_floats;
 use crate::frontend::trace::lift;
 use crate::frontend::{Array, custom_jvp, eye, where_};
-use crate::tensor::DType;
+use tracelo_runtime::tensor::DType;
 
 /// The determinant. Its derivative, the matrix of cofactors, is right for a singular matrix too.
 #[track_caller]

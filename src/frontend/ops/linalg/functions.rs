@@ -2,10 +2,10 @@
 
 use super::{adjoint, in_routine_dtype, inv, order, solve, svd_thin, svdvals};
 use crate::arguments::{Int, KeepDims};
+use crate::common::*;
 use crate::frontend::promote::{inexact, promote};
 use crate::frontend::trace::lift;
 use crate::frontend::{Array, Ellipsis, custom_jvp, eye, stop_gradient, where_, while_loop};
-use crate::ir::*;
 
 /// Which singular values exceed the largest by more than so many roundings for each row or column of `a`.
 fn is_significant(a: &Array, values: &Array, roundings: f64) -> Result<Array> {

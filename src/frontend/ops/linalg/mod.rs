@@ -22,6 +22,7 @@ pub use solve::{
 };
 pub use square_root::sqrtm;
 
+use crate::common::*;
 use crate::frontend::lax::TriangularSolve;
 use crate::frontend::promote::{cast, inexact};
 use crate::frontend::trace::emit_with;

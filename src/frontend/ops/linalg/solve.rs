@@ -1,6 +1,7 @@
 //! Cholesky's and Gauss's factorizations, and the systems that they solve.
 
 use super::{UNIT_LOWER, in_routine_dtype, order, routine, triangle};
+use crate::common::*;
 use crate::frontend::lax;
 use crate::frontend::promote::{broadcast, broadcast_shapes, cast, inexact, promote};
 use crate::frontend::trace::{build, emit, lift};

@@ -1,10 +1,10 @@
 //! The square root of a matrix.
 
 use super::{adjoint, in_routine_dtype, order, schur, solve_triangular};
+use crate::common::*;
 use crate::frontend::lax::custom_root;
 use crate::frontend::trace::lift;
 use crate::frontend::{Array, Ellipsis, arange, eye, fori_loop, lax, stop_gradient, where_};
-use crate::ir::*;
 
 /// The principal square root, by Björck and Hammarling's method on Schur's form. As in JAX, it is always complex.
 #[track_caller]

@@ -13,8 +13,8 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::{MANIFEST, Manifest};
-use crate::error::{ErrorDetails, Result, io_error};
-use crate::runtime::saving::{Access, DRAFT_PREFIX, create_folder, sync_folder, write_atomically};
+use crate::saving::{Access, DRAFT_PREFIX, create_folder, sync_folder, write_atomically};
+use tracelo_runtime::error::{ErrorDetails, Result, io_error};
 
 const SHARDS: &str = "shards-";
 const MARKER: &str = ".tracelo-shards";

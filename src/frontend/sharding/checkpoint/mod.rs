@@ -15,13 +15,13 @@ use serde::{Deserialize, Serialize};
 
 use self::generation::{Generation, Save, is_at};
 use super::{Sharding, make_array_from_callback, process_count, process_index};
+use crate::common::*;
 use crate::devices::processes::{Ticket, World};
-use crate::error::io_error;
 use crate::frontend::tree::{self, with_leaves};
-use crate::ir::*;
 use crate::runtime::device::{Placed, first_equals, tile};
-use crate::tensor::{IndexDomain, assemble, overlap, whole};
 use crate::{Array, Safetensors, Tree};
+use tracelo_runtime::error::io_error;
+use tracelo_runtime::tensor::{IndexDomain, assemble, overlap, whole};
 
 const VERSION: u32 = 1;
 const MANIFEST: &str = "checkpoint.json";

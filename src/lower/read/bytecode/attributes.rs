@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use super::Decoder;
 use super::types::Ty;
+use crate::common::*;
 use crate::ir::*;
 use crate::lower::attribute::{Attr, Named};
 use crate::lower::input::Cursor;

@@ -1,7 +1,7 @@
 //! The sections of a bytecode file, and the tables in them.
 
 use super::MAGIC;
-use crate::ir::*;
+use crate::common::*;
 use crate::lower::input::Cursor;
 use crate::lower::vhlo::Version;
 

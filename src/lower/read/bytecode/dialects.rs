@@ -1,7 +1,7 @@
 //! The attributes that StableHLO, CHLO, VHLO and Shardy define.
 
 use super::Decoder;
-use crate::ir::*;
+use crate::common::*;
 use crate::lower::attribute::{Attr, Named};
 use crate::lower::input::Cursor;
 use crate::lower::ops::{ALGORITHM_FIELDS, DOT_LISTS, Fields, GATHER, SCATTER};

@@ -1,5 +1,6 @@
 //! From an op of VHLO, of any version, to the op of StableHLO that it stands for.
 
+use crate::common::*;
 use crate::ir::*;
 use crate::lower::attribute::{Attr, Named, take};
 use crate::lower::ops::{ALGORITHM_FIELDS, DOT_LISTS, Fields, GATHER, SCATTER};

@@ -19,6 +19,7 @@ use self::container::Container;
 pub(in crate::lower) use self::operations::part;
 use self::types::Ty;
 use super::{Parser, Source, build};
+use crate::common::*;
 use crate::ir::*;
 use crate::lower::input::Cursor;
 

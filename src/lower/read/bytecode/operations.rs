@@ -2,6 +2,7 @@
 
 use super::Decoder;
 use super::legalize::legalize;
+use crate::common::*;
 use crate::ir::*;
 use crate::lower::input::Cursor;
 use crate::lower::read::{Block, Operation, Use};

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use super::Decoder;
 use super::legalize::vhlo_op;
-use crate::ir::*;
+use crate::common::*;
 use crate::lower::attribute::{Attr, Named};
 use crate::lower::input::Cursor;
 

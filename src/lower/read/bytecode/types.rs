@@ -1,6 +1,7 @@
 //! The types of the `builtin`, `quant`, `stablehlo` and `vhlo` dialects.
 
 use super::Decoder;
+use crate::common::*;
 use crate::ir::*;
 use crate::lower::input::Cursor;
 use crate::lower::spelling::Mlir;

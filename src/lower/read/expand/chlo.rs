@@ -2,6 +2,7 @@
 
 use super::super::{Parser, Source};
 use super::{Expanded, Shorthand};
+use crate::common::*;
 use crate::ir::*;
 use crate::lower::attribute::Attr;
 

@@ -4,6 +4,7 @@ mod chlo;
 mod products;
 mod scan;
 
+use crate::common::*;
 use crate::ir::*;
 use crate::lower::ops::{Declared, Fault, Fields, decode};
 

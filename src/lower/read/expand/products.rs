@@ -1,6 +1,7 @@
 //! `einsum` and `ragged_dot`, as `dot_general`s.
 
 use super::{Expanded, Shorthand};
+use crate::common::*;
 use crate::ir::*;
 use crate::lower::ops::{DOT_LISTS, Fault, Fields, lists, precision};
 

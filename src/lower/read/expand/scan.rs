@@ -1,6 +1,7 @@
 //! `chlo.scan`, as a counted loop.
 
 use super::{Expanded, Shorthand};
+use crate::common::*;
 use crate::ir::*;
 use crate::lower::attribute::Attr;
 

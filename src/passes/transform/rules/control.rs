@@ -225,7 +225,7 @@ impl Rules for While {
 
     /// Unzipping has left a loop whose first value counts its steps, and whose others are linear.
     fn transpose(&self, cx: &mut Backward) -> Result<()> {
-        let count = Counter::of(cx.source, cx.inst).ok_or_else(|| cx.not_linear())?.trips;
+        let count = Counter::of(cx.source, cx.inst).ok_or_else(|| cx.not_linear())?.trip_count;
         let (carried, step) = (cx.inst.operands.len(), &cx.inst.regions[1].body);
         let is_known = present(&cx.known[carried..]);
         let is_linear: Vec<bool> = is_known.iter().map(|known| !known).collect();

@@ -4,6 +4,7 @@
 //! overflowed by a factor that has vanished, or add up the kinks of `max` and `abs` to the wrong slope.
 
 use super::Forward;
+use crate::common::*;
 use crate::ir::UnaryOp::{self, Abs, Exp, Logistic, Neg};
 use crate::ir::*;
 use crate::passes::term::formula;

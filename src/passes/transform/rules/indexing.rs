@@ -2,7 +2,7 @@
 
 use super::super::batch::shifted;
 use super::*;
-use crate::reference::convert;
+use tracelo_runtime::reference::convert;
 
 /// `indices` with component `i` of each index vector limited to `low[i]..=high[i]`, and counted from `low[i]`.
 pub(super) fn clamped(

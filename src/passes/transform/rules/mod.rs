@@ -31,6 +31,7 @@ use super::Tangents;
 use super::backward::Backward;
 use super::batch::Batch;
 use super::forward::Forward;
+use crate::common::*;
 use crate::ir::*;
 
 pub(super) trait Rules {

@@ -1,8 +1,8 @@
 //! Reverse mode for a loop whose trip count depends on its data. The backward pass runs the loop again, and keeps states.
 //!
-//! If the condition bounds the trips and the states are small, it keeps them all. Otherwise state `i` goes into the slot
+//! If the condition bounds the iterations and the states are small, it keeps them all. Otherwise state `i` goes into the slot
 //! that counts the ones in `i`. The states whose numbers are prefixes of `i` in binary are then at hand, and the way back
-//! recomputes the others from those: `n` trips take `n log n / 2` steps, and `log n` states.
+//! recomputes the others from those: `n` iterations take `n log n / 2` steps, and `log n` states.
 
 use super::super::{Linearized, region, select, stack_of, with_gaps};
 use super::custom::transposed;
@@ -11,7 +11,7 @@ use crate::interpret::Counter;
 use crate::passes::term::{Term, formula};
 
 const MOST_KEPT_BYTES: usize = 64 << 20;
-/// Enough for more trips than can be run.
+/// Enough for more iterations than can be run.
 const MOST_SLOTS: usize = 41;
 
 #[derive(Clone, Copy)]
@@ -21,17 +21,17 @@ struct Slots {
 }
 
 impl Slots {
-    fn of(self, b: &mut Builder, trip: Value) -> Value {
-        if self.keeps_all { trip } else { b.unary(UnaryOp::Popcnt, trip) }
+    fn of(self, b: &mut Builder, iteration: Value) -> Value {
+        if self.keeps_all { iteration } else { b.unary(UnaryOp::Popcnt, iteration) }
     }
 
-    fn read(self, b: &mut Builder, stacks: &[Value], trip: Value) -> Values {
-        let slot = self.of(b, trip);
+    fn read(self, b: &mut Builder, stacks: &[Value], iteration: Value) -> Values {
+        let slot = self.of(b, iteration);
         stacks.iter().map(|&stack| read_row(b, stack, slot)).collect()
     }
 
-    fn write(self, b: &mut Builder, stacks: &[Value], trip: Value, state: &[Value]) -> Values {
-        let slot = self.of(b, trip);
+    fn write(self, b: &mut Builder, stacks: &[Value], iteration: Value, state: &[Value]) -> Values {
+        let slot = self.of(b, iteration);
         stacks.iter().zip(state).map(|(&stack, &row)| write_row(b, stack, slot, row)).collect()
     }
 }
@@ -53,8 +53,8 @@ fn counting(
     Ok(b.emit_with(Op::While, carry, vec![condition, body]))
 }
 
-fn previous(trip: Term) -> Term {
-    trip - 1.0
+fn previous(iteration: Term) -> Term {
+    iteration - 1.0
 }
 
 /// `active` says which carries have tangents, and then which captures of the step.
@@ -69,13 +69,14 @@ pub(super) fn jvp(cx: &mut Forward, active: &[bool]) -> Result<Tangents> {
             constant; use `scan`, `fori_loop` with constant bounds, `jvp`, or `custom_vjp`")
     })?;
     let bytes = types.iter().fold(0usize, |sum, ty| sum.saturating_add(ty.bytes()));
-    let slots = match Counter::bound(cx.source, cx.inst).map(|trips| trips.max(1)) {
-        Some(trips) if trips.saturating_mul(bytes) <= MOST_KEPT_BYTES => {
-            Slots { count: trips, keeps_all: true }
+    let slots = match Counter::bound(cx.source, cx.inst).map(|iterations| iterations.max(1)) {
+        Some(iterations) if iterations.saturating_mul(bytes) <= MOST_KEPT_BYTES => {
+            Slots { count: iterations, keeps_all: true }
         }
-        bound => {
-            Slots { count: bound.map_or(MOST_SLOTS, |trips| trips.ilog2() as usize + 1), keeps_all: false }
-        }
+        bound => Slots {
+            count: bound.map_or(MOST_SLOTS, |iterations| iterations.ilog2() as usize + 1),
+            keeps_all: false,
+        },
     };
     let (linearized, results) = (Linearized::in_some(&step.body, active.to_vec(), carried)?, cx.results());
     let (outputs, first_capture) = (select(&results, active, true), cx.x.len() - step.captures.len());
@@ -104,15 +105,16 @@ pub(super) fn jvp(cx: &mut Forward, active: &[bool]) -> Result<Tangents> {
         )?;
 
         let mut carry =
-            [&[formula(b, [ran[0]], |[trips]| previous(trips))], &ran[1 + carried..], cotangents].concat();
+            [&[formula(b, [ran[0]], |[iterations]| previous(iterations))], &ran[1 + carried..], cotangents]
+                .concat();
         let totals = inputs[cotangents.len()..].iter().map(|&input| b.tensor(x[input]).clone()).collect_vec();
         carry.extend(totals.iter().map(|ty| b.full(&ty.with_dtype(ty.dtype.widened()), 0.0)));
         let goes_on = |b: &mut Builder, carry: &[Value], _: &[Value]| {
-            formula(b, [carry[0]], |[trip]| trip.is(Direction::Ge, 0.0))
+            formula(b, [carry[0]], |[iteration]| iteration.is(Direction::Ge, 0.0))
         };
         let found = counting(b, (&carry, &captures[tested..], -1.0), goes_on, |b, carry, captured| {
-            let (trip, (stacks, sums)) = (carry[0], carry[1..].split_at(carried));
-            let (state, (own, totals)) = (slots.read(b, stacks, trip), sums.split_at(cotangents.len()));
+            let (iteration, (stacks, sums)) = (carry[0], carry[1..].split_at(carried));
+            let (state, (own, totals)) = (slots.read(b, stacks, iteration), sums.split_at(cotangents.len()));
             let residuals = b.inline(&linearized.forward, &[&state[..], captured].concat());
             let pulled =
                 linearized.pull_back(b, &residuals[carried..], &with_gaps(&active[..carried], own))?;
@@ -130,7 +132,7 @@ pub(super) fn jvp(cx: &mut Forward, active: &[bool]) -> Result<Tangents> {
             let stacks = if slots.keeps_all {
                 stacks.into()
             } else {
-                recompute(b, slots, &step.body, trip, stacks, captured)?
+                recompute(b, slots, &step.body, iteration, stacks, captured)?
             };
             Ok([stacks, sums].concat().into())
         })?;
@@ -144,20 +146,20 @@ pub(super) fn jvp(cx: &mut Forward, active: &[bool]) -> Result<Tangents> {
     Ok(with_gaps(&active[..carried], &transposed(cx.b, &tangents, backward)))
 }
 
-/// Makes the state before `trip`, from the last one that is a prefix of both.
+/// Makes the state before `iteration`, from the last one that is a prefix of both.
 fn recompute(
     b: &mut Builder,
     slots: Slots,
     step: &Body,
-    trip: Value,
+    iteration: Value,
     stacks: &[Value],
     captures: &[Value],
 ) -> Result<Values> {
-    let first = formula(b, [trip], |[trip]| trip & previous(trip));
+    let first = formula(b, [iteration], |[iteration]| iteration & previous(iteration));
     let goes_on = |b: &mut Builder, carry: &[Value], captured: &[Value]| {
-        formula(b, [carry[0], captured[0]], |[at, trip]| at.is(Direction::Lt, previous(trip)))
+        formula(b, [carry[0], captured[0]], |[at, iteration]| at.is(Direction::Lt, previous(iteration)))
     };
-    let (carry, captures) = ([&[first], stacks].concat(), [&[trip], captures].concat());
+    let (carry, captures) = ([&[first], stacks].concat(), [&[iteration], captures].concat());
     let found = counting(b, (&carry, &captures, 1.0), goes_on, |b, carry, captured| {
         let state = slots.read(b, &carry[1..], carry[0]);
         let (next, at) =

@@ -1,0 +1,79 @@
+//! Events. None fails, and only the end of a loan of host memory is ever still to come.
+
+use std::sync::Arc;
+
+use parking_lot::{Condvar, Mutex};
+use tracelo::pjrt::abi::{self as api, Handle};
+
+use crate::table::{Functions, Shared, destroy, get, owned};
+
+type Listener = (unsafe extern "C" fn(Handle, Handle), Shared<Handle>);
+
+/// Without a state it has happened.
+struct Event(Option<Arc<State>>);
+
+struct State {
+    /// None once it has happened.
+    listeners: Mutex<Option<Vec<Listener>>>,
+    happened: Condvar,
+}
+
+/// Makes its event happen when it is dropped.
+pub struct Trigger(Arc<State>);
+
+pub fn ready() -> Handle {
+    owned(Event(None))
+}
+
+pub fn pending() -> (Handle, Trigger) {
+    let state = Arc::new(State { listeners: Mutex::new(Some(Vec::new())), happened: Condvar::new() });
+    (owned(Event(Some(state.clone()))), Trigger(state))
+}
+
+fn notify((callback, argument): Listener) {
+    // SAFETY: the caller gave the two together, to be called once from any thread.
+    unsafe { callback(std::ptr::null_mut(), argument.0) }
+}
+
+impl Drop for Trigger {
+    fn drop(&mut self) {
+        let listeners = self.0.listeners.lock().take();
+        self.0.happened.notify_all();
+        listeners.into_iter().flatten().for_each(notify);
+    }
+}
+
+impl Event {
+    fn listen(&self, listener: Listener) {
+        if let Some(state) = &self.0
+            && let Some(listeners) = &mut *state.listeners.lock()
+        {
+            return listeners.push(listener);
+        }
+        notify(listener);
+    }
+
+    fn wait(&self) {
+        if let Some(state) = &self.0 {
+            state.happened.wait_while(&mut state.listeners.lock(), |listeners| listeners.is_some());
+        }
+    }
+}
+
+pub fn serve(table: &mut Functions) {
+    // SAFETY: each is given a live event.
+    unsafe {
+        table.set(|it: &mut api::EventDestroy| destroy::<Event>(it.event));
+        table.set(|it: &mut api::EventIsReady| {
+            it.is_ready =
+                get::<Event>(it.event).0.as_ref().is_none_or(|state| state.listeners.lock().is_none())
+        });
+        table.set(|_: &mut api::EventError| {});
+        table.set(|it: &mut api::EventAwait| get::<Event>(it.event).wait());
+        table.set(|it: &mut api::EventOnReady| {
+            it.callback
+                .into_iter()
+                .for_each(|callback| get::<Event>(it.event).listen((callback, Shared(it.user_arg))))
+        });
+    }
+}

@@ -1,0 +1,64 @@
+//! Tracelo's runtime behind PJRT's C API. The only symbol of this library is [`GetPjrtApi`].
+//!
+//! Each file defines one kind of object, and ends with the functions of the API that work on it. Those functions trust
+//! their caller to keep to the header's contract, and nothing else here is unsafe. A call runs to its end before it
+//! returns, so every buffer is ready and every error is the call's own.
+
+/// An error of some kind, with a formatted message.
+macro_rules! error {
+    ($kind:ident, $($message:tt)+) => { tracelo::pjrt::server::error(tracelo::ErrorKind::$kind, format!($($message)+)) };
+}
+
+mod buffer;
+mod client;
+mod device;
+mod error;
+mod event;
+mod executable;
+mod execute;
+mod host_memory;
+mod layout;
+mod saved;
+mod table;
+mod transfers;
+
+use std::sync::OnceLock;
+
+use table::{Functions, Shared};
+use tracelo::pjrt::abi::extensions::{Extension, LAYOUTS, SHARDINGS};
+use tracelo::pjrt::abi::{MAJOR_VERSION, MINOR_VERSION, SLOTS, Table};
+
+/// The plugin's table of functions.
+#[unsafe(no_mangle)]
+pub extern "C" fn GetPjrtApi() -> *const Table {
+    static TABLE: OnceLock<Shared<*const Table>> = OnceLock::new();
+    TABLE.get_or_init(|| Shared(table())).0
+}
+
+fn table() -> *const Table {
+    let (mut main, mut layouts, mut shardings) =
+        (Functions::<SLOTS>::new(), Functions::<7>::new(), Functions::<2>::new());
+    let kinds = [error::serve, event::serve, client::serve, device::serve, buffer::serve, host_memory::serve];
+    kinds
+        .into_iter()
+        .chain([executable::serve, execute::serve, saved::serve, transfers::serve])
+        .for_each(|serve| serve(&mut main));
+    layout::serve(&mut layouts);
+    executable::serve_shardings(&mut shardings);
+
+    let shardings = shardings.after(|struct_size| Extension {
+        struct_size,
+        r#type: SHARDINGS,
+        next: std::ptr::null_mut(),
+    });
+    let layouts =
+        layouts.after(|struct_size| Extension { struct_size, r#type: LAYOUTS, next: shardings.cast() });
+    main.after(|struct_size| Table {
+        struct_size,
+        extension_start: layouts.cast(),
+        version_size: 24,
+        version_extension: std::ptr::null_mut(),
+        major_version: MAJOR_VERSION,
+        minor_version: MINOR_VERSION,
+    })
+}

@@ -1,0 +1,319 @@
+//! Runs a plan: gives every buffer an address, then replays the steps.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::Instant;
+
+use super::loans::{Loans, Memory};
+use super::plan::{Allocation, Dispatch, Group, Iteration, Loop, Plan, Step, Waves, Work};
+use super::{BufferId, Code, team};
+use crate::common::*;
+use crate::execute::routines::Gemm;
+use crate::system::StandardFloats;
+use crate::tensor::{Buffer, Tensor, TensorType};
+
+/// Each thread's share of a copy is at least this.
+const COPY_BLOCK_BYTES: usize = 64 << 10;
+
+/// The calls and the nanoseconds, summed over threads, of each dispatch, by its address.
+pub(super) type Timers = FxHashMap<usize, (AtomicU64, AtomicU64)>;
+
+/// Serves a [`Step::Call`], from its callee, its inputs and its outputs. The last argument lends an input as a tensor.
+pub type CallOut<'a> = &'a (dyn Fn(usize, &[&[u8]], &mut [&mut [u8]], Lend) -> Result<()> + Sync);
+pub type Lend<'a> = &'a mut dyn FnMut(&[u8]) -> Option<Tensor>;
+
+#[derive(Clone, Copy)]
+pub struct Executor<'a> {
+    pub(super) plan: &'a Plan,
+    code: &'a Code,
+    call_out: CallOut<'a>,
+    /// See [`Loans`].
+    has_kept: &'a AtomicBool,
+    timers: Option<&'a Timers>,
+}
+
+/// The address of each of the plan's buffers.
+#[derive(Clone)]
+struct Addresses {
+    buffers: SmallVec<[*mut u8; 16]>,
+    /// Inside an iteration that this thread runs alone, how many threads run such iterations; elsewhere zero.
+    peers: usize,
+}
+
+// SAFETY: the threads that share a step write disjoint rows, and read nothing that another writes.
+unsafe impl Sync for Addresses {}
+// SAFETY: an iteration's temporaries are its thread's alone, and the iterations of a wave touch disjoint blocks of the rest.
+unsafe impl Send for Addresses {}
+
+impl<'e> Executor<'e> {
+    /// # Safety
+    /// `code` has the plan's kernels. Each step keeps within its buffers, which share memory only if they are never
+    /// live together, and steps that run side by side write nothing that another uses.
+    pub unsafe fn new(
+        plan: &'e Plan,
+        code: &'e Code,
+        call_out: CallOut<'e>,
+        has_kept: &'e AtomicBool,
+    ) -> Self {
+        Self { plan, code, call_out, has_kept, timers: None }
+    }
+
+    pub(super) fn timed(self, timers: &'e Timers) -> Self {
+        Self { timers: Some(timers), ..self }
+    }
+
+    pub fn call(&self, arguments: Vec<Tensor>) -> Result<Vec<Tensor>> {
+        let _floats = StandardFloats::enter();
+        let mut memory =
+            Memory { arguments: arguments.into_iter().map(Some).collect(), owned: SmallVec::new() };
+        let Memory { arguments: tensors, owned } = &mut memory;
+        for (buffer, slot) in self.plan.buffers.iter().enumerate() {
+            if let Allocation::Argument(position) | Allocation::Donated(position) = slot.allocation {
+                assert_eq!(
+                    tensors[position].as_ref().map(|it| it.bytes().len()),
+                    Some(slot.bytes),
+                    "an argument's size"
+                );
+            }
+            match slot.allocation {
+                Allocation::Result => owned.push((buffer, Some(Buffer::recycled(slot.bytes)?))),
+                Allocation::Donated(position) => {
+                    owned.push((buffer, tensors[position].take().map(Tensor::into_buffer).transpose()?))
+                }
+                _ => {}
+            }
+        }
+        owned.push((usize::MAX, Some(Buffer::at_least(self.plan.arena_bytes)?)));
+        // Small buffers hold their bytes inline, so nothing may move from here until the steps have run.
+        let start = |entry: &mut (usize, Option<Buffer>)| {
+            entry.1.as_mut().expect("not yet handed over").bytes_mut().as_mut_ptr()
+        };
+        let (arena, results) = owned.split_last_mut().expect("the arena is there");
+        let base = start(arena);
+        let address = |allocation: &Allocation| match allocation {
+            Allocation::Arena { offset } => base.wrapping_add(*offset),
+            Allocation::Argument(position) => {
+                tensors[*position].as_ref().expect("not donated").bytes().as_ptr().cast_mut()
+            }
+            Allocation::Constant(position) => self.plan.constants[*position].bytes().as_ptr().cast_mut(),
+            Allocation::Nowhere | Allocation::Iteration | Allocation::Result | Allocation::Donated(_) => base,
+        };
+        let mut addresses = Addresses {
+            buffers: self.plan.buffers.iter().map(|slot| address(&slot.allocation)).collect(),
+            peers: 0,
+        };
+        results.iter_mut().for_each(|entry| addresses.buffers[entry.0] = start(entry));
+        self.steps(&self.plan.steps, &mut addresses, &mut memory)?;
+
+        let Memory { arguments: tensors, owned } = &mut memory;
+        let unowned = |allocation: &'_ Allocation| match allocation {
+            Allocation::Argument(position) => tensors[*position].clone(),
+            Allocation::Constant(position) => Some(self.plan.constants[*position].clone()),
+            _ => None,
+        };
+
+        // A buffer may be returned more than once, and under several types.
+        let mut finished: SmallVec<[Option<Tensor>; 4]> = owned.iter().map(|_| None).collect();
+        let result = |(BufferId(buffer), ty): &(BufferId, TensorType)| {
+            let tensor = match owned.binary_search_by_key(buffer, |entry| entry.0) {
+                Ok(found) => match owned[found].1.take() {
+                    Some(memory) => {
+                        return Ok(finished[found].insert(Tensor::new(ty.clone(), memory)).clone());
+                    }
+                    None => finished[found].clone(),
+                },
+                Err(_) => unowned(&self.plan.buffers[*buffer].allocation),
+            };
+            Ok(tensor.expect("every result has memory").reinterpreted(ty)?)
+        };
+        self.plan.results.iter().map(result).collect()
+    }
+
+    fn steps(&self, steps: &[Step], addresses: &mut Addresses, memory: &mut Memory) -> Result<()> {
+        for step in steps {
+            match step {
+                Step::Group(group) => self.group(group, addresses),
+                Step::Copy { from, to } => self.copy(*from, *to, addresses),
+                Step::Loop(repeated) => self.repeat(repeated, addresses, memory)?,
+                Step::Waves(waves) => self.waves(waves, addresses),
+                Step::Branch { selector, branches } => {
+                    self.steps(
+                        &branches[self.scalar(*selector, addresses).min(branches.len() - 1)],
+                        addresses,
+                        memory,
+                    )?;
+                }
+                Step::Call { callee, inputs, outputs } => {
+                    self.leave(*callee, inputs, outputs, addresses, memory)?
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn repeat(&self, repeated: &Loop, addresses: &mut Addresses, memory: &mut Memory) -> Result<()> {
+        let swap = |addresses: &mut Addresses| {
+            repeated.swaps.iter().for_each(|(carry, next)| addresses.buffers.swap(carry.0, next.0))
+        };
+        let mut is_swapped = false;
+        loop {
+            self.steps(&repeated.condition, addresses, memory)?;
+            if self.scalar(repeated.predicate, addresses) == 0 {
+                break;
+            }
+            self.steps(&repeated.body, addresses, memory)?;
+            swap(addresses);
+            is_swapped = !is_swapped;
+        }
+        if is_swapped {
+            swap(addresses);
+            repeated.swaps.iter().for_each(|&(carry, next)| self.copy(next, carry, addresses));
+        }
+        Ok(())
+    }
+
+    fn waves(&self, Waves { waves, alone, shared, scratch }: &Waves, addresses: &Addresses) {
+        let addresses_for = |iteration: &Iteration, thread: usize| {
+            let (mut own, memory) =
+                (addresses.clone(), addresses.of(*scratch).wrapping_add(thread * iteration.bytes));
+            iteration
+                .locals
+                .iter()
+                .for_each(|&(local, offset)| own.buffers[local.0] = memory.wrapping_add(offset));
+            own
+        };
+        let run = |iteration: &Iteration, count: i64, own: &mut Addresses| {
+            // SAFETY: the counter is this thread's, and an integer of at most 8 bytes.
+            unsafe {
+                own.of(iteration.counter)
+                    .copy_from(count.to_le_bytes().as_ptr(), self.plan.bytes(iteration.counter))
+            };
+            self.steps(&iteration.steps, own, &mut Memory::default())
+                .expect("no step of an iteration can fail");
+        };
+        let (mut threads, mut together) = (Vec::new(), None);
+        for wave in waves {
+            let first = threads.len();
+            threads.extend((first..wave.threads).map(|thread| Mutex::new(addresses_for(alone, thread))));
+            team::run(wave.threads, wave.alone.len(), &|thread, iteration| {
+                let mut own = threads[thread].lock();
+                own.peers = wave.threads;
+                run(alone, wave.alone[iteration], &mut own);
+            });
+            if let Some(shared) = shared {
+                let own = together.get_or_insert_with(|| addresses_for(shared, 0));
+                wave.shared.iter().for_each(|&count| run(shared, count, own));
+            }
+        }
+    }
+
+    fn bytes<'a>(&self, buffer: BufferId, addresses: &'a Addresses) -> &'a [u8] {
+        // SAFETY: the address is that of so many bytes, and no step is running to write them.
+        unsafe { std::slice::from_raw_parts(addresses.buffers[buffer.0], self.plan.bytes(buffer)) }
+    }
+
+    fn scalar(&self, buffer: BufferId, addresses: &Addresses) -> usize {
+        self.bytes(buffer, addresses).iter().rev().fold(0, |value, &byte| value << 8 | usize::from(byte))
+    }
+
+    fn copy(&self, from: BufferId, to: BufferId, addresses: &Addresses) {
+        let bytes = self.plan.bytes(to);
+        let threads = if addresses.peers == 0 { self.plan.threads } else { 1 };
+        let threads = (bytes / COPY_BLOCK_BYTES).clamp(1, threads);
+        team::run(threads, threads, &|_, block| {
+            let (start, end) = (bytes * block / threads, bytes * (block + 1) / threads);
+            // SAFETY: the two are distinct buffers of one size, and `to` is the plan's to write.
+            unsafe {
+                addresses
+                    .of(to)
+                    .add(start)
+                    .copy_from_nonoverlapping(addresses.of(from).add(start), end - start)
+            }
+        });
+    }
+
+    fn leave(
+        &self,
+        callee: usize,
+        inputs: &[BufferId],
+        outputs: &[BufferId],
+        addresses: &mut Addresses,
+        memory: &mut Memory,
+    ) -> Result<()> {
+        let inputs: SmallVec<[_; 4]> = inputs.iter().map(|&buffer| self.bytes(buffer, addresses)).collect();
+        // SAFETY: the buffers are the plan's to write, and distinct from each other and from the step's inputs.
+        let output = |&buffer: &BufferId| unsafe {
+            std::slice::from_raw_parts_mut(addresses.of(buffer), self.plan.bytes(buffer))
+        };
+        let (mut outputs, mut loans) =
+            (outputs.iter().map(output).collect::<SmallVec<[_; 4]>>(), Loans::new(memory, self.has_kept));
+        // A callback that changes the mode must not change it for the steps that follow.
+        let _floats = StandardFloats::enter();
+        (self.call_out)(callee, &inputs, &mut outputs, &mut |bytes| loans.lend(bytes))?;
+        drop((inputs, outputs));
+        loans.recall(&mut addresses.buffers)
+    }
+
+    fn group(&self, group: &Group, addresses: &Addresses) {
+        let scratch = |thread: usize| {
+            group.scratch.map_or(std::ptr::null_mut(), |(buffer, bytes)| {
+                addresses.of(buffer).wrapping_add(thread * bytes)
+            })
+        };
+        for dispatch in group.dispatches.iter().filter(|dispatch| matches!(dispatch.work, Work::Gemm(_))) {
+            // SAFETY: these are the dispatch's workspaces, and no thread is in them yet.
+            (0..group.threads)
+                .for_each(|thread| unsafe { Gemm::reset(scratch(thread).add(dispatch.workspace)) });
+        }
+        team::run(group.threads, group.rows.div_ceil(group.block), &|thread, block| {
+            let (start, end) = (block * group.block, group.rows.min((block + 1) * group.block));
+            for dispatch in &group.dispatches {
+                let started = self.timers.map(|timers| (&timers[&dispatch.key()], Instant::now()));
+                let (scratch, scale) = (scratch(thread), dispatch.rows / group.rows);
+                let pointers = dispatch.uses.iter().map(|used| match used.block {
+                    // Kernels index the whole array, so this is where that would start.
+                    Some((offset, row_bytes)) => {
+                        scratch.wrapping_add(offset + used.shift).wrapping_sub(start * row_bytes)
+                    }
+                    None => addresses.of(used.buffer).wrapping_add(used.shift),
+                });
+                let (pointers, rows) = (pointers.collect::<SmallVec<[_; 16]>>(), start * scale..end * scale);
+                // SAFETY: the plan has given each buffer memory of its size that nothing else has while it is
+                // live. The rows are this block's alone, and the scratch memory is this thread's.
+                unsafe {
+                    match &dispatch.work {
+                        Work::Generated(kernel) => self.code.run(*kernel, &pointers, rows),
+                        Work::Gemm(gemm) => gemm.run(&pointers, rows, scratch.add(dispatch.workspace)),
+                        Work::Depthwise(depthwise) => depthwise.run(&pointers, rows),
+                        Work::Winograd(winograd) => winograd.run(&pointers, rows),
+                        Work::Transpose(transpose) => transpose.run(&pointers, rows),
+                        Work::Rank(rank) => rank.run(&pointers, rows, scratch.add(dispatch.workspace)),
+                        Work::Linalg(linalg) => {
+                            linalg.run(&pointers, rows, scratch.wrapping_add(dispatch.workspace))
+                        }
+                        Work::Fft(fft) => fft.run(&pointers, rows, scratch.add(dispatch.workspace)),
+                    }
+                }
+                if let Some(((calls, nanoseconds), started)) = started {
+                    calls.fetch_add((block == 0).into(), Relaxed);
+                    nanoseconds.fetch_add(
+                        started.elapsed().as_nanos() as u64 / group.threads.max(addresses.peers) as u64,
+                        Relaxed,
+                    );
+                }
+            }
+        });
+    }
+}
+
+impl Addresses {
+    fn of(&self, buffer: BufferId) -> *mut u8 {
+        self.buffers[buffer.0]
+    }
+}
+
+impl Dispatch {
+    pub(super) fn key(&self) -> usize {
+        std::ptr::from_ref(self).addr()
+    }
+}

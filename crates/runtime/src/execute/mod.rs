@@ -1,0 +1,23 @@
+//! Executes a compiled program: a [`Plan`] that is plain data, native [`Code`], built-in routines and threads.
+//! It decides nothing, and knows nothing of the IR, MLIR or LLVM.
+
+mod code;
+mod executor;
+mod instruction_set;
+mod libcalls;
+mod loans;
+mod mailbox;
+mod plan;
+mod profile;
+pub mod routines;
+pub(crate) mod team;
+mod walk;
+
+pub use code::{Code, Emulate, ScalarEntry, Symbols};
+pub use executor::{CallOut, Executor, Lend};
+pub use instruction_set::InstructionSet;
+pub use libcalls::SCRATCH_FUNCTION;
+pub use mailbox::Mailbox;
+pub use plan::{
+    Allocation, BufferId, Dispatch, Group, Iteration, Loop, Origin, Plan, Slot, Step, Use, Wave, Waves, Work,
+};

@@ -1,0 +1,260 @@
+//! The steps that run a function, and the memory that they use.
+//!
+//! Compiled programs hold these types and the routines' as they are, so their names and their meanings are a file format.
+//! What only the planner reads is skipped.
+
+use std::borrow::Cow;
+
+use serde::{Deserialize, Serialize};
+
+use super::routines::{Depthwise, Fft, Gemm, Linalg, Rank, Transpose, Winograd};
+use crate::common::*;
+use crate::tensor::{Tensor, TensorType};
+
+/// An array's worth of memory in a plan.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct BufferId(pub usize);
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Plan {
+    pub steps: Vec<Step>,
+    pub buffers: Vec<Slot>,
+    /// The tensors in the function's results, with tuples flattened.
+    pub results: Vec<(BufferId, TensorType)>,
+    pub arena_bytes: usize,
+    pub threads: usize,
+    /// A file keeps these apart, so that they can be mapped and shared.
+    #[serde(skip)]
+    pub constants: Vec<Tensor>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Slot {
+    pub bytes: usize,
+    #[serde(rename = "home")]
+    pub allocation: Allocation,
+}
+
+/// Where a buffer is.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Allocation {
+    /// Not placed: merged into another, kept on a native loop's stack, or only ever there in blocks.
+    Nowhere,
+    Arena {
+        offset: usize,
+    },
+    /// In the memory of each thread that runs an [`Iteration`].
+    #[serde(rename = "Trip")]
+    Iteration,
+    /// Allocated for each call, and handed to the caller.
+    Result,
+    /// The tensor at this position among the flattened arguments, read only.
+    Argument(usize),
+    /// An argument that is overwritten.
+    Donated(usize),
+    /// The plan's constant at this position.
+    Constant(usize),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Step {
+    Group(Group),
+    Copy {
+        from: BufferId,
+        to: BufferId,
+    },
+    Loop(Loop),
+    Waves(Box<Waves>),
+    /// Runs the branch that the selector counts to, or else the last.
+    Branch {
+        selector: BufferId,
+        branches: Vec<Vec<Step>>,
+    },
+    /// Leaves the plan, for a callback, a custom call or the interpreter. Whoever runs it knows the callees by number.
+    Call {
+        callee: usize,
+        inputs: Vec<BufferId>,
+        outputs: Vec<BufferId>,
+    },
+}
+
+/// Dispatches that run one after the other on a block of rows, while it is in cache, then on the next block.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Group {
+    #[serde(rename = "stages")]
+    pub dispatches: Vec<Dispatch>,
+    /// Divides the rows of every dispatch.
+    pub rows: usize,
+    pub block: usize,
+    /// How many threads share the blocks.
+    pub threads: usize,
+    /// Memory for each thread, and how much that is: workspaces, and the blocks of values that stay in the group.
+    pub scratch: Option<(BufferId, usize)>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Dispatch {
+    pub work: Work,
+    /// In the order in which the work takes them.
+    pub uses: Vec<Use>,
+    /// The work can be done for any range of these.
+    pub rows: usize,
+    /// A range should be a multiple of this.
+    #[serde(skip)]
+    pub grain: usize,
+    /// Roughly the cycles that all rows take.
+    #[serde(skip)]
+    pub cost: usize,
+    /// Where in a thread's scratch memory its workspace is.
+    pub workspace: usize,
+    pub origin: Origin,
+}
+
+/// What a dispatch is, in the user's terms.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Origin {
+    pub ops: Vec<Cow<'static, str>>,
+    pub result: Option<TensorType>,
+    pub location: Location,
+    pub flops: usize,
+    /// What it reads and writes.
+    pub bytes: usize,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Work {
+    /// The number of a kernel in the [`Code`](super::Code).
+    Generated(usize),
+    Gemm(Box<Gemm>),
+    Depthwise(Box<Depthwise>),
+    Winograd(Box<Winograd>),
+    Transpose(Box<Transpose>),
+    Rank(Rank),
+    Fft(Fft),
+    Linalg(Box<Linalg>),
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Use {
+    pub buffer: BufferId,
+    pub written: bool,
+    /// Whether the dispatch's result may take this operand's place.
+    #[serde(skip)]
+    pub overwritable: bool,
+    /// Any equal share of the dispatch's rows whose count divides this touches only that share of the buffer.
+    #[serde(skip)]
+    pub locality: usize,
+    /// Bytes to add to the address, so that kernels that differ only in where they write are the same code.
+    pub shift: usize,
+    /// For a value that stays in its group: its place in a thread's scratch memory, and its bytes for each row.
+    pub block: Option<(usize, usize)>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Loop {
+    pub condition: Vec<Step>,
+    pub predicate: BufferId,
+    pub body: Vec<Step>,
+    /// Carries that cannot be updated in place, and the buffers that they trade places with after each iteration.
+    pub swaps: Vec<(BufferId, BufferId)>,
+    /// How often its body runs, if it counts.
+    #[serde(skip)]
+    pub trip_count: Option<usize>,
+}
+
+/// A counted loop, in an order in which many iterations can run at once.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Waves {
+    pub waves: Vec<Wave>,
+    /// An iteration for one thread, and one for all of them if any wave needs that.
+    pub alone: Iteration,
+    pub shared: Option<Iteration>,
+    /// The iterations' temporaries, thread after thread.
+    pub scratch: BufferId,
+}
+
+/// Iterations that touch nothing in common, by the counter's value.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Wave {
+    pub threads: usize,
+    pub alone: Vec<i64>,
+    pub shared: Vec<i64>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Iteration {
+    pub steps: Vec<Step>,
+    pub counter: BufferId,
+    /// The counter and the temporaries, with their places among so many bytes.
+    pub locals: Vec<(BufferId, usize)>,
+    pub bytes: usize,
+}
+
+impl Plan {
+    pub fn bytes(&self, buffer: BufferId) -> usize {
+        self.buffers[buffer.0].bytes
+    }
+
+    /// The memory that a call allocates.
+    pub fn peak_bytes(&self) -> usize {
+        let results = self.buffers.iter().filter(|slot| matches!(slot.allocation, Allocation::Result));
+        results.fold(self.arena_bytes, |sum, slot| sum.saturating_add(slot.bytes))
+    }
+}
+
+impl Work {
+    pub fn workspace_bytes(&self) -> usize {
+        match self {
+            Work::Gemm(gemm) => gemm.workspace_bytes(),
+            Work::Rank(rank) => rank.workspace_bytes(),
+            Work::Fft(fft) => fft.workspace_bytes(),
+            Work::Linalg(linalg) => linalg.workspace_bytes(),
+            Work::Generated(_) | Work::Depthwise(_) | Work::Winograd(_) | Work::Transpose(_) => 0,
+        }
+    }
+}
+
+impl Waves {
+    pub fn iterations(&self) -> impl Iterator<Item = &Iteration> {
+        [&self.alone].into_iter().chain(&self.shared)
+    }
+}
+
+impl Dispatch {
+    /// The result's type, and the ops without their dialects.
+    pub fn summary(&self) -> String {
+        let all = self.origin.ops.iter().filter_map(|op| op.rsplit('.').next());
+        let counts = all.clone().counts();
+        let ops =
+            all.unique().map(|op| if counts[op] == 1 { op.into() } else { format!("{op}*{}", counts[op]) });
+        self.origin.result.iter().map(ToString::to_string).chain(ops).join(" ")
+    }
+}
+
+impl Use {
+    pub fn whole(buffer: BufferId, written: bool) -> Self {
+        Self { buffer, written, overwritable: false, locality: 1, shift: 0, block: None }
+    }
+}
+
+impl Group {
+    pub fn of(dispatch: Dispatch) -> Group {
+        Group {
+            rows: dispatch.rows,
+            block: dispatch.rows,
+            dispatches: vec![dispatch],
+            threads: 1,
+            scratch: None,
+        }
+    }
+
+    pub fn cost(&self) -> usize {
+        self.dispatches.iter().fold(0, |sum, dispatch| sum.saturating_add(dispatch.cost))
+    }
+
+    /// Whether all but the last dispatch write only values that stay in the group.
+    pub fn is_written_only_at_its_end(&self) -> bool {
+        let earlier = self.dispatches.iter().rev().skip(1);
+        earlier.flat_map(|dispatch| &dispatch.uses).all(|used| !used.written || used.block.is_some())
+    }
+}

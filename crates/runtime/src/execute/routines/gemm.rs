@@ -1,0 +1,299 @@
+//! Matrix products of any two strided arrays: batched and transposed
+//! products, and convolutions, differ only in their strides.
+//!
+//! Weights come packed in panels, each of which meets many rows of the left operand while the next is fetched. Of any
+//! other right operand, each thread packs a block to stay in its L2 cache, so threads never wait for each other.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use super::microkernel::{
+    Panel, STEPS_PER_PREFETCH, Segment, Strip, TILE_ROWS, Upcoming, microkernels, panel_bytes,
+};
+use super::{Arithmetic, Axis, BaseAddress, Borders, CACHE_LINE, Isa, extent, offsets, offsets_from};
+use crate::common::*;
+use crate::tensor::DType;
+
+/// With no more rows than this, packing would cost more than it saves.
+pub const FEW_ROWS: usize = 2 * TILE_ROWS;
+pub const MOST_STRIPS: usize = 16;
+/// The workspace starts with the number of the block that it holds, plus one.
+const HEADER_BYTES: usize = 64;
+
+/// Strides and offsets are those of the left operand, the right one and the result.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Gemm {
+    pub arithmetic: Arithmetic,
+    /// The operands' elements, as they lie in memory.
+    pub stored: [DType; 2],
+    pub isa: Isa,
+    pub origins: [BaseAddress; 3],
+    pub batch: Vec<Axis<3>>,
+    pub m: Vec<Axis<3>>,
+    pub n: Axis<3>,
+    pub k_strides: [isize; 3],
+    /// The contracted axes, in as many parts as it takes for a block to fit the cache.
+    pub k_blocks: Vec<Vec<Segment>>,
+    pub block_columns: usize,
+    /// How many strips of rows meet each panel before the next one.
+    pub strips: usize,
+    pub reading: Reading,
+    pub borders: Option<Borders>,
+}
+
+/// How the microkernel gets at the right operand.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reading {
+    /// A block at a time is packed.
+    Packed,
+    /// The same, along its own rows: it comes from main memory, with too few rows to hide the wait.
+    Streamed,
+    InPlace,
+    /// It lies in panels one cache line wide, so many elements apart.
+    Panels {
+        stride: isize,
+    },
+}
+
+impl Gemm {
+    fn column_blocks(&self) -> usize {
+        self.n.extent.div_ceil(self.block_columns)
+    }
+
+    /// One for each row of each block of columns of each batch.
+    pub fn rows(&self) -> usize {
+        extent(&self.batch) * self.column_blocks() * extent(&self.m)
+    }
+
+    /// Forgets the packed block. This comes before a thread's first call on new data.
+    ///
+    /// # Safety
+    /// Nothing else uses the workspace.
+    pub unsafe fn reset(workspace: *mut u8) {
+        // SAFETY: the header is part of every workspace.
+        unsafe { workspace.cast::<usize>().write(0) }
+    }
+
+    /// The header, a packed block of the right operand, and the staged strips of the left one.
+    pub fn workspace_bytes(&self) -> usize {
+        let is_staged = self.borders.is_some() || !self.arithmetic.takes(self.stored[0]);
+        let staged = self.strips * TILE_ROWS * self.most_steps() * self.arithmetic.word_bytes();
+        HEADER_BYTES + self.packed_bytes() + if is_staged { staged } else { 0 }
+    }
+
+    fn packed_bytes(&self) -> usize {
+        // Packed rows are padded to whole vectors, not to whole panels.
+        let row_bytes = self.block_columns.min(self.n.extent) * self.arithmetic.word_bytes();
+        match self.reading {
+            Reading::Panels { .. } => 0,
+            _ => self.most_steps() * row_bytes.next_multiple_of(self.isa.vector_bytes()),
+        }
+    }
+
+    /// The microkernel's steps. A word never spans two segments.
+    pub(super) fn steps(&self, segments: &[Segment]) -> usize {
+        segments.iter().map(|segment| segment.length.div_ceil(self.arithmetic.depth())).sum()
+    }
+
+    fn most_steps(&self) -> usize {
+        self.k_blocks.iter().map(|segments| self.steps(segments)).max().unwrap_or(0)
+    }
+
+    /// The size of an element of the left operand, the right one and the result.
+    pub fn element_bytes(&self) -> [usize; 3] {
+        [self.stored[0].size(), self.stored[1].size(), self.arithmetic.word_bytes()]
+    }
+
+    pub(super) fn lanes(&self) -> usize {
+        self.isa.vector_bytes() / self.arithmetic.word_bytes()
+    }
+
+    /// # Safety
+    /// `pointers` are those of the nest's operands, and nothing else uses the workspace or the rows' results.
+    pub unsafe fn run(&self, pointers: &[*mut u8], rows: Range<usize>, workspace: *mut u8) {
+        let (height, sizes) = (extent(&self.m), self.element_bytes());
+        // SAFETY: passed on from the caller.
+        let origins = [0, 1, 2].map(|i| unsafe { self.origins[i].locate_bytes(pointers, sizes[i]) });
+        for block in rows.start / height..rows.end.div_ceil(height) {
+            let own = rows.start.max(block * height) - block * height..height.min(rows.end - block * height);
+            // SAFETY: as above.
+            unsafe { self.block(origins, block, own, workspace) }
+        }
+    }
+
+    /// Where a block's three arrays start, and how many columns it has.
+    fn locate(&self, origins: [*mut u8; 3], block: usize) -> ([*mut u8; 3], usize) {
+        let (batch, column) =
+            (block / self.column_blocks(), block % self.column_blocks() * self.block_columns);
+        let (within, sizes) = (offsets(&self.batch, batch), self.element_bytes());
+        let along = [0, self.column_offset(column), column as isize];
+        let starts =
+            [0, 1, 2].map(|i| origins[i].wrapping_offset((within[i] + along[i]) * sizes[i] as isize));
+        (starts, self.block_columns.min(self.n.extent - column))
+    }
+
+    /// Where a column is in the right operand.
+    fn column_offset(&self, column: usize) -> isize {
+        let Reading::Panels { stride } = self.reading else { return column as isize * self.n.strides[1] };
+        let width = CACHE_LINE / self.arithmetic.word_bytes();
+        (column / width) as isize * stride + (column % width) as isize
+    }
+
+    unsafe fn block(&self, origins: [*mut u8; 3], block: usize, rows: Range<usize>, workspace: *mut u8) {
+        let ([a, b, c], columns) = self.locate(origins, block);
+        let (header, packed) = (workspace.cast::<usize>(), workspace.wrapping_add(HEADER_BYTES));
+        let (staged, kernels) =
+            (packed.wrapping_add(self.packed_bytes()), microkernels(self.isa, self.arithmetic));
+        let (word, lanes) = (self.arithmetic.word_bytes(), self.lanes());
+        // Seven rows go better as a four and a three than as a six and a one.
+        let strip_count = rows.len().div_ceil(TILE_ROWS);
+        let (height, taller) = (rows.len() / strip_count, rows.len() % strip_count);
+        let top = |strip: usize| rows.start + strip * height + strip.min(taller);
+        let together = strip_count.div_ceil(strip_count.div_ceil(self.strips));
+        for (number, segments) in self.k_blocks.iter().enumerate() {
+            let (steps, key) = (self.steps(segments), block * self.k_blocks.len() + number + 1);
+            let panels = self.panels(b, columns, number, packed);
+            // SAFETY: the workspace is this thread's, and the compiler has shown all strides to stay in bounds.
+            unsafe {
+                if header.replace(key) != key && !self.is_in_place(panels[panels.len() - 1].0.columns) {
+                    self.pack(b, segments, &panels);
+                }
+            }
+            let whole = [Segment { length: steps, ..Segment::default() }];
+            let mut next_block =
+                self.next_block(origins, block, number, rows.start * panels.len() / TILE_ROWS);
+            let mut strips = SmallVec::<[Strip; MOST_STRIPS]>::new();
+            for first in (0..strip_count).step_by(together) {
+                strips.clear();
+                for strip in first..strip_count.min(first + together) {
+                    let room = staged.wrapping_add(strips.len() * TILE_ROWS * steps * word);
+                    // SAFETY: as above.
+                    strips.push(unsafe {
+                        self.strip(a, c, top(strip)..top(strip + 1), segments, &whole, room)
+                    });
+                }
+                // Each strip fetches its share of the next panel.
+                let share = (steps * CACHE_LINE / strips.len()) as isize;
+                let pace = (STEPS_PER_PREFETCH * CACHE_LINE / strips.len()).min(CACHE_LINE) as isize;
+                let ahead = self.column_offset(panel_bytes(self.isa).max(CACHE_LINE) / word) * word as isize;
+                for (panel, vectors) in &panels {
+                    for (position, strip) in strips.iter().enumerate() {
+                        let upcoming = match self.reading {
+                            Reading::Panels { stride } if *vectors * lanes * word > CACHE_LINE => {
+                                let line = (position % vectors) as isize * stride * word as isize;
+                                let part = (position / vectors % 2 * steps * CACHE_LINE / 2) as isize;
+                                (panel.b.wrapping_offset(ahead + line + part), CACHE_LINE as isize)
+                            }
+                            Reading::Panels { .. } if strips.len() > 1 => {
+                                (panel.b.wrapping_offset(ahead + position as isize * share), pace)
+                            }
+                            _ => next_block.next().unwrap_or((panel.b, 0)),
+                        };
+                        // SAFETY: as above.
+                        unsafe { kernels[vectors - 1][strip.rows - 1](strip, panel, upcoming) };
+                    }
+                }
+            }
+        }
+    }
+
+    /// Whether a panel of so many columns is read where it lies.
+    pub(super) fn is_in_place(&self, columns: usize) -> bool {
+        matches!(self.reading, Reading::InPlace | Reading::Panels { .. }) && columns >= self.lanes()
+    }
+
+    /// The panels of a block, each with the number of its vectors.
+    fn panels(&self, b: *const u8, columns: usize, k_block: usize, packed: *const u8) -> Panels {
+        let (word, lanes, segments) = (self.arithmetic.word_bytes(), self.lanes(), &self.k_blocks[k_block]);
+        // They are of equal width, as near as whole vectors allow: five go as three and two, not four and one.
+        let (all, count) = (columns.div_ceil(lanes), (columns * word).div_ceil(panel_bytes(self.isa)));
+        let (narrow, wider, steps) = (all / count, all % count, self.steps(segments));
+        let panel = |number: usize| {
+            let (first_column, vectors) =
+                ((number * narrow + number.min(wider)) * lanes, narrow + usize::from(number < wider));
+            let columns = (vectors * lanes).min(columns - first_column);
+            let last = columns.saturating_sub(lanes);
+            let mut panel = Panel {
+                b: packed.wrapping_add(first_column * steps * word),
+                stride: (vectors * lanes) as isize,
+                vector_stride: lanes as isize,
+                last: last as isize,
+                first_column,
+                columns,
+                accumulate: k_block > 0,
+            };
+            if self.is_in_place(columns) {
+                let start = segments[0].offsets[1] + self.column_offset(first_column);
+                (panel.b, panel.stride) = (b.wrapping_offset(start * word as isize), self.k_strides[1]);
+                (panel.vector_stride, panel.last) = (self.column_offset(lanes), self.column_offset(last));
+            }
+            (panel, vectors)
+        };
+        (0..count).map(panel).collect()
+    }
+
+    /// The left operand is read where it lies if it can be. Otherwise it is staged in `room`, as one `whole` segment.
+    #[inline(always)]
+    unsafe fn strip<'a>(
+        &self,
+        a: *const u8,
+        c: *mut u8,
+        rows: Range<usize>,
+        segments: &'a [Segment],
+        whole: &'a [Segment; 1],
+        room: *mut u8,
+    ) -> Strip<'a> {
+        let sizes = self.element_bytes().map(|size| size as isize);
+        let mut strip =
+            Strip { a: [a; _], a_stride: self.k_strides[0], segments, c: [c; _], rows: rows.len() };
+        for (row, offsets) in offsets_from::<TILE_ROWS>(&self.m, rows.clone()).iter().enumerate() {
+            strip.a[row] = a.wrapping_offset(offsets[0] * sizes[0]);
+            strip.c[row] = c.wrapping_offset(offsets[2] * sizes[2]);
+        }
+        let places = self.borders.as_ref().map(|it| (it, it.places::<TILE_ROWS>(rows.clone())));
+        let crossed =
+            places.filter(|(borders, places)| !places.iter().all(|&it| borders.contains_all_taps(it)));
+        if !self.arithmetic.takes(self.stored[0]) || crossed.is_some() {
+            let row_bytes = whole[0].length * self.arithmetic.word_bytes();
+            for row in 0..rows.len() {
+                let borders = crossed.as_ref().map(|(borders, places)| (*borders, places[row]));
+                // SAFETY: passed on from the caller.
+                unsafe { self.dispatch(strip.a[row], borders, segments, room.add(row * row_bytes)) };
+            }
+            strip.a = std::array::from_fn(|row| room.wrapping_add(row.min(rows.len() - 1) * row_bytes) as _);
+            (strip.a_stride, strip.segments) = (1, whole);
+        }
+        strip
+    }
+
+    /// For one tile after another, from the `first`, a strip of the block that will be packed next.
+    /// Fetching it during the arithmetic hides the time that memory takes.
+    fn next_block(
+        &self,
+        origins: [*mut u8; 3],
+        block: usize,
+        k_block: usize,
+        first: usize,
+    ) -> impl Iterator<Item = Upcoming> {
+        let next = if k_block + 1 < self.k_blocks.len() { (block, k_block + 1) } else { (block + 1, 0) };
+        let ([_, b, _], columns) = self.locate(origins, next.0);
+        let (segment, size) = (self.k_blocks[next.1][0], self.stored[1].size());
+        let start = b.wrapping_offset(segment.offsets[1] * size as isize).cast_const();
+        // Lines of memory: `across` neighbouring ones in each of `down` rows.
+        let (across, down, row_stride) = match self.n.strides[1] {
+            _ if self.is_in_place(usize::MAX) || next.0 * extent(&self.m) >= self.rows() => (0, 0, 0),
+            1 => ((columns * size).div_ceil(CACHE_LINE), segment.length, self.k_strides[1] * size as isize),
+            stride => ((segment.length * size).div_ceil(CACHE_LINE), columns, stride * size as isize),
+        };
+        let per_tile = (self.steps(&[segment]) / STEPS_PER_PREFETCH).max(1);
+        let strips = down.div_ceil(per_tile);
+        (first..across * strips).map(move |tile| {
+            let offset =
+                (tile / across * per_tile) as isize * row_stride + (tile % across * CACHE_LINE) as isize;
+            (start.wrapping_offset(offset), row_stride)
+        })
+    }
+}
+
+pub(super) type Panels = SmallVec<[(Panel, usize); 16]>;

@@ -1,0 +1,167 @@
+//! One function of a file, made ready for this machine.
+
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use super::host::Bindings;
+use super::{Array, choose};
+use crate::common::*;
+use crate::execute::{Code, Executor, InstructionSet, Lend, Mailbox, Plan, Step};
+use crate::file::{Callee, Channel, EntryRecord, File, PlanRecord, Variant};
+use crate::system::StandardFloats;
+use crate::tensor::{DType, Tensor, TensorType};
+
+/// A function of a [`Program`](super::Program), for inputs of one set of types. `Display` gives its signature.
+///
+/// Its inputs and results are arrays in a row: tuples are flattened, and so is each tree of a function from JAX.
+#[derive(derive_more::Debug, derive_more::Display)]
+#[debug("Entry({self})")]
+#[display("{}", _0.record.signature())]
+pub struct Entry(pub(super) Function);
+
+impl Entry {
+    /// The name by which it is called.
+    pub fn name(&self) -> &str {
+        &self.0.record.name
+    }
+
+    /// The shape and dtype of each input.
+    pub fn input_types(&self) -> Vec<(&[usize], DType)> {
+        shapes_and_dtypes(&self.0.record.inputs)
+    }
+
+    /// The shape and dtype of each result.
+    pub fn result_types(&self) -> Vec<(&[usize], DType)> {
+        shapes_and_dtypes(&self.0.record.outputs)
+    }
+
+    /// The channels on which it exchanges values with the host. Each needs a closure before a call.
+    pub fn channels(&self) -> &[Channel] {
+        &self.0.record.channels
+    }
+
+    /// The names that [`Program::bind`](super::Program::bind) takes for it.
+    pub fn callbacks(&self) -> Vec<&str> {
+        let record = &self.0.record;
+        record
+            .callbacks
+            .iter()
+            .map(|callback| &callback.name)
+            .chain(&record.needs)
+            .map(String::as_str)
+            .unique()
+            .collect()
+    }
+
+    /// The instruction set whose code was chosen, such as `"avx2"`.
+    pub fn instruction_set(&self) -> &str {
+        self.0.instructions.name()
+    }
+
+    /// The memory that a call allocates for its temporaries and results.
+    pub fn peak_bytes(&self) -> usize {
+        self.0.plan.peak_bytes()
+    }
+
+    /// Runs the function.
+    pub fn call(&self, inputs: Vec<Array>) -> Result<Vec<Array>> {
+        let results = self.0.call(inputs.into_iter().map(|input| input.0).collect())?;
+        Ok(results.into_iter().map(Array).collect())
+    }
+}
+
+pub(super) fn shapes_and_dtypes(types: &[TensorType]) -> Vec<(&[usize], DType)> {
+    types.iter().map(|ty| (&ty.shape[..], ty.dtype)).collect()
+}
+
+/// An [`Entry`], as Tracelo's other crates see it.
+pub struct Function {
+    pub record: EntryRecord,
+    pub plan: Plan,
+    pub callees: Vec<Callee>,
+    pub(super) file: File,
+    pub(super) bindings: Bindings,
+    instructions: InstructionSet,
+    code: Code,
+    has_kept: AtomicBool,
+}
+
+impl Function {
+    /// For at most so many threads.
+    pub fn load(file: &File, record: EntryRecord, threads: usize) -> Result<Self> {
+        InstructionSet::check_limit()?;
+        // Decoding a plan computes the tables of its FFTs.
+        let _floats = StandardFloats::enter();
+        let variant = best_variant(file, &record, threads)?;
+        let PlanRecord { mut plan, constants, kernels, callees, workspaces } = file.decoded(variant.plan)?;
+        require!(
+            plan.dispatches()
+                .zip(workspaces)
+                .all(|(dispatch, bytes)| dispatch.work.workspace_bytes() <= bytes),
+            unsupported!(
+                "{} gives a routine less memory than this release needs; compile it again",
+                file.name
+            )
+        );
+        plan.constants = constants.into_iter().map(|span| file.tensor(span)).try_collect()?;
+        plan.limit_threads(threads);
+        let code = Code::load(file.bytes(variant.image)?, &file.decoded(variant.symbols)?, &kernels)?;
+        let (instructions, file, bindings) = (variant.instructions, file.clone(), Bindings::default());
+        Ok(Self { record, plan, callees, file, bindings, instructions, code, has_kept: false.into() })
+    }
+
+    pub fn call(&self, inputs: Vec<Tensor>) -> Result<Vec<Tensor>> {
+        self.check(&inputs)?;
+        self.with_executor(|executor| executor.call(inputs))
+    }
+
+    pub fn profile(&self, inputs: &[Tensor], duration: Duration) -> Result<String> {
+        self.check(inputs)?;
+        self.with_executor(|executor| executor.profile(inputs, duration))
+    }
+
+    pub fn interpreted_steps(&self) -> usize {
+        let is_interpreted = |step: &&Step| matches!(step, Step::Call { callee, .. } if self.callees[*callee].action.is_interpreted());
+        self.plan.all_steps().into_iter().filter(is_interpreted).count()
+    }
+
+    fn check(&self, inputs: &[Tensor]) -> Result<()> {
+        let types: SmallVec<[_; 4]> = inputs.iter().map(Tensor::ty).collect();
+        choose([&self.record.inputs[..]].into_iter(), &types)?;
+        self.check_bound()
+    }
+
+    fn with_executor<T>(&self, run: impl FnOnce(Executor) -> T) -> T {
+        let mailbox = Mailbox::default();
+        let call_out = |callee: usize, inputs: &[&[u8]], outputs: &mut [&mut [u8]], lend: Lend| {
+            let callee = &self.callees[callee];
+            self.call_out(callee, &mailbox, inputs, outputs, lend).map_err(|error| error.at(&callee.location))
+        };
+        // SAFETY: the checksum shows the plan and its code to be as the compiler wrote them, and this CPU can run them.
+        run(unsafe { Executor::new(&self.plan, &self.code, &call_out, &self.has_kept) })
+    }
+}
+
+/// Of the best instruction set, the plan for the fewest threads that are enough, or else for the most.
+fn best_variant<'a>(file: &File, record: &'a EntryRecord, threads: usize) -> Result<&'a Variant> {
+    let usable = record.variants.iter().filter(|variant| variant.instructions.is_usable());
+    let merit = |it: &&Variant| {
+        (it.instructions, it.threads >= threads, std::cmp::Reverse(it.threads.abs_diff(threads)))
+    };
+    usable.max_by_key(merit).ok_or_else(|| {
+        let sets = record.variants.iter().map(|variant| variant.instructions);
+        let (here, name) = (InstructionSet::HOST_ARCHITECTURE, &file.name);
+        let Some(least) = sets.clone().filter(|set| set.architecture() == here).min() else {
+            let theirs = sets.map(InstructionSet::architecture).unique().join(" and ");
+            return unsupported!(
+                "{name} has code only for {theirs}, and this CPU is {here}; compile it with `--target {here}`"
+            );
+        };
+        let why = match &least.missing_features()[..] {
+            [] => "TRACELO_ISA rules that out".into(),
+            missing => format!("this CPU lacks {}", missing.join(", ")),
+        };
+        let best = InstructionSet::host().name();
+        unsupported!("{name} needs at least {}, but {why}; compile it with `--target {best}`", least.name())
+    })
+}

@@ -1,0 +1,65 @@
+//! Object code kept on disk, in the folder that `TRACELO_CACHE` names.
+//!
+//! An entry is named by a hash of the version, the CPU and the kernels' source. It holds a checksum, then
+//! the objects in CBOR. It appears whole or not at all, so processes can share the folder. The
+//! cache only saves time: an entry that cannot be read or written is compiled as if there were none.
+
+use std::path::PathBuf;
+
+use sha2::{Digest, Sha256};
+
+use crate::common::*;
+use crate::saving::{Access, create_folder};
+
+pub(crate) type Objects = Vec<Vec<u8>>;
+
+fn key(source: &str) -> [u8; 32] {
+    Sha256::digest(format!("{}\n{source}", env!("CARGO_PKG_VERSION"))).into()
+}
+
+/// An entry, for whoever keeps it elsewhere.
+pub(super) fn entry(source: &str, objects: &Objects) -> Vec<u8> {
+    encode(&key(source), objects)
+}
+
+/// `saved` is an [`entry`] that may be for this source.
+pub(super) fn get_or_compile(
+    saved: Option<&[u8]>,
+    source: impl FnOnce() -> String,
+    compile: impl FnOnce() -> Result<Objects>,
+) -> Result<Objects> {
+    let key = std::cell::LazyCell::new(|| key(&source()));
+    if let Some(objects) = saved.and_then(|entry| decode(&*key, entry)) {
+        return Ok(objects);
+    }
+    let Some(folder) = crate::settings::folder_named_by("TRACELO_CACHE") else {
+        return compile();
+    };
+    let key = *key;
+    let name: String = key.iter().map(|byte| format!("{byte:02x}")).collect();
+    let path = PathBuf::from(&folder).join(name + ".kernels");
+    if let Some(objects) = std::fs::read(&path).ok().and_then(|entry| decode(&key, &entry)) {
+        return Ok(objects);
+    }
+    let objects = compile()?;
+    let write =
+        |()| Access::OwnerOnly.write_atomically(&path, |file| file.write_all(&encode(&key, &objects)));
+    let _ = create_folder(folder.as_ref()).and_then(write);
+    Ok(objects)
+}
+
+/// The key is summed too, so that an entry under another's name counts as damaged.
+fn checksum(key: &[u8], payload: &[u8]) -> [u8; 32] {
+    Sha256::new().chain_update(key).chain_update(payload).finalize().into()
+}
+
+fn encode(key: &[u8], objects: &Objects) -> Vec<u8> {
+    let objects = objects.iter().cloned().map(ciborium::Value::Bytes).collect_vec();
+    let payload = crate::channels::cbor::encode(&objects).expect("bytes can be encoded");
+    [&checksum(key, &payload), &payload[..]].concat()
+}
+
+fn decode(key: &[u8], entry: &[u8]) -> Option<Objects> {
+    let (_, payload) = entry.split_first_chunk().filter(|(sum, payload)| **sum == checksum(key, payload))?;
+    ciborium::from_reader(payload).ok()
+}

@@ -1,0 +1,105 @@
+//! A small loop of a plan as one native function, with its tiny arrays in registers.
+
+use crate::common::*;
+
+use super::kernel::{IntTest, Intrinsic, Scalar};
+use super::nest;
+use super::writer::{Reg, Writer};
+use crate::compile::PlanBuilder;
+use crate::compile::plan::{Kernel, NativeLoop};
+use tracelo_runtime::execute::{BufferId, Step, Use, Work};
+
+/// Arrays up to this size live on the stack, from where LLVM moves them into registers.
+pub(crate) const REGISTER_BYTES: usize = 128;
+
+/// Writes one kernel's code. `pointers` has one for each buffer that its dispatch uses.
+pub(super) fn emit(
+    writer: &mut Writer,
+    plan: &PlanBuilder,
+    kernel: &Kernel,
+    pointers: &[Reg],
+    entry: Reg,
+    rows: (Reg, Reg),
+) {
+    let NativeLoop { step, operands, locals } = match kernel {
+        Kernel::Nest(schedule) => return nest::emit(writer, schedule, pointers, entry, rows),
+        Kernel::Matrices(matrices) => return super::matrices::emit(writer, matrices, pointers, entry, rows),
+        Kernel::Loop(native) => native,
+    };
+    let mut control = Control { plan, entry, pointers: FxHashMap::default() };
+    control.pointers.extend(locals.iter().map(|&local| (local, writer.stack(plan.bytes(local)))));
+    for (&(buffer, _), &pointer) in operands.iter().zip(pointers) {
+        let bytes = plan.bytes(buffer);
+        let allocation = if bytes <= REGISTER_BYTES { writer.stack(bytes) } else { pointer };
+        if allocation != pointer {
+            writer.copy(pointer, allocation, bytes as i64);
+        }
+        control.pointers.insert(buffer, allocation);
+    }
+    control.steps(writer, std::slice::from_ref(step));
+    for (&(buffer, is_written), &pointer) in operands.iter().zip(pointers) {
+        if is_written && control.pointers[&buffer] != pointer {
+            writer.copy(control.pointers[&buffer], pointer, plan.bytes(buffer) as i64);
+        }
+    }
+}
+
+struct Control<'a> {
+    plan: &'a PlanBuilder,
+    entry: Reg,
+    pointers: FxHashMap<BufferId, Reg>,
+}
+
+impl Control<'_> {
+    fn steps(&self, writer: &mut Writer, steps: &[Step]) -> Vec<Reg> {
+        for step in steps {
+            match step {
+                Step::Copy { from, to } => {
+                    writer.copy(self.pointers[from], self.pointers[to], self.plan.bytes(*to) as i64)
+                }
+                Step::Group(group) => {
+                    for dispatch in &group.dispatches {
+                        let Work::Generated(kernel) = dispatch.work else {
+                            unreachable!("native loops call no library")
+                        };
+                        let pointer = |used: &Use| {
+                            let shift = writer.int(used.shift as i64);
+                            writer.address(self.pointers[&used.buffer], shift, Scalar::Int(8))
+                        };
+                        let pointers: Vec<Reg> = dispatch.uses.iter().map(pointer).collect();
+                        let rows = (writer.int(0), writer.int(dispatch.rows as i64));
+                        emit(writer, self.plan, &self.plan.kernels[kernel], &pointers, self.entry, rows);
+                    }
+                }
+                Step::Loop(repeated) => drop(writer.repeat(&[], |writer, _| {
+                    self.steps(writer, &repeated.condition);
+                    let predicate = self.read(writer, repeated.predicate);
+                    let goes_on = writer.icmp(IntTest::Ne, predicate, 0);
+                    writer.when(goes_on, &[], |writer| self.steps(writer, &repeated.body));
+                    (goes_on, Vec::new())
+                })),
+                Step::Branch { selector, branches } => {
+                    let selector = self.read(writer, *selector);
+                    let chosen = writer.intrinsic_with(Intrinsic::UMin, selector, branches.len() as i64 - 1);
+                    for (number, branch) in branches.iter().enumerate() {
+                        let is_taken = writer.icmp(IntTest::Eq, chosen, number as i64);
+                        writer.when(is_taken, &[], |writer| self.steps(writer, branch));
+                    }
+                }
+                Step::Waves(_) | Step::Call { .. } => {
+                    unreachable!("native loops never leave their code")
+                }
+            }
+        }
+        Vec::new()
+    }
+
+    fn read(&self, writer: &mut Writer, scalar: BufferId) -> Reg {
+        writer.load(
+            Scalar::Int(8 * self.plan.bytes(scalar) as u8).times(1),
+            self.pointers[&scalar],
+            None,
+            false,
+        )
+    }
+}

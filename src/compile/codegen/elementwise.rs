@@ -1,0 +1,304 @@
+//! StableHLO's elementwise ops on registers, edge cases included. Nothing here can trap.
+
+use super::instructions::Operand;
+use super::kernel::{BOOL, Cast, FloatTest, I32, IntOp, IntTest, Intrinsic, Opcode, Scalar};
+use super::math::Math;
+use super::writer::Reg;
+use crate::common::*;
+use crate::ir::*;
+
+/// How a real type sits in a register. Half floats are kept as bits, so that moving one never changes it.
+pub(super) fn register_type(dtype: DType) -> Scalar {
+    match dtype {
+        DType::F32 => Scalar::F32,
+        DType::F64 => Scalar::F64,
+        _ => Scalar::Int(dtype.bits() as u8),
+    }
+}
+
+impl Math<'_> {
+    pub fn unary(&mut self, op: UnaryOp, dtype: DType, x: Reg) -> Reg {
+        if dtype.is_float() {
+            let wide = self.widen(x, dtype);
+            let result = self.float_unary(op, wide);
+            return self.narrow(result, dtype);
+        }
+        match op {
+            UnaryOp::Not => self.not(x),
+            UnaryOp::Neg => self.negate(x),
+            UnaryOp::Abs => {
+                let negated = self.negate(x);
+                self.intrinsic(Intrinsic::SMax, [x, negated])
+            }
+            UnaryOp::Sign => self.clamp(x, -1, 1),
+            UnaryOp::Popcnt => self.intrinsic(Intrinsic::CtPop, [x]),
+            UnaryOp::CountLeadingZeros => self.intrinsic(Intrinsic::Ctlz, [x]),
+            _ => unreachable!("{} does not take integers", op.name()),
+        }
+    }
+
+    fn float_unary(&mut self, op: UnaryOp, x: Reg) -> Reg {
+        match op {
+            UnaryOp::Abs => self.abs(x),
+            UnaryOp::Neg => self.fneg(x),
+            UnaryOp::Ceil => self.intrinsic(Intrinsic::Ceil, [x]),
+            UnaryOp::Floor => self.intrinsic(Intrinsic::Floor, [x]),
+            UnaryOp::RoundAway => self.intrinsic(Intrinsic::Round, [x]),
+            UnaryOp::RoundEven => self.intrinsic(Intrinsic::RoundEven, [x]),
+            UnaryOp::Sqrt => self.intrinsic(Intrinsic::Sqrt, [x]),
+            UnaryOp::Rsqrt => {
+                let root = self.intrinsic(Intrinsic::Sqrt, [x]);
+                self.reciprocal(root)
+            }
+            UnaryOp::Sign => {
+                let (one, is_signed) = (1.0.like(self, x.ty.scalar), self.fcmp(FloatTest::One, x, 0.0));
+                let unit = self.intrinsic(Intrinsic::CopySign, [one, x]);
+                self.select(is_signed, unit, x)
+            }
+            UnaryOp::Exp => self.exp(x),
+            UnaryOp::Exp2 => self.exp2(x),
+            UnaryOp::Expm1 => self.expm1(x),
+            UnaryOp::Log2 => self.log2(x),
+            UnaryOp::Log => self.log(x),
+            UnaryOp::Log1p => self.log1p(x),
+            UnaryOp::Logistic => self.logistic(x),
+            UnaryOp::Tanh => self.tanh(x),
+            UnaryOp::Sin | UnaryOp::Cos => self.sin_or_cos(op, x),
+            _ => self.function(op, x),
+        }
+    }
+
+    pub fn binary(&mut self, op: BinaryOp, dtype: DType, x: Reg, y: Reg) -> Reg {
+        if dtype.is_float() {
+            let (x, y) = (self.widen(x, dtype), self.widen(y, dtype));
+            let result = match op {
+                BinaryOp::Add => self.fadd(x, y),
+                BinaryOp::Sub => self.fsub(x, y),
+                BinaryOp::Mul => self.fmul(x, y),
+                BinaryOp::Div => self.fdiv(x, y),
+                BinaryOp::Max => self.maximum(x, y),
+                BinaryOp::Min => self.intrinsic(Intrinsic::Minimum, [x, y]),
+                BinaryOp::Pow if x.ty.scalar == Scalar::F32 => self.pow(x, y),
+                _ => self.binary_function(op, x, y),
+            };
+            return self.narrow(result, dtype);
+        }
+        let (signed, width) = (dtype.kind() == Kind::Signed, dtype.bits() as i64);
+        match op {
+            BinaryOp::Add => self.add(x, y),
+            BinaryOp::Sub => self.sub(x, y),
+            BinaryOp::Mul => self.mul(x, y),
+            BinaryOp::And => self.and(x, y),
+            BinaryOp::Or => self.or(x, y),
+            BinaryOp::Xor => self.xor(x, y),
+            BinaryOp::Max => self.intrinsic(if signed { Intrinsic::SMax } else { Intrinsic::UMax }, [x, y]),
+            BinaryOp::Min => self.intrinsic(if signed { Intrinsic::SMin } else { Intrinsic::UMin }, [x, y]),
+            BinaryOp::Div | BinaryOp::Rem => self.divide(op, signed, x, y),
+            BinaryOp::Pow => self.integer_power(signed, x, y),
+            BinaryOp::ShiftRightArithmetic => {
+                let amount = self.intrinsic_with(Intrinsic::UMin, y, width - 1);
+                self.ashr(x, amount)
+            }
+            BinaryOp::ShiftLeft | BinaryOp::ShiftRightLogical => {
+                let shifted = if op == BinaryOp::ShiftLeft { self.shl(x, y) } else { self.lshr(x, y) };
+                if y.known.is_some_and(|amount| amount < width as u64) {
+                    return shifted;
+                }
+                let oversized = self.icmp(IntTest::Uge, y, width);
+                self.select(oversized, 0, shifted)
+            }
+            _ => unreachable!("{} does not take integers", op.name()),
+        }
+    }
+
+    /// Half as many instructions as LLVM needs on x86 when it knows neither operand. Picking in both orders gives the
+    /// same bits unless one is NaN or both are zero, and then their union, with a sign that both have, is right.
+    fn maximum(&mut self, x: Reg, y: Reg) -> Reg {
+        if x.known.or(y.known).is_some() {
+            return self.intrinsic(Intrinsic::Maximum, [x, y]);
+        }
+        let [first, second] = [(x, y), (y, x)].map(|(a, b)| {
+            let is_greater = self.fcmp(FloatTest::Ogt, a, b);
+            let picked = self.select(is_greater, a, b);
+            self.bits(picked)
+        });
+        let (either, differing) = (self.or(first, second), self.xor(first, second));
+        let lone_sign = self.and(differing, 1 << (first.ty.scalar.bits() - 1));
+        let bits = self.xor(either, lone_sign);
+        self.bitcast(bits, x.ty.scalar)
+    }
+
+    fn negate(&mut self, x: Reg) -> Reg {
+        let zero = self.constant(x.ty, 0);
+        self.sub(zero, x)
+    }
+
+    /// Dividing by zero gives all ones and leaves the dividend as the remainder; overflow wraps.
+    fn divide(&mut self, op: BinaryOp, signed: bool, x: Reg, y: Reg) -> Reg {
+        let opcode = [IntOp::UDiv, IntOp::SDiv, IntOp::URem, IntOp::SRem]
+            [2 * usize::from(op == BinaryOp::Rem) + usize::from(signed)];
+        let minus_one = u64::MAX >> (64 - y.ty.scalar.bits());
+        if y.known.is_some_and(|divisor| divisor != 0 && divisor != minus_one) {
+            return self.arithmetic(Opcode::Int(opcode), x, y);
+        }
+        let by_zero = self.icmp(IntTest::Eq, y, 0);
+        let mut would_trap = by_zero;
+        if signed {
+            let (least, by_minus_one) =
+                (self.icmp(IntTest::Eq, x, 1 << (x.ty.scalar.bits() - 1)), self.icmp(IntTest::Eq, y, -1));
+            let overflows = self.and(least, by_minus_one);
+            would_trap = self.or(by_zero, overflows);
+        }
+        let divisor = self.select(would_trap, 1, y);
+        let result = self.arithmetic(Opcode::Int(opcode), x, divisor);
+        if op == BinaryOp::Rem { self.select(by_zero, x, result) } else { self.select(by_zero, -1, result) }
+    }
+
+    fn integer_power(&mut self, signed: bool, x: Reg, y: Reg) -> Reg {
+        let [x, y] = self.matched([x, y]);
+        let one = self.constant(x.ty, 1);
+        let power = self.repeat(&[one, x, y], |writer, state| {
+            let (odd, product) = (writer.resize(state[2], BOOL, false), writer.mul(state[0], state[1]));
+            let next = vec![
+                writer.select(odd, product, state[0]),
+                writer.mul(state[1], state[1]),
+                writer.lshr(state[2], 1),
+            ];
+            let remaining = writer.icmp(IntTest::Ne, next[2], 0);
+            (writer.any(remaining), next)
+        })[0];
+        if !signed {
+            return power;
+        }
+        // A negative power is a fraction, and so 0, unless the base is 1 or -1.
+        let (magnitude, negative) = (self.unary(UnaryOp::Abs, DType::I64, x), self.icmp(IntTest::Slt, y, 0));
+        let is_not_unit = self.icmp(IntTest::Ne, magnitude, 1);
+        let vanishes = self.and(negative, is_not_unit);
+        self.select(vanishes, 0, power)
+    }
+
+    pub fn compare(
+        &mut self,
+        direction: Direction,
+        compare_type: CompareType,
+        dtype: DType,
+        x: Reg,
+        y: Reg,
+    ) -> Reg {
+        let (signed, unsigned, float) = match direction {
+            Direction::Eq => (IntTest::Eq, IntTest::Eq, FloatTest::Oeq),
+            Direction::Ne => (IntTest::Ne, IntTest::Ne, FloatTest::Une),
+            Direction::Lt => (IntTest::Slt, IntTest::Ult, FloatTest::Olt),
+            Direction::Le => (IntTest::Sle, IntTest::Ule, FloatTest::Ole),
+            Direction::Gt => (IntTest::Sgt, IntTest::Ugt, FloatTest::Ogt),
+            Direction::Ge => (IntTest::Sge, IntTest::Uge, FloatTest::Oge),
+        };
+        let (opcode, [x, y]) = match compare_type {
+            CompareType::Float => (Opcode::FCmp(float), [x, y].map(|it| self.widen(it, dtype))),
+            CompareType::TotalOrder => (Opcode::ICmp(signed), [x, y].map(|it| self.ordered_bits(it))),
+            CompareType::Signed => (Opcode::ICmp(signed), [x, y]),
+            CompareType::Unsigned => (Opcode::ICmp(unsigned), [x, y]),
+        };
+        self.arithmetic(opcode, x, y)
+    }
+
+    /// A signed integer that orders as the float does in the total order.
+    fn ordered_bits(&mut self, x: Reg) -> Reg {
+        let bits = self.bits(x);
+        let sign = self.ashr(bits, bits.ty.scalar.bits() as i64 - 1);
+        let flip = self.lshr(sign, 1);
+        self.xor(bits, flip)
+    }
+
+    pub fn convert(&mut self, x: Reg, from: DType, to: DType) -> Reg {
+        let signed = from.kind() == Kind::Signed;
+        let x = self.widen(x, from);
+        match (from.is_float(), to.kind()) {
+            (true, Kind::Bool) => self.fcmp(FloatTest::Une, x, 0.0),
+            (false, Kind::Bool) => self.icmp(IntTest::Ne, x, 0),
+            (true, Kind::Float) => self.narrow(x, to),
+            (true, _) => self.saturate(x, to),
+            (false, Kind::Float) => {
+                // The first rounding must be exact, or the second could go the wrong way.
+                let exact = if to == DType::F64 || (to != DType::F32 && from.bits() > 16) {
+                    Scalar::F64
+                } else {
+                    Scalar::F32
+                };
+                let float = self.cast(if signed { Cast::SiToFp } else { Cast::UiToFp }, x, exact);
+                self.narrow(float, to)
+            }
+            (false, _) => self.resize(x, register_type(to), signed),
+        }
+    }
+
+    fn saturate(&mut self, x: Reg, to: DType) -> Reg {
+        let signed = to.kind() == Kind::Signed;
+        let limit = 1i128 << (to.bits() - usize::from(signed));
+        let least = if signed { -limit } else { 0 };
+        let mut result = self.cast(if signed { Cast::FpToSi } else { Cast::FpToUi }, x, register_type(to));
+        for (predicate, bound, value) in
+            [(FloatTest::Oge, limit, limit - 1), (FloatTest::Ole, least, least), (FloatTest::Uno, 0, 0)]
+        {
+            let beyond = self.fcmp(predicate, x, bound as f64);
+            result = self.select(beyond, value as i64, result);
+        }
+        result
+    }
+
+    /// Half floats are computed in `f32`.
+    fn widen(&mut self, x: Reg, dtype: DType) -> Reg {
+        match dtype {
+            DType::F16 => {
+                let half = self.bitcast(x, Scalar::F16);
+                self.cast(Cast::FpExt, half, Scalar::F32)
+            }
+            DType::BF16 => {
+                let low = self.resize(x, I32, false);
+                let high = self.shl(low, 16);
+                self.bitcast(high, Scalar::F32)
+            }
+            _ => x,
+        }
+    }
+
+    /// Rounds an `f32` or an `f64` to any float type.
+    fn narrow(&mut self, x: Reg, dtype: DType) -> Reg {
+        match (dtype, x.ty.scalar) {
+            (DType::F64, _) => self.cast(Cast::FpExt, x, Scalar::F64),
+            (DType::F32, _) => self.cast(Cast::FpTrunc, x, Scalar::F32),
+            (_, Scalar::F64) => {
+                let single = self.round_to_odd(x);
+                self.narrow(single, dtype)
+            }
+            (DType::F16, _) => {
+                let half = self.cast(Cast::FpTrunc, x, Scalar::F16);
+                self.bits(half)
+            }
+            _ => {
+                let bits = self.bits(x);
+                let kept = self.lshr(bits, 16);
+                let odd = self.and(kept, 1);
+                let bias = self.add(odd, 0x7FFF);
+                let biased = self.add(bits, bias);
+                let (rounded, quiet, is_nan) =
+                    (self.lshr(biased, 16), self.or(kept, 0x40), self.fcmp(FloatTest::Uno, x, x));
+                let result = self.select(is_nan, quiet, rounded);
+                self.resize(result, Scalar::Int(16), false)
+            }
+        }
+    }
+
+    /// An `f32` that rounds to a half float as the `f64` itself would.
+    fn round_to_odd(&mut self, x: Reg) -> Reg {
+        let nearest = self.cast(Cast::FpTrunc, x, Scalar::F32);
+        let (back, bits) = (self.cast(Cast::FpExt, nearest, Scalar::F64), self.bits(nearest));
+        let (magnitude, rounded_magnitude) = (self.abs(x), self.abs(back));
+        let (went_up, inexact) =
+            (self.fcmp(FloatTest::Ogt, rounded_magnitude, magnitude), self.fcmp(FloatTest::One, back, x));
+        let (step_back, sticky) = (self.resize(went_up, I32, true), self.resize(inexact, I32, false));
+        let truncated = self.add(bits, step_back);
+        let odd = self.or(truncated, sticky);
+        self.bitcast(odd, Scalar::F32)
+    }
+}

@@ -1,0 +1,428 @@
+//! A nest's expressions at one point, or at one vector of points. A value that is the same in every lane
+//! stays a scalar. Any access that the index ranges do not prove in bounds is masked or clamped.
+
+use super::elementwise::register_type;
+use super::kernel::{BOOL, I32, I64, IntTest, Intrinsic, Scalar};
+use super::math::Math;
+use super::strided::Strided;
+use super::writer::{Reg, Writer};
+use crate::common::*;
+use crate::compile::nest::{Accumulator, Expr, Id, Index, Nest, WIDEST_SHUFFLED_STRIDE};
+use crate::ir::*;
+use tracelo_runtime::reference::ScalarFunction;
+
+/// Where the loops are.
+#[derive(Clone)]
+pub(super) struct Frame {
+    /// For the swept dim, the position of the first lane.
+    pub vars: Vec<Option<Reg>>,
+    pub lanes: Option<Lanes>,
+    /// A dim, and how far along it each load will be next time, which is worth fetching now.
+    pub ahead: Option<(usize, i64)>,
+    /// In a scan that is summed in blocks, the total of all that came before this block.
+    pub earlier: Option<Vec<Reg>>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Lanes {
+    pub dim: usize,
+    pub count: usize,
+    /// The lanes that are inside the dim, if not all are.
+    pub mask: Option<Reg>,
+}
+
+impl Frame {
+    pub fn at(&self, dim: usize, position: Reg) -> Frame {
+        let mut frame = self.clone();
+        frame.vars[dim] = Some(position);
+        frame
+    }
+
+    pub fn lane_count(&self) -> usize {
+        self.lanes.map_or(1, |lanes| lanes.count)
+    }
+
+    pub fn mask(&self) -> Option<Reg> {
+        self.lanes?.mask
+    }
+}
+
+pub(super) struct Evaluator<'a> {
+    pub nest: &'a Nest,
+    pub pointers: &'a [Reg],
+    pub entry: Reg,
+}
+
+impl Evaluator<'_> {
+    pub fn values(&self, writer: &mut Writer, frame: &Frame, ids: impl Iterator<Item = Id>) -> Vec<Reg> {
+        let ids: Vec<Id> = ids.collect();
+        self.point(writer, frame, &[], &[]).evaluate(&ids)
+    }
+
+    pub fn combine(&self, writer: &mut Writer, frame: &Frame, state: &[Reg], incoming: &[Reg]) -> Vec<Reg> {
+        let ids: Vec<Id> = self.nest.accumulators.iter().map(|accumulator| accumulator.combined).collect();
+        let combined = self.point(writer, frame, state, incoming).evaluate(&ids);
+        combined.into_iter().zip(state).map(|(next, old)| writer.splat(next, old.ty.lanes)).collect()
+    }
+
+    pub fn elements(&self, writer: &mut Writer, frame: &Frame) -> Vec<Reg> {
+        self.values(writer, frame, self.nest.accumulators.iter().map(|a| a.element))
+    }
+
+    /// The state with the element at this point folded in.
+    pub fn advance(&self, writer: &mut Writer, frame: &Frame, state: &[Reg]) -> Vec<Reg> {
+        let accumulators = &self.nest.accumulators;
+        let factors = |accumulator: &Accumulator| match self.nest.graph[accumulator.element].expr {
+            Expr::Binary(BinaryOp::Mul, x, y) if accumulator.is_product => Some([x, y]),
+            _ => None,
+        };
+        let Some(factors) = accumulators.iter().map(factors).collect::<Option<Vec<_>>>() else {
+            let elements = self.elements(writer, frame);
+            return self.combine(writer, frame, state, &elements);
+        };
+        let factors = self.values(writer, frame, factors.into_iter().flatten());
+        let add = |(pair, &sum): (&[Reg], &Reg)| {
+            let [x, y] = [pair[0], pair[1]].map(|factor| writer.splat(factor, sum.ty.lanes));
+            writer.intrinsic(Intrinsic::FMulAdd, [x, y, sum])
+        };
+        factors.chunks(2).zip(state).map(add).collect()
+    }
+
+    pub fn store(&self, writer: &mut Writer, frame: &Frame, state: &[Reg]) {
+        let mut point = self.point(writer, frame, state, &[]);
+        // Every load comes first, since a store may overwrite what another's value reads.
+        let values = self.nest.stores.iter().flat_map(|store| store.guard.into_iter().chain([store.value]));
+        point.evaluate(&values.chain(self.stored_atoms()).collect_vec());
+        if point.store_interleaved() {
+            return;
+        }
+        for store in &self.nest.stores {
+            let (value, guard) = (point.known[&store.value], store.guard.map(|guard| point.known[&guard]));
+            point.store(store.operand, &store.index, value, guard);
+        }
+    }
+
+    /// Reads back the state that `store` wrote.
+    pub fn reload(&self, writer: &mut Writer, frame: &Frame) -> Vec<Reg> {
+        let mut point = self.point(writer, frame, &[], &[]);
+        point.evaluate(&self.stored_atoms().collect_vec());
+        let dtype = |id: Id| self.nest.graph[id].dtype;
+        self.nest
+            .stores
+            .iter()
+            .map(|store| point.load(store.operand, &store.index, dtype(store.value)))
+            .collect()
+    }
+
+    fn stored_atoms(&self) -> impl Iterator<Item = Id> {
+        self.nest.stores.iter().flat_map(|store| &store.index.terms).map(|term| term.0)
+    }
+
+    fn point<'a>(
+        &'a self,
+        writer: &'a mut Writer,
+        frame: &'a Frame,
+        state: &'a [Reg],
+        incoming: &'a [Reg],
+    ) -> Point<'a> {
+        let (math, known, calls) =
+            (Math { writer, entry: self.entry }, FxHashMap::default(), FxHashMap::default());
+        Point { math, nest: self.nest, pointers: self.pointers, frame, state, incoming, known, calls }
+    }
+}
+
+struct Point<'a> {
+    math: Math<'a>,
+    nest: &'a Nest,
+    pointers: &'a [Reg],
+    frame: &'a Frame,
+    state: &'a [Reg],
+    incoming: &'a [Reg],
+    known: FxHashMap<Id, Reg>,
+    calls: FxHashMap<(ScalarFunction, &'a [Id]), Vec<Reg>>,
+}
+
+/// An index, taken apart by how it changes from lane to lane.
+struct LaneIndices {
+    /// The scalar part, at the first lane.
+    first: Reg,
+    stride: i64,
+    /// Vectors, and their coefficients.
+    irregular: Vec<(Reg, i64)>,
+}
+
+impl LaneIndices {
+    fn is_uniform(&self) -> bool {
+        self.stride == 0 && self.irregular.is_empty()
+    }
+}
+
+fn memory_type(register: Scalar) -> Scalar {
+    if register == BOOL { Scalar::Int(8) } else { register }
+}
+
+impl Point<'_> {
+    fn evaluate(&mut self, roots: &[Id]) -> Vec<Reg> {
+        for id in self.nest.graph.reachable(roots.iter().copied()) {
+            let value = self.node(id);
+            self.known.insert(id, value);
+        }
+        roots.iter().map(|root| self.known[root]).collect()
+    }
+
+    fn node(&mut self, id: Id) -> Reg {
+        let graph = &self.nest.graph;
+        let (dtype, known) = (graph[id].dtype, &self.known);
+        match &graph[id].expr {
+            Expr::Var { dim, .. } => self.frame.vars[*dim].expect("a variable is used inside its loop"),
+            Expr::Div(index, divisor) => self.quotient(index, *divisor).1,
+            Expr::Mod(index, divisor) => {
+                let (dividend, quotient) = self.quotient(index, *divisor);
+                let whole = self.math.mul(quotient, *divisor);
+                self.math.sub(dividend, whole)
+            }
+            Expr::Offset { value, min, max } => self.offset(known[value], graph[*value].dtype, *min, *max),
+            Expr::Const(bits) => self.math.constant(register_type(dtype).times(1), *bits),
+            Expr::Position(index) => {
+                let position = self.index(index, 0);
+                self.math.resize(position, register_type(dtype), true)
+            }
+            Expr::InRange(index, extent) => self.in_range(index, *extent),
+            Expr::Load { operand, index } => self.load(*operand, index, dtype),
+            Expr::Unary(op, x) => self.math.unary(*op, dtype, known[x]),
+            Expr::Binary(op, x, y) => self.math.binary(*op, dtype, known[x], known[y]),
+            Expr::Compare(direction, compare_type, x, y) => {
+                self.math.compare(*direction, *compare_type, graph[*x].dtype, known[x], known[y])
+            }
+            Expr::Select(predicate, x, y) => self.math.select(known[predicate], known[x], known[y]),
+            Expr::Fma(a, b, c) => self.math.fma(known[a], known[b], known[c]),
+            Expr::Convert(x) => self.math.convert(known[x], graph[*x].dtype, dtype),
+            Expr::Bitcast(x) => self.math.bitcast(known[x], register_type(dtype)),
+            Expr::Pair(..) => unreachable!("complex values are stored and folded by their parts"),
+            Expr::Part { function, arguments, part } => {
+                let values: Vec<Reg> = arguments.iter().map(|argument| known[argument]).collect();
+                let evaluate = || self.math.complex_function(*function, &values, self.frame.mask());
+                self.calls.entry((*function, arguments)).or_insert_with(evaluate)[*part]
+            }
+            Expr::Accumulated(number) => self.state[*number],
+            Expr::Incoming(number) => self.incoming[*number],
+        }
+    }
+
+    fn offset(&mut self, value: Reg, dtype: DType, min: i64, max: i64) -> Reg {
+        let is_narrow = dtype.bits() <= 32 && i32::try_from(min).is_ok() && i32::try_from(max).is_ok();
+        let signed = dtype.kind() == Kind::Signed;
+        let value = self.math.resize(value, if is_narrow { I32 } else { I64 }, signed);
+        if signed {
+            self.math.clamp(value, min, max)
+        } else {
+            self.math.intrinsic_with(Intrinsic::UMin, value, max)
+        }
+    }
+
+    /// The dividend, and the quotient rounded down.
+    fn quotient(&mut self, index: &Index, divisor: i64) -> (Reg, Reg) {
+        let dividend = self.index(index, divisor);
+        if self.nest.graph.range(index).0 >= 0 {
+            return (dividend, self.math.udiv(dividend, divisor));
+        }
+        // For negative x, x / d is !(!x / d).
+        let sign = self.math.ashr(dividend, dividend.ty.scalar.bits() as i64 - 1);
+        let positive = self.math.xor(dividend, sign);
+        let quotient = self.math.udiv(positive, divisor);
+        (dividend, self.math.xor(quotient, sign))
+    }
+
+    fn in_range(&mut self, index: &Index, extent: i64) -> Reg {
+        let position = self.narrow_index(index, extent, 16);
+        self.math.icmp(IntTest::Ult, position, extent)
+    }
+
+    fn lane_indices(&mut self, index: &Index) -> LaneIndices {
+        let swept = self.frame.lanes.and_then(|lanes| self.nest.variable(lanes.dim));
+        let mut indices = LaneIndices { first: self.math.int(0), stride: 0, irregular: Vec::new() };
+        // Atoms are in the order of their loops, so the outer part of the sum leaves the inner loops.
+        for &(atom, coefficient) in &index.terms {
+            let value = self.known[&atom];
+            if value.ty.lanes > 1 {
+                indices.irregular.push((value, coefficient));
+                continue;
+            }
+            if Some(atom) == swept {
+                indices.stride = coefficient;
+            }
+            let value = self.math.resize(value, I64, true);
+            let term = self.math.mul(value, coefficient);
+            indices.first = self.math.add(indices.first, term);
+        }
+        indices.first = self.math.add(indices.first, index.constant);
+        indices
+    }
+
+    /// The index in each lane, in a type that also holds `bound`.
+    fn index(&mut self, index: &Index, bound: i64) -> Reg {
+        self.narrow_index(index, bound, 32)
+    }
+
+    /// Vectors get the narrowest type that will do, from `least_bits` up, as long as they fill a register.
+    fn narrow_index(&mut self, index: &Index, bound: i64, least_bits: u8) -> Reg {
+        let indices = self.lane_indices(index);
+        if indices.is_uniform() {
+            return indices.first;
+        }
+        let (low, high) = self.nest.graph.range(index);
+        let least_bits = if self.frame.lane_count() > 16 { least_bits } else { 32 };
+        let holds =
+            |&bits: &u8| [low, high, bound].iter().all(|&limit| matches!(limit >> (bits - 1), 0 | -1));
+        let scalar = [least_bits, 32].into_iter().find(holds).map_or(I64, Scalar::Int);
+        let mut sum = self.math.resize(indices.first, scalar, true);
+        if indices.stride != 0 {
+            let step = |lane: usize| indices.stride.wrapping_mul(lane as i64);
+            let steps = self.math.table(scalar.times(self.frame.lane_count()), step);
+            sum = self.math.add(sum, steps);
+        }
+        for (value, coefficient) in indices.irregular {
+            let value = self.math.resize(value, scalar, true);
+            let term = self.math.mul(value, coefficient);
+            sum = self.math.add(sum, term);
+        }
+        sum
+    }
+
+    fn load(&mut self, operand: usize, index: &Index, dtype: DType) -> Reg {
+        let (base, scalar) = (self.pointers[operand], memory_type(register_type(dtype)));
+        let settled = !self.nest.operands[operand].written;
+        let length = (self.nest.operands[operand].bytes / dtype.size()) as i64;
+        let is_in_bounds = self.nest.graph.is_within(index, length);
+        let indices = self.lane_indices(index);
+        let loaded = if indices.is_uniform() {
+            let position = if is_in_bounds {
+                indices.first
+            } else {
+                self.math.intrinsic_with(Intrinsic::UMin, indices.first, length - 1)
+            };
+            let address = self.math.address(base, position, scalar);
+            self.math.load(scalar.times(1), address, None, settled)
+        } else {
+            let strided = self.strided(&indices, WIDEST_SHUFFLED_STRIDE);
+            // Few CPUs can mask a load of narrow elements, and the masks themselves are several registers.
+            let is_staged = !is_in_bounds && strided.is_some() && dtype.size() < 4;
+            let inside = (!is_in_bounds && !is_staged).then(|| self.in_range(index, length));
+            let mask = self.math.both(self.frame.mask(), inside);
+            match strided {
+                Some(strided) if is_staged => {
+                    let address = strided.dispatch_if_outside(&mut self.math, base, scalar, length);
+                    let loaded = self.math.load(scalar.times(strided.length()), address, None, false);
+                    strided.pick(&mut self.math, loaded)
+                }
+                Some(mut strided) => {
+                    if !is_in_bounds {
+                        // A masked load from a page that is not there takes the CPU a very long time.
+                        strided.first = self.math.clamp(
+                            strided.first,
+                            -(strided.length() as i64),
+                            length + strided.length() as i64,
+                        );
+                    }
+                    let (address, mask) = strided.locate(&mut self.math, base, scalar, mask);
+                    let distance = self
+                        .frame
+                        .ahead
+                        .map_or(0, |(dim, steps)| self.nest.stride(index, dim).wrapping_mul(steps));
+                    for line in
+                        (0..strided.length() as i64).step_by(64 / dtype.size()).filter(|_| distance != 0)
+                    {
+                        self.math.prefetch(address, distance.wrapping_add(line), scalar);
+                    }
+                    let loaded = self.math.load(scalar.times(strided.length()), address, mask, settled);
+                    strided.pick(&mut self.math, loaded)
+                }
+                None => {
+                    let positions = self.index(index, 0);
+                    let addresses = self.math.address(base, positions, scalar);
+                    self.math.load(scalar.times(positions.ty.lanes), addresses, mask, settled)
+                }
+            }
+        };
+        if dtype == DType::Bool { self.math.icmp(IntTest::Ne, loaded, 0) } else { loaded }
+    }
+
+    fn store(&mut self, operand: usize, index: &Index, value: Reg, guard: Option<Reg>) {
+        let (base, scalar) = (self.pointers[operand], memory_type(value.ty.scalar));
+        let value = self.math.resize(value, scalar, false);
+        let value = self.math.splat(value, self.frame.lane_count());
+        let (branch, lane_guard) =
+            (guard.filter(|guard| guard.ty.lanes == 1), guard.filter(|guard| guard.ty.lanes > 1));
+        let (indices, mask) = (self.lane_indices(index), self.math.both(self.frame.mask(), lane_guard));
+        let (value, (address, mask)) = match self.strided(&indices, 1) {
+            _ if value.ty.lanes == 1 => (value, (self.math.address(base, indices.first, scalar), None)),
+            Some(strided) => {
+                (strided.pick(&mut self.math, value), strided.locate(&mut self.math, base, scalar, mask))
+            }
+            None => {
+                let positions = self.index(index, 0);
+                let positions = self.math.splat(positions, value.ty.lanes);
+                (value, (self.math.address(base, positions, scalar), mask))
+            }
+        };
+        let store = |writer: &mut Writer| {
+            writer.store(value, address, mask);
+            Vec::new()
+        };
+        match branch {
+            Some(condition) => self.math.when(condition, &[], store),
+            None => store(&mut self.math),
+        };
+    }
+
+    /// If the stores take turns to fill one stretch, as the parts of complex numbers do, makes them one.
+    fn store_interleaved(&mut self) -> bool {
+        let (stores, lanes) = (&self.nest.stores, self.frame.lane_count());
+        let (first, count) = (&stores[0], stores.len());
+        let turn = |turn: usize| {
+            let index = first.index.clone() + turn as i64;
+            stores
+                .iter()
+                .find(|store| store.operand == first.operand && store.index == index && store.guard.is_none())
+        };
+        let (Some(turns), indices) =
+            ((0..count).map(turn).collect::<Option<Vec<_>>>(), self.lane_indices(&first.index))
+        else {
+            return false;
+        };
+        if count == 1 || indices.stride != count as i64 || !indices.irregular.is_empty() {
+            return false;
+        }
+        let scalar = memory_type(self.known[&first.value].ty.scalar);
+        let mut parts: Vec<Reg> =
+            turns.iter().map(|store| self.math.resize(self.known[&store.value], scalar, false)).collect();
+        parts = parts.into_iter().map(|part| self.math.splat(part, lanes)).collect();
+        while parts.len() > 1 {
+            let join =
+                |pair: &[Reg]| self.math.shuffle(pair[0], pair[pair.len() - 1], 0..2 * pair[0].ty.lanes);
+            parts = parts.chunks(2).map(join).collect();
+        }
+        let value = self.math.shuffle(
+            parts[0],
+            parts[0],
+            (0..count * lanes).map(|at| at % count * lanes + at / count),
+        );
+        let mask = self
+            .frame
+            .mask()
+            .map(|mask| self.math.shuffle(mask, mask, (0..count * lanes).map(|at| at / count)));
+        let address = self.math.address(self.pointers[first.operand], indices.first, scalar);
+        self.math.store(value, address, mask);
+        true
+    }
+
+    fn strided(&self, indices: &LaneIndices, widest_stride: i64) -> Option<Strided> {
+        let is_regular = indices.irregular.is_empty()
+            && (indices.stride == -1 || (1..=widest_stride).contains(&indices.stride));
+        is_regular.then(|| Strided {
+            first: indices.first,
+            stride: indices.stride,
+            lanes: self.frame.lane_count(),
+        })
+    }
+}

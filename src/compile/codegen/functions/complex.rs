@@ -1,0 +1,146 @@
+//! Functions of complex numbers, in `f64`. The formulas here hold for arguments of moderate size. A vector that has any
+//! other also asks the interpreter, which knows every infinity and every branch cut's end.
+
+use super::elementary::{atan2, sinh_and_cosh};
+use crate::compile::codegen::formula::Term;
+use crate::compile::codegen::kernel::{Cast, Scalar};
+use crate::compile::codegen::math::Math;
+use crate::compile::codegen::writer::Reg;
+use crate::ir::{BinaryOp, UnaryOp};
+use tracelo_runtime::reference::ScalarFunction;
+
+/// Between these, squares neither vanish nor overflow.
+const TINY: f64 = 1e-140;
+const HUGE: f64 = 1e140;
+const LARGEST_EXPONENT: f64 = 300.0;
+const LARGEST_ANGLE: f64 = 1e5;
+
+type Complex<'a> = [Term<'a>; 2];
+
+/// A result, and the lanes in which it is right.
+type Found<'a> = (Complex<'a>, Term<'a>);
+
+impl Math<'_> {
+    /// The arguments and the result are given by their parts. Only the lanes in `mask` matter.
+    pub fn complex_function(
+        &mut self,
+        function: ScalarFunction,
+        arguments: &[Reg],
+        mask: Option<Reg>,
+    ) -> Vec<Reg> {
+        let (scalar, lanes) =
+            (arguments[0].ty.scalar, arguments.iter().map(|it| it.ty.lanes).max().unwrap_or(1));
+        let wide = |math: &mut Math, x: Reg| {
+            let x = math.cast(Cast::FpExt, x, Scalar::F64);
+            math.splat(x, lanes)
+        };
+        let found = self.formula(|formula| {
+            let parts: Vec<Term> = arguments.iter().map(|&x| formula.term(x).with(wide)).collect();
+            let (result, is_right) = of_moderate(function, parts.as_chunks().0, scalar == Scalar::F32)?;
+            let is_wrong = mask.filter(|_| lanes > 1).map_or(!is_right, |mask| !is_right & mask);
+            Some((
+                result.map(|part| part.with(|math, x| math.cast(Cast::FpTrunc, x, scalar)).reg),
+                is_wrong.reg,
+            ))
+        });
+        let Some((near, is_wrong)) = found else { return self.call(function, arguments) };
+        let (any_wrong, entry) = (self.any(is_wrong), self.entry);
+        self.rarely(any_wrong, &near, |writer| {
+            let far = Math { writer, entry }.call(function, arguments);
+            near.iter().zip(far).map(|(&near, far)| writer.select(is_wrong, far, near)).collect()
+        })
+    }
+}
+
+fn of_moderate<'a>(
+    function: ScalarFunction,
+    arguments: &[Complex<'a>],
+    is_single: bool,
+) -> Option<Found<'a>> {
+    use UnaryOp::*;
+    let z @ [x, y] = arguments[0];
+    let op = match function {
+        ScalarFunction::ComplexUnary(op) => op,
+        ScalarFunction::ComplexBinary(BinaryOp::Div) => return Some(divide(z, arguments[1], is_single)),
+        // The exponential magnifies the logarithm's rounding, which only `f32` has room for.
+        ScalarFunction::ComplexBinary(BinaryOp::Pow) if is_single => {
+            let ([a, b], [c, d]) = (log(z, x.constant(0.0)), arguments[1]);
+            let (power, is_right) = exp([a * c - b * d, a * d + b * c]);
+            return Some((power, is_right & is_moderate(z)));
+        }
+        _ => return None,
+    };
+    let (length, is_zero) = (x.fma(x, y * y).sqrt(), x.equals(0.0) & y.equals(0.0));
+    Some(match op {
+        Abs => ([length, x.constant(0.0)], is_moderate(z) | is_zero),
+        Sign => (z.map(|part| part / length), is_moderate(z)),
+        Exp => exp(z),
+        Expm1 => {
+            let (([_, im], is_right), half) = (exp(z), (y * 0.5).sin_and_cos()[0]);
+            ([x.expm1().fma(y.sin_and_cos()[1], half * half * -2.0), im], is_right)
+        }
+        Log => (log(z, x.constant(0.0)), is_moderate(z)),
+        // In `f64`, what adding 1 loses would have to be kept to more than first order.
+        Log1p if is_single => {
+            (log([x + 1.0, y], x - ((x + 1.0) - 1.0)), is_moderate([x + 1.0, y]) & length.gt(1e-4))
+        }
+        Sqrt | Rsqrt => {
+            let large = ((x.abs() + length) * 0.5).sqrt();
+            let (small, is_left) = (y.abs() / (large * 2.0), x.lt(0.0));
+            let [re, im] = [large.unless(is_left, small), small.unless(is_left, large).copysign(y)];
+            (if op == Sqrt { [re, im] } else { [re / length, -im / length] }, is_moderate(z))
+        }
+        Sinh | Cosh | Tanh => hyperbolic(op, z),
+        Cos => hyperbolic(Cosh, [-y, x]),
+        Sin | Tan => {
+            let ([re, im], is_right) = hyperbolic(if op == Sin { Sinh } else { Tanh }, [-y, x]);
+            ([im, -re], is_right)
+        }
+        _ => return None,
+    })
+}
+
+fn is_moderate([x, y]: Complex) -> Term {
+    (x.abs() + y.abs()).gt(TINY) & (x.abs() + y.abs()).lt(HUGE)
+}
+
+fn is_within_reach([x, y]: Complex) -> Term {
+    x.abs().lt(LARGEST_EXPONENT) & y.abs().lt(LARGEST_ANGLE)
+}
+
+/// Products of `f32` are exact. Those of `f64` are not, and take Smith's formula, as the interpreter does.
+fn divide<'a>([a, b]: Complex<'a>, [c, d]: Complex<'a>, is_single: bool) -> Found<'a> {
+    let is_right = is_moderate([c, d]) & (is_moderate([a, b]) | (a.abs() + b.abs()).equals(0.0));
+    if is_single {
+        return ([a.fma(c, b * d), b.fma(c, -(a * d))].map(|part| part * (1.0 / c.fma(c, d * d))), is_right);
+    }
+    let is_steep = c.abs().lt(d.abs());
+    let (long, short) = (c.unless(is_steep, d), d.unless(is_steep, c));
+    let ratio = short / long;
+    let parts =
+        [(a + b * ratio).unless(is_steep, a * ratio + b), (b - a * ratio).unless(is_steep, b * ratio - a)];
+    (parts.map(|part| part / (long + short * ratio)), is_right)
+}
+
+fn exp(z @ [x, y]: Complex) -> Found {
+    let [sin, cos] = y.sin_and_cos();
+    ([cos, sin].map(|part| part * x.exp()), is_within_reach(z))
+}
+
+/// Of `x + lost + iy`. Near the unit circle, the real part is all in the rounding errors of the squares.
+fn log<'a>([x, y]: Complex<'a>, lost: Term<'a>) -> Complex<'a> {
+    let (p, q) = (x * x, y * y);
+    let (sum, kept) = (p + q, p + q - p);
+    let error = ((p - (sum - kept)) + (q - kept)) + (x * 2.0).fma(lost, x.fma(x, -p) + y.fma(y, -q));
+    [(sum.log() + error / sum) * 0.5, atan2(y, x)]
+}
+
+fn hyperbolic(op: UnaryOp, z @ [x, y]: Complex) -> Found {
+    let ([sinh, cosh], [sin, cos]) = (sinh_and_cosh(x), y.sin_and_cos());
+    let result = match op {
+        UnaryOp::Sinh => [sinh * cos, cosh * sin],
+        UnaryOp::Cosh => [cosh * cos, sinh * sin],
+        _ => [sinh * cosh, sin * cos].map(|part| part / sinh.fma(sinh, cos * cos)),
+    };
+    (result, is_within_reach(z))
+}

@@ -1,0 +1,168 @@
+//! From a plan's kernels to native code: MLIR's `llvm` dialect with explicit vectors, then LLVM.
+
+mod cache;
+mod control;
+mod elementwise;
+mod emulate;
+mod evaluate;
+mod formula;
+mod functions;
+mod instructions;
+mod kernel;
+mod link;
+#[cfg_attr(not(feature = "jit"), path = "no_llvm.rs")]
+mod llvm;
+mod math;
+mod matrices;
+mod nest;
+mod print;
+mod strided;
+mod writer;
+
+pub(super) use cache::Objects;
+pub(super) use control::REGISTER_BYTES;
+use indexmap::IndexMap;
+pub(crate) use link::Image;
+pub(crate) use llvm::Machine;
+
+use self::emulate::Emulator;
+use self::kernel::{I64, Scalar};
+use self::writer::Writer;
+use super::PlanBuilder;
+use super::plan::Kernel;
+use crate::common::*;
+use tracelo_runtime::execute::{Code, SCRATCH_FUNCTION, Work};
+use tracelo_runtime::system::threads::try_map;
+
+/// The functions that a plan needs, each distinct one once.
+#[derive(Default)]
+pub(crate) struct Source {
+    /// Each with whether it [needs promotion](Printed::needs_promotion).
+    functions: IndexMap<kernel::Function, bool, rustc_hash::FxBuildHasher>,
+    /// For each of the plan's kernels, its function. One that only runs inside a native loop has none.
+    pub numbers: Vec<Option<usize>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Output {
+    Ir,
+    Assembly,
+    Object,
+}
+
+/// A function in MLIR's syntax.
+struct Printed {
+    text: String,
+    /// Whether it keeps arrays on the stack that belong in registers.
+    #[cfg_attr(not(feature = "jit"), allow(dead_code, reason = "it is for LLVM"))]
+    needs_promotion: bool,
+}
+
+impl Source {
+    pub fn new(plan: &PlanBuilder) -> Self {
+        let (mut functions, mut numbers) = (IndexMap::default(), vec![None; plan.kernels.len()]);
+        for dispatch in plan.dispatches() {
+            let Work::Generated(number) = dispatch.work else { continue };
+            let kernel = &plan.kernels[number];
+            let entry = functions.entry(function(plan, kernel, dispatch.uses.len()));
+            numbers[number] = Some(entry.index());
+            entry.or_insert(!matches!(kernel, Kernel::Nest(_)));
+        }
+        Self { functions, numbers }
+    }
+
+    /// Takes in another plan's functions, and gives its [`numbers`](Self::numbers) among them all.
+    pub fn merge(&mut self, other: Source) -> Vec<Option<usize>> {
+        let added =
+            other.functions.into_iter().map(|(function, it)| self.functions.insert_full(function, it).0);
+        let added = added.collect_vec();
+        other.numbers.into_iter().map(|number| number.map(|number| added[number])).collect()
+    }
+
+    fn printed(&self) -> Vec<Printed> {
+        let print = |(number, (function, &needs_promotion))| Printed {
+            text: format!("llvm.func @kernel{number}{function}"),
+            needs_promotion,
+        };
+        self.functions.iter().enumerate().map(print).collect()
+    }
+
+    pub fn mlir(&self) -> String {
+        module(&self.printed().iter().collect_vec())
+    }
+
+    pub fn llvm_ir(&self, machine: &Machine) -> Result<String> {
+        self.text(machine, Output::Ir)
+    }
+
+    pub fn assembly(&self, machine: &Machine) -> Result<String> {
+        self.text(machine, Output::Assembly)
+    }
+
+    fn text(&self, machine: &Machine, output: Output) -> Result<String> {
+        let text = llvm::compile(machine, &self.printed().iter().collect_vec(), output)?;
+        Ok(String::from_utf8_lossy(&text).into_owned())
+    }
+
+    pub fn emulated(self, has_fma: bool) -> Code {
+        Code::Emulated(Box::new(Emulator::new(self.functions.into_keys(), self.numbers, has_fma)))
+    }
+
+    /// What [`Start::saved`](super::Start::saved) takes.
+    pub fn save(&self, machine: &Machine, objects: &Objects) -> Vec<u8> {
+        cache::entry(&identity(machine, &self.printed()), objects)
+    }
+
+    /// `saved` is what [`Self::save`] gave for these functions, or for any others.
+    pub fn compile(&self, machine: &Machine, saved: Option<&[u8]>) -> Result<(Image, Objects)> {
+        if self.functions.is_empty() {
+            return Ok(Default::default());
+        }
+        let printed = self.printed();
+        let compile = || try_map(shares(&printed), |it| llvm::compile(machine, &it, Output::Object));
+        let objects = cache::get_or_compile(saved, || identity(machine, &printed), compile)?;
+        let names = (0..printed.len()).map(|number| format!("kernel{number}"));
+        Ok((link::link(&objects, names)?, objects))
+    }
+}
+
+/// The functions in their order, and then the declaration of the one that some call by name.
+fn module(functions: &[&Printed]) -> String {
+    let text = functions.iter().map(|function| &function.text).join("\n");
+    if text.contains(SCRATCH_FUNCTION) {
+        format!("{text}\nllvm.func @{SCRATCH_FUNCTION}(i64) -> !llvm.ptr\n")
+    } else {
+        text
+    }
+}
+
+/// All that the object code depends on.
+fn identity(machine: &Machine, functions: &[Printed]) -> String {
+    format!("{machine:?}\n{}", functions.iter().map(|function| &function.text).format("\n"))
+}
+
+/// The functions, divided into one module for each thread that has enough to do.
+fn shares(functions: &[Printed]) -> Vec<Vec<&Printed>> {
+    let count = functions.len().div_ceil(2).max(2).min(functions.len());
+    let mut shares = vec![(0, Vec::new()); rayon::current_num_threads().min(count)];
+    for function in functions.iter().sorted_by_key(|function| std::cmp::Reverse(function.text.len())) {
+        let lightest = shares.iter_mut().min_by_key(|share| share.0).expect("a share");
+        // Setting a function up costs LLVM about as much as this many bytes of code.
+        lightest.0 += function.text.len() + 3000;
+        lightest.1.push(function);
+    }
+    shares.into_iter().map(|share| share.1).collect()
+}
+
+fn function(plan: &PlanBuilder, kernel: &Kernel, buffer_count: usize) -> kernel::Function {
+    let (mut writer, [table, first_row, end_row, entry]) =
+        Writer::new([Scalar::Pointer, I64, I64, Scalar::Pointer]);
+    let pointer = |position: usize| {
+        let position = writer.int(position as i64);
+        let slot = writer.address(table, position, Scalar::Pointer);
+        writer.load(Scalar::Pointer.times(1), slot, None, true)
+    };
+    let pointers: Vec<_> = (0..buffer_count).map(pointer).collect();
+    control::emit(&mut writer, plan, kernel, &pointers, entry, (first_row, end_row));
+    writer.finish()
+}

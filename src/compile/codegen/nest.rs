@@ -1,0 +1,358 @@
+//! The loops of a scheduled nest.
+
+use super::evaluate::{Evaluator, Frame, Lanes};
+use super::kernel::{BOOL, IntTest, Intrinsic};
+use super::writer::{Reg, Writer};
+use crate::compile::nest::{Expr, Role, Schedule, Sweep};
+
+/// What runs inside a loop: it takes the state that the loop carries and returns the next.
+type LoopBody<'a> = &'a dyn Fn(&mut Writer, &Frame, &[Reg]) -> Vec<Reg>;
+
+/// Writes the code for a range of rows. `pointers` has one for each of the nest's operands.
+pub(super) fn emit(writer: &mut Writer, schedule: &Schedule, pointers: &[Reg], entry: Reg, rows: (Reg, Reg)) {
+    writer.scope(|writer| {
+        // An enclosing loop may rewrite the operands, so loads must not leave this nest.
+        let pointers: Vec<Reg> = pointers.iter().map(|&pointer| writer.anchored(pointer)).collect();
+        let evaluator = Evaluator { nest: &schedule.nest, pointers: &pointers, entry };
+        let loops = Loops { schedule, evaluator, summed_blocks: schedule.summed_blocks() };
+        let rows = if schedule.rows() == 1 { (writer.int(0), writer.int(1)) } else { rows };
+        writer.count((rows.0, rows.1, 1), &[], |writer, row, _| loops.row(writer, row));
+    });
+}
+
+struct Loops<'a> {
+    schedule: &'a Schedule,
+    evaluator: Evaluator<'a>,
+    summed_blocks: Vec<Vec<usize>>,
+}
+
+impl Loops<'_> {
+    fn row(&self, writer: &mut Writer, row: Reg) -> Vec<Reg> {
+        let (schedule, nest) = (self.schedule, &self.schedule.nest);
+        let mut frame = Frame { vars: vec![None; nest.dims.len()], lanes: None, ahead: None, earlier: None };
+        let mut rest = row;
+        let mut digit = |writer: &mut Writer, base: usize, is_last: bool| match base {
+            1 => writer.int(0),
+            _ if is_last => rest,
+            _ => {
+                let digit = writer.urem(rest, base as i64);
+                rest = writer.udiv(rest, base as i64);
+                digit
+            }
+        };
+        let piece = digit(writer, schedule.pieces(), schedule.row_dims == 0);
+        for dim in (0..schedule.row_dims).rev() {
+            frame.vars[dim] = Some(digit(writer, nest.dims[dim].extent, dim == 0));
+        }
+
+        let others = (schedule.row_dims..nest.dims.len())
+            .filter(|&dim| schedule.sweep.is_none_or(|sweep| sweep.dim != dim));
+        let (outer, folded): (Vec<usize>, Vec<usize>) =
+            others.partition(|&dim| nest.dims[dim].role < Role::Reduced);
+        let point: LoopBody = &|writer, frame, _| {
+            let inits = self.inits(writer, frame);
+            self.fold(writer, frame, &inits, |writer, step| self.nested(writer, frame, &folded, &inits, step))
+        };
+        let Some(sweep) = schedule.sweep else { return self.nested(writer, &frame, &outer, &[], point) };
+        match (nest.dims[sweep.dim].role, sweep.band) {
+            (Role::Parallel, None) => self.sweep(writer, &frame, piece, &[], &|writer, frame, _| {
+                self.nested(writer, frame, &outer, &[], point)
+            }),
+            (Role::Parallel, Some(band)) => {
+                let (&last, leading) = folded.split_last().expect("a folded dim");
+                self.nested(writer, &frame, leading, &[], &|writer, frame, _| {
+                    let counters = leading.iter().filter_map(|&dim| frame.vars[dim]);
+                    let progress = counters.fold(writer.int(0), |any, counter| writer.or(any, counter));
+                    self.bands(writer, frame, (piece, progress), &outer, last, band)
+                })
+            }
+            (Role::Reduced, _) => self.fold_lanes(writer, &frame, piece, &folded, sweep),
+            (Role::Scanned, _) => self.scan_lanes(writer, &frame, piece, sweep),
+            (Role::Window | Role::Ordered, _) => {
+                self.nested(writer, &frame, &outer, &[], &|writer, frame, _| {
+                    self.sweep(writer, frame, piece, &[], point)
+                })
+            }
+        }
+    }
+
+    /// Scalar loops over `dims`.
+    fn nested(
+        &self,
+        writer: &mut Writer,
+        frame: &Frame,
+        dims: &[usize],
+        state: &[Reg],
+        step: LoopBody,
+    ) -> Vec<Reg> {
+        let Some((&dim, inner)) = dims.split_first() else { return step(writer, frame, state) };
+        let range = (writer.int(0), writer.int(self.schedule.nest.dims[dim].extent as i64), 1);
+        self.count(writer, frame, (dim, &self.summed_blocks[dim]), range, state, &|writer, frame, state| {
+            self.nested(writer, frame, inner, state, step)
+        })
+    }
+
+    /// The loop of a dim, cut into `blocks` of these lengths, each of which is summed by itself.
+    fn count(
+        &self,
+        writer: &mut Writer,
+        frame: &Frame,
+        (dim, blocks): (usize, &[usize]),
+        (start, end, stride): (Reg, Reg, usize),
+        state: &[Reg],
+        step: LoopBody,
+    ) -> Vec<Reg> {
+        let Some((&length, inner)) = blocks.split_first() else {
+            return writer.count((start, end, stride), state, |writer, counter, state| {
+                step(writer, &frame.at(dim, counter), state)
+            });
+        };
+        writer.count((start, end, length), state, |writer, first, totals| {
+            let limit = writer.add(first, length as i64);
+            let limit = writer.intrinsic(Intrinsic::SMin, [limit, end]);
+            self.summed_apart(writer, frame, totals, &|writer, frame, zeros| {
+                self.count(writer, frame, (dim, inner), (first, limit, stride), zeros, step)
+            })
+        })
+    }
+
+    /// The `totals`, plus what `part` folds from nothing.
+    fn summed_apart(&self, writer: &mut Writer, frame: &Frame, totals: &[Reg], part: LoopBody) -> Vec<Reg> {
+        let earlier = self.is_scan().then(|| self.with_earlier(writer, frame, totals));
+        let zeros = self.identities(writer, frame, totals[0].ty.lanes);
+        let sums = part(writer, &Frame { earlier, ..frame.clone() }, &zeros);
+        self.evaluator.combine(writer, frame, totals, &sums)
+    }
+
+    /// A scan's totals from its start, given those within the present block.
+    fn with_earlier(&self, writer: &mut Writer, frame: &Frame, totals: &[Reg]) -> Vec<Reg> {
+        let earlier = frame.earlier.as_ref();
+        earlier
+            .map_or_else(|| totals.to_vec(), |earlier| self.evaluator.combine(writer, frame, earlier, totals))
+    }
+
+    fn is_scan(&self) -> bool {
+        self.schedule.nest.dims_with(Role::Scanned).next().is_some()
+    }
+
+    /// The vector loop over one piece of the swept dim, then the lanes that are left over, under a mask.
+    fn sweep(
+        &self,
+        writer: &mut Writer,
+        frame: &Frame,
+        piece: Reg,
+        state: &[Reg],
+        step: LoopBody,
+    ) -> Vec<Reg> {
+        let Sweep { dim, lanes, piece: length, .. } = self.schedule.sweep.expect("a swept dim");
+        let extent = self.schedule.nest.dims[dim].extent;
+        let (whole, left_over) = (extent / lanes * lanes, extent % lanes);
+        let at = |start: Reg, mask| Frame {
+            lanes: Some(Lanes { dim, count: lanes, mask }),
+            ..frame.at(dim, start)
+        };
+        let vectors = |writer: &mut Writer, start, end, state: &[Reg]| {
+            self.count(
+                writer,
+                frame,
+                (dim, &self.summed_blocks[dim]),
+                (start, end, lanes),
+                state,
+                &|writer, frame, state| {
+                    step(
+                        writer,
+                        &Frame { lanes: Some(Lanes { dim, count: lanes, mask: None }), ..frame.clone() },
+                        state,
+                    )
+                },
+            )
+        };
+        let tail = |writer: &mut Writer, state: &[Reg]| {
+            let mask = writer.table(BOOL.times(lanes), |lane| (lane < left_over).into());
+            let start = writer.int(whole as i64);
+            step(writer, &at(start, Some(mask)), state)
+        };
+        if self.schedule.overlaps_last_vector() {
+            let range = (writer.int(0), writer.int(extent as i64), lanes);
+            return writer.count(range, state, |writer, start, state| {
+                let start = writer.intrinsic_with(Intrinsic::SMin, start, (extent - lanes) as i64);
+                step(writer, &at(start, None), state)
+            });
+        }
+        let limit = writer.int(whole as i64);
+        let Some(length) = length else {
+            let start = writer.int(0);
+            let state = if whole > 0 { vectors(writer, start, limit, state) } else { state.to_vec() };
+            return if left_over > 0 { tail(writer, &state) } else { state };
+        };
+        let start = writer.mul(piece, length as i64);
+        let end = writer.add(start, length as i64);
+        let end = writer.intrinsic(Intrinsic::SMin, [end, limit]);
+        let has_vectors = writer.icmp(IntTest::Slt, start, end);
+        writer.when(has_vectors, &[], |writer| vectors(writer, start, end, &[]));
+        if left_over > 0 {
+            let is_last = writer.icmp(IntTest::Eq, piece, self.schedule.pieces() as i64 - 1);
+            writer.when(is_last, &[], |writer| tail(writer, &[]));
+        }
+        Vec::new()
+    }
+
+    fn inits(&self, writer: &mut Writer, frame: &Frame) -> Vec<Reg> {
+        let inits =
+            self.evaluator.values(writer, frame, self.schedule.nest.accumulators.iter().map(|a| a.init));
+        inits.into_iter().map(|init| writer.splat(init, frame.lane_count())).collect()
+    }
+
+    fn identities(&self, writer: &mut Writer, frame: &Frame, lanes: usize) -> Vec<Reg> {
+        let identities =
+            self.schedule.nest.accumulators.iter().filter_map(|accumulator| accumulator.identity);
+        self.evaluator
+            .values(writer, frame, identities)
+            .into_iter()
+            .map(|identity| writer.splat(identity, lanes))
+            .collect()
+    }
+
+    /// Folds in order, in the loops that `loops` opens, and stores the results.
+    fn fold(
+        &self,
+        writer: &mut Writer,
+        frame: &Frame,
+        start: &[Reg],
+        loops: impl FnOnce(&mut Writer, LoopBody) -> Vec<Reg>,
+    ) -> Vec<Reg> {
+        let is_scan = self.is_scan();
+        let state = match start {
+            [] => Vec::new(),
+            _ => loops(writer, &|writer, frame, state| {
+                let state = self.evaluator.advance(writer, frame, state);
+                if is_scan {
+                    let totals = self.with_earlier(writer, frame, &state);
+                    self.evaluator.store(writer, frame, &totals);
+                }
+                state
+            }),
+        };
+        if !is_scan {
+            self.evaluator.store(writer, frame, &state);
+        }
+        Vec::new()
+    }
+
+    /// The `progress` of the enclosing folded dims is zero at their start.
+    fn bands(
+        &self,
+        writer: &mut Writer,
+        frame: &Frame,
+        (piece, progress): (Reg, Reg),
+        outer: &[usize],
+        folded: usize,
+        band: usize,
+    ) -> Vec<Reg> {
+        let (zero, depth) = (writer.int(0), writer.int(self.schedule.nest.dims[folded].extent as i64));
+        writer.count((zero, depth, band), &[], |writer, top, _| {
+            let bottom = writer.add(top, band as i64);
+            let bottom = writer.intrinsic(Intrinsic::SMin, [bottom, depth]);
+            let point: LoopBody = &|writer, frame, _| {
+                let progress = writer.or(progress, top);
+                let (inits, is_under_way) =
+                    (self.inits(writer, frame), writer.icmp(IntTest::Ne, progress, 0));
+                let previous = writer.add(top, -1);
+                let start = writer.when(is_under_way, &inits, |writer| {
+                    self.evaluator.reload(writer, &frame.at(folded, previous))
+                });
+                self.prefetch_outer(writer, frame, folded);
+                self.fold(writer, frame, &start, |writer, step| {
+                    let frame = Frame { ahead: Some((folded, band as i64)), ..frame.clone() };
+                    let rows: LoopBody = &|writer, frame, state| {
+                        self.count(writer, frame, (folded, &[]), (top, bottom, 1), state, step)
+                    };
+                    match self.schedule.sums_each_band() {
+                        true => self.summed_apart(writer, &frame, &start, rows),
+                        false => rows(writer, &frame, &start),
+                    }
+                })
+            };
+            self.sweep(writer, frame, piece, &[], &|writer, frame, _| {
+                self.nested(writer, frame, outer, &[], point)
+            })
+        })
+    }
+
+    /// Asks for what the next step of the enclosing folded dim reads, of the arrays that stay put along `folded`.
+    fn prefetch_outer(&self, writer: &mut Writer, frame: &Frame, folded: usize) {
+        let nest = &self.schedule.nest;
+        let stays = |id: &_| match &nest.graph[*id].expr {
+            Expr::Load { index, .. } => index
+                .terms
+                .iter()
+                .all(|term| matches!(nest.graph[term.0].expr, Expr::Var { dim, .. } if dim != folded)),
+            _ => false,
+        };
+        if nest.dims[folded - 1].role == Role::Reduced {
+            let frame = Frame { ahead: Some((folded - 1, 1)), ..frame.clone() };
+            self.evaluator.values(writer, &frame, nest.live().into_iter().filter(stays));
+        }
+    }
+
+    /// Each lane folds its share; then the lanes are folded in a tree.
+    fn fold_lanes(
+        &self,
+        writer: &mut Writer,
+        frame: &Frame,
+        piece: Reg,
+        folded: &[usize],
+        sweep: Sweep,
+    ) -> Vec<Reg> {
+        let identities = self.identities(writer, frame, sweep.lanes);
+        let step: LoopBody = &|writer, frame, state| {
+            let next = self.evaluator.advance(writer, frame, state);
+            let Some(mask) = frame.mask() else { return next };
+            next.into_iter().zip(state).map(|(next, &old)| writer.select(mask, next, old)).collect()
+        };
+        let mut state = self.nested(writer, frame, folded, &identities, &|writer, frame, state| {
+            self.sweep(writer, frame, piece, state, step)
+        });
+        while state[0].ty.lanes > 1 {
+            let half = state[0].ty.lanes / 2;
+            let [low, high] = [0..half, half..2 * half]
+                .map(|lanes| state.iter().map(|&x| writer.shuffle(x, x, lanes.clone())).collect::<Vec<_>>());
+            state = self.evaluator.combine(writer, frame, &low, &high);
+        }
+        let inits = self.inits(writer, frame);
+        let results = self.evaluator.combine(writer, frame, &inits, &state);
+        self.evaluator.store(writer, frame, &results);
+        Vec::new()
+    }
+
+    /// A prefix scan within each vector, by doubling, on top of the total so far.
+    fn scan_lanes(
+        &self,
+        writer: &mut Writer,
+        frame: &Frame,
+        piece: Reg,
+        Sweep { lanes, .. }: Sweep,
+    ) -> Vec<Reg> {
+        let identities = self.identities(writer, frame, lanes);
+        let inits: Vec<Reg> =
+            self.inits(writer, frame).into_iter().map(|init| writer.splat(init, lanes)).collect();
+        self.sweep(writer, frame, piece, &inits, &|writer, frame, totals| {
+            let mut prefixes: Vec<Reg> =
+                self.evaluator.elements(writer, frame).into_iter().map(|x| writer.splat(x, lanes)).collect();
+            for distance in (0..lanes.ilog2()).map(|step| 1 << step) {
+                let shift = |(&identity, &x): (&Reg, &Reg)| {
+                    writer.shuffle(identity, x, lanes - distance..2 * lanes - distance)
+                };
+                let earlier: Vec<Reg> = identities.iter().zip(&prefixes).map(shift).collect();
+                prefixes = self.evaluator.combine(writer, frame, &earlier, &prefixes);
+            }
+            let before = self.with_earlier(writer, frame, totals);
+            let results = self.evaluator.combine(writer, frame, &before, &prefixes);
+            self.evaluator.store(writer, frame, &results);
+            let last: Vec<Reg> =
+                prefixes.iter().map(|&x| writer.shuffle(x, x, (0..lanes).map(|_| lanes - 1))).collect();
+            self.evaluator.combine(writer, frame, totals, &last)
+        });
+        Vec::new()
+    }
+}

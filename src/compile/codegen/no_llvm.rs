@@ -1,0 +1,22 @@
+//! What stands in for LLVM in a build without the feature `jit`.
+
+use super::{Output, Printed};
+use crate::common::*;
+use tracelo_runtime::execute::routines::Isa;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Machine;
+
+impl Machine {
+    pub fn host(_: Isa) -> Self {
+        Self
+    }
+
+    pub fn portable(_: Isa) -> Self {
+        Self
+    }
+}
+
+pub(super) fn compile(_: &Machine, _: &[&Printed], _: Output) -> Result<Vec<u8>> {
+    Err(unsupported!("generating machine code needs LLVM, which comes with the feature `jit`"))
+}

@@ -1,0 +1,77 @@
+//! Vector accesses that one contiguous load or store can serve.
+
+use super::kernel::{IntTest, Scalar};
+use super::writer::{Reg, Writer};
+
+/// Lanes that lie evenly within one stretch of memory.
+pub(super) struct Strided {
+    pub first: Reg,
+    pub stride: i64,
+    pub lanes: usize,
+}
+
+impl Strided {
+    pub fn length(&self) -> usize {
+        (self.lanes - 1) * self.stride.unsigned_abs() as usize + 1
+    }
+
+    fn lowest(&self, writer: &mut Writer) -> Reg {
+        writer.add(self.first, if self.stride < 0 { 1 - self.lanes as i64 } else { 0 })
+    }
+
+    /// An address from which the whole stretch can be read: its own, or, where it sticks out of the operand's
+    /// `length` elements, that of a copy of the part inside.
+    pub fn dispatch_if_outside(&self, writer: &mut Writer, base: Reg, scalar: Scalar, length: i64) -> Reg {
+        let (lowest, span, size) = (self.lowest(writer), self.length() as i64, scalar.bits() as i64 / 8);
+        let (address, is_outside) = (
+            writer.address(base, lowest, scalar),
+            writer.icmp(IntTest::Uge, lowest, (length - span + 1).max(0)),
+        );
+        let dispatch = |writer: &mut Writer| {
+            let (copy, lowest) = (writer.stack((span * size) as usize), writer.anchored(lowest));
+            let beyond = writer.add(lowest, span);
+            let (start, end) = (writer.clamp(lowest, 0, length), writer.clamp(beyond, 0, length));
+            let (count, skipped) = (writer.sub(end, start), writer.sub(start, lowest));
+            let (from, to, bytes) = (
+                writer.address(base, start, scalar),
+                writer.address(copy, skipped, scalar),
+                writer.mul(count, size),
+            );
+            writer.copy(from, to, bytes);
+            vec![copy]
+        };
+        writer.rarely(is_outside, &[address], dispatch)[0]
+    }
+
+    /// The stretch's address, and which of its elements the lanes in `mask` are.
+    pub fn locate(
+        &self,
+        writer: &mut Writer,
+        base: Reg,
+        scalar: Scalar,
+        mask: Option<Reg>,
+    ) -> (Reg, Option<Reg>) {
+        let lowest = self.lowest(writer);
+        let mask = mask.map(|mask| match self.stride {
+            ..=1 => self.pick(writer, mask),
+            stride => {
+                let (stride, none) = (stride as usize, writer.constant(mask.ty, 0));
+                writer.shuffle(
+                    mask,
+                    none,
+                    (0..self.length()).map(|at| if at % stride == 0 { at / stride } else { self.lanes }),
+                )
+            }
+        });
+        (writer.address(base, lowest, scalar), mask)
+    }
+
+    /// The lanes out of the stretch; for a stride of 1 or -1, also the other way.
+    pub fn pick(&self, writer: &mut Writer, stretch: Reg) -> Reg {
+        match self.stride {
+            1 => stretch,
+            -1 => writer.shuffle(stretch, stretch, (0..self.lanes).rev()),
+            stride => writer.shuffle(stretch, stretch, (0..self.lanes).map(|lane| lane * stride as usize)),
+        }
+    }
+}

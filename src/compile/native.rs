@@ -1,0 +1,87 @@
+//! A plan with its code.
+
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+
+use super::codegen::{Machine, Objects, Source};
+use super::{PlanBuilder, Target, plan};
+use crate::common::*;
+use crate::ir::*;
+use tracelo_runtime::execute::{CallOut, Code, Executor};
+
+pub(crate) struct Native {
+    pub plan: PlanBuilder,
+    /// It is there from the start, or else the emulation is.
+    compiled: OnceLock<(Code, Objects)>,
+    emulation: Option<Emulation>,
+    has_kept: AtomicBool,
+}
+
+struct Emulation {
+    code: Code,
+    /// How many more calls it serves. The one that finds it at zero compiles.
+    calls_left: AtomicUsize,
+}
+
+impl Native {
+    pub fn compile(body: &Body, donated: &[usize], target: Target) -> Result<Self> {
+        let plan = PlanBuilder::new(body, donated, target)?;
+        let calls =
+            plan.target.start.emulated_cycles.map(|all| all / plan.generated_cycles(&plan.steps).max(1));
+        // Without LLVM, there is nothing to wait for.
+        let emulation = if cfg!(feature = "jit") { calls } else { Some(usize::MAX) }
+            .filter(|&calls| calls > 0)
+            .map(|calls| Emulation {
+                code: Source::new(&plan).emulated(plan.target.isa.has_fma()),
+                calls_left: calls.into(),
+            });
+        let compiled = if emulation.is_some() { OnceLock::new() } else { load(&plan)?.into() };
+        Ok(Self { plan, compiled, emulation, has_kept: false.into() })
+    }
+
+    /// For one call.
+    pub fn executor<'a>(&'a self, call_out: CallOut<'a>) -> Result<Executor<'a>> {
+        let code = match (self.compiled.get(), &self.emulation) {
+            (Some(compiled), _) => &compiled.0,
+            // The count wraps around, so calls on other threads go on emulating while one compiles.
+            (None, Some(it)) if it.calls_left.fetch_sub(1, Relaxed) != 0 => &it.code,
+            (None, _) => {
+                let compiled = load(&self.plan)?;
+                &self.compiled.get_or_init(|| compiled).0
+            }
+        };
+        // SAFETY: the code is the plan's, and the planner keeps to the rules that `verify` checks.
+        Ok(unsafe { Executor::new(&self.plan, code, call_out, &self.has_kept) })
+    }
+
+    /// The object code, if there is any yet, as [`Start::saved`](super::Start::saved) takes it.
+    pub fn saved(&self) -> Option<Vec<u8>> {
+        self.compiled.get().map(|compiled| self.source().save(&self.machine(), &compiled.1))
+    }
+
+    pub fn code_bytes(&self) -> usize {
+        self.compiled.get().map_or(0, |compiled| compiled.1.iter().map(Vec::len).sum())
+    }
+
+    pub fn source(&self) -> Source {
+        Source::new(&self.plan)
+    }
+
+    pub fn machine(&self) -> Machine {
+        Machine::host(self.plan.target.isa)
+    }
+
+    pub fn describe(&self) -> String {
+        plan::describe(&self.plan, &self.source().numbers)
+    }
+}
+
+fn load(plan: &PlanBuilder) -> Result<(Code, Objects)> {
+    // A function that has been emulated comes here from a call, and writing its kernels computes constants.
+    let _floats = tracelo_runtime::system::StandardFloats::enter();
+    let source = Source::new(plan);
+    let (image, objects) =
+        source.compile(&Machine::host(plan.target.isa), plan.target.start.saved.as_deref())?;
+    Ok((Code::load(&image.bytes, &image.symbols, &source.numbers)?, objects))
+}

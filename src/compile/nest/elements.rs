@@ -1,0 +1,276 @@
+//! The value of each fusible op at an index. This is all there is to fusion: an operand that is not
+//! stored is simply asked for its own value, at the index that the op needs.
+
+use super::graph::Id;
+use super::index::{Index, Point};
+use super::{Dim, Nest, Operand, Role, Store};
+use crate::common::*;
+use crate::ir::*;
+use tracelo_runtime::execute::BufferId;
+
+/// Builds one nest from the instructions of a body.
+pub(crate) struct NestBuilder<'a> {
+    pub(super) body: &'a Body,
+    pub(super) nest: Nest,
+    /// The buffer of each value that is stored.
+    stored: &'a dyn Fn(Value) -> Option<BufferId>,
+    known: FxHashMap<(Value, Point), Id>,
+    /// The positions of the instructions that the nest computes.
+    pub(super) fused: Vec<usize>,
+}
+
+impl<'a> NestBuilder<'a> {
+    pub fn new(body: &'a Body, stored: &'a dyn Fn(Value) -> Option<BufferId>) -> Self {
+        Self { body, nest: Nest::default(), stored, known: FxHashMap::default(), fused: Vec::new() }
+    }
+
+    /// The nest, and the positions of the instructions that went into it.
+    pub fn finish(mut self) -> (Nest, Vec<usize>) {
+        self.fused.sort_unstable();
+        self.fused.dedup();
+        (self.nest, self.fused)
+    }
+
+    /// Opens a loop.
+    pub(super) fn dim(&mut self, extent: usize, role: Role) -> Index {
+        self.nest.dims.push(Dim { extent, role });
+        self.nest.graph.var(self.nest.dims.len() - 1, extent)
+    }
+
+    pub(super) fn dims(&mut self, shape: &[usize], role: Role) -> Point {
+        shape.iter().map(|&extent| self.dim(extent, role)).collect()
+    }
+
+    pub(super) fn load(&mut self, buffer: BufferId, like: Value, point: &[Index]) -> Id {
+        let ty = self.body.tensor(like);
+        let operand = self.operand(buffer, ty.bytes());
+        let index = self.nest.graph.flatten(point, &ty.shape);
+        let byte = carried_as(ty.dtype);
+        if ty.dtype.bits() >= 8 || !ty.dtype.is_integer() {
+            return self.nest.graph.load(operand, index, byte);
+        }
+        // An integer of fewer than 8 bits has the low ones of a byte.
+        let back =
+            if byte == DType::I8 { BinaryOp::ShiftRightArithmetic } else { BinaryOp::ShiftRightLogical };
+        let graph = &mut self.nest.graph;
+        let (loaded, spare) =
+            (graph.load(operand, index, byte), graph.constant(byte, 8 - ty.dtype.bits() as u128));
+        let raised = graph.binary(BinaryOp::ShiftLeft, loaded, spare);
+        graph.binary(back, raised, spare)
+    }
+
+    pub(super) fn store(
+        &mut self,
+        buffer: BufferId,
+        like: Value,
+        point: &[Index],
+        value: Id,
+        guard: Option<Id>,
+    ) {
+        let ty = self.body.tensor(like);
+        let operand = self.operand(buffer, ty.bytes());
+        self.nest.operands[operand].written = true;
+        let index = self.nest.graph.flatten(point, &ty.shape);
+        let parts = self.nest.graph.parts(value);
+        for (part, &value) in parts.iter().enumerate() {
+            let index = index.clone() * parts.len() as i64 + part as i64;
+            self.nest.stores.push(Store { operand, index, value, guard });
+        }
+    }
+
+    fn operand(&mut self, buffer: BufferId, bytes: usize) -> usize {
+        let operands = &mut self.nest.operands;
+        operands.iter().position(|operand| operand.buffer == buffer).unwrap_or_else(|| {
+            operands.push(Operand { buffer, bytes, written: false });
+            operands.len() - 1
+        })
+    }
+
+    /// The element of `value` at `point`. Outside the array it is arbitrary.
+    pub(super) fn element(&mut self, value: Value, point: &[Index]) -> Id {
+        let ty = self.body.tensor(value);
+        if ty.len() == 0 {
+            return self.nest.graph.constant(ty.dtype, 0);
+        }
+        let inside =
+            |(index, &extent): (&Index, &usize)| if extent == 1 { Index::default() } else { index.clone() };
+        let key = (value, point.iter().zip(&ty.shape).map(inside).collect::<Point>());
+        if let Some(&known) = self.known.get(&key) {
+            return known;
+        }
+        let element = match (self.stored)(value) {
+            Some(buffer) => self.load(buffer, value, &key.1),
+            None => stacker::maybe_grow(64 << 10, 1 << 20, || self.compute(value, &key.1)),
+        };
+        self.known.insert(key, element);
+        element
+    }
+
+    /// The element from its definition, whether or not the value is stored.
+    pub(super) fn compute(&mut self, value: Value, point: &[Index]) -> Id {
+        let body = self.body;
+        let inst = self.enter(value);
+        let (operands, shape) = (&inst.operands, body.shape(value));
+        let source: Point = match &inst.op {
+            _ if let Some(map) = IndexMap::of(body, inst) => self.mapped_point(&map, point),
+            Op::Iota { ty, dimension } => {
+                return self.nest.graph.position(point[*dimension].clone(), ty.dtype);
+            }
+            Op::Reshape { .. } => {
+                let position = self.nest.graph.flatten(point, shape);
+                self.nest.graph.unflatten(position, body.shape(operands[0]))
+            }
+            Op::Gather { dims, slice_sizes, .. } => {
+                let extents = body.shape(operands[0]);
+                self.indexed_point(dims, operands[0], operands[1], point, |builder, axis, start| {
+                    builder.nest.graph.offset(start, 0, (extents[axis] - slice_sizes[axis]) as i64)
+                })
+            }
+            Op::Pad(padding) => {
+                let fill = self.element(operands[1], &[]);
+                return self.padded(operands[0], padding, point, fill);
+            }
+            Op::Concatenate { dimension } => return self.concatenated(operands, *dimension, point),
+            Op::DynamicUpdateSlice => return self.updated(inst, point),
+            Op::Reduce { .. } | Op::ReduceWindow(_) => return self.unrolled_reduction(inst, point),
+            op => {
+                let inputs: Vec<Id> = operands.iter().map(|&operand| self.element(operand, point)).collect();
+                return self.nest.graph.apply(op, &inputs);
+            }
+        };
+        self.element(operands[0], &source)
+    }
+
+    fn mapped_point(&mut self, map: &IndexMap, point: &[Index]) -> Point {
+        let mut source = Point::new();
+        for axis in &map.axes {
+            let index = point[axis.from].clone() * axis.scale + axis.offset;
+            source.push(match axis.start {
+                Some((start, highest)) => self.clamped_start(start, highest) + index,
+                None => index,
+            });
+        }
+        source
+    }
+
+    /// The instruction that defines `value`, which is from now on part of this nest.
+    pub(super) fn enter(&mut self, value: Value) -> &'a Inst {
+        let position = self.body.position(value).expect("parameters are stored");
+        self.fused.push(position);
+        &self.body.insts[position]
+    }
+
+    /// Start indices, moved so that a block of `sizes` fits in `shape`.
+    pub(super) fn clamped_starts(&mut self, starts: &[Value], shape: &[usize], sizes: &[usize]) -> Point {
+        let clamp = |(axis, &start): (usize, &Value)| self.clamped_start(start, shape[axis] - sizes[axis]);
+        starts.iter().enumerate().map(clamp).collect()
+    }
+
+    fn clamped_start(&mut self, start: Value, highest: usize) -> Index {
+        let start = self.element(start, &[]);
+        self.nest.graph.offset(start, 0, highest as i64)
+    }
+
+    /// The point of `operand` that a point of a gather's result, or of a scatter's updates, stands for.
+    /// `start` turns the index read for an axis into an offset.
+    pub(super) fn indexed_point(
+        &mut self,
+        dims: &IndexingDims,
+        operand: Value,
+        indices: Value,
+        point: &[Index],
+        mut start: impl FnMut(&mut Self, usize, Id) -> Index,
+    ) -> Point {
+        let batch = (0..point.len()).filter(|axis| !dims.window_dims.contains(axis));
+        let mut at: Point = batch.map(|axis| point[axis].clone()).collect();
+        // With no index vector axis this adds one past the last, which `element` ignores.
+        at.insert(dims.index_vector_dim, Index::default());
+
+        let rank = self.body.tensor(operand).rank();
+        let mut target = vec![Index::default(); rank];
+        for (axis, &along) in dims.operand_window_dims(rank).into_iter().zip(&dims.window_dims) {
+            target[axis] = point[along].clone();
+        }
+        for (&axis, &along) in dims.operand_batching_dims.iter().zip(&dims.indices_batching_dims) {
+            target[axis] = at[along].clone();
+        }
+        for (component, &axis) in dims.index_map.iter().enumerate() {
+            at[dims.index_vector_dim] = Index::constant(component as i64);
+            let index = self.element(indices, &at);
+            target[axis] = target[axis].clone() + start(self, axis, index);
+        }
+        target
+    }
+
+    /// The element of `value`, or `outside` where the point is beyond it along one of `axes`.
+    fn element_or(
+        &mut self,
+        value: Value,
+        point: &[Index],
+        axes: &[usize],
+        mut inside: Id,
+        outside: Id,
+    ) -> Id {
+        for &axis in axes {
+            let within = self.nest.graph.in_range(point[axis].clone(), self.body.shape(value)[axis] as i64);
+            inside = self.nest.graph.binary(BinaryOp::And, inside, within);
+        }
+        if self.nest.graph.integer_constant(inside) == Some(0) {
+            return outside;
+        }
+        let element = self.element(value, point);
+        let element = self.nest.graph.convert(element, self.nest.graph[outside].dtype);
+        self.nest.graph.select(inside, element, outside)
+    }
+
+    pub(super) fn padded(&mut self, value: Value, padding: &[Padding], point: &[Index], fill: Id) -> Id {
+        let graph = &mut self.nest.graph;
+        let (mut source, mut padded_axes, mut on_grid) = (Point::new(), Vec::new(), graph.boolean(true));
+        for (axis, (padding, index)) in padding.iter().zip(point).enumerate() {
+            let step = (padding.interior as i64).saturating_add(1);
+            let (quotient, remainder) = graph.div_mod(&(index.clone() + padding.low.wrapping_neg()), step);
+            let exact = graph.in_range(remainder, 1);
+            on_grid = graph.binary(BinaryOp::And, on_grid, exact);
+            source.push(quotient);
+            if *padding != Padding::default() {
+                padded_axes.push(axis);
+            }
+        }
+        self.element_or(value, &source, &padded_axes, on_grid, fill)
+    }
+
+    fn concatenated(&mut self, parts: &[Value], axis: usize, point: &[Index]) -> Id {
+        let (mut source, always) = (point.to_vec(), self.nest.graph.boolean(true));
+        let mut element = self.element(parts[0], point);
+        for pair in parts.windows(2) {
+            source[axis] = source[axis].clone() + -(self.body.shape(pair[0])[axis] as i64);
+            element = self.element_or(pair[1], &source, &[axis], always, element);
+        }
+        element
+    }
+
+    fn updated(&mut self, inst: &Inst, point: &[Index]) -> Id {
+        let (operand, update) = (inst.operands[0], inst.operands[1]);
+        let (shape, sizes) = (self.body.shape(operand), self.body.shape(update));
+        let starts = self.clamped_starts(&inst.operands[2..], shape, sizes);
+        let source: Point = point.iter().zip(starts).map(|(index, start)| index.clone() - start).collect();
+        let partial: Vec<usize> = (0..shape.len()).filter(|&axis| sizes[axis] < shape[axis]).collect();
+        let (always, old) = (self.nest.graph.boolean(true), self.element(operand, point));
+        self.element_or(update, &source, &partial, always, old)
+    }
+
+    /// Applies a region of scalar ops, converting the arguments to the types that it declares.
+    pub(super) fn call(&mut self, region: &Region, arguments: &[Id]) -> Vec<Id> {
+        let captured: Vec<Id> = region.captures.iter().map(|&capture| self.element(capture, &[])).collect();
+        let (body, graph) = (&region.body, &mut self.nest.graph);
+        let mut nodes = FxHashMap::default();
+        for (&param, &argument) in body.params.iter().zip(arguments.iter().chain(&captured)) {
+            nodes.insert(param, graph.convert(argument, carried_as(body.tensor(param).dtype)));
+        }
+        for inst in &body.insts {
+            let inputs: Vec<Id> = inst.operands.iter().map(|operand| nodes[operand]).collect();
+            nodes.insert(inst.result(), graph.apply(&inst.op, &inputs));
+        }
+        body.results.iter().map(|result| nodes[result]).collect()
+    }
+}

@@ -1,0 +1,204 @@
+//! Integer expressions that address memory: sums of multiples of a few atoms, with known ranges.
+
+use std::ops::{Add, Mul, Sub};
+
+use num_integer::gcd;
+
+use super::graph::{Expr, Graph, Id};
+use crate::common::*;
+use tracelo_runtime::tensor::row_major_strides;
+
+/// `constant + Σ coefficient * atom`, where an atom is a loop variable, a quotient, a remainder or an
+/// offset read from data. Terms are sorted, so equal sums are equal values.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Index {
+    pub terms: SmallVec<[(Id, i64); 3]>,
+    pub constant: i64,
+}
+
+/// One index for each axis of an array.
+pub(crate) type Point = Vec<Index>;
+
+impl Index {
+    pub fn constant(constant: i64) -> Self {
+        Self { terms: SmallVec::new(), constant }
+    }
+
+    pub fn atom(atom: Id) -> Self {
+        Self { terms: [(atom, 1)].into_iter().collect(), constant: 0 }
+    }
+
+    pub fn coefficient(&self, atom: Id) -> i64 {
+        self.terms.iter().find(|term| term.0 == atom).map_or(0, |term| term.1)
+    }
+
+    /// `(high, low)` such that `self = high * factor + low`, with as much as possible in `high`.
+    fn split(&self, factor: i64) -> (Index, Index) {
+        let mut high = Index::constant(self.constant.div_euclid(factor));
+        let mut low = Index::constant(self.constant.rem_euclid(factor));
+        for &(atom, coefficient) in &self.terms {
+            if coefficient % factor == 0 {
+                high.terms.push((atom, coefficient / factor));
+            } else {
+                low.terms.push((atom, coefficient));
+            }
+        }
+        (high, low)
+    }
+}
+
+// Arithmetic wraps, as it does in generated code. Only addresses far outside any array can overflow, and
+// `Graph::range` gives those no bounds, so they are checked when the code runs.
+impl Add for Index {
+    type Output = Index;
+
+    fn add(mut self, other: Index) -> Index {
+        self.constant = self.constant.wrapping_add(other.constant);
+        for (atom, coefficient) in other.terms {
+            match self.terms.binary_search_by_key(&atom, |term| term.0) {
+                Ok(found) => self.terms[found].1 = self.terms[found].1.wrapping_add(coefficient),
+                Err(place) => self.terms.insert(place, (atom, coefficient)),
+            }
+        }
+        self.terms.retain(|term| term.1 != 0);
+        self
+    }
+}
+
+impl Add<i64> for Index {
+    type Output = Index;
+
+    fn add(self, constant: i64) -> Index {
+        self + Index::constant(constant)
+    }
+}
+
+impl Mul<i64> for Index {
+    type Output = Index;
+
+    fn mul(mut self, factor: i64) -> Index {
+        self.constant = self.constant.wrapping_mul(factor);
+        self.terms.iter_mut().for_each(|term| term.1 = term.1.wrapping_mul(factor));
+        self.terms.retain(|term| term.1 != 0);
+        self
+    }
+}
+
+impl Sub for Index {
+    type Output = Index;
+
+    fn sub(self, other: Index) -> Index {
+        self + other * -1
+    }
+}
+
+impl Graph {
+    /// The least and the greatest value.
+    pub fn range(&self, index: &Index) -> (i64, i64) {
+        let mut terms = index.terms.iter();
+        let range =
+            terms.try_fold((index.constant, index.constant), |(least, greatest), &(atom, coefficient)| {
+                let (low, high) = self.atom_range(atom);
+                let (a, b) = (low.checked_mul(coefficient)?, high.checked_mul(coefficient)?);
+                Some((least.checked_add(a.min(b))?, greatest.checked_add(a.max(b))?))
+            });
+        range.unwrap_or((i64::MIN, i64::MAX))
+    }
+
+    fn atom_range(&self, atom: Id) -> (i64, i64) {
+        match &self[atom].expr {
+            Expr::Var { extent, .. } => (0, *extent as i64 - 1),
+            Expr::Mod(_, divisor) => (0, divisor - 1),
+            Expr::Offset { min, max, .. } => (*min, *max),
+            Expr::Div(index, divisor) => {
+                let (low, high) = self.range(index);
+                (low.div_euclid(*divisor), high.div_euclid(*divisor))
+            }
+            other => unreachable!("{other:?} is not an index"),
+        }
+    }
+
+    pub fn is_within(&self, index: &Index, extent: i64) -> bool {
+        let (low, high) = self.range(index);
+        low >= 0 && high < extent
+    }
+
+    pub fn var(&mut self, dim: usize, extent: usize) -> Index {
+        if extent == 1 { Index::default() } else { self.atom(Expr::Var { dim, extent }) }
+    }
+
+    /// The integer `value`, clamped.
+    pub fn offset(&mut self, value: Id, min: i64, max: i64) -> Index {
+        match self.integer_constant(value) {
+            Some(known) => Index::constant(known.clamp(min.into(), max.into()) as i64),
+            None if min == max => Index::constant(min),
+            None => self.atom(Expr::Offset { value, min, max }),
+        }
+    }
+
+    /// The quotient, rounded down, and the remainder.
+    pub fn div_mod(&mut self, index: &Index, divisor: i64) -> (Index, Index) {
+        let (whole, rest) = index.split(divisor);
+        let (low, high) = self.range(&rest);
+        let first = low.div_euclid(divisor);
+        if first == high.div_euclid(divisor) {
+            return (whole + first, rest + -first * divisor);
+        }
+        // Terms too small to carry stay out of the division: with b < 64, (64a + b) / 128 is a / 2.
+        let factors = rest.terms.iter().map(|term| gcd(term.1, divisor));
+        let factor =
+            factors.filter(|&factor| self.is_within(&rest.split(factor).1, factor)).max().unwrap_or(1);
+        let (coarse, fine) = rest.split(factor);
+        let quotient = self.atom(Expr::Div(coarse.clone(), divisor / factor));
+        let remainder = self.atom(Expr::Mod(coarse, divisor / factor));
+        (whole + quotient, remainder * factor + fine)
+    }
+
+    /// Whether `0 <= index < extent`.
+    pub fn in_range(&mut self, index: Index, extent: i64) -> Id {
+        let (low, high) = self.range(&index);
+        if high < 0 || low >= extent || extent == 0 {
+            self.boolean(false)
+        } else if low >= 0 && high < extent {
+            self.boolean(true)
+        } else {
+            self.node(Expr::InRange(index, extent), DType::Bool)
+        }
+    }
+
+    /// The row-major position of a point.
+    pub fn flatten(&mut self, point: &[Index], shape: &[usize]) -> Index {
+        let scaled =
+            point.iter().zip(row_major_strides(shape)).map(|(index, stride)| index.clone() * stride as i64);
+        self.recombine(scaled.fold(Index::default(), Add::add))
+    }
+
+    pub fn unflatten(&mut self, mut position: Index, shape: &[usize]) -> Point {
+        let mut point = vec![Index::default(); shape.len()];
+        let Some(outermost) = shape.iter().position(|&extent| extent != 1) else { return point };
+        for axis in (outermost + 1..shape.len()).rev() {
+            (position, point[axis]) = self.div_mod(&position, shape[axis] as i64);
+        }
+        point[outermost] = position;
+        point
+    }
+
+    /// Rewrites `c * (x / c) + x % c` to `x`, which undoes a reshape that moved nothing.
+    pub fn recombine(&self, mut index: Index) -> Index {
+        let undo = |index: &Index, &(remainder, scale): &(Id, i64)| {
+            let Expr::Mod(whole, divisor) = &self[remainder].expr else { return None };
+            let quotient = self.find(Expr::Div(whole.clone(), *divisor), DType::I64)?;
+            let parts = Index::atom(quotient) * *divisor + Index::atom(remainder);
+            (index.coefficient(quotient) == scale.wrapping_mul(*divisor))
+                .then(|| (whole.clone() - parts) * scale)
+        };
+        while let Some(correction) = index.terms.iter().find_map(|term| undo(&index, term)) {
+            index = index + correction;
+        }
+        index
+    }
+
+    fn atom(&mut self, expr: Expr) -> Index {
+        Index::atom(self.node(expr, DType::I64))
+    }
+}

@@ -1,0 +1,214 @@
+//! Loop nests: what a fused group of ops computes, as scalar expressions of the loop variables.
+//!
+//! `elements` gives each fusible op's value at an index. `roots` and `reductions` put the loops of a stored result
+//! around that, `reshape` merges and splits those loops, `schedule` chooses how to run them, and `summation` keeps
+//! long sums accurate.
+
+mod arithmetic;
+mod elements;
+mod graph;
+mod index;
+mod reductions;
+mod reshape;
+mod roots;
+mod schedule;
+mod summation;
+
+pub(crate) use arithmetic::{binary_cost, unary_cost};
+pub(crate) use elements::NestBuilder;
+pub(crate) use graph::{Expr, Graph, Id};
+pub(crate) use index::Index;
+pub(crate) use reductions::{folded_shape, scanned_axis};
+pub(crate) use schedule::{Schedule, Sweep, WIDEST_SHUFFLED_STRIDE};
+
+use crate::common::*;
+use tracelo_runtime::execute::BufferId;
+
+/// At each point of the parallel dims: start the accumulators, fold in an element at each point of the
+/// reduced dims, then store.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Nest {
+    pub graph: Graph,
+    /// Outermost first, in the order of [`Role`].
+    pub dims: Vec<Dim>,
+    pub operands: Vec<Operand>,
+    pub accumulators: Vec<Accumulator>,
+    pub stores: Vec<Store>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Dim {
+    pub extent: usize,
+    pub role: Role,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Role {
+    /// Points are independent.
+    Parallel,
+    /// Points may store to the same place, so they run in order: the indices of a scatter.
+    Ordered,
+    /// Points are independent within one point of the ordered dims.
+    Window,
+    Reduced,
+    /// Reduced, with a store after every element.
+    Scanned,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Operand {
+    pub buffer: BufferId,
+    pub bytes: usize,
+    pub written: bool,
+}
+
+/// One real number of a reduction's state.
+#[derive(Clone, Debug)]
+pub(crate) struct Accumulator {
+    pub init: Id,
+    pub element: Id,
+    /// The next state, in terms of `Accumulated` and `Incoming`.
+    pub combined: Id,
+    /// Present if elements may be combined in any order.
+    pub identity: Option<Id>,
+    /// Whether it is a sum that rounds at each step, so that a long one must be taken in a tree.
+    pub is_rounded_sum: bool,
+    /// Whether it is the long sum of a matrix product, which may use fused multiply-adds.
+    pub is_product: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Store {
+    pub operand: usize,
+    pub index: Index,
+    pub value: Id,
+    /// Where this is false nothing is stored. Where it is true the index is in bounds.
+    pub guard: Option<Id>,
+}
+
+/// A load or a store.
+pub(crate) struct Access<'a> {
+    pub operand: usize,
+    pub index: &'a Index,
+    pub dtype: DType,
+    pub is_store: bool,
+}
+
+impl Nest {
+    /// The nodes that the stores depend on, inputs first.
+    pub fn live(&self) -> Vec<Id> {
+        let stored = self.stores.iter().flat_map(|store| {
+            store.index.terms.iter().map(|term| term.0).chain([store.value]).chain(store.guard)
+        });
+        let folded = self
+            .accumulators
+            .iter()
+            .flat_map(|a| [a.init, a.element, a.combined].into_iter().chain(a.identity));
+        self.graph.reachable(stored.chain(folded))
+    }
+
+    pub fn accesses(&self) -> Vec<Access<'_>> {
+        let loads = self.live().into_iter().filter_map(|id| match &self.graph[id].expr {
+            Expr::Load { operand, index } => {
+                Some(Access { operand: *operand, index, dtype: self.graph[id].dtype, is_store: false })
+            }
+            _ => None,
+        });
+        let stores = self.stores.iter().map(|store| Access {
+            operand: store.operand,
+            index: &store.index,
+            dtype: self.graph[store.value].dtype,
+            is_store: true,
+        });
+        loads.chain(stores).collect()
+    }
+
+    /// The variable of a dim, if anything has used it.
+    pub fn variable(&self, dim: usize) -> Option<Id> {
+        self.graph.find(Expr::Var { dim, extent: self.dims[dim].extent }, DType::I64)
+    }
+
+    /// The coefficient of a dim's variable.
+    pub fn stride(&self, index: &Index, dim: usize) -> i64 {
+        self.variable(dim).map_or(0, |variable| index.coefficient(variable))
+    }
+
+    pub fn dims_with(&self, role: Role) -> impl DoubleEndedIterator<Item = usize> + '_ {
+        (0..self.dims.len()).filter(move |&dim| self.dims[dim].role == role)
+    }
+
+    pub fn extent(&self, dims: impl IntoIterator<Item = usize>) -> usize {
+        dims.into_iter().fold(1, |product, dim| product.saturating_mul(self.dims[dim].extent))
+    }
+
+    pub fn points(&self) -> usize {
+        self.extent(0..self.dims.len())
+    }
+
+    /// The bytes that the nest reads and writes, counting each once.
+    pub fn traffic(&self) -> usize {
+        let mut touched = vec![0usize; self.operands.len()];
+        for access in self.accesses() {
+            touched[access.operand] =
+                touched[access.operand].saturating_add(self.points().saturating_mul(access.dtype.size()));
+        }
+        self.operands.iter().zip(touched).map(|(operand, touched)| operand.bytes.min(touched)).sum()
+    }
+
+    /// Whether the elements of the reduced dims may be combined in any order.
+    pub fn can_reorder(&self) -> bool {
+        !self.accumulators.is_empty()
+            && self.accumulators.iter().all(|accumulator| accumulator.identity.is_some())
+    }
+
+    /// The most equal slabs that `operand` and the rows can both be cut into, such that each slab of rows touches only
+    /// its own slab of the operand. The rows are the points of `row_dims`, in row-major order.
+    pub fn locality(&self, operand: usize, row_dims: &[usize]) -> usize {
+        let accesses = self.accesses();
+        let is_local = |leading: &[usize], access: &Access| {
+            let elements = self.operands[operand].bytes / access.dtype.size();
+            let slabs = self.extent(leading.iter().copied());
+            let (mut rest, mut stride) = (access.index.clone(), elements / slabs);
+            for &dim in leading.iter().rev() {
+                let Some(variable) = self.variable(dim) else { return false };
+                rest = rest - Index::atom(variable) * stride as i64;
+                stride *= self.dims[dim].extent;
+            }
+            elements.is_multiple_of(slabs) && self.graph.is_within(&rest, (elements / slabs) as i64)
+        };
+        let prefixes = (1..=row_dims.len()).rev().map(|count| &row_dims[..count]);
+        let own = || accesses.iter().filter(|access| access.operand == operand);
+        let longest = { prefixes }.find(|leading| own().all(|access| is_local(leading, access)));
+        longest.map_or(1, |leading| self.extent(leading.iter().copied()))
+    }
+
+    /// Whether the result may overwrite `operand`: each point reads only what it then writes.
+    pub fn can_overwrite(&self, operand: usize) -> bool {
+        let is_written_here = |load: &Access| {
+            self.stores.iter().any(|store| {
+                store.index == *load.index && self.graph[store.value].dtype.size() == load.dtype.size()
+            })
+        };
+        self.dims.iter().all(|dim| dim.role == Role::Parallel)
+            && self.operands.iter().filter(|operand| operand.written).count() == 1
+            && self.accesses().iter().filter(|access| access.operand == operand).all(is_written_here)
+    }
+
+    /// Makes the stores to a write-only operand start at index 0, and returns how many bytes its address must move
+    /// instead. Kernels that differ only in where they write are then the same code.
+    pub fn rebase(&mut self, operand: usize) -> usize {
+        let accesses = self.accesses();
+        let own = || accesses.iter().filter(|access| access.operand == operand);
+        let Some(first) =
+            own().next().filter(|_| self.accumulators.is_empty() && own().all(|access| access.is_store))
+        else {
+            return 0;
+        };
+        let (elements, size) = (first.index.constant.max(0), first.dtype.size());
+        self.stores
+            .iter_mut()
+            .filter(|store| store.operand == operand)
+            .for_each(|store| store.index.constant -= elements);
+        elements as usize * size
+    }
+}

@@ -1,0 +1,249 @@
+//! Changes to a nest's loops that keep its meaning. Each is a substitution for the loop variables.
+
+use super::graph::{Expr, Graph, Id};
+use super::index::Index;
+use super::{Accumulator, Dim, Nest, Operand, Role, Store};
+use crate::common::*;
+use tracelo_runtime::execute::BufferId;
+
+impl Nest {
+    /// Orders the dims by role, splits those that reshapes divide, and merges those that walk memory together.
+    pub fn normalized(&self) -> Nest {
+        let mut order: Vec<usize> = (0..self.dims.len()).filter(|&dim| self.dims[dim].extent > 1).collect();
+        order.sort_by_key(|&dim| self.dims[dim].role);
+        let mut dims: Vec<Dim> = order.iter().map(|&dim| self.dims[dim]).collect();
+        if dims.iter().all(|dim| dim.role != Role::Ordered) {
+            dims.iter_mut().filter(|dim| dim.role == Role::Window).for_each(|dim| dim.role = Role::Parallel);
+        }
+        let mut nest = self.substituted(dims, 1, |_, vars, old| {
+            order.iter().position(|&dim| dim == old).map(|new| vars[new].clone()).unwrap_or_default()
+        });
+        while let Some((dim, inner)) = nest.divided_dim() {
+            nest = nest.split(dim, inner);
+        }
+        for outer in (0..nest.dims.len().saturating_sub(1)).rev() {
+            if nest.walk_together(outer, outer + 1) {
+                let mut dims = nest.dims.clone();
+                dims[outer].extent *= dims.remove(outer + 1).extent;
+                nest = nest.substituted(dims, 1, |_, vars, old| match old == outer {
+                    true => Index::default(),
+                    false => vars[old - usize::from(old > outer)].clone(),
+                });
+            }
+        }
+        nest
+    }
+
+    /// Makes two dims of one, the second of extent `inner`.
+    pub fn split(&self, dim: usize, inner: usize) -> Nest {
+        let mut dims = self.dims.clone();
+        dims[dim].extent /= inner;
+        dims.insert(dim + 1, Dim { extent: inner, ..dims[dim] });
+        self.substituted(dims, 1, |_, vars, old| match old == dim {
+            true => vars[dim].clone() * inner as i64 + vars[dim + 1].clone(),
+            false => vars[old + usize::from(old > dim)].clone(),
+        })
+    }
+
+    /// Replaces a parallel dim by a copy of the work for each of its points.
+    pub fn unrolled(&self, dim: usize) -> Nest {
+        let mut dims = self.dims.clone();
+        let copies = dims.remove(dim).extent;
+        self.substituted(dims, copies, |copy, vars, old| match old == dim {
+            true => Index::constant(copy as i64),
+            false => vars[old - usize::from(old > dim)].clone(),
+        })
+    }
+
+    /// Two nests that do a reduction between them: the first folds runs of `run` points of the outermost
+    /// reduced dim, in parallel, into buffers that `allocate` provides; the second folds those.
+    pub fn in_two_passes(&self, run: usize, mut allocate: impl FnMut(usize) -> BufferId) -> (Nest, Nest) {
+        let folded = self.dims_with(Role::Reduced).next().expect("a reduction");
+        let extent = self.dims[folded].extent;
+        let runs = extent.div_ceil(run);
+        let outputs = self.extent(0..folded);
+
+        let mut dims = self.dims.clone();
+        dims[folded].extent = run;
+        dims.insert(0, Dim { extent: runs, role: Role::Parallel });
+        let mut first = self.substituted(dims, 1, |_, vars, old| match old == folded {
+            true => vars[0].clone() * run as i64 + vars[old + 1].clone(),
+            false => vars[old + 1].clone(),
+        });
+        let mut dims = self.dims[..folded].to_vec();
+        dims.push(Dim { extent: runs, role: Role::Reduced });
+        let mut second =
+            self.substituted(
+                dims,
+                1,
+                |_, vars, old| if old < folded { vars[old].clone() } else { Index::default() },
+            );
+
+        let position = first.graph.var(0, runs) * run as i64 + first.graph.var(folded + 1, run);
+        let inside = first.graph.in_range(position, extent as i64);
+        let written_at = first.row_major(0..folded + 1);
+        let read_at = second.graph.var(folded, runs) * outputs as i64 + second.row_major(0..folded);
+        first.stores.clear();
+        for (number, (partial, total)) in
+            first.accumulators.iter_mut().zip(&mut second.accumulators).enumerate()
+        {
+            partial.init = partial.identity.expect("only a reduction that can be reordered is split");
+            partial.element = first.graph.select(inside, partial.element, partial.init);
+            let dtype = first.graph[partial.init].dtype;
+            let bytes = runs * outputs * dtype.size();
+            let (buffer, operand) = (allocate(bytes), first.operands.len());
+            first.operands.push(Operand { buffer, bytes, written: true });
+            second.operands.push(Operand { buffer, bytes, written: false });
+            let value = first.graph.node(Expr::Accumulated(number), dtype);
+            first.stores.push(Store { operand, index: written_at.clone(), value, guard: None });
+            (total.element, total.is_product) = (second.graph.load(operand, read_at.clone(), dtype), false);
+        }
+        (first.normalized(), second.normalized())
+    }
+
+    fn row_major(&mut self, dims: std::ops::Range<usize>) -> Index {
+        dims.fold(Index::default(), |outer, dim| {
+            outer * self.dims[dim].extent as i64 + self.graph.var(dim, self.dims[dim].extent)
+        })
+    }
+
+    /// A dim whose variable is divided by a factor of its extent, and that factor.
+    fn divided_dim(&self) -> Option<(usize, usize)> {
+        self.live().into_iter().find_map(|id| {
+            let (Expr::Div(index, divisor) | Expr::Mod(index, divisor)) = &self.graph[id].expr else {
+                return None;
+            };
+            index.terms.iter().find_map(|&(atom, coefficient)| {
+                let Expr::Var { dim, extent } = self.graph[atom].expr else { return None };
+                let inner = (divisor / num_integer::gcd(*divisor, coefficient)) as usize;
+                let can_split = self.dims[dim].role != Role::Scanned && self.dims.len() < 16;
+                (can_split && 1 < inner && inner < extent && extent.is_multiple_of(inner))
+                    .then_some((dim, inner))
+            })
+        })
+    }
+
+    fn walk_together(&self, outer: usize, inner: usize) -> bool {
+        let live = self.live();
+        let computed = live.iter().filter_map(|&id| self.graph[id].expr.as_index());
+        let step = self.dims[inner].extent as i64;
+        self.dims[outer].role == self.dims[inner].role
+            && self.dims[outer].extent.checked_mul(step as usize).is_some_and(|extent| extent < 1 << 62)
+            && computed
+                .chain(self.stores.iter().map(|store| &store.index))
+                .all(|index| self.stride(index, outer) == self.stride(index, inner).wrapping_mul(step))
+    }
+
+    /// A nest over `dims` that does this one's work `copies` times. `image` gives an old dim's variable
+    /// in a copy, in terms of the new variables. Dead nodes and unused operands are left behind.
+    fn substituted(
+        &self,
+        dims: Vec<Dim>,
+        copies: usize,
+        image: impl Fn(usize, &[Index], usize) -> Index,
+    ) -> Nest {
+        let mut nest = Nest { dims, ..Nest::default() };
+        let vars: Vec<Index> =
+            (0..nest.dims.len()).map(|dim| nest.graph.var(dim, nest.dims[dim].extent)).collect();
+        let mut operands = vec![usize::MAX; self.operands.len()];
+        for access in self.accesses() {
+            if operands[access.operand] == usize::MAX {
+                operands[access.operand] = nest.operands.len();
+                nest.operands.push(self.operands[access.operand]);
+            }
+        }
+        let live = self.live();
+        for copy in 0..copies {
+            let first_accumulator = nest.accumulators.len();
+            let mut images = Images(vec![Index::default(); self.graph.len()]);
+            for &id in &live {
+                images.0[id.index()] = match self.graph[id].expr {
+                    Expr::Var { dim, .. } => image(copy, &vars, dim),
+                    ref expr => images.rebuild(
+                        &mut nest.graph,
+                        expr,
+                        self.graph[id].dtype,
+                        &operands,
+                        first_accumulator,
+                    ),
+                };
+            }
+            nest.accumulators.extend(self.accumulators.iter().map(|old| Accumulator {
+                init: images.node(old.init),
+                element: images.node(old.element),
+                combined: images.node(old.combined),
+                is_rounded_sum: old.is_rounded_sum,
+                is_product: old.is_product,
+                identity: old.identity.map(|identity| images.node(identity)),
+            }));
+            nest.stores.extend(self.stores.iter().map(|old| {
+                Store {
+                    operand: operands[old.operand],
+                    index: images.index(&nest.graph, &old.index),
+                    value: images.node(old.value),
+                    guard: old
+                        .guard
+                        .map(|guard| images.node(guard))
+                        .filter(|&guard| nest.graph.integer_constant(guard) != Some(1)),
+                }
+            }));
+        }
+        nest
+    }
+}
+
+/// What each old node has become: any index for an atom, and a lone term for the others.
+struct Images(Vec<Index>);
+
+impl Images {
+    fn node(&self, old: Id) -> Id {
+        self.0[old.index()].terms[0].0
+    }
+
+    fn index(&self, graph: &Graph, old: &Index) -> Index {
+        let terms = old.terms.iter().map(|&(atom, coefficient)| self.0[atom.index()].clone() * coefficient);
+        graph.recombine(terms.fold(Index::constant(old.constant), |sum, term| sum + term))
+    }
+
+    fn rebuild(
+        &self,
+        graph: &mut Graph,
+        expr: &Expr,
+        dtype: DType,
+        operands: &[usize],
+        first_accumulator: usize,
+    ) -> Index {
+        let index = expr.as_index().map(|index| self.index(graph, index)).unwrap_or_default();
+        let new = |old| self.node(old);
+        let expr = match *expr {
+            Expr::Var { .. } => unreachable!("variables are substituted"),
+            Expr::Div(_, divisor) => return graph.div_mod(&index, divisor).0,
+            Expr::Mod(_, divisor) => return graph.div_mod(&index, divisor).1,
+            Expr::Offset { value, min, max } => return graph.offset(new(value), min, max),
+            Expr::Position(_) => return Index::atom(graph.position(index, dtype)),
+            Expr::InRange(_, extent) => return Index::atom(graph.in_range(index, extent)),
+            Expr::Binary(op, x, y) => return Index::atom(graph.binary(op, new(x), new(y))),
+            Expr::Select(predicate, x, y) => {
+                return Index::atom(graph.select(new(predicate), new(x), new(y)));
+            }
+            Expr::Const(bits) => Expr::Const(bits),
+            Expr::Load { operand, .. } => Expr::Load { operand: operands[operand], index },
+            Expr::Unary(op, x) => Expr::Unary(op, new(x)),
+            Expr::Compare(direction, compare_type, x, y) => {
+                Expr::Compare(direction, compare_type, new(x), new(y))
+            }
+            Expr::Fma(a, b, c) => Expr::Fma(new(a), new(b), new(c)),
+            Expr::Convert(x) => Expr::Convert(new(x)),
+            Expr::Bitcast(x) => Expr::Bitcast(new(x)),
+            Expr::Pair(x, y) => Expr::Pair(new(x), new(y)),
+            Expr::Part { function, ref arguments, part } => Expr::Part {
+                function,
+                arguments: arguments.iter().map(|&argument| new(argument)).collect(),
+                part,
+            },
+            Expr::Accumulated(number) => Expr::Accumulated(first_accumulator + number),
+            Expr::Incoming(number) => Expr::Incoming(first_accumulator + number),
+        };
+        Index::atom(graph.node(expr, dtype))
+    }
+}

@@ -1,0 +1,79 @@
+//! The loops and stores around the elements: one method for each way of writing a result.
+
+use super::graph::Id;
+use super::index::Point;
+use super::{NestBuilder, Role};
+use crate::common::*;
+use crate::ir::*;
+use tracelo_runtime::execute::BufferId;
+
+impl NestBuilder<'_> {
+    /// Writes every element of a fusible op's result.
+    pub fn map(&mut self, value: Value, out: BufferId) {
+        let point = self.dims(self.body.shape(value), Role::Parallel);
+        let element = self.compute(value, &point);
+        self.store(out, value, &point, element, None);
+    }
+
+    /// Writes `part` into the concatenation `whole`, from `start` along `axis`.
+    pub fn place(&mut self, part: Value, whole: Value, axis: usize, start: usize, out: BufferId) {
+        self.enter(whole);
+        let mut point = self.dims(self.body.shape(part), Role::Parallel);
+        let element = self.element(part, &point);
+        point[axis] = point[axis].clone() + start as i64;
+        self.store(out, whole, &point, element, None);
+    }
+
+    /// Applies a `dynamic_update_slice` to `out`, which holds its operand.
+    pub fn update(&mut self, result: Value, out: BufferId) {
+        let inst = self.enter(result);
+        let sizes = self.body.shape(inst.operands[1]);
+        let point = self.dims(sizes, Role::Parallel);
+        let element = self.element(inst.operands[1], &point);
+        let starts = self.clamped_starts(&inst.operands[2..], self.body.shape(result), sizes);
+        let target: Point = starts.into_iter().zip(point).map(|(start, index)| start + index).collect();
+        self.store(out, result, &target, element, None);
+    }
+
+    /// Applies a `scatter` to `outs`, which hold its inputs.
+    pub fn scatter(&mut self, result: Value, outs: &[BufferId]) {
+        let (body, inst) = (self.body, self.enter(result));
+        let Op::Scatter { dims, .. } = &inst.op else { unreachable!("not a scatter") };
+        let (indices, updates) = (inst.operands[outs.len()], &inst.operands[outs.len() + 1..]);
+        let (shape, extents) = (body.shape(result), body.shape(updates[0]));
+
+        let mut index_axes = (0..).filter(|&axis| axis != dims.index_vector_dim);
+        let mut role = |axis: usize| match dims.window_dims.contains(&axis) {
+            true => Role::Window,
+            false if index_axes.next().is_some_and(|axis| dims.indices_batching_dims.contains(&axis)) => {
+                Role::Parallel
+            }
+            false => Role::Ordered,
+        };
+        let point: Point = (0..extents.len()).map(|axis| self.dim(extents[axis], role(axis))).collect();
+
+        let window_axes = dims.operand_window_dims(shape.len());
+        let mut guard = self.nest.graph.boolean(true);
+        let target = self.indexed_point(dims, result, indices, &point, |builder, axis, start| {
+            let (graph, extent) = (&mut builder.nest.graph, shape[axis] as i64);
+            let along =
+                window_axes.iter().position(|&other| other == axis).map(|window| dims.window_dims[window]);
+            // Taken as unsigned, one comparison checks the whole window, and one minimum proves the address.
+            let last = extent - along.map_or(1, |along| extents[along] as i64);
+            let (wide, limit) =
+                (graph.convert(start, DType::U64), graph.constant(DType::U64, (last + 1) as u128));
+            let (inside, offset) = (graph.compare(Direction::Lt, wide, limit), graph.offset(wide, 0, last));
+            guard = graph.binary(BinaryOp::And, guard, inside);
+            offset
+        });
+
+        let mut arguments: Vec<Id> = Vec::new();
+        arguments
+            .extend(outs.iter().zip(&inst.results).map(|(&out, &result)| self.load(out, result, &target)));
+        arguments.extend(updates.iter().map(|&update| self.element(update, &point)));
+        let combined = self.call(&inst.regions[0], &arguments);
+        for ((&out, &result), value) in outs.iter().zip(&inst.results).zip(combined) {
+            self.store(out, result, &target, value, Some(guard));
+        }
+    }
+}

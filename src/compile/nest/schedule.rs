@@ -1,0 +1,344 @@
+//! How to run a nest: which dim fills the vector lanes, and which dims make the rows that threads share.
+
+use super::arithmetic::{binary_cost, unary_cost};
+use super::graph::{Expr, Id};
+use super::{Access, Dim, Index, Nest, Role};
+use crate::common::*;
+use crate::compile::Target;
+use crate::ir::*;
+
+/// A nest, ready for the code generator. Its kernel runs any range of its rows.
+#[derive(Clone, Debug)]
+pub(crate) struct Schedule {
+    pub nest: Nest,
+    /// The leading dims, whose points in row-major order are the rows.
+    pub row_dims: usize,
+    pub sweep: Option<Sweep>,
+    /// Roughly the cycles that all rows take.
+    pub cost: usize,
+    /// Whether the result has taken over the memory of an operand, which is known once buffers are merged.
+    pub is_in_place: bool,
+    /// How many rows there are without cutting a banded sweep, whose pieces would read memory in scraps.
+    whole_rows: usize,
+    /// The most terms that a rounded sum adds in a row.
+    pub(super) longest_chain: usize,
+}
+
+/// The dim that is run in vectors.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Sweep {
+    pub dim: usize,
+    pub lanes: usize,
+    /// If set, the dim is cut into pieces of this many points, the last one shorter, and each is a row.
+    pub piece: Option<usize>,
+    /// If set, the fold proceeds this many elements at a time across the whole sweep, keeping its state in
+    /// the result. Memory is then read along a few rows rather than down every column.
+    pub band: Option<usize>,
+}
+
+/// Up to this stride, a vector is picked out of one contiguous load.
+pub(crate) const WIDEST_SHUFFLED_STRIDE: i64 = 4;
+/// Shorter folds keep their order: there is no time to gain, and rounding would differ for nothing.
+pub(super) const SHORTEST_REORDERED_FOLD: usize = 10;
+const ENOUGH_ROWS: usize = 8;
+
+impl Schedule {
+    /// `natural_row` is the last extent of the result before dims were merged. `rereads` is how often each
+    /// element of it is read: one that serves a whole row of its consumers needs rows as short as theirs.
+    pub fn new(mut nest: Nest, target: &Target, natural_row: usize, rereads: usize) -> Self {
+        let (vector_bytes, longest_chain) = (target.isa.vector_bytes(), target.thresholds.longest_chain);
+        while let Some(dim) = nest.dim_to_unroll().or_else(|| nest.has_shared_gathers().then_some(0)) {
+            nest = nest.unrolled(dim).normalized();
+        }
+        let scalar = (nest.estimate(None, 1), None);
+        let vectors = (0..nest.dims.len()).rev().filter(|&dim| nest.can_sweep(dim)).map(|dim| {
+            let lanes = nest.lanes(dim, vector_bytes);
+            (nest.estimate(Some(dim), lanes), Some(Sweep { dim, lanes, piece: None, band: None }))
+        });
+        let (cycles, mut sweep) =
+            vectors.chain([scalar]).min_by_key(|candidate| candidate.0).expect("a scalar schedule");
+
+        let mut row_dims = nest.dims_with(Role::Parallel).count();
+        let mut banded_rows = None;
+        if let Some(chosen) = &mut sweep {
+            chosen.band = nest.band(chosen).filter(|&band| nest.allows_bands(band, longest_chain));
+            chosen.lanes *= nest.interleaving(chosen);
+            banded_rows = chosen.band.map(|_| nest.extent(0..chosen.dim));
+            if nest.dims[chosen.dim].role == Role::Parallel {
+                row_dims = chosen.dim;
+                let extent = nest.dims[chosen.dim].extent;
+                match nest.piece(chosen, natural_row, rereads) {
+                    Some(1) => (row_dims, sweep) = (row_dims + 1, None),
+                    Some(piece) if extent.is_multiple_of(piece) => {
+                        nest = nest.split(chosen.dim, piece);
+                        (row_dims, chosen.dim) = (row_dims + 1, chosen.dim + 1);
+                        chosen.lanes = chosen.lanes.min(piece.next_power_of_two());
+                    }
+                    piece => chosen.piece = piece,
+                }
+            }
+        }
+        let whole_rows = banded_rows.unwrap_or(nest.extent(0..row_dims));
+        let cost = cycles.saturating_add(nest.traffic() / 16);
+        Self { cost, nest, row_dims, sweep, is_in_place: false, whole_rows, longest_chain }
+    }
+
+    pub fn rows(&self) -> usize {
+        self.nest.extent(0..self.row_dims) * self.pieces()
+    }
+
+    pub fn pieces(&self) -> usize {
+        self.sweep
+            .and_then(|sweep| Some(self.nest.dims[sweep.dim].extent.div_ceil(sweep.piece?)))
+            .unwrap_or(1)
+    }
+
+    /// Whether the lanes that are left over are done by a last whole vector that overlaps the one before.
+    /// That needs no mask and no second copy of the code, but computing a point twice must be harmless.
+    pub fn overlaps_last_vector(&self) -> bool {
+        self.sweep.is_some_and(|Sweep { dim, lanes, piece, band }| {
+            let Dim { extent, role } = self.nest.dims[dim];
+            let reads_result = self
+                .nest
+                .accesses()
+                .iter()
+                .any(|access| !access.is_store && self.nest.operands[access.operand].written);
+            role == Role::Parallel
+                && extent > lanes
+                && !extent.is_multiple_of(lanes)
+                && piece.or(band).is_none()
+                && !reads_result
+                && !self.is_in_place
+        })
+    }
+
+    /// If this is a long reduction with too few results to share between threads, the length of the runs
+    /// for [`Nest::in_two_passes`]. It depends on shapes alone, so results do not vary with the thread count.
+    pub fn run_length(&self, least_points: usize) -> Option<usize> {
+        let nest = &self.nest;
+        let extent = nest.dims[nest.dims_with(Role::Reduced).next()?].extent;
+        let outputs = nest.extent(nest.dims_with(Role::Parallel));
+        let runs = (nest.points() / least_points)
+            .min(nest.points() / outputs / 32)
+            .min((nest.traffic() / 128).min(1 << 16) / outputs)
+            .min(extent)
+            .min(256);
+        if !nest.can_reorder() || self.whole_rows >= ENOUGH_ROWS || runs < 4 {
+            return None;
+        }
+        let run = extent.div_ceil(runs);
+        Some(
+            (run..=2 * run)
+                .find(|&run| extent.is_multiple_of(run))
+                .unwrap_or(run.next_multiple_of(if run > 1024 { 64 } else { 1 })),
+        )
+    }
+}
+
+impl Nest {
+    /// A short parallel dim, such as the 3 of a list of points: unrolled, its conditions fold, its copies
+    /// share work, and a longer dim can fill the lanes.
+    fn dim_to_unroll(&self) -> Option<usize> {
+        let dim = self.dims_with(Role::Parallel).next_back()?;
+        let extent = self.dims[dim].extent;
+        let is_tiny = self.points() <= 8;
+        let is_folded =
+            !self.accumulators.is_empty() && self.dims.iter().all(|dim| dim.role != Role::Scanned);
+        let worthwhile = is_tiny || extent < 4 || (extent == 4 && is_folded);
+        let fits = extent * self.stores.len() <= 8 && extent * self.graph.len() <= 600;
+        // Leading dims of a big nest are better left as its rows.
+        let is_leading = dim == 0 && self.points() > 4096 && self.dims.len() > 1;
+        (worthwhile && fits && !is_leading).then_some(dim)
+    }
+
+    /// Whether the first dim is a few planes, such as an image's colours, that are all gathered from at the same places.
+    /// Unrolled, they share the work on the indices, and the nest has the rows of whatever makes those.
+    fn has_shared_gathers(&self) -> bool {
+        let [Dim { extent: planes @ 2..=4, role: Role::Parallel }, _, ..] = self.dims[..] else {
+            return false;
+        };
+        let (across, along) = (self.varies_along(0), self.varies_along(self.dims.len() - 1));
+        let is_shared = |id: Id| {
+            matches!(self.graph[id].expr, Expr::Offset { .. }) && along[id.index()] && !across[id.index()]
+        };
+        self.stores.len() == 1
+            && self.dims.iter().all(|dim| dim.role == Role::Parallel)
+            && planes * self.graph.len() <= 1200
+            && self.live().into_iter().any(is_shared)
+    }
+
+    fn can_sweep(&self, dim: usize) -> bool {
+        match self.dims[dim].role {
+            Role::Parallel => self.dims_with(Role::Ordered).next().is_none(),
+            Role::Window => true,
+            Role::Ordered => false,
+            Role::Reduced | Role::Scanned => {
+                let is_coarse = |id: Id| matches!(self.graph[id].dtype, DType::F16 | DType::BF16);
+                let folded = self.points() / self.extent(self.dims_with(Role::Parallel));
+                let is_coarse = self.accumulators.iter().any(|accumulator| is_coarse(accumulator.init));
+                self.can_reorder() && folded >= if is_coarse { 1024 } else { SHORTEST_REORDERED_FOLD }
+            }
+        }
+    }
+
+    /// For each node, whether it changes along `dim`.
+    fn varies_along(&self, dim: usize) -> Vec<bool> {
+        let mut varies = vec![false; self.graph.len()];
+        for id in self.live() {
+            varies[id.index()] = match &self.graph[id].expr {
+                Expr::Var { dim: own, .. } => *own == dim,
+                Expr::Accumulated(_) | Expr::Incoming(_) => true,
+                expr => expr.inputs().iter().any(|input| varies[input.index()]),
+            };
+        }
+        varies
+    }
+
+    /// Enough lanes to fill a register with the elements that most of the work is on.
+    fn lanes(&self, dim: usize, vector_bytes: usize) -> usize {
+        let varies = self.varies_along(dim);
+        let mut counts = [0usize; 9];
+        for id in self.live().into_iter().filter(|id| varies[id.index()]) {
+            match (&self.graph[id].expr, self.graph[id].dtype) {
+                (Expr::Var { .. } | Expr::Div(..) | Expr::Mod(..) | Expr::Offset { .. }, _)
+                | (_, DType::Bool) => {}
+                (_, DType::F16 | DType::BF16) => counts[4] += 1,
+                (_, dtype) => counts[dtype.size()] += 1,
+            }
+        }
+        let size = [1, 2, 8, 4].into_iter().max_by_key(|&size| counts[size]).expect("four sizes");
+        (vector_bytes / size).min(self.dims[dim].extent.next_power_of_two())
+    }
+
+    /// The cycles that the nest takes with `lanes` along `dim`.
+    fn estimate(&self, dim: Option<usize>, lanes: usize) -> usize {
+        let varies = dim.map(|dim| self.varies_along(dim)).unwrap_or_else(|| vec![false; self.graph.len()]);
+        let access_cost = |index: &Index, is_store: bool| {
+            let own = dim.and_then(|dim| self.variable(dim));
+            let is_irregular = index.terms.iter().any(|term| varies[term.0.index()] && Some(term.0) != own);
+            match own.map_or(0, |own| index.coefficient(own)) {
+                _ if is_irregular => 3 * lanes,
+                0 | 1 => 1,
+                -1 => 2,
+                stride @ 2..=WIDEST_SHUFFLED_STRIDE if !is_store || self.stores.len() == stride as usize => {
+                    2 * stride as usize
+                }
+                _ => 3 * lanes,
+            }
+        };
+        let node_cost = |id: Id| match &self.graph[id].expr {
+            Expr::Var { .. } | Expr::Const(_) | Expr::Accumulated(_) | Expr::Incoming(_) => 0,
+            Expr::Load { index, .. } => access_cost(index, false),
+            Expr::Unary(op, _) => unary_cost(*op),
+            Expr::Binary(op, ..) => binary_cost(*op),
+            Expr::Div(..) | Expr::Mod(..) => 4,
+            Expr::Part { .. } => 40,
+            _ => 1,
+        };
+        let work: usize = self.live().into_iter().map(node_cost).sum();
+        let stores: usize = self.stores.iter().map(|store| access_cost(&store.index, true)).sum();
+
+        let in_vectors = |points: usize| match dim.map(|dim| self.dims[dim].extent) {
+            Some(extent) => points / extent * extent.div_ceil(lanes),
+            None => points,
+        };
+        let (steps, outputs) = (in_vectors(self.points()), self.extent(self.dims_with(Role::Parallel)));
+        let tree = 3 * lanes.ilog2() as usize * self.accumulators.len();
+        let (stores_made, per_store) = match dim.map(|dim| self.dims[dim].role) {
+            Some(Role::Reduced) => (outputs, stores + tree),
+            Some(Role::Scanned) => (steps, stores + tree),
+            _ if self.dims_with(Role::Reduced).next().is_some() => (in_vectors(outputs), stores),
+            _ => (steps, stores),
+        };
+        steps.saturating_mul(work + 1).saturating_add(stores_made.saturating_mul(per_store))
+    }
+
+    /// How many registers to work on at once, so that one long chain of dependent ops is not the limit.
+    fn interleaving(&self, sweep: &Sweep) -> usize {
+        let extent = self.dims[sweep.dim].extent;
+        let reads_bytes = self.accesses().iter().any(|access| access.dtype.size() == 1);
+        let is_long_chain = |id: &Id| {
+            matches!(self.graph[*id].expr, Expr::Unary(UnaryOp::Erf | UnaryOp::Erfc, _))
+                && self.graph[*id].dtype == DType::F32
+        };
+        let most = match (self.dims[sweep.dim].role, self.graph.len() * self.accumulators.len()) {
+            (Role::Parallel, 0) if self.points() >= 1 << 16 && self.live().iter().any(is_long_chain) => 2,
+            (Role::Scanned, _) | (_, 0) => 1,
+            // A band's rows compete for the cache, so a line of bytes is best used up at once.
+            (_, ..=16) if sweep.band.is_some() && reads_bytes && extent.is_multiple_of(8 * sweep.lanes) => 8,
+            (_, ..=64) if sweep.band.is_some() && reads_bytes => 4,
+            (_, ..=16) => 4,
+            (_, ..=64) => 2,
+            _ => 1,
+        };
+        // Each result of a sweep along the fold ends in a tree over all the lanes, which must stay a small part.
+        let least_steps = if self.dims[sweep.dim].role == Role::Reduced { 4 } else { 1 };
+        let suits = |&factor: &usize| {
+            factor <= most
+                && factor * sweep.lanes * least_steps <= extent
+                && factor * sweep.lanes <= 64
+                && extent.next_multiple_of(factor * sweep.lanes) - extent <= extent / 4 + sweep.lanes
+        };
+        [8, 4, 2].into_iter().find(suits).unwrap_or(1)
+    }
+
+    fn band(&self, sweep: &Sweep) -> Option<usize> {
+        let folded = self.dims.len() - 1;
+        let is_large = self.points() >= 1 << 18;
+        let is_large_sum =
+            is_large && self.dims.iter().all(|dim| matches!(dim.role, Role::Parallel | Role::Reduced));
+        let is_column_fold = self.dims[folded].role >= Role::Reduced
+            && (self.dims[folded - usize::from(folded > 0)].role == Role::Parallel || is_large_sum)
+            && self.dims[sweep.dim].role == Role::Parallel;
+        let (width, depth) = (self.dims[sweep.dim].extent, self.dims[folded].extent);
+        let accesses = self.accesses();
+        let stride = |access: &Access| self.stride(access.index, folded).unsigned_abs() as usize;
+        let walks_down = accesses.iter().any(|access| stride(access) >= width);
+        // Such rows, and those that are fetched ahead, all fall into one or two sets of the L1 cache.
+        let collides = |access: &Access| {
+            stride(access) >= width && stride(access).is_multiple_of(2048 / access.dtype.size())
+        };
+        let is_deep = depth > if is_large { 7 } else { 16 };
+        (is_column_fold && walks_down && width > 4 * sweep.lanes && is_deep && width * depth > 4096)
+            .then(|| if accesses.iter().any(collides) { 4 } else { 8 })
+    }
+
+    /// The length of the pieces to cut a parallel sweep into, if it should make more rows.
+    fn piece(&self, sweep: &Sweep, natural_row: usize, rereads: usize) -> Option<usize> {
+        let (extent, rows) = (self.dims[sweep.dim].extent, self.extent(0..sweep.dim));
+        let work_per_point = self.extent(sweep.dim + 1..self.dims.len());
+        if rereads >= 8 && rows == 1 && work_per_point == 1 && extent > sweep.lanes {
+            // Half-empty vectors, or none, are worth it only beside long rows.
+            let shortest = (512 / rereads).clamp(1, sweep.lanes);
+            if let Some(piece) = (shortest..=sweep.lanes).rev().find(|&piece| extent.is_multiple_of(piece)) {
+                return Some(piece);
+            }
+        }
+        if sweep.band.is_some() {
+            let piece = extent.div_ceil(ENOUGH_ROWS.div_ceil(rows)).max(256).next_multiple_of(sweep.lanes);
+            return (piece < extent).then_some(piece);
+        }
+        // Where dims were merged, pieces of whole rows let neighbouring kernels share their blocks.
+        let shortest = (256 / work_per_point).max(sweep.lanes);
+        let unit = if extent.is_multiple_of(natural_row) && natural_row < extent {
+            natural_row
+        } else {
+            sweep.lanes
+        };
+        let longest = (8 * shortest).max(unit);
+        let candidates = || {
+            (unit..=longest).step_by(unit).filter(|&piece| piece >= shortest && extent.is_multiple_of(piece))
+        };
+        let whole_vectors =
+            candidates().find(|&piece| piece.is_multiple_of(sweep.lanes) || piece >= 16 * sweep.lanes);
+        let piece = whole_vectors
+            .or(candidates().last())
+            .or((unit >= 4 * sweep.lanes && unit == natural_row).then_some(unit));
+        let piece = piece.filter(|piece| rows * extent / piece >= ENOUGH_ROWS || *piece <= 8 * shortest);
+        let needs_rows = rows < 4 * ENOUGH_ROWS && extent >= 16 * shortest;
+        match piece {
+            Some(piece) if piece < extent && (needs_rows || unit == natural_row) => Some(piece),
+            _ => needs_rows.then_some((4 * shortest).next_multiple_of(sweep.lanes)),
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! How each op is run. This is the one place that says so.
+
+use crate::common::*;
+use crate::compile::nest::{binary_cost, folded_shape, scanned_axis, unary_cost};
+use crate::ir::*;
+use tracelo_runtime::execute::routines::{Arithmetic, FEWEST_FEATURES, MOST_TAPS, WinogradTransform};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Class {
+    /// A constant in memory.
+    Literal,
+    /// Fusible, and free: it only changes the index.
+    View,
+    /// Fusible, at about this many instructions for each element.
+    Compute(usize),
+    /// A nest of its own, into which the operands fuse.
+    Fold,
+    /// A product too small or too thin for the matrix kernels. Like a fold.
+    SmallProduct,
+    /// A product for the matrix kernels, whose operands are strided views of memory.
+    Product,
+    /// Writes into a copy of its first operands, which the plan then tries to do without.
+    Update,
+    Rank,
+    Winograd,
+    Fft,
+    Linalg,
+    Loop,
+    Branch,
+    /// Passes on its operands' buffers.
+    Forward,
+    /// Left to the interpreter, a custom call or a callback.
+    External,
+}
+
+/// A fold of up to this many elements is written out as an expression.
+const MOST_UNROLLED_ELEMENTS: usize = 9;
+/// Below this many multiplications, calling the matrix kernels costs more than it saves.
+const SMALLEST_PRODUCT: usize = 4097;
+
+pub(super) fn classify(body: &Body, inst: &Inst) -> Class {
+    let dtype = |&value: &Value| body.ty(value).as_tensor().map(|ty| ty.dtype);
+    let is_compilable = only_moves(body, inst)
+        || inst.operands.iter().chain(&inst.results).all(|value| dtype(value).is_some_and(is_native))
+            && inst.regions.iter().all(|region| is_scalar_code(&region.body));
+    let operand = inst.operands.first().and_then(dtype);
+    match &inst.op {
+        Op::While => Class::Loop,
+        Op::Callback(_) => Class::External,
+        Op::If | Op::Case => Class::Branch,
+        Op::Tuple | Op::GetTupleElement { .. } | Op::OptimizationBarrier | Op::AfterAll => Class::Forward,
+        Op::Constant(literal) if literal.as_splat().is_some() && is_compilable => Class::View,
+        Op::Constant(_) => Class::Literal,
+        Op::Composite(_) if WinogradTransform::of(body, inst).is_some() => Class::Winograd,
+        Op::Convert(to)
+            if !is_compilable
+                && is_native(*to)
+                && operand.is_some_and(DType::is_integer)
+                && body.tensor(inst.result()).len() > 0 =>
+        {
+            Class::Compute(2)
+        }
+        _ if !is_compilable => Class::External,
+
+        Op::Iota { .. } | Op::BroadcastInDim { .. } | Op::Reshape { .. } | Op::Transpose { .. } => {
+            Class::View
+        }
+        Op::Reverse { .. } | Op::Slice { .. } | Op::DynamicSlice { .. } => Class::View,
+        Op::BitcastConvert(to) if !is_scalar_op(&inst.op, operand) => {
+            if *to == DType::Bool || operand == Some(DType::Bool) { Class::External } else { Class::Forward }
+        }
+        Op::Binary(_) if !is_scalar_op(&inst.op, operand) => Class::External,
+        Op::Unary(op) => Class::Compute(unary_cost(*op)),
+        Op::Binary(op) => Class::Compute(binary_cost(*op)),
+        Op::Compare { .. } | Op::Select | Op::Convert(_) | Op::BitcastConvert(_) => Class::Compute(1),
+        Op::Fma => Class::Compute(1),
+        Op::Clamp | Op::Pad(_) => Class::Compute(4),
+        Op::ReducePrecision { .. } | Op::Gather { .. } => Class::Compute(12),
+        Op::Concatenate { .. } => Class::Compute(2 * inst.operands.len()),
+
+        Op::Reduce { .. } | Op::ReduceWindow(_) => {
+            let elements = folded_shape(body, inst).into_iter().fold(1, usize::saturating_mul);
+            let is_short = elements <= MOST_UNROLLED_ELEMENTS
+                && inst.results.len() == 1
+                && scanned_axis(body, inst).is_none();
+            if is_short { Class::Compute(8 + elements) } else { Class::Fold }
+        }
+        Op::DotGeneral(dot) if inst.operands.iter().all(|value| dtype(value) == Some(dot.dtype)) => {
+            let (lhs, rhs) = (body.shape(inst.operands[0]), body.shape(inst.operands[1]));
+            let extent = |shape: &[usize], axes: &[usize]| axes.iter().map(|&axis| shape[axis]).product();
+            let (m, n) = (extent(lhs, &dot.lhs_free(lhs.len())), extent(rhs, &dot.rhs_free(rhs.len())));
+            product(body, inst, m, n)
+        }
+        Op::Convolution(conv) if inst.operands.iter().all(|value| dtype(value) == Some(conv.dtype)) => {
+            let (kernel, result) = (body.tensor(inst.operands[1]), body.tensor(inst.result()));
+            let features = kernel.shape[conv.kernel.batch].max(1);
+            let is_depthwise = conv.is_depthwise(&kernel.shape)
+                && [&conv.input, &conv.output].iter().all(|layout| layout.feature + 1 == result.rank())
+                && conv.dtype == DType::F32
+                && features >= FEWEST_FEATURES
+                && kernel.len() / features <= MOST_TAPS;
+            let groups = if is_depthwise { 1 } else { conv.feature_group_count * conv.batch_group_count };
+            product(body, inst, result.len() / features, features / groups)
+        }
+        Op::DynamicUpdateSlice => Class::Update,
+        Op::Scatter { .. } if inst.results.iter().zip(&inst.operands).all(|(a, b)| dtype(a) == dtype(b)) => {
+            Class::Update
+        }
+        Op::TopK { .. } if matches!(operand, Some(DType::U32 | DType::U64)) => Class::Rank,
+
+        Op::Fft { .. } if body.tensor(inst.operands[0]).len() > 0 => Class::Fft,
+
+        Op::Linalg(_) => Class::Linalg,
+
+        // What `expand-ops` could not spell with the ops above.
+        Op::Map { .. } | Op::GetDimensionSize { .. } | Op::Dynamic { .. } | Op::SelectAndScatter(_) => {
+            Class::External
+        }
+        Op::Sort { .. } | Op::TopK { .. } | Op::BatchNorm { .. } | Op::Scatter { .. } => Class::External,
+        Op::DotGeneral(_) | Op::Convolution(_) | Op::Call { .. } | Op::Composite(_) | Op::Derivative(_) => {
+            Class::External
+        }
+        Op::Fusible(_) | Op::Pack(_) | Op::Unpack(_) | Op::Deferred(_) => Class::External,
+        // Rare ops, library calls and effects.
+        Op::Fft { .. } | Op::Cholesky { .. } | Op::TriangularSolve { .. } | Op::CustomCall(_) => {
+            Class::External
+        }
+        Op::Rng { .. } | Op::RngBitGenerator { .. } | Op::Check(_) => Class::External,
+        Op::Send(_) | Op::Recv { .. } | Op::Infeed { .. } | Op::Outfeed { .. } => Class::External,
+        Op::ShardingConstraint(_) | Op::Reshard(_) | Op::Manual(_) | Op::RunParallel(_) => Class::External,
+        Op::ReplicaId | Op::PartitionId | Op::Collective(_) => Class::External,
+    }
+}
+
+fn product(body: &Body, inst: &Inst, m: usize, n: usize) -> Class {
+    let (k, dtype) = (body.product_depth(inst), body.tensor(inst.result()).dtype);
+    let is_big = m > 1 && n > 4 && k > 1 && m.saturating_mul(n).saturating_mul(k) >= SMALLEST_PRODUCT;
+    let is_widened = |&operand: &Value| body.definition(operand).is_some_and(|it| is_widening(body, it));
+    let has_kernels = matches!(dtype, DType::F32 | DType::F64) || inst.operands.iter().all(is_widened);
+    if is_big && has_kernels && k <= DEEPEST_FOR_KERNELS { Class::Product } else { Class::SmallProduct }
+}
+
+/// Whether this is a conversion that the matrix kernels do as they read.
+pub(super) fn is_widening(body: &Body, inst: &Inst) -> bool {
+    matches!(inst.op, Op::Convert(to) if Arithmetic::of(body.tensor(inst.operands[0]).dtype, to).is_some())
+}

@@ -1,0 +1,255 @@
+//! The dispatches that compute one stored instruction: its nest, as a library routine or as generated code.
+
+use super::Kernel;
+use super::classify::Class;
+use super::fusion::Fusion;
+use super::steps::BodyPlanner;
+use crate::common::*;
+use crate::compile::nest::{Expr, Nest, NestBuilder, Schedule};
+use crate::compile::routines;
+use crate::compile::routines::{Contraction, Product, has_only_views};
+use crate::ir::*;
+use tracelo_runtime::execute::routines::{Fft, Rank, Transform, Winograd, WinogradSide, WinogradTransform};
+use tracelo_runtime::execute::{BufferId, Dispatch, Group, Origin, Step, Use, Work};
+
+impl BodyPlanner<'_> {
+    pub(super) fn dispatches(&mut self, inst: &Inst, class: Class, outputs: &[BufferId]) -> Result<()> {
+        let (result, out) = (inst.results[0], outputs[0]);
+        match (class, &inst.op) {
+            (Class::Rank, _) => self.rank(inst, outputs),
+            (Class::Fft, Op::Fft { kind, lengths }) => self.fft(inst, *kind, lengths, out)?,
+            (Class::Winograd, _) => self.winograd(inst, out),
+            (Class::Product, _) => self.product(inst, out),
+            (Class::SmallProduct, _) => self.generate(inst, |builder| builder.contraction(result, out)),
+            (Class::Fold, _) => {
+                let is_read = self.fusion.is_read(result);
+                self.generate(inst, |builder| builder.reduction(result, outputs, is_read));
+            }
+            (Class::Update, Op::Scatter { .. }) => {
+                self.generate(inst, |builder| builder.scatter(result, outputs))
+            }
+            (Class::Update, _) => self.generate(inst, |builder| builder.update(result, out)),
+            (_, &Op::Concatenate { dimension }) if Fusion::is_in_parts(self.body, inst) => {
+                let mut start = 0;
+                for &part in &inst.operands {
+                    self.generate(inst, |builder| builder.place(part, result, dimension, start, out));
+                    start += self.body.shape(part)[dimension];
+                }
+            }
+            _ => self.generate(inst, |builder| builder.map(result, out)),
+        }
+        Ok(())
+    }
+
+    fn nest(&self, inst: &Inst, build: impl FnOnce(&mut NestBuilder)) -> Option<(Nest, Origin)> {
+        let stored = |value: Value| self.buffers[value.index()].as_ref().map(|leaves| leaves[0]);
+        let mut builder = NestBuilder::new(self.body, &stored);
+        build(&mut builder);
+        let (nest, fused) = builder.finish();
+        let nest = (nest.points() > 0).then(|| nest.normalized())?;
+        let is_arithmetic =
+            |&id: &_| matches!(nest.graph[id].expr, Expr::Unary(..) | Expr::Binary(..) | Expr::Fma(..));
+        let ops = fused
+            .iter()
+            .map(|&position| &self.body.insts[position].op)
+            .filter(|op| !matches!(op, Op::Constant(_)));
+        let origin = Origin {
+            ops: ops.map(|op| op.name().into()).collect(),
+            result: Some(self.body.tensor(inst.results[0]).clone()),
+            location: inst.location.clone(),
+            flops: nest.points().saturating_mul(nest.live().iter().filter(|id| is_arithmetic(id)).count()),
+            bytes: nest.traffic(),
+        };
+        Some((nest, origin))
+    }
+
+    pub(super) fn generate(&mut self, inst: &Inst, build: impl FnOnce(&mut NestBuilder)) {
+        if let Some((nest, origin)) = self.nest(inst, build) {
+            self.run_nest(inst.results[0], nest, origin);
+        }
+    }
+
+    fn run_nest(&mut self, result: Value, nest: Nest, origin: Origin) {
+        if let Some(transpose) = routines::transpose(&nest, &self.plan.target) {
+            let row_dims: Vec<usize> = (0..transpose.rows.len()).collect();
+            let (uses, rows) = (uses(&nest, &row_dims), nest.extent(row_dims));
+            return self.push(Dispatch {
+                work: Work::Transpose(transpose.into()),
+                uses,
+                rows,
+                grain: routines::TRANSPOSE_GRAIN,
+                cost: nest.points(),
+                workspace: 0,
+                origin,
+            });
+        }
+        let natural_row = self.body.shape(result).iter().copied().rfind(|&extent| extent > 1).unwrap_or(1);
+        let (target, rereads) = (&self.plan.target, self.fusion.rereads(self.body, result));
+        let schedule = Schedule::new(nest.clone(), target, natural_row, rereads);
+        match schedule.run_length(target.thresholds.partial_points).or_else(|| schedule.accurate_run_length())
+        {
+            Some(run) => self.in_two_passes(&nest, run, natural_row, origin),
+            None => self.push_kernel(schedule, origin),
+        }
+    }
+
+    /// Folds runs of a reduction, and then those. Either pass is split again if it is too deep to be accurate.
+    fn in_two_passes(&mut self, nest: &Nest, run: usize, natural_row: usize, origin: Origin) {
+        let (first, second) = nest.in_two_passes(run, |bytes| self.plan.temporary(bytes));
+        let rest = Origin {
+            ops: origin.ops.last().into_iter().cloned().collect(),
+            result: origin.result.clone(),
+            location: origin.location.clone(),
+            flops: second.points(),
+            bytes: second.traffic(),
+        };
+        for (nest, origin) in [(first, origin), (second, rest)] {
+            let schedule = Schedule::new(nest.clone(), &self.plan.target, natural_row, 1);
+            match schedule.accurate_run_length() {
+                Some(run) => self.in_two_passes(&nest, run, natural_row, origin),
+                None => self.push_kernel(schedule, origin),
+            }
+        }
+    }
+
+    fn push_kernel(&mut self, mut schedule: Schedule, origin: Origin) {
+        let mut uses = uses(&schedule.nest, &(0..schedule.row_dims).collect_vec());
+        for (operand, used) in uses.iter_mut().enumerate() {
+            used.overwritable = !used.written && schedule.nest.can_overwrite(operand);
+            used.shift = schedule.nest.rebase(operand);
+        }
+        let (work, rows, cost) = (Work::Generated(self.plan.kernels.len()), schedule.rows(), schedule.cost);
+        self.plan.kernels.push(Kernel::Nest(schedule));
+        self.push(Dispatch { work, uses, rows, grain: 1, cost, workspace: 0, origin });
+    }
+
+    fn product(&mut self, inst: &Inst, out: BufferId) {
+        let (body, result) = (self.body, inst.result());
+        let build = |block: &Self| {
+            block.nest(inst, |builder| builder.contraction(result, out)).expect("a product is not empty")
+        };
+        let (mut nest, mut origin) = build(self);
+        // A reshape of a transposition need not be a strided view. Then the operands are stored after all.
+        let product = body
+            .definition(inst.operands[0])
+            .filter(|_| self.fusion.is_absorbed(inst.operands[0]))
+            .unwrap_or(inst);
+        let target = &self.plan.target;
+        let is_matched = |it: Contraction| it.depthwise(target).is_some() || Product::of(it).is_some();
+        if !Contraction::of(&nest).map_or_else(|| has_only_views(&nest), is_matched) {
+            for &operand in product.operands.iter() {
+                if let (None, Some(view)) = (&self.buffers[operand.index()], body.definition(operand)) {
+                    let buffer = self.plan.temporary(body.tensor(operand).bytes());
+                    self.generate(view, |builder| builder.map(operand, buffer));
+                    self.buffers[operand.index()] = Some([buffer].into());
+                }
+            }
+            (nest, origin) = build(self);
+        }
+        let (target, Some(contraction)) = (&self.plan.target, Contraction::of(&nest)) else {
+            return self.run_nest(result, nest, origin);
+        };
+        let cost = contraction.cycles(target) + nest.traffic() / routines::BYTES_PER_CYCLE;
+        let (row_dims, rows, grain, work) = if let Some((depthwise, row_dims)) = contraction.depthwise(target)
+        {
+            (row_dims, depthwise.rows(), 1, Work::Depthwise(depthwise.into()))
+        } else if let Some(product) = Product::of(contraction) {
+            let (gemm, grain) = product.blocked(target);
+            (product.row_dims(&gemm), gemm.rows(), grain, Work::Gemm(gemm.into()))
+        } else {
+            return self.run_nest(result, nest, origin);
+        };
+        self.push(Dispatch { work, uses: uses(&nest, &row_dims), rows, grain, cost, workspace: 0, origin });
+    }
+
+    fn winograd(&mut self, inst: &Inst, out: BufferId) {
+        let transform = WinogradTransform::of(self.body, inst).expect("it has been classified");
+        let (points, [batch, height, ..], input) =
+            (transform.points(), transform.image, self.leaves(inst.inputs())[0]);
+        let (rows, has_whole_tiles) = (points.shape[1], height.is_multiple_of(transform.tile as usize));
+        let localities = match transform.side {
+            WinogradSide::Input => [batch, 1],
+            WinogradSide::Output => [1, if has_whole_tiles { batch * transform.tiles[0] } else { batch }],
+        };
+        let uses = [(input, false), (out, true)].into_iter().zip(localities);
+        let uses = uses
+            .map(|((buffer, written), locality)| Use { locality, ..Use::whole(buffer, written) })
+            .collect();
+        let bytes = self.plan.bytes(input) + self.plan.bytes(out);
+        let (result, location) = (Some(self.body.tensor(inst.result()).clone()), inst.location.clone());
+        let origin = Origin { ops: vec!["stablehlo.convolution".into()], result, location, flops: 0, bytes };
+        let work = Work::Winograd(Winograd { isa: self.plan.target.isa, transform }.into());
+        self.push(Dispatch { work, uses, rows, grain: 1, cost: points.len() / 2, workspace: 0, origin });
+    }
+
+    /// `expand-ops` leaves only the positions of a `top_k` in use.
+    fn rank(&mut self, inst: &Inst, outputs: &[BufferId]) {
+        let (keys, positions) = (self.body.tensor(inst.operands[0]), self.body.tensor(inst.results[1]));
+        let (length, kept) = (keys.shape[keys.rank() - 1], positions.shape[keys.rank() - 1]);
+        let rank = Rank { is_wide: keys.dtype == DType::U64, length, kept };
+        let (buffers, rows) = ([self.leaves(inst.inputs())[0], outputs[1]], positions.len() / kept);
+        self.unary_routine(inst, Work::Rank(rank), buffers, [rows; 2], 2 * keys.len() + 20 * positions.len());
+    }
+
+    /// One axis at a time. The real axis comes first going forwards, and last going back.
+    fn fft(&mut self, inst: &Inst, kind: FftKind, lengths: &[usize], out: BufferId) -> Result<()> {
+        let is_inverse = matches!(kind, FftKind::Ifft | FftKind::Irfft);
+        let spectrum = self.body.tensor(if is_inverse { inst.operands[0] } else { inst.result() });
+        let mut axes = (spectrum.rank() - lengths.len()..).zip(lengths).collect_vec();
+        if !is_inverse {
+            axes.reverse();
+        }
+        let mut from = self.leaves(inst.inputs())[0];
+        for (step, (axis, &length)) in axes.into_iter().enumerate() {
+            let is_real = matches!(kind, FftKind::Rfft | FftKind::Irfft) && axis + 1 == spectrum.rank();
+            let around = [&spectrum.shape[..axis], &spectrum.shape[axis + 1..]].map(|it| it.iter().product());
+            let fft = Fft::new(
+                self.plan.target.isa,
+                spectrum.dtype.real(),
+                Transform { length, is_inverse, is_real },
+                around,
+            )
+            .map_err(|error| error.at(&inst.location))?;
+            let to = if step + 1 == lengths.len() { out } else { self.plan.temporary(spectrum.bytes()) };
+            let (rows, cost) =
+                ([fft.rows(), fft.locality()], spectrum.len() * (2 + length.ilog2() as usize / 2));
+            self.unary_routine(inst, Work::Fft(fft), [from, to], rows, cost);
+            from = to;
+        }
+        Ok(())
+    }
+
+    fn unary_routine(
+        &mut self,
+        inst: &Inst,
+        work: Work,
+        [from, to]: [BufferId; 2],
+        [rows, locality]: [usize; 2],
+        cost: usize,
+    ) {
+        let uses = [(from, false), (to, true)]
+            .map(|(buffer, written)| Use { locality, ..Use::whole(buffer, written) });
+        let origin = Origin {
+            ops: vec![inst.op.name().into()],
+            result: inst.results.last().map(|&result| self.body.tensor(result).clone()),
+            location: inst.location.clone(),
+            flops: 0,
+            bytes: self.plan.bytes(from) + self.plan.bytes(to),
+        };
+        self.push(Dispatch { work, uses: uses.into(), rows, grain: 1, cost, workspace: 0, origin });
+    }
+
+    pub(super) fn push(&mut self, dispatch: Dispatch) {
+        self.steps.push(Step::Group(Group::of(dispatch)));
+    }
+}
+
+fn uses(nest: &Nest, row_dims: &[usize]) -> Vec<Use> {
+    let operands = nest.operands.iter().enumerate();
+    operands
+        .map(|(position, operand)| Use {
+            locality: nest.locality(position, row_dims),
+            ..Use::whole(operand.buffer, operand.written)
+        })
+        .collect()
+}

@@ -1,0 +1,362 @@
+//! Which values are stored. Every other is computed where it is read, inside a stored value's nest.
+//!
+//! Walking backwards, each value knows the demands of its readers. It is fused into them if that computes
+//! each element about once, or if it is so cheap that recomputing beats a round trip through memory.
+
+use std::hash::BuildHasher;
+
+use rustc_hash::FxBuildHasher;
+
+use super::classify::{Class, classify, is_widening};
+use crate::common::*;
+use crate::compile::nest::{folded_shape, scanned_axis};
+use crate::ir::*;
+
+/// The instructions that may be repeated for each element rather than store it.
+const CHEAP: usize = 6;
+/// Unless they are repeated this often, for an array of a size that stays in cache, as a mask is for each head.
+const MOST_REPEATS: usize = 8;
+const CACHED_ELEMENTS: std::ops::RangeInclusive<usize> = 1 << 12..=1 << 17;
+const LARGE_MATRIX: usize = 1 << 20;
+const LONG_ROW: usize = 256;
+const MOST_DEMANDS: usize = 24;
+const MOST_OPS_IN_A_NEST: usize = 400;
+const MOST_FUSED_PARTS: usize = 8;
+
+pub(super) struct Fusion {
+    pub classes: Vec<Class>,
+    values: Vec<Demands>,
+}
+
+/// One nest's reading of a value, at one pattern of indices.
+#[derive(Clone, Copy)]
+struct Demand {
+    nest: usize,
+    pattern: u64,
+    evaluations: usize,
+    /// How many times the code is written out.
+    copies: usize,
+    /// Whether the nest can choose its loop order to suit this value alone.
+    any_order: bool,
+}
+
+#[derive(Clone, Default)]
+struct Demands {
+    stored: bool,
+    /// A library routine reads it, so it must be a strided view of memory.
+    viewed: bool,
+    /// One of those routines cannot widen its elements.
+    viewed_as_stored: bool,
+    /// A product that writes its transpose instead.
+    absorbed: bool,
+    readers: usize,
+    fused: SmallVec<[Demand; 1]>,
+    /// Too many to list.
+    overflowed: bool,
+    last_nest: usize,
+}
+
+impl Fusion {
+    pub fn new(body: &Body) -> Fusion {
+        let classes = body.insts.iter().map(|inst| classify(body, inst)).collect();
+        let mut fusion = Fusion { classes, values: vec![Demands::default(); body.value_count()] };
+        for value in body.insts.iter().flat_map(Inst::inputs).chain(body.results.iter().copied()) {
+            fusion.values[value.index()].readers += 1;
+        }
+        body.results.iter().for_each(|&result| fusion.store(result));
+        fusion.reclassify(body);
+        let (cheap, deadlines) = (fusion.cheap_values(body), fusion.deadlines(body));
+        let mut sizes = vec![0; body.insts.len()];
+        for (position, inst) in body.insts.iter().enumerate().rev() {
+            if !matches!(fusion.classes[position], Class::View | Class::Compute(_)) {
+                fusion.demand_for_root(body, position);
+                continue;
+            }
+            let own = &fusion.values[inst.result().index()];
+            let is_full = own.fused.iter().any(|demand| sizes[demand.nest] > MOST_OPS_IN_A_NEST);
+            let is_late = own.last_nest >= deadlines[position];
+            if is_late || fusion.must_store(body, position, cheap[inst.result().index()], is_full) {
+                fusion.store(inst.result());
+            }
+            let own = fusion.values[inst.result().index()].clone();
+            if own.stored {
+                fusion.demand_for_root(body, position);
+                continue;
+            }
+            own.fused.iter().for_each(|demand| sizes[demand.nest] += demand.copies);
+            fusion.pass_on(body, position, &own);
+        }
+        fusion
+    }
+
+    pub fn is_stored(&self, value: Value) -> bool {
+        self.values[value.index()].stored
+    }
+
+    pub fn is_absorbed(&self, value: Value) -> bool {
+        self.values[value.index()].absorbed
+    }
+
+    pub fn is_read(&self, value: Value) -> bool {
+        self.values[value.index()].readers > 0
+    }
+
+    /// How many times over a nest reads each element, as one does a row's maximum.
+    pub fn rereads(&self, body: &Body, value: Value) -> usize {
+        let most = self.values[value.index()].fused.iter().map(|demand| demand.evaluations).max();
+        most.unwrap_or(0) / body.tensor(value).len()
+    }
+
+    /// Whether a stored concatenation is written part by part.
+    pub fn is_in_parts(body: &Body, inst: &Inst) -> bool {
+        matches!(inst.op, Op::Concatenate { .. })
+            && (inst.operands.len() > MOST_FUSED_PARTS || body.tensor(inst.result()).len() > 4096)
+    }
+
+    fn store(&mut self, value: Value) {
+        self.values[value.index()].stored = true;
+    }
+
+    fn view(&mut self, value: Value, reader: usize) {
+        let demands = &mut self.values[value.index()];
+        (demands.viewed, demands.last_nest) = (true, demands.last_nest.max(reader));
+    }
+
+    /// Whether generated code has the value as an immediate.
+    fn is_splat(&self, body: &Body, value: Value) -> bool {
+        body.splat(value).and(body.position(value)).is_some_and(|it| self.classes[it] == Class::View)
+    }
+
+    /// The choices that depend on who else reads a value.
+    fn reclassify(&mut self, body: &Body) {
+        for (position, inst) in body.insts.iter().enumerate() {
+            let Some(&first) = inst.operands.first() else { continue };
+            let is_shared = self.values[first.index()].readers > 1;
+            match &inst.op {
+                // Updating most of an array that is still needed would copy it first, for nothing.
+                Op::DynamicUpdateSlice
+                    if self.classes[position] == Class::Update
+                        && is_shared
+                        && 2 * body.tensor(inst.operands[1]).len() > body.tensor(first).len() =>
+                {
+                    self.classes[position] = Class::Compute(8);
+                }
+                Op::Transpose { permutation } if !is_shared => {
+                    let Some(source) =
+                        body.position(first).filter(|&source| self.classes[source] == Class::Product)
+                    else {
+                        continue;
+                    };
+                    let innermost = *permutation.last().expect("a product has axes");
+                    if matches!(&body.insts[source].op, Op::DotGeneral(dot) if innermost >= dot.lhs_batching.len() && body.shape(first)[innermost] >= 8)
+                    {
+                        self.classes[position] = Class::Product;
+                        self.values[first.index()].absorbed = true;
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// For each value, its instructions if they are few and read at most one array as large as itself.
+    fn cheap_values(&self, body: &Body) -> Vec<Option<usize>> {
+        // The instructions, and the large arrays, that reading a value comes to.
+        let mut reads = vec![(0, 1); body.value_count()];
+        let mut cheap = vec![None; body.value_count()];
+        for (inst, class) in body.insts.iter().zip(&self.classes) {
+            let (Class::View | Class::Compute(_), &[result]) = (class, &inst.results[..]) else { continue };
+            let len = body.tensor(result).len();
+            let mut total = (if let Class::Compute(cost) = class { *cost } else { 0 }, 0);
+            for (position, &operand) in inst.operands.iter().enumerate() {
+                if body.tensor(operand).len() * 2 > len && !inst.operands[..position].contains(&operand) {
+                    total = (total.0 + reads[operand.index()].0, total.1 + reads[operand.index()].1);
+                }
+            }
+            cheap[result.index()] = (total.0 <= CHEAP && total.1 <= 1).then_some(total.0);
+            // What is not cheap will be stored if several read it; otherwise it would be stored in their place.
+            if cheap[result.index()].is_some() || self.values[result.index()].readers == 1 {
+                reads[result.index()] = (total.0.min(CHEAP + 1), total.1.min(2));
+            }
+        }
+        cheap
+    }
+
+    /// For each instruction, the position by which it must have run: that of an op that overwrites a large
+    /// array from which it reads a little. Fusing it any later would force a copy of the array.
+    fn deadlines(&self, body: &Body) -> Vec<usize> {
+        let base = |value: Value| body.without_reshape(value);
+        let (mut overwritten, mut deadlines) =
+            (vec![usize::MAX; body.value_count()], vec![usize::MAX; body.insts.len()]);
+        for (position, inst) in body.insts.iter().enumerate().rev() {
+            match self.classes[position] {
+                Class::Update | Class::Loop => {
+                    inst.operands[..inst.results.len()]
+                        .iter()
+                        .for_each(|&operand| overwritten[base(operand).index()] = position);
+                }
+                Class::View | Class::Compute(_) => {
+                    let large = inst.operands.iter().filter(|&&operand| {
+                        body.tensor(operand).len() >= 64.max(2 * body.tensor(inst.result()).len())
+                    });
+                    deadlines[position] =
+                        large.map(|&operand| overwritten[base(operand).index()]).min().unwrap_or(usize::MAX);
+                }
+                _ => {}
+            }
+        }
+        deadlines
+    }
+
+    fn must_store(&self, body: &Body, position: usize, cheap: Option<usize>, is_full: bool) -> bool {
+        let inst = &body.insts[position];
+        let (own, len) = (&self.values[inst.result().index()], body.tensor(inst.result()).len());
+        if self.classes[position] == Class::View {
+            let is_strided = inst.op.is_view() && !repeats_within_a_matrix(body, inst);
+            let is_read_along_rows = own.overflowed || own.fused.iter().any(|demand| !demand.any_order);
+            return (own.viewed && !is_strided)
+                || (turns_rows_into_columns(body, inst) && is_read_along_rows);
+        }
+        let evaluations = own.fused.iter().fold(0usize, |sum, demand| sum.saturating_add(demand.evaluations));
+        let copies: usize = own.fused.iter().map(|demand| demand.copies).sum();
+        // A scalar is computed once, before the loops.
+        let is_computed_once = if len == 1 {
+            own.fused.len() <= 1
+        } else {
+            evaluations <= len + len / 4 && copies <= MOST_DEMANDS
+        };
+        let is_repeated = evaluations / MOST_REPEATS >= len && CACHED_ELEMENTS.contains(&len);
+        let is_cheap = cheap.is_some_and(|cost| cost <= CHEAP / 2 || !is_repeated);
+        let has_many_parts =
+            matches!(inst.op, Op::Concatenate { .. }) && inst.operands.len() > MOST_FUSED_PARTS;
+        let is_viewed = if is_widening(body, inst) { own.viewed_as_stored } else { own.viewed };
+        is_viewed || is_full || has_many_parts || !(is_cheap || (is_computed_once && !own.overflowed))
+    }
+
+    /// Gives the operands of a fused instruction the demands of its readers.
+    fn pass_on(&mut self, body: &Body, position: usize, own: &Demands) {
+        let inst = &body.insts[position];
+        let len = body.tensor(inst.result()).len().max(1);
+        let keeps_pattern =
+            inst.op.is_elementwise() || matches!(inst.op, Op::Reshape { .. } | Op::BitcastConvert(_));
+        let is_conversion = matches!(inst.op, Op::Convert(_));
+        let large_operands = inst.operands.iter().filter(|&&operand| body.splat(operand).is_none()).count();
+        for (number, operand) in inst.inputs().enumerate() {
+            for demand in &own.fused {
+                let (evaluations, copies) = match &inst.op {
+                    Op::Reduce { .. } | Op::ReduceWindow(_) if number == 0 => {
+                        let elements: usize = folded_shape(body, inst).iter().product();
+                        (demand.evaluations.saturating_mul(elements), demand.copies * elements)
+                    }
+                    Op::Gather { .. } if number == 1 => (
+                        demand.evaluations.div_ceil(len).saturating_mul(body.tensor(operand).len()),
+                        demand.copies,
+                    ),
+                    _ => (demand.evaluations, demand.copies),
+                };
+                let pattern = if keeps_pattern {
+                    demand.pattern
+                } else {
+                    FxBuildHasher.hash_one((demand.pattern, position, number))
+                };
+                let any_order = demand.any_order && large_operands == 1;
+                self.add(operand, Demand { pattern, evaluations, copies, any_order, ..*demand });
+            }
+            let is_known_start = number > 0 && self.is_splat(body, operand);
+            let theirs = &mut self.values[operand.index()];
+            theirs.viewed |= own.viewed && !is_known_start;
+            theirs.viewed_as_stored |= own.viewed_as_stored || (own.viewed && (number > 0 || is_conversion));
+            theirs.overflowed |= own.overflowed;
+            theirs.last_nest = theirs.last_nest.max(own.last_nest);
+        }
+    }
+
+    fn add(&mut self, value: Value, demand: Demand) {
+        let demands = &mut self.values[value.index()];
+        demands.last_nest = demands.last_nest.max(demand.nest);
+        match demands.fused.iter().position(|it| (it.nest, it.pattern) == (demand.nest, demand.pattern)) {
+            Some(same) => demands.fused[same].any_order &= demand.any_order,
+            None if demands.fused.len() == MOST_DEMANDS => demands.overflowed = true,
+            None => demands.fused.push(demand),
+        }
+    }
+
+    /// Makes the demands of an instruction that is a step of its own.
+    fn demand_for_root(&mut self, body: &Body, position: usize) {
+        let (inst, class) = (&body.insts[position], self.classes[position]);
+        let len = |value: Value| body.tensor(value).len();
+        let demand = |pattern: usize, evaluations| Demand {
+            nest: position,
+            pattern: pattern as u64,
+            evaluations,
+            copies: 1,
+            any_order: false,
+        };
+        if inst.results.first().is_some_and(|&result| self.is_absorbed(result)) {
+            return inst.operands.iter().for_each(|&operand| self.view(operand, position));
+        }
+        inst.results.iter().for_each(|&result| self.store(result));
+        let is_alias = matches!(inst.op, Op::Reshape { .. });
+        if matches!(class, Class::View | Class::Compute(_)) && !is_alias && !Self::is_in_parts(body, inst) {
+            let viewed = turns_rows_into_columns(body, inst);
+            let fused = (!viewed).then(|| demand(0, len(inst.result()))).into_iter().collect();
+            let own = Demands {
+                fused,
+                viewed,
+                viewed_as_stored: viewed,
+                last_nest: position,
+                ..Demands::default()
+            };
+            return self.pass_on(body, position, &own);
+        }
+        for (number, input) in inst.inputs().enumerate() {
+            match (class, &inst.op) {
+                (Class::Product, Op::Transpose { .. }) => {}
+                (Class::Product, _) => self.view(input, position),
+                // A loop fills its carry itself.
+                (Class::Loop, _) if number < inst.operands.len() && self.is_splat(body, input) => {}
+                (Class::Compute(_), _) => self.add(input, demand(number, len(input))),
+                (Class::Update, _) if number >= inst.results.len() => {
+                    self.add(input, demand(number, len(input)))
+                }
+                (Class::Fold, Op::ReduceWindow(_)) if scanned_axis(body, inst).is_none() => {
+                    let points = folded_shape(body, inst)
+                        .into_iter()
+                        .fold(len(inst.results[0]), usize::saturating_mul);
+                    self.add(input, demand(0, points));
+                }
+                (Class::Fold, _) => self.add(input, Demand { any_order: true, ..demand(0, len(input)) }),
+                (Class::SmallProduct, _) => {
+                    let points = len(inst.result()).saturating_mul(body.product_depth(inst));
+                    // A vector that meets a large matrix would be computed again for every few columns.
+                    if points >= LARGE_MATRIX
+                        && points / len(input) >= LONG_ROW
+                        && body.splat(input).is_none()
+                    {
+                        self.store(input);
+                    }
+                    self.add(input, Demand { any_order: true, ..demand(number, points) });
+                }
+                _ => self.store(input),
+            }
+        }
+    }
+}
+
+/// Whether this is a broadcast of anything but whole matrices, such as the keys that several heads share.
+fn repeats_within_a_matrix(body: &Body, inst: &Inst) -> bool {
+    let Op::BroadcastInDim { shape, dimensions } = &inst.op else { return false };
+    let (source, first) = (body.shape(inst.operands[0]), shape.len().saturating_sub(2));
+    !(dimensions.ends_with(&[first, first + 1]) && source.ends_with(&shape[first..]))
+}
+
+/// Whether this is a transposition that a plain loop would read with a cache miss for every element.
+fn turns_rows_into_columns(body: &Body, inst: &Inst) -> bool {
+    let Op::Transpose { permutation } = &inst.op else { return false };
+    let shape = body.shape(inst.operands[0]);
+    let is_long = |axis: &usize| shape[*axis] > 1;
+    let (before, after) = ((0..shape.len()).rfind(is_long), permutation.iter().copied().rfind(is_long));
+    before != after
+        && before.into_iter().chain(after).all(|axis| shape[axis] >= 8)
+        && body.tensor(inst.result()).len() >= 1024
+}

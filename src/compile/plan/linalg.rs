@@ -1,0 +1,122 @@
+//! The dispatch of a factorization or a solve: generated code if its matrices are small, and else the built-in routine.
+
+use super::Kernel;
+use super::steps::BodyPlanner;
+use crate::common::*;
+use crate::ir::*;
+use tracelo_runtime::execute::routines::{Linalg, Part};
+use tracelo_runtime::execute::{Dispatch, Origin, Use, Work};
+
+/// With fewer matrices than this, they go one at a time.
+const FEWEST_IN_LANES: usize = 3;
+/// Multiply-adds that scalar code does in about the time that the routine takes to start.
+const MOST_SCALAR_WORK: usize = 4096;
+/// Loops of so many multiply-adds in all are written out.
+const MOST_UNROLLED_WORK: usize = 256;
+
+/// A routine as generated code, in which each lane of a vector has a matrix of its own.
+#[derive(Debug)]
+pub(crate) struct SmallMatrices {
+    pub linalg: Linalg,
+    pub lanes: usize,
+    /// Instead, the lanes are the right-hand sides of one triangular solve.
+    pub has_rows_in_lanes: bool,
+}
+
+impl SmallMatrices {
+    fn of(linalg: &Linalg) -> Option<Self> {
+        let Part { dtype, shape: [rows, columns] } = linalg.inputs[0];
+        let (widest, mut work) = (linalg.isa.vector_bytes() / dtype.real().size(), linalg.multiply_adds());
+        let (lanes, mut has_rows_in_lanes) = (
+            if linalg.batch < FEWEST_IN_LANES { 1 } else { widest.min(linalg.batch.next_power_of_two()) },
+            false,
+        );
+        let has_code = match linalg.routine {
+            Routine::TriangularSolve { left_side: true, .. }
+                if lanes == 1 && dtype.is_float() && linalg.inputs[1].shape[1] > 1 =>
+            {
+                (has_rows_in_lanes, work) = (true, 4 * rows * rows);
+                true
+            }
+            Routine::Cholesky { .. } | Routine::Lu | Routine::TriangularSolve { .. } => true,
+            Routine::Qr | Routine::HouseholderProduct | Routine::Eigh { vectors: true, .. } => {
+                dtype.is_float()
+            }
+            Routine::Svd { .. } => dtype.is_float() && rows == columns,
+            _ => false,
+        };
+        let is_small =
+            linalg.parts().flat_map(|part| part.shape).all(|extent| extent <= Routine::LARGEST_IN_LANES)
+                && linalg.inputs.iter().all(|part| part.bytes() > 0)
+                && (work <= MOST_SCALAR_WORK * lanes || 2 * lanes > widest && linalg.batch >= lanes);
+        let is_zeroed =
+            |result: usize| !linalg.routine.computes(result, false) && linalg.outputs[result].bytes() > 0;
+        (has_code && is_small && !(0..linalg.outputs.len()).any(is_zeroed)).then(|| Self {
+            linalg: linalg.clone(),
+            lanes,
+            has_rows_in_lanes,
+        })
+    }
+
+    pub fn rows(&self) -> usize {
+        self.linalg.batch.div_ceil(self.lanes)
+    }
+
+    fn vector_work(&self) -> usize {
+        self.linalg.multiply_adds() / if self.has_rows_in_lanes { self.linalg.inputs[1].shape[1] } else { 1 }
+    }
+
+    pub fn is_unrolled(&self) -> bool {
+        self.vector_work() * if self.linalg.inputs[0].dtype.is_complex() { 4 } else { 1 }
+            <= MOST_UNROLLED_WORK
+    }
+
+    /// Its share of a native loop, whose stack also has its matrices.
+    pub fn code_size(&self) -> usize {
+        let stack: usize = self.linalg.parts().map(|part| self.lanes * part.bytes()).sum();
+        stack / 64 + if self.is_unrolled() { 2 * self.vector_work() } else { MOST_UNROLLED_WORK }
+    }
+}
+
+impl BodyPlanner<'_> {
+    pub(super) fn linalg(&mut self, inst: &Inst, routine: Routine) {
+        let body = self.body;
+        let [operands, results] =
+            [&inst.operands, &inst.results].map(|all| all.iter().map(|&it| body.tensor(it)).collect_vec());
+        let is_read = |result: usize| self.fusion.is_read(inst.results[result]);
+        let mut linalg = routine.planned(self.plan.target.isa, [&operands, &results], is_read);
+        let outputs =
+            linalg.outputs.iter().map(|part| self.plan.temporary(linalg.batch * part.bytes())).collect_vec();
+        self.bind(&inst.results, &outputs);
+        if outputs.iter().all(|&output| self.plan.bytes(output) == 0) {
+            return;
+        }
+        let (batch, work) = (linalg.batch, linalg.multiply_adds());
+        let (work_kind, rows, cost, locality) = if let Some(matrices) = SmallMatrices::of(&linalg) {
+            let (rows, cost) = (matrices.rows(), 2 * matrices.vector_work() + 50);
+            let locality = if batch.is_multiple_of(matrices.lanes) { rows } else { 1 };
+            self.plan.kernels.push(Kernel::Matrices(matrices));
+            (Work::Generated(self.plan.kernels.len() - 1), rows, rows * cost, locality)
+        } else {
+            // Threads that have a problem each need not wait for one another.
+            let (threads, cost) = (self.plan.threads, work / 16 + 2000);
+            let is_shared = !batch.is_multiple_of(threads) && batch < 4 * threads;
+            linalg.threads =
+                (is_shared && cost > self.plan.target.thresholds.parallel_cycles).then_some(threads);
+            let rows = linalg.rows();
+            (Work::Linalg(linalg.into()), rows, cost.saturating_mul(batch), rows)
+        };
+        let inputs = self.leaves(inst.inputs()).into_iter().map(|buffer| (buffer, false));
+        let uses = inputs.chain(outputs.into_iter().map(|buffer| (buffer, true)));
+        let uses =
+            uses.map(|(buffer, written)| Use { locality, ..Use::whole(buffer, written) }).collect_vec();
+        let origin = Origin {
+            ops: vec![routine.lapack_name().into()],
+            result: Some(results[0].clone()),
+            location: inst.location.clone(),
+            flops: 0,
+            bytes: uses.iter().map(|used| self.plan.bytes(used.buffer)).sum(),
+        };
+        self.push(Dispatch { work: work_kind, uses, rows, grain: 1, cost, workspace: 0, origin });
+    }
+}

@@ -1,0 +1,147 @@
+//! The `plan` dispatch.
+
+use std::fmt::Write;
+
+use super::{Kernel, PlanBuilder};
+use crate::common::*;
+use crate::ir::*;
+use tracelo_runtime::execute::{Allocation, BufferId, Dispatch, Group, Step, Waves, Work};
+
+/// `functions` gives the number of each kernel's generated function.
+pub(crate) fn describe(plan: &PlanBuilder, functions: &[Option<usize>]) -> String {
+    let mut printer = Printer { plan, functions, text: String::new(), depth: 0 };
+    printer.line(format_args!("arena {} bytes, peak {} bytes", plan.arena_bytes, plan.peak_bytes()));
+    printer.steps(&plan.steps);
+    printer.line(format_args!("return {}", printer.names(&plan.results.iter().map(|it| it.0).collect_vec())));
+    printer.text
+}
+
+struct Printer<'a> {
+    plan: &'a PlanBuilder,
+    functions: &'a [Option<usize>],
+    text: String,
+    depth: usize,
+}
+
+impl Printer<'_> {
+    fn line(&mut self, line: fmt::Arguments) {
+        let _ = writeln!(self.text, "{:1$}{line}", "", 2 * self.depth);
+    }
+
+    fn section(&mut self, title: fmt::Arguments, body: impl FnOnce(&mut Self)) {
+        self.line(title);
+        self.depth += 1;
+        body(self);
+        self.depth -= 1;
+    }
+
+    fn name(&self, buffer: BufferId) -> String {
+        match self.plan.buffers[buffer.0].allocation {
+            Allocation::Argument(position) | Allocation::Donated(position) => format!("arg{position}"),
+            Allocation::Constant(_) => format!("const{}", buffer.0),
+            Allocation::Result => format!("out{}", buffer.0),
+            Allocation::Arena { offset } => format!("tmp{}@{offset}", buffer.0),
+            Allocation::Iteration => format!("own{}", buffer.0),
+            Allocation::Nowhere => format!("local{}", buffer.0),
+        }
+    }
+
+    fn names(&self, buffers: &[BufferId]) -> String {
+        buffers.iter().map(|&buffer| self.name(buffer)).join(", ")
+    }
+
+    fn steps(&mut self, steps: &[Step]) {
+        for step in steps {
+            match step {
+                Step::Group(group) => self.group(group),
+                Step::Copy { from, to } => {
+                    self.line(format_args!("{} = copy {}", self.name(*to), self.name(*from)))
+                }
+                Step::Loop(repeated) => {
+                    self.section(format_args!("while {}", self.name(repeated.predicate)), |printer| {
+                        printer.steps(&repeated.condition)
+                    });
+                    self.section(format_args!("do"), |printer| {
+                        printer.steps(&repeated.body);
+                        repeated.swaps.iter().for_each(|&(carry, next)| {
+                            printer.line(format_args!("swap {}", printer.names(&[carry, next])))
+                        });
+                    });
+                }
+                Step::Waves(waves) => self.waves(waves),
+                Step::Branch { selector, branches } => {
+                    for (number, branch) in branches.iter().enumerate() {
+                        self.section(format_args!("case {} is {number}", self.name(*selector)), |printer| {
+                            printer.steps(branch)
+                        });
+                    }
+                }
+                Step::Call { callee, inputs, outputs } => {
+                    let (inputs, outputs, external) =
+                        (self.names(inputs), self.names(outputs), &self.plan.externals[*callee]);
+                    let how = if external.is_interpreted() { "interpreted" } else { "library" };
+                    match &external.inst.op {
+                        Op::Callback(_) => self.line(format_args!("host callback ({inputs}) -> ({outputs})")),
+                        op => self.line(format_args!("{outputs} = {how} {}({inputs})", op.name())),
+                    }
+                }
+            }
+        }
+    }
+
+    fn waves(&mut self, Waves { waves, alone, shared, .. }: &Waves) {
+        let iterations: usize = waves.iter().map(|wave| wave.alone.len()).sum();
+        let threads = waves.iter().map(|wave| wave.threads).max().unwrap_or(1);
+        let (counter, count) = (self.name(alone.counter), waves.len());
+        let title = format_args!(
+            "{iterations} iterations of {counter} in {count} wave(s), side by side on {threads} threads"
+        );
+        self.section(title, |printer| printer.steps(&alone.steps));
+        if let Some(shared) = shared {
+            let iterations: usize = waves.iter().map(|wave| wave.shared.len()).sum();
+            let title =
+                format_args!("and {iterations} left over of {}, one at a time", self.name(shared.counter));
+            self.section(title, |printer| printer.steps(&shared.steps));
+        }
+    }
+
+    fn group(&mut self, group: &Group) {
+        match &group.dispatches[..] {
+            [dispatch] if group.threads == 1 => self.dispatch(dispatch),
+            dispatches => {
+                let title = format_args!(
+                    "{} rows in blocks of {}, on {} of the threads",
+                    group.rows, group.block, group.threads
+                );
+                self.section(title, |printer| {
+                    dispatches.iter().for_each(|dispatch| printer.dispatch(dispatch))
+                });
+            }
+        }
+    }
+
+    fn dispatch(&mut self, dispatch: &Dispatch) {
+        let buffers = |written: bool| {
+            dispatch.uses.iter().filter(|used| used.written == written).map(|used| used.buffer).collect_vec()
+        };
+        let work = match &dispatch.work {
+            Work::Generated(kernel) => self.functions[*kernel]
+                .map_or("generated inline".into(), |number| format!("generated kernel{number}")),
+            Work::Gemm(_) => "library gemm".into(),
+            Work::Linalg(_) => "library linalg".into(),
+            Work::Depthwise(_) => "library depthwise".into(),
+            Work::Winograd(_) => "library winograd".into(),
+            Work::Transpose(_) => "library transpose".into(),
+            Work::Rank(_) => "library sort".into(),
+            Work::Fft(_) => "library fft".into(),
+        };
+        let (outputs, inputs) = (self.names(&buffers(true)), self.names(&buffers(false)));
+        self.section(format_args!("{outputs} = {work}({inputs}): {}", dispatch.summary()), |printer| {
+            if let Work::Generated(kernel) = dispatch.work
+                && let Kernel::Loop(native) = &printer.plan.kernels[kernel]
+            {
+                printer.steps(std::slice::from_ref(&native.step));
+            }
+        });
+    }
+}

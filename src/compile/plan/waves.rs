@@ -1,0 +1,123 @@
+//! The steps of a loop whose iterations run side by side, each on one thread with temporaries of its own.
+
+use super::coalesce::{Boundary, coalesce};
+use super::groups::threads_for;
+use super::independence::Blockwise;
+use super::steps::BodyPlanner;
+use super::{PlanBuilder, arena, cycles};
+use crate::common::*;
+use crate::ir::*;
+use tracelo_runtime::execute::{Allocation, BufferId, Iteration, Step, Wave, Waves};
+
+/// An iteration that needs more has work enough for all threads, and may be in a loop just to save memory.
+const MOST_ITERATION_BYTES: usize = 32 << 20;
+
+impl BodyPlanner<'_> {
+    /// Whether the loop could be planned so. If not, the plan is as it was.
+    pub(super) fn in_waves(&mut self, inst: &Inst, carries: &[BufferId]) -> Result<bool> {
+        let (buffers, kernels) = (self.plan.buffers.len(), self.plan.kernels.len());
+        let blockwise = (self.plan.threads > 1).then(|| Blockwise::of(self.body, inst)).flatten();
+        if let Some(blockwise) = blockwise
+            && self.waves(inst, &blockwise, carries)?
+        {
+            return Ok(true);
+        }
+        self.plan.buffers.truncate(buffers);
+        self.plan.kernels.truncate(kernels);
+        Ok(false)
+    }
+
+    fn waves(&mut self, inst: &Inst, blockwise: &Blockwise, carries: &[BufferId]) -> Result<bool> {
+        let (counter, threads) = (blockwise.counter, self.plan.threads);
+        let Some(alone) = self.iteration(inst, counter.position, carries, 1)? else { return Ok(false) };
+        let cost = cycles(&alone.steps);
+        let wanted = |plan: &PlanBuilder, iterations: usize| {
+            threads_for(cost.saturating_mul(iterations), plan).min(iterations).max(1)
+        };
+        let is_worthwhile = cost >= self.plan.target.thresholds.iteration_cycles
+            && wanted(self.plan, counter.trip_count) > 1
+            && alone.bytes <= MOST_ITERATION_BYTES;
+        let found = is_worthwhile.then(|| blockwise.order()).flatten();
+        let Some(found) = found.filter(|found| found.iterations.len() < counter.trip_count) else {
+            return Ok(false);
+        };
+
+        if is_verifying() {
+            blockwise.verify(&found)?;
+        }
+
+        // Iterations that are too few to go round would leave threads idle, so they may be better shared.
+        let is_uneven = found.iterations.iter().any(|iterations| !iterations.len().is_multiple_of(threads));
+        let shared = if is_uneven { self.iteration(inst, counter.position, carries, threads)? } else { None };
+        let shared_cost = shared.as_ref().map_or(cost, |iteration| cycles(&iteration.steps));
+        let wave = |iterations: &Vec<usize>| {
+            let left_over =
+                Some(iterations.len() % threads).filter(|&it| shared_cost.saturating_mul(it) < cost);
+            let mut counts: Vec<i64> =
+                iterations.iter().map(|&iteration| counter.after(iteration) as i64).collect();
+            let shared = counts.split_off(iterations.len() - left_over.unwrap_or(0));
+            Wave { threads: wanted(self.plan, counts.len()), alone: counts, shared }
+        };
+        let waves: Vec<Wave> = found.iterations.iter().map(wave).collect();
+        let shared = shared.filter(|_| waves.iter().any(|wave| !wave.shared.is_empty()));
+        let most_threads = waves.iter().map(|wave| wave.threads).max().unwrap_or(1);
+        let scratch =
+            self.plan.temporary((most_threads * alone.bytes).max(shared.as_ref().map_or(0, |it| it.bytes)));
+
+        for (carry, &init) in inst.operands.iter().enumerate() {
+            if carry != counter.position && !found.is_replaced[carry] {
+                self.start(init, &carries[carry..=carry]);
+            }
+        }
+        self.steps.push(Step::Waves(Waves { waves, alone, shared, scratch }.into()));
+        let count = inst.results[counter.position];
+        let end = Tensor::from_bits(self.body.tensor(count).dtype, counter.after(counter.trip_count) as u128);
+        let end = self.plan.constant(end);
+        self.bind(&[count], &[end]);
+        Ok(true)
+    }
+
+    /// One iteration for so many threads, if it updates the carries in place and can neither fail nor block.
+    fn iteration(
+        &mut self,
+        inst: &Inst,
+        counted: usize,
+        carries: &[BufferId],
+        threads: usize,
+    ) -> Result<Option<Iteration>> {
+        let counter = self.plan.temporary(self.plan.bytes(carries[counted]));
+        let (mut arguments, mut arrays) = (carries.to_vec(), carries.to_vec());
+        arguments[counted] = counter;
+        arrays.remove(counted);
+        let mut body = (*inst.regions[1].body).clone();
+        body.results.remove(counted);
+        let region = Region { body: remove_dead_code(&body).into(), ..inst.regions[1].clone() };
+
+        let (first_local, all) =
+            (self.plan.buffers.len(), std::mem::replace(&mut self.plan.threads, threads));
+        let planned = self.region(&region, &self.leaves_by_value(&inst.results, &arguments));
+        self.plan.threads = all;
+        let (mut steps, next) = planned?;
+        self.plan.copy(&mut steps, &next, &arrays);
+        let boundary =
+            Boundary { first_local, owned: &arrays, results: &mut arrays.clone(), reuse_owned: false };
+        coalesce(self.plan, &mut steps, boundary);
+
+        let mut is_suited = true;
+        for step in &steps {
+            step.visit(&mut |step| match step {
+                Step::Copy { from, to } => is_suited &= !arrays.contains(from) && !arrays.contains(to),
+                Step::Call { .. } => is_suited = false,
+                Step::Group(_) | Step::Loop(_) | Step::Branch { .. } | Step::Waves(_) => {}
+            });
+        }
+        let first = arena::ALIGNMENT;
+        let mut locals = vec![(counter, 0)];
+        let bytes = arena::place(self.plan, &steps, first_local, |buffer, offset| {
+            locals.push((buffer, offset.saturating_add(first)));
+            Allocation::Iteration
+        });
+        self.plan.buffers[counter.0].allocation = Allocation::Iteration;
+        Ok(is_suited.then_some(Iteration { steps, counter, locals, bytes: bytes.saturating_add(first) }))
+    }
+}

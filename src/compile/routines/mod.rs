@@ -1,0 +1,86 @@
+//! Recognizes the nests that a built-in routine runs better than generated code would.
+
+mod blocking;
+mod contraction;
+mod product;
+
+pub(super) use contraction::Contraction;
+pub(super) use product::Product;
+
+use super::Target;
+use crate::common::*;
+use crate::compile::nest::{Expr, Index, Nest, WIDEST_SHUFFLED_STRIDE};
+use tracelo_runtime::execute::routines::{Axis, BaseAddress, Shift, Transpose};
+
+/// A transposition's rows in one call should be a multiple of this, so that whole cache lines of the source are used.
+pub(super) const TRANSPOSE_GRAIN: usize = 16;
+const TRANSPOSE_TILE: usize = 8;
+/// What memory delivers, roughly.
+pub(super) const BYTES_PER_CYCLE: usize = 32;
+
+/// An access as a base address and a stride along each dim, if it is no more than that and stays within the operand.
+fn view(nest: &Nest, operand: usize, index: &Index, dtype: DType) -> Option<(BaseAddress, Vec<i64>)> {
+    strided(nest, operand, index).filter(|_| is_in_bounds(nest, operand, index, dtype))
+}
+
+fn is_in_bounds(nest: &Nest, operand: usize, index: &Index, dtype: DType) -> bool {
+    nest.graph.is_within(index, (nest.operands[operand].bytes / dtype.size()) as i64)
+}
+
+/// [`view`] without the check of bounds.
+fn strided(nest: &Nest, operand: usize, index: &Index) -> Option<(BaseAddress, Vec<i64>)> {
+    let mut shifts = Vec::new();
+    for &(atom, scale) in &index.terms {
+        match nest.graph[atom].expr {
+            Expr::Var { .. } => {}
+            Expr::Offset { value, min, max }
+                if let (Expr::Load { operand, index }, dtype) =
+                    (&nest.graph[value].expr, nest.graph[value].dtype)
+                    && index.terms.is_empty()
+                    && is_in_bounds(nest, *operand, index, dtype) =>
+            {
+                let position = index.constant as usize;
+                shifts.push(Shift { operand: *operand, position, dtype, range: (min, max), scale });
+            }
+            _ => return None,
+        }
+    }
+    let strides = (0..nest.dims.len()).map(|dim| nest.stride(index, dim)).collect();
+    Some((BaseAddress { operand, constant: index.constant as isize, shifts }, strides))
+}
+
+/// Whether all that the nest reads and writes is strided views.
+pub(super) fn has_only_views(nest: &Nest) -> bool {
+    nest.accesses().iter().all(|access| view(nest, access.operand, access.index, access.dtype).is_some())
+}
+
+/// A copy whose source and result run along different axes.
+pub(super) fn transpose(nest: &Nest, target: &Target) -> Option<Transpose> {
+    let ([], [store]) = (&nest.accumulators[..], &nest.stores[..]) else { return None };
+    let Expr::Load { operand, index } = &nest.graph[store.value].expr else { return None };
+    let dtype = nest.graph[store.value].dtype;
+    let ((from, reads), (to, writes)) =
+        (view(nest, *operand, index, dtype)?, view(nest, store.operand, &store.index, dtype)?);
+    let axes: Vec<Axis<2>> = (0..nest.dims.len())
+        .map(|dim| Axis {
+            extent: nest.dims[dim].extent,
+            strides: [reads[dim] as isize, writes[dim] as isize],
+        })
+        .collect();
+    let (&columns, outer) = axes.split_last()?;
+    let across = outer.iter().position(|axis| axis.strides[0] == 1)?;
+    let is_plain = store.guard.is_none()
+        && columns.strides[1] == 1
+        && columns.strides[0].abs() > WIDEST_SHUFFLED_STRIDE as isize;
+    (is_plain
+        && columns.extent.min(outer[across].extent) >= TRANSPOSE_TILE
+        && nest.points() >= target.thresholds.transposed_elements)
+        .then(|| Transpose {
+            isa: target.isa,
+            element_size: dtype.size(),
+            origins: [from, to],
+            rows: outer[..=across].to_vec(),
+            between: outer[across + 1..].to_vec(),
+            columns,
+        })
+}

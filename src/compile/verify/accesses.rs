@@ -1,0 +1,257 @@
+//! What each dispatch touches, worked out from its strides: that is in bounds, and no two blocks of rows share a write.
+
+use num_integer::gcd;
+
+use super::{Checked, ensure};
+use crate::compile::PlanBuilder;
+use crate::compile::nest::{Expr, Id, Index, Nest, Store};
+use crate::compile::plan::Kernel;
+use tracelo_runtime::execute::routines::{
+    Axis, BaseAddress, Borders, CACHE_LINE, Gemm, Linalg, Place, Reading, Segment, WinogradSide,
+};
+use tracelo_runtime::execute::{Dispatch, Group, Step, Use, Work};
+
+/// The elements at `start + Σ stride * index`.
+struct Footprint {
+    operand: usize,
+    element_bytes: usize,
+    /// The least and the greatest, since a dynamic slice moves it.
+    start: (i64, i64),
+    terms: Vec<Term>,
+}
+
+#[derive(Clone, Copy)]
+struct Term {
+    stride: i64,
+    extent: usize,
+    /// Whether two threads may be at different indices at once.
+    is_parallel: bool,
+}
+
+pub(super) fn check(plan: &PlanBuilder, steps: &[Step]) -> Checked {
+    let mut all = Vec::new();
+    steps.iter().for_each(|step| step.visit(&mut |step| all.push(step)));
+    all.into_iter().try_for_each(|step| match step {
+        Step::Copy { from, to } => ensure(from != to && plan.bytes(*from) == plan.bytes(*to), || {
+            format!("{from:?} cannot be copied to {to:?}")
+        }),
+        Step::Loop(repeated) => {
+            ensure(repeated.swaps.iter().all(|&(a, b)| plan.bytes(a) == plan.bytes(b)), || {
+                "swapped buffers differ in size".into()
+            })
+        }
+        Step::Group(group) => group.dispatches.iter().try_for_each(|dispatch| {
+            check_dispatch(plan, dispatch)
+                .and_then(|()| check_sharing(group, dispatch))
+                .map_err(|why| format!("{}: {why}", dispatch.summary()))
+        }),
+        Step::Waves(_) | Step::Branch { .. } | Step::Call { .. } => Ok(()),
+    })
+}
+
+fn check_dispatch(plan: &PlanBuilder, dispatch: &Dispatch) -> Checked {
+    let bytes = |operand: usize| plan.bytes(dispatch.uses[operand].buffer);
+    let footprints = match &dispatch.work {
+        Work::Generated(kernel) => match &plan.kernels[*kernel] {
+            Kernel::Loop(native) => return check(plan, std::slice::from_ref(&native.step)),
+            Kernel::Matrices(matrices) => {
+                return check_parts(plan, dispatch, &matrices.linalg, matrices.rows());
+            }
+            Kernel::Nest(schedule) => {
+                // Loads are masked to the sizes that the nest has been told.
+                let is_told =
+                    schedule.nest.operands.iter().enumerate().all(|(at, operand)| operand.bytes <= bytes(at));
+                ensure(is_told && schedule.rows() == dispatch.rows, || {
+                    "its kernel is for other buffers".into()
+                })?;
+                let is_unshared = dispatch.uses.iter().filter(|used| used.written).all(|written| {
+                    dispatch.uses.iter().filter(|used| used.buffer == written.buffer).count() == 1
+                });
+                ensure(is_unshared || !schedule.overlaps_last_vector(), || {
+                    "its last vector reads what the one before has written".into()
+                })?;
+                stores(&schedule.nest, schedule.row_dims + usize::from(schedule.pieces() > 1))
+            }
+        },
+        Work::Gemm(gemm) => product(gemm),
+        Work::Linalg(linalg) => return check_parts(plan, dispatch, linalg, linalg.rows()),
+        Work::Depthwise(it) => {
+            let axes = [&it.pixels[..], &[Axis { extent: it.features, strides: [1; 3] }]].concat();
+            let factors =
+                it.taps.iter().flat_map(|tap| factors(&it.origins, [4; 2], &axes, tap, &it.borders));
+            factors.chain([strided(&it.origins[2], 4, &axes, 2)]).collect()
+        }
+        Work::Winograd(it) => {
+            let sizes = [4 * it.transform.image.iter().product::<usize>(), it.transform.points().bytes()];
+            let from = usize::from(it.transform.side == WinogradSide::Output);
+            let fits = [bytes(0), bytes(1)] == [sizes[from], sizes[1 - from]];
+            return ensure(fits && dispatch.rows == it.transform.points().shape[1], || {
+                "it is for other buffers".into()
+            });
+        }
+        Work::Transpose(it) => {
+            let axes = [&it.rows[..], &it.between, &[it.columns]].concat();
+            (0..2).map(|side| strided(&it.origins[side], it.element_size, &axes, side)).collect()
+        }
+        Work::Rank(rank) => rows(dispatch, [rank.length * if rank.is_wide { 8 } else { 4 }, rank.kept * 4]),
+        Work::Fft(fft) => {
+            let fits = [bytes(0), bytes(1)] == fft.bytes() && dispatch.rows == fft.rows();
+            return ensure(fits, || "it is for other buffers".into());
+        }
+    };
+    footprints.into_iter().try_for_each(|footprint| {
+        let (used, reach) = (&dispatch.uses[footprint.operand], |term: &Term| {
+            i128::from(term.stride) * (term.extent as i128 - 1)
+        });
+        let first = footprint.terms.iter().map(|term| reach(term).min(0)).sum::<i128>()
+            + i128::from(footprint.start.0);
+        let last = footprint.terms.iter().map(|term| reach(term).max(0)).sum::<i128>()
+            + i128::from(footprint.start.1);
+        let [low, high] =
+            [first, last + 1].map(|element| element * footprint.element_bytes as i128 + used.shift as i128);
+        ensure(low >= 0 && high <= bytes(footprint.operand) as i128, || {
+            format!("it leaves {:?}", used.buffer)
+        })?;
+        ensure(!used.written || is_injective(footprint.terms), || {
+            format!("two rows write one element of {:?}", used.buffer)
+        })
+    })
+}
+
+fn check_parts(plan: &PlanBuilder, dispatch: &Dispatch, linalg: &Linalg, rows: usize) -> Checked {
+    let sizes = dispatch.uses.iter().map(|used| plan.bytes(used.buffer));
+    let fits = sizes.eq(linalg.parts().map(|part| linalg.batch * part.bytes()));
+    ensure(fits && dispatch.rows == rows, || "it is for other buffers".into())
+}
+
+/// A buffer that a dispatch writes may have other uses in its group only if each block keeps to its own part of it.
+fn check_sharing(group: &Group, dispatch: &Dispatch) -> Checked {
+    let is_local = |used: &Use| used.locality.is_multiple_of(group.rows);
+    ensure(dispatch.rows.is_multiple_of(group.rows), || "its rows do not divide into the group's".into())?;
+    dispatch.uses.iter().filter(|used| used.written).try_for_each(|written| {
+        let uses = group.dispatches.iter().flat_map(|other| other.uses.iter().map(move |used| (other, used)));
+        let mut others =
+            uses.filter(|(_, used)| used.buffer == written.buffer && !std::ptr::eq(*used, written));
+        let is_apart = |(other, used): (&Dispatch, &Use)| match std::ptr::eq(other, dispatch) {
+            true => used.overwritable,
+            false => is_local(used) && is_local(written),
+        };
+        ensure(others.all(is_apart) && (written.block.is_none() || is_local(written)), || {
+            format!("blocks share {:?}", written.buffer)
+        })
+    })
+}
+
+/// The first `parallel_dims` of the nest are divided between threads.
+fn stores(nest: &Nest, parallel_dims: usize) -> Vec<Footprint> {
+    let of_store = |store: &Store| {
+        let mut start = (store.index.constant, store.index.constant);
+        let mut terms: Vec<Term> = (nest.dims.iter().enumerate())
+            .map(|(dim, it)| Term {
+                stride: nest.stride(&store.index, dim),
+                extent: it.extent,
+                is_parallel: dim < parallel_dims,
+            })
+            .collect();
+        let is_var = |id: &Id| matches!(nest.graph[*id].expr, Expr::Var { .. });
+        for &(atom, stride) in store.index.terms.iter().filter(|term| !is_var(&term.0)) {
+            let (low, high) = nest.graph.range(&(Index::atom(atom) * stride));
+            let moves = nest.graph.reachable([atom]).iter().any(is_var);
+            start = (start.0 + low, start.1 + if moves { low } else { high });
+            terms.extend(moves.then(|| Term {
+                stride: stride.abs(),
+                extent: ((high - low) / stride.abs()) as usize + 1,
+                is_parallel: false,
+            }));
+        }
+        Footprint {
+            operand: store.operand,
+            element_bytes: nest.graph[store.value].dtype.size(),
+            start,
+            terms,
+        }
+    };
+    nest.stores.iter().map(of_store).collect()
+}
+
+fn product(gemm: &Gemm) -> Vec<Footprint> {
+    let (sizes, mut axes) = (gemm.element_bytes(), [&gemm.m[..], &gemm.batch, &[gemm.n]].concat());
+    if let Reading::Panels { stride } = gemm.reading {
+        let width = CACHE_LINE / sizes[1];
+        *axes.last_mut().expect("the columns") = Axis { extent: width, ..gemm.n };
+        axes.push(Axis { extent: gemm.n.extent.div_ceil(width), strides: [0, stride, width as isize] });
+    }
+    let factors = gemm.k_blocks.iter().flatten().flat_map(|segment| {
+        let axes = [&axes[..], &[Axis { extent: segment.length, strides: gemm.k_strides }]].concat();
+        factors(&gemm.origins, [sizes[0], sizes[1]], &axes, segment, &gemm.borders)
+    });
+    factors.chain([strided(&gemm.origins[2], sizes[2], &axes, 2)]).collect()
+}
+
+/// What a segment reads of both operands. `axes` start with the rows.
+fn factors(
+    origins: &[BaseAddress; 3],
+    sizes: [usize; 2],
+    axes: &[Axis<3>],
+    segment: &Segment,
+    borders: &Option<Borders>,
+) -> [Footprint; 2] {
+    let (mut origins, mut axes) = (origins.clone(), axes.to_vec());
+    (0..2).for_each(|side| origins[side].constant += segment.offsets[side]);
+    // Only what is inside is read, so the padded axes take the place of whatever moves along them.
+    if let Some(borders) = borders {
+        let offset = |place: Place| (0..3).map(|axis| place[axis] * borders.strides[axis]).sum::<isize>();
+        origins[0].constant -= offset(borders.origin) + offset(segment.tap);
+        axes.iter_mut().zip(&borders.rows).for_each(|(axis, row)| axis.strides[0] -= offset(row.strides));
+        let padded = borders.extents.iter().zip(borders.strides);
+        axes.extend(
+            padded.map(|(&extent, stride)| Axis { extent: extent as usize, strides: [stride, 0, 0] }),
+        );
+    }
+    [0, 1].map(|side| strided(&origins[side], sizes[side], &axes, side))
+}
+
+fn strided<const N: usize>(
+    origin: &BaseAddress,
+    element_bytes: usize,
+    axes: &[Axis<N>],
+    side: usize,
+) -> Footprint {
+    let shifts = origin.shifts.iter().map(|shift| (shift.range.0 * shift.scale, shift.range.1 * shift.scale));
+    let start = shifts.fold((origin.constant as i64, origin.constant as i64), |sum, (a, b)| {
+        (sum.0 + a.min(b), sum.1 + a.max(b))
+    });
+    let terms = axes.iter().map(|axis| Term {
+        stride: axis.strides[side] as i64,
+        extent: axis.extent,
+        is_parallel: true,
+    });
+    Footprint { operand: origin.operand, element_bytes, start, terms: terms.collect() }
+}
+
+fn rows(dispatch: &Dispatch, row_bytes: [usize; 2]) -> Vec<Footprint> {
+    let terms = vec![Term { stride: 1, extent: dispatch.rows, is_parallel: true }];
+    (0..2)
+        .map(|operand| Footprint {
+            operand,
+            element_bytes: row_bytes[operand],
+            start: (0, 0),
+            terms: terms.clone(),
+        })
+        .collect()
+}
+
+/// Whether an address determines its parallel indices, as a number does its digits.
+fn is_injective(mut terms: Vec<Term>) -> bool {
+    terms.retain(|term| term.extent > 1);
+    terms.sort_by_key(|term| std::cmp::Reverse(term.stride.abs()));
+    // The common stride of the larger terms that the address does not tell from the smaller ones.
+    let mut undecided = 0;
+    terms.iter().enumerate().all(|(position, term)| {
+        let below: i64 =
+            terms[position + 1..].iter().map(|it| it.stride.abs() * (it.extent as i64 - 1)).sum();
+        let is_digit = undecided == 0 && term.stride.abs() > below;
+        undecided = Some(gcd(undecided, term.stride)).filter(|&common| common <= below).unwrap_or(0);
+        is_digit || !term.is_parallel
+    })
+}

@@ -1,0 +1,192 @@
+//! The part of PJRT's C API that Tracelo's client and plugin use. It follows Tracelo's needs, and has no stable interface.
+//!
+//! Each function takes one struct that starts with its own size, so either side may be the newer. A test holds every
+//! size, offset and slot outside [`extensions`] to XLA's own header.
+#![allow(missing_docs, missing_debug_implementations, reason = "PJRT's header documents these")]
+
+/// Declares structs that start with a size and extensions. Those `at` a slot are the arguments of that function.
+macro_rules! structs {
+    ($($name:ident = $c_name:literal $(at $slot:literal)? { $($field:ident: $ty:ty),* })*) => {
+        $(
+            #[repr(C)]
+            pub struct $name {
+                pub struct_size: usize,
+                pub extension_start: Handle,
+                $(pub $field: $ty,)*
+            }
+
+            impl Default for $name {
+                fn default() -> Self {
+                    // SAFETY: every field is a number, a flag, a raw pointer or an optional function.
+                    Self { struct_size: Self::SIZE, ..unsafe { std::mem::zeroed() } }
+                }
+            }
+
+            impl $name {
+                /// It ends with the last field, before any padding.
+                const SIZE: usize = *[16, $(std::mem::offset_of!($name, $field) + size_of::<$ty>()),*].last().unwrap();
+            }
+
+            $(impl $crate::runtime::pjrt::abi::Function for $name {
+                const SLOT: usize = $slot;
+                const NAME: &str = $c_name;
+                const SIZE: usize = Self::SIZE;
+            })?
+        )*
+
+        /// C expressions that are true if these declarations are those of the header.
+        #[cfg(test)]
+        #[allow(dead_code, reason = "the header at hand lacks the extensions")]
+        pub(crate) fn claims() -> Vec<String> {
+            let mut claims = Vec::new();
+            $(
+                let mut c_name = $c_name.to_owned();
+                $(
+                    claims.push(format!("offsetof(PJRT_Api, {c_name}) == {}", size_of::<$crate::runtime::pjrt::abi::Table>() + 8 * $slot));
+                    c_name += "_Args";
+                )?
+                claims.push(format!("{c_name}_STRUCT_SIZE == {}", $name::SIZE));
+                $(claims.push(format!("offsetof({c_name}, {}) == {}", stringify!($field).trim_start_matches("r#"), std::mem::offset_of!($name, $field)));)*
+                c_name.clear();
+            )*
+            claims
+        }
+    };
+}
+
+/// One of the API's structs, in which the fields that are not given are zero.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! pjrt_arguments {
+    ($($path:ident)::+ { $($fields:tt)* }) => { $($path)::+ { $($fields)*, ..Default::default() } };
+}
+
+pub mod extensions;
+mod functions;
+#[cfg(test)]
+#[path = "../../../../tests/unit/pjrt_header.rs"]
+mod header;
+pub mod proto;
+
+use std::ffi::{c_char, c_int, c_void};
+
+pub use functions::*;
+pub use pjrt_arguments as arguments;
+
+pub const MAJOR_VERSION: c_int = 0;
+/// The first version in which JAX asks a plugin for all its shardings and layouts, and its number of functions.
+pub const MINOR_VERSION: c_int = 93;
+pub const SLOTS: usize = 129;
+
+/// An object that belongs to the plugin.
+pub type Handle = *mut c_void;
+pub type MakeError = unsafe extern "C" fn(code: c_int, message: *const c_char, length: usize) -> Handle;
+pub type Callback<Args> = Option<unsafe extern "C" fn(*mut Args) -> Handle>;
+pub type Deleter = Option<unsafe extern "C" fn(Handle)>;
+
+// The types of a `NamedValue`.
+pub const STRING: c_int = 0;
+pub const INT64: c_int = 1;
+pub const INT64_LIST: c_int = 2;
+pub const FLOAT: c_int = 3;
+pub const BOOL: c_int = 4;
+
+// The codes of an error.
+pub const INVALID_ARGUMENT: c_int = 3;
+pub const NOT_FOUND: c_int = 5;
+pub const RESOURCE_EXHAUSTED: c_int = 8;
+pub const UNIMPLEMENTED: c_int = 12;
+pub const INTERNAL: c_int = 13;
+
+/// The semantics under which a buffer may share the host's memory for as long as it lives.
+pub const IMMUTABLE_ZERO_COPY: c_int = 2;
+
+/// `PJRT_Buffer_Type`, by Tracelo's names for dtypes.
+#[rustfmt::skip]
+pub const BUFFER_TYPES: &[&str] = &[
+    "invalid", "bool", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "f16", "f32", "f64", "bf16", "c64", "c128",
+    "f8E5M2", "f8E4M3FN", "f8E4M3B11FNUZ", "f8E5M2FNUZ", "f8E4M3FNUZ", "i4", "u4", "token", "i2", "u2", "f8E4M3",
+    "f8E3M4", "f8E8M0FNU", "f4E2M1FN", "i1", "u1", "f6E2M3FN", "f6E3M2FN",
+];
+
+/// The arguments of the function at `SLOT` in a table.
+pub trait Function {
+    const SLOT: usize;
+    const NAME: &str;
+    const SIZE: usize;
+}
+
+/// What a plugin's table holds before its functions.
+#[repr(C)]
+pub struct Table {
+    pub struct_size: usize,
+    pub extension_start: Handle,
+    pub version_size: usize,
+    pub version_extension: Handle,
+    pub major_version: c_int,
+    pub minor_version: c_int,
+}
+
+/// Bytes that pass between a program and its host. Whoever is given them frees them.
+#[repr(C)]
+pub struct Chunk {
+    pub data: *mut u8,
+    pub size: usize,
+    pub deleter: Option<unsafe extern "C" fn(data: *mut u8, argument: Handle)>,
+    pub deleter_arg: Handle,
+}
+
+#[repr(C)]
+pub struct SendInfo {
+    pub channel_id: i64,
+    pub user_arg: Handle,
+    pub send_callback:
+        unsafe extern "C" fn(*mut Chunk, *const MakeError, total: usize, is_last: bool, Handle) -> Handle,
+}
+
+#[repr(C)]
+pub struct RecvInfo {
+    pub channel_id: i64,
+    pub user_arg: Handle,
+    pub recv_callback: unsafe extern "C" fn(stream: Handle, Handle),
+}
+
+impl Chunk {
+    pub fn new(mut bytes: Vec<u8>) -> Self {
+        unsafe extern "C" fn delete(_: *mut u8, owner: Handle) {
+            // SAFETY: it is the box from below, and is freed once.
+            drop(unsafe { Box::from_raw(owner.cast::<Vec<u8>>()) })
+        }
+        Self {
+            data: bytes.as_mut_ptr(),
+            size: bytes.len(),
+            deleter: Some(delete),
+            deleter_arg: Box::into_raw(Box::new(bytes)).cast(),
+        }
+    }
+
+    /// # Safety
+    /// The chunk has been handed over.
+    pub unsafe fn into_vec(self) -> Vec<u8> {
+        // SAFETY: its bytes are valid until the deleter runs.
+        unsafe {
+            let bytes = slice(self.data, self.size).to_vec();
+            self.deleter.inspect(|delete| delete(self.data, self.deleter_arg));
+            bytes
+        }
+    }
+}
+
+/// # Safety
+/// `start` is the address of `length` values that outlive the result, unless it is null or there are none.
+pub unsafe fn slice<'a, T>(start: *const T, length: usize) -> &'a [T] {
+    // SAFETY: passed on from the caller.
+    if start.is_null() || length == 0 { &[] } else { unsafe { std::slice::from_raw_parts(start, length) } }
+}
+
+/// # Safety
+/// As for [`slice()`].
+pub unsafe fn text(start: *const u8, length: usize) -> String {
+    // SAFETY: passed on from the caller.
+    String::from_utf8_lossy(unsafe { slice(start, length) }).into_owned()
+}

@@ -1,0 +1,50 @@
+//! What a plugin is given to compile: the module, and XLA's options.
+
+use crate::runtime::pjrt::abi::proto::{
+    BuildOptions, CompileOptions, DeviceAssignment, Message, OptionOverride,
+};
+
+use super::Client;
+use crate::common::*;
+use crate::ir::*;
+use crate::passes::VERSION_WITH_RECENT_OPS;
+use crate::{lower, passes};
+
+/// The module whose `@main` is `entry`, with every function that it calls or names.
+pub(super) fn bytecode(client: &Client, program: &Program, entry: &Function) -> Result<Vec<u8>> {
+    let mut program = program.clone();
+    program.functions.retain(|function| function.name != entry.name && &*function.name != "main");
+    program.functions.iter_mut().for_each(|function| function.public = false);
+    let mut main = Function { name: "main".into(), public: true, ..entry.clone() };
+    // Our buffers have the device's default layout, and XLA would read them as if they had the one asked for.
+    let lists =
+        main.param_attributes.iter_mut().chain(&mut main.result_attributes).chain([&mut program.attributes]);
+    for attributes in lists {
+        attributes.retain(|(name, _)| !sets_layout(name));
+    }
+    program.functions.insert(0, main);
+    let is_old = client.stablehlo_version()[..] < VERSION_WITH_RECENT_OPS[..];
+    lower::bytecode(&passes::run(&["symbol-dce", "expand-recent-ops"][..1 + usize::from(is_old)], &program)?)
+}
+
+fn sets_layout(attribute: &str) -> bool {
+    attribute == "mhlo.layout_mode" || attribute.starts_with("mhlo.xla_entry_computation_")
+}
+
+/// XLA's options for one replica on these devices, partitioned by Shardy.
+pub(super) fn compile_options(devices: &[usize]) -> Vec<u8> {
+    let build = BuildOptions {
+        device_ordinal: -1,
+        num_replicas: 1,
+        num_partitions: devices.len() as i64,
+        use_spmd_partitioning: devices.len() > 1,
+        device_assignment: Some(DeviceAssignment::new(1, devices)),
+        use_shardy_partitioner: true,
+        ..BuildOptions::default()
+    };
+    // As JAX does, we ask that `max` and `min` keep NaNs.
+    let overrides = ["xla_cpu_enable_fast_min_max", "xla_gpu_enable_fast_min_max"]
+        .map(|option| (option.into(), OptionOverride { bool_field: Some(false) }));
+    CompileOptions { executable_build_options: Some(build), env_option_overrides: overrides.into() }
+        .encode_to_vec()
+}

@@ -1,0 +1,70 @@
+//! Joins a program's host channels to whoever calls it.
+
+use super::Shard;
+use crate::channels::{HostFunction, HostType, LoadedCallback};
+use crate::common::*;
+use crate::ir::*;
+use crate::runtime::slots::slot;
+
+/// The far end of the channels, for one call. Each device calls it on its own thread.
+pub trait Host: Send + Sync {
+    fn send(&self, device: usize, channel: i64, bytes: Vec<u8>) -> Result<()>;
+    /// Gives exactly `size` bytes.
+    fn recv(&self, device: usize, channel: i64, size: usize) -> Result<Vec<u8>>;
+}
+
+/// A callback for each host channel of the program. Each calls the closure at its own position.
+pub(super) fn bindings(program: &Program) -> Result<Vec<LoadedCallback>> {
+    let (mut channels, mut bodies) = (indexmap::IndexMap::new(), vec![&program.function("main")?.body]);
+    let mut seen = FxHashSet::default();
+    while let Some(body) = bodies.pop() {
+        for inst in body.insts.iter().filter(|inst| inst.has_effects()) {
+            bodies.extend(inst.regions.iter().map(|it| &it.body).filter(|it| seen.insert(Arc::as_ptr(it))));
+            let (transfer, values) = match &inst.op {
+                Op::Send(transfer) if transfer.is_host_transfer => (transfer, &inst.operands[..]),
+                Op::Recv { transfer, .. } if transfer.is_host_transfer => (transfer, &inst.results[..]),
+                _ => continue,
+            };
+            let (Ok(channel), [Type::Tensor(ty), _]) =
+                (u16::try_from(transfer.channel.handle), &body.types(values)[..])
+            else {
+                let name = inst.op.name();
+                return Err(
+                    unsupported!("{name} must carry one array, on a channel below 65536").at(&inst.location)
+                );
+            };
+            channels.insert(channel, (matches!(inst.op, Op::Send(_)), HostType::of(ty.clone())));
+        }
+    }
+    let bind = |(position, (channel, (is_send, ty))): (usize, (u16, (bool, HostType)))| match is_send {
+        true => LoadedCallback::new(slot(position), &[ty], &[], &[channel], &[]),
+        false => LoadedCallback::new(slot(position), &[], &[ty], &[], &[channel]),
+    };
+    channels.into_iter().enumerate().map(bind).collect()
+}
+
+/// The closures that the bindings call on one device.
+pub(super) fn closures(
+    bindings: &[LoadedCallback],
+    host: &Arc<dyn Host>,
+    device: usize,
+) -> Vec<HostFunction> {
+    let closure = |binding: &LoadedCallback| {
+        let (host, channel) =
+            (host.clone(), binding.0.sends.iter().chain(&binding.0.recvs).map(|&it| i64::from(it)).sum());
+        HostFunction::from_fn("host", move |_, operands, results| {
+            for operand in operands {
+                let mut bytes = operand.bytes.to_vec();
+                operand.ty.dtype().inspect(|&dtype| Shard::clear_spare_bits(dtype, &mut bytes));
+                host.send(device, channel, bytes)?;
+            }
+            for result in results {
+                let (bytes, ty) = (host.recv(device, channel, result.bytes.len())?, result.ty);
+                let dtype = ty.dtype().expect("a channel carries an array");
+                result.set_tensor(&Shard::filled(dtype, ty.shape(), |it| it.copy_from_slice(&bytes))?.0)?;
+            }
+            Ok(())
+        })
+    };
+    bindings.iter().map(closure).collect()
+}
