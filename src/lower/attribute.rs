@@ -12,7 +12,7 @@ use crate::ir::*;
 pub(super) enum Attr<'a> {
     Unit,
     Bool(bool),
-    /// Kept as written, so that one we only carry loses nothing.
+    /// A number. Its digits are kept as written, so an attribute that is only carried loses no precision.
     Number {
         digits: Cow<'a, str>,
         ty: Option<&'a str>,
@@ -35,9 +35,9 @@ pub(super) enum Attr<'a> {
         name: &'a str,
         fields: Named<'a>,
     },
-    /// Of a convolution's input, kernel and output.
+    /// The layouts of a convolution's input, kernel and output.
     Layouts(Box<[ConvLayout; 3]>),
-    /// Anything that we do not look into.
+    /// Any other attribute, as uninterpreted text.
     Text(Cow<'a, str>),
 }
 
@@ -69,12 +69,12 @@ impl<'a> Attr<'a> {
         Self::Dense(Tensor::from_vec(TensorType::new(DType::I64, &[rows.len(), width]), elements).into())
     }
 
-    /// A string that is not valid text is kept as it was written.
+    /// Whether this is a string. One that is not valid UTF-8 is held as `Text`, with its quotes and escapes.
     pub fn is_string(&self) -> bool {
         matches!(self, Self::String(_)) || matches!(self, Self::Text(text) if text.starts_with('"'))
     }
 
-    /// The short spelling that records and the pretty form use: no type and no dialect.
+    /// Displays the short form that records and pretty ops use, which has no type and no dialect.
     pub fn bare(&self) -> impl Display {
         fmt::from_fn(move |f| match self {
             Self::Number { digits, .. } => f.write_str(digits),
@@ -146,7 +146,7 @@ pub(super) fn take<'a>(entries: &mut Named<'a>, name: &str) -> Option<Attr<'a>> 
     Some(entries.remove(position).1)
 }
 
-/// The form in which the IR carries attributes that it does not interpret.
+/// Converts attributes to text, which is how the IR carries those that it does not interpret.
 pub(super) fn to_carried(entries: &Named) -> Attributes {
     let text = |value: &Attr| if let Attr::Unit = value { String::new() } else { value.to_string() };
     entries.iter().map(|(name, value)| (name.as_ref().into(), text(value).into())).collect()

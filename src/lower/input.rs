@@ -1,4 +1,4 @@
-//! Binary input, read where it is needed. A file is never in memory as a whole, so its weights are there only once.
+//! Binary input that is read on demand. A file is never in memory as a whole, so its weights are held only once.
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::fs::File;
@@ -11,7 +11,7 @@ use tracelo_runtime::error::io_error;
 use tracelo_runtime::tensor::Buffer;
 
 const PAGE_BYTES: usize = 16 << 10;
-/// How much of a large constant tells it from most others.
+/// The length of the prefix by which a large constant is looked up among those already read.
 const PREFIX_BYTES: usize = 64;
 
 pub(crate) struct Input<'a> {
@@ -20,7 +20,8 @@ pub(crate) struct Input<'a> {
     bytes: Bytes<'a>,
     /// How many more bytes may be copied out, so that a short file cannot stand for a huge one.
     budget: Cell<usize>,
-    /// A function and its VJP each have the weights.
+    /// The large constants read so far, by type and prefix. A function and its VJP each list the same weights, and this
+    /// lets them share one copy.
     large: RefCell<FxHashMap<(TensorType, Vec<u8>), Literal>>,
 }
 
@@ -57,7 +58,7 @@ impl<'a> Input<'a> {
         Ok(())
     }
 
-    /// The bytes are within the input.
+    /// Fills `out` with the bytes from `at` on. The caller has checked that they lie within the input.
     fn read(&self, at: usize, out: &mut [u8]) -> Result<()> {
         match &self.bytes {
             Bytes::Memory(bytes) => out.copy_from_slice(&bytes[at..][..out.len()]),
@@ -101,7 +102,7 @@ impl Cursor<'_> {
         malformed!("{} is truncated or corrupt: at byte {}, {why}", self.input.name, self.at)
     }
 
-    /// Splits off the next bytes.
+    /// Splits off the next `count` bytes.
     pub fn take(&mut self, count: usize) -> Result<Self> {
         let left = self.left();
         require!(
@@ -127,7 +128,7 @@ impl Cursor<'_> {
         self.input.read(self.at.min(self.end), &mut bytes).map(|()| bytes)
     }
 
-    /// All that is left, as the elements of a constant in MLIR's raw storage.
+    /// Reads all the remaining bytes as the elements of a constant, in MLIR's raw storage format.
     pub fn literal(self, ty: TensorType) -> Result<Literal> {
         let key = (self.left() > PAGE_BYTES)
             .then(|| Ok::<_, Error>((ty.clone(), { self }.take(PREFIX_BYTES)?.to_vec()?)))

@@ -1,4 +1,4 @@
-//! Tells the formats apart, by their first bytes.
+//! Reads a file or bytes in any supported format, which it recognizes by the first bytes.
 
 use std::fs::File;
 use std::io::Read;
@@ -11,7 +11,7 @@ use crate::common::*;
 use crate::ir::*;
 use tracelo_runtime::error::io_error;
 
-/// The reader of a binary format, if `bytes` start one.
+/// Returns the reader of the binary format that `bytes` begin, or `None` for text.
 fn binary_reader(bytes: &[u8]) -> Option<fn(&Input) -> Result<Program>> {
     if tracelo_runtime::file::is_compiled(bytes) {
         return Some(|input| {
@@ -24,7 +24,8 @@ fn binary_reader(bytes: &[u8]) -> Option<fn(&Input) -> Result<Program>> {
     }
 }
 
-/// Every reader recurses over regions, and the caller's stack may be a small one. Its floating-point mode may be any.
+/// Runs a reader on a large enough stack and in the standard floating-point mode. Every reader recurses over regions,
+/// and the caller's thread may have a small stack or another mode.
 fn with_room<T>(read: impl FnOnce() -> T) -> T {
     let _floats = tracelo_runtime::system::StandardFloats::enter();
     stacker::maybe_grow(4 << 20, 16 << 20, read)
@@ -37,7 +38,7 @@ pub(crate) fn read_bytes(name: &str, bytes: &[u8]) -> Result<Program> {
     })
 }
 
-/// Text may hold several programs. Each comes with its first line.
+/// Reads each program in the input, with the number of its first line. Only text can hold more than one.
 pub(crate) fn read_parts(name: &str, bytes: &[u8]) -> Vec<(u32, Result<Program>)> {
     match binary_reader(bytes) {
         Some(_) => vec![(1, read_bytes(name, bytes))],
@@ -50,7 +51,7 @@ pub(crate) fn read_file(path: &Path) -> Result<Program> {
         (path.display().to_string(), |error| io_error("read", path, error), Vec::new());
     let mut file = File::open(path).map_err(failed)?;
     let metadata = (&file).take(8).read_to_end(&mut bytes).and_then(|_| file.metadata()).map_err(failed)?;
-    // A pipe cannot be read out of order.
+    // The binary readers seek, so anything but a regular file, such as a pipe, is read into memory first.
     if let Some(read) = binary_reader(&bytes).filter(|_| metadata.is_file()) {
         return with_room(|| read(&Input::of_file(&name, file, metadata.len() as usize)));
     }

@@ -19,7 +19,7 @@ use super::symbols::Symbols;
 use crate::common::*;
 use crate::ir::*;
 
-/// Lends the program as a module of MLIR's, which no handle outlives.
+/// Builds the program as an MLIR module and calls `lend` with it. No MLIR handle outlives that call.
 pub(super) fn with_module<T>(
     program: &Program,
     lend: impl FnOnce(&Context, &mut mlir::Module) -> Result<T>,
@@ -27,7 +27,7 @@ pub(super) fn with_module<T>(
     let context = Context::new_with_threading(false);
     context.set_allow_unregistered_dialects(true);
     DialectHandle::func().load_dialect(&context);
-    // Failures come back as errors; MLIR would print them too.
+    // Failures are returned as errors, so this handler keeps MLIR from printing them as well.
     context.attach_diagnostic_handler(|_| true);
     lend(&context, &mut lower(&context, program)?)
 }
@@ -46,7 +46,8 @@ pub(crate) fn generic_text(program: &Program, locations: bool) -> Result<String>
     })?)
 }
 
-/// MLIR 22 packs large boolean constants into bits, which later versions reject. All of them read lists.
+/// Rewrites hexadecimal boolean constants as lists, which every version of MLIR reads. MLIR 22 packs large ones into
+/// bits, and later versions reject that.
 fn spell_out_booleans(text: &str) -> Result<String> {
     const HEX: &str = "dense<\"0x";
     let (mut out, mut rest) = (String::new(), text);
@@ -101,7 +102,7 @@ fn lower<'c>(context: &'c Context, program: &Program) -> Result<mlir::Module<'c>
 type OpKey<'p> = (&'p Op, &'p Attributes, Option<&'p [TensorSharding]>, Vec<&'p str>);
 type NamedAttributes<'c> = Vec<(Identifier<'c>, Attribute<'c>)>;
 
-/// MLIR interns all that is cached here too, but asking it costs more than making the op.
+/// Builds a module. MLIR interns everything that is cached here, but its look-ups cost more than making the op.
 struct Lowering<'c, 'p> {
     context: &'c Context,
     symbols: &'p Symbols,
@@ -215,7 +216,7 @@ impl<'c, 'p> Lowering<'c, 'p> {
                 let items = items.iter().map(|item| self.attribute(item)).collect::<Result<Vec<_>>>()?;
                 Some(ArrayAttribute::new(context, &items).into())
             }
-            // How MLIR stores narrower elements is its own affair.
+            // MLIR's storage of narrower elements varies, so they go through text instead.
             Attr::Dense(literal) if literal.ty().dtype.bits() >= 8 && literal.ty().len() > 0 => {
                 self.dense(literal)
             }

@@ -1,4 +1,4 @@
-//! What stands in for MLIR in a build without the feature `jit`.
+//! The entry points that need MLIR, for a build without the feature `jit`. Each returns an error.
 
 use super::UpstreamPass;
 use crate::common::*;

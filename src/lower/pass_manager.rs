@@ -9,7 +9,7 @@ use crate::lower::mlir::{mlir_failure, with_module};
 use crate::lower::read::read_module;
 
 impl UpstreamPass {
-    /// Only what has a text survives.
+    /// Runs the pass on an MLIR module and reads that back. What MLIR cannot hold, such as a closure, is lost.
     pub fn run(self, program: &Program) -> Result<Program> {
         with_module(program, |context, module| {
             let manager = PassManager::new(context);

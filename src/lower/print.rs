@@ -41,7 +41,7 @@ enum Stem {
 struct Name {
     stem: Stem,
     number: usize,
-    /// Which of several results.
+    /// The position among the op's results, if it has several.
     part: Option<usize>,
 }
 
@@ -140,7 +140,7 @@ impl Printer<'_> {
         self.location(&function.location)
     }
 
-    /// The instructions, the terminator and the closing brace.
+    /// Prints the instructions, the terminator and the closing brace.
     fn block(&mut self, mut scope: Scope, terminator: &str) -> fmt::Result {
         let body = scope.body;
         self.depth += 1;
@@ -190,7 +190,8 @@ impl Printer<'_> {
             self.manual(scope, inst, manual)?;
             return write!(self.out, "{} : {types}", rest());
         }
-        // The short forms assume that types agree exactly, and spell out attributes that a foreign op only carries.
+        // The short forms assume that types agree exactly, which a deferred op's may not. They also print clauses from
+        // attributes, which a foreign op only carries as text.
         let (is_deferred, operand_types) = (matches!(inst.op, Op::Deferred(_)), scope.body.types(&operands));
         let is_uniform = || {
             let carries = |region: &Region| region.body.types(region.arguments()) == operand_types;
@@ -346,12 +347,12 @@ impl Printer<'_> {
     }
 }
 
-/// Removes an attribute that the op always has, and gives its short spelling.
+/// Removes an attribute that the op always has, and returns its short form.
 fn bare(attributes: &mut Named, name: &str) -> String {
     take(attributes, name).map_or_else(String::new, |value| value.bare().to_string())
 }
 
-/// All between the name of an op without regions and its types.
+/// Returns the text between the name and the types of an op without regions.
 fn head(pretty: Pretty, op: &Op, mut items: Vec<String>, mut attributes: Named) -> String {
     let rest = &mut attributes;
     items.extend(clauses(pretty.clauses, rest));
@@ -395,7 +396,7 @@ fn head(pretty: Pretty, op: &Op, mut items: Vec<String>, mut attributes: Named) 
     text + &optional_dictionary("", rest)
 }
 
-/// Removes the attributes that the clauses stand for, and spells those clauses.
+/// Returns the text of each clause, and removes the attributes that the clauses stand for.
 fn clauses(clauses: &[Clause], attributes: &mut Named) -> Vec<String> {
     let mut spell = |clause: &Clause| {
         let value = &attributes.iter().find(|(name, _)| name == clause.attribute)?.1;

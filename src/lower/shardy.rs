@@ -1,4 +1,4 @@
-//! How Shardy's attributes are spelled.
+//! The text of Shardy's attributes.
 
 use super::attribute::{Attr, Named, from_carried};
 use super::spelling::{Quoted, joined};

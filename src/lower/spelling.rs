@@ -1,4 +1,4 @@
-//! How MLIR spells names, types, constants and locations.
+//! MLIR's syntax for names, types, constants and locations.
 
 use std::fmt::{Display, Write};
 

@@ -3,7 +3,7 @@
 use crate::common::*;
 use crate::ir::*;
 
-/// The functions that a program has as MLIR: those it lists, then the other callees, under fresh names.
+/// The functions of a program's MLIR module: those that the program lists, then its other callees under fresh names.
 #[derive(Default)]
 pub(super) struct Symbols {
     pub functions: Vec<Function>,
@@ -16,7 +16,7 @@ pub(super) struct Symbols {
 }
 
 impl Symbols {
-    /// Fails if regions and calls nest too deeply.
+    /// Names the program's callees and meshes. Fails if regions and calls nest too deeply.
     pub fn of(program: &Program) -> Result<Self> {
         program.check_nesting()?;
         let mut symbols = Self::default();

@@ -14,7 +14,7 @@ pub(crate) struct Version(pub u32, pub u32, pub u32);
 
 impl Version {
     pub const OLDEST: Self = Self(0, 9, 0);
-    /// What jaxlib 0.10.2 itself writes.
+    /// The release that jaxlib 0.10.2 targets by default.
     pub const DEFAULT: Self = Self(1, 15, 0);
     pub const NEWEST: Self = Self(1, 27, 0);
 
@@ -23,14 +23,14 @@ impl Version {
         Some(Self(major?, minor?, patch?))
     }
 
-    /// A patch release changes no op.
+    /// Whether this release is supported. Its patch number is ignored, because a patch release changes no op.
     pub fn is_known(self) -> bool {
         (Self::OLDEST..=Self::NEWEST).contains(&Self(self.0, self.1, 0))
     }
 }
 
-/// Ops that are alike, then their versions between bars: the release that brought each, if it was not the first, and
-/// the attributes that it added or removed.
+/// Each row lists ops, and after a colon their versions, separated by bars. A version gives the release that introduced
+/// it, unless that is the oldest, and the attributes that it added or, after a `-`, removed.
 const OPS: &[&str] = &[
     "abs add after_all and atan2 bitcast_convert case ceil clamp complex convert count_leading_zeros create_token:",
     "divide dynamic_pad dynamic_reshape dynamic_update_slice floor if imag is_finite maximum minimum multiply negate:",
@@ -96,8 +96,8 @@ const OPS: &[&str] = &[
     "transpose: permutation",
 ];
 
-/// For the input, the kernel and the output: its `batch`, `feature` and `spatial` axes. A kernel's `batch` is its output
-/// features.
+/// The names of the `batch`, `feature` and `spatial` axes of a convolution's input, kernel and output. A kernel's
+/// `batch` is its axis of output features.
 pub(super) const LAYOUT_FIELDS: [[&str; 3]; 3] = [
     ["input_batch_dimension", "input_feature_dimension", "input_spatial_dimensions"],
     ["kernel_output_feature_dimension", "kernel_input_feature_dimension", "kernel_spatial_dimensions"],
@@ -110,7 +110,7 @@ const CONVOLUTION: &str = "window_strides padding lhs_dilation rhs_dilation wind
 #[derive(Clone)]
 pub(super) struct OpVersion {
     pub since: Version,
-    /// In alphabetical order, which is that of bytecode.
+    /// The names of its attributes, in alphabetical order, as bytecode stores them.
     pub attributes: Vec<&'static str>,
 }
 
@@ -147,7 +147,8 @@ impl OpVersion {
     }
 }
 
-/// The value that StableHLO leaves out, of an attribute of the op that has `all` these.
+/// Returns the default of the attribute `name`, which StableHLO leaves out and VHLO writes. `all` is the op's
+/// attributes, from which some defaults take their length.
 pub(super) fn default_value(stem: &str, name: &str, all: &Named) -> Option<Attr<'static>> {
     let axes = all.iter().find_map(|(name, value)| match (&**name, value) {
         ("window_dimensions" | "input_spatial_dimensions", Attr::Ints(axes)) => Some(axes.len()),
@@ -211,7 +212,7 @@ pub(super) const ENUMS: &[(&str, [u64; 2], &[&str])] = &[
     ("transpose", [16, 12], &["TRANSPOSE_INVALID", "NO_TRANSPOSE", "TRANSPOSE", "ADJOINT"]),
 ];
 
-/// The types that have no parameters, by their codes, and for each code the release that brought it.
+/// The types that have no parameters, with their codes, grouped by the release that introduced them.
 pub(super) const SCALAR_TYPES: &[(Version, &[(u64, &str)])] = &[
     (
         Version::OLDEST,
@@ -227,7 +228,7 @@ pub(super) const SCALAR_TYPES: &[(Version, &[(u64, &str)])] = &[
     (Version(1, 8, 0), &[(37, "f4E2M1FN"), (38, "f6E2M3FN"), (39, "f6E3M2FN"), (40, "f8E8M0FNU")]),
 ];
 
-/// StableHLO's attributes with each record replaced by its fields, and each symbol by its name.
+/// Converts StableHLO's attributes to VHLO's flat form, in which each record is replaced by its fields.
 pub(super) fn flattened<'a>(stem: &str, mut attributes: Named<'a>) -> Named<'a> {
     for name in [
         "dimension_numbers",

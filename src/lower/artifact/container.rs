@@ -17,7 +17,7 @@ pub(super) struct Node {
     pub attributes: Option<usize>,
     pub location: usize,
     pub operands: Vec<usize>,
-    /// Each value with its type.
+    /// The id of each result, and the index of its type.
     pub results: Vec<(usize, usize)>,
     pub regions: Vec<Block>,
 }
@@ -33,10 +33,10 @@ pub(super) struct Bytes(Vec<u8>);
 /// An attribute or a type.
 #[derive(PartialEq, Eq, Hash)]
 pub(super) struct Entry {
-    /// Without one, the bytes are text.
+    /// The dialect that encodes `bytes`. An entry without a dialect is stored as text.
     dialect: Option<&'static str>,
     bytes: Bytes,
-    /// Elements that follow those bytes.
+    /// The elements of a dense attribute, which the file has right after `bytes`.
     elements: Option<Tensor>,
 }
 
@@ -55,7 +55,7 @@ impl Bytes {
         numbers.iter().fold(Self::default(), |bytes, &number| bytes.number(number as u64))
     }
 
-    /// The count of trailing zeros in the first byte is that of the bytes that follow.
+    /// Appends a variable-length integer. The trailing zeros of its first byte count the bytes that follow.
     pub fn number(mut self, number: u64) -> Self {
         match (1..=8).find(|count| number >> (7 * count) == 0) {
             Some(count) => self.0.extend(&((number << count) | 1 << (count - 1)).to_le_bytes()[..count]),
@@ -73,7 +73,7 @@ impl Bytes {
         numbers.fold(counted, Self::signed)
     }
 
-    /// Their count, then the indices.
+    /// Appends the number of indices, then the indices.
     pub fn indices(self, indices: &[usize]) -> Self {
         self.number(indices.len() as u64).then(&Self::of(indices).0)
     }
@@ -132,7 +132,7 @@ impl Tables {
         self.builtin(&[2, string])
     }
 
-    /// An op's attributes, if it has any.
+    /// Adds the dictionary of an op's attributes and returns its index, unless there are no attributes.
     pub fn dictionary(&mut self, entries: Vec<(&str, usize)>) -> Option<usize> {
         let pairs = entries.iter().sorted().flat_map(|&(name, value)| [self.name(name), value]).collect_vec();
         (!entries.is_empty()).then(|| self.builtin(&[&[1, entries.len()], &pairs[..]].concat()))
@@ -153,7 +153,7 @@ impl Tables {
         }
     }
 
-    /// The file. Its ops have so many `values` in all.
+    /// Returns the bytes of the file. `values` is the number of values that `root` and all the ops in it define.
     pub fn finish(mut self, producer: &str, root: &Node, values: usize) -> Vec<u8> {
         let mut ops = Ops {
             bytes: Bytes::of(&[2]),
@@ -197,10 +197,10 @@ impl Tables {
     }
 }
 
-/// The section of ops, as it is written.
+/// The section of ops, while it is being written.
 struct Ops {
     bytes: Bytes,
-    /// What bytecode calls each value: a region's own come after those of the regions around it.
+    /// The number that bytecode gives each value, by id. A region's values follow those of the regions around it.
     numbers: Vec<usize>,
     unknown_location: usize,
 }
@@ -210,7 +210,7 @@ impl Ops {
         self.bytes.0.extend(Bytes::of(numbers).0);
     }
 
-    /// `visible` numbers are taken by the regions around it.
+    /// Writes an op. The regions around it have used the first `visible` value numbers.
     fn node(&mut self, node: &Node, visible: usize) {
         let parts = [
             (part::ATTRIBUTES, node.attributes.is_some()),

@@ -10,7 +10,7 @@ use crate::lower::read::{Source, element_of};
 use crate::lower::vhlo::{ACCURACY_MODES, ENUMS, SCALAR_TYPES, Version};
 
 impl Writer<'_> {
-    /// An op's attribute.
+    /// Adds one attribute of an op to the table, and returns its index.
     pub(super) fn field(&mut self, name: &str, value: &Attr) -> Result<usize> {
         match value {
             Attr::Number { digits, .. } if name == "api_version" => {

@@ -17,7 +17,7 @@ use crate::common::*;
 use crate::ir::*;
 
 const COMPOSITES: Version = Version(0, 19, 0);
-/// From here on, ops and attributes of other dialects may stand among VHLO's.
+/// The first release that allows ops and attributes of other dialects among VHLO's.
 const MIXED_DIALECTS: Version = Version(1, 11, 0);
 
 pub(crate) fn portable_artifact(program: &Program, target: Version) -> Result<Vec<u8>> {
@@ -44,7 +44,7 @@ struct Writer<'a> {
     symbols: &'a Symbols,
     target: Version,
     tables: Tables,
-    /// How many values there are so far. Each is known by its position among all.
+    /// The number of values defined so far, which is also the id of the next one.
     values: usize,
 }
 
@@ -74,7 +74,8 @@ impl Writer<'_> {
         Ok(node)
     }
 
-    /// The last parameters of `body` stand for `captures`. Shardy's regions take and give MLIR's own types.
+    /// Writes `body`, whose last parameters stand for `captures`. A foreign block belongs to an op of Shardy, so its
+    /// arguments and results have MLIR's builtin types instead of VHLO's.
     fn block(
         &mut self,
         body: &Body,
@@ -150,7 +151,7 @@ impl Writer<'_> {
         if is_foreign { self.cast(block, defined, &results, false) } else { Ok(defined) }
     }
 
-    /// What later releases came to allow of an op that they did not change.
+    /// Fails if `inst` has a form that StableHLO allowed only after the target release, with no new version of the op.
     fn check_form(&self, body: &Body, inst: &Inst) -> Result<()> {
         let dtype = |value: Option<&Value>| body.ty(*value?).as_array().map(|ty| ty.dtype);
         let op = inst.op.meaning();
@@ -208,7 +209,7 @@ impl Writer<'_> {
             if attributes.iter().any(|(name, value)| name == "backend_config" && !value.is_string()) {
                 self.needs(Version(1, 3, 0), "a `backend_config` that is a dictionary")?;
             }
-            // Without a mesh Shardy's hints say nothing, and would only make the reader need its dialect.
+            // Sharding rules mean nothing without a mesh, and would only make the reader need Shardy's dialect.
             let keeps_hints = !self.symbols.meshes.is_empty();
             let entries: Vec<_> = attributes
                 .iter()
@@ -220,7 +221,7 @@ impl Writer<'_> {
         Ok(self.tables.node(&format!("vhlo.{stem}_v{number}"), attributes, location))
     }
 
-    /// An op of another dialect, whose attributes are written as text.
+    /// Makes an op of another dialect, whose attributes are written as text.
     fn foreign_node(&mut self, name: &str, attributes: Named, location: &Location) -> Node {
         let entries =
             attributes.iter().map(|(name, value)| (&**name, self.tables.text_attribute(value))).collect();
@@ -228,7 +229,7 @@ impl Writer<'_> {
         self.tables.node(name, attributes, location)
     }
 
-    /// New values, with their types.
+    /// Defines a value of each type, and returns each id with the index of its type.
     fn define(&mut self, types: &[Type], is_foreign: bool) -> Result<Vec<(usize, usize)>> {
         let ids = self.values..;
         self.values += types.len();
@@ -237,7 +238,7 @@ impl Writer<'_> {
             .collect()
     }
 
-    /// The values under MLIR's own types, or under VHLO's.
+    /// Casts the values to MLIR's builtin types if `to_foreign` is set, and to VHLO's otherwise.
     fn cast(
         &mut self,
         block: &mut Block,

@@ -31,7 +31,7 @@ mod field {
     pub const AVAL_INDICES: [u16; 2] = [22, 23];
 }
 
-/// JAX's number for each kind of element is its position here.
+/// Lists the element types in JAX's order, so that a position here is the code in the file.
 fn elements() -> Vec<AvalElement> {
     use DType::*;
     let wide = [Bool, I8, I16, I32, I64, U8, U16, U32, U64, F16, F32, F64, C64, C128, BF16];

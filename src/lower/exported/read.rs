@@ -1,4 +1,4 @@
-//! From an `Exported` to a program whose `@main` takes the exported function's own arguments.
+//! Reads an `Exported` into a program whose `@main` takes the exported function's own arguments.
 
 use super::table::{Table, integer};
 use super::{elements, field};
@@ -10,12 +10,13 @@ use crate::lower::read::read_bytecode;
 const NEWEST_FORMAT: usize = 13;
 const NEWEST_CALLING_CONVENTION: usize = 10;
 const HIGHEST_VJP_ORDER: usize = 8;
-/// The better fit comes first.
+/// The platforms whose exports Tracelo runs, with the preferred one first.
 const OUR_PLATFORMS: [&str; 2] = ["tracelo", "cpu"];
 /// JAX's number for the check that an export runs on one of its platforms.
 const PLATFORM_CHECK: usize = 0;
 
-/// A flatbuffer has no magic number. It starts with the offset of its root, which is small, and no text starts so.
+/// Guesses whether a file is a flatbuffer, which has no magic number. It starts with the small 32-bit offset of its
+/// root table, and text never starts with such bytes.
 pub(in crate::lower) fn is_exported(start: [u8; 4]) -> bool {
     matches!(start, [offset @ 4..=u8::MAX, 0, 0, 0] if offset.is_multiple_of(4))
 }
@@ -98,14 +99,14 @@ fn skeleton(place: &mut Cursor, depth: usize) -> Result<Skeleton> {
         }
         (0, _) => Skeleton::Leaf,
         (1, _) => Skeleton::None,
-        // Only Python knows the names of a class's fields.
+        // A Python class becomes a tuple, because the file does not have the names of its fields.
         (2 | 5, _) => Skeleton::Tuple(children),
         (3, _) => Skeleton::List(children),
         _ => return Err(table.start.corrupt("a tree has a node of no known kind")),
     })
 }
 
-/// Of the inputs or of the outputs. Newer files list each type once, and refer to it.
+/// Reads the types of the inputs (`side` 0) or the outputs (1). Newer files list each type once, and index that list.
 fn avals(table: Table, side: usize) -> Result<Vec<Aval>> {
     let elements = elements();
     let aval = |place: &mut Cursor| {
@@ -123,8 +124,9 @@ fn avals(table: Table, side: usize) -> Result<Vec<Aval>> {
     indices.into_iter().map(|index| aval(&mut Cursor { at: unique.at + 4 * index, ..unique })).collect()
 }
 
-/// JAX's `@main` takes the index of the platform if there are several, a token for each effect, and the arguments that
-/// are used. It returns those tokens first.
+/// Rewrites `main` to take and return only the exported function's own values. As JAX writes it, it takes the index of
+/// the platform if there are several, a token for each effect, and the arguments that are used, and returns the tokens
+/// first.
 fn with_own_arguments(main: &Function, table: Table, interface: &Interface) -> Result<Function> {
     let (body, platforms) = (&*main.body, table.list(field::PLATFORMS, 4, Cursor::string)?);
     let (kept, tokens) = (
@@ -158,7 +160,7 @@ fn with_own_arguments(main: &Function, table: Table, interface: &Interface) -> R
             .dtype;
         let position = |name| platforms.iter().position(|platform| platform == name);
         let index = OUR_PLATFORMS.into_iter().find_map(position).unwrap_or(0);
-        // Deferred, so that `refine-shapes` comes to drop the other platforms' branches.
+        // The constant is deferred so that `refine-shapes` runs, and drops the other platforms' branches.
         let meaning = Meaning::Op(Op::Constant(Tensor::scalar(dtype, index as f64).into()));
         arguments.push(b.emit(Op::Deferred(Deferred { meaning, results: types[..1].into() }.into()), &[]));
     }

@@ -6,7 +6,7 @@ use crate::lower::input::Cursor;
 #[derive(Clone, Copy)]
 pub(super) struct Table<'a> {
     pub start: Cursor<'a>,
-    /// Where each field is, from the start.
+    /// The vtable's entries: the offset of each field from `start`.
     offsets: Cursor<'a>,
 }
 
@@ -19,14 +19,14 @@ impl<'a> Cursor<'a> {
         self.input.cursor(at..usize::MAX)
     }
 
-    /// What the offset that comes next points to.
+    /// Reads an offset, and returns a cursor at the place that it points to.
     fn follow(&mut self) -> Result<Self> {
         let at = self.at;
         Ok(self.moved_to(at + self.word()?))
     }
 
     pub(super) fn table(&mut self) -> Result<Table<'a>> {
-        // Tables may share their parts, so that a few stand for very many.
+        // Each read is charged, because tables can share parts and a small file could expand without bound.
         self.input.charge(64)?;
         let start = self.follow()?;
         let back = i32::from_le_bytes({ start }.array()?);
@@ -36,7 +36,7 @@ impl<'a> Cursor<'a> {
         offsets.take(4).map(|_| Table { start, offsets })
     }
 
-    /// A vector of elements of so many bytes.
+    /// Reads a vector whose elements have `size` bytes each.
     fn vector(&mut self, size: usize) -> Result<Self> {
         let mut elements = self.follow()?;
         let count = elements.word()?;
@@ -56,12 +56,12 @@ impl<'a> Table<'a> {
         (offset != 0).then(|| self.start.moved_to(self.start.at + usize::from(offset)))
     }
 
-    /// An unsigned integer of `N` bytes. A field that is missing is zero.
+    /// Reads an unsigned integer of `N` bytes. A missing field is zero.
     pub fn integer<const N: usize>(&self, position: u16) -> Result<usize> {
         self.field(position).map_or(Ok(0), |mut field| integer::<N>(&mut field))
     }
 
-    /// A vector of elements of so many bytes. A field that is missing is empty.
+    /// Reads a vector whose elements have `size` bytes each. A missing field is an empty vector.
     pub fn vector(&self, position: u16, size: usize) -> Result<Cursor<'a>> {
         self.field(position).map_or(Ok(Cursor { end: 0, ..self.start }), |mut field| field.vector(size))
     }

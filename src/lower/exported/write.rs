@@ -1,4 +1,4 @@
-//! From a program with an [`Interface`] to bytes that `jax.export.deserialize` reads.
+//! Writes a program with an [`Interface`] as bytes that `jax.export.deserialize` reads.
 
 use flatbuffers::{FlatBufferBuilder, UnionWIPOffset, WIPOffset};
 
@@ -8,7 +8,7 @@ use crate::ir::*;
 use crate::lower::artifact::portable_artifact;
 use crate::lower::vhlo::Version;
 
-/// The oldest that say all that we do, so that the most releases of JAX read the file.
+/// This and the calling convention are the oldest versions that suffice, so that most releases of JAX read the file.
 const FORMAT: u16 = 3;
 const CALLING_CONVENTION: u16 = 9;
 /// Offsets in a flatbuffer have 31 bits.
@@ -25,7 +25,7 @@ pub(crate) fn write_exported(program: &Program, target: Version) -> Result<Vec<u
 
 struct Writer(FlatBufferBuilder<'static>);
 
-/// Where a table's vtable has the field at this position.
+/// Returns the offset, in a vtable, of the entry for the field at `position`.
 fn slot(position: u16) -> u16 {
     4 + 2 * position
 }

@@ -9,7 +9,7 @@ use crate::lower::attribute::Attr;
 /// The `api_version` whose `backend_config` is a dictionary.
 const TYPED_FFI: i64 = 4;
 
-/// `fields` is what decoding `op` has left.
+/// Checks `fields`, the attributes that decoding `op` has left over.
 pub(in crate::lower) fn check_carried(op: &Op, fields: &Fields, types: &Declared) -> Result<(), String> {
     if fields.0.is_empty() {
         return Ok(());

@@ -1,4 +1,4 @@
-//! From a name and attributes to an op, older spellings included.
+//! Decodes a name and its attributes into an op. Older forms of the ops are accepted too.
 
 use super::fields::{Case, FromAttr, Symbol};
 use super::{
@@ -33,7 +33,7 @@ impl Declared<'_> {
     }
 }
 
-/// The op called `name`. What it leaves in `fields` is carried uninterpreted.
+/// Decodes the op called `name`. The attributes that remain in `fields` are carried uninterpreted.
 pub(in crate::lower) fn decode(name: &str, fields: &mut Fields, types: &Declared) -> Result<Op, Fault> {
     if let Some(op) = UnaryOp::from_name(name) {
         return Ok(Op::Unary(op));
@@ -75,7 +75,7 @@ pub(in crate::lower) fn decode(name: &str, fields: &mut Fields, types: &Declared
         }
         Some(("chlo", "tan")) => Some(Op::Unary(UnaryOp::Tan)),
         Some(("chlo", "top_k")) => {
-            // Ours is always stable, and older consumers do not know the attribute.
+            // Tracelo's `top_k` is always stable, so the attribute is dropped: older consumers do not know it.
             fields.optional::<bool>("is_stable")?;
             Some(Op::TopK { k: fields.required("k")? })
         }
@@ -317,7 +317,7 @@ fn convolution(fields: &mut Fields, types: &Declared) -> Decoded<Convolution> {
         return Err("`dimension_numbers` must be a #stablehlo.conv".into());
     };
     let [input, kernel, output] = *layouts;
-    // Inference reports an axis that the kernel does not have.
+    // An axis that the kernel lacks gets a placeholder here, and type inference reports it.
     let kernel_shape = &types.operand(1)?.shape;
     let sizes: Dims =
         kernel.spatial.iter().map(|&axis| kernel_shape.get(axis).copied().unwrap_or(1)).collect();

@@ -1,4 +1,4 @@
-//! From an instruction to its name and attributes.
+//! Encodes an instruction as its name and attributes.
 
 use super::{
     CONV_DILATIONS, DOT_LISTS, DilationNames, GATHER, IndexingNames, SCATTER, WINDOW_DILATIONS, check_targets,
@@ -10,7 +10,7 @@ use crate::lower::shardy;
 
 use crate::lower::symbols::Symbols;
 
-/// The name of an instruction, and its attributes in MLIR's order. Those at their default are left out.
+/// The name of an instruction, and its attributes in MLIR's order. Attributes at their default are left out.
 pub(in crate::lower) struct Generic<'a> {
     pub name: &'a str,
     pub inherent: Named<'a>,
@@ -30,7 +30,8 @@ impl<'a> Generic<'a> {
         generic
     }
 
-    /// The operands and regions in MLIR, where a callee is a symbol and what it captures is passed to it.
+    /// Returns the operands and regions that the op has in MLIR. There a callee is a symbol instead of a region, and
+    /// the values that it captures are operands.
     pub fn structure(inst: &Inst) -> (Values, &[Region]) {
         match inst.op.meaning() {
             Op::Call { .. } | Op::Composite(_) => (inst.inputs().collect(), &[]),

@@ -26,7 +26,7 @@ impl<'a> Fields<'a> {
         T::from_attr(attr).map(Some).ok_or_else(|| format!("`{name}` must be {}", T::EXPECTED))
     }
 
-    /// A string, which stays among the fields.
+    /// Returns a string attribute without taking it out.
     pub fn text(&self, name: &str) -> Option<&str> {
         self.0.iter().find_map(|(key, value)| match value {
             Attr::String(text) if key == name => Some(&**text),
@@ -47,7 +47,7 @@ impl<'a> Fields<'a> {
         from_name(&case).ok_or_else(|| format!("`{name}` cannot be {case:?}"))
     }
 
-    /// Fails if anything is left.
+    /// Fails if any attribute has not been taken.
     pub fn finish(self) -> Result<(), String> {
         self.0.first().map_or(Ok(()), |(name, _)| Err(format!("unknown field {name:?}")))
     }

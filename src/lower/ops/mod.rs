@@ -14,11 +14,11 @@ pub(super) use pretty::{Clause, Layout, Pretty, Spelling, TypeList, WINDOW_CLAUS
 
 use crate::ir::*;
 
-/// What `gather` or `scatter` calls the parts of [`IndexingDims`](crate::ir::IndexingDims).
+/// The names that `gather` or `scatter` has for the parts of [`IndexingDims`](crate::ir::IndexingDims).
 pub(super) struct IndexingNames {
     pub attribute: &'static str,
     pub record: &'static str,
-    /// In the order of the struct's fields.
+    /// The names of the lists of axes, in the order of that struct's fields.
     pub lists: [&'static str; 5],
 }
 
@@ -63,7 +63,7 @@ pub(super) const ALGORITHM_FIELDS: [&str; 7] = [
     "allow_imprecise_accumulation",
 ];
 
-/// Whether `field` does not belong in the dimension numbers `#stablehlo.record<...>`, wherever those stand.
+/// Whether `field` is unknown in the dimension numbers `#stablehlo.<record><...>`, whichever op has them.
 pub(super) fn is_stray_field(record: &str, field: &str) -> bool {
     match [GATHER, SCATTER].iter().find(|names| names.record == record) {
         Some(names) => field != "index_vector_dim" && !names.lists.contains(&field),
@@ -71,13 +71,13 @@ pub(super) fn is_stray_field(record: &str, field: &str) -> bool {
     }
 }
 
-/// What an op calls its base and window dilations.
+/// The names of an op's attributes for its base and window dilations.
 type DilationNames = [&'static str; 2];
 
 const WINDOW_DILATIONS: DilationNames = ["base_dilations", "window_dilations"];
 const CONV_DILATIONS: DilationNames = ["lhs_dilation", "rhs_dilation"];
 
-/// The checks that have a `custom_call` target. We write them that way, as any consumer can read it.
+/// The checks that have a `custom_call` target. They are written in that form, because any consumer can parse it.
 fn check_targets() -> [(&'static str, Closeness); 3] {
     [
         ("check.expect_eq", Closeness::Equal),

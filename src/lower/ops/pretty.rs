@@ -66,21 +66,21 @@ pub(in crate::lower) enum Spelling {
     FloatFormat,
 }
 
-/// What may stand for `(operands) -> results`.
+/// The short form of an op's signature, which may replace `(operands) -> results`. Each variant says what is written.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(in crate::lower) enum TypeList {
     Functional,
     /// The one type of every operand and the result.
     Same,
-    /// The result, whose parts are the operands.
+    /// The complex result's type. Both operands have the type of its real part.
     Complex,
-    /// The predicate, then the type of all else.
+    /// The predicate's type, then the one type of the other operands and the result.
     Select,
-    /// The result, whose elements are the operands.
+    /// The result's tuple type, whose elements are the operands' types.
     Tuple,
-    /// The operands, each with a result like it.
+    /// The operands' types, which the results have too.
     Pairwise,
-    /// The operands; there is no result.
+    /// The operands' types; there is no result.
     Operands,
     /// The one type of every operand; there is no result.
     SameOperands,
@@ -94,7 +94,7 @@ macro_rules! clauses {
     };
 }
 
-/// What stands in a convolution's `window = {...}`.
+/// The clauses inside a convolution's `window = {...}`.
 pub(in crate::lower) const WINDOW_CLAUSES: &[Clause] = clauses![
     "stride" "window_strides",
     "pad" "padding" Spelling::Pairs,

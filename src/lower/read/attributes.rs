@@ -7,7 +7,7 @@ use crate::lower::attribute::{Attr, LAYOUT_LETTERS, Named};
 use crate::lower::ops::{Fields, is_stray_field};
 use crate::lower::spelling::Quoted;
 
-/// More than any record of StableHLO's has.
+/// A limit on the fields of a record, above what any record of StableHLO has.
 const MOST_FIELDS: usize = 16;
 
 impl<'a> Parser<'a> {
@@ -91,7 +91,7 @@ impl<'a> Parser<'a> {
         Ok(if is_layout { self.text_from(start) } else { Attr::Dense(literal) })
     }
 
-    /// A name, perhaps `<...>`, and perhaps a type.
+    /// Skips an attribute of no known kind (a name, perhaps `<...>`, and perhaps a type), and keeps its text.
     fn opaque_attribute(&mut self) -> Result<Attr<'a>> {
         let start = self.offset;
         for _ in 0..2 {
@@ -222,7 +222,7 @@ impl<'a> Parser<'a> {
         self.expect(")").map(|()| Some(place))
     }
 
-    /// Takes the first position in a location. Call stacks nest without bound, so this does not recurse.
+    /// Reads a location and keeps its first file position. Call stacks nest without bound, so this does not recurse.
     fn location(&mut self) -> Result<Place<'a>> {
         let (mut found, mut depth) = (None, 0usize);
         loop {
@@ -263,7 +263,7 @@ impl<'a> Parser<'a> {
     }
 }
 
-/// Text that we carry, without its line breaks. A string literal never has one.
+/// Makes an attribute of text, without its line breaks. That is safe because a string literal never spans lines.
 pub(super) fn one_line(text: &str) -> Attr<'_> {
     if !text.contains(['\n', '\r']) {
         return Attr::Text(text.into());

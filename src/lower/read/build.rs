@@ -1,4 +1,4 @@
-//! From ops as written to a verified program.
+//! Builds a verified program from the ops as they were written.
 
 use super::deferred::{is_always_deferred, operand_count};
 use super::expand::Shorthand;
@@ -42,7 +42,7 @@ enum State<'a> {
     External,
     Written(Box<Operation<'a>>),
     Building,
-    /// With the levels of nesting that it spans.
+    /// A finished function and its height: the number of levels of nesting that it spans.
     Built(Function, usize),
 }
 
@@ -96,7 +96,7 @@ impl<'a> Scopes<'a> {
 }
 
 impl<'a> ModuleBuilder<'_, 'a> {
-    /// Records a function, and gives its name and place if it has a body.
+    /// Records a function or a mesh. Returns the name and the offset of a function that has a body.
     fn declare(&mut self, mut op: Operation<'a>) -> Result<Option<(Arc<str>, usize)>> {
         let (parser, offset) = (self.parser, op.offset);
         match &*op.name {
@@ -127,7 +127,8 @@ impl<'a> ModuleBuilder<'_, 'a> {
         Ok(is_defined.then_some((name, offset)))
     }
 
-    /// The function that is wanted at `offset`, with its body at nesting level `depth`; and its height.
+    /// Returns the function that the op at `offset` refers to and its height, building it first if need be. Its body is
+    /// at nesting level `depth`.
     fn function(&mut self, name: &Arc<str>, offset: usize, depth: usize) -> Result<(&Function, usize)> {
         let (parser, shown) = (self.parser, Identifier(name));
         if let Some(state @ State::Written(_)) = self.functions.get_mut(name)
@@ -199,7 +200,7 @@ impl<'a> ModuleBuilder<'_, 'a> {
         for block in std::mem::take(&mut op.regions) {
             regions.push(self.region(scopes, block, op.offset, &location)?);
         }
-        // A composite's decomposition says all that it does.
+        // A composite's decomposition defines it fully, so any regions that it has are dropped.
         regions.retain(|_| op.name != "stablehlo.composite");
         let mut callees =
             if op.name == "interpreter.run_parallel" { self.processes(&mut op)? } else { Vec::new() };
@@ -279,8 +280,8 @@ impl<'a> ModuleBuilder<'_, 'a> {
             || Shorthand::rule(&op.name, fields, regions).is_some())
     }
 
-    /// Whether StableHLO's own verifier lets the op through, though it has no meaning. Its test files have such ops, so
-    /// they are refused only when they are compiled.
+    /// Whether the op has no meaning although StableHLO's own verifier accepts it. StableHLO's test files have such
+    /// ops, so they are read, and refused only when they are compiled.
     fn is_only_readable(&self, op: &Operation, fields: &Fields) -> bool {
         let dtype = || op.operand_types.first()?.as_tensor().map(|ty| ty.dtype);
         fields.0.iter().any(|(name, value)| match (&**name, value) {
@@ -301,7 +302,8 @@ impl<'a> ModuleBuilder<'_, 'a> {
         })
     }
 
-    /// The functions that an `interpreter.run_parallel` names, which become its regions. Its grid stays an attribute.
+    /// Returns the functions that an `interpreter.run_parallel` names, which become its regions. The size of their grid
+    /// becomes two attributes.
     fn processes(&self, op: &mut Operation<'a>) -> Result<Vec<Arc<str>>> {
         let Some(programs) = take(&mut op.attributes, "programs") else { return Ok(Vec::new()) };
         let items = |attr| if let Attr::List(items) = attr { items } else { vec![attr] };
@@ -392,7 +394,7 @@ impl<'a> ModuleBuilder<'_, 'a> {
 
     fn location(&self, op: &Operation, enclosing: &Location) -> Location {
         let mut place = op.place.as_ref();
-        // Aliases may refer to each other in a circle.
+        // The loop is bounded because aliases may form a cycle.
         for _ in 0..MAX_NESTING {
             match place {
                 Some(Place::Known(location)) => return location.clone(),

@@ -16,7 +16,7 @@ pub(super) fn is_always_deferred(name: &str, fields: &Fields) -> bool {
         || (!target.is_empty() && fields.0.iter().any(|(name, _)| name == "indices_of_shape_operands"))
 }
 
-/// Of the ops that only those passes know.
+/// Returns the number of operands of an op that only those two passes know, or `None` for any other op.
 pub(super) fn operand_count(name: &str) -> Option<usize> {
     match name.strip_prefix("stablehlo.")? {
         "uniform_quantize" | "uniform_dequantize" => Some(1),
@@ -26,7 +26,7 @@ pub(super) fn operand_count(name: &str) -> Option<usize> {
     }
 }
 
-/// Lends carried attributes in the form in which they were read.
+/// Parses carried attributes back from their text, and calls `lend` with them.
 pub(in crate::lower) fn with_parsed<T>(
     carried: &Attributes,
     lend: impl FnOnce(Named) -> Result<T>,
@@ -42,7 +42,7 @@ pub(in crate::lower) fn with_parsed<T>(
     lend(named)
 }
 
-/// The layouts that a custom call's attribute `name` lists, if it has one. Each has the innermost axis first.
+/// Returns the layouts in a custom call's attribute `name`, if it has one. Each lists the innermost axis first.
 pub(crate) fn layouts_of(carried: &Attributes, name: &str) -> Result<Vec<Dims>> {
     let own: Attributes = carried.iter().filter(|(key, _)| **key == *name).cloned().collect();
     with_parsed(&own, |named| {
@@ -57,7 +57,7 @@ pub(crate) fn string_of(text: &str) -> Option<String> {
     Some(Parser::new(&Source::of_text("", text.into()), 0..text.len()).string().ok()?.into())
 }
 
-/// Appends what the deferred op `name` stands for, now that its types are static.
+/// Appends the ops that the deferred op `name` stands for, once its types are static.
 pub(crate) fn expand_shorthand(
     b: &mut Builder,
     name: &str,

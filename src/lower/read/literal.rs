@@ -42,7 +42,7 @@ impl<'a> Parser<'a> {
         }
         require!(!self.eat_word("opaque"), self.unsupported(start, ELIDED));
         require!(self.eat_word("dense"), self.expected("`dense<...>`"));
-        // The type comes last, but says how to read the elements.
+        // The type comes last but is needed to read the elements, so they are skipped at first.
         self.expect("<")?;
         let elements = self.offset;
         while !self.eat(">") {
@@ -100,7 +100,7 @@ impl<'a> Parser<'a> {
         Ok(())
     }
 
-    /// The representation of one element.
+    /// Reads one element, and returns its bits.
     pub fn element(&mut self, dtype: DType) -> Result<u128> {
         if dtype.is_complex() {
             self.expect("(")?;
@@ -157,7 +157,7 @@ impl<'a> Parser<'a> {
             .ok_or_else(|| self.error(start, &misfit()))
     }
 
-    /// Where the blob called `name` starts.
+    /// Returns the offset of the blob called `name`.
     fn resource(&mut self, start: usize, name: &str) -> Result<usize> {
         if self.resources.is_none() {
             self.resources = Some(match self.text[start..].rfind("{-#") {

@@ -1,4 +1,5 @@
-//! Reads MLIR text, [`bytecode`], or a module that MLIR holds, into a verified [`Program`](crate::ir::Program), in linear time.
+//! Reads MLIR text, [`bytecode`] or an in-memory MLIR module into a verified [`Program`](crate::ir::Program), in linear
+//! time.
 //!
 //! The [`Parser`] turns pretty and generic ops alike into a tree of generic [`Operation`]s. [`build`] then
 //! resolves names, callees first, and checks each op by inferring its types.
@@ -72,6 +73,6 @@ enum Place<'a> {
     Known(Location),
     /// An alias that is defined further down.
     Alias(&'a str),
-    /// That of the op around it, for an op that is only implied.
+    /// The location of the enclosing op, for an op that the syntax only implies.
     Enclosing,
 }

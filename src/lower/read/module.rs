@@ -1,4 +1,4 @@
-//! The ops of a module that MLIR holds, in the form that the parser gives those of a text.
+//! Converts an in-memory MLIR module into the same operations that the parser makes of text.
 
 use melior::ir::attribute::ArrayAttribute;
 use melior::ir::operation::OperationLike;
@@ -21,9 +21,9 @@ pub(in crate::lower) fn read_module(module: &mlir::Module) -> Result<Program> {
 }
 
 struct Walk<'a> {
-    /// The names of values, and single attributes as text, which is all that MLIR has of an unregistered dialect's.
+    /// Storage for the names of values and the text of attributes. MLIR has only text for an unregistered dialect's.
     texts: &'a Arena<Source<'a>>,
-    /// An op's offset is its position here.
+    /// The location of each op. There is no text, so an op's `offset` is an index into this list.
     locations: Vec<Location>,
 }
 
@@ -65,7 +65,7 @@ impl<'a> Walk<'a> {
         Parser::new(source, 0..source.text.len())
     }
 
-    /// A value's address is its name.
+    /// Names a value after its address, which is unique.
     fn value(&self, value: mlir::Value, offset: usize) -> Use<'a> {
         Use { offset, name: self.parser(format_args!("%{:p}", value.to_raw().ptr)).text, index: 0 }
     }

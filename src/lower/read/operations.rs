@@ -71,7 +71,7 @@ impl<'a> Parser<'a> {
                 (name, _) => return Err(self.unknown_op(op.offset, name)),
             }
         }
-        // Some producers repeat among an op's attributes what its syntax has said, such as a call's target.
+        // Some producers repeat in the dictionary an attribute that the syntax already gave, such as a call's target.
         op.attributes.sort_by(|a, b| a.0.cmp(&b.0));
         op.attributes.dedup_by(|a, b| a.0 == b.0 && a.1.to_string() == b.1.to_string());
         self.sort_entries(op.offset, &mut op.attributes)?;
@@ -90,7 +90,7 @@ impl<'a> Parser<'a> {
         self.unsupported(offset, &format!("unknown op `{:.80}`{advice}", Identifier(name).to_string()))
     }
 
-    /// All of an op in the generic form that follows its name.
+    /// Reads the rest of an op in the generic form, after its name.
     pub fn generic(&mut self, op: &mut Operation<'a>) -> Result<()> {
         op.operands = self.list("()", Self::value)?.into();
         if self.eat("<") {

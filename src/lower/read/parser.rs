@@ -9,7 +9,7 @@ use crate::common::*;
 use crate::ir::*;
 use crate::lower::spelling::is_identifier_byte;
 
-/// Always rests on the first byte of a token, or at the end.
+/// A position in the text, which is always the first byte of a token, or the end.
 pub(super) struct Parser<'a> {
     pub source: &'a Source<'a>,
     /// The source up to the end of the part being read.
@@ -79,7 +79,7 @@ impl<'a> Parser<'a> {
         }
     }
 
-    /// The length of `start` bytes and the run of matching bytes after them.
+    /// Skips `start` bytes and then every byte that `matches`, and returns the total length without advancing.
     pub fn span(&self, start: usize, matches: impl Fn(u8) -> bool) -> usize {
         let (rest, mut length) = (self.rest(), start);
         while length < rest.len() && matches(rest[length]) {
@@ -229,7 +229,7 @@ impl<'a> Parser<'a> {
         self.until(&brackets[1..], item)
     }
 
-    /// Skips a bracket and all up to its partner.
+    /// Skips a bracket and everything up to the one that closes it.
     pub fn skip_brackets(&mut self) -> Result<&'a str> {
         let (mut closers, mut length) = (Vec::new(), 0);
         loop {
@@ -260,7 +260,7 @@ impl<'a> Parser<'a> {
 
     /// Parses one level further in. Every recursion of the parser passes through here.
     pub fn nested<T>(&mut self, parse: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        // The module around the deepest region, and the types and attributes in it, need some levels too.
+        // The extra levels are for the module around the deepest region, and for the types and attributes inside it.
         require!(self.depth != MAX_NESTING + 8, self.too_deep(self.offset));
         self.depth += 1;
         let parsed = parse(self);
@@ -268,7 +268,7 @@ impl<'a> Parser<'a> {
         parsed
     }
 
-    /// Parses at another place, and comes back. Gives the length that it read there too.
+    /// Parses at the offset `start`, and comes back. Returns the result and the number of bytes read there.
     pub fn elsewhere<T>(
         &mut self,
         start: usize,

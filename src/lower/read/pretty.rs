@@ -8,7 +8,7 @@ use crate::lower::ops::{Clause, Layout, Pretty, Spelling, TypeList, WINDOW_CLAUS
 use crate::lower::spelling::joined;
 
 impl<'a> Parser<'a> {
-    /// All of an op that follows its name, but for its location.
+    /// Reads the rest of an op after its name, up to its location.
     pub fn pretty(&mut self, op: &mut Operation<'a>, form: Pretty) -> Result<()> {
         match form.layout {
             Layout::Reduce => self.reduce(op),
@@ -150,7 +150,7 @@ impl<'a> Parser<'a> {
         Ok(Attr::Enum { family, case: self.word(&format!("a {}", family.replace('_', " ")))? })
     }
 
-    /// Reads the op's `value`, and gives its type.
+    /// Reads the op's `value`, and returns its type.
     fn constant(&mut self, op: &mut Operation<'a>) -> Result<Type> {
         let (start, value) = match self.peek() {
             b'#' => (self.offset, self.attribute()?),
@@ -240,7 +240,7 @@ impl<'a> Parser<'a> {
         Ok(())
     }
 
-    /// `reducer(%a0: T, %b0: T) (%a1: U, %b1: U) {...}`, whose block takes all the left ones first.
+    /// Reads `reducer(%a0: T, %b0: T) (%a1: U, %b1: U) {...}`. The block takes `%a0, %a1, %b0, %b1`, in that order.
     fn reducer(&mut self) -> Result<Block<'a>> {
         self.expect("reducer")?;
         let (mut left, mut right) = (Vec::new(), Vec::new());

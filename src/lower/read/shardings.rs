@@ -1,4 +1,4 @@
-//! A sharding as Shardy writes it, which may name parts of axes and sums that are still to do, in the terms of the IR.
+//! Converts a sharding as Shardy writes it to the IR's form, which has neither sub-axes nor unreduced axes.
 
 use std::collections::BTreeSet;
 
@@ -17,15 +17,15 @@ pub(super) struct WrittenSharding {
     pub mesh: Arc<LogicalMesh>,
     /// The axes of each dimension, and whether it is open.
     pub dims: Vec<(Vec<SubAxis>, bool)>,
-    /// The devices along these hold terms, and the value is their sum.
+    /// The axes along which each device holds one term, so that the value is the reduction of those terms.
     pub unreduced: Vec<SubAxis>,
-    /// Whether they are terms of a sum, and not of a maximum, say.
+    /// Whether that reduction is a sum, and not, for example, a maximum.
     pub is_sum: bool,
 }
 
 impl WrittenSharding {
-    /// The same split on a mesh that has an axis for each part. The value is taken to be reduced already, which only
-    /// changes when its terms are added.
+    /// Returns the same split on a mesh in which each sub-axis is an axis of its own. The value counts as reduced
+    /// already, which only changes the moment at which its terms are added.
     pub fn refined(&self) -> Result<TensorSharding, String> {
         let (mut axes, mut places) = (Vec::new(), Vec::new());
         for (axis, (name, whole)) in self.mesh.axes.iter().enumerate() {
@@ -57,13 +57,13 @@ impl WrittenSharding {
         Ok(TensorSharding { mesh, dims: self.dims.iter().map(dim).collect() })
     }
 
-    /// The split by whole axes alone. It is all that a manual computation needs, since its axes are whole.
+    /// Returns the split by whole axes alone. A manual computation needs no more, since its manual axes are whole.
     pub fn by_whole_axes(&self) -> TensorSharding {
         let dim = |(parts, open): &(Vec<SubAxis>, bool)| DimSharding { axes: self.whole(parts), open: *open };
         TensorSharding { mesh: self.mesh.clone(), dims: self.dims.iter().map(dim).collect() }
     }
 
-    /// The axes of the refined mesh that are unreduced, if they are whole and their terms are those of a sum.
+    /// Returns the unreduced axes as axes of `refined`, provided that they are whole axes and the reduction is a sum.
     pub fn unreduced_axes(&self, refined: &LogicalMesh) -> Option<Dims> {
         let axes = self.whole(&self.unreduced);
         (self.is_sum && axes.len() == self.unreduced.len())
@@ -75,8 +75,9 @@ impl WrittenSharding {
     }
 }
 
-/// The body of a manual computation, made to take and give reduced values. It adds up the terms that it gives, and the
-/// first device gets all of a sum that it takes, unless `keep-terms` finds the terms again.
+/// Rewrites the body of a manual computation to take and return only reduced values. An unreduced result is summed over
+/// its devices. An unreduced input arrives as the whole sum on the first device and as zeros on the others, unless
+/// `keep-terms` later restores the terms.
 pub(super) fn with_reduced_boundary(
     body: &Arc<Body>,
     manual: &Manual,

@@ -10,8 +10,8 @@ use crate::lower::attribute::Attr;
 use crate::lower::ops::{Fault, Fields, TypeList};
 use crate::lower::shardy::{ONE, PER_VALUE, SHARDING};
 
-/// Each collective, with the attribute that lists its axes. None changes a whole value, so each is a reshard, and the
-/// partitioner finds the axes again.
+/// Shardy's collectives, each with the attribute that lists its axes. None of them changes the global value, so each is
+/// read as a reshard, and the partitioner derives the axes again.
 const COLLECTIVES: [(&str, &str); 8] = [
     ("sdy.all_gather", "gathering_axes"),
     ("sdy.all_reduce", "reduction_axes"),
@@ -28,7 +28,7 @@ const COLLECTIVES: [(&str, &str); 8] = [
 pub(super) struct Meshes(FxHashMap<Arc<str>, Arc<LogicalMesh>>);
 
 impl<'a> Parser<'a> {
-    /// All of a Shardy op in the pretty form that follows its name.
+    /// Reads the rest of a Shardy op in the pretty form, after its name.
     pub fn shardy(&mut self, op: &mut Operation<'a>) -> Result<()> {
         match &*op.name {
             "sdy.mesh" => {
@@ -60,7 +60,7 @@ impl<'a> Parser<'a> {
         }
     }
 
-    /// `%x label=value : type`, for an op whose value we have no use for.
+    /// Reads `%x label=value : type` and discards the label's value, which is only a hint.
     fn hint(&mut self, op: &mut Operation<'a>, label: &str, types: TypeList) -> Result<()> {
         op.operands.push(self.value()?);
         if self.eat_word(label) {
@@ -144,7 +144,7 @@ impl<'a> Parser<'a> {
         mesh.axis(&name).ok_or_else(|| self.error(start, &format!("the mesh has no axis {name:?}")))
     }
 
-    /// All of `axis`, or with `(2)4` the 4 parts of it that come after 2 major ones.
+    /// Returns all of `axis`, or if `is_part`, reads a sub-axis. `(2)4` has size 4, after more major parts of size 2.
     pub fn sub_axis(&mut self, mesh: &LogicalMesh, axis: usize, is_part: bool) -> Result<SubAxis> {
         let (whole, mut major) = (mesh.axes[axis].1, 1usize);
         let mut size = whole;
@@ -177,7 +177,7 @@ impl<'a> Parser<'a> {
         Ok((entries.iter().flatten().copied().collect(), entries.iter().any(Option::is_none)))
     }
 
-    /// Takes the name of a reduction, which is left out for a sum.
+    /// Reads the name of a reduction, which may be left out for a sum, and returns whether it is a sum.
     fn is_sum(&mut self) -> Result<bool> {
         Ok(!self.peek().is_ascii_alphabetic() || self.word("a reduction")? == "sum")
     }
@@ -193,7 +193,7 @@ impl<'a> Parser<'a> {
                 self.label("unreduced")?;
                 (sharding.is_sum, sharding.unreduced) = (self.is_sum()?, self.grid_axes(&sharding.mesh)?.0);
             } else {
-                // Like a priority, this cannot change a value.
+                // Explicitly replicated axes only steer propagation, so they are dropped like priorities.
                 self.label("replicated")?;
                 self.grid_axes(&sharding.mesh)?;
             }
@@ -267,7 +267,7 @@ impl Meshes {
         Ok(())
     }
 
-    /// The op, if it is one of Shardy's.
+    /// Decodes the op if it is one of Shardy's.
     pub fn decode(
         &self,
         name: &str,

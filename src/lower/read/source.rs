@@ -15,13 +15,13 @@ pub(crate) struct Source<'a> {
     name: Arc<str>,
     pub(super) text: Cow<'a, str>,
     line_starts: Vec<usize>,
-    /// Of a module that has no text, the place that each offset stands for.
+    /// For a module that has no text, the location that each offset stands for.
     locations: Vec<Location>,
 }
 
 impl<'a> Source<'a> {
     pub fn new(name: &str, bytes: &'a [u8]) -> Self {
-        // MLIR's syntax is ASCII, so text that is not valid can only be in a comment or a string, or be an error.
+        // Lossy decoding is safe: MLIR's syntax is ASCII, so invalid UTF-8 is in a comment or a string, or is an error.
         Self::of_text(name, encoding_rs::UTF_8.decode(bytes).0)
     }
 
@@ -48,7 +48,7 @@ impl<'a> Source<'a> {
         Ok(Parser::new(self, 0..self.text.len()).string_bytes()?.into())
     }
 
-    /// Reads each part between `// -----` lines, and gives its first line.
+    /// Reads each part between `// -----` lines, and returns it with the number of its first line.
     pub fn read_parts(&self) -> Vec<(u32, Result<Program>)> {
         let mut starts = vec![(1, 0)];
         for (index, &start) in self.line_starts.iter().enumerate() {
@@ -67,7 +67,7 @@ impl<'a> Source<'a> {
         build::program(&parser, operations)
     }
 
-    /// What a binary form has recorded, or else the line and the column, which counts bytes, as MLIR's do.
+    /// Returns the location that a binary form recorded, or else the line and column. Columns count bytes, as in MLIR.
     pub(super) fn location(&self, offset: usize) -> Location {
         if let Some(recorded) = self.locations.get(offset) {
             return recorded.clone();
@@ -100,7 +100,8 @@ impl<'a> Source<'a> {
         Error::new(kind, message).at(&self.location(offset))
     }
 
-    /// Text in another encoding has bytes that are not valid, but no control characters.
+    /// Guesses whether the input is binary data. Text in another encoding has invalid bytes too, but no control
+    /// characters.
     fn is_binary(&self) -> bool {
         let start = || self.text.chars().take(4096);
         start().any(|c| c == '\0')

@@ -61,7 +61,7 @@ impl Parser<'_> {
         );
         let (dtype, quantization) = self.element_type()?;
         if self.eat(",") {
-            // Shapes become static before anything is allocated, so their bounds are of no use.
+            // Bounds on extents are ignored, because shapes become static before anything is allocated.
             let (start, encoding) = (self.offset, self.nested(Self::attribute)?.to_string());
             let is_bounds =
                 ["#stablehlo.bounds", "#stablehlo.type_extensions"].iter().any(|it| encoding.starts_with(it));
@@ -75,7 +75,7 @@ impl Parser<'_> {
         ty.checked().map_err(|error| self.source.error(error.kind(), start, error.message()))
     }
 
-    /// The dtype that is stored, and what it stands for if it is quantized.
+    /// Reads an element type, and returns the dtype that is stored and any quantization.
     pub fn element_type(&mut self) -> Result<(DType, Option<Arc<Quantization>>)> {
         let start = self.offset;
         if self.peek() != b'!' {

@@ -1,4 +1,4 @@
-//! MLIR's own attributes and locations, and their twins in VHLO.
+//! MLIR's builtin attributes and locations, and their counterparts in VHLO.
 
 use std::borrow::Cow;
 
@@ -16,7 +16,8 @@ impl<'a> Decoder<'a> {
         self.attribute_at(bytes, index, false)
     }
 
-    /// The elements of a constant `are_shared` by all its uses. Any other attribute may be copied as text.
+    /// Decodes the attribute at `index`. `are_shared` says that it is a constant's value, whose uses share one copy of
+    /// the elements. Any other dense attribute may be copied as text, so each use is charged to the budget.
     pub(super) fn attribute_at(
         &mut self,
         place: &Cursor,
@@ -147,7 +148,7 @@ impl<'a> Decoder<'a> {
         if let Some(known) = self.places.get(&index) {
             return Ok(known.clone());
         } else if self.container.encoding(&entry) != Some("builtin") || self.depth >= MAX_NESTING {
-            // Call stacks nest without bound.
+            // Call stacks nest without bound, so one that is too deep is unknown instead of an error.
             return Ok(Location::Unknown);
         }
         let location = self.nested(|decoder| decoder.encoded_location(&mut { entry.bytes }))?;

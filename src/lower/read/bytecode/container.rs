@@ -11,7 +11,7 @@ const PADDING: u8 = 0xCB;
 pub(super) struct Container<'a> {
     pub version: u64,
     pub strings: Vec<Vec<u8>>,
-    /// With its dialect, and whether the writer knew the op.
+    /// Each op's full name, and whether the op was registered in the program that wrote the file.
     pub op_names: Vec<(String, bool)>,
     pub attributes: Vec<Entry<'a>>,
     pub types: Vec<Entry<'a>>,
@@ -19,19 +19,19 @@ pub(super) struct Container<'a> {
     pub resources: Vec<Cursor<'a>>,
     pub ops: Cursor<'a>,
     dialects: Vec<String>,
-    /// Alignment counts from here.
+    /// The offset at which the bytecode begins, from which alignment is measured.
     start: usize,
 }
 
 #[derive(Clone, Copy)]
 pub(super) struct Entry<'a> {
     pub bytes: Cursor<'a>,
-    /// The dialect whose encoding it has. Without one it is text.
+    /// The dialect that encodes the entry. An entry without a dialect is stored as text.
     dialect: Option<usize>,
 }
 
 impl Cursor<'_> {
-    /// The count of trailing zeros in the first byte is that of the bytes that follow.
+    /// Reads a variable-length integer. The trailing zeros of its first byte count the bytes that follow.
     pub(super) fn number(&mut self) -> Result<u64> {
         let first = self.byte()?;
         if first == 0 {
@@ -56,7 +56,7 @@ impl Cursor<'_> {
         self.index().map(|number| (number >> 1, number & 1 == 1))
     }
 
-    /// The number of some items, each of which takes a byte at least.
+    /// Reads a count of items. Each item takes at least a byte, so a count above the remaining bytes is an error.
     pub(super) fn count(&mut self) -> Result<usize> {
         let count = self.index()?;
         { *self }.take(count).map(|_| count)
@@ -141,7 +141,7 @@ impl<'a> Container<'a> {
         Ok(container)
     }
 
-    /// Its id and its contents.
+    /// Reads a section, and returns its id and its contents.
     pub fn section(&self, bytes: &mut Cursor<'a>) -> Result<(usize, Cursor<'a>)> {
         let (id, length) = (bytes.byte()?, bytes.index()?);
         if id & 0x80 != 0 {
@@ -159,7 +159,7 @@ impl<'a> Container<'a> {
         Ok(())
     }
 
-    /// The dialect of an entry, unless that is text.
+    /// Returns the dialect that encodes `entry`, or `None` if the entry is text.
     pub fn encoding(&self, entry: &Entry) -> Option<&str> {
         Some(&self.dialects[entry.dialect?])
     }
@@ -180,7 +180,7 @@ impl<'a> Container<'a> {
         bytes.take(length)
     }
 
-    /// The lengths come first, last to first, and count a closing zero.
+    /// Reads the table of strings. Their lengths come first, in reverse order, and include a closing zero byte.
     fn read_strings(&mut self, mut bytes: Cursor) -> Result<()> {
         let lengths: Vec<usize> = (0..bytes.count()?).map(|_| bytes.index()).try_collect()?;
         for length in lengths.into_iter().rev() {
@@ -189,7 +189,7 @@ impl<'a> Container<'a> {
         Ok(())
     }
 
-    /// A name, with a flag from version `flagged_since` on.
+    /// Reads a name, and the flag that it has in bytecode of version `flagged_since` or later.
     fn name(&self, bytes: &mut Cursor, flagged_since: u64) -> Result<(String, bool)> {
         let (index, flag) =
             if self.version >= flagged_since { bytes.flagged()? } else { (bytes.index()?, false) };
@@ -236,7 +236,8 @@ impl<'a> Container<'a> {
         Ok(())
     }
 
-    /// Groups that belong to no dialect come first. No handle refers to those.
+    /// Reads the table of resources. The groups that belong to no dialect come first, and are skipped because no handle
+    /// refers to them.
     fn read_resources(&mut self, mut data: Cursor<'a>, mut offsets: Cursor) -> Result<()> {
         let mut external = offsets.index()?;
         while offsets.left() > 0 {

@@ -107,7 +107,8 @@ impl<'a> Decoder<'a> {
         Ok(Quoted(self.container.string(bytes)?).to_string())
     }
 
-    /// `#stablehlo.replica_group_mesh_axes` and its parts. Where StableHLO has a string or a list, VHLO has an attribute.
+    /// Decodes `#stablehlo.replica_group_mesh_axes` or a part of it. Where StableHLO has a string or a list, VHLO has
+    /// an attribute.
     fn mesh_groups(&mut self, is_vhlo: bool, code: u64, bytes: &mut Cursor<'a>) -> Result<String> {
         let name = if is_vhlo { Self::text } else { Self::quoted };
         let part_if_flagged = |decoder: &mut Self, bytes: &mut Cursor<'a>, label: &str| {
@@ -153,7 +154,8 @@ impl<'a> Decoder<'a> {
         })
     }
 
-    /// Shardy's attributes stay text until the meshes are known, as those that were read from text do.
+    /// Decodes an attribute of Shardy as text. Like one that was read from text, it is parsed once the meshes are
+    /// known.
     fn shardy(&mut self, code: u64, bytes: &mut Cursor<'a>) -> Result<String> {
         Ok(match code {
             0 => format!("#sdy<manual_axes{{{}}}>", self.texts(bytes)?),
@@ -184,13 +186,14 @@ impl<'a> Decoder<'a> {
                     shardings.iter().map(|it| it.trim_start_matches(ONE)).format(", ")
                 )
             }
-            // A rule says how a custom call may be split, and ours never are. A collective's axes follow from shardings.
+            // The rest are not needed. Tracelo never splits a custom call, so it ignores sharding rules, and it derives
+            // a collective's axes from the shardings.
             _ => "unit".into(),
         })
     }
 }
 
-/// Integers, and lists of them under the names that are plural.
+/// Reads the named fields: a list of integers for a plural name, and one integer for any other.
 fn fields<'a>(bytes: &mut Cursor, names: &[&'static str]) -> Result<Named<'a>> {
     let field = |&name: &&'static str| {
         let is_list = name.ends_with('s') && name != "num_primitive_operations" || name == "start_index_map";

@@ -1,4 +1,4 @@
-//! From an op of VHLO, of any version, to the op of StableHLO that it stands for.
+//! Converts an op of VHLO, of any version, to the op of StableHLO that it stands for.
 
 use crate::common::*;
 use crate::ir::*;
@@ -8,7 +8,7 @@ use crate::lower::read::Operation;
 use crate::lower::read::attributes::raw_layouts;
 use crate::lower::vhlo::{LAYOUT_FIELDS, OpVersion, default_value, versions};
 
-/// Of a name like `vhlo.add_v1`, the `add` and that version of it.
+/// Splits a name like `vhlo.add_v1` into its stem, `add`, and the description of that version.
 pub(super) fn vhlo_op(name: &str) -> Option<(&str, &'static OpVersion)> {
     let (stem, number) = name.strip_prefix("vhlo.")?.rsplit_once("_v")?;
     Some((stem, versions(stem).get(number.parse::<usize>().ok()?.checked_sub(1)?)?))
@@ -27,7 +27,8 @@ pub(super) fn legalize(op: &mut Operation) -> Result<(), String> {
     Ok(())
 }
 
-/// VHLO has only tensors for lists of integers, only strings for symbols, and only booleans for flags.
+/// Gives an attribute its kind in StableHLO. VHLO stores lists of integers as tensors, symbols as strings, and unit
+/// flags as booleans.
 fn plain<'a>(name: &str, value: Attr<'a>) -> Attr<'a> {
     match (name, value) {
         ("callee" | "decomposition", Attr::String(name)) => Attr::Symbol(name),

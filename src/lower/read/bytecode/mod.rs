@@ -1,9 +1,9 @@
-//! MLIR bytecode, portable artifacts among it, decoded into the [`Operation`](super::Operation)s that the parser gives
-//! for text.
+//! Decodes MLIR bytecode, which includes portable artifacts, into the same [`Operation`](super::Operation)s that the
+//! parser makes of text.
 //!
 //! MLIR cannot read a dialect's own encoding without the dialect, and no library ships these dialects. [`container`]
-//! finds the tables, [`types`] and [`attributes`] decode their entries, [`operations`] the ops, and [`properties`] and
-//! [`legalize`] give those the attributes that they have in StableHLO's text.
+//! finds the tables, [`types`] and [`attributes`] decode their entries, and [`operations`] decodes the ops.
+//! [`properties`] and [`legalize`] then give each op the attributes that it has in StableHLO's text.
 
 mod attributes;
 mod container;
@@ -44,16 +44,16 @@ pub(in crate::lower) fn read_bytecode(bytes: Cursor) -> Result<Program> {
 
 struct Decoder<'a> {
     container: &'a Container<'a>,
-    /// The names of values, and the entries that are written as text.
+    /// Storage for the names of values, and for the entries that the file has as text.
     texts: &'a Arena<Source<'a>>,
-    /// What has been decoded, by its index. A type comes with how many types it is made of.
+    /// These three cache decoded entries by index. A type is stored with its cost to the budget.
     types: Vec<Option<(Ty, usize)>>,
     literals: FxHashMap<usize, Literal>,
     places: FxHashMap<usize, Location>,
-    /// An op's offset is its position here.
+    /// The location of each op. There is no text, so an op's `offset` is an index into this list.
     locations: Vec<Location>,
     depth: usize,
-    /// How many more attributes and types may be made. Entries share their parts, so a few can stand for very many.
+    /// How many more attributes and types may be made. Entries share parts, so a small file could expand without bound.
     budget: usize,
 }
 
@@ -82,7 +82,7 @@ impl<'a> Decoder<'a> {
         Parser::new(source, 0..source.text.len())
     }
 
-    /// A count, then so many items.
+    /// Reads a count, then that many items.
     fn list<T>(
         &mut self,
         bytes: &mut Cursor<'a>,

@@ -18,7 +18,7 @@ pub(in crate::lower) mod part {
     pub const PROPERTIES: u8 = 64;
 }
 
-/// The values that can be seen, by number. A region reserves numbers for all its own before any region inside it does.
+/// The values in scope, by number. A region reserves numbers for all its own values before any region inside it does.
 #[derive(Default)]
 struct Scope<'a> {
     values: Vec<Option<(Use<'a>, Type)>>,
@@ -67,7 +67,8 @@ impl<'a> Decoder<'a> {
         Ok(block)
     }
 
-    /// A cast between a type of VHLO and its twin gives no op.
+    /// Decodes one op. A cast between a VHLO type and its builtin counterpart yields `None`, since the IR has one type
+    /// for both.
     fn operation(&mut self, bytes: &mut Cursor<'a>, scope: &mut Scope<'a>) -> Result<Option<Operation<'a>>> {
         let (index, mask) = (bytes.index()?, bytes.byte()?);
         let (name, was_known) = bytes.entry(&self.container.op_names, index, "op")?;
@@ -130,7 +131,8 @@ impl<'a> Decoder<'a> {
         Ok(Some(op))
     }
 
-    /// Regions that see no outer value number theirs afresh, and have a section of their own.
+    /// Decodes an op's regions. Isolated ones see no outer value, so they number their values from zero, and have a
+    /// section of their own.
     fn regions(&mut self, bytes: &mut Cursor<'a>, scope: &mut Scope<'a>) -> Result<Vec<Block<'a>>> {
         let ((count, is_isolated), mut fresh) = (bytes.flagged()?, Scope::default());
         let has_section = is_isolated && count > 0 && self.container.version >= 2;
@@ -158,7 +160,7 @@ fn define<'a>(scope: &mut Scope<'a>, place: &Cursor, value: (Use<'a>, Type)) -> 
     Ok(())
 }
 
-/// MLIR records the order of each value's uses, which means nothing to a program.
+/// Skips the order of each value's uses, which MLIR records but which does not affect the program.
 fn skip_use_orders(bytes: &mut Cursor, values: usize) -> Result<()> {
     for _ in 0..if values > 1 { bytes.count()? } else { 1 } {
         if values > 1 {

@@ -8,8 +8,8 @@ use crate::common::*;
 use crate::lower::attribute::{Attr, Named};
 use crate::lower::input::Cursor;
 
-/// Ops that are alike, then their attributes, with a `?` after the optional ones. Those that a release has added come
-/// after a bar. An op without a dialect is StableHLO's.
+/// Each row lists ops, and after a colon the attributes that they have, with a `?` after the optional ones. Attributes
+/// that a later release added follow a bar. An op without a dialect is StableHLO's.
 const OPS: &[&str] = &[
     "builtin.module: sym_name? sym_visibility?",
     "func.func: arg_attrs? function_type res_attrs? sym_name sym_visibility? | no_inline?",
@@ -106,7 +106,7 @@ fn names(op: &str, count: usize) -> Option<Vec<&'static str>> {
 }
 
 impl<'a> Decoder<'a> {
-    /// A dictionary that belongs to an op.
+    /// Decodes the dictionary of an op's attributes.
     pub(super) fn op_attributes(&mut self, bytes: &mut Cursor<'a>) -> Result<Named<'a>> {
         let index = bytes.index()?;
         let mut entry = *bytes.entry(&self.container.attributes, index, "attribute")?;
@@ -146,7 +146,7 @@ impl<'a> Decoder<'a> {
     }
 }
 
-/// Two counts of operands, as a list or as pairs of an index and a count.
+/// Decodes `operandSegmentSizes`: two counts, stored either as a list or as pairs of an index and a count.
 fn segment_sizes(numbers: &[usize]) -> Attr<'static> {
     let mut sizes = [0; 2];
     match *numbers {

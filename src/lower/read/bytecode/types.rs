@@ -10,7 +10,7 @@ use crate::lower::vhlo::SCALAR_TYPES;
 /// MLIR's number for an unknown extent.
 const UNKNOWN_EXTENT: i64 = i64::MIN;
 
-/// Since MLIR 23 these have codes of their own, in this order. Before that they were written as text.
+/// The floats that MLIR 23 gave codes of their own, in the order of those codes. Earlier versions write them as text.
 const NARROW_FLOATS: [&str; 12] = [
     "tf32",
     "f8E5M2",
@@ -28,11 +28,11 @@ const NARROW_FLOATS: [&str; 12] = [
 
 #[derive(Clone)]
 pub(super) enum Ty {
-    /// By its name. It need not be one that arrays have.
+    /// A scalar type, by its name. It may be one that arrays cannot have, such as `tf32`.
     Scalar(&'static str),
     Quantized(DType, Arc<Quantization>),
     Value(Type),
-    /// A tensor of `index`, which values have as `i64`, but attributes must keep.
+    /// A tensor of `index`. A value of this type becomes a tensor of `i64`, but an attribute must keep the type.
     Indices(Type),
     Function(Vec<Type>, Vec<Type>),
 }

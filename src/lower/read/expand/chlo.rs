@@ -24,7 +24,7 @@ impl Shorthand<'_, '_> {
     }
 }
 
-/// Two values whose sum is the upper half of the double-width product, by long multiplication of halves.
+/// Returns two values whose sum is the upper half of the double-width product, by long multiplication of halves.
 fn high_product_terms(b: &mut Builder, x: Value, y: Value) -> [Value; 2] {
     use BinaryOp::{Add, And, Mul, ShiftRightArithmetic, ShiftRightLogical};
     let dtype = b.tensor(x).dtype;

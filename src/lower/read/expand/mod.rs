@@ -1,4 +1,4 @@
-//! The ops that are short for a few ops of the IR, and are read as those.
+//! Ops that are shorthand for a few ops of the IR, and are expanded as they are read.
 
 mod chlo;
 mod products;
@@ -10,7 +10,7 @@ use crate::lower::ops::{Declared, Fault, Fields, decode};
 
 pub(in crate::lower) use chlo::element_of;
 
-/// An op as it was written, and the builder that gets what it stands for.
+/// An op as it was written, and the builder that receives its expansion.
 pub(super) struct Shorthand<'x, 'a> {
     pub b: &'x mut Builder,
     pub fields: &'x mut Fields<'a>,
@@ -23,8 +23,8 @@ type Expanded = Result<Values, Fault>;
 
 const BROADCASTING: &str = "chlo.broadcast_";
 
-/// XLA writes an op of MHLO that StableHLO lacks as a custom call, and JAX two of `chlo`'s. One that is not a function
-/// is `topk`.
+/// Recognizes a custom call that stands for an op. XLA writes the MHLO ops that StableHLO lacks that way, and JAX
+/// writes `lgamma` and `digamma` that way. Returns `Some(None)` for `topk`, the only one that is not a unary op.
 fn mhlo_op(fields: &Fields) -> Option<Option<UnaryOp>> {
     let target = fields.text("call_target_name")?;
     let of_jax =
@@ -39,7 +39,7 @@ fn mhlo_op(fields: &Fields) -> Option<Option<UnaryOp>> {
 type Rule<'x, 'a> = fn(&mut Shorthand<'x, 'a>, &str) -> Expanded;
 
 impl<'x, 'a> Shorthand<'x, 'a> {
-    /// The results of the op called `name`, if it is one of these.
+    /// Expands the op called `name` and returns its results, or `None` if it is not shorthand.
     pub fn expand(&mut self, name: &str) -> Option<Expanded> {
         Self::rule(name, self.fields, self.regions).map(|rule| rule(self, name))
     }
@@ -63,7 +63,7 @@ impl<'x, 'a> Shorthand<'x, 'a> {
                     None => it.mhlo_top_k(),
                 }
             }
-            // These only steer propagation, which cannot change a value.
+            // These ops only steer the propagation of shardings, so dropping them cannot change a value.
             ("sdy.sharding_group", _) => |_, _| Ok(Values::new()),
             ("sdy.propagation_barrier" | "sdy.data_flow_edge" | "sdy.func_data_flow_edge", _) => {
                 |it, _| Ok(it.operands.into())
@@ -90,7 +90,7 @@ impl<'x, 'a> Shorthand<'x, 'a> {
             .map_err(|_| format!("takes {N} operand(s), but has {}", self.operands.len()))?)
     }
 
-    /// The one region, applied to the operands.
+    /// Inlines the op's one region on its operands.
     fn inline(&mut self) -> Expanded {
         let [region] = self.regions else { return Err("takes one region".into()) };
         let arguments = if region.arguments().is_empty() { &[] } else { self.operands };
@@ -100,7 +100,7 @@ impl<'x, 'a> Shorthand<'x, 'a> {
         Ok(self.b.inline(&region.body, &[arguments, &region.captures].concat()))
     }
 
-    /// The op runs at once, as the specification allows. A future is a tuple of its value.
+    /// Runs the asynchronous op at once, as the specification allows. Its future is a tuple that holds the value.
     fn async_start(&mut self) -> Expanded {
         let may_be_async = |op: &Op| {
             matches!(
@@ -121,7 +121,7 @@ impl<'x, 'a> Shorthand<'x, 'a> {
         if attributes.optional("largest")?.unwrap_or(true) {
             return self.emit(top_k, &[x]);
         }
-        // Either op reverses the order, and undoes itself.
+        // Negating floats or inverting integers reverses their order, and doing it again restores them.
         let reverse = Op::Unary(if self.b.tensor(x).dtype.is_float() { UnaryOp::Neg } else { UnaryOp::Not });
         let reversed = self.emit(reverse.clone(), &[x])?;
         let mut results = self.emit(top_k, &reversed)?;
@@ -164,7 +164,7 @@ impl<'x, 'a> Shorthand<'x, 'a> {
         self.emit_with(Op::Collective(sum.into()), &[x], vec![add])
     }
 
-    /// `chlo.broadcast_add` and its kin.
+    /// Expands `chlo.broadcast_add` and the like into explicit broadcasts and the plain op.
     fn broadcasting(&mut self, stem: &str) -> Expanded {
         let (shape, mut operands) = (&self.types.result(0)?.shape, Values::from(self.operands));
         let explicit = self.fields.optional::<Dims>("broadcast_dimensions")?;

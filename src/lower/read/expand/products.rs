@@ -42,7 +42,8 @@ impl Shorthand<'_, '_> {
         Ok(terms)
     }
 
-    /// The left operand gets a leading axis of groups, and is zero outside each group's run of its ragged axis.
+    /// Gives the left operand a leading axis of groups, with zeros outside each group's range of the ragged axis, so
+    /// that an ordinary product gives the result.
     pub(super) fn ragged_dot(&mut self) -> Expanded {
         let [lhs, rhs, sizes] = self.tensors()?;
         let mut numbers: Fields = self.fields.required("ragged_dot_dimension_numbers")?;
@@ -87,7 +88,8 @@ impl Shorthand<'_, '_> {
         )
     }
 
-    /// `sizes` is one list for all, or has one for each index of the `leading` axes of `x`.
+    /// Returns a copy of `x` for each group, with zeros outside that group's range of the axis `ragged`. `sizes` is
+    /// either one list of group sizes, or one list for each index of the `leading` axes of `x`.
     fn masked_by_group(
         &mut self,
         x: Value,

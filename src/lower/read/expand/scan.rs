@@ -12,7 +12,7 @@ struct Course {
     is_reverse: bool,
 }
 
-/// The op, if the body is that of a running sum or product. Of narrow floats, those accumulate in `f32`.
+/// Returns the op of a body that is a running sum or product. Such scans of narrow floats accumulate in `f32`.
 fn running_op(region: &Region) -> Option<BinaryOp> {
     let [total, carry] = region.body.results[..] else { return None };
     let mut body = Body::clone(&region.body);
@@ -22,7 +22,7 @@ fn running_op(region: &Region) -> Option<BinaryOp> {
 }
 
 impl Shorthand<'_, '_> {
-    /// The body takes a slice of each input, then the carries; it gives a slice of each output, then the carries.
+    /// The body takes a slice of each input, then the carries. It returns a slice of each output, then the carries.
     pub(super) fn scan(&mut self) -> Expanded {
         let [region] = self.regions else { return Err("takes one region".into()) };
         let (body, axis) = (&region.body, self.fields.required::<usize>("dimension")?);
