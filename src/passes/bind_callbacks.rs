@@ -1,8 +1,15 @@
-//! Joins host transfers to the closures that are bound to their channels. A transfer without one stays as it is.
+//! Joins host transfers to the closures that are bound to their channels. A transfer without a closure stays as it is.
 //!
-//! Each transfer becomes a `tracelo.callback` that holds its closure, and which the engines run in program order.
-//! Where all of a callback's sends and then all its recvs follow one another, as lowering leaves them, they become
-//! a single one: its operands are lent and its results written in place. Other transfers meet in a mailbox.
+//! ```mlir
+//! %1 = "stablehlo.send"(%x, %token) {channel_handle = <handle = 2, type = 2>, ...}
+//! %y, %2 = "stablehlo.recv"(%1) {channel_handle = <handle = 3, type = 3>, ...}
+//!   =>  %y = "tracelo.callback"(%x) {kind = "io", ordered = true}
+//! ```
+//!
+//! The pass assumes that `lower-callbacks` has run, and moves the closures out of [`Program::bindings`] into
+//! `tracelo.callback` ops, which the engines run in program order. Where all of a callback's sends and then all its
+//! recvs follow one another, as lowering leaves them, they become one op, which borrows its operands and writes its
+//! results in place. Any other transfer becomes an op of its own, and passes its data through a mailbox.
 
 use super::replace_ops;
 use crate::channels::{HostFunction, HostType, LoadedCallback};
@@ -28,7 +35,8 @@ pub(super) fn run(program: &Program) -> Result<Program> {
     Ok(Program { bindings: Vec::new(), ..rewrite_bodies(program, |body| binder.body(body))? })
 }
 
-/// Fails if the pass has left a host transfer. The processes of a parallel test module are each other's hosts.
+/// Fails if the pass has left a host transfer unbound. A module with `interpreter.run_parallel` is exempt, because its
+/// processes act as each other's hosts.
 pub(crate) fn check_bound(program: &Program) -> Result<()> {
     let is_host = |inst: &Inst| match &inst.op {
         Op::Send(transfer) | Op::Recv { transfer, .. } => transfer.is_host_transfer,
@@ -64,7 +72,7 @@ struct Binder<'a> {
     channels: FxHashMap<i64, End<'a>>,
 }
 
-/// What a transfer carries besides its token.
+/// The values that a transfer carries besides its token.
 fn data(inst: &Inst) -> &[Value] {
     let values =
         if matches!(inst.op, Op::Send(_) | Op::Outfeed { .. }) { &inst.operands } else { &inst.results };
@@ -94,7 +102,7 @@ impl<'a> Binder<'a> {
         let effects = body.insts.iter().filter(|inst| inst.has_effects());
         let end = |inst: &Inst| self.end(body, inst).map_err(|error| error.at(&inst.location));
         let ends: Vec<Option<End>> = effects.map(end).collect::<Result<_>>()?;
-        // `next` counts effects, and those before `joined` are part of one call.
+        // `next` counts the effects seen so far. Those at positions before `joined` belong to one whole call.
         let (mut next, mut joined) = (0, 0);
         let (mut sent, mut received) = (Vec::<(usize, Values)>::new(), Values::new());
         body.rewrite(|b, rewriter, inst| {
@@ -132,7 +140,7 @@ impl<'a> Binder<'a> {
         })
     }
 
-    /// The end that a host `send` or `recv` is joined to.
+    /// Returns the host's end of the channel, if `inst` is a host `send` or `recv` with a closure bound to it.
     fn end(&self, body: &Body, inst: &Inst) -> Result<Option<End<'a>>> {
         let (Op::Send(transfer) | Op::Recv { transfer, .. }) = &inst.op else { return Ok(None) };
         if !transfer.is_host_transfer {
@@ -161,7 +169,8 @@ impl<'a> Binder<'a> {
     }
 }
 
-/// How many of the first effects are each send and then each recv of one callback.
+/// Returns the length of the whole call with which `ends` begins, if any: all the sends of one callback, then all its
+/// recvs.
 fn whole_call(ends: &[Option<End>]) -> Option<usize> {
     let loaded = &ends[0]?.callback.0;
     let (sends, mut seen) = (loaded.sends.len(), FxHashSet::default());

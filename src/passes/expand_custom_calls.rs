@@ -1,9 +1,12 @@
-//! Replaces the custom calls that XLA's compiler resolves itself, and makes ops of JAX's calls of LAPACK.
+//! Replaces the custom calls that XLA's compiler resolves itself, and turns JAX's calls of LAPACK into
+//! `tracelo.linalg`.
 //!
 //! ```mlir
-//! %0 = stablehlo.custom_call @Sharding(%x)    =>    %0 = stablehlo.tanh %x
-//! %1 = stablehlo.tanh %0
+//! %0 = stablehlo.custom_call @Sharding(%x)               =>    (%x replaces %0)
+//! %1:2 = stablehlo.custom_call @lapack_sgeqrf_ffi(%0)          %1:2 = "tracelo.linalg"(%x) {routine = "geqrf"}
 //! ```
+//!
+//! The pass assumes static shapes. It leaves alone any target that it does not know, or that the user has registered.
 
 use super::walk::replace_ops;
 use crate::common::*;
@@ -13,11 +16,11 @@ use crate::lower::layouts_of;
 
 #[derive(Clone, Copy)]
 enum Target {
-    /// Says how its operands are laid out or placed, and gives them back.
+    /// A call that only says how its operands are laid out or placed, and returns them unchanged.
     Annotation,
-    /// Gives arrays whose elements may be anything.
+    /// A call that returns uninitialized arrays. Here they are zeros.
     Allocation,
-    /// Is exact here, as it is on XLA's CPU and GPU backends.
+    /// An approximate top-k, which is exact here, as it is on XLA's CPU and GPU backends.
     ApproxTopK,
     Linalg,
 }
@@ -73,8 +76,9 @@ pub(super) fn run(program: &Program) -> Result<Program> {
     })
 }
 
-/// Emits a call of LAPACK. The library takes each matrix to lie in memory column by column, so a call that lays one out
-/// in another way hands it another matrix. One that names no layouts has XLA's, which is row by row.
+/// Emits the routine that a call of LAPACK stands for. LAPACK reads each matrix column by column, so a call that states
+/// another layout passes it, in effect, a different matrix. A call that states no layouts has XLA's default, which is
+/// row by row.
 fn in_layouts(b: &mut Builder, inst: &Inst, call: &CustomCall, operands: &[Value]) -> Result<Values> {
     let (routine, first) = (routine(b, call, operands)?, b.tensor(operands[0]).clone());
     let reread = |b: &mut Builder, values: &[Value], name: &str, is_written: bool| {
@@ -98,7 +102,8 @@ fn in_layouts(b: &mut Builder, inst: &Inst, call: &CustomCall, operands: &[Value
     Ok(laid_out)
 }
 
-/// The array of the same shape that `x`, written to memory in the first layout, is when it is read in the second.
+/// Returns the array, of the same shape, that results from writing `x` to memory in the first layout and reading it
+/// back in the second.
 fn reinterpreted(b: &mut Builder, x: Value, layouts: [Dims; 2]) -> Value {
     if layouts[0] == layouts[1] {
         return x;
@@ -125,8 +130,8 @@ fn routine(b: &Builder, call: &CustomCall, operands: &[Value]) -> Result<Routine
     Err(error)
 }
 
-/// The operands are the arrays to sort and an initial value for each. Without `aggregate_to_topk` the results are
-/// longer than `top_k`, so their type says how much to keep.
+/// Expands `ApproxTopK` into a sort. The operands are the arrays to sort and an initial value for each. Without
+/// `aggregate_to_topk` the results are longer than `top_k`, so their type says how much to keep.
 fn top_k(b: &mut Builder, call: &CustomCall, operands: &[Value], comparator: &[Region]) -> Option<Values> {
     let dimension = call.integer("reduction_dim")?;
     let kept = *call.results.first()?.as_tensor()?.shape.get(dimension)?;

@@ -1,17 +1,23 @@
-//! Replaces quantized types by the integers that store them, and each op on them by what the specification says.
+//! Replaces quantized types by the integers that store them, and each op on them by its definition in the
+//! specification.
 //!
-//! Most ops dequantize, compute in floats, and quantize. Those that only move elements move the integers, and a
-//! product of 8-bit operands sums exactly in 32 bits.
+//! Most ops dequantize, compute in floats, and quantize again. Those that only move elements move the integers, and a
+//! product of 8-bit operands sums exactly in 32 bits. Shapes may still be unknown. No quantized type is left, even in a
+//! function's signature.
 //!
 //! ```mlir
-//! %0 = stablehlo.uniform_dequantize %q    =>    %0 = stablehlo.multiply (convert(%q - zero_point)), scale
+//! %y = stablehlo.uniform_dequantize %q : tensor<4x!quant.uniform<i8:f32, 0.5:3>>
+//!   =>  %0 = stablehlo.convert %q : i8 -> i32
+//!       %1 = stablehlo.subtract %0, dense<3>
+//!       %2 = stablehlo.convert %1 : i32 -> f32
+//!       %y = stablehlo.multiply %2, dense<0.5>
 //! ```
 
 use crate::common::*;
 use crate::ir::*;
 use tracelo_runtime::tensor::tabulate;
 
-/// So many products of differences of two bytes cannot overflow an `i32`.
+/// The most terms, each a product of two differences of bytes, whose sum cannot overflow an `i32`.
 const DEEPEST_INTEGER_PRODUCT: usize = (1 << 31) / (255 * 255);
 
 pub(super) fn run(program: &Program) -> Result<Program> {
@@ -145,7 +151,7 @@ fn expand(
             if let [select, scatter] = &regions[..] =>
         {
             let [source, init] = [source, init].map(|x| requantize(b, x, result));
-            // All three must have one dtype, so the operand is widened, and narrowed again where it is compared.
+            // All three must have one dtype, so the operand is widened here, and narrowed again inside `select`.
             let wide = b.array(source).dtype;
             let (operand, select) = (convert(b, operand.value, wide), taking(b, select, wide));
             return emit_with(b, [operand, source, init][..].into(), vec![select, scatter.clone()], storage);
@@ -163,7 +169,7 @@ fn expand(
     Ok(values.into_iter().zip(results).map(finish).collect())
 }
 
-/// The region, with its arguments given in a wider `dtype`.
+/// Wraps `region` so that it takes its arguments in a wider `dtype`, and narrows them first.
 fn taking(b: &Builder, region: &Region, dtype: DType) -> Region {
     let (body, mut inner) = (&region.body, Builder::at(b.location.clone()));
     let argument = |(position, ty): (usize, Type)| match ty.as_tensor() {
@@ -178,7 +184,7 @@ fn taking(b: &Builder, region: &Region, dtype: DType) -> Region {
     Region { body: inner.finish(&results).into(), captures: region.captures.clone() }
 }
 
-/// Whether the op neither reads what its elements stand for nor changes it.
+/// Whether the op works on stored elements as they are, without regard to the numbers that they stand for.
 fn passes_elements_on(op: &Op) -> bool {
     matches!(op, Op::BitcastConvert(_) | Op::GetDimensionSize { .. } | Op::Tuple | Op::GetTupleElement { .. })
         || matches!(
@@ -222,7 +228,7 @@ fn apply(
     b.open(Op::Binary(op), &[x, numbers], ty)
 }
 
-/// The stored integers less their zero points, as `dtype` unless those are all zero.
+/// Subtracts the zero points from the stored integers, in `dtype`. If they are all zero, `x` is returned as it is.
 fn centred(b: &mut Builder, x: Value, quantization: &Quantization, dtype: DType) -> Value {
     if quantization.zero_points.iter().all(|&zero| zero == 0) {
         return x;
@@ -239,7 +245,7 @@ fn dequantize(b: &mut Builder, x: &Typed) -> Value {
     apply(b, BinaryOp::Mul, real, quantization.scales.iter().map(|scale| scale.get()), quantization.axis)
 }
 
-/// The stored form of the floats `x` in the type `to`, which may be a plain one.
+/// Converts the floats `x` to the stored form of the type `to`, which need not be quantized.
 fn quantize(b: &mut Builder, x: Value, to: &Type) -> Value {
     let to = to.as_array().expect("only arrays are quantized");
     let (mut x, ty) = (x, b.array(x));
@@ -260,7 +266,7 @@ fn quantize(b: &mut Builder, x: Value, to: &Type) -> Value {
     }
 }
 
-/// `x` with the elements of `like`.
+/// Converts `x` to the quantization of `like`, if both are quantized and `like` has a single scale.
 fn requantize(b: &mut Builder, x: &Typed, like: &Type) -> Value {
     let (Some(own), Some(like)) = (x.ty.as_array(), like.as_array()) else { return x.value };
     let is_per_tensor = like.quantization.as_ref().is_some_and(|it| it.axis.is_none());
@@ -274,14 +280,15 @@ fn requantize(b: &mut Builder, x: &Typed, like: &Type) -> Value {
     quantize(b, real, &OpenType { shape: own.shape, ..like }.into())
 }
 
-/// A product of two quantized operands, if its scales can be taken out of the sums and those fit an `i32`.
+/// Emits a product of two quantized operands in integers, if the scales factor out of the sums and the sums fit an
+/// `i32`.
 fn integer_product(b: &mut Builder, op: &Op, x: &Typed, y: &Typed, result: &Type) -> Result<Option<Value>> {
     let (Some(left), Some(right), Some(ty)) = (quantization(&x.ty), quantization(&y.ty), result.as_array())
     else {
         return Ok(None);
     };
     let (lhs, rhs, mut op) = (b.array(x.value), b.array(y.value), op.clone());
-    // The right operand's summed axes, and the result's axis along which its scales vary.
+    // These are the right operand's contracted axes, and the axis of the result along which its scales vary.
     let (summed, axis): (Dims, _) = match &mut op {
         Op::DotGeneral(dot) => {
             (dot.dtype, dot.algorithm) = (DType::I32, None);
@@ -314,7 +321,7 @@ fn integer_product(b: &mut Builder, op: &Op, x: &Typed, y: &Typed, result: &Type
     let sums = b.emit_open(Meaning::Op(op), &factors, Vec::new(), vec![ty.with_dtype(DType::I32).into()])?[0];
     let (scales, axis) =
         (right.scales.iter().map(|scale| scale.get() * left.scales[0].get()), axis.flatten());
-    // The usual result is the sums themselves, under a scale that was rounded to the expressed type.
+    // Usually the result's scale is the product of the operands' scales, up to rounding, so the sums are the result.
     let is_the_sums = ty.quantization.as_ref().is_some_and(|own| {
         let is_product = |(scale, own): (f64, &Float)| (scale / own.get() - 1.0).abs() < 2e-7;
         (ty.dtype, own.range, own.axis) == (DType::I32, Quantization::full_range(DType::I32), axis)

@@ -1,5 +1,6 @@
-//! Spells the ops that StableHLO gained in versions 1.23 and 1.24 with older ones, for consumers that predate them.
-//! `log2` of a power of two may then be inexact, and an `fma` of `f64` is rounded twice.
+//! Expands the ops that StableHLO gained in versions 1.23 and 1.24 into older ones, for consumers that predate them. No
+//! `fma`, `exp2` or `log2` is left. In exchange, `log2` of a power of two may be inexact, and an `fma` of `f64` is
+//! rounded twice.
 //!
 //! ```mlir
 //! %0 = stablehlo.exp2 %x    =>    %0 = stablehlo.power %two, %x
@@ -11,7 +12,7 @@ use super::walk::replace_ops;
 use crate::common::*;
 use crate::ir::*;
 
-/// The first version of StableHLO that has them all.
+/// The first version of StableHLO that has all these ops.
 pub(crate) const VERSION_WITH_RECENT_OPS: [i64; 2] = [1, 24];
 
 pub(super) fn run(program: &Program) -> Result<Program> {

@@ -8,20 +8,22 @@ use crate::common::*;
 use crate::ir::*;
 use crate::lower::Version;
 
-/// The library treats a few small sizes apart. Above those, it only compares sizes with bounds and divides them, which shows
-/// at any larger size. So a function that leaves sizes to the library is checked at each one only up to here.
+/// The largest batch size that the library treats as a special case. Above it, the library only compares sizes with
+/// bounds and divides them, and either shows at any larger size. So a function whose own code never reads the size is
+/// checked at every size only up to this one.
 const MOST_SPECIAL_SIZE: usize = 32;
-/// It is then checked at ever larger sizes, up to the largest count that an `f32` holds exactly.
+/// Above [`MOST_SPECIAL_SIZE`], the checked sizes grow geometrically to this one, the largest count that an `f32` holds
+/// exactly.
 const LARGEST_SIZE: usize = 1 << 24;
 
 /// A function as traced for one batch size.
 pub(crate) struct Sample {
     pub program: Program,
-    /// The shapes that code other than the library's has read meanwhile.
+    /// The shapes that code outside the library read during the trace.
     pub shapes_read: Vec<Dims>,
 }
 
-/// The program with only ops that VHLO has, as far as others can stand for them.
+/// Rewrites the program into ops that VHLO has at the release `target`, wherever such a rewrite exists.
 pub(crate) fn portable(program: &Program, target: Version) -> Result<Program> {
     if let Some(inst) = program.find(|inst| matches!(inst.op, Op::Callback(_))) {
         return Err(
@@ -32,7 +34,7 @@ pub(crate) fn portable(program: &Program, target: Version) -> Result<Program> {
     run(&[TO_STABLEHLO, &["expand-chlo", "expand-recent-ops"][..1 + usize::from(is_old)]].concat(), program)
 }
 
-/// `body` with its arguments and its results in these orders, and with constants for its last parameters.
+/// Returns `body` with its arguments and results in the given orders, and with `constants` for its last parameters.
 pub(crate) fn rearranged(
     body: &Body,
     inputs: &[usize],
@@ -47,7 +49,7 @@ pub(crate) fn rearranged(
     Program::with_main(b.finish(&outputs.iter().map(|&output| results[output]).collect_vec()))
 }
 
-/// The function, and then its VJPs up to the order, each the VJP of the one before.
+/// Returns the function followed by `order` VJPs, each the VJP of the program before it.
 fn with_vjps(function: Program, order: usize, target: Version) -> Result<Vec<Program>> {
     let mut all = vec![function];
     for at in 0..order {
@@ -57,13 +59,13 @@ fn with_vjps(function: Program, order: usize, target: Version) -> Result<Vec<Pro
     all.iter().map(|program| portable(program, target)).collect()
 }
 
-/// The first of [`with_vjps`], holding the others.
+/// Nests the programs of [`with_vjps`], so that each one's interface holds the next.
 fn chained(first: Program, mut vjps: impl Iterator<Item = Program>, mut interface: Interface) -> Program {
     interface.vjp = vjps.next().map(|vjp| chained(vjp, vjps, interface.of_vjp()));
     Program { interface: Some(interface.into()), ..first }
 }
 
-/// A function with static shapes. If the interface has no types, it gets the function's.
+/// Prepares a function with static shapes. If the interface lists no types, it gets the function's.
 pub(crate) fn of_trace(
     trace: Program,
     mut interface: Interface,
@@ -79,8 +81,9 @@ pub(crate) fn of_trace(
     Ok(chained(first, all.into_iter(), interface))
 }
 
-/// A function whose parameter `batched` has a symbolic leading extent. It accepts only sizes at which it is known to do what
-/// `trace` gives for that size. If the function reads the size, those are among the first `checked`.
+/// Prepares a function whose parameter `batched` has a symbolic leading extent. The export accepts only the sizes at
+/// which it is known to match what `trace` returns. If the function's own code reads the size, no size above `checked`
+/// is accepted.
 pub(crate) fn of_samples(
     mut trace: impl FnMut(usize) -> Result<Sample>,
     [batched, checked]: [usize; 2],
@@ -136,7 +139,8 @@ pub(crate) fn of_samples(
     Ok(chained(all.remove(0), all.into_iter(), interface))
 }
 
-/// A module that was exported before keeps the VJPs that it came with, and gets no others unless it has asked for them.
+/// Prepares a module that was read. One that was exported before keeps the VJPs that it came with, and is
+/// differentiated only if its interface allows that.
 pub(crate) fn of_module(program: &Program, vjp_order: usize, target: Version) -> Result<Program> {
     program.check_platform()?;
     let (mut interface, main) = (Interface::clone(&*program.interface_or_flat()?), program.function("main")?);

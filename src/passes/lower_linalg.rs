@@ -1,5 +1,5 @@
-//! Spells `tracelo.linalg` in StableHLO. LU becomes a composite over a loop, which any consumer runs and Tracelo knows
-//! again. Every other routine becomes the custom call that JAX makes on a CPU.
+//! Expresses `tracelo.linalg` in StableHLO, so that none is left. LU becomes a composite over a loop, which any
+//! consumer can run and Tracelo recognizes again. Every other routine becomes the custom call that JAX makes on a CPU.
 //!
 //! ```mlir
 //! %0:2 = "tracelo.linalg"(%a) {routine = "geqrf"}    =>    %0:2 = stablehlo.custom_call @lapack_sgeqrf_ffi(%a)
@@ -38,7 +38,7 @@ pub(super) fn run(program: &Program) -> Result<Program> {
     )
 }
 
-/// One column on each iteration.
+/// Emits LU with partial pivoting, as a loop that eliminates one column in each iteration.
 fn eliminate(b: &mut Builder, a: Value) -> Result<Values> {
     use Direction::{Ge, Gt};
     let ty = b.tensor(a).clone();
@@ -74,7 +74,7 @@ fn eliminate(b: &mut Builder, a: Value) -> Result<Values> {
     })
 }
 
-/// The one row or column that is marked, repeated across the matrix.
+/// Returns the one row or column of `x` that is marked, repeated across the matrix.
 fn pick<'a>(x: Term<'a>, is_marked: Term<'a>, axis: isize) -> Term<'a> {
     x.only(is_marked).total(axis).repeated_along(axis, x)
 }

@@ -7,12 +7,14 @@
 //! ```
 //!
 //! Packed values may pass through calls, loops, branches, fusibles and custom derivatives, which are rebuilt for the
-//! parts. Any other op on one is replaced by what its dtype's rule traces.
+//! parts. Any other op on a packed value is replaced by what its dtype's rule traces. The pass assumes that no
+//! parameter of a public function is packed.
 
 use crate::common::*;
 use crate::ir::*;
 
-/// What a `tracelo.pack` holds of its dtype: for an op, a function of its inputs that gives its results, packed or not.
+/// The rules of a fusible dtype, which each `tracelo.pack` holds. Given an op, they return a body that computes its
+/// results, packed or not, from its inputs.
 pub(crate) struct DTypeRules(pub Box<Rule>);
 
 type Rule = dyn Fn(&PackedOp) -> Result<Body> + Send + Sync;
@@ -38,7 +40,7 @@ pub(super) fn run(program: &Program) -> Result<Program> {
         for (position, form) in forms.iter().enumerate() {
             let whole = function.body.ty(function.body.results[position]);
             for part in &form.parts {
-                // What was said of a packed result holds for the parts of its shape.
+                // A packed result's attributes and sharding carry over to the parts that have its shape.
                 let holds = part.as_tensor().map(|ty| &ty.shape) == whole.as_tensor().map(|ty| &ty.shape);
                 attributes.push(if holds {
                     function.result_attributes[position].clone()
@@ -54,7 +56,7 @@ pub(super) fn run(program: &Program) -> Result<Program> {
     Ok(program)
 }
 
-/// The function with the form of each result, or `None` if it packs nothing. None of its parameters is packed.
+/// Returns the rebuilt body with the form of each result, or `None` if it packs nothing. No parameter may be packed.
 fn rebuilt(body: &Body) -> Result<Option<Rebuilt>> {
     let params = || body.params.iter().map(|&param| Form::plain(body.ty(param))).collect_vec();
     body.find_op(is_packing).map(|_| Physicalizer::default().body(body, &params())).transpose()
@@ -64,7 +66,7 @@ fn is_packing(op: &Op) -> bool {
     matches!(op, Op::Pack(_) | Op::Unpack(_))
 }
 
-/// What a value consists of.
+/// The fusible dtype of a value, if it has one, and the types of its parts.
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Form {
     dtype: Option<Arc<str>>,
@@ -84,7 +86,7 @@ type Rebuilt = (Arc<Body>, Vec<Form>);
 struct Physicalizer {
     done: FxHashMap<(*const Body, Vec<Form>), Rebuilt>,
     rules: FxHashMap<Arc<str>, Handle>,
-    /// What rules have traced. `done` knows them by address, so they are kept.
+    /// The bodies that rules have traced. They are kept alive because `done` is keyed by their addresses.
     traced: Vec<Arc<Body>>,
 }
 
@@ -125,7 +127,7 @@ impl Physicalizer {
         Ok(self.done.entry(key).or_insert((b.finish(&parts(&results)).into(), forms(&results))).clone())
     }
 
-    /// The forms of the results, and all their parts.
+    /// Rewrites one instruction, and returns the forms of its results and all their parts.
     fn inst(
         &mut self,
         b: &mut Builder,
@@ -174,7 +176,7 @@ impl Physicalizer {
             _ => return Err(no_rule(name, &dtypes)),
         };
 
-        // What each region returns.
+        // `returned` collects the forms of each region's results.
         let (mut regions, mut returned) = (Vec::new(), Vec::<Vec<Form>>::new());
         for (position, region) in inst.regions.iter().enumerate() {
             let own = captures.split_off(..region.captures.len()).expect("the inputs end with the captures");

@@ -1,9 +1,12 @@
-//! Makes a function on a mesh one for a single device, which has every array whole.
+//! Turns a function on a mesh into one for a single device, which holds every array whole.
 //!
 //! ```mlir
 //! %0 = sdy.sharding_constraint %x <@mesh, [{"x"}]>    =>    %0 = stablehlo.tanh %x
 //! %1 = stablehlo.tanh %0
 //! ```
+//!
+//! The pass assumes static shapes. No sharding is left, and the device's id becomes 0. A manual computation that is
+//! written for several devices is an error.
 
 use super::walk::rewrite_bodies;
 use crate::common::*;
@@ -36,7 +39,7 @@ pub(super) fn run(program: &Program) -> Result<Program> {
     Ok(program)
 }
 
-/// Whether the first device is alone in it, and sends to itself.
+/// Whether the collective does nothing, because device 0 is its only member and sends to itself.
 fn is_identity(collective: &Collective, body: &Body, inst: &Inst) -> bool {
     collective.groups.iter().flatten().all(|&id| id == 0)
         && (collective.kind != CollectiveKind::Permute || !collective.groups.is_empty())

@@ -1,6 +1,12 @@
 //! Drops the private functions that no public one reaches, by a call or by a symbol in an attribute.
 //!
-//! MLIR's pass of this name gives up on a module in which an unregistered op has a region.
+//! ```mlir
+//! func.func public @main() { call @called() }          func.func public @main() { call @called() }
+//! func.func private @called() { ... }            =>    func.func private @called() { ... }
+//! func.func private @unused() { ... }
+//! ```
+//!
+//! MLIR's pass of this name cannot be used, because it gives up on a module in which an unregistered op has a region.
 
 use crate::common::*;
 use crate::ir::*;

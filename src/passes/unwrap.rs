@@ -1,8 +1,12 @@
-//! Replaces the ops that wrap a function by that function.
+//! The passes `inline-fusibles` and `strip-derivatives`, which replace an op that wraps a function by that function.
 //!
 //! ```mlir
+//! %0 = "tracelo.fusible"(%x) ({ ...tanh... }) {name = "kernel"}         =>    %0 = stablehlo.tanh %x
 //! %0 = "tracelo.custom_jvp"(%x) ({ ...tanh... }, { ...its rule... })    =>    %0 = stablehlo.tanh %x
 //! ```
+//!
+//! Both keep every value, but discard custom derivatives, so they run after differentiation. The first leaves no
+//! `tracelo.fusible` or `tracelo.fused`, and the second no op that steers differentiation.
 
 use super::walk::replace_ops;
 use crate::common::*;
@@ -14,7 +18,7 @@ pub(super) fn fusibles(program: &Program) -> Result<Program> {
     unwrap(program, |inst| matches!(inst.op, Op::Fusible(_) | Op::Derivative(Derivative::Fused)))
 }
 
-/// Afterwards no op of the family [`Derivative`] is left.
+/// Replaces each op of the family [`Derivative`] by its first region, or by its operands if it has none.
 pub(super) fn derivatives(program: &Program) -> Result<Program> {
     unwrap(program, |inst| matches!(inst.op, Op::Derivative(_)))
 }

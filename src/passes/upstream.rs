@@ -1,11 +1,21 @@
-//! MLIR's own passes, with the closures that a program holds kept across them.
+//! Runs MLIR's own passes, and keeps the closures that the program holds, which MLIR cannot represent.
+//!
+//! ```mlir
+//! // strip-debuginfo
+//! %0 = stablehlo.tanh %x loc("model.py":3:7)    =>    %0 = stablehlo.tanh %x loc(unknown)
+//! // symbol-privatize
+//! func.func public @main()                      =>    func.func private @main()
+//! ```
+//!
+//! To MLIR, StableHLO's ops are unregistered and may have any effect, so `canonicalize` and `sccp` neither fold nor
+//! remove them: those ops come back as they went in. The module is verified as it is read back.
 
 use super::walk::replace_ops;
 use crate::common::*;
 use crate::ir::*;
 use crate::lower::UpstreamPass;
 
-/// Numbers each op that holds more than its text, while MLIR has the program.
+/// The attribute that numbers each op with a closure, so that the closure can be put back after the pass.
 const TAG: &str = "tracelo.held";
 
 pub(super) fn run(pass: UpstreamPass, program: &Program) -> Result<Program> {

@@ -15,7 +15,7 @@ pub(super) fn rewrite_bodies(
     Ok(program)
 }
 
-/// Offers `rule` each instruction that `is_wanted`, as [`Body::rewrite`] does. A program with none is not copied.
+/// Offers `rule` each instruction that `is_wanted`, as [`Body::rewrite`] does. If there is none, no body is copied.
 pub(crate) fn replace_ops(
     program: &Program,
     is_wanted: impl Fn(&Inst) -> bool,

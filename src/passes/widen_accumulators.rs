@@ -1,17 +1,20 @@
-//! Makes sums and products of narrow floats accumulate in `f32`, and a `dot_general` in the `f64` that its algorithm
-//! asks for. Rounded after every step, a sum of `bf16` ones would stop growing at 256.
+//! Makes sums and products of narrow floats accumulate in `f32`, and a `dot_general` in `f64` if its algorithm asks for
+//! that. If it were rounded after every step, a sum of ones in `bf16` would stop growing at 256.
 //!
 //! ```mlir
 //!                                               %0 = stablehlo.convert %x : bf16 -> f32
 //! %0 = stablehlo.reduce(%x) add : bf16    =>    %1 = stablehlo.reduce(%0) add : f32
 //!                                               %2 = stablehlo.convert %1 : f32 -> bf16
 //! ```
+//!
+//! Results keep their types. A combiner that only chooses among its arguments, such as a maximum, is exact already and
+//! is left alone.
 
 use super::walk::replace_ops;
 use crate::common::*;
 use crate::ir::*;
 
-/// Calls can describe exponentially many ops.
+/// The most ops inlined into one combiner. The limit is needed because nested calls can expand exponentially.
 const MOST_COMBINER_OPS: usize = 10_000;
 
 pub(super) fn run(program: &Program) -> Result<Program> {
@@ -34,7 +37,7 @@ pub(super) fn run(program: &Program) -> Result<Program> {
     })
 }
 
-/// The region by which the op may combine many elements into one.
+/// Returns the region with which the op combines many elements into one, if it has one.
 fn combiner(inst: &Inst) -> Option<&Region> {
     match inst.op {
         Op::Reduce { .. } | Op::ReduceWindow(_) | Op::SelectAndScatter(_) | Op::Collective(_) => {
@@ -45,7 +48,7 @@ fn combiner(inst: &Inst) -> Option<&Region> {
     }
 }
 
-/// Whether it gives a narrow float, and does more than choose among its arguments.
+/// Whether the body returns a narrow float, and does more than choose among its arguments.
 fn rounds(body: &Body) -> bool {
     let is_narrow =
         |&value: &Value| body.ty(value).as_tensor().is_some_and(|ty| ty.dtype.widened() != ty.dtype);
@@ -75,7 +78,7 @@ fn widened_regions(
     regions: Vec<Region>,
 ) -> Option<Vec<Region>> {
     if let Op::Scatter { dims, .. } = &inst.op {
-        // One window meets no other, and converting would cost a pass over the whole operand.
+        // A single window overlaps no other, so nothing accumulates, and converting would cost a pass over the operand.
         let updates = b.shape(*operands.last()?).iter().enumerate();
         let windows: usize =
             updates.filter(|(axis, _)| !dims.window_dims.contains(axis)).map(|it| it.1).product();

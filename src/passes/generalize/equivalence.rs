@@ -1,13 +1,14 @@
-//! Proves that two static bodies compute the same, whatever the order of their ops and their axes of extent 1.
+//! Proves that two static bodies compute the same values, even if they differ in op order or in axes of extent 1.
 //!
-//! Each value gets a number for its elements in row-major order. Values have one number if the same op makes them from
-//! values that have one number. An op that only adds or drops axes of extent 1 passes its operand's number on.
+//! This is value numbering, where a number stands for a value's elements in row-major order. Two values share a number
+//! if the same op makes them from operands that share numbers. An op that only adds or drops axes of extent 1 passes
+//! its operand's number on.
 
 use crate::common::*;
 use crate::ir::*;
 use tracelo_runtime::tensor::Codec;
 
-/// The bodies take the same types. A `false` proves nothing.
+/// Whether the bodies, which take the same types, provably compute the same. A `false` does not prove that they differ.
 pub(super) fn is_equivalent(a: &Body, b: &Body) -> bool {
     let mut numbering = Numbering::default();
     a.types(&a.results) == b.types(&b.results) && numbering.body(a, &[], 0) == numbering.body(b, &[], 0)
@@ -28,13 +29,14 @@ enum Origin {
         op: Number,
         position: usize,
     },
-    /// An element, so many times.
+    /// One element, and the number of times that it is repeated.
     Repeated(Tensor, usize),
-    /// Each operand has its count of elements.
+    /// An op, with the number and the element count of each operand.
     Elementwise(Op, Vec<(Number, usize)>),
-    /// Each longer axis of the result has its extent, and the longer axis of the operand that it comes from, if any.
+    /// The operand, and for each axis of the result its extent and the operand's axis that it comes from, if any. Axes
+    /// of extent 1 are left out on both sides.
     Broadcast(Number, Vec<(usize, Option<usize>)>),
-    /// The operand, the initial value, and each longer axis of the operand with whether it is reduced.
+    /// The combiner, the operand and the initial value, and each extent other than 1 with whether it is reduced.
     Reduction(BinaryOp, [Number; 2], Vec<(usize, bool)>),
     Other {
         op: Op,
@@ -42,7 +44,7 @@ enum Origin {
         regions: Vec<Outcome>,
         attributes: Attributes,
         shardings: Option<Arc<[TensorSharding]>>,
-        /// If it has effects, how many came before.
+        /// For an op with effects, the number of effects before it.
         turn: Option<usize>,
     },
 }
@@ -90,7 +92,7 @@ impl Numbering {
         (body.results.iter().map(|result| numbers[result.index()]).collect(), effects)
     }
 
-    /// The number of the result of an op whose meaning can be stated without the axes of extent 1.
+    /// Numbers the result of `inst` without regard to axes of extent 1, if its op allows that.
     fn without_unit_axes(&mut self, body: &Body, inst: &Inst, operands: &[Number]) -> Option<Number> {
         let longer = |value: Value| body.shape(value).iter().copied().enumerate().filter(|axis| axis.1 != 1);
         let origin = match &inst.op {

@@ -1,22 +1,22 @@
 //! Guesses one body for any size `b` from three traces.
 //!
-//! If the traces have the same ops, and each number in which they differ is `scale * b + offset`, they may be instances of
-//! one body that computes those numbers. The last two traces fix each such line. The first must lie on it, and all else
-//! is copied from the first, so the guess is right at least at its size.
+//! If the traces have the same ops, and each number in which they differ is `scale * b + offset`, they may be instances
+//! of one body that computes those numbers. The last two traces determine each such line, and the first must lie on it.
+//! Everything else is copied from the first trace, so the guess is right at least at that trace's size.
 
 use super::cannot;
 use crate::common::*;
 use crate::ir::*;
 use tracelo_runtime::tensor::Codec;
 
-/// Something from each trace.
+/// One item from each of the three traces.
 pub(super) type Traces<T> = [T; 3];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Purpose {
     Export,
-    /// `refine-shapes` does not give back exactly the ops that a symbolic form stands for. So bodies that are to be compared
-    /// after it get those forms also where their sizes are known.
+    /// The body will be refined and compared with another. `refine-shapes` does not restore exactly the ops that a
+    /// symbolic form stands for, so such a body gets the symbolic forms even where its sizes are known.
     Comparison,
 }
 
@@ -49,7 +49,7 @@ impl Line {
         (self.scale == 0).then_some(self.offset as usize)
     }
 
-    /// Writes the number for this `size`, as an `i32`.
+    /// Emits the line's value at `size`, as an `i32`.
     pub fn at(self, b: &mut Builder, size: Value) -> Value {
         let mut scalar = |number: i64| b.scalar(DType::I32, number as f64);
         match (self.scale, self.offset) {
@@ -74,13 +74,13 @@ impl fmt::Display for Line {
     }
 }
 
-/// The lines through lists of numbers.
+/// Fits a line through the three traces' numbers at each position of `lists`.
 pub(crate) fn lines(sizes: Traces<usize>, lists: Traces<&[usize]>) -> Result<Vec<Line>> {
     require!(lists.iter().map(|list| list.len()).all_equal(), cannot("a rank depends on it"));
     (0..lists[0].len()).map(|at| Line::through(sizes, lists.map(|list| list[at] as i64))).collect()
 }
 
-/// `batched` is a parameter whose leading extent is the size.
+/// Returns the body for a symbolic size. `batched` is the position of a parameter whose leading extent is that size.
 pub(super) fn generalize(
     traces: Traces<&Body>,
     sizes: Traces<usize>,
@@ -187,14 +187,14 @@ impl Writer<'_> {
                 self.custom_call(first, call, operands, &shapes, regions, results)
             }
             _ => {
-                let fixed = || cannot(format!("{} has no form for unknown sizes", first.op.name()));
-                let ty = results.iter().exactly_one().ok().and_then(Type::as_array).ok_or_else(fixed)?;
-                Ok([self.shaped(insts, &operands, &shapes(0)?, ty)?.ok_or_else(fixed)?][..].into())
+                let no_form = || cannot(format!("{} has no form for unknown sizes", first.op.name()));
+                let ty = results.iter().exactly_one().ok().and_then(Type::as_array).ok_or_else(no_form)?;
+                Ok([self.shaped(insts, &operands, &shapes(0)?, ty)?.ok_or_else(no_form)?][..].into())
             }
         }
     }
 
-    /// The dynamic form of an op whose attributes hold sizes.
+    /// Emits the dynamic form of an op whose attributes hold sizes, if it has one.
     fn shaped(
         &mut self,
         insts: Traces<&Inst>,
@@ -264,7 +264,7 @@ impl Writer<'_> {
         }))
     }
 
-    /// A scalar such as the count by which a mean divides.
+    /// Emits the scalar for a splat constant that may depend on the size, such as the count by which a mean divides.
     fn constant(&mut self, literals: Traces<&Literal>) -> Result<Value> {
         let varies = || cannot("a constant depends on it; compute that from `arange`");
         let elements: Vec<_> = literals.iter().map(|it| it.as_splat().ok_or_else(varies)).try_collect()?;
@@ -318,7 +318,7 @@ impl Writer<'_> {
         Ok(self.b.try_emit(Op::Deferred(deferred.into()), &operands, regions)?)
     }
 
-    /// Passes the results' shapes as more operands.
+    /// Emits a custom call with its results' shapes as extra operands.
     fn custom_call(
         &mut self,
         inst: &Inst,

@@ -1,7 +1,8 @@
-//! From traces of one function at several batch sizes to one body for a symbolic size `b`.
+//! Turns traces of one function at several batch sizes into one body for a symbolic size `b`.
 //!
-//! Tracing knows only static shapes, so the body is a [guess](guess) from three traces. The guess is then held against the
-//! trace at each size that is to be accepted, and the body asserts that `b` is one of the sizes at which it was right.
+//! Tracing knows only static shapes, so the body is a [guess](guess) from three traces. The guess is then compared with
+//! the trace at each size that is to be accepted, and the body asserts that `b` is one of the sizes at which they
+//! agreed.
 //!
 //! ```mlir
 //! %b = stablehlo.get_dimension_size %x, dim = 0
@@ -20,18 +21,18 @@ use crate::ir::*;
 /// The sizes that the guess is made from. They are primes, so that they equal no other extent by chance.
 pub(crate) const GUESSED_SIZES: [usize; 3] = [13, 211, 4099];
 
-/// A function that is right only for more runs of sizes than this is not uniform enough to export.
+/// The most separate ranges of accepted sizes. A function that needs more is not uniform enough to export.
 const MOST_RUNS: usize = 8;
 
 pub(super) struct Generalized {
     /// The function at [`GUESSED_SIZES`].
     traces: Traces<Arc<Body>>,
-    /// A parameter whose leading extent is the size.
+    /// The position of a parameter whose leading extent is the size.
     batched: usize,
     guess: Structure,
-    /// The first and the last size of each run for which the guess is right.
+    /// The first and the last size of each range in which the guess is right.
     runs: Vec<[usize; 2]>,
-    /// Whether it was right for the size that was checked last.
+    /// Whether the guess was right for the size that was checked last.
     is_in_run: bool,
 }
 
@@ -41,8 +42,8 @@ impl Generalized {
         Ok(Self { traces, batched, guess: Structure(guess.into()), runs: Vec::new(), is_in_run: false })
     }
 
-    /// Holds the guess against the function's `trace` at a size that is larger than the earlier ones, and says whether it is
-    /// right. If it was right at the size before too, those between the two are accepted as well.
+    /// Compares the guess with the function's `trace` at `size`, and returns whether they agree. Sizes must be checked
+    /// in ascending order. If they agreed at the previous size too, all the sizes in between are accepted.
     pub fn check(&mut self, size: usize, trace: Option<&Body>) -> Result<bool> {
         let is_right = trace.is_some_and(|trace| {
             self.has_instance(size, trace) || self.computes_the_same(size, trace).unwrap_or(false)
@@ -59,7 +60,7 @@ impl Generalized {
         Ok(is_right)
     }
 
-    /// Whether the same guess follows with this trace in place of the first, whose ops it copies.
+    /// Whether guessing again, with `trace` in place of the first trace, gives the same body.
     fn has_instance(&self, size: usize, trace: &Body) -> bool {
         let ([_, second, third], [_, sizes @ ..]) = (&self.traces, GUESSED_SIZES);
         let again =
@@ -67,7 +68,8 @@ impl Generalized {
         again.is_ok_and(|again| Structure(again.into()) == self.guess)
     }
 
-    /// Tracing leaves out ops that do nothing at some sizes, as broadcasts do at 1. So this compares more leniently.
+    /// Compares more leniently than `has_instance`, because tracing leaves out ops that do nothing at some sizes, such
+    /// as a broadcast to size 1.
     fn computes_the_same(&self, size: usize, trace: &Body) -> Result<bool> {
         let at_this_size = |traces, sizes| {
             let general =
@@ -94,7 +96,7 @@ impl Generalized {
         (0..side(&self.traces[0]).len()).map(|position| lines(GUESSED_SIZES, shapes(position))).collect()
     }
 
-    /// The guess, after assertions that its arguments have one size `b`, and that it is right for that size.
+    /// Returns the guess, preceded by assertions that its arguments agree on `b`, and that `b` is an accepted size.
     pub fn guarded(&self, advice: &str) -> Result<Body> {
         require!(
             !self.runs.is_empty(),
@@ -131,10 +133,10 @@ impl Generalized {
     }
 }
 
-/// In `message`, `{0}` stands for the first of `values`.
+/// Emits a shape assertion. In `message`, `{0}` stands for the first of `values`.
 fn assert(b: &mut Builder, holds: Value, values: &[Value], message: &str) {
     let call = CustomCall { has_side_effect: true, ..CustomCall::pure("shape_assertion", Vec::new()) };
-    // Deferred, so that `refine-shapes` comes to decide it.
+    // The call is deferred, so that `refine-shapes` evaluates it once the size is known.
     let deferred = Deferred { meaning: Meaning::Op(Op::CustomCall(call.into())), results: Vec::new() };
     b.emit_with(Op::Deferred(deferred.into()), &[&[holds], values].concat(), Vec::new());
     b.annotate(vec![("error_message".into(), format!("{message:?}").into())]);

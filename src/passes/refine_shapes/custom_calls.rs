@@ -1,4 +1,4 @@
-//! The custom calls by which JAX spells what StableHLO has no dynamic op for.
+//! The custom calls by which JAX expresses what StableHLO has no dynamic op for.
 
 use super::Site;
 use crate::common::*;
@@ -64,7 +64,8 @@ impl<'a> Site<'a> {
         self.extents(value)?.into_iter().exactly_one().map_err(|_| self.misfit())
     }
 
-    /// Fails with the exporter's message, in which `{0}` stands for the first of `values`.
+    /// Evaluates a shape assertion. It fails with the exporter's message, in which `{0}` stands for the first of
+    /// `values`.
     fn assertion(&self, holds: Value, values: &[Value]) -> Result<Values> {
         if self.integers(holds)?.iter().all(|&holds| holds != 0) {
             return Ok(Values::new());

@@ -1,8 +1,9 @@
-//! Makes each public function whose parameters are static, static throughout.
+//! Makes every shape static in each public function whose parameters are static.
 //!
-//! Shapes are computed by ordinary ops on small integers. So this inlines calls and folds those ops as it goes, and
-//! then each `dynamic_*` op is its static twin, each `shape_assertion` holds or fails, and a `case` on the platform is
-//! one branch.
+//! The pass assumes that `expand-quantized` has run. Shapes are computed by ordinary ops on small integers, so it
+//! inlines calls and constant-folds those ops as it goes. Then each `dynamic_*` op becomes its static counterpart, each
+//! `shape_assertion` holds or fails, and a `case` on the platform becomes one branch. A shape that depends on data is
+//! an error.
 //!
 //! ```mlir
 //! %n = stablehlo.get_dimension_size %x, dim = 0 : (tensor<3xf32>) -> tensor<i32>
@@ -37,7 +38,7 @@ pub(super) fn run(program: &Program) -> Result<Program> {
     symbol_dce::run(&program)
 }
 
-/// The function for parameters of these types.
+/// Returns the function, specialized for parameters of these types.
 pub(super) fn refined(function: &Function, params: Vec<Type>) -> Result<Function> {
     check_inlined_size(function, &mut BodyCache::default())?;
     let mut b = Builder::default();
@@ -128,7 +129,7 @@ impl Site<'_> {
     }
 
     fn shorthand(mut self, name: &str) -> Result<Values> {
-        // Only ops that broadcast look at their result's extents, which are then their operands' largest.
+        // Only the ops that broadcast need their result's extents, and those are the operands' extents other than 1.
         let shapes = self.operands.iter().filter_map(|&operand| self.b.ty(operand).as_tensor()).collect_vec();
         let guess = |mut ty: OpenType| {
             for (back, extent) in ty.shape.iter_mut().rev().enumerate() {
@@ -177,7 +178,8 @@ impl Site<'_> {
         }
     }
 
-    /// The region for `arguments` of these types, some of which are always the outer values `unchanged`.
+    /// Rebuilds the region for `arguments` of these types. `unchanged` gives, for each argument that never changes, the
+    /// outer value that it equals.
     fn rebuilt(&self, region: &Region, arguments: Vec<Type>, unchanged: &[Option<Value>]) -> Result<Region> {
         let is_static = arguments.len() == region.arguments().len() && !arguments.iter().any(Type::is_open);
         require!(is_static, unsupported!("{}: its region's types stay unknown", self.inst.op.written_name()));
@@ -219,7 +221,7 @@ impl Site<'_> {
         Ok([self.b.constant(folded[0].tensor().clone())][..].into())
     }
 
-    /// The value, if it is a few integers that are known.
+    /// Returns the value's elements, if it is a small constant of integers or booleans.
     fn known(&self, value: Value) -> Option<Tensor> {
         self.b.literal(value).filter(|_| is_shape_like(self.b.ty(value)))?.to_tensor().ok()
     }

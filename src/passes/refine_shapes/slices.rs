@@ -1,11 +1,11 @@
-//! The slices that have no static twin of their own.
+//! The slicing ops that have no direct static counterpart.
 
 use super::Site;
 use crate::common::*;
 use crate::ir::*;
 
 impl Site<'_> {
-    /// Its starts may depend on data, as long as its extents do not.
+    /// Refines a slice whose starts may depend on data, as long as its extents do not.
     pub(super) fn real_dynamic_slice(mut self) -> Result<Values> {
         let (&[x, starts, limits, strides], [declared]) = (self.operands, self.declared) else {
             return Err(self.misfit());

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crate::common::*;
 use crate::ir::*;
 
-/// A mesh that cuts the devices wherever one of a function's meshes does: `[4]` and `[2, 2]` give `[2, 2]`.
+/// A mesh that subdivides every mesh of a function: `[4]` and `[2, 2]` give `[2, 2]`.
 pub(super) struct CommonMesh {
     pub mesh: Arc<LogicalMesh>,
 }
@@ -15,7 +15,7 @@ fn cuts(mesh: &LogicalMesh) -> Vec<usize> {
     (0..=mesh.axes.len()).map(|end| mesh.axes[..end].iter().map(|axis| axis.1).product()).collect()
 }
 
-/// The axes of `fine` into which it cuts these `axes` of `coarse`, without those of size 1.
+/// Returns the axes of `fine` that make up these `axes` of `coarse`, leaving out those of size 1.
 fn covering(fine: &LogicalMesh, coarse: &LogicalMesh, axes: &[usize]) -> Dims {
     let (own, theirs) = (cuts(fine), cuts(coarse));
     let is_within = |new: usize, old: usize| {
@@ -33,7 +33,7 @@ impl CommonMesh {
             return Err(invalid!("an op is placed on device {only}, but the computation has {size}")
                 .at(&function.location));
         }
-        // Beside others, a mesh of one device only says that nothing is split.
+        // Next to larger meshes, a mesh of one device only says that nothing is split, so it is ignored.
         meshes.retain(|mesh| !mesh.axes.is_empty() && (mesh.size() > 1 || size == 1));
         let all: BTreeSet<usize> = meshes.iter().flat_map(|mesh| cuts(mesh)).collect();
         let steps = || all.iter().zip(all.iter().skip(1));
@@ -58,7 +58,8 @@ impl CommonMesh {
         TensorSharding::replicated(&self.mesh, ty.rank())
     }
 
-    /// `sharding` on this mesh, without axes of size 1, and without those that do not divide the value evenly.
+    /// Translates `sharding` to this mesh. Axes of size 1 are dropped, and so are those that do not divide the value
+    /// evenly.
     pub fn adopt(&self, sharding: &TensorSharding, ty: &Type) -> TensorSharding {
         let (Type::Tensor(tensor), None) = (ty, sharding.mesh.only) else { return self.replicated(ty) };
 
@@ -75,7 +76,7 @@ impl CommonMesh {
         }
     }
 
-    /// What a value has once propagation is over: closed, and replicated if nothing was said.
+    /// Returns a value's final sharding: `sharding` with every dimension closed, or replicated if there is none.
     pub fn settled(&self, sharding: Option<&TensorSharding>, ty: &Type) -> TensorSharding {
         let close = |sharding: TensorSharding| {
             TensorSharding::closed(&self.mesh, sharding.dims.into_iter().map(|dim| dim.axes))

@@ -6,7 +6,8 @@ use crate::common::*;
 use crate::devices::Device;
 use crate::ir::*;
 
-/// The position of the one device that runs `op`, if it would be seen, or could disagree with itself, on several.
+/// Returns the position of the one device that should run `op`, if running it on every device would repeat an effect or
+/// give different results.
 pub(super) fn sole_device(op: &Op, common: &CommonMesh, callbacks: &[LoadedCallback]) -> Option<usize> {
     let named = match op {
         Op::Callback(callback) => callback.device.as_ref(),
@@ -19,7 +20,7 @@ pub(super) fn sole_device(op: &Op, common: &CommonMesh, callbacks: &[LoadedCallb
         op if op.has_effects() && !matches!(op, Op::Check(_)) => None,
         _ => return None,
     };
-    // A module that was read runs on the devices that have its positions as their ids.
+    // A module that was read names no devices, so each position in its mesh is the device with that id.
     let position = |named: &Device| match &common.mesh.devices {
         Some(devices) => devices.iter().position(|device| device == named),
         None => Some(named.id()).filter(|&id| id < common.mesh.size()),
@@ -27,7 +28,8 @@ pub(super) fn sole_device(op: &Op, common: &CommonMesh, callbacks: &[LoadedCallb
     (common.mesh.size() > 1).then(|| named.and_then(position).unwrap_or(0))
 }
 
-/// Emits effects that only the device at `root` has. They share a branch, so that a callback's transfers stay together.
+/// Emits effects that only the device at `root` runs, and broadcasts their results. They share one branch, so that a
+/// callback's transfers stay together.
 pub(super) fn once(
     out: &mut Builder,
     rewriter: &mut Rewriter,

@@ -1,5 +1,6 @@
-//! Makes each op's shardings agree with its [`Factors`], by putting `sdy.reshard` before and after it. No
-//! `sdy.sharding_constraint` is left outside manual computations.
+//! Makes each op's shardings agree with its [`Factors`], by putting `sdy.reshard` before and after it. The pass assumes
+//! that shardings have been propagated, and takes a value without one to be replicated. No `sdy.sharding_constraint` is
+//! left outside manual computations.
 //!
 //! ```mlir
 //! %x: [{"a"}]                           %0 = sdy.reshard %x [{}]
@@ -40,7 +41,8 @@ pub(super) fn apply(
 struct Writer {
     out: Builder,
     shardings: FxHashMap<Value, TensorSharding>,
-    /// The value that each reshard began with, and every sharding in which such a value exists.
+    /// `origins` maps each resharded value to the original, and `versions` finds an original's copy in a given
+    /// sharding.
     origins: FxHashMap<Value, Value>,
     versions: FxHashMap<(Value, TensorSharding), Value>,
 }
@@ -179,7 +181,8 @@ fn check_explicit_axes(
     Ok(())
 }
 
-/// Gives each factor axes that no other has, and returns the shardings of the operands and results that follow.
+/// Assigns mesh axes to the op's factors, each axis to at most one, and returns the shardings that this implies for the
+/// operands and for the results.
 fn agree(
     body: &Body,
     inst: &Inst,
@@ -199,8 +202,8 @@ fn agree(
     by_size.sort_by_key(|&index| Reverse(body.ty(inst.operands[index]).as_tensor().map(|ty| ty.bytes())));
     let of_operands: Vec<_> =
         by_size.iter().flat_map(|&index| claims(&factors.operands[index], &given[index])).collect();
-    // A reduction that every operand has split already moves nothing but its result. Otherwise the results choose,
-    // and then the operands that would cost most to move.
+    // A reduced factor that every operand has split alike chooses first, since then only the result moves. Next the
+    // results choose, and then the operands, starting with the one that would cost most to move.
     let unanimous = of_operands.iter().copied().filter(|&(factor, axes)| {
         factors.is_reduced(factor) && of_operands.iter().all(|other| other.0 != factor || other.1 == axes)
     });

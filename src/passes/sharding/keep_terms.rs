@@ -1,6 +1,9 @@
-//! Lets each device's function take and give terms of a sum, where `tracelo.terms` lists the groups of devices that have
-//! them. A sum that was just added up is left in its terms, for a result and for a `select` that gives all of it to
-//! the first device.
+//! Lets a device's function take and return its own term of a sum over devices, instead of the whole sum.
+//!
+//! The pass runs on a partitioned function, in which `tracelo.terms` marks such a parameter or result and lists the
+//! groups of devices that share a sum. A marked parameter is all-reduced on entry. A marked result skips the all-reduce
+//! that made it, or else is returned whole on the first device of each group and as zeros on the others. A marked
+//! `select`, which gives a sum to the first device, likewise becomes the device's term. The pass removes the marks.
 //!
 //! ```mlir
 //! %0 = all_reduce %x                        =>    return %x
@@ -19,7 +22,7 @@ pub(in crate::passes) fn run(program: &Program) -> Result<Program> {
     })
 }
 
-/// Takes the attribute away.
+/// Removes the attribute `tracelo.terms`, and returns the groups that it listed.
 fn groups(attributes: &mut Attributes, ty: &Type) -> Result<Option<Groups>> {
     let Some((_, text)) = attributes.extract_if(.., |it| &*it.0 == TERMS).last() else { return Ok(None) };
     let group = |text: &str| text.split_whitespace().map(|id| id.parse().ok()).collect::<Option<Vec<i64>>>();
@@ -71,10 +74,10 @@ fn rewrite(function: &Function) -> Result<Function> {
     Ok(Function { body: b.finish(&results).into(), ..function })
 }
 
-/// How many linear ops may lie between a sum and the result.
+/// The most linear ops that may lie between an all-reduce and the result.
 const MOST_DEPTH: usize = 8;
 
-/// This device's term of `sum`, if the function had one before it added them up.
+/// Returns this device's term of `sum`, if `sum` is a linear function of all-reduces over these groups.
 fn term(b: &mut Builder, sum: Value, groups: &Groups, depth: usize) -> Option<Value> {
     let (inst, depth) = (b.definition(sum)?.clone(), depth.checked_sub(1)?);
     let sorted = |groups: &Groups| {
@@ -100,7 +103,7 @@ fn term(b: &mut Builder, sum: Value, groups: &Groups, depth: usize) -> Option<Va
     }
 }
 
-/// All of the sum on the first device of each group, and zeros on the others.
+/// Returns the whole sum on the first device of each group, and zeros on the others.
 fn on_first(b: &mut Builder, sum: Value, groups: &Groups) -> Value {
     let count = groups.iter().map(Vec::len).sum::<usize>() as i64;
     let is_first = b.own_entry((0..count).map(|id| groups.iter().any(|group| group[0] == id).into()));

@@ -1,5 +1,5 @@
-//! From one annotated program to the program that each device runs: [`propagate_shardings`], [`insert_reshards`],
-//! then [`partition`]. What they know about each op is in [`factors`](super::factors).
+//! Turns one annotated program into the program that each device runs, by [`propagate_shardings`], [`insert_reshards`]
+//! and [`partition`], in that order. What they know about each op is in [`factors`](super::factors).
 
 mod common_mesh;
 mod effects;
@@ -23,7 +23,7 @@ use crate::ir::*;
 pub(crate) struct Partitioned {
     pub program: Program,
     pub mesh: Arc<LogicalMesh>,
-    /// The function before it was divided, with a sharding on each parameter and result.
+    /// The function before it was partitioned, with a sharding on each parameter and result.
     pub whole: Function,
     pub report: ShardingReport,
 }
@@ -41,15 +41,15 @@ pub(crate) fn partitioned(program: &Program, function: &Function) -> Result<Part
     }
     let whole = program.functions[0].clone();
     program.functions[0] = partition::apply(&whole, &common, &LoadedCallback::all(&program));
-    // The collectives are new sums.
+    // The new all-reduces are sums, so narrow ones need wide accumulators too.
     let program =
         super::run(&["keep-terms", "dce", "widen-accumulators"], &super::verified("partition", program)?)?;
     report.list_collectives(&program.functions[0].body);
     Ok(Partitioned { program: program.on_devices(common.mesh.size()), mesh: common.mesh, whole, report })
 }
 
-/// A callee may need other shardings at each call, so there are none. Nor are there carries that a loop leaves as they
-/// are: XLA drops those but not their shardings, and then fails.
+/// Inlines calls, because a callee may need different shardings at each call. It also removes the carries that a loop
+/// leaves unchanged, because XLA drops those but not their shardings, and then fails.
 fn flattened(program: &Program) -> Result<Program> {
     super::run(&[super::TO_COMPUTATIONS, &["expand-custom-calls", "inline", "trim-loops"]].concat(), program)
 }
@@ -82,7 +82,7 @@ pub(super) fn reshard(program: &Program) -> Result<Program> {
     run_phase(program, insert_reshards::apply)
 }
 
-/// It first runs the other two, which change nothing if they have run already.
+/// Partitions each function. This first propagates and reshards, which changes nothing if that was done already.
 pub(super) fn partition(program: &Program) -> Result<Program> {
     run(program, |program, function| Ok(partitioned(program, function)?.program.functions.remove(0)))
 }

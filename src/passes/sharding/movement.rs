@@ -3,8 +3,8 @@
 use crate::common::*;
 use crate::ir::*;
 
-/// Turns the shard `x` under `from` into the shard under `to`: axes that change dimension by an all-to-all, those
-/// that go by an all-gather, and those that come by a slice.
+/// Turns the shard `x` under `from` into the shard under `to`. A mesh axis that moves to another dimension takes an
+/// all-to-all, one that is removed takes an all-gather, and one that is added takes a slice.
 pub(super) fn reshard(b: &mut Builder, mut x: Value, from: &TensorSharding, to: &TensorSharding) -> Value {
     let (mesh, rank) = (&from.mesh, from.dims.len());
     let mut now: Vec<Dims> = from.dims.iter().map(|dim| dim.axes.clone()).collect();

@@ -1,5 +1,5 @@
-//! Writes the program that each device runs, on shards and with StableHLO's collectives. It takes a function whose
-//! reshards have been inserted, and leaves no `sdy` op.
+//! Writes the program that each device runs, on shards and with StableHLO's collectives. It assumes that reshards have
+//! been inserted, and leaves no `sdy` op.
 //!
 //! ```mlir
 //! %x: 4x8 [{}, {"a"}]   %w: 8x4 [{"a"}, {}]          %x: 4x4   %w: 4x4
@@ -43,7 +43,7 @@ fn rewrite(
     let arguments =
         out.params(body.params.iter().map(|&param| shard_type(body.ty(param), &shardings[param.index()])));
     let mut rewriter = Rewriter::new(body, &arguments);
-    // Effects for one device wait here, until something needs them to have happened.
+    // Effects that run on one device are collected here, and emitted together once a later op depends on them.
     let (mut effects, mut root) = (Vec::new(), 0);
     for inst in &body.insts {
         let device = sole_device(&inst.op, common, callbacks);
@@ -92,7 +92,7 @@ fn rewrite(
     out.finish(&rewriter.results())
 }
 
-/// Emits an op that follows its factors.
+/// Emits an op on its operands' shards, followed by an all-reduce if one of its reduced factors is split.
 fn on_shards(
     out: &mut Builder,
     body: &Body,
@@ -128,7 +128,8 @@ fn on_shards(
     results
 }
 
-/// What a reduction starts from, for only the first of the devices along `axes`.
+/// Returns a reduction's initial value on the first device along `axes` and the identity on the others, so that the
+/// all-reduce counts it once.
 fn counted_once(
     out: &mut Builder,
     start: Value,
@@ -147,8 +148,8 @@ fn counted_once(
     out.on_first(mesh, axes, start, identity)
 }
 
-/// A partition's id here is its position in the mesh. So this renumbers the devices in a body that was written for a
-/// mesh which lists them in another order.
+/// Renumbers the devices in a body that was written for a mesh with its own order of device ids. At run time a
+/// partition's id is its position in the mesh.
 fn by_positions(body: &Body, mesh: &LogicalMesh) -> Body {
     let Some(ids) = &mesh.device_ids else { return body.clone() };
     let Ok(renumbered) = body.rewrite::<std::convert::Infallible>(|out, rewriter, inst| {
@@ -172,7 +173,8 @@ fn by_positions(body: &Body, mesh: &LogicalMesh) -> Body {
     renumbered
 }
 
-/// A body that works on one device's values already. A manual computation inside it splits them further.
+/// Removes the sharding annotations from a body that already works on one device's values. A manual computation nested
+/// in it slices those values further.
 fn without_annotations(body: &Body) -> Body {
     let Ok(plain) = body.rewrite::<std::convert::Infallible>(|out, rewriter, inst| {
         let (operands, mut regions) = (rewriter.all(&inst.operands), rewriter.regions(inst));

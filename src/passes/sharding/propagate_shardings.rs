@@ -6,7 +6,8 @@
 //! return %0: [{?}, {"b"}]
 //! ```
 //!
-//! A dimension only ever gains axes, and only while it is open, so this ends. Conflicts stay for the next pass.
+//! A dimension only ever gains axes, and only while it is open, so propagation terminates. Afterwards every sharding is
+//! closed, and an op without one is replicated. Conflicts are left for `insert-reshards`.
 
 use super::{CommonMesh, ShardingReport};
 use crate::common::*;
@@ -35,7 +36,7 @@ pub(super) fn apply(
     Ok(Function { body: graph.annotate(body, &scope), param_shardings, result_shardings, ..function.clone() })
 }
 
-/// Stands for the values that must have one sharding, such as a loop's result and its regions' arguments.
+/// A set of values that must share one sharding, such as a loop's result and its regions' arguments.
 type Node = usize;
 
 struct Graph<'a> {
@@ -47,10 +48,11 @@ struct Graph<'a> {
 
 struct Link {
     ends: Vec<(Node, Mapping)>,
-    /// The ends that are made from the others. Explicit axes spread only to those.
+    /// The positions in `ends` of the results. Explicit axes spread only forwards, to those.
     made: std::ops::Range<usize>,
     sizes: Vec<usize>,
-    /// Products and reductions can choose between factors, so they follow once the other ops agree.
+    /// Whether the link waits until the other ops agree. Products and reductions do, since they can choose between
+    /// factors.
     is_late: bool,
 }
 
@@ -115,7 +117,7 @@ impl Graph<'_> {
             };
             let said = match &inst.op {
                 Op::ShardingConstraint(sharding) | Op::Reshard(sharding) => vec![sharding.clone()],
-                // Each use takes its own part of these for nothing, so they tie no two uses together.
+                // Each use can slice a constant or an iota for free, so these must not tie their uses together.
                 Op::Constant(_) | Op::Iota { .. } => vec![self.common.replicated(body.ty(inst.result()))],
                 Op::Manual(manual) => {
                     let [inputs, outputs] = self.common.boundary(body, inst, manual);
@@ -164,7 +166,8 @@ impl Graph<'_> {
         }
     }
 
-    /// Extends each open dimension towards the most that its factor has anywhere. Tells whether any changed.
+    /// Extends each open dimension towards the longest list of axes that its factor has in the link. Returns whether
+    /// any dimension changed.
     fn propagate(&mut self, link: &Link) -> bool {
         let (mesh, mut changed) = (&self.common.mesh, false);
         for (factor, size) in link.sizes.iter().enumerate() {
@@ -199,7 +202,8 @@ impl Graph<'_> {
         TensorSharding::closed(&self.common.mesh, self.nodes[node].iter().map(|dim| dim.axes.clone()))
     }
 
-    /// An op whose results are all replicated gets no annotation. Shardy's own ops have theirs in them.
+    /// Writes the shardings onto the ops. An op whose results are all replicated gets none, and Shardy's own ops hold
+    /// theirs as a field.
     fn annotate(&self, body: &Body, scope: &Scope) -> Arc<Body> {
         let mut body = body.clone();
         for (inst, inner) in body.insts.iter_mut().zip(&scope.regions) {

@@ -1,13 +1,13 @@
-//! What partitioning has cost.
+//! The report of the communication and replication that partitioning introduced.
 
 use crate::common::*;
 use crate::ir::*;
 
-/// Where a partitioned function communicates, and where it could not stay split. `Display` gives a line to each.
+/// Where a partitioned function communicates, and where it could not stay split. `Display` prints a line for each.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct ShardingReport {
-    /// Each collective, with the bytes that one device gives to it. One in a loop is listed once.
+    /// Each collective, with the bytes that one device contributes to it. A collective in a loop is listed once.
     pub collectives: Vec<ShardingNote>,
     /// Each place where an array is replicated although it was split or asked to be, with the array's bytes.
     pub fallbacks: Vec<ShardingNote>,
@@ -28,12 +28,12 @@ impl ShardingNote {
         self.op
     }
 
-    /// The size of the data.
+    /// The size of the data, in bytes.
     pub fn bytes(&self) -> usize {
         self.bytes
     }
 
-    /// The file, line and column of the op that caused it.
+    /// The file, line and column of the op that caused this entry.
     pub fn location(&self) -> Option<(&str, u32, u32)> {
         self.location.position()
     }

@@ -1,16 +1,16 @@
-//! Along which axes of the mesh each value of a manual computation varies.
+//! Finds the axes of the mesh along which each value of a manual computation varies.
 //!
-//! One walk answers two questions. A value's *type* is what JAX calls its varying manual axes, and it decides how
+//! One analysis answers two questions. A value's *type* is what JAX calls its varying manual axes, and it decides how
 //! derivatives are summed: along the other axes, the devices share one value. Whether the devices *may hold different
-//! numbers* decides if a result can be called replicated. They differ in that a `tracelo.vary` or an `all_gather` gives
-//! each device a value of its own, with equal numbers in it.
+//! numbers* decides if a result can be called replicated. The answers differ after a `tracelo.vary` or an `all_gather`,
+//! which gives each device a value of its own, but with equal numbers in it.
 
 use std::ops::{BitAnd, BitOr, BitOrAssign, Sub};
 
 use crate::common::*;
 use crate::ir::*;
 
-/// Some axes of a mesh. An axis of one device is never among them, so a mesh has fewer than 64 that count.
+/// A set of a mesh's axes, as bits. Axes of size 1 are not counted, so a mesh has fewer than 64.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct AxisSet(u64);
 
@@ -25,7 +25,8 @@ pub(crate) struct ManualAxes {
 #[derive(Clone, Copy)]
 pub(crate) struct Reach {
     pub axes: AxisSet,
-    /// Whether each device hears from all the others along them. Of a permutation, whether each hears from one.
+    /// Whether each device receives from all the others along those axes. For a permutation, whether each receives from
+    /// one.
     pub is_complete: bool,
 }
 
@@ -35,15 +36,15 @@ enum Question {
     Numbers,
 }
 
-/// The walk. It remembers the bodies that it has seen, so it must not outlive them.
+/// The analysis. It caches results by the address of each body, so it must not outlive the bodies.
 pub(crate) struct Variance {
     pub manual: ManualAxes,
     question: Question,
     known: FxHashMap<(*const Body, Vec<AxisSet>), Vec<AxisSet>>,
 }
 
-/// The first result that its sharding declares the same along a manual axis, though it may differ, and that axis.
-/// `operands` has the axes along which each operand varies, among the `outer` ones.
+/// Finds the first result that is declared replicated along a manual axis although it may differ along it, and returns
+/// its position and that axis. `operands` has the `outer` axes along which each operand varies.
 pub(crate) fn unproven_replication(
     manual: &Manual,
     body: &Body,
@@ -119,7 +120,7 @@ impl Sub for AxisSet {
 }
 
 impl ManualAxes {
-    /// Those inside `manual`, which is among these.
+    /// Returns the axes that are manual inside `manual`, which is nested in the current computation.
     pub fn and(&self, manual: &Manual) -> Self {
         let own = AxisSet::of(&manual.mesh, manual.axes.iter().copied());
         Self { mesh: manual.mesh.clone(), all: self.all | own }
@@ -155,7 +156,7 @@ fn joined(a: &[AxisSet], b: &[AxisSet]) -> Vec<AxisSet> {
     a.iter().zip(b).map(|(&a, &b)| a | b).collect()
 }
 
-/// Widens `sets` by what `step` makes of them, until that adds nothing.
+/// Adds to `sets` what `step` makes of them, until a fixed point is reached.
 fn settled(mut sets: Vec<AxisSet>, mut step: impl FnMut(&[AxisSet]) -> Vec<AxisSet>) -> Vec<AxisSet> {
     loop {
         let next = joined(&sets, &step(&sets));
@@ -167,12 +168,12 @@ fn settled(mut sets: Vec<AxisSet>, mut step: impl FnMut(&[AxisSet]) -> Vec<AxisS
 }
 
 impl Variance {
-    /// A walk that finds types.
+    /// Starts an analysis that finds types.
     pub fn new(manual: ManualAxes) -> Self {
         Self { manual, question: Question::Type, known: FxHashMap::default() }
     }
 
-    /// The axes of each value of `body`.
+    /// Returns the axes along which each value of `body` varies.
     pub fn values(&mut self, body: &Body, params: &[AxisSet]) -> Vec<AxisSet> {
         let mut axes = vec![AxisSet::default(); body.value_count()];
         body.params.iter().zip(params).for_each(|(param, &set)| axes[param.index()] = set);
@@ -198,7 +199,8 @@ impl Variance {
         self.known.entry(key).or_insert(results).clone()
     }
 
-    /// The axes of the results of the region of `inst` at `position`. `inputs` are those of all the inputs of `inst`.
+    /// Returns the axes of the results of `inst`'s region at `position`. `inputs` has the axes of all of `inst`'s
+    /// inputs.
     pub fn region(
         &mut self,
         (inst, inputs): (&Inst, &[AxisSet]),
@@ -273,7 +275,7 @@ impl Variance {
     }
 }
 
-/// The table, if this is what [`Builder::own_entry`] writes.
+/// Returns the table that `inst` indexes by the partition's id, if it is the slice that [`Builder::own_entry`] emits.
 fn own_entries(body: &Body, inst: &Inst) -> Option<Vec<i64>> {
     let &[table, index] = &inst.operands[..] else { return None };
     match (&body.definition(table)?.op, &body.definition(index)?.op) {
