@@ -37,7 +37,7 @@ mod engine;
 mod frontend;
 mod interpret;
 mod ir;
-pub mod kernels;
+mod library;
 mod lower;
 mod passes;
 mod runtime;
@@ -51,10 +51,25 @@ mod unit_tests;
 pub use arguments::{Axes, Int, KeepDims, Shape};
 pub use engine::Engine;
 pub use frontend::*;
+pub use library::{image, kernels, nn, np, ode, optim, random, special, stats};
 pub use runtime::{CompileOptions, Stage, pjrt};
 pub use tracelo_runtime::{DType, Error, ErrorKind, Result};
 // Their types are in our signatures, so users need the very same versions.
 pub use {half, ndarray, num_complex};
+
+/// StableHLO's own ops, where they differ from NumPy's functions or do more. Names follow `jax.lax`.
+pub mod lax {
+    pub use crate::frontend::lax::*;
+    pub use crate::library::segments::*;
+}
+
+/// Factorizations and solves, over the last two axes. Leading axes are batches.
+///
+/// Names and defaults are NumPy's and SciPy's. As in JAX, what has no solution gives NaN or infinity, not an error.
+pub mod linalg {
+    pub use crate::frontend::linalg::*;
+    pub use crate::library::linalg::*;
+}
 
 /// The fusible dtypes that any module may name.
 fn shipped_dtypes() -> [std::sync::Arc<dyn fuser::FusibleDType>; 2] {

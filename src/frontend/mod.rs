@@ -14,29 +14,23 @@ mod eager;
 mod elements;
 mod executable;
 mod export;
+pub mod extend;
 mod freeze;
 pub mod fuser;
 pub mod host;
-pub mod image;
 mod io;
 mod jacobian;
 mod jit;
-pub mod lax;
+pub(crate) mod lax;
 mod model;
 mod module;
 mod nested;
-pub mod nn;
-pub mod np;
-pub mod ode;
 mod ops;
-pub mod optim;
 mod placeholder;
 mod promote;
 mod queue;
-pub mod random;
 pub mod sharding;
 mod static_fields;
-pub mod stats;
 mod trace;
 mod trace_cache;
 pub mod tree;
@@ -58,9 +52,10 @@ pub use jit::{Compiled, Jit, Staged, jit};
 pub use model::Model;
 pub use module::{Module, TextOptions};
 pub use nested::Nested;
+pub(crate) use ops::linalg;
 pub use ops::{
     At, Conv, Ellipsis, Index, IndexPart, NewAxis, Padding, Pool, Slice, arange, concatenate, einsum, eye,
-    fft, full, linalg, linspace, ones, special, stack, where_, zeros,
+    fft, full, linspace, ones, stack, where_, zeros,
 };
 pub use placeholder::{eval_shape, placeholder};
 pub use promote::Operand;

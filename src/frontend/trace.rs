@@ -492,5 +492,5 @@ fn is_internal(location: &Location) -> bool {
     place
         .file()
         .strip_prefix(source)
-        .is_some_and(|rest| rest.starts_with("frontend") || rest.starts_with("kernels"))
+        .is_some_and(|rest| rest.starts_with("frontend") || rest.starts_with("library"))
 }

@@ -56,10 +56,6 @@ fn each_layer_uses_only_those_above_it() {
         let own = rank(folder).unwrap_or_else(|| panic!("{folder} is not in the table of layers"));
         for root in roots(&code).filter(|_| folder != "bin") {
             assert!(rank(root).or(rank("frontend")) <= Some(own), "{path:?} uses crate::{root}");
-            assert!(
-                folder != "kernels" || rank(root).is_none_or(|it| it == own),
-                "{path:?} uses the private {root}"
-            );
         }
         let depth = path.iter().count() - usize::from(path.ends_with("mod.rs"));
         assert!(

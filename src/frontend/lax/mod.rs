@@ -1,14 +1,12 @@
-//! StableHLO's own ops, where they differ from NumPy's functions or do more. Names follow `jax.lax`.
+//! The part of `lax` that emits StableHLO's own ops.
 
 mod implicit;
 mod loops;
-mod segments;
 
 use std::convert::identity;
 
 pub use implicit::{custom_linear_solve, custom_root};
 pub use loops::{associative_scan, cumlogsumexp, map};
-pub use segments::{ragged_dot, segment_max, segment_min, segment_prod, segment_sum};
 
 use super::ops::{Pool, combiner, full};
 use super::promote::{align, cast, inexact, promote};

@@ -147,7 +147,7 @@ impl Conv {
         Self { batch_groups: Some(count), ..self }
     }
 
-    pub(in crate::frontend) fn result_features(&self, rank: usize) -> usize {
+    pub(crate) fn result_features(&self, rank: usize) -> usize {
         self.layouts(rank).map_or(rank - 1, |[.., result]| result.feature)
     }
 
@@ -182,7 +182,7 @@ impl Pool {
 
     motion_settings!();
 
-    pub(in crate::frontend) fn window(&self, x: &Array) -> Result<Vec<WindowAxis>> {
+    pub(crate) fn window(&self, x: &Array) -> Result<Vec<WindowAxis>> {
         let (ty, sizes) = (x.ty()?, self.sizes.extents()?);
         if sizes.len() != ty.rank() {
             return Err(type_error!("the window {sizes:?} needs one extent for each axis of {ty}"));

@@ -8,7 +8,7 @@ use crate::frontend::{Array, lax, where_};
 use crate::ir::*;
 
 /// NumPy's order: the two zeros are equal, and NaN comes last.
-pub(in crate::frontend) fn precedes(a: &Array, b: &Array) -> Array {
+pub(crate) fn precedes(a: &Array, b: &Array) -> Array {
     lift(|| {
         let [a, b] = &align("sort", [a.clone(), b.clone()], std::convert::identity)?;
         if !a.ty()?.dtype.is_float() {

@@ -59,16 +59,16 @@ pub fn norm(tree: &impl Tree) -> Array {
 }
 
 /// `x + by * along`, in the dtypes of `x`.
-pub(in crate::frontend) fn moved<T: Tree>(x: &T, by: &Array, along: &T) -> T {
+pub(crate) fn moved<T: Tree>(x: &T, by: &Array, along: &T) -> T {
     x.zip_map(along, |x, along| (x + by * along).astype(x.dtype()))
 }
 
-pub(in crate::frontend) fn copy<T: Tree>(tree: &T) -> T {
+pub(crate) fn copy<T: Tree>(tree: &T) -> T {
     tree.map_leaves(Array::clone)
 }
 
 /// `x` if the scalar `condition` holds, and else `y`.
-pub(in crate::frontend) fn select<T: Tree>(condition: &Array, x: &T, y: &T) -> T {
+pub(crate) fn select<T: Tree>(condition: &Array, x: &T, y: &T) -> T {
     x.zip_map(y, |x, y| crate::where_(condition, x, y))
 }
 

@@ -13,11 +13,11 @@ pub use choice::{ByName, by_name};
 pub(crate) use choice::{Choice, Choose};
 pub use float::StaticFloat;
 pub use functions::{cast, dot, map, norm, ravel, reduce, stack};
-pub(super) use functions::{copy, moved, select};
+pub(crate) use functions::{copy, moved, select};
 #[doc(hidden)]
 pub use names::push_names;
 pub use names::{from_named, map_named, named};
-pub(super) use signature::Signature;
+pub(crate) use signature::Signature;
 
 pub use super::jacobian::Jacobian;
 pub use super::jacobian::of_trees::{hessian, jacfwd, jacrev};
@@ -117,7 +117,7 @@ pub trait Tree: Sized {
 }
 
 /// A tree like `like` that holds `leaves`, or their error.
-pub(super) fn with_leaves<T: Tree>(like: &T, leaves: Result<Vec<Array>>) -> T {
+pub(crate) fn with_leaves<T: Tree>(like: &T, leaves: Result<Vec<Array>>) -> T {
     match leaves {
         Ok(leaves) => {
             let mut leaves = leaves.into_iter();
@@ -128,24 +128,24 @@ pub(super) fn with_leaves<T: Tree>(like: &T, leaves: Result<Vec<Array>>) -> T {
 }
 
 /// `tree`, with each leaf weak if its counterpart in `like` is.
-pub(super) fn weak_like<T: Tree>(like: &T, tree: &T) -> T {
+pub(crate) fn weak_like<T: Tree>(like: &T, tree: &T) -> T {
     let mut models = like.leaves().into_iter();
     tree.map_leaves(|leaf| leaf.clone().weak_if(models.next().is_some_and(|model| model.weak)))
 }
 
 /// [`with_leaves`] for the results of a traced function, which stay as weak as they were inside it.
-pub(super) fn with_results<T: Tree>(like: &T, results: Result<Vec<Array>>) -> T {
+pub(crate) fn with_results<T: Tree>(like: &T, results: Result<Vec<Array>>) -> T {
     let Ok(results) = results else { return with_leaves(like, results) };
     let mut results = results.into_iter();
     like.map_leaves(|model| results.next().expect("a value for each leaf").weak_if(model.weak))
 }
 
-pub(super) fn filled<T: Tree>(like: &T, leaf: &Array) -> T {
+pub(crate) fn filled<T: Tree>(like: &T, leaf: &Array) -> T {
     like.map_leaves(|_| leaf.clone())
 }
 
 /// Checks that two trees agree in structure, shapes and dtypes.
-pub(super) fn same_types<T: Tree>(rule: &str, expected: &T, actual: &T) -> Result<()> {
+pub(crate) fn same_types<T: Tree>(rule: &str, expected: &T, actual: &T) -> Result<()> {
     if Signature::of(expected)?.fits(&Signature::of(actual)?) && !expected.settings_differ(actual) {
         return Ok(());
     }
@@ -155,13 +155,13 @@ pub(super) fn same_types<T: Tree>(rule: &str, expected: &T, actual: &T) -> Resul
 }
 
 /// [`same_types`] where the settings of `expected` are going to stand for those of `actual`, so that no doubt may remain.
-pub(super) fn interchangeable<T: Tree>(rule: &str, expected: &T, actual: &T) -> Result<()> {
+pub(crate) fn interchangeable<T: Tree>(rule: &str, expected: &T, actual: &T) -> Result<()> {
     same_types(rule, expected, actual)?;
     Signature::of_structure(actual).check_comparable()
 }
 
 /// Whether nothing but their leaves is known to tell two trees apart.
-pub(super) fn same_structure<T: Tree>(a: &T, b: &T) -> bool {
+pub(crate) fn same_structure<T: Tree>(a: &T, b: &T) -> bool {
     Signature::of_structure(a).fits(&Signature::of_structure(b)) && !a.settings_differ(b)
 }
 

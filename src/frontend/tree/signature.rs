@@ -8,7 +8,7 @@ use crate::frontend::{Array, StaticFields};
 
 /// A tree without its data.
 #[derive(Clone, Default)]
-pub(in crate::frontend) struct Signature {
+pub(crate) struct Signature {
     /// All that it has been fed as a hasher.
     bytes: SmallVec<[u8; 128]>,
     fields: StaticFields,

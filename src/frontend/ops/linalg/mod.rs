@@ -1,26 +1,16 @@
-//! Factorizations and solves, over the last two axes. Leading axes are batches.
-//!
-//! Names and defaults are NumPy's and SciPy's. As in JAX, what has no solution gives NaN or infinity, not an error.
+//! The part of `linalg` that emits the factorizations and solves.
 
 mod decompose;
 mod determinant;
-mod functions;
-mod iterative;
-mod norms;
 mod solve;
-mod square_root;
 
 pub use decompose::{
     eig, eigh, eigvals, eigvalsh, hessenberg, qr, qr_complete, schur, svd, svd_thin, svdvals,
 };
 pub use determinant::{det, slogdet};
-pub use functions::{block_diag, cond, expm, lstsq, matrix_power, matrix_rank, pinv};
-pub use iterative::{Iteration, cg, gmres};
-pub use norms::{MatrixNorm, matrix_norm, norm, vector_norm};
 pub use solve::{
     cho_solve, cholesky, inv, lu, lu_factor, lu_solve, solve, solve_triangular, tridiagonal_solve,
 };
-pub use square_root::sqrtm;
 
 use crate::common::*;
 use crate::frontend::lax::TriangularSolve;
@@ -35,12 +25,12 @@ const fn triangle(lower: bool) -> TriangularSolve {
 
 const UNIT_LOWER: TriangularSolve = TriangularSolve::lower().unit_diagonal();
 
-fn order(a: &Array) -> Result<usize> {
+pub(crate) fn order(a: &Array) -> Result<usize> {
     let [rows, columns] = a.matrix_shape()?;
     if rows == columns { Ok(rows) } else { Err(type_error!("the matrix {} is not square", a.ty()?)) }
 }
 
-fn adjoint(a: &Array) -> Array {
+pub(crate) fn adjoint(a: &Array) -> Array {
     a.swapaxes(-1, -2).conj()
 }
 
@@ -52,7 +42,7 @@ fn routine<'a, const N: usize>(
 }
 
 /// Computes in a dtype that the routines have. The real results of a narrow float are narrow again.
-fn in_routine_dtype<T: Tree>(a: &Array, compute: impl FnOnce(&Array) -> Result<T>) -> Result<T> {
+pub(crate) fn in_routine_dtype<T: Tree>(a: &Array, compute: impl FnOnce(&Array) -> Result<T>) -> Result<T> {
     a.matrix_shape()?;
     let dtype = inexact(a.dtype());
     let narrowed = |x: &Array| {

@@ -1,0 +1,140 @@
+//! Scaled dot-product attention.
+
+use super::softmax;
+use crate::common::*;
+use crate::extend::extreme;
+use crate::extend::lift;
+use crate::extend::{inexact, promote};
+use crate::{Array, Operand, arange, einsum, ones, where_};
+
+/// Scaled dot-product attention on arrays of shape `[..., positions, heads, features]`. [`Attention`] has more settings.
+///
+/// A query sees the keys where `mask` is true; it broadcasts to `[..., heads, queries, keys]`.
+#[track_caller]
+pub fn attention(query: &Array, key: &Array, value: &Array, mask: Option<&Array>) -> Array {
+    Attention { mask: mask.cloned(), ..Attention::new() }.apply(query, key, value)
+}
+
+/// The mask for [`attention`] under which each position sees itself and those before it.
+#[track_caller]
+pub fn causal_mask(positions: usize) -> Array {
+    lift(|| Ok(ones([positions, positions], DType::Bool).tril(0)))
+}
+
+/// [`attention`] with the settings of JAX's `dot_product_attention`.
+///
+/// ```
+/// # use tracelo::prelude::*;
+/// let (queries, keys) = (ones([5, 8, 16], DType::F32), ones([5, 2, 16], DType::F32));
+/// assert_eq!(nn::Attention::new().causal().window(3, 0).apply(&queries, &keys, &keys).shape(), [5, 8, 16]);
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Attention {
+    bias: Option<Array>,
+    mask: Option<Array>,
+    scale: Option<f64>,
+    /// How far back and how far ahead a query sees.
+    reach: [Option<usize>; 2],
+    offset: Option<Array>,
+}
+
+impl Attention {
+    /// Every query sees every key.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Is added to the scores, and broadcasts to `[..., heads, queries, keys]`.
+    pub fn bias(self, bias: &Array) -> Self {
+        Self { bias: Some(bias.clone()), ..self }
+    }
+
+    /// Which keys each query sees. It broadcasts as the bias does.
+    pub fn mask(self, mask: &Array) -> Self {
+        Self { mask: Some(mask.clone()), ..self }
+    }
+
+    /// The factor of the scores, in place of one over the root of the features.
+    pub fn scale(self, scale: f64) -> Self {
+        Self { scale: Some(scale), ..self }
+    }
+
+    /// A query sees no key after its own position.
+    pub fn causal(self) -> Self {
+        Self { reach: [self.reach[0], Some(0)], ..self }
+    }
+
+    /// A query sees at most so many keys before and after its own position.
+    pub fn window(self, before: usize, after: usize) -> Self {
+        Self { reach: [Some(before), Some(self.reach[1].map_or(after, |it| it.min(after)))], ..self }
+    }
+
+    /// The position among the keys of the first query, which is otherwise 0.
+    pub fn offset(self, position: impl Operand) -> Self {
+        Self { offset: Some(position.into_array()), ..self }
+    }
+
+    /// The values that the queries pick. With fewer heads of keys and values, each serves that share of the queries' heads.
+    #[track_caller]
+    pub fn apply(&self, query: &Array, key: &Array, value: &Array) -> Array {
+        lift(|| {
+            let misfit =
+                type_error!("attention: the queries {} do not fit the keys {}", query.ty()?, key.ty()?);
+            let ([.., queries, heads, features], [.., keys, key_heads, _]) = (query.shape(), key.shape())
+            else {
+                return Err(misfit);
+            };
+            let mut pair = [query.clone(), key.clone()];
+            promote("attention", &mut pair, inexact)?;
+            let dtype = pair[0].dtype();
+            let [query, key] = pair.map(|x| x.astype(dtype.widened()));
+            let is_grouped = (2..*heads).contains(key_heads);
+            require!(!is_grouped || heads % key_heads == 0, misfit);
+            // An axis of heads, so many from the end, as one of groups and one of their members.
+            let grouped = |x: &Array, from_end: usize| {
+                let Some(axis) = x.ndim().checked_sub(from_end).filter(|_| is_grouped) else {
+                    return x.clone();
+                };
+                let groups = if x.shape()[axis] == *heads { *key_heads } else { 1 };
+                x.reshape(
+                    [&x.shape()[..axis], &[groups, x.shape()[axis] / groups], &x.shape()[axis + 1..]]
+                        .concat(),
+                )
+            };
+            let [scoring, mixing] = match is_grouped {
+                true => ["...qhgd,...khd->...hgqk", "...hgqk,...khd->...qhgd"],
+                false => ["...qhd,...khd->...hqk", "...hqk,...khd->...qhd"],
+            };
+            let mut scores = einsum(scoring, [&grouped(&query, 2), &key])
+                * self.scale.unwrap_or((*features as f64).sqrt().recip());
+            if let Some(bias) = &self.bias {
+                scores += grouped(bias, 3).astype(dtype.widened());
+            }
+            if let Some(mask) = self.visible(*queries, *keys) {
+                // A finite value keeps a row that sees nothing from becoming NaN.
+                scores = where_(grouped(&mask, 3), scores, extreme(dtype.widened(), -1.0).next_after(0) / 2);
+            }
+            let mixed = einsum(mixing, [&softmax(&scores, -1).astype(dtype), value]);
+            Ok(match mixed.shape() {
+                [rest @ .., _, _, features] if is_grouped => {
+                    mixed.reshape([rest, &[*heads, *features]].concat())
+                }
+                _ => mixed,
+            })
+        })
+    }
+
+    fn visible(&self, queries: usize, keys: usize) -> Option<Array> {
+        let ahead = || {
+            let first = self.offset.as_ref().map_or(0.into(), |offset| offset.astype(DType::I32));
+            arange(0..keys) - (arange(0..queries) + first).expand_dims(1)
+        };
+        let [before, after] = self.reach.map(|reach| reach.map(|it| it.min(i32::MAX as usize) as i32));
+        let mask = self.mask.as_ref().map(|mask| mask.astype(DType::Bool));
+        [mask, before.map(|it| ahead().ge(-it)), after.map(|it| ahead().le(it))]
+            .into_iter()
+            .flatten()
+            .reduce(|a, b| a & b)
+    }
+}

@@ -1,0 +1,218 @@
+//! Layers with weights that multiply.
+
+use super::init;
+use crate::arguments::Shape;
+use crate::common::*;
+use crate::extend::inexact;
+use crate::extend::lift;
+use crate::tree::StaticFloat;
+use crate::{Array, Conv, Tree, lax, where_, zeros};
+
+/// Weights in the dtype of the input that they meet.
+pub(super) fn matching(weights: &Array, x: &Array) -> Array {
+    weights.astype(inexact(x.dtype()))
+}
+
+pub(super) fn with_bias(y: Array, bias: Option<&Array>) -> Array {
+    bias.map_or(y.clone(), |bias| &y + matching(bias, &y))
+}
+
+/// Sums over the last axis of `x` and an axis of the weights, in the dtype of `x`. Quantized weights decode to a dtype of
+/// their own, which `x` takes meanwhile.
+fn multiplied(x: &Array, weights: &Array, axis: usize) -> Array {
+    let product = |x: &Array, weights: &Array| lax::dot_general(x, weights, (-1, axis), ((), ()));
+    match weights.fusible_dtype() {
+        Some(_) => matching(&product(&x.astype(weights.dtype()), weights), x),
+        None => product(x, &matching(weights, x)),
+    }
+}
+
+/// `x @ weight + bias` over the last axis: Flax's `Dense`.
+#[derive(Clone, Debug, Tree)]
+#[non_exhaustive]
+pub struct Linear {
+    /// Inputs by outputs, unless it is transposed. It may be [quantized](crate::kernels).
+    pub weight: Array,
+    /// One for each output.
+    pub bias: Option<Array>,
+    /// A change to the weight.
+    pub adapter: Option<Lora>,
+    /// Whether the weight is outputs by inputs.
+    #[tree(static)]
+    pub is_transposed: bool,
+}
+
+impl Linear {
+    /// With [`init::lecun_normal`] weights and a bias of zero.
+    #[track_caller]
+    pub fn new(key: &Array, inputs: usize, outputs: usize) -> Self {
+        Self::from_weights(init::lecun_normal(key, [inputs, outputs], DType::F32), zeros(outputs, DType::F32))
+    }
+
+    /// With these weights.
+    pub fn from_weights(weight: Array, bias: impl Into<Option<Array>>) -> Self {
+        Self { weight, bias: bias.into(), adapter: None, is_transposed: false }
+    }
+
+    /// With weights that are outputs by inputs, as PyTorch stores them. They are used as they are.
+    pub fn from_transposed(weight: Array, bias: impl Into<Option<Array>>) -> Self {
+        Self { is_transposed: true, ..Self::from_weights(weight, bias) }
+    }
+
+    /// The numbers of inputs and outputs.
+    pub(super) fn extents(&self) -> Result<[usize; 2]> {
+        let [rows, columns] = self.weight.matrix_shape()?;
+        Ok(if self.is_transposed { [columns, rows] } else { [rows, columns] })
+    }
+
+    /// Drops the bias.
+    #[must_use]
+    pub fn without_bias(self) -> Self {
+        Self { bias: None, ..self }
+    }
+
+    /// The layer's result.
+    #[track_caller]
+    pub fn apply(&self, x: &Array) -> Array {
+        lift(|| {
+            let inputs = self.extents()?[0];
+            let fits = self.weight.ndim() == 2 && x.shape().last() == Some(&inputs);
+            require!(
+                fits,
+                type_error!("a linear layer with the weight {} cannot take {}", self.weight.ty()?, x.ty()?)
+            );
+            let y = with_bias(multiplied(x, &self.weight, self.is_transposed.into()), self.bias.as_ref());
+            Ok(self.adapter.as_ref().map_or(y.clone(), |adapter| y + adapter.apply(x)))
+        })
+    }
+}
+
+/// A change of low rank to a [`Linear`] layer's weight, `scale * down @ up`, which is trained in its place.
+#[derive(Clone, Debug, Tree)]
+#[non_exhaustive]
+pub struct Lora {
+    /// Inputs by rank.
+    pub down: Array,
+    /// Rank by outputs.
+    pub up: Array,
+    /// The paper's alpha, over the rank.
+    #[tree(static)]
+    pub scale: StaticFloat,
+}
+
+impl Lora {
+    /// An adapter for `layer` that changes nothing yet, with a scale of 1.
+    #[track_caller]
+    pub fn new(key: &Array, layer: &Linear, rank: usize) -> Self {
+        let (down, up) = lift(|| {
+            let [inputs, outputs] = layer.extents()?;
+            Ok((init::he_uniform(key, [inputs, rank], DType::F32), zeros([rank, outputs], DType::F32)))
+        });
+        Self { down, up, scale: 1.0.into() }
+    }
+
+    /// What it adds to its layer's result.
+    #[track_caller]
+    pub fn apply(&self, x: &Array) -> Array {
+        lift(|| Ok((x.matmul(&matching(&self.down, x)) * self.scale.0).matmul(&matching(&self.up, x))))
+    }
+}
+
+/// A vector for each token: Flax's `Embed`.
+#[derive(Clone, Debug, Tree)]
+#[non_exhaustive]
+pub struct Embedding {
+    /// Tokens by features. It may be [quantized](crate::kernels).
+    pub weight: Array,
+}
+
+impl Embedding {
+    /// With normal vectors, whose lengths are near 1.
+    #[track_caller]
+    pub fn new(key: &Array, tokens: usize, features: usize) -> Self {
+        Self::from_weights(init::normal(
+            key,
+            [tokens, features],
+            DType::F32,
+            (features as f64).sqrt().recip(),
+        ))
+    }
+
+    /// With these vectors.
+    pub fn from_weights(weight: Array) -> Self {
+        Self { weight }
+    }
+
+    /// The vectors of some tokens, along a new last axis. As in Flax, a token that is out of range gives NaN.
+    #[track_caller]
+    pub fn apply(&self, tokens: &Array) -> Array {
+        lift(|| {
+            let ([count, _], wide) = (self.weight.matrix_shape()?, tokens.astype(DType::I64));
+            require!(
+                tokens.dtype().is_integer(),
+                type_error!("tokens must be integers, unlike {}", tokens.ty()?)
+            );
+            Ok(where_(
+                (wide.lt(count) & wide.ge(-(count as i64))).expand_dims(-1),
+                self.weight.get(tokens),
+                f64::NAN,
+            ))
+        })
+    }
+
+    /// The products of the vectors along the last axis of `x` with those of all the tokens: the logits of tied weights.
+    #[track_caller]
+    pub fn attend(&self, x: &Array) -> Array {
+        lift(|| Ok(multiplied(x, &self.weight, 1)))
+    }
+}
+
+/// A convolution with a bias, on `[batch, spatial.., features]`: Flax's `Conv`.
+#[derive(Clone, Debug, Tree)]
+#[non_exhaustive]
+pub struct Convolution {
+    /// `[spatial.., inputs, outputs]`. With feature groups, the inputs are those of one group.
+    pub weight: Array,
+    /// One for each output.
+    pub bias: Option<Array>,
+    /// The strides, the padding and so on.
+    #[tree(static)]
+    pub settings: Conv,
+}
+
+impl Convolution {
+    /// With [`init::lecun_normal`] weights of a shape like `[3, 3, inputs, outputs]`, and a bias of zero.
+    #[track_caller]
+    pub fn new(key: &Array, shape: impl Shape, settings: Conv) -> Self {
+        let bias = zeros(shape.list().last().map_or(0, |&outputs| outputs), DType::F32);
+        Self::from_weights(init::lecun_normal(key, shape, DType::F32), bias, settings)
+    }
+
+    /// With these weights.
+    pub fn from_weights(weight: Array, bias: impl Into<Option<Array>>, settings: Conv) -> Self {
+        Self { weight, bias: bias.into(), settings }
+    }
+
+    /// Drops the bias.
+    #[must_use]
+    pub fn without_bias(self) -> Self {
+        Self { bias: None, ..self }
+    }
+
+    /// The layer's result.
+    #[track_caller]
+    pub fn apply(&self, x: &Array) -> Array {
+        lift(|| self.biased(x.conv(&matching(&self.weight, x), &self.settings)))
+    }
+
+    /// The result with [`Array::conv_transpose`] in place of the convolution: Flax's `ConvTranspose`.
+    #[track_caller]
+    pub fn apply_transposed(&self, x: &Array) -> Array {
+        lift(|| self.biased(x.conv_transpose(&matching(&self.weight, x), &self.settings)))
+    }
+
+    fn biased(&self, y: Array) -> Result<Array> {
+        let (rank, features) = (y.ndim(), self.settings.result_features(y.ndim()));
+        Ok(with_bias(y, self.bias.as_ref().map(|bias| crate::np::along(bias, features, rank)).as_ref()))
+    }
+}

@@ -1,0 +1,197 @@
+//! Sampled functions and polynomials.
+
+use super::{Side, along, length, searchsorted};
+use crate::arguments::{self, Int};
+use crate::common::*;
+use crate::extend::lift;
+use crate::extend::{cast, inexact, promote};
+use crate::{Array, Conv, Operand, Padding, Scan, concatenate, linalg, stack, where_, zeros};
+
+/// What [`interp_with`] gives outside its samples.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub enum Outside {
+    /// The first and the last value.
+    #[default]
+    Nearest,
+    /// These values, on the left and on the right.
+    Values(f64, f64),
+    /// The first and the last line, continued.
+    Extrapolate,
+    /// The function repeats with this period, and its samples may be in any order.
+    Periodic(f64),
+}
+
+/// At `x`, the lines that join the points `(xp, fp)`, where `xp` increases.
+#[track_caller]
+pub fn interp(x: impl Operand, xp: &Array, fp: &Array) -> Array {
+    interp_with(x, xp, fp, Outside::Nearest)
+}
+
+/// [`interp`] with NumPy's `left`, `right` or `period`.
+#[track_caller]
+pub fn interp_with(x: impl Operand, xp: &Array, fp: &Array, outside: Outside) -> Array {
+    lift(|| {
+        let count = length("`xp`", xp)?;
+        let fits = count > 0 && count == length("`fp`", fp)?;
+        require!(
+            fits,
+            type_error!(
+                "interp needs as many values as points, and at least one, not {} and {}",
+                fp.ty()?,
+                xp.ty()?
+            )
+        );
+        let mut places = [x.into_array(), xp.clone()];
+        promote("interp", &mut places, inexact)?;
+        let ([mut x, mut xp], mut fp) = (places, cast(fp, inexact(fp.dtype()))?);
+        if let Outside::Periodic(period) = outside {
+            require!(period != 0.0, invalid!("the period must not be zero"));
+            let (period, order) = (period.abs(), (&xp % period.abs()).argsort(0));
+            (x, xp, fp) = (x % period, xp.get(&order) % period, fp.get(&order));
+            xp = concatenate([xp.get(-1..) - period, xp.clone(), xp.get(..1) + period], 0);
+            fp = concatenate([fp.get(-1..), fp.clone(), fp.get(..1)], 0);
+        }
+        let after = searchsorted(&xp, &x, Side::Right).clip(1, xp.size() - 1);
+        let (start, value) = (xp.get(&after - 1), fp.get(&after - 1));
+        let width = xp.get(&after) - &start;
+        let share = where_(width.equal(0), 0, &x - start) / where_(width.equal(0), 1, &width);
+        let line = &value + share * (fp.get(&after) - &value);
+        let (left, right) = match outside {
+            Outside::Nearest => (fp.get(0), fp.get(-1)),
+            Outside::Values(left, right) => (left.into_array(), right.into_array()),
+            Outside::Extrapolate | Outside::Periodic(_) => return Ok(line),
+        };
+        Ok(where_(x.lt(xp.get(0)), left, where_(x.gt(xp.get(-1)), right, line)))
+    })
+}
+
+/// The elements along an axis without the last, and without the first.
+fn neighbours(x: &Array, axis: usize) -> Result<[Array; 2]> {
+    let len = x.shape()[axis];
+    Ok([x.section(axis, 0, len.saturating_sub(1))?, x.section(axis, len.min(1), len)?])
+}
+
+/// The differences of neighbours along an axis, `order` times over. Those of bools say whether they differ.
+#[track_caller]
+pub fn diff(x: &Array, order: usize, axis: impl Int) -> Array {
+    lift(|| {
+        let axis = arguments::axis(axis, x.ndim())?;
+        (0..order.min(x.shape()[axis])).try_fold(x.clone(), |x, _| {
+            let [before, after] = neighbours(&x, axis)?;
+            Ok(if x.dtype() == DType::Bool { after.not_equal(before) } else { after - before })
+        })
+    })
+}
+
+/// The samples as floats, and the distances between them, from one number or from their coordinates.
+fn spaced(y: &Array, spacing: Array, axis: usize) -> Result<[Array; 2]> {
+    let mut pair = [y.clone(), spacing];
+    promote("the spacing", &mut pair, inexact)?;
+    let ([y, x], len) = (pair, y.shape()[axis]);
+    let steps = match x.shape() {
+        [] => along(&x.broadcast_to(len.saturating_sub(1)), axis, y.ndim()),
+        shape if shape == [len] => along(&diff(&x, 1, 0), axis, y.ndim()),
+        shape if shape == y.shape() => diff(&x, 1, axis),
+        _ => return Err(type_error!("the coordinates {} do not fit axis {axis} of {}", x.ty()?, y.ty()?)),
+    };
+    Ok([y, steps])
+}
+
+/// The slopes along an axis, by central differences inside and one-sided ones at the ends. `spacing` is the distance
+/// between the samples, or their coordinates.
+#[track_caller]
+pub fn gradient(y: &Array, spacing: impl Operand, axis: impl Int) -> Array {
+    lift(|| {
+        let axis = arguments::axis(axis, y.ndim())?;
+        let len = y.shape()[axis];
+        require!(len >= 2, invalid!("a gradient needs at least 2 samples along axis {axis} of {}", y.ty()?));
+        let [y, steps] = spaced(y, spacing.into_array(), axis)?;
+        let slopes = diff(&y, 1, axis) / &steps;
+        let ([left, right], [before, after]) = (neighbours(&slopes, axis)?, neighbours(&steps, axis)?);
+        let inside = (left * &after + right * &before) / (before + after);
+        Ok(concatenate([slopes.section(axis, 0, 1)?, inside, slopes.section(axis, len - 2, len - 1)?], axis))
+    })
+}
+
+/// The integral along an axis by the trapezoidal rule. `spacing` is the distance between the samples, or their coordinates.
+#[track_caller]
+pub fn trapezoid(y: &Array, spacing: impl Operand, axis: impl Int) -> Array {
+    lift(|| {
+        let axis = arguments::axis(axis, y.ndim())?;
+        let [y, steps] = spaced(y, spacing.into_array(), axis)?;
+        let [before, after] = neighbours(&y, axis)?;
+        Ok(((before + after) * steps).sum(axis) / 2)
+    })
+}
+
+/// Which shifts of two vectors [`convolve`] and [`correlate`] take.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Overlap {
+    /// All at which they meet: the default of NumPy's `convolve`.
+    Full,
+    /// The middle ones, as many as the longer has elements.
+    Same,
+    /// Those at which one lies within the other: the default of NumPy's `correlate`.
+    Valid,
+}
+
+/// The convolution of two vectors.
+#[track_caller]
+pub fn convolve(x: &Array, y: &Array, overlap: Overlap) -> Array {
+    lift(|| {
+        let (long, short) =
+            if length("a convolved array", x)? < length("a convolved array", y)? { (y, x) } else { (x, y) };
+        let last = short.size() as i64 - 1;
+        require!(last >= 0, invalid!("an empty array cannot be convolved"));
+        let edges = match overlap {
+            Overlap::Full => (last, last),
+            Overlap::Same => (last - last / 2, last / 2),
+            Overlap::Valid => (0, 0),
+        };
+        let mut pair = [long.reshape([1, -1, 1]), short.flip(0).reshape([-1, 1, 1])];
+        promote("convolve", &mut pair, inexact)?;
+        Ok(pair[0].conv(&pair[1], &Conv::new().padding(Padding::Explicit(vec![edges]))).ravel())
+    })
+}
+
+/// The sums of `x[n + k] * conj(y[n])`, for each shift `k`.
+#[track_caller]
+pub fn correlate(x: &Array, y: &Array, overlap: Overlap) -> Array {
+    lift(|| {
+        // Which middle `Same` takes depends on which vector is the longer.
+        let is_swapped = length("a correlated array", x)? < length("a correlated array", y)?;
+        Ok(if is_swapped {
+            convolve(&y.conj(), &x.flip(0), overlap).flip(0)
+        } else {
+            convolve(x, &y.conj().flip(0), overlap)
+        })
+    })
+}
+
+/// The polynomial whose coefficients are the rows of `p`, highest power first, at `x`.
+#[track_caller]
+pub fn polyval(p: &Array, x: impl Operand) -> Array {
+    lift(|| {
+        let mut pair = [p.clone(), x.into_array()];
+        promote("polyval", &mut pair, inexact)?;
+        let [p, x] = &pair;
+        let zero = zeros((p.sum(0) + x).shape(), p.dtype());
+        Ok(Scan::new().unroll(16).run(zero, p, |sum, coefficient| (sum * x + coefficient, ())).0)
+    })
+}
+
+/// The coefficients, highest power first, that fit `y` or each of its columns at `x` by least squares. The weights multiply
+/// the residuals before they are squared.
+#[track_caller]
+pub fn polyfit(x: &Array, y: &Array, degree: usize, weights: Option<&Array>) -> Array {
+    lift(|| {
+        let fits = length("`x`", x)? > 0 && matches!(y.ndim(), 1 | 2) && y.shape()[0] == x.size();
+        require!(fits, type_error!("polyfit cannot fit {} at {}", y.ty()?, x.ty()?));
+        let (x, weights) = (cast(x, inexact(x.dtype()))?, weights.cloned().unwrap_or_else(|| x.ones_like()));
+        let powers = stack((0..=degree).rev().map(|power| x.powi(power as i32) * &weights), 1);
+        let scales = linalg::norm(&powers, 0);
+        let found = linalg::lstsq(&(powers / &scales), &(y * along(&weights, 0, y.ndim()))).0;
+        Ok(found / along(&scales, 0, y.ndim()))
+    })
+}

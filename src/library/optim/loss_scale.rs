@@ -1,0 +1,48 @@
+//! Keeping small gradients from underflowing in `f16`.
+
+use super::combine::all_finite;
+use crate::extend::lift_like;
+use crate::tree::copy;
+use crate::{Array, Tree, value_and_grad, where_};
+
+/// A factor for the loss, which halves when the gradients overflow and doubles after 2,000 steps in which they do not. Pair it
+/// with [`Optimizer::if_finite`](super::Optimizer::if_finite). `bf16` needs none.
+#[derive(Clone, Debug, Tree)]
+#[non_exhaustive]
+pub struct LossScale {
+    /// The factor, an `f32`.
+    pub factor: Array,
+    /// The steps since it last changed.
+    pub calm_steps: Array,
+}
+
+impl Default for LossScale {
+    fn default() -> Self {
+        Self { factor: 65536f32.into(), calm_steps: 0.into() }
+    }
+}
+
+impl LossScale {
+    const PATIENCE: i32 = 2000;
+
+    /// The loss and its gradient, both without the factor, and the next scale.
+    #[track_caller]
+    pub fn value_and_grad<P: Tree>(&self, loss: impl Fn(&P) -> Array, params: &P) -> (Array, P, Self) {
+        lift_like(&(Array::from(0), copy(params), self.clone()), || {
+            let (value, gradients) = value_and_grad(|params| loss(params) * &self.factor)(params);
+            let (is_finite, calm_steps) = (all_finite(&gradients), &self.calm_steps + 1);
+            let grows = calm_steps.ge(Self::PATIENCE) & (&self.factor * 2).is_finite();
+            let factor = &self.factor * where_(&is_finite, where_(&grows, 2.0, 1.0), 0.5);
+            let next = Self {
+                factor: factor.maximum(f32::MIN_POSITIVE),
+                calm_steps: where_(is_finite & !grows, calm_steps, 0),
+            };
+            Ok((
+                value / &self.factor,
+                gradients.map_leaves(|it| (it / &self.factor).astype(it.dtype())),
+                next,
+            )
+                .leaves())
+        })
+    }
+}

@@ -1,0 +1,47 @@
+//! Muon, which makes each matrix's momentum nearly orthogonal.
+
+use super::moments::{averaged, looking_ahead};
+use super::{
+    Optimizer, Schedule, add_decayed_weights, chain, incremented, partition, scale_by_learning_rate,
+    scale_by_nadam, zero_moments,
+};
+use crate::extend::lift;
+use crate::{Array, KeepDims, Tree, linalg};
+
+/// As in Optax: [`scale_by_muon`] with weight decay for the matrices, and Nesterov's Adam for the other parameters. To give
+/// embeddings to Adam too, [`partition`] them yourself.
+pub fn muon(rate: impl Into<Schedule>, weight_decay: f64) -> Optimizer {
+    let parts = [
+        chain([scale_by_muon(0.95, 5), add_decayed_weights(weight_decay)]),
+        scale_by_nadam(0.9, 0.999, 1e-8),
+    ];
+    chain([partition(parts, |_, param| (param.ndim() != 2).into()), scale_by_learning_rate(rate)])
+}
+
+/// Nesterov's momentum, whose singular values so many Newton-Schulz steps bring near 1. The last two axes are a matrix's
+/// inputs and outputs, and one that widens is scaled up by the root of their ratio.
+pub fn scale_by_muon(decay: f64, steps: usize) -> Optimizer {
+    Optimizer::new(
+        |params| (Array::from(0), zero_moments(params)),
+        move |gradients, (count, mu), _| {
+            let (count, mu) = (incremented(count), averaged(mu, &gradients, decay));
+            (
+                looking_ahead(&mu, &gradients, decay, &count).map_leaves(|x| orthogonalized(x, steps)),
+                (count, mu),
+            )
+        },
+    )
+}
+
+fn orthogonalized(x: &Array, steps: usize) -> Array {
+    lift(|| {
+        let [inputs, outputs] = x.matrix_shape()?;
+        // The products are of the shorter side.
+        let wide = |x: &Array| if inputs > outputs { x.swapaxes(-1, -2) } else { x.clone() };
+        let found = (0..steps).fold(wide(x) / (linalg::norm(x, KeepDims([-2, -1])) + 1e-8), |x, _| {
+            let gram = x.matmul(&x.swapaxes(-1, -2).conj());
+            3.4445 * &x + (-4.7750 * &gram + 2.0315 * gram.matmul(&gram)).matmul(&x)
+        });
+        Ok(wide(&found) * (outputs as f64 / inputs as f64).max(1.0).sqrt())
+    })
+}

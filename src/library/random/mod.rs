@@ -1,0 +1,221 @@
+//! Random numbers from explicit keys, with the same bits as JAX's default generator, Threefry.
+//!
+//! A key is an array of two `u32`. Use each key once, and [`split`] it for more.
+
+mod continuous;
+mod discrete;
+
+use std::f64::consts::SQRT_2;
+
+pub use continuous::*;
+pub use discrete::*;
+
+use crate::arguments::{Int, Shape};
+use crate::common::*;
+use crate::extend::lift;
+use crate::extend::{broadcast, cast, inexact};
+use crate::{Array, Operand, arange, full, lax, stack, where_};
+use tracelo_runtime::tensor::{FloatFormat, addressable};
+
+/// The key for a seed.
+///
+/// ```
+/// # use tracelo::prelude::*;
+/// let [first, second] = random::split(&random::key(7));
+/// let draw = |key| random::normal(key, 3, DType::F32).to_vec::<f32>();
+/// assert_eq!(draw(&first)?, draw(&first)?);
+/// assert_ne!(draw(&first)?, draw(&second)?);
+/// # Ok::<(), tracelo::Error>(())
+/// ```
+pub fn key(seed: u64) -> Array {
+    Array::from([(seed >> 32) as u32, seed as u32])
+}
+
+/// `N` new keys: `let [first, second] = random::split(&key);`.
+#[track_caller]
+pub fn split<const N: usize>(key: &Array) -> [Array; N] {
+    lift(|| Ok(split_n(key, N).split(0).map(|key| key.squeeze(0))))
+}
+
+/// `count` new keys as the rows of one array, for `vmap` or `scan`.
+#[track_caller]
+pub fn split_n(key: &Array, count: usize) -> Array {
+    lift(|| Ok(stack(blocks(key, &[count])?, -1)))
+}
+
+/// A new key for an integer, such as the number of a step.
+#[track_caller]
+pub fn fold_in(key: &Array, data: impl Operand) -> Array {
+    lift(|| {
+        let data = data.into_array();
+        let data = data.astype(data.dtype());
+        if !data.ty()?.dtype.is_integer() || data.ndim() != 0 {
+            return Err(type_error!("fold_in takes an integer scalar, not {}", data.ty()?));
+        }
+        Ok(stack(threefry(key, [0u32.into(), cast(&data, DType::U32)?])?, 0))
+    })
+}
+
+/// Uniform bits of an unsigned dtype.
+#[track_caller]
+pub fn bits(key: &Array, shape: impl Shape, dtype: DType) -> Array {
+    lift(|| {
+        let [high, low] = blocks(key, &shape.extents()?)?;
+        match dtype {
+            DType::U64 => Ok(high.astype(dtype) << 32 | low.astype(dtype)),
+            _ if dtype.kind() == Kind::Unsigned => Ok((high ^ low).astype(dtype)),
+            _ => Err(type_error!("random bits need an unsigned dtype, not {dtype}")),
+        }
+    })
+}
+
+/// Floats that are uniform from `range.start` up to, but without, `range.end`.
+#[track_caller]
+pub fn uniform(key: &Array, shape: impl Shape, range: std::ops::Range<f64>, dtype: DType) -> Array {
+    uniform_between(key, shape, range.start, range.end, dtype)
+}
+
+/// [`uniform`] between arrays, which are broadcast to `shape`.
+#[track_caller]
+pub fn uniform_between(
+    key: &Array,
+    shape: impl Shape,
+    low: impl Operand,
+    high: impl Operand,
+    dtype: DType,
+) -> Array {
+    lift(|| {
+        let format = float_format(dtype)?;
+        let unsigned = DType::of(Kind::Unsigned, dtype.bits()).expect("an integer type as wide as the float");
+        let drawn = if format.mantissa_bits < 8 { DType::U8 } else { unsigned };
+        // Random mantissas under the exponent of 1 are uniform between 1 and 2.
+        let mantissas =
+            bits(key, shape, drawn).astype(unsigned) >> (drawn.bits() - format.mantissa_bits as usize);
+        let unit = lax::bitcast_convert(&(mantissas | format.encode(1.0)), dtype) - 1;
+        let (low, high) = (cast(&low.into_array(), dtype)?, cast(&high.into_array(), dtype)?);
+        broadcast(&(&unit * (high - &low) + &low).maximum(low), unit.shape())
+    })
+}
+
+/// Floats from the standard normal distribution.
+#[track_caller]
+pub fn normal(key: &Array, shape: impl Shape, dtype: DType) -> Array {
+    lift(|| Ok(SQRT_2 * uniform(key, shape, above_minus_one(dtype)?..1.0, dtype).erf_inv()))
+}
+
+fn above_minus_one(dtype: DType) -> Result<f64> {
+    float_format(dtype).map(|format| format.decode(format.encode(-1.0) - 1))
+}
+
+fn parameter(value: impl Operand, shape: &[usize], dtype: DType) -> Result<Array> {
+    float_format(dtype)?;
+    broadcast(&cast(&value.into_array(), dtype)?, shape)
+}
+
+/// Floats from the standard Gumbel distribution.
+#[track_caller]
+pub fn gumbel(key: &Array, shape: impl Shape, dtype: DType) -> Array {
+    lift(|| Ok(-(-uniform(key, shape, float_format(dtype)?.tiny()..1.0, dtype).log()).log()))
+}
+
+/// Bools that are true with probability `p`, which is broadcast to `shape`.
+#[track_caller]
+pub fn bernoulli(key: &Array, p: impl Operand, shape: impl Shape) -> Array {
+    lift(|| {
+        let p = p.into_array();
+        let dtype = if crate::extend::is_weak(&p) { DType::F32 } else { inexact(p.ty()?.dtype) };
+        let p = parameter(p, &shape.extents()?, dtype)?;
+        Ok(uniform(key, shape, 0.0..1.0, dtype).lt(p))
+    })
+}
+
+/// One `i32` index along `axis` for each line of `logits`, drawn with the probabilities `softmax(logits)`.
+#[track_caller]
+pub fn categorical(key: &Array, logits: &Array, axis: impl Int) -> Array {
+    lift(|| Ok((gumbel(key, logits.check()?.shape(), logits.dtype()) + logits).argmax(axis)))
+}
+
+/// Integers that are uniform over a range, as `i32`. An empty range gives its start.
+#[track_caller]
+pub fn randint(key: &Array, shape: impl Shape, range: std::ops::Range<i32>) -> Array {
+    randint_between(key, shape, range.start, range.end)
+}
+
+/// [`randint`] from `low` up to, but without, `high`, which are broadcast to `shape` and limited to the range of `i32`.
+#[track_caller]
+pub fn randint_between(key: &Array, shape: impl Shape, low: impl Operand, high: impl Operand) -> Array {
+    lift(|| {
+        let limited =
+            |bound: Array, most: i64| bound.astype(DType::F64).clip(i32::MIN, most).astype(DType::I64);
+        let (low, high) = (limited(low.into_array(), i32::MAX.into()), limited(high.into_array(), 1 << 31));
+        // The whole range wraps to a span of 0, by which a remainder is its dividend.
+        let (shape, span) = (shape.extents()?, (high - &low).maximum(1).astype(DType::U32));
+        let [first, second] = split(key).map(|key| bits(&key, &shape[..], DType::U32) % &span);
+        let multiplier = (full((), 1 << 16, DType::U32) % &span).square() % &span;
+        broadcast(
+            &(((first * multiplier + second) % span).astype(DType::I32) + low.astype(DType::I32)),
+            &shape,
+        )
+    })
+}
+
+/// The numbers below `count` in a random order, as `i32`.
+#[track_caller]
+pub fn permutation(key: &Array, count: usize) -> Array {
+    lift(|| {
+        // Enough rounds of sorting by 32 random bits that ties hardly matter.
+        let rounds = (3.0 * (count.max(1) as f64).ln() / f64::from(u32::MAX).ln()).ceil() as usize;
+        let round = |(key, order): (Array, Array), _| {
+            let [key, own] = split(&key);
+            (key, lax::sort(&(bits(&own, count, DType::U32), order), 0, |a, b| a.0.lt(&b.0)).1)
+        };
+        Ok((0..rounds).fold((key.clone(), arange(0..count)), round).1)
+    })
+}
+
+/// Zeroes each element with probability `rate`, and scales the others to keep the mean.
+#[track_caller]
+pub fn dropout(key: &Array, x: &Array, rate: f64) -> Array {
+    lift(|| {
+        Ok(where_(
+            bernoulli(key, 1.0 - rate, x.check()?.shape()),
+            x / if rate < 1.0 { 1.0 - rate } else { 1.0 },
+            0,
+        ))
+    })
+}
+
+fn float_format(dtype: DType) -> Result<FloatFormat> {
+    let format = FloatFormat::of(dtype).filter(|_| dtype.is_float() && dtype.bits() >= 16);
+    format.ok_or_else(|| type_error!("random floats need bf16, f16, f32 or f64, not {dtype}"))
+}
+
+/// Two random words for each position, which depend on nothing but the key and that position.
+fn blocks(key: &Array, shape: &[usize]) -> Result<[Array; 2]> {
+    let len = addressable(TensorType::new(DType::U32, shape))?.len();
+    let counters = if u32::try_from(len).is_ok() {
+        [0u32.into(), lax::iota(len, 0, DType::U32).reshape(shape)]
+    } else {
+        let positions = lax::iota(len, 0, DType::U64).reshape(shape);
+        [&positions >> 32, positions].map(|word| word.astype(DType::U32))
+    };
+    threefry(key, counters)
+}
+
+/// Threefry-2x32 with 20 rounds, from Salmon et al., "Parallel Random Numbers: As Easy as 1, 2, 3".
+fn threefry(key: &Array, [first, second]: [Array; 2]) -> Result<[Array; 2]> {
+    if *key.ty()? != TensorType::new(DType::U32, &[2]) {
+        return Err(type_error!("a random key is a u32[2], not {}; for many keys use `vmap`", key.ty()?));
+    }
+    let keys = [key.get(0), key.get(1), key.get(0) ^ key.get(1) ^ 0x1bd1_1bda];
+    let (mut a, mut b) = (first + &keys[0], second + &keys[1]);
+    for group in 1..=5 {
+        for rotation in [[17, 29, 16, 24], [13, 15, 26, 6]][group % 2] {
+            a += &b;
+            b = &a ^ (&b << rotation | &b >> (32 - rotation));
+        }
+        a += &keys[group % 3];
+        b += &keys[(group + 1) % 3] + group;
+    }
+    Ok([a, b])
+}
