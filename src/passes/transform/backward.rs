@@ -6,7 +6,8 @@ use super::unzip::linear_values;
 use crate::common::*;
 use crate::ir::*;
 
-/// What an op's rule sees. At least one result has a cotangent. Inputs are counted as in [`Inst::inputs`].
+/// The context of an op's transpose rule. At least one result has a cotangent. Inputs are numbered as in
+/// [`Inst::inputs`].
 pub(super) struct Backward<'a> {
     pub b: &'a mut Builder,
     pub source: &'a Body,
@@ -18,8 +19,9 @@ pub(super) struct Backward<'a> {
     totals: &'a mut [Option<Value>],
 }
 
-/// Transposes an unzipped `body` in the parameters that are not `known`, and gives the parameters' cotangents,
-/// added to `seeds`, which may be of a wider type. A known value where a linear one belongs counts as zero.
+/// Transposes an unzipped `body` with respect to the parameters that are not `known`. Returns the parameters'
+/// cotangents, added to `seeds`, which may have a wider type. A known value in the place of a linear one counts as
+/// zero.
 pub(super) fn transpose(
     b: &mut Builder,
     body: &Body,
@@ -64,7 +66,7 @@ pub(super) fn transpose(
     Ok(body.params.iter().enumerate().map(finished).collect())
 }
 
-/// Adds in the wider of the two types, and at least in `f32`, since a value may have many uses.
+/// Adds `term` to `total`, in the wider of their types and at least in `f32`, since a value may have many uses.
 pub(super) fn accumulate(b: &mut Builder, total: &mut Option<Value>, term: Value) {
     *total = Some(total.map_or(term, |total| {
         let dtype = std::cmp::max_by_key(b.tensor(total).dtype, b.tensor(term).dtype, |dtype| dtype.bits());
@@ -79,7 +81,7 @@ impl<'a> Backward<'a> {
         self.cotangents[0].expect("an op is transposed only if it has a cotangent")
     }
 
-    /// The cotangent of a result as an array.
+    /// Returns the cotangent of a result, with an array of zeros in place of a symbolic zero.
     pub fn cotangent_or_zeros(&mut self, result: usize) -> Value {
         self.cotangents[result]
             .unwrap_or_else(|| self.b.full(self.source.tensor(self.inst.results[result]), 0.0))
@@ -89,17 +91,17 @@ impl<'a> Backward<'a> {
         self.source.tensor(self.inputs[input])
     }
 
-    /// An input in which the op is not linear.
+    /// Returns the value of an input, or an error if the op is being transposed with respect to it.
     pub fn constant(&self, input: usize) -> Result<Value> {
         self.known[input].ok_or_else(|| self.not_linear())
     }
 
-    /// The inputs from `first` on, none of which may be linear.
+    /// Returns the values of the inputs from `first` on, none of which may be linear.
     pub fn constants(&self, first: usize) -> Result<Vec<Value>> {
         (first..self.known.len()).map(|input| self.constant(input)).collect()
     }
 
-    /// If the input is linear, adds to its cotangent what `write` makes, converted to its dtype.
+    /// If the input is linear, adds the value that `write` emits to its cotangent, converted to the input's dtype.
     pub fn add(&mut self, input: usize, write: impl FnOnce(&mut Builder) -> Value) {
         if self.known[input].is_none() {
             let term = write(self.b);
@@ -118,7 +120,7 @@ impl<'a> Backward<'a> {
         self.totals[self.inputs[input].index()].take()
     }
 
-    /// [`Self::add`] that keeps the type of `total`.
+    /// Like [`Self::add`], but without converting `total` to the input's dtype.
     pub fn put(&mut self, input: usize, total: Value) {
         if self.known[input].is_none() {
             accumulate(self.b, &mut self.totals[self.inputs[input].index()], total);

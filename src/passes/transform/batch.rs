@@ -5,7 +5,7 @@ use crate::common::*;
 use crate::ir::*;
 use tracelo_runtime::tensor::addressable;
 
-/// What an op's rule sees. At least one input is mapped.
+/// The context of an op's batching rule. At least one input is mapped.
 pub(super) struct Batch<'a> {
     pub b: &'a mut Builder,
     pub source: &'a Body,
@@ -17,9 +17,9 @@ pub(super) struct Batch<'a> {
     pub size: usize,
 }
 
-/// Writes a normalized `body` for arguments of which those that have gained an axis are mapped over it.
+/// Emits a normalized `body` for a batch. An argument that has one more axis than its parameter is mapped over it.
 ///
-/// The results that `force` picks are mapped even if they need not be.
+/// The results that `force` picks get the leading axis even if they are the same for the whole batch.
 pub(crate) fn batch(
     b: &mut Builder,
     body: &Body,
@@ -52,7 +52,7 @@ pub(crate) fn batch(
     Ok(results)
 }
 
-/// A type with a leading axis. A token has none.
+/// Returns the type with a leading axis of `size`. A token stays as it is.
 pub(crate) fn mapped_type(ty: &Type, size: usize) -> Result<Type> {
     match ty {
         Type::Tensor(ty) => {
@@ -63,12 +63,12 @@ pub(crate) fn mapped_type(ty: &Type, size: usize) -> Result<Type> {
     }
 }
 
-/// Room for `count` values of one type.
+/// Emits an array of zeros with room for `count` values of the type `row`.
 pub(crate) fn stack_of(b: &mut Builder, count: usize, row: &TensorType) -> Result<Value> {
     Ok(b.full(&addressable(TensorType { dtype: row.dtype, shape: prefixed(count, &row.shape) })?, 0.0))
 }
 
-/// `value`, which stands for one of type `plain`, with the leading axis.
+/// Returns `value` with the leading axis, by broadcasting it if it still has the unmapped type `plain`.
 pub(super) fn as_mapped(b: &mut Builder, value: Value, plain: &Type, size: usize) -> Value {
     match plain {
         Type::Tensor(ty) if b.ty(value) == plain => {
@@ -78,20 +78,20 @@ pub(super) fn as_mapped(b: &mut Builder, value: Value, plain: &Type, size: usize
     }
 }
 
-/// Axes as they are numbered once there is a leading one.
+/// Renumbers axes for an array that has gained a leading axis.
 pub(super) fn shifted(axes: impl IntoIterator<Item = impl std::borrow::Borrow<usize>>) -> Dims {
     axes.into_iter().map(|axis| axis.borrow() + 1).collect()
 }
 
 impl Batch<'_> {
-    /// An input with the leading axis, which it is given if it has none.
+    /// Returns an input with the leading axis, by broadcasting it if it is not mapped.
     pub fn input(&mut self, input: usize) -> Value {
         let plain = self.b.ty(self.x[input]).clone();
         if self.mapped[input] { self.x[input] } else { as_mapped(self.b, self.x[input], &plain, self.size) }
     }
 
-    /// Emits `op` with this op's regions, on its first `count` operands mapped and the others as they are.
-    /// If one of those others or a capture is mapped, it falls back on a loop.
+    /// Emits `op` with the current op's regions. Its first `count` operands get the leading axis, and the others stay
+    /// as they are. If one of those others or a capture is mapped, this falls back on a loop.
     pub fn with_leading(&mut self, op: Op, count: usize) -> Result<Values> {
         if self.mapped[count..].contains(&true) {
             return self.one_by_one();
@@ -107,7 +107,7 @@ impl Batch<'_> {
         self.with_leading(op, self.inst.operands.len())
     }
 
-    /// The rule that suits every op: a loop that runs it on each element in turn.
+    /// Applies the rule that suits every op: a loop that runs it on each element of the batch in turn.
     pub fn one_by_one(&mut self) -> Result<Values> {
         let Self { source, inst, mapped, size, .. } = self;
         if let Some(ordered) = inst.find_io(true) {

@@ -8,7 +8,8 @@
 //! ```
 //!
 //! Afterwards the floats that an op combines have one [type](crate::passes::Variance), so every other rule can ignore
-//! the mesh. Marks from an earlier differentiation are found again, not doubled.
+//! the mesh. Marks from an earlier differentiation are recomputed, not doubled. In this file, a value's *type* is the
+//! set of mesh axes along which it varies.
 
 use crate::common::*;
 use crate::ir::*;
@@ -17,7 +18,8 @@ use crate::passes::{AxisSet, ManualAxes, Variance};
 
 use super::is_inexact;
 
-/// The types of a function's parameters and results, where it is differentiated. Outside any map, the lists are empty.
+/// The types of the parameters and results of a function that is being differentiated. Outside a manual computation,
+/// the lists are empty.
 #[derive(Clone, Default)]
 pub(crate) struct Boundary {
     pub manual: ManualAxes,
@@ -25,7 +27,7 @@ pub(crate) struct Boundary {
     pub results: Vec<AxisSet>,
 }
 
-/// A normalized `body` with its marks.
+/// Returns the normalized `body` with its marks inserted.
 pub(super) fn marked(body: &Arc<Body>, boundary: &Boundary) -> Arc<Body> {
     if boundary.manual.all.is_empty() && body.find_op(|op| matches!(op, Op::Manual(_))).is_none() {
         return body.clone();
@@ -42,7 +44,8 @@ pub(crate) fn vary(b: &mut Builder, mesh: &LogicalMesh, axes: AxisSet, x: Value)
     with_transpose(b, Derivative::Vary, x, |_, x| x, sum)
 }
 
-/// Takes for one value the equal ones that the devices along `axes` have of their own. They share its cotangent.
+/// The inverse of [`vary`]: treats the equal copies of `x` on the devices along `axes` as one shared value. Each device
+/// gets an equal part of its cotangent.
 fn share(b: &mut Builder, mesh: &LogicalMesh, axes: AxisSet, x: Value) -> Value {
     if axes.is_empty() || !has_cotangent(b.ty(x)) {
         return x;
@@ -51,7 +54,7 @@ fn share(b: &mut Builder, mesh: &LogicalMesh, axes: AxisSet, x: Value) -> Value 
     with_transpose(b, Derivative::Linear, x, |_, x| x, |b, x| formula(b, [x], |[x]| x / copies))
 }
 
-/// Emits a linear op that keeps the type of `x`.
+/// Emits a linear op, given its function and its transpose. The result has the tensor type of `x`.
 fn with_transpose(
     b: &mut Builder,
     op: Derivative,
@@ -78,11 +81,11 @@ type Signature = (Vec<AxisSet>, Vec<AxisSet>);
 
 /// The types with which an instruction is to be written.
 struct Typing {
-    /// Each has at least the axes that its input has.
+    /// The type that each input must be given, which includes all the axes that it has already.
     inputs: Vec<AxisSet>,
-    /// A region that has none is left as it is.
+    /// The signature to mark each region for. A region without one is left as it is.
     regions: Vec<Option<Signature>>,
-    /// For each result, the axes along which it then counts as each device's own, though the devices share it.
+    /// For each result, the axes along which the op gives each device its own copy of what is really a shared value.
     shared: Vec<AxisSet>,
 }
 
@@ -102,7 +105,7 @@ impl Marker {
         b.finish(&values).into()
     }
 
-    /// Appends `body`, and gives its results with their types.
+    /// Appends `body` with its marks, and returns its results with their types.
     fn write(
         &mut self,
         b: &mut Builder,
@@ -112,7 +115,8 @@ impl Marker {
     ) -> (Values, Vec<AxisSet>) {
         let (types, mesh) = (self.0.values(body, params), self.0.manual.mesh.clone());
         let (mut rewriter, mut copies) = (Rewriter::new(body, arguments), FxHashMap::default());
-        // What follows from constants alone has no cotangent, and some rules need to see that it is constant.
+        // A value that is derived from constants alone has no cotangent. It gets no mark, because some rules need to
+        // see that it is constant.
         let mut may_be_active = vec![false; body.value_count()];
         body.params.iter().for_each(|param| may_be_active[param.index()] = true);
         for inst in &body.insts {
@@ -149,7 +153,7 @@ impl Marker {
         let widen = |sets: &mut [AxisSet], more| sets.iter_mut().for_each(|set| *set |= more);
         let to_results = |arguments: &[AxisSet]| Some((arguments.to_vec(), results.to_vec()));
         let regions = match &inst.op {
-            // Where the devices may go different ways, no sum over them can be left to the inside.
+            // Devices may take different branches, so a sum over them must not end up inside one.
             Op::If | Op::Case => {
                 widen(&mut inputs, given[0]);
                 vec![to_results(&[]); inst.regions.len()]
@@ -171,7 +175,8 @@ impl Marker {
                 vec![to_results(x), to_results(&[x, results, x].concat())]
             }
             Op::Derivative(Derivative::CustomVjp) if inst.regions.len() == 3 => {
-                // A backward pass may leave a shared operand's cotangent unsummed. The function is then each device's own.
+                // A custom backward pass may leave a shared operand's cotangent unsummed. Each device then applies the
+                // function to a copy of its own.
                 let residuals = self.0.region(site, 1, &given[..count]).split_off(results.len());
                 let found = self.0.region(site, 2, &[&residuals, results].concat());
                 for ((&operand, found), &given) in inst.operands.iter().zip(found).zip(given) {
@@ -212,8 +217,9 @@ impl Marker {
         Typing { inputs, regions, shared: results.iter().map(|&result| own - result).collect() }
     }
 
-    /// Gives each device its own copy of what a loop captures, if that changes no type. The cotangents of all the iterations are
-    /// then summed over the devices at once. A custom backward pass could tell the difference.
+    /// Gives each device its own copy of what a loop captures, if that changes no type. The cotangents of all the
+    /// iterations are then summed over the devices once, after the loop. A loop with a custom backward pass is left
+    /// alone, since that pass could tell the difference.
     fn sum_after_the_loop(&mut self, body: &Body, inst: &Inst, inputs: &mut Vec<AxisSet>, carry: &[AxisSet]) {
         let mut widened = inputs.clone();
         for (set, input) in widened.iter_mut().zip(inst.inputs()).skip(carry.len()) {

@@ -5,15 +5,15 @@ use super::{Tangents, function, is_inexact, or_zeros};
 use crate::common::*;
 use crate::ir::*;
 
-/// What the tangents are for.
+/// The purpose for which tangents are computed.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Mode {
     Evaluate,
-    /// They will only be transposed, so a custom backward rule can stand for them.
+    /// The tangents will only be transposed, so a custom backward rule can stand in for them.
     Transpose,
 }
 
-/// What an op's rule sees. At least one input has a tangent.
+/// The context of an op's JVP rule. At least one input has a tangent.
 pub(super) struct Forward<'a> {
     pub b: &'a mut Builder,
     pub source: &'a Body,
@@ -22,14 +22,14 @@ pub(super) struct Forward<'a> {
     pub x: Values,
     pub dx: Tangents,
     pub regions: Vec<Region>,
-    /// The results; a rule that computes them along with their tangents sets this.
+    /// The op's results. A rule that computes them along with their tangents sets this.
     pub y: Option<Values>,
     pub mode: Mode,
     primals: &'a Rewriter<'a>,
     tangents: &'a [Option<Value>],
 }
 
-/// Writes a normalized `body` and its tangents. Only the results in `wanted` are sure to get theirs.
+/// Emits a normalized `body` and its tangents. Only the results in `wanted` are sure to get tangents.
 pub(crate) fn jvp(
     b: &mut Builder,
     body: &Body,
@@ -75,7 +75,7 @@ pub(crate) fn jvp(
     Ok((primals.results(), body.results.iter().map(|result| known[result.index()]).collect()))
 }
 
-/// For each value, whether its tangent can reach one of `wanted`. What cannot needs no rule.
+/// Finds, for each value, whether its tangent can reach one of `wanted`. An op whose tangents cannot needs no rule.
 fn useful_values(body: &Body, wanted: &[Value]) -> Vec<bool> {
     let mut useful = vec![false; body.value_count()];
     let has_tangent =
@@ -91,7 +91,8 @@ fn useful_values(body: &Body, wanted: &[Value]) -> Vec<bool> {
     useful
 }
 
-/// A tangent that reaches an io callback is an error even if it goes no further, since its effect is unknown.
+/// Whether the op's rule must run. It must for an io callback even if no result is useful, so that the rule reports an
+/// error: the effect may depend on the tangent.
 fn needs_tangents(inst: &Inst, useful: &[bool]) -> bool {
     let has_own_rule =
         matches!(inst.op, Op::Derivative(op) if !matches!(op, Derivative::Checkpoint | Derivative::Fused));
@@ -100,7 +101,7 @@ fn needs_tangents(inst: &Inst, useful: &[bool]) -> bool {
 }
 
 impl Forward<'_> {
-    /// The op's results, for which it is copied on first use.
+    /// Returns the op's results, and emits the op itself on the first call.
     pub fn results(&mut self) -> Values {
         let Self { b, source, inst, x, regions, y, .. } = self;
         let copy = || {
@@ -116,12 +117,12 @@ impl Forward<'_> {
         self.results()[0]
     }
 
-    /// The tangent of an input as an array.
+    /// Returns the tangent of an input, with an array of zeros in place of a symbolic zero.
     pub fn tangent(&mut self, input: usize) -> Value {
         or_zeros(self.b, self.dx[input], self.x[input])
     }
 
-    /// A value of the source that an input is computed from.
+    /// Returns the new value for `value`, which the source body defines before this op.
     pub fn primal(&self, value: Value) -> Value {
         self.primals.get(value)
     }
@@ -131,19 +132,19 @@ impl Forward<'_> {
         Some([self.primals.get(value), self.tangents[value.index()]?])
     }
 
-    /// The op itself, on other operands.
+    /// Emits the same op on other operands.
     pub fn same_op(&mut self, operands: &[Value]) -> Value {
         self.b.emit_with(self.inst.op.clone(), operands, self.regions.clone())[0]
     }
 
-    /// The rule of an op that is linear in the operands at `positions` together.
+    /// Applies the rule of an op that is jointly linear in the operands at `positions`.
     pub fn linear_in(&mut self, positions: std::ops::Range<usize>) -> Result<Tangents> {
         let mut operands = Values::from(&self.x[..self.inst.operands.len()]);
         positions.for_each(|position| operands[position] = self.tangent(position));
         Ok([Some(self.same_op(&operands))][..].into())
     }
 
-    /// The rule that sums one term for each input that has a tangent.
+    /// Sums one `term` for each input that has a tangent.
     pub fn sum(
         &mut self,
         mut term: impl FnMut(&mut Self, usize, Value) -> Result<Value>,
@@ -157,7 +158,7 @@ impl Forward<'_> {
         Ok([total][..].into())
     }
 
-    /// The rule of a product of two operands.
+    /// Applies the product rule to an op of two operands.
     pub fn bilinear(&mut self) -> Result<Tangents> {
         self.sum(|cx, side, tangent| {
             let mut operands = cx.x.clone();
@@ -166,7 +167,7 @@ impl Forward<'_> {
         })
     }
 
-    /// Differentiates simpler ops that `write` makes from the inputs, and which give the same results.
+    /// Differentiates the op through an expansion: simpler ops, which `write` emits, that compute the same results.
     pub fn through(
         &mut self,
         write: impl FnOnce(&mut Builder, &[Value]) -> Result<Values>,

@@ -5,13 +5,13 @@ use crate::common::*;
 use crate::ir::*;
 use crate::passes::{run_on_body, specialized, verified};
 
-/// The form that the rules expect: no packed values, no calls, no tuple that is built only to be taken apart, no loop
-/// that carries a value unchanged, and constants inside the regions that use them.
+/// Brings a body into the form that the rules expect: no packed values, no calls, no tuple that is built only to be
+/// taken apart, no loop that carries a value unchanged, and constants inside the regions that use them.
 pub(crate) fn normalize(body: &Arc<Body>) -> Result<Arc<Body>> {
     run_on_body(&["physicalize", "expand-custom-calls", "flatten"], body)
 }
 
-/// The vector-Jacobian product of `@main`: the one that an export came with, or else that of its ops.
+/// Returns the vector-Jacobian product of `@main`: the one that an export came with, or else one derived from its ops.
 pub(crate) fn grad(program: &Program) -> Result<Program> {
     let main = &run_on_body(&["physicalize"], &specialized(program, "main", None)?.function("main")?.body)?;
     require_tensors(main)?;
@@ -26,7 +26,8 @@ pub(crate) fn grad(program: &Program) -> Result<Program> {
     verified("grad", restricted(&vjp, &vjp_inputs(main), &taken, &floats(&main.params))?)
 }
 
-/// `@main` for inputs of these `types`. It has zeros for those that are not `taken`, and only the results that are `given`.
+/// Specializes `@main` for inputs of these `types`. Zeros replace the inputs that are not `taken`, and only the results
+/// that are `given` are returned.
 fn restricted(program: &Program, types: &[TensorType], taken: &[bool], given: &[bool]) -> Result<Program> {
     let main = specialized(program, "main", Some(types))?.function("main")?.body.clone();
     require_tensors(&main)?;
@@ -40,8 +41,8 @@ fn restricted(program: &Program, types: &[TensorType], taken: &[bool], given: &[
     derived(program, body, |vjp| restricted(vjp, &vjp_inputs(&main), &[taken, given].concat(), taken))
 }
 
-/// The program of a `body` that was made from `source`. What is made from an export is one too, whose VJP `remake` makes
-/// from the source's. If that fails, it has none.
+/// Wraps a `body` that was derived from `source` in a program. If `source` is an export, so is the result, and `remake`
+/// derives its VJP from the source's. If that fails, the result has no VJP.
 fn derived(
     source: &Program,
     body: Body,
@@ -60,13 +61,13 @@ fn derived(
     Ok(Program { interface: Some(new.into()), ..program })
 }
 
-/// What the VJP of a body takes: its inputs, and a cotangent for each result.
+/// The types that the VJP of a body takes: its inputs, and a cotangent for each result.
 fn vjp_inputs(body: &Body) -> Vec<TensorType> {
     let inputs = body.params.iter().map(|&param| body.tensor(param).clone());
     inputs.chain(body.results.iter().map(|&result| tangent_type(body.tensor(result)))).collect()
 }
 
-/// As in JAX, the cotangent of an integer is a boolean that means nothing.
+/// Returns the type of a tangent or cotangent. As in JAX, that of an integer is a boolean that means nothing.
 pub(crate) fn tangent_type(ty: &TensorType) -> TensorType {
     ty.with_dtype(if ty.dtype.real().is_float() { ty.dtype } else { DType::Bool })
 }
@@ -89,7 +90,7 @@ pub(crate) fn dense_vjp(program: &Program) -> Result<Program> {
     Ok(Program::with_main(body))
 }
 
-/// `@main` with a leading axis of `size` on every input and result.
+/// Returns `@main` with a leading axis of `size` on every input and result.
 pub(crate) fn vmap(program: &Program, size: usize) -> Result<Program> {
     let main = normalize(&specialized(program, "main", None)?.function("main")?.body)?;
     let params = main.params.iter().map(|&param| mapped_type(main.ty(param), size)).collect::<Result<_>>()?;

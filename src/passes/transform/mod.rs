@@ -25,7 +25,7 @@ pub(crate) use unzip::Linearized;
 use crate::common::*;
 use crate::ir::*;
 
-/// A tangent or cotangent for each of some values. `None` is a zero that costs nothing.
+/// A tangent or cotangent for each value in a list. `None` is a symbolic zero, which costs nothing.
 pub(crate) type Tangents = smallvec::SmallVec<[Option<Value>; 4]>;
 
 /// Whether values of this type have derivatives.
@@ -37,23 +37,23 @@ pub(crate) fn is_inexact(ty: &Type) -> bool {
     }
 }
 
-/// The tangent of `like` as an array.
+/// Returns `tangent`, or for a symbolic zero an array of zeros with the type of `like`.
 pub(crate) fn or_zeros(b: &mut Builder, tangent: Option<Value>, like: Value) -> Value {
     tangent.unwrap_or_else(|| b.full_like(like, 0.0))
 }
 
-/// The items whose flag is `wanted`.
+/// Returns the items whose flag equals `wanted`.
 fn select<T: Clone>(items: &[T], flags: &[bool], wanted: bool) -> Vec<T> {
     items.iter().zip(flags).filter(|(_, flag)| **flag == wanted).map(|(item, _)| item.clone()).collect()
 }
 
-/// The inverse of [`select`]: one item for each flag that is set.
+/// The inverse of [`select`]: puts an item at each flag that is set, and `None` at the others.
 fn with_gaps(flags: &[bool], items: &[Value]) -> Tangents {
     let mut items = items.iter().copied();
     flags.iter().map(|&flag| if flag { items.next() } else { None }).collect()
 }
 
-/// Sets flags until `step` finds no more to set. `step` may give fewer flags than it takes.
+/// Sets flags until `step` finds no more to set. `step` may return fewer flags than it takes.
 fn fixpoint(mut flags: Vec<bool>, mut step: impl FnMut(&[bool]) -> Result<Vec<bool>>) -> Result<Vec<bool>> {
     loop {
         let found = step(&flags)?;
@@ -64,7 +64,7 @@ fn fixpoint(mut flags: Vec<bool>, mut step: impl FnMut(&[bool]) -> Result<Vec<bo
     }
 }
 
-/// Writes a body on its own.
+/// Builds a standalone body with these parameters, and removes its dead code.
 pub(crate) fn function(
     params: Vec<Type>,
     write: impl FnOnce(&mut Builder, &[Value]) -> Result<Values>,

@@ -1,7 +1,8 @@
-//! Makes a function say where its NaNs come from.
+//! Instruments a function to report where its NaNs come from.
 //!
-//! Each value gets a scalar beside it: the number of the op in which its NaNs began. An op passes on the lowest number among
-//! its operands, or else its own. So a NaN that is computed and then discarded, as by a `select`, is never blamed.
+//! Each value gets a scalar beside it, its *origin*: the number of the op in which its NaNs began. An op passes on the
+//! lowest origin among its operands, or else its own number. So a NaN that is computed and then discarded, as by a
+//! `select`, is never blamed.
 
 use super::function;
 use crate::common::*;
@@ -12,7 +13,7 @@ use crate::passes::{TO_COMPUTATIONS, run_on_body};
 /// The origin of a value that holds no NaN.
 const NONE: f64 = i32::MAX as f64;
 
-/// What each origin stands for.
+/// The message and the location for each origin, by its number.
 #[derive(Default)]
 pub(crate) struct NanOrigins(Vec<(String, Location)>);
 
@@ -39,7 +40,7 @@ impl NanOrigins {
         Ok(origins)
     }
 
-    /// Fails if that result names an origin.
+    /// Fails if `origin`, the extra result of a call, names an op.
     pub fn check(&self, origin: usize) -> Result<()> {
         let Some((what, location)) = self.0.get(origin) else { return Ok(()) };
         Err(Error::new(ErrorKind::CheckFailed, what).at(location))
@@ -50,7 +51,7 @@ impl NanOrigins {
         b.scalar(DType::I32, (self.0.len() - 1) as f64)
     }
 
-    /// The results, then their origins.
+    /// Appends `body`, whose arguments have the origins `given`. Returns its results, then their origins.
     fn write(
         &mut self,
         b: &mut Builder,
@@ -95,7 +96,7 @@ impl NanOrigins {
         results: &[Value],
     ) -> Values {
         let mut inherited: Values = inst.inputs().map(|input| origins.get(input)).collect();
-        // Ops share a constant, so the one that uses its NaN is to blame.
+        // Many ops can share a constant, so its NaN is blamed on the op that uses it.
         let spreads = matches!(inst.op, Op::Constant(_) | Op::BroadcastInDim { .. } | Op::Convert(_));
         if spreads && inherited.iter().all(|&it| is_none(b, it)) {
             return [b.scalar(DType::I32, NONE)][..].into();
@@ -115,7 +116,7 @@ impl NanOrigins {
         results.iter().map(|&result| origin(b, result, blamed)).collect()
     }
 
-    /// The op with an origin beside each of its operands, captures and results.
+    /// Emits an op with regions, with an origin beside each of its operands, captures and results.
     fn through_regions(
         &mut self,
         b: &mut Builder,
@@ -170,7 +171,7 @@ fn earliest(b: &mut Builder, origins: &[Value]) -> Value {
     origins.iter().fold(none, |first, &next| b.binary(BinaryOp::Min, first, next))
 }
 
-/// `blamed` if `x` holds a NaN. A tuple is not looked into.
+/// Emits `blamed` if `x` holds a NaN, and [`NONE`] otherwise. The parts of a tuple are not examined.
 fn origin(b: &mut Builder, x: Value, blamed: Value) -> Value {
     let none = b.scalar(DType::I32, NONE);
     if !b.ty(x).as_tensor().is_some_and(|ty| ty.dtype.real().is_float()) {

@@ -1,8 +1,8 @@
 //! Separates the ops that are linear in some parameters from those that are known without them.
 //!
-//! In an *unzipped* body, an op with a linear input has only linear results. Forward mode leaves plain ops like
-//! that; a loop or branch that does both kinds of work is split here into a known one, which also returns the
-//! *residuals* that the other needs, and a linear one.
+//! In an *unzipped* body, an op with a linear input has only linear results. Plain ops are like that after forward
+//! mode. A loop or a branch that does both kinds of work is split here into a linear op and a known one, which also
+//! returns the *residuals* that the linear one needs.
 
 use super::backward::transpose;
 use super::crossings::{Boundary, marked};
@@ -14,30 +14,30 @@ use crate::interpret::Counter;
 use crate::ir::*;
 use crate::passes::{AxisSet, ManualAxes, Variance};
 
-/// A function as a forward pass, and the linear map that its tangents follow.
+/// A function split into a forward pass, and the linear map from its inputs' tangents to its results'.
 pub(crate) struct Linearized {
-    /// From the parameters to the results, then the residuals. It is empty if the function is linear itself.
+    /// Maps the parameters to the results, then the residuals. It is empty if the function itself is linear.
     pub forward: Body,
-    /// From the residuals, then the active parameters' tangents, to the wanted results' tangents.
+    /// Maps the residuals, then the active parameters' tangents, to the wanted results' tangents.
     linear: Body,
     active: Vec<bool>,
 }
 
 impl Linearized {
-    /// Differentiates the first `wanted` results in those of the first `inputs` parameters that are inexact.
+    /// Linearizes the first `wanted` results with respect to the inexact ones among the first `inputs` parameters.
     pub fn new(body: &Arc<Body>, inputs: usize, wanted: usize, boundary: &Boundary) -> Result<Self> {
         let active = body.params[..inputs].iter().map(|&param| is_inexact(body.ty(param))).collect();
         Self::in_some(&marked(&normalize(body)?, boundary), active, wanted)
     }
 
-    /// The same in the `active` ones of the first parameters of a body that is normalized and marked.
+    /// Like [`Self::new`], with respect to the `active` parameters of a body that is normalized and marked already.
     pub fn in_some(body: &Body, active: Vec<bool>, wanted: usize) -> Result<Self> {
         let (params, results) = (body.params.len(), body.results.len());
         let tangent_types = body.types(&select(&body.params, &active, true));
         let joint = function([body.types(&body.params), tangent_types.clone()].concat(), |b, all| {
             let arguments = (&all[..params], &with_gaps(&active, &all[params..])[..]);
             let (mut values, tangents) = jvp(b, body, arguments, &body.results[..wanted], Mode::Transpose)?;
-            // A result is known, so it stands for a tangent of zero.
+            // The result itself stands in for a zero tangent, since a known value in a linear place counts as zero.
             values.extend_from_slice(
                 &(0..wanted).map(|i| tangents[i].unwrap_or(values[i])).collect::<Values>(),
             );
@@ -60,7 +60,7 @@ impl Linearized {
         Ok(Self { forward, linear, active })
     }
 
-    /// A `body` that is linear in its first `inputs` parameters already. The others are its residuals.
+    /// Wraps a `body` that is linear in its first `inputs` parameters already. The other parameters are its residuals.
     pub fn of_linear(body: &Arc<Body>, inputs: usize, boundary: &Boundary) -> Result<Self> {
         let body = marked(&normalize(body)?, boundary);
         let mut linear =
@@ -79,7 +79,7 @@ impl Linearized {
         self.linear.find_op(|op| matches!(op, Op::Collective(_))).is_some()
     }
 
-    /// Writes the linear map. It takes a tangent for each of the inputs.
+    /// Emits the linear map, given a tangent for each input.
     pub fn push_forward(&self, b: &mut Builder, residuals: &[Value], tangents: &[Value]) -> Values {
         let body = &self.linear;
         let linear =
@@ -90,7 +90,7 @@ impl Linearized {
         results.into_iter().zip(&body.results).map(tangent).collect()
     }
 
-    /// Writes the backward pass. It gives a cotangent for each of the inputs.
+    /// Emits the backward pass, and returns a cotangent for each input.
     pub fn pull_back(
         &self,
         b: &mut Builder,
@@ -105,7 +105,7 @@ impl Linearized {
     }
 }
 
-/// For each value of an unzipped body, whether it is linear.
+/// Finds, for each value of an unzipped body, whether it is linear.
 pub(super) fn linear_values(body: &Body, params: &[bool]) -> Vec<bool> {
     let mut linear = vec![false; body.value_count()];
     body.params.iter().zip(params).for_each(|(param, &flag)| linear[param.index()] = flag);
@@ -167,7 +167,8 @@ impl Parts {
         values.iter().map(|value| self.linear[value.index()]).collect()
     }
 
-    /// Marks what `targets` need, looking no further than the values at which `stop` holds.
+    /// Finds the values and, in reverse order, the instructions that `targets` need. The search ends where `stop`
+    /// holds.
     fn needed(
         &self,
         targets: &[Value],
@@ -187,8 +188,8 @@ impl Parts {
         (needed, insts)
     }
 
-    /// The known values to keep for the linear `targets`, when the linear values `given` are at hand: those that `save`
-    /// picks. The others are computed again.
+    /// Returns the known values to keep for the linear `targets`, if the linear values `given` are available. Only
+    /// values that `save` picks are kept, and the others are recomputed.
     fn residuals(&self, targets: &[Value], given: &[Value], save: impl Fn(Value) -> bool) -> Vec<Value> {
         let is_residual = |value: Value| !self.linear[value.index()] && save(value);
         let (needed, _) = self.needed(targets, false, |value| is_residual(value) || given.contains(&value));
@@ -196,8 +197,8 @@ impl Parts {
         values.copied().filter(|&value| needed[value.index()] && is_residual(value)).collect()
     }
 
-    /// In a loop's step, the linear values that follow from the captures alone, and of which each iteration may read only a
-    /// part. Left in the loop, their transposes would cost a whole array an iteration.
+    /// Finds the linear values in a loop's body that depend on the captures alone, and of which each iteration may read
+    /// only a part. If they stayed in the loop, their transposes would cost a whole array in each iteration.
     fn indexed_invariants(&self, carried: usize) -> Vec<Value> {
         let (body, mut found) = (&self.body, Vec::new());
         let mut varies = vec![false; body.value_count()];
@@ -218,7 +219,7 @@ impl Parts {
         found
     }
 
-    /// Whether a result in a region costs less to keep than to compute again.
+    /// Whether a value in a region costs less to keep than to recompute.
     fn is_costly(&self, value: Value, is_capture: impl Fn(Value) -> bool) -> bool {
         self.body.definition(value).is_some_and(|inst| match inst.op {
             Op::DynamicSlice { .. } | Op::Gather { .. } | Op::Slice { .. } => !is_capture(inst.operands[0]),
@@ -229,7 +230,7 @@ impl Parts {
         })
     }
 
-    /// Writes the ops that compute `targets` when the values `given` are `arguments`.
+    /// Emits the ops that compute `targets`, with `arguments` in place of the values `given`.
     fn write(
         &self,
         b: &mut Builder,
@@ -246,7 +247,7 @@ impl Parts {
         rewriter.all(targets)
     }
 
-    /// Writes the known part, with its effects, from the known parameters.
+    /// Emits the known part, with its effects, given the known parameters.
     fn write_known(&self, b: &mut Builder, arguments: &[Value], targets: &[Value]) -> Values {
         self.write(
             b,
@@ -258,13 +259,13 @@ impl Parts {
     }
 }
 
-/// One result for each flag: a linear one where it is set, and else a known one.
+/// Interleaves results: a linear one for each flag that is set, and a known one for each other.
 fn merge(flags: &[bool], known: &[Value], linear: &[Value]) -> Values {
     let mut known = known.iter().copied();
     with_gaps(flags, linear).into_iter().filter_map(|linear| linear.or_else(|| known.next())).collect()
 }
 
-/// The known loop stacks up each step's residuals, and the linear loop reads them.
+/// Splits a loop into a known one, which stacks the residuals of each iteration, and a linear one, which reads them.
 fn split_loop(
     b: &mut Builder,
     counter: Option<Counter>,
@@ -328,8 +329,8 @@ fn split_loop(
     Ok(merge(flags, finals, &linear))
 }
 
-/// Every known branch returns the residuals of all, with zeros for the others'. A checkpoint is one branch that
-/// keeps only what is marked as saved.
+/// Splits a branching op. Each known branch returns the residuals of every branch, with zeros for those of the others.
+/// A checkpoint is a single branch that keeps only the values marked as saved.
 fn split_branches(b: &mut Builder, inst: &Inst, inputs: &[Value], flags: &[bool]) -> Result<Values> {
     let (selector, mut at) = (&inputs[..inst.operands.len()], inst.operands.len());
     let is_checkpoint = selector.is_empty();
@@ -346,7 +347,7 @@ fn split_branches(b: &mut Builder, inst: &Inst, inputs: &[Value], flags: &[bool]
         branches.push((parts, range));
     }
     let residuals_of = |parts: &Parts| {
-        // The operand of a mark is kept in its place, since the rule of the op that made it may read it too.
+        // The mark's operand is kept instead of its result, since the rule of the op that made it may read it too.
         let marks = parts.body.insts.iter().filter(|inst| inst.op == Op::Derivative(Derivative::Saved));
         let marked: FxHashSet<Value> = marks.map(|inst| inst.operands[0]).collect();
         let is_param = |value| parts.body.params.contains(&value);
@@ -388,7 +389,8 @@ fn split_branches(b: &mut Builder, inst: &Inst, inputs: &[Value], flags: &[bool]
     Ok(merge(&linear, &known, &b.emit_with(inst.op.clone(), selector, regions)))
 }
 
-/// The residuals pass from the known computation to the linear one stacked along the axes along which they vary.
+/// Splits a manual computation. Each residual passes from the known part to the linear one with a leading axis, which
+/// is split over the mesh axes along which the residual varies.
 fn split_manual(
     b: &mut Builder,
     manual: &Manual,

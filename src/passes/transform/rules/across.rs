@@ -1,7 +1,8 @@
 //! Collectives along the named axis of a `vmap`.
 //!
-//! Their second operand is the example's place in that batch. Only that `vmap` maps it, so batching knows by it whether to
-//! carry the op out or to pass it through. They live from tracing to batching, and are never lowered.
+//! Their second operand is the example's index in that batch. Only that `vmap` maps the index, which tells batching
+//! whether to carry the op out or to pass it through. The ops exist only between tracing and batching, and are never
+//! lowered.
 
 use super::*;
 

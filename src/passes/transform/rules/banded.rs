@@ -33,7 +33,7 @@ pub(super) fn tridiagonal_transpose(cx: &mut Backward, perturbed: bool) -> Resul
     Ok(())
 }
 
-/// The product with one of its two factors replaced.
+/// Emits the sparse product with the factor `input` replaced by its tangent.
 pub(super) fn sparse_term(cx: &mut Forward, input: usize, t: Value) -> Value {
     let mut operands = cx.x.clone();
     operands[input] = t;

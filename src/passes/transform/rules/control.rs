@@ -1,5 +1,5 @@
-//! Rules for loops and branches. Their regions are transformed once to learn which results are affected, and again
-//! for good.
+//! Rules for loops and branches. Their regions are transformed once to learn which results are affected, and a second
+//! time to emit the code.
 
 use super::super::backward::{accumulate, transpose};
 use super::super::batch::{batch, mapped_type};
@@ -10,7 +10,7 @@ use super::*;
 use crate::interpret::Counter;
 use crate::passes::term::formula;
 
-/// Each region's share of something that every input has.
+/// Splits a list with an item for each input of an op into the items for each region's captures.
 pub(super) fn per_region<'a, T>(regions: &[Region], inputs: &'a [T]) -> Vec<&'a [T]> {
     let captured: usize = regions.iter().map(|region| region.captures.len()).sum();
     let mut rest = &inputs[inputs.len() - captured..];
@@ -21,7 +21,7 @@ pub(super) fn present(tangents: &[Option<Value>]) -> Vec<bool> {
     tangents.iter().map(Option::is_some).collect()
 }
 
-/// Which results of `body` have tangents when the `active` parameters do.
+/// Finds which results of `body` have tangents when the `active` parameters do.
 pub(super) fn active_results(body: &Body, active: &[bool], mode: Mode) -> Result<Vec<bool>> {
     let mut b = Builder::default();
     let params = b.params(body.types(&body.params));
@@ -33,8 +33,8 @@ pub(super) fn active_results(body: &Body, active: &[bool], mode: Mode) -> Result
     Ok(present(&jvp(&mut b, body, (&params, &tangents), &body.results, mode)?.1))
 }
 
-/// The region that takes `old`'s arguments and then the tangents of the `taken` ones, and returns its results and
-/// then the tangents of the `returned` ones.
+/// Builds the region that takes `old`'s arguments and then the tangents of the `taken` ones, and returns its results
+/// and then the tangents of the `returned` ones.
 pub(super) fn joint(
     cx: &Forward,
     old: &Region,
@@ -59,7 +59,7 @@ pub(super) fn joint(
     })
 }
 
-/// Splits the results of an op with [`joint`] regions.
+/// Splits the results of an op with [`joint`] regions into values, which it records, and tangents, which it returns.
 pub(super) fn finish_joint(cx: &mut Forward, results: &[Value], active: &[bool]) -> Result<Tangents> {
     cx.y = Some(results[..active.len()].into());
     Ok(with_gaps(active, &results[active.len()..]))
@@ -72,7 +72,7 @@ fn mapped_types(body: &Body, values: &[Value], mapped: &[bool], size: usize) -> 
     values.iter().zip(mapped).map(ty).collect()
 }
 
-/// Which results of `body` are mapped when the `mapped` parameters are.
+/// Finds which results of `body` are mapped when the `mapped` parameters are.
 pub(super) fn mapped_results(body: &Body, mapped: &[bool], size: usize) -> Result<Vec<bool>> {
     let mut b = Builder::default();
     let params = b.params(mapped_types(body, &body.params, mapped, size)?);
@@ -80,7 +80,7 @@ pub(super) fn mapped_results(body: &Body, mapped: &[bool], size: usize) -> Resul
     Ok(results.iter().zip(&body.results).map(|(&new, &old)| b.ty(new) != body.ty(old)).collect())
 }
 
-/// `old` with the `taken` arguments mapped, and at least the `returned` results.
+/// Batches the region `old`, so that the `taken` arguments and at least the `returned` results are mapped.
 pub(super) fn batched(cx: &Batch, old: &Region, taken: &[bool], returned: &[bool]) -> Result<Region> {
     region(
         cx.b,
@@ -121,10 +121,11 @@ impl Rules for Branches {
 
         let mut captures: Values = cx.known.iter().chain(&cx.cotangents).flatten().copied().collect();
         if selector.is_empty() {
-            // Otherwise the compiler would see that the forward pass has these values already, and keep them.
+            // Without the barrier, the compiler would merge a checkpoint's recomputation with the forward pass, and
+            // keep the values after all.
             captures = cx.b.emit_with(Op::OptimizationBarrier, &captures, Vec::new());
         }
-        // Each branch adds to the totals so far, so that one which reads a row does not cost a whole array.
+        // Each branch adds to the running totals, so a branch that reads one row does not cost a whole array.
         let totals: Tangents = linear.iter().map(|&input| cx.take_if_any(input)).collect();
         captures.extend(totals.iter().flatten().copied());
         let flags = [present(&cx.known), present(&cx.cotangents), present(&totals)].concat();
@@ -178,7 +179,8 @@ impl Rules for Branches {
         } else if cx.inst.has_effects() {
             return cx.one_by_one();
         }
-        // Every branch runs on the whole batch. The last is the one for any selector that no other matches.
+        // Every branch runs on the whole batch. The last branch is also the default for a selector that is out of
+        // range.
         let mut chosen = None;
         for (position, branch) in cx.regions.iter().enumerate().rev() {
             let number = if cx.inst.op == Op::If { 1 - position } else { position };
@@ -223,7 +225,7 @@ impl Rules for While {
         finish_joint(cx, &results, active)
     }
 
-    /// Unzipping has left a loop whose first value counts its steps, and whose others are linear.
+    /// Assumes the loop that unzipping leaves: its first carry counts the iterations, and the others are linear.
     fn transpose(&self, cx: &mut Backward) -> Result<()> {
         let count = Counter::of(cx.source, cx.inst).ok_or_else(|| cx.not_linear())?.trip_count;
         let (carried, step) = (cx.inst.operands.len(), &cx.inst.regions[1].body);
@@ -232,7 +234,7 @@ impl Rules for While {
         let linear = select(&(carried..cx.known.len()).collect_vec(), &is_linear, true);
         let mut carry: Values = (1..carried).map(|result| cx.cotangent_or_zeros(result)).collect();
         for &input in &linear {
-            // A total gains a term on every step, which a narrow float would soon round away.
+            // A total gains a term in every iteration, which a narrow float would soon round away.
             let total = cx.take(input);
             carry.push(cx.b.convert(total, cx.ty(input).dtype.widened()));
         }

@@ -3,8 +3,8 @@
 use super::window::{dilated, opposite};
 use super::*;
 
-/// Merges the leading axis of `x` into what is then `axis`, inside its `groups`: `[n, .., g * m]` becomes
-/// `[.., g * n * m]`.
+/// Merges the leading axis of `x` into `axis` (numbered without it), inside each of its `groups`: `[n, .., g * m]`
+/// becomes `[.., g * n * m]`.
 fn fold(b: &mut Builder, x: Value, axis: usize, groups: usize) -> Value {
     let (size, mut shape) = (b.shape(x)[0], Dims::from(&b.shape(x)[1..]));
     let split = [&[size], &shape[..axis], &[groups, shape[axis] / groups], &shape[axis + 1..]].concat();
@@ -27,7 +27,7 @@ fn unfold(b: &mut Builder, x: Value, axis: usize, groups: usize, size: usize) ->
     b.reshape(moved, &prefixed(size, &shape))
 }
 
-/// Takes the `groups` of one axis and makes them the groups of another.
+/// Moves the `groups` of the axis `from` to the axis `to`.
 fn regroup(b: &mut Builder, x: Value, from: usize, to: usize, groups: usize) -> Value {
     if groups == 1 {
         return x;

@@ -5,8 +5,8 @@ use super::super::region;
 use super::control::{batched, per_region};
 use super::*;
 
-/// The target of a stand-in for the linear map of which only the transpose is known: its region. It lives from
-/// forward mode to transposition, and is never lowered.
+/// The target of a custom call that stands for a linear map of which only the transpose, its region, is known. The call
+/// exists only between forward mode and transposition, and is never lowered.
 pub(crate) const TRANSPOSED: &str = "tracelo.transposed";
 
 /// Applies to `tangents` the linear map whose transpose is `backward`.
@@ -30,7 +30,7 @@ fn check(cx: &Forward, regions: usize) -> Result<()> {
     Ok(())
 }
 
-/// All the arguments and results of every region are mapped, so that the regions still fit together.
+/// Batches an op by mapping all the arguments and results of every region, so that the regions still fit together.
 pub(super) fn batch_all(cx: &mut Batch) -> Result<Values> {
     let all = |old: &Region| {
         batched(cx, old, &vec![true; old.arguments().len()], &vec![true; old.body.results.len()])
@@ -95,7 +95,7 @@ impl Rules for CustomVjp {
     }
 }
 
-/// Its regions are a linear function of one array, and the transpose of that.
+/// An op whose two regions are a linear function of one array, and that function's transpose.
 pub(super) struct Linear;
 
 impl Rules for Linear {

@@ -1,11 +1,12 @@
-//! Code that only some elements of a batch should run. All of them run it, and the others' results are discarded.
+//! Batching of code that only some elements of a batch should run. All of them run it, and the results of the inactive
+//! ones are discarded.
 
 use super::super::batch::{as_mapped, batch, mapped_type};
 use super::super::{is_inexact, region};
 use super::*;
 use crate::interpret::Counter;
 
-/// Chooses for each element of the batch.
+/// Selects between `on_true` and `on_false` for each element of the batch.
 pub(super) fn select_rows(
     b: &mut Builder,
     predicate: Value,
@@ -20,7 +21,7 @@ pub(super) fn select_rows(
     on_true.iter().zip(on_false).map(choose).collect()
 }
 
-/// The mapped results of a branch. They are right for the elements that take it.
+/// Runs a branch on the whole batch. The results are right for the elements that take it.
 pub(super) fn batched_branch(
     b: &mut Builder,
     is_taken: Value,
@@ -47,8 +48,8 @@ pub(super) fn batched_branch(
     Ok(b.emit_with(Op::If, &[is_needed], vec![run, skip]))
 }
 
-/// The elements that take a branch on this device, or on one that its collectives send to. This device's part in those is not
-/// discarded, so it must be computed from its own inputs, and be differentiated.
+/// Finds the elements that take a branch on this device, or on a device that its collectives send to. What this device
+/// contributes to those is not discarded, so it must be computed from its own inputs, and be differentiated.
 fn needed_by_any_device(b: &mut Builder, is_taken: Value, body: &Body) -> Value {
     fn collect<'a>(body: &'a Body, found: &mut Vec<(bool, &'a [Vec<i64>])>) {
         for inst in &body.insts {
@@ -56,7 +57,7 @@ fn needed_by_any_device(b: &mut Builder, is_taken: Value, body: &Body) -> Value 
                 Op::Collective(it) if it.lists_partitions() => {
                     found.push((matches!(it.kind, CollectiveKind::Permute), &it.groups))
                 }
-                // All the devices of a whole map inside the branch take it together.
+                // All the devices of a manual computation inside the branch take it together.
                 Op::Manual(_) => {}
                 _ => inst.regions.iter().for_each(|region| collect(&region.body, found)),
             }
@@ -71,7 +72,7 @@ fn needed_by_any_device(b: &mut Builder, is_taken: Value, body: &Body) -> Value 
             flags = b.emit_with(op(CollectiveKind::AllReduce, groups.to_vec()), &[flags], vec![or])[0];
             continue;
         }
-        // A loop may pass a value on along every pair.
+        // A loop may forward a value along every pair in turn, so the flags travel back once for each pair.
         let backwards = groups.iter().map(|pair| pair.iter().rev().copied().collect_vec()).collect_vec();
         for _ in groups {
             let asked = b.emit(op(CollectiveKind::Permute, backwards.clone()), &[flags]);
@@ -86,7 +87,7 @@ pub(super) fn any(b: &mut Builder, flags: Value) -> Value {
     b.reduce(BinaryOp::Or, flags, none, &[0])
 }
 
-/// Whether there may be inputs on which it fails or never ends.
+/// Whether the body may fail, or never end, on some inputs.
 pub(super) fn is_partial(body: &Body) -> bool {
     body.insts.iter().any(|inst| match inst.op {
         Op::While if Counter::of(body, inst).is_none() => true,
@@ -95,7 +96,8 @@ pub(super) fn is_partial(body: &Body) -> bool {
     })
 }
 
-/// The arguments of `body`, with those of an active element in place of each inactive one's. Some element is active.
+/// Returns the arguments of `body` with each inactive element's replaced by an active element's, so that the body sees
+/// only valid inputs. At least one element must be active.
 pub(super) fn borrowed_inputs(b: &mut Builder, is_active: Value, body: &Body, arguments: &[Value]) -> Values {
     let size = b.shape(is_active)[0];
     if size == 0 {
@@ -117,8 +119,8 @@ pub(super) fn borrowed_inputs(b: &mut Builder, is_active: Value, body: &Body, ar
     arguments.iter().zip(&body.params).map(borrow).collect()
 }
 
-/// A branch's captures, through which no derivative flows for the elements that do not take it. Its NaN for those
-/// would otherwise reach the gradient, though the result is discarded.
+/// Returns a branch's captures with the derivative stopped for the elements that do not take it. A NaN that the branch
+/// computes for those would otherwise reach the gradient, although the result is discarded.
 fn guarded(b: &mut Builder, is_taken: Value, branch: &Region, size: usize) -> Values {
     let guard = |(&capture, &param): (&Value, &Value)| {
         if !is_inexact(b.ty(capture)) {

@@ -104,7 +104,7 @@ impl Rules for UnaryOp {
     }
 }
 
-/// `σ(x) σ(-x)`, from the smaller of the two, since the larger rounds to 1.
+/// `σ(x) σ(-x)`, computed from the smaller factor, since the larger one rounds to 1.
 fn logistic_slope(x: Term) -> Term {
     let small = (-x).unless(x.apply(Real).is(Direction::Lt, 0.0), x).apply(Logistic);
     small * (1.0 - small)
@@ -122,7 +122,7 @@ fn angle_slope<'a>(x: Term<'a>, y: Term<'a>) -> Term<'a> {
     x / scale / norm_squared(x, y, scale) / scale
 }
 
-/// `exp(-|x|) I0(x)`, which has no op, by its power series or its asymptotic one.
+/// Emits `exp(-|x|) I0(x)`, which has no op, as its power series or its asymptotic series.
 pub(crate) fn bessel_i0e(b: &mut Builder, x: Value) -> Value {
     formula(b, [x], |[x]| scaled_i0(x))
 }
@@ -208,7 +208,7 @@ impl Rules for BinaryOp {
     }
 }
 
-/// How much of the extreme of `x` and `other` is due to `x`: a tie is split evenly.
+/// The share of `extreme`, the maximum or minimum of `x` and `other`, that is due to `x`. A tie is split evenly.
 fn share<'a>(x: Term<'a>, other: Term<'a>, extreme: Term<'a>) -> Term<'a> {
     x.constant(0.0).unless(x.equals(extreme), x.constant(1.0).unless(other.equals(extreme), 0.5))
 }
@@ -236,7 +236,7 @@ impl Rules for Select {
 pub(super) struct Clamp;
 
 impl Rules for Clamp {
-    /// As in JAX, an operand that is exactly at a bound passes nothing on.
+    /// As in JAX, an operand that is exactly at a bound contributes no derivative.
     fn jvp(&self, cx: &mut Forward) -> Result<Tangents> {
         let shape = cx.source.shape(cx.inst.result());
         let whole =

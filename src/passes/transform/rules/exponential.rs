@@ -1,7 +1,7 @@
 //! Derivatives of the formulas that other producers write for `sigmoid` and `softplus`.
 //!
-//! Their own rules for these are lost in an exported module. Op by op, the chain rule would multiply an `exp` that has
-//! overflowed by a factor that has vanished, or add up the kinks of `max` and `abs` to the wrong slope.
+//! An exported module has lost the producer's own rules for these. Applied op by op, the chain rule would multiply an
+//! `exp` that has overflowed by a factor that has vanished, or add up the kinks of `max` and `abs` to the wrong slope.
 
 use super::Forward;
 use crate::common::*;
@@ -17,8 +17,8 @@ pub(super) fn softplus_tangent(cx: &mut Forward, power: Value) -> Option<Value> 
         return Some(formula(cx.b, values, |[u, du]| du * u.apply(Logistic)));
     };
     let values = cx.earlier(gap).filter(|_| cx.source.ty(gap) == cx.source.ty(u))?;
-    // Beside it is a `max` that splits a tie evenly, so at a gap of 0 this must add nothing. The two one-sided
-    // formulas share their next derivative, which a `sign` here would lose.
+    // In softplus this term is added to a `max` that splits a tie evenly, so at a gap of 0 its slope must be 0. The two
+    // one-sided formulas agree in their next derivative, which using `sign` here would lose.
     Some(formula(cx.b, values, |[gap, t]| {
         let slope = gap.apply(Logistic).unless(gap.is(Direction::Ge, 0.0), -(-gap).apply(Logistic));
         t * (slope + gap.constant(0.0).unless(gap.equals(0.0), 0.5))

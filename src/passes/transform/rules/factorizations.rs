@@ -53,19 +53,20 @@ impl Rules for Routine {
     }
 }
 
-/// The results of the op, or of a routine like it that gives more.
+/// Returns the results of `routine`, a form of the op that also computes vectors. If the op is that form, it is reused.
 fn with_vectors(cx: &mut Forward, routine: Routine) -> Values {
     if cx.inst.op == Op::Linalg(routine) { cx.results() } else { cx.b.linalg(routine, &cx.x) }
 }
 
-/// With square factors, `L⁻¹ P dA U⁻¹` is `L⁻¹ dL` below the diagonal and `dU U⁻¹` elsewhere.
+/// Returns the tangent of the packed LU factors. With square factors, `L⁻¹ P dA U⁻¹` is `L⁻¹ dL` below the diagonal and
+/// `dU U⁻¹` elsewhere.
 fn lu(cx: &mut Forward) -> Result<Value> {
     let (results, t) = (cx.results(), cx.tangent(0));
     let rows = cx.b.pivoted_rows(results[1], cx.b.shape(t)[cx.b.shape(t).len() - 2])?;
     Ok(formula(cx.b, [results[0], rows, t], |[factors, rows, t]| unpivoted_lu(factors, t.taken(-2, rows))))
 }
 
-/// The tangent of both factors in one matrix, from that of their product.
+/// Returns the tangent of both factors, packed in one matrix, given the tangent `t` of their product.
 pub(super) fn unpivoted_lu<'a>(factors: Term<'a>, t: Term<'a>) -> Term<'a> {
     let (m, n) = (t.extent(-2), t.extent(-1));
     let (k, corner) = (m.min(n), factors.resized(m.min(n), m.min(n)));
@@ -91,7 +92,7 @@ fn inverse_gaps<'a>(x: Term<'a>, like: Term<'a>) -> Term<'a> {
     (1.0 / gaps.unless(is_diagonal, 1.0)).unless(is_diagonal, 0.0).like(like)
 }
 
-/// `half` and its adjoint add up to the tangent.
+/// Returns the tangents of the eigenvectors and eigenvalues. The matrix's tangent is `half` plus its adjoint.
 fn eigh<'a>(v: Term<'a>, w: Term<'a>, half: Term<'a>) -> [Term<'a>; 2] {
     let moved = (half + half.adjoint()).matmul(v);
     [v.matmul(inverse_gaps(w, v) * v.adjoint().matmul(moved)), (v.conj() * moved).total(-2).real()]
@@ -107,10 +108,10 @@ fn svd(cx: &mut Forward, full: bool, vectors: bool) -> Tangents {
         let inner = u.adjoint().matmul(moved);
         let [by_row, by_column] = [-1, -2].map(|axis| s.like(t).repeated_along(axis, inner));
         let (sum, is_diagonal) = (by_row + by_column, inner.is_row(Eq));
-        // The Hermitian part turns both bases the same way, and the other part turns them against each other.
+        // The Hermitian part rotates both bases the same way, and the skew part rotates them in opposite ways.
         let together = (inner + inner.adjoint()) * inverse_gaps(s, inner) * 0.5;
         let apart = (inner - inner.adjoint()) / (sum * 2.0).unless(is_diagonal & sum.equals(0.0), 1.0);
-        // As in JAX, all of a change of phase is `u`'s.
+        // As in JAX, any change of phase goes entirely to `u`.
         let turns = [together + apart + apart.triangle(Eq), (together - apart).unless(is_diagonal, 0.0)];
         let [du, dv] = [(all_u, moved, turns[0]), (all_v, moved_back, turns[1])].map(|(all, moved, turn)| {
             let (own, rows, columns) = (all.part(-1, 0..k), all.extent(-2), all.extent(-1));
@@ -119,7 +120,7 @@ fn svd(cx: &mut Forward, full: bool, vectors: bool) -> Tangents {
             }
             let outward =
                 (moved - own.matmul(own.adjoint().matmul(moved))) / s.like(t).repeated_along(-2, own);
-            // The columns that complete the basis move only as far as keeps them orthogonal.
+            // The columns that complete the basis move only as far as is needed to stay orthogonal.
             let others = -own.matmul(outward.adjoint().matmul(all.part(-1, k..columns)));
             (own.matmul(turn) + outward).resized(rows, columns) + others.padded(-1, k as i64, 0)
         });
@@ -145,7 +146,8 @@ fn eig(cx: &mut Forward, left: bool, right: bool) -> Result<Tangents> {
     Ok(parts.into_iter().map(Some).chain([dvl, right.then_some(dvr)]).collect())
 }
 
-/// The tangents of the values and of the vectors, each of which keeps its norm, and its largest element real.
+/// Returns the tangents of the eigenvalues and eigenvectors. Each vector keeps its norm, and its largest element stays
+/// real.
 fn eigenvectors(b: &mut Builder, [w, v, t]: [Value; 3]) -> Result<[Value; 2]> {
     let factored = b.linalg(Routine::Lu, &[v]);
     let rows = b.pivoted_rows(factored[1], b.shape(w)[b.shape(w).len() - 1])?;

@@ -4,7 +4,7 @@ use super::super::forward::jvp;
 use super::control::{Branches, batched};
 use super::*;
 
-/// Differentiates a region in the op's place. It takes the inputs from the `first` on.
+/// Differentiates one region in place of the op. The region takes the op's inputs from `first` on.
 fn inlined(cx: &mut Forward, region: usize, first: usize) -> Result<Tangents> {
     let body = &cx.regions[region].body;
     let (results, tangents) = jvp(cx.b, body, (&cx.x[first..], &cx.dx[first..]), &body.results, cx.mode)?;
@@ -26,7 +26,8 @@ impl Rules for &Fusible {
             return Ok(results.into_iter().map(|y| cx.b.reshape(y, &prefixed(1, cx.b.shape(y)))).collect());
         }
         let region = batched(cx, &cx.regions[0], &cx.mapped[..count], &vec![true; cx.inst.results.len()])?;
-        // Running the closure element by element would change how its effects are batched.
+        // With effects, the kernel's closure is dropped: running it element by element would change how they are
+        // batched.
         let kernel =
             self.kernel.as_ref().filter(|_| !cx.inst.has_effects() && !cx.mapped[count..].contains(&true));
         let maps =
@@ -36,7 +37,7 @@ impl Rules for &Fusible {
     }
 }
 
-/// What `fuse` has made of a function, and that function.
+/// An op whose regions are the form that `fuse` has made of a function, and the original function.
 pub(super) struct Fused;
 
 impl Rules for Fused {

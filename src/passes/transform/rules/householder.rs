@@ -14,14 +14,14 @@ fn thin<'a>(q: Term<'a>, r: Term<'a>, t: Term<'a>) -> [Term<'a>; 2] {
         corner.is_row(Eq) & corner.position(-1).equals(q.extent(-2) as f64 - 1.0) & corner.equals(0.0);
     let moved = t.part(-1, 0..k).solved(false, corner.unless(is_spare, 1.0).as_triangle(false, false));
     let inner = q.adjoint().matmul(moved);
-    // `q' dq` is skew, and the rest of `inner` is `dr r⁻¹`, which is triangular with a real diagonal.
+    // `q' dq` is skew-Hermitian, and the rest of `inner` is `dr r⁻¹`, which is triangular with a real diagonal.
     let half = inner.side(true, 0.5);
     let turn = half - half.adjoint();
     let dq = if q.extent(-2) == k { q.matmul(turn) } else { moved + q.matmul(turn - inner) };
     [dq, (q.adjoint().matmul(t) - turn.matmul(r.part(-2, 0..k).triangle(Le))).triangle(Le)]
 }
 
-/// The tangent of a factorization's matrix, with its columns in the order in which they were factored.
+/// Returns the matrix's tangent `t` with its columns in the order in which a pivoted QR factored them.
 fn ordered(b: &mut Builder, results: &[Value], t: Value) -> Value {
     if let [_, order, _] = *results {
         formula(b, [t, order], |[t, order]| t.taken(-1, order - 1.0))
@@ -30,7 +30,7 @@ fn ordered(b: &mut Builder, results: &[Value], t: Value) -> Value {
     }
 }
 
-/// The reflectors are the lower factor of `I - Q` by elimination without pivoting, and the taus are the pivots.
+/// Differentiates QR. The reflectors are the lower LU factor of `I - Q` without pivoting, and the taus are the pivots.
 pub(super) fn factorization(cx: &mut Forward) -> Result<Tangents> {
     let (results, t) = (cx.results(), cx.tangent(0));
     let (t, taus) = (ordered(cx.b, &results, t), results[results.len() - 1]);
@@ -40,7 +40,7 @@ pub(super) fn factorization(cx: &mut Forward) -> Result<Tangents> {
         let (k, [dq, dr]) = (taus.extent(-1), thin(q, packed, t));
         let rest =
             (q.is_row(Eq).like(q) - q).resized(k, k).solved(true, v.resized(k, k).as_triangle(true, true));
-        // A column that needed no reflector has none whose tangent could be told.
+        // A column that needed no reflector has no well-defined tangent for one, so it gets zeros.
         let is_idle = taus.equals(0.0).repeated_along(-2, v);
         let upper = rest.resized(v.extent(-2), k).unless(is_idle & v.is_row(Eq), 1.0);
         let both = unpivoted_lu(v.unless(v.is_row(Le), upper), -dq).unless(is_idle, 0.0);
@@ -54,7 +54,7 @@ pub(super) fn factorization(cx: &mut Forward) -> Result<Tangents> {
     })
 }
 
-/// With the taus in `d`, the product of the reflectors is `I - v (I + d triu(v' v, 1))⁻¹ d v'`.
+/// Applies the reflectors to `c`. With the taus in `d`, their product is `I - v (I + d triu(v' v, 1))⁻¹ d v'`.
 fn reflected<'a>(packed: Term<'a>, taus: Term<'a>, is_adjoint: bool, c: Term<'a>) -> Term<'a> {
     let (v, taus) =
         (packed.part(-1, 0..taus.extent(-1)).unit_lower(), if is_adjoint { taus.conj() } else { taus });
@@ -71,8 +71,8 @@ pub(super) fn application(cx: &mut Forward, left_side: bool, adjoint: bool) -> R
     })
 }
 
-/// Where a column is triangular already, the reflectors jump but Q does not. So Q takes its tangent from the matrix that
-/// was factored, if that is in sight.
+/// Differentiates the product of the reflectors, Q. Where a column is triangular already, the reflectors are
+/// discontinuous but Q is not. So Q's tangent comes from the factored matrix, if the same body factors it.
 pub(super) fn product(cx: &mut Forward) -> Result<Tangents> {
     let Some((results, t)) = factored(cx) else {
         return cx.through(|b, x| {
@@ -87,7 +87,7 @@ pub(super) fn product(cx: &mut Forward) -> Result<Tangents> {
     if columns == count {
         return tangent(dq);
     }
-    // Only the reflectors say which columns complete the basis.
+    // The columns that complete the basis depend on the reflectors, and not on the factored matrix alone.
     let others = cx.through(|b, x| {
         result(formula(b, [x[0], x[1]], |[v, taus]| {
             let (count, identity) = (taus.extent(-1), v.is_row(Eq).like(v));
@@ -97,7 +97,7 @@ pub(super) fn product(cx: &mut Forward) -> Result<Tangents> {
     tangent(others[0].map_or(dq, |others| cx.b.binary(BinaryOp::Add, dq, others)))
 }
 
-/// If the operands are a factorization's reflectors and taus: its results, and its matrix's tangent.
+/// If the operands are the reflectors and taus of a QR, returns its results and the tangent of the factored matrix.
 fn factored(cx: &Forward) -> Option<(Values, Value)> {
     let (source, [reflectors, taus]) = (cx.source, [0, 1].map(|it| cx.inst.operands[it]));
     let qr =

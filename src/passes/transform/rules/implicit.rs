@@ -6,7 +6,7 @@ use super::control::per_region;
 use super::custom::batch_all;
 use super::*;
 
-/// How much the equation's side, the second region, changes at the solution, through what it captures.
+/// Returns the tangent of the equation (the second region) at the solution, due only to the values that it captures.
 fn drift(cx: &mut Forward) -> Result<Tangents> {
     let (solution, equation) = (cx.results(), cx.regions[1].clone());
     let tangents = [&vec![None; solution.len()][..], per_region(&cx.regions, &cx.dx)[1]].concat();
@@ -14,7 +14,7 @@ fn drift(cx: &mut Forward) -> Result<Tangents> {
     Ok(jvp(cx.b, &equation.body, (&arguments, &tangents), &equation.body.results, cx.mode)?.1)
 }
 
-/// Its regions are the solver and the matrix, and then both transposed.
+/// A linear solve. Its regions are the solver and the linear map, and then the transposes of both.
 pub(super) struct LinearSolve;
 
 impl Rules for LinearSolve {
@@ -52,7 +52,7 @@ impl Rules for LinearSolve {
     }
 }
 
-/// Its regions are the solver, the function, and the solver for the function's derivative.
+/// A root of a function. Its regions are the solver, the function, and a solver for the function's derivative.
 pub(super) struct Root;
 
 impl Rules for Root {

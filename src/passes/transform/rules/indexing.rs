@@ -4,7 +4,7 @@ use super::super::batch::shifted;
 use super::*;
 use tracelo_runtime::reference::convert;
 
-/// `indices` with component `i` of each index vector limited to `low[i]..=high[i]`, and counted from `low[i]`.
+/// Returns `indices` with component `i` of each index vector clamped to `low[i]..=high[i]`, less `low[i]`.
 pub(super) fn clamped(
     b: &mut Builder,
     indices: Value,
@@ -36,7 +36,7 @@ pub(super) fn clamped(
     Ok(if from_zero { limited } else { b.binary(BinaryOp::Sub, limited, low) })
 }
 
-/// The starts that a gather of `sizes` from an array of `shape` really uses.
+/// Returns the clamped starts that a gather of `sizes` from an array of `shape` uses.
 fn clamped_starts(
     b: &mut Builder,
     indices: Value,
@@ -56,14 +56,15 @@ pub(super) fn scatter(dims: IndexingDims, unique_indices: bool) -> Op {
     Op::Scatter { dims: dims.into(), indices_are_sorted: false, unique_indices }
 }
 
-/// The region with which a scatter overwrites.
+/// Builds the region of a scatter that overwrites.
 pub(super) fn replacing(b: &Builder, dtype: DType) -> Region {
     let mut inner = Builder::at(b.location.clone());
     let [_, update] = [(); 2].map(|()| inner.param(TensorType::scalar(dtype)));
     Region::closed(inner.finish(&[update]))
 }
 
-/// The dimension numbers once the operand, the indices or both have a leading axis, which the windows then share.
+/// Returns the dimension numbers for when the operand, the indices or both have a leading axis. The windows then have
+/// that axis too.
 pub(super) fn mapped_dims(dims: &IndexingDims, operand: bool, indices: bool) -> IndexingDims {
     let mut dims = IndexingDims { window_dims: shifted(&dims.window_dims), ..dims.clone() };
     if operand {
@@ -85,8 +86,8 @@ pub(super) fn mapped_dims(dims: &IndexingDims, operand: bool, indices: bool) -> 
     dims
 }
 
-/// The start indices from operand `first` on, as one index vector for each element of the batch, with the
-/// dimension numbers of one whole window.
+/// Stacks the start indices, from operand `first` on, into one index vector for each element of the batch. Also returns
+/// the dimension numbers that gather or scatter one window at each.
 fn start_vectors(cx: &mut Batch, first: usize) -> (Value, IndexingDims) {
     let starts = first..cx.inst.operands.len();
     let column = |input: usize| {
@@ -101,7 +102,7 @@ fn start_vectors(cx: &mut Batch, first: usize) -> (Value, IndexingDims) {
     )
 }
 
-/// Emits `op` on the first `count` operands, mapped, and on the unmapped starts with a zero before them.
+/// Emits `op` on the first `count` operands, mapped, and on the unmapped starts, preceded by a zero for the new axis.
 fn with_fixed_starts(cx: &mut Batch, op: Op, count: usize) -> Result<Values> {
     let mut operands: Values = (0..count).map(|input| cx.input(input)).collect();
     operands.push(cx.b.scalar(cx.x.get(count).map_or(DType::I32, |&start| cx.b.tensor(start).dtype), 0.0));
@@ -124,7 +125,7 @@ impl Rules for DynamicSlice<'_> {
         cx.linear_in(0..1)
     }
 
-    /// Updating the total in place keeps a loop that reads one row a step from costing a whole array a step.
+    /// Updates the total in place, so that a loop that reads one row in each iteration does not pay for a whole array.
     fn transpose(&self, cx: &mut Backward) -> Result<()> {
         let (t, starts, total) = (cx.cotangent(), cx.constants(1)?, cx.take(0));
         let (before, t) = (read(cx.b, total, &starts, self.0), cx.b.convert(t, cx.b.tensor(total).dtype));
@@ -186,7 +187,7 @@ impl Rules for Gather<'_> {
 
     fn transpose(&self, cx: &mut Backward) -> Result<()> {
         let (t, ty, indices) = (cx.cotangent(), cx.ty(0), cx.constant(1)?);
-        // A gather moves a window that is out of range, but a scatter would drop it.
+        // A gather clamps a window that is out of range, but a scatter would drop it.
         let (total, starts) = (cx.take(0), clamped_starts(cx.b, indices, self.dims, &ty.shape, self.sizes)?);
         let dtype = cx.b.tensor(total).dtype;
         let (operands, add) = ([total, starts, cx.b.convert(t, dtype)], cx.b.combiner(BinaryOp::Add, dtype));

@@ -15,7 +15,7 @@ impl Rules for &Dot {
         let other = cx.constant(1 - side)?;
         let (other, left_free, right_free) =
             (cx.b.convert(other, self.dtype), self.lhs_free(cx.ty(0).rank()), self.rhs_free(cx.ty(1).rank()));
-        // The cotangent's axes are the batch, the left's free ones and the right's.
+        // The cotangent's axes are the batch axes, then the left operand's free axes, then the right operand's.
         let (batch, middle) = (self.lhs_batching.len(), self.lhs_batching.len() + left_free.len());
         let contracted = |own: &Dims, others: &Dims| -> Dims {
             argsort(others).into_iter().map(|pair| own[pair]).collect()
@@ -52,7 +52,7 @@ impl Rules for &Dot {
             *batching = if both { prefixed(0, &shifted(&*batching)) } else { shifted(&*batching) };
             *contracting = shifted(&*contracting);
         }
-        // Unless it is shared, the new axis comes out as the first free axis of its operand.
+        // Unless both operands have the new axis, it comes out as the first free axis of the one that does.
         let position = match cx.mapped[..] {
             [true, true] => 0,
             [true, false] => self.lhs_batching.len(),
@@ -74,7 +74,7 @@ impl Rules for Fft<'_> {
         cx.linear_in(0..1)
     }
 
-    /// The matrix of a transform is symmetric; the real ones also cut or mirror the last axis.
+    /// The matrix of a Fourier transform is symmetric. The real transforms also truncate or mirror the last axis.
     fn transpose(&self, cx: &mut Backward) -> Result<()> {
         let (t, last, length) = (cx.cotangent(), cx.ty(0).rank() - 1, self.lengths[self.lengths.len() - 1]);
         let transform = |b: &mut Builder, kind: FftKind, x: Value| {
@@ -184,7 +184,7 @@ impl Rules for TriangularSolve {
         Ok(())
     }
 
-    /// With one matrix for all, the batch is only more right-hand sides.
+    /// If the matrix is not mapped, the batch only adds right-hand sides.
     fn batch(&self, cx: &mut Batch) -> Result<Values> {
         if cx.mapped[0] {
             return cx.with_all(cx.inst.op.clone());

@@ -35,7 +35,7 @@ use crate::common::*;
 use crate::ir::*;
 
 pub(super) trait Rules {
-    /// The results' tangents. They must be made with ops that have a [`transpose`](Self::transpose).
+    /// Emits the results' tangents, using only ops that have a [`transpose`](Self::transpose) on the inputs' tangents.
     fn jvp(&self, cx: &mut Forward) -> Result<Tangents>;
 
     /// Adds to the cotangents of the linear inputs. Only an op that can be linear has this rule.
@@ -43,7 +43,7 @@ pub(super) trait Rules {
         Err(cx.not_linear())
     }
 
-    /// The results, each with the leading axis unless it is the same for the whole batch.
+    /// Emits the results, each with the leading axis unless it is the same for the whole batch.
     fn batch(&self, cx: &mut Batch) -> Result<Values>;
 }
 

@@ -1,4 +1,4 @@
-//! Ops whose insides we cannot see.
+//! Rules for ops with no known derivative or batched form, such as custom calls.
 
 use super::*;
 

@@ -7,7 +7,8 @@ use super::*;
 use crate::interpret::check_scalar_body;
 use crate::passes::term::formula;
 
-/// A reduction's inputs, in the dtypes of its results, then its initial values, likewise, then its captures.
+/// Splits a reduction's inputs into its arrays, its initial values and its captures. The first two are converted to
+/// `dtypes`, those of the results.
 pub(super) fn promoted<'a>(
     b: &mut Builder,
     inputs: &'a [Value],
@@ -20,14 +21,15 @@ pub(super) fn promoted<'a>(
     (converted(&operands[..dtypes.len()]), converted(&operands[dtypes.len()..]), captures)
 }
 
-/// The dtypes of a reduction's results, and its op if that is one binary op whose initial value has no tangent.
+/// Returns the dtypes of a reduction's results, and its combiner if that is one binary op and the initial value has no
+/// tangent.
 pub(super) fn describe(cx: &Forward) -> Result<(Vec<DType>, Option<BinaryOp>)> {
     check_scalar_body(&cx.regions[0])?;
     let dtypes = cx.inst.results.iter().map(|&result| cx.source.tensor(result).dtype).collect();
     Ok((dtypes, cx.regions[0].as_combiner().filter(|_| cx.dx[1].is_none())))
 }
 
-/// Fails unless the op is a sum from a known value, which is then zero.
+/// Fails unless the op is a sum whose initial value is known. In a linear function that value is zero.
 pub(super) fn require_sum(cx: &Backward) -> Result<()> {
     cx.inst.regions[0]
         .as_combiner()
@@ -61,7 +63,7 @@ impl Rules for Reduce<'_> {
                     [cx.b.binary(BinaryOp::Mul, t, wins), wins].map(|terms| sum(cx.b, terms, self.0));
                 tangent(formula(cx.b, totals, |[sum, count]| sum / count.unless(count.equals(0.0), 1.0)))
             }
-            // Any other reduction is a balanced tree of its body.
+            // Any other reduction is differentiated as a balanced tree of applications of its body.
             _ => cx.through(|b, inputs| {
                 let (mut rows, inits, captures) = promoted(b, inputs, &dtypes);
                 let mut count: usize = self.0.iter().map(|&axis| shape[axis]).product();
@@ -115,7 +117,7 @@ pub(super) struct Sort {
 }
 
 impl Rules for Sort {
-    /// Sorts the indices too, and moves the tangents by them.
+    /// Sorts an iota along with the operands, and permutes the tangents by it.
     fn jvp(&self, cx: &mut Forward) -> Result<Tangents> {
         let (count, comparator) = (cx.inst.operands.len(), &cx.regions[0]);
         let mut arguments = comparator.body.types(comparator.arguments());

@@ -1,8 +1,10 @@
-//! Reverse mode for a loop whose trip count depends on its data. The backward pass runs the loop again, and keeps states.
+//! Reverse mode for a loop whose trip count depends on its data. The backward pass runs the loop again, and saves
+//! states.
 //!
-//! If the condition bounds the iterations and the states are small, it keeps them all. Otherwise state `i` goes into the slot
-//! that counts the ones in `i`. The states whose numbers are prefixes of `i` in binary are then at hand, and the way back
-//! recomputes the others from those: `n` iterations take `n log n / 2` steps, and `log n` states.
+//! If the condition bounds the iterations and the states are small, it saves them all. Otherwise state `i` goes into
+//! the slot `popcount(i)`. The slots then hold every state whose number is a binary prefix of `i` followed by zeros,
+//! and the reverse sweep recomputes the others from those. So `n` iterations take `n log n / 2` steps, and `log n`
+//! states.
 
 use super::super::{Linearized, region, select, stack_of, with_gaps};
 use super::custom::transposed;
@@ -11,7 +13,7 @@ use crate::interpret::Counter;
 use crate::passes::term::{Term, formula};
 
 const MOST_KEPT_BYTES: usize = 64 << 20;
-/// Enough for more iterations than can be run.
+/// The number of slots for a loop without a bound, enough for more iterations than can ever run.
 const MOST_SLOTS: usize = 41;
 
 #[derive(Clone, Copy)]
@@ -36,7 +38,7 @@ impl Slots {
     }
 }
 
-/// Emits a loop whose first carry counts. `step` gives the others.
+/// Emits a loop whose first carry is a counter that advances by `stride`. `step` returns the other carries.
 fn counting(
     b: &mut Builder,
     (carry, captures, stride): (&[Value], &[Value], f64),
@@ -57,7 +59,7 @@ fn previous(iteration: Term) -> Term {
     iteration - 1.0
 }
 
-/// `active` says which carries have tangents, and then which captures of the step.
+/// Differentiates the loop. `active` says which carries have tangents, and then which captures of the loop's body do.
 pub(super) fn jvp(cx: &mut Forward, active: &[bool]) -> Result<Tangents> {
     let (carried, [condition, step]) = (cx.inst.operands.len(), &cx.regions.clone()[..]) else {
         unreachable!("two regions")
@@ -146,7 +148,7 @@ pub(super) fn jvp(cx: &mut Forward, active: &[bool]) -> Result<Tangents> {
     Ok(with_gaps(&active[..carried], &transposed(cx.b, &tangents, backward)))
 }
 
-/// Makes the state before `iteration`, from the last one that is a prefix of both.
+/// Recomputes the states up to the one before `iteration`, starting from the last saved one that precedes both.
 fn recompute(
     b: &mut Builder,
     slots: Slots,

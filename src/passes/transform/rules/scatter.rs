@@ -23,7 +23,7 @@ impl Update {
     }
 }
 
-/// A scatter's places, which other arrays can be written to and read from.
+/// The positions that a scatter writes to, at which other arrays can be written and read as well.
 struct Places<'a> {
     scatter: &'a Scatter<'a>,
     indices: Value,
@@ -41,7 +41,7 @@ impl Places<'_> {
         )[0]
     }
 
-    /// For each update, the element of `x` that it lands on, or zero if it is dropped.
+    /// Returns, for each update, the element of `x` that it lands on, or zero if the update is dropped.
     fn read(&self, b: &mut Builder, x: Value) -> Result<Value> {
         let (dims, ty) = (self.scatter.dims, b.tensor(x).clone());
         if ty.len() == 0 || self.update_shape.contains(&0) {
@@ -59,10 +59,10 @@ impl Places<'_> {
         Ok(b.select(fits, found, zeros))
     }
 
-    /// For each update, whether its whole window, of `sizes`, lies in an array of `shape`.
+    /// Returns, for each update, whether its whole window of `sizes` lies inside an array of `shape`.
     fn fits(&self, b: &mut Builder, shape: &[usize], sizes: &[usize]) -> Result<Value> {
         let (dims, vector_dim) = (self.scatter.dims, self.scatter.dims.index_vector_dim);
-        // Only for a start that is out of range does it matter whether clamping leaves a margin.
+        // Clamping with and without a margin of 1 differs exactly where a start is out of range.
         let [tight, loose] = [0, 1].map(|margin| {
             let last =
                 dims.index_map.iter().map(|&axis| (shape[axis] - sizes[axis]) as i64 + margin).collect();
@@ -81,7 +81,7 @@ impl Places<'_> {
         Ok(b.broadcast(fits, self.update_shape, &axes))
     }
 
-    /// `updates`, with zeros for those that a later one overwrites in an array of `shape`.
+    /// Returns `updates` with zeros for those that a later update overwrites, in an array of `shape`.
     fn winners(&self, b: &mut Builder, shape: &[usize], updates: Value) -> Result<Value> {
         if self.scatter.unique {
             return Ok(updates);
@@ -96,12 +96,13 @@ impl Places<'_> {
 }
 
 impl Scatter<'_> {
-    /// Any scatter, as a loop over the elements of its updates. `x` are its operands and then its region's captures.
+    /// Expands any scatter into a loop over the elements of its updates. `x` is its operands, then its region's
+    /// captures.
     fn one_by_one(&self, b: &mut Builder, x: &[Value], combiner: &Body) -> Result<Values> {
         let count = combiner.results.len();
         let (shape, update_shape) = (Dims::from(b.shape(x[0])), Dims::from(b.shape(x[count + 1])));
         let (length, updates) = (b.tensor(x[0]).len(), b.tensor(x[count + 1]).len());
-        // Elements are numbered from 1, and what is dropped lands on a spare one before them.
+        // Elements are numbered from 1, so that dropped updates land on a spare element 0.
         let numbers = b.iota(TensorType::new(DType::I64, &[length]), 0);
         let numbers = formula(b, [numbers], |[numbers]| numbers + 1.0);
         let numbers = b.reshape(numbers, &shape);
@@ -160,7 +161,7 @@ impl Rules for Scatter<'_> {
                 places.write(b, ADD, cleared, kept)
             }
             Update::With(BinaryOp::Max | BinaryOp::Min) => {
-                // Those that tie for the extreme share it evenly.
+                // The elements that tie for the extreme share its derivative evenly.
                 let reached = places.read(b, y)?;
                 let [own, theirs] =
                     [[x, y], [u, reached]].map(|pair| formula(b, pair, |[x, y]| x.equals(y).like(x)));
@@ -169,7 +170,8 @@ impl Rules for Scatter<'_> {
                 formula(b, totals, |[sum, count]| sum / count.unless(count.equals(0.0), 1.0))
             }
             MULTIPLY => {
-                // An update's factor is the product of the others: that of the nonzero ones, unless another is zero.
+                // An update's partial derivative is the product of the other factors. That is the product of the
+                // nonzero ones, or zero if another factor is zero.
                 let (ones, zeros) = (b.full_like(x, 1.0), b.full_like(x, 0.0));
                 let is_zero = formula(b, [u], |[u]| u.equals(0.0).like(u));
                 let nonzero = formula(b, [u], |[u]| u.unless(u.equals(0.0), 1.0));

@@ -139,7 +139,7 @@ impl Rules for Slice<'_> {
 pub(super) struct Pad<'a>(pub &'a [Padding]);
 
 impl Pad<'_> {
-    /// Where the result comes from an operand of `shape`, and not from the padding value.
+    /// Returns a mask of where the result comes from an operand of `shape`, and not from the padding value.
     fn covered(&self, b: &mut Builder, shape: &[usize]) -> Value {
         let inside = b.full(&TensorType::new(DType::Bool, shape), 1.0);
         pad_with_zeros(b, inside, self.0.iter().copied())

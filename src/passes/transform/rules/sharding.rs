@@ -1,7 +1,7 @@
 //! Rules for shardings, manual computations and collectives.
 //!
-//! These rules take every value to be its device's own. Where the devices share one, [`crossings`](super::super::crossings)
-//! has put an op whose transpose does the summing.
+//! These rules treat every value as each device's own. Where the devices share a value,
+//! [`crossings`](super::super::crossings) has inserted an op whose transpose does the summing.
 
 use super::super::backward::transpose;
 use super::super::{or_zeros, region, select, with_gaps};
@@ -76,7 +76,7 @@ impl Rules for &Manual {
     }
 }
 
-/// A collective between the same devices as `like`. If it reduces, it sums.
+/// Emits a collective of this `kind` between the same devices as `like`. A reducing one sums.
 fn linear(b: &mut Builder, like: &Collective, kind: CollectiveKind, x: Value) -> Value {
     let sums = matches!(kind, CollectiveKind::AllReduce | CollectiveKind::ReduceScatter { .. });
     let regions = sums.then(|| b.combiner(BinaryOp::Add, b.tensor(x).dtype)).into_iter().collect();
@@ -98,7 +98,7 @@ impl Rules for &Collective {
             let (x, b) = (cx.x[input], &mut *cx.b);
             let mut dx = or_zeros(b, cx.dx[input], x);
             if is_extremum {
-                // The devices that tie share it equally.
+                // The devices that tie for the extreme share its derivative evenly.
                 let wins = formula(b, [x, y], |[x, y]| x.equals(y).like(x));
                 let winners = linear(b, self, CollectiveKind::AllReduce, wins);
                 dx = formula(b, [dx, wins, winners], |[dx, wins, winners]| dx * (wins / winners));

@@ -6,8 +6,8 @@ use super::shape::sum;
 use super::*;
 use crate::passes::term::formula;
 
-/// Reduces each window of `arrays` with slices and an associative `combine`, which takes the earlier group of
-/// arrays and then the later. Spans double, so the number of ops is logarithmic in the window's size.
+/// Reduces each window of `arrays` with slices and an associative `combine`, which takes the earlier group of arrays
+/// and then the later. The reduced spans double in length, so the number of ops is logarithmic in the window's size.
 fn slide(
     b: &mut Builder,
     window: &[WindowAxis],
@@ -15,7 +15,7 @@ fn slide(
     fills: &[Value],
     mut combine: impl FnMut(&mut Builder, &[Value]) -> Result<Values>,
 ) -> Result<Values> {
-    // From the last axis, so that elements meet in row-major order.
+    // The last axis goes first, so that elements combine in row-major order.
     for (axis, &WindowAxis { size, stride, window_dilation: gap, .. }) in window.iter().enumerate().rev() {
         let mut padding = vec![Padding::default(); window.len()];
         padding[axis] = window[axis].padding();
@@ -55,7 +55,8 @@ pub(super) fn dilated(size: usize, dilation: usize) -> i64 {
     (size * dilation).saturating_sub(dilation - 1) as i64
 }
 
-/// The window that goes from `count` places back to `extent` elements, over the places spread by the stride.
+/// Returns the transposed window, which maps `count` window positions, dilated by the stride, back to `extent`
+/// elements.
 pub(super) fn opposite(axis: &WindowAxis, extent: usize, count: usize) -> WindowAxis {
     let low = dilated(axis.size, axis.window_dilation) - 1 - axis.low;
     let high = dilated(extent, axis.base_dilation) - dilated(count, axis.stride) + axis.low;
