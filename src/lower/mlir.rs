@@ -41,14 +41,14 @@ pub(crate) fn generic_text(program: &Program, locations: bool) -> Result<String>
         .print_generic_operation_form()
         .use_local_scope()
         .enable_debug_info(locations, false);
-    spell_out_booleans(&with_module(program, |_, it| {
+    booleans_as_lists(&with_module(program, |_, it| {
         it.as_operation().to_string_with_flags(flags).map_err(mlir_failure)
     })?)
 }
 
 /// Rewrites hexadecimal boolean constants as lists, which every version of MLIR reads. MLIR 22 packs large ones into
 /// bits, and later versions reject that.
-fn spell_out_booleans(text: &str) -> Result<String> {
+fn booleans_as_lists(text: &str) -> Result<String> {
     const HEX: &str = "dense<\"0x";
     let (mut out, mut rest) = (String::new(), text);
     while let Some(start) = rest.find(HEX) {

@@ -5,7 +5,7 @@ use super::*;
 
 /// Merges the leading axis of `x` into `axis` (numbered without it), inside each of its `groups`: `[n, .., g * m]`
 /// becomes `[.., g * n * m]`.
-fn fold(b: &mut Builder, x: Value, axis: usize, groups: usize) -> Value {
+fn merge_leading(b: &mut Builder, x: Value, axis: usize, groups: usize) -> Value {
     let (size, mut shape) = (b.shape(x)[0], Dims::from(&b.shape(x)[1..]));
     let split = [&[size], &shape[..axis], &[groups, shape[axis] / groups], &shape[axis + 1..]].concat();
     let order: Dims = (1..axis + 2).chain([0]).chain(axis + 2..split.len()).collect();
@@ -15,8 +15,8 @@ fn fold(b: &mut Builder, x: Value, axis: usize, groups: usize) -> Value {
     b.reshape(moved, &shape)
 }
 
-/// The inverse of [`fold`], for a leading axis of `size`, which must not be zero.
-fn unfold(b: &mut Builder, x: Value, axis: usize, groups: usize, size: usize) -> Value {
+/// The inverse of [`merge_leading`], for a leading axis of `size`, which must not be zero.
+fn split_leading(b: &mut Builder, x: Value, axis: usize, groups: usize, size: usize) -> Value {
     let mut shape = Dims::from(b.shape(x));
     shape[axis] /= size;
     let split = [&shape[..axis], &[groups, size, shape[axis] / groups], &shape[axis + 1..]].concat();
@@ -32,8 +32,8 @@ fn regroup(b: &mut Builder, x: Value, from: usize, to: usize, groups: usize) -> 
     if groups == 1 {
         return x;
     }
-    let apart = unfold(b, x, from, 1, groups);
-    fold(b, apart, to, 1)
+    let apart = split_leading(b, x, from, 1, groups);
+    merge_leading(b, apart, to, 1)
 }
 
 fn swapped(layout: &ConvLayout) -> ConvLayout {
@@ -120,7 +120,7 @@ impl Rules for &Convolution {
         let (b, mut conv, [mut x, mut kernel]) = (&mut *cx.b, (*self).clone(), [cx.x[0], cx.x[1]]);
         let (output_axis, groups) = match cx.mapped[..] {
             [true, false] => {
-                x = fold(b, x, self.input.batch, self.batch_group_count);
+                x = merge_leading(b, x, self.input.batch, self.batch_group_count);
                 (self.output.batch, 1)
             }
             [false, true] => (self.output.feature, self.feature_group_count * self.batch_group_count),
@@ -131,14 +131,14 @@ impl Rules for &Convolution {
                     _ => (self.input.batch, &mut conv.batch_group_count),
                 };
                 *count *= cx.size;
-                x = fold(b, x, axis, 1);
+                x = merge_leading(b, x, axis, 1);
                 (self.output.feature, 1)
             }
         };
         if cx.mapped[1] {
-            kernel = fold(b, kernel, self.kernel.batch, groups);
+            kernel = merge_leading(b, kernel, self.kernel.batch, groups);
         }
         let merged = b.emit(Op::Convolution(conv.into()), &[x, kernel]);
-        result(unfold(b, merged, output_axis, groups, cx.size))
+        result(split_leading(b, merged, output_axis, groups, cx.size))
     }
 }

@@ -103,7 +103,7 @@ fn start_vectors(cx: &mut Batch, first: usize) -> (Value, IndexingDims) {
 }
 
 /// Emits `op` on the first `count` operands, mapped, and on the unmapped starts, preceded by a zero for the new axis.
-fn with_fixed_starts(cx: &mut Batch, op: Op, count: usize) -> Result<Values> {
+fn with_unmapped_starts(cx: &mut Batch, op: Op, count: usize) -> Result<Values> {
     let mut operands: Values = (0..count).map(|input| cx.input(input)).collect();
     operands.push(cx.b.scalar(cx.x.get(count).map_or(DType::I32, |&start| cx.b.tensor(start).dtype), 0.0));
     operands.extend_from_slice(&cx.x[count..]);
@@ -137,7 +137,7 @@ impl Rules for DynamicSlice<'_> {
 
     fn batch(&self, cx: &mut Batch) -> Result<Values> {
         if !cx.mapped[1..].contains(&true) {
-            return with_fixed_starts(cx, Op::DynamicSlice { sizes: prefixed(cx.size, self.0) }, 1);
+            return with_unmapped_starts(cx, Op::DynamicSlice { sizes: prefixed(cx.size, self.0) }, 1);
         }
         let (indices, dims) = start_vectors(cx, 1);
         let sizes = if cx.mapped[0] { prefixed(cx.size.min(1), self.0) } else { self.0.into() };
@@ -164,7 +164,7 @@ impl Rules for DynamicUpdateSlice {
 
     fn batch(&self, cx: &mut Batch) -> Result<Values> {
         if !cx.mapped[2..].contains(&true) {
-            return with_fixed_starts(cx, Op::DynamicUpdateSlice, 2);
+            return with_unmapped_starts(cx, Op::DynamicUpdateSlice, 2);
         }
         let [ty, update] = [0, 1].map(|operand| cx.source.tensor(cx.inst.operands[operand]));
         let (indices, dims) = start_vectors(cx, 2);
