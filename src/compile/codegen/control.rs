@@ -1,4 +1,4 @@
-//! A small loop of a plan as one native function, with its tiny arrays in registers.
+//! Compiles a small loop of a plan into one native function, with its tiny arrays in registers.
 
 use crate::common::*;
 
@@ -12,7 +12,7 @@ use tracelo_runtime::execute::{BufferId, Step, Use, Work};
 /// Arrays up to this size live on the stack, from where LLVM moves them into registers.
 pub(crate) const REGISTER_BYTES: usize = 128;
 
-/// Writes one kernel's code. `pointers` has one for each buffer that its dispatch uses.
+/// Writes one kernel's code. `pointers` has the address of each buffer that its dispatch uses.
 pub(super) fn emit(
     writer: &mut Writer,
     plan: &PlanBuilder,

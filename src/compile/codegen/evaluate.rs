@@ -1,5 +1,5 @@
-//! A nest's expressions at one point, or at one vector of points. A value that is the same in every lane
-//! stays a scalar. Any access that the index ranges do not prove in bounds is masked or clamped.
+//! Emits a nest's expressions at one point, or at one vector of points. A value that is the same in every lane stays a
+//! scalar. Any access that the index ranges do not prove in bounds is masked or clamped.
 
 use super::elementwise::register_type;
 use super::kernel::{BOOL, I32, I64, IntTest, Intrinsic, Scalar};
@@ -11,13 +11,13 @@ use crate::compile::nest::{Accumulator, Expr, Id, Index, Nest, WIDEST_SHUFFLED_S
 use crate::ir::*;
 use tracelo_runtime::reference::ScalarFunction;
 
-/// Where the loops are.
+/// The position in the loop nest at which code is being emitted.
 #[derive(Clone)]
 pub(super) struct Frame {
-    /// For the swept dim, the position of the first lane.
+    /// The counter of each open loop. For the vectorized dim, it is the position of the first lane.
     pub vars: Vec<Option<Reg>>,
     pub lanes: Option<Lanes>,
-    /// A dim, and how far along it each load will be next time, which is worth fetching now.
+    /// A dim, and the distance along it at which each load should prefetch.
     pub ahead: Option<(usize, i64)>,
     /// In a scan that is summed in blocks, the total of all that came before this block.
     pub earlier: Option<Vec<Reg>>,
@@ -27,7 +27,7 @@ pub(super) struct Frame {
 pub(super) struct Lanes {
     pub dim: usize,
     pub count: usize,
-    /// The lanes that are inside the dim, if not all are.
+    /// The mask of the lanes that lie inside the dim, unless all do.
     pub mask: Option<Reg>,
 }
 
@@ -69,7 +69,7 @@ impl Evaluator<'_> {
         self.values(writer, frame, self.nest.accumulators.iter().map(|a| a.element))
     }
 
-    /// The state with the element at this point folded in.
+    /// Returns the accumulators' state after combining it with the element at this point.
     pub fn advance(&self, writer: &mut Writer, frame: &Frame, state: &[Reg]) -> Vec<Reg> {
         let accumulators = &self.nest.accumulators;
         let factors = |accumulator: &Accumulator| match self.nest.graph[accumulator.element].expr {
@@ -90,7 +90,7 @@ impl Evaluator<'_> {
 
     pub fn store(&self, writer: &mut Writer, frame: &Frame, state: &[Reg]) {
         let mut point = self.point(writer, frame, state, &[]);
-        // Every load comes first, since a store may overwrite what another's value reads.
+        // All loads are emitted before any store, since one store may overwrite what another store's value reads.
         let values = self.nest.stores.iter().flat_map(|store| store.guard.into_iter().chain([store.value]));
         point.evaluate(&values.chain(self.stored_atoms()).collect_vec());
         if point.store_interleaved() {
@@ -142,12 +142,12 @@ struct Point<'a> {
     calls: FxHashMap<(ScalarFunction, &'a [Id]), Vec<Reg>>,
 }
 
-/// An index, taken apart by how it changes from lane to lane.
+/// An index, split up by how it changes from lane to lane.
 struct LaneIndices {
     /// The scalar part, at the first lane.
     first: Reg,
     stride: i64,
-    /// Vectors, and their coefficients.
+    /// The terms that are vectors themselves, each with its coefficient.
     irregular: Vec<(Reg, i64)>,
 }
 
@@ -220,7 +220,7 @@ impl Point<'_> {
         }
     }
 
-    /// The dividend, and the quotient rounded down.
+    /// Returns the dividend, and the quotient rounded down.
     fn quotient(&mut self, index: &Index, divisor: i64) -> (Reg, Reg) {
         let dividend = self.index(index, divisor);
         if self.nest.graph.range(index).0 >= 0 {
@@ -241,7 +241,7 @@ impl Point<'_> {
     fn lane_indices(&mut self, index: &Index) -> LaneIndices {
         let swept = self.frame.lanes.and_then(|lanes| self.nest.variable(lanes.dim));
         let mut indices = LaneIndices { first: self.math.int(0), stride: 0, irregular: Vec::new() };
-        // Atoms are in the order of their loops, so the outer part of the sum leaves the inner loops.
+        // Atoms are sorted by their loops, so the writer can hoist the outer part of the sum out of the inner loops.
         for &(atom, coefficient) in &index.terms {
             let value = self.known[&atom];
             if value.ty.lanes > 1 {
@@ -259,12 +259,13 @@ impl Point<'_> {
         indices
     }
 
-    /// The index in each lane, in a type that also holds `bound`.
+    /// Returns the index in each lane, in a type that also holds `bound`.
     fn index(&mut self, index: &Index, bound: i64) -> Reg {
         self.narrow_index(index, bound, 32)
     }
 
-    /// Vectors get the narrowest type that will do, from `least_bits` up, as long as they fill a register.
+    /// Like `index`, but a vector gets the narrowest sufficient type of at least `least_bits` that still fills a
+    /// register.
     fn narrow_index(&mut self, index: &Index, bound: i64, least_bits: u8) -> Reg {
         let indices = self.lane_indices(index);
         if indices.is_uniform() {
@@ -305,7 +306,8 @@ impl Point<'_> {
             self.math.load(scalar.times(1), address, None, settled)
         } else {
             let strided = self.strided(&indices, WIDEST_SHUFFLED_STRIDE);
-            // Few CPUs can mask a load of narrow elements, and the masks themselves are several registers.
+            // Few CPUs can mask a load of narrow elements, and the masks would take several registers. So such a load
+            // reads a copy instead, whenever it would leave the buffer.
             let is_staged = !is_in_bounds && strided.is_some() && dtype.size() < 4;
             let inside = (!is_in_bounds && !is_staged).then(|| self.in_range(index, length));
             let mask = self.math.both(self.frame.mask(), inside);
@@ -317,7 +319,7 @@ impl Point<'_> {
                 }
                 Some(mut strided) => {
                     if !is_in_bounds {
-                        // A masked load from a page that is not there takes the CPU a very long time.
+                        // The address is clamped because a masked load from an unmapped page is very slow.
                         strided.first = self.math.clamp(
                             strided.first,
                             -(strided.length() as i64),
@@ -375,7 +377,8 @@ impl Point<'_> {
         };
     }
 
-    /// If the stores take turns to fill one stretch, as the parts of complex numbers do, makes them one.
+    /// Merges the stores into one if they interleave to fill a contiguous range, as the parts of complex numbers do.
+    /// Returns whether it did.
     fn store_interleaved(&mut self) -> bool {
         let (stores, lanes) = (&self.nest.stores, self.frame.lane_count());
         let (first, count) = (&stores[0], stores.len());

@@ -1,4 +1,4 @@
-//! LLVM's instructions as methods. A scalar or a literal operand is repeated over the other operands' lanes.
+//! LLVM's instructions as methods. A scalar or a literal operand is broadcast to the other operands' lanes.
 
 use super::kernel::{
     BOOL, Cast, FloatOp, FloatTest, I32, I64, IntOp, IntTest, Intrinsic, Opcode, Scalar, Ty,
@@ -87,7 +87,7 @@ impl Writer {
         self.pure(Opcode::Shuffle(picks), &[x, y], ty)
     }
 
-    /// An op of two operands of one type. A comparison gives booleans, and any other that type.
+    /// Emits an op of two operands of one type. A comparison gives booleans, and any other op gives that type.
     pub fn arithmetic(&mut self, opcode: Opcode, x: Reg, y: impl Operand) -> Reg {
         let y = y.like(self, x.ty.scalar);
         let [x, y] = self.matched([x, y]);
@@ -145,7 +145,7 @@ impl Writer {
         self.cast(Cast::Bitcast, x, to)
     }
 
-    /// The integer with the same bits.
+    /// Reinterprets `x` as an integer of the same width.
     pub fn bits(&mut self, x: Reg) -> Reg {
         self.bitcast(x, x.ty.scalar.as_int())
     }
@@ -155,7 +155,7 @@ impl Writer {
         self.cast(if to.bits() < x.ty.scalar.bits() { Cast::Trunc } else { widening }, x, to)
     }
 
-    /// An intrinsic whose operands and result have one type.
+    /// Emits an intrinsic whose operands and result have one type.
     pub fn intrinsic<const N: usize>(&mut self, name: Intrinsic, operands: [Reg; N]) -> Reg {
         let operands = self.matched(operands);
         self.pure(Opcode::Intrinsic(name), &operands, operands[0].ty)
@@ -191,7 +191,7 @@ impl Writer {
         a.into_iter().chain(b).reduce(|a, b| self.and(a, b))
     }
 
-    /// The address of an element, or of one for each lane of `index`. It may point anywhere.
+    /// Computes the address of an element, or one address for each lane of `index`. It need not be valid.
     pub fn address(&mut self, base: Reg, index: Reg, element: Scalar) -> Reg {
         if index.known == Some(0) && index.ty.lanes == 1 {
             return base;
@@ -199,8 +199,8 @@ impl Writer {
         self.pure(Opcode::Address(element), &[base, index], Scalar::Pointer.times(index.ty.lanes))
     }
 
-    /// Reads consecutive elements, or one from each lane of `address`. Only lanes in `mask` touch memory.
-    /// Memory that is `settled` does not change while the address is in scope.
+    /// Reads consecutive elements, or one from each lane of `address`. Only lanes in `mask` touch memory. `settled`
+    /// promises that the memory does not change while the address is in scope, so the load may be hoisted or shared.
     pub fn load(&mut self, ty: Ty, address: Reg, mask: Option<Reg>, settled: bool) -> Reg {
         let mask = mask.or((address.ty.lanes > 1).then(|| self.constant(BOOL.times(ty.lanes), 1)));
         let operands = mask.map_or_else(|| vec![address], |mask| vec![address, mask, self.constant(ty, 0)]);
@@ -216,7 +216,7 @@ impl Writer {
         self.effect(Opcode::Store, &[&[value, address], mask.as_slice()].concat());
     }
 
-    /// Asks for the cache line `distance` elements from `address`, which need not be valid.
+    /// Prefetches the cache line `distance` elements from `address`, which need not be valid.
     pub fn prefetch(&mut self, address: Reg, distance: i64, element: Scalar) {
         let distance = self.int(distance);
         let address = self.address(address, distance, element);

@@ -1,4 +1,4 @@
-//! Kernels as typed instructions: the part of LLVM that we use, with vectors.
+//! Kernels as typed instructions: the subset of LLVM IR that Tracelo uses, with explicit vectors.
 
 use crate::common::*;
 
@@ -47,7 +47,7 @@ pub(super) struct Value {
     pub ty: Ty,
 }
 
-/// Enums whose variants are LLVM's names, in lower case.
+/// Defines enums whose variants print, in lower case, as LLVM's names.
 macro_rules! mnemonics {
     ($($name:ident: $($variant:ident)*;)*) => {$(
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display)]
@@ -68,9 +68,9 @@ mnemonics! {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Opcode {
-    /// The bits of every lane.
+    /// A constant with these bits in every lane.
     Constant(u64),
-    /// An integer for each lane.
+    /// A constant with an integer for each lane.
     Table(Vec<i64>),
     Int(IntOp),
     Float(FloatOp),
@@ -80,28 +80,29 @@ pub(super) enum Opcode {
     Select,
     Cast(Cast),
     Intrinsic(Intrinsic),
-    /// Of a vector, an element and a lane.
+    /// Takes a vector, an element and a lane.
     Insert,
-    /// Of a vector and a lane.
+    /// Takes a vector and a lane.
     Extract,
     Shuffle(Vec<usize>),
-    /// Of a base and an index, which counts such elements.
+    /// Takes a base and an index, which counts elements of this type.
     Address(Scalar),
-    /// Of an address, or of an address, a mask and what the other lanes get.
+    /// Takes an address, or an address, a mask and the value for the masked-off lanes.
     Load,
-    /// Of a value, an address, and perhaps a mask.
+    /// Takes a value, an address, and perhaps a mask.
     Store,
-    /// Reserves so many bytes of the stack.
+    /// Reserves this number of bytes on the stack.
     Alloca(usize),
     Prefetch,
-    /// Of a target, a source and a count of bytes.
+    /// Takes a target, a source and a count of bytes.
     Copy,
-    /// Of a function, and the arguments of [`ScalarFunction::entry`](tracelo_runtime::reference::ScalarFunction::entry).
+    /// Takes a function, and the arguments of
+    /// [`ScalarFunction::entry`](tracelo_runtime::reference::ScalarFunction::entry).
     Call,
-    /// Starts the block of this number. The operands are its arguments.
+    /// Starts the block with this number. The operands are its arguments.
     Label(u32),
     Jump(u32),
-    /// Of a condition, and the arguments of both blocks, of which the first takes `split`.
+    /// Takes a condition, then `split` arguments for the first block, then the arguments for the second.
     Branch {
         to: [u32; 2],
         split: usize,
@@ -119,7 +120,7 @@ pub(super) struct Instruction {
 #[derive(PartialEq, Eq, Hash)]
 pub(super) struct Function {
     pub parameters: Vec<Value>,
-    /// Each with the number of its result.
+    /// The instructions, each with the id of its result.
     pub body: Vec<(u32, Instruction)>,
 }
 

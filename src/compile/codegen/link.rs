@@ -1,4 +1,4 @@
-//! Links LLVM's objects into one image, which runs at the start of any page once its imports are filled in.
+//! Links LLVM's objects into one image, which runs at any page-aligned address once its imports are filled in.
 //!
 //! Kernels refer only to their constants and to a few library functions, each of which gets a stub that jumps through an
 //! address beside it. The relocations are those of the ELF ABIs for x86-64 and for AArch64.
@@ -28,7 +28,7 @@ fn failure(reason: impl fmt::Display) -> Error {
     internal!("linking kernels failed: {reason}")
 }
 
-/// The image's functions are those of these names.
+/// Links the objects. The image lists the functions of these `names`, in this order.
 pub(super) fn link(objects: &[Vec<u8>], names: impl Iterator<Item = String>) -> Result<Image> {
     let (mut image, mut functions) = (Image::default(), FxHashMap::default());
     for object in objects {
@@ -104,7 +104,8 @@ impl Image {
     }
 }
 
-/// The word at `place`, made to refer to `target`. The two architectures' numbers do not overlap.
+/// Applies a relocation, so that the word at `place` refers to `target`. One `match` serves both architectures, because
+/// their numbers for these relocations do not overlap.
 fn patched(word: u32, kind: u32, place: i64, target: i64) -> Option<u32> {
     let signed = |value: i64, bits: u32| {
         (value >> (bits - 1) == value >> 63).then_some(value as u32 & (u32::MAX >> (32 - bits)))

@@ -28,22 +28,22 @@ pub(crate) struct Machine {
     features: CString,
 }
 
-/// These passes take a third of LLVM's time, and make our loops no faster.
+/// Options that turn off passes which take a third of LLVM's time, and make Tracelo's loops no faster.
 const OPTIONS: [&CStr; 4] = [c"tracelo", c"-disable-lsr", c"-disable-cgp", c"-enable-misched=false"];
 const NO_GATHERS: &str = "+prefer-no-gather,+prefer-no-scatter";
-/// Turns stack slots into registers, and cleans up after that.
+/// The passes that turn stack slots into registers, and clean up after that.
 const PROMOTION: &CStr = c"sroa,early-cse,instsimplify,simplifycfg";
 
 fn failure(doing: &str, message: impl std::fmt::Display) -> Error {
     internal!("{doing} failed: {message}")
 }
 
-/// Runs `dispose` on the handle at the end of its scope.
+/// A handle of LLVM's and the function that frees it, which is called on drop.
 struct Owned<T: Copy>(T, unsafe extern "C" fn(T));
 
 impl<T: Copy> Drop for Owned<T> {
     fn drop(&mut self) {
-        // SAFETY: each is made from a new handle and the function that frees that kind of handle.
+        // SAFETY: every `Owned` is made from a new handle and the function that frees that kind of handle.
         unsafe { (self.1)(self.0) }
     }
 }
@@ -52,7 +52,7 @@ impl<T: Copy> Drop for Owned<T> {
 /// `message` is a string that LLVM has handed over.
 unsafe fn take_message(message: *mut c_char) -> CString {
     let message = Owned(message, LLVMDisposeMessage);
-    // SAFETY: it is valid until it is freed, after the copy.
+    // SAFETY: the string is valid until it is freed, after the copy.
     unsafe { CStr::from_ptr(message.0) }.to_owned()
 }
 
@@ -82,13 +82,13 @@ fn start() {
     });
 }
 
-/// LLVM's list of back ends has no lock, so it is read under this one, and written under it.
+/// LLVM's list of back ends has no lock of its own, so this one guards every read and write of it.
 static BACK_ENDS: RwLock<()> = RwLock::new(());
 
 fn register_x86() {
     let _alone = BACK_ENDS.write();
     static REGISTERED: Once = Once::new();
-    // SAFETY: nothing else uses the list, or yet the back end.
+    // SAFETY: the lock keeps other threads off the list, and nothing uses the back end before it is registered.
     REGISTERED.call_once(|| unsafe {
         LLVMInitializeX86TargetInfo();
         LLVMInitializeX86Target();
@@ -110,18 +110,18 @@ fn register_aarch64() {
 }
 
 impl Machine {
-    /// This CPU, without the instructions beyond `isa`.
+    /// Describes this CPU, without the instructions beyond `isa`.
     pub fn host(isa: Isa) -> Self {
         static HOST: LazyLock<[String; 2]> = LazyLock::new(|| {
             start();
-            // SAFETY: the strings are LLVM's to hand over.
+            // SAFETY: LLVM hands both strings over to the caller.
             unsafe {
                 [LLVMGetHostCPUName(), LLVMGetHostCPUFeatures()]
                     .map(|it| take_message(it).to_string_lossy().into())
             }
         });
         let [cpu, features] = &*HOST;
-        // AMD's gathers and scatters are microcode, and slower than an access for each lane.
+        // AMD's gathers and scatters are microcoded, and slower than an access for each lane.
         let gathers = if cpu.starts_with("znver") { NO_GATHERS } else { "" };
         match isa {
             Isa::Sse2 => Self::new(isa, "x86-64", &[]),
@@ -130,7 +130,7 @@ impl Machine {
         }
     }
 
-    /// Any CPU that has `isa`. Only a program that calls this links the back end of another architecture.
+    /// Describes any CPU that has `isa`. Only a program that calls this links the back end of another architecture.
     pub fn portable(isa: Isa) -> Self {
         start();
         if isa == Isa::Neon {
@@ -146,10 +146,10 @@ impl Machine {
         }
     }
 
-    /// The objects are ELF on any system, since only our own linker reads them.
+    /// The objects are ELF on every system, since only Tracelo's own linker reads them.
     fn new(isa: Isa, cpu: &str, features: &[&str]) -> Self {
         let (triple, reserved) = match isa {
-            // Some systems keep this register for themselves.
+            // Some operating systems reserve the register x18.
             Isa::Neon => (c"aarch64-unknown-linux-gnu", "+reserve-x18"),
             _ => (c"x86_64-unknown-linux-gnu", ""),
         };

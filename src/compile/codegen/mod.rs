@@ -1,4 +1,4 @@
-//! From a plan's kernels to native code: MLIR's `llvm` dialect with explicit vectors, then LLVM.
+//! Turns a plan's kernels into native code: first MLIR's `llvm` dialect with explicit vectors, then LLVM.
 
 mod cache;
 mod control;
@@ -37,9 +37,9 @@ use tracelo_runtime::system::threads::try_map;
 /// The functions that a plan needs, each distinct one once.
 #[derive(Default)]
 pub(crate) struct Source {
-    /// Each with whether it [needs promotion](Printed::needs_promotion).
+    /// Each function, and whether it [needs promotion](Printed::needs_promotion).
     functions: IndexMap<kernel::Function, bool, rustc_hash::FxBuildHasher>,
-    /// For each of the plan's kernels, its function. One that only runs inside a native loop has none.
+    /// The index in `functions` of each of the plan's kernels. A kernel that only runs inside a native loop has none.
     pub numbers: Vec<Option<usize>>,
 }
 
@@ -71,7 +71,7 @@ impl Source {
         Self { functions, numbers }
     }
 
-    /// Takes in another plan's functions, and gives its [`numbers`](Self::numbers) among them all.
+    /// Adds another plan's functions, and returns that plan's [`numbers`](Self::numbers) in the merged list.
     pub fn merge(&mut self, other: Source) -> Vec<Option<usize>> {
         let added =
             other.functions.into_iter().map(|(function, it)| self.functions.insert_full(function, it).0);
@@ -108,12 +108,13 @@ impl Source {
         Code::Emulated(Box::new(Emulator::new(self.functions.into_keys(), self.numbers, has_fma)))
     }
 
-    /// What [`Start::saved`](super::Start::saved) takes.
+    /// Serializes the compiled objects, in the form that [`Start::saved`](super::Start::saved) takes.
     pub fn save(&self, machine: &Machine, objects: &Objects) -> Vec<u8> {
         cache::entry(&identity(machine, &self.printed()), objects)
     }
 
-    /// `saved` is what [`Self::save`] gave for these functions, or for any others.
+    /// Compiles and links the functions. `saved` is output of [`Self::save`], which is reused only if it was made for
+    /// the same functions and machine.
     pub fn compile(&self, machine: &Machine, saved: Option<&[u8]>) -> Result<(Image, Objects)> {
         if self.functions.is_empty() {
             return Ok(Default::default());
@@ -126,7 +127,7 @@ impl Source {
     }
 }
 
-/// The functions in their order, and then the declaration of the one that some call by name.
+/// Prints a module: the functions in order, then the declaration of the scratch function if any of them calls it.
 fn module(functions: &[&Printed]) -> String {
     let text = functions.iter().map(|function| &function.text).join("\n");
     if text.contains(SCRATCH_FUNCTION) {
@@ -136,12 +137,12 @@ fn module(functions: &[&Printed]) -> String {
     }
 }
 
-/// All that the object code depends on.
+/// Returns everything that the object code depends on, as a key for the cache.
 fn identity(machine: &Machine, functions: &[Printed]) -> String {
     format!("{machine:?}\n{}", functions.iter().map(|function| &function.text).format("\n"))
 }
 
-/// The functions, divided into one module for each thread that has enough to do.
+/// Divides the functions into modules of similar size, one for each thread that would have enough to do.
 fn shares(functions: &[Printed]) -> Vec<Vec<&Printed>> {
     let count = functions.len().div_ceil(2).max(2).min(functions.len());
     let mut shares = vec![(0, Vec::new()); rayon::current_num_threads().min(count)];

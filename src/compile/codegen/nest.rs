@@ -5,13 +5,13 @@ use super::kernel::{BOOL, IntTest, Intrinsic};
 use super::writer::{Reg, Writer};
 use crate::compile::nest::{Expr, Role, Schedule, Sweep};
 
-/// What runs inside a loop: it takes the state that the loop carries and returns the next.
+/// Emits the inside of a loop. It takes the state that the loop carries, and returns the next state.
 type LoopBody<'a> = &'a dyn Fn(&mut Writer, &Frame, &[Reg]) -> Vec<Reg>;
 
-/// Writes the code for a range of rows. `pointers` has one for each of the nest's operands.
+/// Writes the code for a range of rows. `pointers` has the address of each of the nest's operands.
 pub(super) fn emit(writer: &mut Writer, schedule: &Schedule, pointers: &[Reg], entry: Reg, rows: (Reg, Reg)) {
     writer.scope(|writer| {
-        // An enclosing loop may rewrite the operands, so loads must not leave this nest.
+        // An enclosing loop may rewrite the operands, so loads must not be hoisted out of this nest.
         let pointers: Vec<Reg> = pointers.iter().map(|&pointer| writer.anchored(pointer)).collect();
         let evaluator = Evaluator { nest: &schedule.nest, pointers: &pointers, entry };
         let loops = Loops { schedule, evaluator, summed_blocks: schedule.summed_blocks() };
@@ -76,7 +76,7 @@ impl Loops<'_> {
         }
     }
 
-    /// Scalar loops over `dims`.
+    /// Emits scalar loops over `dims`.
     fn nested(
         &self,
         writer: &mut Writer,
@@ -92,7 +92,7 @@ impl Loops<'_> {
         })
     }
 
-    /// The loop of a dim, cut into `blocks` of these lengths, each of which is summed by itself.
+    /// Emits the loop over one dim, cut into nested `blocks` of these lengths. Each block is summed separately.
     fn count(
         &self,
         writer: &mut Writer,
@@ -116,7 +116,7 @@ impl Loops<'_> {
         })
     }
 
-    /// The `totals`, plus what `part` folds from nothing.
+    /// Reduces `part` starting from the identities, and returns the result combined with `totals`.
     fn summed_apart(&self, writer: &mut Writer, frame: &Frame, totals: &[Reg], part: LoopBody) -> Vec<Reg> {
         let earlier = self.is_scan().then(|| self.with_earlier(writer, frame, totals));
         let zeros = self.identities(writer, frame, totals[0].ty.lanes);
@@ -124,7 +124,7 @@ impl Loops<'_> {
         self.evaluator.combine(writer, frame, totals, &sums)
     }
 
-    /// A scan's totals from its start, given those within the present block.
+    /// Returns a scan's totals since its start, given its `totals` within the current block.
     fn with_earlier(&self, writer: &mut Writer, frame: &Frame, totals: &[Reg]) -> Vec<Reg> {
         let earlier = frame.earlier.as_ref();
         earlier
@@ -135,7 +135,7 @@ impl Loops<'_> {
         self.schedule.nest.dims_with(Role::Scanned).next().is_some()
     }
 
-    /// The vector loop over one piece of the swept dim, then the lanes that are left over, under a mask.
+    /// Emits the vector loop over one piece of the swept dim, then the leftover lanes under a mask.
     fn sweep(
         &self,
         writer: &mut Writer,
@@ -213,7 +213,7 @@ impl Loops<'_> {
             .collect()
     }
 
-    /// Folds in order, in the loops that `loops` opens, and stores the results.
+    /// Reduces or scans in order, inside the loops that `loops` opens, and stores the results.
     fn fold(
         &self,
         writer: &mut Writer,
@@ -239,7 +239,8 @@ impl Loops<'_> {
         Vec::new()
     }
 
-    /// The `progress` of the enclosing folded dims is zero at their start.
+    /// Reduces `band` steps of the last reduced dim at a time, and keeps the partial results in the output between
+    /// bands. `progress` is zero only in the first iteration of the enclosing reduced dims.
     fn bands(
         &self,
         writer: &mut Writer,
@@ -279,7 +280,8 @@ impl Loops<'_> {
         })
     }
 
-    /// Asks for what the next step of the enclosing folded dim reads, of the arrays that stay put along `folded`.
+    /// Prefetches what the next iteration of the enclosing reduced dim reads, from the arrays whose index does not
+    /// change along `reduced`.
     fn prefetch_outer(&self, writer: &mut Writer, frame: &Frame, folded: usize) {
         let nest = &self.schedule.nest;
         let stays = |id: &_| match &nest.graph[*id].expr {
@@ -295,7 +297,7 @@ impl Loops<'_> {
         }
     }
 
-    /// Each lane folds its share; then the lanes are folded in a tree.
+    /// Emits a reduction along the vector dim: each lane reduces its share, and then the lanes are combined in a tree.
     fn fold_lanes(
         &self,
         writer: &mut Writer,
@@ -325,7 +327,7 @@ impl Loops<'_> {
         Vec::new()
     }
 
-    /// A prefix scan within each vector, by doubling, on top of the total so far.
+    /// Emits a scan along the vector dim: a prefix scan within each vector, by doubling, on top of the running total.
     fn scan_lanes(
         &self,
         writer: &mut Writer,

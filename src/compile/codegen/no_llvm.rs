@@ -1,4 +1,4 @@
-//! What stands in for LLVM in a build without the feature `jit`.
+//! The code generator's back end for a build without the feature `jit`, which has no LLVM. Compiling returns an error.
 
 use super::{Output, Printed};
 use crate::common::*;

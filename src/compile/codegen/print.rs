@@ -1,4 +1,4 @@
-//! Kernels in the syntax of MLIR's `llvm` dialect.
+//! Prints kernels in the syntax of MLIR's `llvm` dialect.
 
 use crate::common::*;
 use tracelo_runtime::execute::SCRATCH_FUNCTION;
@@ -9,7 +9,8 @@ use super::kernel::{BOOL, Function, Instruction, Intrinsic, Opcode, Scalar, Ty, 
 /// A kernel's arrays take at most this much of the stack, so that it runs on a thread of 128 KiB with room to spare.
 const MOST_STACK_BYTES: usize = 24 << 10;
 
-/// A frame of more than a page touches each page in turn, so that it cannot reach past the guard at the end of a stack.
+/// `probe-stack` makes a frame larger than a page touch each page in turn, so that it cannot skip the stack's guard
+/// page.
 const ATTRIBUTES: &str = r#"no_unwind, passthrough = [["probe-stack", "inline-asm"]]"#;
 
 impl fmt::Display for Scalar {
@@ -47,8 +48,8 @@ fn jump(label: u32, values: &[Value]) -> String {
     if values.is_empty() { format!("^b{label}") } else { format!("^b{label}({} : {types})", list(values)) }
 }
 
-/// The offset of each array that goes to the thread's scratch memory, and the size of that. The smallest arrays stay on the
-/// stack, from where LLVM can move them into registers.
+/// Returns the offset of each array that goes to the thread's scratch memory, and the size of that memory. The smallest
+/// arrays stay on the stack, from where LLVM can move them into registers.
 fn scratch_layout(function: &Function) -> (FxHashMap<u32, usize>, usize) {
     let arrays = function.body.iter().filter_map(|(id, instruction)| match instruction.opcode {
         Opcode::Alloca(bytes) => Some((bytes, *id)),
@@ -69,7 +70,7 @@ fn alignment(bytes: usize) -> usize {
     if bytes > super::REGISTER_BYTES { CACHE_LINE } else { 16 }
 }
 
-/// Everything that follows the function's name.
+/// Prints everything that follows the function's name.
 impl fmt::Display for Function {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "({}) attributes {{{ATTRIBUTES}}} {{", declared(&self.parameters))?;

@@ -3,7 +3,7 @@
 use super::kernel::{IntTest, Scalar};
 use super::writer::{Reg, Writer};
 
-/// Lanes that lie evenly within one stretch of memory.
+/// Lanes that are evenly spaced within one contiguous span of memory.
 pub(super) struct Strided {
     pub first: Reg,
     pub stride: i64,
@@ -19,8 +19,8 @@ impl Strided {
         writer.add(self.first, if self.stride < 0 { 1 - self.lanes as i64 } else { 0 })
     }
 
-    /// An address from which the whole stretch can be read: its own, or, where it sticks out of the operand's
-    /// `length` elements, that of a copy of the part inside.
+    /// Returns an address from which the whole span can be read. That is the span's own, unless it sticks out of the
+    /// operand's `length` elements: then it is that of a copy, on the stack, of the part inside.
     pub fn dispatch_if_outside(&self, writer: &mut Writer, base: Reg, scalar: Scalar, length: i64) -> Reg {
         let (lowest, span, size) = (self.lowest(writer), self.length() as i64, scalar.bits() as i64 / 8);
         let (address, is_outside) = (
@@ -43,7 +43,7 @@ impl Strided {
         writer.rarely(is_outside, &[address], dispatch)[0]
     }
 
-    /// The stretch's address, and which of its elements the lanes in `mask` are.
+    /// Returns the span's address, and `mask` translated from lanes to the span's elements.
     pub fn locate(
         &self,
         writer: &mut Writer,
@@ -66,7 +66,7 @@ impl Strided {
         (writer.address(base, lowest, scalar), mask)
     }
 
-    /// The lanes out of the stretch; for a stride of 1 or -1, also the other way.
+    /// Picks the lanes out of the loaded span. For a stride of 1 or -1, the same shuffle also turns lanes into a span.
     pub fn pick(&self, writer: &mut Writer, stretch: Reg) -> Reg {
         match self.stride {
             1 => stretch,

@@ -1,7 +1,7 @@
 //! Writes a kernel, and checks the types of each instruction.
 //!
-//! A pure op is written once, in the outermost scope that has all its operands. That is all the
-//! optimization that already-vector code needs, so LLVM has only to select instructions.
+//! A pure op is written once, in the outermost scope that has all its operands. Code that is vectorized already needs
+//! no other optimization, so LLVM only has to select instructions.
 
 use crate::common::*;
 
@@ -29,7 +29,7 @@ struct Scope {
 #[derive(Default)]
 pub(super) struct Writer {
     parameters: Vec<Value>,
-    /// LLVM gives a fixed place in the frame only to the stack slots of the entry block.
+    /// The stack slots. They go in the entry block, because only there does LLVM give them a static place in the frame.
     slots: Instructions,
     scopes: Vec<Scope>,
     count: u32,
@@ -74,7 +74,8 @@ impl Writer {
         self.scopes.len() - 1
     }
 
-    /// An op that neither traps nor depends on anything but its `operands`.
+    /// Emits an op that cannot trap and depends only on its `operands`, so it may be hoisted, or shared with an equal
+    /// one.
     pub fn pure(&mut self, opcode: Opcode, operands: &[Reg], ty: Ty) -> Reg {
         let depth = operands.iter().map(|operand| operand.depth).max().unwrap_or(0);
         let instruction = checked(opcode, operands, Some(ty));
@@ -87,7 +88,7 @@ impl Writer {
         result
     }
 
-    /// An op with a result, which stays where it is written.
+    /// Emits an op with a result, which stays where it is written.
     pub fn impure(&mut self, opcode: Opcode, operands: &[Reg], ty: Ty) -> Reg {
         let result = self.fresh(ty, self.depth());
         self.append([(result.id, checked(opcode, operands, Some(ty)))]);
@@ -98,14 +99,14 @@ impl Writer {
         self.append([(0, checked(opcode, operands, None))]);
     }
 
-    /// Stack memory, reserved once however often this point is reached.
+    /// Reserves stack memory, once for the whole call however often this point is reached.
     pub fn stack(&mut self, bytes: usize) -> Reg {
         let result = self.fresh(Scalar::Pointer.times(1), 0);
         self.slots.push((result.id, checked(Opcode::Alloca(bytes), &[], Some(result.ty))));
         result
     }
 
-    /// The same value, but nothing computed from it will be moved out of the current scope.
+    /// Returns the same value, but nothing computed from it will be hoisted out of the current scope.
     pub fn anchored(&self, value: Reg) -> Reg {
         Reg { depth: self.depth(), ..value }
     }
@@ -174,7 +175,7 @@ impl Writer {
         last
     }
 
-    /// The results of `body` if the scalar `condition` holds, and `otherwise` if not.
+    /// Emits a branch, whose values are the results of `body` if the scalar `condition` holds, and `otherwise` if not.
     pub fn when(
         &mut self,
         condition: Reg,
@@ -184,7 +185,7 @@ impl Writer {
         self.branch(condition, false, otherwise, body)
     }
 
-    /// [`Self::when`], with the body and whatever it spills kept off the usual path.
+    /// Like [`Self::when`], but tells LLVM to keep the body and its spills off the hot path.
     pub fn rarely(
         &mut self,
         condition: Reg,

@@ -1,4 +1,5 @@
-//! What each dispatch touches, worked out from its strides: that is in bounds, and no two blocks of rows share a write.
+//! Works out from its strides what each dispatch touches, and checks that this is in bounds and that no two blocks of
+//! rows write the same element.
 
 use num_integer::gcd;
 
@@ -15,7 +16,7 @@ use tracelo_runtime::execute::{Dispatch, Group, Step, Use, Work};
 struct Footprint {
     operand: usize,
     element_bytes: usize,
-    /// The least and the greatest, since a dynamic slice moves it.
+    /// The least and the greatest start, which differ if a dynamic slice moves it.
     start: (i64, i64),
     terms: Vec<Term>,
 }
@@ -58,7 +59,8 @@ fn check_dispatch(plan: &PlanBuilder, dispatch: &Dispatch) -> Checked {
                 return check_parts(plan, dispatch, &matrices.linalg, matrices.rows());
             }
             Kernel::Nest(schedule) => {
-                // Loads are masked to the sizes that the nest has been told.
+                // Loads are masked to the operand sizes that the nest records, so the buffers must be at least that
+                // large.
                 let is_told =
                     schedule.nest.operands.iter().enumerate().all(|(at, operand)| operand.bytes <= bytes(at));
                 ensure(is_told && schedule.rows() == dispatch.rows, || {
@@ -142,7 +144,7 @@ fn check_sharing(group: &Group, dispatch: &Dispatch) -> Checked {
     })
 }
 
-/// The first `parallel_dims` of the nest are divided between threads.
+/// Returns the footprint of each store of a nest whose first `parallel_dims` are divided between threads.
 fn stores(nest: &Nest, parallel_dims: usize) -> Vec<Footprint> {
     let of_store = |store: &Store| {
         let mut start = (store.index.constant, store.index.constant);
@@ -188,7 +190,7 @@ fn product(gemm: &Gemm) -> Vec<Footprint> {
     factors.chain([strided(&gemm.origins[2], sizes[2], &axes, 2)]).collect()
 }
 
-/// What a segment reads of both operands. `axes` start with the rows.
+/// Returns what a segment reads of both operands of a product. `axes` start with the rows.
 fn factors(
     origins: &[BaseAddress; 3],
     sizes: [usize; 2],
@@ -198,7 +200,7 @@ fn factors(
 ) -> [Footprint; 2] {
     let (mut origins, mut axes) = (origins.clone(), axes.to_vec());
     (0..2).for_each(|side| origins[side].constant += segment.offsets[side]);
-    // Only what is inside is read, so the padded axes take the place of whatever moves along them.
+    // The padding is never read, so the padded axes replace the parts of other axes' strides that move along them.
     if let Some(borders) = borders {
         let offset = |place: Place| (0..3).map(|axis| place[axis] * borders.strides[axis]).sum::<isize>();
         origins[0].constant -= offset(borders.origin) + offset(segment.tap);
@@ -241,11 +243,12 @@ fn rows(dispatch: &Dispatch, row_bytes: [usize; 2]) -> Vec<Footprint> {
         .collect()
 }
 
-/// Whether an address determines its parallel indices, as a number does its digits.
+/// Whether an address determines its parallel indices, as a number determines its digits.
 fn is_injective(mut terms: Vec<Term>) -> bool {
     terms.retain(|term| term.extent > 1);
     terms.sort_by_key(|term| std::cmp::Reverse(term.stride.abs()));
-    // The common stride of the larger terms that the address does not tell from the smaller ones.
+    // `undecided` is the gcd of the larger strides while the smaller terms can add up to it, and so make an address
+    // ambiguous. Otherwise it is zero.
     let mut undecided = 0;
     terms.iter().enumerate().all(|(position, term)| {
         let below: i64 =

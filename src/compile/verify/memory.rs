@@ -17,9 +17,9 @@ pub(super) fn check(plan: &Plan) -> Checked {
 #[derive(Default)]
 struct Memory {
     bytes: usize,
-    /// The end of each range and its holder, by its start.
+    /// The occupied ranges, by their start. Each has its end and the buffer that it holds.
     ranges: BTreeMap<usize, (usize, BufferId)>,
-    /// The buffers that have been written, and whether they are still there.
+    /// The buffers that have been written, and whether each has escaped being overwritten since.
     is_intact: FxHashMap<BufferId, bool>,
 }
 
@@ -28,7 +28,7 @@ impl Memory {
         Self { bytes, ..Self::default() }
     }
 
-    /// A buffer's first use must write it, and evicts whatever was in its range.
+    /// Records a use of a buffer. Its first use must write it, and evicts whatever was in its range.
     fn touch(&mut self, buffer: BufferId, start: usize, bytes: usize, is_written: bool) -> Checked {
         let end = start.saturating_add(bytes);
         if bytes == 0 || self.is_intact.contains_key(&buffer) {
@@ -53,13 +53,13 @@ impl Memory {
         })
     }
 
-    /// `place` gives the offsets of the buffers that are in this memory.
+    /// Follows `steps`. `place` gives the offset of each buffer that is in this memory.
     fn steps(&mut self, plan: &Plan, steps: &[Step], place: &dyn Fn(BufferId) -> Option<usize>) -> Checked {
         for step in steps {
             let mut mentions = step.mentions();
             match step {
                 Step::Loop(Loop { condition, body, swaps, predicate, .. }) => {
-                    // What is written before the loop is needed on every iteration.
+                    // A buffer that is written before the loop and used in it must stay intact through every iteration.
                     mentions.retain(|mention| self.is_intact.contains_key(&mention.0));
                     mentions.extend(swaps.iter().map(|swap| (swap.1, true)));
                     self.mention(plan, &mentions, place)?;
@@ -80,7 +80,7 @@ impl Memory {
         Ok(())
     }
 
-    /// Buffers that are all needed at once.
+    /// Records the use of buffers that are all needed at once.
     fn mention(
         &mut self,
         plan: &Plan,
@@ -119,7 +119,8 @@ fn check_iterations(plan: &Plan, waves: &Waves) -> Checked {
     })
 }
 
-/// A thread's scratch memory holds each dispatch's workspace throughout, and the blocks of values from dispatch to dispatch.
+/// Checks a thread's scratch memory. It holds every dispatch's workspace throughout the group, and the blocks of values
+/// that pass from one dispatch to the next.
 fn check_scratch(plan: &Plan, group: &Group) -> Checked {
     let (has, bytes) = group.scratch.map_or((0, 0), |(buffer, bytes)| (plan.bytes(buffer), bytes));
     ensure(bytes.saturating_mul(group.threads) <= has, || "the threads of a group lack memory".into())?;

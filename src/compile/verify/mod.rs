@@ -1,4 +1,4 @@
-//! Checks a finished plan for what its `unsafe` execution trusts: [`accesses`] are in bounds and independent between
+//! Checks a finished plan for what its `unsafe` execution relies on: [`accesses`] are in bounds and independent between
 //! threads, and buffers that are live together share no [`memory`].
 
 mod accesses;

@@ -18,7 +18,7 @@ pub(super) fn after_all(operands: &[&Type]) -> Checked<Types> {
     Ok([Type::Token].into())
 }
 
-/// `send`, or without a transfer `outfeed`.
+/// Checks a `send`, or an `outfeed` if there is no `transfer`.
 pub(super) fn send(transfer: Option<&Transfer>, operands: &[&Type]) -> Checked<Types> {
     let [data @ .., Type::Token] = operands else {
         return Err("(I2) the last operand must be a token".into());
@@ -28,7 +28,7 @@ pub(super) fn send(transfer: Option<&Transfer>, operands: &[&Type]) -> Checked<T
     Ok([Type::Token].into())
 }
 
-/// `recv`, or without a transfer `infeed`.
+/// Checks a `recv`, or an `infeed` if there is no `transfer`.
 pub(super) fn recv(transfer: Option<&Transfer>, results: &[Type], operands: &[&Type]) -> Checked<Types> {
     require!(operands == [&Type::Token], "(I1) takes one token");
     let [data @ .., Type::Token] = results else { return Err("the last result must be a token".into()) };

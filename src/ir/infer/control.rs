@@ -3,7 +3,7 @@
 use super::{Checked, all_tensors, scalar, signature};
 use crate::ir::*;
 
-/// `if`, whose selector is a bool, and `case`.
+/// Checks an `if` or a `case`, whose selector must be a scalar of `dtype`.
 pub(super) fn branches(dtype: DType, [selector]: [&TensorType; 1], regions: &[Region]) -> Checked<Types> {
     require!(*selector == TensorType::scalar(dtype), "(I1) the selector must be a scalar of {dtype}");
     let first = &regions.first().ok_or("(C1) needs at least one branch")?.body;
@@ -41,10 +41,11 @@ pub(super) fn composite(op: &Composite, operands: &[&Type], decomposition: &Regi
     call(operands, decomposition)
 }
 
-/// The regions after the function are its rules: `(x, y, dx) -> dy` for `custom_jvp`, and for `custom_vjp` both
-/// `x -> (y, residuals)` and `(residuals, dy) -> dx`. A function without them cannot be differentiated.
-/// A `fused` has a second function of equal values, which is differentiated in place of the first. A `linear` has its
-/// transpose. So has a `vary`, which is the identity, and whose transpose is a sum over some devices.
+/// Checks an op that steers differentiation. Its first region is the function, and the others are its rules: `(x, y,
+/// dx) -> dy` for `custom_jvp`, and for `custom_vjp` both `x -> (y, residuals)` and `(residuals, dy) -> dx`. A custom
+/// function without its rules cannot be differentiated. A `fused` has a second function with the same values, which is
+/// differentiated in place of the first. A `linear` has its transpose, and so does a `vary`, which is the identity and
+/// whose transpose is a sum over some devices.
 pub(super) fn derivative(op: Derivative, operands: &[&Type], regions: &[Region]) -> Checked<Types> {
     let x: Vec<Type> = all_tensors(operands)?.into_iter().map(|ty| ty.clone().into()).collect();
     let returned = |region: &Region| region.body.types(&region.body.results);
@@ -90,7 +91,7 @@ pub(super) fn fusible(op: &Fusible, operands: &[&Type], body: &Region) -> Checke
     call(operands, body)
 }
 
-/// `pack` and `unpack`, which have `packed` values on their packed side.
+/// Checks a `pack` or an `unpack`. `packed` is the number of values on its packed side.
 pub(super) fn packing(op: &Packing, operands: &[&Type], packed: usize) -> Checked<Types> {
     all_tensors(operands)?;
     require!(packed == 1, "must have one packed value, but has {packed}");

@@ -33,7 +33,7 @@ fn start_indices(cite: &str, starts: &[&TensorType], rank: usize) -> Checked<()>
     Ok(())
 }
 
-/// How messages speak of each part of [`IndexingDims`]: its constraints' numbers and its name.
+/// The words that error messages use for each part of [`IndexingDims`]: its constraints' numbers and its name.
 struct Vocabulary {
     rank: &'static str,
     index_vector_dim: &'static str,
@@ -70,7 +70,7 @@ const SCATTER: Vocabulary = Vocabulary {
     mapped: "(C20) scatter_dims_to_operand_dims with input_batching_dims",
 };
 
-/// Checks what `gather` and `scatter` have in common, and gives the shape of `indices` without its vector axis.
+/// Checks what `gather` and `scatter` have in common, and returns the shape of `indices` without its vector axis.
 fn batch_shape(
     words: &Vocabulary,
     dims: &IndexingDims,
@@ -121,7 +121,7 @@ fn batch_shape(
     Ok(batch)
 }
 
-/// The constraints that hold or fail whatever the unknown extents are.
+/// Checks those constraints of a scatter that do not depend on the unknown extents.
 pub(super) fn check_scatter_axes(dims: &IndexingDims, x: &OpenType, indices: &OpenType) -> Checked<()> {
     let [x, mut probe] = [x, indices].map(|ty| TensorType::new(ty.dtype, &vec![1; ty.shape.len()]));
     if let Some(length) = indices.shape.get(dims.index_vector_dim) {

@@ -35,7 +35,8 @@ pub(super) fn dot_general(dot: &Dot, [x, y]: [&TensorType; 2]) -> Checked<Tensor
         }
     }
     require!(dot.precision.len() <= 2, "(C11) precision_config has more than 2 entries");
-    // JAX mixes them for TPUs and in the gradient of bf16 attention. Both are then converted to the result's type.
+    // JAX mixes element types for TPUs and in the gradient of bf16 attention. Both operands are then converted to the
+    // result's type.
     let fits_result = |it: DType| {
         it.bits() <= dot.dtype.bits() && !it.is_complex() && (dot.dtype.is_float() || it.is_integer())
     };

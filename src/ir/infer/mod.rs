@@ -1,4 +1,4 @@
-//! One function for each op checks its constraints and gives its result types.
+//! Type inference: for each op, one function checks its constraints and returns its result types.
 //!
 //! Messages cite the specification's numbers: `(C2)` is a constraint, `(I1)` the type of an input.
 
@@ -133,7 +133,7 @@ fn apply_rule(op: &Op, operands: &[&Type], regions: &[Region]) -> Checked<Types>
     Ok([single?.into()].into())
 }
 
-/// How many regions the op has, where that is fixed.
+/// The number of regions that the op must have, or `None` if it varies.
 fn region_count(op: &Op) -> Option<usize> {
     match op {
         Op::Case | Op::Collective(_) | Op::CustomCall(_) | Op::Derivative(_) => None,
@@ -201,7 +201,7 @@ fn scalar(dtype: DType) -> Type {
     TensorType::scalar(dtype).into()
 }
 
-/// Checks a region that combines two groups of scalars like `inputs`, and gives the types it works in.
+/// Checks a region that combines two groups of scalars like `inputs`, and returns the dtypes that it computes in.
 fn combiner(what: &str, region: &Region, inputs: &[&TensorType]) -> Checked<SmallVec<[DType; 2]>> {
     combiner_of_shape(what, region, inputs, &[])
 }
@@ -235,7 +235,7 @@ fn combiner_of_shape(
     Ok(dtypes)
 }
 
-/// An extent computed with room to spare, if it fits.
+/// Checks that an extent, which was computed in a wide type to avoid overflow, is in range.
 fn extent(wide: i128) -> Checked<usize> {
     require!((0..1 << 56).contains(&wide), "an extent of {wide} is out of range");
     Ok(wide as usize)

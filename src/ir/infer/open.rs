@@ -1,14 +1,14 @@
 //! Checks an op on open types, by looking for extents with which its static rule holds.
 //!
-//! Most constraints only equate extents, so the few that the op mentions are all that need trying. Where that is not
-//! so, or there are too many ways, the op is accepted for now: `refine-shapes` checks every op exactly.
+//! Most constraints only equate extents, so it is enough to try the few that the op mentions. Where that is not so, or
+//! there are too many combinations, the op is accepted provisionally: `refine-shapes` checks every op exactly.
 
 use std::iter::repeat_n;
 
 use super::{Checked, indexing, infer, list};
 use crate::ir::*;
 
-/// Has many divisors, and fits most windows.
+/// An extent to try that has many divisors, and is larger than most windows.
 const ROOMY_EXTENT: usize = 5040;
 const MOST_ATTEMPTS: usize = 1024;
 
@@ -76,7 +76,7 @@ pub(crate) fn check_open(op: &Op, operands: &[Type], regions: &[Region], results
             Err(why) => failures.push(why),
         }
     }
-    // A fault in the count of operands or regions is certain, and the passes rely on there being none.
+    // A wrong number of operands or regions is an error for any extents, and the passes rely on its being caught.
     let is_miscounted = failures[0].contains("(s), but has");
     let is_quantized_cast = matches!(op, Op::BitcastConvert(_)) && all().any(Type::is_quantized);
     let is_unsure =
@@ -84,7 +84,7 @@ pub(crate) fn check_open(op: &Op, operands: &[Type], regions: &[Region], results
     if is_unsure && !is_miscounted { Ok(()) } else { Err(failures.swap_remove(0)) }
 }
 
-/// Extents that the op's attributes ask for.
+/// Lists the extents that the op's attributes call for.
 fn needed_extents(op: &Op) -> Vec<usize> {
     match op {
         Op::Slice { limits: sizes, .. } | Op::DynamicSlice { sizes } => sizes.to_vec(),
@@ -100,7 +100,7 @@ fn needed_extents(op: &Op) -> Vec<usize> {
     }
 }
 
-/// Whether its constraints may need an extent that it does not mention.
+/// Whether the op's constraints may need an extent that it does not mention, such as a product of others.
 fn multiplies_extents(op: &Op) -> bool {
     match op {
         Op::Convolution(conv) => conv.feature_group_count != 1 || conv.batch_group_count != 1,
@@ -134,7 +134,7 @@ fn check_with(
         let constraint = error.message.split(" (operands: ").next().unwrap_or_default();
         format!("{constraint} (operands: {})", list(operands))
     })?;
-    // These ops compute their results' extents, so a known one may follow from an unknown one.
+    // These ops compute their results' extents, so a known result extent may depend on an unknown operand extent.
     let is_computed =
         matches!(op, Op::Pad(_) | Op::Concatenate { .. } | Op::Convolution(_) | Op::ReduceWindow(_));
     let fits = |(declared, inferred): (&Type, &Type)| {

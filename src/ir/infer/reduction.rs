@@ -3,7 +3,7 @@
 use super::{Checked, combiner, combiner_of_shape, dilated, distinct_axes, extent, scalar, shape, signature};
 use crate::ir::*;
 
-/// The inputs among operands that are inputs followed by their initial values.
+/// Checks operands that are inputs followed by their initial values, and returns the inputs.
 fn inputs_with_inits<'a, 'b>(operands: &'a [&'b TensorType]) -> Checked<&'a [&'b TensorType]> {
     require!(
         !operands.is_empty() && operands.len().is_multiple_of(2),
@@ -31,8 +31,9 @@ pub(super) fn reduce(dimensions: &[usize], operands: &[&TensorType], body: &Regi
     results(body, operands, &kept, &kept, "(C6) the body")
 }
 
-/// The specification wants a body over scalars, but StableHLO's verifier lets it work on some of the axes in
-/// `allowed`. Such a module can be read and printed, though not run.
+/// Checks a reduction's body, and returns the result types. The specification wants a body over scalars, but
+/// StableHLO's verifier accepts one over some of the extents in `allowed`. Such a module can be read and printed,
+/// though not run.
 fn results(
     body: &Region,
     operands: &[&TensorType],

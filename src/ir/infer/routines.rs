@@ -36,7 +36,8 @@ pub(super) fn routine(routine: Routine, operands: &[&TensorType]) -> Checked<Typ
     Ok(gives.into_iter().map(Type::from).collect())
 }
 
-/// The operands and the results, for a first operand of `m` by `n`. Some axes of the second and the last are free.
+/// Returns the types of the operands and of the results, for a first operand of `m` by `n`. Some extents of the second
+/// and the last operand are free, and are taken from the shapes given.
 fn signature(
     routine: Routine,
     [dtype, index]: [DType; 2],

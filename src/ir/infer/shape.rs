@@ -84,7 +84,7 @@ pub(super) fn pad(padding: &[Padding], [x, fill]: [&TensorType; 2]) -> Checked<T
     Ok(result)
 }
 
-/// The extent after padding, which may be negative. Amounts are bounded so that index sums cannot overflow.
+/// Returns the extent after padding, which may be negative. Amounts are bounded so that index sums cannot overflow.
 pub(super) fn padded(size: usize, padding: &Padding) -> Checked<i128> {
     let (low, high) = (i128::from(padding.low), i128::from(padding.high));
     extent(low.abs().max(high.abs()).max(padding.interior as i128))?;
@@ -111,7 +111,7 @@ pub(super) fn get_dimension_size(dimension: usize, [x]: [&TensorType; 1]) -> Che
     Ok(TensorType::scalar(DType::I32))
 }
 
-/// What can be checked before the shape operands have values; the rest is checked when the op runs.
+/// Checks what does not depend on the values of the shape operands. The rest is checked when the op runs.
 pub(super) fn dynamic(op: &DynamicOp, ty: &TensorType, operands: &[&Type]) -> Checked<TensorType> {
     let integers = |operand: &TensorType, shape: &[usize]| -> Checked<()> {
         require!(

@@ -41,7 +41,7 @@ pub(super) fn manual(manual: &Manual, operands: &[&Type], region: &Region) -> Ch
     results.into_iter().zip(outputs).map(global).collect()
 }
 
-/// The regions are each process's program, then the functions that fill the infeed queue.
+/// Checks a `run_parallel`, whose regions are each process's program, then the functions that fill the infeed queue.
 pub(super) fn run_parallel(mesh: [usize; 2], operands: &[&Type], regions: &[Region]) -> Checked<Types> {
     let count = mesh[0].saturating_mul(mesh[1]);
     require!((1..=regions.len()).contains(&count), "needs one program for each process");

@@ -1,4 +1,4 @@
-//! What each instruction does to the bits of one lane. Where LLVM's result is poison, this one is arbitrary.
+//! What each instruction does to the bits of one lane. Where LLVM's result is poison, the result here is arbitrary.
 
 use super::super::kernel::{Cast, FloatOp, FloatTest, IntOp, IntTest, Intrinsic, Scalar};
 use tracelo_runtime::tensor::{DType, FloatFormat};
@@ -32,7 +32,8 @@ impl Scalar {
         }
     }
 
-    /// An `f64` has enough digits that a narrower sum, product, quotient or root is right after both roundings.
+    /// Rounds `value` to this type. An `f64` has enough digits that a sum, product, quotient or square root of narrower
+    /// floats is still correctly rounded, although it is rounded twice.
     fn encode(self, value: f64) -> u64 {
         match self {
             Scalar::F32 => (value as f32).to_bits().into(),
@@ -111,7 +112,7 @@ pub(super) fn cast(cast: Cast, from: Scalar, to: Scalar, x: u64) -> u64 {
         Cast::Bitcast | Cast::Trunc | Cast::ZExt => x,
         Cast::SExt => from.signed(x) as u64,
         Cast::FpTrunc | Cast::FpExt => to.encode(from.decode(x)),
-        // By way of an `f64`, a long integer would be rounded twice.
+        // These convert directly, because going through `f64` would round a long integer twice.
         Cast::SiToFp if to == Scalar::F32 => (from.signed(x) as f32).to_bits().into(),
         Cast::UiToFp if to == Scalar::F32 => (x as f32).to_bits().into(),
         Cast::SiToFp => to.encode(from.signed(x) as f64),

@@ -1,5 +1,5 @@
-//! Runs a kernel's instructions one by one. That is far slower than machine code, but starts at once and gives the
-//! same bits, so a function can change from one to the other between two calls.
+//! Interprets a kernel's instructions one by one. That is far slower than machine code, but it starts at once and gives
+//! the same bits, so a function can switch from one to the other between two calls.
 
 mod lanes;
 
@@ -13,21 +13,21 @@ use tracelo_runtime::reference::ScalarFunction;
 
 pub(super) struct Emulator {
     functions: Vec<Prepared>,
-    /// For each of the plan's kernels, its function.
+    /// The index in `functions` of each of the plan's kernels.
     numbers: Vec<Option<usize>>,
 }
 
 struct Prepared {
     function: Function,
-    /// By number: where a value's lanes start among the registers, or where a block starts in the body.
+    /// For each value's id, the register of its first lane. For each label, the position of its block in the body.
     places: Vec<usize>,
     registers: usize,
     stack_words: usize,
-    /// Whether the machine multiplies and adds with one rounding where it is free to.
+    /// Whether the target has a fused multiply-add, and so rounds `fmuladd` only once.
     has_fma: bool,
 }
 
-/// One run of a function. Each lane has a register, whose unused bits are zero.
+/// The state of one call. Each lane of each value has a register, whose unused bits are zero.
 struct Frame<'a> {
     code: &'a Prepared,
     registers: &'a [Cell<u64>],
@@ -94,7 +94,8 @@ fn address(lane: &Cell<u64>) -> *mut u8 {
     std::ptr::with_exposed_provenance_mut(lane.get() as usize)
 }
 
-/// The addresses of the lanes of a `ty` that `mask` leaves on. They are consecutive, unless each has its own.
+/// Lists the lanes of a `ty` that `mask` enables, with their addresses. Those are consecutive, unless `at` has one for
+/// each lane.
 fn accessed<'a>(
     ty: Ty,
     at: &'a [Cell<u64>],
@@ -134,7 +135,8 @@ impl<'a> Frame<'a> {
         }
     }
 
-    /// Gives a block its arguments, which may be each other's, and tells where it goes on.
+    /// Passes a block its arguments, and returns the position of its first instruction. All the arguments are read
+    /// before any is written, since they may be the block's own.
     fn jump(&self, label: u32, arguments: &[Value]) -> usize {
         let start = self.code.places[label as usize];
         let given: SmallVec<[u64; 64]> =
@@ -187,7 +189,7 @@ impl<'a> Frame<'a> {
                 each!(_ => self.stack.expose_provenance() as u64);
                 self.stack = self.stack.wrapping_add(bytes.div_ceil(8));
             }
-            // SAFETY: these touch what the machine code would.
+            // SAFETY: a load touches only the memory that the machine code would, and the caller vouches for that.
             Opcode::Load => unsafe {
                 each!(at => z.get(at).map_or(0, Cell::get));
                 accessed(ty, x, operand(1)).for_each(|(lane, at)| out[lane].set(lanes::read(to, at)))
@@ -198,7 +200,7 @@ impl<'a> Frame<'a> {
             },
             // SAFETY: as above.
             Opcode::Copy => unsafe { address(&x[0]).copy_from(address(&y[0]), z[0].get() as usize) },
-            // SAFETY: as above; it is the only function that kernels are given.
+            // SAFETY: as above. `ScalarFunction::entry` is the only function whose address a kernel is given.
             Opcode::Call => unsafe {
                 ScalarFunction::entry(
                     y[0].get() as i64,

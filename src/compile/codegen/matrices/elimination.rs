@@ -8,7 +8,7 @@ use crate::compile::codegen::formula::Term;
 use crate::compile::codegen::kernel::I32;
 use crate::ir::Routine;
 
-/// `start`, less the products of the pairs of factors in a range.
+/// Returns `start` minus the products of the pairs that `factors` gives over `range`.
 fn remainder<'a>(
     a: Matrix<'a>,
     start: Number<'a>,
@@ -21,19 +21,19 @@ fn remainder<'a>(
     }))
 }
 
-/// As an `i32`, counted from 1.
+/// Converts an index to an `i32` that counts from 1, as LAPACK's do.
 fn numbered(index: Term) -> Term {
     (index + 1).with(|math, x| math.resize(x, I32, true))
 }
 
-/// Notes `step` in `info`, if that is the first to have failed.
+/// Records `step` in `info`, if it is the first step to have failed.
 fn note<'a>(info: Matrix<'a>, step: Term<'a>, has_failed: Term<'a>) {
     let first = step.formula.int(0);
     let known = info.real(first, first);
     info.put(first, known.unless(has_failed & known.equals(0), numbered(step)));
 }
 
-/// Gives `info`.
+/// Factors `a` in place, and returns `info`.
 pub(super) fn cholesky(a: Matrix) -> Matrix {
     let (problems, info) = (a.problems, a.problems.result(1));
     let Range { start: first, end } = problems.up_to(a.rows);
@@ -49,7 +49,7 @@ pub(super) fn cholesky(a: Matrix) -> Matrix {
     info
 }
 
-/// Gives the pivots and `info`.
+/// Factors `a` in place, and returns the pivots and `info`.
 pub(super) fn lu(a: Matrix) -> [Matrix; 2] {
     let (problems, [pivots, info]) = (a.problems, [1, 2].map(|output| a.problems.result(output)));
     let [rows, columns] = [a.rows, a.columns].map(|extent| problems.formula.int(extent));
@@ -77,12 +77,12 @@ pub(super) fn lu(a: Matrix) -> [Matrix; 2] {
     [pivots, info]
 }
 
-/// Solves in place, and gives `b` back.
+/// Solves in place, and returns `b`.
 pub(super) fn solve<'a>(routine: Routine, a: Matrix<'a>, b: Matrix<'a>) -> Matrix<'a> {
     let Routine::TriangularSolve { left_side, lower, unit_diagonal, transposed, adjoint } = routine else {
         unreachable!("{routine:?} is no triangular solve")
     };
-    // `x a = b` is `a' x' = b'`.
+    // A solve from the right, `x a = b`, becomes one from the left, `a' x' = b'`.
     let (problems, flips) = (a.problems, transposed == left_side);
     let (a, x) = (if flips { a.transposed() } else { a }, if left_side { b } else { b.transposed() });
     let place = |step: Term<'a>| if lower == flips { step * -1 + (a.rows as i64 - 1) } else { step };

@@ -1,4 +1,4 @@
-//! Matrices on the stack, and how they get there from the operands and back to the results.
+//! Matrices on the stack, and the code that loads them from the operands and stores them to the results.
 
 use super::Problems;
 use super::number::Number;
@@ -9,7 +9,7 @@ use crate::compile::codegen::writer::Reg;
 use tracelo_runtime::execute::routines::Part;
 use tracelo_runtime::tensor::DTypeFacts;
 
-/// Each real number of it is a register of type `ty`.
+/// A matrix on the stack. Each of its real numbers is a vector of type `ty`.
 #[derive(Clone, Copy)]
 pub(super) struct Matrix<'a> {
     pub problems: Problems<'a>,
@@ -68,7 +68,7 @@ impl<'a> Matrix<'a> {
         }
     }
 
-    /// Sets an element of a vector, or the only one.
+    /// Sets an element of a column vector, or with `row` 0 a scalar.
     pub fn put(self, row: Term<'a>, value: Term<'a>) {
         self.set(row, row.formula.int(0), value)
     }
@@ -123,7 +123,8 @@ impl<'a> Problems<'a> {
         }
     }
 
-    /// Moves squares of lanes by elements, which are transposed in registers.
+    /// Copies between `array` and the stack. It moves tiles of `lanes` problems by `lanes` elements, and transposes
+    /// each tile in registers.
     fn transfer(self, matrix: Matrix<'a>, part: Part, array: Reg, is_read: bool) {
         let (ty, batch, formula) = (matrix.ty, self.kernel.linalg.batch, self.formula);
         let (lanes, count, in_lanes) =
@@ -149,7 +150,7 @@ impl<'a> Problems<'a> {
                 }
             });
         }
-        // Lanes past the end of the batch repeat its last problem, and the last square overlaps the one before.
+        // Lanes past the end of the batch repeat its last problem, and the last tile overlaps the one before.
         let start = |lane: usize| match self.row * lanes as i64 + lane as i64 {
             problem if batch.is_multiple_of(lanes) => problem * count as i64,
             problem => problem.at_most(batch as i64 - 1) * count as i64,
@@ -175,7 +176,8 @@ impl<'a> Problems<'a> {
     }
 }
 
-/// Each round swaps the blocks off the diagonal of every square of twice their size.
+/// Transposes a square tile whose rows are vectors. Each round swaps the two off-diagonal blocks of `size` within every
+/// block of twice that size.
 fn transposed(mut rows: Vec<Term>) -> Vec<Term> {
     let lanes = rows.len();
     for size in (0..lanes.ilog2()).map(|round| 1 << round) {

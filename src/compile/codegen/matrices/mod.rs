@@ -22,7 +22,7 @@ use crate::ir::Routine;
 struct Problems<'a> {
     formula: &'a Formula,
     kernel: &'a SmallMatrices,
-    /// The inputs, then the outputs.
+    /// The addresses of the inputs, then of the outputs.
     pointers: &'a [Reg],
     row: Term<'a>,
 }
@@ -75,7 +75,7 @@ impl<'a> Problems<'a> {
         self.formula.int(0)..self.formula.int(end)
     }
 
-    /// A loop, which is written out if the kernel is.
+    /// Emits a loop that carries `state`. It is unrolled if the kernel is, and if its bounds are known.
     fn fold(
         self,
         range: Range<Term<'a>>,
@@ -97,7 +97,7 @@ impl<'a> Problems<'a> {
         });
     }
 
-    /// Runs `body`, unless the kernel has loops and no lane needs it.
+    /// Emits `body` under a branch that skips it when no lane needs it. An unrolled kernel runs it unconditionally.
     fn if_any(self, condition: Term<'a>, body: impl FnOnce()) {
         if self.kernel.is_unrolled() {
             return body();

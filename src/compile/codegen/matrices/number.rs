@@ -31,7 +31,7 @@ impl<'a> Number<'a> {
         Self { im: self.im.map(|im| -im), ..self }
     }
 
-    /// `|re| + |im|`, by which LAPACK compares.
+    /// `|re| + |im|`, the magnitude by which LAPACK compares elements.
     pub fn size(self) -> Term<'a> {
         self.im.map_or(self.re.abs(), |im| self.re.abs() + im.abs())
     }
@@ -47,7 +47,7 @@ impl<'a> Number<'a> {
         let (Some(im), Some(divisor_im)) = (self.im, divisor.im) else {
             return self.map(|part| part / divisor.re);
         };
-        // The divisor's square must neither overflow nor vanish.
+        // The divisor is scaled first, so that its squared magnitude neither overflows nor underflows.
         let (c, d) = (divisor.re / divisor.size(), divisor_im / divisor.size());
         let turned = Self { re: (self.re * c).plus(im, d), im: Some((im * c).plus(-self.re, d)) };
         turned.map(|part| part / (divisor.re * c).plus(divisor_im, d))

@@ -5,10 +5,10 @@ use std::ops::Range;
 use super::lanes::Matrix;
 use crate::compile::codegen::formula::Term;
 
-/// Jacobi's method converges quadratically, in well under so many sweeps.
+/// A limit on the sweeps of Jacobi's method, which converges quadratically and needs far fewer.
 const MOST_SWEEPS: i64 = 40;
 
-/// The power of two at or below `x`, which is not negative, or else the least normal number.
+/// Returns the power of two at or below a nonnegative `x`, but no less than the smallest normal number.
 fn unit(x: Term) -> Term {
     let exponent = x.constant(f64::INFINITY).with(|math, x| math.bits(x));
     let power =
@@ -33,7 +33,7 @@ fn reflect<'a>(v: Matrix<'a>, own: Term<'a>, tau: Term<'a>, c: Matrix<'a>, colum
     });
 }
 
-/// Gives the taus.
+/// Factors `a` in place, and returns the taus.
 pub(super) fn qr(a: Matrix) -> Matrix {
     let (problems, taus) = (a.problems, a.problems.result(1));
     problems.each(problems.up_to(taus.rows), |own| {
@@ -72,7 +72,7 @@ pub(super) fn product<'a>(v: Matrix<'a>, taus: Matrix<'a>) -> Matrix<'a> {
     q
 }
 
-/// Reads the lower triangle. Gives the vectors, the values and `info`.
+/// Diagonalizes the symmetric matrix in `a`'s lower triangle. Returns the vectors, the values and `info`.
 pub(super) fn eigh(a: Matrix) -> [Matrix; 3] {
     let (problems, [values, info]) = (a.problems, [1, 2].map(|output| a.problems.result(output)));
     let (vectors, first) = (identity(problems.result(0)), problems.formula.int(0));
@@ -84,7 +84,7 @@ pub(super) fn eigh(a: Matrix) -> [Matrix; 3] {
     [vectors, values, info]
 }
 
-/// Of a square matrix. Gives the values, both sets of vectors, and `info`.
+/// Decomposes a square matrix. Returns the singular values, both sets of vectors, and `info`.
 pub(super) fn svd(a: Matrix) -> [Matrix; 4] {
     let (problems, [values, u, vh, info]) =
         (a.problems, [1, 2, 3, 4].map(|output| a.problems.result(output)));
@@ -101,7 +101,7 @@ pub(super) fn svd(a: Matrix) -> [Matrix; 4] {
     [values, u, vh, info]
 }
 
-/// Sorts the rows of each basis with the values.
+/// Sorts the values, and permutes the rows of each basis along with them.
 fn sort<'a>(values: Matrix<'a>, is_descending: bool, bases: &[Matrix<'a>]) {
     let (problems, Range { start, end }) = (values.problems, values.problems.up_to(values.rows));
     problems.each(start..end, |own| {
@@ -123,8 +123,9 @@ fn rotate<'a>(a: Matrix<'a>, [p, q]: [Term<'a>; 2], [cos, sin]: [Term<'a>; 2]) {
     });
 }
 
-/// Rotates `a` and the rows of the bases until `a` is diagonal. Without a `left` basis it is symmetric. A lane that has
-/// converged is left exactly as it is, so its results do not depend on its neighbours. Gives what `a` was divided by.
+/// Rotates `a` and the rows of the bases until `a` is diagonal. If there is no `left` basis, `a` must be symmetric. A
+/// lane that has converged is left exactly as it is, so its results do not depend on its neighbours. Returns the scale
+/// by which `a` was divided.
 fn diagonalize<'a>(a: Matrix<'a>, left: Option<Matrix<'a>>, right: Matrix<'a>, info: Matrix<'a>) -> Term<'a> {
     let (problems, zero, Range { start, end }) = (a.problems, a.zero(), a.problems.up_to(a.rows));
     let unit =
@@ -170,7 +171,7 @@ fn diagonalize<'a>(a: Matrix<'a>, left: Option<Matrix<'a>>, right: Matrix<'a>, i
     unit
 }
 
-/// The rotations of the rows and of the columns that make a block of 2 by 2 diagonal, and that diagonal.
+/// Returns the rotations of the rows and of the columns that make a 2 by 2 block diagonal, and that diagonal.
 fn rotations([mut w, mut x, y, mut z]: [Term; 4], is_general: bool) -> ([[Term; 2]; 2], [Term; 2]) {
     // A first rotation of the rows makes the block symmetric.
     let first = is_general.then(|| {
