@@ -198,7 +198,7 @@ impl Point<'_> {
             Expr::Fma(a, b, c) => self.math.fma(known[a], known[b], known[c]),
             Expr::Convert(x) => self.math.convert(known[x], graph[*x].dtype, dtype),
             Expr::Bitcast(x) => self.math.bitcast(known[x], register_type(dtype)),
-            Expr::Pair(..) => unreachable!("complex values are stored and folded by their parts"),
+            Expr::Pair(..) => unreachable!("complex values are stored and reduced by their parts"),
             Expr::Part { function, arguments, part } => {
                 let values: Vec<Reg> = arguments.iter().map(|argument| known[argument]).collect();
                 let evaluate = || self.math.complex_function(*function, &values, self.frame.mask());
@@ -308,12 +308,12 @@ impl Point<'_> {
             let strided = self.strided(&indices, WIDEST_SHUFFLED_STRIDE);
             // Few CPUs can mask a load of narrow elements, and the masks would take several registers. So such a load
             // reads a copy instead, whenever it would leave the buffer.
-            let is_staged = !is_in_bounds && strided.is_some() && dtype.size() < 4;
-            let inside = (!is_in_bounds && !is_staged).then(|| self.in_range(index, length));
+            let may_copy = !is_in_bounds && strided.is_some() && dtype.size() < 4;
+            let inside = (!is_in_bounds && !may_copy).then(|| self.in_range(index, length));
             let mask = self.math.both(self.frame.mask(), inside);
             match strided {
-                Some(strided) if is_staged => {
-                    let address = strided.dispatch_if_outside(&mut self.math, base, scalar, length);
+                Some(strided) if may_copy => {
+                    let address = strided.copy_if_outside(&mut self.math, base, scalar, length);
                     let loaded = self.math.load(scalar.times(strided.length()), address, None, false);
                     strided.pick(&mut self.math, loaded)
                 }

@@ -47,11 +47,13 @@ impl Loops<'_> {
 
         let others = (schedule.row_dims..nest.dims.len())
             .filter(|&dim| schedule.sweep.is_none_or(|sweep| sweep.dim != dim));
-        let (outer, folded): (Vec<usize>, Vec<usize>) =
+        let (outer, reduced): (Vec<usize>, Vec<usize>) =
             others.partition(|&dim| nest.dims[dim].role < Role::Reduced);
         let point: LoopBody = &|writer, frame, _| {
             let inits = self.inits(writer, frame);
-            self.fold(writer, frame, &inits, |writer, step| self.nested(writer, frame, &folded, &inits, step))
+            self.reduce(writer, frame, &inits, |writer, step| {
+                self.nested(writer, frame, &reduced, &inits, step)
+            })
         };
         let Some(sweep) = schedule.sweep else { return self.nested(writer, &frame, &outer, &[], point) };
         match (nest.dims[sweep.dim].role, sweep.band) {
@@ -59,14 +61,14 @@ impl Loops<'_> {
                 self.nested(writer, frame, &outer, &[], point)
             }),
             (Role::Parallel, Some(band)) => {
-                let (&last, leading) = folded.split_last().expect("a folded dim");
+                let (&last, leading) = reduced.split_last().expect("a reduced dim");
                 self.nested(writer, &frame, leading, &[], &|writer, frame, _| {
                     let counters = leading.iter().filter_map(|&dim| frame.vars[dim]);
                     let progress = counters.fold(writer.int(0), |any, counter| writer.or(any, counter));
                     self.bands(writer, frame, (piece, progress), &outer, last, band)
                 })
             }
-            (Role::Reduced, _) => self.fold_lanes(writer, &frame, piece, &folded, sweep),
+            (Role::Reduced, _) => self.reduce_lanes(writer, &frame, piece, &reduced, sweep),
             (Role::Scanned, _) => self.scan_lanes(writer, &frame, piece, sweep),
             (Role::Window | Role::Ordered, _) => {
                 self.nested(writer, &frame, &outer, &[], &|writer, frame, _| {
@@ -214,7 +216,7 @@ impl Loops<'_> {
     }
 
     /// Reduces or scans in order, inside the loops that `loops` opens, and stores the results.
-    fn fold(
+    fn reduce(
         &self,
         writer: &mut Writer,
         frame: &Frame,
@@ -247,10 +249,10 @@ impl Loops<'_> {
         frame: &Frame,
         (piece, progress): (Reg, Reg),
         outer: &[usize],
-        folded: usize,
+        reduced: usize,
         band: usize,
     ) -> Vec<Reg> {
-        let (zero, depth) = (writer.int(0), writer.int(self.schedule.nest.dims[folded].extent as i64));
+        let (zero, depth) = (writer.int(0), writer.int(self.schedule.nest.dims[reduced].extent as i64));
         writer.count((zero, depth, band), &[], |writer, top, _| {
             let bottom = writer.add(top, band as i64);
             let bottom = writer.intrinsic(Intrinsic::SMin, [bottom, depth]);
@@ -260,13 +262,13 @@ impl Loops<'_> {
                     (self.inits(writer, frame), writer.icmp(IntTest::Ne, progress, 0));
                 let previous = writer.add(top, -1);
                 let start = writer.when(is_under_way, &inits, |writer| {
-                    self.evaluator.reload(writer, &frame.at(folded, previous))
+                    self.evaluator.reload(writer, &frame.at(reduced, previous))
                 });
-                self.prefetch_outer(writer, frame, folded);
-                self.fold(writer, frame, &start, |writer, step| {
-                    let frame = Frame { ahead: Some((folded, band as i64)), ..frame.clone() };
+                self.prefetch_outer(writer, frame, reduced);
+                self.reduce(writer, frame, &start, |writer, step| {
+                    let frame = Frame { ahead: Some((reduced, band as i64)), ..frame.clone() };
                     let rows: LoopBody = &|writer, frame, state| {
-                        self.count(writer, frame, (folded, &[]), (top, bottom, 1), state, step)
+                        self.count(writer, frame, (reduced, &[]), (top, bottom, 1), state, step)
                     };
                     match self.schedule.sums_each_band() {
                         true => self.summed_apart(writer, &frame, &start, rows),
@@ -282,28 +284,28 @@ impl Loops<'_> {
 
     /// Prefetches what the next iteration of the enclosing reduced dim reads, from the arrays whose index does not
     /// change along `reduced`.
-    fn prefetch_outer(&self, writer: &mut Writer, frame: &Frame, folded: usize) {
+    fn prefetch_outer(&self, writer: &mut Writer, frame: &Frame, reduced: usize) {
         let nest = &self.schedule.nest;
         let stays = |id: &_| match &nest.graph[*id].expr {
             Expr::Load { index, .. } => index
                 .terms
                 .iter()
-                .all(|term| matches!(nest.graph[term.0].expr, Expr::Var { dim, .. } if dim != folded)),
+                .all(|term| matches!(nest.graph[term.0].expr, Expr::Var { dim, .. } if dim != reduced)),
             _ => false,
         };
-        if nest.dims[folded - 1].role == Role::Reduced {
-            let frame = Frame { ahead: Some((folded - 1, 1)), ..frame.clone() };
+        if nest.dims[reduced - 1].role == Role::Reduced {
+            let frame = Frame { ahead: Some((reduced - 1, 1)), ..frame.clone() };
             self.evaluator.values(writer, &frame, nest.live().into_iter().filter(stays));
         }
     }
 
     /// Emits a reduction along the vector dim: each lane reduces its share, and then the lanes are combined in a tree.
-    fn fold_lanes(
+    fn reduce_lanes(
         &self,
         writer: &mut Writer,
         frame: &Frame,
         piece: Reg,
-        folded: &[usize],
+        reduced: &[usize],
         sweep: Sweep,
     ) -> Vec<Reg> {
         let identities = self.identities(writer, frame, sweep.lanes);
@@ -312,7 +314,7 @@ impl Loops<'_> {
             let Some(mask) = frame.mask() else { return next };
             next.into_iter().zip(state).map(|(next, &old)| writer.select(mask, next, old)).collect()
         };
-        let mut state = self.nested(writer, frame, folded, &identities, &|writer, frame, state| {
+        let mut state = self.nested(writer, frame, reduced, &identities, &|writer, frame, state| {
             self.sweep(writer, frame, piece, state, step)
         });
         while state[0].ty.lanes > 1 {

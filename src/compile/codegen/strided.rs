@@ -21,13 +21,13 @@ impl Strided {
 
     /// Returns an address from which the whole span can be read. That is the span's own, unless it sticks out of the
     /// operand's `length` elements: then it is that of a copy, on the stack, of the part inside.
-    pub fn dispatch_if_outside(&self, writer: &mut Writer, base: Reg, scalar: Scalar, length: i64) -> Reg {
+    pub fn copy_if_outside(&self, writer: &mut Writer, base: Reg, scalar: Scalar, length: i64) -> Reg {
         let (lowest, span, size) = (self.lowest(writer), self.length() as i64, scalar.bits() as i64 / 8);
         let (address, is_outside) = (
             writer.address(base, lowest, scalar),
             writer.icmp(IntTest::Uge, lowest, (length - span + 1).max(0)),
         );
-        let dispatch = |writer: &mut Writer| {
+        let copy_inside = |writer: &mut Writer| {
             let (copy, lowest) = (writer.stack((span * size) as usize), writer.anchored(lowest));
             let beyond = writer.add(lowest, span);
             let (start, end) = (writer.clamp(lowest, 0, length), writer.clamp(beyond, 0, length));
@@ -40,7 +40,7 @@ impl Strided {
             writer.copy(from, to, bytes);
             vec![copy]
         };
-        writer.rarely(is_outside, &[address], dispatch)[0]
+        writer.rarely(is_outside, &[address], copy_inside)[0]
     }
 
     /// Returns the span's address, and `mask` translated from lanes to the span's elements.
@@ -67,11 +67,11 @@ impl Strided {
     }
 
     /// Picks the lanes out of the loaded span. For a stride of 1 or -1, the same shuffle also turns lanes into a span.
-    pub fn pick(&self, writer: &mut Writer, stretch: Reg) -> Reg {
+    pub fn pick(&self, writer: &mut Writer, span: Reg) -> Reg {
         match self.stride {
-            1 => stretch,
-            -1 => writer.shuffle(stretch, stretch, (0..self.lanes).rev()),
-            stride => writer.shuffle(stretch, stretch, (0..self.lanes).map(|lane| lane * stride as usize)),
+            1 => span,
+            -1 => writer.shuffle(span, span, (0..self.lanes).rev()),
+            stride => writer.shuffle(span, span, (0..self.lanes).map(|lane| lane * stride as usize)),
         }
     }
 }

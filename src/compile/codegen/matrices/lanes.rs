@@ -156,11 +156,11 @@ impl<'a> Problems<'a> {
             problem => problem.at_most(batch as i64 - 1) * count as i64,
         };
         let width = count.min(lanes);
-        formula.count(self.up_to(count.div_ceil(lanes)), &[], |square, _| {
+        formula.count(self.up_to(count.div_ceil(lanes)), &[], |tile, _| {
             let first = if count == width {
                 formula.int(0)
             } else {
-                (square * lanes as i64).at_most((count - width) as i64)
+                (tile * lanes as i64).at_most((count - width) as i64)
             };
             if is_read {
                 let rows =
