@@ -90,10 +90,17 @@ impl Inbox {
             News::Left(device) => self.left.push(device),
             News::Ended(failure) => {
                 self.ended.push(from);
-                let restored = |(kind, text)| Error::new(tracelo_runtime::error::numbered_kind(kind), text);
+                let restored = |(kind, text)| Error::new(numbered_kind(kind), text);
                 self.failure = self.failure.take().or(failure.map(restored));
             }
             News::Goodbye => {}
         }
     }
+}
+
+/// Undoes `kind as usize`.
+fn numbered_kind(number: usize) -> ErrorKind {
+    use ErrorKind::*;
+    let kinds = [Syntax, Type, InvalidArgument, Unsupported, CheckFailed, Callback, OutOfMemory, Io, Plugin];
+    kinds.into_iter().find(|&kind| kind as usize == number).unwrap_or(Internal)
 }

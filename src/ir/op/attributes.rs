@@ -2,6 +2,8 @@
 
 use crate::ir::*;
 
+names!(RngDistribution { Uniform "UNIFORM", Normal "NORMAL", });
+names!(RngAlgorithm { Default "DEFAULT", ThreeFry "THREE_FRY", Philox "PHILOX", });
 named_enum!(Precision { Default "DEFAULT", High "HIGH", Highest "HIGHEST", });
 named_enum!(FftKind { Fft "FFT", Ifft "IFFT", Rfft "RFFT", Irfft "IRFFT", });
 named_enum!(Transposition { None "NO_TRANSPOSE", Transpose "TRANSPOSE", Adjoint "ADJOINT", });

@@ -21,7 +21,39 @@ macro_rules! ops {
     };
 }
 
+/// An enum whose variants have names in MLIR.
+pub(crate) trait MlirName: Copy {
+    fn name(self) -> &'static str;
+    fn from_name(name: &str) -> Option<Self>;
+}
+
+/// Implements [`MlirName`] for an enum.
+macro_rules! names {
+    ($family:ident { $($variant:ident $name:literal,)* }) => {
+        impl MlirName for $family {
+            fn name(self) -> &'static str {
+                match self { $(Self::$variant => $name,)* }
+            }
+
+            fn from_name(name: &str) -> Option<Self> {
+                match name { $($name => Some(Self::$variant),)* _ => None }
+            }
+        }
+    };
+}
+
+/// Defines an enum and its [`MlirName`].
+macro_rules! named_enum {
+    ($family:ident { $($variant:ident $name:literal,)* }) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub(crate) enum $family { $($variant,)* }
+
+        names!($family { $($variant $name,)* });
+    };
+}
+
 mod attributes;
+mod elementwise;
 mod fusible;
 mod host;
 
@@ -33,6 +65,7 @@ pub(crate) use tracelo_runtime::reference::{
 };
 
 pub(crate) use attributes::*;
+pub(crate) use elementwise::{Commutative as _, ElementwiseOp as _, NaturalComparison as _};
 pub(crate) use fusible::*;
 pub(crate) use host::*;
 

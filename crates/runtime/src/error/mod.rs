@@ -174,13 +174,6 @@ pub fn io_error(verb: &str, path: &Path, error: std::io::Error) -> Error {
     error!(Io, "cannot {verb} {}: {error}", path.display()).caused_by(error)
 }
 
-/// The inverse of `as usize`.
-pub fn numbered_kind(number: usize) -> ErrorKind {
-    use ErrorKind::*;
-    let kinds = [Syntax, Type, InvalidArgument, Unsupported, CheckFailed, Callback, OutOfMemory, Io, Plugin];
-    kinds.into_iter().find(|&kind| kind as usize == number).unwrap_or(Internal)
-}
-
 pub fn callback_failed(error: Box<dyn std::error::Error + Send + Sync>) -> Error {
     error!(Callback, "the callback failed: {error}").caused_by(error)
 }

@@ -92,7 +92,7 @@ fn integer_unary(op: UnaryOp, codec: Codec, bits: Bits) -> i128 {
         UnaryOp::Popcnt => codec.unsigned(bits).count_ones().into(),
         UnaryOp::Sign => x.signum(),
         UnaryOp::Square => x.wrapping_mul(x),
-        _ => unreachable!("{} is not defined for integers", op.name()),
+        _ => unreachable!("{op:?} is not defined for integers"),
     }
 }
 
@@ -186,7 +186,7 @@ fn integer_binary(op: BinaryOp, codec: Codec, left: Bits, right: Bits) -> i128 {
         BinaryOp::ShiftRightLogical => (codec.unsigned(left) >> shift) as i128,
         BinaryOp::Sub => x - y,
         BinaryOp::Xor => x ^ y,
-        _ => unreachable!("{} is not defined for integers", op.name()),
+        _ => unreachable!("{op:?} is not defined for integers"),
     }
 }
 

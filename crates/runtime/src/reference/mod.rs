@@ -1,11 +1,10 @@
 //! The part of the reference interpreter that compiled code falls back on: what each elementwise op means, random bits,
 //! and the assertions of test modules. Like the rest of it, this is exact and not tuned.
 
-#[macro_use]
-mod ops;
 mod check;
 mod complex;
 mod elementwise;
+mod ops;
 mod random;
 mod scalar_function;
 mod special;

@@ -8,8 +8,18 @@ use super::special::erf_inv;
 use crate::common::*;
 use crate::tensor::{Bits, Codec, Tensor, TensorType, tabulate, unravel};
 
-named_enum!(#[derive(Serialize, Deserialize)] RngDistribution { Uniform "UNIFORM", Normal "NORMAL", });
-named_enum!(#[derive(Serialize, Deserialize)] RngAlgorithm { Default "DEFAULT", ThreeFry "THREE_FRY", Philox "PHILOX", });
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum RngDistribution {
+    Uniform,
+    Normal,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum RngAlgorithm {
+    Default,
+    ThreeFry,
+    Philox,
+}
 
 pub fn rng(distribution: RngDistribution, a: &Tensor, b: &Tensor, ty: TensorType) -> Result<Tensor> {
     let (codec, a, b, key) =
