@@ -1,7 +1,7 @@
 //! The one way in which a file is written.
 //!
-//! The bytes go to a draft beside the file, which is on the disk before it takes the file's name. So a reader, a failure
-//! or a crash finds the old file or the new one, whole.
+//! The bytes go to a draft beside the file, which is synced to disk before it is renamed to the file's name. So a
+//! reader, a failure or a crash finds either the old file or the new one, whole.
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, BufWriter, Write};
@@ -11,14 +11,14 @@ use std::path::{Path, PathBuf};
 
 use tracelo_runtime::error::{Result, io_error};
 
-/// A draft's name starts with this. One is left behind only if its process dies.
+/// The start of a draft's name. A draft is left behind only if its process dies.
 pub(crate) const DRAFT_PREFIX: &str = ".tracelo-draft-";
 
-/// Linux follows so many symbolic links in a row.
+/// The most symbolic links that are followed in a row, as in Linux.
 const MOST_LINKS: usize = 40;
 
-/// Replaces `path` only once all is written. The new file has the old one's [`Access`], and a symbolic link to it stays a
-/// link. A device, a pipe or an open descriptor such as `/dev/stdout` is written to, and not replaced.
+/// Replaces `path` only once everything is written. The new file has the old one's [`Access`], and a symbolic link to
+/// it stays a link. A device, a pipe or an open descriptor such as `/dev/stdout` is written to, and not replaced.
 pub(crate) fn write_atomically(
     path: &Path,
     write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
@@ -31,7 +31,7 @@ pub(crate) enum Access {
     /// The umask decides, as for any new file.
     Usual,
     OwnerOnly,
-    /// It has the owner, the group and the permissions of another, and that one's access control list if it has any.
+    /// The owner, the group and the permissions of another file, and its access control list if it has one.
     Like(fs::Metadata, Option<Vec<u8>>),
 }
 
@@ -40,7 +40,7 @@ impl Access {
         Ok(Self::Like(path.metadata()?, control_list::read(path)))
     }
 
-    /// [`write_atomically`] with this access, if there is no old file to take it from.
+    /// Like [`write_atomically`], but the file gets this access if there is no old file to take it from.
     pub fn write_atomically(
         &self,
         path: &Path,
@@ -51,7 +51,7 @@ impl Access {
                 Destination::Stream(stream) => return write_to(&stream, write),
                 Destination::File(path) => path,
             };
-            // A rename would go ahead even if the file is protected against writing.
+            // The old file is opened for writing first, because a rename would succeed even if it is write-protected.
             let old = match File::options().write(true).open(&path).and_then(|_| Self::of(&path)) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => None,
                 old => Some(old?),
@@ -76,7 +76,7 @@ impl Access {
         sync_folder(folder)
     }
 
-    /// Makes an empty file where there is none. At no moment can anyone open it who should not.
+    /// Creates an empty file, which must not exist yet. At no moment can anyone open it who should not.
     pub fn create(&self, path: &Path) -> io::Result<File> {
         let mode = if matches!(self, Self::Usual) { 0o666 } else { 0o600 };
         let file = File::options().write(true).create_new(true).mode(mode).open(path)?;
@@ -84,7 +84,7 @@ impl Access {
         Ok(file)
     }
 
-    /// Where the system refuses a step, the file stays more private than was asked for.
+    /// Gives `file` this access. If the system refuses a step, the file stays more private than was asked for.
     pub fn grant(&self, file: &File) {
         let Self::Like(model, list) = self else { return };
         // Only root may give a file away, but anyone may give it to a group of their own.
@@ -92,7 +92,7 @@ impl Access {
             .or_else(|_| fchown(file, None, Some(model.gid())));
         let mut mode = model.mode() & if model.is_dir() { 0o7777 } else { 0o777 };
         if owned.and_then(|()| control_list::write(file, list.as_deref())).is_err() {
-            // The group's permissions were meant for other people than would now have them.
+            // The group's permissions would reach the wrong people, so the group gets no more than everyone else.
             mode &= !0o070 | (mode & 0o007) << 3;
         }
         let _ = file.set_permissions(Permissions::from_mode(mode));
@@ -105,7 +105,7 @@ fn write_to(file: &File, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -
 }
 
 enum Destination {
-    /// This is no link, and it need not exist.
+    /// The path of a regular file, with links resolved. The file need not exist.
     File(PathBuf),
     Stream(File),
 }
@@ -115,8 +115,8 @@ fn destination(path: &Path) -> io::Result<Destination> {
     for _ in 0..MOST_LINKS {
         let folder = folder_of(&path).canonicalize()?;
         if folder == Path::new("/dev/fd") || folder.starts_with("/proc") && folder.ends_with("fd") {
-            // Whoever holds the descriptor would never see a file that took the place of its own. Standard output is not
-            // opened again, since that would erase what has already been redirected to it.
+            // A descriptor is written to directly, because its holder would never see a file that replaced it. Standard
+            // output is not opened again, since that would erase what has already been redirected to it.
             let is_own = Path::new("/dev/fd").canonicalize().is_ok_and(|own| own == folder);
             return Ok(Destination::Stream(match path.file_name().and_then(|name| name.to_str()) {
                 Some("1") if is_own => {
@@ -139,7 +139,7 @@ fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
-/// Puts the names in a folder on the disk, unless the folder may not be read or its file system cannot do that.
+/// Syncs a folder's entries to disk, unless the folder may not be read or its file system cannot do that.
 pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
     use io::ErrorKind::{InvalidInput, PermissionDenied, Unsupported};
     match File::open(folder).and_then(|folder| folder.sync_all()) {
@@ -157,15 +157,16 @@ pub(crate) fn create_folder(folder: &Path) -> Result<()> {
     created.map_err(|error| io_error("create", folder, error))
 }
 
-/// Where a file has an access control list, the group's bits of its mode are only a mask over that list. So the mode alone
-/// could let more people in. Linux keeps the list as an attribute; elsewhere the attribute is never there.
+/// Access control lists. If a file has one, the group's bits of its mode are only a mask over the list, so copying the
+/// mode alone could let more people in. Linux keeps the list as an extended attribute; elsewhere the attribute is never
+/// there.
 mod control_list {
     use rustix::fs::{XattrFlags, fgetxattr, fremovexattr, fsetxattr, getxattr};
 
     use super::{File, Path, io};
 
     const ATTRIBUTE: &str = "system.posix_acl_access";
-    /// Linux has no longer attribute.
+    /// The largest size of an extended attribute in Linux.
     const MOST_BYTES: usize = 64 << 10;
 
     pub fn read(path: &Path) -> Option<Vec<u8>> {

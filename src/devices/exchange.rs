@@ -1,4 +1,5 @@
-//! Ordered messages between the processes of one call. A failure, or a wait that cannot end, releases them all.
+//! Ordered messages between the devices of one call, which StableHLO calls processes. A failure or a deadlock wakes
+//! them all with an error.
 
 use std::collections::VecDeque;
 
@@ -15,10 +16,10 @@ pub(crate) struct Exchange {
     remote: Option<Remote>,
 }
 
-/// The way to the members that are in other processes of the world.
+/// The connection to the members that run in other operating-system processes.
 struct Remote {
     call: Arc<Call>,
-    /// For each member, its process unless that is this one.
+    /// For each member, the rank of the process that runs it, or `None` for this process.
     owners: Vec<Option<usize>>,
 }
 
@@ -38,11 +39,11 @@ pub(crate) enum Queue {
 }
 
 struct State {
-    /// Those for each process, then those for any.
+    /// The pending messages for each member, followed by those that any member may take.
     messages: Vec<VecDeque<(Queue, Arc<[Tensor]>)>>,
-    /// What each process waits for in vain.
+    /// For each member that is blocked, the empty queue that it waits on.
     blocked: Vec<Option<Queue>>,
-    /// The processes that have neither left nor blocked.
+    /// The number of members that have neither left nor blocked. At zero, any wait is a deadlock.
     running: usize,
     failure: Option<Error>,
 }
@@ -59,7 +60,7 @@ impl Exchange {
         }
     }
 
-    /// One replica, some of whose partitions have `owners` elsewhere.
+    /// Makes an exchange of one replica, some of whose partitions run in the other processes that `owners` names.
     pub fn across(call: Arc<Call>, owners: Vec<Option<usize>>) -> Self {
         let exchange = Self::new(1, owners.len());
         exchange.state.update(|state| state.running -= owners.iter().flatten().count());
@@ -75,7 +76,7 @@ impl Exchange {
         self.remote.as_ref().and_then(|remote| Some((&*remote.call, remote.owners[id]?)))
     }
 
-    /// Puts the message in each queue. It waits only for another process to take it.
+    /// Puts the message in each queue. This blocks only while MPI sends it to another process.
     pub fn post(&self, queues: impl IntoIterator<Item = Queue>, message: &Arc<[Tensor]>) {
         let mut routes = Vec::new();
         self.state.update(|state| {
@@ -108,7 +109,7 @@ impl Exchange {
             state.failure = state.failure.take().or(failure.cloned());
             state.running > 0 && state.failure.is_none()
         });
-        // Otherwise the end of the call tells the others, with the cause.
+        // If no other member goes on here, the end of the call tells the other processes, along with the cause.
         self.remote.iter().filter(|_| others_go_on).for_each(|remote| remote.call.leave(id));
     }
 

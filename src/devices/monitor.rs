@@ -1,4 +1,4 @@
-//! Shared state that threads can wait on, for waits that are mostly shorter than falling asleep.
+//! Shared state that threads can wait on. Most waits are shorter than going to sleep, so a thread spins first.
 
 use std::sync::PoisonError;
 use std::sync::atomic::Ordering::Relaxed;
@@ -22,7 +22,7 @@ const PATIENCE: Duration = Duration::from_micros(if cfg!(test) { 0 } else { 100 
 pub(super) struct Monitor<T> {
     /// The state, and how many threads are asleep.
     state: Mutex<(T, usize)>,
-    /// Counts updates. It only changes under the lock.
+    /// The number of updates so far. It changes only under the lock.
     version: AtomicUsize,
     changed: Condvar,
 }
@@ -32,7 +32,7 @@ impl<T> Monitor<T> {
         Self { state: Mutex::new((state, 0)), version: AtomicUsize::new(0), changed: Condvar::new() }
     }
 
-    /// Changes the state, and has every waiting thread look again.
+    /// Changes the state, and wakes every waiting thread to check it again.
     pub fn update<R>(&self, change: impl FnOnce(&mut T) -> R) -> R {
         let mut guard = self.lock();
         let (result, has_sleepers) = (change(&mut guard.0), guard.1 > 0);
@@ -54,7 +54,7 @@ impl<T> Monitor<T> {
             let (seen, since) = (self.version.load(Relaxed), *since.get_or_insert_with(Instant::now));
             drop(guard);
             while self.version.load(Relaxed) == seen && since.elapsed() < PATIENCE {
-                // There may be more devices than cores, so the one that we wait for may need this core.
+                // There may be more devices than cores, so the device being waited for may need this core.
                 yield_now();
             }
             guard = self.lock();

@@ -1,4 +1,4 @@
-//! Devices, as plain descriptions. The runtime gives each one that takes part in a call a thread.
+//! Devices, as plain descriptions. During a call, the runtime gives each device that takes part a thread.
 
 use crate::common::*;
 use crate::devices::processes::World;
@@ -19,7 +19,7 @@ pub struct DeviceDescription {
     kind: Arc<str>,
     process_index: usize,
     colocation_id: Option<usize>,
-    /// For a device of the world, the rank of this process.
+    /// For a device that an MPI world shares out, the rank of this process.
     viewer: Option<usize>,
 }
 
@@ -77,7 +77,7 @@ impl DeviceDescription {
         Self { process_index, ..self }
     }
 
-    /// Says that the device is next to the others with this id.
+    /// Marks the device as colocated with the others that have this id.
     #[must_use]
     pub fn colocated_at(self, colocation_id: usize) -> Self {
         Self { colocation_id: Some(colocation_id), ..self }
@@ -85,12 +85,12 @@ impl DeviceDescription {
 }
 
 impl Device {
-    /// Its position in its client.
+    /// The device's position in its client.
     pub fn id(&self) -> usize {
         self.id
     }
 
-    /// The client that lists it.
+    /// The client that lists the device.
     pub fn client(&self) -> &Topology {
         &self.topology
     }
@@ -100,17 +100,17 @@ impl Device {
         &self.description().kind
     }
 
-    /// The process that it belongs to.
+    /// The index of the process that the device belongs to.
     pub fn process_index(&self) -> usize {
         self.description().process_index
     }
 
-    /// What it has in common with the devices next to it.
+    /// The id that the device shares with those colocated with it.
     pub fn colocation_id(&self) -> Option<usize> {
         self.description().colocation_id
     }
 
-    /// Whether this process can read and write its memory.
+    /// Whether this process can read and write the device's memory.
     pub fn is_addressable(&self) -> bool {
         self.process_index() == self.description().viewer.unwrap_or(0)
     }
@@ -124,7 +124,7 @@ impl Device {
     }
 }
 
-/// Where arrays are until they are put elsewhere: the first CPU device.
+/// The first CPU device, where arrays are until they are put elsewhere.
 impl Default for Device {
     fn default() -> Self {
         Self { topology: Topology::cpu(1), id: 0 }

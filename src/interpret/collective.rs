@@ -13,7 +13,7 @@ use crate::ir::*;
 use tracelo_runtime::reference::convert;
 use tracelo_runtime::tensor::{Buffer, assemble, whole};
 
-/// The lists of `op` that this process is in, as process ids.
+/// Returns the groups of `op` that this process is in, as process ids.
 fn own_groups(op: &Collective, process: &Process) -> Result<Vec<Vec<usize>>> {
     let Exchange { replicas, partitions, .. } = *process.exchange;
     let has_channel = op.channel.is_some_and(|channel| channel.handle > 0);
@@ -102,7 +102,7 @@ pub(super) fn collective(
     (0..own.len() - usize::from(op.dynamic_root)).map(|index| result(index).map(Datum::Tensor)).collect()
 }
 
-/// Of each array, the part `rank` out of `count` along `axis`.
+/// Cuts each array into `count` parts along `axis`, and returns the part at `rank` of each.
 fn pieces(all: &[&Tensor], axis: usize, rank: usize, count: usize) -> Result<Vec<Tensor>> {
     let (everything, size) = (whole(all[0].shape()), all[0].shape()[axis] / count);
     let mut piece = everything.clone();
@@ -135,7 +135,7 @@ fn combine(all: &[&Tensor], computation: Closure) -> Result<Tensor> {
     })
 }
 
-/// The reduction of gradients, in vectors.
+/// Sums arrays of floats in a loop that vectorizes. This is the common case, the all-reduce of gradients.
 fn sum<T: Pod + Add<Output = T>>(all: &[&Tensor]) -> Result<Tensor> {
     let mut buffer = Buffer::copy_of(all[0].bytes())?;
     let totals: &mut [T] = bytemuck::cast_slice_mut(buffer.bytes_mut());

@@ -8,14 +8,14 @@ use super::Datum;
 use crate::common::*;
 use crate::ir::*;
 
-/// Takes a call and its operands, and gives values of exactly the call's result types.
+/// Takes a call and its operands, and returns values of exactly the call's result types.
 pub(crate) type Handler = Arc<dyn Fn(&CustomCall, &[Datum]) -> Result<Vec<Datum>> + Send + Sync>;
 
 pub(crate) const CHECK_EQ: &str = "check.eq";
 
 static REGISTERED: RwLock<BTreeMap<String, Handler>> = RwLock::new(BTreeMap::new());
 
-/// From now on `target` runs `handler`, whatever it ran before.
+/// Makes `target` run `handler`, in place of anything that it ran before.
 pub(crate) fn register(target: &str, handler: Handler) {
     REGISTERED.write().insert(target.into(), handler);
 }
@@ -24,8 +24,8 @@ pub(crate) fn registered(target: &str) -> Option<Handler> {
     REGISTERED.read().get(target).cloned()
 }
 
-/// JAX's calls back into the Python process that traced the module. Libraries put one on their error paths, so a
-/// module that has one may well run without it.
+/// Whether `target` is one of JAX's calls back into the Python process that traced the module. Libraries put these on
+/// their error paths, so a module that has one may never reach it.
 pub(crate) fn is_python_callback(target: &str) -> bool {
     target.starts_with("xla_") && target.contains("_python_") && target.ends_with("_callback")
 }

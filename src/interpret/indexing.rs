@@ -30,7 +30,7 @@ pub(super) fn dynamic_update_slice(x: &Tensor, update: &Tensor, starts: &[&Tenso
     Ok(out.finish())
 }
 
-/// For each index vector, where its window starts in an operand of `rank` axes, and where it starts in the
+/// Returns, for each index vector, where its window starts in an operand of `rank` axes, and where it starts in the
 /// gathered or update array of `shape`.
 fn windows<'a>(
     dims: &'a IndexingDims,
@@ -39,7 +39,7 @@ fn windows<'a>(
     shape: &[usize],
 ) -> Result<impl Iterator<Item = (Start, usize)> + use<'a>> {
     let (values, vector_dim) = (indices.to_indices()?, dims.index_vector_dim);
-    // Vectors of no components must still have distinct positions, since those give the batch indices.
+    // Empty index vectors must still have distinct positions, since the batch indices are derived from those.
     let mut extents = Dims::from(indices.shape());
     extents.get_mut(vector_dim).into_iter().for_each(|length| *length = (*length).max(1));
     let strides = row_major_strides(&extents);
@@ -66,7 +66,7 @@ pub(super) fn gather(
     indices: &Tensor,
     ty: TensorType,
 ) -> Result<Tensor> {
-    // Slices of no elements leave the result to the implementation.
+    // The specification leaves the result of an empty slice to the implementation, and here it is zeros.
     let mut out = Writer::over(Tensor::zeros(ty.clone())?)?;
     let window = View::along(&ty.shape, dims.window_dims.iter().copied());
     for (start, corner) in windows(dims, sizes.len(), indices, &ty.shape)? {

@@ -1,4 +1,4 @@
-//! The reference interpreter: each op as the specification spells it out.
+//! The reference interpreter, which runs each op as the specification defines it.
 //!
 //! It is the oracle for generated code, the constant folder, the engine for small eager ops, and the fallback
 //! for rare ops and dtypes. Narrow floats are rounded after every op. The ops on single elements are in [`reference`].
@@ -36,7 +36,7 @@ pub(crate) enum Datum {
 }
 
 impl Datum {
-    /// Hands over the tensors that it consists of, in order.
+    /// Passes the tensors that the value consists of to `sink`, in order.
     pub fn into_tensors(self, sink: &mut dyn FnMut(Tensor)) {
         match self {
             Datum::Tensor(tensor) => sink(tensor),
@@ -45,7 +45,7 @@ impl Datum {
         }
     }
 
-    /// A value of type `ty`, whose tensors `source` gives in order.
+    /// Builds a value of type `ty` from the tensors that `source` returns in order.
     pub fn from_tensors(ty: &Type, source: &mut dyn FnMut(&TensorType) -> Result<Tensor>) -> Result<Datum> {
         Ok(match ty {
             Type::Tensor(ty) => Datum::Tensor(source(ty)?),
@@ -107,7 +107,7 @@ pub(crate) fn run(body: &Body, arguments: Vec<Datum>, env: &Environment) -> Resu
     Ok(body.results.iter().map(|result| values[result.index()].clone()).collect())
 }
 
-/// [`run`] from the tensors among the parameters to those among the results.
+/// Like [`run`], with the arguments and the results flattened to their tensors.
 pub(crate) fn run_flat(body: &Body, arguments: Vec<Tensor>, env: &Environment) -> Result<Vec<Tensor>> {
     let (mut arguments, mut results) = (arguments.into_iter(), Vec::new());
     let mut next = |_: &TensorType| Ok(arguments.next().expect("an argument for each tensor"));
@@ -117,7 +117,7 @@ pub(crate) fn run_flat(body: &Body, arguments: Vec<Tensor>, env: &Environment) -
     Ok(results)
 }
 
-/// Runs one instruction. `inputs` follow [`Inst::inputs`].
+/// Runs one instruction. `inputs` are in the order of [`Inst::inputs`].
 pub(crate) fn evaluate(inst: &Inst, inputs: &[Datum], env: &Environment) -> Result<Vec<Datum>> {
     let _floats = StandardFloats::enter();
     let (operands, mut rest) = inputs.split_at(inst.operands.len());
@@ -130,7 +130,7 @@ pub(crate) fn evaluate(inst: &Inst, inputs: &[Datum], env: &Environment) -> Resu
     control(inst, operands, &closures, env).map_err(|error| error.at(&inst.location))
 }
 
-/// Fails at load for what could only fail at run time.
+/// Checks, before a body runs, for ops that are sure to fail when they are reached.
 pub(crate) fn check_supported(body: &Body) -> Result<()> {
     let failure = body.find_map(&mut BodyCache::default(), |inst| {
         let checked = match &inst.op {
@@ -143,7 +143,8 @@ pub(crate) fn check_supported(body: &Body) -> Result<()> {
     failure.map_or(Ok(()), Err)
 }
 
-/// The ops that take more than tensors. Its frame is small, since it is the one that recurs.
+/// Runs control flow and the ops on tuples and tokens. This is the function that recurses, so it is kept apart from
+/// `compute` to keep its stack frame small.
 fn control(inst: &Inst, operands: &[Datum], closures: &[Closure], env: &Environment) -> Result<Vec<Datum>> {
     let holds = |datum: &Datum| datum.tensor().bytes()[0] != 0;
     match &inst.op {
@@ -196,7 +197,7 @@ fn control(inst: &Inst, operands: &[Datum], closures: &[Closure], env: &Environm
     }
 }
 
-/// The ops from tensors to tensors.
+/// Runs an op that takes and returns only tensors.
 fn compute(op: &Op, x: &[&Tensor], closures: &[Closure]) -> Result<Vec<Tensor>> {
     let types = result_types(op, x, closures)?;
     let ty = || types[0].clone();

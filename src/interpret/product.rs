@@ -46,7 +46,7 @@ fn add_scaled<T: Number>(sums: &mut [T], factor: T, row: &[T]) {
     sums.iter_mut().zip(row).for_each(|(sum, &element)| *sum = *sum + factor * element);
 }
 
-/// Has `add_term` add each of the `terms` to a row of zeros. A long sum is that of its two halves.
+/// Accumulates the `terms` into `sums`, a row of zeros, with `add_term`. A long sum is split in halves, recursively.
 fn sum_terms<T: Number>(
     sums: &mut [T],
     terms: Range<usize>,
@@ -75,7 +75,7 @@ pub(super) fn dot_general(dot: &Dot, x: &Tensor, y: &Tensor, ty: TensorType) -> 
     convert(&with_number!(wide, multiply(&x, &y, ty.with_dtype(wide)))?, ty.dtype)
 }
 
-/// `[batch, rows, depth]` times `[batch, depth, columns]`.
+/// Multiplies `[batch, rows, depth]` by `[batch, depth, columns]`.
 fn multiply<T: Number>(x: &Tensor, y: &Tensor, ty: TensorType) -> Result<Tensor> {
     let (rows, depth, columns) = (x.shape()[1], x.shape()[2], y.shape()[2]);
     let (x, y, mut out) = (x.elements::<T>(), y.elements::<T>(), scratch(ty.len(), |_| T::zeroed())?);
@@ -105,7 +105,7 @@ pub(super) fn convolution(conv: &Convolution, x: &Tensor, kernel: &Tensor, ty: T
     convert(&transpose(&out, &back)?, ty.dtype)
 }
 
-/// `[batch, spatial.., features]` with `[spatial.., inputs, outputs]`.
+/// Convolves `[batch, spatial.., features]` with `[spatial.., inputs, outputs]`.
 fn convolve<T: Number>(conv: &Convolution, x: &Tensor, kernel: &Tensor, ty: TensorType) -> Result<Tensor> {
     let last = ty.rank() - 1;
     let (spatial, features) = (&x.shape()[1..last], x.shape()[last]);

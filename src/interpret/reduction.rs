@@ -1,5 +1,5 @@
-//! Ops that combine or order elements through a region. A reduction starts from its initial value and takes
-//! the elements in index order. A long sum of floats is that of its two halves, so that its error stays small.
+//! Ops that combine or order elements through a region. A reduction starts from its initial value and takes the
+//! elements in index order. A long sum of floats is split in halves, recursively, so that its error stays small.
 
 use std::cmp::Reverse;
 
@@ -64,7 +64,7 @@ fn fold<Group: Iterator<Item = Option<usize>>>(
     Ok(Writer::finish_all(outs))
 }
 
-/// The sum of the next `count` terms, of which there is at least one. Each has an element for each result.
+/// Sums the next `count` terms, of which there is at least one. Each term has an element for each result.
 fn sum_by_halves(
     terms: &mut impl Iterator<Item: Iterator<Item = Bits>>,
     count: usize,
@@ -176,7 +176,7 @@ pub(super) fn sort(dimension: usize, inputs: &[&Tensor], comparator: Closure) ->
     Ok(Writer::finish_all(outs))
 }
 
-/// A stable sort that, unlike the standard library's, accepts a comparator that fails or is no ordering.
+/// A stable sort that, unlike the standard library's, accepts a comparator that fails or is not a valid order.
 fn merge_sort(
     items: &mut [usize],
     spare: &mut [usize],
@@ -199,7 +199,8 @@ fn merge_sort(
     Ok(())
 }
 
-/// Floats are in their total order, and the first of equal elements wins.
+/// Takes the `k` largest elements of each row. Floats are compared by their total order, and the first of equal
+/// elements wins.
 pub(super) fn top_k(k: usize, x: &Tensor, types: &[TensorType]) -> Result<Vec<Tensor>> {
     let (codec, input, size) = (Codec::new(x.dtype()), Reader::new(x), x.shape()[x.shape().len() - 1]);
     let (mut outs, mut order) = (Writer::all(types)?, scratch(size, |index| index)?);

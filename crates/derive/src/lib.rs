@@ -7,7 +7,7 @@ use syn::{
     Data, DeriveInput, Error, Field, Fields, Generics, Ident, Token, Type, parse_macro_input, parse_quote,
 };
 
-/// Makes a tree of a struct or enum whose fields are trees.
+/// Implements `Tree` for a struct or an enum whose fields are trees.
 ///
 /// A field marked `#[tree(static)]` is a setting instead: it must be `Clone + Hash`, and it is part of the
 /// tree's structure. Settings are compared with `PartialEq` where they have it.
@@ -119,7 +119,8 @@ fn expand(mut input: DeriveInput) -> syn::Result<TokenStream> {
     })
 }
 
-/// The statement that keeps a setting for comparison. One that may borrow what a trace would outlive is not copied.
+/// Generates the statement that keeps a setting for later comparison. A setting whose type may borrow is not copied,
+/// since a trace could outlive it.
 fn keep_setting(name: &Ident, ty: &Type, generics: &Generics) -> TokenStream {
     fn mentions(tokens: TokenStream, names: &[&Ident]) -> bool {
         tokens.into_iter().any(|token| match token {

@@ -21,7 +21,7 @@ static BY_TYPE: LazyLock<Vec<Option<DType>>> = LazyLock::new(|| {
         .collect()
 });
 
-/// None stands for a token.
+/// Returns the `PJRT_Buffer_Type` of a dtype, or for `None` that of a token.
 pub fn buffer_type(dtype: Option<DType>) -> c_int {
     let token = || api::BUFFER_TYPES.iter().position(|&name| name == "token");
     let found = dtype.map_or_else(token, |_| BY_TYPE.iter().position(|&known| known == dtype));
@@ -49,12 +49,12 @@ pub struct Buffer {
 struct State {
     contents: Option<(Shard, Claim)>,
     is_deleted: bool,
-    /// How many others see its memory, such as NumPy arrays. They keep it alive.
+    /// The number of external references to its memory, such as NumPy arrays. They keep the memory alive.
     references: usize,
 }
 
 impl Buffer {
-    /// Without a shard it is a token.
+    /// Makes a buffer that holds `shard`, or a token if there is none.
     pub fn new(shard: Option<Shard>, memory: &'static Memory, layout: Layout) -> Self {
         let claimed = |shard: Shard| (memory.device.claim(shard.bytes().len()), shard);
         Self {
@@ -71,7 +71,7 @@ impl Buffer {
         }
     }
 
-    /// The array, unless it is a token.
+    /// Returns the array, or `None` for a token. Fails if the buffer has been deleted.
     pub fn shard(&self) -> Result<Option<Shard>> {
         let state = self.state.lock();
         if state.is_deleted {
@@ -84,7 +84,7 @@ impl Buffer {
         self.shard()?.ok_or_else(|| error!(InvalidArgument, "a token has no elements"))
     }
 
-    /// Lets go of its memory, unless others see that.
+    /// Releases the buffer's memory, unless there are external references to it.
     pub fn donate(&self) {
         self.update(|state| state.is_deleted |= state.references == 0);
     }
@@ -94,7 +94,7 @@ impl Buffer {
         change(&mut state);
         let is_free = state.is_deleted && state.references == 0;
         let freed = state.contents.take_if(|_| is_free);
-        // The end of a loan calls the host back, which may well use this buffer.
+        // The lock is released first, because the end of a loan calls back into the host, which may use this buffer.
         drop(state);
         drop(freed);
     }
@@ -117,7 +117,7 @@ impl Buffer {
 pub fn serve(table: &mut Functions) {
     table.set(|it: &mut api::DynamicDimensions| (it.dynamic_dim_indices, it.num_dynamic_dims) = parts(&[]));
     table.set(|it: &mut api::ReadyEvent| it.event = event::ready());
-    // SAFETY: each is given a live buffer, and devices and memories live for ever.
+    // SAFETY: each function is given a live buffer, and devices and memories live for ever.
     unsafe {
         table.set(|it: &mut api::BufferDestroy| destroy::<Buffer>(it.buffer));
         table.set(|it: &mut api::BufferType| it.r#type = buffer_type(get::<Buffer>(it.buffer).dtype));

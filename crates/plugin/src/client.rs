@@ -29,7 +29,7 @@ pub struct Client {
 }
 
 impl Client {
-    /// The environment's count of devices comes before the option's.
+    /// Makes a client. `TRACELO_DEVICES` takes precedence over the option `device_count`.
     fn new(device_count: Option<i64>) -> Result<Self> {
         let (source, text) = match std::env::var_os(DEVICES_VARIABLE).filter(|text| !text.is_empty()) {
             Some(text) => (DEVICES_VARIABLE, text.to_string_lossy().into_owned()),
@@ -65,7 +65,7 @@ pub fn serve(table: &mut Functions) {
     });
     table.set(|it: &mut api::ProcessIndex| it.process_index = 0);
     table.set(|_: &mut api::UpdateProcesses| {});
-    // SAFETY: each is given a live client, and lists of the lengths that it is told.
+    // SAFETY: each function is given a live client, and lists of the stated lengths.
     unsafe {
         table.try_set(|it: &mut api::ClientCreate| {
             let options = api::slice(it.create_options, it.num_options);

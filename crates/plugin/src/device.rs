@@ -8,7 +8,7 @@ use tracelo::pjrt::abi::{self as api, extensions};
 
 use crate::table::{Functions, borrowed, destroy, get, handles, parts};
 
-/// Those of XLA's CPU backend. The first is the default.
+/// The memory kinds of XLA's CPU backend. The first is the default.
 pub const MEMORY_KINDS: [&str; 3] = ["device", "pinned_host", "unpinned_host"];
 
 pub struct Device {
@@ -25,7 +25,7 @@ pub struct Memory {
     name: String,
 }
 
-/// What its buffers hold.
+/// Statistics of the memory that a device's buffers hold.
 #[derive(Clone, Copy, Default)]
 struct Usage {
     bytes: i64,
@@ -78,7 +78,7 @@ impl Drop for Claim {
     }
 }
 
-/// The position among [`MEMORY_KINDS`].
+/// Returns the position of `name` among [`MEMORY_KINDS`], or of the default if there is no name.
 pub fn memory_kind(name: Option<&str>) -> Result<usize> {
     let Some(name) = name else { return Ok(0) };
     let found = MEMORY_KINDS.iter().position(|&kind| kind == name);
@@ -98,7 +98,7 @@ pub fn serve(table: &mut Functions) {
     });
     table.set(|it: &mut extensions::StartTracking| it.event = std::ptr::null_mut());
     table.set(|_: &mut extensions::StopTracking| {});
-    // SAFETY: each is given a device or a memory, and those live for ever.
+    // SAFETY: each function is given a device or a memory, and those live for ever.
     unsafe {
         table.set(|it: &mut api::DeviceId| it.id = get::<Device>(it.device_description).id as i32);
         table.set(|it: &mut api::HardwareId| it.local_hardware_id = get::<Device>(it.device).id as i32);

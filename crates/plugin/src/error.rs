@@ -22,7 +22,7 @@ pub fn handle(error: Error) -> Handle {
     owned(Failure { code, message: error.to_string() })
 }
 
-/// How a caller's callback makes an error of ours.
+/// The function that a caller's callback uses to create an error for the plugin.
 pub unsafe extern "C" fn make(code: c_int, message: *const c_char, length: usize) -> Handle {
     // SAFETY: the message lasts for the call.
     owned(Failure { code, message: unsafe { api::text(message.cast(), length) } })
@@ -37,7 +37,7 @@ pub unsafe fn of_callback(handle: Handle) -> tracelo::Result<()> {
 }
 
 pub fn serve(table: &mut Functions) {
-    // SAFETY: each is given a live error.
+    // SAFETY: each function is given a live error.
     unsafe {
         table.set(|it: &mut api::ErrorDestroy| destroy::<Failure>(it.error));
         table.set(|it: &mut api::ErrorMessage| {

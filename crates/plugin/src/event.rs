@@ -1,4 +1,4 @@
-//! Events. None fails, and only the end of a loan of host memory is ever still to come.
+//! Events. No event fails, and the only one that is ever pending is the end of a loan of host memory.
 
 use std::sync::Arc;
 
@@ -9,11 +9,11 @@ use crate::table::{Functions, Shared, destroy, get, owned};
 
 type Listener = (unsafe extern "C" fn(Handle, Handle), Shared<Handle>);
 
-/// Without a state it has happened.
+/// An event. One without a state was ready from the start.
 struct Event(Option<Arc<State>>);
 
 struct State {
-    /// None once it has happened.
+    /// The callbacks that wait for the event, or `None` once it has happened.
     listeners: Mutex<Option<Vec<Listener>>>,
     happened: Condvar,
 }
@@ -31,7 +31,7 @@ pub fn pending() -> (Handle, Trigger) {
 }
 
 fn notify((callback, argument): Listener) {
-    // SAFETY: the caller gave the two together, to be called once from any thread.
+    // SAFETY: the caller gave the callback and its argument together, to be called once from any thread.
     unsafe { callback(std::ptr::null_mut(), argument.0) }
 }
 
@@ -61,7 +61,7 @@ impl Event {
 }
 
 pub fn serve(table: &mut Functions) {
-    // SAFETY: each is given a live event.
+    // SAFETY: each function is given a live event.
     unsafe {
         table.set(|it: &mut api::EventDestroy| destroy::<Event>(it.event));
         table.set(|it: &mut api::EventIsReady| {

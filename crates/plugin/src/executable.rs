@@ -20,7 +20,7 @@ use crate::table::{Functions, Shared, borrowed, destroy, get, given, handles, na
 pub struct Executable {
     pub function: Function,
     pub options: BuildOptions,
-    /// The partitions of one replica after another.
+    /// The devices that it runs on: all the partitions of the first replica, then those of the next.
     pub devices: Vec<&'static Device>,
     pub params: Ports,
     pub results: Ports,
@@ -121,7 +121,7 @@ pub fn build_options(serialized: &[u8]) -> Result<BuildOptions> {
 }
 
 impl Executable {
-    /// `kernels` are those of an executable that was saved.
+    /// Compiles a module. `kernels` is the machine code from a serialized executable, if the module came from one.
     pub fn compile(
         client: &Client,
         code: &[u8],
@@ -197,7 +197,7 @@ pub unsafe fn executable<'a>(handle: Handle) -> &'a Arc<Executable> {
 }
 
 pub fn serve(table: &mut Functions) {
-    // SAFETY: each is given a live client or executable, and lists of the lengths that it is told.
+    // SAFETY: each function is given a live client or executable, and lists of the stated lengths.
     unsafe {
         table.try_set(|it: &mut api::Compile| {
             let (program, options) =
@@ -281,7 +281,7 @@ pub fn serve(table: &mut Functions) {
                     - cost.reused_bytes) as i64
             });
         });
-        // The caller asks for the size first, and then brings memory.
+        // The caller asks for the size first, and then calls again with a buffer.
         table.try_set(|it: &mut api::OptimizedProgram| {
             let (executable, program) = (executable(it.executable), &mut *it.program);
             let code = executable
@@ -307,7 +307,7 @@ pub fn serve(table: &mut Functions) {
 }
 
 impl Executable {
-    /// A caller takes null for "none were chosen", and does not expect an empty list.
+    /// Returns the serialized shardings, or null pointers if none were chosen. Callers do not expect an empty list.
     fn shardings(&self, ports: &Ports) -> (usize, *const *const u8, *const usize) {
         let has_any = self.devices.len() > self.replicas && !ports.types.is_empty();
         if has_any { ports.shardings.parts() } else { (0, std::ptr::null(), std::ptr::null()) }
@@ -315,7 +315,7 @@ impl Executable {
 }
 
 pub fn serve_shardings(table: &mut Functions<2>) {
-    // SAFETY: each is given a live executable.
+    // SAFETY: each function is given a live executable.
     unsafe {
         table.set(|it: &mut extensions::ParameterShardings| {
             let own = executable(it.executable);

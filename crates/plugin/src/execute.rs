@@ -14,7 +14,7 @@ use crate::table::{Functions, get, owned};
 use crate::transfers::Callbacks;
 
 impl Executable {
-    /// One device's arrays. Any buffer will do for a token.
+    /// Checks one device's arguments, and returns its arrays. Any buffer is accepted for a token.
     fn arguments(&self, buffers: &[&Buffer]) -> Result<Vec<Shard>> {
         let (params, mut shards) = (&self.function.params, Vec::with_capacity(buffers.len()));
         if buffers.len() != params.len() {
@@ -50,7 +50,7 @@ impl Executable {
                 "the function runs on {wanted} device(s), but was given arguments for {given}"
             ));
         }
-        // All are held before any is donated, so an error loses nothing, and a buffer may be given twice.
+        // Every argument is held before any is donated, so an error loses nothing, and a buffer may be given twice.
         let arguments = lists.iter().map(|buffers| self.arguments(buffers)).collect::<Result<_>>()?;
         for (position, port) in self.function.params.iter().enumerate() {
             if port.is_donated && !kept.contains(&(position as i64)) {
@@ -73,7 +73,7 @@ impl Executable {
 }
 
 pub fn serve(table: &mut Functions) {
-    // SAFETY: it is given live objects, and lists with an entry for each device, argument or result.
+    // SAFETY: the function is given live objects, and lists with an entry for each device, argument or result.
     unsafe {
         table.try_set(|it: &mut api::Execute| {
             let (executable, options) = (executable(it.executable), &*it.options);

@@ -1,4 +1,4 @@
-//! Buffers from the caller's memory, and back.
+//! Moves data between the caller's memory and buffers.
 
 use std::ffi::c_int;
 
@@ -12,10 +12,10 @@ use crate::event;
 use crate::layout::{Layout, order};
 use crate::table::{Functions, Shared, get, owned};
 
-/// A transposition is copied in squares of this side, which stay in the cache.
+/// A transposition copies this many columns at a time, so that the lines it touches stay in the cache.
 const BLOCK: usize = 32;
 
-/// The caller's memory, which stays as it is until `_end` is dropped.
+/// The caller's memory, which must stay unchanged until `_end` is dropped.
 struct Loan<End> {
     bytes: &'static [u8],
     _end: End,
@@ -27,17 +27,17 @@ impl<End> AsRef<[u8]> for Loan<End> {
     }
 }
 
-/// Tells the owner of a view that it is no longer used.
+/// Tells the owner of a view, on drop, that its memory is no longer used.
 struct OnDelete(Option<unsafe extern "C" fn(*mut u8, Handle)>, Shared<(*mut u8, Handle)>);
 
 impl Drop for OnDelete {
     fn drop(&mut self) {
-        // SAFETY: the caller gave these together, to be called once from any thread.
+        // SAFETY: the caller gave the callback and its arguments together, to be called once from any thread.
         self.0.inspect(|callback| unsafe { callback(self.1.0.0, self.1.0.1) });
     }
 }
 
-/// What is said of a buffer that is to be made.
+/// The caller's description of a buffer that is to be made.
 struct Description {
     dtype: Option<DType>,
     shape: Vec<usize>,
@@ -71,7 +71,7 @@ impl Description {
         }
     }
 
-    /// The strides of a dense array whose axes have that order, from the fastest.
+    /// Returns the byte strides of a dense array whose axes have this `order`, fastest first.
     fn strides(dtype: DType, shape: &[usize], order: impl IntoIterator<Item = usize>) -> Vec<isize> {
         let (mut strides, mut stride) = (vec![0; shape.len()], dtype.size());
         for axis in order {
@@ -87,11 +87,11 @@ impl Description {
     }
 }
 
-/// A copy between two arrays of one shape.
+/// The loops of a strided copy between two arrays of one shape.
 struct Walk {
-    /// Each extent, with its strides in the source and in the target. The target's fastest is last.
+    /// Each extent, with its strides in the source and in the target. The target's fastest axis is last.
     axes: Vec<(usize, [isize; 2])>,
-    /// How many bytes lie together in both.
+    /// The number of bytes that are contiguous in both arrays.
     run: usize,
 }
 
@@ -147,7 +147,7 @@ impl Walk {
 /// # Safety
 /// The arguments keep to the header's contract.
 unsafe fn from_host(it: &mut api::FromHost) -> Result<()> {
-    // SAFETY: passed on from the caller, who keeps lent memory as it is until the event.
+    // SAFETY: passed on from the caller, who keeps lent memory unchanged until the event.
     unsafe {
         let new = Description::new(
             it.r#type,

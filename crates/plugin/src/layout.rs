@@ -1,5 +1,5 @@
-//! Layouts. Memory is always row-major here. A buffer only remembers the layout that was asked for, and then lets nobody
-//! see its memory.
+//! Layouts. Memory is always row-major here. A buffer only remembers another layout that was asked for, and then
+//! refuses to expose its memory.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use crate::buffer::Buffer;
 use crate::executable::executable;
 use crate::table::{Functions, destroy, get, given, owned, parts};
 
-/// The axes from the fastest to the slowest, as XLA writes them, unless they are row-major.
+/// A layout: XLA's text for the axes from the fastest to the slowest, or no text if it is row-major.
 #[derive(Clone)]
 pub struct Layout {
     rank: usize,
@@ -43,7 +43,7 @@ impl Layout {
     }
 }
 
-/// The axes from the fastest to the slowest.
+/// Returns the layout's axes from the fastest to the slowest. A null layout is row-major.
 ///
 /// # Safety
 /// The layout is null or valid.
@@ -63,7 +63,7 @@ pub unsafe fn order(layout: *const api::Layout, rank: usize) -> Result<Vec<usize
 
 pub fn serve(table: &mut Functions<7>) {
     table.set(|it: &mut extensions::DefaultLayout| it.layout = owned(Layout::new(it.num_dims, None)));
-    // SAFETY: each is given a live layout, buffer or executable.
+    // SAFETY: each function is given a live layout, buffer or executable.
     unsafe {
         table.set(|it: &mut extensions::LayoutDestroy| destroy::<Layout>(it.layout));
         table.set(|it: &mut extensions::LayoutSerialize| {

@@ -1,8 +1,8 @@
 //! Tracelo's runtime behind PJRT's C API. The only symbol of this library is [`GetPjrtApi`].
 //!
 //! Each file defines one kind of object, and ends with the functions of the API that work on it. Those functions trust
-//! their caller to keep to the header's contract, and nothing else here is unsafe. A call runs to its end before it
-//! returns, so every buffer is ready and every error is the call's own.
+//! their caller to keep to the header's contract, and nothing else here is unsafe. Every call is synchronous, so every
+//! buffer is ready, and an error is reported by the call that caused it.
 
 /// An error of some kind, with a formatted message.
 macro_rules! error {

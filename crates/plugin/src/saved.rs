@@ -1,7 +1,7 @@
 //! A serialized executable: a line with the format's version, a SHA-256 of the rest, and a protocol buffer.
 //!
-//! It holds the module, so every release and CPU can load it. Its machine code spares LLVM's work where that would give
-//! the same.
+//! It holds the module, so every release can load it on any CPU. It also holds the machine code, which is reused if
+//! LLVM would generate the same again.
 
 use sha2::{Digest, Sha256};
 use tracelo::Result;
@@ -47,7 +47,7 @@ fn load(client: &Client, bytes: &[u8], new_options: &[u8]) -> Result<Executable>
 }
 
 pub fn serve(table: &mut Functions) {
-    // SAFETY: each is given a live client or executable, and bytes of the lengths that it is told.
+    // SAFETY: each function is given a live client or executable, and bytes of the stated lengths.
     unsafe {
         table.try_set(|it: &mut api::Serialize| {
             (

@@ -1,4 +1,4 @@
-//! Makes C functions of closures, and handles of objects.
+//! Turns closures into C functions, and objects into handles.
 
 use tracelo::Result;
 use tracelo::pjrt::abi::{Deleter, Function, Handle, NamedValue, SLOTS, arguments};
@@ -8,18 +8,18 @@ use crate::error;
 
 type Entry = unsafe extern "C" fn(Handle) -> Handle;
 
-/// Callers of a newer version may look for their functions past the end of a table.
+/// The number of null entries after a table, since a newer caller may look for its functions past the end.
 const SPARE_SLOTS: usize = 128;
 
 pub struct Functions<const N: usize = SLOTS>([Entry; N]);
 
-/// Pointers to what never changes, or may be used from any thread.
+/// Wraps pointers to data that never changes, or that any thread may use, so that threads can share them.
 #[derive(Clone, Copy)]
 pub struct Shared<T>(pub T);
 
-// SAFETY: see above.
+// SAFETY: `Shared` wraps only data that any thread may use.
 unsafe impl<T> Send for Shared<T> {}
-// SAFETY: see above.
+// SAFETY: as above.
 unsafe impl<T> Sync for Shared<T> {}
 
 impl<const N: usize> Functions<N> {
@@ -30,7 +30,7 @@ impl<const N: usize> Functions<N> {
         Self([missing; N])
     }
 
-    /// For a function that cannot fail.
+    /// Like [`Self::try_set`], for a function that cannot fail.
     pub fn set<F: Function, C: Fn(&mut F) + Copy + 'static>(&mut self, serve: C) {
         self.try_set(move |arguments| {
             serve(arguments);
@@ -57,7 +57,7 @@ impl<const N: usize> Functions<N> {
         self.0[F::SLOT] = entry::<F, C>;
     }
 
-    /// The functions after a header that is made from the size of both, for as long as the process lives.
+    /// Lays out the table after a header, which `header` makes from their total size, and leaks both.
     pub fn after<Header>(self, header: impl FnOnce(usize) -> Header) -> *mut Header {
         #[repr(C)]
         struct Whole<Header, const N: usize>(Header, [Entry; N], [Option<Entry>; SPARE_SLOTS]);
@@ -70,7 +70,7 @@ impl<const N: usize> Functions<N> {
     }
 }
 
-/// A handle that the caller must give back to [`destroy`].
+/// Makes a handle that the caller must give back to [`destroy`].
 pub fn owned<T>(object: T) -> Handle {
     Box::into_raw(Box::new(object)).cast()
 }
@@ -105,12 +105,12 @@ pub fn handles<T>(objects: &[&T]) -> (*const Handle, usize) {
     (objects.as_ptr().cast(), objects.len())
 }
 
-/// Bytes for the caller, with their owner and the function that frees it.
+/// Hands bytes to the caller: their address, their length, their owner and the function that frees it.
 pub fn given(bytes: Vec<u8>) -> (*const u8, usize, Handle, Deleter) {
     (bytes.as_ptr(), bytes.len(), owned(bytes), Some(destroy::<Vec<u8>>))
 }
 
-/// A value's bits, or the address of `count` of them.
+/// Makes a `NamedValue`. `bits` is the value itself, or the address of a list of `count` values.
 pub fn named(name: &'static str, r#type: i32, bits: u64, count: usize) -> NamedValue {
     arguments!(NamedValue {
         name: name.as_ptr(),

@@ -10,7 +10,7 @@ use tracelo::pjrt::server::Host;
 use crate::table::{Functions, Shared, destroy, get, owned};
 use crate::{error, event};
 
-/// A list for each device, and the length of each.
+/// The address of one list for each device, and the length that all the lists have.
 type Lists<T> = Shared<(*const *const T, usize)>;
 
 pub struct Callbacks {
@@ -18,15 +18,15 @@ pub struct Callbacks {
     recvs: Lists<RecvInfo>,
 }
 
-/// What a `recv` waits for.
+/// The data that a `recv` is waiting for.
 struct Transfer {
     size: usize,
-    /// The bytes so far, and whether no more will come.
+    /// The bytes received so far, and whether the stream has ended.
     progress: Mutex<(Vec<u8>, bool)>,
     ended: Condvar,
 }
 
-/// The caller's hold on a transfer.
+/// The caller's handle to a transfer.
 struct Stream(Arc<Transfer>);
 
 impl Callbacks {
@@ -42,7 +42,7 @@ impl Callbacks {
 
 fn find<T>(lists: &Lists<T>, device: usize, channel: i64, id: fn(&T) -> i64) -> Result<&T> {
     let (lists, length) = lists.0;
-    // SAFETY: see `Callbacks::of`.
+    // SAFETY: the caller of `Callbacks::of` has promised that the lists are alive.
     let list = if length == 0 { &[] } else { unsafe { api::slice(lists.add(device).read(), length) } };
     list.iter()
         .find(|&entry| id(entry) == channel)
@@ -52,7 +52,7 @@ fn find<T>(lists: &Lists<T>, device: usize, channel: i64, id: fn(&T) -> i64) -> 
 impl Host for Callbacks {
     fn send(&self, device: usize, channel: i64, bytes: Vec<u8>) -> Result<()> {
         let (info, size) = (find(&self.sends, device, channel, |it| it.channel_id)?, bytes.len());
-        // SAFETY: the callback takes over the chunk, and gives null or what `make` gave it.
+        // SAFETY: the callback takes over the chunk, and returns null or an error from `make`.
         unsafe {
             error::of_callback((info.send_callback)(
                 &mut Chunk::new(bytes),
@@ -109,7 +109,7 @@ impl Drop for Stream {
 
 pub fn serve(table: &mut Functions) {
     table.set(|it: &mut api::StreamGranule| it.granule_size_in_bytes = 1);
-    // SAFETY: each is given a live stream, and a chunk is handed over.
+    // SAFETY: each function is given a live stream, and a chunk is handed over.
     unsafe {
         table.set(|it: &mut api::StreamDestroy| destroy::<Stream>(it.stream));
         table.set(|it: &mut api::StreamSize| it.total_bytes = get::<Stream>(it.stream).0.size as i64);

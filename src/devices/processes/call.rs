@@ -1,7 +1,8 @@
 //! One piece of work that several processes do together, and that fails in all of them or in none.
 //!
-//! Calls are paired by their order: a thread's n-th call with some processes meets the n-th of their threads of the same
-//! name. Calls inside a call are counted within it, so a failure that skips some leaves the later ones paired.
+//! Calls are matched by their order: a thread's n-th call with a set of processes meets the n-th call of the thread
+//! with the same name in each of them. Nested calls are counted within their parent, so a failure that skips some
+//! leaves the later ones matched.
 
 use std::cell::RefCell;
 use std::hash::BuildHasher;
@@ -15,18 +16,19 @@ use super::{State, World};
 use crate::common::*;
 use tracelo_runtime::tensor::{DType, Tensor, TensorType};
 
-/// MPI sends a message this short without waiting for its receiver.
+/// The limit on a failure's text, which keeps the message short enough that MPI sends it without waiting for the
+/// receiver.
 const MOST_CAUSE_CHARACTERS: usize = 900;
 
 type Counts = FxHashMap<Vec<usize>, u64>;
 
-/// For each name of a thread, its outermost calls.
+/// The counts of outermost calls, for each thread name.
 static THREADS: Mutex<Vec<Named>> = Mutex::new(Vec::new());
 
 struct Named {
     name: String,
     counts: Counts,
-    /// Which thread has the name, and how many of its calls are open.
+    /// The thread that last used the name, and how many of its calls are open.
     thread: ThreadId,
     open: usize,
 }
@@ -35,10 +37,10 @@ thread_local! {
     static CURRENT: RefCell<Option<Arc<Call>>> = const { RefCell::new(None) };
 }
 
-/// A call's place in the order. It may be run later, on another thread.
+/// A call's place in the order of calls. The call itself may run later, on another thread.
 pub(crate) struct Ticket {
     id: u64,
-    /// In increasing order, with this process.
+    /// The ranks that take part, in increasing order and including this process.
     members: Vec<usize>,
     parent: Result<Arc<Call>, usize>,
 }
@@ -89,7 +91,8 @@ impl Ticket {
         THREADS.lock().iter().any(|named| named.open > 0)
     }
 
-    /// Does `work`, and waits until the others have done theirs. They must agree on the `fingerprint`; `what` is for messages.
+    /// Does `work`, and waits until the other processes have done theirs. All must have the same `fingerprint`. `what`
+    /// names the call in error messages.
     pub fn run<T>(
         self,
         what: &str,
@@ -130,7 +133,7 @@ impl Drop for Ticket {
     }
 }
 
-/// A failure that is only passed on keeps the process in which it began.
+/// Formats a failure for the other processes. One that came from another process keeps that process's rank.
 fn cause(rank: usize, error: impl fmt::Display) -> String {
     let text = error.to_string();
     let text =
@@ -147,7 +150,7 @@ impl Call {
         self.peers().for_each(|peer| World::joined().send(peer, self.ticket.id, news.clone(), &[]));
     }
 
-    /// Why the call cannot succeed, as far as other processes have said.
+    /// Returns the reason why the call cannot succeed, if the other processes have reported one so far.
     fn failure(&self, state: &mut State) -> Option<Error> {
         let inherited = self.ticket.parent.as_ref().ok().and_then(|parent| parent.failure(state));
         let inbox = state.inboxes.get(&self.ticket.id);
@@ -178,18 +181,18 @@ impl Call {
             .or_else(missing)
     }
 
-    /// Sends arrays once to a process, where they arrive on each of the routes.
+    /// Sends one copy of the arrays to a process, which delivers them on each of the `routes`.
     pub fn send(&self, to: usize, routes: Vec<Route>, tensors: &[Tensor]) {
         World::joined().send(to, self.ticket.id, News::Data(routes), tensors);
     }
 
-    /// Says that this sender will send no more, although its process goes on.
+    /// Tells the other processes that the device `sender` will send no more, although its process goes on.
     pub fn leave(&self, sender: usize) {
         self.tell(News::Left(sender));
     }
 
-    /// Waits for the oldest arrays on a route that starts in the process `from`, unless there is a reason to `give_up`. There
-    /// are none if its sender has finished.
+    /// Waits for the oldest arrays on a route that starts in the process `from`, unless `give_up` returns an error.
+    /// Returns `None` if the route's sender has finished without sending any.
     pub fn receive(
         &self,
         from: usize,
@@ -208,13 +211,14 @@ impl Call {
         })
     }
 
-    /// The arrays that the process `from` has [sent](Self::send) to this one, on the route from its rank to ours.
+    /// Waits for the arrays that the process `from` has [sent](Self::send) to this one, on the route between their
+    /// ranks.
     pub fn receive_from(&self, from: usize) -> Result<Arc<[Tensor]>> {
         let found = self.receive(from, (from, World::joined().rank), || None)?;
         found.ok_or_else(|| internal!("process {from} has left out its part of {}", self.what))
     }
 
-    /// The bytes that `make` gives in the process `from`.
+    /// Broadcasts the bytes that `make` returns in the process `from`.
     pub fn share(&self, from: usize, make: impl FnOnce() -> Result<Vec<u8>>) -> Result<Vec<u8>> {
         if from != World::joined().rank {
             return Ok(self.receive_from(from)?[0].bytes().into());

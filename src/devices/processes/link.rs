@@ -1,4 +1,4 @@
-//! All that is asked of MPI: ordered messages, each a header and then its arrays.
+//! Everything that Tracelo needs from MPI: ordered messages, each a header and then its arrays.
 
 use mpi::environment::Universe;
 use mpi::topology::SimpleCommunicator;
@@ -8,18 +8,19 @@ use super::message::{Blank, Message};
 use crate::common::*;
 use tracelo_runtime::tensor::Tensor;
 
-/// The tags are arbitrary, and unlikely to be a user's.
+/// The MPI tags of headers and data. They are arbitrary, and unlikely to clash with a user's.
 const HEADER: i32 = 29_810;
 const DATA: i32 = 29_811;
 
-/// MPI counts in 32 bits.
+/// The largest chunk of data in one message, since MPI counts in 32 bits.
 const MOST_BYTES: usize = 1 << 30;
 
-/// One thread calls MPI at a time.
+/// The connection to MPI. Its lock lets only one thread call MPI at a time.
 pub(super) struct Link(Mutex<Option<Universe>>);
 
 impl Link {
-    /// Also gives this process's rank and the number of processes. `at_exit` runs when the process ends.
+    /// Starts MPI, and returns the link, this process's rank and the number of processes. `at_exit` runs when the
+    /// process ends.
     pub fn start(at_exit: extern "C" fn()) -> Result<(Self, usize, usize)> {
         let started = mpi::initialize_with_threading(mpi::Threading::Serialized);
         let (universe, threading) =
@@ -33,7 +34,8 @@ impl Link {
         Ok((Self(Mutex::new(Some(universe))), rank as usize, count as usize))
     }
 
-    /// Calls `meanwhile` until the data has left, which for a large message takes the receiver's help.
+    /// Sends a message, and calls `meanwhile` until the data has left. A large message leaves only as the receiver
+    /// takes it.
     pub fn send(&self, to: usize, header: &[u8], tensors: &[Tensor], mut meanwhile: impl FnMut()) {
         mpi::request::scope(|scope| {
             let (lock, world) = (self.0.lock(), SimpleCommunicator::world());
@@ -59,7 +61,7 @@ impl Link {
         call()
     }
 
-    /// Gives `file` each message that has arrived, in the room that `allocate` makes for its header.
+    /// Passes each message that has arrived to `file`, in the memory that `allocate` makes from its header.
     pub fn receive(
         &self,
         allocate: fn(&[u8]) -> Result<Blank>,
@@ -76,7 +78,8 @@ impl Link {
         }
     }
 
-    /// Ends MPI, or unless `is_clean` all the processes. Threads that still want it wait until this process is gone.
+    /// Finalizes MPI if `is_clean`, and otherwise aborts all the processes. Threads that still want MPI block until
+    /// this process is gone.
     pub fn stop(&self, is_clean: bool) {
         let mut universe = self.0.lock();
         if !is_clean {

@@ -1,6 +1,6 @@
 //! The processes that `mpirun` has started, which all run the same program.
 //!
-//! There is no thread for messages: whoever waits for one fetches all that have arrived.
+//! No thread is dedicated to messages: a thread that waits for one fetches all that have arrived.
 
 mod call;
 #[cfg_attr(not(feature = "mpi"), path = "no_link.rs")]
@@ -17,7 +17,7 @@ use message::{Inbox, Message, News};
 use crate::common::*;
 use tracelo_runtime::tensor::Tensor;
 
-/// What the launchers of MPICH, Open MPI and Slurm set.
+/// The environment variables by which the launchers of MPICH, Open MPI and Slurm give a process its rank.
 const RANK_VARIABLES: [&str; 3] = ["PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK"];
 
 /// How long an exit waits for the calls that other threads have not finished.
@@ -37,17 +37,17 @@ struct State {
     inboxes: FxHashMap<u64, Inbox>,
     /// The processes that are exiting.
     gone: FxHashSet<usize>,
-    /// Why no more can be received.
+    /// The error after which no more messages can be received.
     broken: Option<Error>,
 }
 
 impl World {
-    /// Joins the others on first use. A process on its own has no world.
+    /// Returns the world, and joins the other processes on first use. A process that runs alone has none.
     pub fn get() -> Result<Option<&'static Self>> {
         WORLD.as_ref().map(Option::as_ref).map_err(Error::clone)
     }
 
-    /// The world of a device that belongs to one.
+    /// Returns the world, for a caller that has a device of it and so knows that it exists.
     pub fn joined() -> &'static Self {
         Self::get().ok().flatten().expect("only a world makes such devices")
     }
@@ -60,7 +60,7 @@ impl World {
         Ok(Some(Self { rank, count, link, state: Mutex::default() }))
     }
 
-    /// Returns once MPI is done with the data.
+    /// Sends a message, and returns once MPI is done with the data.
     fn send(&self, to: usize, call: u64, news: News, tensors: &[Tensor]) {
         let header = Message::header(call, news, tensors);
         let mut backoff = Backoff::default();
@@ -94,7 +94,7 @@ impl World {
     }
 }
 
-/// Tells the others, so that none waits for this process in vain, and ends MPI with them.
+/// Runs at exit. It tells the other processes, so that none waits for this one in vain, and ends MPI with them.
 extern "C" fn leave() {
     let Ok(Some(world)) = World::get() else { return };
     let since = Instant::now();
@@ -106,7 +106,7 @@ extern "C" fn leave() {
     }));
 }
 
-/// A wait that is short keeps its core, and one that is long gives it up.
+/// Paces a polling loop, which only yields at first, and sleeps once the wait grows long.
 #[derive(Default)]
 struct Backoff(Option<Instant>);
 

@@ -1,4 +1,4 @@
-//! The link of a build without MPI, which cannot be made.
+//! The link for a build without MPI. Starting it returns an error.
 
 use super::message::{Blank, Message};
 use crate::common::*;

@@ -12,7 +12,7 @@ from jax_tracelo import as_cpu, callbacks, lowerings
 from jax_tracelo.as_cpu import PLATFORM
 
 LIBRARY = Path(__file__).with_name("libtracelo_plugin.so")
-# Below that of JAX's CPU backend, which thus stays the default.
+# This is below the priority of JAX's CPU backend, which thus stays the default.
 PRIORITY = -100
 
 

@@ -27,7 +27,7 @@ def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
 
 
 def install() -> None:
-    # These wrappers are no more the user's code than what they wrap.
+    # Like the JAX code that they wrap, these wrappers are hidden from the user's tracebacks and locations.
     for traces in (source_info_util, traceback_util):
         traces.register_exclusion(str(Path(__file__).parent))
     wrap(compilation_cache, "is_cache_used", _cache_as_on_cpu)
@@ -38,7 +38,7 @@ def install() -> None:
 
 
 class _NamedCpu:
-    """A backend in all but its name."""
+    """Wraps a backend, and gives its platform as `cpu`."""
 
     platform = "cpu"
 
@@ -54,13 +54,13 @@ def _cache_as_on_cpu(original: Callable[..., bool], backend: Any) -> bool:
 
 
 def _may_share_host_memory(original: Callable[..., str], *args: Any) -> str:
-    """`asarray` refuses `copy=False` on any other platform."""
+    """Reports Tracelo as `cpu`, because `asarray` refuses `copy=False` on any other platform."""
     platform = original(*args)
     return "cpu" if platform == PLATFORM else platform
 
 
 def _through_cpu(original: Callable[..., Any], x: Any, *args: Any, **kwargs: Any) -> Any:
-    """XLA's CPU backend shares an aligned array's memory, and jaxlib exports only from there."""
+    """Exports through XLA's CPU backend, the only one that jaxlib exports from. It shares an aligned array's memory."""
     if len(x.sharding.device_set) == 1 and is_ours(next(iter(x.sharding.device_set))):
         with jax.transfer_guard("allow"), jax.ensure_compile_time_eval():
             x = jax.device_put(x, jax.local_devices(backend="cpu")[0])
@@ -68,7 +68,7 @@ def _through_cpu(original: Callable[..., Any], x: Any, *args: Any, **kwargs: Any
 
 
 def _import_to_default(original: Callable[..., Any], x: Any, device: Any, source: Any, *args: Any) -> Any:
-    """An import lands on XLA's CPU backend, and would hold there all that is computed from it."""
+    """Moves an import off XLA's CPU backend, where it would keep everything that is computed from it."""
     if device is None and source.platform == "cpu" and is_ours(xla_bridge.get_backend()):
         device = source = jax.local_devices()[0]
         with jax.transfer_guard("allow"):

@@ -36,7 +36,8 @@ def _emit(original: Callable[..., Any], ctx: Any, callback: Callable[..., Any], 
         copies = [np.array(operand) for operand in operands]
         if jax.sharding.get_abstract_mesh().empty:
             return callback(*copies)
-        # The first device runs on the caller's thread, whose mesh does not have the device that a callback uses.
+        # The first device runs on the caller's thread, whose mesh lacks the device that a callback uses. Another thread
+        # has no mesh.
         with ThreadPoolExecutor(1) as elsewhere:
             return elsewhere.submit(callback, *copies).result()
 

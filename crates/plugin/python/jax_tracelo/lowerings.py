@@ -15,7 +15,7 @@ from jax_tracelo.as_cpu import PLATFORM
 
 
 def install() -> None:
-    # A chain also has the rules of modules that are imported later.
+    # A `ChainMap`, unlike a copy, also sees the rules of modules that are imported later.
     rules: Any = mlir._platform_specific_lowerings
     rules[PLATFORM] = collections.ChainMap(rules[PLATFORM], rules["cpu"])
     mlir._platforms_with_donation.append(PLATFORM)
@@ -43,7 +43,7 @@ def _whole_function(ctx: Any, *operands: Any, call: Any, **_: Any) -> Any:
 
 
 def _also_for_us(exported: Any) -> Any:
-    """An export for a CPU runs here."""
+    """Lets an export for a CPU run on Tracelo."""
     if PLATFORM in exported.platforms or "cpu" not in exported.platforms:
         return exported
     return dataclasses.replace(exported, platforms=tuple(PLATFORM if it == "cpu" else it for it in exported.platforms))

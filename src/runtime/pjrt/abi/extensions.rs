@@ -1,4 +1,5 @@
-//! Functions from after version 0.81, and further tables that a plugin may list, each of which counts its own slots.
+//! The functions added after version 0.81 of the API, and the extension tables that a plugin may list. Each table
+//! numbers its own slots.
 
 use std::ffi::c_int;
 
@@ -7,7 +8,7 @@ use super::{Deleter, Handle, NamedValue};
 pub const LAYOUTS: c_int = 4;
 pub const SHARDINGS: c_int = 19;
 
-/// What an extension holds before its functions.
+/// The header of an extension's table, which its functions follow.
 #[repr(C)]
 pub struct Extension {
     pub struct_size: usize,

@@ -1,7 +1,7 @@
 //! The part of PJRT's C API that Tracelo's client and plugin use. It follows Tracelo's needs, and has no stable interface.
 //!
-//! Each function takes one struct that starts with its own size, so either side may be the newer. A test holds every
-//! size, offset and slot outside [`extensions`] to XLA's own header.
+//! Each function takes one struct that starts with its own size, so either side may be the newer. A test checks every
+//! size, offset and slot outside [`extensions`] against XLA's own header.
 #![allow(missing_docs, missing_debug_implementations, reason = "PJRT's header documents these")]
 
 /// Declares structs that start with a size and extensions. Those `at` a slot are the arguments of that function.
@@ -23,7 +23,7 @@ macro_rules! structs {
             }
 
             impl $name {
-                /// It ends with the last field, before any padding.
+                /// The size that the API declares, which ends with the last field and excludes any padding.
                 const SIZE: usize = *[16, $(std::mem::offset_of!($name, $field) + size_of::<$ty>()),*].last().unwrap();
             }
 
@@ -34,7 +34,7 @@ macro_rules! structs {
             })?
         )*
 
-        /// C expressions that are true if these declarations are those of the header.
+        /// Lists C expressions that are true if these declarations match the header.
         #[cfg(test)]
         #[allow(dead_code, reason = "the header at hand lacks the extensions")]
         pub(crate) fn claims() -> Vec<String> {
@@ -54,7 +54,7 @@ macro_rules! structs {
     };
 }
 
-/// One of the API's structs, in which the fields that are not given are zero.
+/// Builds one of the API's structs, with zeros in the fields that are not given.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! pjrt_arguments {
@@ -74,7 +74,7 @@ pub use functions::*;
 pub use pjrt_arguments as arguments;
 
 pub const MAJOR_VERSION: c_int = 0;
-/// The first version in which JAX asks a plugin for all its shardings and layouts, and its number of functions.
+/// The first version in which JAX asks a plugin for all its shardings and layouts. `SLOTS` is its number of functions.
 pub const MINOR_VERSION: c_int = 93;
 pub const SLOTS: usize = 129;
 
@@ -116,7 +116,7 @@ pub trait Function {
     const SIZE: usize;
 }
 
-/// What a plugin's table holds before its functions.
+/// The header of a plugin's table, which its functions follow.
 #[repr(C)]
 pub struct Table {
     pub struct_size: usize,
@@ -127,7 +127,7 @@ pub struct Table {
     pub minor_version: c_int,
 }
 
-/// Bytes that pass between a program and its host. Whoever is given them frees them.
+/// Bytes that pass between a program and its host. The receiver frees them.
 #[repr(C)]
 pub struct Chunk {
     pub data: *mut u8,
@@ -154,7 +154,7 @@ pub struct RecvInfo {
 impl Chunk {
     pub fn new(mut bytes: Vec<u8>) -> Self {
         unsafe extern "C" fn delete(_: *mut u8, owner: Handle) {
-            // SAFETY: it is the box from below, and is freed once.
+            // SAFETY: `owner` is the box made below, and the deleter is called once.
             drop(unsafe { Box::from_raw(owner.cast::<Vec<u8>>()) })
         }
         Self {
@@ -168,7 +168,7 @@ impl Chunk {
     /// # Safety
     /// The chunk has been handed over.
     pub unsafe fn into_vec(self) -> Vec<u8> {
-        // SAFETY: its bytes are valid until the deleter runs.
+        // SAFETY: the chunk's bytes are valid until the deleter runs.
         unsafe {
             let bytes = slice(self.data, self.size).to_vec();
             self.deleter.inspect(|delete| delete(self.data, self.deleter_arg));

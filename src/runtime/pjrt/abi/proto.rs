@@ -1,4 +1,4 @@
-//! The fields that we use of XLA's messages, with their numbers in `compile_options.proto` and `xla_data.proto`.
+//! The fields of XLA's messages that Tracelo uses, with their numbers in `compile_options.proto` and `xla_data.proto`.
 
 use std::collections::BTreeMap;
 
@@ -75,7 +75,7 @@ impl OpSharding {
 }
 
 impl DeviceAssignment {
-    /// `devices` lists the partitions of one replica after another.
+    /// Makes an assignment. `devices` lists all the partitions of the first replica, then those of the next.
     pub fn new(replicas: usize, devices: &[usize]) -> Self {
         let partitions = devices.len() / replicas;
         let of_partition = |first: usize| ComputationDevice {

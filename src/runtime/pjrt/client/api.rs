@@ -8,7 +8,7 @@ pub(super) use crate::runtime::pjrt::abi::*;
 use crate::common::*;
 use tracelo_runtime::tensor::DType;
 
-/// From here on, creating a client takes all three key-value callbacks.
+/// The first version in which creating a client takes all three key-value callbacks.
 const OLDEST_MINOR_VERSION: c_int = 61;
 
 /// A loaded plugin. It is never unloaded, since its threads may outlive every client.
@@ -47,7 +47,7 @@ impl Plugin {
                 "{context}: its API version is {major}.{minor}, and {needed} is needed"
             ));
         }
-        // SAFETY: there are no arguments.
+        // SAFETY: the function takes no pointers or handles.
         unsafe { Plugin(table).call(Initialize::default()) }.map(|_| Plugin(table))
     }
 
@@ -64,7 +64,7 @@ impl Plugin {
         }
     }
 
-    /// For the functions that free something, whose failure nobody could act on.
+    /// Calls a function that frees something, and ignores a failure, which nobody could act on.
     ///
     /// # Safety
     /// As for [`Self::call`].
@@ -76,9 +76,9 @@ impl Plugin {
     /// Waits for an event and destroys it.
     ///
     /// # Safety
-    /// The event is the caller's to give away.
+    /// The caller owns the event, and does not use it again.
     pub unsafe fn finish(self, event: Handle) -> Result<()> {
-        // SAFETY: it is alive until the second call.
+        // SAFETY: the event is alive until the second call.
         unsafe {
             let outcome = self.call(arguments!(EventAwait { event }));
             self.release(arguments!(EventDestroy { event }));
@@ -113,7 +113,7 @@ impl Plugin {
     }
 }
 
-/// Narrower dtypes are stored otherwise than ours.
+/// Returns PJRT's number for a dtype. Those narrower than a byte are refused, because PJRT stores them differently.
 pub(super) fn buffer_type(dtype: DType) -> Result<c_int> {
     let found = BUFFER_TYPES.iter().position(|&name| name == dtype.to_string());
     let unsupported = || unsupported!("arrays of {dtype} cannot be passed to or from a PJRT device");

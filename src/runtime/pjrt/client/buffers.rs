@@ -23,7 +23,7 @@ pub(crate) struct Buffers {
 }
 
 impl Buffers {
-    /// Takes over `buffers`.
+    /// Takes ownership of `buffers`.
     pub(super) fn new(client: &Client, placement: &ShardLayout, buffers: Vec<Shared>) -> Self {
         Self { client: client.clone(), placement: placement.clone(), buffers }
     }
@@ -61,7 +61,7 @@ impl Buffers {
         &self.placement.ty
     }
 
-    /// The whole array, in host memory.
+    /// Copies the whole array to host memory.
     pub fn download(&self) -> Result<Tensor> {
         let ShardLayout { ty, shard, blocks } = &self.placement;
         let is_first_replica = |&own: &usize| blocks[..own].iter().all(|other| other.1 != blocks[own].1);

@@ -26,7 +26,7 @@ struct Connection {
     handle: Handle,
     platform: String,
     devices: Vec<Device>,
-    /// Boxed, since the plugin holds its address.
+    /// The options, boxed because the plugin holds their address.
     _options: Box<Options>,
 }
 
@@ -42,7 +42,7 @@ pub struct Device {
 }
 
 impl Device {
-    /// Unique among the devices of all the processes.
+    /// The device's id, which is unique across all the processes.
     pub fn id(&self) -> usize {
         self.id
     }
@@ -52,12 +52,12 @@ impl Device {
         &self.kind
     }
 
-    /// The process that the device belongs to.
+    /// The index of the process that the device belongs to.
     pub fn process_index(&self) -> usize {
         self.process_index
     }
 
-    /// Whether that is this process.
+    /// Whether the device belongs to this process.
     pub fn is_addressable(&self) -> bool {
         self.is_addressable
     }
@@ -67,9 +67,9 @@ impl Device {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Shared(pub Handle);
 
-// SAFETY: see above.
+// SAFETY: PJRT lets any thread use the kinds of handle that are wrapped in this.
 unsafe impl Send for Shared {}
-// SAFETY: see above.
+// SAFETY: as above.
 unsafe impl Sync for Shared {}
 // SAFETY: as for `Shared`.
 unsafe impl Send for Connection {}
@@ -86,7 +86,7 @@ impl Client {
             num_options: values.len(),
             ..options.callbacks()
         };
-        // SAFETY: the options outlive the client. Its strings and devices are alive for as long as it is.
+        // SAFETY: the options outlive the client, and the client's strings and devices live as long as it does.
         unsafe {
             let client = plugin.call(create)?.client;
             let mut connection = Connection {
@@ -130,7 +130,7 @@ impl Client {
 
     /// The newest StableHLO that the plugin reads, major number first. It is empty if the plugin does not say.
     pub(super) fn stablehlo_version(&self) -> Vec<i64> {
-        // SAFETY: the attributes live as long as the process, and one of this type holds the address of its integers.
+        // SAFETY: the attributes live as long as the process, and an `INT64_LIST` holds the address of its integers.
         unsafe {
             let Ok(listed) = self.plugin().call(api::Attributes::default()) else { return Vec::new() };
             let is_version = |it: &&api::NamedValue| {
@@ -155,7 +155,7 @@ impl Client {
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        // SAFETY: buffers and executables hold the client, so none is left.
+        // SAFETY: buffers and executables keep the client alive, so none of them is left.
         unsafe { self.plugin.release(arguments!(api::ClientDestroy { client: self.handle })) }
     }
 }

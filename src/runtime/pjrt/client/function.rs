@@ -23,7 +23,7 @@ pub(crate) struct LoadedFunction {
     device_count: usize,
     params: Vec<ShardLayout>,
     results: Vec<ShardLayout>,
-    /// The parameters whose buffers it may take over.
+    /// The parameters whose buffers the function may take over.
     donated: Vec<usize>,
     /// A test module's assertions, which run on the host. Their operands are the last results.
     checks: Vec<Inst>,
@@ -118,7 +118,7 @@ impl LoadedFunction {
         Ok(executable)
     }
 
-    /// Puts an argument where parameter `position` wants it, unless it is there already.
+    /// Uploads an argument to where parameter `position` wants it, unless it is there already.
     pub fn place(&self, position: usize, input: &Storage) -> Result<Arc<Buffers>> {
         let (placement, held) =
             (&self.params[position], input.as_placed().map(Placed::plugin_buffers).transpose()?.flatten());
@@ -139,7 +139,7 @@ impl LoadedFunction {
         let mut events = vec![std::ptr::null_mut(); self.device_count];
         let argument_lists: Vec<_> = arguments.iter().map(Vec::as_ptr).collect();
         let output_lists: Vec<_> = outputs.iter_mut().map(Vec::as_mut_ptr).collect();
-        // An array that anything else can see stays as it is, whatever a module from elsewhere says about reusing it.
+        // An array that anything else can see is never donated, even if the module's own attributes allow that.
         let is_kept = |&at: &usize| !self.donated.contains(&at) || Arc::strong_count(&inputs[at]) > 1;
         let kept: Vec<i64> = (0..inputs.len()).filter(is_kept).map(|at| at as i64).collect();
         let hosts =
@@ -179,7 +179,7 @@ impl LoadedFunction {
             outcomes.into_iter().collect::<Result<()>>().map(|()| results)
         };
         let results: Result<Vec<Buffers>> = finish();
-        // A closure's own error says more than the plugin's account of it.
+        // A closure's own error says more than the plugin's report of it.
         let mut results = hosts.iter().find_map(Host::failure).map_or(results, Err)?;
         for check in self.checks.iter().rev() {
             let operands = results.split_off(results.len() - check.operands.len());
@@ -197,7 +197,7 @@ impl Drop for LoadedFunction {
     }
 }
 
-/// The function with what it checks as more results, and those checks.
+/// Removes the function's checks, and returns their operands as extra results. Also returns the checks.
 fn without_checks(function: &Function) -> (Function, Vec<Inst>) {
     let (mut checks, mut checked) = (Vec::new(), Vec::new());
     let Ok(mut body) = function.body.rewrite(|_, rewriter, inst| {
@@ -213,7 +213,7 @@ fn without_checks(function: &Function) -> (Function, Vec<Inst>) {
     });
     let (mut function, mesh) =
         (function.clone(), function.meshes().into_iter().max_by_key(|mesh| mesh.size()));
-    // Without a sharding, XLA would choose one and not tell us.
+    // Without a sharding, XLA would choose one and not report it.
     let replicated =
         |&value: &Value| mesh.as_ref().map(|mesh| TensorSharding::replicated(mesh, body.ty(value).rank()));
     function.result_shardings.extend(checked.iter().map(replicated));

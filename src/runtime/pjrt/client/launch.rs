@@ -21,8 +21,8 @@ impl PluginLaunch {
         donated: &[usize],
     ) -> Result<Self> {
         let ((mut entry, donated), mut outputs) = (without_tuples(entry, donated), Vec::new());
-        // Every input and result gets a definite sharding, or XLA would choose one without telling us. They are
-        // those of our own runtime, where that needs no other mesh.
+        // Every input and result gets a definite sharding, or XLA would choose one without reporting it. They get the
+        // shardings that Tracelo's own partitioner chooses, provided that it keeps the function's mesh.
         if let Some(mesh) = entry.meshes().into_iter().max_by_key(|mesh| mesh.size()) {
             let ours = partitioned(program, &entry)?;
             let launch = Launch::new(&ours, placement, |count| Ok(Topology::cpu(count)))?;
@@ -63,7 +63,8 @@ impl PluginLaunch {
     }
 }
 
-/// The function on the arrays in its tuples and without tokens, and the positions that the `donated` parameters then have.
+/// Flattens the tuples in the function's signature and drops its tokens. Also returns the new positions of the
+/// `donated` parameters.
 fn without_tuples(function: &Function, donated: &[usize]) -> (Function, Vec<usize>) {
     fn built(b: &mut Builder, ty: &Type) -> Value {
         let Type::Tuple(parts) = ty else {

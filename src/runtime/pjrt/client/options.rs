@@ -1,4 +1,4 @@
-//! What a plugin is told when a client is made: named values, and the store through which its hosts meet.
+//! The options for creating a client: named values, and the store through which its hosts find each other.
 
 use crate::common::*;
 use std::ffi::c_int;
@@ -28,13 +28,13 @@ pub enum Value {
 
 /// A store that all the processes of a multi-host job share. Tracelo has none of its own.
 pub trait KeyValueStore: Send + Sync {
-    /// The value under `key`, once some process has put it there, or `None` after `timeout`, which may be zero.
+    /// Returns the value under `key` once some process has put it there, or `None` after `timeout`, which may be zero.
     fn get(&self, key: &[u8], timeout: Duration) -> HostResult<Option<Vec<u8>>>;
     /// Puts `value` under `key`.
     fn put(&self, key: &[u8], value: &[u8]) -> HostResult<()>;
 }
 
-/// How to make a [`Client`](super::Client).
+/// Options for creating a [`Client`](super::Client).
 #[derive(Clone, Default, derive_more::Debug)]
 #[debug("Options({values:?})")]
 pub struct Options {
@@ -56,7 +56,7 @@ impl Options {
         Self { store: Some(store), ..self }
     }
 
-    /// These point into `self`.
+    /// Converts the values to the API's form. The results point into `self`.
     pub(super) fn named_values(&self) -> Vec<NamedValue> {
         let named = |(name, value): &(String, Value)| {
             let (r#type, int64_value, value_size) = match value {
@@ -79,7 +79,7 @@ impl Options {
         self.values.iter().map(named).collect()
     }
 
-    /// The callbacks point at `self`, which must stay where it is for as long as the client lives.
+    /// Returns the key-value callbacks. They point at `self`, which must not move for as long as the client lives.
     pub(super) fn callbacks(&self) -> ClientCreate {
         let Some(store) = &self.store else { return ClientCreate::default() };
         let store: Handle = std::ptr::from_ref(store).cast_mut().cast();
@@ -115,7 +115,7 @@ unsafe fn serve(
     unsafe { (*make_error)(code, message.as_ptr().cast(), message.len()) }
 }
 
-/// Gives bytes to the plugin, which returns only their address. So their length goes in front of them.
+/// Lends bytes to the plugin. It gives back only their address, so their length is stored in front of them.
 fn lend(value: &[u8]) -> *mut u8 {
     let block: Box<[u8]> = [&value.len().to_ne_bytes(), value].concat().into();
     Box::into_raw(block).cast::<u8>().wrapping_add(size_of::<usize>())

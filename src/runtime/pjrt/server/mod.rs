@@ -1,4 +1,4 @@
-//! The runtime as the PJRT plugin needs it: functions that take and give each device's shard, and whose host is the
+//! The runtime as the PJRT plugin needs it: functions that take and return each device's shard, and whose host is the
 //! caller. Only that plugin, of the very same version, may use this.
 #![allow(missing_docs, missing_debug_implementations, reason = "it is not part of the library's interface")]
 

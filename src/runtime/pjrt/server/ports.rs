@@ -13,14 +13,14 @@ pub struct Port {
     /// The layout that was asked for, as XLA writes it.
     pub layout: Option<String>,
     pub is_donated: bool,
-    /// Each device's block for the caller and for the function, if those differ.
+    /// Each device's block as the caller holds it and as the function wants it, if those differ.
     pub(super) blocks: Option<[Vec<IndexDomain>; 2]>,
 }
 
 /// Which part of an array each partition holds.
 #[derive(Default)]
 pub struct Tiling {
-    /// Into how many parts each axis is split.
+    /// The number of parts that each axis is split into.
     pub parts: Vec<usize>,
     /// How many partitions have copies of each part, and how many have terms that add up to it.
     pub copies: usize,
@@ -29,7 +29,7 @@ pub struct Tiling {
     pub partitions: Vec<usize>,
 }
 
-/// One end of a function: the values, with what is said of each.
+/// The parameters or the results of a function, with their shardings and attributes.
 pub(super) type End<'a> = (&'a [Value], &'a [Option<TensorSharding>], &'a [Attributes]);
 
 pub(super) fn ends(function: &Function) -> [End<'_>; 2] {
@@ -54,7 +54,7 @@ fn unreduced(attributes: &Attributes, sharding: Option<&TensorSharding>) -> Resu
 }
 
 impl Port {
-    /// `declared` is in the module, and `chosen` what the partitioned function has.
+    /// Describes one parameter or result. `declared` is its sharding in the module, and `chosen` the partitioner's.
     pub(super) fn new(
         ty: &Type,
         attributes: &Attributes,
@@ -98,7 +98,7 @@ impl Port {
             || text(attributes, "jax.buffer_donor") == Some("true")
     }
 
-    /// Moves the array at `position` among each device's from the caller's blocks to the function's, or back.
+    /// Reshards every device's array at `position` from the caller's blocks to the function's, or back.
     pub(super) fn carry(&self, devices: &mut [Vec<Tensor>], position: usize, is_inwards: bool) -> Result<()> {
         let Some([outer, inner]) = &self.blocks else { return Ok(()) };
         let (from, to) = if is_inwards { (outer, inner) } else { (inner, outer) };

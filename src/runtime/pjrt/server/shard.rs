@@ -3,10 +3,11 @@
 use crate::common::*;
 use tracelo_runtime::tensor::{Buffer, Kind, Lent, addressable};
 
-/// XLA's CPU backend shares the same arrays, so programs see no other changes to them than they do there.
+/// The alignment that lent memory needs. It is that of XLA's CPU backend, so a program that changes a lent array sees
+/// the same effects here as there.
 const LENT_ALIGNMENT: usize = 64;
 
-/// Dense and row-major. Clones share their memory, and an element narrower than a byte takes one.
+/// A dense, row-major array. Clones share their memory, and an element narrower than a byte takes a whole byte.
 #[derive(Clone)]
 pub struct Shard(pub(super) Tensor);
 
@@ -19,12 +20,12 @@ impl<T: AsRef<[u8]> + Send + Sync> Lent for Loan<T> {
 }
 
 impl Shard {
-    /// The size of such an array, unless it is too large.
+    /// Returns the size in bytes of such an array, or an error if it is too large.
     pub fn size(dtype: DType, shape: &[usize]) -> Result<usize> {
         Ok(addressable(TensorType::new(dtype, shape))?.bytes())
     }
 
-    /// `fill` writes every byte.
+    /// Makes an array whose bytes `fill` writes. It must write all of them.
     pub fn filled(dtype: DType, shape: &[usize], fill: impl FnOnce(&mut [u8])) -> Result<Self> {
         let mut buffer = Buffer::recycled(Self::size(dtype, shape)?)?;
         fill(buffer.bytes_mut());
@@ -38,12 +39,12 @@ impl Shard {
                 || (dtype == DType::Bool && bytes.iter().fold(0, |all, byte| all | byte) <= 1))
     }
 
-    /// Memory that is never written. It is dropped with the last clone.
+    /// Wraps the caller's memory without copying. The memory is never written, and is dropped with the last clone.
     pub fn lent(dtype: DType, shape: &[usize], memory: impl AsRef<[u8]> + Send + Sync + 'static) -> Self {
         Self(Tensor::new(TensorType::new(dtype, shape), Buffer::lent(Loan(memory))))
     }
 
-    /// The same elements, in memory that nothing else has.
+    /// Returns the same elements, in memory that nothing else refers to.
     pub fn unshared(self) -> Result<Self> {
         Ok(Self(self.0.unshared()?))
     }
@@ -60,7 +61,7 @@ impl Shard {
         self.0.bytes()
     }
 
-    /// Clears the spare bits in a copy of such an array's bytes, as NumPy has them.
+    /// Clears the spare bits of narrow elements in a copy of an array's bytes, as NumPy expects.
     pub fn clear_spare_bits(dtype: DType, bytes: &mut [u8]) {
         if dtype.bits() < 8 && dtype.kind() == Kind::Signed {
             bytes.iter_mut().for_each(|byte| *byte &= (1 << dtype.bits()) - 1);

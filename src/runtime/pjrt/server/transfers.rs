@@ -1,4 +1,4 @@
-//! Joins a program's host channels to whoever calls it.
+//! Joins a program's host channels to its caller.
 
 use super::Shard;
 use crate::channels::{HostFunction, HostType, LoadedCallback};
@@ -6,14 +6,14 @@ use crate::common::*;
 use crate::ir::*;
 use crate::runtime::slots::slot;
 
-/// The far end of the channels, for one call. Each device calls it on its own thread.
+/// The caller's end of the channels, for one call. Each device calls it from its own thread.
 pub trait Host: Send + Sync {
     fn send(&self, device: usize, channel: i64, bytes: Vec<u8>) -> Result<()>;
-    /// Gives exactly `size` bytes.
+    /// Returns exactly `size` bytes.
     fn recv(&self, device: usize, channel: i64, size: usize) -> Result<Vec<u8>>;
 }
 
-/// A callback for each host channel of the program. Each calls the closure at its own position.
+/// Makes a callback for each host channel of the program. Each calls the closure at its own position in [`closures`].
 pub(super) fn bindings(program: &Program) -> Result<Vec<LoadedCallback>> {
     let (mut channels, mut bodies) = (indexmap::IndexMap::new(), vec![&program.function("main")?.body]);
     let mut seen = FxHashSet::default();
