@@ -4,7 +4,7 @@
 use std::time::Instant;
 
 use criterion::{Criterion, criterion_group, criterion_main};
-use tracelo::Compiled;
+use tracelo::Specialized;
 use tracelo::fuser::fuse;
 use tracelo::kernels::{self, Int4Blocks, Int8Channels, Tiling};
 use tracelo::prelude::*;
@@ -17,7 +17,7 @@ const CALLS_IN_A_ROUND: usize = 4;
 
 struct Case {
     name: &'static str,
-    compiled: Compiled<Triple, Array>,
+    compiled: Specialized<Triple, Array>,
     argument: Triple,
 }
 

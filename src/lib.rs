@@ -8,13 +8,26 @@
 //! # Ok::<(), tracelo::Error>(())
 //! ```
 //!
+//! A function becomes a module, and a module becomes machine code. [`Jit::call`] takes all these steps for you; each
+//! also has a type, for when you want to stop there.
+//!
+//! | Step | Type | From the step before | From a file | To a file |
+//! | --- | --- | --- | --- | --- |
+//! | A Rust function | [`Jit`] | [`jit`] | | [`Jit::export`] |
+//! | Its trace for one type of argument | [`Traced`] | [`Jit::trace`] | | [`AheadOfTime::add_traced`] |
+//! | StableHLO | [`Module`] | [`Jit::lower`] | [`Module::load`] | [`Module::save`], [`AheadOfTime::add`] |
+//! | Machine code | [`Executable`] | [`Executable::compile`] | [`Executable::load`] | |
+//!
+//! A module and an executable take flat lists of arrays. Two types put trees around an executable: a [`Specialized`], from
+//! [`Jit::compile`], takes the Rust function's own types, and a [`Model`], from [`Model::load`], takes the trees that a file
+//! names. To run a file of any format, start at `Model`.
+//!
 //! | To | Start at |
 //! | --- | --- |
 //! | compute | [`Array`], [`np`], [`random`], [`lax`] |
 //! | do science | [`linalg`], [`special`], [`stats`], [`fft`], [`ode`], [`image`] |
 //! | train a network | [`nn`], [`optim`], [`tree`] |
 //! | compile and transform | [`jit`], [`grad`], [`vmap`], [`scan`], [`macro@Tree`] |
-//! | run StableHLO from elsewhere | [`Module`], [`Executable`] |
 //! | ship without the compiler | [`AheadOfTime`] |
 //! | call back into Rust | [`host`] |
 //! | write tiled kernels and quantized dtypes | [`fuser`], [`kernels`] |

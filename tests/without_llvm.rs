@@ -8,7 +8,7 @@ use tracelo::{AheadOfTime, CompileOptions, ErrorKind, Executable, ExportOptions,
 #[test]
 fn it_traces_transforms_exports_and_emulates() -> Result<()> {
     let (slopes, x) = (jit(|xs: Array| vmap(grad(|x: &Array| x.powi(3)))(&xs)), Array::from([1f32, 2.0]));
-    let (module, options) = (slopes.lower(&x)?.module().clone(), ExportOptions::default());
+    let (module, options) = (slopes.lower(&x)?, ExportOptions::default());
     for file in [
         module.to_string().into_bytes(),
         module.to_portable_artifact(&options)?,
@@ -35,11 +35,11 @@ fn it_runs_a_compiled_program() -> Result<()> {
 
 #[test]
 fn what_takes_mlir_names_the_feature() -> Result<()> {
-    let staged = jit(|x: Array| x.exp()).lower(&ones(4, DType::F32))?;
+    let module = jit(|x: Array| x.exp()).lower(&ones(4, DType::F32))?;
     let failures = [
-        AheadOfTime::default().add_traced("main", &staged),
-        staged.module().to_bytecode().map(drop),
-        staged.module().run_passes(&["canonicalize"]).map(drop),
+        AheadOfTime::default().add("main", &module, &Default::default()),
+        module.to_bytecode().map(drop),
+        module.run_passes(&["canonicalize"]).map(drop),
     ];
     for error in failures.map(Result::unwrap_err) {
         assert!(

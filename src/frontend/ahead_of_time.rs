@@ -3,15 +3,14 @@
 use std::path::Path;
 
 use crate::common::*;
-use crate::ir::*;
-use crate::passes::export::rearranged;
 use crate::runtime::ahead::{self, Targets};
 use crate::saving::write_atomically;
-use crate::{CompileOptions, Module, Staged};
+use crate::{CompileOptions, Module, Traced};
 use tracelo_runtime::file::Writer;
 
-/// A compiled program in the making: plans, machine code and packed weights, which the crate `tracelo-runtime` and
-/// [`Executable::load`](crate::Executable::load) run. Its entry points share the weights that they have in common.
+/// Writes a *compiled program*: a `.tracelo` file of plans, machine code and packed weights. The crate `tracelo-runtime`,
+/// [`Executable::load`](crate::Executable::load) and [`Model::load`](crate::Model::load) run it without compiling. Its
+/// entry points share the weights that they have in common.
 ///
 /// The default is for this CPU, and every lesser one of its architecture.
 ///
@@ -45,7 +44,7 @@ impl AheadOfTime {
     }
 
     /// Plans what is added from now on for these counts of threads. By default they are this machine's, and each power
-    /// of two up to 64. A machine takes the plan for the fewest that are as many as it has, or else for the most.
+    /// of two up to 64. A machine takes the plan for the smallest count that covers its threads, or else the largest.
     #[must_use]
     pub fn with_threads(mut self, counts: &[usize]) -> Self {
         self.targets.threads = counts.into();
@@ -55,24 +54,17 @@ impl AheadOfTime {
     /// Compiles the function `options.entry` as the entry point `name`. A name may be added once for each set of input
     /// types; [`Module::with_shapes`] gives a function with symbolic shapes static ones.
     ///
-    /// The file names the module's callbacks and those of the options, and holds the saved form of each that has one.
+    /// The module's captures become weights. The file names the module's callbacks and those of the options, and holds
+    /// the saved form of each that has one.
     pub fn add(&mut self, name: &str, module: &Module, options: &CompileOptions) -> Result<()> {
-        ahead::add(&mut self.file, name, &module.0, options, &self.targets, |callback| {
+        ahead::add(&mut self.file, name, &*module.self_contained()?, options, &self.targets, |callback| {
             callback.to_bytes().ok()
         })
     }
 
-    /// [`Self::add`] for a traced function, whose captures become weights.
-    pub fn add_traced(&mut self, name: &str, staged: &Staged) -> Result<()> {
-        let captures =
-            staged.captures().iter().map(|it| it.clone().into_argument()?.into_host().map(Literal::from));
-        let (captures, traced): (Vec<_>, _) = (captures.try_collect()?, &staged.module().0);
-        let body = &traced.function("main")?.body;
-        let [inputs, outputs] =
-            [body.params.len() - captures.len(), body.results.len()].map(|it| (0..it).collect_vec());
-        let program =
-            Program { bindings: traced.bindings.clone(), ..rearranged(body, &inputs, captures, &outputs) };
-        self.add(name, &Module::from_program(program), &CompileOptions::default())
+    /// Compiles a traced function as the entry point `name`, with the donations and the allowed rewrites of its `jit`.
+    pub fn add_traced(&mut self, name: &str, traced: &Traced) -> Result<()> {
+        self.add(name, traced.module(), &traced.options)
     }
 
     /// Writes the file, atomically.

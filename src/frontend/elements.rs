@@ -56,9 +56,9 @@ fn scalar<T: Element>(value: T) -> Array {
 }
 
 impl Array {
-    /// Takes over `elements`, in row-major order, without a copy. One extent may be -1.
+    /// Takes over `elements`, in row-major order, without a copy. One extent of `shape` may be -1.
     #[track_caller]
-    pub fn from_vec<T: Element>(elements: Vec<T>, shape: impl Shape) -> Self {
+    pub fn new<T: Element>(shape: impl Shape, elements: Vec<T>) -> Self {
         match shape.fitted_to(elements.len()).and_then(|shape| addressable(TensorType::new(T::DTYPE, &shape)))
         {
             Ok(ty) => Self::from_tensor(Tensor::from_vec(ty, T::into_raw(elements))),
@@ -114,7 +114,7 @@ impl Array {
 impl<T: Element> From<Vec<T>> for Array {
     fn from(elements: Vec<T>) -> Self {
         let len = elements.len();
-        Self::from_vec(elements, len)
+        Self::new(len, elements)
     }
 }
 
@@ -132,7 +132,7 @@ impl<T: Element, const N: usize> From<[T; N]> for Array {
 
 impl<T: Element, const M: usize, const N: usize> From<[[T; N]; M]> for Array {
     fn from(rows: [[T; N]; M]) -> Self {
-        Self::from_vec(rows.as_flattened().to_vec(), [M, N])
+        Self::new([M, N], rows.as_flattened().to_vec())
     }
 }
 
@@ -146,12 +146,12 @@ impl<T: Element, D: Dimension> From<ndarray::Array<T, D>> for Array {
         let (mut elements, offset) = array.into_raw_vec_and_offset();
         elements.drain(..offset.unwrap_or(0));
         elements.truncate(len);
-        Self::from_vec(elements, shape)
+        Self::new(shape, elements)
     }
 }
 
 impl<T: Element, D: Dimension> From<ndarray::ArrayView<'_, T, D>> for Array {
     fn from(view: ndarray::ArrayView<'_, T, D>) -> Self {
-        Self::from_vec(view.iter().copied().collect(), view.shape())
+        Self::new(view.shape(), view.iter().copied().collect())
     }
 }

@@ -22,14 +22,16 @@ use crate::runtime::{Backend, Compilation, CompileOptions, ShapeCache, Stage, ah
 use crate::sharding::ShardingReport;
 use tracelo_runtime::file::{File, Index};
 
-/// A function of a [`Module`], ready to run on any number of threads at once.
+/// The machine code of one function, compiled from a [`Module`] or loaded from a compiled program. Any number of threads
+/// may call it at once.
 ///
 /// Its inputs and results are the arrays among the function's parameters and results: tuples are flattened, and
 /// tokens are supplied and dropped. A function with shardings runs on as many CPU devices as its mesh has, and takes
 /// and gives whole arrays.
 ///
 /// A function with symbolic shapes is compiled when it is called, once for each combination of shapes, of which it
-/// keeps the [most recent](CompileOptions::cached_shapes). What it tells of its code is then about the last call.
+/// keeps the [most recent](CompileOptions::cached_shapes). The methods that describe its code then
+/// describe that of the last call.
 ///
 /// ```
 /// use tracelo::{CompileOptions, Executable, Module};
@@ -49,15 +51,16 @@ use tracelo_runtime::file::{File, Index};
 pub struct Executable {
     input_types: Vec<OpenType>,
     code: Code,
-    deletes_donated: bool,
-    /// If its calls are asynchronous, the nanoseconds that the last one took.
+    /// The last inputs of the code, which the caller does not pass.
+    captures: Vec<Array>,
+    /// The nanoseconds that the last call took. It is `None` unless calls are asynchronous.
     last_duration: Option<Arc<AtomicU64>>,
 }
 
 /// Handing a shorter call to another thread would cost about as much as making it.
 const QUICK_NANOSECONDS: u64 = 20_000;
 
-/// A caller that never reads a result waits here, and does not fill the memory with inputs.
+/// A caller waits once this many of its calls are queued, so that their inputs cannot fill the memory.
 const MOST_QUEUED: usize = 32;
 
 enum Code {
@@ -70,7 +73,8 @@ enum Code {
 impl Executable {
     /// Compiles a function of the module. With `TRACELO_DUMP=DIR` set, it also writes every stage there.
     pub fn compile(module: &Module, options: &CompileOptions) -> Result<Self> {
-        Self::placed(&module.0, &Placement::default(), options)
+        Self::placed(&module.program, &Placement::default(), options)?
+            .capturing(module.captures_of(&options.entry))
     }
 
     /// Takes the entry point `options.entry` from a file that [`AheadOfTime`](crate::AheadOfTime) or `tracelo compile` has
@@ -95,7 +99,25 @@ impl Executable {
 
     fn new(input_types: Vec<OpenType>, code: Code, options: &CompileOptions) -> Self {
         let last_duration = options.asynchronous.then(|| Arc::new(u64::MAX.into()));
-        Self { input_types, code, deletes_donated: options.deletes_donated, last_duration }
+        Self { input_types, code, captures: Vec::new(), last_duration }
+    }
+
+    /// Makes every call pass `captures` as the function's last inputs. A plugin is sent them once.
+    pub(super) fn capturing(mut self, captures: &[Array]) -> Result<Self> {
+        let first = self.input_types.len() - captures.len();
+        self.input_types.truncate(first);
+        self.captures = match &self.code {
+            Code::Static(code) => place_from(code, first, captures.to_vec())?,
+            _ => captures.to_vec(),
+        };
+        Ok(self)
+    }
+
+    /// Returns the signature that the compiled program gives the function, if it was loaded from one.
+    pub(super) fn stored_signature(&self) -> Option<String> {
+        let Code::Loaded(all, _) = &self.code else { return None };
+        let Backend::Loaded(function) = &all[0].backend else { return None };
+        Some(function.record.interface.clone().unwrap_or_else(|| function.record.signature()))
     }
 
     pub(super) fn placed(program: &Program, placement: &Placement, options: &CompileOptions) -> Result<Self> {
@@ -111,12 +133,32 @@ impl Executable {
         Ok(Self::new(static_inputs(&compilation), Code::Static(compilation.into()), options))
     }
 
-    /// The code for these inputs.
+    /// Returns the code for these inputs, and its arguments: the inputs and then the captures.
+    fn prepare(&self, mut inputs: Vec<Array>) -> Result<(Cow<'_, Arc<Compilation>>, Vec<Storage>)> {
+        let code = self.code_for(&inputs)?;
+        inputs.extend_from_slice(&self.captures);
+        arguments(&code, 0, inputs).map(|arguments| (code, arguments))
+    }
+
+    /// Returns the code for these inputs, or an error if they are too few or too many.
     fn code_for(&self, inputs: &[Array]) -> Result<Cow<'_, Arc<Compilation>>> {
         match &self.code {
-            Code::Static(compilation) => Ok(Cow::Borrowed(compilation)),
+            Code::Static(compilation) => {
+                let (taken, given) = (self.input_types.len(), inputs.len());
+                require!(
+                    taken == given,
+                    invalid!("the function takes {taken} input(s), but was given {given}")
+                );
+                Ok(Cow::Borrowed(compilation))
+            }
             Code::Symbolic(cache) => cache
-                .get(&inputs.iter().map(|it| it.ty().cloned()).collect::<Result<Vec<_>>>()?)
+                .get(
+                    &inputs
+                        .iter()
+                        .chain(&self.captures)
+                        .map(|it| it.ty().cloned())
+                        .collect::<Result<Vec<_>>>()?,
+                )
                 .map(Cow::Owned),
             Code::Loaded(all, latest) => {
                 let types: Vec<_> = inputs.iter().map(Array::ty).try_collect()?;
@@ -137,7 +179,7 @@ impl Executable {
         }
     }
 
-    /// For how many combinations of shapes it has code.
+    /// The number of combinations of shapes for which it has code.
     pub fn compiled_shapes(&self) -> usize {
         match &self.code {
             Code::Static(_) => 1,
@@ -153,26 +195,19 @@ impl Executable {
 
     /// [`Self::call`] for a function whose callbacks are [slots](crate::runtime::with_slots) for `closures`.
     pub(super) fn call_with(&self, inputs: Vec<Array>, closures: &[HostFunction]) -> Result<Vec<Array>> {
-        let code = self.code_for(&inputs)?;
-        let mut inputs = arguments(&code, 0, inputs)?;
-        if self.deletes_donated || self.last_duration.is_some() {
-            // One array may be given twice, so all are held before any is deleted.
-            let held = inputs.iter().map(|input| input.clone().for_call(false)).collect();
-            let given = std::mem::replace(&mut inputs, held).into_iter().zip(&code.donated);
-            given
-                .filter(|it| self.deletes_donated && *it.1)
-                .for_each(|(input, _)| drop(input.for_call(true)));
-        }
+        let (code, inputs) = self.prepare(inputs)?;
         let ticket = code.ticket()?;
         let Some(last_duration) = &self.last_duration else {
             let _effects = code.has_effects.then(Dispatched::in_order);
-            return code.run(inputs, closures, ticket).map(|results| self.results(results));
+            return code.run(inputs, closures, ticket).map(arrays);
         };
         let is_quick =
             last_duration.load(Relaxed) < QUICK_NANOSECONDS && !code.has_effects && ticket.is_none();
         let runs_now = is_quick
             && Lane::Compiled.is_idle()
             && inputs.iter().flat_map(Storage::as_placed).all(Placed::is_ready);
+        // Deleting an input must not take its data from a call that is still queued.
+        let inputs = inputs.into_iter().map(Storage::snapshot).collect();
         let (own, closures, duration) = (Arc::clone(&code), closures.to_vec(), last_duration.clone());
         let job = move || {
             let started = Instant::now();
@@ -181,32 +216,15 @@ impl Executable {
             outcome
         };
         if runs_now {
-            return job().map(|results| self.results(results));
+            return job().map(arrays);
         }
         Lane::Compiled.drain_to(MOST_QUEUED);
         Lane::Compiled.later(&code.outputs(), job)
     }
 
-    /// Only an array on devices can be deleted in all its clones.
-    fn results(&self, results: Vec<Storage>) -> Vec<Array> {
-        let placed = |result: Storage| {
-            if self.deletes_donated { Storage::Placed(result.into_placed()) } else { result }
-        };
-        results.into_iter().map(|result| Repr::Concrete(placed(result)).into()).collect()
-    }
-
-    /// The inputs, moved to where a call wants them, so that calls on them move nothing.
+    /// Moves the inputs to a plugin's devices, so that calls on them move nothing.
     pub fn place(&self, inputs: Vec<Array>) -> Result<Vec<Array>> {
-        self.place_from(0, inputs)
-    }
-
-    /// [`Self::place`] for the inputs from position `first` on.
-    pub(super) fn place_from(&self, first: usize, inputs: Vec<Array>) -> Result<Vec<Array>> {
-        let code = self.code_for(&inputs)?;
-        check_count(&code, first + inputs.len())?;
-        let Backend::Plugin(plugin) = &code.backend else { return Ok(inputs) };
-        let inputs = (first..).zip(arguments(&code, first, inputs)?);
-        inputs.map(|(position, input)| plugin.place(position, &input)).collect::<Result<_>>().map(arrays)
+        place_from(&*self.code_for(&inputs)?, 0, inputs)
     }
 
     /// Where a function on several devices communicates, and where it could not stay split.
@@ -214,8 +232,8 @@ impl Executable {
         self.latest().map(|code| code.report.clone()).unwrap_or_default()
     }
 
-    /// The extents and the dtype of each input, as [`Module::input_types`] gives them: a symbolic extent is `None`. Of
-    /// several shapes in a file, this is the first.
+    /// The extents and the dtype of each input, as [`Module::input_types`] gives them: a symbolic extent is `None`. If
+    /// a compiled program has the function for several shapes, these are the first.
     pub fn input_types(&self) -> Vec<(Vec<Option<usize>>, DType)> {
         self.input_types.iter().map(|ty| (ty.shape.clone(), ty.dtype)).collect()
     }
@@ -232,7 +250,7 @@ impl Executable {
         self.input_types.iter().enumerate().map(zero).collect()
     }
 
-    /// The memory that a call allocates for its temporaries and results. The interpreter does not know.
+    /// The memory that a call allocates for its temporaries and results. It is `None` for the interpreter and plugins.
     pub fn peak_bytes(&self) -> Option<usize> {
         self.latest().and_then(|code| code.peak_bytes()).ok()
     }
@@ -249,10 +267,9 @@ impl Executable {
 
     /// Runs the function for about `duration`, and gives a table of where the time goes.
     pub fn profile(&self, inputs: Vec<Array>, duration: Duration) -> Result<String> {
-        let code = self.code_for(&inputs)?;
+        let (code, inputs) = self.prepare(inputs)?;
         require!(code.device_count() == 1, invalid!("only a function on one device can be profiled"));
-        let arguments: Vec<_> =
-            arguments(&code, 0, inputs)?.into_iter().map(Storage::into_host).try_collect()?;
+        let arguments: Vec<_> = inputs.into_iter().map(Storage::into_host).try_collect()?;
         code.profile(&arguments, duration)
     }
 }
@@ -264,9 +281,8 @@ fn static_inputs(code: &Compilation) -> Vec<OpenType> {
         .collect()
 }
 
-/// The data of the inputs from position `first` on, if they have the right types.
+/// Returns the data of the inputs from position `first` on, if they have the right types.
 fn arguments(code: &Compilation, first: usize, inputs: Vec<Array>) -> Result<Vec<Storage>> {
-    check_count(code, first + inputs.len())?;
     let check = |((position, ty), input): ((usize, &TensorType), Array)| match input.into_argument()? {
         input if input.ty() == ty => Ok(input),
         input => Err(invalid!("input {position} should be {ty}, but is {}", input.ty())),
@@ -274,10 +290,11 @@ fn arguments(code: &Compilation, first: usize, inputs: Vec<Array>) -> Result<Vec
     code.input_types.iter().enumerate().skip(first).zip(inputs).map(check).collect()
 }
 
-fn check_count(code: &Compilation, given: usize) -> Result<()> {
-    let taken = code.input_types.len();
-    require!(taken == given, invalid!("the function takes {taken} input(s), but was given {given}"));
-    Ok(())
+/// Sends the inputs from position `first` on to the plugin that runs `code`, if one does.
+fn place_from(code: &Compilation, first: usize, inputs: Vec<Array>) -> Result<Vec<Array>> {
+    let Backend::Plugin(plugin) = &code.backend else { return Ok(inputs) };
+    let inputs = (first..).zip(arguments(code, first, inputs)?);
+    inputs.map(|(position, input)| plugin.place(position, &input)).collect::<Result<_>>().map(arrays)
 }
 
 fn arrays(results: Vec<Storage>) -> Vec<Array> {

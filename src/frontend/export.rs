@@ -60,7 +60,7 @@ impl Module {
     /// The module as a StableHLO portable artifact.
     pub fn to_portable_artifact(&self, options: &ExportOptions) -> Result<Vec<u8>> {
         let target = options.version()?;
-        portable_artifact(&export::portable(&self.0, target)?, target)
+        portable_artifact(&export::portable(&*self.self_contained()?, target)?, target)
     }
 
     /// `@main` as a serialized `jax.export.Exported`. One that was loaded from such a file keeps its trees, and its VJP
@@ -71,7 +71,7 @@ impl Module {
             invalid!("a module's shapes cannot be made symbolic; export its `jit`")
         );
         write_exported(
-            &export::of_module(&self.0, options.vjp_order, options.version()?)?,
+            &export::of_module(&*self.self_contained()?, options.vjp_order, options.version()?)?,
             options.version()?,
         )
     }

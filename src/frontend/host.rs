@@ -10,8 +10,7 @@
 
 pub use super::callback::{
     Callback, Cancellation, Cancelled, SavedProgram, THREAD_TOKEN, TOP_LEVEL_TOKEN, ThreadMap, VmapMethod,
-    debug_callback, debug_print, effects_barrier, global_effects_barrier, io_callback, pure_callback,
-    register_callback, thread_map,
+    debug_callback, debug_print, effects_barrier, io_callback, pure_callback, register_callback, thread_map,
 };
 pub use super::custom_call::{CustomCallContext, register_custom_call};
 pub use crate::channels::{HostFunction, HostOutput, HostType, HostView, LoadedCallback, Payload};

@@ -41,7 +41,7 @@ pub fn jit<In: Tree, Out: Tree, F: Fn(In) -> Out>(function: F) -> Jit<F, In, Out
 pub struct Jit<F, In, Out> {
     pub(super) function: F,
     pub(super) location: Location,
-    /// Its donations count arguments, not leaves.
+    /// The positions in `donated` count elements of the argument tuple here, and not leaves.
     options: CompileOptions,
     traces: TraceCache<Code, Shell<In, Out>>,
 }
@@ -62,29 +62,29 @@ struct Code {
     placement: Placement,
     calls_fusible: bool,
     differentiates_across_devices: bool,
-    /// With the captures, placed where it wants them.
-    executable: OnceLock<(Executable, Vec<Array>)>,
+    executable: OnceLock<Executable>,
 }
 
-/// A traced function as a module. `Display` prints it.
+/// A function as [`Jit::trace`] has traced it, with the `tracelo.*` ops still in it. `Display` prints its module.
 #[derive(Clone, Debug, derive_more::Display)]
 #[display("{module}")]
-pub struct Staged {
+pub struct Traced {
     module: Module,
-    captures: Vec<Array>,
+    /// The options of the `jit` that also apply to a compiled program.
+    pub(super) options: CompileOptions,
 }
 
-/// A function compiled for one type of argument, by [`Jit::compile`].
+/// A jitted function that [`Jit::compile`] has fixed to one type of argument. It never traces or compiles again.
 #[derive(derive_more::Debug)]
-#[debug("Compiled {{ .. }}")]
-pub struct Compiled<In, Out> {
+#[debug("Specialized {{ .. }}")]
+pub struct Specialized<In, Out> {
     trace: Trace<In, Out>,
     signature: Signature,
 }
 
 impl<In: Tree, Out: Tree, F: Fn(In) -> Out> Jit<F, In, Out> {
-    /// Lets a call reuse the memory of these elements of the argument tuple, for the arrays that it is handed the only
-    /// reference to. An array that has a clone elsewhere is never changed.
+    /// Lets a call reuse the memory of these elements of the argument tuple, if it is handed the only reference to an
+    /// array. An array that has a clone elsewhere is never changed, so move the argument in.
     #[must_use]
     pub fn donate(self, arguments: impl Shape) -> Self {
         let donated = arguments.list().into_iter().map(|position| position as usize).collect();
@@ -92,19 +92,11 @@ impl<In: Tree, Out: Tree, F: Fn(In) -> Out> Jit<F, In, Out> {
         self.set_options(options)
     }
 
-    /// [`donate`](Self::donate) as JAX means it: a call deletes these arguments in all their clones, and so can reuse their memory
-    /// whoever holds one. That reaches arrays that are on devices, as this function's results are. An array in host memory is only
-    /// donated, as a NumPy array is to JAX.
-    #[must_use]
-    pub fn consume(self, arguments: impl Shape) -> Self {
-        let options = CompileOptions { deletes_donated: true, ..self.options.clone() };
-        self.set_options(options).donate(arguments)
-    }
-
     /// Makes a call return at once, with results that [become ready](Array::is_ready) on another thread. A failure while running
     /// then comes out when a result is read or awaited, or from [`effects_barrier`](crate::host::effects_barrier).
     ///
-    /// The calls of one thread run in order, and at most 32 wait. One that has proved quicker than a handover runs on the spot.
+    /// The calls of one thread run in order, and at most 32 are queued. A function whose last call took less time than
+    /// handing it to another thread would take runs on the calling thread.
     #[must_use]
     pub fn asynchronous(self) -> Self {
         let options = CompileOptions { asynchronous: true, ..self.options.clone() };
@@ -119,7 +111,7 @@ impl<In: Tree, Out: Tree, F: Fn(In) -> Out> Jit<F, In, Out> {
     }
 
     /// Sets each of the options that is not at its default. The others stay as [`donate`](Self::donate), [`on`](Self::on) or
-    /// an earlier call has set them. Its `donated` counts elements of the argument tuple, as `donate` does.
+    /// an earlier call has set them. `options.donated` counts elements of the argument tuple, as `donate` does.
     #[must_use]
     pub fn with_options(self, options: CompileOptions) -> Self {
         let options = options.over(self.options.clone());
@@ -139,7 +131,7 @@ impl<In: Tree, Out: Tree, F: Fn(In) -> Out> Jit<F, In, Out> {
         if is_tracing() {
             return trace.call_traced(location, argument);
         }
-        self.executable(&trace, &argument)?;
+        self.compile_once(&trace, &argument)?;
         trace.run(argument).map_err(|error| error.at(&location))
     }
 
@@ -151,28 +143,29 @@ impl<In: Tree, Out: Tree, F: Fn(In) -> Out> Jit<F, In, Out> {
         self.call(argument).unwrap_or_else(|error| lift_at(location, || Err(error), Out::filled_with))
     }
 
-    /// The module as traced, with the `tracelo.*` ops still in it.
-    pub fn trace(&self, argument: &In) -> Result<Staged> {
-        let trace = self.traced(argument)?;
-        Ok(trace.staged(Module::from_program(trace.program())))
+    /// Traces the function for arguments of these types, which may be [placeholders](crate::placeholder).
+    pub fn trace(&self, argument: &In) -> Result<Traced> {
+        let module = self.traced(argument)?.module();
+        let (donated, allow) = (self.donated_leaves(argument)?, self.options.allow.clone());
+        Ok(Traced { module, options: CompileOptions { donated, allow, ..Default::default() } })
     }
 
-    /// The StableHLO module that [`call`](Self::call) compiles.
-    pub fn lower(&self, argument: &In) -> Result<Staged> {
-        let trace = self.traced(argument)?;
-        Ok(trace.staged(Module::from_program(trace.program()).to_stablehlo()?))
+    /// Traces the function and lowers it, to the StableHLO module that [`call`](Self::call) compiles. Its `@main` takes
+    /// the leaves of the argument that are not [frozen](crate::freeze).
+    pub fn lower(&self, argument: &In) -> Result<Module> {
+        self.traced(argument)?.module().to_stablehlo()
     }
 
-    /// Compiles ahead of the first call.
-    pub fn compile(&self, argument: &In) -> Result<Compiled<In, Out>> {
+    /// Traces, lowers and compiles the function ahead of its first call.
+    pub fn compile(&self, argument: &In) -> Result<Specialized<In, Out>> {
         let trace = self.traced(argument)?;
-        self.executable(&trace, argument)?;
-        Ok(Compiled { trace, signature: Signature::for_calling(argument)? })
+        self.compile_once(&trace, argument)?;
+        Ok(Specialized { trace, signature: Signature::for_calling(argument)? })
     }
 
     fn traced(&self, argument: &In) -> Result<Trace<In, Out>> {
         let mut signature = Signature::for_tracing(argument)?;
-        // An export must see which shapes the function reads, and tries too many sizes to keep.
+        // An export bypasses the cache: it must see which shapes the function reads, and it tries too many sizes to keep.
         let is_exporting = with_context(|context| {
             context.hash_surroundings(&mut signature);
             context.shapes_read.is_some()
@@ -183,7 +176,7 @@ impl<In: Tree, Out: Tree, F: Fn(In) -> Out> Jit<F, In, Out> {
             }
             signature.advance();
         }
-        // No lock is held meanwhile: the function may call itself, on other types.
+        // No lock is held while tracing, since the function may call itself on other types.
         let (leaves, function) =
             (varying_leaves(argument), |it| (self.function)(with_varying_leaves(argument, it)));
         let ((traced, calls_fusible), differentiates_across_devices) =
@@ -209,10 +202,18 @@ impl<In: Tree, Out: Tree, F: Fn(In) -> Out> Jit<F, In, Out> {
         Ok(Trace { code: trace.0, shell: trace.1 })
     }
 
-    fn executable<'a>(&self, trace: &'a Trace<In, Out>, argument: &In) -> Result<&'a Executable> {
-        if let Some((executable, _)) = trace.code.executable.get() {
-            return Ok(executable);
+    fn compile_once(&self, trace: &Trace<In, Out>, argument: &In) -> Result<()> {
+        if trace.code.executable.get().is_none() {
+            let options = CompileOptions { donated: self.donated_leaves(argument)?, ..self.options.clone() };
+            let executable = Executable::placed(&trace.program(), &trace.code.placement, &options)?;
+            let executable = executable.capturing(&trace.code.closure.captures)?;
+            trace.code.executable.get_or_init(|| executable);
         }
+        Ok(())
+    }
+
+    /// Returns the positions, among the compiled function's inputs, of the leaves of the donated arguments.
+    fn donated_leaves(&self, argument: &In) -> Result<Vec<usize>> {
         let (mut leaves, mut donated) = (argument.leaves().into_iter(), Vec::new());
         let varying = |size| leaves.by_ref().take(size).filter(|leaf| leaf.frozen_number().is_none()).count();
         let sizes = argument.argument_sizes().into_iter().map(varying).collect_vec();
@@ -224,10 +225,7 @@ impl<In: Tree, Out: Tree, F: Fn(In) -> Out> Jit<F, In, Out> {
                 (sizes.get(position).ok_or_else(missing)?, sizes[..position].iter().sum::<usize>());
             donated.extend(first..first + size);
         }
-        let options = CompileOptions { donated, ..self.options.clone() };
-        let executable = Executable::placed(&trace.program(), &trace.code.placement, &options)?;
-        let captures = executable.place_from(sizes.iter().sum(), trace.code.closure.captures.clone())?;
-        Ok(&trace.code.executable.get_or_init(|| (executable, captures)).0)
+        Ok(donated)
     }
 }
 
@@ -236,21 +234,19 @@ impl<In, Out: Tree> Trace<In, Out> {
         self.code.placement.program(&self.code.closure.body)
     }
 
-    fn staged(&self, module: Module) -> Staged {
-        Staged { module, captures: self.code.closure.captures.clone() }
+    fn module(&self) -> Module {
+        Module { program: self.program().into(), captures: self.code.closure.captures.clone() }
     }
 
-    fn compiled(&self) -> &(Executable, Vec<Array>) {
+    fn executable(&self) -> &Executable {
         self.code.executable.get().expect("it is compiled before it runs")
     }
 
     fn run(&self, argument: impl Tree) -> Result<Out> {
-        let mut inputs = varying_leaves(&argument);
+        let inputs = varying_leaves(&argument);
         // A donated array must have no other holder.
         drop(argument);
-        let (executable, captures) = self.compiled();
-        inputs.extend_from_slice(captures);
-        Ok(with_results(&self.shell.result, Ok(executable.call(inputs)?)))
+        Ok(with_results(&self.shell.result, Ok(self.executable().call(inputs)?)))
     }
 
     fn call_traced(&self, location: Location, argument: impl Tree) -> Result<Out> {
@@ -270,7 +266,7 @@ impl<In, Out: Tree> Trace<In, Out> {
     }
 }
 
-impl<In: Tree, Out: Tree> Compiled<In, Out> {
+impl<In: Tree, Out: Tree> Specialized<In, Out> {
     /// Runs the function on an argument of the types that it was compiled for.
     #[track_caller]
     pub fn call(&self, argument: In) -> Result<Out> {
@@ -293,19 +289,13 @@ impl<In: Tree, Out: Tree> Compiled<In, Out> {
 
     /// The compiled code, for its stages and its memory use.
     pub fn executable(&self) -> &Executable {
-        &self.trace.compiled().0
+        self.trace.executable()
     }
 }
 
-impl Staged {
-    /// The module. Its `@main` takes the leaves of the argument that are not [frozen](crate::freeze), then the
-    /// [`captures`](Self::captures).
+impl Traced {
+    /// The module, which [`Module::to_stablehlo`] lowers.
     pub fn module(&self) -> &Module {
         &self.module
-    }
-
-    /// The arrays that the function captured and that are too large to be constants.
-    pub fn captures(&self) -> &[Array] {
-        &self.captures
     }
 }

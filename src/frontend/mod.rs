@@ -48,7 +48,7 @@ pub use export::ExportOptions;
 pub use freeze::freeze;
 pub use io::{Safetensors, load_npz, load_safetensors, save_npz, save_safetensors};
 pub use jacobian::{hessian, jacfwd, jacrev};
-pub use jit::{Compiled, Jit, Staged, jit};
+pub use jit::{Jit, Specialized, Traced, jit};
 pub use model::Model;
 pub use module::{Module, TextOptions};
 pub use nested::Nested;

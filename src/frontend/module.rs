@@ -1,23 +1,30 @@
 //! The public handle to a program, wherever it came from.
 
+use std::io::Read;
 use std::path::Path;
 
+use super::callback::{is_saved_program, restore_program};
 use super::fuser::with_rules;
 use super::promote::describe;
 use super::trace::{Closure, emit, emit_with, is_tracing, lift_at, note_shape};
 use super::{Array, custom_vjp, zeros};
 use crate::channels::LoadedCallback;
+use tracelo_runtime::error::io_error;
 use tracelo_runtime::tensor::addressable;
 
 use crate::common::*;
 use crate::ir::*;
 
+use crate::passes::export::rearranged;
 use crate::passes::transform::require_tensors;
 use crate::passes::{Partitioned, ShardingReport, partitioned, run_on_body, transform};
 use crate::thresholds::Thresholds;
 use crate::{CompileOptions, lower, passes};
 
-/// A verified StableHLO module, traced from Rust or read from a file. Clones share their contents.
+/// A verified StableHLO module, [lowered](crate::Jit::lower) from Rust or read from a file. It holds ops and no machine
+/// code; [`Executable::compile`](crate::Executable::compile) makes that. Clones share their contents.
+///
+/// A module from Rust also holds its callbacks' closures and its [captures](Self::captures), and supplies them itself.
 ///
 /// `Display` prints the pretty form.
 ///
@@ -32,7 +39,10 @@ use crate::{CompileOptions, lower, passes};
 /// ```
 #[derive(Clone, derive_more::Debug)]
 #[debug("{self}")]
-pub struct Module(pub(super) Arc<Program>);
+pub struct Module {
+    pub(super) program: Arc<Program>,
+    pub(super) captures: Vec<Array>,
+}
 
 /// How [`Module::to_text`] prints. The default is the pretty form without locations.
 #[derive(Clone, Copy, Debug, Default)]
@@ -45,25 +55,33 @@ pub struct TextOptions {
 }
 
 impl Module {
-    /// Reads and verifies MLIR text, MLIR bytecode, a StableHLO portable artifact or a serialized
-    /// `jax.export.Exported`. Errors and locations use `name`.
+    /// Reads and verifies MLIR text, MLIR bytecode, a StableHLO portable artifact, a serialized `jax.export.Exported` or
+    /// a [saved program](Self::save). The contents tell which it is. Errors and locations use `name`.
     pub fn parse(name: &str, text: impl AsRef<[u8]>) -> Result<Self> {
+        if is_saved_program(text.as_ref()) {
+            return restore_program(name, text.as_ref());
+        }
         Self::loaded(lower::read_bytes(name, text.as_ref())?)
     }
 
     /// Like [`Self::parse`], for text that holds several modules between `// -----` lines. Each comes with
     /// the line on which it starts.
-    pub fn parse_split(name: &str, text: impl AsRef<[u8]>) -> Result<Vec<(u32, Result<Self>)>> {
+    pub fn parse_split(name: &str, text: impl AsRef<[u8]>) -> Vec<(u32, Result<Self>)> {
         let parts = lower::read_parts(name, text.as_ref());
-        Ok(parts.into_iter().map(|(line, part)| (line, part.and_then(Self::loaded))).collect())
+        parts.into_iter().map(|(line, part)| (line, part.and_then(Self::loaded))).collect()
     }
 
-    /// [`Self::parse`] for a file. The weights in a binary one are read straight to where they stay.
+    /// Like [`Self::parse`], for a file. The weights in bytecode or an export are read without a second copy.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        Self::loaded(lower::read_file(path.as_ref())?)
+        let path = path.as_ref();
+        if magic_word(path).is_some_and(|word| !is_saved_program(&word)) {
+            return Self::loaded(lower::read_file(path)?);
+        }
+        let bytes = std::fs::read(path).map_err(|error| io_error("read", path, error))?;
+        Self::parse(&path.display().to_string(), bytes)
     }
 
-    /// An export for several platforms is left with the branches of ours.
+    /// Finishes reading. An export for several platforms keeps only the branches for the CPU.
     fn loaded(program: Program) -> Result<Self> {
         let passes = if program.interface.is_some() { &["refine-shapes"][..] } else { &[] };
         with_rules(&passes::run(passes, &program)?, &crate::shipped_dtypes()).map(Self::from_program)
@@ -73,13 +91,43 @@ impl Module {
     /// and a quantized array is given as the integers that store it.
     #[allow(clippy::type_complexity, reason = "a name would hide no more than it would add")]
     pub fn input_types(&self, entry: &str) -> Result<Vec<(Vec<Option<usize>>, DType)>> {
-        Ok(self.0.function(entry)?.inputs().into_iter().map(|ty| (ty.shape, ty.dtype)).collect())
+        let inputs = self.program.function(entry)?.inputs().into_iter();
+        Ok(inputs.dropping_back(self.captures_of(entry).len()).map(|ty| (ty.shape, ty.dtype)).collect())
     }
 
-    /// The static module that the function `entry` is for inputs of these shapes, without quantized types. It fails
-    /// with the exporter's own message if they break one of its constraints.
+    /// The arrays that the traced function captured, and that are too large to be constants. The text and the bytecode
+    /// show them as the last parameters of `@main`, but a caller does not pass them.
+    pub fn captures(&self) -> &[Array] {
+        &self.captures
+    }
+
+    pub(super) fn captures_of(&self, entry: &str) -> &[Array] {
+        if entry == "main" { &self.captures } else { &[] }
+    }
+
+    /// Returns the program with its captures as constants.
+    pub(super) fn self_contained(&self) -> Result<Arc<Program>> {
+        if self.captures.is_empty() {
+            return Ok(self.program.clone());
+        }
+        let mut program = Program::clone(&self.program);
+        for main in program.functions.iter_mut().filter(|function| &*function.name == "main") {
+            let constant = |capture: &Array| capture.clone().into_argument()?.into_host().map(Literal::from);
+            let constants: Vec<_> = self.captures.iter().map(constant).try_collect()?;
+            let count = main.body.params.len() - constants.len();
+            let [inputs, outputs] = [count, main.body.results.len()].map(|it| (0..it).collect_vec());
+            main.body = rearranged(&main.body, &inputs, constants, &outputs).into_main();
+            main.param_attributes.truncate(count);
+            main.param_shardings.truncate(count);
+        }
+        Ok(program.into())
+    }
+
+    /// Specializes the function `entry` to inputs of these shapes, and expands its quantized types. If the shapes break
+    /// one of the module's constraints, this fails with the exporter's own message.
     pub fn with_shapes(&self, entry: &str, shapes: &[impl AsRef<[usize]>]) -> Result<Self> {
-        let function = self.0.function(entry)?;
+        let program = self.self_contained()?;
+        let function = program.function(entry)?;
         let dtypes = function.inputs().into_iter().map(|ty| ty.dtype).chain(std::iter::repeat(DType::Bool));
         let types: Vec<_> = shapes
             .iter()
@@ -87,37 +135,37 @@ impl Module {
             .map(|(shape, dtype)| addressable(TensorType::new(dtype, shape.as_ref())))
             .try_collect()?;
         function.param_types_for(&types)?;
-        passes::specialized(&self.0, entry, Some(&types)).map(Self::from_program)
+        passes::specialized(&program, entry, Some(&types)).map(Self::from_program)
     }
 
     /// The module as MLIR text.
     pub fn to_text(&self, options: TextOptions) -> Result<String> {
         if options.generic {
-            lower::generic_text(&self.0, options.locations)
+            lower::generic_text(&self.program, options.locations)
         } else {
-            lower::print(&self.0, options.locations)
+            lower::print(&self.program, options.locations)
         }
     }
 
     /// The module as MLIR bytecode, which jaxlib and XLA accept.
     pub fn to_bytecode(&self) -> Result<Vec<u8>> {
-        lower::bytecode(&self.0)
+        lower::bytecode(&self.program)
     }
 
-    /// The public functions, each with its name and its number of parameters.
-    pub fn entry_points(&self) -> Result<Vec<(&str, usize)>> {
-        let public = self.0.functions.iter().filter(|function| function.public);
-        Ok(public.map(|function| (&*function.name, function.body.params.len())).collect())
+    /// The public functions, each with its name and its number of parameters, captures aside.
+    pub fn entry_points(&self) -> Vec<(&str, usize)> {
+        let public = self.program.functions.iter().filter(|function| function.public);
+        public.map(|it| (&*it.name, it.body.params.len() - self.captures_of(&it.name).len())).collect()
     }
 
     /// How many devices its largest mesh has, or 1 if it has none.
-    pub fn device_count(&self) -> Result<usize> {
-        Ok(self.0.functions.iter().map(Function::device_count).max().unwrap_or(1))
+    pub fn device_count(&self) -> usize {
+        self.program.functions.iter().map(Function::device_count).max().unwrap_or(1)
     }
 
-    /// The closures of a module that was traced and lowered, each with its channels. They are not in its text.
-    pub fn callbacks(&self) -> Result<Vec<LoadedCallback>> {
-        Ok(LoadedCallback::all(&self.0))
+    /// The closures that serve the host channels of a lowered or a saved module. Its text does not hold them.
+    pub fn callbacks(&self) -> Vec<LoadedCallback> {
+        LoadedCallback::all(&self.program)
     }
 
     /// The name and a one-line summary of each pass that [`Self::run_passes`] knows.
@@ -138,54 +186,58 @@ impl Module {
     /// [`Self::run_passes`] with thresholds `divisor` times smaller, so that small programs set the passes off.
     #[doc(hidden)]
     pub fn run_passes_for_tests(&self, names: &[impl AsRef<str>], divisor: usize) -> Result<Self> {
-        let program = passes::run_with(&Thresholds::divided_by(divisor.max(1)), names, &self.0)?;
-        program.verify().map(|()| Self::from_program(program))
+        let program = passes::run_with(&Thresholds::divided_by(divisor.max(1)), names, &self.program)?;
+        program.verify().map(|()| self.rewritten(program))
     }
 
     /// The module without `tracelo.*` ops: what any StableHLO consumer accepts.
     pub fn to_stablehlo(&self) -> Result<Self> {
-        passes::run(passes::TO_STABLEHLO, &self.0).map(Self::from_program)
+        passes::run(passes::TO_STABLEHLO, &self.program).map(|program| self.rewritten(program))
     }
 
     /// The program that each device runs for the function `entry`, and what partitioning it has cost.
     pub fn partition(&self, entry: &str) -> Result<(Module, ShardingReport)> {
-        let lowered = passes::run(passes::TO_STABLEHLO, &passes::specialized(&self.0, entry, None)?)?;
+        let lowered = passes::run(passes::TO_STABLEHLO, &passes::specialized(&self.program, entry, None)?)?;
         let Partitioned { program, report, .. } = partitioned(&lowered, lowered.function(entry)?)?;
         Ok((Self::from_program(program), report))
     }
 
     /// The vector-Jacobian product of `@main`. It takes the same inputs, then a cotangent for each float or complex
-    /// result, and gives a cotangent for each float or complex input. That of a `jax.export` file is the VJP that it came with.
-    /// If it has none, this fails, unless [`Self::differentiate_ops`] allows it.
+    /// result, and gives a cotangent for each float or complex input. For a `jax.export` file this is the VJP that the file
+    /// holds. If the file has none, this fails, unless [`Self::differentiate_ops`] allows it.
     pub fn grad(&self) -> Result<Module> {
         let _floats = tracelo_runtime::system::StandardFloats::enter();
-        Self::from_program(transform::grad(&self.0)?).to_stablehlo()
+        Self::from_program(transform::grad(&*self.self_contained()?)?).to_stablehlo()
     }
 
     /// Lets a `jax.export` file be differentiated by its ops, wherever it has no VJP of the order that is needed. The ops have
     /// lost any `stop_gradient` and custom rule, so the derivatives can differ from those of the exported function.
     #[must_use]
     pub fn differentiate_ops(&self) -> Module {
-        Self::from_program(self.0.differentiating_ops())
+        self.rewritten(self.program.differentiating_ops())
     }
 
     /// `@main` with a leading axis of `size` on every input and result.
     pub fn vmap(&self, size: usize) -> Result<Module> {
         let _floats = tracelo_runtime::system::StandardFloats::enter();
-        Self::from_program(transform::vmap(&self.0, size)?).to_stablehlo()
+        Self::from_program(transform::vmap(&*self.self_contained()?, size)?).to_stablehlo()
     }
 
     /// Applies `@main` like any other op: at once, or as part of a trace, where it can be differentiated and mapped.
     /// Symbolic shapes follow from the inputs, and a `jax.export` file is differentiated as by [`Self::grad`].
     #[track_caller]
     pub fn call(&self, inputs: &[Array]) -> Vec<Array> {
-        let order = std::iter::successors(self.0.vjp(), |vjp| vjp.vjp()).count();
-        self.call_with_vjps(Location::caller(), inputs, if is_tracing() { order } else { 0 })
+        let order = std::iter::successors(self.program.vjp(), |vjp| vjp.vjp()).count();
+        let inputs = [inputs, &self.captures].concat();
+        self.call_with_vjps(Location::caller(), &inputs, if is_tracing() { order } else { 0 })
     }
 
-    /// A derivative of a higher order goes through the forward pass too, which therefore has the VJPs of the lower `order`s.
+    /// Attaches the first `order` stored VJPs. A higher derivative also goes through the forward pass, so that pass gets
+    /// the VJPs of the lower orders.
     fn call_with_vjps(&self, location: Location, inputs: &[Array], order: usize) -> Vec<Array> {
-        let Some(vjp) = self.0.vjp().filter(|_| order > 0) else { return self.call_ops(location, inputs) };
+        let Some(vjp) = self.program.vjp().filter(|_| order > 0) else {
+            return self.call_ops(location, inputs);
+        };
         let varies = |array: &Array| array.ty().is_ok_and(|ty| ty.dtype.real().is_float());
         let backward = |inputs: &Vec<Array>, cotangents: &Vec<Array>| {
             let cotangents = cotangents
@@ -199,7 +251,7 @@ impl Module {
                 .map(|(it, found)| if varies(it) { found } else { zeros(it.shape(), it.dtype()) })
                 .collect()
         };
-        let count = self.0.interface.as_ref().map_or(1, |interface| interface.outputs.len());
+        let count = self.program.interface.as_ref().map_or(1, |interface| interface.outputs.len());
         let call = || {
             Ok(custom_vjp(
                 |x: &Vec<Array>| (self.call_with_vjps(location.clone(), x, order - 1), x.clone()),
@@ -210,18 +262,19 @@ impl Module {
     }
 
     fn call_ops(&self, location: Location, inputs: &[Array]) -> Vec<Array> {
-        let count = self.0.function("main").map_or(1, |main| main.body.results.len());
-        let refuses_derivatives = is_tracing() && self.0.needs_own_vjp();
+        let count = self.program.function("main").map_or(1, |main| main.body.results.len());
+        let refuses_derivatives = is_tracing() && self.program.needs_own_vjp();
         let guarded = |input: &Array| match input.ty()?.dtype.real().is_float() && refuses_derivatives {
             true => emit(Op::Derivative(Derivative::NoVjp), [input]),
             false => Ok(input.clone()),
         };
         let call = || {
-            self.0.check_platform()?;
+            self.program.check_platform()?;
             let given: Vec<_> = inputs.iter().map(|input| input.ty().cloned()).try_collect()?;
             // A module may compute anything from its inputs' shapes.
             given.iter().for_each(|ty| note_shape(&ty.shape, &Location::Unknown));
-            let main = passes::specialized(&self.0, "main", Some(&given))?.function("main")?.body.clone();
+            let main =
+                passes::specialized(&self.program, "main", Some(&given))?.function("main")?.body.clone();
             let body = run_on_body(&["physicalize"], &main)?;
             require_tensors(&body)?;
             let expected = body.params.iter().map(|&param| body.tensor(param));
@@ -239,8 +292,19 @@ impl Module {
     }
 
     pub(super) fn from_program(program: Program) -> Self {
-        Self(program.into())
+        Self { program: program.into(), captures: Vec::new() }
     }
+
+    /// Returns the module for a rewrite of its program, which takes the same captures.
+    pub(super) fn rewritten(&self, program: Program) -> Self {
+        Self { program: program.into(), captures: self.captures.clone() }
+    }
+}
+
+/// Returns the first bytes of a regular file, which tell its format. A pipe gives none, since it can be read only once.
+pub(super) fn magic_word(path: &Path) -> Option<[u8; 8]> {
+    let (mut file, mut word) = (path.is_file().then(|| std::fs::File::open(path))?.ok()?, [0; 8]);
+    file.read_exact(&mut word).is_ok().then_some(word)
 }
 
 impl fmt::Display for Module {

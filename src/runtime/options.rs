@@ -40,8 +40,6 @@ pub struct CompileOptions {
     pub debug_nans: bool,
     /// Makes a call return before it has run: see [`Jit::asynchronous`](crate::Jit::asynchronous).
     pub asynchronous: bool,
-    /// Makes a call delete the arrays that are donated to it: see [`Jit::consume`](crate::Jit::consume).
-    pub deletes_donated: bool,
     /// Gives a module whose mesh names no devices those of [`Client::world`](crate::sharding::Client::world).
     pub across_processes: bool,
     /// Makes [`Executable::load`](crate::Executable::load) map its file: see [`tracelo_runtime::LoadOptions::share_weights`].
@@ -66,7 +64,6 @@ impl Default for CompileOptions {
             cached_shapes: 32,
             cached_traces: 256,
             asynchronous: false,
-            deletes_donated: false,
             across_processes: false,
             share_weights: false,
             debug_nans: Settings::get().debug_nans,
@@ -107,8 +104,6 @@ impl CompileOptions {
             entry: latest(self.entry, default.entry, earlier.entry),
             engine: latest(self.engine, default.engine, earlier.engine),
             threads: self.threads.or(earlier.threads),
-            // Arguments that are only donated now must not be deleted because others were to be.
-            deletes_donated: self.deletes_donated || (earlier.deletes_donated && self.donated.is_empty()),
             donated: latest(self.donated, default.donated, earlier.donated),
             callbacks: if self.callbacks.is_empty() { earlier.callbacks } else { self.callbacks },
             plugin: self.plugin.or(earlier.plugin),

@@ -75,7 +75,7 @@ fn narrow_elements_move_in_generated_code() -> Result<()> {
         });
         let x = (arange(0..24) % 7 - 3).reshape([6, 4]).astype(dtype);
         let arguments = (x, Array::from([5, 2]));
-        let module = moves.lower(&arguments)?.module().clone();
+        let module = moves.lower(&arguments)?;
         let loaded = Executable::from_bytes(&file(&module, &Default::default())?, &Default::default())?;
         assert_eq!(loaded.interpreted_steps(), 0, "{dtype}");
         let inputs = arguments.leaves();
@@ -180,7 +180,7 @@ fn with_callbacks() -> Result<Vec<u8>> {
         fori_loop(0, 2, x, |_, x| Callback::from(offset(0.5)).pure(&x, &(&x * 2)) + next.io(&like, &()).1)
     });
     let mut program = AheadOfTime::for_targets(&["sse2", "neon"])?.with_threads(&[1]);
-    program.add_traced("main", &function.lower(&ones(100, DType::F32))?)?;
+    program.add_traced("main", &function.trace(&ones(100, DType::F32))?)?;
     program.to_bytes()
 }
 
@@ -253,6 +253,20 @@ fn feeds_and_custom_calls_are_found_when_loading() -> Result<()> {
     });
     compiled(text, &options)?.call(Vec::new())?;
     assert_eq!(*seen.lock().unwrap(), [21]);
+    Ok(())
+}
+
+#[test]
+fn a_traced_function_keeps_its_donations() -> Result<()> {
+    let write = jit(|(at, cache): (Array, Array)| cache.at(at).set(1)).donate(1);
+    let mut file = AheadOfTime::for_targets(&["native"])?.with_threads(&[1]);
+    file.add_traced("main", &write.trace(&(0.into(), placeholder([64, 64], DType::F32)))?)?;
+    let program = Program::from_bytes(&file.to_bytes()?, &Default::default())?;
+    let call = |at: i32, cache| program.call("main", vec![Plain::new(&[], vec![at])?, cache]);
+    let first = call(0, Plain::new(&[64, 64], vec![0f32; 4096])?)?.remove(0);
+    let (second, address) = (call(1, first.clone())?.remove(0), first.bytes().as_ptr());
+    assert_eq!([&first, &second].map(|it| it.as_slice::<f32>().unwrap()[64]), [0.0, 1.0]);
+    assert_eq!(call(2, first)?[0].bytes().as_ptr(), address);
     Ok(())
 }
 

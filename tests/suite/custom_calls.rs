@@ -16,7 +16,7 @@ fn call(target: &str, engine: Engine) -> Result<Vec<f32>> {
     let mut options = CompileOptions::default();
     options.engine = engine;
     let executable = Executable::compile(&Module::parse("test", text)?, &options)?;
-    executable.call(vec![Array::from_vec(vec![1f32, 2.0], [2])])?[0].to_vec()
+    executable.call(vec![Array::new([2], vec![1f32, 2.0])])?[0].to_vec()
 }
 
 #[test]

@@ -47,7 +47,7 @@ fn what_is_dumped_is_what_runs() {
         assert_eq!(functions(&replayed.to_string()), functions(&dump(Stage::Optimized)));
 
         let mut options = CompileOptions::default();
-        options.callbacks = lowered.module().callbacks().unwrap();
+        options.callbacks = lowered.callbacks();
         let read =
             Executable::compile(&Module::parse("dumped", dump(Stage::StableHlo)).unwrap(), &options).unwrap();
         for stage in [Stage::Partitioned, Stage::Optimized, Stage::Plan, Stage::Kernels] {

@@ -48,7 +48,7 @@ fn options_reach_the_plugin_and_its_devices_are_listed() {
 
 #[test]
 fn results_feed_later_calls_on_either_engine() {
-    let weights = Array::from_vec(vec![0.5f32; 64 * 64], [64, 64]);
+    let weights = Array::new([64, 64], vec![0.5f32; 64 * 64]);
     let function = |(x, steps): (Array, Array)| (x.matmul(&weights) / 16.0, steps + 1);
     let (there, here) = (jit(function).on(&xla()), jit(function));
     let mut state = (ones([3, 64], DType::F32), Array::from(0u8));
@@ -61,12 +61,10 @@ fn results_feed_later_calls_on_either_engine() {
 
 #[test]
 fn a_donated_array_is_given_up_unless_a_clone_holds_it() {
-    let add = |x: Array| x + 1;
-    let (donating, consuming) = (jit(add).donate(0).on(&xla()), jit(add).consume(0).on(&xla()));
+    let donating = jit(|x: Array| x + 1).donate(0).on(&xla());
     let first = donating.call(zeros(100, DType::I32)).unwrap();
     let second = donating.call(donating.call(first.clone()).unwrap()).unwrap();
-    let third = consuming.call(second.clone()).unwrap();
-    assert!(second.is_deleted());
+    let third = donating.call(second).unwrap();
     assert_eq!([first, third].map(|it| it.to_vec::<i32>().unwrap()), [[1; 100], [4; 100]]);
 }
 
@@ -90,7 +88,7 @@ fn tuples_are_taken_and_given_as_their_arrays() {
 
 #[test]
 fn elimination_needs_no_lapack_in_the_plugin() {
-    let a = Array::from_vec(vec![0f32, 2.0, 4.0, 1.0], [2, 2]);
+    let a = Array::new([2, 2], vec![0f32, 2.0, 4.0, 1.0]);
     let both = jit(|a: Array| (linalg::inv(&a), linalg::det(&a))).on(&xla());
     let (inverse, determinant) = both.call(a).unwrap();
     assert_eq!(inverse.to_vec::<f32>().unwrap(), [-0.125, 0.25, 0.5, 0.0]);

@@ -113,7 +113,7 @@ fn the_exit_status_tells_bad_input_from_bad_usage_and_ignores_a_closed_pipe() {
 fn parts_are_split_whatever_ends_the_lines() {
     for end in ["\n", "\r\n", "\r"] {
         let text = ["func.func @a() { return }", "// -----", "func.func @a() { return }"].join(end);
-        let parts = Module::parse_split("parts", text).unwrap();
+        let parts = Module::parse_split("parts", text);
         assert_eq!(
             parts.iter().map(|(line, part)| (*line, part.is_ok())).collect::<Vec<_>>(),
             [(1, true), (2, true)]

@@ -102,7 +102,7 @@ impl Seeded {
     }
 
     pub fn array(&mut self, shape: &[usize]) -> Array {
-        Array::from_vec((0..shape.iter().product()).map(|_| self.unit() as f32).collect(), shape)
+        Array::new(shape, (0..shape.iter().product()).map(|_| self.unit() as f32).collect())
     }
 }
 

@@ -124,7 +124,8 @@ unsafe fn load(
     program: *mut *mut CProgram,
 ) -> *mut CError {
     let mut options = LoadOptions::default();
-    (options.threads, options.share_weights) = ((threads > 0).then_some(threads), share_weights);
+    options.threads = (threads > 0).then_some(threads);
+    options.share_weights = share_weights;
     // SAFETY: the crate's contract.
     unsafe {
         hand_over(program, || {

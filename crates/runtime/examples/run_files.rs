@@ -7,12 +7,12 @@ use std::process::ExitCode;
 
 use tracelo_runtime::{Array, Entry, Program};
 
-fn call(path: &str, entry: &Entry) -> Result<(), Box<dyn Error>> {
+fn call(path: &str, program: &Program, entry: &Entry) -> Result<(), Box<dyn Error>> {
     let mut inputs = Vec::new();
     for (position, (shape, dtype)) in entry.input_types().into_iter().enumerate() {
         inputs.push(Array::from_bytes(shape, dtype, &std::fs::read(format!("{path}.in{position}"))?)?);
     }
-    for (position, result) in entry.call(inputs)?.iter().enumerate() {
+    for (position, result) in program.call(entry.name(), inputs)?.iter().enumerate() {
         std::fs::write(format!("{path}.out{position}"), result.bytes())?;
     }
     Ok(())
@@ -22,7 +22,7 @@ fn main() -> ExitCode {
     let (mut passed, mut failed) = (0, 0);
     for path in std::env::args().skip(1) {
         let outcomes = match Program::load(&path) {
-            Ok(program) => program.entries().iter().map(|entry| call(&path, entry)).collect(),
+            Ok(program) => program.entries().iter().map(|entry| call(&path, &program, entry)).collect(),
             Err(error) => vec![Err(error.into())],
         };
         for outcome in outcomes {

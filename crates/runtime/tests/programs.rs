@@ -100,7 +100,7 @@ fn a_call_takes_the_entry_point_that_fits() -> Result<()> {
     invalid(double(&[1]), "not compiled for (i32[1]), only for (i32[2]) and (i32[3])");
     invalid(program.call("triple", vec![]), r#"no entry point "triple"; it has ["main", "double","#);
     invalid(program.call("main", vec![]), "takes 1 input(s), but was given 0");
-    invalid(program.entries()[1].call(vec![floats(&[1.0, 2.0])]), "input 0 should be i32[2], but is f32[2]");
+    invalid(program.call("main", vec![floats(&[1.0, 2.0])]), "input 0 should be f32[], but is f32[2]");
     Ok(())
 }
 

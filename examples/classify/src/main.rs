@@ -21,7 +21,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     };
     let image = Array::new(shape, std::fs::read(image)?)?;
 
-    let results = entry.call(vec![image.clone()])?;
+    let results = program.call(entry.name(), vec![image.clone()])?;
     let mut classes: Vec<_> = results[0].as_slice::<f32>()?.iter().enumerate().collect();
     classes.sort_by(|a, b| b.1.total_cmp(a.1));
     for (class, share) in classes.iter().take(SHOWN) {
@@ -31,7 +31,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mut times = Vec::new();
     for _ in 0..calls.first().map_or(Ok(0), |count| count.parse())? {
         let start = Instant::now();
-        entry.call(vec![image.clone()])?;
+        program.call(entry.name(), vec![image.clone()])?;
         times.push(start.elapsed().as_secs_f64() * 1e3);
     }
     times.sort_by(f64::total_cmp);

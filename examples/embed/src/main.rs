@@ -67,7 +67,7 @@ fn answer(model: &Model, tokenizer: &Tokenizer, request: &mut Request) -> Outcom
     let encodings = tokenizer.encode_batch(sentences, true)?;
     let rows = |row: fn(&tokenizers::Encoding) -> &[u32]| {
         let values = encodings.iter().flat_map(row).map(|&value| value as i32).collect();
-        Array::from_vec(values, [count, encodings[0].len()])
+        Array::new([count, encodings[0].len()], values)
     };
     let tokens = Tokens { ids: rows(|it| it.get_ids()), mask: rows(|it| it.get_attention_mask()) };
     let values = model.call(&tokens)?.leaf("embedding").to_vec::<f32>()?;

@@ -15,7 +15,7 @@ use crate::plugin::Plugin;
 #[command(
     name = "tracelo",
     version,
-    after_help = "FILE is MLIR text or bytecode, a StableHLO portable artifact, or a serialized jax.export.Exported.\n\
+    after_help = "FILE is MLIR text or bytecode, a StableHLO portable artifact, a serialized jax.export.Exported or a saved program.\n\
                   It may also be `-` for standard input, or an example's name.\n\
                   `run`, `bench` and `dump` also take a compiled program, whose machine code you must trust."
 )]

@@ -18,7 +18,7 @@ pub fn compile(compile: &Compile) -> Outcome {
     let threads: Vec<usize> = compile.threads.iter().map(|&count| count.into()).collect();
     let mut program = AheadOfTime::for_targets(&compile.targets)?.with_threads(&threads);
     let (module, _) = load(&compile.file, &Shapes::default(), "main")?;
-    let public: Vec<&str> = module.entry_points()?.into_iter().map(|(name, _)| name).collect();
+    let public: Vec<&str> = module.entry_points().into_iter().map(|(name, _)| name).collect();
     let entries = match &compile.entries[..] {
         // Beside a `@main`, other functions are its helpers.
         [] if public.contains(&"main") => vec!["main"],

@@ -27,8 +27,7 @@ impl Plugin {
         let path = self.plugin.as_ref().ok_or("name the PJRT plugin with --plugin PATH")?;
         let options =
             self.options.iter().fold(Options::default(), |all, (name, value)| all.set(name, value.clone()));
-        let (client, needed) =
-            (Client::load(path, options.clone())?, module.map_or(Ok(1), Module::device_count)?);
+        let (client, needed) = (Client::load(path, options.clone())?, module.map_or(1, Module::device_count));
         let may_choose =
             client.platform() == "cpu" && self.options.iter().all(|option| option.0 != DEVICE_COUNT);
         if may_choose && client.devices().len() < needed {

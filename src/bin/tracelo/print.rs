@@ -53,7 +53,7 @@ pub fn opt(opt: &Opt) -> Outcome {
         return module(&load(file, &opt.shapes, "main")?.0.run_passes(&passes)?, &opt.output);
     }
     let ((name, text), mut all_valid) = (read(file)?, true);
-    for (index, (_, part)) in Module::parse_split(&name, text)?.into_iter().enumerate() {
+    for (index, (_, part)) in Module::parse_split(&name, text).into_iter().enumerate() {
         write_out(if index == 0 { "" } else { "// -----\n" })?;
         all_valid &= match part
             .map_err(Box::<dyn std::error::Error>::from)

@@ -32,7 +32,7 @@ pub fn test(paths: &[PathBuf], runtime: &Runtime) -> Outcome {
     paths.iter().try_for_each(|path| collect(path, &mut files))?;
     for (done, file) in files.iter().enumerate() {
         show_progress(&format!("{done}/{} files, {} failed", files.len(), tally.failed));
-        match read(file).and_then(|(name, text)| Ok(Module::parse_split(&name, text)?)) {
+        match read(file).map(|(name, text)| Module::parse_split(&name, text)) {
             Err(error) => tally.record(file.display(), Err(error))?,
             Ok(parts) => {
                 for (line, part) in parts {
@@ -60,7 +60,7 @@ fn test_part(
         Err(error) => return tally.record(place, Err(error)),
     };
     // Beside a `@main`, other functions are its helpers.
-    let public = module.entry_points()?;
+    let public = module.entry_points();
     let cases = match &runtime.entry {
         Some(entry) => vec![&**entry],
         None if public.iter().any(|&(name, _)| name == "main") => vec!["main"],

@@ -67,22 +67,12 @@ fn is_in_host_code() -> bool {
 /// Inside a callback or a colocated function, it covers only what that thread has dispatched.
 pub fn effects_barrier() -> Result<()> {
     if !is_in_host_code() {
-        return global_effects_barrier();
+        wait_for_earlier(|_| true);
+        return oldest_unseen(|_| true);
     }
     [Lane::Colocated, Lane::Compiled].into_iter().for_each(|lane| lane.drain_to(0));
     let own = current().id();
     oldest_unseen(|thread| thread == own)
-}
-
-/// [`effects_barrier`] for code that must not cover less than all threads: inside a callback or a colocated function, it is
-/// an error.
-pub fn global_effects_barrier() -> Result<()> {
-    require!(
-        !is_in_host_code(),
-        invalid!("a callback cannot wait for all callbacks, nor can a colocated function")
-    );
-    wait_for_earlier(|_| true);
-    oldest_unseen(|_| true)
 }
 
 fn wait_for_earlier(is_awaited: impl Fn(&Work) -> bool) {

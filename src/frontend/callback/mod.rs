@@ -8,11 +8,12 @@ mod thread_map;
 
 use std::marker::PhantomData;
 
+pub use barrier::effects_barrier;
 pub(super) use barrier::{Dispatched, forget_failure, remember_failure};
-pub use barrier::{effects_barrier, global_effects_barrier};
 pub use function::register_callback;
 pub use print::debug_print;
 pub use saved::SavedProgram;
+pub(super) use saved::{is_saved_program, restore_program};
 pub use thread_map::{Cancellation, Cancelled, THREAD_TOKEN, TOP_LEVEL_TOKEN, ThreadMap, thread_map};
 
 use super::trace::{emit_with, lift_like};

@@ -13,8 +13,9 @@ use crate::channels::cbor::{decode, encode};
 use crate::channels::{SavedCallback, SavedType};
 use crate::common::*;
 use crate::host::{HostFunction, HostType, LoadedCallback};
+use crate::ir::Type;
 use crate::saving::write_atomically;
-use crate::{Array, CompileOptions, Executable, Module, Staged, TextOptions};
+use crate::{Array, CompileOptions, Executable, Module, TextOptions};
 use tracelo_runtime::error::io_error;
 use tracelo_runtime::tensor::{Buffer, Tensor};
 
@@ -30,15 +31,15 @@ pub(super) struct SavedModule {
 }
 
 impl SavedModule {
-    /// With its own callbacks, and with `callbacks` besides.
+    /// Saves the module with its own callbacks, and with `callbacks` besides.
     pub fn of(module: &Module, callbacks: &[LoadedCallback]) -> Result<Self> {
         let module = module.to_stablehlo()?;
         let devices =
-            module.0.functions.iter().flat_map(|it| it.meshes()).find_map(|mesh| mesh.devices.clone());
+            module.program.functions.iter().flat_map(|it| it.meshes()).find_map(|mesh| mesh.devices.clone());
         let save = |callback| SavedCallback::of(callback, devices.as_deref().unwrap_or_default());
         Ok(Self {
             module: module.to_text(TextOptions { generic: true, locations: true })?,
-            callbacks: module.callbacks()?.iter().chain(callbacks).map(save).try_collect()?,
+            callbacks: module.callbacks().iter().chain(callbacks).map(save).try_collect()?,
         })
     }
 
@@ -56,20 +57,21 @@ impl SavedModule {
 struct Header {
     module: String,
     callbacks: Vec<SavedCallback>,
-    /// Their elements are the raw data.
+    /// The types of the captured arrays, whose elements are the file's raw data.
     captures: Vec<SavedType>,
 }
 
-/// A program from a file, with its callbacks and the arrays that it captured, ready to run.
+/// The file that keeps a module together with its callbacks and its captures.
+///
+/// It holds no machine code, so it is compiled where it is loaded, and needs this crate there. Its extension is `.saved`
+/// by convention; `.tracelo` is that of a [compiled program](crate::AheadOfTime).
 #[derive(Debug)]
-pub struct SavedProgram {
-    executable: Executable,
-    captures: Vec<Array>,
-}
+#[non_exhaustive]
+pub struct SavedProgram;
 
 impl SavedProgram {
     /// Writes a module as one file, atomically, with its own callbacks and with `callbacks` besides. `captures` are
-    /// the last inputs of `@main`. [`Staged::save`] does this for a traced function.
+    /// the last inputs of `@main`. A module from Rust knows both, and needs only [`Module::save`].
     pub fn save(
         path: impl AsRef<Path>,
         module: &Module,
@@ -89,46 +91,51 @@ impl SavedProgram {
     }
 
     /// Reads a file, restores its callbacks by their registered names, and compiles it.
-    pub fn load(path: impl AsRef<Path>, options: &CompileOptions) -> Result<Self> {
-        let (path, mut options) = (path.as_ref(), options.clone());
-        let (name, bytes) = (path.display().to_string(), std::fs::read(path));
-        let bytes = bytes.map_err(|error| io_error("read", path, error))?;
-        let (header, mut data): (Header, _) =
-            unseal(&format!("the saved program {name}"), PROGRAM_MAGIC, &bytes)?;
-        let mut captures = Vec::new();
-        for ty in header.captures {
-            let ty = ty.restore()?;
-            let found = ty.ty.as_tensor().zip(data.split_off(..ty.byte_size()));
-            let (ty, bytes) = found.ok_or_else(|| malformed!("{name} lacks the data of a {ty}"))?;
-            captures.push(Array::from_tensor(Tensor::from_raw(ty.clone(), Buffer::copy_of(bytes)?)));
-        }
-        let (module, callbacks) =
-            SavedModule { module: header.module, callbacks: header.callbacks }.restore(&name)?;
-        options.callbacks.extend(callbacks);
-        Ok(Self { executable: Executable::compile(&module, &options)?, captures })
-    }
-
-    /// Runs the program on the leaves of its argument, and gives those of its result.
-    pub fn call(&self, mut inputs: Vec<Array>) -> Result<Vec<Array>> {
-        inputs.extend_from_slice(&self.captures);
-        self.executable.call(inputs)
-    }
-
-    /// The compiled code, for its stages and its memory use.
-    pub fn executable(&self) -> &Executable {
-        &self.executable
+    pub fn load(path: impl AsRef<Path>, options: &CompileOptions) -> Result<Executable> {
+        let path = path.as_ref();
+        let bytes = std::fs::read(path).map_err(|error| io_error("read", path, error))?;
+        Executable::compile(&restore_program(&path.display().to_string(), &bytes)?, options)
     }
 }
 
-impl Staged {
-    /// Writes the module, its callbacks and its captures as one file, for [`SavedProgram::load`].
+pub(in crate::frontend) fn is_saved_program(start: &[u8]) -> bool {
+    start.starts_with(PROGRAM_MAGIC)
+}
+
+pub(in crate::frontend) fn restore_program(name: &str, bytes: &[u8]) -> Result<Module> {
+    let (header, mut data): (Header, _) = unseal(&format!("the saved program {name}"), PROGRAM_MAGIC, bytes)?;
+    let mut captures = Vec::new();
+    for ty in header.captures {
+        let ty = ty.restore()?;
+        let found = ty.ty.as_tensor().zip(data.split_off(..ty.byte_size()));
+        let (ty, bytes) = found.ok_or_else(|| malformed!("{name} lacks the data of a {ty}"))?;
+        captures.push(Array::from_tensor(Tensor::from_raw(ty.clone(), Buffer::copy_of(bytes)?)));
+    }
+    let (module, callbacks) =
+        SavedModule { module: header.module, callbacks: header.callbacks }.restore(name)?;
+    let mut program = Arc::unwrap_or_clone(module.program);
+    program.bindings.extend(callbacks.iter().map(LoadedCallback::handle));
+    if !captures.is_empty() {
+        let params = program.function("main")?.param_types();
+        let types: Vec<_> = captures.iter().map(|it| it.ty().map(Some)).try_collect()?;
+        require!(
+            params.iter().map(Type::as_tensor).collect_vec().ends_with(&types),
+            malformed!("the captures of {name} are not the last parameters of its @main")
+        );
+    }
+    Ok(Module { program: program.into(), captures })
+}
+
+impl Module {
+    /// Writes the module, its callbacks and its captures as one [saved program](SavedProgram), atomically.
+    /// [`Module::load`] reads it back, in a process that has registered the callbacks' names.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        SavedProgram::save(path, self.module(), &[], self.captures())
+        SavedProgram::save(path, self, &[], &self.captures)
     }
 }
 
 impl LoadedCallback {
-    /// The channels, the types and what the function's serializer gives.
+    /// Saves the channels, the types and what the function's serializer gives.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
         seal(&mut bytes, CALLBACK_MAGIC, &encode(&SavedCallback::of(self, &[])?)?, &[])
@@ -151,7 +158,7 @@ fn seal(out: &mut dyn Write, magic: &[u8; 8], header: &[u8], data: &[&[u8]]) -> 
     out.write_all(&hasher.finalize())
 }
 
-/// The header and the raw data.
+/// Checks the frame, and returns the header and the raw data.
 fn unseal<'a, T: DeserializeOwned>(what: &str, magic: &[u8; 8], bytes: &'a [u8]) -> Result<(T, &'a [u8])> {
     let damaged = || malformed!("{what} is cut short or corrupted");
     let rest = bytes.strip_prefix(magic).ok_or_else(|| malformed!("{what} does not begin as one does"))?;

@@ -249,6 +249,6 @@ fn run<In: Tree, Out: Tree>(
 /// An argument, which the caller may go on to delete.
 fn held(array: &Array) -> Array {
     let held =
-        |storage: &Storage| Array::from(Repr::Concrete(storage.clone().for_call(false))).weak_if(array.weak);
+        |storage: &Storage| Array::from(Repr::Concrete(storage.clone().snapshot())).weak_if(array.weak);
     array.as_storage().map_or(array.clone(), held)
 }

@@ -12,7 +12,7 @@ impl Module {
     /// The module, with `dtype` standing for each fusible dtype of its name, so that `physicalize` can apply its rules.
     /// The dtypes of [`kernels`](crate::kernels) need no such call.
     pub fn with_fusible_dtype(&self, dtype: impl FusibleDType) -> Result<Self> {
-        with_rules(&self.0, &[Arc::new(dtype)]).map(Self::from_program)
+        with_rules(&self.program, &[Arc::new(dtype)]).map(|program| self.rewritten(program))
     }
 }
 

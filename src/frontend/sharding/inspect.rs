@@ -127,23 +127,19 @@ impl Array {
         Ok(())
     }
 
-    /// Lets go of the data, and keeps the shape, dtype and sharding. As with `drop`, clones and running calls keep theirs,
-    /// and the memory is freed with the last of them.
+    /// Lets go of the data, and keeps the shape, dtype and sharding.
+    ///
+    /// As in JAX, an array that is on devices is deleted in all its clones, and its buffers are freed once no call is using
+    /// them. What a clone has already read to the host stays valid. The clones of an array in host memory keep their data.
     pub fn delete(&mut self) {
-        if let Ok(old) = self.placed() {
-            *self = old.emptied().into();
+        if let Ok(placed) = self.placed() {
+            placed.delete();
+            // A new handle does not hold the copy that reading has left on the host.
+            *self = placed.snapshot().into();
         }
     }
 
-    /// [`delete`](Self::delete) as JAX means it: an array that is on devices is deleted in all its clones, and its buffers are freed
-    /// once no call is using them. What a clone has already read to the host stays valid. The clones of an array in host memory
-    /// keep their data, as NumPy's do.
-    pub fn delete_everywhere(&mut self) {
-        self.as_storage().and_then(Storage::as_placed).map(Placed::take);
-        self.delete();
-    }
-
-    /// Whether it has been [deleted](Self::delete) or [consumed](crate::Jit::consume).
+    /// Whether it has been [deleted](Self::delete).
     pub fn is_deleted(&self) -> bool {
         self.as_storage().and_then(Storage::as_placed).is_some_and(Placed::is_deleted)
     }

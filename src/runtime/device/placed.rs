@@ -89,23 +89,17 @@ impl Placed {
         Self { committed, ..self }
     }
 
-    fn holding(&self, contents: Option<Promise>) -> Self {
-        Self::with(self.ty.clone(), self.sharding.clone(), contents).committed_if(self.committed)
-    }
-
-    /// The same array, which deleting this one does not reach.
+    /// Returns the same array, which deleting this one does not reach.
     pub fn snapshot(&self) -> Self {
-        self.holding(self.contents.lock().clone())
+        Self::with(self.ty.clone(), self.sharding.clone(), self.contents.lock().clone())
+            .committed_if(self.committed)
     }
 
-    /// Deletes it, and gives what it was.
-    pub fn take(&self) -> Self {
-        self.holding(self.contents.lock().take())
-    }
-
-    /// An array of the same description that has been deleted.
-    pub fn emptied(&self) -> Self {
-        self.holding(None)
+    /// Lets go of the buffers, for every clone of the array.
+    pub fn delete(&self) {
+        // The buffers are freed after the lock is released.
+        let contents = self.contents.lock().take();
+        drop(contents);
     }
 
     pub fn is_deleted(&self) -> bool {
@@ -117,8 +111,7 @@ impl Placed {
     }
 
     fn promise(&self) -> Result<Promise> {
-        let deleted =
-            || invalid!("the {} with the sharding {:?} has been deleted or donated", self.ty, self.sharding);
+        let deleted = || invalid!("the {} with the sharding {:?} has been deleted", self.ty, self.sharding);
         self.contents.lock().clone().ok_or_else(deleted)
     }
 

@@ -95,10 +95,9 @@ impl Storage {
         }
     }
 
-    /// What a call holds. If it `consumes` an array that is on devices, all of that array's clones are deleted.
-    pub fn for_call(self, consumes: bool) -> Self {
-        let Self::Placed(placed) = self else { return self };
-        Self::Placed(if consumes { placed.take() } else { placed.snapshot() }.into())
+    /// Returns the same data for a queued call to hold. Deleting the array does not reach this copy of the handle.
+    pub fn snapshot(self) -> Self {
+        if let Self::Placed(placed) = self { Self::Placed(placed.snapshot().into()) } else { self }
     }
 
     /// The sharding that it is committed to.

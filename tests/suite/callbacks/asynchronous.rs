@@ -2,7 +2,7 @@
 
 use std::sync::Barrier;
 
-use tracelo::host::{effects_barrier, global_effects_barrier};
+use tracelo::host::effects_barrier;
 
 use super::*;
 
@@ -63,7 +63,6 @@ fn the_barrier_covers_every_thread() {
         let slow = Callback::new(move |x: &Array| -> HostResult<()> {
             own.wait();
             std::thread::sleep(Duration::from_millis(100));
-            says(global_effects_barrier(), &["a callback cannot wait"]);
             effects_barrier()?;
             record(x)?;
             Err(DiskFull(5).into())
@@ -71,7 +70,7 @@ fn the_barrier_covers_every_thread() {
         std::thread::spawn(move || jit(|x: Array| slow.io(&(), &x)).asynchronous().call(4.into()));
         started.wait();
         assert_eq!(cause(&effects_barrier().unwrap_err()), Some(&DiskFull(5)));
-        global_effects_barrier().unwrap();
+        effects_barrier().unwrap();
         assert_eq!(log.take(), [4.]);
     });
 }

@@ -223,7 +223,7 @@ fn a_lowered_module_holds_no_closure_and_takes_new_ones() {
     });
     let argument = (zeros(3, DType::F32), zeros([2, 0], DType::F32));
     let staged = f.lower(&argument).unwrap();
-    let callbacks = staged.module().callbacks().unwrap();
+    let callbacks = staged.callbacks();
     assert_eq!((callbacks[0].send_channels(), callbacks[0].recv_channels()), (&[2, 3][..], &[4, 5][..]));
     let reread = Module::parse("lowered.mlir", staged.to_string()).unwrap();
     says(load(&reread, Engine::Jit, &[]), &["no callback", "channel 2"]);

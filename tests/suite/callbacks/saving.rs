@@ -37,14 +37,14 @@ fn save_example(path: &std::path::Path) {
 
 fn run_example(path: impl AsRef<std::path::Path>) {
     scale(0.);
-    let program = SavedProgram::load(path, &CompileOptions::default()).unwrap();
+    let program = SavedProgram::load(&path, &CompileOptions::default()).unwrap();
     assert_eq!(floats(program.call(vec![[4f32, 8.].into()]).unwrap().remove(0)), [28., 53.]);
 }
 
 #[test]
 fn another_process_runs_a_saved_program() {
     let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("example.tracelo");
+    let path = folder.path().join("example.saved");
     if std::env::var_os("SAVED").is_none() {
         save_example(&path);
         assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 1);
@@ -61,6 +61,16 @@ fn another_process_runs_a_saved_program() {
 #[test]
 fn a_file_of_the_first_format_still_opens() {
     run_example(in_project("tests/fixtures/program-v1.tracelo"));
+}
+
+#[test]
+fn a_saved_program_is_a_module_like_any_other() {
+    scale(0.);
+    let path = in_project("tests/fixtures/program-v1.tracelo");
+    let mut file = tracelo::AheadOfTime::for_targets(&["native"]).unwrap().with_threads(&[1]);
+    file.add("main", &tracelo::Module::load(&path).unwrap(), &Default::default()).unwrap();
+    let compiled = tracelo::Executable::from_bytes(&file.to_bytes().unwrap(), &Default::default()).unwrap();
+    assert_eq!(floats(compiled.call(vec![[4f32, 8.].into()]).unwrap().remove(0)), [28., 53.]);
 }
 
 /// Notes its operand, and the thread that it runs on.

@@ -140,7 +140,7 @@ fn absurd_arguments_are_errors() {
         linalg::solve(&x, &x),
         random::normal(&x, 2, DType::F32),
         switch(0, &[]),
-        Array::from_vec(vec![1, 2, 3], [2, 2]),
+        Array::new([2, 2], vec![1, 2, 3]),
         scan_steps((), huge, |()| ((), x.clone())).1,
     ];
     for (position, attempt) in attempts.into_iter().enumerate() {

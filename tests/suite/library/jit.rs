@@ -35,7 +35,7 @@ fn the_users_lines_survive_grad_and_vmap() {
     let lowered = jit(|x: Array| vmap(grad(function))(&x)).lower(&ones(3, DType::F32)).unwrap();
     let mut options = TextOptions::default();
     options.locations = true;
-    let text = lowered.module().to_text(options).unwrap();
+    let text = lowered.to_text(options).unwrap();
     let tanh = text.lines().find(|op| op.contains("stablehlo.tanh")).unwrap();
     assert!(tanh.contains(&format!("{:?}:{line}:", file!())), "{tanh}");
     assert!(!text.contains("src/frontend"), "{text}");
@@ -107,7 +107,7 @@ fn a_long_chain_needs_no_deep_stack() {
 #[test]
 fn many_threads_trace_compile_and_run_at_once() {
     fn is_shareable<T: Send + Sync>() {}
-    is_shareable::<(Array, Executable, tracelo::Compiled<Array, Array>, tracelo::Error)>();
+    is_shareable::<(Array, Executable, tracelo::Specialized<Array, Array>, tracelo::Error)>();
     let total = jit(|x: Array| grad(|x: &Array| x.square().sum(..))(&x).sum(..));
     std::thread::scope(|scope| {
         for thread in 0..6 {
@@ -145,10 +145,6 @@ fn later_options_keep_the_earlier_ones_that_they_do_not_set() {
     let address = cache.as_slice::<f32>().unwrap().as_ptr();
     assert_eq!(update.call(cache).unwrap().as_slice::<f32>().unwrap().as_ptr(), address);
 
-    let consuming = jit(|x: Array| x + 1).consume(0).with_options(second.clone());
-    let placed = consuming.call(ones(2, DType::F32)).unwrap();
-    consuming.call(placed.clone()).unwrap();
-    says(placed.to_vec::<f32>(), &["deleted"]);
     says(jit(|x: Array| x.log()).with_options(first).with_options(second).call((-1f32).into()), &["NaN"]);
 }
 

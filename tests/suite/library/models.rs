@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use tracelo::prelude::*;
-use tracelo::{CompileOptions, Executable, ExportOptions, Model, Module, Nested};
+use tracelo::{AheadOfTime, CompileOptions, Executable, ExportOptions, Model, Module, Nested};
 
 use crate::support::{Seeded, for_all, in_project, oracle_python, says, succeed};
 
@@ -98,7 +98,7 @@ fn a_model_runs_inside_jit_grad_and_vmap() {
 fn only_so_many_shapes_stay_compiled() {
     let mut options = CompileOptions::default();
     options.cached_shapes = 2;
-    let executable = Executable::compile(model_from_jax().module(), &options).unwrap();
+    let executable = Executable::compile(model_from_jax().module().unwrap(), &options).unwrap();
     for (batch, count) in [(1, 1), (1, 1), (2, 2), (3, 2), (1, 2)] {
         let (Dense { kernel, bias }, x) = (dense(), Seeded(3).array(&[batch, 3]));
         let results = executable.call(vec![bias, kernel, 0f32.into(), x.clone()]).unwrap();
@@ -121,6 +121,85 @@ fn exported_layer() -> Vec<u8> {
         Prediction { centred: (&y - y.mean(0)).reshape([-1]), y }
     });
     predict.export(&(dense(), ones([1, 3], DType::F32)), &ExportOptions::default().batched(1)).unwrap()
+}
+
+/// Compiles the module for each set of shapes, into a file whose name does not tell its format.
+fn compiled(module: &Module, shapes: &[&[&[usize]]]) -> tempfile::NamedTempFile {
+    let mut program = AheadOfTime::for_targets(&["native"]).unwrap().with_threads(&[1]);
+    for shapes in shapes {
+        program.add("main", &module.with_shapes("main", shapes).unwrap(), &Default::default()).unwrap();
+    }
+    let file = tempfile::NamedTempFile::new().unwrap();
+    program.save(&file).unwrap();
+    file
+}
+
+#[test]
+fn a_model_from_a_compiled_program_keeps_its_trees() {
+    let module = Module::parse("layer", exported_layer()).unwrap();
+    let file = compiled(&module, &[&[&[2], &[3, 2], &[1, 3]], &[&[2], &[3, 2], &[4, 3]]]);
+    let (source, model) = (Model::new(module, &Default::default()).unwrap(), Model::load(&file).unwrap());
+    assert_eq!(model.to_string(), source.to_string());
+    for batch in [1, 4] {
+        let arguments = (dense(), Seeded(3).array(&[batch, 3]));
+        let [got, want] = [&model, &source].map(|it| it.call(&arguments).unwrap());
+        ["y", "centred"].into_iter().for_each(|name| assert_close(&got.leaf(name), &want.leaf(name)));
+    }
+    let x = ones([1, 3], DType::F32);
+    says(model.call(&(dense(), ones([2, 3], DType::F32))), &["not compiled for"]);
+    says(model.call(&x), &["arguments should be"]);
+    says(jit(|x: Array| model.apply(&(dense(), x)).leaf("y")).call(x), &["compiled program", file!()]);
+    says(model.module(), &["compiled program"]);
+
+    let executable = Executable::compile(source.module().unwrap(), &Default::default()).unwrap();
+    says(Model::try_from(executable), &["Model::new"]);
+}
+
+#[test]
+fn keywords_come_last_and_any_key_survives_compiling() {
+    const EXPORT: &str = r#"
+def f(x, nothing, *, scale):
+    return {'a "b": [c], \\ \t\n\0\x7f\'é': [(x * scale,), None, ()], '': x + 1}
+f.__name__ = 'f(x) -> (y'
+exported = export.export(jax.jit(f))(np.ones(2, 'f'), None, scale=np.float32(1))
+open(file, 'wb').write(exported.serialize())"#;
+    let export = tempfile::NamedTempFile::new().unwrap();
+    in_jax(EXPORT, export.path());
+    let program = compiled(&Module::load(&export).unwrap(), &[&[&[2], &[]]]);
+    let (x, keywords) = (Array::from([1f32, 2.0]), Nested::from_paths([("scale", 3f32.into())]));
+    let [want, got] = [export, program].map(|file| {
+        let model = Model::load(file).unwrap();
+        says(model.call(&(x.clone(), Nested::None)), &["should be"]);
+        model.call(&(x.clone(), Nested::None, keywords.clone())).unwrap()
+    });
+    assert_close(&got.leaves()[1], &(x * 3));
+    assert_eq!(format!("{got:?}"), format!("{want:?}"));
+}
+
+#[test]
+fn a_lowered_module_supplies_its_captures_everywhere() -> tracelo::Result<()> {
+    let (weights, x) = (Seeded(1).array(&[40, 40]), Seeded(2).array(&[1, 40]));
+    let layer = jit(|x: Array| x.matmul(&weights));
+    let (module, want, options) = (layer.lower(&x)?, layer.call(x.clone())?, CompileOptions::default());
+    assert_eq!((module.captures().len(), module.input_types("main")?.len()), (1, 1));
+    assert_eq!(module.entry_points(), [("main", 1)]);
+
+    let executable = Executable::compile(&module, &options)?;
+    assert_close(&executable.call(vec![x.clone()])?[0], &want);
+    says(executable.call(vec![]), &["takes 1 input(s), but was given 0"]);
+    assert_close(&module.call(std::slice::from_ref(&x))[0], &want);
+    assert_close(&module.vmap(1)?.call(&[x.reshape([1, 1, 40])])[0].get(0), &want);
+    assert_close(&module.grad()?.call(&[x.clone(), x.clone()])[0], &x.matmul(&weights.t()));
+
+    let [saved, exported] = [(); 2].map(|()| tempfile::NamedTempFile::new().unwrap());
+    module.save(&saved)?;
+    module.save_exported(&exported, &ExportOptions::default())?;
+    for file in [compiled(&Module::load(&saved)?, &[&[&[1, 40]]]), saved, exported] {
+        let model = Model::load(file)?;
+        assert_eq!(model.to_string(), "main(f32[1,40]) -> (f32[1,40])");
+        assert_close(&model.call(&x)?.leaf("0"), &want);
+    }
+    Ok(())
 }
 
 #[test]

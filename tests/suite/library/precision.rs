@@ -69,7 +69,7 @@ fn logarithms_of_powers_are_whole() {
     {
         let powers = |base: &str, exponents: &std::ops::Range<i32>| {
             let power = |k| if base == "2" { f64::from(k).exp2() } else { format!("1e{k}").parse().unwrap() };
-            Array::from_vec(exponents.clone().map(power).collect(), exponents.len()).astype(dtype)
+            Array::new(exponents.len(), exponents.clone().map(power).collect()).astype(dtype)
         };
         assert_eq!(
             floats(&both_ways(Array::log2, &powers("2", &twos))),
@@ -131,9 +131,9 @@ fn the_gradient_of_a_determinant_is_the_cofactors_at_any_rank() {
         let matrix =
             |_| (0..n).map(|_| (0..n).map(|_| seeded.pick(&[0.0, 0.0, 0.0, 1.0, -2.0])).collect()).collect();
         let matrices: Vec<Vec<Vec<f64>>> = (0..60).map(matrix).collect();
-        let batch = Array::from_vec(matrices.concat().concat(), [60, n, n]);
+        let batch = Array::new([60, n, n], matrices.concat().concat());
         let cofactors = matrices.iter().flat_map(|rows| (0..n * n).map(|at| cofactor(rows, at / n, at % n)));
-        let expected = Array::from_vec(cofactors.collect(), [60, n, n]);
+        let expected = Array::new([60, n, n], cofactors.collect());
         for slopes in [grad(|x: &Array| linalg::det(x).sum(..))(&batch), vmap(jacfwd(linalg::det))(&batch)] {
             assert!((slopes - &expected).abs().lt(1e-12).all(..).item::<bool>().unwrap(), "order {n}");
         }

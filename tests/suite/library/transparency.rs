@@ -93,7 +93,7 @@ fn a_mapped_loop_runs_only_on_the_values_that_reach_it() {
     let nested = |x: &Array| while_loop(x.clone(), |y| y.gt(0), |y| shrink(&y) - 2);
     let run = |function: &dyn Fn(&Array) -> Array, xs: &[f32]| {
         jit(|xs: Array| vmap(function)(&xs))
-            .call(Array::from_vec(xs.to_vec(), xs.len()))
+            .call(Array::new(xs.len(), xs.to_vec()))
             .unwrap()
             .to_vec::<f32>()
             .unwrap()
@@ -110,9 +110,9 @@ fn a_mapped_loop_runs_only_on_the_values_that_reach_it() {
 fn passes_keep_the_closures_of_callbacks() {
     let x = Array::from(2f32);
     let triple = jit(|x: Array| pure_callback(|x: &Array| Ok(x * 3.0), &x, &x));
-    for staged in [triple.trace(&x).unwrap(), triple.lower(&x).unwrap()] {
+    for whole in [triple.trace(&x).unwrap().module().clone(), triple.lower(&x).unwrap()] {
         for passes in [&["cse"][..], &["canonicalize"], &["lower-callbacks", "strip-debuginfo", "dce"]] {
-            let module = staged.module().run_passes(passes).unwrap();
+            let module = whole.run_passes(passes).unwrap();
             let results =
                 Executable::compile(&module, &CompileOptions::default()).unwrap().call(vec![x.clone()]);
             assert_eq!(results.unwrap()[0].item::<f32>().unwrap(), 6.0, "{passes:?}");

@@ -86,7 +86,7 @@ impl Rng {
             self.0 = self.0.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
             low + (high - low) * (self.0 >> 11) as f64 / (1u64 << 53) as f64
         };
-        Array::from_vec((0..shape.iter().product::<usize>()).map(next).collect(), shape)
+        Array::new(shape, (0..shape.iter().product::<usize>()).map(next).collect())
     }
 
     fn inputs(&mut self, case: &Case) -> Vec<Array> {

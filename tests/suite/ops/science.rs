@@ -55,7 +55,7 @@ fn growth(x: &Array, rate: &Array, most: Option<i32>) -> Array {
 }
 
 fn places() -> (Array, DimensionNumbers) {
-    (Array::from_vec(vec![2, 0, 2, 7, 2], [5, 1]), DimensionNumbers::new(&[1], &[0], &[0]))
+    (Array::new([5, 1], vec![2, 0, 2, 7, 2]), DimensionNumbers::new(&[1], &[0], &[0]))
 }
 
 cases! {

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use tracelo::colocated::{Colocated, colocated};
-use tracelo::host::{HostResult, effects_barrier, global_effects_barrier};
+use tracelo::host::{HostResult, effects_barrier};
 
 use super::*;
 
@@ -55,7 +55,6 @@ fn the_barrier_waits_for_colocated_work_of_any_thread_and_for_what_that_queues()
         let own = count.clone();
         let inner = queued(move |_| Err(format!("call {} failed", own.fetch_add(1, SeqCst)).into()));
         let outer = queued(move |step| {
-            says(global_effects_barrier(), &["cannot wait"]);
             effects_barrier()?;
             Ok(inner.call(step.into()).map(drop)?)
         });

@@ -36,7 +36,7 @@ fn forked(body: impl FnOnce()) {
 
 /// Compiles several kernels, packs weights, and uses the threads of the pool, of devices and of a queue.
 fn use_every_kind_of_thread(size: usize) {
-    let weights = tracelo::freeze(Array::from_vec(vec![1f32; size * size], [size, size]));
+    let weights = tracelo::freeze(Array::new([size, size], vec![1f32; size * size]));
     let work = jit(|x: Array| (x.matmul(&weights), x.sum(0), (x * 3).max(1))).asynchronous();
     let (product, sums, largest) = work.call(ones([size, size], DType::F32)).unwrap();
     let firsts = [product.get((0, 0)), sums.get(0), largest.get(0)].map(|it| it.item::<f32>().unwrap());

@@ -163,8 +163,8 @@ fn emulated_functions_and_factorizations_give_the_bits_of_machine_code() {
     };
     for dtype in [DType::F32, DType::F64] {
         let all = samples(&mut Seeded(1), dtype == DType::F32);
-        let x = Array::from_vec([&all[..256], &all[all.len() - 256..]].concat(), 512).astype(dtype);
-        let module = jit(function).lower(&x).unwrap().module().clone();
+        let x = Array::new(512, [&all[..256], &all[all.len() - 256..]].concat()).astype(dtype);
+        let module = jit(function).lower(&x).unwrap();
         let [compiled, emulated] = [CompileOptions::default(), CompileOptions::default().emulated()]
             .map(|options| Executable::compile(&module, &options).unwrap().call(vec![x.clone()]).unwrap());
         for (position, (compiled, emulated)) in compiled.iter().zip(&emulated).enumerate() {
@@ -215,7 +215,7 @@ np.save(sys.argv[1], [sp.gammainc(a, x), sp.gammaincc(a, x), sp.betainc(a, b, t)
         [-1.0, 1.0, 1.0, 0.5],
         [1.0, 1.0, f64::NAN, 1.5],
     ];
-    let edges = Array::from_vec(edges.concat(), [edges.len(), 4]).t();
+    let edges = Array::new([edges.len(), 4], edges.concat()).t();
     let arguments =
         concatenate([stack([a, b, x, t], 0), large, edges], 1).astype(DType::F32).astype(DType::F64);
     let file = tempfile::Builder::new().suffix(".npy").tempfile().unwrap();

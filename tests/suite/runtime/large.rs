@@ -162,7 +162,7 @@ fn ties_are_broken_by_later_keys() {
 #[test]
 fn stencils_read_past_no_edge() {
     for dtype in [DType::U8, DType::I16, DType::F32] {
-        let cells = Array::from_vec((0..41 * 131).map(|cell| cell * 7 % 23).collect::<Vec<i32>>(), [41, 131]);
+        let cells = Array::new([41, 131], (0..41 * 131).map(|cell| cell * 7 % 23).collect::<Vec<i32>>());
         agrees("stencil", vec![cells], |x| {
             let padded = x[0].astype(dtype).pad(&[(1, 1), (1, 1)], 1);
             vec![padded.get((..41, 1..132)) + padded.get((2.., 2..)) + padded.get((1..42, ..131)).flip(1)]
@@ -174,8 +174,7 @@ fn stencils_read_past_no_edge() {
 fn long_reductions_are_split_without_changing_their_results() {
     let mut seeded = Seeded(0);
     for shape in [[70_001, 1], [4099, 37], [640, 256], [3, 30_011]] {
-        let counts =
-            Array::from_vec((0..shape[0] * shape[1]).map(|_| seeded.below(1000) as i32).collect(), shape);
+        let counts = Array::new(shape, (0..shape[0] * shape[1]).map(|_| seeded.below(1000) as i32).collect());
         agrees(&format!("{shape:?}"), vec![counts], |x| {
             let (counts, floats) = (&x[0], x[0].astype(DType::F32));
             // Scaled down to a few values, so that any wrong index is beyond the tolerance.
@@ -192,8 +191,7 @@ fn long_prefix_sums_run_along_either_axis() {
     let (mut down, mut across) = (counts.clone(), counts.clone());
     (width..counts.len()).for_each(|cell| down[cell] += down[cell - width]);
     (0..counts.len()).filter(|cell| cell % width > 0).for_each(|cell| across[cell] += across[cell - 1]);
-    let sums =
-        jit(|x: Array| (x.cumsum(0), x.cumsum(1))).call(Array::from_vec(counts, [height, width])).unwrap();
+    let sums = jit(|x: Array| (x.cumsum(0), x.cumsum(1))).call(Array::new([height, width], counts)).unwrap();
     assert!(sums.0.to_vec::<i32>().unwrap() == down && sums.1.to_vec::<i32>().unwrap() == across);
 }
 
@@ -229,7 +227,7 @@ fn a_few_rows_times_a_matrix_larger_than_the_cache() {
     let (depth, columns) = (1500, 4203);
     let matrix =
         jit(|()| ((arange(0..depth) % 7).expand_dims(1) + arange(0..columns) % 5).astype(DType::F32));
-    let rows = Array::from_vec((0..3 * depth).map(|it| (it % 11) as f32).collect(), [3, depth]);
+    let rows = Array::new([3, depth], (0..3 * depth).map(|it| (it % 11) as f32).collect());
     let product = jit(|(x, w): (Array, Array)| x.matmul(&w)).call((rows, matrix.call(()).unwrap())).unwrap();
     let sum = |row: i32, n: i32| (0..depth).map(|k| (row * depth + k) % 11 * (k % 7 + n)).sum::<i32>() as f32;
     let sums = [0, 1, 2].map(|row| [0, 1, 2, 3, 4].map(|n| sum(row, n)));

@@ -69,7 +69,7 @@ fn empty_and_narrow_matrices_have_factors() {
         jit(|a: Array| linalg::inv(&a)).call(zeros([0, 3, 3], DType::F32)).unwrap().shape(),
         [0, 3, 3]
     );
-    let values = linalg::eigvalsh(&Array::from_vec(vec![2, 1, 1, 2], [2, 2]).astype(DType::BF16));
+    let values = linalg::eigvalsh(&Array::new([2, 2], vec![2, 1, 1, 2]).astype(DType::BF16));
     assert_eq!(
         (values.dtype(), values.astype(DType::F32).to_vec::<f32>().unwrap()),
         (DType::BF16, vec![1.0, 3.0])

@@ -10,7 +10,7 @@ fn plan<In: Tree, Out: Tree>(function: impl Fn(In) -> Out, argument: In) -> (Str
 }
 
 fn floats(shape: &[usize]) -> Array {
-    Array::from_vec(vec![0.5f32; shape.iter().product()], shape)
+    Array::new(shape, vec![0.5f32; shape.iter().product()])
 }
 
 #[test]
@@ -174,7 +174,7 @@ fn an_update_is_in_place_whatever_part_of_a_vector_is_left_over() {
     let once = jit(|x: Array| x * 3.0 + 1.0).donate(0);
     let twice = jit(|x: Array| fori_loop(0, 2, x, |_, x| x * 3.0 + 1.0)).donate(0);
     for length in [65, 71, 100, 1000, 1001] {
-        let x = Array::from_vec((0..length).map(|at| at as f32).collect(), [length]);
+        let x = Array::new([length], (0..length).map(|at| at as f32).collect());
         let before = x.as_slice::<f32>().unwrap().as_ptr();
         assert!(twice.compile(&x).unwrap().executable().peak_bytes().unwrap() < 4 * length, "{length}");
         let y = twice.call(once.call(x).unwrap()).unwrap();

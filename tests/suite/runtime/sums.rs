@@ -10,7 +10,7 @@ const TERM: f32 = 0.1;
 /// Checks that each element of the result is the sum of as many terms as `counts` says.
 #[track_caller]
 fn adds_up(options: CompileOptions, shape: &[usize], sum: fn(&Array) -> Array, counts: Array, bound: f64) {
-    let terms = Array::from_vec(vec![TERM; shape.iter().product()], shape);
+    let terms = Array::new(shape, vec![TERM; shape.iter().product()]);
     let sums = jit(|x: Array| sum(&x)).with_options(options).call(terms).unwrap();
     let ratios = sums.astype(DType::F64) / counts.astype(DType::F64) / f64::from(TERM);
     let error = (ratios - 1).abs().max(..).item::<f64>().unwrap();
@@ -59,7 +59,7 @@ fn products_of_any_shape() {
 #[test]
 fn the_sums_inside_a_factorization() {
     for (rows, columns) in [(1_000_000, 2), (40_000, 17)] {
-        let terms = Array::from_vec(vec![TERM; rows * columns], [rows, columns]);
+        let terms = Array::new([rows, columns], vec![TERM; rows * columns]);
         let first_row = jit(|a: Array| linalg::qr(&a).1.get(0).abs()).call(terms).unwrap();
         let ratios = first_row.astype(DType::F64) / (f64::from(TERM) * (rows as f64).sqrt());
         let error = (ratios - 1).abs().max(..).item::<f64>().unwrap();
@@ -84,7 +84,7 @@ fn a_sum_beside_another_result() {
         );
         let executable =
             Executable::compile(&Module::parse("both", text).unwrap(), &options(engine, None)).unwrap();
-        let results = executable.call(vec![Array::from_vec(vec![TERM; length], [length])]).unwrap();
+        let results = executable.call(vec![Array::new([length], vec![TERM; length])]).unwrap();
         let [largest, sum] = [0, 1].map(|it| results[it].item::<f32>().unwrap());
         assert!(largest == TERM && (sum / length as f32 / TERM - 1.0).abs() < 3e-6, "{largest} and {sum}");
     }

@@ -141,21 +141,18 @@ fn donated_shards_are_reused_unless_something_sees_them() {
 }
 
 #[test]
-fn deleting_and_consuming_reach_every_handle_and_spare_what_is_being_read() {
+fn deleting_reaches_every_handle_and_spares_what_is_being_read() {
     let fresh = || put(&counting(&[8, 64]), &grid(), spec![("x", "y")]) + 0;
     let mut x = fresh();
     let other = x.clone();
     let (view, shard) = (other.as_slice::<f32>().unwrap(), other.addressable_shards().unwrap().remove(0));
-    x.delete_everywhere();
+    x.delete();
     assert!(other.is_deleted() && view[511] == 511.0 && values(shard.data().unwrap())[63] == 63.0);
     says(other.to_vec::<f32>(), &["deleted"]);
     says((&other + 1).check(), &["deleted"]);
 
-    let (add, x) = (jit(|x: Array| x + 1).consume(0), fresh());
-    let before = addresses(&x);
-    let y = add.call(x.clone()).unwrap();
-    assert!(x.is_deleted() && addresses(&y) == before);
-    says(add.call(x), &["deleted"]);
+    let add = jit(|x: Array| x + 1).donate(0);
+    let y = add.call(fresh()).unwrap();
     let seen = y.addressable_shards().unwrap().remove(0);
     assert_eq!((values(&add.call(y).unwrap())[0], values(seen.data().unwrap())[0]), (2.0, 1.0));
 }

@@ -118,6 +118,6 @@ fn the_host_channels_of_a_sharded_module_are_used_once() {
     })
     .ordered();
     let lowered = jit(|x: Array| reverse.io(&x, &x) + x).lower(&x).unwrap();
-    let executable = tracelo::Executable::compile(lowered.module(), &Default::default()).unwrap();
+    let executable = tracelo::Executable::compile(&lowered, &Default::default()).unwrap();
     assert_eq!((values(&executable.call(vec![x]).unwrap()[0]), *calls.lock().unwrap()), (vec![7.0; 8], 1));
 }

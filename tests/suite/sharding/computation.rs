@@ -89,7 +89,7 @@ fn a_tiled_kernel_gathers_its_operands_before_its_loops() {
     let at = (put(&noise(0, &[8, 6]), &mesh, spec!["x"]), put(&noise(1, &[6, 4]), &mesh, spec!["x"]));
     for f in [&product as &dyn Fn(&(Array, Array)) -> Array, &fuse(product)] {
         assert_eq!(collectives(&report(|it| f(&it), at.clone())), ["all_gather"; 2]);
-        let (each, _) = jit(|it| f(&it)).lower(&at).unwrap().module().partition("main").unwrap();
+        let (each, _) = jit(|it| f(&it)).lower(&at).unwrap().partition("main").unwrap();
         let text = each.to_string();
         assert!(text.rfind("all_gather").unwrap() < text.find("stablehlo.while").unwrap(), "{text}");
     }

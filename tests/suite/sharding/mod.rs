@@ -48,12 +48,12 @@ fn put(x: &Array, mesh: &Mesh, spec: PartitionSpec) -> Array {
 
 /// 0, 1, 2, ... as `f32`.
 fn counting(shape: &[usize]) -> Array {
-    Array::from_vec((0..shape.iter().product()).map(|value: usize| value as f32).collect(), shape)
+    Array::new(shape, (0..shape.iter().product()).map(|value: usize| value as f32).collect())
 }
 
 fn noise(seed: u64, shape: &[usize]) -> Array {
     let count = shape.iter().product::<usize>() as u64;
-    Array::from_vec((0..count).map(|at| ((at * at + 7 * seed + 1) as f64 * 0.7311).sin()).collect(), shape)
+    Array::new(shape, (0..count).map(|at| ((at * at + 7 * seed + 1) as f64 * 0.7311).sin()).collect())
 }
 
 fn values(x: &Array) -> Vec<f32> {

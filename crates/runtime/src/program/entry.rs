@@ -3,8 +3,8 @@
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
+use super::choose;
 use super::host::Bindings;
-use super::{Array, choose};
 use crate::common::*;
 use crate::execute::{Code, Executor, InstructionSet, Lend, Mailbox, Plan, Step};
 use crate::file::{Callee, Channel, EntryRecord, File, PlanRecord, Variant};
@@ -61,12 +61,6 @@ impl Entry {
     /// The memory that a call allocates for its temporaries and results.
     pub fn peak_bytes(&self) -> usize {
         self.0.plan.peak_bytes()
-    }
-
-    /// Runs the function.
-    pub fn call(&self, inputs: Vec<Array>) -> Result<Vec<Array>> {
-        let results = self.0.call(inputs.into_iter().map(|input| input.0).collect())?;
-        Ok(results.into_iter().map(Array).collect())
     }
 }
 

@@ -81,7 +81,8 @@ impl Program {
         let types: SmallVec<[_; 4]> = inputs.iter().map(|input| input.0.ty()).collect();
         let position = choose(named.iter().map(|entry| &entry.0.record.inputs[..]), &types)?;
         drop(types);
-        named[position].call(inputs)
+        let results = named[position].0.call(inputs.into_iter().map(to_tensor).collect())?;
+        Ok(results.into_iter().map(Array).collect())
     }
 
     /// Has a closure serve the callbacks, the custom calls, or the `"infeed"` or `"outfeed"` of this name. It gives an

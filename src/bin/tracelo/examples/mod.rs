@@ -31,7 +31,7 @@ pub const EXAMPLES: &[(&str, &str, Build)] = &[
 
 fn example<In: Tree, Out: Tree>(argument: In, function: impl Fn(In) -> Out) -> Result<Example> {
     let traced = jit(function).trace(&argument)?;
-    Ok(Example { module: traced.module().clone(), inputs: [&argument.leaves(), traced.captures()].concat() })
+    Ok(Example { module: traced.module().clone(), inputs: argument.leaves() })
 }
 
 #[derive(Tree)]

@@ -18,7 +18,7 @@ fn scaled_noise(seed: u64, shape: &[usize], scale: f32) -> Array {
         state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
         ((state >> 40) as f32 / (1 << 23) as f32 - 1.0) * 3f32.sqrt() * scale
     };
-    Array::from_vec((0..shape.iter().product::<usize>()).map(next).collect(), shape)
+    Array::new(shape, (0..shape.iter().product::<usize>()).map(next).collect())
 }
 
 #[derive(Tree)]

@@ -1,0 +1,145 @@
+//! A function from a file, called on trees.
+
+mod signature;
+
+use std::path::Path;
+
+use signature::Signature;
+
+use super::module::magic_word;
+use super::trace::is_tracing;
+use super::{Executable, Module, Nested, Tree};
+use crate::CompileOptions;
+use crate::common::*;
+
+/// A function from any file, which takes and returns the trees with which it was exported. Clones share its weights and
+/// its compiled code, and any number of threads may call it at once.
+///
+/// A function with symbolic shapes is compiled once for each combination of shapes that it meets. Inside
+/// [`jit`](crate::jit), [`grad`](crate::grad) or [`vmap`](crate::vmap), a call becomes part of the trace. A model from
+/// a [compiled program](crate::AheadOfTime) has only machine code, so it takes only the shapes in the file, and cannot be traced.
+///
+/// `Display` gives its signature. A module that did not come from `jax.export` takes and returns a flat tuple.
+///
+/// ```
+/// # use tracelo::prelude::*;
+/// use tracelo::{ExportOptions, Model, Module};
+///
+/// #[derive(Tree)]
+/// struct Moments { mean: Array, peak: Array }
+///
+/// let moments = jit(|x: Array| Moments { mean: x.mean(0), peak: x.max(0) });
+/// let file = moments.export(&ones([1, 2], DType::F32), &ExportOptions::default().batched(0))?;
+///
+/// let model = Model::new(Module::parse("moments", file)?, &Default::default())?;
+/// assert_eq!(model.to_string(), r#"main(f32[b,2]) -> {"mean": f32[2], "peak": f32[2]}"#);
+/// let result = model.call(&Array::from([[1f32, 6.0], [3.0, 2.0]]))?;
+/// assert_eq!(result.leaf("mean").to_vec::<f32>()?, [2.0, 4.0]);
+/// # Ok::<(), tracelo::Error>(())
+/// ```
+#[derive(Clone, derive_more::Debug, derive_more::Display)]
+#[display("{signature}")]
+#[debug("Model({signature})")]
+pub struct Model {
+    module: Option<Module>,
+    signature: Arc<Signature>,
+    executable: Arc<Executable>,
+}
+
+impl Model {
+    /// Opens a compiled program, or any file that [`Module::load`] reads. The contents tell which it is, whatever the
+    /// file's name. A compiled program holds machine code, so give a file that you do not trust to `Module::load`.
+    ///
+    /// For other options than the default, pass a module to [`Self::new`], or an [`Executable::load`] to `try_from`.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        let options = CompileOptions::default();
+        if magic_word(path.as_ref()).is_some_and(|word| tracelo_runtime::is_compiled(&word)) {
+            return Executable::load(path, &options)?.try_into();
+        }
+        Self::new(Module::load(path)?, &options)
+    }
+
+    /// Compiles the module's `@main`.
+    pub fn new(module: Module, options: &CompileOptions) -> Result<Self> {
+        require!(options.entry == "main", invalid!("a model is a module's @main, not {:?}", options.entry));
+        let signature = Signature::of(&*module.self_contained()?.interface_or_flat()?).into();
+        let executable = Executable::compile(&module, options)?.into();
+        Ok(Self { module: Some(module), signature, executable })
+    }
+
+    /// Runs the function. A tuple is its positional arguments, and any other tree is its only one. A struct stands for
+    /// a dictionary of its fields, whatever their order.
+    ///
+    /// If the function was exported with keyword arguments, they are one more argument, the last: a struct or a dictionary.
+    #[track_caller]
+    pub fn call(&self, arguments: &impl Tree) -> Result<Nested> {
+        let (location, mut inputs) = (Location::caller(), Vec::new());
+        let (mut positional, mut keywords) =
+            (as_arguments(arguments.to_nested()), Nested::Dict(Default::default()));
+        if let Nested::Tuple(parts) = &mut positional
+            && self.signature.arguments[1] != keywords.skeleton()
+        {
+            keywords = parts.pop().unwrap_or(keywords);
+        }
+        let given = [("arguments", positional), ("keywords", keywords)];
+        for ((what, given), expected) in given.into_iter().zip(&self.signature.arguments) {
+            let misfit =
+                |(path, why)| type_error!("{}: {what}{path} {why}", self.signature.name).at(&location);
+            given.flatten_as(expected, &mut inputs).map_err(misfit)?;
+        }
+        let results = if is_tracing() {
+            self.module().map_err(|it| it.at(&location))?.call(&inputs)
+        } else {
+            self.executable.call(inputs).map_err(|it| it.at(&location))?
+        };
+        results.iter().try_for_each(|result| result.check().map(drop))?;
+        let (expected, count) = (&self.signature.results, results.len());
+        require!(
+            count == expected.leaf_count(),
+            malformed!(
+                "{} gives {count} array(s), which is not what its signature says",
+                self.signature.name
+            )
+        );
+        Ok(Nested::filled(expected, &mut results.into_iter()))
+    }
+
+    /// [`Self::call`] for use inside formulas: an error poisons every array of the result.
+    #[track_caller]
+    pub fn apply(&self, arguments: &impl Tree) -> Nested {
+        self.call(arguments).unwrap_or_else(|error| {
+            Nested::filled(&self.signature.results, &mut std::iter::repeat(super::trace::poison(error)))
+        })
+    }
+
+    /// The module. Its `@main` takes the leaves of the arguments, with each dictionary's in the order of its keys.
+    /// This fails for a model from a compiled program, which holds no module.
+    pub fn module(&self) -> Result<&Module> {
+        self.module.as_ref().ok_or_else(|| {
+            unsupported!(
+                "{} is from a compiled program, which holds no ops to trace or transform; load the file that it was \
+                 compiled from",
+                self.signature.name
+            )
+        })
+    }
+}
+
+/// Gives an entry point of a compiled program the trees with which it was exported.
+impl TryFrom<Executable> for Model {
+    type Error = Error;
+
+    fn try_from(executable: Executable) -> Result<Self> {
+        let text = executable.stored_signature().ok_or_else(|| {
+            invalid!("the executable is not from a compiled program; give its module to `Model::new`")
+        })?;
+        let signature =
+            Signature::parse(&text).ok_or_else(|| malformed!("cannot read the signature {text:?}"))?;
+        Ok(Self { module: None, signature: signature.into(), executable: executable.into() })
+    }
+}
+
+/// A tuple is several arguments, and any other tree is one.
+pub(super) fn as_arguments(tree: Nested) -> Nested {
+    if let Nested::Tuple(_) = tree { tree } else { Nested::Tuple(vec![tree]) }
+}
