@@ -29,7 +29,7 @@ pub(super) fn map(inputs: &[&Tensor], computation: Closure, ty: TensorType) -> R
 }
 
 /// Reduces one group of `length` positions for each element of the results. A missing position stands for padding.
-fn fold<Group: Iterator<Item = Option<usize>>>(
+fn reduce_groups<Group: Iterator<Item = Option<usize>>>(
     operands: &[&Tensor],
     groups: impl Iterator<Item = Group>,
     length: usize,
@@ -96,7 +96,7 @@ pub(super) fn reduce(
     let axes = |reduced: bool| (0..shape.len()).filter(move |axis| dimensions.contains(axis) == reduced);
     let group = View::along(shape, axes(true));
     let groups = View::along(shape, axes(false)).map(|start| group.shifted(start).map(Some));
-    fold(operands, groups, axes(true).map(|axis| shape[axis]).product(), body, types)
+    reduce_groups(operands, groups, axes(true).map(|axis| shape[axis]).product(), body, types)
 }
 
 /// The positions in an array of `shape` that the window at index `place` covers; `None` in the padding.
@@ -133,7 +133,7 @@ pub(super) fn reduce_window(
 ) -> Result<Vec<Tensor>> {
     let places = (0..types[0].len()).map(|position| unravel(position, &types[0].shape));
     let groups = places.map(|place| window_positions(window, operands[0].shape(), place));
-    fold(operands, groups, window.iter().map(|axis| axis.size).fold(1, usize::saturating_mul), body, types)
+    reduce_groups(operands, groups, window.iter().map(|axis| axis.size).fold(1, usize::saturating_mul), body, types)
 }
 
 pub(super) fn select_and_scatter(
