@@ -133,7 +133,13 @@ pub(super) fn reduce_window(
 ) -> Result<Vec<Tensor>> {
     let places = (0..types[0].len()).map(|position| unravel(position, &types[0].shape));
     let groups = places.map(|place| window_positions(window, operands[0].shape(), place));
-    reduce_groups(operands, groups, window.iter().map(|axis| axis.size).fold(1, usize::saturating_mul), body, types)
+    reduce_groups(
+        operands,
+        groups,
+        window.iter().map(|axis| axis.size).fold(1, usize::saturating_mul),
+        body,
+        types,
+    )
 }
 
 pub(super) fn select_and_scatter(
