@@ -70,7 +70,7 @@ fn median(samples: impl Iterator<Item = f64>) -> f64 {
     samples[samples.len() / 2]
 }
 
-/// Touches each cache line, in four streams on each thread, which is faster than one.
+/// Touches each cache line. Each thread reads four streams at once, which is faster than one.
 fn read(words: &[u32]) {
     words.par_chunks(words.len().div_ceil(rayon::current_num_threads())).for_each(|share| {
         let quarter = share.len() / 4;

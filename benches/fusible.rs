@@ -68,7 +68,7 @@ fn fusible(criterion: &mut Criterion) {
     let tiled = fuse(|(x, w, bias): &Triple| nn::gelu(&(kernels::matmul(x, w, Tiling::default()) + bias)));
 
     let (x, w, bias) = noise([&[1, 4096], &[4096, 4096], &[4096]]);
-    // Each case has weights of its own, so that none warms the cache for another.
+    // Each case has weights of its own, so that no case warms the cache for another.
     let with = |weights: Array| (x.clone(), weights, bias.clone());
     let row = [
         Case::new("built_in", built_in, with(-&w)),

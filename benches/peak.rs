@@ -11,7 +11,7 @@ const STEPS: usize = 2_000_000;
 /// Enough independent sums to keep every multiply-add unit busy.
 const CHAINS: usize = 12;
 
-/// Multiplies and adds in registers of `$lanes` floats, and gives how many operations that was.
+/// Multiplies and adds in registers of `$lanes` floats, and returns the number of operations.
 macro_rules! spin {
     ($lanes:literal, $splat:ident, $mul_add:ident) => {{
         let (mut sums, factor) = (black_box([$splat(1.0); CHAINS]), black_box($splat(0.5)));
@@ -40,7 +40,7 @@ fn spin_widest() -> usize {
     }
 
     assert!(is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma"), "this CPU has no FMA units");
-    // SAFETY: each runs only where its instructions have been detected.
+    // SAFETY: each function runs only where its instructions have been detected.
     unsafe { if is_x86_feature_detected!("avx512f") { avx512() } else { avx2() } }
 }
 

@@ -37,7 +37,8 @@ from_conda() {
     # These libraries need a newer C++ library than the system may have, so programs get that linked in.
     rm "$CONDA_PREFIX_DIR/lib/libstdc++.so"
     cp "$CONDA_PREFIX_DIR"/lib/gcc/*/*/libstdc++.a "$CONDA_PREFIX_DIR/lib" || return 1
-    # All that it adds to the packages above is MLIR's shared library, which we do not link.
+    # The package `mlir` is added alone: its only other dependency is MLIR's shared library, which Tracelo does not
+    # link.
     conda_add_alone "$CONDA_PREFIX_DIR" mlir "$CONDA_VERSION" && use "$CONDA_PREFIX_DIR"
 }
 

@@ -51,7 +51,7 @@ func.func @passes(%x: tensor<3xf32>, %flags: tensor<3xi1>) -> (tensor<3xf32>, te
 def results(seed):
     def data(*shape, dtype=jnp.float32):
         steps = jnp.arange(np.prod(shape), dtype=jnp.int32)
-        # These are exact, so that conversions to narrow types have the same ties everywhere.
+        # These values are exact, so that conversions to narrow types have the same ties everywhere.
         waves = (steps * steps % 251 + steps * len(shape) % 17) / 128 - 1
         return (seed * waves).reshape(shape).astype(dtype)
 

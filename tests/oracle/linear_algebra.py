@@ -67,7 +67,7 @@ def rarer(a, b):
     for left, transpose in [(True, False), (True, True), (False, False), (False, True)]:
         results.append(linalg.ormqr(packed.mT, taus, b if left else b.mT, left=left, transpose=transpose))
     for lower in (True, False):
-        # Each step magnifies the rounding of those before. So the first steps are compared, and the whole's eigenvalues.
+        # Each step magnifies the rounding of those before, so only the first steps and the eigenvalues are compared.
         form, diagonal, beside, taus = linalg.tridiagonal(a + adjoint(a), lower=lower)
         results += [x[..., :4] if lower else x[..., -4:] for x in (form, diagonal, beside, taus)]
         band = jnp.vectorize(lambda d, e: jnp.diag(d) + jnp.diag(2 * e, -1), signature="(n),(m)->(n,n)")

@@ -90,7 +90,7 @@ for function in automatic, manual:
     assert_same(run_xla_on_mesh(tracelo("opt", "-", text=text), inputs), expected, f"{function.__name__} printed")
     propagated = tracelo("opt", "-", "--pass", "propagate-shardings", text=text)
     assert_same(run_xla_on_mesh(propagated, inputs), expected, f"{function.__name__} propagated")
-    # These are only verified: XLA takes no `sdy.reshard` from outside, and would partition a second time.
+    # These modules are only verified: XLA takes no `sdy.reshard` from outside, and would partition a second time.
     for passes in "propagate-shardings,insert-reshards", "partition":
         verified(tracelo("opt", "-", "--pass", passes, text=text))
 

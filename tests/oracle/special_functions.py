@@ -33,7 +33,7 @@ ROWS = {
 }
 for name in ["abs", "sign", "sqrt", "exp", "expm1", "log", "tan", "sinh", "cosh", "tanh"]:
     ROWS[f"complex {name}"] = (getattr(lax, name), getattr(np, name), PLANE, 0)
-# JAX spells these two with real functions, so their ops take the place of a tangent.
+# JAX expands these two into real functions, so the test puts their ops in place of `stablehlo.tan`.
 SPELLED = {"complex sin": "stablehlo.sine", "complex cos": "stablehlo.cosine"}
 ROWS |= {name: (lax.tan, getattr(np, name.split()[1]), PLANE, 0) for name in SPELLED}
 

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use tracelo::prelude::*;
 
-/// Only a hang reaches it.
+/// The time limit of a run, in seconds. Only a hang reaches it.
 const PATIENCE: &str = "120";
 
 fn mpirun(processes: usize, program: impl AsRef<Path>) -> Command {
@@ -66,7 +66,7 @@ fn a_killed_process_ends_the_others_and_leaves_the_last_checkpoint(folder: &Path
         let killed = Instant::now();
         printed(Command::new("sh").args(["-c", &format!("kill -9 {}", &saved[0][2..])]));
         lines.for_each(drop);
-        // The time limit gives 124.
+        // `timeout` exits with 124.
         assert!(run.wait().unwrap().code().is_none_or(|code| code != 0 && code != 124));
         println!("  the others ended after {:.1?}", killed.elapsed());
         let restored = sharding::restore_checkpoint(

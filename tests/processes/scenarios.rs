@@ -11,7 +11,7 @@ type Scenario = fn(&Path) -> Result<()>;
 
 macro_rules! scenarios {
     ($($name:ident $counts:tt)*) => {
-        /// Each with the numbers of processes that it runs on.
+        /// The scenarios that must pass, each with the numbers of processes that it runs on.
         pub const PASSING: &[(&str, &[usize], Scenario)] = &[$((stringify!($name), &$counts, $name)),*];
     };
 }
@@ -68,7 +68,7 @@ fn arrays_move_between_any_two_shardings(_: &Path) -> Result<()> {
     for spec in [spec![], spec!["x"], spec!["y", "x"], spec![("y", "x")]] {
         shardings.push(mesh.sharding(spec)?);
     }
-    // The larger one is past what MPI sends without its receiver.
+    // The larger array exceeds what MPI sends without waiting for its receiver.
     for whole in [numbers([4, 8]), numbers([256, 256]), numbers([0, 4])] {
         for (from, to) in shardings.iter().flat_map(|from| shardings.iter().map(move |to| (from, to))) {
             let moved = device_put(&device_put(&whole, from), to);

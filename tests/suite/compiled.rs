@@ -171,7 +171,8 @@ fn offset(by: f32) -> HostFunction {
     HostFunction::registered("compiled.offset", &by).unwrap()
 }
 
-/// It doubles, has a saved callback add a half, and adds what a callback without operands gives, twice over.
+/// Compiles a loop of two iterations, each of which doubles, has a saved callback add a half, and adds the result of a
+/// callback without operands.
 fn with_callbacks() -> Result<Vec<u8>> {
     let function = jit(|x: Array| {
         let next = HostFunction::new(|_| Ok(vec![zeros(0, DType::I32), Array::from(0f32)])).named("next");

@@ -56,7 +56,7 @@ pub fn for_all(cases: u32, property: impl Fn(&mut Choices)) {
 #[derive(Clone)]
 pub struct Choices {
     list: std::vec::IntoIter<u16>,
-    /// For what need not shrink, such as an array's elements.
+    /// A source for what need not shrink, such as an array's elements.
     pub data: Seeded,
 }
 
@@ -96,7 +96,7 @@ impl Seeded {
         choices[self.below(choices.len())].clone()
     }
 
-    /// From -1 to 1.
+    /// Returns a number from -1 to 1.
     pub fn unit(&mut self) -> f64 {
         (self.bits() >> 11) as f64 / (1u64 << 52) as f64 - 1.0
     }

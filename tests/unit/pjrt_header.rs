@@ -9,7 +9,7 @@ fn the_declarations_are_those_of_xlas_header() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
     assert!(Command::new("make").args(["--silent", "setup"]).current_dir(root).status().unwrap().success());
     let mut claims = functions::claims();
-    // The header is older than the last four.
+    // The header is older than the last four buffer types.
     for (number, name) in BUFFER_TYPES[..BUFFER_TYPES.len() - 4].iter().enumerate().skip(1) {
         let name = name.to_uppercase().replace("BOOL", "PRED").replace('I', "S");
         claims.push(format!("PJRT_Buffer_Type_{name} == {number}"));

@@ -72,7 +72,7 @@ fn load(client: Handle, bytes: &[u8]) -> Result<Handle, String> {
         .map(|it| it.loaded_executable)
 }
 
-/// It is JAX's `lambda x: (jnp.arange(1 << 20) * x).max()`, for an `int32`.
+/// A serialized executable of JAX's `lambda x: (jnp.arange(1 << 20) * x).max()`, for an `int32`.
 const SAVED: &[u8] = include_bytes!("../../../tests/fixtures/executable-v1.pjrt");
 
 #[test]

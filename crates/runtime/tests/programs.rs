@@ -154,7 +154,7 @@ fn a_closure_serves_channels() -> Result<()> {
     assert!(std::error::Error::source(&fails(call(&program), ErrorKind::Callback, "no luck")).is_some());
     program.bind_channels(&[2, 3], &[4], |_| panic!("worse luck"))?;
     fails(call(&program), ErrorKind::Callback, "panicked: worse luck");
-    // This takes the place of the whole of the last.
+    // This binding replaces the previous one entirely, so channel 3 is left unbound.
     program.bind_channels(&[2], &[4], |call| Ok(call.operands().into()))?;
     fails(call(&program), ErrorKind::InvalidArgument, "channel 3");
     Ok(())

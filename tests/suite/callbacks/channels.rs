@@ -49,7 +49,7 @@ fn load(module: &Module, engine: Engine, callbacks: &[LoadedCallback]) -> Result
     Executable::compile(module, &options)
 }
 
-/// From channels 2 and 3, the difference to 4 and the product to 5.
+/// A callback that takes channels 2 and 3, and gives their difference on 4 and their product on 5.
 fn arithmetic() -> LoadedCallback {
     let (function, types) =
         (HostFunction::new(|x| Ok(vec![&x[0] - &x[1], &x[0] * &x[1]])), [array(&[]), array(&[])]);
@@ -185,7 +185,7 @@ fn infeed_and_outfeed_reach_their_closures() {
 
 #[test]
 fn closures_are_dropped_once_after_the_last_execution() {
-    /// Runs a program with a callback as it goes, which no lock of the runtime's may prevent.
+    /// Runs a program with a callback when it is dropped, which no lock of the runtime's may prevent.
     struct Guard(Log);
     impl Drop for Guard {
         fn drop(&mut self) {

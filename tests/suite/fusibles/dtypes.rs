@@ -98,7 +98,7 @@ fn the_shipped_dtypes_multiply_as_their_decoded_values_do() {
     }
 }
 
-/// Has no rules, and decodes its tiles.
+/// A dtype that has no rules, and decodes its tiles.
 struct Halves;
 
 impl FusibleDType for Halves {
@@ -119,7 +119,8 @@ impl FusibleDType for Halves {
     }
 }
 
-/// Values times a factor. Negation keeps it packed, and a sum scales once, by a table that the rule captures.
+/// A dtype of values times a factor. Negation keeps it packed, and a sum scales once, by a table that the rule
+/// captures.
 struct Scaled;
 
 impl FusibleDType for Scaled {

@@ -60,7 +60,7 @@ fn random_work_around_the_matmul_gives_the_unfused_values_and_gradients() {
         let mut chain =
             |most: usize| (0..random.below(most + 1)).map(|_| random.pick(STEPS).0).collect::<Vec<Step>>();
         let chains = [chain(2), chain(2), chain(4)];
-        // Every fourth is large enough for its tiles to run side by side.
+        // Every fourth variant is large enough for its tiles to run side by side.
         let is_large = variant == 3;
         let scale = if is_large { 8 } else { 1 };
         let [m, k, n] = [(); 3].map(|()| 5 * scale + random.below(9 * scale));

@@ -76,7 +76,7 @@ fn derivatives_and_maps_of_a_fused_function_stay_fused() {
 
 #[test]
 fn a_tile_reads_only_the_matching_tile() {
-    // Every element but those that should be read is NaN; the text shows how many are.
+    // Every element that should not be read is NaN, and the lowered text shows how many are read.
     let reads = |f: fn(&Array) -> Array, shape: [usize; 2], asked: [[usize; 2]; 2], read: [[usize; 2]; 2]| {
         let k = fusible(move |x: Fusion, _: Output| x.tile(&Tile::new(asked[0], asked[1])));
         let (fused, block) = (fuse(|x: &Array| k.call(&f(x))), noise(0, &read[1]));
@@ -95,7 +95,7 @@ fn a_tile_reads_only_the_matching_tile() {
 
 #[test]
 fn custom_derivatives_keep_their_rules() {
-    // Neither is pointwise, and neither rule is the true derivative.
+    // Neither function is pointwise, and neither rule is the true derivative.
     let turned = custom_jvp(|x: &Array| x.t().sin(), |_, _, dx| 5 * dx.t());
     let flipped = custom_vjp(|x: &Array| (x.flip(0).exp(), ()), |(), dy| 7 * dy);
     let (x, copy) = (noise(0, &[6, 6]), copy([4, 5]));

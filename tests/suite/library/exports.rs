@@ -28,7 +28,7 @@ fn batched() -> ExportOptions {
 
 const SIZES: [usize; 12] = [0, 1, 2, 3, 4, 7, 8, 14, 37, 40, 1000, 6000];
 
-/// Those of [`SIZES`] that the export accepts. At each, it must give the function's values and gradient.
+/// Returns those of [`SIZES`] that the export accepts. At each, it must give the function's values and gradient.
 fn accepted_sizes(function: fn(&Array) -> Array) -> Vec<usize> {
     let Ok(module) = exported(|x: Array| function(&x), &ones([1, 3], DType::F32), &batched()) else {
         return Vec::new();

@@ -176,7 +176,7 @@ fn code_for_frozen_weights_goes_when_they_do() {
     assert_eq!(Arc::strong_count(&witness), 1);
 }
 
-/// Its `Hash` skips the rate, as it may.
+/// A setting whose `Hash` skips the rate, which `Hash` is allowed to do.
 #[derive(Clone, PartialEq)]
 struct Setting<Name> {
     name: Name,
@@ -257,7 +257,7 @@ fn a_setting_that_holds_a_nan_never_stands_for_another() {
     check(|| ByBits(1f32.into(), f64::NAN.into()), false);
 }
 
-/// Its `Hash` skips the power, as it may.
+/// A setting whose `Hash` skips the power, which `Hash` is allowed to do.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Power(i32);
 

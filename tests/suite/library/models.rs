@@ -20,7 +20,7 @@ fn assert_close(got: &Array, want: &Array) {
     assert!(error < 1e-5, "{got} is not {want}");
 }
 
-/// The fields are not in the order of their names, which is JAX's.
+/// A layer whose fields are not in the order of their names, which is the order that JAX uses.
 #[derive(Clone, Tree)]
 struct Dense {
     kernel: Array,
@@ -113,7 +113,7 @@ struct Prediction {
     centred: Array,
 }
 
-/// With a symbolic batch, a captured array, and a VJP.
+/// Exports a layer with a symbolic batch, a captured array, and a VJP.
 fn exported_layer() -> Vec<u8> {
     let offset = Array::from([0.5f32, -1.0]);
     let predict = jit(move |(layer, x): (Dense, Array)| {

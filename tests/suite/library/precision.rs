@@ -111,7 +111,7 @@ fn derivatives_that_are_representable_are_not_lost() {
     assert_eq!(floats(&grad(grad(grad(Array::tanh)))(&0.0.into())), [-2.0]);
 }
 
-/// By expansion along the first row.
+/// Computes a determinant by expansion along the first row.
 fn determinant(rows: &[Vec<f64>]) -> f64 {
     rows.first().map_or(1.0, |first| (0..first.len()).map(|j| first[j] * cofactor(rows, 0, j)).sum())
 }
@@ -127,7 +127,7 @@ fn cofactor(rows: &[Vec<f64>], i: usize, j: usize) -> f64 {
 fn the_gradient_of_a_determinant_is_the_cofactors_at_any_rank() {
     let mut seeded = crate::support::Seeded(0);
     for n in 1..=5 {
-        // With so many zeros, most are singular, some with several zero pivots.
+        // With this many zeros most matrices are singular, and some have several zero pivots.
         let matrix =
             |_| (0..n).map(|_| (0..n).map(|_| seeded.pick(&[0.0, 0.0, 0.0, 1.0, -2.0])).collect()).collect();
         let matrices: Vec<Vec<Vec<f64>>> = (0..60).map(matrix).collect();

@@ -8,7 +8,7 @@ use tracelo::host::{debug_callback, pure_callback};
 use tracelo::prelude::*;
 use tracelo::{CompileOptions, Executable};
 
-/// Its `Hash` is lawful, and tells nothing apart.
+/// A setting whose `Hash` is lawful, but the same for every value.
 #[derive(Clone, PartialEq)]
 struct Rate(f32);
 
@@ -87,7 +87,7 @@ fn a_module_does_not_depend_on_the_first_use_of_its_function() {
 
 #[test]
 fn a_mapped_loop_runs_only_on_the_values_that_reach_it() {
-    // It never ends unless it starts above 0.
+    // This loop never ends unless it starts above 0.
     let shrink = |x: &Array| while_loop(x.clone(), |y| y.le(0) | y.gt(1), |y| y / 2);
     let guarded = |x: &Array| cond(x.gt(0), || shrink(x), || -x);
     let nested = |x: &Array| while_loop(x.clone(), |y| y.gt(0), |y| shrink(&y) - 2);

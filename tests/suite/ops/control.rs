@@ -1,6 +1,6 @@
 use tracelo::prelude::*;
 
-/// Its rule calls the function itself.
+/// An exponential whose custom rule calls the function itself.
 fn custom_exp(x: &Array) -> Array {
     custom_jvp(|x: &Array| x.exp(), |x, _, dx| custom_exp(x) * dx)(x)
 }

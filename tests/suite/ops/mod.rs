@@ -64,7 +64,7 @@ enum Input {
     Ties,
     /// Multiples of a half from -2 to 2, and NaNs.
     Gaps,
-    /// Those, with both infinities and both zeros.
+    /// Like `Gaps`, with both infinities and both zeros too.
     Holes,
     Complex,
     /// `i32` from -3 to 2.
@@ -283,8 +283,8 @@ fn check_all(cases: Vec<Case>) {
     check_table(cases, 1);
 }
 
-/// For functions that are only composed of ops. All give their values, and every fourth is transformed too; with `CASE` set,
-/// as by `make test-library`, all are.
+/// Checks functions that are only composed of other ops. Every row's values are checked, and every fourth row's
+/// transformations too. With `CASE` set, as by `make test-library`, every row's are.
 fn check_composed(cases: Vec<Case>) {
     check_table(cases, if std::env::var_os("CASE").is_some() { 1 } else { 4 });
 }
@@ -307,7 +307,7 @@ fn check_table(mut cases: Vec<Case>, transformed_one_in: usize) {
     assert!(failed.is_empty(), "{} of {} cases failed:\n{}", failed.len(), cases.len(), failed.join("\n"));
 }
 
-/// Applies an op that only text can spell. `%0`, `%1`, ... are the inputs, and `body` defines `%r`.
+/// Applies an op that can only be written as text. `%0`, `%1`, ... are the inputs, and `body` defines `%r`.
 fn raw(body: &str, inputs: &[&Array], result: &[usize]) -> Array {
     let ty = |shape: &[usize]| {
         format!("tensor<{}f64>", shape.iter().map(|size| format!("{size}x")).collect::<String>())

@@ -14,13 +14,14 @@ fn shifted(a: &Array, by: f64) -> Array {
     a + by * eye(a.shape()[a.ndim() - 1], DType::F64)
 }
 
-/// Well apart from one another and from zero, so that finite differences of the second order hold.
+/// Returns a matrix whose singular values are well apart from one another and from zero, so that finite differences of
+/// the second order hold.
 fn spread(a: &Array) -> Array {
     let [rows, columns] = [2, 1].map(|back| lax::iota(a.shape(), a.ndim() - back, DType::F64));
     a / 4 + where_(rows.equal(columns), 2 + 2 * &rows, 0)
 }
 
-/// Vectors are unique only up to their phases.
+/// Combines the factors of an SVD into unique arrays, since its vectors are unique only up to their phases.
 fn polar((u, s, vh): (Array, Array, Array)) -> Array {
     let count = s.size();
     flat([(u.get((.., ..count)) * s.sqrt()).matmul(&vh.get(..count)), u.matmul(&adjoint(&u)), s])

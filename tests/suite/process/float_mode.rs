@@ -6,10 +6,10 @@ use tracelo::{CompileOptions, Engine, Module};
 
 use super::*;
 
-/// This flushes subnormal operands and results, and rounds towards zero.
+/// A mode that flushes subnormal operands and results, and rounds towards zero.
 const ODD_MODE: u64 = if cfg!(target_arch = "x86_64") { 0xffc0 } else { 0x1c0_0000 };
 
-/// Sets the thread's mode, and gives the one before.
+/// Sets the thread's mode, and returns the previous one.
 fn swap_mode(new: u64) -> u64 {
     let mut old = 0u64;
     // SAFETY: the instructions touch only these two values and the register, and the tests do no arithmetic of their own.
@@ -50,7 +50,7 @@ fn check(results: Result<Vec<Array>>) {
 #[test]
 fn every_way_of_computing_has_the_standard_mode() {
     in_child(&[("RAYON_NUM_THREADS", "3")], || {
-        // The threads that start from here on inherit it.
+        // The threads that start from here on inherit this mode.
         swap_mode(ODD_MODE);
         let mut interpreted = CompileOptions::default();
         interpreted.engine = Engine::Interpreter;

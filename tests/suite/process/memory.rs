@@ -32,7 +32,7 @@ fn the_pool_does_not_grow_with_the_number_of_shapes() {
         let spread = jit(|x: Array| x.expand_dims(1).broadcast_to([x.size(), 2048]) + 1);
         spread.call(ones(8, DType::F32)).unwrap();
         let before = resident_megabytes();
-        // Each result has 32 MB, and together they have 768.
+        // Each result has 32 MB, and together they have 768 MB.
         (4096..4120).for_each(|length| drop(spread.call(ones(length, DType::F32)).unwrap()));
         let gained = resident_megabytes().saturating_sub(before);
         assert!(gained < 160, "{gained} MB are still held");

@@ -402,9 +402,9 @@ fn shuffle(p: &mut Program, mut x: Value) -> Value {
 
 /// A loop whose two carried arrays swap places.
 fn repeat(p: &mut Program, x: &Value) -> Value {
-    let trips = p.below(4).to_string();
-    let (trips, inits) = (p.constant(&trips, &[], "i32"), [x.clone(), p.input(&x.shape, x.dtype)]);
-    p.repeat(&trips, &inits, |p, _, carries| {
+    let iterations = p.below(4).to_string();
+    let (iterations, inits) = (p.constant(&iterations, &[], "i32"), [x.clone(), p.input(&x.shape, x.dtype)]);
+    p.repeat(&iterations, &inits, |p, _, carries| {
         vec![shuffle(p, carries[1].clone()), shuffle(p, carries[0].clone())]
     })
     .remove(0)

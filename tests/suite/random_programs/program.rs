@@ -24,7 +24,7 @@ pub const DTYPES: &[&str] = &[
     "complex<f32>",
     "complex<f64>",
 ];
-/// Around the widths of vectors and tiles.
+/// Extents around the widths of vectors and tiles.
 const EXTENTS: &[usize] = &[0, 1, 1, 1, 2, 2, 2, 3, 3, 3, 4, 5, 5, 7, 7, 8, 9, 15, 16, 17, 31, 33, 67];
 const MAX_ELEMENTS: usize = 2500;
 
@@ -33,7 +33,7 @@ pub struct Value {
     pub name: String,
     pub shape: Vec<usize>,
     pub dtype: &'static str,
-    /// Whether every engine must give the same bits. Others are only moved, so that no error grows.
+    /// Whether every engine must give the same bits. An inexact value is only moved, so that no error grows.
     pub exact: bool,
 }
 
@@ -98,7 +98,7 @@ impl Program {
         )
     }
 
-    /// [`Self::of`] any few ops.
+    /// Like [`Self::of`], for a few random ops.
     pub fn random(choices: &Choices) -> (String, String) {
         Self::of(choices, Self::any_ops)
     }
@@ -107,7 +107,7 @@ impl Program {
         let (shape, dtype) = (self.shape(), self.pick(DTYPES));
         let mut results = vec![self.input(&shape, dtype)];
         for _ in 0..2 + self.below(9) {
-            // Mostly a chain, so that there is something to fuse.
+            // The ops mostly form a chain, so that there is something to fuse.
             let back = if self.below(4) == 0 { self.below(results.len()) } else { 0 };
             let operand = results[results.len() - 1 - back].clone();
             let result = self.step(&operand);
@@ -116,7 +116,7 @@ impl Program {
                 results.push(result);
             }
         }
-        // They may be inside a region, where nothing later can read them.
+        // The values are forgotten, because they may be inside a region where nothing later can read them.
         self.values.clear();
         let last = results.pop();
         results.retain(|result| !result.exact || self.below(4) == 0);
@@ -136,7 +136,7 @@ impl Program {
         self.choices.permutation(count)
     }
 
-    /// Each of `0..count` with even odds.
+    /// Picks each of `0..count` with even odds.
     pub fn subset(&mut self, count: usize) -> Vec<usize> {
         (0..count).filter(|_| self.below(2) == 0).collect()
     }
@@ -249,10 +249,10 @@ impl Program {
         self.ops(name, operands, rest, &types)
     }
 
-    /// A loop of so many `trips`. `step` takes the count and the carries.
+    /// Emits a loop with this number of `iterations`. `step` takes the counter and the carries.
     pub fn repeat(
         &mut self,
-        trips: &Value,
+        iterations: &Value,
         inits: &[Value],
         step: impl FnOnce(&mut Self, &Value, &[Value]) -> Vec<Value>,
     ) -> Vec<Value> {
@@ -260,7 +260,7 @@ impl Program {
         let inits: Vec<_> = [&zero].into_iter().chain(inits).collect();
         let carries: Vec<_> = inits.iter().map(|init| self.fresh(&init.shape, init.dtype)).collect();
         let (arguments, count) = (carries.iter().collect::<Vec<_>>(), &carries[0]);
-        let condition = self.region(&arguments, |p| vec![p.compare("LT", count, trips)]);
+        let condition = self.region(&arguments, |p| vec![p.compare("LT", count, iterations)]);
         let body = self.region(&arguments, |p| {
             [vec![p.like("add", &[count, &one], "")], step(p, count, &carries[1..])].concat()
         });

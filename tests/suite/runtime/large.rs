@@ -36,11 +36,11 @@ fn random_step(
         16 => x.t().reshape([height, width]) + &y,
         17 => x.sort(axis),
         18 => {
-            let trips = choices.pick(&[0, 9, 10]);
+            let iterations = choices.pick(&[0, 9, 10]);
             let step = |_: &Array, (a, b): (Array, Array)| {
                 (b.clone(), random_step(choices, &[a, b], weights, rows, depth + 1).tanh() * 0.5)
             };
-            let (a, b) = fori_loop(0, trips, (x, y), step);
+            let (a, b) = fori_loop(0, iterations, (x, y), step);
             a + b
         }
         19 => {

@@ -1,4 +1,4 @@
-//! Convolutions, attention and narrow products, on every instruction set, with weights that are fixed and that are not.
+//! Convolutions, attention and narrow products, on every instruction set, with constant weights and with others.
 
 use tracelo::prelude::*;
 use tracelo::{CompileOptions, Engine, Stage, freeze};
@@ -262,7 +262,7 @@ fn frozen_arrays_are_still_arrays() {
     assert!(compiled.executable().dump(Stage::Plan).unwrap().contains("gemm(arg0, const"));
 
     close(compiled.call((frozen.clone(), x.clone())).unwrap(), x.matmul(&plain.t()));
-    // Only the packed copy is left by now.
+    // At this point only the packed copy is left.
     assert_eq!(values(&frozen), values(&plain));
     close(layer.call((freeze(other.clone()), x.clone())).unwrap(), x.matmul(&other.t()));
     crate::support::says(compiled.call((freeze(other), x.clone())), &["another argument"]);

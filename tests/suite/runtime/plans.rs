@@ -74,7 +74,7 @@ fn the_gradient_of_a_loop_that_reads_rows_touches_only_those() {
     });
 }
 
-/// For a function that doubles its argument, in a loop that should write no whole array.
+/// Checks that a function which doubles its argument in a loop writes no whole array in that loop.
 #[track_caller]
 fn assert_updates_only_rows(function: impl Fn(Array) -> Array) {
     let x = arange(0..16_000).reshape([1000, 16]).astype(DType::F32);

@@ -90,7 +90,7 @@ fn a_sum_beside_another_result() {
     }
 }
 
-/// It runs the small ops outside `jit`.
+/// The interpreter matters here because it runs the small ops outside `jit`.
 #[test]
 fn the_interpreter_adds_in_a_tree_too() {
     let check =

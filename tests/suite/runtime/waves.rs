@@ -1,11 +1,11 @@
-//! Loops whose trips run side by side give what they would in order.
+//! Loops whose iterations run side by side give what they would in order.
 
 use tracelo::Stage;
 use tracelo::fuser::tiles;
 
 use super::*;
 
-/// Checks the values, and whether trips run side by side where there are threads for that. Returns the plan.
+/// Checks the values, and whether iterations run side by side where there are threads for that. Returns the plan.
 #[track_caller]
 fn check(
     what: &str,

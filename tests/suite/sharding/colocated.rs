@@ -71,7 +71,7 @@ fn a_mesh_maps_to_one_shared_mesh_that_keeps_the_shards() {
         assert_eq!((after.device(), after.index().unwrap()), (device, before.index().unwrap()));
         assert_eq!(values(after.data().unwrap()), values(before.data().unwrap()));
     }
-    // It remembers no more than 1024.
+    // The cache of meshes holds no more than 1024.
     let other = |number: usize| Mesh::new(&all[..1], 1, &[&number.to_string()]).unwrap();
     (0..1024).for_each(|number| drop(colocated_cpu_mesh(&other(number)).unwrap()));
     assert!(!std::ptr::eq(found.devices(), colocated_cpu_mesh(&mesh).unwrap().devices()));

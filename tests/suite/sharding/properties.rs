@@ -6,7 +6,7 @@ use super::*;
 use crate::random_programs::Program;
 use crate::support::{Choices, for_all};
 
-/// Each takes and gives [8, 8] arrays, which every mesh divides.
+/// Functions that take and return [8, 8] arrays, which every mesh divides.
 const STEPS: &[fn(&Array, &Array) -> Array] = &[
     |a, b| (a * b).tanh() + a,
     |a, b| a.matmul(b) / 8,
@@ -83,7 +83,7 @@ fn formulas_and_their_gradients_do_not_depend_on_shardings() {
     });
 }
 
-/// These have every op and dtype, and extents that often do not divide.
+/// These modules have every op and dtype, and extents that the mesh often does not divide.
 #[test]
 fn modules_do_not_depend_on_shardings() {
     for_all(60, |random| {

@@ -16,7 +16,7 @@ const COMBINATIONS: &[&str] = &["multiply", "add", "custom_jvp", "cond"];
 const UNARY: &[&str] = &["custom_vjp", "ones_like"];
 const ALONG_AXES: &[&str] =
     &["psum", "pmean", "pvary", "axis_index", "all_gather", "psum_scatter", "all_to_all", "ppermute"];
-/// Their second operand is a function of the first.
+/// The ops whose second operand is a function of the first.
 const TRANSFORMATIONS: &[&str] = &["grad", "jvp", "vmap", "scan", "checkpoint", "jit"];
 
 /// An expression. All the vectors in it have one length, but for those inside a map.
@@ -77,7 +77,7 @@ impl Node {
             operands.extend((!is_unary).then(|| Self::random(random, &inside, depth)));
         }
         if op == "scan" {
-            // A carry may come to vary by itself, unless a derivative in the loop goes by how it varies.
+            // A carry may start shared and become varying, unless a derivative in the loop depends on how it varies.
             let differentiates = operands[1].ops().iter().any(|op| op.ends_with("grad"));
             axes = if differentiates { place.manual.clone() } else { Axes::new() };
         }

@@ -56,7 +56,7 @@ pub fn after_convolutions(p: &mut Program) -> Vec<Value> {
     [results, vec![x]].concat()
 }
 
-/// Running totals from either end, and whole folds of the same array. The larger shapes are run in bands.
+/// Running totals from either end, and whole reductions of the same array. The larger shapes are run in bands.
 pub fn running_total(p: &mut Program) -> Vec<Value> {
     let (shape, mut results) = (
         p.pick(&[&[50][..], &[2, 37], &[21, 9], &[13], &[5, 3, 4], &[11, 17], &[3, 20], &[18, 230]]),

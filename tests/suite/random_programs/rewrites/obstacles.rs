@@ -26,7 +26,7 @@ pub fn with_effects<T>(run: impl FnOnce() -> T) -> (T, Vec<Array>) {
 }
 
 impl Program {
-    /// `x`, from an effect that notes it.
+    /// Passes `x` through an effect that records it.
     pub fn noted(&mut self, x: &Value) -> Value {
         if x.is_complex() {
             return x.clone();
@@ -34,12 +34,12 @@ impl Program {
         self.like("custom_call", &[x], "{call_target_name = \"note\", has_side_effect = true}")
     }
 
-    /// What `write` gives, at times from inside a loop or a branch.
+    /// Returns what `write` emits, sometimes from inside a loop or a branch.
     pub fn enclosed(&mut self, write: fn(&mut Self) -> Vec<Value>) -> Vec<Value> {
         match self.below(6) {
             4 => {
-                let (trips, inits) = (self.count(2), [self.data(&[3], SMALL)]);
-                self.repeat(&trips, &inits, |p, _, carries| {
+                let (iterations, inits) = (self.count(2), [self.data(&[3], SMALL)]);
+                self.repeat(&iterations, &inits, |p, _, carries| {
                     write(p).iter().for_each(|result| drop(p.noted(result)));
                     vec![p.like("negate", &[&carries[0]], "")]
                 })
@@ -75,7 +75,7 @@ impl Program {
                 return both.remove(0);
             }
             2 => {
-                let trips = self.count(2);
+                let iterations = self.count(2);
                 let step = |p: &mut Self, _: &Value, carries: &[Value]| {
                     let axes = format!("{{dimensions = array<i64: {}>}}", x.shape.len().max(1) - 1);
                     let turned = if x.shape.is_empty() {
@@ -85,13 +85,13 @@ impl Program {
                     };
                     vec![p.like("negate", &[&carries[0]], ""), turned]
                 };
-                let mut both = self.repeat(&trips, &[small, x.clone()], step);
+                let mut both = self.repeat(&iterations, &[small, x.clone()], step);
                 results.push(both.remove(0));
                 return both.remove(0);
             }
             3 if x.dtype == "f32" => {
-                let (trips, all) = (self.count(2), (0..x.shape.len()).collect::<Vec<_>>());
-                results.extend(self.repeat(&trips, &[small], |p, _, carries| {
+                let (iterations, all) = (self.count(2), (0..x.shape.len()).collect::<Vec<_>>());
+                results.extend(self.repeat(&iterations, &[small], |p, _, carries| {
                     let largest = p.reduced("maximum", x, &all);
                     let largest = p.spread(&largest, &[3], &[]);
                     vec![p.like("minimum", &[&carries[0], &largest], "")]

@@ -91,14 +91,14 @@ pub fn tuples(p: &mut Program) -> Vec<Value> {
     })
 }
 
-/// A loop with carries that stay the same or go unused, and with costly ops on values from outside. One of those fails
-/// if it is run, in a loop that makes no trip.
+/// A loop with carries that stay the same or go unused, and with costly ops on values from outside. One of those ops
+/// fails if it is run, and is in a loop of no iterations.
 pub fn loop_with_invariants(p: &mut Program) -> Vec<Value> {
     let (mut results, is_guard) = (Vec::new(), p.below(4) == 3);
-    let trips = if is_guard { p.parameter("0", &[], "i32") } else { p.count(3) };
+    let iterations = if is_guard { p.parameter("0", &[], "i32") } else { p.count(3) };
     let [outer, changed, same, unused] = [(); 4].map(|()| p.data(&[4, 4], SMALL));
     let (outer, seven) = (p.obstructed(&outer, 3, &mut results), p.constant("7.0", &[4, 4], "f32"));
-    let finals = p.repeat(&trips, &[changed, same, unused], |p, _, carries| {
+    let finals = p.repeat(&iterations, &[changed, same, unused], |p, _, carries| {
         let invariant = match is_guard {
             true => p.like("custom_call", &[&outer], "{call_target_name = \"fail\"}"),
             false => p.obstructed(&outer, 3, &mut Vec::new()),
@@ -118,8 +118,8 @@ pub fn loop_with_invariants(p: &mut Program) -> Vec<Value> {
 
 /// A loop of elementwise ops, whose carries trade places.
 pub fn short_loop(p: &mut Program) -> Vec<Value> {
-    let (trips, inits) = (p.count(9), [(); 2].map(|()| p.data(&[5], SMALL)));
-    p.repeat(&trips, &inits, |p, count, carries| {
+    let (iterations, inits) = (p.count(9), [(); 2].map(|()| p.data(&[5], SMALL)));
+    p.repeat(&iterations, &inits, |p, count, carries| {
         let count = p.converted(count, "f32");
         let (count, x) = (p.spread(&count, &[5], &[]), p.obstructed(&carries[0], 5, &mut Vec::new()));
         let sum = p.like("add", &[&x, &count], "");

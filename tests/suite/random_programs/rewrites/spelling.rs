@@ -53,7 +53,7 @@ impl Program {
         }
     }
 
-    /// `x` and an array of its type that repeats `number`.
+    /// Applies the op `name` to `x` and an array of its type that repeats `number`.
     pub fn with_number(&mut self, name: &str, x: &Value, number: &str) -> Value {
         let y = self.constant(number, &x.shape, x.dtype);
         self.like(name, &[x, &y], "")
@@ -78,7 +78,7 @@ impl Program {
         )
     }
 
-    /// Contracts one axis of each operand. So many leading axes are a batch.
+    /// Contracts one axis of each operand. The first `batch` axes of both are batch axes.
     pub fn product(
         &mut self,
         [x, y]: [&Value; 2],
@@ -112,8 +112,8 @@ impl Program {
         self.op("convolution", &[x, kernel], &rest, &shape, x.dtype)
     }
 
-    /// The initial value and the region of a fold of `f32`. Besides the ops, `name` may be one of three regions whose
-    /// results depend on the order of the elements.
+    /// The initial value and the region of a reduction of `f32`. Besides the ops, `name` may be one of three regions
+    /// whose results depend on the order of the elements.
     pub fn folding(&mut self, name: &str) -> (Value, String) {
         let init = match name {
             "add" | "subtract" | "horner" => "0.0",
