@@ -47,25 +47,28 @@ mod common;
 mod compile;
 mod devices;
 mod engine;
+mod explain;
 mod frontend;
 mod interpret;
 mod ir;
 mod library;
 mod lower;
+mod machine;
 mod passes;
 mod runtime;
 mod saving;
 mod settings;
-mod thresholds;
 #[cfg(test)]
 #[path = "../tests/unit/mod.rs"]
 mod unit_tests;
+mod weights;
 
 pub use arguments::{Axes, Int, KeepDims, Shape};
 pub use engine::Engine;
 pub use frontend::*;
 pub use library::{image, kernels, nn, np, ode, optim, random, special, stats};
-pub use runtime::{CompileOptions, Stage, pjrt};
+pub use passes::Stage;
+pub use runtime::{CompileOptions, pjrt};
 pub use tracelo_runtime::{DType, Error, ErrorKind, Result};
 // Their types are in our signatures, so users need the very same versions.
 pub use {half, ndarray, num_complex};

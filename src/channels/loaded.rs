@@ -129,7 +129,7 @@ impl LoadedCallback {
         };
         let ((sends, operands), (recvs, results)) = (split(&binding.sends), split(&binding.recvs));
         let own = callback.results.iter().cloned().map(HostType::of).collect();
-        let traced = Some(Traced { is_triggered, results: own, device: callback.device.clone() });
+        let traced = Some(Traced { is_triggered, results: own, device: callback.device().cloned() });
         let function = HostFunction::of(callback)?;
         Some(Self(Arc::new(Loaded { function, operands, results, sends, recvs, traced })))
     }

@@ -1,5 +1,7 @@
 //! A plan with its code.
 
+use crate::explain::Explain;
+use crate::settings::Settings;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
@@ -12,7 +14,7 @@ use tracelo_runtime::execute::{CallOut, Code, Executor};
 
 pub(crate) struct Native {
     pub plan: PlanBuilder,
-    /// It is there from the start, or else the emulation is.
+    /// The machine code. A function that starts without it has an emulation instead.
     compiled: OnceLock<(Code, Objects)>,
     emulation: Option<Emulation>,
     has_kept: AtomicBool,
@@ -20,7 +22,7 @@ pub(crate) struct Native {
 
 struct Emulation {
     code: Code,
-    /// How many more calls it serves. The one that finds it at zero compiles.
+    /// How many more calls are emulated. The call that finds this at zero compiles.
     calls_left: AtomicUsize,
 }
 
@@ -40,14 +42,16 @@ impl Native {
         Ok(Self { plan, compiled, emulation, has_kept: false.into() })
     }
 
-    /// For one call.
+    /// Returns the executor for one call.
     pub fn executor<'a>(&'a self, call_out: CallOut<'a>) -> Result<Executor<'a>> {
         let code = match (self.compiled.get(), &self.emulation) {
             (Some(compiled), _) => &compiled.0,
             // The count wraps around, so calls on other threads go on emulating while one compiles.
             (None, Some(it)) if it.calls_left.fetch_sub(1, Relaxed) != 0 => &it.code,
             (None, _) => {
-                let compiled = load(&self.plan)?;
+                let explain = Explain { remarks: false, time_passes: Settings::get().time_passes };
+                let compiled =
+                    explain.report("the kernels of a function that was emulated", || load(&self.plan))?;
                 &self.compiled.get_or_init(|| compiled).0
             }
         };
@@ -55,7 +59,7 @@ impl Native {
         Ok(unsafe { Executor::new(&self.plan, code, call_out, &self.has_kept) })
     }
 
-    /// The object code, if there is any yet, as [`Start::saved`](super::Start::saved) takes it.
+    /// Returns the object code, if there is any yet, as [`Start::saved`](super::Start::saved) takes it.
     pub fn saved(&self) -> Option<Vec<u8>> {
         self.compiled.get().map(|compiled| self.source().save(&self.machine(), &compiled.1))
     }

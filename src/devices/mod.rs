@@ -2,6 +2,7 @@
 //!
 //! A device may block in a collective, so each has a thread of its own, and never one of rayon's.
 
+mod binding;
 mod exchange;
 mod monitor;
 pub(crate) mod processes;

@@ -7,7 +7,7 @@ use super::{Array, Executable};
 use crate::channels::Environment;
 use crate::common::*;
 use crate::ir::*;
-use crate::passes::run_on_body;
+use crate::passes::{Pass, run_on_body};
 use crate::runtime::device::Placement;
 use crate::runtime::{CompileOptions, with_slots};
 use crate::settings::Settings;
@@ -37,7 +37,7 @@ pub(super) fn run(Closure { body, captures }: Closure) -> Result<Vec<Array>> {
     }
     let _effects = body.has_effects().then(super::callback::Dispatched::in_order);
     let is_plain = |it: &Inst| it.regions.is_empty() && !matches!(it.op, Op::CustomCall(_) | Op::Pack(_));
-    let passes = ["physicalize", "inline-fusibles", "widen-accumulators", "expand-custom-calls"];
+    let passes = [Pass::Physicalize, Pass::InlineFusibles, Pass::WidenAccumulators, Pass::ExpandCustomCalls];
     let body = if body.insts.iter().all(is_plain) { body } else { run_on_body(&passes, &body)? };
     let arguments = captures.into_iter().map(|it| it.into_argument()?.into_host()).collect::<Result<_>>()?;
     let results = interpret::run_flat(&body, arguments, &Environment::default())?;

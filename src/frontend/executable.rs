@@ -17,8 +17,9 @@ use crate::common::*;
 use crate::frontend::array::Repr;
 use crate::host::{HostFunction, LoadedCallback};
 use crate::ir::*;
+use crate::passes::Stage;
 use crate::runtime::device::{Placed, Placement, Storage};
-use crate::runtime::{Backend, Compilation, CompileOptions, ShapeCache, Stage, ahead};
+use crate::runtime::{Backend, Compilation, CompileOptions, ShapeCache, ahead};
 use crate::sharding::ShardingReport;
 use tracelo_runtime::file::{File, Index};
 

@@ -14,11 +14,12 @@ use tracelo_runtime::tensor::addressable;
 
 use crate::common::*;
 use crate::ir::*;
+use crate::machine::Caches;
+use crate::passes::Pass;
 
 use crate::passes::export::rearranged;
 use crate::passes::transform::require_tensors;
 use crate::passes::{Partitioned, ShardingReport, partitioned, run_on_body, transform};
-use crate::thresholds::Thresholds;
 use crate::{CompileOptions, lower, passes};
 
 /// A verified StableHLO module, [lowered](crate::Jit::lower) from Rust or read from a file. It holds ops and no machine
@@ -83,7 +84,7 @@ impl Module {
 
     /// Finishes reading. An export for several platforms keeps only the branches for the CPU.
     fn loaded(program: Program) -> Result<Self> {
-        let passes = if program.interface.is_some() { &["refine-shapes"][..] } else { &[] };
+        let passes = if program.interface.is_some() { &[Pass::RefineShapes][..] } else { &[] };
         with_rules(&passes::run(passes, &program)?, &crate::shipped_dtypes()).map(Self::from_program)
     }
 
@@ -170,12 +171,17 @@ impl Module {
 
     /// The name and a one-line summary of each pass that [`Self::run_passes`] knows.
     pub fn passes() -> Vec<(&'static str, &'static str)> {
-        passes::PASSES.iter().map(|&(name, _, summary)| (name, summary)).collect()
+        Pass::ALL.iter().map(|pass| (pass.name(), pass.summary())).collect()
     }
 
     /// The passes that compiling runs, in order. They take a module to [`Stage::Optimized`](crate::Stage::Optimized).
     pub fn pipeline() -> Vec<&'static str> {
-        passes::allowed(&passes::PIPELINE.concat(), &CompileOptions::default().allow)
+        CompileOptions::default()
+            .pass_context(Caches::host())
+            .pipeline()
+            .into_iter()
+            .map(Pass::name)
+            .collect()
     }
 
     /// Runs the named passes in order, and verifies the outcome. Callbacks keep their closures.
@@ -186,18 +192,21 @@ impl Module {
     /// [`Self::run_passes`] with thresholds `divisor` times smaller, so that small programs set the passes off.
     #[doc(hidden)]
     pub fn run_passes_for_tests(&self, names: &[impl AsRef<str>], divisor: usize) -> Result<Self> {
-        let program = passes::run_with(&Thresholds::divided_by(divisor.max(1)), names, &self.program)?;
+        let passes: Vec<_> = names.iter().map(|name| Pass::named(name.as_ref())).try_collect()?;
+        let options = CompileOptions { size_divisor: divisor.max(1), ..CompileOptions::default() };
+        let run = || options.pass_context(Caches::host()).run(&passes, &self.program);
+        let program = options.explain().report("the module", run)?;
         program.verify().map(|()| self.rewritten(program))
     }
 
     /// The module without `tracelo.*` ops: what any StableHLO consumer accepts.
     pub fn to_stablehlo(&self) -> Result<Self> {
-        passes::run(passes::TO_STABLEHLO, &self.program).map(|program| self.rewritten(program))
+        passes::to_stablehlo(&self.program).map(|program| self.rewritten(program))
     }
 
     /// The program that each device runs for the function `entry`, and what partitioning it has cost.
     pub fn partition(&self, entry: &str) -> Result<(Module, ShardingReport)> {
-        let lowered = passes::run(passes::TO_STABLEHLO, &passes::specialized(&self.program, entry, None)?)?;
+        let lowered = passes::to_stablehlo(&passes::specialized(&self.program, entry, None)?)?;
         let Partitioned { program, report, .. } = partitioned(&lowered, lowered.function(entry)?)?;
         Ok((Self::from_program(program), report))
     }
@@ -275,7 +284,7 @@ impl Module {
             given.iter().for_each(|ty| note_shape(&ty.shape, &Location::Unknown));
             let main =
                 passes::specialized(&self.program, "main", Some(&given))?.function("main")?.body.clone();
-            let body = run_on_body(&["physicalize"], &main)?;
+            let body = run_on_body(&[Pass::Physicalize], &main)?;
             require_tensors(&body)?;
             let expected = body.params.iter().map(|&param| body.tensor(param));
             let misfit =

@@ -4,6 +4,7 @@ use super::{Datum, evaluate, run_flat};
 use crate::channels::Environment;
 use crate::common::*;
 use crate::ir::*;
+use crate::machine::is_scalar_code;
 use tracelo_runtime::reference::convert;
 use tracelo_runtime::tensor::Codec;
 

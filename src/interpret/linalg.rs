@@ -11,8 +11,12 @@ use tracelo_runtime::tensor::{Buffer, from_complex, scratch, to_complex};
 
 pub(super) fn routine(routine: Routine, x: &[&Tensor], types: Vec<TensorType>) -> Result<Vec<Tensor>> {
     let operands = x.iter().map(|x| x.ty()).collect_vec();
-    let linalg =
-        routine.planned(InstructionSet::host().isa(), [&operands, &types.iter().collect_vec()], |_| true);
+    let linalg = crate::machine::linalg_call(
+        routine,
+        InstructionSet::host().isa(),
+        [&operands, &types.iter().collect_vec()],
+        |_| true,
+    );
     let mut buffers: Vec<Buffer> = types.iter().map(|ty| Buffer::zeroed(ty.bytes())).try_collect()?;
     let (inputs, mut workspace) =
         (x.iter().map(|x| x.bytes()).collect_vec(), Buffer::recycled(linalg.workspace_bytes())?);

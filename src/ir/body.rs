@@ -66,6 +66,11 @@ impl Body {
         self.values.len()
     }
 
+    /// The most elements that any one value of the body has.
+    pub fn largest_array(&self) -> usize {
+        self.values.iter().filter_map(|value| value.ty.as_tensor()).map(TensorType::len).max().unwrap_or(0)
+    }
+
     pub fn ty(&self, value: Value) -> &Type {
         &self.values[value.index()].ty
     }

@@ -3,7 +3,6 @@
 use itertools::iproduct;
 
 use super::*;
-use tracelo_runtime::execute::routines::{Isa, Linalg, Part};
 
 const PERTURBED: &str = "tridiagonal_solve_perturbed_ffi";
 const SPARSE: &str = "cpu_csr_sparse_dense_ffi";
@@ -15,8 +14,6 @@ const COMPLEX_NAMES: [[&str; 2]; 4] =
 
 /// What the compiler knows of a routine.
 pub(crate) trait RoutineFacts: Copy {
-    /// The largest order at which generated code, with a lane for each matrix, beats the built-in routine.
-    const LARGEST_IN_LANES: usize;
     fn lapack_name(self) -> &'static str;
     /// Like `trsm L U N N`.
     fn spelling(self) -> String;
@@ -31,13 +28,9 @@ pub(crate) trait RoutineFacts: Copy {
     fn layout(self, first: &TensorType, rank: usize) -> Dims;
     /// How many leading axes of every operand and result count the problems.
     fn batch_rank(self, first: &TensorType) -> usize;
-    /// The routine for these types, on one thread. It skips what it can of the results that are not read.
-    fn planned(self, isa: Isa, types: [&[&TensorType]; 2], is_read: impl Fn(usize) -> bool) -> Linalg;
 }
 
 impl RoutineFacts for Routine {
-    const LARGEST_IN_LANES: usize = 32;
-
     fn lapack_name(self) -> &'static str {
         lapack(self).0
     }
@@ -107,31 +100,6 @@ impl RoutineFacts for Routine {
         } else {
             2
         })
-    }
-
-    fn planned(
-        self,
-        isa: Isa,
-        [operands, results]: [&[&TensorType]; 2],
-        is_read: impl Fn(usize) -> bool,
-    ) -> Linalg {
-        let (batch, is_complex) = (self.batch_rank(operands[0]), operands[0].dtype.is_complex());
-        let part = |ty: &&TensorType| Part {
-            dtype: ty.dtype,
-            shape: [0, 1].map(|axis| ty.shape.get(batch + axis).copied().unwrap_or(1)),
-        };
-        let output = |(result, ty): (usize, _)| match self.can_skip(result, is_complex) && !is_read(result) {
-            true => Part { shape: [0; 2], ..part(ty) },
-            false => part(ty),
-        };
-        Linalg {
-            routine: self,
-            isa,
-            threads: None,
-            batch: operands[0].shape[..batch].iter().product(),
-            inputs: operands.iter().map(part).collect(),
-            outputs: results.iter().enumerate().map(output).collect(),
-        }
     }
 }
 

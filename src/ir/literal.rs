@@ -4,6 +4,7 @@ use std::hash::{Hash, Hasher};
 use std::sync::Weak;
 
 use super::*;
+use crate::weights::Weights;
 use tracelo_runtime::tensor::{Buffer, OutOfMemory};
 
 /// A constant of more bytes is held as [`Weights`].

@@ -11,13 +11,12 @@ mod compose;
 mod control;
 mod dynamic;
 mod einsum;
-mod fixed;
+mod handle;
 mod index_map;
 mod infer;
 mod interface;
 mod linalg;
 mod literal;
-mod native;
 mod op;
 mod open;
 mod program;
@@ -27,8 +26,6 @@ mod sharding;
 mod structure;
 mod types;
 mod verify;
-mod weights;
-mod winograd;
 
 pub(crate) use body::{Attributes, Body, Inst, Region, Value, Values};
 pub(crate) use builder::Builder;
@@ -36,15 +33,12 @@ pub(crate) use combiner::Monoid;
 pub(crate) use compose::{argsort, permuted};
 pub(crate) use control::{prefixed, read_row, region, repeat, write_row};
 pub(crate) use einsum::{EinsumStep, plan_einsum};
-pub(crate) use fixed::Fixed;
+pub(crate) use handle::Handle;
 pub(crate) use index_map::IndexMap;
 pub(crate) use infer::{TypeError, check_open, infer};
 pub(crate) use interface::{Aval, AvalElement, Interface, Skeleton, missing_vjp};
 pub(crate) use linalg::RoutineFacts as _;
 pub(crate) use literal::{Identity, Literal};
-pub(crate) use native::{
-    DEEPEST_FOR_KERNELS, carried_as, is_native, is_scalar_code, is_scalar_op, only_moves,
-};
 pub(crate) use op::*;
 pub(crate) use open::{Deferred, Meaning, OpenType, Quantization};
 pub(crate) use program::{Function, Program};
@@ -53,7 +47,5 @@ pub(crate) use sharding::{DimSharding, LogicalMesh, MOST_DEVICES, Manual, TERMS,
 pub(crate) use structure::Structure;
 pub(crate) use types::{Type, Types};
 pub(crate) use verify::{MAX_NESTING, is_verifying};
-pub(crate) use weights::{Undo, Weights};
-pub(crate) use winograd::{WinogradComposite as _, winograd_kernel_matrix};
 
 use crate::common::*;

@@ -1,7 +1,6 @@
 //! How values are split over a mesh of devices, in Shardy's terms.
 
 use super::*;
-use crate::devices::Device;
 use tracelo_runtime::tensor::IndexDomain;
 
 /// Each device is a thread.
@@ -22,8 +21,8 @@ pub(crate) struct LogicalMesh {
     pub only: Option<usize>,
     /// The partition id at each position, unless that is the position itself.
     pub device_ids: Option<Arc<[usize]>>,
-    /// The device at each position, which text does not record.
-    pub devices: Option<Arc<[Device]>>,
+    /// The devices that the mesh is bound to, one for each position. Text does not record them.
+    pub binding: Option<Handle>,
     /// The axes along which data moves only where the user says so. Text does not record them either.
     pub explicit: Dims,
 }

@@ -1,18 +1,27 @@
 //! Puts the features innermost in every convolution, and keeps them there from one to the next.
 //!
+//! ```mlir
+//! %0 = convolution %x, %w [b, f, 0, 1]          %a = transpose %x, dims = [0, 2, 3, 1]
+//! %1 = tanh %0                            =>    %0 = convolution %a, %w [b, 0, 1, f]
+//!                                               %b = tanh %0
+//!                                               %1 = transpose %b, dims = [0, 3, 1, 2]
+//! ```
+//!
 //! A convolution's result is transposed back to the order that was asked for. That transposition then sinks through
-//! each op that can work in any order, until the next convolution's cancels it. It stops at a fold whose result could
+//! each op that can work in any order, until the next convolution's cancels it. It stops at a reduction whose result could
 //! depend on the order of its elements, such as the choice among a pooling window's equal maxima.
 
+use super::Context;
 use super::walk::rewrite_bodies;
 use crate::common::*;
+use crate::explain;
 use crate::ir::*;
-use crate::thresholds::Thresholds;
+use crate::machine::MachineModel;
 
 /// How far a transposition is pushed up through elementwise ops, to the broadcasts that absorb it.
 const MOST_LIFTED_OPS: usize = 4;
 
-pub(super) fn run(program: &Program, thresholds: &Thresholds) -> Result<Program> {
+pub(super) fn run(program: &Program, Context { machine, .. }: &Context) -> Result<Program> {
     let is_convolution = |inst: &Inst| matches!(inst.op, Op::Convolution(_));
     if program.find(is_convolution).is_none() {
         return Ok(program.clone());
@@ -21,7 +30,7 @@ pub(super) fn run(program: &Program, thresholds: &Thresholds) -> Result<Program>
         let mut sinking = FxHashSet::default();
         let rewritten = body.rewrite(|out, rewriter, inst| {
             let (operands, regions) = (rewriter.all(&inst.operands), rewriter.regions(inst));
-            let mut layouts = Layouts { out, thresholds, sinking: &mut sinking };
+            let mut layouts = Layouts { out, machine, sinking: &mut sinking };
             Ok::<_, Error>(layouts.rewrite(&inst.op, &operands, regions))
         });
         Ok(remove_dead_code(&rewritten?))
@@ -30,7 +39,7 @@ pub(super) fn run(program: &Program, thresholds: &Thresholds) -> Result<Program>
 
 struct Layouts<'a> {
     out: &'a mut Builder,
-    thresholds: &'a Thresholds,
+    machine: &'a MachineModel,
     /// The transpositions that are on their way down.
     sinking: &'a mut FxHashSet<Value>,
 }
@@ -46,6 +55,10 @@ impl Layouts<'_> {
         let moved = |axes: &Dims| axes.iter().map(|&axis| places[axis]).collect::<Dims>();
         let mut result_places = places.clone();
         if !keeps_result(op, &regions, self.out.ty(operands[0]), &places) {
+            explain::declined(
+                &self.out.location,
+                format_args!("{} depends on the order of its elements", op.name()),
+            );
             return None;
         }
         let op = match op {
@@ -77,7 +90,14 @@ impl Layouts<'_> {
                     kept.clone().map(|own| kept.clone().filter(|&other| other < own).count()).collect();
                 Op::Reduce { dimensions: moved(dimensions).into_iter().sorted().collect() }
             }
-            _ => return None,
+            _ => {
+                let name = op.name();
+                explain::declined(
+                    &self.out.location,
+                    format_args!("{name} takes its operands in their first layout"),
+                );
+                return None;
+            }
         };
         let operands: Values = (operands.iter())
             .map(|&x| if self.out.shape(x).len() == order.len() { self.transposed(x, &order) } else { x })
@@ -94,10 +114,15 @@ impl Layouts<'_> {
             (shape[conv.kernel.batch], conv.feature_group_count * conv.batch_group_count);
         let is_depthwise = conv.is_depthwise(&shape);
         let width = if features == groups { features } else { features / groups };
-        let fills_vectors = width >= self.thresholds.innermost_features;
+        let fills_vectors = width >= self.machine.innermost_features;
         if !fills_vectors && (groups > 1 || !self.sinking.contains(&input)) {
+            explain::declined(
+                &self.out.location,
+                format_args!("the convolution's {width} features would not fill a vector"),
+            );
             return None;
         }
+        explain::applied(&self.out.location, "put the convolution's features innermost");
         // The gradient of a kernel is a convolution in which batch and features have traded roles.
         let is_kernel_gradient = conv.input.batch > conv.input.feature;
         let pixels_first =
@@ -133,7 +158,7 @@ impl Layouts<'_> {
         })
     }
 
-    /// What a sinking value is the transposition of, and by which permutation.
+    /// Returns the operand and the permutation of a transposition that is sinking.
     fn in_memory(&self, value: Value) -> Option<(Value, Dims)> {
         let inst = self.out.definition(value).filter(|_| self.sinking.contains(&value))?;
         let Op::Transpose { permutation } = &inst.op else { unreachable!("only transpositions sink") };
@@ -146,7 +171,7 @@ impl Layouts<'_> {
         transposed
     }
 
-    /// The planner would otherwise read a transposition through strides, in the order that it was meant to change.
+    /// Transposes behind a barrier, since the planner would otherwise read the old layout through strides.
     fn stored(&mut self, value: Value, order: &[usize]) -> Value {
         let transposed = self.transposed(value, order);
         let is_new = transposed != value
@@ -194,10 +219,10 @@ impl Layouts<'_> {
     }
 }
 
-/// Whether a fold gives the same with its operand's axes moved to `places`: it meets the elements in the same order, or
-/// does not mind another.
+/// Whether a reduction gives the same result with its operand's axes moved to `places`: it meets the elements in the same
+/// order, or its result does not depend on that.
 fn keeps_result(op: &Op, regions: &[Region], operand: &Type, places: &[usize]) -> bool {
-    let folded: Dims = match (op, operand) {
+    let reduced: Dims = match (op, operand) {
         (Op::ReduceWindow(window) | Op::SelectAndScatter(window), _) => {
             window.iter().positions(|axis| axis.size > 1).collect()
         }
@@ -206,14 +231,14 @@ fn keeps_result(op: &Op, regions: &[Region], operand: &Type, places: &[usize]) -
         }
         _ => return true,
     };
-    let is_in_order = folded.iter().map(|&axis| places[axis]).is_sorted();
+    let is_in_order = reduced.iter().map(|&axis| places[axis]).is_sorted();
     // An effect would show the order of the results too.
     regions.iter().all(|region| !region.body.has_effects())
         && (is_in_order || matches!(regions, [combiner] if combiner.monoids().is_some()))
 }
 
-/// For a reshape of an array whose axes are at `places` in memory: the new shape there, and the new places. There are
-/// none if it merges axes that are not neighbours in memory.
+/// Reshapes an array whose axes are at `places` in memory, and returns its new shape in memory and the new places. It
+/// fails if the reshape merges axes that are not neighbours in memory.
 fn reshaped(from: &[usize], places: &[usize], to: &[usize]) -> Option<(Dims, Dims)> {
     let long = |shape: &[usize]| (0..shape.len()).filter(|&axis| shape[axis] != 1).collect_vec();
     let (old, mut new) = (long(from), long(to).into_iter());

@@ -1,13 +1,19 @@
 //! Divides by a softmax's sums after the product that takes it, where there are far fewer elements.
 //!
-//! It is a [loose](super::LOOSE) pass. The undivided weights add up to as much as the length of a row, so the product
+//! ```mlir
+//! %0 = divide %exponentials, %sums    =>    %0 = dot_general %exponentials, %values
+//! %1 = dot_general %0, %values              %1 = divide %0, %sums
+//! ```
+//!
+//! This is a [loose](super::Pass::is_loose) pass. The undivided weights add up to as much as the length of a row, so the product
 //! overflows for values that are within that factor of the largest float.
 
 use super::walk::rewrite_bodies;
 use crate::common::*;
+use crate::explain;
 use crate::ir::*;
 
-/// The product's result is at least so many times smaller.
+/// The product's result must be at least this many times smaller than the softmax.
 const LEAST_SAVING: usize = 2;
 
 pub(super) fn run(program: &Program) -> Result<Program> {
@@ -22,6 +28,7 @@ pub(super) fn run(program: &Program) -> Result<Program> {
             let found = (0..2).find_map(|side| Some((side, softmax(body, inst, dot, side, is_private)?)));
             Ok(found.map(|(side, parts)| {
                 let (mut operands, parts) = (rewriter.all(&inst.operands), rewriter.all(&parts));
+                explain::applied(&inst.location, "moved the softmax's division after the product");
                 let shape = Dims::from(out.shape(operands[side]));
                 operands[side] = out.reshape(parts[0], &shape);
                 let product = out.emit(inst.op.clone(), &operands);
@@ -33,7 +40,7 @@ pub(super) fn run(program: &Program) -> Result<Program> {
     })
 }
 
-/// The exponentials and their broadcast sums, if the operand on this `side` is a softmax along its contracted axis.
+/// Returns the exponentials and their broadcast sums, if the operand on this `side` is a softmax along its contracted axis.
 fn softmax(
     body: &Body,
     inst: &Inst,
@@ -49,15 +56,25 @@ fn softmax(
     let shifted = operands(operands(exponentials, Op::Unary(UnaryOp::Exp))?[0], Op::Binary(BinaryOp::Sub))?;
     let shape = body.shape(quotient);
     let last = shape.len().checked_sub(1)?;
-    let is_suited = is_of_each_row(body, sums, BinaryOp::Add, exponentials)
-        && is_of_each_row(body, shifted[1], BinaryOp::Max, shifted[0])
-        && matches!(contracted[..], [axis] if axis + 1 == ty.rank() && ty.shape[axis] == shape[last])
-        && [operand, quotient].into_iter().all(is_private)
-        && matches!(ty.dtype, DType::F32 | DType::F64)
-        && ty.dtype == dot.dtype
-        && !dot.precision.contains(&Precision::Highest)
-        && (1..=ty.len() / LEAST_SAVING).contains(&body.tensor(inst.result()).len());
-    is_suited.then_some([exponentials, sums])
+    let is_softmax = is_of_each_row(body, sums, BinaryOp::Add, exponentials)
+        && is_of_each_row(body, shifted[1], BinaryOp::Max, shifted[0]);
+    let is_contracted =
+        matches!(contracted[..], [axis] if axis + 1 == ty.rank() && ty.shape[axis] == shape[last]);
+    let conditions = [
+        (is_contracted, "the product does not contract the softmax's axis"),
+        ([operand, quotient].into_iter().all(is_private), "something else reads the softmax"),
+        (
+            matches!(ty.dtype, DType::F32 | DType::F64) && ty.dtype == dot.dtype,
+            "it is not all f32 or all f64",
+        ),
+        (!dot.precision.contains(&Precision::Highest), "it asks for the highest precision"),
+        (
+            (1..=ty.len() / LEAST_SAVING).contains(&body.tensor(inst.result()).len()),
+            "its result is not much smaller",
+        ),
+    ];
+    (is_softmax && explain::all_hold(&inst.location, inst.op.name(), conditions))
+        .then_some([exponentials, sums])
 }
 
 /// Whether `value` repeats along each row the sum or the maximum of that row of `rows`.
@@ -92,7 +109,7 @@ fn is_of_each_row(body: &Body, value: Value, op: BinaryOp, rows: Value) -> bool 
     false
 }
 
-/// The `sums` of the operand on this `side`, which has that `shape`, broadcast to the product.
+/// Broadcasts to the product the `sums` of the operand on this `side`, which has that `shape`.
 fn spread(b: &mut Builder, dot: &Dot, side: usize, shape: &[usize], sums: Value, product: Value) -> Value {
     let (last, whole) = (shape.len() - 1, Dims::from(b.shape(product)));
     let sums = b.slice_axis(sums, b.shape(sums).len() - 1, 0..1);

@@ -3,7 +3,7 @@
 pub(crate) use super::generalize::GUESSED_SIZES;
 use super::generalize::Generalized;
 use super::transform::dense_vjp;
-use super::{TO_STABLEHLO, VERSION_WITH_RECENT_OPS, run};
+use super::{Pass, VERSION_WITH_RECENT_OPS, run, to_stablehlo};
 use crate::common::*;
 use crate::ir::*;
 use crate::lower::Version;
@@ -31,7 +31,8 @@ pub(crate) fn portable(program: &Program, target: Version) -> Result<Program> {
         );
     }
     let is_old = [target.0, target.1].map(i64::from) < VERSION_WITH_RECENT_OPS;
-    run(&[TO_STABLEHLO, &["expand-chlo", "expand-recent-ops"][..1 + usize::from(is_old)]].concat(), program)
+    let program = run(&[Pass::ExpandChlo], &to_stablehlo(program)?)?;
+    if is_old { run(&[Pass::ExpandRecentOps], &program) } else { Ok(program) }
 }
 
 /// Returns `body` with its arguments and results in the given orders, and with `constants` for its last parameters.

@@ -1,4 +1,4 @@
-//! Multiplies together the fixed scales that follow a product one after the other, as a batch norm's do.
+//! Multiplies together the constant scales that follow a product one after the other, as a batch norm's do.
 //!
 //! ```mlir
 //! %0 = convolution %x, %weights          %0 = convolution %x, %weights
@@ -10,17 +10,19 @@
 //! This only reorders a product. A scale moves neither into the weights nor across a shift: terms that cancel in the
 //! sum could then overflow, or be rounded before they cancel.
 
+use super::constant_derived::ConstantDerived;
 use super::walk::rewrite_bodies;
 use crate::channels::Environment;
 use crate::common::*;
+use crate::explain;
 use crate::interpret;
 use crate::ir::*;
 use tracelo_runtime::reference::convert;
 
-/// Scales that take more than this to compute are not looked at.
+/// Scales whose computation has a larger array than this are not evaluated, and so are left alone.
 const MOST_EVALUATED_ELEMENTS: usize = 1 << 16;
 
-/// A value that comes from a product by fixed scales and shifts.
+/// A value that comes from a product by constant scales and shifts.
 #[derive(Clone)]
 struct Chain {
     /// The axis of the product's features.
@@ -42,18 +44,18 @@ pub(super) fn run(program: &Program) -> Result<Program> {
         }
         let rewritten = body.rewrite(|out, rewriter, inst| {
             let chain = inst.results.first().and_then(|result| chains.get(result));
-            Ok::<_, Error>(chain.and_then(|it| it.folded(out, rewriter)).map(|result| [result][..].into()))
+            Ok::<_, Error>(chain.and_then(|it| it.combined(out, rewriter)).map(|result| [result][..].into()))
         });
         Ok(remove_dead_code(&rewritten?))
     })
 }
 
-/// Those that end in several scales, by their last values.
+/// Finds the chains that end in several scales. The key of each is its last value.
 fn chains(body: &Body) -> FxHashMap<Value, Chain> {
-    let (fixed, readers) = (Fixed::of(body, []), body.live_readers());
+    let (derived, readers) = (ConstantDerived::of(body, []), body.live_readers());
     let mut chains = FxHashMap::<Value, Chain>::default();
     for inst in &body.insts {
-        if let Some(axis) = feature_axis(body, inst).filter(|_| fixed.is_weight(inst.operands[1])) {
+        if let Some(axis) = feature_axis(body, inst).filter(|_| derived.is_weight(inst.operands[1])) {
             chains.insert(inst.result(), Chain { axis, unscaled: inst.result(), scales: Vec::new() });
         }
         let Op::Binary(op @ (BinaryOp::Add | BinaryOp::Sub | BinaryOp::Mul | BinaryOp::Div)) = inst.op else {
@@ -63,7 +65,7 @@ fn chains(body: &Body) -> FxHashMap<Value, Chain> {
             let (own, other) = (inst.operands[side], inst.operands[1 - side]);
             let axis = chains
                 .get(&own)
-                .filter(|_| readers[own.index()] == 1 && fixed.contains(other))
+                .filter(|_| readers[own.index()] == 1 && derived.contains(other))
                 .map(|it| it.axis);
             let Some((axis, source)) = axis.and_then(|axis| Some((axis, spread_along(body, other, axis)?)))
             else {
@@ -81,7 +83,7 @@ fn chains(body: &Body) -> FxHashMap<Value, Chain> {
     chains
 }
 
-/// If this is a product whose scales may be reordered: the axis of its result that runs along the weights' features.
+/// Returns the axis of a product's result that runs along the weights' features, if its scales may be reordered.
 fn feature_axis(body: &Body, inst: &Inst) -> Option<usize> {
     let (axis, precision, dtype) = match &inst.op {
         Op::Convolution(conv) => (conv.output.feature, &conv.precision, conv.dtype),
@@ -91,7 +93,7 @@ fn feature_axis(body: &Body, inst: &Inst) -> Option<usize> {
     (matches!(dtype, DType::F32 | DType::F64) && !precision.contains(&Precision::Highest)).then_some(axis)
 }
 
-/// If `value` changes only along `axis`, a splat or an array that has its elements along that axis.
+/// Returns a splat, or an array of the elements along `axis`, if `value` changes only along that axis.
 fn spread_along(body: &Body, value: Value, axis: usize) -> Option<Value> {
     let inst = body.definition(value)?;
     let is_along =
@@ -108,7 +110,7 @@ fn spread_along(body: &Body, value: Value, axis: usize) -> Option<Value> {
 }
 
 impl Chain {
-    fn folded(&self, b: &mut Builder, rewriter: &Rewriter) -> Option<Value> {
+    fn combined(&self, b: &mut Builder, rewriter: &Rewriter) -> Option<Value> {
         let ty = rewriter.source.tensor(self.unscaled);
         let features = Some(ty.shape[self.axis]).filter(|&count| count <= MOST_EVALUATED_ELEMENTS)?;
         let is_normal =
@@ -121,20 +123,23 @@ impl Chain {
                 let may_be_exact = scale.fract() == 0.0 && scale.to_bits() << 12 != 0;
                 let next = if op == BinaryOp::Mul { *total * scale } else { *total / scale };
                 let is_in_range = is_normal(next) || (next == 0.0 && (*total == 0.0 || scale == 0.0));
-                if !is_in_range || !scale.is_finite() || (op == BinaryOp::Div && may_be_exact) {
-                    return None;
-                }
+                let conditions = [
+                    (is_in_range && scale.is_finite(), "their product would overflow or vanish"),
+                    (op == BinaryOp::Mul || !may_be_exact, "a division by a whole number may be exact"),
+                ];
+                explain::all_hold(&b.location, "the scales stay apart", conditions).then_some(())?;
                 *total = next;
             }
         }
         let totals = Tensor::from_vec(TensorType::new(DType::F64, &[features]), totals);
         let totals = b.constant(convert(&totals, ty.dtype).ok()?);
+        explain::applied(&b.location, format_args!("made one scale of {}", self.scales.len()));
         let spread = b.broadcast(totals, &ty.shape, &[self.axis]);
         Some(b.binary(BinaryOp::Mul, rewriter.get(self.unscaled), spread))
     }
 }
 
-/// The elements of a fixed value, or the one of a splat, unless they take long to compute.
+/// Returns the elements of a value that is derived from constants, or the one of a splat, unless they take long to compute.
 fn elements(body: &Body, value: Value) -> Option<Vec<f64>> {
     let tensor = body.splat(value).cloned().or_else(|| {
         let (computation, leaves) = body.computing(value, |_| false);

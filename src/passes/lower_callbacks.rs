@@ -26,7 +26,7 @@ pub(super) fn run(program: &Program) -> Result<Program> {
         return Ok(program.clone());
     }
     // Once it is a send, a pure callback can no longer be dropped.
-    let mut program = super::run(&["inline", "dce"], program)?;
+    let mut program = super::run(&[super::Pass::Inline, super::Pass::Dce], program)?;
     let mut lowering = Lowering { next_channel: first_free_channel(&program), bindings: Vec::new() };
     for function in &mut program.functions {
         let is_ordered = function.body.find_op(is_ordered).is_some();

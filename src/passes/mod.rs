@@ -1,9 +1,10 @@
-//! Every rewrite from [`Program`] to [`Program`]. A pass has a name in [`PASSES`] and a lit test, and the compiler runs
-//! it by that name, as `tracelo opt` does. Derivatives and batching, which change what a function is, are in [`transform`].
+//! Every rewrite from [`Program`] to [`Program`]. Each is a [`Pass`] with a name and a lit test, and [`pipeline`] says
+//! which of them compiling runs. Derivatives and batching, which change what a function is, are in [`transform`].
 
 mod assign_layouts;
 mod bind_callbacks;
 mod block_rows;
+mod constant_derived;
 mod divide_last;
 mod expand_chlo;
 mod expand_custom_calls;
@@ -18,6 +19,8 @@ mod lower_callbacks;
 mod lower_linalg;
 mod pack_weights;
 mod physicalize;
+mod pipeline;
+mod precompute;
 mod refine_shapes;
 mod sharding;
 mod simplify;
@@ -34,168 +37,179 @@ mod winograd;
 pub(crate) use bind_callbacks::check_bound;
 pub(crate) use expand_recent_ops::VERSION_WITH_RECENT_OPS;
 pub(crate) use physicalize::{DTypeRules, PackedOp, no_rule};
-
+pub use pipeline::Stage;
+pub(crate) use pipeline::{Consumer, Pipeline, Rewritten, TO_COMPUTATIONS, specialized, to_stablehlo};
 pub(crate) use sharding::{AxisSet, ManualAxes, Partitioned, Variance, partitioned, unproven_replication};
 pub use sharding::{ShardingNote, ShardingReport};
 pub(crate) use walk::replace_ops;
+pub(crate) use winograd::WinogradComposite;
 
 use self::Action::{Rewrite, Rules, Tuned, Upstream};
-use self::simplify::Rule::{self, *};
+use self::simplify::Rule;
 use crate::common::*;
+use crate::explain;
 use crate::ir::*;
 use crate::lower::UpstreamPass;
-use crate::thresholds::Thresholds;
+use crate::machine::MachineModel;
 
 #[derive(Clone, Copy)]
-pub(crate) enum Action {
+enum Action {
     Rewrite(fn(&Program) -> Result<Program>),
-    /// A rewrite that pays only from some size on.
-    Tuned(fn(&Program, &Thresholds) -> Result<Program>),
+    /// A rewrite that asks the machine model whether it pays.
+    Tuned(fn(&Program, &Context) -> Result<Program>),
     /// The one simplifier, with only these of its rules.
     Rules(&'static [Rule]),
     Upstream(UpstreamPass),
 }
 
-/// Each pass with its name and summary.
-pub(crate) const PASSES: &[(&str, Action, &str)] = &[
-    ("expand-quantized", Rewrite(expand_quantized::run), "Spells quantized types with integers and floats"),
-    ("refine-shapes", Rewrite(refine_shapes::run), "Makes all shapes static, given static parameters"),
-    ("physicalize", Rewrite(physicalize::run), "Replaces values of fusible dtypes by their parts"),
-    ("inline-fusibles", Rewrite(unwrap::fusibles), "Replaces fusibles by their bodies"),
-    ("strip-derivatives", Rewrite(unwrap::derivatives), "Removes the ops that steer differentiation"),
-    ("widen-accumulators", Rewrite(widen_accumulators::run), "Makes narrow floats accumulate in f32"),
-    ("lower-linalg", Rewrite(lower_linalg::run), "Spells factorizations as composites and calls of LAPACK"),
-    ("lower-callbacks", Rewrite(lower_callbacks::run), "Replaces callbacks by host sends and recvs"),
-    ("propagate-shardings", Rewrite(sharding::propagate), "Gives every value a sharding"),
-    ("insert-reshards", Rewrite(sharding::reshard), "Makes each op's shardings agree"),
-    ("partition", Rewrite(sharding::partition), "Runs the two above, and writes each device's program"),
-    ("keep-terms", Rewrite(sharding::keep_terms::run), "Lets each device take and give its term of a sum"),
-    ("strip-shardings", Rewrite(strip_shardings::run), "Puts a function on a mesh onto one device"),
-    ("expand-custom-calls", Rewrite(expand_custom_calls::run), "Resolves annotations, LAPACK and ApproxTopK"),
-    ("bind-callbacks", Rewrite(bind_callbacks::run), "Replaces host transfers by calls of their closures"),
-    ("assign-layouts", Tuned(assign_layouts::run), "Keeps features innermost in and between convolutions"),
-    ("expand-ops", Tuned(expand_ops::run), "Spells compound ops with those that the planner compiles"),
-    ("fold-scales", Rewrite(fold_scales::run), "Makes one scale of the fixed ones that follow a product"),
-    ("divide-last", Rewrite(divide_last::run), "Moves a softmax's division after the product that takes it"),
-    ("winograd", Tuned(winograd::run), "Spells 3 x 3 convolutions with fewer multiplications"),
-    ("block-rows", Tuned(block_rows::run), "Computes attention's scores and the like in blocks of rows"),
-    ("pack-weights", Tuned(pack_weights::run), "Lays out weights in the panels that the kernels read"),
-    ("expand-recent-ops", Rewrite(expand_recent_ops::run), "Spells fma, exp2 and log2 with older ops"),
-    ("expand-chlo", Rewrite(expand_chlo::run), "Makes the ops of chlo composites of plain StableHLO"),
-    ("symbol-dce", Rewrite(symbol_dce::run), "Removes the private functions that nothing refers to"),
-    ("simplify", Rules(simplify::ALL_RULES), "Applies the ten rules below together"),
-    ("inline", Rules(&[Inline]), "Replaces calls and composites by their bodies"),
-    ("cse", Rules(&[Cse]), "Merges ops that compute the same value"),
-    ("dce", Rules(&[Dce]), "Removes ops and private functions that nothing needs"),
-    ("fold", Rules(&[Fold, Dce]), "Folds constants, identities, chains of layouts and known branches"),
-    ("forward-tuples", Rules(&[ForwardTuples, Dce]), "Removes tuples that are only taken apart"),
-    ("sink-constants", Rules(&[SinkConstants, Dce]), "Moves constants into the regions that use them"),
-    ("sparse-sums", Rules(&[SparseSums, Dce]), "Turns adding an array of mostly zeros into updates"),
-    ("trim-loops", Rules(&[TrimLoops, Dce]), "Removes the carries that are unchanged or unused"),
-    ("unroll-loops", Rules(&[UnrollLoops, Dce]), "Unrolls short loops of elementwise ops"),
-    ("hoist-invariants", Rules(&[HoistInvariants, Dce]), "Moves costly invariant ops out of loops"),
-    ("flatten", Rules(simplify::FLATTENING), "Applies the rules that differentiation and batching rely on"),
-    ("canonicalize", Upstream(UpstreamPass::Canonicalize), "MLIR's canonicalizer"),
-    ("sccp", Upstream(UpstreamPass::Sccp), "MLIR's sparse conditional constant propagation"),
-    ("strip-debuginfo", Upstream(UpstreamPass::StripDebugInfo), "MLIR's removal of all locations"),
-    ("symbol-privatize", Upstream(UpstreamPass::SymbolPrivatize), "MLIR's marking of functions as private"),
-];
+/// Declares [`Pass`] from a table of each pass's action and summary.
+macro_rules! passes {
+    ($($pass:ident => $action:expr, $summary:literal,)*) => {
+        /// A pass, whose name for users is that of its variant in kebab case.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+        #[strum(serialize_all = "kebab-case")]
+        pub(crate) enum Pass { $($pass,)* }
 
-/// Closes every open type.
-const TO_STATIC: &[&str] = &["expand-quantized", "refine-shapes"];
-/// Removes every `tracelo.*` op.
-pub(crate) const TO_STABLEHLO: &[&str] = &[
-    "physicalize",
-    "inline-fusibles",
-    "strip-derivatives",
-    "widen-accumulators",
-    "lower-linalg",
-    "lower-callbacks",
-];
-/// The same but for the routines and the callbacks, which the interpreter and the partitioner take as they are.
-pub(crate) const TO_COMPUTATIONS: &[&str] = TO_STABLEHLO.split_at(TO_STABLEHLO.len() - 2).0;
-/// From StableHLO for one device to what the interpreter runs.
-pub(crate) const TO_BOUND: &[&str] = &["expand-custom-calls", "bind-callbacks"];
-/// The same for a file, which has one device, and whose channels are bound once it is loaded.
-pub(crate) const TO_UNBOUND: &[&str] = &["strip-shardings", "expand-custom-calls"];
-/// From there to what the planner takes.
-pub(crate) const TO_OPTIMIZED: &[&str] = &[
-    "simplify",
-    "assign-layouts",
-    "expand-ops",
-    "fold-scales",
-    "winograd",
-    "block-rows",
-    "divide-last",
-    "pack-weights",
-    "simplify",
-];
-/// These can change more than a result's last bits, so compiling runs them only when they are allowed by name.
-pub(crate) const LOOSE: &[&str] = &["winograd", "divide-last"];
-/// All that runs between tracing and planning.
-pub(crate) const PIPELINE: &[&[&str]] = &[TO_STATIC, TO_STABLEHLO, &["partition"], TO_BOUND, TO_OPTIMIZED];
+        impl Pass {
+            pub const ALL: &[Self] = &[$(Self::$pass),*];
 
-/// The passes, without the loose ones that `allow` does not name.
-pub(crate) fn allowed(names: &[&'static str], allow: &[String]) -> Vec<&'static str> {
-    names.iter().copied().filter(|name| !LOOSE.contains(name) || allow.iter().any(|it| it == name)).collect()
+            pub fn summary(self) -> &'static str {
+                match self { $(Self::$pass => $summary,)* }
+            }
+
+            fn action(self) -> Action {
+                match self { $(Self::$pass => $action,)* }
+            }
+        }
+    };
 }
 
-/// Runs the named passes in order.
-pub(crate) fn run(names: &[impl AsRef<str>], program: &Program) -> Result<Program> {
-    run_with(&Thresholds::default(), names, program)
+passes! {
+    ExpandQuantized => Rewrite(expand_quantized::run), "Expresses quantized types with integers and floats",
+    RefineShapes => Rewrite(refine_shapes::run), "Makes all shapes static, given static parameters",
+    Physicalize => Rewrite(physicalize::run), "Replaces values of fusible dtypes by their parts",
+    InlineFusibles => Rewrite(unwrap::fusibles), "Replaces fusibles by their bodies",
+    StripDerivatives => Rewrite(unwrap::derivatives), "Removes the ops that steer differentiation",
+    WidenAccumulators => Rewrite(widen_accumulators::run), "Makes narrow floats accumulate in f32",
+    LowerLinalg => Rewrite(lower_linalg::run), "Expresses factorizations as composites and calls of LAPACK",
+    LowerCallbacks => Rewrite(lower_callbacks::run), "Replaces callbacks by host sends and recvs",
+    PropagateShardings => Rewrite(sharding::propagate), "Gives every value a sharding",
+    InsertReshards => Rewrite(sharding::reshard), "Makes each op's shardings agree",
+    Partition => Rewrite(sharding::partition), "Runs the two passes above, and writes each device's program",
+    KeepTerms => Rewrite(sharding::keep_terms::run), "Lets each device take and give its term of a sum",
+    StripShardings => Rewrite(strip_shardings::run), "Puts a function on a mesh onto one device",
+    ExpandCustomCalls => Rewrite(expand_custom_calls::run), "Resolves annotations, LAPACK and ApproxTopK",
+    BindCallbacks => Rewrite(bind_callbacks::run), "Replaces host transfers by calls of their closures",
+    AssignLayouts => Tuned(assign_layouts::run), "Keeps features innermost in and between convolutions",
+    ExpandOps => Tuned(expand_ops::run), "Expands compound ops into those that the planner compiles",
+    FoldScales => Rewrite(fold_scales::run), "Multiplies together the constant scales that follow a product",
+    DivideLast => Rewrite(divide_last::run), "Moves a softmax's division after the product that takes it",
+    Winograd => Tuned(winograd::run), "Computes 3 x 3 convolutions with fewer multiplications",
+    BlockRows => Tuned(block_rows::run), "Computes attention's scores and the like in blocks of rows",
+    PackWeights => Tuned(pack_weights::run), "Lays out weights in the panels that the kernels read",
+    Precompute => Tuned(precompute::run), "Replaces what follows from weights alone by constants",
+    ExpandRecentOps => Rewrite(expand_recent_ops::run), "Expands fma, exp2 and log2 into older ops",
+    ExpandChlo => Rewrite(expand_chlo::run), "Makes the ops of chlo composites of plain StableHLO",
+    SymbolDce => Rewrite(symbol_dce::run), "Removes the private functions that nothing refers to",
+    Simplify => Rules(simplify::ALL_RULES), "Applies the ten rules below together",
+    Inline => Rules(&[Rule::Inline]), "Replaces calls and composites by their bodies",
+    Cse => Rules(&[Rule::Cse]), "Merges ops that compute the same value",
+    Dce => Rules(&[Rule::Dce]), "Removes ops and private functions that nothing needs",
+    Fold => Rules(&[Rule::Fold, Rule::Dce]), "Folds constants, identities, chains of layouts and known branches",
+    ForwardTuples => Rules(&[Rule::ForwardTuples, Rule::Dce]), "Removes tuples that are only taken apart",
+    SinkConstants => Rules(&[Rule::SinkConstants, Rule::Dce]), "Moves constants into the regions that use them",
+    SparseSums => Rules(&[Rule::SparseSums, Rule::Dce]), "Turns adding an array of mostly zeros into updates",
+    TrimLoops => Rules(&[Rule::TrimLoops, Rule::Dce]), "Removes the carries that are unchanged or unused",
+    UnrollLoops => Rules(&[Rule::UnrollLoops, Rule::Dce]), "Unrolls short loops of elementwise ops",
+    HoistInvariants => Rules(&[Rule::HoistInvariants, Rule::Dce]), "Moves costly invariant ops out of loops",
+    Flatten => Rules(simplify::FLATTENING), "Applies the rules that differentiation and batching rely on",
+    Canonicalize => Upstream(UpstreamPass::Canonicalize), "MLIR's canonicalizer",
+    Sccp => Upstream(UpstreamPass::Sccp), "MLIR's sparse conditional constant propagation",
+    StripDebuginfo => Upstream(UpstreamPass::StripDebugInfo), "MLIR's removal of all locations",
+    SymbolPrivatize => Upstream(UpstreamPass::SymbolPrivatize), "MLIR's marking of functions as private",
 }
 
-pub(crate) fn run_with(
-    thresholds: &Thresholds,
-    names: &[impl AsRef<str>],
-    program: &Program,
-) -> Result<Program> {
-    let _floats = tracelo_runtime::system::StandardFloats::enter();
-    program.check_nesting()?;
-    names.iter().map(AsRef::as_ref).try_fold(program.clone(), |program, name| {
-        let (_, action, _) = PASSES.iter().find(|pass| pass.0 == name).ok_or_else(|| {
-            let known = PASSES.iter().map(|pass| pass.0).join(", ");
+impl Pass {
+    pub fn name(self) -> &'static str {
+        self.into()
+    }
+
+    pub fn named(name: &str) -> Result<Self> {
+        Self::ALL.iter().copied().find(|pass| pass.name() == name).ok_or_else(|| {
+            let known = Self::ALL.iter().map(|pass| pass.name()).join(", ");
             invalid!("unknown pass {name:?}; the passes are {known}")
-        })?;
-        let is_general = [TO_STATIC, TO_STABLEHLO, &["symbol-dce", "expand-chlo", "expand-recent-ops"]]
-            .iter()
-            .any(|it| it.contains(&name));
-        if !is_general && !matches!(action, Upstream(_)) {
-            program
-                .functions
-                .iter()
-                .try_for_each(|it| require_static(it).map_err(|error| error.within(name)))?;
-        }
-        let rewritten = match *action {
-            Rewrite(rewrite) => rewrite(&program),
-            Tuned(rewrite) => rewrite(&program, thresholds),
-            Rules(rules) => simplify::run(&program, rules),
-            Upstream(pass) => upstream::run(pass, &program),
-        };
-        verified(name, rewritten?)
-    })
+        })
+    }
+
+    /// Whether the pass can change more than a result's last bits, so that compiling runs it only if it is allowed by name.
+    pub fn is_loose(self) -> bool {
+        matches!(self, Self::Winograd | Self::DivideLast)
+    }
+
+    /// Whether the pass understands symbolic extents and quantized types.
+    fn takes_open_types(self) -> bool {
+        use Pass::*;
+        matches!(self, ExpandQuantized | RefineShapes | LowerLinalg | LowerCallbacks)
+            || matches!(self, SymbolDce | ExpandChlo | ExpandRecentOps)
+            || matches!(self.action(), Upstream(_))
+            || TO_COMPUTATIONS.contains(&self)
+    }
 }
 
-/// The program with `entry` static and plain. Unless its parameters are static already, `inputs` are the types of the
-/// arrays among them.
-pub(crate) fn specialized(program: &Program, entry: &str, inputs: Option<&[TensorType]>) -> Result<Program> {
-    program.function(entry)?;
-    if !program.functions.iter().any(|function| function.body.is_open()) {
-        return Ok(program.clone());
+/// A body, ready to be applied to tensors.
+pub(crate) type Evaluator = Box<dyn Fn(Vec<Tensor>) -> Result<Vec<Tensor>> + Sync>;
+pub(crate) type Compiler = Box<dyn Fn(&Arc<Body>) -> Result<Evaluator> + Sync>;
+
+/// What passes know beyond the program.
+#[derive(Default)]
+pub(crate) struct Context {
+    pub machine: MachineModel,
+    /// The loose passes that are allowed.
+    pub loose: Vec<Pass>,
+    /// The compiler comes after the passes, so whoever has one lends it to `precompute`, which otherwise interprets.
+    pub compiler: Option<Compiler>,
+}
+
+impl Context {
+    /// Runs the passes in order.
+    pub fn run(&self, passes: &[Pass], program: &Program) -> Result<Program> {
+        let _floats = tracelo_runtime::system::StandardFloats::enter();
+        program.check_nesting()?;
+        passes.iter().try_fold(program.clone(), |program, &pass| {
+            if !pass.takes_open_types() {
+                program.functions.iter().try_for_each(require_static).map_err(|it| it.within(pass.name()))?;
+            }
+            run_as(pass, || match pass.action() {
+                Rewrite(rewrite) => rewrite(&program),
+                Tuned(rewrite) => rewrite(&program, self),
+                Rules(rules) => simplify::run(&program, rules, &self.machine),
+                Upstream(pass) => upstream::run(pass, &program),
+            })
+        })
     }
-    let mut program = program.clone();
-    program.functions.iter_mut().for_each(|function| function.public = &*function.name == entry);
-    program = run(&["symbol-dce", "expand-quantized"], &program)?;
-    for function in program.functions.iter_mut().filter(|function| function.public && function.body.is_open())
-    {
-        let params =
-            inputs.map_or_else(|| Ok(function.param_types()), |inputs| function.param_types_for(inputs))?;
-        if !params.iter().any(Type::is_open) {
-            *function = stacker::maybe_grow(1 << 20, 8 << 20, || refine_shapes::refined(function, params))?;
-        }
-        require_static(function)?;
+}
+
+/// Runs passes that are the same for every machine.
+pub(crate) fn run(passes: &[Pass], program: &Program) -> Result<Program> {
+    Context::default().run(passes, program)
+}
+
+/// [`run`] for a function on its own.
+pub(crate) fn run_on_body(passes: &[Pass], body: &Arc<Body>) -> Result<Arc<Body>> {
+    Ok(run(passes, &Program::with_main(body.clone()))?.into_main())
+}
+
+/// Runs `rewrite` under the name of `pass`, and verifies what it returns.
+fn run_as(pass: Pass, rewrite: impl FnOnce() -> Result<Program>) -> Result<Program> {
+    verified(pass.name(), explain::phase(pass.name(), rewrite)?)
+}
+
+fn verified(rewrite: &str, program: Program) -> Result<Program> {
+    if is_verifying() {
+        let verdict = explain::phase("verify", || program.verify());
+        verdict.map_err(|error| error.within(&format!("the IR is invalid after {rewrite}")))?;
     }
-    run(&["symbol-dce"], &program)
+    Ok(program)
 }
 
 fn require_static(function: &Function) -> Result<()> {
@@ -209,16 +223,4 @@ fn require_static(function: &Function) -> Result<()> {
         _ => invalid!("{name:?} needs the passes expand-quantized and refine-shapes first"),
     };
     Err(error.at(&function.location))
-}
-
-/// [`run`] for a function on its own.
-pub(crate) fn run_on_body(names: &[&str], body: &Arc<Body>) -> Result<Arc<Body>> {
-    Ok(run(names, &Program::with_main(body.clone()))?.into_main())
-}
-
-fn verified(pass: &str, program: Program) -> Result<Program> {
-    if is_verifying() {
-        program.verify().map_err(|error| error.within(&format!("the IR is invalid after {pass}")))?;
-    }
-    Ok(program)
 }

@@ -1,38 +1,44 @@
-//! Rearranges a product's weights into panels, each one cache line wide, which the kernels read straight through.
+//! Rearranges a product's weights into panels, each one cache line wide, which the routine reads straight through.
+//!
+//! ```mlir
+//! %0 = dot_general %x, %weights    =>    %a = transpose (reshape %weights), dims = [1, 0, 2]
+//!                                        %panels = optimization_barrier %a
+//!                                        %view = reshape (transpose %panels, dims = [1, 0, 2])
+//!                                        %0 = dot_general %x, %view
+//! ```
 //!
 //! The product then takes a view of the panels. A barrier keeps them from being fused away, and they are made only
-//! once: while compiling if the weights are fixed, and before a loop that does not change them.
+//! once: while compiling if the weights are constant, and before a loop that does not change them.
 
+use super::Context;
+use super::constant_derived::ConstantDerived;
 use crate::common::*;
+use crate::explain;
 use crate::interpret::Counter;
 use crate::ir::*;
-use crate::thresholds::Thresholds;
+use crate::machine::MachineModel;
 use tracelo_runtime::execute::routines::CACHE_LINE;
 
-/// Panels that are made before a loop are a second copy, which a few iterations do not pay for.
-const FEWEST_ITERATIONS: usize = 6;
-const MOST_INVARIANT_BYTES: usize = 16 << 20;
-const FEWEST_COLUMNS: usize = 8;
-
-pub(super) fn run(program: &Program, thresholds: &Thresholds) -> Result<Program> {
+pub(super) fn run(program: &Program, Context { machine, .. }: &Context) -> Result<Program> {
     let mut program = program.clone();
     for function in &mut program.functions {
-        function.body = packed(&function.body, &[], &[], thresholds)?;
+        function.body = packed(&function.body, &[], &[], machine)?;
     }
     Ok(program)
 }
 
-/// Of the parameters, `fixed` are weights, and `invariant` are the same in each iteration of the enclosing loop.
+/// The parameters in `constant` are weights, and those in `invariant` are the same in each iteration of the enclosing loop.
 fn packed(
     body: &Arc<Body>,
-    fixed: &[Value],
+    constant: &[Value],
     invariant: &[Value],
-    thresholds: &Thresholds,
+    machine: &MachineModel,
 ) -> Result<Arc<Body>> {
     if body.find_op(|op| matches!(op, Op::DotGeneral(_) | Op::Convolution(_))).is_none() {
         return Ok(body.clone());
     }
-    let [fixed, invariant] = [fixed, invariant].map(|given| Fixed::of(body, given.iter().copied()));
+    let [constant, invariant] =
+        [constant, invariant].map(|given| ConstantDerived::of(body, given.iter().copied()));
     let rewritten = body.rewrite(|out, rewriter, inst| {
         let (operands, mut regions) = (rewriter.all(&inst.operands), rewriter.regions(inst));
         let columns: usize = match &inst.op {
@@ -40,12 +46,12 @@ fn packed(
                 for (new, old) in regions.iter_mut().zip(&inst.regions) {
                     let captured = &old.body.params[old.arguments().len()..];
                     let captured = if inst.op == Op::While { captured } else { &[] };
-                    let weights = captured.iter().zip(&old.captures).filter(|it| fixed.is_weight(*it.1));
+                    let weights = captured.iter().zip(&old.captures).filter(|it| constant.is_weight(*it.1));
                     let is_short = !captured.is_empty()
-                        && Counter::of(body, inst).is_some_and(|it| it.trip_count < FEWEST_ITERATIONS);
+                        && Counter::of(body, inst)
+                            .is_some_and(|it| it.trip_count < machine.packed_loop_iterations);
                     let invariant = if is_short { &[] } else { captured };
-                    new.body =
-                        packed(&old.body, &weights.map(|it| *it.0).collect_vec(), invariant, thresholds)?;
+                    new.body = packed(&old.body, &weights.map(|it| *it.0).collect_vec(), invariant, machine)?;
                 }
                 return Ok::<_, Error>(Some(rewriter.copy_with(out, inst, regions)));
             }
@@ -59,22 +65,35 @@ fn packed(
         let ([left, right], result) = ([0, 1].map(|it| inst.operands[it]), body.tensor(inst.result()));
         let (weights, depth) = (body.tensor(right), body.product_depth(inst));
         let has_rows = result.len().saturating_mul(depth) > weights.len();
-        let is_reused = match fixed.is_weight(right) {
-            true => has_rows || weights.bytes() >= thresholds.single_row_weight_bytes,
-            false => has_rows && invariant.is_weight(right) && weights.bytes() <= MOST_INVARIANT_BYTES,
-        };
-        let is_suited = is_reused
-            && !invariant.contains(left)
-            && matches!(weights.dtype, DType::F32 | DType::F64)
-            && weights.dtype == result.dtype
-            && weights.bytes() >= thresholds.panel_weight_bytes
-            && columns >= FEWEST_COLUMNS
-            && !is_in_panels(body, right);
+        let is_constant = constant.is_weight(right);
+        let is_invariant = invariant.is_weight(right) && weights.bytes() <= machine.packed_invariant_bytes;
+        let is_float = matches!(weights.dtype, DType::F32 | DType::F64) && weights.dtype == result.dtype;
+        let conditions = [
+            (
+                is_constant || is_invariant,
+                "its right operand is neither a constant nor a small invariant of a long loop",
+            ),
+            (
+                has_rows || (is_constant && weights.bytes() >= machine.single_row_weight_bytes),
+                "it has only one row",
+            ),
+            (!invariant.contains(left), "its left operand does not change either"),
+            (is_float, "it is not all f32 or all f64"),
+            (
+                weights.bytes() >= machine.panel_weight_bytes && columns >= machine.panel_columns,
+                "its weights are too small",
+            ),
+            (!is_in_panels(body, right), "its weights are in panels already"),
+        ];
+        let is_suited = explain::all_hold(&inst.location, inst.op.name(), conditions);
         let result = match &inst.op {
             Op::DotGeneral(it) if is_suited => Some(dot(out, it, &operands, columns, &result.shape)),
             Op::Convolution(it) if is_suited => convolution(out, it, &operands, columns),
             _ => None,
         };
+        result.inspect(|_| {
+            explain::applied(&inst.location, format_args!("packed the {weights} weights into panels"))
+        });
         Ok(result.map(|result| [result][..].into()))
     });
     Ok(rewritten?.into())
@@ -111,9 +130,11 @@ fn convolution(b: &mut Builder, conv: &Convolution, operands: &[Value], columns:
     let TensorType { dtype, shape } = b.tensor(operands[1]);
     let (last, groups) = (shape.len() - 1, conv.feature_group_count * conv.batch_group_count);
     let splits_panels = groups > 1 && !(columns / groups * dtype.size()).is_multiple_of(CACHE_LINE);
-    if splits_panels || conv.input.feature != last || conv.output.feature != last {
-        return None;
-    }
+    let conditions = [
+        (!splits_panels, "its groups would split the panels"),
+        (conv.input.feature == last && conv.output.feature == last, "its features are not innermost"),
+    ];
+    explain::all_hold(&b.location, "stablehlo.convolution", conditions).then_some(())?;
     let order = [&conv.kernel.spatial, &[conv.kernel.feature, conv.kernel.batch][..]].concat();
     let matrix = b.transpose(operands[1], &order);
     let (conv, weights) =
@@ -122,8 +143,8 @@ fn convolution(b: &mut Builder, conv: &Convolution, operands: &[Value], columns:
     Some(b.slice_axis(result, last, 0..columns))
 }
 
-/// `matrix` has so many `batch` axes, then the contracted ones, then the columns. So has the view of its panels that
-/// this gives, but with columns of zeros to fill the last panel. If those would be many, there is one wide panel.
+/// Returns a view of the panels of `matrix`, whose axes are `batch` batch axes, then the contracted ones, then the columns.
+/// The view has the same axes, with columns of zeros to fill the last panel. If many would be needed, there is one wide panel.
 fn in_panels(b: &mut Builder, matrix: Value, batch: usize) -> Value {
     let TensorType { dtype, mut shape } = b.tensor(matrix).clone();
     let (last, width) = (shape.len() - 1, CACHE_LINE / dtype.size());

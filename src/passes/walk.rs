@@ -1,6 +1,7 @@
 //! Visits each body of a program once.
 
 use crate::common::*;
+use crate::explain;
 use crate::ir::*;
 
 /// Rewrites every body, innermost first, so `rule` sees only regions and callees that it has finished.
@@ -25,7 +26,11 @@ pub(crate) fn replace_ops(
         return Ok(program.clone());
     }
     rewrite_bodies(program, |body| {
-        body.rewrite(|out, rewriter, inst| if is_wanted(inst) { rule(out, rewriter, inst) } else { Ok(None) })
+        body.rewrite(|out, rewriter, inst| {
+            let results = if is_wanted(inst) { rule(out, rewriter, inst)? } else { None };
+            Ok(results
+                .inspect(|_| explain::applied(&inst.location, format_args!("rewrote {}", inst.op.name()))))
+        })
     })
 }
 

@@ -1,26 +1,24 @@
-//! The one route from a traced program to running code. Each stage is made from the one before, and kept for dumping.
+//! Compiles a function for this process: it runs the pipeline, plans the result, and keeps each stage for dumping.
 
 use std::time::Duration;
 
 use tracelo_runtime::program::Function as Loaded;
 
 use super::dump::Folder;
-use super::precompute::precomputed;
 use super::signature::Signature;
 use super::{CompileOptions, CpuFunction};
 use crate::channels::{Environment, HostFunction, LoadedCallback};
 use crate::common::*;
-use crate::compile::Target;
 use crate::devices::Topology;
 use crate::devices::processes::Ticket;
 use crate::engine::Engine;
 use crate::ir::*;
+use crate::lower;
+use crate::machine::Caches;
 use crate::passes::transform::NanOrigins;
-use crate::passes::{ShardingReport, partitioned};
-use crate::runtime::Stage;
+use crate::passes::{Consumer, Rewritten, ShardingReport, Stage};
 use crate::runtime::device::{Launch, Placement, Sharding, Storage};
 use crate::runtime::pjrt::PluginLaunch;
-use crate::{interpret, lower, passes};
 use tracelo_runtime::execute::Allocation;
 
 pub(crate) struct Compilation {
@@ -55,7 +53,8 @@ pub(super) fn with_room<T>(compile: impl FnOnce() -> Result<T>) -> Result<T> {
 
 impl Compilation {
     pub fn new(traced: &Program, placement: &Placement, options: &CompileOptions) -> Result<Self> {
-        with_room(|| Self::compile(traced, placement, options))
+        let title = fmt::from_fn(|f| write!(f, "{:?}", traced.name.as_deref().unwrap_or(&options.entry)));
+        with_room(|| options.explain().report(title, || Self::compile(traced, placement, options)))
     }
 
     /// Of a function from a file, of whose stages only the plan is left.
@@ -79,75 +78,44 @@ impl Compilation {
     }
 
     fn compile(traced: &Program, placement: &Placement, options: &CompileOptions) -> Result<Self> {
+        let consumer = match options.engine {
+            _ if options.plugin.is_some() => Consumer::Plugin,
+            Engine::Jit => Consumer::Jit,
+            Engine::Interpreter => Consumer::Interpreter,
+        };
         let (folder, mut programs) = (Folder::from_environment(&options.entry), Vec::new());
-        // A stage is written before the next is made, so that it is there if that fails.
-        let mut keep = |stage: Stage, program: &Program| {
+        let keep = |stage: Stage, program: &Program| {
             programs.push((stage, program.clone()));
             folder.write(stage, || lower::print(program, true))
         };
-        keep(Stage::Traced, traced)?;
-        let mut lowered = passes::specialized(traced, &options.entry, None)?;
-        let nan_origins =
-            options.debug_nans.then(|| NanOrigins::track(&mut lowered, &options.entry)).transpose()?;
-        lowered = passes::run(passes::TO_STABLEHLO, &lowered)?;
-        keep(Stage::StableHlo, &lowered)?;
+        let Rewritten { lowered, nan_origins, partitioned, body } =
+            options.pipeline(consumer, !placement.is_default())?.run(traced, keep)?;
         let entry = lowered.function(&options.entry)?;
-        let Signature { inputs: input_types, outputs: mut output_types, donated, donated_params: positions } =
+        let Signature { inputs: input_types, outputs: mut output_types, donated, donated_params } =
             Signature::of(traced, entry, options)?;
         output_types.pop_if(|_| nan_origins.is_some());
-        let has_effects = entry.body.has_effects();
-        let finished = |programs, backend, report| Self {
-            programs,
-            backend,
-            input_types,
-            output_types,
-            donated,
-            has_effects,
-            report,
-            nan_origins,
-        };
-        let mut bound = lowered.clone();
-        bound.bindings.extend(options.callbacks.iter().map(LoadedCallback::handle));
-        if let Some(client) = &options.plugin {
-            let backend = Backend::Plugin(PluginLaunch::new(client, &bound, entry, placement, &positions)?);
-            return Ok(finished(programs, backend, ShardingReport::default()));
-        }
 
-        let (mut program, mut launch, mut report) = (bound.only(entry), None, ShardingReport::default());
-        let mut threads = options.threads.unwrap_or_else(rayon::current_num_threads);
-        if !placement.is_default() || !entry.meshes().is_empty() {
-            let partitioned = partitioned(&program, entry)?;
+        let backend = if let Some(client) = &options.plugin {
+            Backend::Plugin(PluginLaunch::new(client, &lowered, entry, placement, &donated_params)?)
+        } else {
             let client =
                 if options.across_processes { Topology::world } else { |count| Ok(Topology::cpu(count)) };
-            threads /= launch.insert(Launch::new(&partitioned, placement, client)?).device_count.max(1);
-            (program, report) = (partitioned.program, partitioned.report);
-            keep(Stage::Partitioned, &program)?;
-        }
-
-        LoadedCallback::all(&program).iter().try_for_each(|it| it.0.function.prepare(options.engine))?;
-        program = passes::run(passes::TO_BOUND, &program)?;
-        interpret::check_supported(&program.functions[0].body)?;
-        passes::check_bound(&program)?;
-        if options.engine == Engine::Jit {
-            program = options.optimize(&program)?;
-        }
-        keep(Stage::Optimized, &program)?;
-
-        let target = |threads: usize| {
-            let threads = threads.clamp(1, rayon::current_num_threads());
-            Target { start: options.start.clone(), ..options.target(options.instructions, threads) }
+            let launch = partitioned.as_ref().map(|it| Launch::new(it, placement, client)).transpose()?;
+            LoadedCallback::all(&lowered).iter().try_for_each(|it| it.0.function.prepare(options.engine))?;
+            let (cores, devices) =
+                (rayon::current_num_threads(), launch.as_ref().map_or(1, |it| it.device_count));
+            let threads = (options.threads.unwrap_or(cores) / devices.max(1)).clamp(1, cores);
+            let target = (consumer == Consumer::Jit)
+                .then(|| options.target(options.instructions, threads, Caches::host()));
+            Backend::Cpu(CpuFunction::new(body, &donated_params, target)?.into(), launch)
         };
-        let function = match options.engine {
-            Engine::Jit => {
-                let body = precomputed(&program.into_main(), &|| target(1))?;
-                CpuFunction::new(body, &positions, Some(target(threads)))?
-            }
-            _ => CpuFunction::new(program.into_main(), &positions, None)?,
-        };
-        let compilation = finished(programs, Backend::Cpu(function.into(), launch), report);
+        let (has_effects, report) =
+            (entry.body.has_effects(), partitioned.map(|it| it.report).unwrap_or_default());
+        let compilation =
+            Self { programs, backend, input_types, output_types, donated, has_effects, report, nan_origins };
         for stage in [Stage::Plan, Stage::Kernels, Stage::Llvm, Stage::Asm]
             .into_iter()
-            .filter(|_| options.engine == Engine::Jit)
+            .filter(|_| consumer == Consumer::Jit)
         {
             folder.write(stage, || compilation.dump(stage))?;
         }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use super::Stage;
+use crate::passes::Stage;
 use crate::saving::{create_folder, write_atomically};
 use crate::settings::folder_named_by;
 use tracelo_runtime::error::{ErrorDetails, Result};

@@ -2,18 +2,18 @@
 
 pub(crate) mod ahead;
 mod compilation;
+mod configure;
 mod cpu;
 pub(crate) mod device;
 mod dump;
 mod options;
 pub mod pjrt;
-mod precompute;
 mod shape_cache;
 mod signature;
 mod slots;
 
 pub(crate) use compilation::{Backend, Compilation};
 use cpu::CpuFunction;
-pub use options::{CompileOptions, Stage};
+pub use options::CompileOptions;
 pub(crate) use shape_cache::ShapeCache;
 pub(crate) use slots::with_slots;

@@ -1,18 +1,11 @@
-//! What a caller says about compiling, and what it may ask to see.
+//! What a caller says about compiling.
 
 use super::pjrt;
 use crate::channels::LoadedCallback;
-use crate::common::*;
-use crate::compile::{Start, Target};
+use crate::compile::Start;
 use crate::engine::Engine;
-use crate::ir::Program;
-use crate::passes;
 use crate::settings::Settings;
-use crate::thresholds::Thresholds;
 use tracelo_runtime::execute::InstructionSet;
-
-/// The one loose rewrite that the planner makes. The others are passes.
-const BF16_PAIRS: &str = "bf16-pairs";
 
 /// How [`Executable::compile`](crate::Executable::compile) compiles. The default is `@main`, as native code, on all cores.
 #[derive(Clone, Debug)]
@@ -47,8 +40,14 @@ pub struct CompileOptions {
     /// The loose rewrites to make, by name: `winograd`, `divide-last` or `bf16-pairs`. Each is faster, but can change
     /// more than a result's last bits, as `docs/numerics.md` says. The default is those in `TRACELO_ALLOW`, or none.
     pub allow: Vec<String>,
+    /// Prints to standard error which rewrites and fusions were made at which source line, and why others were not.
+    /// `TRACELO_REMARKS=1` makes it the default.
+    pub remarks: bool,
+    /// Prints to standard error how long each pass and phase took. `TRACELO_TIME_PASSES=1` makes it the default.
+    pub time_passes: bool,
     pub(crate) instructions: InstructionSet,
-    pub(crate) thresholds: Thresholds,
+    /// Tests shrink the machine model's thresholds by this factor.
+    pub(crate) size_divisor: usize,
     pub(crate) start: Start,
 }
 
@@ -68,32 +67,16 @@ impl Default for CompileOptions {
             share_weights: false,
             debug_nans: Settings::get().debug_nans,
             allow: Settings::get().allow.clone(),
+            remarks: Settings::get().remarks,
+            time_passes: Settings::get().time_passes,
             instructions: InstructionSet::host(),
-            thresholds: Thresholds::default(),
+            size_divisor: 1,
             start: Start::default(),
         }
     }
 }
 
 impl CompileOptions {
-    /// Runs the passes that take a program to what the planner takes.
-    pub(super) fn optimize(&self, program: &Program) -> Result<Program> {
-        let known = || passes::LOOSE.iter().copied().chain([BF16_PAIRS]);
-        if let Some(name) = self.allow.iter().find(|name| !known().contains(name.as_str())) {
-            return Err(invalid!(
-                "cannot allow {name:?}: the loose rewrites that `allow` and TRACELO_ALLOW may name are {}",
-                known().join(", ")
-            ));
-        }
-        passes::run_with(&self.thresholds, &passes::allowed(passes::TO_OPTIMIZED, &self.allow), program)
-    }
-
-    pub(super) fn target(&self, instructions: InstructionSet, threads: usize) -> Target {
-        let multiplies_bf16_pairs =
-            instructions.multiplies_bf16_pairs() && self.allow.iter().any(|name| name == BF16_PAIRS);
-        Target { multiplies_bf16_pairs, ..Target::new(instructions, threads, self.thresholds) }
-    }
-
     /// These options, with the `earlier` setting of each that is at its default.
     pub(crate) fn over(self, earlier: Self) -> Self {
         fn latest<T: PartialEq>(new: T, default: T, old: T) -> T {
@@ -114,9 +97,11 @@ impl CompileOptions {
             across_processes: self.across_processes || earlier.across_processes,
             share_weights: self.share_weights || earlier.share_weights,
             allow: latest(self.allow, default.allow, earlier.allow),
+            remarks: latest(self.remarks, default.remarks, earlier.remarks),
+            time_passes: latest(self.time_passes, default.time_passes, earlier.time_passes),
             // Only tests set the rest.
             instructions: self.instructions,
-            thresholds: self.thresholds,
+            size_divisor: self.size_divisor,
             start: self.start,
         }
     }
@@ -125,10 +110,9 @@ impl CompileOptions {
     /// smaller. Small programs then take the paths of large ones.
     #[doc(hidden)]
     pub fn for_tests(isa: &str, divisor: usize) -> Self {
-        let thresholds = Thresholds::divided_by(divisor.max(1));
         Self {
             instructions: InstructionSet::best_up_to(InstructionSet::limit_named(isa)),
-            thresholds,
+            size_divisor: divisor.max(1),
             ..Self::default()
         }
     }
@@ -138,26 +122,4 @@ impl CompileOptions {
     pub fn emulated(self) -> Self {
         Self { start: Start { emulated_cycles: Some(usize::MAX), saved: None }, ..self }
     }
-}
-
-/// A form that a program takes on its way to machine code.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Stage {
-    /// MLIR as traced, with the `tracelo.*` ops still in it.
-    Traced,
-    /// What any StableHLO consumer accepts.
-    StableHlo,
-    /// The program that each device runs, with its collectives.
-    Partitioned,
-    /// The runtime's steps and buffers.
-    Plan,
-    /// The generated code, as MLIR.
-    Kernels,
-    /// The generated code, as LLVM IR.
-    Llvm,
-    /// The generated code, as assembly.
-    Asm,
-    /// What the planner takes: the partitioned program, after all the passes.
-    Optimized,
 }

@@ -7,8 +7,8 @@ use crate::compile::verify::verify;
 use crate::compile::{PlanBuilder, Target};
 use crate::ir::{Body, Op, Program, Region, UnaryOp};
 use crate::lower::read_bytes;
-use crate::passes;
-use crate::thresholds::Thresholds;
+use crate::machine::{Caches, MachineModel};
+use crate::passes::{self, Context};
 use tracelo_runtime::execute::InstructionSet;
 use tracelo_runtime::execute::{Allocation, Group, Step, Work};
 
@@ -95,9 +95,14 @@ fn damaged_plans_are_rejected() {
             "no memory that may be used so",
         ),
     ];
-    let body = passes::run(passes::TO_OPTIMIZED, &program()).unwrap().into_main();
+    let body = passes::run(&Context::default().pipeline(), &program()).unwrap().into_main();
     let plan = || {
-        PlanBuilder::new(&body, &[], Target::new(InstructionSet::Sse2, 2, Thresholds::divided_by(8))).unwrap()
+        PlanBuilder::new(
+            &body,
+            &[],
+            Target::new(InstructionSet::Sse2, 2, MachineModel::new(Caches::TYPICAL, 8)),
+        )
+        .unwrap()
     };
     verify(&plan()).unwrap();
     for (damage, words) in damages {
@@ -115,8 +120,8 @@ fn a_kernel_that_is_not_told_it_works_in_place_is_rejected() {
       return %0 : tensor<71xf32>
     }";
     let program = read_bytes("test", text.as_bytes()).unwrap();
-    let body = passes::run(passes::TO_OPTIMIZED, &program).unwrap().into_main();
-    let target = Target::new(InstructionSet::Sse2, 1, Thresholds::divided_by(1));
+    let body = passes::run(&Context::default().pipeline(), &program).unwrap().into_main();
+    let target = Target::new(InstructionSet::Sse2, 1, MachineModel::default());
     let mut plan = PlanBuilder::new(&body, &[0], target).unwrap();
     verify(&plan).unwrap();
     let Kernel::Nest(schedule) = &mut plan.kernels[0] else { panic!("a sum is a nest") };

@@ -178,19 +178,27 @@ pub struct Compile {
     pub shapes: Shapes,
 }
 
-/// The loose rewrites that compiling may make.
+/// Which loose rewrites compiling may make, and what it says about its work.
 #[derive(Args)]
 pub struct Rewrites {
     /// Make these rewrites, which can change more than a result's last bits: winograd, divide-last, bf16-pairs
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     allow: Vec<String>,
+    /// Print to standard error which rewrites and fusions were made at which line, and why others were not
+    #[arg(long)]
+    remarks: bool,
+    /// Print to standard error how long each pass and phase took
+    #[arg(long)]
+    time_passes: bool,
 }
 
 impl Rewrites {
-    /// The default options, with these rewrites allowed too.
+    /// The default options, with what these arguments add.
     pub fn options(&self) -> CompileOptions {
         let mut options = CompileOptions::default();
         options.allow.extend_from_slice(&self.allow);
+        options.remarks |= self.remarks;
+        options.time_passes |= self.time_passes;
         options
     }
 }

@@ -19,30 +19,38 @@ pub fn dump(dump: &Dump) -> Outcome {
         return write_out(tracelo_runtime::describe(file)?).map(|()| true);
     }
     let (traced, _) = load(file, &dump.shapes, &dump.entry)?;
-    let stage = match dump.stage {
-        Stage::Traced => return module(&traced, &dump.output),
-        Stage::Stablehlo => return module(&traced.to_stablehlo()?, &dump.output),
+    let mut options = dump.rewrites.options();
+    options.entry.clone_from(&dump.entry);
+    let compile = || -> Outcome<Executable> {
+        if traced.input_types(&dump.entry)?.iter().any(|(shape, _)| shape.contains(&None)) {
+            return Err(NEEDS_SHAPES.into());
+        }
+        Ok(Executable::compile(&traced, &options)?)
+    };
+    let compiled = |stage| match dump.output.bytecode {
+        true => Err("only the stages up to `partitioned` have bytecode".into()),
+        false => write_out(compile()?.dump(stage)?).map(|()| true),
+    };
+    match dump.stage {
+        Stage::Traced => module(&traced, &dump.output)?,
+        Stage::Stablehlo => module(&traced.to_stablehlo()?, &dump.output)?,
         Stage::Partitioned => {
             let (partitioned, report) = traced.partition(&dump.entry)?;
             let comments: String = report.to_string().lines().map(|line| format!("// {line}\n")).collect();
             module(&partitioned, &dump.output)?;
-            return write_out(if dump.output.bytecode { "" } else { &comments }).map(|()| true);
+            write_out(if dump.output.bytecode { "" } else { &comments }).map(|()| true)?
         }
-        _ if dump.output.bytecode => {
-            return Err("only the stages up to `partitioned` have bytecode".into());
-        }
-        Stage::Optimized => tracelo::Stage::Optimized,
-        Stage::Plan => tracelo::Stage::Plan,
-        Stage::Kernels => tracelo::Stage::Kernels,
-        Stage::Llvm => tracelo::Stage::Llvm,
-        Stage::Asm => tracelo::Stage::Asm,
+        Stage::Optimized => return compiled(tracelo::Stage::Optimized),
+        Stage::Plan => return compiled(tracelo::Stage::Plan),
+        Stage::Kernels => return compiled(tracelo::Stage::Kernels),
+        Stage::Llvm => return compiled(tracelo::Stage::Llvm),
+        Stage::Asm => return compiled(tracelo::Stage::Asm),
     };
-    if traced.input_types(&dump.entry)?.iter().any(|(shape, _)| shape.contains(&None)) {
-        return Err(NEEDS_SHAPES.into());
+    // An early stage needs no compiling, but remarks and times are about the whole of it.
+    if options.remarks || options.time_passes {
+        compile()?;
     }
-    let mut options = dump.rewrites.options();
-    options.entry.clone_from(&dump.entry);
-    write_out(Executable::compile(&traced, &options)?.dump(stage)?).map(|()| true)
+    Ok(true)
 }
 
 pub fn opt(opt: &Opt) -> Outcome {

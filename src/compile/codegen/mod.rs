@@ -31,6 +31,7 @@ use self::writer::Writer;
 use super::PlanBuilder;
 use super::plan::Kernel;
 use crate::common::*;
+use crate::explain;
 use tracelo_runtime::execute::{Code, SCRATCH_FUNCTION, Work};
 use tracelo_runtime::system::threads::try_map;
 
@@ -64,7 +65,8 @@ impl Source {
         for dispatch in plan.dispatches() {
             let Work::Generated(number) = dispatch.work else { continue };
             let kernel = &plan.kernels[number];
-            let entry = functions.entry(function(plan, kernel, dispatch.uses.len()));
+            let entry = functions
+                .entry(explain::phase("write-kernels", || function(plan, kernel, dispatch.uses.len())));
             numbers[number] = Some(entry.index());
             entry.or_insert(!matches!(kernel, Kernel::Nest(_)));
         }
@@ -119,11 +121,12 @@ impl Source {
         if self.functions.is_empty() {
             return Ok(Default::default());
         }
-        let printed = self.printed();
+        let printed = explain::phase("print-kernels", || self.printed());
         let compile = || try_map(shares(&printed), |it| llvm::compile(machine, &it, Output::Object));
-        let objects = cache::get_or_compile(saved, || identity(machine, &printed), compile)?;
+        let objects =
+            explain::phase("llvm", || cache::get_or_compile(saved, || identity(machine, &printed), compile))?;
         let names = (0..printed.len()).map(|number| format!("kernel{number}"));
-        Ok((link::link(&objects, names)?, objects))
+        Ok((explain::phase("link", || link::link(&objects, names))?, objects))
     }
 }
 

@@ -294,30 +294,3 @@ impl Graph {
         self.constant(dtype, bits)
     }
 }
-
-/// Roughly how many vector instructions an elementwise op takes.
-pub(crate) fn unary_cost(op: UnaryOp) -> usize {
-    use UnaryOp::*;
-    match op {
-        Abs | Ceil | Conj | Floor | Imag | Neg | Not | Real | RoundEven | Square => 1,
-        IsFinite | IsInf | IsNegInf | IsPosInf => 2,
-        CountLeadingZeros | Popcnt | RoundAway | Sign => 4,
-        Sqrt | Rsqrt => 12,
-        Cos | Erf | ErfInv | Erfc | Exp | Exp2 | Expm1 | Log | Log1p | Log2 | Logistic | Sin | Tanh => 24,
-        Acos | Acosh | Asin | Asinh | Atan | Atanh | BesselI1e | Cbrt | Cosh | Digamma | Lgamma | Sinh
-        | Tan => 60,
-    }
-}
-
-pub(crate) fn binary_cost(op: BinaryOp) -> usize {
-    use BinaryOp::*;
-    match op {
-        Add | And | Complex | Mul | Or | ShiftLeft | ShiftRightArithmetic | ShiftRightLogical | Sub | Xor => {
-            1
-        }
-        Max | Min => 2,
-        Div => 8,
-        Atan2 | Pow | Rem => 80,
-        NextAfter | Polygamma | Zeta => 400,
-    }
-}

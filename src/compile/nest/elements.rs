@@ -6,6 +6,7 @@ use super::index::{Index, Point};
 use super::{Dim, Nest, Operand, Role, Store};
 use crate::common::*;
 use crate::ir::*;
+use crate::machine::carried_as;
 use tracelo_runtime::execute::BufferId;
 
 /// Builds one nest from the instructions of a body.

@@ -1,9 +1,9 @@
 //! The scalar expressions that a loop nest evaluates at each point. Equal expressions are one node.
 
-use super::arithmetic::{binary_cost, unary_cost};
 use super::index::Index;
 use crate::common::*;
 use crate::ir::*;
+use crate::machine::{binary_cycles, carried_as, unary_cycles};
 use tracelo_runtime::reference::ScalarFunction;
 
 /// A node. Its inputs have smaller ids.
@@ -118,9 +118,9 @@ impl Graph {
         let size = |node: &Node| match node.expr {
             // With their argument reduction, and the scalar path for huge angles.
             Expr::Unary(UnaryOp::Sin | UnaryOp::Cos, _) | Expr::Part { .. } => 100,
-            Expr::Unary(op, _) if unary_cost(op) > unary_cost(UnaryOp::Exp) => 100,
-            Expr::Unary(op, _) if unary_cost(op) > unary_cost(UnaryOp::Sqrt) => 30,
-            Expr::Binary(op, ..) if binary_cost(op) > binary_cost(BinaryOp::Div) => 30,
+            Expr::Unary(op, _) if unary_cycles(op) > unary_cycles(UnaryOp::Exp) => 100,
+            Expr::Unary(op, _) if unary_cycles(op) > unary_cycles(UnaryOp::Sqrt) => 30,
+            Expr::Binary(op, ..) if binary_cycles(op) > binary_cycles(BinaryOp::Div) => 30,
             _ => 1,
         };
         self.nodes.iter().map(size).sum()

@@ -14,7 +14,6 @@ mod roots;
 mod schedule;
 mod summation;
 
-pub(crate) use arithmetic::{binary_cost, unary_cost};
 pub(crate) use elements::NestBuilder;
 pub(crate) use graph::{Expr, Graph, Id};
 pub(crate) use index::Index;

@@ -1,11 +1,11 @@
 //! How to run a nest: which dim fills the vector lanes, and which dims make the rows that threads share.
 
-use super::arithmetic::{binary_cost, unary_cost};
 use super::graph::{Expr, Id};
 use super::{Access, Dim, Index, Nest, Role};
 use crate::common::*;
 use crate::compile::Target;
 use crate::ir::*;
+use crate::machine::{binary_cycles, unary_cycles};
 
 /// A nest, ready for the code generator. Its kernel runs any range of its rows.
 #[derive(Clone, Debug)]
@@ -46,7 +46,7 @@ impl Schedule {
     /// `natural_row` is the last extent of the result before dims were merged. `rereads` is how often each
     /// element of it is read: one that serves a whole row of its consumers needs rows as short as theirs.
     pub fn new(mut nest: Nest, target: &Target, natural_row: usize, rereads: usize) -> Self {
-        let (vector_bytes, longest_chain) = (target.isa.vector_bytes(), target.thresholds.longest_chain);
+        let (vector_bytes, longest_chain) = (target.isa.vector_bytes(), target.machine.longest_chain);
         while let Some(dim) = nest.dim_to_unroll().or_else(|| nest.has_shared_gathers().then_some(0)) {
             nest = nest.unrolled(dim).normalized();
         }
@@ -79,7 +79,7 @@ impl Schedule {
             }
         }
         let whole_rows = banded_rows.unwrap_or(nest.extent(0..row_dims));
-        let cost = cycles.saturating_add(nest.traffic() / 16);
+        let cost = cycles.saturating_add(nest.traffic() / target.machine.kernel_bytes_per_cycle);
         Self { cost, nest, row_dims, sweep, is_in_place: false, whole_rows, longest_chain }
     }
 
@@ -229,8 +229,8 @@ impl Nest {
         let node_cost = |id: Id| match &self.graph[id].expr {
             Expr::Var { .. } | Expr::Const(_) | Expr::Accumulated(_) | Expr::Incoming(_) => 0,
             Expr::Load { index, .. } => access_cost(index, false),
-            Expr::Unary(op, _) => unary_cost(*op),
-            Expr::Binary(op, ..) => binary_cost(*op),
+            Expr::Unary(op, _) => unary_cycles(*op),
+            Expr::Binary(op, ..) => binary_cycles(*op),
             Expr::Div(..) | Expr::Mod(..) => 4,
             Expr::Part { .. } => 40,
             _ => 1,

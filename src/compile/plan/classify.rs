@@ -1,25 +1,27 @@
 //! How each op is run. This is the one place that says so.
 
 use crate::common::*;
-use crate::compile::nest::{binary_cost, folded_shape, scanned_axis, unary_cost};
+use crate::compile::nest::{folded_shape, scanned_axis};
 use crate::ir::*;
+use crate::machine::*;
+use crate::passes::WinogradComposite as _;
 use tracelo_runtime::execute::routines::{Arithmetic, FEWEST_FEATURES, MOST_TAPS, WinogradTransform};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Class {
     /// A constant in memory.
     Literal,
-    /// Fusible, and free: it only changes the index.
+    /// An op that fuses for free, since it only changes the index.
     View,
-    /// Fusible, at about this many instructions for each element.
+    /// An op that fuses, and takes about this many cycles for each vector.
     Compute(usize),
     /// A nest of its own, into which the operands fuse.
-    Fold,
-    /// A product too small or too thin for the matrix kernels. Like a fold.
+    Reduction,
+    /// A product too small or too thin for the matrix routine, which is planned like a reduction.
     SmallProduct,
-    /// A product for the matrix kernels, whose operands are strided views of memory.
+    /// A product for the matrix routine, whose operands are strided views of memory.
     Product,
-    /// Writes into a copy of its first operands, which the plan then tries to do without.
+    /// An op that writes into a copy of its first operands. The plan then tries to do without the copy.
     Update,
     Rank,
     Winograd,
@@ -27,18 +29,13 @@ pub(super) enum Class {
     Linalg,
     Loop,
     Branch,
-    /// Passes on its operands' buffers.
+    /// An op that passes on its operands' buffers.
     Forward,
-    /// Left to the interpreter, a custom call or a callback.
+    /// An op that is left to the interpreter, a custom call or a callback.
     External,
 }
 
-/// A fold of up to this many elements is written out as an expression.
-const MOST_UNROLLED_ELEMENTS: usize = 9;
-/// Below this many multiplications, calling the matrix kernels costs more than it saves.
-const SMALLEST_PRODUCT: usize = 4097;
-
-pub(super) fn classify(body: &Body, inst: &Inst) -> Class {
+pub(super) fn classify(body: &Body, inst: &Inst, machine: &MachineModel) -> Class {
     let dtype = |&value: &Value| body.ty(value).as_tensor().map(|ty| ty.dtype);
     let is_compilable = only_moves(body, inst)
         || inst.operands.iter().chain(&inst.results).all(|value| dtype(value).is_some_and(is_native))
@@ -70,8 +67,8 @@ pub(super) fn classify(body: &Body, inst: &Inst) -> Class {
             if *to == DType::Bool || operand == Some(DType::Bool) { Class::External } else { Class::Forward }
         }
         Op::Binary(_) if !is_scalar_op(&inst.op, operand) => Class::External,
-        Op::Unary(op) => Class::Compute(unary_cost(*op)),
-        Op::Binary(op) => Class::Compute(binary_cost(*op)),
+        Op::Unary(op) => Class::Compute(unary_cycles(*op)),
+        Op::Binary(op) => Class::Compute(binary_cycles(*op)),
         Op::Compare { .. } | Op::Select | Op::Convert(_) | Op::BitcastConvert(_) => Class::Compute(1),
         Op::Fma => Class::Compute(1),
         Op::Clamp | Op::Pad(_) => Class::Compute(4),
@@ -80,16 +77,16 @@ pub(super) fn classify(body: &Body, inst: &Inst) -> Class {
 
         Op::Reduce { .. } | Op::ReduceWindow(_) => {
             let elements = folded_shape(body, inst).into_iter().fold(1, usize::saturating_mul);
-            let is_short = elements <= MOST_UNROLLED_ELEMENTS
+            let is_short = elements <= machine.unrolled_elements
                 && inst.results.len() == 1
                 && scanned_axis(body, inst).is_none();
-            if is_short { Class::Compute(8 + elements) } else { Class::Fold }
+            if is_short { Class::Compute(8 + elements) } else { Class::Reduction }
         }
         Op::DotGeneral(dot) if inst.operands.iter().all(|value| dtype(value) == Some(dot.dtype)) => {
             let (lhs, rhs) = (body.shape(inst.operands[0]), body.shape(inst.operands[1]));
             let extent = |shape: &[usize], axes: &[usize]| axes.iter().map(|&axis| shape[axis]).product();
             let (m, n) = (extent(lhs, &dot.lhs_free(lhs.len())), extent(rhs, &dot.rhs_free(rhs.len())));
-            product(body, inst, m, n)
+            product(body, inst, [m, n], machine)
         }
         Op::Convolution(conv) if inst.operands.iter().all(|value| dtype(value) == Some(conv.dtype)) => {
             let (kernel, result) = (body.tensor(inst.operands[1]), body.tensor(inst.result()));
@@ -100,7 +97,7 @@ pub(super) fn classify(body: &Body, inst: &Inst) -> Class {
                 && features >= FEWEST_FEATURES
                 && kernel.len() / features <= MOST_TAPS;
             let groups = if is_depthwise { 1 } else { conv.feature_group_count * conv.batch_group_count };
-            product(body, inst, result.len() / features, features / groups)
+            product(body, inst, [result.len() / features, features / groups], machine)
         }
         Op::DynamicUpdateSlice => Class::Update,
         Op::Scatter { .. } if inst.results.iter().zip(&inst.operands).all(|(a, b)| dtype(a) == dtype(b)) => {
@@ -112,7 +109,7 @@ pub(super) fn classify(body: &Body, inst: &Inst) -> Class {
 
         Op::Linalg(_) => Class::Linalg,
 
-        // What `expand-ops` could not spell with the ops above.
+        // `expand-ops` could not expand these into the ops above.
         Op::Map { .. } | Op::GetDimensionSize { .. } | Op::Dynamic { .. } | Op::SelectAndScatter(_) => {
             Class::External
         }
@@ -121,7 +118,7 @@ pub(super) fn classify(body: &Body, inst: &Inst) -> Class {
             Class::External
         }
         Op::Fusible(_) | Op::Pack(_) | Op::Unpack(_) | Op::Deferred(_) => Class::External,
-        // Rare ops, library calls and effects.
+        // These are rare, or are library calls or effects.
         Op::Fft { .. } | Op::Cholesky { .. } | Op::TriangularSolve { .. } | Op::CustomCall(_) => {
             Class::External
         }
@@ -132,15 +129,19 @@ pub(super) fn classify(body: &Body, inst: &Inst) -> Class {
     }
 }
 
-fn product(body: &Body, inst: &Inst, m: usize, n: usize) -> Class {
+fn product(body: &Body, inst: &Inst, [m, n]: [usize; 2], machine: &MachineModel) -> Class {
     let (k, dtype) = (body.product_depth(inst), body.tensor(inst.result()).dtype);
-    let is_big = m > 1 && n > 4 && k > 1 && m.saturating_mul(n).saturating_mul(k) >= SMALLEST_PRODUCT;
+    let is_big = m > 1
+        && n >= machine.product_columns
+        && k > 1
+        && m.saturating_mul(n).saturating_mul(k)
+            > machine.product_start_cycles * machine.multiply_adds_per_cycle;
     let is_widened = |&operand: &Value| body.definition(operand).is_some_and(|it| is_widening(body, it));
     let has_kernels = matches!(dtype, DType::F32 | DType::F64) || inst.operands.iter().all(is_widened);
     if is_big && has_kernels && k <= DEEPEST_FOR_KERNELS { Class::Product } else { Class::SmallProduct }
 }
 
-/// Whether this is a conversion that the matrix kernels do as they read.
+/// Whether this is a conversion that the matrix routine does as it reads.
 pub(super) fn is_widening(body: &Body, inst: &Inst) -> bool {
     matches!(inst.op, Op::Convert(to) if Arithmetic::of(body.tensor(inst.operands[0]).dtype, to).is_some())
 }

@@ -1,4 +1,4 @@
-//! The dispatches that compute one stored instruction: its nest, as a library routine or as generated code.
+//! The dispatches that compute one stored instruction: its nest, as a built-in routine or as generated code.
 
 use super::Kernel;
 use super::classify::Class;
@@ -8,7 +8,9 @@ use crate::common::*;
 use crate::compile::nest::{Expr, Nest, NestBuilder, Schedule};
 use crate::compile::routines;
 use crate::compile::routines::{Contraction, Product, has_only_views};
+use crate::explain;
 use crate::ir::*;
+use crate::passes::WinogradComposite as _;
 use tracelo_runtime::execute::routines::{Fft, Rank, Transform, Winograd, WinogradSide, WinogradTransform};
 use tracelo_runtime::execute::{BufferId, Dispatch, Group, Origin, Step, Use, Work};
 
@@ -20,8 +22,14 @@ impl BodyPlanner<'_> {
             (Class::Fft, Op::Fft { kind, lengths }) => self.fft(inst, *kind, lengths, out)?,
             (Class::Winograd, _) => self.winograd(inst, out),
             (Class::Product, _) => self.product(inst, out),
-            (Class::SmallProduct, _) => self.generate(inst, |builder| builder.contraction(result, out)),
-            (Class::Fold, _) => {
+            (Class::SmallProduct, _) => {
+                explain::declined(
+                    &inst.location,
+                    "the matrix routine does not take a product so thin or small, or of this type",
+                );
+                self.generate(inst, |builder| builder.contraction(result, out));
+            }
+            (Class::Reduction, _) => {
                 let is_read = self.fusion.is_read(result);
                 self.generate(inst, |builder| builder.reduction(result, outputs, is_read));
             }
@@ -86,14 +94,13 @@ impl BodyPlanner<'_> {
         let natural_row = self.body.shape(result).iter().copied().rfind(|&extent| extent > 1).unwrap_or(1);
         let (target, rereads) = (&self.plan.target, self.fusion.rereads(self.body, result));
         let schedule = Schedule::new(nest.clone(), target, natural_row, rereads);
-        match schedule.run_length(target.thresholds.partial_points).or_else(|| schedule.accurate_run_length())
-        {
+        match schedule.run_length(target.machine.partial_points).or_else(|| schedule.accurate_run_length()) {
             Some(run) => self.in_two_passes(&nest, run, natural_row, origin),
             None => self.push_kernel(schedule, origin),
         }
     }
 
-    /// Folds runs of a reduction, and then those. Either pass is split again if it is too deep to be accurate.
+    /// Reduces runs of the elements, and then the results of the runs. Either pass is split again if it is too deep to be accurate.
     fn in_two_passes(&mut self, nest: &Nest, run: usize, natural_row: usize, origin: Origin) {
         let (first, second) = nest.in_two_passes(run, |bytes| self.plan.temporary(bytes));
         let rest = Origin {
@@ -135,7 +142,8 @@ impl BodyPlanner<'_> {
             .filter(|_| self.fusion.is_absorbed(inst.operands[0]))
             .unwrap_or(inst);
         let target = &self.plan.target;
-        let is_matched = |it: Contraction| it.depthwise(target).is_some() || Product::of(it).is_some();
+        let is_matched =
+            |it: Contraction| it.depthwise(target).is_some() || Product::of(it, &target.machine).is_some();
         if !Contraction::of(&nest).map_or_else(|| has_only_views(&nest), is_matched) {
             for &operand in product.operands.iter() {
                 if let (None, Some(view)) = (&self.buffers[operand.index()], body.definition(operand)) {
@@ -149,16 +157,18 @@ impl BodyPlanner<'_> {
         let (target, Some(contraction)) = (&self.plan.target, Contraction::of(&nest)) else {
             return self.run_nest(result, nest, origin);
         };
-        let cost = contraction.cycles(target) + nest.traffic() / routines::BYTES_PER_CYCLE;
+        let cost = contraction.cycles(target) + nest.traffic() / target.machine.routine_bytes_per_cycle;
         let (row_dims, rows, grain, work) = if let Some((depthwise, row_dims)) = contraction.depthwise(target)
         {
             (row_dims, depthwise.rows(), 1, Work::Depthwise(depthwise.into()))
-        } else if let Some(product) = Product::of(contraction) {
+        } else if let Some(product) = Product::of(contraction, &target.machine) {
             let (gemm, grain) = product.blocked(target);
             (product.row_dims(&gemm), gemm.rows(), grain, Work::Gemm(gemm.into()))
         } else {
             return self.run_nest(result, nest, origin);
         };
+        let routine = if matches!(work, Work::Gemm(_)) { "matrix" } else { "depthwise" };
+        explain::applied(&inst.location, format_args!("gave {} to the {routine} routine", product.op.name()));
         self.push(Dispatch { work, uses: uses(&nest, &row_dims), rows, grain, cost, workspace: 0, origin });
     }
 
@@ -191,7 +201,7 @@ impl BodyPlanner<'_> {
         self.unary_routine(inst, Work::Rank(rank), buffers, [rows; 2], 2 * keys.len() + 20 * positions.len());
     }
 
-    /// One axis at a time. The real axis comes first going forwards, and last going back.
+    /// Transforms one axis at a time. The real axis comes first going forwards, and last going back.
     fn fft(&mut self, inst: &Inst, kind: FftKind, lengths: &[usize], out: BufferId) -> Result<()> {
         let is_inverse = matches!(kind, FftKind::Ifft | FftKind::Irfft);
         let spectrum = self.body.tensor(if is_inverse { inst.operands[0] } else { inst.result() });

@@ -3,6 +3,8 @@
 //! Walking backwards, each value knows the demands of its readers. It is fused into them if that computes
 //! each element about once, or if it is so cheap that recomputing beats a round trip through memory.
 
+use crate::explain;
+use crate::machine::MachineModel;
 use std::hash::BuildHasher;
 
 use rustc_hash::FxBuildHasher;
@@ -12,16 +14,13 @@ use crate::common::*;
 use crate::compile::nest::{folded_shape, scanned_axis};
 use crate::ir::*;
 
-/// The instructions that may be repeated for each element rather than store it.
-const CHEAP: usize = 6;
-/// Unless they are repeated this often, for an array of a size that stays in cache, as a mask is for each head.
-const MOST_REPEATS: usize = 8;
-const CACHED_ELEMENTS: std::ops::RangeInclusive<usize> = 1 << 12..=1 << 17;
-const LARGE_MATRIX: usize = 1 << 20;
-const LONG_ROW: usize = 256;
+/// These bound the time that planning and LLVM take: how many readings of one value are told apart, how many ops one nest
+/// has, and how many parts of a concatenation it chooses among.
 const MOST_DEMANDS: usize = 24;
 const MOST_OPS_IN_A_NEST: usize = 400;
 const MOST_FUSED_PARTS: usize = 8;
+
+const READ_BY_A_ROUTINE: &str = "a built-in routine reads it from memory";
 
 pub(super) struct Fusion {
     pub classes: Vec<Class>,
@@ -43,44 +42,53 @@ struct Demand {
 #[derive(Clone, Default)]
 struct Demands {
     stored: bool,
-    /// A library routine reads it, so it must be a strided view of memory.
+    /// A built-in routine reads the value, so it must be a strided view of memory.
     viewed: bool,
-    /// One of those routines cannot widen its elements.
+    /// One of the routines that read it cannot widen its elements as it reads.
     viewed_as_stored: bool,
-    /// A product that writes its transpose instead.
+    /// The value is a product that writes its only reader, a transposition, instead of itself.
     absorbed: bool,
     readers: usize,
     fused: SmallVec<[Demand; 1]>,
-    /// Too many to list.
+    /// The value has more demands than `fused` may list.
     overflowed: bool,
     last_nest: usize,
 }
 
 impl Fusion {
-    pub fn new(body: &Body) -> Fusion {
-        let classes = body.insts.iter().map(|inst| classify(body, inst)).collect();
+    pub fn new(body: &Body, machine: &MachineModel) -> Fusion {
+        let classes = body.insts.iter().map(|inst| classify(body, inst, machine)).collect();
         let mut fusion = Fusion { classes, values: vec![Demands::default(); body.value_count()] };
         for value in body.insts.iter().flat_map(Inst::inputs).chain(body.results.iter().copied()) {
             fusion.values[value.index()].readers += 1;
         }
         body.results.iter().for_each(|&result| fusion.store(result));
         fusion.reclassify(body);
-        let (cheap, deadlines) = (fusion.cheap_values(body), fusion.deadlines(body));
+        let (cheap, deadlines) =
+            (fusion.cheap_values(body, machine.recomputed_cycles), fusion.deadlines(body));
         let mut sizes = vec![0; body.insts.len()];
         for (position, inst) in body.insts.iter().enumerate().rev() {
             if !matches!(fusion.classes[position], Class::View | Class::Compute(_)) {
-                fusion.demand_for_root(body, position);
+                fusion.demand_for_root(body, position, machine);
                 continue;
             }
             let own = &fusion.values[inst.result().index()];
             let is_full = own.fused.iter().any(|demand| sizes[demand.nest] > MOST_OPS_IN_A_NEST);
-            let is_late = own.last_nest >= deadlines[position];
-            if is_late || fusion.must_store(body, position, cheap[inst.result().index()], is_full) {
+            let reason = match own.last_nest >= deadlines[position] {
+                true => Some("an array that it reads is overwritten before its readers run"),
+                false => {
+                    fusion.reason_to_store(body, position, cheap[inst.result().index()], is_full, machine)
+                }
+            };
+            if !own.stored {
+                remark(body, position, fusion.classes[position], own, reason);
+            }
+            if reason.is_some() {
                 fusion.store(inst.result());
             }
             let own = fusion.values[inst.result().index()].clone();
             if own.stored {
-                fusion.demand_for_root(body, position);
+                fusion.demand_for_root(body, position, machine);
                 continue;
             }
             own.fused.iter().for_each(|demand| sizes[demand.nest] += demand.copies);
@@ -101,7 +109,7 @@ impl Fusion {
         self.values[value.index()].readers > 0
     }
 
-    /// How many times over a nest reads each element, as one does a row's maximum.
+    /// How many times over a nest reads each element, as a softmax reads a row's maximum.
     pub fn rereads(&self, body: &Body, value: Value) -> usize {
         let most = self.values[value.index()].fused.iter().map(|demand| demand.evaluations).max();
         most.unwrap_or(0) / body.tensor(value).len()
@@ -127,7 +135,7 @@ impl Fusion {
         body.splat(value).and(body.position(value)).is_some_and(|it| self.classes[it] == Class::View)
     }
 
-    /// The choices that depend on who else reads a value.
+    /// Makes the choices that depend on what else reads a value.
     fn reclassify(&mut self, body: &Body) {
         for (position, inst) in body.insts.iter().enumerate() {
             let Some(&first) = inst.operands.first() else { continue };
@@ -159,9 +167,9 @@ impl Fusion {
         }
     }
 
-    /// For each value, its instructions if they are few and read at most one array as large as itself.
-    fn cheap_values(&self, body: &Body) -> Vec<Option<usize>> {
-        // The instructions, and the large arrays, that reading a value comes to.
+    /// Returns for each value the cycles that it takes, if they are few and it reads at most one array as large as itself.
+    fn cheap_values(&self, body: &Body, most_cycles: usize) -> Vec<Option<usize>> {
+        // Reading a value takes these cycles, and reads this many large arrays.
         let mut reads = vec![(0, 1); body.value_count()];
         let mut cheap = vec![None; body.value_count()];
         for (inst, class) in body.insts.iter().zip(&self.classes) {
@@ -173,16 +181,16 @@ impl Fusion {
                     total = (total.0 + reads[operand.index()].0, total.1 + reads[operand.index()].1);
                 }
             }
-            cheap[result.index()] = (total.0 <= CHEAP && total.1 <= 1).then_some(total.0);
-            // What is not cheap will be stored if several read it; otherwise it would be stored in their place.
+            cheap[result.index()] = (total.0 <= most_cycles && total.1 <= 1).then_some(total.0);
+            // A costly value with several readers will be stored, so they pay only for reading it.
             if cheap[result.index()].is_some() || self.values[result.index()].readers == 1 {
-                reads[result.index()] = (total.0.min(CHEAP + 1), total.1.min(2));
+                reads[result.index()] = (total.0.min(most_cycles + 1), total.1.min(2));
             }
         }
         cheap
     }
 
-    /// For each instruction, the position by which it must have run: that of an op that overwrites a large
+    /// Returns for each instruction the position by which it must have run: that of an op that overwrites a large
     /// array from which it reads a little. Fusing it any later would force a copy of the array.
     fn deadlines(&self, body: &Body) -> Vec<usize> {
         let base = |value: Value| body.without_reshape(value);
@@ -208,14 +216,24 @@ impl Fusion {
         deadlines
     }
 
-    fn must_store(&self, body: &Body, position: usize, cheap: Option<usize>, is_full: bool) -> bool {
+    /// Returns why a value cannot be computed inside its readers' nests, if it cannot.
+    fn reason_to_store(
+        &self,
+        body: &Body,
+        position: usize,
+        cheap: Option<usize>,
+        is_full: bool,
+        machine: &MachineModel,
+    ) -> Option<&'static str> {
         let inst = &body.insts[position];
         let (own, len) = (&self.values[inst.result().index()], body.tensor(inst.result()).len());
         if self.classes[position] == Class::View {
             let is_strided = inst.op.is_view() && !repeats_within_a_matrix(body, inst);
             let is_read_along_rows = own.overflowed || own.fused.iter().any(|demand| !demand.any_order);
-            return (own.viewed && !is_strided)
-                || (turns_rows_into_columns(body, inst) && is_read_along_rows);
+            return (own.viewed && !is_strided).then_some(READ_BY_A_ROUTINE).or_else(|| {
+                let is_slow = turns_rows_into_columns(body, inst) && is_read_along_rows;
+                is_slow.then_some("reading it through strides would miss the cache at every element")
+            });
         }
         let evaluations = own.fused.iter().fold(0usize, |sum, demand| sum.saturating_add(demand.evaluations));
         let copies: usize = own.fused.iter().map(|demand| demand.copies).sum();
@@ -225,12 +243,23 @@ impl Fusion {
         } else {
             evaluations <= len + len / 4 && copies <= MOST_DEMANDS
         };
-        let is_repeated = evaluations / MOST_REPEATS >= len && CACHED_ELEMENTS.contains(&len);
-        let is_cheap = cheap.is_some_and(|cost| cost <= CHEAP / 2 || !is_repeated);
+        let is_repeated = evaluations / machine.rereads >= len
+            && (machine.least_reread_bytes..=machine.most_reread_bytes)
+                .contains(&len.saturating_mul(size_of::<f32>()));
+        let is_cheap = cheap.is_some_and(|cost| cost <= machine.recomputed_cycles / 2 || !is_repeated);
         let has_many_parts =
             matches!(inst.op, Op::Concatenate { .. }) && inst.operands.len() > MOST_FUSED_PARTS;
         let is_viewed = if is_widening(body, inst) { own.viewed_as_stored } else { own.viewed };
-        is_viewed || is_full || has_many_parts || !(is_cheap || (is_computed_once && !own.overflowed))
+        let reasons = [
+            (is_viewed, READ_BY_A_ROUTINE),
+            (is_full, "the kernel that reads it has too many ops already"),
+            (has_many_parts, "it has too many parts"),
+            (
+                !is_cheap && (!is_computed_once || own.overflowed),
+                "it is costly, and would be computed more than once",
+            ),
+        ];
+        reasons.into_iter().find_map(|(applies, reason)| applies.then_some(reason))
     }
 
     /// Gives the operands of a fused instruction the demands of its readers.
@@ -282,7 +311,7 @@ impl Fusion {
     }
 
     /// Makes the demands of an instruction that is a step of its own.
-    fn demand_for_root(&mut self, body: &Body, position: usize) {
+    fn demand_for_root(&mut self, body: &Body, position: usize, machine: &MachineModel) {
         let (inst, class) = (&body.insts[position], self.classes[position]);
         let len = |value: Value| body.tensor(value).len();
         let demand = |pattern: usize, evaluations| Demand {
@@ -319,18 +348,18 @@ impl Fusion {
                 (Class::Update, _) if number >= inst.results.len() => {
                     self.add(input, demand(number, len(input)))
                 }
-                (Class::Fold, Op::ReduceWindow(_)) if scanned_axis(body, inst).is_none() => {
+                (Class::Reduction, Op::ReduceWindow(_)) if scanned_axis(body, inst).is_none() => {
                     let points = folded_shape(body, inst)
                         .into_iter()
                         .fold(len(inst.results[0]), usize::saturating_mul);
                     self.add(input, demand(0, points));
                 }
-                (Class::Fold, _) => self.add(input, Demand { any_order: true, ..demand(0, len(input)) }),
+                (Class::Reduction, _) => self.add(input, Demand { any_order: true, ..demand(0, len(input)) }),
                 (Class::SmallProduct, _) => {
                     let points = len(inst.result()).saturating_mul(body.product_depth(inst));
                     // A vector that meets a large matrix would be computed again for every few columns.
-                    if points >= LARGE_MATRIX
-                        && points / len(input) >= LONG_ROW
+                    if points >= machine.large_matrix_elements
+                        && points / len(input) >= machine.long_row
                         && body.splat(input).is_none()
                     {
                         self.store(input);
@@ -339,6 +368,19 @@ impl Fusion {
                 }
                 _ => self.store(input),
             }
+        }
+    }
+}
+
+/// Says into which readers an op was fused, or why it is stored. A view that is fused is no work, and is not worth a remark.
+fn remark(body: &Body, position: usize, class: Class, own: &Demands, reason_to_store: Option<&str>) {
+    let Inst { op, location, .. } = &body.insts[position];
+    if let Some(reason) = reason_to_store {
+        explain::declined(location, format_args!("{} is stored: {reason}", op.name()));
+    } else if class != Class::View {
+        for reader in own.fused.iter().map(|demand| &body.insts[demand.nest]) {
+            let (name, place) = (reader.op.name(), &reader.location);
+            explain::applied(location, format_args!("fused {} into {name} at {place}", op.name()));
         }
     }
 }

@@ -3,6 +3,7 @@
 //! This is what fuses across reductions and products: a softmax, a layer norm or a whole attention head is
 //! a group, and a value that never leaves its group exists only one block at a time.
 
+use crate::explain;
 use std::iter::repeat;
 
 use crate::common::*;
@@ -12,13 +13,12 @@ use super::PlanBuilder;
 use super::arena::Allocator;
 use tracelo_runtime::execute::{BufferId, Dispatch, Group, Step};
 
+/// Each dispatch that joins a group is compared with all the others, so this bounds the time that planning takes.
 const MOST_DISPATCHES: usize = 48;
-/// Groups are formed as if for this many threads at least, so that a plan is much the same on any machine.
-const FEWEST_BLOCKS: usize = 4;
 
 struct Node {
     step: Step,
-    /// Its place in the new order.
+    /// The node's place in the new order.
     rank: usize,
     /// Whether a later node has to wait for it.
     is_awaited: bool,
@@ -40,7 +40,7 @@ pub(super) fn grouped(plan: &mut PlanBuilder, steps: Vec<Step>, results: &[Buffe
         awaited.sort_by_key(|&node| std::cmp::Reverse(nodes[node].rank));
         let latest = awaited.first().map_or(0, |&node| nodes[node].rank);
         let large =
-            mentions.iter().filter(|(buffer, _)| plan.bytes(*buffer) > plan.target.thresholds.l2_block_bytes);
+            mentions.iter().filter(|(buffer, _)| plan.bytes(*buffer) > plan.target.machine.l2_block_bytes);
         let siblings = large.filter_map(|(buffer, _)| readers.get(buffer)?.last().copied());
         let host =
             awaited.iter().copied().chain(siblings).find_map(|node| match (&nodes[node].step, &step) {
@@ -89,7 +89,7 @@ pub(super) fn grouped(plan: &mut PlanBuilder, steps: Vec<Step>, results: &[Buffe
     steps
 }
 
-/// The rows that the group would have with `guest` in it, if that is both right and worthwhile.
+/// Returns the rows that the group would have with `guest` in it, if that is both right and worthwhile.
 fn rows_with(group: &Group, guest: &Dispatch, plan: &PlanBuilder) -> Option<usize> {
     let (mut rows, mut is_worthwhile) = (gcd(group.rows, guest.rows), false);
     for (own, theirs) in
@@ -106,12 +106,23 @@ fn rows_with(group: &Group, guest: &Dispatch, plan: &PlanBuilder) -> Option<usiz
     let dispatches = || group.dispatches.iter().chain([guest]);
     let (grain, row_bytes) = (grain(dispatches(), rows), row_bytes(dispatches(), rows, plan));
     let workspace: usize = dispatches().map(|dispatch| dispatch.work.workspace_bytes()).sum();
-    let fits = grain.saturating_mul(row_bytes) <= plan.target.thresholds.l2_block_bytes
-        && workspace <= plan.target.thresholds.workspace_bytes
-        && group.dispatches.len() < MOST_DISPATCHES;
-    let is_large = rows * row_bytes >= plan.target.thresholds.blocked_bytes
-        && rows / grain >= FEWEST_BLOCKS.max(plan.threads);
-    (is_worthwhile && fits && is_large).then_some(rows)
+    let machine = &plan.target.machine;
+    let fits =
+        grain.saturating_mul(row_bytes) <= machine.l2_block_bytes && workspace <= machine.workspace_bytes;
+    let conditions = [
+        (rows * row_bytes >= machine.blocked_bytes, "their arrays stay in cache anyway"),
+        (
+            is_worthwhile && rows / grain >= machine.parallel_blocks.max(plan.threads),
+            "they have too few rows in common",
+        ),
+        (fits, "a block of both would not fit the cache"),
+        (group.dispatches.len() < MOST_DISPATCHES, "that group is full"),
+    ];
+    let last = group.dispatches.last()?;
+    let pair = fmt::from_fn(|f| {
+        write!(f, "{} runs apart from {} at {}", guest.summary(), last.summary(), last.origin.location)
+    });
+    explain::all_hold(&guest.origin.location, pair, conditions).then_some(rows)
 }
 
 /// Chooses the block size and the threads, and gives the values that stay in the group their places.
@@ -120,18 +131,27 @@ fn lay_out(group: &mut Group, plan: &mut PlanBuilder, shared: &FxHashSet<BufferI
     let cost = group.cost();
     group.threads = threads_for(cost, plan).min(rows.div_ceil(grain)).max(1);
     let for_cache = if group.dispatches.len() > 1 {
-        plan.target.thresholds.l1_block_bytes / row_bytes(group.dispatches.iter(), rows, plan).max(1)
+        plan.target.machine.l1_block_bytes / row_bytes(group.dispatches.iter(), rows, plan).max(1)
     } else {
         rows
     };
     let for_balance = if group.threads > 1 {
-        rows.div_ceil(group.threads * (cost / (4 * plan.target.thresholds.parallel_cycles)).clamp(1, 16))
+        rows.div_ceil(group.threads * (cost / (4 * plan.target.machine.parallel_cycles)).clamp(1, 16))
     } else {
         rows
     };
     group.block = for_cache.min(for_balance).max(1).next_multiple_of(grain).min(rows);
+    for (before, dispatch) in group.dispatches.iter().tuple_windows() {
+        let pair = fmt::from_fn(|f| {
+            write!(f, "{} follows {} at {}", dispatch.summary(), before.summary(), before.origin.location)
+        });
+        explain::applied(
+            &dispatch.origin.location,
+            format_args!("{pair} on each block of {} row(s)", group.block),
+        );
+    }
 
-    // For each value that stays: the last dispatch that uses it.
+    // This finds the last dispatch that uses each value that stays in the group.
     let mut last_uses: FxHashMap<BufferId, Option<usize>> = FxHashMap::default();
     let uses = group.dispatches.iter().enumerate().flat_map(|(at, dispatch)| repeat(at).zip(&dispatch.uses));
     for (position, used) in uses {
@@ -159,12 +179,12 @@ fn lay_out(group: &mut Group, plan: &mut PlanBuilder, shared: &FxHashSet<BufferI
         (allocator.size > 0).then(|| (plan.temporary(allocator.size * group.threads), allocator.size));
 }
 
-/// How many threads are worth having for so many cycles of work.
+/// Returns how many threads are worth having for this many cycles of work.
 pub(super) fn threads_for(cycles: usize, plan: &PlanBuilder) -> usize {
-    (2 * (cycles / plan.target.thresholds.parallel_cycles)).min(plan.threads)
+    (2 * (cycles / plan.target.machine.parallel_cycles)).min(plan.threads)
 }
 
-/// The group's rows in a block should be a multiple of this.
+/// Returns the number that the group's rows in a block should be a multiple of.
 fn grain<'a>(dispatches: impl Iterator<Item = &'a Dispatch>, rows: usize) -> usize {
     // A few rows more than a dispatch's grain waste little, so a grain that large need not be met exactly.
     let own = |dispatch: &Dispatch| match dispatch.rows / rows {
@@ -176,7 +196,7 @@ fn grain<'a>(dispatches: impl Iterator<Item = &'a Dispatch>, rows: usize) -> usi
     })
 }
 
-/// The most that any one dispatch touches for one of the group's rows.
+/// Returns the most bytes that any one dispatch touches for one of the group's rows.
 fn row_bytes<'a>(dispatches: impl Iterator<Item = &'a Dispatch>, rows: usize, plan: &PlanBuilder) -> usize {
     let touched = |dispatch: &Dispatch| {
         dispatch

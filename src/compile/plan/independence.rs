@@ -12,15 +12,16 @@ use crate::channels::Environment;
 use crate::common::*;
 use crate::interpret::{self, Counter, Datum};
 use crate::ir::*;
+use crate::machine::MachineModel;
 use tracelo_runtime::tensor::{IndexDomain, row_major_strides};
 
-/// Limits on the time that the analysis takes. Beyond them a loop just runs in order.
+/// These limit the time that the analysis takes. Beyond them a loop just runs in order.
 const MOST_ITERATIONS: usize = 1 << 17;
 const MOST_CELLS: usize = 1 << 22;
-/// The verifier compares a block with so many of those that start after it.
+/// The verifier compares a block with this many of those that start after it.
 const MOST_COMPARED_BLOCKS: usize = 256;
 
-/// A loop of that form.
+/// A counted loop that touches its carries only one block at a time.
 pub(super) struct Blockwise<'a> {
     pub counter: Counter,
     step: &'a Body,
@@ -37,17 +38,17 @@ struct Access<'a> {
 
 pub(super) struct Order {
     /// The iterations of a wave touch nothing in common, and need only earlier waves to have run.
-    pub iterations: Vec<Vec<usize>>,
+    pub waves: Vec<Vec<usize>>,
     /// For each carry, whether its initial value is never read and wholly overwritten.
     pub is_replaced: Vec<bool>,
 }
 
 impl<'a> Blockwise<'a> {
-    pub fn of(body: &Body, inst: &'a Inst) -> Option<Self> {
+    pub fn of(body: &Body, inst: &'a Inst, machine: &MachineModel) -> Option<Self> {
         let counter = Counter::of(body, inst).filter(|it| (2..=MOST_ITERATIONS).contains(&it.trip_count))?;
         let (step, carried) = (&*inst.regions[1].body, inst.operands.len());
         let arrays = || (0..carried).filter(|&carry| carry != counter.position);
-        // For each value that is a version of a carry, which carry; and for each carry, its latest version.
+        // `carries` says which carry each value is a version of, and `latest` has the last version of each carry.
         let mut carries: FxHashMap<Value, usize> =
             arrays().map(|carry| (step.params[carry], carry)).collect();
         let (mut latest, mut accesses) = (step.params[..carried].to_vec(), Vec::new());
@@ -75,7 +76,7 @@ impl<'a> Blockwise<'a> {
             });
         // An update that is fused into a new array writes more than its block.
         let updates_in_place = || {
-            let classes = Fusion::new(step).classes;
+            let classes = Fusion::new(step, machine).classes;
             carries
                 .keys()
                 .filter_map(|&version| step.position(version))
@@ -91,7 +92,7 @@ impl<'a> Blockwise<'a> {
             let own = self.accesses.iter().zip(&starts).filter(|(access, _)| access.carry == carry);
             cells.push(Cells::new(self.step.shape(self.step.params[carry]), own)?);
         }
-        let (mut iterations, mut budget, mut touched) = (Vec::<Vec<usize>>::new(), MOST_CELLS, Vec::new());
+        let (mut waves, mut budget, mut touched) = (Vec::<Vec<usize>>::new(), MOST_CELLS, Vec::new());
         for iteration in 0..self.counter.trip_count {
             touched.clear();
             for (access, starts) in self.accesses.iter().zip(&starts) {
@@ -101,19 +102,19 @@ impl<'a> Blockwise<'a> {
             budget = budget.checked_sub(touched.len())?;
             let wave = touched.iter().map(|&(carry, cell)| cells[carry].next_wave[cell]).max().unwrap_or(0);
             touched.iter().for_each(|&(carry, cell)| cells[carry].next_wave[cell] = wave + 1);
-            iterations.resize(iterations.len().max(wave + 1), Vec::new());
-            iterations[wave].push(iteration);
+            waves.resize(waves.len().max(wave + 1), Vec::new());
+            waves[wave].push(iteration);
         }
         let is_replaced = |(carry, cells): (usize, &Cells)| {
             !cells.next_wave.contains(&0) && self.accesses.iter().all(|it| it.carry != carry || it.is_write)
         };
-        Some(Order { iterations, is_replaced: cells.iter().enumerate().map(is_replaced).collect() })
+        Some(Order { waves, is_replaced: cells.iter().enumerate().map(is_replaced).collect() })
     }
 
     /// Checks an order by other means than found it: of two iterations whose blocks overlap, the later is in a later wave.
     pub fn verify(&self, order: &Order) -> Result<()> {
         let (starts, mut wave_of) = (self.starts().unwrap_or_default(), vec![None; self.counter.trip_count]);
-        for (wave, iterations) in order.iterations.iter().enumerate() {
+        for (wave, iterations) in order.waves.iter().enumerate() {
             iterations.iter().for_each(|&iteration| wave_of[iteration] = Some(wave));
         }
         let mut blocks: Vec<(usize, IndexDomain, usize)> = Vec::new();
@@ -142,7 +143,7 @@ impl<'a> Blockwise<'a> {
                 .all(|it| iteration.cmp(&it.2) == wave_of[*iteration].cmp(&wave_of[it.2]))
         });
         let is_whole =
-            !wave_of.contains(&None) && order.iterations.iter().map(Vec::len).sum::<usize>() == wave_of.len();
+            !wave_of.contains(&None) && order.waves.iter().map(Vec::len).sum::<usize>() == wave_of.len();
         if is_ordered && is_whole {
             Ok(())
         } else {
@@ -150,7 +151,7 @@ impl<'a> Blockwise<'a> {
         }
     }
 
-    /// For each access and axis, the clamped start on every iteration. The scalar ops that lead there run once, on
+    /// Returns for each access and axis the clamped start in every iteration. The scalar ops that lead there run once, on
     /// vectors with an element for each iteration.
     fn starts(&self) -> Option<Vec<Vec<Vec<usize>>>> {
         let (step, iterations) = (self.step, self.counter.trip_count);

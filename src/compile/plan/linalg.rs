@@ -3,15 +3,13 @@
 use super::Kernel;
 use super::steps::BodyPlanner;
 use crate::common::*;
+use crate::explain;
 use crate::ir::*;
+use crate::machine::{MachineModel, linalg_call};
 use tracelo_runtime::execute::routines::{Linalg, Part};
 use tracelo_runtime::execute::{Dispatch, Origin, Use, Work};
 
-/// With fewer matrices than this, they go one at a time.
-const FEWEST_IN_LANES: usize = 3;
-/// Multiply-adds that scalar code does in about the time that the routine takes to start.
-const MOST_SCALAR_WORK: usize = 4096;
-/// Loops of so many multiply-adds in all are written out.
+/// Loops of up to this many multiply-adds in all are written out. More would take LLVM too long.
 const MOST_UNROLLED_WORK: usize = 256;
 
 /// A routine as generated code, in which each lane of a vector has a matrix of its own.
@@ -19,16 +17,20 @@ const MOST_UNROLLED_WORK: usize = 256;
 pub(crate) struct SmallMatrices {
     pub linalg: Linalg,
     pub lanes: usize,
-    /// Instead, the lanes are the right-hand sides of one triangular solve.
+    /// If this is set, the lanes are instead the right-hand sides of one triangular solve.
     pub has_rows_in_lanes: bool,
 }
 
 impl SmallMatrices {
-    fn of(linalg: &Linalg) -> Option<Self> {
+    fn of(linalg: &Linalg, machine: &MachineModel) -> Option<Self> {
         let Part { dtype, shape: [rows, columns] } = linalg.inputs[0];
         let (widest, mut work) = (linalg.isa.vector_bytes() / dtype.real().size(), linalg.multiply_adds());
         let (lanes, mut has_rows_in_lanes) = (
-            if linalg.batch < FEWEST_IN_LANES { 1 } else { widest.min(linalg.batch.next_power_of_two()) },
+            if linalg.batch < machine.matrices_in_lanes {
+                1
+            } else {
+                widest.min(linalg.batch.next_power_of_two())
+            },
             false,
         );
         let has_code = match linalg.routine {
@@ -46,9 +48,11 @@ impl SmallMatrices {
             _ => false,
         };
         let is_small =
-            linalg.parts().flat_map(|part| part.shape).all(|extent| extent <= Routine::LARGEST_IN_LANES)
+            linalg.parts().flat_map(|part| part.shape).all(|extent| extent <= machine.order_in_lanes)
                 && linalg.inputs.iter().all(|part| part.bytes() > 0)
-                && (work <= MOST_SCALAR_WORK * lanes || 2 * lanes > widest && linalg.batch >= lanes);
+                && (work
+                    <= machine.factorization_start_cycles * machine.scalar_multiply_adds_per_cycle * lanes
+                    || 2 * lanes > widest && linalg.batch >= lanes);
         let is_zeroed =
             |result: usize| !linalg.routine.computes(result, false) && linalg.outputs[result].bytes() > 0;
         (has_code && is_small && !(0..linalg.outputs.len()).any(is_zeroed)).then(|| Self {
@@ -71,7 +75,7 @@ impl SmallMatrices {
             <= MOST_UNROLLED_WORK
     }
 
-    /// Its share of a native loop, whose stack also has its matrices.
+    /// Returns how much of a native loop's allowance of code this takes. Its matrices count, since they are on the stack.
     pub fn code_size(&self) -> usize {
         let stack: usize = self.linalg.parts().map(|part| self.lanes * part.bytes()).sum();
         stack / 64 + if self.is_unrolled() { 2 * self.vector_work() } else { MOST_UNROLLED_WORK }
@@ -84,25 +88,31 @@ impl BodyPlanner<'_> {
         let [operands, results] =
             [&inst.operands, &inst.results].map(|all| all.iter().map(|&it| body.tensor(it)).collect_vec());
         let is_read = |result: usize| self.fusion.is_read(inst.results[result]);
-        let mut linalg = routine.planned(self.plan.target.isa, [&operands, &results], is_read);
+        let mut linalg = linalg_call(routine, self.plan.target.isa, [&operands, &results], is_read);
         let outputs =
             linalg.outputs.iter().map(|part| self.plan.temporary(linalg.batch * part.bytes())).collect_vec();
         self.bind(&inst.results, &outputs);
         if outputs.iter().all(|&output| self.plan.bytes(output) == 0) {
             return;
         }
-        let (batch, work) = (linalg.batch, linalg.multiply_adds());
-        let (work_kind, rows, cost, locality) = if let Some(matrices) = SmallMatrices::of(&linalg) {
+        let (batch, work, machine) = (linalg.batch, linalg.multiply_adds(), &self.plan.target.machine);
+        let (work_kind, rows, cost, locality) = if let Some(matrices) = SmallMatrices::of(&linalg, machine) {
+            explain::applied(
+                &inst.location,
+                format_args!("generated code for {} with {} lane(s)", routine.lapack_name(), matrices.lanes),
+            );
             let (rows, cost) = (matrices.rows(), 2 * matrices.vector_work() + 50);
             let locality = if batch.is_multiple_of(matrices.lanes) { rows } else { 1 };
             self.plan.kernels.push(Kernel::Matrices(matrices));
             (Work::Generated(self.plan.kernels.len() - 1), rows, rows * cost, locality)
         } else {
             // Threads that have a problem each need not wait for one another.
-            let (threads, cost) = (self.plan.threads, work / 16 + 2000);
+            let (threads, cost) = (
+                self.plan.threads,
+                work / machine.multiply_adds_per_cycle + machine.factorization_start_cycles,
+            );
             let is_shared = !batch.is_multiple_of(threads) && batch < 4 * threads;
-            linalg.threads =
-                (is_shared && cost > self.plan.target.thresholds.parallel_cycles).then_some(threads);
+            linalg.threads = (is_shared && cost > machine.parallel_cycles).then_some(threads);
             let rows = linalg.rows();
             (Work::Linalg(linalg.into()), rows, cost.saturating_mul(batch), rows)
         };

@@ -5,6 +5,7 @@ use super::steps::BodyPlanner;
 use super::{Kernel, NativeLoop, PlanBuilder, cycles};
 use crate::common::*;
 use crate::compile::codegen::REGISTER_BYTES;
+use crate::explain;
 use crate::interpret::Counter;
 use crate::ir::*;
 use tracelo_runtime::execute::{Allocation, BufferId, Dispatch, Group, Loop, Origin, Step, Use, Work};
@@ -71,7 +72,7 @@ impl BodyPlanner<'_> {
             if is_last_mention
                 && is_free
                 && carries.contains(&to)
-                && self.plan.bytes(to) >= self.plan.target.thresholds.swapped_bytes
+                && self.plan.bytes(to) >= self.plan.target.machine.swapped_bytes
             {
                 swaps.push((to, from));
                 body.remove(position);
@@ -79,32 +80,43 @@ impl BodyPlanner<'_> {
         }
         let trip_count = Counter::of(self.body, inst).map(|counter| counter.trip_count);
         let step = Step::Loop(Loop { condition, predicate: predicate[0], body, swaps, trip_count });
-        let is_native = carries.len() <= MOST_CARRIES_IN_A_NATIVE_LOOP && self.can_be_native(&step);
+        let is_native = self.can_be_native(&step, carries.len(), &inst.location);
         let step = if is_native { self.native(step, inst, first_local) } else { step };
         self.steps.push(step);
         Ok(())
     }
 
     /// Whether the loop is all small generated kernels, for which calls would cost as much as the work.
-    fn can_be_native(&self, step: &Step) -> bool {
-        let (mut is_small, mut nodes) = (true, 0);
+    fn can_be_native(&self, step: &Step, carries: usize, location: &Location) -> bool {
+        let (mut is_small, mut is_generated, mut nodes) = (true, true, 0);
         step.visit(&mut |step| match step {
             Step::Group(group) => {
                 is_small &= group.threads == 1 && group.scratch.is_none();
                 for dispatch in &group.dispatches {
-                    is_small &= matches!(dispatch.work, Work::Generated(_));
+                    is_generated &= matches!(dispatch.work, Work::Generated(_));
                     nodes += self.plan.nodes(dispatch);
                 }
             }
             Step::Loop(repeated) => is_small &= repeated.swaps.is_empty(),
-            Step::Waves(_) | Step::Call { .. } => is_small = false,
+            Step::Waves(_) => is_small = false,
+            Step::Call { .. } => is_generated = false,
             Step::Copy { .. } | Step::Branch { .. } => {}
         });
-        is_small && nodes <= MOST_INSTRUCTIONS_IN_A_NATIVE_LOOP
+        let conditions = [
+            (is_generated, "it calls a routine, a callback or the interpreter"),
+            (is_small, "its steps are large enough to run one by one"),
+            (
+                nodes <= MOST_INSTRUCTIONS_IN_A_NATIVE_LOOP && carries <= MOST_CARRIES_IN_A_NATIVE_LOOP,
+                "it has too much code",
+            ),
+        ];
+        explain::all_hold(location, "the loop is not one native function", conditions)
     }
 
     fn native(&mut self, step: Step, inst: &Inst, first_local: usize) -> Step {
-        let (mut operands, cost) = (step.mentions(), cycles(std::slice::from_ref(&step)));
+        explain::applied(&inst.location, "made the loop one native function");
+        let (mut operands, cost) =
+            (step.mentions(), cycles(std::slice::from_ref(&step), &self.plan.target.machine));
         operands.sort_by_key(|&(buffer, written)| (buffer, !written));
         operands.dedup_by_key(|mention| mention.0);
         let is_local = |(buffer, _): &mut (BufferId, bool)| {
@@ -131,7 +143,7 @@ impl BodyPlanner<'_> {
 }
 
 impl PlanBuilder {
-    /// The most cycles that the steps may spend in generated code.
+    /// Returns the most cycles that the steps may spend in generated code.
     pub fn generated_cycles(&self, steps: &[Step]) -> usize {
         let of_dispatch = |dispatch: &Dispatch| match dispatch.work {
             Work::Generated(kernel) if let Kernel::Loop(native) = &self.kernels[kernel] => {
@@ -158,7 +170,7 @@ impl PlanBuilder {
         steps.iter().map(of_step).fold(0, usize::saturating_add)
     }
 
-    /// The size of a dispatch's generated code.
+    /// Returns the size of a dispatch's generated code.
     fn nodes(&self, dispatch: &Dispatch) -> usize {
         let Work::Generated(kernel) = dispatch.work else { return 0 };
         let native = match &self.kernels[kernel] {

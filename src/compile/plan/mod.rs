@@ -1,7 +1,7 @@
 //! From a body to a [`Plan`].
 //!
-//! `fusion` decides which values are stored, `steps` and `dispatches` turn each into a loop nest or a library
-//! call, `groups` runs neighbours block by block, `coalesce` removes copies, and `arena` places buffers.
+//! `fusion` decides which values are stored, `steps` and `dispatches` turn each into a loop nest or a call of a
+//! routine, `groups` runs neighbours block by block, `coalesce` removes copies, and `arena` places buffers.
 //! A `while` goes to `loops`, or to `waves` if `independence` finds iterations that can run side by side.
 
 mod arena;
@@ -25,6 +25,7 @@ use super::Target;
 use crate::common::*;
 use crate::compile::nest::Schedule;
 use crate::ir::*;
+use crate::machine::MachineModel;
 use tracelo_runtime::execute::{Allocation, BufferId, Plan, Slot, Step, Wave};
 
 /// A plan, with what only the compiler knows of it. It dereferences to that plan.
@@ -50,7 +51,7 @@ pub(crate) enum Kernel {
 #[derive(Debug)]
 pub(crate) struct NativeLoop {
     pub step: Step,
-    /// One for each use of the dispatch, and whether it is written.
+    /// The buffer for each use of the dispatch, and whether it is written.
     pub operands: Vec<(BufferId, bool)>,
     pub locals: Vec<BufferId>,
 }
@@ -82,21 +83,20 @@ impl PlanBuilder {
     }
 }
 
-/// For the cost of a loop that does not count.
-const GUESSED_ITERATIONS: usize = 8;
-
-/// Roughly how long the steps take.
-fn cycles(steps: &[Step]) -> usize {
+/// Estimates how long the steps take.
+fn cycles(steps: &[Step], machine: &MachineModel) -> usize {
     let own = |step: &Step| match step {
         Step::Group(group) => group.cost() / group.threads,
-        Step::Loop(repeated) => {
-            cycles(&repeated.body).max(1).saturating_mul(repeated.trip_count.unwrap_or(GUESSED_ITERATIONS))
-        }
+        Step::Loop(repeated) => cycles(&repeated.body, machine)
+            .max(1)
+            .saturating_mul(repeated.trip_count.unwrap_or(machine.guessed_trip_count)),
         Step::Waves(all) => {
             let rounds = |wave: &Wave| (wave.alone.len() + wave.shared.len()).div_ceil(wave.threads);
-            cycles(&all.alone.steps).saturating_mul(all.waves.iter().map(rounds).sum())
+            cycles(&all.alone.steps, machine).saturating_mul(all.waves.iter().map(rounds).sum())
         }
-        Step::Branch { branches, .. } => branches.iter().map(|branch| cycles(branch)).max().unwrap_or(0),
+        Step::Branch { branches, .. } => {
+            branches.iter().map(|branch| cycles(branch, machine)).max().unwrap_or(0)
+        }
         Step::Copy { .. } | Step::Call { .. } => 0,
     };
     steps.iter().map(own).fold(0, usize::saturating_add)

@@ -7,6 +7,7 @@ use super::{External, PlanBuilder, arena, groups};
 use crate::common::*;
 use crate::compile::Target;
 use crate::compile::verify::verify;
+use crate::explain;
 use crate::ir::*;
 use tracelo_runtime::execute::{Allocation, BufferId, Plan, Step};
 
@@ -38,7 +39,7 @@ impl PlanBuilder {
         let first_local = plan.buffers.len();
         let (mut steps, mut results) = plan.block(body, params)?;
         let boundary = Boundary { first_local, owned: &owned, results: &mut results, reuse_owned: true };
-        coalesce(&mut plan, &mut steps, boundary);
+        explain::phase("coalesce", || coalesce(&mut plan, &mut steps, boundary));
 
         for (buffer, _) in steps.iter().flat_map(Step::mentions).filter(|mention| mention.1) {
             if let Allocation::Argument(position) = plan.buffers[buffer.0].allocation {
@@ -50,27 +51,35 @@ impl PlanBuilder {
                 *allocation = Allocation::Result;
             }
         }
-        plan.arena_bytes = arena::place(&mut plan, &steps, 0, |_, offset| Allocation::Arena { offset });
+        plan.arena_bytes = explain::phase("place", || {
+            arena::place(&mut plan, &steps, 0, |_, offset| Allocation::Arena { offset })
+        });
         let types = body.results.iter().flat_map(|&result| body.ty(result).tensors()).cloned();
         (plan.plan.steps, plan.plan.results) = (steps, results.into_iter().zip(types).collect());
         if is_verifying() {
-            verify(&plan)?;
+            explain::phase("verify", || verify(&plan))?;
         }
         Ok(plan)
     }
 
-    /// The steps of a body, and the buffers of its results.
+    /// Returns the steps of a body, and the buffers of its results.
     fn block(&mut self, body: &Body, params: Vec<Leaves>) -> Result<(Vec<Step>, Vec<BufferId>)> {
-        let (fusion, mut buffers) = (Fusion::new(body), vec![None; body.value_count()]);
+        let (fusion, mut buffers) = (
+            explain::phase("fuse", || Fusion::new(body, &self.target.machine)),
+            vec![None; body.value_count()],
+        );
         body.params.iter().zip(params).for_each(|(param, leaves)| buffers[param.index()] = Some(leaves));
         let mut block = BodyPlanner { plan: self, body, fusion, buffers, steps: Vec::new() };
         for (position, inst) in body.insts.iter().enumerate() {
             if inst.results.first().is_none_or(|&result| block.fusion.is_stored(result)) {
-                block.inst(inst, block.fusion.classes[position]).map_err(|error| error.at(&inst.location))?;
+                let class = block.fusion.classes[position];
+                let phase = if class == Class::Loop { "plan-loops" } else { "build-nests" };
+                explain::phase(phase, || block.inst(inst, class))
+                    .map_err(|error| error.at(&inst.location))?;
             }
         }
         let (results, steps) = (block.leaves(body.results.iter().copied()), block.steps);
-        Ok((groups::grouped(self, steps, &results), results))
+        Ok((explain::phase("group", || groups::grouped(self, steps, &results)), results))
     }
 
     pub(super) fn temporary(&mut self, bytes: usize) -> BufferId {
@@ -106,7 +115,15 @@ impl BodyPlanner<'_> {
                 self.bind(&inst.results, &outputs);
                 self.steps.push(Step::Call { callee: self.plan.externals.len(), inputs, outputs });
                 let output_types = self.body.types(&inst.results);
-                self.plan.externals.push(External { inst: inst.clone(), input_types, output_types });
+                let external = External { inst: inst.clone(), input_types, output_types };
+                if external.is_interpreted() {
+                    let name = inst.op.name();
+                    explain::declined(
+                        &inst.location,
+                        format_args!("{name} is interpreted: no kernel has its types or its form"),
+                    );
+                }
+                self.plan.externals.push(external);
             }
             _ => {
                 let outputs = self.fresh(&inst.results);

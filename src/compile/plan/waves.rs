@@ -6,18 +6,25 @@ use super::independence::Blockwise;
 use super::steps::BodyPlanner;
 use super::{PlanBuilder, arena, cycles};
 use crate::common::*;
+use crate::explain;
 use crate::ir::*;
 use tracelo_runtime::execute::{Allocation, BufferId, Iteration, Step, Wave, Waves};
 
-/// An iteration that needs more has work enough for all threads, and may be in a loop just to save memory.
-const MOST_ITERATION_BYTES: usize = 32 << 20;
+const IN_ORDER: &str = "the loop's iterations run in order";
 
 impl BodyPlanner<'_> {
-    /// Whether the loop could be planned so. If not, the plan is as it was.
+    /// Plans the loop in waves if it can, and returns whether it did. If not, the plan is as it was.
     pub(super) fn in_waves(&mut self, inst: &Inst, carries: &[BufferId]) -> Result<bool> {
         let (buffers, kernels) = (self.plan.buffers.len(), self.plan.kernels.len());
-        let blockwise = (self.plan.threads > 1).then(|| Blockwise::of(self.body, inst)).flatten();
-        if let Some(blockwise) = blockwise
+        let blockwise = (self.plan.threads > 1)
+            .then(|| Blockwise::of(self.body, inst, &self.plan.target.machine))
+            .flatten();
+        let conditions = [
+            (self.plan.threads > 1, "there is only one thread for them"),
+            (blockwise.is_some(), "it is no counted loop that only reads and writes blocks of its carries"),
+        ];
+        if explain::all_hold(&inst.location, IN_ORDER, conditions)
+            && let Some(blockwise) = blockwise
             && self.waves(inst, &blockwise, carries)?
         {
             return Ok(true);
@@ -30,26 +37,40 @@ impl BodyPlanner<'_> {
     fn waves(&mut self, inst: &Inst, blockwise: &Blockwise, carries: &[BufferId]) -> Result<bool> {
         let (counter, threads) = (blockwise.counter, self.plan.threads);
         let Some(alone) = self.iteration(inst, counter.position, carries, 1)? else { return Ok(false) };
-        let cost = cycles(&alone.steps);
+        let cost = cycles(&alone.steps, &self.plan.target.machine);
         let wanted = |plan: &PlanBuilder, iterations: usize| {
             threads_for(cost.saturating_mul(iterations), plan).min(iterations).max(1)
         };
-        let is_worthwhile = cost >= self.plan.target.thresholds.iteration_cycles
-            && wanted(self.plan, counter.trip_count) > 1
-            && alone.bytes <= MOST_ITERATION_BYTES;
-        let found = is_worthwhile.then(|| blockwise.order()).flatten();
-        let Some(found) = found.filter(|found| found.iterations.len() < counter.trip_count) else {
+        let machine = &self.plan.target.machine;
+        let conditions = [
+            (
+                cost >= machine.parallel_iteration_cycles && wanted(self.plan, counter.trip_count) > 1,
+                "they are too short",
+            ),
+            (alone.bytes <= machine.parallel_iteration_bytes, "each needs too much memory"),
+        ];
+        if !explain::all_hold(&inst.location, IN_ORDER, conditions) {
+            return Ok(false);
+        }
+        let Some(found) = blockwise.order().filter(|found| found.waves.len() < counter.trip_count) else {
+            explain::declined(&inst.location, format_args!("{IN_ORDER}: each may depend on the one before"));
             return Ok(false);
         };
+        let (count, waves) = (counter.trip_count, found.waves.len());
+        explain::applied(
+            &inst.location,
+            format_args!("runs {count} iterations side by side, in {waves} wave(s)"),
+        );
 
         if is_verifying() {
             blockwise.verify(&found)?;
         }
 
         // Iterations that are too few to go round would leave threads idle, so they may be better shared.
-        let is_uneven = found.iterations.iter().any(|iterations| !iterations.len().is_multiple_of(threads));
+        let is_uneven = found.waves.iter().any(|iterations| !iterations.len().is_multiple_of(threads));
         let shared = if is_uneven { self.iteration(inst, counter.position, carries, threads)? } else { None };
-        let shared_cost = shared.as_ref().map_or(cost, |iteration| cycles(&iteration.steps));
+        let shared_cost =
+            shared.as_ref().map_or(cost, |iteration| cycles(&iteration.steps, &self.plan.target.machine));
         let wave = |iterations: &Vec<usize>| {
             let left_over =
                 Some(iterations.len() % threads).filter(|&it| shared_cost.saturating_mul(it) < cost);
@@ -58,7 +79,7 @@ impl BodyPlanner<'_> {
             let shared = counts.split_off(iterations.len() - left_over.unwrap_or(0));
             Wave { threads: wanted(self.plan, counts.len()), alone: counts, shared }
         };
-        let waves: Vec<Wave> = found.iterations.iter().map(wave).collect();
+        let waves: Vec<Wave> = found.waves.iter().map(wave).collect();
         let shared = shared.filter(|_| waves.iter().any(|wave| !wave.shared.is_empty()));
         let most_threads = waves.iter().map(|wave| wave.threads).max().unwrap_or(1);
         let scratch =
@@ -77,7 +98,7 @@ impl BodyPlanner<'_> {
         Ok(true)
     }
 
-    /// One iteration for so many threads, if it updates the carries in place and can neither fail nor block.
+    /// Plans one iteration for this many threads, if it updates the carries in place and can neither fail nor block.
     fn iteration(
         &mut self,
         inst: &Inst,
@@ -118,6 +139,12 @@ impl BodyPlanner<'_> {
             Allocation::Iteration
         });
         self.plan.buffers[counter.0].allocation = Allocation::Iteration;
-        Ok(is_suited.then_some(Iteration { steps, counter, locals, bytes: bytes.saturating_add(first) }))
+        let conditions = [(is_suited, "they would copy a carry, or call out of the plan")];
+        Ok(explain::all_hold(&inst.location, IN_ORDER, conditions).then_some(Iteration {
+            steps,
+            counter,
+            locals,
+            bytes: bytes.saturating_add(first),
+        }))
     }
 }

@@ -4,31 +4,10 @@ use super::Product;
 use super::contraction::{Loop, axes, segments};
 use crate::common::*;
 use crate::compile::Target;
-use crate::thresholds::Thresholds;
+use crate::machine::MachineModel;
 use tracelo_runtime::execute::routines::{
     Arithmetic, CACHE_LINE, FEW_ROWS, Gemm, MOST_STRIPS, Reading, Segment, TILE_ROWS, extent, panel_bytes,
 };
-
-/// How much of each row a block takes of a right operand that comes from main memory.
-const STREAMED_ROW_BYTES: usize = 2048;
-/// Such a block's depth. It is not a power of two, or the panels would share cache sets.
-const STREAMED_DEPTH: usize = 56;
-/// The depth for a left operand that is read down its columns, and so touches a cache line at every step.
-const STRIDED_DEPTH: usize = 256;
-/// Otherwise a block is as deep as leaves it this wide.
-const NARROWEST_BLOCK_BYTES: usize = 256;
-/// Rows that lie a multiple of this apart share cache sets.
-const COLLIDING_STRIDE_BYTES: usize = 1024;
-/// Fewer rows than this are not worth sharing between threads, so the columns are shared.
-const SHARED_ROWS: usize = 8 * TILE_ROWS;
-/// How many elements of the right operand such a share has, at least.
-const SHARED_ELEMENTS: usize = 8192;
-/// So many blocks keep the threads busy without being cut.
-const MANY_BLOCKS: usize = 4;
-/// The rows that pay for packing a block again.
-const REPACKED_ROWS: usize = 256;
-/// Each block of columns reads the whole left operand again.
-const MOST_COLUMN_BLOCKS: usize = 32;
 
 struct Blocks {
     reading: Reading,
@@ -38,7 +17,7 @@ struct Blocks {
 }
 
 impl Product {
-    /// The routine, and what the rows in one call of it should be a multiple of.
+    /// Returns the call of the routine, and what the rows in one call of it should be a multiple of.
     pub fn blocked(&self, target: &Target) -> (Gemm, usize) {
         let (stored, has) = (self.contraction.stored, target.instructions);
         let arithmetic = match self.contraction.arithmetic {
@@ -69,118 +48,123 @@ impl Product {
             reading,
             borders: self.contraction.borders(&self.m),
         };
-        let grain = self.grain(&gemm, &target.thresholds);
+        let grain = self.grain(&gemm, &target.machine);
         (gemm, grain)
     }
 
-    /// The rows, the depth, and the number of products.
+    /// Returns the rows, the depth, and the number of products.
     fn extents(&self) -> [usize; 3] {
         [&self.m, &self.k, &self.batch].map(|loops| extent(&axes(loops)))
     }
 
-    /// Equal parts of the contracted axes, of at most `words` steps.
-    fn depth(&self, words: usize, arithmetic: Arithmetic) -> usize {
+    /// Returns the depth that cuts the contracted axes into equal parts of at most `words` steps.
+    fn depth(&self, words: usize, arithmetic: Arithmetic, machine: &MachineModel) -> usize {
         let (all, inner) = (self.extents()[1], self.k[self.k.len() - 1].axis);
         let is_strided = inner.strides[0].unsigned_abs() * self.contraction.stored[0].size() > CACHE_LINE;
-        let deepest = if is_strided { words.min(STRIDED_DEPTH) } else { words } * arithmetic.depth();
+        let deepest = if is_strided { words.min(machine.strided_depth) } else { words } * arithmetic.depth();
         all.div_ceil(all.div_ceil(deepest)).next_multiple_of(arithmetic.depth())
     }
 
     /// Whether one product's panels stay in the cache, and so cost nothing to read again.
-    fn has_cached_panels(&self, thresholds: &Thresholds) -> bool {
+    fn has_cached_panels(&self, machine: &MachineModel) -> bool {
         let column_bytes = self.extents()[1] * self.contraction.arithmetic.word_bytes();
-        self.n.extent.saturating_mul(column_bytes) <= 2 * thresholds.packed_bytes
+        self.n.extent.saturating_mul(column_bytes) <= 2 * machine.packed_bytes
     }
 
     /// Threads share rows where they can, since a group can then finish each block of them while it is in cache.
     /// Otherwise they share columns, so that each reads only its part of the weights.
-    fn of_panels(&self, Target { thresholds, .. }: &Target, stride: isize) -> Blocks {
+    fn of_panels(&self, Target { machine, .. }: &Target, stride: isize) -> Blocks {
         let ([rows, _, batch], arithmetic) = (self.extents(), self.contraction.arithmetic);
-        let fewest_rows = SHARED_ROWS * if self.has_cached_panels(thresholds) { 2 } else { 8 };
-        let shares_rows = batch >= MANY_BLOCKS || rows >= fewest_rows;
+        let fewest_rows = machine.shared_rows * if self.has_cached_panels(machine) { 2 } else { 8 };
+        let shares_rows = batch >= machine.parallel_blocks || rows >= fewest_rows;
         let line = CACHE_LINE / arithmetic.word_bytes();
-        let (lines, deepest) =
-            (self.n.extent / line, thresholds.packed_bytes.div_ceil(NARROWEST_BLOCK_BYTES));
+        let (lines, deepest) = (self.n.extent / line, machine.block_depth);
         // An even number of equal blocks leaves neither of two threads waiting.
         let width = [4, 3].into_iter().find(|width| lines.is_multiple_of(2 * width)).unwrap_or(4);
         Blocks {
             reading: Reading::Panels { stride },
-            depth: self.depth(deepest, arithmetic),
+            depth: self.depth(deepest, arithmetic, machine),
             columns: if shares_rows {
                 self.n.extent
             } else {
-                width * line * lines.div_ceil(width * MOST_COLUMN_BLOCKS)
+                width * line * lines.div_ceil(width * machine.column_blocks)
             },
             strips: MOST_STRIPS,
         }
     }
 
-    /// Blocks of the right operand that fit the cache, and whether they are worth packing.
-    fn to_pack(&self, Target { thresholds, isa, .. }: &Target, arithmetic: Arithmetic) -> Blocks {
+    /// Chooses blocks of the right operand that fit the cache, and whether they are worth packing.
+    fn to_pack(&self, Target { machine, isa, .. }: &Target, arithmetic: Arithmetic) -> Blocks {
         let panel = panel_bytes(*isa).max(CACHE_LINE) / arithmetic.word_bytes();
         let columns = |count: usize| self.n.extent.div_ceil(count).next_multiple_of(panel);
         let ([rows, all, batch], n, inner) = (self.extents(), self.n, self.k[self.k.len() - 1].axis);
-        let (size, block_bytes) = (self.contraction.stored[1].size(), thresholds.packed_bytes);
+        let (size, block_bytes) = (self.contraction.stored[1].size(), machine.packed_bytes);
         let has_dense_rows = n.strides[1] == 1;
         let is_streamed = has_dense_rows
             && rows <= FEW_ROWS
-            && n.extent * size >= 2 * STREAMED_ROW_BYTES
-            && (n.extent * size).saturating_mul(all) >= thresholds.streamed_bytes;
+            && n.extent * size >= 2 * machine.streamed_row_bytes
+            && (n.extent * size).saturating_mul(all) >= machine.streamed_bytes;
         if is_streamed {
-            let count = (n.extent * size).div_ceil(STREAMED_ROW_BYTES).next_multiple_of(MANY_BLOCKS);
+            let count = (n.extent * size)
+                .div_ceil(machine.streamed_row_bytes)
+                .next_multiple_of(machine.parallel_blocks);
             return Blocks {
                 reading: Reading::Streamed,
-                depth: self.depth(STREAMED_DEPTH, arithmetic),
+                depth: self.depth(machine.streamed_depth, arithmetic, machine),
                 columns: columns(count),
                 strips: 1,
             };
         }
-        let depth = self.depth(block_bytes.div_ceil(NARROWEST_BLOCK_BYTES), arithmetic);
+        let depth = self.depth(machine.block_depth, arithmetic, machine);
         // Rows that lie close together are as good as packed.
         let row_bytes = inner.strides[1].unsigned_abs() * size;
-        let is_compact =
-            row_bytes * inner.extent <= block_bytes && !row_bytes.is_multiple_of(COLLIDING_STRIDE_BYTES);
+        let is_compact = row_bytes * inner.extent <= block_bytes
+            && !row_bytes.is_multiple_of(machine.colliding_stride_bytes);
         let is_in_place = has_dense_rows
             && arithmetic.takes(self.contraction.stored[1])
             && self.k.len() == 1
             && rows <= if is_compact { 4 * FEW_ROWS } else { FEW_ROWS };
         let column_bytes = depth / arithmetic.depth() * arithmetic.word_bytes();
         let mut count = (n.extent.next_multiple_of(panel) * column_bytes).div_ceil(block_bytes);
-        if rows * batch < SHARED_ROWS {
-            count =
-                count.max(n.extent * all / SHARED_ELEMENTS).next_power_of_two().min(n.extent.div_ceil(panel));
+        if rows * batch < machine.shared_rows {
+            count = count
+                .max(n.extent * all / machine.shared_elements)
+                .next_power_of_two()
+                .min(n.extent.div_ceil(panel));
         }
         let reading = if is_in_place { Reading::InPlace } else { Reading::Packed };
         Blocks { reading, depth, columns: columns(count), strips: 1 }
     }
 
-    fn grain(&self, gemm: &Gemm, thresholds: &Thresholds) -> usize {
+    fn grain(&self, gemm: &Gemm, machine: &MachineModel) -> usize {
         let [rows, depth, _] = self.extents();
-        let is_one_of_many = gemm.rows() / rows >= MANY_BLOCKS;
+        let is_one_of_many = gemm.rows() / rows >= machine.parallel_blocks;
         // Long rows go in blocks that a group can hold twice, with room to spare.
         let row_bytes = depth.max(self.n.extent) * gemm.arithmetic.word_bytes();
-        let held = thresholds.l2_block_bytes * 2 / 5 / row_bytes;
+        let held = machine.l2_block_bytes * 2 / 5 / row_bytes;
         if let Reading::Panels { .. } = gemm.reading {
-            let held = if self.has_cached_panels(thresholds) { held } else { rows };
-            let shares = rows.div_ceil(held.clamp(3 * TILE_ROWS, SHARED_ROWS));
+            let held = if self.has_cached_panels(machine) { held } else { rows };
+            let shares = rows.div_ceil(held.clamp(3 * TILE_ROWS, machine.shared_rows));
             return match gemm.block_columns < gemm.n.extent {
                 true if is_one_of_many => rows,
                 _ if is_one_of_many => rows.div_ceil(shares),
-                _ => rows.div_ceil(shares.next_multiple_of(MANY_BLOCKS)),
+                _ => rows.div_ceil(shares.next_multiple_of(machine.parallel_blocks)),
             };
         }
         match gemm.k_blocks.len() {
-            1 if rows <= SHARED_ROWS
+            1 if rows <= machine.shared_rows
                 || (is_one_of_many
-                    && rows <= REPACKED_ROWS / 2
+                    && rows <= machine.repacked_rows / 2
                     && (rows <= held || self.batch.is_empty())) =>
             {
                 rows
             }
-            1 => SHARED_ROWS / 2,
+            1 => machine.shared_rows / 2,
             // Every call packs anew.
-            _ if is_one_of_many && rows <= 2 * REPACKED_ROWS => rows,
-            _ => rows.div_ceil(rows.div_ceil(REPACKED_ROWS).next_multiple_of(2)).next_multiple_of(TILE_ROWS),
+            _ if is_one_of_many && rows <= 2 * machine.repacked_rows => rows,
+            _ => rows
+                .div_ceil(rows.div_ceil(machine.repacked_rows).next_multiple_of(2))
+                .next_multiple_of(TILE_ROWS),
         }
     }
 }

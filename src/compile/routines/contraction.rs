@@ -10,7 +10,7 @@ use tracelo_runtime::execute::routines::{
     offsets,
 };
 
-/// Of each three, the first is the left operand's, the second the right one's and the third the result's. The right
+/// In each array of three, the first is the left operand's, the second the right one's and the third the result's. The right
 /// operand is the one that changes along the result's rows, and is never padded.
 pub(crate) struct Contraction {
     pub(super) arithmetic: Arithmetic,
@@ -20,7 +20,7 @@ pub(crate) struct Contraction {
     pub(super) columns: Loop,
     pub(super) parallel: Vec<Loop>,
     pub(super) reduced: Vec<Loop>,
-    /// Without its rows and its reach.
+    /// The padding of the left operand. [`Self::borders`] fills in its rows and its reach.
     borders: Option<Borders>,
 }
 
@@ -89,7 +89,7 @@ impl Contraction {
         })
     }
 
-    /// The routine for it, if each column is a convolution of its own, and the nest's dims that make its rows.
+    /// Returns the depthwise routine and the nest's dims that make its rows, if each column is a convolution of its own.
     pub fn depthwise(&self, target: &Target) -> Option<(Depthwise, Vec<usize>)> {
         let is_suited = self.stored == [DType::F32; 2]
             && self.columns.axis.strides == [1; 3]
@@ -117,11 +117,12 @@ impl Contraction {
         self.borders.clone().map(|borders| Borders { rows: moves(rows), reach, ..borders })
     }
 
-    /// With two multiply-adds in each cycle, of up to 32 bytes: wider ones are often done in halves.
+    /// Estimates the time of the arithmetic. The model's rate is for vectors of 32 bytes: wider ones often run in halves.
     pub fn cycles(&self, target: &Target) -> usize {
         let loops = self.parallel.iter().chain(&self.reduced);
         let products = loops.map(|it| it.axis.extent).fold(self.columns.axis.extent, usize::saturating_mul);
-        products / (2 * target.isa.vector_bytes().min(32) / self.arithmetic.word_bytes())
+        let bytes_per_cycle = target.machine.multiply_adds_per_cycle * size_of::<f32>();
+        products / (bytes_per_cycle * target.isa.vector_bytes().min(32) / 32 / self.arithmetic.word_bytes())
     }
 }
 
@@ -173,7 +174,7 @@ fn moves(loops: &[Loop]) -> Vec<Axis<3>> {
     loops.iter().map(|it| Axis { strides: it.moves, ..it.axis }).collect()
 }
 
-/// A segment of `length` at each point of the loops.
+/// Makes a segment of `length` at each point of the loops.
 pub(super) fn segments(loops: &[Loop], length: usize) -> impl Iterator<Item = Segment> + use<> {
     let (axes, moves) = (axes(loops), moves(loops));
     (0..extent(&axes)).map(move |position| {

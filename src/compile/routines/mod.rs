@@ -15,10 +15,8 @@ use tracelo_runtime::execute::routines::{Axis, BaseAddress, Shift, Transpose};
 /// A transposition's rows in one call should be a multiple of this, so that whole cache lines of the source are used.
 pub(super) const TRANSPOSE_GRAIN: usize = 16;
 const TRANSPOSE_TILE: usize = 8;
-/// What memory delivers, roughly.
-pub(super) const BYTES_PER_CYCLE: usize = 32;
 
-/// An access as a base address and a stride along each dim, if it is no more than that and stays within the operand.
+/// Returns an access as a base address and a stride along each dim, if it is no more than that and stays within the operand.
 fn view(nest: &Nest, operand: usize, index: &Index, dtype: DType) -> Option<(BaseAddress, Vec<i64>)> {
     strided(nest, operand, index).filter(|_| is_in_bounds(nest, operand, index, dtype))
 }
@@ -54,7 +52,7 @@ pub(super) fn has_only_views(nest: &Nest) -> bool {
     nest.accesses().iter().all(|access| view(nest, access.operand, access.index, access.dtype).is_some())
 }
 
-/// A copy whose source and result run along different axes.
+/// Matches a copy whose source and result run along different axes.
 pub(super) fn transpose(nest: &Nest, target: &Target) -> Option<Transpose> {
     let ([], [store]) = (&nest.accumulators[..], &nest.stores[..]) else { return None };
     let Expr::Load { operand, index } = &nest.graph[store.value].expr else { return None };
@@ -74,7 +72,7 @@ pub(super) fn transpose(nest: &Nest, target: &Target) -> Option<Transpose> {
         && columns.strides[0].abs() > WIDEST_SHUFFLED_STRIDE as isize;
     (is_plain
         && columns.extent.min(outer[across].extent) >= TRANSPOSE_TILE
-        && nest.points() >= target.thresholds.transposed_elements)
+        && nest.points() >= target.machine.transposed_elements)
         .then(|| Transpose {
             isa: target.isa,
             element_size: dtype.size(),

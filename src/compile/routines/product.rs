@@ -1,5 +1,6 @@
 //! A contraction as a batch of matrix products.
 
+use crate::machine::MachineModel;
 use std::cmp::Reverse;
 
 use super::Contraction;
@@ -7,24 +8,19 @@ use super::contraction::Loop;
 use crate::common::*;
 use tracelo_runtime::execute::routines::{Axis, CACHE_LINE, Gemm};
 
-/// With fewer columns, most of each vector would be empty.
-const FEWEST_COLUMNS: usize = 5;
-/// A contracted axis this long is worth the inner loop.
-const LONG_AXIS: usize = 8;
-
 pub(crate) struct Product {
     pub(super) contraction: Contraction,
     pub(super) batch: Vec<Loop>,
     pub(super) m: Vec<Loop>,
     pub(super) n: Axis<3>,
-    /// The innermost comes last.
+    /// The contracted loops, of which the innermost comes last.
     pub(super) k: Vec<Loop>,
     /// If the right operand lies in panels, the stride from one to the next.
     pub(super) panel_stride: Option<isize>,
 }
 
 impl Product {
-    pub fn of(contraction: Contraction) -> Option<Self> {
+    pub fn of(contraction: Contraction, machine: &MachineModel) -> Option<Self> {
         let (mut batch, m): (Vec<Loop>, Vec<Loop>) =
             contraction.parallel.iter().partition(|it| it.axis.strides[1] != 0);
         let (mut n, mut k) = (contraction.columns.axis, contraction.reduced.clone());
@@ -45,10 +41,10 @@ impl Product {
         match panels {
             Some(panels) => n.extent *= panels.axis.extent,
             None => k.sort_by_key(|it| {
-                (stays(it), it.axis.extent >= LONG_AXIS, Reverse(it.axis.strides[0].abs()))
+                (stays(it), it.axis.extent >= machine.long_axis, Reverse(it.axis.strides[0].abs()))
             }),
         }
-        let is_matrix = n.strides[0] == 0 && n.extent >= FEWEST_COLUMNS && !m.is_empty();
+        let is_matrix = n.strides[0] == 0 && n.extent >= machine.product_columns && !m.is_empty();
         let panel_stride = panels.map(|panels| panels.axis.strides[1]);
         (is_matrix && batch.iter().chain(k.last()).all(stays)).then_some(Self {
             contraction,
@@ -60,7 +56,7 @@ impl Product {
         })
     }
 
-    /// The nest's dims that make up the rows of `gemm`, as far as they do so in order.
+    /// Returns the nest's dims that make up the rows of `gemm`, as far as they do so in order.
     pub fn row_dims(&self, gemm: &Gemm) -> Vec<usize> {
         let within = if gemm.block_columns < self.n.extent { &[][..] } else { &self.m };
         self.batch.iter().chain(within).map(|it| it.dim).collect_vec()

@@ -164,7 +164,7 @@ impl<In: Tree, Out: Tree> Callback<In, Out> {
             ));
         }
         let callback = ir::Callback {
-            device: self.device.clone(),
+            device: self.device.clone().map(ir::Handle::of_value),
             kind,
             ordered: self.ordered,
             batching: self.batching.filter(|_| kind == CallbackKind::Pure),

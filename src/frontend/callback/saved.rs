@@ -34,8 +34,12 @@ impl SavedModule {
     /// Saves the module with its own callbacks, and with `callbacks` besides.
     pub fn of(module: &Module, callbacks: &[LoadedCallback]) -> Result<Self> {
         let module = module.to_stablehlo()?;
-        let devices =
-            module.program.functions.iter().flat_map(|it| it.meshes()).find_map(|mesh| mesh.devices.clone());
+        let devices = module
+            .program
+            .functions
+            .iter()
+            .flat_map(|it| it.meshes())
+            .find_map(|mesh| mesh.devices().cloned());
         let save = |callback| SavedCallback::of(callback, devices.as_deref().unwrap_or_default());
         Ok(Self {
             module: module.to_text(TextOptions { generic: true, locations: true })?,

@@ -14,6 +14,7 @@ use crate::frontend::promote::describe;
 use crate::frontend::trace::{Closure, emit_with, lift, lift_at, poison, trace, with_context, with_setting};
 use crate::frontend::tree::with_leaves;
 use crate::ir::*;
+use crate::passes::Pass;
 use crate::passes::{no_rule, run_on_body};
 use crate::{Array, DType, Tree};
 use tracelo_runtime::tensor::addressable;
@@ -168,7 +169,7 @@ pub fn physicalize<In: Tree, Out: Tree>(f: impl Fn(&In) -> Out) -> impl Fn(&In) 
             let (result, closure) = trace(x, |x| f(&x));
             Ok(with_leaves(
                 &result,
-                closure.and_then(|it| it.inline(&*run_on_body(&["physicalize"], &it.body)?, &x.leaves())),
+                closure.and_then(|it| it.inline(&*run_on_body(&[Pass::Physicalize], &it.body)?, &x.leaves())),
             ))
         };
         lift_at(location.clone(), apply, Out::filled_with)

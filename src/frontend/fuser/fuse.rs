@@ -12,6 +12,7 @@ use crate::frontend::trace::{
 };
 use crate::frontend::tree::with_results;
 use crate::ir::*;
+use crate::passes::Pass;
 use crate::passes::run_on_body;
 use crate::{Array, Tree};
 
@@ -68,7 +69,7 @@ impl FuseOptions {
     fn apply<In: Tree, Out: Tree>(self, f: impl Fn(&In) -> Out, x: &In, report: &mut Vec<Error>) -> Out {
         let ((result, closure), calls_fusible) = noting_calls(|| trace_call(x, |x| f(&x)));
         let fuse = |closure: Closure| {
-            let original = run_on_body(&["flatten"], &closure.body)?;
+            let original = run_on_body(&[Pass::Flatten], &closure.body)?;
             let body = remove_dead_code(&without_derivative_rules(&original));
             if !is_reachable(&body, calls_fusible || original.find_op(is_fusible).is_some())? {
                 let message = "no fusible is left to fuse: it is unused, or inlined by a derivative, which belongs outside `fuse`";
@@ -85,7 +86,7 @@ impl FuseOptions {
             };
             let fused = trace(&arguments, rebuild).1?;
             let finished = |body: &Arc<Body>| {
-                if self.stays_packed { Ok(body.clone()) } else { run_on_body(&["physicalize"], body) }
+                if self.stays_packed { Ok(body.clone()) } else { run_on_body(&[Pass::Physicalize], body) }
             };
             let fused = Closure {
                 body: finished(&fused.body)?,

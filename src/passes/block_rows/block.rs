@@ -1,13 +1,13 @@
-//! Writes the code for one block of a square's rows.
+//! Writes the code for one block of an intermediate's rows.
 
-use super::squares::Square;
+use super::intermediates::Intermediate;
 use crate::common::*;
 use crate::ir::*;
 use crate::passes::factors::{Factors, resize};
 
 pub(super) struct Block<'a> {
     body: &'a Body,
-    square: &'a Square,
+    intermediate: &'a Intermediate,
     size: usize,
     out: Builder,
     start: Value,
@@ -17,10 +17,10 @@ pub(super) struct Block<'a> {
 }
 
 impl<'a> Block<'a> {
-    /// It takes the first row, then the values that come with it, and gives a block of each exit.
+    /// Returns a body that takes a block's first row and gives a block of each exit, and the outer values that it also takes.
     pub fn of(
         body: &'a Body,
-        square: &'a Square,
+        intermediate: &'a Intermediate,
         size: usize,
         exits: &[Value],
         axes: &[Option<usize>],
@@ -28,13 +28,13 @@ impl<'a> Block<'a> {
         let mut out = Builder::default();
         let start = out.param(TensorType::scalar(DType::I64));
         let mut block =
-            Self { body, square, size, out, start, parts: FxHashMap::default(), leaves: Vec::new() };
+            Self { body, intermediate, size, out, start, parts: FxHashMap::default(), leaves: Vec::new() };
         let compute = |(&exit, &axis): (&Value, &Option<usize>)| {
             let position = body.position(exit).expect("an exit is computed");
             let known = axis.and_then(|_| block.parts.get(&(exit, axis)).copied());
             let number =
                 body.insts[position].results.iter().position(|&it| it == exit).expect("it is a result");
-            known.unwrap_or_else(|| block.write(position, square.factors[&position])[number])
+            known.unwrap_or_else(|| block.write(position, intermediate.factors[&position])[number])
         };
         let results = exits.iter().zip(axes).map(compute).collect_vec();
         (block.out.finish(&results), block.leaves)
@@ -78,20 +78,20 @@ impl<'a> Block<'a> {
         part
     }
 
-    /// The instruction and its factor, if the block is computed and not cut out. So are masks and biases, which would
-    /// be as large as the square.
+    /// Returns the instruction and its factor, if the block is computed and not sliced from a whole array. Masks and biases
+    /// are computed too, since they would be as large as the intermediate.
     fn computed_here(&self, value: Value, axis: usize) -> Option<(usize, usize)> {
         let position = self.body.position(value)?;
-        if let Some(&rows) = self.square.inner.get(&value) {
-            return (axis == rows).then(|| (position, self.square.factors[&position]));
+        if let Some(&rows) = self.intermediate.inner.get(&value) {
+            return (axis == rows).then(|| (position, self.intermediate.factors[&position]));
         }
         let inst = &self.body.insts[position];
         let is_cheap =
             inst.op.is_view() || inst.op.is_elementwise() || matches!(inst.op, Op::BitcastConvert(_));
-        let is_large = self.body.tensor(value).len() >= self.square.elements;
+        let is_large = self.body.tensor(value).len() >= self.intermediate.elements;
         let factors = (is_cheap && is_large).then(|| Factors::of(self.body, inst))?;
         let factor = factors.results[0][axis]?;
-        factors.is_blockwise(self.body, inst, factor, self.square.rows).then_some((position, factor))
+        factors.is_blockwise(self.body, inst, factor, self.intermediate.rows).then_some((position, factor))
     }
 
     fn write(&mut self, position: usize, factor: usize) -> Values {

@@ -1,36 +1,46 @@
 //! Computes arrays that grow with the square of a length, such as attention's scores, one block of rows at a time.
 //!
-//! No spelling is matched. A product that is much larger than its operands starts a [`Square`], and the products that
-//! make it small again become a loop. Those that must wait for the rest of the program, as a gradient does, get a loop
-//! of their own, which computes its rows again. A square that meets an op which is not listed as understood, such as a
+//! ```mlir
+//! %scores = dot_general %q, %k          while each block of rows {
+//! %weights = exponential %scores  =>      %scores = dot_general (dynamic_slice %q), %k
+//! %out = dot_general %weights, %v         %weights = exponential %scores
+//!                                         %out = dynamic_update_slice %out, (dot_general %weights, %v)
+//!                                       }
+//! ```
+//!
+//! No particular pattern of ops is matched. A product that is much larger than its operands starts an [`Intermediate`], and the products that
+//! make it small again become a loop. Products that must wait for the rest of the program, as a gradient's do, get a loop
+//! of their own, which computes its rows again. An intermediate that meets an op which is not listed as understood, such as a
 //! loop, a branch or an effect, is left whole.
 
 mod block;
+mod intermediates;
 mod repetition;
-mod squares;
 
 use self::block::Block;
+use self::intermediates::{Intermediate, intermediates};
 use self::repetition::Blocks;
-use self::squares::{Square, squares};
+use super::Context;
 use super::factors::Factors;
 use super::walk::rewrite_bodies;
 use crate::common::*;
+use crate::explain;
 use crate::ir::*;
-use crate::thresholds::Thresholds;
+use crate::machine::MachineModel;
 
-pub(super) fn run(program: &Program, thresholds: &Thresholds) -> Result<Program> {
+pub(super) fn run(program: &Program, Context { machine, .. }: &Context) -> Result<Program> {
     if program.find(|inst| matches!(inst.op, Op::DotGeneral(_))).is_none() {
         return Ok(program.clone());
     }
     rewrite_bodies(program, |body| {
-        let squares = squares(body, thresholds);
-        if squares.is_empty() {
+        let intermediates = intermediates(body, machine);
+        if intermediates.is_empty() {
             return Ok(body.clone());
         }
         let mut out = Builder::default();
         let rewriter = Rewriter::new(body, &out.params(body.types(&body.params)));
-        let (loops, squares) = (loops(body, &squares), &squares[..]);
-        let mut writer = Writer { body, thresholds, out, rewriter, squares, loops };
+        let (loops, intermediates) = (loops(body, &intermediates), &intermediates[..]);
+        let mut writer = Writer { body, machine, out, rewriter, intermediates, loops };
         for inst in body.insts.iter().filter(|inst| inst.has_effects()) {
             inst.inputs().try_for_each(|input| writer.provide(input))?;
             writer.rewriter.copy(&mut writer.out, inst);
@@ -40,17 +50,17 @@ pub(super) fn run(program: &Program, thresholds: &Thresholds) -> Result<Program>
     })
 }
 
-/// For each exit, its square and how many loops it has to wait for, one after the other. Exits that agree share a loop.
-fn loops(body: &Body, squares: &[Square]) -> FxHashMap<Value, (usize, usize)> {
-    let owners: FxHashMap<usize, usize> = squares
+/// Returns for each exit its intermediate, and how many loops it has to wait for, one after the other. Exits that agree share a loop.
+fn loops(body: &Body, intermediates: &[Intermediate]) -> FxHashMap<Value, (usize, usize)> {
+    let owners: FxHashMap<usize, usize> = intermediates
         .iter()
         .enumerate()
         .flat_map(|(number, it)| it.factors.keys().map(move |&at| (at, number)))
         .collect();
     let (mut waits, mut loops, mut most) = (vec![0; body.value_count()], FxHashMap::default(), 0);
     for (position, inst) in body.insts.iter().enumerate() {
-        let square = owners.get(&position).map(|&number| (number, &squares[number]));
-        let is_inner = |value: &Value| square.is_some_and(|it| it.1.inner.contains_key(value));
+        let intermediate = owners.get(&position).map(|&number| (number, &intermediates[number]));
+        let is_inner = |value: &Value| intermediate.is_some_and(|it| it.1.inner.contains_key(value));
         let wait = |input: Value| {
             waits[input.index()] + usize::from(loops.contains_key(&input) && !is_inner(&input))
         };
@@ -59,7 +69,9 @@ fn loops(body: &Body, squares: &[Square]) -> FxHashMap<Value, (usize, usize)> {
         most = most.max(own);
         for &result in &inst.results {
             waits[result.index()] = own;
-            loops.extend(square.filter(|it| it.1.exits.contains(&result)).map(|it| (result, (it.0, own))));
+            loops.extend(
+                intermediate.filter(|it| it.1.exits.contains(&result)).map(|it| (result, (it.0, own))),
+            );
         }
     }
     loops
@@ -68,10 +80,10 @@ fn loops(body: &Body, squares: &[Square]) -> FxHashMap<Value, (usize, usize)> {
 /// Writes the new body by demand, so that what only a loop reads is never written outside it.
 struct Writer<'a> {
     body: &'a Body,
-    thresholds: &'a Thresholds,
+    machine: &'a MachineModel,
     out: Builder,
     rewriter: Rewriter<'a>,
-    squares: &'a [Square],
+    intermediates: &'a [Intermediate],
     loops: FxHashMap<Value, (usize, usize)>,
 }
 
@@ -84,7 +96,7 @@ impl Writer<'_> {
                 pending.extend(body.definition(value).into_iter().flat_map(Inst::inputs));
             }
         }
-        let is_inner = |value: &Value| self.squares.iter().any(|it| it.inner.contains_key(value));
+        let is_inner = |value: &Value| self.intermediates.iter().any(|it| it.inner.contains_key(value));
         let outer = missing.into_iter().filter(|value| self.loops.contains_key(value) || !is_inner(value));
         for value in outer.sorted().collect_vec() {
             match self.loops.get(&value) {
@@ -99,29 +111,37 @@ impl Writer<'_> {
     }
 
     fn write_loop(&mut self, key: (usize, usize)) -> Result<()> {
-        let (body, square) = (self.body, &self.squares[key.0]);
-        let exits = square.exits.iter().copied().filter(|exit| self.loops[exit] == key).collect_vec();
-        let axes = exits.iter().map(|&exit| row_axis(body, square, exit)).collect_vec();
-        let row =
-            square.inner.keys().map(|&value| body.tensor(value).len() / square.rows).fold(1, usize::max);
-        let &Thresholds { block_rows, block_elements, longest_chain, .. } = self.thresholds;
+        let (body, intermediate) = (self.body, &self.intermediates[key.0]);
+        let exits = intermediate.exits.iter().copied().filter(|exit| self.loops[exit] == key).collect_vec();
+        let axes = exits.iter().map(|&exit| row_axis(body, intermediate, exit)).collect_vec();
+        let row = intermediate
+            .inner
+            .keys()
+            .map(|&value| body.tensor(value).len() / intermediate.rows)
+            .fold(1, usize::max);
+        let &MachineModel { block_rows, block_elements, longest_chain, .. } = self.machine;
         let aim = (block_elements / row).clamp(block_rows / 4, block_rows);
         // An even number of equal blocks, where there is one, keeps two threads busy and needs no code for the rest.
-        let sizes = (aim / 2..=aim * 3 / 2).filter(|&size| square.rows.is_multiple_of(size));
-        let size = sizes.min_by_key(|&size| (square.rows / size % 2, size.abs_diff(aim))).unwrap_or(aim);
-        let (iterations, rest) = (square.rows / size, square.rows % size);
+        let sizes = (aim / 2..=aim * 3 / 2).filter(|&size| intermediate.rows.is_multiple_of(size));
+        let size =
+            sizes.min_by_key(|&size| (intermediate.rows / size % 2, size.abs_diff(aim))).unwrap_or(aim);
+        let (iterations, rest) = (intermediate.rows / size, intermediate.rows % size);
 
-        let (block, leaves) = Block::of(body, square, size, &exits, &axes);
+        let (block, leaves) = Block::of(body, intermediate, size, &exits, &axes);
         leaves.iter().try_for_each(|&leaf| self.provide(leaf))?;
         let (b, captures) = (&mut self.out, self.rewriter.all(&leaves));
         b.location = body.definition(exits[0]).expect("an exit is computed").location.clone();
+        explain::applied(
+            &b.location,
+            format_args!("computed {} rows in blocks of {size}", intermediate.rows),
+        );
         let zeros = exits.iter().map(|&exit| b.full(body.tensor(exit), 0.0)).collect_vec();
         let (blocks, top) =
             (Blocks { block: &block, size, axes: &axes, longest_chain }, b.scalar(DType::I64, 0.0));
         let mut wholes = blocks.emit(b, top, iterations, &zeros, &captures)?;
         if rest > 0 {
             let (block, start) = (
-                Block::of(body, square, rest, &exits, &axes).0,
+                Block::of(body, intermediate, rest, &exits, &axes).0,
                 b.scalar(DType::I64, (iterations * size) as f64),
             );
             wholes = Blocks { block: &block, ..blocks }.emit_one(b, start, &wholes, &captures);
@@ -131,10 +151,10 @@ impl Writer<'_> {
     }
 }
 
-/// An exit has none if it is a sum over the rows.
-fn row_axis(body: &Body, square: &Square, exit: Value) -> Option<usize> {
+/// Returns an exit's axis of rows. It has none if it is a sum over the rows.
+fn row_axis(body: &Body, intermediate: &Intermediate, exit: Value) -> Option<usize> {
     let position = body.position(exit)?;
     let (inst, factors) = (&body.insts[position], Factors::of(body, &body.insts[position]));
     let (_, mapping) = factors.places(inst).find(|place| place.0 == exit)?;
-    mapping.iter().position(|&factor| factor == Some(square.factors[&position]))
+    mapping.iter().position(|&factor| factor == Some(intermediate.factors[&position]))
 }

@@ -5,17 +5,17 @@ use crate::ir::*;
 
 #[derive(Clone, Copy)]
 pub(super) struct Blocks<'a> {
-    /// It takes its first row and the captures, and gives a block of each exit.
+    /// The code for one block, which takes its first row and the captures, and gives a block of each exit.
     pub block: &'a Body,
     /// The rows of a block.
     pub size: usize,
-    /// Each exit's axis of rows. One that has none is a sum over the blocks.
+    /// Each exit's axis of rows. An exit that has none is a sum over the blocks.
     pub axes: &'a [Option<usize>],
     pub longest_chain: usize,
 }
 
 impl Blocks<'_> {
-    /// The exits, `wholes` so far, after the block that begins at row `start`.
+    /// Adds the block that begins at row `start` to `wholes`, the exits so far.
     pub fn emit_one(&self, b: &mut Builder, start: Value, wholes: &[Value], captures: &[Value]) -> Values {
         let (parts, zero) = (b.inline(self.block, &[&[start], captures].concat()), b.full_like(start, 0.0));
         let place = |((&whole, part), axis): ((&Value, Value), &Option<usize>)| match *axis {
@@ -28,7 +28,7 @@ impl Blocks<'_> {
         wholes.iter().zip(parts).zip(self.axes).map(place).collect()
     }
 
-    /// The exits after `count` blocks from row `start`. Where many blocks are summed, the loop is over runs of them,
+    /// Adds `count` blocks from row `start` to the exits. Where many blocks are summed, the loop is over runs of them,
     /// each of which is summed by itself first.
     pub fn emit(
         &self,

@@ -24,7 +24,7 @@ pub(super) fn run(program: &Program) -> Result<Program> {
         let key = (inst.op.clone(), b.types(&operands));
         if !decompositions.contains_key(&key) {
             let body = function(key.1.clone(), |b, x| Ok(decompose(b, &inst.op, x)))?;
-            decompositions.insert(key.clone(), super::run_on_body(&["cse"], &body.into())?);
+            decompositions.insert(key.clone(), super::run_on_body(&[super::Pass::Cse], &body.into())?);
         }
         let k =
             if let Op::TopK { k } = inst.op { Some(("k".into(), format!("{k} : i64").into())) } else { None };

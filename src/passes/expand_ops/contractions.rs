@@ -3,13 +3,10 @@
 use crate::common::*;
 use crate::interpret::accumulator;
 use crate::ir::*;
-use crate::thresholds::Thresholds;
+use crate::machine::{DEEPEST_FOR_KERNELS, MachineModel, carried_as};
 use tracelo_runtime::execute::routines::{Arithmetic, FEWEST_FEATURES};
 
-/// A tap of fewer features is too short a stretch for the kernels to check it against the borders.
-const SHORTEST_TAP: usize = 8;
-
-pub(super) fn dot(b: &mut Builder, dot: &Dot, lhs: Value, rhs: Value, thresholds: &Thresholds) -> Value {
+pub(super) fn dot(b: &mut Builder, dot: &Dot, lhs: Value, rhs: Value, machine: &MachineModel) -> Value {
     let rows: usize = dot.lhs_free(b.tensor(lhs).rank()).iter().map(|&axis| b.shape(lhs)[axis]).product();
     let depth: usize = dot.rhs_contracting.iter().map(|&axis| b.shape(rhs)[axis]).product();
     if depth == 1 {
@@ -25,7 +22,7 @@ pub(super) fn dot(b: &mut Builder, dot: &Dot, lhs: Value, rhs: Value, thresholds
     let product = |b: &mut Builder, lhs, rhs, dtype| {
         let op = Op::DotGeneral(Dot { dtype, ..dot.clone() }.into());
         // A thin product becomes generated code, which takes a long sum in a tree by itself.
-        in_halves(b, &op, [lhs, rhs], if is_thin { &[] } else { &axes }, depth, thresholds)
+        in_halves(b, &op, [lhs, rhs], if is_thin { &[] } else { &axes }, depth, machine)
     };
     let operands = [lhs, rhs].map(|operand| b.tensor(operand).dtype);
     // The sum's magnitude is at most 2 to this power, which it reaches if every element is the most negative one.
@@ -52,7 +49,7 @@ pub(super) fn dot(b: &mut Builder, dot: &Dot, lhs: Value, rhs: Value, thresholds
     in_one_type(b, lhs, rhs, dot.dtype, &product)
 }
 
-/// Emits a product whose elements each sum `depth` terms. One of floats that is too deep becomes the sum of two, each
+/// Emits a product whose elements each sum `depth` terms. A product of floats that is too deep becomes the sum of two, each
 /// over half of the longest of the contracted `axes`, which are given for both operands.
 fn in_halves(
     b: &mut Builder,
@@ -60,9 +57,9 @@ fn in_halves(
     operands: [Value; 2],
     axes: &[[usize; 2]],
     depth: usize,
-    thresholds: &Thresholds,
+    machine: &MachineModel,
 ) -> Value {
-    let is_too_deep = (thresholds.deepest_product + 1..=DEEPEST_FOR_KERNELS).contains(&depth)
+    let is_too_deep = (machine.deepest_product + 1..=DEEPEST_FOR_KERNELS).contains(&depth)
         && b.tensor(operands[0]).dtype.is_float();
     let longest = axes.iter().map(|pair| (b.shape(operands[1])[pair[1]], pair)).max();
     let Some((extent, pair)) = longest.filter(|&(extent, _)| is_too_deep && extent > 1) else {
@@ -70,12 +67,12 @@ fn in_halves(
     };
     let [first, second] = [0..extent / 2, extent / 2..extent].map(|half| {
         let halves = [0, 1].map(|side| b.slice_axis(operands[side], pair[side], half.clone()));
-        in_halves(b, op, halves, axes, depth / extent * half.len(), thresholds)
+        in_halves(b, op, halves, axes, depth / extent * half.len(), machine)
     });
     b.binary(BinaryOp::Add, first, second)
 }
 
-/// A product with nothing to sum, as elementwise ops that fuse with their neighbours.
+/// Writes a product with nothing to sum as elementwise ops that fuse with their neighbours.
 fn outer_product(b: &mut Builder, dot: &Dot, lhs: Value, rhs: Value) -> Value {
     let extents =
         |operand: Value, axes: &[usize]| axes.iter().map(|&axis| b.shape(operand)[axis]).collect::<Dims>();
@@ -94,7 +91,7 @@ fn outer_product(b: &mut Builder, dot: &Dot, lhs: Value, rhs: Value) -> Value {
     b.binary(BinaryOp::Add, product, zero)
 }
 
-/// A convolution whose input is dilated along `spatial`, as plain ones that multiply no inserted zeros.
+/// Writes a convolution whose input is dilated along `spatial` as plain ones that multiply no inserted zeros.
 /// Each gives every d-th element of the result from every d-th element of the kernel.
 fn by_phases(
     b: &mut Builder,
@@ -102,7 +99,7 @@ fn by_phases(
     spatial: usize,
     input: Value,
     mut kernel: Value,
-    thresholds: &Thresholds,
+    machine: &MachineModel,
 ) -> Option<Value> {
     let (window, [along_input, along_kernel, along]) = (
         conv.window[spatial],
@@ -130,7 +127,7 @@ fn by_phases(
             let (mut plain, low) = (conv.clone(), (window.low - phase - first_tap) / dilation as i64);
             let high = (ty.shape[along] + size - 1) as i64 - b.shape(input)[along_input] as i64 - low;
             plain.window[spatial] = WindowAxis { low, high, ..WindowAxis::of_size(size) };
-            convolution(b, &plain, input, taps, thresholds)?
+            convolution(b, &plain, input, taps, machine)?
         };
         phases.push(b.reshape(part, &[&ty.shape[..=along], &[1], &ty.shape[along + 1..]].concat()));
     }
@@ -146,7 +143,7 @@ pub(super) fn convolution(
     conv: &Convolution,
     mut input: Value,
     kernel: Value,
-    thresholds: &Thresholds,
+    machine: &MachineModel,
 ) -> Option<Value> {
     let has_phases = |axis: &WindowAxis| {
         (2..=4).contains(&axis.base_dilation) && axis.stride == 1 && axis.window_dilation == 1
@@ -157,7 +154,7 @@ pub(super) fn convolution(
         .position(has_phases)
         .filter(|_| conv.window.len() <= 2 && b.tensor(input).len() > 0)
     {
-        return by_phases(b, conv, spatial, input, kernel, thresholds);
+        return by_phases(b, conv, spatial, input, kernel, machine);
     }
     let (mut conv, rank) = (conv.clone(), b.tensor(input).rank());
     let skips_borders = conv.input.feature == rank - 1
@@ -166,7 +163,7 @@ pub(super) fn convolution(
         && conv.window.iter().all(|axis| axis.base_dilation == 1)
         && match conv.is_depthwise(b.shape(kernel)) {
             true => conv.feature_group_count >= FEWEST_FEATURES,
-            false => b.shape(kernel)[conv.kernel.feature] >= SHORTEST_TAP,
+            false => b.shape(kernel)[conv.kernel.feature] >= machine.long_axis,
         };
     if skips_borders {
         input = without_padding(b, &mut conv, input);
@@ -183,12 +180,12 @@ pub(super) fn convolution(
     let depth = b.tensor(kernel).len() / b.shape(kernel)[conv.kernel.batch];
     let convolve = |b: &mut Builder, input, kernel, dtype| {
         let op = Op::Convolution(Convolution { dtype, ..conv.clone() }.into());
-        in_halves(b, &op, [input, kernel], features.as_slice(), depth, thresholds)
+        in_halves(b, &op, [input, kernel], features.as_slice(), depth, machine)
     };
     Some(in_one_type(b, input, kernel, conv.dtype, &convolve))
 }
 
-/// If `input` is another array with zeros around its pixels: that array, with the zeros added to the window.
+/// If `input` is another array with zeros around its pixels, returns that array and adds the zeros to the window's padding.
 fn without_padding(b: &Builder, conv: &mut Convolution, input: Value) -> Value {
     let Some(Inst { op: Op::Pad(padding), operands, .. }) = b.definition(input) else { return input };
     let is_border = |(axis, it): (usize, &Padding)| match conv.input.spatial.contains(&axis) {
@@ -205,7 +202,7 @@ fn without_padding(b: &Builder, conv: &mut Convolution, input: Value) -> Value {
     operands[0]
 }
 
-/// A bilinear `product` whose operands and result share a real type. Narrow floats are summed in `f32`.
+/// Emits a bilinear `product` so that its operands and result share a real type. Narrow floats are summed in `f32`.
 fn in_one_type(
     b: &mut Builder,
     lhs: Value,

@@ -1,13 +1,11 @@
-//! Factorizations that are spelled with others.
+//! Factorizations that are expressed with others.
 
 use crate::common::*;
 use crate::ir::*;
+use crate::machine::MachineModel;
 use crate::passes::term::formula;
 
-/// With fewer matrices, the lanes of generated code would be mostly empty.
-const FEWEST_MATRICES: usize = 8;
-
-/// The other triangle is zero. A matrix that is not positive definite gives NaN.
+/// The result's other triangle is zero. A matrix that is not positive definite gives NaN.
 pub(super) fn cholesky(b: &mut Builder, lower: bool, a: Value) -> Value {
     let wide = b.convert(a, b.tensor(a).dtype.widened());
     let results = b.linalg(Routine::Cholesky { lower }, &[wide]);
@@ -20,11 +18,17 @@ pub(super) fn cholesky(b: &mut Builder, lower: bool, a: Value) -> Value {
 }
 
 /// Generated code has the SVD of square matrices, so QR makes many small ones square.
-pub(super) fn svd_by_qr(b: &mut Builder, a: Value, vectors: bool, types: &[TensorType]) -> Option<Values> {
+pub(super) fn svd_by_qr(
+    b: &mut Builder,
+    a: Value,
+    vectors: bool,
+    types: &[TensorType],
+    machine: &MachineModel,
+) -> Option<Values> {
     let (&[rows, columns], dtype) = (b.shape(a).last_chunk()?, b.tensor(a).dtype);
     let is_small =
-        (1..rows.max(columns)).contains(&rows.min(columns)) && rows.max(columns) <= Routine::LARGEST_IN_LANES;
-    if !is_small || dtype.is_complex() || types[4].len() < FEWEST_MATRICES {
+        (1..rows.max(columns)).contains(&rows.min(columns)) && rows.max(columns) <= machine.order_in_lanes;
+    if !is_small || dtype.is_complex() || types[4].len() < machine.matrices_made_square {
         return None;
     }
     let (count, is_wide) = (rows.min(columns), rows < columns);

@@ -1,34 +1,42 @@
-//! Spells compound ops with the ones that the planner compiles. An op left alone is interpreted.
+//! Expands compound ops into the ones that the planner compiles. An op that is left alone is interpreted.
+//!
+//! ```mlir
+//! %0 = sort %x { compare LT }    =>    %keys = (%x as unsigned integers in the opposite order)
+//!                                      %1, %positions = top_k %keys
+//!                                      %0 = gather %x, %positions
+//! ```
 
 mod contractions;
 mod matrices;
 mod running_totals;
 mod sorting;
 
+use super::Context;
+use crate::explain;
 use std::convert::Infallible;
 
 use crate::common::*;
 use crate::ir::*;
-use crate::thresholds::Thresholds;
+use crate::machine::{MachineModel, carried_as, is_native, is_scalar_code};
 
-pub(super) fn run(program: &Program, thresholds: &Thresholds) -> Result<Program> {
+pub(super) fn run(program: &Program, Context { machine, .. }: &Context) -> Result<Program> {
     let mut program = program.clone();
     let mut done = BodyCache::default();
     program
         .functions
         .iter_mut()
-        .for_each(|function| function.body = expanded(&function.body, thresholds, &mut done));
+        .for_each(|function| function.body = expanded(&function.body, machine, &mut done));
     Ok(program)
 }
 
-fn expanded(body: &Arc<Body>, thresholds: &Thresholds, done: &mut BodyCache<Arc<Body>>) -> Arc<Body> {
+fn expanded(body: &Arc<Body>, machine: &MachineModel, done: &mut BodyCache<Arc<Body>>) -> Arc<Body> {
     if let Some(known) = done.get(body) {
         return known.clone();
     }
     let rule = |out: &mut Builder, rewriter: &mut Rewriter, inst: &Inst| {
         let (operands, mut regions) = (rewriter.all(&inst.operands), rewriter.regions(inst));
         if matches!(inst.op, Op::While | Op::Case | Op::If | Op::Call { .. }) {
-            regions.iter_mut().for_each(|region| region.body = expanded(&region.body, thresholds, done));
+            regions.iter_mut().for_each(|region| region.body = expanded(&region.body, machine, done));
             return Ok::<_, Infallible>(Some(rewriter.copy_with(out, inst, regions)));
         }
         let types: Option<Vec<_>> =
@@ -36,10 +44,18 @@ fn expanded(body: &Arc<Body>, thresholds: &Thresholds, done: &mut BodyCache<Arc<
         let Some(types) = types else { return Ok(None) };
         if let (Op::Dynamic { op, .. }, Some(Ok(twin))) = (&inst.op, body.static_twin(inst)) {
             let data = &operands[..op.data_operands()];
-            let expanded = expand(out, &twin, data, &[], &types, thresholds);
+            let expanded = expand(out, &twin, data, &[], &types, machine);
             return Ok(expanded.or_else(|| Some(out.emit_with(twin, data, Vec::new()))));
         }
-        Ok(expand(out, &inst.op, &operands, &regions, &types, thresholds))
+        let before = out.insts.len();
+        let results = expand(out, &inst.op, &operands, &regions, &types, machine);
+        let written =
+            || out.insts[before..].iter().map(|it| it.op.name()).filter(|&it| it != "stablehlo.constant");
+        if results.is_some() && !written().eq([inst.op.name()]) {
+            let names = fmt::from_fn(|f| write!(f, "{}", written().unique().format(", ")));
+            explain::applied(&inst.location, format_args!("expanded {} into [{names}]", inst.op.name()));
+        }
+        Ok(results)
     };
     let Ok(rewritten) = body.rewrite(rule).map(Arc::new);
     done.insert(body, rewritten.clone());
@@ -52,7 +68,7 @@ fn expand(
     x: &[Value],
     regions: &[Region],
     types: &[TensorType],
-    thresholds: &Thresholds,
+    machine: &MachineModel,
 ) -> Option<Values> {
     let one = |value: Value| [value].into_iter().collect();
     let is_empty = |value: Value| b.tensor(value).len() == 0;
@@ -69,8 +85,8 @@ fn expand(
             let wide = b.iota(ty.with_dtype(DType::I64), *dimension);
             Some(one(b.convert(wide, ty.dtype)))
         }
-        Op::DotGeneral(dot) => Some(one(contractions::dot(b, dot, x[0], x[1], thresholds))),
-        Op::Convolution(conv) => contractions::convolution(b, conv, x[0], x[1], thresholds).map(one),
+        Op::DotGeneral(dot) => Some(one(contractions::dot(b, dot, x[0], x[1], machine))),
+        Op::Convolution(conv) => contractions::convolution(b, conv, x[0], x[1], machine).map(one),
         Op::Reduce { .. } if is_empty(x[0]) => {
             let fill = |(ty, &init): (&TensorType, &Value)| {
                 let init = b.convert(init, ty.dtype);
@@ -85,7 +101,7 @@ fn expand(
         Op::SelectAndScatter(window) => select_and_scatter(b, window, x, regions, &types[0]).map(one),
         Op::Sort { dimension, .. } => sorting::sort(b, x, *dimension, &regions[0]),
         &Op::Linalg(Routine::Svd { full, vectors }) if !(full && vectors) => {
-            matrices::svd_by_qr(b, x[0], vectors, types)
+            matrices::svd_by_qr(b, x[0], vectors, types, machine)
         }
         Op::Cholesky { lower } => Some(one(matrices::cholesky(b, *lower, x[0]))),
         &Op::TriangularSolve { left_side, lower, unit_diagonal, transpose } => {
@@ -106,7 +122,7 @@ fn expand(
     }
 }
 
-/// A reduction of elements that generated code only moves, if a wider type gives the same.
+/// Reduces in a wider type the elements that generated code can only move, if that gives the same result.
 fn narrow_reduction(
     b: &mut Builder,
     axes: &[usize],

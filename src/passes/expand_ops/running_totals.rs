@@ -8,7 +8,7 @@ use tracelo_runtime::reference::convert;
 /// How many elements an op adds before and after its operand along one axis. A negative number removes some.
 type Edges = [i64; 2];
 
-/// A part of a `reduce_window`, which is what the gradient of a running total is. `crop` is a `slice` or a `pad`.
+/// Expands a part of a `reduce_window`, which is what the gradient of a running total is. `crop` is a `slice` or a `pad`.
 pub(super) fn cropped(b: &mut Builder, crop: &Op, x: Value) -> Option<Value> {
     let inst = b.definition(unconverted(b, x))?.clone();
     let Op::ReduceWindow(mut window) = inst.op else { return None };
@@ -19,7 +19,7 @@ pub(super) fn cropped(b: &mut Builder, crop: &Op, x: Value) -> Option<Value> {
     Some(b.convert(totals, b.tensor(x).dtype))
 }
 
-/// The `reduce_window` as the one that the planner scans, if each of its windows reaches the same end of the data.
+/// Rewrites a `reduce_window` as the one that the planner scans, if each of its windows reaches the same end of the data.
 pub(super) fn running_total(
     b: &mut Builder,
     window: &[WindowAxis],
@@ -62,14 +62,14 @@ fn unconverted(b: &Builder, value: Value) -> Value {
         .map_or(value, |inst| inst.operands[0])
 }
 
-/// The one axis along which the window is longer than 1, if it moves there by single steps and has no holes.
+/// Returns the one axis along which the window is longer than 1, if it moves there by single steps and has no holes.
 fn moving_axis(window: &[WindowAxis]) -> Option<usize> {
     let mut moving = (0..window.len()).filter(|&axis| window[axis] != WindowAxis::of_size(1));
     let axis = moving.next().filter(|_| moving.next().is_none())?;
     (WindowAxis { low: 0, high: 0, ..window[axis] } == WindowAxis::of_size(window[axis].size)).then_some(axis)
 }
 
-/// The operand of an op that only cuts `value` along `axis`, or extends it with `init`.
+/// Returns the operand of an op that only cuts `value` along `axis`, or extends it with `init`.
 fn without_edges(b: &Builder, value: Value, axis: usize, init: Value) -> Option<(Value, Edges)> {
     let inst = b.definition(value)?;
     let is_init = |fill: Value| {
@@ -87,7 +87,7 @@ fn without_edges(b: &Builder, value: Value, axis: usize, init: Value) -> Option<
     }
 }
 
-/// The edges of a `slice` or a `pad` of an array of `shape`, if it changes nothing else.
+/// Returns the edges of a `slice` or a `pad` of an array of `shape`, if it changes nothing else.
 fn edges(op: &Op, shape: &[usize], axis: usize) -> Option<Edges> {
     let along = |axis: usize| match op {
         Op::Slice { starts, limits, strides } if strides[axis] == 1 => {

@@ -3,6 +3,7 @@
 use super::elementwise;
 use crate::common::*;
 use crate::ir::*;
+use crate::machine::is_native;
 
 /// One of the keys that a comparator goes by.
 struct Key {
@@ -12,7 +13,7 @@ struct Key {
     is_ascending: bool,
 }
 
-/// A sort whose comparator is `key(a) < key(b)` or `key(a) > key(b)`, with more keys to break ties.
+/// Expands a sort whose comparator is `key(a) < key(b)` or `key(a) > key(b)`, with more keys to break ties.
 pub(super) fn sort(b: &mut Builder, inputs: &[Value], axis: usize, comparator: &Region) -> Option<Values> {
     let keys = sort_keys(comparator)?;
     let mut key_function = (*comparator.body).clone();
@@ -55,7 +56,7 @@ pub(super) fn top_k(b: &mut Builder, x: Value, k: usize) -> Option<Values> {
     Some([take(b, x, order), order].into_iter().collect())
 }
 
-/// The keys of a comparator of the form `a0 < b0 | a0 == b0 & (a1 < b1 | ...)`, most significant first.
+/// Returns the keys of a comparator of the form `a0 < b0 | a0 == b0 & (a1 < b1 | ...)`, most significant first.
 fn sort_keys(comparator: &Region) -> Option<Vec<Key>> {
     let body = &comparator.body;
     let inputs_of = |value: Value, op: BinaryOp| {
@@ -86,12 +87,12 @@ fn sort_keys(comparator: &Region) -> Option<Vec<Key>> {
     }
 }
 
-/// If `x` and `y` are the same function of the two sides of a comparison: whether `x` is of the left.
+/// Returns whether `x` reads the left side of a comparison, if `x` and `y` are the same function of its two sides.
 fn mirrored(comparator: &Region, x: Value, y: Value) -> Option<bool> {
     const LEFT: u8 = 1;
     const RIGHT: u8 = 2;
     let body = &comparator.body;
-    // For each value, a number for its formula, whichever side that reads, and the sides that it reads.
+    // Each value gets a number for its formula, which is the same for either side, and the set of sides that it reads.
     let mut facts = vec![(0, 0); body.value_count()];
     for (position, param) in body.params.iter().enumerate() {
         let is_argument = position < comparator.arguments().len();
@@ -110,7 +111,7 @@ fn mirrored(comparator: &Region, x: Value, y: Value) -> Option<bool> {
     (x.0 == y.0 && x.1 * y.1 == LEFT * RIGHT).then_some(x.1 == LEFT)
 }
 
-/// `u32` or `u64` keys in the same order.
+/// Returns `u32` or `u64` keys that are in the same order as the elements of `x`.
 fn unsigned_keys(b: &mut Builder, mut x: Value, compare_type: CompareType) -> Option<Value> {
     let ty = b.tensor(x).clone();
     if !is_native(ty.dtype) || ty.dtype.is_complex() || ty.len() == 0 {
@@ -136,7 +137,7 @@ fn unsigned_keys(b: &mut Builder, mut x: Value, compare_type: CompareType) -> Op
     Some(b.convert(x, if ty.dtype.bits() > 32 { DType::U64 } else { DType::U32 }))
 }
 
-/// The elements of each row of `x` at that row of `positions`.
+/// Gathers the elements of each row of `x` at that row of `positions`.
 fn take(b: &mut Builder, x: Value, positions: Value) -> Value {
     let last = b.tensor(x).rank() - 1;
     let (rows, along): (Dims, Dims) = ((0..last).collect(), [last].into_iter().collect());

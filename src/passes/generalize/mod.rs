@@ -17,6 +17,7 @@ use super::refine_shapes::refined;
 use super::run_on_body;
 use crate::common::*;
 use crate::ir::*;
+use crate::passes::Pass;
 
 /// The sizes that the guess is made from. They are primes, so that they equal no other extent by chance.
 pub(crate) const GUESSED_SIZES: [usize; 3] = [13, 211, 4099];
@@ -77,7 +78,7 @@ impl Generalized {
             let params = trace.types(&trace.params);
             let fits = Type::Tuple(general.param_types().into()).admits(&Type::Tuple(params.clone().into()));
             require!(fits, cannot("the arguments depend on it"));
-            run_on_body(&["fold"], &refined(&general, params)?.body)
+            run_on_body(&[Pass::Fold], &refined(&general, params)?.body)
         };
         let guessed = at_this_size(self.traces.each_ref().map(|it| &**it), GUESSED_SIZES)?;
         Ok(equivalence::is_equivalent(&guessed, &*at_this_size([trace; 3], [size, size + 1, size + 2])?))

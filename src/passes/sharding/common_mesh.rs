@@ -46,9 +46,9 @@ impl CommonMesh {
         }
         let finest = meshes.iter().find(|mesh| BTreeSet::from_iter(cuts(mesh)) == all).cloned();
         let axes = steps().enumerate().map(|(axis, (a, b))| (format!("axis_{axis}").into(), b / a)).collect();
-        let devices = meshes.iter().find_map(|mesh| mesh.devices.clone());
+        let binding = meshes.iter().find_map(|mesh| mesh.binding.clone());
         let axes = finest.map_or(axes, |finest| finest.axes.clone());
-        let mut common = LogicalMesh { axes, devices, ..LogicalMesh::default() };
+        let mut common = LogicalMesh { axes, binding, ..LogicalMesh::default() };
         let explicit = meshes.iter().flat_map(|mesh| covering(&common, mesh, &mesh.explicit));
         common.explicit = explicit.sorted().dedup().collect();
         Ok(Self { mesh: common.into() })

@@ -10,7 +10,7 @@ use crate::ir::*;
 /// give different results.
 pub(super) fn sole_device(op: &Op, common: &CommonMesh, callbacks: &[LoadedCallback]) -> Option<usize> {
     let named = match op {
-        Op::Callback(callback) => callback.device.as_ref(),
+        Op::Callback(callback) => callback.device(),
         Op::Send(transfer) | Op::Recv { transfer, .. } => {
             let has_channel = |it: &&LoadedCallback| {
                 it.0.sends.iter().chain(&it.0.recvs).any(|&id| i64::from(id) == transfer.channel.handle)
@@ -21,7 +21,7 @@ pub(super) fn sole_device(op: &Op, common: &CommonMesh, callbacks: &[LoadedCallb
         _ => return None,
     };
     // A module that was read names no devices, so each position in its mesh is the device with that id.
-    let position = |named: &Device| match &common.mesh.devices {
+    let position = |named: &Device| match common.mesh.devices() {
         Some(devices) => devices.iter().position(|device| device == named),
         None => Some(named.id()).filter(|&id| id < common.mesh.size()),
     };

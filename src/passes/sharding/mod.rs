@@ -18,6 +18,7 @@ pub(crate) use variance::{AxisSet, ManualAxes, Variance, unproven_replication};
 use crate::channels::LoadedCallback;
 use crate::common::*;
 use crate::ir::*;
+use crate::passes::Pass;
 
 /// A function as each device runs it.
 pub(crate) struct Partitioned {
@@ -30,20 +31,20 @@ pub(crate) struct Partitioned {
 
 /// Partitions one function of `program`.
 pub(crate) fn partitioned(program: &Program, function: &Function) -> Result<Partitioned> {
-    let mut program = flattened(&program.only(function))?;
+    let program = flattened(&program.only(function))?;
     let (common, mut report) = (CommonMesh::of(&program.functions[0])?, ShardingReport::default());
-    for (name, phase) in [
-        ("propagate-shardings", propagate_shardings::apply as Phase),
-        ("insert-reshards", insert_reshards::apply),
+    let with = |function| Program { functions: vec![function], ..program.clone() };
+    let mut whole = program.functions[0].clone();
+    for (pass, phase) in [
+        (Pass::PropagateShardings, propagate_shardings::apply as Phase),
+        (Pass::InsertReshards, insert_reshards::apply),
     ] {
-        program.functions[0] = phase(&program.functions[0], &common, &mut report)?;
-        program = super::verified(name, program)?;
+        whole = super::run_as(pass, || phase(&whole, &common, &mut report).map(with))?.functions.remove(0);
     }
-    let whole = program.functions[0].clone();
-    program.functions[0] = partition::apply(&whole, &common, &LoadedCallback::all(&program));
-    // The new all-reduces are sums, so narrow ones need wide accumulators too.
-    let program =
-        super::run(&["keep-terms", "dce", "widen-accumulators"], &super::verified("partition", program)?)?;
+    let divide = || Ok(with(partition::apply(&whole, &common, &LoadedCallback::all(&program))));
+    // The collectives are new sums, whose accumulators may need widening.
+    let cleanup = [Pass::KeepTerms, Pass::Dce, Pass::WidenAccumulators];
+    let program = super::run(&cleanup, &super::run_as(Pass::Partition, divide)?)?;
     report.list_collectives(&program.functions[0].body);
     Ok(Partitioned { program: program.on_devices(common.mesh.size()), mesh: common.mesh, whole, report })
 }
@@ -51,7 +52,10 @@ pub(crate) fn partitioned(program: &Program, function: &Function) -> Result<Part
 /// Inlines calls, because a callee may need different shardings at each call. It also removes the carries that a loop
 /// leaves unchanged, because XLA drops those but not their shardings, and then fails.
 fn flattened(program: &Program) -> Result<Program> {
-    super::run(&[super::TO_COMPUTATIONS, &["expand-custom-calls", "inline", "trim-loops"]].concat(), program)
+    super::run(
+        &[super::TO_COMPUTATIONS, &[Pass::ExpandCustomCalls, Pass::Inline, Pass::TrimLoops]].concat(),
+        program,
+    )
 }
 
 type Phase = fn(&Function, &CommonMesh, &mut ShardingReport) -> Result<Function>;

@@ -1,4 +1,4 @@
-//! Local rules. Each may decline.
+//! The rules that look at one op and its operands. Each may decline.
 
 use super::{Rule, Simplifier};
 use crate::channels::Environment;
@@ -19,14 +19,14 @@ impl Simplifier<'_> {
         let ty = ty.as_tensor()?;
         let folded = self.has(Rule::Fold).then(|| {
             self.copy_of_operand(op, operands, ty)
-                .or_else(|| self.fold(op, operands, ty))
+                .or_else(|| self.constant_fold(op, operands, ty))
                 .or_else(|| self.simpler_layout(op, operands, ty))
                 .or_else(|| self.simpler_arithmetic(op, operands))
         });
         folded.flatten().or_else(|| self.has(Rule::SparseSums).then(|| self.sparse_sum(op, operands))?)
     }
 
-    /// An op that gives back one of its operands.
+    /// Returns the operand that an op only passes on, if there is one.
     fn copy_of_operand(&self, op: &Op, operands: &[Value], ty: &TensorType) -> Option<Value> {
         let keeps_type =
             |position: usize| (self.out.tensor(operands[position]) == ty).then_some(operands[position]);
@@ -45,7 +45,7 @@ impl Simplifier<'_> {
         }
     }
 
-    fn fold(&mut self, op: &Op, operands: &[Value], ty: &TensorType) -> Option<Value> {
+    fn constant_fold(&mut self, op: &Op, operands: &[Value], ty: &TensorType) -> Option<Value> {
         let only_moves = op.is_view();
         let is_foldable =
             only_moves || op.is_elementwise() || matches!(op, Op::Concatenate { .. } | Op::BitcastConvert(_));

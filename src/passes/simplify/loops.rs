@@ -1,19 +1,25 @@
 //! `while` loops: short ones are unrolled, and the others carry and repeat as little as possible.
 
 use super::{Rule, Simplifier};
+use crate::explain;
 use crate::interpret::Counter;
 use crate::ir::*;
 
-const MOST_UNROLLED_ITERATIONS: usize = 8;
+/// Unrolling more than this would take LLVM too long.
 const MOST_UNROLLED_OPS: usize = 600;
 
 impl Simplifier<'_> {
-    /// The loop's regions have been simplified. `used` says which of its results are read.
+    /// Appends a loop whose regions have been simplified. `used` says which of its results are read.
     pub(super) fn emit_loop(&mut self, mut inst: Inst, used: Vec<bool>) -> Values {
         let mut results = inst.operands.clone();
         let kept =
             if self.has(Rule::TrimLoops) { needed_carries(&inst, used) } else { (0..used.len()).collect() };
         if kept.len() < results.len() {
+            let dropped = results.len() - kept.len();
+            explain::applied(
+                &inst.location,
+                format_args!("removed {dropped} unchanged or unused carries of a loop"),
+            );
             let [condition, step] = [(0, None), (1, Some(&kept[..]))]
                 .map(|(region, kept_results)| narrowed(&inst.regions[region], &results, &kept, kept_results));
             inst.regions = vec![self.region(&condition), self.region(&step)];
@@ -21,6 +27,7 @@ impl Simplifier<'_> {
             inst.shardings = inst.shardings.map(|all| kept.iter().map(|&carry| all[carry].clone()).collect());
         }
         let finals = if let Some(iterations) = self.iterations_to_unroll(&inst) {
+            explain::applied(&inst.location, format_args!("unrolled the {iterations} iterations of a loop"));
             let Region { body, captures } = &inst.regions[1];
             (0..iterations)
                 .fold(inst.operands, |state, _| self.inline(body, &[&state[..], captures].concat()))
@@ -46,10 +53,18 @@ impl Simplifier<'_> {
                 )
         };
         let step = &inst.regions[1].body.insts;
-        let is_suited = self.has(Rule::UnrollLoops) && step.iter().all(|inst| is_fusible(&inst.op));
-        let iterations = is_suited.then(|| Counter::of(&self.out, inst))??.trip_count;
-        (iterations <= MOST_UNROLLED_ITERATIONS && iterations * step.len() <= MOST_UNROLLED_OPS)
-            .then_some(iterations)
+        self.has(Rule::UnrollLoops).then_some(())?;
+        let subject = "the loop is not unrolled";
+        if let Some(other) = step.iter().find(|inst| !is_fusible(&inst.op)) {
+            explain::declined(&inst.location, format_args!("{subject}: it has a {}", other.op.name()));
+            return None;
+        }
+        let iterations = Counter::of(&self.out, inst).map_or(usize::MAX, |counter| counter.trip_count);
+        let conditions = [
+            (iterations <= self.context.machine.unrolled_iterations, "its trip count is large or unknown"),
+            (iterations.saturating_mul(step.len()) <= MOST_UNROLLED_OPS, "it has too many ops"),
+        ];
+        explain::all_hold(&inst.location, subject, conditions).then_some(iterations)
     }
 
     /// Moves out of the loop the costly ops whose inputs never change, with whatever they read. Unless the loop
@@ -64,6 +79,7 @@ impl Simplifier<'_> {
             if is_varying || (!surely_runs && inst.find_op(|op| !always_returns(op)).is_some()) {
                 inst.results.iter().for_each(|result| varies[result.index()] = true);
             } else if is_costly(&inst.op) {
+                explain::applied(&inst.location, format_args!("moved {} out of its loop", inst.op.name()));
                 hoisted.extend_from_slice(&inst.results);
             }
         }
@@ -105,7 +121,7 @@ fn is_costly(op: &Op) -> bool {
     }
 }
 
-/// The carries that change, and that the `used` results, the condition or an effect depend on.
+/// Returns the carries that change, and that the `used` results, the condition or an effect depend on.
 fn needed_carries(inst: &Inst, mut used: Vec<bool>) -> Vec<usize> {
     let (condition, step) = (&inst.regions[0].body, &inst.regions[1].body);
     let is_tested = condition.live_values();
@@ -122,7 +138,7 @@ fn needed_carries(inst: &Inst, mut used: Vec<bool>) -> Vec<usize> {
     }
 }
 
-/// The region with only the `kept` carries as arguments. The others become captures of their initial values.
+/// Returns the region with only the `kept` carries as arguments. The others become captures of their initial values.
 fn narrowed(region: &Region, inits: &[Value], kept: &[usize], kept_results: Option<&[usize]>) -> Region {
     let mut body = (*region.body).clone();
     let dropped = || (0..inits.len()).filter(|carry| kept.binary_search(carry).is_err());

@@ -1,10 +1,21 @@
 //! The one optimizer: a builder that applies some [`Rule`]s to each op as it arrives. No rule changes a result, beyond
 //! the order in which sums are taken and the sign of a zero sum.
+//!
+//! ```mlir
+//! %0 = call @double(%x)           %0 = add %x, %x
+//! %1 = add %x, %x           =>    return %0, %0
+//! %2 = multiply %1, 1.0
+//! %3 = negate %x
+//! return %0, %2
+//! ```
 
 mod algebra;
 mod loops;
 mod sparse_sums;
 
+use super::WinogradComposite as _;
+use crate::explain;
+use crate::machine::MachineModel;
 use std::cell::RefCell;
 
 use self::Rule::*;
@@ -13,31 +24,42 @@ use crate::common::*;
 use crate::ir::*;
 use tracelo_runtime::execute::routines::WinogradTransform;
 
-/// Each is a pass of its own too, and is summed up in the table of passes.
+/// Each rule is a pass of its own too. Its comment shows IR before and after.
 #[derive(Clone, Copy, PartialEq, Eq, strum::VariantArray)]
 pub(crate) enum Rule {
+    /// `%0 = call @double(%x)` becomes `%0 = add %x, %x`.
     Inline,
+    /// `%0 = sine %x; %1 = sine %x; add %0, %1` becomes `%0 = sine %x; add %0, %0`.
     Cse,
+    /// `%0 = sine %x; return %x` becomes `return %x`.
     Dce,
+    /// `add 1, 2` becomes `3`, `multiply %x, 1` becomes `%x`, and `reshape (reshape %x)` becomes `reshape %x`.
     Fold,
+    /// `get_tuple_element (tuple %x, %y)[1]` becomes `%y`.
     ForwardTuples,
+    /// `%c = constant 1; while { add %i, %c }` becomes `while { %c = constant 1; add %i, %c }`.
     SinkConstants,
+    /// `add %x, (dynamic_update_slice 0, %u, %i)` becomes `dynamic_update_slice %x, (add (dynamic_slice %x, %i), %u), %i`.
     SparseSums,
+    /// `while (%i, %same) { return %next, %same }` becomes `while (%i) { return %next }`.
     TrimLoops,
+    /// `while (%i < 2) { %x = sine %x }` becomes `sine (sine %x)`.
     UnrollLoops,
+    /// `while { %0 = dot_general %a, %b; add %x, %0 }` becomes `%0 = dot_general %a, %b; while { add %x, %0 }`.
     HoistInvariants,
 }
 
 pub(super) const ALL_RULES: &[Rule] = <Rule as strum::VariantArray>::VARIANTS;
-/// These leave all arithmetic as the user wrote it.
+/// These rules leave all arithmetic as the user wrote it.
 pub(super) const FLATTENING: &[Rule] = &[Inline, Dce, ForwardTuples, SinkConstants, TrimLoops];
 
 /// Calls multiply: a few nested functions can stand for more ops than memory holds.
 const MOST_INLINED_OPS: usize = 20_000_000;
 
-pub(super) fn run(program: &Program, rules: &[Rule]) -> Result<Program> {
+pub(super) fn run(program: &Program, rules: &[Rule], machine: &MachineModel) -> Result<Program> {
     let (mut program, mut sizes) = (program.clone(), BodyCache::default());
-    let (context, inlines) = (Context { rules, closed: RefCell::default() }, rules.contains(&Inline));
+    let (context, inlines) =
+        (Context { rules, machine, closed: RefCell::default() }, rules.contains(&Inline));
     for function in program.functions.iter_mut().filter(|function| function.public || !inlines) {
         if inlines {
             check_inlined_size(function, &mut sizes)?;
@@ -70,6 +92,7 @@ fn inlined_size(body: &Body, sizes: &mut BodyCache<usize>) -> usize {
 /// What the bodies of one program share.
 struct Context<'a> {
     rules: &'a [Rule],
+    machine: &'a MachineModel,
     /// What each body without captures has become, so that a callee stays one function.
     closed: RefCell<BodyCache<Arc<Body>>>,
 }
@@ -82,14 +105,14 @@ impl Context<'_> {
         simplified
     }
 
-    /// The region of `body` that has these `captures` from `outer`, simplified.
+    /// Simplifies the region of `body` that has these `captures` from `outer`.
     fn region(&self, body: &Body, captures: &[Value], outer: &Body) -> Region {
         let mut inner = Simplifier { context: self, out: Builder::default(), written: FxHashMap::default() };
         let mut arguments = inner.out.params(body.types(&body.params));
         for (argument, &capture) in arguments.iter_mut().rev().zip(captures.iter().rev()) {
             let is_sunk = |op: &&Op| match op {
                 Op::Constant(literal) if literal.as_splat().is_some() => true,
-                // These have a size, which only the chance to fold them pays for.
+                // Other constants take memory in each region, which only the chance of folding them pays for.
                 op => matches!(op, Op::Constant(_) | Op::Iota { .. }) && inner.has(Fold),
             };
             let definition = outer.definition(capture).filter(|_| inner.has(SinkConstants));
@@ -136,8 +159,13 @@ impl Simplifier<'_> {
             } else if self.has(Fold) && WinogradTransform::of(body, old).is_some() {
                 self.append(Inst { operands, ..old.clone() }, body.types(&old.results))
             } else if self.has(Inline) && matches!(old.op, Op::Call { .. } | Op::Composite(_)) {
+                explain::applied(&old.location, format_args!("inlined {}", old.op.name()));
                 self.inline(&regions[0].body, &operands)
             } else if let Some(branch) = self.taken_branch(old, &operands) {
+                explain::applied(
+                    &old.location,
+                    format_args!("kept only branch {branch}, which is always taken"),
+                );
                 self.inline(&regions[branch].body, &regions[branch].captures)
             } else {
                 let regions = regions.iter().map(|region| self.region(region)).collect();
@@ -161,7 +189,7 @@ impl Simplifier<'_> {
         }
     }
 
-    /// The op that a composite stands for, which is better than its decomposition.
+    /// Returns the op that a composite stands for, which compiles better than its decomposition.
     fn known_composite(&self, body: &Body, inst: &Inst) -> Option<Op> {
         let Op::Composite(composite) = &inst.op else { return None };
         let (op, operands) = (composite.as_op()?, inst.operands.iter().map(|&it| body.ty(it)).collect_vec());
@@ -182,6 +210,7 @@ impl Simplifier<'_> {
         if let ([ty], None) = (&types[..], &inst.shardings)
             && let Some(simpler) = self.apply_rules(&inst.op, &inst.operands, ty)
         {
+            explain::applied(&inst.location, format_args!("simplified {}", inst.op.name()));
             return [simpler][..].into();
         }
         let key = (self.has(Cse) && !inst.has_effects()).then(|| {
@@ -190,6 +219,9 @@ impl Simplifier<'_> {
             (op, inputs, regions, inst.attributes.clone(), inst.shardings.clone())
         });
         if let Some(results) = key.as_ref().and_then(|key| self.written.get(key)) {
+            if !inst.operands.is_empty() {
+                explain::applied(&inst.location, format_args!("reused an earlier {}", inst.op.name()));
+            }
             return results.clone();
         }
         self.out.location = inst.location;
@@ -200,7 +232,7 @@ impl Simplifier<'_> {
         results
     }
 
-    /// Emits an op that a rule has made up.
+    /// Emits an op that a rule has created, and applies the rules to it too.
     fn emit(&mut self, op: Op, operands: &[Value]) -> Value {
         let mut single = Builder::at(self.out.location.clone());
         let params = single.params(self.out.types(operands));

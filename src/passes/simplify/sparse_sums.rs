@@ -8,9 +8,9 @@ use crate::ir::*;
 use tracelo_runtime::tensor::Codec;
 
 const MOST_WINDOWS: usize = 32;
-/// So many windows of a scatter may be added straight to the total. More of them could each be lost in its rounding.
+/// This many windows of a scatter may be added straight to the total. More of them could each be lost in its rounding.
 const MOST_ADDED_IN_TURN: usize = 4;
-/// Summing them apart goes over them five times, so that pays only if the array is so many times larger.
+/// Summing the windows apart goes over them five times, which pays only if the array is this many times larger.
 const LEAST_SPARSITY: usize = 8;
 
 /// An op that adds `update` to a part of its first operand.
@@ -28,7 +28,7 @@ impl Simplifier<'_> {
         Some(additions.into_iter().rev().fold(total, |total, addition| self.add_to(total, addition)))
     }
 
-    /// The additions that make `value` from zeros, last first.
+    /// Returns the additions that make `value` from zeros, last first.
     fn additions(&self, mut value: Value) -> Option<Vec<Addition>> {
         let mut additions = Vec::new();
         while !self.is_zeros(value) {

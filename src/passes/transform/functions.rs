@@ -3,17 +3,19 @@
 use super::{Boundary, Linearized, batch, function, is_inexact, mapped_type, select, with_gaps};
 use crate::common::*;
 use crate::ir::*;
+use crate::passes::Pass;
 use crate::passes::{run_on_body, specialized, verified};
 
 /// Brings a body into the form that the rules expect: no packed values, no calls, no tuple that is built only to be
 /// taken apart, no loop that carries a value unchanged, and constants inside the regions that use them.
 pub(crate) fn normalize(body: &Arc<Body>) -> Result<Arc<Body>> {
-    run_on_body(&["physicalize", "expand-custom-calls", "flatten"], body)
+    run_on_body(&[Pass::Physicalize, Pass::ExpandCustomCalls, Pass::Flatten], body)
 }
 
 /// Returns the vector-Jacobian product of `@main`: the one that an export came with, or else one derived from its ops.
 pub(crate) fn grad(program: &Program) -> Result<Program> {
-    let main = &run_on_body(&["physicalize"], &specialized(program, "main", None)?.function("main")?.body)?;
+    let main =
+        &run_on_body(&[Pass::Physicalize], &specialized(program, "main", None)?.function("main")?.body)?;
     require_tensors(main)?;
     let vjp = match program.vjp() {
         Some(vjp) => vjp.clone(),
@@ -74,7 +76,7 @@ pub(crate) fn tangent_type(ty: &TensorType) -> TensorType {
 
 /// The VJP of the ops of `@main`, with a cotangent for every input and result.
 pub(crate) fn dense_vjp(program: &Program) -> Result<Program> {
-    let main = &run_on_body(&["physicalize"], &program.function("main")?.body)?;
+    let main = &run_on_body(&[Pass::Physicalize], &program.function("main")?.body)?;
     require_tensors(main)?;
     let linearized = Linearized::new(main, main.params.len(), main.results.len(), &Boundary::default())?;
     let body = function(vjp_inputs(main).into_iter().map(Type::from).collect(), |b, params| {

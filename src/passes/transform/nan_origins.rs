@@ -7,6 +7,7 @@
 use super::function;
 use crate::common::*;
 use crate::ir::*;
+use crate::passes::Pass;
 use crate::passes::term::formula;
 use crate::passes::{TO_COMPUTATIONS, run_on_body};
 
@@ -20,7 +21,7 @@ pub(crate) struct NanOrigins(Vec<(String, Location)>);
 impl NanOrigins {
     /// Gives the function one more result: the origin of its results' NaNs.
     pub fn track(program: &mut Program, name: &str) -> Result<Self> {
-        let passes = [TO_COMPUTATIONS, &["inline"]].concat();
+        let passes = [TO_COMPUTATIONS, &[Pass::Inline]].concat();
         let (body, mut origins) = (run_on_body(&passes, &program.function(name)?.body)?, Self::default());
         let tracked = function(body.types(&body.params), |b, params| {
             let mut given = Vec::new();

@@ -9,14 +9,14 @@ pub(crate) use targets::Targets;
 
 use super::CompileOptions;
 use super::compilation::with_room;
-use super::precompute::precomputed;
 use super::signature::Signature;
 use crate::channels::LoadedCallback;
 use crate::common::*;
 use crate::compile::{Machine, PlanBuilder, Source, Target};
 use crate::engine::Engine;
 use crate::ir::*;
-use crate::passes;
+use crate::machine::Caches;
+use crate::passes::{Consumer, Rewritten};
 use tracelo_runtime::execute::routines::Arithmetic;
 use tracelo_runtime::execute::{InstructionSet, Work};
 use tracelo_runtime::file::{EntryRecord, PlanRecord, Variant, Writer};
@@ -41,7 +41,8 @@ pub(crate) fn add(
     traced.check_platform()?;
     require!(!options.debug_nans, unsupported!("a compiled program cannot search for NaNs"));
     with_room(|| {
-        let lowered = passes::run(passes::TO_STABLEHLO, &passes::specialized(traced, &options.entry, None)?)?;
+        let rewrite = || options.pipeline(Consumer::File, false)?.run(traced, |_, _| Ok(()));
+        let Rewritten { lowered, body, .. } = options.explain().report(format_args!("{name:?}"), rewrite)?;
         let entry = lowered.function(&options.entry)?;
         let Signature { inputs, outputs, donated_params, .. } = Signature::of(traced, entry, options)?;
         let is_twin = |other: &EntryRecord| other.name == name && other.inputs == inputs;
@@ -49,11 +50,11 @@ pub(crate) fn add(
             return Err(invalid!("the program already has the entry point {}", twin.signature()));
         }
 
-        let program = options.optimize(&passes::run(passes::TO_UNBOUND, &lowered.only(entry))?)?;
-        let here = || options.target(options.instructions, 1);
-        let body = precomputed(&program.into_main(), &here)?;
-        let plans =
-            |set| plans(&body, &donated_params, set, &targets.thread_counts(options.threads), options);
+        let plans = |set: InstructionSet| {
+            let plan =
+                || plans(&body, &donated_params, set, &targets.thread_counts(options.threads), options);
+            options.explain().report(format_args!("{name:?} for {}", set.name()), plan)
+        };
         // Only products of narrow numbers tell the sets of one vector width apart.
         let plain = targets.sets.iter().map(|set| set.plain()).dedup().collect_vec();
         let mut planned: Vec<Plans> = try_map(plain, plans)?;
@@ -66,7 +67,7 @@ pub(crate) fn add(
 
         let externals = &planned[0][0].0.externals;
         let (channels, needs) = (callees::channels(externals)?, callees::needed_names(externals));
-        let bound = LoadedCallback::all(&lowered).into_iter().chain(options.callbacks.iter().cloned());
+        let bound = LoadedCallback::all(&lowered).into_iter();
         let callbacks =
             bound.filter_map(|it| callees::callback(&it, &channels, save).transpose()).try_collect()?;
         let interface =
@@ -101,7 +102,7 @@ fn plans(
     let mut plans = Plans::new();
     for &threads in thread_counts {
         let (plan, source) = with_room(|| {
-            let plan = PlanBuilder::new(body, donated, options.target(set, threads))?;
+            let plan = PlanBuilder::new(body, donated, options.target(set, threads, Caches::TYPICAL))?;
             let source = Source::new(&plan);
             Ok::<_, Error>((plan, source))
         })?;

@@ -31,7 +31,7 @@ impl Launch {
         placement: &Placement,
         client: fn(usize) -> Result<Topology>,
     ) -> Result<Self> {
-        let devices = placement.devices.as_ref().or(logical.devices.as_ref()).cloned();
+        let devices = placement.devices.as_ref().or(logical.devices()).cloned();
         let devices = devices.map_or_else(|| client(logical.size()).map(|it| it.devices().into()), Ok)?;
         if devices.len() != logical.size() {
             let size = logical.size();
@@ -45,7 +45,7 @@ impl Launch {
                 "cannot compute on {device}, which this process cannot address; gather the arrays first"
             ));
         }
-        let mesh = Mesh::of(LogicalMesh { devices: Some(devices.clone()), ..LogicalMesh::clone(logical) });
+        let mesh = Mesh::of(LogicalMesh::clone(logical).bound_to(devices.clone()));
         // Where one of the inputs' shardings will do, it keeps its spelling, and needs no conversion at a call.
         let sharding = |chosen: &TensorSharding, rank: usize, own: Option<&Option<Sharding>>| {
             let plain = match logical.axes[..] {

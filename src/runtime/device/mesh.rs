@@ -95,7 +95,7 @@ impl Mesh {
             return Err(invalid!("the device {device} is repeated in {devices:?}"));
         }
         let axes = names.iter().map(|&name| name.into()).zip(shape).collect();
-        Ok(Self::of(LogicalMesh { axes, devices: Some(devices.into()), ..LogicalMesh::default() }))
+        Ok(Self::of(LogicalMesh { axes, ..LogicalMesh::default() }.bound_to(devices.into())))
     }
 
     pub(crate) fn of(logical: LogicalMesh) -> Self {
@@ -132,7 +132,7 @@ impl Mesh {
     }
 
     pub(crate) fn device_list(&self) -> &Arc<[Device]> {
-        self.logical.devices.as_ref().expect("a mesh has devices")
+        self.logical.devices().expect("a mesh has devices")
     }
 
     /// The name of each axis.

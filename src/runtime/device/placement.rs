@@ -18,7 +18,7 @@ impl Placement {
         let mut meshes = Vec::new();
         body.find_meshes(&mut meshes, &mut BodyCache::default());
         let committed = inputs.iter().flatten().map(Sharding::device_list);
-        let mut lists = committed.chain(meshes.iter().filter_map(|mesh| mesh.devices.as_ref()));
+        let mut lists = committed.chain(meshes.iter().filter_map(|mesh| mesh.devices()));
         let devices = match (lists.next(), meshes.iter().map(|mesh| mesh.size()).max()) {
             (Some(devices), _) => devices.clone(),
             (None, Some(count)) => Topology::cpu(count).devices().into(),
@@ -42,11 +42,10 @@ impl Placement {
     pub fn program(&self, body: &Arc<Body>) -> Program {
         let mut program = Program::with_main(body.clone());
         let Some(devices) = self.devices.as_ref().filter(|devices| devices.len() > 1) else { return program };
-        let line = Arc::new(LogicalMesh {
-            axes: vec![("devices".into(), devices.len())],
-            devices: Some(devices.clone()),
-            ..LogicalMesh::default()
-        });
+        let line = Arc::new(
+            LogicalMesh { axes: vec![("devices".into(), devices.len())], ..LogicalMesh::default() }
+                .bound_to(devices.clone()),
+        );
         for ((said, input), &param) in
             program.functions[0].param_shardings.iter_mut().zip(&self.inputs).zip(&body.params)
         {
@@ -64,7 +63,7 @@ impl Placement {
 fn check_callbacks(body: &Body, devices: Option<&[Device]>) -> Result<()> {
     let devices = || devices.map_or_else(|| vec![Device::default()], <[Device]>::to_vec);
     let stray = |op: &Op| match op {
-        Op::Callback(callback) => callback.device.clone().filter(|device| !devices().contains(device)),
+        Op::Callback(callback) => callback.device().cloned().filter(|device| !devices().contains(device)),
         _ => None,
     };
     let Some(inst) = body.find_op(|op| stray(op).is_some()) else { return Ok(()) };

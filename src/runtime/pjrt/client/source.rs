@@ -7,7 +7,7 @@ use crate::runtime::pjrt::abi::proto::{
 use super::Client;
 use crate::common::*;
 use crate::ir::*;
-use crate::passes::VERSION_WITH_RECENT_OPS;
+use crate::passes::{Pass, VERSION_WITH_RECENT_OPS};
 use crate::{lower, passes};
 
 /// The module whose `@main` is `entry`, with every function that it calls or names.
@@ -23,8 +23,11 @@ pub(super) fn bytecode(client: &Client, program: &Program, entry: &Function) -> 
         attributes.retain(|(name, _)| !sets_layout(name));
     }
     program.functions.insert(0, main);
-    let is_old = client.stablehlo_version()[..] < VERSION_WITH_RECENT_OPS[..];
-    lower::bytecode(&passes::run(&["symbol-dce", "expand-recent-ops"][..1 + usize::from(is_old)], &program)?)
+    program = passes::run(&[Pass::SymbolDce], &program)?;
+    if client.stablehlo_version()[..] < VERSION_WITH_RECENT_OPS[..] {
+        program = passes::run(&[Pass::ExpandRecentOps], &program)?;
+    }
+    lower::bytecode(&program)
 }
 
 fn sets_layout(attribute: &str) -> bool {

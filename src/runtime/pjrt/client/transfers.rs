@@ -9,6 +9,7 @@ use crate::channels::{Environment, HostOutput, HostType, HostView, LoadedCallbac
 use crate::common::*;
 use crate::ir::*;
 use crate::passes;
+use crate::passes::Pass;
 use tracelo_runtime::tensor::Buffer;
 
 /// The closures of the program's channels, once it is known that every channel has one of its type.
@@ -17,7 +18,7 @@ pub(super) fn callbacks(program: &Program) -> Result<Vec<LoadedCallback>> {
         let name = inst.op.name();
         return Err(unsupported!("{name} cannot run on a PJRT plugin; use the jit engine").at(&inst.location));
     }
-    passes::check_bound(&passes::run(&["bind-callbacks"], program)?)?;
+    passes::check_bound(&passes::run(&[Pass::BindCallbacks], program)?)?;
     let callbacks = LoadedCallback::all(program);
     let types = callbacks.iter().flat_map(|it| it.0.operands.iter().chain(&it.0.results));
     types.filter_map(HostType::dtype).try_for_each(|dtype| api::buffer_type(dtype).map(drop))?;

@@ -7,8 +7,9 @@ use crate::common::*;
 use crate::compile::{Native, Start};
 use crate::devices::{self, Exchange};
 use crate::ir::{self, *};
+use crate::passes::{Pass, Stage};
 use crate::runtime::device::Placement;
-use crate::runtime::{Backend, Compilation, CompileOptions, CpuFunction, Stage};
+use crate::runtime::{Backend, Compilation, CompileOptions, CpuFunction};
 use crate::{lower, passes};
 
 /// Emulating this much takes about as long as LLVM does for a small function.
@@ -174,7 +175,7 @@ impl Function {
     /// What each device runs, as MLIR bytecode of plain StableHLO.
     pub fn partitioned(&self) -> Result<Vec<u8>> {
         let program = passes::run(
-            &["inline", "dce", "lower-linalg", "expand-chlo"],
+            &[Pass::Inline, Pass::Dce, Pass::LowerLinalg, Pass::ExpandChlo],
             self.compilation.program(Stage::Partitioned),
         )?;
         lower::bytecode(&Program { name: self.source.name.clone(), ..program })

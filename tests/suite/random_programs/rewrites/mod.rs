@@ -102,12 +102,13 @@ macro_rules! generators {
 }
 
 generators! {
-    block_rows: "block-rows", Exact, products::square;
+    block_rows: "block-rows", Exact, products::large_intermediate;
     divide_last: "divide-last", Relative, products::softmax_of_moderate_values;
     softmax_of_any_values: "pack-weights", Relative, products::softmax_of_any_values;
     fold_scales: "fold-scales", Relative, products::scaled;
     fold_whole_scales: "fold-scales", Exact, products::scaled_and_shifted;
     pack_weights: "pack-weights", Exact, products::weighted;
+    precompute: "precompute", Exact, products::derived_weights;
     winograd: "winograd", OfTheLargest, products::moderate_convolution;
     convolution_of_any_values: "pack-weights", Exact, products::any_convolution;
     assign_layouts: "assign-layouts", Exact, folds::after_convolutions;

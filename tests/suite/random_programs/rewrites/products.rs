@@ -4,7 +4,7 @@ use super::super::program::{Program, Value};
 use super::spelling::{Elements, FINITE, POSITIVE, SMALL};
 
 /// A product that is much larger than its operands, some ops on it, and products that make it small again.
-pub fn square(p: &mut Program) -> Vec<Value> {
+pub fn large_intermediate(p: &mut Program) -> Vec<Value> {
     let (mut results, batch) = (Vec::new(), vec![2; p.below(2)]);
     let (rows, last) = (p.pick(&[24, 23, 37, 97]), batch.len() + 1);
     let sides = [rows, p.pick(&[rows.min(37), 20])];
@@ -172,6 +172,17 @@ pub fn weighted(p: &mut Program) -> Vec<Value> {
         let y = p.product([&carries[0], &weights], [1, axis], 0, "f32");
         vec![p.with_number("remainder", &y, "7.0")]
     }));
+    results
+}
+
+/// A product whose weights are computed from constants.
+pub fn derived_weights(p: &mut Program) -> Vec<Value> {
+    let (mut results, side) = (Vec::new(), p.pick(&[16, 9, 70]));
+    let (x, weights) = (p.data(&[5, side], SMALL), p.weights(&[side; 2], SMALL));
+    let weights = p.with_number("multiply", &weights, "3.0");
+    let weights = p.obstructed(&weights, 3, &mut results);
+    let axis = p.below(2);
+    results.push(p.product([&x, &weights], [1, axis], 0, "f32"));
     results
 }
 

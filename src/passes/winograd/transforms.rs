@@ -1,9 +1,10 @@
-//! Winograd's 3 × 3 convolution: a tile is a product of polynomials, taken at a few points and interpolated.
+//! The transforms of Winograd's 3 × 3 convolution, in which a tile is a product of polynomials, taken at a few points and interpolated.
 //!
-//! The transforms of the input and of the output are composites, so any consumer can run them as they are spelled
-//! here, and ours has routines for them.
+//! The transforms of the input and of the output are composites, so any consumer can run them by the decompositions
+//! here, while our runtime has routines for them.
 
-use super::*;
+use crate::common::*;
+use crate::ir::*;
 use tracelo_runtime::execute::routines::{
     FEWEST_FEATURES, WINOGRAD_POINTS, WinogradSide, WinogradTile, WinogradTransform,
 };
@@ -34,7 +35,7 @@ fn vanishing(tile: WinogradTile) -> Vec<Vec<f64>> {
 }
 
 /// Takes a kernel's nine taps to the points: `[points, 9]`.
-pub(crate) fn winograd_kernel_matrix(tile: WinogradTile) -> Tensor {
+pub(super) fn kernel_matrix(tile: WinogradTile) -> Tensor {
     let (mut rows, points) = (powers(tile, 3), finite_points(tile));
     for (row, own) in rows.iter_mut().zip(&points) {
         let slope: f64 = points.iter().filter(|&other| other != own).map(|other| own - other).product();
@@ -99,8 +100,8 @@ impl WinogradComposite for WinogradTransform {
         let mut inner = Builder::at(b.location.clone());
         let operand = inner.param(b.ty(x).clone());
         let result = match self.side {
-            WinogradSide::Input => spell_input(self, &mut inner, operand),
-            WinogradSide::Output => spell_output(self, &mut inner, operand),
+            WinogradSide::Input => decompose_input(self, &mut inner, operand),
+            WinogradSide::Output => decompose_output(self, &mut inner, operand),
         };
         let numbers = [self.tiles[1], self.tiles[0], self.before[1], self.tile as usize, self.before[0]];
         let attributes = ATTRIBUTES.into_iter().zip(numbers);
@@ -112,7 +113,7 @@ impl WinogradComposite for WinogradTransform {
 }
 
 /// Each feature is an image of its own, and each point a feature of its convolution.
-fn spell_input(transform: &WinogradTransform, b: &mut Builder, image: Value) -> Value {
+fn decompose_input(transform: &WinogradTransform, b: &mut Builder, image: Value) -> Value {
     let ([batch, height, width, features], size, stride) =
         (transform.image, transform.tile.window(), transform.tile as usize);
     let planes = b.transpose(image, &[0, 3, 1, 2]);
@@ -141,7 +142,7 @@ fn spell_input(transform: &WinogradTransform, b: &mut Builder, image: Value) -> 
     b.reshape(points, &transform.points().shape)
 }
 
-fn spell_output(transform: &WinogradTransform, b: &mut Builder, points: Value) -> Value {
+fn decompose_output(transform: &WinogradTransform, b: &mut Builder, points: Value) -> Value {
     let ([batch, .., features], [down, across], side) =
         (transform.image, transform.tiles, transform.tile as usize);
     let matrix = b.constant(along_both_axes(&powers(transform.tile, side)));

@@ -1,20 +1,28 @@
 //! Computes once, while compiling, what a function derives from its weights alone: packed panels, for the most part.
+//!
+//! ```mlir
+//! %0 = transpose %weights
+//! %1 = optimization_barrier %0    =>    %1 = constant dense<...>
+//! %2 = dot_general %x, %1               %2 = dot_general %x, %1
+//! ```
+//!
+//! A computation on constants that never meets an argument is the program itself, and is left to run when it is called.
 
 use std::cmp::Reverse;
 use std::sync::{LazyLock, Weak};
 
-use super::CpuFunction;
+use tracelo_runtime::system::threads::try_map;
+use tracelo_runtime::tensor::{View, pool, take, transpose};
+
+use super::Context;
+use super::constant_derived::ConstantDerived;
 use crate::channels::Environment;
 use crate::common::*;
-use crate::compile::Target;
 use crate::ir::*;
-use tracelo_runtime::system::threads::try_map;
-use tracelo_runtime::tensor::pool;
+use crate::weights::Weights;
+use crate::{explain, interpret};
 
-/// Up to here, interpreting takes less time than compiling.
-const MOST_INTERPRETED_ELEMENTS: usize = 4096;
-
-/// What is computed may take so many times the memory of the constants. The rest is computed in each call.
+/// The results may take this many times the memory of the constants. The rest is computed in each call.
 const MOST_COPIES: usize = 8;
 /// A result of up to this size is not counted, since the op that makes it takes as much.
 const UNCOUNTED_BYTES: usize = 1 << 10;
@@ -52,7 +60,7 @@ impl Allowance {
         Self { bytes: MOST_COPIES * constants.values().sum::<usize>(), paid: FxHashSet::default() }
     }
 
-    /// Pays for a fixed value, if there is enough left.
+    /// Pays for a value that is derived from constants, if there is enough left.
     fn pay(&mut self, body: &Body, value: Value) -> bool {
         let bytes = body.tensor(value).bytes();
         if bytes <= UNCOUNTED_BYTES {
@@ -69,38 +77,38 @@ impl Allowance {
     }
 }
 
-/// The body with constants in place of those values. `target` is for the code that computes them.
-pub(super) fn precomputed(body: &Arc<Body>, target: &(dyn Fn() -> Target + Sync)) -> Result<Arc<Body>> {
-    within(&mut Allowance::of(body), body, target)
+pub(super) fn run(program: &Program, context: &Context) -> Result<Program> {
+    let mut program = program.clone();
+    for function in &mut program.functions {
+        function.body = within(&mut Allowance::of(&function.body), &function.body, context)?;
+    }
+    Ok(program)
 }
 
-fn within(
-    allowance: &mut Allowance,
-    body: &Arc<Body>,
-    target: &(dyn Fn() -> Target + Sync),
-) -> Result<Arc<Body>> {
+fn within(allowance: &mut Allowance, body: &Arc<Body>, context: &Context) -> Result<Arc<Body>> {
     let is_data = |op: &Op| matches!(op, Op::Constant(literal) if literal.as_splat().is_none());
     if body.find_op(is_data).is_none() {
         return Ok(body.clone());
     }
-    let known = evaluate(body, &chosen_values(body, allowance), target)?;
+    let known = evaluate(body, &chosen_values(body, allowance), context)?;
     let rewritten = body.rewrite(|out, rewriter, inst| {
         if let Some(literal) = inst.results.first().and_then(|result| known.get(result)) {
+            explain::applied(&inst.location, format_args!("computed a {} while compiling", literal.ty()));
             return Ok::<_, Error>(Some([out.constant(literal.clone())][..].into()));
         }
         let mut regions = rewriter.regions(inst);
         for region in regions.iter_mut().filter(|_| matches!(inst.op, Op::While | Op::If | Op::Case)) {
-            region.body = within(allowance, &region.body, target)?;
+            region.body = within(allowance, &region.body, context)?;
         }
         Ok(Some(rewriter.copy_with(out, inst, regions)))
     })?;
     Ok(remove_dead_code(&rewritten).into())
 }
 
-/// For each value, whether to compute it: it is a weight that meets the function's arguments, or several of those need
-/// it. A computation on constants alone is the program itself, and is left to run when it is called.
+/// For each value, whether to compute it: it is a weight that meets the function's arguments, or several such weights
+/// need it.
 fn chosen_values(body: &Body, allowance: &mut Allowance) -> Vec<bool> {
-    let (fixed, count) = (Fixed::of(body, []), body.value_count());
+    let (derived, count) = (ConstantDerived::of(body, []), body.value_count());
     let (mut varies, mut is_wanted, mut is_chosen, mut readers) =
         (vec![false; count], vec![false; count], vec![false; count], vec![0; count]);
     body.params.iter().for_each(|param| varies[param.index()] = true);
@@ -112,23 +120,23 @@ fn chosen_values(body: &Body, allowance: &mut Allowance) -> Vec<bool> {
         let Some(&result) = inst.results.first() else { continue };
         let (at, does_work) = (result.index(), !inst.op.is_view() && !inst.operands.is_empty());
         is_chosen[at] = does_work
-            && fixed.is_weight(result)
+            && derived.is_weight(result)
             && (is_wanted[at] || readers[at] > 1)
-            && allowance.pay(body, result);
+            && explain::all_hold(
+                &inst.location,
+                inst.op.name(),
+                [(allowance.pay(body, result), "the copies of the weights would take too much memory")],
+            );
         for input in inst.inputs() {
             is_wanted[input.index()] |=
-                varies[at] || (fixed.contains(result) && is_wanted[at] && !is_chosen[at]);
+                varies[at] || (derived.contains(result) && is_wanted[at] && !is_chosen[at]);
             readers[input.index()] += if is_chosen[at] { 1 } else { readers[at].min(2) };
         }
     }
     is_chosen
 }
 
-fn evaluate(
-    body: &Body,
-    is_chosen: &[bool],
-    target: &(dyn Fn() -> Target + Sync),
-) -> Result<FxHashMap<Value, Literal>> {
+fn evaluate(body: &Body, is_chosen: &[bool], context: &Context) -> Result<FxHashMap<Value, Literal>> {
     // Each round needs only the ones before it. Its jobs that differ only in their constants share their code.
     let (mut rounds, mut round_of) = (Vec::<FxHashMap<Structure, Vec<Job>>>::new(), FxHashMap::default());
     let mut readers = vec![0; body.value_count()];
@@ -146,7 +154,7 @@ fn evaluate(
         let run = |(computation, jobs): (&Structure, &Vec<Job>)| {
             let inputs = jobs.iter().map(|job| job.leaves.iter().map(literal).collect_vec()).collect_vec();
             let results =
-                apply(computation, &inputs, target, |job| readers[jobs[job].leaves[0].index()] == 1)?;
+                apply(computation, &inputs, context, |job| readers[jobs[job].leaves[0].index()] == 1)?;
             if results.iter().any(|result| result.weights().is_some()) {
                 // The originals that have been let go are of a size that nothing will ask for again.
                 pool::empty();
@@ -163,11 +171,11 @@ fn evaluate(
     Ok(known)
 }
 
-/// The computation's result for each list of inputs. `is_spent` says of a list whether nothing else reads its first.
+/// Returns the computation's result for each list of inputs. `is_spent` says whether nothing else reads a list's first input.
 fn apply(
     computation: &Structure,
     inputs: &[Vec<&Literal>],
-    target: &(dyn Fn() -> Target + Sync),
+    context: &Context,
     is_spent: impl Fn(usize) -> bool + Sync,
 ) -> Result<Vec<Literal>> {
     let recipe =
@@ -177,22 +185,72 @@ fn apply(
         Some(Literal::of_weights(ty.clone(), DERIVED.lock().get(&recipe(inputs))?.upgrade()?))
     };
     let found = inputs.iter().map(find).collect_vec();
-    let is_compiled = found.contains(&None) && computation.0.largest_array() > MOST_INTERPRETED_ELEMENTS;
-    let function = CpuFunction::new(computation.0.clone(), &[], is_compiled.then(target))?;
+    let is_compiled =
+        found.contains(&None) && computation.0.largest_array() > context.machine.interpreted_elements;
+    let compiled =
+        context.compiler.as_ref().filter(|_| is_compiled).map(|it| it(&computation.0)).transpose()?;
+    let evaluate = |arguments| match &compiled {
+        Some(evaluate) => evaluate(arguments),
+        None => interpret::run_flat(&computation.0, arguments, &Environment::default()),
+    };
     let undo = Undo::all_of(&computation.0);
     let one = |(job, (inputs, found)): (usize, (&Vec<&Literal>, Option<Literal>))| {
         let compute = || {
             let arguments = inputs.iter().map(|input| input.to_tensor()).try_collect()?;
-            Ok::<_, Error>(function.run(&Environment::default(), arguments)?.remove(0).into())
+            Ok::<_, Error>(evaluate(arguments)?.remove(0).into())
         };
         let result: Literal = found.map_or_else(compute, Ok)?;
         if let Some(weights) = result.weights() {
             DERIVED.lock().insert(recipe(inputs), Arc::downgrade(weights));
         }
-        if let Some(undo) = undo.as_ref().filter(|_| is_spent(job)) {
-            inputs[0].weights().inspect(|source| source.keep_as(result.clone(), undo.clone()));
+        if let Some(undo) = undo.clone().filter(|_| is_spent(job))
+            && let Some(source) = inputs[0].weights()
+        {
+            let copy = result.clone();
+            source.release(move || undo.iter().try_fold(copy.to_tensor()?, |x, step| step.apply(&x)));
         }
         Ok(result)
     };
     try_map(inputs.iter().zip(found).enumerate(), one)
+}
+
+/// One step back from a rearranged copy.
+#[derive(Clone)]
+enum Undo {
+    Reshape(Dims),
+    Transpose(Dims),
+    Crop(Dims),
+}
+
+impl Undo {
+    /// Returns the steps from the result of `body` back to its one parameter, if it only moves and pads elements.
+    fn all_of(body: &Body) -> Option<Vec<Self>> {
+        let (mut steps, mut value) = (Vec::new(), body.results[0]);
+        while let Some(inst) = body.definition(value) {
+            value = *inst.operands.first()?;
+            steps.push(match &inst.op {
+                Op::Reshape { .. } => Self::Reshape(body.shape(value).into()),
+                Op::OptimizationBarrier if inst.operands.len() == 1 => continue,
+                Op::Transpose { permutation } => Self::Transpose(argsort(permutation)),
+                Op::Pad(axes)
+                    if axes.iter().all(|axis| axis.low == 0 && axis.high >= 0 && axis.interior == 0) =>
+                {
+                    Self::Crop(body.shape(value).into())
+                }
+                _ => return None,
+            });
+        }
+        (body.params == [value]).then_some(steps)
+    }
+
+    fn apply(&self, x: &Tensor) -> Result<Tensor> {
+        match self {
+            Self::Reshape(shape) => Ok(x.reshaped(shape)),
+            Self::Transpose(permutation) => transpose(x, permutation),
+            Self::Crop(shape) => {
+                let kept = View::block(x.shape(), &vec![0; shape.len()], None, shape);
+                take(x, kept, TensorType::new(x.dtype(), shape))
+            }
+        }
+    }
 }

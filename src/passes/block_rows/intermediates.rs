@@ -1,19 +1,20 @@
 //! Finds the arrays that grow with the square of a length, and the axis along which their rows are independent.
 
 use crate::common::*;
+use crate::explain;
 use crate::ir::*;
+use crate::machine::MachineModel;
 use crate::passes::factors::Factors;
-use crate::thresholds::Thresholds;
 
-/// A product that is computed in blocks is at least so many times larger than its operands.
+/// A product that is computed in blocks is at least this many times larger than its operands.
 const LEAST_GROWTH: usize = 4;
 
 /// Large values that are computed from each other, with the instructions that make and read them.
-pub(super) struct Square {
+pub(super) struct Intermediate {
     /// The number of rows, and the elements of one matrix.
     pub rows: usize,
     pub elements: usize,
-    /// For the position of each instruction, its factor that runs along the rows.
+    /// The factor that runs along the rows in each instruction, by its position.
     pub factors: FxHashMap<usize, usize>,
     /// The values that need exist only one block at a time, each with its axis of rows.
     pub inner: FxHashMap<Value, usize>,
@@ -23,17 +24,17 @@ pub(super) struct Square {
 
 #[derive(Clone, Copy)]
 struct Origin {
-    /// The position of a product that it comes from.
+    /// The position of a product that the value comes from.
     seed: usize,
-    /// Otherwise it is a statistic of large values, such as each row's maximum.
+    /// A value that is not large is a statistic of large ones, such as each row's maximum.
     is_large: bool,
 }
 
-pub(super) fn squares(body: &Body, thresholds: &Thresholds) -> Vec<Square> {
-    if !body.insts.iter().any(|inst| sides(body, inst, thresholds).is_some()) {
+pub(super) fn intermediates(body: &Body, machine: &MachineModel) -> Vec<Intermediate> {
+    if !body.insts.iter().any(|inst| sides(body, inst, machine).is_some()) {
         return Vec::new();
     }
-    let origins = origins(body, thresholds);
+    let origins = origins(body, machine);
     let is_large = |value: Value| origins[value.index()].is_some_and(|origin| origin.is_large);
     // A statistic stays inside only if a large value needs it.
     let (mut is_inner, mut is_exit) = (vec![false; body.value_count()], vec![false; body.value_count()]);
@@ -54,24 +55,45 @@ pub(super) fn squares(body: &Body, thresholds: &Thresholds) -> Vec<Square> {
         members.extend(is_member.then_some(position));
     }
     let connected = members.into_iter().rev().into_group_map_by(|&position| root(&mut parents, position));
-    let square = |(seed, members): (usize, Vec<usize>)| {
+    let intermediate = |(seed, members): (usize, Vec<usize>)| {
         let results = members.iter().flat_map(|&position| &body.insts[position].results).copied();
         let exits = results.filter(|result| is_exit[result.index()]).collect_vec();
         let ends_in_product =
             exits.iter().any(|&it| matches!(body.definition(it).map(|it| &it.op), Some(Op::DotGeneral(_))));
-        let is_understood = members.iter().all(|&position| is_understood(&body.insts[position]));
-        let sides = sides(body, &body.insts[seed], thresholds)
-            .filter(|_| is_understood && ends_in_product && !exits.iter().any(|&it| is_large(it)))?;
-        let product = body.insts[seed].result();
-        sides.into_iter().find_map(|axis| {
+        let (location, product) = (&body.insts[seed].location, body.insts[seed].results.first().copied()?);
+        let sides = sides(body, &body.insts[seed], machine)?;
+        let subject = format_args!("the {} is stored whole", body.tensor(product));
+        if let Some(inst) =
+            members.iter().map(|&position| &body.insts[position]).find(|it| !is_understood(it))
+        {
+            let (name, place) = (inst.op.name(), &inst.location);
+            explain::declined(
+                location,
+                format_args!("{subject}: {name} at {place} cannot run on a block of it"),
+            );
+            return None;
+        }
+        let conditions = [
+            (!exits.iter().any(|&it| is_large(it)), "the function or a region needs all of it"),
+            (ends_in_product, "no product makes it small again"),
+        ];
+        explain::all_hold(location, subject, conditions).then_some(())?;
+        let found = sides.into_iter().find_map(|axis| {
             let (rows, elements) =
                 (body.shape(product)[axis], sides.iter().map(|&it| body.shape(product)[it]).product());
             let (inner, exits) = ([(product, axis)].into_iter().collect(), exits.clone());
-            Square { rows, elements, factors: FxHashMap::default(), inner, exits }
+            Intermediate { rows, elements, factors: FxHashMap::default(), inner, exits }
                 .spread(body, &members, &is_inner)
+        });
+        found.or_else(|| {
+            explain::declined(
+                location,
+                format_args!("{subject}: its readers mix both its rows and its columns"),
+            );
+            None
         })
     };
-    connected.into_iter().sorted().filter_map(square).collect()
+    connected.into_iter().sorted().filter_map(intermediate).collect()
 }
 
 /// Whether [`Factors`] says all that there is to know about running the instruction on a block of rows.
@@ -103,22 +125,22 @@ fn is_sum_of_blocks(body: &Body, inst: &Inst) -> bool {
     adds && body.tensor(inst.result()).dtype.bits() >= 32
 }
 
-/// The two long axes of the result, if this is a product that is much larger than its operands.
-fn sides(body: &Body, inst: &Inst, thresholds: &Thresholds) -> Option<[usize; 2]> {
+/// Returns the two long axes of the result, if this is a product that is much larger than its operands.
+fn sides(body: &Body, inst: &Inst, machine: &MachineModel) -> Option<[usize; 2]> {
     let Op::DotGeneral(dot) = &inst.op else { return None };
     let ([left, right], result) =
         ([0, 1].map(|it| body.tensor(inst.operands[it])), body.tensor(inst.result()));
     let (batch, split) = (dot.lhs_batching.len(), left.rank() - dot.lhs_contracting.len());
     let longest = |axes: std::ops::Range<usize>| {
         axes.max_by_key(|&axis| result.shape[axis])
-            .filter(|&axis| result.shape[axis] >= thresholds.square_side)
+            .filter(|&axis| result.shape[axis] >= machine.intermediate_side)
     };
-    let is_large =
-        result.bytes() >= thresholds.square_bytes && result.len() / LEAST_GROWTH >= left.len() + right.len();
+    let is_large = result.bytes() >= machine.intermediate_bytes
+        && result.len() / LEAST_GROWTH >= left.len() + right.len();
     is_large.then(|| Some([longest(batch..split)?, longest(split..result.rank())?]))?
 }
 
-fn origins(body: &Body, thresholds: &Thresholds) -> Vec<Option<Origin>> {
+fn origins(body: &Body, machine: &MachineModel) -> Vec<Option<Origin>> {
     let mut origins: Vec<Option<Origin>> = vec![None; body.value_count()];
     for (position, inst) in body.insts.iter().enumerate() {
         let Some(ty) = inst.results.first().and_then(|&result| body.ty(result).as_tensor()) else { continue };
@@ -127,7 +149,7 @@ fn origins(body: &Body, thresholds: &Thresholds) -> Vec<Option<Origin>> {
         let is_pure =
             inst.inputs().all(|input| origins[input.index()].is_some() || body.splat(input).is_some());
         let origin = match source {
-            _ if sides(body, inst, thresholds).is_some() => Some(Origin { seed: position, is_large: true }),
+            _ if sides(body, inst, machine).is_some() => Some(Origin { seed: position, is_large: true }),
             Some(Origin { seed, is_large: reads_large }) if reads_large || is_pure => {
                 let is_large = ty.len() > body.tensor(body.insts[seed].result()).len() / 2;
                 (is_large || !matches!(inst.op, Op::DotGeneral(_))).then_some(Origin { seed, is_large })
@@ -139,7 +161,7 @@ fn origins(body: &Body, thresholds: &Thresholds) -> Vec<Option<Origin>> {
     origins
 }
 
-/// The first position of the set that `position` is in.
+/// Returns the first position of the set that `position` is in.
 fn root(parents: &mut [usize], mut position: usize) -> usize {
     while parents[position] != position {
         parents[position] = parents[parents[position]];
@@ -148,7 +170,7 @@ fn root(parents: &mut [usize], mut position: usize) -> usize {
     position
 }
 
-impl Square {
+impl Intermediate {
     /// Follows the axis of rows from one value to all the others. It fails where an op mixes rows, unless that op sums
     /// them on the way out.
     fn spread(mut self, body: &Body, members: &[usize], is_inner: &[bool]) -> Option<Self> {

@@ -1,14 +1,16 @@
-//! The values that are the same in every call, since they follow from constants alone.
+//! Finds the values that are the same in every call, since they are derived from constants alone.
 
-use super::*;
+use crate::common::*;
+use crate::ir::*;
+use crate::machine::is_scalar_code;
 
-/// For each value of a body that is fixed, the size of the data that it comes from.
-pub(crate) struct Fixed<'a> {
+/// For each value of a body that is derived from constants, the size of the data that it comes from.
+pub(super) struct ConstantDerived<'a> {
     body: &'a Body,
     source_bytes: Vec<Option<usize>>,
 }
 
-impl<'a> Fixed<'a> {
+impl<'a> ConstantDerived<'a> {
     /// `given` are the parameters that count as constants.
     pub fn of(body: &'a Body, given: impl IntoIterator<Item = Value>) -> Self {
         let bytes = |value: Value| body.ty(value).as_tensor().map(TensorType::bytes);
@@ -35,7 +37,7 @@ impl<'a> Fixed<'a> {
         self.source_bytes[value.index()].is_some()
     }
 
-    /// Whether the value is fixed and worth keeping: it is no larger than its source, or a barrier asks for it.
+    /// Whether the value is derived from constants and worth keeping: it is no larger than its source, or a barrier asks for it.
     pub fn is_weight(&self, value: Value) -> bool {
         self.source_bytes[value.index()]
             .is_some_and(|source| (1..=source).contains(&self.body.tensor(value).bytes()))
@@ -53,7 +55,7 @@ fn is_plain(inst: &Inst) -> bool {
 }
 
 impl Body {
-    /// The body that computes `result`, and the values that are its parameters: the constants that are not splats,
+    /// Returns the body that computes `result`, and the values that are its parameters: the constants that are not splats,
     /// and the others that are `given`.
     pub fn computing(&self, result: Value, is_given: impl Fn(Value) -> bool) -> (Body, Vec<Value>) {
         let (mut pending, mut seen, mut positions) = (vec![result], FxHashSet::default(), Vec::new());
@@ -85,10 +87,5 @@ impl Body {
             images.extend(inst.results.iter().copied().zip(results));
         }
         (out.finish(&[images[&result]]), leaves)
-    }
-
-    /// The most elements that any one of its values has.
-    pub fn largest_array(&self) -> usize {
-        self.values.iter().filter_map(|value| value.ty.as_tensor()).map(TensorType::len).max().unwrap_or(0)
     }
 }

@@ -1,0 +1,177 @@
+//! The machine model: what work costs and how much data stays in cache, for every pass and for the planner.
+//!
+//! Times are in cycles of one core and sizes in bytes. The rest are plain counts, such as of rows. A bound on the compiler's
+//! own time is no property of the machine, and stands beside the code that it bounds.
+
+mod caches;
+mod operations;
+
+pub(crate) use caches::Caches;
+pub(crate) use operations::*;
+use tracelo_runtime::execute::routines::TILE_ROWS;
+
+/// Declares [`MachineModel`] from a table of its fields and their values.
+macro_rules! machine_model {
+    (|$caches:ident, $shrunk:ident| $($(#[$doc:meta])* $field:ident = $value:expr,)*) => {
+        #[derive(Clone, Debug)]
+        pub(crate) struct MachineModel { $($(#[$doc])* pub $field: usize,)* }
+
+        impl MachineModel {
+            /// The model of a machine with these caches. Tests give a `divisor` above 1, which shrinks the thresholds so
+            /// that small programs take the paths of large ones.
+            pub fn new($caches: Caches, divisor: usize) -> Self {
+                let $caches = $caches.at_most(Caches::TYPICAL);
+                let $shrunk = |tuned: usize| tuned.div_ceil(divisor);
+                Self { $($field: $value,)* }
+            }
+        }
+    };
+}
+
+machine_model! { |caches, shrunk|
+    // Rates.
+
+    /// A core makes this many `f32` multiply-adds in a cycle in the matrix routines.
+    multiply_adds_per_cycle = 16,
+    /// It makes this many without vectors.
+    scalar_multiply_adds_per_cycle = 2,
+    /// The built-in routines, which prefetch, get this many bytes from memory in a cycle.
+    routine_bytes_per_cycle = 32,
+    /// Generated kernels get this many.
+    kernel_bytes_per_cycle = 16,
+
+    // Times.
+
+    /// Less work than this is done before another thread would have joined in.
+    parallel_cycles = shrunk(16_000),
+    /// A loop of shorter iterations is faster as one native function than with its iterations side by side.
+    parallel_iteration_cycles = shrunk(400),
+    /// A call of the matrix product takes this long to start, so a smaller product becomes generated code.
+    product_start_cycles = 256,
+    /// A call of a factorization takes this long to start, so a smaller one becomes generated code.
+    factorization_start_cycles = 2048,
+    /// A vector that takes no longer than this to compute is computed again by each reader, rather than stored.
+    recomputed_cycles = 6,
+    /// Winograd's algorithm takes this long to transform a cache line of one point's features.
+    winograd_transform_cycles = shrunk(20),
+    /// It takes this long to read a cache line of weights, unless as much arithmetic hides that.
+    winograd_fetch_cycles = shrunk(24),
+    /// Holding a cache line of weights at all, in the caches and in memory, costs it this much.
+    winograd_holding_cycles = shrunk(8),
+    /// It takes this long to transform and pack a cache line of weights that are not constant.
+    winograd_preparing_cycles = 64,
+
+    // Shares of the caches. Larger caches than the typical ones do not make these grow.
+
+    /// A dispatch should touch this much in one block: enough to pay for the call, and little enough for the L1 cache.
+    l1_block_bytes = shrunk(caches.l1 * 3 / 4),
+    /// It may touch this much in one block, which the next dispatch of its group then finds in the L2 cache.
+    l2_block_bytes = shrunk(caches.l2 * 25 / 32),
+    /// The routines of a group may have this much workspace together.
+    workspace_bytes = shrunk(caches.l2 * 5 / 4),
+    /// A smaller array stays in cache without being cut into blocks.
+    blocked_bytes = shrunk(caches.l1 * 3 / 2),
+    /// A packed block of a product's right operand has this size.
+    packed_bytes = shrunk(caches.l2 / 2),
+    /// A right operand of this size comes from main memory.
+    streamed_bytes = shrunk(caches.l3 * 3 / 4),
+    /// A cheap value that is read often is stored after all if it has at least this size, as attention's mask has.
+    least_reread_bytes = 16 << 10,
+    /// It must also have at most this size, so that it stays in cache.
+    most_reread_bytes = caches.l2,
+    /// Rows that lie a multiple of this apart compete for the same sets of the L1 cache.
+    colliding_stride_bytes = 1024,
+
+    // Other sizes.
+
+    /// From this size on, a loop's carry trades places with its next value instead of being copied.
+    swapped_bytes = shrunk(8 << 10),
+    /// An iteration that needs more memory has work enough for all threads, and may be in a loop just to save memory.
+    parallel_iteration_bytes = 32 << 20,
+    /// A smaller intermediate product may as well be stored whole as computed in blocks of rows.
+    intermediate_bytes = shrunk(4 << 20),
+    /// Smaller weights are packed in no time, so packing them ahead gains nothing.
+    panel_weight_bytes = shrunk(2 << 10),
+    /// A single row gains little from panels, but weights of this size get them so that larger batches can share them.
+    single_row_weight_bytes = shrunk(256 << 10),
+    /// Packing before a loop makes a second copy, so a larger loop invariant is not packed.
+    packed_invariant_bytes = 16 << 20,
+    /// A block takes this much of each row of a right operand that comes from main memory.
+    streamed_row_bytes = 2048,
+
+    // Depths of sums. They decide how results are rounded, so none of them depends on the caches.
+
+    /// A sum adds at most this many terms in a row. A longer one is taken as a tree, whose error grows with its depth.
+    longest_chain = shrunk(64).max(3),
+    /// A deeper matrix product is split in halves, since the routine adds up its blocks in a row.
+    deepest_product = shrunk(1 << 17).max(256),
+    /// A block of a product has at most this depth.
+    block_depth = shrunk(1024),
+    /// A streamed block has this depth. A power of two would make its panels compete for cache sets.
+    streamed_depth = 56,
+    /// A left operand that is read down its columns touches a cache line at every step, so its blocks have this depth.
+    strided_depth = 256,
+    /// Each part of a reduction that is done in two passes has at least this many points.
+    partial_points = shrunk(16_384),
+
+    // Counts for products and convolutions.
+
+    /// With fewer columns, most of each vector of the matrix routine would be empty.
+    product_columns = 5,
+    /// Weights with fewer columns are not packed into panels.
+    panel_columns = 8,
+    /// A loop of fewer iterations does not pay for packing its invariants.
+    packed_loop_iterations = 6,
+    /// A contracted axis this long is worth the innermost loop. A shorter tap is not worth checking against the borders.
+    long_axis = 8,
+    /// A convolution with fewer features fills its vectors better along the pixels.
+    innermost_features = shrunk(8).max(2),
+    /// Fewer rows are not worth sharing between threads, so the columns are shared.
+    shared_rows = 8 * TILE_ROWS,
+    /// A thread's share of the columns has at least this many elements of the right operand.
+    shared_elements = 8192,
+    /// This many rows pay for packing a block again.
+    repacked_rows = 256,
+    /// Each block of columns reads the whole left operand again, so there are at most this many.
+    column_blocks = 32,
+    /// Both sides of an intermediate product that is computed in blocks of rows are at least this long.
+    intermediate_side = shrunk(384).max(8),
+    /// Such a block has this many rows, which pay for reading the other operand again.
+    block_rows = shrunk(128).max(4),
+    /// It has down to a quarter of those rows if it would otherwise have more elements than this.
+    block_elements = shrunk(2 << 20),
+    /// A product with this many multiplications stores a vector operand rather than compute it for every few columns.
+    large_matrix_elements = 1 << 20,
+    /// It does so only if each element of the vector meets a row of this length.
+    long_row = 256,
+
+    // Counts for everything else.
+
+    /// This many blocks keep the threads busy. Plans assume no fewer, so that they are much the same on any machine.
+    parallel_blocks = 4,
+    /// A cheap value that is read this many times over is worth storing.
+    rereads = 8,
+    /// A smaller transposition is generated code, and not a call of the routine.
+    transposed_elements = shrunk(1024),
+    /// A reduction of up to this many elements is written out as an expression.
+    unrolled_elements = 9,
+    /// A loop of elementwise ops with up to this many iterations is unrolled.
+    unrolled_iterations = 8,
+    /// Fewer small matrices are factorized one at a time, and not one in each lane.
+    matrices_in_lanes = 3,
+    /// With this many small matrices, it pays to make them square for the SVD in lanes.
+    matrices_made_square = 8,
+    /// Up to this order, a factorization with one matrix in each lane beats the built-in routine.
+    order_in_lanes = 32,
+    /// A loop whose trip count is unknown is taken to have this one.
+    guessed_trip_count = 8,
+    /// Up to this many elements, interpreting an op takes less time than compiling it.
+    interpreted_elements = 4096,
+}
+
+/// The model of a typical machine.
+impl Default for MachineModel {
+    fn default() -> Self {
+        Self::new(Caches::TYPICAL, 1)
+    }
+}

@@ -1,0 +1,117 @@
+//! The types and operations that generated code and the built-in routines have, and what they cost. The passes expand other
+//! ops into these where they can.
+
+use tracelo_runtime::execute::routines::{Isa, Linalg, Part};
+
+use crate::common::*;
+use crate::ir::*;
+
+/// The matrix routine's plan lists every block of a product's depth. A deeper product becomes generated code instead.
+pub(crate) const DEEPEST_FOR_KERNELS: usize = 1 << 27;
+
+/// Whether generated code can hold the type.
+pub(crate) fn is_native(dtype: DType) -> bool {
+    dtype == DType::Bool || dtype.bits() > 8 || matches!(dtype, DType::I8 | DType::U8)
+}
+
+/// The type in which generated code carries an element. An element that it cannot compute with is moved as a byte.
+pub(crate) fn carried_as(dtype: DType) -> DType {
+    match dtype.kind() {
+        _ if is_native(dtype) => dtype,
+        Kind::Signed => DType::I8,
+        _ => DType::U8,
+    }
+}
+
+/// Whether an instruction only moves elements, so that generated code has it for any dtype.
+pub(crate) fn only_moves(body: &Body, inst: &Inst) -> bool {
+    match &inst.op {
+        Op::Constant(_) | Op::Select | Op::Pad(_) | Op::Concatenate { .. } => true,
+        Op::Gather { .. } | Op::DynamicUpdateSlice => true,
+        Op::Scatter { .. } => {
+            let combiner = &inst.regions[0].body;
+            let dtype = |body: &Body, value| body.ty(value).as_tensor().map(|ty| ty.dtype);
+            combiner.insts.is_empty()
+                && (combiner.params.iter().zip(&inst.operands[..inst.results.len()]))
+                    .all(|(&param, &input)| dtype(combiner, param) == dtype(body, input))
+        }
+        op => op.is_view(),
+    }
+}
+
+/// Whether generated code has the op, given its first operand's type.
+pub(crate) fn is_scalar_op(op: &Op, operand: Option<DType>) -> bool {
+    match op {
+        Op::Constant(literal) => literal.as_splat().is_some(),
+        Op::Binary(BinaryOp::NextAfter) => false,
+        Op::BitcastConvert(to) => {
+            operand.is_some_and(|from| from.bits() == to.bits() && !from.is_complex() && !to.is_complex())
+        }
+        _ => op.is_elementwise(),
+    }
+}
+
+/// Whether a region is nothing but scalar ops that generated code has.
+pub(crate) fn is_scalar_code(body: &Body) -> bool {
+    let dtype = |&value: &Value| {
+        body.ty(value).as_tensor().filter(|ty| ty.rank() == 0 && is_native(ty.dtype)).map(|ty| ty.dtype)
+    };
+    body.params.iter().all(|param| dtype(param).is_some())
+        && body.insts.iter().all(|inst| {
+            is_scalar_op(&inst.op, inst.operands.first().and_then(dtype))
+                && inst.results.iter().all(|result| dtype(result).is_some())
+        })
+}
+
+/// Roughly the cycles that an elementwise op takes for one vector.
+pub(crate) fn unary_cycles(op: UnaryOp) -> usize {
+    use UnaryOp::*;
+    match op {
+        Abs | Ceil | Conj | Floor | Imag | Neg | Not | Real | RoundEven | Square => 1,
+        IsFinite | IsInf | IsNegInf | IsPosInf => 2,
+        CountLeadingZeros | Popcnt | RoundAway | Sign => 4,
+        Sqrt | Rsqrt => 12,
+        Cos | Erf | ErfInv | Erfc | Exp | Exp2 | Expm1 | Log | Log1p | Log2 | Logistic | Sin | Tanh => 24,
+        Acos | Acosh | Asin | Asinh | Atan | Atanh | BesselI1e | Cbrt | Cosh | Digamma | Lgamma | Sinh
+        | Tan => 60,
+    }
+}
+
+pub(crate) fn binary_cycles(op: BinaryOp) -> usize {
+    use BinaryOp::*;
+    match op {
+        Add | And | Complex | Mul | Or | ShiftLeft | ShiftRightArithmetic | ShiftRightLogical | Sub | Xor => {
+            1
+        }
+        Max | Min => 2,
+        Div => 8,
+        Atan2 | Pow | Rem => 80,
+        NextAfter | Polygamma | Zeta => 400,
+    }
+}
+
+/// Returns the call of a routine for these types, on one thread. It skips what it can of the results that are not read.
+pub(crate) fn linalg_call(
+    routine: Routine,
+    isa: Isa,
+    [operands, results]: [&[&TensorType]; 2],
+    is_read: impl Fn(usize) -> bool,
+) -> Linalg {
+    let (batch, is_complex) = (routine.batch_rank(operands[0]), operands[0].dtype.is_complex());
+    let part = |ty: &&TensorType| Part {
+        dtype: ty.dtype,
+        shape: [0, 1].map(|axis| ty.shape.get(batch + axis).copied().unwrap_or(1)),
+    };
+    let output = |(result, ty): (usize, _)| match routine.can_skip(result, is_complex) && !is_read(result) {
+        true => Part { shape: [0; 2], ..part(ty) },
+        false => part(ty),
+    };
+    Linalg {
+        routine,
+        isa,
+        threads: None,
+        batch: operands[0].shape[..batch].iter().product(),
+        inputs: operands.iter().map(part).collect(),
+        outputs: results.iter().enumerate().map(output).collect(),
+    }
+}

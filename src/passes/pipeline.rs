@@ -1,0 +1,173 @@
+//! The one route from a traced program to what the planner takes, for `jit`, for modules and for compiled files.
+
+use super::Pass::{self, *};
+use super::transform::NanOrigins;
+use super::{Context, Partitioned, check_bound, partitioned, refine_shapes, require_static, run};
+use crate::channels::LoadedCallback;
+use crate::common::*;
+use crate::interpret;
+use crate::ir::*;
+
+/// A form that a program takes on its way to machine code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Stage {
+    /// MLIR as traced, with the `tracelo.*` ops still in it.
+    Traced,
+    /// What any StableHLO consumer accepts.
+    StableHlo,
+    /// The program that each device runs, with its collectives.
+    Partitioned,
+    /// What the planner takes: the partitioned program, after all the passes.
+    Optimized,
+    /// The runtime's steps and buffers.
+    Plan,
+    /// The generated code, as MLIR.
+    Kernels,
+    /// The generated code, as LLVM IR.
+    Llvm,
+    /// The generated code, as assembly.
+    Asm,
+}
+
+/// These passes leave only static, plain types. [`specialized`] runs them for the inputs of one call.
+const TO_STATIC: &[Pass] = &[ExpandQuantized, RefineShapes];
+/// These remove the `tracelo.*` ops that only steer tracing and differentiation.
+pub(crate) const TO_COMPUTATIONS: &[Pass] =
+    &[Physicalize, InlineFusibles, StripDerivatives, WidenAccumulators];
+/// These remove the rest of them, which our own passes understand but other consumers do not.
+const TO_STABLEHLO: &[Pass] = &[LowerLinalg, LowerCallbacks];
+/// These take one device's StableHLO to what the interpreter runs.
+const TO_BOUND: &[Pass] = &[ExpandCustomCalls, BindCallbacks];
+/// A file has one device, and its channels are bound once it is loaded, so it gets these instead.
+const TO_UNBOUND: &[Pass] = &[StripShardings, ExpandCustomCalls];
+/// These take either to what the planner takes.
+const TO_OPTIMIZED: &[Pass] = &[
+    Simplify,
+    AssignLayouts,
+    ExpandOps,
+    FoldScales,
+    Winograd,
+    BlockRows,
+    DivideLast,
+    PackWeights,
+    Simplify,
+    Precompute,
+];
+
+/// What takes the program from the pipeline.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Consumer {
+    /// A PJRT plugin, which partitions and optimizes StableHLO itself.
+    Plugin,
+    Interpreter,
+    /// The planner, for this process.
+    Jit,
+    /// The planner, for a compiled file.
+    File,
+}
+
+/// How one function is to be rewritten.
+pub(crate) struct Pipeline<'a> {
+    pub context: Context,
+    pub entry: &'a str,
+    pub consumer: Consumer,
+    /// Whether the inputs are on other devices than the default one.
+    pub is_placed: bool,
+    pub debug_nans: bool,
+    /// The closures for channels that the program does not bring its own for.
+    pub callbacks: &'a [LoadedCallback],
+}
+
+pub(crate) struct Rewritten {
+    /// The whole program as StableHLO, with all its callbacks bound.
+    pub lowered: Program,
+    pub nan_origins: Option<NanOrigins>,
+    pub partitioned: Option<Partitioned>,
+    /// What one device runs. For a plugin, this is the lowered function.
+    pub body: Arc<Body>,
+}
+
+impl Pipeline<'_> {
+    /// `show` sees each stage before the next is made, so that it has been dumped if that fails.
+    pub fn run(
+        &self,
+        traced: &Program,
+        mut show: impl FnMut(Stage, &Program) -> Result<()>,
+    ) -> Result<Rewritten> {
+        let Self { context, entry, consumer, .. } = self;
+        show(Stage::Traced, traced)?;
+        let mut lowered = specialized(traced, entry, None)?;
+        let nan_origins = self.debug_nans.then(|| NanOrigins::track(&mut lowered, entry)).transpose()?;
+        lowered = to_stablehlo(&lowered)?;
+        show(Stage::StableHlo, &lowered)?;
+        lowered.bindings.extend(self.callbacks.iter().map(LoadedCallback::handle));
+        let function = lowered.function(entry)?;
+        if *consumer == Consumer::Plugin {
+            return Ok(Rewritten { body: function.body.clone(), lowered, nan_origins, partitioned: None });
+        }
+
+        let mut program = lowered.only(function);
+        let is_sharded = *consumer != Consumer::File && (self.is_placed || !function.meshes().is_empty());
+        let partitioned = is_sharded.then(|| partitioned(&program, function)).transpose()?;
+        if let Some(partitioned) = &partitioned {
+            program = partitioned.program.clone();
+            show(Stage::Partitioned, &program)?;
+        }
+
+        if *consumer == Consumer::File {
+            program = context.run(TO_UNBOUND, &program)?;
+        } else {
+            program = context.run(TO_BOUND, &program)?;
+            interpret::check_supported(&program.functions[0].body)?;
+            check_bound(&program)?;
+        }
+        if *consumer != Consumer::Interpreter {
+            program = context.run(&context.allowed(TO_OPTIMIZED), &program)?;
+        }
+        show(Stage::Optimized, &program)?;
+        Ok(Rewritten { lowered, nan_origins, partitioned, body: program.into_main() })
+    }
+}
+
+impl Context {
+    /// Every pass that [`Pipeline::run`] runs for [`Consumer::Jit`], in order.
+    pub fn pipeline(&self) -> Vec<Pass> {
+        self.allowed(
+            &[TO_STATIC, TO_COMPUTATIONS, TO_STABLEHLO, &[Partition], TO_BOUND, TO_OPTIMIZED].concat(),
+        )
+    }
+
+    fn allowed(&self, passes: &[Pass]) -> Vec<Pass> {
+        passes.iter().copied().filter(|pass| !pass.is_loose() || self.loose.contains(pass)).collect()
+    }
+}
+
+/// Returns the program without `tracelo.*` ops: what any StableHLO consumer accepts.
+pub(crate) fn to_stablehlo(program: &Program) -> Result<Program> {
+    run(&[TO_COMPUTATIONS, TO_STABLEHLO].concat(), program)
+}
+
+/// Returns the program with `entry` static and plain. Unless its parameters are static already, `inputs` are the types
+/// of the arrays among them.
+pub(crate) fn specialized(program: &Program, entry: &str, inputs: Option<&[TensorType]>) -> Result<Program> {
+    program.function(entry)?;
+    if !program.functions.iter().any(|function| function.body.is_open()) {
+        return Ok(program.clone());
+    }
+    let mut program = program.clone();
+    program.functions.iter_mut().for_each(|function| function.public = &*function.name == entry);
+    program = run(&[SymbolDce, ExpandQuantized], &program)?;
+    for function in program.functions.iter_mut().filter(|function| function.public && function.body.is_open())
+    {
+        let params =
+            inputs.map_or_else(|| Ok(function.param_types()), |inputs| function.param_types_for(inputs))?;
+        if !params.iter().any(Type::is_open) {
+            let refine =
+                || stacker::maybe_grow(1 << 20, 8 << 20, || refine_shapes::refined(function, params));
+            *function = crate::explain::phase(RefineShapes.name(), refine)?;
+        }
+        require_static(function)?;
+    }
+    run(&[SymbolDce], &program)
+}

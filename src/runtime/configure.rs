@@ -1,0 +1,56 @@
+//! What a caller's options mean for the passes and for the planner.
+
+use tracelo_runtime::execute::InstructionSet;
+
+use super::{CompileOptions, CpuFunction};
+use crate::channels::Environment;
+use crate::common::*;
+use crate::compile::Target;
+use crate::explain::Explain;
+use crate::ir::Body;
+use crate::machine::{Caches, MachineModel};
+use crate::passes::{Consumer, Context, Evaluator, Pass, Pipeline};
+
+/// The one loose rewrite that the planner makes. The others are passes.
+const BF16_PAIRS: &str = "bf16-pairs";
+
+impl CompileOptions {
+    pub(super) fn pipeline(&self, consumer: Consumer, is_placed: bool) -> Result<Pipeline<'_>> {
+        let known = || Pass::ALL.iter().filter(|it| it.is_loose()).map(|it| it.name()).chain([BF16_PAIRS]);
+        let unknown = self.allow.iter().find(|name| !known().contains(name.as_str()));
+        if let (Some(name), Consumer::Jit | Consumer::File) = (unknown, consumer) {
+            return Err(invalid!(
+                "cannot allow {name:?}: the loose rewrites that `allow` and TRACELO_ALLOW may name are {}",
+                known().join(", ")
+            ));
+        }
+        let context =
+            self.pass_context(if consumer == Consumer::File { Caches::TYPICAL } else { Caches::host() });
+        let Self { entry, callbacks, .. } = self;
+        Ok(Pipeline { context, entry, consumer, is_placed, debug_nans: self.debug_nans, callbacks })
+    }
+
+    pub(crate) fn pass_context(&self, caches: Caches) -> Context {
+        let target = self.target(self.instructions, 1, caches);
+        let machine = target.machine.clone();
+        let compiler = move |body: &Arc<Body>| -> Result<Evaluator> {
+            // The body is no code of the user's, so its plan needs no explaining.
+            let compile = || CpuFunction::new(body.clone(), &[], Some(target.clone()));
+            let function = Explain::default().report("", compile)?;
+            Ok(Box::new(move |arguments| function.run(&Environment::default(), arguments)))
+        };
+        let loose = self.allow.iter().filter_map(|name| Pass::named(name).ok()).collect();
+        Context { machine, loose, compiler: Some(Box::new(compiler)) }
+    }
+
+    pub(super) fn target(&self, instructions: InstructionSet, threads: usize, caches: Caches) -> Target {
+        let multiplies_bf16_pairs =
+            instructions.multiplies_bf16_pairs() && self.allow.iter().any(|name| name == BF16_PAIRS);
+        let target = Target::new(instructions, threads, MachineModel::new(caches, self.size_divisor));
+        Target { multiplies_bf16_pairs, start: self.start.clone(), ..target }
+    }
+
+    pub(crate) fn explain(&self) -> Explain {
+        Explain { remarks: self.remarks, time_passes: self.time_passes }
+    }
+}
