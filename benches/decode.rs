@@ -1,5 +1,5 @@
-//! How near decoding one token comes to the memory's bandwidth, for layers of the shape of Llama 3.2 1B. A few steps are
-//! measured in turn with plain reads of as many bytes, since both drift.
+//! Measures how near decoding one token comes to the memory's bandwidth, for layers of the shape of Llama 3.2 1B.
+//! Decoding steps alternate with plain reads of as many bytes, since the speeds of both drift.
 
 use std::hint::black_box;
 use std::time::Instant;

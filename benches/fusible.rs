@@ -12,7 +12,7 @@ use tracelo::prelude::*;
 type Triple = (Array, Array, Array);
 
 const ROUNDS: usize = 25;
-/// Later calls in a round find the caches as a loop of calls would.
+/// A round makes several calls, so that the later ones find the caches as warm as a loop of calls would.
 const CALLS_IN_A_ROUND: usize = 4;
 
 struct Case {

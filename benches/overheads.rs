@@ -72,7 +72,7 @@ fn overheads(criterion: &mut Criterion) {
     group.finish();
 }
 
-/// Pairs whose times should be about equal, or about as unequal as their sizes.
+/// Times pairs of cases, whose times should be about equal or in proportion to their sizes.
 fn scaling(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("scaling");
     group.sample_size(10);

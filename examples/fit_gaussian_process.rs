@@ -8,7 +8,7 @@ use tracelo::prelude::*;
 const SAMPLES: usize = 80;
 const NOISE: f64 = 0.1;
 
-/// Each is a logarithm, which keeps what it stands for positive.
+/// The parameters are stored as logarithms, which keeps them positive.
 #[derive(Clone, Tree)]
 struct Process {
     length: Array,
@@ -30,7 +30,7 @@ impl Process {
         (factor, weights)
     }
 
-    /// For each sample.
+    /// The negative logarithm of the marginal likelihood, divided by the number of samples.
     fn negative_log_likelihood(&self, x: &Array, y: &Array) -> Array {
         let (factor, weights) = self.condition(x, y);
         (y * weights / 2 + factor.diagonal().log()).mean(..) + TAU.ln() / 2.0

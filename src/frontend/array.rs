@@ -24,7 +24,7 @@ use crate::runtime::device::{Placed, Sharding, Storage};
 #[derive(Clone)]
 pub struct Array {
     pub(super) repr: Repr,
-    /// Made from plain Rust numbers alone, so that it takes the dtype of what it is combined with.
+    /// Whether it was made from plain Rust numbers alone, and so takes the dtype of what it is combined with.
     pub(super) weak: bool,
 }
 
@@ -44,12 +44,12 @@ pub(super) struct Tracer {
     pub origin: Location,
     /// The mesh axes along which it is each device's own, inside a `shard_map`.
     pub varying: AxisSet,
-    /// This is there if it is traced for an export.
+    /// The shapes that the function has read, which are recorded only while it is traced for an export.
     pub shapes_read: Option<Arc<ShapesRead>>,
 }
 
 impl Tracer {
-    /// The trace of the arrays that belong to none.
+    /// The trace id of placeholders, which belong to no trace.
     const NO_TRACE: u64 = u64::MAX;
 
     pub fn placeholder(ty: TensorType, origin: Location) -> Self {
@@ -127,7 +127,7 @@ impl Array {
                 Ok(&tracer.ty)
             }
             Repr::Packed(packed) => {
-                // Its shape follows from theirs, so an export must see those as read.
+                // A packed array's shape follows from those of its parts, so an export must count them as read.
                 packed.parts.iter().for_each(|part| _ = part.ty());
                 packed.ty.as_ref().map_err(Error::clone)
             }

@@ -1,7 +1,7 @@
 //! Derivatives of traced functions.
 //!
-//! A function is differentiated in all the float and complex leaves of its argument; to hold an array fixed,
-//! capture it. The derivatives of integer leaves are zeros.
+//! A function is differentiated in all the float and complex leaves of its argument; to hold an array constant, capture
+//! it. The derivatives of integer leaves are zeros.
 
 use super::sharding::varying::{boundary, first_wider, note_derivative_across_devices, varying_along};
 use super::trace::{Closure, build, lift, lift_at, trace_call};
@@ -31,7 +31,7 @@ pub fn jvp<In: Tree, Out: Tree>(f: impl FnOnce(&In) -> Out, primals: &In, tangen
     })
 }
 
-/// The results, then their tangents.
+/// Returns the function's results, followed by their tangents.
 pub(super) fn push_forward(closure: &Closure, primals: &[Array], tangents: &[Array]) -> Result<Vec<Array>> {
     let body = normalize(&closure.body)?;
     let both = build(tangents.iter().chain(primals).chain(&closure.captures), |b, inputs| {
@@ -47,9 +47,9 @@ pub(super) fn push_forward(closure: &Closure, primals: &[Array], tangents: &[Arr
     varying_along(both, &boundary(closure, primals).results.repeat(2))
 }
 
-/// A forward pass that has been made, and can be followed backwards.
+/// The record of a forward pass, from which the backward pass is traced.
 pub(super) struct Tape {
-    /// The function, if its linear part can only be transposed.
+    /// The original function, kept only if its linear part has no forward mode, as that of a `custom_vjp` has not.
     without_forward_mode: Option<Closure>,
     linearized: Linearized,
     input_types: Vec<TensorType>,
@@ -57,7 +57,8 @@ pub(super) struct Tape {
 }
 
 impl Tape {
-    /// Also gives the results, then the residuals. Only the first `wanted` results can have cotangents.
+    /// Traces the forward pass. Returns the tape, and the results followed by the residuals. Only the first `wanted`
+    /// results can have cotangents.
     pub fn record(closure: &Closure, primals: &[Array], wanted: usize) -> Result<(Self, Vec<Array>)> {
         let (body, params) = (&closure.body, &closure.body.params[..primals.len()]);
         if !params.is_empty() && !params.iter().any(|&param| is_inexact(body.ty(param))) {
@@ -101,7 +102,8 @@ impl Tape {
     }
 }
 
-/// A backward pass that communicates takes one cotangent for a result that the devices share.
+/// Checks that no cotangent varies along a mesh axis along which its result is shared. A backward pass that
+/// communicates relies on that.
 fn check_across_devices(boundary: &Boundary, cotangents: &[Array]) -> Result<()> {
     note_derivative_across_devices();
     first_wider(cotangents, &boundary.results).map_or(Ok(()), |(position, axis)| {
@@ -115,7 +117,7 @@ fn check_across_devices(boundary: &Boundary, cotangents: &[Array]) -> Result<()>
 /// A tape that outlives the call that made it, with its residuals.
 struct Recording {
     tape: Option<Tape>,
-    /// A failure travels in one of them.
+    /// If the forward pass has failed, there is no tape and one of the residuals is poisoned.
     residuals: Vec<Array>,
 }
 
@@ -238,8 +240,8 @@ pub fn value_and_grad_aux<In: Tree, Aux: Tree>(
     }
 }
 
-/// `f(primals)`, and the function from a tangent of `primals` to the tangent of that result. Unlike [`jvp`], that does not
-/// compute `f` again, unless `f` has a loop whose number of steps depends on data.
+/// `f(primals)`, and the function from a tangent of `primals` to the tangent of that result. Unlike [`jvp`], the
+/// returned function does not compute `f` again, unless `f` has a loop whose trip count depends on data.
 ///
 /// ```
 /// # use tracelo::prelude::*;

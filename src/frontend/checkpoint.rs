@@ -59,7 +59,7 @@ pub fn checkpoint<In: Tree, Out: Tree>(f: impl Fn(&In) -> Out) -> impl Fn(&In) -
     checkpoint_with(f, Saveable::Nothing)
 }
 
-/// A [`checkpoint`] that keeps some values after all.
+/// A [`checkpoint`] that keeps the values that `policy` selects, and computes only the others again.
 #[track_caller]
 pub fn checkpoint_with<In: Tree, Out: Tree>(f: impl Fn(&In) -> Out, policy: Saveable) -> impl Fn(&In) -> Out {
     let location = Location::caller();

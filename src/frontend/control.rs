@@ -123,8 +123,8 @@ fn emit_loop<C: Tree>(
     Ok(finals)
 }
 
-/// A step is traced once, for a carry that varies over the mesh as `init` does. A derivative in it that sums over devices
-/// is right only if the carry stays so.
+/// Checks that the final carry varies along no more mesh axes than `init`. The step was traced once, for a carry that
+/// varies as `init` does, so a derivative in it that sums over devices would otherwise be wrong.
 fn keeps_its_axes(init: &impl Tree, finals: &[Array]) -> Result<()> {
     first_wider(finals, &varying_axes(init)).map_or(Ok(()), |(_, axis)| {
         Err(type_error!(
@@ -212,7 +212,7 @@ impl Scan {
         Self { is_reversed: true, ..self }
     }
 
-    /// Makes so many steps in each iteration of the loop, where they can fuse. The results stay the same.
+    /// Makes `steps` steps in each iteration of the loop, where they can fuse. The results stay the same.
     pub fn unroll(self, steps: usize) -> Self {
         Self { unroll: steps, ..self }
     }
@@ -300,7 +300,7 @@ pub(super) fn example(x: &Array, axis: i64) -> Array {
     })
 }
 
-/// The one extent of the axes that `op` goes along.
+/// Returns the extent of the axes that `op` goes along, or an error if they differ.
 pub(super) fn common_extent(op: &str, extents: impl Iterator<Item = usize>) -> Result<usize> {
     let extents: Vec<usize> = extents.collect();
     match extents[..] {

@@ -101,10 +101,11 @@ pub fn custom_vjp<In: Tree, Out: Tree, Residuals: Tree>(
     }
 }
 
-/// How many rules of one function may be open at once.
+/// How many rules of one function may be nested in a trace.
 const DEEPEST_RULE: usize = 4;
 
-/// Traces a rule of `function`. Rules are traced with their functions, so one that calls its own must be cut off.
+/// Traces a rule of `function`, or returns `None` at [`DEEPEST_RULE`]. A rule is traced whenever its function is, so
+/// tracing a rule that calls its own function would otherwise never end.
 fn trace_rule<In: Tree, Out: Tree>(
     function: &Location,
     arguments: &In,

@@ -35,9 +35,8 @@ impl CustomCallContext<'_> {
 
 /// Makes `stablehlo.custom_call @target` run `handler`, under every engine and for the whole process.
 ///
-/// Register a target before compiling a module that uses it. It replaces an earlier or built-in one of that
-/// name. Tokens are passed along unseen, and the handler's error becomes the source of the call's. Its panic becomes an
-/// error too.
+/// Register a target before compiling a module that uses it. The handler replaces an earlier or built-in one of that
+/// name, and does not see tokens. Its error becomes the source of the call's error, and a panic becomes an error too.
 pub fn register_custom_call<F>(target: &str, handler: F)
 where
     F: Fn(&CustomCallContext) -> Result<Vec<Array>, Box<dyn std::error::Error + Send + Sync>>,

@@ -14,7 +14,7 @@ const EDGE: usize = 3;
 /// `Array([0, 1, 2], dtype=int32)`. A precision sets the digits of floats, and `{:#}` prints every element.
 impl fmt::Display for Array {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // Whoever gets the text can read the shape from it.
+        // The text shows the shape, so an export must count the shape as read.
         if let (Repr::Traced(_) | Repr::Packed(_), Ok(ty)) = (&self.repr, self.ty()) {
             note_shape(&ty.shape, &Location::Unknown);
         }
@@ -60,7 +60,7 @@ impl fmt::Debug for Array {
     }
 }
 
-/// The elements alone, on one line.
+/// Prints the elements on one line, without the dtype.
 pub(super) fn one_line(tensor: &Tensor, precision: Option<usize>) -> String {
     if tensor.ty().len() == 0 {
         return "[]".into();

@@ -26,7 +26,7 @@ pub(super) fn run(Closure { body, captures }: Closure) -> Result<Vec<Array>> {
     let placement = Placement::of(&body, captures.iter().map(|it| it.commitment().cloned()).collect())?;
     let engine = if work(&body) <= MOST_INTERPRETED_WORK { Engine::Interpreter } else { Engine::Jit };
     if Settings::get().debug_nans {
-        // The cache would not tell the same ops on other lines apart.
+        // This bypasses the cache, which would blame the line that first ran the same ops.
         let options = CompileOptions { engine, ..Default::default() };
         return Executable::placed(&placement.program(&body), &placement, &options)?.call(captures);
     }

@@ -23,8 +23,8 @@ pub struct ExportOptions {
     pub target: Option<String>,
     /// How often JAX can differentiate it in reverse. A portable artifact has no VJP.
     pub vjp_order: usize,
-    /// If a [batched](Self::batched) function reads its size, it is traced for each size up to this one, and accepts no
-    /// larger. The default is 1024.
+    /// If a [batched](Self::batched) function reads its batch size, it is traced for each size up to this one, and the
+    /// export refuses larger ones. The default is 1024.
     pub checked_sizes: usize,
     batched: Vec<usize>,
 }
@@ -63,8 +63,8 @@ impl Module {
         portable_artifact(&export::portable(&*self.self_contained()?, target)?, target)
     }
 
-    /// `@main` as a serialized `jax.export.Exported`. One that was loaded from such a file keeps its trees, and its VJP
-    /// or its lack of one.
+    /// `@main` as a serialized `jax.export.Exported`. A module that was loaded from such a file keeps its trees and its
+    /// VJP, and gets no VJP if it had none.
     pub fn to_exported(&self, options: &ExportOptions) -> Result<Vec<u8>> {
         require!(
             options.batched.is_empty(),
@@ -133,7 +133,8 @@ impl<In: Tree, Out: Tree, F: Fn(In) -> Out> Jit<F, In, Out> {
         let program = match inputs.iter().position(|&leaf| flags[leaf]) {
             None => export::of_trace(first.program, interface, options.vjp_order, target),
             Some(batched) => {
-                // The sizes are not the user's choice, so a function that asserts something about them has only refused one.
+                // The user did not choose these sizes, so a panic at one of them only means that the export must refuse
+                // it.
                 let sample = |size| match catch_unwind(AssertUnwindSafe(|| trace(size))) {
                     Ok(traced) => traced.map(|(sample, _)| sample),
                     Err(_) => Err(invalid!("the function panics for a batch of {size}")),
@@ -151,18 +152,18 @@ impl<In: Tree, Out: Tree, F: Fn(In) -> Out> Jit<F, In, Out> {
     }
 }
 
-/// Also gives the shapes that `code` has read, which is traced for this batch size.
+/// Runs `code`, which traces for a batch of `size`, and also returns the shapes that it has read.
 fn noting_shapes<T>(size: usize, code: impl FnOnce() -> T) -> (T, Vec<Dims>) {
     let read = ShapesRead::on_this_thread();
     let (result, calls_fusible) =
         with_setting(|context| &mut context.shapes_read, Some(read.clone()), || noting_calls(code));
     let mut shapes = read.all();
-    // A fusible's body has ways of its own to learn sizes.
+    // A fusible's body can learn sizes without `Array::shape`, so calling one counts as reading the batch size.
     shapes.extend(calls_fusible.then(|| Dims::from_elem(size, 1)));
     (result, shapes)
 }
 
-/// The captures of the last trace, as constants. Making one reads all of it, which must not happen for each trace.
+/// The captures of the last trace, as constants. Making a constant reads all its data, so the next trace reuses these.
 #[derive(Default)]
 struct Constants(FxHashMap<(*const u8, TensorType), (Tensor, Literal)>);
 
@@ -180,7 +181,7 @@ impl Constants {
     }
 }
 
-/// The tree as JAX will see it, and for each of its leaves there, which of ours it is.
+/// Returns the tree's structure as JAX will see it, and for each leaf in JAX's order its position in ours.
 fn named(tree: &impl Tree, wrap: fn(Nested) -> Nested) -> Result<(Skeleton, Vec<usize>)> {
     let mut positions = 0u32..;
     let nested =
@@ -193,7 +194,7 @@ fn named(tree: &impl Tree, wrap: fn(Nested) -> Nested) -> Result<(Skeleton, Vec<
     Ok((nested.skeleton(), order))
 }
 
-/// An array that has only a type: that of `like` with another leading extent.
+/// Returns a placeholder of the type of `like`, with `size` as its leading extent.
 fn with_leading(like: &Array, size: usize) -> Array {
     let mut ty = like.ty().cloned();
     if let Ok(TensorType { shape, .. }) = &mut ty {

@@ -30,7 +30,7 @@ pub fn freeze<T: Tree>(weights: T) -> T {
 }
 
 impl Array {
-    /// If it is frozen, a number that only its clones share.
+    /// Returns a number that only the clones of this frozen array share, or `None` if it is not frozen.
     pub(super) fn frozen_number(&self) -> Option<u64> {
         if let Storage::Frozen(frozen) = self.as_storage()? { Some(frozen.number) } else { None }
     }

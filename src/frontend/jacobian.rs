@@ -7,12 +7,12 @@ use super::vmap::map_rows;
 use super::{Array, Tree, concatenate, eye, zeros};
 use crate::common::*;
 
-/// Every array that is 1 at one index and 0 elsewhere, as rows.
+/// Returns the standard basis for arrays like `x`, stacked along a new first axis.
 fn basis(x: &Array) -> Array {
     eye(x.size(), x.dtype()).reshape([&[x.size()], x.shape()].concat())
 }
 
-/// For each leaf in turn, the rows that `linear` makes of its basis. The other leaves are zero meanwhile.
+/// Applies `linear` to the basis of each leaf in turn, with zeros for the other leaves.
 fn images(leaves: &[Array], linear: impl Fn(&[Array]) -> Result<Vec<Array>>) -> Result<Vec<Vec<Array>>> {
     let of_leaf = |(position, leaf)| {
         map_rows(&basis(leaf), |row| {
@@ -24,7 +24,7 @@ fn images(leaves: &[Array], linear: impl Fn(&[Array]) -> Result<Vec<Array>>) -> 
     leaves.iter().enumerate().map(of_leaf).collect()
 }
 
-/// For each result, its derivative in each argument.
+/// The blocks of a Jacobian: the derivative of each result in each argument, ordered by result.
 type Blocks = Result<Vec<Array>>;
 
 fn forward_blocks(closure: &Closure, primals: &[Array]) -> Blocks {
@@ -137,7 +137,7 @@ impl<In: Tree> Jacobian<In> {
     }
 }
 
-/// The same transformations from any tree to any other.
+/// Jacobians and Hessians of functions from any tree to any other.
 pub(super) mod of_trees {
     use super::*;
 

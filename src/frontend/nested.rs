@@ -34,7 +34,7 @@ pub enum Nested {
 }
 
 impl Nested {
-    /// Dictionaries in dictionaries, from arrays under paths like `encoder.0.weight`, as a safetensors file has them. A
+    /// Builds nested dictionaries from arrays under paths like `encoder.0.weight`, as a safetensors file has them. A
     /// dictionary whose keys count from 0 may stand for a list.
     pub fn from_paths(arrays: impl IntoIterator<Item = (impl AsRef<str>, Array)>) -> Self {
         let mut root = BTreeMap::new();
@@ -84,7 +84,7 @@ impl Nested {
         }
     }
 
-    /// `leaves` has one for each of the skeleton's.
+    /// Builds the tree of this structure. `leaves` must give an array for each of the skeleton's leaves.
     pub(super) fn filled(skeleton: &Skeleton, leaves: &mut impl Iterator<Item = Array>) -> Self {
         match skeleton {
             Skeleton::Leaf => Self::Leaf(leaves.next().expect("an array for each leaf")),
@@ -151,7 +151,7 @@ impl Nested {
     }
 }
 
-/// A path that would pass through an array stays one key.
+/// Inserts an array under a dotted path. If a prefix of the path already names an array, the path stays one key.
 fn insert(entries: &mut BTreeMap<String, Nested>, path: &str, array: Array) {
     let inner = path.split_once('.').filter(|_| path.matches('.').count() < MAX_NESTING);
     match inner
@@ -159,7 +159,7 @@ fn insert(entries: &mut BTreeMap<String, Nested>, path: &str, array: Array) {
     {
         Some((Nested::Dict(inner), rest)) => insert(inner, rest, array),
         _ => {
-            // What was under this key moves up beside it.
+            // The array has displaced a dictionary, whose entries stay as dotted keys beside it.
             if let Some(Nested::Dict(inner)) = entries.insert(path.into(), Nested::Leaf(array)) {
                 entries.extend(inner.into_iter().map(|(key, part)| (format!("{path}.{key}"), part)));
             }

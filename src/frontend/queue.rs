@@ -1,5 +1,5 @@
-//! Work that runs after its call has returned. Each calling thread has a thread for each lane, which runs its jobs in order
-//! and ends after it. Barriers and the exit of the process wait for every job.
+//! Work that runs after its call has returned. Each calling thread has one worker thread for each lane, which runs the
+//! jobs in order and ends after the caller does. Barriers and the exit of the process wait for every job.
 
 use std::cell::RefCell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -14,7 +14,7 @@ use crate::runtime::device::{Placed, Sharding, Storage};
 use tracelo_runtime::system::PerProcess;
 use tracelo_runtime::tensor::TensorType;
 
-/// Host code and compiled code overlap, as loading a batch should with training on the last.
+/// Colocated code and compiled code have a queue each, so that loading a batch can overlap training on the last one.
 #[derive(Clone, Copy)]
 pub(super) enum Lane {
     Colocated,
@@ -25,7 +25,7 @@ type Job = (Dispatched, Box<dyn FnOnce(&Dispatched) + Send>);
 
 struct Queue {
     jobs: Sender<Job>,
-    /// How many are unfinished.
+    /// The number of unfinished jobs.
     open: Arc<(Mutex<usize>, Condvar)>,
 }
 
@@ -46,7 +46,8 @@ impl Lane {
         })
     }
 
-    /// Arrays of these types, which are ready when `job` has given their values. One without a sharding is uncommitted.
+    /// Queues `job`, and returns arrays of these types that become ready when it has run. A result without a sharding
+    /// is uncommitted.
     pub fn later(
         self,
         results: &[(TensorType, Option<Sharding>)],
@@ -57,7 +58,7 @@ impl Lane {
         self.enqueue(move |dispatched| {
             let outcome =
                 catch_unwind(AssertUnwindSafe(job)).unwrap_or_else(|_| Err(internal!("a call panicked")));
-            // Reading a result makes the failure a seen one, so it is noted before any result is ready.
+            // Reading a result marks its failure as seen, so the failure must be recorded before any result is ready.
             let mut results = outcome.inspect_err(|error| dispatched.fail(error)).map(Vec::into_iter);
             for promise in promises {
                 promise.keep(
@@ -71,7 +72,7 @@ impl Lane {
         Ok(arrays.into_iter().map(Array::from).collect())
     }
 
-    /// Waits until at most so many of this thread's jobs are unfinished.
+    /// Waits until at most `most` of this thread's jobs are unfinished.
     pub fn drain_to(self, most: usize) {
         if let Some(open) = self.open() {
             open.1.wait_while(&mut open.0.lock(), |open| *open > most);

@@ -4,7 +4,8 @@ use crate::common::*;
 use std::any::Any;
 use std::ops::Deref;
 
-/// The values that a [`Tree`](crate::Tree) holds besides its leaves. Two trees share a trace only if theirs are equal.
+/// The values that a [`Tree`](crate::Tree) holds besides its leaves. Two trees share a trace only if these values are
+/// equal.
 #[derive(Clone, Default, derive_more::Debug)]
 #[debug("StaticFields({})", _0.len())]
 pub struct StaticFields(Vec<Arc<dyn Field>>);
@@ -20,12 +21,12 @@ impl<T: PartialEq + Any + Send + Sync> Field for T {
 }
 
 impl StaticFields {
-    /// Adds one.
+    /// Adds a field.
     pub fn push(&mut self, value: impl PartialEq + Send + Sync + 'static) {
         self.0.push(Arc::new(value));
     }
 
-    /// Whether each field is known to equal the other's. One that holds a NaN does not even equal itself.
+    /// Whether each field is known to equal that of `other`. A field that holds a NaN does not even equal itself.
     pub(super) fn equals(&self, other: &Self) -> bool {
         self.all(other, |a, b| a.equals(b))
     }
@@ -40,9 +41,9 @@ impl StaticFields {
     }
 }
 
-/// What `#[derive(Tree)]` calls. A static field need only be `Clone + Hash`, so `(&&&&Probe(field)).keep(fields)` lets
-/// method lookup pick the first of the impls whose bounds hold. With `&&Probe(field)`, which is for a field that may borrow,
-/// it starts at those that keep no copy.
+/// The helpers that `#[derive(Tree)]` calls. A static field need only be `Clone + Hash`, so
+/// `(&&&&Probe(field)).keep(fields)` lets method lookup pick the first impl whose bounds hold. A field that may borrow
+/// is probed as `&&Probe(field)`, which skips the impls that keep a copy.
 #[doc(hidden)]
 pub mod probe {
     use super::{Deref, StaticFields};
@@ -66,7 +67,7 @@ pub mod probe {
         }
     }
 
-    /// Such a field is compared where it is, by [`Differs`]. What remains to be kept is whether it holds a NaN.
+    /// A field that cannot be copied is compared in place, by [`Differs`]. This only records whether it holds a NaN.
     impl<T: PartialEq + ?Sized> Keep for &&Probe<'_, T> {
         fn keep(self, fields: &mut StaticFields) {
             if !T::eq(self.0, self.0) {
@@ -75,7 +76,7 @@ pub mod probe {
         }
     }
 
-    /// All that such a field hashes is kept, and nothing else tells two apart.
+    /// A field without `PartialEq` is told apart only by what it hashes, which the signature already keeps.
     impl<T: ?Sized> Keep for &Probe<'_, T> {
         fn keep(self, _: &mut StaticFields) {}
     }

@@ -9,8 +9,8 @@ use super::tree::Signature;
 use crate::common::*;
 use crate::runtime::device::{Dependent, Storage};
 
-/// A trace is in two parts: its `Code`, which may hold much memory, and the `Shell` of its trees. Any thread may drop a
-/// frozen array and with it the code, but a shell may be bound to its thread.
+/// A trace has two parts: its `Code`, which may hold much memory, and the `Shell` of its trees. They are kept apart
+/// because any thread may drop a frozen array and with it the code, while a shell need not be `Send`.
 pub(super) struct TraceCache<Code, Shell> {
     entries: RwLock<FxHashMap<Signature, Entry<Code, Shell>>>,
     clock: AtomicU64,
@@ -22,7 +22,7 @@ struct Entry<Code, Shell> {
     last_used: AtomicU64,
 }
 
-/// It is empty once a frozen array that the code holds has been dropped.
+/// The holder of a trace's code, which is emptied when a frozen array that the code uses is dropped.
 struct Slot<Code>(Mutex<Option<Arc<Code>>>);
 
 impl<Code: Send + Sync> Dependent for Slot<Code> {
@@ -44,7 +44,8 @@ impl<Code: Send + Sync + 'static, Shell> TraceCache<Code, Shell> {
         self.touch(self.entries.read().get(signature)?)
     }
 
-    /// Keeps a trace for the `arguments`, among at most `capacity`. If another thread has been quicker, it gives that one's.
+    /// Keeps a trace for the `arguments`, and evicts the least recently used one beyond `capacity`. If another thread
+    /// has already inserted a trace for this signature, that trace is returned instead.
     pub fn insert(
         &self,
         signature: Signature,

@@ -70,7 +70,8 @@ pub struct Vmap {
 pub(super) struct MappedAxis {
     pub name: String,
     pub size: usize,
-    /// The example's place in the batch. Only that `vmap` maps it, which is how it knows its own collectives.
+    /// The example's position in the batch. No other `vmap` maps this array, which is how a `vmap` recognizes its own
+    /// collectives.
     pub index: Array,
 }
 
@@ -154,7 +155,7 @@ impl Vmap {
     }
 }
 
-/// The leaves with their mapped axes first, and the extent of those.
+/// Moves each mapped axis to the front, and returns the leaves and the size of the batch.
 fn mapped_first(mut leaves: Vec<Array>, axes: &[Option<i32>]) -> Result<(Vec<Array>, usize)> {
     let mut extents = Vec::new();
     for (leaf, axis) in leaves.iter_mut().zip(axes) {

@@ -9,7 +9,7 @@ use crate::passes::specialized;
 pub(crate) struct ShapeCache {
     program: Program,
     options: CompileOptions,
-    /// The one that was used last comes last.
+    /// The compilations, from the least to the most recently used.
     compiled: Mutex<Vec<Arc<Compilation>>>,
 }
 
@@ -22,7 +22,8 @@ impl ShapeCache {
         if let Some(found) = Self::touch(&mut self.compiled.lock(), inputs) {
             return Ok(found);
         }
-        // No lock is held meanwhile. Threads that meet a new shape at once each compile it, and one result is kept.
+        // No lock is held while compiling. Threads that meet a new shape at once each compile it, and one result is
+        // kept.
         let program = specialized(&self.program, &self.options.entry, Some(inputs))?;
         let made = Arc::new(Compilation::new(&program, &Placement::default(), &self.options)?);
         let mut compiled = self.compiled.lock();

@@ -6,8 +6,8 @@ use crate::engine::Engine;
 use crate::ir::*;
 use crate::passes::replace_ops;
 
-/// The body whose callbacks call the [closures of the environment](crate::channels::Environment), and
-/// the closures that they called before. Bodies that differed only in their closures become equal.
+/// Replaces each closure in `body` by a slot, which calls a [closure of the environment](crate::channels::Environment).
+/// Returns the new body, and the closures for its slots. Bodies that differed only in their closures become equal.
 pub(crate) fn with_slots(body: Arc<Body>, engine: Engine) -> Result<(Arc<Body>, Vec<HostFunction>)> {
     let mut closures = Vec::new();
     let is_callback = |inst: &Inst| matches!(inst.op, Op::Callback(_));
@@ -23,7 +23,7 @@ pub(crate) fn with_slots(body: Arc<Body>, engine: Engine) -> Result<(Arc<Body>, 
     Ok((program.into_main(), closures))
 }
 
-/// Always the same function for one position, since functions are compared by identity.
+/// Returns the slot for a position. It is always the same function, since functions are compared by identity.
 pub(super) fn slot(position: usize) -> HostFunction {
     static SLOTS: Mutex<Vec<HostFunction>> = Mutex::new(Vec::new());
     let mut slots = SLOTS.lock();

@@ -45,7 +45,7 @@ typedef struct {
 /* A function, for inputs of one set of types. Several may have the same name. */
 typedef struct {
     const char *name;
-    /* The one whose code was chosen, such as "avx2". */
+    /* The instruction set whose code was chosen, such as "avx2". */
     const char *instruction_set;
     /* The memory that a call allocates. */
     size_t peak_bytes;
@@ -76,29 +76,29 @@ typedef const char *(*tracelo_callback)(void *context, const tracelo_array *oper
  * all cores for 0. Once it is loaded, nothing that happens to the file affects the program. */
 tracelo_error *tracelo_load(const char *path, size_t threads, tracelo_program **program);
 
-/* The same, but it maps the file, so that the processes that load it share its weights. As with a shared library, the file
- * may then be replaced, but writing to it changes the program's results or ends the process. */
+/* Like `tracelo_load`, but maps the file, so that the processes that load it share its weights. As with a shared library, the
+ * file may then be replaced, but writing to it changes the program's results or ends the process. */
 tracelo_error *tracelo_load_shared(const char *path, size_t threads, tracelo_program **program);
 
 size_t tracelo_entry_count(const tracelo_program *program);
 
-/* It lasts as long as the program. Past the last, this gives NULL. */
+/* Returns an entry point, which lasts as long as the program, or NULL for a position past the last. */
 const tracelo_entry *tracelo_entry_at(const tracelo_program *program, size_t position);
 
 /* Has a function serve the callbacks or custom calls of this name. No call of the program may be running. */
 tracelo_error *tracelo_bind(tracelo_program *program, const char *name, tracelo_callback callback, void *context);
 
-/* The same for channels. It runs once for each full set of operands, which come from the `sends`, and its results go to
- * the `recvs`. */
+/* Has a function serve channels. It runs once for each full set of operands, which come from the `sends`, and its results
+ * go to the `recvs`. */
 tracelo_error *tracelo_bind_channels(tracelo_program *program, const uint16_t *sends, size_t send_count,
                                      const uint16_t *recvs, size_t recv_count, tracelo_callback callback, void *context);
 
-/* Runs the entry point that has this name and takes such inputs. They are read where they lie, and never written. Any
- * number of threads may run one program at once. */
+/* Runs the entry point that has this name and takes inputs of these types. The inputs are read in place, and never
+ * written. Any number of threads may run one program at once. */
 tracelo_error *tracelo_run(const tracelo_program *program, const char *name, const tracelo_array *inputs,
                            size_t input_count, tracelo_results **results);
 
-/* Each of these takes NULL too. Results may outlive their inputs and their program. */
+/* Each of these functions accepts NULL. Results may outlive their inputs and their program. */
 void tracelo_free(tracelo_program *program);
 void tracelo_free_results(tracelo_results *results);
 void tracelo_free_error(tracelo_error *error);

@@ -13,7 +13,7 @@ use crate::{c_string, slice, text};
 static DTYPE_NAMES: LazyLock<Vec<(DType, CString)>> =
     LazyLock::new(|| DType::ALL.iter().map(|&dtype| (dtype, c_string(&dtype.to_string()))).collect());
 
-/// It points into whatever it was made of.
+/// A view that points into the array or the type that it was made of.
 #[repr(C)]
 pub struct CArray {
     dtype: *const c_char,
@@ -42,7 +42,7 @@ impl CArray {
         Self { data: array.bytes().as_ptr().cast(), ..Self::of_type((array.shape(), array.dtype())) }
     }
 
-    /// The elements are copied only if they are not aligned, or may have stray bits.
+    /// Borrows the array as a tensor. The elements are copied only if they are not aligned, or may have stray bits.
     ///
     /// # Safety
     /// Its pointers are valid for as long as the tensor lives.

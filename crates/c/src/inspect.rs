@@ -1,4 +1,4 @@
-//! `tracelo_entry` and `tracelo_channel`. What each owns comes after the fields that C sees.
+//! `tracelo_entry` and `tracelo_channel`. Each struct keeps the memory that it owns after the fields that C sees.
 
 use std::ffi::{CString, c_char};
 
@@ -27,7 +27,7 @@ pub struct CEntry {
     _texts: Vec<CString>,
 }
 
-/// A count, and so many items, which it owns.
+/// An owned array as C sees it: a count and a pointer.
 #[repr(C)]
 struct List<T> {
     count: usize,

@@ -28,7 +28,7 @@ use inspect::CEntry;
 
 pub struct CProgram {
     program: Program,
-    /// They point into the program's entry points, which never move.
+    /// These views point into the program's entry points, which never move.
     entries: Vec<CEntry>,
 }
 
@@ -76,7 +76,7 @@ unsafe fn slice<'a, T>(what: &str, start: *const T, count: usize) -> Result<&'a 
     Ok(unsafe { std::slice::from_raw_parts(start, count) })
 }
 
-/// Hands over what `make` gives, or leaves null there.
+/// Boxes what `make` gives and writes the pointer to `place`, or leaves null there if it fails.
 unsafe fn hand_over<T>(place: *mut *mut T, make: impl FnOnce() -> Result<T>) -> *mut CError {
     outcome(|| {
         require!(!place.is_null(), is_null("the place for the result"));
@@ -89,7 +89,7 @@ unsafe fn hand_over<T>(place: *mut *mut T, make: impl FnOnce() -> Result<T>) -> 
     })
 }
 
-/// Takes back what was handed over.
+/// Frees a pointer that [`hand_over`] or [`outcome`] has given to C.
 unsafe fn free<T>(handed_over: *mut T) {
     if !handed_over.is_null() {
         // SAFETY: it came from a box, and the caller is done with it.

@@ -1,7 +1,7 @@
 //! Runs a compiled image classifier, with no compiler in the program: `classify PROGRAM IMAGE [CALLS]`.
 //!
-//! The image is the bytes of its pixels, such as `convert cat.jpg -resize 224x224! rgb:cat.rgb` writes. With CALLS, this
-//! also times so many more calls.
+//! The image is the bytes of its pixels, such as `convert cat.jpg -resize 224x224! rgb:cat.rgb` writes. With CALLS, the
+//! program also times that number of further calls.
 
 use std::time::Instant;
 

@@ -35,7 +35,7 @@ fn main() -> Outcome<()> {
     let Arguments { folder, address } = Arguments::parse();
     let model = Model::load(folder.join("model.jax"))?;
     let mut tokenizer = Tokenizer::from_file(folder.join("tokenizer.json"))?;
-    // Each new shape is compiled, so round lengths keep their number down.
+    // Each new shape is compiled, so lengths are rounded up to keep the shapes few.
     tokenizer.with_padding(Some(PaddingParams { pad_to_multiple_of: Some(16), ..Default::default() }));
     tokenizer.with_truncation(Some(TruncationParams { max_length: MOST_TOKENS, ..Default::default() }))?;
 

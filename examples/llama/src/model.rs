@@ -22,7 +22,7 @@ pub struct Llama {
     embedding: Embedding,
     blocks: Vec<Block>,
     norm: RmsNorm,
-    /// Without it, the embedding also scores the tokens.
+    /// The output projection. Without one, the embedding also scores the tokens.
     head: Option<Embedding>,
 }
 
@@ -38,7 +38,7 @@ struct Block {
 
 pub type Cache = Vec<KeyValueCache>;
 
-/// For each block, those of its queries and of its values.
+/// For each block, the adapters of its query and its value projections.
 pub type Adapters = Vec<[Lora; 2]>;
 
 impl Block {

@@ -219,12 +219,13 @@ impl Shapes {
         self.shapes.is_empty()
     }
 
-    /// Whether they are some of these, in order.
+    /// Whether the given shapes are a subsequence of `all`.
     pub fn are_among<'a>(&self, mut all: impl Iterator<Item = &'a [usize]>) -> bool {
         self.shapes.iter().all(|shape| all.any(|other| other == shape))
     }
 
-    /// The module for each run of as many shapes as it has inputs with a symbolic extent.
+    /// Splits the shapes into sets, each with one shape for each input that has a symbolic extent, and returns the
+    /// module for each set.
     pub fn apply_each(&self, module: &Module, entry: &str) -> Outcome<Vec<Module>> {
         let needed = module.input_types(entry)?.iter().filter(|(shape, _)| shape.contains(&None)).count();
         let run = if self.shapes.len().is_multiple_of(needed) { needed } else { self.shapes.len() };

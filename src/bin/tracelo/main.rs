@@ -53,7 +53,7 @@ fn report(error: &impl std::fmt::Display) {
     let _ = writeln!(io::stderr(), "error: {error}");
 }
 
-/// Writes to standard output. A reader that has gone away has all that it wanted.
+/// Writes to standard output. A closed pipe is not an error, since its reader has all that it wanted.
 fn write_out(bytes: impl AsRef<[u8]>) -> Outcome<()> {
     let mut out = io::stdout().lock();
     match out.write_all(bytes.as_ref()).and_then(|()| out.flush()) {
@@ -92,7 +92,7 @@ fn check_is_no_input<'a>(output: &Path, inputs: impl IntoIterator<Item = &'a Pat
     }
 }
 
-/// Whether it is a regular file, and holds a compiled program.
+/// Whether the path is a regular file that holds a compiled program.
 fn is_compiled(path: &Path) -> bool {
     let mut start = [0; 8];
     path != "-"
@@ -105,12 +105,12 @@ fn is_compiled(path: &Path) -> bool {
 enum Source {
     Example(examples::Example),
     File(PathBuf),
-    /// What has come through a pipe, and its name.
+    /// The name and the contents of standard input, or of another pipe.
     Piped(String, Vec<u8>),
 }
 
 impl Source {
-    /// A file or, if there is no such file, the example of that name.
+    /// Opens a file or, if there is no such file, the example of that name.
     fn open(path: &Path) -> Outcome<Self> {
         if path.is_file() && path != "-" {
             return Ok(Self::File(path.into()));
@@ -123,7 +123,7 @@ impl Source {
         Ok(Self::Piped(name, bytes))
     }
 
-    /// The module, and an example's inputs.
+    /// Returns the module, and its inputs if it is an example.
     fn module(self, shapes: &Shapes, entry: &str) -> Outcome<(Module, Option<Vec<Array>>)> {
         let module = match self {
             Self::Example(example) => return Ok((example.module, Some(example.inputs))),

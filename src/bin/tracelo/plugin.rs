@@ -46,8 +46,9 @@ impl Plugin {
     }
 }
 
-/// A plugin refuses an option of the wrong type, and does not tell us the right one. So the spelling says it: `1`,
-/// `1.0`, `[1]` or `"1"`. For the two options of XLA's whose values are often written like integers, the name does.
+/// Parses `NAME=VALUE`. A plugin refuses an option of the wrong type, and does not tell us the right one, so the
+/// value's form gives the type: `1`, `1.0`, `[1]` or `"1"`. Two of XLA's options are often written like integers but
+/// are not, and their names give the type.
 fn option(text: &str) -> Result<(String, Value), &'static str> {
     let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
     let between = |open, close| value.strip_prefix(open)?.strip_suffix(close);

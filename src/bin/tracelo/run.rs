@@ -11,7 +11,7 @@ use crate::arguments::{Bench, Call};
 use crate::{Outcome, Source, check_is_no_input, is_compiled, write_out};
 
 const MIN_RUNS: usize = 5;
-/// More samples would only cost memory.
+/// The most calls whose times are kept. More would only cost memory.
 const MAX_SAMPLES: usize = 1 << 24;
 
 struct Prepared {
@@ -39,7 +39,7 @@ fn prepare(call: &Call) -> Outcome<Prepared> {
     Ok(Prepared { executable, inputs, compile_time })
 }
 
-/// For the first entry point of a compiled program that has the shapes among its inputs'.
+/// Returns zeros for the first entry point of a compiled program whose inputs include the shapes given by `--shape`.
 fn zeros_with_shapes(call: &Call, source: &Source) -> Outcome<Vec<Array>> {
     let program = match source {
         Source::Piped(_, bytes) => Program::from_bytes(bytes, &Default::default())?,
@@ -87,7 +87,7 @@ fn compile(call: &Call, source: Source) -> Outcome<Prepared> {
 
 pub fn run(call: &Call, output_dir: Option<&Path>) -> Outcome {
     let Prepared { executable, inputs, .. } = prepare(call)?;
-    // Before the run, so that a bad folder costs no long computation.
+    // The folder is made before the run, so that a bad path wastes no long computation.
     if let Some(folder) = output_dir {
         std::fs::create_dir_all(folder)
             .map_err(|error| format!("cannot create {}: {error}", folder.display()))?;
@@ -107,12 +107,12 @@ pub fn run(call: &Call, output_dir: Option<&Path>) -> Outcome {
     Ok(true)
 }
 
-/// Under `mpirun`, only one of them reports.
+/// Under `mpirun`, only the first process reports.
 fn is_first_process() -> bool {
     process_index().unwrap_or(0) == 0
 }
 
-/// What a process pays once, for its first compilation of anything.
+/// Returns the time that a process spends once, on its first compilation of anything.
 fn start_compiler() -> Outcome<Duration> {
     let start = Instant::now();
     tracelo::jit(|x: Array| x + 1).compile(&Array::from(1f32))?;
@@ -125,7 +125,8 @@ pub fn bench(bench: &Bench) -> Outcome {
     let inputs = executable.place(inputs)?;
     executable.call(inputs.clone())?;
     let (begin, mut samples, mut runs) = (Instant::now(), Vec::new(), 0);
-    // Processes must agree on the number of calls, so they go by the first one's clock, and compare ever more rarely.
+    // Processes must agree on the number of calls, so they go by the first one's clock, which they consult ever more
+    // rarely.
     let (first, mut next_look) = (Client::world(process_count()?)?.devices().remove(0), MIN_RUNS);
     loop {
         if runs == next_look {

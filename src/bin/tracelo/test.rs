@@ -76,7 +76,7 @@ fn test_part(
     Ok(())
 }
 
-/// A file as it is, or the `.mlir` files under a folder, in order. Links to folders inside are not followed.
+/// Collects a file, or the `.mlir` files under a folder, in order. Links to folders inside it are not followed.
 fn collect(path: &Path, files: &mut Vec<PathBuf>) -> Outcome<()> {
     if !path.is_dir() {
         files.push(path.into());

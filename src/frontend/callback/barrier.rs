@@ -15,9 +15,10 @@ use crate::common::*;
 use crate::frontend::queue::Lane;
 use tracelo_runtime::system::PerProcess;
 
-/// A program that never asks must not pile failures up, so older ones than these are only counted.
+/// The number of unseen failures that are kept. Older ones are only counted, so that they cannot fill the memory.
 const MOST_REMEMBERED: usize = 1024;
-/// An exit from inside some work gives up on the rest, which may be waiting for that work, if none ends for so long.
+/// When host code exits the process, other queued work may be waiting for that code. The exit stops waiting if no call
+/// ends for this long.
 const PATIENCE: Duration = Duration::from_secs(5);
 
 static UNSEEN: PerProcess<Mutex<Unseen>> = PerProcess::new();
@@ -38,16 +39,17 @@ struct Running {
 
 #[derive(Clone, Copy, PartialEq)]
 struct Work {
-    /// This counts up. Work that other work dispatches has that one's number, so whoever waits for one waits for both.
+    /// The order of dispatch. Work that other work dispatches inherits its number, so a barrier waits for both or for
+    /// neither.
     number: u64,
-    /// Whether its call has returned before it has run.
+    /// Whether it is queued, so that its call returns before it has run.
     is_queued: bool,
     /// The thread that runs it, if it is neither queued nor a part of other work.
     runner: Option<ThreadId>,
 }
 
 thread_local! {
-    /// This is the number of the queued work that this thread is running.
+    /// The number of the queued work that this thread is running.
     static SERVING: Cell<Option<u64>> = const { Cell::new(None) };
 }
 
@@ -97,10 +99,10 @@ fn oldest_unseen(is_wanted: impl Fn(ThreadId) -> bool) -> Result<()> {
     found.and_then(|position| unseen.latest.remove(position)).map_or(Ok(()), |entry| Err(entry.1))
 }
 
-/// Waits for as much of the queued work as can end while this thread is exiting, and says how many calls that leaves.
+/// Waits for the queued work that can end while this thread is exiting, and returns how many calls are left.
 fn finish_queued() -> usize {
     let (is_own, own) = (usize::from(SERVING.get().is_some()), Some(current().id()));
-    // Queued work cannot be waiting for a call that gives its results only when it returns.
+    // Waiting is safe inside a synchronous call too: it has given no results yet, so no queued work depends on it.
     if !is_in_host_code() || RUNNING.0.lock().unfinished.iter().any(|work| work.runner == own) {
         wait_for_earlier(|work| work.is_queued);
         return 0;
@@ -147,8 +149,8 @@ fn arrange_for_exit() {
     }
     static HOOK: Once = Once::new();
     HOOK.call_once(|| _ = shutdown_hooks::add_shutdown_hook(finish));
-    // Hooks that are added later run sooner, and some of them take down MPI or a library that the work still needs. The main
-    // thread's own values are dropped before any hook runs.
+    // Exit hooks run in reverse order, and a later one may shut down MPI or a library that the work still needs. The
+    // main thread's thread-locals are dropped before any hook runs, so one of those finishes the work first.
     if current().name() == Some("main") {
         let _ = AT_END_OF_MAIN.try_with(|_| ());
     }
@@ -173,13 +175,13 @@ impl Dispatched {
         Self { work, thread: current().id() }
     }
 
-    /// For a call with effects that runs at once, which the thread's earlier effects precede.
+    /// Registers a call with effects that runs at once, after waiting for this thread's earlier asynchronous calls.
     pub fn in_order() -> Self {
         Lane::Compiled.drain_to(0);
         Self::new(false)
     }
 
-    /// For a call that another thread is going to [serve](Self::serve).
+    /// Registers a call that another thread is going to [serve](Self::serve).
     pub fn queued() -> Self {
         arrange_for_exit();
         Self::new(true)
@@ -219,7 +221,7 @@ fn remember(thread: ThreadId, error: &Error) {
     if let Some((thread, _)) = oldest {
         *unseen.counted.entry(thread).or_default() += 1;
     }
-    // A user's error may run any code when it is dropped.
+    // Dropping a user's error may run any code, so the lock is released first.
     drop((unseen, oldest));
 }
 

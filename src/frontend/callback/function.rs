@@ -21,8 +21,8 @@ static CALLBACKS: LazyLock<Registry<HostFunction>> = LazyLock::new(|| {
     registry
 });
 
-/// Names a way to make a host function from its state, for the whole process. Programs that call
-/// [`HostFunction::registered`] ones can be saved, and loaded wherever the same names are registered.
+/// Registers, for the whole process, a way to make a host function from its state. A program whose callbacks are
+/// [`HostFunction::registered`] can be saved, and loaded wherever the same names are registered.
 pub fn register_callback<State: DeserializeOwned>(
     name: &str,
     make: impl Fn(State) -> HostFunction + Send + Sync + 'static,
@@ -57,7 +57,7 @@ impl HostFunction {
         })
     }
 
-    /// The function that [`register_callback`]'s `name` makes from `state`. It is saved as those two.
+    /// The function that [`register_callback`]'s `name` makes from `state`. It is saved as that name and that state.
     pub fn registered(name: &str, state: &impl Serialize) -> Result<Self> {
         Self::restore(Payload::new(name, state)?)
     }
@@ -116,7 +116,8 @@ impl HostOutput<'_> {
         self.set_tensor(&array.clone().into_argument()?.into_host()?)
     }
 
-    /// The result's own memory in the order of its layout. It starts as zeros, and now counts as written.
+    /// The result's own memory, in the order of its layout. It starts as zeros, and asking for it marks the result as
+    /// written.
     pub fn as_mut_slice<T: Element>(&mut self) -> Result<&mut [T]> {
         self.ty.check_element::<T>()?;
         if !std::mem::replace(&mut self.is_written, true) {

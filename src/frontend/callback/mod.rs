@@ -88,8 +88,8 @@ pub struct Callback<In, Out> {
 }
 
 impl<In: Tree + Send + Sync + 'static, Out: Tree> Callback<In, Out> {
-    /// A closure over trees of arrays, which share the program's memory, and stay as they are if it keeps them. To write results
-    /// in place, or to save the program, convert a [`HostFunction`].
+    /// Wraps a closure over trees of arrays. The operands share the program's memory, and stay valid if the closure
+    /// keeps them. To write results in place, or to save the program, convert a [`HostFunction`] instead.
     #[track_caller]
     pub fn new(closure: impl Fn(&In) -> HostResult<Out> + Send + Sync + 'static) -> Self {
         let (closure, name) = (std::sync::Arc::new(closure), Location::caller().to_string());

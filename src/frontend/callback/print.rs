@@ -10,7 +10,7 @@ use crate::host::HostFunction;
 use crate::ir::*;
 use crate::{Array, Tree};
 
-/// Registered in every process, so that a program that prints can be saved.
+/// This name is registered in every process, so that a program that prints can be saved.
 pub(super) const NAME: &str = "tracelo.print";
 
 /// Writes one line to standard output each time that control reaches it, in program order.
@@ -44,7 +44,7 @@ pub(super) fn restore((format, leaves): (String, usize)) -> Result<HostFunction>
             }
         }
         line.push('\n');
-        // One write under the lock, so that no other thread's line can break this one.
+        // The line is written at once under the lock, so that no other thread's line can break it.
         std::io::stdout().lock().write_all(line.as_bytes())?;
         Ok(Vec::new())
     }))

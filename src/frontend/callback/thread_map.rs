@@ -19,7 +19,7 @@ pub const THREAD_TOKEN: i32 = 1337;
 /// The token that a program conventionally gives its outermost [`thread_map`].
 pub const TOP_LEVEL_TOKEN: i32 = 42;
 
-/// With many more, the system can end the process instead of refusing a thread.
+/// With many more threads than this, the system can end the process instead of refusing a thread.
 const MOST_THREADS: usize = 4096;
 
 /// Runs `f(thread_id, token, args)` on `threads` threads that are all live at once, whatever the number of cores,
@@ -131,12 +131,12 @@ struct Launcher {
     has_device: bool,
     hook: Option<Arc<Hook>>,
     module: Module,
-    /// Those of a module that was read.
+    /// The closures of a body that was restored from a file. A traced body holds its own.
     callbacks: Vec<LoadedCallback>,
     executable: OnceLock<Result<Executable>>,
 }
 
-/// Under this, a map is saved as a [`SavedLauncher`].
+/// The registered name under which a map is saved, with a [`SavedLauncher`] as its state.
 pub(super) const NAME: &str = "tracelo.thread_map";
 
 /// These names are a file format: they never change.
@@ -189,7 +189,7 @@ impl Launcher {
         let token = own[0].as_slice::<i32>()?[0];
         let device = own.get(1).map(HostView::as_slice::<i64>).transpose()?.map(|id| id[0]);
         let shared = shared.iter().map(HostView::to_array).collect::<Result<Vec<_>>>()?;
-        // Only an eager call comes here unprepared.
+        // The body is compiled already, except in an eager call.
         let Some(error) = root_cause(self.launch(self.compiled(Engine::Jit)?, &shared)) else {
             return result.set(&token.into());
         };
@@ -233,7 +233,7 @@ impl Launcher {
             };
             let started: Vec<_> = (0..self.threads).map_while(start).collect();
             all_started.get_or_init(|| started.len() == self.threads);
-            // Unlike the end of the scope, this waits until the threads are gone.
+            // Joining waits until the threads are gone, which the end of the scope does not.
             started.into_iter().for_each(|thread| drop(thread.join()));
         });
         failures.into_inner()

@@ -9,7 +9,8 @@ use crate::sharding::{Device, Mesh};
 
 const MOST_REMEMBERED: usize = 1024;
 
-/// Equal devices may have different neighbours in different clients, so those are part of the key.
+/// A cache of look-ups. Equal devices may have different neighbours in different clients, so the key includes the
+/// clients.
 type Memo<K, V> = LazyLock<Mutex<FxHashMap<(K, Vec<Topology>), V>>>;
 
 fn remembered<K: Eq + Hash, V: Clone>(
@@ -29,7 +30,8 @@ fn remembered<K: Eq + Hash, V: Clone>(
     Ok(memo.entry(key).or_insert(find()?).clone())
 }
 
-/// For each device, in order, the CPU device of its client that has its colocation id. A CPU device is its own.
+/// For each device, in order, the CPU device of its client that has the same colocation id. A CPU device maps to
+/// itself.
 ///
 /// In a client without colocation ids, the i-th device of a kind gets the i-th addressable CPU device; in one without
 /// CPU devices, the i-th of [`Client::cpu`](crate::sharding::Client::cpu).

@@ -17,7 +17,7 @@ use tracelo_runtime::error::guarded;
 
 pub(super) type Code<In, Out> = Arc<dyn Fn(In) -> HostResult<Out> + Send + Sync>;
 
-/// Code as a registered name and a state, and the way back from those of another process.
+/// Code as a registered name and a state, with the function that restores the code that another process sends.
 pub(super) struct Portable<In, Out> {
     pub bytes: Vec<u8>,
     pub restore: Box<Restore<In, Out>>,
@@ -52,7 +52,7 @@ pub fn colocated<In, Out>(
 #[debug("Colocated({label} at {location})")]
 pub struct Colocated<In, Out> {
     code: Code<In, Out>,
-    /// What messages call it.
+    /// The function's name in error messages.
     label: Arc<str>,
     location: Location,
     pub(super) saved: Option<Vec<u8>>,
@@ -92,13 +92,13 @@ impl<In, Out> Colocated<In, Out> {
         self.specializations.lock().len()
     }
 
-    /// The function, for calls on `devices` alone. Its arguments may list them in any order, or be no arrays at all.
+    /// Returns the function specialized to `devices`. Its arguments may then list them in any order, or hold no arrays.
     pub fn specialize_devices(&self, devices: &[Device]) -> Result<Self> {
         Ok(Self { devices: Some(devices.into()), ..self.without("devices", self.devices.is_some())? })
     }
 
-    /// The function, with the specs of its results given by `specs`, so that no call has to wait to learn them. That
-    /// takes and gives [placeholders](super::ArraySpec::placeholder), once for each specialization.
+    /// Returns the function with the specs of its results declared, so that no call has to wait to learn them. `specs`
+    /// takes and gives [placeholders](super::ArraySpec::placeholder), and runs once for each specialization.
     pub fn specialize_results(
         &self,
         specs: impl Fn(&In) -> Result<Out> + Send + Sync + 'static,
@@ -109,9 +109,9 @@ impl<In, Out> Colocated<In, Out> {
         })
     }
 
-    /// A copy in which `what` is still to be fixed.
-    fn without(&self, what: &str, is_fixed: bool) -> Result<Self> {
-        if is_fixed {
+    /// Returns a copy to specialize, or an error if `what` is specialized already.
+    fn without(&self, what: &str, is_specialized: bool) -> Result<Self> {
+        if is_specialized {
             return Err(invalid!("{} has its {what} fixed already", self.label).at(&self.location));
         }
         Ok(Self {
@@ -129,7 +129,7 @@ impl<In, Out> Colocated<In, Out> {
 }
 
 impl<In: Tree + Send + Sync + 'static, Out: Tree + Send + Sync + 'static> Colocated<In, Out> {
-    /// The function, for arguments with the specs of `like` alone.
+    /// Returns the function specialized to arguments with the specs of `like`.
     pub fn specialize_arguments(&self, like: &In) -> Result<Self> {
         let in_specs = Some(placeholders(like)?.into());
         Ok(Self { in_specs, ..self.without("input specs", self.in_specs.is_some())? })
@@ -183,7 +183,7 @@ impl<In: Tree + Send + Sync + 'static, Out: Tree + Send + Sync + 'static> Coloca
         Ok(results)
     }
 
-    /// Gives the devices of the call.
+    /// Checks the argument, and returns the devices of the call.
     fn check_argument(&self, argument: &In) -> Result<Vec<Device>> {
         let label = &self.label;
         for leaf in argument.leaves() {
@@ -246,7 +246,7 @@ fn run<In: Tree, Out: Tree>(
     })
 }
 
-/// An argument, which the caller may go on to delete.
+/// Returns a handle to an argument that stays valid if the caller goes on to delete the array.
 fn held(array: &Array) -> Array {
     let held =
         |storage: &Storage| Array::from(Repr::Concrete(storage.clone().snapshot())).weak_if(array.weak);

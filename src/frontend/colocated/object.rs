@@ -34,7 +34,8 @@ where
     })
 }
 
-/// A handle to one hidden `T` in each process that runs its methods, which the first call of a [method](Self::method) builds.
+/// A handle to one hidden `T` in each process that runs its methods. The first call of a [method](Self::method) builds
+/// it.
 ///
 /// The instance is dropped with the last of the handle's clones, its methods and their pending calls.
 #[derive(derive_more::Debug)]
@@ -49,7 +50,8 @@ struct Shared<T> {
 }
 
 impl<T: 'static> Shared<T> {
-    /// `sent` is the constructor of another process.
+    /// Builds the instance on first use. `sent` is the first process's saved constructor, which takes the place of our
+    /// own.
     fn instance(&self, sent: Option<&[u8]>) -> Result<&T> {
         let build = || {
             let (name, own) = (std::any::type_name::<T>(), self.constructor.lock().take());
@@ -65,13 +67,13 @@ impl<T: 'static> Shared<T> {
 }
 
 impl<T: Send + Sync + 'static> ColocatedObject<T> {
-    /// Only stores the constructor. If that fails, every call fails in the same way.
+    /// Stores the constructor without running it. If it fails later, every call fails in the same way.
     pub fn new(construct: impl FnOnce() -> HostResult<T> + Send + 'static) -> Self {
         Self::with(Box::new(construct), None)
     }
 
-    /// The object that the constructor [registered](register_object) as `name` builds from `state`. Across processes, the first
-    /// one's state is sent to those that hold the shards.
+    /// The object that the constructor [registered](register_object) as `name` builds from `state`. With several
+    /// processes, the first process's state is sent to those that hold the shards.
     pub fn registered(name: &str, state: &impl Serialize, client: &Client) -> Result<Self> {
         let bytes = registered(name, state)?;
         Ok(Self::with(restore(&OBJECTS, &bytes, client)?.0, Some((bytes, client.clone()))))

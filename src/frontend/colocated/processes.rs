@@ -13,7 +13,7 @@ use crate::{Array, Tree};
 
 /// A call's place among those that the processes make together.
 pub(super) struct Spread {
-    /// None for a closure on the devices of one process, which is that process's own affair.
+    /// This is `None` for a closure on the devices of one process, since no other process takes part in that call.
     ticket: Option<Ticket>,
     devices: Vec<Device>,
 }
@@ -28,8 +28,9 @@ impl Spread {
         Ok(Some(Self { ticket, devices: devices.into() }))
     }
 
-    /// `code` is given the first process's `saved` function, if there is one. A process without shards gets results of the
-    /// `expected` specs, or else of those that the holders found.
+    /// Runs `code` in the processes that hold shards, and gives it the first process's `saved` function, if there is
+    /// one. Any other process gets results without data, with the `expected` specs or else those that the holders
+    /// found.
     pub fn run<Out: Tree>(
         self,
         label: &str,
@@ -68,7 +69,7 @@ impl Spread {
     }
 }
 
-/// A result that is on no device of the world is, to the others, on the holder's.
+/// Other processes cannot name a device outside the world, so they see a result on such a device as on the holder's.
 fn on_holder(spec: ArraySpec, holder: &Device) -> ArraySpec {
     if spec.sharding.is_in_world() { spec } else { ArraySpec { sharding: Sharding::from(holder), ..spec } }
 }

@@ -37,7 +37,7 @@ enum SavedSharding {
     Named(usize, PartitionSpec),
 }
 
-/// What is being written or read. Serde has no other way to pass it down.
+/// The state of the current encoding or decoding. It is thread-local, since serde has no other way to pass it down.
 #[derive(Default)]
 struct Context {
     tables: Tables,
@@ -98,7 +98,7 @@ impl<In: 'static, Out: 'static> Colocated<In, Out> {
         Self::from_bytes(&registered(name, state)?, client)
     }
 
-    /// Its name and its state.
+    /// Saves a registered function as its name and its state.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         let message =
             || invalid!("{self:?} cannot be saved: only a registered function can, before it is specialized");
@@ -121,7 +121,7 @@ pub(super) fn registered(name: &str, state: &impl Serialize) -> Result<Vec<u8>> 
     save(|| encode(&Payload::new(name, state)?))
 }
 
-/// What the registry makes of the bytes of [`registered`], and their name.
+/// Decodes the bytes that [`registered`] wrote, and returns what the registry makes of them, with the registered name.
 pub(super) fn restore<T: 'static>(
     registry: &Registry<Box<dyn Any>>,
     bytes: &[u8],
@@ -206,14 +206,14 @@ fn in_context<T>(code: impl FnOnce(&mut Context) -> Result<T>) -> Result<T> {
 
 macro_rules! through_context {
     ($($ty:ty: $save:ident $load:ident,)*) => {$(
-        /// Only within [`colocated::to_bytes`](to_bytes).
+        /// This works only within [`colocated::to_bytes`](to_bytes).
         impl Serialize for $ty {
             fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
                 in_context(|context| context.$save(self)).map_err(S::Error::custom)?.serialize(serializer)
             }
         }
 
-        /// Only within [`colocated::from_bytes`](from_bytes).
+        /// This works only within [`colocated::from_bytes`](from_bytes).
         impl<'de> Deserialize<'de> for $ty {
             fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
                 let saved = Deserialize::deserialize(deserializer)?;

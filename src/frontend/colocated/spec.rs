@@ -23,7 +23,7 @@ impl ArraySpec {
         Ok(Self { ty, sharding: sharding.clone() })
     }
 
-    /// That of a concrete array, which need not be ready.
+    /// The spec of a concrete array, which need not be ready.
     #[track_caller]
     pub fn of(array: &Array) -> Result<Self> {
         Ok(Self { sharding: array.sharding()?, ty: array.ty()?.clone() })

@@ -30,7 +30,7 @@ pub trait FusibleDType: Any + Send + Sync {
     /// The values that the parts stand for.
     fn decode(&self, parts: &[Array]) -> Array;
 
-    /// A tile of the array, packed or decoded, from the tiles of its parts that it needs. The tile lies within it.
+    /// A tile of the array, packed or decoded, made from tiles of its parts. `tile` always lies within the array.
     fn tile(&self, parts: &[Fusion], tile: &Tile) -> Array;
 
     /// The results of an op that has an operand of this dtype, or `None` if there is no rule for it.
@@ -75,7 +75,8 @@ impl Operation<'_> {
 pub(crate) struct Packed {
     pub dtype: Arc<dyn FusibleDType>,
     pub parts: Vec<Array>,
-    /// What it decodes to. Mapping over a tree can leave parts that do not fit together.
+    /// The type that it decodes to. This can be an error, since mapping over a tree can leave parts that do not fit
+    /// together.
     pub ty: Result<TensorType>,
 }
 
@@ -127,7 +128,7 @@ impl Array {
         if let Repr::Packed(packed) = &self.repr { Some(packed) } else { None }
     }
 
-    /// The packed array, if trees are to show its parts.
+    /// Returns the packed array, unless trees currently treat it as one leaf.
     pub(in crate::frontend) fn as_subtree(&self) -> Option<&Packed> {
         self.packed().filter(|_| !with_context(|context| context.has_whole_leaves))
     }

@@ -39,7 +39,7 @@ pub struct FuseOptions {
 }
 
 impl FuseOptions {
-    /// Makes it an error that an op around the kernel has no tile rule, instead of running that op whole.
+    /// Makes an op around the kernel that has no tile rule an error, instead of running that op whole.
     #[must_use]
     pub fn strict(self) -> Self {
         Self { is_strict: true, ..self }
@@ -51,14 +51,14 @@ impl FuseOptions {
         Self { stays_packed: true, ..self }
     }
 
-    /// [`fuse`].
+    /// Does what [`fuse`] does, with these options.
     #[track_caller]
     pub fn fuse<In: Tree, Out: Tree, F: Fn(&In) -> Out>(self, f: F) -> impl Fn(&In) -> Out + use<In, Out, F> {
         let location = Location::caller();
         move |x| lift_at(location.clone(), || Ok(self.apply(&f, x, &mut Vec::new())), Out::filled_with)
     }
 
-    /// Traces the fused function, and gives for each op that has to run whole the error that strict mode would.
+    /// Traces the fused function, and returns the error that strict mode would give for each op that has to run whole.
     #[track_caller]
     pub fn report<In: Tree, Out: Tree>(self, f: impl Fn(&In) -> Out, argument: &In) -> Result<Vec<Error>> {
         let mut report = Vec::new();
@@ -78,7 +78,7 @@ impl FuseOptions {
                 report.push(error);
             }
             let arguments = [x.leaves(), closure.captures].concat();
-            // Custom rules and checkpoints are written for whole arrays.
+            // Custom rules and checkpoints apply to whole arrays, so they are lost in the fused form.
             let mut changes_derivative = original.insts.iter().any(|inst| wrapped_function(inst).is_some());
             let rebuild = |it| {
                 let rebuilt = self.rebuild(body, it, report, &mut changes_derivative);
@@ -159,7 +159,8 @@ fn is_fusible(op: &Op) -> bool {
     matches!(op, Op::Fusible(_))
 }
 
-/// Whether there is a fusible to fuse. Having none is an error unless one was called and has gone.
+/// Whether there is a fusible to fuse. Having none is an error, unless one was called and has since been removed or
+/// inlined.
 fn is_reachable(body: &Body, calls_fusible: bool) -> Result<bool> {
     if body.insts.iter().any(|inst| is_fusible(&inst.op)) {
         return Ok(true);
@@ -188,7 +189,8 @@ fn without_derivative_rules(body: &Body) -> Body {
     bare
 }
 
-/// For each group, the pure work that needs only it and what is known before the kernel.
+/// Makes an output fusion for each group of results. It holds the ops without effects that depend only on that group
+/// and on values that are known before the kernel.
 fn output_fusions(graph: &Arc<Graph>, first: usize, kernel: &Kernel) -> Result<Vec<OutputFusion>> {
     let (body, mut outputs) = (&graph.body, Vec::new());
     // For each value, the lowest and highest group that it depends on, and whether it is in an output fusion.
@@ -222,7 +224,7 @@ fn output_fusions(graph: &Arc<Graph>, first: usize, kernel: &Kernel) -> Result<V
     Ok(outputs)
 }
 
-/// Runs the body again, with fusions, and notes which values and ops that has taken care of.
+/// Traces the kernel's body again with fusions, and records which values it has given and which ops it has absorbed.
 fn run_kernel(
     graph: &Arc<Graph>,
     first: usize,
@@ -255,7 +257,8 @@ fn run_kernel(
             ));
         }
         values.iter().zip(results).for_each(|(value, array)| arrays[value.index()] = Some(array));
-        // An op is still to do only if something that is still to do reads what the kernel did not give.
+        // An op must still run only if a result or another remaining op reads a value of it that the kernel did not
+        // give.
         let mut is_missing = vec![false; body.value_count()];
         body.results.iter().for_each(|result| is_missing[result.index()] = true);
         for (position, inst) in body.insts.iter().enumerate().skip(first + 1).rev() {

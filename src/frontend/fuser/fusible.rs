@@ -59,7 +59,8 @@ pub(in crate::frontend) fn note_call() {
     with_context(|context| context.fusible_calls += 1);
 }
 
-/// Also tells whether `trace` called a fusible, which its result does not show if the call was dropped as dead.
+/// Runs `trace`, and also returns whether it called a fusible. Its result does not show a call that was dropped as
+/// dead.
 pub(in crate::frontend) fn noting_calls<T>(trace: impl FnOnce() -> T) -> (T, bool) {
     let calls = || with_context(|context| context.fusible_calls);
     let before = calls();
@@ -123,7 +124,7 @@ impl<In: Tree + Send + Sync + 'static, Out: Tree + 'static> Fusible<In, Out> {
     }
 }
 
-/// One value for a leaf, packed or not.
+/// Returns a leaf as one operand, with a `tracelo.pack` of its parts if it is packed.
 fn as_operand(leaf: &Array) -> Result<Array> {
     let (ty, Some(packed)) = (leaf.ty()?, leaf.packed()) else { return Ok(leaf.clone()) };
     Ok(emit_with(Op::Pack(packed.packing(vec![ty.clone()]).into()), &packed.parts, &[])?.remove(0))

@@ -20,11 +20,11 @@ pub struct Fusion {
 
 #[derive(Clone)]
 enum Source {
-    /// Outside `fuse`.
+    /// The caller's own array, as it is outside `fuse`.
     Given,
     Computed(Arc<Graph>, Value),
     Parts(Vec<Fusion>),
-    /// Another, at some indices along its first axes.
+    /// Another fusion, indexed along its first axes.
     Row(Box<Fusion>, Vec<Array>),
 }
 
@@ -87,7 +87,7 @@ impl Fusion {
         self.whole.clone()
     }
 
-    /// That slice of the value, computed here from the matching slices of what it reads.
+    /// The slice of the value at `tile`, computed here from the matching slices of what it reads.
     #[track_caller]
     pub fn tile(&self, tile: &Tile) -> Array {
         lift(|| {

@@ -7,14 +7,14 @@ use crate::common::*;
 use crate::frontend::trace::build;
 use crate::ir::*;
 
-/// Everything that does not wait for the kernel is traced whole ahead of it. Tiles read what they need of that, and
-/// the rest is dead code.
+/// Every value that does not depend on the kernel is traced whole ahead of it. Tiles slice what they need from those
+/// values, and the rest is removed as dead code.
 pub(super) struct Graph {
     pub body: Body,
-    /// By value.
+    /// The array for each value that does not depend on the kernel, by the value's index.
     pub whole: Vec<Option<Array>>,
     pub is_strict: bool,
-    /// The ops that no tile could pass, by position.
+    /// The ops that have no tile rule, each with its position in the body.
     pub report: Mutex<Vec<(usize, Error)>>,
     /// Whether the tiles' derivative could be NaN where that of the whole arrays is not: tiles compute elements that
     /// they then drop, and zero times an infinite slope is NaN.
@@ -26,7 +26,7 @@ impl Graph {
         self.whole[value.index()].as_ref().expect("it does not wait for the kernel")
     }
 
-    /// Notes that the op at `position` runs whole, `side` the tile loop.
+    /// Records that the op at `position` runs whole. `side` says where, such as "before" or "after" the tile loop.
     pub fn fall_back(&self, position: usize, side: &str) -> Result<()> {
         let inst = &self.body.insts[position];
         let message =

@@ -20,7 +20,7 @@ pub(super) struct Kernel {
     pub(super) captures: Vec<Array>,
     /// How many of the op's results each group has.
     pub(super) group_sizes: Vec<usize>,
-    /// The op's.
+    /// The `vmap`s that have been applied to the op.
     pub(super) maps: Vec<KernelMap>,
 }
 
@@ -29,15 +29,15 @@ impl Kernel {
         Some(Self { maps: op.maps.clone(), ..op.kernel.as_ref()?.get::<Self>()?.clone() })
     }
 
-    /// Whether it is mapped over nothing, and so has no element to be traced for.
+    /// Whether it is mapped over an empty axis, and so has no element to be traced for.
     pub(super) fn is_empty(&self) -> bool {
         self.maps.iter().any(|map| map.size == 0)
     }
 
     /// Traces the body. `operands` start with the captures.
     ///
-    /// A mapped body runs for one element after another. Its inputs fuse as ever, and the work on its results is done
-    /// on each element's.
+    /// A mapped body runs for one element after another. Its inputs fuse as usual, and the output fusions are applied
+    /// to each element's results.
     pub(super) fn trace(&self, operands: Vec<Fusion>, outputs: &[OutputFusion]) -> Result<Groups> {
         if self.maps.is_empty() {
             let offered = outputs.iter().map(|output| (!output.work.is_empty()).then(|| output.clone()));

@@ -16,8 +16,8 @@ use crate::{Array, DType, Tree};
 
 /// The work that the caller of a fusible does on one group of its results.
 ///
-/// It may have other results than the kernel, in number and in type. So they come back bundled, in a tree of the
-/// structure that was given: the kernel returns that as it is, through any loops and branches, and
+/// That work may have other results than the kernel, in number and in type. So its results come back bundled, in a tree
+/// of the structure that was given. The kernel returns that tree unchanged, through any loops and branches, and
 /// [`unpack`](super::unpack) of its first leaf shows them.
 #[derive(Clone, derive_more::Debug)]
 #[debug("OutputFusion({:?} -> {:?})", self.input_types(), self.output_types())]
@@ -26,11 +26,12 @@ pub struct OutputFusion {
     pub(super) group: usize,
     /// The kernel's results in this group.
     pub(super) inputs: Vec<Value>,
-    /// The positions of its ops.
+    /// The positions in the graph's body of the ops that it runs.
     pub(super) work: Vec<usize>,
 }
 
-/// Poses as the dtype of a bundle, whose parts are whole values of the graph, or else those of their `blocks`.
+/// The fusible dtype of a bundle. A bundle's parts are whole values of the graph, or the parts of their `blocks` if it
+/// has any.
 #[derive(Clone)]
 pub(super) struct Bundle {
     pub group: usize,
@@ -64,8 +65,8 @@ impl OutputFusion {
         })
     }
 
-    /// Does the work on one tile of the group's results, which must all have one shape. Return it from the body of
-    /// [`tiles`](super::tiles). What no tile can pass is left until after the kernel.
+    /// Does the work on one tile of the group's results, which must all have one shape. Return what this gives from the
+    /// body of [`tiles`](super::tiles). An op that has no tile rule runs after the kernel.
     #[track_caller]
     pub fn tile<T: Tree>(&self, results: &T, tile: &Tile) -> T {
         self.bundle(results, || {
@@ -77,7 +78,7 @@ impl OutputFusion {
         })
     }
 
-    /// [`tile`](Self::tile) for one that lies along the first axes only, and takes the others whole.
+    /// Like [`tile`](Self::tile), for a tile that cuts only the first axes and takes the others whole.
     pub(super) fn leading_tile<T: Tree>(&self, results: &T, tile: &Tile) -> T {
         if self.inputs.is_empty() {
             results.map_leaves(Array::clone)
@@ -95,7 +96,8 @@ impl OutputFusion {
         };
         let mut tiled: Tiled = self.inputs.iter().zip(given).map(piece).collect();
         let mut done = Vec::new();
-        // With no tiles, nothing would write a result that is not empty, such as a sum.
+        // An empty group has no tiles, so nothing would write a result that is not empty, such as a sum. Its work runs
+        // after the kernel.
         for &position in
             self.work.iter().filter(|_| !graph.body.shape(self.inputs[0])[..leading.len()].contains(&0))
         {
@@ -117,7 +119,7 @@ impl OutputFusion {
             let starts = piece.spans.iter().map(|&span| tiler.start(span));
             let mask = piece.mask.iter().map(|mask| &mask.array);
             parts.extend([&piece.tile].into_iter().chain(starts).chain(mask).cloned());
-            PieceKind { is_masked: piece.mask.is_some(), is_fixed: piece.is_fixed }
+            PieceKind { is_masked: piece.mask.is_some(), is_invariant: piece.is_invariant }
         };
         let blocks = values
             .iter()
@@ -133,7 +135,8 @@ impl OutputFusion {
             .collect()
     }
 
-    /// The inputs, and results of the ops at `positions`, that other ops or the function's caller read.
+    /// Returns those of the inputs, and of the results of the ops at `positions`, that other ops or the function's
+    /// caller read.
     fn read_outside(&self, positions: &[usize]) -> Vec<Value> {
         let body = &self.graph.body;
         let others =
@@ -145,7 +148,7 @@ impl OutputFusion {
         own.copied().filter(|value| read.contains(value)).collect()
     }
 
-    /// The leaves, if they are the inputs cut to `tile` along their first axes.
+    /// Returns the leaves, after checking that they have the inputs' types with `tile` as their leading extents.
     fn checked(&self, results: &impl Tree, tile: &[usize]) -> Result<Vec<Array>> {
         let given = results.leaves();
         let types = given.iter().map(Array::ty).collect::<Result<Vec<_>>>()?;
@@ -172,13 +175,13 @@ impl OutputFusion {
 }
 
 impl Bundle {
-    /// What a bundle is, and its parts.
+    /// Returns the bundle that a leaf holds, and its parts.
     pub fn of(leaf: &Array) -> Option<(&Self, &[Array])> {
         let packed = leaf.packed()?;
         Some(((&*packed.dtype as &dyn Any).downcast_ref()?, &packed.parts))
     }
 
-    /// A bundle of the structure that these tiles have once they are put together.
+    /// Returns a bundle with the structure that these tiles have once they are put together.
     pub fn assembled(&self) -> Array {
         Packed::array(Arc::new(Self { blocks: None, ..self.clone() }), vec![false.into(); self.values.len()])
     }

@@ -30,7 +30,7 @@ impl Tiler<'_> {
         let is_computed = |&position: &usize| !body.insts[position].has_effects() && !sizes.contains(&0);
         if let Some(position) = body.position(value).filter(is_computed) {
             let inst = &body.insts[position];
-            // Constants and broadcasts cost nothing to repeat, and what they read has its own limit.
+            // Constants and broadcasts cost nothing to repeat, so only their operands count against the limit on tiles.
             if inst.inputs().all(|input| is_indexable(body, input))
                 && (has_room
                     || matches!(inst.op, Op::Constant(_) | Op::Iota { .. } | Op::BroadcastInDim { .. }))
@@ -50,7 +50,8 @@ impl Tiler<'_> {
         Tile::new(spans.iter().map(|&span| self.start(span)), &sizes(spans)[..]).of(x)
     }
 
-    /// The tile at `spans` of each operand that is no scalar. `given` has those that are tiles already.
+    /// Returns the tile at `spans` of each operand, and a scalar operand whole. `given` supplies those that are tiles
+    /// already.
     pub fn operand_tiles(
         &mut self,
         inst: &Inst,
@@ -64,7 +65,7 @@ impl Tiler<'_> {
         inst.operands.iter().map(tile).collect()
     }
 
-    /// A pointwise op on a tile.
+    /// Applies a pointwise op to a tile.
     pub fn pointwise(
         &mut self,
         inst: &Inst,
@@ -72,7 +73,7 @@ impl Tiler<'_> {
         given: impl Fn(Value) -> Option<Array>,
     ) -> Result<Array> {
         use {BinaryOp::*, UnaryOp::*};
-        // These have an infinite slope at a finite value.
+        // These ops have an infinite slope at a finite value.
         if matches!(inst.op, Op::Unary(Sqrt | Cbrt | Acos | Acosh | Asin) | Op::Binary(Pow | Atan2)) {
             self.graph.changes_derivative.store(true, Ordering::Relaxed);
         }
@@ -106,7 +107,7 @@ impl Tiler<'_> {
                 self.joined(inst, *dimension, spans, |_| None)?
             }
             Op::Concatenate { dimension } => self.concatenation(inst, *dimension, spans)?,
-            // Elements numbered in row-major order, as the counters of random bits are.
+            // A reshaped iota numbers the elements in row-major order, as the counters of random bits do.
             Op::Reshape { shape: to }
                 if let Some(Inst { op: Op::Iota { ty, .. }, .. }) = body.definition(inst.operands[0])
                     && ty.rank() == 1 =>
@@ -156,7 +157,8 @@ impl Tiler<'_> {
         }))
     }
 
-    /// A concatenation along an axis that the tile spans. `given` has the operands that are tiles already.
+    /// Returns a tile of a concatenation along an axis that the tile spans. `given` supplies the operands that are
+    /// tiles already.
     pub fn joined(
         &mut self,
         inst: &Inst,
@@ -173,7 +175,8 @@ impl Tiler<'_> {
         at(inst, &parts.iter().collect_vec(), |b, x| b.emit(inst.op.clone(), x))
     }
 
-    /// Reads from each piece the part nearest to the tile, moves it into place, and keeps what belongs there.
+    /// Returns a tile that may straddle a concatenation's operands. It reads from each operand the part nearest to the
+    /// tile, moves that into place, and keeps the elements that belong there.
     fn concatenation(&mut self, inst: &Inst, axis: usize, spans: &[Span]) -> Result<Array> {
         let (body, span, sizes) = (&self.graph.body, spans[axis], sizes(spans));
         let (mut offset, mut tile) = (0, None);
@@ -198,8 +201,8 @@ impl Tiler<'_> {
         Ok(tile.expect("the tile is not empty"))
     }
 
-    /// In each run of axes that is reshaped together, the tile must be one stretch of elements. The rows of the
-    /// operand that cover that stretch are read, and trimmed.
+    /// Returns a tile of a reshape, by reading the operand's rows that cover it and trimming them. In each run of axes
+    /// that is reshaped together, the tile must be contiguous.
     fn reshape(&mut self, inst: &Inst, to: &[usize], spans: &[Span]) -> Result<Option<Array>> {
         let from = self.graph.body.shape(inst.operands[0]);
         let mut source = wholes(from);
@@ -219,7 +222,7 @@ impl Tiler<'_> {
     }
 }
 
-/// `size` elements along `axis` from `start`, which may lie outside `x`. What does is zero.
+/// Slices `size` elements along `axis` from `start`. Elements that lie outside `x` are zero.
 pub(super) fn window(b: &mut Builder, x: Value, axis: usize, start: Value, size: usize) -> Value {
     let mut sizes = Dims::from(b.shape(x));
     let mut padding = vec![Padding::default(); sizes.len()];

@@ -11,21 +11,21 @@ use crate::frontend::trace::build;
 use crate::ir::*;
 use crate::{Array, lax, ones};
 
-/// What one tile of the kernel gives of a value.
+/// The part of a value that one tile of the kernel computes.
 #[derive(Clone)]
 pub(super) struct Piece {
     pub tile: Array,
     pub spans: Spans,
-    /// A slice can cut a tile anywhere, but shapes are static. So this says which elements belong.
+    /// The elements that belong to the value. A slice can cut a tile anywhere, but the tile's shape is static.
     pub mask: Option<Mask>,
     /// Whether it is the same for every tile, as what a concatenation adds to the kernel's result is.
-    pub is_fixed: bool,
+    pub is_invariant: bool,
 }
 
 #[derive(Clone)]
 pub(super) struct Mask {
     pub array: Array,
-    /// The value whose op made it, by which equal masks are known.
+    /// The value whose op made the mask. Masks with the same origin are equal.
     origin: Value,
 }
 
@@ -34,15 +34,15 @@ pub(super) type Tiled = FxHashMap<Value, Vec<Piece>>;
 
 impl Piece {
     pub fn new(tile: Array, spans: Spans) -> Self {
-        Self { tile, spans, mask: None, is_fixed: false }
+        Self { tile, spans, mask: None, is_invariant: false }
     }
 
     fn lies_like(&self, other: &Self) -> bool {
-        let place = |it: &Self| (it.spans.clone(), it.mask.as_ref().map(|mask| mask.origin), it.is_fixed);
+        let place = |it: &Self| (it.spans.clone(), it.mask.as_ref().map(|mask| mask.origin), it.is_invariant);
         place(self) == place(other)
     }
 
-    /// The piece after `inst`, which only moves elements: `write` does to the mask what it does to the tile.
+    /// Returns the piece after `inst`, an op that only moves elements. `write` is applied to the tile and to its mask.
     fn moved(
         &self,
         inst: &Inst,
@@ -53,12 +53,12 @@ impl Piece {
         let apply = |x: &Array| at(inst, &[&[x], others].concat(), &write);
         let mask = self.mask.as_ref().map(|mask| apply(&mask.array)).transpose()?;
         let mask = mask.map(|array| Mask { array, origin: inst.result() });
-        Ok(Self { tile: apply(&self.tile)?, spans, mask, is_fixed: self.is_fixed })
+        Ok(Self { tile: apply(&self.tile)?, spans, mask, is_invariant: self.is_invariant })
     }
 }
 
 impl Tiler<'_> {
-    /// The pieces of each of an op's results, if they follow from `tiled` and from what is known before the kernel.
+    /// Returns the pieces of each of an op's results, or `None` if no tile rule applies to it.
     pub fn push(&mut self, inst: &Inst, tiled: &Tiled) -> Result<Option<Vec<Vec<Piece>>>> {
         let body = &self.graph.body;
         let mut given = inst.inputs().filter_map(|input| Some((input, tiled.get(&input)?)));
@@ -85,7 +85,8 @@ impl Tiler<'_> {
         Ok(Some(results))
     }
 
-    /// `piece` is of the input `first`, and the tiles that `tile_of` knows of other inputs lie as it does.
+    /// Moves one piece of the input `first` through the op. `tile_of` gives the tiles of other inputs, which have the
+    /// same spans.
     fn push_piece(
         &mut self,
         inst: &Inst,
@@ -150,20 +151,20 @@ impl Tiler<'_> {
         }
     }
 
-    /// The piece with a mask, which may drop some of its elements from here on.
+    /// Gives the piece a mask, so that later steps can drop some of its elements.
     fn masked(&self, inst: &Inst, piece: Piece) -> Piece {
         self.graph.changes_derivative.store(true, Ordering::Relaxed);
         let all = || Mask { array: ones(piece.tile.shape(), DType::Bool), origin: inst.result() };
         Piece { mask: piece.mask.clone().or_else(|| Some(all())), ..piece }
     }
 
-    /// The piece after an op that has an index map.
+    /// Returns the piece after an op that has an index map.
     fn mapped(&mut self, inst: &Inst, piece: &Piece, map: &IndexMap) -> Result<Piece> {
         if matches!(inst.op, Op::Slice { .. } | Op::DynamicSlice { .. }) {
             return self.sliced(inst, piece, map);
         }
         let mut placed = wholes(self.graph.body.shape(inst.result()));
-        // What is left of a map either keeps or mirrors an axis, and so is its own inverse.
+        // With slices aside, a map either keeps or mirrors each axis, and so is its own inverse.
         for (axis, along) in map.axes.iter().enumerate().filter(|(_, along)| along.scale != 0) {
             placed[along.from] = self.source(inst, map, axis, piece.spans[axis])?;
         }
@@ -171,8 +172,8 @@ impl Tiler<'_> {
         piece.moved(inst, placed, &[], |b, x| map.on_block(b, x[0], &sizes))
     }
 
-    /// In each run of axes that is reshaped together, the piece must be one stretch of elements. It goes to its place
-    /// in the rows of the result that cover it.
+    /// Returns the piece after a reshape, placed in the rows of the result that cover it. In each run of axes that is
+    /// reshaped together, the piece must be contiguous.
     fn reshaped(&mut self, inst: &Inst, piece: &Piece, to: &[usize]) -> Result<Option<Piece>> {
         let from = self.graph.body.shape(inst.operands[0]);
         let (mut placed, mut flat, mut widened, mut starts) =
@@ -199,7 +200,8 @@ impl Tiler<'_> {
         piece.moved(inst, placed, &starts.iter().collect_vec(), write).map(Some)
     }
 
-    /// Along each axis, the nearest stretch of the slice that holds all that the piece has of it.
+    /// Returns the piece after a slice. Along each axis, it becomes the span of the result that holds all its surviving
+    /// elements.
     fn sliced(&mut self, inst: &Inst, piece: &Piece, map: &IndexMap) -> Result<Piece> {
         let body = &self.graph.body;
         let (from, to, mut piece) = (body.shape(inst.operands[0]), body.shape(inst.result()), piece.clone());
@@ -229,8 +231,9 @@ impl Tiler<'_> {
         Ok(piece)
     }
 
-    /// One piece if a tile spans every operand along the axis, so that later ops can work along it. Else each
-    /// operand's pieces go to their places, and an operand that is known before the kernel is a piece of its own.
+    /// Returns the pieces of a concatenation. If a tile spans every operand along the axis, they are joined into one
+    /// piece, so that later ops can work along that axis. Otherwise each operand's pieces are shifted to their places,
+    /// and an operand that is known before the kernel is a piece of its own.
     fn concatenated(&mut self, inst: &Inst, axis: usize, tiled: &Tiled) -> Result<Vec<Piece>> {
         let body = &self.graph.body;
         let spanning = |(operand, pieces): (Value, &Vec<Piece>)| match &pieces[..] {
@@ -251,11 +254,11 @@ impl Tiler<'_> {
         }
         let (mut offset, mut all) = (0, Vec::new());
         for &operand in inst.operands.iter().filter(|&&it| body.shape(it)[axis] > 0) {
-            let fixed = || {
+            let invariant = || {
                 let spans = wholes(body.shape(operand));
-                vec![Piece { is_fixed: true, ..Piece::new(self.graph.whole(operand).clone(), spans) }]
+                vec![Piece { is_invariant: true, ..Piece::new(self.graph.whole(operand).clone(), spans) }]
             };
-            for mut piece in tiled.get(&operand).cloned().unwrap_or_else(fixed) {
+            for mut piece in tiled.get(&operand).cloned().unwrap_or_else(invariant) {
                 piece.spans[axis] = self.shift(piece.spans[axis], 1, offset, piece.spans[axis].size);
                 all.push(piece);
             }

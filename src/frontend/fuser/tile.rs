@@ -16,7 +16,7 @@ use tracelo_runtime::tensor::addressable;
 pub struct Tile {
     starts: Vec<Array>,
     shape: Vec<usize>,
-    /// What each start is known to be a multiple of.
+    /// For each start, a number that it is known to be a multiple of.
     pub(super) multiples: Vec<usize>,
 }
 
@@ -79,13 +79,13 @@ impl Tile {
 pub(super) struct PieceKind {
     pub is_masked: bool,
     /// Whether it is the same for every tile, and so is written once.
-    pub is_fixed: bool,
+    pub is_invariant: bool,
 }
 
-/// Starts, and sums of two of them, are `i32`.
+/// The largest extent that can be tiled. Starts are `i32`, and the sum of two must not overflow.
 pub(super) const MOST_INDICES: usize = 1 << 30;
 
-/// An integer scalar as an `i32` from 0 to `highest`.
+/// Clamps an integer scalar between 0 and `highest`, and converts it to `i32`.
 pub(super) fn clamped(b: &mut Builder, index: Value, highest: usize) -> Value {
     if highest == 0 {
         return b.scalar(DType::I32, 0.0);
@@ -153,10 +153,11 @@ pub fn tiles<T: Tree>(shape: impl Shape, tile_shape: impl Shape, body: impl FnOn
                     let ty = TensorType::new(body.tensor(blocks[0].1[0]).dtype, shape);
                     arrays.push(b.full(&addressable(ty)?, 0.0));
                 }
-                let write = |b: &mut Builder, index, arrays: &[Value], captured: &[Value], is_fixed: bool| {
-                    let starts = tile_starts(b, index, &shape, &sizes, &counts);
-                    write_blocks(b, &body, &[&starts, captured].concat(), &layout, arrays, is_fixed)
-                };
+                let write =
+                    |b: &mut Builder, index, arrays: &[Value], captured: &[Value], is_invariant: bool| {
+                        let starts = tile_starts(b, index, &shape, &sizes, &counts);
+                        write_blocks(b, &body, &[&starts, captured].concat(), &layout, arrays, is_invariant)
+                    };
                 let first = b.scalar(DType::I32, 0.0);
                 let arrays = write(b, first, &arrays, captures, true);
                 if count == 1 {
@@ -185,22 +186,23 @@ fn pieces_by_result<'a>(layout: &Layout, mut parts: &'a [Value]) -> Vec<Vec<(Pie
         .collect()
 }
 
-/// The arrays with the fixed blocks that `body` gives written into them, or with the others.
+/// Writes into the arrays the blocks that `body` gives: the invariant ones if `is_invariant`, and otherwise the rest.
 fn write_blocks(
     b: &mut Builder,
     body: &Body,
     arguments: &[Value],
     layout: &Layout,
     arrays: &[Value],
-    is_fixed: bool,
+    is_invariant: bool,
 ) -> Values {
     let mut own = pieces_by_result(layout, &body.results);
-    // Effects belong to the tiles, and a fixed block may have passed through an op that has some.
-    let is_due = |block: &PieceKind| (block.is_fixed && !body.has_effects()) == is_fixed;
+    // Effects must run once for each tile, and an invariant block may depend on one. So a body with effects writes
+    // every block in the loop.
+    let is_due = |block: &PieceKind| (block.is_invariant && !body.has_effects()) == is_invariant;
     own.iter_mut().for_each(|blocks| blocks.retain(|(block, _)| is_due(block)));
     let mut rewriter = Rewriter::new(body, arguments);
     let needed = body.values_needed_for(own.iter().flatten().flat_map(|(_, parts)| parts.iter().copied()));
-    let is_wanted = |inst: &&Inst| inst.is_needed(&needed) && !(is_fixed && body.has_effects());
+    let is_wanted = |inst: &&Inst| inst.is_needed(&needed) && !(is_invariant && body.has_effects());
     let location = b.location.clone();
     body.insts.iter().filter(is_wanted).for_each(|inst| drop(rewriter.copy(b, inst)));
     b.location = location;
@@ -216,7 +218,7 @@ fn write_blocks(
     arrays.iter().zip(&own).map(|(&array, blocks)| blocks.iter().fold(array, &mut write)).collect()
 }
 
-/// Where the tile of this number starts. The last axis runs fastest.
+/// Returns the starts of the tile with this number. The last axis runs fastest.
 fn tile_starts(
     b: &mut Builder,
     mut number: Value,

@@ -12,10 +12,11 @@ use crate::common::*;
 use crate::frontend::trace::build;
 use crate::ir::*;
 
-/// Each shift in a chain of them doubles the tiles. Beyond so many, a value is better computed whole.
+/// Each shift in a chain of shifts doubles the tiles. A value that is needed at more places than this is computed
+/// whole.
 pub(super) const MOST_TILES_OF_A_VALUE: usize = 16;
 
-/// A tile's reach along one axis. Its start is a position in [`Tiler::starts`], so that equal tiles are seen to be.
+/// A tile's range along one axis. Its start is a position in [`Tiler::starts`], so that equal tiles compare equal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Span {
     start: usize,
@@ -41,7 +42,7 @@ pub(super) fn sizes(spans: &[Span]) -> Dims {
 /// Traces tiles of a graph's values, each once.
 pub(super) struct Tiler<'a> {
     pub graph: &'a Graph,
-    /// `i32` scalars, of which the first is zero, each with what it is known to be a multiple of.
+    /// The traced starts, as `i32` scalars, each with a number that it is known to be a multiple of. The first is zero.
     starts: Vec<(Array, usize)>,
     derived: FxHashMap<Derived, usize>,
     pub known: FxHashMap<Value, Vec<(Spans, Array)>>,
@@ -88,7 +89,7 @@ pub(super) fn at(
 }
 
 impl<'a> Tiler<'a> {
-    /// Also gives the spans of a tile that lies within an array of `shape`.
+    /// Returns a tiler, and the spans of `tile`, which must lie within an array of `shape`.
     pub fn new(graph: &'a Graph, tile: &Tile, shape: &[usize]) -> (Self, Spans) {
         let given = tile.starts().iter().cloned().zip(tile.multiples.iter().copied());
         let starts = std::iter::once((0.into(), 0)).chain(given).collect();
@@ -129,7 +130,7 @@ impl<'a> Tiler<'a> {
         }
     }
 
-    /// `span`, moved on by the start of `other`.
+    /// Returns `span`, shifted by the start of `other`.
     pub fn sum(&mut self, span: Span, other: Span) -> Span {
         if span.start == 0 || other.start == 0 {
             return Span { start: span.start + other.start, ..span };
@@ -145,7 +146,7 @@ impl<'a> Tiler<'a> {
         Span { start: self.starts.len() - 1, size }
     }
 
-    /// What `map` reads along the operand's `axis` for a span of the result.
+    /// Returns the span of the operand's `axis` that `map` reads for a span of the result.
     pub fn source(&mut self, inst: &Inst, map: &IndexMap, axis: usize, span: Span) -> Result<Span> {
         let along = map.axes[axis];
         let reach = along.scale * (span.size as i64 - 1);
@@ -157,7 +158,7 @@ impl<'a> Tiler<'a> {
         Ok(self.sum(span, start))
     }
 
-    /// A block of an array of `shape` as one stretch of its elements, if it is that.
+    /// Returns a block of an array of `shape` as a span of the flattened array, if the block is contiguous.
     pub fn stretch(&mut self, spans: &[Span], shape: &[usize]) -> Option<Span> {
         let (total, len) = (shape.iter().product(), sizes(spans).iter().product());
         let Some(last_cut) = (0..shape.len()).rfind(|&axis| spans[axis].size < shape[axis]) else {
@@ -174,7 +175,8 @@ impl<'a> Tiler<'a> {
         Some(stretch)
     }
 
-    /// The rows of an array of `shape` that hold a stretch of it, and its place in them unless it fills them.
+    /// Returns the rows of an array of `shape` that hold a span of the flattened array, and the span's place in those
+    /// rows unless it fills them.
     pub fn covering_rows(&mut self, stretch: Span, shape: &[usize]) -> (Span, Option<Span>) {
         let length: usize = shape[1..].iter().product();
         let fills = stretch.size.is_multiple_of(length) && self.multiple(stretch).is_multiple_of(length);
@@ -199,8 +201,8 @@ impl<'a> Tiler<'a> {
     }
 }
 
-/// The shortest runs of axes of two shapes that hold the same elements. None begins with an axis of 1, and the
-/// shapes are not empty.
+/// Pairs the shortest runs of axes of two shapes that hold the same elements. No run begins with an axis of 1. The
+/// shapes must not be empty.
 pub(super) fn reshaped_runs(from: &[usize], to: &[usize]) -> Vec<(Range<usize>, Range<usize>)> {
     let (mut runs, mut ends) = (Vec::new(), (0, 0));
     let next = |shape: &[usize], first: usize| (first..shape.len()).find(|&axis| shape[axis] != 1);

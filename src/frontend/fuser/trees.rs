@@ -9,7 +9,8 @@ use crate::{Array, Tree};
 #[derive(Debug)]
 pub struct Sealed;
 
-/// A tree of [`Fusion`]s: one, or tuples, arrays, vectors and options of such trees. [`FusionTree`] covers any other [`Tree`].
+/// A tree of [`Fusion`]s: a single fusion, or tuples, arrays, vectors and options of such trees. [`FusionTree`] covers
+/// any other [`Tree`].
 pub trait Fusions: Sized {
     /// The same tree with arrays as its leaves, which is what the caller passes.
     type Arrays: Tree + Send + Sync + 'static;

@@ -139,7 +139,7 @@ impl TryFrom<Executable> for Model {
     }
 }
 
-/// A tuple is several arguments, and any other tree is one.
+/// Returns the tree as a tuple of arguments. A tuple is several arguments, and any other tree is one.
 pub(super) fn as_arguments(tree: Nested) -> Nested {
     if let Nested::Tuple(_) = tree { tree } else { Nested::Tuple(vec![tree]) }
 }

@@ -180,7 +180,8 @@ pub fn all_to_all(x: &Array, axes: impl MeshAxes, split: impl Int, concatenate: 
     })
 }
 
-/// Sends `x` from the first to the second device of each pair, counted along `axes`. One that is sent nothing gets zeros.
+/// Sends `x` from the first to the second device of each pair, counted along `axes`. A device that is sent nothing gets
+/// zeros.
 #[track_caller]
 pub fn ppermute(x: &Array, axes: impl MeshAxes, pairs: &[(usize, usize)]) -> Array {
     lift(|| {
@@ -211,8 +212,8 @@ pub fn ppermute(x: &Array, axes: impl MeshAxes, pairs: &[(usize, usize)]) -> Arr
     })
 }
 
-/// The same values, of which each device along `axes` now has its own copy. A gradient in that copy is the device's own,
-/// where one in a value that the devices share is summed over them.
+/// The same values, of which each device along `axes` has its own copy. A gradient in that copy is the device's own,
+/// whereas a gradient in a value that the devices share is summed over them.
 ///
 /// ```
 /// # use tracelo::prelude::*;

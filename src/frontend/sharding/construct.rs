@@ -47,8 +47,8 @@ pub fn make_array_from_pieces(
     Ok(checked(&shape.extents()?, dtype, sharding, buffers)?.committed_if(committed).into())
 }
 
-/// A committed array of `shape`, whose parts `piece` makes. It is asked once for each distinct index of an addressable
-/// device. `dtype` is needed only if there is no such device.
+/// A committed array of `shape`, whose parts `piece` makes. `piece` is called once for each distinct index of an
+/// addressable device. `dtype` is needed only if there is no such device.
 #[track_caller]
 pub fn make_array_from_callback(
     shape: impl Shape,

@@ -36,7 +36,7 @@ impl Shard {
         self.replica_id.clone()
     }
 
-    /// Its values, as an array on that one device, if the device is addressable.
+    /// Its values, as an array on that device, or `None` if the device is not addressable.
     pub fn data(&self) -> Option<&Array> {
         self.data.as_ref()
     }
@@ -121,7 +121,7 @@ impl Array {
         if placed.is_ready() && placed.plugin_buffers()?.is_none() && placed.buffers()?.len() == 1 {
             return placed.host().map(drop);
         } else if !placed.is_on_host() {
-            // If there is no thread to be had, the read does the work.
+            // If no thread can be started, the later read does the work.
             drop(std::thread::Builder::new().spawn(move || drop(placed.host())));
         }
         Ok(())

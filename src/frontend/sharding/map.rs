@@ -38,9 +38,9 @@ impl Choose<PartitionSpec> for PartitionSpec {
 /// out: whatever it takes from values that differ there must have passed through a [`psum`](super::psum), an
 /// [`all_gather`](super::all_gather) or the like.
 ///
-/// Along an axis, a value is either each device's own, or one that the devices share, as they do what `f` captures, what a
-/// spec does not split, and the result of a `psum`. A derivative inside `f` counts a shared value once: the gradient in a
-/// shared argument is summed over the devices, unless [`pvary`](super::pvary) has given each its own copy.
+/// Along an axis, a value is either each device's own or shared by the devices. Captures, arguments that a spec does
+/// not split, and the result of a `psum` are shared. A derivative inside `f` counts a shared value once: the gradient
+/// in a shared argument is summed over the devices, unless [`pvary`](super::pvary) has given each its own copy.
 ///
 /// ```
 /// # use tracelo::prelude::*;
@@ -83,7 +83,7 @@ pub struct ShardMap {
 }
 
 impl ShardMap {
-    /// Along all the axes of `mesh` that no enclosing map has made manual.
+    /// Maps along all the axes of `mesh` that no enclosing map has made manual.
     pub fn new(mesh: &Mesh, in_specs: impl Specs, out_specs: impl Specs) -> Self {
         Self {
             mesh: mesh.clone(),
@@ -99,8 +99,8 @@ impl ShardMap {
         Self { axes: Some(axes.names().into_iter().map(String::from).collect()), ..self }
     }
 
-    /// Trusts that results are the same along the axes that their specs leave out, where that cannot be proved.
-    /// Derivatives are as without it.
+    /// Trusts that results are the same along the axes that their specs leave out, where that cannot be proved. This
+    /// changes no derivative.
     pub fn unchecked(self) -> Self {
         Self { is_checked: false, ..self }
     }
@@ -187,7 +187,7 @@ impl ShardMap {
         Ok(axes)
     }
 
-    /// Of the arguments, on side 0, or of the results.
+    /// Returns the shardings of the arguments if `side` is 0, and of the results if it is 1.
     fn shardings(&self, tree: &impl Tree, side: usize, manual: &[usize]) -> Result<Vec<TensorSharding>> {
         let misfit = |specs: &[_], count| {
             invalid!("`shard_map` has the specs {specs:?} for {count} value(s); give one for each")

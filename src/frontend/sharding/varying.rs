@@ -1,4 +1,4 @@
-//! Along which mesh axes each traced array varies, which derivatives inside a map go by.
+//! Tracks the mesh axes along which each traced array varies. Derivatives inside a map depend on them.
 
 use crate::common::*;
 use crate::frontend::array::Repr;
@@ -11,9 +11,9 @@ use crate::{Array, Tree};
 /// The `shard_map`s or the `pmap` that are being traced.
 #[derive(Clone, Hash)]
 pub(in crate::frontend) struct OpenMap {
-    /// Its manual axes are those of all of them.
+    /// The mesh, whose manual axes are those of all the open maps.
     pub mesh: Mesh,
-    /// The axes along which no value is shared, whatever it comes from: that of a `pmap`.
+    /// The axes along which no value counts as shared, whatever it comes from. Only a `pmap` has one.
     pub never_shared: AxisSet,
 }
 
@@ -33,7 +33,7 @@ impl Array {
         if let Repr::Traced(tracer) = &self.repr { tracer.varying } else { AxisSet::default() }
     }
 
-    /// The same values, as each device's own along `axes` too.
+    /// Returns the same values, marked as varying along `axes` too.
     pub(in crate::frontend) fn varying_along(self, axes: AxisSet) -> Result<Array> {
         let missing = axes - self.varying_axes();
         let Some(map) = (!missing.is_empty()).then(OpenMap::current).flatten() else { return Ok(self) };
@@ -42,7 +42,7 @@ impl Array {
     }
 }
 
-/// The arrays, of which the first vary along at least these `axes`.
+/// Makes each array vary along at least the axes at its position. Arrays past the end of `axes` stay as they are.
 pub(in crate::frontend) fn varying_along(arrays: Vec<Array>, axes: &[AxisSet]) -> Result<Vec<Array>> {
     let axes = axes.iter().copied().chain(std::iter::repeat(AxisSet::default()));
     arrays.into_iter().zip(axes).map(|(array, axes)| array.varying_along(axes)).collect()
@@ -52,7 +52,8 @@ pub(in crate::frontend) fn varying_axes(tree: &impl Tree) -> Vec<AxisSet> {
     tree.leaves().iter().map(Array::varying_axes).collect()
 }
 
-/// Where `closure` stands among the mesh's axes, when it is applied to `arguments`.
+/// Returns the mesh axes along which the parameters and the results of `closure` vary when it is applied to
+/// `arguments`.
 pub(in crate::frontend) fn boundary(closure: &Closure, arguments: &[Array]) -> Boundary {
     let Some(map) = OpenMap::current() else { return Boundary::default() };
     let inputs = arguments.iter().chain(&closure.captures);
@@ -70,14 +71,14 @@ pub(in crate::frontend) fn note_derivative_across_devices() {
     });
 }
 
-/// Also says whether `code` has traced such a derivative.
+/// Runs `code`, and also returns whether it has traced a derivative that communicates.
 pub(in crate::frontend) fn noting_derivatives<T>(code: impl FnOnce() -> T) -> (T, bool) {
     let count = || with_context(|context| context.derivatives_across_devices);
     let before = count();
     (code(), count() != before)
 }
 
-/// The first of the arrays that varies along more than its `axes`, and the name of such an axis.
+/// Returns the position of the first array that varies along more than its `axes`, and the name of such an axis.
 pub(in crate::frontend) fn first_wider(arrays: &[Array], axes: &[AxisSet]) -> Option<(usize, String)> {
     let map = OpenMap::current()?;
     arrays.iter().enumerate().find_map(|(position, array)| {

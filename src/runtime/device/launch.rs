@@ -15,9 +15,9 @@ use crate::runtime::CpuFunction;
 pub(crate) struct Launch {
     /// How many of its devices are in this process.
     pub device_count: usize,
-    /// For each device, its process unless that is this one.
+    /// For each device, the process that owns it, or `None` for this process.
     owners: Vec<Option<usize>>,
-    /// If it spans processes, what they all must have compiled.
+    /// A hash of the program, if the launch spans processes. They must all have compiled the same one.
     fingerprint: Option<u64>,
     inputs: Vec<Sharding>,
     pub outputs: Vec<(TensorType, Sharding)>,
@@ -46,7 +46,8 @@ impl Launch {
             ));
         }
         let mesh = Mesh::of(LogicalMesh::clone(logical).bound_to(devices.clone()));
-        // Where one of the inputs' shardings will do, it keeps its spelling, and needs no conversion at a call.
+        // An input's sharding is reused where it is equivalent, so that results keep the user's own spec and a call
+        // converts nothing.
         let sharding = |chosen: &TensorSharding, rank: usize, own: Option<&Option<Sharding>>| {
             let plain = match logical.axes[..] {
                 [] => Sharding::from(&devices[0]),

@@ -54,7 +54,7 @@ impl<T: sealed::Names> MeshAxes for T {}
 
 mod sealed {
     pub trait Names {
-        /// Major first.
+        /// Returns the names, with the major axis first.
         fn names(&self) -> Vec<&str>;
     }
 }
@@ -113,7 +113,7 @@ impl Mesh {
         self.types.iter().positions(|&ty| ty == AxisType::Manual).collect()
     }
 
-    /// The mesh with these types of axes. They are all [`AxisType::Auto`] at first.
+    /// The mesh with these types of axes. In a new mesh they are all [`AxisType::Auto`].
     pub fn with_axis_types(&self, types: &[AxisType]) -> Result<Self> {
         require!(
             types.len() == self.types.len(),

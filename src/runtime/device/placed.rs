@@ -10,7 +10,7 @@ use crate::runtime::pjrt;
 use tracelo_runtime::system::{forks, threads};
 use tracelo_runtime::tensor::{IndexDomain, assemble, whole};
 
-/// Smaller arrays are copied before a second thread would have woken.
+/// An array smaller than this is copied in less time than waking a second thread takes.
 const PARALLEL_FROM_BYTES: usize = 1 << 20;
 
 /// What the clones of one array share.
@@ -18,9 +18,10 @@ pub(crate) struct Placed {
     pub ty: TensorType,
     pub sharding: Sharding,
     pub committed: bool,
-    /// None once it has been deleted. A running call holds them by a [snapshot](Self::snapshot).
+    /// The buffers, or `None` once the array has been deleted. A queued call holds them by a
+    /// [snapshot](Self::snapshot).
     contents: Mutex<Option<Promise>>,
-    /// It is lent to users, so it stays until the last clone is gone.
+    /// The whole value on the host. Users borrow it, so it stays until the last clone is gone.
     host: OnceLock<Result<Tensor>>,
 }
 
@@ -28,13 +29,13 @@ pub(crate) struct Placed {
 pub(crate) struct Promise {
     /// This is unset until the computation behind the array has ended.
     contents: Arc<OnceLock<Result<Contents>>>,
-    /// This is [`forks`] in the process that runs that computation.
+    /// The value of [`forks`] in the process that runs that computation.
     forks: usize,
 }
 
 #[derive(Clone)]
 enum Contents {
-    /// One for each addressable device.
+    /// One buffer for each addressable device.
     Host(Vec<Tensor>),
     Plugin(Arc<pjrt::Buffers>),
 }
@@ -71,14 +72,14 @@ impl Placed {
         Self::with(ty, sharding, Some(Promise::new(buffers.map(Contents::Host).into())))
     }
 
-    /// Without a sharding it is uncommitted.
+    /// Returns an array that is not ready, and the promise that completes it. Without a sharding it is uncommitted.
     pub fn pending(ty: TensorType, sharding: Option<&Sharding>) -> (Self, Promise) {
         let (own, promise) =
             (sharding.cloned().unwrap_or_else(|| (&Device::default()).into()), Promise::new(OnceLock::new()));
         (Self::with(ty, own, Some(promise.clone())).committed_if(sharding.is_some()), promise)
     }
 
-    /// Without a sharding it is uncommitted.
+    /// Wraps buffers on a plugin's devices. Without a sharding the array is uncommitted.
     pub fn on_plugin(buffers: Arc<pjrt::Buffers>, sharding: Option<&Sharding>) -> Self {
         let (placed, promise) = Self::pending(buffers.ty().clone(), sharding);
         promise.contents.get_or_init(|| Ok(Contents::Plugin(buffers)));
@@ -165,7 +166,7 @@ impl Placed {
         assemble(self.ty.dtype, &whole(&self.ty.shape), &self.covering_sources()?)
     }
 
-    /// The buffers under another sharding. Each distinct part is made once, from the shards that overlap it.
+    /// Returns the buffers under another sharding. Each distinct part is made once, from the shards that overlap it.
     pub fn buffers_for(&self, sharding: &Sharding) -> Result<Vec<Tensor>> {
         let is_spread = !self.sharding.is_fully_addressable();
         if self.sharding == *sharding

@@ -22,7 +22,7 @@ enum Kind {
     Custom(Custom),
 }
 
-/// Equal only to itself.
+/// A user's sharding, which is equal only to itself.
 struct Custom {
     rules: Box<dyn CustomSharding>,
     devices: Arc<[Device]>,
@@ -30,13 +30,14 @@ struct Custom {
 
 /// A sharding of the user's own. Compiled functions replicate an array that has one.
 pub trait CustomSharding: Send + Sync + 'static {
-    /// What messages call it.
+    /// The sharding's name in error messages.
     fn name(&self) -> String;
 
     /// The devices, in the order of the other methods' answers.
     fn devices(&self) -> Vec<Device>;
 
-    /// Each device's range on each axis. Any two devices hold the same part or disjoint parts, and together all.
+    /// Each device's range on each axis. Any two devices must hold the same part or disjoint parts, and together the
+    /// whole array.
     fn indices(&self, _shape: &[usize]) -> Option<Vec<Vec<Range<usize>>>> {
         None
     }
@@ -103,7 +104,7 @@ impl Sharding {
 
     /// Whether both give the same devices, in order, the same parts of arrays with `rank` axes.
     pub fn is_equivalent_to(&self, other: &Self, rank: usize) -> bool {
-        // Every mesh axis divides the number of devices.
+        // Every mesh axis divides the number of devices, so both shardings can split this shape.
         let shape = vec![self.devices().len(); rank];
         let same_parts =
             || self.indices(&shape).is_ok_and(|own| other.indices(&shape).is_ok_and(|it| it == own));

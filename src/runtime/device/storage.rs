@@ -10,7 +10,7 @@ use crate::ir::*;
 
 #[derive(Clone)]
 pub(crate) enum Storage {
-    /// Never placed: uncommitted, and whole on the default device.
+    /// An array that was never placed. It is uncommitted, and whole on the default device.
     Host(Tensor),
     Placed(Arc<Placed>),
     /// Like `Host`, but a constant to compiled code.
@@ -19,9 +19,9 @@ pub(crate) enum Storage {
 
 pub(crate) struct Frozen {
     pub literal: Literal,
-    /// No other has had it, as may be the case with an address.
+    /// An id that is never reused, as an address may be.
     pub number: u64,
-    /// The elements in their own order, once they have been borrowed.
+    /// The elements in row-major order, which are made when they are first read.
     host: OnceLock<Result<Tensor>>,
     dependents: Mutex<Vec<Weak<dyn Dependent>>>,
 }
@@ -42,7 +42,7 @@ impl Frozen {
         }
     }
 
-    /// Has `dependent` released when this is dropped.
+    /// Arranges for `dependent` to be released when this array is dropped.
     pub fn add_dependent(&self, dependent: Weak<dyn Dependent>) {
         let mut dependents = self.dependents.lock();
         dependents.retain(|earlier| earlier.strong_count() > 0);
@@ -105,7 +105,8 @@ impl Storage {
         self.as_placed().filter(|placed| placed.committed).map(|placed| &placed.sharding)
     }
 
-    /// An address that only its clones share. This fails, without waiting, if it cannot be an operand.
+    /// Returns an address that only the array's clones share. This fails, without waiting, if the array cannot be an
+    /// operand.
     pub fn identity(&self) -> Result<*const u8> {
         match self {
             Self::Host(tensor) => Ok(tensor.bytes().as_ptr()),

@@ -1,4 +1,4 @@
-//! Moves parts of an array between processes. Each works out the whole plan, so only the data is sent.
+//! Moves parts of an array between processes. Each process works out the whole plan, so only the data is sent.
 
 use std::hash::BuildHasher;
 
@@ -7,14 +7,15 @@ use crate::common::*;
 use crate::devices::processes::{Ticket, World};
 use tracelo_runtime::tensor::{IndexDomain, assemble, overlap};
 
-/// Blocks that cover what this process wants, given what each wants. All that hold or want a part must call it.
+/// Returns blocks that cover what this process wants. `wanted` lists the blocks that every process wants, and each
+/// process that holds or wants a part must call this.
 pub(crate) fn fetch(array: &Placed, wanted: Vec<(usize, IndexDomain)>) -> Result<Vec<(IndexDomain, Tensor)>> {
     let (own, blocks) = (World::joined().rank, array.sharding.indices(&array.ty.shape)?);
     let mut holders = indexmap::IndexMap::<&IndexDomain, Vec<usize>>::new();
     for (block, device) in blocks.iter().zip(array.sharding.devices()) {
         holders.entry(block).or_default().push(device.process_index());
     }
-    // From, to and what. Replicas share the sending.
+    // Each move is a sender, a receiver and a block. Replicas share the work of sending.
     let mut moves = Vec::new();
     for ((to, target), (block, holders)) in wanted.iter().unique().cartesian_product(&holders) {
         let missing = overlap(block, target).filter(|_| !holders.contains(to));

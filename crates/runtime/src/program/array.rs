@@ -6,7 +6,7 @@ use num_complex::{Complex32, Complex64};
 use crate::common::*;
 use crate::tensor::{Buffer, DType, Tensor, TensorType, addressable};
 
-/// A dense row-major array. Clones share its memory.
+/// A dense row-major array: the data of a `tracelo::Array`, without its ops. Clones share its memory.
 ///
 /// ```
 /// let x = tracelo_runtime::Array::new(&[2, 2], vec![1, 2, 3, 4])?;
@@ -24,7 +24,7 @@ pub trait Element: Stored {
     const DTYPE: DType;
 }
 
-/// No other crate can name this, so none can add an element type.
+/// No other crate can name this trait, so none can add an element type.
 pub trait Stored: bytemuck::CheckedBitPattern + bytemuck::NoUninit + Send + Sync {
     type Raw: bytemuck::Pod + Send + Sync;
 
@@ -70,8 +70,8 @@ impl Array {
         Ok(Self(Tensor::from_vec(ty, T::into_raw(elements))))
     }
 
-    /// Copies little-endian elements of any dtype. One that is narrower than a byte is the low bits of its own byte,
-    /// and any byte but zero is `true`.
+    /// Copies little-endian elements of any dtype. An element that is narrower than a byte is the low bits of its own
+    /// byte. For `bool`, any byte but zero is `true`.
     pub fn from_bytes(shape: &[usize], dtype: DType, bytes: &[u8]) -> Result<Self> {
         let (ty, given) = (addressable(TensorType::new(dtype, shape))?, bytes.len());
         require!(ty.bytes() == given, invalid!("a {ty} has {} bytes, but {given} were given", ty.bytes()));

@@ -33,10 +33,10 @@ pub struct LoadOptions {
     pub share_weights: bool,
 }
 
-/// How many threads there are to compute on, if at most so many are wanted.
+/// Returns how many threads a call may use: all of rayon's, or at most `wanted`.
 pub fn usable_threads(wanted: Option<usize>) -> usize {
     match wanted {
-        // This starts no pool.
+        // Asking rayon for its count would start its pool.
         Some(0 | 1) => 1,
         _ => wanted.unwrap_or(usize::MAX).min(rayon::current_num_threads()),
     }
@@ -123,7 +123,7 @@ impl Program {
     }
 }
 
-/// The position of the inputs' types among those that a function was compiled for.
+/// Returns the position of the inputs' types among those that a function was compiled for, or says how they differ.
 pub fn choose<'a>(
     mut compiled: impl Iterator<Item = &'a [TensorType]> + Clone,
     inputs: &[&TensorType],

@@ -9,7 +9,7 @@ use tracelo::{Module, Result};
 
 /// A traced program, with seeded inputs for its `@main`.
 pub struct Example {
-    /// At the `traced` stage.
+    /// The module at the `traced` stage.
     pub module: Module,
     pub inputs: Vec<Array>,
 }

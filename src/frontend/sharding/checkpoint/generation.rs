@@ -1,9 +1,9 @@
 //! The folders `shards-N` of a checkpoint, each of which holds what one save has written.
 //!
 //! Saves that overlap never wait for each other. Each makes a folder of its own, and puts a marker there that it keeps
-//! locked until it has ended. A folder whose marker is free, and that the manifest does not name, can never become the
-//! checkpoint again, so any save may empty it. A folder without a marker is somebody else's, and so is whatever a
-//! symbolic link points to.
+//! locked until it has ended. A folder whose marker is unlocked, and that the manifest does not name, can never become
+//! the checkpoint again, so any save may empty it. A folder without a marker is not ours to touch, and neither is
+//! whatever a symbolic link points to.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Write};
@@ -22,7 +22,7 @@ const MARKER: &str = ".tracelo-shards";
 /// These names are a file format: they never change.
 #[derive(Serialize, Deserialize)]
 struct Marker {
-    /// A copy that a user has made under another number is not ours.
+    /// The number in the folder's name. A user's copy under another number does not match it, and so is left alone.
     generation: u64,
     processes: usize,
 }
@@ -46,15 +46,16 @@ impl Generation<'_> {
         self.folder().join(MARKER)
     }
 
-    /// The shards are as private as the marker, which is as private as the last checkpoint.
+    /// Returns the permissions for the shards. They are the marker's, which are those of the previous checkpoint.
     pub fn access(self) -> Result<Access> {
         Access::of(&self.marker()).map_err(|error| io_error("write to", &self.folder(), error))
     }
 
-    /// Makes the marker, and gives it locked. It is written last, since others leave an empty one alone.
+    /// Creates the marker, and returns it locked. Its contents are written after locking, since other saves leave an
+    /// empty marker alone.
     fn mark(self, processes: usize, access: &Access) -> io::Result<File> {
         let mut marker = access.create(&self.marker())?;
-        // If the file system has no locks, other saves find that out too.
+        // Failing to lock is harmless: other saves then fail to lock too, and leave the folder alone.
         let _ = marker.lock();
         marker.write_all(&serde_json::to_vec(&Marker { generation: self.number, processes })?)?;
         Ok(marker)
@@ -95,17 +96,18 @@ impl Generation<'_> {
     }
 }
 
-/// Whether this open file is the one that has that name now.
+/// Whether `path` still names this open file.
 pub(super) fn is_at(file: &File, path: &Path) -> bool {
     matches!((file.metadata(), path.metadata()), (Ok(a), Ok(b)) if (a.dev(), a.ino()) == (b.dev(), b.ino()))
 }
 
-/// A save that has begun. When it ends, well or not, it removes what it and earlier saves no longer need.
+/// A save in progress. When it ends, even by failing, it removes the files of its own and earlier saves that are not
+/// needed.
 pub(super) struct Save<'a> {
     pub generation: Generation<'a>,
     processes: usize,
     marker: File,
-    /// This is the generation that was the checkpoint when the save began.
+    /// The generation that was the checkpoint when the save began.
     previous: Option<u64>,
     is_committed: bool,
 }
@@ -164,7 +166,8 @@ impl<'a> Save<'a> {
         let path = checkpoint.join(MANIFEST);
         let write = |file: &mut dyn Write| -> io::Result<()> { Ok(serde_json::to_writer(file, manifest)?) };
         if path.is_symlink() {
-            // What it points to is another checkpoint's manifest, and that checkpoint does not have these shards.
+            // The link's target is another checkpoint's manifest, and that checkpoint lacks these shards, so the link
+            // itself is replaced.
             let access = Access::of(&path).unwrap_or(Access::Usual);
             access.replace(&path, write).map_err(|error| io_error("write", &path, error))?;
         } else {

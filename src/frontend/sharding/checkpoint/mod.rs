@@ -25,7 +25,8 @@ use tracelo_runtime::tensor::{IndexDomain, assemble, overlap, whole};
 
 const VERSION: u32 = 1;
 const MANIFEST: &str = "checkpoint.json";
-/// A restore looks again if a save has ended while it looked, but so many saves in a row are no chance.
+/// A restore starts again if a save has ended meanwhile. It stops retrying after this many rounds, which chance cannot
+/// explain.
 const MOST_ROUNDS: usize = 100;
 
 /// These names are a file format: they never change.
@@ -40,7 +41,8 @@ struct Manifest {
 struct Saved {
     dtype: String,
     shape: Vec<usize>,
-    /// The process that wrote each, and its range on each axis. In that file it is `NAME/POSITION`.
+    /// For each piece, the process that wrote it and its range on each axis. In that process's file it is named
+    /// `NAME/POSITION`.
     pieces: Vec<(usize, IndexDomain)>,
 }
 
@@ -62,7 +64,7 @@ fn together<T>(
     })
 }
 
-/// It takes a process and the caller's number, and gives that process's.
+/// A broadcast: it takes a process and this process's number, and returns the number that the named process gave.
 type Share<'a> = dyn Fn(usize, u64) -> Result<u64> + 'a;
 
 fn is_shared(tree: &impl Tree) -> bool {
@@ -114,7 +116,8 @@ pub fn save_checkpoint(folder: impl AsRef<Path>, tree: &impl Tree) -> Result<()>
     })
 }
 
-/// An array's entry, and the pieces that this process writes, by their positions in it.
+/// Returns an array's entry in the manifest, and the pieces that this process writes, each with its position in the
+/// entry.
 fn plan(array: &Placed, own: usize) -> Result<(Saved, Vec<(usize, Tensor)>)> {
     let (sharding, mut buffers) = (&array.sharding, array.buffers()?.into_iter());
     require!(
@@ -218,7 +221,8 @@ impl<'a> Reader<'a> {
             let manifest = Manifest::read(&path, &file)?;
             let generation = Generation { checkpoint: folder, number: manifest.generation };
             let files = manifest.writers().map(|it| (it, Safetensors::open(generation.shard(it)))).collect();
-            // No save touches the files of a manifest that is still in its place. Some file systems cannot tell whether it is.
+            // No save removes the files of a manifest that is still in place. The rounds are bounded because some file
+            // systems cannot tell whether it is.
             if is_at(&file, &path) || round.next().is_none() {
                 return Ok(Self { folder, manifest, files });
             }
