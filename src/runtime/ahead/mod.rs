@@ -12,14 +12,14 @@ use super::compilation::with_room;
 use super::signature::Signature;
 use crate::channels::LoadedCallback;
 use crate::common::*;
-use crate::compile::{Machine, PlanBuilder, Source, Target};
+use crate::compile::{Machine, PlanBuilder, Source};
 use crate::engine::Engine;
 use crate::ir::*;
 use crate::machine::Caches;
 use crate::passes::{Consumer, Rewritten};
 use tracelo_runtime::execute::routines::Arithmetic;
 use tracelo_runtime::execute::{InstructionSet, Work};
-use tracelo_runtime::file::{EntryRecord, PlanRecord, Variant, Writer};
+use tracelo_runtime::file::{EntryRecord, Variant, Writer};
 use tracelo_runtime::system::threads::try_map;
 
 /// The plans for one instruction set, each with its kernels.
@@ -127,23 +127,9 @@ fn write(file: &mut Writer, plans: Plans) -> Result<Vec<Variant>> {
     let (machine, mut all, mut records) =
         (Machine::portable(plans[0].0.target.isa), Source::default(), Vec::new());
     for (PlanBuilder { plan, externals, target, .. }, source) in plans {
-        let record = PlanRecord {
-            callees: externals.iter().map(|external| callees::callee(external, file)).try_collect()?,
-            constants: plan.constants.iter().map(|constant| file.blob(constant)).collect(),
-            kernels: all.merge(source),
-            workspaces: plan.dispatches().map(|dispatch| dispatch.work.workspace_bytes()).collect(),
-            plan,
-        };
-        records.push((target, file.encoded(&record)?));
+        let callees = externals.iter().map(|external| callees::callee(external, file)).try_collect()?;
+        records.push((target.instructions, target.threads, file.plan(plan, all.merge(source), callees)?));
     }
     let (image, _) = all.compile(&machine, None)?;
-    let (symbols, image) = (file.encoded(&image.symbols)?, file.blob(&Tensor::from_byte_vec(image.bytes)));
-    let variant = |(Target { instructions, threads, .. }, plan)| Variant {
-        instructions,
-        threads,
-        plan,
-        image,
-        symbols,
-    };
-    Ok(records.into_iter().map(variant).collect())
+    file.variants(records, image.bytes, image.symbols)
 }

@@ -2,12 +2,10 @@
 
 use std::ops::Range;
 
-use memmap2::{Mmap, MmapMut};
-use serde::{Deserialize, Serialize};
-
 use super::libcalls;
 use crate::common::*;
 use crate::reference::ScalarFunction;
+use memmap2::{Mmap, MmapMut};
 
 /// Evaluates a function that has no vector form, from its number, its arguments and their count of lanes.
 pub type ScalarEntry = unsafe extern "C" fn(i64, *mut f64, i64);
@@ -24,7 +22,7 @@ pub enum Code {
 }
 
 /// Places in an image: machine code that has been linked to run at the start of any page.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Symbols {
     pub functions: Vec<usize>,
     /// The library functions that it calls, each with the place that must hold its address.

@@ -1,21 +1,18 @@
 //! The steps that run a function, and the memory that they use.
 //!
-//! Compiled programs hold these types and the routines' as they are, so their names and their meanings are a file format.
-//! What only the planner reads is skipped.
+//! These types and the routines' are free to change: a compiled file has [records of its own](crate::file).
 
 use std::borrow::Cow;
-
-use serde::{Deserialize, Serialize};
 
 use super::routines::{Depthwise, Fft, Gemm, Linalg, Rank, Transpose, Winograd};
 use crate::common::*;
 use crate::tensor::{Tensor, TensorType};
 
 /// An array's worth of memory in a plan.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct BufferId(pub usize);
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default)]
 pub struct Plan {
     pub steps: Vec<Step>,
     pub buffers: Vec<Slot>,
@@ -23,20 +20,17 @@ pub struct Plan {
     pub results: Vec<(BufferId, TensorType)>,
     pub arena_bytes: usize,
     pub threads: usize,
-    /// A file keeps these apart, so that they can be mapped and shared.
-    #[serde(skip)]
     pub constants: Vec<Tensor>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct Slot {
     pub bytes: usize,
-    #[serde(rename = "home")]
     pub allocation: Allocation,
 }
 
 /// Where a buffer is.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub enum Allocation {
     /// Not placed: merged into another, kept on a native loop's stack, or only ever there in blocks.
     Nowhere,
@@ -44,7 +38,6 @@ pub enum Allocation {
         offset: usize,
     },
     /// In the memory of each thread that runs an [`Iteration`].
-    #[serde(rename = "Trip")]
     Iteration,
     /// Allocated for each call, and handed to the caller.
     Result,
@@ -56,7 +49,7 @@ pub enum Allocation {
     Constant(usize),
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub enum Step {
     Group(Group),
     Copy {
@@ -79,9 +72,8 @@ pub enum Step {
 }
 
 /// Dispatches that run one after the other on a block of rows, while it is in cache, then on the next block.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct Group {
-    #[serde(rename = "stages")]
     pub dispatches: Vec<Dispatch>,
     /// Divides the rows of every dispatch.
     pub rows: usize,
@@ -92,7 +84,7 @@ pub struct Group {
     pub scratch: Option<(BufferId, usize)>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct Dispatch {
     pub work: Work,
     /// In the order in which the work takes them.
@@ -100,10 +92,8 @@ pub struct Dispatch {
     /// The work can be done for any range of these.
     pub rows: usize,
     /// A range should be a multiple of this.
-    #[serde(skip)]
     pub grain: usize,
     /// Roughly the cycles that all rows take.
-    #[serde(skip)]
     pub cost: usize,
     /// Where in a thread's scratch memory its workspace is.
     pub workspace: usize,
@@ -111,7 +101,7 @@ pub struct Dispatch {
 }
 
 /// What a dispatch is, in the user's terms.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default)]
 pub struct Origin {
     pub ops: Vec<Cow<'static, str>>,
     pub result: Option<TensorType>,
@@ -121,7 +111,7 @@ pub struct Origin {
     pub bytes: usize,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub enum Work {
     /// The number of a kernel in the [`Code`](super::Code).
     Generated(usize),
@@ -134,15 +124,13 @@ pub enum Work {
     Linalg(Box<Linalg>),
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug)]
 pub struct Use {
     pub buffer: BufferId,
     pub written: bool,
     /// Whether the dispatch's result may take this operand's place.
-    #[serde(skip)]
     pub overwritable: bool,
     /// Any equal share of the dispatch's rows whose count divides this touches only that share of the buffer.
-    #[serde(skip)]
     pub locality: usize,
     /// Bytes to add to the address, so that kernels that differ only in where they write are the same code.
     pub shift: usize,
@@ -150,7 +138,7 @@ pub struct Use {
     pub block: Option<(usize, usize)>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct Loop {
     pub condition: Vec<Step>,
     pub predicate: BufferId,
@@ -158,12 +146,11 @@ pub struct Loop {
     /// Carries that cannot be updated in place, and the buffers that they trade places with after each iteration.
     pub swaps: Vec<(BufferId, BufferId)>,
     /// How often its body runs, if it counts.
-    #[serde(skip)]
     pub trip_count: Option<usize>,
 }
 
 /// A counted loop, in an order in which many iterations can run at once.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct Waves {
     pub waves: Vec<Wave>,
     /// An iteration for one thread, and one for all of them if any wave needs that.
@@ -174,14 +161,14 @@ pub struct Waves {
 }
 
 /// Iterations that touch nothing in common, by the counter's value.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct Wave {
     pub threads: usize,
     pub alone: Vec<i64>,
     pub shared: Vec<i64>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct Iteration {
     pub steps: Vec<Step>,
     pub counter: BufferId,

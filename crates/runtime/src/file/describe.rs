@@ -18,10 +18,18 @@ pub fn describe(path: impl AsRef<Path>) -> Result<String> {
     Ok(text)
 }
 
+impl EntryRecord {
+    /// Returns a text like `main(f32[8,3]) -> (f32[8])`.
+    pub fn signature(&self) -> String {
+        let [inputs, outputs] = [&self.inputs, &self.outputs].map(|types| types.iter().format(", "));
+        format!("{}({inputs}) -> ({outputs})", self.name.escape_debug())
+    }
+}
+
 fn details(entry: &EntryRecord) -> Vec<String> {
     let shown = |text: &str| text.replace(|c| !crate::error::is_printable(c), "\u{fffd}");
     let mut lines = entry.interface.iter().map(|it| format!("exported as {}", shown(it))).collect_vec();
-    for (set, variants) in &entry.variants.iter().chunk_by(|variant| variant.instructions) {
+    for (set, variants) in &entry.variants.iter().chunk_by(|variant| variant.instructions()) {
         let threads = variants.map(|variant| variant.threads).join(", ");
         lines.push(format!("{} {}, planned for {threads} thread(s)", set.architecture(), set.name()));
     }

@@ -2,19 +2,22 @@
 //!
 //! It is a magic word, a version, blobs, an [`Index`] of them, that index's offset, and the CRC-32 of all before it.
 //! Numbers are little-endian. Each blob starts on a cache line, so weights are used where they lie. The index and the
-//! plans are CBOR, under the names that their types have here and in [`execute`](crate::execute): these never change.
+//! plans are CBOR, and `schema` defines all their records.
 
 mod channel;
 mod describe;
-mod index;
+mod load;
 mod read;
+mod schema;
 mod write;
 
 pub use channel::Channel;
 pub use describe::describe;
-pub use index::{Action, Callback, Callee, EntryRecord, Index, PlanRecord, Span, Variant};
+pub(crate) use load::Loaded;
 pub use read::{File, is_compiled};
+pub use schema::{Action, Callback, Callee, EntryRecord, Index, Span, Variant};
 pub use write::Writer;
 
+use schema::VERSION;
+
 const MAGIC: &[u8; 8] = b"TRCLOAOT";
-const VERSION: u32 = 1;

@@ -4,15 +4,17 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
-use super::{Index, MAGIC, Span, VERSION};
+use super::schema::{self, Convert, PlanRecord};
+use super::{Callee, Index, MAGIC, Span, VERSION, Variant};
 use crate::common::*;
 use crate::execute::routines::CACHE_LINE;
+use crate::execute::{InstructionSet, Plan, Symbols};
 use crate::tensor::Tensor;
 
 #[derive(Default)]
 pub struct Writer {
     pub index: Index,
-    /// Each with its offset, in order.
+    /// The blobs in order, each with its offset.
     blobs: Vec<(usize, Tensor)>,
     known: FxHashMap<Tensor, Span>,
 }
@@ -27,7 +29,29 @@ impl Writer {
         })
     }
 
-    pub fn encoded(&mut self, value: &impl Serialize) -> Result<Span> {
+    /// Adds a plan and its constants. `kernels` gives the position of each kernel among the functions of its image.
+    pub fn plan(&mut self, plan: Plan, kernels: Vec<Option<usize>>, callees: Vec<Callee>) -> Result<Span> {
+        let constants = plan.constants.iter().map(|constant| self.blob(constant)).collect();
+        let workspaces = plan.dispatches().map(|dispatch| dispatch.work.workspace_bytes()).collect();
+        self.encoded(&PlanRecord { plan: plan.convert()?, constants, kernels, callees, workspaces })
+    }
+
+    /// Adds the image that some plans share. Each plan comes with the instruction set and the threads that it is for.
+    pub fn variants(
+        &mut self,
+        plans: Vec<(InstructionSet, usize, Span)>,
+        image: Vec<u8>,
+        symbols: Symbols,
+    ) -> Result<Vec<Variant>> {
+        let symbols = self.encoded::<schema::Symbols>(&symbols.convert()?)?;
+        let image = self.blob(&Tensor::from_byte_vec(image));
+        let variant = |(set, threads, plan): (InstructionSet, _, _)| {
+            Ok(Variant { instructions: set.convert()?, threads, plan, image, symbols })
+        };
+        plans.into_iter().map(variant).collect()
+    }
+
+    fn encoded<T: Serialize>(&mut self, value: &T) -> Result<Span> {
         Ok(self.blob(&Tensor::from_byte_vec(encode(value)?)))
     }
 

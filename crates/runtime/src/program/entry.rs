@@ -7,8 +7,7 @@ use super::choose;
 use super::host::Bindings;
 use crate::common::*;
 use crate::execute::{Code, Executor, InstructionSet, Lend, Mailbox, Plan, Step};
-use crate::file::{Callee, Channel, EntryRecord, File, PlanRecord, Variant};
-use crate::system::StandardFloats;
+use crate::file::{Callee, Channel, EntryRecord, File, Loaded};
 use crate::tensor::{DType, Tensor, TensorType};
 
 /// A function of a [`Program`](super::Program), for inputs of one set of types. `Display` gives its signature.
@@ -81,26 +80,10 @@ pub struct Function {
 }
 
 impl Function {
-    /// For at most so many threads.
+    /// The function will use at most `threads` threads.
     pub fn load(file: &File, record: EntryRecord, threads: usize) -> Result<Self> {
-        InstructionSet::check_limit()?;
-        // Decoding a plan computes the tables of its FFTs.
-        let _floats = StandardFloats::enter();
-        let variant = best_variant(file, &record, threads)?;
-        let PlanRecord { mut plan, constants, kernels, callees, workspaces } = file.decoded(variant.plan)?;
-        require!(
-            plan.dispatches()
-                .zip(workspaces)
-                .all(|(dispatch, bytes)| dispatch.work.workspace_bytes() <= bytes),
-            unsupported!(
-                "{} gives a routine less memory than this release needs; compile it again",
-                file.name
-            )
-        );
-        plan.constants = constants.into_iter().map(|span| file.tensor(span)).try_collect()?;
-        plan.limit_threads(threads);
-        let code = Code::load(file.bytes(variant.image)?, &file.decoded(variant.symbols)?, &kernels)?;
-        let (instructions, file, bindings) = (variant.instructions, file.clone(), Bindings::default());
+        let Loaded { instructions, plan, callees, code } = file.load(&record, threads)?;
+        let (file, bindings) = (file.clone(), Bindings::default());
         Ok(Self { record, plan, callees, file, bindings, instructions, code, has_kept: false.into() })
     }
 
@@ -134,28 +117,4 @@ impl Function {
         // SAFETY: the checksum shows the plan and its code to be as the compiler wrote them, and this CPU can run them.
         run(unsafe { Executor::new(&self.plan, &self.code, &call_out, &self.has_kept) })
     }
-}
-
-/// Of the best instruction set, the plan for the fewest threads that are enough, or else for the most.
-fn best_variant<'a>(file: &File, record: &'a EntryRecord, threads: usize) -> Result<&'a Variant> {
-    let usable = record.variants.iter().filter(|variant| variant.instructions.is_usable());
-    let merit = |it: &&Variant| {
-        (it.instructions, it.threads >= threads, std::cmp::Reverse(it.threads.abs_diff(threads)))
-    };
-    usable.max_by_key(merit).ok_or_else(|| {
-        let sets = record.variants.iter().map(|variant| variant.instructions);
-        let (here, name) = (InstructionSet::HOST_ARCHITECTURE, &file.name);
-        let Some(least) = sets.clone().filter(|set| set.architecture() == here).min() else {
-            let theirs = sets.map(InstructionSet::architecture).unique().join(" and ");
-            return unsupported!(
-                "{name} has code only for {theirs}, and this CPU is {here}; compile it with `--target {here}`"
-            );
-        };
-        let why = match &least.missing_features()[..] {
-            [] => "TRACELO_ISA rules that out".into(),
-            missing => format!("this CPU lacks {}", missing.join(", ")),
-        };
-        let best = InstructionSet::host().name();
-        unsupported!("{name} needs at least {}, but {why}; compile it with `--target {best}`", least.name())
-    })
 }

@@ -1,11 +1,9 @@
 //! How a routine finds an array in one of its dispatch's buffers.
 
-use serde::{Deserialize, Serialize};
-
 use crate::tensor::{Codec, DType};
 
 /// Where the first element is. A `dynamic_slice` moves it at run time.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct BaseAddress {
     pub operand: usize,
     pub constant: isize,
@@ -13,7 +11,7 @@ pub struct BaseAddress {
 }
 
 /// An integer in another operand, clamped and scaled.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Shift {
     pub operand: usize,
     pub position: usize,

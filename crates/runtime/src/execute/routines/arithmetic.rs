@@ -1,7 +1,5 @@
 //! What a product's microkernel multiplies, and how narrower elements become that.
 
-use serde::{Deserialize, Serialize};
-
 use half::{bf16, f16};
 
 use super::Isa;
@@ -10,7 +8,7 @@ use crate::tensor::DType;
 
 /// What each lane of the microkernel does in a step. Its operands are *words*: floats, or two 16-bit numbers that are
 /// neighbours along the contracted axis.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Arithmetic {
     F32,
     F64,

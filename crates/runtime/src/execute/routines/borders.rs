@@ -2,15 +2,13 @@
 
 use std::ops::Range;
 
-use serde::{Deserialize, Serialize};
-
 use super::{Axis, offsets_from};
 
 /// An element's coordinates along up to three padded axes.
 pub type Place = [isize; 3];
 
 /// Where a product's left operand ends. An element outside is zero, and its address means nothing.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Borders {
     pub extents: Place,
     /// The operand's stride along each of the padded axes.

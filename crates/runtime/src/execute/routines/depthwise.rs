@@ -2,8 +2,6 @@
 
 use std::ops::Range;
 
-use serde::{Deserialize, Serialize};
-
 use super::simd::{Floats, Vectorized, unrolled, with_vectors};
 use super::{Axis, BaseAddress, Borders, Isa, Place, Segment, extent, offsets};
 
@@ -16,7 +14,7 @@ const PIXELS: usize = 4;
 const FEATURES: usize = 128;
 
 /// Strides and offsets are those of the input, the weights and the result. All three are dense along the features.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Depthwise {
     pub isa: Isa,
     pub origins: [BaseAddress; 3],

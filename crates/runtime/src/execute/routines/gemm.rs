@@ -6,8 +6,6 @@
 
 use std::ops::Range;
 
-use serde::{Deserialize, Serialize};
-
 use super::microkernel::{
     Panel, STEPS_PER_PREFETCH, Segment, Strip, TILE_ROWS, Upcoming, microkernels, panel_bytes,
 };
@@ -22,7 +20,7 @@ pub const MOST_STRIPS: usize = 16;
 const HEADER_BYTES: usize = 64;
 
 /// Strides and offsets are those of the left operand, the right one and the result.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Gemm {
     pub arithmetic: Arithmetic,
     /// The operands' elements, as they lie in memory.
@@ -43,7 +41,7 @@ pub struct Gemm {
 }
 
 /// How the microkernel gets at the right operand.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reading {
     /// A block at a time is packed.
     Packed,

@@ -1,14 +1,12 @@
 //! The inner loop of a matrix product: one tile of the result, held in registers.
 
-use serde::{Deserialize, Serialize};
-
 use super::simd::{Isa, PortablePairs, Vector, arch, prefetch, prefetch_near, unrolled};
 use super::{Arithmetic, CACHE_LINE, Place};
 
 pub const TILE_ROWS: usize = 6;
 
 /// A stretch of the contracted axes along which the left operand has one stride.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Segment {
     /// Where it starts in the left and in the right operand.
     pub offsets: [isize; 2],

@@ -14,13 +14,11 @@ mod simd;
 mod transpose;
 mod winograd;
 
-use serde::{Deserialize, Serialize};
-
 pub use address::{BaseAddress, Shift};
 pub use arithmetic::Arithmetic;
 pub use borders::{Borders, Place};
 pub use depthwise::{Depthwise, FEWEST_FEATURES, MOST_TAPS};
-pub use fft::{Fft, Transform};
+pub use fft::{Fft, Layout as FftLayout, Transform};
 pub use gemm::{FEW_ROWS, Gemm, MOST_STRIPS, Reading};
 pub use linalg::{Linalg, Part, Routine};
 pub use microkernel::{Segment, TILE_ROWS, panel_bytes};
@@ -32,8 +30,7 @@ pub use winograd::{WINOGRAD_POINTS, Winograd, WinogradSide, WinogradTile, Winogr
 pub const CACHE_LINE: usize = 64;
 
 /// A loop over two or three arrays, with each one's stride in elements.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-#[serde(bound(serialize = "[isize; N]: Serialize", deserialize = "[isize; N]: Deserialize<'de>"))]
+#[derive(Clone, Copy, Debug)]
 pub struct Axis<const N: usize> {
     pub extent: usize,
     pub strides: [isize; N],

@@ -2,10 +2,8 @@
 
 use std::num::Wrapping;
 
-use serde::{Deserialize, Serialize};
-
 /// The vectors that a routine or a kernel is made for. It runs only on a CPU that has them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Isa {
     Sse2,
     Avx2,

@@ -2,12 +2,10 @@
 
 use std::ops::Range;
 
-use serde::{Deserialize, Serialize};
-
 use super::{Axis, BaseAddress, Isa, extent, offsets};
 
 /// Strides and offsets are those of the source and of the result.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Transpose {
     pub isa: Isa,
     pub element_size: usize,

@@ -4,8 +4,6 @@
 
 use std::ops::Range;
 
-use serde::{Deserialize, Serialize};
-
 use super::Isa;
 use super::simd::{Floats, Vectorized, unrolled, with_vectors};
 use crate::tensor::{DType, TensorType};
@@ -19,7 +17,7 @@ const B: f32 = WINOGRAD_POINTS[1] as f32;
 pub const WINOGRAD_POINTS: [f64; 2] = [0.625, 1.5];
 
 /// The side of a tile of the result.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WinogradTile {
     Two = 2,
     Four = 4,
@@ -32,7 +30,7 @@ impl WinogradTile {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WinogradSide {
     /// From an image to `[points, tiles, features]`.
     Input,
@@ -40,7 +38,7 @@ pub enum WinogradSide {
     Output,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug)]
 pub struct WinogradTransform {
     pub side: WinogradSide,
     pub tile: WinogradTile,
@@ -61,7 +59,7 @@ impl WinogradTransform {
 }
 
 /// A row of the dispatch is one tile. The first operand is read, and the second written.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Winograd {
     pub isa: Isa,
     pub transform: WinogradTransform,

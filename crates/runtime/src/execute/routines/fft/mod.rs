@@ -6,8 +6,6 @@ mod single;
 
 use std::ops::Range;
 
-use serde::{Deserialize, Serialize, Serializer};
-
 use bytemuck::{Pod, cast_slice_mut};
 
 use self::lanes::{Element, InLanes, LANES};
@@ -15,7 +13,7 @@ use self::single::Single;
 use super::Isa;
 use super::simd::{arch, with_features};
 use super::transpose::transpose;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::tensor::{DType, check_room};
 
 /// The two copies of a tile stay in the L2 cache.
@@ -66,7 +64,7 @@ macro_rules! float {
 float!(f32, arch::BaselineF32, [Avx512 __m512 "avx512f", Avx2 __m256 "avx2,fma"]);
 float!(f64, arch::BaselineF64, [Avx512 __m512d "avx512f", Avx2 __m256d "avx2,fma"]);
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug)]
 pub struct Transform {
     pub length: usize,
     pub is_inverse: bool,
@@ -92,52 +90,28 @@ impl Transform {
     }
 }
 
-/// It is saved as its layout, from which the tables are made again.
-#[derive(derive_more::Debug, Deserialize)]
+/// A transform with its tables, which follow from the layout.
+#[derive(derive_more::Debug)]
 #[debug("Fft({layout:?})")]
-#[serde(try_from = "Layout")]
 pub struct Fft {
-    layout: Layout,
+    pub layout: Layout,
     kernel: Box<dyn Kernel>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-struct Layout {
-    isa: Isa,
-    transform: Transform,
-    /// The products of the extents before the axis, and after it.
-    outer: usize,
-    inner: usize,
-    /// The transforms in a row of the stage.
-    width: usize,
-    number_bytes: usize,
-    /// For transforms that run one at a time, the real numbers of scratch memory that the plan has for them.
-    scratch: Option<usize>,
-}
-
-impl Serialize for Fft {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.layout.serialize(serializer)
-    }
-}
-
-impl TryFrom<Layout> for Fft {
-    type Error = Error;
-
-    fn try_from(layout: Layout) -> Result<Self> {
-        fn kernel<T: Float>(layout: &Layout) -> Option<Box<dyn Kernel>> {
-            Some(match layout.scratch {
-                None => Box::new(InLanes::<T>::new(layout.transform)?),
-                Some(_) => Box::new(Single::<T>::new(layout.transform)),
-            })
-        }
-        layout.transform.check_tables(2 * layout.number_bytes)?;
-        let kernel = if layout.number_bytes == 4 { kernel::<f32>(&layout) } else { kernel::<f64>(&layout) };
-        Ok(Self {
-            layout,
-            kernel: kernel.ok_or_else(|| malformed!("a transform's length has too large a factor"))?,
-        })
-    }
+#[derive(Clone, Copy, Debug)]
+pub struct Layout {
+    pub isa: Isa,
+    pub transform: Transform,
+    /// The product of the extents before the axis.
+    pub outer: usize,
+    /// The product of the extents after the axis.
+    pub inner: usize,
+    /// How many transforms a row of the dispatch has.
+    pub width: usize,
+    /// The size of a real number.
+    pub number_bytes: usize,
+    /// If the transforms run one at a time, how many real numbers of scratch memory the plan has for them.
+    pub scratch: Option<usize>,
 }
 
 trait Kernel: Send + Sync {
@@ -155,6 +129,22 @@ impl Fft {
         let layout =
             Layout { isa, transform, outer, inner, width: LANES, number_bytes: part.size(), scratch: None };
         Ok(if part == DType::F32 { Self::planned::<f32>(layout) } else { Self::planned::<f64>(layout) })
+    }
+
+    /// Computes the tables for a layout that has been chosen already.
+    pub(crate) fn with_layout(layout: Layout) -> Result<Self> {
+        fn kernel<T: Float>(layout: &Layout) -> Option<Box<dyn Kernel>> {
+            Some(match layout.scratch {
+                None => Box::new(InLanes::<T>::new(layout.transform)?),
+                Some(_) => Box::new(Single::<T>::new(layout.transform)),
+            })
+        }
+        layout.transform.check_tables(2 * layout.number_bytes)?;
+        let kernel = if layout.number_bytes == 4 { kernel::<f32>(&layout) } else { kernel::<f64>(&layout) };
+        Ok(Self {
+            layout,
+            kernel: kernel.ok_or_else(|| malformed!("a transform's length has too large a factor"))?,
+        })
     }
 
     fn planned<T: Float>(layout @ Layout { transform, outer, inner, .. }: Layout) -> Fft {

@@ -22,8 +22,6 @@ mod triangular;
 
 use std::ops::Range;
 
-use serde::{Deserialize, Serialize};
-
 use num_complex::{Complex32, Complex64};
 
 pub use routine::Routine;
@@ -36,7 +34,7 @@ use crate::common::*;
 use crate::tensor::DType;
 
 /// A routine for a batch of problems.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Linalg {
     pub routine: Routine,
     pub isa: Isa,
@@ -48,7 +46,7 @@ pub struct Linalg {
 }
 
 /// What one problem has of an array. A vector is a column. A result that is skipped has no rows and no columns.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug)]
 pub struct Part {
     pub dtype: DType,
     pub shape: [usize; 2],

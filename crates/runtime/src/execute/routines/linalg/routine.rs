@@ -1,9 +1,7 @@
 //! Which routines there are. Their operands and results are those of JAX's calls of LAPACK.
 
-use serde::{Deserialize, Serialize};
-
 /// A routine that can fail has a last result, `info`, which is 0 if it has not. Positions are counted from 1.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Routine {
     /// `a -> (factor, info)`. The other triangle is kept.
     Cholesky { lower: bool },
