@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use super::loans::{Loans, Memory};
 use super::plan::{Allocation, Dispatch, Group, Iteration, Loop, Plan, Step, Waves, Work};
-use super::{BufferId, Code, team};
+use super::{BufferId, Code, libcalls, team};
 use crate::common::*;
 use crate::execute::routines::Gemm;
 use crate::system::StandardFloats;
@@ -103,7 +103,9 @@ impl<'e> Executor<'e> {
             peers: 0,
         };
         results.iter_mut().for_each(|entry| addresses.buffers[entry.0] = start(entry));
-        self.steps(&self.plan.steps, &mut addresses, &mut memory)?;
+        let outcome = self.steps(&self.plan.steps, &mut addresses, &mut memory);
+        drop(libcalls::take_late_scratch());
+        outcome?;
 
         let Memory { arguments: tensors, owned } = &mut memory;
         let unowned = |allocation: &'_ Allocation| match allocation {

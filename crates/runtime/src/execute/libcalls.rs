@@ -1,6 +1,7 @@
 //! The functions that kernels call: for ops that a CPU has no instruction for, and for memory.
 
 use std::cell::Cell;
+use std::mem::ManuallyDrop;
 
 use super::routines::CACHE_LINE;
 use crate::tensor::{DType, FloatFormat};
@@ -22,19 +23,29 @@ unsafe extern "C" {
 /// The name of `scratch` in compiled code, and so in files.
 pub const SCRATCH_FUNCTION: &str = "tracelo_scratch";
 
-/// Memory for the arrays that would make a kernel's frame too large for a small stack. It starts on a cache line, and is
-/// the kernel's until that returns, since a thread runs one kernel at a time. The planner's limits on the size of a kernel
-/// keep it to some hundred kilobytes.
+thread_local! {
+    static SCRATCH: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+    /// This stands in for `SCRATCH` once that has been destroyed, when another thread-local's destructor calls a program.
+    /// Having no destructor, it is always there.
+    static LATE_SCRATCH: Cell<ManuallyDrop<Vec<u8>>> = const { Cell::new(ManuallyDrop::new(Vec::new())) };
+}
+
+/// Returns memory for the arrays that would make a kernel's frame too large for a small stack. The memory starts on a cache
+/// line, and is the kernel's until that returns, since a thread runs one kernel at a time. The planner's limits on the size
+/// of a kernel keep it to some hundred kilobytes.
 extern "C" fn scratch(bytes: usize) -> *mut u8 {
-    thread_local! {
-        static SCRATCH: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
-    }
-    let mut memory = SCRATCH.try_with(Cell::take).unwrap_or_default();
+    let mut memory = SCRATCH.try_with(Cell::take).unwrap_or_else(|_| take_late_scratch());
     memory.reserve_exact(bytes + CACHE_LINE);
-    let (start, mut memory) = (memory.as_mut_ptr(), std::mem::ManuallyDrop::new(memory));
-    // A thread that is ending has nowhere to keep the memory, which is then leaked.
-    let _ = SCRATCH.try_with(|kept| kept.set(std::mem::take(&mut memory)));
+    let start = memory.as_mut_ptr();
+    if SCRATCH.try_with(|kept| kept.set(std::mem::take(&mut memory))).is_err() {
+        LATE_SCRATCH.set(ManuallyDrop::new(memory));
+    }
     start.wrapping_add(start.addr().wrapping_neg() % CACHE_LINE)
+}
+
+/// Each call of a plan ends by dropping what this returns, since nothing else would free it.
+pub(super) fn take_late_scratch() -> Vec<u8> {
+    ManuallyDrop::into_inner(LATE_SCRATCH.take())
 }
 
 pub(super) fn address(name: &str) -> Option<usize> {
@@ -80,3 +91,7 @@ pub(super) fn address(name: &str) -> Option<usize> {
     };
     Some(function.expose_provenance())
 }
+
+#[cfg(test)]
+#[path = "../../tests/unit/libcalls.rs"]
+mod tests;

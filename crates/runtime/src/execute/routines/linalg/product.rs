@@ -17,11 +17,14 @@ const WIDTH_BYTES: usize = 1024;
 const BAND: usize = 8 * TILE_ROWS;
 /// A product with a small result is the sum of two halves if it is deeper than this, since blocks are added in a row.
 const DEEPEST: usize = 64 * DEPTH;
+/// Such a product is computed this many results at a time, which bounds the memory for its partial sums. They cannot come
+/// from the workspace, whose size compiled files have fixed.
+const MOST_HALVED: usize = 1 << 16;
 const PACKED_BYTES: usize = DEPTH * WIDTH_BYTES;
 
 thread_local! {
     /// A packed block, and a band of a left operand whose rows are not dense.
-    static STAGE: RefCell<Vec<u8>> = RefCell::new(vec![0; CACHE_LINE + PACKED_BYTES + BAND * DEPTH * 8]);
+    static STAGING: RefCell<Vec<u8>> = RefCell::new(vec![0; CACHE_LINE + PACKED_BYTES + BAND * DEPTH * 8]);
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,16 +59,25 @@ impl<'a, T: Scalar> Factor<'a, T> {
     }
 }
 
-/// `c = a b`, or `c -= a b`. The order of each sum does not depend on the threads.
-pub(super) fn multiply<T: Scalar>(cpu: Cpu, mut c: ViewMut<T>, update: Update, a: Factor<T>, b: Factor<T>) {
+/// Computes `c = a b`, or `c -= a b`. The order of each sum does not depend on the threads.
+pub(super) fn multiply<T: Scalar>(cpu: Cpu, c: ViewMut<T>, update: Update, a: Factor<T>, b: Factor<T>) {
     assert_eq!((a.view.dim(), b.view.ncols()), ((c.nrows(), b.view.nrows()), c.ncols()));
+    let deepest = DEEPEST.max(c.nrows() + c.ncols());
+    if a.view.ncols() <= deepest {
+        return in_one_sum(cpu, c, update, a, b);
+    }
+    let halvings = a.view.ncols().div_ceil(deepest).next_power_of_two().ilog2() as usize;
+    let mut spare = vec![T::ZERO; c.len().min(MOST_HALVED) * halvings];
+    in_halves(cpu, c, update, a, b, deepest, &mut spare)
+}
+
+fn in_one_sum<T: Scalar>(cpu: Cpu, mut c: ViewMut<T>, update: Update, a: Factor<T>, b: Factor<T>) {
     match c.dim() {
         _ if c.is_empty() || a.view.is_empty() => return c.map_inplace(|c| update.apply(c, T::ZERO)),
-        _ if a.view.ncols() > DEEPEST.max(c.nrows() + c.ncols()) => return in_halves(cpu, c, update, a, b),
         (_, 1) => return times_vector(cpu, c, update, a, b),
         (1, _) => return times_vector(cpu, c.reversed_axes(), update, b.transposed(), a.transposed()),
         _ if !has_dense_rows(&c.view()) => {
-            return multiply(cpu, c.reversed_axes(), update, b.transposed(), a.transposed());
+            return in_one_sum(cpu, c.reversed_axes(), update, b.transposed(), a.transposed());
         }
         _ => {}
     }
@@ -85,14 +97,39 @@ pub(super) fn multiply<T: Scalar>(cpu: Cpu, mut c: ViewMut<T>, update: Update, a
     }
 }
 
-fn in_halves<T: Scalar>(cpu: Cpu, mut c: ViewMut<T>, update: Update, a: Factor<T>, b: Factor<T>) {
-    let middle = a.view.ncols() / 2;
-    let ((a_first, a_later), (b_first, b_later)) =
-        (a.view.split_at(COLUMNS, middle), b.view.split_at(ROWS, middle));
-    multiply(cpu, c.view_mut(), update, a.with(a_first), b.with(b_first));
-    let mut later = ndarray::Array2::from_elem(c.dim(), T::ZERO);
-    multiply(cpu, later.view_mut(), update, a.with(a_later), b.with(b_later));
-    c.zip_mut_with(&later, |c, &later| *c += later);
+/// Halves the depth until it is at most `deepest`. The later half of each split is summed in `spare`.
+fn in_halves<T: Scalar>(
+    cpu: Cpu,
+    mut c: ViewMut<T>,
+    update: Update,
+    a: Factor<T>,
+    b: Factor<T>,
+    deepest: usize,
+    spare: &mut [T],
+) {
+    let ((rows, columns), depth) = (c.dim(), a.view.ncols());
+    if depth <= deepest {
+        in_one_sum(cpu, c, update, a, b)
+    } else if c.len() > MOST_HALVED && rows >= columns {
+        let ((upper, lower), (a_upper, a_lower)) =
+            (c.split_at(ROWS, rows / 2), a.view.split_at(ROWS, rows / 2));
+        in_halves(cpu, upper, update, a.with(a_upper), b, deepest, spare);
+        in_halves(cpu, lower, update, a.with(a_lower), b, deepest, spare);
+    } else if c.len() > MOST_HALVED {
+        let ((left, right), (b_left, b_right)) =
+            (c.split_at(COLUMNS, columns / 2), b.view.split_at(COLUMNS, columns / 2));
+        in_halves(cpu, left, update, a, b.with(b_left), deepest, spare);
+        in_halves(cpu, right, update, a, b.with(b_right), deepest, spare);
+    } else {
+        let ((a_first, a_later), (b_first, b_later)) =
+            (a.view.split_at(COLUMNS, depth / 2), b.view.split_at(ROWS, depth / 2));
+        in_halves(cpu, c.view_mut(), update, a.with(a_first), b.with(b_first), deepest, spare);
+        let (later, spare) = spare.split_at_mut(c.len());
+        later.fill(T::ZERO);
+        let mut later = ViewMut::from_shape(c.dim(), later).expect("it has the elements");
+        in_halves(cpu, later.view_mut(), update, a.with(a_later), b.with(b_later), deepest, spare);
+        c.zip_mut_with(&later, |c, &later| *c += later);
+    }
 }
 
 impl Update {
@@ -130,10 +167,9 @@ fn on_one_thread<T: Scalar>(cpu: Cpu, mut c: ViewMut<T>, update: Update, a: Fact
     let depth = all.div_ceil(all.div_ceil(DEPTH / parts));
     let panel = panel_bytes(cpu.isa) / size_of::<T>();
     let width = c.ncols().div_ceil(c.ncols().div_ceil(WIDTH_BYTES / size_of::<T>())).next_multiple_of(panel);
-    STAGE.with_borrow_mut(|dispatch| {
-        let skipped = dispatch.as_ptr().align_offset(CACHE_LINE);
-        let (packed, band) =
-            dispatch[skipped..][..PACKED_BYTES + BAND * DEPTH * 8].split_at_mut(PACKED_BYTES);
+    STAGING.with_borrow_mut(|staging| {
+        let skipped = staging.as_ptr().align_offset(CACHE_LINE);
+        let (packed, band) = staging[skipped..][..PACKED_BYTES + BAND * DEPTH * 8].split_at_mut(PACKED_BYTES);
         let (packed, band) = (bytemuck::cast_slice_mut(packed), bytemuck::cast_slice_mut::<_, T>(band));
         let blocks = a.view.axis_chunks_iter(COLUMNS, depth).zip(b.view.axis_chunks_iter(ROWS, depth));
         for (number, (left, right)) in blocks.enumerate() {
@@ -229,3 +265,7 @@ fn multiply_band<T: Scalar>(cpu: Cpu, mut c: ViewMut<T>, a: View<T>, panels: &[(
         }
     }
 }
+
+#[cfg(test)]
+#[path = "../../../../tests/unit/product.rs"]
+mod tests;
