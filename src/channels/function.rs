@@ -5,6 +5,7 @@ use crate::common::*;
 use crate::engine::Engine;
 use crate::ir::*;
 use tracelo_runtime::error::{HostResult, guarded};
+use tracelo_runtime::execute::call_host;
 
 type Untyped = dyn Fn(&Environment, &[HostView], &mut [HostOutput]) -> Result<()> + Send + Sync;
 
@@ -109,32 +110,14 @@ impl HostFunction {
 }
 
 impl Parts {
+    /// The closure writes its results in place, where each is checked, so only a missing one is left to find.
     fn run(&self, env: &Environment, operands: &[HostView], results: &mut [HostOutput]) -> Result<()> {
-        let run = || (self.run)(env, operands, results);
-        as_callback(format_args!("the callback {:?}", self.name), run)?;
-        let Some(missing) = results.iter().find(|result| !result.is_written) else { return Ok(()) };
-        Err(type_error!(
-            "result {} of the callback should be {}, but is missing",
-            missing.position,
-            missing.ty
-        ))
+        call_host(format_args!("the callback {:?}", self.name), || (self.run)(env, operands, results))?;
+        let Some(HostOutput { position, ty, .. }) = results.iter().find(|result| !result.is_written) else {
+            return Ok(());
+        };
+        Err(type_error!("result {position} of the callback should be {ty}, but is missing"))
     }
-}
-
-thread_local! {
-    static IS_IN_CALLBACK: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
-}
-
-/// Runs a user's code for a running program. A panic in it becomes an error.
-pub(crate) fn as_callback<T>(what: fmt::Arguments, code: impl FnOnce() -> Result<T>) -> Result<T> {
-    let outer = IS_IN_CALLBACK.replace(true);
-    let outcome = guarded(ErrorKind::Callback, what, code);
-    IS_IN_CALLBACK.set(outer);
-    outcome
-}
-
-pub(crate) fn is_in_callback() -> bool {
-    IS_IN_CALLBACK.get()
 }
 
 fn no_closure() -> Error {

@@ -4,6 +4,7 @@ use super::{Environment, HostFunction, HostOutput, HostType, HostView};
 use crate::common::*;
 use crate::devices::Device;
 use crate::ir::*;
+use tracelo_runtime::execute::carried_results;
 use tracelo_runtime::tensor::Buffer;
 
 /// A closure bound to host channels. It runs once for each full set of operands, which arrive on its send
@@ -152,16 +153,16 @@ impl LoadedCallback {
     ) -> Result<()> {
         let Loaded { function, traced, .. } = &*self.0;
         let Some(traced) = traced else { return self.run_in_layouts(env, operands, results) };
-        let mut channels = results.iter_mut().map(|result| {
-            result.is_written = true;
-            &mut *result.bytes
-        });
-        let own = traced.results.iter().enumerate().map(|(position, ty)| {
-            let bytes = if ty.byte_size() == 0 { None } else { channels.next() };
-            HostOutput::new(ty, position, bytes.unwrap_or_default())
-        });
-        let mut own: SmallVec<[_; 4]> = own.collect();
-        channels.for_each(|dummy| dummy.fill(0));
+        let own =
+            traced.results.iter().enumerate().map(|(position, ty)| HostOutput::new(ty, position, &mut []));
+        let (mut own, mut carried) = (own.collect::<SmallVec<[_; 4]>>(), carried_results(&traced.results));
+        for channel in results {
+            channel.is_written = true;
+            match carried(channel.ty) {
+                Some(position) => own[position].bytes = channel.bytes,
+                None => channel.bytes.fill(0),
+            }
+        }
         function.run(env, if traced.is_triggered { &[] } else { operands }, &mut own)
     }
 

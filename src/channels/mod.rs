@@ -12,7 +12,7 @@ mod value;
 
 pub(crate) use environment::Environment;
 pub use function::HostFunction;
-pub(crate) use function::{as_callback, call, is_in_callback};
+pub(crate) use function::call;
 pub(crate) use loaded::Binding;
 pub use loaded::LoadedCallback;
 pub use registry::Payload;

@@ -3,11 +3,11 @@
 use super::Array;
 use super::trace::untraced;
 use crate::DType;
-use crate::channels::as_callback;
 use crate::common::*;
 use crate::interpret::Datum;
 use crate::interpret::custom_call::register;
 use crate::ir::*;
+use tracelo_runtime::execute::{call_host, check_results};
 
 /// One use of a custom call, as its handler sees it.
 #[derive(Debug)]
@@ -49,18 +49,15 @@ where
         require!(!has_tuples, failed(ErrorKind::Unsupported, "takes or returns a tuple".into()));
         let arrays = operands.iter().filter(|operand| matches!(operand, Datum::Tensor(_)));
         let operands = arrays.map(|operand| Array::from_tensor(operand.tensor().clone())).collect();
-        let results = as_callback(format_args!("custom call {:?}", call.target), || {
+        let what = format_args!("custom call {:?}", call.target);
+        let results = call_host(what, || {
             untraced(|| handler(&CustomCallContext { call, operands })).map_err(|error| {
                 failed(ErrorKind::InvalidArgument, format!("failed: {error}")).caused_by(error)
             })
         })?;
         let tensors =
             results.into_iter().map(|it| it.into_argument()?.into_host()).collect::<Result<Vec<_>>>()?;
-        if !tensors.iter().map(|tensor| tensor.ty()).eq(call.results.iter().filter_map(Type::as_tensor)) {
-            let given = Type::Tuple(tensors.iter().map(|tensor| tensor.ty().clone().into()).collect());
-            let wanted = Type::Tuple(call.results.clone().into());
-            return Err(failed(ErrorKind::Type, format!("returned {given}, but must return {wanted}")));
-        }
+        check_results(what, &tensors, call.results.iter().filter_map(Type::as_tensor))?;
         let mut tensors = tensors.into_iter().map(Datum::Tensor);
         Ok(call
             .results

@@ -10,9 +10,9 @@ use std::time::Duration;
 
 use parking_lot::Condvar;
 
-use crate::channels::is_in_callback;
 use crate::common::*;
 use crate::frontend::queue::Lane;
+use tracelo_runtime::execute::is_in_callback;
 use tracelo_runtime::system::PerProcess;
 
 /// The number of unseen failures that are kept. Older ones are only counted, so that they cannot fill the memory.

@@ -249,8 +249,6 @@ impl<'e> Executor<'e> {
         };
         let (mut outputs, mut loans) =
             (outputs.iter().map(output).collect::<SmallVec<[_; 4]>>(), Loans::new(memory, self.has_kept));
-        // A callback that changes the mode must not change it for the steps that follow.
-        let _floats = StandardFloats::enter();
         (self.call_out)(callee, &inputs, &mut outputs, &mut |bytes| loans.lend(bytes))?;
         drop((inputs, outputs));
         loans.recall(&mut addresses.buffers)

@@ -3,6 +3,7 @@
 
 mod code;
 mod executor;
+mod host;
 mod instruction_set;
 mod libcalls;
 mod loans;
@@ -15,6 +16,7 @@ mod walk;
 
 pub use code::{Code, Emulate, ScalarEntry, Symbols};
 pub use executor::{CallOut, Executor, Lend};
+pub use host::{call_host, carried_results, check_results, is_in_callback};
 pub use instruction_set::InstructionSet;
 pub use libcalls::SCRATCH_FUNCTION;
 pub use mailbox::Mailbox;

@@ -3,8 +3,8 @@
 use super::entry::shapes_and_dtypes;
 use super::{Array, Function};
 use crate::common::*;
-use crate::error::{HostResult, callback_failed, guarded};
-use crate::execute::Mailbox;
+use crate::error::{HostResult, callback_failed};
+use crate::execute::{Mailbox, call_host, carried_results, check_results};
 use crate::file::{Action, Callback, Channel};
 use crate::tensor::{DType, Tensor, TensorType};
 
@@ -51,19 +51,10 @@ impl Closure {
         Self(Arc::new(move |attributes, operands, types| {
             let call =
                 HostCall { operands: operands.into_iter().map(Array).collect(), results: types, attributes };
-            let results = guarded(ErrorKind::Callback, format_args!("{what}"), || {
-                closure(&call).map_err(callback_failed)
-            })?;
-            let given = results.iter().map(|result| result.0.ty());
-            require!(
-                given.clone().eq(types),
-                type_error!(
-                    "{what} returned ({}), but must return ({})",
-                    given.format(", "),
-                    types.iter().format(", ")
-                )
-            );
-            Ok(results.into_iter().map(|result| result.0).collect())
+            let what = format_args!("{what}");
+            let results = call_host(what, || closure(&call).map_err(callback_failed))?;
+            let results = results.into_iter().map(|result| result.0).collect_vec();
+            check_results(what, &results, types.iter()).map(|()| results)
         }))
     }
 }
@@ -158,9 +149,9 @@ impl Function {
         let carried = recvs.iter().map(|&id| self.channel(id).and_then(|it| it.ty.clone())).collect_vec();
         let serve = move |operands| {
             let given = closure.0(&[], if is_triggered { Vec::new() } else { operands }, &results)?;
-            let mut given = given.into_iter();
+            let mut position = carried_results(&results);
             let mut next = |ty: &TensorType| {
-                given.find(|it| it.ty() == ty).map_or_else(|| Tensor::zeros(ty.clone()), Ok)
+                position(ty).map_or_else(|| Tensor::zeros(ty.clone()), |at| Ok(given[at].clone()))
             };
             carried.iter().map(|ty| Ok(ty.as_ref().map(&mut next).transpose()?)).collect()
         };
