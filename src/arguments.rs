@@ -1,5 +1,7 @@
 //! What the ops accept as shapes and axes.
 
+#![expect(private_bounds, reason = "other crates resolve these arguments through `extend`")]
+
 use std::ops::RangeFull;
 
 use crate::common::*;
@@ -32,11 +34,11 @@ pub(crate) mod sealed {
     use crate::common::*;
     use tracelo_runtime::tensor::Dims;
 
-    pub trait Widen {
+    pub(crate) trait Widen {
         fn wide(self) -> i64;
     }
 
-    pub trait List {
+    pub(crate) trait List {
         fn list(&self) -> SmallVec<[i64; 4]>;
 
         fn extents(&self) -> Result<Dims> {
@@ -80,18 +82,18 @@ pub(crate) mod sealed {
         }
     }
 
-    pub trait Selection {
+    pub(crate) trait Selection {
         const KEEP: bool = false;
 
-        /// In increasing order.
+        /// Returns the axes in increasing order.
         fn select(&self, rank: usize) -> Result<Dims>;
     }
 }
 
 use sealed::{List, Selection, Widen};
 
-/// An axis of an array of `rank`; a negative one counts from the end.
-pub(crate) fn axis(axis: impl Int, rank: usize) -> Result<usize> {
+/// Resolves an axis of an array of `rank`. A negative one counts from the end, and one that is out of range is an error.
+pub fn axis(axis: impl Int, rank: usize) -> Result<usize> {
     let given = axis.wide();
     let counted = usize::try_from(if given < 0 { given + rank as i64 } else { given });
     counted

@@ -29,6 +29,7 @@
 //! | train a network | [`nn`], [`optim`], [`tree`] |
 //! | compile and transform | [`jit`], [`grad`], [`vmap`], [`scan`], [`macro@Tree`] |
 //! | ship without the compiler | [`AheadOfTime`] |
+//! | write a library of your own | [`extend`] |
 //! | call back into Rust | [`host`] |
 //! | write tiled kernels and quantized dtypes | [`fuser`], [`kernels`] |
 //! | use several devices, or XLA | [`sharding`], [`colocated`], [`pjrt`] |
@@ -66,7 +67,7 @@ mod weights;
 pub use arguments::{Axes, Int, KeepDims, Shape};
 pub use engine::Engine;
 pub use frontend::*;
-pub use library::{image, kernels, nn, np, ode, optim, random, special, stats};
+pub use library::{image, kernels, nn, ode, optim, random, special, stats};
 pub use passes::Stage;
 pub use runtime::{CompileOptions, pjrt};
 pub use tracelo_runtime::{DType, Error, ErrorKind, Result};
@@ -85,6 +86,23 @@ pub mod lax {
 pub mod linalg {
     pub use crate::frontend::linalg::*;
     pub use crate::library::linalg::*;
+}
+
+/// The functions of `jax.numpy` that are not methods of [`Array`], and the fuller forms of some that are.
+///
+/// Positions and counts are `i32`. Where a result's shape would depend on data, the function takes a size; with `None` it
+/// looks at the data, which a traced array does not have.
+///
+/// ```
+/// # use tracelo::prelude::*;
+/// let x = Array::from([3f32, 1.0, f32::NAN, 1.0]);
+/// assert_eq!(np::nanmedian(&x, ..).item::<f32>()?, 1.0);
+/// assert_eq!(np::unique(&x.get(x.is_finite()), None).to_vec::<f32>()?, [1.0, 3.0]);
+/// # Ok::<(), tracelo::Error>(())
+/// ```
+pub mod np {
+    pub use crate::frontend::np::*;
+    pub use crate::library::np::*;
 }
 
 /// The fusible dtypes that any module may name.

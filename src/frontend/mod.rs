@@ -25,6 +25,7 @@ pub(crate) mod lax;
 mod model;
 mod module;
 mod nested;
+pub(crate) mod np;
 mod ops;
 mod placeholder;
 mod promote;

@@ -1,7 +1,7 @@
 //! Arrays that have a type and no data.
 
 use super::array::{Repr, Tracer};
-use super::trace::{poison, trace_at};
+use super::trace::{lift, trace_at};
 use super::{Array, Tree};
 use crate::arguments::Shape;
 use crate::common::*;
@@ -14,7 +14,7 @@ pub fn placeholder(shape: impl Shape, dtype: DType) -> Array {
     let origin = Location::caller();
     match shape.extents().and_then(|shape| addressable(TensorType { dtype, shape })) {
         Ok(ty) => Repr::Traced(Tracer::placeholder(ty, origin)).into(),
-        Err(error) => poison(error.at(&origin)),
+        Err(error) => lift(|| Err(error)),
     }
 }
 

@@ -3,8 +3,9 @@
 use half::{bf16, f16};
 use num_complex::{Complex32, Complex64};
 
+use super::Tree;
 use super::array::{Array, Repr};
-use super::trace::emit;
+use super::trace::{emit, lift};
 use crate::common::*;
 use crate::ir::*;
 use crate::runtime::device::Storage;
@@ -95,8 +96,9 @@ fn level(dtype: DType) -> usize {
     }
 }
 
-/// The float type in which functions such as `sin` take an integer type.
-pub(crate) fn inexact(dtype: DType) -> DType {
+/// Returns the dtype in which functions such as `sin` compute: `f64` for 64-bit integers, `f32` for narrower ones and
+/// bools, and otherwise `dtype` itself.
+pub fn inexact(dtype: DType) -> DType {
     match dtype {
         DType::I64 | DType::U64 => DType::F64,
         _ if level(dtype) < 2 => DType::F32,
@@ -105,7 +107,7 @@ pub(crate) fn inexact(dtype: DType) -> DType {
 }
 
 /// Converts the operands of `op` to what `adjust` makes of their common dtype.
-pub(crate) fn promote(op: &str, operands: &mut [Array], adjust: fn(DType) -> DType) -> Result<()> {
+pub(super) fn promote(op: &str, operands: &mut [Array], adjust: fn(DType) -> DType) -> Result<()> {
     let mut common = Promotable { dtype: DType::Bool, weak: true };
     for operand in &*operands {
         let next = Promotable::of(operand)?;
@@ -120,7 +122,7 @@ pub(crate) fn promote(op: &str, operands: &mut [Array], adjust: fn(DType) -> DTy
 }
 
 /// Promotes the operands of `op` and broadcasts them to one shape.
-pub(crate) fn align<const N: usize>(
+pub(super) fn align<const N: usize>(
     op: &str,
     mut operands: [Array; N],
     adjust: fn(DType) -> DType,
@@ -133,7 +135,7 @@ pub(crate) fn align<const N: usize>(
     Ok(operands)
 }
 
-pub(crate) fn cast(x: &Array, dtype: DType) -> Result<Array> {
+pub(super) fn cast(x: &Array, dtype: DType) -> Result<Array> {
     match &x.repr {
         _ if x.ty()?.dtype == dtype => Ok(x.clone().weak_if(false)),
         Repr::Concrete(Storage::Host(number)) if number.shape().is_empty() => {
@@ -150,7 +152,7 @@ pub(crate) fn cast(x: &Array, dtype: DType) -> Result<Array> {
     }
 }
 
-pub(crate) fn broadcast_shapes<'a>(shapes: impl IntoIterator<Item = &'a [usize]>) -> Option<Dims> {
+pub(super) fn broadcast_shapes<'a>(shapes: impl IntoIterator<Item = &'a [usize]>) -> Option<Dims> {
     let mut common = Dims::new();
     for shape in shapes {
         common.insert_many(0, (common.len()..shape.len()).map(|_| 1));
@@ -165,19 +167,19 @@ pub(crate) fn broadcast_shapes<'a>(shapes: impl IntoIterator<Item = &'a [usize]>
     Some(common)
 }
 
-pub(crate) fn common_shape(op: &str, operands: &[Array]) -> Result<Dims> {
+pub(super) fn common_shape(op: &str, operands: &[Array]) -> Result<Dims> {
     operands.iter().try_for_each(|operand| operand.check().map(drop))?;
     broadcast_shapes(operands.iter().map(|it| it.shape()))
         .ok_or_else(|| type_error!("{op}: the shapes of {} do not broadcast", describe(operands)))
 }
 
 /// The types of arrays, for a message.
-pub(crate) fn describe(arrays: &[Array]) -> String {
+pub(super) fn describe(arrays: &[Array]) -> String {
     let types: Vec<String> = arrays.iter().filter_map(|array| Some(array.ty().ok()?.to_string())).collect();
     types.join(", ")
 }
 
-pub(crate) fn broadcast(x: &Array, shape: &[usize]) -> Result<Array> {
+pub(super) fn broadcast(x: &Array, shape: &[usize]) -> Result<Array> {
     let ty = x.ty()?;
     if ty.shape[..] == *shape {
         return Ok(x.clone());
@@ -188,9 +190,10 @@ pub(crate) fn broadcast(x: &Array, shape: &[usize]) -> Result<Array> {
     Ok(emit(Op::BroadcastInDim { shape: shape.into(), dimensions }, [x])?.weak_if(x.weak))
 }
 
-/// Applies `function` to `x` as floats of at least 32 bits, and rounds the result once to the narrower type of `x`.
-pub(crate) fn in_wide_floats(x: &Array, function: impl FnOnce(&Array) -> Result<Array>) -> Result<Array> {
+/// Applies `function` to `x` in its [`inexact`] dtype, or in `f32` if that is narrower. Float results are then rounded, once,
+/// to the narrow dtype.
+pub fn in_wide_floats<T: Tree>(x: &Array, function: impl FnOnce(&Array) -> Result<T>) -> Result<T> {
     let dtype = inexact(x.ty()?.dtype);
-    let result = function(&cast(x, dtype.widened())?)?;
-    if dtype == dtype.widened() { Ok(result) } else { cast(&result, dtype) }
+    let result = function(lift(|| cast(x, dtype.widened())).check()?)?;
+    Ok(if dtype == dtype.widened() { result } else { super::tree::cast(&result, dtype) })
 }

@@ -324,10 +324,14 @@ pub(crate) fn poison(error: Error) -> Array {
     Repr::Poisoned(error).into()
 }
 
-/// Gives up on code that cannot go on without what `error` prevented. Inside a trace, whoever began it gets
-/// the error; outside, nobody can.
+/// Fails from code that cannot return a `Result`. It unwinds to the enclosing [`lift`] or traced function, which fails
+/// with `error`.
+///
+/// # Panics
+///
+/// With the error, if nothing is being traced.
 #[track_caller]
-pub(crate) fn abandon(error: Error) -> ! {
+pub fn abandon(error: Error) -> ! {
     if is_tracing() { resume_unwind(Box::new(Abandoned(error))) } else { panic!("{error}") }
 }
 
@@ -339,9 +343,13 @@ pub(crate) fn recover<T>(code: impl FnOnce() -> Result<T>) -> Result<T> {
     })
 }
 
-/// Runs the implementation of a public op.
+/// Runs the body of a library function as one op. Mark that function `#[track_caller]`.
+///
+/// An error that `op` returns gets the line of the function's caller, and poisons the result. So does asking a poisoned
+/// argument for its shape or dtype, which therefore never panics here. Outside any trace, the body is traced and then run
+/// as one compiled program, so it cannot read the data of the arrays that it computes.
 #[track_caller]
-pub(crate) fn lift<T: Tree>(op: impl FnOnce() -> Result<T>) -> T {
+pub fn lift<T: Tree>(op: impl FnOnce() -> Result<T>) -> T {
     lift_at(Location::caller(), op, T::filled_with)
 }
 

@@ -1,11 +1,10 @@
 //! Resampling arrays: `jax.image.resize` and `jax.scipy.ndimage.map_coordinates`.
 
-use crate::arguments::{KeepDims, Shape};
-use crate::common::*;
-use crate::extend::lift;
-use crate::extend::{cast, in_wide_floats, inexact};
-use crate::library::np::{self, Border};
-use crate::{Array, IndexPart, lax, where_};
+use tracelo::np;
+use tracelo::{IndexPart, lax, where_};
+
+use crate::library::common::*;
+use crate::library::np::Border;
 
 /// How samples are blended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,17 +48,16 @@ impl Method {
 #[track_caller]
 pub fn resize(x: &Array, shape: impl Shape, method: Method, antialias: bool) -> Array {
     lift(|| {
-        let (ty, shape) = (x.ty()?, shape.extents()?);
-        let fits = shape.len() == ty.rank() && (ty.len() > 0 || shape.contains(&0));
-        require!(fits, invalid!("cannot resize {ty} to {shape:?}"));
-        let changed = (0..shape.len()).filter(|&axis| shape[axis] != ty.shape[axis]);
-        let centres =
-            |axis: usize| (lax::iota(shape[axis], 0, DType::F64) + 0.5) * ty.shape[axis] / shape[axis];
+        let (old, shape) = (x.shape(), extend::extents(&shape)?);
+        let fits = shape.len() == x.ndim() && (x.size() > 0 || shape.contains(&0));
+        require!(fits, invalid!("cannot resize {} to {shape:?}", x.type_name()));
+        let changed = (0..shape.len()).filter(|&axis| shape[axis] != old[axis]);
+        let centres = |axis: usize| (lax::iota(shape[axis], 0, DType::F64) + 0.5) * old[axis] / shape[axis];
         if method == Method::Nearest {
             return Ok(changed.fold(x.clone(), |x, axis| x.take(&centres(axis).astype(DType::I32), axis)));
         }
         let resample = |x: Array, axis: usize| {
-            let (len, centres) = (ty.shape[axis], centres(axis).expand_dims(1) - 0.5);
+            let (len, centres) = (old[axis], centres(axis).expand_dims(1) - 0.5);
             let stretch = if antialias { (len as f64 / shape[axis].max(1) as f64).max(1.0) } else { 1.0 };
             // Only the samples within the radius are read, so the work does not grow with the square of an extent.
             let (reach, taps) =
@@ -96,23 +94,26 @@ pub fn map_coordinates<'a>(
 ) -> Array {
     let (coordinates, outside) = (coordinates.into_iter().collect_vec(), outside.into());
     lift(|| {
-        let ty = x.ty()?;
+        let ty = x.type_name();
         require!(
-            coordinates.len() == ty.rank(),
+            coordinates.len() == x.ndim(),
             type_error!("{} coordinates do not fit {ty}", coordinates.len())
         );
-        require!(ty.len() > 0, invalid!("the empty {ty} has no values"));
+        require!(x.size() > 0, invalid!("the empty {ty} has no values"));
         let neighbours = |at: &&Array| {
-            let at = cast(at, inexact(at.dtype()))?;
+            let at = at.to_inexact();
             let (below, share) = (at.floor().astype(DType::I32), &at - at.floor());
             match method {
                 Method::Nearest => Ok(vec![(lax::round(&at).astype(DType::I32), None)]),
                 Method::Linear => Ok(vec![(below.clone(), Some(1 - &share)), (below + 1, Some(share))]),
-                _ => Err(unsupported!("map_coordinates has the methods Nearest and Linear, not {method:?}")),
+                _ => Err(error!(
+                    Unsupported,
+                    "map_coordinates has the methods Nearest and Linear, not {method:?}"
+                )),
             }
         };
         let term = |corner: Vec<(Array, Option<Array>)>| {
-            let positions = corner.iter().zip(&ty.shape).map(|((at, _), &len)| match outside {
+            let positions = corner.iter().zip(x.shape()).map(|((at, _), &len)| match outside {
                 Outside::Constant(_) => IndexPart::from(where_(at.lt(0), len, at)),
                 Outside::Border(border) => border.source(at, len).into(),
             });
@@ -129,7 +130,7 @@ pub fn map_coordinates<'a>(
             .into_iter()
             .multi_cartesian_product();
         let sum = corners.map(term).reduce(|sum, term| sum + term).unwrap_or_else(|| x.clone());
-        Ok(if ty.dtype.is_integer() && sum.dtype().is_float() { lax::round(&sum) } else { sum }
-            .astype(ty.dtype))
+        Ok(if x.dtype().is_integer() && sum.dtype().is_float() { lax::round(&sum) } else { sum }
+            .astype(x.dtype()))
     })
 }

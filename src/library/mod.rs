@@ -1,4 +1,11 @@
 //! The functions that are made only of other ops: NumPy's, neural networks, optimizers, statistics and the shipped fusibles.
+//!
+//! This folder uses only what another crate could, which `tests/outside_crate` has the compiler check. It differs from
+//! such a crate in one way: the tracer knows its files, so it reports their ops at the user's line, and an export trusts
+//! them to treat large sizes alike (see `passes/export.rs`).
+
+#[macro_use]
+mod common;
 
 pub mod image;
 #[path = "fusibles/mod.rs"]

@@ -1,11 +1,10 @@
 //! Ordinary differential equations.
 
-use crate::extend::lift_like;
-use crate::extend::{cast, inexact};
-use crate::linalg::Iteration;
-use crate::tree::{ravel, same_types};
-use crate::{Array, Tree, concatenate, np, scan, stop_gradient, vmap, where_, while_loop};
-use tracelo_runtime::tensor::DTypeFacts;
+use tracelo::tree::ravel;
+use tracelo::{concatenate, np, scan, stop_gradient, vmap, where_, while_loop};
+
+use crate::library::common::*;
+use crate::library::linalg::Iteration;
 
 /// Dormand and Prince's stages. The last row gives the result, whose slope is the next step's first.
 const STAGES: [&[f64]; 6] = [
@@ -45,11 +44,11 @@ struct Progress {
 #[track_caller]
 pub fn odeint<T: Tree>(f: impl Fn(&T, &Array) -> T, y0: &T, times: &Array, until: Iteration) -> T {
     lift_like(y0, || {
-        require!(np::length("the times", times)? > 0, invalid!("odeint needs the time at which it starts"));
-        let y0 = y0.map_leaves(|leaf| leaf.astype(inexact(leaf.dtype())));
-        let (times, (y, unravel)) = (cast(times, inexact(times.dtype()))?, ravel(&y0));
+        require!(length("the times", times)? > 0, invalid!("odeint needs the time at which it starts"));
+        let y0 = y0.map_leaves(Array::to_inexact);
+        let (times, (y, unravel)) = (times.to_inexact(), ravel(&y0));
         let slope = f(&y0, &times.get(0));
-        same_types("the slope must have the types of the state", &y0, &slope)?;
+        extend::same_types("the slope must have the types of the state", &y0, &slope)?;
         let (rtol, atol, most) =
             (until.rtol.unwrap_or(1.4e-8), until.atol.unwrap_or(1.4e-8), until.steps_or(100_000));
         let size = |change: &Array, y: &Array| {
@@ -103,6 +102,6 @@ pub fn odeint<T: Tree>(f: impl Fn(&T, &Array) -> T, y0: &T, times: &Array, until
         );
         let later =
             scan(Progress { time: times.get(0), y: y.clone(), slope, length }, &times.get(1..), advance).1;
-        Ok(vmap(&unravel)(&concatenate([y.expand_dims(0), later], 0)).leaves())
+        Ok(vmap(&unravel)(&concatenate([y.expand_dims(0), later], 0)))
     })
 }

@@ -1,21 +1,20 @@
 //! Rows that belong to groups.
 
-use crate::common::*;
-use crate::extend::lift;
-use crate::extend::neutral;
-use crate::ir::*;
-use crate::library::np::{self, Side};
-use crate::{Array, arange, where_, zeros};
+use tracelo::np::{self, Side};
+use tracelo::{arange, lax, ones, where_, zeros};
+
+use crate::library::common::*;
 
 macro_rules! segment_reductions {
-    ($($name:ident $op:ident $update:ident $doc:literal;)*) => {$(
+    ($($name:ident $neutral:expr, $update:ident $doc:literal;)*) => {$(
         #[doc = concat!("The ", $doc, " of the rows of `x` that have each id below `count`. Other ids are left out.")]
         #[track_caller]
         pub fn $name(x: &Array, ids: &Array, count: usize) -> Array {
             lift(|| {
-                require!(x.shape().starts_with(ids.shape()), type_error!("the ids {} do not fit {}", ids.ty()?, x.ty()?));
-                let empty = neutral(BinaryOp::$op, x.dtype())?.broadcast_to([&[count], &x.shape()[ids.ndim()..]].concat());
-                let ids = if ids.dtype().kind() == Kind::Signed { ids.astype(DType::I64) } else { ids.clone() };
+                require!(x.shape().starts_with(ids.shape()), type_error!("the ids {} do not fit {}", ids.type_name(), x.type_name()));
+                let neutral: fn(DType) -> Array = $neutral;
+                let empty = neutral(x.dtype()).broadcast_to([&[count], &x.shape()[ids.ndim()..]].concat());
+                let ids = if np::iinfo(ids.dtype()).is_ok_and(|limits| limits.min < 0) { ids.astype(DType::I64) } else { ids.clone() };
                 Ok(empty.at(if ids.dtype() == DType::I64 { where_(ids.lt(0), count, &ids) } else { ids }).$update(x))
             })
         }
@@ -23,10 +22,10 @@ macro_rules! segment_reductions {
 }
 
 segment_reductions! {
-    segment_sum Add add "sum";
-    segment_prod Mul mul "product";
-    segment_max Max max "maximum";
-    segment_min Min min "minimum";
+    segment_sum |dtype| zeros((), dtype), add "sum";
+    segment_prod |dtype| ones((), dtype), mul "product";
+    segment_max |dtype| extend::bounds(dtype)[0].clone(), max "maximum";
+    segment_min |dtype| extend::bounds(dtype)[1].clone(), min "minimum";
 }
 
 /// Multiplies the first `sizes[0]` rows of `x` by `weights[0]`, the next `sizes[1]` by `weights[1]`, and so on, as a mixture
@@ -36,9 +35,9 @@ pub fn ragged_dot(x: &Array, weights: &Array, sizes: &Array) -> Array {
     lift(|| {
         let misfit = type_error!(
             "ragged_dot cannot multiply {} by {} in groups of {}",
-            x.ty()?,
-            weights.ty()?,
-            sizes.ty()?
+            x.type_name(),
+            weights.type_name(),
+            sizes.type_name()
         );
         let (&[rows, depth], &[groups, other_depth, columns]) = (x.shape(), weights.shape()) else {
             return Err(misfit);
@@ -53,14 +52,14 @@ pub fn ragged_dot(x: &Array, weights: &Array, sizes: &Array) -> Array {
         let height = (rows / (2 * groups)).clamp(1, 256);
         let ends = sizes.astype(DType::I64).clip(0, rows).cumsum(0).minimum(rows).astype(DType::I32);
         let starts = ends.roll(1, 0).at(0).set(0);
-        let tiles = crate::lax::div(&ends - &starts + (height - 1), height);
+        let tiles = lax::div(&ends - &starts + (height - 1), height);
         let (tile_ends, tile) = (tiles.cumsum(0), arange(0..(rows + groups * (height - 1)) / height));
         let (tile_starts, group) = (&tile_ends - tiles, np::searchsorted(&tile_ends, &tile, Side::Right));
         let taken = (starts.get(&group) + (tile - tile_starts.get(&group)) * height).expand_dims(1)
             + arange(0..height);
         let tiled = x.at(where_(taken.lt(ends.get(&group).expand_dims(1)), &taken, rows)).get_or(0);
         let product = |(rows, group): &(Array, Array)| rows.matmul(&weights.get(group));
-        let products = crate::lax::map(product, &(tiled, group), None);
+        let products = lax::map(product, &(tiled, group), None);
         let (row, count) = (arange(0..rows), products.shape()[0] * height);
         let group = np::searchsorted(&ends, &row, Side::Right);
         let place =

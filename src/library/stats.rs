@@ -9,10 +9,11 @@
 
 use std::f64::consts::{PI, TAU};
 
-use crate::extend::lift;
+use tracelo::special::{betaln, log_ndtr, ndtr, xlog1py, xlogy};
+use tracelo::{linalg, where_};
+
+use crate::library::common::*;
 use crate::library::special::of_reals;
-use crate::special::{betaln, log_ndtr, ndtr, xlog1py, xlogy};
-use crate::{Array, Operand, linalg, where_};
 
 macro_rules! distributions {
     ($($name:ident $doc:literal { $($function:ident($($x:ident),*) $what:literal => $value:expr;)* })*) => {$(
@@ -112,21 +113,21 @@ pub mod dirichlet {
     #[track_caller]
     pub fn logpdf(x: &Array, alpha: &Array) -> Array {
         lift(|| {
-            let classes = crate::library::np::length("the concentrations", alpha)?;
+            let classes = length("the concentrations", alpha)?;
             let x = match x.shape().first() {
                 Some(&given) if given == classes => x.clone(),
                 Some(&given) if given + 1 == classes => {
-                    crate::concatenate([x, &(1 - x.sum(crate::KeepDims(0)))], 0)
+                    tracelo::concatenate([x, &(1 - x.sum(KeepDims(0)))], 0)
                 }
                 _ => {
                     return Err(type_error!(
                         "the points {} do not fit the concentrations {}",
-                        x.ty()?,
-                        alpha.ty()?
+                        x.type_name(),
+                        alpha.type_name()
                     ));
                 }
             };
-            let powers = xlogy(crate::library::np::along(&(alpha - 1), 0, x.ndim()), &x).sum(0);
+            let powers = xlogy(along(&(alpha - 1), 0, x.ndim()), &x).sum(0);
             let is_outside = x.le(0).any(0) | (x.sum(0) - 1).abs().ge(1e-6);
             Ok(unless(is_outside, powers + alpha.sum(0).lgamma() - alpha.lgamma().sum(0)))
         })
@@ -145,7 +146,7 @@ pub mod multivariate_normal {
             let order = lower.matrix_shape()?[0];
             require!(
                 offsets.shape().last() == Some(&order),
-                type_error!("{} does not fit {}", offsets.ty()?, lower.ty()?)
+                type_error!("{} does not fit {}", offsets.type_name(), lower.type_name())
             );
             // One matrix serves all the vectors in one solve.
             let white = if lower.ndim() == 2 && order > 0 {

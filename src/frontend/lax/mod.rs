@@ -94,6 +94,12 @@ pub fn pad(x: &Array, value: impl Operand, amounts: &[(i64, i64, usize)]) -> Arr
     lift(|| emit(Op::Pad(padding), [x, &cast(&value.into_array(), x.ty()?.dtype)?]))
 }
 
+/// The elements from `start` up to, but without, `limit` along one axis. Unlike a range in [`Array::get`], they must be in bounds.
+#[track_caller]
+pub fn slice_in_dim(x: &Array, start: usize, limit: usize, axis: impl Int) -> Array {
+    lift(|| x.section(arguments::axis(axis, x.ndim())?, start, limit))
+}
+
 fn with_starts(op: Op, arrays: &[&Array], mut starts: Vec<Array>) -> Result<Array> {
     promote(op.name(), &mut starts, identity)?;
     Ok(emit_with(op, arrays.iter().copied().chain(&starts), &[])?.remove(0))

@@ -147,8 +147,12 @@ impl Conv {
         Self { batch_groups: Some(count), ..self }
     }
 
-    pub(crate) fn result_features(&self, rank: usize) -> usize {
-        self.layouts(rank).map_or(rank - 1, |[.., result]| result.feature)
+    /// The axis that holds the features in a result of `rank`, which is the axis along which a bias varies.
+    pub fn feature_axis(&self, rank: usize) -> usize {
+        (rank >= 2)
+            .then(|| self.layouts(rank))
+            .flatten()
+            .map_or(rank.saturating_sub(1), |[.., result]| result.feature)
     }
 
     fn layouts(&self, rank: usize) -> Option<[ConvLayout; 3]> {
@@ -182,7 +186,7 @@ impl Pool {
 
     motion_settings!();
 
-    pub(crate) fn window(&self, x: &Array) -> Result<Vec<WindowAxis>> {
+    pub(in crate::frontend) fn window(&self, x: &Array) -> Result<Vec<WindowAxis>> {
         let (ty, sizes) = (x.ty()?, self.sizes.extents()?);
         if sizes.len() != ty.rank() {
             return Err(type_error!("the window {sizes:?} needs one extent for each axis of {ty}"));

@@ -8,12 +8,12 @@ use crate::frontend::{Array, lax, where_};
 use crate::ir::*;
 use tracelo_runtime::tensor::FloatFormat;
 
-pub(crate) fn combiner(op: BinaryOp, dtype: DType) -> Closure {
+pub(in crate::frontend) fn combiner(op: BinaryOp, dtype: DType) -> Closure {
     Closure { body: Builder::at(site()).combiner(op, dtype).body, captures: Vec::new() }
 }
 
 /// The highest value of a dtype if `sign` is positive, and else the lowest.
-pub(crate) fn extreme(dtype: DType, sign: f64) -> Array {
+pub(in crate::frontend) fn extreme(dtype: DType, sign: f64) -> Array {
     let magnitude = FloatFormat::of(dtype)
         .filter(|format| !format.has_infinity())
         .map_or(f64::INFINITY, FloatFormat::max);
@@ -22,7 +22,7 @@ pub(crate) fn extreme(dtype: DType, sign: f64) -> Array {
 }
 
 /// The value that `op` leaves others unchanged with, as a constant that the runtime can recognize.
-pub(crate) fn neutral(op: BinaryOp, dtype: DType) -> Result<Array> {
+fn neutral(op: BinaryOp, dtype: DType) -> Result<Array> {
     let value = match op {
         BinaryOp::Max => extreme(dtype, -1.0),
         BinaryOp::Min => extreme(dtype, 1.0),
@@ -168,7 +168,7 @@ impl Array {
         self.windowed(op, window)
     }
 
-    pub(crate) fn windowed(&self, op: BinaryOp, window: Vec<WindowAxis>) -> Result<Array> {
+    pub(super) fn windowed(&self, op: BinaryOp, window: Vec<WindowAxis>) -> Result<Array> {
         let dtype = self.ty()?.dtype;
         Ok(emit_with(Op::ReduceWindow(window), [self, &neutral(op, dtype)?], &[combiner(op, dtype)])?
             .remove(0))

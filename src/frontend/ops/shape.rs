@@ -201,7 +201,7 @@ impl Array {
         lift_at(Location::caller(), cut, |poisoned| Some(vec![poisoned.clone(); positions.list().len() + 1]))
     }
 
-    pub(crate) fn section(&self, axis: usize, start: usize, limit: usize) -> Result<Array> {
+    pub(in crate::frontend) fn section(&self, axis: usize, start: usize, limit: usize) -> Result<Array> {
         let mut limits = self.ty()?.shape.clone();
         let (mut starts, strides) = (Dims::from_elem(0, limits.len()), Dims::from_elem(1, limits.len()));
         (starts[axis], limits[axis]) = (start, limit);
@@ -230,7 +230,7 @@ impl Array {
         })
     }
 
-    pub(crate) fn matrix_shape(&self) -> Result<[usize; 2]> {
+    pub(in crate::frontend) fn matrix_shape(&self) -> Result<[usize; 2]> {
         let ty = self.ty()?;
         ty.shape.last_chunk().copied().ok_or_else(|| type_error!("a matrix needs 2 axes, unlike {ty}"))
     }

@@ -7,8 +7,9 @@ use crate::frontend::trace::{emit, emit_with, lift};
 use crate::frontend::{Array, lax, where_};
 use crate::ir::*;
 
-/// NumPy's order: the two zeros are equal, and NaN comes last.
-pub(crate) fn precedes(a: &Array, b: &Array) -> Array {
+/// Whether each element of `a` comes before that of `b` in the order of [`Array::sort`], in which the two zeros are equal
+/// and NaN is last. It is a comparison for [`lax::sort`].
+pub fn precedes(a: &Array, b: &Array) -> Array {
     lift(|| {
         let [a, b] = &align("sort", [a.clone(), b.clone()], std::convert::identity)?;
         if !a.ty()?.dtype.is_float() {

@@ -58,18 +58,8 @@ pub fn norm(tree: &impl Tree) -> Array {
     lift(|| Ok(dot(tree, tree).sqrt()))
 }
 
-/// `x + by * along`, in the dtypes of `x`.
-pub(crate) fn moved<T: Tree>(x: &T, by: &Array, along: &T) -> T {
-    x.zip_map(along, |x, along| (x + by * along).astype(x.dtype()))
-}
-
-pub(crate) fn copy<T: Tree>(tree: &T) -> T {
+pub(in crate::frontend) fn copy<T: Tree>(tree: &T) -> T {
     tree.map_leaves(Array::clone)
-}
-
-/// `x` if the scalar `condition` holds, and else `y`.
-pub(crate) fn select<T: Tree>(condition: &Array, x: &T, y: &T) -> T {
-    x.zip_map(y, |x, y| crate::where_(condition, x, y))
 }
 
 /// All the elements as one vector of their common dtype, and the function that makes a tree of such a vector: JAX's

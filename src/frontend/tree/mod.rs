@@ -4,7 +4,7 @@ mod choice;
 mod float;
 mod functions;
 mod names;
-mod signature;
+pub(super) mod signature;
 
 use std::collections::{BTreeMap, HashMap};
 use std::hash::{BuildHasher, Hash, Hasher};
@@ -12,12 +12,12 @@ use std::hash::{BuildHasher, Hash, Hasher};
 pub use choice::{ByName, by_name};
 pub(crate) use choice::{Choice, Choose};
 pub use float::StaticFloat;
+pub(super) use functions::copy;
 pub use functions::{cast, dot, map, norm, ravel, reduce, stack};
-pub(crate) use functions::{copy, moved, select};
 #[doc(hidden)]
 pub use names::push_names;
 pub use names::{from_named, map_named, named};
-pub(crate) use signature::Signature;
+pub(super) use signature::{Signature, same_types};
 
 pub use super::jacobian::Jacobian;
 pub use super::jacobian::of_trees::{hessian, jacfwd, jacrev};
@@ -25,7 +25,6 @@ pub use super::jacobian::of_trees::{hessian, jacfwd, jacrev};
 use super::array::Array;
 use super::fuser::Packed;
 use super::nested::Nested;
-use super::promote::describe;
 use super::static_fields::StaticFields;
 use super::trace::poison;
 use crate::common::*;
@@ -117,7 +116,7 @@ pub trait Tree: Sized {
 }
 
 /// A tree like `like` that holds `leaves`, or their error.
-pub(crate) fn with_leaves<T: Tree>(like: &T, leaves: Result<Vec<Array>>) -> T {
+pub(super) fn with_leaves<T: Tree>(like: &T, leaves: Result<Vec<Array>>) -> T {
     match leaves {
         Ok(leaves) => {
             let mut leaves = leaves.into_iter();
@@ -128,40 +127,30 @@ pub(crate) fn with_leaves<T: Tree>(like: &T, leaves: Result<Vec<Array>>) -> T {
 }
 
 /// `tree`, with each leaf weak if its counterpart in `like` is.
-pub(crate) fn weak_like<T: Tree>(like: &T, tree: &T) -> T {
+pub(super) fn weak_like<T: Tree>(like: &T, tree: &T) -> T {
     let mut models = like.leaves().into_iter();
     tree.map_leaves(|leaf| leaf.clone().weak_if(models.next().is_some_and(|model| model.weak)))
 }
 
 /// [`with_leaves`] for the results of a traced function, which stay as weak as they were inside it.
-pub(crate) fn with_results<T: Tree>(like: &T, results: Result<Vec<Array>>) -> T {
+pub(super) fn with_results<T: Tree>(like: &T, results: Result<Vec<Array>>) -> T {
     let Ok(results) = results else { return with_leaves(like, results) };
     let mut results = results.into_iter();
     like.map_leaves(|model| results.next().expect("a value for each leaf").weak_if(model.weak))
 }
 
-pub(crate) fn filled<T: Tree>(like: &T, leaf: &Array) -> T {
+pub(super) fn filled<T: Tree>(like: &T, leaf: &Array) -> T {
     like.map_leaves(|_| leaf.clone())
 }
 
-/// Checks that two trees agree in structure, shapes and dtypes.
-pub(crate) fn same_types<T: Tree>(rule: &str, expected: &T, actual: &T) -> Result<()> {
-    if Signature::of(expected)?.fits(&Signature::of(actual)?) && !expected.settings_differ(actual) {
-        return Ok(());
-    }
-    let (expected, actual) = (describe(&expected.leaves()), describe(&actual.leaves()));
-    let difference = if expected == actual { "another structure".into() } else { format!("({actual})") };
-    Err(type_error!("{rule}: expected ({expected}), but got {difference}"))
-}
-
 /// [`same_types`] where the settings of `expected` are going to stand for those of `actual`, so that no doubt may remain.
-pub(crate) fn interchangeable<T: Tree>(rule: &str, expected: &T, actual: &T) -> Result<()> {
+pub(super) fn interchangeable<T: Tree>(rule: &str, expected: &T, actual: &T) -> Result<()> {
     same_types(rule, expected, actual)?;
     Signature::of_structure(actual).check_comparable()
 }
 
 /// Whether nothing but their leaves is known to tell two trees apart.
-pub(crate) fn same_structure<T: Tree>(a: &T, b: &T) -> bool {
+pub(super) fn same_structure<T: Tree>(a: &T, b: &T) -> bool {
     Signature::of_structure(a).fits(&Signature::of_structure(b)) && !a.settings_differ(b)
 }
 

@@ -4,11 +4,12 @@ use std::hash::{BuildHasher, Hash, Hasher};
 
 use super::Tree;
 use crate::common::*;
+use crate::frontend::promote::describe;
 use crate::frontend::{Array, StaticFields};
 
 /// A tree without its data.
 #[derive(Clone, Default)]
-pub(crate) struct Signature {
+pub(in crate::frontend) struct Signature {
     /// All that it has been fed as a hasher.
     bytes: SmallVec<[u8; 128]>,
     fields: StaticFields,
@@ -101,4 +102,14 @@ impl Hasher for Signature {
     fn finish(&self) -> u64 {
         rustc_hash::FxBuildHasher.hash_one(&self.bytes)
     }
+}
+
+/// Checks that two trees agree in structure, shapes and dtypes. The error begins with `rule`, and shows both trees' types.
+pub fn same_types<T: Tree>(rule: &str, expected: &T, actual: &T) -> Result<()> {
+    if Signature::of(expected)?.fits(&Signature::of(actual)?) && !expected.settings_differ(actual) {
+        return Ok(());
+    }
+    let (expected, actual) = (describe(&expected.leaves()), describe(&actual.leaves()));
+    let difference = if expected == actual { "another structure".into() } else { format!("({actual})") };
+    Err(type_error!("{rule}: expected ({expected}), but got {difference}"))
 }

@@ -1,8 +1,10 @@
 //! Attention with a running softmax.
 
-use super::{Tiling, accumulator, finished, fold_blocks, promoted};
-use crate::fuser::{Fusion, OutputFusion, Tile, decode, fusible, tiles};
-use crate::{Array, DType, KeepDims, nn, stop_gradient, where_};
+use tracelo::fuser::{Fusion, OutputFusion, Tile, decode, fusible, tiles};
+use tracelo::{nn, stop_gradient, where_};
+
+use super::{Tiling, finished, fold_blocks, promoted};
+use crate::library::common::*;
 
 /// `softmax(query @ key^T / sqrt(features)) @ value`, as a fusible that holds only one block of scores at a time:
 /// the tiling's rows of queries by its depth of keys. With `causal`, query `i` sees the keys up to `i`.
@@ -21,7 +23,7 @@ pub fn attention(query: &Array, key: &Array, value: &Array, causal: bool, tiling
             }
             (queries, keys, _) => {
                 let positions =
-                    |shape: &[usize]| crate::arange(0..shape.iter().rev().nth(1).copied().unwrap_or(0));
+                    |shape: &[usize]| tracelo::arange(0..shape.iter().rev().nth(1).copied().unwrap_or(0));
                 let mask = causal.then(|| positions(queries).expand_dims(1).ge(positions(keys)));
                 let [query, key, value] =
                     [query.call(), key.call(), value.call()].map(|x| x.swapaxes(-3, -2));
@@ -42,7 +44,7 @@ pub fn attention(query: &Array, key: &Array, value: &Array, causal: bool, tiling
                     [leading, &[start.clone(), 0.into()]].concat(),
                     shape_of(leading_shape, rows, columns),
                 );
-                decode(&x.tile(&tile)).astype(accumulator(dtype))
+                decode(&x.tile(&tile)).astype(dtype.widened())
             };
             let query = read(&query, first_query, rows, features) / (features as f64).sqrt();
             // The largest score so far, and the sums of the weights and of the weighted values relative to it.
@@ -50,9 +52,9 @@ pub fn attention(query: &Array, key: &Array, value: &Array, causal: bool, tiling
                 fold_blocks(keys, tile_depth, |start, size, state: Option<(Array, Array, Array)>| {
                     let mut scores = query.matmul(&read(&key, start, size, features).swapaxes(-1, -2));
                     if causal {
-                        let is_seen = (crate::arange(0..rows) + first_query)
+                        let is_seen = (tracelo::arange(0..rows) + first_query)
                             .expand_dims(1)
-                            .ge(crate::arange(0..size) + start);
+                            .ge(tracelo::arange(0..size) + start);
                         scores = where_(is_seen, scores, f64::NEG_INFINITY);
                     }
                     let own_peak = stop_gradient(&scores.max(KeepDims(-1)).maximum(lowest));

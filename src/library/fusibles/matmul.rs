@@ -1,8 +1,9 @@
 //! A tiled matrix product.
 
-use super::{Tiling, accumulator, finished, fold_blocks, promoted};
-use crate::Array;
-use crate::fuser::{Fusion, OutputFusion, Tile, decode, fusible, tiles};
+use tracelo::fuser::{Fusion, OutputFusion, Tile, decode, fusible, tiles};
+
+use super::{Tiling, finished, fold_blocks, promoted};
+use crate::library::common::*;
 
 /// Up to so many rows, reading the right operand takes longer than the arithmetic.
 const FEW_ROWS: usize = 32;
@@ -21,9 +22,9 @@ pub fn matmul(x: &Array, y: &Array, tiling: Tiling) -> Array {
             _ => return decode(&x.call()).matmul(&decode(&y.call())),
         };
         // A packed tile that needs no cast is left to its dtype's own rule for products.
-        let widened = |tile: Array| match tile.dtype() == accumulator(dtype) {
+        let widened = |tile: Array| match tile.dtype() == dtype.widened() {
             true => tile,
-            false => decode(&tile).astype(dtype).astype(accumulator(dtype)),
+            false => decode(&tile).astype(dtype).astype(dtype.widened()),
         };
         let [tile_rows, tile_columns, tile_depth] = tiling.extents(
             [rows, columns, depth],

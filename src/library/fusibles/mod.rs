@@ -10,24 +10,17 @@ pub use matmul::matmul;
 pub use quantized::{Int4Blocks, Int8Channels};
 pub use tiling::Tiling;
 
-use crate::fuser::{OutputFusion, Tile};
-use crate::{Array, DType, fori_loop, zeros};
+use tracelo::fuser::{OutputFusion, Tile};
+use tracelo::{fori_loop, zeros};
 
-/// The dtype in which to sum values of `dtype`.
-fn accumulator(dtype: DType) -> DType {
-    if dtype.is_float() && dtype.bits() < 32 { DType::F32 } else { dtype }
-}
+use crate::library::common::*;
 
 fn promoted(a: DType, b: DType) -> DType {
     (zeros((), a) * zeros((), b)).dtype()
 }
 
 /// Folds `step(start, size, state)` over blocks that cover `extent` exactly once. The first block has no state yet.
-fn fold_blocks<T: crate::Tree>(
-    extent: usize,
-    size: usize,
-    step: impl Fn(&Array, usize, Option<T>) -> T,
-) -> T {
+fn fold_blocks<T: Tree>(extent: usize, size: usize, step: impl Fn(&Array, usize, Option<T>) -> T) -> T {
     let size = size.min(extent).max(1);
     // The first block is the odd one, so that the loop's are all alike.
     let first = extent - (extent.max(1) - 1) / size * size;

@@ -1,7 +1,9 @@
 //! Weights in 8 and in 4 bits. Both decode to the dtype of their scales.
 
-use crate::fuser::{FusibleDType, Fusion, Operation, Tile, decode, pack, unpack};
-use crate::{Array, Axes, DType, KeepDims, concatenate, einsum, lax, ones, where_};
+use tracelo::fuser::{FusibleDType, Fusion, Operation, Tile, decode, pack, unpack};
+use tracelo::{concatenate, einsum, lax, ones, where_};
+
+use crate::library::common::*;
 
 /// `i8` values with a scale for each channel. The parts are the values and the scales, whose extent is 1 along the
 /// axes that share a scale.

@@ -1,11 +1,10 @@
 //! Functions of matrices that are made of the factorizations.
 
-use super::{adjoint, in_routine_dtype, inv, order, solve, svd_thin, svdvals};
-use crate::arguments::{Int, KeepDims};
-use crate::common::*;
-use crate::extend::lift;
-use crate::extend::{inexact, promote};
-use crate::{Array, Ellipsis, custom_jvp, eye, stop_gradient, where_, while_loop};
+use tracelo::linalg::{inv, solve, svd_thin, svdvals};
+use tracelo::{Ellipsis, custom_jvp, eye, stop_gradient, where_, while_loop};
+
+use super::{adjoint, order};
+use crate::library::common::*;
 
 /// Which singular values exceed the largest by more than so many roundings for each row or column of `a`.
 fn is_significant(a: &Array, values: &Array, roundings: f64) -> Result<Array> {
@@ -23,7 +22,11 @@ fn reciprocals(values: &Array, is_significant: &Array) -> Array {
 /// How many singular values exceed `max(m, n)` roundings of the largest.
 #[track_caller]
 pub fn matrix_rank(a: &Array) -> Array {
-    lift(|| in_routine_dtype(a, |a| Ok(is_significant(a, &svdvals(a), 1.0)?.astype(DType::I32).sum(-1))))
+    lift(|| {
+        a.matrix_shape().and_then(|_| {
+            in_wide_floats(a, |a| Ok(is_significant(a, &svdvals(a), 1.0)?.astype(DType::I32).sum(-1)))
+        })
+    })
 }
 
 /// The ratio of the largest singular value to the smallest.
@@ -32,7 +35,7 @@ pub fn cond(a: &Array) -> Array {
     lift(|| {
         require!(
             !a.matrix_shape()?.contains(&0),
-            type_error!("the empty matrix {} has no condition number", a.ty()?)
+            type_error!("the empty matrix {} has no condition number", a.type_name())
         );
         let values = svdvals(a);
         let (largest, smallest) = (values.get((Ellipsis, 0)), values.get((Ellipsis, -1)));
@@ -60,7 +63,7 @@ pub fn pinv(a: &Array) -> Array {
         let dp = left + within.matmul(&p);
         if is_wide { adjoint(&dp) } else { dp }
     };
-    lift(|| in_routine_dtype(a, |a| Ok(custom_jvp(value, tangent)(a))))
+    lift(|| a.matrix_shape().and_then(|_| in_wide_floats(a, |a| Ok(custom_jvp(value, tangent)(a)))))
 }
 
 /// The shortest `x` that minimizes `|a @ x - b|`, the squares of those distances, the rank of `a`, and its singular
@@ -68,14 +71,14 @@ pub fn pinv(a: &Array) -> Array {
 #[track_caller]
 pub fn lstsq(a: &Array, b: &Array) -> (Array, Array, Array, Array) {
     lift(|| {
-        let is_vector = b.ty()?.rank() == 1;
-        let mut operands = [a.clone(), if is_vector { b.expand_dims(1) } else { b.clone() }];
-        promote("lstsq", &mut operands, inexact)?;
+        let is_vector = b.ndim() == 1;
+        let operands =
+            promote("lstsq", [a.clone(), if is_vector { b.expand_dims(1) } else { b.clone() }], inexact);
         require!(
             a.matrix_shape()?[0] == operands[1].matrix_shape()?[0],
-            type_error!("cannot fit {} to {}", a.ty()?, b.ty()?)
+            type_error!("cannot fit {} to {}", a.type_name(), b.type_name())
         );
-        in_routine_dtype(&operands[0], |a| {
+        in_wide_floats(&operands[0], |a| {
             let (b, (u, s, vh)) = (operands[1].astype(a.dtype()), svd_thin(a));
             let is_significant = is_significant(a, &s, 1.0)?;
             let x = adjoint(&vh)
@@ -96,7 +99,7 @@ pub fn block_diag<'a>(blocks: impl IntoIterator<Item = &'a Array>) -> Array {
         let matrix = |block: &&Array| match block.ndim() {
             0 | 1 => Ok(block.reshape([1, block.size()])),
             2 => Ok((*block).clone()),
-            _ => Err(type_error!("a block has at most 2 axes, unlike {}", block.ty()?)),
+            _ => Err(type_error!("a block has at most 2 axes, unlike {}", block.type_name())),
         };
         let blocks: Vec<Array> = blocks.iter().map(matrix).try_collect()?;
         let (width, mut end) = (blocks.iter().map(|block| block.shape()[1]).sum::<usize>(), 0);
@@ -105,9 +108,9 @@ pub fn block_diag<'a>(blocks: impl IntoIterator<Item = &'a Array>) -> Array {
             block.pad(&[(0, 0), (end - block.shape()[1], width - end)], 0)
         };
         Ok(if blocks.is_empty() {
-            crate::zeros([1, 0], DType::F32)
+            tracelo::zeros([1, 0], DType::F32)
         } else {
-            crate::concatenate(blocks.iter().map(band), 0)
+            tracelo::concatenate(blocks.iter().map(band), 0)
         })
     })
 }
@@ -116,11 +119,12 @@ pub fn block_diag<'a>(blocks: impl IntoIterator<Item = &'a Array>) -> Array {
 #[track_caller]
 pub fn matrix_power(a: &Array, exponent: impl Int) -> Array {
     lift(|| {
-        let (order, count) = (order(a)?, exponent.wide().unsigned_abs());
+        let (order, exponent) = (order(a)?, extend::integers(&exponent)[0]);
+        let count = exponent.unsigned_abs();
         let Some(highest) = count.checked_ilog2() else {
             return Ok(eye(order, a.dtype()).broadcast_to(a.shape()));
         };
-        let base = if exponent.wide() < 0 { inv(a) } else { a.clone() };
+        let base = if exponent < 0 { inv(a) } else { a.clone() };
         Ok((0..highest).rev().fold(base.clone(), |power, bit| {
             let square = power.matmul(&power);
             if count >> bit & 1 == 1 { square.matmul(&base) } else { square }
@@ -133,7 +137,7 @@ pub fn matrix_power(a: &Array, exponent: impl Int) -> Array {
 pub fn expm(a: &Array) -> Array {
     lift(|| {
         let order = order(a)?;
-        in_routine_dtype(a, |a| {
+        in_wide_floats(a, |a| {
             if a.size() == 0 {
                 return Ok(a.clone());
             }

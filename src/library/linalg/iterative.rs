@@ -1,20 +1,22 @@
 //! Solvers that only apply the matrix.
 
+use tracelo::lax::custom_linear_solve;
+use tracelo::tree::{dot, ravel};
+use tracelo::{fori_loop, np, where_, while_loop, zeros};
+
 use super::{lstsq, norm};
-use crate::lax::custom_linear_solve;
-use crate::tree::{copy, dot, moved, ravel};
-use crate::{Array, Tree, fori_loop, np, where_, while_loop, zeros};
+use crate::library::common::*;
 
 /// When an iterative method stops. What is not set has the method's own default.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Iteration {
-    pub(crate) rtol: Option<f64>,
-    pub(crate) atol: Option<f64>,
+    pub(in crate::library) rtol: Option<f64>,
+    pub(in crate::library) atol: Option<f64>,
     max_steps: Option<usize>,
 }
 
 impl Iteration {
-    pub(crate) fn steps_or(self, default: usize) -> i32 {
+    pub(in crate::library) fn steps_or(self, default: usize) -> i32 {
         i32::try_from(self.max_steps.unwrap_or(default)).unwrap_or(i32::MAX)
     }
 

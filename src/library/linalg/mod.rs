@@ -10,4 +10,15 @@ pub use iterative::{Iteration, cg, gmres};
 pub use norms::{MatrixNorm, matrix_norm, norm, vector_norm};
 pub use square_root::sqrtm;
 
-use crate::frontend::linalg::*;
+use crate::library::common::*;
+
+/// Returns the number of rows of a matrix that must be square.
+fn order(a: &Array) -> Result<usize> {
+    let [rows, columns] = a.matrix_shape()?;
+    require!(rows == columns, type_error!("the matrix {} is not square", a.type_name()));
+    Ok(rows)
+}
+
+fn adjoint(a: &Array) -> Array {
+    a.swapaxes(-1, -2).conj()
+}

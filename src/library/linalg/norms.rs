@@ -1,10 +1,9 @@
 //! The sizes of vectors and matrices.
 
-use super::svdvals;
-use crate::arguments::Axes;
-use crate::extend::in_wide_floats;
-use crate::extend::lift;
-use crate::{Array, np};
+use tracelo::linalg::svdvals;
+use tracelo::np;
+
+use crate::library::common::*;
 
 /// The Euclidean norm over the axes.
 #[track_caller]

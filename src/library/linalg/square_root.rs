@@ -1,17 +1,18 @@
 //! The square root of a matrix.
 
-use super::{adjoint, in_routine_dtype, order, schur, solve_triangular};
-use crate::common::*;
-use crate::extend::lift;
-use crate::lax::custom_root;
-use crate::{Array, Ellipsis, arange, eye, fori_loop, lax, stop_gradient, where_};
+use tracelo::lax::custom_root;
+use tracelo::linalg::{schur, solve_triangular};
+use tracelo::{Ellipsis, arange, eye, fori_loop, lax, stop_gradient, where_};
+
+use super::{adjoint, order};
+use crate::library::common::*;
 
 /// The principal square root, by Björck and Hammarling's method on Schur's form. As in JAX, it is always complex.
 #[track_caller]
 pub fn sqrtm(a: &Array) -> Array {
     lift(|| {
         let order = order(a)?;
-        in_routine_dtype(a, |a| {
+        in_wide_floats(a, |a| {
             let a = a.astype(if a.dtype().real() == DType::F64 { DType::C128 } else { DType::C64 });
             if a.size() == 0 {
                 return Ok(a);

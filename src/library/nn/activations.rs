@@ -2,9 +2,9 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
-use crate::arguments::Int;
-use crate::extend::lift;
-use crate::{Array, where_};
+use tracelo::where_;
+
+use crate::library::common::*;
 
 /// `max(x, 0)`, whose derivative at 0 is 0.
 #[track_caller]

@@ -1,11 +1,9 @@
 //! Scaled dot-product attention.
 
+use tracelo::{arange, einsum, ones, where_};
+
 use super::softmax;
-use crate::common::*;
-use crate::extend::extreme;
-use crate::extend::lift;
-use crate::extend::{inexact, promote};
-use crate::{Array, Operand, arange, einsum, ones, where_};
+use crate::library::common::*;
 
 /// Scaled dot-product attention on arrays of shape `[..., positions, heads, features]`. [`Attention`] has more settings.
 ///
@@ -79,14 +77,16 @@ impl Attention {
     #[track_caller]
     pub fn apply(&self, query: &Array, key: &Array, value: &Array) -> Array {
         lift(|| {
-            let misfit =
-                type_error!("attention: the queries {} do not fit the keys {}", query.ty()?, key.ty()?);
+            let misfit = type_error!(
+                "attention: the queries {} do not fit the keys {}",
+                query.type_name(),
+                key.type_name()
+            );
             let ([.., queries, heads, features], [.., keys, key_heads, _]) = (query.shape(), key.shape())
             else {
                 return Err(misfit);
             };
-            let mut pair = [query.clone(), key.clone()];
-            promote("attention", &mut pair, inexact)?;
+            let pair = promote("attention", [query.clone(), key.clone()], inexact);
             let dtype = pair[0].dtype();
             let [query, key] = pair.map(|x| x.astype(dtype.widened()));
             let is_grouped = (2..*heads).contains(key_heads);
@@ -113,7 +113,8 @@ impl Attention {
             }
             if let Some(mask) = self.visible(*queries, *keys) {
                 // A finite value keeps a row that sees nothing from becoming NaN.
-                scores = where_(grouped(&mask, 3), scores, extreme(dtype.widened(), -1.0).next_after(0) / 2);
+                scores =
+                    where_(grouped(&mask, 3), scores, extend::bounds(dtype.widened())[0].next_after(0) / 2);
             }
             let mixed = einsum(mixing, [&softmax(&scores, -1).astype(dtype), value]);
             Ok(match mixed.shape() {

@@ -2,10 +2,9 @@
 //!
 //! The last axis of a shape counts outputs, the one before it inputs, and any others are a kernel's window.
 
-use crate::arguments::Shape;
-use crate::common::*;
-use crate::extend::lift;
-use crate::{Array, full, random};
+use tracelo::{full, random};
+
+use crate::library::common::*;
 
 /// Which number of connections divides the variance.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,7 +43,7 @@ pub fn variance_scaling(
     /// What truncating leaves of the standard deviation.
     const TRUNCATED: f64 = 0.879_625_661_034_239_8;
     lift(|| {
-        let shape = &shape.extents()?[..];
+        let shape = &extend::extents(&shape)?[..];
         let [window @ .., inputs, outputs] = shape else {
             return Err(invalid!("weights of the shape {shape:?} have no inputs and outputs"));
         };
@@ -108,7 +107,7 @@ pub fn uniform(key: &Array, shape: impl Shape, dtype: DType, scale: f64) -> Arra
 #[track_caller]
 pub fn orthogonal(key: &Array, shape: impl Shape, dtype: DType, scale: f64) -> Array {
     lift(|| {
-        let shape = &shape.extents()?[..];
+        let shape = &extend::extents(&shape)?[..];
         let [inputs @ .., _, outputs] = shape else {
             return Err(invalid!("weights of the shape {shape:?} have no inputs and outputs"));
         };

@@ -1,12 +1,10 @@
 //! Layers with weights that multiply.
 
+use tracelo::tree::StaticFloat;
+use tracelo::{Conv, lax, where_, zeros};
+
 use super::init;
-use crate::arguments::Shape;
-use crate::common::*;
-use crate::extend::inexact;
-use crate::extend::lift;
-use crate::tree::StaticFloat;
-use crate::{Array, Conv, Tree, lax, where_, zeros};
+use crate::library::common::*;
 
 /// Weights in the dtype of the input that they meet.
 pub(super) fn matching(weights: &Array, x: &Array) -> Array {
@@ -79,7 +77,11 @@ impl Linear {
             let fits = self.weight.ndim() == 2 && x.shape().last() == Some(&inputs);
             require!(
                 fits,
-                type_error!("a linear layer with the weight {} cannot take {}", self.weight.ty()?, x.ty()?)
+                type_error!(
+                    "a linear layer with the weight {} cannot take {}",
+                    self.weight.type_name(),
+                    x.type_name()
+                )
             );
             let y = with_bias(multiplied(x, &self.weight, self.is_transposed.into()), self.bias.as_ref());
             Ok(self.adapter.as_ref().map_or(y.clone(), |adapter| y + adapter.apply(x)))
@@ -150,7 +152,7 @@ impl Embedding {
             let ([count, _], wide) = (self.weight.matrix_shape()?, tokens.astype(DType::I64));
             require!(
                 tokens.dtype().is_integer(),
-                type_error!("tokens must be integers, unlike {}", tokens.ty()?)
+                type_error!("tokens must be integers, unlike {}", tokens.type_name())
             );
             Ok(where_(
                 (wide.lt(count) & wide.ge(-(count as i64))).expand_dims(-1),
@@ -184,7 +186,7 @@ impl Convolution {
     /// With [`init::lecun_normal`] weights of a shape like `[3, 3, inputs, outputs]`, and a bias of zero.
     #[track_caller]
     pub fn new(key: &Array, shape: impl Shape, settings: Conv) -> Self {
-        let bias = zeros(shape.list().last().map_or(0, |&outputs| outputs), DType::F32);
+        let bias = zeros(extend::integers(&shape).last().map_or(0, |&outputs| outputs), DType::F32);
         Self::from_weights(init::lecun_normal(key, shape, DType::F32), bias, settings)
     }
 
@@ -212,7 +214,7 @@ impl Convolution {
     }
 
     fn biased(&self, y: Array) -> Result<Array> {
-        let (rank, features) = (y.ndim(), self.settings.result_features(y.ndim()));
-        Ok(with_bias(y, self.bias.as_ref().map(|bias| crate::np::along(bias, features, rank)).as_ref()))
+        let (rank, features) = (y.ndim(), self.settings.feature_axis(y.ndim()));
+        Ok(with_bias(y, self.bias.as_ref().map(|bias| along(bias, features, rank)).as_ref()))
     }
 }

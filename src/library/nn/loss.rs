@@ -1,16 +1,19 @@
 //! Losses, by Optax's names. Each gives one for every element or example; take the mean yourself. The softmax cross-entropy
 //! is [`nn::cross_entropy`](super::cross_entropy).
 
+use tracelo::special::xlogy;
+use tracelo::where_;
+
 use super::{log_sigmoid, softplus};
-use crate::common::*;
-use crate::extend::lift;
+use crate::library::common::*;
 use crate::library::special::of_reals;
-use crate::special::xlogy;
-use crate::{Array, where_};
 
 /// Applies `loss` in at least `f32`. The shapes must be equal, since broadcasting a column against a row is never meant.
 fn paired(name: &str, x: &Array, y: &Array, loss: impl FnOnce(Array, Array) -> Array) -> Result<Array> {
-    require!(x.shape() == y.shape(), type_error!("{name}: {} and {} differ in shape", x.ty()?, y.ty()?));
+    require!(
+        x.shape() == y.shape(),
+        type_error!("{name}: {} and {} differ in shape", x.type_name(), y.type_name())
+    );
     of_reals(name, [x.clone(), y.clone()], |[x, y]| Ok(loss(x, y)))
 }
 

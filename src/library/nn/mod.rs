@@ -17,11 +17,9 @@ pub use layers::{Convolution, Embedding, Linear, Lora};
 pub use norms::{BatchNorm, GroupNorm, LayerNorm, RmsNorm, Statistics};
 pub use self_attention::{GroupedQueryAttention, KeyValueCache, Rotary};
 
-use crate::arguments::{Axes, Int, KeepDims};
-use crate::common::*;
-use crate::extend::lift;
-use crate::extend::{cast, in_wide_floats, inexact, promote};
-use crate::{Array, arange, stop_gradient, where_};
+use tracelo::{arange, stop_gradient, where_};
+
+use crate::library::common::*;
 
 /// Runs a function that is best computed on `x` less its maximum over the axes.
 #[track_caller]
@@ -32,7 +30,7 @@ fn on_shifted(
 ) -> Array {
     lift(|| {
         in_wide_floats(x, |x| {
-            let axes = KeepDims(&axes.select(x.ndim())?[..]);
+            let axes = KeepDims(&extend::axes(&axes, x.ndim())?[..]);
             Ok(if x.size() == 0 { x.clone() } else { function(x - stop_gradient(&x.max(axes)), axes) })
         })
     })
@@ -67,7 +65,7 @@ pub fn log_softmax_where(x: &Array, mask: &Array, axes: impl Axes) -> Array {
 
 /// Minus infinity outside the mask. A line that has nothing inside gets zeros, which keep its derivative from being NaN.
 fn hidden(x: &Array, mask: &Array, axes: &impl Axes) -> Result<Array> {
-    let has_any = mask.broadcast_to(x.shape()).any(KeepDims(&axes.select(x.ndim())?[..]));
+    let has_any = mask.broadcast_to(x.shape()).any(KeepDims(&extend::axes(axes, x.ndim())?[..]));
     Ok(where_(mask, x, where_(has_any, f64::NEG_INFINITY, 0.0)))
 }
 
@@ -79,7 +77,7 @@ pub fn logsumexp(x: &Array, axes: impl Axes) -> Array {
             if x.size() == 0 {
                 return Ok(x.sum(axes).log());
             }
-            let peak = stop_gradient(&x.max(KeepDims(&axes.select(x.ndim())?[..])));
+            let peak = stop_gradient(&x.max(KeepDims(&extend::axes(&axes, x.ndim())?[..])));
             let peak = where_(peak.is_finite(), &peak, 0);
             let logarithm = (x - &peak).exp().sum(axes).log();
             Ok(peak.reshape(logarithm.check()?.shape()) + logarithm)
@@ -98,7 +96,7 @@ pub fn layer_norm(x: &Array, epsilon: f64) -> Array {
 pub fn standardize(x: &Array, axes: impl Axes, epsilon: f64) -> Array {
     lift(|| {
         in_wide_floats(x, |x| {
-            let axes = KeepDims(&axes.select(x.ndim())?[..]);
+            let axes = KeepDims(&extend::axes(&axes, x.ndim())?[..]);
             let centred = x - x.mean(axes);
             Ok(&centred * (centred.square().mean(axes) + epsilon).rsqrt())
         })
@@ -114,7 +112,7 @@ pub fn rms_norm(x: &Array, epsilon: f64) -> Array {
 /// Adds a last axis of `classes`, which is 1 at each label and 0 elsewhere.
 #[track_caller]
 pub fn one_hot(labels: &Array, classes: impl Int, dtype: DType) -> Array {
-    lift(|| Ok(labels.expand_dims(-1).equal(arange(0..classes.wide())).astype(dtype)))
+    lift(|| Ok(labels.expand_dims(-1).equal(arange(0..extend::integers(&classes)[0])).astype(dtype)))
 }
 
 /// The cross-entropy of each example, from logits over the last axis. `labels` are integer classes, or
@@ -122,28 +120,27 @@ pub fn one_hot(labels: &Array, classes: impl Int, dtype: DType) -> Array {
 #[track_caller]
 pub fn cross_entropy(logits: &Array, labels: &Array) -> Array {
     lift(|| {
-        let (scores, targets) = (logits.ty()?, labels.ty()?);
-        let mut dtype = inexact(scores.dtype);
-        let log_probabilities = log_softmax(&cast(logits, dtype.widened())?, -1);
-        let losses = match scores.shape.split_last() {
-            Some((&classes, examples)) if targets.dtype.is_integer() && targets.shape[..] == *examples => {
+        let mut dtype = inexact(logits.dtype());
+        let log_probabilities = log_softmax(&logits.astype(dtype.widened()), -1);
+        let losses = match logits.shape().split_last() {
+            Some((&classes, examples)) if labels.dtype().is_integer() && labels.shape() == examples => {
                 let picked = log_probabilities.take_along_axis(&labels.expand_dims(-1), -1).squeeze(-1);
                 where_(labels.ge(0) & labels.astype(DType::I64).lt(classes), -picked, f64::NAN)
             }
-            Some(_) if targets.dtype.is_float() && targets.shape == scores.shape => {
-                let mut pair = [cast(logits, dtype)?, labels.clone()];
-                promote("cross_entropy", &mut pair, inexact)?;
+            Some(_) if labels.dtype().is_float() && labels.shape() == logits.shape() => {
+                let pair = promote("cross_entropy", [logits.astype(dtype), labels.clone()], inexact);
                 dtype = pair[0].dtype();
-                let labels = cast(&pair[1], dtype.widened())?;
+                let labels = pair[1].astype(dtype.widened());
                 -(&labels * where_(labels.equal(0) & log_probabilities.is_infinite(), 0, &log_probabilities))
                     .sum(-1)
             }
             _ => {
+                let (targets, scores) = (labels.type_name(), logits.type_name());
                 return Err(type_error!(
                     "cross_entropy: the labels {targets} do not fit the logits {scores}"
                 ));
             }
         };
-        cast(&losses, dtype)
+        Ok(losses.astype(dtype))
     })
 }

@@ -1,12 +1,11 @@
 //! Layers that normalize the features, which are the last axis. Their defaults are Flax's.
 
+use tracelo::tree::StaticFloat;
+use tracelo::{ones, stop_gradient, zeros};
+
 use super::layers::{matching, with_bias};
 use super::{layer_norm, rms_norm, standardize};
-use crate::common::*;
-use crate::extend::in_wide_floats;
-use crate::extend::lift;
-use crate::tree::StaticFloat;
-use crate::{Array, Tree, ones, stop_gradient, zeros};
+use crate::library::common::*;
 
 /// Normalizes, scales and shifts, and rounds once at the end.
 fn affine(
@@ -16,7 +15,7 @@ fn affine(
     normalize: impl FnOnce(&Array) -> Result<Array>,
 ) -> Result<Array> {
     let fits = x.shape().last().is_some_and(|features| weight.shape() == [*features]);
-    require!(fits, type_error!("the norm's weight {} does not fit {}", weight.ty()?, x.ty()?));
+    require!(fits, type_error!("the norm's weight {} does not fit {}", weight.type_name(), x.type_name()));
     in_wide_floats(x, |x| Ok(with_bias(normalize(x)? * matching(weight, x), bias)))
 }
 
@@ -112,7 +111,10 @@ impl GroupNorm {
         let normalize = |x: &Array| {
             let ((&features, rest), groups) = (x.shape().split_last().expect("it has features"), self.groups);
             let fits = !rest.is_empty() && groups > 0 && features % groups == 0;
-            require!(fits, type_error!("{} is not a batch with {groups} equal groups of features", x.ty()?));
+            require!(
+                fits,
+                type_error!("{} is not a batch with {groups} equal groups of features", x.type_name())
+            );
             let grouped = x.reshape([rest[0], rest[1..].iter().product(), groups, features / groups]);
             Ok(standardize(&grouped, [1, 3], self.epsilon.0).reshape(x.shape()))
         };

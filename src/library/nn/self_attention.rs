@@ -1,12 +1,10 @@
 //! The attention layer of today's language models.
 
+use tracelo::tree::StaticFloat;
+use tracelo::{Ellipsis, arange, concatenate, lax, random, stack, where_, zeros};
+
 use super::{Attention, Linear};
-use crate::arguments::Shape;
-use crate::common::*;
-use crate::extend::in_wide_floats;
-use crate::extend::{lift, lift_like};
-use crate::tree::StaticFloat;
-use crate::{Array, Ellipsis, Tree, arange, concatenate, lax, random, stack, where_, zeros};
+use crate::library::common::*;
 
 /// Rotary positions: pairs of features turn by angles that grow with the position.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -39,7 +37,7 @@ impl Rotary {
         lift(|| {
             let pairs = self.frequencies.len();
             let fits = x.ndim() >= 3 && x.shape()[x.ndim() - 1] >= 2 * pairs;
-            require!(fits, type_error!("{} has no heads of {} features to turn", x.ty()?, 2 * pairs));
+            require!(fits, type_error!("{} has no heads of {} features to turn", x.type_name(), 2 * pairs));
             in_wide_floats(x, |x| {
                 let frequencies = Array::from(self.frequencies.iter().map(|it| it.0).collect_vec());
                 let angles =
@@ -137,7 +135,7 @@ impl GroupedQueryAttention {
     pub fn cache(&self, batch: impl Shape, capacity: usize, dtype: DType) -> KeyValueCache {
         let empty = |projection: &Linear| {
             let heads = projection.extents()?[1] / self.head_features.max(1);
-            Ok(zeros([&batch.extents()?[..], &[heads, capacity, self.head_features]].concat(), dtype))
+            Ok(zeros([&extend::extents(&batch)?[..], &[heads, capacity, self.head_features]].concat(), dtype))
         };
         KeyValueCache {
             keys: lift(|| empty(&self.key)),
@@ -159,7 +157,7 @@ impl GroupedQueryAttention {
             let length = start + x.matrix_shape()?[0];
             let mixed = attention.causal().offset(start).apply(&query, &key, &value);
             let y = self.joined(&where_(length.le(keys.matrix_shape()?[0]), mixed, f64::NAN));
-            Ok((y, KeyValueCache { keys, values, length }).leaves())
+            Ok((y, KeyValueCache { keys, values, length }))
         });
         y
     }

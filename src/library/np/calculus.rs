@@ -1,11 +1,9 @@
 //! Sampled functions and polynomials.
 
-use super::{Side, along, length, searchsorted};
-use crate::arguments::{self, Int};
-use crate::common::*;
-use crate::extend::lift;
-use crate::extend::{cast, inexact, promote};
-use crate::{Array, Conv, Operand, Padding, Scan, concatenate, linalg, stack, where_, zeros};
+use tracelo::{Conv, Padding, Scan, concatenate, lax, linalg, stack, where_, zeros};
+
+use super::{Side, searchsorted};
+use crate::library::common::*;
 
 /// What [`interp_with`] gives outside its samples.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -38,13 +36,12 @@ pub fn interp_with(x: impl Operand, xp: &Array, fp: &Array, outside: Outside) ->
             fits,
             type_error!(
                 "interp needs as many values as points, and at least one, not {} and {}",
-                fp.ty()?,
-                xp.ty()?
+                fp.type_name(),
+                xp.type_name()
             )
         );
-        let mut places = [x.into_array(), xp.clone()];
-        promote("interp", &mut places, inexact)?;
-        let ([mut x, mut xp], mut fp) = (places, cast(fp, inexact(fp.dtype()))?);
+        let places = promote("interp", [x.into_array(), xp.clone()], inexact);
+        let ([mut x, mut xp], mut fp) = (places, fp.to_inexact());
         if let Outside::Periodic(period) = outside {
             require!(period != 0.0, invalid!("the period must not be zero"));
             let (period, order) = (period.abs(), (&xp % period.abs()).argsort(0));
@@ -67,33 +64,38 @@ pub fn interp_with(x: impl Operand, xp: &Array, fp: &Array, outside: Outside) ->
 }
 
 /// The elements along an axis without the last, and without the first.
-fn neighbours(x: &Array, axis: usize) -> Result<[Array; 2]> {
+fn neighbours(x: &Array, axis: usize) -> [Array; 2] {
     let len = x.shape()[axis];
-    Ok([x.section(axis, 0, len.saturating_sub(1))?, x.section(axis, len.min(1), len)?])
+    [lax::slice_in_dim(x, 0, len.saturating_sub(1), axis), lax::slice_in_dim(x, len.min(1), len, axis)]
 }
 
 /// The differences of neighbours along an axis, `order` times over. Those of bools say whether they differ.
 #[track_caller]
 pub fn diff(x: &Array, order: usize, axis: impl Int) -> Array {
     lift(|| {
-        let axis = arguments::axis(axis, x.ndim())?;
-        (0..order.min(x.shape()[axis])).try_fold(x.clone(), |x, _| {
-            let [before, after] = neighbours(&x, axis)?;
-            Ok(if x.dtype() == DType::Bool { after.not_equal(before) } else { after - before })
-        })
+        let axis = extend::axis(axis, x.ndim())?;
+        Ok((0..order.min(x.shape()[axis])).fold(x.clone(), |x, _| {
+            let [before, after] = neighbours(&x, axis);
+            if x.dtype() == DType::Bool { after.not_equal(before) } else { after - before }
+        }))
     })
 }
 
 /// The samples as floats, and the distances between them, from one number or from their coordinates.
 fn spaced(y: &Array, spacing: Array, axis: usize) -> Result<[Array; 2]> {
-    let mut pair = [y.clone(), spacing];
-    promote("the spacing", &mut pair, inexact)?;
+    let pair = promote("the spacing", [y.clone(), spacing], inexact);
     let ([y, x], len) = (pair, y.shape()[axis]);
     let steps = match x.shape() {
         [] => along(&x.broadcast_to(len.saturating_sub(1)), axis, y.ndim()),
         shape if shape == [len] => along(&diff(&x, 1, 0), axis, y.ndim()),
         shape if shape == y.shape() => diff(&x, 1, axis),
-        _ => return Err(type_error!("the coordinates {} do not fit axis {axis} of {}", x.ty()?, y.ty()?)),
+        _ => {
+            return Err(type_error!(
+                "the coordinates {} do not fit axis {axis} of {}",
+                x.type_name(),
+                y.type_name()
+            ));
+        }
     };
     Ok([y, steps])
 }
@@ -103,14 +105,18 @@ fn spaced(y: &Array, spacing: Array, axis: usize) -> Result<[Array; 2]> {
 #[track_caller]
 pub fn gradient(y: &Array, spacing: impl Operand, axis: impl Int) -> Array {
     lift(|| {
-        let axis = arguments::axis(axis, y.ndim())?;
+        let axis = extend::axis(axis, y.ndim())?;
         let len = y.shape()[axis];
-        require!(len >= 2, invalid!("a gradient needs at least 2 samples along axis {axis} of {}", y.ty()?));
+        require!(
+            len >= 2,
+            invalid!("a gradient needs at least 2 samples along axis {axis} of {}", y.type_name())
+        );
         let [y, steps] = spaced(y, spacing.into_array(), axis)?;
         let slopes = diff(&y, 1, axis) / &steps;
-        let ([left, right], [before, after]) = (neighbours(&slopes, axis)?, neighbours(&steps, axis)?);
+        let ([left, right], [before, after]) = (neighbours(&slopes, axis), neighbours(&steps, axis));
         let inside = (left * &after + right * &before) / (before + after);
-        Ok(concatenate([slopes.section(axis, 0, 1)?, inside, slopes.section(axis, len - 2, len - 1)?], axis))
+        let [first, last] = [0, len - 2].map(|at| lax::slice_in_dim(&slopes, at, at + 1, axis));
+        Ok(concatenate([first, inside, last], axis))
     })
 }
 
@@ -118,9 +124,9 @@ pub fn gradient(y: &Array, spacing: impl Operand, axis: impl Int) -> Array {
 #[track_caller]
 pub fn trapezoid(y: &Array, spacing: impl Operand, axis: impl Int) -> Array {
     lift(|| {
-        let axis = arguments::axis(axis, y.ndim())?;
+        let axis = extend::axis(axis, y.ndim())?;
         let [y, steps] = spaced(y, spacing.into_array(), axis)?;
-        let [before, after] = neighbours(&y, axis)?;
+        let [before, after] = neighbours(&y, axis);
         Ok(((before + after) * steps).sum(axis) / 2)
     })
 }
@@ -149,8 +155,8 @@ pub fn convolve(x: &Array, y: &Array, overlap: Overlap) -> Array {
             Overlap::Same => (last - last / 2, last / 2),
             Overlap::Valid => (0, 0),
         };
-        let mut pair = [long.reshape([1, -1, 1]), short.flip(0).reshape([-1, 1, 1])];
-        promote("convolve", &mut pair, inexact)?;
+        let pair =
+            promote("convolve", [long.reshape([1, -1, 1]), short.flip(0).reshape([-1, 1, 1])], inexact);
         Ok(pair[0].conv(&pair[1], &Conv::new().padding(Padding::Explicit(vec![edges]))).ravel())
     })
 }
@@ -173,8 +179,7 @@ pub fn correlate(x: &Array, y: &Array, overlap: Overlap) -> Array {
 #[track_caller]
 pub fn polyval(p: &Array, x: impl Operand) -> Array {
     lift(|| {
-        let mut pair = [p.clone(), x.into_array()];
-        promote("polyval", &mut pair, inexact)?;
+        let pair = promote("polyval", [p.clone(), x.into_array()], inexact);
         let [p, x] = &pair;
         let zero = zeros((p.sum(0) + x).shape(), p.dtype());
         Ok(Scan::new().unroll(16).run(zero, p, |sum, coefficient| (sum * x + coefficient, ())).0)
@@ -187,8 +192,8 @@ pub fn polyval(p: &Array, x: impl Operand) -> Array {
 pub fn polyfit(x: &Array, y: &Array, degree: usize, weights: Option<&Array>) -> Array {
     lift(|| {
         let fits = length("`x`", x)? > 0 && matches!(y.ndim(), 1 | 2) && y.shape()[0] == x.size();
-        require!(fits, type_error!("polyfit cannot fit {} at {}", y.ty()?, x.ty()?));
-        let (x, weights) = (cast(x, inexact(x.dtype()))?, weights.cloned().unwrap_or_else(|| x.ones_like()));
+        require!(fits, type_error!("polyfit cannot fit {} at {}", y.type_name(), x.type_name()));
+        let (x, weights) = (x.to_inexact(), weights.cloned().unwrap_or_else(|| x.ones_like()));
         let powers = stack((0..=degree).rev().map(|power| x.powi(power as i32) * &weights), 1);
         let scales = linalg::norm(&powers, 0);
         let found = linalg::lstsq(&(powers / &scales), &(y * along(&weights, 0, y.ndim()))).0;

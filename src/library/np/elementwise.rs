@@ -2,19 +2,17 @@
 
 use std::f64::consts::PI;
 
-use super::finfo;
-use crate::common::*;
-use crate::extend::{align, cast, in_wide_floats, inexact};
-use crate::extend::{emit, lift};
-use crate::ir::*;
-use crate::{Array, Operand, lax, where_};
+use tracelo::np::finfo;
+use tracelo::{lax, where_};
+
+use crate::library::common::*;
 
 /// Whether `x` is within `atol + rtol * |y|` of `y`. NumPy's defaults are an `rtol` of 10⁻⁵ and an `atol` of 10⁻⁸. NaN is close
 /// to nothing.
 #[track_caller]
 pub fn isclose(x: impl Operand, y: impl Operand, rtol: f64, atol: f64) -> Array {
     lift(|| {
-        let [x, y] = align("isclose", [x.into_array(), y.into_array()], inexact)?;
+        let [x, y] = align("isclose", [x.into_array(), y.into_array()], inexact);
         Ok(x.equal(&y) | (y.abs().is_finite() & (x - &y).abs().le(atol + rtol * y.abs())))
     })
 }
@@ -35,9 +33,9 @@ pub fn array_equal(x: &Array, y: &Array) -> Array {
 #[track_caller]
 pub fn nan_to_num(x: &Array, nan: f64) -> Array {
     lift(|| {
-        Ok(match x.dtype().kind() {
-            Kind::Complex => nan_to_num(&x.real(), nan).complex(nan_to_num(&x.imag(), nan)),
-            Kind::Float => {
+        Ok(match x.dtype() {
+            dtype if dtype.is_complex() => nan_to_num(&x.real(), nan).complex(nan_to_num(&x.imag(), nan)),
+            dtype if dtype.is_float() => {
                 let x = where_(x.is_nan(), nan, x);
                 where_(x.is_infinite(), x.sign() * finfo(x.dtype())?.max, &x)
             }
@@ -50,7 +48,7 @@ pub fn nan_to_num(x: &Array, nan: f64) -> Array {
 #[track_caller]
 pub fn hypot(x: impl Operand, y: impl Operand) -> Array {
     lift(|| {
-        let [x, y] = align("hypot", [x.into_array(), y.into_array()], inexact)?;
+        let [x, y] = align("hypot", [x.into_array(), y.into_array()], inexact);
         require!(x.dtype().is_float(), type_error!("hypot takes real numbers, not {}", x.dtype()));
         in_wide_floats(&x, |x| {
             let (x, y) = (x.abs(), y.abs());
@@ -105,15 +103,9 @@ pub fn signbit(x: &Array) -> Array {
 #[track_caller]
 pub fn copysign(x: impl Operand, y: impl Operand) -> Array {
     lift(|| {
-        let [x, y] = align("copysign", [x.into_array(), y.into_array()], inexact)?;
+        let [x, y] = align("copysign", [x.into_array(), y.into_array()], inexact);
         Ok(where_(signbit(&x).equal(signbit(&y)), &x, -&x))
     })
-}
-
-/// `2^x`, which is exact for an integer.
-#[track_caller]
-pub fn exp2(x: &Array) -> Array {
-    lift(|| emit(Op::Unary(UnaryOp::Exp2), [&cast(x, inexact(x.dtype()))?]))
 }
 
 /// `1 / x`.

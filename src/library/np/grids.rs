@@ -1,11 +1,8 @@
 //! Evenly spaced numbers, and grids of coordinates and of indices.
 
-use super::{along, length, lift_list};
-use crate::arguments::Shape;
-use crate::common::*;
-use crate::extend::lift;
-use crate::extend::{align, inexact};
-use crate::{Array, Operand, lax, where_};
+use tracelo::lax;
+
+use crate::library::common::*;
 
 /// The numbers from `start` up to, but without, `stop`, at distances of `step`.
 #[track_caller]
@@ -23,7 +20,7 @@ pub fn arange(start: impl Into<f64>, stop: impl Into<f64>, step: impl Into<f64>,
 pub fn linspace(start: impl Operand, stop: impl Operand, count: usize, endpoint: bool) -> Array {
     lift(|| {
         let ends = [start.into_array(), stop.into_array()];
-        let [start, stop] = align("linspace", ends, inexact)?.map(|end| end.astype(end.dtype()));
+        let [start, stop] = align("linspace", ends, inexact).map(|end| end.astype(end.dtype()));
         let steps = count.saturating_sub(endpoint.into()).max(1);
         let share = along(&(lax::iota(count, 0, DType::F64) / steps), 0, start.ndim() + 1);
         Ok((&start * (1 - &share) + stop * share).astype(start.dtype()))
@@ -55,25 +52,6 @@ pub fn meshgrid<const N: usize>(vectors: [&Array; N], indexing: Indexing) -> [Ar
         let shape: Vec<usize> =
             (0..N).map(|it| length("each array of a grid", vectors[axis(it)])).try_collect()?;
         Ok(std::array::from_fn(|number| lax::broadcast_in_dim(vectors[number], &shape, axis(number))))
-    })
-}
-
-/// The indices along each axis of row-major positions in `shape`. A negative position counts from the end, and one that is
-/// out of range is clamped.
-#[track_caller]
-pub fn unravel_index(positions: &Array, shape: impl Shape) -> Vec<Array> {
-    lift_list(shape.list().len(), || {
-        let (ty, shape) = (positions.ty()?, shape.extents()?);
-        require!(ty.dtype.is_integer(), type_error!("positions must be integers, unlike {ty}"));
-        let len = tracelo_runtime::tensor::addressable(TensorType::new(DType::U8, &shape))?.len();
-        require!(len > 0 || ty.len() == 0, invalid!("the shape {shape:?} has no positions"));
-        let wide = positions.astype(DType::I64);
-        let (flat, mut stride) = (where_(wide.lt(0), &wide + len, &wide).clip(0, len.max(1) - 1), len.max(1));
-        let index = |&extent: &usize| {
-            stride /= extent.max(1);
-            lax::rem(lax::div(&flat, stride), extent).astype(ty.dtype)
-        };
-        Ok(shape.iter().map(index).collect())
     })
 }
 

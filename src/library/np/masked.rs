@@ -1,12 +1,8 @@
 //! Reductions that leave some elements out: NumPy's `where=` and `nan*`.
 
-use crate::arguments::{Axes, KeepDims};
-use crate::common::*;
-use crate::extend::lift;
-use crate::extend::neutral;
-use crate::extend::{broadcast, cast, in_wide_floats};
-use crate::ir::*;
-use crate::{Array, Operand, where_};
+use tracelo::where_;
+
+use crate::library::common::*;
 
 /// An array of which reductions see only some elements: see [`masked`].
 #[derive(Clone, Debug)]
@@ -18,57 +14,66 @@ pub struct Masked {
 /// NumPy's `where=`: `np::masked(&x, x.gt(0)).mean(-1)`. The mask is broadcast.
 #[track_caller]
 pub fn masked(x: &Array, mask: impl Operand) -> Masked {
-    Masked { values: x.clone(), mask: lift(|| broadcast(&cast(&mask.into_array(), DType::Bool)?, x.shape())) }
+    Masked {
+        values: x.clone(),
+        mask: lift(|| Ok(mask.into_array().astype(DType::Bool).broadcast_to(x.shape()))),
+    }
 }
 
 impl Masked {
-    fn filled(&self, op: BinaryOp) -> Result<Array> {
-        Ok(where_(&self.mask, &self.values, neutral(op, self.values.dtype())?))
+    /// Returns the values, with `neutral` in place of those that are left out.
+    fn filled(&self, neutral: impl Operand) -> Array {
+        where_(&self.mask, &self.values, neutral.into_array().astype(self.values.dtype()))
+    }
+
+    /// Returns the values, with the lowest or the highest of their dtype in place of those that are left out.
+    fn filled_for(&self, is_max: bool) -> Array {
+        self.filled(&extend::bounds(self.values.dtype())[usize::from(!is_max)])
     }
 
     /// The sum.
     #[track_caller]
     pub fn sum(&self, axes: impl Axes) -> Array {
-        lift(|| Ok(self.filled(BinaryOp::Add)?.sum(axes)))
+        lift(|| Ok(self.filled(0.0).sum(axes)))
     }
 
     /// The product.
     #[track_caller]
     pub fn prod(&self, axes: impl Axes) -> Array {
-        lift(|| Ok(self.filled(BinaryOp::Mul)?.prod(axes)))
+        lift(|| Ok(self.filled(1.0).prod(axes)))
     }
 
     /// The largest of the elements and `initial`.
     #[track_caller]
     pub fn max(&self, axes: impl Axes, initial: impl Operand) -> Array {
-        lift(|| self.extreme(BinaryOp::Max, axes, initial.into_array()))
+        lift(|| Ok(self.extreme(true, axes, initial.into_array())))
     }
 
     /// The smallest of the elements and `initial`.
     #[track_caller]
     pub fn min(&self, axes: impl Axes, initial: impl Operand) -> Array {
-        lift(|| self.extreme(BinaryOp::Min, axes, initial.into_array()))
+        lift(|| Ok(self.extreme(false, axes, initial.into_array())))
     }
 
-    fn extreme(&self, op: BinaryOp, axes: impl Axes, initial: Array) -> Result<Array> {
-        let (x, initial) = (self.filled(op)?, cast(&initial, self.values.dtype())?);
-        Ok(match op {
+    fn extreme(&self, is_max: bool, axes: impl Axes, initial: Array) -> Array {
+        let (x, initial) = (self.filled_for(is_max), initial.astype(self.values.dtype()));
+        match is_max {
             _ if x.size() == 0 => initial.broadcast_to(x.sum(axes).shape()),
-            BinaryOp::Max => x.max(axes).maximum(initial),
-            _ => x.min(axes).minimum(initial),
-        })
+            true => x.max(axes).maximum(initial),
+            false => x.min(axes).minimum(initial),
+        }
     }
 
     /// Whether no element is zero.
     #[track_caller]
     pub fn all(&self, axes: impl Axes) -> Array {
-        lift(|| Ok(self.filled(BinaryOp::Mul)?.all(axes)))
+        lift(|| Ok(self.filled(1.0).all(axes)))
     }
 
     /// Whether some element is not zero.
     #[track_caller]
     pub fn any(&self, axes: impl Axes) -> Array {
-        lift(|| Ok(self.filled(BinaryOp::Add)?.any(axes)))
+        lift(|| Ok(self.filled(0.0).any(axes)))
     }
 
     /// The mean, which is NaN if there is no element.
@@ -82,7 +87,7 @@ impl Masked {
     pub fn var(&self, axes: impl Axes, ddof: usize) -> Array {
         lift(|| {
             in_wide_floats(&self.values, |x| {
-                let mean = self.quotient(x, KeepDims(&axes.select(x.ndim())?[..]), 0)?;
+                let mean = self.quotient(x, KeepDims(&extend::axes(&axes, x.ndim())?[..]), 0)?;
                 let centred = where_(&self.mask, x - mean, 0);
                 self.quotient(&(&centred * centred.conj()).real(), axes, ddof)
             })
@@ -96,7 +101,7 @@ impl Masked {
     }
 
     fn quotient(&self, x: &Array, axes: impl Axes, ddof: usize) -> Result<Array> {
-        let count = self.mask.sum(&axes.select(x.ndim())?[..]) - ddof;
+        let count = self.mask.sum(&extend::axes(&axes, x.ndim())?[..]) - ddof;
         let sum = where_(&self.mask, x, 0).sum(axes);
         let count = count.reshape(sum.shape());
         Ok(where_(count.gt(0), sum / count.maximum(1), f64::NAN))
@@ -128,13 +133,13 @@ without_nans! {
 /// The largest element that is not NaN, or NaN if there is none.
 #[track_caller]
 pub fn nanmax(x: &Array, axes: impl Axes) -> Array {
-    lift(|| nan_if_all_are(x, &axes.select(x.ndim())?, numbers(x).filled(BinaryOp::Max)?.max(axes)))
+    lift(|| nan_if_all_are(x, &extend::axes(&axes, x.ndim())?, numbers(x).filled_for(true).max(axes)))
 }
 
 /// The smallest element that is not NaN, or NaN if there is none.
 #[track_caller]
 pub fn nanmin(x: &Array, axes: impl Axes) -> Array {
-    lift(|| nan_if_all_are(x, &axes.select(x.ndim())?, numbers(x).filled(BinaryOp::Min)?.min(axes)))
+    lift(|| nan_if_all_are(x, &extend::axes(&axes, x.ndim())?, numbers(x).filled_for(false).min(axes)))
 }
 
 fn nan_if_all_are(x: &Array, axes: &[usize], found: Array) -> Result<Array> {

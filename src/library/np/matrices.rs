@@ -1,10 +1,8 @@
 //! Diagonals and products.
 
-use super::length;
-use crate::arguments::{self, Int, Shape};
-use crate::common::*;
-use crate::extend::lift;
-use crate::{Array, Ellipsis, lax, stack, where_};
+use tracelo::{Ellipsis, lax, stack, where_};
+
+use crate::library::common::*;
 
 /// A matrix with ones on one diagonal; the main one is 0.
 #[track_caller]
@@ -19,7 +17,8 @@ pub fn eye(rows: usize, columns: usize, diagonal: i32, dtype: DType) -> Array {
 #[track_caller]
 pub fn diagonal(x: &Array, offset: i32, axes: [i32; 2]) -> Array {
     lift(|| {
-        let axes = arguments::sealed::List::axes(&axes, x.ndim())?;
+        extend::axes(&axes, x.ndim())?;
+        let axes = [extend::axis(axes[0], x.ndim())?, extend::axis(axes[1], x.ndim())?];
         let x = x.transpose(
             (0..x.ndim()).filter(|axis| !axes.contains(axis)).chain(axes.iter().copied()).collect_vec(),
         );

@@ -1,9 +1,9 @@
 //! Padding, repeating and unstacking.
 
-use super::{Side, lift_list, searchsorted, size_or};
-use crate::arguments::{self, Int};
-use crate::extend::lift;
-use crate::{Array, arange, concatenate};
+use tracelo::{arange, concatenate, lax};
+
+use super::{Side, searchsorted, size_or};
+use crate::library::common::*;
 
 /// How an array goes on past its ends. The examples continue `a b c`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,7 +21,7 @@ pub enum Border {
 
 impl Border {
     /// The element of an axis that stands at each position.
-    pub(crate) fn source(self, position: &Array, len: usize) -> Array {
+    pub(in crate::library) fn source(self, position: &Array, len: usize) -> Array {
         let folded = |period: usize, last: usize| {
             let phase = position % period.max(1);
             phase.minimum(-&phase + last)
@@ -39,28 +39,28 @@ impl Border {
 #[track_caller]
 pub fn pad(x: &Array, widths: &[(usize, usize)], border: Border) -> Array {
     lift(|| {
-        let ty = x.ty()?;
-        require!([1, ty.rank()].contains(&widths.len()), invalid!("the widths {widths:?} do not fit {ty}"));
+        let ty = x.type_name();
+        require!([1, x.ndim()].contains(&widths.len()), invalid!("the widths {widths:?} do not fit {ty}"));
         let padded = |x: Array, ((axis, &len), &(before, after)): ((usize, &usize), &(usize, usize))| {
             if (before, after) == (0, 0) {
                 return Ok(x);
             }
             require!(len > 0, invalid!("axis {axis} of {ty} is empty, so it cannot be continued"));
             // Slices fuse into their readers better than a gather does.
-            let edge = |start: usize, count: usize| x.section(axis, start, start + count);
+            let edge = |start: usize, count: usize| lax::slice_in_dim(&x, start, start + count, axis);
             let [first, last] = match border {
-                Border::Edge => [edge(0, 1)?.repeat(before, axis), edge(len - 1, 1)?.repeat(after, axis)],
+                Border::Edge => [edge(0, 1).repeat(before, axis), edge(len - 1, 1).repeat(after, axis)],
                 _ if before.max(after) >= len => {
                     let positions = arange(0..len.saturating_add(before).saturating_add(after)) - before;
                     return Ok(x.take(&border.source(&positions, len), axis));
                 }
-                Border::Reflect => [edge(1, before)?, edge(len - 1 - after, after)?].map(|it| it.flip(axis)),
-                Border::Symmetric => [edge(0, before)?, edge(len - after, after)?].map(|it| it.flip(axis)),
-                Border::Wrap => [edge(len - before, before)?, edge(0, after)?],
+                Border::Reflect => [edge(1, before), edge(len - 1 - after, after)].map(|it| it.flip(axis)),
+                Border::Symmetric => [edge(0, before), edge(len - after, after)].map(|it| it.flip(axis)),
+                Border::Wrap => [edge(len - before, before), edge(0, after)],
             };
             Ok(concatenate([&first, &x, &last], axis))
         };
-        ty.shape.iter().enumerate().zip(widths.iter().cycle()).try_fold(x.clone(), padded)
+        x.shape().iter().enumerate().zip(widths.iter().cycle()).try_fold(x.clone(), padded)
     })
 }
 
@@ -68,10 +68,10 @@ pub fn pad(x: &Array, widths: &[(usize, usize)], border: Border) -> Array {
 #[track_caller]
 pub fn repeat(x: &Array, counts: &Array, axis: impl Int, total: impl Into<Option<usize>>) -> Array {
     lift(|| {
-        let len = x.shape()[arguments::axis(axis, x.ndim())?];
+        let len = x.shape()[extend::axis(axis, x.ndim())?];
         require!(
             counts.dtype().is_integer(),
-            type_error!("counts must be integers, unlike {}", counts.ty()?)
+            type_error!("counts must be integers, unlike {}", counts.type_name())
         );
         let ends = counts.broadcast_to(len).maximum(0).cumsum(0);
         let total = size_or(total, "`repeat`", counts, |counts| counts.broadcast_to(len).maximum(0).sum(0))?;
@@ -82,8 +82,9 @@ pub fn repeat(x: &Array, counts: &Array, axis: impl Int, total: impl Into<Option
 /// The arrays that [`stack`](crate::stack) would join along an axis.
 #[track_caller]
 pub fn unstack(x: &Array, axis: impl Int) -> Vec<Array> {
-    lift_list(1, || {
-        let axis = arguments::axis(axis, x.ndim())?;
-        (0..x.shape()[axis]).map(|at| Ok(x.section(axis, at, at + 1)?.squeeze(axis))).collect()
-    })
+    let cut = || {
+        let axis = extend::axis(axis, x.ndim())?;
+        Ok((0..x.shape()[axis]).map(|at| lax::slice_in_dim(x, at, at + 1, axis).squeeze(axis)).collect())
+    };
+    lift_or(cut, |poisoned| vec![poisoned.clone()])
 }

@@ -1,12 +1,9 @@
 //! Sorting, and searching what is sorted.
 
-use super::length;
-use crate::arguments::{self, Int};
-use crate::common::*;
-use crate::extend::lift;
-use crate::extend::precedes;
-use crate::extend::promote;
-use crate::{Array, Operand, lax, stop_gradient, where_, zeros};
+use tracelo::extend::precedes;
+use tracelo::{lax, stop_gradient, where_, zeros};
+
+use crate::library::common::*;
 
 /// Where a value goes among those that equal it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -22,8 +19,8 @@ pub enum Side {
 #[track_caller]
 pub fn searchsorted(sorted: &Array, values: impl Operand, side: Side) -> Array {
     lift(|| {
-        let (len, mut pair) = (length("the sorted array", sorted)?, [sorted.clone(), values.into_array()]);
-        promote("searchsorted", &mut pair, std::convert::identity)?;
+        let len = length("the sorted array", sorted)?;
+        let pair = promote("searchsorted", [sorted.clone(), values.into_array()], std::convert::identity);
         let [sorted, values] = stop_gradient(&pair);
         let is_passed = |at: &Array| match side {
             Side::Left => precedes(&sorted.get(at), &values),
@@ -86,9 +83,11 @@ pub fn lexsort<'a>(keys: impl IntoIterator<Item = &'a Array>, axis: impl Int) ->
 }
 
 fn place(x: &Array, kth: impl Int, axis: impl Int) -> Result<(usize, usize)> {
-    let axis = arguments::axis(axis, x.ty()?.rank())?;
-    let beyond = |_| invalid!("position {} is out of range for an axis of {}", kth.wide(), x.shape()[axis]);
-    Ok((arguments::axis(kth, x.shape()[axis]).map_err(beyond)?, axis))
+    let axis = extend::axis(axis, x.ndim())?;
+    let beyond = |_| {
+        invalid!("position {} is out of range for an axis of {}", extend::integers(&kth)[0], x.shape()[axis])
+    };
+    Ok((extend::axis(kth, x.shape()[axis]).map_err(beyond)?, axis))
 }
 
 /// The `kth` smallest element in its place, with the smaller ones before it. As in JAX, those increase and the rest decrease.
@@ -97,7 +96,7 @@ pub fn partition(x: &Array, kth: impl Int, axis: impl Int) -> Array {
     lift(|| {
         let ((kth, axis), sorted) = (place(x, kth, axis)?, x.sort(axis));
         let parts = sorted.split_at(kth + 1, axis);
-        Ok(crate::concatenate([&parts[0], &parts[1].flip(axis)], axis))
+        Ok(tracelo::concatenate([&parts[0], &parts[1].flip(axis)], axis))
     })
 }
 
@@ -107,6 +106,6 @@ pub fn argpartition(x: &Array, kth: impl Int, axis: impl Int) -> Array {
     lift(|| {
         let (kth, axis) = place(x, kth, axis)?;
         let parts = x.argsort(axis).split_at(kth + 1, axis);
-        Ok(crate::concatenate([&parts[0], &parts[1].sort(axis)], axis))
+        Ok(tracelo::concatenate([&parts[0], &parts[1].sort(axis)], axis))
     })
 }

@@ -1,34 +1,10 @@
 //! Which values occur, where, and how often.
 
-use super::{Side, length, lift_list, linspace, searchsorted, size_or, unravel_index};
-use crate::common::*;
-use crate::extend::lift;
-use crate::extend::{cast, inexact, promote};
-use crate::{Array, Operand, Tree, arange, concatenate, ones, stack, stop_gradient, where_, zeros};
+use tracelo::np::nonzero;
+use tracelo::{arange, concatenate, ones, stack, stop_gradient, where_, zeros};
 
-/// The first `size` positions at which a vector of bools is true, and then `fill`.
-fn positions(mask: &Array, size: usize, fill: usize) -> Array {
-    let places = where_(mask, mask.cumsum(0) - 1, size);
-    crate::full(size, fill, DType::I32).at(places).set(arange(0..mask.size()))
-}
-
-/// The row-major positions of the first `size` elements that are not zero. If there are fewer, zeros follow.
-#[track_caller]
-pub fn flatnonzero(x: &Array, size: impl Into<Option<usize>>) -> Array {
-    lift(|| {
-        let size = size_or(size, "`nonzero`", x, |x| x.astype(DType::Bool).sum(..))?;
-        Ok(positions(&x.astype(DType::Bool).ravel(), size, 0))
-    })
-}
-
-/// The indices of [`flatnonzero`], as one vector for each axis.
-#[track_caller]
-pub fn nonzero(x: &Array, size: impl Into<Option<usize>>) -> Vec<Array> {
-    lift_list(x.ty().map_or(1, TensorType::rank), || {
-        require!(x.ndim() > 0, type_error!("a scalar has no indices"));
-        Ok(unravel_index(&flatnonzero(x, size), x.shape().iter().map(|&extent| extent.max(1)).collect_vec()))
-    })
-}
+use super::{Side, linspace, searchsorted, size_or};
+use crate::library::common::*;
 
 /// The indices of [`nonzero`], as one row for each element.
 #[track_caller]
@@ -64,11 +40,13 @@ pub fn unique_all(x: &Array, size: impl Into<Option<usize>>) -> Unique {
         let size = size_or(size, "`unique`", x, |x| is_first(&x.ravel().sort(0)).sum(..))?;
         require!(
             x.size() > 0 || size == 0,
-            invalid!("the empty {} has no value to fill a size with", x.ty()?)
+            invalid!("the empty {} has no value to fill a size with", x.type_name())
         );
         let order = x.ravel().argsort(0);
         let is_first = is_first(&x.ravel().get(&order));
-        let starts = positions(&is_first, size.saturating_add(1), x.size());
+        let ends = size.saturating_add(1);
+        let places = where_(&is_first, is_first.cumsum(0) - 1, ends);
+        let starts = tracelo::full(ends, x.size(), DType::I32).at(places).set(arange(0..x.size()));
         let counts = starts.get(1..) - starts.get(..-1);
         let indices = order.get(where_(counts.gt(0), starts.get(..-1), 0));
         let inverse = order.zeros_like().at(&order).set(is_first.cumsum(0) - 1).reshape(x.shape());
@@ -100,7 +78,7 @@ pub fn isin(x: &Array, members: &Array) -> Array {
 #[track_caller]
 pub fn bincount(x: &Array, weights: Option<&Array>, length: impl Into<Option<usize>>) -> Array {
     lift(|| {
-        super::length("what `bincount` counts", x)?;
+        crate::library::common::length("what `bincount` counts", x)?;
         let bins = size_or(length, "`bincount`", x, |x| {
             concatenate([x.astype(DType::I64).maximum(0) + 1, zeros(1, DType::I64)], 0).max(0)
         })?;
@@ -114,7 +92,7 @@ fn weights_of(x: &Array, weights: Option<&Array>, dtype: DType) -> Result<Array>
     let weights = weights.cloned().unwrap_or_else(|| ones(x.shape(), dtype));
     require!(
         weights.shape() == x.shape(),
-        type_error!("the weights {} do not fit {}", weights.ty()?, x.ty()?)
+        type_error!("the weights {} do not fit {}", weights.type_name(), x.type_name())
     );
     Ok(weights)
 }
@@ -123,7 +101,7 @@ fn weights_of(x: &Array, weights: Option<&Array>, dtype: DType) -> Result<Array>
 #[track_caller]
 pub fn histogram(x: &Array, bins: usize, range: Option<(f64, f64)>) -> (Array, Array) {
     lift(|| {
-        let x = cast(x, inexact(x.dtype()))?;
+        let x = x.to_inexact();
         let (low, high) =
             range.map_or_else(|| (x.min(..), x.max(..)), |it| (it.0.into_array(), it.1.into_array()));
         let (low, high) = (low.astype(x.dtype()), high.astype(x.dtype()));
@@ -139,8 +117,7 @@ pub fn histogram_between(x: &Array, edges: &Array, weights: Option<&Array>) -> A
     lift(|| {
         let count = length("the edges", edges)?;
         require!(count > 0, invalid!("a histogram needs at least one edge"));
-        let mut pair = [x.clone(), weights_of(x, weights, x.dtype())?];
-        promote("histogram", &mut pair, inexact)?;
+        let pair = promote("histogram", [x.clone(), weights_of(x, weights, x.dtype())?], inexact);
         let (x, weights) = (stop_gradient(&pair[0]), &pair[1]);
         let bins = where_(x.equal(edges.get(-1)), count - 1, searchsorted(edges, &x, Side::Right));
         // Counting in `f32` would stop at 2²⁴.

@@ -1,11 +1,9 @@
 //! Moments and quantiles.
 
+use tracelo::{full, lax, stop_gradient, where_};
+
 use super::masked;
-use crate::arguments::{Axes, KeepDims};
-use crate::common::*;
-use crate::extend::lift;
-use crate::extend::{cast, in_wide_floats, inexact, promote};
-use crate::{Array, Operand, full, lax, stop_gradient, where_};
+use crate::library::common::*;
 
 /// The sum of the squared deviations, divided by `ddof` less than their number.
 #[track_caller]
@@ -23,13 +21,17 @@ pub fn std(x: &Array, axes: impl Axes, ddof: usize) -> Array {
 #[track_caller]
 pub fn average(x: &Array, axes: impl Axes, weights: &Array) -> Array {
     lift(|| {
-        let (selected, mut pair) = (axes.select(x.ndim())?, [x.clone(), weights.clone()]);
-        promote("average", &mut pair, inexact)?;
+        let selected = extend::axes(&axes, x.ndim())?;
+        let mut pair = promote("average", [x.clone(), weights.clone()], inexact);
         if weights.shape() != x.shape() {
             let fits = selected.iter().map(|&axis| &x.shape()[axis]).eq(weights.shape());
             require!(
                 fits,
-                type_error!("the weights {} do not fit the axes {selected:?} of {}", weights.ty()?, x.ty()?)
+                type_error!(
+                    "the weights {} do not fit the axes {selected:?} of {}",
+                    weights.type_name(),
+                    x.type_name()
+                )
             );
             pair[1] = lax::broadcast_in_dim(&pair[1], x.shape(), &selected[..]);
         }
@@ -44,7 +46,7 @@ pub fn average(x: &Array, axes: impl Axes, weights: &Array) -> Array {
 #[track_caller]
 pub fn cov(x: &Array, ddof: usize) -> Array {
     lift(|| {
-        require!(x.ndim() <= 2, type_error!("cov takes a vector or a matrix, not {}", x.ty()?));
+        require!(x.ndim() <= 2, type_error!("cov takes a vector or a matrix, not {}", x.type_name()));
         in_wide_floats(x, |x| {
             let rows = if x.ndim() == 2 { x.clone() } else { x.reshape([1, x.size()]) };
             let centred = &rows - rows.mean(KeepDims(1));
@@ -130,19 +132,19 @@ pub fn nanmedian(x: &Array, axes: impl Axes) -> Array {
 }
 
 fn quantiles(x: &Array, q: &Array, axes: impl Axes, method: Between, skips_nans: bool) -> Result<Array> {
-    let (ty, selected) = (x.ty()?, axes.select(x.ndim())?);
-    require!(!ty.dtype.is_complex(), type_error!("complex numbers have no quantiles"));
+    let selected = extend::axes(&axes, x.ndim())?;
+    require!(!x.dtype().is_complex(), type_error!("complex numbers have no quantiles"));
     let reduced = x.any(axes);
     let (shape, lines) = ([q.shape(), reduced.shape()].concat(), reduced.size());
-    if ty.len() == 0 {
-        return Ok(full(shape, f64::NAN, inexact(ty.dtype)));
+    if x.size() == 0 {
+        return Ok(full(shape, f64::NAN, inexact(x.dtype())));
     }
     let order =
-        (0..ty.rank()).filter(|axis| !selected.contains(axis)).chain(selected.iter().copied()).collect_vec();
+        (0..x.ndim()).filter(|axis| !selected.contains(axis)).chain(selected.iter().copied()).collect_vec();
     in_wide_floats(x, |x| {
-        let sorted = x.transpose(order).reshape([lines, ty.len() / lines]).sort(1);
+        let sorted = x.transpose(order).reshape([lines, x.size() / lines]).sort(1);
         let last = (!sorted.is_nan()).sum(KeepDims(1)).astype(DType::F64) - 1;
-        let place = (cast(q, DType::F64)?.ravel() * &last).clip(0, last.maximum(0));
+        let place = (q.astype(DType::F64).ravel() * &last).clip(0, last.maximum(0));
         let [low, high] =
             [place.floor(), place.ceil()].map(|at| sorted.take_along_axis(&at.astype(DType::I32), 1));
         let share = (&place - place.floor()).astype(x.dtype());

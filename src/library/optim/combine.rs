@@ -1,10 +1,12 @@
 //! Optimizers that are made of others.
 
+use std::sync::Arc;
+
+use tracelo::extend::abandon;
+use tracelo::{cond, where_};
+
 use super::{Leaves, Optimizer, Point, State, foreign_state, incremented, set_to_zero, zero_moments};
-use crate::common::*;
-use crate::extend::abandon;
-use crate::tree::copy;
-use crate::{Array, Tree, cond, where_};
+use crate::library::common::*;
 
 fn with_states<'a>(
     parts: &'a [Optimizer],
@@ -132,5 +134,5 @@ impl Optimizer {
 }
 
 pub(super) fn all_finite(tree: &impl Tree) -> Array {
-    crate::tree::reduce(tree, true.into(), |all: Array, leaf| all & leaf.abs().is_finite().all(..))
+    tracelo::tree::reduce(tree, true.into(), |all: Array, leaf| all & leaf.abs().is_finite().all(..))
 }

@@ -1,10 +1,11 @@
 //! The length of a step, by Wolfe's strong conditions.
 
+use tracelo::extend::abandon;
+use tracelo::tree::dot;
+use tracelo::{np, value_and_grad, where_, while_loop};
+
 use super::{Leaves, Optimizer, scaled};
-use crate::extend::abandon;
-use crate::tree::{dot, moved, select};
-use crate::{Array, Tree, np, value_and_grad, where_, while_loop};
-use tracelo_runtime::tensor::DTypeFacts;
+use crate::library::common::*;
 
 /// The share of the first slope's promise that a step must keep.
 const DECREASE: f64 = 1e-4;
@@ -52,6 +53,11 @@ pub(super) fn search<E: Tree + Clone>(
         (best, far, next, trials + 1, !(is_better & is_flat))
     });
     found.0
+}
+
+/// Returns `x` if the scalar `condition` holds, and otherwise `y`.
+fn select<T: Tree>(condition: &Array, x: &T, y: &T) -> T {
+    x.zip_map(y, |x, y| where_(condition, x, y))
 }
 
 /// The minimum of the cubic through two ends, kept away from both.

@@ -1,9 +1,9 @@
 //! Keeping small gradients from underflowing in `f16`.
 
+use tracelo::{value_and_grad, where_};
+
 use super::combine::all_finite;
-use crate::extend::lift_like;
-use crate::tree::copy;
-use crate::{Array, Tree, value_and_grad, where_};
+use crate::library::common::*;
 
 /// A factor for the loss, which halves when the gradients overflow and doubles after 2,000 steps in which they do not. Pair it
 /// with [`Optimizer::if_finite`](super::Optimizer::if_finite). `bf16` needs none.
@@ -41,8 +41,7 @@ impl LossScale {
                 value / &self.factor,
                 gradients.map_leaves(|it| (it / &self.factor).astype(it.dtype())),
                 next,
-            )
-                .leaves())
+            ))
         })
     }
 }

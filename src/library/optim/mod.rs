@@ -27,6 +27,14 @@ pub mod schedule;
 mod state;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use tracelo::extend::{abandon, same_types};
+use tracelo::sharding::device_put;
+use tracelo::{Error, tree};
+use tracelo::{value_and_grad, zeros};
+
+use crate::library::common::*;
 
 pub use combine::{chain, partition};
 pub use line_search::scale_by_line_search;
@@ -39,12 +47,6 @@ pub use scaling::{
 };
 pub use schedule::Schedule;
 pub use state::State;
-
-use crate::common::*;
-use crate::extend::{abandon, lift_at};
-use crate::sharding::device_put;
-use crate::tree::{self, Signature, copy, filled};
-use crate::{Array, Tree, value_and_grad, zeros};
 
 /// What a transformation sees of a tree: its float and complex leaves, by their [names](Tree::leaf_names). Gradients come
 /// in at least `f32`.
@@ -107,7 +109,7 @@ impl Optimizer {
     /// The state before the first step. Moments are at least `f32`, and are sharded as their parameters are.
     #[track_caller]
     pub fn init(&self, params: &impl Tree) -> State {
-        lift_at(Location::caller(), || Ok((self.init)(&trainable(params)?)), State::filled_with)
+        lift(|| Ok((self.init)(&trainable(params)?)))
     }
 
     /// What to [add](apply_updates) to the parameters, and the next state.
@@ -163,7 +165,7 @@ impl Optimizer {
         );
         let widened = given.zip_map(&own, |gradient, param| gradient.astype(param.dtype().widened()));
         let (updates, next) = (self.update)(widened, state, Point { params: &own, objective });
-        require!(Signature::of(state)?.fits(&Signature::of(&next)?), foreign_state());
+        same_types("the state", state, &next).map_err(|_| foreign_state())?;
         Ok((replaced(&params.map_leaves(Array::zeros_like), &updates), next))
     }
 }
@@ -171,9 +173,7 @@ impl Optimizer {
 /// Adds updates to parameters, which keep their dtypes.
 #[track_caller]
 pub fn apply_updates<P: Tree>(params: &P, updates: &P) -> P {
-    crate::extend::lift_like(params, || {
-        Ok(params.zip_map(updates, |x, update| (x + update).astype(x.dtype())).leaves())
-    })
+    lift_like(params, || Ok(params.zip_map(updates, |x, update| (x + update).astype(x.dtype()))))
 }
 
 fn foreign_state() -> Error {
@@ -184,7 +184,7 @@ fn foreign_state() -> Error {
 
 #[track_caller]
 fn with_state<T: Tree>(like: &T, state: &State, step: impl FnOnce() -> Result<(T, State)>) -> (T, State) {
-    lift_at(Location::caller(), step, |poisoned| Some((filled(like, poisoned), filled(state, poisoned))))
+    lift_or(step, |poisoned| (filled(like, poisoned), filled(state, poisoned)))
 }
 
 fn trainable(tree: &impl Tree) -> Result<Leaves> {
@@ -200,7 +200,8 @@ fn replaced<P: Tree>(tree: &P, leaves: &Leaves) -> P {
 fn zero_moments(params: &Leaves) -> Leaves {
     params.map_leaves(|param| {
         let moment = zeros(param.shape(), param.dtype().widened());
-        crate::extend::commitment(param).map_or(moment.clone(), |sharding| device_put(&moment, sharding))
+        let sharding = param.is_committed().then(|| param.sharding().ok()).flatten();
+        sharding.map_or(moment.clone(), |sharding| device_put(&moment, &sharding))
     })
 }
 

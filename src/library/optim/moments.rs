@@ -4,8 +4,7 @@ use super::{
     Leaves, Optimizer, Schedule, add_decayed_weights, chain, incremented, scale_by_learning_rate, scaled,
     zero_moments,
 };
-use crate::{Array, Tree};
-use tracelo_runtime::tensor::DType;
+use crate::library::common::*;
 
 /// Gradient descent. A `momentum` of 0 keeps no state.
 pub fn sgd(rate: impl Into<Schedule>, momentum: f64) -> Optimizer {

@@ -1,12 +1,13 @@
 //! Muon, which makes each matrix's momentum nearly orthogonal.
 
+use tracelo::linalg;
+
 use super::moments::{averaged, looking_ahead};
 use super::{
     Optimizer, Schedule, add_decayed_weights, chain, incremented, partition, scale_by_learning_rate,
     scale_by_nadam, zero_moments,
 };
-use crate::extend::lift;
-use crate::{Array, KeepDims, Tree, linalg};
+use crate::library::common::*;
 
 /// As in Optax: [`scale_by_muon`] with weight decay for the matrices, and Nesterov's Adam for the other parameters. To give
 /// embeddings to Adam too, [`partition`] them yourself.

@@ -1,12 +1,13 @@
 //! BFGS, with its whole matrix and with a limited memory.
 
+use tracelo::linalg;
+use tracelo::tree::{dot, ravel};
+use tracelo::{Scan, arange, eye, scan, stop_gradient, value_and_grad, where_, while_loop, zeros};
+
 use super::line_search::{Trial, search};
 use super::{Leaves, Optimizer, chain, incremented, scale, scale_by_line_search, scaled, zero_moments};
-use crate::extend::inexact;
-use crate::extend::lift_like;
-use crate::linalg::{self, Iteration};
-use crate::tree::{copy, dot, moved, ravel};
-use crate::{Array, Scan, Tree, arange, eye, scan, stop_gradient, value_and_grad, where_, while_loop, zeros};
+use crate::library::common::*;
+use crate::library::linalg::Iteration;
 
 /// L-BFGS with a line search, which remembers so many steps; Optax's default is 10. Step it by [`Optimizer::descend`].
 pub fn lbfgs(memory: usize) -> Optimizer {
@@ -106,7 +107,7 @@ pub fn minimize<T: Tree>(f: impl Fn(&T) -> Array, start: &T, until: Iteration) -
         success: 0.into(),
     };
     lift_like(&like, || {
-        let (x, unravel) = ravel(&start.map_leaves(|leaf| leaf.astype(inexact(leaf.dtype()))));
+        let (x, unravel) = ravel(&start.map_leaves(Array::to_inexact));
         require!(x.dtype().is_float(), type_error!("minimize takes real numbers, not {}", x.dtype()));
         let (evaluate, most) =
             (value_and_grad(|x: &Array| f(&unravel(x)).astype(x.dtype())), until.steps_or(200 * x.size()));
@@ -148,6 +149,6 @@ pub fn minimize<T: Tree>(f: impl Fn(&T) -> Array, start: &T, until: Iteration) -
                 )
             });
         let success = is_flat(&stop_gradient(&gradient));
-        Ok(Minimum { x: unravel(&x), value, gradient: unravel(&gradient), steps, success }.leaves())
+        Ok(Minimum { x: unravel(&x), value, gradient: unravel(&gradient), steps, success })
     })
 }

@@ -1,7 +1,9 @@
 //! Clipping, weight decay and learning rates.
 
+use tracelo::{tree, where_};
+
 use super::{Optimizer, Schedule, incremented, scaled};
-use crate::{Array, Tree, tree, where_};
+use crate::library::common::*;
 
 /// Multiplies by a constant.
 pub fn scale(factor: f64) -> Optimizer {

@@ -1,10 +1,11 @@
 //! Learning rates that change with the number of steps so far, by Optax's names.
 
 use std::f64::consts::PI;
+use std::sync::Arc;
 
-use crate::common::*;
-use crate::extend::lift;
-use crate::{Array, DType, Operand, where_};
+use tracelo::where_;
+
+use crate::library::common::*;
 
 /// A rate for each step. A number, or a scalar array, is a constant one.
 #[derive(Clone, derive_more::Debug)]

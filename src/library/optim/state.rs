@@ -3,7 +3,9 @@
 use std::any::Any;
 use std::hash::{Hash, Hasher};
 
-use crate::{Array, Nested, StaticFields, Tree};
+use tracelo::{Nested, StaticFields};
+
+use crate::library::common::*;
 
 /// What an [`Optimizer`](super::Optimizer) remembers between steps. It is a tree, so it is saved, sharded and donated as any
 /// other. Its leaves have names like `1.0.mu.layers.0.weight`.

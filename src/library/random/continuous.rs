@@ -2,14 +2,10 @@
 
 use std::f64::consts::SQRT_2;
 
+use tracelo::{custom_jvp, einsum, jvp, linalg, nn, np, special, stop_gradient, vmap, where_, while_loop};
+
 use super::{above_minus_one, normal, parameter, split, split_n, uniform, uniform_between};
-use crate::arguments::Shape;
-use crate::common::*;
-use crate::extend::lift;
-use crate::extend::{in_wide_floats, inexact, promote};
-use crate::{
-    Array, Operand, custom_jvp, einsum, jvp, linalg, nn, np, special, stop_gradient, vmap, where_, while_loop,
-};
+use crate::library::common::*;
 
 /// The standard normal distribution, between `lower` and `upper`.
 #[track_caller]
@@ -49,13 +45,13 @@ pub fn laplace(key: &Array, shape: impl Shape, dtype: DType) -> Array {
 /// The gamma distribution of shape `a` and scale 1.
 #[track_caller]
 pub fn gamma(key: &Array, a: impl Operand, shape: impl Shape, dtype: DType) -> Array {
-    lift(|| gammas(key, &parameter(a, &shape.extents()?, dtype)?, false))
+    lift(|| gammas(key, &parameter(a, &extend::extents(&shape)?, dtype)?, false))
 }
 
 /// The logarithm of [`gamma`], which does not underflow for a small `a`.
 #[track_caller]
 pub fn loggamma(key: &Array, a: impl Operand, shape: impl Shape, dtype: DType) -> Array {
-    lift(|| gammas(key, &parameter(a, &shape.extents()?, dtype)?, true))
+    lift(|| gammas(key, &parameter(a, &extend::extents(&shape)?, dtype)?, true))
 }
 
 fn gammas(key: &Array, a: &Array, is_logarithm: bool) -> Result<Array> {
@@ -110,7 +106,7 @@ fn one_gamma(key: &Array, a: &Array, is_logarithm: bool) -> Array {
 #[track_caller]
 pub fn beta(key: &Array, a: impl Operand, b: impl Operand, shape: impl Shape, dtype: DType) -> Array {
     lift(|| {
-        let ([first, second], shape) = (split(key), &shape.extents()?[..]);
+        let ([first, second], shape) = (split(key), &extend::extents(&shape)?[..]);
         Ok((loggamma(&first, a, shape, dtype) - loggamma(&second, b, shape, dtype)).sigmoid())
     })
 }
@@ -121,7 +117,10 @@ pub fn dirichlet(key: &Array, alpha: &Array, shape: impl Shape, dtype: DType) ->
     lift(|| {
         let classes =
             alpha.shape().last().ok_or_else(|| type_error!("dirichlet needs an axis of concentrations"))?;
-        Ok(nn::softmax(&loggamma(key, alpha, [&shape.extents()?[..], &[*classes]].concat(), dtype), -1))
+        Ok(nn::softmax(
+            &loggamma(key, alpha, [&extend::extents(&shape)?[..], &[*classes]].concat(), dtype),
+            -1,
+        ))
     })
 }
 
@@ -129,7 +128,7 @@ pub fn dirichlet(key: &Array, alpha: &Array, shape: impl Shape, dtype: DType) ->
 #[track_caller]
 pub fn t(key: &Array, df: impl Operand, shape: impl Shape, dtype: DType) -> Array {
     lift(|| {
-        let ([first, second], shape) = (split(key), &shape.extents()?[..]);
+        let ([first, second], shape) = (split(key), &extend::extents(&shape)?[..]);
         let half = parameter(df, shape, dtype)? / 2;
         Ok(normal(&first, shape, dtype) * (&half / gamma(&second, &half, shape, dtype)).sqrt())
     })
@@ -139,13 +138,13 @@ pub fn t(key: &Array, df: impl Operand, shape: impl Shape, dtype: DType) -> Arra
 #[track_caller]
 pub fn multivariate_normal(key: &Array, mean: &Array, covariance: &Array, shape: impl Shape) -> Array {
     lift(|| {
-        let (mut pair, [order, _]) = ([mean.clone(), covariance.clone()], covariance.matrix_shape()?);
+        let [order, _] = covariance.matrix_shape()?;
         require!(
             mean.shape().last() == Some(&order),
-            type_error!("the mean {} does not fit {}", mean.ty()?, covariance.ty()?)
+            type_error!("the mean {} does not fit {}", mean.type_name(), covariance.type_name())
         );
-        promote("multivariate_normal", &mut pair, inexact)?;
-        let drawn = normal(key, [&shape.extents()?[..], &[order]].concat(), pair[0].dtype());
+        let pair = promote("multivariate_normal", [mean.clone(), covariance.clone()], inexact);
+        let drawn = normal(key, [&extend::extents(&shape)?[..], &[order]].concat(), pair[0].dtype());
         let found = &pair[0] + einsum("...ij,...j->...i", [&linalg::cholesky(&pair[1]), &drawn]);
         Ok(found.broadcast_to(drawn.shape()))
     })
@@ -155,7 +154,7 @@ pub fn multivariate_normal(key: &Array, mean: &Array, covariance: &Array, shape:
 #[track_caller]
 pub fn orthogonal(key: &Array, shape: impl Shape, dtype: DType) -> Array {
     lift(|| {
-        let mut shape = shape.extents()?;
+        let mut shape = extend::extents(&shape)?;
         let matrix = shape.last_chunk_mut::<2>().ok_or_else(|| invalid!("a matrix needs 2 extents"))?;
         let is_wide = matrix[0] < matrix[1];
         matrix.sort_by(|a, b| b.cmp(a));

@@ -1,17 +1,15 @@
 //! Counts, and choices among the elements of an array.
 
-use super::{gumbel, parameter, permutation, randint, split, uniform};
-use crate::arguments::{self, Int, Shape};
-use crate::common::*;
-use crate::extend::lift;
-use crate::extend::{cast, inexact};
-use crate::library::np::{self, Side};
-use crate::{Array, Operand, stop_gradient, where_, while_loop};
+use tracelo::np::{self, Side};
+use tracelo::{stop_gradient, where_, while_loop};
+
+use super::{element_count, gumbel, parameter, permutation, randint, split, uniform};
+use crate::library::common::*;
 
 /// The slices of `x` along an axis, in a random order: JAX's `permutation` of an array.
 #[track_caller]
 pub fn shuffle(key: &Array, x: &Array, axis: impl Int) -> Array {
-    lift(|| Ok(x.take(&permutation(key, x.shape()[arguments::axis(axis, x.ndim())?]), axis)))
+    lift(|| Ok(x.take(&permutation(key, x.shape()[extend::axis(axis, x.ndim())?]), axis)))
 }
 
 /// Rows of `x`, drawn with or without replacement, and with equal probabilities or those given.
@@ -22,12 +20,12 @@ pub fn choice(key: &Array, x: &Array, shape: impl Shape, replace: bool, p: Optio
             .shape()
             .first()
             .ok_or_else(|| type_error!("choice needs rows to choose from; use `arange`"))?;
-        let shape = &shape.extents()?[..];
-        let draws = tracelo_runtime::tensor::addressable(TensorType::new(DType::I32, shape))?.len();
+        let shape = &extend::extents(&shape)?[..];
+        let draws = element_count(shape, DType::I32);
         require!(draws <= count || (replace && count > 0), invalid!("cannot draw {draws} of {count} rows"));
-        let p = p.map(|p| cast(&stop_gradient(p), inexact(p.dtype()))).transpose()?;
+        let p = p.map(|p| stop_gradient(p).to_inexact());
         if let Some(p) = p.as_ref().filter(|p| p.shape() != [count]) {
-            return Err(type_error!("the probabilities {} do not fit {count} rows", p.ty()?));
+            return Err(type_error!("the probabilities {} do not fit {count} rows", p.type_name()));
         }
         let chosen = match (p.filter(|_| draws > 0), replace) {
             (None, true) => randint(
@@ -92,7 +90,7 @@ fn by_rejection(key: &Array, like: &Array, propose: impl Fn(Array, Array) -> [Ar
 #[track_caller]
 pub fn poisson(key: &Array, rate: impl Operand, shape: impl Shape) -> Array {
     lift(|| {
-        let given = stop_gradient(&parameter(rate, &shape.extents()?, DType::F32)?);
+        let given = stop_gradient(&parameter(rate, &extend::extents(&shape)?, DType::F32)?);
         let is_large = given.ge(10) & given.is_finite();
         let (small, rate) = (where_(given.lt(10), &given, 0), where_(&is_large, &given, 1e5));
         let few = steps_taken(key, &given, 1, |sum| sum.gt(-&small), |u| u.log());
@@ -116,8 +114,8 @@ pub fn poisson(key: &Array, rate: impl Operand, shape: impl Shape) -> Array {
 #[track_caller]
 pub fn binomial(key: &Array, n: impl Operand, p: impl Operand, shape: impl Shape, dtype: DType) -> Array {
     lift(|| {
-        let (p, shape) = (p.into_array(), &shape.extents()?[..]);
-        let own = if crate::extend::is_weak(&p) { dtype } else { inexact(p.dtype()) }.widened();
+        let (p, shape) = (p.into_array(), &extend::extents(&shape)?[..]);
+        let own = if extend::is_weak(&p) { dtype } else { inexact(p.dtype()) }.widened();
         let [given, p] = stop_gradient(&[parameter(n, shape, own)?, parameter(p, shape, own)?]);
         let (is_valid, rare) = (given.ge(0) & p.ge(0) & p.le(1), where_(p.lt(0.5), &p, 1 - &p));
         let rare = where_(rare.ge(0), rare.abs(), 0.01);

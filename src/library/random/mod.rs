@@ -10,12 +10,9 @@ use std::f64::consts::SQRT_2;
 pub use continuous::*;
 pub use discrete::*;
 
-use crate::arguments::{Int, Shape};
-use crate::common::*;
-use crate::extend::lift;
-use crate::extend::{broadcast, cast, inexact};
-use crate::{Array, Operand, arange, full, lax, stack, where_};
-use tracelo_runtime::tensor::{FloatFormat, addressable};
+use tracelo::{arange, full, lax, np, placeholder, stack, where_};
+
+use crate::library::common::*;
 
 /// The key for a seed.
 ///
@@ -48,11 +45,12 @@ pub fn split_n(key: &Array, count: usize) -> Array {
 pub fn fold_in(key: &Array, data: impl Operand) -> Array {
     lift(|| {
         let data = data.into_array();
-        let data = data.astype(data.dtype());
-        if !data.ty()?.dtype.is_integer() || data.ndim() != 0 {
-            return Err(type_error!("fold_in takes an integer scalar, not {}", data.ty()?));
+        if !data.dtype().is_integer() || data.ndim() != 0 {
+            return Err(type_error!("fold_in takes an integer scalar, not {}", data.type_name()));
         }
-        Ok(stack(threefry(key, [0u32.into(), cast(&data, DType::U32)?])?, 0))
+        // A plain number first takes its own dtype, so that it wraps where it does not fit.
+        let word = data.astype(data.dtype()).astype(DType::U32);
+        Ok(stack(threefry(key, [0u32.into(), word])?, 0))
     })
 }
 
@@ -60,10 +58,10 @@ pub fn fold_in(key: &Array, data: impl Operand) -> Array {
 #[track_caller]
 pub fn bits(key: &Array, shape: impl Shape, dtype: DType) -> Array {
     lift(|| {
-        let [high, low] = blocks(key, &shape.extents()?)?;
+        let [high, low] = blocks(key, &extend::extents(&shape)?)?;
         match dtype {
             DType::U64 => Ok(high.astype(dtype) << 32 | low.astype(dtype)),
-            _ if dtype.kind() == Kind::Unsigned => Ok((high ^ low).astype(dtype)),
+            _ if np::iinfo(dtype).is_ok_and(|limits| limits.min == 0) => Ok((high ^ low).astype(dtype)),
             _ => Err(type_error!("random bits need an unsigned dtype, not {dtype}")),
         }
     })
@@ -86,14 +84,18 @@ pub fn uniform_between(
 ) -> Array {
     lift(|| {
         let format = float_format(dtype)?;
-        let unsigned = DType::of(Kind::Unsigned, dtype.bits()).expect("an integer type as wide as the float");
-        let drawn = if format.mantissa_bits < 8 { DType::U8 } else { unsigned };
+        let unsigned = match dtype.bits() {
+            16 => DType::U16,
+            32 => DType::U32,
+            _ => DType::U64,
+        };
+        let drawn = if format.nmant < 8 { DType::U8 } else { unsigned };
         // Random mantissas under the exponent of 1 are uniform between 1 and 2.
-        let mantissas =
-            bits(key, shape, drawn).astype(unsigned) >> (drawn.bits() - format.mantissa_bits as usize);
-        let unit = lax::bitcast_convert(&(mantissas | format.encode(1.0)), dtype) - 1;
-        let (low, high) = (cast(&low.into_array(), dtype)?, cast(&high.into_array(), dtype)?);
-        broadcast(&(&unit * (high - &low) + &low).maximum(low), unit.shape())
+        let mantissas = bits(key, shape, drawn).astype(unsigned) >> (drawn.bits() - format.nmant as usize);
+        let one = ((1u64 << (format.nexp - 1)) - 1) << format.nmant;
+        let unit = lax::bitcast_convert(&(mantissas | one), dtype) - 1;
+        let (low, high) = (low.into_array().astype(dtype), high.into_array().astype(dtype));
+        Ok((&unit * (high - &low) + &low).maximum(low).broadcast_to(unit.shape()))
     })
 }
 
@@ -104,18 +106,18 @@ pub fn normal(key: &Array, shape: impl Shape, dtype: DType) -> Array {
 }
 
 fn above_minus_one(dtype: DType) -> Result<f64> {
-    float_format(dtype).map(|format| format.decode(format.encode(-1.0) - 1))
+    float_format(dtype).map(|format| format.eps / 2.0 - 1.0)
 }
 
 fn parameter(value: impl Operand, shape: &[usize], dtype: DType) -> Result<Array> {
     float_format(dtype)?;
-    broadcast(&cast(&value.into_array(), dtype)?, shape)
+    Ok(full(shape, value, dtype))
 }
 
 /// Floats from the standard Gumbel distribution.
 #[track_caller]
 pub fn gumbel(key: &Array, shape: impl Shape, dtype: DType) -> Array {
-    lift(|| Ok(-(-uniform(key, shape, float_format(dtype)?.tiny()..1.0, dtype).log()).log()))
+    lift(|| Ok(-(-uniform(key, shape, float_format(dtype)?.tiny..1.0, dtype).log()).log()))
 }
 
 /// Bools that are true with probability `p`, which is broadcast to `shape`.
@@ -123,8 +125,8 @@ pub fn gumbel(key: &Array, shape: impl Shape, dtype: DType) -> Array {
 pub fn bernoulli(key: &Array, p: impl Operand, shape: impl Shape) -> Array {
     lift(|| {
         let p = p.into_array();
-        let dtype = if crate::extend::is_weak(&p) { DType::F32 } else { inexact(p.ty()?.dtype) };
-        let p = parameter(p, &shape.extents()?, dtype)?;
+        let dtype = if extend::is_weak(&p) { DType::F32 } else { inexact(p.dtype()) };
+        let p = parameter(p, &extend::extents(&shape)?, dtype)?;
         Ok(uniform(key, shape, 0.0..1.0, dtype).lt(p))
     })
 }
@@ -149,13 +151,11 @@ pub fn randint_between(key: &Array, shape: impl Shape, low: impl Operand, high: 
             |bound: Array, most: i64| bound.astype(DType::F64).clip(i32::MIN, most).astype(DType::I64);
         let (low, high) = (limited(low.into_array(), i32::MAX.into()), limited(high.into_array(), 1 << 31));
         // The whole range wraps to a span of 0, by which a remainder is its dividend.
-        let (shape, span) = (shape.extents()?, (high - &low).maximum(1).astype(DType::U32));
+        let (shape, span) = (extend::extents(&shape)?, (high - &low).maximum(1).astype(DType::U32));
         let [first, second] = split(key).map(|key| bits(&key, &shape[..], DType::U32) % &span);
         let multiplier = (full((), 1 << 16, DType::U32) % &span).square() % &span;
-        broadcast(
-            &(((first * multiplier + second) % span).astype(DType::I32) + low.astype(DType::I32)),
-            &shape,
-        )
+        Ok((((first * multiplier + second) % span).astype(DType::I32) + low.astype(DType::I32))
+            .broadcast_to(shape))
     })
 }
 
@@ -185,14 +185,19 @@ pub fn dropout(key: &Array, x: &Array, rate: f64) -> Array {
     })
 }
 
-fn float_format(dtype: DType) -> Result<FloatFormat> {
-    let format = FloatFormat::of(dtype).filter(|_| dtype.is_float() && dtype.bits() >= 16);
+fn float_format(dtype: DType) -> Result<np::FloatInfo> {
+    let format = np::finfo(dtype).ok().filter(|_| dtype.is_float() && dtype.bits() >= 16);
     format.ok_or_else(|| type_error!("random floats need bf16, f16, f32 or f64, not {dtype}"))
+}
+
+/// Returns the number of elements of an array of this type, and fails if no such array could be addressed.
+fn element_count(shape: &[usize], dtype: DType) -> usize {
+    placeholder(shape, dtype).size()
 }
 
 /// Two random words for each position, which depend on nothing but the key and that position.
 fn blocks(key: &Array, shape: &[usize]) -> Result<[Array; 2]> {
-    let len = addressable(TensorType::new(DType::U32, shape))?.len();
+    let len = element_count(shape, DType::U32);
     let counters = if u32::try_from(len).is_ok() {
         [0u32.into(), lax::iota(len, 0, DType::U32).reshape(shape)]
     } else {
@@ -204,8 +209,11 @@ fn blocks(key: &Array, shape: &[usize]) -> Result<[Array; 2]> {
 
 /// Threefry-2x32 with 20 rounds, from Salmon et al., "Parallel Random Numbers: As Easy as 1, 2, 3".
 fn threefry(key: &Array, [first, second]: [Array; 2]) -> Result<[Array; 2]> {
-    if *key.ty()? != TensorType::new(DType::U32, &[2]) {
-        return Err(type_error!("a random key is a u32[2], not {}; for many keys use `vmap`", key.ty()?));
+    if (key.dtype(), key.shape()) != (DType::U32, &[2]) {
+        return Err(type_error!(
+            "a random key is a u32[2], not {}; for many keys use `vmap`",
+            key.type_name()
+        ));
     }
     let keys = [key.get(0), key.get(1), key.get(0) ^ key.get(1) ^ 0x1bd1_1bda];
     let (mut a, mut b) = (first + &keys[0], second + &keys[1]);

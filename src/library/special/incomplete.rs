@@ -6,10 +6,10 @@
 
 use std::f64::consts::TAU;
 
+use tracelo::{custom_jvp, jvp, stop_gradient, where_, while_loop};
+
 use super::{STIRLING_FROM, log_beta, ndtr, of_reals, stirling_series, xlogy};
-use crate::common::*;
-use crate::extend::lift;
-use crate::{Array, Operand, custom_jvp, jvp, stop_gradient, where_, while_loop};
+use crate::library::common::*;
 
 /// If all parameters are above this, a saddle-point formula is as accurate as the continued fraction, which would take
 /// ever more terms.

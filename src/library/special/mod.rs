@@ -4,10 +4,10 @@ use std::f64::consts::{FRAC_1_SQRT_2, TAU};
 
 mod incomplete;
 
-use crate::common::*;
-use crate::extend::{align, cast, in_wide_floats, inexact};
-use crate::extend::{build, lift};
-use crate::{Array, Operand, custom_jvp, lax, where_};
+use tracelo::{custom_jvp, lax, where_};
+
+use crate::library::common::*;
+
 pub use incomplete::{betainc, gammainc, gammaincc};
 
 macro_rules! functions {
@@ -30,9 +30,7 @@ functions! {
         let sign = where_(x.lt(0) & (x.floor() % 2).not_equal(0), -1, x.full_like(1));
         where_(x.lt(0) & x.equal(x.floor()), f64::NAN, where_(x.equal(0), 1 / &x, sign * x.lgamma().exp()))
     };
-    i0e(x) "The modified Bessel function of order 0, scaled by `exp(-|x|)`." => {
-        build([&x], |b, x| Ok([crate::passes::transform::bessel_i0e(b, x[0])][..].into()))?.remove(0)
-    };
+    i0e(x) "The modified Bessel function of order 0, scaled by `exp(-|x|)`." => x.bessel_i0e();
     i1e(x) "The modified Bessel function of order 1, scaled by `exp(-|x|)`." => x.bessel_i1e();
     i0(x) "The modified Bessel function of order 0." => i0e(&x) * x.abs().exp();
     i1(x) "The modified Bessel function of order 1." => x.bessel_i1e() * x.abs().exp();
@@ -66,17 +64,14 @@ fn normal_quantile(p: &Array) -> Array {
 }
 
 /// Computes in one float dtype, at least `f32`, and in one shape.
-pub(crate) fn of_reals<const N: usize>(
+pub(super) fn of_reals<const N: usize>(
     name: &str,
     x: [Array; N],
     compute: impl FnOnce([Array; N]) -> Result<Array>,
 ) -> Result<Array> {
-    let x = align(name, x, inexact)?;
+    let x = align(name, x, inexact);
     require!(x[0].dtype().is_float(), type_error!("{name} takes real numbers, not {}", x[0].dtype()));
-    in_wide_floats(&x[0], |first| {
-        let wide: Vec<Array> = x.iter().map(|x| cast(x, first.dtype())).try_collect()?;
-        compute(wide.try_into().expect("as many arrays"))
-    })
+    in_wide_floats(&x[0], |first| compute(x.each_ref().map(|x| x.astype(first.dtype()))))
 }
 
 /// The `n`-th derivative of [`digamma`].
@@ -92,16 +87,16 @@ pub fn betaln(a: impl Operand, b: impl Operand) -> Array {
 }
 
 /// From here on, [`stirling_series`] has converged in `f64`.
-pub(super) const STIRLING_FROM: i32 = 30;
+const STIRLING_FROM: i32 = 30;
 
 /// What Stirling's formula, `(z - 1/2) log(z) - z + log(2π) / 2`, lacks of `lgamma(z)`.
-pub(super) fn stirling_series(z: &Array) -> Array {
+fn stirling_series(z: &Array) -> Array {
     let series = [-1.0 / 1680.0, 1.0 / 1260.0, -1.0 / 360.0, 1.0 / 12.0].into_iter();
     series.fold(z.zeros_like(), |sum, coefficient| sum / (z * z) + coefficient) / z
 }
 
 /// Beside a large argument, two of the three logarithms nearly cancel, so Stirling's series gives their difference.
-pub(super) fn log_beta(a: &Array, b: &Array) -> Array {
+fn log_beta(a: &Array, b: &Array) -> Array {
     let (small, large) = (where_(a.lt(b), a, b), where_(a.lt(b), b, a));
     let is_far = large.gt(STIRLING_FROM) & small.gt(0);
     let (x, y) = (where_(&is_far, &small, 1), where_(&is_far, &large, STIRLING_FROM));

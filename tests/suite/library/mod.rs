@@ -4,6 +4,7 @@ mod awkward;
 mod edges;
 mod errors;
 mod exports;
+mod extend;
 mod files;
 mod jit;
 mod models;

@@ -14,9 +14,10 @@ use super::elementwise::binary;
 use super::{combiner, full, stack, where_};
 use crate::arguments::{self, Int};
 use crate::common::*;
+use crate::frontend::extend::known_extent;
 use crate::frontend::promote::{broadcast, broadcast_shapes, cast, common_shape};
 use crate::frontend::trace::{build, emit, emit_with, lift, trace};
-use crate::frontend::{Array, Operand, lax};
+use crate::frontend::{Array, Operand, lax, np};
 use crate::ir::*;
 
 /// A place in an array, from [`Array::at`]. Each update gives a new array; compiled code makes it in place where
@@ -181,8 +182,8 @@ fn without_masks(ty: &TensorType, index: Vec<IndexPart>) -> Result<Vec<Part>> {
                 let fits = mask.ndim() > 0 && ty.shape.get(axis..next) == Some(mask.shape());
                 require!(fits, type_error!("the mask {} does not fit {ty} from axis {axis} on", mask.ty()?));
                 let advice = "use `where_`, or `np::nonzero` with a size";
-                let count = known("what a mask picks", advice, &mask, |mask| mask.sum(..))?;
-                parts.extend(crate::np::nonzero(&mask, count).into_iter().map(Part::Array));
+                let count = known_extent("what a mask picks", advice, &mask, |mask| mask.sum(..))?;
+                parts.extend(np::nonzero(&mask, count).into_iter().map(Part::Array));
             }
             other => parts.push(other),
         }
@@ -357,17 +358,4 @@ impl Plan {
         };
         Ok(where_(broadcast(&full(&self.counts[..], true, DType::Bool))?, broadcast(block.check()?)?, x))
     }
-}
-
-/// An extent that `count` finds in the data of `x`, right away.
-pub(crate) fn known(
-    what: &str,
-    advice: &str,
-    x: &Array,
-    count: impl FnOnce(&Array) -> Array,
-) -> Result<usize> {
-    if let crate::frontend::array::Repr::Traced(tracer) = &x.check()?.repr {
-        return Err(type_error!("the shape of {what} would depend on the traced {}; {advice}", tracer.ty));
-    }
-    Ok(crate::frontend::trace::untraced(|| count(x).astype(DType::I64).item::<i64>())?.max(0) as usize)
 }

@@ -14,7 +14,7 @@ pub use solve::{
 
 use crate::common::*;
 use crate::frontend::lax::TriangularSolve;
-use crate::frontend::promote::{cast, inexact};
+use crate::frontend::promote::in_wide_floats;
 use crate::frontend::trace::emit_with;
 use crate::frontend::{Array, Tree, where_};
 use crate::ir::*;
@@ -25,12 +25,12 @@ const fn triangle(lower: bool) -> TriangularSolve {
 
 const UNIT_LOWER: TriangularSolve = TriangularSolve::lower().unit_diagonal();
 
-pub(crate) fn order(a: &Array) -> Result<usize> {
+fn order(a: &Array) -> Result<usize> {
     let [rows, columns] = a.matrix_shape()?;
     if rows == columns { Ok(rows) } else { Err(type_error!("the matrix {} is not square", a.ty()?)) }
 }
 
-pub(crate) fn adjoint(a: &Array) -> Array {
+fn adjoint(a: &Array) -> Array {
     a.swapaxes(-1, -2).conj()
 }
 
@@ -41,14 +41,10 @@ fn routine<'a, const N: usize>(
     Ok(emit_with(Op::Linalg(routine), operands, &[])?.try_into().expect("the routine's results"))
 }
 
-/// Computes in a dtype that the routines have. The real results of a narrow float are narrow again.
-pub(crate) fn in_routine_dtype<T: Tree>(a: &Array, compute: impl FnOnce(&Array) -> Result<T>) -> Result<T> {
+/// Checks that `a` holds matrices, and computes in a dtype that the routines have.
+fn in_routine_dtype<T: Tree>(a: &Array, compute: impl FnOnce(&Array) -> Result<T>) -> Result<T> {
     a.matrix_shape()?;
-    let dtype = inexact(a.dtype());
-    let narrowed = |x: &Array| {
-        if dtype != dtype.widened() && x.dtype().is_float() { x.astype(dtype) } else { x.clone() }
-    };
-    Ok(compute(&cast(a, dtype.widened())?)?.map_leaves(narrowed))
+    in_wide_floats(a, compute)
 }
 
 /// `x`, or NaN for each problem whose `info` is not zero.

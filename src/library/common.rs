@@ -1,0 +1,99 @@
+//! The names and the small helpers that the library's modules share.
+
+pub use itertools::Itertools;
+pub use tracelo::extend::{self, align, in_wide_floats, inexact, lift, lift_or, promote};
+pub use tracelo::{Array, Axes, DType, Int, KeepDims, Operand, Result, Shape, Tree};
+
+macro_rules! error {
+    ($kind:ident, $($message:tt)+) => { tracelo::extend::error(tracelo::ErrorKind::$kind, format!($($message)+)) };
+}
+
+macro_rules! invalid { ($($message:tt)+) => { error!(InvalidArgument, $($message)+) } }
+
+macro_rules! type_error { ($($message:tt)+) => { error!(Type, $($message)+) } }
+
+/// Returns the error from the function, unless the condition holds.
+macro_rules! require {
+    ($condition:expr, $error:expr $(,)?) => {{
+        let holds: bool = $condition;
+        if !holds {
+            return Err($error);
+        }
+    }};
+}
+
+pub trait DTypeExt {
+    /// Returns the type of a complex number's parts. Any other type is its own.
+    fn real(self) -> DType;
+    /// Returns `f32` for a narrower float, since sums and statistics are kept in that. Any other type is its own.
+    fn widened(self) -> DType;
+}
+
+impl DTypeExt for DType {
+    fn real(self) -> DType {
+        match self {
+            DType::C64 => DType::F32,
+            DType::C128 => DType::F64,
+            other => other,
+        }
+    }
+
+    fn widened(self) -> DType {
+        if self.is_float() && self.bits() < 32 { DType::F32 } else { self }
+    }
+}
+
+pub trait ArrayExt {
+    /// Returns the type as messages show it, such as `f32[2,3]`.
+    fn type_name(&self) -> String;
+    /// Returns the last two extents.
+    fn matrix_shape(&self) -> Result<[usize; 2]>;
+    /// Converts integers and bools to floats.
+    fn to_inexact(&self) -> Array;
+}
+
+impl ArrayExt for Array {
+    fn type_name(&self) -> String {
+        format!("{}[{}]", self.dtype(), self.shape().iter().format(","))
+    }
+
+    fn matrix_shape(&self) -> Result<[usize; 2]> {
+        let too_few = || type_error!("a matrix needs 2 axes, unlike {}", self.type_name());
+        self.shape().last_chunk().copied().ok_or_else(too_few)
+    }
+
+    fn to_inexact(&self) -> Array {
+        self.astype(inexact(self.dtype()))
+    }
+}
+
+/// [`lift`] for a result with the structure of `like`.
+#[track_caller]
+pub fn lift_like<T: Tree>(like: &T, body: impl FnOnce() -> Result<T>) -> T {
+    lift_or(body, |poisoned| filled(like, poisoned))
+}
+
+/// Returns the length of an argument that must be a vector.
+pub fn length(what: &str, x: &Array) -> Result<usize> {
+    require!(x.ndim() == 1, type_error!("{what} must have one axis, unlike {}", x.type_name()));
+    Ok(x.size())
+}
+
+/// Reshapes a vector to `rank` axes, so that it varies along `axis` alone.
+pub fn along(vector: &Array, axis: usize, rank: usize) -> Array {
+    vector.expand_dims((0..rank).filter(|&other| other != axis).collect_vec())
+}
+
+/// Returns a tree with the structure of `like`, and `leaf` everywhere.
+pub fn filled<T: Tree>(like: &T, leaf: &Array) -> T {
+    like.map_leaves(|_| leaf.clone())
+}
+
+pub fn copy<T: Tree>(tree: &T) -> T {
+    tree.map_leaves(Array::clone)
+}
+
+/// Returns `x + by * along`, in the dtypes of `x`.
+pub fn moved<T: Tree>(x: &T, by: &Array, along: &T) -> T {
+    x.zip_map(along, |x, along| (x + by * along).astype(x.dtype()))
+}
