@@ -147,7 +147,11 @@ impl<In: Tree, Out: Tree, F: Fn(In) -> Out> Jit<F, In, Out> {
     pub fn trace(&self, argument: &In) -> Result<Traced> {
         let module = self.traced(argument)?.module();
         let (donated, allow) = (self.donated_leaves(argument)?, self.options.allow.clone());
-        Ok(Traced { module, options: CompileOptions { donated, allow, ..Default::default() } })
+        let CompileOptions { remarks, time_passes, .. } = self.options;
+        Ok(Traced {
+            module,
+            options: CompileOptions { donated, allow, remarks, time_passes, ..Default::default() },
+        })
     }
 
     /// Traces the function and lowers it, to the StableHLO module that [`call`](Self::call) compiles. Its `@main` takes

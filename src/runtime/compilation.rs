@@ -19,7 +19,6 @@ use crate::passes::transform::NanOrigins;
 use crate::passes::{Consumer, Rewritten, ShardingReport, Stage};
 use crate::runtime::device::{Launch, Placement, Sharding, Storage};
 use crate::runtime::pjrt::PluginLaunch;
-use tracelo_runtime::execute::Allocation;
 
 pub(crate) struct Compilation {
     /// The stages that are programs, in order. One that was not needed is the same as `StableHlo`.
@@ -28,8 +27,6 @@ pub(crate) struct Compilation {
     /// The tensors among the parameters.
     pub input_types: Vec<TensorType>,
     output_types: Vec<TensorType>,
-    /// For each of the inputs, whether it is donated.
-    pub donated: Vec<bool>,
     pub has_effects: bool,
     pub report: ShardingReport,
     /// If there are any, the function has one more result, which is one of them.
@@ -59,17 +56,10 @@ impl Compilation {
 
     /// Of a function from a file, of whose stages only the plan is left.
     pub fn loaded(function: Loaded) -> Self {
-        let mut donated = vec![false; function.record.inputs.len()];
-        for slot in &function.plan.buffers {
-            if let Allocation::Donated(position) = slot.allocation {
-                donated[position] = true;
-            }
-        }
         Self {
             programs: Vec::new(),
             input_types: function.record.inputs.clone(),
             output_types: function.record.outputs.clone(),
-            donated,
             has_effects: function.callees.iter().any(|callee| !callee.action.is_interpreted()),
             report: ShardingReport::default(),
             nan_origins: None,
@@ -91,7 +81,7 @@ impl Compilation {
         let Rewritten { lowered, nan_origins, partitioned, body } =
             options.pipeline(consumer, !placement.is_default())?.run(traced, keep)?;
         let entry = lowered.function(&options.entry)?;
-        let Signature { inputs: input_types, outputs: mut output_types, donated, donated_params } =
+        let Signature { inputs: input_types, outputs: mut output_types, donated_params } =
             Signature::of(traced, entry, options)?;
         output_types.pop_if(|_| nan_origins.is_some());
 
@@ -112,7 +102,7 @@ impl Compilation {
         let (has_effects, report) =
             (entry.body.has_effects(), partitioned.map(|it| it.report).unwrap_or_default());
         let compilation =
-            Self { programs, backend, input_types, output_types, donated, has_effects, report, nan_origins };
+            Self { programs, backend, input_types, output_types, has_effects, report, nan_origins };
         for stage in [Stage::Plan, Stage::Kernels, Stage::Llvm, Stage::Asm]
             .into_iter()
             .filter(|_| consumer == Consumer::Jit)

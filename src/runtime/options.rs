@@ -13,17 +13,17 @@ use tracelo_runtime::execute::InstructionSet;
 pub struct CompileOptions {
     /// The name of the function.
     pub entry: String,
-    /// What runs it.
+    /// The engine that runs the function.
     pub engine: Engine,
     /// The most threads that a call may use.
     pub threads: Option<usize>,
     /// The positions of the parameters whose memory a call may reuse, if nothing else holds their arrays.
     pub donated: Vec<usize>,
-    /// The closures for the host channels, infeeds and outfeeds of a module that was read. A traced one has its own.
+    /// The closures for the host channels, infeeds and outfeeds of a module that was read. A traced module has its own.
     pub callbacks: Vec<LoadedCallback>,
     /// A PJRT plugin to run on, in place of the engine.
     pub plugin: Option<pjrt::Client>,
-    /// For how many combinations of shapes a function with symbolic ones keeps its compiled code. The default is 32.
+    /// The most combinations of shapes for which a function with symbolic shapes keeps code. The default is 32.
     pub cached_shapes: usize,
     /// How many traces a [jitted](crate::jit) function keeps, with their code. It forgets the one that was used longest ago.
     /// The default is 256.
@@ -33,7 +33,7 @@ pub struct CompileOptions {
     pub debug_nans: bool,
     /// Makes a call return before it has run: see [`Jit::asynchronous`](crate::Jit::asynchronous).
     pub asynchronous: bool,
-    /// Gives a module whose mesh names no devices those of [`Client::world`](crate::sharding::Client::world).
+    /// Runs a module whose mesh names no devices on those of [`Client::world`](crate::sharding::Client::world).
     pub across_processes: bool,
     /// Makes [`Executable::load`](crate::Executable::load) map its file: see [`tracelo_runtime::LoadOptions::share_weights`].
     pub share_weights: bool,
@@ -77,7 +77,7 @@ impl Default for CompileOptions {
 }
 
 impl CompileOptions {
-    /// These options, with the `earlier` setting of each that is at its default.
+    /// Returns these options, with the `earlier` value of each one that is at its default.
     pub(crate) fn over(self, earlier: Self) -> Self {
         fn latest<T: PartialEq>(new: T, default: T, old: T) -> T {
             if new == default { old } else { new }

@@ -8,8 +8,7 @@ use crate::ir::*;
 pub(super) struct Signature {
     pub inputs: Vec<TensorType>,
     pub outputs: Vec<TensorType>,
-    /// For each of the inputs, whether it is donated.
-    pub donated: Vec<bool>,
+    /// The positions of the donated parameters, among those of the lowered function.
     pub donated_params: Vec<usize>,
 }
 
@@ -24,10 +23,6 @@ impl Signature {
         let donated_params = options.donated.iter().map(|it| it + body.params.len() - params).collect_vec();
         let tensors =
             |values: &[Value]| values.iter().flat_map(|&it| body.ty(it).tensors()).cloned().collect_vec();
-        let of_param = |(position, &param): (usize, &Value)| {
-            vec![donated_params.contains(&position); tensors(&[param]).len()]
-        };
-        let donated = body.params.iter().enumerate().flat_map(of_param).collect();
-        Ok(Self { inputs: tensors(&body.params), outputs: tensors(&body.results), donated, donated_params })
+        Ok(Self { inputs: tensors(&body.params), outputs: tensors(&body.results), donated_params })
     }
 }
