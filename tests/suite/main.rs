@@ -7,7 +7,6 @@ mod fusibles;
 mod jaxlib;
 mod layers;
 mod library;
-mod lit;
 mod op_table;
 mod ops;
 mod pipeline;

@@ -266,5 +266,18 @@ class Callbacks(unittest.TestCase):
             jax.jit(lambda x: jax.pure_callback(fail, x, x))(jax.device_put(MATRIX, NamedSharding(mesh(), P("a"))))
 
 
+class Explaining(unittest.TestCase):
+    def test_remarks_name_the_function_and_the_python_line(self):
+        with tempfile.NamedTemporaryFile("w", suffix=".py") as script:
+            script.write("import jax\ndef wave(x):\n    y = x + 1\n    return jax.lax.sin(y)\n")
+            script.write("jax.jit(wave)(jax.numpy.ones(8))\n")
+            script.flush()
+            code = f"import runpy; runpy.run_path({script.name!r})"
+            said = python(code, TRACELO_REMARKS="1", TRACELO_TIME_PASSES="1")
+        self.assertIn('remarks on "jit_wave"', said)
+        self.assertRegex(said, r"\.py:3:\d+: fuse applied: fused stablehlo.add into stablehlo.sine at .*\.py:4:")
+        self.assertIn('time to compile "jit_wave"', said)
+
+
 if __name__ == "__main__":
     unittest.main()

@@ -25,7 +25,7 @@ impl BodyPlanner<'_> {
             (Class::SmallProduct, _) => {
                 explain::declined(
                     &inst.location,
-                    "the matrix routine does not take a product so thin or small, or of this type",
+                    "the product is generated code: it is too thin or small for the matrix routine, or of another type",
                 );
                 self.generate(inst, |builder| builder.contraction(result, out));
             }

@@ -57,6 +57,10 @@ struct Demands {
 
 impl Fusion {
     pub fn new(body: &Body, machine: &MachineModel) -> Fusion {
+        explain::phase("fuse", || Self::decide(body, machine))
+    }
+
+    fn decide(body: &Body, machine: &MachineModel) -> Fusion {
         let classes = body.insts.iter().map(|inst| classify(body, inst, machine)).collect();
         let mut fusion = Fusion { classes, values: vec![Demands::default(); body.value_count()] };
         for value in body.insts.iter().flat_map(Inst::inputs).chain(body.results.iter().copied()) {

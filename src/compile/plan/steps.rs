@@ -64,10 +64,7 @@ impl PlanBuilder {
 
     /// Returns the steps of a body, and the buffers of its results.
     fn block(&mut self, body: &Body, params: Vec<Leaves>) -> Result<(Vec<Step>, Vec<BufferId>)> {
-        let (fusion, mut buffers) = (
-            explain::phase("fuse", || Fusion::new(body, &self.target.machine)),
-            vec![None; body.value_count()],
-        );
+        let (fusion, mut buffers) = (Fusion::new(body, &self.target.machine), vec![None; body.value_count()]);
         body.params.iter().zip(params).for_each(|(param, leaves)| buffers[param.index()] = Some(leaves));
         let mut block = BodyPlanner { plan: self, body, fusion, buffers, steps: Vec::new() };
         for (position, inst) in body.insts.iter().enumerate() {

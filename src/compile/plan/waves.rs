@@ -21,7 +21,7 @@ impl BodyPlanner<'_> {
             .flatten();
         let conditions = [
             (self.plan.threads > 1, "there is only one thread for them"),
-            (blockwise.is_some(), "it is no counted loop that only reads and writes blocks of its carries"),
+            (blockwise.is_some(), "its trip count is unknown, or it uses a carry other than block by block"),
         ];
         if explain::all_hold(&inst.location, IN_ORDER, conditions)
             && let Some(blockwise) = blockwise
