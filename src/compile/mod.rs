@@ -1,14 +1,12 @@
-//! From an optimized body to a plan and native code, for a [`Target`].
+//! The compiler proper: it turns an optimized body into a plan and machine code, for a [`Target`]. It runs nothing.
 
 mod codegen;
-mod native;
 mod nest;
 pub(crate) mod plan;
 mod routines;
 mod target;
 pub(crate) mod verify;
 
-pub(crate) use codegen::{Machine, Source};
-pub(crate) use native::Native;
-pub(crate) use plan::{External, PlanBuilder};
+pub(crate) use codegen::{Machine, Objects, Source};
+pub(crate) use plan::{External, PlanBuilder, describe};
 pub(crate) use target::{Start, Target};

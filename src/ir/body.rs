@@ -12,18 +12,18 @@ pub(crate) type Values = SmallVec<[Value; 4]>;
 /// empty for a unit attribute.
 pub(crate) type Attributes = Vec<(Arc<str>, Arc<str>)>;
 
-/// Instructions in an order that defines each value before its uses. Made by a [`Builder`](super::Builder).
+/// Instructions in an order that defines each value before its uses. A [`Builder`](super::Builder) makes one.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Body {
     pub params: Vec<Value>,
     pub insts: Vec<Inst>,
     pub results: Vec<Value>,
     pub(super) values: Vec<ValueData>,
-    /// Kept as instructions are added: bodies are shared, so walking them could take exponential time.
+    /// Whether it has effects. The builder keeps this up to date, since walking shared bodies could take exponential time.
     pub(super) effects: bool,
-    /// Whether anything in it is open, kept for the same reason.
+    /// Whether any of its types is open. The builder keeps this too.
     pub(super) open: bool,
-    /// How many levels of regions and callees lie under it, kept for the same reason.
+    /// How many levels of regions and callees lie under the body. The builder keeps this too.
     pub(super) nesting: usize,
 }
 
@@ -39,7 +39,7 @@ pub(super) struct ValueData {
 pub(crate) struct Inst {
     pub op: Op,
     pub operands: Values,
-    /// In the specification's order. An op that has [callees](Op::callees) has those as its regions.
+    /// The regions, in the specification's order. An op that has [callees](Op::callees) has those as its regions.
     pub regions: Vec<Region>,
     pub results: Values,
     pub location: Location,
@@ -97,7 +97,7 @@ impl Body {
         self.position(value).map(|position| &self.insts[position])
     }
 
-    /// What `value` is a reshape of, or else itself.
+    /// Returns the operand that `value` is a reshape of, or else `value` itself.
     pub fn without_reshape(&self, value: Value) -> Value {
         let reshape = self.definition(value).filter(|inst| matches!(inst.op, Op::Reshape { .. }));
         reshape.map_or(value, |inst| inst.operands[0])
@@ -150,7 +150,7 @@ impl Inst {
         self.results[0]
     }
 
-    /// Whether it must run even if its results are unused.
+    /// Whether the instruction must run even if its results are unused.
     pub fn has_effects(&self) -> bool {
         self.op.has_effects() || self.regions.iter().any(|region| region.body.has_effects())
     }

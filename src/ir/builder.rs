@@ -3,12 +3,12 @@
 use super::body::ValueData;
 use super::*;
 
-/// A body under construction. It dereferences to that body, for the types and definitions so far.
+/// A body under construction. The builder dereferences to that body, which has the types and definitions so far.
 #[derive(Debug, Default, derive_more::Deref)]
 pub(crate) struct Builder {
     #[deref]
     body: Body,
-    /// Stamped on each new instruction.
+    /// The location that each new instruction gets.
     pub location: Location,
 }
 
@@ -41,7 +41,7 @@ impl Builder {
         Ok(self.append(op, operands.into(), regions, results))
     }
 
-    /// Appends an op that the compiler itself has made up, so a broken constraint is our bug.
+    /// Appends an op that the compiler itself has created, so a broken constraint is our bug.
     #[track_caller]
     pub fn emit_with(&mut self, op: Op, operands: &[Value], regions: Vec<Region>) -> Values {
         match self.try_emit(op, operands, regions) {

@@ -1,9 +1,9 @@
 //! What is known of the region by which a reduction, a window or a scatter combines two elements. Any region that is
-//! not recognized here may depend on the order of its calls, so it must be called in the interpreter's.
+//! not recognized here may depend on the order of its calls, so it must be called in the interpreter's order.
 
 use super::*;
 
-/// A way of combining elements that gives the same in any order, but for rounding.
+/// A way of combining elements that gives the same result in any order, but for rounding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Monoid {
     Plain(BinaryOp),
@@ -12,7 +12,7 @@ pub(crate) enum Monoid {
 }
 
 impl Region {
-    /// The op, if this is the region `(a, b) -> op(a, b)`.
+    /// Returns `op` if this is the region `(a, b) -> op(a, b)`.
     pub fn as_combiner(&self) -> Option<BinaryOp> {
         let [inst] = &self.body.insts[..] else { return None };
         let Op::Binary(op) = inst.op else { return None };
@@ -44,7 +44,7 @@ impl Region {
         body.results.iter().zip(earlier).zip(later).map(monoid).collect()
     }
 
-    /// Whether it may be reordered, and has a sum that rounds at each step, so that a long one must be taken in a tree.
+    /// Whether the region may be reordered and has a sum that rounds at each step, so that a long one must be taken in a tree.
     pub fn has_rounded_sum(&self) -> bool {
         let rounds = |(monoid, &result): (Monoid, &Value)| {
             matches!(monoid, Monoid::Plain(BinaryOp::Add) | Monoid::LogAddExp)

@@ -108,12 +108,12 @@ impl Builder {
         if let [only] = parts { *only } else { self.emit(Op::Concatenate { dimension }, parts) }
     }
 
-    /// `x`, stored as it is.
+    /// Puts `x` behind an optimization barrier, so that it is stored as it is.
     pub fn barrier(&mut self, x: Value) -> Value {
         self.emit(Op::OptimizationBarrier, &[x])
     }
 
-    /// From each line of `x` along `axis`, the elements that the same line of `indices` names.
+    /// Gathers from each line of `x` along `axis` the elements that the same line of `indices` names.
     #[track_caller]
     pub fn take_along_axis(&mut self, x: Value, indices: Value, axis: usize) -> Value {
         let rank = self.shape(x).len();

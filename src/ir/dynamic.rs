@@ -1,4 +1,4 @@
-//! The `dynamic_*` ops: once their shape operands have values, each is its static twin.
+//! The `dynamic_*` ops: once their shape operands have values, each is the same as a static op, its twin.
 
 use super::*;
 
@@ -12,7 +12,7 @@ impl DynamicOp {
         }
     }
 
-    /// The op that it is when the operands after the [data](Self::data_operands) are `shapes`.
+    /// Returns the static op that this is when the operands after the [data](Self::data_operands) are `shapes`.
     pub fn twin(&self, shapes: &[Tensor], dtype: DType) -> Result<Op> {
         let invalid = |message| invalid!("{}: {message}", self.name());
         let sizes = |position: usize| -> Result<Dims> {
@@ -42,7 +42,7 @@ impl DynamicOp {
         })
     }
 
-    /// The [twin](Self::twin), if that gives `ty` from `data`.
+    /// Returns the [twin](Self::twin), if that gives `ty` from `data`.
     pub fn static_twin(&self, data: &[Type], shapes: &[Tensor], ty: &TensorType) -> Result<Op> {
         let (twin, invalid) =
             (self.twin(shapes, ty.dtype)?, |message| invalid!("{}: {message}", self.name()));

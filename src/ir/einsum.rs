@@ -27,7 +27,7 @@ pub(crate) enum EinsumStep {
         contracting: [Dims; 2],
         batch: [Dims; 2],
     },
-    /// Of the one term that is left.
+    /// Transposes the one term that is left.
     Transpose(Dims),
 }
 

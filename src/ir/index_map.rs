@@ -1,4 +1,4 @@
-//! The ops that only move elements, axis by axis. The runtime follows these maps from element to element, and `fuse`
+//! The ops that only move elements, axis by axis. The planner follows these maps from element to element, and `fuse`
 //! from tile to tile.
 
 use super::*;
@@ -12,7 +12,7 @@ pub(crate) struct IndexMap {
 #[derive(Clone, Copy)]
 pub(crate) struct AxisMap {
     pub from: usize,
-    /// Zero where one element is repeated.
+    /// The scale is zero where one element is repeated.
     pub scale: i64,
     pub offset: i64,
     /// A scalar, and the highest value to which it is clamped.
@@ -54,7 +54,7 @@ impl IndexMap {
         }
     }
 
-    /// A block of `sizes` of the result, from the smallest block `x` of the operand that holds its elements.
+    /// Computes a block of `sizes` of the result from the smallest block `x` of the operand that holds its elements.
     pub fn on_block(&self, b: &mut Builder, mut x: Value, sizes: &[usize]) -> Value {
         let dimensions: Dims = self.axes.iter().positions(|axis| axis.scale < 0).collect();
         if !dimensions.is_empty() {

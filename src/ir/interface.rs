@@ -14,7 +14,7 @@ pub(crate) struct Interface {
     pub results: Skeleton,
     pub inputs: Vec<Aval>,
     pub outputs: Vec<Aval>,
-    /// From the inputs and a cotangent for each output to a cotangent for each input. Those of integers are booleans.
+    /// The VJP, which maps the inputs and each output's cotangent to each input's. An integer's cotangent is boolean.
     pub vjp: Option<Program>,
     /// Whether the user has asked for the derivatives of the ops where there is no VJP.
     pub differentiates_ops: bool,
@@ -27,7 +27,7 @@ pub(crate) enum Skeleton {
     None,
     Tuple(Vec<Skeleton>),
     List(Vec<Skeleton>),
-    /// In the order of its leaves.
+    /// A dictionary, whose entries are in the order of its leaves.
     Dict(Vec<(String, Skeleton)>),
 }
 
@@ -79,7 +79,7 @@ impl Aval {
 }
 
 impl Interface {
-    /// For a function whose arguments and results are just lists of arrays.
+    /// Makes the interface of a function whose arguments and results are just lists of arrays.
     pub fn flat(name: &str, inputs: Vec<Aval>, outputs: Vec<Aval>) -> Self {
         let arguments = [Skeleton::flat(inputs.len()), Skeleton::Dict(Vec::new())];
         Self {
@@ -112,12 +112,12 @@ impl Program {
         self.interface.as_ref()?.vjp.as_ref()
     }
 
-    /// Whether its ops may not be differentiated: those of an export have lost their `stop_gradient`s and custom rules.
+    /// Whether the program's ops may not be differentiated: those of an export have lost their `stop_gradient`s and custom rules.
     pub fn needs_own_vjp(&self) -> bool {
         self.interface.as_ref().is_some_and(|interface| !interface.differentiates_ops)
     }
 
-    /// The program whose ops, and those of its VJPs, may be differentiated.
+    /// Returns the program whose ops, and those of its VJPs, may be differentiated.
     pub fn differentiating_ops(&self) -> Self {
         let allow = |old: &Interface| {
             let vjp = old.vjp.as_ref().map(Self::differentiating_ops);
@@ -126,7 +126,7 @@ impl Program {
         Self { interface: self.interface.as_deref().map(allow), ..self.clone() }
     }
 
-    /// The program that runs only on these platforms, none of which is ours. Without any, it runs anywhere.
+    /// Restricts the program to these platforms, none of which is ours. An empty list lets it run anywhere.
     pub fn only_for(mut self, platforms: &[String]) -> Self {
         if !platforms.is_empty() {
             let plain = |name: &String| name.replace(|it: char| !it.is_ascii_alphanumeric(), "_");
@@ -168,7 +168,7 @@ pub(crate) fn missing_vjp() -> Error {
 }
 
 impl Skeleton {
-    /// As Python prints it, with what `leaf` gives for each leaf.
+    /// Writes the tree as Python prints it, with what `leaf` gives for each leaf.
     pub fn show(&self, leaf: &mut dyn FnMut() -> String) -> String {
         match self {
             Self::Leaf => leaf(),
@@ -189,7 +189,7 @@ impl fmt::Display for Skeleton {
     }
 }
 
-/// Like `f({"w": f32[3,4]}, f32[b,3]) -> f32[b,4]`.
+/// An interface prints like `f({"w": f32[3,4]}, f32[b,3]) -> f32[b,4]`.
 impl fmt::Display for Interface {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut avals = self.inputs.iter().chain(&self.outputs).map(|Aval { extents, element }| {

@@ -1,4 +1,4 @@
-//! How a routine of linear algebra is spelled: by LAPACK's name and letters, and as the custom call that JAX makes of them.
+//! How a routine of linear algebra is written: by LAPACK's name and letters, and as the custom call that JAX makes of them.
 
 use itertools::iproduct;
 
@@ -15,7 +15,7 @@ const COMPLEX_NAMES: [[&str; 2]; 4] =
 /// What the compiler knows of a routine.
 pub(crate) trait RoutineFacts: Copy {
     fn lapack_name(self) -> &'static str;
-    /// Like `trsm L U N N`.
+    /// The routine's name and letters, such as `trsm L U N N`.
     fn spelling(self) -> String;
     fn from_spelling(spelling: &str) -> Option<Self>;
     /// The routines that have this target for some dtype.
@@ -193,7 +193,7 @@ impl Builder {
         self.emit_with(Op::Linalg(routine), operands, Vec::new())
     }
 
-    /// The rows that LU's pivots bring to each of so many places: it follows each place back through the swaps.
+    /// Computes which row LU's pivots bring to each of `rows` places, by following each place back through the swaps.
     pub fn pivoted_rows(&mut self, pivots: Value, rows: usize) -> Result<Value> {
         let TensorType { dtype, mut shape } = self.tensor(pivots).clone();
         let last = shape.len() - 1;

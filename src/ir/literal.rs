@@ -39,7 +39,7 @@ impl Literal {
         Self { ty, elements: Elements::Weights(weights) }
     }
 
-    /// From MLIR's raw storage, which has every element, one for all, or booleans packed into bits.
+    /// Reads MLIR's raw storage, which has every element, one for all, or booleans packed into bits.
     pub fn from_raw(ty: TensorType, buffer: Buffer) -> Result<Option<Self>, OutOfMemory> {
         let (bytes, len) = (buffer.bytes(), ty.len());
         Ok(if bytes.len() == ty.bytes() {
@@ -62,7 +62,7 @@ impl Literal {
         &self.ty
     }
 
-    /// Every element, or the one of a splat.
+    /// Returns the elements as they are stored: all of them, or the single one of a splat.
     pub fn stored(&self) -> Result<Tensor> {
         match &self.elements {
             Elements::Plain(tensor) => Ok(tensor.clone()),

@@ -8,7 +8,7 @@ use super::*;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct OpenType {
     pub shape: Vec<Option<usize>>,
-    /// Of quantized elements, the integers that store them.
+    /// The element type. For quantized elements, this is the type of the integers that store them.
     pub dtype: DType,
     pub quantization: Option<Arc<Quantization>>,
     /// A `memref`, which can be read and printed, but never closed.
@@ -35,7 +35,7 @@ pub(crate) struct Deferred {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Meaning {
-    /// Any extents in it are placeholders, which [`Op::fitted`] replaces.
+    /// An op whose extents are placeholders, which [`Op::fitted`] replaces.
     Op(Op),
     /// An op that the static IR lacks, by its name in MLIR. The instruction carries its attributes.
     Named(Arc<str>),
@@ -50,7 +50,7 @@ impl OpenType {
         Self { dtype, quantization: None, ..self.clone() }
     }
 
-    /// The type, if the specification and our limits allow it.
+    /// Returns the type, if the specification and our limits allow it.
     pub fn checked(self) -> Result<Type> {
         require!(
             self.shape.len() <= MAX_NESTING,
@@ -68,7 +68,7 @@ impl OpenType {
 }
 
 impl Quantization {
-    /// All that an integer type of at most 32 bits holds.
+    /// The least and the greatest value of an integer type of at most 32 bits.
     pub fn full_range(storage: DType) -> [i64; 2] {
         let count = 1i64 << storage.bits().min(32);
         if storage.kind() == Kind::Signed { [-count / 2, count / 2 - 1] } else { [0, count - 1] }
@@ -173,7 +173,7 @@ impl Type {
 }
 
 impl Op {
-    /// The op that a deferred one stands for. Any other is its own.
+    /// The op that a deferred one stands for. Any other op stands for itself.
     pub fn meaning(&self) -> &Op {
         match self {
             Op::Deferred(deferred) if let Meaning::Op(op) = &deferred.meaning => op,
@@ -189,12 +189,12 @@ impl Op {
         }
     }
 
-    /// Its name in MLIR, deferred or not.
+    /// The op's name in MLIR, whether or not it is deferred.
     pub fn written_name(&self) -> &str {
         self.foreign_name().map(AsRef::as_ref).unwrap_or_else(|| self.meaning().name())
     }
 
-    /// The op with what it repeats of its operands' and its results' types taken from these.
+    /// Returns the op with the extents and dtypes in its attributes taken from these operand and result types.
     pub fn fitted(&self, operands: &[Type], results: &[Type]) -> Op {
         let mut op = self.clone();
         let fit_window = |conv: &mut Convolution| {
@@ -220,7 +220,7 @@ impl Op {
 }
 
 impl Body {
-    /// Whether it has an open type or a deferred op, at any depth.
+    /// Whether the body has an open type or a deferred op, at any depth.
     pub fn is_open(&self) -> bool {
         self.open
     }
@@ -232,7 +232,7 @@ impl Body {
 }
 
 impl Function {
-    /// The types of the arrays among its parameters, as they are stored.
+    /// The types of the arrays among the function's parameters, as they are stored.
     pub fn inputs(&self) -> Vec<OpenType> {
         let mut inputs = Vec::new();
         for ty in self.param_types() {
@@ -244,7 +244,7 @@ impl Function {
         inputs
     }
 
-    /// The types of its parameters when its [inputs](Self::inputs) have these.
+    /// The types of the function's parameters when its [inputs](Self::inputs) have the `given` ones.
     pub fn param_types_for(&self, given: &[TensorType]) -> Result<Vec<Type>> {
         let (inputs, count) = (self.inputs(), given.len());
         require!(
@@ -263,7 +263,7 @@ impl Function {
 }
 
 impl Region {
-    /// The types of its arguments, then those of its results.
+    /// The types of the region's arguments, then those of its results.
     pub fn signature(&self) -> impl Iterator<Item = &Type> {
         self.arguments().iter().chain(&self.body.results).map(|&value| self.body.ty(value))
     }
@@ -287,7 +287,7 @@ impl Builder {
         }
     }
 
-    /// [`Self::emit_open`] for an op that the compiler has made up, with one result and no regions.
+    /// [`Self::emit_open`] for an op that the compiler has created, with one result and no regions.
     pub fn open(&mut self, op: Op, operands: &[Value], result: OpenType) -> Value {
         let results = self.emit_open(Meaning::Op(op), operands, Vec::new(), vec![result.into()]);
         results.expect("the compiler builds well-typed ops")[0]

@@ -11,9 +11,9 @@ pub(crate) struct Program {
     pub name: Option<Arc<str>>,
     pub attributes: Attributes,
     pub functions: Vec<Function>,
-    /// The closures at the far end of its host channels. They have no text.
+    /// The closures at the far end of the program's host channels. Text does not record them.
     pub bindings: Vec<Handle>,
-    /// That of `@main`, if it was exported with one. It has no text either.
+    /// The interface of `@main`, if it was exported with one. Text does not record it either.
     pub interface: Option<Arc<Interface>>,
 }
 
@@ -24,9 +24,9 @@ pub(crate) struct Function {
     pub body: Arc<Body>,
     pub location: Location,
     pub attributes: Attributes,
-    /// One list for each parameter.
+    /// A list of attributes for each parameter.
     pub param_attributes: Vec<Attributes>,
-    /// One list for each result.
+    /// A list of attributes for each result.
     pub result_attributes: Vec<Attributes>,
     pub param_shardings: Vec<Option<TensorSharding>>,
     pub result_shardings: Vec<Option<TensorSharding>>,

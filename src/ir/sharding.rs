@@ -3,7 +3,7 @@
 use super::*;
 use tracelo_runtime::tensor::IndexDomain;
 
-/// Each device is a thread.
+/// Each device takes a thread, so their number is limited.
 pub(crate) const MOST_DEVICES: usize = 1024;
 
 /// An attribute of a parameter or result, for callers that hold shards: the numbers of the mesh axes along which those
@@ -17,7 +17,7 @@ pub(crate) const TERMS: &str = "tracelo.terms";
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct LogicalMesh {
     pub axes: Vec<(Arc<str>, usize)>,
-    /// Of a mesh without axes, the one position that it stands for.
+    /// The one position that a mesh without axes stands for.
     pub only: Option<usize>,
     /// The partition id at each position, unless that is the position itself.
     pub device_ids: Option<Arc<[usize]>>,
@@ -65,7 +65,7 @@ impl LogicalMesh {
         axes.iter().map(|&axis| self.axes[axis].1).product()
     }
 
-    /// Which of those parts belongs to the device at `position`.
+    /// Which of the parts that `axes` make belongs to the device at `position`.
     pub fn part(&self, axes: &[usize], position: usize) -> usize {
         let size = |axis: usize| self.axes[axis].1;
         axes.iter().fold(0, |part, &axis| part * size(axis) + position / self.stride(axis) % size(axis))
@@ -129,7 +129,7 @@ impl TensorSharding {
         Self { mesh: self.mesh.clone(), dims: [&[dim], &self.dims[..]].concat() }
     }
 
-    /// Checks that it can describe a value of this rank.
+    /// Checks that the sharding can describe a value of this rank.
     pub fn check(&self, rank: usize) -> Result<(), String> {
         if self.dims.len() != rank && self.mesh.only.is_none() {
             return Err(format!(
@@ -173,7 +173,7 @@ impl Manual {
 }
 
 impl Inst {
-    /// The shardings that it mentions, those in its regions aside.
+    /// The shardings that the instruction mentions outside its regions.
     pub fn shardings(&self) -> impl Iterator<Item = &TensorSharding> {
         let own: [&[TensorSharding]; 2] = match &self.op {
             Op::ShardingConstraint(sharding) | Op::Reshard(sharding) => [std::slice::from_ref(sharding), &[]],
@@ -185,7 +185,7 @@ impl Inst {
 }
 
 impl Body {
-    /// Adds the meshes that it mentions, at any depth, to those `found`.
+    /// Adds the meshes that the body mentions, at any depth, to those `found`.
     pub fn find_meshes(&self, found: &mut Vec<Arc<LogicalMesh>>, seen: &mut BodyCache<()>) {
         self.find_map(seen, |inst| {
             let own = if let Op::Manual(manual) = inst.op.meaning() { Some(&manual.mesh) } else { None };
@@ -221,7 +221,7 @@ fn add_mesh(found: &mut Vec<Arc<LogicalMesh>>, mesh: &Arc<LogicalMesh>) {
 }
 
 impl Collective {
-    /// Whether, in a program of one replica, its groups list partition ids.
+    /// Whether, in a program of one replica, the collective's groups list partition ids.
     pub fn lists_partitions(&self) -> bool {
         self.channel.is_some_and(|channel| channel.handle > 0)
             && (self.use_global_device_ids || !self.kind.spans_partitions())
@@ -266,7 +266,7 @@ impl Builder {
         self.own_entry((0..mesh.size()).map(|id| mesh.part(axes, mesh.position(id)) * scale))
     }
 
-    /// `x` on the first of the devices along `axes`, and `other` on the rest.
+    /// Selects `x` on the first of the devices along `axes`, and `other` on the rest.
     pub fn on_first(&mut self, mesh: &LogicalMesh, axes: &[usize], x: Value, other: Value) -> Value {
         let (part, zero) = (self.own_part(mesh, axes, 1), self.scalar(DType::I64, 0.0));
         let is_first = self.compare(Direction::Eq, part, zero);

@@ -23,7 +23,7 @@ impl Type {
         }
     }
 
-    /// What is not an array has no axes.
+    /// The number of axes, which is zero for a token or a tuple.
     pub fn rank(&self) -> usize {
         if let Type::Open(ty) = self { ty.shape.len() } else { self.as_tensor().map_or(0, TensorType::rank) }
     }

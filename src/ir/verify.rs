@@ -20,7 +20,7 @@ impl Program {
         deepest.map_or(Ok(()), |inst| Err(unsupported!("{}", message()).at(&inst.location)))
     }
 
-    /// Any failure is a fault of the compiler's.
+    /// Checks the program. A failure is a fault of the compiler's, never of the user's.
     pub fn verify(&self) -> Result<()> {
         let mut seen = BodyCache::default();
         for function in &self.functions {

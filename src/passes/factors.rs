@@ -15,9 +15,9 @@ pub(super) type Mapping = Vec<Option<usize>>;
 pub(super) struct Factors {
     pub operands: Vec<Mapping>,
     pub results: Vec<Mapping>,
-    /// For each factor, what the number of its parts must divide.
+    /// The size of each factor, which the number of its parts must divide.
     pub sizes: Vec<usize>,
-    /// What combines the devices' results, if some factor is reduced over.
+    /// The op that combines the devices' results, if some factor is reduced over.
     pub combiner: Option<BinaryOp>,
 }
 
@@ -37,7 +37,7 @@ struct Relations<'a> {
 }
 
 impl Factors {
-    /// Control flow and manual computations have none here: the passes follow their regions.
+    /// Returns an op's factors. Control flow and manual computations have none here, since the passes follow their regions.
     pub fn of(body: &Body, inst: &Inst) -> Self {
         let whole =
             |values: &[Value]| values.iter().map(|&value| vec![None; body.ty(value).rank()]).collect();

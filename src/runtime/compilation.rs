@@ -29,7 +29,7 @@ pub(crate) struct Compilation {
     output_types: Vec<TensorType>,
     pub has_effects: bool,
     pub report: ShardingReport,
-    /// If there are any, the function has one more result, which is one of them.
+    /// The places where a NaN may begin. If these are tracked, the function has one more result, which names one.
     nan_origins: Option<NanOrigins>,
 }
 
@@ -37,11 +37,11 @@ pub(crate) enum Backend {
     /// With a launch, the function is what each of its devices runs.
     Cpu(Arc<CpuFunction>, Option<Launch>),
     Plugin(PluginLaunch),
-    /// From a file that was compiled ahead of time.
+    /// A function from a file that was compiled ahead of time.
     Loaded(Box<Loaded>),
 }
 
-/// Nested regions make every phase recurse, and the caller's stack may be a small one. Its floating-point mode may be any.
+/// Runs `compile` in the standard floating-point mode and on a large stack, since nested regions make every phase recurse.
 pub(super) fn with_room<T>(compile: impl FnOnce() -> Result<T>) -> Result<T> {
     crate::settings::Settings::check()?;
     let _floats = tracelo_runtime::system::StandardFloats::enter();
@@ -54,7 +54,7 @@ impl Compilation {
         with_room(|| options.explain().report(title, || Self::compile(traced, placement, options)))
     }
 
-    /// Of a function from a file, of whose stages only the plan is left.
+    /// Wraps a function from a file, which keeps no stage but the plan.
     pub fn loaded(function: Loaded) -> Self {
         Self {
             programs: Vec::new(),
@@ -197,7 +197,7 @@ impl Compilation {
         if let Backend::Cpu(_, Some(launch)) = &self.backend { launch.device_count } else { 1 }
     }
 
-    /// One of the stages that are programs.
+    /// Returns the program at one of the stages up to `Optimized`.
     pub fn program(&self, stage: Stage) -> &Program {
         &self.programs.iter().find(|kept| kept.0 == stage).unwrap_or(&self.programs[1]).1
     }

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use super::Native;
 use crate::channels::Environment;
 use crate::common::*;
-use crate::compile::{External, Native, Target};
+use crate::compile::{External, Target};
 use crate::interpret::Datum;
 use crate::ir::*;
 use crate::{channels, interpret};

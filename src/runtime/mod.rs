@@ -6,6 +6,7 @@ mod configure;
 mod cpu;
 pub(crate) mod device;
 mod dump;
+mod native;
 mod options;
 pub mod pjrt;
 mod shape_cache;
@@ -14,6 +15,7 @@ mod slots;
 
 pub(crate) use compilation::{Backend, Compilation};
 use cpu::CpuFunction;
+use native::Native;
 pub use options::CompileOptions;
 pub(crate) use shape_cache::ShapeCache;
 pub(crate) use slots::with_slots;

@@ -1,5 +1,5 @@
 # ruff: noqa: F821
-# lit defines `config` and `lit_config`. `cargo test lit` passes the parameters.
+# lit defines `config` and `lit_config`. `cargo test --test lit` passes the parameters.
 
 import os
 

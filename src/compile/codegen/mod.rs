@@ -19,7 +19,7 @@ mod print;
 mod strided;
 mod writer;
 
-pub(super) use cache::Objects;
+pub(crate) use cache::Objects;
 pub(super) use control::REGISTER_BYTES;
 use indexmap::IndexMap;
 pub(crate) use link::Image;

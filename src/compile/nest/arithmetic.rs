@@ -1,4 +1,4 @@
-//! Elementwise ops as graph nodes. Complex arithmetic, and ops that others can spell, end here.
+//! Elementwise ops as graph nodes. Complex arithmetic, and ops that others can express, are expanded here.
 
 use super::graph::{Expr, Graph, Id};
 use crate::common::*;
@@ -94,7 +94,7 @@ impl Graph {
         self.node(Expr::Binary(op, x, y), dtype)
     }
 
-    /// In `f32`, the result of half floats would be rounded twice.
+    /// Half floats are not just widened to `f32`, since the result would then be rounded twice.
     fn fma(&mut self, inputs: [Id; 3]) -> Id {
         let dtype = self[inputs[0]].dtype;
         let wide = if dtype == DType::F32 { dtype } else { DType::F64 };
@@ -125,7 +125,7 @@ impl Graph {
         }
     }
 
-    /// The interpreter's formula, in which `x² - y²` neither cancels nor overflows early.
+    /// Squares by the interpreter's formula, in which `x² - y²` neither cancels nor overflows early.
     fn complex_square(&mut self, real: Id, imaginary: Id) -> Id {
         let dtype = self[real].dtype;
         let [real, imaginary] = [real, imaginary].map(|part| self.convert(part, DType::F64));
@@ -164,7 +164,7 @@ impl Graph {
         })
     }
 
-    /// `x` to a small whole or half power, by multiplication and a square root.
+    /// Raises `x` to a small whole or half power, by multiplication and a square root.
     fn constant_power(&mut self, x: Id, exponent: Id) -> Option<Id> {
         let dtype = self[x].dtype;
         let natural = self.integer_constant(exponent).filter(|&power| power >= 0).map(|power| power as f64);

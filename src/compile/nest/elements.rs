@@ -50,7 +50,7 @@ impl<'a> NestBuilder<'a> {
         if ty.dtype.bits() >= 8 || !ty.dtype.is_integer() {
             return self.nest.graph.load(operand, index, byte);
         }
-        // An integer of fewer than 8 bits has the low ones of a byte.
+        // An integer of fewer than 8 bits is kept in the low bits of a byte.
         let back =
             if byte == DType::I8 { BinaryOp::ShiftRightArithmetic } else { BinaryOp::ShiftRightLogical };
         let graph = &mut self.nest.graph;
@@ -107,7 +107,7 @@ impl<'a> NestBuilder<'a> {
         element
     }
 
-    /// The element from its definition, whether or not the value is stored.
+    /// Computes the element from its definition, whether or not the value is stored.
     pub(super) fn compute(&mut self, value: Value, point: &[Index]) -> Id {
         let body = self.body;
         let inst = self.enter(value);
@@ -161,7 +161,7 @@ impl<'a> NestBuilder<'a> {
         &self.body.insts[position]
     }
 
-    /// Start indices, moved so that a block of `sizes` fits in `shape`.
+    /// Returns the start indices, clamped so that a block of `sizes` fits in `shape`.
     pub(super) fn clamped_starts(&mut self, starts: &[Value], shape: &[usize], sizes: &[usize]) -> Point {
         let clamp = |(axis, &start): (usize, &Value)| self.clamped_start(start, shape[axis] - sizes[axis]);
         starts.iter().enumerate().map(clamp).collect()

@@ -44,7 +44,7 @@ pub(crate) enum Expr {
     Binary(BinaryOp, Id, Id),
     Compare(Direction, CompareType, Id, Id),
     Select(Id, Id, Id),
-    /// Of `f32` or `f64`.
+    /// A fused multiply-add of `f32` or `f64`.
     Fma(Id, Id, Id),
     Convert(Id),
     Bitcast(Id),
@@ -113,10 +113,10 @@ impl Graph {
         self.nodes.len()
     }
 
-    /// Roughly how many instructions its nodes become.
+    /// Roughly how many instructions the graph's nodes become.
     pub fn code_size(&self) -> usize {
         let size = |node: &Node| match node.expr {
-            // With their argument reduction, and the scalar path for huge angles.
+            // These include their argument reduction, and the scalar path for huge angles.
             Expr::Unary(UnaryOp::Sin | UnaryOp::Cos, _) | Expr::Part { .. } => 100,
             Expr::Unary(op, _) if unary_cycles(op) > unary_cycles(UnaryOp::Exp) => 100,
             Expr::Unary(op, _) if unary_cycles(op) > unary_cycles(UnaryOp::Sqrt) => 30,

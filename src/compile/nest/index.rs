@@ -32,7 +32,7 @@ impl Index {
         self.terms.iter().find(|term| term.0 == atom).map_or(0, |term| term.1)
     }
 
-    /// `(high, low)` such that `self = high * factor + low`, with as much as possible in `high`.
+    /// Returns `(high, low)` such that `self = high * factor + low`, with as much as possible in `high`.
     fn split(&self, factor: i64) -> (Index, Index) {
         let mut high = Index::constant(self.constant.div_euclid(factor));
         let mut low = Index::constant(self.constant.rem_euclid(factor));
@@ -127,7 +127,7 @@ impl Graph {
         if extent == 1 { Index::default() } else { self.atom(Expr::Var { dim, extent }) }
     }
 
-    /// The integer `value`, clamped.
+    /// Makes an index of the integer `value`, clamped to `min..=max`.
     pub fn offset(&mut self, value: Id, min: i64, max: i64) -> Index {
         match self.integer_constant(value) {
             Some(known) => Index::constant(known.clamp(min.into(), max.into()) as i64),

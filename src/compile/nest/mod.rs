@@ -17,18 +17,18 @@ mod summation;
 pub(crate) use elements::NestBuilder;
 pub(crate) use graph::{Expr, Graph, Id};
 pub(crate) use index::Index;
-pub(crate) use reductions::{folded_shape, scanned_axis};
+pub(crate) use reductions::{reduced_shape, scanned_axis};
 pub(crate) use schedule::{Schedule, Sweep, WIDEST_SHUFFLED_STRIDE};
 
 use crate::common::*;
 use tracelo_runtime::execute::BufferId;
 
-/// At each point of the parallel dims: start the accumulators, fold in an element at each point of the
-/// reduced dims, then store.
+/// Nested loops. At each point of its parallel dims, a nest starts its accumulators, combines an element into them at
+/// each point of its reduced dims, and then stores.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Nest {
     pub graph: Graph,
-    /// Outermost first, in the order of [`Role`].
+    /// The loops, outermost first, in the order of [`Role`].
     pub dims: Vec<Dim>,
     pub operands: Vec<Operand>,
     pub accumulators: Vec<Accumulator>,
@@ -50,7 +50,7 @@ pub(crate) enum Role {
     /// Points are independent within one point of the ordered dims.
     Window,
     Reduced,
-    /// Reduced, with a store after every element.
+    /// Points are reduced, with a store after every element.
     Scanned,
 }
 
@@ -68,11 +68,11 @@ pub(crate) struct Accumulator {
     pub element: Id,
     /// The next state, in terms of `Accumulated` and `Incoming`.
     pub combined: Id,
-    /// Present if elements may be combined in any order.
+    /// The combiner's identity, which is known only if elements may be combined in any order.
     pub identity: Option<Id>,
-    /// Whether it is a sum that rounds at each step, so that a long one must be taken in a tree.
+    /// Whether the accumulator is a sum that rounds at each step, so that a long one must be taken in a tree.
     pub is_rounded_sum: bool,
-    /// Whether it is the long sum of a matrix product, which may use fused multiply-adds.
+    /// Whether the accumulator is the long sum of a matrix product, which may use fused multiply-adds.
     pub is_product: bool,
 }
 
@@ -99,11 +99,11 @@ impl Nest {
         let stored = self.stores.iter().flat_map(|store| {
             store.index.terms.iter().map(|term| term.0).chain([store.value]).chain(store.guard)
         });
-        let folded = self
+        let reduced = self
             .accumulators
             .iter()
             .flat_map(|a| [a.init, a.element, a.combined].into_iter().chain(a.identity));
-        self.graph.reachable(stored.chain(folded))
+        self.graph.reachable(stored.chain(reduced))
     }
 
     pub fn accesses(&self) -> Vec<Access<'_>> {

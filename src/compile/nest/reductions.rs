@@ -1,8 +1,8 @@
-//! Nests that fold: reductions, windows, prefix scans, matrix products and convolutions.
+//! Nests that accumulate: reductions, windows, prefix scans, matrix products and convolutions.
 
 use super::graph::{Expr, Id};
 use super::index::{Index, Point};
-use super::schedule::SHORTEST_REORDERED_FOLD;
+use super::schedule::SHORTEST_REORDERED_REDUCTION;
 use super::{Accumulator, NestBuilder, Role};
 use crate::common::*;
 use crate::interpret::is_running_total;
@@ -25,8 +25,8 @@ impl NestBuilder<'_> {
             (point, vec![self.nest.graph.convert(element, body.tensor(result).dtype)])
         } else {
             let point = self.dims(shape, Role::Parallel);
-            let within = self.dims(&folded_shape(body, inst), Role::Reduced);
-            let elements = self.folded_elements(inst, &point, &within, &inits);
+            let within = self.dims(&reduced_shape(body, inst), Role::Reduced);
+            let elements = self.reduced_elements(inst, &point, &within, &inits);
             (point, elements)
         };
 
@@ -59,13 +59,13 @@ impl NestBuilder<'_> {
         }
     }
 
-    /// A reduction of so few elements that it is an ordinary expression.
+    /// Writes a reduction of a few elements as an ordinary expression.
     pub(super) fn unrolled_reduction(&mut self, inst: &Inst, point: &[Index]) -> Id {
-        let (inits, shape) = (self.inits(inst), folded_shape(self.body, inst));
+        let (inits, shape) = (self.inits(inst), reduced_shape(self.body, inst));
         let mut state = inits.clone();
         for position in 0..shape.iter().product::<usize>() {
             let within = self.nest.graph.unflatten(Index::constant(position as i64), &shape);
-            state.extend(self.folded_elements(inst, point, &within, &inits));
+            state.extend(self.reduced_elements(inst, point, &within, &inits));
             state = self.call(&inst.regions[0], &state);
         }
         state[0]
@@ -101,7 +101,7 @@ impl NestBuilder<'_> {
         let product = self.nest.graph.binary(BinaryOp::Mul, left, right);
         let combined = self.nest.graph.binary(BinaryOp::Add, sum, term);
         self.accumulate(&zero, &[product], &[combined], Some(&zero), dtype.is_float());
-        let is_long = self.nest.extent(self.nest.dims_with(Role::Reduced)) >= SHORTEST_REORDERED_FOLD;
+        let is_long = self.nest.extent(self.nest.dims_with(Role::Reduced)) >= SHORTEST_REORDERED_REDUCTION;
         self.nest.accumulators[0].is_product = is_long && matches!(dtype, DType::F32 | DType::F64);
         self.store(out, result, &stored_at, sum, None);
     }
@@ -121,7 +121,7 @@ impl NestBuilder<'_> {
         (left, right)
     }
 
-    /// The input's point is one of the padded input.
+    /// Returns the points of the input and of the kernel. The first is in the coordinates of the padded input.
     fn convolution_points(
         &mut self,
         conv: &Convolution,
@@ -158,8 +158,8 @@ impl NestBuilder<'_> {
         inst.operands[inst.results.len()..].iter().zip(&inst.results).map(init).collect()
     }
 
-    /// The inputs' elements at `within` of the fold for the result at `point`.
-    fn folded_elements(&mut self, inst: &Inst, point: &[Index], within: &[Index], inits: &[Id]) -> Vec<Id> {
+    /// Returns the elements that the result at `point` combines at the position `within` its reduced axes or window.
+    fn reduced_elements(&mut self, inst: &Inst, point: &[Index], within: &[Index], inits: &[Id]) -> Vec<Id> {
         let (source, padding): (Point, Vec<_>) = match &inst.op {
             Op::ReduceWindow(window) => {
                 let along = |(axis, window): (usize, &WindowAxis)| {
@@ -169,10 +169,10 @@ impl NestBuilder<'_> {
                 window.iter().enumerate().map(along).unzip()
             }
             Op::Reduce { dimensions } => {
-                let (mut kept, mut folded) = (point.iter(), within.iter());
+                let (mut kept, mut reduced) = (point.iter(), within.iter());
                 let axes = 0..point.len() + within.len();
                 let source = axes
-                    .filter_map(|axis| if dimensions.contains(&axis) { folded.next() } else { kept.next() });
+                    .filter_map(|axis| if dimensions.contains(&axis) { reduced.next() } else { kept.next() });
                 source.map(|index| (index.clone(), Padding::default())).unzip()
             }
             _ => unreachable!("not a reduction"),
@@ -220,8 +220,8 @@ impl NestBuilder<'_> {
             .collect();
     }
 
-    /// If `combined` is the usual combiner of argmax or argmin, one that finds the same index in any order.
-    /// The usual one prefers its left input among NaNs, which is the lower index only when folding in order.
+    /// Replaces the usual combiner of argmax or argmin by one that finds the same index in any order.
+    /// The usual one prefers its left input among NaNs, which is the lower index only when reducing in order.
     fn symmetric_arg_extremum(&mut self, state: &[Id], incoming: &[Id], combined: &[Id]) -> Option<Vec<Id>> {
         use BinaryOp::{And, Or};
         let (&[a, i], &[b, j]) = (state, incoming) else { return None };
@@ -250,8 +250,8 @@ impl NestBuilder<'_> {
     }
 }
 
-/// The extents that a `reduce` or `reduce_window` folds for each element of its result.
-pub(crate) fn folded_shape(body: &Body, inst: &Inst) -> Dims {
+/// The extents that a `reduce` or `reduce_window` reduces over for each element of its result.
+pub(crate) fn reduced_shape(body: &Body, inst: &Inst) -> Dims {
     match &inst.op {
         Op::ReduceWindow(window) => window.iter().map(|axis| axis.size).collect(),
         Op::Reduce { dimensions } => {
@@ -272,7 +272,7 @@ fn counts_along_reduction(body: &Body, inst: &Inst) -> bool {
         && body.splat(first).is_some_and(|zero| zero.bits_at(0) == 0)
 }
 
-/// If a `reduce_window` is a prefix scan: its axis, and whether it runs from the end.
+/// Returns the axis of a `reduce_window` that is a prefix scan, and whether it runs from the end.
 pub(crate) fn scanned_axis(body: &Body, inst: &Inst) -> Option<(usize, bool)> {
     let (Op::ReduceWindow(window), &[input, init]) = (&inst.op, &inst.operands[..]) else { return None };
     let mut moving = window.iter().enumerate().filter(|(_, axis)| **axis != WindowAxis::of_size(1));

@@ -55,34 +55,34 @@ impl Nest {
         })
     }
 
-    /// Two nests that do a reduction between them: the first folds runs of `run` points of the outermost
-    /// reduced dim, in parallel, into buffers that `allocate` provides; the second folds those.
+    /// Splits a reduction into two nests. The first reduces runs of `run` points of the outermost
+    /// reduced dim, in parallel, into buffers that `allocate` provides. The second reduces those.
     pub fn in_two_passes(&self, run: usize, mut allocate: impl FnMut(usize) -> BufferId) -> (Nest, Nest) {
-        let folded = self.dims_with(Role::Reduced).next().expect("a reduction");
-        let extent = self.dims[folded].extent;
+        let reduced = self.dims_with(Role::Reduced).next().expect("a reduction");
+        let extent = self.dims[reduced].extent;
         let runs = extent.div_ceil(run);
-        let outputs = self.extent(0..folded);
+        let outputs = self.extent(0..reduced);
 
         let mut dims = self.dims.clone();
-        dims[folded].extent = run;
+        dims[reduced].extent = run;
         dims.insert(0, Dim { extent: runs, role: Role::Parallel });
-        let mut first = self.substituted(dims, 1, |_, vars, old| match old == folded {
+        let mut first = self.substituted(dims, 1, |_, vars, old| match old == reduced {
             true => vars[0].clone() * run as i64 + vars[old + 1].clone(),
             false => vars[old + 1].clone(),
         });
-        let mut dims = self.dims[..folded].to_vec();
+        let mut dims = self.dims[..reduced].to_vec();
         dims.push(Dim { extent: runs, role: Role::Reduced });
         let mut second =
             self.substituted(
                 dims,
                 1,
-                |_, vars, old| if old < folded { vars[old].clone() } else { Index::default() },
+                |_, vars, old| if old < reduced { vars[old].clone() } else { Index::default() },
             );
 
-        let position = first.graph.var(0, runs) * run as i64 + first.graph.var(folded + 1, run);
+        let position = first.graph.var(0, runs) * run as i64 + first.graph.var(reduced + 1, run);
         let inside = first.graph.in_range(position, extent as i64);
-        let written_at = first.row_major(0..folded + 1);
-        let read_at = second.graph.var(folded, runs) * outputs as i64 + second.row_major(0..folded);
+        let written_at = first.row_major(0..reduced + 1);
+        let read_at = second.graph.var(reduced, runs) * outputs as i64 + second.row_major(0..reduced);
         first.stores.clear();
         for (number, (partial, total)) in
             first.accumulators.iter_mut().zip(&mut second.accumulators).enumerate()

@@ -31,15 +31,15 @@ pub(crate) struct Sweep {
     pub lanes: usize,
     /// If set, the dim is cut into pieces of this many points, the last one shorter, and each is a row.
     pub piece: Option<usize>,
-    /// If set, the fold proceeds this many elements at a time across the whole sweep, keeping its state in
+    /// If set, the reduction proceeds this many elements at a time across the whole sweep, keeping its state in
     /// the result. Memory is then read along a few rows rather than down every column.
     pub band: Option<usize>,
 }
 
 /// Up to this stride, a vector is picked out of one contiguous load.
 pub(crate) const WIDEST_SHUFFLED_STRIDE: i64 = 4;
-/// Shorter folds keep their order: there is no time to gain, and rounding would differ for nothing.
-pub(super) const SHORTEST_REORDERED_FOLD: usize = 10;
+/// Shorter reductions keep their order: there is no time to gain, and rounding would differ for nothing.
+pub(super) const SHORTEST_REORDERED_REDUCTION: usize = 10;
 const ENOUGH_ROWS: usize = 8;
 
 impl Schedule {
@@ -112,8 +112,8 @@ impl Schedule {
         })
     }
 
-    /// If this is a long reduction with too few results to share between threads, the length of the runs
-    /// for [`Nest::in_two_passes`]. It depends on shapes alone, so results do not vary with the thread count.
+    /// Returns the length of the runs for [`Nest::in_two_passes`], if this is a long reduction with too few results to
+    /// share between threads. The length depends on shapes alone, so results do not vary with the thread count.
     pub fn run_length(&self, least_points: usize) -> Option<usize> {
         let nest = &self.nest;
         let extent = nest.dims[nest.dims_with(Role::Reduced).next()?].extent;
@@ -136,15 +136,15 @@ impl Schedule {
 }
 
 impl Nest {
-    /// A short parallel dim, such as the 3 of a list of points: unrolled, its conditions fold, its copies
+    /// Finds a short parallel dim, such as the 3 of a list of points. Once it is unrolled, its conditions are constant, its copies
     /// share work, and a longer dim can fill the lanes.
     fn dim_to_unroll(&self) -> Option<usize> {
         let dim = self.dims_with(Role::Parallel).next_back()?;
         let extent = self.dims[dim].extent;
         let is_tiny = self.points() <= 8;
-        let is_folded =
+        let is_reduced =
             !self.accumulators.is_empty() && self.dims.iter().all(|dim| dim.role != Role::Scanned);
-        let worthwhile = is_tiny || extent < 4 || (extent == 4 && is_folded);
+        let worthwhile = is_tiny || extent < 4 || (extent == 4 && is_reduced);
         let fits = extent * self.stores.len() <= 8 && extent * self.graph.len() <= 600;
         // Leading dims of a big nest are better left as its rows.
         let is_leading = dim == 0 && self.points() > 4096 && self.dims.len() > 1;
@@ -152,7 +152,7 @@ impl Nest {
     }
 
     /// Whether the first dim is a few planes, such as an image's colours, that are all gathered from at the same places.
-    /// Unrolled, they share the work on the indices, and the nest has the rows of whatever makes those.
+    /// Once unrolled, they share the work on the indices, and the nest has the rows of whatever makes those.
     fn has_shared_gathers(&self) -> bool {
         let [Dim { extent: planes @ 2..=4, role: Role::Parallel }, _, ..] = self.dims[..] else {
             return false;
@@ -174,9 +174,9 @@ impl Nest {
             Role::Ordered => false,
             Role::Reduced | Role::Scanned => {
                 let is_coarse = |id: Id| matches!(self.graph[id].dtype, DType::F16 | DType::BF16);
-                let folded = self.points() / self.extent(self.dims_with(Role::Parallel));
+                let reduced = self.points() / self.extent(self.dims_with(Role::Parallel));
                 let is_coarse = self.accumulators.iter().any(|accumulator| is_coarse(accumulator.init));
-                self.can_reorder() && folded >= if is_coarse { 1024 } else { SHORTEST_REORDERED_FOLD }
+                self.can_reorder() && reduced >= if is_coarse { 1024 } else { SHORTEST_REORDERED_REDUCTION }
             }
         }
     }
@@ -271,7 +271,7 @@ impl Nest {
             (_, ..=64) => 2,
             _ => 1,
         };
-        // Each result of a sweep along the fold ends in a tree over all the lanes, which must stay a small part.
+        // Each result of a sweep along the reduced dim ends in a tree over all the lanes, which must stay a small part.
         let least_steps = if self.dims[sweep.dim].role == Role::Reduced { 4 } else { 1 };
         let suits = |&factor: &usize| {
             factor <= most
@@ -283,23 +283,23 @@ impl Nest {
     }
 
     fn band(&self, sweep: &Sweep) -> Option<usize> {
-        let folded = self.dims.len() - 1;
+        let reduced = self.dims.len() - 1;
         let is_large = self.points() >= 1 << 18;
         let is_large_sum =
             is_large && self.dims.iter().all(|dim| matches!(dim.role, Role::Parallel | Role::Reduced));
-        let is_column_fold = self.dims[folded].role >= Role::Reduced
-            && (self.dims[folded - usize::from(folded > 0)].role == Role::Parallel || is_large_sum)
+        let is_column_reduction = self.dims[reduced].role >= Role::Reduced
+            && (self.dims[reduced - usize::from(reduced > 0)].role == Role::Parallel || is_large_sum)
             && self.dims[sweep.dim].role == Role::Parallel;
-        let (width, depth) = (self.dims[sweep.dim].extent, self.dims[folded].extent);
+        let (width, depth) = (self.dims[sweep.dim].extent, self.dims[reduced].extent);
         let accesses = self.accesses();
-        let stride = |access: &Access| self.stride(access.index, folded).unsigned_abs() as usize;
+        let stride = |access: &Access| self.stride(access.index, reduced).unsigned_abs() as usize;
         let walks_down = accesses.iter().any(|access| stride(access) >= width);
-        // Such rows, and those that are fetched ahead, all fall into one or two sets of the L1 cache.
+        // Rows that lie a multiple of 2 KiB apart, and those that are fetched ahead, all fall into one or two sets of the L1 cache.
         let collides = |access: &Access| {
             stride(access) >= width && stride(access).is_multiple_of(2048 / access.dtype.size())
         };
         let is_deep = depth > if is_large { 7 } else { 16 };
-        (is_column_fold && walks_down && width > 4 * sweep.lanes && is_deep && width * depth > 4096)
+        (is_column_reduction && walks_down && width > 4 * sweep.lanes && is_deep && width * depth > 4096)
             .then(|| if accesses.iter().any(collides) { 4 } else { 8 })
     }
 

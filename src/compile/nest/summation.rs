@@ -6,7 +6,7 @@
 
 use super::{Nest, Role, Schedule};
 
-/// A banded product's chains may be so many times longer, which is as long as the matrix kernels' are.
+/// A banded product's chains may be this many times longer, which makes them as long as the matrix routine's.
 const PRODUCT_ALLOWANCE: usize = 16;
 
 impl Nest {
@@ -25,7 +25,7 @@ impl Nest {
         self.is_rounded_sum().then_some(longest_chain * allowance)
     }
 
-    /// Whether a fold in bands of this many elements can be accurate, if need be in several passes.
+    /// Whether a reduction in bands of this many elements can be accurate, if need be in several passes.
     pub(super) fn allows_bands(&self, band: usize, longest_chain: usize) -> bool {
         let Some(deepest) = self.longest_banded_chain(longest_chain).map(|chain| chain * band) else {
             return true;
@@ -47,7 +47,7 @@ impl Schedule {
         self.nest.longest_banded_chain(self.longest_chain).is_some_and(|chain| self.nest.depth() > chain)
     }
 
-    /// If this is a banded sum that is too deep, the length of the runs for [`Nest::in_two_passes`].
+    /// Returns the length of the runs for [`Nest::in_two_passes`], if this is a banded sum that is too deep.
     pub fn accurate_run_length(&self) -> Option<usize> {
         let deepest = self.nest.longest_banded_chain(self.longest_chain)? * self.band()?;
         let depth = Some(self.nest.depth()).filter(|&depth| depth > deepest)?;
@@ -68,7 +68,7 @@ impl Schedule {
         let scalar = (0..dims.len())
             .filter(|&dim| dims[dim].role >= Role::Reduced && swept.is_none_or(|sweep| sweep.dim != dim));
         let loops = scalar.map(|dim| (dim, 1)).chain(swept.map(|sweep| (sweep.dim, sweep.lanes)));
-        // From the innermost loop outwards: how many terms one iteration adds in a row.
+        // Going outwards from the innermost loop, `chain` counts the terms that one iteration adds in a row.
         let mut chain = 1;
         for (dim, mut step) in loops.rev() {
             while chain * (dims[dim].extent / step) > self.longest_chain {

@@ -9,7 +9,7 @@ use tracelo_runtime::execute::Step;
 impl BodyPlanner<'_> {
     pub(super) fn branch(&mut self, inst: &Inst) -> Result<()> {
         let (outputs, mut branches) = (self.fresh(&inst.results), Vec::new());
-        // What every branch only updates is copied before them, where the copy goes if nothing else needs the original.
+        // An array that every branch only updates is copied before the branches, where `coalesce` can remove the copy.
         let mut moved: Vec<(Value, Option<Leaves>)> = Vec::new();
         for (position, output) in self.leaves_by_value(&inst.results, &outputs).into_iter().enumerate() {
             if let Some(capture) = updated_capture(inst, position)
@@ -45,7 +45,7 @@ impl BodyPlanner<'_> {
         Ok(())
     }
 
-    /// Gives each value the buffers beside it, and leaves there those that it had.
+    /// Swaps each value's buffers with those that are listed beside it.
     fn exchange(&mut self, values: &mut [(Value, Option<Leaves>)]) {
         values
             .iter_mut()

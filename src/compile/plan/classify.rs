@@ -1,7 +1,7 @@
 //! How each op is run. This is the one place that says so.
 
 use crate::common::*;
-use crate::compile::nest::{folded_shape, scanned_axis};
+use crate::compile::nest::{reduced_shape, scanned_axis};
 use crate::ir::*;
 use crate::machine::*;
 use crate::passes::WinogradComposite as _;
@@ -76,7 +76,7 @@ pub(super) fn classify(body: &Body, inst: &Inst, machine: &MachineModel) -> Clas
         Op::Concatenate { .. } => Class::Compute(2 * inst.operands.len()),
 
         Op::Reduce { .. } | Op::ReduceWindow(_) => {
-            let elements = folded_shape(body, inst).into_iter().fold(1, usize::saturating_mul);
+            let elements = reduced_shape(body, inst).into_iter().fold(1, usize::saturating_mul);
             let is_short = elements <= machine.unrolled_elements
                 && inst.results.len() == 1
                 && scanned_axis(body, inst).is_none();

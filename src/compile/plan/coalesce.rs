@@ -12,13 +12,13 @@ pub(super) struct Boundary<'a> {
     pub first_local: usize,
     /// Buffers from outside that the block may overwrite.
     pub owned: &'a [BufferId],
-    /// What is read after the block. These are renamed too.
+    /// The buffers that are read after the block. Merging renames them too.
     pub results: &'a mut [BufferId],
     /// Whether to put results in owned buffers even where that saves no copy.
     pub reuse_owned: bool,
 }
 
-/// When a set of merged buffers is live. Each step, or each dispatch of a group, reads at one time and writes at the next.
+/// The times at which a set of merged buffers is live. Each step, or each dispatch of a group, reads at one time and writes at the next.
 #[derive(Default)]
 struct Lifetime {
     spans: Vec<(usize, usize)>,
@@ -123,7 +123,7 @@ fn mark_if_in_place(plan: &mut PlanBuilder, dispatch: &Dispatch) {
     }
 }
 
-/// When a dispatch that reads at the time `read` needs a buffer.
+/// Returns the times between which a dispatch that reads at the time `read` needs a buffer.
 fn span(used: &Use, read: usize) -> (usize, usize) {
     (read + usize::from(used.written), read + usize::from(!used.overwritable))
 }
@@ -141,7 +141,7 @@ impl Classes {
         buffer
     }
 
-    /// Whether the two are now one buffer.
+    /// Merges two buffers if they are never live together, and returns whether they are now one.
     fn merge(&mut self, a: BufferId, b: BufferId) -> bool {
         let (a, b) = (self.find(a), self.find(b));
         // The older name is kept, since it may be known outside.

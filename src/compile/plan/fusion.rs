@@ -11,7 +11,7 @@ use rustc_hash::FxBuildHasher;
 
 use super::classify::{Class, classify, is_widening};
 use crate::common::*;
-use crate::compile::nest::{folded_shape, scanned_axis};
+use crate::compile::nest::{reduced_shape, scanned_axis};
 use crate::ir::*;
 
 /// These bound the time that planning and LLVM take: how many readings of one value are told apart, how many ops one nest
@@ -278,7 +278,7 @@ impl Fusion {
             for demand in &own.fused {
                 let (evaluations, copies) = match &inst.op {
                     Op::Reduce { .. } | Op::ReduceWindow(_) if number == 0 => {
-                        let elements: usize = folded_shape(body, inst).iter().product();
+                        let elements: usize = reduced_shape(body, inst).iter().product();
                         (demand.evaluations.saturating_mul(elements), demand.copies * elements)
                     }
                     Op::Gather { .. } if number == 1 => (
@@ -353,7 +353,7 @@ impl Fusion {
                     self.add(input, demand(number, len(input)))
                 }
                 (Class::Reduction, Op::ReduceWindow(_)) if scanned_axis(body, inst).is_none() => {
-                    let points = folded_shape(body, inst)
+                    let points = reduced_shape(body, inst)
                         .into_iter()
                         .fold(len(inst.results[0]), usize::saturating_mul);
                     self.add(input, demand(0, points));

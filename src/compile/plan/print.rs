@@ -1,4 +1,4 @@
-//! The `plan` dispatch.
+//! Prints a plan, for `--stage plan`.
 
 use std::fmt::Write;
 

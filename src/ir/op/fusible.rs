@@ -11,7 +11,7 @@ pub(crate) struct Fusible {
     pub captured: usize,
     /// The body's closure, with its argument tree and output prefix. Without it, the op cannot be fused.
     pub kernel: Option<Handle>,
-    /// Outermost first. The results have an axis for each, which the closure knows nothing of.
+    /// The `vmap`s around the kernel, outermost first. The results have an axis for each, which the closure knows nothing of.
     pub maps: Vec<KernelMap>,
 }
 
@@ -19,7 +19,7 @@ pub(crate) struct Fusible {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct KernelMap {
     pub size: usize,
-    /// By operand.
+    /// Whether each operand has the mapped axis.
     pub is_mapped: Vec<bool>,
 }
 
@@ -29,6 +29,6 @@ pub(crate) struct KernelMap {
 pub(crate) struct Packing {
     pub dtype: Arc<str>,
     pub results: Vec<TensorType>,
-    /// For `physicalize`, in a module that was read. Tracing applies a dtype's rules as it goes.
+    /// The dtype's rules, which `physicalize` applies to a module that was read. Tracing applies a dtype's rules as it goes.
     pub rules: Option<Handle>,
 }

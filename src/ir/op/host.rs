@@ -11,7 +11,7 @@ named_enum!(Batching { Sequential "sequential", ExpandDims "expand_dims", Broadc
 pub(crate) struct Callback {
     pub kind: CallbackKind,
     pub ordered: bool,
-    /// How `vmap` treats a pure one.
+    /// How `vmap` treats a pure callback.
     pub batching: Option<Batching>,
     pub results: Vec<TensorType>,
     /// The device of a sharded computation that calls it, if not the first. Text does not record this.

@@ -44,7 +44,7 @@ pub(crate) fn add(
         let rewrite = || options.pipeline(Consumer::File, false)?.run(traced, |_, _| Ok(()));
         let Rewritten { lowered, body, .. } = options.explain().report(format_args!("{name:?}"), rewrite)?;
         let entry = lowered.function(&options.entry)?;
-        let Signature { inputs, outputs, donated_params, .. } = Signature::of(traced, entry, options)?;
+        let Signature { inputs, outputs, donated_params } = Signature::of(traced, entry, options)?;
         let is_twin = |other: &EntryRecord| other.name == name && other.inputs == inputs;
         if let Some(twin) = file.index.entries.iter().find(|other| is_twin(other)) {
             return Err(invalid!("the program already has the entry point {}", twin.signature()));
@@ -91,7 +91,7 @@ pub(crate) fn add(
     })
 }
 
-/// A plan for each count of threads, up to the first that it has too little work for.
+/// Makes a plan for each count of threads, up to the first count that the function has too little work for.
 fn plans(
     body: &Body,
     donated: &[usize],
@@ -122,7 +122,7 @@ fn has_narrow_products(plan: &PlanBuilder) -> bool {
     })
 }
 
-/// The plans have vectors of one width, so they share one image, and most of its kernels.
+/// Writes plans whose vectors have one width. They share one image, and most of its kernels.
 fn write(file: &mut Writer, plans: Plans) -> Result<Vec<Variant>> {
     let (machine, mut all, mut records) =
         (Machine::portable(plans[0].0.target.isa), Source::default(), Vec::new());

@@ -8,9 +8,9 @@ const THREAD_COUNTS: [usize; 7] = [1, 2, 4, 8, 16, 32, 64];
 
 #[derive(Clone, Debug)]
 pub(crate) struct Targets {
-    /// In order, and never none.
+    /// The instruction sets, in order. There is at least one.
     pub sets: Vec<InstructionSet>,
-    /// None stands for the usual ones.
+    /// The counts of threads to plan for. An empty list stands for the usual ones.
     pub threads: Vec<usize>,
 }
 
@@ -31,7 +31,7 @@ impl Targets {
         Ok(if sets.is_empty() { Self::default() } else { Self { sets, threads: Vec::new() } })
     }
 
-    /// In increasing order, for a function that may use the `most` threads.
+    /// Returns the counts of threads to plan for, in increasing order, for a function that may use `most` of them.
     pub fn thread_counts(&self, most: Option<usize>) -> Vec<usize> {
         let usual = THREAD_COUNTS
             .into_iter()
@@ -42,7 +42,7 @@ impl Targets {
     }
 }
 
-/// An instruction set, an architecture, a level of x86-64, or one of Rust's targets.
+/// Looks up the name of an instruction set, an architecture, a level of x86-64, or one of Rust's targets.
 fn sets_named(name: &str) -> Result<Vec<InstructionSet>> {
     let all_of = |architecture| {
         InstructionSet::ALL.into_iter().filter(|set| set.architecture() == architecture).collect()

@@ -4,12 +4,12 @@ use super::ports::{ends, mark_terms};
 use super::{Host, Port, Shard, transfers};
 use crate::channels::{Environment, LoadedCallback};
 use crate::common::*;
-use crate::compile::{Native, Start};
+use crate::compile::Start;
 use crate::devices::{self, Exchange};
 use crate::ir::{self, *};
 use crate::passes::{Pass, Stage};
 use crate::runtime::device::Placement;
-use crate::runtime::{Backend, Compilation, CompileOptions, CpuFunction};
+use crate::runtime::{Backend, Compilation, CompileOptions, CpuFunction, Native};
 use crate::{lower, passes};
 
 /// Emulating this much takes about as long as LLVM does for a small function.

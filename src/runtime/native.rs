@@ -1,4 +1,4 @@
-//! A plan with its code.
+//! A plan with its code loaded, or with an emulation of that code until LLVM is worth waiting for.
 
 use crate::explain::Explain;
 use crate::settings::Settings;
@@ -6,9 +6,8 @@ use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-use super::codegen::{Machine, Objects, Source};
-use super::{PlanBuilder, Target, plan};
 use crate::common::*;
+use crate::compile::{self, Machine, Objects, PlanBuilder, Source, Target};
 use crate::ir::*;
 use tracelo_runtime::execute::{CallOut, Code, Executor};
 
@@ -59,7 +58,7 @@ impl Native {
         Ok(unsafe { Executor::new(&self.plan, code, call_out, &self.has_kept) })
     }
 
-    /// Returns the object code, if there is any yet, as [`Start::saved`](super::Start::saved) takes it.
+    /// Returns the object code, if there is any yet, as [`Start::saved`](compile::Start::saved) takes it.
     pub fn saved(&self) -> Option<Vec<u8>> {
         self.compiled.get().map(|compiled| self.source().save(&self.machine(), &compiled.1))
     }
@@ -77,7 +76,7 @@ impl Native {
     }
 
     pub fn describe(&self) -> String {
-        plan::describe(&self.plan, &self.source().numbers)
+        compile::describe(&self.plan, &self.source().numbers)
     }
 }
 
