@@ -50,7 +50,7 @@ impl Model {
     /// Opens a compiled program, or any file that [`Module::load`] reads. The contents tell which it is, whatever the
     /// file's name. A compiled program holds machine code, so give a file that you do not trust to `Module::load`.
     ///
-    /// For other options than the default, pass a module to [`Self::new`], or an [`Executable::load`] to `try_from`.
+    /// To set options, pass a module to [`Self::new`], or the result of [`Executable::load`] to `Model::try_from`.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let options = CompileOptions::default();
         if magic_word(path.as_ref()).is_some_and(|word| tracelo_runtime::is_compiled(&word)) {
@@ -62,7 +62,7 @@ impl Model {
     /// Compiles the module's `@main`.
     pub fn new(module: Module, options: &CompileOptions) -> Result<Self> {
         require!(options.entry == "main", invalid!("a model is a module's @main, not {:?}", options.entry));
-        let signature = Signature::of(&*module.self_contained()?.interface_or_flat()?).into();
+        let signature = Signature::of(&module)?.into();
         let executable = Executable::compile(&module, options)?.into();
         Ok(Self { module: Some(module), signature, executable })
     }

@@ -1,6 +1,7 @@
 //! The trees that a model takes and returns.
 
 use crate::ir::*;
+use crate::{Module, Result};
 
 /// A model's name and trees. `Display` gives them with the types of their leaves.
 #[derive(derive_more::Display)]
@@ -15,9 +16,21 @@ pub(super) struct Signature {
 }
 
 impl Signature {
-    pub fn of(interface: &Interface) -> Self {
-        let Interface { name, arguments, results, .. } = interface.clone();
-        Self { text: interface.to_string(), name: name.escape_debug().to_string(), arguments, results }
+    /// Returns the signature that the module was exported with, or else flat tuples of the arrays that a caller sees.
+    pub fn of(module: &Module) -> Result<Self> {
+        let main = &module.program.function("main")?.body;
+        let avals = |values| -> Result<_> {
+            main.types(values).iter().filter(|ty| !matches!(ty, Type::Token)).map(Aval::of).collect()
+        };
+        let interface = match &module.program.interface {
+            Some(interface) => Interface::clone(interface),
+            None => {
+                let params = &main.params[..main.params.len() - module.captures.len()];
+                Interface::flat("main", avals(params)?, avals(&main.results)?)
+            }
+        };
+        let (text, Interface { name, arguments, results, .. }) = (interface.to_string(), interface);
+        Ok(Self { text, name: name.escape_debug().to_string(), arguments, results })
     }
 
     /// Reads a signature as an [`Interface`] prints it, which is the form that a compiled program keeps:

@@ -67,6 +67,9 @@ fn a_file_of_the_first_format_still_opens() {
 fn a_saved_program_is_a_module_like_any_other() {
     scale(0.);
     let path = in_project("tests/fixtures/program-v1.tracelo");
+    let model = tracelo::Model::load(&path).unwrap();
+    assert_eq!(floats(model.call(&Array::from([4f32, 8.])).unwrap().leaf("0")), [28., 53.]);
+
     let mut file = tracelo::AheadOfTime::for_targets(&["native"]).unwrap().with_threads(&[1]);
     file.add("main", &tracelo::Module::load(&path).unwrap(), &Default::default()).unwrap();
     let compiled = tracelo::Executable::from_bytes(&file.to_bytes().unwrap(), &Default::default()).unwrap();
