@@ -59,6 +59,7 @@ mod passes;
 mod runtime;
 mod saving;
 mod settings;
+mod tensor;
 #[cfg(test)]
 #[path = "../tests/unit/mod.rs"]
 mod unit_tests;

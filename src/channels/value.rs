@@ -2,7 +2,8 @@
 
 use crate::common::*;
 use crate::ir::*;
-use tracelo_runtime::tensor::{Buffer, transpose};
+use crate::tensor::transpose;
+use tracelo_runtime::tensor::Buffer;
 
 /// The type of a callback's operand or result, with its layout in memory.
 #[derive(Clone, Debug, PartialEq, Eq)]

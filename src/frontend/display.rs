@@ -3,7 +3,8 @@
 use super::array::{Array, Repr};
 use super::trace::note_shape;
 use crate::common::*;
-use tracelo_runtime::tensor::{Codec, row_major_strides};
+use crate::tensor::row_major_strides;
+use tracelo_runtime::tensor::Codec;
 
 const PREFIX: &str = "Array(";
 const LINE_WIDTH: usize = 75;

@@ -2,7 +2,8 @@
 
 use crate::common::*;
 use crate::ir::*;
-use tracelo_runtime::tensor::{Codec, Reader, row_major_strides, scratch, tabulate};
+use crate::tensor::{row_major_strides, scratch};
+use tracelo_runtime::tensor::{Codec, Reader, tabulate};
 
 pub(super) fn batch_norm(
     kind: BatchNormKind,

@@ -10,8 +10,8 @@ use crate::channels::Environment;
 use crate::common::*;
 use crate::devices::{self, Exchange, Process, Queue};
 use crate::ir::*;
-use tracelo_runtime::reference::convert;
-use tracelo_runtime::tensor::{Buffer, assemble, whole};
+use crate::tensor::{assemble, convert, whole};
+use tracelo_runtime::tensor::Buffer;
 
 /// Returns the groups of `op` that this process is in, as process ids.
 fn own_groups(op: &Collective, process: &Process) -> Result<Vec<Vec<usize>>> {

@@ -5,7 +5,7 @@ use crate::channels::Environment;
 use crate::common::*;
 use crate::ir::*;
 use crate::machine::is_scalar_code;
-use tracelo_runtime::reference::convert;
+use crate::tensor::convert;
 use tracelo_runtime::tensor::Codec;
 
 /// The carry that counts a loop's iterations.

@@ -5,8 +5,8 @@ use rustfft::{FftDirection, FftPlanner};
 
 use crate::common::*;
 use crate::ir::*;
+use crate::tensor::{View, from_complex, scratch, to_complex};
 use tracelo_runtime::execute::routines::Transform;
-use tracelo_runtime::tensor::{View, from_complex, scratch, to_complex};
 
 pub(super) fn fft(kind: FftKind, lengths: &[usize], x: &Tensor, ty: TensorType) -> Result<Tensor> {
     let (mut values, mut shape, last) = (to_complex(x)?, Dims::from(x.shape()), ty.rank() - 1);

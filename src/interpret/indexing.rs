@@ -6,7 +6,8 @@ use super::reduction::promoted;
 use super::scalar::ScalarFunction;
 use crate::common::*;
 use crate::ir::*;
-use tracelo_runtime::tensor::{Bits, Reader, View, Writer, row_major_strides, take};
+use crate::tensor::{View, Writer, readers, row_major_strides, take};
+use tracelo_runtime::tensor::Bits;
 
 type Start = SmallVec<[i64; 4]>;
 
@@ -90,7 +91,7 @@ pub(super) fn scatter(
         return Ok(Writer::finish_all(outs));
     }
     let updates = promoted(updates, types)?;
-    let (updates, mut combine) = (Reader::all(&updates), ScalarFunction::new(computation));
+    let (updates, mut combine) = (readers(&updates), ScalarFunction::new(computation));
 
     let mut sizes = Dims::from_elem(1, shape.len());
     for (axis, &position) in dims.operand_window_dims(shape.len()).into_iter().zip(&dims.window_dims) {

@@ -2,8 +2,9 @@
 
 use crate::common::*;
 use crate::ir::*;
+use crate::tensor::{View, Writer, row_major_strides, take};
 use tracelo_runtime::reference::{Elementwise, kernel};
-use tracelo_runtime::tensor::{Bits, View, Writer, row_major_strides, tabulate, take};
+use tracelo_runtime::tensor::{Bits, tabulate};
 
 pub(super) fn iota(ty: TensorType, dimension: usize) -> Result<Tensor> {
     let convert = kernel(Elementwise::Convert(ty.dtype), DType::U64);

@@ -5,9 +5,10 @@ use num_complex::Complex64;
 
 use crate::common::*;
 use crate::ir::*;
+use crate::tensor::{from_complex, scratch, to_complex};
 use tracelo_runtime::execute::InstructionSet;
 use tracelo_runtime::reference::divide;
-use tracelo_runtime::tensor::{Buffer, from_complex, scratch, to_complex};
+use tracelo_runtime::tensor::Buffer;
 
 pub(super) fn routine(routine: Routine, x: &[&Tensor], types: Vec<TensorType>) -> Result<Vec<Tensor>> {
     let operands = x.iter().map(|x| x.ty()).collect_vec();

@@ -22,9 +22,10 @@ pub(crate) use reduction::check_scalar_body;
 use crate::channels::Environment;
 use crate::common::*;
 use crate::ir::*;
+use crate::tensor::{reverse, transpose};
 use tracelo_runtime::reference;
 use tracelo_runtime::system::StandardFloats;
-use tracelo_runtime::tensor::{Buffer, reverse, transpose};
+use tracelo_runtime::tensor::Buffer;
 
 /// A value at run time.
 #[derive(Clone, Debug, derive_more::From)]

@@ -9,9 +9,8 @@ use num_complex::{Complex32, Complex64};
 use super::reduction::{LONGEST_CHAIN, window_positions};
 use crate::common::*;
 use crate::ir::*;
-use tracelo_runtime::reference::convert;
+use crate::tensor::{convert, reverse, scratch, transpose};
 use tracelo_runtime::tensor::unravel;
-use tracelo_runtime::tensor::{reverse, scratch, transpose};
 
 trait Number: Pod + Send + Sync + Add<Output = Self> + Mul<Output = Self> {}
 impl<T: Pod + Send + Sync + Add<Output = T> + Mul<Output = T>> Number for T {}

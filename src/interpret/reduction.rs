@@ -7,9 +7,9 @@ use super::Closure;
 use super::scalar::ScalarFunction;
 use crate::common::*;
 use crate::ir::*;
-use tracelo_runtime::reference::convert;
+use crate::tensor::{View, Writer, convert, readers, scratch};
 use tracelo_runtime::tensor::unravel;
-use tracelo_runtime::tensor::{Bits, Codec, Reader, View, Writer, scratch};
+use tracelo_runtime::tensor::{Bits, Codec, Reader};
 
 /// The most terms that a sum of floats adds in a row.
 pub(super) const LONGEST_CHAIN: usize = 32;
@@ -40,7 +40,7 @@ fn reduce_groups<Group: Iterator<Item = Option<usize>>>(
     let (inputs, inits) = operands.split_at(types.len());
     let inits: Vec<Bits> = promoted(inits, types)?.iter().map(|init| init.bits_at(0)).collect();
     let inputs = promoted(inputs, types)?;
-    let (inputs, mut outs) = (Reader::all(&inputs), Writer::all(types)?);
+    let (inputs, mut outs) = (readers(&inputs), Writer::all(types)?);
     let is_long_sum = length > LONGEST_CHAIN && body.region.has_rounded_sum();
     let (mut body, mut accumulator) = (ScalarFunction::new(body), inits.clone());
     let (inputs, inits) = (&inputs[..], &inits[..]);

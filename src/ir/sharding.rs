@@ -1,7 +1,7 @@
 //! How values are split over a mesh of devices, in Shardy's terms.
 
 use super::*;
-use tracelo_runtime::tensor::IndexDomain;
+use crate::tensor::IndexDomain;
 
 /// Each device takes a thread, so their number is limited.
 pub(crate) const MOST_DEVICES: usize = 1024;

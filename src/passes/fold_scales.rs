@@ -17,7 +17,7 @@ use crate::common::*;
 use crate::explain;
 use crate::interpret;
 use crate::ir::*;
-use tracelo_runtime::reference::convert;
+use crate::tensor::convert;
 
 /// Scales whose computation has a larger array than this are not evaluated, and so are left alone.
 const MOST_EVALUATED_ELEMENTS: usize = 1 << 16;

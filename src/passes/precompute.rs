@@ -11,8 +11,9 @@
 use std::cmp::Reverse;
 use std::sync::{LazyLock, Weak};
 
+use crate::tensor::{View, take, transpose};
 use tracelo_runtime::system::threads::try_map;
-use tracelo_runtime::tensor::{View, pool, take, transpose};
+use tracelo_runtime::tensor::pool;
 
 use super::Context;
 use super::constant_derived::ConstantDerived;

@@ -6,7 +6,7 @@ use num_integer::gcd;
 
 use super::graph::{Expr, Graph, Id};
 use crate::common::*;
-use tracelo_runtime::tensor::row_major_strides;
+use crate::tensor::row_major_strides;
 
 /// `constant + Σ coefficient * atom`, where an atom is a loop variable, a quotient, a remainder or an
 /// offset read from data. Terms are sorted, so equal sums are equal values.

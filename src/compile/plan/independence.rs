@@ -13,7 +13,7 @@ use crate::common::*;
 use crate::interpret::{self, Counter, Datum};
 use crate::ir::*;
 use crate::machine::MachineModel;
-use tracelo_runtime::tensor::{IndexDomain, row_major_strides};
+use crate::tensor::{IndexDomain, row_major_strides};
 
 /// These limit the time that the analysis takes. Beyond them a loop just runs in order.
 const MOST_ITERATIONS: usize = 1 << 17;

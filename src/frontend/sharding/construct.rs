@@ -6,8 +6,9 @@ use super::Sharding;
 use crate::common::*;
 use crate::devices::Device;
 use crate::runtime::device::{Placed, first_equals, first_repeat};
+use crate::tensor::{assemble, whole};
 use crate::{Array, DType, Shape};
-use tracelo_runtime::tensor::{addressable, assemble, whole};
+use tracelo_runtime::tensor::addressable;
 
 /// An array of `shape` that shares the memory of `pieces`: one array on each addressable device, in any order.
 ///

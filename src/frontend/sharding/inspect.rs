@@ -9,7 +9,8 @@ use crate::devices::Device;
 use crate::frontend::callback::forget_failure;
 use crate::frontend::trace::untraced;
 use crate::runtime::device::{Placed, Storage};
-use tracelo_runtime::tensor::{DType, IndexDomain};
+use crate::tensor::IndexDomain;
+use tracelo_runtime::tensor::DType;
 
 /// One device's part of an array.
 #[derive(Clone)]

@@ -4,8 +4,8 @@ use crate::common::*;
 use crate::devices::processes::World;
 use crate::frontend::trace::poison;
 use crate::runtime::device::transfer;
+use crate::tensor::{assemble, whole};
 use crate::{Array, Tree};
-use tracelo_runtime::tensor::{assemble, whole};
 
 /// This process's number among those that `mpirun` has started, or else 0.
 pub fn process_index() -> Result<usize> {

@@ -3,7 +3,7 @@
 
 use crate::interpret::is_running_total;
 use crate::ir::*;
-use tracelo_runtime::reference::convert;
+use crate::tensor::convert;
 
 /// How many elements an op adds before and after its operand along one axis. A negative number removes some.
 type Edges = [i64; 2];

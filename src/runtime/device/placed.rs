@@ -7,8 +7,8 @@ use super::{Sharding, Storage, transfer};
 use crate::common::*;
 use crate::devices::Device;
 use crate::runtime::pjrt;
+use crate::tensor::{IndexDomain, assemble, whole};
 use tracelo_runtime::system::{forks, threads};
-use tracelo_runtime::tensor::{IndexDomain, assemble, whole};
 
 /// An array smaller than this is copied in less time than waking a second thread takes.
 const PARALLEL_FROM_BYTES: usize = 1 << 20;

@@ -8,7 +8,7 @@ use super::{Mesh, PartitionSpec};
 use crate::common::*;
 use crate::devices::Device;
 use crate::ir::*;
-use tracelo_runtime::tensor::{IndexDomain, overlap, whole};
+use crate::tensor::{IndexDomain, overlap, whole};
 
 /// Says which part of an array each of some devices holds. Made by [`Mesh::sharding`], from a [`Device`], or from a
 /// [`CustomSharding`].

@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 use super::Placed;
 use crate::common::*;
 use crate::devices::processes::{Ticket, World};
-use tracelo_runtime::tensor::{IndexDomain, assemble, overlap};
+use crate::tensor::{IndexDomain, assemble, overlap};
 
 /// Returns blocks that cover what this process wants. `wanted` lists the blocks that every process wants, and each
 /// process that holds or wants a part must call this.

@@ -19,9 +19,9 @@ use crate::common::*;
 use crate::devices::processes::{Ticket, World};
 use crate::frontend::tree::{self, with_leaves};
 use crate::runtime::device::{Placed, first_equals, tile};
+use crate::tensor::{IndexDomain, assemble, overlap, whole};
 use crate::{Array, Safetensors, Tree};
 use tracelo_runtime::error::io_error;
-use tracelo_runtime::tensor::{IndexDomain, assemble, overlap, whole};
 
 const VERSION: u32 = 1;
 const MANIFEST: &str = "checkpoint.json";

@@ -2,7 +2,7 @@
 
 use super::super::batch::shifted;
 use super::*;
-use tracelo_runtime::reference::convert;
+use crate::tensor::convert;
 
 /// Returns `indices` with component `i` of each index vector clamped to `low[i]..=high[i]`, less `low[i]`.
 pub(super) fn clamped(

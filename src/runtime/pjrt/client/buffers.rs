@@ -4,7 +4,8 @@ use super::api::arguments;
 use super::connection::Shared;
 use super::{Client, api};
 use crate::common::*;
-use tracelo_runtime::tensor::{Buffer, IndexDomain, assemble, row_major_strides, whole};
+use crate::tensor::{IndexDomain, assemble, row_major_strides, whole};
+use tracelo_runtime::tensor::Buffer;
 
 /// Which block of an array each device of this process holds.
 #[derive(Clone, Debug, PartialEq, Eq)]

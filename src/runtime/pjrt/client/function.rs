@@ -11,7 +11,7 @@ use crate::common::*;
 use crate::interpret::{self, Datum};
 use crate::ir::*;
 use crate::runtime::device::{Placed, Storage};
-use tracelo_runtime::tensor::whole;
+use crate::tensor::whole;
 
 /// The attribute that lets XLA give a parameter's memory to any result.
 const DONOR: &str = "jax.buffer_donor";

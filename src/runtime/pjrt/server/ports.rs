@@ -3,7 +3,7 @@
 use crate::common::*;
 use crate::ir::*;
 
-use tracelo_runtime::tensor::{IndexDomain, assemble, whole};
+use crate::tensor::{IndexDomain, assemble, whole};
 
 pub struct Port {
     /// The dtype and shape of each shard. A token has none.
