@@ -1,6 +1,6 @@
 //! Runs one job on each of several devices at once, and lets the jobs exchange arrays.
 //!
-//! A device may block in a collective, so each has a thread of its own, and never one of rayon's.
+//! A device may block in a collective, so each has a thread of its own, and never uses one of rayon's.
 
 mod binding;
 mod exchange;
@@ -17,16 +17,18 @@ pub use topology::{Device, DeviceDescription, Topology};
 use crate::common::*;
 use tracelo_runtime::system::PerProcess;
 
-/// As much as a main thread has, since the interpreter recurses.
+/// The stack of a device's thread. It is as large as a main thread's, since the interpreter recurses.
 const STACK_BYTES: usize = 8 << 20;
 
-/// Where a device thread finds its next job.
+/// The mailbox in which a device's thread finds its next job.
 type Worker = Arc<Monitor<Option<Box<dyn FnOnce() + Send>>>>;
 
-/// A call takes its threads out of here, so calls that overlap or nest never wait for each other.
+/// The idle threads. A call takes its threads out of this list, so overlapping or nested calls never wait for each
+/// other.
 static IDLE: PerProcess<Mutex<Vec<Worker>>> = PerProcess::new();
 
-/// Runs a job for each member of `exchange` that is in this process, the first on this thread. If any fails, this gives the first failure.
+/// Runs a job for each member of `exchange` that is in this process, the first on the calling thread. If any job fails,
+/// returns the first failure.
 pub(crate) fn run<T, F>(exchange: Exchange, jobs: Vec<F>) -> Result<Vec<T>>
 where
     T: Send + 'static,

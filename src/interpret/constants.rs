@@ -1,4 +1,4 @@
-//! What is known of a body without running it: small constants, how often a loop runs, and which windows are scans.
+//! What is known of a body without running it: small constants, trip counts, and which windows are scans.
 
 use super::{Datum, evaluate, run_flat};
 use crate::channels::Environment;
@@ -17,7 +17,7 @@ pub(crate) struct Counter {
     stride: i128,
 }
 
-/// The value, if a few ops compute it from small constants.
+/// Computes the value, if a few ops derive it from small constants.
 pub(crate) fn constant_of(body: &Body, value: Value) -> Option<Tensor> {
     fn fold(body: &Body, value: Value, depth: usize) -> Option<Tensor> {
         body.ty(value).as_tensor().filter(|ty| ty.len() <= 64 && depth > 0)?;
@@ -38,14 +38,14 @@ pub(crate) fn constant_of(body: &Body, value: Value) -> Option<Tensor> {
 /// Whether windows that each reach one end of an axis, and are padded there with `init`, give the running totals of
 /// `combiner` from that end.
 pub(crate) fn is_running_total(body: &Body, init: Value, combiner: &Region, from_the_end: bool) -> bool {
-    // A window is folded from its start, so only a region that allows another order can be run from the end. That goes
-    // for a product of floats too, since its user has asked for the totals from there.
+    // A window is reduced from its start, so the scan can run from the end only if the region allows another order. A
+    // product of floats is allowed too, since its user has asked for the totals from that end.
     let may_run =
         !from_the_end || combiner.monoids().is_some() || combiner.as_combiner() == Some(BinaryOp::Mul);
     let Some(init) = body.splat(init).filter(|_| may_run && combiner.captures.is_empty()) else {
         return false;
     };
-    // The padding then changes nothing, if the initial value combined with itself stays the same.
+    // The padding changes nothing if the initial value, combined with itself, stays the same.
     let stays = || {
         let init = convert(init, combiner.body.ty(combiner.body.params[0]).as_tensor()?.dtype).ok()?;
         let combined = run_flat(&combiner.body, vec![init.clone(); 2], &Environment::default()).ok()?;
@@ -61,17 +61,18 @@ fn integer_of(body: &Body, value: Value) -> Option<i128> {
 }
 
 impl Counter {
-    /// The value after so many iterations.
+    /// The counter's value after this number of `iterations`.
     pub fn after(&self, iterations: usize) -> i128 {
         self.start + iterations as i128 * self.stride
     }
 
-    /// That of a `while` in `body` which compares with a constant a carry that starts at a constant and moves by one.
+    /// Finds the counter of a `while` in `body`: a carry that starts at a constant, advances by a constant, and is
+    /// compared with a constant.
     pub fn of(body: &Body, inst: &Inst) -> Option<Self> {
         Self::tested_by(body, inst, inst.regions[0].body.results[0])
     }
 
-    /// The most iterations of a `while` that goes on only if such a comparison holds, among other things.
+    /// Returns a bound on the trip count of a `while` whose condition is a conjunction with such a comparison in it.
     pub fn bound(body: &Body, inst: &Inst) -> Option<usize> {
         let condition = &inst.regions[0].body;
         let mut is_required = vec![false; condition.value_count()];
@@ -104,7 +105,7 @@ impl Counter {
             (Op::Binary(BinaryOp::Sub), &[x, y]) if x == step.params[counter] => -integer_of(step, y)?,
             _ => return None,
         };
-        // Seen from here, the counter must rise to the bound.
+        // `facing` is the sign that the stride must have for the counter to approach the bound.
         let facing = match direction {
             Direction::Lt | Direction::Le => 1 - 2 * side as i128,
             Direction::Gt | Direction::Ge => 2 * side as i128 - 1,

@@ -26,7 +26,7 @@ pub(super) fn routine(routine: Routine, x: &[&Tensor], types: Vec<TensorType>) -
     Ok(types.into_iter().zip(buffers).map(|(ty, buffer)| Tensor::new(ty, buffer)).collect())
 }
 
-/// The other triangle is zero. A matrix that is not positive definite gives NaN.
+/// Factors each matrix, with zeros in the other triangle. A matrix that is not positive definite gives NaN.
 pub(super) fn cholesky(a: &Tensor, lower: bool) -> Result<Tensor> {
     let (n, input) = (a.shape()[a.shape().len() - 1], to_complex(a)?);
     // The upper factor of a matrix is the transposed lower factor of its transpose.

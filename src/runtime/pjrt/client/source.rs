@@ -10,13 +10,13 @@ use crate::ir::*;
 use crate::passes::{Pass, VERSION_WITH_RECENT_OPS};
 use crate::{lower, passes};
 
-/// The module whose `@main` is `entry`, with every function that it calls or names.
+/// Serializes a module whose `@main` is `entry`, with every function that it calls or names.
 pub(super) fn bytecode(client: &Client, program: &Program, entry: &Function) -> Result<Vec<u8>> {
     let mut program = program.clone();
     program.functions.retain(|function| function.name != entry.name && &*function.name != "main");
     program.functions.iter_mut().for_each(|function| function.public = false);
     let mut main = Function { name: "main".into(), public: true, ..entry.clone() };
-    // Our buffers have the device's default layout, and XLA would read them as if they had the one asked for.
+    // Tracelo's buffers have the device's default layout, and XLA would read them as if they had the requested one.
     let lists =
         main.param_attributes.iter_mut().chain(&mut main.result_attributes).chain([&mut program.attributes]);
     for attributes in lists {
@@ -45,7 +45,7 @@ pub(super) fn compile_options(devices: &[usize]) -> Vec<u8> {
         use_shardy_partitioner: true,
         ..BuildOptions::default()
     };
-    // As JAX does, we ask that `max` and `min` keep NaNs.
+    // As in JAX, `max` and `min` must propagate NaNs.
     let overrides = ["xla_cpu_enable_fast_min_max", "xla_gpu_enable_fast_min_max"]
         .map(|option| (option.into(), OptionOverride { bool_field: Some(false) }));
     CompileOptions { executable_build_options: Some(build), env_option_overrides: overrides.into() }

@@ -12,7 +12,7 @@ use crate::passes;
 use crate::passes::Pass;
 use tracelo_runtime::tensor::Buffer;
 
-/// The closures of the program's channels, once it is known that every channel has one of its type.
+/// Checks that every channel of the program has a closure of its type, and returns those closures.
 pub(super) fn callbacks(program: &Program) -> Result<Vec<LoadedCallback>> {
     if let Some(inst) = program.find(|inst| matches!(inst.op, Op::Infeed { .. } | Op::Outfeed { .. })) {
         let name = inst.op.name();
@@ -25,7 +25,7 @@ pub(super) fn callbacks(program: &Program) -> Result<Vec<LoadedCallback>> {
     Ok(callbacks)
 }
 
-/// One device's host, for one call.
+/// The host's side of one device's channels, for one call.
 pub(super) struct Host<'a> {
     plugin: Plugin,
     callbacks: &'a [LoadedCallback],
@@ -72,7 +72,7 @@ impl<'a> Host<'a> {
         self.failure.lock().clone()
     }
 
-    /// Gives each waiting stream its result, if that is there. After a failure it closes them all, empty.
+    /// Gives each waiting stream its result, if that is ready. After a failure, it closes them all without data.
     fn serve_waiting(&self) {
         self.waiting.lock().retain(|&(Shared(stream), callback, position)| {
             if self.failure().is_none() {
@@ -130,7 +130,7 @@ impl End<'_, '_> {
     }
 }
 
-/// What the plugin is given for one device. It points into `ends`.
+/// Builds the plugin's lists of send and recv callbacks for one device. They point into `ends`.
 pub(super) fn lists(ends: &[End]) -> (Vec<SendInfo>, Vec<RecvInfo>) {
     ends.iter().partition_map(|end| {
         let (user_arg, loaded) = (std::ptr::from_ref(end).cast_mut().cast(), &end.callback.0);

@@ -12,7 +12,8 @@ use crate::runtime::device::Placement;
 use crate::runtime::{Backend, Compilation, CompileOptions, CpuFunction, Native};
 use crate::{lower, passes};
 
-/// Emulating this much takes about as long as LLVM does for a small function.
+/// How many estimated cycles a function is emulated for before it is compiled. Emulating that many takes about as long
+/// as LLVM does for a small function.
 const EMULATED_CYCLES: usize = 100_000;
 
 pub struct Request {
@@ -20,10 +21,10 @@ pub struct Request {
     pub partitions: usize,
     /// Whether the module describes whole arrays, and not what each partition does.
     pub is_whole: bool,
-    /// For the parameters and for the results, which may get any sharding if they name none. The others are then
-    /// replicated. A single flag stands for all.
+    /// For the parameters and for the results, whether each one without a sharding may be given any. Those that may not
+    /// are replicated. A single flag applies to all.
     pub may_propagate: [Vec<bool>; 2],
-    /// What [`Function::kernels`] once gave.
+    /// Machine code from an earlier call of [`Function::kernels`].
     pub kernels: Option<Vec<u8>>,
 }
 
@@ -33,13 +34,13 @@ pub struct Function {
     bindings: Vec<LoadedCallback>,
     replicas: usize,
     partitions: usize,
-    /// Whether every partition would do the same, so that one does it for all.
+    /// Whether every partition would compute the same, so that one can do it for all.
     is_shared: bool,
     pub params: Vec<Port>,
     pub results: Vec<Port>,
 }
 
-/// For one device. A loop's body counts once, as in XLA.
+/// The cost of a call on one device. A loop's body counts once, as in XLA.
 pub struct Cost {
     pub flops: usize,
     pub bytes_accessed: usize,
@@ -50,7 +51,7 @@ pub struct Cost {
 }
 
 impl Function {
-    /// `code` is in any form that [`Module::parse`](crate::Module::parse) reads.
+    /// Compiles `code`, which is in any form that [`Module::parse`](crate::Module::parse) reads.
     pub fn compile(code: &[u8], request: &Request) -> Result<Self> {
         let &Request { replicas, partitions, .. } = request;
         let source = passes::specialized(&lower::read_bytes("<module>", code)?, "main", None)?;
@@ -96,7 +97,7 @@ impl Function {
                 emulated_cycles: Some(EMULATED_CYCLES),
                 saved: request.kernels.as_deref().map(Arc::from),
             },
-            // It would add a result.
+            // The search for NaNs would add a result that the caller does not expect.
             debug_nans: false,
             ..CompileOptions::default()
         };
@@ -133,7 +134,8 @@ impl Function {
         self.cpu().native().expect("the engine is the default one")
     }
 
-    /// Takes and gives the arrays of each device, replica by replica. No result shares its memory.
+    /// Runs the function. Arguments and results are listed for each device, replica by replica. No result shares its
+    /// memory.
     pub fn run(&self, arguments: Vec<Vec<Shard>>, host: impl Host + 'static) -> Result<Vec<Vec<Shard>>> {
         let arrays = |ports| <[Port]>::iter(ports).filter(|port| port.shard.is_some()).enumerate();
         let mut arguments: Vec<Vec<Tensor>> =
@@ -172,7 +174,7 @@ impl Function {
         self.native().saved()
     }
 
-    /// What each device runs, as MLIR bytecode of plain StableHLO.
+    /// Returns the program that each device runs, as MLIR bytecode of plain StableHLO.
     pub fn partitioned(&self) -> Result<Vec<u8>> {
         let program = passes::run(
             &[Pass::Inline, Pass::Dce, Pass::LowerLinalg, Pass::ExpandChlo],

@@ -1,4 +1,4 @@
-//! Each optimization has a generator of programs that set it off, among loops, branches, barriers, effects and extreme
+//! Each optimization has a generator of programs that trigger it, among loops, branches, barriers, effects and extreme
 //! values. The interpreter on the program as written says what the pass alone, and the whole compiler, must give.
 
 mod folds;
@@ -24,9 +24,9 @@ const CASES: u32 = 60;
 enum Nearness {
     /// The programs compute with small whole numbers, times powers of two.
     Exact,
-    /// Their sums do not cancel, so each element keeps all but its last digits, however large or small it is.
+    /// The programs' sums do not cancel, so each element keeps all but its last digits, however large or small it is.
     Relative,
-    /// An error counts against the largest element. Only a loose pass may ask for this.
+    /// An error is relative to the largest element. Only a pass that must be allowed by name may ask for this.
     OfTheLargest,
     /// The programs have any ops, whose engines differ in their last bits.
     Rounding,
@@ -64,7 +64,7 @@ fn check(pass: &str, nearness: Nearness, generate: fn(&mut Program) -> Vec<Value
             "dce" => &[],
             // A loop is counted only once its bounds are inside it.
             "unroll-loops" => &["sink-constants"],
-            // Most passes also drop dead code, which must not count as setting them off.
+            // Most passes also drop dead code, which must not count as triggering them.
             _ => &["dce"],
         };
         let before = module.run_passes(preparation).unwrap();

@@ -23,7 +23,7 @@ pub fn large_intermediate(p: &mut Program) -> Vec<Value> {
                 p.like("subtract", &[&x, &statistic], "")
             }
             3 => {
-                // This statistic leaves the square, and comes back changed.
+                // This statistic is taken out of the large product, changed, and broadcast back.
                 let (reduced, kept) = (p.reduced(name, &x, &[axis]), (0..=last).filter(|&it| it != axis));
                 let (reduced, bias) =
                     (p.obstructed(&reduced, 3, &mut results), p.data(&reduced.shape, SMALL));
@@ -85,7 +85,7 @@ pub fn softmax_of_any_values(p: &mut Program) -> Vec<Value> {
     softmax(p, &[124, -120, 0])
 }
 
-/// A matrix product or a convolution with fixed weights, and the axis of its features.
+/// A matrix product or a convolution with constant weights, and the axis of its features.
 fn layer(p: &mut Program, [data, weights]: [Elements; 2]) -> (Value, usize) {
     let (inputs, outputs) = (p.pick(&[9, 4, 33]), p.pick(&[16, 9, 45]));
     if p.below(3) < 2 {
@@ -156,7 +156,7 @@ pub fn scaled_and_shifted(p: &mut Program) -> Vec<Value> {
     [results, vec![x]].concat()
 }
 
-/// Products with weights that are fixed, or the same in each trip of a loop.
+/// Products with weights that are constant, or the same in each iteration of a loop.
 pub fn weighted(p: &mut Program) -> Vec<Value> {
     let (mut results, exponent) = (Vec::new(), p.pick(&[0, 100, -100]));
     if p.below(3) < 2 {
