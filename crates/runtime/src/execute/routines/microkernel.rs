@@ -140,7 +140,7 @@ unsafe fn multiply<V: Vector, const ROWS: usize, const VECTORS: usize>(
             };
         }
         unrolled!(row < ROWS => {
-            unrolled!(vector < VECTORS => {
+            unrolled!(vector of [0 1 2 3] < VECTORS => {
                 if (vector * size_of::<V>()).is_multiple_of(CACHE_LINE) {
                     prefetch_near(result!(row, vector).cast());
                 }
@@ -151,13 +151,13 @@ unsafe fn multiply<V: Vector, const ROWS: usize, const VECTORS: usize>(
             (strip.segments[1..].iter(), strip.segments[0].offsets[0], strip.segments[0].length);
         macro_rules! step {
             () => {
-                unrolled!(vector < VECTORS => {
+                unrolled!(vector of [0 1 2 3] < VECTORS => {
                     let at = if vector + 1 == VECTORS { panel.last } else { vector as isize * panel.vector_stride };
                     right[vector] = V::load(b.offset(at));
                 });
                 unrolled!(row < ROWS => {
                     let left = V::splat(strip.a[row].cast::<V::Element>().offset(k).read_unaligned());
-                    unrolled!(vector < VECTORS => { sums[row][vector] = left.mul_add(right[vector], sums[row][vector]) });
+                    unrolled!(vector of [0 1 2 3] < VECTORS => { sums[row][vector] = left.mul_add(right[vector], sums[row][vector]) });
                 });
                 (k, b) = (opaque(k + strip.a_stride), b.wrapping_offset(panel.stride));
             };
@@ -165,10 +165,10 @@ unsafe fn multiply<V: Vector, const ROWS: usize, const VECTORS: usize>(
         // One loop that runs at least once: with nested ones, the sums get spilled between segments.
         loop {
             if steps >= UNROLLED_STEPS {
-                unrolled!(_half < UNROLLED_STEPS / STEPS_PER_PREFETCH => {
+                unrolled!(_half of [0 1] < UNROLLED_STEPS / STEPS_PER_PREFETCH => {
                     prefetch(upcoming);
                     upcoming = upcoming.wrapping_offset(upcoming_stride);
-                    unrolled!(_step < STEPS_PER_PREFETCH => { step!(); });
+                    unrolled!(_step of [0 1] < STEPS_PER_PREFETCH => { step!(); });
                 });
                 steps -= UNROLLED_STEPS;
             } else {
@@ -185,9 +185,9 @@ unsafe fn multiply<V: Vector, const ROWS: usize, const VECTORS: usize>(
                 sums[row][0].store_first(result!(row, 0), panel.columns, panel.accumulate);
             } else if row + 1 < ROWS || row < strip.rows {
                 if panel.accumulate {
-                    unrolled!(vector < VECTORS => { sums[row][vector] = sums[row][vector].add(V::load(result!(row, vector))) });
+                    unrolled!(vector of [0 1 2 3] < VECTORS => { sums[row][vector] = sums[row][vector].add(V::load(result!(row, vector))) });
                 }
-                unrolled!(vector < VECTORS => { sums[row][vector].store(result!(row, vector)) });
+                unrolled!(vector of [0 1 2 3] < VECTORS => { sums[row][vector].store(result!(row, vector)) });
             }
         });
     }

@@ -67,11 +67,15 @@ pub(super) unsafe fn with_features(isa: Isa, loops: impl FnOnce()) {
 }
 
 /// A loop that is written out, so that what it indexes stays in registers whatever the optimizer thinks.
+///
+/// rustc checks one copy of the body for each index that the loop could have, in time that grows faster than their number.
+/// So a loop in a nest lists the indices that its count can reach.
 macro_rules! unrolled {
     ($index:ident < $count:expr => $body:block) => {
-        unrolled!($index, $count, $body, 0 1 2 3 4 5)
+        unrolled!($index of [0 1 2 3 4 5] < $count => $body)
     };
-    ($index:ident, $count:expr, $body:block, $($value:literal)*) => {
+    ($index:ident of [$($value:literal)*] < $count:expr => $body:block) => {
+        const { assert!($count <= [$($value),*].len()) };
         $(if const { $count > $value } {
             let $index = const { $value % ($count) };
             $body
