@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Writes the coefficients of the vector functions. Needs mpmath.
+"""Writes the coefficients of the special functions. Needs mpmath.
 
 Each polynomial interpolates its function at Chebyshev's points, with the fewest terms that reach a precision.
 """
@@ -12,7 +12,7 @@ from typing import NamedTuple
 import mpmath as mp
 
 mp.mp.dps = 60
-OUTPUT = Path(__file__).parent.parent / "src/runtime/compile/codegen/functions/coefficients.rs"
+OUTPUT = Path(__file__).parent.parent / "crates/runtime/src/reference/special/coefficients.rs"
 PRECISIONS = (2.0**-25, 2.0**-55)
 
 
@@ -23,7 +23,7 @@ class Fit(NamedTuple):
     start: float
     end: float
     centre: float = 0
-    # What an error is measured against, if not the function itself.
+    # Errors are measured against this magnitude, or against the function's own if it is `None`.
     scale: float | None = None
 
 
@@ -56,7 +56,7 @@ FITS = [
         *(0, 5, 2.5, 0.4),
     ),
     Fit("INVERSE_TAIL", "`erf_inv(x) / x` in `√w`", of_root(inverse_ratio, 2), 2.236, 4, 3, 8),
-    Fit("INVERSE_END", "The same", of_root(inverse_ratio, 2), 4, 6.01, 5),
+    Fit("INVERSE_END", "`erf_inv(x) / x` in `√w`", of_root(inverse_ratio, 2), 4, 6.01, 5),
     Fit("LGAMMA", "`lgamma(2 + t) / t` in `t`", lambda t: mp.loggamma(2 + t) / t, -0.5, 0.5 + 1e-9),
     Fit(
         "STIRLING",

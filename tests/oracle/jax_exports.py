@@ -12,6 +12,7 @@ os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=4"
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.special
 from command import assert_same, run_tracelo, tracelo
 from jax import export, lax
 from jax.scipy import special
@@ -198,6 +199,24 @@ def chlo_decompositions():
         assert b"chlo.erf " in tracelo("dump", "-", "--stage", "optimized", text=ours)
 
 
+def chlo_decompositions_at_their_edges():
+    """The exported formulas have no fused product, and must still keep the digits of `1 - x²` and the sign of a zero."""
+
+    def function(below, above, gap, zeros):
+        near = jnp.arccos(below), jnp.arccosh(above), special.erfinv(below), lax.zeta(0 * gap + 3, -gap)
+        return *near, lax.erf(zeros), jnp.arcsinh(zeros)
+
+    gap, zeros = np.logspace(-15, -1, 29), np.array([0.0, -0.0])
+    inputs = 1 - gap, 1 + gap, gap, zeros
+    text = jax.jit(function).lower(*inputs).as_text().encode()
+    ours = tracelo("export", "-", "--output", "-", "--target", "0.18.0", text=text)
+    found = run_xla(stablehlo.deserialize_portable_artifact_str(ours), inputs)
+    expected = np.arccos(1 - gap), np.arccosh(1 + gap), scipy.special.erfinv(1 - gap), scipy.special.zeta(3, -gap)
+    for got, want in zip(found, (*expected, zeros, zeros), strict=True):
+        np.testing.assert_allclose(got, want, rtol=1e-13)
+        np.testing.assert_array_equal(np.signbit(got), np.signbit(want))
+
+
 def shardings():
     mesh = jax.make_mesh((2, 2), ("x", "y"), axis_types=(AxisType.Auto,) * 2)
     rows = NamedSharding(mesh, P("x", None))
@@ -253,6 +272,7 @@ for case in (
     stored_vjp,
     our_vjp,
     chlo_decompositions,
+    chlo_decompositions_at_their_edges,
     shardings,
     keys_and_classes,
     files,

@@ -125,7 +125,7 @@ macro_rules! comparisons {
 }
 
 impl<'a> Term<'a> {
-    comparisons!(lt Olt Slt, le Ole Sle, gt Ogt Sgt, ge Oge Sge, equals Oeq Eq);
+    comparisons!(lt Olt Slt, le Ole Sle, gt Ogt Sgt, equals Oeq Eq);
 
     pub fn with(self, write: impl FnOnce(&mut Math, Reg) -> Reg) -> Self {
         self.formula.term(self.formula.write(|math| write(math, self.reg)))
@@ -200,16 +200,6 @@ impl<'a> Term<'a> {
             let any = writer.any(self.reg);
             writer.when(any, &regs(otherwise), |writer| regs(&formula.inside(writer, body)))
         }))
-    }
-
-    /// [`Self::unless`] for what is costly and seldom needed. `other` takes the `inputs`.
-    pub fn unless_rarely<const N: usize>(
-        self,
-        condition: Self,
-        inputs: [Self; N],
-        other: impl FnOnce([Self; N]) -> Self,
-    ) -> Self {
-        condition.then(&[self], || vec![self.unless(condition, other(inputs.map(Self::anchored)))])[0]
     }
 }
 

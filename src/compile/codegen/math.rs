@@ -8,7 +8,7 @@ use super::instructions::Operand;
 use super::kernel::{Cast, FloatTest, IntTest, Intrinsic, Opcode, Scalar};
 use super::writer::{Reg, Writer};
 use crate::ir::*;
-use tracelo_runtime::reference::ScalarFunction;
+use tracelo_runtime::reference::{ScalarFunction, special};
 
 /// A writer that can also call back into the runtime, for functions that have no vector form.
 #[derive(derive_more::Deref, derive_more::DerefMut)]
@@ -122,18 +122,8 @@ impl Math<'_> {
         self.except(x, predicate, bound, bound, x)
     }
 
-    /// `Σ coefficients[i] * x^i`. The even and the odd terms are separate chains, which halves the latency.
-    pub fn polynomial(&mut self, x: Reg, coefficients: impl IntoIterator<Item = f64>) -> Reg {
-        let (coefficients, square): (Vec<f64>, _) = (coefficients.into_iter().collect(), self.fmul(x, x));
-        let mut sum = None;
-        for pair in coefficients.chunks(2).rev() {
-            let term = match *pair {
-                [constant, slope] => self.fma(x, slope, constant),
-                _ => pair[0].like(self, x.ty.scalar),
-            };
-            sum = Some(sum.map_or(term, |sum| self.fma(square, sum, term)));
-        }
-        sum.expect("a coefficient")
+    fn polynomial(&mut self, x: Reg, coefficients: impl Iterator<Item = f64>) -> Reg {
+        self.of_terms([x], |[x]| special::polynomial(x, &coefficients.collect::<Vec<_>>()))
     }
 
     /// The integer nearest `x * scale`: as a float, and plus `offset` in the low bits of an integer.

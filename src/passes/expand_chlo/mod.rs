@@ -7,14 +7,14 @@
 //! %0 = chlo.erf %x    =>    %0 = stablehlo.composite "chlo.erf" %x {decomposition = @chlo.erf, version = 1 : i32}
 //! ```
 
-mod elementary;
-mod special;
+mod complex;
 
-use super::term::formula;
+use super::term::{Term, formula};
 use super::transform::function;
 use super::walk::replace_ops;
 use crate::common::*;
 use crate::ir::*;
+use tracelo_runtime::reference::special::{self, Arithmetic};
 
 pub(super) fn run(program: &Program) -> Result<Program> {
     let mut decompositions: FxHashMap<(Op, Vec<Type>), Arc<Body>> = FxHashMap::default();
@@ -53,22 +53,58 @@ fn decompose(b: &mut Builder, op: &Op, x: &[Value]) -> Values {
         Op::Unary(UnaryOp::Square) => b.binary(BinaryOp::Mul, x[0], x[0]),
         Op::Unary(op) => {
             let wide = widen(b, x[0]);
-            formula(b, [wide], |[x]| {
-                let elementary =
-                    if dtype.is_complex() { elementary::complex(op, x) } else { elementary::real(op, x) };
-                elementary.unwrap_or_else(|| special::unary(op, x, dtype == DType::F64))
+            formula(b, [wide], |[x]| match op {
+                _ if dtype.is_complex() => complex::unary(op, x),
+                UnaryOp::Conj => x,
+                UnaryOp::IsInf => x.apply(UnaryOp::Abs).equals(f64::INFINITY),
+                UnaryOp::IsPosInf => x.equals(f64::INFINITY),
+                UnaryOp::IsNegInf => x.equals(f64::NEG_INFINITY),
+                _ => special::unary(op, x).expect("a special function"),
             })
         }
         Op::Binary(op) => {
             let wide = [x[0], x[1]].map(|x| widen(b, x));
-            formula(b, wide, |[x, y]| {
-                if op == BinaryOp::Zeta { special::zeta(x, y) } else { special::polygamma(x, y) }
-            })
+            formula(b, wide, |[x, y]| special::binary(op, x, y).expect("a special function"))
         }
         _ => unreachable!("{} is not in chlo", op.name()),
     };
     let is_test = b.tensor(result).dtype == DType::Bool;
     [if is_test { result } else { b.convert(result, dtype) }][..].into()
+}
+
+impl Arithmetic for Term<'_> {
+    // Many consumers predate `stablehlo.fma`.
+    const IS_FUSED: bool = false;
+
+    fn constant(self, value: f64) -> Self {
+        Term::constant(self, value)
+    }
+
+    fn unary(self, op: UnaryOp) -> Self {
+        self.apply(op)
+    }
+
+    fn binary(self, op: BinaryOp, other: Self) -> Self {
+        self.with(op, other)
+    }
+
+    fn compare(self, direction: Direction, other: Self) -> Self {
+        self.is(direction, other)
+    }
+
+    fn select(self, if_true: Self, if_false: Self) -> Self {
+        if_false.unless(self, if_true)
+    }
+
+    fn fma(self, factor: Self, addend: Self) -> Self {
+        self * factor + addend
+    }
+
+    fn copysign(self, sign: Self) -> Self {
+        // The reciprocal shows the sign of a zero.
+        let size = self.apply(UnaryOp::Abs);
+        size.unless((sign + 1.0 / sign).is(Direction::Lt, 0.0), -size)
+    }
 }
 
 fn top_k(b: &mut Builder, x: Value, k: usize) -> Values {

@@ -128,12 +128,12 @@ pub fn real_unary(op: UnaryOp) -> Option<fn(f64) -> f64> {
         UnaryOp::Asinh => libm::asinh,
         UnaryOp::Atan => f64::atan,
         UnaryOp::Atanh => libm::atanh,
-        UnaryOp::BesselI1e => special::bessel_i1e,
+        UnaryOp::BesselI1e => |x| special::unary(UnaryOp::BesselI1e, x).expect("a special function"),
         UnaryOp::Cosh => f64::cosh,
-        UnaryOp::Digamma => special::digamma,
+        UnaryOp::Digamma => |x| special::unary(UnaryOp::Digamma, x).expect("a special function"),
         UnaryOp::Erf => libm::erf,
         UnaryOp::Erfc => libm::erfc,
-        UnaryOp::ErfInv => special::erf_inv,
+        UnaryOp::ErfInv => |x| special::unary(UnaryOp::ErfInv, x).expect("a special function"),
         UnaryOp::Lgamma => libm::lgamma,
         UnaryOp::Sinh => f64::sinh,
         UnaryOp::Square => |x| x * x,
@@ -202,8 +202,8 @@ pub fn real_binary(op: BinaryOp) -> Option<fn(f64, f64) -> f64> {
         BinaryOp::Pow => f64::powf,
         BinaryOp::Rem => |x, y| x % y,
         BinaryOp::Sub => |x, y| x - y,
-        BinaryOp::Polygamma => special::polygamma,
-        BinaryOp::Zeta => special::zeta,
+        BinaryOp::Polygamma => |x, y| special::binary(BinaryOp::Polygamma, x, y).expect("a special function"),
+        BinaryOp::Zeta => |x, y| special::binary(BinaryOp::Zeta, x, y).expect("a special function"),
         BinaryOp::And | BinaryOp::Or | BinaryOp::Xor | BinaryOp::Complex | BinaryOp::NextAfter => {
             return None;
         }

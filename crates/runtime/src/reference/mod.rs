@@ -7,7 +7,7 @@ mod elementwise;
 mod ops;
 mod random;
 mod scalar_function;
-mod special;
+pub mod special;
 
 pub use check::{Closeness, Float, check, check_eq};
 pub use complex::divide;
@@ -15,4 +15,3 @@ pub use elementwise::{Kernel, apply, bitcast_convert, convert, kernel};
 pub use ops::{BinaryOp, CompareType, Direction, Elementwise, UnaryOp};
 pub use random::{RngAlgorithm, RngDistribution, rng, rng_bit_generator};
 pub use scalar_function::ScalarFunction;
-pub use special::BERNOULLI;

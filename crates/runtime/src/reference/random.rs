@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, RandomState};
 
 use serde::{Deserialize, Serialize};
 
-use super::special::erf_inv;
+use super::{UnaryOp, special};
 use crate::common::*;
 use crate::tensor::{Bits, Codec, Tensor, TensorType, tabulate, unravel};
 
@@ -27,6 +27,7 @@ pub fn rng(distribution: RngDistribution, a: &Tensor, b: &Tensor, ty: TensorType
     let draw = |position: usize| threefry(key, position as u64);
     let unit = |position: usize| ((draw(position) >> 12) as f64 + 0.5) / (1u64 << 52) as f64;
     if distribution == RngDistribution::Normal {
+        let erf_inv = |x: f64| special::unary(UnaryOp::ErfInv, x).expect("a special function");
         let normal = |position| std::f64::consts::SQRT_2 * erf_inv(2.0 * unit(position) - 1.0);
         return tabulate(ty, |position| codec.encode_real(codec.real(a) + codec.real(b) * normal(position)));
     }

@@ -1,15 +1,15 @@
 //! Functions of complex numbers, in `f64`. The formulas here hold for arguments of moderate size. A vector that has any
-//! other also asks the interpreter, which knows every infinity and every branch cut's end.
+//! other also calls the runtime's scalar functions, which handle every infinity and the ends of the branch cuts.
 
-use super::elementary::{atan2, sinh_and_cosh};
 use crate::compile::codegen::formula::Term;
 use crate::compile::codegen::kernel::{Cast, Scalar};
 use crate::compile::codegen::math::Math;
 use crate::compile::codegen::writer::Reg;
 use crate::ir::{BinaryOp, UnaryOp};
 use tracelo_runtime::reference::ScalarFunction;
+use tracelo_runtime::reference::special::Arithmetic;
 
-/// Between these, squares neither vanish nor overflow.
+/// The squares of magnitudes from `TINY` to `HUGE` neither vanish nor overflow.
 const TINY: f64 = 1e-140;
 const HUGE: f64 = 1e140;
 const LARGEST_EXPONENT: f64 = 300.0;
@@ -76,8 +76,8 @@ fn of_moderate<'a>(
         Sign => (z.map(|part| part / length), is_moderate(z)),
         Exp => exp(z),
         Expm1 => {
-            let (([_, im], is_right), half) = (exp(z), (y * 0.5).sin_and_cos()[0]);
-            ([x.expm1().fma(y.sin_and_cos()[1], half * half * -2.0), im], is_right)
+            let (([_, im], is_right), half) = (exp(z), sin_and_cos(y * 0.5)[0]);
+            ([x.unary(Expm1).fma(sin_and_cos(y)[1], half * half * -2.0), im], is_right)
         }
         Log => (log(z, x.constant(0.0)), is_moderate(z)),
         // In `f64`, what adding 1 loses would have to be kept to more than first order.
@@ -100,6 +100,11 @@ fn of_moderate<'a>(
     })
 }
 
+/// The angle must be at most [`LARGEST_ANGLE`].
+fn sin_and_cos(angle: Term) -> [Term; 2] {
+    [UnaryOp::Sin, UnaryOp::Cos].map(|op| angle.with(|math, x| math.sin_or_cos_of_moderate(op, x)))
+}
+
 fn is_moderate([x, y]: Complex) -> Term {
     (x.abs() + y.abs()).gt(TINY) & (x.abs() + y.abs()).lt(HUGE)
 }
@@ -108,7 +113,7 @@ fn is_within_reach([x, y]: Complex) -> Term {
     x.abs().lt(LARGEST_EXPONENT) & y.abs().lt(LARGEST_ANGLE)
 }
 
-/// Products of `f32` are exact. Those of `f64` are not, and take Smith's formula, as the interpreter does.
+/// Products of `f32` are exact in `f64`. Those of `f64` are not, so they take Smith's formula, as the interpreter does.
 fn divide<'a>([a, b]: Complex<'a>, [c, d]: Complex<'a>, is_single: bool) -> Found<'a> {
     let is_right = is_moderate([c, d]) & (is_moderate([a, b]) | (a.abs() + b.abs()).equals(0.0));
     if is_single {
@@ -123,20 +128,20 @@ fn divide<'a>([a, b]: Complex<'a>, [c, d]: Complex<'a>, is_single: bool) -> Foun
 }
 
 fn exp(z @ [x, y]: Complex) -> Found {
-    let [sin, cos] = y.sin_and_cos();
-    ([cos, sin].map(|part| part * x.exp()), is_within_reach(z))
+    let [sin, cos] = sin_and_cos(y);
+    ([cos, sin].map(|part| part * x.unary(UnaryOp::Exp)), is_within_reach(z))
 }
 
-/// Of `x + lost + iy`. Near the unit circle, the real part is all in the rounding errors of the squares.
+/// Returns the logarithm of `x + lost + iy`. Near the unit circle, the real part is all in the rounding errors of the squares.
 fn log<'a>([x, y]: Complex<'a>, lost: Term<'a>) -> Complex<'a> {
     let (p, q) = (x * x, y * y);
     let (sum, kept) = (p + q, p + q - p);
     let error = ((p - (sum - kept)) + (q - kept)) + (x * 2.0).fma(lost, x.fma(x, -p) + y.fma(y, -q));
-    [(sum.log() + error / sum) * 0.5, atan2(y, x)]
+    [(sum.unary(UnaryOp::Log) + error / sum) * 0.5, y.binary(BinaryOp::Atan2, x)]
 }
 
 fn hyperbolic(op: UnaryOp, z @ [x, y]: Complex) -> Found {
-    let ([sinh, cosh], [sin, cos]) = (sinh_and_cosh(x), y.sin_and_cos());
+    let ([sinh, cosh], [sin, cos]) = ([UnaryOp::Sinh, UnaryOp::Cosh].map(|op| x.unary(op)), sin_and_cos(y));
     let result = match op {
         UnaryOp::Sinh => [sinh * cos, cosh * sin],
         UnaryOp::Cosh => [cosh * cos, sinh * sin],

@@ -1,83 +1,102 @@
-//! The functions that are formulas over those of `math`, on vectors of `f32` or `f64`. `docs/numerics.md` states their
-//! accuracy.
+//! The special functions on vectors of `f32` or `f64`, and the functions of complex numbers.
 
-mod coefficients;
 mod complex;
-mod elementary;
-mod error;
-mod special;
+
+use tracelo_runtime::reference::ScalarFunction;
+use tracelo_runtime::reference::special::{self, Arithmetic};
 
 use super::formula::Term;
+use super::kernel::Scalar;
 use super::math::Math;
 use super::writer::Reg;
+use crate::common::*;
 use crate::ir::*;
-use tracelo_runtime::reference::ScalarFunction;
 
-/// In powers of the distance from `centre`, with as many terms as each precision needs.
-struct Polynomial {
-    centre: f64,
-    single: &'static [f64],
-    double: &'static [f64],
-}
-
-impl Polynomial {
-    fn at<'a>(&self, x: Term<'a>) -> Term<'a> {
-        let (offset, coefficients) = (
-            if self.centre == 0.0 { x } else { x - self.centre },
-            if x.is_single() { self.single } else { self.double },
-        );
-        offset.with(|math, x| math.polynomial(x, coefficients.iter().copied()))
+impl Term<'_> {
+    fn dtype(self) -> DType {
+        match self.reg.ty.scalar {
+            Scalar::F32 => DType::F32,
+            Scalar::F64 => DType::F64,
+            _ => DType::Bool,
+        }
     }
 }
 
-macro_rules! from_math {
-    ($($name:ident)*) => {$(
-        fn $name(self) -> Self {
-            self.with(|math, x| math.$name(x))
-        }
-    )*};
-}
+impl Arithmetic for Term<'_> {
+    fn is_single(self) -> bool {
+        Term::is_single(self)
+    }
 
-impl Term<'_> {
-    from_math!(exp expm1 log log1p);
+    fn constant(self, value: f64) -> Self {
+        Term::constant(self, value)
+    }
 
-    /// Of an angle up to 10⁵.
-    fn sin_and_cos(self) -> [Self; 2] {
-        [UnaryOp::Sin, UnaryOp::Cos].map(|op| self.with(|math, x| math.sin_or_cos_of_moderate(op, x)))
+    fn unary(self, op: UnaryOp) -> Self {
+        self.with(|math, x| match op {
+            UnaryOp::Sin | UnaryOp::Cos => math.sin_or_cos_of_moderate(op, x),
+            _ => math.unary(op, self.dtype(), x),
+        })
+    }
+
+    fn binary(self, op: BinaryOp, other: Self) -> Self {
+        self.with(|math, x| math.binary(op, self.dtype(), x, other.reg))
+    }
+
+    fn compare(self, direction: Direction, other: Self) -> Self {
+        self.with(|math, x| math.compare(direction, CompareType::Float, self.dtype(), x, other.reg))
+    }
+
+    fn select(self, if_true: Self, if_false: Self) -> Self {
+        if_false.unless(self, if_true)
+    }
+
+    fn fma(self, factor: Self, addend: Self) -> Self {
+        Term::fma(self, factor, addend)
+    }
+
+    fn copysign(self, sign: Self) -> Self {
+        Term::copysign(self, sign)
+    }
+
+    fn select_lazily<const N: usize>(
+        self,
+        inputs: [Self; N],
+        if_true: impl FnOnce([Self; N]) -> Self,
+        if_false: Self,
+    ) -> Self {
+        self.then(&[if_false], || vec![if_false.unless(self, if_true(inputs.map(Self::anchored)))])[0]
     }
 }
 
 impl Math<'_> {
     pub fn function(&mut self, op: UnaryOp, x: Reg) -> Reg {
-        let formula: fn(Term) -> Term = match op {
-            UnaryOp::Acos => |x| elementary::atan2(elementary::other_leg(x), x),
-            UnaryOp::Acosh => elementary::acosh,
-            UnaryOp::Asin => |x| elementary::atan2(x, elementary::other_leg(x)),
-            UnaryOp::Asinh => elementary::asinh,
-            UnaryOp::Atan => |x| elementary::atan2(x, x.constant(1.0)),
-            UnaryOp::Atanh => elementary::atanh,
-            UnaryOp::BesselI1e => special::bessel_i1e,
-            UnaryOp::Cbrt => elementary::cbrt,
-            UnaryOp::Cosh => |x| elementary::sinh_and_cosh(x)[1],
-            UnaryOp::Digamma => special::digamma,
-            UnaryOp::Erf => error::erf,
-            UnaryOp::Erfc => error::erfc,
-            UnaryOp::ErfInv => error::erf_inv,
-            UnaryOp::Lgamma => special::lgamma,
-            UnaryOp::Sinh => |x| elementary::sinh_and_cosh(x)[0],
-            UnaryOp::Tan => elementary::tan,
-            _ => return self.call(ScalarFunction::Unary(op), &[x])[0],
+        let found = match op {
+            UnaryOp::Cbrt => Some(self.of_terms([x], |[x]| cbrt(x))),
+            UnaryOp::Tan => {
+                let [sin, cos] = [UnaryOp::Sin, UnaryOp::Cos].map(|op| self.sin_or_cos(op, x));
+                Some(self.fdiv(sin, cos))
+            }
+            _ => self.formula(|formula| Some(special::unary(op, formula.term(x))?.reg)),
         };
-        self.of_terms([x], |[x]| formula(x))
+        found.unwrap_or_else(|| self.call(ScalarFunction::Unary(op), &[x])[0])
     }
 
     pub fn binary_function(&mut self, op: BinaryOp, x: Reg, y: Reg) -> Reg {
         let is_first = x.known.is_some() && x.known == self.of_terms([x], |[x]| x.constant(1.0)).known;
         let [x, y] = self.matched([x, y]);
         match op {
-            BinaryOp::Atan2 => self.of_terms([x, y], |[y, x]| elementary::atan2(y, x)),
+            BinaryOp::Atan2 => {
+                self.of_terms([x, y], |[y, x]| special::binary(op, y, x).expect("a special function"))
+            }
             BinaryOp::Polygamma if is_first => self.of_terms([y], |[x]| special::trigamma(x)),
             _ => self.call(ScalarFunction::Binary(op), &[x, y])[0],
         }
     }
+}
+
+/// One step of Newton's method makes up for what the exponential magnifies.
+fn cbrt(x: Term) -> Term {
+    let guess = (x.abs().unary(UnaryOp::Log) * (1.0 / 3.0)).unary(UnaryOp::Exp);
+    let root = (x.abs() / (guess * guess) - guess).fma(1.0 / 3.0, guess);
+    root.copysign(x).unless(x.equals(0.0) | x.abs().equals(f64::INFINITY), x)
 }

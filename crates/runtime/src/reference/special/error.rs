@@ -1,35 +1,35 @@
 //! The error function, its complement and its inverse.
 
 use super::coefficients::{ERF, ERFC_LONG, ERFC_SHORT, INVERSE_CENTRE, INVERSE_END, INVERSE_TAIL};
-use crate::compile::codegen::formula::Term;
+use super::{Arithmetic, Real};
 
 /// `√π / 2`, as a sum of two `f64`.
 const SLOPE: [f64; 2] = [0.886_226_925_452_758, -3.833_293_249_912_899_3e-17];
 
-pub(super) fn erf(x: Term) -> Term {
+pub(super) fn erf<T: Arithmetic>(x: Real<T>) -> Real<T> {
     let (near, far) = (x.fma(ERF.at(x * x), x), (erfc_of_positive(x.abs()) - 1.0).copysign(x));
     near.unless(x.abs().gt(1.0), far)
 }
 
-pub(super) fn erfc(x: Term) -> Term {
+pub(super) fn erfc<T: Arithmetic>(x: Real<T>) -> Real<T> {
     let complement = erfc_of_positive(x.abs());
     complement.unless(x.lt(0.0), complement.fma(-1.0, 2.0))
 }
 
-fn erfc_of_positive(x: Term) -> Term {
+fn erfc_of_positive<T: Arithmetic>(x: Real<T>) -> Real<T> {
     let (series, shift, last) = if x.is_single() { (ERFC_SHORT, 2.0, 10.5) } else { (ERFC_LONG, 4.0, 28.0) };
-    let x = x.at_most(last);
+    let x = x.unless(x.gt(last), last);
     let scaled = series.at((x - shift) / (x + shift)) / (x + shift);
-    // The exponential magnifies the rounding of x², so that is put back.
+    // The exponential magnifies the rounding of x², so a fused product puts that error back.
     scaled.fma((-x).fma(x, x * x), scaled) * (-x * x).exp()
 }
 
-pub(super) fn erf_inv(x: Term) -> Term {
-    let w = -(-x).fma(x, 1.0).log();
+pub(super) fn erf_inv<T: Arithmetic>(x: Real<T>) -> Real<T> {
+    let w = -x.one_minus_square().log();
     // The slope at zero is added last, and in two parts, so that most of the result has only one rounding.
     let high = if x.is_single() { f64::from(SLOPE[0] as f32) } else { SLOPE[0] };
     let centre = x.fma(high, x * w.fma(INVERSE_CENTRE.at(w), (SLOPE[0] - high) + SLOPE[1])).copysign(x);
-    centre.unless_rarely(!w.le(5.0), [w], |[w]| {
+    centre.unless_lazily(!w.le(5.0), [w], |[w]| {
         let tail = INVERSE_TAIL.at(w.sqrt());
         let tail = if w.is_single() { tail } else { tail.unless(w.gt(16.0), INVERSE_END.at(w.sqrt())) };
         tail.unless(w.equals(f64::INFINITY), w) * x

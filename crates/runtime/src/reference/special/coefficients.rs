@@ -232,7 +232,7 @@ pub(super) const INVERSE_TAIL: Polynomial = Polynomial {
     ],
 };
 
-/// The same, from 4 to 6.01.
+/// `erf_inv(x) / x` in `√w`, from 4 to 6.01.
 pub(super) const INVERSE_END: Polynomial = Polynomial {
     centre: 5.0,
     single: &[
