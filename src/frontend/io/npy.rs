@@ -2,8 +2,6 @@
 
 use std::path::Path;
 
-use ndarray_npy::npy::header::{Header, Layout};
-
 use crate::common::*;
 use crate::frontend::Array;
 use crate::saving::write_atomically;
@@ -11,9 +9,11 @@ use tracelo_runtime::error::io_error;
 use tracelo_runtime::tensor::{Buffer, transpose};
 
 const MAGIC: &[u8] = b"\x93NUMPY";
-/// What NumPy writes for the `bfloat16` of JAX: two opaque bytes.
+/// The data starts at a multiple of this many bytes.
+const ALIGNMENT: usize = 64;
+/// The code that NumPy writes for JAX's `bfloat16`: two opaque bytes.
 const BF16_CODE: &str = "V2";
-/// What it writes for each of JAX's types of one byte or less.
+/// The code that NumPy writes for each of JAX's types of one byte or less.
 const OPAQUE_BYTE_CODE: &str = "V1";
 
 impl Array {
@@ -48,11 +48,11 @@ pub(super) fn decode(
 ) -> Result<Array> {
     let (header, mut ty, data) = parse(bytes, expected).map_err(malformed)?;
     let mut buffer = Buffer::copy_of(data)?;
-    if header.type_descriptor.as_string().is_some_and(|code| code.starts_with('>')) {
+    if header.descr.starts_with('>') {
         buffer.bytes_mut().chunks_exact_mut(ty.dtype.real().size()).for_each(<[u8]>::reverse);
     }
     let mut order: Dims = (0..ty.rank()).collect();
-    if header.layout.is_fortran() {
+    if header.fortran_order {
         ty.shape.reverse();
         order.reverse();
     }
@@ -60,13 +60,20 @@ pub(super) fn decode(
 }
 
 pub(super) fn encode(tensor: &Tensor, file: &mut dyn std::io::Write) -> std::io::Result<()> {
-    let type_descriptor = py_literal::Value::String(format!("<{}", type_code(tensor.dtype())));
-    let header = Header { type_descriptor, layout: Layout::Standard, shape: tensor.shape().to_vec() };
-    header.write(&mut *file).map_err(std::io::Error::other)?;
+    let (code, comma) = (type_code(tensor.dtype()), if tensor.shape().len() == 1 { "," } else { "" });
+    let shape = tensor.shape().iter().format(", ");
+    let text = format!("{{'descr': '<{code}', 'fortran_order': False, 'shape': ({shape}{comma})}}");
+    // Version 1 has two bytes for the header's length, and version 2 has four.
+    let (version, width) = if text.len() + ALIGNMENT + 1 < 1 << 16 { (1, 2) } else { (2, 4) };
+    let start = MAGIC.len() + 2 + width;
+    // As NumPy does, this leaves at least one space before the line end.
+    let length = (start + text.len() + 2).next_multiple_of(ALIGNMENT) - start;
+    let padded = text.bytes().pad_using(length - 1, |_| b' ').collect_vec();
+    file.write_all(&[MAGIC, &[version, 0], &length.to_le_bytes()[..width], &padded, b"\n"].concat())?;
     file.write_all(tensor.bytes())
 }
 
-/// Whether a file says that it holds this dtype.
+/// Whether the format has a code for this dtype alone.
 pub(super) fn is_named(dtype: DType) -> bool {
     type_code(dtype) != OPAQUE_BYTE_CODE
 }
@@ -92,33 +99,77 @@ fn dtype_of(descr: &str, expected: Option<DType>) -> Result<DType, String> {
         }),
         // No NumPy reads this back, but it is what saving JAX's `float8_e5m2` writes.
         "f1" => Ok(DType::F8E5M2),
-        code => (DType::ALL.iter().copied().find(|&dtype| type_code(dtype) == code))
-            .ok_or_else(|| format!("its dtype, {descr:?}, is not a number type that Tracelo has")),
+        code => (DType::ALL.iter().copied().find(|&dtype| type_code(dtype) == code)).ok_or_else(|| {
+            format!("its dtype, {:?}, is not a number type that Tracelo has", format!("{descr:.40}"))
+        }),
     }
 }
 
-/// The header, and the array that it describes.
-fn parse(file: &[u8], expected: Option<DType>) -> Result<(Header, TensorType, &[u8]), String> {
+/// Splits a file into its header, the type that the header gives, and the data.
+fn parse(file: &[u8], expected: Option<DType>) -> Result<(Header<'_>, TensorType, &[u8]), String> {
     let (length, rest) = match file.strip_prefix(MAGIC).ok_or("it does not start as one does")? {
         [1, _, a, b, rest @ ..] => (u32::from_le_bytes([*a, *b, 0, 0]), rest),
         [2 | 3, _, a, b, c, d, rest @ ..] => (u32::from_le_bytes([*a, *b, *c, *d]), rest),
         _ => return Err("its version is unknown".into()),
     };
     let (text, data) = rest.split_at_checked(length as usize).ok_or("its header is cut off")?;
-    // The parser takes any Python literal, in time exponential in its nesting.
-    if text.iter().filter(|byte| b"([{".contains(byte)).count() > 2 {
-        return Err("its descr is not a plain dtype".into());
-    }
-    // NumPy also reads a header without its line end, and the `L` that Python 2 wrote after some integers.
-    let text: Vec<u8> =
-        text.trim_ascii().iter().copied().filter(|&byte| byte != b'L').chain(*b"\n").collect();
-    let framed = [MAGIC, &[3, 0], &(text.len() as u32).to_le_bytes(), &text].concat();
-    let header = Header::from_reader(&mut &framed[..])
-        .map_err(|error| format!("{:.200}", error.to_string().escape_debug().to_string()))?;
-    let code = header.type_descriptor.as_string().ok_or("its dtype is not a number type")?;
-    let ty = TensorType::new(dtype_of(code, expected)?, &header.shape);
+    let header = Header::parse(str::from_utf8(text).map_err(|_| "its header is not text")?)?;
+    let ty = TensorType::new(dtype_of(header.descr, expected)?, &header.shape);
     if !ty.is_addressable() || ty.bytes() != data.len() {
         return Err(format!("its {} bytes of data are not a {ty}", data.len()));
     }
     Ok((header, ty, data))
+}
+
+/// The entries of the Python dictionary that starts a file: `{'descr': '<f4', 'fortran_order': False, 'shape': (2, 3)}`.
+struct Header<'a> {
+    descr: &'a str,
+    fortran_order: bool,
+    shape: Dims,
+}
+
+impl<'a> Header<'a> {
+    fn parse(text: &'a str) -> Result<Self, &'static str> {
+        const NO_DICTIONARY: &str = "its header is not a dictionary of descr, fortran_order and shape";
+        let mut rest = between(text, '{', '}').ok_or(NO_DICTIONARY)?.trim();
+        let (mut descr, mut fortran_order, mut shape) = (None, None, None);
+        while !rest.is_empty() {
+            let (key, after) = rest.split_once(':').ok_or(NO_DICTIONARY)?;
+            // A value ends at the first comma that is outside a tuple.
+            let skip = after.find(')').filter(|_| after.trim_start().starts_with('(')).unwrap_or(0);
+            let end = after[skip..].find(',').map_or(after.len(), |at| skip + at);
+            let value = after[..end].trim();
+            match (quoted(key).ok_or(NO_DICTIONARY)?, value) {
+                ("descr", _) => descr = Some(quoted(value).ok_or("its descr is not a plain dtype")?),
+                ("fortran_order", "True" | "False") => fortran_order = Some(value == "True"),
+                ("fortran_order", _) => return Err("its fortran_order is neither True nor False"),
+                ("shape", _) => shape = Some(extents(value).ok_or("its shape is not a tuple of extents")?),
+                _ => return Err(NO_DICTIONARY),
+            }
+            rest = after.get(end + 1..).unwrap_or("").trim();
+        }
+        let ((descr, fortran_order), shape) = descr.zip(fortran_order).zip(shape).ok_or(NO_DICTIONARY)?;
+        Ok(Self { descr, fortran_order, shape })
+    }
+}
+
+fn between(text: &str, open: char, close: char) -> Option<&str> {
+    text.trim().strip_prefix(open)?.strip_suffix(close)
+}
+
+fn quoted(text: &str) -> Option<&str> {
+    between(text, '\'', '\'').or_else(|| between(text, '"', '"'))
+}
+
+/// Reads a tuple of Python's integers, to which Python 2 may have appended an `L`.
+fn extents(text: &str) -> Option<Dims> {
+    let extent = |text: &str| {
+        let text = text.trim().trim_end_matches('L').replace('_', "").to_lowercase();
+        let prefixed = [("0x", 16), ("0o", 8), ("0b", 2), ("", 10)];
+        prefixed
+            .into_iter()
+            .find_map(|(prefix, radix)| usize::from_str_radix(text.strip_prefix(prefix)?, radix).ok())
+    };
+    let list = between(text, '(', ')')?.trim();
+    (list.is_empty() || list.contains(',')).then(|| list.split_terminator(',').map(extent).collect())?
 }
