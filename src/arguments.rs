@@ -47,7 +47,7 @@ pub(crate) mod sealed {
             list.iter().map(|&extent| usize::try_from(extent).map_err(negative)).collect()
         }
 
-        /// The shape of `len` elements, in which one extent may be -1.
+        /// Returns the list as a shape of `len` elements. One entry may be -1, which takes the extent that fits.
         fn fitted_to(&self, len: usize) -> Result<Dims> {
             let (list, mut shape) = (self.list(), Dims::new());
             let free = list.iter().position(|&extent| extent == -1);
@@ -68,7 +68,7 @@ pub(crate) mod sealed {
             Ok(shape)
         }
 
-        /// Distinct axes of an array of `rank`, in the order given.
+        /// Returns the entries as distinct axes of an array of `rank`, in the order given.
         fn axes(&self, rank: usize) -> Result<Dims> {
             let mut axes = Dims::new();
             for entry in self.list() {
@@ -92,7 +92,8 @@ pub(crate) mod sealed {
 
 use sealed::{List, Selection, Widen};
 
-/// Resolves an axis of an array of `rank`. A negative one counts from the end, and one that is out of range is an error.
+/// Resolves an axis of an array of `rank`. A negative one counts from the end, and one that is out of range is an
+/// error.
 pub fn axis(axis: impl Int, rank: usize) -> Result<usize> {
     let given = axis.wide();
     let counted = usize::try_from(if given < 0 { given + rank as i64 } else { given });

@@ -1,7 +1,7 @@
 //! What the author of a library needs, to write functions that behave as Tracelo's own do.
 //!
 //! [`np`](crate::np), [`nn`](crate::nn) and [`optim`](crate::optim) are written with this module and the rest of the
-//! public API. A function wraps its body in [`lift`], resolves its arguments, and refuses bad ones with [`error`]:
+//! public API. A function wraps its body in [`lift`], resolves its arguments, and refuses bad ones with [`error()`]:
 //!
 //! ```
 //! # use tracelo::prelude::*;
@@ -37,8 +37,8 @@ use super::{Array, Tree, ops, promote};
 use crate::arguments::{Axes, Shape};
 use crate::common::*;
 
-/// [`lift`] for a result whose type does not determine its structure, such as a `Vec`. If `body` fails, `stand_in` makes
-/// the result from the poisoned array.
+/// [`lift`] for a result whose type does not determine its structure, such as a `Vec`. If `body` fails, `stand_in`
+/// makes the result from the poisoned array.
 #[track_caller]
 pub fn lift_or<T: Tree>(body: impl FnOnce() -> Result<T>, stand_in: impl FnOnce(&Array) -> T) -> T {
     lift_at(Location::caller(), body, |poisoned| Some(stand_in(poisoned)))
@@ -65,7 +65,8 @@ pub fn axes(choice: &impl Axes, rank: usize) -> Result<Vec<usize>> {
 }
 
 /// Converts the operands to what `adjust` makes of their common dtype, by [JAX's rules](crate::Operand). `adjust` is
-/// usually [`inexact`] or the identity. If they have no common dtype, they are poisoned by an error that names `function`.
+/// usually [`inexact`] or the identity. If they have no common dtype, they are poisoned by an error that names
+/// `function`.
 pub fn promote<const N: usize>(
     function: &str,
     mut operands: [Array; N],
@@ -89,7 +90,8 @@ pub fn bounds(dtype: DType) -> [Array; 2] {
     [-1.0, 1.0].map(|sign| ops::extreme(dtype, sign))
 }
 
-/// Returns the extent that `count` finds in the data of `x`. `count` runs at once, even while a function is being traced.
+/// Returns the extent that `count` finds in the data of `x`. `count` runs at once, even while a function is being
+/// traced.
 ///
 /// A traced `x` has no data, so the error says that the shape of `what` would depend on it, and ends with `advice`.
 pub fn known_extent(

@@ -50,7 +50,7 @@ macro_rules! numbers {
 
 numbers!(bool i8 i16 i32 i64 u8 u16 u32 u64 bf16 f16 f32 f64 Complex32 Complex64; isize as i64, usize as u64);
 
-/// A node of the promotion lattice. A weak one has its kind's default dtype.
+/// A node of the promotion lattice. A weak node has its kind's default dtype.
 #[derive(Clone, Copy)]
 struct Promotable {
     dtype: DType,
@@ -173,7 +173,7 @@ pub(super) fn common_shape(op: &str, operands: &[Array]) -> Result<Dims> {
         .ok_or_else(|| type_error!("{op}: the shapes of {} do not broadcast", describe(operands)))
 }
 
-/// The types of arrays, for a message.
+/// Lists the types of arrays, for a message.
 pub(super) fn describe(arrays: &[Array]) -> String {
     let types: Vec<String> = arrays.iter().filter_map(|array| Some(array.ty().ok()?.to_string())).collect();
     types.join(", ")
@@ -190,8 +190,8 @@ pub(super) fn broadcast(x: &Array, shape: &[usize]) -> Result<Array> {
     Ok(emit(Op::BroadcastInDim { shape: shape.into(), dimensions }, [x])?.weak_if(x.weak))
 }
 
-/// Applies `function` to `x` in its [`inexact`] dtype, or in `f32` if that is narrower. Float results are then rounded, once,
-/// to the narrow dtype.
+/// Applies `function` to `x` in its [`inexact`] dtype, or in `f32` if that is narrower. Float results are then rounded,
+/// once, to the narrow dtype.
 pub fn in_wide_floats<T: Tree>(x: &Array, function: impl FnOnce(&Array) -> Result<T>) -> Result<T> {
     let dtype = inexact(x.ty()?.dtype);
     let result = function(lift(|| cast(x, dtype.widened())).check()?)?;

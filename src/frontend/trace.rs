@@ -19,7 +19,7 @@ use crate::ir::*;
 use crate::passes::{AxisSet, Variance};
 use crate::runtime::device::Storage;
 
-/// A captured array that is larger becomes a hidden argument, so that compile time does not grow with it.
+/// A captured array of more bytes than this becomes a hidden argument, so that compile time does not grow with it.
 const LARGEST_CONSTANT_BYTES: usize = 4096;
 
 thread_local! {
@@ -31,7 +31,7 @@ pub(super) struct Context {
     frames: Vec<Frame>,
     /// Whether what is being traced is part of one op that is about to run, and is not kept.
     eager: bool,
-    /// The user's call that is being served.
+    /// The line of the user's call that is being served.
     site: Location,
     /// The first failure, which fails the whole trace even if its result is never used.
     error: Option<Error>,
@@ -42,7 +42,7 @@ pub(super) struct Context {
     pub derivatives_across_devices: u64,
     /// The named axes of the `vmap`s that are being traced, innermost last.
     pub mapped_axes: Vec<super::vmap::MappedAxis>,
-    /// What the checkpoint that is being traced keeps.
+    /// The names of the values that the checkpoint being traced keeps.
     pub saved_names: Vec<String>,
     /// The custom functions whose rules are being traced.
     pub custom_rules: Vec<Location>,
@@ -50,11 +50,12 @@ pub(super) struct Context {
     pub has_whole_leaves: bool,
     /// How many calls of fusibles have been traced.
     pub fusible_calls: u64,
-    /// While a function is traced for export, what it has learned about sizes.
+    /// The sizes that the function has seen, while it is traced for export.
     pub shapes_read: Option<Arc<ShapesRead>>,
 }
 
-/// The shapes of traced arrays that a function has read. Each of its arrays holds this, for the other threads that see them.
+/// The shapes of traced arrays that a function has read. Each traced array points here, so that reads on other threads
+/// count.
 pub(super) struct ShapesRead {
     tracing_thread: std::thread::ThreadId,
     shapes: Mutex<std::collections::BTreeSet<Dims>>,
@@ -77,7 +78,8 @@ impl ShapesRead {
         }
     }
 
-    /// The count of the arrays that were made is among them: it shows a size too, as the length of what `unstack` gives.
+    /// Returns the shapes, and then the number of arrays made. That number can reveal a size too, as the length of
+    /// `unstack`'s result does.
     pub fn all(&self) -> Vec<Dims> {
         let count = Dims::from_elem(self.arrays_made.load(Ordering::Relaxed) as usize, 1);
         self.shapes.lock().iter().cloned().chain([count]).collect()
@@ -90,7 +92,7 @@ struct Frame {
     builder: Builder,
     captures: Vec<Array>,
     imported: FxHashMap<Identity, Value>,
-    /// The mesh axes along which each value varies. Outside a map, it stays empty.
+    /// The mesh axes along which each value varies. The list is empty outside a `shard_map`.
     varying: Vec<AxisSet>,
 }
 
@@ -112,7 +114,7 @@ pub(crate) struct Closure {
 /// The payload with which a trace unwinds when it cannot go on.
 struct Abandoned(Error);
 
-/// Restores the stack, also when the user's closure panics.
+/// A guard that restores the stack, also when the user's closure panics.
 struct Scope {
     frames: usize,
     eager: bool,
@@ -186,7 +188,7 @@ impl Context {
         }
     }
 
-    /// The value that stands for `array` in the innermost body.
+    /// Returns the value that stands for `array` in the innermost body.
     fn import(&mut self, array: &Array) -> Result<Value> {
         let alias = resolve(&self.aliases, array).cloned();
         let array = alias.as_ref().unwrap_or(array);
@@ -246,7 +248,7 @@ impl Context {
     }
 }
 
-/// The array that stands for `array`, if another does.
+/// Returns the alias that replaces `array`, if it has one.
 fn resolve<'a>(aliases: &'a [((u64, Value), Array)], array: &Array) -> Option<&'a Array> {
     aliases.iter().fold(None, |found, (old, new)| match &found.unwrap_or(array).repr {
         Repr::Traced(tracer) if (tracer.trace, tracer.value) == *old => Some(new),
@@ -254,7 +256,7 @@ fn resolve<'a>(aliases: &'a [((u64, Value), Array)], array: &Array) -> Option<&'
     })
 }
 
-/// `access` must not call back into the tracer.
+/// Lends out this thread's context. `access` must not call back into the tracer.
 pub(super) fn with_context<T>(access: impl FnOnce(&mut Context) -> T) -> T {
     CONTEXT.with_borrow_mut(access)
 }
@@ -282,7 +284,8 @@ pub(crate) fn with_aliases<'a, T: Tree>(
     Ok(result.map_leaves(|leaf| resolve(&aliases, leaf).unwrap_or(leaf).clone()))
 }
 
-/// Says in what the trace's first failure happened.
+/// Puts `during` before the message of the trace's first failure, or of `error` if there is none, and returns that
+/// error.
 pub(crate) fn explain(error: Error, during: &str) -> Error {
     CONTEXT.with_borrow_mut(|context| {
         let error = context.error.take().unwrap_or(error).at(&context.site).within(during);
@@ -290,11 +293,11 @@ pub(crate) fn explain(error: Error, during: &str) -> Error {
     })
 }
 
-/// Records that the code at `reader` may go by this shape, unless that code is the library's. A call of
-/// `Array::shape` as a function value has no place, so the library writes a closure.
+/// Records that the code at `reader` may depend on this shape, unless that code is Tracelo's own. Passing
+/// `Array::shape` as a function value hides the caller's file, so Tracelo's own code wraps it in a closure.
 pub(super) fn note_shape(shape: &[usize], reader: &Location) {
     CONTEXT.with(|context| {
-        // The library reads shapes while it holds the context.
+        // The frontend reads shapes while it holds the context, so the borrow may fail.
         if let Ok(Some(read)) = context.try_borrow().as_deref().map(|it| &it.shapes_read) {
             read.shapes.lock().extend((!is_internal(reader)).then(|| Dims::from(shape)));
         }
@@ -335,7 +338,7 @@ pub fn abandon(error: Error) -> ! {
     if is_tracing() { resume_unwind(Box::new(Abandoned(error))) } else { panic!("{error}") }
 }
 
-/// Runs code that may be abandoned.
+/// Runs code, and turns a call of [`abandon`] in it into an error.
 pub(crate) fn recover<T>(code: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(code)).unwrap_or_else(|payload| match payload.downcast::<Abandoned>() {
         Ok(abandoned) => Err(abandoned.0),
@@ -346,8 +349,8 @@ pub(crate) fn recover<T>(code: impl FnOnce() -> Result<T>) -> Result<T> {
 /// Runs the body of a library function as one op. Mark that function `#[track_caller]`.
 ///
 /// An error that `op` returns gets the line of the function's caller, and poisons the result. So does asking a poisoned
-/// argument for its shape or dtype, which therefore never panics here. Outside any trace, the body is traced and then run
-/// as one compiled program, so it cannot read the data of the arrays that it computes.
+/// argument for its shape or dtype, which therefore never panics here. Outside any trace, the body is traced and then
+/// run as one compiled program, so it cannot read the data of the arrays that it computes.
 #[track_caller]
 pub fn lift<T: Tree>(op: impl FnOnce() -> Result<T>) -> T {
     lift_at(Location::caller(), op, T::filled_with)
@@ -401,7 +404,7 @@ fn run_pending(scope: Scope, results: Vec<Array>) -> Result<Vec<Array>> {
     Ok(computed.into_iter().zip(results).map(|(array, traced)| array.weak_if(traced.weak)).collect())
 }
 
-/// Traces `function` on new values of the types of `arguments`. It runs even if some of them are poisoned, so
+/// Traces `function` on new values of the types of `arguments`. The function runs even if some are poisoned, so
 /// that there is always a result whose structure can carry the error.
 pub(crate) fn trace<In: Tree, Out: Tree>(
     arguments: &In,
@@ -417,7 +420,7 @@ pub(crate) fn trace<In: Tree, Out: Tree>(
     (result, CONTEXT.with_borrow_mut(|context| context.finish(&leaves)))
 }
 
-/// [`trace`] for a function that is being transformed, and must see the same arguments as without: weak ones stay so.
+/// [`trace`] for a function that is being transformed. Weak arguments stay weak, as they would in a direct call.
 pub(crate) fn trace_call<In: Tree, Out: Tree>(
     arguments: &In,
     function: impl FnOnce(In) -> Out,
@@ -492,7 +495,7 @@ impl Closure {
     }
 }
 
-/// Whether the place is in Tracelo's own source.
+/// Whether the place is in Tracelo's own frontend or library.
 fn is_internal(location: &Location) -> bool {
     let source =
         file!().trim_end_matches("trace.rs").trim_end_matches(['/', '\\']).trim_end_matches("frontend");

@@ -10,7 +10,7 @@ use crate::library::np::Border;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Method {
-    /// Not at all: the nearest is taken.
+    /// The nearest sample is taken, with no blending.
     Nearest,
     /// By straight lines.
     Linear,

@@ -39,7 +39,7 @@ distributions! {
     }
     truncnorm "The normal distribution between `a` and `b`, which count standard deviations." {
         logpdf(x, a, b, loc, scale) "The log density." => scaled(x, loc, scale, |z| {
-            // The lower tail is the accurate one.
+            // An interval in the upper tail is mirrored, since `log_ndtr` is more accurate in the lower one.
             let (low, high) = (where_(a.gt(0), -&b, &a), where_(a.gt(0), -&a, &b));
             let mass = log_ndtr(&high) + (-(log_ndtr(low) - log_ndtr(&high)).expm1()).log();
             where_(a.lt(&b), unless(z.lt(&a) | z.gt(&b), standard_normal(z) - mass), f64::NAN)

@@ -111,8 +111,9 @@ impl Math<'_> {
         }
     }
 
-    /// Half as many instructions as LLVM needs on x86 when it knows neither operand. Picking in both orders gives the
-    /// same bits unless one is NaN or both are zero, and then their union, with a sign that both have, is right.
+    /// Takes the maximum in half the instructions that LLVM needs on x86 when it knows neither operand. Selecting in
+    /// both orders gives the same bits unless one operand is NaN or both are zero. Then the union of the bits is right,
+    /// with the sign set only if both have it.
     fn maximum(&mut self, x: Reg, y: Reg) -> Reg {
         if x.known.or(y.known).is_some() {
             return self.intrinsic(Intrinsic::Maximum, [x, y]);
@@ -202,7 +203,7 @@ impl Math<'_> {
         self.arithmetic(opcode, x, y)
     }
 
-    /// A signed integer that orders as the float does in the total order.
+    /// Returns a signed integer that orders as the float does in the total order.
     fn ordered_bits(&mut self, x: Reg) -> Reg {
         let bits = self.bits(x);
         let sign = self.ashr(bits, bits.ty.scalar.bits() as i64 - 1);
@@ -289,7 +290,7 @@ impl Math<'_> {
         }
     }
 
-    /// An `f32` that rounds to a half float as the `f64` itself would.
+    /// Returns an `f32` that rounds to a half float as the `f64` itself would.
     fn round_to_odd(&mut self, x: Reg) -> Reg {
         let nearest = self.cast(Cast::FpTrunc, x, Scalar::F32);
         let (back, bits) = (self.cast(Cast::FpExt, nearest, Scalar::F64), self.bits(nearest));

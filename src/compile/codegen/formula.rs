@@ -144,7 +144,7 @@ impl<'a> Term<'a> {
         self.reg.known.map(|bits| bits as i64)
     }
 
-    /// A number of this term's type, in as many lanes.
+    /// Returns a number of this term's type, in as many lanes.
     pub fn constant(self, value: impl Operand) -> Self {
         self.with(|math, x| {
             let value = value.like(math, x.ty.scalar);
@@ -164,22 +164,22 @@ impl<'a> Term<'a> {
         self.with(|math, x| math.intrinsic(Intrinsic::CopySign, [x, sign.reg]))
     }
 
-    /// `self * factor + addend`, rounded once.
+    /// Returns `self * factor + addend`, rounded once.
     pub fn fma(self, factor: impl Operand, addend: impl Operand) -> Self {
         self.with(|math, x| math.fma(x, factor, addend))
     }
 
-    /// `self + x * y`, in whichever way is faster.
+    /// Returns `self + x * y`, fused or not, whichever is faster.
     pub fn plus(self, x: Self, y: Self) -> Self {
         self.with(|math, sum| math.intrinsic(Intrinsic::FMulAdd, [x.reg, y.reg, sum]))
     }
 
-    /// This term, but `other` where `condition` holds.
+    /// Returns this term, but `other` where `condition` holds.
     pub fn unless(self, condition: Self, other: impl Operand) -> Self {
         self.with(|math, x| math.select(condition.reg, other, x))
     }
 
-    /// If this term is NaN, so is the result.
+    /// Returns the larger of the two. If this term is NaN, so is the result.
     pub fn at_least(self, other: impl Operand) -> Self {
         self.unless(self.lt(other), other)
     }
@@ -188,12 +188,12 @@ impl<'a> Term<'a> {
         self.unless(self.gt(other), other)
     }
 
-    /// The same value, but nothing computed from it will be moved out of the current loop or branch.
+    /// Returns the same value, but nothing computed from it will be moved out of the current loop or branch.
     pub fn anchored(self) -> Self {
         self.with(|math, x| math.anchored(x))
     }
 
-    /// The results of `body` if this holds in any lane, and `otherwise` if not.
+    /// Returns the results of `body` if this term is true in any lane, and `otherwise` if not.
     pub fn then(self, otherwise: &[Self], body: impl FnOnce() -> Vec<Self>) -> Vec<Self> {
         let formula = self.formula;
         formula.terms(&formula.open(|writer| {

@@ -20,7 +20,7 @@ pub(super) struct Math<'a> {
     pub entry: Reg,
 }
 
-/// What depends on the width of a float.
+/// The constants that depend on the width of a float.
 struct Format {
     mantissa_bits: i64,
     bias: i64,
@@ -33,7 +33,7 @@ struct Format {
     ln_2: [f64; 2],
     log2_e: [f64; 2],
     half_pi: [f64; 3],
-    /// Up to here, three floats of π/2 reduce an angle accurately.
+    /// The largest angle that the three parts of π/2 reduce accurately.
     largest_angle: f64,
 }
 
@@ -126,7 +126,7 @@ impl Math<'_> {
         self.of_terms([x], |[x]| special::polynomial(x, &coefficients.collect::<Vec<_>>()))
     }
 
-    /// The integer nearest `x * scale`: as a float, and plus `offset` in the low bits of an integer.
+    /// Returns the integer nearest `x * scale`: as a float, and plus `offset` in the low bits of an integer.
     fn nearest(&mut self, x: Reg, scale: f64, offset: i64) -> (Reg, Reg) {
         // At this magnitude the last bit of a float counts units.
         let shifter = 1.5 * 2f64.powi(format(x).mantissa_bits as i32) + offset as f64;
@@ -140,7 +140,7 @@ impl Math<'_> {
         self.bitcast(bits, like.ty.scalar)
     }
 
-    /// `(n, e^r - 1)` such that `x = n ln 2 + r`, with `n + offset` in the low bits of an integer.
+    /// Returns `(n, e^r - 1)` such that `x = n ln 2 + r`, with `n + offset` in the low bits of an integer.
     fn exp_parts(&mut self, x: Reg, offset: i64) -> (Reg, Reg) {
         let (n, exponent) = self.nearest(x, LOG2_E, offset);
         let r = format(x).ln_2.into_iter().fold(x, |rest, part| self.fma(n, -part, rest));
@@ -177,7 +177,8 @@ impl Math<'_> {
         self.limit(x, FloatTest::Olt, -reach)
     }
 
-    /// `(1 + fraction) * 2^exponent`, biased twice. Scaling in two halves reaches both infinity and the subnormals.
+    /// Returns `(1 + fraction) * 2^exponent`, where `exponent` has twice the bias added. Scaling in two halves reaches
+    /// both infinity and the subnormals.
     fn scaled(&mut self, fraction: Reg, exponent: Reg) -> Reg {
         let half = self.lshr(exponent, 1);
         let rest = self.sub(exponent, half);
@@ -190,7 +191,7 @@ impl Math<'_> {
         let format = format(x);
         let limited = self.limit(x, FloatTest::Ogt, (format.bias + 1) as f64 * LN_2 + 0.01);
         let limited = self.limit(limited, FloatTest::Olt, -(format.mantissa_bits + 3) as f64 * LN_2);
-        // Half of everything, so that the scale does not overflow before the result does.
+        // Half of the result is computed first, so that the scale does not overflow before the result does.
         let (exponent, fraction) = self.exp_parts(limited, format.bias - 1);
         let scale = self.power_of_two(exponent, x);
         let offset = self.fsub(scale, 0.5);
@@ -235,7 +236,7 @@ impl Math<'_> {
         self.except(sum, FloatTest::Oeq, 1.0, x, result)
     }
 
-    /// Exact for a power of two, whose `f` and `s` are zero.
+    /// The result is exact for a power of two, whose `f` and `s` are zero.
     pub fn log2(&mut self, x: Reg) -> Reg {
         let ([n, f, s, factor], [high, low]) = (self.log_parts(x), format(x).log2_e);
         let (small, rest) = (self.fmul(s, factor), self.fmul(f, low));
@@ -257,7 +258,7 @@ impl Math<'_> {
         self.log_at_edges(x, result)
     }
 
-    /// `[n, f, s, factor]` such that `log(x) = n ln 2 + f + s * factor`.
+    /// Returns `[n, f, s, factor]` such that `log(x) = n ln 2 + f + s * factor`.
     fn log_parts(&mut self, x: Reg) -> [Reg; 4] {
         let (format, float) = (format(x), x.ty.scalar);
         let boost = format.mantissa_bits + 1;
@@ -294,7 +295,7 @@ impl Math<'_> {
         self.except(x, FloatTest::Ult, 0.0, f64::NAN, result)
     }
 
-    /// For `f32` only: in `f64`, the product with the logarithm has bits to spare.
+    /// Raises an `f32` to a power. The work is done in `f64`, where the product with the logarithm has bits to spare.
     pub fn pow(&mut self, x: Reg, y: Reg) -> Reg {
         let magnitude = self.abs(x);
         let (base, exponent) =
@@ -335,7 +336,7 @@ impl Math<'_> {
         if x.ty.lanes > 1 {
             return general(self)[0];
         }
-        // Scalar code waits on latency, and a branch that skips the reduction has none.
+        // Scalar code is bound by latency, so a branch that skips the reduction of a small angle pays off.
         let small = if op == UnaryOp::Sin { self.sin_series(x) } else { self.cos_series(x) };
         let (needs_reduction, entry) = (self.fcmp(FloatTest::Ugt, magnitude, 0.78), self.entry);
         self.when(needs_reduction, &[small], |writer| general(&mut Math { writer, entry }))[0]

@@ -11,7 +11,8 @@ pub use self::safetensors::{Safetensors, load_safetensors, save_safetensors};
 use super::Array;
 use crate::common::*;
 
-/// The data of arrays whose names differ from one another, and from the one that the format has `reserved`.
+/// Returns the data of the arrays by name. It fails if a name is repeated, or is the one that the format has
+/// `reserved`.
 #[track_caller]
 fn by_name<'a>(
     arrays: impl IntoIterator<Item = (impl AsRef<str>, &'a Array)>,

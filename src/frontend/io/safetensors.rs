@@ -40,10 +40,10 @@ const DTYPES: [(Dtype, DType); 22] = [
     (Dtype::C64, DType::C64),
 ];
 
-/// Before an array's name, the key of the metadata that gives a dtype which the format lacks.
+/// This prefix and an array's name make the metadata key that records a dtype which the format lacks.
 const OWN_DTYPE: &str = "tracelo.dtype.";
 
-/// The format's own limit.
+/// The format's own limit on the length of a header.
 const MOST_HEADER_BYTES: u64 = 100_000_000;
 
 /// An open checkpoint. An array is read when it is asked for, straight into its own memory, so converting or placing the
@@ -79,11 +79,11 @@ struct Entry {
 struct Opened {
     path: PathBuf,
     file: Mutex<File>,
-    /// This was the file's [`version`] when its header was read.
+    /// The file's [`version`] when its header was read.
     version: (u64, Option<SystemTime>),
 }
 
-/// The length and the time of the last write.
+/// Returns the file's length and the time of its last write.
 fn version(file: &File) -> io::Result<(u64, Option<SystemTime>)> {
     file.metadata().map(|metadata| (metadata.len(), metadata.modified().ok()))
 }
@@ -210,7 +210,8 @@ impl Safetensors {
             )
         );
         read.map_err(|error| io_error("read", &file.path, error))?;
-        // From the back, so that no element is overwritten before it is read. The first element is in the lowest bits.
+        // Narrow elements are unpacked from the back, so that no element is overwritten before it is read.
+        // The first element is in the lowest bits.
         for at in (0..if *bits < 8 { ty.len() } else { 0 }).rev() {
             let (first, last) = (at * bits / 8, (at * bits + bits - 1) / 8);
             bytes[at] = (u16::from_le_bytes([bytes[first], bytes[last]]) >> (at * bits % 8)) as u8
@@ -242,7 +243,7 @@ impl Safetensors {
     ) -> Result<()> {
         let mut tensors =
             super::by_name(arrays, "safetensors", Some("__metadata__"))?.into_iter().collect_vec();
-        // Each array then starts at a multiple of its element's size.
+        // With the widest elements first, each array starts at a multiple of its element's size.
         tensors.sort_by_key(|(_, tensor)| Reverse(tensor.dtype().size()));
         let mut text: BTreeMap<String, String> =
             metadata.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
@@ -282,7 +283,7 @@ impl Safetensors {
     }
 }
 
-/// The dtype and the shape in the file. Elements of less than a byte must fill whole ones.
+/// Returns the dtype and the shape in the file. Elements of less than a byte are packed only if they fill whole bytes.
 fn stored_as(ty: &TensorType) -> (Dtype, Vec<usize>) {
     let fills_bytes = |dtype: Dtype| {
         (ty.shape.iter().fold(dtype.bitsize(), |bits, extent| bits * (extent % 8) % 8) % 8) == 0
@@ -294,7 +295,7 @@ fn stored_as(ty: &TensorType) -> (Dtype, Vec<usize>) {
     }
 }
 
-/// A pipe is copied to a temporary file first.
+/// Opens a file for random access. A pipe is copied to a temporary file first.
 fn seekable(path: &Path) -> io::Result<File> {
     let mut file = File::open(path)?;
     if !file.metadata()?.is_file() {

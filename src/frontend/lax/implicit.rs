@@ -20,7 +20,7 @@ fn traced<In: Tree, T: Tree>(
     Ok(closure)
 }
 
-/// `start`, varying along every mesh axis along which the solution of the `equation` does.
+/// Returns `start`, made to vary along every mesh axis along which the solution of the `equation` does.
 fn like_solution<T: Tree>(start: &T, equation: impl Fn(&T) -> T) -> Result<T> {
     let mut unknown = copy(start);
     while OpenMap::current().is_some() {

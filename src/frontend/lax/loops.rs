@@ -13,8 +13,8 @@ fn rows(op: &str, xs: &impl Tree) -> Result<usize> {
     common_extent(op, xs.leaves().iter().map(first).collect::<Result<Vec<_>>>()?.into_iter())
 }
 
-/// Applies `f` to one row of `xs` after another, and stacks the results. With a `batch_size`, it takes so many rows at
-/// once by `vmap`, which is faster and needs more memory.
+/// Applies `f` to one row of `xs` after another, and stacks the results. With a `batch_size`, it takes that many rows
+/// at once by `vmap`, which is faster and needs more memory.
 #[track_caller]
 pub fn map<X: Tree, Y: Tree>(f: impl Fn(&X) -> Y, xs: &X, batch_size: impl Into<Option<usize>>) -> Y {
     let size = batch_size.into().filter(|&size| size > 0);
@@ -61,7 +61,8 @@ pub fn associative_scan<T: Tree>(combine: impl Fn(&T, &T) -> T, xs: &T, axis: im
     })
 }
 
-/// The totals of the pairs are those at the odd places, and each even one takes one more step.
+/// Scans along the first axis. Scanning the combined pairs gives the totals at the odd positions, and one more step
+/// from each of those gives the next even one.
 fn running<T: Tree>(combine: &dyn Fn(&T, &T) -> Result<T>, xs: T) -> Result<T> {
     let count = rows("associative_scan", &xs)?;
     if count < 2 {

@@ -94,7 +94,8 @@ pub fn pad(x: &Array, value: impl Operand, amounts: &[(i64, i64, usize)]) -> Arr
     lift(|| emit(Op::Pad(padding), [x, &cast(&value.into_array(), x.ty()?.dtype)?]))
 }
 
-/// The elements from `start` up to, but without, `limit` along one axis. Unlike a range in [`Array::get`], they must be in bounds.
+/// The elements from `start` up to, but without, `limit` along one axis. Unlike a range in [`Array::get`], they must be
+/// in bounds.
 #[track_caller]
 pub fn slice_in_dim(x: &Array, start: usize, limit: usize, axis: impl Int) -> Array {
     lift(|| x.section(arguments::axis(axis, x.ndim())?, start, limit))
@@ -123,7 +124,7 @@ pub fn dynamic_update_slice(
     lift(|| with_starts(Op::DynamicUpdateSlice, &[x, update], starts))
 }
 
-/// Zeros but for `start` at one axis. As in JAX, a negative one counts from the end.
+/// Returns starts that are zero, except for `start` at one axis. As in JAX, a negative start counts from the end.
 fn starts_along(x: &Array, start: Array, axis: usize) -> Vec<Array> {
     let mut starts = vec![0.into_array(); x.ndim()];
     let start = if start.dtype().is_integer() && start.dtype().bits() < 32 {

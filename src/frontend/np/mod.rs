@@ -38,8 +38,8 @@ pub fn nonzero(x: &Array, size: impl Into<Option<usize>>) -> Vec<Array> {
     })
 }
 
-/// The indices along each axis of row-major positions in `shape`. A negative position counts from the end, and one that is
-/// out of range is clamped.
+/// The indices along each axis of row-major positions in `shape`. A negative position counts from the end, and one that
+/// is out of range is clamped.
 #[track_caller]
 pub fn unravel_index(positions: &Array, shape: impl Shape) -> Vec<Array> {
     lift_list(shape.list().len(), || {

@@ -14,10 +14,10 @@ use crate::ir::*;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Padding {
-    /// Nothing.
+    /// No padding.
     #[default]
     Valid,
-    /// Enough that there is one result for each stride; an odd element goes at the end.
+    /// Enough padding that there is one result for each stride; an odd element goes at the end.
     Same,
     /// The amounts before and after each axis of the window. Negative ones crop.
     Explicit(Vec<(i64, i64)>),
@@ -227,7 +227,8 @@ impl Array {
     }
 
     /// The convolution that spreads its input by the strides, and so enlarges it: JAX's `lax.conv_transpose`. `Same` and
-    /// `Valid` undo those shapes, and explicit padding surrounds the spread input. For a convolution's gradient, flip the kernel and swap its features.
+    /// `Valid` give the input shape of a convolution with that padding, and explicit padding surrounds the spread
+    /// input. For a convolution's gradient, flip the kernel and swap its features.
     #[track_caller]
     pub fn conv_transpose(&self, kernel: &Array, settings: &Conv) -> Array {
         lift(|| {

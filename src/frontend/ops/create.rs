@@ -1,4 +1,4 @@
-//! Arrays from nothing.
+//! Constant arrays and ranges.
 
 use crate::arguments::{Int, Shape};
 use crate::common::*;

@@ -207,20 +207,20 @@ impl Array {
         lift(|| self.logarithm(10.0))
     }
 
-    /// Made of ops that every consumer of StableHLO has, which `log2` is not.
+    /// Computes a logarithm without `stablehlo.log2`, which many consumers lack.
     fn logarithm(&self, base: f64) -> Result<Array> {
         let result = in_wide_floats(self, |x| {
             let rough = x.log() / base.ln();
             if x.dtype().is_complex() {
                 return Ok(rough);
             }
-            // The quotient is off by a few ulps at most. Near a whole number, see whether that one is meant.
-            let (fixed, tolerance) =
+            // The quotient is off by a few ulps at most. Near a whole number, `x` is tested for being that exact power.
+            let (held, tolerance) =
                 (stop_gradient(&rough), if x.dtype() == DType::F64 { 1e-15 } else { 5e-7 });
-            let (whole, wide) = (fixed.round(), |x: &Array| x.astype(DType::F64));
-            let is_near = (&whole - &fixed).abs().le(whole.abs() * tolerance);
+            let (whole, wide) = (held.round(), |x: &Array| x.astype(DType::F64));
+            let is_near = (&whole - &held).abs().le(whole.abs() * tolerance);
             let is_power = is_near & Array::from(base).pow(wide(&whole)).astype(x.dtype()).equal(x);
-            Ok(rough + where_(is_power, whole - fixed, -0.0))
+            Ok(rough + where_(is_power, whole - held, -0.0))
         })?;
         Ok(result.weak_if(self.weak))
     }

@@ -73,12 +73,12 @@ fn rolled_by_halves(x: &Array, axes: impl Axes, sign: i64) -> Result<Array> {
 /// Which direction divides by the number of samples.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Norm {
-    /// The inverse.
+    /// The inverse transform divides.
     #[default]
     Backward,
-    /// Both, by its square root.
+    /// Both divide by the square root of that number.
     Ortho,
-    /// The transform.
+    /// The forward transform divides.
     Forward,
 }
 
@@ -102,7 +102,7 @@ macro_rules! transforms {
 }
 
 impl Transform {
-    /// NumPy's defaults.
+    /// Starts with NumPy's defaults.
     pub fn new() -> Self {
         Self::default()
     }
@@ -112,7 +112,7 @@ impl Transform {
         Self { lengths: Some(lengths.list().to_vec()), ..self }
     }
 
-    /// The scaling.
+    /// Sets which direction is scaled.
     pub fn norm(self, norm: Norm) -> Self {
         Self { norm, ..self }
     }

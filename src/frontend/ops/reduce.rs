@@ -12,7 +12,7 @@ pub(in crate::frontend) fn combiner(op: BinaryOp, dtype: DType) -> Closure {
     Closure { body: Builder::at(site()).combiner(op, dtype).body, captures: Vec::new() }
 }
 
-/// The highest value of a dtype if `sign` is positive, and else the lowest.
+/// Returns the highest value of a dtype if `sign` is positive, and else the lowest.
 pub(in crate::frontend) fn extreme(dtype: DType, sign: f64) -> Array {
     let magnitude = FloatFormat::of(dtype)
         .filter(|format| !format.has_infinity())
@@ -21,7 +21,7 @@ pub(in crate::frontend) fn extreme(dtype: DType, sign: f64) -> Array {
     Array::from_tensor(Tensor::scalar(dtype, value))
 }
 
-/// The value that `op` leaves others unchanged with, as a constant that the runtime can recognize.
+/// Emits the identity element of `op`. It is a constant even in an eager op, so that the compiler can recognize it.
 fn neutral(op: BinaryOp, dtype: DType) -> Result<Array> {
     let value = match op {
         BinaryOp::Max => extreme(dtype, -1.0),

@@ -7,8 +7,8 @@ use crate::frontend::trace::{emit, emit_with, lift};
 use crate::frontend::{Array, lax, where_};
 use crate::ir::*;
 
-/// Whether each element of `a` comes before that of `b` in the order of [`Array::sort`], in which the two zeros are equal
-/// and NaN is last. It is a comparison for [`lax::sort`].
+/// Whether each element of `a` comes before that of `b` in the order of [`Array::sort`], in which the two zeros are
+/// equal and NaN is last. It is a comparison for [`lax::sort`].
 pub fn precedes(a: &Array, b: &Array) -> Array {
     lift(|| {
         let [a, b] = &align("sort", [a.clone(), b.clone()], std::convert::identity)?;

@@ -4,7 +4,7 @@ use super::Tree;
 use crate::common::*;
 use crate::frontend::Array;
 
-/// See [`by_name`].
+/// A function that chooses a setting for each leaf: see [`by_name`].
 #[derive(Clone, derive_more::Debug)]
 #[debug("ByName")]
 pub struct ByName<T>(Arc<Chooser<T>>);
@@ -31,7 +31,8 @@ pub enum Choice<T> {
 }
 
 impl<T: Clone> Choice<T> {
-    /// One entry for each leaf. If the list does not fit, `misfit` is told it and the number of arguments.
+    /// Returns one entry for each leaf. If the list does not fit, `misfit` makes the error from it and the number of
+    /// arguments.
     pub(crate) fn of_leaves(
         &self,
         tree: &impl Tree,

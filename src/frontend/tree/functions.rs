@@ -31,7 +31,7 @@ pub fn map<T: Tree, const N: usize>(trees: [&T; N], mut f: impl FnMut([&Array; N
     })
 }
 
-/// Folds the leaves, in order.
+/// Combines the leaves with `f` in order, starting from `init`.
 pub fn reduce<A>(tree: &impl Tree, init: A, f: impl FnMut(A, &Array) -> A) -> A {
     tree.leaves().iter().fold(init, f)
 }

@@ -68,8 +68,9 @@ pub trait Tree: Sized {
     /// Adds the settings that [`structure`](Self::structure) may not tell apart, and those of the trees inside.
     fn static_fields(&self, _fields: &mut StaticFields) {}
 
-    /// Whether `==` tells a map's key or a setting from its counterpart in `other`, here or in the trees inside. It is asked
-    /// only about trees that have written the same [`structure`](Self::structure), and needs no copy, so they may borrow.
+    /// Whether `==` tells a map's key or a setting from its counterpart in `other`, here or in the trees inside. This
+    /// is asked only about trees that have written the same [`structure`](Self::structure), and copies neither, so
+    /// trees may borrow.
     fn settings_differ(&self, _other: &Self) -> bool {
         false
     }
@@ -115,7 +116,7 @@ pub trait Tree: Sized {
     }
 }
 
-/// A tree like `like` that holds `leaves`, or their error.
+/// Returns a tree like `like` that holds `leaves`, or that is poisoned by their error.
 pub(super) fn with_leaves<T: Tree>(like: &T, leaves: Result<Vec<Array>>) -> T {
     match leaves {
         Ok(leaves) => {
@@ -126,7 +127,7 @@ pub(super) fn with_leaves<T: Tree>(like: &T, leaves: Result<Vec<Array>>) -> T {
     }
 }
 
-/// `tree`, with each leaf weak if its counterpart in `like` is.
+/// Returns `tree`, with each leaf weak if its counterpart in `like` is.
 pub(super) fn weak_like<T: Tree>(like: &T, tree: &T) -> T {
     let mut models = like.leaves().into_iter();
     tree.map_leaves(|leaf| leaf.clone().weak_if(models.next().is_some_and(|model| model.weak)))
@@ -143,7 +144,8 @@ pub(super) fn filled<T: Tree>(like: &T, leaf: &Array) -> T {
     like.map_leaves(|_| leaf.clone())
 }
 
-/// [`same_types`] where the settings of `expected` are going to stand for those of `actual`, so that no doubt may remain.
+/// [`same_types`] for a caller that will use the settings of `expected` in place of those of `actual`. It also refuses
+/// settings that cannot be compared.
 pub(super) fn interchangeable<T: Tree>(rule: &str, expected: &T, actual: &T) -> Result<()> {
     same_types(rule, expected, actual)?;
     Signature::of_structure(actual).check_comparable()
@@ -346,7 +348,7 @@ fn as_dictionary(entries: impl Iterator<Item = (impl Hash, Nested)>) -> Nested {
     let mut named = BTreeMap::new();
     for (key, part) in entries {
         let name = names::key_name(key);
-        // No name would say which of two such keys it stands for.
+        // Two keys that hash alike get one name, which could stand for either.
         let clash =
             || poison(invalid!("two keys of a map are both named {name:?}, since they hash the same"));
         let part = if named.contains_key(&name) { Nested::Leaf(clash()) } else { part };

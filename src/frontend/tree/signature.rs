@@ -10,7 +10,7 @@ use crate::frontend::{Array, StaticFields};
 /// A tree without its data.
 #[derive(Clone, Default)]
 pub(in crate::frontend) struct Signature {
-    /// All that it has been fed as a hasher.
+    /// Every byte that the signature has been given as a [`Hasher`].
     bytes: SmallVec<[u8; 128]>,
     fields: StaticFields,
 }
@@ -23,17 +23,18 @@ impl Signature {
         signature
     }
 
-    /// The structure, shapes and dtypes.
+    /// Covers the structure, shapes and dtypes.
     pub fn of(tree: &impl Tree) -> Result<Self> {
         Self::with(tree, |_, _| {})
     }
 
-    /// Those, and which frozen arrays it has.
+    /// Covers what [`Self::of`] does, and which frozen arrays the tree holds.
     pub fn for_calling(tree: &impl Tree) -> Result<Self> {
         Self::with(tree, |leaf, signature| leaf.frozen_number().hash(signature))
     }
 
-    /// All that a trace depends on: those, which leaves are weak, how they vary over a mesh, and the sharding of each committed leaf.
+    /// Covers all that a trace depends on: what [`Self::for_calling`] does, which leaves are weak, how they vary over a
+    /// mesh, and the sharding of each committed leaf.
     pub fn for_tracing(tree: &impl Tree) -> Result<Self> {
         Self::with(tree, |leaf, signature| {
             (leaf.weak, leaf.frozen_number(), leaf.varying_axes()).hash(signature);
@@ -41,12 +42,12 @@ impl Signature {
         })
     }
 
-    /// Like `==`, but a static field that holds a NaN gets the benefit of the doubt.
+    /// Compares as `==` does, except that a static field that holds a NaN is assumed to match.
     pub fn fits(&self, other: &Self) -> bool {
         self.bytes == other.bytes && self.fields.may_equal(&other.fields)
     }
 
-    /// Fails if it has a static field that could differ from another's unnoticed.
+    /// Fails if the tree has a static field that could differ from another's unnoticed.
     pub fn check_comparable(&self) -> Result<()> {
         require!(
             self.is_key(),
@@ -57,12 +58,13 @@ impl Signature {
         Ok(())
     }
 
-    /// Whether it equals itself, as a key must.
+    /// Whether the signature equals itself, as a cache's key must.
     pub fn is_key(&self) -> bool {
         self.fields.equals(&self.fields)
     }
 
-    /// Makes it the next key to try, when this one is taken by a tree whose [settings differ](Tree::settings_differ).
+    /// Turns the signature into the next key to try, when its own is taken by a tree whose [settings
+    /// differ](Tree::settings_differ).
     pub fn advance(&mut self) {
         self.write_u8(0);
     }
@@ -104,7 +106,8 @@ impl Hasher for Signature {
     }
 }
 
-/// Checks that two trees agree in structure, shapes and dtypes. The error begins with `rule`, and shows both trees' types.
+/// Checks that two trees agree in structure, shapes and dtypes. The error begins with `rule`, and shows both trees'
+/// types.
 pub fn same_types<T: Tree>(rule: &str, expected: &T, actual: &T) -> Result<()> {
     if Signature::of(expected)?.fits(&Signature::of(actual)?) && !expected.settings_differ(actual) {
         return Ok(());

@@ -31,7 +31,7 @@ pub fn attention(query: &Array, key: &Array, value: &Array, causal: bool, tiling
             }
         };
         let [tile_rows, _, tile_depth] = tiling.extents([queries, width, keys], [256, width, 512]);
-        // A block may have no finite score, and -inf less -inf is NaN.
+        // A block may have no finite score, and -inf minus -inf is NaN.
         let lowest = if dtype == DType::F64 { f64::MIN } else { f32::MIN.into() };
         let ones = vec![1; batch.len()];
         let shape_of = |leading: &[usize], rows: usize, columns: usize| [leading, &[rows, columns]].concat();
@@ -47,7 +47,8 @@ pub fn attention(query: &Array, key: &Array, value: &Array, causal: bool, tiling
                 decode(&x.tile(&tile)).astype(dtype.widened())
             };
             let query = read(&query, first_query, rows, features) / (features as f64).sqrt();
-            // The largest score so far, and the sums of the weights and of the weighted values relative to it.
+            // The state is the largest score so far, and the sums of the weights and of the weighted values relative to
+            // it.
             let (_, total, sum) =
                 fold_blocks(keys, tile_depth, |start, size, state: Option<(Array, Array, Array)>| {
                     let mut scores = query.matmul(&read(&key, start, size, features).swapaxes(-1, -2));

@@ -5,7 +5,7 @@ use tracelo::fuser::{Fusion, OutputFusion, Tile, decode, fusible, tiles};
 use super::{Tiling, finished, fold_blocks, promoted};
 use crate::library::common::*;
 
-/// Up to so many rows, reading the right operand takes longer than the arithmetic.
+/// With up to this many rows, reading the right operand takes longer than the arithmetic.
 const FEW_ROWS: usize = 32;
 
 /// The product of two matrices, as a fusible. Under [`fuse`](crate::fuser::fuse) it evaluates its inputs once for each

@@ -19,10 +19,11 @@ fn promoted(a: DType, b: DType) -> DType {
     (zeros((), a) * zeros((), b)).dtype()
 }
 
-/// Folds `step(start, size, state)` over blocks that cover `extent` exactly once. The first block has no state yet.
+/// Threads a state through `step(start, size, state)` over blocks that cover `extent` exactly once. The first block has
+/// no state yet.
 fn fold_blocks<T: Tree>(extent: usize, size: usize, step: impl Fn(&Array, usize, Option<T>) -> T) -> T {
     let size = size.min(extent).max(1);
-    // The first block is the odd one, so that the loop's are all alike.
+    // The first block takes the remainder, so that all the blocks in the loop have one size.
     let first = extent - (extent.max(1) - 1) / size * size;
     let state = step(&0.into(), first, None);
     match (extent - first) / size {

@@ -18,14 +18,14 @@ use crate::library::common::*;
 #[derive(Clone, Copy, Debug)]
 pub struct Int8Channels;
 
-/// A matrix of 4-bit values, with a scale for each block of so many rows in each column.
+/// A matrix of 4-bit values, with a scale for each block of `size` rows in each column.
 ///
 /// The parts are `u8[blocks, size / 2, columns]` and the scales, `[blocks, 1, columns]`. A byte holds, plus 8, a value
 /// from the first half of its block in its low bits and one from the second half in its high bits.
 #[derive(Clone, Copy, Debug)]
 pub struct Int4Blocks;
 
-/// The integers up to `limit` and the scales whose product is nearest to `x`.
+/// Returns the integers up to `limit` and the scales whose product is nearest to `x`.
 #[track_caller]
 fn quantize(x: &Array, axes: impl Axes, limit: i32) -> (Array, Array) {
     let scales = x.abs().max(KeepDims(axes)) / limit;
@@ -111,7 +111,7 @@ impl Int4Blocks {
         pack(Self, [nibbles.get((.., 0)) | nibbles.get((.., 1)) << 4, scales.squeeze(1)])
     }
 
-    /// One row times the matrix, in one pass over its bytes as they lie.
+    /// Multiplies one row by the matrix, in one pass over the packed bytes in memory order.
     fn row_product(operation: &Operation) -> Option<Array> {
         let ([row, matrix], [_, summed]) = (operation.operands(), operation.contracted_axes()?) else {
             return None;

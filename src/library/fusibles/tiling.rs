@@ -11,7 +11,7 @@ impl Tiling {
         Self(Some([rows, columns, depth]))
     }
 
-    /// The given extents, or else equal shares of `whole` of at most `largest`, so that tiles hardly overlap.
+    /// Returns the given extents, or else equal shares of `whole` of at most `largest`, so that tiles hardly overlap.
     pub(super) fn extents(self, whole: [usize; 3], largest: [usize; 3]) -> [usize; 3] {
         let share = |extent: usize, largest: usize| extent.div_ceil(extent.div_ceil(largest));
         self.0.unwrap_or([0, 1, 2].map(|axis| share(whole[axis].max(1), largest[axis].max(1))))

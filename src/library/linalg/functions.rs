@@ -6,7 +6,7 @@ use tracelo::{Ellipsis, custom_jvp, eye, stop_gradient, where_, while_loop};
 use super::{adjoint, order};
 use crate::library::common::*;
 
-/// Which singular values exceed the largest by more than so many roundings for each row or column of `a`.
+/// Marks the singular values that exceed the largest one times `roundings * epsilon * max(rows, columns)`.
 fn is_significant(a: &Array, values: &Array, roundings: f64) -> Result<Array> {
     let (epsilon, [rows, columns]) =
         (if a.dtype().real() == DType::F64 { f64::EPSILON } else { f32::EPSILON.into() }, a.matrix_shape()?);
@@ -14,7 +14,7 @@ fn is_significant(a: &Array, values: &Array, roundings: f64) -> Result<Array> {
     Ok(values.gt(largest * (roundings * epsilon * rows.max(columns) as f64)))
 }
 
-/// A NaN stays one.
+/// Inverts the significant values, and makes the others zero. A NaN stays NaN.
 fn reciprocals(values: &Array, is_significant: &Array) -> Array {
     where_(is_significant, 1 / where_(is_significant, values, 1), values * 0.0)
 }
@@ -54,7 +54,7 @@ pub fn pinv(a: &Array) -> Array {
                 .matmul(&(adjoint(&u) * reciprocals(&s, &is_significant(a, &s, 10.0)?).expand_dims(-1))))
         })
     };
-    // Golub and Pereyra's formula, in an order that makes no square of the longer side.
+    // This is Golub and Pereyra's formula, ordered so that no intermediate product has the longer side twice.
     let tangent = |a: &Array, p: &Array, da: &Array| {
         let is_wide = a.shape()[a.ndim() - 2] < a.shape()[a.ndim() - 1];
         let [a, p, da] = [a, p, da].map(|x| if is_wide { adjoint(x) } else { x.clone() });
@@ -91,7 +91,7 @@ pub fn lstsq(a: &Array, b: &Array) -> (Array, Array, Array, Array) {
     })
 }
 
-/// The matrix that has these along its diagonal, and zeros elsewhere. A vector counts as a row.
+/// The matrix that has the blocks along its diagonal, and zeros elsewhere. A vector counts as a row.
 #[track_caller]
 pub fn block_diag<'a>(blocks: impl IntoIterator<Item = &'a Array>) -> Array {
     let blocks = blocks.into_iter().collect_vec();
@@ -115,7 +115,7 @@ pub fn block_diag<'a>(blocks: impl IntoIterator<Item = &'a Array>) -> Array {
     })
 }
 
-/// The product of so many copies of a square matrix, or of its inverse.
+/// The product of `exponent` copies of a square matrix, or for a negative exponent of its inverse.
 #[track_caller]
 pub fn matrix_power(a: &Array, exponent: impl Int) -> Array {
     lift(|| {
@@ -141,7 +141,7 @@ pub fn expm(a: &Array) -> Array {
             if a.size() == 0 {
                 return Ok(a.clone());
             }
-            // Up to this norm, the approximant of this degree is exact to the last bit.
+            // Up to a norm of `reach`, the approximant of this degree is exact to the last bit.
             let (degree, reach) = if a.dtype().real() == DType::F64 { (13, 5.37) } else { (7, 3.92) };
             let norm = stop_gradient(a).abs().sum(KeepDims(-2)).max(KeepDims(-1));
             let halvings = where_(norm.is_finite(), (&norm / reach).log2().ceil().maximum(0), 0);
@@ -158,7 +158,7 @@ pub fn expm(a: &Array) -> Array {
             }
             let (even, odd) = (&sums[0], scaled.matmul(&sums[1]));
             let (start, most) = ((Array::from(0), solve(&(even - &odd), &(even + &odd))), halvings.max(..));
-            // No finite norm needs more halvings. The bound spares the derivative some memory.
+            // No finite norm needs over 1,024 halvings. Stating that bound spares the derivative some memory.
             let goes_on = |(done, _): &(Array, Array)| done.lt(1024) & done.lt(&most);
             Ok(while_loop(start, goes_on, |(done, x)| {
                 (&done + 1, where_(done.lt(&halvings), x.matmul(&x), &x))

@@ -65,7 +65,7 @@ pub fn cg<T: Tree>(matvec: impl Fn(&T) -> T, b: &T, until: Iteration) -> T {
         let (enough, most) = until.limits(b);
 
         let start = (b.map_leaves(Array::zeros_like), copy(b), copy(b), dot(b, b), Array::from(0));
-        // A residual that is NaN goes on for one step, and so reaches the result.
+        // A residual that is NaN still takes one step, so that the NaN reaches the result.
         let goes_on = |(.., squares, steps): &(T, T, T, Array, Array)| {
             (squares.gt(&enough) | (!squares.is_finite() & steps.equal(0))) & steps.lt(most)
         };
@@ -82,7 +82,7 @@ pub fn cg<T: Tree>(matvec: impl Fn(&T) -> T, b: &T, until: Iteration) -> T {
     custom_linear_solve(matvec, b, solve, solve)
 }
 
-/// Solves `matvec(x) = b` for any linear `matvec`, by the least residual among `restart` directions, again and again. JAX's
+/// Solves `matvec(x) = b` for any linear `matvec`, by GMRES, which restarts after `restart` directions. JAX's
 /// default is 20. It stops, and is differentiated, as [`cg`] is; a step is one restart.
 #[track_caller]
 pub fn gmres<T: Tree>(matvec: impl Fn(&T) -> T, b: &T, restart: usize, until: Iteration) -> T {
@@ -115,7 +115,7 @@ fn least_residual(matvec: &dyn Fn(&Array) -> Array, b: &Array, count: usize) -> 
     );
     let (basis, images) = fori_loop(0, count, start, |k, (basis, images)| {
         let image = matvec(&basis.get(k));
-        // Once leaves too much of the earlier directions behind.
+        // The image is orthogonalized twice, since one pass leaves too much of the earlier directions in it.
         let (rest, parts) = (0..2).fold((image.clone(), images.get(k)), |(rest, parts), _| {
             let found = basis.conj().matmul(&rest);
             (rest - found.matmul(&basis), parts + found)

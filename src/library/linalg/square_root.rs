@@ -54,7 +54,7 @@ pub fn sqrtm(a: &Array) -> Array {
     })
 }
 
-/// Solves `(upper + upper[j, j]) @ x = b`. A zero pivot is no obstacle if what it would divide is zero too.
+/// Solves `(upper + upper[j, j]) @ x = b`. A zero pivot gives NaN, unless what it would divide is zero too.
 fn shifted_solve(upper: &Array, j: &Array, b: &Array) -> Array {
     let pivots = upper.diagonal() + upper.get((Ellipsis, j, j)).expand_dims(-1);
     let is_zero = pivots.equal(0);

@@ -43,7 +43,7 @@ impl Attention {
         Self::default()
     }
 
-    /// Is added to the scores, and broadcasts to `[..., heads, queries, keys]`.
+    /// Adds a bias to the scores. It broadcasts to `[..., heads, queries, keys]`.
     pub fn bias(self, bias: &Array) -> Self {
         Self { bias: Some(bias.clone()), ..self }
     }
@@ -63,7 +63,7 @@ impl Attention {
         Self { reach: [self.reach[0], Some(0)], ..self }
     }
 
-    /// A query sees at most so many keys before and after its own position.
+    /// A query sees at most `before` keys before its own position, and `after` keys after it.
     pub fn window(self, before: usize, after: usize) -> Self {
         Self { reach: [Some(before), Some(self.reach[1].map_or(after, |it| it.min(after)))], ..self }
     }
@@ -91,7 +91,7 @@ impl Attention {
             let [query, key] = pair.map(|x| x.astype(dtype.widened()));
             let is_grouped = (2..*heads).contains(key_heads);
             require!(!is_grouped || heads % key_heads == 0, misfit);
-            // An axis of heads, so many from the end, as one of groups and one of their members.
+            // This splits the axis of heads, which is `from_end` axes from the end, into groups and their members.
             let grouped = |x: &Array, from_end: usize| {
                 let Some(axis) = x.ndim().checked_sub(from_end).filter(|_| is_grouped) else {
                     return x.clone();

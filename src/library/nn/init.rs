@@ -10,9 +10,9 @@ use crate::library::common::*;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Fan {
-    /// Those into each output.
+    /// The connections into each output.
     In,
-    /// Those out of each input.
+    /// The connections out of each input.
     Out,
     /// The mean of the two.
     Average,
@@ -40,7 +40,7 @@ pub fn variance_scaling(
     fan: Fan,
     distribution: Distribution,
 ) -> Array {
-    /// What truncating leaves of the standard deviation.
+    /// The standard deviation of a standard normal distribution that is truncated at ±2.
     const TRUNCATED: f64 = 0.879_625_661_034_239_8;
     lift(|| {
         let shape = &extend::extents(&shape)?[..];

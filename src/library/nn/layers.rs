@@ -6,7 +6,7 @@ use tracelo::{Conv, lax, where_, zeros};
 use super::init;
 use crate::library::common::*;
 
-/// Weights in the dtype of the input that they meet.
+/// Converts weights to the dtype of the input that they meet.
 pub(super) fn matching(weights: &Array, x: &Array) -> Array {
     weights.astype(inexact(x.dtype()))
 }
@@ -16,7 +16,7 @@ pub(super) fn with_bias(y: Array, bias: Option<&Array>) -> Array {
 }
 
 /// Sums over the last axis of `x` and an axis of the weights, in the dtype of `x`. Quantized weights decode to a dtype of
-/// their own, which `x` takes meanwhile.
+/// their own, so `x` is converted to that for the product.
 fn multiplied(x: &Array, weights: &Array, axis: usize) -> Array {
     let product = |x: &Array, weights: &Array| lax::dot_general(x, weights, (-1, axis), ((), ()));
     match weights.fusible_dtype() {
@@ -29,9 +29,9 @@ fn multiplied(x: &Array, weights: &Array, axis: usize) -> Array {
 #[derive(Clone, Debug, Tree)]
 #[non_exhaustive]
 pub struct Linear {
-    /// Inputs by outputs, unless it is transposed. It may be [quantized](crate::kernels).
+    /// The matrix, inputs by outputs unless it is transposed. It may be [quantized](crate::kernels).
     pub weight: Array,
-    /// One for each output.
+    /// The bias of each output.
     pub bias: Option<Array>,
     /// A change to the weight.
     pub adapter: Option<Lora>,
@@ -41,18 +41,18 @@ pub struct Linear {
 }
 
 impl Linear {
-    /// With [`init::lecun_normal`] weights and a bias of zero.
+    /// Makes a layer with [`init::lecun_normal`] weights and a bias of zero.
     #[track_caller]
     pub fn new(key: &Array, inputs: usize, outputs: usize) -> Self {
         Self::from_weights(init::lecun_normal(key, [inputs, outputs], DType::F32), zeros(outputs, DType::F32))
     }
 
-    /// With these weights.
+    /// Makes a layer with these weights.
     pub fn from_weights(weight: Array, bias: impl Into<Option<Array>>) -> Self {
         Self { weight, bias: bias.into(), adapter: None, is_transposed: false }
     }
 
-    /// With weights that are outputs by inputs, as PyTorch stores them. They are used as they are.
+    /// Makes a layer with weights that are outputs by inputs, as PyTorch stores them. They are used as they are.
     pub fn from_transposed(weight: Array, bias: impl Into<Option<Array>>) -> Self {
         Self { is_transposed: true, ..Self::from_weights(weight, bias) }
     }
@@ -93,11 +93,11 @@ impl Linear {
 #[derive(Clone, Debug, Tree)]
 #[non_exhaustive]
 pub struct Lora {
-    /// Inputs by rank.
+    /// The first factor, inputs by rank.
     pub down: Array,
-    /// Rank by outputs.
+    /// The second factor, rank by outputs.
     pub up: Array,
-    /// The paper's alpha, over the rank.
+    /// LoRA's alpha, divided by the rank.
     #[tree(static)]
     pub scale: StaticFloat,
 }
@@ -113,7 +113,7 @@ impl Lora {
         Self { down, up, scale: 1.0.into() }
     }
 
-    /// What it adds to its layer's result.
+    /// What the adapter adds to its layer's result.
     #[track_caller]
     pub fn apply(&self, x: &Array) -> Array {
         lift(|| Ok((x.matmul(&matching(&self.down, x)) * self.scale.0).matmul(&matching(&self.up, x))))
@@ -124,12 +124,12 @@ impl Lora {
 #[derive(Clone, Debug, Tree)]
 #[non_exhaustive]
 pub struct Embedding {
-    /// Tokens by features. It may be [quantized](crate::kernels).
+    /// The table, tokens by features. It may be [quantized](crate::kernels).
     pub weight: Array,
 }
 
 impl Embedding {
-    /// With normal vectors, whose lengths are near 1.
+    /// Makes a table of normal vectors, whose lengths are near 1.
     #[track_caller]
     pub fn new(key: &Array, tokens: usize, features: usize) -> Self {
         Self::from_weights(init::normal(
@@ -140,7 +140,7 @@ impl Embedding {
         ))
     }
 
-    /// With these vectors.
+    /// Makes a table of these vectors.
     pub fn from_weights(weight: Array) -> Self {
         Self { weight }
     }
@@ -173,9 +173,9 @@ impl Embedding {
 #[derive(Clone, Debug, Tree)]
 #[non_exhaustive]
 pub struct Convolution {
-    /// `[spatial.., inputs, outputs]`. With feature groups, the inputs are those of one group.
+    /// The kernel, `[spatial.., inputs, outputs]`. With feature groups, the inputs are those of one group.
     pub weight: Array,
-    /// One for each output.
+    /// The bias of each output.
     pub bias: Option<Array>,
     /// The strides, the padding and so on.
     #[tree(static)]
@@ -183,14 +183,14 @@ pub struct Convolution {
 }
 
 impl Convolution {
-    /// With [`init::lecun_normal`] weights of a shape like `[3, 3, inputs, outputs]`, and a bias of zero.
+    /// Makes a layer with [`init::lecun_normal`] weights of a shape like `[3, 3, inputs, outputs]`, and a bias of zero.
     #[track_caller]
     pub fn new(key: &Array, shape: impl Shape, settings: Conv) -> Self {
         let bias = zeros(extend::integers(&shape).last().map_or(0, |&outputs| outputs), DType::F32);
         Self::from_weights(init::lecun_normal(key, shape, DType::F32), bias, settings)
     }
 
-    /// With these weights.
+    /// Makes a layer with these weights.
     pub fn from_weights(weight: Array, bias: impl Into<Option<Array>>, settings: Conv) -> Self {
         Self { weight, bias: bias.into(), settings }
     }

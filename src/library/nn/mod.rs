@@ -1,7 +1,7 @@
 //! The building blocks of neural networks: the functions of `jax.nn`, and layers as plain trees.
 //!
 //! A layer computes in the dtype of its input, so `f32` weights on `bf16` inputs train in mixed precision. On narrow floats,
-//! whatever sums keeps its statistics in `f32`. New weights are `f32`; [`tree::cast`](crate::tree::cast) converts them.
+//! sums and statistics are kept in `f32`. New weights are `f32`; [`tree::cast`](crate::tree::cast) converts them.
 
 mod activations;
 mod attention;
@@ -21,7 +21,7 @@ use tracelo::{arange, stop_gradient, where_};
 
 use crate::library::common::*;
 
-/// Runs a function that is best computed on `x` less its maximum over the axes.
+/// Runs `function` on `x` minus its maximum over the axes, which keeps exponentials from overflowing.
 #[track_caller]
 fn on_shifted(
     x: &Array,
@@ -63,7 +63,8 @@ pub fn log_softmax_where(x: &Array, mask: &Array, axes: impl Axes) -> Array {
     lift(|| Ok(where_(mask, log_softmax(&hidden(x, mask, &axes)?, axes), f64::NEG_INFINITY)))
 }
 
-/// Minus infinity outside the mask. A line that has nothing inside gets zeros, which keep its derivative from being NaN.
+/// Puts minus infinity outside the mask. A line that has nothing inside gets zeros, which keep its derivative from
+/// being NaN.
 fn hidden(x: &Array, mask: &Array, axes: &impl Axes) -> Result<Array> {
     let has_any = mask.broadcast_to(x.shape()).any(KeepDims(&extend::axes(axes, x.ndim())?[..]));
     Ok(where_(mask, x, where_(has_any, f64::NEG_INFINITY, 0.0)))

@@ -33,13 +33,13 @@ pub struct LayerNorm {
 }
 
 impl LayerNorm {
-    /// With scales of 1, shifts of 0 and an epsilon of 10⁻⁶.
+    /// Makes a layer with scales of 1, shifts of 0 and an epsilon of 10⁻⁶.
     #[track_caller]
     pub fn new(features: usize) -> Self {
         Self::from_weights(ones(features, DType::F32), zeros(features, DType::F32), 1e-6)
     }
 
-    /// With these weights.
+    /// Makes a layer with these weights.
     pub fn from_weights(weight: Array, bias: impl Into<Option<Array>>, epsilon: f64) -> Self {
         Self { weight, bias: bias.into(), epsilon: epsilon.into() }
     }
@@ -63,13 +63,13 @@ pub struct RmsNorm {
 }
 
 impl RmsNorm {
-    /// With scales of 1 and an epsilon of 10⁻⁶.
+    /// Makes a layer with scales of 1 and an epsilon of 10⁻⁶.
     #[track_caller]
     pub fn new(features: usize) -> Self {
         Self::from_weights(ones(features, DType::F32), 1e-6)
     }
 
-    /// With these weights.
+    /// Makes a layer with these weights.
     pub fn from_weights(weight: Array, epsilon: f64) -> Self {
         Self { weight, epsilon: epsilon.into() }
     }
@@ -98,7 +98,7 @@ pub struct GroupNorm {
 }
 
 impl GroupNorm {
-    /// With scales of 1, shifts of 0 and an epsilon of 10⁻⁶.
+    /// Makes a layer with scales of 1, shifts of 0 and an epsilon of 10⁻⁶.
     #[track_caller]
     pub fn new(features: usize, groups: usize) -> Self {
         let LayerNorm { weight, bias, epsilon } = LayerNorm::new(features);
@@ -130,7 +130,7 @@ pub struct BatchNorm {
     pub weight: Array,
     /// The shifts.
     pub bias: Option<Array>,
-    /// The share of the old statistics that a step keeps. PyTorch's momentum is the rest.
+    /// The share of the old statistics that a step keeps. PyTorch's momentum is 1 minus this.
     #[tree(static)]
     pub momentum: StaticFloat,
     /// What is added to the variance.
@@ -148,7 +148,8 @@ pub struct Statistics {
 }
 
 impl BatchNorm {
-    /// With scales of 1, shifts of 0, a momentum of 0.99 and an epsilon of 10⁻⁵, and the statistics that it starts from.
+    /// Makes a layer with scales of 1, shifts of 0, a momentum of 0.99 and an epsilon of 10⁻⁵, and its first
+    /// statistics.
     #[track_caller]
     pub fn new(features: usize) -> (Self, Statistics) {
         let LayerNorm { weight, bias, .. } = LayerNorm::new(features);

@@ -15,18 +15,19 @@ pub struct Rotary {
 }
 
 impl Rotary {
-    /// Turns the first so many features of each head, at frequencies that fall from 1 toward `1 / base`. As in Hugging Face's
-    /// Llama, a feature of the first half pairs with its counterpart in the second.
+    /// Turns the first `features` features of each head, at frequencies that fall from 1 toward `1 / base`. As in
+    /// Hugging Face's Llama, a feature of the first half pairs with its counterpart in the second.
     pub fn new(features: usize, base: f64) -> Self {
         Self::from_frequencies((0..features / 2).map(|pair| base.powf(-2.0 * pair as f64 / features as f64)))
     }
 
-    /// With each pair's angle for one position, as models that stretch their context need.
+    /// Takes the angle by which each pair turns from one position to the next, as models that stretch their context
+    /// need.
     pub fn from_frequencies(frequencies: impl IntoIterator<Item = f64>) -> Self {
         Self { frequencies: frequencies.into_iter().map(StaticFloat).collect(), is_interleaved: false }
     }
 
-    /// Pairs neighbours instead.
+    /// Pairs each even feature with the next one, and not with its counterpart in the second half.
     pub fn interleaved(self) -> Self {
         Self { is_interleaved: true, ..self }
     }
@@ -69,18 +70,18 @@ impl Rotary {
 #[derive(Clone, Debug, Tree)]
 #[non_exhaustive]
 pub struct GroupedQueryAttention {
-    /// To all the heads of queries.
+    /// The projection to all the heads of queries.
     pub query: Linear,
-    /// To all the heads of keys.
+    /// The projection to all the heads of keys.
     pub key: Linear,
-    /// To all the heads of values.
+    /// The projection to all the heads of values.
     pub value: Linear,
-    /// From all the heads.
+    /// The projection from all the heads to the result.
     pub output: Linear,
     /// The number of features of a head.
     #[tree(static)]
     pub head_features: usize,
-    /// What turns the queries and the keys.
+    /// The rotary positions that turn the queries and the keys.
     #[tree(static)]
     pub rotary: Option<Rotary>,
 }
@@ -89,16 +90,17 @@ pub struct GroupedQueryAttention {
 #[derive(Clone, Debug, Tree)]
 #[non_exhaustive]
 pub struct KeyValueCache {
-    /// `[..., heads, capacity, features]`.
+    /// The keys, `[..., heads, capacity, features]`.
     pub keys: Array,
-    /// Like the keys.
+    /// The values, laid out as the keys are.
     pub values: Array,
     /// How many positions are filled, as an `i32`.
     pub length: Array,
 }
 
 impl GroupedQueryAttention {
-    /// With new projections that have no bias. The heads divide the features, and the heads of keys divide those.
+    /// Makes a layer with new projections and no biases. `heads` must divide `features`, and `key_heads` must divide
+    /// `heads`.
     #[track_caller]
     pub fn new(key: &Array, features: usize, heads: usize, key_heads: usize) -> Self {
         let (head, [a, b, c, d]) = (features / heads.max(1), random::split(key));
@@ -110,12 +112,12 @@ impl GroupedQueryAttention {
         )
     }
 
-    /// With these projections: to the queries, the keys and the values, and from the heads.
+    /// Makes a layer with these projections: to the queries, the keys and the values, and from the heads.
     pub fn from_projections([query, key, value, output]: [Linear; 4], head_features: usize) -> Self {
         Self { query, key, value, output, head_features, rotary: None }
     }
 
-    /// Gives it rotary positions.
+    /// Gives the layer rotary positions.
     #[must_use]
     pub fn with_rotary(self, rotary: Rotary) -> Self {
         Self { rotary: Some(rotary), ..self }
@@ -130,7 +132,7 @@ impl GroupedQueryAttention {
         })
     }
 
-    /// An empty cache with room for so many positions of each sequence of a batch.
+    /// An empty cache with room for `capacity` positions of each sequence of a batch.
     #[track_caller]
     pub fn cache(&self, batch: impl Shape, capacity: usize, dtype: DType) -> KeyValueCache {
         let empty = |projection: &Linear| {
@@ -144,7 +146,8 @@ impl GroupedQueryAttention {
         }
     }
 
-    /// The causal result for the positions that follow those in the cache, to which it adds them. If they do not fit, it is NaN.
+    /// The causal result for the positions that follow those in the cache, to which it adds them. If they do not fit,
+    /// the result is NaN.
     #[track_caller]
     pub fn decode(&self, x: &Array, cache: &mut KeyValueCache, attention: Attention) -> Array {
         let y;

@@ -63,7 +63,7 @@ pub fn interp_with(x: impl Operand, xp: &Array, fp: &Array, outside: Outside) ->
     })
 }
 
-/// The elements along an axis without the last, and without the first.
+/// Returns the elements along an axis without the last, and without the first.
 fn neighbours(x: &Array, axis: usize) -> [Array; 2] {
     let len = x.shape()[axis];
     [lax::slice_in_dim(x, 0, len.saturating_sub(1), axis), lax::slice_in_dim(x, len.min(1), len, axis)]
@@ -81,7 +81,8 @@ pub fn diff(x: &Array, order: usize, axis: impl Int) -> Array {
     })
 }
 
-/// The samples as floats, and the distances between them, from one number or from their coordinates.
+/// Returns the samples as floats, and the distances between them. `spacing` is one distance, or the samples'
+/// coordinates.
 fn spaced(y: &Array, spacing: Array, axis: usize) -> Result<[Array; 2]> {
     let pair = promote("the spacing", [y.clone(), spacing], inexact);
     let ([y, x], len) = (pair, y.shape()[axis]);
@@ -134,11 +135,11 @@ pub fn trapezoid(y: &Array, spacing: impl Operand, axis: impl Int) -> Array {
 /// Which shifts of two vectors [`convolve`] and [`correlate`] take.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Overlap {
-    /// All at which they meet: the default of NumPy's `convolve`.
+    /// Every shift at which the vectors overlap: the default of NumPy's `convolve`.
     Full,
-    /// The middle ones, as many as the longer has elements.
+    /// The middle shifts, as many as the longer vector has elements.
     Same,
-    /// Those at which one lies within the other: the default of NumPy's `correlate`.
+    /// The shifts at which one vector lies within the other: the default of NumPy's `correlate`.
     Valid,
 }
 

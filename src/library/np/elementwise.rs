@@ -64,7 +64,7 @@ pub fn hypot(x: impl Operand, y: impl Operand) -> Array {
 pub fn sinc(x: &Array) -> Array {
     lift(|| {
         in_wide_floats(x, |x| {
-            // Near 0 the quotient's derivatives cancel, and the series' do not.
+            // Near 0 the quotient's derivatives lose their digits to cancellation, so a series is used.
             let (angle, is_small) = (PI * x, x.abs().lt(0.05));
             let (square, far) = (where_(&is_small, &angle, 0).square(), where_(&is_small, 1, &angle));
             let series =

@@ -20,7 +20,7 @@ pub enum Border {
 }
 
 impl Border {
-    /// The element of an axis that stands at each position.
+    /// Maps each position, which may lie beyond an axis of `len`, to the index of the element that appears there.
     pub(in crate::library) fn source(self, position: &Array, len: usize) -> Array {
         let folded = |period: usize, last: usize| {
             let phase = position % period.max(1);

@@ -8,10 +8,10 @@ use crate::library::common::*;
 /// Where a value goes among those that equal it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Side {
-    /// Before them.
+    /// Before the equal elements.
     #[default]
     Left,
-    /// After them.
+    /// After the equal elements.
     Right,
 }
 

@@ -18,15 +18,15 @@ pub fn argwhere(x: &Array, size: impl Into<Option<usize>>) -> Array {
 pub struct Unique {
     /// The distinct values, in increasing order. If there are too few, the smallest is repeated after them.
     pub values: Array,
-    /// The first row-major position of each.
+    /// The first row-major position of each value.
     pub indices: Array,
     /// For each element, the number of its value.
     pub inverse: Array,
-    /// How often each occurs, which is 0 for those that fill the size.
+    /// How often each value occurs, which is 0 for the repeats that fill the size.
     pub counts: Array,
 }
 
-/// In a sorted vector, where each value begins. All NaNs are one value.
+/// Marks the first occurrence of each value in a sorted vector. All NaNs are one value.
 fn is_first(sorted: &Array) -> Array {
     let (before, after) = (sorted.get(..-1), sorted.get(1..));
     let changes = before.not_equal(&after) & !(before.is_nan() & after.is_nan());
@@ -63,7 +63,7 @@ pub fn unique(x: &Array, size: impl Into<Option<usize>>) -> Array {
 /// Whether each element equals one of `members`.
 #[track_caller]
 pub fn isin(x: &Array, members: &Array) -> Array {
-    /// Up to here, comparing with all is faster than sorting them.
+    /// With up to this many members, comparing with each is faster than sorting them.
     const FEW: usize = 32;
     lift(|| {
         if members.size() <= FEW || x.dtype().is_complex() || members.dtype().is_complex() {
@@ -97,7 +97,7 @@ fn weights_of(x: &Array, weights: Option<&Array>, dtype: DType) -> Result<Array>
     Ok(weights)
 }
 
-/// The counts in so many equal bins over `range`, or from the least element to the greatest, and the edges of the bins.
+/// The counts in `bins` equal bins over `range`, or from the least element to the greatest, and the edges of the bins.
 #[track_caller]
 pub fn histogram(x: &Array, bins: usize, range: Option<(f64, f64)>) -> (Array, Array) {
     lift(|| {

@@ -67,7 +67,7 @@ pub fn corrcoef(x: &Array) -> Array {
             }
             let deviations = covariances.diagonal().real().sqrt();
             let found = covariances / deviations.expand_dims(1) / deviations;
-            // Rounding may pass the limits, but the derivative there is still that of the quotient.
+            // Rounding may take a correlation past ±1, but the derivative there is still that of the quotient.
             let limited = |x: Array| where_(x.abs().gt(1), &x + stop_gradient(&(x.sign() - &x)), &x);
             Ok(if x.dtype().is_complex() {
                 limited(found.real()).complex(limited(found.imag()))
@@ -82,7 +82,7 @@ pub fn corrcoef(x: &Array) -> Array {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Between {
-    /// On the line that joins them.
+    /// The point on the line that joins the two.
     #[default]
     Linear,
     /// The lower.
@@ -91,7 +91,7 @@ pub enum Between {
     Higher,
     /// The nearer, or the lower if they are equally near.
     Nearest,
-    /// Their mean.
+    /// The mean of the two.
     Midpoint,
 }
 
@@ -149,7 +149,7 @@ fn quantiles(x: &Array, q: &Array, axes: impl Axes, method: Between, skips_nans:
             [place.floor(), place.ceil()].map(|at| sorted.take_along_axis(&at.astype(DType::I32), 1));
         let share = (&place - place.floor()).astype(x.dtype());
         let found = match method {
-            // An infinity with no share must not become NaN.
+            // An infinite neighbour whose weight is zero must not turn the result into NaN.
             Between::Linear => where_(share.equal(0), &low, &low * (1 - &share) + high * &share),
             Between::Lower => low,
             Between::Higher => high,

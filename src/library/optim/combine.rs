@@ -92,7 +92,7 @@ impl Optimizer {
         partition([self, set_to_zero()], move |name, param| (!mask(name, param)).into())
     }
 
-    /// Acts once in so many steps, on the mean of their gradients: Optax's `MultiSteps`.
+    /// Acts once in every `steps` steps, on the mean of their gradients: Optax's `MultiSteps`.
     pub fn accumulated(self, steps: usize) -> Self {
         let init = self.init.clone();
         Self::at_point(

@@ -7,9 +7,9 @@ use tracelo::{np, value_and_grad, where_, while_loop};
 use super::{Leaves, Optimizer, scaled};
 use crate::library::common::*;
 
-/// The share of the first slope's promise that a step must keep.
+/// A step must lower the value by at least this share of what the first slope predicts.
 const DECREASE: f64 = 1e-4;
-/// The share of the first slope that may be left.
+/// A step must flatten the slope to at most this share of the first slope.
 const CURVATURE: f64 = 0.9;
 const MOST_TRIALS: i32 = 30;
 
@@ -42,7 +42,7 @@ pub(super) fn search<E: Tree + Clone>(
         let is_flat = trial.slope.abs().le(-CURVATURE * &start.slope);
         let is_lower =
             trial.value.le(&start.value + DECREASE * &length * &start.slope) & trial.value.lt(&best.value);
-        // Near the minimum the values no longer tell, but the slopes still do.
+        // Near the minimum, rounding hides the change in the value, so a flat slope is accepted too.
         let is_better =
             (is_lower | (&is_flat & trial.value.le(&start.value + &roundoff))) & trial.slope.is_finite();
         let has_turned = (&trial.slope * (&far[0] - &best.length).sign()).ge(0);

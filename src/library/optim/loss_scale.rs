@@ -12,7 +12,7 @@ use crate::library::common::*;
 pub struct LossScale {
     /// The factor, an `f32`.
     pub factor: Array,
-    /// The steps since it last changed.
+    /// The number of steps since the factor last changed.
     pub calm_steps: Array,
 }
 

@@ -73,7 +73,7 @@ struct Point<'a> {
 
 /// What a line search needs.
 struct Objective<'a> {
-    /// Parameters that it is not given keep their values.
+    /// The loss as a function of some parameters. The others keep their values.
     function: &'a dyn Fn(&Leaves) -> Array,
     value: Array,
     gradients: Leaves,
@@ -210,7 +210,7 @@ fn scaled(x: &Array, factor: &Array) -> Array {
     x * factor.astype(x.dtype().real())
 }
 
-/// The count of steps, which stops at its highest value.
+/// Adds 1 to a count of steps, which stops at its highest value.
 fn incremented(count: &Array) -> Array {
     count.minimum(i32::MAX - 1) + 1
 }

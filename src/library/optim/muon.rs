@@ -19,8 +19,8 @@ pub fn muon(rate: impl Into<Schedule>, weight_decay: f64) -> Optimizer {
     chain([partition(parts, |_, param| (param.ndim() != 2).into()), scale_by_learning_rate(rate)])
 }
 
-/// Nesterov's momentum, whose singular values so many Newton-Schulz steps bring near 1. The last two axes are a matrix's
-/// inputs and outputs, and one that widens is scaled up by the root of their ratio.
+/// Nesterov's momentum, whose singular values are brought near 1 by `steps` Newton-Schulz steps.
+/// The last two axes are a matrix's inputs and outputs. With more outputs, it is scaled up by the root of their ratio.
 pub fn scale_by_muon(decay: f64, steps: usize) -> Optimizer {
     Optimizer::new(
         |params| (Array::from(0), zero_moments(params)),
@@ -37,7 +37,7 @@ pub fn scale_by_muon(decay: f64, steps: usize) -> Optimizer {
 fn orthogonalized(x: &Array, steps: usize) -> Array {
     lift(|| {
         let [inputs, outputs] = x.matrix_shape()?;
-        // The products are of the shorter side.
+        // A tall matrix is transposed, so that its Gram matrix is the smaller of the two.
         let wide = |x: &Array| if inputs > outputs { x.swapaxes(-1, -2) } else { x.clone() };
         let found = (0..steps).fold(wide(x) / (linalg::norm(x, KeepDims([-2, -1])) + 1e-8), |x, _| {
             let gram = x.matmul(&x.swapaxes(-1, -2).conj());

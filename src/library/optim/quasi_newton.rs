@@ -9,7 +9,7 @@ use super::{Leaves, Optimizer, chain, incremented, scale, scale_by_line_search, 
 use crate::library::common::*;
 use crate::library::linalg::Iteration;
 
-/// L-BFGS with a line search, which remembers so many steps; Optax's default is 10. Step it by [`Optimizer::descend`].
+/// L-BFGS with a line search, which remembers `memory` steps; Optax's default is 10. Step it by [`Optimizer::descend`].
 pub fn lbfgs(memory: usize) -> Optimizer {
     chain([scale_by_lbfgs(memory), scale(-1.0), scale_by_line_search()])
 }
@@ -19,7 +19,8 @@ struct History {
     count: Array,
     params: Leaves,
     gradients: Leaves,
-    /// Rings of the changes in those two, and of the reciprocals of their inner products.
+    /// Ring buffers of the changes in the parameters, the changes in the gradients, and the reciprocals of their inner
+    /// products.
     steps: Leaves,
     turns: Leaves,
     weights: Array,

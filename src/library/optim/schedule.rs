@@ -19,7 +19,7 @@ impl Schedule {
         Self(Arc::new(rate))
     }
 
-    /// The rate after so many steps, as an `f64`.
+    /// The rate after `steps` steps, as an `f64`.
     #[track_caller]
     pub fn at(&self, steps: impl Operand) -> Array {
         lift(|| Ok(self.0(&steps.into_array().astype(DType::F64)).astype(DType::F64)))
@@ -44,7 +44,7 @@ impl From<Array> for Schedule {
     }
 }
 
-/// From 0 to 1 over so many steps.
+/// Rises from 0 to 1 over `steps` steps.
 fn progress(done: &Array, steps: usize) -> Array {
     done.clip(0, steps) / steps.max(1)
 }
@@ -73,7 +73,7 @@ pub fn warmup_cosine_decay(start: f64, peak: f64, warmup: usize, steps: usize, e
     linear(start, peak, warmup).then(warmup, cosine(peak, end, steps.saturating_sub(warmup)))
 }
 
-/// Shrinks by `decay` in every so many steps: smoothly, or with `staircase` all at once.
+/// Shrinks by `decay` in every `steps` steps: smoothly, or with `staircase` all at once.
 pub fn exponential_decay(start: f64, steps: usize, decay: f64, staircase: bool) -> Schedule {
     Schedule::new(move |done| {
         let periods = if steps == 0 { done.zeros_like() } else { done / steps };

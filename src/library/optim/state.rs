@@ -60,7 +60,8 @@ impl State {
         Self(Box::new(tree))
     }
 
-    /// The tree inside, if it has this type. A state that holds a failure gives up on the trace with it.
+    /// Returns the tree inside, if it has this type. If a leaf is poisoned, reading its shape ends the trace with its
+    /// error.
     pub(super) fn inner<T: Any>(&self) -> Option<&T> {
         self.visit(&mut |leaf| _ = leaf.shape());
         (&*self.0 as &dyn Any).downcast_ref()

@@ -71,7 +71,7 @@ fn gammas(key: &Array, a: &Array, is_logarithm: bool) -> Result<Array> {
     Ok(custom_jvp(draw, tangent)(&(key.clone(), a.clone())))
 }
 
-/// Marsaglia and Tsang's method. A shape below 1 is raised by 1, and its sample scaled down.
+/// Draws one sample by Marsaglia and Tsang's method. A shape below 1 is raised by 1, and its sample scaled down.
 fn one_gamma(key: &Array, a: &Array, is_logarithm: bool) -> Array {
     let (dtype, is_large, [key, last_key]) = (a.dtype(), a.ge(1), split(key));
     let d = where_(&is_large, a, a + 1) - 1.0 / 3.0;

@@ -48,7 +48,8 @@ pub fn choice(key: &Array, x: &Array, shape: impl Shape, replace: bool, p: Optio
     })
 }
 
-/// How many steps, of which `step` makes one from uniform numbers, it takes for each sum to stop `going_on`, less one.
+/// Adds `step` of a uniform number to each sum while `goes_on` holds of it, and counts the additions after the
+/// first. `own` says which half of each split key is drawn from, since JAX's samplers differ in that.
 fn steps_taken(
     key: &Array,
     like: &Array,
@@ -69,8 +70,8 @@ fn steps_taken(
     count
 }
 
-/// Hörmann's transformed rejection. `propose(u, v)` gives counts, and whether each is accepted. As in JAX, an element goes
-/// on drawing until every one has been accepted.
+/// Samples by Hörmann's transformed rejection. `propose(u, v)` gives counts, and whether each is accepted. As in JAX,
+/// an element goes on drawing until every one has been accepted.
 fn by_rejection(key: &Array, like: &Array, propose: impl Fn(Array, Array) -> [Array; 2]) -> Array {
     let start = [key.clone(), like.full_like(-1), like.zeros_like().astype(DType::Bool)];
     let [_, counts, _] = while_loop(

@@ -150,7 +150,7 @@ pub fn randint_between(key: &Array, shape: impl Shape, low: impl Operand, high: 
         let limited =
             |bound: Array, most: i64| bound.astype(DType::F64).clip(i32::MIN, most).astype(DType::I64);
         let (low, high) = (limited(low.into_array(), i32::MAX.into()), limited(high.into_array(), 1 << 31));
-        // The whole range wraps to a span of 0, by which a remainder is its dividend.
+        // The span of the whole range wraps to 0, and a remainder by 0 is its dividend, as it should be here.
         let (shape, span) = (extend::extents(&shape)?, (high - &low).maximum(1).astype(DType::U32));
         let [first, second] = split(key).map(|key| bits(&key, &shape[..], DType::U32) % &span);
         let multiplier = (full((), 1 << 16, DType::U32) % &span).square() % &span;
@@ -163,7 +163,7 @@ pub fn randint_between(key: &Array, shape: impl Shape, low: impl Operand, high: 
 #[track_caller]
 pub fn permutation(key: &Array, count: usize) -> Array {
     lift(|| {
-        // Enough rounds of sorting by 32 random bits that ties hardly matter.
+        // Each round sorts by 32 random bits, and there are enough rounds that ties hardly matter.
         let rounds = (3.0 * (count.max(1) as f64).ln() / f64::from(u32::MAX).ln()).ceil() as usize;
         let round = |(key, order): (Array, Array), _| {
             let [key, own] = split(&key);

@@ -14,9 +14,9 @@ use crate::library::common::*;
 /// If all parameters are above this, a saddle-point formula is as accurate as the continued fraction, which would take
 /// ever more terms.
 const SADDLE_POINT_FROM: f64 = 1e6;
-/// Below this, a parameter puts nearly all the mass at one end, and the rest would be lost in one less the fraction.
+/// A parameter below this puts nearly all the mass at one end, and subtracting the fraction from 1 would lose the rest.
 const TINY_BELOW: f64 = 3e-3;
-/// Below a million, a fraction takes up to some 1,500 terms. One that has not converged after so many gives NaN.
+/// A fraction that has not converged after this many terms gives NaN. Parameters below a million take up to some 1,500.
 const MOST_TERMS: i32 = 10_000;
 
 /// The regularized lower incomplete gamma function.
@@ -45,7 +45,7 @@ pub fn betainc(a: impl Operand, b: impl Operand, x: impl Operand) -> Array {
     lift(|| in_f64("betainc", [a.into_array(), b.into_array(), x.into_array()], function))
 }
 
-/// A fraction sums up to thousands of terms, and a tail may be one less a sum that is near 1, so `f32` would not do.
+/// A fraction sums up to thousands of terms, and a tail may be 1 minus a sum that is near 1, so `f32` would not do.
 fn in_f64<const N: usize>(
     name: &str,
     x: [Array; N],
@@ -64,7 +64,7 @@ fn incomplete_gamma(arguments: &[Array; 2], is_upper: bool) -> Array {
     custom_jvp(|[a, x]: &[Array; 2]| gamma_value(a, x, is_upper), tangent)(arguments)
 }
 
-/// Where the arguments are in the open domain, and the arguments with harmless ones elsewhere.
+/// Returns where the arguments are in the open domain, and the arguments with harmless values put everywhere else.
 fn inside_gamma(a: &Array, x: &Array) -> (Array, [Array; 2]) {
     let is_inside = a.gt(0) & x.gt(0) & a.is_finite() & x.is_finite();
     (is_inside.clone(), [a, x].map(|it| where_(&is_inside, it, 1)))
@@ -127,7 +127,8 @@ fn beta_value(a: &Array, b: &Array, x: &Array) -> Array {
     where_(is_inside, value, edge)
 }
 
-/// A tail, or the rest if that is wanted. Where a parameter `is_tiny`, the tail is given by its logarithm.
+/// Returns the tail, or 1 minus the tail where `is_rest`. Where a parameter `is_tiny`, the tail is given by its
+/// logarithm.
 fn either_tail(is_tiny: &Array, log_tail: &Array, tail: &Array, is_rest: &Array) -> Array {
     where_(is_rest, where_(is_tiny, -log_tail.expm1(), 1 - tail), where_(is_tiny, log_tail.exp(), tail))
 }
@@ -168,7 +169,7 @@ fn log_beta_power(a: &Array, b: &Array, x: &Array) -> Array {
     (a.log() + b.log() - (sum * TAU).log()) / 2 - deviances - remainders
 }
 
-/// What Stirling's formula lacks of `lgamma(z)`.
+/// Returns `lgamma(z)` minus Stirling's formula.
 fn stirling_remainder(z: &Array) -> Array {
     let is_far = z.gt(STIRLING_FROM);
     let (far, near) = (where_(&is_far, z, STIRLING_FROM), where_(&is_far, 1, z));
@@ -193,8 +194,8 @@ fn deviance(a: &Array, x: &Array, excess: &Array) -> Array {
     where_(is_near, near, excess - a * logarithm)
 }
 
-/// Lugannani and Rice's formula, where it `applies`. Each parameter comes with its excess, and the first one's is that
-/// of the argument.
+/// Evaluates Lugannani and Rice's formula, where it `applies`. Each parameter comes with its excess, and the first
+/// one's is that of the argument.
 fn saddle_point(applies: &Array, parameters: &[(Array, Array)], is_upper: bool) -> Array {
     let (mut curvature, mut skew, mut signed) = (Array::from(0.0), Array::from(0.0), Vec::new());
     for ((a, excess), sign) in parameters.iter().zip([1, -1]) {
@@ -214,7 +215,7 @@ fn saddle_point(applies: &Array, parameters: &[(Array, Array)], is_upper: bool) 
     if is_upper { ndtr(-root) - correction } else { ndtr(root) + correction }
 }
 
-/// Of a function that works element by element.
+/// Returns the derivative at `x` of a function that works element by element.
 fn slope(function: impl FnOnce(&Array) -> Array, x: &Array) -> Array {
     jvp(function, x, &x.ones_like()).1
 }

@@ -37,7 +37,7 @@ functions! {
     logit(x) "`log(x / (1 - x))`." => (&x / (1 - &x)).log();
     ndtr(x) "The standard normal distribution function." => (x * -FRAC_1_SQRT_2).erfc() / 2;
     log_ndtr(x) "The logarithm of [`ndtr`], accurate in both tails." => {
-        // Below this, `ndtr` nears its underflow, and the asymptotic series has converged.
+        // Below `edge`, `ndtr` nears its underflow, and the asymptotic series has converged.
         let edge = if x.dtype() == DType::F64 { -20 } else { -10 };
         let (far, near) = (where_(x.lt(edge), &x, edge), where_(x.lt(edge), edge, &x));
         let series = (1..=10).rev().fold(far.ones_like(), |rest, k| 1 - (2 * k - 1) * rest / far.square());
@@ -63,7 +63,7 @@ fn normal_quantile(p: &Array) -> Array {
     where_(is_far, where_(p.gt(0.5), -&far, &far), (2 * p - 1).erf_inv() / FRAC_1_SQRT_2)
 }
 
-/// Computes in one float dtype, at least `f32`, and in one shape.
+/// Runs `compute` on the operands in one shape and one float dtype, which is at least `f32`.
 pub(super) fn of_reals<const N: usize>(
     name: &str,
     x: [Array; N],
@@ -86,16 +86,16 @@ pub fn betaln(a: impl Operand, b: impl Operand) -> Array {
     lift(|| of_reals("betaln", [a.into_array(), b.into_array()], |[a, b]| Ok(log_beta(&a, &b))))
 }
 
-/// From here on, [`stirling_series`] has converged in `f64`.
+/// From this argument on, [`stirling_series`] has converged in `f64`.
 const STIRLING_FROM: i32 = 30;
 
-/// What Stirling's formula, `(z - 1/2) log(z) - z + log(2π) / 2`, lacks of `lgamma(z)`.
+/// Returns `lgamma(z)` minus Stirling's formula, `(z - 1/2) log(z) - z + log(2π) / 2`, for a large `z`.
 fn stirling_series(z: &Array) -> Array {
     let series = [-1.0 / 1680.0, 1.0 / 1260.0, -1.0 / 360.0, 1.0 / 12.0].into_iter();
     series.fold(z.zeros_like(), |sum, coefficient| sum / (z * z) + coefficient) / z
 }
 
-/// Beside a large argument, two of the three logarithms nearly cancel, so Stirling's series gives their difference.
+/// If one argument is large, two of the three logarithms nearly cancel, so Stirling's series gives their difference.
 fn log_beta(a: &Array, b: &Array) -> Array {
     let (small, large) = (where_(a.lt(b), a, b), where_(a.lt(b), b, a));
     let is_far = large.gt(STIRLING_FROM) & small.gt(0);

@@ -25,13 +25,13 @@ impl<'a> Term<'a> {
         self.then(|b, _| b.iota(ty, axis))
     }
 
-    /// This scalar, in the shape of another term.
+    /// Broadcasts this scalar to the shape of another term.
     pub fn spread(self, like: Self) -> Self {
         let shape = like.ty().shape;
         self.then(|b, x| b.broadcast(x, &shape, &[]))
     }
 
-    /// This term in the shape of another, which has that axis too.
+    /// Broadcasts this term to the shape of `like`, which has `axis` in addition.
     pub fn repeated_along(self, axis: isize, like: Self) -> Self {
         let (shape, axis) = (like.ty().shape, like.axis(axis));
         self.then(|b, x| {
@@ -39,7 +39,7 @@ impl<'a> Term<'a> {
         })
     }
 
-    fn folded(self, op: BinaryOp, init: f64, axis: isize) -> Self {
+    fn reduced(self, op: BinaryOp, init: f64, axis: isize) -> Self {
         let (dtype, axis) = (self.ty().dtype, self.axis(axis));
         self.then(|b, x| {
             let init = b.scalar(dtype, init);
@@ -48,11 +48,11 @@ impl<'a> Term<'a> {
     }
 
     pub fn total(self, axis: isize) -> Self {
-        self.folded(BinaryOp::Add, 0.0, axis)
+        self.reduced(BinaryOp::Add, 0.0, axis)
     }
 
     pub fn greatest(self, axis: isize) -> Self {
-        self.folded(
+        self.reduced(
             BinaryOp::Max,
             if self.ty().dtype.is_float() { f64::NEG_INFINITY } else { i32::MIN.into() },
             axis,
@@ -64,7 +64,7 @@ impl<'a> Term<'a> {
         self.then(|b, x| b.slice_axis(x, axis, range))
     }
 
-    /// With zeros before and after. A negative count removes elements.
+    /// Pads an axis with `low` zeros before and `high` after. A negative count removes elements.
     pub fn padded(self, axis: isize, low: i64, high: i64) -> Self {
         let (dtype, mut padding) = (self.ty().dtype, vec![Padding::default(); self.ty().rank()]);
         padding[self.axis(axis)] = Padding { low, high, interior: 0 };
@@ -74,7 +74,7 @@ impl<'a> Term<'a> {
         })
     }
 
-    /// Cut, or filled with zeros, to so many rows and columns.
+    /// Cuts each matrix to `rows` by `columns`, or pads it with zeros to that size.
     pub fn resized(self, rows: usize, columns: usize) -> Self {
         [(-2, rows), (-1, columns)].into_iter().fold(self, |x, (axis, extent)| match x.extent(axis) {
             own if own > extent => x.part(axis, 0..extent),
@@ -82,7 +82,7 @@ impl<'a> Term<'a> {
         })
     }
 
-    /// The rows or the columns that a vector names.
+    /// Takes the rows or the columns whose indices the vector `order` holds.
     pub fn taken(self, axis: isize, order: Self) -> Self {
         let (indices, axis) = (order.repeated_along(-3 - axis, self).value, self.axis(axis));
         self.then(|b, x| b.take_along_axis(x, indices, axis))
@@ -106,23 +106,23 @@ impl<'a> Term<'a> {
         self.transposed().conj()
     }
 
-    /// Whether each element's row compares so with its column.
+    /// Compares each element's row with its column, in `direction`.
     pub fn is_row(self, direction: Direction) -> Self {
         self.position(-2).is(direction, self.position(-1))
     }
 
-    /// The elements whose row compares so with their column, and zeros.
+    /// Keeps the elements for which [`Self::is_row`] holds, and zeroes the others.
     pub fn triangle(self, direction: Direction) -> Self {
         self.only(self.is_row(direction))
     }
 
-    /// One triangle, with its diagonal multiplied by `diagonal`.
+    /// Keeps one triangle, with its diagonal multiplied by `diagonal`.
     pub fn side(self, lower: bool, diagonal: f64) -> Self {
         let strict = self.triangle(if lower { Direction::Gt } else { Direction::Lt });
         if diagonal == 0.0 { strict } else { strict.unless(self.is_row(Direction::Eq), self * diagonal) }
     }
 
-    /// What is below the diagonal, with ones on it.
+    /// Keeps what is below the diagonal, and puts ones on the diagonal.
     pub fn unit_lower(self) -> Self {
         self.triangle(Direction::Gt).unless(self.is_row(Direction::Eq), 1.0)
     }
@@ -137,7 +137,7 @@ impl<'a> Term<'a> {
         self.then(|b, x| b.emit(Op::DotGeneral(dot.into()), &[x, other.value]))
     }
 
-    /// This term, multiplied from one side by the inverse of a triangle.
+    /// Multiplies this term from one side by the inverse of a triangle.
     pub fn solved(self, left_side: bool, triangle: Triangle<'a>) -> Self {
         let Triangle { matrix, lower, unit_diagonal, transpose } = triangle;
         self.then(|b, x| {

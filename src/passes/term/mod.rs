@@ -74,24 +74,24 @@ impl<'a> Term<'a> {
         self.is(Direction::Eq, other)
     }
 
-    /// This term, but `other` where `condition` holds.
+    /// Returns this term, but `other` where `condition` holds.
     pub fn unless(self, condition: Self, other: impl Beside<'a>) -> Self {
         let other = other.beside(self).value;
         self.then(|b, x| b.select(condition.value, other, x))
     }
 
-    /// This term where `condition` holds, and zeros.
+    /// Returns this term where `condition` holds, and zero elsewhere.
     pub fn only(self, condition: Self) -> Self {
         self.constant(0.0).unless(condition, self)
     }
 
-    /// This term in the dtype of another.
+    /// Converts this term to the dtype of another.
     pub fn like(self, other: Self) -> Self {
         self.then(|b, x| b.convert(x, b.tensor(other.value).dtype))
     }
 
-    /// A constant that brings a term of magnitude `self` near 1, and is at least `least`. Dividing by it keeps squares
-    /// from overflowing.
+    /// Returns this magnitude, limited to the finite numbers from `least` up, and without a derivative. Dividing by it
+    /// keeps squares from overflowing.
     pub fn scale(self, least: f64) -> Self {
         let largest =
             FloatFormat::of(self.builder.borrow().tensor(self.value).dtype).map_or(1.0, FloatFormat::max);

@@ -1,6 +1,6 @@
 //! NumPy's indexing, for reading and for functional updates.
 //!
-//! An index works in two stages: its integers and ranges cut a strided block, and its arrays gather from, or
+//! An index works in two steps: its integers and ranges cut a strided block, and its arrays gather from, or
 //! scatter into, that block.
 
 mod parts;
@@ -130,7 +130,7 @@ impl At<'_> {
 
     fn update(self, op: Option<BinaryOp>, value: &Array) -> Result<Array> {
         let x = self.array;
-        // One value for all that a mask picks needs no positions, so that mask may be traced.
+        // Writing one value wherever a mask is true needs no positions, so that mask may be traced.
         if let [IndexPart(Part::Array(mask))] = &self.index[..]
             && mask.dtype() == DType::Bool
             && x.shape().starts_with(mask.shape())
@@ -152,7 +152,7 @@ impl At<'_> {
     }
 }
 
-/// An index array as signed positions from the start of an axis of `size`.
+/// Converts an index array to signed positions from the start of an axis of `size`.
 fn positions(indices: &Array, size: usize) -> Result<Array> {
     let ty = indices.ty()?;
     require!(ty.dtype.is_integer(), type_error!("an index must hold integers, unlike {ty}"));
@@ -166,7 +166,7 @@ fn positions(indices: &Array, size: usize) -> Result<Array> {
     })
 }
 
-/// The parts, with each mask replaced by the positions that it picks along each of its axes.
+/// Returns the parts, with each mask replaced by the positions that it picks along each of its axes.
 fn without_masks(ty: &TensorType, index: Vec<IndexPart>) -> Result<Vec<Part>> {
     let width = |part: &IndexPart| match &part.0 {
         Part::NewAxis | Part::Ellipsis => 0,
@@ -195,7 +195,7 @@ fn without_masks(ty: &TensorType, index: Vec<IndexPart>) -> Result<Vec<Part>> {
 /// An index, resolved against a shape.
 #[derive(Default)]
 struct Plan {
-    /// The block, for each axis.
+    /// The block's start, count and stride along each axis.
     starts: Dims,
     counts: Dims,
     strides: Dims,

@@ -47,7 +47,7 @@ impl<T: sealed::Parts> Index for T {}
 
 mod sealed {
     pub trait Parts {
-        /// From the first axis on.
+        /// Returns the parts, starting with the first axis.
         fn parts(self) -> Vec<super::IndexPart>;
     }
 }

@@ -121,7 +121,7 @@ pub fn hessenberg(a: &Array) -> (Array, Array) {
             if order == 0 {
                 return Ok((a.clone(), a.clone()));
             }
-            // With an idle one before them, the reflectors are those of a QR.
+            // With an identity reflector put first, the reflectors have the layout of a QR factorization's.
             let [packed, taus, _] = routine(Routine::Hessenberg, [a])?;
             let after_zero = |x: &Array| x.pad(&[vec![(0, 0); x.ndim() - 1], vec![(1, 0)]].concat(), 0);
             let reflectors = after_zero(&packed.get((Ellipsis, ..order - 1)));

@@ -27,7 +27,7 @@ pub fn det(a: &Array) -> Array {
 fn det_tangent(a: &Array, lu: &Lu, tangent: &Array) -> Array {
     let factors = &lu.factors;
     let shifted = |down: i32, right: i32| a.roll(-down, -2).roll(-right, -1);
-    // Written out, small cofactors have derivatives of their own at a singular matrix.
+    // The cofactors of a small matrix are written out, so that they can be differentiated again where it is singular.
     let terms = match a.shape()[a.ndim() - 1] {
         0 | 1 => tangent.clone(),
         2 => where_(eye(2, DType::Bool), shifted(1, 1), -shifted(1, 1)) * tangent,

@@ -39,7 +39,7 @@ pub fn cho_solve(l: &Array, b: &Array) -> Array {
 pub fn solve(a: &Array, b: &Array) -> Array {
     lift(|| {
         solving(a, b, |a, b| {
-            // The first derivative is one more solve. Only higher ones go through the factors.
+            // The first derivative is one more solve. Only higher derivatives differentiate the factors.
             let solution = custom_jvp(
                 |(_, lu, b): &(Array, Lu, Array)| lu.solve(b),
                 |(_, lu, _), x, (da, _, db)| lu.solve(&(db - da.matmul(x))),
@@ -123,7 +123,7 @@ fn solving(a: &Array, b: &Array, solver: impl FnOnce(&Array, &Array) -> Result<A
 pub(super) struct Lu {
     /// Both triangles of the permuted matrix.
     pub factors: Array,
-    /// Counted from 1.
+    /// The row with which each row was swapped, counted from 1.
     pivots: Array,
     /// The order of the rows.
     rows: Array,
@@ -142,7 +142,7 @@ impl Lu {
         Ok(Self { factors, pivots, rows })
     }
 
-    /// Of the permutation.
+    /// Returns the sign of the permutation.
     pub fn sign(&self) -> Array {
         let is_in_place = self.pivots.equal(arange(1..self.pivots.shape()[self.pivots.ndim() - 1] + 1));
         (is_in_place.astype(DType::I32) * 2 - 1).prod(-1)

@@ -5,9 +5,9 @@ use std::f64::consts::{FRAC_PI_2, LN_2, PI};
 use super::coefficients::ATAN;
 use super::{Arithmetic, Real};
 
-/// From here on, adding 1 to a square changes nothing, and the square may overflow.
+/// From this magnitude on, adding 1 to a square changes nothing, and the square may overflow.
 const LARGE: f64 = 1e9;
-/// Up to here the exponential is finite in any precision.
+/// Up to this argument, the exponential is finite in any precision.
 const LARGEST_EXPONENT: f64 = 88.0;
 
 pub(super) fn atan2<T: Arithmetic>(y: Real<T>, x: Real<T>) -> Real<T> {
