@@ -1,4 +1,4 @@
-//! What one call of a program has around it.
+//! The state that belongs to one call of a program.
 
 use super::HostFunction;
 use crate::devices::Process;
@@ -8,11 +8,11 @@ use tracelo_runtime::execute::Mailbox;
 #[derive(Default)]
 pub(crate) struct Environment {
     pub mailbox: Mailbox,
-    /// What the callbacks of a body with slots call.
+    /// The closures of this call, for a body whose callbacks name theirs by slot.
     pub closures: Vec<HostFunction>,
-    /// Which of several devices this is.
+    /// The device that makes this call, if it is one of several.
     pub process: Option<Process>,
-    /// Whether it is one of `interpreter.run_parallel`, whose transfers all stay between its processes.
+    /// Whether the call is a process of `interpreter.run_parallel`, whose transfers all stay between its processes.
     pub is_test_process: bool,
 }
 

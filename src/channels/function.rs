@@ -24,7 +24,7 @@ struct Parts {
     serializer: Option<Arc<Serializer>>,
 }
 
-/// It is given the closure's name.
+/// A function that saves a closure, given the closure's name for its errors.
 type Serializer = dyn Fn(&str) -> Result<Payload> + Send + Sync;
 
 impl HostFunction {
@@ -51,7 +51,7 @@ impl HostFunction {
         self
     }
 
-    /// [`Self::with_serializer`] for one of ours, whose errors need no blame.
+    /// Like [`Self::with_serializer`] for Tracelo's own closures, whose errors are passed on as they are.
     pub(crate) fn with_own_serializer(
         mut self,
         serializer: impl Fn() -> Result<Payload> + Send + Sync + 'static,

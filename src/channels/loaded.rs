@@ -19,7 +19,7 @@ pub(crate) struct Loaded {
     pub function: HostFunction,
     pub operands: Vec<HostType>,
     pub results: Vec<HostType>,
-    /// Both are empty for an infeed or an outfeed.
+    /// The send channels. An infeed or an outfeed has neither these nor recv channels.
     pub sends: Vec<u16>,
     pub recvs: Vec<u16>,
     /// For a traced callback, how the closure's own signature differs from what the channels carry.
@@ -28,11 +28,12 @@ pub(crate) struct Loaded {
 
 #[derive(Debug)]
 pub(crate) struct Traced {
-    /// The only operand is a dummy, which the closure does not see.
+    /// Whether the only operand is a dummy, which the closure does not see.
     pub is_triggered: bool,
-    /// The empty ones have no channel. If all are empty, a dummy may be received in their place.
+    /// The closure's result types. An empty result has no channel, and if all are empty, a dummy may be received in
+    /// their place.
     pub results: Vec<HostType>,
-    /// Which device of a sharded computation calls it, if not the first.
+    /// The device of a sharded computation that calls the closure, if not the first.
     pub device: Option<Device>,
 }
 
@@ -123,7 +124,7 @@ impl LoadedCallback {
         }
     }
 
-    /// `None` if the callback has no closure.
+    /// Returns `None` if the callback has no closure.
     pub(crate) fn lowered(callback: &Callback, binding: &Binding, is_triggered: bool) -> Option<Self> {
         let split = |channels: &[(u16, TensorType)]| -> (Vec<_>, Vec<_>) {
             channels.iter().map(|(id, ty)| (*id, HostType::of(ty.clone()))).unzip()
@@ -135,7 +136,7 @@ impl LoadedCallback {
         Some(Self(Arc::new(Loaded { function, operands, results, sends, recvs, traced })))
     }
 
-    /// Those that are bound to a program's channels.
+    /// Returns the callbacks that are bound to a program's channels.
     pub(crate) fn all(program: &Program) -> Vec<Self> {
         program.bindings.iter().filter_map(Handle::share).map(Self).collect()
     }
@@ -166,7 +167,7 @@ impl LoadedCallback {
         function.run(env, if traced.is_triggered { &[] } else { operands }, &mut own)
     }
 
-    /// Only what has a layout of its own is copied.
+    /// Runs the closure in its own layouts. Only the arrays that are not row-major are copied.
     fn run_in_layouts(
         &self,
         env: &Environment,

@@ -13,7 +13,7 @@ pub(crate) struct SavedCallback {
     operands: Vec<(Option<u16>, SavedType)>,
     results: Vec<(Option<u16>, SavedType)>,
     payload: Envelope,
-    /// That the channels carry row-major data, whatever layout the closure sees.
+    /// Whether the channels carry row-major data, whatever layout the closure sees. It is always true.
     row_major: bool,
     traced: Option<SavedSignature>,
 }
@@ -28,7 +28,7 @@ enum Envelope {
 struct SavedSignature {
     is_triggered: bool,
     results: Vec<SavedType>,
-    /// The place, among the program's devices, of the one that it names.
+    /// The position, among the program's devices, of the one that calls the closure.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     device: Option<usize>,
 }
@@ -58,7 +58,7 @@ impl SavedType {
 }
 
 impl SavedCallback {
-    /// A device that is not among those of its program, `devices`, is saved by its id.
+    /// `devices` are those of the callback's program. Any other device is saved by its id.
     pub fn of(LoadedCallback(loaded): &LoadedCallback, devices: &[Device]) -> Result<Self> {
         let side = |channels: &[u16], types: &[HostType]| {
             types.iter().enumerate().map(|(at, ty)| (channels.get(at).copied(), SavedType::of(ty))).collect()

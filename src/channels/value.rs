@@ -1,4 +1,4 @@
-//! What a closure is lent, and what it writes.
+//! The operands that a closure is lent, the results that it writes, and their types.
 
 use crate::common::*;
 use crate::ir::*;
@@ -42,7 +42,7 @@ impl HostType {
         Ok(Self { order: (!order.is_sorted()).then_some(order), ..self })
     }
 
-    /// The extents. What is not an array has none.
+    /// The extents, which are empty unless this is an array.
     pub fn shape(&self) -> &[usize] {
         self.ty.as_tensor().map_or(&[], |ty| &ty.shape)
     }
@@ -73,7 +73,7 @@ impl HostType {
         Self { ty: ty.into(), order: None }
     }
 
-    /// The elements of `tensor` in this layout.
+    /// Returns the elements of `tensor` in this layout.
     pub(crate) fn stored(&self, tensor: &Tensor) -> Result<Tensor> {
         self.order.as_ref().map_or_else(|| Ok(tensor.clone()), |order| transpose(tensor, order))
     }
@@ -105,7 +105,7 @@ impl<'a> HostView<'a> {
         self.bytes
     }
 
-    /// The elements in row-major order.
+    /// Returns the elements in row-major order.
     pub(crate) fn to_tensor(self) -> Result<Tensor> {
         let ty = self.ty.ty.as_tensor().ok_or_else(|| type_error!("a token is not an array"))?;
         if let (Some(shared), None) = (self.shared, &self.ty.order) {

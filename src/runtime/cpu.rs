@@ -18,12 +18,12 @@ pub(crate) struct CpuFunction {
 }
 
 impl CpuFunction {
-    /// Without a target, it is interpreted. `donated` are the positions of the parameters that it may overwrite.
+    /// Without a target, the body is interpreted. `donated` are the positions of the parameters that it may overwrite.
     pub fn new(body: Arc<Body>, donated: &[usize], target: Option<Target>) -> Result<Self> {
         Ok(Self { native: target.map(|target| Native::compile(&body, donated, target)).transpose()?, body })
     }
 
-    /// Takes and gives the tensors among its parameters and results.
+    /// The arguments and the results are flat lists of tensors, without tuples or tokens.
     pub fn run(&self, env: &Environment, arguments: Vec<Tensor>) -> Result<Vec<Tensor>> {
         let Some(native) = &self.native else { return interpret::run_flat(&self.body, arguments, env) };
         native

@@ -1,4 +1,4 @@
-//! What nearly every file uses.
+//! The names that nearly every file of this crate uses.
 
 pub use std::fmt;
 pub use std::sync::Arc;

@@ -12,11 +12,11 @@ pub(super) type Route = (usize, usize);
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) enum News {
-    /// The sender has begun the call, and this is what it takes the call to be.
+    /// The sender has begun the call, which it describes so that the others can compare it with their own.
     Begun { what: String, fingerprint: u64 },
-    /// The arrays are for each of these.
+    /// The message's arrays travel along each of these routes.
     Data(Vec<Route>),
-    /// This one of the sender's devices will send no more.
+    /// The sender's device of this number will send no more.
     Left(usize),
     /// The sender has ended the call, perhaps with the kind and the text of a failure.
     Ended(Option<(usize, String)>),

@@ -37,14 +37,14 @@ pub(crate) struct Padding {
 /// How a window moves along one axis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct WindowAxis {
-    /// In a convolution this repeats the kernel's extent.
+    /// The window's extent. In a convolution it repeats the kernel's.
     pub size: usize,
     pub stride: usize,
     pub low: i64,
     pub high: i64,
     pub base_dilation: usize,
     pub window_dilation: usize,
-    /// Only in a convolution.
+    /// Whether the window is flipped, which only a convolution's can be.
     pub reversed: bool,
 }
 
@@ -95,7 +95,7 @@ pub(crate) struct Dot {
     pub rhs_batching: Dims,
     pub lhs_contracting: Dims,
     pub rhs_contracting: Dims,
-    /// Empty, or one for each operand.
+    /// A precision for each operand, or none at all.
     pub precision: Vec<Precision>,
     pub algorithm: Option<DotAlgorithm>,
     pub dtype: DType,
@@ -104,7 +104,7 @@ pub(crate) struct Dot {
 /// The least precision that a `dot_general` asks for.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct DotAlgorithm {
-    /// What each operand may be rounded to, as MLIR names it. That may be `tf32`, which no array has.
+    /// The type that each operand may be rounded to, as MLIR names it. It may be `tf32`, which no array has.
     pub operands: [Arc<str>; 2],
     pub accumulation: DType,
     pub component_counts: [i64; 2],
@@ -136,7 +136,7 @@ impl Dot {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Convolution {
-    /// One for each spatial axis.
+    /// The window along each spatial axis.
     pub window: Vec<WindowAxis>,
     pub input: ConvLayout,
     pub kernel: ConvLayout,
@@ -157,9 +157,9 @@ impl Convolution {
 /// The roles of an array's axes in a convolution.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct ConvLayout {
-    /// For the kernel, the output feature axis.
+    /// The batch axis. In the kernel, this is the axis of the output features.
     pub batch: usize,
-    /// For the kernel, the input feature axis.
+    /// The feature axis. In the kernel, this is the axis of the input features.
     pub feature: usize,
     pub spatial: Dims,
 }
@@ -169,7 +169,7 @@ impl ConvLayout {
         Self { batch: 0, feature: rank - 1, spatial: (1..rank - 1).collect() }
     }
 
-    /// The same roles, once the array has been transposed.
+    /// Returns the same roles in an array that has been transposed by `permutation`.
     pub fn transposed(&self, permutation: &[usize]) -> Self {
         let place = |old: &usize| permutation.iter().position(|axis| axis == old).expect("a permutation");
         let spatial = self.spatial.iter().map(place).collect();
@@ -200,7 +200,7 @@ pub(crate) struct Composite {
 impl Composite {
     pub const LU: &str = "tracelo.lu";
 
-    /// The op that it stands for, if that is one of ours.
+    /// Returns the op that the composite stands for, if the IR has one.
     pub fn as_op(&self) -> Option<Op> {
         if &*self.name == Self::LU {
             return Some(Op::Linalg(Routine::Lu));
@@ -234,12 +234,12 @@ impl CustomCall {
         Self { target: target.into(), has_side_effect: false, config, called_computations, results }
     }
 
-    /// An entry of its configuration, as MLIR text.
+    /// Returns an entry of the call's configuration, as MLIR text.
     pub fn option(&self, name: &str) -> Option<&str> {
         self.config.iter().find(|(key, _)| &**key == name).map(|(_, text)| &**text)
     }
 
-    /// An entry like `76 : ui8`.
+    /// Parses an entry of the configuration, such as `76 : ui8`.
     pub fn integer<T: std::str::FromStr>(&self, name: &str) -> Option<T> {
         self.option(name)?.split(' ').next()?.parse().ok()
     }
@@ -286,7 +286,7 @@ ops! {
 }
 
 impl CollectiveKind {
-    /// Whether, with a channel, its groups list replicas and take in all their partitions.
+    /// Whether, with a channel, the collective's groups list replicas and take in all their partitions.
     pub fn spans_partitions(&self) -> bool {
         !matches!(self, Self::AllToAll { .. } | Self::Broadcast | Self::Permute)
     }

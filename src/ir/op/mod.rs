@@ -160,13 +160,13 @@ ops! {
     /// An op on [open types](super::OpenType).
     Deferred(deferred: Box<Deferred>) => "tracelo.deferred",
 
-    /// Runs a grid of so many replicas and partitions in a test module.
+    /// Runs a function of a test module on a grid of replicas and partitions, whose counts are `grid`.
     RunParallel(grid: [usize; 2]) => "interpreter.run_parallel",
     /// An assertion in a test module.
     Check(check: Box<Check>) => check.name(),
 }
 
-/// What an op itself does. Its regions may do more.
+/// The kind of thing that an op itself does. Its regions may do more.
 #[derive(PartialEq, Eq)]
 enum Conduct {
     Computes,
@@ -176,7 +176,7 @@ enum Conduct {
 }
 
 impl Op {
-    /// The names of the functions that it calls, whose bodies are its regions.
+    /// Returns the names of the functions that the op calls, whose bodies are its regions.
     pub fn callees(&self) -> &[Arc<str>] {
         match self.meaning() {
             Op::Call { callee } => std::slice::from_ref(callee),
@@ -191,7 +191,7 @@ impl Op {
         self.meaning().conduct() == Conduct::HasEffects
     }
 
-    /// Whether its results depend on which device runs it, so that they cannot be known while compiling.
+    /// Whether the op's results depend on which device runs it, so that they cannot be known while compiling.
     pub fn depends_on_device(&self) -> bool {
         self.meaning().conduct() == Conduct::DependsOnDevice
     }
@@ -201,7 +201,7 @@ impl Op {
         self.conduct() == Conduct::Views
     }
 
-    /// It has no wildcard, so that a new op cannot pass for one that only computes.
+    /// The match has no wildcard, so that a new op cannot pass for one that only computes.
     fn conduct(&self) -> Conduct {
         use Op::*;
         match self {

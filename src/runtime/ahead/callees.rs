@@ -1,4 +1,4 @@
-//! The ops without a kernel, in the terms of a file, which holds no IR.
+//! Turns the ops that have no kernel into the records of a file, which holds no IR.
 
 use crate::channels::{HostType, LoadedCallback};
 use crate::common::*;
@@ -59,7 +59,7 @@ pub(super) fn callee(external: &External, file: &mut Writer) -> Result<Callee> {
     Ok(Callee { action, inputs, outputs, location: inst.location.clone() })
 }
 
-/// The name by which the host serves an op, if it does, and the attributes that it is shown.
+/// Returns the name by which the host serves an op, if it does, and the attributes that the host is shown.
 fn name(op: &Op) -> Option<(&str, Attributes)> {
     match op {
         Op::CustomCall(call) if &*call.target != custom_call::CHECK_EQ => {
@@ -71,7 +71,8 @@ fn name(op: &Op) -> Option<(&str, Attributes)> {
     }
 }
 
-/// A call back into Python is left out: it is on an error path, if the function is to run here at all.
+/// Lists the names that must be bound before a call. A call back into Python is left out: in a function that can run
+/// here at all, it is on an error path.
 pub(super) fn needed_names(externals: &[External]) -> Vec<String> {
     let names = externals.iter().filter_map(|external| Some(name(&external.inst.op)?.0));
     names.filter(|name| !custom_call::is_python_callback(name)).unique().map_into().collect()
@@ -120,7 +121,7 @@ pub(super) fn arrays(types: &[HostType]) -> Vec<TensorType> {
     types.iter().filter_map(|ty| ty.ty.as_tensor().cloned()).collect()
 }
 
-/// What a file says of a closure, if that serves any of the channels.
+/// Returns the file's record of a closure, if the closure serves any of the channels.
 pub(super) fn callback(
     callback: &LoadedCallback,
     channels: &[Channel],

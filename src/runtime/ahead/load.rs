@@ -11,8 +11,8 @@ use crate::ir::*;
 use crate::runtime::{Compilation, CompileOptions};
 use tracelo_runtime::file::{Action, File, Index};
 
-/// The entry point `options.entry`, for each of its sets of input types. `open` takes a count of threads, and `restore`
-/// a saved callback.
+/// Loads the entry point `options.entry` for each of its sets of input types. `open` takes a count of threads, and
+/// `restore` rebuilds a saved callback.
 pub(crate) fn load(
     open: impl FnOnce(usize) -> Result<(File, Index)>,
     options: &CompileOptions,

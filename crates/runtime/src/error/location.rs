@@ -24,7 +24,7 @@ impl Location {
         Self::Rust(std::panic::Location::caller())
     }
 
-    /// The file, line and column.
+    /// Returns the file, line and column.
     pub fn position(&self) -> Option<(&str, u32, u32)> {
         match self {
             Self::Unknown => None,
@@ -43,7 +43,7 @@ impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.position() {
             Some((file, line, column)) => {
-                // A module can name any file.
+                // The name comes from a module, which may have put control characters in it.
                 let shown = |c| if is_printable(c) { c } else { char::REPLACEMENT_CHARACTER };
                 write!(f, "{}:{line}:{column}", file.chars().map(shown).collect::<String>())
             }

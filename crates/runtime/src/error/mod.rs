@@ -37,7 +37,7 @@ struct Details {
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
     thread: Option<usize>,
     others: Vec<Error>,
-    /// An error shares this with all that are made by amending it.
+    /// An error shares this with every error that is made by amending it, so that they can be told to be the same.
     identity: Arc<()>,
 }
 
@@ -92,10 +92,10 @@ impl Error {
 /// How Tracelo's own crates make and amend an error. As a trait, it stays out of the public type's methods.
 pub trait ErrorDetails {
     fn new(kind: ErrorKind, message: impl Into<String>) -> Self;
-    /// Places the error, unless it has a place already.
+    /// Gives the error a location, unless it has one already.
     fn at(self, location: &Location) -> Self;
     fn caused_by(self, source: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self;
-    /// The text without its place.
+    /// Returns the text without the location.
     fn message(&self) -> &str;
     /// Puts `context` before the message.
     fn within(self, context: &str) -> Self;
@@ -178,7 +178,7 @@ pub fn callback_failed(error: Box<dyn std::error::Error + Send + Sync>) -> Error
     error!(Callback, "the callback failed: {error}").caused_by(error)
 }
 
-/// Runs a user's code, and turns its panic into an error of `kind`.
+/// Runs `code`, which messages call `what`, and turns its panic into an error of `kind`.
 pub fn guarded<T>(kind: ErrorKind, what: fmt::Arguments, code: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(code)).unwrap_or_else(|payload| {
         let text =

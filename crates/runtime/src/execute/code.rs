@@ -9,23 +9,23 @@ use memmap2::{Mmap, MmapMut};
 
 /// Evaluates a function that has no vector form, from its number, its arguments and their count of lanes.
 pub type ScalarEntry = unsafe extern "C" fn(i64, *mut f64, i64);
-/// A kernel takes its buffers, a range of rows, and the way back into the runtime.
+/// A kernel takes its buffers, a range of rows, and the function that evaluates ops without a vector form.
 type KernelFn = unsafe extern "C" fn(*const *mut u8, usize, usize, ScalarEntry);
 
 pub enum Code {
     Native {
-        /// One that only runs inside a native loop has no function.
+        /// A kernel that only runs inside a native loop has no function.
         kernels: Vec<Option<KernelFn>>,
         _pages: Mmap,
     },
     Emulated(Box<dyn Emulate>),
 }
 
-/// Places in an image: machine code that has been linked to run at the start of any page.
+/// Offsets in an image, which is machine code that has been linked to run at the start of any page.
 #[derive(Clone, Debug, Default)]
 pub struct Symbols {
     pub functions: Vec<usize>,
-    /// The library functions that it calls, each with the place that must hold its address.
+    /// The library functions that the image calls, each with the offset of the word that must hold its address.
     pub imports: Vec<(String, usize)>,
 }
 
@@ -84,14 +84,15 @@ impl Code {
     }
 }
 
-/// The memory that this code's calls have left in the pool may be of sizes that nothing asks for again.
+/// Shrinks the pool, since the buffers that this code's calls have left there may be of sizes that nothing asks for
+/// again.
 impl Drop for Code {
     fn drop(&mut self) {
         crate::tensor::pool::shrink_by(usize::MAX);
     }
 }
 
-/// x86 keeps its caches coherent by itself.
+/// Makes freshly written code visible to instruction fetches. x86 keeps its caches coherent by itself.
 fn show_to_instruction_cache(_code: &[u8]) {
     #[cfg(target_arch = "aarch64")]
     {

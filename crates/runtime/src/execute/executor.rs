@@ -12,13 +12,13 @@ use crate::execute::routines::Gemm;
 use crate::system::StandardFloats;
 use crate::tensor::{Buffer, Tensor, TensorType};
 
-/// Each thread's share of a copy is at least this.
+/// Each thread's share of a copy is at least this many bytes.
 const COPY_BLOCK_BYTES: usize = 64 << 10;
 
 /// The calls and the nanoseconds, summed over threads, of each dispatch, by its address.
 pub(super) type Timers = FxHashMap<usize, (AtomicU64, AtomicU64)>;
 
-/// Serves a [`Step::Call`], from its callee, its inputs and its outputs. The last argument lends an input as a tensor.
+/// A function that serves a [`Step::Call`], given the callee's number, the inputs, the outputs and a [`Lend`].
 pub type CallOut<'a> = &'a (dyn Fn(usize, &[&[u8]], &mut [&mut [u8]], Lend) -> Result<()> + Sync);
 pub type Lend<'a> = &'a mut dyn FnMut(&[u8]) -> Option<Tensor>;
 
@@ -27,7 +27,7 @@ pub struct Executor<'a> {
     pub(super) plan: &'a Plan,
     code: &'a Code,
     call_out: CallOut<'a>,
-    /// See [`Loans`].
+    /// Whether a callback has ever kept an array that it was lent: see [`Loans`].
     has_kept: &'a AtomicBool,
     timers: Option<&'a Timers>,
 }
@@ -36,7 +36,8 @@ pub struct Executor<'a> {
 #[derive(Clone)]
 struct Addresses {
     buffers: SmallVec<[*mut u8; 16]>,
-    /// Inside an iteration that this thread runs alone, how many threads run such iterations; elsewhere zero.
+    /// Inside an iteration that this thread runs alone, this is how many threads run such iterations. Elsewhere it is
+    /// zero.
     peers: usize,
 }
 
@@ -210,7 +211,7 @@ impl<'e> Executor<'e> {
     }
 
     fn bytes<'a>(&self, buffer: BufferId, addresses: &'a Addresses) -> &'a [u8] {
-        // SAFETY: the address is that of so many bytes, and no step is running to write them.
+        // SAFETY: the buffer has the size that the plan gives it, and no step is running to write it.
         unsafe { std::slice::from_raw_parts(addresses.buffers[buffer.0], self.plan.bytes(buffer)) }
     }
 
@@ -271,7 +272,7 @@ impl<'e> Executor<'e> {
                 let started = self.timers.map(|timers| (&timers[&dispatch.key()], Instant::now()));
                 let (scratch, scale) = (scratch(thread), dispatch.rows / group.rows);
                 let pointers = dispatch.uses.iter().map(|used| match used.block {
-                    // Kernels index the whole array, so this is where that would start.
+                    // Kernels index the whole array, so they get the address at which its first row would be.
                     Some((offset, row_bytes)) => {
                         scratch.wrapping_add(offset + used.shift).wrapping_sub(start * row_bytes)
                     }

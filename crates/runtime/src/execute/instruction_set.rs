@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use super::routines::Isa;
 use crate::common::*;
 
-/// Within an architecture, each is better than those before it.
+/// A level of a CPU's instructions. Within an architecture, each level is better than those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum InstructionSet {
     Sse2,
@@ -34,14 +34,14 @@ impl InstructionSet {
     pub const ALL: [Self; 7] = [Sse2, Avx2, AvxVnni, Avx512, Avx512Vnni, Avx512Bf16, Neon];
     pub const HOST_ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") { "aarch64" } else { "x86-64" };
 
-    /// The best that this CPU has, and that `TRACELO_ISA` allows.
+    /// Returns the best set that this CPU has and that `TRACELO_ISA` allows.
     pub fn host() -> Self {
         static HOST: LazyLock<InstructionSet> =
             LazyLock::new(|| InstructionSet::best_up_to(LIMIT.clone().unwrap_or(None)));
         *HOST
     }
 
-    /// The best that this CPU has, but none beyond `limit`.
+    /// Returns the best set that this CPU has, but none beyond `limit`.
     pub fn best_up_to(limit: Option<Self>) -> Self {
         let mut present = Self::ALL.into_iter().filter(|set| set.is_present());
         let baseline = present.next().expect("every CPU has its architecture's first set");
@@ -64,7 +64,7 @@ impl InstructionSet {
         Self::ALL.into_iter().find(|set| set.name() == name)
     }
 
-    /// The set of this architecture that a value of `TRACELO_ISA` names.
+    /// Returns the set of this architecture that a value of `TRACELO_ISA` names.
     pub fn limit_named(name: &str) -> Option<Self> {
         Self::of_host_architecture().find(|set| name == "baseline" || set.name() == name)
     }
@@ -108,12 +108,13 @@ impl InstructionSet {
         self.architecture() == Self::HOST_ARCHITECTURE && self.missing_features().is_empty()
     }
 
-    /// Whether this CPU has it, and `TRACELO_ISA` allows it.
+    /// Whether this CPU has the set, and `TRACELO_ISA` allows it.
     pub fn is_usable(self) -> bool {
         self <= Self::host() && self.is_present()
     }
 
-    /// What this CPU lacks of it. The two levels are x86-64-v3 and v4, all of which generated code may use.
+    /// Lists the set's features that this CPU lacks. `Avx2` and `Avx512` stand for all of x86-64-v3 and v4, since
+    /// generated code may use any of those.
     #[cfg(target_arch = "x86_64")]
     pub fn missing_features(self) -> Vec<&'static str> {
         let mut missing = Vec::new();
@@ -131,7 +132,7 @@ impl InstructionSet {
         missing
     }
 
-    /// NEON is part of the architecture.
+    /// NEON is part of the architecture, so nothing can be missing.
     #[cfg(target_arch = "aarch64")]
     pub fn missing_features(self) -> Vec<&'static str> {
         Vec::new()

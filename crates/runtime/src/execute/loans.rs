@@ -8,21 +8,22 @@ use std::sync::atomic::Ordering::Relaxed;
 use crate::common::*;
 use crate::tensor::{Buffer, DType, Lent, Tensor, TensorType};
 
-/// Less is copied sooner than it is lent.
+/// Copying fewer bytes than this is faster than lending them.
 const LENT_FROM_BYTES: usize = 256;
 
 #[derive(Default)]
 pub(super) struct Memory {
     /// The arguments that are not donated.
     pub arguments: SmallVec<[Option<Tensor>; 4]>,
-    /// What the steps write: results and donated arguments by their buffers' ids, then the arena.
+    /// The memory that the steps write: results and donated arguments in the order of their buffers' ids, then the
+    /// arena.
     pub owned: SmallVec<[(usize, Option<Buffer>); 5]>,
 }
 
 /// The loans of one callback.
 pub(super) struct Loans<'a> {
     memory: &'a mut Memory,
-    /// Whether the function's callbacks have ever kept an array. They then get copies.
+    /// Whether the function's callbacks have ever kept an array. From then on they get copies.
     has_kept: &'a AtomicBool,
     /// Allocations that have left [`Memory::owned`], with their positions there.
     out: SmallVec<[(usize, Arc<Buffer>); 2]>,
@@ -34,7 +35,7 @@ struct Loan {
     _owner: Arc<Buffer>,
 }
 
-// SAFETY: it only reads bytes that nothing writes while it lives.
+// SAFETY: a loan only reads bytes that nothing writes while it lives.
 unsafe impl Send for Loan {}
 // SAFETY: as above.
 unsafe impl Sync for Loan {}
@@ -51,7 +52,7 @@ impl<'a> Loans<'a> {
         Self { memory, has_kept, out: SmallVec::new() }
     }
 
-    /// These bytes of the call's memory as a tensor, unless a copy is better.
+    /// Returns these bytes of the call's memory as a tensor, or `None` if a copy is better.
     pub fn lend(&mut self, bytes: &[u8]) -> Option<Tensor> {
         let is_these = |tensor: &&Tensor| std::ptr::eq(tensor.bytes(), bytes);
         if let Some(argument) = self.memory.arguments.iter().flatten().find(is_these) {
@@ -69,7 +70,8 @@ impl<'a> Loans<'a> {
         Some(Tensor::new(TensorType::new(DType::U8, &[bytes.len()]), Buffer::lent(loan)))
     }
 
-    /// Takes the allocations back, or copies of those that were kept, into which it moves the `addresses`.
+    /// Takes the allocations back. One that the callback has kept is replaced by a copy, and `addresses` are moved into
+    /// that.
     pub fn recall(self, addresses: &mut [*mut u8]) -> Result<()> {
         for (position, owner) in self.out {
             self.memory.owned[position].1 = Some(match Arc::try_unwrap(owner) {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use crate::common::*;
 use crate::tensor::Tensor;
 
-/// Each call, on each device, has its own. A token waits as `None`.
+/// A queue for each channel, in which a token is `None`. Each call has a mailbox of its own on each device.
 #[derive(Default)]
 pub struct Mailbox(Mutex<BTreeMap<u16, VecDeque<Option<Tensor>>>>);
 
@@ -19,7 +19,7 @@ impl Mailbox {
         self.0.lock().get(&channel).is_some_and(|queue| !queue.is_empty())
     }
 
-    /// Runs the callback if this completes its operands.
+    /// Queues a value, and runs the callback if all its operands have then arrived.
     pub fn send(&self, all: Channels, channel: u16, value: Option<Tensor>, serve: Serve) -> Result<()> {
         self.put(channel, value);
         if all[0].iter().all(|&channel| self.has(channel)) { self.deliver(all, serve) } else { Ok(()) }

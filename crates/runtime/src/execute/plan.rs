@@ -8,7 +8,7 @@ use super::routines::{Depthwise, Fft, Gemm, Linalg, Rank, Transpose, Winograd};
 use crate::common::*;
 use crate::tensor::{Tensor, TensorType};
 
-/// An array's worth of memory in a plan.
+/// The position of a buffer in [`Plan::buffers`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct BufferId(pub usize);
 
@@ -32,18 +32,19 @@ pub struct Slot {
 /// Where a buffer is.
 #[derive(Debug)]
 pub enum Allocation {
-    /// Not placed: merged into another, kept on a native loop's stack, or only ever there in blocks.
+    /// The buffer has no memory of its own: it was merged into another, lives on a native loop's stack, or exists only
+    /// a block at a time.
     Nowhere,
     Arena {
         offset: usize,
     },
-    /// In the memory of each thread that runs an [`Iteration`].
+    /// Each thread that runs an [`Iteration`] has its own copy.
     Iteration,
-    /// Allocated for each call, and handed to the caller.
+    /// The buffer is allocated for each call, and handed to the caller.
     Result,
     /// The tensor at this position among the flattened arguments, read only.
     Argument(usize),
-    /// An argument that is overwritten.
+    /// The argument at this position, which the plan may overwrite.
     Donated(usize),
     /// The plan's constant at this position.
     Constant(usize),
@@ -58,12 +59,12 @@ pub enum Step {
     },
     Loop(Loop),
     Waves(Box<Waves>),
-    /// Runs the branch that the selector counts to, or else the last.
+    /// Runs the branch whose position is the selector's value, or the last if there is none.
     Branch {
         selector: BufferId,
         branches: Vec<Vec<Step>>,
     },
-    /// Leaves the plan, for a callback, a custom call or the interpreter. Whoever runs it knows the callees by number.
+    /// Calls a callback, a custom call or the interpreter. Whoever runs the plan knows the callees by number.
     Call {
         callee: usize,
         inputs: Vec<BufferId>,
@@ -75,27 +76,28 @@ pub enum Step {
 #[derive(Debug)]
 pub struct Group {
     pub dispatches: Vec<Dispatch>,
-    /// Divides the rows of every dispatch.
+    /// The group's rows, whose count divides that of every dispatch.
     pub rows: usize,
     pub block: usize,
     /// How many threads share the blocks.
     pub threads: usize,
-    /// Memory for each thread, and how much that is: workspaces, and the blocks of values that stay in the group.
+    /// A buffer and each thread's bytes in it, for workspaces and for the blocks of values that stay in the group.
     pub scratch: Option<(BufferId, usize)>,
 }
 
 #[derive(Debug)]
 pub struct Dispatch {
     pub work: Work,
-    /// In the order in which the work takes them.
+    /// The buffers, in the order in which the work takes them.
     pub uses: Vec<Use>,
-    /// The work can be done for any range of these.
+    /// The work is cut into this many rows, and can be done for any range of them.
     pub rows: usize,
-    /// A range should be a multiple of this.
+    /// The planner's note that a range should be a multiple of this many rows. Nothing that runs a plan reads such
+    /// notes, and files do not hold them.
     pub grain: usize,
-    /// Roughly the cycles that all rows take.
+    /// The planner's note of roughly how many cycles all the rows take.
     pub cost: usize,
-    /// Where in a thread's scratch memory its workspace is.
+    /// The offset of the work's workspace in a thread's scratch memory.
     pub workspace: usize,
     pub origin: Origin,
 }
@@ -107,7 +109,7 @@ pub struct Origin {
     pub result: Option<TensorType>,
     pub location: Location,
     pub flops: usize,
-    /// What it reads and writes.
+    /// How many bytes the dispatch reads and writes.
     pub bytes: usize,
 }
 
@@ -128,13 +130,14 @@ pub enum Work {
 pub struct Use {
     pub buffer: BufferId,
     pub written: bool,
-    /// Whether the dispatch's result may take this operand's place.
+    /// The planner's note of whether the dispatch's result may take this operand's place.
     pub overwritable: bool,
-    /// Any equal share of the dispatch's rows whose count divides this touches only that share of the buffer.
+    /// The planner's note that, if the rows are cut into equal shares whose count divides this, each touches only its
+    /// share of the buffer.
     pub locality: usize,
     /// Bytes to add to the address, so that kernels that differ only in where they write are the same code.
     pub shift: usize,
-    /// For a value that stays in its group: its place in a thread's scratch memory, and its bytes for each row.
+    /// If the value stays in its group, this is its offset in a thread's scratch memory, and its bytes for each row.
     pub block: Option<(usize, usize)>,
 }
 
@@ -145,7 +148,7 @@ pub struct Loop {
     pub body: Vec<Step>,
     /// Carries that cannot be updated in place, and the buffers that they trade places with after each iteration.
     pub swaps: Vec<(BufferId, BufferId)>,
-    /// How often its body runs, if it counts.
+    /// The planner's note of how often the body runs, if the loop is counted.
     pub trip_count: Option<usize>,
 }
 
@@ -153,14 +156,15 @@ pub struct Loop {
 #[derive(Debug)]
 pub struct Waves {
     pub waves: Vec<Wave>,
-    /// An iteration for one thread, and one for all of them if any wave needs that.
+    /// `alone` is the body as planned for one thread. `shared` is planned for all of them, if any wave needs that.
     pub alone: Iteration,
     pub shared: Option<Iteration>,
     /// The iterations' temporaries, thread after thread.
     pub scratch: BufferId,
 }
 
-/// Iterations that touch nothing in common, by the counter's value.
+/// Iterations that touch nothing in common, by the counter's value. Those in `alone` run side by side, and those in
+/// `shared` in turn.
 #[derive(Debug)]
 pub struct Wave {
     pub threads: usize,
@@ -172,7 +176,7 @@ pub struct Wave {
 pub struct Iteration {
     pub steps: Vec<Step>,
     pub counter: BufferId,
-    /// The counter and the temporaries, with their places among so many bytes.
+    /// The counter and the temporaries, each with its offset in a thread's `bytes`.
     pub locals: Vec<(BufferId, usize)>,
     pub bytes: usize,
 }
@@ -182,7 +186,7 @@ impl Plan {
         self.buffers[buffer.0].bytes
     }
 
-    /// The memory that a call allocates.
+    /// Returns how much memory a call allocates.
     pub fn peak_bytes(&self) -> usize {
         let results = self.buffers.iter().filter(|slot| matches!(slot.allocation, Allocation::Result));
         results.fold(self.arena_bytes, |sum, slot| sum.saturating_add(slot.bytes))

@@ -3,7 +3,7 @@
 use super::plan::{BufferId, Dispatch, Group, Loop, Plan, Step, Waves, Work};
 
 impl Plan {
-    /// Every step, with those inside loops and branches.
+    /// Lists every step, with those inside loops and branches.
     pub fn all_steps(&self) -> Vec<&Step> {
         let mut all = Vec::new();
         self.steps.iter().for_each(|step| step.visit(&mut |step| all.push(step)));
@@ -25,7 +25,7 @@ impl Plan {
         self.all_steps().into_iter().map(own).fold(1, usize::max)
     }
 
-    /// Has every step run on at most so many threads, which changes no result.
+    /// Makes every step run on at most `most` threads, which changes no result.
     pub fn limit_threads(&mut self, most: usize) {
         self.threads = self.threads.min(most);
         self.steps.iter_mut().for_each(|step| step.limit_threads(most));

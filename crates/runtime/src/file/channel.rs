@@ -1,11 +1,11 @@
-//! A function's ways to and from the host.
+//! The channels between a function and the host.
 
 use serde::{Deserialize, Serialize};
 
 use crate::common::*;
 use crate::tensor::{DType, TensorType};
 
-/// A numbered way between a function and the host. `Display` says what it carries, and which way.
+/// A numbered channel between a function and the host. `Display` says what it carries, and in which direction.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Channel {
     pub(crate) id: u16,
@@ -19,7 +19,7 @@ impl Channel {
         Self { id, is_send, ty }
     }
 
-    /// Its number.
+    /// The channel's number.
     pub fn id(&self) -> u16 {
         self.id
     }
@@ -29,7 +29,7 @@ impl Channel {
         self.is_send
     }
 
-    /// The shape and dtype of its arrays, unless it carries only a token.
+    /// The shape and dtype of the channel's arrays, or `None` if it carries only a token.
     pub fn array_type(&self) -> Option<(&[usize], DType)> {
         self.ty.as_ref().map(|ty| (&ty.shape[..], ty.dtype))
     }

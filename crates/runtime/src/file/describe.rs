@@ -1,4 +1,4 @@
-//! A file's contents, for people.
+//! Describes a file's contents for people to read.
 
 use std::fmt::Write;
 use std::path::Path;

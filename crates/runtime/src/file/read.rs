@@ -1,4 +1,4 @@
-//! Opens a file, and checks all of it before anything in it is believed.
+//! Opens a file, and verifies its checksum before anything in it is trusted.
 
 use std::io::Read;
 use std::ops::Range;
@@ -14,13 +14,13 @@ use crate::error::io_error;
 use crate::execute::team;
 use crate::tensor::{Buffer, DType, Lent, Tensor, TensorType};
 
-/// What a thread reads or sums at a time.
+/// A thread reads or checksums this many bytes at a time.
 const CHUNK_BYTES: usize = 2 << 20;
 
 /// A file whose checksum holds.
 #[derive(Clone)]
 pub struct File {
-    /// What messages call it.
+    /// The name by which messages call the file.
     pub name: Arc<str>,
     contents: Arc<Contents>,
 }
@@ -39,8 +39,8 @@ pub fn is_compiled(start: &[u8]) -> bool {
 }
 
 impl File {
-    /// `threads` is how many threads read it and verify the checksum. Unless it `is_mapped`, it is read into memory of
-    /// our own, which nothing that later happens to the file can change.
+    /// `threads` is how many threads read the file and verify the checksum. Unless it `is_mapped`, the file is read
+    /// into memory of our own, which nothing that later happens to it can change.
     pub fn open(path: &Path, threads: usize, is_mapped: bool) -> Result<(Self, Index)> {
         let (name, failed) = (path.display().to_string(), |error| io_error("read", path, error));
         let mut file = std::fs::File::open(path).map_err(failed)?;
@@ -101,7 +101,7 @@ impl File {
         found.ok_or_else(|| malformed!("{} names bytes beyond its end", self.name))
     }
 
-    /// A blob's bytes, without a copy.
+    /// Returns a blob's bytes without copying them.
     pub fn tensor(&self, span: Span) -> Result<Tensor> {
         let part = Part(self.contents.clone(), span.offset..span.offset + self.bytes(span)?.len());
         Ok(Tensor::new(TensorType::new(DType::U8, &[span.bytes]), Buffer::lent(part)))
@@ -135,7 +135,7 @@ impl Contents {
         }
     }
 
-    /// Of the first `length` bytes. Summing also maps every page, so the first call takes no fault for them.
+    /// Returns the CRC-32 of the first `length` bytes. It also maps every page, so that the first call takes no faults.
     fn checksum(&self, length: usize, threads: usize) -> u32 {
         let chunks = self.bytes()[..length].chunks(CHUNK_BYTES);
         let sums = chunks.map(|chunk| (chunk, Mutex::new(crc32fast::Hasher::new()))).collect_vec();

@@ -1,4 +1,4 @@
-//! The steps that leave a plan: for the host, or for an op that has no kernel.
+//! Serves a plan's calls: to the host, or to the reference code of an op that has no kernel.
 
 use super::Function;
 use crate::common::*;

@@ -12,14 +12,14 @@ use crate::tensor::{DType, Tensor, TensorType};
 
 /// A function of a [`Program`](super::Program), for inputs of one set of types. `Display` gives its signature.
 ///
-/// Its inputs and results are arrays in a row: tuples are flattened, and so is each tree of a function from JAX.
+/// Its inputs and results are flat lists of arrays: tuples are flattened, and so is each tree of a function from JAX.
 #[derive(derive_more::Debug, derive_more::Display)]
 #[debug("Entry({self})")]
 #[display("{}", _0.record.signature())]
 pub struct Entry(pub(super) Function);
 
 impl Entry {
-    /// The name by which it is called.
+    /// The name by which the function is called.
     pub fn name(&self) -> &str {
         &self.0.record.name
     }
@@ -34,12 +34,12 @@ impl Entry {
         shapes_and_dtypes(&self.0.record.outputs)
     }
 
-    /// The channels on which it exchanges values with the host. Each needs a closure before a call.
+    /// The channels on which the function exchanges values with the host. Each needs a closure before a call.
     pub fn channels(&self) -> &[Channel] {
         &self.0.record.channels
     }
 
-    /// The names that [`Program::bind`](super::Program::bind) takes for it.
+    /// The names of the function's callbacks, as [`Program::bind`](super::Program::bind) takes them.
     pub fn callbacks(&self) -> Vec<&str> {
         let record = &self.0.record;
         record

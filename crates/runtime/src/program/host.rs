@@ -33,10 +33,10 @@ impl HostCall<'_> {
     }
 }
 
-/// Takes a call's attributes, its operands and its result types, and gives arrays of exactly those.
+/// A function from a call's attributes, operands and result types to arrays of exactly those types.
 type Handler =
     Arc<dyn Fn(&[(String, String)], Vec<Tensor>, &[TensorType]) -> Result<Vec<Tensor>> + Send + Sync>;
-/// Takes the arrays on a callback's send channels, and gives a value of the right type for each recv channel.
+/// A function from the arrays on a callback's send channels to a value of the right type for each recv channel.
 type Serve = Box<dyn Fn(Vec<Tensor>) -> Result<Vec<Option<Tensor>>> + Send + Sync>;
 
 /// A user's closure, with its panics caught and its results checked.
@@ -100,7 +100,7 @@ impl Bindings {
 }
 
 impl Function {
-    /// `serve` must take and give the channels' types. It replaces every closure that had one of them.
+    /// `serve` must take and return the channels' types. It replaces every closure that served one of these channels.
     pub fn serve_channels(&mut self, sends: &[u16], recvs: &[u16], serve: Serve) {
         let (all, channels) = ([sends, recvs].concat(), &mut self.bindings.channels);
         channels.retain(|_, old| !old.sends.iter().chain(&old.recvs).any(|channel| all.contains(channel)));
@@ -112,7 +112,7 @@ impl Function {
         self.bindings.names.insert(name.into(), handler);
     }
 
-    /// `None` if it has nothing of this name.
+    /// Returns `None` if the function has no callback or custom call of this name.
     pub(super) fn bind_name(&mut self, name: &str, closure: &Closure) -> Option<()> {
         let callbacks = self.record.callbacks.iter().filter(|it| it.name == name).cloned().collect_vec();
         let is_called = self
@@ -127,7 +127,7 @@ impl Function {
         Some(())
     }
 
-    /// `None` unless it has all these channels.
+    /// Returns `None` unless the function has all these channels.
     pub(super) fn bind_channels(&mut self, sends: &[u16], recvs: &[u16], closure: &Closure) -> Option<()> {
         sends.iter().try_for_each(|&id| self.channel(id).filter(|it| it.is_send).map(drop))?;
         let types: Option<Vec<_>> =
@@ -162,7 +162,7 @@ impl Function {
         self.record.channels.iter().find(|channel| channel.id == id)
     }
 
-    /// Fails before a call has had any effect, if it might come to need a closure that is not there.
+    /// Fails if a closure that the function might need is not bound. This comes before a call has had any effect.
     pub fn check_bound(&self) -> Result<()> {
         let unbound = self.record.channels.iter().find(|it| !self.bindings.channels.contains_key(&it.id));
         if let Some(Channel { id, .. }) = unbound {

@@ -69,7 +69,7 @@ fn is_close(closeness: Closeness, codec: Codec, actual: Bits, expected: Bits) ->
     }
 }
 
-/// The custom call `check.eq`, an assertion that also has a result, which is true.
+/// Runs the custom call `check.eq`, an assertion that also returns true.
 pub fn check_eq(expected: &Tensor, actual: &Tensor, result: DType) -> Result<Tensor> {
     check("check.eq", Closeness::Absolute(Float::new(1e-4)), actual, expected)?;
     Ok(Tensor::scalar(result, 1.0))

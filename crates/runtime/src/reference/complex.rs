@@ -13,7 +13,7 @@ const HUGE: f64 = 1e150;
 /// Up to here `exp` is finite.
 const LARGEST_EXPONENT: f64 = 709.0;
 
-/// The op on complex numbers, if it takes them. A real result has a zero imaginary part.
+/// Returns the op's function on complex numbers, if it takes them. A real result has a zero imaginary part.
 pub fn complex_unary(op: UnaryOp) -> Option<fn(C) -> C> {
     Some(match op {
         UnaryOp::Abs => |z| z.norm().into(),
@@ -79,7 +79,7 @@ fn rotated(function: fn(C) -> C, z: C) -> C {
     C::new(w.im, -w.re)
 }
 
-/// The larger magnitude of the two parts. A NaN is passed over.
+/// Returns the larger magnitude of the two parts, and ignores a NaN.
 fn size(z: C) -> f64 {
     z.re.abs().max(z.im.abs())
 }
@@ -119,7 +119,7 @@ pub fn divide(x: C, y: C) -> C {
     }
 }
 
-/// Generated code spells the same formula.
+/// Generated code uses the same formula.
 fn square(z: C) -> C {
     let (x, y) = (z.re.abs(), z.im.abs());
     let real = if x == y && x.is_finite() { 0.0 } else { (x - y) * (x + y) };
@@ -240,7 +240,7 @@ fn pow(x: C, y: C) -> C {
     } else if x == C::ZERO && y.im == 0.0 && y.re > 0.0 {
         return C::ZERO;
     }
-    // An infinite logarithm must not reach the part that a zero keeps it from.
+    // A factor of zero keeps its part at zero even if the logarithm is infinite.
     let times = |factor: f64, other: f64| if factor == 0.0 { 0.0 } else { factor * other };
     let C { re: log_radius, im: angle } = log(x);
     let phase = times(y.re, angle) + times(y.im, log_radius);

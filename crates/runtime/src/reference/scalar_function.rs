@@ -15,7 +15,8 @@ pub enum ScalarFunction {
 }
 
 impl ScalarFunction {
-    /// The number by which generated code asks for the function. Code holds no pointers, so it can be saved.
+    /// Returns the number by which generated code asks for the function. With numbers in place of pointers, code can be
+    /// saved.
     pub fn code(self) -> i64 {
         match self {
             Self::Unary(op) => 4 * op as i64,
@@ -25,7 +26,7 @@ impl ScalarFunction {
         }
     }
 
-    /// How many real numbers the result is.
+    /// Returns how many real numbers the result has.
     pub fn parts(self) -> usize {
         if matches!(self, Self::Unary(_) | Self::Binary(_)) { 1 } else { 2 }
     }

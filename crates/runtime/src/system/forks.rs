@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 static FORKS: AtomicUsize = AtomicUsize::new(0);
 
-/// How many forks lie between the start of the program and this process.
+/// Returns how many forks lie between the start of the program and this process.
 #[inline]
 pub fn forks() -> usize {
     FORKS.load(Relaxed)

@@ -39,7 +39,7 @@ pub fn offer(work: impl FnOnce() + Send + 'static) {
     }
 }
 
-/// The results of `work` for all items, which start in their order and run side by side.
+/// Returns the results of `work` for all items, which start in their order and run side by side.
 pub fn try_map<T: Send, R: Send>(
     items: impl IntoIterator<Item = T>,
     work: impl Fn(T) -> Result<R> + Sync,

@@ -12,7 +12,7 @@ use crate::common::*;
 pub struct Buffer(Memory);
 
 enum Memory {
-    /// Too small to be worth an allocation.
+    /// Bytes that are too few to be worth an allocation.
     Inline {
         words: [u64; INLINE_BYTES / 8],
         len: usize,
@@ -30,7 +30,7 @@ enum Memory {
 /// Memory that starts on a cache line.
 pub(super) enum Allocation {
     Lines(Vec<CacheLine>),
-    /// Huge pages, where the system has them: walking down a column then misses no address translations.
+    /// Huge pages, where the system has them, so that walking down a column does not miss the TLB.
     Pages {
         mapping: MmapMut,
         start: usize,
@@ -81,7 +81,7 @@ const SPARE_BYTES: usize = HUGE_PAGE_BYTES / 2 - 1;
 const CHECKED_FROM_BYTES: usize = 256 << 20;
 
 impl Allocation {
-    /// Its last page is a huge one if at most `spare` bytes of that stay empty.
+    /// The last page is a huge one if at most `spare` bytes of it stay empty.
     fn zeroed(len: usize, spare: usize) -> Option<Allocation> {
         if len < HUGE_PAGE_BYTES / 2 {
             return bytemuck::try_zeroed_vec(len.div_ceil(64)).ok().map(Allocation::Lines);
@@ -105,7 +105,7 @@ impl Allocation {
         let slack = len.next_multiple_of(HUGE_PAGE_BYTES) - len.next_multiple_of(64);
         let start = aligned + (COUNT.fetch_add(1, Ordering::Relaxed) % 16 * 4352).min(slack);
         if len >= CHECKED_FROM_BYTES {
-            // Claimed now, so that the next check counts it.
+            // Touching the pages claims them now, so that the next check of the available memory counts them.
             mapping[start..start + len]
                 .iter_mut()
                 .step_by(4096)
@@ -115,7 +115,7 @@ impl Allocation {
     }
 }
 
-/// Fails unless so many bytes could be allocated now. It goes before other crates' code that would abort without them.
+/// Fails unless `bytes` could be allocated now. Call it before other crates' code that would abort without them.
 pub fn check_room(bytes: usize) -> Result<(), OutOfMemory> {
     let has_room = || is_available(bytes) && MmapMut::map_anon(bytes).is_ok();
     if bytes < HUGE_PAGE_BYTES {
@@ -133,12 +133,12 @@ fn emptying_the_pool_if_needed<T>(bytes: usize, attempt: impl Fn() -> Option<T>)
     attempt().or_else(again).ok_or(OutOfMemory { bytes })
 }
 
-/// The system promises memory that it does not have, and kills the process that comes to use it.
+/// Linux overcommits: it grants memory that it does not have, and kills the process that comes to use it.
 fn is_available(bytes: usize) -> bool {
     bytes < CHECKED_FROM_BYTES || available_bytes().is_none_or(|available| bytes <= available)
 }
 
-/// How much more memory this process can use, where the system says.
+/// Returns how much more memory this process can use, if the system says.
 fn available_bytes() -> Option<usize> {
     let read = |path: &str| std::fs::read_to_string(path).ok();
     let kibibytes = |text: &str, field: &str| {
@@ -153,17 +153,18 @@ fn available_bytes() -> Option<usize> {
 }
 
 impl Buffer {
-    /// A buffer whose contents are whatever its last user left.
+    /// Returns a buffer whose contents are whatever its last user left.
     pub fn recycled(len: usize) -> Result<Self, OutOfMemory> {
         Self::from_pool(len).map_or_else(|| Self::zeroed(len), Ok)
     }
 
-    /// [`Self::recycled`] with no memory to spare, for weights, of which there are many and which stay.
+    /// Like [`Self::recycled`], but never rounds up to a huge page. It suits weights, which are many and long-lived.
     pub fn snug(len: usize) -> Result<Self, OutOfMemory> {
         Self::from_pool(len).map_or_else(|| Self::allocated(len, 0), Ok)
     }
 
-    /// [`Self::recycled`] with at least `len` bytes, so that functions of similar sizes take turns in the same memory.
+    /// Like [`Self::recycled`], but may be longer than `len`, so that functions of similar sizes take turns in the same
+    /// memory.
     pub fn at_least(len: usize) -> Result<Self, OutOfMemory> {
         match pool::take(len..=len.saturating_mul(2)) {
             Some((allocation, len)) => Ok(Self(Memory::Allocation { allocation, len })),

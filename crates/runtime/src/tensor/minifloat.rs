@@ -1,4 +1,4 @@
-//! Every real float format, as bits to and from `f64`.
+//! Converts the bits of every real float format to and from `f64`.
 
 use super::{DType, DTypeFacts};
 
@@ -26,7 +26,7 @@ pub struct FloatFormat {
 }
 
 impl FloatFormat {
-    /// The format of a float type, or of a complex type's parts.
+    /// Returns the format of a float type, or of a complex type's parts.
     pub fn of(dtype: DType) -> Option<Self> {
         let (exponent_bits, mantissa_bits, bias, specials) = match dtype.real() {
             DType::F4E2M1FN => (2, 1, 1, Specials::None),
@@ -49,7 +49,7 @@ impl FloatFormat {
         Some(Self { exponent_bits, mantissa_bits, bias, specials })
     }
 
-    /// The value of a bit pattern, exactly.
+    /// Returns the exact value of a bit pattern.
     pub fn decode(self, bits: u64) -> f64 {
         if self.mantissa_bits == 52 {
             return f64::from_bits(bits);
@@ -73,8 +73,8 @@ impl FloatFormat {
         if negative { -value } else { value }
     }
 
-    /// The pattern nearest to `value`, ties to even. Overflow gives infinity where the format has one, else
-    /// NaN where it has one, else the largest number.
+    /// Returns the pattern nearest to `value`, with ties to even. Overflow gives infinity where the format has one,
+    /// else NaN where it has one, else the largest number.
     pub fn encode(self, value: f64) -> u64 {
         if self.mantissa_bits == 52 {
             return value.to_bits();
@@ -127,7 +127,7 @@ impl FloatFormat {
         }
     }
 
-    /// The pattern of a magnitude as if the exponent had no upper bound.
+    /// Rounds a magnitude to a pattern, as if the exponent had no upper bound.
     fn round(self, magnitude: f64) -> u64 {
         if !magnitude.is_finite() {
             return u64::MAX;

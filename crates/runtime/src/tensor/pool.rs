@@ -23,7 +23,7 @@ static POOL: PerProcess<Mutex<Pool>> = PerProcess::new();
 
 #[derive(Default)]
 struct Pool {
-    /// The oldest is first.
+    /// The allocations, with the oldest first.
     freed: VecDeque<Freed>,
     bytes: usize,
 }
@@ -44,7 +44,8 @@ impl Pool {
     }
 }
 
-/// The smallest allocation that has one of these sizes, and its size. Of equal ones, the latest may still be in a cache.
+/// Takes the smallest allocation that has one of these sizes. Of equal ones it takes the latest, which may still be in
+/// a cache.
 pub(super) fn take(sizes: RangeInclusive<usize>) -> Option<(Allocation, usize)> {
     if *sizes.start() < POOLED_FROM_BYTES {
         return None;
@@ -67,14 +68,14 @@ pub(super) fn give(allocation: Allocation, bytes: usize) {
     });
 }
 
-/// Frees about so many bytes, but leaves what an idle pool may hold.
+/// Frees about `bytes`, but leaves what an idle pool may hold.
 pub fn shrink_by(bytes: usize) {
     let mut pool = POOL.lock();
     let kept = pool.bytes.saturating_sub(bytes).max(IDLE_BYTES);
     pool.free_while(|pool, _| pool.bytes > kept);
 }
 
-/// Gives all of it back to the system.
+/// Gives all the pool's memory back to the system.
 pub fn empty() {
     POOL.lock().free_while(|_, _| true);
 }

@@ -2,7 +2,7 @@
 
 use crate::tensor::{Codec, DType};
 
-/// Where the first element is. A `dynamic_slice` moves it at run time.
+/// The place of an array's first element. A `dynamic_slice` moves it at run time.
 #[derive(Clone, Debug)]
 pub struct BaseAddress {
     pub operand: usize,
@@ -10,7 +10,7 @@ pub struct BaseAddress {
     pub shifts: Vec<Shift>,
 }
 
-/// An integer in another operand, clamped and scaled.
+/// An offset that is read from another operand, clamped to `range` and multiplied by `scale`.
 #[derive(Clone, Debug)]
 pub struct Shift {
     pub operand: usize,

@@ -12,11 +12,11 @@ use crate::tensor::DType;
 pub enum Arithmetic {
     F32,
     F64,
-    /// Sums in `i32`.
+    /// Pairs of `i16` are multiplied, and summed in `i32`.
     IntegerPairs {
         has_vnni: bool,
     },
-    /// Sums in `f32`, with AVX-512 BF16.
+    /// Pairs of `bf16` are multiplied with AVX-512 BF16, and summed in `f32`.
     Bf16Pairs,
 }
 
@@ -40,12 +40,12 @@ impl Arithmetic {
         }
     }
 
-    /// The size of a word, and of a sum.
+    /// Returns the size of a word, which is also that of a sum.
     pub fn word_bytes(self) -> usize {
         if self == Self::F64 { 8 } else { 4 }
     }
 
-    /// The elements in a word.
+    /// Returns how many elements a word has.
     pub fn depth(self) -> usize {
         if matches!(self, Self::F32 | Self::F64) { 1 } else { 2 }
     }
@@ -54,12 +54,12 @@ impl Arithmetic {
         self.word_bytes() / self.depth()
     }
 
-    /// Whether such elements are words as they lie.
+    /// Whether `stored` elements are words already, so that they need no conversion.
     pub fn takes(self, stored: DType) -> bool {
         matches!((self, stored), (Self::F32, DType::F32) | (Self::F64, DType::F64))
     }
 
-    /// Copies `stored` elements, as the elements of words.
+    /// Copies a block of `stored` elements, and converts them to the type that words are made of.
     ///
     /// # Safety
     /// The CPU has `isa`, and the whole block can be accessed on both sides.
@@ -113,7 +113,7 @@ impl Widening {
     }
 }
 
-/// `f16::to_f32` without its branches, so that it becomes vector code.
+/// Computes the bits of `f16::to_f32` without its branches, so that the loop around it becomes vector code.
 #[inline(always)]
 fn widen_half(x: f16) -> u32 {
     const EXPONENT: u32 = 0x1f << 23;

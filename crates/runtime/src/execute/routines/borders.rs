@@ -13,10 +13,10 @@ pub struct Borders {
     pub extents: Place,
     /// The operand's stride along each of the padded axes.
     pub strides: [isize; 3],
-    /// The place of the first row's first tap, and how it moves with the rows.
+    /// The place of the first row's first tap. `rows` says how that place moves from row to row.
     pub origin: Place,
     pub rows: Vec<Axis<3>>,
-    /// The least and the greatest that a tap adds to the place of its row.
+    /// The least and the greatest offsets that a tap adds to the place of its row.
     pub reach: [Place; 2],
 }
 

@@ -5,15 +5,16 @@ use std::ops::Range;
 use super::simd::{Floats, Vectorized, unrolled, with_vectors};
 use super::{Axis, BaseAddress, Borders, Isa, Place, Segment, extent, offsets};
 
-/// As many features as the widest vector holds. There are never fewer.
+/// The routine needs at least this many features, which fill the widest vector.
 pub const FEWEST_FEATURES: usize = 16;
 pub const MOST_TAPS: usize = 128;
-/// The neighbouring pixels that share the weights' registers.
+/// This many neighbouring pixels share the registers that hold the weights.
 const PIXELS: usize = 4;
-/// So many features of a line's inputs and weights stay in the L1 cache.
+/// This many features of a line's inputs and weights stay in the L1 cache.
 const FEATURES: usize = 128;
 
-/// Strides and offsets are those of the input, the weights and the result. All three are dense along the features.
+/// A depthwise convolution. Strides and offsets are those of the input, the weights and the result, which are all dense
+/// along the features.
 #[derive(Clone, Debug)]
 pub struct Depthwise {
     pub isa: Isa,
@@ -21,7 +22,7 @@ pub struct Depthwise {
     /// The last of these axes is a line of pixels. Each line is a row of the dispatch.
     pub pixels: Vec<Axis<3>>,
     pub features: usize,
-    /// Each is one element long.
+    /// The window's taps, each as a segment of one element.
     pub taps: Vec<Segment>,
     pub borders: Option<Borders>,
 }
@@ -72,7 +73,7 @@ impl Vectorized for Lines<'_> {
             };
             let mut pixel = 0;
             while pixel < line.extent {
-                // The run of pixels from this one on whose taps are inside at the same time.
+                // This finds the run of pixels, from this one on, for which the same taps are inside the borders.
                 let mut end = line.extent;
                 for tap in taps {
                     let is_read = is_inside(pixel, tap.tap);

@@ -19,11 +19,11 @@ pub const MOST_STRIPS: usize = 16;
 /// The workspace starts with the number of the block that it holds, plus one.
 const HEADER_BYTES: usize = 64;
 
-/// Strides and offsets are those of the left operand, the right one and the result.
+/// A batch of matrix products. Strides and offsets are those of the left operand, the right one and the result.
 #[derive(Clone, Debug)]
 pub struct Gemm {
     pub arithmetic: Arithmetic,
-    /// The operands' elements, as they lie in memory.
+    /// The types of the operands' elements in memory.
     pub stored: [DType; 2],
     pub isa: Isa,
     pub origins: [BaseAddress; 3],
@@ -43,12 +43,13 @@ pub struct Gemm {
 /// How the microkernel gets at the right operand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reading {
-    /// A block at a time is packed.
+    /// The operand is packed a block at a time.
     Packed,
-    /// The same, along its own rows: it comes from main memory, with too few rows to hide the wait.
+    /// The operand is packed a few of its rows at a time, since it comes from main memory and the product is too thin
+    /// to hide the wait.
     Streamed,
     InPlace,
-    /// It lies in panels one cache line wide, so many elements apart.
+    /// The operand lies in panels that are one cache line wide and `stride` elements apart.
     Panels {
         stride: isize,
     },
@@ -59,7 +60,7 @@ impl Gemm {
         self.n.extent.div_ceil(self.block_columns)
     }
 
-    /// One for each row of each block of columns of each batch.
+    /// The dispatch has a row for each row of each block of columns of each product in the batch.
     pub fn rows(&self) -> usize {
         extent(&self.batch) * self.column_blocks() * extent(&self.m)
     }
@@ -73,7 +74,7 @@ impl Gemm {
         unsafe { workspace.cast::<usize>().write(0) }
     }
 
-    /// The header, a packed block of the right operand, and the staged strips of the left one.
+    /// The workspace holds the header, a packed block of the right operand, and the staged strips of the left one.
     pub fn workspace_bytes(&self) -> usize {
         let is_staged = self.borders.is_some() || !self.arithmetic.takes(self.stored[0]);
         let staged = self.strips * TILE_ROWS * self.most_steps() * self.arithmetic.word_bytes();
@@ -89,7 +90,7 @@ impl Gemm {
         }
     }
 
-    /// The microkernel's steps. A word never spans two segments.
+    /// Returns how many steps the microkernel takes for the segments. A word never spans two of them.
     pub(super) fn steps(&self, segments: &[Segment]) -> usize {
         segments.iter().map(|segment| segment.length.div_ceil(self.arithmetic.depth())).sum()
     }
@@ -98,7 +99,7 @@ impl Gemm {
         self.k_blocks.iter().map(|segments| self.steps(segments)).max().unwrap_or(0)
     }
 
-    /// The size of an element of the left operand, the right one and the result.
+    /// Returns the size of an element of the left operand, of the right one and of the result.
     pub fn element_bytes(&self) -> [usize; 3] {
         [self.stored[0].size(), self.stored[1].size(), self.arithmetic.word_bytes()]
     }
@@ -120,7 +121,7 @@ impl Gemm {
         }
     }
 
-    /// Where a block's three arrays start, and how many columns it has.
+    /// Returns where a block's three arrays start, and how many columns it has.
     fn locate(&self, origins: [*mut u8; 3], block: usize) -> ([*mut u8; 3], usize) {
         let (batch, column) =
             (block / self.column_blocks(), block % self.column_blocks() * self.block_columns);
@@ -131,7 +132,7 @@ impl Gemm {
         (starts, self.block_columns.min(self.n.extent - column))
     }
 
-    /// Where a column is in the right operand.
+    /// Returns the offset of a column in the right operand.
     fn column_offset(&self, column: usize) -> isize {
         let Reading::Panels { stride } = self.reading else { return column as isize * self.n.strides[1] };
         let width = CACHE_LINE / self.arithmetic.word_bytes();
@@ -196,15 +197,15 @@ impl Gemm {
         }
     }
 
-    /// Whether a panel of so many columns is read where it lies.
+    /// Whether a panel that is `columns` wide is read where it lies, without packing.
     pub(super) fn is_in_place(&self, columns: usize) -> bool {
         matches!(self.reading, Reading::InPlace | Reading::Panels { .. }) && columns >= self.lanes()
     }
 
-    /// The panels of a block, each with the number of its vectors.
+    /// Returns the panels of a block, each with its width in vectors.
     fn panels(&self, b: *const u8, columns: usize, k_block: usize, packed: *const u8) -> Panels {
         let (word, lanes, segments) = (self.arithmetic.word_bytes(), self.lanes(), &self.k_blocks[k_block]);
-        // They are of equal width, as near as whole vectors allow: five go as three and two, not four and one.
+        // The panels are as equal as whole vectors allow: five vectors go as three and two, not as four and one.
         let (all, count) = (columns.div_ceil(lanes), (columns * word).div_ceil(panel_bytes(self.isa)));
         let (narrow, wider, steps) = (all / count, all % count, self.steps(segments));
         let panel = |number: usize| {
@@ -257,7 +258,7 @@ impl Gemm {
             for row in 0..rows.len() {
                 let borders = crossed.as_ref().map(|(borders, places)| (*borders, places[row]));
                 // SAFETY: passed on from the caller.
-                unsafe { self.dispatch(strip.a[row], borders, segments, room.add(row * row_bytes)) };
+                unsafe { self.stage_row(strip.a[row], borders, segments, room.add(row * row_bytes)) };
             }
             strip.a = std::array::from_fn(|row| room.wrapping_add(row.min(rows.len() - 1) * row_bytes) as _);
             (strip.a_stride, strip.segments) = (1, whole);
@@ -265,8 +266,8 @@ impl Gemm {
         strip
     }
 
-    /// For one tile after another, from the `first`, a strip of the block that will be packed next.
-    /// Fetching it during the arithmetic hides the time that memory takes.
+    /// Yields, for each tile from the `first` on, a part of the block that will be packed next. Fetching it during the
+    /// arithmetic hides the time that memory takes.
     fn next_block(
         &self,
         origins: [*mut u8; 3],
@@ -278,7 +279,7 @@ impl Gemm {
         let ([_, b, _], columns) = self.locate(origins, next.0);
         let (segment, size) = (self.k_blocks[next.1][0], self.stored[1].size());
         let start = b.wrapping_offset(segment.offsets[1] * size as isize).cast_const();
-        // Lines of memory: `across` neighbouring ones in each of `down` rows.
+        // The block is `across` neighbouring cache lines in each of `down` rows.
         let (across, down, row_stride) = match self.n.strides[1] {
             _ if self.is_in_place(usize::MAX) || next.0 * extent(&self.m) >= self.rows() => (0, 0, 0),
             1 => ((columns * size).div_ceil(CACHE_LINE), segment.length, self.k_strides[1] * size as isize),

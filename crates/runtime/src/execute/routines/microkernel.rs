@@ -8,11 +8,11 @@ pub const TILE_ROWS: usize = 6;
 /// A stretch of the contracted axes along which the left operand has one stride.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Segment {
-    /// Where it starts in the left and in the right operand.
+    /// The segment's start in the left and in the right operand.
     pub offsets: [isize; 2],
-    /// Never zero.
+    /// The number of terms, which is never zero.
     pub length: usize,
-    /// Where it lies along the left operand's padded axes, from the place of its row.
+    /// The segment's offset from the place of its row, along the left operand's padded axes.
     pub tap: Place,
 }
 
@@ -20,7 +20,7 @@ pub struct Segment {
 #[derive(Clone, Copy)]
 pub(super) struct Strip<'a> {
     pub a: [*const u8; TILE_ROWS],
-    /// In words, as the segments are.
+    /// The stride along the contracted axis. It counts words, as the segments do.
     pub a_stride: isize,
     pub segments: &'a [Segment],
     pub c: [*mut u8; TILE_ROWS],
@@ -30,18 +30,18 @@ pub(super) struct Strip<'a> {
 /// A tile's columns of the right operand. Strides count words.
 #[derive(Clone, Copy)]
 pub(super) struct Panel {
-    /// With less than one vector of `columns`, a whole vector is read all the same.
+    /// The first word. A whole vector is read even if there are fewer `columns`.
     pub b: *const u8,
     pub stride: isize,
     pub vector_stride: isize,
-    /// Where the last vector is. It ends with the columns, so it may overlap the one before.
+    /// The offset of the last vector, which ends with the columns and so may overlap the one before.
     pub last: isize,
     pub first_column: usize,
     pub columns: usize,
     pub accumulate: bool,
 }
 
-/// Memory to fetch meanwhile, a line for every [`STEPS_PER_PREFETCH`]: where it starts, and the stride in bytes.
+/// The start and the stride in bytes of memory to prefetch, at one line for every [`STEPS_PER_PREFETCH`] steps.
 pub(super) type Upcoming = (*const u8, isize);
 
 pub(super) const STEPS_PER_PREFETCH: usize = 2;
@@ -51,7 +51,7 @@ const UNROLLED_STEPS: usize = 2 * STEPS_PER_PREFETCH;
 /// the panel describe must be accessible.
 pub(super) type Microkernel = unsafe fn(&Strip, &Panel, Upcoming);
 
-/// The widest tile, in bytes: as many vectors as leave registers for the operands.
+/// Returns the bytes across the widest tile, which has as many vectors as leave registers for the operands.
 pub fn panel_bytes(isa: Isa) -> usize {
     let has_32_registers = matches!(isa, Isa::Avx512 | Isa::Neon);
     isa.vector_bytes() * if has_32_registers { 4 } else { 2 }
@@ -71,7 +71,7 @@ macro_rules! kernels {
     }};
 }
 
-/// SSE2's, or NEON's. See [`panel_bytes`].
+/// The kernels for SSE2 or NEON, whose widths are those of [`panel_bytes`].
 macro_rules! baseline_kernels {
     ($vector:ty) => {{
         #[cfg(target_arch = "x86_64")]
@@ -82,7 +82,7 @@ macro_rules! baseline_kernels {
     }};
 }
 
-/// For each number of vectors, the kernel for each number of rows.
+/// Returns the kernels, indexed by their vectors less one and then by their rows less one.
 pub(super) fn microkernels(isa: Isa, arithmetic: Arithmetic) -> &'static [[Microkernel; TILE_ROWS]] {
     #[cfg(target_arch = "x86_64")]
     use std::arch::x86_64::*;
@@ -162,7 +162,7 @@ unsafe fn multiply<V: Vector, const ROWS: usize, const VECTORS: usize>(
                 (k, b) = (opaque(k + strip.a_stride), b.wrapping_offset(panel.stride));
             };
         }
-        // One loop that runs at least once: with nested ones, the sums get spilled between segments.
+        // This is one loop that runs at least once, because LLVM spills the sums between the segments of nested ones.
         loop {
             if steps >= UNROLLED_STEPS {
                 unrolled!(_half of [0 1] < UNROLLED_STEPS / STEPS_PER_PREFETCH => {

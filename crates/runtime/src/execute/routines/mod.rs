@@ -36,7 +36,7 @@ pub struct Axis<const N: usize> {
     pub strides: [isize; N],
 }
 
-/// The offsets of the point whose row-major position is `position`.
+/// Returns each array's offset at the point whose row-major position is `position`.
 pub fn offsets<const N: usize>(axes: &[Axis<N>], mut position: usize) -> [isize; N] {
     let mut offsets = [0; N];
     for (depth, axis) in axes.iter().enumerate().rev() {
@@ -47,7 +47,8 @@ pub fn offsets<const N: usize>(axes: &[Axis<N>], mut position: usize) -> [isize;
     offsets
 }
 
-/// [`offsets`] for `COUNT` points in a row, without a division for each. Those past the end repeat the last.
+/// Returns the [`offsets`] of `COUNT` consecutive points, without a division for each. Those beyond `points` repeat the
+/// last.
 #[inline(always)]
 fn offsets_from<const COUNT: usize>(axes: &[Axis<3>], points: std::ops::Range<usize>) -> [[isize; 3]; COUNT] {
     let (inner, mut current) = (axes[axes.len() - 1], offsets(axes, points.start));

@@ -9,7 +9,7 @@ use super::{Borders, CACHE_LINE, Place};
 
 /// How many rows of a streamed operand cross all the panels together, so that memory is read in order.
 const STREAMED_ROWS: usize = 4;
-/// Narrow elements are widened on the stack, so many along each axis, before they are put in order.
+/// Narrow elements are widened on the stack, in patches of this many along each axis, before they are put in order.
 const PATCH: usize = 64;
 
 impl Gemm {
@@ -36,7 +36,7 @@ impl Gemm {
                     unsafe {
                         let to = panel.b.cast_mut().add((done + top / depth) * row_bytes);
                         if panel.columns < self.lanes() {
-                            // Whatever was there might be subnormal, which is slow to multiply.
+                            // Stale values in the padding might be subnormal, which are slow to multiply.
                             to.write_bytes(0, rows.div_ceil(depth) * row_bytes);
                         }
                         self.pack_rows(from, rows, panel, to);
@@ -116,7 +116,7 @@ impl Gemm {
     ///
     /// # Safety
     /// The row at `a` can be read as far as it is inside, and `to` has room for a word in each step.
-    pub(super) unsafe fn dispatch(
+    pub(super) unsafe fn stage_row(
         &self,
         a: *const u8,
         borders: Option<(&Borders, Place)>,
@@ -172,7 +172,7 @@ impl Gemm {
 }
 
 /// # Safety
-/// All those bytes can be accessed.
+/// The first `bytes` of each of the `rows` can be read at `from` and written at `to`.
 unsafe fn copy_rows(
     from: *const u8,
     from_stride: isize,

@@ -1,4 +1,5 @@
-//! The positions of each row's largest unsigned keys, largest first and ties in order: all of sorting.
+//! Finds the positions of each row's largest unsigned keys, largest first and ties in order. Every sort comes down to
+//! this.
 
 use std::ops::Range;
 
@@ -15,7 +16,7 @@ const RADIX_BITS: usize = 11;
 const SHORTEST_RADIX_SORT: usize = 384;
 
 impl Rank {
-    /// Two rows of keys with their positions.
+    /// The workspace holds two rows of keys with their positions.
     pub fn workspace_bytes(&self) -> usize {
         2 * self.length * if self.is_wide { 16 } else { 8 }
     }
@@ -39,7 +40,7 @@ impl Rank {
                     std::slice::from_raw_parts_mut(workspace, self.workspace_bytes()),
                 )
             };
-            // Inverted, with the position below it, a key sorts upwards and no two are equal.
+            // An entry is the inverted key above its position, so entries sort upwards and no two are equal.
             if self.is_wide {
                 let entries = keys
                     .as_chunks()
@@ -100,7 +101,7 @@ fn smallest<T: Copy + Ord + Into<u128>>(
     }
 }
 
-/// One stable pass of a radix sort. It does nothing, and says so, if all entries have the same digit.
+/// Makes one stable pass of a radix sort. If all entries have the same digit, it does nothing and returns false.
 fn distribute<T: Copy + Into<u128>>(from: &[T], to: &mut [T], shift: usize) -> bool {
     let digit = |entry: T| if size_of::<T>() == 8 { (entry.into() as u64 >> shift) as usize } else { (entry.into() >> shift) as usize } % (1 << RADIX_BITS);
     let mut places = [0u32; 1 << RADIX_BITS];

@@ -2,7 +2,7 @@
 
 use std::num::Wrapping;
 
-/// The vectors that a routine or a kernel is made for. It runs only on a CPU that has them.
+/// The vectors that a routine or a kernel is made for. Such code runs only on a CPU that has them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Isa {
     Sse2,
@@ -206,7 +206,7 @@ pub(super) mod arch {
         unsafe { work.run::<__m512>() }
     }
 
-    /// `vpdpwssd` as it stands. LLVM would split it in two to shorten a chain, and run out of registers.
+    /// Emits `vpdpwssd` itself. LLVM would split the intrinsic in two to shorten a chain, and run out of registers.
     macro_rules! add_products {
         ($name:ident, $vector:ty, $class:ident, $features:literal, $instruction:literal) => {
             #[inline]
@@ -291,7 +291,7 @@ pub(super) fn prefetch(_address: *const u8) {
     }
 }
 
-/// [`prefetch`] into the L1 cache.
+/// Like [`prefetch`], but brings the line into the L1 cache.
 #[inline(always)]
 pub(super) fn prefetch_near(_address: *const u8) {
     // SAFETY: as for `prefetch`.

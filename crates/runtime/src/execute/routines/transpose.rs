@@ -4,13 +4,13 @@ use std::ops::Range;
 
 use super::{Axis, BaseAddress, Isa, extent, offsets};
 
-/// Strides and offsets are those of the source and of the result.
+/// A strided copy. Strides and offsets are those of the source and of the result.
 #[derive(Clone, Debug)]
 pub struct Transpose {
     pub isa: Isa,
     pub element_size: usize,
     pub origins: [BaseAddress; 2],
-    /// The rows. The last of these axes is the one along which the source is contiguous.
+    /// The axes of the dispatch's rows. The source is contiguous along the last of them.
     pub rows: Vec<Axis<2>>,
     pub between: Vec<Axis<2>>,
     /// The axis along which the result is contiguous.
@@ -108,7 +108,7 @@ mod avx {
 
     use crate::execute::routines::simd::prefetch;
 
-    /// Both extents are multiples of 4.
+    /// Both extents must be multiples of 4.
     #[target_feature(enable = "avx2")]
     pub unsafe fn transpose_wide(
         from: *const f64,
@@ -139,7 +139,7 @@ mod avx {
         }
     }
 
-    /// Both extents are multiples of 8.
+    /// Both extents must be multiples of 8.
     #[target_feature(enable = "avx2")]
     pub unsafe fn transpose(
         from: *const f32,

@@ -32,9 +32,9 @@ impl WinogradTile {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WinogradSide {
-    /// From an image to `[points, tiles, features]`.
+    /// The transform from an image to `[points, tiles, features]`.
     Input,
-    /// And back.
+    /// The transform from `[points, tiles, features]` to an image.
     Output,
 }
 
@@ -44,7 +44,7 @@ pub struct WinogradTransform {
     pub tile: WinogradTile,
     /// Batch, height, width and features.
     pub image: [usize; 4],
-    /// How many go down, and how many across.
+    /// How many tiles there are down the image, and how many across.
     pub tiles: [usize; 2],
     /// The zeros above the image, and those to its left.
     pub before: [usize; 2],
@@ -99,7 +99,7 @@ impl Vectorized for Tiles<'_> {
 }
 
 impl Tiles<'_> {
-    /// Takes each square of `IN` by `IN` to one of `OUT` by `OUT`.
+    /// Transforms each tile of `IN` by `IN` elements into one of `OUT` by `OUT`.
     #[inline(always)]
     unsafe fn each<V: Floats, const IN: usize, const OUT: usize>(&self) {
         let WinogradTransform {
@@ -150,7 +150,7 @@ impl Tiles<'_> {
     }
 }
 
-/// The transform along one axis, for `count` features.
+/// Transforms `count` features along one axis.
 #[inline(always)]
 unsafe fn line<V: Floats, const IN: usize, const OUT: usize>(
     from: [*const f32; IN],

@@ -20,7 +20,7 @@ pub(super) struct InLanes<T> {
     roots: Vec<Complex<T>>,
 }
 
-/// Some lanes of an element, in registers. There is one only where the CPU has `V`.
+/// Some lanes of an element, in registers. A value of this type exists only if the CPU has `V`.
 #[derive(Clone, Copy)]
 struct Lanes<V> {
     re: V,
@@ -90,7 +90,7 @@ impl<T: Float, V: Vector<Element = T>> Lanes<V> {
 }
 
 impl<T: Float> InLanes<T> {
-    /// If the length has only small factors. A real transform is a complex one of half the length.
+    /// Returns `None` unless the length has only small factors. A real transform is a complex one of half the length.
     pub fn new(transform @ Transform { length, is_real, .. }: Transform) -> Option<Self> {
         let (mut rest, mut radices) = (if is_real { length / 2 } else { length }, Vec::new());
         while let Some(radix) = RADICES.into_iter().find(|&radix| rest > 1 && rest.is_multiple_of(radix)) {
@@ -111,7 +111,7 @@ impl<T: Float> InLanes<T> {
         })
     }
 
-    /// Transforms `x` and gives the result, which is in one of the two. Real numbers are paired into elements.
+    /// Transforms `x`, and returns whichever of the two tiles holds the result. Real numbers are paired into elements.
     ///
     /// # Safety
     /// The CPU has `V`.
@@ -153,8 +153,8 @@ impl<T: Float> InLanes<T> {
         x
     }
 
-    /// From the transform of a real signal's pairs to the signal's own. With a negative `sign`, from that to the conjugate
-    /// of the first.
+    /// Turns the transform of a real signal's pairs into the signal's own. With a negative `sign`, it turns the
+    /// signal's transform into the conjugate of the pairs'.
     #[inline(always)]
     unsafe fn split<V: Vector<Element = T>>(&self, x: &mut [Element<T>], sign: T) {
         let (count, half) = (self.transform.length / 2, T::of(0.5));
@@ -221,7 +221,7 @@ unsafe fn conjugate<T: Float, V: Vector<Element = T>>(x: &mut [Element<T>], scal
     }
 }
 
-/// The transform of a few numbers, given the powers of its root of unity.
+/// Transforms a few numbers, given the powers of their root of unity.
 #[inline(always)]
 fn butterfly<T: Float, V: Vector<Element = T>, const R: usize>(
     x: [Lanes<V>; R],

@@ -27,7 +27,7 @@ trait Float: rustfft::FftNum + Pod {
         Self::from_f64(value).expect("a float")
     }
 
-    /// [`InLanes::transform`] with the registers of `isa`, which the CPU must have.
+    /// Runs [`InLanes::transform`] with the registers of `isa`, which the CPU must have.
     unsafe fn in_lanes<'a>(
         isa: Isa,
         plan: &InLanes<Self>,
@@ -68,7 +68,7 @@ float!(f64, arch::BaselineF64, [Avx512 __m512d "avx512f", Avx2 __m256d "avx2,fma
 pub struct Transform {
     pub length: usize,
     pub is_inverse: bool,
-    /// Only along the last axis.
+    /// Whether the signal is real, which it can be only along the last axis.
     pub is_real: bool,
 }
 
@@ -115,7 +115,7 @@ pub struct Layout {
 }
 
 trait Kernel: Send + Sync {
-    /// In real numbers.
+    /// Returns the size of the workspace, in real numbers.
     fn workspace(&self, layout: &Layout) -> usize;
 
     /// # Safety
@@ -202,14 +202,14 @@ impl Fft {
 }
 
 impl Layout {
-    /// The real numbers in one transform's input, and in its result.
+    /// Returns how many real numbers one transform's input has, and how many its result has.
     fn numbers(&self) -> [usize; 2] {
         let Transform { length, is_inverse, is_real } = self.transform;
         let [signal, spectrum] = if is_real { [length, 2 * (length / 2 + 1)] } else { [2 * length; 2] };
         if is_inverse { [spectrum, signal] } else { [signal, spectrum] }
     }
 
-    /// Where a row's first transform starts in each array, and how many it has.
+    /// Returns where a row's first transform starts in each array, and how many transforms the row has.
     fn locate<T>(&self, arrays: [*mut u8; 2], row: usize) -> ([*mut T; 2], usize) {
         let (strips, numbers) = (self.inner.div_ceil(self.width), self.numbers());
         let (before, within) =
@@ -237,7 +237,7 @@ impl<T: Float> Kernel for InLanes<T> {
             let tiles = std::slice::from_raw_parts_mut(workspace.cast::<Element<T>>(), read.max(written));
             let (tile, spare) = tiles.split_at_mut(tiles.len() / 2);
             if count < LANES {
-                // Whatever was there might be subnormal, which is slow.
+                // Stale values in the unused lanes might be subnormal, which is slow.
                 tile.fill([[T::zero(); LANES]; 2]);
             }
             with_features(
@@ -298,7 +298,8 @@ impl<T: Float> Kernel for InLanes<T> {
 }
 
 impl<T: Float> Kernel for Single<T> {
-    /// The inputs, which a transform spoils, one more for a result that is yet to be put in place, and the scratch.
+    /// The workspace holds copies of the inputs, which a transform overwrites, room for a result that is yet to be put
+    /// in place, and rustfft's scratch.
     fn workspace(&self, layout: &Layout) -> usize {
         (layout.width + usize::from(layout.inner > 1)) * layout.numbers()[0].next_multiple_of(2)
             + layout.scratch.unwrap_or(0)

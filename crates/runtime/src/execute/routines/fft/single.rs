@@ -23,7 +23,7 @@ impl<T: Float> Single<T> {
         }
     }
 
-    /// In real numbers.
+    /// Returns how many real numbers of scratch memory rustfft needs.
     pub fn scratch(&self) -> usize {
         2 * match self {
             Self::Complex(plan) => plan.get_outofplace_scratch_len(),
@@ -32,7 +32,7 @@ impl<T: Float> Single<T> {
         }
     }
 
-    /// The input is scratch too. The result is not scaled.
+    /// Overwrites the input, and does not scale the result.
     pub fn run(&self, from: &mut [T], to: &mut [T], scratch: &mut [T]) {
         // rustfft chooses its algorithm by the CPU, so a plan from another machine may have too little.
         let mut more =

@@ -3,7 +3,7 @@
 use super::scalar::{Real, Scalar, add_scaled, divide, largest, size};
 
 /// `lower[0]` and the last of `upper` are not read. `x` has a row for each equation, and starts as the right-hand sides.
-/// Fails with the first pivot that is zero, counted from 1, unless such a pivot `is_perturbed`.
+/// Fails with the position of the first pivot that is zero, counted from 1, unless such a pivot `is_perturbed`.
 #[inline(always)]
 pub(super) fn solve<T: Scalar>(
     [lower, diagonal, upper]: [&mut [T]; 3],

@@ -4,11 +4,11 @@ use super::cpu::{Cpu, in_vectors};
 use super::reductions::Band;
 use super::scalar::Real;
 
-/// Enough independent divisions to hide how long one takes.
+/// This many independent divisions hide the latency of one.
 const LANES: usize = 64;
 
-/// Fills `values` with those from position `first` on, in ascending order. Halving the range of their bits, not of their
-/// values, finds a small one as precisely as a large one.
+/// Fills `values` with the eigenvalues from position `first` on, in ascending order. Halving the range of their bits,
+/// not of their values, finds a small one as precisely as a large one.
 pub(super) fn eigenvalues<R: Real>(cpu: Cpu, band: &Band, first: usize, values: &mut [R]) {
     let reach = |values: &[f64]| values.iter().fold(0.0, |reach: f64, x| reach.max(x.abs()));
     let bound = R::of(1.0 + reach(&band.diagonal) + 3.0 * reach(&band.beside)).ordinal();
@@ -49,11 +49,12 @@ fn bisect<R: Real, const N: usize>(rows: &[[R; 2]], bound: i64, first: usize, va
     values.iter_mut().zip(low).for_each(|(value, low)| *value = R::from_ordinal(low));
 }
 
-/// In descending order. They are the upper half of the eigenvalues of a matrix that has them all beside its diagonal.
+/// Fills `values` in descending order. They are the upper half of the eigenvalues of a matrix that has the whole band
+/// beside a diagonal of zeros.
 pub(super) fn singular_values<R: Real>(cpu: Cpu, band: &Band, values: &mut [R]) {
     let beside = itertools::interleave(&band.diagonal, &band.beside).copied().collect();
     eigenvalues(cpu, &Band { diagonal: vec![0.0; 2 * values.len()], beside }, values.len(), values);
-    // What stands in for a pivot of zero may come out in place of a zero.
+    // The tiny number that stands in for a pivot of zero may come out in place of a singular value of zero.
     values.iter_mut().filter(|value| (**value).into() <= R::LEAST_NORMAL).for_each(|value| *value = R::ZERO);
     values.reverse();
 }

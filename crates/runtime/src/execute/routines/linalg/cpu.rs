@@ -5,18 +5,19 @@ use crate::execute::routines::Isa;
 use crate::execute::routines::simd::with_features;
 use crate::execute::team;
 
-/// Fewer multiply-adds are done before another thread would have joined in.
+/// Work of fewer multiply-adds than this is over before another thread would have joined in.
 const SHARED_WORK: usize = 150_000;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Cpu {
-    /// A plan runs only on a CPU that has this.
+    /// The CPU has these vectors, or else the plan would not be running.
     pub isa: Isa,
     pub threads: usize,
 }
 
 impl Cpu {
-    /// Runs loops that the compiler may turn into vector code. They must be inlined into `loops`, and that here.
+    /// Runs loops that the compiler may turn into vector code. That takes their being inlined into `loops`, and `loops`
+    /// into this.
     #[inline(always)]
     pub fn in_vectors<R>(self, loops: impl FnOnce() -> R) -> R {
         let mut result = None;
@@ -31,7 +32,8 @@ impl Cpu {
         result.expect("the loops have run")
     }
 
-    /// The threads that are worth having for as much time as so many multiply-adds take in a large product.
+    /// Returns how many threads are worth having for a task that takes as long as `work` multiply-adds of a large
+    /// product.
     pub fn threads_for(self, work: usize) -> usize {
         (work / SHARED_WORK).clamp(1, self.threads)
     }
@@ -50,7 +52,7 @@ impl Cpu {
     }
 }
 
-/// [`Cpu::in_vectors`] for a block.
+/// Runs a block of code in [`Cpu::in_vectors`].
 macro_rules! in_vectors {
     ($cpu:expr, $loops:expr) => {
         $cpu.in_vectors(

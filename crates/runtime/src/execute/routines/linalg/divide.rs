@@ -14,18 +14,19 @@ use crate::common::*;
 
 /// Up to this order threads take a half each. Above it they share each merge.
 const LARGEST_HALVED: usize = 384;
-/// A term of the secular equation takes as long as so many multiply-adds of a product.
+/// A term of the secular equation takes as long as this many multiply-adds of a product.
 const TERM_WORK: usize = 200;
-/// The roots that a thread takes at a time.
+/// A thread takes this many roots at a time.
 const SHARE: usize = 32;
-/// A weight whose root is zero for all purposes, but whose terms neither vanish nor overflow.
+/// With this weight a root is zero for all purposes, but its terms neither vanish nor overflow.
 const LEAST_COUPLING: f64 = 1e-60;
 
 /// A block on the diagonal. Its matrices have dense columns.
 pub(super) struct Block<'a, R> {
     /// The diagonal, which becomes the eigenvalues or the singular values, in no order.
     values: &'a mut [f64],
-    /// If a bidiagonal block has as many of these, it has one column more than rows.
+    /// The elements beside the diagonal. A bidiagonal block with as many of these as `values` has one column more than
+    /// rows.
     beside: &'a [f64],
     /// Eigenvectors or right singular vectors, as columns. They start as the identity.
     vectors: ViewMut<'a, R>,
@@ -60,7 +61,7 @@ impl<'a, R: Real> Block<'a, R> {
         {
             return;
         }
-        // The second half starts here. A bidiagonal matrix gives the row before to neither half.
+        // The second half starts at `cut`. In a bidiagonal matrix, the row before it belongs to neither half.
         let cut = order / 2 + usize::from(is_bidiagonal);
         let beside = self.beside.get(cut - 1).copied().unwrap_or(0.0);
         let factors = if is_bidiagonal {
@@ -162,8 +163,8 @@ impl<'a, R: Real> Block<'a, R> {
         }
     }
 
-    /// Sets aside each vector that has no coupling, or can be turned with a neighbour until it has none. Gives the others
-    /// in the order of their values.
+    /// Sets aside each vector that has no coupling, or can be rotated with a neighbour until it has none. Returns the
+    /// others in the order of their values.
     fn deflate(
         &mut self,
         couplings: &mut [f64],
@@ -210,7 +211,8 @@ fn rotate_pair<R: Real>(vectors: &mut ViewMut<R>, [kept, other]: [usize; 2], tur
         .for_each(|x, y| (*x, *y) = (cos * *x + sin * *y, cos * *y - sin * *x));
 }
 
-/// The weights for which these roots are exact. Vectors made from them are orthogonal, however close the roots.
+/// Computes the weights for which these roots are exact. Vectors made from them are orthogonal, however close the
+/// roots.
 #[inline(always)]
 fn exact_weights(equation: &Equation, roots: &[Root]) -> Vec<f64> {
     let [mut products, mut from_origin, mut from_own] = [(); 3].map(|()| vec![1.0; equation.values.len()]);
@@ -234,7 +236,8 @@ struct Merged {
     kept: Vec<usize>,
     moves: Vec<(usize, usize)>,
     cut: usize,
-    /// Where in `kept` the vectors with a bottom start, and where those with a top end.
+    /// The positions in `kept` at which the vectors with a nonzero lower half start, and those with a nonzero upper
+    /// half end.
     bounds: [usize; 2],
 }
 

@@ -12,7 +12,7 @@ use super::reductions::reduce_to_hessenberg;
 use super::scalar::{Real, Scalar, add_scaled, norm, scale, size};
 use super::schur::{eigenvalues, triangularize};
 
-/// The eigenvectors that a thread takes at a time.
+/// A thread takes this many eigenvectors at a time.
 const SHARE: usize = 8;
 
 /// `a` is `unit` times `z t z'`, once row `i` of `z` has been multiplied by `scales[i]` and moved to `order[i]`.
@@ -47,10 +47,10 @@ impl<'a, T: Scalar> Decomposed<'a, T> {
         eigenvalues(&self.t).into_iter().map(|value| value * self.unit).collect()
     }
 
-    /// Each has norm 1. The largest element of one that is not real is real.
+    /// Each eigenvector gets norm 1, and a complex one is rotated so that its largest element is real.
     fn eigenvectors(&self, cpu: Cpu, is_left: bool, vectors: ViewMut<T::Complex>, mut room: Room) {
         let Some(z) = self.z.as_ref().filter(|_| !vectors.is_empty()) else { return };
-        // Those on the left are those on the right of the adjoint, which in reverse order is upper triangular again.
+        // The left eigenvectors are the right ones of the adjoint, which in reverse order is upper triangular again.
         let (count, values) = (z.count, eigenvalues(&self.t));
         let place = |own: usize| if is_left { count - 1 - own } else { own };
         let [mut t, mut basis, x] = [(); 3].map(|()| room.columns::<T::Complex>(count, count));
@@ -91,7 +91,7 @@ impl<'a, T: Scalar> Decomposed<'a, T> {
     }
 }
 
-/// Gives the eigenvalues.
+/// Returns the eigenvalues.
 pub(super) fn schur<T: Scalar>(
     cpu: Cpu,
     a: View<T>,
@@ -108,7 +108,7 @@ pub(super) fn schur<T: Scalar>(
     Some(values)
 }
 
-/// Gives the eigenvalues.
+/// Returns the eigenvalues.
 pub(super) fn eig<T: Scalar>(
     cpu: Cpu,
     a: View<T>,
@@ -121,7 +121,8 @@ pub(super) fn eig<T: Scalar>(
     Some(decomposed.values())
 }
 
-/// Moves to the ends the eigenvalues that can be read off the diagonal. Gives the new order, and what is left between.
+/// Moves the eigenvalues that can be read off the diagonal to its ends. Returns the new order, and the range that is
+/// left between them.
 fn isolate<T: Scalar>(a: &mut Columns<T>) -> (Vec<usize>, std::ops::Range<usize>) {
     let (mut order, mut coupled): (Vec<usize>, _) = ((0..a.count).collect(), 0..a.count);
     loop {
@@ -175,7 +176,7 @@ fn substitute<C: Scalar>(t: &Columns<C>, own: usize, value: Complex64, x: &mut [
     let shifted = |row: usize, column: usize| {
         t[(row, column)].wide() - if row == column { value } else { Complex64::ZERO }
     };
-    // A repeated eigenvalue has no vector of its own, so it counts as a little off.
+    // A repeated eigenvalue would divide by zero, so it is perturbed a little.
     let least = (C::Real::EPSILON * value.l1_norm()).max(C::Real::LEAST_NORMAL / C::Real::EPSILON);
     let nonzero = |x: Complex64| if x.l1_norm() < least { least.into() } else { x };
     let whole = own + 1 + usize::from(is_block(own + 1));

@@ -9,20 +9,21 @@ use super::product::{Factor, Update, multiply};
 use super::scalar::{Real, Scalar, add_scaled, divide, dot, norm, scale};
 use super::triangular::{Triangle, solve};
 
-/// So many reflectors are applied together, as products.
+/// This many reflectors are applied together, as products.
 pub(super) const BLOCK: usize = 64;
-/// So few are applied one by one.
+/// Fewer reflectors than this are applied one by one.
 pub(super) const FEW: usize = 8;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Apply {
     Product,
     Adjoint,
-    /// The product, to columns of the identity.
+    /// The product is applied to columns of the identity.
     ToIdentity,
 }
 
-/// Turns `x` into its norm, with some sign, and the rest of the reflector whose adjoint does that. Gives `tau`.
+/// Replaces `x` by its norm, with some sign, followed by the tail of the reflector whose adjoint maps `x` to that.
+/// Returns `tau`.
 #[inline(always)]
 pub(super) fn reflector<T: Scalar>(x: &mut [T]) -> T {
     if x[0].wide().im == 0.0 && x[1..].iter().all(|&x| x == T::ZERO) {
@@ -51,7 +52,7 @@ pub(super) fn reflect<T: Scalar>(x: &mut [T], tau: T, tail: &[T]) {
     }
 }
 
-/// Multiplies `c` from the left.
+/// Multiplies `c` from the left by the reflectors.
 pub(super) fn apply<T: Scalar>(
     cpu: Cpu,
     v: View<T>,
@@ -143,8 +144,8 @@ pub(super) fn qr<T: Scalar>(cpu: Cpu, a: ViewMut<T>, taus: &mut [T], mut room: R
     qr(cpu, right.split_at(ROWS, at).1, &mut taus[at..], room);
 }
 
-/// [`qr`] of the columns in an `order`, counted from 1: first those that were not 0 there, and then always the longest
-/// one that is left.
+/// Like [`qr`], but permutes the columns: first come those whose entry in `order` is not 0, and then always the longest
+/// one that is left. Leaves the permutation in `order`, counted from 1.
 pub(super) fn pivoted_qr<T: Scalar>(cpu: Cpu, a: &mut Columns<T>, order: &mut [i32], taus: &mut [T]) {
     let mut fixed = 0;
     for own in 0..order.len() {

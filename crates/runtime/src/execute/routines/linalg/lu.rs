@@ -10,11 +10,11 @@ use super::product::{Update, multiply};
 use super::scalar::{CHUNK, Scalar, add_scaled, divide, largest};
 use super::triangular::{Triangle, solve};
 
-/// So many columns are eliminated one by one, in a copy in which they are dense.
+/// This many columns are eliminated one by one, in a copy in which they are dense.
 pub(super) const PANEL: usize = 16;
 
-/// `a` has dense rows. Each pivot is the row that was swapped with its own, counted from 1. Gives 0, or else the first
-/// pivot that is zero.
+/// `a` must have dense rows. Each pivot is the row that was swapped with its own, counted from 1. Returns the position
+/// of the first pivot that is zero, or 0 if there is none.
 pub(super) fn lu<T: Scalar>(cpu: Cpu, mut a: ViewMut<T>, pivots: &mut [i32], mut room: Room) -> usize {
     let (count, mut panel) = (pivots.len(), room.columns(a.nrows(), PANEL.min(a.ncols())));
     eliminate(cpu, &mut a, 0..count, pivots, &mut panel);

@@ -9,7 +9,7 @@ use super::scalar::{CHUNK, Real, Scalar, dot, largest, scale};
 use crate::execute::routines::CACHE_LINE;
 use crate::execute::routines::transpose::transpose;
 
-/// Either its rows or its columns are dense, unless it is only copied.
+/// A view of a matrix. Either its rows or its columns are dense, unless it is only copied.
 pub(super) type View<'a, T> = ArrayView2<'a, T>;
 pub(super) type ViewMut<'a, T> = ArrayViewMut2<'a, T>;
 
@@ -20,14 +20,14 @@ pub(super) fn has_dense_rows<T>(a: &View<T>) -> bool {
     a.strides()[1] == 1 || a.ncols() <= 1
 }
 
-/// The four blocks around the first `at` rows and columns, in reading order.
+/// Splits a matrix after its first `at` rows and columns, and returns the four blocks in reading order.
 pub(super) fn quarters<T>(a: ViewMut<T>, at: usize) -> [ViewMut<T>; 4] {
     let (top, bottom) = a.split_at(ROWS, at);
     let ((a, b), (c, d)) = (top.split_at(COLUMNS, at), bottom.split_at(COLUMNS, at));
     [a, b, c, d]
 }
 
-/// About half of `extent`, in whole units.
+/// Returns about half of `extent`, as a multiple of `unit`.
 pub(super) fn half(extent: usize, unit: usize) -> usize {
     (extent / 2).next_multiple_of(unit)
 }
@@ -50,7 +50,7 @@ pub(super) fn copy<T: Scalar>(cpu: Cpu, mut to: ViewMut<T>, mut from: View<T>) {
     }
 }
 
-/// [`copy`] on all the threads.
+/// Like [`copy`], but shares the work between the threads.
 pub(super) fn copy_large<T: Scalar>(cpu: Cpu, mut to: ViewMut<T>, from: View<T>) {
     let axis = if has_dense_rows(&to.view()) { ROWS } else { COLUMNS };
     let parts = to.axis_chunks_iter_mut(axis, 64).zip(from.axis_chunks_iter(axis, 64));
@@ -94,18 +94,18 @@ impl<T> DerefMut for Aligned<T> {
 pub(super) struct Room<'a>(pub &'a mut [u8]);
 
 impl<'a> Room<'a> {
-    /// Enough for [`Self::columns`] of this shape and, unless it is tall, of the transposed one.
+    /// Returns enough bytes for [`Self::columns`] of this shape and, unless it is tall, of the transposed one.
     pub fn bytes(rows: usize, columns: usize, element_bytes: usize) -> usize {
         let slack = 2 * CHUNK * (rows.min(columns) + 2 * CHUNK);
         (rows + 2 * CHUNK).saturating_mul(columns).saturating_add(slack).saturating_mul(element_bytes)
     }
 
-    /// The same room, which is free again afterwards.
+    /// Lends the room, which is free again once the loan ends.
     pub fn lent(&mut self) -> Room<'_> {
         Room(self.0)
     }
 
-    /// A matrix of zeros.
+    /// Takes the memory for a matrix, and fills it with zeros.
     pub fn columns<T: Scalar>(&mut self, rows: usize, count: usize) -> Columns<'a, T> {
         // With an odd number of chunks, the elements of a row fall into different cache sets.
         let (stride, skipped) =
@@ -164,7 +164,7 @@ impl<T: Scalar> Columns<'_, T> {
         &mut self.elements[column * self.stride..][..self.rows]
     }
 
-    /// A column, and all those after it with their padding.
+    /// Returns a column, and all those after it with their padding.
     #[inline(always)]
     pub fn split_after(&mut self, column: usize) -> (&mut [T], &mut [T]) {
         let (own, later) = self.elements[column * self.stride..].split_at_mut(self.stride);
@@ -179,12 +179,14 @@ impl<T: Scalar> Columns<'_, T> {
         }
     }
 
-    /// Divides by the power of two that brings the largest element near 1, and gives it, unless one is not finite.
+    /// Divides by the power of two that brings the largest element near 1. Returns that power, or `None` if an element
+    /// is not finite.
     pub fn normalize(&mut self, cpu: Cpu) -> Option<f64> {
         self.normalize_to(cpu, 1.0)
     }
 
-    /// [`Self::normalize`] to near `target`, whose square must be far from overflowing.
+    /// Like [`Self::normalize`], but brings the largest element near `target`, whose square must be far from
+    /// overflowing.
     pub fn normalize_to(&mut self, cpu: Cpu, target: f64) -> Option<f64> {
         let parts: &mut [T::Real] = bytemuck::cast_slice_mut(self.elements);
         in_vectors!(cpu, {

@@ -38,14 +38,14 @@ use crate::tensor::DType;
 pub struct Linalg {
     pub routine: Routine,
     pub isa: Isa,
-    /// If there are any, so many threads share each problem in turn, and the whole batch is the dispatch's one row.
+    /// If this is given, that many threads share each problem in turn, and the whole batch is the dispatch's one row.
     pub threads: Option<usize>,
     pub batch: usize,
     pub inputs: Vec<Part>,
     pub outputs: Vec<Part>,
 }
 
-/// What one problem has of an array. A vector is a column. A result that is skipped has no rows and no columns.
+/// One problem's part of an array. A vector is a column. A result that is skipped has no rows and no columns.
 #[derive(Clone, Copy, Debug)]
 pub struct Part {
     pub dtype: DType,
@@ -139,7 +139,7 @@ impl Linalg {
         }
     }
 
-    /// The arrays hold so many problems.
+    /// Solves the first `problems` problems, which is all that the arrays hold.
     pub fn solve(&self, problems: usize, inputs: &[&[u8]], outputs: &mut [&mut [u8]], workspace: &mut [u8]) {
         let (cpu, dtype) = (Cpu { isa: self.isa, threads: self.threads.unwrap_or(1) }, self.inputs[0].dtype);
         if self.inputs[0].bytes() == 0 {

@@ -1,4 +1,4 @@
-//! From a routine's operands and results, which have dense rows, to the algorithm that makes one from the other.
+//! Hands one problem's operands and results, which have dense rows, to the algorithm of its routine.
 
 use bytemuck::Pod;
 use ndarray::s;
@@ -36,7 +36,7 @@ impl<'a> Problem<'a> {
         ViewMut::from_shape(self.outputs[0].0, self.next_vector()).expect("it is aligned")
     }
 
-    /// The next result, as a copy of an input.
+    /// Takes the next result, and fills it with a copy of an input.
     fn next_copy<T: Scalar>(&mut self, input: usize) -> ViewMut<'a, T> {
         let mut result = self.next_matrix();
         if !result.is_empty() {
@@ -45,7 +45,8 @@ impl<'a> Problem<'a> {
         result
     }
 
-    /// The next results, for eigenvalues: one if the matrix is complex, and else one for each part.
+    /// Takes the results for the eigenvalues, which are two if the matrix is real, and returns the function that writes
+    /// them.
     fn next_eigenvalues<T: Scalar>(&mut self) -> impl FnOnce(Option<Vec<Complex64>>) -> usize + use<'a, T> {
         let (first, imaginary) =
             (self.next_vector::<T>(), if T::IS_COMPLEX { &mut [][..] } else { self.next_vector::<T>() });
@@ -77,7 +78,7 @@ impl<'a> Problem<'a> {
         }
     }
 
-    /// Takes and writes all but `info`, and gives that. The matrix is not empty.
+    /// Writes every result but `info`, and returns that. The matrix must not be empty.
     fn results<T: Scalar>(&mut self, routine: Routine, mut room: Room) -> usize {
         let (cpu, a) = (self.cpu, self.matrix::<T>(0));
         match routine {

@@ -10,12 +10,12 @@ use super::scalar::{Scalar, add_scaled, dot};
 use crate::execute::routines::microkernel::{Panel, Segment, Strip, TILE_ROWS, microkernels, panel_bytes};
 use crate::execute::routines::{Arithmetic, CACHE_LINE};
 
-/// A packed block of the right operand is at most so many real numbers deep, and so many bytes wide.
+/// A packed block of the right operand is at most `DEPTH` real numbers deep and `WIDTH_BYTES` wide.
 const DEPTH: usize = 256;
 const WIDTH_BYTES: usize = 1024;
-/// So many rows of the left operand meet each panel before the next one.
+/// This many rows of the left operand meet each panel before the next one.
 const BAND: usize = 8 * TILE_ROWS;
-/// A product with a small result is the sum of two halves if it is deeper than this, since blocks are added in a row.
+/// A deeper product with a small result is summed in halves, since adding many blocks in a row loses precision.
 const DEEPEST: usize = 64 * DEPTH;
 /// Such a product is computed this many results at a time, which bounds the memory for its partial sums. They cannot come
 /// from the workspace, whose size compiled files have fixed.
@@ -23,7 +23,7 @@ const MOST_HALVED: usize = 1 << 16;
 const PACKED_BYTES: usize = DEPTH * WIDTH_BYTES;
 
 thread_local! {
-    /// A packed block, and a band of a left operand whose rows are not dense.
+    /// This holds a packed block, and a band of a left operand whose rows are not dense.
     static STAGING: RefCell<Vec<u8>> = RefCell::new(vec![0; CACHE_LINE + PACKED_BYTES + BAND * DEPTH * 8]);
 }
 
@@ -193,8 +193,8 @@ fn on_one_thread<T: Scalar>(cpu: Cpu, mut c: ViewMut<T>, update: Update, a: Fact
     });
 }
 
-/// The panels of a block, each with the number of its vectors. A complex row is followed by `i` times itself, which is
-/// what the left operand's imaginary part meets.
+/// Packs a block, and returns its panels, each with its width in vectors. A complex row is followed by `i` times
+/// itself, which is what the left operand's imaginary part meets.
 fn pack<T: Scalar>(
     cpu: Cpu,
     mut packed: &mut [T],
@@ -210,7 +210,7 @@ fn pack<T: Scalar>(
         let row = vectors * lanes;
         let own = packed.split_off_mut(..depth * parts * row).expect("a block fits");
         if count < row {
-            // Whatever was there might be subnormal, which is slow to multiply.
+            // Stale values in the padding might be subnormal, which are slow to multiply.
             own.fill(T::ZERO);
         }
         let mut rows = ViewMut::from_shape((depth, parts * row), &mut *own).expect("a panel");
@@ -243,7 +243,7 @@ fn pack<T: Scalar>(
     b.view.axis_chunks_iter(COLUMNS, width).enumerate().map(panel).collect()
 }
 
-/// Both have dense rows, and the panels are as deep as `a` is wide, and together as wide as `c`.
+/// `c` and `a` must have dense rows. The panels are as deep as `a` is wide, and together as wide as `c`.
 fn multiply_band<T: Scalar>(cpu: Cpu, mut c: ViewMut<T>, a: View<T>, panels: &[(Panel, usize)]) {
     let word = size_of::<T::Real>();
     let kernels = microkernels(cpu.isa, if word == 4 { Arithmetic::F32 } else { Arithmetic::F64 });

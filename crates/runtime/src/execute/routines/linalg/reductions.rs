@@ -8,10 +8,10 @@ use super::householder::{reflect, reflector};
 use super::matrix::{Aligned, Columns};
 use super::scalar::{CHUNK, Real, Scalar, add_scaled, dot, norm, one_at_a_time, scale, total};
 
-/// A pass is cut into parts of about so many elements, but no more than so many parts.
+/// A pass is cut into parts of about this many elements, but into no more than `MOST_PARTS`.
 const PART_ELEMENTS: usize = 1 << 14;
 const MOST_PARTS: usize = 16;
-/// An element of a pass takes as long as so many multiply-adds of a product.
+/// An element of a pass takes as long as this many multiply-adds of a product.
 const ELEMENT_WORK: usize = 8;
 
 /// A real matrix that is zero but on and next to its diagonal.
@@ -86,7 +86,7 @@ pub(super) fn keep_lower<T: Scalar>(a: &mut Columns<T>) {
     }
 }
 
-/// Takes what [`keep_lower`] leaves. The reflectors end up below the first subdiagonal.
+/// `a` must have been through [`keep_lower`]. The reflectors end up below the first subdiagonal.
 pub(super) fn tridiagonalize<T: Scalar>(cpu: Cpu, a: &mut Columns<T>, taus: &mut [T]) -> Band {
     let (order, stride, end) = (a.count, a.stride, a.count.next_multiple_of(CHUNK));
     let mut passes = Passes::new(cpu, 2 * end);
@@ -124,7 +124,8 @@ pub(super) fn tridiagonalize<T: Scalar>(cpu: Cpu, a: &mut Columns<T>, taus: &mut
     Band { diagonal: band(0), beside: band(1) }
 }
 
-/// Subtracts a column of `v w' + w v'`. Adds the column's share to the product with `u`, and gives its mirror image's.
+/// Subtracts a column of `v w' + w v'`. Adds the column's share to the product with `u`, and returns the share of the
+/// row that mirrors it.
 #[inline(always)]
 fn update_hermitian<T: Scalar>(column: &mut [T], own: usize, [v, w, u]: [&[T]; 3], product: &mut [T]) -> T {
     let (of_v, of_w, top) = (w[own].conj(), v[own].conj(), own / CHUNK);
@@ -152,8 +153,8 @@ fn chunks_from<T>(x: &[T], first: usize) -> &[[T; CHUNK]] {
     &x.as_chunks().0[first..]
 }
 
-/// For a normalized matrix that is not wide. The left reflectors end up below its diagonal, and the right ones below the
-/// first subdiagonal of `right`.
+/// The matrix must be normalized, and not wide. The left reflectors end up below its diagonal, and the right ones below
+/// the first subdiagonal of `right`.
 pub(super) fn bidiagonalize<T: Scalar>(
     cpu: Cpu,
     a: &mut Columns<T>,
@@ -180,7 +181,7 @@ pub(super) fn bidiagonalize<T: Scalar>(
             let (product, row) = sums.split_at_mut(end);
             in_vectors!(cpu, {
                 let (z, u, product) = (&z[top..], &u[top..], &mut product[top..]);
-                // A few at a time, so that none waits for its own sum.
+                // The columns go four at a time, so that none waits for its own sum.
                 for (first, columns) in (first..).step_by(4).zip(columns.chunks_mut(4 * stride)) {
                     let mut weights = [T::ZERO; 4];
                     for ((own, column), weight) in
@@ -201,7 +202,7 @@ pub(super) fn bidiagonalize<T: Scalar>(
         let ((product, row), next) = (sums.split_at_mut(end), step + 1);
         let reflected = &mut right.column_mut(step)[next..];
         reflected.copy_from_slice(&row[next..count]);
-        // The squares of such a row vanish, and it is nothing beside the matrix.
+        // The squares of so small a row underflow, and it is negligible beside the matrix.
         if in_vectors!(cpu, norm(reflected)) < T::Real::LEAST_NORMAL.sqrt() {
             reflected.fill(T::ZERO);
         }
@@ -221,7 +222,7 @@ pub(super) fn bidiagonalize<T: Scalar>(
     Band { diagonal: (0..count).map(|own| a[(own, own)].wide().re).collect(), beside }
 }
 
-/// `column += factor * x`, and then `u' column`.
+/// Computes `column += factor * x`, and returns `u' column`.
 #[inline(always)]
 fn update_and_dot<T: Scalar>(column: &mut [T], factor: T, x: &[T], u: &[T]) -> T {
     let mut sums = [T::ZERO; CHUNK];

@@ -6,11 +6,11 @@ use super::scalar::Real;
 
 /// Above this order, halving the matrix is faster.
 const LARGEST: usize = 24;
-/// A matrix takes about two for each eigenvalue.
+/// A matrix takes about two sweeps for each eigenvalue.
 const MOST_SWEEPS: usize = 30 * LARGEST;
 
-/// Replaces the diagonal by the eigenvalues, and `vectors` by theirs. Changes nothing and gives false if the matrix is too
-/// large, or the iteration does not converge.
+/// Replaces the diagonal by the eigenvalues, and `vectors` by the eigenvectors. Changes nothing and returns false if
+/// the matrix is too large, or the iteration does not converge.
 pub(super) fn diagonalize<R: Real>(
     cpu: Cpu,
     diagonal: &mut [f64],

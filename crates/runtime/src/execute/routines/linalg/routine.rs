@@ -36,7 +36,7 @@ pub enum Routine {
 }
 
 impl Routine {
-    /// Whether it computes this result. One that it does not is zeros.
+    /// Whether the routine computes this result. A result that it does not compute is zeros.
     pub fn computes(self, result: usize, is_complex: bool) -> bool {
         match (self, result + usize::from(is_complex && matches!(self, Self::Eig { .. }))) {
             (Self::Eigh { vectors, .. }, 0)

@@ -7,7 +7,7 @@ use num_complex::{Complex, Complex64};
 
 use crate::execute::routines::simd::{Vector, arch};
 
-/// Loops run on so many elements at a time, which the compiler turns into vectors.
+/// Loops run on this many elements at a time, which the compiler turns into vectors.
 pub(super) const CHUNK: usize = 16;
 
 pub(super) trait Scalar:
@@ -35,7 +35,7 @@ pub(super) trait Scalar:
     fn conj(self) -> Self;
     /// `|re| + |im|`, by which LAPACK compares.
     fn size(self) -> Self::Real;
-    /// The function that divides by this.
+    /// Returns a function that divides by this number.
     fn divider(self) -> impl Fn(Self) -> Self;
 }
 
@@ -43,7 +43,7 @@ pub(super) trait Real: Scalar<Real = Self> + PartialOrd + Div<Output = Self> + I
     type Register: Vector<Element = Self>;
     const EPSILON: f64;
     const LEAST_NORMAL: f64;
-    /// Numbers that are not negative are in the order of their bits.
+    /// Returns the bits, whose order is that of the numbers unless those are negative.
     fn ordinal(self) -> i64;
     fn from_ordinal(ordinal: i64) -> Self;
 }
@@ -142,7 +142,7 @@ pub(super) fn size<T: Scalar>(x: T) -> f64 {
     x.size().into()
 }
 
-/// With explicit registers. Given a tree of scalars, LLVM would take apart the loop that fills the lanes.
+/// Sums with explicit registers. Given a tree of scalars, LLVM would take apart the loop that fills the lanes.
 #[inline(always)]
 pub(super) fn total<T: Scalar, const N: usize>(lanes: [T; N]) -> T {
     let (pieces, width) = (lanes.as_ptr().cast::<T::Real>(), 16 / size_of::<T::Real>());
@@ -245,7 +245,7 @@ pub(super) fn divide<T: Scalar>(x: &mut [T], divisor: T) {
     }
 }
 
-/// The Euclidean norm, whose squares may overflow or vanish.
+/// Returns the Euclidean norm, even where the squares of the elements would overflow or vanish.
 #[inline(always)]
 pub(super) fn norm<T: Scalar>(x: &[T]) -> f64 {
     let parts: &[T::Real] = bytemuck::cast_slice(x);
@@ -256,7 +256,7 @@ pub(super) fn norm<T: Scalar>(x: &[T]) -> f64 {
     parts.iter().fold(0.0, |norm, &part| norm.hypot(part.into()))
 }
 
-/// The greatest size. A NaN is passed over.
+/// Returns the greatest size of an element, and ignores NaNs.
 #[inline(always)]
 pub(super) fn largest<T: Scalar>(x: &[T]) -> T::Real {
     let greater = |a: T::Real, b: T::Real| if b > a { b } else { a };

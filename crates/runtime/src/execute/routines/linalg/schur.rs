@@ -11,13 +11,13 @@ use super::householder::reflector;
 use super::matrix::{COLUMNS, Columns, ViewMut, copy};
 use super::scalar::{CHUNK, Real, Scalar, one_at_a_time, size};
 
-/// So many reflectors are collected before they meet the columns further right, so many of those at a time.
+/// This many reflectors are collected, and then applied to the columns further right, `TILE_COLUMNS` at a time.
 const WINDOW: usize = 30;
 const TILE_COLUMNS: usize = 64;
-/// After so many sweeps without progress, the shifts are made up.
+/// After this many sweeps without progress, an exceptional shift is used.
 const PATIENCE: usize = 10;
 
-/// Of two or three elements, of which the first is 1.
+/// A reflector whose vector has two or three elements, of which the first is 1.
 #[derive(Clone, Copy)]
 struct Reflector<T> {
     tau: T,
@@ -56,7 +56,7 @@ impl<T: Scalar> Reflector<T> {
         (*x, *y, *z) = (a, b, c);
     }
 
-    /// What, on the transposed matrix, multiplies by its adjoint from the left.
+    /// Returns the reflector that, applied to the transposed matrix, multiplies by this one's adjoint from the left.
     #[inline(always)]
     fn conj(self) -> Self {
         Self { tau: self.tau.conj(), second: self.second.conj(), third: self.third.map(T::conj) }
@@ -93,7 +93,7 @@ pub(super) fn triangularize<T: Scalar>(
     Some(())
 }
 
-/// Ahues and Tisseur's test of the element left of the diagonal.
+/// Applies Ahues and Tisseur's test to the element left of the diagonal.
 fn is_negligible<T: Scalar>(h: &Columns<T>, row: usize, end: usize) -> bool {
     let (at, epsilon) = (|row: usize, column: usize| size(h[(row, column)]), T::Real::EPSILON);
     let (least, below) = (T::Real::LEAST_NORMAL * h.count as f64 / epsilon, at(row, row - 1));
@@ -111,7 +111,8 @@ fn is_negligible<T: Scalar>(h: &Columns<T>, row: usize, end: usize) -> bool {
         }
 }
 
-/// The eigenvalues of the block of 2 by 2 at `first`, less its last element. The smaller comes first.
+/// Returns the eigenvalues of the block of 2 by 2 at `first`, each less the block's last element. The smaller comes
+/// first.
 fn block_offsets<T: Scalar>(h: &Columns<T>, first: usize) -> [Complex64; 2] {
     let block = [(0, 0), (0, 1), (1, 0), (1, 1)].map(|(row, column)| h[(first + row, first + column)].wide());
     let unit: f64 = block.iter().map(|x| x.l1_norm()).sum();
@@ -174,7 +175,8 @@ fn sweep<T: Scalar>(
             for column in h.elements[own * stride..near * stride].chunks_exact_mut(stride) {
                 step.conj().reflect::<1>(&mut column[own..], 1, 0..1);
             }
-            // Whole chunks take in zeros below the bulge, and above the block what nothing reads.
+            // Rounding to whole chunks adds only zeros below the bulge, and elements above the block that nothing
+            // reads.
             let rows = top / CHUNK * CHUNK..end.min(own + length + 1).next_multiple_of(CHUNK);
             step.reflect::<CHUNK>(&mut h.elements[own * stride..], stride, rows);
             if let Some(vectors) = &mut vectors {
@@ -240,7 +242,7 @@ fn standardize<T: Scalar>(h: &mut Columns<T>, first: usize, mut vectors: Option<
     }
 }
 
-/// Of a Schur form. Of a conjugate pair, the one above the real axis comes first.
+/// Reads the eigenvalues off a Schur form. Of a conjugate pair, the one above the real axis comes first.
 pub(super) fn eigenvalues<T: Scalar>(t: &Columns<T>) -> Vec<Complex64> {
     let mut values: Vec<Complex64> = (0..t.count).map(|own| t[(own, own)].wide()).collect();
     for row in (1..t.count).filter(|&row| t[(row, row - 1)] != T::ZERO) {

@@ -6,16 +6,16 @@ use super::scalar::total;
 /// Most equations are short, so their chunks are too.
 pub(super) const CHUNK: usize = 8;
 
-/// Steps that interpolate converge in a few. After so many, the bracket is only halved.
+/// Interpolation converges in a few steps. After this many, the bracket is only halved.
 const MOST_INTERPOLATIONS: usize = 30;
 
-/// Its arrays are padded to whole chunks, with poles of no weight.
+/// A secular equation. Its arrays are padded to whole chunks, with poles of no weight.
 pub(super) struct Equation {
     /// The poles are these values, or else their squares.
     pub values: Vec<f64>,
     pub is_squared: bool,
     pub weights: Vec<f64>,
-    /// What is left of the sum at a root, relative to its terms.
+    /// The residual that a root may leave, relative to the sum's terms.
     pub tolerance: f64,
 }
 
@@ -26,7 +26,7 @@ pub(super) struct Root {
 }
 
 impl Equation {
-    /// Each pole, less the one at `origin`.
+    /// Computes each pole's distance from the one at `origin`.
     #[inline(always)]
     pub fn gaps(&self, origin: usize, gaps: &mut [f64]) {
         let from = self.values[origin];
@@ -35,7 +35,7 @@ impl Equation {
         }
     }
 
-    /// The root as one of the `values`.
+    /// Returns the root on the scale of `values`.
     pub fn value(&self, Root { origin, offset }: Root) -> f64 {
         let from = self.values[origin];
         if self.is_squared { (from * from + offset).sqrt() } else { from + offset }
@@ -59,7 +59,7 @@ impl Equation {
         [total(below), total(above), total(slopes_below), total(slopes_above)]
     }
 
-    /// The root just above the pole `own`, whose neighbours are `before` and `after`.
+    /// Finds the root just above the pole `own`, whose neighbours are `before` and `after`.
     #[inline(always)]
     pub fn root(&self, own: usize, [before, after]: [Option<usize>; 2], gaps: &mut [f64]) -> Root {
         let Some(mut other) = after.or(before) else {
@@ -87,7 +87,8 @@ impl Equation {
             bracket[usize::from(excess > 0.0)] = offset;
             keeps_weight ^= excess * previous > 0.0 && excess.abs() > 0.1 * f64::abs(previous);
             previous = excess;
-            // Two poles stand for all. The origin has its own weight, or else takes on the slope of its whole side.
+            // The sum is modelled by two poles. The origin keeps its own weight, or else takes on the slope of its
+            // whole side.
             let (slope_near, slope_far) = match offset > 0.0 {
                 _ if keeps_weight || after.is_none() => (0.0, slope_below + slope_above),
                 true => (slope_below, slope_above),

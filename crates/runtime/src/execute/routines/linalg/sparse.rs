@@ -9,12 +9,13 @@ use num_complex::{Complex32, Complex64};
 use super::cpu::{Cpu, in_vectors};
 use crate::tensor::DType;
 
-/// The rows that a thread takes at a time.
+/// A thread takes this many rows at a time.
 const SHARE: usize = 256;
-/// An entry takes as long as so many multiply-adds of a dense product, besides its own.
+/// An entry takes as long as this many multiply-adds of a dense product, besides its own.
 const ENTRY_WORK: usize = 64;
 
-/// `inputs` are the entries, where each row's start, their columns, and the dense matrix, which is so many elements wide.
+/// `inputs` are the entries, the start of each row among them, their columns, and the dense matrix, which is `width`
+/// elements wide.
 pub(super) fn multiply(
     cpu: Cpu,
     [dtype, index]: [DType; 2],

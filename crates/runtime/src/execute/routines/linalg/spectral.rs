@@ -105,7 +105,7 @@ pub(super) fn svd<T: Scalar>(
     Some(())
 }
 
-/// Writes the values in the order in which `sign` times them rises, and gives their old positions.
+/// Writes the values in the order in which `sign` times them rises, and returns their old positions.
 fn sorted<R: Scalar>(found: &[f64], sign: f64, values: &mut [R]) -> Vec<usize> {
     let order =
         (0..found.len()).sorted_by(|&a, &b| (sign * found[a]).total_cmp(&(sign * found[b]))).collect_vec();

@@ -9,7 +9,7 @@ use super::scalar::{Scalar, divide};
 
 /// The order at which halving stops.
 const TILE: usize = 32;
-/// The columns of a symmetric update that are one product.
+/// One product updates this many columns of a symmetric matrix.
 const STRIP: usize = 64;
 
 type Tile<T> = [[T; TILE]; TILE];
@@ -83,8 +83,8 @@ fn substitute<T: Scalar>(cpu: Cpu, a: Factor<T>, triangle: Triangle, mut b: View
     }
 }
 
-/// Replaces the lower triangle by its factor, and spoils the other near the diagonal. Fails with the order of the first
-/// minor that is not positive.
+/// Replaces the lower triangle by its factor, and overwrites the upper one near the diagonal. Fails with the order of
+/// the first minor that is not positive.
 pub(super) fn cholesky<T: Scalar>(cpu: Cpu, a: ViewMut<T>) -> Result<(), usize> {
     if a.nrows() <= TILE {
         return cholesky_of_tile(cpu, a);
@@ -95,7 +95,7 @@ pub(super) fn cholesky<T: Scalar>(cpu: Cpu, a: ViewMut<T>) -> Result<(), usize> 
     let triangle = Triangle { lower: true, unit_diagonal: false };
     solve(cpu, Factor::adjoint(a11.view()).transposed(), triangle, a21.view_mut().reversed_axes());
     let (l21, work) = (a21.view(), a22.len().saturating_mul(at) / 2);
-    // From both ends in turn, so that each thread's share has long and short ones.
+    // The strips are taken from both ends in turn, so that each thread's share has long and short ones.
     let mut strips: Vec<_> = a22.axis_chunks_iter_mut(COLUMNS, STRIP).enumerate().collect();
     strips.sort_by_key(|strip| matches!(strip.0 % 4, 1 | 2));
     cpu.share(work, strips, |cpu, (number, strip)| {
@@ -106,7 +106,7 @@ pub(super) fn cholesky<T: Scalar>(cpu: Cpu, a: ViewMut<T>) -> Result<(), usize> 
     cholesky(cpu, a22).map_err(|order| at + order)
 }
 
-/// Puts back what [`cholesky`] has spoiled.
+/// Restores the part of the upper triangle that [`cholesky`] has overwritten.
 pub(super) fn restore_upper<T: Scalar>(mut a: ViewMut<T>, original: View<T>) {
     let order = a.nrows();
     for (row, (mut a, original)) in a.outer_iter_mut().zip(original.outer_iter()).enumerate() {
