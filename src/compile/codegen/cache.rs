@@ -17,12 +17,12 @@ fn key(source: &str) -> [u8; 32] {
     Sha256::digest(format!("{}\n{source}", env!("CARGO_PKG_VERSION"))).into()
 }
 
-/// An entry, for whoever keeps it elsewhere.
+/// Returns an entry for a caller that stores it elsewhere, as a saved PJRT executable does.
 pub(super) fn entry(source: &str, objects: &Objects) -> Vec<u8> {
     encode(&key(source), objects)
 }
 
-/// `saved` is an [`entry`] that may be for this source.
+/// Looks in `saved`, which is an [`entry`] that may be for another source, and then in the folder.
 pub(super) fn get_or_compile(
     saved: Option<&[u8]>,
     source: impl FnOnce() -> String,
@@ -54,12 +54,19 @@ fn checksum(key: &[u8], payload: &[u8]) -> [u8; 32] {
 }
 
 fn encode(key: &[u8], objects: &Objects) -> Vec<u8> {
-    let objects = objects.iter().cloned().map(ciborium::Value::Bytes).collect_vec();
-    let payload = crate::channels::cbor::encode(&objects).expect("bytes can be encoded");
+    struct Bytes<'a>(&'a [u8]);
+
+    impl serde::Serialize for Bytes<'_> {
+        fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+            serializer.serialize_bytes(self.0)
+        }
+    }
+    let objects = objects.iter().map(|object| Bytes(object)).collect_vec();
+    let payload = minicbor_serde::to_vec(objects).expect("bytes can be encoded");
     [&checksum(key, &payload), &payload[..]].concat()
 }
 
 fn decode(key: &[u8], entry: &[u8]) -> Option<Objects> {
     let (_, payload) = entry.split_first_chunk().filter(|(sum, payload)| **sum == checksum(key, payload))?;
-    ciborium::from_reader(payload).ok()
+    Some(minicbor_serde::from_slice::<Vec<&[u8]>>(payload).ok()?.into_iter().map_into().collect())
 }

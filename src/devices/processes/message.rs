@@ -39,9 +39,7 @@ type Header = (u64, News, Vec<(usize, Vec<usize>)>);
 impl Message {
     pub fn header(call: u64, news: News, tensors: &[Tensor]) -> Vec<u8> {
         let types = tensors.iter().map(|tensor| (tensor.dtype() as usize, tensor.shape().to_vec()));
-        let (header, mut bytes): (Header, _) = ((call, news, types.collect()), Vec::new());
-        ciborium::into_writer(&header, &mut bytes).expect("a vector takes any write");
-        bytes
+        minicbor_serde::to_vec::<Header>((call, news, types.collect())).expect("a vector takes any write")
     }
 
     pub fn allocate(header: &[u8]) -> Result<Blank> {
@@ -50,7 +48,7 @@ impl Message {
                 "another process sent a message that this one cannot read; run one build in all of them"
             )
         };
-        let (call, news, types): Header = ciborium::from_reader(header).map_err(|_| foreign())?;
+        let (call, news, types): Header = minicbor_serde::from_slice(header).map_err(|_| foreign())?;
         let room = |(dtype, shape): (usize, Vec<usize>)| {
             let ty = TensorType::new(*DType::ALL.get(dtype).ok_or_else(foreign)?, &shape);
             Ok((ty.clone(), Buffer::recycled(ty.bytes())?))
