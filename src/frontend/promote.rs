@@ -9,7 +9,7 @@ use super::trace::{emit, lift};
 use crate::common::*;
 use crate::ir::*;
 use crate::runtime::device::Storage;
-use tracelo_runtime::reference::convert;
+use crate::tensor::convert;
 use tracelo_runtime::tensor::Codec;
 
 /// An array, a reference to one, or a plain number.

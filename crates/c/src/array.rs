@@ -4,9 +4,8 @@ use std::ffi::{CString, c_char, c_void};
 use std::ptr::null;
 use std::sync::LazyLock;
 
-use tracelo_runtime::common::*;
-use tracelo_runtime::tensor::{Buffer, Lent, Tensor, TensorType, addressable};
-use tracelo_runtime::{Array, DType};
+use tracelo_runtime::tensor::{Buffer, DTypeFacts as _, Lent, Tensor, TensorType, addressable};
+use tracelo_runtime::{Array, DType, Result};
 
 use crate::{c_string, slice, text};
 

@@ -2,10 +2,10 @@
 
 use std::ffi::{CStr, c_char, c_void};
 
-use tracelo_runtime::common::*;
+use itertools::Itertools;
 use tracelo_runtime::program::to_array;
 use tracelo_runtime::tensor::{Buffer, Tensor, TensorType};
-use tracelo_runtime::{Array, HostCall, HostResult};
+use tracelo_runtime::{Array, HostCall, HostResult, Result};
 
 use crate::array::CArray;
 use crate::is_null;

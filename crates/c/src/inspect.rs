@@ -2,7 +2,7 @@
 
 use std::ffi::{CString, c_char};
 
-use tracelo_runtime::common::*;
+use itertools::Itertools;
 use tracelo_runtime::{Channel, Entry};
 
 use crate::array::CArray;

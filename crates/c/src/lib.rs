@@ -16,11 +16,11 @@ use std::ffi::{CStr, CString, OsStr, c_char, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::ptr::null_mut;
 
-use tracelo_runtime::common::*;
-use tracelo_runtime::error::guarded;
+use itertools::Itertools;
+use tracelo_runtime::error::{ErrorDetails as _, guarded};
 use tracelo_runtime::program::{to_array, to_tensor};
 use tracelo_runtime::tensor::Tensor;
-use tracelo_runtime::{Array, LoadOptions, Program};
+use tracelo_runtime::{Array, Error, ErrorKind, LoadOptions, Program, Result};
 
 use array::CArray;
 use callback::{Callback, Function};

@@ -5,7 +5,7 @@ pub use std::sync::Arc;
 
 pub use itertools::Itertools;
 pub use parking_lot::Mutex;
-pub use rustc_hash::{FxHashMap, FxHashSet};
+pub use rustc_hash::FxHashMap;
 pub use smallvec::SmallVec;
 
 pub use crate::dtype::DTypeFacts as _;

@@ -110,8 +110,6 @@ pub trait DTypeFacts: Sized + 'static {
     fn real(self) -> Self;
     /// `f32` for a narrower float, whose sums and statistics are kept in that; any other type is its own.
     fn widened(self) -> Self;
-    fn from_mlir_name(name: &str) -> Option<Self>;
-    fn of(kind: Kind, bits: usize) -> Option<Self>;
 }
 
 impl DTypeFacts for DType {
@@ -136,15 +134,6 @@ impl DTypeFacts for DType {
 
     fn widened(self) -> DType {
         if self.is_float() && self.bits() < 32 { DType::F32 } else { self }
-    }
-
-    fn from_mlir_name(name: &str) -> Option<DType> {
-        DType::ALL.iter().copied().find(|dtype| dtype.mlir_name() == name)
-    }
-
-    fn of(kind: Kind, bits: usize) -> Option<DType> {
-        // From the back, so that 16 float bits mean `f16`.
-        DType::ALL.iter().rev().copied().find(|dtype| dtype.kind() == kind && dtype.bits() == bits)
     }
 }
 

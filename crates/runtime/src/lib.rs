@@ -18,8 +18,7 @@
 #[doc(hidden)]
 #[macro_use]
 pub mod error;
-#[doc(hidden)]
-pub mod common;
+mod common;
 #[doc(hidden)]
 pub mod dtype;
 #[doc(hidden)]

@@ -5,8 +5,9 @@ use std::path::Path;
 use crate::common::*;
 use crate::frontend::Array;
 use crate::saving::write_atomically;
+use crate::tensor::transpose;
 use tracelo_runtime::error::io_error;
-use tracelo_runtime::tensor::{Buffer, transpose};
+use tracelo_runtime::tensor::Buffer;
 
 const MAGIC: &[u8] = b"\x93NUMPY";
 /// The data starts at a multiple of this many bytes.

@@ -25,15 +25,7 @@ pub fn apply(op: Elementwise, operands: &[&Tensor], ty: TensorType) -> Result<Te
     })
 }
 
-pub fn convert(x: &Tensor, dtype: DType) -> Result<Tensor> {
-    if x.dtype() == dtype {
-        Ok(x.clone())
-    } else {
-        apply(Elementwise::Convert(dtype), &[x], x.ty().with_dtype(dtype))
-    }
-}
-
-/// The kernel of an elementwise op whose first operand has `dtype`.
+/// Returns the kernel of an elementwise op whose first operand has `dtype`.
 pub fn kernel(op: Elementwise, dtype: DType) -> Kernel {
     let codec = Codec::new(dtype);
     match op {
@@ -96,7 +88,7 @@ fn integer_unary(op: UnaryOp, codec: Codec, bits: Bits) -> i128 {
     }
 }
 
-/// The op on real numbers, if it takes and gives them.
+/// Returns the op's function on real numbers, if it takes and returns them.
 pub fn real_unary(op: UnaryOp) -> Option<fn(f64) -> f64> {
     Some(match op {
         UnaryOp::Abs => f64::abs,
@@ -190,7 +182,7 @@ fn integer_binary(op: BinaryOp, codec: Codec, left: Bits, right: Bits) -> i128 {
     }
 }
 
-/// The op on real numbers, if it takes and gives them and does not depend on their format.
+/// Returns the op's function on real numbers, if it takes and returns them and does not depend on their format.
 pub fn real_binary(op: BinaryOp) -> Option<fn(f64, f64) -> f64> {
     Some(match op {
         BinaryOp::Add => |x, y| x + y,
@@ -258,7 +250,7 @@ fn conversion(from: Codec, to: Codec) -> Kernel {
     }
 }
 
-/// An `f64` that a narrower float rounds as it would the integer itself: dropped bits stick to the last one.
+/// Returns an `f64` that a narrower float rounds as it would the integer itself: any dropped bit sets the last one.
 fn round_to_odd(value: i128) -> f64 {
     let magnitude = value.unsigned_abs();
     let dropped = (128 - magnitude.leading_zeros()).saturating_sub(f64::MANTISSA_DIGITS);

@@ -11,7 +11,7 @@ pub mod special;
 
 pub use check::{Closeness, Float, check, check_eq};
 pub use complex::divide;
-pub use elementwise::{Kernel, apply, bitcast_convert, convert, kernel};
+pub use elementwise::{Kernel, apply, bitcast_convert, kernel};
 pub use ops::{BinaryOp, CompareType, Direction, Elementwise, UnaryOp};
 pub use random::{RngAlgorithm, RngDistribution, rng, rng_bit_generator};
 pub use scalar_function::ScalarFunction;

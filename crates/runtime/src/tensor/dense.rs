@@ -23,8 +23,8 @@ impl Tensor {
         Self { ty, buffer: Arc::new(buffer) }
     }
 
-    /// From bytes of a file, in which any byte but zero may mean `true`, and a narrow element's spare bits may be
-    /// anything.
+    /// Takes bytes from outside, in which any byte but zero may mean `true` and a narrow element's spare bits may be
+    /// anything, and normalizes them.
     pub fn from_raw(ty: TensorType, mut buffer: Buffer) -> Self {
         if let unused @ 1.. = 8usize.saturating_sub(ty.dtype.bits()) {
             buffer.bytes_mut().iter_mut().for_each(|byte| {
@@ -51,13 +51,13 @@ impl Tensor {
         Self::from_vec(TensorType::new(DType::U8, &[bytes.len()]), bytes)
     }
 
-    /// The scalar whose representation is the low bytes of `bits`.
+    /// Returns the scalar whose representation is the low bytes of `bits`.
     pub fn from_bits(dtype: DType, bits: u128) -> Self {
         let buffer = Buffer::copy_of(&bits.to_le_bytes()[..dtype.size()]).expect("scalars are stored inline");
         Self::new(TensorType::scalar(dtype), buffer)
     }
 
-    /// The scalar nearest to `value`.
+    /// Returns the scalar nearest to `value`.
     pub fn scalar(dtype: DType, value: f64) -> Self {
         let _floats = crate::system::StandardFloats::enter();
         let bits = match (FloatFormat::of(dtype), dtype.kind()) {
@@ -94,7 +94,7 @@ impl Tensor {
         if self.bytes().is_empty() { &[] } else { bytemuck::cast_slice(self.bytes()) }
     }
 
-    /// The representation of the element at a row-major position.
+    /// Returns the representation of the element at a row-major position.
     pub fn bits_at(&self, position: usize) -> u128 {
         let size = self.dtype().size();
         let mut bits = [0; 16];
@@ -102,30 +102,12 @@ impl Tensor {
         u128::from_le_bytes(bits)
     }
 
-    /// The elements of an integer tensor, limited to a range in which sums with extents cannot overflow.
-    pub fn to_indices(&self) -> Result<Vec<i64>, OutOfMemory> {
-        let (len, mut indices) = (self.ty.len(), Vec::new());
-        indices.try_reserve_exact(len).map_err(|_| OutOfMemory { bytes: len.saturating_mul(8) })?;
-        let unused = if self.dtype().kind() == Kind::Signed { 128 - 8 * self.dtype().size() } else { 0 };
-        let index =
-            |position| ((self.bits_at(position) as i128) << unused >> unused).clamp(-1 << 60, 1 << 60);
-        indices.extend((0..len).map(|position| index(position) as i64));
-        Ok(indices)
-    }
-
-    /// The same memory under another shape.
-    pub fn reshaped(&self, shape: &[usize]) -> Self {
-        let ty = TensorType::new(self.dtype(), shape);
-        assert_eq!(ty.len(), self.ty.len(), "cannot reshape {} to {ty}", self.ty);
-        Self { ty, buffer: self.buffer.clone() }
-    }
-
-    /// The same memory as a row of bytes.
+    /// Returns the same memory as a row of bytes.
     pub fn as_bytes(&self) -> Self {
         Self { ty: TensorType::new(DType::U8, &[self.ty.bytes()]), buffer: self.buffer.clone() }
     }
 
-    /// The same bytes as another type of that size. They are copied only if they are not aligned for it.
+    /// Returns the same bytes as another type of that size. They are copied only if they are not aligned for it.
     pub fn reinterpreted(&self, ty: &TensorType) -> Result<Self, OutOfMemory> {
         if self.bytes().as_ptr().addr().is_multiple_of(ty.dtype.real().size()) {
             assert_eq!(ty.bytes(), self.ty.bytes(), "cannot reinterpret {} as {ty}", self.ty);
@@ -134,7 +116,7 @@ impl Tensor {
         Ok(Self::new(ty.clone(), Buffer::copy_of(self.bytes())?))
     }
 
-    /// Itself, or a copy if something else can see its memory.
+    /// Returns this tensor, or a copy if something else can see its memory.
     pub fn unshared(self) -> Result<Self, OutOfMemory> {
         if Arc::strong_count(&self.buffer) == 1 && !self.is_lent() {
             return Ok(self);
@@ -142,7 +124,7 @@ impl Tensor {
         Ok(Self::new(self.ty.clone(), Buffer::copy_of(self.bytes())?))
     }
 
-    /// Whether its memory is part of something else's.
+    /// Whether the memory is borrowed from another owner, such as a file or a running call.
     pub fn is_lent(&self) -> bool {
         self.buffer.is_lent()
     }

@@ -2,7 +2,7 @@
 
 use num_complex::Complex64;
 
-use super::{Buffer, DType, FloatFormat, Kind, OutOfMemory, Tensor, TensorType, check_room};
+use super::{Buffer, DType, FloatFormat, Kind, Tensor, TensorType};
 use crate::common::*;
 
 /// An element's representation, in the low bytes.
@@ -26,12 +26,12 @@ impl Codec {
         self.format.expect("a float or complex type")
     }
 
-    /// The bits that belong to the value, without sign extension.
+    /// Returns the bits that belong to the value, without sign extension.
     pub fn unsigned(self, bits: Bits) -> Bits {
         bits & (Bits::MAX >> (128 - self.width))
     }
 
-    /// The same bits as a two's complement number.
+    /// Reads the bits as a two's complement number.
     pub fn signed(self, bits: Bits) -> i128 {
         (bits as i128) << (128 - self.width) >> (128 - self.width)
     }
@@ -41,13 +41,13 @@ impl Codec {
         if self.kind == Kind::Signed { self.signed(bits) } else { self.unsigned(bits) as i128 }
     }
 
-    /// Wraps around.
+    /// A value that does not fit wraps around.
     #[inline]
     pub fn encode_integer(self, value: i128) -> Bits {
         self.integer(value as Bits) as Bits
     }
 
-    /// A float, or a complex number's real part.
+    /// Reads a float, or a complex number's real part.
     #[inline]
     pub fn real(self, bits: Bits) -> f64 {
         match self.dtype {
@@ -64,7 +64,7 @@ impl Codec {
         }
     }
 
-    /// An element of any type, rounded if it is a large integer.
+    /// Reads an element of any type. A large integer is rounded.
     pub fn complex(self, bits: Bits) -> Complex64 {
         match self.kind {
             Kind::Complex => Complex64::new(self.real(bits), self.real(bits >> (self.width / 2))),
@@ -79,7 +79,7 @@ impl Codec {
         self.encode_real(value.re) | imaginary << (self.width / 2)
     }
 
-    /// A key that sorts floats in IEEE 754's total order, and integers as they are.
+    /// Returns a key that sorts floats in IEEE 754's total order, and integers as they are.
     pub fn total_order(self, bits: Bits) -> i128 {
         if self.kind != Kind::Float || self.dtype == DType::F8E8M0FNU {
             return self.integer(bits);
@@ -88,7 +88,7 @@ impl Codec {
         if signed < 0 { signed ^ ((1 << (self.width - 1)) - 1) } else { signed }
     }
 
-    /// The shortest text that reads back as the element.
+    /// Returns the shortest text that reads back as the element.
     pub fn show(self, bits: Bits) -> String {
         let real = |value: f64| match self.dtype.real() {
             DType::F64 => format!("{value:?}"),
@@ -107,6 +107,8 @@ impl Codec {
 }
 
 /// Runs the expression with `$size` as a constant, so that moving an element is a single load or store.
+#[doc(hidden)]
+#[macro_export]
 macro_rules! with_size {
     ($size:expr, $constant:ident => $body:expr) => {
         with_size!($size, $constant => $body; 1 2 4 8 16)
@@ -119,11 +121,17 @@ macro_rules! with_size {
     };
 }
 
+/// Reads the element at `position` among elements of `size` bytes.
 #[inline]
-fn load(bytes: &[u8], size: usize, position: usize) -> Bits {
+pub fn load_element(bytes: &[u8], size: usize, position: usize) -> Bits {
     let mut bits = [0; 16];
     with_size!(size, N => bits[..N].copy_from_slice(&bytes[position * N..][..N]));
     Bits::from_le_bytes(bits)
+}
+
+#[inline]
+pub fn store_element(bytes: &mut [u8], size: usize, position: usize, bits: Bits) {
+    with_size!(size, N => bytes[position * N..][..N].copy_from_slice(&bits.to_le_bytes()[..N]));
 }
 
 /// Random access to a tensor's elements.
@@ -138,88 +146,16 @@ impl<'a> Reader<'a> {
         Self { bytes: tensor.bytes(), size: tensor.dtype().size() }
     }
 
-    pub fn all(tensors: &'a [impl std::borrow::Borrow<Tensor>]) -> Vec<Self> {
-        tensors.iter().map(|tensor| Self::new(tensor.borrow())).collect()
-    }
-
     #[inline]
     pub fn get(self, position: usize) -> Bits {
-        load(self.bytes, self.size, position)
+        load_element(self.bytes, self.size, position)
     }
 }
 
-/// A tensor that is being written.
-pub struct Writer {
-    ty: TensorType,
-    size: usize,
-    buffer: Buffer,
-}
-
-impl Writer {
-    /// Every element must be set before the end.
-    pub fn new(ty: TensorType) -> Result<Self> {
-        Ok(Self { size: ty.dtype.size(), buffer: Buffer::recycled(ty.bytes())?, ty })
-    }
-
-    pub fn all(types: &[TensorType]) -> Result<Vec<Self>> {
-        types.iter().cloned().map(Self::new).collect()
-    }
-
-    pub fn over(tensor: Tensor) -> Result<Self> {
-        Ok(Self { ty: tensor.ty().clone(), size: tensor.dtype().size(), buffer: tensor.into_buffer()? })
-    }
-
-    #[inline]
-    pub fn get(&self, position: usize) -> Bits {
-        load(self.buffer.bytes(), self.size, position)
-    }
-
-    #[inline]
-    pub fn set(&mut self, position: usize, bits: Bits) {
-        let bytes = self.buffer.bytes_mut();
-        with_size!(self.size, N => bytes[position * N..][..N].copy_from_slice(&bits.to_le_bytes()[..N]));
-    }
-
-    /// Copies the element of `source` at each first position to the second.
-    pub fn copy(&mut self, source: &Tensor, moves: impl Iterator<Item = (usize, usize)>) {
-        let (from, to) = (source.bytes(), self.buffer.bytes_mut());
-        with_size!(self.size, N => {
-            let (from, to) = (from.as_chunks::<N>().0, to.as_chunks_mut::<N>().0);
-            moves.for_each(|(source, target)| to[target] = from[source]);
-        });
-    }
-
-    pub fn finish(self) -> Tensor {
-        Tensor::new(self.ty, self.buffer)
-    }
-
-    pub fn finish_all(writers: Vec<Self>) -> Vec<Tensor> {
-        writers.into_iter().map(Self::finish).collect()
-    }
-}
-
-/// The tensor whose element at each row-major position is given by a function.
+/// Builds a tensor from a function that gives the element at each row-major position.
 pub fn tabulate(ty: TensorType, mut element: impl FnMut(usize) -> Bits) -> Result<Tensor> {
-    let (len, mut out) = (ty.len(), Writer::new(ty)?);
-    (0..len).for_each(|position| out.set(position, element(position)));
-    Ok(out.finish())
-}
-
-/// Working memory of `len` items, or an error if there is not enough.
-pub fn scratch<T>(len: usize, item: impl FnMut(usize) -> T) -> Result<Vec<T>> {
-    let (mut items, bytes) = (Vec::new(), len.saturating_mul(size_of::<T>()));
-    check_room(bytes)?;
-    items.try_reserve_exact(len).map_err(|_| OutOfMemory { bytes })?;
-    items.extend((0..len).map(item));
-    Ok(items)
-}
-
-pub fn to_complex(x: &Tensor) -> Result<Vec<Complex64>> {
-    let (codec, reader) = (Codec::new(x.dtype()), Reader::new(x));
-    scratch(x.ty().len(), |position| codec.complex(reader.get(position)))
-}
-
-pub fn from_complex(ty: TensorType, values: &[Complex64]) -> Result<Tensor> {
-    let codec = Codec::new(ty.dtype);
-    tabulate(ty, |position| codec.encode_complex(values[position]))
+    let (size, mut buffer) = (ty.dtype.size(), Buffer::recycled(ty.bytes())?);
+    let bytes = buffer.bytes_mut();
+    (0..ty.len()).for_each(|position| store_element(bytes, size, position, element(position)));
+    Ok(Tensor::new(ty, buffer))
 }

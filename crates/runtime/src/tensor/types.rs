@@ -25,10 +25,6 @@ impl TensorType {
         Self::new(dtype, &[])
     }
 
-    pub fn with_dtype(&self, dtype: DType) -> Self {
-        Self::new(dtype, &self.shape)
-    }
-
     #[inline]
     pub fn rank(&self) -> usize {
         self.shape.len()
@@ -58,16 +54,7 @@ pub fn addressable(ty: TensorType) -> Result<TensorType> {
     if ty.is_addressable() { Ok(ty) } else { Err(invalid!("a {ty} is too large to address")) }
 }
 
-/// Strides in elements.
-pub fn row_major_strides(shape: &[usize]) -> Dims {
-    let mut strides: Dims = shape.iter().map(|_| 1).collect();
-    for axis in (1..shape.len()).rev() {
-        strides[axis - 1] = strides[axis] * shape[axis];
-    }
-    strides
-}
-
-/// The index of a row-major position.
+/// Returns the index along each axis of a row-major position.
 pub fn unravel(mut position: usize, shape: &[usize]) -> Dims {
     let mut index = Dims::from(shape);
     for entry in index.iter_mut().rev() {

@@ -1,11 +1,14 @@
 //! Walks the elements of an array by strides.
 
-use super::{Tensor, TensorType, Writer, row_major_strides};
-use crate::common::*;
+use smallvec::SmallVec;
+use tracelo_runtime::Result;
+use tracelo_runtime::tensor::{Dims, Tensor, TensorType};
 
-/// Some elements of a row-major array. It iterates over their positions, in its own row-major order.
+use super::Writer;
+
+/// An iterator over the positions of a strided part of a row-major array, in the part's own row-major order.
 #[derive(Clone)]
-pub struct View {
+pub(crate) struct View {
     position: isize,
     axes: SmallVec<[Axis; 4]>,
     done: bool,
@@ -19,7 +22,7 @@ struct Axis {
 }
 
 impl View {
-    /// `axes` are sizes with their strides.
+    /// Each of `axes` is a size and a stride.
     pub fn new(start: usize, axes: impl IntoIterator<Item = (usize, isize)>) -> Self {
         let axes: SmallVec<[Axis; 4]> =
             axes.into_iter().map(|(size, stride)| Axis { size, stride, index: 0 }).collect();
@@ -32,7 +35,7 @@ impl View {
         Self::new(0, axes.into_iter().map(|axis| (shape[axis], strides[axis] as isize)))
     }
 
-    /// `sizes` elements on each axis of an array, from `starts` and `steps` apart.
+    /// Takes `sizes` elements along each axis of an array. They begin at `starts` and lie `steps` apart.
     pub fn block(shape: &[usize], starts: &[usize], steps: Option<&[usize]>, sizes: &[usize]) -> Self {
         let strides = row_major_strides(shape);
         // A step that is never taken may be arbitrarily large.
@@ -68,14 +71,23 @@ impl Iterator for View {
     }
 }
 
-/// The elements of `x` at `positions`.
-pub fn take(x: &Tensor, positions: impl Iterator<Item = usize>, ty: TensorType) -> Result<Tensor> {
+/// Returns the strides of a dense array, in elements.
+pub(crate) fn row_major_strides(shape: &[usize]) -> Dims {
+    let mut strides: Dims = shape.iter().map(|_| 1).collect();
+    for axis in (1..shape.len()).rev() {
+        strides[axis - 1] = strides[axis] * shape[axis];
+    }
+    strides
+}
+
+/// Gathers the elements of `x` at `positions`.
+pub(crate) fn take(x: &Tensor, positions: impl Iterator<Item = usize>, ty: TensorType) -> Result<Tensor> {
     let mut out = Writer::new(ty)?;
     out.copy(x, positions.zip(0..));
     Ok(out.finish())
 }
 
-pub fn transpose(x: &Tensor, permutation: &[usize]) -> Result<Tensor> {
+pub(crate) fn transpose(x: &Tensor, permutation: &[usize]) -> Result<Tensor> {
     if permutation.is_sorted() {
         return Ok(x.clone());
     }
@@ -84,7 +96,7 @@ pub fn transpose(x: &Tensor, permutation: &[usize]) -> Result<Tensor> {
     take(x, View::along(x.shape(), permutation.iter().copied()), ty)
 }
 
-pub fn reverse(x: &Tensor, dimensions: &[usize]) -> Result<Tensor> {
+pub(crate) fn reverse(x: &Tensor, dimensions: &[usize]) -> Result<Tensor> {
     let mut view = View::along(x.shape(), 0..x.shape().len());
     for &dimension in dimensions {
         let axis = &mut view.axes[dimension];

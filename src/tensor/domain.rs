@@ -1,25 +1,32 @@
-//! Copies between the parts of one array. Collectives, resharding and gathering are all this.
+//! Copies between the blocks of one array, which is what collectives, resharding and gathering come down to.
 
 use std::ops::Range;
 
-use super::{Buffer, DType, Dims, Tensor, TensorType, row_major_strides};
-use crate::common::*;
+use itertools::Itertools;
+use tracelo_runtime::Result;
+use tracelo_runtime::tensor::{Buffer, DType, Dims, Tensor, TensorType};
+
+use super::row_major_strides;
 
 /// A part of an array, such as a shard: a range on each axis.
-pub type IndexDomain = Vec<Range<usize>>;
+pub(crate) type IndexDomain = Vec<Range<usize>>;
 
-pub fn whole(shape: &[usize]) -> IndexDomain {
+pub(crate) fn whole(shape: &[usize]) -> IndexDomain {
     shape.iter().map(|&extent| 0..extent).collect()
 }
 
-/// What two blocks have in common, unless that is nothing.
-pub fn overlap(first: &[Range<usize>], second: &[Range<usize>]) -> Option<IndexDomain> {
+/// Returns the intersection of two blocks, unless it is empty.
+pub(crate) fn overlap(first: &[Range<usize>], second: &[Range<usize>]) -> Option<IndexDomain> {
     let common = first.iter().zip(second).map(|(a, b)| a.start.max(b.start)..a.end.min(b.end)).collect_vec();
     (!common.iter().any(Range::is_empty)).then_some(common)
 }
 
-/// The block `target` of an array, from `sources` that cover it. A source that is that block is not copied.
-pub fn assemble(dtype: DType, target: &[Range<usize>], sources: &[(IndexDomain, Tensor)]) -> Result<Tensor> {
+/// Builds the block `target` of an array from `sources` that cover it. A source that is that very block is not copied.
+pub(crate) fn assemble(
+    dtype: DType,
+    target: &[Range<usize>],
+    sources: &[(IndexDomain, Tensor)],
+) -> Result<Tensor> {
     if let Some((_, same)) = sources.iter().find(|(block, _)| block == target) {
         return Ok(same.clone());
     }
