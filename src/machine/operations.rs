@@ -1,13 +1,16 @@
 //! The types and operations that generated code and the built-in routines have, and what they cost. The passes expand other
 //! ops into these where they can.
 
-use tracelo_runtime::execute::routines::{Isa, Linalg, Part};
+use tracelo_runtime::execute::routines::{Arithmetic, Isa, Linalg, Part, WinogradTile, WinogradTransform};
 
 use crate::common::*;
 use crate::ir::*;
 
 /// The matrix routine's plan lists every block of a product's depth. A deeper product becomes generated code instead.
 pub(crate) const DEEPEST_FOR_KERNELS: usize = 1 << 27;
+
+/// The depthwise routine lists the taps of its window, so a larger window goes elsewhere.
+pub(crate) const MOST_TAPS: usize = 128;
 
 /// Whether generated code can hold the type.
 pub(crate) fn is_native(dtype: DType) -> bool {
@@ -102,7 +105,7 @@ pub(crate) fn linalg_call(
         dtype: ty.dtype,
         shape: [0, 1].map(|axis| ty.shape.get(batch + axis).copied().unwrap_or(1)),
     };
-    let output = |(result, ty): (usize, _)| match routine.can_skip(result, is_complex) && !is_read(result) {
+    let output = |(result, ty): (usize, _)| match can_skip(routine, result, is_complex) && !is_read(result) {
         true => Part { shape: [0; 2], ..part(ty) },
         false => part(ty),
     };
@@ -114,4 +117,41 @@ pub(crate) fn linalg_call(
         inputs: operands.iter().map(part).collect(),
         outputs: results.iter().enumerate().map(output).collect(),
     }
+}
+
+/// Whether the routine takes less time without this result.
+fn can_skip(routine: Routine, result: usize, is_complex: bool) -> bool {
+    let leanest = match routine {
+        Routine::Eigh { lower, .. } => Routine::Eigh { lower, vectors: false },
+        Routine::Svd { .. } if result == 0 => return true,
+        Routine::Svd { full, .. } => Routine::Svd { full, vectors: false },
+        Routine::Eig { .. } => Routine::Eig { left: false, right: false },
+        Routine::Schur { .. } => Routine::Schur { vectors: false },
+        _ => routine,
+    };
+    !leanest.computes(result, is_complex)
+}
+
+/// Returns the plainest arithmetic in which the matrix routine sums products of `stored` elements as `sum`, if there is one.
+pub(crate) fn product_arithmetic(stored: DType, sum: DType) -> Option<Arithmetic> {
+    match (stored, sum) {
+        (DType::F64, DType::F64) => Some(Arithmetic::F64),
+        (DType::F32 | DType::BF16 | DType::F16 | DType::I8 | DType::U8, DType::F32) => Some(Arithmetic::F32),
+        (DType::I8 | DType::U8 | DType::I16, DType::I32) => {
+            Some(Arithmetic::IntegerPairs { has_vnni: false })
+        }
+        _ => None,
+    }
+}
+
+/// Returns the side of the tile of the input that a tile of the result of Winograd's convolution reads.
+pub(crate) fn winograd_window(tile: WinogradTile) -> usize {
+    tile as usize + 2
+}
+
+/// Returns the type of the side of a transform that is not the image.
+pub(crate) fn winograd_points(
+    WinogradTransform { tile, image, tiles, .. }: &WinogradTransform,
+) -> TensorType {
+    TensorType::new(DType::F32, &[winograd_window(*tile).pow(2), image[0] * tiles[0] * tiles[1], image[3]])
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use tracelo_runtime::program::Function as Loaded;
 
+use super::ahead::{interpreted_steps, is_interpreted};
 use super::dump::Folder;
 use super::signature::Signature;
 use super::{CompileOptions, CpuFunction};
@@ -60,7 +61,7 @@ impl Compilation {
             programs: Vec::new(),
             input_types: function.record.inputs.clone(),
             output_types: function.record.outputs.clone(),
-            has_effects: function.callees.iter().any(|callee| !callee.action.is_interpreted()),
+            has_effects: function.callees.iter().any(|callee| !is_interpreted(&callee.action)),
             report: ShardingReport::default(),
             nan_origins: None,
             backend: Backend::Loaded(function.into()),
@@ -183,14 +184,16 @@ impl Compilation {
 
     pub fn interpreted_steps(&self) -> Result<usize> {
         let Backend::Loaded(function) = &self.backend else { return Ok(self.cpu()?.interpreted_steps()) };
-        Ok(function.interpreted_steps())
+        Ok(interpreted_steps(function))
     }
 
     pub fn profile(&self, arguments: &[Tensor], duration: Duration) -> Result<String> {
         let Backend::Loaded(function) = &self.backend else {
             return self.cpu()?.profile(arguments, duration);
         };
-        function.profile(arguments, duration)
+        function.check(arguments)?;
+        function
+            .with_executor(|executor| super::profile::profile(executor, &function.plan, arguments, duration))
     }
 
     pub fn device_count(&self) -> usize {

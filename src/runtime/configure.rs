@@ -45,7 +45,7 @@ impl CompileOptions {
 
     pub(super) fn target(&self, instructions: InstructionSet, threads: usize, caches: Caches) -> Target {
         let multiplies_bf16_pairs =
-            instructions.multiplies_bf16_pairs() && self.allow.iter().any(|name| name == BF16_PAIRS);
+            instructions == InstructionSet::Avx512Bf16 && self.allow.iter().any(|name| name == BF16_PAIRS);
         let target = Target::new(instructions, threads, MachineModel::new(caches, self.size_divisor));
         Target { multiplies_bf16_pairs, start: self.start.clone(), ..target }
     }

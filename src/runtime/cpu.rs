@@ -9,7 +9,7 @@ use crate::compile::{External, Target};
 use crate::interpret::Datum;
 use crate::ir::*;
 use crate::{channels, interpret};
-use tracelo_runtime::execute::{Lend, Step};
+use tracelo_runtime::execute::{CallOut, Lend, Step};
 use tracelo_runtime::tensor::Buffer;
 
 pub(crate) struct CpuFunction {
@@ -34,9 +34,9 @@ impl CpuFunction {
     /// Runs the function for about `duration`, and tabulates the time, arithmetic and traffic of each kernel.
     pub fn profile(&self, arguments: &[Tensor], duration: Duration) -> Result<String> {
         let (native, env) = (self.native()?, &Environment::default());
-        native
-            .executor(&|callee, x, y, lend| call_out(&native.plan.externals[callee], env, x, y, lend))?
-            .profile(arguments, duration)
+        let call_out: CallOut =
+            &|callee, x, y, lend| call_out(&native.plan.externals[callee], env, x, y, lend);
+        super::profile::profile(native.executor(call_out)?, &native.plan, arguments, duration)
     }
 
     pub fn native(&self) -> Result<&Native> {

@@ -9,6 +9,7 @@ mod dump;
 mod native;
 mod options;
 pub mod pjrt;
+mod profile;
 mod shape_cache;
 mod signature;
 mod slots;

@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use crate::common::*;
 use crate::compile::{self, Machine, Objects, PlanBuilder, Source, Target};
 use crate::ir::*;
+use tracelo_runtime::execute::routines::Isa;
 use tracelo_runtime::execute::{CallOut, Code, Executor};
 
 pub(crate) struct Native {
@@ -34,7 +35,7 @@ impl Native {
         let emulation = if cfg!(feature = "jit") { calls } else { Some(usize::MAX) }
             .filter(|&calls| calls > 0)
             .map(|calls| Emulation {
-                code: Source::new(&plan).emulated(plan.target.isa.has_fma()),
+                code: Source::new(&plan).emulated(plan.target.isa != Isa::Sse2),
                 calls_left: calls.into(),
             });
         let compiled = if emulation.is_some() { OnceLock::new() } else { load(&plan)?.into() };

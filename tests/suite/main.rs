@@ -15,6 +15,7 @@ mod process;
 mod random_programs;
 mod reader;
 mod runtime;
+mod runtime_surface;
 mod saving;
 mod sharding;
 mod support;

@@ -12,7 +12,7 @@
 //!
 //! A compiled program holds machine code, so load only one that you would trust as a library.
 
-#![warn(missing_docs)]
+#![warn(missing_docs, unreachable_pub)]
 
 // The hidden modules are for Tracelo's other crates, which ask for this very version. They may change in any release.
 #[doc(hidden)]

@@ -11,7 +11,7 @@ use object::{
 };
 
 use crate::common::*;
-use tracelo_runtime::execute::Symbols;
+use tracelo_runtime::execute::{Symbols, library_function};
 
 /// `jmp [rip + 2]`, and two bytes that are never run.
 const X86_STUB: [u8; 8] = [0xff, 0x25, 2, 0, 0, 0, 0xcc, 0xcc];
@@ -96,7 +96,7 @@ impl Image {
     }
 
     fn stub(&mut self, name: &str, architecture: Architecture) -> Result<usize> {
-        require!(Symbols::can_import(name), failure(format!("the runtime has no function {name:?}")));
+        require!(library_function(name).is_some(), failure(format!("the runtime has no function {name:?}")));
         let jump = if architecture == Architecture::Aarch64 { AARCH64_STUB } else { X86_STUB };
         let start = self.append(&[jump, [0; 8]].concat(), 16);
         self.symbols.imports.push((name.into(), start + jump.len()));

@@ -92,7 +92,8 @@ impl Math<'_> {
             let result = self.load(Scalar::F64.times(lanes), address, None, false);
             self.cast(Cast::FpTrunc, result, arguments[0].ty.scalar)
         };
-        addresses[..function.parts()].iter().map(read).collect()
+        let is_real = matches!(function, ScalarFunction::Unary(_) | ScalarFunction::Binary(_));
+        addresses[..if is_real { 1 } else { 2 }].iter().map(read).collect()
     }
 
     pub fn abs(&mut self, x: Reg) -> Reg {

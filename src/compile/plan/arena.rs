@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::PlanBuilder;
+use super::methods::StepMethods as _;
 use tracelo_runtime::execute::{Allocation, BufferId, Step};
 
 pub(super) const ALIGNMENT: usize = 64;

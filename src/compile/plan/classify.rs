@@ -5,7 +5,7 @@ use crate::compile::nest::{reduced_shape, scanned_axis};
 use crate::ir::*;
 use crate::machine::*;
 use crate::passes::WinogradComposite as _;
-use tracelo_runtime::execute::routines::{Arithmetic, FEWEST_FEATURES, MOST_TAPS, WinogradTransform};
+use tracelo_runtime::execute::routines::{FEWEST_FEATURES, WinogradTransform};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Class {
@@ -143,5 +143,5 @@ fn product(body: &Body, inst: &Inst, [m, n]: [usize; 2], machine: &MachineModel)
 
 /// Whether this is a conversion that the matrix routine does as it reads.
 pub(super) fn is_widening(body: &Body, inst: &Inst) -> bool {
-    matches!(inst.op, Op::Convert(to) if Arithmetic::of(body.tensor(inst.operands[0]).dtype, to).is_some())
+    matches!(inst.op, Op::Convert(to) if product_arithmetic(body.tensor(inst.operands[0]).dtype, to).is_some())
 }

@@ -1,6 +1,7 @@
 //! Removes copies, by merging buffers that are never live at the same time. Updates in place, loop carries
 //! and donated arguments all come down to this.
 
+use super::methods::{GroupMethods as _, StepMethods as _};
 use crate::common::*;
 
 use super::{Kernel, PlanBuilder};

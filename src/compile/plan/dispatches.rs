@@ -3,6 +3,7 @@
 use super::Kernel;
 use super::classify::Class;
 use super::fusion::Fusion;
+use super::methods::{GroupMethods as _, whole_use};
 use super::steps::BodyPlanner;
 use crate::common::*;
 use crate::compile::nest::{Expr, Nest, NestBuilder, Schedule};
@@ -10,8 +11,9 @@ use crate::compile::routines;
 use crate::compile::routines::{Contraction, Product, has_only_views};
 use crate::explain;
 use crate::ir::*;
+use crate::machine::winograd_points;
 use crate::passes::WinogradComposite as _;
-use tracelo_runtime::execute::routines::{Fft, Rank, Transform, Winograd, WinogradSide, WinogradTransform};
+use tracelo_runtime::execute::routines::{Rank, Transform, Winograd, WinogradSide, WinogradTransform};
 use tracelo_runtime::execute::{BufferId, Dispatch, Group, Origin, Step, Use, Work};
 
 impl BodyPlanner<'_> {
@@ -175,7 +177,7 @@ impl BodyPlanner<'_> {
     fn winograd(&mut self, inst: &Inst, out: BufferId) {
         let transform = WinogradTransform::of(self.body, inst).expect("it has been classified");
         let (points, [batch, height, ..], input) =
-            (transform.points(), transform.image, self.leaves(inst.inputs())[0]);
+            (winograd_points(&transform), transform.image, self.leaves(inst.inputs())[0]);
         let (rows, has_whole_tiles) = (points.shape[1], height.is_multiple_of(transform.tile as usize));
         let localities = match transform.side {
             WinogradSide::Input => [batch, 1],
@@ -183,7 +185,7 @@ impl BodyPlanner<'_> {
         };
         let uses = [(input, false), (out, true)].into_iter().zip(localities);
         let uses = uses
-            .map(|((buffer, written), locality)| Use { locality, ..Use::whole(buffer, written) })
+            .map(|((buffer, written), locality)| Use { locality, ..whole_use(buffer, written) })
             .collect();
         let bytes = self.plan.bytes(input) + self.plan.bytes(out);
         let (result, location) = (Some(self.body.tensor(inst.result()).clone()), inst.location.clone());
@@ -213,7 +215,7 @@ impl BodyPlanner<'_> {
         for (step, (axis, &length)) in axes.into_iter().enumerate() {
             let is_real = matches!(kind, FftKind::Rfft | FftKind::Irfft) && axis + 1 == spectrum.rank();
             let around = [&spectrum.shape[..axis], &spectrum.shape[axis + 1..]].map(|it| it.iter().product());
-            let fft = Fft::new(
+            let fft = routines::plan_fft(
                 self.plan.target.isa,
                 spectrum.dtype.real(),
                 Transform { length, is_inverse, is_real },
@@ -221,8 +223,10 @@ impl BodyPlanner<'_> {
             )
             .map_err(|error| error.at(&inst.location))?;
             let to = if step + 1 == lengths.len() { out } else { self.plan.temporary(spectrum.bytes()) };
-            let (rows, cost) =
-                ([fft.rows(), fft.locality()], spectrum.len() * (2 + length.ilog2() as usize / 2));
+            let (rows, cost) = (
+                [fft.rows(), routines::fft_locality(&fft)],
+                spectrum.len() * (2 + length.ilog2() as usize / 2),
+            );
             self.unary_routine(inst, Work::Fft(fft), [from, to], rows, cost);
             from = to;
         }
@@ -238,7 +242,7 @@ impl BodyPlanner<'_> {
         cost: usize,
     ) {
         let uses = [(from, false), (to, true)]
-            .map(|(buffer, written)| Use { locality, ..Use::whole(buffer, written) });
+            .map(|(buffer, written)| Use { locality, ..whole_use(buffer, written) });
         let origin = Origin {
             ops: vec![inst.op.name().into()],
             result: inst.results.last().map(|&result| self.body.tensor(result).clone()),
@@ -259,7 +263,7 @@ fn uses(nest: &Nest, row_dims: &[usize]) -> Vec<Use> {
     operands
         .map(|(position, operand)| Use {
             locality: nest.locality(position, row_dims),
-            ..Use::whole(operand.buffer, operand.written)
+            ..whole_use(operand.buffer, operand.written)
         })
         .collect()
 }

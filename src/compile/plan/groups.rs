@@ -3,6 +3,7 @@
 //! This is what fuses across reductions and products: a softmax, a layer norm or a whole attention head is
 //! a group, and a value that never leaves its group exists only one block at a time.
 
+use super::methods::{DispatchMethods as _, GroupMethods as _, StepMethods as _};
 use crate::explain;
 use std::iter::repeat;
 

@@ -1,6 +1,7 @@
 //! The dispatch of a factorization or a solve: generated code if its matrices are small, and else the built-in routine.
 
 use super::Kernel;
+use super::methods::whole_use;
 use super::steps::BodyPlanner;
 use crate::common::*;
 use crate::explain;
@@ -24,7 +25,7 @@ pub(crate) struct SmallMatrices {
 impl SmallMatrices {
     fn of(linalg: &Linalg, machine: &MachineModel) -> Option<Self> {
         let Part { dtype, shape: [rows, columns] } = linalg.inputs[0];
-        let (widest, mut work) = (linalg.isa.vector_bytes() / dtype.real().size(), linalg.multiply_adds());
+        let (widest, mut work) = (linalg.isa.vector_bytes() / dtype.real().size(), multiply_adds(&linalg));
         let (lanes, mut has_rows_in_lanes) = (
             if linalg.batch < machine.matrices_in_lanes {
                 1
@@ -67,7 +68,7 @@ impl SmallMatrices {
     }
 
     fn vector_work(&self) -> usize {
-        self.linalg.multiply_adds() / if self.has_rows_in_lanes { self.linalg.inputs[1].shape[1] } else { 1 }
+        multiply_adds(&self.linalg) / if self.has_rows_in_lanes { self.linalg.inputs[1].shape[1] } else { 1 }
     }
 
     pub fn is_unrolled(&self) -> bool {
@@ -95,7 +96,7 @@ impl BodyPlanner<'_> {
         if outputs.iter().all(|&output| self.plan.bytes(output) == 0) {
             return;
         }
-        let (batch, work, machine) = (linalg.batch, linalg.multiply_adds(), &self.plan.target.machine);
+        let (batch, work, machine) = (linalg.batch, multiply_adds(&linalg), &self.plan.target.machine);
         let (work_kind, rows, cost, locality) = if let Some(matrices) = SmallMatrices::of(&linalg, machine) {
             explain::applied(
                 &inst.location,
@@ -118,8 +119,7 @@ impl BodyPlanner<'_> {
         };
         let inputs = self.leaves(inst.inputs()).into_iter().map(|buffer| (buffer, false));
         let uses = inputs.chain(outputs.into_iter().map(|buffer| (buffer, true)));
-        let uses =
-            uses.map(|(buffer, written)| Use { locality, ..Use::whole(buffer, written) }).collect_vec();
+        let uses = uses.map(|(buffer, written)| Use { locality, ..whole_use(buffer, written) }).collect_vec();
         let origin = Origin {
             ops: vec![routine.lapack_name().into()],
             result: Some(results[0].clone()),
@@ -129,4 +129,18 @@ impl BodyPlanner<'_> {
         };
         self.push(Dispatch { work: work_kind, uses, rows, grain: 1, cost, workspace: 0, origin });
     }
+}
+
+/// Returns roughly how many multiply-adds one problem takes.
+fn multiply_adds(linalg: &Linalg) -> usize {
+    let ([rows, columns], last) = (linalg.inputs[0].shape, linalg.inputs[linalg.inputs.len() - 1].shape);
+    let (depth, [height, width]) = match linalg.routine {
+        Routine::TridiagonalSolve { .. } => (64, last),
+        Routine::SparseProduct => (16, [rows, last[1] + 4]),
+        Routine::TriangularSolve { .. } | Routine::ApplyHouseholder { .. } => (columns, last),
+        Routine::Cholesky { .. } | Routine::Lu => (rows.min(columns), [rows, columns]),
+        Routine::Eig { .. } | Routine::Schur { .. } => (64 * rows, [rows, columns]),
+        _ => (8 * rows.min(columns), [rows, columns]),
+    };
+    (height * width).saturating_mul(depth)
 }

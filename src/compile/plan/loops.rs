@@ -1,6 +1,7 @@
 //! The steps of a `while`: a loop that is replayed, or one native function.
 
 use super::coalesce::{Boundary, coalesce};
+use super::methods::{GroupMethods as _, StepMethods as _, whole_use};
 use super::steps::BodyPlanner;
 use super::{Kernel, NativeLoop, PlanBuilder, cycles};
 use crate::common::*;
@@ -8,7 +9,7 @@ use crate::compile::codegen::REGISTER_BYTES;
 use crate::explain;
 use crate::interpret::Counter;
 use crate::ir::*;
-use tracelo_runtime::execute::{Allocation, BufferId, Dispatch, Group, Loop, Origin, Step, Use, Work};
+use tracelo_runtime::execute::{Allocation, BufferId, Dispatch, Group, Loop, Origin, Step, Work};
 
 /// LLVM's time grows with the length of a function times the number of values that are live in it.
 const MOST_INSTRUCTIONS_IN_A_NATIVE_LOOP: usize = 6000;
@@ -125,7 +126,7 @@ impl BodyPlanner<'_> {
                 && matches!(self.plan.buffers[buffer.0].allocation, Allocation::Nowhere)
         };
         let locals = operands.extract_if(.., is_local).map(|mention| mention.0).collect();
-        let uses = operands.iter().map(|&(buffer, written)| Use::whole(buffer, written)).collect();
+        let uses = operands.iter().map(|&(buffer, written)| whole_use(buffer, written)).collect();
         self.plan.kernels.push(Kernel::Loop(NativeLoop { step, operands, locals }));
         let origin =
             Origin { ops: vec![inst.op.name().into()], location: inst.location.clone(), ..Origin::default() };

@@ -14,6 +14,7 @@ mod groups;
 mod independence;
 mod linalg;
 mod loops;
+pub(crate) mod methods;
 mod print;
 mod steps;
 mod waves;
@@ -21,6 +22,7 @@ mod waves;
 pub(crate) use linalg::SmallMatrices;
 pub(crate) use print::describe;
 
+use self::methods::GroupMethods as _;
 use super::Target;
 use crate::common::*;
 use crate::compile::nest::Schedule;

@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+use super::methods::DispatchMethods as _;
 use super::{Kernel, PlanBuilder};
 use crate::common::*;
 use crate::ir::*;

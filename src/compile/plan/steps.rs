@@ -3,6 +3,7 @@
 use super::classify::Class;
 use super::coalesce::{Boundary, coalesce};
 use super::fusion::Fusion;
+use super::methods::StepMethods as _;
 use super::{External, PlanBuilder, arena, groups};
 use crate::common::*;
 use crate::compile::Target;

@@ -5,9 +5,13 @@ use super::contraction::{Loop, axes, segments};
 use crate::common::*;
 use crate::compile::Target;
 use crate::machine::MachineModel;
+use tracelo_runtime::execute::InstructionSet::{Avx512Bf16, Avx512Vnni, AvxVnni};
 use tracelo_runtime::execute::routines::{
-    Arithmetic, CACHE_LINE, FEW_ROWS, Gemm, MOST_STRIPS, Reading, Segment, TILE_ROWS, extent, panel_bytes,
+    Arithmetic, CACHE_LINE, Gemm, MOST_STRIPS, Reading, Segment, TILE_ROWS, extent, panel_bytes,
 };
+
+/// With no more rows than this, packing would cost more than it saves.
+const FEW_ROWS: usize = 2 * TILE_ROWS;
 
 struct Blocks {
     reading: Reading,
@@ -25,7 +29,7 @@ impl Product {
                 Arithmetic::Bf16Pairs
             }
             Arithmetic::IntegerPairs { .. } => {
-                Arithmetic::IntegerPairs { has_vnni: has.multiplies_integer_pairs() }
+                Arithmetic::IntegerPairs { has_vnni: matches!(has, AvxVnni | Avx512Vnni | Avx512Bf16) }
             }
             plain => plain,
         };

@@ -5,9 +5,9 @@ use crate::common::*;
 use crate::compile::Target;
 use crate::compile::nest::{Expr, Id, Index, Nest, Role};
 use crate::ir::*;
+use crate::machine::{MOST_TAPS, product_arithmetic};
 use tracelo_runtime::execute::routines::{
-    Arithmetic, Axis, BaseAddress, Borders, Depthwise, FEWEST_FEATURES, MOST_TAPS, Place, Segment, extent,
-    offsets,
+    Arithmetic, Axis, BaseAddress, Borders, Depthwise, FEWEST_FEATURES, Place, Segment, extent, offsets,
 };
 
 /// In each array of three, the first is the left operand's, the second the right one's and the third the result's. The right
@@ -53,8 +53,8 @@ impl Contraction {
             factors.swap(0, 1);
         }
         let [left, right] = factors;
-        let arithmetic = Arithmetic::of(left.stored, dtype)?;
-        if Arithmetic::of(right.stored, dtype) != Some(arithmetic) || !right.padded.is_empty() {
+        let arithmetic = product_arithmetic(left.stored, dtype)?;
+        if product_arithmetic(right.stored, dtype) != Some(arithmetic) || !right.padded.is_empty() {
             return None;
         }
         let place = |of: &dyn Fn(&(Index, i64, i64)) -> i64, unused: isize| {

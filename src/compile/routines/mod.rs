@@ -2,9 +2,11 @@
 
 mod blocking;
 mod contraction;
+mod fft;
 mod product;
 
 pub(super) use contraction::Contraction;
+pub(super) use fft::{fft_locality, plan_fft};
 pub(super) use product::Product;
 
 use super::Target;

@@ -7,6 +7,8 @@ use super::{Checked, ensure};
 use crate::compile::PlanBuilder;
 use crate::compile::nest::{Expr, Id, Index, Nest, Store};
 use crate::compile::plan::Kernel;
+use crate::compile::plan::methods::DispatchMethods as _;
+use crate::machine::winograd_points;
 use tracelo_runtime::execute::routines::{
     Axis, BaseAddress, Borders, CACHE_LINE, Gemm, Linalg, Place, Reading, Segment, WinogradSide,
 };
@@ -84,10 +86,11 @@ fn check_dispatch(plan: &PlanBuilder, dispatch: &Dispatch) -> Checked {
             factors.chain([strided(&it.origins[2], 4, &axes, 2)]).collect()
         }
         Work::Winograd(it) => {
-            let sizes = [4 * it.transform.image.iter().product::<usize>(), it.transform.points().bytes()];
+            let sizes =
+                [4 * it.transform.image.iter().product::<usize>(), winograd_points(&it.transform).bytes()];
             let from = usize::from(it.transform.side == WinogradSide::Output);
             let fits = [bytes(0), bytes(1)] == [sizes[from], sizes[1 - from]];
-            return ensure(fits && dispatch.rows == it.transform.points().shape[1], || {
+            return ensure(fits && dispatch.rows == winograd_points(&it.transform).shape[1], || {
                 "it is for other buffers".into()
             });
         }
@@ -97,7 +100,9 @@ fn check_dispatch(plan: &PlanBuilder, dispatch: &Dispatch) -> Checked {
         }
         Work::Rank(rank) => rows(dispatch, [rank.length * if rank.is_wide { 8 } else { 4 }, rank.kept * 4]),
         Work::Fft(fft) => {
-            let fits = [bytes(0), bytes(1)] == fft.bytes() && dispatch.rows == fft.rows();
+            let it = fft.layout;
+            let sizes = it.numbers().map(|numbers| it.outer * it.inner * numbers * it.number_bytes);
+            let fits = [bytes(0), bytes(1)] == sizes && dispatch.rows == fft.rows();
             return ensure(fits, || "it is for other buffers".into());
         }
     };

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::common::*;
+use crate::compile::plan::methods::StepMethods as _;
 
 use super::{Checked, ensure};
 use tracelo_runtime::execute::{Allocation, BufferId, Group, Loop, Plan, Step, Waves};

@@ -3,8 +3,8 @@
 use crate::common::*;
 use crate::interpret::accumulator;
 use crate::ir::*;
-use crate::machine::{DEEPEST_FOR_KERNELS, MachineModel, carried_as};
-use tracelo_runtime::execute::routines::{Arithmetic, FEWEST_FEATURES};
+use crate::machine::{DEEPEST_FOR_KERNELS, MachineModel, carried_as, product_arithmetic};
+use tracelo_runtime::execute::routines::FEWEST_FEATURES;
 
 pub(super) fn dot(b: &mut Builder, dot: &Dot, lhs: Value, rhs: Value, machine: &MachineModel) -> Value {
     let rows: usize = dot.lhs_free(b.tensor(lhs).rank()).iter().map(|&axis| b.shape(lhs)[axis]).product();
@@ -30,7 +30,7 @@ pub(super) fn dot(b: &mut Builder, dot: &Dot, lhs: Value, rhs: Value, machine: &
         operands.iter().map(|dtype| dtype.bits() - usize::from(dtype.kind() == Kind::Signed)).sum::<usize>()
             + depth.next_power_of_two().ilog2() as usize;
     // Sums wrap, so `i32` has the low bits of any of them.
-    let is_narrow = operands.iter().all(|&dtype| Arithmetic::of(dtype, DType::I32).is_some());
+    let is_narrow = operands.iter().all(|&dtype| product_arithmetic(dtype, DType::I32).is_some());
     if is_narrow && dot.dtype.is_integer() && ((8..=32).contains(&dot.dtype.bits()) || bits < 31) {
         let sum = in_one_type(b, lhs, rhs, DType::I32, &product);
         return b.convert(sum, dot.dtype);

@@ -20,7 +20,7 @@ use super::walk::rewrite_bodies;
 use crate::common::*;
 use crate::explain;
 use crate::ir::*;
-use crate::machine::MachineModel;
+use crate::machine::{MachineModel, winograd_window};
 use tracelo_runtime::execute::routines::{FEWEST_FEATURES, WinogradSide, WinogradTile, WinogradTransform};
 
 pub(super) fn run(program: &Program, Context { machine, .. }: &Context) -> Result<Program> {
@@ -100,7 +100,7 @@ fn cheapest(
             tile,
             cost(
                 tile as usize,
-                tile.window().pow(2),
+                winograd_window(tile).pow(2),
                 machine.winograd_preparing_cycles,
                 winograd_transform_cycles,
             ),

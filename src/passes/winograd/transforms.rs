@@ -5,6 +5,7 @@
 
 use crate::common::*;
 use crate::ir::*;
+use crate::machine::{winograd_points, winograd_window};
 use tracelo_runtime::execute::routines::{
     FEWEST_FEATURES, WINOGRAD_POINTS, WinogradSide, WinogradTile, WinogradTransform,
 };
@@ -23,7 +24,7 @@ fn powers(tile: WinogradTile, count: usize) -> Vec<Vec<f64>> {
 /// For each point, the coefficients of the polynomial that is zero at all the other finite ones.
 fn vanishing(tile: WinogradTile) -> Vec<Vec<f64>> {
     let polynomial = |own: usize| {
-        let mut coefficients = vec![0.0; tile.window()];
+        let mut coefficients = vec![0.0; winograd_window(tile)];
         coefficients[0] = 1.0;
         for (_, root) in finite_points(tile).into_iter().enumerate().filter(|point| point.0 != own) {
             let shifted = [0.0].iter().chain(&coefficients);
@@ -31,7 +32,7 @@ fn vanishing(tile: WinogradTile) -> Vec<Vec<f64>> {
         }
         coefficients
     };
-    (0..tile.window()).map(polynomial).collect()
+    (0..winograd_window(tile)).map(polynomial).collect()
 }
 
 /// Takes a kernel's nine taps to the points: `[points, 9]`.
@@ -92,7 +93,7 @@ impl WinogradComposite for WinogradTransform {
         let is_valid = it.image[3] >= FEWEST_FEATURES
             && (side == WinogradSide::Input || (covers(0) && covers(1)))
             && it.image[0].checked_mul(down * across).is_some_and(|tiles| tiles > 0)
-            && body.ty(points).as_tensor() == Some(&it.points());
+            && body.ty(points).as_tensor() == Some(&winograd_points(&it));
         is_valid.then_some(it)
     }
 
@@ -115,7 +116,7 @@ impl WinogradComposite for WinogradTransform {
 /// Each feature is an image of its own, and each point a feature of its convolution.
 fn decompose_input(transform: &WinogradTransform, b: &mut Builder, image: Value) -> Value {
     let ([batch, height, width, features], size, stride) =
-        (transform.image, transform.tile.window(), transform.tile as usize);
+        (transform.image, winograd_window(transform.tile), transform.tile as usize);
     let planes = b.transpose(image, &[0, 3, 1, 2]);
     let planes = b.reshape(planes, &[batch * features, 1, height, width]);
     let matrix =
@@ -139,7 +140,7 @@ fn decompose_input(transform: &WinogradTransform, b: &mut Builder, image: Value)
     let points = b.emit(Op::Convolution(convolution.into()), &[planes, matrix]);
     let points = b.reshape(points, &[batch, features, size * size, transform.tiles[0] * transform.tiles[1]]);
     let points = b.transpose(points, &[2, 0, 3, 1]);
-    b.reshape(points, &transform.points().shape)
+    b.reshape(points, &winograd_points(&transform).shape)
 }
 
 fn decompose_output(transform: &WinogradTransform, b: &mut Builder, points: Value) -> Value {

@@ -9,6 +9,7 @@ use crate::engine::Engine;
 use crate::interpret::{Datum, custom_call};
 use crate::ir::*;
 use crate::runtime::{Compilation, CompileOptions};
+use tracelo_runtime::execute::Step;
 use tracelo_runtime::file::{Action, File, Index};
 
 /// Loads the entry point `options.entry` for each of its sets of input types. `open` takes a count of threads, and
@@ -35,6 +36,17 @@ pub(crate) fn load(
         function.check_bound().map(|()| Compilation::loaded(function).into())
     };
     own.into_iter().map(bound).collect()
+}
+
+/// Whether the action is an op without a kernel, as opposed to a call of the host.
+pub(crate) fn is_interpreted(action: &Action) -> bool {
+    !matches!(action, Action::Send(_) | Action::Recv(_) | Action::Named { .. })
+}
+
+pub(crate) fn interpreted_steps(Function { plan, callees, .. }: &Function) -> usize {
+    let is_counted =
+        |step: &&Step| matches!(step, Step::Call { callee, .. } if is_interpreted(&callees[*callee].action));
+    plan.all_steps().into_iter().filter(is_counted).count()
 }
 
 /// The `given` closures take the place of saved ones.

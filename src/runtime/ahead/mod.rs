@@ -4,7 +4,7 @@ mod callees;
 mod load;
 mod targets;
 
-pub(crate) use load::load;
+pub(crate) use load::{interpreted_steps, is_interpreted, load};
 pub(crate) use targets::Targets;
 
 use super::CompileOptions;
@@ -12,6 +12,7 @@ use super::compilation::with_room;
 use super::signature::Signature;
 use crate::channels::LoadedCallback;
 use crate::common::*;
+use crate::compile::plan::methods::PlanMethods as _;
 use crate::compile::{Machine, PlanBuilder, Source};
 use crate::engine::Engine;
 use crate::ir::*;
@@ -56,11 +57,11 @@ pub(crate) fn add(
             options.explain().report(format_args!("{name:?} for {}", set.name()), plan)
         };
         // Only products of narrow numbers tell the sets of one vector width apart.
-        let plain = targets.sets.iter().map(|set| set.plain()).dedup().collect_vec();
+        let plain = targets.sets.iter().map(|&set| targets::plain(set)).dedup().collect_vec();
         let mut planned: Vec<Plans> = try_map(plain, plans)?;
         if planned.iter().flatten().any(|(plan, _)| has_narrow_products(plan)) {
             planned.retain(|plans| targets.sets.contains(&plans[0].0.target.instructions));
-            let others = targets.sets.iter().copied().filter(|&set| set != set.plain());
+            let others = targets.sets.iter().copied().filter(|&set| set != targets::plain(set));
             planned.extend(try_map(others, plans)?);
             planned.sort_by_key(|plans| plans[0].0.target.instructions);
         }

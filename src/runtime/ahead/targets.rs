@@ -53,9 +53,14 @@ fn sets_named(name: &str) -> Result<Vec<InstructionSet>> {
         "x86-64-v4" => vec![InstructionSet::Avx512],
         "x86-64" | "x86_64" | "x86_64-unknown-linux-gnu" => all_of("x86-64"),
         "aarch64" | "arm64" | "aarch64-unknown-linux-gnu" => all_of("aarch64"),
-        _ => vec![InstructionSet::named(name).ok_or_else(|| {
+        _ => vec![InstructionSet::ALL.into_iter().find(|set| set.name() == name).ok_or_else(|| {
             let sets = InstructionSet::ALL.map(InstructionSet::name).join(", ");
             invalid!("unknown target {name:?}; the targets are x86-64, aarch64, native, {sets}")
         })?],
     })
+}
+
+/// Returns the set with the same vectors, but without the instructions for products of narrow numbers.
+pub(super) fn plain(set: InstructionSet) -> InstructionSet {
+    InstructionSet::ALL.into_iter().find(|other| other.isa() == set.isa()).unwrap_or(set)
 }

@@ -36,13 +36,6 @@ pub trait Emulate: Send + Sync {
     unsafe fn run(&self, kernel: usize, pointers: &[*mut u8], rows: Range<usize>);
 }
 
-impl Symbols {
-    /// Whether an image may call the library function of this name.
-    pub fn can_import(name: &str) -> bool {
-        libcalls::address(name).is_some()
-    }
-}
-
 impl Code {
     /// Makes a copy of an image executable. `numbers` gives the function of each of a plan's kernels.
     pub fn load(image: &[u8], symbols: &Symbols, numbers: &[Option<usize>]) -> Result<Self> {
@@ -50,7 +43,7 @@ impl Code {
         let mut pages = MmapMut::map_anon(image.len().max(1)).map_err(refused)?;
         pages[..image.len()].copy_from_slice(image);
         for (name, place) in &symbols.imports {
-            let address = libcalls::address(name)
+            let address = libcalls::library_function(name)
                 .ok_or_else(|| unsupported!("the machine code calls {name:?}, which this runtime lacks"))?;
             pages[*place..][..8].copy_from_slice(&address.to_le_bytes());
         }
@@ -70,7 +63,7 @@ impl Code {
     /// `pointers` are the buffers of a dispatch that runs `kernel`, `rows` is a non-empty range of its rows,
     /// and nothing else uses what those rows write.
     #[inline]
-    pub unsafe fn run(&self, kernel: usize, pointers: &[*mut u8], rows: Range<usize>) {
+    pub(crate) unsafe fn run(&self, kernel: usize, pointers: &[*mut u8], rows: Range<usize>) {
         // SAFETY: passed on from the caller.
         unsafe {
             match self {

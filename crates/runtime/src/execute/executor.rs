@@ -15,8 +15,8 @@ use crate::tensor::{Buffer, Tensor, TensorType};
 /// Each thread's share of a copy is at least this many bytes.
 const COPY_BLOCK_BYTES: usize = 64 << 10;
 
-/// The calls and the nanoseconds, summed over threads, of each dispatch, by its address.
-pub(super) type Timers = FxHashMap<usize, (AtomicU64, AtomicU64)>;
+/// The calls and the nanoseconds, summed over threads, of each dispatch.
+pub type Timers = FxHashMap<usize, (AtomicU64, AtomicU64)>;
 
 /// A function that serves a [`Step::Call`], given the callee's number, the inputs, the outputs and a [`Lend`].
 pub type CallOut<'a> = &'a (dyn Fn(usize, &[&[u8]], &mut [&mut [u8]], Lend) -> Result<()> + Sync);
@@ -24,12 +24,13 @@ pub type Lend<'a> = &'a mut dyn FnMut(&[u8]) -> Option<Tensor>;
 
 #[derive(Clone, Copy)]
 pub struct Executor<'a> {
-    pub(super) plan: &'a Plan,
+    plan: &'a Plan,
     code: &'a Code,
     call_out: CallOut<'a>,
     /// Whether a callback has ever kept an array that it was lent: see [`Loans`].
     has_kept: &'a AtomicBool,
-    timers: Option<&'a Timers>,
+    /// If these are given, each dispatch adds its time to them.
+    pub timers: Option<&'a Timers>,
 }
 
 /// The address of each of the plan's buffers.
@@ -57,10 +58,6 @@ impl<'e> Executor<'e> {
         has_kept: &'e AtomicBool,
     ) -> Self {
         Self { plan, code, call_out, has_kept, timers: None }
-    }
-
-    pub(super) fn timed(self, timers: &'e Timers) -> Self {
-        Self { timers: Some(timers), ..self }
     }
 
     pub fn call(&self, arguments: Vec<Tensor>) -> Result<Vec<Tensor>> {
@@ -314,7 +311,8 @@ impl Addresses {
 }
 
 impl Dispatch {
-    pub(super) fn key(&self) -> usize {
+    /// Returns the dispatch's key among the [`Timers`].
+    pub fn key(&self) -> usize {
         std::ptr::from_ref(self).addr()
     }
 }

@@ -32,7 +32,8 @@ static LIMIT: LazyLock<Result<Option<InstructionSet>>> = LazyLock::new(|| {
 
 impl InstructionSet {
     pub const ALL: [Self; 7] = [Sse2, Avx2, AvxVnni, Avx512, Avx512Vnni, Avx512Bf16, Neon];
-    pub const HOST_ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") { "aarch64" } else { "x86-64" };
+    pub(crate) const HOST_ARCHITECTURE: &str =
+        if cfg!(target_arch = "aarch64") { "aarch64" } else { "x86-64" };
 
     /// Returns the best set that this CPU has and that `TRACELO_ISA` allows.
     pub fn host() -> Self {
@@ -58,10 +59,6 @@ impl InstructionSet {
             Avx512Bf16 => "avx512-bf16",
             Neon => "neon",
         }
-    }
-
-    pub fn named(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|set| set.name() == name)
     }
 
     /// Returns the set of this architecture that a value of `TRACELO_ISA` names.
@@ -91,20 +88,7 @@ impl InstructionSet {
         }
     }
 
-    /// The same vectors, without the instructions for products of narrow numbers.
-    pub fn plain(self) -> Self {
-        Self::ALL.into_iter().find(|set| set.isa() == self.isa()).unwrap_or(self)
-    }
-
-    pub fn multiplies_integer_pairs(self) -> bool {
-        matches!(self, AvxVnni | Avx512Vnni | Avx512Bf16)
-    }
-
-    pub fn multiplies_bf16_pairs(self) -> bool {
-        self == Avx512Bf16
-    }
-
-    pub fn is_present(self) -> bool {
+    pub(crate) fn is_present(self) -> bool {
         self.architecture() == Self::HOST_ARCHITECTURE && self.missing_features().is_empty()
     }
 
@@ -116,7 +100,7 @@ impl InstructionSet {
     /// Lists the set's features that this CPU lacks. `Avx2` and `Avx512` stand for all of x86-64-v3 and v4, since
     /// generated code may use any of those.
     #[cfg(target_arch = "x86_64")]
-    pub fn missing_features(self) -> Vec<&'static str> {
+    pub(crate) fn missing_features(self) -> Vec<&'static str> {
         let mut missing = Vec::new();
         macro_rules! needs {
             ($condition:expr => $($feature:tt)*) => {
@@ -134,7 +118,7 @@ impl InstructionSet {
 
     /// NEON is part of the architecture, so nothing can be missing.
     #[cfg(target_arch = "aarch64")]
-    pub fn missing_features(self) -> Vec<&'static str> {
+    pub(crate) fn missing_features(self) -> Vec<&'static str> {
         Vec::new()
     }
 }

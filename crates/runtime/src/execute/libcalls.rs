@@ -48,7 +48,8 @@ pub(super) fn take_late_scratch() -> Vec<u8> {
     ManuallyDrop::into_inner(LATE_SCRATCH.take())
 }
 
-pub(super) fn address(name: &str) -> Option<usize> {
+/// Returns the address of a function that machine code may call by this name.
+pub fn library_function(name: &str) -> Option<usize> {
     macro_rules! function {
         (|$($argument:ident: $ty:ty),*| -> $result:ty $body:block) => {{
             extern "C" fn function($($argument: $ty),*) -> $result $body

@@ -48,12 +48,12 @@ impl Lent for Loan {
 }
 
 impl<'a> Loans<'a> {
-    pub fn new(memory: &'a mut Memory, has_kept: &'a AtomicBool) -> Self {
+    pub(crate) fn new(memory: &'a mut Memory, has_kept: &'a AtomicBool) -> Self {
         Self { memory, has_kept, out: SmallVec::new() }
     }
 
     /// Returns these bytes of the call's memory as a tensor, or `None` if a copy is better.
-    pub fn lend(&mut self, bytes: &[u8]) -> Option<Tensor> {
+    pub(crate) fn lend(&mut self, bytes: &[u8]) -> Option<Tensor> {
         let is_these = |tensor: &&Tensor| std::ptr::eq(tensor.bytes(), bytes);
         if let Some(argument) = self.memory.arguments.iter().flatten().find(is_these) {
             return Some(argument.clone());
@@ -72,7 +72,7 @@ impl<'a> Loans<'a> {
 
     /// Takes the allocations back. One that the callback has kept is replaced by a copy, and `addresses` are moved into
     /// that.
-    pub fn recall(self, addresses: &mut [*mut u8]) -> Result<()> {
+    pub(crate) fn recall(self, addresses: &mut [*mut u8]) -> Result<()> {
         for (position, owner) in self.out {
             self.memory.owned[position].1 = Some(match Arc::try_unwrap(owner) {
                 Ok(returned) => returned,

@@ -9,16 +9,15 @@ mod libcalls;
 mod loans;
 mod mailbox;
 mod plan;
-mod profile;
 pub mod routines;
 pub(crate) mod team;
 mod walk;
 
 pub use code::{Code, Emulate, ScalarEntry, Symbols};
-pub use executor::{CallOut, Executor, Lend};
+pub use executor::{CallOut, Executor, Lend, Timers};
 pub use host::{call_host, carried_results, check_results, is_in_callback};
 pub use instruction_set::InstructionSet;
-pub use libcalls::SCRATCH_FUNCTION;
+pub use libcalls::{SCRATCH_FUNCTION, library_function};
 pub use mailbox::Mailbox;
 pub use plan::{
     Allocation, BufferId, Dispatch, Group, Iteration, Loop, Origin, Plan, Slot, Step, Use, Wave, Waves, Work,

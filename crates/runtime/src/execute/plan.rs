@@ -5,7 +5,7 @@
 use std::borrow::Cow;
 
 use super::routines::{Depthwise, Fft, Gemm, Linalg, Rank, Transpose, Winograd};
-use crate::common::*;
+use crate::error::Location;
 use crate::tensor::{Tensor, TensorType};
 
 /// The position of a buffer in [`Plan::buffers`].
@@ -208,44 +208,5 @@ impl Work {
 impl Waves {
     pub fn iterations(&self) -> impl Iterator<Item = &Iteration> {
         [&self.alone].into_iter().chain(&self.shared)
-    }
-}
-
-impl Dispatch {
-    /// The result's type, and the ops without their dialects.
-    pub fn summary(&self) -> String {
-        let all = self.origin.ops.iter().filter_map(|op| op.rsplit('.').next());
-        let counts = all.clone().counts();
-        let ops =
-            all.unique().map(|op| if counts[op] == 1 { op.into() } else { format!("{op}*{}", counts[op]) });
-        self.origin.result.iter().map(ToString::to_string).chain(ops).join(" ")
-    }
-}
-
-impl Use {
-    pub fn whole(buffer: BufferId, written: bool) -> Self {
-        Self { buffer, written, overwritable: false, locality: 1, shift: 0, block: None }
-    }
-}
-
-impl Group {
-    pub fn of(dispatch: Dispatch) -> Group {
-        Group {
-            rows: dispatch.rows,
-            block: dispatch.rows,
-            dispatches: vec![dispatch],
-            threads: 1,
-            scratch: None,
-        }
-    }
-
-    pub fn cost(&self) -> usize {
-        self.dispatches.iter().fold(0, |sum, dispatch| sum.saturating_add(dispatch.cost))
-    }
-
-    /// Whether all but the last dispatch write only values that stay in the group.
-    pub fn is_written_only_at_its_end(&self) -> bool {
-        let earlier = self.dispatches.iter().rev().skip(1);
-        earlier.flat_map(|dispatch| &dispatch.uses).all(|used| !used.written || used.block.is_some())
     }
 }

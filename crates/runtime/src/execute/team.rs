@@ -42,7 +42,7 @@ struct Job<'a> {
 
 /// One calling thread and its helpers.
 #[derive(Default)]
-pub struct Team {
+pub(crate) struct Team {
     /// The job, and how many there have been.
     posted: CachePadded<(AtomicPtr<Job<'static>>, AtomicUsize)>,
     /// [`OPEN`] while there is a job, plus [`HELPER`] for each helper that is looking.
@@ -60,7 +60,7 @@ thread_local! {
 }
 
 /// Runs `task` on every block, and returns when all are done. It must neither block nor panic.
-pub fn run(threads: usize, blocks: usize, task: Task) {
+pub(crate) fn run(threads: usize, blocks: usize, task: Task) {
     if threads == 1 {
         return (0..blocks).for_each(|block| task(0, block));
     }
@@ -87,7 +87,7 @@ pub fn run(threads: usize, blocks: usize, task: Task) {
 
 impl Team {
     /// Posts a job, has `recruit` call for help, and works until the job is done and no helper can see it.
-    pub fn lead(&self, threads: usize, blocks: usize, task: Task, recruit: impl FnOnce()) {
+    pub(crate) fn lead(&self, threads: usize, blocks: usize, task: Task, recruit: impl FnOnce()) {
         let share = |thread: usize| {
             (AtomicUsize::new(blocks * thread / threads), blocks * (thread + 1) / threads).into()
         };
@@ -104,7 +104,7 @@ impl Team {
     }
 
     /// Works on the job, if there is one. Returns how many had been posted before it looked.
-    pub fn help(&self, thread: usize) -> usize {
+    pub(crate) fn help(&self, thread: usize) -> usize {
         let seen = self.posted.1.load(Acquire);
         if self.door.fetch_add(HELPER, Acquire) & OPEN != 0 {
             // SAFETY: `lead` keeps the job alive until it has closed the door, and then seen every helper leave.

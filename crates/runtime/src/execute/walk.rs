@@ -1,6 +1,6 @@
 //! Walks over a plan's steps, at any depth.
 
-use super::plan::{BufferId, Dispatch, Group, Loop, Plan, Step, Waves, Work};
+use super::plan::{Dispatch, Plan, Step, Work};
 
 impl Plan {
     /// Lists every step, with those inside loops and branches.
@@ -10,23 +10,8 @@ impl Plan {
         all
     }
 
-    /// The most threads that any dispatch runs on.
-    pub fn most_threads(&self) -> usize {
-        let own = |step: &Step| match step {
-            Step::Group(group) => {
-                let inner = |dispatch: &Dispatch| {
-                    if let Work::Linalg(linalg) = &dispatch.work { linalg.threads } else { None }
-                };
-                group.dispatches.iter().filter_map(inner).fold(group.threads, usize::max)
-            }
-            Step::Waves(all) => all.waves.iter().map(|wave| wave.threads).fold(1, usize::max),
-            _ => 1,
-        };
-        self.all_steps().into_iter().map(own).fold(1, usize::max)
-    }
-
     /// Makes every step run on at most `most` threads, which changes no result.
-    pub fn limit_threads(&mut self, most: usize) {
+    pub(crate) fn limit_threads(&mut self, most: usize) {
         self.threads = self.threads.min(most);
         self.steps.iter_mut().for_each(|step| step.limit_threads(most));
     }
@@ -37,39 +22,6 @@ impl Plan {
             _ => &[],
         })
     }
-}
-
-/// Calls `$visit` with every mention of a buffer in `$step`, and whether it is written there, and `$nested` with the
-/// steps inside. With `mut` the buffers can be renamed.
-macro_rules! for_each_buffer {
-    ($step:expr, $visit:expr, $nested:expr $(, $mut:tt)?) => {
-        match $step {
-            Step::Group(Group { dispatches, scratch, .. }) => {
-                let uses = dispatches.into_iter().flat_map(|dispatch| &$($mut)? dispatch.uses).filter(|used| used.block.is_none());
-                uses.for_each(|used| $visit(&$($mut)? used.buffer, used.written));
-                scratch.into_iter().for_each(|(buffer, _)| $visit(buffer, true));
-            }
-            Step::Copy { from, to } => [(from, false), (to, true)].into_iter().for_each(|it| $visit(it.0, it.1)),
-            Step::Loop(Loop { condition, predicate, body, swaps, .. }) => {
-                condition.into_iter().chain(body).for_each($nested);
-                $visit(predicate, false);
-                swaps.into_iter().flat_map(|(carry, next)| [carry, next]).for_each(|it| $visit(it, true));
-            }
-            Step::Waves(waves) => {
-                let Waves { alone, shared, scratch, .. } = &$($mut)? **waves;
-                [alone].into_iter().chain(shared).flat_map(|iteration| &$($mut)? iteration.steps).for_each($nested);
-                $visit(scratch, true);
-            }
-            Step::Branch { selector, branches } => {
-                $visit(selector, false);
-                branches.into_iter().flatten().for_each($nested);
-            }
-            Step::Call { inputs, outputs, .. } => {
-                inputs.into_iter().for_each(|input| $visit(input, false));
-                outputs.into_iter().for_each(|output| $visit(output, true));
-            }
-        }
-    };
 }
 
 impl Step {
@@ -92,19 +44,6 @@ impl Step {
             Step::Branch { branches, .. } => branches.iter_mut().flatten().for_each(limit),
             Step::Copy { .. } | Step::Call { .. } => {}
         }
-    }
-
-    pub fn rename(&mut self, new: &dyn Fn(BufferId) -> BufferId) {
-        let visit = |buffer: &mut BufferId, _| *buffer = new(*buffer);
-        for_each_buffer!(self, visit, |step| step.rename(new), mut)
-    }
-
-    /// Each buffer that it uses, at any depth, and whether it is written there.
-    pub fn mentions(&self) -> Vec<(BufferId, bool)> {
-        let (mut mentions, mut nested) = (Vec::new(), Vec::new());
-        let mut visit = |buffer: &BufferId, written| mentions.push((*buffer, written));
-        for_each_buffer!(self, visit, |step| nested.extend(step.mentions()));
-        [mentions, nested].concat()
     }
 
     pub fn visit<'a>(&'a self, visitor: &mut dyn FnMut(&'a Step)) {

@@ -92,22 +92,22 @@ impl File {
         Ok((self, index))
     }
 
-    pub fn size(&self) -> usize {
+    pub(crate) fn size(&self) -> usize {
         self.contents.bytes().len()
     }
 
-    pub fn bytes(&self, Span { offset, bytes }: Span) -> Result<&[u8]> {
+    pub(crate) fn bytes(&self, Span { offset, bytes }: Span) -> Result<&[u8]> {
         let found = self.contents.bytes().get(offset..).and_then(|rest| rest.get(..bytes));
         found.ok_or_else(|| malformed!("{} names bytes beyond its end", self.name))
     }
 
     /// Returns a blob's bytes without copying them.
-    pub fn tensor(&self, span: Span) -> Result<Tensor> {
+    pub(crate) fn tensor(&self, span: Span) -> Result<Tensor> {
         let part = Part(self.contents.clone(), span.offset..span.offset + self.bytes(span)?.len());
         Ok(Tensor::new(TensorType::new(DType::U8, &[span.bytes]), Buffer::lent(part)))
     }
 
-    pub fn decoded<T: DeserializeOwned>(&self, span: Span) -> Result<T> {
+    pub(crate) fn decoded<T: DeserializeOwned>(&self, span: Span) -> Result<T> {
         self.decode(self.bytes(span)?)
     }
 

@@ -7,12 +7,6 @@ use crate::file::{Action, Callee};
 use crate::reference;
 use crate::tensor::{Buffer, Tensor};
 
-impl Action {
-    pub fn is_interpreted(&self) -> bool {
-        !matches!(self, Self::Send(_) | Self::Recv(_) | Self::Named { .. })
-    }
-}
-
 impl Function {
     pub(super) fn call_out(
         &self,

@@ -1,12 +1,11 @@
 //! One function of a file, made ready for this machine.
 
 use std::sync::atomic::AtomicBool;
-use std::time::Duration;
 
 use super::choose;
 use super::host::Bindings;
 use crate::common::*;
-use crate::execute::{Code, Executor, InstructionSet, Lend, Mailbox, Plan, Step};
+use crate::execute::{Code, Executor, InstructionSet, Lend, Mailbox, Plan};
 use crate::file::{Callee, Channel, EntryRecord, File, Loaded};
 use crate::tensor::{DType, Tensor, TensorType};
 
@@ -92,23 +91,15 @@ impl Function {
         self.with_executor(|executor| executor.call(inputs))
     }
 
-    pub fn profile(&self, inputs: &[Tensor], duration: Duration) -> Result<String> {
-        self.check(inputs)?;
-        self.with_executor(|executor| executor.profile(inputs, duration))
-    }
-
-    pub fn interpreted_steps(&self) -> usize {
-        let is_interpreted = |step: &&Step| matches!(step, Step::Call { callee, .. } if self.callees[*callee].action.is_interpreted());
-        self.plan.all_steps().into_iter().filter(is_interpreted).count()
-    }
-
-    fn check(&self, inputs: &[Tensor]) -> Result<()> {
+    /// Fails unless the function takes these inputs, and has all its closures.
+    pub fn check(&self, inputs: &[Tensor]) -> Result<()> {
         let types: SmallVec<[_; 4]> = inputs.iter().map(Tensor::ty).collect();
         choose([&self.record.inputs[..]].into_iter(), &types)?;
         self.check_bound()
     }
 
-    fn with_executor<T>(&self, run: impl FnOnce(Executor) -> T) -> T {
+    /// Gives `run` the executor for one call, whose inputs should have passed [`Self::check`].
+    pub fn with_executor<T>(&self, run: impl FnOnce(Executor) -> T) -> T {
         let mailbox = Mailbox::default();
         let call_out = |callee: usize, inputs: &[&[u8]], outputs: &mut [&mut [u8]], lend: Lend| {
             let callee = &self.callees[callee];

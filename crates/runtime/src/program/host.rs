@@ -44,7 +44,7 @@ type Serve = Box<dyn Fn(Vec<Tensor>) -> Result<Vec<Option<Tensor>>> + Send + Syn
 pub(super) struct Closure(Handler);
 
 impl Closure {
-    pub fn new(
+    pub(crate) fn new(
         what: String,
         closure: impl Fn(&HostCall) -> HostResult<Vec<Array>> + Send + Sync + 'static,
     ) -> Self {
@@ -72,21 +72,21 @@ struct Server {
 }
 
 impl Bindings {
-    pub fn has_one_operand(&self, channel: u16) -> bool {
+    pub(crate) fn has_one_operand(&self, channel: u16) -> bool {
         self.channels[&channel].sends.len() == 1
     }
 
-    pub fn send(&self, mailbox: &Mailbox, channel: u16, value: Option<Tensor>) -> Result<()> {
+    pub(crate) fn send(&self, mailbox: &Mailbox, channel: u16, value: Option<Tensor>) -> Result<()> {
         let Server { sends, recvs, serve } = &*self.channels[&channel];
         mailbox.send([sends, recvs], channel, value, serve)
     }
 
-    pub fn recv(&self, mailbox: &Mailbox, channel: u16) -> Result<Option<Tensor>> {
+    pub(crate) fn recv(&self, mailbox: &Mailbox, channel: u16) -> Result<Option<Tensor>> {
         let Server { sends, recvs, serve } = &*self.channels[&channel];
         mailbox.recv([sends, recvs], channel, serve)
     }
 
-    pub fn call(
+    pub(crate) fn call(
         &self,
         name: &str,
         attributes: &[(String, String)],
@@ -158,7 +158,7 @@ impl Function {
         self.serve_channels(&sends, &recvs, Box::new(serve));
     }
 
-    pub fn channel(&self, id: u16) -> Option<&Channel> {
+    pub(crate) fn channel(&self, id: u16) -> Option<&Channel> {
         self.record.channels.iter().find(|channel| channel.id == id)
     }
 

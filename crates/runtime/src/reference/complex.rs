@@ -14,7 +14,7 @@ const HUGE: f64 = 1e150;
 const LARGEST_EXPONENT: f64 = 709.0;
 
 /// Returns the op's function on complex numbers, if it takes them. A real result has a zero imaginary part.
-pub fn complex_unary(op: UnaryOp) -> Option<fn(C) -> C> {
+pub(crate) fn complex_unary(op: UnaryOp) -> Option<fn(C) -> C> {
     Some(match op {
         UnaryOp::Abs => |z| z.norm().into(),
         UnaryOp::Cbrt => cbrt,
@@ -54,7 +54,7 @@ pub fn complex_unary(op: UnaryOp) -> Option<fn(C) -> C> {
 }
 
 /// The op on complex numbers, if it takes them.
-pub fn complex_binary(op: BinaryOp) -> Option<fn(C, C) -> C> {
+pub(crate) fn complex_binary(op: BinaryOp) -> Option<fn(C, C) -> C> {
     Some(match op {
         BinaryOp::Add => |x, y| x + y,
         BinaryOp::Atan2 => atan2,
@@ -69,7 +69,7 @@ pub fn complex_binary(op: BinaryOp) -> Option<fn(C, C) -> C> {
     })
 }
 
-pub fn lexicographic(x: C, y: C) -> Option<Ordering> {
+pub(crate) fn lexicographic(x: C, y: C) -> Option<Ordering> {
     (x.re, x.im).partial_cmp(&(y.re, y.im))
 }
 

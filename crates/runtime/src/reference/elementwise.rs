@@ -89,7 +89,7 @@ fn integer_unary(op: UnaryOp, codec: Codec, bits: Bits) -> i128 {
 }
 
 /// Returns the op's function on real numbers, if it takes and returns them.
-pub fn real_unary(op: UnaryOp) -> Option<fn(f64) -> f64> {
+pub(crate) fn real_unary(op: UnaryOp) -> Option<fn(f64) -> f64> {
     Some(match op {
         UnaryOp::Abs => f64::abs,
         UnaryOp::Cbrt => f64::cbrt,
@@ -183,7 +183,7 @@ fn integer_binary(op: BinaryOp, codec: Codec, left: Bits, right: Bits) -> i128 {
 }
 
 /// Returns the op's function on real numbers, if it takes and returns them and does not depend on their format.
-pub fn real_binary(op: BinaryOp) -> Option<fn(f64, f64) -> f64> {
+pub(crate) fn real_binary(op: BinaryOp) -> Option<fn(f64, f64) -> f64> {
     Some(match op {
         BinaryOp::Add => |x, y| x + y,
         BinaryOp::Atan2 => f64::atan2,

@@ -26,11 +26,6 @@ impl ScalarFunction {
         }
     }
 
-    /// Returns how many real numbers the result has.
-    pub fn parts(self) -> usize {
-        if matches!(self, Self::Unary(_) | Self::Binary(_)) { 1 } else { 2 }
-    }
-
     /// Replaces the first arguments by the results.
     ///
     /// # Safety

@@ -27,7 +27,7 @@ fn pool() -> Pool {
 }
 
 /// Offers work to the pool. Nothing may wait for it to start, since the pool may be busy or missing.
-pub fn offer(work: impl FnOnce() + Send + 'static) {
+pub(crate) fn offer(work: impl FnOnce() + Send + 'static) {
     let work = || {
         let _floats = StandardFloats::enter();
         work()

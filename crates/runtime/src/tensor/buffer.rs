@@ -165,7 +165,7 @@ impl Buffer {
 
     /// Like [`Self::recycled`], but may be longer than `len`, so that functions of similar sizes take turns in the same
     /// memory.
-    pub fn at_least(len: usize) -> Result<Self, OutOfMemory> {
+    pub(crate) fn at_least(len: usize) -> Result<Self, OutOfMemory> {
         match pool::take(len..=len.saturating_mul(2)) {
             Some((allocation, len)) => Ok(Self(Memory::Allocation { allocation, len })),
             None => Self::zeroed(len),
@@ -198,7 +198,7 @@ impl Buffer {
         Ok(buffer)
     }
 
-    pub fn from_vec<T: Pod + Send + Sync>(elements: Vec<T>) -> Self {
+    pub(crate) fn from_vec<T: Pod + Send + Sync>(elements: Vec<T>) -> Self {
         Self(Memory::Adopted(Box::new(elements)))
     }
 
@@ -206,11 +206,11 @@ impl Buffer {
         Self(Memory::Lent(Box::new(loan)))
     }
 
-    pub fn is_lent(&self) -> bool {
+    pub(crate) fn is_lent(&self) -> bool {
         matches!(self.0, Memory::Lent(_))
     }
 
-    pub fn addresses(&self) -> std::ops::Range<usize> {
+    pub(crate) fn addresses(&self) -> std::ops::Range<usize> {
         let range = self.bytes().as_ptr_range();
         range.start.addr()..range.end.addr()
     }

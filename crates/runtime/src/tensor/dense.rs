@@ -47,7 +47,7 @@ impl Tensor {
         Self::new(ty, Buffer::from_vec(elements))
     }
 
-    pub fn from_byte_vec(bytes: Vec<u8>) -> Self {
+    pub(crate) fn from_byte_vec(bytes: Vec<u8>) -> Self {
         Self::from_vec(TensorType::new(DType::U8, &[bytes.len()]), bytes)
     }
 
@@ -103,7 +103,7 @@ impl Tensor {
     }
 
     /// Returns the same memory as a row of bytes.
-    pub fn as_bytes(&self) -> Self {
+    pub(crate) fn as_bytes(&self) -> Self {
         Self { ty: TensorType::new(DType::U8, &[self.ty.bytes()]), buffer: self.buffer.clone() }
     }
 

@@ -22,17 +22,17 @@ impl Codec {
         Self { dtype, kind: dtype.kind(), width: dtype.bits() as u32, format: FloatFormat::of(dtype) }
     }
 
-    pub fn format(self) -> FloatFormat {
+    pub(crate) fn format(self) -> FloatFormat {
         self.format.expect("a float or complex type")
     }
 
     /// Returns the bits that belong to the value, without sign extension.
-    pub fn unsigned(self, bits: Bits) -> Bits {
+    pub(crate) fn unsigned(self, bits: Bits) -> Bits {
         bits & (Bits::MAX >> (128 - self.width))
     }
 
     /// Reads the bits as a two's complement number.
-    pub fn signed(self, bits: Bits) -> i128 {
+    pub(crate) fn signed(self, bits: Bits) -> i128 {
         (bits as i128) << (128 - self.width) >> (128 - self.width)
     }
 

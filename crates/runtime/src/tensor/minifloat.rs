@@ -109,7 +109,7 @@ impl FloatFormat {
     }
 
     /// The signed position of a pattern among the format's values: neighbours differ by one.
-    pub fn ordinal(self, bits: u64) -> i64 {
+    pub(crate) fn ordinal(self, bits: u64) -> i64 {
         let magnitude = (bits & (self.sign_bit() - 1)) as i64;
         if bits & self.sign_bit() == 0 { magnitude } else { -magnitude }
     }

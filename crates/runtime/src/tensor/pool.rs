@@ -69,7 +69,7 @@ pub(super) fn give(allocation: Allocation, bytes: usize) {
 }
 
 /// Frees about `bytes`, but leaves what an idle pool may hold.
-pub fn shrink_by(bytes: usize) {
+pub(crate) fn shrink_by(bytes: usize) {
     let mut pool = POOL.lock();
     let kept = pool.bytes.saturating_sub(bytes).max(IDLE_BYTES);
     pool.free_while(|pool, _| pool.bytes > kept);

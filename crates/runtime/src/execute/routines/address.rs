@@ -23,14 +23,14 @@ pub struct Shift {
 impl BaseAddress {
     /// # Safety
     /// `pointers` are those of the nest's operands.
-    pub unsafe fn locate<T>(&self, pointers: &[*mut u8]) -> *mut T {
+    pub(crate) unsafe fn locate<T>(&self, pointers: &[*mut u8]) -> *mut T {
         // SAFETY: passed on from the caller.
         unsafe { self.locate_bytes(pointers, size_of::<T>()).cast() }
     }
 
     /// # Safety
     /// As for [`Self::locate`].
-    pub unsafe fn locate_bytes(&self, pointers: &[*mut u8], element_bytes: usize) -> *mut u8 {
+    pub(crate) unsafe fn locate_bytes(&self, pointers: &[*mut u8], element_bytes: usize) -> *mut u8 {
         let shift = |&Shift { operand, position, dtype, range: (min, max), scale }: &Shift| {
             let (mut bytes, size) = ([0; 16], dtype.size());
             // SAFETY: the compiler has shown the position to be within the operand.

@@ -30,16 +30,6 @@ pub(super) struct Widening {
 }
 
 impl Arithmetic {
-    /// The plainest arithmetic that sums products of `stored` elements in `sum`, if any does.
-    pub fn of(stored: DType, sum: DType) -> Option<Self> {
-        match (stored, sum) {
-            (DType::F64, DType::F64) => Some(Self::F64),
-            (DType::F32 | DType::BF16 | DType::F16 | DType::I8 | DType::U8, DType::F32) => Some(Self::F32),
-            (DType::I8 | DType::U8 | DType::I16, DType::I32) => Some(Self::IntegerPairs { has_vnni: false }),
-            _ => None,
-        }
-    }
-
     /// Returns the size of a word, which is also that of a sum.
     pub fn word_bytes(self) -> usize {
         if self == Self::F64 { 8 } else { 4 }

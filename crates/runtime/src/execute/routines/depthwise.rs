@@ -7,7 +7,6 @@ use super::{Axis, BaseAddress, Borders, Isa, Place, Segment, extent, offsets};
 
 /// The routine needs at least this many features, which fill the widest vector.
 pub const FEWEST_FEATURES: usize = 16;
-pub const MOST_TAPS: usize = 128;
 /// This many neighbouring pixels share the registers that hold the weights.
 const PIXELS: usize = 4;
 /// This many features of a line's inputs and weights stay in the L1 cache.
@@ -34,7 +33,7 @@ impl Depthwise {
 
     /// # Safety
     /// `pointers` are those of the nest's operands, and nothing else uses the rows' results.
-    pub unsafe fn run(&self, pointers: &[*mut u8], rows: Range<usize>) {
+    pub(crate) unsafe fn run(&self, pointers: &[*mut u8], rows: Range<usize>) {
         // SAFETY: passed on from the caller.
         unsafe {
             let origins = self.origins.each_ref().map(|origin| origin.locate::<f32>(pointers));

@@ -13,8 +13,6 @@ use super::{Arithmetic, Axis, BaseAddress, Borders, CACHE_LINE, Isa, extent, off
 use crate::common::*;
 use crate::tensor::DType;
 
-/// With no more rows than this, packing would cost more than it saves.
-pub const FEW_ROWS: usize = 2 * TILE_ROWS;
 pub const MOST_STRIPS: usize = 16;
 /// The workspace starts with the number of the block that it holds, plus one.
 const HEADER_BYTES: usize = 64;
@@ -69,13 +67,13 @@ impl Gemm {
     ///
     /// # Safety
     /// Nothing else uses the workspace.
-    pub unsafe fn reset(workspace: *mut u8) {
+    pub(crate) unsafe fn reset(workspace: *mut u8) {
         // SAFETY: the header is part of every workspace.
         unsafe { workspace.cast::<usize>().write(0) }
     }
 
     /// The workspace holds the header, a packed block of the right operand, and the staged strips of the left one.
-    pub fn workspace_bytes(&self) -> usize {
+    pub(crate) fn workspace_bytes(&self) -> usize {
         let is_staged = self.borders.is_some() || !self.arithmetic.takes(self.stored[0]);
         let staged = self.strips * TILE_ROWS * self.most_steps() * self.arithmetic.word_bytes();
         HEADER_BYTES + self.packed_bytes() + if is_staged { staged } else { 0 }
@@ -110,7 +108,7 @@ impl Gemm {
 
     /// # Safety
     /// `pointers` are those of the nest's operands, and nothing else uses the workspace or the rows' results.
-    pub unsafe fn run(&self, pointers: &[*mut u8], rows: Range<usize>, workspace: *mut u8) {
+    pub(crate) unsafe fn run(&self, pointers: &[*mut u8], rows: Range<usize>, workspace: *mut u8) {
         let (height, sizes) = (extent(&self.m), self.element_bytes());
         // SAFETY: passed on from the caller.
         let origins = [0, 1, 2].map(|i| unsafe { self.origins[i].locate_bytes(pointers, sizes[i]) });

@@ -17,13 +17,13 @@ const SHORTEST_RADIX_SORT: usize = 384;
 
 impl Rank {
     /// The workspace holds two rows of keys with their positions.
-    pub fn workspace_bytes(&self) -> usize {
+    pub(crate) fn workspace_bytes(&self) -> usize {
         2 * self.length * if self.is_wide { 16 } else { 8 }
     }
 
     /// # Safety
     /// `pointers` are the keys and the `i32` positions, and nothing else uses the workspace or the rows' results.
-    pub unsafe fn run(&self, pointers: &[*mut u8], rows: Range<usize>, workspace: *mut u8) {
+    pub(crate) unsafe fn run(&self, pointers: &[*mut u8], rows: Range<usize>, workspace: *mut u8) {
         let key_size = if self.is_wide { 8 } else { 4 };
         for row in rows {
             // SAFETY: the three are distinct, and of the sizes that the plan has given them.

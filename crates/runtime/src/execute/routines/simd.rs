@@ -12,10 +12,6 @@ pub enum Isa {
 }
 
 impl Isa {
-    pub fn has_fma(self) -> bool {
-        self != Isa::Sse2
-    }
-
     #[inline]
     pub fn vector_bytes(self) -> usize {
         match self {
@@ -188,20 +184,20 @@ pub(super) mod arch {
     use super::{Vector, Vectorized, Wrapping};
 
     #[derive(Clone, Copy)]
-    pub struct Vnni256(__m256i);
+    pub(crate) struct Vnni256(__m256i);
     #[derive(Clone, Copy)]
-    pub struct Vnni512(__m512i);
+    pub(crate) struct Vnni512(__m512i);
     #[derive(Clone, Copy)]
-    pub struct Bf16Pairs(__m512);
+    pub(crate) struct Bf16Pairs(__m512);
 
     #[target_feature(enable = "avx2,fma")]
-    pub unsafe fn with_avx2(work: impl Vectorized) {
+    pub(crate) unsafe fn with_avx2(work: impl Vectorized) {
         // SAFETY: passed on from the caller.
         unsafe { work.run::<__m256>() }
     }
 
     #[target_feature(enable = "avx512f,avx512bw,avx512vl")]
-    pub unsafe fn with_avx512(work: impl Vectorized) {
+    pub(crate) unsafe fn with_avx512(work: impl Vectorized) {
         // SAFETY: passed on from the caller.
         unsafe { work.run::<__m512>() }
     }
@@ -254,8 +250,8 @@ pub(super) mod arch {
         ))
     );
 
-    pub type BaselineF32 = __m128;
-    pub type BaselineF64 = __m128d;
+    pub(crate) type BaselineF32 = __m128;
+    pub(crate) type BaselineF64 = __m128d;
 
     vector!(__m512, f32, _mm512_set1_ps, _mm512_add_ps, _mm512_fmadd_ps);
     vector!(__m512d, f64, _mm512_set1_pd, _mm512_add_pd, _mm512_fmadd_pd);

@@ -20,7 +20,7 @@ pub struct Transpose {
 impl Transpose {
     /// # Safety
     /// `pointers` are those of the nest's operands, and nothing else uses the rows' results.
-    pub unsafe fn run(&self, pointers: &[*mut u8], rows: Range<usize>) {
+    pub(crate) unsafe fn run(&self, pointers: &[*mut u8], rows: Range<usize>) {
         // SAFETY: passed on from the caller.
         unsafe {
             match self.element_size {
@@ -110,7 +110,7 @@ mod avx {
 
     /// Both extents must be multiples of 4.
     #[target_feature(enable = "avx2")]
-    pub unsafe fn transpose_wide(
+    pub(crate) unsafe fn transpose_wide(
         from: *const f64,
         from_stride: isize,
         to: *mut f64,
@@ -141,7 +141,7 @@ mod avx {
 
     /// Both extents must be multiples of 8.
     #[target_feature(enable = "avx2")]
-    pub unsafe fn transpose(
+    pub(crate) unsafe fn transpose(
         from: *const f32,
         from_stride: isize,
         to: *mut f32,

@@ -6,7 +6,6 @@ use std::ops::Range;
 
 use super::Isa;
 use super::simd::{Floats, Vectorized, unrolled, with_vectors};
-use crate::tensor::{DType, TensorType};
 
 /// How many features go through both passes together.
 const FEATURES: usize = 64;
@@ -21,13 +20,6 @@ pub const WINOGRAD_POINTS: [f64; 2] = [0.625, 1.5];
 pub enum WinogradTile {
     Two = 2,
     Four = 4,
-}
-
-impl WinogradTile {
-    /// The side of a tile of the input.
-    pub fn window(self) -> usize {
-        self as usize + 2
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,14 +42,6 @@ pub struct WinogradTransform {
     pub before: [usize; 2],
 }
 
-impl WinogradTransform {
-    /// The type of the side that is not the image.
-    pub fn points(&self) -> TensorType {
-        let tiles = self.image[0] * self.tiles[0] * self.tiles[1];
-        TensorType::new(DType::F32, &[self.tile.window().pow(2), tiles, self.image[3]])
-    }
-}
-
 /// A row of the dispatch is one tile. The first operand is read, and the second written.
 #[derive(Clone, Debug)]
 pub struct Winograd {
@@ -68,7 +52,7 @@ pub struct Winograd {
 impl Winograd {
     /// # Safety
     /// `pointers` are those of arrays of the transform's shapes, and nothing else uses the rows' results.
-    pub unsafe fn run(&self, pointers: &[*mut u8], rows: Range<usize>) {
+    pub(crate) unsafe fn run(&self, pointers: &[*mut u8], rows: Range<usize>) {
         let tiles =
             Tiles { transform: &self.transform, from: pointers[0].cast(), to: pointers[1].cast(), rows };
         // SAFETY: passed on from the caller.

@@ -11,11 +11,11 @@ use crate::tensor::{DType, TensorType};
 
 /// The executor's types, under the names of their records.
 mod live {
-    pub use crate::execute::routines::*;
-    pub use crate::execute::*;
+    pub(crate) use crate::execute::routines::*;
+    pub(crate) use crate::execute::*;
 
-    pub type Axis2 = Axis<2>;
-    pub type Axis3 = Axis<3>;
+    pub(crate) type Axis2 = Axis<2>;
+    pub(crate) type Axis3 = Axis<3>;
 }
 
 pub(in crate::file) trait Convert<To> {
@@ -54,7 +54,7 @@ macro_rules! enums {
             use live::$name::{$($($live as)? $variant),*};
 
             impl Convert<live::$name> for super::$name {
-                fn convert(self) -> crate::Result<live::$name> {
+                fn convert(self) -> crate::error::Result<live::$name> {
                     Ok(match self {$(
                         Self::$variant $(($only))? $({ $($field),* })? =>
                             $variant $(($only.convert()?))? $({ $($field: $field.convert()?),* })?,
@@ -63,7 +63,7 @@ macro_rules! enums {
             }
 
             impl Convert<super::$name> for live::$name {
-                fn convert(self) -> crate::Result<super::$name> {
+                fn convert(self) -> crate::error::Result<super::$name> {
                     Ok(match self {$(
                         $variant $(($only))? $({ $($field),* })? =>
                             super::$name::$variant $(($only.convert()?))? $({ $($field: $field.convert()?),* })?,
@@ -126,7 +126,13 @@ enums! {
 
 conversion!(|record: super::BufferId| -> live::BufferId { live::BufferId(record.0) });
 conversion!(|buffer: live::BufferId| -> super::BufferId { super::BufferId(buffer.0) });
-conversion!(|record: super::FftLayout| -> live::Fft { live::Fft::with_layout(record.convert()?)? });
+conversion!(|record: super::FftLayout| -> live::Fft {
+    match record.scratch {
+        Some(_) => live::Fft::one_at_a_time(record.convert()?)?,
+        None => live::Fft::in_lanes(record.convert()?)?
+            .ok_or_else(|| malformed!("a transform's length has too large a factor"))?,
+    }
+});
 conversion!(|fft: live::Fft| -> super::FftLayout { fft.layout.convert()? });
 
 conversion!(<A: B> |all: Vec<A>| -> Vec<B> { all.into_iter().map(A::convert).try_collect()? });

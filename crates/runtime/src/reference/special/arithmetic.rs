@@ -126,10 +126,10 @@ impl<T: Arithmetic> Operand<T> for f64 {
 
 macro_rules! methods {
     ($($function:ident $op:ident),*; $($comparison:ident $direction:ident),*) => {
-        $(pub fn $function(self) -> Self {
+        $(pub(crate) fn $function(self) -> Self {
             Self(self.0.unary(UnaryOp::$op))
         })*
-        $(pub fn $comparison(self, other: impl Operand<T>) -> Self {
+        $(pub(crate) fn $comparison(self, other: impl Operand<T>) -> Self {
             Self(self.0.compare(Direction::$direction, other.beside(self)))
         })*
     };
@@ -141,38 +141,38 @@ impl<T: Arithmetic> Real<T> {
         lt Lt, le Le, gt Gt, ge Ge, equals Eq
     }
 
-    pub fn is_single(self) -> bool {
+    pub(crate) fn is_single(self) -> bool {
         self.0.is_single()
     }
 
-    pub fn constant(self, value: f64) -> Self {
+    pub(crate) fn constant(self, value: f64) -> Self {
         Self(self.0.constant(value))
     }
 
-    pub fn with(self, op: BinaryOp, other: impl Operand<T>) -> Self {
+    pub(crate) fn with(self, op: BinaryOp, other: impl Operand<T>) -> Self {
         Self(self.0.binary(op, other.beside(self)))
     }
 
-    pub fn fma(self, factor: impl Operand<T>, addend: impl Operand<T>) -> Self {
+    pub(crate) fn fma(self, factor: impl Operand<T>, addend: impl Operand<T>) -> Self {
         Self(self.0.fma(factor.beside(self), addend.beside(self)))
     }
 
-    pub fn copysign(self, sign: Self) -> Self {
+    pub(crate) fn copysign(self, sign: Self) -> Self {
         Self(self.0.copysign(sign.0))
     }
 
     /// Returns `1 - self²`, which stays accurate near 1.
-    pub fn one_minus_square(self) -> Self {
+    pub(crate) fn one_minus_square(self) -> Self {
         if T::IS_FUSED { (-self).fma(self, 1.0) } else { (1.0 - self) * (1.0 + self) }
     }
 
     /// Returns `self`, but `other` where `condition` holds.
-    pub fn unless(self, condition: Self, other: impl Operand<T>) -> Self {
+    pub(crate) fn unless(self, condition: Self, other: impl Operand<T>) -> Self {
         Self(condition.0.select(other.beside(self), self.0))
     }
 
     /// [`Self::unless`] for an `other` that is costly, and takes the `inputs`.
-    pub fn unless_lazily<const N: usize>(
+    pub(crate) fn unless_lazily<const N: usize>(
         self,
         condition: Self,
         inputs: [Self; N],

@@ -91,7 +91,7 @@ impl<T: Float, V: Vector<Element = T>> Lanes<V> {
 
 impl<T: Float> InLanes<T> {
     /// Returns `None` unless the length has only small factors. A real transform is a complex one of half the length.
-    pub fn new(transform @ Transform { length, is_real, .. }: Transform) -> Option<Self> {
+    pub(crate) fn new(transform @ Transform { length, is_real, .. }: Transform) -> Option<Self> {
         let (mut rest, mut radices) = (if is_real { length / 2 } else { length }, Vec::new());
         while let Some(radix) = RADICES.into_iter().find(|&radix| rest > 1 && rest.is_multiple_of(radix)) {
             radices.push(radix);
@@ -116,7 +116,7 @@ impl<T: Float> InLanes<T> {
     /// # Safety
     /// The CPU has `V`.
     #[inline(always)]
-    pub unsafe fn transform<'a, V: Vector<Element = T>>(
+    pub(crate) unsafe fn transform<'a, V: Vector<Element = T>>(
         &self,
         mut x: &'a mut [Element<T>],
         mut spare: &'a mut [Element<T>],

@@ -14,13 +14,10 @@ use super::Isa;
 use super::simd::{arch, with_features};
 use super::transpose::transpose;
 use crate::error::Result;
-use crate::tensor::{DType, check_room};
+use crate::tensor::check_room;
 
-/// The two copies of a tile stay in the L2 cache.
-const MOST_TILE_BYTES: usize = 256 << 10;
-/// A longer one fills vectors by itself, and need not be transposed.
-const LONGEST_COMPLEX_ROW: usize = 64;
-const FEWEST_IN_LANES: usize = LANES / 2;
+/// This many transforms run side by side in the lanes of vectors.
+pub const FFT_LANES: usize = LANES;
 
 trait Float: rustfft::FftNum + Pod {
     fn of(value: f64) -> Self {
@@ -124,42 +121,26 @@ trait Kernel: Send + Sync {
 }
 
 impl Fft {
-    pub fn new(isa: Isa, part: DType, transform: Transform, [outer, inner]: [usize; 2]) -> Result<Fft> {
-        transform.check_tables(2 * part.size())?;
-        let layout =
-            Layout { isa, transform, outer, inner, width: LANES, number_bytes: part.size(), scratch: None };
-        Ok(if part == DType::F32 { Self::planned::<f32>(layout) } else { Self::planned::<f64>(layout) })
-    }
-
-    /// Computes the tables for a layout that has been chosen already.
-    pub(crate) fn with_layout(layout: Layout) -> Result<Self> {
-        fn kernel<T: Float>(layout: &Layout) -> Option<Box<dyn Kernel>> {
-            Some(match layout.scratch {
-                None => Box::new(InLanes::<T>::new(layout.transform)?),
-                Some(_) => Box::new(Single::<T>::new(layout.transform)),
-            })
+    /// Computes the tables for transforms that run in lanes. Returns `None` if their length has a large prime factor.
+    pub fn in_lanes(layout: Layout) -> Result<Option<Self>> {
+        fn fft<T: Float>(layout: Layout) -> Option<Fft> {
+            Some(Fft { layout, kernel: Box::new(InLanes::<T>::new(layout.transform)?) })
         }
         layout.transform.check_tables(2 * layout.number_bytes)?;
-        let kernel = if layout.number_bytes == 4 { kernel::<f32>(&layout) } else { kernel::<f64>(&layout) };
-        Ok(Self {
-            layout,
-            kernel: kernel.ok_or_else(|| malformed!("a transform's length has too large a factor"))?,
-        })
+        Ok(if layout.number_bytes == 4 { fft::<f32>(layout) } else { fft::<f64>(layout) })
     }
 
-    fn planned<T: Float>(layout @ Layout { transform, outer, inner, .. }: Layout) -> Fft {
-        let is_suited = (if inner > 1 { inner } else { outer }) >= FEWEST_IN_LANES
-            && (inner > 1 || transform.is_real || transform.length <= LONGEST_COMPLEX_ROW)
-            && layout.numbers()[0] * LANES * size_of::<T>() <= MOST_TILE_BYTES;
-        match is_suited.then(|| InLanes::<T>::new(transform)).flatten() {
-            Some(in_lanes) => Fft { layout, kernel: Box::new(in_lanes) },
-            None => {
-                let single = Single::<T>::new(transform);
-                let layout =
-                    Layout { width: inner.min(LANES / 2), scratch: Some(single.scratch()), ..layout };
-                Fft { layout, kernel: Box::new(single) }
+    /// Computes the tables for transforms that run one at a time. A layout without scratch memory gets what they need.
+    pub fn one_at_a_time(layout: Layout) -> Result<Self> {
+        fn fft<T: Float>(layout: Layout) -> Fft {
+            let single = Single::<T>::new(layout.transform);
+            Fft {
+                layout: Layout { scratch: layout.scratch.or(Some(single.scratch())), ..layout },
+                kernel: Box::new(single),
             }
         }
+        layout.transform.check_tables(2 * layout.number_bytes)?;
+        Ok(if layout.number_bytes == 4 { fft::<f32>(layout) } else { fft::<f64>(layout) })
     }
 
     pub fn rows(&self) -> usize {
@@ -167,33 +148,13 @@ impl Fft {
         if inner > 1 { outer * inner.div_ceil(width) } else { outer.div_ceil(width) }
     }
 
-    /// Any equal share of the rows whose count divides this touches only that share of both arrays.
-    pub fn locality(&self) -> usize {
-        match self.layout {
-            Layout { inner: 2.., outer, .. } => outer,
-            Layout { outer, width, .. } => {
-                if outer.is_multiple_of(width) {
-                    self.rows()
-                } else {
-                    1
-                }
-            }
-        }
-    }
-
-    /// Of the input, and of the result.
-    pub fn bytes(&self) -> [usize; 2] {
-        let Layout { outer, inner, number_bytes, .. } = self.layout;
-        self.layout.numbers().map(|numbers| outer * inner * numbers * number_bytes)
-    }
-
-    pub fn workspace_bytes(&self) -> usize {
+    pub(crate) fn workspace_bytes(&self) -> usize {
         self.kernel.workspace(&self.layout) * self.layout.number_bytes
     }
 
     /// # Safety
     /// `pointers` are the input and the result, and nothing else uses the workspace or the rows' results.
-    pub unsafe fn run(&self, pointers: &[*mut u8], rows: Range<usize>, workspace: *mut u8) {
+    pub(crate) unsafe fn run(&self, pointers: &[*mut u8], rows: Range<usize>, workspace: *mut u8) {
         // SAFETY: passed on from the caller.
         rows.for_each(|row| unsafe {
             self.kernel.run(&self.layout, [pointers[0], pointers[1]], row, workspace)
@@ -203,7 +164,7 @@ impl Fft {
 
 impl Layout {
     /// Returns how many real numbers one transform's input has, and how many its result has.
-    fn numbers(&self) -> [usize; 2] {
+    pub fn numbers(&self) -> [usize; 2] {
         let Transform { length, is_inverse, is_real } = self.transform;
         let [signal, spectrum] = if is_real { [length, 2 * (length / 2 + 1)] } else { [2 * length; 2] };
         if is_inverse { [spectrum, signal] } else { [signal, spectrum] }

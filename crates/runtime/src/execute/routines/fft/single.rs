@@ -14,7 +14,7 @@ pub(super) enum Single<T> {
 }
 
 impl<T: Float> Single<T> {
-    pub fn new(Transform { length, is_inverse, is_real }: Transform) -> Self {
+    pub(crate) fn new(Transform { length, is_inverse, is_real }: Transform) -> Self {
         match (is_real, is_inverse) {
             (false, false) => Self::Complex(FftPlanner::new().plan_fft(length, FftDirection::Forward)),
             (false, true) => Self::Complex(FftPlanner::new().plan_fft(length, FftDirection::Inverse)),
@@ -24,7 +24,7 @@ impl<T: Float> Single<T> {
     }
 
     /// Returns how many real numbers of scratch memory rustfft needs.
-    pub fn scratch(&self) -> usize {
+    pub(crate) fn scratch(&self) -> usize {
         2 * match self {
             Self::Complex(plan) => plan.get_outofplace_scratch_len(),
             Self::FromReal(plan) => plan.get_scratch_len(),
@@ -33,7 +33,7 @@ impl<T: Float> Single<T> {
     }
 
     /// Overwrites the input, and does not scale the result.
-    pub fn run(&self, from: &mut [T], to: &mut [T], scratch: &mut [T]) {
+    pub(crate) fn run(&self, from: &mut [T], to: &mut [T], scratch: &mut [T]) {
         // rustfft chooses its algorithm by the CPU, so a plan from another machine may have too little.
         let mut more =
             if scratch.len() < self.scratch() { vec![T::zero(); self.scratch()] } else { Vec::new() };

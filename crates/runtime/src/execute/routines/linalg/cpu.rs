@@ -19,7 +19,7 @@ impl Cpu {
     /// Runs loops that the compiler may turn into vector code. That takes their being inlined into `loops`, and `loops`
     /// into this.
     #[inline(always)]
-    pub fn in_vectors<R>(self, loops: impl FnOnce() -> R) -> R {
+    pub(crate) fn in_vectors<R>(self, loops: impl FnOnce() -> R) -> R {
         let mut result = None;
         // SAFETY: the CPU has the instruction set.
         unsafe {
@@ -34,12 +34,12 @@ impl Cpu {
 
     /// Returns how many threads are worth having for a task that takes as long as `work` multiply-adds of a large
     /// product.
-    pub fn threads_for(self, work: usize) -> usize {
+    pub(crate) fn threads_for(self, work: usize) -> usize {
         (work / SHARED_WORK).clamp(1, self.threads)
     }
 
     /// Runs `task` on each part: side by side and on one thread each, if the `work` is worth it.
-    pub fn share<P: Send>(
+    pub(crate) fn share<P: Send>(
         self,
         work: usize,
         parts: impl IntoIterator<Item = P>,

@@ -44,7 +44,7 @@ enum Support {
 
 impl<'a, R: Real> Block<'a, R> {
     /// The matrix is bidiagonal if it has `left` vectors.
-    pub fn new(
+    pub(crate) fn new(
         band: &'a mut Band,
         vectors: ViewMut<'a, R>,
         left: Option<ViewMut<'a, R>>,
@@ -53,7 +53,7 @@ impl<'a, R: Real> Block<'a, R> {
         Self { values: &mut band.diagonal, beside: &band.beside, vectors, left, spare }
     }
 
-    pub fn solve(mut self, cpu: Cpu) {
+    pub(crate) fn solve(mut self, cpu: Cpu) {
         let (order, is_bidiagonal) = (self.values.len(), self.left.is_some());
         if order == 0
             || !is_bidiagonal

@@ -67,7 +67,7 @@ pub(super) fn conjugate<T: Scalar>(mut a: ViewMut<T>) {
 pub(super) struct Aligned<T>(Vec<T>, std::ops::Range<usize>);
 
 impl<T: Scalar> Aligned<T> {
-    pub fn zeros(length: usize) -> Self {
+    pub(crate) fn zeros(length: usize) -> Self {
         let all = vec![T::ZERO; length + CHUNK];
         let skipped = all.as_ptr().addr().wrapping_neg() % CACHE_LINE / size_of::<T>();
         Self(all, skipped..skipped + length)
@@ -95,18 +95,18 @@ pub(super) struct Room<'a>(pub &'a mut [u8]);
 
 impl<'a> Room<'a> {
     /// Returns enough bytes for [`Self::columns`] of this shape and, unless it is tall, of the transposed one.
-    pub fn bytes(rows: usize, columns: usize, element_bytes: usize) -> usize {
+    pub(crate) fn bytes(rows: usize, columns: usize, element_bytes: usize) -> usize {
         let slack = 2 * CHUNK * (rows.min(columns) + 2 * CHUNK);
         (rows + 2 * CHUNK).saturating_mul(columns).saturating_add(slack).saturating_mul(element_bytes)
     }
 
     /// Lends the room, which is free again once the loan ends.
-    pub fn lent(&mut self) -> Room<'_> {
+    pub(crate) fn lent(&mut self) -> Room<'_> {
         Room(self.0)
     }
 
     /// Takes the memory for a matrix, and fills it with zeros.
-    pub fn columns<T: Scalar>(&mut self, rows: usize, count: usize) -> Columns<'a, T> {
+    pub(crate) fn columns<T: Scalar>(&mut self, rows: usize, count: usize) -> Columns<'a, T> {
         // With an odd number of chunks, the elements of a row fall into different cache sets.
         let (stride, skipped) =
             (CHUNK * (rows.div_ceil(CHUNK) | 1), self.0.as_ptr().align_offset(CACHE_LINE));
@@ -116,13 +116,13 @@ impl<'a> Room<'a> {
         Columns { elements, stride, rows, count }
     }
 
-    pub fn copy_of<T: Scalar>(&mut self, cpu: Cpu, a: View<T>) -> Columns<'a, T> {
+    pub(crate) fn copy_of<T: Scalar>(&mut self, cpu: Cpu, a: View<T>) -> Columns<'a, T> {
         let mut columns = self.columns(a.nrows(), a.ncols());
         copy_large(cpu, columns.view_mut(), a);
         columns
     }
 
-    pub fn identity<T: Scalar>(&mut self, rows: usize, count: usize) -> Columns<'a, T> {
+    pub(crate) fn identity<T: Scalar>(&mut self, rows: usize, count: usize) -> Columns<'a, T> {
         let mut identity = self.columns(rows, count);
         (0..rows.min(count)).for_each(|i| identity[(i, i)] = T::ONE);
         identity
@@ -138,11 +138,11 @@ pub(super) struct Columns<'a, T> {
 }
 
 impl<T: Scalar> Columns<'_, T> {
-    pub fn view(&self) -> View<'_, T> {
+    pub(crate) fn view(&self) -> View<'_, T> {
         View::from_shape(self.shape(), self.elements).expect("it has the elements")
     }
 
-    pub fn view_mut(&mut self) -> ViewMut<'_, T> {
+    pub(crate) fn view_mut(&mut self) -> ViewMut<'_, T> {
         ViewMut::from_shape(self.shape(), self.elements).expect("it has the elements")
     }
 
@@ -155,23 +155,23 @@ impl<T: Scalar> Columns<'_, T> {
     }
 
     #[inline(always)]
-    pub fn column(&self, column: usize) -> &[T] {
+    pub(crate) fn column(&self, column: usize) -> &[T] {
         &self.elements[column * self.stride..][..self.rows]
     }
 
     #[inline(always)]
-    pub fn column_mut(&mut self, column: usize) -> &mut [T] {
+    pub(crate) fn column_mut(&mut self, column: usize) -> &mut [T] {
         &mut self.elements[column * self.stride..][..self.rows]
     }
 
     /// Returns a column, and all those after it with their padding.
     #[inline(always)]
-    pub fn split_after(&mut self, column: usize) -> (&mut [T], &mut [T]) {
+    pub(crate) fn split_after(&mut self, column: usize) -> (&mut [T], &mut [T]) {
         let (own, later) = self.elements[column * self.stride..].split_at_mut(self.stride);
         (&mut own[..self.rows], later)
     }
 
-    pub fn swap_columns(&mut self, a: usize, b: usize) {
+    pub(crate) fn swap_columns(&mut self, a: usize, b: usize) {
         let (stride, rows, distance) = (self.stride, self.rows, a.abs_diff(b));
         if distance > 0 {
             let (first, later) = self.split_after(a.min(b));
@@ -181,13 +181,13 @@ impl<T: Scalar> Columns<'_, T> {
 
     /// Divides by the power of two that brings the largest element near 1. Returns that power, or `None` if an element
     /// is not finite.
-    pub fn normalize(&mut self, cpu: Cpu) -> Option<f64> {
+    pub(crate) fn normalize(&mut self, cpu: Cpu) -> Option<f64> {
         self.normalize_to(cpu, 1.0)
     }
 
     /// Like [`Self::normalize`], but brings the largest element near `target`, whose square must be far from
     /// overflowing.
-    pub fn normalize_to(&mut self, cpu: Cpu, target: f64) -> Option<f64> {
+    pub(crate) fn normalize_to(&mut self, cpu: Cpu, target: f64) -> Option<f64> {
         let parts: &mut [T::Real] = bytemuck::cast_slice_mut(self.elements);
         in_vectors!(cpu, {
             let limit = -T::Real::LEAST_NORMAL.log2();

@@ -67,20 +67,6 @@ impl Linalg {
         self.inputs.iter().chain(&self.outputs)
     }
 
-    /// Roughly, for one problem.
-    pub fn multiply_adds(&self) -> usize {
-        let ([rows, columns], last) = (self.inputs[0].shape, self.inputs[self.inputs.len() - 1].shape);
-        let (depth, [height, width]) = match self.routine {
-            Routine::TridiagonalSolve { .. } => (64, last),
-            Routine::SparseProduct => (16, [rows, last[1] + 4]),
-            Routine::TriangularSolve { .. } | Routine::ApplyHouseholder { .. } => (columns, last),
-            Routine::Cholesky { .. } | Routine::Lu => (rows.min(columns), [rows, columns]),
-            Routine::Eig { .. } | Routine::Schur { .. } => (64 * rows, [rows, columns]),
-            _ => (8 * rows.min(columns), [rows, columns]),
-        };
-        (height * width).saturating_mul(depth)
-    }
-
     pub fn workspace_bytes(&self) -> usize {
         let (Part { dtype, shape: [rows, columns] }, size) = (self.inputs[0], self.inputs[0].dtype.size());
         let matrix = |rows: usize, columns: usize| Room::bytes(rows, columns, size);
@@ -117,7 +103,7 @@ impl Linalg {
 
     /// # Safety
     /// `pointers` are the inputs and then the outputs, and nothing else uses the workspace or the rows' results.
-    pub unsafe fn run(&self, pointers: &[*mut u8], rows: Range<usize>, workspace: *mut u8) {
+    pub(crate) unsafe fn run(&self, pointers: &[*mut u8], rows: Range<usize>, workspace: *mut u8) {
         let problems = if self.threads.is_some() { 0..self.batch } else { rows };
         let span = |(part, &pointer): (&Part, &*mut u8)| match part.bytes() * problems.len() {
             0 => std::ptr::slice_from_raw_parts_mut(std::ptr::dangling_mut::<u64>().cast(), 0),

@@ -59,7 +59,7 @@ impl<'a> Problem<'a> {
         }
     }
 
-    pub fn solve<T: Scalar>(mut self, routine: Routine, room: Room) {
+    pub(crate) fn solve<T: Scalar>(mut self, routine: Routine, room: Room) {
         // What a routine does not compute, or leaves unfinished when it fails, must not show old memory.
         if matches!(
             routine,

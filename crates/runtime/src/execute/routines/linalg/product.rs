@@ -46,15 +46,15 @@ impl<'a, T> From<View<'a, T>> for Factor<'a, T> {
 }
 
 impl<'a, T: Scalar> Factor<'a, T> {
-    pub fn adjoint(view: View<'a, T>) -> Self {
+    pub(crate) fn adjoint(view: View<'a, T>) -> Self {
         Self { view: view.reversed_axes(), is_conjugated: true }
     }
 
-    pub fn with(self, view: View<'a, T>) -> Self {
+    pub(crate) fn with(self, view: View<'a, T>) -> Self {
         Self { view, ..self }
     }
 
-    pub fn transposed(self) -> Self {
+    pub(crate) fn transposed(self) -> Self {
         self.with(self.view.reversed_axes())
     }
 }

@@ -46,17 +46,4 @@ impl Routine {
             _ => true,
         }
     }
-
-    /// Whether it takes less time without this result.
-    pub fn can_skip(self, result: usize, is_complex: bool) -> bool {
-        let leanest = match self {
-            Self::Eigh { lower, .. } => Self::Eigh { lower, vectors: false },
-            Self::Svd { .. } if result == 0 => return true,
-            Self::Svd { full, .. } => Self::Svd { full, vectors: false },
-            Self::Eig { .. } => Self::Eig { left: false, right: false },
-            Self::Schur { .. } => Self::Schur { vectors: false },
-            _ => self,
-        };
-        !leanest.computes(result, is_complex)
-    }
 }

@@ -28,7 +28,7 @@ pub(super) struct Root {
 impl Equation {
     /// Computes each pole's distance from the one at `origin`.
     #[inline(always)]
-    pub fn gaps(&self, origin: usize, gaps: &mut [f64]) {
+    pub(crate) fn gaps(&self, origin: usize, gaps: &mut [f64]) {
         let from = self.values[origin];
         for (gap, &value) in gaps.iter_mut().zip(&self.values) {
             *gap = (value - from) * if self.is_squared { value + from } else { 1.0 };
@@ -36,7 +36,7 @@ impl Equation {
     }
 
     /// Returns the root on the scale of `values`.
-    pub fn value(&self, Root { origin, offset }: Root) -> f64 {
+    pub(crate) fn value(&self, Root { origin, offset }: Root) -> f64 {
         let from = self.values[origin];
         if self.is_squared { (from * from + offset).sqrt() } else { from + offset }
     }
@@ -61,7 +61,7 @@ impl Equation {
 
     /// Finds the root just above the pole `own`, whose neighbours are `before` and `after`.
     #[inline(always)]
-    pub fn root(&self, own: usize, [before, after]: [Option<usize>; 2], gaps: &mut [f64]) -> Root {
+    pub(crate) fn root(&self, own: usize, [before, after]: [Option<usize>; 2], gaps: &mut [f64]) -> Root {
         let Some(mut other) = after.or(before) else {
             return Root { origin: own, offset: self.weights[own] };
         };

@@ -21,7 +21,7 @@ pub(super) struct Triangle {
 }
 
 impl Triangle {
-    pub const UNIT_LOWER: Self = Self { lower: true, unit_diagonal: true };
+    pub(crate) const UNIT_LOWER: Self = Self { lower: true, unit_diagonal: true };
 }
 
 fn corner<T: Scalar>(tile: &mut Tile<T>, (rows, columns): (usize, usize)) -> ViewMut<'_, T> {

@@ -4,30 +4,31 @@ use std::fmt::Write;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use super::Executor;
-use super::executor::Timers;
-use super::plan::Plan;
 use crate::common::*;
-use crate::tensor::Tensor;
+use crate::compile::plan::methods::DispatchMethods as _;
+use tracelo_runtime::execute::{Dispatch, Executor, Plan, Timers};
 
-impl Executor<'_> {
-    /// Runs the plan for about `duration`, and tabulates the time, arithmetic and traffic of each dispatch.
-    pub fn profile(self, arguments: &[Tensor], duration: Duration) -> Result<String> {
-        let timers: Timers =
-            self.plan.dispatches().map(|dispatch| (dispatch.key(), Default::default())).collect();
-        let (start, mut calls) = (Instant::now(), 0);
-        while calls == 0 || start.elapsed() < duration {
-            self.timed(&timers).call(arguments.to_vec())?;
-            calls += 1;
-        }
-        Ok(report(self.plan, &timers, calls))
+/// Runs the executor's `plan` for about `duration`, and tabulates the time, arithmetic and traffic of each dispatch.
+pub(super) fn profile(
+    executor: Executor,
+    plan: &Plan,
+    arguments: &[Tensor],
+    duration: Duration,
+) -> Result<String> {
+    let timers: Timers = plan.dispatches().map(|dispatch| (dispatch.key(), Default::default())).collect();
+    let (start, mut calls, mut executor) = (Instant::now(), 0, executor);
+    executor.timers = Some(&timers);
+    while calls == 0 || start.elapsed() < duration {
+        executor.call(arguments.to_vec())?;
+        calls += 1;
     }
+    Ok(report(plan, &timers, calls))
 }
 
-/// One line for each dispatch, slowest first. A dispatch's time is its share of the wall clock in one call.
+/// Writes a line for each dispatch, slowest first. A dispatch's time is its share of the wall clock in one call.
 fn report(plan: &Plan, timers: &Timers, calls: usize) -> String {
     let measured = |dispatch| {
-        let (runs, nanoseconds) = &timers[&super::plan::Dispatch::key(dispatch)];
+        let (runs, nanoseconds) = &timers[&Dispatch::key(dispatch)];
         (dispatch, runs.load(Relaxed) as f64, nanoseconds.load(Relaxed).max(1) as f64)
     };
     let mut rows: Vec<_> = plan.dispatches().map(measured).filter(|row| row.1 > 0.0).collect();
