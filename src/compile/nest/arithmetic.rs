@@ -94,7 +94,7 @@ impl Graph {
         self.node(Expr::Binary(op, x, y), dtype)
     }
 
-    /// Half floats are not just widened to `f32`, since the result would then be rounded twice.
+    /// Emits a fused multiply-add. Half floats are widened to `f64`, since in `f32` the result would be rounded twice.
     fn fma(&mut self, inputs: [Id; 3]) -> Id {
         let dtype = self[inputs[0]].dtype;
         let wide = if dtype == DType::F32 { dtype } else { DType::F64 };
@@ -139,7 +139,7 @@ impl Graph {
         self.pair(real, imaginary)
     }
 
-    /// The squares of `f32` parts neither overflow nor vanish in `f64`.
+    /// Computes the modulus of a `c64` in `f64`, where the squares of its parts neither overflow nor underflow.
     fn modulus(&mut self, real: Id, imaginary: Id) -> Id {
         let [a, b] = [real, imaginary].map(|part| {
             let wide = self.convert(part, DType::F64);
@@ -274,7 +274,7 @@ impl Graph {
         }
     }
 
-    /// The value by which a monoid leaves every other unchanged.
+    /// Returns a monoid's identity: the value that leaves every other unchanged.
     pub fn identity(&mut self, monoid: Monoid, dtype: DType) -> Id {
         let Monoid::Plain(op) = monoid else { return self.number(dtype, f64::NEG_INFINITY) };
         let top = 1u128 << (dtype.bits() - 1);

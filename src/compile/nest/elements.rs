@@ -87,7 +87,7 @@ impl<'a> NestBuilder<'a> {
         })
     }
 
-    /// The element of `value` at `point`. Outside the array it is arbitrary.
+    /// Returns the element of `value` at `point`. Outside the array it is arbitrary.
     pub(super) fn element(&mut self, value: Value, point: &[Index]) -> Id {
         let ty = self.body.tensor(value);
         if ty.len() == 0 {
@@ -154,7 +154,7 @@ impl<'a> NestBuilder<'a> {
         source
     }
 
-    /// The instruction that defines `value`, which is from now on part of this nest.
+    /// Adds the instruction that defines `value` to this nest, and returns it.
     pub(super) fn enter(&mut self, value: Value) -> &'a Inst {
         let position = self.body.position(value).expect("parameters are stored");
         self.fused.push(position);
@@ -172,8 +172,8 @@ impl<'a> NestBuilder<'a> {
         self.nest.graph.offset(start, 0, highest as i64)
     }
 
-    /// The point of `operand` that a point of a gather's result, or of a scatter's updates, stands for.
-    /// `start` turns the index read for an axis into an offset.
+    /// Maps a point of a gather's result, or of a scatter's updates, to the point of `operand` that it stands for.
+    /// `start` turns the index that was read for an axis into an offset.
     pub(super) fn indexed_point(
         &mut self,
         dims: &IndexingDims,
@@ -184,7 +184,7 @@ impl<'a> NestBuilder<'a> {
     ) -> Point {
         let batch = (0..point.len()).filter(|axis| !dims.window_dims.contains(axis));
         let mut at: Point = batch.map(|axis| point[axis].clone()).collect();
-        // With no index vector axis this adds one past the last, which `element` ignores.
+        // If there is no index vector axis, this adds one past the last axis, which `element` ignores.
         at.insert(dims.index_vector_dim, Index::default());
 
         let rank = self.body.tensor(operand).rank();
@@ -203,7 +203,7 @@ impl<'a> NestBuilder<'a> {
         target
     }
 
-    /// The element of `value`, or `outside` where the point is beyond it along one of `axes`.
+    /// Returns the element of `value`, or `outside` where the point is beyond it along one of `axes`.
     fn element_or(
         &mut self,
         value: Value,

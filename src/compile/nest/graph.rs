@@ -48,7 +48,7 @@ pub(crate) enum Expr {
     Fma(Id, Id, Id),
     Convert(Id),
     Bitcast(Id),
-    /// Every complex node is one of these, so generated code sees only real numbers.
+    /// A complex number as its two parts. Every complex node is a pair, so generated code sees only real numbers.
     Pair(Id, Id),
     /// One part of the result of a function of complex numbers, which are given by their parts.
     Part {
@@ -116,7 +116,7 @@ impl Graph {
     /// Roughly how many instructions the graph's nodes become.
     pub fn code_size(&self) -> usize {
         let size = |node: &Node| match node.expr {
-            // These include their argument reduction, and the scalar path for huge angles.
+            // The size of these ops includes their argument reduction, and the scalar path for huge angles.
             Expr::Unary(UnaryOp::Sin | UnaryOp::Cos, _) | Expr::Part { .. } => 100,
             Expr::Unary(op, _) if unary_cycles(op) > unary_cycles(UnaryOp::Exp) => 100,
             Expr::Unary(op, _) if unary_cycles(op) > unary_cycles(UnaryOp::Sqrt) => 30,
@@ -206,7 +206,7 @@ impl Graph {
         })
     }
 
-    /// Makes a value from its real parts, given by their number and their count.
+    /// Makes a value from its real parts. `part` is given the number of each part, and how many there are.
     pub fn assemble(&mut self, dtype: DType, mut part: impl FnMut(&mut Self, i64, i64) -> Id) -> Id {
         if dtype.is_complex() {
             let (real, imaginary) = (part(self, 0, 2), part(self, 1, 2));

@@ -93,7 +93,7 @@ impl Sub for Index {
 }
 
 impl Graph {
-    /// The least and the greatest value.
+    /// Returns the least and the greatest value that `index` can take.
     pub fn range(&self, index: &Index) -> (i64, i64) {
         let mut terms = index.terms.iter();
         let range =
@@ -136,7 +136,7 @@ impl Graph {
         }
     }
 
-    /// The quotient, rounded down, and the remainder.
+    /// Returns the quotient, rounded down, and the remainder.
     pub fn div_mod(&mut self, index: &Index, divisor: i64) -> (Index, Index) {
         let (whole, rest) = index.split(divisor);
         let (low, high) = self.range(&rest);

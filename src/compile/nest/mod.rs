@@ -43,14 +43,14 @@ pub(crate) struct Dim {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Role {
-    /// Points are independent.
+    /// The dim's points are independent.
     Parallel,
-    /// Points may store to the same place, so they run in order: the indices of a scatter.
+    /// The dim's points may store to the same place, so they run in order. The indices of a scatter are such a dim.
     Ordered,
-    /// Points are independent within one point of the ordered dims.
+    /// The dim's points are independent within one point of the ordered dims, as those of a scatter's window are.
     Window,
     Reduced,
-    /// Points are reduced, with a store after every element.
+    /// The dim's points are reduced, with a store after every element.
     Scanned,
 }
 
@@ -81,7 +81,7 @@ pub(crate) struct Store {
     pub operand: usize,
     pub index: Index,
     pub value: Id,
-    /// Where this is false nothing is stored. Where it is true the index is in bounds.
+    /// A condition on the store. Where it is false nothing is stored, and where it is true the index is in bounds.
     pub guard: Option<Id>,
 }
 
@@ -160,8 +160,8 @@ impl Nest {
             && self.accumulators.iter().all(|accumulator| accumulator.identity.is_some())
     }
 
-    /// The most equal slabs that `operand` and the rows can both be cut into, such that each slab of rows touches only
-    /// its own slab of the operand. The rows are the points of `row_dims`, in row-major order.
+    /// Returns the largest number of equal slabs that `operand` and the rows can both be cut into, such that each slab
+    /// of rows touches only its own slab of the operand. The rows are the points of `row_dims`, in row-major order.
     pub fn locality(&self, operand: usize, row_dims: &[usize]) -> usize {
         let accesses = self.accesses();
         let is_local = |leading: &[usize], access: &Access| {

@@ -71,7 +71,7 @@ impl NestBuilder<'_> {
         state[0]
     }
 
-    /// Writes the result of a `dot_general` or a `convolution`, or the transpose of it that `result` is.
+    /// Writes the result of a `dot_general` or a `convolution`. `result` may also be a transpose of one.
     pub fn contraction(&mut self, result: Value, out: BufferId) {
         let (body, mut inst) = (self.body, self.enter(result));
         let stored_at = self.dims(body.shape(result), Role::Parallel);
@@ -184,7 +184,7 @@ impl NestBuilder<'_> {
             .collect()
     }
 
-    /// One side of a combiner's inputs, with the types of `like`.
+    /// Makes the nodes for one side of a combiner's inputs, with the types of `like`.
     fn state(&mut self, like: &[Id], side: fn(usize) -> Expr) -> Vec<Id> {
         let (graph, mut count) = (&mut self.nest.graph, 0);
         let make = |&like: &Id| {

@@ -34,7 +34,7 @@ impl Nest {
         nest
     }
 
-    /// Makes two dims of one, the second of extent `inner`.
+    /// Splits one dim into two, of which the second has the extent `inner`.
     pub fn split(&self, dim: usize, inner: usize) -> Nest {
         let mut dims = self.dims.clone();
         dims[dim].extent /= inner;
@@ -107,7 +107,7 @@ impl Nest {
         })
     }
 
-    /// A dim whose variable is divided by a factor of its extent, and that factor.
+    /// Finds a dim whose variable is divided by a factor of its extent, and returns it with that factor.
     fn divided_dim(&self) -> Option<(usize, usize)> {
         self.live().into_iter().find_map(|id| {
             let (Expr::Div(index, divisor) | Expr::Mod(index, divisor)) = &self.graph[id].expr else {
@@ -134,8 +134,8 @@ impl Nest {
                 .all(|index| self.stride(index, outer) == self.stride(index, inner).wrapping_mul(step))
     }
 
-    /// A nest over `dims` that does this one's work `copies` times. `image` gives an old dim's variable
-    /// in a copy, in terms of the new variables. Dead nodes and unused operands are left behind.
+    /// Builds a nest over `dims` that does this one's work `copies` times. `image` gives an old dim's variable in a
+    /// copy, in terms of the new variables. Dead nodes and unused operands are dropped.
     fn substituted(
         &self,
         dims: Vec<Dim>,
@@ -192,7 +192,7 @@ impl Nest {
     }
 }
 
-/// What each old node has become: any index for an atom, and a lone term for the others.
+/// What each old node has become. An atom may become any index, and any other node is an index of one term.
 struct Images(Vec<Index>);
 
 impl Images {

@@ -58,7 +58,8 @@ impl NestBuilder<'_> {
             let (graph, extent) = (&mut builder.nest.graph, shape[axis] as i64);
             let along =
                 window_axes.iter().position(|&other| other == axis).map(|window| dims.window_dims[window]);
-            // Taken as unsigned, one comparison checks the whole window, and one minimum proves the address.
+            // With the start taken as unsigned, one comparison checks the whole window, and one minimum bounds the
+            // address.
             let last = extent - along.map_or(1, |along| extents[along] as i64);
             let (wide, limit) =
                 (graph.convert(start, DType::U64), graph.constant(DType::U64, (last + 1) as u128));

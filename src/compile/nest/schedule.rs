@@ -11,20 +11,20 @@ use crate::machine::{binary_cycles, unary_cycles};
 #[derive(Clone, Debug)]
 pub(crate) struct Schedule {
     pub nest: Nest,
-    /// The leading dims, whose points in row-major order are the rows.
+    /// The number of leading dims whose points, in row-major order, are the rows.
     pub row_dims: usize,
     pub sweep: Option<Sweep>,
     /// Roughly the cycles that all rows take.
     pub cost: usize,
     /// Whether the result has taken over the memory of an operand, which is known once buffers are merged.
     pub is_in_place: bool,
-    /// How many rows there are without cutting a banded sweep, whose pieces would read memory in scraps.
+    /// The number of rows before a banded sweep is cut into pieces, which would read memory in short runs.
     whole_rows: usize,
     /// The most terms that a rounded sum adds in a row.
     pub(super) longest_chain: usize,
 }
 
-/// The dim that is run in vectors.
+/// The vectorized dim, and how its loop is cut up.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Sweep {
     pub dim: usize,
@@ -36,15 +36,16 @@ pub(crate) struct Sweep {
     pub band: Option<usize>,
 }
 
-/// Up to this stride, a vector is picked out of one contiguous load.
+/// The widest stride at which a vector is shuffled out of one contiguous load, instead of gathered.
 pub(crate) const WIDEST_SHUFFLED_STRIDE: i64 = 4;
-/// Shorter reductions keep their order: there is no time to gain, and rounding would differ for nothing.
+/// The shortest reduction that may be reordered. A shorter one would gain no time, and only round differently.
 pub(super) const SHORTEST_REORDERED_REDUCTION: usize = 10;
 const ENOUGH_ROWS: usize = 8;
 
 impl Schedule {
-    /// `natural_row` is the last extent of the result before dims were merged. `rereads` is how often each
-    /// element of it is read: one that serves a whole row of its consumers needs rows as short as theirs.
+    /// Schedules a nest. `natural_row` is the last extent of the result before dims were merged. `rereads` is how often
+    /// each element of the result is read: a result whose elements each serve a whole row of its consumers needs rows
+    /// as short as theirs.
     pub fn new(mut nest: Nest, target: &Target, natural_row: usize, rereads: usize) -> Self {
         let (vector_bytes, longest_chain) = (target.isa.vector_bytes(), target.machine.longest_chain);
         while let Some(dim) = nest.dim_to_unroll().or_else(|| nest.has_shared_gathers().then_some(0)) {
@@ -194,7 +195,7 @@ impl Nest {
         varies
     }
 
-    /// Enough lanes to fill a register with the elements that most of the work is on.
+    /// Returns enough lanes to fill a register with elements of the size that most of the work is on.
     fn lanes(&self, dim: usize, vector_bytes: usize) -> usize {
         let varies = self.varies_along(dim);
         let mut counts = [0usize; 9];
@@ -210,7 +211,7 @@ impl Nest {
         (vector_bytes / size).min(self.dims[dim].extent.next_power_of_two())
     }
 
-    /// The cycles that the nest takes with `lanes` along `dim`.
+    /// Estimates the cycles that the nest takes with `lanes` along `dim`.
     fn estimate(&self, dim: Option<usize>, lanes: usize) -> usize {
         let varies = dim.map(|dim| self.varies_along(dim)).unwrap_or_else(|| vec![false; self.graph.len()]);
         let access_cost = |index: &Index, is_store: bool| {
@@ -264,14 +265,15 @@ impl Nest {
         let most = match (self.dims[sweep.dim].role, self.graph.len() * self.accumulators.len()) {
             (Role::Parallel, 0) if self.points() >= 1 << 16 && self.live().iter().any(is_long_chain) => 2,
             (Role::Scanned, _) | (_, 0) => 1,
-            // A band's rows compete for the cache, so a line of bytes is best used up at once.
+            // A band's rows compete for the cache, so a cache line of bytes is best consumed at once.
             (_, ..=16) if sweep.band.is_some() && reads_bytes && extent.is_multiple_of(8 * sweep.lanes) => 8,
             (_, ..=64) if sweep.band.is_some() && reads_bytes => 4,
             (_, ..=16) => 4,
             (_, ..=64) => 2,
             _ => 1,
         };
-        // Each result of a sweep along the reduced dim ends in a tree over all the lanes, which must stay a small part.
+        // Each result of a sweep along the reduced dim ends in a tree over all the lanes, which must stay a small part
+        // of the work.
         let least_steps = if self.dims[sweep.dim].role == Role::Reduced { 4 } else { 1 };
         let suits = |&factor: &usize| {
             factor <= most
@@ -303,12 +305,12 @@ impl Nest {
             .then(|| if accesses.iter().any(collides) { 4 } else { 8 })
     }
 
-    /// The length of the pieces to cut a parallel sweep into, if it should make more rows.
+    /// Returns the length of the pieces to cut a parallel sweep into, if it should make more rows.
     fn piece(&self, sweep: &Sweep, natural_row: usize, rereads: usize) -> Option<usize> {
         let (extent, rows) = (self.dims[sweep.dim].extent, self.extent(0..sweep.dim));
         let work_per_point = self.extent(sweep.dim + 1..self.dims.len());
         if rereads >= 8 && rows == 1 && work_per_point == 1 && extent > sweep.lanes {
-            // Half-empty vectors, or none, are worth it only beside long rows.
+            // Half-empty vectors, or scalar code, pay off only if the consumers' rows are long.
             let shortest = (512 / rereads).clamp(1, sweep.lanes);
             if let Some(piece) = (shortest..=sweep.lanes).rev().find(|&piece| extent.is_multiple_of(piece)) {
                 return Some(piece);

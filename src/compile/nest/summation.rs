@@ -1,7 +1,7 @@
 //! Keeps the error of a long sum logarithmic in its length: no accumulator takes more than a short chain of terms.
 //!
 //! A sum that is held in registers becomes nested loops, each of which starts from zero and adds its part to the loop
-//! around it. A banded one keeps its total in memory, where it takes one part for each band, so a deep one is done in
+//! around it. A banded sum keeps its total in memory and adds one part to it for each band, so a deep one is done in
 //! several passes.
 
 use super::{Nest, Role, Schedule};
@@ -19,7 +19,7 @@ impl Nest {
         self.extent((0..self.dims.len()).filter(|&dim| self.dims[dim].role >= Role::Reduced))
     }
 
-    /// The longest chain that a total in memory may take. There is no limit unless it is rounded.
+    /// The most terms that a total in memory may take in a row, or `None` if the sum does not round.
     fn longest_banded_chain(&self, longest_chain: usize) -> Option<usize> {
         let allowance = if self.accumulators.iter().any(|it| it.is_product) { PRODUCT_ALLOWANCE } else { 1 };
         self.is_rounded_sum().then_some(longest_chain * allowance)
@@ -30,7 +30,7 @@ impl Nest {
         let Some(deepest) = self.longest_banded_chain(longest_chain).map(|chain| chain * band) else {
             return true;
         };
-        // The parts of a reduction must take less memory than its operands. A scan cannot be cut into parts.
+        // The partial results of a reduction must take less memory than its operands. A scan cannot be cut into parts.
         let can_be_cut =
             self.dims_with(Role::Scanned).next().is_none() && self.points() / deepest <= self.traffic() / 8;
         self.depth() <= deepest || can_be_cut

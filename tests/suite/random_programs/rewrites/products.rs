@@ -164,10 +164,10 @@ pub fn weighted(p: &mut Program) -> Vec<Value> {
         let y = p.obstructed(&y, 3, &mut results);
         return [results, vec![y]].concat();
     }
-    let (side, trips) = (p.pick(&[16, 9, 33]), p.count(8));
+    let (side, iterations) = (p.pick(&[16, 9, 33]), p.count(8));
     let (x, weights) = (p.data(&[5, side], SMALL), p.data(&[side; 2], SMALL));
     let weights = p.obstructed(&weights, 3, &mut results);
-    results.extend(p.repeat(&trips, &[x], |p, _, carries| {
+    results.extend(p.repeat(&iterations, &[x], |p, _, carries| {
         let axis = p.below(2);
         let y = p.product([&carries[0], &weights], [1, axis], 0, "f32");
         vec![p.with_number("remainder", &y, "7.0")]
