@@ -5,10 +5,9 @@
 use std::ops::RangeFull;
 
 use crate::common::*;
-use tracelo_runtime::tensor::Dims;
 
 /// One of Rust's usual integer types, as an extent, an axis or an index.
-pub trait Int: Copy + sealed::Widen {}
+pub trait Int: Copy + TryInto<i64> + sealed::Widen {}
 
 /// A list of extents or axes: one integer, an array, slice or vector of them, or `()` for none.
 #[diagnostic::on_unimplemented(
@@ -30,9 +29,7 @@ pub trait Axes: sealed::Selection {}
 pub struct KeepDims<A>(pub A);
 
 pub(crate) mod sealed {
-    use crate::arguments::axis;
-    use crate::common::*;
-    use tracelo_runtime::tensor::Dims;
+    use super::*;
 
     pub(crate) trait Widen {
         fn wide(self) -> i64;
@@ -49,16 +46,11 @@ pub(crate) mod sealed {
 
         /// Returns the list as a shape of `len` elements. One entry may be -1, which takes the extent that fits.
         fn fitted_to(&self, len: usize) -> Result<Dims> {
-            let (list, mut shape) = (self.list(), Dims::new());
+            let list = self.list();
             let free = list.iter().position(|&extent| extent == -1);
             let misfit = || type_error!("cannot arrange {len} elements in the shape {list:?}");
-            for (axis, &extent) in list.iter().enumerate() {
-                shape.push(if free == Some(axis) {
-                    1
-                } else {
-                    usize::try_from(extent).map_err(|_| misfit())?
-                });
-            }
+            let given = |(axis, &extent)| if free == Some(axis) { Ok(1) } else { usize::try_from(extent) };
+            let mut shape: Dims = list.iter().enumerate().map(given).try_collect().map_err(|_| misfit())?;
             let known = shape.iter().fold(1usize, |product, &extent| product.saturating_mul(extent));
             match free {
                 Some(axis) if known > 0 && len.is_multiple_of(known) => shape[axis] = len / known,
@@ -73,9 +65,7 @@ pub(crate) mod sealed {
             let mut axes = Dims::new();
             for entry in self.list() {
                 let axis = axis(entry, rank)?;
-                if axes.contains(&axis) {
-                    return Err(invalid!("axis {entry} is repeated in {:?}", self.list()));
-                }
+                require!(!axes.contains(&axis), invalid!("axis {entry} is repeated in {:?}", self.list()));
                 axes.push(axis);
             }
             Ok(axes)
@@ -94,13 +84,11 @@ use sealed::{List, Selection, Widen};
 
 /// Resolves an axis of an array of `rank`. A negative one counts from the end, and one that is out of range is an
 /// error.
-pub fn axis(axis: impl Int, rank: usize) -> Result<usize> {
+pub(crate) fn axis(axis: impl Int, rank: usize) -> Result<usize> {
     let given = axis.wide();
     let counted = usize::try_from(if given < 0 { given + rank as i64 } else { given });
-    counted
-        .ok()
-        .filter(|&axis| axis < rank)
-        .ok_or_else(|| invalid!("axis {given} is out of range for rank {rank}"))
+    let beyond = || invalid!("axis {given} is out of range for rank {rank}");
+    counted.ok().filter(|&axis| axis < rank).ok_or_else(beyond)
 }
 
 macro_rules! integers {

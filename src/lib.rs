@@ -68,7 +68,7 @@ mod weights;
 pub use arguments::{Axes, Int, KeepDims, Shape};
 pub use engine::Engine;
 pub use frontend::*;
-pub use library::{image, kernels, nn, ode, optim, random, special, stats};
+pub use library::{image, kernels, nn, ode, optim, random, stats};
 pub use passes::Stage;
 pub use runtime::{CompileOptions, pjrt};
 pub use tracelo_runtime::{DType, Error, ErrorKind, Result};
@@ -106,6 +106,12 @@ pub mod np {
     pub use crate::library::np::*;
 }
 
+/// Special functions, by SciPy's names. All have derivatives in every argument.
+pub mod special {
+    pub use crate::frontend::special::*;
+    pub use crate::library::special::*;
+}
+
 /// The fusible dtypes that any module may name.
 fn shipped_dtypes() -> [std::sync::Arc<dyn fuser::FusibleDType>; 2] {
     [std::sync::Arc::new(kernels::Int8Channels), std::sync::Arc::new(kernels::Int4Blocks)]
@@ -127,54 +133,33 @@ pub mod prelude {
     };
 }
 
+/// The examples of the README and the guides run as tests.
 #[cfg(doctest)]
-#[doc = include_str!("../README.md")]
-struct Readme;
-
-#[cfg(doctest)]
-#[doc = include_str!("../docs/from-jax.md")]
-struct FromJax;
-
-#[cfg(doctest)]
-#[doc = include_str!("../docs/from-pytorch.md")]
-struct FromPytorch;
-
-#[cfg(doctest)]
-#[doc = include_str!("../docs/ahead-of-time.md")]
-struct Shipping;
-
-#[cfg(doctest)]
-#[doc = include_str!("../docs/pjrt.md")]
-struct Pjrt;
-
-#[cfg(doctest)]
-#[doc = include_str!("../docs/guide.md")]
-struct Guide;
-
-#[cfg(doctest)]
-#[doc = include_str!("../docs/training.md")]
-struct Training;
-
-#[cfg(doctest)]
-#[doc = include_str!("../docs/science.md")]
-struct Science;
-
-#[cfg(doctest)]
-#[doc = include_str!("../docs/callbacks.md")]
-struct Callbacks;
-
-#[cfg(doctest)]
-#[doc = include_str!("../docs/sharding.md")]
-struct ShardingGuide;
-
-#[cfg(doctest)]
-#[doc = include_str!("../docs/processes.md")]
-struct ProcessesGuide;
-
-#[cfg(doctest)]
-#[doc = include_str!("../docs/colocated.md")]
-struct ColocatedGuide;
-
-#[cfg(doctest)]
-#[doc = include_str!("../docs/fusibles.md")]
-struct Fusibles;
+mod guides {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
+    #[doc = include_str!("../docs/from-jax.md")]
+    struct FromJax;
+    #[doc = include_str!("../docs/from-pytorch.md")]
+    struct FromPytorch;
+    #[doc = include_str!("../docs/ahead-of-time.md")]
+    struct Shipping;
+    #[doc = include_str!("../docs/pjrt.md")]
+    struct Pjrt;
+    #[doc = include_str!("../docs/guide.md")]
+    struct Guide;
+    #[doc = include_str!("../docs/training.md")]
+    struct Training;
+    #[doc = include_str!("../docs/science.md")]
+    struct Science;
+    #[doc = include_str!("../docs/callbacks.md")]
+    struct Callbacks;
+    #[doc = include_str!("../docs/sharding.md")]
+    struct ShardingGuide;
+    #[doc = include_str!("../docs/processes.md")]
+    struct ProcessesGuide;
+    #[doc = include_str!("../docs/colocated.md")]
+    struct ColocatedGuide;
+    #[doc = include_str!("../docs/fusibles.md")]
+    struct Fusibles;
+}

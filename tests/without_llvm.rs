@@ -39,7 +39,7 @@ fn what_takes_mlir_names_the_feature() -> Result<()> {
     let failures = [
         AheadOfTime::default().add("main", &module, &Default::default()),
         module.to_bytecode().map(drop),
-        module.run_passes(&["canonicalize"]).map(drop),
+        module.run_passes(&["canonicalize"], &Default::default()).map(drop),
     ];
     for error in failures.map(Result::unwrap_err) {
         assert!(

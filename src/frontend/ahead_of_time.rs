@@ -57,9 +57,8 @@ impl AheadOfTime {
     /// The module's captures become weights. The file names the module's callbacks and those of the options, and holds
     /// the saved form of each that has one.
     pub fn add(&mut self, name: &str, module: &Module, options: &CompileOptions) -> Result<()> {
-        ahead::add(&mut self.file, name, &*module.self_contained()?, options, &self.targets, |callback| {
-            callback.to_bytes().ok()
-        })
+        let program = module.self_contained()?;
+        ahead::add(&mut self.file, name, &program, options, &self.targets, |it| it.to_bytes().ok())
     }
 
     /// Compiles a traced function as the entry point `name`, with the donations and the allowed rewrites of its `jit`.
@@ -69,20 +68,21 @@ impl AheadOfTime {
 
     /// Writes the file, atomically.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        self.check_entries()?;
-        write_atomically(path.as_ref(), |file| self.file.write(file))
+        let program = self.finished()?;
+        write_atomically(path.as_ref(), |file| program.write(file))
     }
 
     /// The file's bytes.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        self.check_entries()?;
         let mut bytes = Vec::new();
-        self.file.write(&mut bytes).map_err(|error| internal!("cannot lay the program out: {error}"))?;
+        self.finished()?
+            .write(&mut bytes)
+            .map_err(|error| internal!("cannot lay the program out: {error}"))?;
         Ok(bytes)
     }
 
-    fn check_entries(&self) -> Result<()> {
+    fn finished(&self) -> Result<&Writer> {
         require!(!self.file.index.entries.is_empty(), invalid!("the program has no entry point"));
-        Ok(())
+        Ok(&self.file)
     }
 }

@@ -157,19 +157,17 @@ impl Array {
 
     #[track_caller]
     fn storage(&self) -> Result<&Storage> {
-        match &self.repr {
-            Repr::Concrete(storage) => Ok(storage),
-            Repr::Traced(tracer) if tracer.trace == Tracer::NO_TRACE => {
-                Err(tracer.escaped().at(&Location::caller()))
-            }
-            Repr::Traced(Tracer { ty, origin, .. }) => Err(invalid!(
+        let error = match &self.repr {
+            Repr::Concrete(storage) => return Ok(storage),
+            Repr::Poisoned(error) => return Err(forget_failure(error.clone())),
+            Repr::Packed(packed) => packed.has_no_data(),
+            Repr::Traced(tracer) if tracer.trace == Tracer::NO_TRACE => tracer.escaped(),
+            Repr::Traced(Tracer { ty, origin, .. }) => invalid!(
                 "the {ty} made at {origin} is traced, so it has no data to read; return it from the traced \
                  function, or decide with `cond`, `while_loop` or `where_`"
-            )
-            .at(&Location::caller())),
-            Repr::Packed(packed) => Err(packed.has_no_data().at(&Location::caller())),
-            Repr::Poisoned(error) => Err(forget_failure(error.clone())),
-        }
+            ),
+        };
+        Err(error.at(&Location::caller()))
     }
 
     /// The data of an argument to compiled code, which runs outside every trace.
@@ -180,6 +178,11 @@ impl Array {
             Repr::Packed(packed) => Err(packed.has_no_data()),
             Repr::Poisoned(error) => Err(error),
         }
+    }
+
+    /// The data of an argument, in host memory.
+    pub(super) fn into_tensor(self) -> Result<Tensor> {
+        self.into_argument()?.into_host()
     }
 
     pub(super) fn from_tensor(tensor: Tensor) -> Self {

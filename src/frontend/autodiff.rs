@@ -4,11 +4,7 @@
 //! it. The derivatives of integer leaves are zeros.
 
 use super::sharding::varying::{boundary, first_wider, note_derivative_across_devices, varying_along};
-use super::trace::{Closure, build, lift, lift_at, trace_call};
-use super::tree::{copy, filled, same_types, with_leaves, with_results};
-use super::{Array, Tree};
-use crate::common::*;
-use crate::ir::*;
+use crate::frontend::common::*;
 use crate::passes::transform::{self, Boundary, Linearized, Mode, is_inexact, normalize, or_zeros};
 
 /// `f(primals)` and its derivative in the direction `tangents`: forward mode.
@@ -27,7 +23,7 @@ pub fn jvp<In: Tree, Out: Tree>(f: impl FnOnce(&In) -> Out, primals: &In, tangen
             same_types("the tangents of `jvp` must have the types of its primals", primals, tangents)?;
             push_forward(&closure, &primals.leaves(), &tangents.leaves())
         });
-        Ok(with_results(&(result.map_leaves(Array::clone), result), leaves))
+        Ok(with_results(&(copy(&result), result), leaves))
     })
 }
 
@@ -70,15 +66,9 @@ impl Tape {
         let boundary = boundary(closure, primals);
         let linearized = Linearized::new(body, primals.len(), wanted, &boundary)?;
         let values = varying_along(closure.inline(&linearized.forward, primals)?, &boundary.results)?;
-        Ok((
-            Self {
-                without_forward_mode: (!linearized.has_forward_mode()).then(|| closure.clone()),
-                linearized,
-                input_types: params.iter().map(|&param| body.tensor(param).clone()).collect(),
-                boundary,
-            },
-            values,
-        ))
+        let without_forward_mode = (!linearized.has_forward_mode()).then(|| closure.clone());
+        let input_types = params.iter().map(|&param| body.tensor(param).clone()).collect();
+        Ok((Self { without_forward_mode, linearized, input_types, boundary }, values))
     }
 
     pub fn pull_back(&self, residuals: &[Array], cotangents: &[Array]) -> Result<Vec<Array>> {
@@ -87,16 +77,9 @@ impl Tape {
         }
         let found = build(residuals.iter().chain(cotangents), |b, inputs| {
             let (residuals, cotangents) = inputs.split_at(residuals.len());
-            let found = self.linearized.pull_back(
-                b,
-                residuals,
-                &cotangents.iter().copied().map(Some).collect_vec(),
-            )?;
-            Ok(found
-                .into_iter()
-                .zip(&self.input_types)
-                .map(|(t, ty)| t.unwrap_or_else(|| b.full(ty, 0.0)))
-                .collect::<Values>())
+            let cotangents = cotangents.iter().copied().map(Some).collect_vec();
+            let found = self.linearized.pull_back(b, residuals, &cotangents)?.into_iter();
+            Ok(found.zip(&self.input_types).map(|(t, ty)| t.unwrap_or_else(|| b.full(ty, 0.0))).collect())
         })?;
         varying_along(found, &self.boundary.params)
     }
@@ -106,12 +89,11 @@ impl Tape {
 /// communicates relies on that.
 fn check_across_devices(boundary: &Boundary, cotangents: &[Array]) -> Result<()> {
     note_derivative_across_devices();
-    first_wider(cotangents, &boundary.results).map_or(Ok(()), |(position, axis)| {
-        Err(type_error!(
-            "cotangent {position} varies along the mesh axis {axis:?}, but its result does not; apply `pvary` to the \
-             result, or `psum` to the cotangent"
-        ))
-    })
+    let Some((position, axis)) = first_wider(cotangents, &boundary.results) else { return Ok(()) };
+    Err(type_error!(
+        "cotangent {position} varies along the mesh axis {axis:?}, but its result does not; apply `pvary` to the \
+         result, or `psum` to the cotangent"
+    ))
 }
 
 /// A tape that outlives the call that made it, with its residuals.
@@ -122,11 +104,8 @@ struct Recording {
 }
 
 impl Recording {
-    fn new<In: Tree, Out: Tree>(
-        location: &Location,
-        f: impl FnOnce(&In) -> Out,
-        primals: &In,
-    ) -> (Out, Self) {
+    #[track_caller]
+    fn new<In: Tree, Out: Tree>(f: impl FnOnce(&In) -> Out, primals: &In) -> (Out, Self) {
         let mut tape = None;
         let forward = || {
             let (result, closure) = trace_call(primals, |x| f(&x));
@@ -136,9 +115,8 @@ impl Recording {
             let residuals = vec![0.into(); values.as_ref().map_or(1, |values| values.len() - count)];
             Ok(with_results(&(result, residuals), values))
         };
-        let (result, residuals) = lift_at(location.clone(), forward, |poisoned| {
-            Some((Out::filled_with(poisoned)?, vec![poisoned.clone()]))
-        });
+        let stand_in = |poisoned: &Array| Some((Out::filled_with(poisoned)?, vec![poisoned.clone()]));
+        let (result, residuals) = lift_at(Location::caller(), forward, stand_in);
         (result, Self { tape, residuals })
     }
 
@@ -170,9 +148,8 @@ pub fn vjp<In: Tree, Out: Tree, F: FnOnce(&In) -> Out>(
     primals: &In,
 ) -> (Out, impl Fn(&Out) -> In + use<In, Out, F>) {
     let location = Location::caller();
-    let (result, recording) = Recording::new(&location, f, primals);
-    let (like_input, like_result) =
-        (primals.map_leaves(Array::without_data), result.map_leaves(Array::without_data));
+    let (result, recording) = Recording::new(f, primals);
+    let (like_input, like_result) = (without_data(primals), without_data(&result));
     let pull_back = move |cotangent: &Out| {
         recording.replay(&location, &like_input, |tape, residuals| {
             same_types("a cotangent must have the types of the result", &like_result, cotangent)?;
@@ -225,18 +202,20 @@ pub fn value_and_grad_aux<In: Tree, Aux: Tree>(
             let leaves = closure.and_then(|closure| {
                 let ty = result.0.ty()?;
                 if ty.rank() != 0 || !ty.dtype.is_float() {
-                    return Err(type_error!("`grad` needs a function that gives a float scalar, not {ty}; reduce it with `sum` or `mean`, or use `vjp` or `jacrev`"));
+                    return Err(type_error!(
+                        "`grad` needs a function that gives a float scalar, not {ty}; reduce it with `sum` or `mean`, or \
+                         use `vjp` or `jacrev`"
+                    ));
                 }
                 let (tape, mut values) = Tape::record(&closure, &x.leaves(), 1)?;
                 let residuals = values.split_off(closure.body.results.len());
                 values.extend(tape.pull_back(&residuals, &[super::ones((), ty.dtype)])?);
                 Ok(values)
             });
-            Ok(with_results(&(result, x.map_leaves(Array::clone)), leaves))
+            Ok(with_results(&(result, copy(x)), leaves))
         };
-        lift_at(location.clone(), differentiate, |poisoned| {
-            Some((Tree::filled_with(poisoned)?, filled(x, poisoned)))
-        })
+        let stand_in = |poisoned: &Array| Some((Tree::filled_with(poisoned)?, filled(x, poisoned)));
+        lift_at(location.clone(), differentiate, stand_in)
     }
 }
 
@@ -255,8 +234,8 @@ pub fn linearize<In: Tree, Out: Tree, F: FnOnce(&In) -> Out>(
     primals: &In,
 ) -> (Out, impl Fn(&In) -> Out + use<In, Out, F>) {
     let location = Location::caller();
-    let (result, recording) = Recording::new(&location, f, primals);
-    let (primals, like_result) = (copy(primals), result.map_leaves(Array::without_data));
+    let (result, recording) = Recording::new(f, primals);
+    let (primals, like_result) = (copy(primals), without_data(&result));
     let derivative = move |tangent: &In| {
         recording.replay(&location, &like_result, |tape, residuals| {
             same_types("a tangent must have the types of the argument", &primals, tangent)?;
@@ -287,7 +266,7 @@ pub fn linear_transpose<In: Tree, Out: Tree, F: Fn(&In) -> Out>(
     f: F,
     like: &In,
 ) -> impl Fn(&Out) -> In + use<In, Out, F> {
-    let (location, like) = (Location::caller(), like.map_leaves(Array::without_data));
+    let (location, like) = (Location::caller(), without_data(like));
     move |cotangent| {
         let transpose = || {
             let (result, closure) = trace_call(&like, |x| f(&x));

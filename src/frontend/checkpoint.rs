@@ -1,9 +1,7 @@
 //! Trading the memory of reverse mode for time.
 
-use super::Tree;
-use super::trace::{Closure, emit, emit_with, lift_at, lift_like, trace, with_context, with_setting};
-use super::tree::{copy, with_results};
-use crate::common::*;
+use super::custom::mark_leaves;
+use crate::frontend::common::*;
 use crate::ir::*;
 use crate::passes::transform::normalize;
 
@@ -84,6 +82,5 @@ pub fn checkpoint_name<T: Tree>(x: &T, name: &str) -> T {
     if !with_context(|context| context.saved_names.iter().any(|saved| saved == name)) {
         return copy(x);
     }
-    let saved = |leaf: &super::Array| Ok(emit(Op::Derivative(Derivative::Saved), [leaf])?.weak_if(leaf.weak));
-    lift_like(x, || x.leaves().iter().map(saved).collect())
+    mark_leaves(x, Derivative::Saved)
 }

@@ -5,14 +5,11 @@
 
 use std::convert::identity;
 
-use super::promote::{cast, promote};
 use super::sharding::varying::{first_wider, noting_derivatives, varying_axes};
-use super::trace::{Closure, build, emit_with, lift, lift_like, trace};
-use super::tree::{interchangeable, weak_like, with_leaves};
-use super::{Array, Operand, Tree, zeros};
-use crate::common::*;
+use super::tree::{interchangeable, weak_like};
+use super::zeros;
+use crate::frontend::common::*;
 use crate::ir::*;
-
 use crate::passes::transform::stack_of;
 
 /// Runs one of two closures, by a scalar that is true or not zero. Both must give the same types.
@@ -42,9 +39,9 @@ pub fn switch<T: Tree>(index: impl Operand, branches: &[&dyn Fn() -> T]) -> T {
         let traced = branches.iter().map(|branch| trace(&(), |()| branch())).collect();
         choose(Op::Case, traced, || {
             let index = index.into_array();
-            if !index.ty()?.dtype.is_integer() {
-                return Err(type_error!("the index of `switch` must be an integer, not {}", index.ty()?));
-            }
+            let ty = index.ty()?;
+            let misfit = || type_error!("the index of `switch` must be an integer, not {ty}");
+            require!(ty.dtype.is_integer(), misfit());
             // A float holds every small index exactly, and keeps the order of the others.
             scalar("the index of `switch`", &index.astype(DType::F64).clip(0, branches.len() - 1), DType::I32)
         })
@@ -52,12 +49,11 @@ pub fn switch<T: Tree>(index: impl Operand, branches: &[&dyn Fn() -> T]) -> T {
 }
 
 fn scalar(what: &str, x: &Array, dtype: DType) -> Result<Array> {
-    match x.ty()? {
-        ty if ty.rank() == 0 => cast(x, dtype),
-        ty => {
-            Err(type_error!("{what} must be a scalar, not {ty}; reduce it, or choose elements with `where_`"))
-        }
-    }
+    let ty = x.ty()?;
+    let misfit =
+        || type_error!("{what} must be a scalar, not {ty}; reduce it, or choose elements with `where_`");
+    require!(ty.rank() == 0, misfit());
+    cast(x, dtype)
 }
 
 fn choose<T: Tree>(
@@ -109,12 +105,8 @@ fn emit_loop<C: Tree>(
     let (((verdict, condition), (next, step)), communicates) =
         noting_derivatives(|| (trace(init, |carry| condition(&carry)), trace(init, step)));
     let regions = [condition?, step?];
-    if verdict.dtype() != DType::Bool || verdict.ndim() != 0 {
-        return Err(type_error!(
-            "a loop's condition must give a bool scalar, not {}; use `any` or `all`",
-            verdict.ty()?
-        ));
-    }
+    let misfit = |ty| type_error!("a loop's condition must give a bool scalar, not {ty}; use `any` or `all`");
+    require!(verdict.dtype() == DType::Bool && verdict.ndim() == 0, misfit(verdict.ty()?));
     interchangeable(KEEP_THE_CARRY, init, &next)?;
     let finals = emit_with(Op::While, &init.leaves(), &regions)?;
     if communicates {
@@ -126,12 +118,11 @@ fn emit_loop<C: Tree>(
 /// Checks that the final carry varies along no more mesh axes than `init`. The step was traced once, for a carry that
 /// varies as `init` does, so a derivative in it that sums over devices would otherwise be wrong.
 fn keeps_its_axes(init: &impl Tree, finals: &[Array]) -> Result<()> {
-    first_wider(finals, &varying_axes(init)).map_or(Ok(()), |(_, axis)| {
-        Err(type_error!(
-            "a part of this loop's carry starts the same along the mesh axis {axis:?} and comes to vary, while a \
-             derivative in the loop sums over devices; apply `pvary` to its initial value"
-        ))
-    })
+    let Some((_, axis)) = first_wider(finals, &varying_axes(init)) else { return Ok(()) };
+    Err(type_error!(
+        "a part of this loop's carry starts the same along the mesh axis {axis:?} and comes to vary, while a \
+         derivative in the loop sums over devices; apply `pvary` to its initial value"
+    ))
 }
 
 /// Applies `step` to the carry for each index from `start` up to, but without, `end`.
@@ -153,16 +144,12 @@ pub fn fori_loop<C: Tree>(
         let mut bounds = [start.into_array(), end.into_array()];
         promote("fori_loop", &mut bounds, identity)?;
         if let Some(bound) = bounds.iter().find(|bound| !bound.dtype().is_integer() || bound.ndim() != 0) {
-            return Err(type_error!(
-                "the bounds of `fori_loop` must be integer scalars, not {}",
-                bound.ty()?
-            ));
+            let ty = bound.ty()?;
+            return Err(type_error!("the bounds of `fori_loop` must be integer scalars, not {ty}"));
         }
         let [start, end] = bounds;
         let advance = |(index, carry): (Array, C)| (&index + 1, step(&index, carry));
-        let results =
-            emit_loop(&(start, init.map_leaves(Array::clone)), |(index, _)| index.lt(&end), advance)?;
-        Ok(results[1..].to_vec())
+        Ok(emit_loop(&(start, copy(&init)), |(index, _)| index.lt(&end), advance)?.split_off(1))
     })
 }
 
@@ -261,10 +248,9 @@ fn emit_scan<C: Tree, X: Tree, Y: Tree>(
                 }
                 let rows: Values = xs.iter().map(|&x| read_row(b, x, index)).collect();
                 let mut results = b.inline(body, &[state, &rows, captured].concat());
-                results[state.len()..]
-                    .iter_mut()
-                    .zip(stacks)
-                    .for_each(|(y, &stack)| *y = write_row(b, stack, index, *y));
+                for (y, &stack) in results[state.len()..].iter_mut().zip(stacks) {
+                    *y = write_row(b, stack, index, *y);
+                }
                 results
             };
             let (width, captured) = (settings.unroll.clamp(1, count.max(1)), &inputs[inits.len()..]);

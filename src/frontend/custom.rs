@@ -1,21 +1,19 @@
 //! Ways to change how a function is differentiated, without changing its value.
 
-use super::trace::{Closure, emit, emit_with, lift_at, lift_like, trace_call};
-use super::tree::{copy, same_types, with_results};
-use super::{Array, Tree};
-use crate::common::*;
-use crate::frontend::trace::{with_context, with_setting};
+use crate::frontend::common::*;
 use crate::ir::*;
 
 /// The same values, with a derivative of zero.
 #[track_caller]
 pub fn stop_gradient<T: Tree>(x: &T) -> T {
-    lift_like(x, || {
-        x.leaves()
-            .iter()
-            .map(|leaf| Ok(emit(Op::Derivative(Derivative::StopGradient), [leaf])?.weak_if(leaf.weak)))
-            .collect()
-    })
+    mark_leaves(x, Derivative::StopGradient)
+}
+
+/// Passes each leaf through an op that leaves its value as it is.
+#[track_caller]
+pub(super) fn mark_leaves<T: Tree>(x: &T, mark: Derivative) -> T {
+    let marked = |leaf: &Array| Ok(emit(Op::Derivative(mark.clone()), [leaf])?.weak_if(leaf.weak));
+    lift_like(x, || x.leaves().iter().map(marked).collect())
 }
 
 /// Gives `f` a derivative: `rule(x, y, dx)` is the tangent of `y = f(x)`, and must be linear in `dx`.
@@ -35,27 +33,18 @@ pub fn custom_jvp<In: Tree, Out: Tree>(
     rule: impl Fn(&In, &Out, &In) -> Out,
 ) -> impl Fn(&In) -> Out {
     let location = Location::caller();
-    move |x| {
-        let apply = || {
-            let (result, function) = trace_call(x, |x| f(&x));
-            let emit = || {
-                let mut regions = vec![function?];
-                if let Some((tangent, closure)) =
-                    trace_rule(&location, &(copy(x), copy(&result), copy(x)), |(x, y, dx)| rule(&x, &y, &dx))
-                {
-                    regions.push(closure?);
-                    same_types(
-                        "a `custom_jvp` rule must give the types of the function's result",
-                        &result,
-                        &tangent,
-                    )?;
-                }
-                emit_with(Op::Derivative(Derivative::CustomJvp), &x.leaves(), &regions)
-            };
-            Ok(with_results(&result, emit()))
+    lifted(move |x: &In| {
+        let (result, function) = trace_call(x, |x| f(&x));
+        let emit = || {
+            let (mut regions, arguments) = (vec![function?], (copy(x), copy(&result), copy(x)));
+            if let Some((dy, closure)) = trace_rule(&location, &arguments, |(x, y, dx)| rule(&x, &y, &dx)) {
+                regions.push(closure?);
+                same_types("a `custom_jvp` rule must give the types of the function's result", &result, &dy)?;
+            }
+            emit_with(Op::Derivative(Derivative::CustomJvp), &x.leaves(), &regions)
         };
-        lift_at(location.clone(), apply, Out::filled_with)
-    }
+        with_results(&result, emit())
+    })
 }
 
 /// A function with its own backward pass. `forward(x)` gives the result and the residuals to keep, and
@@ -73,32 +62,22 @@ pub fn custom_vjp<In: Tree, Out: Tree, Residuals: Tree>(
     backward: impl Fn(&Residuals, &Out) -> In,
 ) -> impl Fn(&In) -> Out {
     let location = Location::caller();
-    move |x| {
-        let apply = || {
-            let ((result, residuals), with_residuals) = trace_call(x, |x| forward(&x));
-            let emit = || -> Result<Vec<Array>> {
-                let with_residuals = with_residuals?;
-                let mut body = (*with_residuals.body).clone();
-                body.results.truncate(result.leaves().len());
-                let mut regions = vec![Closure { body: body.into(), ..with_residuals.clone() }];
-                if let Some((cotangent, closure)) =
-                    trace_rule(&location, &(residuals, copy(&result)), |(residuals, dy)| {
-                        backward(&residuals, &dy)
-                    })
-                {
-                    regions.extend([with_residuals, closure?]);
-                    same_types(
-                        "a `custom_vjp` backward pass must give the types of the argument",
-                        x,
-                        &cotangent,
-                    )?;
-                }
-                emit_with(Op::Derivative(Derivative::CustomVjp), &x.leaves(), &regions)
-            };
-            Ok(with_results(&result, emit()))
+    lifted(move |x: &In| {
+        let ((result, residuals), with_residuals) = trace_call(x, |x| forward(&x));
+        let emit = || -> Result<Vec<Array>> {
+            let with_residuals = with_residuals?;
+            let mut body = (*with_residuals.body).clone();
+            body.results.truncate(result.leaves().len());
+            let mut regions = vec![Closure { body: body.into(), ..with_residuals.clone() }];
+            let rule = |(residuals, dy)| backward(&residuals, &dy);
+            if let Some((dx, closure)) = trace_rule(&location, &(residuals, copy(&result)), rule) {
+                regions.extend([with_residuals, closure?]);
+                same_types("a `custom_vjp` backward pass must give the types of the argument", x, &dx)?;
+            }
+            emit_with(Op::Derivative(Derivative::CustomVjp), &x.leaves(), &regions)
         };
-        lift_at(location.clone(), apply, Out::filled_with)
-    }
+        with_results(&result, emit())
+    })
 }
 
 /// How many rules of one function may be nested in a trace.

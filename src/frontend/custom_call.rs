@@ -1,9 +1,6 @@
 //! Users' own targets for `stablehlo.custom_call`.
 
-use super::Array;
-use super::trace::untraced;
-use crate::DType;
-use crate::common::*;
+use crate::frontend::common::*;
 use crate::interpret::Datum;
 use crate::interpret::custom_call::register;
 use crate::ir::*;
@@ -55,15 +52,11 @@ where
                 failed(ErrorKind::InvalidArgument, format!("failed: {error}")).caused_by(error)
             })
         })?;
-        let tensors =
-            results.into_iter().map(|it| it.into_argument()?.into_host()).collect::<Result<Vec<_>>>()?;
+        let tensors: Vec<_> = results.into_iter().map(Array::into_tensor).try_collect()?;
         check_results(what, &tensors, call.results.iter().filter_map(Type::as_tensor))?;
         let mut tensors = tensors.into_iter().map(Datum::Tensor);
-        Ok(call
-            .results
-            .iter()
-            .map(|ty| ty.as_tensor().and_then(|_| tensors.next()).unwrap_or(Datum::Token))
-            .collect())
+        let result = |ty: &Type| ty.as_tensor().and_then(|_| tensors.next()).unwrap_or(Datum::Token);
+        Ok(call.results.iter().map(result).collect())
     };
     register(target, Arc::new(run));
 }

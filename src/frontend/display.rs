@@ -1,8 +1,7 @@
 //! Prints arrays as JAX does.
 
-use super::array::{Array, Repr};
 use super::trace::note_shape;
-use crate::common::*;
+use crate::frontend::common::*;
 use crate::tensor::row_major_strides;
 use tracelo_runtime::tensor::Codec;
 
@@ -26,14 +25,7 @@ impl fmt::Display for Array {
                 return write!(f, "{PREFIX}shape={shape:?}, dtype={})", numpy_name(*dtype));
             }
             Repr::Traced(tracer) => return write!(f, "Traced({})", tracer.ty),
-            Repr::Packed(packed) => {
-                return write!(
-                    f,
-                    "Packed({:?}, {})",
-                    packed.dtype.name(),
-                    super::promote::describe(&packed.parts)
-                );
-            }
+            Repr::Packed(it) => return write!(f, "Packed({:?}, {})", it.dtype.name(), describe(&it.parts)),
             Repr::Poisoned(error) => return write!(f, "Poisoned({error})"),
         };
         let elide = tensor.ty().len() > LARGEST_IN_FULL && !f.alternate();
@@ -118,9 +110,7 @@ impl Printer<'_> {
         let _floats = tracelo_runtime::system::StandardFloats::enter();
         let (codec, bits) = (Codec::new(self.tensor.dtype()), self.tensor.bits_at(position));
         let text = match (self.precision, codec.kind) {
-            (Some(digits), Kind::Float) => {
-                format!("{:.digits$}", codec.real(bits))
-            }
+            (Some(digits), Kind::Float) => format!("{:.digits$}", codec.real(bits)),
             (Some(digits), Kind::Complex) => format!("{:.digits$}", codec.complex(bits)),
             _ => codec.show(bits),
         };

@@ -2,10 +2,9 @@
 
 use std::sync::LazyLock;
 
-use super::trace::Closure;
-use super::{Array, Executable};
+use super::Executable;
 use crate::channels::Environment;
-use crate::common::*;
+use crate::frontend::common::*;
 use crate::ir::*;
 use crate::passes::{Pass, run_on_body};
 use crate::runtime::device::Placement;
@@ -27,8 +26,7 @@ pub(super) fn run(Closure { body, captures }: Closure) -> Result<Vec<Array>> {
     let engine = if work(&body) <= MOST_INTERPRETED_WORK { Engine::Interpreter } else { Engine::Jit };
     if Settings::get().debug_nans {
         // This bypasses the cache, which would blame the line that first ran the same ops.
-        let options = CompileOptions { engine, ..Default::default() };
-        return Executable::placed(&placement.program(&body), &placement, &options)?.call(captures);
+        return compile(&body, &placement, engine)?.call(captures);
     }
     if engine == Engine::Jit || !placement.is_default() {
         // Each call has new closures, which the cache must neither tell apart nor keep alive.
@@ -39,9 +37,13 @@ pub(super) fn run(Closure { body, captures }: Closure) -> Result<Vec<Array>> {
     let is_plain = |it: &Inst| it.regions.is_empty() && !matches!(it.op, Op::CustomCall(_) | Op::Pack(_));
     let passes = [Pass::Physicalize, Pass::InlineFusibles, Pass::WidenAccumulators, Pass::ExpandCustomCalls];
     let body = if body.insts.iter().all(is_plain) { body } else { run_on_body(&passes, &body)? };
-    let arguments = captures.into_iter().map(|it| it.into_argument()?.into_host()).collect::<Result<_>>()?;
+    let arguments = captures.into_iter().map(Array::into_tensor).try_collect()?;
     let results = interpret::run_flat(&body, arguments, &Environment::default())?;
     Ok(results.into_iter().map(Array::from_tensor).collect())
+}
+
+fn compile(body: &Arc<Body>, placement: &Placement, engine: Engine) -> Result<Executable> {
+    Executable::placed(&placement.program(body), placement, &CompileOptions { engine, ..Default::default() })
 }
 
 fn kernel(key: Key, engine: Engine) -> Result<Arc<Executable>> {
@@ -49,8 +51,7 @@ fn kernel(key: Key, engine: Engine) -> Result<Arc<Executable>> {
         return Ok(kernel.clone());
     }
     let (Structure(body), placement) = &key;
-    let options = CompileOptions { engine, ..Default::default() };
-    let kernel = Arc::new(Executable::placed(&placement.program(body), placement, &options)?);
+    let kernel = Arc::new(compile(body, placement, engine)?);
     let mut kernels = KERNELS.lock();
     if kernels.len() == MOST_KERNELS {
         kernels.clear();

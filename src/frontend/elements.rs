@@ -4,10 +4,7 @@ use half::{bf16, f16};
 use ndarray::{ArrayD, ArrayViewD, Dimension};
 use num_complex::{Complex32, Complex64};
 
-use super::array::Array;
-use super::trace::poison;
-use crate::arguments::Shape;
-use crate::common::*;
+use crate::frontend::common::*;
 use tracelo_runtime::tensor::addressable;
 
 /// A Rust type that an array's elements can have: `bool`, the integers up to 64 bits, `f32`, `f64`,
@@ -59,8 +56,8 @@ impl Array {
     /// Takes over `elements`, in row-major order, without a copy. One extent of `shape` may be -1.
     #[track_caller]
     pub fn new<T: Element>(shape: impl Shape, elements: Vec<T>) -> Self {
-        match shape.fitted_to(elements.len()).and_then(|shape| addressable(TensorType::new(T::DTYPE, &shape)))
-        {
+        let ty = shape.fitted_to(elements.len()).and_then(|it| addressable(TensorType::new(T::DTYPE, &it)));
+        match ty {
             Ok(ty) => Self::from_tensor(Tensor::from_vec(ty, T::into_raw(elements))),
             Err(error) => poison(error.at(&Location::caller())),
         }
@@ -70,14 +67,9 @@ impl Array {
     #[track_caller]
     pub fn as_slice<T: Element>(&self) -> Result<&[T]> {
         let tensor = self.tensor()?;
-        if tensor.dtype() != T::DTYPE {
-            return Err(type_error!(
-                "cannot read a {} as {}; convert it with `astype`",
-                tensor.ty(),
-                T::DTYPE
-            )
-            .at(&Location::caller()));
-        }
+        let misfit =
+            || type_error!("cannot read a {} as {}; convert it with `astype`", tensor.ty(), T::DTYPE);
+        require!(tensor.dtype() == T::DTYPE, misfit().at(&Location::caller()));
         Ok(if tensor.bytes().is_empty() { &[] } else { bytemuck::checked::cast_slice(tensor.bytes()) })
     }
 
@@ -113,8 +105,7 @@ impl Array {
 /// A vector, without a copy.
 impl<T: Element> From<Vec<T>> for Array {
     fn from(elements: Vec<T>) -> Self {
-        let len = elements.len();
-        Self::new(len, elements)
+        Self::new(elements.len(), elements)
     }
 }
 

@@ -10,11 +10,9 @@ use tracelo_runtime::program::choose;
 
 use super::callback::{Dispatched, forget_failure};
 use super::queue::Lane;
-use super::trace::poison;
-use super::{Array, zeros};
+use super::zeros;
 use crate::Module;
-use crate::common::*;
-use crate::frontend::array::Repr;
+use crate::frontend::common::*;
 use crate::host::{HostFunction, LoadedCallback};
 use crate::ir::*;
 use crate::passes::Stage;
@@ -146,21 +144,14 @@ impl Executable {
         match &self.code {
             Code::Static(compilation) => {
                 let (taken, given) = (self.input_types.len(), inputs.len());
-                require!(
-                    taken == given,
-                    invalid!("the function takes {taken} input(s), but was given {given}")
-                );
+                let misfit = || invalid!("the function takes {taken} input(s), but was given {given}");
+                require!(taken == given, misfit());
                 Ok(Cow::Borrowed(compilation))
             }
-            Code::Symbolic(cache) => cache
-                .get(
-                    &inputs
-                        .iter()
-                        .chain(&self.captures)
-                        .map(|it| it.ty().cloned())
-                        .collect::<Result<Vec<_>>>()?,
-                )
-                .map(Cow::Owned),
+            Code::Symbolic(cache) => {
+                let types = inputs.iter().chain(&self.captures).map(|it| it.ty().cloned());
+                cache.get(&types.collect::<Result<Vec<_>>>()?).map(Cow::Owned)
+            }
             Code::Loaded(all, latest) => {
                 let types: Vec<_> = inputs.iter().map(Array::ty).try_collect()?;
                 let position = choose(all.iter().map(|it| &it.input_types[..]), &types)?;
@@ -241,13 +232,12 @@ impl Executable {
 
     /// Zeros of the inputs' shapes and dtypes. One that has a symbolic extent is poisoned.
     pub fn zero_inputs(&self) -> Vec<Array> {
-        let zero =
-            |(position, ty): (usize, &OpenType)| match ty.shape.iter().copied().collect::<Option<Dims>>() {
-                Some(shape) => zeros(&shape[..], ty.dtype),
-                None => poison(invalid!(
-                    "input {position} has a symbolic extent; `Module::with_shapes` gives it a size"
-                )),
-            };
+        let zero = |(position, ty): (usize, &OpenType)| match Option::<Dims>::from_iter(ty.shape.clone()) {
+            Some(shape) => zeros(&shape[..], ty.dtype),
+            None => poison(invalid!(
+                "input {position} has a symbolic extent; `Module::with_shapes` gives it a size"
+            )),
+        };
         self.input_types.iter().enumerate().map(zero).collect()
     }
 
@@ -276,10 +266,8 @@ impl Executable {
 }
 
 fn static_inputs(code: &Compilation) -> Vec<OpenType> {
-    code.input_types
-        .iter()
-        .map(|ty| OpenType::plain(ty.dtype, ty.shape.iter().copied().map(Some).collect()))
-        .collect()
+    let open = |ty: &TensorType| OpenType::plain(ty.dtype, ty.shape.iter().copied().map(Some).collect());
+    code.input_types.iter().map(open).collect()
 }
 
 /// Returns the data of the inputs from position `first` on, if they have the right types.

@@ -3,13 +3,12 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
-use super::array::{Repr, Tracer};
+use super::array::Tracer;
 use super::fuser::noting_calls;
 use super::model::as_arguments;
-use super::trace::{ShapesRead, trace_at, untraced, with_setting};
-use super::{Array, Jit, Module, Nested, Tree};
-use crate::arguments::Shape;
-use crate::common::*;
+use super::trace::ShapesRead;
+use super::{Jit, Module, Nested};
+use crate::frontend::common::*;
 use crate::ir::*;
 use crate::lower::{Version, portable_artifact, write_exported};
 use crate::passes::export::{self, GUESSED_SIZES, Sample};
@@ -66,14 +65,10 @@ impl Module {
     /// `@main` as a serialized `jax.export.Exported`. A module that was loaded from such a file keeps its trees and its
     /// VJP, and gets no VJP if it had none.
     pub fn to_exported(&self, options: &ExportOptions) -> Result<Vec<u8>> {
-        require!(
-            options.batched.is_empty(),
-            invalid!("a module's shapes cannot be made symbolic; export its `jit`")
-        );
-        write_exported(
-            &export::of_module(&*self.self_contained()?, options.vjp_order, options.version()?)?,
-            options.version()?,
-        )
+        let batched = || invalid!("a module's shapes cannot be made symbolic; export its `jit`");
+        require!(options.batched.is_empty(), batched());
+        let (program, target) = (self.self_contained()?, options.version()?);
+        write_exported(&export::of_module(&program, options.vjp_order, target)?, target)
     }
 
     /// Writes [`Self::to_portable_artifact`] to a file, atomically.
@@ -94,16 +89,12 @@ impl<In: Tree, Out: Tree, F: Fn(In) -> Out> Jit<F, In, Out> {
     /// its positional arguments, and a struct is a dictionary. Captured arrays become constants.
     pub fn export(&self, argument: &In, options: &ExportOptions) -> Result<Vec<u8>> {
         let (sizes, target) = (argument.argument_sizes(), options.version()?);
-        if let Some(position) = options.batched.iter().find(|&&position| position >= sizes.len()) {
-            return Err(
-                invalid!("cannot batch argument {} of {}", *position as i64, sizes.len()).at(&self.location)
-            );
+        if let Some(&position) = options.batched.iter().find(|&&position| position >= sizes.len()) {
+            let error = invalid!("cannot batch argument {} of {}", position as i64, sizes.len());
+            return Err(error.at(&self.location));
         }
-        let flags = sizes
-            .iter()
-            .enumerate()
-            .flat_map(|(at, &size)| vec![options.batched.contains(&at); size])
-            .collect_vec();
+        let of_argument = |(at, &size)| vec![options.batched.contains(&at); size];
+        let flags = sizes.iter().enumerate().flat_map(of_argument).collect_vec();
         let (arguments, inputs) = named(argument, as_arguments)?;
         let (mut constants, mut results) = (Constants::default(), None::<Skeleton>);
         let mut trace = |size: usize| {
@@ -111,11 +102,9 @@ impl<In: Tree, Out: Tree, F: Fn(In) -> Out> Jit<F, In, Out> {
             let sized = argument.map_leaves(|leaf| {
                 if flags.next() == Some(&true) { with_leading(leaf, size) } else { leaf.clone() }
             });
-            let ((result, closure), shapes_read) = untraced(|| {
-                let (traced, shapes) =
-                    noting_shapes(size, || trace_at(&self.location, &sized, &self.function));
-                traced.map(|traced| (traced, shapes))
-            })?;
+            let trace = || trace_at(&self.location, &sized, &self.function);
+            let (traced, shapes_read) = untraced(|| noting_shapes(size, trace));
+            let (result, closure) = traced?;
             let (skeleton, outputs) = named(&result, |tree| tree)?;
             let differs =
                 || unsupported!("the leading axis cannot be symbolic: the result's tree depends on it");
@@ -125,11 +114,8 @@ impl<In: Tree, Out: Tree, F: Fn(In) -> Out> Jit<F, In, Out> {
             Ok((Sample { program, shapes_read }, skeleton))
         };
         let (first, results) = trace(GUESSED_SIZES[0]).map_err(|error: Error| error.at(&self.location))?;
-        let interface = Interface {
-            arguments: [arguments, Skeleton::Dict(Vec::new())],
-            results,
-            ..Interface::flat("main", Vec::new(), Vec::new())
-        };
+        let arguments = [arguments, Skeleton::Dict(Vec::new())];
+        let interface = Interface { arguments, results, ..Interface::flat("main", Vec::new(), Vec::new()) };
         let program = match inputs.iter().position(|&leaf| flags[leaf]) {
             None => export::of_trace(first.program, interface, options.vjp_order, target),
             Some(batched) => {
@@ -139,13 +125,8 @@ impl<In: Tree, Out: Tree, F: Fn(In) -> Out> Jit<F, In, Out> {
                     Ok(traced) => traced.map(|(sample, _)| sample),
                     Err(_) => Err(invalid!("the function panics for a batch of {size}")),
                 };
-                export::of_samples(
-                    sample,
-                    [batched, options.checked_sizes],
-                    interface,
-                    options.vjp_order,
-                    target,
-                )
+                let batching = [batched, options.checked_sizes];
+                export::of_samples(sample, batching, interface, options.vjp_order, target)
             }
         };
         write_exported(&program.map_err(|error| error.at(&self.location))?, target)
@@ -171,7 +152,7 @@ impl Constants {
     fn of(&mut self, captures: Vec<Array>) -> Result<Vec<Literal>> {
         let earlier = std::mem::take(&mut self.0);
         let constant = |capture: Array| {
-            let tensor = capture.into_argument()?.into_host()?;
+            let tensor = capture.into_tensor()?;
             let key = (tensor.bytes().as_ptr(), tensor.ty().clone());
             let literal = earlier.get(&key).map_or_else(|| tensor.clone().into(), |known| known.1.clone());
             self.0.insert(key, (tensor, Literal::clone(&literal)));
@@ -196,13 +177,10 @@ fn named(tree: &impl Tree, wrap: fn(Nested) -> Nested) -> Result<(Skeleton, Vec<
 
 /// Returns a placeholder of the type of `like`, with `size` as its leading extent.
 fn with_leading(like: &Array, size: usize) -> Array {
-    let mut ty = like.ty().cloned();
-    if let Ok(TensorType { shape, .. }) = &mut ty {
-        match shape.first_mut() {
-            Some(extent) => *extent = size,
-            None => ty = Err(invalid!("a batched argument has a scalar, which has no leading axis")),
-        }
-    }
-    let tracer = |ty| Tracer::placeholder(ty, Location::Unknown);
-    Array::from(ty.map_or_else(Repr::Poisoned, |ty| Repr::Traced(tracer(ty)))).weak_if(like.weak)
+    let resized = like.ty().cloned().and_then(|mut ty| {
+        let scalar = || invalid!("a batched argument has a scalar, which has no leading axis");
+        *ty.shape.first_mut().ok_or_else(scalar)? = size;
+        Ok(Tracer::placeholder(ty, Location::Unknown))
+    });
+    Array::from(resized.map_or_else(Repr::Poisoned, Repr::Traced)).weak_if(like.weak)
 }

@@ -11,7 +11,7 @@
 //! #[track_caller]
 //! fn rise(x: &Array, axis: impl Int) -> Array {
 //!     extend::lift(|| {
-//!         let axis = extend::axis(axis, x.ndim())?;
+//!         let axis = extend::axes(&axis, x.ndim())?[0];
 //!         if x.shape()[axis] == 0 {
 //!             return Err(extend::error(ErrorKind::InvalidArgument, "an empty axis has no rise"));
 //!         }
@@ -29,13 +29,9 @@ pub use super::ops::precedes;
 pub use super::promote::{in_wide_floats, inexact};
 pub use super::trace::{abandon, lift};
 pub use super::tree::signature::same_types;
-pub use crate::arguments::axis;
 
-use super::array::Repr;
-use super::trace::{lift_at, untraced};
-use super::{Array, Tree, ops, promote};
-use crate::arguments::{Axes, Shape};
-use crate::common::*;
+use super::{ops, promote};
+use crate::frontend::common::*;
 
 /// [`lift`] for a result whose type does not determine its structure, such as a `Vec`. If `body` fails, `stand_in`
 /// makes the result from the poisoned array.
@@ -47,11 +43,6 @@ pub fn lift_or<T: Tree>(body: impl FnOnce() -> Result<T>, stand_in: impl FnOnce(
 /// Makes an error for the body of a [`lift`] to return, which gives it the user's line.
 pub fn error(kind: ErrorKind, message: impl Into<String>) -> Error {
     Error::new(kind, message)
-}
-
-/// Returns the entries of a list, as they were given.
-pub fn integers(list: &impl Shape) -> Vec<i64> {
-    list.list().into_vec()
 }
 
 /// Returns the extents of a shape, or an error if one is negative.

@@ -1,11 +1,9 @@
 //! Jacobians and Hessians.
 
 use super::autodiff::{Tape, push_forward};
-use super::trace::{Closure, lift, lift_at, poison, trace_call};
-use super::tree::{copy, filled, with_leaves};
 use super::vmap::map_rows;
-use super::{Array, Tree, concatenate, eye, zeros};
-use crate::common::*;
+use super::{concatenate, eye, zeros};
+use crate::frontend::common::*;
 
 /// Returns the standard basis for arrays like `x`, stacked along a new first axis.
 fn basis(x: &Array) -> Array {
@@ -40,11 +38,8 @@ fn reverse_blocks(closure: &Closure, primals: &[Array]) -> Blocks {
     let count = closure.body.results.len();
     let (tape, values) = Tape::record(closure, primals, count)?;
     let rows = images(&values[..count], |cotangents| tape.pull_back(&values[count..], cotangents))?;
-    let blocks = rows
-        .iter()
-        .zip(&values)
-        .flat_map(|(rows, y)| rows.iter().map(|rows| rows.reshape([y.shape(), &rows.shape()[1..]].concat())));
-    Ok(blocks.collect())
+    let block = |rows: &Array, y: &Array| rows.reshape([y.shape(), &rows.shape()[1..]].concat());
+    Ok(rows.iter().zip(&values).flat_map(|(rows, y)| rows.iter().map(|rows| block(rows, y))).collect())
 }
 
 /// Traces `f`, and puts its blocks in the tree that `like` makes of its result.
@@ -155,12 +150,8 @@ pub(super) mod of_trees {
             };
             let failed = |poisoned: &Array| Jacobian { rows: vec![filled(x, poisoned)], results: Vec::new() };
             let found = jacobian(&location, (&f, x), like, blocks, |poisoned| Some(failed(poisoned)));
-            if found.rows.is_empty() {
-                return failed(&poison(
-                    invalid!("the function gives no array to differentiate").at(&location),
-                ));
-            }
-            found
+            let no_array = || poison(invalid!("the function gives no array to differentiate").at(&location));
+            if found.rows.is_empty() { failed(&no_array()) } else { found }
         }
     }
 

@@ -6,15 +6,12 @@ use super::callback::forget_failure;
 use super::executable::Executable;
 use super::freeze::{varying_leaves, with_varying_leaves};
 use super::fuser::{note_call, noting_calls};
-use super::promote::describe;
 use super::sharding::varying::{note_derivative_across_devices, noting_derivatives};
-use super::trace::{Closure, emit_with, is_tracing, lift_at, trace_at, with_context};
+use super::trace::is_tracing;
 use super::trace_cache::TraceCache;
-use super::tree::{Signature, with_results};
-use super::{Array, Tree};
+use super::tree::Signature;
 use crate::Module;
-use crate::arguments::Shape;
-use crate::common::*;
+use crate::frontend::common::*;
 use crate::ir::*;
 use crate::runtime::CompileOptions;
 use crate::runtime::device::Placement;
@@ -126,13 +123,11 @@ impl<In: Tree, Out: Tree, F: Fn(In) -> Out> Jit<F, In, Out> {
     /// becomes part of that one.
     #[track_caller]
     pub fn call(&self, argument: In) -> Result<Out> {
-        let location = Location::caller();
         let trace = self.traced(&argument).map_err(forget_failure)?;
-        if is_tracing() {
-            return trace.call_traced(location, argument);
+        if !is_tracing() {
+            self.compile_once(&trace, &argument)?;
         }
-        self.compile_once(&trace, &argument)?;
-        trace.run(argument).map_err(|error| error.at(&location))
+        trace.call(Location::caller(), argument)
     }
 
     /// [`call`](Self::call) for use inside formulas: an error poisons the result. If the result's type has no fixed
@@ -148,10 +143,8 @@ impl<In: Tree, Out: Tree, F: Fn(In) -> Out> Jit<F, In, Out> {
         let module = self.traced(argument)?.module();
         let (donated, allow) = (self.donated_leaves(argument)?, self.options.allow.clone());
         let CompileOptions { remarks, time_passes, .. } = self.options;
-        Ok(Traced {
-            module,
-            options: CompileOptions { donated, allow, remarks, time_passes, ..Default::default() },
-        })
+        let options = CompileOptions { donated, allow, remarks, time_passes, ..Default::default() };
+        Ok(Traced { module, options })
     }
 
     /// Traces the function and lowers it, to the StableHLO module that [`call`](Self::call) compiles. Its `@main` takes
@@ -191,14 +184,11 @@ impl<In: Tree, Out: Tree, F: Fn(In) -> Out> Jit<F, In, Out> {
         let executable = OnceLock::new();
         let code = Code { closure, placement, calls_fusible, differentiates_across_devices, executable };
         // A trace must not keep a frozen argument alive.
-        let shell = Shell {
-            argument: argument.map_leaves(Array::without_data),
-            result: result.map_leaves(Array::without_data),
-        };
+        let shell = Shell { argument: without_data(argument), result: without_data(&result) };
         let mut trace = (Arc::new(code), Arc::new(shell));
         if signature.is_key() && !is_exporting {
-            let kept =
-                self.traces.insert(signature, &argument.leaves(), trace.clone(), self.options.cached_traces);
+            let capacity = self.options.cached_traces;
+            let kept = self.traces.insert(signature, &argument.leaves(), trace.clone(), capacity);
             if !kept.1.argument.settings_differ(argument) {
                 trace = kept;
             }
@@ -222,12 +212,10 @@ impl<In: Tree, Out: Tree, F: Fn(In) -> Out> Jit<F, In, Out> {
         let varying = |size| leaves.by_ref().take(size).filter(|leaf| leaf.frozen_number().is_none()).count();
         let sizes = argument.argument_sizes().into_iter().map(varying).collect_vec();
         for &position in &self.options.donated {
-            let missing = || {
-                invalid!("cannot donate argument {} of {}", position as i64, sizes.len()).at(&self.location)
-            };
-            let (size, first) =
-                (sizes.get(position).ok_or_else(missing)?, sizes[..position].iter().sum::<usize>());
-            donated.extend(first..first + size);
+            let missing = || invalid!("cannot donate argument {} of {}", position as i64, sizes.len());
+            require!(position < sizes.len(), missing().at(&self.location));
+            let first: usize = sizes[..position].iter().sum();
+            donated.extend(first..first + sizes[position]);
         }
         Ok(donated)
     }
@@ -253,7 +241,11 @@ impl<In, Out: Tree> Trace<In, Out> {
         Ok(with_results(&self.shell.result, Ok(self.executable().call(inputs)?)))
     }
 
-    fn call_traced(&self, location: Location, argument: impl Tree) -> Result<Out> {
+    /// Runs the compiled code or, inside a trace, emits a call of the function.
+    fn call(&self, location: Location, argument: impl Tree) -> Result<Out> {
+        if !is_tracing() {
+            return self.run(argument).map_err(|error| error.at(&location));
+        }
         if self.code.calls_fusible {
             note_call();
         }
@@ -262,7 +254,7 @@ impl<In, Out: Tree> Trace<In, Out> {
         }
         // A callee is closed, so its captures are passed to it.
         let operands = [varying_leaves(&argument), self.code.closure.captures.clone()].concat();
-        let callee = Closure { body: self.code.closure.body.clone(), captures: Vec::new() };
+        let callee = Closure::closed(self.code.closure.body.clone());
         let call = || emit_with(Op::Call { callee: "jit".into() }, &operands, &[callee]);
         let results = lift_at(location, call, |poisoned| Some(vec![poisoned.clone()]));
         results.iter().try_for_each(|result| result.check().map(drop))?;
@@ -276,19 +268,11 @@ impl<In: Tree, Out: Tree> Specialized<In, Out> {
     pub fn call(&self, argument: In) -> Result<Out> {
         let location = Location::caller();
         self.signature.check_comparable().map_err(|error| error.at(&location))?;
-        if !Signature::for_calling(&argument)?.fits(&self.signature)
-            || self.trace.shell.argument.settings_differ(&argument)
-        {
-            let given = describe(&argument.leaves());
-            return Err(
-                type_error!("the function was compiled for another argument than ({given})").at(&location)
-            );
-        }
-        if is_tracing() {
-            self.trace.call_traced(location, argument)
-        } else {
-            self.trace.run(argument).map_err(|error| error.at(&location))
-        }
+        let fits = Signature::for_calling(&argument)?.fits(&self.signature)
+            && !self.trace.shell.argument.settings_differ(&argument);
+        let misfit = |given| type_error!("the function was compiled for another argument than ({given})");
+        require!(fits, misfit(describe(&argument.leaves())).at(&location));
+        self.trace.call(location, argument)
     }
 
     /// The compiled code, for its stages and its memory use.

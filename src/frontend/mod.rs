@@ -6,6 +6,7 @@ mod autodiff;
 mod callback;
 mod checkpoint;
 pub mod colocated;
+mod common;
 mod control;
 mod custom;
 mod custom_call;
@@ -53,11 +54,11 @@ pub use jit::{Jit, Specialized, Traced, jit};
 pub use model::Model;
 pub use module::{Module, TextOptions};
 pub use nested::Nested;
-pub(crate) use ops::linalg;
 pub use ops::{
     At, Conv, Ellipsis, Index, IndexPart, NewAxis, Padding, Pool, Slice, arange, concatenate, einsum, eye,
     fft, full, linspace, ones, stack, where_, zeros,
 };
+pub(crate) use ops::{linalg, special};
 pub use placeholder::{eval_shape, placeholder};
 pub use promote::Operand;
 pub use static_fields::{StaticFields, probe};

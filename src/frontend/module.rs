@@ -5,22 +5,19 @@ use std::path::Path;
 
 use super::callback::{is_saved_program, restore_program};
 use super::fuser::with_rules;
-use super::promote::describe;
-use super::trace::{Closure, emit, emit_with, is_tracing, lift_at, note_shape};
-use super::{Array, custom_vjp, zeros};
+use super::trace::{is_tracing, note_shape};
+use super::{custom_vjp, zeros};
 use crate::channels::LoadedCallback;
-use tracelo_runtime::error::io_error;
-use tracelo_runtime::tensor::addressable;
-
-use crate::common::*;
+use crate::frontend::common::*;
+use crate::frontend::extend::lift_or;
 use crate::ir::*;
 use crate::machine::Caches;
-use crate::passes::Pass;
-
 use crate::passes::export::rearranged;
-use crate::passes::transform::require_tensors;
-use crate::passes::{Partitioned, ShardingReport, partitioned, run_on_body, transform};
+use crate::passes::transform::{self, require_tensors};
+use crate::passes::{Partitioned, Pass, ShardingReport, partitioned, run_on_body};
 use crate::{CompileOptions, lower, passes};
+use tracelo_runtime::error::io_error;
+use tracelo_runtime::tensor::addressable;
 
 /// A verified StableHLO module, [lowered](crate::Jit::lower) from Rust or read from a file. It holds ops and no machine
 /// code; [`Executable::compile`](crate::Executable::compile) makes that. Clones share their contents.
@@ -113,7 +110,7 @@ impl Module {
         }
         let mut program = Program::clone(&self.program);
         for main in program.functions.iter_mut().filter(|function| &*function.name == "main") {
-            let constant = |capture: &Array| capture.clone().into_argument()?.into_host().map(Literal::from);
+            let constant = |capture: &Array| capture.clone().into_tensor().map(Literal::from);
             let constants: Vec<_> = self.captures.iter().map(constant).try_collect()?;
             let count = main.body.params.len() - constants.len();
             let [inputs, outputs] = [count, main.body.results.len()].map(|it| (0..it).collect_vec());
@@ -130,11 +127,8 @@ impl Module {
         let program = self.self_contained()?;
         let function = program.function(entry)?;
         let dtypes = function.inputs().into_iter().map(|ty| ty.dtype).chain(std::iter::repeat(DType::Bool));
-        let types: Vec<_> = shapes
-            .iter()
-            .zip(dtypes)
-            .map(|(shape, dtype)| addressable(TensorType::new(dtype, shape.as_ref())))
-            .try_collect()?;
+        let ty = |(shape, dtype)| addressable(TensorType::new(dtype, shape));
+        let types: Vec<_> = shapes.iter().map(AsRef::as_ref).zip(dtypes).map(ty).try_collect()?;
         function.param_types_for(&types)?;
         passes::specialized(&program, entry, Some(&types)).map(Self::from_program)
     }
@@ -176,24 +170,14 @@ impl Module {
 
     /// The passes that compiling runs, in order. They take a module to [`Stage::Optimized`](crate::Stage::Optimized).
     pub fn pipeline() -> Vec<&'static str> {
-        CompileOptions::default()
-            .pass_context(Caches::host())
-            .pipeline()
-            .into_iter()
-            .map(Pass::name)
-            .collect()
+        let passes = CompileOptions::default().pass_context(Caches::host()).pipeline();
+        passes.into_iter().map(Pass::name).collect()
     }
 
-    /// Runs the named passes in order, and verifies the outcome. Callbacks keep their closures.
-    pub fn run_passes(&self, names: &[impl AsRef<str>]) -> Result<Self> {
-        self.run_passes_for_tests(names, 1)
-    }
-
-    /// [`Self::run_passes`] with thresholds `divisor` times smaller, so that small programs set the passes off.
-    #[doc(hidden)]
-    pub fn run_passes_for_tests(&self, names: &[impl AsRef<str>], divisor: usize) -> Result<Self> {
+    /// Runs the named passes in order, as compiling with `options` would, and verifies the outcome. Callbacks keep their
+    /// closures.
+    pub fn run_passes(&self, names: &[impl AsRef<str>], options: &CompileOptions) -> Result<Self> {
         let passes: Vec<_> = names.iter().map(|name| Pass::named(name.as_ref())).try_collect()?;
-        let options = CompileOptions { size_divisor: divisor.max(1), ..CompileOptions::default() };
         let run = || options.pass_context(Caches::host()).run(&passes, &self.program);
         let program = options.explain().report("the module", run)?;
         program.verify().map(|()| self.rewritten(program))
@@ -238,39 +222,30 @@ impl Module {
     pub fn call(&self, inputs: &[Array]) -> Vec<Array> {
         let order = std::iter::successors(self.program.vjp(), |vjp| vjp.vjp()).count();
         let inputs = [inputs, &self.captures].concat();
-        self.call_with_vjps(Location::caller(), &inputs, if is_tracing() { order } else { 0 })
+        self.call_with_vjps(&inputs, if is_tracing() { order } else { 0 })
     }
 
     /// Attaches the first `order` stored VJPs. A higher derivative also goes through the forward pass, so that pass gets
     /// the VJPs of the lower orders.
-    fn call_with_vjps(&self, location: Location, inputs: &[Array], order: usize) -> Vec<Array> {
-        let Some(vjp) = self.program.vjp().filter(|_| order > 0) else {
-            return self.call_ops(location, inputs);
-        };
+    #[track_caller]
+    fn call_with_vjps(&self, inputs: &[Array], order: usize) -> Vec<Array> {
+        let Some(vjp) = self.program.vjp().filter(|_| order > 0) else { return self.call_ops(inputs) };
         let varies = |array: &Array| array.ty().is_ok_and(|ty| ty.dtype.real().is_float());
+        let forward = |x: &Vec<Array>| (self.call_with_vjps(x, order - 1), x.clone());
         let backward = |inputs: &Vec<Array>, cotangents: &Vec<Array>| {
-            let cotangents = cotangents
-                .iter()
-                .map(|it| if varies(it) { it.clone() } else { zeros(it.shape(), DType::Bool) });
-            let found =
-                Self::from_program(vjp.clone()).call(&inputs.iter().cloned().chain(cotangents).collect_vec());
-            inputs
-                .iter()
-                .zip(found)
-                .map(|(it, found)| if varies(it) { found } else { zeros(it.shape(), it.dtype()) })
-                .collect()
+            let given = |it: &Array| if varies(it) { it.clone() } else { zeros(it.shape(), DType::Bool) };
+            let arguments = [inputs.clone(), cotangents.iter().map(given).collect()].concat();
+            let found = Self::from_program(vjp.clone()).call(&arguments);
+            let kept = |(it, found)| if varies(it) { found } else { zeros(it.shape(), it.dtype()) };
+            inputs.iter().zip(found).map(kept).collect()
         };
         let count = self.program.interface.as_ref().map_or(1, |interface| interface.outputs.len());
-        let call = || {
-            Ok(custom_vjp(
-                |x: &Vec<Array>| (self.call_with_vjps(location.clone(), x, order - 1), x.clone()),
-                backward,
-            )(&inputs.to_vec()))
-        };
-        lift_at(location.clone(), call, |poisoned| Some(vec![poisoned.clone(); count]))
+        let call = || Ok(custom_vjp(forward, backward)(&inputs.to_vec()));
+        lift_or(call, |poisoned| vec![poisoned.clone(); count])
     }
 
-    fn call_ops(&self, location: Location, inputs: &[Array]) -> Vec<Array> {
+    #[track_caller]
+    fn call_ops(&self, inputs: &[Array]) -> Vec<Array> {
         let count = self.program.function("main").map_or(1, |main| main.body.results.len());
         let refuses_derivatives = is_tracing() && self.program.needs_own_vjp();
         let guarded = |input: &Array| match input.ty()?.dtype.real().is_float() && refuses_derivatives {
@@ -282,22 +257,17 @@ impl Module {
             let given: Vec<_> = inputs.iter().map(|input| input.ty().cloned()).try_collect()?;
             // A module may compute anything from its inputs' shapes.
             given.iter().for_each(|ty| note_shape(&ty.shape, &Location::Unknown));
-            let main =
-                passes::specialized(&self.program, "main", Some(&given))?.function("main")?.body.clone();
-            let body = run_on_body(&[Pass::Physicalize], &main)?;
+            let program = passes::specialized(&self.program, "main", Some(&given))?;
+            let body = run_on_body(&[Pass::Physicalize], &program.function("main")?.body)?;
             require_tensors(&body)?;
             let expected = body.params.iter().map(|&param| body.tensor(param));
             let misfit =
                 || type_error!("@main takes ({}), not ({})", expected.clone().format(", "), describe(inputs));
             require!(expected.clone().eq(&given), misfit());
             let inputs: Vec<_> = inputs.iter().map(guarded).try_collect()?;
-            emit_with(
-                Op::Call { callee: "module".into() },
-                &inputs,
-                &[Closure { body, captures: Vec::new() }],
-            )
+            emit_with(Op::Call { callee: "module".into() }, &inputs, &[Closure::closed(body)])
         };
-        lift_at(location, call, |poisoned| Some(vec![poisoned.clone(); count]))
+        lift_or(call, |poisoned| vec![poisoned.clone(); count])
     }
 
     pub(super) fn from_program(program: Program) -> Self {

@@ -3,9 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::hash::{Hash, Hasher};
 
-use super::trace::poison;
-use super::{Array, Tree};
-use crate::common::*;
+use crate::frontend::common::*;
 use crate::ir::*;
 
 /// Arrays in Python's containers: what a [`Model`](crate::Model) takes and returns.
@@ -56,12 +54,10 @@ impl Nested {
     /// The array under a [path](Self::get). If there is none, the result is poisoned.
     #[track_caller]
     pub fn leaf(&self, path: &str) -> Array {
-        match self.get(path) {
-            Some(Self::Leaf(array)) => array.clone(),
-            _ => poison(
-                invalid!("there is no array at {path:?} in {}", self.skeleton()).at(&Location::caller()),
-            ),
+        if let Some(Self::Leaf(array)) = self.get(path) {
+            return array.clone();
         }
+        poison(invalid!("there is no array at {path:?} in {}", self.skeleton()).at(&Location::caller()))
     }
 
     fn parts(&self) -> Vec<&Nested> {
@@ -86,18 +82,13 @@ impl Nested {
 
     /// Builds the tree of this structure. `leaves` must give an array for each of the skeleton's leaves.
     pub(super) fn filled(skeleton: &Skeleton, leaves: &mut impl Iterator<Item = Array>) -> Self {
+        let mut fill = |part| Self::filled(part, leaves);
         match skeleton {
             Skeleton::Leaf => Self::Leaf(leaves.next().expect("an array for each leaf")),
             Skeleton::None => Self::None,
-            Skeleton::Tuple(parts) => {
-                Self::Tuple(parts.iter().map(|part| Self::filled(part, leaves)).collect())
-            }
-            Skeleton::List(parts) => {
-                Self::List(parts.iter().map(|part| Self::filled(part, leaves)).collect())
-            }
-            Skeleton::Dict(entries) => {
-                Self::Dict(entries.iter().map(|it| (it.0.clone(), Self::filled(&it.1, leaves))).collect())
-            }
+            Skeleton::Tuple(parts) => Self::Tuple(parts.iter().map(fill).collect()),
+            Skeleton::List(parts) => Self::List(parts.iter().map(fill).collect()),
+            Skeleton::Dict(parts) => Self::Dict(parts.iter().map(|it| (it.0.clone(), fill(&it.1))).collect()),
         }
     }
 
@@ -107,16 +98,6 @@ impl Nested {
         expected: &Skeleton,
         leaves: &mut Vec<Array>,
     ) -> Result<(), (String, String)> {
-        let differs = || {
-            (
-                String::new(),
-                format!(
-                    "should be {:.200}, but is {:.200}",
-                    expected.to_string(),
-                    self.skeleton().to_string()
-                ),
-            )
-        };
         let children: Vec<(String, &Skeleton)> = match (expected, self) {
             (Skeleton::Leaf, Self::Leaf(array)) => {
                 leaves.push(array.clone());
@@ -124,13 +105,10 @@ impl Nested {
             }
             (Skeleton::None, _) if self.leaves().is_empty() => return Ok(()),
             (Skeleton::Dict(entries), Self::Dict(given)) => {
-                let stray = given
-                    .keys()
-                    .filter(|_| given.len() > entries.len())
-                    .find(|&key| entries.iter().all(|it| it.0 != *key));
-                stray.map_or(Ok(()), |key| {
-                    Err((format!(".{}", key.escape_debug()), "is not expected".into()))
-                })?;
+                let is_stray = |&key: &&String| entries.iter().all(|it| it.0 != *key);
+                if let Some(key) = given.keys().filter(|_| given.len() > entries.len()).find(is_stray) {
+                    return Err((format!(".{}", key.escape_debug()), "is not expected".into()));
+                }
                 entries.iter().map(|(key, part)| (key.clone(), part)).collect()
             }
             (
@@ -139,7 +117,10 @@ impl Nested {
             ) if parts.len() == self.parts().len() => {
                 parts.iter().enumerate().map(|(position, part)| (position.to_string(), part)).collect()
             }
-            _ => return Err(differs()),
+            _ => {
+                let (wanted, given) = (expected.to_string(), self.skeleton().to_string());
+                return Err((String::new(), format!("should be {wanted:.200}, but is {given:.200}")));
+            }
         };
         for (key, part) in children {
             let given = if let Self::Dict(entries) = self { entries.get(&key) } else { self.get(&key) };

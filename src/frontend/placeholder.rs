@@ -1,10 +1,7 @@
 //! Arrays that have a type and no data.
 
-use super::array::{Repr, Tracer};
-use super::trace::{lift, trace_at};
-use super::{Array, Tree};
-use crate::arguments::Shape;
-use crate::common::*;
+use super::array::Tracer;
+use crate::frontend::common::*;
 use tracelo_runtime::tensor::addressable;
 
 /// An array with no data: JAX's `ShapeDtypeStruct`. It can stand for an argument of [`eval_shape`],
@@ -28,25 +25,17 @@ pub fn placeholder(shape: impl Shape, dtype: DType) -> Array {
 /// ```
 #[track_caller]
 pub fn eval_shape<In: Tree, Out: Tree>(f: impl FnOnce(&In) -> Out, x: &In) -> Result<Out> {
-    let location = Location::caller();
-    let (result, _) = trace_at(&location, x, |x| f(&x))?;
-    Ok(result.map_leaves(Array::without_data))
+    Ok(without_data(&trace_at(&Location::caller(), x, |x| f(&x))?.0))
 }
 
-impl Array {
-    pub(super) fn without_data(&self) -> Array {
-        let (origin, shapes_read) = match &self.repr {
-            Repr::Traced(tracer) => (tracer.origin.clone(), tracer.shapes_read.clone()),
-            _ => (Location::Unknown, None),
-        };
-        let placeholder = |ty: &TensorType| {
-            let tracer = Tracer {
-                varying: self.varying_axes(),
-                shapes_read,
-                ..Tracer::placeholder(ty.clone(), origin)
-            };
-            Array::from(Repr::Traced(tracer))
-        };
-        self.ty().map_or_else(|_| self.clone(), |ty| placeholder(ty).weak_if(self.weak))
-    }
+/// Returns the tree with a placeholder for each leaf that is not poisoned.
+pub(super) fn without_data<T: Tree>(tree: &T) -> T {
+    tree.map_leaves(|leaf| {
+        let Ok(ty) = leaf.ty() else { return leaf.clone() };
+        let mut tracer = Tracer::placeholder(ty.clone(), Location::Unknown);
+        if let Repr::Traced(Tracer { origin, varying, shapes_read, .. }) = leaf.repr.clone() {
+            tracer = Tracer { origin, varying, shapes_read, ..tracer };
+        }
+        Array::from(Repr::Traced(tracer)).weak_if(leaf.weak)
+    })
 }

@@ -3,10 +3,7 @@
 use half::{bf16, f16};
 use num_complex::{Complex32, Complex64};
 
-use super::Tree;
-use super::array::{Array, Repr};
-use super::trace::{emit, lift};
-use crate::common::*;
+use crate::frontend::common::*;
 use crate::ir::*;
 use crate::runtime::device::Storage;
 use crate::tensor::convert;
@@ -175,8 +172,7 @@ pub(super) fn common_shape(op: &str, operands: &[Array]) -> Result<Dims> {
 
 /// Lists the types of arrays, for a message.
 pub(super) fn describe(arrays: &[Array]) -> String {
-    let types: Vec<String> = arrays.iter().filter_map(|array| Some(array.ty().ok()?.to_string())).collect();
-    types.join(", ")
+    arrays.iter().flat_map(Array::ty).join(", ")
 }
 
 pub(super) fn broadcast(x: &Array, shape: &[usize]) -> Result<Array> {

@@ -7,12 +7,10 @@ use std::sync::mpsc::{Sender, channel};
 
 use parking_lot::Condvar;
 
-use super::Array;
 use super::callback::Dispatched;
-use crate::common::*;
+use crate::frontend::common::*;
 use crate::runtime::device::{Placed, Sharding, Storage};
 use tracelo_runtime::system::PerProcess;
-use tracelo_runtime::tensor::TensorType;
 
 /// Colocated code and compiled code have a queue each, so that loading a batch can overlap training on the last one.
 #[derive(Clone, Copy)]
@@ -61,12 +59,8 @@ impl Lane {
             // Reading a result marks its failure as seen, so the failure must be recorded before any result is ready.
             let mut results = outcome.inspect_err(|error| dispatched.fail(error)).map(Vec::into_iter);
             for promise in promises {
-                promise.keep(
-                    results
-                        .as_mut()
-                        .map_err(|error| error.clone())
-                        .and_then(|it| it.next().ok_or_else(ended)),
-                );
+                let result = results.as_mut().map_err(|error| error.clone());
+                promise.keep(result.and_then(|it| it.next().ok_or_else(ended)));
             }
         })?;
         Ok(arrays.into_iter().map(Array::from).collect())

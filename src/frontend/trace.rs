@@ -8,13 +8,13 @@ use std::hash::{Hash, Hasher};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::array::{Array, Repr, Tracer};
+use super::array::Tracer;
 use super::callback::remember_failure;
 use super::eager;
 use super::fuser::apply_rule;
 use super::sharding::varying::OpenMap;
-use super::tree::{Tree, filled, weak_like, with_leaves};
-use crate::common::*;
+use super::tree::weak_like;
+use crate::frontend::common::*;
 use crate::ir::*;
 use crate::passes::{AxisSet, Variance};
 use crate::runtime::device::Storage;
@@ -123,7 +123,7 @@ struct Scope {
 
 impl Scope {
     fn enter(change: impl FnOnce(&mut Context)) -> Self {
-        CONTEXT.with_borrow_mut(|context| {
+        with_context(|context| {
             let scope =
                 Self { frames: context.frames.len(), eager: context.eager, site: context.site.clone() };
             change(context);
@@ -134,7 +134,7 @@ impl Scope {
 
 impl Drop for Scope {
     fn drop(&mut self) {
-        CONTEXT.with_borrow_mut(|context| {
+        with_context(|context| {
             context.frames.truncate(self.frames);
             (context.eager, context.site) = (self.eager, std::mem::take(&mut self.site));
             if self.frames == 0 {
@@ -202,12 +202,13 @@ impl Context {
                 Identity::Constant(frozen.literal.clone())
             }
             Repr::Concrete(storage) => Identity::Large(storage.identity()?, storage.ty().clone()),
-            Repr::Traced(tracer) => match self.frames.iter().rev().position(|frame| frame.id == tracer.trace)
-            {
-                Some(0) => return Ok(tracer.value),
-                Some(_) => Identity::Traced(tracer.trace, tracer.value),
-                None => return Err(tracer.escaped()),
-            },
+            Repr::Traced(tracer) => {
+                let depth = self.frames.iter().rev().position(|frame| frame.id == tracer.trace);
+                if depth.ok_or_else(|| tracer.escaped())? == 0 {
+                    return Ok(tracer.value);
+                }
+                Identity::Traced(tracer.trace, tracer.value)
+            }
         };
         let frame = self.top();
         if let Some(&value) = frame.imported.get(&identity) {
@@ -219,10 +220,6 @@ impl Context {
         };
         frame.imported.insert(identity, value);
         Ok(value)
-    }
-
-    fn import_all<'a>(&mut self, arrays: impl IntoIterator<Item = &'a Array>) -> Result<Values> {
-        arrays.into_iter().map(|array| self.import(array)).collect()
     }
 
     fn export(&mut self, value: Value) -> Array {
@@ -238,10 +235,9 @@ impl Context {
         if let Some(error) = &self.error {
             return Err(error.clone());
         }
-        if self.frames.len() > MAX_NESTING {
-            return Err(unsupported!("traced functions are nested more than {MAX_NESTING} deep"));
-        }
-        let results = self.import_all(results)?;
+        let too_deep = || unsupported!("traced functions are nested more than {MAX_NESTING} deep");
+        require!(self.frames.len() <= MAX_NESTING, too_deep());
+        let results: Values = results.iter().map(|array| self.import(array)).try_collect()?;
         let Frame { builder, captures, .. } = self.top();
         let body = remove_dead_code(&std::mem::take(builder).finish(&results));
         Ok(Closure { body: body.into(), captures: std::mem::take(captures) })
@@ -287,7 +283,7 @@ pub(crate) fn with_aliases<'a, T: Tree>(
 /// Puts `during` before the message of the trace's first failure, or of `error` if there is none, and returns that
 /// error.
 pub(crate) fn explain(error: Error, during: &str) -> Error {
-    CONTEXT.with_borrow_mut(|context| {
+    with_context(|context| {
         let error = context.error.take().unwrap_or(error).at(&context.site).within(during);
         context.error.insert(error).clone()
     })
@@ -320,7 +316,7 @@ pub(crate) fn site() -> Location {
 
 /// Records a failure, and gives the array that carries it.
 pub(crate) fn poison(error: Error) -> Array {
-    let error = CONTEXT.with_borrow_mut(|context| {
+    let error = with_context(|context| {
         let error = error.at(&context.site);
         if context.frames.is_empty() { error } else { context.error.get_or_insert(error).clone() }
     });
@@ -362,22 +358,37 @@ pub(crate) fn lift_like<T: Tree>(like: &T, op: impl FnOnce() -> Result<Vec<Array
     lift_at(Location::caller(), || Ok(with_leaves(like, op())), |poisoned| Some(filled(like, poisoned)))
 }
 
+/// Returns `f` as one op, whose errors get the line at which this was called.
+#[track_caller]
+pub(crate) fn lifted<In, Out: Tree>(f: impl Fn(&In) -> Out) -> impl Fn(&In) -> Out {
+    let location = Location::caller();
+    move |x| lift_at(location.clone(), || Ok(f(x)), Out::filled_with)
+}
+
 /// [`lift`] for the user's line `location`. If there is no result to poison, `stand_in` makes one.
 pub(crate) fn lift_at<T: Tree>(
     location: Location,
     op: impl FnOnce() -> Result<T>,
     stand_in: impl FnOnce(&Array) -> Option<T>,
 ) -> T {
+    let mut op = Some(op);
+    match run_op(location, &mut || op.take().expect("an op runs once")()) {
+        Ok(result) => result,
+        Err(poisoned) => match stand_in(&poisoned) {
+            Some(result) => result,
+            None => abandon(poisoned.ty().expect_err("it is poisoned")),
+        },
+    }
+}
+
+/// Returns the op's result, or the poisoned array. `op` is a trait object so that this is compiled once for each type
+/// of result, and not once for each op.
+fn run_op<T: Tree>(location: Location, op: &mut dyn FnMut() -> Result<T>) -> Result<T, Array> {
     // An op may compute constants while it is traced.
     let _floats = tracelo_runtime::system::StandardFloats::enter();
     let scope = enter_op(location);
-    let poisoned = match recover(op) {
-        Ok(result) if scope.frames > 0 => return result,
-        Ok(result) => return with_leaves(&result, run_pending(scope, result.leaves())),
-        Err(error) => poison(error),
-    };
-    drop(scope);
-    stand_in(&poisoned).unwrap_or_else(|| abandon(poisoned.ty().expect_err("it is poisoned")))
+    let result = recover(op).map_err(poison)?;
+    Ok(if scope.frames > 0 { result } else { with_leaves(&result, run_pending(scope, result.leaves())) })
 }
 
 fn enter_op(location: Location) -> Scope {
@@ -394,14 +405,14 @@ fn enter_op(location: Location) -> Scope {
 
 /// Closes the frame of an eager op and computes its results.
 fn run_pending(scope: Scope, results: Vec<Array>) -> Result<Vec<Array>> {
-    let (closure, location) = (CONTEXT.with_borrow_mut(|context| context.finish(&results)), site());
+    let (closure, location) = (with_context(|context| context.finish(&results)), site());
     drop(scope);
-    let is_for_effects =
-        results.is_empty() || closure.as_ref().is_ok_and(|closure| closure.body.has_effects());
+    let is_for_effects = results.is_empty() || closure.as_ref().is_ok_and(|it| it.body.has_effects());
     let computed = closure.and_then(eager::run).map_err(|error| error.at(&location));
-    let computed = computed
-        .inspect_err(|error| is_for_effects.then_some(error).into_iter().for_each(remember_failure))?;
-    Ok(computed.into_iter().zip(results).map(|(array, traced)| array.weak_if(traced.weak)).collect())
+    if is_for_effects && let Err(error) = &computed {
+        remember_failure(error);
+    }
+    Ok(computed?.into_iter().zip(results).map(|(array, traced)| array.weak_if(traced.weak)).collect())
 }
 
 /// Traces `function` on new values of the types of `arguments`. The function runs even if some are poisoned, so
@@ -417,7 +428,7 @@ pub(crate) fn trace<In: Tree, Out: Tree>(
     });
     let result = function(parameters);
     let leaves = result.leaves();
-    (result, CONTEXT.with_borrow_mut(|context| context.finish(&leaves)))
+    (result, with_context(|context| context.finish(&leaves)))
 }
 
 /// [`trace`] for a function that is being transformed. Weak arguments stay weak, as they would in a direct call.
@@ -435,11 +446,8 @@ pub(crate) fn trace_at<In: Tree, Out: Tree>(
     function: impl FnOnce(In) -> Out,
 ) -> Result<(Out, Closure)> {
     let _scope = Scope::enter(|context| (context.eager, context.site) = (false, location.clone()));
-    recover(|| {
-        let (result, closure) = trace_call(arguments, function);
-        Ok((result, closure?))
-    })
-    .map_err(|error| error.at(location))
+    let traced = recover(|| Ok(trace_call(arguments, function)));
+    traced.and_then(|(result, closure)| Ok((result, closure?))).map_err(|error| error.at(location))
 }
 
 /// Writes instructions into the innermost body. `write` must not call back into the tracer.
@@ -447,8 +455,8 @@ pub(crate) fn build<'a>(
     operands: impl IntoIterator<Item = &'a Array>,
     write: impl FnOnce(&mut Builder, &[Value]) -> Result<Values>,
 ) -> Result<Vec<Array>> {
-    CONTEXT.with_borrow_mut(|context| {
-        let operands = context.import_all(operands)?;
+    with_context(|context| {
+        let operands: Values = operands.into_iter().map(|array| context.import(array)).try_collect()?;
         let manual = context.open_map.as_ref().map(OpenMap::manual_axes);
         let Frame { builder, varying, .. } = context.top();
         let first = builder.insts.len();
@@ -459,6 +467,14 @@ pub(crate) fn build<'a>(
         }
         Ok(results.into_iter().map(|result| context.export(result)).collect())
     })
+}
+
+/// [`build`] for one result.
+pub(crate) fn build_one<'a>(
+    operands: impl IntoIterator<Item = &'a Array>,
+    write: impl FnOnce(&mut Builder, &[Value]) -> Result<Value>,
+) -> Result<Array> {
+    Ok(build(operands, |builder, operands| Ok(Values::from_elem(write(builder, operands)?, 1)))?.remove(0))
 }
 
 pub(crate) fn emit_with<'a>(
@@ -489,6 +505,11 @@ pub(crate) fn emit<const N: usize>(op: Op, operands: [&Array; N]) -> Result<Arra
 }
 
 impl Closure {
+    /// Wraps a body that captures nothing.
+    pub fn closed(body: impl Into<Arc<Body>>) -> Self {
+        Self { body: body.into(), captures: Vec::new() }
+    }
+
     /// Applies `body`, which has this closure's captures as its last parameters, in the innermost trace.
     pub fn inline(&self, body: &Body, arguments: &[Array]) -> Result<Vec<Array>> {
         build(arguments.iter().chain(&self.captures), |builder, inputs| Ok(builder.inline(body, inputs)))
@@ -500,8 +521,6 @@ fn is_internal(location: &Location) -> bool {
     let source =
         file!().trim_end_matches("trace.rs").trim_end_matches(['/', '\\']).trim_end_matches("frontend");
     let Location::Rust(place) = location else { return false };
-    place
-        .file()
-        .strip_prefix(source)
-        .is_some_and(|rest| rest.starts_with("frontend") || rest.starts_with("library"))
+    let rest = place.file().strip_prefix(source);
+    rest.is_some_and(|rest| rest.starts_with("frontend") || rest.starts_with("library"))
 }

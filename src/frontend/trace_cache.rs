@@ -4,9 +4,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::RwLock;
 
-use super::Array;
 use super::tree::Signature;
-use crate::common::*;
+use crate::frontend::common::*;
 use crate::runtime::device::{Dependent, Storage};
 
 /// A trace has two parts: its `Code`, which may hold much memory, and the `Shell` of its trees. They are kept apart

@@ -1,11 +1,9 @@
 //! Automatic batching.
 
+use super::arange;
 use super::control::{common_extent, example};
-use super::trace::{Closure, build, lift_at, poison, trace, trace_call, with_context, with_setting};
-use super::tree::{Choice, Choose, with_results};
-use super::{Array, Tree, arange};
-use crate::arguments;
-use crate::common::*;
+use super::tree::{Choice, Choose};
+use crate::frontend::common::*;
 use crate::passes::transform::{batch, normalize};
 
 /// Which axis of each argument [`vmap_axes`] goes along: an `i32` for all of them; a tuple, array or vector with an `i32`
@@ -105,15 +103,14 @@ impl Vmap {
     /// The mapped function.
     #[track_caller]
     pub fn of<In: Tree, Out: Tree, F: Fn(&In) -> Out>(self, f: F) -> impl Fn(&In) -> Out + use<In, Out, F> {
-        let location = Location::caller();
-        move |x| lift_at(location.clone(), || Ok(self.apply(&f, x)), Out::filled_with)
+        lifted(move |x: &In| self.apply(&f, x))
     }
 
     fn apply<In: Tree, Out: Tree>(&self, f: impl Fn(&In) -> Out, x: &In) -> Out {
-        let misfit = |axes: &[_], count| {
-            invalid!("`vmap` has {} axes for {count} argument(s); give one for each", axes.len())
+        let misfit = |axes: &[_], count, what| {
+            invalid!("`vmap` has {} axes for {count} {what}(s); give one for each", axes.len())
         };
-        let axes = self.in_axes.of_leaves(x, misfit);
+        let axes = self.in_axes.of_leaves(x, |axes, count| misfit(axes, count, "argument"));
         let mut remaining = axes.iter().flatten();
         let examples = x.map_leaves(|leaf| match (remaining.next(), &axes) {
             (_, Err(error)) => poison(error.clone()),
@@ -122,23 +119,16 @@ impl Vmap {
         });
         let rows = axes.and_then(|axes| mapped_first(x.leaves(), &axes));
         let size = rows.as_ref().map_or(1, |rows| rows.1);
-        let (result, closure) =
-            trace_call(&(examples, self.name.as_ref().map(|_| Array::from(0))), |(x, index)| {
-                let mut open = with_context(|context| context.mapped_axes.clone());
-                open.extend(self.name.clone().zip(index).map(|(name, index)| MappedAxis {
-                    name,
-                    size,
-                    index,
-                }));
-                with_setting(|context| &mut context.mapped_axes, open, || f(&x))
-            });
+        let arguments = (examples, self.name.as_ref().map(|_| Array::from(0)));
+        let (result, closure) = trace_call(&arguments, |(x, index)| {
+            let mut open = with_context(|context| context.mapped_axes.clone());
+            open.extend(self.name.clone().zip(index).map(|(name, index)| MappedAxis { name, size, index }));
+            with_setting(|context| &mut context.mapped_axes, open, || f(&x))
+        });
         let stack = || {
             let (closure, (mut rows, _)) = (closure?, rows?);
             rows.extend(self.name.as_ref().map(|_| arange(0..size)));
-            let misfit = |axes: &[_], count| {
-                invalid!("`vmap` has {} axes for {count} result(s); give one for each", axes.len())
-            };
-            let axes = self.out_axes.of_leaves(&result, misfit)?;
+            let axes = self.out_axes.of_leaves(&result, |axes, count| misfit(axes, count, "result"))?;
             let stacked = map_closure(&closure, &rows, size, |position| axes[position].is_some())?;
             let place = |(position, (stacked, axis)): (usize, (Array, Option<i32>))| match axis {
                 Some(axis) => Ok(stacked.moveaxis(0, axis)),

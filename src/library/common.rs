@@ -1,8 +1,11 @@
 //! The names and the small helpers that the library's modules share.
 
+use std::fmt::{self, Display};
+
 pub use itertools::Itertools;
-pub use tracelo::extend::{self, align, in_wide_floats, inexact, lift, lift_or, promote};
-pub use tracelo::{Array, Axes, DType, Int, KeepDims, Operand, Result, Shape, Tree};
+pub use tracelo::extend::{self, abandon, align, in_wide_floats, inexact, lift, lift_or, promote};
+pub use tracelo::prelude::*;
+pub use tracelo::{Axes, Int, Operand, Result, Shape};
 
 macro_rules! error {
     ($kind:ident, $($message:tt)+) => { tracelo::extend::error(tracelo::ErrorKind::$kind, format!($($message)+)) };
@@ -11,6 +14,8 @@ macro_rules! error {
 macro_rules! invalid { ($($message:tt)+) => { error!(InvalidArgument, $($message)+) } }
 
 macro_rules! type_error { ($($message:tt)+) => { error!(Type, $($message)+) } }
+
+macro_rules! unsupported { ($($message:tt)+) => { error!(Unsupported, $($message)+) } }
 
 /// Returns the error from the function, unless the condition holds.
 macro_rules! require {
@@ -44,8 +49,12 @@ impl DTypeExt for DType {
 }
 
 pub trait ArrayExt {
-    /// Returns the type as messages show it, such as `f32[2,3]`.
-    fn type_name(&self) -> String;
+    /// Returns the type as messages show it, such as `f32[2,3]`. Nothing is formatted until a message is.
+    fn type_name(&self) -> impl Display;
+    /// Resolves one axis. A negative one counts from the end.
+    fn axis(&self, axis: impl Int) -> Result<usize>;
+    /// Returns the elements from `start` up to, but without, `limit` along an axis.
+    fn between(&self, start: usize, limit: usize, axis: usize) -> Array;
     /// Returns the last two extents.
     fn matrix_shape(&self) -> Result<[usize; 2]>;
     /// Converts integers and bools to floats.
@@ -53,8 +62,17 @@ pub trait ArrayExt {
 }
 
 impl ArrayExt for Array {
-    fn type_name(&self) -> String {
-        format!("{}[{}]", self.dtype(), self.shape().iter().format(","))
+    fn type_name(&self) -> impl Display {
+        let (dtype, shape) = (self.dtype(), self.shape());
+        fmt::from_fn(move |f| write!(f, "{dtype}[{}]", shape.iter().format(",")))
+    }
+
+    fn axis(&self, axis: impl Int) -> Result<usize> {
+        Ok(extend::axes(&axis, self.ndim())?[0])
+    }
+
+    fn between(&self, start: usize, limit: usize, axis: usize) -> Array {
+        self.split_at([start, limit], axis).swap_remove(1)
     }
 
     fn matrix_shape(&self) -> Result<[usize; 2]> {
@@ -71,6 +89,17 @@ impl ArrayExt for Array {
 #[track_caller]
 pub fn lift_like<T: Tree>(like: &T, body: impl FnOnce() -> Result<T>) -> T {
     lift_or(body, |poisoned| filled(like, poisoned))
+}
+
+/// [`lift`] for a body that computes [in wide floats](in_wide_floats).
+#[track_caller]
+pub fn lift_wide<T: Tree>(x: &Array, body: impl FnOnce(&Array) -> Result<T>) -> T {
+    lift(|| in_wide_floats(x, body))
+}
+
+/// Converts an integer. One that is too large saturates.
+pub fn to_i64(number: impl Int) -> i64 {
+    number.try_into().unwrap_or(i64::MAX)
 }
 
 /// Returns the length of an argument that must be a vector.

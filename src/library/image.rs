@@ -1,7 +1,6 @@
 //! Resampling arrays: `jax.image.resize` and `jax.scipy.ndimage.map_coordinates`.
 
-use tracelo::np;
-use tracelo::{IndexPart, lax, where_};
+use tracelo::IndexPart;
 
 use crate::library::common::*;
 use crate::library::np::Border;
@@ -94,11 +93,8 @@ pub fn map_coordinates<'a>(
 ) -> Array {
     let (coordinates, outside) = (coordinates.into_iter().collect_vec(), outside.into());
     lift(|| {
-        let ty = x.type_name();
-        require!(
-            coordinates.len() == x.ndim(),
-            type_error!("{} coordinates do not fit {ty}", coordinates.len())
-        );
+        let (ty, count) = (x.type_name(), coordinates.len());
+        require!(count == x.ndim(), type_error!("{count} coordinates do not fit {ty}"));
         require!(x.size() > 0, invalid!("the empty {ty} has no values"));
         let neighbours = |at: &&Array| {
             let at = at.to_inexact();
@@ -106,10 +102,7 @@ pub fn map_coordinates<'a>(
             match method {
                 Method::Nearest => Ok(vec![(lax::round(&at).astype(DType::I32), None)]),
                 Method::Linear => Ok(vec![(below.clone(), Some(1 - &share)), (below + 1, Some(share))]),
-                _ => Err(error!(
-                    Unsupported,
-                    "map_coordinates has the methods Nearest and Linear, not {method:?}"
-                )),
+                _ => Err(unsupported!("map_coordinates has the methods Nearest and Linear, not {method:?}")),
             }
         };
         let term = |corner: Vec<(Array, Option<Array>)>| {
@@ -123,14 +116,10 @@ pub fn map_coordinates<'a>(
             };
             corner.iter().flat_map(|it| &it.1).fold(value, |term, weight| term * weight)
         };
-        let corners = coordinates
-            .iter()
-            .map(neighbours)
-            .collect::<Result<Vec<_>>>()?
-            .into_iter()
-            .multi_cartesian_product();
-        let sum = corners.map(term).reduce(|sum, term| sum + term).unwrap_or_else(|| x.clone());
-        Ok(if x.dtype().is_integer() && sum.dtype().is_float() { lax::round(&sum) } else { sum }
-            .astype(x.dtype()))
+        let neighbours: Vec<_> = coordinates.iter().map(neighbours).try_collect()?;
+        let terms = neighbours.into_iter().multi_cartesian_product().map(term);
+        let sum = terms.reduce(|sum, term| sum + term).unwrap_or_else(|| x.clone());
+        let needs_rounding = x.dtype().is_integer() && sum.dtype().is_float();
+        Ok(if needs_rounding { lax::round(&sum) } else { sum }.astype(x.dtype()))
     })
 }

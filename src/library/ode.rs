@@ -1,7 +1,6 @@
 //! Ordinary differential equations.
 
 use tracelo::tree::ravel;
-use tracelo::{concatenate, np, scan, stop_gradient, vmap, where_, while_loop};
 
 use crate::library::common::*;
 use crate::library::linalg::Iteration;
@@ -96,10 +95,8 @@ pub fn odeint<T: Tree>(f: impl Fn(&T, &Array) -> T, y0: &T, times: &Array, until
         };
         let slope = ravel(&slope).0;
         let length = np::nan_to_num(&(0.01 * size(&y, &y) / size(&slope, &y)), 0.0);
-        let length = length.clip(
-            1e-6 * stop_gradient(&times).abs().max(..),
-            stop_gradient(&(times.max(..) - times.min(..))),
-        );
+        let shortest = 1e-6 * stop_gradient(&times).abs().max(..);
+        let length = length.clip(shortest, stop_gradient(&(times.max(..) - times.min(..))));
         let later =
             scan(Progress { time: times.get(0), y: y.clone(), slope, length }, &times.get(1..), advance).1;
         Ok(vmap(&unravel)(&concatenate([y.expand_dims(0), later], 0)))

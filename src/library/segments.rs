@@ -1,7 +1,6 @@
 //! Rows that belong to groups.
 
-use tracelo::np::{self, Side};
-use tracelo::{arange, lax, ones, where_, zeros};
+use tracelo::np::Side;
 
 use crate::library::common::*;
 
@@ -33,20 +32,15 @@ segment_reductions! {
 #[track_caller]
 pub fn ragged_dot(x: &Array, weights: &Array, sizes: &Array) -> Array {
     lift(|| {
-        let misfit = type_error!(
-            "ragged_dot cannot multiply {} by {} in groups of {}",
-            x.type_name(),
-            weights.type_name(),
-            sizes.type_name()
-        );
+        let [left, right, split] = [x, weights, sizes].map(Array::type_name);
+        let misfit = || type_error!("ragged_dot cannot multiply {left} by {right} in groups of {split}");
         let (&[rows, depth], &[groups, other_depth, columns]) = (x.shape(), weights.shape()) else {
-            return Err(misfit);
+            return Err(misfit());
         };
-        require!(depth == other_depth && sizes.shape() == [groups] && sizes.dtype().is_integer(), misfit);
+        require!(depth == other_depth && sizes.shape() == [groups] && sizes.dtype().is_integer(), misfit());
         if rows == 0 || groups == 0 {
-            return Ok(zeros([rows, depth], x.dtype())
-                .matmul(&weights.sum(0).astype(weights.dtype()))
-                .reshape([rows, columns]));
+            let (nothing, matrix) = (zeros([rows, depth], x.dtype()), weights.sum(0).astype(weights.dtype()));
+            return Ok(nothing.matmul(&matrix).reshape([rows, columns]));
         }
         // Each group is cut into tiles of one height, so that a tile needs one matrix.
         let height = (rows / (2 * groups)).clamp(1, 256);

@@ -10,7 +10,6 @@
 use std::f64::consts::{PI, TAU};
 
 use tracelo::special::{betaln, log_ndtr, ndtr, xlog1py, xlogy};
-use tracelo::{linalg, where_};
 
 use crate::library::common::*;
 use crate::library::special::of_reals;
@@ -114,18 +113,11 @@ pub mod dirichlet {
     pub fn logpdf(x: &Array, alpha: &Array) -> Array {
         lift(|| {
             let classes = length("the concentrations", alpha)?;
+            let (points, wanted) = (x.type_name(), alpha.type_name());
             let x = match x.shape().first() {
                 Some(&given) if given == classes => x.clone(),
-                Some(&given) if given + 1 == classes => {
-                    tracelo::concatenate([x, &(1 - x.sum(KeepDims(0)))], 0)
-                }
-                _ => {
-                    return Err(type_error!(
-                        "the points {} do not fit the concentrations {}",
-                        x.type_name(),
-                        alpha.type_name()
-                    ));
-                }
+                Some(&given) if given + 1 == classes => concatenate([x, &(1 - x.sum(KeepDims(0)))], 0),
+                _ => return Err(type_error!("the points {points} do not fit the concentrations {wanted}")),
             };
             let powers = xlogy(along(&(alpha - 1), 0, x.ndim()), &x).sum(0);
             let is_outside = x.le(0).any(0) | (x.sum(0) - 1).abs().ge(1e-6);
@@ -144,10 +136,8 @@ pub mod multivariate_normal {
         lift(|| {
             let (offsets, lower) = (x - mean, linalg::cholesky(covariance));
             let order = lower.matrix_shape()?[0];
-            require!(
-                offsets.shape().last() == Some(&order),
-                type_error!("{} does not fit {}", offsets.type_name(), lower.type_name())
-            );
+            let fits = offsets.shape().last() == Some(&order);
+            require!(fits, type_error!("{} does not fit {}", offsets.type_name(), lower.type_name()));
             // One matrix serves all the vectors in one solve.
             let white = if lower.ndim() == 2 && order > 0 {
                 let columns = offsets.reshape([offsets.size() / order, order]).t();

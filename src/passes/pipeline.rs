@@ -10,6 +10,7 @@ use crate::ir::*;
 
 /// A form that a program takes on its way to machine code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum), value(rename_all = "lower"))]
 #[non_exhaustive]
 pub enum Stage {
     /// MLIR as traced, with the `tracelo.*` ops still in it.

@@ -43,7 +43,12 @@ fn what_is_dumped_is_what_runs() {
             (|stage| compiled.executable().dump(stage).unwrap(), function.lower(&x).unwrap());
         assert_eq!(dump(Stage::StableHlo), lowered.to_string());
 
-        let replayed = function.trace(&x).unwrap().module().run_passes(&Module::pipeline()).unwrap();
+        let replayed = function
+            .trace(&x)
+            .unwrap()
+            .module()
+            .run_passes(&Module::pipeline(), &Default::default())
+            .unwrap();
         assert_eq!(functions(&replayed.to_string()), functions(&dump(Stage::Optimized)));
 
         let mut options = CompileOptions::default();

@@ -69,7 +69,7 @@ fn nesting_works_up_to_the_limit_on_a_small_stack_and_is_refused_beyond() {
     let check = || {
         for period in [1, 3, usize::MAX] {
             let module = Module::parse("test", nested(LIMIT, period)).unwrap();
-            printed(module.run_passes(&["cse", "dce", "inline"]).unwrap().to_string());
+            printed(module.run_passes(&["cse", "dce", "inline"], &Default::default()).unwrap().to_string());
             for engine in [Engine::Jit, Engine::Interpreter] {
                 let mut options = CompileOptions::default();
                 options.engine = engine;

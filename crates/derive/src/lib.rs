@@ -37,10 +37,7 @@ fn expand(mut input: DeriveInput) -> syn::Result<TokenStream> {
         for (position, (field, name)) in fields.iter().zip(&names).enumerate() {
             let other = &others[position];
             if is_static(field)? {
-                comparison.push(quote!({
-                    use ::tracelo::probe::Differs as _;
-                    (&&::tracelo::probe::Probe(#name)).differs(#other)
-                }));
+                comparison.push(quote!((&&::tracelo::probe::Probe(#name)).differs(#other)));
                 rebuild.push(quote!(::core::clone::Clone::clone(#name)));
                 structure.push(quote!(::core::hash::Hash::hash(#name, &mut state);));
                 setting.push(keep_setting(name, &field.ty, &input.generics));
@@ -50,14 +47,12 @@ fn expand(mut input: DeriveInput) -> syn::Result<TokenStream> {
                 rebuild.push(quote!(::tracelo::Tree::rebuild(#name, leaf)));
                 structure.push(quote!(::tracelo::Tree::structure(#name, state);));
                 setting.push(quote!(::tracelo::Tree::static_fields(#name, fields);));
-                let (key, part) = (
-                    field.ident.as_ref().map(|it| it.unraw().to_string()),
-                    quote!(::tracelo::Tree::to_nested(#name)),
-                );
+                let key = field.ident.as_ref().map(|it| it.unraw().to_string());
                 let label = key.clone().unwrap_or(position.to_string());
-                naming.push(quote!(::tracelo::tree::push_names(&mut names, #label, #name);));
-                parts
-                    .push(key.map_or(part.clone(), |key| quote!((::std::string::String::from(#key), #part))));
+                naming.push(quote!(add(#label, ::tracelo::Tree::leaf_names(#name));));
+                let part = quote!(::tracelo::Tree::to_nested(#name));
+                let entry = key.map(|key| quote!((::std::string::String::from(#key), #part)));
+                parts.push(entry.unwrap_or(part));
             }
         }
         if variants.len() == 1 && visit.len() == members.len() {
@@ -80,7 +75,7 @@ fn expand(mut input: DeriveInput) -> syn::Result<TokenStream> {
     let (name, (generics, arguments, bounds)) = (&input.ident, input.generics.split_for_impl());
     Ok(quote! {
         #[automatically_derived]
-        #[allow(unused_variables, unused_mut, unreachable_patterns)]
+        #[allow(unused_imports, unused_variables, unused_mut, unreachable_patterns)]
         impl #generics ::tracelo::Tree for #name #arguments #bounds {
             fn visit<'leaf>(&'leaf self, visit: &mut dyn FnMut(&'leaf ::tracelo::Array)) {
                 match self { #(#visits)* }
@@ -95,15 +90,20 @@ fn expand(mut input: DeriveInput) -> syn::Result<TokenStream> {
             }
 
             fn static_fields(&self, fields: &mut ::tracelo::StaticFields) {
+                use ::tracelo::probe::Keep as _;
                 match self { #(#settings)* }
             }
 
             fn settings_differ(&self, other: &Self) -> bool {
+                use ::tracelo::probe::Differs as _;
                 match (self, other) { #(#comparisons,)* _ => true }
             }
 
             fn leaf_names(&self) -> ::std::vec::Vec<::std::string::String> {
-                let mut names = ::std::vec::Vec::new();
+                let mut names = ::std::vec::Vec::<::std::string::String>::new();
+                let mut add = |label: &str, inner: ::std::vec::Vec<::std::string::String>| for name in inner {
+                    names.push(if name.is_empty() { label.into() } else { ::std::format!("{}.{}", label, name) });
+                };
                 match self { #(#namings)* }
                 names
             }
@@ -139,10 +139,7 @@ fn keep_setting(name: &Ident, ty: &Type, generics: &Generics) -> TokenStream {
         }
         _ => quote!(&&::tracelo::probe::Probe(#name)),
     };
-    quote!({
-        use ::tracelo::probe::Keep as _;
-        (#probe).keep(fields);
-    })
+    quote!((#probe).keep(fields);)
 }
 
 fn is_static(field: &Field) -> syn::Result<bool> {

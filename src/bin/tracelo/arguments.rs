@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::builder::PossibleValuesParser;
 use clap::{Args, Parser, ValueEnum};
-use tracelo::{CompileOptions, Module};
+use tracelo::{CompileOptions, Module, Stage};
 
 use crate::Outcome;
 use crate::plugin::Plugin;
@@ -94,26 +94,6 @@ pub struct Dump {
     pub shapes: Shapes,
     #[command(flatten)]
     pub output: Output,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-pub enum Stage {
-    /// MLIR as traced, with the `tracelo.*` ops still in it
-    Traced,
-    /// What any StableHLO consumer accepts
-    Stablehlo,
-    /// The program that each device runs, and a report of its collectives
-    Partitioned,
-    /// That program after all the passes, as the planner takes it
-    Optimized,
-    /// The runtime's steps and buffers
-    Plan,
-    /// The generated code, as MLIR
-    Kernels,
-    /// The generated code, as LLVM IR
-    Llvm,
-    /// The generated code, as assembly
-    Asm,
 }
 
 #[derive(Args)]
@@ -214,6 +194,11 @@ pub struct Shapes {
 /// A `Vec` here would make clap expect several values.
 type Extents = Vec<usize>;
 
+/// Returns how many of the function's inputs have a symbolic extent.
+pub fn symbolic_inputs(module: &Module, entry: &str) -> Outcome<usize> {
+    Ok(module.input_types(entry)?.iter().filter(|(shape, _)| shape.contains(&None)).count())
+}
+
 impl Shapes {
     pub fn is_empty(&self) -> bool {
         self.shapes.is_empty()
@@ -224,15 +209,11 @@ impl Shapes {
         self.shapes.iter().all(|shape| all.any(|other| other == shape))
     }
 
-    /// Splits the shapes into sets, each with one shape for each input that has a symbolic extent, and returns the
-    /// module for each set.
-    pub fn apply_each(&self, module: &Module, entry: &str) -> Outcome<Vec<Module>> {
-        let needed = module.input_types(entry)?.iter().filter(|(shape, _)| shape.contains(&None)).count();
-        let run = if self.shapes.len().is_multiple_of(needed) { needed } else { self.shapes.len() };
-        self.shapes
-            .chunks(run.max(1))
-            .map(|shapes| Self { shapes: shapes.into() }.apply(module.clone(), entry))
-            .collect()
+    /// Splits the shapes into sets, each with one shape for each of `needed` inputs. If they do not divide evenly, they
+    /// stay one set, which [`Self::apply`] refuses.
+    pub fn sets(&self, needed: usize) -> impl Iterator<Item = Self> {
+        let size = if self.shapes.len().is_multiple_of(needed) { needed } else { self.shapes.len() };
+        self.shapes.chunks(size).map(|shapes| Self { shapes: shapes.into() })
     }
 
     /// The module for these shapes, if any are given.
@@ -240,23 +221,16 @@ impl Shapes {
         if self.shapes.is_empty() {
             return Ok(module);
         }
-        let known = module
-            .input_types(entry)?
-            .into_iter()
-            .map(|(shape, _)| shape.into_iter().collect::<Option<Vec<_>>>());
-        let (known, given): (Vec<_>, _) = (known.collect(), self.shapes.len());
-        let needed = known.iter().filter(|shape| shape.is_none()).count();
+        let (needed, given) = (symbolic_inputs(&module, entry)?, self.shapes.len());
         if needed != given {
-            return Err(format!(
-                "{needed} input(s) have a symbolic extent, but --shape is given {given} time(s)"
-            )
-            .into());
+            let error =
+                format!("{needed} input(s) have a symbolic extent, but --shape is given {given} time(s)");
+            return Err(error.into());
         }
         let mut given = self.shapes.iter().cloned();
-        Ok(module.with_shapes(
-            entry,
-            &known.into_iter().filter_map(|it| it.or_else(|| given.next())).collect::<Vec<_>>(),
-        )?)
+        let known = module.input_types(entry)?.into_iter().map(|it| Option::from_iter(it.0));
+        let shapes: Vec<Extents> = known.filter_map(|shape| shape.or_else(|| given.next())).collect();
+        Ok(module.with_shapes(entry, &shapes)?)
     }
 }
 
@@ -351,9 +325,8 @@ fn pass_names() -> PossibleValuesParser {
 }
 
 fn shape(text: &str) -> Result<Extents, &'static str> {
-    text.split(['x', ','])
-        .map(|extent| extent.trim().parse().map_err(|_| "expected extents like 8x128"))
-        .collect()
+    let extents: Result<_, _> = text.split(['x', ',']).map(|extent| extent.trim().parse()).collect();
+    extents.map_err(|_| "expected extents like 8x128")
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {

@@ -14,38 +14,43 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
-use tracelo::{Array, Module};
+use tracelo::Module;
 
 use arguments::{Command, Shapes};
 
-/// Whether a command has succeeded, or why it could not finish.
-type Outcome<T = bool> = Result<T, Box<dyn std::error::Error>>;
+type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
 
 fn main() -> ExitCode {
-    let outcome = match Command::parse() {
-        Command::Dump(dump) => print::dump(&dump),
-        Command::Opt(opt) => print::opt(&opt),
+    let has_succeeded = execute(Command::parse()).inspect_err(report).unwrap_or(false);
+    if has_succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+/// Returns whether the command has succeeded. `opt` and `test` report a part that fails, and go on with the others.
+fn execute(command: Command) -> Outcome<bool> {
+    match command {
+        Command::Opt(opt) => return print::opt(&opt),
+        Command::Test { paths, runtime } => return test::test(&paths, &runtime),
+        Command::Dump(dump) => print::dump(&dump)?,
         Command::Grad { file, differentiate_ops, shapes, output } => {
-            load(&file, &shapes, "main").and_then(|(it, _)| {
-                print::module(&if differentiate_ops { it.differentiate_ops() } else { it }.grad()?, &output)
-            })
+            let module = load(&file, &shapes, "main")?;
+            let module = if differentiate_ops { module.differentiate_ops() } else { module };
+            print::module(&module.grad()?, &output)?
         }
         Command::Vmap { file, size, shapes, output } => {
-            load(&file, &shapes, "main").and_then(|(it, _)| print::module(&it.vmap(size)?, &output))
+            print::module(&load(&file, &shapes, "main")?.vmap(size)?, &output)?
         }
-        Command::Export(export) => print::export(&export),
-        Command::Compile(arguments) => compile::compile(&arguments),
-        Command::Run { call, output_dir } => run::run(&call, output_dir.as_deref()),
-        Command::Devices(plugin) => plugin.list_devices(),
+        Command::Export(export) => print::export(&export)?,
+        Command::Compile(arguments) => compile::compile(&arguments)?,
+        Command::Run { call, output_dir } => run::run(&call, output_dir.as_deref())?,
+        Command::Bench(bench) => run::bench(&bench)?,
+        Command::Devices(plugin) => plugin.list_devices()?,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Command::command(), "tracelo", &mut script);
-            write_out(script).map(|()| true)
+            write_out(script)?
         }
-        Command::Bench(bench) => run::bench(&bench),
-        Command::Test { paths, runtime } => test::test(&paths, &runtime),
-    };
-    if outcome.inspect_err(report).unwrap_or(false) { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    }
+    Ok(true)
 }
 
 fn report(error: &impl std::fmt::Display) {
@@ -54,7 +59,7 @@ fn report(error: &impl std::fmt::Display) {
 }
 
 /// Writes to standard output. A closed pipe is not an error, since its reader has all that it wanted.
-fn write_out(bytes: impl AsRef<[u8]>) -> Outcome<()> {
+fn write_out(bytes: impl AsRef<[u8]>) -> Outcome {
     let mut out = io::stdout().lock();
     match out.write_all(bytes.as_ref()).and_then(|()| out.flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
@@ -77,19 +82,15 @@ fn read(path: &Path) -> Outcome<(String, Vec<u8>)> {
 }
 
 /// Fails if the output is one of the inputs, under any name. `-` stands for the file, if any, that a shell has redirected.
-fn check_is_no_input<'a>(output: &Path, inputs: impl IntoIterator<Item = &'a PathBuf>) -> Outcome<()> {
+fn check_is_no_input<'a>(output: &Path, inputs: impl IntoIterator<Item = &'a PathBuf>) -> Outcome {
     let identity = |path: &Path, standard: &str| {
         let found = std::fs::metadata(if path == "-" { Path::new(standard) } else { path }).ok()?;
         found.is_file().then(|| (found.dev(), found.ino()))
     };
     let Some(written) = identity(output, "/dev/stdout") else { return Ok(()) };
-    match inputs.into_iter().find(|input| identity(input, "/dev/stdin") == Some(written)) {
-        Some(input) => {
-            Err(format!("the output {} would overwrite the input {}", output.display(), input.display())
-                .into())
-        }
-        None => Ok(()),
-    }
+    let is_output = |input: &&PathBuf| identity(input, "/dev/stdin") == Some(written);
+    let Some(input) = inputs.into_iter().find(is_output) else { return Ok(()) };
+    Err(format!("the output {} would overwrite the input {}", output.display(), input.display()).into())
 }
 
 /// Whether the path is a regular file that holds a compiled program.
@@ -123,17 +124,15 @@ impl Source {
         Ok(Self::Piped(name, bytes))
     }
 
-    /// Returns the module, and its inputs if it is an example.
-    fn module(self, shapes: &Shapes, entry: &str) -> Outcome<(Module, Option<Vec<Array>>)> {
-        let module = match self {
-            Self::Example(example) => return Ok((example.module, Some(example.inputs))),
-            Self::File(path) => Module::load(path)?,
-            Self::Piped(name, bytes) => Module::parse(&name, bytes)?,
-        };
-        Ok((shapes.apply(module, entry)?, None))
+    fn module(&self, shapes: &Shapes, entry: &str) -> Outcome<Module> {
+        match self {
+            Self::Example(example) => Ok(example.module.clone()),
+            Self::File(path) => shapes.apply(Module::load(path)?, entry),
+            Self::Piped(name, bytes) => shapes.apply(Module::parse(name, bytes)?, entry),
+        }
     }
 }
 
-fn load(path: &Path, shapes: &Shapes, entry: &str) -> Outcome<(Module, Option<Vec<Array>>)> {
+fn load(path: &Path, shapes: &Shapes, entry: &str) -> Outcome<Module> {
     Source::open(path)?.module(shapes, entry)
 }

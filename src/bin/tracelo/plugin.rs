@@ -42,7 +42,7 @@ impl Plugin {
             let (platform, kind) = (client.platform().escape_debug(), device.kind().escape_debug());
             writeln!(text, "{platform}:{} ({kind}) in process {}", device.id(), device.process_index())?;
         }
-        write_out(text).map(|()| true)
+        write_out(text)
     }
 }
 

@@ -63,7 +63,8 @@ fn read_inputs(call: &Call, mut dtypes: impl Iterator<Item = DType>) -> tracelo:
 
 fn compile(call: &Call, source: Source) -> Outcome<Prepared> {
     let entry = call.runtime.entry.as_deref().unwrap_or("main");
-    let (mut module, example_inputs) = source.module(&call.shapes, entry)?;
+    let mut module = source.module(&call.shapes, entry)?;
+    let example_inputs = if let Source::Example(example) = source { Some(example.inputs) } else { None };
     let (mut options, types) = (call.runtime.options(Some(&module))?, module.input_types(entry)?);
     options.across_processes = true;
     let given = read_inputs(call, types.iter().map(|&(_, dtype)| dtype))?;
@@ -104,7 +105,7 @@ pub fn run(call: &Call, output_dir: Option<&Path>) -> Outcome {
             None => write_out(format!("{result}\n"))?,
         }
     }
-    Ok(true)
+    Ok(())
 }
 
 /// Under `mpirun`, only the first process reports.
@@ -142,7 +143,7 @@ pub fn bench(bench: &Bench) -> Outcome {
         runs += 1;
     }
     if !is_first_process() {
-        return Ok(true);
+        return Ok(());
     }
     samples.sort_unstable();
     let [startup_ms, compile_ms, run_ms, min_ms] =
@@ -154,7 +155,7 @@ pub fn bench(bench: &Bench) -> Outcome {
             "startup_ms": startup_ms, "compile_ms": compile_ms, "run_ms": run_ms, "min_ms": min_ms, "runs": runs,
             "peak_bytes": peak_bytes, "interpreted_steps": interpreted_steps,
         });
-        return write_out(format!("{figures}\n")).map(|()| true);
+        return write_out(format!("{figures}\n"));
     }
     let peak = peak_bytes.map_or("not known".into(), |bytes| format!("{bytes} bytes"));
     write_out(format!(
@@ -166,5 +167,5 @@ pub fn bench(bench: &Bench) -> Outcome {
     if bench.profile {
         write_out(format!("\n{}", executable.profile(inputs, bench.seconds)?))?;
     }
-    Ok(true)
+    Ok(())
 }

@@ -16,7 +16,7 @@ struct Tally {
 }
 
 impl Tally {
-    fn record(&mut self, case: impl Display, outcome: Result<(), impl Display>) -> Outcome<()> {
+    fn record(&mut self, case: impl Display, outcome: Result<(), impl Display>) -> Outcome {
         let Err(error) = outcome else {
             self.passed += 1;
             return Ok(());
@@ -27,7 +27,8 @@ impl Tally {
     }
 }
 
-pub fn test(paths: &[PathBuf], runtime: &Runtime) -> Outcome {
+/// Returns whether every case has passed.
+pub fn test(paths: &[PathBuf], runtime: &Runtime) -> Outcome<bool> {
     let (mut files, mut tally) = (Vec::new(), Tally::default());
     paths.iter().try_for_each(|path| collect(path, &mut files))?;
     for (done, file) in files.iter().enumerate() {
@@ -49,12 +50,7 @@ pub fn test(paths: &[PathBuf], runtime: &Runtime) -> Outcome {
     Ok(tally.failed == 0)
 }
 
-fn test_part(
-    place: &str,
-    part: tracelo::Result<Module>,
-    runtime: &Runtime,
-    tally: &mut Tally,
-) -> Outcome<()> {
+fn test_part(place: &str, part: tracelo::Result<Module>, runtime: &Runtime, tally: &mut Tally) -> Outcome {
     let module = match part {
         Ok(module) => module,
         Err(error) => return tally.record(place, Err(error)),
@@ -77,7 +73,7 @@ fn test_part(
 }
 
 /// Collects a file, or the `.mlir` files under a folder, in order. Links to folders inside it are not followed.
-fn collect(path: &Path, files: &mut Vec<PathBuf>) -> Outcome<()> {
+fn collect(path: &Path, files: &mut Vec<PathBuf>) -> Outcome {
     if !path.is_dir() {
         files.push(path.into());
         return Ok(());

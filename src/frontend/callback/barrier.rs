@@ -88,13 +88,12 @@ fn wait_for_earlier(is_awaited: impl Fn(&Work) -> bool) {
 fn oldest_unseen(is_wanted: impl Fn(ThreadId) -> bool) -> Result<()> {
     let mut unseen = UNSEEN.lock();
     let count: usize = unseen.counted.extract_if(|&thread, _| is_wanted(thread)).map(|entry| entry.1).sum();
-    require!(
-        count == 0,
-        error!(
+    if count > 0 {
+        return Err(error!(
             Callback,
             "{count} earlier call(s) failed, whose errors are gone: only the last {MOST_REMEMBERED} unseen ones are kept"
-        )
-    );
+        ));
+    }
     let found = unseen.latest.iter().position(|entry| is_wanted(entry.0));
     found.and_then(|position| unseen.latest.remove(position)).map_or(Ok(()), |entry| Err(entry.1))
 }

@@ -7,11 +7,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{print, thread_map};
+use crate::Element;
 use crate::channels::Registry;
-use crate::common::*;
-use crate::frontend::trace::untraced;
+use crate::frontend::common::*;
 use crate::host::{HostFunction, HostOutput, HostResult, HostType, HostView, Payload};
-use crate::{Array, Element};
 use tracelo_runtime::error::callback_failed;
 
 static CALLBACKS: LazyLock<Registry<HostFunction>> = LazyLock::new(|| {
@@ -69,11 +68,8 @@ impl HostFunction {
 
 impl HostType {
     fn check_element<T: Element>(&self) -> Result<()> {
-        if self.dtype() == Some(T::DTYPE) {
-            Ok(())
-        } else {
-            Err(type_error!("cannot view a {self} as {}", T::DTYPE))
-        }
+        require!(self.dtype() == Some(T::DTYPE), type_error!("cannot view a {self} as {}", T::DTYPE));
+        Ok(())
     }
 
     fn strided<T>(&self) -> StrideShape<IxDyn> {
@@ -92,10 +88,9 @@ impl<'a> HostView<'a> {
     pub fn as_slice<T: Element>(&self) -> Result<&'a [T]> {
         self.ty.check_element::<T>()?;
         if self.bytes.is_empty() {
-            Ok(&[])
-        } else {
-            bytemuck::checked::try_cast_slice(self.bytes).map_err(unviewable)
+            return Ok(&[]);
         }
+        bytemuck::checked::try_cast_slice(self.bytes).map_err(unviewable)
     }
 
     /// The elements as an `ndarray` view with the layout's strides, without a copy.
@@ -113,7 +108,7 @@ impl<'a> HostView<'a> {
 impl HostOutput<'_> {
     /// Copies an array of exactly the result's shape and dtype into its layout.
     pub fn set(&mut self, array: &Array) -> Result<()> {
-        self.set_tensor(&array.clone().into_argument()?.into_host()?)
+        self.set_tensor(&array.clone().into_tensor()?)
     }
 
     /// The result's own memory, in the order of its layout. It starts as zeros, and asking for it marks the result as

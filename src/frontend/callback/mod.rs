@@ -16,10 +16,7 @@ pub use saved::SavedProgram;
 pub(super) use saved::{is_saved_program, restore_program};
 pub use thread_map::{Cancellation, Cancelled, THREAD_TOKEN, TOP_LEVEL_TOKEN, ThreadMap, thread_map};
 
-use super::trace::{emit_with, lift_like};
-use super::tree::{filled, with_leaves};
-use super::{Array, Tree};
-use crate::common::*;
+use crate::frontend::common::*;
 use crate::host::{HostFunction, HostResult};
 use crate::ir::{self, Batching, CallbackKind, Op};
 use crate::sharding::Device;

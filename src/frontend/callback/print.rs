@@ -3,12 +3,10 @@
 use std::io::Write;
 
 use super::Callback;
-use crate::common::*;
+use crate::frontend::common::*;
 use crate::frontend::display::one_line;
-use crate::frontend::trace::lift_like;
 use crate::host::HostFunction;
 use crate::ir::*;
-use crate::{Array, Tree};
 
 /// This name is registered in every process, so that a program that prints can be saved.
 pub(super) const NAME: &str = "tracelo.print";

@@ -11,13 +11,13 @@ use sha2::{Digest, Sha256};
 
 use crate::channels::cbor::{decode, encode};
 use crate::channels::{SavedCallback, SavedType};
-use crate::common::*;
+use crate::frontend::common::*;
 use crate::host::{HostFunction, HostType, LoadedCallback};
-use crate::ir::Type;
+use crate::ir::{Program, Type};
 use crate::saving::write_atomically;
-use crate::{Array, CompileOptions, Executable, Module, TextOptions};
+use crate::{CompileOptions, Executable, Module, TextOptions};
 use tracelo_runtime::error::io_error;
-use tracelo_runtime::tensor::{Buffer, Tensor};
+use tracelo_runtime::tensor::Buffer;
 
 const VERSION: u32 = 1;
 const CALLBACK_MAGIC: &[u8; 8] = b"TRCLOCBK";
@@ -34,12 +34,8 @@ impl SavedModule {
     /// Saves the module with its own callbacks, and with `callbacks` besides.
     pub fn of(module: &Module, callbacks: &[LoadedCallback]) -> Result<Self> {
         let module = module.to_stablehlo()?;
-        let devices = module
-            .program
-            .functions
-            .iter()
-            .flat_map(|it| it.meshes())
-            .find_map(|mesh| mesh.devices().cloned());
+        let devices =
+            module.program.functions.iter().flat_map(|it| it.meshes()).find_map(|it| it.devices().cloned());
         let save = |callback| SavedCallback::of(callback, devices.as_deref().unwrap_or_default());
         Ok(Self {
             module: module.to_text(TextOptions { generic: true, locations: true })?,
@@ -47,13 +43,13 @@ impl SavedModule {
         })
     }
 
-    pub fn restore(self, name: &str) -> Result<(Module, Vec<LoadedCallback>)> {
-        let callbacks = self
-            .callbacks
-            .into_iter()
-            .map(|callback| callback.restore(HostFunction::restore))
-            .try_collect()?;
-        Ok((Module::parse(name, self.module)?, callbacks))
+    /// Returns the program, which holds its callbacks.
+    pub fn restore(self, name: &str) -> Result<Program> {
+        let callbacks = self.callbacks.into_iter().map(|it| it.restore(HostFunction::restore));
+        let callbacks: Vec<_> = callbacks.try_collect()?;
+        let mut program = Arc::unwrap_or_clone(Module::parse(name, self.module)?.program);
+        program.bindings.extend(callbacks.iter().map(LoadedCallback::handle));
+        Ok(program)
     }
 }
 
@@ -83,13 +79,9 @@ impl SavedProgram {
         captures: &[Array],
     ) -> Result<()> {
         let SavedModule { module, callbacks } = SavedModule::of(module, callbacks)?;
-        let captures: Vec<_> =
-            captures.iter().map(|it| it.clone().into_argument()?.into_host()).try_collect()?;
-        let header = encode(&Header {
-            module,
-            callbacks,
-            captures: captures.iter().map(|it| SavedType::of(&HostType::of(it.ty().clone()))).collect(),
-        })?;
+        let captures: Vec<_> = captures.iter().cloned().map(Array::into_tensor).try_collect()?;
+        let types = captures.iter().map(|it| SavedType::of(&HostType::of(it.ty().clone()))).collect();
+        let header = encode(&Header { module, callbacks, captures: types })?;
         let data: Vec<&[u8]> = captures.iter().map(|tensor| tensor.bytes()).collect();
         write_atomically(path.as_ref(), |file| seal(file, PROGRAM_MAGIC, &header, &data))
     }
@@ -115,17 +107,12 @@ pub(in crate::frontend) fn restore_program(name: &str, bytes: &[u8]) -> Result<M
         let (ty, bytes) = found.ok_or_else(|| malformed!("{name} lacks the data of a {ty}"))?;
         captures.push(Array::from_tensor(Tensor::from_raw(ty.clone(), Buffer::copy_of(bytes)?)));
     }
-    let (module, callbacks) =
-        SavedModule { module: header.module, callbacks: header.callbacks }.restore(name)?;
-    let mut program = Arc::unwrap_or_clone(module.program);
-    program.bindings.extend(callbacks.iter().map(LoadedCallback::handle));
+    let program = SavedModule { module: header.module, callbacks: header.callbacks }.restore(name)?;
     if !captures.is_empty() {
         let params = program.function("main")?.param_types();
         let types: Vec<_> = captures.iter().map(|it| it.ty().map(Some)).try_collect()?;
-        require!(
-            params.iter().map(Type::as_tensor).collect_vec().ends_with(&types),
-            malformed!("the captures of {name} are not the last parameters of its @main")
-        );
+        let fits = params.iter().map(Type::as_tensor).collect_vec().ends_with(&types);
+        require!(fits, malformed!("the captures of {name} are not the last parameters of its @main"));
     }
     Ok(Module { program: program.into(), captures })
 }
@@ -168,11 +155,9 @@ fn unseal<'a, T: DeserializeOwned>(what: &str, magic: &[u8; 8], bytes: &'a [u8])
     let rest = bytes.strip_prefix(magic).ok_or_else(|| malformed!("{what} does not begin as one does"))?;
     let (version, rest) = rest.split_first_chunk().ok_or_else(damaged)?;
     let version = u32::from_le_bytes(*version);
-    if version != VERSION {
-        return Err(unsupported!(
-            "{what} has format version {version}, but this release reads version {VERSION}"
-        ));
-    }
+    let other =
+        || unsupported!("{what} has format version {version}, but this release reads version {VERSION}");
+    require!(version == VERSION, other());
     let (rest, digest) = rest.split_last_chunk::<32>().ok_or_else(damaged)?;
     require!(Sha256::digest(&bytes[..bytes.len() - digest.len()])[..] == digest[..], damaged());
     let (length, rest) = rest.split_first_chunk().ok_or_else(damaged)?;

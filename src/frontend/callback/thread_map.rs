@@ -6,12 +6,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::Callback;
 use super::saved::SavedModule;
-use crate::common::*;
-use crate::frontend::promote::cast;
-use crate::frontend::trace::{lift, trace, untraced};
-use crate::host::{HostFunction, HostOutput, HostView, LoadedCallback, Payload};
+use crate::frontend::common::*;
+use crate::host::{HostFunction, HostOutput, HostView, Payload};
 use crate::ir::*;
-use crate::{Array, CompileOptions, DType, Engine, Executable, Module, Operand, Tree};
+use crate::{CompileOptions, Engine, Executable, Module};
 use tracelo_runtime::error::guarded;
 
 /// The token that each thread of a [`thread_map`] starts with.
@@ -86,16 +84,12 @@ impl ThreadMap {
         args: &Args,
     ) -> Array {
         lift(|| {
-            let token = token.into_array().weak_if(false);
-            if !(1..=MOST_THREADS).contains(&self.threads) {
-                return Err(invalid!("`thread_map` needs 1 to {MOST_THREADS} threads, not {}", self.threads));
-            } else if *token.ty()? != TensorType::scalar(DType::I32) {
-                return Err(type_error!(
-                    "the token of `thread_map` must be an i32 scalar, not {}",
-                    token.ty()?
-                ));
-            }
-            let arguments = (Array::from(0), token.clone(), args.map_leaves(Array::clone));
+            let (token, threads) = (token.into_array().weak_if(false), self.threads);
+            let misfit = || invalid!("`thread_map` needs 1 to {MOST_THREADS} threads, not {threads}");
+            require!((1..=MOST_THREADS).contains(&threads), misfit());
+            let misfit = |ty| type_error!("the token of `thread_map` must be an i32 scalar, not {ty}");
+            require!(*token.ty()? == TensorType::scalar(DType::I32), misfit(token.ty()?));
+            let arguments = (Array::from(0), token.clone(), copy(args));
             let closure = trace(&arguments, |(id, token, args)| f(&id, &token, &args)).1?;
             if self.threads == 1 {
                 return Ok(closure.inline(&closure.body, &arguments.leaves())?.remove(0));
@@ -109,14 +103,13 @@ impl ThreadMap {
             }
             let mut body = Body::clone(&closure.body);
             body.results.clear();
-            let launcher = Arc::new(Launcher {
-                threads: self.threads,
+            let launcher = Launcher {
+                threads,
                 has_device: self.device.is_some(),
                 hook: self.hook.clone(),
                 module: Module::from_program(Program::with_main(body)),
-                callbacks: Vec::new(),
                 executable: OnceLock::new(),
-            });
+            };
             let callback =
                 Callback::<Vec<Array>, Array> { ordered: self.ordered, ..launcher.into_function().into() };
             let operands = [operands, args.leaves(), closure.captures].concat();
@@ -131,8 +124,6 @@ struct Launcher {
     has_device: bool,
     hook: Option<Arc<Hook>>,
     module: Module,
-    /// The closures of a body that was restored from a file. A traced body holds its own.
-    callbacks: Vec<LoadedCallback>,
     executable: OnceLock<Result<Executable>>,
 }
 
@@ -149,35 +140,29 @@ pub(super) struct SavedLauncher {
 
 pub(super) fn restore(SavedLauncher { threads, has_device, body }: SavedLauncher) -> Result<HostFunction> {
     require!((1..=MOST_THREADS).contains(&threads), malformed!("a saved `thread_map` has {threads} threads"));
-    let (module, callbacks) = body.restore("thread_map")?;
-    Ok(Arc::new(Launcher { threads, has_device, hook: None, module, callbacks, executable: OnceLock::new() })
-        .into_function())
+    let module = Module::from_program(body.restore("thread_map")?);
+    Ok(Launcher { threads, has_device, hook: None, module, executable: OnceLock::new() }.into_function())
 }
 
 impl Launcher {
     fn payload(&self) -> Result<Payload> {
-        require!(
-            self.hook.is_none(),
-            invalid!("a `thread_map` with an error hook cannot be saved, since that is a closure")
-        );
-        let body = SavedModule::of(&self.module, &self.callbacks)?;
+        let has_hook =
+            || invalid!("a `thread_map` with an error hook cannot be saved, since that is a closure");
+        require!(self.hook.is_none(), has_hook());
+        let body = SavedModule::of(&self.module, &[])?;
         Payload::new(NAME, &SavedLauncher { threads: self.threads, has_device: self.has_device, body })
     }
 
-    fn into_function(self: Arc<Self>) -> HostFunction {
-        let (own, saved) = (self.clone(), self.clone());
+    fn into_function(self) -> HostFunction {
+        let own = Arc::new(self);
+        let (saved, prepared) = (own.clone(), own.clone());
         HostFunction::from_fn("thread_map", move |_, operands, results| own.call(operands, &mut results[0]))
             .with_own_serializer(move || saved.payload())
-            .with_preparation(move |engine| self.compiled(engine).map(drop))
+            .with_preparation(move |engine| prepared.compiled(engine).map(drop))
     }
 
     fn compiled(&self, engine: Engine) -> Result<&Executable> {
-        let compile = || {
-            Executable::compile(
-                &self.module,
-                &CompileOptions { engine, callbacks: self.callbacks.clone(), ..CompileOptions::default() },
-            )
-        };
+        let compile = || Executable::compile(&self.module, &CompileOptions { engine, ..Default::default() });
         self.executable.get_or_init(compile).as_ref().map_err(Error::clone)
     }
 
@@ -225,11 +210,9 @@ impl Launcher {
         };
         std::thread::scope(|scope| {
             let start = |id: usize| {
-                let thread = std::thread::Builder::new()
-                    .name("thread_map".into())
-                    .spawn_scoped(scope, move || work(id));
+                let builder = std::thread::Builder::new().name("thread_map".into());
                 let refused = |error| error!(Io, "cannot start: {error}").caused_by(error);
-                thread.map_err(|error| fail(id, refused(error))).ok()
+                builder.spawn_scoped(scope, move || work(id)).map_err(|error| fail(id, refused(error))).ok()
             };
             let started: Vec<_> = (0..self.threads).map_while(start).collect();
             all_started.get_or_init(|| started.len() == self.threads);

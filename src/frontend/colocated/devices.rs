@@ -58,10 +58,8 @@ fn cpu_next_to(device: &Device) -> Result<Device> {
         let place = all[..device.id()].iter().filter(|other| other.kind() == device.kind()).count();
         cpus = if cpus.is_empty() { Topology::cpu(all.len()).devices() } else { cpus };
         cpus.retain(Device::is_addressable);
-        return cpus
-            .get(place)
-            .cloned()
-            .ok_or_else(|| invalid!("there are too few CPU devices for {device}: {cpus:?}"));
+        let too_few = || invalid!("there are too few CPU devices for {device}: {cpus:?}");
+        return cpus.get(place).cloned().ok_or_else(too_few);
     }
     cpus.retain(|cpu| cpu.colocation_id().is_some() && cpu.colocation_id() == device.colocation_id());
     match &cpus[..] {

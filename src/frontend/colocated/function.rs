@@ -4,15 +4,14 @@ use std::sync::mpsc;
 
 use super::processes::Spread;
 use super::spec::{check, placeholders, specs};
-use crate::common::*;
-use crate::frontend::array::Repr;
+use crate::frontend::array::Tracer;
 use crate::frontend::callback::forget_failure;
+use crate::frontend::common::*;
 use crate::frontend::queue::{Lane, ended};
-use crate::frontend::tree::{Signature, with_leaves};
+use crate::frontend::tree::Signature;
 use crate::host::HostResult;
 use crate::runtime::device::{Placed, Storage};
 use crate::sharding::Device;
-use crate::{Array, Tree};
 use tracelo_runtime::error::guarded;
 
 pub(super) type Code<In, Out> = Arc<dyn Fn(In) -> HostResult<Out> + Send + Sync>;
@@ -103,17 +102,13 @@ impl<In, Out> Colocated<In, Out> {
         &self,
         specs: impl Fn(&In) -> Result<Out> + Send + Sync + 'static,
     ) -> Result<Self> {
-        Ok(Self {
-            out_specs: Some(Arc::new(specs)),
-            ..self.without("output specs", self.out_specs.is_some())?
-        })
+        let copy = self.without("output specs", self.out_specs.is_some())?;
+        Ok(Self { out_specs: Some(Arc::new(specs)), ..copy })
     }
 
     /// Returns a copy to specialize, or an error if `what` is specialized already.
     fn without(&self, what: &str, is_specialized: bool) -> Result<Self> {
-        if is_specialized {
-            return Err(invalid!("{} has its {what} fixed already", self.label).at(&self.location));
-        }
+        require!(!is_specialized, invalid!("{} has its {what} fixed already", self.label).at(&self.location));
         Ok(Self {
             code: self.code.clone(),
             label: self.label.clone(),
@@ -187,17 +182,13 @@ impl<In: Tree + Send + Sync + 'static, Out: Tree + Send + Sync + 'static> Coloca
     fn check_argument(&self, argument: &In) -> Result<Vec<Device>> {
         let label = &self.label;
         for leaf in argument.leaves() {
-            if let Repr::Traced(tracer) = &leaf.repr {
-                return Err(invalid!(
-                    "{label} cannot take the traced {} made at {}",
-                    tracer.ty,
-                    tracer.origin
-                ));
+            if let Repr::Traced(Tracer { ty, origin, .. }) = &leaf.repr {
+                return Err(invalid!("{label} cannot take the traced {ty} made at {origin}"));
             }
         }
-        self.in_specs
-            .iter()
-            .try_for_each(|fixed| check(&format!("the arguments of {label}"), &**fixed, argument))?;
+        if let Some(fixed) = &self.in_specs {
+            check(&format!("the arguments of {label}"), &**fixed, argument)?;
+        }
         let specs = specs(argument)?;
         let mut lists = specs.iter().map(|spec| spec.sharding.devices());
         let own = self.devices.as_deref().or_else(|| lists.next());

@@ -20,13 +20,10 @@ type Constructor<T> = Box<dyn FnOnce() -> HostResult<T> + Send>;
 static OBJECTS: Registry<Box<dyn Any>> = Registry::new("colocated object");
 
 /// Gives a constructor a name, by which [`ColocatedObject::registered`] finds it.
-pub fn register_object<State, T: 'static>(
+pub fn register_object<State: DeserializeOwned + Send + 'static, T: 'static>(
     name: &str,
     construct: impl Fn(State) -> HostResult<T> + Send + Sync + 'static,
-) -> Result<()>
-where
-    State: DeserializeOwned + Send + 'static,
-{
+) -> Result<()> {
     let construct = Arc::new(construct);
     OBJECTS.register(name, move |state: State| {
         let construct = construct.clone();

@@ -4,12 +4,10 @@ use std::hash::BuildHasher;
 
 use super::spec::{ArraySpec, specs};
 use super::{from_bytes, to_bytes};
-use crate::common::*;
 use crate::devices::processes::{Ticket, World};
-use crate::frontend::tree::with_leaves;
+use crate::frontend::common::*;
 use crate::runtime::device::Placed;
 use crate::sharding::{Device, Sharding};
-use crate::{Array, Tree};
 
 /// A call's place among those that the processes make together.
 pub(super) struct Spread {

@@ -10,7 +10,6 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::function::{Code, Portable};
 use super::{ArraySpec, Colocated};
-use crate::DType;
 use crate::channels::Registry;
 use crate::channels::cbor::{decode, encode};
 use crate::common::*;
@@ -76,13 +75,10 @@ pub fn from_bytes<T: DeserializeOwned>(bytes: &[u8], client: &Topology) -> Resul
 }
 
 /// Gives code a name, by which [`Colocated::registered`] and [`Colocated::from_bytes`] find it.
-pub fn register_colocated<State, In: 'static, Out: 'static>(
+pub fn register_colocated<State: DeserializeOwned + Send + Sync + 'static, In: 'static, Out: 'static>(
     name: &str,
     code: impl Fn(&State, In) -> HostResult<Out> + Send + Sync + 'static,
-) -> Result<()>
-where
-    State: DeserializeOwned + Send + Sync + 'static,
-{
+) -> Result<()> {
     let code = Arc::new(code);
     FUNCTIONS.register(name, move |state: State| {
         let code = code.clone();
@@ -146,9 +142,8 @@ fn entry<T>(table: &[T], index: usize) -> Result<&T> {
 }
 
 fn cpu(device: &Device) -> Result<&Device> {
-    Some(device)
-        .filter(|device| device.kind() == "cpu")
-        .ok_or_else(|| invalid!("{device} is not a CPU device"))
+    require!(device.kind() == "cpu", invalid!("{device} is not a CPU device"));
+    Ok(device)
 }
 
 impl Context {

@@ -1,10 +1,9 @@
 //! Arrays without their data.
 
-use crate::common::*;
-use crate::frontend::tree::{same_structure, with_leaves};
+use crate::frontend::common::*;
+use crate::frontend::tree::same_structure;
 use crate::runtime::device::Placed;
 use crate::sharding::Sharding;
-use crate::{Array, DType, Shape, Tree};
 use tracelo_runtime::tensor::addressable;
 
 /// The shape, dtype and sharding of an array.
@@ -32,12 +31,8 @@ impl ArraySpec {
     /// An array that has this spec and no data. Trees of these describe arguments and results, also to
     /// [`Jit::lower`](crate::Jit::lower) and [`Jit::compile`](crate::Jit::compile).
     pub fn placeholder(&self) -> Array {
-        Placed::new(
-            self.ty.clone(),
-            self.sharding.clone(),
-            Err(invalid!("the placeholder {self:?} has no data")),
-        )
-        .into()
+        let no_data = Err(invalid!("the placeholder {self:?} has no data"));
+        Placed::new(self.ty.clone(), self.sharding.clone(), no_data).into()
     }
 
     fn admits(&self, other: &Self) -> bool {

@@ -8,15 +8,10 @@ use std::hash::{Hash, Hasher};
 
 use super::output::Bundle;
 use super::{Fusion, Tile};
-use crate::common::*;
-use crate::frontend::array::Repr;
-use crate::frontend::promote::describe;
-use crate::frontend::trace::{Closure, emit_with, lift, lift_at, poison, trace, with_context, with_setting};
-use crate::frontend::tree::with_leaves;
+use crate::frontend::common::*;
 use crate::ir::*;
 use crate::passes::Pass;
 use crate::passes::{no_rule, run_on_body};
-use crate::{Array, DType, Tree};
 use tracelo_runtime::tensor::addressable;
 
 /// A logical element type whose arrays consist of physical ones, such as `i8` values and `f32` scales.
@@ -107,10 +102,8 @@ impl Packed {
     }
 
     pub fn has_no_data(&self) -> Error {
-        type_error!(
-            "an array of the fusible dtype {:?} must be decoded or unpacked for this",
-            self.dtype.name()
-        )
+        let name = self.dtype.name();
+        type_error!("an array of the fusible dtype {name:?} must be decoded or unpacked for this")
     }
 
     fn identity(&self) -> (std::any::TypeId, String) {
@@ -147,12 +140,9 @@ pub fn pack(dtype: impl FusibleDType, parts: impl Into<Vec<Array>>) -> Array {
 /// The parts of an array of a fusible dtype. Any other array is an error.
 #[track_caller]
 pub fn unpack(x: &Array) -> Result<Vec<Array>> {
-    match x.packed() {
-        Some(packed) => Ok(packed.parts.clone()),
-        None => {
-            Err(type_error!("cannot unpack a {}, whose dtype is ordinary", x.ty()?).at(&Location::caller()))
-        }
-    }
+    let ordinary = |ty| type_error!("cannot unpack a {ty}, whose dtype is ordinary");
+    let Some(packed) = x.packed() else { return Err(ordinary(x.ty()?).at(&Location::caller())) };
+    Ok(packed.parts.clone())
 }
 
 /// The values that an array of a fusible dtype stands for. Any other array is returned as it is.
@@ -164,17 +154,11 @@ pub fn decode(x: &Array) -> Array {
 /// `f` with every packed value in its trace replaced by its parts. A fusible in it stays a fusible.
 #[track_caller]
 pub fn physicalize<In: Tree, Out: Tree>(f: impl Fn(&In) -> Out) -> impl Fn(&In) -> Out {
-    let location = Location::caller();
-    move |x| {
-        let apply = || {
-            let (result, closure) = trace(x, |x| f(&x));
-            Ok(with_leaves(
-                &result,
-                closure.and_then(|it| it.inline(&*run_on_body(&[Pass::Physicalize], &it.body)?, &x.leaves())),
-            ))
-        };
-        lift_at(location.clone(), apply, Out::filled_with)
-    }
+    lifted(move |x: &In| {
+        let (result, closure) = trace(x, |x| f(&x));
+        let inline = |it: Closure| it.inline(&*run_on_body(&[Pass::Physicalize], &it.body)?, &x.leaves());
+        with_leaves(&result, closure.and_then(inline))
+    })
 }
 
 /// Traces the rule for an op that has a packed operand.

@@ -5,16 +5,11 @@ use std::sync::atomic::Ordering;
 use super::graph::{Graph, replay};
 use super::output::Bundle;
 use super::{Fusion, Kernel, OutputFusion, noting_calls};
-use crate::common::*;
-use crate::frontend::promote::describe;
-use crate::frontend::trace::{
-    Closure, emit_with, explain, lift_at, poison, recover, site, trace, trace_at, trace_call,
-};
-use crate::frontend::tree::with_results;
+use crate::frontend::common::*;
+use crate::frontend::trace::{explain, recover, site};
 use crate::ir::*;
 use crate::passes::Pass;
 use crate::passes::run_on_body;
-use crate::{Array, Tree};
 
 /// Moves the work around the first [`fusible`](super::fusible) in `f` into that kernel. The results are those of `f`.
 ///
@@ -54,8 +49,7 @@ impl FuseOptions {
     /// Does what [`fuse`] does, with these options.
     #[track_caller]
     pub fn fuse<In: Tree, Out: Tree, F: Fn(&In) -> Out>(self, f: F) -> impl Fn(&In) -> Out + use<In, Out, F> {
-        let location = Location::caller();
-        move |x| lift_at(location.clone(), || Ok(self.apply(&f, x, &mut Vec::new())), Out::filled_with)
+        lifted(move |x: &In| self.apply(&f, x, &mut Vec::new()))
     }
 
     /// Traces the fused function, and returns the error that strict mode would give for each op that has to run whole.
@@ -88,10 +82,8 @@ impl FuseOptions {
             let finished = |body: &Arc<Body>| {
                 if self.stays_packed { Ok(body.clone()) } else { run_on_body(&[Pass::Physicalize], body) }
             };
-            let fused = Closure {
-                body: finished(&fused.body)?,
-                captures: [&arguments[..], &fused.captures].concat(),
-            };
+            let captures = [&arguments[..], &fused.captures].concat();
+            let fused = Closure { body: finished(&fused.body)?, captures };
             if !changes_derivative {
                 return fused.inline(&fused.body, &[]);
             }
@@ -130,15 +122,12 @@ impl FuseOptions {
             changes_derivative: false.into(),
         });
         let body = &graph.body;
-        if let Some(Inst { op: Op::Fusible(op), .. }) = body.insts.get(first) {
+        if let Some(Inst { op: Op::Fusible(op), location, .. }) = body.insts.get(first) {
             match &Kernel::of(op) {
                 Some(kernel) if kernel.is_empty() => {}
                 Some(kernel) => {
                     let outputs = output_fusions(&graph, first, kernel)?;
-                    let context = format!(
-                        "in the fusible {:?}, called at {} and fused",
-                        op.name, body.insts[first].location
-                    );
+                    let context = format!("in the fusible {:?}, called at {location} and fused", op.name);
                     let run = || run_kernel(&graph, first, kernel, outputs, &mut arrays, &mut is_done);
                     recover(run).map_err(|error| explain(error, &context))?;
                 }
@@ -149,8 +138,7 @@ impl FuseOptions {
             replay(body, inst, &mut arrays)?;
         }
         *changes_derivative |= graph.changes_derivative.load(Ordering::Relaxed);
-        let mut found = graph.report.lock();
-        report.extend(found.drain(..).map(|entry| entry.1));
+        report.extend(graph.report.lock().drain(..).map(|entry| entry.1));
         Ok(body.results.iter().filter_map(|result| arrays[result.index()].clone()).collect())
     }
 }

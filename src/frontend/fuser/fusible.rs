@@ -4,11 +4,9 @@ use super::dtype::with_whole_leaves;
 use super::kernel::{Groups, Kernel};
 use super::trees::Sealed;
 use super::{Fusion, Fusions, OutputFusion, OutputFusions};
-use crate::common::*;
-use crate::frontend::trace::{Closure, emit_with, explain, lift, poison, recover, site, trace, with_context};
-use crate::frontend::tree::{filled, with_leaves};
+use crate::frontend::common::*;
+use crate::frontend::trace::{explain, recover, site};
 use crate::ir::{self, Body, Handle, Op};
-use crate::{Array, Tree};
 
 /// Runs the body on arguments of a structure, from a fusion for each physical operand and for each group.
 type TypedBody<Arrays, Out> =
@@ -106,18 +104,10 @@ impl<In: Tree + Send + Sync + 'static, Out: Tree + 'static> Fusible<In, Out> {
                     captures,
                     group_sizes: groups.iter().map(|group| group.leaves().len()).collect(),
                 };
-                let op = ir::Fusible {
-                    name,
-                    captured,
-                    maps: Vec::new(),
-                    kernel: Some(Handle::new(Arc::new(kernel))),
-                };
+                let kernel = Some(Handle::new(Arc::new(kernel)));
+                let op = ir::Fusible { name, captured, maps: Vec::new(), kernel };
                 note_call();
-                emit_with(
-                    Op::Fusible(op.into()),
-                    &operands,
-                    &[Closure { body: body.into(), captures: Vec::new() }],
-                )
+                emit_with(Op::Fusible(op.into()), &operands, &[Closure::closed(body)])
             };
             Ok(with_leaves(&results, closure.and_then(emit)))
         })

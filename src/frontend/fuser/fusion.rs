@@ -4,10 +4,8 @@ use super::Tile;
 use super::dtype::Packed;
 use super::graph::Graph;
 use super::tiler::Tiler;
-use crate::common::*;
-use crate::frontend::trace::lift;
+use crate::frontend::common::*;
 use crate::ir::*;
-use crate::{Array, DType};
 
 /// An input of a fusible that has not been computed yet. It can be asked, any number of times, for all of its value
 /// or for a tile.
@@ -99,7 +97,6 @@ impl Fusion {
                     let (mut tiler, spans) = Tiler::new(graph, &tile, self.shape());
                     tiler.pull(*value, &spans)
                 }
-
                 (Source::Row(all, indices), _) => Ok(all.tile_in_row(indices, &tile)),
                 _ => Ok(tile.of(&self.whole)),
             }

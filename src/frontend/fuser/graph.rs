@@ -2,9 +2,7 @@
 
 use std::sync::atomic::AtomicBool;
 
-use crate::Array;
-use crate::common::*;
-use crate::frontend::trace::build;
+use crate::frontend::common::*;
 use crate::ir::*;
 
 /// Every value that does not depend on the kernel is traced whole ahead of it. Tiles slice what they need from those
@@ -29,9 +27,9 @@ impl Graph {
     /// Records that the op at `position` runs whole. `side` says where, such as "before" or "after" the tile loop.
     pub fn fall_back(&self, position: usize, side: &str) -> Result<()> {
         let inst = &self.body.insts[position];
-        let message =
-            format!("no tile rule applies to this {}, so it runs whole {side} the kernel", inst.op.name());
-        let error = unsupported!("{message}").at(&inst.location);
+        let name = inst.op.name();
+        let error = unsupported!("no tile rule applies to this {name}, so it runs whole {side} the kernel");
+        let error = error.at(&inst.location);
         require!(!self.is_strict, error);
         let mut report = self.report.lock();
         if report.iter().all(|entry| entry.0 != position) {
@@ -50,13 +48,9 @@ pub(super) fn replay(body: &Body, inst: &Inst, arrays: &mut [Option<Array>]) -> 
         let operands = take(inst.operands.len()).into();
         let region =
             |old: &Region| Region { body: old.body.clone(), captures: take(old.captures.len()).into() };
+        let regions = inst.regions.iter().map(region).collect();
         b.location = inst.location.clone();
-        let results = b.append(
-            inst.op.clone(),
-            operands,
-            inst.regions.iter().map(region).collect(),
-            body.types(&inst.results),
-        );
+        let results = b.append(inst.op.clone(), operands, regions, body.types(&inst.results));
         b.annotate(inst.attributes.clone());
         Ok(results)
     })?;

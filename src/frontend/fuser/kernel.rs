@@ -1,10 +1,9 @@
 //! A kernel's body, kept so that `fuse` can trace it again with fusions.
 
 use super::{Fusion, OutputFusion, Tile, tiles};
-use crate::common::*;
-use crate::frontend::trace::{poison, with_aliases};
+use crate::frontend::common::*;
+use crate::frontend::trace::with_aliases;
 use crate::ir::*;
-use crate::{Array, Tree};
 
 /// The leaves of each group of results. A packed array is one leaf.
 pub(super) type Groups = Vec<Vec<Array>>;

@@ -8,11 +8,8 @@ use super::push::{Piece, Tiled};
 use super::tile::PieceKind;
 use super::tiler::{Tiler, wholes};
 use super::{FusibleDType, Fusion, Tile};
-use crate::common::*;
-use crate::frontend::promote::describe;
-use crate::frontend::trace::{lift, poison};
+use crate::frontend::common::*;
 use crate::ir::*;
-use crate::{Array, DType, Tree};
 
 /// The work that the caller of a fusible does on one group of its results.
 ///
@@ -80,11 +77,7 @@ impl OutputFusion {
 
     /// Like [`tile`](Self::tile), for a tile that cuts only the first axes and takes the others whole.
     pub(super) fn leading_tile<T: Tree>(&self, results: &T, tile: &Tile) -> T {
-        if self.inputs.is_empty() {
-            results.map_leaves(Array::clone)
-        } else {
-            self.bundle(results, || self.push(results, tile))
-        }
+        if self.inputs.is_empty() { copy(results) } else { self.bundle(results, || self.push(results, tile)) }
     }
 
     fn push(&self, results: &impl Tree, tile: &Tile) -> Result<(Bundle, Vec<Array>)> {
@@ -98,12 +91,10 @@ impl OutputFusion {
         let mut done = Vec::new();
         // An empty group has no tiles, so nothing would write a result that is not empty, such as a sum. Its work runs
         // after the kernel.
-        for &position in
-            self.work.iter().filter(|_| !graph.body.shape(self.inputs[0])[..leading.len()].contains(&0))
-        {
+        let is_empty = graph.body.shape(self.inputs[0])[..leading.len()].contains(&0);
+        for &position in self.work.iter().filter(|_| !is_empty) {
             let inst = &graph.body.insts[position];
-            if !inst.inputs().all(|input| tiled.contains_key(&input) || graph.whole[input.index()].is_some())
-            {
+            if !inst.inputs().all(|it| tiled.contains_key(&it) || graph.whole[it.index()].is_some()) {
                 continue;
             }
             match tiler.push(inst, &tiled)? {
@@ -128,11 +119,8 @@ impl OutputFusion {
     }
 
     fn types(&self, values: &[Value]) -> Vec<(&[usize], DType)> {
-        values
-            .iter()
-            .map(|&value| self.graph.body.tensor(value))
-            .map(|ty| (&ty.shape[..], ty.dtype))
-            .collect()
+        let types = values.iter().map(|&value| self.graph.body.tensor(value));
+        types.map(|ty| (&ty.shape[..], ty.dtype)).collect()
     }
 
     /// Returns those of the inputs, and of the results of the ops at `positions`, that other ops or the function's
@@ -156,11 +144,9 @@ impl OutputFusion {
             TensorType::new(dtype, &[tile, &shape[tile.len()..]].concat())
         };
         let expected: Vec<TensorType> = self.input_types().into_iter().map(cut).collect();
-        if types.into_iter().eq(&expected) {
-            return Ok(given);
-        }
-        let expected: Vec<String> = expected.iter().map(ToString::to_string).collect();
-        Err(type_error!("the output fusion takes ({}), not ({})", expected.join(", "), describe(&given)))
+        let misfit = |taken| type_error!("the output fusion takes ({taken}), not ({})", describe(&given));
+        require!(types.into_iter().eq(&expected), misfit(expected.iter().join(", ")));
+        Ok(given)
     }
 
     /// A tree like `like`, whose first leaf holds all that `work` gives.
@@ -196,11 +182,8 @@ impl Bundle {
 impl FusibleDType for Bundle {
     fn name(&self) -> String {
         let values: Vec<usize> = self.values.iter().map(|value| value.index()).collect();
-        format!(
-            "{} {values:?} of output fusion {}",
-            if self.blocks.is_some() { "tiles" } else { "results" },
-            self.group
-        )
+        let what = if self.blocks.is_some() { "tiles" } else { "results" };
+        format!("{what} {values:?} of output fusion {}", self.group)
     }
 
     fn unpacked_type(&self, _: &[(&[usize], DType)]) -> Option<(Vec<usize>, DType)> {

@@ -6,11 +6,8 @@ use std::sync::atomic::Ordering;
 
 use super::Tile;
 use super::tile::clamped;
-use super::tiler::{
-    MOST_TILES_OF_A_VALUE, Span, Spans, Tiler, at, is_indexable, is_pointwise, reshaped_runs, sizes, wholes,
-};
-use crate::Array;
-use crate::common::*;
+use super::tiler::*;
+use crate::frontend::common::*;
 use crate::ir::*;
 
 impl Tiler<'_> {
@@ -31,10 +28,8 @@ impl Tiler<'_> {
         if let Some(position) = body.position(value).filter(is_computed) {
             let inst = &body.insts[position];
             // Constants and broadcasts cost nothing to repeat, so only their operands count against the limit on tiles.
-            if inst.inputs().all(|input| is_indexable(body, input))
-                && (has_room
-                    || matches!(inst.op, Op::Constant(_) | Op::Iota { .. } | Op::BroadcastInDim { .. }))
-            {
+            let is_free = matches!(inst.op, Op::Constant(_) | Op::Iota { .. } | Op::BroadcastInDim { .. });
+            if inst.inputs().all(|input| is_indexable(body, input)) && (has_room || is_free) {
                 tile = stacker::maybe_grow(128 << 10, 4 << 20, || self.rule(inst, value, spans))?;
             }
             if tile.is_none() && !matches!(inst.op, Op::Constant(_)) {
@@ -77,8 +72,7 @@ impl Tiler<'_> {
         if matches!(inst.op, Op::Unary(Sqrt | Cbrt | Acos | Acosh | Asin) | Op::Binary(Pow | Atan2)) {
             self.graph.changes_derivative.store(true, Ordering::Relaxed);
         }
-        let inputs = self.operand_tiles(inst, spans, given)?;
-        at(inst, &inputs.iter().collect_vec(), |b, x| b.emit(inst.op.clone(), x))
+        replay_on(inst, &self.operand_tiles(inst, spans, given)?)
     }
 
     fn rule(&mut self, inst: &Inst, value: Value, spans: &[Span]) -> Result<Option<Array>> {
@@ -134,13 +128,12 @@ impl Tiler<'_> {
                     [&dot.rhs_batching[..], &dot.rhs_free(shape(1).len())].concat(),
                 ];
                 for ((source, kept), own) in sources.iter_mut().zip(kept).zip([rows, columns]) {
-                    kept.into_iter()
-                        .zip(batch.iter().chain(own))
-                        .for_each(|(axis, &span)| source[axis] = span);
+                    for (axis, &span) in kept.into_iter().zip(batch.iter().chain(own)) {
+                        source[axis] = span;
+                    }
                 }
-                let (x, y) =
-                    (self.pull(inst.operands[0], &sources[0])?, self.pull(inst.operands[1], &sources[1])?);
-                at(inst, &[&x, &y], |b, x| b.emit(inst.op.clone(), x))?
+                let x = self.pull(inst.operands[0], &sources[0])?;
+                replay_on(inst, &[x, self.pull(inst.operands[1], &sources[1])?])?
             }
             Op::Reduce { dimensions } if inst.regions[0].captures.is_empty() => {
                 let mut source = Spans::from(spans);
@@ -171,8 +164,7 @@ impl Tiler<'_> {
             own[axis] = Span::whole(body.shape(operand)[axis]);
             given(operand).map_or_else(|| self.pull(operand, &own), Ok)
         };
-        let parts = inst.operands.iter().map(part).collect::<Result<Vec<_>>>()?;
-        at(inst, &parts.iter().collect_vec(), |b, x| b.emit(inst.op.clone(), x))
+        replay_on(inst, &inst.operands.iter().map(part).collect::<Result<Vec<_>>>()?)
     }
 
     /// Returns a tile that may straddle a concatenation's operands. It reads from each operand the part nearest to the

@@ -3,13 +3,10 @@
 use std::sync::atomic::Ordering;
 
 use super::pull::window;
-use super::tiler::{
-    MOST_TILES_OF_A_VALUE, Span, Spans, Tiler, at, is_indexable, is_pointwise, reshaped_runs, sizes, wholes,
-};
-use crate::common::*;
-use crate::frontend::trace::build;
+use super::tiler::*;
+use crate::frontend::common::*;
 use crate::ir::*;
-use crate::{Array, lax, ones};
+use crate::{lax, ones};
 
 /// The part of a value that one tile of the kernel computes.
 #[derive(Clone)]
@@ -134,10 +131,9 @@ impl Tiler<'_> {
                     return Ok(None);
                 }
                 let mut other = wholes(body.shape(inst.operands[1 - side]));
-                batching[side]
-                    .iter()
-                    .zip(batching[1 - side])
-                    .for_each(|(&own, &theirs)| other[theirs] = spans[own]);
+                for (&own, &theirs) in batching[side].iter().zip(batching[1 - side]) {
+                    other[theirs] = spans[own];
+                }
                 let mut operands =
                     [(tile.clone(), spans.clone()), (self.pull(inst.operands[1 - side], &other)?, other)];
                 operands.rotate_left(side);
@@ -145,7 +141,7 @@ impl Tiler<'_> {
                 let rows =
                     dot.lhs_batching.iter().copied().chain(dot.lhs_free(lhs.len())).map(|axis| lhs[axis]);
                 let placed = rows.chain(dot.rhs_free(rhs.len()).into_iter().map(|axis| rhs[axis])).collect();
-                Ok(Some(vec![placed_at(at(inst, &[&x, &y], |b, x| b.emit(inst.op.clone(), x))?, &placed)]))
+                Ok(Some(vec![placed_at(replay_on(inst, &[x, y])?, &placed)]))
             }
             _ => Ok(None),
         }
@@ -245,11 +241,9 @@ impl Tiler<'_> {
             _ => None,
         };
         let mut places = inst.operands.iter().filter_map(|&it| Some((it, tiled.get(&it)?))).map(spanning);
-        if let Some(spans) =
-            places.next().flatten().filter(|first| places.all(|it| it.as_ref() == Some(first)))
-        {
-            let tile =
-                self.joined(inst, axis, &spans, |operand| Some(tiled.get(&operand)?[0].tile.clone()))?;
+        let first = places.next().flatten();
+        if let Some(spans) = first.filter(|first| places.all(|it| it.as_ref() == Some(first))) {
+            let tile = self.joined(inst, axis, &spans, |it| Some(tiled.get(&it)?[0].tile.clone()))?;
             return Ok(vec![Piece::new(tile, spans)]);
         }
         let (mut offset, mut all) = (0, Vec::new());

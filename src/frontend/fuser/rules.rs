@@ -2,11 +2,10 @@
 
 use super::FusibleDType;
 use super::dtype::{Packed, apply_rule, with_whole_leaves};
-use crate::common::*;
-use crate::frontend::trace::{Closure, emit_with, poison, trace_at};
+use crate::frontend::common::*;
 use crate::ir::*;
 use crate::passes::{DTypeRules, PackedOp, replace_ops};
-use crate::{Array, Module, Tree, zeros};
+use crate::{Module, zeros};
 
 impl Module {
     /// The module, with `dtype` standing for each fusible dtype of its name, so that `physicalize` can apply its rules.
@@ -16,20 +15,14 @@ impl Module {
     }
 }
 
-pub(in crate::frontend) fn with_rules(
-    program: &Program,
-    dtypes: &[Arc<dyn FusibleDType>],
-) -> Result<Program> {
+pub(crate) fn with_rules(program: &Program, dtypes: &[Arc<dyn FusibleDType>]) -> Result<Program> {
     let named = |packing: &Packing| dtypes.iter().find(|dtype| *dtype.name() == *packing.dtype);
-    replace_ops(
-        program,
-        |inst| matches!(&inst.op, Op::Pack(packing) if named(packing).is_some()),
-        |out, rewriter, inst| {
-            let Op::Pack(packing) = &inst.op else { return Ok(None) };
-            let op = Op::Pack(Packing { rules: named(packing).map(rules), ..*packing.clone() }.into());
-            Ok(Some(out.emit_with(op, &rewriter.all(&inst.operands), Vec::new())))
-        },
-    )
+    let is_named = |inst: &Inst| matches!(&inst.op, Op::Pack(packing) if named(packing).is_some());
+    replace_ops(program, is_named, |out, rewriter, inst| {
+        let Op::Pack(packing) = &inst.op else { return Ok(None) };
+        let op = Op::Pack(Packing { rules: named(packing).map(rules), ..*packing.clone() }.into());
+        Ok(Some(out.emit_with(op, &rewriter.all(&inst.operands), Vec::new())))
+    })
 }
 
 fn rules(dtype: &Arc<dyn FusibleDType>) -> Handle {
@@ -41,15 +34,11 @@ fn traced(dtype: &Arc<dyn FusibleDType>, op: &PackedOp) -> Result<Body> {
     let like = |ty: &TensorType| zeros(&ty.shape[..], ty.dtype);
     let apply = |inputs: Vec<Array>| -> Result<Vec<Array>> {
         let mut inputs = inputs.into_iter();
-        let mut operands = Vec::new();
-        for parts in &op.parts {
-            match parts {
-                Some(count) => {
-                    operands.push(Packed::array(dtype.clone(), inputs.by_ref().take(*count).collect()))
-                }
-                None => operands.extend(inputs.next()),
-            }
-        }
+        let operand = |parts: &Option<usize>| match parts {
+            Some(count) => Some(Packed::array(dtype.clone(), inputs.by_ref().take(*count).collect())),
+            None => inputs.next(),
+        };
+        let operands = op.parts.iter().filter_map(operand).collect();
         let closure = |region: &Region| Closure {
             body: region.body.clone(),
             captures: inputs.by_ref().take(region.captures.len()).collect(),
@@ -57,10 +46,9 @@ fn traced(dtype: &Arc<dyn FusibleDType>, op: &PackedOp) -> Result<Body> {
         let results = apply_rule(op.op, operands, &op.regions.iter().map(closure).collect_vec())?;
         with_whole_leaves(|| results.leaves()).iter().map(as_value).collect()
     };
-    let (_, Closure { body, captures }) =
-        trace_at(op.location, &op.inputs.iter().map(like).collect_vec(), |it| {
-            apply(it).unwrap_or_else(|error| vec![poison(error)])
-        })?;
+    let apply = |inputs| apply(inputs).unwrap_or_else(|error| vec![poison(error)]);
+    let Closure { body, captures } =
+        trace_at(op.location, &op.inputs.iter().map(like).collect_vec(), apply)?.1;
     let mut b = Builder::default();
     let mut arguments = b.params(op.inputs.iter().cloned().map(Type::from));
     for capture in &captures {

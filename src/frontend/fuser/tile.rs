@@ -4,11 +4,9 @@ use num_integer::gcd;
 
 use super::dtype::with_whole_leaves;
 use super::output::Bundle;
-use crate::common::*;
-use crate::frontend::trace::{Closure, build, lift, poison, trace};
-use crate::frontend::tree::with_leaves;
+use crate::frontend::common::*;
 use crate::ir::*;
-use crate::{Array, DType, Operand, Shape, Tree, lax};
+use crate::lax;
 use tracelo_runtime::tensor::addressable;
 
 /// A block of an array: a static shape at start indices that may be traced.
@@ -60,9 +58,9 @@ impl Tile {
             return Err(type_error!("a tile of {shape:?} with {starts} start(s) does not fit a {ty}"));
         }
         for start in &self.starts {
-            if !start.ty()?.dtype.is_integer() || start.ndim() != 0 {
-                return Err(type_error!("a tile starts at integer scalars, not at a {}", start.ty()?));
-            }
+            let ty = start.ty()?;
+            let misfit = || type_error!("a tile starts at integer scalars, not at a {ty}");
+            require!(ty.dtype.is_integer() && ty.rank() == 0, misfit());
         }
         let room = |axis: usize| ty.shape[axis] - self.shape[axis];
         let starts = build(&self.starts, |b, starts| {
@@ -116,12 +114,9 @@ pub fn tiles<T: Tree>(shape: impl Shape, tile_shape: impl Shape, body: impl FnOn
         let counts: Dims =
             shape.iter().zip(&wanted).map(|(&extent, &size)| extent.div_ceil(size.max(1))).collect();
         let count = counts.iter().fold(1usize, |product, &count| product.saturating_mul(count));
-        require!(
-            shape.len() == wanted.len()
-                && !wanted.contains(&0)
-                && !shape.iter().any(|&it| it.max(count) > MOST_INDICES),
-            invalid!("cannot cover the shape {shape:?} with tiles of {wanted:?}")
-        );
+        let is_indexable = shape.iter().all(|&extent| extent.max(count) <= MOST_INDICES);
+        let fits = shape.len() == wanted.len() && !wanted.contains(&0) && is_indexable;
+        require!(fits, invalid!("cannot cover the shape {shape:?} with tiles of {wanted:?}"));
         let (mut structure, mut layout) = (None, Vec::new());
         // The traced function gives the parts of each block of each array.
         let (_, closure) = trace(&vec![Array::from(0); shape.len()], |starts| {
@@ -153,11 +148,10 @@ pub fn tiles<T: Tree>(shape: impl Shape, tile_shape: impl Shape, body: impl FnOn
                     let ty = TensorType::new(body.tensor(blocks[0].1[0]).dtype, shape);
                     arrays.push(b.full(&addressable(ty)?, 0.0));
                 }
-                let write =
-                    |b: &mut Builder, index, arrays: &[Value], captured: &[Value], is_invariant: bool| {
-                        let starts = tile_starts(b, index, &shape, &sizes, &counts);
-                        write_blocks(b, &body, &[&starts, captured].concat(), &layout, arrays, is_invariant)
-                    };
+                let write = |b: &mut Builder, index, arrays: &[Value], captured: &[Value], is_invariant| {
+                    let starts = tile_starts(b, index, &shape, &sizes, &counts);
+                    write_blocks(b, &body, &[&starts, captured].concat(), &layout, arrays, is_invariant)
+                };
                 let first = b.scalar(DType::I32, 0.0);
                 let arrays = write(b, first, &arrays, captures, true);
                 if count == 1 {

@@ -7,9 +7,7 @@ use num_integer::gcd;
 use super::Tile;
 use super::graph::Graph;
 use super::tile::{MOST_INDICES, clamped};
-use crate::Array;
-use crate::common::*;
-use crate::frontend::trace::build;
+use crate::frontend::common::*;
 use crate::ir::*;
 
 /// Each shift in a chain of shifts doubles the tiles. A value that is needed at more places than this is computed
@@ -60,13 +58,8 @@ enum Derived {
 pub(super) fn is_pointwise(body: &Body, inst: &Inst) -> bool {
     match &inst.op {
         Op::BitcastConvert(_) => body.shape(inst.operands[0]) == body.shape(inst.result()),
-        op => {
-            op.is_elementwise()
-                || matches!(
-                    op,
-                    Op::Derivative(Derivative::StopGradient | Derivative::NoVjp | Derivative::Saved)
-                )
-        }
+        Op::Derivative(Derivative::StopGradient | Derivative::NoVjp | Derivative::Saved) => true,
+        op => op.is_elementwise(),
     }
 }
 
@@ -81,11 +74,15 @@ pub(super) fn at(
     inputs: &[&Array],
     write: impl FnOnce(&mut Builder, &[Value]) -> Value,
 ) -> Result<Array> {
-    let results = build(inputs.iter().copied(), |b, inputs| {
+    build_one(inputs.iter().copied(), |b, inputs| {
         b.location = inst.location.clone();
-        Ok([write(b, inputs)][..].into())
-    });
-    Ok(results?.remove(0))
+        Ok(write(b, inputs))
+    })
+}
+
+/// Traces the op of `inst`, which has no regions, on tiles of its operands.
+pub(super) fn replay_on(inst: &Inst, tiles: &[Array]) -> Result<Array> {
+    at(inst, &tiles.iter().collect_vec(), |b, x| b.emit(inst.op.clone(), x))
 }
 
 impl<'a> Tiler<'a> {
@@ -93,12 +90,10 @@ impl<'a> Tiler<'a> {
     pub fn new(graph: &'a Graph, tile: &Tile, shape: &[usize]) -> (Self, Spans) {
         let given = tile.starts().iter().cloned().zip(tile.multiples.iter().copied());
         let starts = std::iter::once((0.into(), 0)).chain(given).collect();
-        let span = |(axis, &size): (usize, &usize)| Span {
-            start: if size == shape[axis] { 0 } else { axis + 1 },
-            size,
-        };
-        let spans = tile.shape().iter().enumerate().map(span).collect();
-        (Self { graph, starts, derived: FxHashMap::default(), known: FxHashMap::default() }, spans)
+        let start = |axis: usize, size| if size == shape[axis] { 0 } else { axis + 1 };
+        let spans =
+            tile.shape().iter().enumerate().map(|(axis, &size)| Span { start: start(axis, size), size });
+        (Self { graph, starts, derived: FxHashMap::default(), known: FxHashMap::default() }, spans.collect())
     }
 
     pub fn start(&self, span: Span) -> &Array {
@@ -123,9 +118,8 @@ impl<'a> Tiler<'a> {
             (start, 1, 0) => Span { start, size },
             (start, ..) => {
                 let multiple = gcd(self.multiple(span) as i64 * scale, offset) as usize;
-                self.derive(Derived::Shifted { start, scale, offset }, multiple, size, |it| {
-                    it.start(span) * scale + offset
-                })
+                let trace = |it: &Self| it.start(span) * scale + offset;
+                self.derive(Derived::Shifted { start, scale, offset }, multiple, size, trace)
             }
         }
     }
@@ -136,9 +130,8 @@ impl<'a> Tiler<'a> {
             return Span { start: span.start + other.start, ..span };
         }
         let multiple = gcd(self.multiple(span), self.multiple(other));
-        self.derive(Derived::Sum(span.start, other.start), multiple, span.size, |it| {
-            it.start(span) + it.start(other)
-        })
+        let trace = |it: &Self| it.start(span) + it.start(other);
+        self.derive(Derived::Sum(span.start, other.start), multiple, span.size, trace)
     }
 
     pub fn span_at(&mut self, start: Array, size: usize) -> Span {
@@ -180,11 +173,8 @@ impl<'a> Tiler<'a> {
     pub fn covering_rows(&mut self, stretch: Span, shape: &[usize]) -> (Span, Option<Span>) {
         let length: usize = shape[1..].iter().product();
         let fills = stretch.size.is_multiple_of(length) && self.multiple(stretch).is_multiple_of(length);
-        let count = if fills {
-            stretch.size / length
-        } else {
-            shape[0].min((stretch.size + length - 2) / length + 1)
-        };
+        let most_straddled = || shape[0].min((stretch.size + length - 2) / length + 1);
+        let count = if fills { stretch.size / length } else { most_straddled() };
         let highest = shape[0] - count;
         let rows = match (length, highest) {
             (1, _) => stretch,

@@ -2,8 +2,7 @@
 
 use super::dtype::with_whole_leaves;
 use super::{Fusion, OutputFusion};
-use crate::common::*;
-use crate::{Array, Tree};
+use crate::frontend::common::*;
 
 /// No other crate can name this, so none can implement the traits whose methods take it.
 #[derive(Debug)]
@@ -123,12 +122,8 @@ impl<Out, T: OutputFusions<Out>, const N: usize> OutputFusions<Vec<Out>> for [T;
     }
 
     fn split(results: &Vec<Out>, groups: &mut Vec<Vec<Array>>) -> Result<()> {
-        if results.len() != N {
-            return Err(type_error!(
-                "the output prefix has {N} entries, but the body gives {}",
-                results.len()
-            ));
-        }
+        let misfit = |given| type_error!("the output prefix has {N} entries, but the body gives {given}");
+        require!(results.len() == N, misfit(results.len()));
         results.iter().try_for_each(|item| T::split(item, groups))
     }
 }

@@ -8,8 +8,7 @@ use std::collections::BTreeMap;
 
 pub use self::npz::{load_npz, save_npz};
 pub use self::safetensors::{Safetensors, load_safetensors, save_safetensors};
-use super::Array;
-use crate::common::*;
+use crate::frontend::common::*;
 
 /// Returns the data of the arrays by name. It fails if a name is repeated, or is the one that the format has
 /// `reserved`.

@@ -2,8 +2,7 @@
 
 use std::path::Path;
 
-use crate::common::*;
-use crate::frontend::Array;
+use crate::frontend::common::*;
 use crate::saving::write_atomically;
 use crate::tensor::transpose;
 use tracelo_runtime::error::io_error;

@@ -9,8 +9,7 @@ use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
 use super::npy;
-use crate::common::*;
-use crate::frontend::Array;
+use crate::frontend::common::*;
 use crate::saving::write_atomically;
 use tracelo_runtime::error::io_error;
 use tracelo_runtime::tensor::Buffer;
@@ -28,10 +27,8 @@ pub fn load_npz(path: impl AsRef<Path>) -> Result<BTreeMap<String, Array>> {
         let mut bytes = Buffer::zeroed(usize::try_from(member.size()).unwrap_or(usize::MAX))?;
         // The checksum is compared at the end.
         let extra = member.read_exact(bytes.bytes_mut()).and_then(|()| member.read(&mut [0]));
-        require!(
-            extra.map_err(|error| malformed(&format!("{name:?}: {error}")))? == 0,
-            malformed(&format!("{name:?} is too long"))
-        );
+        let extra = extra.map_err(|error| malformed(&format!("{name:?}: {error}")))?;
+        require!(extra == 0, malformed(&format!("{name:?} is too long")));
         let array = npy::decode(bytes.bytes(), None, |why| malformed(&format!("{name:?}: {why}")))?;
         let key = name.strip_suffix(".npy").unwrap_or(&name);
         require!(arrays.insert(key.to_owned(), array).is_none(), malformed(&format!("it has {key:?} twice")));
@@ -46,11 +43,9 @@ pub fn save_npz<'a>(
     arrays: impl IntoIterator<Item = (impl AsRef<str>, &'a Array)>,
 ) -> Result<()> {
     let tensors = super::by_name(arrays, ".npz", None)?;
-    if let Some((name, tensor)) = tensors.iter().find(|it| !npy::is_named(it.1.dtype())) {
-        return Err(unsupported!(
-            ".npz cannot name the dtype {} of {name:?}; use safetensors",
-            tensor.dtype()
-        ));
+    for (name, tensor) in &tensors {
+        let unnamed = |dtype| unsupported!(".npz cannot name the dtype {dtype} of {name:?}; use safetensors");
+        require!(npy::is_named(tensor.dtype()), unnamed(tensor.dtype()));
     }
     write_atomically(path.as_ref(), |file| {
         let mut archive = ZipWriter::new_stream(file);

@@ -9,8 +9,7 @@ use std::time::SystemTime;
 
 use safetensors::tensor::{Dtype, Metadata, TensorInfo};
 
-use crate::common::*;
-use crate::frontend::Array;
+use crate::frontend::common::*;
 use crate::saving::Access;
 use tracelo_runtime::error::io_error;
 use tracelo_runtime::tensor::{Buffer, addressable};
@@ -105,11 +104,8 @@ impl Safetensors {
                 path = index;
             }
         }
-        if path.to_string_lossy().ends_with(".safetensors.index.json") {
-            Self::open_index(path)
-        } else {
-            Self::open_file(path)
-        }
+        let is_index = path.to_string_lossy().ends_with(".safetensors.index.json");
+        if is_index { Self::open_index(path) } else { Self::open_file(path) }
     }
 
     fn open_index(path: PathBuf) -> Result<Self> {
@@ -129,10 +125,8 @@ impl Safetensors {
         }
         for (name, file) in &index.weight_map {
             let entry = shards.get_mut(file).and_then(|shard| shard.remove(name));
-            entries.insert(
-                name.clone(),
-                entry.ok_or_else(|| malformed(format!("the shard {file:?} has no {name:?}")))?,
-            );
+            let entry = entry.ok_or_else(|| malformed(format!("the shard {file:?} has no {name:?}")))?;
+            entries.insert(name.clone(), entry);
         }
         Ok(Self { path, entries, metadata })
     }
@@ -152,10 +146,8 @@ impl Safetensors {
         let header: Metadata = serde_json::from_slice(&header)
             .map_err(|it| malformed(format!("{:.200}", it.to_string().escape_debug().to_string())))?;
         let (given, needed) = (len - 8 - header_len, header.data_len() as u64);
-        require!(
-            given == needed,
-            malformed(format!("its header lists {needed} bytes of data, but {given} follow"))
-        );
+        let misfit = || malformed(format!("its header lists {needed} bytes of data, but {given} follow"));
+        require!(given == needed, misfit());
 
         let mut metadata: BTreeMap<_, _> = header.metadata().clone().into_iter().flatten().collect();
         let (file, mut entries) =
@@ -166,12 +158,9 @@ impl Safetensors {
             let (mut ty, mut bits) =
                 (TensorType::new(known.ok_or_else(unknown)?.1, &info.shape), info.dtype.bitsize());
             if let Some(own) = metadata.remove(&format!("{OWN_DTYPE}{name}")) {
-                let meant = DType::from_mlir_name(&own).map(|dtype| {
-                    TensorType::new(
-                        dtype,
-                        &info.shape[..info.shape.len().saturating_sub(dtype.is_complex().into())],
-                    )
-                });
+                let rank = |dtype: DType| info.shape.len().saturating_sub(dtype.is_complex().into());
+                let meant =
+                    DType::from_mlir_name(&own).map(|it| TensorType::new(it, &info.shape[..rank(it)]));
                 let meant = meant.filter(|meant| stored_as(meant) == (info.dtype, info.shape.clone()));
                 ty = meant
                     .ok_or_else(|| malformed(format!("the {ty} {name:?} cannot hold the dtype {own:?}")))?;
@@ -201,14 +190,9 @@ impl Safetensors {
         let (bytes, mut source) = (buffer.bytes_mut(), file.file.lock());
         let stored = if *bits < 8 { ty.len() * bits / 8 } else { bytes.len() };
         let read = source.seek(SeekFrom::Start(*start)).and_then(|_| source.read_exact(&mut bytes[..stored]));
-        require!(
-            version(&source).is_ok_and(|now| now == file.version),
-            error!(
-                Io,
-                "cannot read {name:?}: {} has been written to since it was opened",
-                file.path.display()
-            )
-        );
+        let changed =
+            |path| error!(Io, "cannot read {name:?}: {path} has been written to since it was opened");
+        require!(version(&source).is_ok_and(|now| now == file.version), changed(file.path.display()));
         read.map_err(|error| io_error("read", &file.path, error))?;
         // Narrow elements are unpacked from the back, so that no element is overwritten before it is read.
         // The first element is in the lowest bits.
@@ -258,18 +242,14 @@ impl Safetensors {
             }
             let start = end;
             end += shape.iter().product::<usize>() * dtype.bitsize() / 8;
-            header.insert(
-                name.clone(),
-                serde_json::json!(TensorInfo { dtype, shape, data_offsets: (start, end) }),
-            );
+            let info = TensorInfo { dtype, shape, data_offsets: (start, end) };
+            header.insert(name.clone(), serde_json::json!(info));
         }
         header.extend((!text.is_empty()).then(|| ("__metadata__".into(), serde_json::json!(text))));
         let mut header = serde_json::Value::from(header).to_string().into_bytes();
         header.resize(header.len().next_multiple_of(8), b' ');
-        require!(
-            header.len() as u64 <= MOST_HEADER_BYTES,
-            invalid!("cannot write safetensors: the header is over 100 MB")
-        );
+        let fits = header.len() as u64 <= MOST_HEADER_BYTES;
+        require!(fits, invalid!("cannot write safetensors: the header is over 100 MB"));
         access.write_atomically(path, |file| {
             file.write_all(&[&(header.len() as u64).to_le_bytes(), &header[..]].concat())?;
             tensors.iter().try_for_each(|(_, tensor)| match stored_as(tensor.ty()).0.bitsize() {

@@ -1,10 +1,8 @@
 //! Solvers whose derivatives come from the equation that they solve, not from their steps.
 
-use crate::common::*;
+use crate::frontend::common::*;
 use crate::frontend::sharding::varying::{OpenMap, varying_along, varying_axes};
-use crate::frontend::trace::{Closure, emit_with, lift_like, trace_call};
-use crate::frontend::tree::{copy, same_types, with_leaves, with_results};
-use crate::frontend::{Tree, jvp, vjp};
+use crate::frontend::{jvp, vjp};
 use crate::ir::*;
 
 /// Traces a function whose result has the types of `like`.

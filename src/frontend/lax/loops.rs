@@ -1,11 +1,9 @@
 //! Maps and running totals of any function.
 
-use crate::arguments::{self, Int};
-use crate::common::*;
+use crate::frontend::common::*;
 use crate::frontend::control::common_extent;
-use crate::frontend::trace::{lift, lift_like};
-use crate::frontend::tree::{copy, interchangeable};
-use crate::frontend::{Array, Slice, Tree, concatenate, scan, stack, vmap};
+use crate::frontend::tree::interchangeable;
+use crate::frontend::{Slice, concatenate, scan, stack, vmap};
 
 fn rows(op: &str, xs: &impl Tree) -> Result<usize> {
     let first =
@@ -82,9 +80,5 @@ fn running<T: Tree>(combine: &dyn Fn(&T, &T) -> Result<T>, xs: T) -> Result<T> {
 /// The running `log(sum(exp(x)))` along an axis.
 #[track_caller]
 pub fn cumlogsumexp(x: &Array, axis: impl Int, reverse: bool) -> Array {
-    lift(|| {
-        crate::frontend::promote::in_wide_floats(x, |x| {
-            Ok(associative_scan(|a, b| a.logaddexp(b), x, axis, reverse))
-        })
-    })
+    lift(|| in_wide_floats(x, |x| Ok(associative_scan(|a, b| a.logaddexp(b), x, axis, reverse))))
 }

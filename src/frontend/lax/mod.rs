@@ -9,11 +9,7 @@ pub use implicit::{custom_linear_solve, custom_root};
 pub use loops::{associative_scan, cumlogsumexp, map};
 
 use super::ops::{Pool, combiner, full};
-use super::promote::{align, cast, inexact, promote};
-use super::trace::{Closure, emit, emit_with, lift, lift_like, trace};
-use super::{Array, Operand, Tree};
-use crate::arguments::{self, Axes, Int, Shape};
-use crate::common::*;
+use crate::frontend::common::*;
 use crate::ir::*;
 
 macro_rules! binary_ops {
@@ -94,13 +90,6 @@ pub fn pad(x: &Array, value: impl Operand, amounts: &[(i64, i64, usize)]) -> Arr
     lift(|| emit(Op::Pad(padding), [x, &cast(&value.into_array(), x.ty()?.dtype)?]))
 }
 
-/// The elements from `start` up to, but without, `limit` along one axis. Unlike a range in [`Array::get`], they must be
-/// in bounds.
-#[track_caller]
-pub fn slice_in_dim(x: &Array, start: usize, limit: usize, axis: impl Int) -> Array {
-    lift(|| x.section(arguments::axis(axis, x.ndim())?, start, limit))
-}
-
 fn with_starts(op: Op, arrays: &[&Array], mut starts: Vec<Array>) -> Result<Array> {
     promote(op.name(), &mut starts, identity)?;
     Ok(emit_with(op, arrays.iter().copied().chain(&starts), &[])?.remove(0))
@@ -127,11 +116,8 @@ pub fn dynamic_update_slice(
 /// Returns starts that are zero, except for `start` at one axis. As in JAX, a negative start counts from the end.
 fn starts_along(x: &Array, start: Array, axis: usize) -> Vec<Array> {
     let mut starts = vec![0.into_array(); x.ndim()];
-    let start = if start.dtype().is_integer() && start.dtype().bits() < 32 {
-        start.astype(DType::I32)
-    } else {
-        start
-    };
+    let is_narrow = start.dtype().is_integer() && start.dtype().bits() < 32;
+    let start = if is_narrow { start.astype(DType::I32) } else { start };
     starts[axis] = super::where_(start.lt(0), &start + x.shape()[axis], &start);
     starts
 }
@@ -150,22 +136,14 @@ pub fn dynamic_slice_in_dim(x: &Array, start: impl Operand, size: usize, axis: i
 #[track_caller]
 pub fn dynamic_update_slice_in_dim(x: &Array, update: &Array, start: impl Operand, axis: impl Int) -> Array {
     lift(|| {
-        Ok(dynamic_update_slice(
-            x,
-            update,
-            starts_along(x, start.into_array(), arguments::axis(axis, x.ndim())?),
-        ))
+        let starts = starts_along(x, start.into_array(), arguments::axis(axis, x.ndim())?);
+        Ok(dynamic_update_slice(x, update, starts))
     })
 }
 
 /// The dimension numbers of [`gather`] and [`scatter`]. The last axis of the indices holds the index vectors.
 #[derive(Clone, Debug)]
-pub struct DimensionNumbers {
-    window_dims: Vec<usize>,
-    collapsed_dims: Vec<usize>,
-    index_map: Vec<usize>,
-    batching_dims: Vec<(usize, usize)>,
-}
+pub struct DimensionNumbers(IndexingDims);
 
 impl DimensionNumbers {
     /// The arguments are those of JAX's dimension numbers:
@@ -176,31 +154,25 @@ impl DimensionNumbers {
     /// | `collapsed_dims` | `collapsed_slice_dims` | `inserted_window_dims` |
     /// | `index_map` | `start_index_map` | `scatter_dims_to_operand_dims` |
     pub fn new(window_dims: &[usize], collapsed_dims: &[usize], index_map: &[usize]) -> Self {
-        Self {
+        Self(IndexingDims {
             window_dims: window_dims.into(),
             collapsed_dims: collapsed_dims.into(),
             index_map: index_map.into(),
-            batching_dims: Vec::new(),
-        }
+            ..IndexingDims::default()
+        })
     }
 
     /// Adds a batching axis of the operand, and the matching axis of the indices.
     #[must_use]
     pub fn batching(mut self, operand_axis: usize, indices_axis: usize) -> Self {
-        self.batching_dims.push((operand_axis, indices_axis));
+        self.0.operand_batching_dims.push(operand_axis);
+        self.0.indices_batching_dims.push(indices_axis);
         self
     }
 
     fn resolve(&self, indices: &Array) -> Result<Box<IndexingDims>> {
-        let (operand_batching_dims, indices_batching_dims) = self.batching_dims.iter().copied().unzip();
-        Ok(Box::new(IndexingDims {
-            window_dims: self.window_dims[..].into(),
-            collapsed_dims: self.collapsed_dims[..].into(),
-            operand_batching_dims,
-            indices_batching_dims,
-            index_map: self.index_map[..].into(),
-            index_vector_dim: indices.ty()?.rank().saturating_sub(1),
-        }))
+        let index_vector_dim = indices.ty()?.rank().saturating_sub(1);
+        Ok(Box::new(IndexingDims { index_vector_dim, ..self.0.clone() }))
     }
 }
 
@@ -231,11 +203,8 @@ pub fn scatter<T: Tree>(
     lift_like(x, || {
         let op =
             Op::Scatter { dims: dims.resolve(indices)?, indices_are_sorted: false, unique_indices: false };
-        emit_with(
-            op,
-            &[x.leaves(), vec![indices.clone()], updates.leaves()].concat(),
-            &[on_scalars(x, combine)?],
-        )
+        let operands = [x.leaves(), vec![indices.clone()], updates.leaves()].concat();
+        emit_with(op, &operands, &[on_scalars(x, combine)?])
     })
 }
 
@@ -248,12 +217,8 @@ fn first_leaf(tree: &impl Tree) -> Result<Array> {
 #[track_caller]
 pub fn reduce<T: Tree>(x: &T, init: &T, axes: impl Shape + Axes, combine: impl FnOnce(&T, &T) -> T) -> T {
     lift_like(x, || {
-        let dimensions = axes.select(first_leaf(x)?.ndim())?;
-        emit_with(
-            Op::Reduce { dimensions },
-            &[x.leaves(), init.leaves()].concat(),
-            &[on_scalars(x, combine)?],
-        )
+        let op = Op::Reduce { dimensions: axes.select(first_leaf(x)?.ndim())? };
+        emit_with(op, &[x.leaves(), init.leaves()].concat(), &[on_scalars(x, combine)?])
     })
 }
 
@@ -276,9 +241,8 @@ pub fn select_and_scatter_add(
 ) -> Array {
     lift(|| {
         let window = pool.window(x)?;
-        if window.iter().any(|axis| axis.base_dilation * axis.window_dilation != 1) {
-            return Err(type_error!("select_and_scatter_add: the window cannot be dilated"));
-        }
+        let is_dense = window.iter().all(|axis| axis.base_dilation * axis.window_dilation == 1);
+        require!(is_dense, type_error!("select_and_scatter_add: the window cannot be dilated"));
         let regions = [on_scalars(x, prefers)?, combiner(BinaryOp::Add, x.dtype())];
         Ok(emit_with(Op::SelectAndScatter(window), [x, source, &full((), 0, x.dtype())], &regions)?.remove(0))
     })
@@ -333,10 +297,8 @@ fn product(
     promote("dot_general", &mut operands, identity)?;
     let contracting = [contracting.0.axes(x.ndim())?, contracting.1.axes(y.ndim())?];
     let batch = [batch.0.axes(x.ndim())?, batch.1.axes(y.ndim())?];
-    emit(
-        Op::DotGeneral(Dot::new(contracting, batch, dtype.unwrap_or(operands[0].dtype())).into()),
-        operands.each_ref(),
-    )
+    let dot = Dot::new(contracting, batch, dtype.unwrap_or(operands[0].dtype()));
+    emit(Op::DotGeneral(dot.into()), operands.each_ref())
 }
 
 /// Which system [`triangular_solve`] solves: `a @ x = b`, unless a method says otherwise.

@@ -8,9 +8,9 @@ use signature::Signature;
 
 use super::module::magic_word;
 use super::trace::is_tracing;
-use super::{Executable, Module, Nested, Tree};
+use super::{Executable, Module, Nested};
 use crate::CompileOptions;
-use crate::common::*;
+use crate::frontend::common::*;
 
 /// A function from any file, which takes and returns the trees with which it was exported. Clones share its weights and
 /// its compiled code, and any number of threads may call it at once.
@@ -74,17 +74,17 @@ impl Model {
     #[track_caller]
     pub fn call(&self, arguments: &impl Tree) -> Result<Nested> {
         let (location, mut inputs) = (Location::caller(), Vec::new());
-        let (mut positional, mut keywords) =
-            (as_arguments(arguments.to_nested()), Nested::Dict(Default::default()));
+        let Signature { name, arguments: expected, results: result_tree, .. } = &*self.signature;
+        let mut positional = as_arguments(arguments.to_nested());
+        let mut keywords = Nested::Dict(Default::default());
         if let Nested::Tuple(parts) = &mut positional
-            && self.signature.arguments[1] != keywords.skeleton()
+            && expected[1] != keywords.skeleton()
         {
             keywords = parts.pop().unwrap_or(keywords);
         }
         let given = [("arguments", positional), ("keywords", keywords)];
-        for ((what, given), expected) in given.into_iter().zip(&self.signature.arguments) {
-            let misfit =
-                |(path, why)| type_error!("{}: {what}{path} {why}", self.signature.name).at(&location);
+        for ((what, given), expected) in given.into_iter().zip(expected) {
+            let misfit = |(path, why)| type_error!("{name}: {what}{path} {why}").at(&location);
             given.flatten_as(expected, &mut inputs).map_err(misfit)?;
         }
         let results = if is_tracing() {
@@ -93,22 +93,17 @@ impl Model {
             self.executable.call(inputs).map_err(|it| it.at(&location))?
         };
         results.iter().try_for_each(|result| result.check().map(drop))?;
-        let (expected, count) = (&self.signature.results, results.len());
-        require!(
-            count == expected.leaf_count(),
-            malformed!(
-                "{} gives {count} array(s), which is not what its signature says",
-                self.signature.name
-            )
-        );
-        Ok(Nested::filled(expected, &mut results.into_iter()))
+        let misfit =
+            |count| malformed!("{name} gives {count} array(s), which is not what its signature says");
+        require!(results.len() == result_tree.leaf_count(), misfit(results.len()));
+        Ok(Nested::filled(result_tree, &mut results.into_iter()))
     }
 
     /// [`Self::call`] for use inside formulas: an error poisons every array of the result.
     #[track_caller]
     pub fn apply(&self, arguments: &impl Tree) -> Nested {
         self.call(arguments).unwrap_or_else(|error| {
-            Nested::filled(&self.signature.results, &mut std::iter::repeat(super::trace::poison(error)))
+            Nested::filled(&self.signature.results, &mut std::iter::repeat(poison(error)))
         })
     }
 

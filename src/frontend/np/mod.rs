@@ -5,11 +5,8 @@ mod limits;
 pub use limits::*;
 
 use super::extend::{known_extent, lift_or};
-use super::promote::{cast, inexact};
-use super::trace::{emit, lift};
-use super::{Array, arange, lax, where_, zeros};
-use crate::arguments::Shape;
-use crate::common::*;
+use super::{arange, lax, where_, zeros};
+use crate::frontend::common::*;
 use crate::ir::*;
 
 /// `2^x`, which is exact for an integer.

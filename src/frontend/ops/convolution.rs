@@ -2,12 +2,8 @@
 
 use std::convert::identity;
 
-use crate::arguments::Shape;
 use crate::arguments::sealed::List;
-use crate::common::*;
-use crate::frontend::Array;
-use crate::frontend::promote::{in_wide_floats, promote};
-use crate::frontend::trace::{emit, lift};
+use crate::frontend::common::*;
 use crate::ir::*;
 
 /// What surrounds an array before a window slides over it.
@@ -36,15 +32,14 @@ impl Motion {
     fn window(&self, sizes: &[usize], extents: &[usize]) -> Result<Vec<WindowAxis>> {
         let rank = sizes.len();
         let entry = |what: &str, list: &[i64], axis: usize| {
-            let entry = if list.len() == rank {
-                list.get(axis)
-            } else {
-                list.first().or(Some(&1)).filter(|_| list.len() < 2)
+            let entry = match list {
+                [] => Some(1),
+                [only] => Some(*only),
+                _ => (list.len() == rank).then(|| list[axis]),
             };
-            let positive = entry.and_then(|&entry| u32::try_from(entry).ok()).filter(|&entry| entry > 0);
-            positive
-                .map(|entry| entry as usize)
-                .ok_or_else(|| invalid!("the {what} {list:?} must be 1 or {rank} positive numbers"))
+            let positive = entry.and_then(|entry| u32::try_from(entry).ok()).filter(|&entry| entry > 0);
+            let misfit = || invalid!("the {what} {list:?} must be 1 or {rank} positive numbers");
+            positive.map(|entry| entry as usize).ok_or_else(misfit)
         };
         let window_axis = |axis: usize| {
             let stride = entry("strides", &self.strides, axis)?;
@@ -64,14 +59,8 @@ impl Motion {
                     ((total / 2) as i64, (total - total / 2) as i64)
                 }
             };
-            Ok(WindowAxis {
-                stride,
-                low,
-                high,
-                base_dilation,
-                window_dilation,
-                ..WindowAxis::of_size(sizes[axis])
-            })
+            let plain = WindowAxis::of_size(sizes[axis]);
+            Ok(WindowAxis { stride, low, high, base_dilation, window_dilation, ..plain })
         };
         (0..rank).map(window_axis).collect()
     }
@@ -149,28 +138,20 @@ impl Conv {
 
     /// The axis that holds the features in a result of `rank`, which is the axis along which a bias varies.
     pub fn feature_axis(&self, rank: usize) -> usize {
-        (rank >= 2)
-            .then(|| self.layouts(rank))
-            .flatten()
-            .map_or(rank.saturating_sub(1), |[.., result]| result.feature)
+        self.layouts(rank).map_or(rank.saturating_sub(1), |[.., result]| result.feature)
     }
 
     fn layouts(&self, rank: usize) -> Option<[ConvLayout; 3]> {
+        let spatial_rank = rank.checked_sub(2)?;
         let Some([input, kernel, output]) = &self.layout else {
             let data = ConvLayout { batch: 0, feature: rank - 1, spatial: (1..rank - 1).collect() };
-            return Some([
-                data.clone(),
-                ConvLayout { batch: rank - 1, feature: rank - 2, spatial: (0..rank - 2).collect() },
-                data,
-            ]);
+            let kernel = ConvLayout { batch: rank - 1, feature: rank - 2, spatial: (0..rank - 2).collect() };
+            return Some([data.clone(), kernel, data]);
         };
         let parse = |text: &str, batch: char, feature: char| {
-            let spatial = kernel
-                .chars()
-                .filter(|c| !"OI".contains(*c))
-                .map(|c| text.find(c))
-                .collect::<Option<Dims>>()?;
-            let fits = text.len() == rank && spatial.len() == rank - 2;
+            let letters = kernel.chars().filter(|letter| !"OI".contains(*letter));
+            let spatial = letters.map(|letter| text.find(letter)).collect::<Option<Dims>>()?;
+            let fits = text.len() == rank && spatial.len() == spatial_rank;
             fits.then_some(ConvLayout { batch: text.find(batch)?, feature: text.find(feature)?, spatial })
         };
         Some([parse(input, 'N', 'C')?, parse(kernel, 'O', 'I')?, parse(output, 'N', 'C')?])
@@ -188,9 +169,8 @@ impl Pool {
 
     pub(in crate::frontend) fn window(&self, x: &Array) -> Result<Vec<WindowAxis>> {
         let (ty, sizes) = (x.ty()?, self.sizes.extents()?);
-        if sizes.len() != ty.rank() {
-            return Err(type_error!("the window {sizes:?} needs one extent for each axis of {ty}"));
-        }
+        let misfit = || type_error!("the window {sizes:?} needs one extent for each axis of {ty}");
+        require!(sizes.len() == ty.rank(), misfit());
         self.motion.window(&sizes, &ty.shape)
     }
 }
@@ -204,11 +184,10 @@ impl Array {
             promote("conv", &mut operands, identity)?;
             let [x, y] = &operands;
             let (left, right) = (x.ty()?, y.ty()?);
-            let layouts =
-                (left.rank() >= 2 && left.rank() == right.rank()).then(|| settings.layouts(left.rank()));
+            let layouts = settings.layouts(left.rank()).filter(|_| left.rank() == right.rank());
             let misfit =
                 || type_error!("conv: {left} and the kernel {right} need one rank, which fits the layout");
-            let [input, kernel, output] = layouts.flatten().ok_or_else(misfit)?;
+            let [input, kernel, output] = layouts.ok_or_else(misfit)?;
             let spatial = |array: &Array, layout: &ConvLayout| -> Dims {
                 layout.spatial.iter().map(|&axis| array.shape()[axis]).collect()
             };
@@ -233,8 +212,7 @@ impl Array {
     pub fn conv_transpose(&self, kernel: &Array, settings: &Conv) -> Array {
         lift(|| {
             let misfit = type_error!("conv_transpose: the kernel {} does not fit the layout", kernel.ty()?);
-            let [_, layout, _] =
-                (kernel.ndim() >= 2).then(|| settings.layouts(kernel.ndim())).flatten().ok_or(misfit)?;
+            let [_, layout, _] = settings.layouts(kernel.ndim()).ok_or(misfit)?;
             let (sizes, given) =
                 (layout.spatial.iter().map(|&axis| kernel.shape()[axis]).collect_vec(), &settings.motion);
             let edges = |axis: WindowAxis| {
@@ -250,12 +228,8 @@ impl Array {
                 }
             };
             let padding = Padding::Explicit(given.window(&sizes, &sizes)?.into_iter().map(edges).collect());
-            let motion = Motion {
-                strides: SmallVec::new(),
-                input_dilation: given.strides.clone(),
-                padding,
-                ..given.clone()
-            };
+            let input_dilation = given.strides.clone();
+            let motion = Motion { strides: SmallVec::new(), input_dilation, padding, ..given.clone() };
             Ok(self.conv(kernel, &Conv { motion, ..settings.clone() }))
         })
     }

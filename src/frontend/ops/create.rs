@@ -1,10 +1,7 @@
 //! Constant arrays and ranges.
 
-use crate::arguments::{Int, Shape};
-use crate::common::*;
-use crate::frontend::promote::{broadcast, cast};
-use crate::frontend::trace::lift;
-use crate::frontend::{Array, Operand, lax};
+use crate::frontend::common::*;
+use crate::frontend::lax;
 
 /// An array filled with `value`, which is broadcast.
 #[track_caller]
@@ -29,9 +26,8 @@ pub fn ones(shape: impl Shape, dtype: DType) -> Array {
 pub fn arange(range: std::ops::Range<impl Int>) -> Array {
     lift(|| {
         let (start, end) = (range.start.wide(), range.end.wide());
-        if i32::try_from(start).is_err() || end > 1 << 31 {
-            return Err(invalid!("arange: {start}..{end} does not fit i32"));
-        }
+        let fits = i32::try_from(start).is_ok() && end <= 1 << 31;
+        require!(fits, invalid!("arange: {start}..{end} does not fit i32"));
         let counts = lax::iota(end.max(start) - start, 0, DType::I32);
         Ok(if start == 0 { counts } else { counts + start })
     })
@@ -49,9 +45,8 @@ pub fn linspace(start: f64, end: f64, count: usize, dtype: DType) -> Array {
 /// The identity matrix.
 #[track_caller]
 pub fn eye(size: usize, dtype: DType) -> Array {
-    lift(|| {
-        Ok(lax::iota([size, size], 0, DType::I32).equal(lax::iota([size, size], 1, DType::I32)).astype(dtype))
-    })
+    let iota = |axis: usize| lax::iota([size, size], axis, DType::I32);
+    lift(|| Ok(iota(0).equal(iota(1)).astype(dtype)))
 }
 
 impl Array {

@@ -2,10 +2,8 @@
 
 use std::convert::identity;
 
-use crate::common::*;
-use crate::frontend::promote::{describe, promote};
-use crate::frontend::trace::lift;
-use crate::frontend::{Array, lax, where_};
+use crate::frontend::common::*;
+use crate::frontend::{lax, where_};
 use crate::ir::*;
 
 /// NumPy's `einsum`: `einsum("...qd,...kd->...qk", [&q, &k])`.

@@ -2,10 +2,9 @@
 
 use std::convert::identity;
 
-use crate::common::*;
-use crate::frontend::promote::{align, broadcast, cast, common_shape, in_wide_floats, inexact};
-use crate::frontend::trace::{build, emit, lift};
-use crate::frontend::{Array, Operand, lax, stop_gradient};
+use crate::frontend::common::*;
+use crate::frontend::promote::common_shape;
+use crate::frontend::{lax, stop_gradient};
 use crate::ir::*;
 
 pub(super) fn unary(op: UnaryOp, x: &Array, adjust: fn(DType) -> DType) -> Result<Array> {
@@ -142,21 +141,6 @@ impl Array {
             } else {
                 cast(self, dtype)
             }
-        })
-    }
-
-    /// The modified Bessel function of order 0, scaled by `exp(-|x|)`.
-    #[track_caller]
-    pub fn bessel_i0e(&self) -> Array {
-        lift(|| {
-            in_wide_floats(self, |x| {
-                require!(
-                    x.dtype().is_float(),
-                    type_error!("bessel_i0e takes real numbers, not {}", x.dtype())
-                );
-                Ok(build([x], |b, x| Ok([crate::passes::transform::bessel_i0e(b, x[0])][..].into()))?
-                    .remove(0))
-            })
         })
     }
 

@@ -1,10 +1,7 @@
 //! Discrete Fourier transforms, with NumPy's scaling.
 
-use crate::arguments::{Axes, Int, Shape};
-use crate::common::*;
-use crate::frontend::promote::{cast, inexact};
-use crate::frontend::trace::{emit, lift};
-use crate::frontend::{Array, lax};
+use crate::frontend::common::*;
+use crate::frontend::lax;
 use crate::ir::*;
 
 /// The transform over the axes.
@@ -40,8 +37,8 @@ pub fn irfft(x: &Array, length: impl Int, axes: impl Axes) -> Array {
 #[track_caller]
 pub fn fftfreq(count: usize, spacing: f64, dtype: DType) -> Array {
     lift(|| {
-        Ok((ifftshift(&(lax::iota(count, 0, DType::F64) - count / 2), 0) / (count as f64 * spacing))
-            .astype(dtype))
+        let cycles = ifftshift(&(lax::iota(count, 0, DType::F64) - count / 2), 0);
+        Ok((cycles / (count as f64 * spacing)).astype(dtype))
     })
 }
 
@@ -64,10 +61,8 @@ pub fn ifftshift(x: &Array, axes: impl Axes) -> Array {
 }
 
 fn rolled_by_halves(x: &Array, axes: impl Axes, sign: i64) -> Result<Array> {
-    Ok(axes
-        .select(x.ndim())?
-        .into_iter()
-        .fold(x.clone(), |x, axis| x.roll(sign * (x.shape()[axis] / 2) as i64, axis)))
+    let roll = |x: Array, axis: usize| x.roll(sign * (x.shape()[axis] / 2) as i64, axis);
+    Ok(axes.select(x.ndim())?.into_iter().fold(x.clone(), roll))
 }
 
 /// Which direction divides by the number of samples.
@@ -130,10 +125,9 @@ impl Transform {
         if let Some(given) = &self.lengths {
             let fits = given.len() == axes.len()
                 && given.iter().enumerate().all(|(at, &len)| len > 0 || (len == 0 && !is_half(at)));
-            require!(
-                fits,
-                invalid!("the lengths {given:?} must be positive, and one for each of the axes {axes:?}")
-            );
+            let misfit =
+                || invalid!("the lengths {given:?} must be positive, and one for each of the axes {axes:?}");
+            require!(fits, misfit());
             lengths = given.iter().map(|&length| length as usize).collect();
         } else if let (FftKind::Irfft, Some(last)) = (kind, lengths.last_mut()) {
             require!(*last > 1, invalid!("irfft needs at least 2 frequencies, or a length"));

@@ -12,6 +12,7 @@ mod product;
 mod reduce;
 mod shape;
 mod sort;
+pub mod special;
 
 pub use convolution::{Conv, Padding, Pool};
 pub use create::{arange, eye, full, linspace, ones, zeros};

@@ -4,10 +4,8 @@ use std::convert::identity;
 use std::ops;
 
 use super::elementwise::{binary, differ_in_sign, unary, where_};
-use crate::common::*;
-use crate::frontend::promote::{align, inexact};
-use crate::frontend::trace::lift;
-use crate::frontend::{Array, Operand, lax};
+use crate::frontend::common::*;
+use crate::frontend::lax;
 use crate::ir::*;
 
 fn apply(op: BinaryOp, x: Array, y: Array) -> Result<Array> {
@@ -23,12 +21,8 @@ fn apply(op: BinaryOp, x: Array, y: Array) -> Result<Array> {
         }
         BinaryOp::ShiftRightLogical => {
             let [x, y] = align(op.name(), [x, y], identity)?;
-            binary(
-                if x.dtype().kind() == Kind::Signed { BinaryOp::ShiftRightArithmetic } else { op },
-                x,
-                y,
-                identity,
-            )
+            let op = if x.dtype().kind() == Kind::Signed { BinaryOp::ShiftRightArithmetic } else { op };
+            binary(op, x, y, identity)
         }
         _ => binary(op, x, y, identity),
     }

@@ -1,8 +1,8 @@
 //! Matrix products.
 
-use crate::frontend::promote::{broadcast, broadcast_shapes};
-use crate::frontend::trace::lift;
-use crate::frontend::{Array, lax};
+use crate::frontend::common::*;
+use crate::frontend::lax;
+use crate::frontend::promote::broadcast_shapes;
 
 impl Array {
     /// The matrix product, NumPy's `@`: a vector counts as a row on the left and as a column on the right, and

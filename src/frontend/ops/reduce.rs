@@ -1,22 +1,20 @@
 //! Reductions and cumulative ops.
 
-use crate::arguments::{self, Axes, Int, KeepDims};
-use crate::common::*;
-use crate::frontend::promote::{cast, in_wide_floats, inexact};
-use crate::frontend::trace::{Closure, emit, emit_with, lift, site};
-use crate::frontend::{Array, lax, where_};
+use crate::arguments::KeepDims;
+use crate::frontend::common::*;
+use crate::frontend::trace::site;
+use crate::frontend::{lax, where_};
 use crate::ir::*;
 use tracelo_runtime::tensor::FloatFormat;
 
 pub(in crate::frontend) fn combiner(op: BinaryOp, dtype: DType) -> Closure {
-    Closure { body: Builder::at(site()).combiner(op, dtype).body, captures: Vec::new() }
+    Closure::closed(Builder::at(site()).combiner(op, dtype).body)
 }
 
 /// Returns the highest value of a dtype if `sign` is positive, and else the lowest.
 pub(in crate::frontend) fn extreme(dtype: DType, sign: f64) -> Array {
-    let magnitude = FloatFormat::of(dtype)
-        .filter(|format| !format.has_infinity())
-        .map_or(f64::INFINITY, FloatFormat::max);
+    let finite = FloatFormat::of(dtype).filter(|format| !format.has_infinity());
+    let magnitude = finite.map_or(f64::INFINITY, FloatFormat::max);
     let value = if dtype == DType::Bool { sign.max(0.0) } else { sign * magnitude };
     Array::from_tensor(Tensor::scalar(dtype, value))
 }
@@ -26,9 +24,8 @@ fn neutral(op: BinaryOp, dtype: DType) -> Result<Array> {
     let value = match op {
         BinaryOp::Max => extreme(dtype, -1.0),
         BinaryOp::Min => extreme(dtype, 1.0),
-        _ => {
-            Array::from_tensor(Tensor::scalar(dtype, f64::from(matches!(op, BinaryOp::Mul | BinaryOp::And))))
-        }
+        BinaryOp::Mul | BinaryOp::And => Array::from_tensor(Tensor::scalar(dtype, 1.0)),
+        _ => Array::from_tensor(Tensor::scalar(dtype, 0.0)),
     };
     emit(Op::Constant(value.tensor()?.clone().into()), [])
 }

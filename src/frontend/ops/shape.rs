@@ -4,11 +4,8 @@ use std::borrow::Borrow;
 use std::convert::identity;
 
 use crate::arguments::sealed::Widen;
-use crate::arguments::{self, Axes, Int, Shape};
-use crate::common::*;
-use crate::frontend::promote::{broadcast, cast, promote};
-use crate::frontend::trace::{emit, emit_with, lift, lift_at};
-use crate::frontend::{Array, Operand, lax, where_};
+use crate::frontend::common::*;
+use crate::frontend::{lax, where_};
 use crate::ir::*;
 
 /// Joins arrays along an axis that they have.
@@ -166,14 +163,8 @@ impl Array {
     /// Surrounds the array with `value`: `widths` has the amounts before and after each axis.
     #[track_caller]
     pub fn pad(&self, widths: &[(usize, usize)], value: impl Operand) -> Array {
-        lift(|| {
-            let edges =
-                |&(low, high): &(usize, usize)| Padding { low: low.wide(), high: high.wide(), interior: 0 };
-            emit(
-                Op::Pad(widths.iter().map(edges).collect()),
-                [self, &cast(&value.into_array(), self.ty()?.dtype)?],
-            )
-        })
+        let amounts = widths.iter().map(|&(low, high)| (low.wide(), high.wide(), 0));
+        lax::pad(self, value, &amounts.collect_vec())
     }
 
     /// Cuts an axis into `N` equal parts: `let [q, k, v] = x.split(-1);`.
@@ -182,9 +173,8 @@ impl Array {
         lift(|| {
             let ty = self.ty()?;
             let axis = arguments::axis(axis, ty.rank())?;
-            if N == 0 || ty.shape[axis] % N != 0 {
-                return Err(type_error!("split: axis {axis} of {ty} cannot be cut into {N} equal parts"));
-            }
+            let fits = N > 0 && ty.shape[axis] % N == 0;
+            require!(fits, type_error!("split: axis {axis} of {ty} cannot be cut into {N} equal parts"));
             let parts = self.split_at((1..N).map(|part| part * (ty.shape[axis] / N)).collect_vec(), axis);
             Ok(std::array::from_fn(|part| parts[part].clone()))
         })

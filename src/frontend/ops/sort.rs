@@ -1,10 +1,7 @@
 //! Sorting.
 
-use crate::arguments::{self, Int};
-use crate::common::*;
-use crate::frontend::promote::align;
-use crate::frontend::trace::{emit, emit_with, lift};
-use crate::frontend::{Array, lax, where_};
+use crate::frontend::common::*;
+use crate::frontend::{lax, where_};
 use crate::ir::*;
 
 /// Whether each element of `a` comes before that of `b` in the order of [`Array::sort`], in which the two zeros are

@@ -3,13 +3,12 @@
 use super::varying::{OpenMap, varying_along};
 use super::{Mesh, MeshAxes, manual_mesh};
 use crate::arguments::axis;
-use crate::common::*;
-use crate::frontend::trace::{build, emit, lift, lift_like, with_context};
+use crate::frontend::common::*;
 use crate::frontend::vmap::MappedAxis;
 use crate::ir::*;
 use crate::passes::AxisSet;
 use crate::passes::transform::AcrossBatch;
-use crate::{Array, DType, Int, Tree, lax, where_};
+use crate::{lax, where_};
 
 /// The axes that a collective names.
 struct Along {
@@ -25,16 +24,14 @@ enum Members {
 
 impl MappedAxis {
     fn across(&self, op: AcrossBatch, x: &Array) -> Result<Array> {
-        Ok(build([x, &self.index], |b, x| Ok([op.emit(b, x[0], x[1], self.size)][..].into()))?.remove(0))
+        build_one([x, &self.index], |b, x| Ok(op.emit(b, x[0], x[1], self.size)))
     }
 
     fn own_part(&self, x: &Array, dimension: usize) -> Result<Array> {
         let (ty, size) = (x.ty()?, self.size.max(1));
         let length = ty.shape[dimension] / size;
-        require!(
-            length * size == ty.shape[dimension],
-            type_error!("axis {dimension} of {ty} cannot be cut into {size} parts")
-        );
+        let misfit = || type_error!("axis {dimension} of {ty} cannot be cut into {size} parts");
+        require!(length * size == ty.shape[dimension], misfit());
         Ok(lax::dynamic_slice_in_dim(x, &self.index * length, length, dimension))
     }
 }
@@ -55,10 +52,9 @@ impl Along {
         let names = axes.names();
         let is_named = |axis: &&MappedAxis| names.iter().any(|name| **name == *axis.name);
         if let Some(axis) = with_context(|context| context.mapped_axes.iter().rfind(is_named).cloned()) {
-            require!(
-                names.len() == 1,
-                unsupported!("a collective takes the axis {:?} of a `vmap` on its own", axis.name)
-            );
+            let misused =
+                || unsupported!("a collective takes the axis {:?} of a `vmap` on its own", axis.name);
+            require!(names.len() == 1, misused());
             return Ok(Self { count: axis.size, members: Members::Examples(axis) });
         }
         let mesh = manual_mesh().ok_or_else(|| {
@@ -74,12 +70,9 @@ impl Along {
     }
 
     fn reduce(&self, op: BinaryOp, tree: &impl Tree) -> Result<Vec<Array>> {
-        let counted = |leaf: &Array| {
-            if op == BinaryOp::Add && leaf.dtype() == DType::Bool {
-                leaf.astype(DType::I32)
-            } else {
-                leaf.clone()
-            }
+        let counted = |leaf: &Array| match (op, leaf.dtype()) {
+            (BinaryOp::Add, DType::Bool) => leaf.astype(DType::I32),
+            _ => leaf.clone(),
         };
         let leaves = tree.map_leaves(counted).leaves();
         match &self.members {
@@ -148,18 +141,14 @@ pub fn all_gather(x: &Array, axes: impl MeshAxes, dimension: impl Int) -> Array 
 pub fn psum_scatter(x: &Array, axes: impl MeshAxes, dimension: impl Int) -> Array {
     lift(|| {
         let (Along { members, count }, dimension) = (Along::new(axes)?, axis(dimension, x.ndim())?);
-        let op = match members {
+        match members {
             Members::Devices(mesh, axes) => {
-                between(&mesh, &axes, CollectiveKind::ReduceScatter { dimension, count })
+                let op = between(&mesh, &axes, CollectiveKind::ReduceScatter { dimension, count });
+                let dtype = x.dtype();
+                build_one([x], |b, x| Ok(b.try_emit(op, x, vec![b.combiner(BinaryOp::Add, dtype)])?[0]))
             }
-            Members::Examples(batch) => {
-                return batch.own_part(&batch.across(AcrossBatch::Sum, x)?, dimension);
-            }
-        };
-        Ok(build([x], |b, x| {
-            Ok(b.try_emit(op, x, vec![b.combiner(BinaryOp::Add, b.tensor(x[0]).dtype)])?)
-        })?
-        .remove(0))
+            Members::Examples(batch) => batch.own_part(&batch.across(AcrossBatch::Sum, x)?, dimension),
+        }
     })
 }
 
@@ -198,11 +187,8 @@ pub fn ppermute(x: &Array, axes: impl MeshAxes, pairs: &[(usize, usize)]) -> Arr
                 let mut sources = vec![-1; count];
                 pairs.iter().for_each(|&(from, to)| sources[to] = from as i64);
                 let source = Array::from(sources).get(&batch.index);
-                return Ok(where_(
-                    source.ge(0),
-                    batch.across(AcrossBatch::Stack, x)?.get(&source),
-                    x.zeros_like(),
-                ));
+                let (is_sent, all) = (source.ge(0), batch.across(AcrossBatch::Stack, x)?);
+                return Ok(where_(is_sent, all.get(&source), x.zeros_like()));
             }
         };
         let within = |group: Vec<i64>| pairs.iter().map(move |&(from, to)| vec![group[from], group[to]]);
@@ -242,7 +228,7 @@ pub fn pvary<T: Tree>(tree: &T, axes: impl MeshAxes) -> T {
 pub fn axis_index(axes: impl MeshAxes) -> Array {
     lift(|| match Along::new(axes)?.members {
         Members::Devices(mesh, axes) => {
-            Ok(build([], |b, _| Ok([b.own_part(&mesh.logical, &axes, 1)][..].into()))?[0].astype(DType::I32))
+            Ok(build_one([], |b, _| Ok(b.own_part(&mesh.logical, &axes, 1)))?.astype(DType::I32))
         }
         Members::Examples(batch) => Ok(batch.index),
     })

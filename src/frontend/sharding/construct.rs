@@ -3,11 +3,10 @@
 use std::ops::Range;
 
 use super::Sharding;
-use crate::common::*;
 use crate::devices::Device;
+use crate::frontend::common::*;
 use crate::runtime::device::{Placed, first_equals, first_repeat};
 use crate::tensor::{assemble, whole};
-use crate::{Array, DType, Shape};
 use tracelo_runtime::tensor::addressable;
 
 /// An array of `shape` that shares the memory of `pieces`: one array on each addressable device, in any order.
@@ -89,12 +88,9 @@ pub fn make_array_from_process_local_data(
         }
         expected.push(ranges.iter().map(Range::len).sum::<usize>());
     }
-    if local.ty.shape[..] != expected {
-        return Err(invalid!(
-            "this process holds {expected:?} of an array of {shape:?}, but its data is a {}",
-            local.ty
-        ));
-    }
+    let misfit =
+        |ty| invalid!("this process holds {expected:?} of an array of {shape:?}, but its data is a {ty}");
+    require!(local.ty.shape[..] == expected, misfit(&local.ty));
     let source = [(whole(&expected), local.gather()?)];
     let buffers = blocks.iter().map(|block| assemble(local.ty.dtype, block, &source));
     Ok(checked(&shape, Some(local.ty.dtype), sharding, buffers.collect::<Result<_>>()?)?.into())
@@ -114,13 +110,9 @@ fn checked(
     let ty = addressable(TensorType::new(dtype, shape))?;
     let blocks = if sharding.has_indices(shape) { sharding.local_blocks(shape)? } else { Vec::new() };
     for (block, buffer) in blocks.iter().zip(&buffers) {
-        if !block.iter().map(Range::len).eq(buffer.shape().iter().copied()) {
-            let expected: Vec<usize> = block.iter().map(Range::len).collect();
-            return Err(type_error!(
-                "the piece at {block:?} must have the shape {expected:?}, but is a {}",
-                buffer.ty()
-            ));
-        }
+        let (expected, ty) = (block.iter().map(Range::len).collect_vec(), buffer.ty());
+        let misfit = || type_error!("the piece at {block:?} must have the shape {expected:?}, but is a {ty}");
+        require!(expected == buffer.shape(), misfit());
     }
     Ok(Placed::new(ty, sharding.clone(), Ok(buffers)))
 }

@@ -3,14 +3,11 @@
 use std::ops::Range;
 
 use super::Sharding;
-use crate::Array;
-use crate::common::*;
 use crate::devices::Device;
 use crate::frontend::callback::forget_failure;
-use crate::frontend::trace::untraced;
-use crate::runtime::device::{Placed, Storage};
+use crate::frontend::common::*;
+use crate::runtime::device::Placed;
 use crate::tensor::IndexDomain;
-use tracelo_runtime::tensor::DType;
 
 /// One device's part of an array.
 #[derive(Clone)]
@@ -54,6 +51,10 @@ impl fmt::Debug for Shard {
 }
 
 impl Array {
+    fn as_placed(&self) -> Option<&Placed> {
+        self.as_storage()?.as_placed()
+    }
+
     /// How it is split over devices. A traced array does not know.
     #[track_caller]
     pub fn sharding(&self) -> Result<Sharding> {
@@ -67,9 +68,7 @@ impl Array {
 
     /// Whether all its shards belong to this process.
     pub fn is_fully_addressable(&self) -> bool {
-        self.as_storage()
-            .and_then(Storage::as_placed)
-            .is_none_or(|placed| placed.sharding.is_fully_addressable())
+        self.as_placed().is_none_or(|placed| placed.sharding.is_fully_addressable())
     }
 
     /// A shard for each device, in order. Nothing is copied.
@@ -98,7 +97,7 @@ impl Array {
 
     /// Whether the computation behind it has ended. This never blocks.
     pub fn is_ready(&self) -> bool {
-        self.as_storage().and_then(Storage::as_placed).is_none_or(Placed::is_ready)
+        self.as_placed().is_none_or(Placed::is_ready)
     }
 
     /// Waits for every shard, and gives the array or the error of the computation behind it.
@@ -142,6 +141,6 @@ impl Array {
 
     /// Whether it has been [deleted](Self::delete).
     pub fn is_deleted(&self) -> bool {
-        self.as_storage().and_then(Storage::as_placed).is_some_and(Placed::is_deleted)
+        self.as_placed().is_some_and(Placed::is_deleted)
     }
 }

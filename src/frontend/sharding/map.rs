@@ -2,13 +2,12 @@
 
 use super::varying::OpenMap;
 use super::{Mesh, MeshAxes, PartitionSpec, device_put};
-use crate::common::*;
 use crate::devices::Device;
-use crate::frontend::trace::{Closure, emit_with, lift_at, poison, trace, with_setting};
-use crate::frontend::tree::{Choice, Choose, weak_like, with_leaves, with_results};
+use crate::frontend::common::*;
+use crate::frontend::tree::{Choice, Choose, weak_like};
 use crate::ir::*;
 use crate::passes::{AxisSet, unproven_replication};
-use crate::{Array, Tree, spec, zeros};
+use crate::{spec, zeros};
 
 pub(in crate::frontend) fn manual_mesh() -> Option<Mesh> {
     OpenMap::current().map(|map| map.mesh)
@@ -85,13 +84,8 @@ pub struct ShardMap {
 impl ShardMap {
     /// Maps along all the axes of `mesh` that no enclosing map has made manual.
     pub fn new(mesh: &Mesh, in_specs: impl Specs, out_specs: impl Specs) -> Self {
-        Self {
-            mesh: mesh.clone(),
-            specs: [in_specs.choice(), out_specs.choice()],
-            axes: None,
-            is_checked: true,
-            shares_nothing: false,
-        }
+        let specs = [in_specs.choice(), out_specs.choice()];
+        Self { mesh: mesh.clone(), specs, axes: None, is_checked: true, shares_nothing: false }
     }
 
     /// Makes only these axes manual. Specs and collectives may name no others.
@@ -108,8 +102,7 @@ impl ShardMap {
     /// The mapped function.
     #[track_caller]
     pub fn of<In: Tree, Out: Tree, F: Fn(&In) -> Out>(self, f: F) -> impl Fn(&In) -> Out + use<In, Out, F> {
-        let location = Location::caller();
-        move |x| lift_at(location.clone(), || Ok(self.apply(&f, x)), Out::filled_with)
+        lifted(move |x: &In| self.apply(&f, x))
     }
 
     fn apply<In: Tree, Out: Tree>(&self, f: impl Fn(&In) -> Out, x: &In) -> Out {
@@ -131,14 +124,11 @@ impl ShardMap {
             outer.iter().flat_map(Mesh::manual_axes).chain(axes.iter().flatten().copied()).collect();
         let never_shared = AxisSet::of(&mesh.logical, manual.iter().copied().filter(|_| self.shares_nothing));
         let inside = OpenMap { mesh: mesh.with_manual_axes(&manual), never_shared };
-        let (result, closure) = with_setting(
-            |context| &mut context.open_map,
-            Some(inside),
-            || {
-                let shards = x.map_leaves(|leaf| shard(leaf).unwrap_or_else(poison));
-                trace(&shards, |it| f(&weak_like(x, &it)))
-            },
-        );
+        let trace_shards = || {
+            let shards = x.map_leaves(|leaf| shard(leaf).unwrap_or_else(poison));
+            trace(&shards, |it| f(&weak_like(x, &it)))
+        };
+        let (result, closure) = with_setting(|context| &mut context.open_map, Some(inside), trace_shards);
         let results = closure.and_then(|Closure { body, captures }| {
             let (axes, mut inputs) = (axes?, inputs?);
             let outputs = self.shardings(&result, 1, &axes)?;
@@ -158,8 +148,7 @@ impl ShardMap {
                     mesh.axis_names()[axis]
                 ));
             }
-            let closed = [Closure { body, captures: Vec::new() }];
-            emit_with(Op::Manual(manual.into()), &operands, &closed)
+            emit_with(Op::Manual(manual.into()), &operands, &[Closure::closed(body)])
         });
         with_results(&result, results)
     }
@@ -220,23 +209,21 @@ pub fn pmap<In: Tree, Out: Tree, F: Fn(&In) -> Out>(
     let (location, spec, count) = (Location::caller(), spec![axis_name], devices.len());
     let mesh = Mesh::new(devices, count, &[axis_name]);
     move |x| {
-        let misfit = |ty: &TensorType| ty.shape.first() != Some(&count);
-        let placed =
-            mesh.clone().and_then(|mesh| match x.leaves().iter().flat_map(Array::ty).find(|ty| misfit(ty)) {
-                Some(ty) => {
-                    Err(invalid!("`pmap` over {count} devices needs a first axis of {count}, not a {ty}"))
-                }
-                None => Ok((device_put(x, &mesh.sharding(spec.clone())?), mesh)),
-            });
+        let placed = mesh.clone().and_then(|mesh| {
+            for ty in x.leaves().iter().flat_map(Array::ty) {
+                let misfit =
+                    || invalid!("`pmap` over {count} devices needs a first axis of {count}, not a {ty}");
+                require!(ty.shape.first() == Some(&count), misfit());
+            }
+            Ok((device_put(x, &mesh.sharding(spec.clone())?), mesh))
+        });
         let on_row = |x: &In| f(&x.map_leaves(|leaf| leaf.squeeze(0))).map_leaves(|leaf| leaf.expand_dims(0));
         let apply = || match placed {
             Ok((x, mesh)) => {
                 let map = ShardMap::new(&mesh, spec.clone(), spec.clone());
                 Ok(ShardMap { shares_nothing: true, ..map }.apply(on_row, &x))
             }
-            Err(error) => {
-                Ok(f(&with_leaves(x, Err(error.clone())))).map(|result| with_leaves(&result, Err(error)))
-            }
+            Err(error) => Ok(with_leaves(&f(&with_leaves(x, Err(error.clone()))), Err(error))),
         };
         lift_at(location.clone(), apply, Out::filled_with)
     }

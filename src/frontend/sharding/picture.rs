@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::Array;
-use crate::common::*;
+use crate::frontend::common::*;
 
 impl Array {
     /// Draws a vector or a matrix as a table, with the ids of the devices that hold each part.
@@ -17,15 +16,12 @@ impl Array {
     pub fn visualize_sharding(&self) -> Result<String> {
         let placed = self.placed()?;
         let mut rows = BTreeMap::<usize, BTreeMap<usize, Vec<String>>>::new();
-        for (block, device) in
-            placed.sharding.indices(&placed.ty.shape)?.iter().zip(placed.sharding.devices())
-        {
+        let blocks = placed.sharding.indices(&placed.ty.shape)?;
+        for (block, device) in blocks.iter().zip(placed.sharding.devices()) {
             let (row, column) = match &block[..] {
                 [columns] => (0, columns.start),
                 [rows, columns] => (rows.start, columns.start),
-                _ => {
-                    return Err(invalid!("only a vector or a matrix can be drawn, not a {}", placed.ty));
-                }
+                _ => return Err(invalid!("only a vector or a matrix can be drawn, not a {}", placed.ty)),
             };
             rows.entry(row).or_default().entry(column).or_default().push(device.id().to_string());
         }

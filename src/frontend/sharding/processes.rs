@@ -1,11 +1,9 @@
 //! The processes that `mpirun` has started.
 
-use crate::common::*;
 use crate::devices::processes::World;
-use crate::frontend::trace::poison;
+use crate::frontend::common::*;
 use crate::runtime::device::transfer;
 use crate::tensor::{assemble, whole};
-use crate::{Array, Tree};
 
 /// This process's number among those that `mpirun` has started, or else 0.
 pub fn process_index() -> Result<usize> {
@@ -26,11 +24,8 @@ pub fn process_allgather<T: Tree>(tree: &T) -> T {
             return placed.gather();
         }
         let all = whole(&placed.ty.shape);
-        let sources = transfer::fetch(
-            &placed,
-            (0..World::joined().count).map(|process| (process, all.clone())).collect(),
-        )?;
-        assemble(placed.ty.dtype, &all, &sources)
+        let wanted = (0..World::joined().count).map(|process| (process, all.clone())).collect();
+        assemble(placed.ty.dtype, &all, &transfer::fetch(&placed, wanted)?)
     };
     let location = Location::caller();
     tree.map_leaves(|leaf| gather(leaf).map_or_else(|error| poison(error.at(&location)), Array::from_tensor))

@@ -1,12 +1,11 @@
 //! Moving arrays between devices.
 
-use super::{AxisType, Sharding, manual_mesh};
-use crate::common::*;
+use super::{AxisType, Mesh, Sharding, manual_mesh};
 use crate::devices::Device;
-use crate::frontend::trace::{emit, is_tracing, lift_like, poison};
+use crate::frontend::common::*;
+use crate::frontend::trace::is_tracing;
 use crate::ir::*;
 use crate::runtime::device::Placed;
-use crate::{Array, Tree};
 use tracelo_runtime::tensor::Buffer;
 
 /// Where [`device_put`] puts arrays: a `&Device`, a `&Sharding`, or by default where they are.
@@ -53,7 +52,7 @@ pub fn device_put<T: Tree>(tree: &T, target: impl Into<Target>) -> T {
         Some(sharding) if is_tracing() && sharding.as_named().is_some() => {
             with_sharding_constraint(tree, sharding)
         }
-        _ if is_tracing() => tree.map_leaves(Array::clone),
+        _ if is_tracing() => copy(tree),
         _ => tree.map_leaves(|leaf| {
             put(leaf, &target, position.next().unwrap_or_default())
                 .unwrap_or_else(|error| poison(error.at(&location)))
@@ -79,8 +78,8 @@ fn put(array: &Array, target: &Target, position: usize) -> Result<Array> {
     Ok(Array::from(moved).weak_if(array.weak))
 }
 
-/// Asks the compiler to give these values a sharding, which must come from a [`Mesh`](super::Mesh). An extent that its
-/// axes do not divide is split into fewer parts.
+/// Asks the compiler to give these values a sharding, which must come from a [`Mesh`]. An extent that its axes do not
+/// divide is split into fewer parts.
 #[track_caller]
 pub fn with_sharding_constraint<T: Tree>(tree: &T, sharding: &Sharding) -> T {
     lift_like(tree, || {
@@ -91,16 +90,11 @@ pub fn with_sharding_constraint<T: Tree>(tree: &T, sharding: &Sharding) -> T {
             let resolved = mesh.resolve(spec, leaf.ty()?.rank())?;
             let map = manual_mesh();
             let is_manual = |&axis: &usize| {
-                mesh.axis_types()[axis] == AxisType::Manual
-                    || map
-                        .as_ref()
-                        .is_some_and(|map| map.logical != mesh.logical || map.manual_axes().contains(&axis))
+                let is_mapped = |map: &Mesh| map.logical != mesh.logical || map.manual_axes().contains(&axis);
+                mesh.axis_types()[axis] == AxisType::Manual || map.as_ref().is_some_and(is_mapped)
             };
-            match resolved.axes().find(is_manual) {
-                Some(axis) => Err(invalid!(
-                    "the axis {:?} is manual here, so it cannot be constrained",
-                    mesh.axis_names()[axis]
-                )),
+            match resolved.axes().find(is_manual).map(|axis| mesh.axis_names()[axis]) {
+                Some(name) => Err(invalid!("the axis {name:?} is manual here, so it cannot be constrained")),
                 None if map.is_some() && resolved.axes().next().is_none() => Ok(leaf.clone()),
                 None => emit(Op::ShardingConstraint(resolved.clone()), [leaf]),
             }

@@ -1,12 +1,9 @@
 //! Tracks the mesh axes along which each traced array varies. Derivatives inside a map depend on them.
 
-use crate::common::*;
-use crate::frontend::array::Repr;
-use crate::frontend::trace::{Closure, build, with_context};
+use crate::frontend::common::*;
 use crate::passes::transform::{Boundary, vary};
 use crate::passes::{AxisSet, ManualAxes, Variance};
 use crate::runtime::device::Mesh;
-use crate::{Array, Tree};
 
 /// The `shard_map`s or the `pmap` that are being traced.
 #[derive(Clone, Hash)]
@@ -37,8 +34,7 @@ impl Array {
     pub(in crate::frontend) fn varying_along(self, axes: AxisSet) -> Result<Array> {
         let missing = axes - self.varying_axes();
         let Some(map) = (!missing.is_empty()).then(OpenMap::current).flatten() else { return Ok(self) };
-        let own = build([&self], |b, x| Ok([vary(b, &map.mesh.logical, missing, x[0])][..].into()))?;
-        Ok(own[0].clone().weak_if(self.weak))
+        Ok(build_one([&self], |b, x| Ok(vary(b, &map.mesh.logical, missing, x[0])))?.weak_if(self.weak))
     }
 }
 

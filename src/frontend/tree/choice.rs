@@ -1,8 +1,6 @@
 //! A setting for each leaf of a function's arguments or results: `vmap`'s axes and `shard_map`'s specs.
 
-use super::Tree;
-use crate::common::*;
-use crate::frontend::Array;
+use crate::frontend::common::*;
 
 /// A function that chooses a setting for each leaf: see [`by_name`].
 #[derive(Clone, derive_more::Debug)]
@@ -42,11 +40,8 @@ impl<T: Clone> Choice<T> {
             Self::Listed(entries) => {
                 let sizes = tree.argument_sizes();
                 require!(entries.len() == 1 || entries.len() == sizes.len(), misfit(entries, sizes.len()));
-                Ok(sizes
-                    .iter()
-                    .zip(entries.iter().cycle())
-                    .flat_map(|(&size, it)| vec![it.clone(); size])
-                    .collect())
+                let entries = sizes.iter().zip(entries.iter().cycle());
+                Ok(entries.flat_map(|(&size, entry)| vec![entry.clone(); size]).collect())
             }
             Self::Named(ByName(choose)) => {
                 let leaves = tree.leaf_names().into_iter().zip(tree.leaves());

@@ -1,11 +1,8 @@
 //! Trees as vectors.
 
-use super::{Tree, filled, interchangeable, same_structure, with_leaves};
-use crate::common::*;
-use crate::frontend::promote::inexact;
-use crate::frontend::trace::{lift, lift_at, lift_like};
-use crate::frontend::{Array, concatenate, zeros};
-use tracelo_runtime::tensor::DType;
+use super::{interchangeable, same_structure};
+use crate::frontend::common::*;
+use crate::frontend::{concatenate, zeros};
 
 /// Applies `f` to the matching leaves of several trees. If their structures differ, every leaf is poisoned.
 ///
@@ -19,10 +16,8 @@ use tracelo_runtime::tensor::DType;
 pub fn map<T: Tree, const N: usize>(trees: [&T; N], mut f: impl FnMut([&Array; N]) -> Array) -> T {
     const { assert!(N > 0, "there must be a tree to map") };
     if !trees[1..].iter().all(|&other| same_structure(trees[0], other)) {
-        return with_leaves(
-            trees[0],
-            Err(type_error!("the trees differ in structure").at(&Location::caller())),
-        );
+        let error = type_error!("the trees differ in structure").at(&Location::caller());
+        return with_leaves(trees[0], Err(error));
     }
     let (leaves, mut position) = (trees.map(T::leaves), 0);
     trees[0].map_leaves(|_| {
@@ -78,18 +73,14 @@ pub fn ravel<T: Tree>(tree: &T) -> (Array, impl Fn(&Array) -> T + use<T>) {
         [] => Ok(zeros(0, DType::F32)),
         _ => Ok(concatenate(leaves.iter().map(Array::ravel), 0)),
     });
-    let like = tree.map_leaves(Array::without_data);
+    let like = without_data(tree);
     let unravel = move |flat: &Array| {
         let cut = || {
             let leaves = like.leaves();
-            let (len, is_mixed) = (
-                leaves.iter().map(|it| it.size()).sum::<usize>(),
-                !leaves.iter().map(Array::dtype).all_equal(),
-            );
-            require!(
-                flat.shape() == [len],
-                type_error!("the tree has {len} elements, unlike a {}", flat.ty()?)
-            );
+            let len: usize = leaves.iter().map(|it| it.size()).sum();
+            let is_mixed = !leaves.iter().map(Array::dtype).all_equal();
+            let misfit = |ty| type_error!("the tree has {len} elements, unlike a {ty}");
+            require!(flat.shape() == [len], misfit(flat.ty()?));
             let mut end = 0;
             Ok(like.map_leaves(|leaf| {
                 end += leaf.size();

@@ -14,20 +14,17 @@ pub(crate) use choice::{Choice, Choose};
 pub use float::StaticFloat;
 pub(super) use functions::copy;
 pub use functions::{cast, dot, map, norm, ravel, reduce, stack};
-#[doc(hidden)]
-pub use names::push_names;
+use names::push_names;
 pub use names::{from_named, map_named, named};
 pub(super) use signature::{Signature, same_types};
 
 pub use super::jacobian::Jacobian;
 pub use super::jacobian::of_trees::{hessian, jacfwd, jacrev};
 
-use super::array::Array;
 use super::fuser::Packed;
 use super::nested::Nested;
 use super::static_fields::StaticFields;
-use super::trace::poison;
-use crate::common::*;
+use crate::frontend::common::*;
 
 /// A container whose leaves are arrays: what [`jit`](crate::jit), the transformations and the loops take and
 /// return.

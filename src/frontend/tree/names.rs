@@ -3,9 +3,7 @@
 use std::collections::BTreeMap;
 use std::hash::{Hash, Hasher};
 
-use super::{Tree, with_leaves};
-use crate::common::*;
-use crate::frontend::Array;
+use crate::frontend::common::*;
 
 /// Applies `f` to each leaf and its [name](Tree::leaf_names).
 pub fn map_named<T: Tree>(tree: &T, mut f: impl FnMut(&str, &Array) -> Array) -> T {
@@ -55,7 +53,7 @@ pub fn from_named<T: Tree>(like: &T, arrays: &BTreeMap<String, Array>) -> Result
 }
 
 /// Appends the names of the leaves of a part that is under `key`.
-pub fn push_names(names: &mut Vec<String>, key: &str, part: &impl Tree) {
+pub(super) fn push_names(names: &mut Vec<String>, key: &str, part: &impl Tree) {
     let joined =
         |name: String| if key.is_empty() || name.is_empty() { name + key } else { format!("{key}.{name}") };
     names.extend(part.leaf_names().into_iter().map(joined));

@@ -2,10 +2,8 @@
 
 use std::hash::{BuildHasher, Hash, Hasher};
 
-use super::Tree;
-use crate::common::*;
-use crate::frontend::promote::describe;
-use crate::frontend::{Array, StaticFields};
+use crate::frontend::StaticFields;
+use crate::frontend::common::*;
 
 /// A tree without its data.
 #[derive(Clone, Default)]

@@ -1,7 +1,6 @@
 //! Attention with a running softmax.
 
 use tracelo::fuser::{Fusion, OutputFusion, Tile, decode, fusible, tiles};
-use tracelo::{nn, stop_gradient, where_};
 
 use super::{Tiling, finished, fold_blocks, promoted};
 use crate::library::common::*;
@@ -22,8 +21,7 @@ pub fn attention(query: &Array, key: &Array, value: &Array, causal: bool, tiling
                 (a, *queries, *keys, *features, *width)
             }
             (queries, keys, _) => {
-                let positions =
-                    |shape: &[usize]| tracelo::arange(0..shape.iter().rev().nth(1).copied().unwrap_or(0));
+                let positions = |shape: &[usize]| arange(0..shape.iter().rev().nth(1).copied().unwrap_or(0));
                 let mask = causal.then(|| positions(queries).expand_dims(1).ge(positions(keys)));
                 let [query, key, value] =
                     [query.call(), key.call(), value.call()].map(|x| x.swapaxes(-3, -2));
@@ -40,33 +38,29 @@ pub fn attention(query: &Array, key: &Array, value: &Array, causal: bool, tiling
             let rows = tile.shape()[batch.len()];
             let leading_shape = &tile.shape()[..batch.len()];
             let read = |x: &Fusion, start: &Array, rows: usize, columns: usize| {
-                let tile = Tile::new(
-                    [leading, &[start.clone(), 0.into()]].concat(),
-                    shape_of(leading_shape, rows, columns),
-                );
+                let starts = [leading, &[start.clone(), 0.into()]].concat();
+                let tile = Tile::new(starts, shape_of(leading_shape, rows, columns));
                 decode(&x.tile(&tile)).astype(dtype.widened())
             };
             let query = read(&query, first_query, rows, features) / (features as f64).sqrt();
             // The state is the largest score so far, and the sums of the weights and of the weighted values relative to
             // it.
-            let (_, total, sum) =
-                fold_blocks(keys, tile_depth, |start, size, state: Option<(Array, Array, Array)>| {
-                    let mut scores = query.matmul(&read(&key, start, size, features).swapaxes(-1, -2));
-                    if causal {
-                        let is_seen = (tracelo::arange(0..rows) + first_query)
-                            .expand_dims(1)
-                            .ge(tracelo::arange(0..size) + start);
-                        scores = where_(is_seen, scores, f64::NEG_INFINITY);
-                    }
-                    let own_peak = stop_gradient(&scores.max(KeepDims(-1)).maximum(lowest));
-                    let peak = state.as_ref().map_or(own_peak.clone(), |state| state.0.maximum(own_peak));
-                    let weights = (scores - &peak).exp();
-                    let (total, sum) =
-                        (weights.sum(KeepDims(-1)), weights.matmul(&read(&value, start, size, width)));
-                    let Some((old_peak, old_total, old_sum)) = state else { return (peak, total, sum) };
-                    let decay = (old_peak - &peak).exp();
-                    (peak, old_total * &decay + total, old_sum * &decay + sum)
-                });
+            let step = |start: &Array, size, state: Option<(Array, Array, Array)>| {
+                let mut scores = query.matmul(&read(&key, start, size, features).swapaxes(-1, -2));
+                if causal {
+                    let is_seen = (arange(0..rows) + first_query).expand_dims(1).ge(arange(0..size) + start);
+                    scores = where_(is_seen, scores, f64::NEG_INFINITY);
+                }
+                let own_peak = stop_gradient(&scores.max(KeepDims(-1)).maximum(lowest));
+                let peak = state.as_ref().map_or(own_peak.clone(), |state| state.0.maximum(own_peak));
+                let weights = (scores - &peak).exp();
+                let total = weights.sum(KeepDims(-1));
+                let sum = weights.matmul(&read(&value, start, size, width));
+                let Some((old_peak, old_total, old_sum)) = state else { return (peak, total, sum) };
+                let decay = (old_peak - &peak).exp();
+                (peak, old_total * &decay + total, old_sum * &decay + sum)
+            };
+            let (_, total, sum) = fold_blocks(keys, tile_depth, step);
             finished((sum / total).astype(dtype), output.as_ref(), tile)
         })
     };

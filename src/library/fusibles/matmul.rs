@@ -26,18 +26,16 @@ pub fn matmul(x: &Array, y: &Array, tiling: Tiling) -> Array {
             true => tile,
             false => decode(&tile).astype(dtype).astype(dtype.widened()),
         };
-        let [tile_rows, tile_columns, tile_depth] = tiling.extents(
-            [rows, columns, depth],
-            match rows {
-                // Each element of `y` is used once, as it is computed, so long runs of memory are all that counts.
-                1 => [1, columns, depth],
-                // A tile of `y` stays in the L2 cache.
-                ..=FEW_ROWS => [rows, 256, 256],
-                // Each row of tiles packs all of `y` again, and each column reads all of `x`.
-                512.. if !x.is_computed() => [512, 128, 1024],
-                _ => [256, 256, 1024],
-            },
-        );
+        let largest = match rows {
+            // Each element of `y` is used once, as it is computed, so long runs of memory are all that counts.
+            1 => [1, columns, depth],
+            // A tile of `y` stays in the L2 cache.
+            ..=FEW_ROWS => [rows, 256, 256],
+            // Each row of tiles packs all of `y` again, and each column reads all of `x`.
+            512.. if !x.is_computed() => [512, 128, 1024],
+            _ => [256, 256, 1024],
+        };
+        let [tile_rows, tile_columns, tile_depth] = tiling.extents([rows, columns, depth], largest);
         tiles([rows, columns], [tile_rows, tile_columns], |tile| {
             let (starts, shape) = (tile.starts(), tile.shape());
             let sum = fold_blocks(depth, tile_depth, |k, size, sum: Option<Array>| {

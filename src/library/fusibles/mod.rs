@@ -11,7 +11,6 @@ pub use quantized::{Int4Blocks, Int8Channels};
 pub use tiling::Tiling;
 
 use tracelo::fuser::{OutputFusion, Tile};
-use tracelo::{fori_loop, zeros};
 
 use crate::library::common::*;
 
@@ -33,8 +32,5 @@ fn fold_blocks<T: Tree>(extent: usize, size: usize, step: impl Fn(&Array, usize,
 }
 
 fn finished(result: Array, output: Option<&OutputFusion>, tile: &Tile) -> Array {
-    match output {
-        Some(output) => output.tile(&result, tile),
-        None => result,
-    }
+    output.map_or(result.clone(), |output| output.tile(&result, tile))
 }

@@ -1,7 +1,6 @@
 //! Weights in 8 and in 4 bits. Both decode to the dtype of their scales.
 
 use tracelo::fuser::{FusibleDType, Fusion, Operation, Tile, decode, pack, unpack};
-use tracelo::{concatenate, einsum, lax, ones, where_};
 
 use crate::library::common::*;
 
@@ -35,11 +34,9 @@ fn quantize(x: &Array, axes: impl Axes, limit: i32) -> (Array, Array) {
 /// Products and reads of some elements decode their operand, which the runtime does as it reads it.
 fn decoding(operation: &Operation) -> Option<Vec<Array>> {
     let name = operation.name().strip_prefix("stablehlo.")?;
-    let is_read = matches!(
-        name,
-        "dot_general" | "gather" | "slice" | "dynamic_slice" | "transpose" | "reverse" | "broadcast_in_dim"
-    );
-    is_read.then(|| operation.apply(&operation.operands().iter().map(decode).collect::<Vec<_>>()))
+    let reads =
+        ["dot_general", "gather", "slice", "dynamic_slice", "transpose", "reverse", "broadcast_in_dim"];
+    reads.contains(&name).then(|| operation.apply(&operation.operands().iter().map(decode).collect_vec()))
 }
 
 impl Int8Channels {

@@ -1,7 +1,6 @@
 //! Functions of matrices that are made of the factorizations.
 
 use tracelo::linalg::{inv, solve, svd_thin, svdvals};
-use tracelo::{Ellipsis, custom_jvp, eye, stop_gradient, where_, while_loop};
 
 use super::{adjoint, order};
 use crate::library::common::*;
@@ -23,9 +22,8 @@ fn reciprocals(values: &Array, is_significant: &Array) -> Array {
 #[track_caller]
 pub fn matrix_rank(a: &Array) -> Array {
     lift(|| {
-        a.matrix_shape().and_then(|_| {
-            in_wide_floats(a, |a| Ok(is_significant(a, &svdvals(a), 1.0)?.astype(DType::I32).sum(-1)))
-        })
+        a.matrix_shape()?;
+        in_wide_floats(a, |a| Ok(is_significant(a, &svdvals(a), 1.0)?.astype(DType::I32).sum(-1)))
     })
 }
 
@@ -33,10 +31,8 @@ pub fn matrix_rank(a: &Array) -> Array {
 #[track_caller]
 pub fn cond(a: &Array) -> Array {
     lift(|| {
-        require!(
-            !a.matrix_shape()?.contains(&0),
-            type_error!("the empty matrix {} has no condition number", a.type_name())
-        );
+        let is_empty = a.matrix_shape()?.contains(&0);
+        require!(!is_empty, type_error!("the empty matrix {} has no condition number", a.type_name()));
         let values = svdvals(a);
         let (largest, smallest) = (values.get((Ellipsis, 0)), values.get((Ellipsis, -1)));
         Ok(where_(largest.equal(0), f64::INFINITY, &largest / smallest))
@@ -74,10 +70,8 @@ pub fn lstsq(a: &Array, b: &Array) -> (Array, Array, Array, Array) {
         let is_vector = b.ndim() == 1;
         let operands =
             promote("lstsq", [a.clone(), if is_vector { b.expand_dims(1) } else { b.clone() }], inexact);
-        require!(
-            a.matrix_shape()?[0] == operands[1].matrix_shape()?[0],
-            type_error!("cannot fit {} to {}", a.type_name(), b.type_name())
-        );
+        let fits = a.matrix_shape()?[0] == operands[1].matrix_shape()?[0];
+        require!(fits, type_error!("cannot fit {} to {}", a.type_name(), b.type_name()));
         in_wide_floats(&operands[0], |a| {
             let (b, (u, s, vh)) = (operands[1].astype(a.dtype()), svd_thin(a));
             let is_significant = is_significant(a, &s, 1.0)?;
@@ -108,9 +102,9 @@ pub fn block_diag<'a>(blocks: impl IntoIterator<Item = &'a Array>) -> Array {
             block.pad(&[(0, 0), (end - block.shape()[1], width - end)], 0)
         };
         Ok(if blocks.is_empty() {
-            tracelo::zeros([1, 0], DType::F32)
+            zeros([1, 0], DType::F32)
         } else {
-            tracelo::concatenate(blocks.iter().map(band), 0)
+            concatenate(blocks.iter().map(band), 0)
         })
     })
 }
@@ -119,7 +113,7 @@ pub fn block_diag<'a>(blocks: impl IntoIterator<Item = &'a Array>) -> Array {
 #[track_caller]
 pub fn matrix_power(a: &Array, exponent: impl Int) -> Array {
     lift(|| {
-        let (order, exponent) = (order(a)?, extend::integers(&exponent)[0]);
+        let (order, exponent) = (order(a)?, to_i64(exponent));
         let count = exponent.unsigned_abs();
         let Some(highest) = count.checked_ilog2() else {
             return Ok(eye(order, a.dtype()).broadcast_to(a.shape()));
@@ -160,10 +154,9 @@ pub fn expm(a: &Array) -> Array {
             let (start, most) = ((Array::from(0), solve(&(even - &odd), &(even + &odd))), halvings.max(..));
             // No finite norm needs over 1,024 halvings. Stating that bound spares the derivative some memory.
             let goes_on = |(done, _): &(Array, Array)| done.lt(1024) & done.lt(&most);
-            Ok(while_loop(start, goes_on, |(done, x)| {
-                (&done + 1, where_(done.lt(&halvings), x.matmul(&x), &x))
-            })
-            .1)
+            let square =
+                |(done, x): (Array, Array)| (&done + 1, where_(done.lt(&halvings), x.matmul(&x), &x));
+            Ok(while_loop(start, goes_on, square).1)
         })
     })
 }

@@ -2,7 +2,6 @@
 
 use tracelo::lax::custom_linear_solve;
 use tracelo::tree::{dot, ravel};
-use tracelo::{fori_loop, np, where_, while_loop, zeros};
 
 use super::{lstsq, norm};
 use crate::library::common::*;
@@ -20,11 +19,13 @@ impl Iteration {
         i32::try_from(self.max_steps.unwrap_or(default)).unwrap_or(i32::MAX)
     }
 
-    /// The squared residual and the number of steps at which a linear solver stops.
-    fn limits(self, b: &impl Tree) -> (Array, i32) {
-        let enough =
-            (dot(b, b) * self.rtol.unwrap_or(1e-5).powi(2)).maximum(self.atol.unwrap_or(0.0).powi(2));
-        (enough, self.steps_or(10 * b.leaves().iter().map(|it| it.size()).sum::<usize>()))
+    /// Returns whether a linear solver for `b` goes on, given its squared residual and the number of steps so far.
+    fn goes_on(self, b: &impl Tree) -> impl Fn(&Array, &Array) -> Array {
+        let [rtol, atol] = [self.rtol.unwrap_or(1e-5), self.atol.unwrap_or(0.0)];
+        let enough = (dot(b, b) * rtol.powi(2)).maximum(atol.powi(2));
+        let most = self.steps_or(10 * b.leaves().iter().map(|it| it.size()).sum::<usize>());
+        // A residual that is NaN still takes one step, so that the NaN reaches the result.
+        move |squares, steps| (squares.gt(&enough) | (!squares.is_finite() & steps.equal(0))) & steps.lt(most)
     }
 
     /// Sets the relative tolerance.
@@ -62,13 +63,9 @@ impl Iteration {
 #[track_caller]
 pub fn cg<T: Tree>(matvec: impl Fn(&T) -> T, b: &T, until: Iteration) -> T {
     let solve = |matvec: &dyn Fn(&T) -> T, b: &T| {
-        let (enough, most) = until.limits(b);
-
+        let goes_on = until.goes_on(b);
         let start = (b.map_leaves(Array::zeros_like), copy(b), copy(b), dot(b, b), Array::from(0));
-        // A residual that is NaN still takes one step, so that the NaN reaches the result.
-        let goes_on = |(.., squares, steps): &(T, T, T, Array, Array)| {
-            (squares.gt(&enough) | (!squares.is_finite() & steps.equal(0))) & steps.lt(most)
-        };
+        let goes_on = |(.., squares, steps): &(T, T, T, Array, Array)| goes_on(squares, steps);
         while_loop(start, goes_on, |(x, residual, direction, squares, steps)| {
             let image = matvec(&direction);
             let length = &squares / dot(&direction, &image);
@@ -87,20 +84,17 @@ pub fn cg<T: Tree>(matvec: impl Fn(&T) -> T, b: &T, until: Iteration) -> T {
 #[track_caller]
 pub fn gmres<T: Tree>(matvec: impl Fn(&T) -> T, b: &T, restart: usize, until: Iteration) -> T {
     let solve = |matvec: &dyn Fn(&T) -> T, b: &T| {
-        let ((enough, most), (b, unravel)) = (until.limits(b), ravel(b));
+        let (goes_on, (b, unravel)) = (until.goes_on(b), ravel(b));
         if b.size() == 0 {
             return unravel(&b);
         }
         let matvec = |x: &Array| ravel(&matvec(&unravel(x))).0;
-        let goes_on = |(_, residual, steps): &(Array, Array, Array)| {
-            let squares = dot(residual, residual);
-            (squares.gt(&enough) | (!squares.is_finite() & steps.equal(0))) & steps.lt(most)
-        };
-        let (x, ..) =
-            while_loop((b.zeros_like(), b.clone(), Array::from(0)), goes_on, |(x, residual, steps)| {
-                let x = x + least_residual(&matvec, &residual, restart.clamp(1, b.size()));
-                (x.clone(), &b - matvec(&x), steps + 1)
-            });
+        let goes_on = |(_, residual, steps): &(Array, Array, Array)| goes_on(&dot(residual, residual), steps);
+        let start = (b.zeros_like(), b.clone(), Array::from(0));
+        let (x, ..) = while_loop(start, goes_on, |(x, residual, steps)| {
+            let x = x + least_residual(&matvec, &residual, restart.clamp(1, b.size()));
+            (x.clone(), &b - matvec(&x), steps + 1)
+        });
         unravel(&x)
     };
     custom_linear_solve(matvec, b, solve, solve)
@@ -109,10 +103,8 @@ pub fn gmres<T: Tree>(matvec: impl Fn(&T) -> T, b: &T, restart: usize, until: It
 /// The best solution among `b` and its images under the first powers of `matvec`, whose basis Arnoldi's method makes.
 fn least_residual(matvec: &dyn Fn(&Array) -> Array, b: &Array, count: usize) -> Array {
     let (length, roundoff) = (norm(b, 0), np::finfo(b.dtype()).map_or(0.0, |limits| limits.eps));
-    let start = (
-        zeros([count + 1, b.size()], b.dtype()).at(0).set(b / &length),
-        zeros([count, count + 1], b.dtype()),
-    );
+    let basis = zeros([count + 1, b.size()], b.dtype()).at(0).set(b / &length);
+    let start = (basis, zeros([count, count + 1], b.dtype()));
     let (basis, images) = fori_loop(0, count, start, |k, (basis, images)| {
         let image = matvec(&basis.get(k));
         // The image is orthogonalized twice, since one pass leaves too much of the earlier directions in it.

@@ -1,30 +1,27 @@
 //! The sizes of vectors and matrices.
 
 use tracelo::linalg::svdvals;
-use tracelo::np;
 
 use crate::library::common::*;
 
 /// The Euclidean norm over the axes.
 #[track_caller]
 pub fn norm(x: &Array, axes: impl Axes) -> Array {
-    lift(|| in_wide_floats(x, |x| Ok((x * x.conj()).real().sum(axes).sqrt())))
+    lift_wide(x, |x| Ok((x * x.conj()).real().sum(axes).sqrt()))
 }
 
 /// `sum(|x|^ord)^(1 / ord)` over the axes. The infinities give the largest and the smallest magnitude, and 0 counts the
 /// elements that are not zero.
 #[track_caller]
 pub fn vector_norm(x: &Array, ord: impl Into<f64>, axes: impl Axes) -> Array {
-    lift(|| {
-        in_wide_floats(x, |x| {
-            Ok(match (ord.into(), x.abs()) {
-                (2.0, _) => norm(x, axes),
-                (1.0, sizes) => sizes.sum(axes),
-                (0.0, sizes) => sizes.not_equal(0).astype(sizes.dtype()).sum(axes),
-                (f64::INFINITY, sizes) => np::masked(&sizes, true).max(axes, 0),
-                (f64::NEG_INFINITY, sizes) => sizes.min(axes),
-                (ord, sizes) => sizes.pow(ord).sum(axes).pow(1.0 / ord),
-            })
+    lift_wide(x, |x| {
+        Ok(match (ord.into(), x.abs()) {
+            (2.0, _) => norm(x, axes),
+            (1.0, sizes) => sizes.sum(axes),
+            (0.0, sizes) => sizes.not_equal(0).astype(sizes.dtype()).sum(axes),
+            (f64::INFINITY, sizes) => np::masked(&sizes, true).max(axes, 0),
+            (f64::NEG_INFINITY, sizes) => sizes.min(axes),
+            (ord, sizes) => sizes.pow(ord).sum(axes).pow(1.0 / ord),
         })
     })
 }

@@ -1,8 +1,6 @@
 //! The square root of a matrix.
 
-use tracelo::lax::custom_root;
 use tracelo::linalg::{schur, solve_triangular};
-use tracelo::{Ellipsis, arange, eye, fori_loop, lax, stop_gradient, where_};
 
 use super::{adjoint, order};
 use crate::library::common::*;
@@ -36,20 +34,12 @@ pub fn sqrtm(a: &Array) -> Array {
                 basis.matmul(&y).matmul(&adjoint(basis))
             };
             let solve = |c: &Array| sylvester(&upper, &basis, c);
+            let transposed = |c: &Array| solve(&c.swapaxes(-1, -2)).swapaxes(-1, -2);
             let tangent_solve = |g: &dyn Fn(&Array) -> Array, c: &Array| {
-                lax::custom_linear_solve(
-                    g,
-                    c,
-                    |_, c| solve(c),
-                    |_, c| solve(&c.swapaxes(-1, -2)).swapaxes(-1, -2),
-                )
+                lax::custom_linear_solve(g, c, |_, c| solve(c), |_, c| transposed(c))
             };
-            Ok(custom_root(
-                |x: &Array| x.matmul(x) - &a,
-                &rotated(&upper),
-                |_, root| root.clone(),
-                tangent_solve,
-            ))
+            let residual = |x: &Array| x.matmul(x) - &a;
+            Ok(lax::custom_root(residual, &rotated(&upper), |_, root| root.clone(), tangent_solve))
         })
     })
 }

@@ -2,8 +2,6 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
-use tracelo::where_;
-
 use crate::library::common::*;
 
 /// `max(x, 0)`, whose derivative at 0 is 0.

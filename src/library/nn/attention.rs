@@ -1,7 +1,5 @@
 //! Scaled dot-product attention.
 
-use tracelo::{arange, einsum, ones, where_};
-
 use super::softmax;
 use crate::library::common::*;
 
@@ -77,30 +75,23 @@ impl Attention {
     #[track_caller]
     pub fn apply(&self, query: &Array, key: &Array, value: &Array) -> Array {
         lift(|| {
-            let misfit = type_error!(
-                "attention: the queries {} do not fit the keys {}",
-                query.type_name(),
-                key.type_name()
-            );
-            let ([.., queries, heads, features], [.., keys, key_heads, _]) = (query.shape(), key.shape())
-            else {
-                return Err(misfit);
-            };
+            let (query_type, key_type) = (query.type_name(), key.type_name());
+            let misfit = || type_error!("attention: the queries {query_type} do not fit the keys {key_type}");
+            let [queries, heads, features] = query.shape().last_chunk().ok_or_else(misfit)?;
+            let [keys, key_heads, _] = key.shape().last_chunk().ok_or_else(misfit)?;
             let pair = promote("attention", [query.clone(), key.clone()], inexact);
             let dtype = pair[0].dtype();
             let [query, key] = pair.map(|x| x.astype(dtype.widened()));
             let is_grouped = (2..*heads).contains(key_heads);
-            require!(!is_grouped || heads % key_heads == 0, misfit);
+            require!(!is_grouped || heads % key_heads == 0, misfit());
             // This splits the axis of heads, which is `from_end` axes from the end, into groups and their members.
             let grouped = |x: &Array, from_end: usize| {
                 let Some(axis) = x.ndim().checked_sub(from_end).filter(|_| is_grouped) else {
                     return x.clone();
                 };
-                let groups = if x.shape()[axis] == *heads { *key_heads } else { 1 };
-                x.reshape(
-                    [&x.shape()[..axis], &[groups, x.shape()[axis] / groups], &x.shape()[axis + 1..]]
-                        .concat(),
-                )
+                let (before, extent, after) = (&x.shape()[..axis], x.shape()[axis], &x.shape()[axis + 1..]);
+                let groups = if extent == *heads { *key_heads } else { 1 };
+                x.reshape([before, &[groups, extent / groups], after].concat())
             };
             let [scoring, mixing] = match is_grouped {
                 true => ["...qhgd,...khd->...hgqk", "...hgqk,...khd->...qhgd"],
@@ -133,9 +124,7 @@ impl Attention {
         };
         let [before, after] = self.reach.map(|reach| reach.map(|it| it.min(i32::MAX as usize) as i32));
         let mask = self.mask.as_ref().map(|mask| mask.astype(DType::Bool));
-        [mask, before.map(|it| ahead().ge(-it)), after.map(|it| ahead().le(it))]
-            .into_iter()
-            .flatten()
-            .reduce(|a, b| a & b)
+        let limits = [mask, before.map(|it| ahead().ge(-it)), after.map(|it| ahead().le(it))];
+        limits.into_iter().flatten().reduce(|a, b| a & b)
     }
 }

@@ -2,8 +2,6 @@
 //!
 //! The last axis of a shape counts outputs, the one before it inputs, and any others are a kernel's window.
 
-use tracelo::{full, random};
-
 use crate::library::common::*;
 
 /// Which number of connections divides the variance.

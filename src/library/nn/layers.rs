@@ -1,7 +1,6 @@
 //! Layers with weights that multiply.
 
 use tracelo::tree::StaticFloat;
-use tracelo::{Conv, lax, where_, zeros};
 
 use super::init;
 use crate::library::common::*;
@@ -75,14 +74,8 @@ impl Linear {
         lift(|| {
             let inputs = self.extents()?[0];
             let fits = self.weight.ndim() == 2 && x.shape().last() == Some(&inputs);
-            require!(
-                fits,
-                type_error!(
-                    "a linear layer with the weight {} cannot take {}",
-                    self.weight.type_name(),
-                    x.type_name()
-                )
-            );
+            let (weight, given) = (self.weight.type_name(), x.type_name());
+            require!(fits, type_error!("a linear layer with the weight {weight} cannot take {given}"));
             let y = with_bias(multiplied(x, &self.weight, self.is_transposed.into()), self.bias.as_ref());
             Ok(self.adapter.as_ref().map_or(y.clone(), |adapter| y + adapter.apply(x)))
         })
@@ -132,12 +125,8 @@ impl Embedding {
     /// Makes a table of normal vectors, whose lengths are near 1.
     #[track_caller]
     pub fn new(key: &Array, tokens: usize, features: usize) -> Self {
-        Self::from_weights(init::normal(
-            key,
-            [tokens, features],
-            DType::F32,
-            (features as f64).sqrt().recip(),
-        ))
+        let deviation = (features as f64).sqrt().recip();
+        Self::from_weights(init::normal(key, [tokens, features], DType::F32, deviation))
     }
 
     /// Makes a table of these vectors.
@@ -150,15 +139,10 @@ impl Embedding {
     pub fn apply(&self, tokens: &Array) -> Array {
         lift(|| {
             let ([count, _], wide) = (self.weight.matrix_shape()?, tokens.astype(DType::I64));
-            require!(
-                tokens.dtype().is_integer(),
-                type_error!("tokens must be integers, unlike {}", tokens.type_name())
-            );
-            Ok(where_(
-                (wide.lt(count) & wide.ge(-(count as i64))).expand_dims(-1),
-                self.weight.get(tokens),
-                f64::NAN,
-            ))
+            let ty = tokens.type_name();
+            require!(tokens.dtype().is_integer(), type_error!("tokens must be integers, unlike {ty}"));
+            let is_known = wide.lt(count) & wide.ge(-(count as i64));
+            Ok(where_(is_known.expand_dims(-1), self.weight.get(tokens), f64::NAN))
         })
     }
 
@@ -186,7 +170,7 @@ impl Convolution {
     /// Makes a layer with [`init::lecun_normal`] weights of a shape like `[3, 3, inputs, outputs]`, and a bias of zero.
     #[track_caller]
     pub fn new(key: &Array, shape: impl Shape, settings: Conv) -> Self {
-        let bias = zeros(extend::integers(&shape).last().map_or(0, |&outputs| outputs), DType::F32);
+        let bias = zeros(extend::extents(&shape).ok().and_then(|mut it| it.pop()).unwrap_or(0), DType::F32);
         Self::from_weights(init::lecun_normal(key, shape, DType::F32), bias, settings)
     }
 

@@ -2,7 +2,6 @@
 //! is [`nn::cross_entropy`](super::cross_entropy).
 
 use tracelo::special::xlogy;
-use tracelo::where_;
 
 use super::{log_sigmoid, softplus};
 use crate::library::common::*;
@@ -10,10 +9,8 @@ use crate::library::special::of_reals;
 
 /// Applies `loss` in at least `f32`. The shapes must be equal, since broadcasting a column against a row is never meant.
 fn paired(name: &str, x: &Array, y: &Array, loss: impl FnOnce(Array, Array) -> Array) -> Result<Array> {
-    require!(
-        x.shape() == y.shape(),
-        type_error!("{name}: {} and {} differ in shape", x.type_name(), y.type_name())
-    );
+    let misfit = || type_error!("{name}: {} and {} differ in shape", x.type_name(), y.type_name());
+    require!(x.shape() == y.shape(), misfit());
     of_reals(name, [x.clone(), y.clone()], |[x, y]| Ok(loss(x, y)))
 }
 

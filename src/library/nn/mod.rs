@@ -17,8 +17,6 @@ pub use layers::{Convolution, Embedding, Linear, Lora};
 pub use norms::{BatchNorm, GroupNorm, LayerNorm, RmsNorm, Statistics};
 pub use self_attention::{GroupedQueryAttention, KeyValueCache, Rotary};
 
-use tracelo::{arange, stop_gradient, where_};
-
 use crate::library::common::*;
 
 /// Runs `function` on `x` minus its maximum over the axes, which keeps exponentials from overflowing.
@@ -28,11 +26,9 @@ fn on_shifted(
     axes: impl Axes,
     function: impl FnOnce(Array, KeepDims<&[usize]>) -> Array,
 ) -> Array {
-    lift(|| {
-        in_wide_floats(x, |x| {
-            let axes = KeepDims(&extend::axes(&axes, x.ndim())?[..]);
-            Ok(if x.size() == 0 { x.clone() } else { function(x - stop_gradient(&x.max(axes)), axes) })
-        })
+    lift_wide(x, |x| {
+        let axes = KeepDims(&extend::axes(&axes, x.ndim())?[..]);
+        Ok(if x.size() == 0 { x.clone() } else { function(x - stop_gradient(&x.max(axes)), axes) })
     })
 }
 
@@ -73,16 +69,14 @@ fn hidden(x: &Array, mask: &Array, axes: &impl Axes) -> Result<Array> {
 /// `log(sum(exp(x)))`, without overflow.
 #[track_caller]
 pub fn logsumexp(x: &Array, axes: impl Axes) -> Array {
-    lift(|| {
-        in_wide_floats(x, |x| {
-            if x.size() == 0 {
-                return Ok(x.sum(axes).log());
-            }
-            let peak = stop_gradient(&x.max(KeepDims(&extend::axes(&axes, x.ndim())?[..])));
-            let peak = where_(peak.is_finite(), &peak, 0);
-            let logarithm = (x - &peak).exp().sum(axes).log();
-            Ok(peak.reshape(logarithm.check()?.shape()) + logarithm)
-        })
+    lift_wide(x, |x| {
+        if x.size() == 0 {
+            return Ok(x.sum(axes).log());
+        }
+        let peak = stop_gradient(&x.max(KeepDims(&extend::axes(&axes, x.ndim())?[..])));
+        let peak = where_(peak.is_finite(), &peak, 0);
+        let logarithm = (x - &peak).exp().sum(axes).log();
+        Ok(peak.reshape(logarithm.check()?.shape()) + logarithm)
     })
 }
 
@@ -95,25 +89,23 @@ pub fn layer_norm(x: &Array, epsilon: f64) -> Array {
 /// Gives the axes a mean of 0 and a variance of 1. JAX's default `epsilon` is 10⁻⁵.
 #[track_caller]
 pub fn standardize(x: &Array, axes: impl Axes, epsilon: f64) -> Array {
-    lift(|| {
-        in_wide_floats(x, |x| {
-            let axes = KeepDims(&extend::axes(&axes, x.ndim())?[..]);
-            let centred = x - x.mean(axes);
-            Ok(&centred * (centred.square().mean(axes) + epsilon).rsqrt())
-        })
+    lift_wide(x, |x| {
+        let axes = KeepDims(&extend::axes(&axes, x.ndim())?[..]);
+        let centred = x - x.mean(axes);
+        Ok(&centred * (centred.square().mean(axes) + epsilon).rsqrt())
     })
 }
 
 /// Gives the last axis a mean square of 1.
 #[track_caller]
 pub fn rms_norm(x: &Array, epsilon: f64) -> Array {
-    lift(|| in_wide_floats(x, |x| Ok(x * (x.square().mean(KeepDims(-1)) + epsilon).rsqrt())))
+    lift_wide(x, |x| Ok(x * (x.square().mean(KeepDims(-1)) + epsilon).rsqrt()))
 }
 
 /// Adds a last axis of `classes`, which is 1 at each label and 0 elsewhere.
 #[track_caller]
 pub fn one_hot(labels: &Array, classes: impl Int, dtype: DType) -> Array {
-    lift(|| Ok(labels.expand_dims(-1).equal(arange(0..extend::integers(&classes)[0])).astype(dtype)))
+    lift(|| Ok(labels.expand_dims(-1).equal(arange(0..to_i64(classes))).astype(dtype)))
 }
 
 /// The cross-entropy of each example, from logits over the last axis. `labels` are integer classes, or
@@ -136,10 +128,8 @@ pub fn cross_entropy(logits: &Array, labels: &Array) -> Array {
                     .sum(-1)
             }
             _ => {
-                let (targets, scores) = (labels.type_name(), logits.type_name());
-                return Err(type_error!(
-                    "cross_entropy: the labels {targets} do not fit the logits {scores}"
-                ));
+                let (labels, logits) = (labels.type_name(), logits.type_name());
+                return Err(type_error!("cross_entropy: the labels {labels} do not fit the logits {logits}"));
             }
         };
         Ok(losses.astype(dtype))

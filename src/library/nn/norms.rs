@@ -1,7 +1,6 @@
 //! Layers that normalize the features, which are the last axis. Their defaults are Flax's.
 
 use tracelo::tree::StaticFloat;
-use tracelo::{ones, stop_gradient, zeros};
 
 use super::layers::{matching, with_bias};
 use super::{layer_norm, rms_norm, standardize};
@@ -111,10 +110,8 @@ impl GroupNorm {
         let normalize = |x: &Array| {
             let ((&features, rest), groups) = (x.shape().split_last().expect("it has features"), self.groups);
             let fits = !rest.is_empty() && groups > 0 && features % groups == 0;
-            require!(
-                fits,
-                type_error!("{} is not a batch with {groups} equal groups of features", x.type_name())
-            );
+            let ty = x.type_name();
+            require!(fits, type_error!("{ty} is not a batch with {groups} equal groups of features"));
             let grouped = x.reshape([rest[0], rest[1..].iter().product(), groups, features / groups]);
             Ok(standardize(&grouped, [1, 3], self.epsilon.0).reshape(x.shape()))
         };
@@ -172,10 +169,8 @@ impl BatchNorm {
     #[track_caller]
     pub fn train(&self, x: &Array, running: &Statistics) -> (Array, Statistics) {
         lift(|| {
-            let (wide, axes) = (
-                x.astype(matching(x, x).dtype().widened()),
-                (1..x.ndim()).map(|axis| axis - 1).collect_vec(),
-            );
+            let wide = x.astype(inexact(x.dtype()).widened());
+            let axes = (0..x.ndim().saturating_sub(1)).collect_vec();
             let own = Statistics { mean: wide.mean(&axes), variance: wide.var(&axes) };
             let keep = self.momentum.0;
             let next = running.zip_map(&stop_gradient(&own), |old, new| {

@@ -1,7 +1,6 @@
 //! The attention layer of today's language models.
 
 use tracelo::tree::StaticFloat;
-use tracelo::{Ellipsis, arange, concatenate, lax, random, stack, where_, zeros};
 
 use super::{Attention, Linear};
 use crate::library::common::*;
@@ -106,10 +105,8 @@ impl GroupedQueryAttention {
         let (head, [a, b, c, d]) = (features / heads.max(1), random::split(key));
         let [query, key, value] =
             [(a, heads), (b, key_heads), (c, key_heads)].map(|it| Linear::new(&it.0, features, it.1 * head));
-        Self::from_projections(
-            [query, key, value, Linear::new(&d, heads * head, features)].map(Linear::without_bias),
-            head,
-        )
+        let output = Linear::new(&d, heads * head, features);
+        Self::from_projections([query, key, value, output].map(Linear::without_bias), head)
     }
 
     /// Makes a layer with these projections: to the queries, the keys and the values, and from the heads.

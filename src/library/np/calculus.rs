@@ -1,7 +1,5 @@
 //! Sampled functions and polynomials.
 
-use tracelo::{Conv, Padding, Scan, concatenate, lax, linalg, stack, where_, zeros};
-
 use super::{Side, searchsorted};
 use crate::library::common::*;
 
@@ -32,14 +30,11 @@ pub fn interp_with(x: impl Operand, xp: &Array, fp: &Array, outside: Outside) ->
     lift(|| {
         let count = length("`xp`", xp)?;
         let fits = count > 0 && count == length("`fp`", fp)?;
-        require!(
-            fits,
-            type_error!(
-                "interp needs as many values as points, and at least one, not {} and {}",
-                fp.type_name(),
-                xp.type_name()
-            )
-        );
+        let (values, points) = (fp.type_name(), xp.type_name());
+        let misfit = || {
+            type_error!("interp needs as many values as points, and at least one, not {values} and {points}")
+        };
+        require!(fits, misfit());
         let places = promote("interp", [x.into_array(), xp.clone()], inexact);
         let ([mut x, mut xp], mut fp) = (places, fp.to_inexact());
         if let Outside::Periodic(period) = outside {
@@ -66,14 +61,14 @@ pub fn interp_with(x: impl Operand, xp: &Array, fp: &Array, outside: Outside) ->
 /// Returns the elements along an axis without the last, and without the first.
 fn neighbours(x: &Array, axis: usize) -> [Array; 2] {
     let len = x.shape()[axis];
-    [lax::slice_in_dim(x, 0, len.saturating_sub(1), axis), lax::slice_in_dim(x, len.min(1), len, axis)]
+    [x.between(0, len.saturating_sub(1), axis), x.between(len.min(1), len, axis)]
 }
 
 /// The differences of neighbours along an axis, `order` times over. Those of bools say whether they differ.
 #[track_caller]
 pub fn diff(x: &Array, order: usize, axis: impl Int) -> Array {
     lift(|| {
-        let axis = extend::axis(axis, x.ndim())?;
+        let axis = x.axis(axis)?;
         Ok((0..order.min(x.shape()[axis])).fold(x.clone(), |x, _| {
             let [before, after] = neighbours(&x, axis);
             if x.dtype() == DType::Bool { after.not_equal(before) } else { after - before }
@@ -91,11 +86,8 @@ fn spaced(y: &Array, spacing: Array, axis: usize) -> Result<[Array; 2]> {
         shape if shape == [len] => along(&diff(&x, 1, 0), axis, y.ndim()),
         shape if shape == y.shape() => diff(&x, 1, axis),
         _ => {
-            return Err(type_error!(
-                "the coordinates {} do not fit axis {axis} of {}",
-                x.type_name(),
-                y.type_name()
-            ));
+            let (places, values) = (x.type_name(), y.type_name());
+            return Err(type_error!("the coordinates {places} do not fit axis {axis} of {values}"));
         }
     };
     Ok([y, steps])
@@ -106,17 +98,14 @@ fn spaced(y: &Array, spacing: Array, axis: usize) -> Result<[Array; 2]> {
 #[track_caller]
 pub fn gradient(y: &Array, spacing: impl Operand, axis: impl Int) -> Array {
     lift(|| {
-        let axis = extend::axis(axis, y.ndim())?;
-        let len = y.shape()[axis];
-        require!(
-            len >= 2,
-            invalid!("a gradient needs at least 2 samples along axis {axis} of {}", y.type_name())
-        );
+        let axis = y.axis(axis)?;
+        let (len, ty) = (y.shape()[axis], y.type_name());
+        require!(len >= 2, invalid!("a gradient needs at least 2 samples along axis {axis} of {ty}"));
         let [y, steps] = spaced(y, spacing.into_array(), axis)?;
         let slopes = diff(&y, 1, axis) / &steps;
         let ([left, right], [before, after]) = (neighbours(&slopes, axis), neighbours(&steps, axis));
         let inside = (left * &after + right * &before) / (before + after);
-        let [first, last] = [0, len - 2].map(|at| lax::slice_in_dim(&slopes, at, at + 1, axis));
+        let [first, last] = [0, len - 2].map(|at| slopes.between(at, at + 1, axis));
         Ok(concatenate([first, inside, last], axis))
     })
 }
@@ -125,7 +114,7 @@ pub fn gradient(y: &Array, spacing: impl Operand, axis: impl Int) -> Array {
 #[track_caller]
 pub fn trapezoid(y: &Array, spacing: impl Operand, axis: impl Int) -> Array {
     lift(|| {
-        let axis = extend::axis(axis, y.ndim())?;
+        let axis = y.axis(axis)?;
         let [y, steps] = spaced(y, spacing.into_array(), axis)?;
         let [before, after] = neighbours(&y, axis);
         Ok(((before + after) * steps).sum(axis) / 2)

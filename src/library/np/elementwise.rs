@@ -3,7 +3,6 @@
 use std::f64::consts::PI;
 
 use tracelo::np::finfo;
-use tracelo::{lax, where_};
 
 use crate::library::common::*;
 
@@ -62,15 +61,12 @@ pub fn hypot(x: impl Operand, y: impl Operand) -> Array {
 /// `sin(πx) / πx`, which is 1 at 0.
 #[track_caller]
 pub fn sinc(x: &Array) -> Array {
-    lift(|| {
-        in_wide_floats(x, |x| {
-            // Near 0 the quotient's derivatives lose their digits to cancellation, so a series is used.
-            let (angle, is_small) = (PI * x, x.abs().lt(0.05));
-            let (square, far) = (where_(&is_small, &angle, 0).square(), where_(&is_small, 1, &angle));
-            let series =
-                (1..=6).rev().fold(x.ones_like(), |rest, k| 1 - rest * &square / (2 * k * (2 * k + 1)));
-            Ok(where_(is_small, series, far.sin() / far))
-        })
+    lift_wide(x, |x| {
+        // Near 0 the quotient's derivatives lose their digits to cancellation, so a series is used.
+        let (angle, is_small) = (PI * x, x.abs().lt(0.05));
+        let (square, far) = (where_(&is_small, &angle, 0).square(), where_(&is_small, 1, &angle));
+        let series = (1..=6).rev().fold(x.ones_like(), |rest, k| 1 - rest * &square / (2 * k * (2 * k + 1)));
+        Ok(where_(is_small, series, far.sin() / far))
     })
 }
 
@@ -124,10 +120,7 @@ pub fn reciprocal(x: &Array) -> Array {
 /// ```
 #[track_caller]
 pub fn select(cases: impl IntoIterator<Item = (impl Operand, impl Operand)>, default: impl Operand) -> Array {
+    let choose = |rest, (condition, choice)| where_(condition, choice, rest);
     let cases = cases.into_iter().collect_vec();
-    lift(|| {
-        Ok(cases
-            .into_iter()
-            .rfold(default.into_array(), |rest, (condition, choice)| where_(condition, choice, rest)))
-    })
+    lift(|| Ok(cases.into_iter().rfold(default.into_array(), choose)))
 }

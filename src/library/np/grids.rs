@@ -1,7 +1,5 @@
 //! Evenly spaced numbers, and grids of coordinates and of indices.
 
-use tracelo::lax;
-
 use crate::library::common::*;
 
 /// The numbers from `start` up to, but without, `stop`, at distances of `step`.

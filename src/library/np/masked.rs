@@ -1,7 +1,5 @@
 //! Reductions that leave some elements out: NumPy's `where=` and `nan*`.
 
-use tracelo::where_;
-
 use crate::library::common::*;
 
 /// An array of which reductions see only some elements: see [`masked`].
@@ -14,10 +12,8 @@ pub struct Masked {
 /// NumPy's `where=`: `np::masked(&x, x.gt(0)).mean(-1)`. The mask is broadcast.
 #[track_caller]
 pub fn masked(x: &Array, mask: impl Operand) -> Masked {
-    Masked {
-        values: x.clone(),
-        mask: lift(|| Ok(mask.into_array().astype(DType::Bool).broadcast_to(x.shape()))),
-    }
+    let mask = lift(|| Ok(mask.into_array().astype(DType::Bool).broadcast_to(x.shape())));
+    Masked { values: x.clone(), mask }
 }
 
 impl Masked {
@@ -79,25 +75,23 @@ impl Masked {
     /// The mean, which is NaN if there is no element.
     #[track_caller]
     pub fn mean(&self, axes: impl Axes) -> Array {
-        lift(|| in_wide_floats(&self.values, |x| self.quotient(x, axes, 0)))
+        lift_wide(&self.values, |x| self.quotient(x, axes, 0))
     }
 
     /// The sum of the squared deviations, divided by `ddof` less than their number.
     #[track_caller]
     pub fn var(&self, axes: impl Axes, ddof: usize) -> Array {
-        lift(|| {
-            in_wide_floats(&self.values, |x| {
-                let mean = self.quotient(x, KeepDims(&extend::axes(&axes, x.ndim())?[..]), 0)?;
-                let centred = where_(&self.mask, x - mean, 0);
-                self.quotient(&(&centred * centred.conj()).real(), axes, ddof)
-            })
+        lift_wide(&self.values, |x| {
+            let mean = self.quotient(x, KeepDims(&extend::axes(&axes, x.ndim())?[..]), 0)?;
+            let centred = where_(&self.mask, x - mean, 0);
+            self.quotient(&(&centred * centred.conj()).real(), axes, ddof)
         })
     }
 
     /// The square root of [`var`](Self::var).
     #[track_caller]
     pub fn std(&self, axes: impl Axes, ddof: usize) -> Array {
-        lift(|| in_wide_floats(&self.values, |x| Ok(masked(x, &self.mask).var(axes, ddof).sqrt())))
+        lift_wide(&self.values, |x| Ok(masked(x, &self.mask).var(axes, ddof).sqrt()))
     }
 
     fn quotient(&self, x: &Array, axes: impl Axes, ddof: usize) -> Result<Array> {
@@ -143,9 +137,6 @@ pub fn nanmin(x: &Array, axes: impl Axes) -> Array {
 }
 
 fn nan_if_all_are(x: &Array, axes: &[usize], found: Array) -> Result<Array> {
-    Ok(if x.dtype().is_float() {
-        where_(x.is_nan().all(axes).reshape(found.shape()), f64::NAN, found)
-    } else {
-        found
-    })
+    let is_all_nan = || x.is_nan().all(axes).reshape(found.shape());
+    Ok(if x.dtype().is_float() { where_(is_all_nan(), f64::NAN, &found) } else { found })
 }

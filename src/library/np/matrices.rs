@@ -1,7 +1,5 @@
 //! Diagonals and products.
 
-use tracelo::{Ellipsis, lax, stack, where_};
-
 use crate::library::common::*;
 
 /// A matrix with ones on one diagonal; the main one is 0.
@@ -18,10 +16,8 @@ pub fn eye(rows: usize, columns: usize, diagonal: i32, dtype: DType) -> Array {
 pub fn diagonal(x: &Array, offset: i32, axes: [i32; 2]) -> Array {
     lift(|| {
         extend::axes(&axes, x.ndim())?;
-        let axes = [extend::axis(axes[0], x.ndim())?, extend::axis(axes[1], x.ndim())?];
-        let x = x.transpose(
-            (0..x.ndim()).filter(|axis| !axes.contains(axis)).chain(axes.iter().copied()).collect_vec(),
-        );
+        let axes = [x.axis(axes[0])?, x.axis(axes[1])?];
+        let x = x.transpose((0..x.ndim()).filter(|axis| !axes.contains(axis)).chain(axes).collect_vec());
         let offset = i64::from(offset);
         Ok(x.get((Ellipsis, (-offset).max(0).., offset.max(0)..)).diagonal())
     })
@@ -50,12 +46,9 @@ pub fn diag(x: &Array, offset: i32) -> Array {
 /// Sums products over the last axis of `x` and the last but one of `y`, or its only one. A scalar multiplies.
 #[track_caller]
 pub fn dot(x: &Array, y: &Array) -> Array {
-    lift(|| {
-        Ok(if x.ndim().min(y.ndim()) == 0 {
-            x * y
-        } else {
-            tensordot(x, y, (-1, y.ndim().saturating_sub(2)))
-        })
+    lift(|| match (x.ndim(), y.ndim()) {
+        (0, _) | (_, 0) => Ok(x * y),
+        (_, rank) => Ok(tensordot(x, y, (-1, rank.saturating_sub(2)))),
     })
 }
 
@@ -89,16 +82,11 @@ pub fn cross(x: &Array, y: &Array, axis: impl Int) -> Array {
     lift(|| {
         let [x, y] = [x, y].map(|it| it.moveaxis(axis, -1));
         let lengths = [&x, &y].map(|it| it.shape()[it.ndim() - 1]);
-        require!(
-            lengths.iter().all(|len| matches!(len, 2 | 3)),
-            type_error!("cross takes vectors of 2 or 3, not {lengths:?}")
-        );
+        let fits = lengths.iter().all(|len| matches!(len, 2 | 3));
+        require!(fits, type_error!("cross takes vectors of 2 or 3, not {lengths:?}"));
         let part = |it: &Array, at: usize| {
-            if at < it.shape()[it.ndim() - 1] {
-                it.get((Ellipsis, at))
-            } else {
-                it.get((Ellipsis, 0)).zeros_like()
-            }
+            let is_missing = at >= it.shape()[it.ndim() - 1];
+            if is_missing { it.get((Ellipsis, 0)).zeros_like() } else { it.get((Ellipsis, at)) }
         };
         let minor = |i, j| part(&x, i) * part(&y, j) - part(&x, j) * part(&y, i);
         Ok(if lengths == [2, 2] { minor(0, 1) } else { stack([minor(1, 2), minor(2, 0), minor(0, 1)], axis) })

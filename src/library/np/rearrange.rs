@@ -1,7 +1,5 @@
 //! Padding, repeating and unstacking.
 
-use tracelo::{arange, concatenate, lax};
-
 use super::{Side, searchsorted, size_or};
 use crate::library::common::*;
 
@@ -47,7 +45,7 @@ pub fn pad(x: &Array, widths: &[(usize, usize)], border: Border) -> Array {
             }
             require!(len > 0, invalid!("axis {axis} of {ty} is empty, so it cannot be continued"));
             // Slices fuse into their readers better than a gather does.
-            let edge = |start: usize, count: usize| lax::slice_in_dim(&x, start, start + count, axis);
+            let edge = |start: usize, count: usize| x.between(start, start + count, axis);
             let [first, last] = match border {
                 Border::Edge => [edge(0, 1).repeat(before, axis), edge(len - 1, 1).repeat(after, axis)],
                 _ if before.max(after) >= len => {
@@ -68,11 +66,8 @@ pub fn pad(x: &Array, widths: &[(usize, usize)], border: Border) -> Array {
 #[track_caller]
 pub fn repeat(x: &Array, counts: &Array, axis: impl Int, total: impl Into<Option<usize>>) -> Array {
     lift(|| {
-        let len = x.shape()[extend::axis(axis, x.ndim())?];
-        require!(
-            counts.dtype().is_integer(),
-            type_error!("counts must be integers, unlike {}", counts.type_name())
-        );
+        let (len, ty) = (x.shape()[x.axis(axis)?], counts.type_name());
+        require!(counts.dtype().is_integer(), type_error!("counts must be integers, unlike {ty}"));
         let ends = counts.broadcast_to(len).maximum(0).cumsum(0);
         let total = size_or(total, "`repeat`", counts, |counts| counts.broadcast_to(len).maximum(0).sum(0))?;
         Ok(x.take(&searchsorted(&ends, arange(0..total), Side::Right), axis))
@@ -83,8 +78,9 @@ pub fn repeat(x: &Array, counts: &Array, axis: impl Int, total: impl Into<Option
 #[track_caller]
 pub fn unstack(x: &Array, axis: impl Int) -> Vec<Array> {
     let cut = || {
-        let axis = extend::axis(axis, x.ndim())?;
-        Ok((0..x.shape()[axis]).map(|at| lax::slice_in_dim(x, at, at + 1, axis).squeeze(axis)).collect())
+        let len = x.shape()[x.axis(axis)?];
+        let parts = x.split_at((1..len).collect_vec(), axis);
+        Ok(parts[..len].iter().map(|part| part.squeeze(axis)).collect())
     };
     lift_or(cut, |poisoned| vec![poisoned.clone()])
 }

@@ -1,7 +1,6 @@
 //! Sorting, and searching what is sorted.
 
 use tracelo::extend::precedes;
-use tracelo::{lax, stop_gradient, where_, zeros};
 
 use crate::library::common::*;
 
@@ -74,20 +73,18 @@ pub fn lexsort<'a>(keys: impl IntoIterator<Item = &'a Array>, axis: impl Int) ->
         let first = keys.first().ok_or_else(|| invalid!("lexsort needs at least one key"))?;
         let indices = lax::iota(first.shape(), axis, DType::I32);
         let by_keys = |a: &(Vec<Array>, Array), b: &(Vec<Array>, Array)| {
-            a.0.iter()
-                .zip(&b.0)
-                .fold(false.into(), |tie: Array, (a, b)| precedes(a, b) | (!precedes(b, a) & tie))
+            let pairs = a.0.iter().zip(&b.0);
+            pairs.fold(false.into(), |tie: Array, (a, b)| precedes(a, b) | (!precedes(b, a) & tie))
         };
         Ok(lax::sort(&(keys, indices), axis, by_keys).1)
     })
 }
 
 fn place(x: &Array, kth: impl Int, axis: impl Int) -> Result<(usize, usize)> {
-    let axis = extend::axis(axis, x.ndim())?;
-    let beyond = |_| {
-        invalid!("position {} is out of range for an axis of {}", extend::integers(&kth)[0], x.shape()[axis])
-    };
-    Ok((extend::axis(kth, x.shape()[axis]).map_err(beyond)?, axis))
+    let axis = x.axis(axis)?;
+    let len = x.shape()[axis];
+    let beyond = |_| invalid!("position {} is out of range for an axis of {len}", to_i64(kth));
+    Ok((extend::axes(&kth, len).map_err(beyond)?[0], axis))
 }
 
 /// The `kth` smallest element in its place, with the smaller ones before it. As in JAX, those increase and the rest decrease.
@@ -96,7 +93,7 @@ pub fn partition(x: &Array, kth: impl Int, axis: impl Int) -> Array {
     lift(|| {
         let ((kth, axis), sorted) = (place(x, kth, axis)?, x.sort(axis));
         let parts = sorted.split_at(kth + 1, axis);
-        Ok(tracelo::concatenate([&parts[0], &parts[1].flip(axis)], axis))
+        Ok(concatenate([&parts[0], &parts[1].flip(axis)], axis))
     })
 }
 
@@ -106,6 +103,6 @@ pub fn argpartition(x: &Array, kth: impl Int, axis: impl Int) -> Array {
     lift(|| {
         let (kth, axis) = place(x, kth, axis)?;
         let parts = x.argsort(axis).split_at(kth + 1, axis);
-        Ok(tracelo::concatenate([&parts[0], &parts[1].sort(axis)], axis))
+        Ok(concatenate([&parts[0], &parts[1].sort(axis)], axis))
     })
 }

@@ -1,7 +1,6 @@
 //! Which values occur, where, and how often.
 
 use tracelo::np::nonzero;
-use tracelo::{arange, concatenate, ones, stack, stop_gradient, where_, zeros};
 
 use super::{Side, linspace, searchsorted, size_or};
 use crate::library::common::*;
@@ -38,15 +37,13 @@ fn is_first(sorted: &Array) -> Array {
 pub fn unique_all(x: &Array, size: impl Into<Option<usize>>) -> Unique {
     lift(|| {
         let size = size_or(size, "`unique`", x, |x| is_first(&x.ravel().sort(0)).sum(..))?;
-        require!(
-            x.size() > 0 || size == 0,
-            invalid!("the empty {} has no value to fill a size with", x.type_name())
-        );
+        let ty = x.type_name();
+        require!(x.size() > 0 || size == 0, invalid!("the empty {ty} has no value to fill a size with"));
         let order = x.ravel().argsort(0);
         let is_first = is_first(&x.ravel().get(&order));
         let ends = size.saturating_add(1);
         let places = where_(&is_first, is_first.cumsum(0) - 1, ends);
-        let starts = tracelo::full(ends, x.size(), DType::I32).at(places).set(arange(0..x.size()));
+        let starts = full(ends, x.size(), DType::I32).at(places).set(arange(0..x.size()));
         let counts = starts.get(1..) - starts.get(..-1);
         let indices = order.get(where_(counts.gt(0), starts.get(..-1), 0));
         let inverse = order.zeros_like().at(&order).set(is_first.cumsum(0) - 1).reshape(x.shape());
@@ -90,10 +87,8 @@ pub fn bincount(x: &Array, weights: Option<&Array>, length: impl Into<Option<usi
 
 fn weights_of(x: &Array, weights: Option<&Array>, dtype: DType) -> Result<Array> {
     let weights = weights.cloned().unwrap_or_else(|| ones(x.shape(), dtype));
-    require!(
-        weights.shape() == x.shape(),
-        type_error!("the weights {} do not fit {}", weights.type_name(), x.type_name())
-    );
+    let fits = weights.shape() == x.shape();
+    require!(fits, type_error!("the weights {} do not fit {}", weights.type_name(), x.type_name()));
     Ok(weights)
 }
 

@@ -1,7 +1,5 @@
 //! Moments and quantiles.
 
-use tracelo::{full, lax, stop_gradient, where_};
-
 use super::masked;
 use crate::library::common::*;
 
@@ -25,14 +23,8 @@ pub fn average(x: &Array, axes: impl Axes, weights: &Array) -> Array {
         let mut pair = promote("average", [x.clone(), weights.clone()], inexact);
         if weights.shape() != x.shape() {
             let fits = selected.iter().map(|&axis| &x.shape()[axis]).eq(weights.shape());
-            require!(
-                fits,
-                type_error!(
-                    "the weights {} do not fit the axes {selected:?} of {}",
-                    weights.type_name(),
-                    x.type_name()
-                )
-            );
+            let (given, ty) = (weights.type_name(), x.type_name());
+            require!(fits, type_error!("the weights {given} do not fit the axes {selected:?} of {ty}"));
             pair[1] = lax::broadcast_in_dim(&pair[1], x.shape(), &selected[..]);
         }
         in_wide_floats(&pair[0], |x| {
@@ -59,22 +51,17 @@ pub fn cov(x: &Array, ddof: usize) -> Array {
 /// Pearson's correlations of the rows of `x`.
 #[track_caller]
 pub fn corrcoef(x: &Array) -> Array {
-    lift(|| {
-        in_wide_floats(x, |x| {
-            let covariances = cov(x, 1);
-            if covariances.ndim() == 0 {
-                return Ok(&covariances / covariances.real());
-            }
-            let deviations = covariances.diagonal().real().sqrt();
-            let found = covariances / deviations.expand_dims(1) / deviations;
-            // Rounding may take a correlation past ±1, but the derivative there is still that of the quotient.
-            let limited = |x: Array| where_(x.abs().gt(1), &x + stop_gradient(&(x.sign() - &x)), &x);
-            Ok(if x.dtype().is_complex() {
-                limited(found.real()).complex(limited(found.imag()))
-            } else {
-                limited(found)
-            })
-        })
+    lift_wide(x, |x| {
+        let covariances = cov(x, 1);
+        if covariances.ndim() == 0 {
+            return Ok(&covariances / covariances.real());
+        }
+        let deviations = covariances.diagonal().real().sqrt();
+        let found = covariances / deviations.expand_dims(1) / deviations;
+        // Rounding may take a correlation past ±1, but the derivative there is still that of the quotient.
+        let limited = |x: Array| where_(x.abs().gt(1), &x + stop_gradient(&(x.sign() - &x)), &x);
+        let is_complex = x.dtype().is_complex();
+        Ok(if is_complex { limited(found.real()).complex(limited(found.imag())) } else { limited(found) })
     })
 }
 

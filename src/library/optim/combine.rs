@@ -2,9 +2,6 @@
 
 use std::sync::Arc;
 
-use tracelo::extend::abandon;
-use tracelo::{cond, where_};
-
 use super::{Leaves, Optimizer, Point, State, foreign_state, incremented, set_to_zero, zero_moments};
 use crate::library::common::*;
 
@@ -125,14 +122,11 @@ impl Optimizer {
     }
 
     fn when(&self, is_due: &Array, gradients: &Leaves, state: &State, point: Point) -> (Leaves, State) {
-        cond(
-            is_due,
-            || (self.update)(gradients.clone(), state, point),
-            || (gradients.map_leaves(Array::zeros_like), copy(state)),
-        )
+        let skip = || (gradients.map_leaves(Array::zeros_like), copy(state));
+        cond(is_due, || (self.update)(gradients.clone(), state, point), skip)
     }
 }
 
 pub(super) fn all_finite(tree: &impl Tree) -> Array {
-    tracelo::tree::reduce(tree, true.into(), |all: Array, leaf| all & leaf.abs().is_finite().all(..))
+    tree::reduce(tree, true.into(), |all: Array, leaf| all & leaf.abs().is_finite().all(..))
 }

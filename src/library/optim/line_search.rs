@@ -1,8 +1,6 @@
 //! The length of a step, by Wolfe's strong conditions.
 
-use tracelo::extend::abandon;
 use tracelo::tree::dot;
-use tracelo::{np, value_and_grad, where_, while_loop};
 
 use super::{Leaves, Optimizer, scaled};
 use crate::library::common::*;
@@ -80,12 +78,8 @@ pub fn scale_by_line_search() -> Optimizer {
                 let own: Leaves =
                     direction.keys().map(|name| (name.clone(), gradients[name].conj())).collect();
                 let value = value.astype(value.dtype().widened());
-                Trial {
-                    length: length.astype(value.dtype()),
-                    slope: dot(&own, &direction).astype(value.dtype()),
-                    value,
-                    extra: (),
-                }
+                let [length, slope] = [length, &dot(&own, &direction)].map(|it| it.astype(value.dtype()));
+                Trial { length, slope, value, extra: () }
             };
             let start = trial(&0.into(), objective.value.clone(), &objective.gradients);
             let first = start.length.ones_like();

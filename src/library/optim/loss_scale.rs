@@ -1,7 +1,5 @@
 //! Keeping small gradients from underflowing in `f16`.
 
-use tracelo::{value_and_grad, where_};
-
 use super::combine::all_finite;
 use crate::library::common::*;
 
@@ -33,15 +31,10 @@ impl LossScale {
             let (is_finite, calm_steps) = (all_finite(&gradients), &self.calm_steps + 1);
             let grows = calm_steps.ge(Self::PATIENCE) & (&self.factor * 2).is_finite();
             let factor = &self.factor * where_(&is_finite, where_(&grows, 2.0, 1.0), 0.5);
-            let next = Self {
-                factor: factor.maximum(f32::MIN_POSITIVE),
-                calm_steps: where_(is_finite & !grows, calm_steps, 0),
-            };
-            Ok((
-                value / &self.factor,
-                gradients.map_leaves(|it| (it / &self.factor).astype(it.dtype())),
-                next,
-            ))
+            let factor = factor.maximum(f32::MIN_POSITIVE);
+            let next = Self { factor, calm_steps: where_(is_finite & !grows, calm_steps, 0) };
+            let unscaled = |gradient: &Array| (gradient / &self.factor).astype(gradient.dtype());
+            Ok((value / &self.factor, gradients.map_leaves(unscaled), next))
         })
     }
 }

@@ -29,10 +29,8 @@ mod state;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use tracelo::extend::{abandon, same_types};
-use tracelo::sharding::device_put;
-use tracelo::{Error, tree};
-use tracelo::{value_and_grad, zeros};
+use tracelo::Error;
+use tracelo::extend::same_types;
 
 use crate::library::common::*;
 
@@ -159,10 +157,8 @@ impl Optimizer {
         let shapes = |leaves: &Leaves| {
             leaves.iter().map(|(name, leaf)| (name.clone(), leaf.shape().to_vec())).collect_vec()
         };
-        require!(
-            shapes(&own) == shapes(&given),
-            type_error!("the gradients do not have the parameters' names and shapes")
-        );
+        let fits = shapes(&own) == shapes(&given);
+        require!(fits, type_error!("the gradients do not have the parameters' names and shapes"));
         let widened = given.zip_map(&own, |gradient, param| gradient.astype(param.dtype().widened()));
         let (updates, next) = (self.update)(widened, state, Point { params: &own, objective });
         same_types("the state", state, &next).map_err(|_| foreign_state())?;

@@ -1,10 +1,8 @@
 //! Muon, which makes each matrix's momentum nearly orthogonal.
 
-use tracelo::linalg;
-
 use super::moments::{averaged, looking_ahead};
 use super::{
-    Optimizer, Schedule, add_decayed_weights, chain, incremented, partition, scale_by_learning_rate,
+    Leaves, Optimizer, Schedule, add_decayed_weights, chain, incremented, partition, scale_by_learning_rate,
     scale_by_nadam, zero_moments,
 };
 use crate::library::common::*;
@@ -12,26 +10,20 @@ use crate::library::common::*;
 /// As in Optax: [`scale_by_muon`] with weight decay for the matrices, and Nesterov's Adam for the other parameters. To give
 /// embeddings to Adam too, [`partition`] them yourself.
 pub fn muon(rate: impl Into<Schedule>, weight_decay: f64) -> Optimizer {
-    let parts = [
-        chain([scale_by_muon(0.95, 5), add_decayed_weights(weight_decay)]),
-        scale_by_nadam(0.9, 0.999, 1e-8),
-    ];
+    let for_matrices = chain([scale_by_muon(0.95, 5), add_decayed_weights(weight_decay)]);
+    let parts = [for_matrices, scale_by_nadam(0.9, 0.999, 1e-8)];
     chain([partition(parts, |_, param| (param.ndim() != 2).into()), scale_by_learning_rate(rate)])
 }
 
 /// Nesterov's momentum, whose singular values are brought near 1 by `steps` Newton-Schulz steps.
 /// The last two axes are a matrix's inputs and outputs. With more outputs, it is scaled up by the root of their ratio.
 pub fn scale_by_muon(decay: f64, steps: usize) -> Optimizer {
-    Optimizer::new(
-        |params| (Array::from(0), zero_moments(params)),
-        move |gradients, (count, mu), _| {
-            let (count, mu) = (incremented(count), averaged(mu, &gradients, decay));
-            (
-                looking_ahead(&mu, &gradients, decay, &count).map_leaves(|x| orthogonalized(x, steps)),
-                (count, mu),
-            )
-        },
-    )
+    let init = |params: &Leaves| (Array::from(0), zero_moments(params));
+    Optimizer::new(init, move |gradients, (count, mu), _| {
+        let (count, mu) = (incremented(count), averaged(mu, &gradients, decay));
+        let momentum = looking_ahead(&mu, &gradients, decay, &count);
+        (momentum.map_leaves(|x| orthogonalized(x, steps)), (count, mu))
+    })
 }
 
 fn orthogonalized(x: &Array, steps: usize) -> Array {

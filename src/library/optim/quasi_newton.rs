@@ -1,8 +1,6 @@
 //! BFGS, with its whole matrix and with a limited memory.
 
-use tracelo::linalg;
 use tracelo::tree::{dot, ravel};
-use tracelo::{Scan, arange, eye, scan, stop_gradient, value_and_grad, where_, while_loop, zeros};
 
 use super::line_search::{Trial, search};
 use super::{Leaves, Optimizer, chain, incremented, scale, scale_by_line_search, scaled, zero_moments};
@@ -33,14 +31,8 @@ pub fn scale_by_lbfgs(memory: usize) -> Optimizer {
         let zero = zero_moments(params);
         let ring = zero.map_leaves(|it| it.broadcast_to([&[memory], it.shape()].concat()));
         let weights = zeros(memory, dot(&zero, &zero).dtype());
-        History {
-            count: 0.into(),
-            params: zero.clone(),
-            gradients: zero,
-            steps: ring.clone(),
-            turns: ring,
-            weights,
-        }
+        let (params, steps) = (zero.clone(), ring.clone());
+        History { count: 0.into(), params, gradients: zero, steps, turns: ring, weights }
     };
     Optimizer::new(init, move |gradients, old, params| {
         let params = params.zip_map(&gradients, |param, gradient| param.astype(gradient.dtype()));
@@ -100,13 +92,8 @@ pub struct Minimum<T> {
 /// ```
 #[track_caller]
 pub fn minimize<T: Tree>(f: impl Fn(&T) -> Array, start: &T, until: Iteration) -> Minimum<T> {
-    let like = Minimum {
-        x: copy(start),
-        value: 0.into(),
-        gradient: copy(start),
-        steps: 0.into(),
-        success: 0.into(),
-    };
+    let (x, gradient) = (copy(start), copy(start));
+    let like = Minimum { x, value: 0.into(), gradient, steps: 0.into(), success: 0.into() };
     lift_like(&like, || {
         let (x, unravel) = ravel(&start.map_leaves(Array::to_inexact));
         require!(x.dtype().is_float(), type_error!("minimize takes real numbers, not {}", x.dtype()));
@@ -116,11 +103,8 @@ pub fn minimize<T: Tree>(f: impl Fn(&T) -> Array, start: &T, until: Iteration) -
             |gradient: &Array| linalg::vector_norm(gradient, f64::INFINITY, 0).le(until.atol.unwrap_or(1e-5));
         let (value, gradient) = evaluate(&x);
         let first = (1 / linalg::norm(&gradient, 0)).minimum(1);
-        let init = (
-            [x.clone(), value, gradient, eye(x.size(), x.dtype()), first],
-            Array::from(0),
-            Array::from(true),
-        );
+        let identity = eye(x.size(), x.dtype());
+        let init = ([x.clone(), value, gradient, identity, first], Array::from(0), Array::from(true));
         let goes_on = |([_, _, gradient, ..], steps, has_moved): &([Array; 5], Array, Array)| {
             !is_flat(gradient) & steps.lt(most) & has_moved
         };
@@ -143,11 +127,8 @@ pub fn minimize<T: Tree>(f: impl Fn(&T) -> Array, start: &T, until: Iteration) -
                 let change = (1 + &weight * turn.matmul(&image)) * step.outer(&step)
                     - image.outer(&step)
                     - step.outer(&image);
-                (
-                    [x + step, found.value, found.extra, inverse + weight * change, first.ones_like()],
-                    steps + 1,
-                    has_moved,
-                )
+                let next = [x + step, found.value, found.extra, inverse + weight * change, first.ones_like()];
+                (next, steps + 1, has_moved)
             });
         let success = is_flat(&stop_gradient(&gradient));
         Ok(Minimum { x: unravel(&x), value, gradient: unravel(&gradient), steps, success })

@@ -1,7 +1,5 @@
 //! Clipping, weight decay and learning rates.
 
-use tracelo::{tree, where_};
-
 use super::{Optimizer, Schedule, incremented, scaled};
 use crate::library::common::*;
 
@@ -13,13 +11,11 @@ pub fn scale(factor: f64) -> Optimizer {
 /// Multiplies by minus the rate, which makes a step go downhill.
 pub fn scale_by_learning_rate(rate: impl Into<Schedule>) -> Optimizer {
     let rate = rate.into();
-    Optimizer::new(
-        |_| Array::from(0),
-        move |updates, count, _| {
-            let factor = -rate.at(count);
-            (updates.map_leaves(|update| scaled(update, &factor)), incremented(count))
-        },
-    )
+    let init = |_: &_| Array::from(0);
+    Optimizer::new(init, move |updates, count, _| {
+        let factor = -rate.at(count);
+        (updates.map_leaves(|update| scaled(update, &factor)), incremented(count))
+    })
 }
 
 /// Gives zeros.

@@ -3,8 +3,6 @@
 use std::f64::consts::PI;
 use std::sync::Arc;
 
-use tracelo::where_;
-
 use crate::library::common::*;
 
 /// A rate for each step. A number, or a scalar array, is a constant one.

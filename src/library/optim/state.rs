@@ -70,7 +70,7 @@ impl State {
 
 impl Clone for State {
     fn clone(&self) -> Self {
-        self.map_leaves(Array::clone)
+        copy(self)
     }
 }
 

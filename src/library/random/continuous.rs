@@ -2,8 +2,6 @@
 
 use std::f64::consts::SQRT_2;
 
-use tracelo::{custom_jvp, einsum, jvp, linalg, nn, np, special, stop_gradient, vmap, where_, while_loop};
-
 use super::{above_minus_one, normal, parameter, split, split_n, uniform, uniform_between};
 use crate::library::common::*;
 
@@ -20,10 +18,8 @@ pub fn truncated_normal(
         let [lower, upper] = [lower.into_array(), upper.into_array()].map(|bound| bound.astype(dtype));
         let drawn = SQRT_2
             * uniform_between(key, shape, (&lower / SQRT_2).erf(), (&upper / SQRT_2).erf(), dtype).erf_inv();
-        Ok(drawn.clip(
-            stop_gradient(&lower).next_after(f64::INFINITY),
-            stop_gradient(&upper).next_after(f64::NEG_INFINITY),
-        ))
+        let lowest = stop_gradient(&lower).next_after(f64::INFINITY);
+        Ok(drawn.clip(lowest, stop_gradient(&upper).next_after(f64::NEG_INFINITY)))
     })
 }
 
@@ -82,16 +78,13 @@ fn one_gamma(key: &Array, a: &Array, is_logarithm: bool) -> Array {
     let [_, _, cube, _] =
         while_loop([key, a.full_like(0), a.full_like(1), a.full_like(2)], is_rejected, |[key, ..]| {
             let [key, normal_key, uniform_key] = split(&key);
-            let [_, x, v] = while_loop(
-                [normal_key, a.full_like(0), a.full_like(-1)],
-                |[.., v]| v.le(0),
-                |[key, ..]| {
-                    let [key, own] = split(&key);
-                    let x = normal(&own, (), dtype);
-                    let v = 1 + &x * &c;
-                    [key, x, v]
-                },
-            );
+            let start = [normal_key, a.full_like(0), a.full_like(-1)];
+            let draw = |[key, ..]: [Array; 3]| {
+                let [key, own] = split(&key);
+                let x = normal(&own, (), dtype);
+                [key, x.clone(), 1 + x * &c]
+            };
+            let [_, x, v] = while_loop(start, |[.., v]| v.le(0), draw);
             [key, x.square(), v.square() * v, uniform(&uniform_key, (), 0.0..1.0, dtype)]
         });
     let (u, a) = (uniform(&last_key, (), 0.0..1.0, dtype), where_(a.lt(0), f64::NAN, a));
@@ -117,10 +110,8 @@ pub fn dirichlet(key: &Array, alpha: &Array, shape: impl Shape, dtype: DType) ->
     lift(|| {
         let classes =
             alpha.shape().last().ok_or_else(|| type_error!("dirichlet needs an axis of concentrations"))?;
-        Ok(nn::softmax(
-            &loggamma(key, alpha, [&extend::extents(&shape)?[..], &[*classes]].concat(), dtype),
-            -1,
-        ))
+        let shape = [&extend::extents(&shape)?[..], &[*classes]].concat();
+        Ok(nn::softmax(&loggamma(key, alpha, shape, dtype), -1))
     })
 }
 
@@ -139,10 +130,8 @@ pub fn t(key: &Array, df: impl Operand, shape: impl Shape, dtype: DType) -> Arra
 pub fn multivariate_normal(key: &Array, mean: &Array, covariance: &Array, shape: impl Shape) -> Array {
     lift(|| {
         let [order, _] = covariance.matrix_shape()?;
-        require!(
-            mean.shape().last() == Some(&order),
-            type_error!("the mean {} does not fit {}", mean.type_name(), covariance.type_name())
-        );
+        let fits = mean.shape().last() == Some(&order);
+        require!(fits, type_error!("the mean {} does not fit {}", mean.type_name(), covariance.type_name()));
         let pair = promote("multivariate_normal", [mean.clone(), covariance.clone()], inexact);
         let drawn = normal(key, [&extend::extents(&shape)?[..], &[order]].concat(), pair[0].dtype());
         let found = &pair[0] + einsum("...ij,...j->...i", [&linalg::cholesky(&pair[1]), &drawn]);

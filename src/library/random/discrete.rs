@@ -1,7 +1,6 @@
 //! Counts, and choices among the elements of an array.
 
-use tracelo::np::{self, Side};
-use tracelo::{stop_gradient, where_, while_loop};
+use tracelo::np::Side;
 
 use super::{element_count, gumbel, parameter, permutation, randint, split, uniform};
 use crate::library::common::*;
@@ -9,17 +8,15 @@ use crate::library::common::*;
 /// The slices of `x` along an axis, in a random order: JAX's `permutation` of an array.
 #[track_caller]
 pub fn shuffle(key: &Array, x: &Array, axis: impl Int) -> Array {
-    lift(|| Ok(x.take(&permutation(key, x.shape()[extend::axis(axis, x.ndim())?]), axis)))
+    lift(|| Ok(x.take(&permutation(key, x.shape()[x.axis(axis)?]), axis)))
 }
 
 /// Rows of `x`, drawn with or without replacement, and with equal probabilities or those given.
 #[track_caller]
 pub fn choice(key: &Array, x: &Array, shape: impl Shape, replace: bool, p: Option<&Array>) -> Array {
     lift(|| {
-        let count = *x
-            .shape()
-            .first()
-            .ok_or_else(|| type_error!("choice needs rows to choose from; use `arange`"))?;
+        require!(x.ndim() > 0, type_error!("choice needs rows to choose from; use `arange`"));
+        let count = x.shape()[0];
         let shape = &extend::extents(&shape)?[..];
         let draws = element_count(shape, DType::I32);
         require!(draws <= count || (replace && count > 0), invalid!("cannot draw {draws} of {count} rows"));
@@ -28,19 +25,15 @@ pub fn choice(key: &Array, x: &Array, shape: impl Shape, replace: bool, p: Optio
             return Err(type_error!("the probabilities {} do not fit {count} rows", p.type_name()));
         }
         let chosen = match (p.filter(|_| draws > 0), replace) {
-            (None, true) => randint(
-                key,
-                shape,
-                0..i32::try_from(count).map_err(|_| invalid!("{count} rows are too many"))?,
-            ),
+            (None, true) => {
+                let end = i32::try_from(count).map_err(|_| invalid!("{count} rows are too many"))?;
+                randint(key, shape, 0..end)
+            }
             (None, false) => permutation(key, count).get(..draws),
             (Some(p), true) => {
                 let sums = p.cumsum(0);
-                np::searchsorted(
-                    &sums,
-                    sums.get(-1) * (1 - uniform(key, shape, 0.0..1.0, p.dtype())),
-                    Side::Left,
-                )
+                let drawn = sums.get(-1) * (1 - uniform(key, shape, 0.0..1.0, p.dtype()));
+                np::searchsorted(&sums, drawn, Side::Left)
             }
             (Some(p), false) => (gumbel(key, count, p.dtype()) + p.log()).top_k(draws).1,
         };
@@ -58,15 +51,12 @@ fn steps_taken(
     step: impl Fn(Array) -> Array,
 ) -> Array {
     let start = [key.clone(), like.full_like(-1), like.zeros_like()];
-    let [_, count, _] = while_loop(
-        start,
-        |[.., sum]| goes_on(sum).any(..),
-        |[key, count, sum]| {
-            let keys: [Array; 2] = split(&key);
-            let next = &sum + step(uniform(&keys[own], like.shape(), 0.0..1.0, like.dtype()));
-            [keys[1 - own].clone(), where_(goes_on(&sum), &count + 1, count), next]
-        },
-    );
+    let add = |[key, count, sum]: [Array; 3]| {
+        let keys: [Array; 2] = split(&key);
+        let next = &sum + step(uniform(&keys[own], like.shape(), 0.0..1.0, like.dtype()));
+        [keys[1 - own].clone(), where_(goes_on(&sum), &count + 1, count), next]
+    };
+    let [_, count, _] = while_loop(start, |[.., sum]| goes_on(sum).any(..), add);
     count
 }
 
@@ -74,16 +64,13 @@ fn steps_taken(
 /// an element goes on drawing until every one has been accepted.
 fn by_rejection(key: &Array, like: &Array, propose: impl Fn(Array, Array) -> [Array; 2]) -> Array {
     let start = [key.clone(), like.full_like(-1), like.zeros_like().astype(DType::Bool)];
-    let [_, counts, _] = while_loop(
-        start,
-        |[.., is_done]| !is_done.all(..),
-        |[key, counts, is_done]| {
-            let [key, first, second] = split(&key);
-            let [u, v] = [first, second].map(|key| uniform(&key, like.shape(), 0.0..1.0, like.dtype()));
-            let [proposed, is_accepted] = propose(u - 0.5, v);
-            [key, where_(&is_accepted, proposed, counts), is_done | is_accepted]
-        },
-    );
+    let draw = |[key, counts, is_done]: [Array; 3]| {
+        let [key, first, second] = split(&key);
+        let [u, v] = [first, second].map(|key| uniform(&key, like.shape(), 0.0..1.0, like.dtype()));
+        let [proposed, is_accepted] = propose(u - 0.5, v);
+        [key, where_(&is_accepted, proposed, counts), is_done | is_accepted]
+    };
+    let [_, counts, _] = while_loop(start, |[.., is_done]| !is_done.all(..), draw);
     counts
 }
 

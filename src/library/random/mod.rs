@@ -10,8 +10,6 @@ use std::f64::consts::SQRT_2;
 pub use continuous::*;
 pub use discrete::*;
 
-use tracelo::{arange, full, lax, np, placeholder, stack, where_};
-
 use crate::library::common::*;
 
 /// The key for a seed.
@@ -45,9 +43,8 @@ pub fn split_n(key: &Array, count: usize) -> Array {
 pub fn fold_in(key: &Array, data: impl Operand) -> Array {
     lift(|| {
         let data = data.into_array();
-        if !data.dtype().is_integer() || data.ndim() != 0 {
-            return Err(type_error!("fold_in takes an integer scalar, not {}", data.type_name()));
-        }
+        let fits = data.dtype().is_integer() && data.ndim() == 0;
+        require!(fits, type_error!("fold_in takes an integer scalar, not {}", data.type_name()));
         // A plain number first takes its own dtype, so that it wraps where it does not fit.
         let word = data.astype(data.dtype()).astype(DType::U32);
         Ok(stack(threefry(key, [0u32.into(), word])?, 0))
@@ -176,13 +173,8 @@ pub fn permutation(key: &Array, count: usize) -> Array {
 /// Zeroes each element with probability `rate`, and scales the others to keep the mean.
 #[track_caller]
 pub fn dropout(key: &Array, x: &Array, rate: f64) -> Array {
-    lift(|| {
-        Ok(where_(
-            bernoulli(key, 1.0 - rate, x.check()?.shape()),
-            x / if rate < 1.0 { 1.0 - rate } else { 1.0 },
-            0,
-        ))
-    })
+    let share = if rate < 1.0 { 1.0 - rate } else { 1.0 };
+    lift(|| Ok(where_(bernoulli(key, 1.0 - rate, x.check()?.shape()), x / share, 0)))
 }
 
 fn float_format(dtype: DType) -> Result<np::FloatInfo> {
@@ -209,12 +201,11 @@ fn blocks(key: &Array, shape: &[usize]) -> Result<[Array; 2]> {
 
 /// Threefry-2x32 with 20 rounds, from Salmon et al., "Parallel Random Numbers: As Easy as 1, 2, 3".
 fn threefry(key: &Array, [first, second]: [Array; 2]) -> Result<[Array; 2]> {
-    if (key.dtype(), key.shape()) != (DType::U32, &[2]) {
-        return Err(type_error!(
-            "a random key is a u32[2], not {}; for many keys use `vmap`",
-            key.type_name()
-        ));
-    }
+    let is_key = key.dtype() == DType::U32 && key.shape() == [2];
+    require!(
+        is_key,
+        type_error!("a random key is a u32[2], not {}; for many keys use `vmap`", key.type_name())
+    );
     let keys = [key.get(0), key.get(1), key.get(0) ^ key.get(1) ^ 0x1bd1_1bda];
     let (mut a, mut b) = (first + &keys[0], second + &keys[1]);
     for group in 1..=5 {

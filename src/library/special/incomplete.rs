@@ -6,8 +6,6 @@
 
 use std::f64::consts::TAU;
 
-use tracelo::{custom_jvp, jvp, stop_gradient, where_, while_loop};
-
 use super::{STIRLING_FROM, log_beta, ndtr, of_reals, stirling_series, xlogy};
 use crate::library::common::*;
 

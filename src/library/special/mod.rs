@@ -1,10 +1,8 @@
-//! Special functions, by SciPy's names. All have derivatives in every argument.
+//! The part of `special` that is made of other ops.
 
 use std::f64::consts::{FRAC_1_SQRT_2, TAU};
 
 mod incomplete;
-
-use tracelo::{custom_jvp, lax, where_};
 
 use crate::library::common::*;
 
@@ -30,9 +28,8 @@ functions! {
         let sign = where_(x.lt(0) & (x.floor() % 2).not_equal(0), -1, x.full_like(1));
         where_(x.lt(0) & x.equal(x.floor()), f64::NAN, where_(x.equal(0), 1 / &x, sign * x.lgamma().exp()))
     };
-    i0e(x) "The modified Bessel function of order 0, scaled by `exp(-|x|)`." => x.bessel_i0e();
     i1e(x) "The modified Bessel function of order 1, scaled by `exp(-|x|)`." => x.bessel_i1e();
-    i0(x) "The modified Bessel function of order 0." => i0e(&x) * x.abs().exp();
+    i0(x) "The modified Bessel function of order 0." => special::i0e(&x) * x.abs().exp();
     i1(x) "The modified Bessel function of order 1." => x.bessel_i1e() * x.abs().exp();
     logit(x) "`log(x / (1 - x))`." => (&x / (1 - &x)).log();
     ndtr(x) "The standard normal distribution function." => (x * -FRAC_1_SQRT_2).erfc() / 2;

@@ -173,7 +173,9 @@ fn the_pass_applies_a_dtypes_rules_inside_the_loops_of_a_text() {
       return %sum : tensor<f32>
     }"#;
     let read = |text: &str| tracelo::Module::parse("loop", text).unwrap();
-    let physical = |text: &str| read(text).with_fusible_dtype(Scaled).unwrap().run_passes(&["physicalize"]);
+    let physical = |text: &str| {
+        read(text).with_fusible_dtype(Scaled).unwrap().run_passes(&["physicalize"], &Default::default())
+    };
     let (module, at) =
         (read(text).with_fusible_dtype(Scaled).unwrap(), [[1f32, 2.].into(), 10f32.into(), 3.into()]);
     assert_eq!(floats(&jit(|at: Vec<Array>| module.call(&at)).call(at.to_vec()).unwrap()), [-30.]);
@@ -181,7 +183,10 @@ fn the_pass_applies_a_dtypes_rules_inside_the_loops_of_a_text() {
         physical(text).unwrap().to_string().contains("stablehlo.negate %")
             && floats(&module.call(&at)) == [-30.]
     );
-    says(read(text).run_passes(&["physicalize"]), &["\"scaled\" has no rule for stablehlo.negate"]);
+    says(
+        read(text).run_passes(&["physicalize"], &Default::default()),
+        &["\"scaled\" has no rule for stablehlo.negate"],
+    );
     says(physical(&text.replace("negate", "sine")), &["no rule for stablehlo.sine", "loop:8"]);
     says(physical(&text.replace("negate", "abs")), &["the rule of \"scaled\" for stablehlo.abs gives"]);
 }

@@ -8,7 +8,7 @@ use crate::support::says;
 #[track_caller]
 fn columns(x: &Array) -> Vec<Array> {
     let cut = || match *x.shape() {
-        [_, count] => Ok((0..count).map(|at| lax::slice_in_dim(x, at, at + 1, -1)).collect()),
+        [_, count] => Ok((0..count).map(|at| x.get((.., at..at + 1))).collect()),
         _ => Err(extend::error(ErrorKind::Type, "only a matrix has columns")),
     };
     extend::lift_or(cut, |poisoned| vec![poisoned.clone()])

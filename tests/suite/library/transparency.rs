@@ -112,7 +112,7 @@ fn passes_keep_the_closures_of_callbacks() {
     let triple = jit(|x: Array| pure_callback(|x: &Array| Ok(x * 3.0), &x, &x));
     for whole in [triple.trace(&x).unwrap().module().clone(), triple.lower(&x).unwrap()] {
         for passes in [&["cse"][..], &["canonicalize"], &["lower-callbacks", "strip-debuginfo", "dce"]] {
-            let module = whole.run_passes(passes).unwrap();
+            let module = whole.run_passes(passes, &Default::default()).unwrap();
             let results =
                 Executable::compile(&module, &CompileOptions::default()).unwrap().call(vec![x.clone()]);
             assert_eq!(results.unwrap()[0].item::<f32>().unwrap(), 6.0, "{passes:?}");

@@ -98,7 +98,10 @@ fn printing_then_reading_is_the_identity() {
                 assert_eq!(read.to_string(), module.to_string());
             }
             // This pass is MLIR's, so the ops go there and back.
-            assert_eq!(module.run_passes(&["strip-debuginfo"]).unwrap().to_string(), module.to_string());
+            assert_eq!(
+                module.run_passes(&["strip-debuginfo"], &Default::default()).unwrap().to_string(),
+                module.to_string()
+            );
         }
     });
 }

@@ -12,12 +12,10 @@ pub use parts::{Ellipsis, Index, IndexPart, NewAxis, Slice};
 
 use super::elementwise::binary;
 use super::{combiner, full, stack, where_};
-use crate::arguments::{self, Int};
-use crate::common::*;
+use crate::frontend::common::*;
 use crate::frontend::extend::known_extent;
-use crate::frontend::promote::{broadcast, broadcast_shapes, cast, common_shape};
-use crate::frontend::trace::{build, emit, emit_with, lift, trace};
-use crate::frontend::{Array, Operand, lax, np};
+use crate::frontend::promote::{broadcast_shapes, common_shape};
+use crate::frontend::{lax, np};
 use crate::ir::*;
 
 /// A place in an array, from [`Array::at`]. Each update gives a new array; compiled code makes it in place where
@@ -86,11 +84,9 @@ impl Array {
             let misfit = || type_error!("take_along_axis: the indices {index_type} do not fit {ty}");
             let others = others.flatten().filter(|_| ty.shape[axis] > 0).ok_or_else(misfit)?;
             let x = broadcast(self, &with_extent(&others, ty.shape[axis]))?;
-            let indices = broadcast(
-                &positions(indices, ty.shape[axis])?,
-                &with_extent(&others, index_type.shape[axis]),
-            )?;
-            Ok(build([&x, &indices], |b, v| Ok([b.take_along_axis(v[0], v[1], axis)][..].into()))?.remove(0))
+            let indices = positions(indices, ty.shape[axis])?;
+            let indices = broadcast(&indices, &with_extent(&others, index_type.shape[axis]))?;
+            build_one([&x, &indices], |b, v| Ok(b.take_along_axis(v[0], v[1], axis)))
         })
     }
 }
@@ -159,11 +155,8 @@ fn positions(indices: &Array, size: usize) -> Result<Array> {
     let narrow = (ty.dtype.bits() < 32 || ty.dtype == DType::I32) && i32::try_from(size).is_ok();
     let indices = if ty.dtype == DType::U64 { indices.minimum(size) } else { indices.clone() };
     let indices = cast(&indices, if narrow { DType::I32 } else { DType::I64 })?;
-    Ok(if ty.dtype.kind() == Kind::Signed {
-        where_(indices.lt(0), &indices + size, &indices)
-    } else {
-        indices
-    })
+    let is_signed = ty.dtype.kind() == Kind::Signed;
+    Ok(if is_signed { where_(indices.lt(0), &indices + size, &indices) } else { indices })
 }
 
 /// Returns the parts, with each mask replaced by the positions that it picks along each of its axes.
@@ -216,15 +209,10 @@ impl Plan {
         let picks = |part: &Part| matches!(part, Part::At(_) | Part::Array(_));
         let adjacent = parts.chunk_by(|a, b| picks(a) == picks(b)).filter(|run| picks(&run[0])).count() <= 1;
         let named = parts.iter().filter(|part| !matches!(part, Part::NewAxis | Part::Ellipsis)).count();
-        let rest = ty
-            .rank()
-            .checked_sub(named)
-            .ok_or_else(|| type_error!("{named} indices are too many for {ty}"))?;
+        require!(named <= ty.rank(), type_error!("{named} indices are too many for {ty}"));
         let ellipsis = parts.iter().position(|part| matches!(part, Part::Ellipsis));
-        parts.splice(
-            ellipsis.map_or(parts.len()..parts.len(), |at| at..at + 1),
-            vec![Part::Slice((..).into()); rest],
-        );
+        let rest = vec![Part::Slice((..).into()); ty.rank() - named];
+        parts.splice(ellipsis.map_or(parts.len()..parts.len(), |at| at..at + 1), rest);
 
         let (mut plan, mut place) = (Self::default(), None);
         for part in parts {
@@ -283,11 +271,8 @@ impl Plan {
     }
 
     fn block(&self, x: &Array) -> Result<Array> {
-        let slice = || Op::Slice {
-            starts: self.starts.clone(),
-            limits: self.limits(),
-            strides: self.strides.clone(),
-        };
+        let (starts, strides) = (&self.starts, &self.strides);
+        let slice = || Op::Slice { starts: starts.clone(), limits: self.limits(), strides: strides.clone() };
         Ok(if self.counts[..] == *x.shape() { x.clone() } else { emit(slice(), [x])? }.flip(&self.reversed))
     }
 
@@ -303,11 +288,9 @@ impl Plan {
         self.dims.collapsed_dims.iter().for_each(|&axis| slice_sizes[axis] = 1);
         if self.dims.index_vector_dim == 0 {
             let mut starts = vec![0.into_array(); slice_sizes.len()];
-            self.dims
-                .index_map
-                .iter()
-                .zip(&self.arrays)
-                .for_each(|(&axis, start)| starts[axis] = start.clone());
+            for (&axis, start) in self.dims.index_map.iter().zip(&self.arrays) {
+                starts[axis] = start.clone();
+            }
             return Ok(lax::dynamic_slice(block, starts, &slice_sizes[..]));
         }
         let gather = Op::Gather { dims: self.dims.clone().into(), slice_sizes, indices_are_sorted: false };

@@ -1,9 +1,8 @@
 //! The decompositions into orthogonal factors and eigenvectors.
 
 use super::{adjoint, in_routine_dtype, order, routine, unless_failed};
-use crate::common::*;
-use crate::frontend::trace::{emit_with, lift};
-use crate::frontend::{Array, Ellipsis, eye};
+use crate::frontend::common::*;
+use crate::frontend::{Ellipsis, eye};
 use crate::ir::*;
 
 /// `(q, r)` such that `a = q @ r`, where `q` has orthonormal columns and `r` is upper triangular. For `m` by `n`, `q`

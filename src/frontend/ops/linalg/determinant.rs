@@ -3,11 +3,9 @@
 use super::solve::Lu;
 use super::{UNIT_LOWER, order};
 use crate::arguments::KeepDims;
+use crate::frontend::common::*;
 use crate::frontend::lax::{self, TriangularSolve};
-use crate::frontend::promote::in_wide_floats;
-use crate::frontend::trace::lift;
-use crate::frontend::{Array, custom_jvp, eye, where_};
-use tracelo_runtime::tensor::DType;
+use crate::frontend::{custom_jvp, eye, where_};
 
 /// The determinant. Its derivative, the matrix of cofactors, is right for a singular matrix too.
 #[track_caller]
@@ -69,11 +67,8 @@ pub fn slogdet(a: &Array) -> (Array, Array) {
         super::in_routine_dtype(a, |a| {
             let lu = Lu::of(a)?;
             let (pivots, sizes) = (lu.factors.diagonal(), lu.factors.diagonal().abs());
-            let phases = if a.dtype().is_complex() {
-                &pivots / where_(sizes.equal(0), 1, &sizes)
-            } else {
-                pivots.sign()
-            };
+            let is_complex = a.dtype().is_complex();
+            let phases = if is_complex { &pivots / where_(sizes.equal(0), 1, &sizes) } else { pivots.sign() };
             Ok((phases.prod(-1) * lu.sign(), sizes.log().sum(-1)))
         })
     })

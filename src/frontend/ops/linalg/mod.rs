@@ -12,11 +12,9 @@ pub use solve::{
     cho_solve, cholesky, inv, lu, lu_factor, lu_solve, solve, solve_triangular, tridiagonal_solve,
 };
 
-use crate::common::*;
+use crate::frontend::common::*;
 use crate::frontend::lax::TriangularSolve;
-use crate::frontend::promote::in_wide_floats;
-use crate::frontend::trace::emit_with;
-use crate::frontend::{Array, Tree, where_};
+use crate::frontend::where_;
 use crate::ir::*;
 
 const fn triangle(lower: bool) -> TriangularSolve {

@@ -1,11 +1,10 @@
 //! Cholesky's and Gauss's factorizations, and the systems that they solve.
 
 use super::{UNIT_LOWER, in_routine_dtype, order, routine, triangle};
-use crate::common::*;
+use crate::frontend::common::*;
 use crate::frontend::lax;
-use crate::frontend::promote::{broadcast, broadcast_shapes, cast, inexact, promote};
-use crate::frontend::trace::{build, emit, lift};
-use crate::frontend::{Array, Tree, arange, custom_jvp, eye};
+use crate::frontend::promote::broadcast_shapes;
+use crate::frontend::{arange, custom_jvp, eye};
 use crate::ir::*;
 
 /// The lower factor `l` of a Hermitian positive definite matrix, `l @ l^H`; NaN for any other matrix.
@@ -137,8 +136,7 @@ impl Lu {
 
     fn with(factors: Array, pivots: Array) -> Result<Self> {
         let count = factors.matrix_shape()?[0];
-        let rows =
-            build([&pivots], |b, pivots| Ok([b.pivoted_rows(pivots[0], count)?][..].into()))?.remove(0);
+        let rows = build_one([&pivots], |b, pivots| Ok(b.pivoted_rows(pivots[0], count)?))?;
         Ok(Self { factors, pivots, rows })
     }
 

@@ -140,13 +140,8 @@ impl<'a> Save<'a> {
         loop {
             match claim(generation) {
                 Ok(marker) => {
-                    return Ok(Self {
-                        generation,
-                        processes,
-                        marker,
-                        is_committed: false,
-                        previous: previous.map(|it| it.number),
-                    });
+                    let previous = previous.map(|it| it.number);
+                    return Ok(Self { generation, processes, marker, previous, is_committed: false });
                 }
                 Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
                     generation.number = generation.number.wrapping_add(1)
@@ -186,10 +181,9 @@ impl Drop for Save<'_> {
         let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
         for number in folders.filter_map(|it| it.file_name().to_str()?.strip_prefix(SHARDS)?.parse().ok()) {
             // What cannot be removed now is left for the next save.
-            let _ = Generation { checkpoint, number }.remove_if_spent(
-                number == own || Some(number) == self.previous,
-                self.is_committed.then_some(own),
-            );
+            let is_over = number == own || Some(number) == self.previous;
+            let _ =
+                Generation { checkpoint, number }.remove_if_spent(is_over, self.is_committed.then_some(own));
         }
     }
 }

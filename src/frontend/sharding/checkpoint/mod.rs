@@ -15,12 +15,12 @@ use serde::{Deserialize, Serialize};
 
 use self::generation::{Generation, Save, is_at};
 use super::{Sharding, make_array_from_callback, process_count, process_index};
-use crate::common::*;
+use crate::Safetensors;
 use crate::devices::processes::{Ticket, World};
-use crate::frontend::tree::{self, with_leaves};
+use crate::frontend::common::*;
+use crate::frontend::tree::{self};
 use crate::runtime::device::{Placed, first_equals, tile};
 use crate::tensor::{IndexDomain, assemble, overlap, whole};
-use crate::{Array, Safetensors, Tree};
 use tracelo_runtime::error::io_error;
 
 const VERSION: u32 = 1;
@@ -96,11 +96,7 @@ pub fn save_checkpoint(folder: impl AsRef<Path>, tree: &impl Tree) -> Result<()>
         let (mut arrays, mut pieces) = (BTreeMap::new(), BTreeMap::new());
         for (name, array) in &named {
             let (saved, local) = plan(&*array.placed()?, own)?;
-            pieces.extend(
-                local
-                    .into_iter()
-                    .map(|(position, piece)| (format!("{name}/{position}"), Array::from_tensor(piece))),
-            );
+            pieces.extend(local.into_iter().map(|(position, piece)| (format!("{name}/{position}"), piece)));
             arrays.insert(name.clone(), saved);
         }
         let save = (own == 0).then(|| Save::begin(folder, count)).transpose()?;
@@ -118,19 +114,16 @@ pub fn save_checkpoint(folder: impl AsRef<Path>, tree: &impl Tree) -> Result<()>
 
 /// Returns an array's entry in the manifest, and the pieces that this process writes, each with its position in the
 /// entry.
-fn plan(array: &Placed, own: usize) -> Result<(Saved, Vec<(usize, Tensor)>)> {
+fn plan(array: &Placed, own: usize) -> Result<(Saved, Vec<(usize, Array)>)> {
     let (sharding, mut buffers) = (&array.sharding, array.buffers()?.into_iter());
-    require!(
-        sharding.is_in_world() || sharding.is_fully_addressable(),
-        invalid!("no process has all of {sharding:?}")
-    );
+    let is_whole = sharding.is_in_world() || sharding.is_fully_addressable();
+    require!(is_whole, invalid!("no process has all of {sharding:?}"));
     let (blocks, mut pieces, mut local) = (sharding.indices(&array.ty.shape)?, Vec::new(), Vec::new());
     for (position, (first, device)) in first_equals(&blocks).into_iter().zip(sharding.devices()).enumerate() {
         let buffer = device.is_addressable().then(|| buffers.next()).flatten();
         if first == position {
-            local.extend(
-                buffer.filter(|_| device.process_index() == own).map(|buffer| (pieces.len(), buffer)),
-            );
+            let buffer = buffer.filter(|_| device.process_index() == own);
+            local.extend(buffer.map(|buffer| (pieces.len(), Array::from_tensor(buffer))));
             pieces.push((device.process_index(), blocks[position].clone()));
         }
     }
@@ -146,7 +139,7 @@ pub fn restore_checkpoint<T: Tree>(folder: impl AsRef<Path>, like: &T) -> Result
     let (folder, named) = (folder.as_ref(), tree::named(like)?);
     let processes = if is_shared(like) { process_count()? } else { 1 };
     together(is_shared(like), "the restoring of a checkpoint", 0, |share| {
-        let mut round = 0..MOST_ROUNDS;
+        let (mut round, place) = (0..MOST_ROUNDS, folder.display());
         let reader = loop {
             let reader = Reader::open(folder)?;
             let found: Vec<_> =
@@ -154,15 +147,11 @@ pub fn restore_checkpoint<T: Tree>(folder: impl AsRef<Path>, like: &T) -> Result
             if found.iter().all_equal() {
                 break reader;
             }
-            round.next().ok_or_else(|| {
-                error!(Io, "the processes see different checkpoints in {}", folder.display())
-            })?;
+            round.next().ok_or_else(|| error!(Io, "the processes see different checkpoints in {place}"))?;
         };
-        let manifest = &reader.manifest;
-        if let Some(stray) = manifest.arrays.keys().find(|name| !named.contains_key(*name)) {
+        if let Some(stray) = reader.manifest.arrays.keys().find(|name| !named.contains_key(*name)) {
             return Err(invalid!(
-                "the tree has no leaf named {stray:?}, which the checkpoint in {} has",
-                folder.display()
+                "the tree has no leaf named {stray:?}, which the checkpoint in {place} has"
             ));
         }
         let leaves: Result<_> =
@@ -189,18 +178,14 @@ impl Manifest {
     }
 
     fn read(path: &Path, mut file: &File) -> Result<Self> {
-        let malformed = |error| malformed!("cannot read {} as a checkpoint: {error}", path.display());
+        let place = path.display();
+        let malformed = |error| malformed!("cannot read {place} as a checkpoint: {error}");
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes).map_err(|error| io_error("read", path, error))?;
         let value: serde_json::Value = serde_json::from_slice(&bytes).map_err(malformed)?;
-        let version = &value["version"];
-        let other = || {
-            unsupported!(
-                "{} has format version {version}, but this release reads version {VERSION}",
-                path.display()
-            )
-        };
-        require!(*version == VERSION, other());
+        let other =
+            |it| unsupported!("{place} has format version {it}, but this release reads version {VERSION}");
+        require!(value["version"] == VERSION, other(value["version"].clone()));
         serde_json::from_value(value).map_err(malformed)
     }
 }
@@ -231,32 +216,21 @@ impl<'a> Reader<'a> {
 
     fn array(&self, name: &str, like: &Array) -> Result<Array> {
         let (ty, place) = (like.ty()?, self.folder.display());
-        let saved = self
-            .manifest
-            .arrays
-            .get(name)
-            .ok_or_else(|| invalid!("the checkpoint in {place} has no {name:?}"))?;
-        let fits = saved.dtype == ty.dtype.mlir_name() && saved.shape == ty.shape[..];
-        require!(
-            fits,
-            type_error!("{name:?} should be {ty}, but {place} has {:?} of {:?}", saved.shape, saved.dtype)
-        );
+        let missing = || invalid!("the checkpoint in {place} has no {name:?}");
+        let saved @ Saved { shape, dtype, .. } = self.manifest.arrays.get(name).ok_or_else(missing)?;
+        let fits = dtype == ty.dtype.mlir_name() && *shape == ty.shape[..];
+        require!(fits, type_error!("{name:?} should be {ty}, but {place} has {shape:?} of {dtype:?}"));
         let damaged = || malformed!("the pieces of {name:?} in {place} do not make a {ty}");
         require!(tile(&saved.pieces.iter().map(|it| it.1.clone()).collect_vec(), &ty.shape), damaged());
         let mut pieces: Vec<Option<Tensor>> = vec![None; saved.pieces.len()];
         let mut block = |target: &[std::ops::Range<usize>]| {
             let mut sources = Vec::new();
-            for (position, (process, block)) in
-                saved.pieces.iter().enumerate().filter(|it| overlap(&it.1.1, target).is_some())
-            {
-                let piece = pieces[position]
-                    .clone()
-                    .map_or_else(|| self.piece(*process, &format!("{name}/{position}")), Ok)?;
-                require!(
-                    piece.dtype() == ty.dtype
-                        && block.iter().map(|it| it.len()).eq(piece.shape().iter().copied()),
-                    damaged()
-                );
+            let needed = saved.pieces.iter().enumerate().filter(|it| overlap(&it.1.1, target).is_some());
+            for (position, (process, block)) in needed {
+                let read = || self.piece(*process, &format!("{name}/{position}"));
+                let piece = pieces[position].clone().map_or_else(read, Ok)?;
+                let fits = block.iter().map(|it| it.len()).eq(piece.shape().iter().copied());
+                require!(fits && piece.dtype() == ty.dtype, damaged());
                 sources.push((block.clone(), pieces[position].insert(piece).clone()));
             }
             assemble(ty.dtype, target, &sources).map(Array::from_tensor)

@@ -67,9 +67,10 @@ fn check(pass: &str, nearness: Nearness, generate: fn(&mut Program) -> Vec<Value
             // Most passes also drop dead code, which must not count as triggering them.
             _ => &["dce"],
         };
-        let before = module.run_passes(preparation).unwrap();
-        let after =
-            before.run_passes_for_tests(&[pass], DIVISOR).unwrap_or_else(|error| panic!("{error}\n{text}"));
+        let before = module.run_passes(preparation, &Default::default()).unwrap();
+        let after = before
+            .run_passes(&[pass], &CompileOptions::for_tests("", DIVISOR))
+            .unwrap_or_else(|error| panic!("{error}\n{text}"));
         cases.set(cases.get() + 1);
         changed.set(changed.get() + usize::from(after.to_string() != before.to_string()));
 
