@@ -32,7 +32,7 @@ pub struct Symbols {
 /// Runs kernels that have not been compiled.
 pub trait Emulate: Send + Sync {
     /// # Safety
-    /// As for [`Code::run`].
+    /// `pointers` are the buffers of a dispatch that runs `kernel`, and nothing else uses what its `rows` write.
     unsafe fn run(&self, kernel: usize, pointers: &[*mut u8], rows: Range<usize>);
 }
 

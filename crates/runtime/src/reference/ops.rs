@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::tensor::DType;
 
 macro_rules! numbered {
-    ($family:ident { $($variant:ident,)* }) => {
+    ($family:ident: $($variant:ident,)*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
         pub enum $family { $($variant,)* }
 
@@ -21,76 +21,19 @@ macro_rules! numbered {
 // Saved machine code names a function by its position in these two lists, so new ones go last.
 const _: () = assert!(UnaryOp::Log2 as usize == 45 && BinaryOp::Zeta as usize == 18);
 
-numbered!(UnaryOp {
-    Abs,
-    Cbrt,
-    Ceil,
-    Cos,
-    CountLeadingZeros,
-    Exp,
-    Expm1,
-    Floor,
-    Imag,
-    IsFinite,
-    Log,
-    Log1p,
-    Logistic,
-    Neg,
-    Not,
-    Popcnt,
-    Real,
-    RoundAway,
-    RoundEven,
-    Rsqrt,
-    Sign,
-    Sin,
-    Sqrt,
-    Tan,
-    Tanh,
-    Acos,
-    Acosh,
-    Asin,
-    Asinh,
-    Atan,
-    Atanh,
-    BesselI1e,
-    Conj,
-    Cosh,
-    Digamma,
-    Erf,
-    Erfc,
-    ErfInv,
-    IsInf,
-    IsNegInf,
-    IsPosInf,
-    Lgamma,
-    Sinh,
-    Square,
-    Exp2,
+numbered! {
+    UnaryOp:
+    Abs, Cbrt, Ceil, Cos, CountLeadingZeros, Exp, Expm1, Floor, Imag, IsFinite, Log, Log1p, Logistic, Neg, Not,
+    Popcnt, Real, RoundAway, RoundEven, Rsqrt, Sign, Sin, Sqrt, Tan, Tanh, Acos, Acosh, Asin, Asinh, Atan, Atanh,
+    BesselI1e, Conj, Cosh, Digamma, Erf, Erfc, ErfInv, IsInf, IsNegInf, IsPosInf, Lgamma, Sinh, Square, Exp2,
     Log2,
-});
+}
 
-numbered!(BinaryOp {
-    Add,
-    And,
-    Atan2,
-    Complex,
-    Div,
-    Max,
-    Min,
-    Mul,
-    Or,
-    Pow,
-    Rem,
-    ShiftLeft,
-    ShiftRightArithmetic,
-    ShiftRightLogical,
-    Sub,
-    Xor,
-    NextAfter,
-    Polygamma,
-    Zeta,
-});
+numbered! {
+    BinaryOp:
+    Add, And, Atan2, Complex, Div, Max, Min, Mul, Or, Pow, Rem, ShiftLeft, ShiftRightArithmetic,
+    ShiftRightLogical, Sub, Xor, NextAfter, Polygamma, Zeta,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Direction {

@@ -18,7 +18,7 @@ pub use address::{BaseAddress, Shift};
 pub use arithmetic::Arithmetic;
 pub use borders::{Borders, Place};
 pub use depthwise::{Depthwise, FEWEST_FEATURES};
-pub use fft::{FFT_LANES, Fft, Layout as FftLayout, Transform};
+pub use fft::{Fft, FftLayout, LANES as FFT_LANES, Transform};
 pub use gemm::{Gemm, MOST_STRIPS, Reading};
 pub use linalg::{Linalg, Part, Routine};
 pub use microkernel::{Segment, TILE_ROWS, panel_bytes};

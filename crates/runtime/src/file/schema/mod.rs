@@ -62,8 +62,8 @@ records! {
         pub saved: Option<Vec<u8>>,
     }
 
-    /// A function for one kind of CPU and one count of threads. The blobs are a [`PlanRecord`], machine code that runs at
-    /// the start of any page, and that code's [`Symbols`].
+    /// A function for one kind of CPU and one count of threads. The blobs are a `PlanRecord`, machine code that runs at
+    /// the start of any page, and that code's `Symbols`.
     pub struct Variant {
         pub(super) instructions: InstructionSet,
         pub(super) threads: usize,
@@ -126,7 +126,7 @@ records! {
     /// What a profile says of a dispatch.
     struct Origin { ops: Vec<Cow<'static, str>>, result: Option<TensorType>, location: Location, flops: usize, bytes: usize }
 
-    /// What a [`Step::Call`] does.
+    /// What a `Step::Call` does.
     pub struct Callee { pub action: Action, pub inputs: Vec<TensorType>, pub outputs: Vec<TensorType>, pub location: Location }
     pub enum Action {
         Send(u16),

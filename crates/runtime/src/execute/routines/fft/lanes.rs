@@ -7,7 +7,8 @@ use num_complex::Complex;
 use super::{Float, Transform};
 use crate::execute::routines::simd::Vector;
 
-pub(super) const LANES: usize = 16;
+/// This many transforms run side by side.
+pub const LANES: usize = 16;
 const RADICES: [usize; 5] = [4, 2, 3, 5, 7];
 
 /// One element of each transform: the real parts, and the imaginary ones.

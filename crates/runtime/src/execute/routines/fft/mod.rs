@@ -8,16 +8,14 @@ use std::ops::Range;
 
 use bytemuck::{Pod, cast_slice_mut};
 
-use self::lanes::{Element, InLanes, LANES};
+pub use self::lanes::LANES;
+use self::lanes::{Element, InLanes};
 use self::single::Single;
 use super::Isa;
 use super::simd::{arch, with_features};
 use super::transpose::transpose;
 use crate::error::Result;
 use crate::tensor::check_room;
-
-/// This many transforms run side by side in the lanes of vectors.
-pub const FFT_LANES: usize = LANES;
 
 trait Float: rustfft::FftNum + Pod {
     fn of(value: f64) -> Self {
@@ -91,12 +89,12 @@ impl Transform {
 #[derive(derive_more::Debug)]
 #[debug("Fft({layout:?})")]
 pub struct Fft {
-    pub layout: Layout,
+    pub layout: FftLayout,
     kernel: Box<dyn Kernel>,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Layout {
+pub struct FftLayout {
     pub isa: Isa,
     pub transform: Transform,
     /// The product of the extents before the axis.
@@ -113,17 +111,17 @@ pub struct Layout {
 
 trait Kernel: Send + Sync {
     /// Returns the size of the workspace, in real numbers.
-    fn workspace(&self, layout: &Layout) -> usize;
+    fn workspace(&self, layout: &FftLayout) -> usize;
 
     /// # Safety
     /// As for [`Fft::run`].
-    unsafe fn run(&self, layout: &Layout, arrays: [*mut u8; 2], row: usize, workspace: *mut u8);
+    unsafe fn run(&self, layout: &FftLayout, arrays: [*mut u8; 2], row: usize, workspace: *mut u8);
 }
 
 impl Fft {
     /// Computes the tables for transforms that run in lanes. Returns `None` if their length has a large prime factor.
-    pub fn in_lanes(layout: Layout) -> Result<Option<Self>> {
-        fn fft<T: Float>(layout: Layout) -> Option<Fft> {
+    pub fn in_lanes(layout: FftLayout) -> Result<Option<Self>> {
+        fn fft<T: Float>(layout: FftLayout) -> Option<Fft> {
             Some(Fft { layout, kernel: Box::new(InLanes::<T>::new(layout.transform)?) })
         }
         layout.transform.check_tables(2 * layout.number_bytes)?;
@@ -131,11 +129,11 @@ impl Fft {
     }
 
     /// Computes the tables for transforms that run one at a time. A layout without scratch memory gets what they need.
-    pub fn one_at_a_time(layout: Layout) -> Result<Self> {
-        fn fft<T: Float>(layout: Layout) -> Fft {
+    pub fn one_at_a_time(layout: FftLayout) -> Result<Self> {
+        fn fft<T: Float>(layout: FftLayout) -> Fft {
             let single = Single::<T>::new(layout.transform);
             Fft {
-                layout: Layout { scratch: layout.scratch.or(Some(single.scratch())), ..layout },
+                layout: FftLayout { scratch: layout.scratch.or(Some(single.scratch())), ..layout },
                 kernel: Box::new(single),
             }
         }
@@ -144,7 +142,7 @@ impl Fft {
     }
 
     pub fn rows(&self) -> usize {
-        let Layout { outer, inner, width, .. } = self.layout;
+        let FftLayout { outer, inner, width, .. } = self.layout;
         if inner > 1 { outer * inner.div_ceil(width) } else { outer.div_ceil(width) }
     }
 
@@ -162,7 +160,7 @@ impl Fft {
     }
 }
 
-impl Layout {
+impl FftLayout {
     /// Returns how many real numbers one transform's input has, and how many its result has.
     pub fn numbers(&self) -> [usize; 2] {
         let Transform { length, is_inverse, is_real } = self.transform;
@@ -186,11 +184,11 @@ impl Layout {
 }
 
 impl<T: Float> Kernel for InLanes<T> {
-    fn workspace(&self, layout: &Layout) -> usize {
+    fn workspace(&self, layout: &FftLayout) -> usize {
         2 * LANES * layout.numbers()[0].max(layout.numbers()[1])
     }
 
-    unsafe fn run(&self, layout: &Layout, arrays: [*mut u8; 2], row: usize, workspace: *mut u8) {
+    unsafe fn run(&self, layout: &FftLayout, arrays: [*mut u8; 2], row: usize, workspace: *mut u8) {
         let (([from, to], count), [read, written]) = (layout.locate::<T>(arrays, row), layout.numbers());
         let (isa, stride) = (layout.isa, 2 * layout.inner);
         // SAFETY: the workspace has that size, and the row's transforms are inside both arrays.
@@ -261,14 +259,14 @@ impl<T: Float> Kernel for InLanes<T> {
 impl<T: Float> Kernel for Single<T> {
     /// The workspace holds copies of the inputs, which a transform overwrites, room for a result that is yet to be put
     /// in place, and rustfft's scratch.
-    fn workspace(&self, layout: &Layout) -> usize {
+    fn workspace(&self, layout: &FftLayout) -> usize {
         (layout.width + usize::from(layout.inner > 1)) * layout.numbers()[0].next_multiple_of(2)
             + layout.scratch.unwrap_or(0)
     }
 
-    unsafe fn run(&self, layout: &Layout, arrays: [*mut u8; 2], row: usize, workspace: *mut u8) {
+    unsafe fn run(&self, layout: &FftLayout, arrays: [*mut u8; 2], row: usize, workspace: *mut u8) {
         let (([from, to], count), [read, written]) = (layout.locate::<T>(arrays, row), layout.numbers());
-        let (Layout { isa, transform, inner, .. }, length) = (*layout, layout.transform.length);
+        let (FftLayout { isa, transform, inner, .. }, length) = (*layout, layout.transform.length);
         let transformed = |from: &mut [T], to: &mut [T], scratch: &mut [T]| {
             Single::run(self, from, to, scratch);
             if transform.is_inverse {
