@@ -7,6 +7,6 @@ mod routines;
 mod target;
 pub(crate) mod verify;
 
-pub(crate) use codegen::{Machine, Objects, Source};
+pub(crate) use codegen::{Objects, Source, TargetMachine};
 pub(crate) use plan::{External, PlanBuilder, describe};
 pub(crate) use target::{Start, Target};

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use crate::common::*;
-use crate::compile::{self, Machine, Objects, PlanBuilder, Source, Target};
+use crate::compile::{self, Objects, PlanBuilder, Source, Target, TargetMachine};
 use crate::ir::*;
 use tracelo_runtime::execute::routines::Isa;
 use tracelo_runtime::execute::{CallOut, Code, Executor};
@@ -72,8 +72,8 @@ impl Native {
         Source::new(&self.plan)
     }
 
-    pub fn machine(&self) -> Machine {
-        Machine::host(self.plan.target.isa)
+    pub fn machine(&self) -> TargetMachine {
+        TargetMachine::host(self.plan.target.isa)
     }
 
     pub fn describe(&self) -> String {
@@ -86,6 +86,6 @@ fn load(plan: &PlanBuilder) -> Result<(Code, Objects)> {
     let _floats = tracelo_runtime::system::StandardFloats::enter();
     let source = Source::new(plan);
     let (image, objects) =
-        source.compile(&Machine::host(plan.target.isa), plan.target.start.saved.as_deref())?;
+        source.compile(&TargetMachine::host(plan.target.isa), plan.target.start.saved.as_deref())?;
     Ok((Code::load(&image.bytes, &image.symbols, &source.numbers)?, objects))
 }

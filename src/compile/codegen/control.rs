@@ -1,32 +1,26 @@
 //! Compiles a small loop of a plan into one native function, with its tiny arrays in registers.
 
-use crate::common::*;
-
 use super::kernel::{IntTest, Intrinsic, Scalar};
 use super::nest;
 use super::writer::{Reg, Writer};
-use crate::compile::PlanBuilder;
-use crate::compile::plan::{Kernel, NativeLoop};
+use crate::common::*;
+use crate::compile::plan::{Kernel, NativeLoop, PlanBuilder};
 use tracelo_runtime::execute::{BufferId, Step, Use, Work};
 
 /// Arrays up to this size live on the stack, from where LLVM moves them into registers.
 pub(crate) const REGISTER_BYTES: usize = 128;
 
+/// The first row, and the last plus one.
+pub(super) type Rows = (Reg, Reg);
+
 /// Writes one kernel's code. `pointers` has the address of each buffer that its dispatch uses.
-pub(super) fn emit(
-    writer: &mut Writer,
-    plan: &PlanBuilder,
-    kernel: &Kernel,
-    pointers: &[Reg],
-    entry: Reg,
-    rows: (Reg, Reg),
-) {
+pub(super) fn emit(writer: &mut Writer, plan: &PlanBuilder, kernel: &Kernel, pointers: &[Reg], rows: Rows) {
     let NativeLoop { step, operands, locals } = match kernel {
-        Kernel::Nest(schedule) => return nest::emit(writer, schedule, pointers, entry, rows),
-        Kernel::Matrices(matrices) => return super::matrices::emit(writer, matrices, pointers, entry, rows),
+        Kernel::Nest(schedule) => return nest::emit(writer, schedule, pointers, rows),
+        Kernel::Matrices(matrices) => return super::matrices::emit(writer, matrices, pointers, rows),
         Kernel::Loop(native) => native,
     };
-    let mut control = Control { plan, entry, pointers: FxHashMap::default() };
+    let mut control = Control { plan, pointers: FxHashMap::default() };
     control.pointers.extend(locals.iter().map(|&local| (local, writer.stack(plan.bytes(local)))));
     for (&(buffer, _), &pointer) in operands.iter().zip(pointers) {
         let bytes = plan.bytes(buffer);
@@ -46,7 +40,6 @@ pub(super) fn emit(
 
 struct Control<'a> {
     plan: &'a PlanBuilder,
-    entry: Reg,
     pointers: FxHashMap<BufferId, Reg>,
 }
 
@@ -68,7 +61,7 @@ impl Control<'_> {
                         };
                         let pointers: Vec<Reg> = dispatch.uses.iter().map(pointer).collect();
                         let rows = (writer.int(0), writer.int(dispatch.rows as i64));
-                        emit(writer, self.plan, &self.plan.kernels[kernel], &pointers, self.entry, rows);
+                        emit(writer, self.plan, &self.plan.kernels[kernel], &pointers, rows);
                     }
                 }
                 Step::Loop(repeated) => drop(writer.repeat(&[], |writer, _| {
@@ -86,20 +79,14 @@ impl Control<'_> {
                         writer.when(is_taken, &[], |writer| self.steps(writer, branch));
                     }
                 }
-                Step::Waves(_) | Step::Call { .. } => {
-                    unreachable!("native loops never leave their code")
-                }
+                Step::Waves(_) | Step::Call { .. } => unreachable!("native loops never leave their code"),
             }
         }
         Vec::new()
     }
 
     fn read(&self, writer: &mut Writer, scalar: BufferId) -> Reg {
-        writer.load(
-            Scalar::Int(8 * self.plan.bytes(scalar) as u8).times(1),
-            self.pointers[&scalar],
-            None,
-            false,
-        )
+        let ty = Scalar::Int(8 * self.plan.bytes(scalar) as u8).times(1);
+        writer.load(ty, self.pointers[&scalar], None, false)
     }
 }

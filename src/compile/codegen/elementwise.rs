@@ -1,9 +1,10 @@
 //! StableHLO's elementwise ops on registers, edge cases included. Nothing here can trap.
 
+use super::formula::Term;
 use super::instructions::Operand;
 use super::kernel::{BOOL, Cast, FloatTest, I32, IntOp, IntTest, Intrinsic, Opcode, Scalar};
-use super::math::Math;
-use super::writer::Reg;
+use super::math::unary_function;
+use super::writer::{Reg, Writer};
 use crate::common::*;
 use crate::ir::*;
 
@@ -16,7 +17,7 @@ pub(super) fn register_type(dtype: DType) -> Scalar {
     }
 }
 
-impl Math<'_> {
+impl Writer {
     pub fn unary(&mut self, op: UnaryOp, dtype: DType, x: Reg) -> Reg {
         if dtype.is_float() {
             let wide = self.widen(x, dtype);
@@ -46,25 +47,12 @@ impl Math<'_> {
             UnaryOp::RoundAway => self.intrinsic(Intrinsic::Round, [x]),
             UnaryOp::RoundEven => self.intrinsic(Intrinsic::RoundEven, [x]),
             UnaryOp::Sqrt => self.intrinsic(Intrinsic::Sqrt, [x]),
-            UnaryOp::Rsqrt => {
-                let root = self.intrinsic(Intrinsic::Sqrt, [x]);
-                self.reciprocal(root)
-            }
             UnaryOp::Sign => {
                 let (one, is_signed) = (1.0.like(self, x.ty.scalar), self.fcmp(FloatTest::One, x, 0.0));
                 let unit = self.intrinsic(Intrinsic::CopySign, [one, x]);
                 self.select(is_signed, unit, x)
             }
-            UnaryOp::Exp => self.exp(x),
-            UnaryOp::Exp2 => self.exp2(x),
-            UnaryOp::Expm1 => self.expm1(x),
-            UnaryOp::Log2 => self.log2(x),
-            UnaryOp::Log => self.log(x),
-            UnaryOp::Log1p => self.log1p(x),
-            UnaryOp::Logistic => self.logistic(x),
-            UnaryOp::Tanh => self.tanh(x),
-            UnaryOp::Sin | UnaryOp::Cos => self.sin_or_cos(op, x),
-            _ => self.function(op, x),
+            _ => self.of_terms([x], |[x]| unary_function(op, x)),
         }
     }
 
@@ -78,7 +66,6 @@ impl Math<'_> {
                 BinaryOp::Div => self.fdiv(x, y),
                 BinaryOp::Max => self.maximum(x, y),
                 BinaryOp::Min => self.intrinsic(Intrinsic::Minimum, [x, y]),
-                BinaryOp::Pow if x.ty.scalar == Scalar::F32 => self.pow(x, y),
                 _ => self.binary_function(op, x, y),
             };
             return self.narrow(result, dtype);
@@ -178,14 +165,7 @@ impl Math<'_> {
         self.select(vanishes, 0, power)
     }
 
-    pub fn compare(
-        &mut self,
-        direction: Direction,
-        compare_type: CompareType,
-        dtype: DType,
-        x: Reg,
-        y: Reg,
-    ) -> Reg {
+    pub fn compare(&mut self, direction: Direction, order: CompareType, dtype: DType, x: [Reg; 2]) -> Reg {
         let (signed, unsigned, float) = match direction {
             Direction::Eq => (IntTest::Eq, IntTest::Eq, FloatTest::Oeq),
             Direction::Ne => (IntTest::Ne, IntTest::Ne, FloatTest::Une),
@@ -194,11 +174,11 @@ impl Math<'_> {
             Direction::Gt => (IntTest::Sgt, IntTest::Ugt, FloatTest::Ogt),
             Direction::Ge => (IntTest::Sge, IntTest::Uge, FloatTest::Oge),
         };
-        let (opcode, [x, y]) = match compare_type {
-            CompareType::Float => (Opcode::FCmp(float), [x, y].map(|it| self.widen(it, dtype))),
-            CompareType::TotalOrder => (Opcode::ICmp(signed), [x, y].map(|it| self.ordered_bits(it))),
-            CompareType::Signed => (Opcode::ICmp(signed), [x, y]),
-            CompareType::Unsigned => (Opcode::ICmp(unsigned), [x, y]),
+        let (opcode, [x, y]) = match order {
+            CompareType::Float => (Opcode::FCmp(float), x.map(|it| self.widen(it, dtype))),
+            CompareType::TotalOrder => (Opcode::ICmp(signed), x.map(|it| self.ordered_bits(it))),
+            CompareType::Signed => (Opcode::ICmp(signed), x),
+            CompareType::Unsigned => (Opcode::ICmp(unsigned), x),
         };
         self.arithmetic(opcode, x, y)
     }
@@ -221,11 +201,8 @@ impl Math<'_> {
             (true, _) => self.saturate(x, to),
             (false, Kind::Float) => {
                 // The first rounding must be exact, or the second could go the wrong way.
-                let exact = if to == DType::F64 || (to != DType::F32 && from.bits() > 16) {
-                    Scalar::F64
-                } else {
-                    Scalar::F32
-                };
+                let needs_f64 = to == DType::F64 || (to != DType::F32 && from.bits() > 16);
+                let exact = if needs_f64 { Scalar::F64 } else { Scalar::F32 };
                 let float = self.cast(if signed { Cast::SiToFp } else { Cast::UiToFp }, x, exact);
                 self.narrow(float, to)
             }
@@ -269,7 +246,7 @@ impl Math<'_> {
             (DType::F64, _) => self.cast(Cast::FpExt, x, Scalar::F64),
             (DType::F32, _) => self.cast(Cast::FpTrunc, x, Scalar::F32),
             (_, Scalar::F64) => {
-                let single = self.round_to_odd(x);
+                let single = self.of_terms([x], |[x]| round_to_odd(x));
                 self.narrow(single, dtype)
             }
             (DType::F16, _) => {
@@ -277,29 +254,27 @@ impl Math<'_> {
                 self.bits(half)
             }
             _ => {
-                let bits = self.bits(x);
-                let kept = self.lshr(bits, 16);
-                let odd = self.and(kept, 1);
-                let bias = self.add(odd, 0x7FFF);
-                let biased = self.add(bits, bias);
-                let (rounded, quiet, is_nan) =
-                    (self.lshr(biased, 16), self.or(kept, 0x40), self.fcmp(FloatTest::Uno, x, x));
-                let result = self.select(is_nan, quiet, rounded);
-                self.resize(result, Scalar::Int(16), false)
+                let rounded = self.of_terms([x], |[x]| round_to_bf16(x));
+                self.resize(rounded, Scalar::Int(16), false)
             }
         }
     }
+}
 
-    /// Returns an `f32` that rounds to a half float as the `f64` itself would.
-    fn round_to_odd(&mut self, x: Reg) -> Reg {
-        let nearest = self.cast(Cast::FpTrunc, x, Scalar::F32);
-        let (back, bits) = (self.cast(Cast::FpExt, nearest, Scalar::F64), self.bits(nearest));
-        let (magnitude, rounded_magnitude) = (self.abs(x), self.abs(back));
-        let (went_up, inexact) =
-            (self.fcmp(FloatTest::Ogt, rounded_magnitude, magnitude), self.fcmp(FloatTest::One, back, x));
-        let (step_back, sticky) = (self.resize(went_up, I32, true), self.resize(inexact, I32, false));
-        let truncated = self.add(bits, step_back);
-        let odd = self.or(truncated, sticky);
-        self.bitcast(odd, Scalar::F32)
-    }
+/// Rounds an `f32` to a `bf16`, which it returns in the low bits of an integer.
+fn round_to_bf16(x: Term) -> Term {
+    let kept = x.bits() >> 16;
+    let rounded = (x.bits() + ((kept & 1) + 0x7FFF)) >> 16;
+    let quiet = kept | 0x40;
+    rounded.unless(x.with(|writer, x| writer.fcmp(FloatTest::Uno, x, x)), quiet)
+}
+
+/// Returns an `f32` that rounds to a half float as the `f64` itself would.
+fn round_to_odd(x: Term) -> Term {
+    let nearest = x.cast(Cast::FpTrunc, Scalar::F32);
+    let (back, bits) = (nearest.cast(Cast::FpExt, Scalar::F64), nearest.bits());
+    let magnitude = x.abs();
+    let (went_up, inexact) = (back.abs().gt(magnitude), back.differs(x));
+    let (step_back, sticky) = (went_up.cast(Cast::SExt, I32), inexact.cast(Cast::ZExt, I32));
+    ((bits + step_back) | sticky).bitcast(nearest)
 }

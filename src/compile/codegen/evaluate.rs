@@ -3,11 +3,10 @@
 
 use super::elementwise::register_type;
 use super::kernel::{BOOL, I32, I64, IntTest, Intrinsic, Scalar};
-use super::math::Math;
 use super::strided::Strided;
 use super::writer::{Reg, Writer};
 use crate::common::*;
-use crate::compile::nest::{Accumulator, Expr, Id, Index, Nest, WIDEST_SHUFFLED_STRIDE};
+use crate::compile::nest::{Accumulator, Expr, Id, Index, Nest, Store, WIDEST_SHUFFLED_STRIDE};
 use crate::ir::*;
 use tracelo_runtime::reference::ScalarFunction;
 
@@ -17,6 +16,8 @@ pub(super) struct Frame {
     /// The counter of each open loop. For the vectorized dim, it is the position of the first lane.
     pub vars: Vec<Option<Reg>>,
     pub lanes: Option<Lanes>,
+    /// Which piece of the vectorized dim this row is.
+    pub piece: Reg,
     /// A dim, and the distance along it at which each load should prefetch.
     pub ahead: Option<(usize, i64)>,
     /// In a scan that is summed in blocks, the total of all that came before this block.
@@ -50,7 +51,6 @@ impl Frame {
 pub(super) struct Evaluator<'a> {
     pub nest: &'a Nest,
     pub pointers: &'a [Reg],
-    pub entry: Reg,
 }
 
 impl Evaluator<'_> {
@@ -106,12 +106,9 @@ impl Evaluator<'_> {
     pub fn reload(&self, writer: &mut Writer, frame: &Frame) -> Vec<Reg> {
         let mut point = self.point(writer, frame, &[], &[]);
         point.evaluate(&self.stored_atoms().collect_vec());
-        let dtype = |id: Id| self.nest.graph[id].dtype;
-        self.nest
-            .stores
-            .iter()
-            .map(|store| point.load(store.operand, &store.index, dtype(store.value)))
-            .collect()
+        let load =
+            |store: &Store| point.load(store.operand, &store.index, self.nest.graph[store.value].dtype);
+        self.nest.stores.iter().map(load).collect()
     }
 
     fn stored_atoms(&self) -> impl Iterator<Item = Id> {
@@ -125,14 +122,13 @@ impl Evaluator<'_> {
         state: &'a [Reg],
         incoming: &'a [Reg],
     ) -> Point<'a> {
-        let (math, known, calls) =
-            (Math { writer, entry: self.entry }, FxHashMap::default(), FxHashMap::default());
-        Point { math, nest: self.nest, pointers: self.pointers, frame, state, incoming, known, calls }
+        let (known, calls) = (FxHashMap::default(), FxHashMap::default());
+        Point { writer, nest: self.nest, pointers: self.pointers, frame, state, incoming, known, calls }
     }
 }
 
 struct Point<'a> {
-    math: Math<'a>,
+    writer: &'a mut Writer,
     nest: &'a Nest,
     pointers: &'a [Reg],
     frame: &'a Frame,
@@ -178,30 +174,30 @@ impl Point<'_> {
             Expr::Div(index, divisor) => self.quotient(index, *divisor).1,
             Expr::Mod(index, divisor) => {
                 let (dividend, quotient) = self.quotient(index, *divisor);
-                let whole = self.math.mul(quotient, *divisor);
-                self.math.sub(dividend, whole)
+                let whole = self.writer.mul(quotient, *divisor);
+                self.writer.sub(dividend, whole)
             }
             Expr::Offset { value, min, max } => self.offset(known[value], graph[*value].dtype, *min, *max),
-            Expr::Const(bits) => self.math.constant(register_type(dtype).times(1), *bits),
+            Expr::Const(bits) => self.writer.constant(register_type(dtype).times(1), *bits),
             Expr::Position(index) => {
                 let position = self.index(index, 0);
-                self.math.resize(position, register_type(dtype), true)
+                self.writer.resize(position, register_type(dtype), true)
             }
             Expr::InRange(index, extent) => self.in_range(index, *extent),
             Expr::Load { operand, index } => self.load(*operand, index, dtype),
-            Expr::Unary(op, x) => self.math.unary(*op, dtype, known[x]),
-            Expr::Binary(op, x, y) => self.math.binary(*op, dtype, known[x], known[y]),
+            Expr::Unary(op, x) => self.writer.unary(*op, dtype, known[x]),
+            Expr::Binary(op, x, y) => self.writer.binary(*op, dtype, known[x], known[y]),
             Expr::Compare(direction, compare_type, x, y) => {
-                self.math.compare(*direction, *compare_type, graph[*x].dtype, known[x], known[y])
+                self.writer.compare(*direction, *compare_type, graph[*x].dtype, [known[x], known[y]])
             }
-            Expr::Select(predicate, x, y) => self.math.select(known[predicate], known[x], known[y]),
-            Expr::Fma(a, b, c) => self.math.fma(known[a], known[b], known[c]),
-            Expr::Convert(x) => self.math.convert(known[x], graph[*x].dtype, dtype),
-            Expr::Bitcast(x) => self.math.bitcast(known[x], register_type(dtype)),
+            Expr::Select(predicate, x, y) => self.writer.select(known[predicate], known[x], known[y]),
+            Expr::Fma(a, b, c) => self.writer.fma(known[a], known[b], known[c]),
+            Expr::Convert(x) => self.writer.convert(known[x], graph[*x].dtype, dtype),
+            Expr::Bitcast(x) => self.writer.bitcast(known[x], register_type(dtype)),
             Expr::Pair(..) => unreachable!("complex values are stored and reduced by their parts"),
             Expr::Part { function, arguments, part } => {
                 let values: Vec<Reg> = arguments.iter().map(|argument| known[argument]).collect();
-                let evaluate = || self.math.complex_function(*function, &values, self.frame.mask());
+                let evaluate = || self.writer.complex_function(*function, &values, self.frame.mask());
                 self.calls.entry((*function, arguments)).or_insert_with(evaluate)[*part]
             }
             Expr::Accumulated(number) => self.state[*number],
@@ -212,11 +208,11 @@ impl Point<'_> {
     fn offset(&mut self, value: Reg, dtype: DType, min: i64, max: i64) -> Reg {
         let is_narrow = dtype.bits() <= 32 && i32::try_from(min).is_ok() && i32::try_from(max).is_ok();
         let signed = dtype.kind() == Kind::Signed;
-        let value = self.math.resize(value, if is_narrow { I32 } else { I64 }, signed);
+        let value = self.writer.resize(value, if is_narrow { I32 } else { I64 }, signed);
         if signed {
-            self.math.clamp(value, min, max)
+            self.writer.clamp(value, min, max)
         } else {
-            self.math.intrinsic_with(Intrinsic::UMin, value, max)
+            self.writer.intrinsic_with(Intrinsic::UMin, value, max)
         }
     }
 
@@ -224,23 +220,23 @@ impl Point<'_> {
     fn quotient(&mut self, index: &Index, divisor: i64) -> (Reg, Reg) {
         let dividend = self.index(index, divisor);
         if self.nest.graph.range(index).0 >= 0 {
-            return (dividend, self.math.udiv(dividend, divisor));
+            return (dividend, self.writer.udiv(dividend, divisor));
         }
         // For negative x, x / d is !(!x / d).
-        let sign = self.math.ashr(dividend, dividend.ty.scalar.bits() as i64 - 1);
-        let positive = self.math.xor(dividend, sign);
-        let quotient = self.math.udiv(positive, divisor);
-        (dividend, self.math.xor(quotient, sign))
+        let sign = self.writer.ashr(dividend, dividend.ty.scalar.bits() as i64 - 1);
+        let positive = self.writer.xor(dividend, sign);
+        let quotient = self.writer.udiv(positive, divisor);
+        (dividend, self.writer.xor(quotient, sign))
     }
 
     fn in_range(&mut self, index: &Index, extent: i64) -> Reg {
         let position = self.narrow_index(index, extent, 16);
-        self.math.icmp(IntTest::Ult, position, extent)
+        self.writer.icmp(IntTest::Ult, position, extent)
     }
 
     fn lane_indices(&mut self, index: &Index) -> LaneIndices {
         let swept = self.frame.lanes.and_then(|lanes| self.nest.variable(lanes.dim));
-        let mut indices = LaneIndices { first: self.math.int(0), stride: 0, irregular: Vec::new() };
+        let mut indices = LaneIndices { first: self.writer.int(0), stride: 0, irregular: Vec::new() };
         // Atoms are sorted by their loops, so the writer can hoist the outer part of the sum out of the inner loops.
         for &(atom, coefficient) in &index.terms {
             let value = self.known[&atom];
@@ -251,11 +247,11 @@ impl Point<'_> {
             if Some(atom) == swept {
                 indices.stride = coefficient;
             }
-            let value = self.math.resize(value, I64, true);
-            let term = self.math.mul(value, coefficient);
-            indices.first = self.math.add(indices.first, term);
+            let value = self.writer.resize(value, I64, true);
+            let term = self.writer.mul(value, coefficient);
+            indices.first = self.writer.add(indices.first, term);
         }
-        indices.first = self.math.add(indices.first, index.constant);
+        indices.first = self.writer.add(indices.first, index.constant);
         indices
     }
 
@@ -276,16 +272,16 @@ impl Point<'_> {
         let holds =
             |&bits: &u8| [low, high, bound].iter().all(|&limit| matches!(limit >> (bits - 1), 0 | -1));
         let scalar = [least_bits, 32].into_iter().find(holds).map_or(I64, Scalar::Int);
-        let mut sum = self.math.resize(indices.first, scalar, true);
+        let mut sum = self.writer.resize(indices.first, scalar, true);
         if indices.stride != 0 {
             let step = |lane: usize| indices.stride.wrapping_mul(lane as i64);
-            let steps = self.math.table(scalar.times(self.frame.lane_count()), step);
-            sum = self.math.add(sum, steps);
+            let steps = self.writer.table(scalar.times(self.frame.lane_count()), step);
+            sum = self.writer.add(sum, steps);
         }
         for (value, coefficient) in indices.irregular {
-            let value = self.math.resize(value, scalar, true);
-            let term = self.math.mul(value, coefficient);
-            sum = self.math.add(sum, term);
+            let value = self.writer.resize(value, scalar, true);
+            let term = self.writer.mul(value, coefficient);
+            sum = self.writer.add(sum, term);
         }
         sum
     }
@@ -300,71 +296,65 @@ impl Point<'_> {
             let position = if is_in_bounds {
                 indices.first
             } else {
-                self.math.intrinsic_with(Intrinsic::UMin, indices.first, length - 1)
+                self.writer.intrinsic_with(Intrinsic::UMin, indices.first, length - 1)
             };
-            let address = self.math.address(base, position, scalar);
-            self.math.load(scalar.times(1), address, None, settled)
+            let address = self.writer.address(base, position, scalar);
+            self.writer.load(scalar.times(1), address, None, settled)
         } else {
             let strided = self.strided(&indices, WIDEST_SHUFFLED_STRIDE);
             // Few CPUs can mask a load of narrow elements, and the masks would take several registers. So such a load
             // reads a copy instead, whenever it would leave the buffer.
             let may_copy = !is_in_bounds && strided.is_some() && dtype.size() < 4;
             let inside = (!is_in_bounds && !may_copy).then(|| self.in_range(index, length));
-            let mask = self.math.both(self.frame.mask(), inside);
+            let mask = self.writer.both(self.frame.mask(), inside);
             match strided {
                 Some(strided) if may_copy => {
-                    let address = strided.copy_if_outside(&mut self.math, base, scalar, length);
-                    let loaded = self.math.load(scalar.times(strided.length()), address, None, false);
-                    strided.pick(&mut self.math, loaded)
+                    let address = strided.copy_if_outside(self.writer, base, scalar, length);
+                    let loaded = self.writer.load(scalar.times(strided.length()), address, None, false);
+                    strided.pick(self.writer, loaded)
                 }
                 Some(mut strided) => {
                     if !is_in_bounds {
                         // The address is clamped because a masked load from an unmapped page is very slow.
-                        strided.first = self.math.clamp(
-                            strided.first,
-                            -(strided.length() as i64),
-                            length + strided.length() as i64,
-                        );
+                        let span = strided.length() as i64;
+                        strided.first = self.writer.clamp(strided.first, -span, length + span);
                     }
-                    let (address, mask) = strided.locate(&mut self.math, base, scalar, mask);
-                    let distance = self
-                        .frame
-                        .ahead
-                        .map_or(0, |(dim, steps)| self.nest.stride(index, dim).wrapping_mul(steps));
-                    for line in
-                        (0..strided.length() as i64).step_by(64 / dtype.size()).filter(|_| distance != 0)
-                    {
-                        self.math.prefetch(address, distance.wrapping_add(line), scalar);
+                    let (address, mask) = strided.locate(self.writer, base, scalar, mask);
+                    let ahead = |(dim, steps)| self.nest.stride(index, dim).wrapping_mul(steps);
+                    let distance = self.frame.ahead.map_or(0, ahead);
+                    let lines = (0..strided.length() as i64).step_by(64 / dtype.size());
+                    for line in lines.filter(|_| distance != 0) {
+                        self.writer.prefetch(address, distance.wrapping_add(line), scalar);
                     }
-                    let loaded = self.math.load(scalar.times(strided.length()), address, mask, settled);
-                    strided.pick(&mut self.math, loaded)
+                    let loaded = self.writer.load(scalar.times(strided.length()), address, mask, settled);
+                    strided.pick(self.writer, loaded)
                 }
                 None => {
                     let positions = self.index(index, 0);
-                    let addresses = self.math.address(base, positions, scalar);
-                    self.math.load(scalar.times(positions.ty.lanes), addresses, mask, settled)
+                    let addresses = self.writer.address(base, positions, scalar);
+                    self.writer.load(scalar.times(positions.ty.lanes), addresses, mask, settled)
                 }
             }
         };
-        if dtype == DType::Bool { self.math.icmp(IntTest::Ne, loaded, 0) } else { loaded }
+        if dtype == DType::Bool { self.writer.icmp(IntTest::Ne, loaded, 0) } else { loaded }
     }
 
     fn store(&mut self, operand: usize, index: &Index, value: Reg, guard: Option<Reg>) {
         let (base, scalar) = (self.pointers[operand], memory_type(value.ty.scalar));
-        let value = self.math.resize(value, scalar, false);
-        let value = self.math.splat(value, self.frame.lane_count());
+        let value = self.writer.resize(value, scalar, false);
+        let value = self.writer.splat(value, self.frame.lane_count());
         let (branch, lane_guard) =
             (guard.filter(|guard| guard.ty.lanes == 1), guard.filter(|guard| guard.ty.lanes > 1));
-        let (indices, mask) = (self.lane_indices(index), self.math.both(self.frame.mask(), lane_guard));
+        let (indices, mask) = (self.lane_indices(index), self.writer.both(self.frame.mask(), lane_guard));
         let (value, (address, mask)) = match self.strided(&indices, 1) {
-            _ if value.ty.lanes == 1 => (value, (self.math.address(base, indices.first, scalar), None)),
+            _ if value.ty.lanes == 1 => (value, (self.writer.address(base, indices.first, scalar), None)),
             Some(strided) => {
-                (strided.pick(&mut self.math, value), strided.locate(&mut self.math, base, scalar, mask))
+                (strided.pick(self.writer, value), strided.locate(self.writer, base, scalar, mask))
             }
             None => {
                 let positions = self.index(index, 0);
-                let positions = self.math.splat(positions, value.ty.lanes);
-                (value, (self.math.address(base, positions, scalar), mask))
+                let positions = self.writer.splat(positions, value.ty.lanes);
+                (value, (self.writer.address(base, positions, scalar), mask))
             }
         };
         let store = |writer: &mut Writer| {
@@ -372,8 +362,8 @@ impl Point<'_> {
             Vec::new()
         };
         match branch {
-            Some(condition) => self.math.when(condition, &[], store),
-            None => store(&mut self.math),
+            Some(condition) => self.writer.when(condition, &[], store),
+            None => store(self.writer),
         };
     }
 
@@ -382,50 +372,35 @@ impl Point<'_> {
     fn store_interleaved(&mut self) -> bool {
         let (stores, lanes) = (&self.nest.stores, self.frame.lane_count());
         let (first, count) = (&stores[0], stores.len());
-        let turn = |turn: usize| {
-            let index = first.index.clone() + turn as i64;
-            stores
-                .iter()
-                .find(|store| store.operand == first.operand && store.index == index && store.guard.is_none())
-        };
-        let (Some(turns), indices) =
-            ((0..count).map(turn).collect::<Option<Vec<_>>>(), self.lane_indices(&first.index))
-        else {
-            return false;
-        };
+        let is_plain = |store: &&Store| store.operand == first.operand && store.guard.is_none();
+        let turn = |turn| stores.iter().filter(is_plain).find(|it| it.index == first.index.clone() + turn);
+        let indices = self.lane_indices(&first.index);
+        let Some(turns) = (0..count as i64).map(turn).collect::<Option<Vec<_>>>() else { return false };
         if count == 1 || indices.stride != count as i64 || !indices.irregular.is_empty() {
             return false;
         }
         let scalar = memory_type(self.known[&first.value].ty.scalar);
         let mut parts: Vec<Reg> =
-            turns.iter().map(|store| self.math.resize(self.known[&store.value], scalar, false)).collect();
-        parts = parts.into_iter().map(|part| self.math.splat(part, lanes)).collect();
+            turns.iter().map(|store| self.writer.resize(self.known[&store.value], scalar, false)).collect();
+        parts = parts.into_iter().map(|part| self.writer.splat(part, lanes)).collect();
         while parts.len() > 1 {
             let join =
-                |pair: &[Reg]| self.math.shuffle(pair[0], pair[pair.len() - 1], 0..2 * pair[0].ty.lanes);
+                |pair: &[Reg]| self.writer.shuffle(pair[0], pair[pair.len() - 1], 0..2 * pair[0].ty.lanes);
             parts = parts.chunks(2).map(join).collect();
         }
-        let value = self.math.shuffle(
-            parts[0],
-            parts[0],
-            (0..count * lanes).map(|at| at % count * lanes + at / count),
-        );
-        let mask = self
-            .frame
-            .mask()
-            .map(|mask| self.math.shuffle(mask, mask, (0..count * lanes).map(|at| at / count)));
-        let address = self.math.address(self.pointers[first.operand], indices.first, scalar);
-        self.math.store(value, address, mask);
+        let places = 0..count * lanes;
+        let picks = places.clone().map(|at| at % count * lanes + at / count);
+        let value = self.writer.shuffle(parts[0], parts[0], picks);
+        let mask = self.frame.mask().map(|mask| self.writer.shuffle(mask, mask, places.map(|at| at / count)));
+        let address = self.writer.address(self.pointers[first.operand], indices.first, scalar);
+        self.writer.store(value, address, mask);
         true
     }
 
     fn strided(&self, indices: &LaneIndices, widest_stride: i64) -> Option<Strided> {
-        let is_regular = indices.irregular.is_empty()
-            && (indices.stride == -1 || (1..=widest_stride).contains(&indices.stride));
-        is_regular.then(|| Strided {
-            first: indices.first,
-            stride: indices.stride,
-            lanes: self.frame.lane_count(),
-        })
+        let LaneIndices { first, stride, .. } = *indices;
+        let is_regular =
+            indices.irregular.is_empty() && (stride == -1 || (1..=widest_stride).contains(&stride));
+        is_regular.then(|| Strided { first, stride, lanes: self.frame.lane_count() })
     }
 }

@@ -4,13 +4,15 @@ use std::cell::RefCell;
 use std::ops;
 
 use super::instructions::Operand;
-use super::kernel::{FloatTest, IntTest, Intrinsic, Scalar};
-use super::math::Math;
+use super::kernel::{Cast, FloatTest, IntTest, Intrinsic, Scalar};
+use super::math::sin_or_cos_of_moderate;
 use super::writer::{Reg, Writer};
+use crate::common::DType;
+use crate::ir::{BinaryOp, CompareType, Direction, UnaryOp};
+use tracelo_runtime::reference::special::Arithmetic;
 
 pub(super) struct Formula {
     writer: RefCell<Writer>,
-    entry: Reg,
 }
 
 /// A register, with the formula that it is part of.
@@ -26,11 +28,11 @@ impl Operand for Term<'_> {
     }
 }
 
-impl Math<'_> {
+impl Writer {
     pub fn formula<T>(&mut self, write: impl FnOnce(&Formula) -> T) -> T {
-        let formula = Formula { writer: std::mem::take(self.writer).into(), entry: self.entry };
+        let formula = Formula { writer: std::mem::take(self).into() };
         let result = write(&formula);
-        *self.writer = formula.writer.into_inner();
+        *self = formula.writer.into_inner();
         result
     }
 
@@ -48,22 +50,19 @@ impl Formula {
         Term { formula: self, reg }
     }
 
-    pub fn write<T>(&self, write: impl FnOnce(&mut Math) -> T) -> T {
-        write(&mut Math { writer: &mut self.writer.borrow_mut(), entry: self.entry })
+    /// Lends the writer out. A loop or a branch that `write` opens hands it back with [`Self::inside`].
+    pub fn write<T>(&self, write: impl FnOnce(&mut Writer) -> T) -> T {
+        let mut writer = self.writer.take();
+        let result = write(&mut writer);
+        self.writer.replace(writer);
+        result
     }
 
     pub fn int(&self, value: usize) -> Term<'_> {
         self.term(self.write(|math| math.int(value as i64)))
     }
 
-    /// Opens a loop or a branch, whose inside is written with [`Self::inside`].
-    fn open<T>(&self, open: impl FnOnce(&mut Writer) -> T) -> T {
-        let mut writer = self.writer.take();
-        let result = open(&mut writer);
-        self.writer.replace(writer);
-        result
-    }
-
+    /// Runs `write` inside a loop or a branch, with the `writer` that has opened it.
     fn inside<T>(&self, writer: &mut Writer, write: impl FnOnce() -> T) -> T {
         self.writer.replace(std::mem::take(writer));
         let result = write();
@@ -83,7 +82,7 @@ impl Formula {
         body: impl FnOnce(Term<'a>, &[Term<'a>]) -> Vec<Term<'a>>,
     ) -> Vec<Term<'a>> {
         let repeat = || {
-            self.terms(&self.open(|writer| {
+            self.terms(&self.write(|writer| {
                 writer.count((start.reg, end.reg, 1), &regs(state), |writer, counter, state| {
                     regs(&self.inside(writer, || body(self.term(counter), &self.terms(state))))
                 })
@@ -102,7 +101,7 @@ impl Formula {
         state: &[Term<'a>],
         body: impl FnOnce(&[Term<'a>]) -> (Term<'a>, Vec<Term<'a>>),
     ) -> Vec<Term<'a>> {
-        self.terms(&self.open(|writer| {
+        self.terms(&self.write(|writer| {
             writer.repeat(&regs(state), |writer, state| {
                 let (again, next) = self.inside(writer, || body(&self.terms(state)));
                 (writer.any(again.reg), regs(&next))
@@ -125,9 +124,9 @@ macro_rules! comparisons {
 }
 
 impl<'a> Term<'a> {
-    comparisons!(lt Olt Slt, le Ole Sle, gt Ogt Sgt, equals Oeq Eq);
+    comparisons!(lt Olt Slt, le Ole Sle, gt Ogt Sgt, ge Oge Sge, equals Oeq Eq, differs One Ne);
 
-    pub fn with(self, write: impl FnOnce(&mut Math, Reg) -> Reg) -> Self {
+    pub fn with(self, write: impl FnOnce(&mut Writer, Reg) -> Reg) -> Self {
         self.formula.term(self.formula.write(|math| write(math, self.reg)))
     }
 
@@ -135,8 +134,12 @@ impl<'a> Term<'a> {
         matches!(self.reg.ty.scalar, Scalar::Int(_))
     }
 
-    pub fn is_single(self) -> bool {
-        self.reg.ty.scalar == Scalar::F32
+    fn dtype(self) -> DType {
+        match self.reg.ty.scalar {
+            Scalar::F32 => DType::F32,
+            Scalar::F64 => DType::F64,
+            _ => DType::Bool,
+        }
     }
 
     /// The value of a constant integer.
@@ -152,16 +155,25 @@ impl<'a> Term<'a> {
         })
     }
 
+    pub fn cast(self, cast: Cast, to: Scalar) -> Self {
+        self.with(|math, x| math.cast(cast, x, to))
+    }
+
+    /// Reinterprets this term as an integer of the same width.
+    pub fn bits(self) -> Self {
+        self.cast(Cast::Bitcast, self.reg.ty.scalar.as_int())
+    }
+
+    pub fn bitcast(self, like: Term) -> Self {
+        self.cast(Cast::Bitcast, like.reg.ty.scalar)
+    }
+
     pub fn abs(self) -> Self {
         self.with(|math, x| math.abs(x))
     }
 
     pub fn sqrt(self) -> Self {
         self.with(|math, x| math.intrinsic(Intrinsic::Sqrt, [x]))
-    }
-
-    pub fn copysign(self, sign: Self) -> Self {
-        self.with(|math, x| math.intrinsic(Intrinsic::CopySign, [x, sign.reg]))
     }
 
     /// Returns `self * factor + addend`, rounded once.
@@ -196,10 +208,56 @@ impl<'a> Term<'a> {
     /// Returns the results of `body` if this term is true in any lane, and `otherwise` if not.
     pub fn then(self, otherwise: &[Self], body: impl FnOnce() -> Vec<Self>) -> Vec<Self> {
         let formula = self.formula;
-        formula.terms(&formula.open(|writer| {
+        formula.terms(&formula.write(|writer| {
             let any = writer.any(self.reg);
             writer.when(any, &regs(otherwise), |writer| regs(&formula.inside(writer, body)))
         }))
+    }
+}
+
+impl Arithmetic for Term<'_> {
+    fn is_single(self) -> bool {
+        self.reg.ty.scalar == Scalar::F32
+    }
+
+    fn constant(self, value: f64) -> Self {
+        Term::constant(self, value)
+    }
+
+    fn unary(self, op: UnaryOp) -> Self {
+        match op {
+            UnaryOp::Sin | UnaryOp::Cos => sin_or_cos_of_moderate(op, self),
+            _ => self.with(|math, x| math.unary(op, self.dtype(), x)),
+        }
+    }
+
+    fn binary(self, op: BinaryOp, other: Self) -> Self {
+        self.with(|math, x| math.binary(op, self.dtype(), x, other.reg))
+    }
+
+    fn compare(self, direction: Direction, other: Self) -> Self {
+        self.with(|math, x| math.compare(direction, CompareType::Float, self.dtype(), [x, other.reg]))
+    }
+
+    fn select(self, if_true: Self, if_false: Self) -> Self {
+        if_false.unless(self, if_true)
+    }
+
+    fn fma(self, factor: Self, addend: Self) -> Self {
+        Term::fma(self, factor, addend)
+    }
+
+    fn copysign(self, sign: Self) -> Self {
+        self.with(|math, x| math.intrinsic(Intrinsic::CopySign, [x, sign.reg]))
+    }
+
+    fn select_lazily<const N: usize>(
+        self,
+        inputs: [Self; N],
+        if_true: impl FnOnce([Self; N]) -> Self,
+        if_false: Self,
+    ) -> Self {
+        self.then(&[if_false], || vec![if_false.unless(self, if_true(inputs.map(Self::anchored)))])[0]
     }
 }
 
@@ -225,7 +283,7 @@ macro_rules! operators {
 }
 
 operators!(Add add fadd add, Sub sub fsub sub, Mul mul fmul mul, Div div fdiv udiv);
-operators!(BitAnd bitand and and, BitOr bitor or or);
+operators!(BitAnd bitand and and, BitOr bitor or or, BitXor bitxor xor xor, Shl shl shl shl, Shr shr lshr lshr);
 
 impl ops::Neg for Term<'_> {
     type Output = Self;

@@ -122,6 +122,10 @@ impl Writer {
         self.pure(Opcode::FNeg, &[x], x.ty)
     }
 
+    pub fn abs(&mut self, x: Reg) -> Reg {
+        self.intrinsic(Intrinsic::FAbs, [x])
+    }
+
     pub fn icmp(&mut self, test: IntTest, x: Reg, y: impl Operand) -> Reg {
         self.arithmetic(Opcode::ICmp(test), x, y)
     }
@@ -204,11 +208,8 @@ impl Writer {
     pub fn load(&mut self, ty: Ty, address: Reg, mask: Option<Reg>, settled: bool) -> Reg {
         let mask = mask.or((address.ty.lanes > 1).then(|| self.constant(BOOL.times(ty.lanes), 1)));
         let operands = mask.map_or_else(|| vec![address], |mask| vec![address, mask, self.constant(ty, 0)]);
-        if settled {
-            self.pure(Opcode::Load, &operands, ty)
-        } else {
-            self.impure(Opcode::Load, &operands, ty)
-        }
+        let emit = if settled { Self::pure } else { Self::impure };
+        emit(self, Opcode::Load, &operands, ty)
     }
 
     pub fn store(&mut self, value: Reg, address: Reg, mask: Option<Reg>) {

@@ -130,10 +130,8 @@ impl Instruction {
         let is_int = |ty: Ty| matches!(ty.scalar, Scalar::Int(_));
         let is_float = |ty: Ty| !is_int(ty) && ty.scalar != Scalar::Pointer;
         let is_address = |at: Ty, of: Ty| at.scalar == Scalar::Pointer && [1, of.lanes].contains(&at.lanes);
-        let (types, mask) =
-            (self.operands.iter().map(|it| it.ty).collect::<SmallVec<[Ty; 4]>>(), |ty: Ty| {
-                BOOL.times(ty.lanes)
-            });
+        let mask = |ty: Ty| BOOL.times(ty.lanes);
+        let types: SmallVec<[Ty; 4]> = self.operands.iter().map(|it| it.ty).collect();
         match (&self.opcode, &types[..], self.ty) {
             (Opcode::Constant(_), [], Some(ty)) => ty.scalar != Scalar::Pointer,
             (Opcode::Table(lanes), [], Some(ty)) => is_int(ty) && ty.lanes == lanes.len(),

@@ -3,12 +3,10 @@
 //! Kernels refer only to their constants and to a few library functions, each of which gets a stub that jumps through an
 //! address beside it. The relocations are those of the ELF ABIs for x86-64 and for AArch64.
 
-use object::SectionFlags;
 use object::elf::*;
-use object::read::elf::ElfFile64;
-use object::{
-    Architecture, LittleEndian, Object, ObjectSection, ObjectSymbol, RelocationFlags, RelocationTarget,
-};
+use object::read::elf::{ElfFile64, ElfSection64};
+use object::{Architecture, LittleEndian, Object, ObjectSection, ObjectSymbol};
+use object::{RelocationFlags, RelocationTarget, SectionFlags};
 
 use crate::common::*;
 use tracelo_runtime::execute::{Symbols, library_function};
@@ -46,16 +44,14 @@ impl Image {
         object: &ElfFile64<LittleEndian>,
         functions: &mut FxHashMap<String, usize>,
     ) -> Result<()> {
-        let is_needed = |section: &object::read::elf::ElfSection64<LittleEndian>| {
+        let is_needed = |section: &ElfSection64<LittleEndian>| {
             matches!(section.flags(), SectionFlags::Elf { sh_flags } if sh_flags & u64::from(SHF_ALLOC) != 0)
                 && section.name() != Ok(".eh_frame")
         };
         let mut starts = FxHashMap::default();
         for section in object.sections().filter(is_needed) {
-            starts.insert(
-                section.index(),
-                self.append(section.data().map_err(failure)?, section.align() as usize),
-            );
+            let data = section.data().map_err(failure)?;
+            starts.insert(section.index(), self.append(data, section.align() as usize));
         }
         let mut places = FxHashMap::default();
         for symbol in object.symbols() {
@@ -76,13 +72,12 @@ impl Image {
                     return Err(failure("a relocation has no symbol"));
                 };
                 let target = *places.get(&symbol).ok_or_else(|| failure("a symbol has no place"))? as i64;
+                let target = target + relocation.addend();
                 let place = starts[&section.index()] + offset as usize;
                 let word = self.bytes[place..].first_chunk_mut().expect("a relocation lies in its section");
-                let patched =
-                    patched(u32::from_le_bytes(*word), r_type, place as i64, target + relocation.addend());
-                *word = patched
-                    .ok_or_else(|| failure(format!("cannot apply relocation {r_type}")))?
-                    .to_le_bytes();
+                let refused = || failure(format!("cannot apply relocation {r_type}"));
+                let patched = patched(u32::from_le_bytes(*word), r_type, place as i64, target);
+                *word = patched.ok_or_else(refused)?.to_le_bytes();
             }
         }
         Ok(())

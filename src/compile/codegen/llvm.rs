@@ -22,7 +22,7 @@ use tracelo_runtime::execute::routines::Isa;
 
 /// The machine that code is generated for.
 #[derive(Clone, Debug)]
-pub(crate) struct Machine {
+pub(crate) struct TargetMachine {
     triple: CString,
     cpu: CString,
     features: CString,
@@ -109,7 +109,7 @@ fn register_aarch64() {
     });
 }
 
-impl Machine {
+impl TargetMachine {
     /// Describes this CPU, without the instructions beyond `isa`.
     pub fn host(isa: Isa) -> Self {
         static HOST: LazyLock<[String; 2]> = LazyLock::new(|| {
@@ -167,24 +167,17 @@ impl Machine {
             if LLVMGetTargetFromTriple(self.triple.as_ptr(), &mut target, &mut message) != 0 {
                 return Err(failure("finding LLVM's back end", take_message(message).to_string_lossy()));
             }
-            let (level, relocation) =
-                (LLVMCodeGenOptLevel::LLVMCodeGenLevelLess, LLVMRelocMode::LLVMRelocPIC);
+            let (level, model) =
+                (LLVMCodeGenOptLevel::LLVMCodeGenLevelLess, LLVMCodeModel::LLVMCodeModelSmall);
+            let relocation = LLVMRelocMode::LLVMRelocPIC;
             let (triple, cpu, features) = (self.triple.as_ptr(), self.cpu.as_ptr(), self.features.as_ptr());
-            let machine = LLVMCreateTargetMachine(
-                target,
-                triple,
-                cpu,
-                features,
-                level,
-                relocation,
-                LLVMCodeModel::LLVMCodeModelSmall,
-            );
+            let machine = LLVMCreateTargetMachine(target, triple, cpu, features, level, relocation, model);
             Ok(Owned(machine, LLVMDisposeTargetMachine))
         }
     }
 }
 
-pub(super) fn compile(target: &Machine, functions: &[&Printed], output: Output) -> Result<Vec<u8>> {
+pub(super) fn compile(target: &TargetMachine, functions: &[&Printed], output: Output) -> Result<Vec<u8>> {
     // LLVM recurses over expressions, and the caller's stack may be a small one.
     stacker::maybe_grow(4 << 20, 8 << 20, || {
         let machine = target.create()?;
@@ -194,18 +187,14 @@ pub(super) fn compile(target: &Machine, functions: &[&Printed], output: Output) 
         // SAFETY: all the handles are alive, and only this thread has them.
         unsafe {
             LLVMSetTarget(module.0, target.triple.as_ptr());
-            LLVMSetModuleDataLayout(
-                module.0,
-                Owned(LLVMCreateTargetDataLayout(machine.0), LLVMDisposeTargetData).0,
-            );
+            let layout = Owned(LLVMCreateTargetDataLayout(machine.0), LLVMDisposeTargetData);
+            LLVMSetModuleDataLayout(module.0, layout.0);
             let mut compiled = LLVMGetFirstFunction(module.0);
             for function in functions {
                 if function.needs_promotion {
                     let options = Owned(LLVMCreatePassBuilderOptions(), LLVMDisposePassBuilderOptions);
-                    check(
-                        "optimizing a kernel",
-                        LLVMRunPassesOnFunction(compiled, PROMOTION.as_ptr(), machine.0, options.0),
-                    )?;
+                    let error = LLVMRunPassesOnFunction(compiled, PROMOTION.as_ptr(), machine.0, options.0);
+                    check("optimizing a kernel", error)?;
                 }
                 compiled = LLVMGetNextFunction(compiled);
             }

@@ -1,12 +1,12 @@
 //! Turns a plan's kernels into native code: first MLIR's `llvm` dialect with explicit vectors, then LLVM.
 
 mod cache;
+mod complex;
 mod control;
 mod elementwise;
 mod emulate;
 mod evaluate;
 mod formula;
-mod functions;
 mod instructions;
 mod kernel;
 mod link;
@@ -23,10 +23,10 @@ pub(crate) use cache::Objects;
 pub(super) use control::REGISTER_BYTES;
 use indexmap::IndexMap;
 pub(crate) use link::Image;
-pub(crate) use llvm::Machine;
+pub(crate) use llvm::TargetMachine;
 
 use self::emulate::Emulator;
-use self::kernel::{I64, Scalar};
+use self::kernel::Scalar;
 use self::writer::Writer;
 use super::PlanBuilder;
 use super::plan::Kernel;
@@ -93,31 +93,31 @@ impl Source {
         module(&self.printed().iter().collect_vec())
     }
 
-    pub fn llvm_ir(&self, machine: &Machine) -> Result<String> {
+    pub fn llvm_ir(&self, machine: &TargetMachine) -> Result<String> {
         self.text(machine, Output::Ir)
     }
 
-    pub fn assembly(&self, machine: &Machine) -> Result<String> {
+    pub fn assembly(&self, machine: &TargetMachine) -> Result<String> {
         self.text(machine, Output::Assembly)
     }
 
-    fn text(&self, machine: &Machine, output: Output) -> Result<String> {
+    fn text(&self, machine: &TargetMachine, output: Output) -> Result<String> {
         let text = llvm::compile(machine, &self.printed().iter().collect_vec(), output)?;
         Ok(String::from_utf8_lossy(&text).into_owned())
     }
 
     pub fn emulated(self, has_fma: bool) -> Code {
-        Code::Emulated(Box::new(Emulator::new(self.functions.into_keys(), self.numbers, has_fma)))
+        Code::Emulated(Box::new(Emulator::new(self, has_fma)))
     }
 
     /// Serializes the compiled objects, in the form that [`Start::saved`](super::Start::saved) takes.
-    pub fn save(&self, machine: &Machine, objects: &Objects) -> Vec<u8> {
+    pub fn save(&self, machine: &TargetMachine, objects: &Objects) -> Vec<u8> {
         cache::entry(&identity(machine, &self.printed()), objects)
     }
 
     /// Compiles and links the functions. `saved` is output of [`Self::save`], which is reused only if it was made for
     /// the same functions and machine.
-    pub fn compile(&self, machine: &Machine, saved: Option<&[u8]>) -> Result<(Image, Objects)> {
+    pub fn compile(&self, machine: &TargetMachine, saved: Option<&[u8]>) -> Result<(Image, Objects)> {
         if self.functions.is_empty() {
             return Ok(Default::default());
         }
@@ -141,7 +141,7 @@ fn module(functions: &[&Printed]) -> String {
 }
 
 /// Returns everything that the object code depends on, as a key for the cache.
-fn identity(machine: &Machine, functions: &[Printed]) -> String {
+fn identity(machine: &TargetMachine, functions: &[Printed]) -> String {
     format!("{machine:?}\n{}", functions.iter().map(|function| &function.text).format("\n"))
 }
 
@@ -159,14 +159,13 @@ fn shares(functions: &[Printed]) -> Vec<Vec<&Printed>> {
 }
 
 fn function(plan: &PlanBuilder, kernel: &Kernel, buffer_count: usize) -> kernel::Function {
-    let (mut writer, [table, first_row, end_row, entry]) =
-        Writer::new([Scalar::Pointer, I64, I64, Scalar::Pointer]);
+    let (mut writer, [table, first_row, end_row]) = Writer::new();
     let pointer = |position: usize| {
         let position = writer.int(position as i64);
         let slot = writer.address(table, position, Scalar::Pointer);
         writer.load(Scalar::Pointer.times(1), slot, None, true)
     };
     let pointers: Vec<_> = (0..buffer_count).map(pointer).collect();
-    control::emit(&mut writer, plan, kernel, &pointers, entry, (first_row, end_row));
+    control::emit(&mut writer, plan, kernel, &pointers, (first_row, end_row));
     writer.finish()
 }

@@ -1,5 +1,6 @@
 //! The loops of a scheduled nest.
 
+use super::control::Rows;
 use super::evaluate::{Evaluator, Frame, Lanes};
 use super::kernel::{BOOL, IntTest, Intrinsic};
 use super::writer::{Reg, Writer};
@@ -9,11 +10,11 @@ use crate::compile::nest::{Expr, Role, Schedule, Sweep};
 type LoopBody<'a> = &'a dyn Fn(&mut Writer, &Frame, &[Reg]) -> Vec<Reg>;
 
 /// Writes the code for a range of rows. `pointers` has the address of each of the nest's operands.
-pub(super) fn emit(writer: &mut Writer, schedule: &Schedule, pointers: &[Reg], entry: Reg, rows: (Reg, Reg)) {
+pub(super) fn emit(writer: &mut Writer, schedule: &Schedule, pointers: &[Reg], rows: Rows) {
     writer.scope(|writer| {
         // An enclosing loop may rewrite the operands, so loads must not be hoisted out of this nest.
         let pointers: Vec<Reg> = pointers.iter().map(|&pointer| writer.anchored(pointer)).collect();
-        let evaluator = Evaluator { nest: &schedule.nest, pointers: &pointers, entry };
+        let evaluator = Evaluator { nest: &schedule.nest, pointers: &pointers };
         let loops = Loops { schedule, evaluator, summed_blocks: schedule.summed_blocks() };
         let rows = if schedule.rows() == 1 { (writer.int(0), writer.int(1)) } else { rows };
         writer.count((rows.0, rows.1, 1), &[], |writer, row, _| loops.row(writer, row));
@@ -29,7 +30,6 @@ struct Loops<'a> {
 impl Loops<'_> {
     fn row(&self, writer: &mut Writer, row: Reg) -> Vec<Reg> {
         let (schedule, nest) = (self.schedule, &self.schedule.nest);
-        let mut frame = Frame { vars: vec![None; nest.dims.len()], lanes: None, ahead: None, earlier: None };
         let mut rest = row;
         let mut digit = |writer: &mut Writer, base: usize, is_last: bool| match base {
             1 => writer.int(0),
@@ -41,6 +41,8 @@ impl Loops<'_> {
             }
         };
         let piece = digit(writer, schedule.pieces(), schedule.row_dims == 0);
+        let vars = vec![None; nest.dims.len()];
+        let mut frame = Frame { vars, lanes: None, piece, ahead: None, earlier: None };
         for dim in (0..schedule.row_dims).rev() {
             frame.vars[dim] = Some(digit(writer, nest.dims[dim].extent, dim == 0));
         }
@@ -57,7 +59,7 @@ impl Loops<'_> {
         };
         let Some(sweep) = schedule.sweep else { return self.nested(writer, &frame, &outer, &[], point) };
         match (nest.dims[sweep.dim].role, sweep.band) {
-            (Role::Parallel, None) => self.sweep(writer, &frame, piece, &[], &|writer, frame, _| {
+            (Role::Parallel, None) => self.sweep(writer, &frame, &[], &|writer, frame, _| {
                 self.nested(writer, frame, &outer, &[], point)
             }),
             (Role::Parallel, Some(band)) => {
@@ -65,14 +67,14 @@ impl Loops<'_> {
                 self.nested(writer, &frame, leading, &[], &|writer, frame, _| {
                     let counters = leading.iter().filter_map(|&dim| frame.vars[dim]);
                     let progress = counters.fold(writer.int(0), |any, counter| writer.or(any, counter));
-                    self.bands(writer, frame, (piece, progress), &outer, last, band)
+                    self.bands(writer, frame, progress, &outer, last, band)
                 })
             }
-            (Role::Reduced, _) => self.reduce_lanes(writer, &frame, piece, &reduced, sweep),
-            (Role::Scanned, _) => self.scan_lanes(writer, &frame, piece, sweep),
+            (Role::Reduced, _) => self.reduce_lanes(writer, &frame, &reduced, sweep.lanes),
+            (Role::Scanned, _) => self.scan_lanes(writer, &frame, sweep.lanes),
             (Role::Window | Role::Ordered, _) => {
                 self.nested(writer, &frame, &outer, &[], &|writer, frame, _| {
-                    self.sweep(writer, frame, piece, &[], point)
+                    self.sweep(writer, frame, &[], point)
                 })
             }
         }
@@ -138,47 +140,25 @@ impl Loops<'_> {
     }
 
     /// Emits the vector loop over one piece of the swept dim, then the leftover lanes under a mask.
-    fn sweep(
-        &self,
-        writer: &mut Writer,
-        frame: &Frame,
-        piece: Reg,
-        state: &[Reg],
-        step: LoopBody,
-    ) -> Vec<Reg> {
+    fn sweep(&self, writer: &mut Writer, frame: &Frame, state: &[Reg], step: LoopBody) -> Vec<Reg> {
         let Sweep { dim, lanes, piece: length, .. } = self.schedule.sweep.expect("a swept dim");
         let extent = self.schedule.nest.dims[dim].extent;
         let (whole, left_over) = (extent / lanes * lanes, extent % lanes);
-        let at = |start: Reg, mask| Frame {
-            lanes: Some(Lanes { dim, count: lanes, mask }),
-            ..frame.at(dim, start)
-        };
+        let in_lanes = |frame, mask| Frame { lanes: Some(Lanes { dim, count: lanes, mask }), ..frame };
+        let vector: LoopBody = &|writer, frame, state| step(writer, &in_lanes(frame.clone(), None), state);
         let vectors = |writer: &mut Writer, start, end, state: &[Reg]| {
-            self.count(
-                writer,
-                frame,
-                (dim, &self.summed_blocks[dim]),
-                (start, end, lanes),
-                state,
-                &|writer, frame, state| {
-                    step(
-                        writer,
-                        &Frame { lanes: Some(Lanes { dim, count: lanes, mask: None }), ..frame.clone() },
-                        state,
-                    )
-                },
-            )
+            self.count(writer, frame, (dim, &self.summed_blocks[dim]), (start, end, lanes), state, vector)
         };
         let tail = |writer: &mut Writer, state: &[Reg]| {
             let mask = writer.table(BOOL.times(lanes), |lane| (lane < left_over).into());
             let start = writer.int(whole as i64);
-            step(writer, &at(start, Some(mask)), state)
+            step(writer, &in_lanes(frame.at(dim, start), Some(mask)), state)
         };
         if self.schedule.overlaps_last_vector() {
             let range = (writer.int(0), writer.int(extent as i64), lanes);
             return writer.count(range, state, |writer, start, state| {
                 let start = writer.intrinsic_with(Intrinsic::SMin, start, (extent - lanes) as i64);
-                step(writer, &at(start, None), state)
+                vector(writer, &frame.at(dim, start), state)
             });
         }
         let limit = writer.int(whole as i64);
@@ -187,13 +167,13 @@ impl Loops<'_> {
             let state = if whole > 0 { vectors(writer, start, limit, state) } else { state.to_vec() };
             return if left_over > 0 { tail(writer, &state) } else { state };
         };
-        let start = writer.mul(piece, length as i64);
+        let start = writer.mul(frame.piece, length as i64);
         let end = writer.add(start, length as i64);
         let end = writer.intrinsic(Intrinsic::SMin, [end, limit]);
         let has_vectors = writer.icmp(IntTest::Slt, start, end);
         writer.when(has_vectors, &[], |writer| vectors(writer, start, end, &[]));
         if left_over > 0 {
-            let is_last = writer.icmp(IntTest::Eq, piece, self.schedule.pieces() as i64 - 1);
+            let is_last = writer.icmp(IntTest::Eq, frame.piece, self.schedule.pieces() as i64 - 1);
             writer.when(is_last, &[], |writer| tail(writer, &[]));
         }
         Vec::new()
@@ -208,11 +188,8 @@ impl Loops<'_> {
     fn identities(&self, writer: &mut Writer, frame: &Frame, lanes: usize) -> Vec<Reg> {
         let identities =
             self.schedule.nest.accumulators.iter().filter_map(|accumulator| accumulator.identity);
-        self.evaluator
-            .values(writer, frame, identities)
-            .into_iter()
-            .map(|identity| writer.splat(identity, lanes))
-            .collect()
+        let identities = self.evaluator.values(writer, frame, identities);
+        identities.into_iter().map(|identity| writer.splat(identity, lanes)).collect()
     }
 
     /// Reduces or scans in order, inside the loops that `loops` opens, and stores the results.
@@ -247,7 +224,7 @@ impl Loops<'_> {
         &self,
         writer: &mut Writer,
         frame: &Frame,
-        (piece, progress): (Reg, Reg),
+        progress: Reg,
         outer: &[usize],
         reduced: usize,
         band: usize,
@@ -276,9 +253,7 @@ impl Loops<'_> {
                     }
                 })
             };
-            self.sweep(writer, frame, piece, &[], &|writer, frame, _| {
-                self.nested(writer, frame, outer, &[], point)
-            })
+            self.sweep(writer, frame, &[], &|writer, frame, _| self.nested(writer, frame, outer, &[], point))
         })
     }
 
@@ -286,11 +261,9 @@ impl Loops<'_> {
     /// change along `reduced`.
     fn prefetch_outer(&self, writer: &mut Writer, frame: &Frame, reduced: usize) {
         let nest = &self.schedule.nest;
+        let is_other_variable = |id| matches!(nest.graph[id].expr, Expr::Var { dim, .. } if dim != reduced);
         let stays = |id: &_| match &nest.graph[*id].expr {
-            Expr::Load { index, .. } => index
-                .terms
-                .iter()
-                .all(|term| matches!(nest.graph[term.0].expr, Expr::Var { dim, .. } if dim != reduced)),
+            Expr::Load { index, .. } => index.terms.iter().all(|term| is_other_variable(term.0)),
             _ => false,
         };
         if nest.dims[reduced - 1].role == Role::Reduced {
@@ -300,22 +273,15 @@ impl Loops<'_> {
     }
 
     /// Emits a reduction along the vector dim: each lane reduces its share, and then the lanes are combined in a tree.
-    fn reduce_lanes(
-        &self,
-        writer: &mut Writer,
-        frame: &Frame,
-        piece: Reg,
-        reduced: &[usize],
-        sweep: Sweep,
-    ) -> Vec<Reg> {
-        let identities = self.identities(writer, frame, sweep.lanes);
+    fn reduce_lanes(&self, writer: &mut Writer, frame: &Frame, reduced: &[usize], lanes: usize) -> Vec<Reg> {
+        let identities = self.identities(writer, frame, lanes);
         let step: LoopBody = &|writer, frame, state| {
             let next = self.evaluator.advance(writer, frame, state);
             let Some(mask) = frame.mask() else { return next };
             next.into_iter().zip(state).map(|(next, &old)| writer.select(mask, next, old)).collect()
         };
         let mut state = self.nested(writer, frame, reduced, &identities, &|writer, frame, state| {
-            self.sweep(writer, frame, piece, state, step)
+            self.sweep(writer, frame, state, step)
         });
         while state[0].ty.lanes > 1 {
             let half = state[0].ty.lanes / 2;
@@ -330,17 +296,11 @@ impl Loops<'_> {
     }
 
     /// Emits a scan along the vector dim: a prefix scan within each vector, by doubling, on top of the running total.
-    fn scan_lanes(
-        &self,
-        writer: &mut Writer,
-        frame: &Frame,
-        piece: Reg,
-        Sweep { lanes, .. }: Sweep,
-    ) -> Vec<Reg> {
+    fn scan_lanes(&self, writer: &mut Writer, frame: &Frame, lanes: usize) -> Vec<Reg> {
         let identities = self.identities(writer, frame, lanes);
         let inits: Vec<Reg> =
             self.inits(writer, frame).into_iter().map(|init| writer.splat(init, lanes)).collect();
-        self.sweep(writer, frame, piece, &inits, &|writer, frame, totals| {
+        self.sweep(writer, frame, &inits, &|writer, frame, totals| {
             let mut prefixes: Vec<Reg> =
                 self.evaluator.elements(writer, frame).into_iter().map(|x| writer.splat(x, lanes)).collect();
             for distance in (0..lanes.ilog2()).map(|step| 1 << step) {

@@ -5,9 +5,9 @@ use crate::common::*;
 use tracelo_runtime::execute::routines::Isa;
 
 #[derive(Clone, Debug)]
-pub(crate) struct Machine;
+pub(crate) struct TargetMachine;
 
-impl Machine {
+impl TargetMachine {
     pub fn host(_: Isa) -> Self {
         Self
     }
@@ -17,6 +17,6 @@ impl Machine {
     }
 }
 
-pub(super) fn compile(_: &Machine, _: &[&Printed], _: Output) -> Result<Vec<u8>> {
+pub(super) fn compile(_: &TargetMachine, _: &[&Printed], _: Output) -> Result<Vec<u8>> {
     Err(unsupported!("generating machine code needs LLVM, which comes with the feature `jit`"))
 }

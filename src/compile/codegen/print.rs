@@ -126,11 +126,8 @@ impl fmt::Display for Instruction {
                 write!(f, "llvm.mlir.constant(dense<{}> : {ty}) : {ty}", element(*bits))
             }
             Opcode::Table(lanes) => {
-                write!(
-                    f,
-                    "llvm.mlir.constant(dense<[{}]> : {ty}) : {ty}",
-                    list(lanes.iter().map(|&it| element(it as u64)))
-                )
+                let lanes = list(lanes.iter().map(|&it| element(it as u64)));
+                write!(f, "llvm.mlir.constant(dense<[{lanes}]> : {ty}) : {ty}")
             }
             Opcode::Int(op) => write!(f, "llvm.{op} {all} : {ty}"),
             Opcode::Float(op) => write!(f, "llvm.{op} {all} : {ty}"),
@@ -159,11 +156,8 @@ impl fmt::Display for Instruction {
             Opcode::Store if x.len() == 2 => write!(f, "llvm.store {all} {{alignment = 1 : i64}} : {types}"),
             Opcode::Store => {
                 let name = if x[1].ty.lanes > 1 { "scatter" } else { "store" };
-                write!(
-                    f,
-                    "llvm.intr.masked.{name} {all} {{alignment = 1 : i32}} : {}, {} into {}",
-                    x[0].ty, x[2].ty, x[1].ty
-                )
+                let types = format!("{}, {} into {}", x[0].ty, x[2].ty, x[1].ty);
+                write!(f, "llvm.intr.masked.{name} {all} {{alignment = 1 : i32}} : {types}")
             }
             Opcode::Prefetch => {
                 write!(

@@ -23,20 +23,15 @@ impl Strided {
     /// operand's `length` elements: then it is that of a copy, on the stack, of the part inside.
     pub fn copy_if_outside(&self, writer: &mut Writer, base: Reg, scalar: Scalar, length: i64) -> Reg {
         let (lowest, span, size) = (self.lowest(writer), self.length() as i64, scalar.bits() as i64 / 8);
-        let (address, is_outside) = (
-            writer.address(base, lowest, scalar),
-            writer.icmp(IntTest::Uge, lowest, (length - span + 1).max(0)),
-        );
+        let address = writer.address(base, lowest, scalar);
+        let is_outside = writer.icmp(IntTest::Uge, lowest, (length - span + 1).max(0));
         let copy_inside = |writer: &mut Writer| {
             let (copy, lowest) = (writer.stack((span * size) as usize), writer.anchored(lowest));
             let beyond = writer.add(lowest, span);
             let (start, end) = (writer.clamp(lowest, 0, length), writer.clamp(beyond, 0, length));
             let (count, skipped) = (writer.sub(end, start), writer.sub(start, lowest));
-            let (from, to, bytes) = (
-                writer.address(base, start, scalar),
-                writer.address(copy, skipped, scalar),
-                writer.mul(count, size),
-            );
+            let (from, to) = (writer.address(base, start, scalar), writer.address(copy, skipped, scalar));
+            let bytes = writer.mul(count, size);
             writer.copy(from, to, bytes);
             vec![copy]
         };
@@ -56,11 +51,8 @@ impl Strided {
             ..=1 => self.pick(writer, mask),
             stride => {
                 let (stride, none) = (stride as usize, writer.constant(mask.ty, 0));
-                writer.shuffle(
-                    mask,
-                    none,
-                    (0..self.length()).map(|at| if at % stride == 0 { at / stride } else { self.lanes }),
-                )
+                let pick = |at: usize| if at.is_multiple_of(stride) { at / stride } else { self.lanes };
+                writer.shuffle(mask, none, (0..self.length()).map(pick))
             }
         });
         (writer.address(base, lowest, scalar), mask)

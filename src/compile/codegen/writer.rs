@@ -5,7 +5,7 @@
 
 use crate::common::*;
 
-use super::kernel::{Function, Instruction, IntTest, Opcode, Scalar, Ty, Value};
+use super::kernel::{Function, I64, Instruction, IntTest, Opcode, Scalar, Ty, Value};
 
 /// An SSA value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,23 +37,25 @@ pub(super) struct Writer {
 
 #[track_caller]
 fn checked(opcode: Opcode, operands: &[Reg], ty: Option<Ty>) -> Instruction {
-    let instruction = Instruction {
-        opcode,
-        operands: operands.iter().map(|it| Value { id: it.id, ty: it.ty }).collect(),
-        ty,
-    };
+    let operands = operands.iter().map(|it| Value { id: it.id, ty: it.ty }).collect();
+    let instruction = Instruction { opcode, operands, ty };
     assert!(instruction.is_well_typed(), "the compiler built an ill-typed kernel: {instruction:?}");
     instruction
 }
 
 impl Writer {
-    /// Starts a function, and returns its parameters.
-    pub fn new<const N: usize>(parameters: [Scalar; N]) -> (Self, [Reg; N]) {
-        let mut writer =
-            Self { parameters: Vec::new(), slots: Vec::new(), scopes: vec![Scope::default()], count: 0 };
-        let parameters = parameters.map(|scalar| writer.fresh(scalar.times(1), 0));
-        writer.parameters.extend(parameters.map(|Reg { id, ty, .. }| Value { id, ty }));
-        (writer, parameters)
+    /// Starts a kernel, and returns its parameters: the table of its buffers, its first row and its last row plus one.
+    pub fn new() -> (Self, [Reg; 3]) {
+        let mut writer = Self { scopes: vec![Scope::default()], ..Self::default() };
+        let all = [Scalar::Pointer, I64, I64, Scalar::Pointer].map(|scalar| writer.fresh(scalar.times(1), 0));
+        writer.parameters.extend(all.map(|Reg { id, ty, .. }| Value { id, ty }));
+        (writer, [all[0], all[1], all[2]])
+    }
+
+    /// Returns the kernel's fourth parameter, a pointer to `ScalarFunction::entry`.
+    pub fn scalar_entry(&self) -> Reg {
+        let Value { id, ty } = self.parameters[3];
+        Reg { id, depth: 0, ty, known: None }
     }
 
     pub fn finish(mut self) -> Function {
@@ -147,10 +149,8 @@ impl Writer {
         self.effect(Opcode::Jump(head), state);
         self.block(head, &carried, &next);
         self.append(instructions);
-        self.effect(
-            Opcode::Branch { to: [head, exit], split: next.len(), is_rare: false },
-            &[&[again], &next[..]].concat(),
-        );
+        let branch = Opcode::Branch { to: [head, exit], split: next.len(), is_rare: false };
+        self.effect(branch, &[&[again], &next[..]].concat());
         self.block(exit, &[], &[]);
         next.into_iter().map(|value| self.anchored(value)).collect()
     }
@@ -204,10 +204,8 @@ impl Writer {
     ) -> Vec<Reg> {
         let (taken, join) = (self.number(), self.number());
         let (instructions, results) = self.nested(body);
-        self.effect(
-            Opcode::Branch { to: [taken, join], split: 0, is_rare },
-            &[&[condition], otherwise].concat(),
-        );
+        let branch = Opcode::Branch { to: [taken, join], split: 0, is_rare };
+        self.effect(branch, &[&[condition], otherwise].concat());
         self.block(taken, &[], &[]);
         self.append(instructions);
         self.effect(Opcode::Jump(join), &results);

@@ -4,6 +4,7 @@ use super::graph::{Expr, Graph, Id};
 use crate::common::*;
 use crate::ir::*;
 use tracelo_runtime::reference::ScalarFunction;
+use tracelo_runtime::tensor::FloatFormat;
 
 impl Graph {
     /// Applies an op for which `is_scalar_op` holds.
@@ -51,11 +52,8 @@ impl Graph {
             (_, [_, _]) => self.call(ScalarFunction::ComplexUnary(op), &[x], dtype),
             (UnaryOp::IsFinite | UnaryOp::IsInf, _) => {
                 let (magnitude, infinity) = (self.unary(UnaryOp::Abs, x), self.number(dtype, f64::INFINITY));
-                self.compare(
-                    if op == UnaryOp::IsInf { Direction::Eq } else { Direction::Lt },
-                    magnitude,
-                    infinity,
-                )
+                let direction = if op == UnaryOp::IsInf { Direction::Eq } else { Direction::Lt };
+                self.compare(direction, magnitude, infinity)
             }
             (UnaryOp::IsPosInf | UnaryOp::IsNegInf, _) => {
                 let infinity = if op == UnaryOp::IsPosInf { f64::INFINITY } else { f64::NEG_INFINITY };
@@ -155,12 +153,10 @@ impl Graph {
     }
 
     fn call(&mut self, function: ScalarFunction, inputs: &[Id], dtype: DType) -> Id {
-        let arguments: smallvec::SmallVec<_> = inputs.iter().flat_map(|&input| self.parts(input)).collect();
+        let arguments: SmallVec<_> = inputs.iter().flat_map(|&input| self.parts(input)).collect();
         self.assemble(dtype, |graph, part, _| {
-            graph.node(
-                Expr::Part { function, arguments: arguments.clone(), part: part as usize },
-                dtype.real(),
-            )
+            let expr = Expr::Part { function, arguments: arguments.clone(), part: part as usize };
+            graph.node(expr, dtype.real())
         })
     }
 
@@ -229,8 +225,8 @@ impl Graph {
         use BinaryOp::{Add, And, Or, ShiftRightLogical};
         let dtype = self[x].dtype;
         let word = DType::of(Kind::Unsigned, dtype.bits()).expect("floats are as wide as some integer");
-        let own_mantissa = Self::mantissa_bits(dtype);
-        let own_exponent = dtype.bits() as u32 - 1 - own_mantissa;
+        let format = FloatFormat::of(dtype).expect("it is a float");
+        let (own_exponent, own_mantissa) = (format.exponent_bits, format.mantissa_bits);
         let with = |graph: &mut Self, op, x, constant: u128| {
             let constant = graph.constant(word, constant);
             graph.binary(op, x, constant)
@@ -263,15 +259,6 @@ impl Graph {
         // A format with no mantissa has no NaN.
         let nan = if mantissa_bits == 0 { self.number(dtype, f64::INFINITY) } else { x };
         self.select(is_nan, nan, reduced)
-    }
-
-    fn mantissa_bits(dtype: DType) -> u32 {
-        match dtype {
-            DType::BF16 => 7,
-            DType::F16 => 10,
-            DType::F32 => 23,
-            _ => 52,
-        }
     }
 
     /// Returns a monoid's identity: the value that leaves every other unchanged.

@@ -99,11 +99,8 @@ impl Nest {
         let stored = self.stores.iter().flat_map(|store| {
             store.index.terms.iter().map(|term| term.0).chain([store.value]).chain(store.guard)
         });
-        let reduced = self
-            .accumulators
-            .iter()
-            .flat_map(|a| [a.init, a.element, a.combined].into_iter().chain(a.identity));
-        self.graph.reachable(stored.chain(reduced))
+        let nodes = |it: &Accumulator| [it.init, it.element, it.combined].into_iter().chain(it.identity);
+        self.graph.reachable(stored.chain(self.accumulators.iter().flat_map(nodes)))
     }
 
     pub fn accesses(&self) -> Vec<Access<'_>> {
@@ -204,10 +201,9 @@ impl Nest {
             return 0;
         };
         let (elements, size) = (first.index.constant.max(0), first.dtype.size());
-        self.stores
-            .iter_mut()
-            .filter(|store| store.operand == operand)
-            .for_each(|store| store.index.constant -= elements);
+        for store in self.stores.iter_mut().filter(|store| store.operand == operand) {
+            store.index.constant -= elements;
+        }
         elements as usize * size
     }
 }

@@ -33,13 +33,9 @@ impl NestBuilder<'_> {
         let (state, incoming) = (self.state(&inits, Expr::Accumulated), self.state(&inits, Expr::Incoming));
         let mut combined = self.call(&inst.regions[0], &[&state[..], &incoming[..]].concat());
         let graph = &mut self.nest.graph;
-        let mut identities = inst.regions[0].monoids().map(|monoids| {
-            monoids
-                .into_iter()
-                .zip(&inits)
-                .map(|(it, &init)| graph.identity(it, graph[init].dtype))
-                .collect_vec()
-        });
+        let identity = |(monoid, &init): (Monoid, &Id)| graph.identity(monoid, graph[init].dtype);
+        let monoids = inst.regions[0].monoids();
+        let mut identities = monoids.map(|all| all.into_iter().zip(&inits).map(identity).collect_vec());
         if !first_result_is_used
             && counts_along_reduction(body, inst)
             && let Some(symmetric) = self.symmetric_arg_extremum(&state, &incoming, &combined)
@@ -47,13 +43,8 @@ impl NestBuilder<'_> {
             // Combining the init with itself changes nothing, so it serves as an identity.
             (combined, identities) = (symmetric, Some(inits.clone()));
         }
-        self.accumulate(
-            &inits,
-            &elements,
-            &combined,
-            identities.as_deref(),
-            inst.regions[0].has_rounded_sum(),
-        );
+        let is_rounded_sum = inst.regions[0].has_rounded_sum();
+        self.accumulate(&inits, &elements, &combined, identities.as_deref(), is_rounded_sum);
         for ((&out, &result), value) in outs.iter().zip(&inst.results).zip(state) {
             self.store(out, result, &point, value, None);
         }
@@ -86,11 +77,9 @@ impl NestBuilder<'_> {
         let (left, right) = match &inst.op {
             Op::DotGeneral(dot) => self.dot_points(dot, body.shape(lhs), body.shape(rhs), &point),
             Op::Convolution(conv) => {
-                conv.input
-                    .spatial
-                    .iter()
-                    .zip(&conv.window)
-                    .for_each(|(&axis, it)| padding[axis] = it.padding());
+                for (&axis, window) in conv.input.spatial.iter().zip(&conv.window) {
+                    padding[axis] = window.padding();
+                }
                 self.convolution_points(conv, body.shape(lhs), body.shape(rhs), &point)
             }
             _ => unreachable!("not a contraction"),
@@ -177,11 +166,8 @@ impl NestBuilder<'_> {
             }
             _ => unreachable!("not a reduction"),
         };
-        inst.operands
-            .iter()
-            .zip(inits)
-            .map(|(&input, &init)| self.padded(input, &padding, &source, init))
-            .collect()
+        let inputs = inst.operands.iter().zip(inits);
+        inputs.map(|(&input, &init)| self.padded(input, &padding, &source, init)).collect()
     }
 
     /// Makes the nodes for one side of a combiner's inputs, with the types of `like`.
@@ -237,7 +223,7 @@ impl NestBuilder<'_> {
                 combined == [graph.select(wins, a, b), graph.select(keeps_index, i, j)]
             };
             if is_usual(graph, beyond_or_nan) || (graph[a].dtype.is_integer() && is_usual(graph, beyond)) {
-                let b_is_number = graph.unary(crate::ir::UnaryOp::Not, b_is_nan);
+                let b_is_number = graph.unary(UnaryOp::Not, b_is_nan);
                 let nan_may_win = graph.binary(Or, b_is_number, earlier);
                 let nan_wins = graph.binary(And, a_is_nan, nan_may_win);
                 let number_wins = graph.binary(Or, beyond, wins_tie);

@@ -1,9 +1,8 @@
 //! Changes to a nest's loops that keep its meaning. Each is a substitution for the loop variables.
 
-use super::graph::{Expr, Graph, Id};
+use super::graph::{Expr, Graph, Id, Node};
 use super::index::Index;
 use super::{Accumulator, Dim, Nest, Operand, Role, Store};
-use crate::common::*;
 use tracelo_runtime::execute::BufferId;
 
 impl Nest {
@@ -73,11 +72,7 @@ impl Nest {
         let mut dims = self.dims[..reduced].to_vec();
         dims.push(Dim { extent: runs, role: Role::Reduced });
         let mut second =
-            self.substituted(
-                dims,
-                1,
-                |_, vars, old| if old < reduced { vars[old].clone() } else { Index::default() },
-            );
+            self.substituted(dims, 1, |_, vars, old| vars[..reduced].get(old).cloned().unwrap_or_default());
 
         let position = first.graph.var(0, runs) * run as i64 + first.graph.var(reduced + 1, run);
         let inside = first.graph.in_range(position, extent as i64);
@@ -159,34 +154,22 @@ impl Nest {
             for &id in &live {
                 images.0[id.index()] = match self.graph[id].expr {
                     Expr::Var { dim, .. } => image(copy, &vars, dim),
-                    ref expr => images.rebuild(
-                        &mut nest.graph,
-                        expr,
-                        self.graph[id].dtype,
-                        &operands,
-                        first_accumulator,
-                    ),
+                    _ => images.rebuild(&mut nest.graph, &self.graph[id], &operands, first_accumulator),
                 };
             }
             nest.accumulators.extend(self.accumulators.iter().map(|old| Accumulator {
                 init: images.node(old.init),
                 element: images.node(old.element),
                 combined: images.node(old.combined),
-                is_rounded_sum: old.is_rounded_sum,
-                is_product: old.is_product,
                 identity: old.identity.map(|identity| images.node(identity)),
+                ..*old
             }));
-            nest.stores.extend(self.stores.iter().map(|old| {
-                Store {
-                    operand: operands[old.operand],
-                    index: images.index(&nest.graph, &old.index),
-                    value: images.node(old.value),
-                    guard: old
-                        .guard
-                        .map(|guard| images.node(guard))
-                        .filter(|&guard| nest.graph.integer_constant(guard) != Some(1)),
-                }
-            }));
+            for old in &self.stores {
+                let (index, value) = (images.index(&nest.graph, &old.index), images.node(old.value));
+                let guard = old.guard.map(|guard| images.node(guard));
+                let guard = guard.filter(|&guard| nest.graph.integer_constant(guard) != Some(1));
+                nest.stores.push(Store { operand: operands[old.operand], index, value, guard });
+            }
         }
         nest
     }
@@ -205,14 +188,8 @@ impl Images {
         graph.recombine(terms.fold(Index::constant(old.constant), |sum, term| sum + term))
     }
 
-    fn rebuild(
-        &self,
-        graph: &mut Graph,
-        expr: &Expr,
-        dtype: DType,
-        operands: &[usize],
-        first_accumulator: usize,
-    ) -> Index {
+    fn rebuild(&self, graph: &mut Graph, node: &Node, operands: &[usize], first_accumulator: usize) -> Index {
+        let (expr, dtype) = (&node.expr, node.dtype);
         let index = expr.as_index().map(|index| self.index(graph, index)).unwrap_or_default();
         let new = |old| self.node(old);
         let expr = match *expr {
@@ -236,11 +213,9 @@ impl Images {
             Expr::Convert(x) => Expr::Convert(new(x)),
             Expr::Bitcast(x) => Expr::Bitcast(new(x)),
             Expr::Pair(x, y) => Expr::Pair(new(x), new(y)),
-            Expr::Part { function, ref arguments, part } => Expr::Part {
-                function,
-                arguments: arguments.iter().map(|&argument| new(argument)).collect(),
-                part,
-            },
+            Expr::Part { function, ref arguments, part } => {
+                Expr::Part { function, arguments: arguments.iter().copied().map(new).collect(), part }
+            }
             Expr::Accumulated(number) => Expr::Accumulated(first_accumulator + number),
             Expr::Incoming(number) => Expr::Incoming(first_accumulator + number),
         };

@@ -99,11 +99,8 @@ impl Schedule {
     pub fn overlaps_last_vector(&self) -> bool {
         self.sweep.is_some_and(|Sweep { dim, lanes, piece, band }| {
             let Dim { extent, role } = self.nest.dims[dim];
-            let reads_result = self
-                .nest
-                .accesses()
-                .iter()
-                .any(|access| !access.is_store && self.nest.operands[access.operand].written);
+            let is_result = |access: &Access| !access.is_store && self.nest.operands[access.operand].written;
+            let reads_result = self.nest.accesses().iter().any(is_result);
             role == Role::Parallel
                 && extent > lanes
                 && !extent.is_multiple_of(lanes)
@@ -128,11 +125,8 @@ impl Schedule {
             return None;
         }
         let run = extent.div_ceil(runs);
-        Some(
-            (run..=2 * run)
-                .find(|&run| extent.is_multiple_of(run))
-                .unwrap_or(run.next_multiple_of(if run > 1024 { 64 } else { 1 })),
-        )
+        let rounded = run.next_multiple_of(if run > 1024 { 64 } else { 1 });
+        Some((run..=2 * run).find(|&run| extent.is_multiple_of(run)).unwrap_or(rounded))
     }
 }
 
@@ -322,11 +316,8 @@ impl Nest {
         }
         // Where dims were merged, pieces of whole rows let neighbouring kernels share their blocks.
         let shortest = (256 / work_per_point).max(sweep.lanes);
-        let unit = if extent.is_multiple_of(natural_row) && natural_row < extent {
-            natural_row
-        } else {
-            sweep.lanes
-        };
+        let has_merged_rows = extent.is_multiple_of(natural_row) && natural_row < extent;
+        let unit = if has_merged_rows { natural_row } else { sweep.lanes };
         let longest = (8 * shortest).max(unit);
         let candidates = || {
             (unit..=longest).step_by(unit).filter(|&piece| piece >= shortest && extent.is_multiple_of(piece))

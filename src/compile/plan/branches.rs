@@ -1,6 +1,6 @@
 //! The steps of an `if` or a `case`.
 
-use super::coalesce::{Boundary, coalesce};
+use super::coalesce::coalesce;
 use super::steps::{BodyPlanner, Leaves};
 use crate::common::*;
 use crate::ir::*;
@@ -29,11 +29,7 @@ impl BodyPlanner<'_> {
             let aside = self.fresh(&inst.results);
             self.plan.copy(&mut steps, &results, &aside);
             self.plan.copy(&mut steps, &aside, &outputs);
-            coalesce(
-                self.plan,
-                &mut steps,
-                Boundary { first_local, owned: &outputs, results: &mut outputs.clone(), reuse_owned: false },
-            );
+            coalesce(self.plan, &mut steps, first_local, &outputs, &outputs);
             branches.push(steps);
         }
         self.exchange(&mut moved);
@@ -47,9 +43,9 @@ impl BodyPlanner<'_> {
 
     /// Swaps each value's buffers with those that are listed beside it.
     fn exchange(&mut self, values: &mut [(Value, Option<Leaves>)]) {
-        values
-            .iter_mut()
-            .for_each(|(value, leaves)| std::mem::swap(&mut self.buffers[value.index()], leaves));
+        for (value, leaves) in values {
+            std::mem::swap(&mut self.buffers[value.index()], leaves);
+        }
     }
 }
 

@@ -1,23 +1,10 @@
 //! Removes copies, by merging buffers that are never live at the same time. Updates in place, loop carries
 //! and donated arguments all come down to this.
 
-use super::methods::{GroupMethods as _, StepMethods as _};
-use crate::common::*;
-
+use super::methods::StepMethods as _;
 use super::{Kernel, PlanBuilder};
-use tracelo_runtime::execute::{Allocation, BufferId, Dispatch, Step, Use, Work};
-
-/// How a block's buffers relate to the code around it.
-pub(super) struct Boundary<'a> {
-    /// Buffers from this one on belong to the block.
-    pub first_local: usize,
-    /// Buffers from outside that the block may overwrite.
-    pub owned: &'a [BufferId],
-    /// The buffers that are read after the block. Merging renames them too.
-    pub results: &'a mut [BufferId],
-    /// Whether to put results in owned buffers even where that saves no copy.
-    pub reuse_owned: bool,
-}
+use crate::common::*;
+use tracelo_runtime::execute::{Allocation, BufferId, Dispatch, Group, Step, Use, Work};
 
 /// The times at which a set of merged buffers is live. Each step, or each dispatch of a group, reads at one time and writes at the next.
 #[derive(Default)]
@@ -26,10 +13,18 @@ struct Lifetime {
     merged_into: Option<BufferId>,
 }
 
-pub(super) fn coalesce(plan: &mut PlanBuilder, steps: &mut Vec<Step>, boundary: Boundary) {
-    let is_local = |buffer: BufferId| buffer.0 >= boundary.first_local;
+/// Merges the buffers of one block. Those from `first_local` on belong to the block, which may also overwrite the `owned`
+/// ones. `results` are read after the block, and go into owned buffers where they can. Returns their new names.
+pub(super) fn coalesce(
+    plan: &mut PlanBuilder,
+    steps: &mut Vec<Step>,
+    first_local: usize,
+    owned: &[BufferId],
+    results: &[BufferId],
+) -> Vec<BufferId> {
+    let is_local = |buffer: BufferId| buffer.0 >= first_local;
     let mut lifetimes: FxHashMap<BufferId, Lifetime> =
-        boundary.owned.iter().map(|&buffer| (buffer, Lifetime::default())).collect();
+        owned.iter().map(|&buffer| (buffer, Lifetime::default())).collect();
     let mut touch = |buffer: BufferId, from: usize, to: usize, is_replaced: bool| {
         if is_local(buffer) && matches!(plan.buffers[buffer.0].allocation, Allocation::Nowhere) {
             lifetimes.entry(buffer).or_default();
@@ -41,7 +36,7 @@ pub(super) fn coalesce(plan: &mut PlanBuilder, steps: &mut Vec<Step>, boundary: 
         }
     };
     let mut now = 0;
-    for step in steps.iter_mut() {
+    for step in steps.iter() {
         let (read, write) = (now, now + 1);
         now += 2;
         match step {
@@ -49,23 +44,12 @@ pub(super) fn coalesce(plan: &mut PlanBuilder, steps: &mut Vec<Step>, boundary: 
                 touch(*from, read, read, false);
                 touch(*to, write, write, true);
             }
-            Step::Group(group) if group.is_written_only_at_its_end() => {
-                let earlier = group
-                    .dispatches
-                    .iter()
-                    .rev()
-                    .skip(1)
-                    .flat_map(|dispatch| &dispatch.uses)
-                    .filter(|used| used.block.is_none());
+            Step::Group(group) if let Some((last, earlier)) = written_only_at_its_end(group) => {
+                let earlier = earlier.iter().flat_map(in_memory).map(|used| used.buffer);
                 earlier
-                    .map(|used| used.buffer)
-                    .chain(group.scratch.map(|scratch| scratch.0))
+                    .chain(group.scratch.map(|it| it.0))
                     .for_each(|buffer| touch(buffer, read, write, false));
-                for used in group.dispatches[group.dispatches.len() - 1]
-                    .uses
-                    .iter()
-                    .filter(|used| used.block.is_none())
-                {
+                for used in in_memory(last) {
                     let (from, to) = span(used, read);
                     touch(used.buffer, from, to, false);
                 }
@@ -73,45 +57,46 @@ pub(super) fn coalesce(plan: &mut PlanBuilder, steps: &mut Vec<Step>, boundary: 
             // Dispatches run in order only within a block, so a buffer whose blocks are not its own is live throughout.
             Step::Group(group) => {
                 now = read + 2 * group.dispatches.len();
-                let uses = group
-                    .dispatches
-                    .iter()
-                    .enumerate()
-                    .flat_map(|(at, it)| it.uses.iter().map(move |used| (at, used)));
-                let uses = uses.filter(|(_, used)| used.block.is_none());
-                let shared =
-                    uses.clone().map(|it| it.1).filter(|used| !used.locality.is_multiple_of(group.rows));
+                let uses = group.dispatches.iter().flat_map(in_memory);
+                let shared = uses.filter(|used| !used.locality.is_multiple_of(group.rows));
                 let shared = shared.map(|used| used.buffer).chain(group.scratch.map(|scratch| scratch.0));
                 shared.for_each(|buffer| touch(buffer, read, now - 1, false));
-                for (dispatch, used) in uses {
-                    let (from, to) = span(used, read + 2 * dispatch);
-                    touch(used.buffer, from, to, false);
+                for (position, dispatch) in group.dispatches.iter().enumerate() {
+                    for used in in_memory(dispatch) {
+                        let (from, to) = span(used, read + 2 * position);
+                        touch(used.buffer, from, to, false);
+                    }
                 }
             }
             _ => step.mentions().into_iter().for_each(|(buffer, _)| touch(buffer, read, write, false)),
         }
     }
-    boundary.results.iter().for_each(|&result| touch(result, usize::MAX, usize::MAX, false));
+    results.iter().for_each(|&result| touch(result, usize::MAX, usize::MAX, false));
 
-    let mut classes = Classes { lifetimes, first_local: boundary.first_local };
+    let mut classes = Classes { lifetimes, first_local };
     steps.retain(|step| !matches!(*step, Step::Copy { from, to } if classes.merge(from, to)));
-    if boundary.reuse_owned {
-        let mut candidates: FxHashMap<usize, Vec<BufferId>> = FxHashMap::default();
-        boundary.owned.iter().for_each(|&owned| candidates.entry(plan.bytes(owned)).or_default().push(owned));
-        for &result in boundary.results.iter() {
-            if let Some(same_size) = candidates.get_mut(&plan.bytes(result))
-                && let Some(taken) = same_size.iter().position(|&owned| classes.merge(owned, result))
-            {
-                same_size.remove(taken);
-            }
+    let mut candidates = owned.iter().copied().into_group_map_by(|&owned| plan.bytes(owned));
+    for &result in results {
+        if let Some(same_size) = candidates.get_mut(&plan.bytes(result))
+            && let Some(taken) = same_size.iter().position(|&owned| classes.merge(owned, result))
+        {
+            same_size.remove(taken);
         }
     }
     steps.iter_mut().for_each(|step| step.rename(&|buffer| classes.find(buffer)));
-    boundary.results.iter_mut().for_each(|result| *result = classes.find(*result));
-    for step in steps {
-        let Step::Group(group) = step else { continue };
-        group.dispatches.iter().for_each(|dispatch| mark_if_in_place(plan, dispatch));
-    }
+    steps.iter().flat_map(Step::dispatches).for_each(|dispatch| mark_if_in_place(plan, dispatch));
+    results.iter().map(|&result| classes.find(result)).collect()
+}
+
+/// Lists the uses of whole buffers, as opposed to those of values that stay in their group.
+fn in_memory(dispatch: &Dispatch) -> impl Iterator<Item = &Use> {
+    dispatch.uses.iter().filter(|used| used.block.is_none())
+}
+
+/// Splits off the group's last dispatch, if the others write only values that stay in the group.
+fn written_only_at_its_end(group: &Group) -> Option<(&Dispatch, &[Dispatch])> {
+    let is_read_only = |dispatch| in_memory(dispatch).all(|used| !used.written);
+    group.dispatches.split_last().filter(|(_, earlier)| earlier.iter().all(is_read_only))
 }
 
 /// Tells a kernel that it overwrites an operand, so that it computes no point twice.

@@ -3,12 +3,11 @@
 use super::Kernel;
 use super::classify::Class;
 use super::fusion::Fusion;
-use super::methods::{GroupMethods as _, whole_use};
+use super::methods::use_of;
 use super::steps::BodyPlanner;
 use crate::common::*;
 use crate::compile::nest::{Expr, Nest, NestBuilder, Schedule};
-use crate::compile::routines;
-use crate::compile::routines::{Contraction, Product, has_only_views};
+use crate::compile::routines::{self, Contraction, Product, has_only_views};
 use crate::explain;
 use crate::ir::*;
 use crate::machine::winograd_points;
@@ -59,12 +58,9 @@ impl BodyPlanner<'_> {
         let nest = (nest.points() > 0).then(|| nest.normalized())?;
         let is_arithmetic =
             |&id: &_| matches!(nest.graph[id].expr, Expr::Unary(..) | Expr::Binary(..) | Expr::Fma(..));
-        let ops = fused
-            .iter()
-            .map(|&position| &self.body.insts[position].op)
-            .filter(|op| !matches!(op, Op::Constant(_)));
+        let ops = fused.iter().map(|&position| &self.body.insts[position].op);
         let origin = Origin {
-            ops: ops.map(|op| op.name().into()).collect(),
+            ops: ops.filter(|op| !matches!(op, Op::Constant(_))).map(|op| op.name().into()).collect(),
             result: Some(self.body.tensor(inst.results[0]).clone()),
             location: inst.location.clone(),
             flops: nest.points().saturating_mul(nest.live().iter().filter(|id| is_arithmetic(id)).count()),
@@ -83,15 +79,8 @@ impl BodyPlanner<'_> {
         if let Some(transpose) = routines::transpose(&nest, &self.plan.target) {
             let row_dims: Vec<usize> = (0..transpose.rows.len()).collect();
             let (uses, rows) = (uses(&nest, &row_dims), nest.extent(row_dims));
-            return self.push(Dispatch {
-                work: Work::Transpose(transpose.into()),
-                uses,
-                rows,
-                grain: routines::TRANSPOSE_GRAIN,
-                cost: nest.points(),
-                workspace: 0,
-                origin,
-            });
+            let work = Work::Transpose(transpose.into());
+            return self.push(work, uses, [rows, routines::TRANSPOSE_GRAIN], nest.points(), origin);
         }
         let natural_row = self.body.shape(result).iter().copied().rfind(|&extent| extent > 1).unwrap_or(1);
         let (target, rereads) = (&self.plan.target, self.fusion.rereads(self.body, result));
@@ -105,13 +94,8 @@ impl BodyPlanner<'_> {
     /// Reduces runs of the elements, and then the results of the runs. Either pass is split again if it is too deep to be accurate.
     fn in_two_passes(&mut self, nest: &Nest, run: usize, natural_row: usize, origin: Origin) {
         let (first, second) = nest.in_two_passes(run, |bytes| self.plan.temporary(bytes));
-        let rest = Origin {
-            ops: origin.ops.last().into_iter().cloned().collect(),
-            result: origin.result.clone(),
-            location: origin.location.clone(),
-            flops: second.points(),
-            bytes: second.traffic(),
-        };
+        let ops = origin.ops.last().into_iter().cloned().collect();
+        let rest = Origin { ops, flops: second.points(), bytes: second.traffic(), ..origin.clone() };
         for (nest, origin) in [(first, origin), (second, rest)] {
             let schedule = Schedule::new(nest.clone(), &self.plan.target, natural_row, 1);
             match schedule.accurate_run_length() {
@@ -129,7 +113,7 @@ impl BodyPlanner<'_> {
         }
         let (work, rows, cost) = (Work::Generated(self.plan.kernels.len()), schedule.rows(), schedule.cost);
         self.plan.kernels.push(Kernel::Nest(schedule));
-        self.push(Dispatch { work, uses, rows, grain: 1, cost, workspace: 0, origin });
+        self.push(work, uses, [rows, 1], cost, origin);
     }
 
     fn product(&mut self, inst: &Inst, out: BufferId) {
@@ -139,10 +123,8 @@ impl BodyPlanner<'_> {
         };
         let (mut nest, mut origin) = build(self);
         // A reshape of a transposition need not be a strided view. Then the operands are stored after all.
-        let product = body
-            .definition(inst.operands[0])
-            .filter(|_| self.fusion.is_absorbed(inst.operands[0]))
-            .unwrap_or(inst);
+        let is_absorbed = self.fusion.is_absorbed(inst.operands[0]);
+        let product = body.definition(inst.operands[0]).filter(|_| is_absorbed).unwrap_or(inst);
         let target = &self.plan.target;
         let is_matched =
             |it: Contraction| it.depthwise(target).is_some() || Product::of(it, &target.machine).is_some();
@@ -171,7 +153,7 @@ impl BodyPlanner<'_> {
         };
         let routine = if matches!(work, Work::Gemm(_)) { "matrix" } else { "depthwise" };
         explain::applied(&inst.location, format_args!("gave {} to the {routine} routine", product.op.name()));
-        self.push(Dispatch { work, uses: uses(&nest, &row_dims), rows, grain, cost, workspace: 0, origin });
+        self.push(work, uses(&nest, &row_dims), [rows, grain], cost, origin);
     }
 
     fn winograd(&mut self, inst: &Inst, out: BufferId) {
@@ -183,15 +165,10 @@ impl BodyPlanner<'_> {
             WinogradSide::Input => [batch, 1],
             WinogradSide::Output => [1, if has_whole_tiles { batch * transform.tiles[0] } else { batch }],
         };
-        let uses = [(input, false), (out, true)].into_iter().zip(localities);
-        let uses = uses
-            .map(|((buffer, written), locality)| Use { locality, ..whole_use(buffer, written) })
-            .collect();
-        let bytes = self.plan.bytes(input) + self.plan.bytes(out);
-        let (result, location) = (Some(self.body.tensor(inst.result()).clone()), inst.location.clone());
-        let origin = Origin { ops: vec!["stablehlo.convolution".into()], result, location, flops: 0, bytes };
+        let uses = vec![use_of(input, false, localities[0]), use_of(out, true, localities[1])];
+        let origin = self.routine_origin(inst, "stablehlo.convolution", inst.result(), &uses);
         let work = Work::Winograd(Winograd { isa: self.plan.target.isa, transform }.into());
-        self.push(Dispatch { work, uses, rows, grain: 1, cost: points.len() / 2, workspace: 0, origin });
+        self.push(work, uses, [rows, 1], points.len() / 2, origin);
     }
 
     /// `expand-ops` leaves only the positions of a `top_k` in use.
@@ -199,8 +176,10 @@ impl BodyPlanner<'_> {
         let (keys, positions) = (self.body.tensor(inst.operands[0]), self.body.tensor(inst.results[1]));
         let (length, kept) = (keys.shape[keys.rank() - 1], positions.shape[keys.rank() - 1]);
         let rank = Rank { is_wide: keys.dtype == DType::U64, length, kept };
-        let (buffers, rows) = ([self.leaves(inst.inputs())[0], outputs[1]], positions.len() / kept);
-        self.unary_routine(inst, Work::Rank(rank), buffers, [rows; 2], 2 * keys.len() + 20 * positions.len());
+        let (input, rows) = (self.leaves(inst.inputs())[0], positions.len() / kept);
+        let uses = vec![use_of(input, false, rows), use_of(outputs[1], true, rows)];
+        let origin = self.routine_origin(inst, inst.op.name(), inst.results[1], &uses);
+        self.push(Work::Rank(rank), uses, [rows, 1], 2 * keys.len() + 20 * positions.len(), origin);
     }
 
     /// Transforms one axis at a time. The real axis comes first going forwards, and last going back.
@@ -215,55 +194,48 @@ impl BodyPlanner<'_> {
         for (step, (axis, &length)) in axes.into_iter().enumerate() {
             let is_real = matches!(kind, FftKind::Rfft | FftKind::Irfft) && axis + 1 == spectrum.rank();
             let around = [&spectrum.shape[..axis], &spectrum.shape[axis + 1..]].map(|it| it.iter().product());
-            let fft = routines::plan_fft(
-                self.plan.target.isa,
-                spectrum.dtype.real(),
-                Transform { length, is_inverse, is_real },
-                around,
-            )
-            .map_err(|error| error.at(&inst.location))?;
+            let transform = Transform { length, is_inverse, is_real };
+            let fft = routines::plan_fft(self.plan.target.isa, spectrum.dtype.real(), transform, around)?;
             let to = if step + 1 == lengths.len() { out } else { self.plan.temporary(spectrum.bytes()) };
-            let (rows, cost) = (
-                [fft.rows(), routines::fft_locality(&fft)],
-                spectrum.len() * (2 + length.ilog2() as usize / 2),
-            );
-            self.unary_routine(inst, Work::Fft(fft), [from, to], rows, cost);
+            let locality = routines::fft_locality(&fft);
+            let uses = vec![use_of(from, false, locality), use_of(to, true, locality)];
+            let origin = self.routine_origin(inst, inst.op.name(), inst.result(), &uses);
+            let (rows, cost) = (fft.rows(), spectrum.len() * (2 + length.ilog2() as usize / 2));
+            self.push(Work::Fft(fft), uses, [rows, 1], cost, origin);
             from = to;
         }
         Ok(())
     }
 
-    fn unary_routine(
-        &mut self,
+    /// Describes the call of a routine that reads or writes each of its buffers once.
+    pub(super) fn routine_origin(
+        &self,
         inst: &Inst,
-        work: Work,
-        [from, to]: [BufferId; 2],
-        [rows, locality]: [usize; 2],
-        cost: usize,
-    ) {
-        let uses = [(from, false), (to, true)]
-            .map(|(buffer, written)| Use { locality, ..whole_use(buffer, written) });
-        let origin = Origin {
-            ops: vec![inst.op.name().into()],
-            result: inst.results.last().map(|&result| self.body.tensor(result).clone()),
-            location: inst.location.clone(),
-            flops: 0,
-            bytes: self.plan.bytes(from) + self.plan.bytes(to),
-        };
-        self.push(Dispatch { work, uses: uses.into(), rows, grain: 1, cost, workspace: 0, origin });
+        name: &'static str,
+        result: Value,
+        uses: &[Use],
+    ) -> Origin {
+        let bytes = uses.iter().map(|used| self.plan.bytes(used.buffer)).sum();
+        let result = Some(self.body.tensor(result).clone());
+        Origin { ops: vec![name.into()], result, location: inst.location.clone(), flops: 0, bytes }
     }
 
-    pub(super) fn push(&mut self, dispatch: Dispatch) {
-        self.steps.push(Step::Group(Group::of(dispatch)));
+    /// Adds a dispatch, as a group of its own. `shape` is its rows, and their grain.
+    pub(super) fn push(
+        &mut self,
+        work: Work,
+        uses: Vec<Use>,
+        shape: [usize; 2],
+        cost: usize,
+        origin: Origin,
+    ) {
+        let [rows, grain] = shape;
+        let dispatches = vec![Dispatch { work, uses, rows, grain, cost, workspace: 0, origin }];
+        self.steps.push(Step::Group(Group { dispatches, rows, block: rows, threads: 1, scratch: None }));
     }
 }
 
 fn uses(nest: &Nest, row_dims: &[usize]) -> Vec<Use> {
     let operands = nest.operands.iter().enumerate();
-    operands
-        .map(|(position, operand)| Use {
-            locality: nest.locality(position, row_dims),
-            ..whole_use(operand.buffer, operand.written)
-        })
-        .collect()
+    operands.map(|(position, it)| use_of(it.buffer, it.written, nest.locality(position, row_dims))).collect()
 }

@@ -3,8 +3,6 @@
 //! Walking backwards, each value knows the demands of its readers. It is fused into them if that computes
 //! each element about once, or if it is so cheap that recomputing beats a round trip through memory.
 
-use crate::explain;
-use crate::machine::MachineModel;
 use std::hash::BuildHasher;
 
 use rustc_hash::FxBuildHasher;
@@ -12,7 +10,9 @@ use rustc_hash::FxBuildHasher;
 use super::classify::{Class, classify, is_widening};
 use crate::common::*;
 use crate::compile::nest::{reduced_shape, scanned_axis};
+use crate::explain;
 use crate::ir::*;
+use crate::machine::MachineModel;
 
 /// These bound the time that planning and LLVM take: how many readings of one value are told apart, how many ops one nest
 /// has, and how many parts of a concatenation it chooses among.
@@ -241,12 +241,9 @@ impl Fusion {
         }
         let evaluations = own.fused.iter().fold(0usize, |sum, demand| sum.saturating_add(demand.evaluations));
         let copies: usize = own.fused.iter().map(|demand| demand.copies).sum();
+        let is_read_once = evaluations <= len + len / 4 && copies <= MOST_DEMANDS;
         // A scalar is computed once, before the loops.
-        let is_computed_once = if len == 1 {
-            own.fused.len() <= 1
-        } else {
-            evaluations <= len + len / 4 && copies <= MOST_DEMANDS
-        };
+        let is_computed_once = if len == 1 { own.fused.len() <= 1 } else { is_read_once };
         let is_repeated = evaluations / machine.rereads >= len
             && (machine.least_reread_bytes..=machine.most_reread_bytes)
                 .contains(&len.saturating_mul(size_of::<f32>()));
@@ -254,14 +251,12 @@ impl Fusion {
         let has_many_parts =
             matches!(inst.op, Op::Concatenate { .. }) && inst.operands.len() > MOST_FUSED_PARTS;
         let is_viewed = if is_widening(body, inst) { own.viewed_as_stored } else { own.viewed };
+        let is_recomputed = !is_computed_once || own.overflowed;
         let reasons = [
             (is_viewed, READ_BY_A_ROUTINE),
             (is_full, "the kernel that reads it has too many ops already"),
             (has_many_parts, "it has too many parts"),
-            (
-                !is_cheap && (!is_computed_once || own.overflowed),
-                "it is costly, and would be computed more than once",
-            ),
+            (!is_cheap && is_recomputed, "it is costly, and would be computed more than once"),
         ];
         reasons.into_iter().find_map(|(applies, reason)| applies.then_some(reason))
     }
@@ -287,11 +282,8 @@ impl Fusion {
                     ),
                     _ => (demand.evaluations, demand.copies),
                 };
-                let pattern = if keeps_pattern {
-                    demand.pattern
-                } else {
-                    FxBuildHasher.hash_one((demand.pattern, position, number))
-                };
+                let changed = || FxBuildHasher.hash_one((demand.pattern, position, number));
+                let pattern = if keeps_pattern { demand.pattern } else { changed() };
                 let any_order = demand.any_order && large_operands == 1;
                 self.add(operand, Demand { pattern, evaluations, copies, any_order, ..*demand });
             }
@@ -318,13 +310,8 @@ impl Fusion {
     fn demand_for_root(&mut self, body: &Body, position: usize, machine: &MachineModel) {
         let (inst, class) = (&body.insts[position], self.classes[position]);
         let len = |value: Value| body.tensor(value).len();
-        let demand = |pattern: usize, evaluations| Demand {
-            nest: position,
-            pattern: pattern as u64,
-            evaluations,
-            copies: 1,
-            any_order: false,
-        };
+        let plain = Demand { nest: position, pattern: 0, evaluations: 0, copies: 1, any_order: false };
+        let demand = |pattern: usize, evaluations| Demand { pattern: pattern as u64, evaluations, ..plain };
         if inst.results.first().is_some_and(|&result| self.is_absorbed(result)) {
             return inst.operands.iter().for_each(|&operand| self.view(operand, position));
         }

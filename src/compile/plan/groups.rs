@@ -3,16 +3,16 @@
 //! This is what fuses across reductions and products: a softmax, a layer norm or a whole attention head is
 //! a group, and a value that never leaves its group exists only one block at a time.
 
-use super::methods::{DispatchMethods as _, GroupMethods as _, StepMethods as _};
-use crate::explain;
+use super::methods::{DispatchMethods as _, StepMethods as _, group_cost};
 use std::iter::repeat;
 
-use crate::common::*;
 use num_integer::{gcd, lcm};
 
 use super::PlanBuilder;
 use super::arena::Allocator;
-use tracelo_runtime::execute::{BufferId, Dispatch, Group, Step};
+use crate::common::*;
+use crate::explain;
+use tracelo_runtime::execute::{BufferId, Dispatch, Group, Step, Use};
 
 /// Each dispatch that joins a group is compared with all the others, so this bounds the time that planning takes.
 const MOST_DISPATCHES: usize = 48;
@@ -110,12 +110,10 @@ fn rows_with(group: &Group, guest: &Dispatch, plan: &PlanBuilder) -> Option<usiz
     let machine = &plan.target.machine;
     let fits =
         grain.saturating_mul(row_bytes) <= machine.l2_block_bytes && workspace <= machine.workspace_bytes;
+    let has_blocks = rows / grain >= machine.parallel_blocks.max(plan.threads);
     let conditions = [
         (rows * row_bytes >= machine.blocked_bytes, "their arrays stay in cache anyway"),
-        (
-            is_worthwhile && rows / grain >= machine.parallel_blocks.max(plan.threads),
-            "they have too few rows in common",
-        ),
+        (is_worthwhile && has_blocks, "they have too few rows in common"),
         (fits, "a block of both would not fit the cache"),
         (group.dispatches.len() < MOST_DISPATCHES, "that group is full"),
     ];
@@ -129,27 +127,20 @@ fn rows_with(group: &Group, guest: &Dispatch, plan: &PlanBuilder) -> Option<usiz
 /// Chooses the block size and the threads, and gives the values that stay in the group their places.
 fn lay_out(group: &mut Group, plan: &mut PlanBuilder, shared: &FxHashSet<BufferId>) {
     let (rows, grain) = (group.rows, grain(group.dispatches.iter(), group.rows));
-    let cost = group.cost();
+    let cost = group_cost(group);
     group.threads = threads_for(cost, plan).min(rows.div_ceil(grain)).max(1);
-    let for_cache = if group.dispatches.len() > 1 {
-        plan.target.machine.l1_block_bytes / row_bytes(group.dispatches.iter(), rows, plan).max(1)
-    } else {
-        rows
-    };
-    let for_balance = if group.threads > 1 {
-        rows.div_ceil(group.threads * (cost / (4 * plan.target.machine.parallel_cycles)).clamp(1, 16))
-    } else {
-        rows
-    };
+    let machine = &plan.target.machine;
+    let cached_rows = machine.l1_block_bytes / row_bytes(group.dispatches.iter(), rows, plan).max(1);
+    let for_cache = if group.dispatches.len() > 1 { cached_rows } else { rows };
+    let blocks_per_thread = (cost / (4 * machine.parallel_cycles)).clamp(1, 16);
+    let for_balance = if group.threads > 1 { rows.div_ceil(group.threads * blocks_per_thread) } else { rows };
     group.block = for_cache.min(for_balance).max(1).next_multiple_of(grain).min(rows);
     for (before, dispatch) in group.dispatches.iter().tuple_windows() {
         let pair = fmt::from_fn(|f| {
             write!(f, "{} follows {} at {}", dispatch.summary(), before.summary(), before.origin.location)
         });
-        explain::applied(
-            &dispatch.origin.location,
-            format_args!("{pair} on each block of {} row(s)", group.block),
-        );
+        let remark = format_args!("{pair} on each block of {} row(s)", group.block);
+        explain::applied(&dispatch.origin.location, remark);
     }
 
     // This finds the last dispatch that uses each value that stays in the group.
@@ -161,10 +152,9 @@ fn lay_out(group: &mut Group, plan: &mut PlanBuilder, shared: &FxHashSet<BufferI
         *last = last.and(used.locality.is_multiple_of(rows).then_some(position));
     }
     let (mut allocator, mut places) = (Allocator::default(), FxHashMap::default());
-    group
-        .dispatches
-        .iter_mut()
-        .for_each(|dispatch| dispatch.workspace = allocator.take(dispatch.work.workspace_bytes()));
+    for dispatch in &mut group.dispatches {
+        dispatch.workspace = allocator.take(dispatch.work.workspace_bytes());
+    }
     for (position, dispatch) in group.dispatches.iter_mut().enumerate() {
         for used in dispatch.uses.iter_mut().filter(|used| last_uses[&used.buffer].is_some()) {
             let row_bytes = plan.bytes(used.buffer) / rows;
@@ -199,12 +189,6 @@ fn grain<'a>(dispatches: impl Iterator<Item = &'a Dispatch>, rows: usize) -> usi
 
 /// Returns the most bytes that any one dispatch touches for one of the group's rows.
 fn row_bytes<'a>(dispatches: impl Iterator<Item = &'a Dispatch>, rows: usize, plan: &PlanBuilder) -> usize {
-    let touched = |dispatch: &Dispatch| {
-        dispatch
-            .uses
-            .iter()
-            .map(|used| if used.locality > 1 { plan.bytes(used.buffer) / rows } else { 0 })
-            .sum()
-    };
-    dispatches.map(touched).max().unwrap_or(0)
+    let of_use = |used: &Use| if used.locality > 1 { plan.bytes(used.buffer) / rows } else { 0 };
+    dispatches.map(|dispatch| dispatch.uses.iter().map(of_use).sum()).max().unwrap_or(0)
 }

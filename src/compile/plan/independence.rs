@@ -77,10 +77,7 @@ impl<'a> Blockwise<'a> {
         // An update that is fused into a new array writes more than its block.
         let updates_in_place = || {
             let classes = Fusion::new(step, machine).classes;
-            carries
-                .keys()
-                .filter_map(|&version| step.position(version))
-                .all(|it| classes[it] == Class::Update)
+            carries.keys().filter_map(|&it| step.position(it)).all(|it| classes[it] == Class::Update)
         };
         (is_blockwise && updates_in_place()).then_some(Self { counter, step, accesses })
     }
@@ -119,26 +116,19 @@ impl<'a> Blockwise<'a> {
         }
         let mut blocks: Vec<(usize, IndexDomain, usize)> = Vec::new();
         for (access, starts) in self.accesses.iter().zip(&starts).filter(|(it, _)| !it.sizes.contains(&0)) {
-            let block = |iteration| {
-                starts
-                    .iter()
-                    .zip(access.sizes)
-                    .map(|(all, size): (&Vec<usize>, _)| all[iteration]..all[iteration] + size)
-                    .collect()
-            };
-            blocks.extend(
-                (0..self.counter.trip_count).map(|iteration| (access.carry, block(iteration), iteration)),
-            );
+            for iteration in 0..self.counter.trip_count {
+                let block =
+                    starts.iter().zip(access.sizes).map(|(all, size)| all[iteration]..all[iteration] + size);
+                blocks.push((access.carry, block.collect(), iteration));
+            }
         }
         blocks.sort_by_key(|(carry, block, _)| {
             (*carry, block.iter().map(|range| range.start).collect::<Dims>())
         });
         let meets = |(a, b): (&Range<usize>, &Range<usize>)| a.start < b.end && b.start < a.end;
         let is_ordered = blocks.iter().enumerate().all(|(position, (carry, block, iteration))| {
-            let near = blocks[position + 1..]
-                .iter()
-                .take(MOST_COMPARED_BLOCKS)
-                .take_while(|it| it.0 == *carry && block.iter().zip(&it.1).take(1).all(meets));
+            let next = blocks[position + 1..].iter().take(MOST_COMPARED_BLOCKS);
+            let near = next.take_while(|it| it.0 == *carry && block.iter().zip(&it.1).take(1).all(meets));
             near.filter(|it| block.iter().zip(&it.1).all(meets))
                 .all(|it| iteration.cmp(&it.2) == wave_of[*iteration].cmp(&wave_of[it.2]))
         });
@@ -207,19 +197,13 @@ impl Cells {
             let ends = blocks.clone().flat_map(|(access, starts)| {
                 starts[axis].iter().flat_map(move |&start| [start, start + access.sizes[axis]])
             });
-            let mut cuts: Vec<usize> = ends.chain([0, extent]).collect();
-            cuts.sort_unstable();
-            cuts.dedup();
-            cuts
+            ends.chain([0, extent]).sorted_unstable().dedup().collect()
         };
         let cuts: Vec<Vec<usize>> = shape.iter().enumerate().map(along).collect();
         let counts: Vec<usize> = cuts.iter().map(|cuts| cuts.len() - 1).collect();
         let cells = counts.iter().try_fold(1usize, |cells, &count| cells.checked_mul(count))?;
-        (cells <= MOST_CELLS).then(|| Self {
-            cuts,
-            strides: row_major_strides(&counts).to_vec(),
-            next_wave: vec![0; cells],
-        })
+        let strides = row_major_strides(&counts).to_vec();
+        (cells <= MOST_CELLS).then(|| Self { cuts, strides, next_wave: vec![0; cells] })
     }
 
     /// Visits the cells of a block, whose start and size along each axis `span` gives.

@@ -1,14 +1,14 @@
 //! The dispatch of a factorization or a solve: generated code if its matrices are small, and else the built-in routine.
 
 use super::Kernel;
-use super::methods::whole_use;
+use super::methods::use_of;
 use super::steps::BodyPlanner;
 use crate::common::*;
 use crate::explain;
 use crate::ir::*;
 use crate::machine::{MachineModel, linalg_call};
+use tracelo_runtime::execute::Work;
 use tracelo_runtime::execute::routines::{Linalg, Part};
-use tracelo_runtime::execute::{Dispatch, Origin, Use, Work};
 
 /// Loops of up to this many multiply-adds in all are written out. More would take LLVM too long.
 const MOST_UNROLLED_WORK: usize = 256;
@@ -26,14 +26,9 @@ impl SmallMatrices {
     fn of(linalg: &Linalg, machine: &MachineModel) -> Option<Self> {
         let Part { dtype, shape: [rows, columns] } = linalg.inputs[0];
         let (widest, mut work) = (linalg.isa.vector_bytes() / dtype.real().size(), multiply_adds(&linalg));
-        let (lanes, mut has_rows_in_lanes) = (
-            if linalg.batch < machine.matrices_in_lanes {
-                1
-            } else {
-                widest.min(linalg.batch.next_power_of_two())
-            },
-            false,
-        );
+        let is_few = linalg.batch < machine.matrices_in_lanes;
+        let lanes = if is_few { 1 } else { widest.min(linalg.batch.next_power_of_two()) };
+        let mut has_rows_in_lanes = false;
         let has_code = match linalg.routine {
             Routine::TriangularSolve { left_side: true, .. }
                 if lanes == 1 && dtype.is_float() && linalg.inputs[1].shape[1] > 1 =>
@@ -56,11 +51,8 @@ impl SmallMatrices {
                     || 2 * lanes > widest && linalg.batch >= lanes);
         let is_zeroed =
             |result: usize| !linalg.routine.computes(result, false) && linalg.outputs[result].bytes() > 0;
-        (has_code && is_small && !(0..linalg.outputs.len()).any(is_zeroed)).then(|| Self {
-            linalg: linalg.clone(),
-            lanes,
-            has_rows_in_lanes,
-        })
+        let is_suited = has_code && is_small && !(0..linalg.outputs.len()).any(is_zeroed);
+        is_suited.then(|| Self { linalg: linalg.clone(), lanes, has_rows_in_lanes })
     }
 
     pub fn rows(&self) -> usize {
@@ -98,36 +90,26 @@ impl BodyPlanner<'_> {
         }
         let (batch, work, machine) = (linalg.batch, multiply_adds(&linalg), &self.plan.target.machine);
         let (work_kind, rows, cost, locality) = if let Some(matrices) = SmallMatrices::of(&linalg, machine) {
-            explain::applied(
-                &inst.location,
-                format_args!("generated code for {} with {} lane(s)", routine.lapack_name(), matrices.lanes),
-            );
+            let (name, lanes) = (routine.lapack_name(), matrices.lanes);
+            explain::applied(&inst.location, format_args!("generated code for {name} with {lanes} lane(s)"));
             let (rows, cost) = (matrices.rows(), 2 * matrices.vector_work() + 50);
-            let locality = if batch.is_multiple_of(matrices.lanes) { rows } else { 1 };
+            let locality = if batch.is_multiple_of(lanes) { rows } else { 1 };
             self.plan.kernels.push(Kernel::Matrices(matrices));
             (Work::Generated(self.plan.kernels.len() - 1), rows, rows * cost, locality)
         } else {
             // Threads that have a problem each need not wait for one another.
-            let (threads, cost) = (
-                self.plan.threads,
-                work / machine.multiply_adds_per_cycle + machine.factorization_start_cycles,
-            );
+            let threads = self.plan.threads;
+            let cost = work / machine.multiply_adds_per_cycle + machine.factorization_start_cycles;
             let is_shared = !batch.is_multiple_of(threads) && batch < 4 * threads;
             linalg.threads = (is_shared && cost > machine.parallel_cycles).then_some(threads);
             let rows = linalg.rows();
             (Work::Linalg(linalg.into()), rows, cost.saturating_mul(batch), rows)
         };
-        let inputs = self.leaves(inst.inputs()).into_iter().map(|buffer| (buffer, false));
-        let uses = inputs.chain(outputs.into_iter().map(|buffer| (buffer, true)));
-        let uses = uses.map(|(buffer, written)| Use { locality, ..whole_use(buffer, written) }).collect_vec();
-        let origin = Origin {
-            ops: vec![routine.lapack_name().into()],
-            result: Some(results[0].clone()),
-            location: inst.location.clone(),
-            flops: 0,
-            bytes: uses.iter().map(|used| self.plan.bytes(used.buffer)).sum(),
-        };
-        self.push(Dispatch { work: work_kind, uses, rows, grain: 1, cost, workspace: 0, origin });
+        let inputs = self.leaves(inst.inputs()).into_iter().map(|buffer| use_of(buffer, false, locality));
+        let uses =
+            inputs.chain(outputs.into_iter().map(|buffer| use_of(buffer, true, locality))).collect_vec();
+        let origin = self.routine_origin(inst, routine.lapack_name(), inst.results[0], &uses);
+        self.push(work_kind, uses, [rows, 1], cost, origin);
     }
 }
 

@@ -1,7 +1,7 @@
 //! The steps of a `while`: a loop that is replayed, or one native function.
 
-use super::coalesce::{Boundary, coalesce};
-use super::methods::{GroupMethods as _, StepMethods as _, whole_use};
+use super::coalesce::coalesce;
+use super::methods::{StepMethods as _, use_of};
 use super::steps::BodyPlanner;
 use super::{Kernel, NativeLoop, PlanBuilder, cycles};
 use crate::common::*;
@@ -9,7 +9,7 @@ use crate::compile::codegen::REGISTER_BYTES;
 use crate::explain;
 use crate::interpret::Counter;
 use crate::ir::*;
-use tracelo_runtime::execute::{Allocation, BufferId, Dispatch, Group, Loop, Origin, Step, Work};
+use tracelo_runtime::execute::{Allocation, BufferId, Dispatch, Loop, Origin, Step, Work};
 
 /// LLVM's time grows with the length of a function times the number of values that are live in it.
 const MOST_INSTRUCTIONS_IN_A_NATIVE_LOOP: usize = 6000;
@@ -27,11 +27,8 @@ impl BodyPlanner<'_> {
         match (&self.buffers[init.index()], self.body.definition(init)) {
             (Some(stored), _) => self.plan.copy(&mut self.steps, stored, carry),
             (None, _) if self.plan.bytes(carry[0]) == 0 => {}
-            (None, constant) => {
-                self.generate(constant.expect("parameters are stored"), |builder| {
-                    builder.map(init, carry[0])
-                });
-            }
+            (None, Some(constant)) => self.generate(constant, |builder| builder.map(init, carry[0])),
+            (None, None) => unreachable!("parameters are stored"),
         }
     }
 
@@ -40,81 +37,67 @@ impl BodyPlanner<'_> {
         inst.operands.iter().zip(&arguments).for_each(|(&init, carry)| self.start(init, carry));
         let first_local = self.plan.buffers.len();
 
-        let (mut condition, mut predicate) = self.region(&inst.regions[0], &arguments)?;
-        coalesce(
-            self.plan,
-            &mut condition,
-            Boundary { first_local, owned: &[], results: &mut predicate, reuse_owned: false },
-        );
+        let (mut condition, predicate) = self.region(&inst.regions[0], &arguments)?;
+        let predicate = coalesce(self.plan, &mut condition, first_local, &[], &predicate)[0];
 
         // The next values may be each other's old ones, so all are set aside before any is put in place.
         let (mut body, next) = self.region(&inst.regions[1], &arguments)?;
         let aside = self.fresh(&inst.results);
         self.plan.copy(&mut body, &next, &aside);
         self.plan.copy(&mut body, &aside, &carries);
-        coalesce(
-            self.plan,
-            &mut body,
-            Boundary { first_local, owned: &carries, results: &mut carries.clone(), reuse_owned: false },
-        );
+        coalesce(self.plan, &mut body, first_local, &carries, &carries);
 
         let mut swaps = Vec::new();
         let last_copies =
             body.iter().rposition(|step| !matches!(step, Step::Copy { .. })).map_or(0, |last| last + 1);
         for position in (last_copies..body.len()).rev() {
             let Step::Copy { from, to } = body[position] else { continue };
-            let is_last_mention = body[position + 1..]
-                .iter()
-                .flat_map(Step::mentions)
-                .all(|(buffer, _)| buffer != from && buffer != to);
+            let mut later = body[position + 1..].iter().flat_map(Step::mentions);
+            let is_last_mention = later.all(|(buffer, _)| buffer != from && buffer != to);
             let is_free = from.0 >= first_local
                 && matches!(self.plan.buffers[from.0].allocation, Allocation::Nowhere)
                 && swaps.iter().all(|&(_, next)| next != from);
-            if is_last_mention
-                && is_free
-                && carries.contains(&to)
-                && self.plan.bytes(to) >= self.plan.target.machine.swapped_bytes
-            {
+            let is_large = self.plan.bytes(to) >= self.plan.target.machine.swapped_bytes;
+            if is_last_mention && is_free && is_large && carries.contains(&to) {
                 swaps.push((to, from));
                 body.remove(position);
             }
         }
         let trip_count = Counter::of(self.body, inst).map(|counter| counter.trip_count);
-        let step = Step::Loop(Loop { condition, predicate: predicate[0], body, swaps, trip_count });
-        let is_native = self.can_be_native(&step, carries.len(), &inst.location);
-        let step = if is_native { self.native(step, inst, first_local) } else { step };
-        self.steps.push(step);
+        let step = Step::Loop(Loop { condition, predicate, body, swaps, trip_count });
+        if self.can_be_native(&step, carries.len(), &inst.location) {
+            self.native(step, inst, first_local);
+        } else {
+            self.steps.push(step);
+        }
         Ok(())
     }
 
     /// Whether the loop is all small generated kernels, for which calls would cost as much as the work.
     fn can_be_native(&self, step: &Step, carries: usize, location: &Location) -> bool {
-        let (mut is_small, mut is_generated, mut nodes) = (true, true, 0);
-        step.visit(&mut |step| match step {
-            Step::Group(group) => {
-                is_small &= group.threads == 1 && group.scratch.is_none();
-                for dispatch in &group.dispatches {
-                    is_generated &= matches!(dispatch.work, Work::Generated(_));
-                    nodes += self.plan.nodes(dispatch);
+        let (mut is_small, mut is_generated) = (true, true);
+        for step in step.flattened() {
+            match step {
+                Step::Group(group) => {
+                    is_small &= group.threads == 1 && group.scratch.is_none();
+                    is_generated &= group.dispatches.iter().all(|it| matches!(it.work, Work::Generated(_)));
                 }
+                Step::Loop(repeated) => is_small &= repeated.swaps.is_empty(),
+                Step::Waves(_) => is_small = false,
+                Step::Call { .. } => is_generated = false,
+                Step::Copy { .. } | Step::Branch { .. } => {}
             }
-            Step::Loop(repeated) => is_small &= repeated.swaps.is_empty(),
-            Step::Waves(_) => is_small = false,
-            Step::Call { .. } => is_generated = false,
-            Step::Copy { .. } | Step::Branch { .. } => {}
-        });
+        }
+        let is_short = self.plan.total_code_size(step) <= MOST_INSTRUCTIONS_IN_A_NATIVE_LOOP;
         let conditions = [
             (is_generated, "it calls a routine, a callback or the interpreter"),
             (is_small, "its steps are large enough to run one by one"),
-            (
-                nodes <= MOST_INSTRUCTIONS_IN_A_NATIVE_LOOP && carries <= MOST_CARRIES_IN_A_NATIVE_LOOP,
-                "it has too much code",
-            ),
+            (is_short && carries <= MOST_CARRIES_IN_A_NATIVE_LOOP, "it has too much code"),
         ];
         explain::all_hold(location, "the loop is not one native function", conditions)
     }
 
-    fn native(&mut self, step: Step, inst: &Inst, first_local: usize) -> Step {
+    fn native(&mut self, step: Step, inst: &Inst, first_local: usize) {
         explain::applied(&inst.location, "made the loop one native function");
         let (mut operands, cost) =
             (step.mentions(), cycles(std::slice::from_ref(&step), &self.plan.target.machine));
@@ -126,20 +109,11 @@ impl BodyPlanner<'_> {
                 && matches!(self.plan.buffers[buffer.0].allocation, Allocation::Nowhere)
         };
         let locals = operands.extract_if(.., is_local).map(|mention| mention.0).collect();
-        let uses = operands.iter().map(|&(buffer, written)| whole_use(buffer, written)).collect();
+        let uses = operands.iter().map(|&(buffer, written)| use_of(buffer, written, 1)).collect();
         self.plan.kernels.push(Kernel::Loop(NativeLoop { step, operands, locals }));
         let origin =
             Origin { ops: vec![inst.op.name().into()], location: inst.location.clone(), ..Origin::default() };
-        let dispatch = Dispatch {
-            work: Work::Generated(self.plan.kernels.len() - 1),
-            uses,
-            rows: 1,
-            grain: 1,
-            cost,
-            workspace: 0,
-            origin,
-        };
-        Step::Group(Group::of(dispatch))
+        self.push(Work::Generated(self.plan.kernels.len() - 1), uses, [1, 1], cost, origin);
     }
 }
 
@@ -150,7 +124,7 @@ impl PlanBuilder {
             Work::Generated(kernel) if let Kernel::Loop(native) = &self.kernels[kernel] => {
                 self.generated_cycles(std::slice::from_ref(&native.step))
             }
-            Work::Generated(_) => dispatch.cost.saturating_add(self.nodes(dispatch)),
+            Work::Generated(_) => dispatch.cost.saturating_add(self.code_size(dispatch)),
             _ => 0,
         };
         let of_step = |step: &Step| match step {
@@ -172,19 +146,16 @@ impl PlanBuilder {
     }
 
     /// Returns the size of a dispatch's generated code.
-    fn nodes(&self, dispatch: &Dispatch) -> usize {
+    fn code_size(&self, dispatch: &Dispatch) -> usize {
         let Work::Generated(kernel) = dispatch.work else { return 0 };
-        let native = match &self.kernels[kernel] {
-            Kernel::Nest(schedule) => return schedule.nest.graph.code_size(),
-            Kernel::Matrices(matrices) => return matrices.code_size(),
-            Kernel::Loop(native) => native,
-        };
-        let mut nodes = 0;
-        native.step.visit(&mut |step| {
-            if let Step::Group(group) = step {
-                nodes += group.dispatches.iter().map(|dispatch| self.nodes(dispatch)).sum::<usize>();
-            }
-        });
-        nodes
+        match &self.kernels[kernel] {
+            Kernel::Nest(schedule) => schedule.nest.graph.code_size(),
+            Kernel::Matrices(matrices) => matrices.code_size(),
+            Kernel::Loop(native) => self.total_code_size(&native.step),
+        }
+    }
+
+    fn total_code_size(&self, step: &Step) -> usize {
+        step.flattened().into_iter().flat_map(Step::dispatches).map(|it| self.code_size(it)).sum()
     }
 }

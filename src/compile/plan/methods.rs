@@ -1,15 +1,12 @@
 //! What the compiler asks of a plan and its steps, beyond what running one needs.
 
+use super::PlanBuilder;
 use crate::common::*;
-use tracelo_runtime::execute::{BufferId, Dispatch, Group, Loop, Plan, Step, Use, Waves, Work};
+use tracelo_runtime::execute::{BufferId, Dispatch, Group, Loop, Step, Use, Waves, Work};
 
-pub(crate) trait PlanMethods {
+impl PlanBuilder {
     /// Returns the most threads that any dispatch runs on.
-    fn most_threads(&self) -> usize;
-}
-
-impl PlanMethods for Plan {
-    fn most_threads(&self) -> usize {
+    pub fn most_threads(&self) -> usize {
         let own = |step: &Step| match step {
             Step::Group(group) => {
                 let inner = |dispatch: &Dispatch| {
@@ -77,32 +74,8 @@ impl StepMethods for Step {
     }
 }
 
-pub(crate) trait GroupMethods {
-    fn of(dispatch: Dispatch) -> Self;
-    fn cost(&self) -> usize;
-    /// Whether all but the last dispatch write only values that stay in the group.
-    fn is_written_only_at_its_end(&self) -> bool;
-}
-
-impl GroupMethods for Group {
-    fn of(dispatch: Dispatch) -> Group {
-        Group {
-            rows: dispatch.rows,
-            block: dispatch.rows,
-            dispatches: vec![dispatch],
-            threads: 1,
-            scratch: None,
-        }
-    }
-
-    fn cost(&self) -> usize {
-        self.dispatches.iter().fold(0, |sum, dispatch| sum.saturating_add(dispatch.cost))
-    }
-
-    fn is_written_only_at_its_end(&self) -> bool {
-        let earlier = self.dispatches.iter().rev().skip(1);
-        earlier.flat_map(|dispatch| &dispatch.uses).all(|used| !used.written || used.block.is_some())
-    }
+pub(super) fn group_cost(group: &Group) -> usize {
+    group.dispatches.iter().map(|dispatch| dispatch.cost).fold(0, usize::saturating_add)
 }
 
 pub(crate) trait DispatchMethods {
@@ -120,6 +93,6 @@ impl DispatchMethods for Dispatch {
     }
 }
 
-pub(super) fn whole_use(buffer: BufferId, written: bool) -> Use {
-    Use { buffer, written, overwritable: false, locality: 1, shift: 0, block: None }
+pub(super) fn use_of(buffer: BufferId, written: bool, locality: usize) -> Use {
+    Use { buffer, written, overwritable: false, locality, shift: 0, block: None }
 }

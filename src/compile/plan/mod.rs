@@ -22,7 +22,7 @@ mod waves;
 pub(crate) use linalg::SmallMatrices;
 pub(crate) use print::describe;
 
-use self::methods::GroupMethods as _;
+use self::methods::group_cost;
 use super::Target;
 use crate::common::*;
 use crate::compile::nest::Schedule;
@@ -88,7 +88,7 @@ impl PlanBuilder {
 /// Estimates how long the steps take.
 fn cycles(steps: &[Step], machine: &MachineModel) -> usize {
     let own = |step: &Step| match step {
-        Step::Group(group) => group.cost() / group.threads,
+        Step::Group(group) => group_cost(group) / group.threads,
         Step::Loop(repeated) => cycles(&repeated.body, machine)
             .max(1)
             .saturating_mul(repeated.trip_count.unwrap_or(machine.guessed_trip_count)),

@@ -36,6 +36,10 @@ impl Printer<'_> {
         self.depth -= 1;
     }
 
+    fn block(&mut self, title: fmt::Arguments, steps: &[Step]) {
+        self.section(title, |printer| printer.steps(steps));
+    }
+
     fn name(&self, buffer: BufferId) -> String {
         match self.plan.buffers[buffer.0].allocation {
             Allocation::Argument(position) | Allocation::Donated(position) => format!("arg{position}"),
@@ -59,9 +63,7 @@ impl Printer<'_> {
                     self.line(format_args!("{} = copy {}", self.name(*to), self.name(*from)))
                 }
                 Step::Loop(repeated) => {
-                    self.section(format_args!("while {}", self.name(repeated.predicate)), |printer| {
-                        printer.steps(&repeated.condition)
-                    });
+                    self.block(format_args!("while {}", self.name(repeated.predicate)), &repeated.condition);
                     self.section(format_args!("do"), |printer| {
                         printer.steps(&repeated.body);
                         repeated.swaps.iter().for_each(|&(carry, next)| {
@@ -72,9 +74,7 @@ impl Printer<'_> {
                 Step::Waves(waves) => self.waves(waves),
                 Step::Branch { selector, branches } => {
                     for (number, branch) in branches.iter().enumerate() {
-                        self.section(format_args!("case {} is {number}", self.name(*selector)), |printer| {
-                            printer.steps(branch)
-                        });
+                        self.block(format_args!("case {} is {number}", self.name(*selector)), branch);
                     }
                 }
                 Step::Call { callee, inputs, outputs } => {
@@ -97,28 +97,21 @@ impl Printer<'_> {
         let title = format_args!(
             "{iterations} iterations of {counter} in {count} wave(s), side by side on {threads} threads"
         );
-        self.section(title, |printer| printer.steps(&alone.steps));
+        self.block(title, &alone.steps);
         if let Some(shared) = shared {
             let iterations: usize = waves.iter().map(|wave| wave.shared.len()).sum();
             let title =
                 format_args!("and {iterations} left over of {}, one at a time", self.name(shared.counter));
-            self.section(title, |printer| printer.steps(&shared.steps));
+            self.block(title, &shared.steps);
         }
     }
 
-    fn group(&mut self, group: &Group) {
-        match &group.dispatches[..] {
-            [dispatch] if group.threads == 1 => self.dispatch(dispatch),
-            dispatches => {
-                let title = format_args!(
-                    "{} rows in blocks of {}, on {} of the threads",
-                    group.rows, group.block, group.threads
-                );
-                self.section(title, |printer| {
-                    dispatches.iter().for_each(|dispatch| printer.dispatch(dispatch))
-                });
-            }
+    fn group(&mut self, Group { dispatches, rows, block, threads, .. }: &Group) {
+        if let ([dispatch], 1) = (&dispatches[..], threads) {
+            return self.dispatch(dispatch);
         }
+        let title = format_args!("{rows} rows in blocks of {block}, on {threads} of the threads");
+        self.section(title, |printer| dispatches.iter().for_each(|dispatch| printer.dispatch(dispatch)));
     }
 
     fn dispatch(&mut self, dispatch: &Dispatch) {

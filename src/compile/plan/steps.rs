@@ -1,7 +1,7 @@
 //! From a body to steps. Every value gets fresh buffers, joined by copies that `coalesce` then removes.
 
 use super::classify::Class;
-use super::coalesce::{Boundary, coalesce};
+use super::coalesce::coalesce;
 use super::fusion::Fusion;
 use super::methods::StepMethods as _;
 use super::{External, PlanBuilder, arena, groups};
@@ -38,9 +38,9 @@ impl PlanBuilder {
             params.push(leaves);
         }
         let first_local = plan.buffers.len();
-        let (mut steps, mut results) = plan.block(body, params)?;
-        let boundary = Boundary { first_local, owned: &owned, results: &mut results, reuse_owned: true };
-        explain::phase("coalesce", || coalesce(&mut plan, &mut steps, boundary));
+        let (mut steps, results) = plan.block(body, params)?;
+        let results =
+            explain::phase("coalesce", || coalesce(&mut plan, &mut steps, first_local, &owned, &results));
 
         for (buffer, _) in steps.iter().flat_map(Step::mentions).filter(|mention| mention.1) {
             if let Allocation::Argument(position) = plan.buffers[buffer.0].allocation {
@@ -115,10 +115,10 @@ impl BodyPlanner<'_> {
                 let output_types = self.body.types(&inst.results);
                 let external = External { inst: inst.clone(), input_types, output_types };
                 if external.is_interpreted() {
-                    let name = inst.op.name();
+                    let why = "no kernel has its types or its form";
                     explain::declined(
                         &inst.location,
-                        format_args!("{name} is interpreted: no kernel has its types or its form"),
+                        format_args!("{} is interpreted: {why}", inst.op.name()),
                     );
                 }
                 self.plan.externals.push(external);

@@ -1,6 +1,6 @@
 //! The steps of a loop whose iterations run side by side, each on one thread with temporaries of its own.
 
-use super::coalesce::{Boundary, coalesce};
+use super::coalesce::coalesce;
 use super::groups::threads_for;
 use super::independence::Blockwise;
 use super::steps::BodyPlanner;
@@ -16,11 +16,10 @@ impl BodyPlanner<'_> {
     /// Plans the loop in waves if it can, and returns whether it did. If not, the plan is as it was.
     pub(super) fn in_waves(&mut self, inst: &Inst, carries: &[BufferId]) -> Result<bool> {
         let (buffers, kernels) = (self.plan.buffers.len(), self.plan.kernels.len());
-        let blockwise = (self.plan.threads > 1)
-            .then(|| Blockwise::of(self.body, inst, &self.plan.target.machine))
-            .flatten();
+        let (has_threads, machine) = (self.plan.threads > 1, &self.plan.target.machine);
+        let blockwise = has_threads.then(|| Blockwise::of(self.body, inst, machine)).flatten();
         let conditions = [
-            (self.plan.threads > 1, "there is only one thread for them"),
+            (has_threads, "there is only one thread for them"),
             (blockwise.is_some(), "its trip count is unknown, or it uses a carry other than block by block"),
         ];
         if explain::all_hold(&inst.location, IN_ORDER, conditions)
@@ -42,11 +41,9 @@ impl BodyPlanner<'_> {
             threads_for(cost.saturating_mul(iterations), plan).min(iterations).max(1)
         };
         let machine = &self.plan.target.machine;
+        let is_long = cost >= machine.parallel_iteration_cycles && wanted(self.plan, counter.trip_count) > 1;
         let conditions = [
-            (
-                cost >= machine.parallel_iteration_cycles && wanted(self.plan, counter.trip_count) > 1,
-                "they are too short",
-            ),
+            (is_long, "they are too short"),
             (alone.bytes <= machine.parallel_iteration_bytes, "each needs too much memory"),
         ];
         if !explain::all_hold(&inst.location, IN_ORDER, conditions) {
@@ -57,10 +54,8 @@ impl BodyPlanner<'_> {
             return Ok(false);
         };
         let (count, waves) = (counter.trip_count, found.waves.len());
-        explain::applied(
-            &inst.location,
-            format_args!("runs {count} iterations side by side, in {waves} wave(s)"),
-        );
+        let remark = format_args!("runs {count} iterations side by side, in {waves} wave(s)");
+        explain::applied(&inst.location, remark);
 
         if is_verifying() {
             blockwise.verify(&found)?;
@@ -120,18 +115,13 @@ impl BodyPlanner<'_> {
         self.plan.threads = all;
         let (mut steps, next) = planned?;
         self.plan.copy(&mut steps, &next, &arrays);
-        let boundary =
-            Boundary { first_local, owned: &arrays, results: &mut arrays.clone(), reuse_owned: false };
-        coalesce(self.plan, &mut steps, boundary);
+        coalesce(self.plan, &mut steps, first_local, &arrays, &arrays);
 
-        let mut is_suited = true;
-        for step in &steps {
-            step.visit(&mut |step| match step {
-                Step::Copy { from, to } => is_suited &= !arrays.contains(from) && !arrays.contains(to),
-                Step::Call { .. } => is_suited = false,
-                Step::Group(_) | Step::Loop(_) | Step::Branch { .. } | Step::Waves(_) => {}
-            });
-        }
+        let is_suited = steps.iter().flat_map(Step::flattened).all(|step| match step {
+            Step::Copy { from, to } => !arrays.contains(from) && !arrays.contains(to),
+            Step::Call { .. } => false,
+            Step::Group(_) | Step::Loop(_) | Step::Branch { .. } | Step::Waves(_) => true,
+        });
         let first = arena::ALIGNMENT;
         let mut locals = vec![(counter, 0)];
         let bytes = arena::place(self.plan, &steps, first_local, |buffer, offset| {
@@ -140,11 +130,7 @@ impl BodyPlanner<'_> {
         });
         self.plan.buffers[counter.0].allocation = Allocation::Iteration;
         let conditions = [(is_suited, "they would copy a carry, or call out of the plan")];
-        Ok(explain::all_hold(&inst.location, IN_ORDER, conditions).then_some(Iteration {
-            steps,
-            counter,
-            locals,
-            bytes: bytes.saturating_add(first),
-        }))
+        let iteration = Iteration { steps, counter, locals, bytes: bytes.saturating_add(first) };
+        Ok(explain::all_hold(&inst.location, IN_ORDER, conditions).then_some(iteration))
     }
 }

@@ -82,19 +82,13 @@ impl Product {
         let fewest_rows = machine.shared_rows * if self.has_cached_panels(machine) { 2 } else { 8 };
         let shares_rows = batch >= machine.parallel_blocks || rows >= fewest_rows;
         let line = CACHE_LINE / arithmetic.word_bytes();
-        let (lines, deepest) = (self.n.extent / line, machine.block_depth);
+        let lines = self.n.extent / line;
         // An even number of equal blocks leaves neither of two threads waiting.
         let width = [4, 3].into_iter().find(|width| lines.is_multiple_of(2 * width)).unwrap_or(4);
-        Blocks {
-            reading: Reading::Panels { stride },
-            depth: self.depth(deepest, arithmetic, machine),
-            columns: if shares_rows {
-                self.n.extent
-            } else {
-                width * line * lines.div_ceil(width * machine.column_blocks)
-            },
-            strips: MOST_STRIPS,
-        }
+        let shared_columns = width * line * lines.div_ceil(width * machine.column_blocks);
+        let columns = if shares_rows { self.n.extent } else { shared_columns };
+        let depth = self.depth(machine.block_depth, arithmetic, machine);
+        Blocks { reading: Reading::Panels { stride }, depth, columns, strips: MOST_STRIPS }
     }
 
     /// Chooses blocks of the right operand that fit the cache, and whether they are worth packing.
@@ -112,12 +106,8 @@ impl Product {
             let count = (n.extent * size)
                 .div_ceil(machine.streamed_row_bytes)
                 .next_multiple_of(machine.parallel_blocks);
-            return Blocks {
-                reading: Reading::Streamed,
-                depth: self.depth(machine.streamed_depth, arithmetic, machine),
-                columns: columns(count),
-                strips: 1,
-            };
+            let depth = self.depth(machine.streamed_depth, arithmetic, machine);
+            return Blocks { reading: Reading::Streamed, depth, columns: columns(count), strips: 1 };
         }
         let depth = self.depth(machine.block_depth, arithmetic, machine);
         // Rows that lie close together are as good as packed.
@@ -131,10 +121,8 @@ impl Product {
         let column_bytes = depth / arithmetic.depth() * arithmetic.word_bytes();
         let mut count = (n.extent.next_multiple_of(panel) * column_bytes).div_ceil(block_bytes);
         if rows * batch < machine.shared_rows {
-            count = count
-                .max(n.extent * all / machine.shared_elements)
-                .next_power_of_two()
-                .min(n.extent.div_ceil(panel));
+            let wanted = count.max(n.extent * all / machine.shared_elements).next_power_of_two();
+            count = wanted.min(n.extent.div_ceil(panel));
         }
         let reading = if is_in_place { Reading::InPlace } else { Reading::Packed };
         Blocks { reading, depth, columns: columns(count), strips: 1 }
@@ -155,14 +143,9 @@ impl Product {
                 _ => rows.div_ceil(shares.next_multiple_of(machine.parallel_blocks)),
             };
         }
+        let is_short = rows <= machine.repacked_rows / 2 && (rows <= held || self.batch.is_empty());
         match gemm.k_blocks.len() {
-            1 if rows <= machine.shared_rows
-                || (is_one_of_many
-                    && rows <= machine.repacked_rows / 2
-                    && (rows <= held || self.batch.is_empty())) =>
-            {
-                rows
-            }
+            1 if rows <= machine.shared_rows || (is_one_of_many && is_short) => rows,
             1 => machine.shared_rows / 2,
             // Every call packs anew.
             _ if is_one_of_many && rows <= 2 * machine.repacked_rows => rows,

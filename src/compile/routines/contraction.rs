@@ -78,15 +78,8 @@ impl Contraction {
         let (columns, reduced) = (along(n), nest.dims_with(Role::Reduced).map(along).collect_vec());
         let parallel = nest.dims_with(Role::Parallel).filter(|&dim| dim != n).map(along).collect();
         let (stored, origins) = ([left.stored, right.stored], [left.view.0, right.view.0, result.0]);
-        (columns.moves == [0; 3] && !reduced.is_empty()).then_some(Self {
-            arithmetic,
-            stored,
-            origins,
-            columns,
-            parallel,
-            reduced,
-            borders,
-        })
+        let is_suited = columns.moves == [0; 3] && !reduced.is_empty();
+        is_suited.then_some(Self { arithmetic, stored, origins, columns, parallel, reduced, borders })
     }
 
     /// Returns the depthwise routine and the nest's dims that make its rows, if each column is a convolution of its own.

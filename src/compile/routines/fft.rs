@@ -17,15 +17,8 @@ pub(in crate::compile) fn plan_fft(
 ) -> Result<Fft> {
     // This comes first, since it also rules out lengths that would overflow below.
     transform.check_tables(2 * part.size())?;
-    let layout = FftLayout {
-        isa,
-        transform,
-        outer,
-        inner,
-        width: FFT_LANES,
-        number_bytes: part.size(),
-        scratch: None,
-    };
+    let (width, number_bytes) = (FFT_LANES, part.size());
+    let layout = FftLayout { isa, transform, outer, inner, width, number_bytes, scratch: None };
     let is_suited = (if inner > 1 { inner } else { outer }) >= FFT_LANES / 2
         && (inner > 1 || transform.is_real || transform.length <= LONGEST_COMPLEX_ROW)
         && layout.numbers()[0] * FFT_LANES * part.size() <= MOST_TILE_BYTES;

@@ -61,12 +61,9 @@ pub(super) fn transpose(nest: &Nest, target: &Target) -> Option<Transpose> {
     let dtype = nest.graph[store.value].dtype;
     let ((from, reads), (to, writes)) =
         (view(nest, *operand, index, dtype)?, view(nest, store.operand, &store.index, dtype)?);
-    let axes: Vec<Axis<2>> = (0..nest.dims.len())
-        .map(|dim| Axis {
-            extent: nest.dims[dim].extent,
-            strides: [reads[dim] as isize, writes[dim] as isize],
-        })
-        .collect();
+    let strides = reads.iter().zip(writes).map(|(&read, write)| [read as isize, write as isize]);
+    let axes = nest.dims.iter().zip(strides).map(|(dim, strides)| Axis { extent: dim.extent, strides });
+    let axes = axes.collect_vec();
     let (&columns, outer) = axes.split_last()?;
     let across = outer.iter().position(|axis| axis.strides[0] == 1)?;
     let is_plain = store.guard.is_none()

@@ -1,11 +1,11 @@
 //! A contraction as a batch of matrix products.
 
-use crate::machine::MachineModel;
 use std::cmp::Reverse;
 
 use super::Contraction;
 use super::contraction::Loop;
 use crate::common::*;
+use crate::machine::MachineModel;
 use tracelo_runtime::execute::routines::{Axis, CACHE_LINE, Gemm};
 
 pub(crate) struct Product {
@@ -28,13 +28,10 @@ impl Product {
 
         k.sort_by_key(|it| Reverse(it.axis.strides[1]));
         let width = n.extent as isize;
+        let above = |below, it: &Loop| (it.axis.strides[1] == below).then(|| below * it.axis.extent as isize);
         let is_panel = contraction.arithmetic.takes(contraction.stored[1])
             && (n.strides[1], n.extent * contraction.stored[1].size()) == (1, CACHE_LINE)
-            && k.iter()
-                .try_rfold(width, |below, it| {
-                    (it.axis.strides[1] == below).then(|| below * it.axis.extent as isize)
-                })
-                .is_some();
+            && k.iter().try_rfold(width, above).is_some();
         let is_across =
             |it: &mut Loop| is_panel && [it.axis.strides[0], it.axis.strides[2]] == [0, width] && stays(it);
         let panels = batch.pop_if(is_across);
@@ -46,14 +43,8 @@ impl Product {
         }
         let is_matrix = n.strides[0] == 0 && n.extent >= machine.product_columns && !m.is_empty();
         let panel_stride = panels.map(|panels| panels.axis.strides[1]);
-        (is_matrix && batch.iter().chain(k.last()).all(stays)).then_some(Self {
-            contraction,
-            batch,
-            m,
-            n,
-            k,
-            panel_stride,
-        })
+        let is_suited = is_matrix && batch.iter().chain(k.last()).all(stays);
+        is_suited.then_some(Self { contraction, batch, m, n, k, panel_stride })
     }
 
     /// Returns the nest's dims that make up the rows of `gemm`, as far as they do so in order.

@@ -4,10 +4,9 @@
 use num_integer::gcd;
 
 use super::{Checked, ensure};
-use crate::compile::PlanBuilder;
 use crate::compile::nest::{Expr, Id, Index, Nest, Store};
-use crate::compile::plan::Kernel;
 use crate::compile::plan::methods::DispatchMethods as _;
+use crate::compile::plan::{Kernel, PlanBuilder};
 use crate::machine::winograd_points;
 use tracelo_runtime::execute::routines::{
     Axis, BaseAddress, Borders, CACHE_LINE, Gemm, Linalg, Place, Reading, Segment, WinogradSide,
@@ -32,9 +31,7 @@ struct Term {
 }
 
 pub(super) fn check(plan: &PlanBuilder, steps: &[Step]) -> Checked {
-    let mut all = Vec::new();
-    steps.iter().for_each(|step| step.visit(&mut |step| all.push(step)));
-    all.into_iter().try_for_each(|step| match step {
+    steps.iter().flat_map(Step::flattened).try_for_each(|step| match step {
         Step::Copy { from, to } => ensure(from != to && plan.bytes(*from) == plan.bytes(*to), || {
             format!("{from:?} cannot be copied to {to:?}")
         }),
@@ -54,12 +51,11 @@ pub(super) fn check(plan: &PlanBuilder, steps: &[Step]) -> Checked {
 
 fn check_dispatch(plan: &PlanBuilder, dispatch: &Dispatch) -> Checked {
     let bytes = |operand: usize| plan.bytes(dispatch.uses[operand].buffer);
+    let parts = |it: &Linalg| it.parts().map(|part| it.batch * part.bytes()).collect::<Vec<_>>();
     let footprints = match &dispatch.work {
         Work::Generated(kernel) => match &plan.kernels[*kernel] {
             Kernel::Loop(native) => return check(plan, std::slice::from_ref(&native.step)),
-            Kernel::Matrices(matrices) => {
-                return check_parts(plan, dispatch, &matrices.linalg, matrices.rows());
-            }
+            Kernel::Matrices(it) => return check_sizes(plan, dispatch, &parts(&it.linalg), it.rows()),
             Kernel::Nest(schedule) => {
                 // Loads are masked to the operand sizes that the nest records, so the buffers must be at least that
                 // large.
@@ -78,7 +74,7 @@ fn check_dispatch(plan: &PlanBuilder, dispatch: &Dispatch) -> Checked {
             }
         },
         Work::Gemm(gemm) => product(gemm),
-        Work::Linalg(linalg) => return check_parts(plan, dispatch, linalg, linalg.rows()),
+        Work::Linalg(linalg) => return check_sizes(plan, dispatch, &parts(linalg), linalg.rows()),
         Work::Depthwise(it) => {
             let axes = [&it.pixels[..], &[Axis { extent: it.features, strides: [1; 3] }]].concat();
             let factors =
@@ -89,31 +85,33 @@ fn check_dispatch(plan: &PlanBuilder, dispatch: &Dispatch) -> Checked {
             let sizes =
                 [4 * it.transform.image.iter().product::<usize>(), winograd_points(&it.transform).bytes()];
             let from = usize::from(it.transform.side == WinogradSide::Output);
-            let fits = [bytes(0), bytes(1)] == [sizes[from], sizes[1 - from]];
-            return ensure(fits && dispatch.rows == winograd_points(&it.transform).shape[1], || {
-                "it is for other buffers".into()
-            });
+            return check_sizes(
+                plan,
+                dispatch,
+                &[sizes[from], sizes[1 - from]],
+                winograd_points(&it.transform).shape[1],
+            );
         }
         Work::Transpose(it) => {
             let axes = [&it.rows[..], &it.between, &[it.columns]].concat();
             (0..2).map(|side| strided(&it.origins[side], it.element_size, &axes, side)).collect()
         }
-        Work::Rank(rank) => rows(dispatch, [rank.length * if rank.is_wide { 8 } else { 4 }, rank.kept * 4]),
+        Work::Rank(rank) => {
+            let row_bytes = [rank.length * if rank.is_wide { 8 } else { 4 }, rank.kept * 4];
+            return check_sizes(plan, dispatch, &row_bytes.map(|it| it * dispatch.rows), dispatch.rows);
+        }
         Work::Fft(fft) => {
             let it = fft.layout;
             let sizes = it.numbers().map(|numbers| it.outer * it.inner * numbers * it.number_bytes);
-            let fits = [bytes(0), bytes(1)] == sizes && dispatch.rows == fft.rows();
-            return ensure(fits, || "it is for other buffers".into());
+            return check_sizes(plan, dispatch, &sizes, fft.rows());
         }
     };
     footprints.into_iter().try_for_each(|footprint| {
-        let (used, reach) = (&dispatch.uses[footprint.operand], |term: &Term| {
-            i128::from(term.stride) * (term.extent as i128 - 1)
-        });
-        let first = footprint.terms.iter().map(|term| reach(term).min(0)).sum::<i128>()
-            + i128::from(footprint.start.0);
-        let last = footprint.terms.iter().map(|term| reach(term).max(0)).sum::<i128>()
-            + i128::from(footprint.start.1);
+        let Footprint { terms, start, .. } = &footprint;
+        let reaches = terms.iter().map(|term| i128::from(term.stride) * (term.extent as i128 - 1));
+        let first = reaches.clone().map(|reach| reach.min(0)).sum::<i128>() + i128::from(start.0);
+        let last = reaches.map(|reach| reach.max(0)).sum::<i128>() + i128::from(start.1);
+        let used = &dispatch.uses[footprint.operand];
         let [low, high] =
             [first, last + 1].map(|element| element * footprint.element_bytes as i128 + used.shift as i128);
         ensure(low >= 0 && high <= bytes(footprint.operand) as i128, || {
@@ -125,9 +123,9 @@ fn check_dispatch(plan: &PlanBuilder, dispatch: &Dispatch) -> Checked {
     })
 }
 
-fn check_parts(plan: &PlanBuilder, dispatch: &Dispatch, linalg: &Linalg, rows: usize) -> Checked {
-    let sizes = dispatch.uses.iter().map(|used| plan.bytes(used.buffer));
-    let fits = sizes.eq(linalg.parts().map(|part| linalg.batch * part.bytes()));
+/// Checks a routine that covers its buffers exactly.
+fn check_sizes(plan: &PlanBuilder, dispatch: &Dispatch, sizes: &[usize], rows: usize) -> Checked {
+    let fits = dispatch.uses.iter().map(|used| plan.bytes(used.buffer)).eq(sizes.iter().copied());
     ensure(fits && dispatch.rows == rows, || "it is for other buffers".into())
 }
 
@@ -153,30 +151,23 @@ fn check_sharing(group: &Group, dispatch: &Dispatch) -> Checked {
 fn stores(nest: &Nest, parallel_dims: usize) -> Vec<Footprint> {
     let of_store = |store: &Store| {
         let mut start = (store.index.constant, store.index.constant);
-        let mut terms: Vec<Term> = (nest.dims.iter().enumerate())
-            .map(|(dim, it)| Term {
-                stride: nest.stride(&store.index, dim),
-                extent: it.extent,
-                is_parallel: dim < parallel_dims,
-            })
-            .collect();
+        let term = |dim: usize| {
+            let (stride, extent) = (nest.stride(&store.index, dim), nest.dims[dim].extent);
+            Term { stride, extent, is_parallel: dim < parallel_dims }
+        };
+        let mut terms: Vec<Term> = (0..nest.dims.len()).map(term).collect();
         let is_var = |id: &Id| matches!(nest.graph[*id].expr, Expr::Var { .. });
         for &(atom, stride) in store.index.terms.iter().filter(|term| !is_var(&term.0)) {
             let (low, high) = nest.graph.range(&(Index::atom(atom) * stride));
             let moves = nest.graph.reachable([atom]).iter().any(is_var);
             start = (start.0 + low, start.1 + if moves { low } else { high });
-            terms.extend(moves.then(|| Term {
-                stride: stride.abs(),
-                extent: ((high - low) / stride.abs()) as usize + 1,
-                is_parallel: false,
-            }));
+            if moves {
+                let extent = ((high - low) / stride.abs()) as usize + 1;
+                terms.push(Term { stride: stride.abs(), extent, is_parallel: false });
+            }
         }
-        Footprint {
-            operand: store.operand,
-            element_bytes: nest.graph[store.value].dtype.size(),
-            start,
-            terms,
-        }
+        let element_bytes = nest.graph[store.value].dtype.size();
+        Footprint { operand: store.operand, element_bytes, start, terms }
     };
     nest.stores.iter().map(of_store).collect()
 }
@@ -228,24 +219,8 @@ fn strided<const N: usize>(
     let start = shifts.fold((origin.constant as i64, origin.constant as i64), |sum, (a, b)| {
         (sum.0 + a.min(b), sum.1 + a.max(b))
     });
-    let terms = axes.iter().map(|axis| Term {
-        stride: axis.strides[side] as i64,
-        extent: axis.extent,
-        is_parallel: true,
-    });
-    Footprint { operand: origin.operand, element_bytes, start, terms: terms.collect() }
-}
-
-fn rows(dispatch: &Dispatch, row_bytes: [usize; 2]) -> Vec<Footprint> {
-    let terms = vec![Term { stride: 1, extent: dispatch.rows, is_parallel: true }];
-    (0..2)
-        .map(|operand| Footprint {
-            operand,
-            element_bytes: row_bytes[operand],
-            start: (0, 0),
-            terms: terms.clone(),
-        })
-        .collect()
+    let term = |it: &Axis<N>| Term { stride: it.strides[side] as i64, extent: it.extent, is_parallel: true };
+    Footprint { operand: origin.operand, element_bytes, start, terms: axes.iter().map(term).collect() }
 }
 
 /// Whether an address determines its parallel indices, as a number determines its digits.

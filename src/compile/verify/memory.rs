@@ -2,22 +2,24 @@
 
 use std::collections::BTreeMap;
 
+use super::{Checked, ensure};
 use crate::common::*;
 use crate::compile::plan::methods::StepMethods as _;
-
-use super::{Checked, ensure};
-use tracelo_runtime::execute::{Allocation, BufferId, Group, Loop, Plan, Step, Waves};
+use tracelo_runtime::execute::{Allocation, BufferId, Group, Loop, Plan, Slot, Step, Waves};
 
 pub(super) fn check(plan: &Plan) -> Checked {
-    let place = |buffer: BufferId| {
-        if let Allocation::Arena { offset } = plan.buffers[buffer.0].allocation { Some(offset) } else { None }
+    let offset = |(buffer, slot): (usize, &Slot)| match slot.allocation {
+        Allocation::Arena { offset } => Some((BufferId(buffer), offset)),
+        _ => None,
     };
-    Memory::new(plan.arena_bytes).steps(plan, &plan.steps, &place)
+    Memory::new(plan.arena_bytes, plan.buffers.iter().enumerate().filter_map(offset)).steps(plan, &plan.steps)
 }
 
 #[derive(Default)]
 struct Memory {
     bytes: usize,
+    /// The offset of each buffer that is in this memory.
+    offsets: FxHashMap<BufferId, usize>,
     /// The occupied ranges, by their start. Each has its end and the buffer that it holds.
     ranges: BTreeMap<usize, (usize, BufferId)>,
     /// The buffers that have been written, and whether each has escaped being overwritten since.
@@ -25,8 +27,8 @@ struct Memory {
 }
 
 impl Memory {
-    fn new(bytes: usize) -> Self {
-        Self { bytes, ..Self::default() }
+    fn new(bytes: usize, offsets: impl IntoIterator<Item = (BufferId, usize)>) -> Self {
+        Self { bytes, offsets: offsets.into_iter().collect(), ..Self::default() }
     }
 
     /// Records a use of a buffer. Its first use must write it, and evicts whatever was in its range.
@@ -54,8 +56,7 @@ impl Memory {
         })
     }
 
-    /// Follows `steps`. `place` gives the offset of each buffer that is in this memory.
-    fn steps(&mut self, plan: &Plan, steps: &[Step], place: &dyn Fn(BufferId) -> Option<usize>) -> Checked {
+    fn steps(&mut self, plan: &Plan, steps: &[Step]) -> Checked {
         for step in steps {
             let mut mentions = step.mentions();
             match step {
@@ -63,44 +64,38 @@ impl Memory {
                     // A buffer that is written before the loop and used in it must stay intact through every iteration.
                     mentions.retain(|mention| self.is_intact.contains_key(&mention.0));
                     mentions.extend(swaps.iter().map(|swap| (swap.1, true)));
-                    self.mention(plan, &mentions, place)?;
-                    self.steps(plan, condition, place)?;
-                    self.mention(plan, &[(*predicate, false)], place)?;
-                    self.steps(plan, body, place)?;
+                    self.mention(plan, &mentions)?;
+                    self.steps(plan, condition)?;
+                    self.mention(plan, &[(*predicate, false)])?;
+                    self.steps(plan, body)?;
                 }
                 Step::Branch { branches, .. } => {
-                    self.mention(plan, &std::mem::take(&mut mentions)[..1], place)?;
-                    branches.iter().try_for_each(|branch| self.steps(plan, branch, place))?;
+                    self.mention(plan, &std::mem::take(&mut mentions)[..1])?;
+                    branches.iter().try_for_each(|branch| self.steps(plan, branch))?;
                 }
                 Step::Waves(waves) => check_iterations(plan, waves)?,
                 Step::Group(group) => check_scratch(plan, group)?,
                 Step::Copy { .. } | Step::Call { .. } => {}
             }
-            self.mention(plan, &mentions, place)?;
+            self.mention(plan, &mentions)?;
         }
         Ok(())
     }
 
     /// Records the use of buffers that are all needed at once.
-    fn mention(
-        &mut self,
-        plan: &Plan,
-        mentions: &[(BufferId, bool)],
-        place: &dyn Fn(BufferId) -> Option<usize>,
-    ) -> Checked {
+    fn mention(&mut self, plan: &Plan, mentions: &[(BufferId, bool)]) -> Checked {
         let (written, read): (Vec<_>, Vec<_>) = mentions.iter().copied().partition(|mention| mention.1);
         for (buffer, is_written) in written.into_iter().chain(read) {
             let is_usable = match plan.buffers[buffer.0].allocation {
                 Allocation::Nowhere => false,
                 Allocation::Argument(_) | Allocation::Constant(_) => !is_written,
-                Allocation::Arena { .. }
-                | Allocation::Iteration
-                | Allocation::Result
-                | Allocation::Donated(_) => true,
+                Allocation::Arena { .. } | Allocation::Iteration => true,
+                Allocation::Result | Allocation::Donated(_) => true,
             };
             ensure(is_usable, || format!("{buffer:?} has no memory that may be used so"))?;
-            place(buffer)
-                .map_or(Ok(()), |offset| self.touch(buffer, offset, plan.bytes(buffer), is_written))?;
+            if let Some(&offset) = self.offsets.get(&buffer) {
+                self.touch(buffer, offset, plan.bytes(buffer), is_written)?;
+            }
         }
         mentions.iter().try_for_each(|mention| self.check_intact(mention.0))
     }
@@ -112,11 +107,9 @@ fn check_iterations(plan: &Plan, waves: &Waves) -> Checked {
         ensure(iteration.bytes.saturating_mul(threads) <= plan.bytes(waves.scratch), || {
             "the iterations lack memory".into()
         })?;
-        let (mut memory, locals) =
-            (Memory::new(iteration.bytes), FxHashMap::from_iter(iteration.locals.iter().copied()));
-        let place = |buffer| locals.get(&buffer).copied();
-        memory.mention(plan, &[(iteration.counter, true)], &place)?;
-        memory.steps(plan, &iteration.steps, &place)
+        let mut memory = Memory::new(iteration.bytes, iteration.locals.iter().copied());
+        memory.mention(plan, &[(iteration.counter, true)])?;
+        memory.steps(plan, &iteration.steps)
     })
 }
 
@@ -126,7 +119,7 @@ fn check_scratch(plan: &Plan, group: &Group) -> Checked {
     let (has, bytes) = group.scratch.map_or((0, 0), |(buffer, bytes)| (plan.bytes(buffer), bytes));
     ensure(bytes.saturating_mul(group.threads) <= has, || "the threads of a group lack memory".into())?;
     let (mut memory, workspaces) =
-        (Memory::new(bytes), (plan.buffers.len()..).map(BufferId).zip(&group.dispatches));
+        (Memory::new(bytes, []), (plan.buffers.len()..).map(BufferId).zip(&group.dispatches));
     workspaces
         .clone()
         .try_for_each(|(name, it)| memory.touch(name, it.workspace, it.work.workspace_bytes(), true))?;

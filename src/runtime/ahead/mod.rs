@@ -12,8 +12,7 @@ use super::compilation::with_room;
 use super::signature::Signature;
 use crate::channels::LoadedCallback;
 use crate::common::*;
-use crate::compile::plan::methods::PlanMethods as _;
-use crate::compile::{Machine, PlanBuilder, Source};
+use crate::compile::{PlanBuilder, Source, TargetMachine};
 use crate::engine::Engine;
 use crate::ir::*;
 use crate::machine::Caches;
@@ -126,7 +125,7 @@ fn has_narrow_products(plan: &PlanBuilder) -> bool {
 /// Writes plans whose vectors have one width. They share one image, and most of its kernels.
 fn write(file: &mut Writer, plans: Plans) -> Result<Vec<Variant>> {
     let (machine, mut all, mut records) =
-        (Machine::portable(plans[0].0.target.isa), Source::default(), Vec::new());
+        (TargetMachine::portable(plans[0].0.target.isa), Source::default(), Vec::new());
     for (PlanBuilder { plan, externals, target, .. }, source) in plans {
         let callees = externals.iter().map(|external| callees::callee(external, file)).try_collect()?;
         records.push((target.instructions, target.threads, file.plan(plan, all.merge(source), callees)?));

@@ -61,10 +61,7 @@ impl Serialize for Location {
 impl<'de> Deserialize<'de> for Location {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let position = Option::<(String, u32, u32)>::deserialize(deserializer)?;
-        Ok(position.map_or(Self::Unknown, |(name, line, column)| Self::File {
-            name: name.into(),
-            line,
-            column,
-        }))
+        let Some((name, line, column)) = position else { return Ok(Self::Unknown) };
+        Ok(Self::File { name: name.into(), line, column })
     }
 }

@@ -67,11 +67,8 @@ impl<'e> Executor<'e> {
         let Memory { arguments: tensors, owned } = &mut memory;
         for (buffer, slot) in self.plan.buffers.iter().enumerate() {
             if let Allocation::Argument(position) | Allocation::Donated(position) = slot.allocation {
-                assert_eq!(
-                    tensors[position].as_ref().map(|it| it.bytes().len()),
-                    Some(slot.bytes),
-                    "an argument's size"
-                );
+                let bytes = tensors[position].as_ref().map(|it| it.bytes().len());
+                assert_eq!(bytes, Some(slot.bytes), "an argument's size");
             }
             match slot.allocation {
                 Allocation::Result => owned.push((buffer, Some(Buffer::recycled(slot.bytes)?))),
@@ -96,10 +93,8 @@ impl<'e> Executor<'e> {
             Allocation::Constant(position) => self.plan.constants[*position].bytes().as_ptr().cast_mut(),
             Allocation::Nowhere | Allocation::Iteration | Allocation::Result | Allocation::Donated(_) => base,
         };
-        let mut addresses = Addresses {
-            buffers: self.plan.buffers.iter().map(|slot| address(&slot.allocation)).collect(),
-            peers: 0,
-        };
+        let buffers = self.plan.buffers.iter().map(|slot| address(&slot.allocation)).collect();
+        let mut addresses = Addresses { buffers, peers: 0 };
         results.iter_mut().for_each(|entry| addresses.buffers[entry.0] = start(entry));
         let outcome = self.steps(&self.plan.steps, &mut addresses, &mut memory);
         drop(libcalls::take_late_scratch());
@@ -137,11 +132,8 @@ impl<'e> Executor<'e> {
                 Step::Loop(repeated) => self.repeat(repeated, addresses, memory)?,
                 Step::Waves(waves) => self.waves(waves, addresses),
                 Step::Branch { selector, branches } => {
-                    self.steps(
-                        &branches[self.scalar(*selector, addresses).min(branches.len() - 1)],
-                        addresses,
-                        memory,
-                    )?;
+                    let chosen = self.scalar(*selector, addresses).min(branches.len() - 1);
+                    self.steps(&branches[chosen], addresses, memory)?;
                 }
                 Step::Call { callee, inputs, outputs } => {
                     self.leave(*callee, inputs, outputs, addresses, memory)?
@@ -176,18 +168,15 @@ impl<'e> Executor<'e> {
         let addresses_for = |iteration: &Iteration, thread: usize| {
             let (mut own, memory) =
                 (addresses.clone(), addresses.of(*scratch).wrapping_add(thread * iteration.bytes));
-            iteration
-                .locals
-                .iter()
-                .for_each(|&(local, offset)| own.buffers[local.0] = memory.wrapping_add(offset));
+            for &(local, offset) in &iteration.locals {
+                own.buffers[local.0] = memory.wrapping_add(offset);
+            }
             own
         };
         let run = |iteration: &Iteration, count: i64, own: &mut Addresses| {
+            let (counter, bytes) = (own.of(iteration.counter), self.plan.bytes(iteration.counter));
             // SAFETY: the counter is this thread's, and an integer of at most 8 bytes.
-            unsafe {
-                own.of(iteration.counter)
-                    .copy_from(count.to_le_bytes().as_ptr(), self.plan.bytes(iteration.counter))
-            };
+            unsafe { counter.copy_from(count.to_le_bytes().as_ptr(), bytes) };
             self.steps(&iteration.steps, own, &mut Memory::default())
                 .expect("no step of an iteration can fail");
         };
@@ -222,13 +211,9 @@ impl<'e> Executor<'e> {
         let threads = (bytes / COPY_BLOCK_BYTES).clamp(1, threads);
         team::run(threads, threads, &|_, block| {
             let (start, end) = (bytes * block / threads, bytes * (block + 1) / threads);
+            let (from, to) = (addresses.of(from), addresses.of(to));
             // SAFETY: the two are distinct buffers of one size, and `to` is the plan's to write.
-            unsafe {
-                addresses
-                    .of(to)
-                    .add(start)
-                    .copy_from_nonoverlapping(addresses.of(from).add(start), end - start)
-            }
+            unsafe { to.add(start).copy_from_nonoverlapping(from.add(start), end - start) }
         });
     }
 
@@ -294,10 +279,8 @@ impl<'e> Executor<'e> {
                 }
                 if let Some(((calls, nanoseconds), started)) = started {
                     calls.fetch_add((block == 0).into(), Relaxed);
-                    nanoseconds.fetch_add(
-                        started.elapsed().as_nanos() as u64 / group.threads.max(addresses.peers) as u64,
-                        Relaxed,
-                    );
+                    let threads = group.threads.max(addresses.peers) as u64;
+                    nanoseconds.fetch_add(started.elapsed().as_nanos() as u64 / threads, Relaxed);
                 }
             }
         });

@@ -1,23 +1,16 @@
 //! The functions that kernels call: for ops that a CPU has no instruction for, and for memory.
 
 use std::cell::Cell;
+use std::ffi::{c_int, c_void};
 use std::mem::ManuallyDrop;
 
 use super::routines::CACHE_LINE;
 use crate::tensor::{DType, FloatFormat};
 
 unsafe extern "C" {
-    fn memcpy(
-        to: *mut std::ffi::c_void,
-        from: *const std::ffi::c_void,
-        bytes: usize,
-    ) -> *mut std::ffi::c_void;
-    fn memmove(
-        to: *mut std::ffi::c_void,
-        from: *const std::ffi::c_void,
-        bytes: usize,
-    ) -> *mut std::ffi::c_void;
-    fn memset(to: *mut std::ffi::c_void, byte: std::ffi::c_int, bytes: usize) -> *mut std::ffi::c_void;
+    fn memcpy(to: *mut c_void, from: *const c_void, bytes: usize) -> *mut c_void;
+    fn memmove(to: *mut c_void, from: *const c_void, bytes: usize) -> *mut c_void;
+    fn memset(to: *mut c_void, byte: c_int, bytes: usize) -> *mut c_void;
 }
 
 /// The name of `scratch` in compiled code, and so in files.

@@ -103,7 +103,7 @@ pub struct Dispatch {
 }
 
 /// What a dispatch is, in the user's terms.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Origin {
     pub ops: Vec<Cow<'static, str>>,
     pub result: Option<TensorType>,

@@ -5,9 +5,7 @@ use super::plan::{Dispatch, Plan, Step, Work};
 impl Plan {
     /// Lists every step, with those inside loops and branches.
     pub fn all_steps(&self) -> Vec<&Step> {
-        let mut all = Vec::new();
-        self.steps.iter().for_each(|step| step.visit(&mut |step| all.push(step)));
-        all
+        self.steps.iter().flat_map(Step::flattened).collect()
     }
 
     /// Makes every step run on at most `most` threads, which changes no result.
@@ -17,10 +15,7 @@ impl Plan {
     }
 
     pub fn dispatches(&self) -> impl Iterator<Item = &Dispatch> {
-        self.all_steps().into_iter().flat_map(|step| match step {
-            Step::Group(group) => &group.dispatches[..],
-            _ => &[],
-        })
+        self.all_steps().into_iter().flat_map(Step::dispatches)
     }
 }
 
@@ -46,17 +41,19 @@ impl Step {
         }
     }
 
-    pub fn visit<'a>(&'a self, visitor: &mut dyn FnMut(&'a Step)) {
-        visitor(self);
-        match self {
-            Step::Loop(repeated) => {
-                repeated.condition.iter().chain(&repeated.body).for_each(|step| step.visit(visitor))
-            }
-            Step::Waves(waves) => {
-                waves.iterations().flat_map(|iteration| &iteration.steps).for_each(|step| step.visit(visitor))
-            }
-            Step::Branch { branches, .. } => branches.iter().flatten().for_each(|step| step.visit(visitor)),
-            Step::Group(_) | Step::Copy { .. } | Step::Call { .. } => {}
-        }
+    /// Lists this step, and then those inside it at any depth.
+    pub fn flattened(&self) -> Vec<&Step> {
+        let inside: Vec<&Step> = match self {
+            Step::Loop(repeated) => repeated.condition.iter().chain(&repeated.body).collect(),
+            Step::Waves(waves) => waves.iterations().flat_map(|iteration| &iteration.steps).collect(),
+            Step::Branch { branches, .. } => branches.iter().flatten().collect(),
+            Step::Group(_) | Step::Copy { .. } | Step::Call { .. } => Vec::new(),
+        };
+        [self].into_iter().chain(inside.into_iter().flat_map(Step::flattened)).collect()
+    }
+
+    /// Returns the dispatches of a group. Any other step has none of its own.
+    pub fn dispatches(&self) -> &[Dispatch] {
+        if let Step::Group(group) = self { &group.dispatches } else { &[] }
     }
 }

@@ -22,14 +22,11 @@ impl File {
         let variant = best_variant(self, record, threads)?;
         let PlanRecord { plan, constants, kernels, callees, workspaces } = self.decoded(variant.plan)?;
         let mut plan: Plan = plan.convert()?;
+        let fits = plan.dispatches().zip(workspaces).all(|(it, bytes)| it.work.workspace_bytes() <= bytes);
+        let name = &self.name;
         require!(
-            plan.dispatches()
-                .zip(workspaces)
-                .all(|(dispatch, bytes)| dispatch.work.workspace_bytes() <= bytes),
-            unsupported!(
-                "{} gives a routine less memory than this release needs; compile it again",
-                self.name
-            )
+            fits,
+            unsupported!("{name} gives a routine less memory than this release needs; compile it again")
         );
         plan.constants = constants.into_iter().map(|span| self.tensor(span)).try_collect()?;
         plan.limit_threads(threads);

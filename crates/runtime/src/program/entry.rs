@@ -41,14 +41,8 @@ impl Entry {
     /// The names of the function's callbacks, as [`Program::bind`](super::Program::bind) takes them.
     pub fn callbacks(&self) -> Vec<&str> {
         let record = &self.0.record;
-        record
-            .callbacks
-            .iter()
-            .map(|callback| &callback.name)
-            .chain(&record.needs)
-            .map(String::as_str)
-            .unique()
-            .collect()
+        let names = record.callbacks.iter().map(|callback| &callback.name).chain(&record.needs);
+        names.map(String::as_str).unique().collect()
     }
 
     /// The instruction set whose code was chosen, such as `"avx2"`.

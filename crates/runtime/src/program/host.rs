@@ -115,10 +115,8 @@ impl Function {
     /// Returns `None` if the function has no callback or custom call of this name.
     pub(super) fn bind_name(&mut self, name: &str, closure: &Closure) -> Option<()> {
         let callbacks = self.record.callbacks.iter().filter(|it| it.name == name).cloned().collect_vec();
-        let is_called = self
-            .callees
-            .iter()
-            .any(|it| matches!(&it.action, Action::Named { name: own, .. } if own == name));
+        let is_named = |action: &Action| matches!(action, Action::Named { name: own, .. } if own == name);
+        let is_called = self.callees.iter().any(|callee| is_named(&callee.action));
         if callbacks.is_empty() && !is_called && !self.record.needs.iter().any(|needed| needed == name) {
             return None;
         }
@@ -134,18 +132,13 @@ impl Function {
             recvs.iter().map(|&id| self.channel(id).filter(|it| !it.is_send)).collect();
         let results = types?.into_iter().filter_map(|channel| channel.ty.clone()).collect();
         let (name, sends, recvs) = (String::new(), sends.into(), recvs.into());
-        self.bind_callback(
-            Callback { name, sends, recvs, is_triggered: false, results, saved: None },
-            closure.clone(),
-        );
+        let callback = Callback { name, sends, recvs, is_triggered: false, results, saved: None };
+        self.bind_callback(callback, closure.clone());
         Some(())
     }
 
-    fn bind_callback(
-        &mut self,
-        Callback { sends, recvs, is_triggered, results, .. }: Callback,
-        closure: Closure,
-    ) {
+    fn bind_callback(&mut self, callback: Callback, closure: Closure) {
+        let Callback { sends, recvs, is_triggered, results, .. } = callback;
         let carried = recvs.iter().map(|&id| self.channel(id).and_then(|it| it.ty.clone())).collect_vec();
         let serve = move |operands| {
             let given = closure.0(&[], if is_triggered { Vec::new() } else { operands }, &results)?;

@@ -89,9 +89,8 @@ impl Allocation {
         if !is_available(len) {
             return None;
         }
-        let mut mapping =
-            MmapMut::map_anon(len.checked_next_multiple_of(HUGE_PAGE_BYTES)?.checked_add(HUGE_PAGE_BYTES)?)
-                .ok()?;
+        let mapped = len.checked_next_multiple_of(HUGE_PAGE_BYTES)?.checked_add(HUGE_PAGE_BYTES)?;
+        let mut mapping = MmapMut::map_anon(mapped).ok()?;
         let aligned = mapping.as_ptr().addr().wrapping_neg() % HUGE_PAGE_BYTES;
 
         #[cfg(target_os = "linux")]
@@ -106,10 +105,9 @@ impl Allocation {
         let start = aligned + (COUNT.fetch_add(1, Ordering::Relaxed) % 16 * 4352).min(slack);
         if len >= CHECKED_FROM_BYTES {
             // Touching the pages claims them now, so that the next check of the available memory counts them.
-            mapping[start..start + len]
-                .iter_mut()
-                .step_by(4096)
-                .for_each(|byte| *byte = std::hint::black_box(0));
+            for byte in mapping[start..start + len].iter_mut().step_by(4096) {
+                *byte = std::hint::black_box(0);
+            }
         }
         Some(Allocation::Pages { mapping, start })
     }
@@ -251,10 +249,8 @@ impl Drop for Buffer {
         if let Memory::Allocation { allocation, len: len @ POOLED_FROM_BYTES..=pool::MOST_BYTES } =
             &mut self.0
         {
-            pool::give(
-                std::mem::replace(allocation, Allocation::Lines(Vec::new())),
-                len.next_multiple_of(64),
-            );
+            let allocation = std::mem::replace(allocation, Allocation::Lines(Vec::new()));
+            pool::give(allocation, len.next_multiple_of(64));
         }
     }
 }

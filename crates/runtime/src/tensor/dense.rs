@@ -5,7 +5,7 @@ use std::hash::{Hash, Hasher};
 
 use bytemuck::Pod;
 
-use super::{Buffer, DType, FloatFormat, Kind, OutOfMemory, TensorType};
+use super::{Buffer, DType, FloatFormat, Kind, OutOfMemory, TensorType, load_element};
 
 /// A dense row-major array. Clones share their memory, and equality is of bits.
 ///
@@ -96,10 +96,7 @@ impl Tensor {
 
     /// Returns the representation of the element at a row-major position.
     pub fn bits_at(&self, position: usize) -> u128 {
-        let size = self.dtype().size();
-        let mut bits = [0; 16];
-        bits[..size].copy_from_slice(&self.bytes()[position * size..][..size]);
-        u128::from_le_bytes(bits)
+        load_element(self.bytes(), self.dtype().size(), position)
     }
 
     /// Returns the same memory as a row of bytes.

@@ -64,10 +64,8 @@ impl FloatFormat {
             Specials::PowersOfTwo => libm::scalbn(1.0, exponent as i32 - self.bias),
             _ => {
                 let significand = mantissa + (u64::from(exponent != 0) << self.mantissa_bits);
-                libm::scalbn(
-                    significand as f64,
-                    exponent.max(1) as i32 - self.bias - self.mantissa_bits as i32,
-                )
+                let scale = exponent.max(1) as i32 - self.bias - self.mantissa_bits as i32;
+                libm::scalbn(significand as f64, scale)
             }
         };
         if negative { -value } else { value }

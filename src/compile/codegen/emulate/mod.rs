@@ -6,7 +6,8 @@ mod lanes;
 use std::cell::Cell;
 use std::ops::Range;
 
-use super::kernel::{Cast, Function, Instruction, Opcode, Ty, Value};
+use super::Source;
+use super::kernel::{Cast, Function, I64, Instruction, Opcode, Ty, Value};
 use crate::common::*;
 use tracelo_runtime::execute::{Emulate, ScalarEntry};
 use tracelo_runtime::reference::ScalarFunction;
@@ -36,12 +37,9 @@ struct Frame<'a> {
 }
 
 impl Emulator {
-    pub fn new(
-        functions: impl Iterator<Item = Function>,
-        numbers: Vec<Option<usize>>,
-        has_fma: bool,
-    ) -> Self {
-        Self { functions: functions.map(|function| Prepared::new(function, has_fma)).collect(), numbers }
+    pub fn new(Source { functions, numbers }: Source, has_fma: bool) -> Self {
+        let functions = functions.into_keys().map(|function| Prepared::new(function, has_fma)).collect();
+        Self { functions, numbers }
     }
 }
 
@@ -125,10 +123,9 @@ impl<'a> Frame<'a> {
                     self.jump(to[side], <[_; 2]>::from(x[1..].split_at(*split))[side])
                 }
                 (_, ty) => {
+                    let out = ty.map_or(&[][..], |ty| self.lanes(&Value { id: *id, ty }));
                     // SAFETY: passed on from the caller.
-                    unsafe {
-                        self.execute(instruction, ty.map_or(&[], |ty| self.lanes(&Value { id: *id, ty })))
-                    };
+                    unsafe { self.execute(instruction, out) };
                     next + 1
                 }
             };
@@ -151,7 +148,7 @@ impl<'a> Frame<'a> {
     unsafe fn execute(&mut self, Instruction { opcode, operands, ty }: &Instruction, out: &[Cell<u64>]) {
         let operand = |position: usize| operands.get(position).map(|it| self.lanes(it));
         let [x, y, z] = [0, 1, 2].map(|position| operand(position).unwrap_or_default());
-        let ty = ty.or(operands.first().map(|it| it.ty)).unwrap_or(super::I64.times(1));
+        let ty = ty.or(operands.first().map(|it| it.ty)).unwrap_or(I64.times(1));
         let (to, from) = (ty.scalar, operands.first().map_or(ty.scalar, |it| it.ty.scalar));
         macro_rules! each {
             ($lane:pat => $bits:expr) => {
@@ -202,11 +199,8 @@ impl<'a> Frame<'a> {
             Opcode::Copy => unsafe { address(&x[0]).copy_from(address(&y[0]), z[0].get() as usize) },
             // SAFETY: as above. `ScalarFunction::entry` is the only function whose address a kernel is given.
             Opcode::Call => unsafe {
-                ScalarFunction::entry(
-                    y[0].get() as i64,
-                    address(&z[0]).cast(),
-                    self.lanes(&operands[3])[0].get() as i64,
-                )
+                let lanes = self.lanes(&operands[3])[0].get();
+                ScalarFunction::entry(y[0].get() as i64, address(&z[0]).cast(), lanes as i64)
             },
             Opcode::Prefetch | Opcode::Label(_) | Opcode::Jump(_) | Opcode::Branch { .. } => {}
         }

@@ -95,15 +95,8 @@ impl<'a> Problems<'a> {
     fn with_lanes(self, Part { dtype, shape: [rows, columns] }: Part, lanes: usize) -> Matrix<'a> {
         let (ty, parts) = (register_type(dtype.real()).times(lanes), 1 + usize::from(dtype.is_complex()));
         let memory = self.formula.write(|math| math.stack((rows * columns).max(1) * lanes * dtype.size()));
-        Matrix {
-            problems: self,
-            rows,
-            columns,
-            memory,
-            ty,
-            is_complex: parts == 2,
-            strides: [columns * parts, parts],
-        }
+        let strides = [columns * parts, parts];
+        Matrix { problems: self, rows, columns, memory, ty, is_complex: parts == 2, strides }
     }
 
     pub(super) fn input(self, input: usize) -> Matrix<'a> {
@@ -117,9 +110,9 @@ impl<'a> Problems<'a> {
     }
 
     pub(super) fn write(self, output: usize, matrix: Matrix<'a>) {
-        let linalg = &self.kernel.linalg;
-        if self.is_wanted(output) {
-            self.transfer(matrix, linalg.outputs[output], self.pointers[linalg.inputs.len() + output], false);
+        let (linalg, part) = (&self.kernel.linalg, self.kernel.linalg.outputs[output]);
+        if part.bytes() > 0 {
+            self.transfer(matrix, part, self.pointers[linalg.inputs.len() + output], false);
         }
     }
 
@@ -157,11 +150,8 @@ impl<'a> Problems<'a> {
         };
         let width = count.min(lanes);
         formula.count(self.up_to(count.div_ceil(lanes)), &[], |tile, _| {
-            let first = if count == width {
-                formula.int(0)
-            } else {
-                (tile * lanes as i64).at_most((count - width) as i64)
-            };
+            let last = (count - width) as i64;
+            let first = if last == 0 { formula.int(0) } else { (tile * lanes as i64).at_most(last) };
             if is_read {
                 let rows =
                     transposed((0..lanes).map(|lane| access(start(lane) + first, width, None)).collect());

@@ -11,8 +11,8 @@ mod orthogonal;
 use std::ops::Range;
 
 use self::lanes::Matrix;
+use super::control::Rows;
 use super::formula::{Formula, Term};
-use super::math::Math;
 use super::writer::{Reg, Writer};
 use crate::compile::plan::SmallMatrices;
 use crate::ir::Routine;
@@ -27,17 +27,10 @@ struct Problems<'a> {
     row: Term<'a>,
 }
 
-pub(super) fn emit(
-    writer: &mut Writer,
-    kernel: &SmallMatrices,
-    pointers: &[Reg],
-    entry: Reg,
-    rows: (Reg, Reg),
-) {
+pub(super) fn emit(writer: &mut Writer, kernel: &SmallMatrices, pointers: &[Reg], rows: Rows) {
     let rows = if kernel.rows() == 1 { (writer.int(0), writer.int(1)) } else { rows };
     writer.count((rows.0, rows.1, 1), &[], |writer, row, _| {
-        Math { writer, entry }
-            .formula(|formula| Problems { formula, kernel, pointers, row: formula.term(row) }.solve());
+        writer.formula(|formula| Problems { formula, kernel, pointers, row: formula.term(row) }.solve());
         Vec::new()
     });
 }
@@ -65,10 +58,6 @@ impl<'a> Problems<'a> {
 
     fn result(self, output: usize) -> Matrix<'a> {
         self.matrix(self.kernel.linalg.outputs[output])
-    }
-
-    fn is_wanted(self, output: usize) -> bool {
-        self.kernel.linalg.outputs[output].bytes() > 0
     }
 
     fn up_to(self, end: usize) -> Range<Term<'a>> {

@@ -4,15 +4,15 @@ use std::ops::Range;
 
 use super::lanes::Matrix;
 use crate::compile::codegen::formula::Term;
+use tracelo_runtime::reference::special::Arithmetic as _;
 
 /// A limit on the sweeps of Jacobi's method, which converges quadratically and needs far fewer.
 const MOST_SWEEPS: i64 = 40;
 
 /// Returns the power of two at or below a nonnegative `x`, but no less than the smallest normal number.
 fn unit(x: Term) -> Term {
-    let exponent = x.constant(f64::INFINITY).with(|math, x| math.bits(x));
-    let power =
-        (x.with(|math, x| math.bits(x)) & exponent).with(|math, bits| math.bitcast(bits, x.reg.ty.scalar));
+    let exponent = x.constant(f64::INFINITY).bits();
+    let power = (x.bits() & exponent).bitcast(x);
     power.at_least(if x.is_single() { f32::MIN_POSITIVE.into() } else { f64::MIN_POSITIVE })
 }
 
@@ -148,15 +148,8 @@ fn diagonalize<'a>(a: Matrix<'a>, left: Option<Matrix<'a>>, right: Matrix<'a>, i
                     let ([for_rows, for_columns], diagonal) = rotations([w, x, y, z], left.is_some());
                     let [for_rows, for_columns] = [for_rows, for_columns]
                         .map(|[cos, sin]| [cos.unless(!moves, 1.0), sin.unless(!moves, 0.0)]);
-                    let all = [
-                        (Some(a), for_rows),
-                        (left, for_rows),
-                        (Some(a.transposed()), for_columns),
-                        (Some(right), for_columns),
-                    ];
-                    all.into_iter().for_each(|(matrix, turn)| {
-                        matrix.into_iter().for_each(|it| rotate(it, [p, q], turn))
-                    });
+                    [a].into_iter().chain(left).for_each(|it| rotate(it, [p, q], for_rows));
+                    [a.transposed(), right].into_iter().for_each(|it| rotate(it, [p, q], for_columns));
                     for (row, at, old, new) in
                         [(p, p, w, diagonal[0]), (p, q, x, zero), (q, p, y, zero), (q, q, z, diagonal[1])]
                     {

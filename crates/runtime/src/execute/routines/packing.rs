@@ -85,9 +85,8 @@ impl Gemm {
                 self.arithmetic.widen(self.isa, self.stored[1], &block);
                 let (to, steps) = (to.offset((top / depth) as isize * panel.stride), count.div_ceil(depth));
                 for column in (0..columns).filter(|_| steps * depth > count) {
-                    halves
-                        .add(if across == 1 { count * PATCH + column } else { column * PATCH + count })
-                        .write(0);
+                    let at = if across == 1 { count * PATCH + column } else { column * PATCH + count };
+                    halves.add(at).write(0);
                 }
                 if across != 1 {
                     let strides = [1, (PATCH / depth) as isize];
@@ -136,10 +135,8 @@ impl Gemm {
                     #[inline(always)]
                     || {
                         for segment in segments {
-                            let (from, last) = (
-                                a.wrapping_offset(segment.offsets[0] * size as isize),
-                                segment.length * size - CACHE_LINE,
-                            );
+                            let from = a.wrapping_offset(segment.offsets[0] * size as isize);
+                            let last = segment.length * size - CACHE_LINE;
                             let (from, pace) =
                                 if is_inside(segment) { (from, 1) } else { (ZEROS.as_ptr(), 0) };
                             for at in (0..last + CACHE_LINE).step_by(CACHE_LINE).map(|at| at.min(last)) {
@@ -152,10 +149,8 @@ impl Gemm {
             };
         }
         for segment in segments {
-            let (copied, all) = (
-                if is_inside(segment) { segment.length } else { 0 },
-                segment.length.next_multiple_of(self.arithmetic.depth()),
-            );
+            let copied = if is_inside(segment) { segment.length } else { 0 };
+            let all = segment.length.next_multiple_of(self.arithmetic.depth());
             let from = a.wrapping_offset(segment.offsets[0] * self.stored[0].size() as isize);
             let block =
                 Widening { from, strides: [0, self.k_strides[0]], to, to_stride: 0, shape: [1, copied] };

@@ -24,38 +24,27 @@ impl Rank {
     /// # Safety
     /// `pointers` are the keys and the `i32` positions, and nothing else uses the workspace or the rows' results.
     pub(crate) unsafe fn run(&self, pointers: &[*mut u8], rows: Range<usize>, workspace: *mut u8) {
-        let key_size = if self.is_wide { 8 } else { 4 };
+        let (key_bytes, position_bytes) = (self.length * if self.is_wide { 8 } else { 4 }, self.kept * 4);
         for row in rows {
             // SAFETY: the three are distinct, and of the sizes that the plan has given them.
             let (keys, positions, workspace) = unsafe {
                 (
-                    std::slice::from_raw_parts(
-                        pointers[0].wrapping_add(row * self.length * key_size),
-                        self.length * key_size,
-                    ),
+                    std::slice::from_raw_parts(pointers[0].wrapping_add(row * key_bytes), key_bytes),
                     std::slice::from_raw_parts_mut(
-                        pointers[1].wrapping_add(row * self.kept * 4),
-                        self.kept * 4,
+                        pointers[1].wrapping_add(row * position_bytes),
+                        position_bytes,
                     ),
                     std::slice::from_raw_parts_mut(workspace, self.workspace_bytes()),
                 )
             };
             // An entry is the inverted key above its position, so entries sort upwards and no two are equal.
             if self.is_wide {
-                let entries = keys
-                    .as_chunks()
-                    .0
-                    .iter()
-                    .zip(0..)
-                    .map(|(&key, at)| u128::from(!u64::from_ne_bytes(key)) << 32 | at);
+                let keys = keys.as_chunks().0.iter().zip(0..);
+                let entries = keys.map(|(&key, at)| u128::from(!u64::from_ne_bytes(key)) << 32 | at);
                 smallest(entries, 64, positions, bytemuck::cast_slice_mut(workspace));
             } else {
-                let entries = keys
-                    .as_chunks()
-                    .0
-                    .iter()
-                    .zip(0..)
-                    .map(|(&key, at)| u64::from(!u32::from_ne_bytes(key)) << 32 | at);
+                let keys = keys.as_chunks().0.iter().zip(0..);
+                let entries = keys.map(|(&key, at)| u64::from(!u32::from_ne_bytes(key)) << 32 | at);
                 smallest(entries, 32, positions, bytemuck::cast_slice_mut(workspace));
             }
         }

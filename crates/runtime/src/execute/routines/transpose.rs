@@ -39,20 +39,12 @@ impl Transpose {
         while !rows.is_empty() {
             let (count, start) =
                 (rows.len().min(across.extent - rows.start % across.extent), offsets(&self.rows, rows.start));
+            let (strides, shape) = ([1, self.columns.strides[0]], [count, self.columns.extent]);
             for position in 0..extent(&self.between) {
                 let within = offsets(&self.between, position);
                 let [from, to] = [0, 1].map(|i| origins[i].wrapping_offset(start[i] + within[i]));
                 // SAFETY: the compiler has shown the strides to stay in bounds.
-                unsafe {
-                    transpose(
-                        self.isa,
-                        from,
-                        [1, self.columns.strides[0]],
-                        to,
-                        across.strides[1],
-                        [count, self.columns.extent],
-                    )
-                };
+                unsafe { transpose(self.isa, from, strides, to, across.strides[1], shape) };
             }
             rows.start += count;
         }
@@ -125,12 +117,8 @@ mod avx {
                     unsafe {
                         let (from, to) =
                             (from.offset(column * from_stride + row), to.offset(row * to_stride + column));
-                        let load = |i: isize| {
-                            _mm256_loadu2_m128d(
-                                from.offset((i + 2) * from_stride),
-                                from.offset(i * from_stride),
-                            )
-                        };
+                        let at = |i: isize| from.offset(i * from_stride);
+                        let load = |i: isize| _mm256_loadu2_m128d(at(i + 2), at(i));
                         _mm256_storeu_pd(to, _mm256_unpacklo_pd(load(0), load(1)));
                         _mm256_storeu_pd(to.offset(to_stride), _mm256_unpackhi_pd(load(0), load(1)));
                     }
@@ -150,10 +138,8 @@ mod avx {
     ) {
         for column in (0..columns as isize).step_by(8) {
             for row in (0..rows as isize).step_by(8) {
-                let (from, to) = (
-                    from.wrapping_offset(column * from_stride + row),
-                    to.wrapping_offset(row * to_stride + column),
-                );
+                let from = from.wrapping_offset(column * from_stride + row);
+                let to = to.wrapping_offset(row * to_stride + column);
                 if row % 16 == 0 {
                     // Each column is on another page, where the hardware does not look ahead.
                     (24..32).for_each(|ahead| prefetch(from.wrapping_offset(ahead * from_stride).cast()));
@@ -161,31 +147,16 @@ mod avx {
                 for half in [0, 4] {
                     // SAFETY: these are 4 rows of an 8 by 8 tile of both arrays.
                     unsafe {
-                        let load = |i: isize| {
-                            _mm256_loadu2_m128(
-                                from.offset((i + 4) * from_stride + half),
-                                from.offset(i * from_stride + half),
-                            )
-                        };
+                        let at = |i: isize| from.offset(i * from_stride + half);
+                        let load = |i: isize| _mm256_loadu2_m128(at(i + 4), at(i));
                         let (a, b, c, d) = (load(0), load(1), load(2), load(3));
                         let (ab_low, ab_high) = (_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
                         let (cd_low, cd_high) = (_mm256_unpacklo_ps(c, d), _mm256_unpackhi_ps(c, d));
-                        _mm256_storeu_ps(
-                            to.offset(half * to_stride),
-                            _mm256_shuffle_ps::<0x44>(ab_low, cd_low),
-                        );
-                        _mm256_storeu_ps(
-                            to.offset((half + 1) * to_stride),
-                            _mm256_shuffle_ps::<0xEE>(ab_low, cd_low),
-                        );
-                        _mm256_storeu_ps(
-                            to.offset((half + 2) * to_stride),
-                            _mm256_shuffle_ps::<0x44>(ab_high, cd_high),
-                        );
-                        _mm256_storeu_ps(
-                            to.offset((half + 3) * to_stride),
-                            _mm256_shuffle_ps::<0xEE>(ab_high, cd_high),
-                        );
+                        let target = |i: isize| to.offset((half + i) * to_stride);
+                        _mm256_storeu_ps(target(0), _mm256_shuffle_ps::<0x44>(ab_low, cd_low));
+                        _mm256_storeu_ps(target(1), _mm256_shuffle_ps::<0xEE>(ab_low, cd_low));
+                        _mm256_storeu_ps(target(2), _mm256_shuffle_ps::<0x44>(ab_high, cd_high));
+                        _mm256_storeu_ps(target(3), _mm256_shuffle_ps::<0xEE>(ab_high, cd_high));
                     }
                 }
             }

@@ -17,13 +17,10 @@ pub(super) fn eigenvalues<R: Real>(cpu: Cpu, band: &Band, first: usize, values: 
     let work = 8 * 8 * size_of::<R>() * rows.len() * values.len();
     cpu.share(work, values.chunks_mut(LANES).enumerate(), |cpu, (part, values)| {
         let first = first + part * LANES;
-        in_vectors!(
-            cpu,
-            match values.len() {
-                ..=16 => bisect::<R, 16>(&rows, bound, first, values),
-                _ => bisect::<R, LANES>(&rows, bound, first, values),
-            }
-        )
+        match values.len() {
+            ..=16 => in_vectors!(cpu, bisect::<R, 16>(&rows, bound, first, values)),
+            _ => in_vectors!(cpu, bisect::<R, LANES>(&rows, bound, first, values)),
+        }
     });
 }
 

@@ -119,14 +119,11 @@ impl<'a, R: Real> Block<'a, R> {
         }
         let (padded, strength) =
             (kept.len().next_multiple_of(CHUNK), middle.map_or(factors[0] / unit, |_| 1.0));
+        let weights = kept.iter().map(|&own| couplings[own].powi(2) / strength);
         let equation = Equation {
             values: kept.iter().map(|&own| self.values[own] / unit).pad_using(padded, |_| 1e3).collect(),
             is_squared: middle.is_some(),
-            weights: kept
-                .iter()
-                .map(|&own| couplings[own].powi(2) / strength)
-                .pad_using(padded, |_| 0.0)
-                .collect(),
+            weights: weights.pad_using(padded, |_| 0.0).collect(),
             tolerance: (R::EPSILON / 16.0).max(2.0 * f64::EPSILON),
         };
         let (mut roots, work) = (vec![Root::default(); kept.len()], TERM_WORK * order * order);
@@ -150,10 +147,9 @@ impl<'a, R: Real> Block<'a, R> {
         }
 
         let mut exact = in_vectors!(cpu, exact_weights(&equation, &roots));
-        exact
-            .iter_mut()
-            .zip(&kept)
-            .for_each(|(exact, &own)| *exact = exact.abs().sqrt().copysign(couplings[own]));
+        for (exact, &own) in exact.iter_mut().zip(&kept) {
+            *exact = exact.abs().sqrt().copysign(couplings[own]);
+        }
         let bounds =
             [Support::Both, Support::Bottom].map(|it| kept.partition_point(|&own| supports[own] < it));
         let merged = Merged { equation, roots, couplings: exact, kept, moves, cut, bounds };
@@ -257,10 +253,8 @@ impl Merged {
         cpu.share(TERM_WORK / 4 * count * count, parts, |cpu, (mut columns, roots)| {
             let mut vector = vec![0.0; self.couplings.len()];
             for (column, &root) in columns.axis_iter_mut(COLUMNS).zip(roots) {
-                in_vectors!(
-                    cpu,
-                    self.coefficients(root, middle, &mut vector, column.into_slice().expect("dense"))
-                );
+                let column = column.into_slice().expect("dense");
+                in_vectors!(cpu, self.coefficients(root, middle, &mut vector, column));
             }
         });
         for (mut old, &own) in old.axis_iter_mut(COLUMNS).zip(&self.kept) {

@@ -66,14 +66,8 @@ pub(super) fn apply<T: Scalar>(
         let first = BLOCK * if how == Apply::Adjoint { block } else { blocks - 1 - block };
         let own = first..taus.len().min(first + BLOCK);
         let c = c.slice_mut(s![first.., if how == Apply::ToIdentity { first } else { 0 }..]);
-        apply_block(
-            cpu,
-            v.slice(s![first.., own.clone()]),
-            &taus[own],
-            how == Apply::Adjoint,
-            c,
-            room.lent(),
-        );
+        let v = v.slice(s![first.., own.clone()]);
+        apply_block(cpu, v, &taus[own], how == Apply::Adjoint, c, room.lent());
     }
 }
 

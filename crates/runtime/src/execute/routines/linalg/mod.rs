@@ -71,11 +71,8 @@ impl Linalg {
         let (Part { dtype, shape: [rows, columns] }, size) = (self.inputs[0], self.inputs[0].dtype.size());
         let matrix = |rows: usize, columns: usize| Room::bytes(rows, columns, size);
         let copy = |part: &Part| matrix(part.shape[0], part.shape[1]);
-        let (own, least, has_vectors) = (
-            matrix(rows, columns),
-            rows.min(columns),
-            self.outputs.iter().filter(|it| it.shape[1] > 1).count() > 0,
-        );
+        let (own, least) = (matrix(rows, columns), rows.min(columns));
+        let has_vectors = self.outputs.iter().any(|it| it.shape[1] > 1);
         let longest = self.parts().flat_map(|part| part.shape).max().unwrap_or(0);
         // Reflectors that are applied one by one need no copies, however long they are.
         let reflected = if least < householder::FEW { least } else { longest };
@@ -135,13 +132,8 @@ impl Linalg {
             }
             return;
         } else if self.routine == Routine::SparseProduct {
-            return sparse::multiply(
-                cpu,
-                [dtype, self.inputs[1].dtype],
-                inputs,
-                self.outputs[0].shape[1],
-                outputs[0],
-            );
+            let (dtypes, columns) = ([dtype, self.inputs[1].dtype], self.outputs[0].shape[1]);
+            return sparse::multiply(cpu, dtypes, inputs, columns, outputs[0]);
         }
         for problem in 0..problems {
             let own = |part: &Part| problem * part.bytes()..(problem + 1) * part.bytes();

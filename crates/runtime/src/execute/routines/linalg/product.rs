@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use ndarray::s;
+use ndarray::{Axis, s};
 
 use super::cpu::{Cpu, in_vectors};
 use super::matrix::{COLUMNS, ROWS, View, ViewMut, conjugate, copy, has_dense_rows};
@@ -57,6 +57,11 @@ impl<'a, T: Scalar> Factor<'a, T> {
     pub(crate) fn transposed(self) -> Self {
         self.with(self.view.reversed_axes())
     }
+
+    fn halves(self, axis: Axis) -> [Self; 2] {
+        let (first, second) = self.view.split_at(axis, self.view.len_of(axis) / 2);
+        [self.with(first), self.with(second)]
+    }
 }
 
 /// Computes `c = a b`, or `c -= a b`. The order of each sum does not depend on the threads.
@@ -107,27 +112,22 @@ fn in_halves<T: Scalar>(
     deepest: usize,
     spare: &mut [T],
 ) {
-    let ((rows, columns), depth) = (c.dim(), a.view.ncols());
-    if depth <= deepest {
+    if a.view.ncols() <= deepest {
         in_one_sum(cpu, c, update, a, b)
-    } else if c.len() > MOST_HALVED && rows >= columns {
-        let ((upper, lower), (a_upper, a_lower)) =
-            (c.split_at(ROWS, rows / 2), a.view.split_at(ROWS, rows / 2));
-        in_halves(cpu, upper, update, a.with(a_upper), b, deepest, spare);
-        in_halves(cpu, lower, update, a.with(a_lower), b, deepest, spare);
     } else if c.len() > MOST_HALVED {
-        let ((left, right), (b_left, b_right)) =
-            (c.split_at(COLUMNS, columns / 2), b.view.split_at(COLUMNS, columns / 2));
-        in_halves(cpu, left, update, a, b.with(b_left), deepest, spare);
-        in_halves(cpu, right, update, a, b.with(b_right), deepest, spare);
+        let axis = if c.nrows() >= c.ncols() { ROWS } else { COLUMNS };
+        let (a, b) = if axis == ROWS { (a.halves(ROWS), [b; 2]) } else { ([a; 2], b.halves(COLUMNS)) };
+        let half = c.len_of(axis) / 2;
+        let (first, second) = c.split_at(axis, half);
+        in_halves(cpu, first, update, a[0], b[0], deepest, spare);
+        in_halves(cpu, second, update, a[1], b[1], deepest, spare);
     } else {
-        let ((a_first, a_later), (b_first, b_later)) =
-            (a.view.split_at(COLUMNS, depth / 2), b.view.split_at(ROWS, depth / 2));
-        in_halves(cpu, c.view_mut(), update, a.with(a_first), b.with(b_first), deepest, spare);
+        let (a, b) = (a.halves(COLUMNS), b.halves(ROWS));
+        in_halves(cpu, c.view_mut(), update, a[0], b[0], deepest, spare);
         let (later, spare) = spare.split_at_mut(c.len());
         later.fill(T::ZERO);
         let mut later = ViewMut::from_shape(c.dim(), later).expect("it has the elements");
-        in_halves(cpu, later.view_mut(), update, a.with(a_later), b.with(b_later), deepest, spare);
+        in_halves(cpu, later.view_mut(), update, a[1], b[1], deepest, spare);
         c.zip_mut_with(&later, |c, &later| *c += later);
     }
 }

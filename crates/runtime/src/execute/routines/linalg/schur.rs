@@ -180,11 +180,8 @@ fn sweep<T: Scalar>(
             let rows = top / CHUNK * CHUNK..end.min(own + length + 1).next_multiple_of(CHUNK);
             step.reflect::<CHUNK>(&mut h.elements[own * stride..], stride, rows);
             if let Some(vectors) = &mut vectors {
-                step.reflect::<CHUNK>(
-                    &mut vectors.elements[own * stride..],
-                    stride,
-                    0..vectors.rows.next_multiple_of(CHUNK),
-                );
+                let rows = 0..vectors.rows.next_multiple_of(CHUNK);
+                step.reflect::<CHUNK>(&mut vectors.elements[own * stride..], stride, rows);
             }
             window.push(step.conj());
         }
@@ -192,11 +189,8 @@ fn sweep<T: Scalar>(
             continue;
         }
         let mut tile = [[T::ZERO; TILE_COLUMNS]; WINDOW + 2];
-        for far in h
-            .view_mut()
-            .slice_move(s![opening..near, near..right])
-            .axis_chunks_iter_mut(COLUMNS, TILE_COLUMNS)
-        {
+        let mut beyond = h.view_mut().slice_move(s![opening..near, near..right]);
+        for far in beyond.axis_chunks_iter_mut(COLUMNS, TILE_COLUMNS) {
             let (rows, columns) = far.dim();
             copy(cpu, ViewMut::from(&mut tile[..rows]).split_at(COLUMNS, columns).0, far.view());
             for (row, step) in window.iter().enumerate() {

@@ -32,14 +32,8 @@ pub(super) fn eigh<T: Scalar>(
         Block::new(&mut band, real.view_mut(), None, spare.each_mut().map(Columns::view_mut)).solve(cpu);
         let mut found = room.columns(order, order);
         arrange(&real, &sorted(&band.diagonal, 1.0, values), &mut found);
-        apply(
-            cpu,
-            a.view().slice(s![1.., ..]),
-            &taus,
-            Apply::Product,
-            found.view_mut().slice_move(s![1.., ..]),
-            room,
-        );
+        let below = found.view_mut().slice_move(s![1.., ..]);
+        apply(cpu, a.view().slice(s![1.., ..]), &taus, Apply::Product, below, room);
         copy_large(cpu, vectors, found.view());
     }
     scale(values, T::Real::of(unit));

@@ -1,10 +1,10 @@
 //! Functions of complex numbers, in `f64`. The formulas here hold for arguments of moderate size. A vector that has any
 //! other also calls the runtime's scalar functions, which handle every infinity and the ends of the branch cuts.
 
-use crate::compile::codegen::formula::Term;
-use crate::compile::codegen::kernel::{Cast, Scalar};
-use crate::compile::codegen::math::Math;
-use crate::compile::codegen::writer::Reg;
+use super::formula::Term;
+use super::kernel::{Cast, Scalar};
+use super::math::sin_or_cos_of_moderate;
+use super::writer::{Reg, Writer};
 use crate::ir::{BinaryOp, UnaryOp};
 use tracelo_runtime::reference::ScalarFunction;
 use tracelo_runtime::reference::special::Arithmetic;
@@ -20,51 +20,33 @@ type Complex<'a> = [Term<'a>; 2];
 /// A result, and the lanes in which it is right.
 type Found<'a> = (Complex<'a>, Term<'a>);
 
-impl Math<'_> {
+impl Writer {
     /// The arguments and the result are given by their parts. Only the lanes in `mask` matter.
-    pub fn complex_function(
-        &mut self,
-        function: ScalarFunction,
-        arguments: &[Reg],
-        mask: Option<Reg>,
-    ) -> Vec<Reg> {
-        let (scalar, lanes) =
-            (arguments[0].ty.scalar, arguments.iter().map(|it| it.ty.lanes).max().unwrap_or(1));
-        let wide = |math: &mut Math, x: Reg| {
-            let x = math.cast(Cast::FpExt, x, Scalar::F64);
-            math.splat(x, lanes)
-        };
+    pub fn complex_function(&mut self, function: ScalarFunction, x: &[Reg], mask: Option<Reg>) -> Vec<Reg> {
+        let (scalar, lanes) = (x[0].ty.scalar, x.iter().map(|it| it.ty.lanes).max().unwrap_or(1));
         let found = self.formula(|formula| {
-            let parts: Vec<Term> = arguments.iter().map(|&x| formula.term(x).with(wide)).collect();
+            let wide = x.iter().map(|&part| formula.term(part).cast(Cast::FpExt, Scalar::F64));
+            let parts: Vec<Term> = wide.map(|part| part.with(|writer, it| writer.splat(it, lanes))).collect();
             let (result, is_right) = of_moderate(function, parts.as_chunks().0, scalar == Scalar::F32)?;
             let is_wrong = mask.filter(|_| lanes > 1).map_or(!is_right, |mask| !is_right & mask);
-            Some((
-                result.map(|part| part.with(|math, x| math.cast(Cast::FpTrunc, x, scalar)).reg),
-                is_wrong.reg,
-            ))
+            Some((result.map(|part| part.cast(Cast::FpTrunc, scalar).reg), is_wrong.reg))
         });
-        let Some((near, is_wrong)) = found else { return self.call(function, arguments) };
-        let (any_wrong, entry) = (self.any(is_wrong), self.entry);
-        self.rarely(any_wrong, &near, |writer| {
-            let far = Math { writer, entry }.call(function, arguments);
-            near.iter().zip(far).map(|(&near, far)| writer.select(is_wrong, far, near)).collect()
-        })
+        match found {
+            Some((near, is_wrong)) => self.call_where(is_wrong, function, x, &near),
+            None => self.call(function, x),
+        }
     }
 }
 
-fn of_moderate<'a>(
-    function: ScalarFunction,
-    arguments: &[Complex<'a>],
-    is_single: bool,
-) -> Option<Found<'a>> {
+fn of_moderate<'a>(function: ScalarFunction, inputs: &[Complex<'a>], is_single: bool) -> Option<Found<'a>> {
     use UnaryOp::*;
-    let z @ [x, y] = arguments[0];
+    let z @ [x, y] = inputs[0];
     let op = match function {
         ScalarFunction::ComplexUnary(op) => op,
-        ScalarFunction::ComplexBinary(BinaryOp::Div) => return Some(divide(z, arguments[1], is_single)),
+        ScalarFunction::ComplexBinary(BinaryOp::Div) => return Some(divide(z, inputs[1], is_single)),
         // The exponential magnifies the logarithm's rounding, which only `f32` has room for.
         ScalarFunction::ComplexBinary(BinaryOp::Pow) if is_single => {
-            let ([a, b], [c, d]) = (log(z, x.constant(0.0)), arguments[1]);
+            let ([a, b], [c, d]) = (log(z, x.constant(0.0)), inputs[1]);
             let (power, is_right) = exp([a * c - b * d, a * d + b * c]);
             return Some((power, is_right & is_moderate(z)));
         }
@@ -102,7 +84,7 @@ fn of_moderate<'a>(
 
 /// The angle must be at most [`LARGEST_ANGLE`].
 fn sin_and_cos(angle: Term) -> [Term; 2] {
-    [UnaryOp::Sin, UnaryOp::Cos].map(|op| angle.with(|math, x| math.sin_or_cos_of_moderate(op, x)))
+    [UnaryOp::Sin, UnaryOp::Cos].map(|op| sin_or_cos_of_moderate(op, angle))
 }
 
 fn is_moderate([x, y]: Complex) -> Term {
