@@ -61,6 +61,12 @@ impl Value {
     }
 }
 
+impl From<Value> for Values {
+    fn from(value: Value) -> Self {
+        [value][..].into()
+    }
+}
+
 impl Body {
     pub fn value_count(&self) -> usize {
         self.values.len()
@@ -97,6 +103,11 @@ impl Body {
         self.position(value).map(|position| &self.insts[position])
     }
 
+    /// Returns the operands from which `op` makes `value`, if it does.
+    pub fn operands_of(&self, value: Value, op: Op) -> Option<&[Value]> {
+        Some(&self.definition(value).filter(|inst| inst.op == op)?.operands)
+    }
+
     /// Returns the operand that `value` is a reshape of, or else `value` itself.
     pub fn without_reshape(&self, value: Value) -> Value {
         let reshape = self.definition(value).filter(|inst| matches!(inst.op, Op::Reshape { .. }));
@@ -114,6 +125,11 @@ impl Body {
     /// The one element of a constant that repeats it.
     pub fn splat(&self, value: Value) -> Option<&Tensor> {
         self.literal(value)?.as_splat()
+    }
+
+    /// Whether `value` is a constant that repeats the element nearest to `number`.
+    pub fn is_full_of(&self, value: Value, number: f64) -> bool {
+        self.splat(value).is_some_and(|element| *element == Tensor::scalar(element.dtype(), number))
     }
 
     /// How many products each element of a `dot_general` or a `convolution` sums.

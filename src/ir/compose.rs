@@ -104,6 +104,17 @@ impl Builder {
     }
 
     #[track_caller]
+    pub fn pad_with_zeros(&mut self, x: Value, padding: Vec<Padding>) -> Value {
+        let zero = self.scalar(self.tensor(x).dtype, 0.0);
+        self.pad(x, zero, padding)
+    }
+
+    #[track_caller]
+    pub fn reverse(&mut self, x: Value, dimensions: Dims) -> Value {
+        if dimensions.is_empty() { x } else { self.emit(Op::Reverse { dimensions }, &[x]) }
+    }
+
+    #[track_caller]
     pub fn concatenate(&mut self, parts: &[Value], dimension: usize) -> Value {
         if let [only] = parts { *only } else { self.emit(Op::Concatenate { dimension }, parts) }
     }
@@ -138,10 +149,27 @@ impl Builder {
         Region::closed(inner.finish(&[combined]))
     }
 
+    /// The region `(a, b) -> b` of a scatter that overwrites.
+    pub fn replacer(&self, dtype: DType) -> Region {
+        let mut inner = Builder::at(self.location.clone());
+        let [_, update] = [(); 2].map(|()| inner.param(TensorType::scalar(dtype)));
+        Region::closed(inner.finish(&[update]))
+    }
+
     #[track_caller]
     pub fn reduce(&mut self, op: BinaryOp, x: Value, init: Value, dimensions: &[usize]) -> Value {
         let combiner = self.combiner(op, self.tensor(x).dtype);
         self.emit_with(Op::Reduce { dimensions: dimensions.into() }, &[x, init], vec![combiner])[0]
+    }
+
+    /// [`Self::reduce`] from the element nearest to `init`.
+    pub fn reduce_from(&mut self, op: BinaryOp, x: Value, init: f64, dimensions: &[usize]) -> Value {
+        let init = self.scalar(self.tensor(x).dtype, init);
+        self.reduce(op, x, init, dimensions)
+    }
+
+    pub fn sum(&mut self, x: Value, dimensions: &[usize]) -> Value {
+        if dimensions.is_empty() { x } else { self.reduce_from(BinaryOp::Add, x, 0.0, dimensions) }
     }
 }
 

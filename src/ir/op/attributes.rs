@@ -87,6 +87,15 @@ impl IndexingDims {
             |axis: &usize| self.collapsed_dims.contains(axis) || self.operand_batching_dims.contains(axis);
         (0..operand_rank).filter(|axis| !dropped(axis)).collect()
     }
+
+    /// The extents of one window along the operand's axes, for updates of this shape.
+    pub fn window_sizes(&self, operand_rank: usize, updates: &[usize]) -> Dims {
+        let mut sizes = Dims::from_elem(1, operand_rank);
+        for (axis, &along) in self.operand_window_dims(operand_rank).into_iter().zip(&self.window_dims) {
+            sizes[axis] = updates[along];
+        }
+        sizes
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

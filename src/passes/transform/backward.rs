@@ -1,7 +1,7 @@
 //! Transposition: the linear ops of a body, in reverse, carry cotangents from results to operands.
 
 use super::Tangents;
-use super::rules::rules;
+use super::rules::transpose_rule;
 use super::unzip::linear_values;
 use crate::common::*;
 use crate::ir::*;
@@ -32,10 +32,9 @@ pub(super) fn transpose(
     let linear = linear_values(body, &known.iter().map(Option::is_none).collect_vec());
     let is_linear = |inst: &&Inst| inst.inputs().any(|input| linear[input.index()]);
     let (mut values, location) = (Rewriter::unbound(body), b.location.clone());
-    body.params
-        .iter()
-        .zip(known)
-        .for_each(|(&param, value)| value.iter().for_each(|&value| values.bind(&[param], &[value])));
+    for (&param, value) in body.params.iter().zip(known) {
+        value.inspect(|&value| values.bind(&[param], &[value]));
+    }
     body.insts.iter().filter(|inst| !is_linear(inst)).for_each(|inst| drop(values.copy(b, inst)));
 
     let mut totals = vec![None; body.value_count()];
@@ -55,7 +54,7 @@ pub(super) fn transpose(
                 inst.inputs().map(|input| (!linear[input.index()]).then(|| values.get(input))).collect();
             let inputs = inst.inputs().collect();
             let mut cx = Backward { b, source: body, inst, cotangents, known, inputs, totals: &mut totals };
-            rules(&inst.op).transpose(&mut cx).map_err(|error| error.at(&inst.location))?;
+            transpose_rule(&mut cx).map_err(|error| error.at(&inst.location))?;
         }
     }
     b.location = location;
@@ -108,6 +107,22 @@ impl<'a> Backward<'a> {
             let term = self.b.convert(term, self.ty(input).dtype);
             accumulate(self.b, &mut self.totals[self.inputs[input].index()], term);
         }
+    }
+
+    /// Transposes an op that is linear in its first operand. `write` maps the result's cotangent to that of the operand,
+    /// whose type it is given.
+    pub fn pull_back(&mut self, write: impl FnOnce(&mut Builder, Value, &TensorType) -> Value) -> Result<()> {
+        let (cotangent, ty) = (self.cotangent(), self.ty(0));
+        self.add(0, |b| write(b, cotangent, ty));
+        Ok(())
+    }
+
+    /// Transposes an op that applies one linear map to each operand, given the transpose of that map.
+    pub fn pull_back_each(&mut self, write: impl Fn(&mut Builder, Value) -> Value) -> Result<()> {
+        for (input, cotangent) in self.cotangents.clone().into_iter().enumerate() {
+            cotangent.inspect(|&cotangent| self.add(input, |b| write(b, cotangent)));
+        }
+        Ok(())
     }
 
     /// Takes a linear input's cotangent so far, for a rule that updates it in place and then [`put`](Self::put)s it

@@ -1,6 +1,6 @@
 //! Batching: some values gain a leading axis, and each op that reads one is replaced by an op over that axis.
 
-use super::rules::rules;
+use super::rules::batch_rule;
 use crate::common::*;
 use crate::ir::*;
 use tracelo_runtime::tensor::addressable;
@@ -39,8 +39,7 @@ pub(crate) fn batch(
         let mut cx = Batch { b, source: body, inst, x, mapped, regions: rewriter.regions(inst), size };
         let mut values = inst.inputs().chain(inst.results.iter().copied());
         let fits = values.try_for_each(|value| mapped_type(body.ty(value), size).map(drop));
-        let results =
-            fits.and_then(|()| rules(&inst.op).batch(&mut cx)).map_err(|error| error.at(&inst.location))?;
+        let results = fits.and_then(|()| batch_rule(&mut cx)).map_err(|error| error.at(&inst.location))?;
         rewriter.bind(&inst.results, &results);
     }
     b.location = location;
@@ -96,9 +95,8 @@ impl Batch<'_> {
         if self.mapped[count..].contains(&true) {
             return self.one_by_one();
         }
-        let operands: Values = (0..self.inst.operands.len())
-            .map(|i| if i < count { self.input(i) } else { self.x[i] })
-            .collect();
+        let mut operands: Values = (0..count).map(|input| self.input(input)).collect();
+        operands.extend_from_slice(&self.x[count..self.inst.operands.len()]);
         Ok(self.b.try_emit(op, &operands, self.regions.clone())?)
     }
 
@@ -116,10 +114,8 @@ impl Batch<'_> {
         }
         let mut stacks = Vec::new();
         for &result in &inst.results {
-            let ty = source.ty(result).as_tensor();
-            let ty = ty
-                .ok_or_else(|| unsupported!("vmap cannot map {}, which passes a token on", inst.op.name()))?;
-            stacks.push(stack_of(self.b, *size, ty)?);
+            let passes_token = || unsupported!("vmap cannot map {}, which passes a token on", inst.op.name());
+            stacks.push(stack_of(self.b, *size, source.ty(result).as_tensor().ok_or_else(passes_token)?)?);
         }
         repeat(self.b, *size, &stacks, &self.x, |b, index, stacks, inputs| {
             let mut rewriter = Rewriter::unbound(source);

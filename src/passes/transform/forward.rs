@@ -1,6 +1,6 @@
 //! Forward mode: each op is followed by the ops that carry its operands' tangents to its results.
 
-use super::rules::rules;
+use super::rules::jvp_rule;
 use super::{Tangents, function, is_inexact, or_zeros};
 use crate::common::*;
 use crate::ir::*;
@@ -25,7 +25,7 @@ pub(super) struct Forward<'a> {
     /// The op's results. A rule that computes them along with their tangents sets this.
     pub y: Option<Values>,
     pub mode: Mode,
-    primals: &'a Rewriter<'a>,
+    primals_so_far: &'a Rewriter<'a>,
     tangents: &'a [Option<Value>],
 }
 
@@ -54,19 +54,10 @@ pub(crate) fn jvp(
         }
         b.location = inst.location.clone();
         let (x, regions) = (inst.inputs().map(|input| primals.get(input)).collect(), primals.regions(inst));
-        let mut cx = Forward {
-            b,
-            source: body,
-            inst,
-            x,
-            dx,
-            regions,
-            y: None,
-            mode,
-            primals: &primals,
-            tangents: &known,
-        };
-        let dy = rules(&inst.op).jvp(&mut cx).map_err(|error| error.at(&inst.location))?;
+        let (primals_so_far, tangents) = (&primals, &known[..]);
+        let mut cx =
+            Forward { b, source: body, inst, x, dx, regions, y: None, mode, primals_so_far, tangents };
+        let dy = jvp_rule(&mut cx).map_err(|error| error.at(&inst.location))?;
         let results = cx.results();
         primals.bind(&inst.results, &results);
         record(&mut known, &inst.results, &dy);
@@ -124,12 +115,12 @@ impl Forward<'_> {
 
     /// Returns the new value for `value`, which the source body defines before this op.
     pub fn primal(&self, value: Value) -> Value {
-        self.primals.get(value)
+        self.primals_so_far.get(value)
     }
 
     /// [`Self::primal`] with its tangent, if it has one.
     pub fn earlier(&self, value: Value) -> Option<[Value; 2]> {
-        Some([self.primals.get(value), self.tangents[value.index()]?])
+        Some([self.primals_so_far.get(value), self.tangents[value.index()]?])
     }
 
     /// Emits the same op on other operands.
@@ -158,7 +149,7 @@ impl Forward<'_> {
         Ok([total][..].into())
     }
 
-    /// Applies the product rule to an op of two operands.
+    /// Applies the product rule to an op that is linear in each operand that has a tangent.
     pub fn bilinear(&mut self) -> Result<Tangents> {
         self.sum(|cx, side, tangent| {
             let mut operands = cx.x.clone();

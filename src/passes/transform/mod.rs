@@ -60,8 +60,13 @@ fn fixpoint(mut flags: Vec<bool>, mut step: impl FnMut(&[bool]) -> Result<Vec<bo
         if flags.iter().zip(&found).all(|(&set, &found)| set || !found) {
             return Ok(flags);
         }
-        flags.iter_mut().zip(found).for_each(|(flag, found)| *flag |= found);
+        set_flags(&mut flags, found);
     }
+}
+
+/// Sets each flag that is set in `more`.
+fn set_flags(flags: &mut [bool], more: Vec<bool>) {
+    flags.iter_mut().zip(more).for_each(|(flag, more)| *flag |= more);
 }
 
 /// Builds a standalone body with these parameters, and removes its dead code.

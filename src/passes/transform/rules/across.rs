@@ -35,33 +35,24 @@ impl AcrossBatch {
     }
 }
 
-impl Rules for AcrossBatch {
-    fn jvp(&self, cx: &mut Forward) -> Result<Tangents> {
-        cx.linear_in(0..1)
-    }
+pub(super) fn transpose(cx: &mut Backward, op: AcrossBatch) -> Result<()> {
+    let index = cx.constant(1)?;
+    cx.pull_back(|b, cotangent, _| {
+        let total = AcrossBatch::Sum.emit(b, cotangent, index, 0);
+        if let AcrossBatch::Stack = op { read_row(b, total, index) } else { total }
+    })
+}
 
-    fn transpose(&self, cx: &mut Backward) -> Result<()> {
-        let (cotangent, index) = (cx.cotangent(), cx.constant(1)?);
-        cx.add(0, |b| {
-            let total = Self::Sum.emit(b, cotangent, index, 0);
-            if let Self::Stack = self { read_row(b, total, index) } else { total }
-        });
-        Ok(())
+pub(super) fn batch(cx: &mut Batch, op: AcrossBatch) -> Result<Values> {
+    let (x, b) = (cx.input(0), &mut *cx.b);
+    Ok(match (op, cx.mapped[1]) {
+        (AcrossBatch::Sum, true) => b.sum(x, &[0]),
+        (AcrossBatch::Stack, true) => x,
+        (AcrossBatch::Sum, false) => op.emit(b, x, cx.x[1], 0),
+        (AcrossBatch::Stack, false) => {
+            let stacked = op.emit(b, x, cx.x[1], cx.source.shape(cx.inst.results[0])[0]);
+            b.transpose(stacked, &[1, 0].into_iter().chain(2..b.shape(stacked).len()).collect_vec())
+        }
     }
-
-    fn batch(&self, cx: &mut Batch) -> Result<Values> {
-        let (x, b) = (cx.input(0), &mut *cx.b);
-        result(match (self, cx.mapped[1]) {
-            (Self::Sum, true) => {
-                let zero = b.scalar(b.tensor(x).dtype, 0.0);
-                b.reduce(BinaryOp::Add, x, zero, &[0])
-            }
-            (Self::Stack, true) => x,
-            (Self::Sum, false) => self.emit(b, x, cx.x[1], 0),
-            (Self::Stack, false) => {
-                let stacked = self.emit(b, x, cx.x[1], cx.source.shape(cx.inst.results[0])[0]);
-                b.transpose(stacked, &[1, 0].into_iter().chain(2..b.shape(stacked).len()).collect_vec())
-            }
-        })
-    }
+    .into())
 }

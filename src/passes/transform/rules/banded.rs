@@ -2,7 +2,6 @@
 
 use super::indexing::{gather, scatter};
 use super::*;
-use crate::passes::term::{formula, formulas};
 
 fn solution(perturbed: bool) -> usize {
     if perturbed { 0 } else { 3 }
@@ -31,13 +30,6 @@ pub(super) fn tridiagonal_transpose(cx: &mut Backward, perturbed: bool) -> Resul
         b.linalg(Routine::TridiagonalSolve { perturbed }, &[lower, diagonal, upper, t])[solution(perturbed)]
     });
     Ok(())
-}
-
-/// Emits the sparse product with the factor `input` replaced by its tangent.
-pub(super) fn sparse_term(cx: &mut Forward, input: usize, t: Value) -> Value {
-    let mut operands = cx.x.clone();
-    operands[input] = t;
-    cx.same_op(&operands)
 }
 
 pub(super) fn sparse_transpose(cx: &mut Backward) -> Result<()> {

@@ -43,102 +43,92 @@ fn swapped(layout: &ConvLayout) -> ConvLayout {
 /// Reverses the kernel on the spatial axes whose `reversed` flag is `flag`.
 fn flipped(b: &mut Builder, conv: &Convolution, kernel: Value, flag: bool) -> Value {
     let axes = conv.kernel.spatial.iter().zip(&conv.window).filter(|(_, window)| window.reversed == flag);
-    let dimensions: Dims = axes.map(|(&axis, _)| axis).collect();
-    if dimensions.is_empty() { kernel } else { b.emit(Op::Reverse { dimensions }, &[kernel]) }
+    b.reverse(kernel, axes.map(|(&axis, _)| axis).collect())
 }
 
-impl Rules for &Convolution {
-    fn jvp(&self, cx: &mut Forward) -> Result<Tangents> {
-        cx.bilinear()
+pub(super) fn transpose(cx: &mut Backward, old: &Convolution) -> Result<()> {
+    let (t, side) = (cx.cotangent(), usize::from(cx.known[0].is_some()));
+    let (other, places) = (cx.constant(1 - side)?, cx.source.shape(cx.inst.result()));
+    if cx.ty(side).len() == 0 || places.contains(&0) {
+        return Ok(());
     }
-
-    fn transpose(&self, cx: &mut Backward) -> Result<()> {
-        let (t, side) = (cx.cotangent(), usize::from(cx.known[0].is_some()));
-        let (other, places) = (cx.constant(1 - side)?, cx.source.shape(cx.inst.result()));
-        if cx.ty(side).len() == 0 || places.contains(&0) {
-            return Ok(());
-        }
-        let (other, shape) = (cx.b.convert(other, self.dtype), &cx.ty(0).shape);
-        let axes = self.window.iter().enumerate().map(|(i, axis)| {
-            (
-                WindowAxis { reversed: false, ..*axis },
-                shape[self.input.spatial[i]],
-                places[self.output.spatial[i]],
-            )
+    let (other, shape) = (cx.b.convert(other, old.dtype), &cx.ty(0).shape);
+    let axes = old.window.iter().enumerate().map(|(i, axis)| {
+        let (extent, count) = (shape[old.input.spatial[i]], places[old.output.spatial[i]]);
+        (WindowAxis { reversed: false, ..*axis }, extent, count)
+    });
+    let groups = old.feature_group_count * old.batch_group_count;
+    if side == 0 {
+        let conv = Convolution {
+            window: axes.map(|(axis, extent, count)| opposite(&axis, extent, count)).collect(),
+            input: old.output.clone(),
+            kernel: swapped(&old.kernel),
+            output: old.input.clone(),
+            feature_group_count: groups,
+            batch_group_count: 1,
+            ..old.clone()
+        };
+        cx.add(0, |b| {
+            let kernel = flipped(b, old, other, false);
+            let kernel = regroup(b, kernel, old.kernel.batch, old.kernel.feature, groups);
+            let found = b.emit(Op::Convolution(conv.into()), &[t, kernel]);
+            regroup(b, found, old.input.feature, old.input.batch, old.batch_group_count)
         });
-        let groups = self.feature_group_count * self.batch_group_count;
-        if side == 0 {
-            let conv = Convolution {
-                window: axes.map(|(axis, extent, count)| opposite(&axis, extent, count)).collect(),
-                input: self.output.clone(),
-                kernel: swapped(&self.kernel),
-                output: self.input.clone(),
-                feature_group_count: groups,
-                batch_group_count: 1,
-                ..(*self).clone()
-            };
-            cx.add(0, |b| {
-                let kernel = flipped(b, self, other, false);
-                let kernel = regroup(b, kernel, self.kernel.batch, self.kernel.feature, groups);
-                let found = b.emit(Op::Convolution(conv.into()), &[t, kernel]);
-                regroup(b, found, self.input.feature, self.input.batch, self.batch_group_count)
-            });
-        } else {
-            // The cotangent is the kernel that slides over the input.
-            let window = |(axis, extent, count): (WindowAxis, usize, usize)| {
-                let reach = dilated(count, axis.stride) + dilated(axis.size, axis.window_dilation) - 1;
-                let high = reach - dilated(extent, axis.base_dilation) - axis.low;
-                WindowAxis {
-                    size: count,
-                    stride: axis.window_dilation,
-                    window_dilation: axis.stride,
-                    high,
-                    ..axis
-                }
-            };
-            let conv = Convolution {
-                window: axes.map(window).collect(),
-                input: swapped(&self.input),
-                kernel: swapped(&self.output),
-                output: swapped(&self.kernel),
-                feature_group_count: self.batch_group_count,
-                batch_group_count: self.feature_group_count,
-                ..(*self).clone()
-            };
-            cx.add(1, |b| {
-                let found = b.emit(Op::Convolution(conv.into()), &[other, t]);
-                flipped(b, self, found, true)
-            });
-        }
-        Ok(())
-    }
-
-    fn batch(&self, cx: &mut Batch) -> Result<Values> {
-        if cx.size == 0 {
-            return cx.one_by_one();
-        }
-        let (b, mut conv, [mut x, mut kernel]) = (&mut *cx.b, (*self).clone(), [cx.x[0], cx.x[1]]);
-        let (output_axis, groups) = match cx.mapped[..] {
-            [true, false] => {
-                x = merge_leading(b, x, self.input.batch, self.batch_group_count);
-                (self.output.batch, 1)
-            }
-            [false, true] => (self.output.feature, self.feature_group_count * self.batch_group_count),
-            _ => {
-                // Each element of the batch gets groups of its own.
-                let (axis, count) = match self.batch_group_count {
-                    1 => (self.input.feature, &mut conv.feature_group_count),
-                    _ => (self.input.batch, &mut conv.batch_group_count),
-                };
-                *count *= cx.size;
-                x = merge_leading(b, x, axis, 1);
-                (self.output.feature, 1)
+    } else {
+        // The cotangent is the kernel that slides over the input.
+        let window = |(axis, extent, count): (WindowAxis, usize, usize)| {
+            let reach = dilated(count, axis.stride) + dilated(axis.size, axis.window_dilation) - 1;
+            let high = reach - dilated(extent, axis.base_dilation) - axis.low;
+            WindowAxis {
+                size: count,
+                stride: axis.window_dilation,
+                window_dilation: axis.stride,
+                high,
+                ..axis
             }
         };
-        if cx.mapped[1] {
-            kernel = merge_leading(b, kernel, self.kernel.batch, groups);
-        }
-        let merged = b.emit(Op::Convolution(conv.into()), &[x, kernel]);
-        result(split_leading(b, merged, output_axis, groups, cx.size))
+        let conv = Convolution {
+            window: axes.map(window).collect(),
+            input: swapped(&old.input),
+            kernel: swapped(&old.output),
+            output: swapped(&old.kernel),
+            feature_group_count: old.batch_group_count,
+            batch_group_count: old.feature_group_count,
+            ..old.clone()
+        };
+        cx.add(1, |b| {
+            let found = b.emit(Op::Convolution(conv.into()), &[other, t]);
+            flipped(b, old, found, true)
+        });
     }
+    Ok(())
+}
+
+pub(super) fn batch(cx: &mut Batch, old: &Convolution) -> Result<Values> {
+    if cx.size == 0 {
+        return cx.one_by_one();
+    }
+    let (b, mut conv, [mut x, mut kernel]) = (&mut *cx.b, old.clone(), [cx.x[0], cx.x[1]]);
+    let (output_axis, groups) = match cx.mapped[..] {
+        [true, false] => {
+            x = merge_leading(b, x, old.input.batch, old.batch_group_count);
+            (old.output.batch, 1)
+        }
+        [false, true] => (old.output.feature, old.feature_group_count * old.batch_group_count),
+        _ => {
+            // Each element of the batch gets groups of its own.
+            let (axis, count) = match old.batch_group_count {
+                1 => (old.input.feature, &mut conv.feature_group_count),
+                _ => (old.input.batch, &mut conv.batch_group_count),
+            };
+            *count *= cx.size;
+            x = merge_leading(b, x, axis, 1);
+            (old.output.feature, 1)
+        }
+    };
+    if cx.mapped[1] {
+        kernel = merge_leading(b, kernel, old.kernel.batch, groups);
+    }
+    let merged = b.emit(Op::Convolution(conv.into()), &[x, kernel]);
+    Ok(split_leading(b, merged, output_axis, groups, cx.size).into())
 }

@@ -1,8 +1,7 @@
 //! Rules for functions whose derivatives the user has written.
 
 use super::super::forward::Mode;
-use super::super::region;
-use super::control::{batched, per_region};
+use super::control::{batched, per_region, present};
 use super::*;
 
 /// The target of a custom call that stands for a linear map of which only the transpose, its region, is known. The call
@@ -40,132 +39,42 @@ pub(super) fn batch_all(cx: &mut Batch) -> Result<Values> {
     Ok(cx.b.emit_with(cx.inst.op.clone(), &operands, regions))
 }
 
-pub(super) struct CustomJvp;
-
-impl Rules for CustomJvp {
-    fn jvp(&self, cx: &mut Forward) -> Result<Tangents> {
-        check(cx, 2)?;
-        let (count, results) = (cx.inst.operands.len(), cx.results());
-        let (tangents, rule): (Values, _) =
-            ((0..count).map(|input| cx.tangent(input)).collect(), &cx.regions[1]);
-        let tangents =
-            cx.b.inline(&rule.body, &[&cx.x[..count], &results, &tangents, &rule.captures].concat());
-        Ok(tangents.into_iter().map(Some).collect())
-    }
-
-    fn batch(&self, cx: &mut Batch) -> Result<Values> {
-        batch_all(cx)
-    }
+pub(super) fn by_jvp_rule(cx: &mut Forward) -> Result<Tangents> {
+    check(cx, 2)?;
+    let (count, results) = (cx.inst.operands.len(), cx.results());
+    let (tangents, rule): (Values, _) = ((0..count).map(|input| cx.tangent(input)).collect(), &cx.regions[1]);
+    let tangents = cx.b.inline(&rule.body, &[&cx.x[..count], &results, &tangents, &rule.captures].concat());
+    Ok(tangents.into_iter().map(Some).collect())
 }
 
-pub(super) struct CustomVjp;
-
-impl Rules for CustomVjp {
-    fn jvp(&self, cx: &mut Forward) -> Result<Tangents> {
-        if cx.mode == Mode::Evaluate {
-            return Err(unsupported!(
-                "a `custom_vjp` function has no forward mode; use `grad` or `vjp`, or give it a `custom_jvp`"
-            ));
-        }
-        check(cx, 3)?;
-        let (count, forward, backward) = (cx.inst.operands.len(), &cx.regions[1], &cx.regions[2]);
-        let values = cx.b.inline(&forward.body, &[&cx.x[..count], &forward.captures].concat());
-        let (results, residuals) = values.split_at(cx.inst.results.len());
-        let backward = region(
-            cx.b,
-            cx.b.types(results),
-            &[residuals, &backward.captures].concat(),
-            |b, cotangents, captured| {
-                let (residuals, captured) = captured.split_at(residuals.len());
-                let all = b.inline(&backward.body, &[residuals, cotangents, captured].concat());
-                Ok(all
-                    .into_iter()
-                    .zip(&cx.dx)
-                    .filter_map(|(cotangent, tangent)| tangent.and(Some(cotangent)))
-                    .collect())
-            },
-        )?;
-        let tangents: Values = cx.dx[..count].iter().flatten().copied().collect();
-        cx.y = Some(results.into());
-        Ok(transposed(cx.b, &tangents, backward).into_iter().map(Some).collect())
+pub(super) fn by_vjp_rule(cx: &mut Forward) -> Result<Tangents> {
+    if cx.mode == Mode::Evaluate {
+        return Err(unsupported!(
+            "a `custom_vjp` function has no forward mode; use `grad` or `vjp`, or give it a `custom_jvp`"
+        ));
     }
-
-    fn batch(&self, cx: &mut Batch) -> Result<Values> {
-        batch_all(cx)
-    }
+    check(cx, 3)?;
+    let (count, forward, backward) = (cx.inst.operands.len(), &cx.regions[1], &cx.regions[2]);
+    let values = cx.b.inline(&forward.body, &[&cx.x[..count], &forward.captures].concat());
+    let (results, residuals) = values.split_at(cx.inst.results.len());
+    let captures = [residuals, &backward.captures].concat();
+    let backward = region(cx.b, cx.b.types(results), &captures, |b, cotangents, captured| {
+        let (residuals, captured) = captured.split_at(residuals.len());
+        let all = b.inline(&backward.body, &[residuals, cotangents, captured].concat());
+        Ok(select(&all, &present(&cx.dx), true).into())
+    })?;
+    let tangents: Values = cx.dx[..count].iter().flatten().copied().collect();
+    cx.y = Some(results.into());
+    Ok(transposed(cx.b, &tangents, backward).into_iter().map(Some).collect())
 }
 
-/// An op whose two regions are a linear function of one array, and that function's transpose.
-pub(super) struct Linear;
-
-impl Rules for Linear {
-    fn jvp(&self, cx: &mut Forward) -> Result<Tangents> {
-        cx.linear_in(0..1)
+/// Transposes a call of [`TRANSPOSED`], by applying its region.
+pub(super) fn transpose(cx: &mut Backward) -> Result<()> {
+    let mut arguments: Values =
+        (0..cx.cotangents.len()).map(|result| cx.cotangent_or_zeros(result)).collect();
+    arguments.extend(cx.constants(cx.inst.operands.len())?);
+    for (input, cotangent) in cx.b.inline(&cx.inst.regions[0].body, &arguments).into_iter().enumerate() {
+        cx.add(input, |_| cotangent);
     }
-
-    fn transpose(&self, cx: &mut Backward) -> Result<()> {
-        let (cotangent, transposed) = (cx.cotangent(), &cx.inst.regions[1].body);
-        cx.add(0, |b| b.inline(transposed, &[cotangent])[0]);
-        Ok(())
-    }
-
-    fn batch(&self, cx: &mut Batch) -> Result<Values> {
-        batch_all(cx)
-    }
-}
-
-/// The mark on an input of an export whose ops may not be differentiated.
-pub(super) struct NoVjp;
-
-impl Rules for NoVjp {
-    fn jvp(&self, _: &mut Forward) -> Result<Tangents> {
-        Err(missing_vjp())
-    }
-
-    fn transpose(&self, _: &mut Backward) -> Result<()> {
-        Err(missing_vjp())
-    }
-
-    fn batch(&self, cx: &mut Batch) -> Result<Values> {
-        cx.with_all(cx.inst.op.clone())
-    }
-}
-
-/// The mark on a value that its checkpoint keeps.
-pub(super) struct Saved;
-
-impl Rules for Saved {
-    fn jvp(&self, cx: &mut Forward) -> Result<Tangents> {
-        Ok(cx.dx.clone())
-    }
-
-    fn transpose(&self, cx: &mut Backward) -> Result<()> {
-        super::control::Identity.transpose(cx)
-    }
-
-    fn batch(&self, cx: &mut Batch) -> Result<Values> {
-        cx.with_all(cx.inst.op.clone())
-    }
-}
-
-pub(super) struct Transposed;
-
-impl Rules for Transposed {
-    fn jvp(&self, cx: &mut Forward) -> Result<Tangents> {
-        opaque::Opaque.jvp(cx)
-    }
-
-    fn transpose(&self, cx: &mut Backward) -> Result<()> {
-        let mut arguments: Values =
-            (0..cx.cotangents.len()).map(|result| cx.cotangent_or_zeros(result)).collect();
-        arguments.extend(cx.constants(cx.inst.operands.len())?);
-        for (input, cotangent) in cx.b.inline(&cx.inst.regions[0].body, &arguments).into_iter().enumerate() {
-            cx.add(input, |_| cotangent);
-        }
-        Ok(())
-    }
-
-    fn batch(&self, cx: &mut Batch) -> Result<Values> {
-        cx.one_by_one()
-    }
+    Ok(())
 }

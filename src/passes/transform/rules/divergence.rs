@@ -2,9 +2,8 @@
 //! ones are discarded.
 
 use super::super::batch::{as_mapped, batch, mapped_type};
-use super::super::{is_inexact, region};
+use super::super::is_inexact;
 use super::*;
-use crate::interpret::Counter;
 
 /// Selects between `on_true` and `on_false` for each element of the batch.
 pub(super) fn select_rows(
@@ -83,8 +82,7 @@ fn needed_by_any_device(b: &mut Builder, is_taken: Value, body: &Body) -> Value 
 }
 
 pub(super) fn any(b: &mut Builder, flags: Value) -> Value {
-    let none = b.scalar(DType::Bool, 0.0);
-    b.reduce(BinaryOp::Or, flags, none, &[0])
+    b.reduce_from(BinaryOp::Or, flags, 0.0, &[0])
 }
 
 /// Whether the body may fail, or never end, on some inputs.

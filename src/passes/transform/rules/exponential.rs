@@ -3,11 +3,8 @@
 //! An exported module has lost the producer's own rules for these. Applied op by op, the chain rule would multiply an
 //! `exp` that has overflowed by a factor that has vanished, or add up the kinks of `max` and `abs` to the wrong slope.
 
-use super::Forward;
-use crate::common::*;
-use crate::ir::UnaryOp::{self, Abs, Exp, Logistic, Neg};
-use crate::ir::*;
-use crate::passes::term::formula;
+use super::*;
+use crate::ir::UnaryOp::{Abs, Exp, Logistic, Neg};
 
 /// The tangent of `log(1 + exp(u))`, if `power` is `exp(u)`.
 pub(super) fn softplus_tangent(cx: &mut Forward, power: Value) -> Option<Value> {
@@ -38,7 +35,7 @@ fn exponent(body: &Body, power: Value) -> Option<Value> {
 }
 
 fn operand_of(body: &Body, op: UnaryOp, value: Value) -> Option<Value> {
-    body.definition(value).filter(|inst| inst.op == Op::Unary(op)).map(|inst| inst.operands[0])
+    Some(body.operands_of(value, Op::Unary(op))?[0])
 }
 
 fn is_one(body: &Body, mut value: Value) -> bool {
@@ -46,5 +43,5 @@ fn is_one(body: &Body, mut value: Value) -> bool {
     while let Some(inst) = body.definition(value).filter(|inst| keeps_one(&inst.op)) {
         value = inst.operands[0];
     }
-    body.splat(value).is_some_and(|element| *element == Tensor::scalar(element.dtype(), 1.0))
+    body.is_full_of(value, 1.0)
 }

@@ -1,56 +1,37 @@
 //! Rules for the routines of linear algebra. Each is made of products and solves, and so has derivatives of its own.
 
-use super::linalg::{Cholesky, TriangularSolve};
 use super::*;
 use crate::ir::Direction::{Eq, Ge, Gt, Le};
-use crate::passes::term::{Term, formula, formulas};
 
-impl Rules for Routine {
-    fn jvp(&self, cx: &mut Forward) -> Result<Tangents> {
-        let mut tangents = match *self {
-            Self::Cholesky { lower } => {
-                let values = [Cholesky { lower }.jvp(cx)?[0].expect("it has a tangent"), cx.tangent(0)];
-                tangent(formula(cx.b, values, |[own, kept]| {
-                    kept.unless(own.is_row(if lower { Ge } else { Le }), own)
-                }))?
-            }
-            Self::Lu => tangent(lu(cx)?)?,
-            Self::TriangularSolve { .. } => TriangularSolve::of(*self).jvp(cx)?,
-            Self::Qr | Self::PivotedQr => householder::factorization(cx)?,
-            Self::HouseholderProduct => householder::product(cx)?,
-            Self::ApplyHouseholder { left_side, adjoint } => {
-                householder::application(cx, left_side, adjoint)?
-            }
-            Self::Eigh { lower, vectors } => {
-                let found = with_vectors(cx, Self::Eigh { lower, vectors: true });
-                let values = [found[0], found[1], cx.tangent(0)];
-                let [dv, dw] = formulas(cx.b, values, |[v, w, t]| eigh(v, w, t.side(lower, 0.5)));
-                [vectors.then_some(dv), Some(dw)][..].into()
-            }
-            Self::Svd { full, vectors } => svd(cx, full, vectors),
-            Self::Eig { left, right } => eig(cx, left, right)?,
-            Self::TridiagonalSolve { perturbed } => banded::tridiagonal_jvp(cx, perturbed)?,
-            Self::SparseProduct => cx.sum(|cx, input, t| Ok(banded::sparse_term(cx, input, t)))?,
-            Self::Schur { .. } | Self::Hessenberg | Self::Tridiagonal { .. } => {
-                return Err(cx.no_rule(&format!(" {:?}", self.spelling())));
-            }
-        };
-        tangents.resize(cx.inst.results.len(), None);
-        Ok(tangents)
-    }
-
-    fn transpose(&self, cx: &mut Backward) -> Result<()> {
-        match *self {
-            Self::TriangularSolve { .. } => TriangularSolve::of(*self).transpose(cx),
-            Self::TridiagonalSolve { perturbed } => banded::tridiagonal_transpose(cx, perturbed),
-            Self::SparseProduct => banded::sparse_transpose(cx),
-            _ => Err(cx.not_linear()),
+pub(super) fn jvp(cx: &mut Forward, routine: Routine) -> Result<Tangents> {
+    let mut tangents = match routine {
+        Routine::Cholesky { lower } => {
+            let values = [linalg::cholesky_jvp(cx, lower)?[0].expect("it has a tangent"), cx.tangent(0)];
+            tangent(formula(cx.b, values, |[own, kept]| {
+                kept.unless(own.is_row(if lower { Ge } else { Le }), own)
+            }))?
         }
-    }
-
-    fn batch(&self, cx: &mut Batch) -> Result<Values> {
-        if *self == Self::SparseProduct { cx.one_by_one() } else { cx.with_all(cx.inst.op.clone()) }
-    }
+        Routine::Lu => tangent(lu(cx)?)?,
+        Routine::TriangularSolve { .. } => TriangularSolve::of(&cx.inst.op).jvp(cx)?,
+        Routine::Qr | Routine::PivotedQr => householder::factorization(cx)?,
+        Routine::HouseholderProduct => householder::product(cx)?,
+        Routine::ApplyHouseholder { left_side, adjoint } => householder::application(cx, left_side, adjoint)?,
+        Routine::Eigh { lower, vectors } => {
+            let found = with_vectors(cx, Routine::Eigh { lower, vectors: true });
+            let values = [found[0], found[1], cx.tangent(0)];
+            let [dv, dw] = formulas(cx.b, values, |[v, w, t]| eigh(v, w, t.side(lower, 0.5)));
+            [vectors.then_some(dv), Some(dw)][..].into()
+        }
+        Routine::Svd { full, vectors } => svd(cx, full, vectors),
+        Routine::Eig { left, right } => eig(cx, left, right)?,
+        Routine::TridiagonalSolve { perturbed } => banded::tridiagonal_jvp(cx, perturbed)?,
+        Routine::SparseProduct => cx.bilinear()?,
+        Routine::Schur { .. } | Routine::Hessenberg | Routine::Tridiagonal { .. } => {
+            return Err(cx.no_rule(&format!(" {:?}", routine.spelling())));
+        }
+    };
+    tangents.resize(cx.inst.results.len(), None);
+    Ok(tangents)
 }
 
 /// Returns the results of `routine`, a form of the op that also computes vectors. If the op is that form, it is reused.
@@ -138,10 +119,9 @@ fn eig(cx: &mut Forward, left: bool, right: bool) -> Result<Tangents> {
     let [dw, dvr] = eigenvectors(cx.b, [w, vr, t])?;
     let adjoint = formulas(cx.b, [w, vl, t], |[w, vl, t]| [w.conj(), vl, t.adjoint()]);
     let dvl = left.then(|| eigenvectors(cx.b, adjoint)).transpose()?.map(|found| found[1]);
-    let parts = if values.len() == 1 {
-        vec![dw]
-    } else {
-        [UnaryOp::Real, UnaryOp::Imag].map(|op| cx.b.unary(op, dw)).into()
+    let parts = match values {
+        [_] => vec![dw],
+        _ => vec![cx.b.unary(UnaryOp::Real, dw), cx.b.unary(UnaryOp::Imag, dw)],
     };
     Ok(parts.into_iter().map(Some).chain([dvl, right.then_some(dvr)]).collect())
 }

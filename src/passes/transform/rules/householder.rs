@@ -3,7 +3,6 @@
 use super::factorizations::unpivoted_lu;
 use super::*;
 use crate::ir::Direction::{Eq, Gt, Le};
-use crate::passes::term::{Term, formula, formulas};
 
 /// The tangents of Q and R, given that of their product. Q has as many columns as R has rows.
 fn thin<'a>(q: Term<'a>, r: Term<'a>, t: Term<'a>) -> [Term<'a>; 2] {
@@ -47,11 +46,8 @@ pub(super) fn factorization(cx: &mut Forward) -> Result<Tangents> {
         let (rows, columns) = (packed.extent(-2), packed.extent(-1));
         [both.triangle(Gt).resized(rows, columns) + dr.resized(rows, columns), both.resized(k, k).diagonal()]
     });
-    Ok(if results.len() == 3 {
-        [Some(packed), None, Some(taus)][..].into()
-    } else {
-        [Some(packed), Some(taus)][..].into()
-    })
+    let order = (results.len() == 3).then_some(None);
+    Ok([Some(packed)].into_iter().chain(order).chain([Some(taus)]).collect())
 }
 
 /// Applies the reflectors to `c`. With the taus in `d`, their product is `I - v (I + d triu(v' v, 1))⁻¹ d v'`.
@@ -64,10 +60,11 @@ fn reflected<'a>(packed: Term<'a>, taus: Term<'a>, is_adjoint: bool, c: Term<'a>
 
 pub(super) fn application(cx: &mut Forward, left_side: bool, adjoint: bool) -> Result<Tangents> {
     cx.through(|b, x| {
-        result(formula(b, [x[0], x[1], x[2]], |[packed, taus, c]| match left_side {
+        Ok(formula(b, [x[0], x[1], x[2]], |[packed, taus, c]| match left_side {
             true => reflected(packed, taus, adjoint, c),
             false => reflected(packed, taus, !adjoint, c.adjoint()).adjoint(),
-        }))
+        })
+        .into())
     })
 }
 
@@ -76,7 +73,7 @@ pub(super) fn application(cx: &mut Forward, left_side: bool, adjoint: bool) -> R
 pub(super) fn product(cx: &mut Forward) -> Result<Tangents> {
     let Some((results, t)) = factored(cx) else {
         return cx.through(|b, x| {
-            result(formula(b, [x[0], x[1]], |[v, taus]| reflected(v, taus, false, v.is_row(Eq).like(v))))
+            Ok(formula(b, [x[0], x[1]], |[v, taus]| reflected(v, taus, false, v.is_row(Eq).like(v))).into())
         });
     };
     let values = [cx.result(), results[0], ordered(cx.b, &results, t), cx.x[0], cx.x[1]];
@@ -89,10 +86,11 @@ pub(super) fn product(cx: &mut Forward) -> Result<Tangents> {
     }
     // The columns that complete the basis depend on the reflectors, and not on the factored matrix alone.
     let others = cx.through(|b, x| {
-        result(formula(b, [x[0], x[1]], |[v, taus]| {
+        Ok(formula(b, [x[0], x[1]], |[v, taus]| {
             let (count, identity) = (taus.extent(-1), v.is_row(Eq).like(v));
             reflected(v, taus, false, identity.part(-1, count..v.extent(-1))).padded(-1, count as i64, 0)
-        }))
+        })
+        .into())
     })?;
     tangent(others[0].map_or(dq, |others| cx.b.binary(BinaryOp::Add, dq, others)))
 }

@@ -1,13 +1,12 @@
 //! Rules for ops that read, or write a block, at indices known only at run time.
 
-use super::super::batch::shifted;
 use super::*;
 use crate::tensor::convert;
 
 /// Returns `indices` with component `i` of each index vector clamped to `low[i]..=high[i]`, less `low[i]`.
 pub(super) fn clamped(
     b: &mut Builder,
-    indices: Value,
+    mut indices: Value,
     vector_dim: usize,
     low: Vec<i64>,
     high: Vec<i64>,
@@ -15,21 +14,16 @@ pub(super) fn clamped(
     let TensorType { dtype: given, shape } = b.tensor(indices).clone();
     let fits = low.iter().zip(&high).all(|(low, high)| i32::try_from(high - low).is_ok());
     let dtype = if fits && (given.bits() < 32 || given == DType::I32) { DType::I32 } else { DType::I64 };
-    let mut indices = indices;
     if given == DType::U64 {
         let largest = b.full_like(indices, 2f64.powi(62));
         indices = b.binary(BinaryOp::Min, indices, largest);
     }
     let (indices, from_zero) = (b.convert(indices, dtype), low.iter().all(|&low| low == 0));
     let mut bound = |values: Vec<i64>| -> Result<Value> {
-        let (extent, axes) = if vector_dim < shape.len() {
-            (&[values.len()][..], &[vector_dim][..])
-        } else {
-            (&[][..], &[][..])
-        };
-        let constant =
-            b.constant(convert(&Tensor::from_vec(TensorType::new(DType::I64, extent), values), dtype)?);
-        Ok(b.broadcast(constant, &shape, axes))
+        let (extent, axis) = (vector_dim < shape.len()).then_some((values.len(), vector_dim)).unzip();
+        let values = Tensor::from_vec(TensorType::new(DType::I64, extent.as_slice()), values);
+        let constant = b.constant(convert(&values, dtype)?);
+        Ok(b.broadcast(constant, &shape, axis.as_slice()))
     };
     let (low, high) = (bound(low)?, bound(high)?);
     let limited = b.emit(Op::Clamp, &[low, indices, high]);
@@ -54,13 +48,6 @@ pub(super) fn gather(dims: IndexingDims, slice_sizes: Dims) -> Op {
 
 pub(super) fn scatter(dims: IndexingDims, unique_indices: bool) -> Op {
     Op::Scatter { dims: dims.into(), indices_are_sorted: false, unique_indices }
-}
-
-/// Builds the region of a scatter that overwrites.
-pub(super) fn replacing(b: &Builder, dtype: DType) -> Region {
-    let mut inner = Builder::at(b.location.clone());
-    let [_, update] = [(); 2].map(|()| inner.param(TensorType::scalar(dtype)));
-    Region::closed(inner.finish(&[update]))
 }
 
 /// Returns the dimension numbers for when the operand, the indices or both have a leading axis. The windows then have
@@ -96,10 +83,8 @@ fn start_vectors(cx: &mut Batch, first: usize) -> (Value, IndexingDims) {
     };
     let columns: Values = starts.map(column).collect();
     let axes: Dims = (0..columns.len()).collect();
-    (
-        cx.b.concatenate(&columns, 1),
-        IndexingDims { window_dims: axes.clone(), index_map: axes, ..IndexingDims::default() },
-    )
+    let dims = IndexingDims { window_dims: axes.clone(), index_map: axes, ..IndexingDims::default() };
+    (cx.b.concatenate(&columns, 1), dims)
 }
 
 /// Emits `op` on the first `count` operands, mapped, and on the unmapped starts, preceded by a zero for the new axis.
@@ -107,7 +92,7 @@ fn with_unmapped_starts(cx: &mut Batch, op: Op, count: usize) -> Result<Values> 
     let mut operands: Values = (0..count).map(|input| cx.input(input)).collect();
     operands.push(cx.b.scalar(cx.x.get(count).map_or(DType::I32, |&start| cx.b.tensor(start).dtype), 0.0));
     operands.extend_from_slice(&cx.x[count..]);
-    result(cx.b.emit(op, &operands))
+    Ok(cx.b.emit(op, &operands).into())
 }
 
 fn read(b: &mut Builder, x: Value, starts: &[Value], sizes: &[usize]) -> Value {
@@ -118,90 +103,62 @@ fn write(b: &mut Builder, x: Value, update: Value, starts: &[Value]) -> Value {
     b.emit(Op::DynamicUpdateSlice, &[&[x, update], starts].concat())
 }
 
-pub(super) struct DynamicSlice<'a>(pub &'a [usize]);
-
-impl Rules for DynamicSlice<'_> {
-    fn jvp(&self, cx: &mut Forward) -> Result<Tangents> {
-        cx.linear_in(0..1)
-    }
-
-    /// Updates the total in place, so that a loop that reads one row in each iteration does not pay for a whole array.
-    fn transpose(&self, cx: &mut Backward) -> Result<()> {
-        let (t, starts, total) = (cx.cotangent(), cx.constants(1)?, cx.take(0));
-        let (before, t) = (read(cx.b, total, &starts, self.0), cx.b.convert(t, cx.b.tensor(total).dtype));
-        let after = cx.b.binary(BinaryOp::Add, before, t);
-        let total = write(cx.b, total, after, &starts);
-        cx.put(0, total);
-        Ok(())
-    }
-
-    fn batch(&self, cx: &mut Batch) -> Result<Values> {
-        if !cx.mapped[1..].contains(&true) {
-            return with_unmapped_starts(cx, Op::DynamicSlice { sizes: prefixed(cx.size, self.0) }, 1);
-        }
-        let (indices, dims) = start_vectors(cx, 1);
-        let sizes = if cx.mapped[0] { prefixed(cx.size.min(1), self.0) } else { self.0.into() };
-        result(cx.b.emit(gather(mapped_dims(&dims, cx.mapped[0], true), sizes), &[cx.x[0], indices]))
-    }
+/// Updates the total in place, so that a loop that reads one row in each iteration does not pay for a whole array.
+pub(super) fn slice_transpose(cx: &mut Backward, sizes: &[usize]) -> Result<()> {
+    let (t, starts, total) = (cx.cotangent(), cx.constants(1)?, cx.take(0));
+    let (before, t) = (read(cx.b, total, &starts, sizes), cx.b.convert(t, cx.b.tensor(total).dtype));
+    let after = cx.b.binary(BinaryOp::Add, before, t);
+    let total = write(cx.b, total, after, &starts);
+    cx.put(0, total);
+    Ok(())
 }
 
-pub(super) struct DynamicUpdateSlice;
-
-impl Rules for DynamicUpdateSlice {
-    fn jvp(&self, cx: &mut Forward) -> Result<Tangents> {
-        cx.linear_in(0..2)
+pub(super) fn slice_batch(cx: &mut Batch, sizes: &[usize]) -> Result<Values> {
+    if !cx.mapped[1..].contains(&true) {
+        return with_unmapped_starts(cx, Op::DynamicSlice { sizes: prefixed(cx.size, sizes) }, 1);
     }
-
-    fn transpose(&self, cx: &mut Backward) -> Result<()> {
-        let (t, starts, update) = (cx.cotangent(), cx.constants(2)?, cx.ty(1));
-        cx.add(1, |b| read(b, t, &starts, &update.shape));
-        cx.add(0, |b| {
-            let zeros = b.full(update, 0.0);
-            write(b, t, zeros, &starts)
-        });
-        Ok(())
-    }
-
-    fn batch(&self, cx: &mut Batch) -> Result<Values> {
-        if !cx.mapped[2..].contains(&true) {
-            return with_unmapped_starts(cx, Op::DynamicUpdateSlice, 2);
-        }
-        let [ty, update] = [0, 1].map(|operand| cx.source.tensor(cx.inst.operands[operand]));
-        let (indices, dims) = start_vectors(cx, 2);
-        let indices =
-            clamped_starts(cx.b, indices, &mapped_dims(&dims, false, true), &ty.shape, &update.shape)?;
-        let (operands, region) = ([cx.input(0), indices, cx.input(1)], replacing(cx.b, ty.dtype));
-        Ok(cx.b.emit_with(scatter(mapped_dims(&dims, true, true), true), &operands, vec![region]))
-    }
+    let (indices, dims) = start_vectors(cx, 1);
+    let sizes = if cx.mapped[0] { prefixed(cx.size.min(1), sizes) } else { sizes.into() };
+    Ok(cx.b.emit(gather(mapped_dims(&dims, cx.mapped[0], true), sizes), &[cx.x[0], indices]).into())
 }
 
-pub(super) struct Gather<'a> {
-    pub dims: &'a IndexingDims,
-    pub sizes: &'a [usize],
+pub(super) fn update_transpose(cx: &mut Backward) -> Result<()> {
+    let (t, starts, update) = (cx.cotangent(), cx.constants(2)?, cx.ty(1));
+    cx.add(1, |b| read(b, t, &starts, &update.shape));
+    cx.add(0, |b| {
+        let zeros = b.full(update, 0.0);
+        write(b, t, zeros, &starts)
+    });
+    Ok(())
 }
 
-impl Rules for Gather<'_> {
-    fn jvp(&self, cx: &mut Forward) -> Result<Tangents> {
-        cx.linear_in(0..1)
+pub(super) fn update_batch(cx: &mut Batch) -> Result<Values> {
+    if !cx.mapped[2..].contains(&true) {
+        return with_unmapped_starts(cx, Op::DynamicUpdateSlice, 2);
     }
+    let [ty, update] = [0, 1].map(|operand| cx.source.tensor(cx.inst.operands[operand]));
+    let (indices, dims) = start_vectors(cx, 2);
+    let indices = clamped_starts(cx.b, indices, &mapped_dims(&dims, false, true), &ty.shape, &update.shape)?;
+    let (operands, region) = ([cx.input(0), indices, cx.input(1)], cx.b.replacer(ty.dtype));
+    Ok(cx.b.emit_with(scatter(mapped_dims(&dims, true, true), true), &operands, vec![region]))
+}
 
-    fn transpose(&self, cx: &mut Backward) -> Result<()> {
-        let (t, ty, indices) = (cx.cotangent(), cx.ty(0), cx.constant(1)?);
-        // A gather clamps a window that is out of range, but a scatter would drop it.
-        let (total, starts) = (cx.take(0), clamped_starts(cx.b, indices, self.dims, &ty.shape, self.sizes)?);
-        let dtype = cx.b.tensor(total).dtype;
-        let (operands, add) = ([total, starts, cx.b.convert(t, dtype)], cx.b.combiner(BinaryOp::Add, dtype));
-        let total = cx.b.emit_with(scatter(self.dims.clone(), false), &operands, vec![add])[0];
-        cx.put(0, total);
-        Ok(())
-    }
+pub(super) fn gather_transpose(cx: &mut Backward, dims: &IndexingDims, sizes: &[usize]) -> Result<()> {
+    let (t, ty, indices) = (cx.cotangent(), cx.ty(0), cx.constant(1)?);
+    // A gather clamps a window that is out of range, but a scatter would drop it.
+    let (total, starts) = (cx.take(0), clamped_starts(cx.b, indices, dims, &ty.shape, sizes)?);
+    let dtype = cx.b.tensor(total).dtype;
+    let (operands, add) = ([total, starts, cx.b.convert(t, dtype)], cx.b.combiner(BinaryOp::Add, dtype));
+    let total = cx.b.emit_with(scatter(dims.clone(), false), &operands, vec![add])[0];
+    cx.put(0, total);
+    Ok(())
+}
 
-    fn batch(&self, cx: &mut Batch) -> Result<Values> {
-        let sizes = match cx.mapped[..] {
-            [true, true] => prefixed(cx.size.min(1), self.sizes),
-            [true, false] => prefixed(cx.size, self.sizes),
-            _ => self.sizes.into(),
-        };
-        result(cx.b.emit(gather(mapped_dims(self.dims, cx.mapped[0], cx.mapped[1]), sizes), &cx.x))
-    }
+pub(super) fn gather_batch(cx: &mut Batch, dims: &IndexingDims, sizes: &[usize]) -> Result<Values> {
+    let sizes = match cx.mapped[..] {
+        [true, true] => prefixed(cx.size.min(1), sizes),
+        [true, false] => prefixed(cx.size, sizes),
+        _ => sizes.into(),
+    };
+    Ok(cx.b.emit(gather(mapped_dims(dims, cx.mapped[0], cx.mapped[1]), sizes), &cx.x).into())
 }

@@ -1,160 +1,122 @@
 //! Rules for products, transforms and solves.
 
-use super::super::batch::shifted;
-use super::shape::pad_with_zeros;
 use super::*;
-use crate::passes::term::formula;
 
-impl Rules for &Dot {
-    fn jvp(&self, cx: &mut Forward) -> Result<Tangents> {
-        cx.bilinear()
+pub(super) fn dot_transpose(cx: &mut Backward, old: &Dot) -> Result<()> {
+    let (t, side) = (cx.cotangent(), usize::from(cx.known[0].is_some()));
+    let other = cx.constant(1 - side)?;
+    let (other, left_free, right_free) =
+        (cx.b.convert(other, old.dtype), old.lhs_free(cx.ty(0).rank()), old.rhs_free(cx.ty(1).rank()));
+    // The cotangent's axes are the batch axes, then the left operand's free axes, then the right operand's.
+    let (batch, middle) = (old.lhs_batching.len(), old.lhs_batching.len() + left_free.len());
+    let contracted =
+        |own: &Dims, others: &Dims| -> Dims { argsort(others).into_iter().map(|pair| own[pair]).collect() };
+    // An algorithm that allows less precision was chosen for the operands' range, which the cotangent may not have.
+    let algorithm = old.algorithm.clone().filter(|algorithm| algorithm.accumulation == DType::F64);
+    let mut dot = Dot { algorithm, ..old.clone() };
+    let (operands, axes) = if side == 0 {
+        (dot.lhs_batching, dot.lhs_contracting) =
+            ((0..batch).collect(), (middle..middle + right_free.len()).collect());
+        dot.rhs_contracting = right_free;
+        let summed = contracted(&old.lhs_contracting, &old.rhs_contracting);
+        ([t, other], [old.lhs_batching.clone(), left_free, summed])
+    } else {
+        (dot.rhs_batching, dot.rhs_contracting) = ((0..batch).collect(), (batch..middle).collect());
+        dot.lhs_contracting = left_free;
+        let summed = contracted(&old.rhs_contracting, &old.lhs_contracting);
+        ([other, t], [old.rhs_batching.clone(), summed, right_free])
+    };
+    cx.add(side, |b| {
+        let product = b.emit(Op::DotGeneral(dot.into()), &operands);
+        b.transpose(product, &argsort(&axes.concat()))
+    });
+    Ok(())
+}
+
+pub(super) fn dot_batch(cx: &mut Batch, old: &Dot) -> Result<Values> {
+    let (mut dot, both) = (old.clone(), cx.mapped == [true; 2]);
+    let sides = [
+        (&mut dot.lhs_batching, &mut dot.lhs_contracting),
+        (&mut dot.rhs_batching, &mut dot.rhs_contracting),
+    ];
+    for ((batching, contracting), _) in sides.into_iter().zip(&cx.mapped).filter(|(_, mapped)| **mapped) {
+        *batching = if both { prefixed(0, &shifted(&*batching)) } else { shifted(&*batching) };
+        *contracting = shifted(&*contracting);
     }
+    // Unless both operands have the new axis, it comes out as the first free axis of the one that does.
+    let position = match cx.mapped[..] {
+        [true, true] => 0,
+        [true, false] => old.lhs_batching.len(),
+        _ => cx.b.shape(cx.x[0]).len() - old.lhs_contracting.len(),
+    };
+    let product = cx.b.emit(Op::DotGeneral(dot.into()), &cx.x);
+    let others: Dims = (0..cx.b.shape(product).len()).filter(|&axis| axis != position).collect();
+    Ok(cx.b.transpose(product, &prefixed(position, &others)).into())
+}
 
-    fn transpose(&self, cx: &mut Backward) -> Result<()> {
-        let (t, side) = (cx.cotangent(), usize::from(cx.known[0].is_some()));
-        let other = cx.constant(1 - side)?;
-        let (other, left_free, right_free) =
-            (cx.b.convert(other, self.dtype), self.lhs_free(cx.ty(0).rank()), self.rhs_free(cx.ty(1).rank()));
-        // The cotangent's axes are the batch axes, then the left operand's free axes, then the right operand's.
-        let (batch, middle) = (self.lhs_batching.len(), self.lhs_batching.len() + left_free.len());
-        let contracted = |own: &Dims, others: &Dims| -> Dims {
-            argsort(others).into_iter().map(|pair| own[pair]).collect()
-        };
-        // An algorithm that allows less precision was chosen for the operands' range, which the cotangent may not have.
-        let algorithm = self.algorithm.clone().filter(|algorithm| algorithm.accumulation == DType::F64);
-        let mut dot = Dot { algorithm, ..(*self).clone() };
-        let (operands, axes) = if side == 0 {
-            (dot.lhs_batching, dot.lhs_contracting) =
-                ((0..batch).collect(), (middle..middle + right_free.len()).collect());
-            dot.rhs_contracting = right_free;
-            let summed = contracted(&self.lhs_contracting, &self.rhs_contracting);
-            ([t, other], [self.lhs_batching.clone(), left_free, summed])
-        } else {
-            (dot.rhs_batching, dot.rhs_contracting) = ((0..batch).collect(), (batch..middle).collect());
-            dot.lhs_contracting = left_free;
-            let summed = contracted(&self.rhs_contracting, &self.lhs_contracting);
-            ([other, t], [self.rhs_batching.clone(), summed, right_free])
-        };
-        cx.add(side, |b| {
-            let product = b.emit(Op::DotGeneral(dot.into()), &operands);
-            b.transpose(product, &argsort(&axes.concat()))
-        });
-        Ok(())
-    }
-
-    fn batch(&self, cx: &mut Batch) -> Result<Values> {
-        let (mut dot, both) = ((*self).clone(), cx.mapped == [true; 2]);
-        let sides = [
-            (&mut dot.lhs_batching, &mut dot.lhs_contracting),
-            (&mut dot.rhs_batching, &mut dot.rhs_contracting),
-        ];
-        for ((batching, contracting), _) in sides.into_iter().zip(&cx.mapped).filter(|(_, mapped)| **mapped) {
-            *batching = if both { prefixed(0, &shifted(&*batching)) } else { shifted(&*batching) };
-            *contracting = shifted(&*contracting);
+/// The matrix of a Fourier transform is symmetric. The real transforms also truncate or mirror the last axis.
+pub(super) fn fft_transpose(cx: &mut Backward, kind: FftKind, lengths: &[usize]) -> Result<()> {
+    let (last, length) = (cx.ty(0).rank() - 1, lengths[lengths.len() - 1]);
+    let transform =
+        |b: &mut Builder, kind: FftKind, x: Value| b.emit(Op::Fft { kind, lengths: lengths.into() }, &[x]);
+    cx.pull_back(|b, t, _| match kind {
+        FftKind::Fft | FftKind::Ifft => transform(b, kind, t),
+        FftKind::Rfft => {
+            let mut padding = vec![Padding::default(); last + 1];
+            padding[last].high = (length - b.shape(t)[last]) as i64;
+            let whole = b.pad_with_zeros(t, padding);
+            transform(b, FftKind::Fft, whole)
         }
-        // Unless both operands have the new axis, it comes out as the first free axis of the one that does.
-        let position = match cx.mapped[..] {
-            [true, true] => 0,
-            [true, false] => self.lhs_batching.len(),
-            _ => cx.b.shape(cx.x[0]).len() - self.lhs_contracting.len(),
-        };
-        let product = cx.b.emit(Op::DotGeneral(dot.into()), &cx.x);
-        let others: Dims = (0..cx.b.shape(product).len()).filter(|&axis| axis != position).collect();
-        result(cx.b.transpose(product, &prefixed(position, &others)))
-    }
+        FftKind::Irfft => {
+            let (half, scale) =
+                (transform(b, FftKind::Rfft, t), 1.0 / lengths.iter().product::<usize>() as f64);
+            let frequency = b.iota(b.tensor(half).with_dtype(DType::I64), last);
+            formula(b, [half, frequency], |[half, k]| {
+                let is_own_mirror = k.equals(0.0).with(BinaryOp::Or, (k + k).equals(length as f64));
+                half.apply(UnaryOp::Conj) * half.constant(2.0 * scale).unless(is_own_mirror, scale)
+            })
+        }
+    })
 }
 
-pub(super) struct Fft<'a> {
-    pub kind: FftKind,
-    pub lengths: &'a [usize],
-}
-
-impl Rules for Fft<'_> {
-    fn jvp(&self, cx: &mut Forward) -> Result<Tangents> {
-        cx.linear_in(0..1)
-    }
-
-    /// The matrix of a Fourier transform is symmetric. The real transforms also truncate or mirror the last axis.
-    fn transpose(&self, cx: &mut Backward) -> Result<()> {
-        let (t, last, length) = (cx.cotangent(), cx.ty(0).rank() - 1, self.lengths[self.lengths.len() - 1]);
-        let transform = |b: &mut Builder, kind: FftKind, x: Value| {
-            b.emit(Op::Fft { kind, lengths: self.lengths.into() }, &[x])
-        };
-        cx.add(0, |b| match self.kind {
-            FftKind::Fft | FftKind::Ifft => transform(b, self.kind, t),
-            FftKind::Rfft => {
-                let mut padding = vec![Padding::default(); last + 1];
-                padding[last].high = (length - b.shape(t)[last]) as i64;
-                let whole = pad_with_zeros(b, t, padding);
-                transform(b, FftKind::Fft, whole)
-            }
-            FftKind::Irfft => {
-                let (half, scale) =
-                    (transform(b, FftKind::Rfft, t), 1.0 / self.lengths.iter().product::<usize>() as f64);
-                let frequency = b.iota(b.tensor(half).with_dtype(DType::I64), last);
-                formula(b, [half, frequency], |[half, k]| {
-                    let is_own_mirror = k.equals(0.0).with(BinaryOp::Or, (k + k).equals(length as f64));
-                    half.apply(UnaryOp::Conj) * half.constant(2.0 * scale).unless(is_own_mirror, scale)
-                })
-            }
-        });
-        Ok(())
-    }
-
-    fn batch(&self, cx: &mut Batch) -> Result<Values> {
-        cx.with_all(cx.inst.op.clone())
-    }
-}
-
-pub(super) struct Cholesky {
-    pub lower: bool,
-}
-
-impl Rules for Cholesky {
-    /// `dL = L Φ(L⁻¹ dA L⁻ᴴ)`, where Φ keeps the lower triangle and half of the diagonal.
-    fn jvp(&self, cx: &mut Forward) -> Result<Tangents> {
-        let values = [cx.result(), cx.tangent(0)];
-        tangent(formula(cx.b, values, |values| {
-            let [factor, t] = values.map(|x| if self.lower { x } else { x.transposed() });
-            // The op reads one triangle, which stands for the whole matrix.
-            let (half, triangle) = (t.side(true, 0.5), factor.as_triangle(true, false));
-            let inner = (half + half.adjoint()).solved(true, triangle).solved(false, triangle.adjoint());
-            let product = factor.triangle(Direction::Ge).matmul(inner.side(true, 0.5));
-            if self.lower { product } else { product.transposed() }
-        }))
-    }
-
-    fn batch(&self, cx: &mut Batch) -> Result<Values> {
-        cx.with_all(cx.inst.op.clone())
-    }
+/// `dL = L Φ(L⁻¹ dA L⁻ᴴ)`, where Φ keeps the lower triangle and half of the diagonal.
+pub(super) fn cholesky_jvp(cx: &mut Forward, lower: bool) -> Result<Tangents> {
+    let values = [cx.result(), cx.tangent(0)];
+    tangent(formula(cx.b, values, |values| {
+        let [factor, t] = values.map(|x| if lower { x } else { x.transposed() });
+        // The op reads one triangle, which stands for the whole matrix.
+        let (half, triangle) = (t.side(true, 0.5), factor.as_triangle(true, false));
+        let inner = (half + half.adjoint()).solved(true, triangle).solved(false, triangle.adjoint());
+        let product = factor.triangle(Direction::Ge).matmul(inner.side(true, 0.5));
+        if lower { product } else { product.transposed() }
+    }))
 }
 
 pub(super) struct TriangularSolve {
-    pub left_side: bool,
-    pub lower: bool,
-    pub unit_diagonal: bool,
-    pub transpose: Transposition,
+    left_side: bool,
+    lower: bool,
+    unit_diagonal: bool,
+    transpose: Transposition,
 }
 
 impl TriangularSolve {
-    pub fn of(routine: Routine) -> Self {
-        let Routine::TriangularSolve { left_side, lower, unit_diagonal, transposed, adjoint } = routine
-        else {
-            unreachable!("{routine:?} is no triangular solve")
-        };
-        let transpose = [Transposition::None, Transposition::Transpose, Transposition::Adjoint];
-        Self {
-            left_side,
-            lower,
-            unit_diagonal,
-            transpose: transpose[usize::from(transposed) + usize::from(adjoint)],
+    /// Reads the options of StableHLO's op, or of the routine.
+    pub fn of(op: &Op) -> Self {
+        match *op {
+            Op::TriangularSolve { left_side, lower, unit_diagonal, transpose } => {
+                Self { left_side, lower, unit_diagonal, transpose }
+            }
+            Op::Linalg(Routine::TriangularSolve { left_side, lower, unit_diagonal, transposed, adjoint }) => {
+                let kinds = [Transposition::None, Transposition::Transpose, Transposition::Adjoint];
+                let transpose = kinds[usize::from(transposed) + usize::from(adjoint)];
+                Self { left_side, lower, unit_diagonal, transpose }
+            }
+            _ => unreachable!("{} is no triangular solve", op.name()),
         }
     }
-}
 
-impl Rules for TriangularSolve {
     /// `A dX = dB - dA X`.
-    fn jvp(&self, cx: &mut Forward) -> Result<Tangents> {
+    pub fn jvp(&self, cx: &mut Forward) -> Result<Tangents> {
         let x = cx.result();
         let right_side = cx.sum(|cx, input, t| {
             if input == 1 {
@@ -172,20 +134,17 @@ impl Rules for TriangularSolve {
         Ok(right_side.into_iter().map(|t| t.map(|t| cx.same_op(&[cx.x[0], t]))).collect())
     }
 
-    fn transpose(&self, cx: &mut Backward) -> Result<()> {
+    pub fn transpose(&self, cx: &mut Backward) -> Result<()> {
         let (a, t, &Self { left_side, lower, unit_diagonal, .. }) = (cx.constant(0)?, cx.cotangent(), self);
         let a = if self.transpose == Transposition::Adjoint { formula(cx.b, [a], |[a]| a.conj()) } else { a };
-        let transpose = if self.transpose == Transposition::None {
-            Transposition::Transpose
-        } else {
-            Transposition::None
-        };
+        let is_plain = self.transpose == Transposition::None;
+        let transpose = if is_plain { Transposition::Transpose } else { Transposition::None };
         cx.add(1, |b| b.emit(Op::TriangularSolve { left_side, lower, unit_diagonal, transpose }, &[a, t]));
         Ok(())
     }
 
     /// If the matrix is not mapped, the batch only adds right-hand sides.
-    fn batch(&self, cx: &mut Batch) -> Result<Values> {
+    pub fn batch(&self, cx: &mut Batch) -> Result<Values> {
         if cx.mapped[0] {
             return cx.with_all(cx.inst.op.clone());
         }
@@ -197,6 +156,6 @@ impl Rules for TriangularSolve {
         let (apart, merged) = (Dims::from(cx.b.shape(moved)), cx.b.reshape(moved, &shape));
         let solved = cx.b.emit(cx.inst.op.clone(), &[cx.x[0], merged]);
         let solved = cx.b.reshape(solved, &apart);
-        result(cx.b.transpose(solved, &argsort(&order)))
+        Ok(cx.b.transpose(solved, &argsort(&order)).into())
     }
 }

@@ -1,11 +1,7 @@
 //! Rules for reductions and sorts.
 
-use super::super::batch::{shifted, vectorized};
-use super::super::region;
-use super::shape::sum;
 use super::*;
 use crate::interpret::check_scalar_body;
-use crate::passes::term::formula;
 
 /// Splits a reduction's inputs into its arrays, its initial values and its captures. The first two are converted to
 /// `dtypes`, those of the results.
@@ -31,140 +27,81 @@ pub(super) fn describe(cx: &Forward) -> Result<(Vec<DType>, Option<BinaryOp>)> {
 
 /// Fails unless the op is a sum whose initial value is known. In a linear function that value is zero.
 pub(super) fn require_sum(cx: &Backward) -> Result<()> {
-    cx.inst.regions[0]
-        .as_combiner()
-        .filter(|&op| op == BinaryOp::Add)
-        .and(cx.known[1])
-        .map(drop)
-        .ok_or_else(|| cx.not_linear())
+    require!(cx.inst.regions[0].as_combiner() == Some(BinaryOp::Add), cx.not_linear());
+    cx.constant(1).map(drop)
 }
 
-pub(super) struct Reduce<'a>(pub &'a [usize]);
-
-impl Reduce<'_> {
-    fn kept(&self, rank: usize) -> Dims {
-        (0..rank).filter(|axis| !self.0.contains(axis)).collect()
-    }
+fn kept(axes: &[usize], rank: usize) -> Dims {
+    (0..rank).filter(|axis| !axes.contains(axis)).collect()
 }
 
-impl Rules for Reduce<'_> {
-    fn jvp(&self, cx: &mut Forward) -> Result<Tangents> {
-        let ((dtypes, op), shape) = (describe(cx)?, cx.source.shape(cx.inst.operands[0]));
-        let (kept, inst) = (self.kept(shape.len()), cx.inst);
-        match op {
-            Some(BinaryOp::Add) => cx.linear_in(0..2),
-            Some(BinaryOp::Max | BinaryOp::Min) => {
-                // The elements that tie for the extreme share it evenly.
-                let (y, [x, t]) =
-                    (cx.result(), [cx.x[0], cx.tangent(0)].map(|value| cx.b.convert(value, dtypes[0])));
-                let extreme = cx.b.broadcast(y, shape, &kept);
-                let wins = formula(cx.b, [x, extreme], |[x, extreme]| x.equals(extreme).like(x));
-                let totals =
-                    [cx.b.binary(BinaryOp::Mul, t, wins), wins].map(|terms| sum(cx.b, terms, self.0));
-                tangent(formula(cx.b, totals, |[sum, count]| sum / count.unless(count.equals(0.0), 1.0)))
-            }
-            // Any other reduction is differentiated as a balanced tree of applications of its body.
-            _ => cx.through(|b, inputs| {
-                let (mut rows, inits, captures) = promoted(b, inputs, &dtypes);
-                let mut count: usize = self.0.iter().map(|&axis| shape[axis]).product();
-                let rest: Dims = kept.iter().map(|&axis| shape[axis]).collect();
-                for (row, init) in rows.iter_mut().zip(inits) {
-                    let moved = b.transpose(*row, &[self.0, &kept].concat());
-                    let parts = [
-                        b.broadcast(init, &prefixed(1, &rest), &[]),
-                        b.reshape(moved, &prefixed(count, &rest)),
-                    ];
-                    *row = b.concatenate(&parts, 0);
-                }
-                count += 1;
-                while count > 1 {
-                    let pairs = count / 2;
-                    let side = |b: &mut Builder, row: Value, first: usize| {
-                        let (starts, strides) =
-                            (prefixed(first, &vec![0; rest.len()]), prefixed(2, &vec![1; rest.len()]));
-                        b.emit(Op::Slice { starts, limits: prefixed(2 * pairs, &rest), strides }, &[row])
-                    };
-                    let sides: Values =
-                        (0..2 * rows.len()).map(|i| side(b, rows[i % rows.len()], i / rows.len())).collect();
-                    for (row, combined) in
-                        rows.iter_mut().zip(vectorized(b, &inst.regions[0], &sides, captures)?)
-                    {
-                        let parts = [combined, b.slice_axis(*row, 0, 2 * pairs..count)];
-                        *row = b.concatenate(&parts[..1 + count % 2], 0);
-                    }
-                    count -= pairs;
-                }
-                Ok(rows.into_iter().map(|row| b.reshape(row, &rest)).collect())
-            }),
+pub(super) fn reduce_jvp(cx: &mut Forward, axes: &[usize]) -> Result<Tangents> {
+    let ((dtypes, op), shape) = (describe(cx)?, cx.source.shape(cx.inst.operands[0]));
+    let (kept, inst) = (kept(axes, shape.len()), cx.inst);
+    match op {
+        Some(BinaryOp::Add) => cx.linear_in(0..2),
+        Some(BinaryOp::Max | BinaryOp::Min) => {
+            // The elements that tie for the extreme share it evenly.
+            let (y, [x, t]) =
+                (cx.result(), [cx.x[0], cx.tangent(0)].map(|value| cx.b.convert(value, dtypes[0])));
+            let extreme = cx.b.broadcast(y, shape, &kept);
+            let wins = formula(cx.b, [x, extreme], |[x, extreme]| x.equals(extreme).like(x));
+            let totals = [cx.b.binary(BinaryOp::Mul, t, wins), wins].map(|terms| cx.b.sum(terms, axes));
+            tangent(formula(cx.b, totals, |[sum, count]| sum / count.unless(count.equals(0.0), 1.0)))
         }
-    }
-
-    fn transpose(&self, cx: &mut Backward) -> Result<()> {
-        require_sum(cx)?;
-        let (t, shape) = (cx.cotangent(), &cx.ty(0).shape);
-        cx.add(0, |b| b.broadcast(t, shape, &self.kept(shape.len())));
-        Ok(())
-    }
-
-    fn batch(&self, cx: &mut Batch) -> Result<Values> {
-        cx.with_leading(Op::Reduce { dimensions: shifted(self.0) }, cx.inst.results.len())
-    }
-}
-
-pub(super) struct Sort {
-    pub axis: usize,
-    pub is_stable: bool,
-}
-
-impl Rules for Sort {
-    /// Sorts an iota along with the operands, and permutes the tangents by it.
-    fn jvp(&self, cx: &mut Forward) -> Result<Tangents> {
-        let (count, comparator) = (cx.inst.operands.len(), &cx.regions[0]);
-        let mut arguments = comparator.body.types(comparator.arguments());
-        arguments.resize(2 * count + 2, TensorType::scalar(DType::I32).into());
-        let comparator = region(cx.b, arguments, &comparator.captures, |b, pairs, captured| {
-            Ok(b.inline(&comparator.body, &[&pairs[..2 * count], captured].concat()))
-        })?;
-        let indices = cx.b.iota(cx.b.tensor(cx.x[0]).with_dtype(DType::I32), self.axis);
-        let sorted =
-            cx.b.emit_with(cx.inst.op.clone(), &[&cx.x[..count], &[indices]].concat(), vec![comparator]);
-        cx.y = Some(sorted[..count].into());
-        Ok(cx.dx[..count]
-            .iter()
-            .map(|t| t.map(|t| cx.b.take_along_axis(t, sorted[count], self.axis)))
-            .collect())
-    }
-
-    fn batch(&self, cx: &mut Batch) -> Result<Values> {
-        cx.with_all(Op::Sort { dimension: self.axis + 1, is_stable: self.is_stable })
+        // Any other reduction is differentiated as a balanced tree of applications of its body.
+        _ => cx.through(|b, inputs| {
+            let (mut rows, inits, captures) = promoted(b, inputs, &dtypes);
+            let mut count: usize = axes.iter().map(|&axis| shape[axis]).product();
+            let rest: Dims = kept.iter().map(|&axis| shape[axis]).collect();
+            for (row, init) in rows.iter_mut().zip(inits) {
+                let moved = b.transpose(*row, &[axes, &kept].concat());
+                let first = b.broadcast(init, &prefixed(1, &rest), &[]);
+                let others = b.reshape(moved, &prefixed(count, &rest));
+                *row = b.concatenate(&[first, others], 0);
+            }
+            count += 1;
+            while count > 1 {
+                let pairs = count / 2;
+                let side = |b: &mut Builder, row: Value, first: usize| {
+                    let (starts, strides) =
+                        (prefixed(first, &vec![0; rest.len()]), prefixed(2, &vec![1; rest.len()]));
+                    b.emit(Op::Slice { starts, limits: prefixed(2 * pairs, &rest), strides }, &[row])
+                };
+                let sides: Values =
+                    (0..2 * rows.len()).map(|i| side(b, rows[i % rows.len()], i / rows.len())).collect();
+                let combined = vectorized(b, &inst.regions[0], &sides, captures)?;
+                for (row, combined) in rows.iter_mut().zip(combined) {
+                    let parts = [combined, b.slice_axis(*row, 0, 2 * pairs..count)];
+                    *row = b.concatenate(&parts[..1 + count % 2], 0);
+                }
+                count -= pairs;
+            }
+            Ok(rows.into_iter().map(|row| b.reshape(row, &rest)).collect())
+        }),
     }
 }
 
-pub(super) struct TopK;
-
-impl Rules for TopK {
-    fn jvp(&self, cx: &mut Forward) -> Result<Tangents> {
-        let (t, indices) = (cx.tangent(0), cx.results()[1]);
-        tangent(cx.b.take_along_axis(t, indices, cx.b.shape(t).len() - 1))
-    }
-
-    fn batch(&self, cx: &mut Batch) -> Result<Values> {
-        cx.with_all(cx.inst.op.clone())
-    }
+pub(super) fn reduce_transpose(cx: &mut Backward, axes: &[usize]) -> Result<()> {
+    require_sum(cx)?;
+    cx.pull_back(|b, t, x| b.broadcast(t, &x.shape, &kept(axes, x.rank())))
 }
 
-pub(super) struct BatchNorm {
-    pub kind: BatchNormKind,
-    pub epsilon: f64,
-    pub axis: usize,
+/// Sorts an iota along with the operands, and permutes the tangents by it.
+pub(super) fn sort_jvp(cx: &mut Forward, axis: usize) -> Result<Tangents> {
+    let (count, comparator) = (cx.inst.operands.len(), &cx.regions[0]);
+    let mut arguments = comparator.body.types(comparator.arguments());
+    arguments.resize(2 * count + 2, TensorType::scalar(DType::I32).into());
+    let comparator = region(cx.b, arguments, &comparator.captures, |b, pairs, captured| {
+        Ok(b.inline(&comparator.body, &[&pairs[..2 * count], captured].concat()))
+    })?;
+    let indices = cx.b.iota(cx.b.tensor(cx.x[0]).with_dtype(DType::I32), axis);
+    let sorted = cx.b.emit_with(cx.inst.op.clone(), &[&cx.x[..count], &[indices]].concat(), vec![comparator]);
+    cx.y = Some(sorted[..count].into());
+    Ok(cx.dx[..count].iter().map(|t| t.map(|t| cx.b.take_along_axis(t, sorted[count], axis))).collect())
 }
 
-impl Rules for BatchNorm {
-    fn jvp(&self, cx: &mut Forward) -> Result<Tangents> {
-        cx.through(|b, x| Ok(crate::passes::expand_ops::batch_norm(b, self.kind, self.epsilon, self.axis, x)))
-    }
-
-    fn batch(&self, cx: &mut Batch) -> Result<Values> {
-        cx.one_by_one()
-    }
+pub(super) fn top_k_jvp(cx: &mut Forward) -> Result<Tangents> {
+    let (t, indices) = (cx.tangent(0), cx.results()[1]);
+    tangent(cx.b.take_along_axis(t, indices, cx.b.shape(t).len() - 1))
 }

@@ -6,11 +6,9 @@
 //! and the reverse sweep recomputes the others from those. So `n` iterations take `n log n / 2` steps, and `log n`
 //! states.
 
-use super::super::{Linearized, region, select, stack_of, with_gaps};
+use super::super::{Linearized, stack_of};
 use super::custom::transposed;
 use super::*;
-use crate::interpret::Counter;
-use crate::passes::term::{Term, formula};
 
 const MOST_KEPT_BYTES: usize = 64 << 20;
 /// The number of slots for a loop without a bound, enough for more iterations than can ever run.
@@ -46,17 +44,13 @@ fn counting(
     step: impl FnOnce(&mut Builder, &[Value], &[Value]) -> Result<Values>,
 ) -> Result<Values> {
     let condition =
-        region(b, b.types(carry), captures, |b, carry, captured| result(goes_on(b, carry, captured)))?;
+        region(b, b.types(carry), captures, |b, carry, captured| Ok(goes_on(b, carry, captured).into()))?;
     let body = region(b, b.types(carry), captures, |b, carry, captured| {
         let mut results = step(b, carry, captured)?;
         results.insert(0, formula(b, [carry[0]], |[count]| count + stride));
         Ok(results)
     })?;
     Ok(b.emit_with(Op::While, carry, vec![condition, body]))
-}
-
-fn previous(iteration: Term) -> Term {
-    iteration - 1.0
 }
 
 /// Differentiates the loop. `active` says which carries have tangents, and then which captures of the loop's body do.
@@ -71,44 +65,29 @@ pub(super) fn jvp(cx: &mut Forward, active: &[bool]) -> Result<Tangents> {
             constant; use `scan`, `fori_loop` with constant bounds, `jvp`, or `custom_vjp`")
     })?;
     let bytes = types.iter().fold(0usize, |sum, ty| sum.saturating_add(ty.bytes()));
-    let slots = match Counter::bound(cx.source, cx.inst).map(|iterations| iterations.max(1)) {
-        Some(iterations) if iterations.saturating_mul(bytes) <= MOST_KEPT_BYTES => {
-            Slots { count: iterations, keeps_all: true }
-        }
-        bound => Slots {
-            count: bound.map_or(MOST_SLOTS, |iterations| iterations.ilog2() as usize + 1),
-            keeps_all: false,
-        },
-    };
+    let bound = Counter::bound(cx.source, cx.inst).map(|iterations| iterations.max(1));
+    let all = bound.filter(|iterations| iterations.saturating_mul(bytes) <= MOST_KEPT_BYTES);
+    let logarithmic = bound.map_or(MOST_SLOTS, |iterations| iterations.ilog2() as usize + 1);
+    let slots = Slots { count: all.unwrap_or(logarithmic), keeps_all: all.is_some() };
     let (linearized, results) = (Linearized::in_some(&step.body, active.to_vec(), carried)?, cx.results());
     let (outputs, first_capture) = (select(&results, active, true), cx.x.len() - step.captures.len());
-    let inputs = (0..carried)
-        .chain(first_capture..cx.x.len())
-        .zip(active)
-        .filter(|it| *it.1)
-        .map(|it| it.0)
-        .collect_vec();
+    let inputs = select(&(0..carried).chain(first_capture..cx.x.len()).collect_vec(), active, true);
 
     let backward = region(cx.b, cx.b.types(&outputs), &cx.x, |b, cotangents, x| {
         let (inits, captures, tested) = (&x[..carried], &x[carried..], condition.captures.len());
         let mut carry = [&[b.scalar(DType::I64, 0.0)], inits].concat();
         types.iter().try_for_each(|ty| stack_of(b, slots.count, ty).map(|stack| carry.push(stack)))?;
-        let ran = counting(
-            b,
-            (&carry, captures, 1.0),
-            |b, carry, captured| {
-                b.inline(&condition.body, &[&carry[1..=carried], &captured[..tested]].concat())[0]
-            },
-            |b, carry, captured| {
-                let (state, stacks) = carry[1..].split_at(carried);
-                let stacks = slots.write(b, stacks, carry[0], state);
-                Ok([b.inline(&step.body, &[state, &captured[tested..]].concat()), stacks].concat().into())
-            },
-        )?;
+        let holds = |b: &mut Builder, carry: &[Value], captured: &[Value]| {
+            b.inline(&condition.body, &[&carry[1..=carried], &captured[..tested]].concat())[0]
+        };
+        let ran = counting(b, (&carry, captures, 1.0), holds, |b, carry, captured| {
+            let (state, stacks) = carry[1..].split_at(carried);
+            let stacks = slots.write(b, stacks, carry[0], state);
+            Ok([b.inline(&step.body, &[state, &captured[tested..]].concat()), stacks].concat().into())
+        })?;
 
-        let mut carry =
-            [&[formula(b, [ran[0]], |[iterations]| previous(iterations))], &ran[1 + carried..], cotangents]
-                .concat();
+        let last = formula(b, [ran[0]], |[iterations]| iterations - 1.0);
+        let mut carry = [&[last], &ran[1 + carried..], cotangents].concat();
         let totals = inputs[cotangents.len()..].iter().map(|&input| b.tensor(x[input]).clone()).collect_vec();
         carry.extend(totals.iter().map(|ty| b.full(&ty.with_dtype(ty.dtype.widened()), 0.0)));
         let goes_on = |b: &mut Builder, carry: &[Value], _: &[Value]| {
@@ -116,7 +95,7 @@ pub(super) fn jvp(cx: &mut Forward, active: &[bool]) -> Result<Tangents> {
         };
         let found = counting(b, (&carry, &captures[tested..], -1.0), goes_on, |b, carry, captured| {
             let (iteration, (stacks, sums)) = (carry[0], carry[1..].split_at(carried));
-            let (state, (own, totals)) = (slots.read(b, stacks, iteration), sums.split_at(cotangents.len()));
+            let (state, own) = (slots.read(b, stacks, iteration), &sums[..cotangents.len()]);
             let residuals = b.inline(&linearized.forward, &[&state[..], captured].concat());
             let pulled =
                 linearized.pull_back(b, &residuals[carried..], &with_gaps(&active[..carried], own))?;
@@ -125,12 +104,8 @@ pub(super) fn jvp(cx: &mut Forward, active: &[bool]) -> Result<Tangents> {
                 Some(term) => formula(b, [old, term], |[old, term]| old + term.like(old)),
                 None => old,
             };
-            let sums: Values = select(&pulled, active, true)
-                .into_iter()
-                .zip(own.iter().chain(totals))
-                .enumerate()
-                .map(sum)
-                .collect();
+            let terms = select(&pulled, active, true);
+            let sums: Values = terms.into_iter().zip(sums).enumerate().map(sum).collect();
             let stacks = if slots.keeps_all {
                 stacks.into()
             } else {
@@ -138,11 +113,8 @@ pub(super) fn jvp(cx: &mut Forward, active: &[bool]) -> Result<Tangents> {
             };
             Ok([stacks, sums].concat().into())
         })?;
-        Ok(found[1 + carried..]
-            .iter()
-            .zip(&inputs)
-            .map(|(&sum, &input)| b.convert(sum, b.tensor(x[input]).dtype))
-            .collect())
+        let narrowed = |(&sum, &input): (&Value, &usize)| b.convert(sum, b.tensor(x[input]).dtype);
+        Ok(found[1 + carried..].iter().zip(&inputs).map(narrowed).collect())
     })?;
     let tangents: Values = inputs.iter().map(|&input| cx.tangent(input)).collect();
     Ok(with_gaps(&active[..carried], &transposed(cx.b, &tangents, backward)))
@@ -157,9 +129,9 @@ fn recompute(
     stacks: &[Value],
     captures: &[Value],
 ) -> Result<Values> {
-    let first = formula(b, [iteration], |[iteration]| iteration & previous(iteration));
+    let first = formula(b, [iteration], |[iteration]| iteration & (iteration - 1.0));
     let goes_on = |b: &mut Builder, carry: &[Value], captured: &[Value]| {
-        formula(b, [carry[0], captured[0]], |[at, iteration]| at.is(Direction::Lt, previous(iteration)))
+        formula(b, [carry[0], captured[0]], |[at, iteration]| at.is(Direction::Lt, iteration - 1.0))
     };
     let (carry, captures) = ([&[first], stacks].concat(), [&[iteration], captures].concat());
     let found = counting(b, (&carry, &captures, 1.0), goes_on, |b, carry, captured| {

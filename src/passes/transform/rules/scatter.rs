@@ -1,8 +1,7 @@
 //! Rules for `scatter`. The derivatives hold for repeated indices too.
 
-use super::indexing::{clamped, gather, mapped_dims, replacing, scatter};
+use super::indexing::{clamped, gather, mapped_dims, scatter};
 use super::*;
-use crate::passes::term::formula;
 
 pub(super) struct Scatter<'a> {
     pub dims: &'a IndexingDims,
@@ -15,6 +14,9 @@ enum Update {
     Replace,
     With(BinaryOp),
 }
+
+const ADD: Update = Update::With(BinaryOp::Add);
+const MULTIPLY: Update = Update::With(BinaryOp::Mul);
 
 impl Update {
     fn of(region: &Region) -> Option<Self> {
@@ -33,12 +35,9 @@ struct Places<'a> {
 impl Places<'_> {
     fn write(&self, b: &mut Builder, how: Update, x: Value, updates: Value) -> Value {
         let dtype = b.tensor(x).dtype;
-        let region = if let Update::With(op) = how { b.combiner(op, dtype) } else { replacing(b, dtype) };
-        b.emit_with(
-            scatter(self.scatter.dims.clone(), self.scatter.unique),
-            &[x, self.indices, updates],
-            vec![region],
-        )[0]
+        let region = if let Update::With(op) = how { b.combiner(op, dtype) } else { b.replacer(dtype) };
+        let op = scatter(self.scatter.dims.clone(), self.scatter.unique);
+        b.emit_with(op, &[x, self.indices, updates], vec![region])[0]
     }
 
     /// Returns, for each update, the element of `x` that it lands on, or zero if the update is dropped.
@@ -47,14 +46,9 @@ impl Places<'_> {
         if ty.len() == 0 || self.update_shape.contains(&0) {
             return Ok(b.full(&TensorType::new(ty.dtype, self.update_shape), 0.0));
         }
-        let mut sizes = Dims::from_elem(1, ty.rank());
-        for (axis, &position) in dims.operand_window_dims(ty.rank()).into_iter().zip(&dims.window_dims) {
-            sizes[axis] = self.update_shape[position];
-        }
-        let (found, fits) = (
-            b.emit(gather(dims.clone(), sizes.clone()), &[x, self.indices]),
-            self.fits(b, &ty.shape, &sizes)?,
-        );
+        let sizes = dims.window_sizes(ty.rank(), self.update_shape);
+        let found = b.emit(gather(dims.clone(), sizes.clone()), &[x, self.indices]);
+        let fits = self.fits(b, &ty.shape, &sizes)?;
         let zeros = b.full_like(found, 0.0);
         Ok(b.select(fits, found, zeros))
     }
@@ -73,8 +67,7 @@ impl Places<'_> {
         let tight = b.convert(tight, b.tensor(loose).dtype);
         let mut fits = b.compare(Direction::Eq, tight, loose);
         if vector_dim < b.shape(fits).len() {
-            let yes = b.scalar(DType::Bool, 1.0);
-            fits = b.reduce(BinaryOp::And, fits, yes, &[vector_dim]);
+            fits = b.reduce_from(BinaryOp::And, fits, 1.0, &[vector_dim]);
         }
         let axes: Dims =
             (0..self.update_shape.len()).filter(|axis| !dims.window_dims.contains(axis)).collect();
@@ -91,7 +84,7 @@ impl Places<'_> {
             (b.reshape(ids, self.update_shape), b.full(&TensorType::new(DType::I64, shape), -1.0));
         let owners = self.write(b, Update::Replace, none, ids);
         let values = [ids, self.read(b, owners)?, updates];
-        Ok(formula(b, values, |[id, owner, update]| update.constant(0.0).unless(id.equals(owner), update)))
+        Ok(formula(b, values, |[id, owner, update]| update.only(id.equals(owner))))
     }
 }
 
@@ -132,13 +125,8 @@ impl Scatter<'_> {
         };
         Ok(arrays.into_iter().map(restore).collect())
     }
-}
 
-const ADD: Update = Update::With(BinaryOp::Add);
-const MULTIPLY: Update = Update::With(BinaryOp::Mul);
-
-impl Rules for Scatter<'_> {
-    fn jvp(&self, cx: &mut Forward) -> Result<Tangents> {
+    pub fn jvp(&self, cx: &mut Forward) -> Result<Tangents> {
         use BinaryOp::{Add, Max, Min, Mul, Sub};
         let has_formula =
             |how: &Update| matches!(how, Update::Replace | Update::With(Add | Sub | Max | Min | Mul));
@@ -189,12 +177,10 @@ impl Rules for Scatter<'_> {
         })
     }
 
-    fn transpose(&self, cx: &mut Backward) -> Result<()> {
+    pub fn transpose(&self, cx: &mut Backward) -> Result<()> {
         let how = Update::of(&cx.inst.regions[0]).ok_or_else(|| cx.not_linear())?;
-        let (t, places) = (
-            cx.cotangent(),
-            Places { scatter: self, indices: cx.constant(1)?, update_shape: &cx.ty(2).shape },
-        );
+        let places = Places { scatter: self, indices: cx.constant(1)?, update_shape: &cx.ty(2).shape };
+        let t = cx.cotangent();
         let read = places.read(cx.b, t)?;
         match how {
             ADD | Update::With(BinaryOp::Sub) => {
@@ -211,17 +197,14 @@ impl Rules for Scatter<'_> {
         Ok(())
     }
 
-    fn batch(&self, cx: &mut Batch) -> Result<Values> {
+    pub fn batch(&self, cx: &mut Batch) -> Result<Values> {
         let (count, indices) = (cx.inst.operands.len(), cx.inst.results.len());
         if cx.mapped[count..].contains(&true) {
             return cx.one_by_one();
         }
         let operands: Values =
             (0..count).map(|input| if input == indices { cx.x[input] } else { cx.input(input) }).collect();
-        Ok(cx.b.emit_with(
-            scatter(mapped_dims(self.dims, true, cx.mapped[indices]), self.unique),
-            &operands,
-            cx.regions.clone(),
-        ))
+        let op = scatter(mapped_dims(self.dims, true, cx.mapped[indices]), self.unique);
+        Ok(cx.b.emit_with(op, &operands, cx.regions.clone()))
     }
 }

@@ -1,10 +1,7 @@
 //! Rules for sliding windows.
 
-use super::super::batch::vectorized;
 use super::reduction::{describe, promoted, require_sum};
-use super::shape::sum;
 use super::*;
-use crate::passes::term::formula;
 
 /// Reduces each window of `arrays` with slices and an associative `combine`, which takes the earlier group of arrays
 /// and then the later. The reduced spans double in length, so the number of ops is logarithmic in the window's size.
@@ -46,7 +43,7 @@ fn slide(
     Ok(arrays)
 }
 
-fn with_batch_axis(window: &[WindowAxis]) -> Vec<WindowAxis> {
+pub(super) fn with_batch_axis(window: &[WindowAxis]) -> Vec<WindowAxis> {
     [&[WindowAxis::of_size(1)], window].concat()
 }
 
@@ -63,86 +60,65 @@ pub(super) fn opposite(axis: &WindowAxis, extent: usize, count: usize) -> Window
     WindowAxis { stride: axis.base_dilation, base_dilation: axis.stride, low, high, ..*axis }
 }
 
-pub(super) struct ReduceWindow<'a>(pub &'a [WindowAxis]);
-
-impl Rules for ReduceWindow<'_> {
-    fn jvp(&self, cx: &mut Forward) -> Result<Tangents> {
-        let ((dtypes, op), inst) = (describe(cx)?, cx.inst);
-        if op == Some(BinaryOp::Add) {
-            return cx.linear_in(0..2);
-        }
-        cx.through(|b, inputs| {
-            let (arrays, inits, captures) = promoted(b, inputs, &dtypes);
-            let combine = |b: &mut Builder, pair: &[Value]| {
-                // As in `select_and_scatter`, the first of equal elements gets the whole derivative.
-                let later_wins = match op {
-                    Some(BinaryOp::Max) => Direction::Gt,
-                    Some(BinaryOp::Min) => Direction::Lt,
-                    _ => return vectorized(b, &inst.regions[0], pair, captures),
-                };
-                result(formula(b, [pair[0], pair[1]], |[x, y]| x.unless(y.is(later_wins, x), y)))
+pub(super) fn reduce_jvp(cx: &mut Forward, window: &[WindowAxis]) -> Result<Tangents> {
+    let ((dtypes, op), inst) = (describe(cx)?, cx.inst);
+    if op == Some(BinaryOp::Add) {
+        return cx.linear_in(0..2);
+    }
+    cx.through(|b, inputs| {
+        let (arrays, inits, captures) = promoted(b, inputs, &dtypes);
+        let combine = |b: &mut Builder, pair: &[Value]| {
+            // As in `select_and_scatter`, the first of equal elements gets the whole derivative.
+            let later_wins = match op {
+                Some(BinaryOp::Max) => Direction::Gt,
+                Some(BinaryOp::Min) => Direction::Lt,
+                _ => return vectorized(b, &inst.regions[0], pair, captures),
             };
-            let mut reduced = slide(b, self.0, arrays, &inits, combine)?;
-            let shape = Dims::from(b.shape(reduced[0]));
-            reduced.insert_many(0, inits.iter().map(|&init| b.broadcast(init, &shape, &[])));
-            combine(b, &reduced)
-        })
-    }
+            Ok(formula(b, [pair[0], pair[1]], |[x, y]| x.unless(y.is(later_wins, x), y)).into())
+        };
+        let mut reduced = slide(b, window, arrays, &inits, combine)?;
+        let shape = Dims::from(b.shape(reduced[0]));
+        reduced.insert_many(0, inits.iter().map(|&init| b.broadcast(init, &shape, &[])));
+        combine(b, &reduced)
+    })
+}
 
-    fn transpose(&self, cx: &mut Backward) -> Result<()> {
-        require_sum(cx)?;
-        let (t, shape, places) = (cx.cotangent(), &cx.ty(0).shape, cx.source.tensor(cx.inst.result()));
-        let window =
-            (0..shape.len()).map(|axis| opposite(&self.0[axis], shape[axis], places.shape[axis])).collect();
-        cx.add(0, |b| {
-            let zero = b.scalar(places.dtype, 0.0);
-            b.emit_with(Op::ReduceWindow(window), &[t, zero], vec![b.combiner(BinaryOp::Add, places.dtype)])
-                [0]
-        });
-        Ok(())
-    }
+pub(super) fn reduce_transpose(cx: &mut Backward, window: &[WindowAxis]) -> Result<()> {
+    require_sum(cx)?;
+    cx.pull_back(|b, t, x| {
+        let TensorType { dtype, shape: places } = b.tensor(t).clone();
+        let window = (0..x.rank()).map(|axis| opposite(&window[axis], x.shape[axis], places[axis]));
+        let (zero, add) = (b.scalar(dtype, 0.0), b.combiner(BinaryOp::Add, dtype));
+        b.emit_with(Op::ReduceWindow(window.collect()), &[t, zero], vec![add])[0]
+    })
+}
 
-    fn batch(&self, cx: &mut Batch) -> Result<Values> {
-        cx.with_leading(Op::ReduceWindow(with_batch_axis(self.0)), cx.inst.results.len())
+pub(super) fn select_and_scatter_jvp(cx: &mut Forward) -> Result<Tangents> {
+    match cx.regions[1].as_combiner() {
+        Some(BinaryOp::Add) if cx.dx[1..3] == [None; 2] => Ok(Tangents::new()),
+        Some(BinaryOp::Add) => cx.linear_in(1..3),
+        _ => Err(cx.no_rule(" with a scatter computation that is not a sum")),
     }
 }
 
-pub(super) struct SelectAndScatter<'a>(pub &'a [WindowAxis]);
-
-impl Rules for SelectAndScatter<'_> {
-    fn jvp(&self, cx: &mut Forward) -> Result<Tangents> {
-        match cx.regions[1].as_combiner() {
-            Some(BinaryOp::Add) if cx.dx[1..3] == [None; 2] => Ok(Tangents::new()),
-            Some(BinaryOp::Add) => cx.linear_in(1..3),
-            _ => Err(cx.no_rule(" with a scatter computation that is not a sum")),
-        }
+/// Takes from each window the cotangent of the element that is selected.
+pub(super) fn select_and_scatter_transpose(cx: &mut Backward, window: &[WindowAxis]) -> Result<()> {
+    cx.inst.regions[1].as_combiner().filter(|&op| op == BinaryOp::Add).ok_or_else(|| cx.not_linear())?;
+    let (x, t, select) = (cx.constant(0)?, cx.cotangent(), &cx.inst.regions[0]);
+    cx.add(2, |b| b.sum(t, &(0..window.len()).collect::<Dims>()));
+    if cx.ty(1).len() == 0 {
+        return Ok(());
     }
-
-    /// Takes from each window the cotangent of the element that is selected.
-    fn transpose(&self, cx: &mut Backward) -> Result<()> {
-        cx.inst.regions[1].as_combiner().filter(|&op| op == BinaryOp::Add).ok_or_else(|| cx.not_linear())?;
-        let (x, t, select) = (cx.constant(0)?, cx.cotangent(), &cx.inst.regions[0]);
-        cx.add(2, |b| sum(b, t, &(0..self.0.len()).collect::<Dims>()));
-        if cx.ty(1).len() == 0 {
-            return Ok(());
-        }
-        let captures = cx.constants(3)?;
-        let arrays = [x, t, cx.b.full(&cx.ty(0).with_dtype(DType::Bool), 1.0)];
-        let fills = arrays.map(|array| cx.b.scalar(cx.b.tensor(array).dtype, 0.0));
-        let selected = slide(cx.b, self.0, arrays[..].into(), &fills, |b, pair| {
-            let prefers = vectorized(b, select, &[pair[0], pair[3]], &captures[..select.captures.len()])?[0];
-            let keep = formula(b, [prefers, pair[2], pair[5]], |[prefers, first_is_real, second_is_real]| {
-                prefers
-                    .with(BinaryOp::Or, second_is_real.apply(UnaryOp::Not))
-                    .with(BinaryOp::And, first_is_real)
-            });
-            Ok((0..3).map(|part| b.select(keep, pair[part], pair[3 + part])).collect())
-        })?;
-        cx.add(1, |_| selected[1]);
-        Ok(())
-    }
-
-    fn batch(&self, cx: &mut Batch) -> Result<Values> {
-        cx.with_leading(Op::SelectAndScatter(with_batch_axis(self.0)), 2)
-    }
+    let captures = cx.constants(3)?;
+    let arrays = [x, t, cx.b.full(&cx.ty(0).with_dtype(DType::Bool), 1.0)];
+    let fills = arrays.map(|array| cx.b.scalar(cx.b.tensor(array).dtype, 0.0));
+    let selected = slide(cx.b, window, arrays[..].into(), &fills, |b, pair| {
+        let prefers = vectorized(b, select, &[pair[0], pair[3]], &captures[..select.captures.len()])?[0];
+        let keep = formula(b, [prefers, pair[2], pair[5]], |[prefers, first_is_real, second_is_real]| {
+            prefers.with(BinaryOp::Or, !second_is_real) & first_is_real
+        });
+        Ok((0..3).map(|part| b.select(keep, pair[part], pair[3 + part])).collect())
+    })?;
+    cx.add(1, |_| selected[1]);
+    Ok(())
 }
