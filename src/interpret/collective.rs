@@ -75,10 +75,8 @@ pub(super) fn collective(
         let all: Vec<&Tensor> = messages.iter().map(|message| &message[index]).collect();
         let Some(first) = messages.first() else { return Ok(Tensor::zeros(own[index].ty().clone())?) };
         let root = if op.dynamic_root { first[own.len() - 1].elements::<i32>()[index] } else { 0 };
-        let root = usize::try_from(root)
-            .ok()
-            .filter(|&root| root < all.len())
-            .ok_or_else(|| invalid!("the root {root} is outside a group of {}", all.len()))?;
+        let outside = || invalid!("the root {root} is outside a group of {}", all.len());
+        let root = usize::try_from(root).ok().filter(|&root| root < all.len()).ok_or_else(outside)?;
         match op.kind {
             CollectiveKind::Broadcast | CollectiveKind::Permute => Ok(all[root].clone()),
             CollectiveKind::AllReduce => combine(&all, closures[0]),

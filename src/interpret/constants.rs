@@ -79,9 +79,8 @@ impl Counter {
         is_required[condition.results[0].index()] = true;
         let tests = condition.insts.iter().rev().filter_map(|test| {
             let result = test.results.first().copied().filter(|result| is_required[result.index()])?;
-            test.operands
-                .iter()
-                .for_each(|part| is_required[part.index()] |= test.op == Op::Binary(BinaryOp::And));
+            let is_conjunction = test.op == Op::Binary(BinaryOp::And);
+            test.operands.iter().for_each(|part| is_required[part.index()] |= is_conjunction);
             Self::tested_by(body, inst, result)
         });
         tests.map(|counter| counter.trip_count).min()
@@ -105,28 +104,20 @@ impl Counter {
             (Op::Binary(BinaryOp::Sub), &[x, y]) if x == step.params[counter] => -integer_of(step, y)?,
             _ => return None,
         };
+        let gap = bound - start;
         // `facing` is the sign that the stride must have for the counter to approach the bound.
         let facing = match direction {
             Direction::Lt | Direction::Le => 1 - 2 * side as i128,
             Direction::Gt | Direction::Ge => 2 * side as i128 - 1,
-            Direction::Ne
-                if stride != 0 && (bound - start) % stride == 0 && (bound - start) / stride >= 0 =>
-            {
-                stride.signum()
-            }
+            Direction::Ne if stride != 0 && gap % stride == 0 && gap / stride >= 0 => stride.signum(),
             Direction::Ne | Direction::Eq => return None,
         };
-        let distance =
-            (bound - start) * facing + i128::from(matches!(direction, Direction::Le | Direction::Ge));
+        let distance = gap * facing + i128::from(matches!(direction, Direction::Le | Direction::Ge));
         let count = (distance.max(0) as u128)
             .div_ceil(u128::try_from(stride * facing).ok().filter(|&stride| stride > 0)?);
         let (codec, end) =
             (Codec::new(body.tensor(inst.operands[counter]).dtype), start + count as i128 * stride);
-        (codec.integer(codec.encode_integer(end)) == end && count < 1 << 53).then_some(Self {
-            position: counter,
-            trip_count: count as usize,
-            start,
-            stride,
-        })
+        let fits = codec.integer(codec.encode_integer(end)) == end && count < 1 << 53;
+        fits.then_some(Self { position: counter, trip_count: count as usize, start, stride })
     }
 }

@@ -30,30 +30,30 @@ pub(crate) fn is_python_callback(target: &str) -> bool {
     target.starts_with("xla_") && target.contains("_python_") && target.ends_with("_callback")
 }
 
-fn python_callback(target: &str) -> Option<Handler> {
-    let refuse = |call: &CustomCall, _: &[Datum]| {
-        Err(unsupported!(
-            "the program reached a call back into Python ({:?}), which only the process that exported it can serve; \
-             this is how Equinox and Diffrax raise an error, and how `jax.debug.print` and `jax.pure_callback` work",
-            call.target
-        ))
-    };
-    is_python_callback(target).then(|| Arc::new(refuse) as Handler)
+fn call_python(call: &CustomCall, _: &[Datum]) -> Result<Vec<Datum>> {
+    Err(unsupported!(
+        "the program reached a call back into Python ({:?}), which only the process that exported it can serve; \
+         this is how Equinox and Diffrax raise an error, and how `jax.debug.print` and `jax.pure_callback` work",
+        call.target
+    ))
 }
 
-fn check_eq(target: &str) -> Option<Handler> {
-    let check = |call: &CustomCall, operands: &[Datum]| match (operands, &call.results[..]) {
+fn check_eq(call: &CustomCall, operands: &[Datum]) -> Result<Vec<Datum>> {
+    match (operands, &call.results[..]) {
         ([Datum::Tensor(expected), Datum::Tensor(actual)], [Type::Tensor(ty)]) if ty.rank() == 0 => {
             Ok(vec![tracelo_runtime::reference::check_eq(expected, actual, ty.dtype)?.into()])
         }
         _ => Err(type_error!("check.eq takes two arrays, and gives a scalar")),
-    };
-    (target == CHECK_EQ).then(|| Arc::new(check) as Handler)
+    }
 }
 
 pub(crate) fn lookup(target: &str) -> Result<Handler> {
-    let found = [registered, python_callback, check_eq].iter().find_map(|find| find(target));
-    found.ok_or_else(|| {
-        unsupported!("unknown custom call target {target:?}; `register_custom_call` can supply one")
-    })
+    match target {
+        _ if let Some(handler) = registered(target) => Ok(handler),
+        _ if is_python_callback(target) => Ok(Arc::new(call_python)),
+        CHECK_EQ => Ok(Arc::new(check_eq)),
+        _ => {
+            Err(unsupported!("unknown custom call target {target:?}; `register_custom_call` can supply one"))
+        }
+    }
 }

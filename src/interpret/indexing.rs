@@ -93,10 +93,7 @@ pub(super) fn scatter(
     let updates = promoted(updates, types)?;
     let (updates, mut combine) = (readers(&updates), ScalarFunction::new(computation));
 
-    let mut sizes = Dims::from_elem(1, shape.len());
-    for (axis, &position) in dims.operand_window_dims(shape.len()).into_iter().zip(&dims.window_dims) {
-        sizes[axis] = update_shape[position];
-    }
+    let sizes = dims.window_sizes(shape.len(), update_shape);
     let window = View::along(update_shape, dims.window_dims.iter().copied());
     let mut values: Vec<Bits> = vec![0; types.len()];
     let fits =

@@ -12,12 +12,8 @@ use tracelo_runtime::tensor::Buffer;
 
 pub(super) fn routine(routine: Routine, x: &[&Tensor], types: Vec<TensorType>) -> Result<Vec<Tensor>> {
     let operands = x.iter().map(|x| x.ty()).collect_vec();
-    let linalg = crate::machine::linalg_call(
-        routine,
-        InstructionSet::host().isa(),
-        [&operands, &types.iter().collect_vec()],
-        |_| true,
-    );
+    let (isa, results) = (InstructionSet::host().isa(), types.iter().collect_vec());
+    let linalg = crate::machine::linalg_call(routine, isa, [&operands, &results], |_| true);
     let mut buffers: Vec<Buffer> = types.iter().map(|ty| Buffer::zeroed(ty.bytes())).try_collect()?;
     let (inputs, mut workspace) =
         (x.iter().map(|x| x.bytes()).collect_vec(), Buffer::recycled(linalg.workspace_bytes())?);
@@ -74,10 +70,8 @@ pub(super) fn triangular_solve(
             for (solved, &row) in order.iter().enumerate() {
                 let known: Complex64 =
                     order[..solved].iter().map(|&k| m(row, k) * x[first + k * stride]).sum();
-                let (rest, pivot) = (
-                    x[first + row * stride] - known,
-                    if unit_diagonal { Complex64::ONE } else { m(row, row) },
-                );
+                let rest = x[first + row * stride] - known;
+                let pivot = if unit_diagonal { Complex64::ONE } else { m(row, row) };
                 x[first + row * stride] =
                     if real { (rest.re / pivot.re).into() } else { divide(rest, pivot) };
             }

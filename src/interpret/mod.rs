@@ -86,9 +86,7 @@ impl Closure<'_> {
 pub(crate) fn run(body: &Body, arguments: Vec<Datum>, env: &Environment) -> Result<Vec<Datum>> {
     let mut last_use = vec![0; body.value_count()];
     for (position, inst) in body.insts.iter().enumerate() {
-        inst.inputs()
-            .chain(inst.results.iter().copied())
-            .for_each(|value| last_use[value.index()] = position);
+        inst.values().for_each(|value| last_use[value.index()] = position);
     }
     body.results.iter().for_each(|result| last_use[result.index()] = usize::MAX);
 
@@ -99,10 +97,8 @@ pub(crate) fn run(body: &Body, arguments: Vec<Datum>, env: &Environment) -> Resu
         for (result, datum) in inst.results.iter().zip(evaluate(inst, &inputs, env)?) {
             values[result.index()] = datum;
         }
-        for value in inst.inputs().chain(inst.results.iter().copied()) {
-            if last_use[value.index()] == position {
-                values[value.index()] = Datum::Token;
-            }
+        for value in inst.values().filter(|value| last_use[value.index()] == position) {
+            values[value.index()] = Datum::Token;
         }
     }
     Ok(body.results.iter().map(|result| values[result.index()].clone()).collect())
@@ -124,11 +120,16 @@ pub(crate) fn evaluate(inst: &Inst, inputs: &[Datum], env: &Environment) -> Resu
     let (operands, mut rest) = inputs.split_at(inst.operands.len());
     let mut closures = Vec::new();
     for region in &inst.regions {
-        let (captures, later) = rest.split_at(region.captures.len());
+        let captures = rest.split_off(..region.captures.len()).expect("the inputs end with the captures");
         closures.push(Closure { region, captures, env });
-        rest = later;
     }
     control(inst, operands, &closures, env).map_err(|error| error.at(&inst.location))
+}
+
+/// Applies an op that has no regions, and that computes one tensor from these alone.
+pub(crate) fn fold(op: &Op, operands: &[Tensor]) -> Result<Tensor> {
+    let _floats = StandardFloats::enter();
+    Ok(compute(op, &operands.iter().collect_vec(), &[])?.remove(0))
 }
 
 /// Checks, before a body runs, for ops that are sure to fail when they are reached.
@@ -284,10 +285,8 @@ fn result_types(op: &Op, x: &[&Tensor], closures: &[Closure]) -> Result<Vec<Tens
 fn call_host(callback: &Callback, env: &Environment, operands: &[Datum]) -> Result<Vec<Datum>> {
     let mut buffers =
         callback.results.iter().map(|ty| Buffer::recycled(ty.bytes())).collect::<Result<Vec<_>, _>>()?;
-    let operands = operands
-        .iter()
-        .map(Datum::tensor)
-        .map(|tensor| (tensor.ty().clone().into(), tensor.bytes(), Some(tensor.clone())));
+    let tensors = operands.iter().map(Datum::tensor);
+    let operands = tensors.map(|tensor| (tensor.ty().clone().into(), tensor.bytes(), Some(tensor.clone())));
     crate::channels::call(callback, env, operands, buffers.iter_mut().map(Buffer::bytes_mut))?;
     let results = callback.results.iter().zip(buffers);
     Ok(results.map(|(ty, buffer)| Tensor::new(ty.clone(), buffer).into()).collect())

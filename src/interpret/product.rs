@@ -99,9 +99,7 @@ pub(super) fn convolution(conv: &Convolution, x: &Tensor, kernel: &Tensor, ty: T
     let order = features_last(&conv.output);
     let arranged = TensorType { dtype: wide, shape: order.iter().map(|&axis| ty.shape[axis]).collect() };
     let out = with_number!(wide, convolve(conv, &x, &kernel, arranged))?;
-    let mut back: Dims = (0..order.len()).collect();
-    back.sort_by_key(|&position| order[position]);
-    convert(&transpose(&out, &back)?, ty.dtype)
+    convert(&transpose(&out, &argsort(&order))?, ty.dtype)
 }
 
 /// Convolves `[batch, spatial.., features]` with `[spatial.., inputs, outputs]`.

@@ -8,8 +8,7 @@ use super::scalar::ScalarFunction;
 use crate::common::*;
 use crate::ir::*;
 use crate::tensor::{View, Writer, convert, readers, scratch};
-use tracelo_runtime::tensor::unravel;
-use tracelo_runtime::tensor::{Bits, Codec, Reader};
+use tracelo_runtime::tensor::{Bits, Codec, Reader, unravel};
 
 /// The most terms that a sum of floats adds in a row.
 pub(super) const LONGEST_CHAIN: usize = 32;
@@ -45,10 +44,8 @@ fn reduce_groups<Group: Iterator<Item = Option<usize>>>(
     let (mut body, mut accumulator) = (ScalarFunction::new(body), inits.clone());
     let (inputs, inits) = (&inputs[..], &inits[..]);
     let elements = |position: Option<usize>| {
-        inputs
-            .iter()
-            .zip(inits)
-            .map(move |(input, &init)| position.map_or(init, |position| input.get(position)))
+        let pairs = inputs.iter().zip(inits);
+        pairs.map(move |(input, &init)| position.map_or(init, |position| input.get(position)))
     };
     for (target, group) in groups.enumerate() {
         let mut terms = group.map(elements);
@@ -133,13 +130,8 @@ pub(super) fn reduce_window(
 ) -> Result<Vec<Tensor>> {
     let places = (0..types[0].len()).map(|position| unravel(position, &types[0].shape));
     let groups = places.map(|place| window_positions(window, operands[0].shape(), place));
-    reduce_groups(
-        operands,
-        groups,
-        window.iter().map(|axis| axis.size).fold(1, usize::saturating_mul),
-        body,
-        types,
-    )
+    let length = window.iter().map(|axis| axis.size).fold(1, usize::saturating_mul);
+    reduce_groups(operands, groups, length, body, types)
 }
 
 pub(super) fn select_and_scatter(

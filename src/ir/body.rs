@@ -153,6 +153,11 @@ impl Inst {
         self.operands.iter().chain(self.regions.iter().flat_map(|region| &region.captures)).copied()
     }
 
+    /// The [inputs](Self::inputs), then the results.
+    pub fn values(&self) -> impl Iterator<Item = Value> + '_ {
+        self.inputs().chain(self.results.iter().copied())
+    }
+
     /// Where the captures of one of its regions are among the [inputs](Self::inputs).
     pub fn captures_of(&self, region: usize) -> std::ops::Range<usize> {
         let earlier: usize = self.regions[..region].iter().map(|region| region.captures.len()).sum();

@@ -55,23 +55,19 @@ impl Region {
 
     /// Whether this is `select(isnan(a - b), a + b, max(a, b) + log1p(exp(-abs(a - b))))`, as JAX writes it.
     fn is_log_add_exp(&self) -> bool {
+        use BinaryOp::{Add, Max, Sub};
         let (body, arguments) = (&*self.body, self.arguments());
-        let operands =
-            |value: Value, op: Op| Some(&body.definition(value).filter(|it| it.op == op)?.operands[..]);
-        let is_of_arguments = |value: Value, op: BinaryOp| operands(value, Op::Binary(op)) == Some(arguments);
         let matched = || {
             let &[result] = &body.results[..] else { return None };
-            let &[is_nan, sum, usual] = operands(result, Op::Select)? else { return None };
-            let &[larger, correction] = operands(usual, Op::Binary(BinaryOp::Add))? else { return None };
+            let &[is_nan, sum, usual] = body.operands_of(result, Op::Select)? else { return None };
+            let &[larger, correction] = body.operands_of(usual, Op::Binary(Add))? else { return None };
             let mut chain = [UnaryOp::Log1p, UnaryOp::Exp, UnaryOp::Neg, UnaryOp::Abs].into_iter();
-            let gap = chain.try_fold(correction, |value, op| Some(operands(value, Op::Unary(op))?[0]))?;
+            let gap =
+                chain.try_fold(correction, |value, op| Some(body.operands_of(value, Op::Unary(op))?[0]))?;
             let unequal = Op::Compare { direction: Direction::Ne, compare_type: CompareType::Float };
-            Some(
-                operands(is_nan, unequal)? == [gap, gap]
-                    && is_of_arguments(gap, BinaryOp::Sub)
-                    && is_of_arguments(sum, BinaryOp::Add)
-                    && is_of_arguments(larger, BinaryOp::Max),
-            )
+            let parts = [(gap, Sub), (sum, Add), (larger, Max)];
+            let is_of_arguments = |(value, op)| body.operands_of(value, Op::Binary(op)) == Some(arguments);
+            Some(body.operands_of(is_nan, unequal)? == [gap, gap] && parts.into_iter().all(is_of_arguments))
         };
         !body.has_effects() && matched() == Some(true)
     }

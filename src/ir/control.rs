@@ -40,7 +40,7 @@ pub(crate) fn repeat(
     let inits = [&[b.scalar(dtype, 0.0)], carry].concat();
     let condition = region(b, b.types(&inits), &[], |b, carry, _| {
         let count = b.scalar(dtype, count as f64);
-        Ok([b.compare(Direction::Lt, carry[0], count)][..].into())
+        Ok(b.compare(Direction::Lt, carry[0], count).into())
     })?;
     let body = region(b, b.types(&inits), captures, |b, carry, captured| {
         let mut results = step(b, carry[0], &carry[1..], captured)?;

@@ -69,10 +69,8 @@ pub(crate) fn plan_einsum(equation: &str, shapes: &[&[usize]]) -> Result<Vec<Ein
         let cost = |pair: &[usize; 2]| {
             let kept =
                 |label: &Label| pair.iter().any(|&i| terms[i].contains(label)) && needed(&terms, label, pair);
-            sizes
-                .iter()
-                .filter(|(label, _)| kept(label))
-                .fold(1usize, |cost, (_, &size)| cost.saturating_mul(size))
+            let extents = sizes.iter().filter(|(label, _)| kept(label)).map(|(_, &size)| size);
+            extents.fold(1, usize::saturating_mul)
         };
         let pairs = (0..terms.len()).flat_map(|j| (0..j).map(move |i| [i, j]));
         let Some(pair @ [i, j]) = pairs.min_by_key(cost) else { break };

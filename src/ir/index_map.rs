@@ -56,10 +56,7 @@ impl IndexMap {
 
     /// Computes a block of `sizes` of the result from the smallest block `x` of the operand that holds its elements.
     pub fn on_block(&self, b: &mut Builder, mut x: Value, sizes: &[usize]) -> Value {
-        let dimensions: Dims = self.axes.iter().positions(|axis| axis.scale < 0).collect();
-        if !dimensions.is_empty() {
-            x = b.emit(Op::Reverse { dimensions }, &[x]);
-        }
+        x = b.reverse(x, self.axes.iter().positions(|axis| axis.scale < 0).collect());
         let strides: Dims = self.axes.iter().map(|axis| axis.scale.unsigned_abs().max(1) as usize).collect();
         if strides.iter().any(|&stride| stride > 1) {
             let (starts, limits) = (Dims::from_elem(0, strides.len()), b.shape(x).into());
@@ -68,10 +65,8 @@ impl IndexMap {
         let dimensions: Dims = self.axes.iter().map(|axis| axis.from).collect();
         if dimensions.len() < sizes.len() || self.axes.iter().any(|axis| axis.scale == 0) {
             b.emit(Op::BroadcastInDim { shape: sizes.into(), dimensions }, &[x])
-        } else if dimensions.is_sorted() {
-            x
         } else {
-            b.emit(Op::Transpose { permutation: argsort(&dimensions) }, &[x])
+            b.transpose(x, &argsort(&dimensions))
         }
     }
 }

@@ -61,6 +61,20 @@ impl Skeleton {
             Self::Dict(entries) => entries.iter().map(|entry| entry.1.leaf_count()).sum(),
         }
     }
+
+    /// Writes the tree as Python prints it, with what `leaf` gives for each leaf.
+    pub fn show(&self, leaf: &mut dyn FnMut() -> String) -> String {
+        match self {
+            Self::Leaf => leaf(),
+            Self::None => "None".into(),
+            Self::Tuple(parts) => format!("({})", parts.iter().map(|part| part.show(leaf)).join(", ")),
+            Self::List(parts) => format!("[{}]", parts.iter().map(|part| part.show(leaf)).join(", ")),
+            Self::Dict(entries) => {
+                let mut entries = entries.iter().map(|(key, part)| format!("{key:?}: {}", part.show(leaf)));
+                format!("{{{}}}", entries.join(", "))
+            }
+        }
+    }
 }
 
 impl Aval {
@@ -131,10 +145,8 @@ impl Program {
         if !platforms.is_empty() {
             let plain = |name: &String| name.replace(|it: char| !it.is_ascii_alphanumeric(), "_");
             self.attributes.retain(|attribute| &*attribute.0 != FOREIGN_PLATFORMS);
-            self.attributes.push((
-                FOREIGN_PLATFORMS.into(),
-                format!("\"{}\"", platforms.iter().map(plain).join(",")).into(),
-            ));
+            let list = format!("\"{}\"", platforms.iter().map(plain).join(","));
+            self.attributes.push((FOREIGN_PLATFORMS.into(), list.into()));
         }
         self
     }
@@ -167,22 +179,6 @@ pub(crate) fn missing_vjp() -> Error {
     )
 }
 
-impl Skeleton {
-    /// Writes the tree as Python prints it, with what `leaf` gives for each leaf.
-    pub fn show(&self, leaf: &mut dyn FnMut() -> String) -> String {
-        match self {
-            Self::Leaf => leaf(),
-            Self::None => "None".into(),
-            Self::Tuple(parts) => format!("({})", parts.iter().map(|part| part.show(leaf)).join(", ")),
-            Self::List(parts) => format!("[{}]", parts.iter().map(|part| part.show(leaf)).join(", ")),
-            Self::Dict(entries) => format!(
-                "{{{}}}",
-                entries.iter().map(|it| format!("{:?}: {}", it.0, it.1.show(leaf))).join(", ")
-            ),
-        }
-    }
-}
-
 impl fmt::Display for Skeleton {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.show(&mut || "array".into()))
@@ -193,10 +189,9 @@ impl fmt::Display for Skeleton {
 impl fmt::Display for Interface {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut avals = self.inputs.iter().chain(&self.outputs).map(|Aval { extents, element }| {
-            let element = if let AvalElement::Plain(dtype) = element {
-                dtype.to_string()
-            } else {
-                format!("{element:?}")
+            let element = match element {
+                AvalElement::Plain(dtype) => dtype.to_string(),
+                other => format!("{other:?}"),
             };
             format!("{element}[{}]", extents.iter().map(|extent| extent.escape_debug()).format(","))
         });

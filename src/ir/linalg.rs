@@ -38,11 +38,8 @@ impl RoutineFacts for Routine {
     fn spelling(self) -> String {
         let (name, options) = lapack(self);
         let unused = (self == Self::Svd { full: true, vectors: false }).then_some('A');
-        options
-            .into_iter()
-            .map(|it| it.1)
-            .chain(unused)
-            .fold(name.into(), |text, letter| format!("{text} {letter}"))
+        let letters = options.into_iter().map(|it| it.1).chain(unused);
+        letters.fold(name.into(), |text, letter| format!("{text} {letter}"))
     }
 
     fn from_spelling(spelling: &str) -> Option<Self> {
@@ -80,9 +77,8 @@ impl RoutineFacts for Routine {
             format!("{{{}}}", config.iter().map(|(name, value)| format!("{name} = {value}")).join(", "));
         let attributes =
             [("api_version".into(), "4 : i32".into()), ("backend_config".into(), written.into())];
-        let target = target_of(self, first.dtype).expect("the op's constraints require such a dtype").into();
-        let call =
-            CustomCall { target, has_side_effect: false, config, called_computations: Vec::new(), results };
+        let target = target_of(self, first.dtype).expect("the op's constraints require such a dtype");
+        let call = CustomCall { config, ..CustomCall::pure(&target, results) };
         (call, attributes.into_iter().chain(layouts).collect())
     }
 
@@ -95,11 +91,8 @@ impl RoutineFacts for Routine {
     }
 
     fn batch_rank(self, first: &TensorType) -> usize {
-        first.rank().saturating_sub(if matches!(self, Self::TridiagonalSolve { .. } | Self::SparseProduct) {
-            1
-        } else {
-            2
-        })
+        let is_vector = matches!(self, Self::TridiagonalSolve { .. } | Self::SparseProduct);
+        first.rank().saturating_sub(if is_vector { 1 } else { 2 })
     }
 }
 
@@ -198,23 +191,19 @@ impl Builder {
         let TensorType { dtype, mut shape } = self.tensor(pivots).clone();
         let last = shape.len() - 1;
         let count = std::mem::replace(&mut shape[last], rows);
-        let (places, swaps) =
-            (self.iota(TensorType { dtype, shape }, last), self.transpose(pivots, &last_first(last)));
+        let leading = (0..last).collect_vec();
+        let places = self.iota(TensorType { dtype, shape }, last);
+        let swaps = self.transpose(pivots, &prefixed(last, &leading));
         let followed = repeat(self, count, &[places], &[swaps], |b, step, places, swaps| {
             let (shape, latest) = (Dims::from(b.shape(places[0])), b.full_like(step, count as f64 - 1.0));
             let step = b.binary(BinaryOp::Sub, latest, step);
             let (other, one) = (read_row(b, swaps[0], step), b.full_like(places[0], 1.0));
-            let (own, other) =
-                (b.broadcast(step, &shape, &[]), b.broadcast(other, &shape, &(0..last).collect_vec()));
+            let (own, other) = (b.broadcast(step, &shape, &[]), b.broadcast(other, &shape, &leading));
             let other = b.binary(BinaryOp::Sub, other, one);
             let [is_own, is_other] = [own, other].map(|row| b.compare(Direction::Eq, places[0], row));
             let moved = b.select(is_other, own, places[0]);
-            Ok([b.select(is_own, other, moved)][..].into())
+            Ok(b.select(is_own, other, moved).into())
         });
         Ok(followed?[0])
     }
-}
-
-fn last_first(last: usize) -> Dims {
-    prefixed(last, &(0..last).collect_vec())
 }

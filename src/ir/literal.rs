@@ -46,11 +46,9 @@ impl Literal {
             Some(Tensor::from_raw(ty, buffer).into())
         } else if ty.dtype == DType::Bool && bytes.len() == len.div_ceil(8) {
             let mut unpacked = Buffer::zeroed(len)?;
-            unpacked
-                .bytes_mut()
-                .iter_mut()
-                .enumerate()
-                .for_each(|(at, byte)| *byte = bytes[at / 8] >> (at % 8) & 1);
+            for (at, byte) in unpacked.bytes_mut().iter_mut().enumerate() {
+                *byte = bytes[at / 8] >> (at % 8) & 1;
+            }
             Some(Tensor::new(ty, unpacked).into())
         } else {
             let is_splat = bytes.len() == ty.dtype.size();
@@ -72,11 +70,8 @@ impl Literal {
 
     /// The one element of a splat, as a scalar.
     pub fn as_splat(&self) -> Option<&Tensor> {
-        if let Elements::Plain(tensor) = &self.elements {
-            tensor.shape().is_empty().then_some(tensor)
-        } else {
-            None
-        }
+        let Elements::Plain(tensor) = &self.elements else { return None };
+        tensor.shape().is_empty().then_some(tensor)
     }
 
     pub fn weights(&self) -> Option<&Arc<Weights>> {

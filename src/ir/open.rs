@@ -247,15 +247,11 @@ impl Function {
     /// The types of the function's parameters when its [inputs](Self::inputs) have the `given` ones.
     pub fn param_types_for(&self, given: &[TensorType]) -> Result<Vec<Type>> {
         let (inputs, count) = (self.inputs(), given.len());
-        require!(
-            inputs.len() == count,
-            invalid!("the function takes {} input(s), but was given {count}", inputs.len())
-        );
+        let takes = inputs.len();
+        require!(takes == count, invalid!("the function takes {takes} input(s), but was given {count}"));
         for (position, (ty, given)) in inputs.into_iter().map(Type::from).zip(given).enumerate() {
-            require!(
-                ty.admits(&given.clone().into()),
-                invalid!("input {position} should be {ty}, but is {given}")
-            );
+            let fits = ty.admits(&given.clone().into());
+            require!(fits, invalid!("input {position} should be {ty}, but is {given}"));
         }
         let mut given = given.iter().filter_map(|ty| Type::from(ty.clone()).as_array());
         Ok(self.param_types().iter().map(|ty| ty.map_arrays(&mut |ty| given.next().unwrap_or(ty))).collect())
@@ -316,11 +312,8 @@ impl Builder {
     /// Appends a `dynamic_*` op.
     pub fn dynamic(&mut self, op: DynamicOp, operands: &[Value], result: OpenType) -> Value {
         let shape = result.shape.iter().map(|extent| extent.unwrap_or(1)).collect();
-        self.open(
-            Op::Dynamic { op: op.into(), ty: TensorType { dtype: result.dtype, shape } },
-            operands,
-            result,
-        )
+        let ty = TensorType { dtype: result.dtype, shape };
+        self.open(Op::Dynamic { op: op.into(), ty }, operands, result)
     }
 
     /// [`Self::broadcast`] to the shape of `like`, whose extents may be unknown.

@@ -69,7 +69,7 @@ impl Program {
     }
 
     /// The first instruction of any function, at any depth, that `is_wanted`.
-    pub fn find(&self, is_wanted: impl Fn(&Inst) -> bool) -> Option<&Inst> {
+    pub fn find(&self, mut is_wanted: impl FnMut(&Inst) -> bool) -> Option<&Inst> {
         let (mut seen, mut bodies) = (BodyCache::default(), self.functions.iter().map(|it| &it.body));
         bodies.find_map(|body| body.find_map(&mut seen, |inst| is_wanted(inst).then_some(inst)))
     }

@@ -104,10 +104,8 @@ impl LogicalMesh {
 
 impl TensorSharding {
     pub fn closed(mesh: &Arc<LogicalMesh>, dims: impl IntoIterator<Item = Dims>) -> Self {
-        Self {
-            mesh: mesh.clone(),
-            dims: dims.into_iter().map(|axes| DimSharding { axes, open: false }).collect(),
-        }
+        let dims = dims.into_iter().map(|axes| DimSharding { axes, open: false }).collect();
+        Self { mesh: mesh.clone(), dims }
     }
 
     pub fn replicated(mesh: &Arc<LogicalMesh>, rank: usize) -> Self {
@@ -131,27 +129,20 @@ impl TensorSharding {
 
     /// Checks that the sharding can describe a value of this rank.
     pub fn check(&self, rank: usize) -> Result<(), String> {
-        if self.dims.len() != rank && self.mesh.only.is_none() {
-            return Err(format!(
-                "the sharding has {} dimension(s), but the value has {rank}",
-                self.dims.len()
-            ));
-        }
-        match self.axes().enumerate().find(|&(seen, axis)| self.axes().take(seen).any(|other| other == axis))
-        {
-            Some((_, axis)) => Err(format!("the mesh axis {:?} is used twice", self.mesh.axes[axis].0)),
-            None => Ok(()),
-        }
+        let count = self.dims.len();
+        let fits = count == rank || self.mesh.only.is_some();
+        require!(fits, "the sharding has {count} dimension(s), but the value has {rank}");
+        let repeated = self.axes().duplicates().next().map(|axis| &self.mesh.axes[axis].0);
+        repeated.map_or(Ok(()), |name| Err(format!("the mesh axis {name:?} is used twice")))
     }
 
     pub fn shard_shape(&self, shape: &[usize]) -> Result<Dims, String> {
-        let divide =
-            |(axis, (&extent, dim)): (usize, (&usize, &DimSharding))| match self.mesh.parts(&dim.axes) {
-                parts if extent.is_multiple_of(parts) => Ok(extent / parts),
-                parts => Err(format!(
-                    "axis {axis} of {shape:?} has the extent {extent}, which {parts} does not divide"
-                )),
-            };
+        let divide = |(axis, (&extent, dim)): (usize, (&usize, &DimSharding))| {
+            let parts = self.mesh.parts(&dim.axes);
+            let uneven =
+                || format!("axis {axis} of {shape:?} has the extent {extent}, which {parts} does not divide");
+            extent.is_multiple_of(parts).then(|| extent / parts).ok_or_else(uneven)
+        };
         shape.iter().zip(&self.dims).enumerate().map(divide).collect()
     }
 
@@ -250,12 +241,14 @@ impl Builder {
     }
 
     pub fn all_reduce(&mut self, op: BinaryOp, mesh: &LogicalMesh, axes: &[usize], x: Value) -> Value {
-        if mesh.parts(axes) == 1 {
-            return x;
-        }
-        let collective = Collective::between_partitions(CollectiveKind::AllReduce, mesh.groups(axes));
-        self.emit_with(Op::Collective(collective.into()), &[x], vec![self.combiner(op, self.tensor(x).dtype)])
-            [0]
+        if mesh.parts(axes) == 1 { x } else { self.all_reduce_in(op, mesh.groups(axes), x) }
+    }
+
+    /// Combines `x` within each of these groups of partitions.
+    pub fn all_reduce_in(&mut self, op: BinaryOp, groups: Vec<Vec<i64>>, x: Value) -> Value {
+        let collective = Collective::between_partitions(CollectiveKind::AllReduce, groups);
+        let combiner = self.combiner(op, self.tensor(x).dtype);
+        self.emit_with(Op::Collective(collective.into()), &[x], vec![combiner])[0]
     }
 
     /// The running device's [part](LogicalMesh::part) times `scale`, as an `i64`.

@@ -23,10 +23,7 @@ const MOST_LIFTED_OPS: usize = 4;
 
 pub(super) fn run(program: &Program, Context { machine, .. }: &Context) -> Result<Program> {
     let is_convolution = |inst: &Inst| matches!(inst.op, Op::Convolution(_));
-    if program.find(is_convolution).is_none() {
-        return Ok(program.clone());
-    }
-    rewrite_bodies(program, |body| {
+    rewrite_bodies(program, is_convolution, |body| {
         let mut sinking = FxHashSet::default();
         let rewritten = body.rewrite(|out, rewriter, inst| {
             let (operands, regions) = (rewriter.all(&inst.operands), rewriter.regions(inst));
@@ -47,28 +44,23 @@ struct Layouts<'a> {
 impl Layouts<'_> {
     fn rewrite(&mut self, op: &Op, operands: &[Value], regions: Vec<Region>) -> Option<Values> {
         if let Op::Convolution(conv) = op {
-            return self.convolution(conv, operands[0], operands[1]).map(|result| [result][..].into());
+            return self.convolution(conv, operands[0], operands[1]).map(Values::from);
         }
         // Axis `i` of the operands is axis `places[i]` in memory.
         let (source, places) = operands.iter().find_map(|&operand| self.in_memory(operand))?;
         let order = argsort(&places);
         let moved = |axes: &Dims| axes.iter().map(|&axis| places[axis]).collect::<Dims>();
+        let name = op.name();
         let mut result_places = places.clone();
         if !keeps_result(op, &regions, self.out.ty(operands[0]), &places) {
-            explain::declined(
-                &self.out.location,
-                format_args!("{} depends on the order of its elements", op.name()),
-            );
-            return None;
+            return self.decline(format_args!("{name} depends on the order of its elements"));
         }
         let op = match op {
-            Op::Transpose { permutation } => {
-                return Some([self.transposed(operands[0], permutation)][..].into());
-            }
+            Op::Transpose { permutation } => return Some(self.transposed(operands[0], permutation).into()),
             Op::Reshape { shape } => {
                 let (in_memory, places) = reshaped(self.out.shape(operands[0]), &places, shape)?;
                 let result = self.out.reshape(source, &in_memory);
-                return Some([self.sink(result, &places)][..].into());
+                return Some(self.sink(result, &places).into());
             }
             op if op.is_elementwise() => op.clone(),
             Op::Pad(axes) => Op::Pad(permuted(axes, &order)),
@@ -90,14 +82,7 @@ impl Layouts<'_> {
                     kept.clone().map(|own| kept.clone().filter(|&other| other < own).count()).collect();
                 Op::Reduce { dimensions: moved(dimensions).into_iter().sorted().collect() }
             }
-            _ => {
-                let name = op.name();
-                explain::declined(
-                    &self.out.location,
-                    format_args!("{name} takes its operands in their first layout"),
-                );
-                return None;
-            }
+            _ => return self.decline(format_args!("{name} takes its operands in their first layout")),
         };
         let operands: Values = (operands.iter())
             .map(|&x| if self.out.shape(x).len() == order.len() { self.transposed(x, &order) } else { x })
@@ -116,11 +101,7 @@ impl Layouts<'_> {
         let width = if features == groups { features } else { features / groups };
         let fills_vectors = width >= self.machine.innermost_features;
         if !fills_vectors && (groups > 1 || !self.sinking.contains(&input)) {
-            explain::declined(
-                &self.out.location,
-                format_args!("the convolution's {width} features would not fill a vector"),
-            );
-            return None;
+            return self.decline(format_args!("the convolution's {width} features would not fill a vector"));
         }
         explain::applied(&self.out.location, "put the convolution's features innermost");
         // The gradient of a kernel is a convolution in which batch and features have traded roles.
@@ -148,14 +129,19 @@ impl Layouts<'_> {
         conv.input = conv.input.transposed(&input_order);
         conv.kernel = conv.kernel.transposed(&kernel_order);
         conv.output = conv.output.transposed(&output_order);
-        let (result, places) =
-            (self.out.emit(Op::Convolution(conv.into()), &operands), argsort(&output_order));
+        let result = self.out.emit(Op::Convolution(conv.into()), &operands);
+        let places = argsort(&output_order);
         // Sinking into an optimizer's update would transpose all of its state.
         Some(if is_kernel_gradient {
             self.out.transpose(result, &places)
         } else {
             self.sink(result, &places)
         })
+    }
+
+    fn decline<T>(&self, why: fmt::Arguments) -> Option<T> {
+        explain::declined(&self.out.location, why);
+        None
     }
 
     /// Returns the operand and the permutation of a transposition that is sinking.
@@ -180,11 +166,8 @@ impl Layouts<'_> {
     }
 
     fn transposed(&mut self, value: Value, order: &[usize]) -> Value {
-        let Some(Inst { op, operands, .. }) =
-            self.out.definition(value).filter(|_| !order.is_sorted()).cloned()
-        else {
-            return self.out.transpose(value, order);
-        };
+        let source = self.out.definition(value).filter(|_| !order.is_sorted()).cloned();
+        let Some(Inst { op, operands, .. }) = source else { return self.out.transpose(value, order) };
         let shape: Dims = permuted(self.out.shape(value), order);
         match &op {
             Op::Transpose { permutation } => {
@@ -210,11 +193,10 @@ impl Layouts<'_> {
         self.out.definition(value).is_some_and(|inst| match &inst.op {
             Op::BroadcastInDim { .. } => true,
             Op::Constant(literal) => literal.as_splat().is_some(),
-            op => {
-                op.is_elementwise()
-                    && depth > 0
-                    && inst.operands.iter().all(|&x| self.is_of_broadcasts(x, depth - 1))
+            op if op.is_elementwise() && depth > 0 => {
+                inst.operands.iter().all(|&x| self.is_of_broadcasts(x, depth - 1))
             }
+            _ => false,
         })
     }
 }

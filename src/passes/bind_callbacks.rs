@@ -11,11 +11,10 @@
 //! recvs follow one another, as lowering leaves them, they become one op, which borrows its operands and writes its
 //! results in place. Any other transfer becomes an op of its own, and passes its data through a mailbox.
 
-use super::replace_ops;
+use super::walk::{replace_ops, rewrite_bodies};
 use crate::channels::{HostFunction, HostType, LoadedCallback};
 use crate::common::*;
 use crate::ir::*;
-use crate::passes::walk::rewrite_bodies;
 
 pub(super) fn run(program: &Program) -> Result<Program> {
     let (callbacks, mut channels) = (&LoadedCallback::all(program), FxHashMap::default());
@@ -25,14 +24,14 @@ pub(super) fn run(program: &Program) -> Result<Program> {
     for callback in callbacks {
         for (is_send, ids) in [(true, &callback.0.sends), (false, &callback.0.recvs)] {
             for (position, &id) in ids.iter().enumerate() {
-                if channels.insert(id.into(), End { callback, id, is_send, position }).is_some() {
-                    return Err(invalid!("two callbacks are bound to channel {id}"));
-                }
+                let earlier = channels.insert(id.into(), End { callback, id, is_send, position });
+                require!(earlier.is_none(), invalid!("two callbacks are bound to channel {id}"));
             }
         }
     }
     let binder = Binder { callbacks, channels };
-    Ok(Program { bindings: Vec::new(), ..rewrite_bodies(program, |body| binder.body(body))? })
+    let bound = rewrite_bodies(program, Inst::has_effects, |body| binder.body(body))?;
+    Ok(Program { bindings: Vec::new(), ..bound })
 }
 
 /// Fails if the pass has left a host transfer unbound. A module with `interpreter.run_parallel` is exempt, because its
@@ -186,14 +185,10 @@ fn whole_call(ends: &[Option<End>]) -> Option<usize> {
 impl End<'_> {
     fn emit_alone(self, b: &mut Builder, operands: &[Value], results: &[Type]) -> Values {
         let (End { id, is_send, .. }, own) = (self, self.callback.clone());
-        let function =
-            HostFunction::from_fn(self.callback.0.function.name(), move |env, operands, results| {
-                if is_send {
-                    own.send(env, id, operands.first())
-                } else {
-                    own.recv(env, id, results.first_mut())
-                }
-            });
+        let name = self.callback.0.function.name();
+        let function = HostFunction::from_fn(name, move |env, operands, results| {
+            if is_send { own.send(env, id, operands.first()) } else { own.recv(env, id, results.first_mut()) }
+        });
         emit(b, &function, operands, results)
     }
 }

@@ -78,12 +78,8 @@ impl Body {
             let regions =
                 inst.regions.iter().map(|it| Region { body: it.body.clone(), captures: new(&it.captures) });
             out.location = inst.location.clone();
-            let results = out.append(
-                inst.op.clone(),
-                new(&inst.operands).into(),
-                regions.collect(),
-                self.types(&inst.results),
-            );
+            let (operands, types) = (new(&inst.operands).into(), self.types(&inst.results));
+            let results = out.append(inst.op.clone(), operands, regions.collect(), types);
             images.extend(inst.results.iter().copied().zip(results));
         }
         (out.finish(&[images[&result]]), leaves)

@@ -17,10 +17,8 @@ use crate::ir::*;
 const LEAST_SAVING: usize = 2;
 
 pub(super) fn run(program: &Program) -> Result<Program> {
-    if program.find(|inst| matches!(inst.op, Op::Unary(UnaryOp::Exp))).is_none() {
-        return Ok(program.clone());
-    }
-    rewrite_bodies(program, |body| {
+    let is_exp = |inst: &Inst| matches!(inst.op, Op::Unary(UnaryOp::Exp));
+    rewrite_bodies(program, is_exp, |body| {
         let readers = body.live_readers();
         let rewritten = body.rewrite(|out, rewriter, inst| {
             let Op::DotGeneral(dot) = &inst.op else { return Ok::<_, Error>(None) };
@@ -33,7 +31,7 @@ pub(super) fn run(program: &Program) -> Result<Program> {
                 operands[side] = out.reshape(parts[0], &shape);
                 let product = out.emit(inst.op.clone(), &operands);
                 let sums = spread(out, dot, side, &shape, parts[1], product);
-                [out.binary(BinaryOp::Div, product, sums)][..].into()
+                out.binary(BinaryOp::Div, product, sums).into()
             }))
         });
         Ok(remove_dead_code(&rewritten?))
@@ -48,30 +46,25 @@ fn softmax(
     side: usize,
     is_private: impl Fn(Value) -> bool,
 ) -> Option<[Value; 2]> {
-    let operands =
-        |value: Value, op: Op| body.definition(value).filter(|it| it.op == op).map(|it| &it.operands);
     let (operand, contracted) = (inst.operands[side], [&dot.lhs_contracting, &dot.rhs_contracting][side]);
     let (ty, quotient) = (body.tensor(operand), body.without_reshape(operand));
-    let &[exponentials, sums] = &operands(quotient, Op::Binary(BinaryOp::Div))?[..] else { return None };
-    let shifted = operands(operands(exponentials, Op::Unary(UnaryOp::Exp))?[0], Op::Binary(BinaryOp::Sub))?;
+    let &[exponentials, sums] = body.operands_of(quotient, Op::Binary(BinaryOp::Div))? else { return None };
+    let exponent = body.operands_of(exponentials, Op::Unary(UnaryOp::Exp))?[0];
+    let shifted = body.operands_of(exponent, Op::Binary(BinaryOp::Sub))?;
     let shape = body.shape(quotient);
     let last = shape.len().checked_sub(1)?;
     let is_softmax = is_of_each_row(body, sums, BinaryOp::Add, exponentials)
         && is_of_each_row(body, shifted[1], BinaryOp::Max, shifted[0]);
     let is_contracted =
         matches!(contracted[..], [axis] if axis + 1 == ty.rank() && ty.shape[axis] == shape[last]);
+    let is_float = matches!(ty.dtype, DType::F32 | DType::F64) && ty.dtype == dot.dtype;
+    let is_smaller = (1..=ty.len() / LEAST_SAVING).contains(&body.tensor(inst.result()).len());
     let conditions = [
         (is_contracted, "the product does not contract the softmax's axis"),
         ([operand, quotient].into_iter().all(is_private), "something else reads the softmax"),
-        (
-            matches!(ty.dtype, DType::F32 | DType::F64) && ty.dtype == dot.dtype,
-            "it is not all f32 or all f64",
-        ),
+        (is_float, "it is not all f32 or all f64"),
         (!dot.precision.contains(&Precision::Highest), "it asks for the highest precision"),
-        (
-            (1..=ty.len() / LEAST_SAVING).contains(&body.tensor(inst.result()).len()),
-            "its result is not much smaller",
-        ),
+        (is_smaller, "its result is not much smaller"),
     ];
     (is_softmax && explain::all_hold(&inst.location, inst.op.name(), conditions))
         .then_some([exponentials, sums])
@@ -88,8 +81,7 @@ fn is_of_each_row(body: &Body, value: Value, op: BinaryOp, rows: Value) -> bool 
     let is_same_along_row =
         dimensions.iter().zip(body.shape(value)).all(|(&axis, &it)| axis < leading.len() || it == 1);
     let identity = if op == BinaryOp::Max { f64::NEG_INFINITY } else { 0.0 };
-    let is_identity =
-        |it: Value| body.splat(it).is_some_and(|it| *it == Tensor::scalar(it.dtype(), identity));
+    let is_identity = |it: Value| body.is_full_of(it, identity);
     if !is_same_along_row || !dimensions.is_sorted() || length == 0 {
         return false;
     }

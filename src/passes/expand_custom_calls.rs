@@ -58,19 +58,14 @@ pub(super) fn run(program: &Program) -> Result<Program> {
             }
             Some(Target::ApproxTopK) => top_k(b, call, &operands, &inst.regions),
             Some(Target::Linalg) => {
-                return in_layouts(b, inst, call, &operands)
-                    .map(Some)
-                    .map_err(|error| error.at(&inst.location));
+                Some(in_layouts(b, inst, call, &operands).map_err(|it| it.at(&inst.location))?)
             }
             None => return Ok(None),
         };
         let misfit = || {
-            let results = Type::Tuple(call.results.clone().into());
-            type_error!(
-                "custom call {:?} cannot give {results} with these operands and attributes",
-                call.target
-            )
-            .at(&inst.location)
+            let (target, results) = (&call.target, Type::Tuple(call.results.clone().into()));
+            type_error!("custom call {target:?} cannot give {results} with these operands and attributes")
+                .at(&inst.location)
         };
         results.filter(|results| b.types(results) == call.results).map(Some).ok_or_else(misfit)
     })
@@ -118,9 +113,8 @@ fn routine(b: &Builder, call: &CustomCall, operands: &[Value]) -> Result<Routine
     let (types, target) = (b.types(operands), &call.target);
     let first = types.first().and_then(Type::as_tensor);
     let mut error = type_error!("{target} takes a matrix of its own precision first, and JAX's options");
-    for routine in
-        Routine::with_target(target).filter(|it| first.is_some_and(|first| it.is_meant_by(call, first)))
-    {
+    let is_meant = |routine: &Routine| first.is_some_and(|first| routine.is_meant_by(call, first));
+    for routine in Routine::with_target(target).filter(is_meant) {
         error = match infer(&Op::Linalg(routine), &types.iter().collect_vec(), &[]) {
             Ok(results) if results[..] == call.results => return Ok(routine),
             Ok(results) => type_error!("{target} must return {} here", Type::Tuple(results[..].into())),

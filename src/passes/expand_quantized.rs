@@ -13,6 +13,7 @@
 //!       %y = stablehlo.multiply %2, dense<0.5>
 //! ```
 
+use super::walk::rewrite_functions;
 use crate::common::*;
 use crate::ir::*;
 use tracelo_runtime::tensor::tabulate;
@@ -21,11 +22,8 @@ use tracelo_runtime::tensor::tabulate;
 const DEEPEST_INTEGER_PRODUCT: usize = (1 << 31) / (255 * 255);
 
 pub(super) fn run(program: &Program) -> Result<Program> {
-    let (mut program, mut done) = (program.clone(), BodyCache::default());
-    for function in &mut program.functions {
-        function.body = expanded(&function.body, &mut done)?;
-    }
-    Ok(program)
+    let mut done = BodyCache::default();
+    rewrite_functions(program, |body| expanded(body, &mut done))
 }
 
 fn stored(ty: &Type) -> Type {
@@ -55,10 +53,8 @@ fn expanded(body: &Arc<Body>, done: &mut BodyCache<Arc<Body>>) -> Result<Arc<Bod
         let values = expand(&mut b, inst, operands.collect(), regions, &results)
             .map_err(|it| it.at(&inst.location))?;
         let fits = b.types(&values).into_iter().eq(results.iter().map(stored));
-        require!(
-            fits,
-            type_error!("{} cannot give these quantized types", inst.op.written_name()).at(&inst.location)
-        );
+        let misfit = || type_error!("{} cannot give these quantized types", inst.op.written_name());
+        require!(fits, misfit().at(&inst.location));
         rewriter.bind(&inst.results, &values);
     }
     let expanded = Arc::new(b.finish(&rewriter.results()));
@@ -118,21 +114,19 @@ fn expand(
             let is_splat = elements.shape().is_empty();
             let literal =
                 if is_splat { Literal::splat(elements, &literal.ty().shape) } else { elements.into() };
-            return Ok([b.constant(literal)][..].into());
+            return Ok(b.constant(literal).into());
         }
         (_, [x], [result]) if name.starts_with("stablehlo.uniform_") || name == "stablehlo.convert" => {
-            let (given, wanted) = (x.ty.as_array(), result.as_array());
-            let is_valid = given
-                .zip(wanted.as_ref())
-                .is_some_and(|(given, wanted)| given.shape.len() == wanted.shape.len());
+            let is_valid =
+                x.ty.as_array().is_some() && result.as_array().is_some() && x.ty.rank() == result.rank();
             require!(is_valid, type_error!("{name} cannot make a {result} of a {}", x.ty));
             let real = dequantize(b, x);
-            return Ok([quantize(b, real, result)][..].into());
+            return Ok(quantize(b, real, result).into());
         }
         (Op::DotGeneral(_) | Op::Convolution(_), [x, y], [result])
             if let Some(sums) = integer_product(b, op, x, y, result)? =>
         {
-            return Ok([sums][..].into());
+            return Ok(sums.into());
         }
         (Op::Reduce { .. } | Op::ReduceWindow(_) | Op::Scatter { .. } | Op::Collective(_), ..)
             if !regions.is_empty() =>
@@ -186,15 +180,10 @@ fn taking(b: &Builder, region: &Region, dtype: DType) -> Region {
 
 /// Whether the op works on stored elements as they are, without regard to the numbers that they stand for.
 fn passes_elements_on(op: &Op) -> bool {
-    matches!(op, Op::BitcastConvert(_) | Op::GetDimensionSize { .. } | Op::Tuple | Op::GetTupleElement { .. })
-        || matches!(
-            op,
-            Op::OptimizationBarrier | Op::CustomCall(_) | Op::Collective(_) | Op::ShardingConstraint(_)
-        )
-        || matches!(
-            op,
-            Op::Send(_) | Op::Recv { .. } | Op::Infeed { .. } | Op::Outfeed { .. } | Op::Reshard(_)
-        )
+    use Op::*;
+    matches!(op, BitcastConvert(_) | GetDimensionSize { .. } | Tuple | GetTupleElement { .. })
+        || matches!(op, OptimizationBarrier | CustomCall(_) | Collective(_) | ShardingConstraint(_))
+        || matches!(op, Send(_) | Recv { .. } | Infeed { .. } | Outfeed { .. } | Reshard(_))
 }
 
 fn moves_elements(op: &Op, name: &str) -> bool {
@@ -259,21 +248,16 @@ fn quantize(b: &mut Builder, x: Value, to: &Type) -> Value {
         x = apply(b, BinaryOp::Min, x, [*max as f64].into_iter(), None);
         x = b.open(Op::Unary(UnaryOp::RoundEven), &[x], ty.with_dtype(*expressed));
     }
-    if b.array(x) == to.with_dtype(to.dtype) {
-        x
-    } else {
-        b.open(Op::Convert(to.dtype), &[x], to.with_dtype(to.dtype))
-    }
+    let storage = to.with_dtype(to.dtype);
+    if b.array(x) == storage { x } else { b.open(Op::Convert(to.dtype), &[x], storage) }
 }
 
 /// Converts `x` to the quantization of `like`, if both are quantized and `like` has a single scale.
 fn requantize(b: &mut Builder, x: &Typed, like: &Type) -> Value {
     let (Some(own), Some(like)) = (x.ty.as_array(), like.as_array()) else { return x.value };
     let is_per_tensor = like.quantization.as_ref().is_some_and(|it| it.axis.is_none());
-    if !is_per_tensor
-        || own.quantization.is_none()
-        || (own.dtype, &own.quantization) == (like.dtype, &like.quantization)
-    {
+    let is_same = (own.dtype, &own.quantization) == (like.dtype, &like.quantization);
+    if !is_per_tensor || own.quantization.is_none() || is_same {
         return x.value;
     }
     let real = dequantize(b, x);

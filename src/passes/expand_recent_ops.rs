@@ -28,6 +28,6 @@ pub(super) fn run(program: &Program) -> Result<Program> {
         };
         let result = b.binary(op, left, right);
         b.shard(inst.shardings.clone());
-        Ok(Some([b.convert(result, dtype)][..].into()))
+        Ok(Some(b.convert(result, dtype).into()))
     })
 }

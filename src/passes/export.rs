@@ -94,10 +94,8 @@ pub(crate) fn of_samples(
 ) -> Result<Program> {
     let mut sample = |size| -> Result<(Vec<Arc<Body>>, Vec<Dims>)> {
         let Sample { program, shapes_read } = trace(size)?;
-        Ok((
-            with_vjps(program, vjp_order, target)?.into_iter().map(Program::into_main).collect(),
-            shapes_read,
-        ))
+        let programs = with_vjps(program, vjp_order, target)?;
+        Ok((programs.into_iter().map(Program::into_main).collect(), shapes_read))
     };
     let first: Vec<_> = GUESSED_SIZES.into_iter().map(&mut sample).try_collect()?;
     let guess = |order: usize| Generalized::new([0, 1, 2].map(|it| first[it].0[order].clone()), batched);

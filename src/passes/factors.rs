@@ -6,7 +6,6 @@
 
 use num_integer::gcd;
 
-use crate::common::*;
 use crate::ir::*;
 
 /// The factor of each dimension of a value.
@@ -70,20 +69,16 @@ impl Factors {
 
 /// Brings the extents that an op holds in line with operands and results that are parts of the original ones.
 pub(super) fn resize(op: &mut Op, body: &Body, operands: &[Value], results: &[Type]) {
-    match (op, results.first()) {
-        (Op::BroadcastInDim { shape, .. } | Op::Reshape { shape }, Some(Type::Tensor(ty))) => {
+    match op {
+        Op::BroadcastInDim { shape, .. } | Op::Reshape { shape } if let [Type::Tensor(ty)] = results => {
             shape.clone_from(&ty.shape)
         }
-        (
-            Op::Slice { limits: sizes, .. }
-            | Op::DynamicSlice { sizes }
-            | Op::Gather { slice_sizes: sizes, .. },
-            _,
-        ) => {
-            sizes
-                .iter_mut()
-                .zip(body.shape(operands[0]))
-                .for_each(|(size, &extent)| *size = extent.min(*size));
+        Op::Slice { limits: sizes, .. }
+        | Op::DynamicSlice { sizes }
+        | Op::Gather { slice_sizes: sizes, .. } => {
+            for (size, &extent) in sizes.iter_mut().zip(body.shape(operands[0])) {
+                *size = extent.min(*size);
+            }
         }
         _ => {}
     }
@@ -94,12 +89,8 @@ impl Relations<'_> {
         let (body, inst) = (self.body, self.inst);
         let shape = |operand: usize| body.shape(inst.operands[operand]);
         match &inst.op {
-            Op::Unary(_) | Op::Binary(_) | Op::Compare { .. } | Op::Select | Op::Clamp | Op::Convert(_) => {
-                self.aligned(|_| true);
-            }
-            Op::Fma | Op::ReducePrecision { .. } | Op::Map { .. } | Op::ShardingConstraint(_) => {
-                self.aligned(|_| true)
-            }
+            op if op.is_elementwise() => self.aligned(|_| true),
+            Op::Map { .. } | Op::ShardingConstraint(_) => self.aligned(|_| true),
             Op::BitcastConvert(_) => self.aligned(|axis| axis < shape(0).len()),
             Op::OptimizationBarrier => {
                 for (index, &operand) in inst.operands.iter().enumerate() {
@@ -110,10 +101,8 @@ impl Relations<'_> {
 
             Op::BroadcastInDim { shape: result, dimensions } => {
                 for (axis, extent) in result.iter().enumerate() {
-                    let source = dimensions
-                        .iter()
-                        .position(|&to| to == axis)
-                        .filter(|&from| shape(0)[from] == *extent);
+                    let source = dimensions.iter().position(|&to| to == axis);
+                    let source = source.filter(|&from| shape(0)[from] == *extent);
                     self.link(source.map(|from| In(0, from)).into_iter().chain([Out(0, axis)]));
                 }
             }
@@ -161,10 +150,9 @@ impl Relations<'_> {
                 for (axis, sources) in batched.chain(left).chain(right).enumerate() {
                     self.link(sources.into_iter().chain([Out(0, axis)]));
                 }
-                dot.lhs_contracting
-                    .iter()
-                    .zip(&dot.rhs_contracting)
-                    .for_each(|(&l, &r)| self.link([In(0, l), In(1, r)]));
+                for (&l, &r) in dot.lhs_contracting.iter().zip(&dot.rhs_contracting) {
+                    self.link([In(0, l), In(1, r)]);
+                }
             }
             Op::Convolution(conv) => {
                 self.factors.combiner = Some(BinaryOp::Add);
@@ -203,11 +191,8 @@ impl Relations<'_> {
         for axis in (0..body.shape(inst.results[0]).len()).filter(|&axis| is_chosen(axis)) {
             let operands =
                 (0..inst.operands.len()).filter(|&index| axis < body.shape(inst.operands[index]).len());
-            self.link(
-                operands
-                    .map(|index| In(index, axis))
-                    .chain((0..inst.results.len()).map(|index| Out(index, axis))),
-            );
+            let results = (0..inst.results.len()).map(|index| Out(index, axis));
+            self.link(operands.map(|index| In(index, axis)).chain(results));
         }
     }
 
@@ -224,11 +209,8 @@ impl Relations<'_> {
 
     /// The op's region, if it is one by which the devices' results can be combined.
     fn combiner(&self) -> Option<BinaryOp> {
-        use BinaryOp::*;
-        let dtype = |value| self.body.tensor(value).dtype;
-        let keeps_dtype: DType = dtype(self.inst.operands[0]);
-        let op = self.inst.regions[0].as_combiner().filter(|_| dtype(self.inst.results[0]) == keeps_dtype);
-        op.filter(|op| matches!(op, Add | Mul | Max | Min | And | Or | Xor))
+        let [operand, result] = [self.inst.operands[0], self.inst.results[0]].map(|it| self.body.tensor(it));
+        self.inst.regions[0].as_combiner().filter(|op| op.is_commutative() && operand.dtype == result.dtype)
     }
 
     fn reduce(&mut self, dimensions: &[usize]) {

@@ -34,17 +34,15 @@ struct Chain {
 }
 
 pub(super) fn run(program: &Program) -> Result<Program> {
-    if program.find(|inst| matches!(inst.op, Op::DotGeneral(_) | Op::Convolution(_))).is_none() {
-        return Ok(program.clone());
-    }
-    rewrite_bodies(program, |body| {
+    let is_product = |inst: &Inst| matches!(inst.op, Op::DotGeneral(_) | Op::Convolution(_));
+    rewrite_bodies(program, is_product, |body| {
         let chains = chains(body);
         if chains.is_empty() {
             return Ok(body.clone());
         }
         let rewritten = body.rewrite(|out, rewriter, inst| {
             let chain = inst.results.first().and_then(|result| chains.get(result));
-            Ok::<_, Error>(chain.and_then(|it| it.combined(out, rewriter)).map(|result| [result][..].into()))
+            Ok::<_, Error>(chain.and_then(|it| it.combined(out, rewriter)).map(Values::from))
         });
         Ok(remove_dead_code(&rewritten?))
     })
@@ -63,14 +61,9 @@ fn chains(body: &Body) -> FxHashMap<Value, Chain> {
         };
         for side in (0..1 + usize::from(op.is_commutative())).filter(|_| readers[inst.result().index()] > 0) {
             let (own, other) = (inst.operands[side], inst.operands[1 - side]);
-            let axis = chains
-                .get(&own)
-                .filter(|_| readers[own.index()] == 1 && derived.contains(other))
-                .map(|it| it.axis);
-            let Some((axis, source)) = axis.and_then(|axis| Some((axis, spread_along(body, other, axis)?)))
-            else {
-                continue;
-            };
+            let is_private = readers[own.index()] == 1 && derived.contains(other);
+            let Some(&Chain { axis, .. }) = chains.get(&own).filter(|_| is_private) else { continue };
+            let Some(source) = spread_along(body, other, axis) else { continue };
             let mut chain = Chain { axis, unscaled: inst.result(), scales: Vec::new() };
             if matches!(op, BinaryOp::Mul | BinaryOp::Div) {
                 chain = chains.remove(&own).expect("it has just been found");

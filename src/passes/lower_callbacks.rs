@@ -10,8 +10,6 @@
 //! A function with ordered callbacks gains a token as its first parameter and first result, which passes through
 //! its loops and branches. The closures stay beside the module, in [`Program::bindings`].
 
-use std::cell::Cell;
-
 use crate::channels::{Binding, LoadedCallback};
 use crate::common::*;
 use crate::ir::*;
@@ -52,18 +50,17 @@ fn is_ordered(op: &Op) -> bool {
 }
 
 fn first_free_channel(program: &Program) -> i64 {
-    let free = Cell::new(FIRST_CHANNEL);
-    let note = |op: &Op| {
-        let channel = match op {
+    let mut free = FIRST_CHANNEL;
+    program.find(|inst| {
+        let channel = match &inst.op {
             Op::Send(transfer) | Op::Recv { transfer, .. } => Some(transfer.channel),
             Op::Collective(collective) => collective.channel,
             _ => None,
         };
-        channel.inspect(|channel| free.set(free.get().max(channel.handle.saturating_add(1))));
+        free = channel.map_or(free, |channel| free.max(channel.handle.saturating_add(1)));
         false
-    };
-    program.find(|inst| note(&inst.op));
-    free.get()
+    });
+    free
 }
 
 /// Where a body's ordered callbacks get their token.
@@ -108,9 +105,8 @@ impl Lowering {
                 }
                 _ => {
                     let mut regions = rewriter.regions(inst);
-                    for region in
-                        regions.iter_mut().filter(|region| region.body.find_op(is_callback).is_some())
-                    {
+                    let has_callback = |region: &&mut Region| region.body.find_op(is_callback).is_some();
+                    for region in regions.iter_mut().filter(has_callback) {
                         region.body = self.body(&region.body, Token::Fresh)?.into();
                     }
                     rewriter.copy_with(&mut b, inst, regions)

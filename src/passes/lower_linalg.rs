@@ -12,30 +12,23 @@ use crate::common::*;
 use crate::ir::*;
 
 pub(super) fn run(program: &Program) -> Result<Program> {
-    replace_ops(
-        program,
-        |inst| matches!(inst.op, Op::Linalg(_)),
-        |b, rewriter, inst| {
-            let (Op::Linalg(routine), operands) = (&inst.op, rewriter.all(&inst.operands)) else {
-                return Ok(None);
-            };
-            let results = if *routine == Routine::Lu {
-                let body = function(b.types(&operands), |b, a| eliminate(b, a[0]))?;
-                let name = Arc::<str>::from(Composite::LU);
-                let composite =
-                    Composite { name: name.clone(), decomposition: name, attributes: Vec::new(), version: 0 };
-                b.emit_with(Op::Composite(composite.into()), &operands, vec![Region::closed(body)])
-            } else {
-                let (call, attributes) =
-                    routine.as_call(&b.types(&operands), rewriter.source.types(&inst.results));
-                let results = b.emit_with(Op::CustomCall(call.into()), &operands, Vec::new());
-                b.annotate(attributes);
-                results
-            };
-            b.shard(inst.shardings.clone());
-            Ok(Some(results))
-        },
-    )
+    let is_routine = |inst: &Inst| matches!(inst.op, Op::Linalg(_));
+    replace_ops(program, is_routine, |b, rewriter, inst| {
+        let Op::Linalg(routine) = inst.op else { return Ok(None) };
+        let operands = rewriter.all(&inst.operands);
+        let results = if routine == Routine::Lu {
+            let body = function(b.types(&operands), |b, a| eliminate(b, a[0]))?;
+            b.emit_with(Composite::named(Composite::LU, Vec::new(), 0), &operands, vec![Region::closed(body)])
+        } else {
+            let (call, attributes) =
+                routine.as_call(&b.types(&operands), rewriter.source.types(&inst.results));
+            let results = b.emit_with(Op::CustomCall(call.into()), &operands, Vec::new());
+            b.annotate(attributes);
+            results
+        };
+        b.shard(inst.shardings.clone());
+        Ok(Some(results))
+    })
 }
 
 /// Emits LU with partial pivoting, as a loop that eliminates one column in each iteration.
@@ -61,14 +54,10 @@ fn eliminate(b: &mut Builder, a: Value) -> Result<Values> {
             let eliminated =
                 a.unless(column.is(Gt, own), a - factors * new).unless(column.equals(own), factors);
             let [best, is_zero] = [best, pivot.equals(0.0).like(best)].map(|x| x.greatest(-1).greatest(-1));
-            [
-                a.unless(row.is(Gt, own), eliminated),
-                pivots.unless(
-                    pivots.position(-1).equals(step.spread(pivots)),
-                    (best + 1.0).repeated_along(-1, pivots),
-                ),
-                info.unless(info.equals(0.0), is_zero * (step.spread(info) + 1.0)),
-            ]
+            let a = a.unless(row.is(Gt, own), eliminated);
+            let is_own_pivot = pivots.position(-1).equals(step.spread(pivots));
+            let pivots = pivots.unless(is_own_pivot, (best + 1.0).repeated_along(-1, pivots));
+            [a, pivots, info.unless(info.equals(0.0), is_zero * (step.spread(info) + 1.0))]
         });
         Ok(found[..].into())
     })

@@ -12,6 +12,7 @@
 
 use super::Context;
 use super::constant_derived::ConstantDerived;
+use super::walk::rewrite_functions;
 use crate::common::*;
 use crate::explain;
 use crate::interpret::Counter;
@@ -20,11 +21,7 @@ use crate::machine::MachineModel;
 use tracelo_runtime::execute::routines::CACHE_LINE;
 
 pub(super) fn run(program: &Program, Context { machine, .. }: &Context) -> Result<Program> {
-    let mut program = program.clone();
-    for function in &mut program.functions {
-        function.body = packed(&function.body, &[], &[], machine)?;
-    }
-    Ok(program)
+    rewrite_functions(program, |body| packed(body, &[], &[], machine))
 }
 
 /// The parameters in `constant` are weights, and those in `invariant` are the same in each iteration of the enclosing loop.
@@ -68,21 +65,15 @@ fn packed(
         let is_constant = constant.is_weight(right);
         let is_invariant = invariant.is_weight(right) && weights.bytes() <= machine.packed_invariant_bytes;
         let is_float = matches!(weights.dtype, DType::F32 | DType::F64) && weights.dtype == result.dtype;
+        let is_steady = is_constant || is_invariant;
+        let is_shared = is_constant && weights.bytes() >= machine.single_row_weight_bytes;
+        let is_large = weights.bytes() >= machine.panel_weight_bytes && columns >= machine.panel_columns;
         let conditions = [
-            (
-                is_constant || is_invariant,
-                "its right operand is neither a constant nor a small invariant of a long loop",
-            ),
-            (
-                has_rows || (is_constant && weights.bytes() >= machine.single_row_weight_bytes),
-                "it has only one row",
-            ),
+            (is_steady, "its right operand is neither a constant nor a small invariant of a long loop"),
+            (has_rows || is_shared, "it has only one row"),
             (!invariant.contains(left), "its left operand does not change either"),
             (is_float, "it is not all f32 or all f64"),
-            (
-                weights.bytes() >= machine.panel_weight_bytes && columns >= machine.panel_columns,
-                "its weights are too small",
-            ),
+            (is_large, "its weights are too small"),
             (!is_in_panels(body, right), "its weights are in panels already"),
         ];
         let is_suited = explain::all_hold(&inst.location, inst.op.name(), conditions);
@@ -94,7 +85,7 @@ fn packed(
         result.inspect(|_| {
             explain::applied(&inst.location, format_args!("packed the {weights} weights into panels"))
         });
-        Ok(result.map(|result| [result][..].into()))
+        Ok(result.map(Values::from))
     });
     Ok(rewritten?.into())
 }
@@ -154,8 +145,7 @@ fn in_panels(b: &mut Builder, matrix: Value, batch: usize) -> Value {
         return b.barrier(matrix);
     }
     padding[last].high = (shape[last] - columns) as i64;
-    let zero = b.scalar(dtype, 0.0);
-    let padded = b.pad(matrix, zero, padding);
+    let padded = b.pad_with_zeros(matrix, padding);
     let split = b.reshape(padded, &[&shape[..last], &[shape[last] / width, width]].concat());
     let order: Dims = (0..batch).chain([last]).chain(batch..last).chain([last + 1]).collect();
     let panels = b.transpose(split, &order);

@@ -42,11 +42,8 @@ pub(super) fn run(program: &Program) -> Result<Program> {
             for part in &form.parts {
                 // A packed result's attributes and sharding carry over to the parts that have its shape.
                 let holds = part.as_tensor().map(|ty| &ty.shape) == whole.as_tensor().map(|ty| &ty.shape);
-                attributes.push(if holds {
-                    function.result_attributes[position].clone()
-                } else {
-                    Attributes::new()
-                });
+                let own = holds.then(|| function.result_attributes[position].clone());
+                attributes.push(own.unwrap_or_default());
                 shardings.push(function.result_shardings[position].clone().filter(|_| holds));
             }
         }
@@ -88,10 +85,6 @@ struct Physicalizer {
     rules: FxHashMap<Arc<str>, Handle>,
     /// The bodies that rules have traced. They are kept alive because `done` is keyed by their addresses.
     traced: Vec<Arc<Body>>,
-}
-
-fn mistyped(message: String) -> Error {
-    type_error!("{message}")
 }
 
 fn forms(values: &[Physical]) -> Vec<Form> {
@@ -143,10 +136,8 @@ impl Physicalizer {
         match &inst.op {
             Op::Pack(packing) if dtypes.is_empty() => {
                 self.rules.extend(packing.rules.clone().map(|rules| (packing.dtype.clone(), rules)));
-                return Ok((
-                    vec![Form { dtype: Some(packing.dtype.clone()), parts: b.types(&values) }],
-                    values,
-                ));
+                let form = Form { dtype: Some(packing.dtype.clone()), parts: b.types(&values) };
+                return Ok((vec![form], values));
             }
             Op::Unpack(packing) => {
                 let (parts, dtype) = (body.types(&inst.results), &packing.dtype);
@@ -155,21 +146,15 @@ impl Physicalizer {
                 }
                 let found = dtypes.first().map_or("an ordinary dtype".into(), |dtype| format!("{dtype:?}"));
                 let (wanted, has) = (Type::Tuple(parts.into()), Type::Tuple(b.types(&values).into()));
-                return Err(mistyped(format!(
+                return Err(type_error!(
                     "{name} needs {dtype:?} of {wanted}, but its operand is {found} of {has}"
-                )));
+                ));
             }
             _ => {}
         }
-        let passes_values_on = matches!(
-            inst.op,
-            Op::While
-                | Op::Call { .. }
-                | Op::Composite(_)
-                | Op::Fusible(_)
-                | Op::Derivative(_)
-                | Op::OptimizationBarrier
-        );
+        let is_call =
+            matches!(inst.op, Op::Call { .. } | Op::Composite(_) | Op::Fusible(_) | Op::Derivative(_));
+        let passes_values_on = is_call || matches!(inst.op, Op::While | Op::OptimizationBarrier);
         let rules = match dtypes[..] {
             _ if passes_values_on || dtypes.is_empty() => None,
             [dtype] if let Some(rules) = self.rules.get(dtype) => rules.share::<DTypeRules>(),
@@ -199,15 +184,14 @@ impl Physicalizer {
             (Op::Derivative(Derivative::CustomVjp), [y, forward, backward]) => {
                 (y.clone(), forward.starts_with(y) && *backward == x)
             }
-            (
-                Op::If | Op::Case | Op::Call { .. } | Op::Composite(_) | Op::Fusible(_) | Op::Derivative(_),
-                [y, ..],
-            ) => (y.clone(), returned.iter().all(|other| other == y)),
+            (op, [y, ..]) if is_call || matches!(op, Op::If | Op::Case) => {
+                (y.clone(), returned.iter().all(|other| other == y))
+            }
             _ => (plain, returned.iter().flatten().all(|form| form.dtype.is_none())),
         };
         require!(
             agree,
-            mistyped(format!("the regions of {name} disagree on which values have which fusible dtype"))
+            type_error!("the regions of {name} disagree on which values have which fusible dtype")
         );
         if let Some(rules) = rules {
             let inputs: Values =
@@ -220,17 +204,12 @@ impl Physicalizer {
                 parts: x.iter().map(|form| form.dtype.as_ref().map(|_| form.parts.len())).collect(),
                 inputs: types.collect::<Option<_>>().ok_or_else(|| no_rule(name, &dtypes))?,
             };
-            let (traced, declared) = (Arc::new(rules.0(&op)?), body.types(&inst.results));
-            let given = traced.types(&traced.results);
-            require!(
-                given == declared,
-                mistyped(format!(
-                    "the rule of {:?} for {name} gives {}, not {}",
-                    dtypes[0],
-                    Type::Tuple(given.into()),
-                    Type::Tuple(declared.into())
-                ))
-            );
+            let traced = Arc::new(rules.0(&op)?);
+            let given = Type::Tuple(traced.types(&traced.results).into());
+            let declared = Type::Tuple(body.types(&inst.results).into());
+            let misfit =
+                || type_error!("the rule of {:?} for {name} gives {given}, not {declared}", dtypes[0]);
+            require!(given == declared, misfit());
             self.traced.push(traced.clone());
             let (physical, y) =
                 self.body(&traced, &b.types(&inputs).iter().map(Form::plain).collect_vec())?;
@@ -252,10 +231,8 @@ impl Physicalizer {
 
 /// The error for an op on values of these fusible dtypes.
 pub(crate) fn no_rule(op: &str, dtypes: &[&str]) -> Error {
-    mistyped(match dtypes {
-        [first, second, ..] => format!("{op} has operands of two fusible dtypes, {first:?} and {second:?}"),
-        _ => {
-            format!("the fusible dtype {:?} has no rule for {op}; decode or unpack it first", dtypes.concat())
-        }
-    })
+    if let [first, second, ..] = dtypes {
+        return type_error!("{op} has operands of two fusible dtypes, {first:?} and {second:?}");
+    }
+    type_error!("the fusible dtype {:?} has no rule for {op}; decode or unpack it first", dtypes.concat())
 }

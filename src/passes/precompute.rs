@@ -11,12 +11,12 @@
 use std::cmp::Reverse;
 use std::sync::{LazyLock, Weak};
 
-use crate::tensor::{View, take, transpose};
 use tracelo_runtime::system::threads::try_map;
 use tracelo_runtime::tensor::pool;
 
 use super::Context;
 use super::constant_derived::ConstantDerived;
+use super::walk::rewrite_functions;
 use crate::channels::Environment;
 use crate::common::*;
 use crate::ir::*;
@@ -79,11 +79,7 @@ impl Allowance {
 }
 
 pub(super) fn run(program: &Program, context: &Context) -> Result<Program> {
-    let mut program = program.clone();
-    for function in &mut program.functions {
-        function.body = within(&mut Allowance::of(&function.body), &function.body, context)?;
-    }
-    Ok(program)
+    rewrite_functions(program, |body| within(&mut Allowance::of(body), body, context))
 }
 
 fn within(allowance: &mut Allowance, body: &Arc<Body>, context: &Context) -> Result<Arc<Body>> {
@@ -95,7 +91,7 @@ fn within(allowance: &mut Allowance, body: &Arc<Body>, context: &Context) -> Res
     let rewritten = body.rewrite(|out, rewriter, inst| {
         if let Some(literal) = inst.results.first().and_then(|result| known.get(result)) {
             explain::applied(&inst.location, format_args!("computed a {} while compiling", literal.ty()));
-            return Ok::<_, Error>(Some([out.constant(literal.clone())][..].into()));
+            return Ok::<_, Error>(Some(out.constant(literal.clone()).into()));
         }
         let mut regions = rewriter.regions(inst);
         for region in regions.iter_mut().filter(|_| matches!(inst.op, Op::While | Op::If | Op::Case)) {
@@ -120,14 +116,10 @@ fn chosen_values(body: &Body, allowance: &mut Allowance) -> Vec<bool> {
     for inst in body.insts.iter().rev() {
         let Some(&result) = inst.results.first() else { continue };
         let (at, does_work) = (result.index(), !inst.op.is_view() && !inst.operands.is_empty());
-        is_chosen[at] = does_work
-            && derived.is_weight(result)
-            && (is_wanted[at] || readers[at] > 1)
-            && explain::all_hold(
-                &inst.location,
-                inst.op.name(),
-                [(allowance.pay(body, result), "the copies of the weights would take too much memory")],
-            );
+        let is_useful = does_work && derived.is_weight(result) && (is_wanted[at] || readers[at] > 1);
+        let reason = "the copies of the weights would take too much memory";
+        is_chosen[at] = is_useful
+            && explain::all_hold(&inst.location, inst.op.name(), [(allowance.pay(body, result), reason)]);
         for input in inst.inputs() {
             is_wanted[input.index()] |=
                 varies[at] || (derived.contains(result) && is_wanted[at] && !is_chosen[at]);
@@ -194,7 +186,7 @@ fn apply(
         Some(evaluate) => evaluate(arguments),
         None => interpret::run_flat(&computation.0, arguments, &Environment::default()),
     };
-    let undo = Undo::all_of(&computation.0);
+    let undo = inverse(&computation.0).map(Arc::new);
     let one = |(job, (inputs, found)): (usize, (&Vec<&Literal>, Option<Literal>))| {
         let compute = || {
             let arguments = inputs.iter().map(|input| input.to_tensor()).try_collect()?;
@@ -208,50 +200,31 @@ fn apply(
             && let Some(source) = inputs[0].weights()
         {
             let copy = result.clone();
-            source.release(move || undo.iter().try_fold(copy.to_tensor()?, |x, step| step.apply(&x)));
+            let restored =
+                move || interpret::run_flat(&undo, vec![copy.to_tensor()?], &Environment::default());
+            source.release(move || Ok(restored()?.remove(0)));
         }
         Ok(result)
     };
     try_map(inputs.iter().zip(found).enumerate(), one)
 }
 
-/// One step back from a rearranged copy.
-#[derive(Clone)]
-enum Undo {
-    Reshape(Dims),
-    Transpose(Dims),
-    Crop(Dims),
-}
-
-impl Undo {
-    /// Returns the steps from the result of `body` back to its one parameter, if it only moves and pads elements.
-    fn all_of(body: &Body) -> Option<Vec<Self>> {
-        let (mut steps, mut value) = (Vec::new(), body.results[0]);
-        while let Some(inst) = body.definition(value) {
-            value = *inst.operands.first()?;
-            steps.push(match &inst.op {
-                Op::Reshape { .. } => Self::Reshape(body.shape(value).into()),
-                Op::OptimizationBarrier if inst.operands.len() == 1 => continue,
-                Op::Transpose { permutation } => Self::Transpose(argsort(permutation)),
-                Op::Pad(axes)
-                    if axes.iter().all(|axis| axis.low == 0 && axis.high >= 0 && axis.interior == 0) =>
-                {
-                    Self::Crop(body.shape(value).into())
-                }
-                _ => return None,
-            });
-        }
-        (body.params == [value]).then_some(steps)
-    }
-
-    fn apply(&self, x: &Tensor) -> Result<Tensor> {
-        match self {
-            Self::Reshape(shape) => Ok(x.reshaped(shape)),
-            Self::Transpose(permutation) => transpose(x, permutation),
-            Self::Crop(shape) => {
-                let kept = View::block(x.shape(), &vec![0; shape.len()], None, shape);
-                take(x, kept, TensorType::new(x.dtype(), shape))
+/// Returns the body that takes the result of `body` back to its one parameter, if `body` only moves and pads elements.
+fn inverse(body: &Body) -> Option<Body> {
+    let (mut b, mut value) = (Builder::default(), body.results[0]);
+    let mut restored = b.param(body.ty(value).clone());
+    let appends = |axis: &Padding| axis.low == 0 && axis.high >= 0 && axis.interior == 0;
+    while let Some(inst) = body.definition(value) {
+        value = *inst.operands.first()?;
+        restored = match &inst.op {
+            Op::Reshape { .. } => b.reshape(restored, body.shape(value)),
+            Op::OptimizationBarrier if inst.operands.len() == 1 => restored,
+            Op::Transpose { permutation } => b.transpose(restored, &argsort(permutation)),
+            Op::Pad(axes) if axes.iter().all(appends) => {
+                b.slice(restored, &vec![0; axes.len()], body.shape(value))
             }
-        }
+            _ => return None,
+        };
     }
+    (body.params == [value]).then(|| b.finish(&[restored]))
 }

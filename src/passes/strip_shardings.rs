@@ -23,7 +23,7 @@ pub(super) fn run(program: &Program) -> Result<Program> {
                     unsupported!("this manual computation is written for {count} devices, not for one");
                 return Err(error.at(&inst.location));
             }
-            Op::ReplicaId | Op::PartitionId => [b.scalar(DType::U32, 0.0)][..].into(),
+            Op::ReplicaId | Op::PartitionId => b.scalar(DType::U32, 0.0).into(),
             Op::Collective(collective) if is_identity(collective, rewriter.source, inst) => {
                 rewriter.all(&inst.operands)
             }
@@ -31,7 +31,7 @@ pub(super) fn run(program: &Program) -> Result<Program> {
             _ => return Ok(None),
         }))
     };
-    let mut program = rewrite_bodies(program, |body| body.rewrite(rule))?;
+    let mut program = rewrite_bodies(program, |_| true, |body| body.rewrite(rule))?;
     for function in &mut program.functions {
         function.param_shardings.fill(None);
         function.result_shardings.fill(None);

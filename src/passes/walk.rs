@@ -4,32 +4,43 @@ use crate::common::*;
 use crate::explain;
 use crate::ir::*;
 
-/// Rewrites every body, innermost first, so `rule` sees only regions and callees that it has finished.
-pub(super) fn rewrite_bodies(
+/// Replaces the body of each function by what `rewrite` makes of it.
+pub(super) fn rewrite_functions(
     program: &Program,
-    mut rule: impl FnMut(&Body) -> Result<Body>,
+    mut rewrite: impl FnMut(&Arc<Body>) -> Result<Arc<Body>>,
 ) -> Result<Program> {
-    let (mut program, mut done) = (program.clone(), BodyCache::default());
+    let mut program = program.clone();
     for function in &mut program.functions {
-        function.body = rewrite_body(&function.body, &mut rule, &mut done)?;
+        function.body = rewrite(&function.body)?;
     }
     Ok(program)
 }
 
-/// Offers `rule` each instruction that `is_wanted`, as [`Body::rewrite`] does. If there is none, no body is copied.
+/// Rewrites every body, innermost first, so `rule` sees only regions and callees that it has finished. If the program has
+/// no instruction that `is_wanted`, no body is copied.
+pub(super) fn rewrite_bodies(
+    program: &Program,
+    is_wanted: impl Fn(&Inst) -> bool,
+    mut rule: impl FnMut(&Body) -> Result<Body>,
+) -> Result<Program> {
+    if program.find(is_wanted).is_none() {
+        return Ok(program.clone());
+    }
+    let mut done = BodyCache::default();
+    rewrite_functions(program, |body| rewrite_body(body, &mut rule, &mut done))
+}
+
+/// Offers `rule` each instruction that `is_wanted`, as [`Body::rewrite`] does.
 pub(crate) fn replace_ops(
     program: &Program,
     is_wanted: impl Fn(&Inst) -> bool,
     mut rule: impl FnMut(&mut Builder, &mut Rewriter, &Inst) -> Result<Option<Values>>,
 ) -> Result<Program> {
-    if program.find(&is_wanted).is_none() {
-        return Ok(program.clone());
-    }
-    rewrite_bodies(program, |body| {
+    rewrite_bodies(program, &is_wanted, |body| {
         body.rewrite(|out, rewriter, inst| {
             let results = if is_wanted(inst) { rule(out, rewriter, inst)? } else { None };
-            Ok(results
-                .inspect(|_| explain::applied(&inst.location, format_args!("rewrote {}", inst.op.name()))))
+            let name = inst.op.name();
+            Ok(results.inspect(|_| explain::applied(&inst.location, format_args!("rewrote {name}"))))
         })
     })
 }

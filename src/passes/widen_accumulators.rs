@@ -57,8 +57,7 @@ fn rounds(body: &Body) -> bool {
         Op::Unary(op) => matches!(op, UnaryOp::Abs | UnaryOp::Neg | UnaryOp::Not),
         op => matches!(op, Op::Constant(_) | Op::Compare { .. } | Op::Select | Op::Call { .. }),
     };
-    body.results.iter().any(is_narrow)
-        && body.find_map(&mut BodyCache::default(), |inst| (!is_exact(&inst.op)).then_some(())).is_some()
+    body.results.iter().any(is_narrow) && body.find_op(|op| !is_exact(op)).is_some()
 }
 
 fn widened_dot(b: &mut Builder, dot: &Dot, operands: &mut [Value]) -> Option<Op> {
@@ -89,21 +88,17 @@ fn widened_regions(
         let mut params = Values::new();
         for (position, &param) in body.params.iter().enumerate() {
             let ty = body.ty(param).as_tensor()?;
-            let is_capture = position >= region.arguments().len();
-            let param = inner.param(Type::from(if is_capture {
-                ty.clone()
-            } else {
-                ty.with_dtype(ty.dtype.widened())
-            }));
+            let dtype = if position < region.arguments().len() { ty.dtype.widened() } else { ty.dtype };
+            let param = inner.param(ty.with_dtype(dtype));
             params.push(inner.convert(param, ty.dtype.widened()));
         }
         let results = inline_widened(&mut inner, body, &params)?;
         Some(Region { body: inner.finish(&results).into(), captures: region.captures })
     };
     let regions = regions.into_iter().map(widened).collect::<Option<_>>()?;
-    operands
-        .iter_mut()
-        .for_each(|operand| *operand = b.convert(*operand, b.tensor(*operand).dtype.widened()));
+    for operand in operands {
+        *operand = b.convert(*operand, b.tensor(*operand).dtype.widened());
+    }
     Some(regions)
 }
 
@@ -117,9 +112,9 @@ fn inline_widened(b: &mut Builder, body: &Body, arguments: &[Value]) -> Option<V
             Op::Call { .. } => inline_widened(b, &inst.regions[0].body, &x)?,
             Op::Constant(literal) => {
                 let narrow = b.constant(literal.clone());
-                [b.convert(narrow, literal.ty().dtype.widened())][..].into()
+                b.convert(narrow, literal.ty().dtype.widened()).into()
             }
-            Op::Convert(dtype) => [b.convert(x[0], dtype.widened())][..].into(),
+            Op::Convert(dtype) => b.convert(x[0], dtype.widened()).into(),
             Op::Binary(BinaryOp::NextAfter) => return None,
             op if op.is_elementwise() || matches!(op, Op::BroadcastInDim { .. } | Op::Reshape { .. }) => {
                 b.emit_with(op.clone(), &x, Vec::new())

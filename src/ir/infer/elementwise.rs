@@ -33,12 +33,8 @@ pub(super) fn compare(compare_type: CompareType, [x, y]: [&TensorType; 2]) -> Ch
     require!(x.dtype == y.dtype, "(C1) the operands must have the same element type");
     require!(x.shape == y.shape, "(C2) the operands must have the same shape");
     let total = compare_type == CompareType::TotalOrder && x.dtype.is_float();
-    require!(
-        total || compare_type == CompareType::natural(x.dtype),
-        "(C3) compare_type {} does not apply to {}",
-        compare_type.name(),
-        x.dtype
-    );
+    let applies = total || compare_type == CompareType::natural(x.dtype);
+    require!(applies, "(C3) compare_type {} does not apply to {}", compare_type.name(), x.dtype);
     Ok(x.with_dtype(DType::Bool))
 }
 
@@ -53,14 +49,9 @@ pub(super) fn select([pred, on_true, on_false]: [&TensorType; 3]) -> Checked<Ten
 }
 
 pub(super) fn clamp([min, x, max]: [&TensorType; 3]) -> Checked<TensorType> {
-    require!(
-        min.rank() == 0 || min.shape == x.shape,
-        "(C1) min must be a scalar or have the operand's shape"
-    );
-    require!(
-        max.rank() == 0 || max.shape == x.shape,
-        "(C2) max must be a scalar or have the operand's shape"
-    );
+    let fits = |bound: &TensorType| bound.rank() == 0 || bound.shape == x.shape;
+    require!(fits(min), "(C1) min must be a scalar or have the operand's shape");
+    require!(fits(max), "(C2) max must be a scalar or have the operand's shape");
     require!(min.dtype == x.dtype && max.dtype == x.dtype, "(C3) the element types must be the same");
     Ok(x.clone())
 }
@@ -73,11 +64,8 @@ pub(super) fn bitcast_convert(dtype: DType, [x]: [&TensorType; 1]) -> Checked<Te
     if to < from {
         result.shape.push(from / to);
     } else if to > from {
-        require!(
-            result.shape.pop() == Some(to / from),
-            "(C1) the last extent must be {} for {dtype}",
-            to / from
-        );
+        let parts = to / from;
+        require!(result.shape.pop() == Some(parts), "(C1) the last extent must be {parts} for {dtype}");
     }
     Ok(result)
 }

@@ -110,13 +110,12 @@ fn batch_shape(
         );
     }
 
+    let (what, entries) = (words.index_map, index_map.len());
     require!(
-        index_map.len() == vector_length,
-        "{} has {} entries, but an index vector has {vector_length}",
-        words.index_map,
-        index_map.len()
+        entries == vector_length,
+        "{what} has {entries} entries, but an index vector has {vector_length}"
     );
-    distinct_axes(words.index_map, index_map.iter().copied(), x.rank())?;
+    distinct_axes(what, index_map.iter().copied(), x.rank())?;
     distinct_axes(words.mapped, index_map.iter().chain(operand_batching_dims).copied(), x.rank())?;
     Ok(batch)
 }

@@ -15,16 +15,9 @@ pub(super) fn dot_general(dot: &Dot, [x, y]: [&TensorType; 2]) -> Checked<Tensor
         dot.lhs_contracting.len() == dot.rhs_contracting.len(),
         "(C2) the contracting axes must pair up"
     );
-    distinct_axes(
-        "(C3, C5, C6) lhs",
-        dot.lhs_batching.iter().chain(&dot.lhs_contracting).copied(),
-        x.rank(),
-    )?;
-    distinct_axes(
-        "(C4, C7, C8) rhs",
-        dot.rhs_batching.iter().chain(&dot.rhs_contracting).copied(),
-        y.rank(),
-    )?;
+    let (left, right) = (dot.lhs_batching.iter(), dot.rhs_batching.iter());
+    distinct_axes("(C3, C5, C6) lhs", left.chain(&dot.lhs_contracting).copied(), x.rank())?;
+    distinct_axes("(C4, C7, C8) rhs", right.chain(&dot.rhs_contracting).copied(), y.rank())?;
     for (what, left, right) in [
         ("(C9) batching", &dot.lhs_batching, &dot.rhs_batching),
         ("(C10) contracting", &dot.lhs_contracting, &dot.rhs_contracting),
@@ -77,12 +70,8 @@ pub(super) fn convolution(conv: &Convolution, [x, kernel]: [&TensorType; 2]) -> 
         ("(C17, C18) the kernel's dimension numbers", &conv.kernel),
         ("(C19, C20) the output's dimension numbers", &conv.output),
     ] {
-        let spatial = layout.spatial.len();
-        require!(
-            spatial == rank - 2,
-            "{what} have {spatial} spatial axes, but rank {rank} needs {}",
-            rank - 2
-        );
+        let (spatial, needed) = (layout.spatial.len(), rank - 2);
+        require!(spatial == needed, "{what} have {spatial} spatial axes, but rank {rank} needs {needed}");
         distinct_axes(what, [layout.batch, layout.feature].iter().chain(&layout.spatial).copied(), rank)?;
     }
     require!(conv.window.len() == rank - 2, "(C2 to C9) the window needs {} axes", rank - 2);
@@ -101,11 +90,8 @@ pub(super) fn convolution(conv: &Convolution, [x, kernel]: [&TensorType; 2]) -> 
     ] {
         require!(size % groups == 0, "{what}, {size}, cannot be split into {groups} groups");
     }
-    require!(
-        inputs == features / feature_groups,
-        "(C14) the kernel must have {} input features, not {inputs}",
-        features / feature_groups
-    );
+    let per_group = features / feature_groups;
+    require!(inputs == per_group, "(C14) the kernel must have {per_group} input features, not {inputs}");
     require!(conv.precision.len() <= 2, "(C24) precision_config has more than 2 entries");
     require!(can_multiply(x.dtype, kernel.dtype), "(C27) the operands must have the same element type");
 

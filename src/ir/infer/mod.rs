@@ -137,11 +137,10 @@ fn apply_rule(op: &Op, operands: &[&Type], regions: &[Region]) -> Checked<Types>
 fn region_count(op: &Op) -> Option<usize> {
     match op {
         Op::Case | Op::Collective(_) | Op::CustomCall(_) | Op::Derivative(_) => None,
+        Op::RunParallel(_) | Op::Deferred(_) => None,
         Op::If | Op::While | Op::SelectAndScatter(_) => Some(2),
         Op::Map { .. } | Op::Scatter { .. } | Op::Reduce { .. } | Op::ReduceWindow(_) => Some(1),
-        Op::Sort { .. } | Op::Call { .. } | Op::Composite(_) | Op::Fusible(_) => Some(1),
-        Op::Manual(_) => Some(1),
-        Op::RunParallel(_) | Op::Deferred(_) => None,
+        Op::Sort { .. } | Op::Call { .. } | Op::Composite(_) | Op::Fusible(_) | Op::Manual(_) => Some(1),
         _ => Some(0),
     }
 }
@@ -179,21 +178,16 @@ fn distinct_axes(what: &str, axes: impl IntoIterator<Item = usize>, rank: usize)
 
 /// Checks a region's arguments and results.
 fn signature(what: &str, region: &Region, arguments: &[Type], results: &[Type]) -> Checked<()> {
-    let body = &region.body;
-    let (takes, returns) = (region.arguments().iter(), body.results.iter());
-    let (takes, returns) = (takes.map(|&value| body.ty(value)), returns.map(|&value| body.ty(value)));
-    require!(
-        takes.clone().eq(arguments),
-        "{what} must take ({}), but takes ({})",
-        list(arguments),
-        list(takes)
-    );
-    require!(
-        returns.clone().eq(results),
-        "{what} must return ({}), but returns ({})",
-        list(results),
-        list(returns)
-    );
+    let sides = [("take", region.arguments(), arguments), ("return", &region.body.results[..], results)];
+    for (verb, values, wanted) in sides {
+        let found = values.iter().map(|&value| region.body.ty(value));
+        require!(
+            found.clone().eq(wanted),
+            "{what} must {verb} ({}), but {verb}s ({})",
+            list(wanted),
+            list(found)
+        );
+    }
     Ok(())
 }
 

@@ -92,10 +92,10 @@ fn needed_extents(op: &Op) -> Vec<usize> {
         Op::Scatter { dims, .. } => vec![dims.index_map.len()],
         Op::BroadcastInDim { shape, .. } => shape.to_vec(),
         Op::TopK { k } => vec![*k],
-        Op::Pad(axes) => axes
-            .iter()
-            .map(|it| it.low.min(0).saturating_add(it.high.min(0)).unsigned_abs() as usize)
-            .collect(),
+        Op::Pad(axes) => {
+            let cut = |it: &Padding| it.low.min(0).saturating_add(it.high.min(0)).unsigned_abs() as usize;
+            axes.iter().map(cut).collect()
+        }
         _ => Vec::new(),
     }
 }
@@ -146,12 +146,8 @@ fn check_with(
         declared.admits(inferred)
     };
     let is_valid = results.iter().zip(&inferred).all(fits);
-    require!(
-        results.len() == inferred.len(),
-        "gives {} result(s), but has {}",
-        inferred.len(),
-        results.len()
-    );
+    let (gives, has) = (inferred.len(), results.len());
+    require!(gives == has, "gives {gives} result(s), but has {has}");
     require!(is_valid, "cannot give ({}) from ({})", list(results), list(operands));
     Ok(())
 }

@@ -27,12 +27,8 @@ pub(super) fn routine(routine: Routine, operands: &[&TensorType]) -> Checked<Typ
     let [takes, gives] = signature(routine, [first.dtype, second.dtype], extents(core), free).map(|cores| {
         cores.into_iter().map(|(dtype, core)| TensorType::new(dtype, &[batch, &core].concat())).collect_vec()
     });
-    require!(
-        operands.iter().copied().eq(&takes),
-        "{} must take ({}) here",
-        routine.spelling(),
-        takes.iter().join(", ")
-    );
+    let fits = operands.iter().copied().eq(&takes);
+    require!(fits, "{} must take ({}) here", routine.spelling(), takes.iter().join(", "));
     Ok(gives.into_iter().map(Type::from).collect())
 }
 
@@ -44,13 +40,11 @@ fn signature(
     [m, n]: [usize; 2],
     [second, last]: [&[usize]; 2],
 ) -> [Vec<Core>; 2] {
-    let (k, fewer, at) =
-        (m.min(n), m.saturating_sub(1), |shape: &[usize], axis: usize| shape.get(axis).copied().unwrap_or(0));
-    let (own, real, integers) = (
-        |shape: &[usize]| (dtype, shape.to_vec()),
-        |length: usize| (dtype.real(), vec![length]),
-        |shape: &[usize]| (DType::I32, shape.to_vec()),
-    );
+    let (k, fewer) = (m.min(n), m.saturating_sub(1));
+    let at = |shape: &[usize], axis: usize| shape.get(axis).copied().unwrap_or(0);
+    let own = |shape: &[usize]| (dtype, shape.to_vec());
+    let real = |length: usize| (dtype.real(), vec![length]);
+    let integers = |shape: &[usize]| (DType::I32, shape.to_vec());
     let (matrix, square, info) = (|| own(&[m, n]), || own(&[m, m]), || integers(&[]));
     let beside = |left_side: bool| own(&if left_side { [m, at(last, 1)] } else { [at(last, 0), m] });
     let (taus, values) =

@@ -20,10 +20,8 @@ pub(super) fn manual(manual: &Manual, operands: &[&Type], region: &Region) -> Ch
     let local = |(position, (&ty, sharding)): (usize, (&&Type, &TensorSharding))| {
         sharding.check(ty.rank())?;
         let Some(ty) = ty.as_tensor() else { return Ok(ty.clone()) };
-        let shape = sharding
-            .along(axes)
-            .shard_shape(&ty.shape)
-            .map_err(|why| format!("operand {position}: {why}"))?;
+        let shard = sharding.along(axes).shard_shape(&ty.shape);
+        let shape = shard.map_err(|why| format!("operand {position}: {why}"))?;
         Ok(TensorType { dtype: ty.dtype, shape }.into())
     };
     let arguments = operands.iter().zip(inputs).enumerate().map(local).collect::<Checked<Vec<Type>>>()?;
@@ -45,7 +43,7 @@ pub(super) fn manual(manual: &Manual, operands: &[&Type], region: &Region) -> Ch
 pub(super) fn run_parallel(mesh: [usize; 2], operands: &[&Type], regions: &[Region]) -> Checked<Types> {
     let count = mesh[0].saturating_mul(mesh[1]);
     require!((1..=regions.len()).contains(&count), "needs one program for each process");
-    require!(count <= crate::ir::MOST_DEVICES, "has too many processes, {count}");
+    require!(count <= MOST_DEVICES, "has too many processes, {count}");
     require!(
         regions.iter().all(|region| region.captures.is_empty()),
         "a program may use only its own arguments"

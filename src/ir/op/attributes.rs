@@ -81,6 +81,17 @@ pub(crate) struct IndexingDims {
 }
 
 impl IndexingDims {
+    /// The numbers for whole rows of an operand of this rank, at a vector of indices along its first axis.
+    pub fn rows(rank: usize) -> Self {
+        Self {
+            window_dims: (1..rank).collect(),
+            collapsed_dims: [0][..].into(),
+            index_map: [0][..].into(),
+            index_vector_dim: 1,
+            ..Self::default()
+        }
+    }
+
     /// The operand's axes that `window_dims` run along, in order.
     pub fn operand_window_dims(&self, operand_rank: usize) -> Dims {
         let dropped =
@@ -208,6 +219,11 @@ pub(crate) struct Composite {
 
 impl Composite {
     pub const LU: &str = "tracelo.lu";
+
+    /// The op for a composite whose decomposition has the same name.
+    pub fn named(name: &str, attributes: Attributes, version: i32) -> Op {
+        Op::Composite(Self { name: name.into(), decomposition: name.into(), attributes, version }.into())
+    }
 
     /// Returns the op that the composite stands for, if the IR has one.
     pub fn as_op(&self) -> Option<Op> {

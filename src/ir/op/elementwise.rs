@@ -126,6 +126,11 @@ pub(crate) trait NaturalComparison {
             Kind::Float | Kind::Complex => CompareType::Float,
         }
     }
+
+    /// Returns the comparison that puts all the real elements of `dtype` in order, NaNs included.
+    fn total(dtype: DType) -> CompareType {
+        if dtype.is_float() { CompareType::TotalOrder } else { Self::natural(dtype) }
+    }
 }
 
 impl NaturalComparison for CompareType {}

@@ -1,6 +1,5 @@
 //! Hand-written kernels, and the logical element types that they read.
 
-use crate::ir::Handle;
 use crate::ir::*;
 
 /// `tracelo.fusible`. Its region is the body as traced without fusions, and takes the operands.

@@ -1,6 +1,5 @@
 //! Calls from a program into Rust.
 
-use super::Op;
 use crate::ir::*;
 
 named_enum!(CallbackKind { Pure "pure", Io "io", Debug "debug", });

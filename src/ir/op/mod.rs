@@ -203,41 +203,28 @@ impl Op {
 
     /// The match has no wildcard, so that a new op cannot pass for one that only computes.
     fn conduct(&self) -> Conduct {
+        use Conduct::*;
         use Op::*;
         match self {
-            CustomCall(call) if call.has_side_effect => Conduct::HasEffects,
-            Callback(callback) if callback.kind != CallbackKind::Pure => Conduct::HasEffects,
-            Send(_) | Recv { .. } | Infeed { .. } | Outfeed { .. } | Rng { .. } | Check(_) => {
-                Conduct::HasEffects
-            }
+            CustomCall(call) if call.has_side_effect => HasEffects,
+            Callback(callback) if callback.kind != CallbackKind::Pure => HasEffects,
+            Send(_) | Recv { .. } | Infeed { .. } | Outfeed { .. } | Rng { .. } | Check(_) => HasEffects,
 
-            ReplicaId | PartitionId | Collective(_) => Conduct::DependsOnDevice,
+            ReplicaId | PartitionId | Collective(_) => DependsOnDevice,
 
-            BroadcastInDim { .. } | Reshape { .. } | Transpose { .. } | Reverse { .. } => Conduct::Views,
-            Slice { .. } | DynamicSlice { .. } => Conduct::Views,
+            BroadcastInDim { .. } | Reshape { .. } | Transpose { .. } | Reverse { .. } => Views,
+            Slice { .. } | DynamicSlice { .. } => Views,
 
-            Constant(_) | Iota { .. } | Unary(_) | Binary(_) | Compare { .. } | Select | Clamp => {
-                Conduct::Computes
-            }
-            Fma | Convert(_) | BitcastConvert(_) | ReducePrecision { .. } | Map { .. } => Conduct::Computes,
-            Pad(_) | Concatenate { .. } | GetDimensionSize { .. } | DynamicUpdateSlice => Conduct::Computes,
-            Gather { .. } | Scatter { .. } | Dynamic { .. } | Reduce { .. } | ReduceWindow(_) => {
-                Conduct::Computes
-            }
-            SelectAndScatter(_) | Sort { .. } | TopK { .. } | DotGeneral(_) | Convolution(_) => {
-                Conduct::Computes
-            }
-            Fft { .. } | Cholesky { .. } | TriangularSolve { .. } | Linalg(_) => Conduct::Computes,
-            BatchNorm { .. } | RngBitGenerator { .. } | If | Case | While | Call { .. } => Conduct::Computes,
-            Composite(_) | CustomCall(_) | Derivative(_) | Fusible(_) | Pack(_) | Unpack(_) => {
-                Conduct::Computes
-            }
-            OptimizationBarrier | Tuple | GetTupleElement { .. } | Callback(_) | AfterAll => {
-                Conduct::Computes
-            }
-            ShardingConstraint(_) | Reshard(_) | Manual(_) | Deferred(_) | RunParallel(_) => {
-                Conduct::Computes
-            }
+            Constant(_) | Iota { .. } | Unary(_) | Binary(_) | Compare { .. } | Select | Clamp => Computes,
+            Fma | Convert(_) | BitcastConvert(_) | ReducePrecision { .. } | Map { .. } => Computes,
+            Pad(_) | Concatenate { .. } | GetDimensionSize { .. } | DynamicUpdateSlice => Computes,
+            Gather { .. } | Scatter { .. } | Dynamic { .. } | Reduce { .. } | ReduceWindow(_) => Computes,
+            SelectAndScatter(_) | Sort { .. } | TopK { .. } | DotGeneral(_) | Convolution(_) => Computes,
+            Fft { .. } | Cholesky { .. } | TriangularSolve { .. } | Linalg(_) => Computes,
+            BatchNorm { .. } | RngBitGenerator { .. } | If | Case | While | Call { .. } => Computes,
+            Composite(_) | CustomCall(_) | Derivative(_) | Fusible(_) | Pack(_) | Unpack(_) => Computes,
+            OptimizationBarrier | Tuple | GetTupleElement { .. } | Callback(_) | AfterAll => Computes,
+            ShardingConstraint(_) | Reshard(_) | Manual(_) | Deferred(_) | RunParallel(_) => Computes,
         }
     }
 

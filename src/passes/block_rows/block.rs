@@ -64,10 +64,8 @@ impl<'a> Block<'a> {
             (.., Some(axis)) => {
                 let (whole, zero) = (self.part(value, None), self.out.scalar(DType::I64, 0.0));
                 let starts = (0..ty.rank()).map(|it| if it == axis { self.start } else { zero });
-                self.out.emit(
-                    Op::DynamicSlice { sizes: ty.shape.clone() },
-                    &[whole].into_iter().chain(starts).collect_vec(),
-                )
+                let operands = [whole].into_iter().chain(starts).collect_vec();
+                self.out.emit(Op::DynamicSlice { sizes: ty.shape }, &operands)
             }
             (.., None) => {
                 self.leaves.push(value);
@@ -95,8 +93,8 @@ impl<'a> Block<'a> {
     }
 
     fn write(&mut self, position: usize, factor: usize) -> Values {
-        let (inst, factors) =
-            (&self.body.insts[position], Factors::of(self.body, &self.body.insts[position]));
+        let inst = &self.body.insts[position];
+        let factors = Factors::of(self.body, inst);
         let mut places =
             factors.places(inst).map(|(value, it)| (value, it.iter().position(|&it| it == Some(factor))));
         let operands: Values =

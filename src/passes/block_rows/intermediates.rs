@@ -63,14 +63,10 @@ pub(super) fn intermediates(body: &Body, machine: &MachineModel) -> Vec<Intermed
         let (location, product) = (&body.insts[seed].location, body.insts[seed].results.first().copied()?);
         let sides = sides(body, &body.insts[seed], machine)?;
         let subject = format_args!("the {} is stored whole", body.tensor(product));
-        if let Some(inst) =
-            members.iter().map(|&position| &body.insts[position]).find(|it| !is_understood(it))
-        {
-            let (name, place) = (inst.op.name(), &inst.location);
-            explain::declined(
-                location,
-                format_args!("{subject}: {name} at {place} cannot run on a block of it"),
-            );
+        let decline = |why: fmt::Arguments| explain::declined(location, format_args!("{subject}: {why}"));
+        let mut insts = members.iter().map(|&position| &body.insts[position]);
+        if let Some(inst) = insts.find(|it| !is_understood(it)) {
+            decline(format_args!("{} at {} cannot run on a block of it", inst.op.name(), inst.location));
             return None;
         }
         let conditions = [
@@ -85,13 +81,10 @@ pub(super) fn intermediates(body: &Body, machine: &MachineModel) -> Vec<Intermed
             Intermediate { rows, elements, factors: FxHashMap::default(), inner, exits }
                 .spread(body, &members, &is_inner)
         });
-        found.or_else(|| {
-            explain::declined(
-                location,
-                format_args!("{subject}: its readers mix both its rows and its columns"),
-            );
-            None
-        })
+        if found.is_none() {
+            decline(format_args!("its readers mix both its rows and its columns"));
+        }
+        found
     };
     connected.into_iter().sorted().filter_map(intermediate).collect()
 }
@@ -99,11 +92,9 @@ pub(super) fn intermediates(body: &Body, machine: &MachineModel) -> Vec<Intermed
 /// Whether [`Factors`] says all that there is to know about running the instruction on a block of rows.
 fn is_understood(inst: &Inst) -> bool {
     let is_known = match inst.op {
-        Op::DotGeneral(_) | Op::Reduce { .. } | Op::ReduceWindow(_) | Op::Sort { .. } | Op::TopK { .. } => {
-            true
-        }
+        Op::DotGeneral(_) | Op::Reduce { .. } | Op::ReduceWindow(_) => true,
         Op::Pad(_) | Op::Concatenate { .. } | Op::DynamicUpdateSlice | Op::BitcastConvert(_) => true,
-        Op::Gather { .. } | Op::Scatter { .. } => true,
+        Op::Gather { .. } | Op::Scatter { .. } | Op::Sort { .. } | Op::TopK { .. } => true,
         // The results of a larger barrier have nothing to do with each other.
         Op::OptimizationBarrier => inst.operands.len() == 1,
         _ => inst.op.is_elementwise() || inst.op.is_view(),
@@ -180,9 +171,8 @@ impl Intermediate {
             for position in std::mem::take(&mut pending) {
                 let (inst, factors) = (&body.insts[position], Factors::of(body, &body.insts[position]));
                 let places = || factors.places(inst);
-                let Some(factor) =
-                    places().find_map(|(value, mapping)| Some(mapping[*self.inner.get(&value)?]))
-                else {
+                let known = places().find_map(|(value, mapping)| Some(mapping[*self.inner.get(&value)?]));
+                let Some(factor) = known else {
                     pending.push(position);
                     continue;
                 };

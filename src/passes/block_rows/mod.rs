@@ -29,10 +29,8 @@ use crate::ir::*;
 use crate::machine::MachineModel;
 
 pub(super) fn run(program: &Program, Context { machine, .. }: &Context) -> Result<Program> {
-    if program.find(|inst| matches!(inst.op, Op::DotGeneral(_))).is_none() {
-        return Ok(program.clone());
-    }
-    rewrite_bodies(program, |body| {
+    let is_product = |inst: &Inst| matches!(inst.op, Op::DotGeneral(_));
+    rewrite_bodies(program, is_product, |body| {
         let intermediates = intermediates(body, machine);
         if intermediates.is_empty() {
             return Ok(body.clone());
@@ -52,11 +50,9 @@ pub(super) fn run(program: &Program, Context { machine, .. }: &Context) -> Resul
 
 /// Returns for each exit its intermediate, and how many loops it has to wait for, one after the other. Exits that agree share a loop.
 fn loops(body: &Body, intermediates: &[Intermediate]) -> FxHashMap<Value, (usize, usize)> {
-    let owners: FxHashMap<usize, usize> = intermediates
-        .iter()
-        .enumerate()
-        .flat_map(|(number, it)| it.factors.keys().map(move |&at| (at, number)))
-        .collect();
+    let members = intermediates.iter().map(|it| it.factors.keys()).enumerate();
+    let owners: FxHashMap<usize, usize> =
+        members.flat_map(|(number, positions)| positions.map(move |&at| (at, number))).collect();
     let (mut waits, mut loops, mut most) = (vec![0; body.value_count()], FxHashMap::default(), 0);
     for (position, inst) in body.insts.iter().enumerate() {
         let intermediate = owners.get(&position).map(|&number| (number, &intermediates[number]));
@@ -69,9 +65,8 @@ fn loops(body: &Body, intermediates: &[Intermediate]) -> FxHashMap<Value, (usize
         most = most.max(own);
         for &result in &inst.results {
             waits[result.index()] = own;
-            loops.extend(
-                intermediate.filter(|it| it.1.exits.contains(&result)).map(|it| (result, (it.0, own))),
-            );
+            let exited = intermediate.filter(|it| it.1.exits.contains(&result));
+            loops.extend(exited.map(|(number, _)| (result, (number, own))));
         }
     }
     loops
@@ -112,38 +107,30 @@ impl Writer<'_> {
 
     fn write_loop(&mut self, key: (usize, usize)) -> Result<()> {
         let (body, intermediate) = (self.body, &self.intermediates[key.0]);
+        let rows = intermediate.rows;
         let exits = intermediate.exits.iter().copied().filter(|exit| self.loops[exit] == key).collect_vec();
         let axes = exits.iter().map(|&exit| row_axis(body, intermediate, exit)).collect_vec();
-        let row = intermediate
-            .inner
-            .keys()
-            .map(|&value| body.tensor(value).len() / intermediate.rows)
-            .fold(1, usize::max);
+        let largest = intermediate.inner.keys().map(|&value| body.tensor(value).len()).max();
+        let row = (largest.unwrap_or(0) / rows).max(1);
         let &MachineModel { block_rows, block_elements, longest_chain, .. } = self.machine;
         let aim = (block_elements / row).clamp(block_rows / 4, block_rows);
         // An even number of equal blocks, where there is one, keeps two threads busy and needs no code for the rest.
-        let sizes = (aim / 2..=aim * 3 / 2).filter(|&size| intermediate.rows.is_multiple_of(size));
-        let size =
-            sizes.min_by_key(|&size| (intermediate.rows / size % 2, size.abs_diff(aim))).unwrap_or(aim);
-        let (iterations, rest) = (intermediate.rows / size, intermediate.rows % size);
+        let sizes = (aim / 2..=aim * 3 / 2).filter(|&size| rows.is_multiple_of(size));
+        let size = sizes.min_by_key(|&size| (rows / size % 2, size.abs_diff(aim))).unwrap_or(aim);
+        let (iterations, rest) = (rows / size, rows % size);
 
         let (block, leaves) = Block::of(body, intermediate, size, &exits, &axes);
         leaves.iter().try_for_each(|&leaf| self.provide(leaf))?;
         let (b, captures) = (&mut self.out, self.rewriter.all(&leaves));
         b.location = body.definition(exits[0]).expect("an exit is computed").location.clone();
-        explain::applied(
-            &b.location,
-            format_args!("computed {} rows in blocks of {size}", intermediate.rows),
-        );
+        explain::applied(&b.location, format_args!("computed {rows} rows in blocks of {size}"));
         let zeros = exits.iter().map(|&exit| b.full(body.tensor(exit), 0.0)).collect_vec();
         let (blocks, top) =
             (Blocks { block: &block, size, axes: &axes, longest_chain }, b.scalar(DType::I64, 0.0));
         let mut wholes = blocks.emit(b, top, iterations, &zeros, &captures)?;
         if rest > 0 {
-            let (block, start) = (
-                Block::of(body, intermediate, rest, &exits, &axes).0,
-                b.scalar(DType::I64, (iterations * size) as f64),
-            );
+            let (block, _) = Block::of(body, intermediate, rest, &exits, &axes);
+            let start = b.scalar(DType::I64, (iterations * size) as f64);
             wholes = Blocks { block: &block, ..blocks }.emit_one(b, start, &wholes, &captures);
         }
         self.rewriter.bind(&exits, &wholes);

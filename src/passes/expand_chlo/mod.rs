@@ -20,7 +20,7 @@ pub(super) fn run(program: &Program) -> Result<Program> {
     let mut decompositions: FxHashMap<(Op, Vec<Type>), Arc<Body>> = FxHashMap::default();
     let is_wanted = |inst: &Inst| inst.op.name().starts_with("chlo.");
     replace_ops(program, is_wanted, |b, rewriter, inst| {
-        let (operands, name) = (rewriter.all(&inst.operands), Arc::<str>::from(inst.op.name()));
+        let operands = rewriter.all(&inst.operands);
         let key = (inst.op.clone(), b.types(&operands));
         if !decompositions.contains_key(&key) {
             let body = function(key.1.clone(), |b, x| Ok(decompose(b, &inst.op, x)))?;
@@ -28,17 +28,8 @@ pub(super) fn run(program: &Program) -> Result<Program> {
         }
         let k =
             if let Op::TopK { k } = inst.op { Some(("k".into(), format!("{k} : i64").into())) } else { None };
-        let composite = Composite {
-            name: name.clone(),
-            decomposition: name,
-            attributes: k.into_iter().collect(),
-            version: 1,
-        };
-        let results = b.emit_with(
-            Op::Composite(composite.into()),
-            &operands,
-            vec![Region::closed(decompositions[&key].clone())],
-        );
+        let composite = Composite::named(inst.op.name(), k.into_iter().collect(), 1);
+        let results = b.emit_with(composite, &operands, vec![Region::closed(decompositions[&key].clone())]);
         b.shard(inst.shardings.clone());
         Ok(Some(results))
     })
@@ -69,7 +60,7 @@ fn decompose(b: &mut Builder, op: &Op, x: &[Value]) -> Values {
         _ => unreachable!("{} is not in chlo", op.name()),
     };
     let is_test = b.tensor(result).dtype == DType::Bool;
-    [if is_test { result } else { b.convert(result, dtype) }][..].into()
+    if is_test { result.into() } else { b.convert(result, dtype).into() }
 }
 
 impl Arithmetic for Term<'_> {
@@ -112,15 +103,11 @@ fn top_k(b: &mut Builder, x: Value, k: usize) -> Values {
     let (dimension, mut order) = (ty.rank() - 1, Builder::default());
     let pairs =
         [ty.dtype, ty.dtype, DType::I32, DType::I32].map(|dtype| order.param(TensorType::scalar(dtype)));
-    let compare_type =
-        if ty.dtype.is_float() { CompareType::TotalOrder } else { CompareType::natural(ty.dtype) };
+    let compare_type = CompareType::total(ty.dtype);
     let is_first = order.emit(Op::Compare { direction: Direction::Gt, compare_type }, &pairs[..2]);
     let positions = b.iota(ty.with_dtype(DType::I32), dimension);
-    let sorted = b.emit_with(
-        Op::Sort { dimension, is_stable: true },
-        &[x, positions],
-        vec![Region::closed(order.finish(&[is_first]))],
-    );
+    let comparator = Region::closed(order.finish(&[is_first]));
+    let sorted = b.emit_with(Op::Sort { dimension, is_stable: true }, &[x, positions], vec![comparator]);
     sorted.into_iter().map(|all| b.slice_axis(all, dimension, 0..k)).collect()
 }
 

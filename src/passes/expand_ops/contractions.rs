@@ -12,12 +12,8 @@ pub(super) fn dot(b: &mut Builder, dot: &Dot, lhs: Value, rhs: Value, machine: &
     if depth == 1 {
         return in_one_type(b, lhs, rhs, dot.dtype, &|b, lhs, rhs, _| outer_product(b, dot, lhs, rhs));
     }
-    let axes = dot
-        .lhs_contracting
-        .iter()
-        .zip(&dot.rhs_contracting)
-        .map(|(&left, &right)| [left, right])
-        .collect_vec();
+    let pairs = dot.lhs_contracting.iter().zip(&dot.rhs_contracting);
+    let axes = pairs.map(|(&left, &right)| [left, right]).collect_vec();
     let is_thin = rows == 1 || b.tensor(rhs).len() == depth;
     let product = |b: &mut Builder, lhs, rhs, dtype| {
         let op = Op::DotGeneral(Dot { dtype, ..dot.clone() }.into());
@@ -37,10 +33,8 @@ pub(super) fn dot(b: &mut Builder, dot: &Dot, lhs: Value, rhs: Value, machine: &
     }
     // Floats hold sums of wider integers' products exactly, and have the fast kernels.
     let is_matrix = rows >= 8 && b.tensor(rhs).len() / depth >= 8 && depth >= 8;
-    if is_matrix
-        && bits <= 53
-        && operands.iter().chain([&dot.dtype]).all(|dtype| dtype.is_integer() && dtype.bits() >= 8)
-    {
+    let is_integer = |dtype: &DType| dtype.is_integer() && dtype.bits() >= 8;
+    if is_matrix && bits <= 53 && operands.iter().chain([&dot.dtype]).all(is_integer) {
         let (float, integer) = if bits <= 24 { (DType::F32, DType::I32) } else { (DType::F64, DType::I64) };
         let exact = in_one_type(b, lhs, rhs, float, &product);
         let exact = b.convert(exact, integer);
@@ -101,10 +95,9 @@ fn by_phases(
     mut kernel: Value,
     machine: &MachineModel,
 ) -> Option<Value> {
-    let (window, [along_input, along_kernel, along]) = (
-        conv.window[spatial],
-        [&conv.input, &conv.kernel, &conv.output].map(|layout| layout.spatial[spatial]),
-    );
+    let window = conv.window[spatial];
+    let [along_input, along_kernel, along] =
+        [&conv.input, &conv.kernel, &conv.output].map(|layout| layout.spatial[spatial]);
     let whole = b.emit(Op::Convolution(conv.clone().into()), &[input, kernel]);
     let (mut ty, dilation) = (b.tensor(whole).clone(), window.base_dilation);
     let extent = ty.shape[along];
@@ -148,12 +141,8 @@ pub(super) fn convolution(
     let has_phases = |axis: &WindowAxis| {
         (2..=4).contains(&axis.base_dilation) && axis.stride == 1 && axis.window_dilation == 1
     };
-    if let Some(spatial) = conv
-        .window
-        .iter()
-        .position(has_phases)
-        .filter(|_| conv.window.len() <= 2 && b.tensor(input).len() > 0)
-    {
+    let may_have_phases = conv.window.len() <= 2 && b.tensor(input).len() > 0;
+    if may_have_phases && let Some(spatial) = conv.window.iter().position(has_phases) {
         return by_phases(b, conv, spatial, input, kernel, machine);
     }
     let (mut conv, rank) = (conv.clone(), b.tensor(input).rank());
@@ -192,7 +181,7 @@ fn without_padding(b: &Builder, conv: &mut Convolution, input: Value) -> Value {
         true => it.interior == 0 && it.low >= 0 && it.high >= 0,
         false => *it == Padding::default(),
     };
-    let is_zero = b.splat(operands[1]).is_some_and(|fill| *fill == Tensor::scalar(fill.dtype(), 0.0));
+    let is_zero = b.is_full_of(operands[1], 0.0);
     if !is_zero || b.tensor(operands[0]).len() == 0 || !padding.iter().enumerate().all(is_border) {
         return input;
     }

@@ -41,12 +41,9 @@ pub(super) fn svd_by_qr(
     results[0] = a;
     if vectors {
         let (q, long) = (b.linalg(Routine::HouseholderProduct, &qr)[0], 2 + usize::from(is_wide));
+        let values = [q, results[long]];
         results[long] =
-            formula(
-                b,
-                [q, results[long]],
-                |[q, x]| if is_wide { x.matmul(q.transposed()) } else { q.matmul(x) },
-            );
+            formula(b, values, |[q, x]| if is_wide { x.matmul(q.transposed()) } else { q.matmul(x) });
     } else {
         (2..4).for_each(|result| results[result] = b.full(&types[result], 0.0));
     }

@@ -12,21 +12,15 @@ mod running_totals;
 mod sorting;
 
 use super::Context;
-use crate::explain;
-use std::convert::Infallible;
-
+use super::walk::rewrite_functions;
 use crate::common::*;
+use crate::explain;
 use crate::ir::*;
 use crate::machine::{MachineModel, carried_as, is_native, is_scalar_code};
 
 pub(super) fn run(program: &Program, Context { machine, .. }: &Context) -> Result<Program> {
-    let mut program = program.clone();
     let mut done = BodyCache::default();
-    program
-        .functions
-        .iter_mut()
-        .for_each(|function| function.body = expanded(&function.body, machine, &mut done));
-    Ok(program)
+    rewrite_functions(program, |body| Ok(expanded(body, machine, &mut done)))
 }
 
 fn expanded(body: &Arc<Body>, machine: &MachineModel, done: &mut BodyCache<Arc<Body>>) -> Arc<Body> {
@@ -37,7 +31,7 @@ fn expanded(body: &Arc<Body>, machine: &MachineModel, done: &mut BodyCache<Arc<B
         let (operands, mut regions) = (rewriter.all(&inst.operands), rewriter.regions(inst));
         if matches!(inst.op, Op::While | Op::Case | Op::If | Op::Call { .. }) {
             regions.iter_mut().for_each(|region| region.body = expanded(&region.body, machine, done));
-            return Ok::<_, Infallible>(Some(rewriter.copy_with(out, inst, regions)));
+            return Ok::<_, std::convert::Infallible>(Some(rewriter.copy_with(out, inst, regions)));
         }
         let types: Option<Vec<_>> =
             inst.results.iter().map(|&result| body.ty(result).as_tensor().cloned()).collect();
@@ -70,56 +64,52 @@ fn expand(
     types: &[TensorType],
     machine: &MachineModel,
 ) -> Option<Values> {
-    let one = |value: Value| [value].into_iter().collect();
     let is_empty = |value: Value| b.tensor(value).len() == 0;
-    match op {
-        Op::GetDimensionSize { dimension } => {
-            Some(one(b.scalar(DType::I32, b.shape(x[0])[*dimension] as f64)))
-        }
-        Op::Map { .. } => elementwise(b, &regions[0], x, &types[0].shape),
+    let single = match op {
+        Op::GetDimensionSize { dimension } => b.scalar(DType::I32, b.shape(x[0])[*dimension] as f64),
+        Op::Map { .. } => return elementwise(b, &regions[0], x, &types[0].shape),
         Op::DotGeneral(_) | Op::Convolution(_) if is_empty(x[1]) || types[0].len() == 0 => {
-            Some(one(b.full(&types[0], 0.0)))
+            b.full(&types[0], 0.0)
         }
-        Op::Fft { .. } if is_empty(x[0]) => Some(one(b.full(&types[0], 0.0))),
+        Op::Fft { .. } if is_empty(x[0]) => b.full(&types[0], 0.0),
         Op::Iota { ty, dimension } if !is_native(ty.dtype) => {
             let wide = b.iota(ty.with_dtype(DType::I64), *dimension);
-            Some(one(b.convert(wide, ty.dtype)))
+            b.convert(wide, ty.dtype)
         }
-        Op::DotGeneral(dot) => Some(one(contractions::dot(b, dot, x[0], x[1], machine))),
-        Op::Convolution(conv) => contractions::convolution(b, conv, x[0], x[1], machine).map(one),
+        Op::DotGeneral(dot) => contractions::dot(b, dot, x[0], x[1], machine),
+        Op::Convolution(conv) => contractions::convolution(b, conv, x[0], x[1], machine)?,
         Op::Reduce { .. } if is_empty(x[0]) => {
             let fill = |(ty, &init): (&TensorType, &Value)| {
                 let init = b.convert(init, ty.dtype);
                 b.broadcast(init, &ty.shape, &[])
             };
-            Some(types.iter().zip(&x[types.len()..]).map(fill).collect())
+            return Some(types.iter().zip(&x[types.len()..]).map(fill).collect());
         }
-        Op::Reduce { dimensions } => narrow_reduction(b, dimensions, x, &regions[0], &types[0]).map(one),
-        Op::ReduceWindow(window) => running_totals::running_total(b, window, x, &regions[0]).map(one),
-        Op::Slice { .. } | Op::Pad(_) => running_totals::cropped(b, op, x[0]).map(one),
-        Op::Scatter { dims, .. } => scatter(b, dims, x, &regions[0], types),
-        Op::SelectAndScatter(window) => select_and_scatter(b, window, x, regions, &types[0]).map(one),
-        Op::Sort { dimension, .. } => sorting::sort(b, x, *dimension, &regions[0]),
+        Op::Reduce { dimensions } => narrow_reduction(b, dimensions, x, &regions[0], &types[0])?,
+        Op::ReduceWindow(window) => running_totals::running_total(b, window, x, &regions[0])?,
+        Op::Slice { .. } | Op::Pad(_) => running_totals::cropped(b, op, x[0])?,
+        Op::Scatter { dims, .. } => return scatter(b, dims, x, &regions[0], types),
+        Op::SelectAndScatter(window) => select_and_scatter(b, window, x, regions, &types[0])?,
+        Op::Sort { dimension, .. } => return sorting::sort(b, x, *dimension, &regions[0]),
         &Op::Linalg(Routine::Svd { full, vectors }) if !(full && vectors) => {
-            matrices::svd_by_qr(b, x[0], vectors, types, machine)
+            return matrices::svd_by_qr(b, x[0], vectors, types, machine);
         }
-        Op::Cholesky { lower } => Some(one(matrices::cholesky(b, *lower, x[0]))),
+        Op::Cholesky { lower } => matrices::cholesky(b, *lower, x[0]),
         &Op::TriangularSolve { left_side, lower, unit_diagonal, transpose } => {
             let (transposed, adjoint) =
                 (transpose != Transposition::None, transpose == Transposition::Adjoint);
+            let routine = Routine::TriangularSolve { left_side, lower, unit_diagonal, transposed, adjoint };
             let wide = [x[0], x[1]].map(|x| b.convert(x, types[0].dtype.widened()));
-            let solved = b.linalg(
-                Routine::TriangularSolve { left_side, lower, unit_diagonal, transposed, adjoint },
-                &wide,
-            );
-            Some(one(b.convert(solved[0], types[0].dtype)))
+            let solved = b.linalg(routine, &wide)[0];
+            b.convert(solved, types[0].dtype)
         }
-        Op::TopK { k } => sorting::top_k(b, x[0], *k),
+        Op::TopK { k } => return sorting::top_k(b, x[0], *k),
         Op::BatchNorm { kind, epsilon, feature_index } => {
-            Some(batch_norm(b, *kind, epsilon.get(), *feature_index, x))
+            return Some(batch_norm(b, *kind, epsilon.get(), *feature_index, x));
         }
-        _ => None,
-    }
+        _ => return None,
+    };
+    Some(single.into())
 }
 
 /// Reduces in a wider type the elements that generated code can only move, if that gives the same result.
@@ -177,12 +167,10 @@ fn scatter(
     let (&[input], [ty]) = (inputs, types) else { return None };
     let is_one_index = |known: &&Literal| known.ty().len() == dims.index_map.len() && known.ty().len() > 0;
     let known = b.literal(indices).filter(is_one_index)?.to_tensor().ok()?;
-    let (mut starts, mut sizes) = (Dims::from_elem(0, ty.rank()), Dims::from_elem(1, ty.rank()));
+    let sizes = dims.window_sizes(ty.rank(), b.shape(update));
+    let mut starts = Dims::from_elem(0, ty.rank());
     for (&axis, start) in dims.index_map.iter().zip(known.to_indices().ok()?) {
         starts[axis] = start.try_into().ok()?;
-    }
-    for (axis, &along) in dims.operand_window_dims(ty.rank()).into_iter().zip(&dims.window_dims) {
-        sizes[axis] = b.shape(update)[along];
     }
     let limits: Dims = starts.iter().zip(&sizes).map(|(start, size)| start + size).collect();
     if limits.iter().zip(&ty.shape).any(|(limit, extent)| limit > extent) {
@@ -228,21 +216,12 @@ fn select_and_scatter(
     let operands = [operand, b.reshape(flat, &ty.shape), b.full(&element, 0.0), b.scalar(DType::I32, -1.0)];
     let selected = b.emit_with(Op::ReduceWindow(window.to_vec()), &operands, vec![selector])[1];
     let init = b.convert(init, ty.dtype);
-    let operands = [
-        b.broadcast(init, &[ty.len()], &[]),
-        b.reshape(selected, &[sources, 1]),
-        b.reshape(source, &[sources]),
-    ];
-    let first: Dims = [0].into_iter().collect();
-    let dims = IndexingDims {
-        collapsed_dims: first.clone(),
-        index_map: first,
-        index_vector_dim: 1,
-        ..Default::default()
-    };
-    let source = b.convert(operands[2], ty.dtype);
-    let op = Op::Scatter { dims: dims.into(), indices_are_sorted: false, unique_indices: false };
-    let scattered = b.emit_with(op, &[operands[0], operands[1], source], vec![regions[1].clone()])[0];
+    let (start, indices) = (b.broadcast(init, &[ty.len()], &[]), b.reshape(selected, &[sources, 1]));
+    let source = b.reshape(source, &[sources]);
+    let operands = [start, indices, b.convert(source, ty.dtype)];
+    let op =
+        Op::Scatter { dims: IndexingDims::rows(1).into(), indices_are_sorted: false, unique_indices: false };
+    let scattered = b.emit_with(op, &operands, vec![regions[1].clone()])[0];
     Some(b.reshape(scattered, &ty.shape))
 }
 
@@ -256,10 +235,8 @@ pub(super) fn batch_norm(
 ) -> Values {
     let dtype = b.tensor(x[0]).dtype;
     let wide: Values = x.iter().map(|&x| b.convert(x, dtype.widened())).collect();
-    wide_batch_norm(b, kind, epsilon, axis, &wide)
-        .into_iter()
-        .map(|result| b.convert(result, dtype))
-        .collect()
+    let results = wide_batch_norm(b, kind, epsilon, axis, &wide);
+    results.into_iter().map(|result| b.convert(result, dtype)).collect()
 }
 
 fn wide_batch_norm(b: &mut Builder, kind: BatchNormKind, epsilon: f64, axis: usize, x: &[Value]) -> Values {
@@ -270,10 +247,7 @@ fn wide_batch_norm(b: &mut Builder, kind: BatchNormKind, epsilon: f64, axis: usi
         let broadcast = b.broadcast(per_feature, &ty.shape, &[axis]);
         b.binary(op, whole, broadcast)
     };
-    let sum = |b: &mut Builder, whole| {
-        let zero = b.scalar(ty.dtype, 0.0);
-        b.reduce(Add, whole, zero, &others)
-    };
+    let sum = |b: &mut Builder, whole| b.reduce_from(Add, whole, 0.0, &others);
     let count = b.full_like(x[1], others.iter().map(|&other| ty.shape[other] as f64).product());
     let mean_of = |b: &mut Builder, whole| {
         let total = sum(b, whole);

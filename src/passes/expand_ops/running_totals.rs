@@ -57,9 +57,8 @@ pub(super) fn running_total(
 
 /// Widening an accumulator leaves a `convert` on each side of the window.
 fn unconverted(b: &Builder, value: Value) -> Value {
-    b.definition(value)
-        .filter(|inst| matches!(inst.op, Op::Convert(_)))
-        .map_or(value, |inst| inst.operands[0])
+    let conversion = b.definition(value).filter(|inst| matches!(inst.op, Op::Convert(_)));
+    conversion.map_or(value, |inst| inst.operands[0])
 }
 
 /// Returns the one axis along which the window is longer than 1, if it moves there by single steps and has no holes.

@@ -20,10 +20,9 @@ pub(super) fn sort(b: &mut Builder, inputs: &[Value], axis: usize, comparator: &
     key_function.results = keys.iter().map(|key| key.value).collect();
     let key_function = Region { body: key_function.into(), captures: comparator.captures.clone() };
 
-    let rank = b.tensor(inputs[0]).rank();
-    let to_last: Dims = (0..rank).filter(|&other| other != axis).chain([axis]).collect();
-    let back: Dims =
-        (0..rank).map(|old| to_last.iter().position(|&axis| axis == old).expect("a permutation")).collect();
+    let last = b.tensor(inputs[0]).rank() - 1;
+    let to_last: Dims = (0..=last).filter(|&other| other != axis).chain([axis]).collect();
+    let back = argsort(&to_last);
     let inputs: Vec<Value> = inputs.iter().map(|&input| b.transpose(input, &to_last)).collect();
     let shape = Dims::from(b.shape(inputs[0]));
     let arguments: Vec<Value> = inputs.iter().flat_map(|&input| [input, input]).collect();
@@ -33,56 +32,40 @@ pub(super) fn sort(b: &mut Builder, inputs: &[Value], axis: usize, comparator: &
     for (key, column) in keys.iter().zip(columns).rev() {
         let column = unsigned_keys(b, column, key.compare_type)?;
         let column = if key.is_ascending { b.unary(UnaryOp::Not, column) } else { column };
-        let column = order.map_or(column, |order| take(b, column, order));
-        let ranks = b.try_emit(Op::TopK { k: shape[rank - 1] }, &[column], Vec::new()).ok()?[1];
-        order = Some(order.map_or(ranks, |order| take(b, order, ranks)));
+        let column = order.map_or(column, |order| b.take_along_axis(column, order, last));
+        let ranks = b.try_emit(Op::TopK { k: shape[last] }, &[column], Vec::new()).ok()?[1];
+        order = Some(order.map_or(ranks, |order| b.take_along_axis(order, ranks, last)));
     }
     let order = order?;
     let permute = |&input: &Value| {
-        let sorted = take(b, input, order);
+        let sorted = b.take_along_axis(input, order, last);
         b.transpose(sorted, &back)
     };
     Some(inputs.iter().map(permute).collect())
 }
 
 pub(super) fn top_k(b: &mut Builder, x: Value, k: usize) -> Option<Values> {
-    let dtype = b.tensor(x).dtype;
-    let keys = unsigned_keys(
-        b,
-        x,
-        if dtype.is_float() { CompareType::TotalOrder } else { CompareType::natural(dtype) },
-    )?;
+    let keys = unsigned_keys(b, x, CompareType::total(b.tensor(x).dtype))?;
     let order = b.emit_with(Op::TopK { k }, &[keys], Vec::new())[1];
-    Some([take(b, x, order), order].into_iter().collect())
+    Some([b.take_along_axis(x, order, b.shape(x).len() - 1), order].into_iter().collect())
 }
 
 /// Returns the keys of a comparator of the form `a0 < b0 | a0 == b0 & (a1 < b1 | ...)`, most significant first.
 fn sort_keys(comparator: &Region) -> Option<Vec<Key>> {
+    use Direction::{Eq, Gt, Lt};
     let body = &comparator.body;
-    let inputs_of = |value: Value, op: BinaryOp| {
-        body.definition(value)
-            .filter(|inst| inst.op == Op::Binary(op))
-            .map(|inst| (inst.operands[0], inst.operands[1]))
-    };
     let (mut keys, mut decision) = (Vec::new(), body.results[0]);
     loop {
-        let (precedes, tie) = inputs_of(decision, BinaryOp::Or)
-            .map_or((decision, None), |(precedes, tie)| (precedes, Some(tie)));
-        let comparison = body.definition(precedes)?;
-        let Op::Compare { direction: direction @ (Direction::Lt | Direction::Gt), compare_type } =
-            comparison.op
-        else {
-            return None;
-        };
-        let is_ascending = (direction == Direction::Lt)
-            == mirrored(comparator, comparison.operands[0], comparison.operands[1])?;
-        keys.push(Key { value: comparison.operands[0], compare_type, is_ascending });
+        let either = body.operands_of(decision, Op::Binary(BinaryOp::Or));
+        let (precedes, tie) = either.map_or((decision, None), |either| (either[0], Some(either[1])));
+        let Inst { op, operands: sides, .. } = body.definition(precedes)?;
+        let Op::Compare { direction: direction @ (Lt | Gt), compare_type } = *op else { return None };
+        let is_ascending = (direction == Lt) == mirrored(comparator, sides[0], sides[1])?;
+        keys.push(Key { value: sides[0], compare_type, is_ascending });
         let Some(tie) = tie else { return Some(keys) };
-        let (equal, rest) = inputs_of(tie, BinaryOp::And)?;
-        body.definition(equal).filter(|equal| {
-            equal.op == Op::Compare { direction: Direction::Eq, compare_type }
-                && equal.operands == comparison.operands
-        })?;
+        let &[equal, rest] = body.operands_of(tie, Op::Binary(BinaryOp::And))? else { return None };
+        body.operands_of(equal, Op::Compare { direction: Eq, compare_type })
+            .filter(|own| **own == **sides)?;
         decision = rest;
     }
 }
@@ -135,26 +118,4 @@ fn unsigned_keys(b: &mut Builder, mut x: Value, compare_type: CompareType) -> Op
         x = b.binary(BinaryOp::Xor, bits, flip);
     }
     Some(b.convert(x, if ty.dtype.bits() > 32 { DType::U64 } else { DType::U32 }))
-}
-
-/// Gathers the elements of each row of `x` at that row of `positions`.
-fn take(b: &mut Builder, x: Value, positions: Value) -> Value {
-    let last = b.tensor(x).rank() - 1;
-    let (rows, along): (Dims, Dims) = ((0..last).collect(), [last].into_iter().collect());
-    let dims = IndexingDims {
-        window_dims: Dims::new(),
-        collapsed_dims: along.clone(),
-        operand_batching_dims: rows.clone(),
-        indices_batching_dims: rows,
-        index_map: along,
-        index_vector_dim: last + 1,
-    };
-    b.emit(
-        Op::Gather {
-            dims: dims.into(),
-            slice_sizes: Dims::from_elem(1, last + 1),
-            indices_are_sorted: false,
-        },
-        &[x, positions],
-    )
 }

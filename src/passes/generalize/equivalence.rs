@@ -71,14 +71,11 @@ impl Numbering {
                 numbers[inst.result().index()] = number;
                 continue;
             }
+            let regions = inst.regions.iter().map(|it| self.body(&it.body, &of(&it.captures), depth + 1));
             let origin = Origin::Other {
                 op: inst.op.clone(),
                 operands: operands.into_iter().zip(body.types(&inst.operands)).collect(),
-                regions: inst
-                    .regions
-                    .iter()
-                    .map(|it| self.body(&it.body, &of(&it.captures), depth + 1))
-                    .collect(),
+                regions: regions.collect(),
                 attributes: inst.attributes.clone(),
                 shardings: inst.shardings.clone(),
                 turn: inst.has_effects().then_some(effects.len()),

@@ -35,13 +35,12 @@ impl Line {
         let scale = (numbers[2] - numbers[1]) / (sizes[2] - sizes[1]);
         let offset = numbers[1] - scale * sizes[1];
         require!(i32::try_from(offset).is_ok(), too_large());
-        let fits = sizes.map(|size| scale * size + offset) == numbers;
-        require!(
-            fits,
-            cannot(format!(
+        let not_linear = || {
+            format!(
                 "a number is {numbers:?} at the sizes {sizes:?}, so no multiple of the size plus a constant"
-            ))
-        );
+            )
+        };
+        require!(sizes.map(|size| scale * size + offset) == numbers, cannot(not_linear()));
         Ok(Self { scale, offset })
     }
 
@@ -76,8 +75,7 @@ impl fmt::Display for Line {
 
 /// Fits a line through the three traces' numbers at each position of `lists`.
 pub(crate) fn lines(sizes: Traces<usize>, lists: Traces<&[usize]>) -> Result<Vec<Line>> {
-    require!(lists.iter().map(|list| list.len()).all_equal(), cannot("a rank depends on it"));
-    (0..lists[0].len()).map(|at| Line::through(sizes, lists.map(|list| list[at] as i64))).collect()
+    along_axes(sizes, lists, |&number| number as i64)
 }
 
 /// Returns the body for a symbolic size. `batched` is the position of a parameter whose leading extent is that size.
@@ -99,11 +97,8 @@ fn types(sizes: Traces<usize>, traces: Traces<&Body>, values: Traces<&[Value]>) 
     let ty = |at: usize| {
         let all: Traces<&Type> = std::array::from_fn(|trace| traces[trace].ty(values[trace][at]));
         let Ok(tensors) = all.iter().filter_map(|ty| ty.as_tensor()).collect_vec().try_into() else {
-            return if all.iter().all_equal() {
-                Ok(all[0].clone())
-            } else {
-                Err(cannot("a tuple depends on it"))
-            };
+            require!(all.iter().all_equal(), cannot("a tuple depends on it"));
+            return Ok(all[0].clone());
         };
         let tensors: Traces<&TensorType> = tensors;
         require!(tensors.iter().map(|ty| ty.dtype).all_equal(), cannot("a dtype depends on it"));
@@ -189,7 +184,7 @@ impl Writer<'_> {
             _ => {
                 let no_form = || cannot(format!("{} has no form for unknown sizes", first.op.name()));
                 let ty = results.iter().exactly_one().ok().and_then(Type::as_array).ok_or_else(no_form)?;
-                Ok([self.shaped(insts, &operands, &shapes(0)?, ty)?.ok_or_else(no_form)?][..].into())
+                Ok(self.shaped(insts, &operands, &shapes(0)?, ty)?.ok_or_else(no_form)?.into())
             }
         }
     }
@@ -203,39 +198,31 @@ impl Writer<'_> {
         ty: OpenType,
     ) -> Result<Option<Value>> {
         let extents = self.vector(shape);
+        let broadcast = |dimensions| DynamicOp::BroadcastInDim { dimensions };
         Ok(Some(match &insts[0].op {
             Op::Constant(_) => {
                 let scalar = self.constant(fields!(insts, Op::Constant(literal) => literal))?;
                 match ty.shape.iter().copied().collect::<Option<Dims>>() {
                     Some(shape) => self.b.broadcast(scalar, &shape, &[]),
-                    None => self.b.dynamic(
-                        DynamicOp::BroadcastInDim { dimensions: Dims::new() },
-                        &[scalar, extents],
-                        ty,
-                    ),
+                    None => self.b.dynamic(broadcast(Dims::new()), &[scalar, extents], ty),
                 }
             }
             &Op::Iota { dimension, .. } => self.b.dynamic(DynamicOp::Iota { dimension }, &[extents], ty),
-            Op::BroadcastInDim { dimensions, .. } => self.b.dynamic(
-                DynamicOp::BroadcastInDim { dimensions: dimensions.clone() },
-                &[x[0], extents],
-                ty,
-            ),
+            Op::BroadcastInDim { dimensions, .. } => {
+                self.b.dynamic(broadcast(dimensions.clone()), &[x[0], extents], ty)
+            }
             Op::Reshape { .. } => self.b.dynamic(DynamicOp::Reshape, &[x[0], extents], ty),
             Op::Gather { dims, indices_are_sorted, .. } => {
-                let sizes = self.vector(&lines(
-                    self.sizes,
-                    fields!(insts, Op::Gather { slice_sizes, .. } => &slice_sizes[..]),
-                )?);
+                let sizes = fields!(insts, Op::Gather { slice_sizes, .. } => &slice_sizes[..]);
+                let sizes = self.vector(&lines(self.sizes, sizes)?);
                 let op =
                     DynamicOp::Gather { dims: (**dims).clone(), indices_are_sorted: *indices_are_sorted };
                 self.b.dynamic(op, &[x[0], x[1], sizes], ty)
             }
             Op::Pad(_) => {
                 let (axes, mut operands) = (fields!(insts, Op::Pad(axes) => &axes[..]), x.to_vec());
-                for amount in
-                    [|it: &Padding| it.low, |it: &Padding| it.high, |it: &Padding| it.interior as i64]
-                {
+                let amounts: [fn(&Padding) -> i64; 3] = [|it| it.low, |it| it.high, |it| it.interior as i64];
+                for amount in amounts {
                     operands.push(self.vector(&along_axes(self.sizes, axes, amount)?));
                 }
                 self.b.dynamic(DynamicOp::Pad, &operands, ty)
@@ -252,10 +239,8 @@ impl Writer<'_> {
                 let starts = x[1..].iter().map(|&start| self.b.convert(start, DType::I32)).collect_vec();
                 let whole = (0..shape.len()).map(|axis| self.b.extent(x[0], axis)).collect_vec();
                 let (starts, whole) = (self.b.vector(&starts), self.b.vector(&whole));
-                let (last, [zeros, ones]) = (
-                    self.b.binary(BinaryOp::Sub, whole, extents),
-                    [0.0, 1.0].map(|it| self.b.full_like(whole, it)),
-                );
+                let last = self.b.binary(BinaryOp::Sub, whole, extents);
+                let [zeros, ones] = [0.0, 1.0].map(|it| self.b.full_like(whole, it));
                 let starts = self.b.emit(Op::Clamp, &[zeros, starts, last]);
                 let limits = self.b.binary(BinaryOp::Add, starts, extents);
                 self.slice(x[0], &[starts, limits, ones], ty)?
@@ -298,22 +283,12 @@ impl Writer<'_> {
         for factor in factors {
             operands.push(self.vector(&along_axes(self.sizes, window, |axis| factor(axis) as i64)?));
         }
-        let edges = along_axes(self.sizes, window, |it| it.low)?.into_iter().interleave(along_axes(
-            self.sizes,
-            window,
-            |it| it.high,
-        )?);
-        let edges = self.vector(&edges.collect_vec());
+        let lows = along_axes(self.sizes, window, |axis| axis.low)?;
+        let highs = along_axes(self.sizes, window, |axis| axis.high)?;
+        let edges = self.vector(&lows.into_iter().interleave(highs).collect_vec());
         operands.push(self.b.reshape(edges, &[window[0].len(), 2]));
-        let (target, called_computations) =
-            ("stablehlo.dynamic_reduce_window".into(), vec!["reducer".into()]);
-        let call = CustomCall {
-            target,
-            has_side_effect: false,
-            config: Vec::new(),
-            called_computations,
-            results: results.clone(),
-        };
+        let mut call = CustomCall::pure("stablehlo.dynamic_reduce_window", results.clone());
+        call.called_computations.push("reducer".into());
         let deferred = Deferred { meaning: Meaning::Op(Op::CustomCall(call.into())), results };
         Ok(self.b.try_emit(Op::Deferred(deferred.into()), &operands, regions)?)
     }
@@ -337,12 +312,8 @@ impl Writer<'_> {
         }
         let indices = format!("dense<[{indices}]> : tensor<{}xi64>", shapes.len());
         attributes.push(("indices_of_shape_operands".into(), indices.into()));
-        let values = self.b.emit_open(
-            Meaning::Op(Op::CustomCall(CustomCall { results: results.clone(), ..call.clone() }.into())),
-            &operands,
-            regions,
-            results,
-        )?;
+        let op = Op::CustomCall(CustomCall { results: results.clone(), ..call.clone() }.into());
+        let values = self.b.emit_open(Meaning::Op(op), &operands, regions, results)?;
         self.b.annotate(attributes);
         Ok(values)
     }

@@ -14,10 +14,9 @@ mod guess;
 
 use self::guess::{Line, Purpose, Traces, generalize, lines};
 use super::refine_shapes::refined;
-use super::run_on_body;
+use super::{Pass, run_on_body};
 use crate::common::*;
 use crate::ir::*;
-use crate::passes::Pass;
 
 /// The sizes that the guess is made from. They are primes, so that they equal no other extent by chance.
 pub(crate) const GUESSED_SIZES: [usize; 3] = [13, 211, 4099];
@@ -99,24 +98,18 @@ impl Generalized {
 
     /// Returns the guess, preceded by assertions that its arguments agree on `b`, and that `b` is an accepted size.
     pub fn guarded(&self, advice: &str) -> Result<Body> {
-        require!(
-            !self.runs.is_empty(),
-            cannot("the function takes other steps at each size that was checked")
-        );
+        let never_right = || cannot("the function takes other steps at each size that was checked");
+        require!(!self.runs.is_empty(), never_right());
         let (guess, mut b) = (&*self.guess.0, Builder::default());
         let params = b.params(guess.types(&guess.params));
         let size = b.extent(params[self.batched], 0);
         for (position, lines) in self.extents(|body| &body.params)?.into_iter().enumerate() {
             for (axis, line) in lines.into_iter().enumerate().filter(|(_, line)| line.known().is_none()) {
                 let (given, expected) = (b.extent(params[position], axis), line.at(&mut b, size));
-                let (holds, what) =
-                    (b.compare(Direction::Eq, given, expected), format!("axis {axis} of input {position}"));
-                assert(
-                    &mut b,
-                    holds,
-                    &[given, size],
-                    &format!("{what} must be {line}, but is {{0}} where b is {{1}}"),
-                );
+                let holds = b.compare(Direction::Eq, given, expected);
+                let message =
+                    format!("axis {axis} of input {position} must be {line}, but is {{0}} where b is {{1}}");
+                assert(&mut b, holds, &[given, size], &message);
             }
         }
         let mut is_accepted = b.scalar(DType::Bool, 0.0);

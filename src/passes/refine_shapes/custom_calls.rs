@@ -76,15 +76,13 @@ impl<'a> Site<'a> {
         for (position, part) in template.split('{').enumerate() {
             let field = part.split_once('}').filter(|_| position > 0);
             match field.and_then(|(index, rest)| Some((*values.get(index.parse::<usize>().ok()?)?, rest))) {
-                Some((value, rest)) => message += &format!("{}{rest}", self.count_or_list(value)?),
+                Some((value, rest)) => {
+                    message += &format!("{}{rest}", self.integers(value)?.iter().join(", "))
+                }
                 None => message += &format!("{}{part}", if position > 0 { "{" } else { "" }),
             }
         }
         Err(invalid!("{}", message.replace(|c| !tracelo_runtime::error::is_printable(c), " ")))
-    }
-
-    fn count_or_list(&self, value: Value) -> Result<String> {
-        Ok(self.integers(value)?.iter().join(", "))
     }
 
     fn reduce_window(&mut self, operands: &[Value]) -> Result<Values> {
@@ -106,12 +104,10 @@ impl<'a> Site<'a> {
     }
 
     fn random_bits(&mut self, state: Value, shape: Value) -> Result<Values> {
-        let case = self
-            .attribute("rng_algorithm")
-            .and_then(|text| text.trim_matches(['>', '"']).split(' ').next_back());
-        let (algorithm, bits) =
-            (case.and_then(RngAlgorithm::from_name), self.declared.get(1).and_then(Type::as_array));
-        let (algorithm, bits) = algorithm.zip(bits).ok_or_else(|| self.misfit())?;
+        let case =
+            self.attribute("rng_algorithm").and_then(|it| it.trim_matches(['>', '"']).rsplit(' ').next());
+        let algorithm = case.and_then(RngAlgorithm::from_name).ok_or_else(|| self.misfit())?;
+        let bits = self.declared.get(1).and_then(Type::as_array).ok_or_else(|| self.misfit())?;
         let ty = TensorType { dtype: bits.dtype, shape: self.extents(shape)? };
         self.emit(Op::RngBitGenerator { algorithm, ty }, &[state])
     }

@@ -16,9 +16,8 @@ mod slices;
 
 use super::simplify::check_inlined_size;
 use super::symbol_dce;
-use crate::channels::Environment;
 use crate::common::*;
-use crate::interpret::{self, Datum};
+use crate::interpret;
 use crate::ir::*;
 use crate::lower::expand_shorthand;
 
@@ -141,8 +140,7 @@ impl Site<'_> {
         let results = self.declared.iter().map(|ty| ty.map_arrays(&mut { guess })).collect_vec();
         let arguments = |region: &Region| region.body.types(region.arguments());
         if let ("sdy.named_computation", [_]) = (name, self.regions) {
-            let operands = self.operands;
-            return self.inline(0, operands);
+            return self.inline(0, self.operands);
         }
         let regions: Vec<_> =
             self.regions.iter().map(|it| self.rebuilt(it, arguments(it), &[])).try_collect()?;
@@ -164,10 +162,8 @@ impl Site<'_> {
             Op::Manual(manual) => {
                 let local = |(ty, sharding): (&Type, &TensorSharding)| {
                     ty.map_arrays(&mut |mut ty| {
-                        for (extent, dim) in ty.shape.iter_mut().zip(&sharding.dims) {
-                            let axes = dim.axes.iter().filter(|axis| manual.axes.contains(axis));
-                            let parts: usize = axes.map(|&axis| sharding.mesh.axes[axis].1).product();
-                            *extent = extent.map(|whole| whole / parts);
+                        for (extent, dim) in ty.shape.iter_mut().zip(sharding.along(&manual.axes).dims) {
+                            *extent = extent.map(|whole| whole / sharding.mesh.parts(&dim.axes));
                         }
                         ty
                     })
@@ -211,14 +207,13 @@ impl Site<'_> {
         self.b.annotate(carried);
         self.b.shard(self.inst.shardings.clone());
         if let Some(axis) = axis {
-            return Ok([self.b.extent(operands[0], axis)][..].into());
+            return Ok(self.b.extent(operands[0], axis).into());
         }
-        let inputs = (is_foldable && is_shape_like(self.b.ty(results[0]))).then(|| {
-            operands.iter().map(|&it| self.known(it).map(Datum::Tensor)).collect::<Option<Vec<_>>>()
-        });
+        let inputs = (is_foldable && is_shape_like(self.b.ty(results[0])))
+            .then(|| operands.iter().map(|&it| self.known(it)).collect::<Option<Vec<_>>>());
         let (Some(Some(inputs)), Some(inst)) = (inputs, self.b.insts.last()) else { return Ok(results) };
-        let folded = interpret::evaluate(inst, &inputs, &Environment::default())?;
-        Ok([self.b.constant(folded[0].tensor().clone())][..].into())
+        let folded = interpret::fold(&inst.op, &inputs)?;
+        Ok(self.b.constant(folded).into())
     }
 
     /// Returns the value's elements, if it is a small constant of integers or booleans.
@@ -241,11 +236,8 @@ impl Site<'_> {
     }
 
     fn misfit(&self) -> Error {
-        let operands = Type::Tuple(self.b.types(self.operands).into());
-        type_error!(
-            "{} cannot take {operands} with these attributes and results",
-            self.inst.op.written_name()
-        )
+        let (name, operands) = (self.inst.op.written_name(), Type::Tuple(self.b.types(self.operands).into()));
+        type_error!("{name} cannot take {operands} with these attributes and results")
     }
 }
 

@@ -17,10 +17,8 @@ impl Site<'_> {
         require!([starts, limits, strides].into_iter().all(is_index), self.misfit());
         let strides = self.extents(strides)?;
         if self.known(starts).and(self.known(limits)).is_some() {
-            return self.emit(
-                Op::Slice { starts: self.extents(starts)?, limits: self.extents(limits)?, strides },
-                &[x],
-            );
+            let (starts, limits) = (self.extents(starts)?, self.extents(limits)?);
+            return self.emit(Op::Slice { starts, limits, strides }, &[x]);
         }
         let sum = self.b.definition(limits).filter(|sum| sum.op == Op::Binary(BinaryOp::Add));
         let sizes = match (sum.map(|sum| &sum.operands[..]), declared.as_tensor()) {

@@ -39,10 +39,9 @@ impl CommonMesh {
         let steps = || all.iter().zip(all.iter().skip(1));
         if meshes.iter().any(|mesh| mesh.size() != size) || steps().any(|(a, b)| b % a != 0) {
             let shapes: Vec<_> = meshes.iter().map(|mesh| &mesh.axes).collect();
-            return Err(unsupported!(
-                "one function cannot use the meshes {shapes:?}: no mesh subdivides them all"
-            )
-            .at(&function.location));
+            let error =
+                unsupported!("one function cannot use the meshes {shapes:?}: no mesh subdivides them all");
+            return Err(error.at(&function.location));
         }
         let finest = meshes.iter().find(|mesh| BTreeSet::from_iter(cuts(mesh)) == all).cloned();
         let axes = steps().enumerate().map(|(axis, (a, b))| (format!("axis_{axis}").into(), b / a)).collect();
@@ -70,10 +69,8 @@ impl CommonMesh {
             }
             DimSharding { axes, open: dim.open }
         };
-        TensorSharding {
-            mesh: self.mesh.clone(),
-            dims: sharding.dims.iter().zip(&tensor.shape).map(adopt).collect(),
-        }
+        let dims = sharding.dims.iter().zip(&tensor.shape).map(adopt).collect();
+        TensorSharding { mesh: self.mesh.clone(), dims }
     }
 
     /// Returns a value's final sharding: `sharding` with every dimension closed, or replicated if there is none.
@@ -86,21 +83,16 @@ impl CommonMesh {
 
     pub fn results(&self, body: &Body, inst: &Inst) -> Vec<TensorSharding> {
         let said = |index: usize| inst.shardings.as_deref().and_then(|shardings| shardings.get(index));
-        inst.results
-            .iter()
-            .enumerate()
-            .map(|(index, &result)| self.settled(said(index), body.ty(result)))
-            .collect()
+        let settled = |(index, &result): (usize, &Value)| self.settled(said(index), body.ty(result));
+        inst.results.iter().enumerate().map(settled).collect()
     }
 
     /// The shardings of a manual computation's operands and results. Along its other axes, the body is replicated.
     pub fn boundary(&self, body: &Body, inst: &Inst, manual: &Manual) -> [Vec<TensorSharding>; 2] {
-        [(&manual.inputs, &inst.operands), (&manual.outputs, &inst.results)].map(|(shardings, values)| {
-            shardings
-                .iter()
-                .zip(values)
-                .map(|(sharding, &value)| self.adopt(&sharding.along(&manual.axes), body.ty(value)))
-                .collect()
-        })
+        let adopt = |(sharding, &value): (&TensorSharding, &Value)| {
+            self.adopt(&sharding.along(&manual.axes), body.ty(value))
+        };
+        [(&manual.inputs, &inst.operands), (&manual.outputs, &inst.results)]
+            .map(|(shardings, values)| shardings.iter().zip(values).map(adopt).collect())
     }
 }

@@ -22,11 +22,8 @@ pub(super) fn apply(
 ) -> Result<Function> {
     let body = &function.body;
     let settled = |values: &[Value], said: &[Option<TensorSharding>]| -> Vec<TensorSharding> {
-        values
-            .iter()
-            .zip(said)
-            .map(|(&value, sharding)| common.settled(sharding.as_ref(), body.ty(value)))
-            .collect()
+        let types = values.iter().map(|&value| body.ty(value));
+        said.iter().zip(types).map(|(sharding, ty)| common.settled(sharding.as_ref(), ty)).collect()
     };
     let params = settled(&body.params, &function.param_shardings);
     let results = settled(&body.results, &function.result_shardings);
@@ -100,10 +97,9 @@ fn rewrite(
 ) -> Result<Body> {
     let mut writer = Writer::default();
     let arguments = writer.out.params(body.types(&body.params));
-    arguments
-        .iter()
-        .zip(params)
-        .for_each(|(&argument, sharding)| writer.define(argument, sharding, argument));
+    for (&argument, sharding) in arguments.iter().zip(params) {
+        writer.define(argument, sharding, argument);
+    }
     let mut rewriter = Rewriter::new(body, &arguments);
     for inst in &body.insts {
         writer.out.location = inst.location.clone();
@@ -127,14 +123,11 @@ fn rewrite(
         };
         for (index, Region { body, captures }) in regions.iter_mut().enumerate() {
             if matches!(inst.op, Op::While | Op::If | Op::Case) {
-                let (carry, predicate) = (
-                    &made[..body.params.len() - captures.len()],
-                    [TensorSharding::replicated(&common.mesh, 0)],
-                );
+                let params =
+                    [&made[..body.params.len() - captures.len()], &writer.shardings(captures)].concat();
+                let predicate = [TensorSharding::replicated(&common.mesh, 0)];
                 let results = if inst.op == Op::While && index == 0 { &predicate[..] } else { &made };
-                *body =
-                    rewrite(body, &[carry, &writer.shardings(captures)].concat(), results, common, report)?
-                        .into();
+                *body = rewrite(body, &params, results, common, report)?.into();
             } else {
                 let whole: Vec<TensorSharding> =
                     captures.iter().map(|&value| common.replicated(writer.out.ty(value))).collect();
@@ -147,14 +140,13 @@ fn rewrite(
         let operands = writer.reshard_all(&operands, &taken);
         let results = writer.out.append(inst.op.clone(), operands, regions, body.types(&inst.results));
         writer.out.annotate(inst.attributes.clone());
-        writer
-            .out
-            .shard(made.iter().any(|sharding| sharding.axes().next().is_some()).then(|| made[..].into()));
+        let is_split = made.iter().any(|sharding| sharding.axes().next().is_some());
+        writer.out.shard(is_split.then(|| made[..].into()));
         results.iter().zip(&made).for_each(|(&result, sharding)| writer.define(result, sharding, result));
         rewriter.bind(&inst.results, &writer.reshard_all(&results, &wanted));
     }
     let results = writer.reshard_all(&rewriter.results(), results);
-    Ok(crate::ir::remove_dead_code(&writer.out.finish(&results)))
+    Ok(remove_dead_code(&writer.out.finish(&results)))
 }
 
 /// Refuses to gather or move an operand along an explicit axis.
@@ -228,11 +220,7 @@ fn agree(
             report.fall_back(inst.op.name(), body.tensor(inst.operands[index]), &inst.location, why);
         }
     }
-    let sharding = |mapping: &Mapping| {
-        TensorSharding::closed(
-            &common.mesh,
-            mapping.iter().map(|factor| factor.map_or_else(Dims::new, |it| chosen[it].clone())),
-        )
-    };
+    let axes = |factor: &Option<usize>| factor.map_or_else(Dims::new, |it| chosen[it].clone());
+    let sharding = |mapping: &Mapping| TensorSharding::closed(&common.mesh, mapping.iter().map(axes));
     [&factors.operands, &factors.results].map(|mappings| mappings.iter().map(sharding).collect())
 }

@@ -16,10 +16,7 @@ use crate::ir::*;
 type Groups = Vec<Vec<i64>>;
 
 pub(in crate::passes) fn run(program: &Program) -> Result<Program> {
-    Ok(Program {
-        functions: program.functions.iter().map(rewrite).collect::<Result<_>>()?,
-        ..program.clone()
-    })
+    Ok(Program { functions: program.functions.iter().map(rewrite).try_collect()?, ..program.clone() })
 }
 
 /// Removes the attribute `tracelo.terms`, and returns the groups that it listed.
@@ -41,10 +38,8 @@ fn rewrite(function: &Function) -> Result<Function> {
     let of = |lists: &mut [Attributes], values: &[Value]| -> Result<Vec<_>> {
         lists.iter_mut().zip(values).map(|(attributes, &value)| groups(attributes, body.ty(value))).collect()
     };
-    let (taken, given) = (
-        of(&mut function.param_attributes, &body.params)?,
-        of(&mut function.result_attributes, &body.results)?,
-    );
+    let taken = of(&mut function.param_attributes, &body.params)?;
+    let given = of(&mut function.result_attributes, &body.results)?;
     let is_marked = |inst: &Inst| inst.op == Op::Select && inst.attributes.iter().any(|it| &*it.0 == TERMS);
     if taken.iter().chain(&given).all(Option::is_none) && !body.insts.iter().any(is_marked) {
         return Ok(function);
@@ -52,9 +47,7 @@ fn rewrite(function: &Function) -> Result<Function> {
     let mut b = Builder::at(function.location.clone());
     let mut arguments = b.params(function.param_types());
     for (argument, groups) in arguments.iter_mut().zip(taken).filter_map(|(it, groups)| Some((it, groups?))) {
-        let sum = Op::Collective(Collective::between_partitions(CollectiveKind::AllReduce, groups).into());
-        *argument =
-            b.emit_with(sum, &[*argument], vec![b.combiner(BinaryOp::Add, b.tensor(*argument).dtype)])[0];
+        *argument = b.all_reduce_in(BinaryOp::Add, groups, *argument);
     }
     let mut rewriter = Rewriter::new(body, &arguments);
     for inst in &body.insts {
@@ -94,11 +87,9 @@ fn term(b: &mut Builder, sum: Value, groups: &Groups, depth: usize) -> Option<Va
             let terms = [term(b, x, groups, depth)?, term(b, y, groups, depth)?];
             Some(b.emit(inst.op.clone(), &terms))
         }
-        (
-            Op::Reshape { .. } | Op::Transpose { .. } | Op::BroadcastInDim { .. } | Op::Slice { .. },
-            &[x],
-            _,
-        ) => term(b, x, groups, depth).map(|x| b.emit(inst.op.clone(), &[x])),
+        (Op::Reshape { .. } | Op::Transpose { .. } | Op::BroadcastInDim { .. } | Op::Slice { .. }, ..) => {
+            term(b, inst.operands[0], groups, depth).map(|x| b.emit(inst.op.clone(), &[x]))
+        }
         _ => None,
     }
 }

@@ -15,10 +15,10 @@ use common_mesh::CommonMesh;
 pub use report::{ShardingNote, ShardingReport};
 pub(crate) use variance::{AxisSet, ManualAxes, Variance, unproven_replication};
 
+use super::{Pass, TO_COMPUTATIONS};
 use crate::channels::LoadedCallback;
 use crate::common::*;
 use crate::ir::*;
-use crate::passes::Pass;
 
 /// A function as each device runs it.
 pub(crate) struct Partitioned {
@@ -52,10 +52,8 @@ pub(crate) fn partitioned(program: &Program, function: &Function) -> Result<Part
 /// Inlines calls, because a callee may need different shardings at each call. It also removes the carries that a loop
 /// leaves unchanged, because XLA drops those but not their shardings, and then fails.
 fn flattened(program: &Program) -> Result<Program> {
-    super::run(
-        &[super::TO_COMPUTATIONS, &[Pass::ExpandCustomCalls, Pass::Inline, Pass::TrimLoops]].concat(),
-        program,
-    )
+    let passes = [TO_COMPUTATIONS, &[Pass::ExpandCustomCalls, Pass::Inline, Pass::TrimLoops]].concat();
+    super::run(&passes, program)
 }
 
 type Phase = fn(&Function, &CommonMesh, &mut ShardingReport) -> Result<Function>;
@@ -67,11 +65,8 @@ fn run(program: &Program, rewrite: impl Fn(&Program, &Function) -> Result<Functi
         return Ok(program.clone());
     }
     let program = flattened(program)?;
-    let functions = program
-        .functions
-        .iter()
-        .map(|it| if is_sharded(it) { rewrite(&program, it) } else { Ok(it.clone()) });
-    Ok(Program { functions: functions.collect::<Result<_>>()?, ..program })
+    let rewritten = |it: &Function| if is_sharded(it) { rewrite(&program, it) } else { Ok(it.clone()) };
+    Ok(Program { functions: program.functions.iter().map(rewritten).try_collect()?, ..program })
 }
 
 fn run_phase(program: &Program, phase: Phase) -> Result<Program> {

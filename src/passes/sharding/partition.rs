@@ -66,7 +66,7 @@ fn rewrite(
         let results = match &inst.op {
             Op::Reshard(to) => {
                 made = vec![to.clone()];
-                [reshard(&mut out, operands[0], &given[0], to)][..].into()
+                reshard(&mut out, operands[0], &given[0], to).into()
             }
             Op::Manual(manual) => {
                 out.inline(&by_positions(&without_annotations(&regions[0].body), &manual.mesh), &operands)
@@ -102,19 +102,13 @@ fn on_shards(
     made: &[TensorSharding],
 ) -> Values {
     let ((mut operands, regions), factors, mut op) = (inputs, Factors::of(body, inst), inst.op.clone());
-    let types: Vec<Type> = inst
-        .results
-        .iter()
-        .zip(made)
-        .map(|(&result, sharding)| shard_type(body.ty(result), sharding))
-        .collect();
+    let wholes = inst.results.iter().map(|&result| body.ty(result));
+    let types = wholes.zip(made).map(|(ty, sharding)| shard_type(ty, sharding)).collect_vec();
     resize(&mut op, out, &operands, &types);
     let dims =
         factors.operands.iter().zip(given).flat_map(|(mapping, sharding)| mapping.iter().zip(&sharding.dims));
     let reduced = dims.filter(|(factor, _)| factor.is_some_and(|factor| factors.is_reduced(factor)));
-    let mut axes: Dims = reduced.flat_map(|(_, dim)| dim.axes.clone()).collect();
-    axes.sort_unstable();
-    axes.dedup();
+    let axes: Dims = reduced.flat_map(|(_, dim)| dim.axes.clone()).sorted().dedup().collect();
     let combiner = factors.combiner.filter(|_| !axes.is_empty());
     if let (Some(combiner), Op::Reduce { .. } | Op::Scatter { .. }) = (combiner, &op) {
         let start = &mut operands[usize::from(matches!(op, Op::Reduce { .. }))];
@@ -158,7 +152,7 @@ fn by_positions(body: &Body, mesh: &LogicalMesh) -> Body {
         Ok(Some(match &inst.op {
             Op::PartitionId => {
                 let id = out.own_entry(ids.iter().copied());
-                [out.convert(id, DType::U32)][..].into()
+                out.convert(id, DType::U32).into()
             }
             Op::Collective(collective) if collective.lists_partitions() => {
                 let mut collective = collective.clone();

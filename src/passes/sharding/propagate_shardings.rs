@@ -95,12 +95,8 @@ impl Graph<'_> {
         for ((&value, &a), &b) in values.iter().zip(ours).zip(theirs) {
             let Some(ty) = body.ty(value).as_tensor() else { continue };
             let same: Mapping = (0..ty.rank()).map(Some).collect();
-            self.links.push(Link {
-                ends: vec![(a, same.clone()), (b, same)],
-                made: 1..2,
-                sizes: ty.shape.to_vec(),
-                is_late: false,
-            });
+            let ends = vec![(a, same.clone()), (b, same)];
+            self.links.push(Link { ends, made: 1..2, sizes: ty.shape.to_vec(), is_late: false });
         }
     }
 
@@ -141,16 +137,10 @@ impl Graph<'_> {
                 }
             } else {
                 let factors = Factors::of(body, inst);
-                let ends = results
-                    .into_iter()
-                    .zip(factors.results)
-                    .chain(operands.into_iter().zip(factors.operands));
-                self.links.push(Link {
-                    ends: ends.collect(),
-                    made: 0..inst.results.len(),
-                    sizes: factors.sizes,
-                    is_late: factors.combiner.is_some(),
-                });
+                let (made, is_late) = (0..results.len(), factors.combiner.is_some());
+                let mappings = factors.results.into_iter().chain(factors.operands);
+                let ends = results.into_iter().chain(operands).zip(mappings).collect();
+                self.links.push(Link { ends, made, sizes: factors.sizes, is_late });
             }
             scope.regions.push(inner);
         }
@@ -180,9 +170,8 @@ impl Graph<'_> {
                     most.clone_from(&self.nodes[node][dim].axes);
                 }
             }
-            for (end, (node, dim)) in
-                link.ends.iter().enumerate().filter_map(|(end, it)| Some((end, dimension(it)?)))
-            {
+            for (end, place) in link.ends.iter().enumerate() {
+                let Some((node, dim)) = dimension(place) else { continue };
                 let dims = &mut self.nodes[node];
                 while dims[dim].open
                     && let Some(&[next, ..]) = most.strip_prefix(&dims[dim].axes[..])
@@ -217,10 +206,9 @@ impl Graph<'_> {
                 }
                 _ => is_split.then_some(shardings),
             };
-            inst.regions
-                .iter_mut()
-                .zip(inner)
-                .for_each(|(region, scope)| region.body = self.annotate(&region.body, scope));
+            for (region, scope) in inst.regions.iter_mut().zip(inner) {
+                region.body = self.annotate(&region.body, scope);
+            }
         }
         body.into()
     }

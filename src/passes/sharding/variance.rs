@@ -251,15 +251,13 @@ impl Variance {
     }
 
     fn collective(&self, collective: &Collective, given: AxisSet) -> AxisSet {
+        use CollectiveKind::*;
         let Reach { axes, is_complete } = self.manual.reach(collective);
         let evens_out = match collective.kind {
-            CollectiveKind::AllReduce => true,
-            CollectiveKind::AllGather { .. } => self.question == Question::Numbers,
-            CollectiveKind::Permute => self.question == Question::Numbers && (given & axes).is_empty(),
-            CollectiveKind::ReduceScatter { .. }
-            | CollectiveKind::AllToAll { .. }
-            | CollectiveKind::Broadcast
-            | CollectiveKind::Reduce => false,
+            AllReduce => true,
+            AllGather { .. } => self.question == Question::Numbers,
+            Permute => self.question == Question::Numbers && (given & axes).is_empty(),
+            ReduceScatter { .. } | AllToAll { .. } | Broadcast | Reduce => false,
         };
         if evens_out && is_complete { given - axes } else { given | axes }
     }
@@ -268,22 +266,15 @@ impl Variance {
     fn of_table(&self, table: &[i64]) -> AxisSet {
         let ManualAxes { mesh, all } = &self.manual;
         let is_even = |line: &Vec<i64>| line.iter().map(|&device| table.get(device as usize)).all_equal();
-        AxisSet::of(
-            mesh,
-            all.list(mesh).into_iter().filter(|&axis| !mesh.groups(&[axis]).iter().all(is_even)),
-        )
+        let is_uneven = |&axis: &usize| !mesh.groups(&[axis]).iter().all(is_even);
+        AxisSet::of(mesh, all.list(mesh).into_iter().filter(is_uneven))
     }
 }
 
 /// Returns the table that `inst` indexes by the partition's id, if it is the slice that [`Builder::own_entry`] emits.
 fn own_entries(body: &Body, inst: &Inst) -> Option<Vec<i64>> {
     let &[table, index] = &inst.operands[..] else { return None };
-    match (&body.definition(table)?.op, &body.definition(index)?.op) {
-        (Op::Constant(table), Op::PartitionId)
-            if table.ty().dtype == DType::I64 && body.shape(inst.result()) == [1] =>
-        {
-            Some(table.to_tensor().ok()?.elements().to_vec())
-        }
-        _ => None,
-    }
+    body.operands_of(index, Op::PartitionId)?;
+    let is_lookup = body.tensor(table).dtype == DType::I64 && body.shape(inst.result()) == [1];
+    Some(body.literal(table).filter(|_| is_lookup)?.to_tensor().ok()?.elements().to_vec())
 }

@@ -1,9 +1,8 @@
 //! The rules that look at one op and its operands. Each may decline.
 
 use super::{Rule, Simplifier};
-use crate::channels::Environment;
 use crate::common::*;
-use crate::interpret::{self, Datum};
+use crate::interpret::fold;
 use crate::ir::*;
 use tracelo_runtime::tensor::Codec;
 
@@ -13,8 +12,8 @@ const MOST_FOLDED_ELEMENTS: usize = 8;
 impl Simplifier<'_> {
     pub(super) fn apply_rules(&mut self, op: &Op, operands: &[Value], ty: &Type) -> Option<Value> {
         if let Op::GetTupleElement { index } = op {
-            let tuple = self.out.definition(operands[0]).filter(|inst| inst.op == Op::Tuple)?;
-            return self.has(Rule::ForwardTuples).then(|| tuple.operands[*index]);
+            let parts = self.out.operands_of(operands[0], Op::Tuple)?;
+            return self.has(Rule::ForwardTuples).then(|| parts[*index]);
         }
         let ty = ty.as_tensor()?;
         let folded = self.has(Rule::Fold).then(|| {
@@ -32,11 +31,8 @@ impl Simplifier<'_> {
             |position: usize| (self.out.tensor(operands[position]) == ty).then_some(operands[position]);
         let is_empty = |position: usize| self.out.tensor(operands[position]).len() == 0;
         match op {
-            Op::Convert(_)
-            | Op::BitcastConvert(_)
-            | Op::Reshape { .. }
-            | Op::Slice { .. }
-            | Op::DynamicSlice { .. } => keeps_type(0),
+            Op::Convert(_) | Op::BitcastConvert(_) | Op::Reshape { .. } => keeps_type(0),
+            Op::Slice { .. } | Op::DynamicSlice { .. } => keeps_type(0),
             Op::Concatenate { .. } => (0..operands.len()).find_map(keeps_type),
             Op::Pad(padding) if padding.iter().all(|axis| axis.low == 0 && axis.high == 0) => keeps_type(0),
             Op::DynamicUpdateSlice => keeps_type(1).or(is_empty(1).then_some(operands[0])),
@@ -57,14 +53,14 @@ impl Simplifier<'_> {
         let literal = if let Some(element) = self.out.splat(operands[0]).filter(|_| only_moves) {
             Literal::splat(element.clone(), &ty.shape)
         } else if let Some(elements) = splats.filter(|_| op.is_elementwise()) {
-            Literal::splat(evaluate(op, elements)?, &ty.shape)
+            Literal::splat(fold(op, &elements).ok()?, &ty.shape)
         } else {
             let small = |&operand: &Value| {
                 let literal = self.out.literal(operand)?;
                 (literal.ty().len().max(ty.len()) <= MOST_FOLDED_ELEMENTS)
                     .then(|| literal.to_tensor().ok())?
             };
-            evaluate(op, operands.iter().map(small).collect::<Option<_>>()?)?.into()
+            fold(op, &operands.iter().map(small).collect::<Option<Vec<_>>>()?).ok()?.into()
         };
         Some(self.emit(Op::Constant(literal), &[]))
     }
@@ -100,7 +96,7 @@ impl Simplifier<'_> {
     fn simpler_arithmetic(&mut self, op: &Op, operands: &[Value]) -> Option<Value> {
         let (&Op::Binary(op), &[x, y]) = (op, operands) else { return None };
         let dtype = self.out.tensor(x).dtype;
-        let is = |value: Value, number: f64| self.out.splat(value) == Some(&Tensor::scalar(dtype, number));
+        let is = |value: Value, number: f64| self.out.is_full_of(value, number);
         let is_real = dtype.is_integer() || matches!(dtype, DType::F32 | DType::F64);
         match op {
             _ if !is_real => None,
@@ -120,15 +116,4 @@ impl Simplifier<'_> {
             _ => None,
         }
     }
-}
-
-fn evaluate(op: &Op, operands: Vec<Tensor>) -> Option<Tensor> {
-    if op.depends_on_device() {
-        return None;
-    }
-    let mut single = Builder::default();
-    let params = single.params(operands.iter().map(|operand| operand.ty().clone().into()));
-    single.try_emit(op.clone(), &params, Vec::new()).ok()?;
-    let inputs: Vec<Datum> = operands.into_iter().map(Datum::Tensor).collect();
-    Some(interpret::evaluate(&single.insts[0], &inputs, &Environment::default()).ok()?[0].tensor().clone())
 }

@@ -16,10 +16,8 @@ impl Simplifier<'_> {
             if self.has(Rule::TrimLoops) { needed_carries(&inst, used) } else { (0..used.len()).collect() };
         if kept.len() < results.len() {
             let dropped = results.len() - kept.len();
-            explain::applied(
-                &inst.location,
-                format_args!("removed {dropped} unchanged or unused carries of a loop"),
-            );
+            let remark = format_args!("removed {dropped} unchanged or unused carries of a loop");
+            explain::applied(&inst.location, remark);
             let [condition, step] = [(0, None), (1, Some(&kept[..]))]
                 .map(|(region, kept_results)| narrowed(&inst.regions[region], &results, &kept, kept_results));
             inst.regions = vec![self.region(&condition), self.region(&step)];
@@ -46,11 +44,8 @@ impl Simplifier<'_> {
     /// Unrolling pays when the whole loop then fuses into one pass over its arrays, as threefry's rounds do.
     fn iterations_to_unroll(&self, inst: &Inst) -> Option<usize> {
         let is_fusible = |op: &Op| {
-            op.is_elementwise()
-                || matches!(
-                    op,
-                    Op::Constant(_) | Op::BroadcastInDim { .. } | Op::Reshape { .. } | Op::Slice { .. }
-                )
+            let moves = matches!(op, Op::BroadcastInDim { .. } | Op::Reshape { .. } | Op::Slice { .. });
+            moves || op.is_elementwise() || matches!(op, Op::Constant(_))
         };
         let step = &inst.regions[1].body.insts;
         self.has(Rule::UnrollLoops).then_some(())?;
@@ -98,16 +93,10 @@ impl Simplifier<'_> {
 /// Whether the op is known to give its results, whatever its operands and wherever it runs.
 fn always_returns(op: &Op) -> bool {
     match op {
-        Op::Constant(_) | Op::Iota { .. } | Op::BitcastConvert(_) | Op::Pad(_) | Op::Concatenate { .. } => {
-            true
-        }
-        Op::DynamicUpdateSlice
-        | Op::Gather { .. }
-        | Op::Scatter { .. }
-        | Op::Sort { .. }
-        | Op::TopK { .. } => true,
-        Op::ReduceWindow(_) | Op::Fft { .. } | Op::Cholesky { .. } | Op::TriangularSolve { .. } => true,
-        Op::Linalg(_) | Op::If | Op::Case | Op::Transpose { .. } => true,
+        Op::Constant(_) | Op::Iota { .. } | Op::BitcastConvert(_) | Op::Pad(_) => true,
+        Op::Concatenate { .. } | Op::DynamicUpdateSlice | Op::Gather { .. } | Op::Scatter { .. } => true,
+        Op::Sort { .. } | Op::TopK { .. } | Op::ReduceWindow(_) | Op::Fft { .. } => true,
+        Op::Cholesky { .. } | Op::TriangularSolve { .. } | Op::Linalg(_) | Op::If | Op::Case => true,
         op => op.is_elementwise() || op.is_view() || is_costly(op),
     }
 }
@@ -115,9 +104,8 @@ fn always_returns(op: &Op) -> bool {
 fn is_costly(op: &Op) -> bool {
     match op {
         Op::Transpose { permutation } => permutation.last() != Some(&permutation.len().wrapping_sub(1)),
-        _ => {
-            matches!(op, Op::DotGeneral(_) | Op::Convolution(_) | Op::Reduce { .. } | Op::OptimizationBarrier)
-        }
+        Op::DotGeneral(_) | Op::Convolution(_) | Op::Reduce { .. } | Op::OptimizationBarrier => true,
+        _ => false,
     }
 }
 

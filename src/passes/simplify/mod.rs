@@ -13,15 +13,14 @@ mod algebra;
 mod loops;
 mod sparse_sums;
 
-use super::WinogradComposite as _;
-use crate::explain;
-use crate::machine::MachineModel;
 use std::cell::RefCell;
 
 use self::Rule::*;
-use super::symbol_dce;
+use super::{WinogradComposite as _, symbol_dce};
 use crate::common::*;
+use crate::explain;
 use crate::ir::*;
+use crate::machine::MachineModel;
 use tracelo_runtime::execute::routines::WinogradTransform;
 
 /// Each rule is a pass of its own too. Its comment shows IR before and after.
@@ -151,21 +150,17 @@ impl Simplifier<'_> {
         for old in body.insts.iter().filter(|inst| !drops || inst.is_needed(&live)) {
             self.out.location = old.location.clone();
             let (operands, regions) = (rewriter.all(&old.operands), rewriter.regions(old));
+            let types = || body.types(&old.results);
             let results = if let Some(op) = self.known_composite(body, old) {
-                self.append(
-                    Inst { op, operands, regions: Vec::new(), ..old.clone() },
-                    body.types(&old.results),
-                )
+                self.append(Inst { op, operands, regions: Vec::new(), ..old.clone() }, types())
             } else if self.has(Fold) && WinogradTransform::of(body, old).is_some() {
-                self.append(Inst { operands, ..old.clone() }, body.types(&old.results))
+                self.append(Inst { operands, ..old.clone() }, types())
             } else if self.has(Inline) && matches!(old.op, Op::Call { .. } | Op::Composite(_)) {
                 explain::applied(&old.location, format_args!("inlined {}", old.op.name()));
                 self.inline(&regions[0].body, &operands)
             } else if let Some(branch) = self.taken_branch(old, &operands) {
-                explain::applied(
-                    &old.location,
-                    format_args!("kept only branch {branch}, which is always taken"),
-                );
+                let remark = format_args!("kept only branch {branch}, which is always taken");
+                explain::applied(&old.location, remark);
                 self.inline(&regions[branch].body, &regions[branch].captures)
             } else {
                 let regions = regions.iter().map(|region| self.region(region)).collect();
@@ -174,7 +169,7 @@ impl Simplifier<'_> {
                     Op::While => {
                         self.emit_loop(inst, old.results.iter().map(|it| live[it.index()]).collect())
                     }
-                    _ => self.append(inst, body.types(&old.results)),
+                    _ => self.append(inst, types()),
                 }
             };
             rewriter.bind(&old.results, &results);
@@ -211,7 +206,7 @@ impl Simplifier<'_> {
             && let Some(simpler) = self.apply_rules(&inst.op, &inst.operands, ty)
         {
             explain::applied(&inst.location, format_args!("simplified {}", inst.op.name()));
-            return [simpler][..].into();
+            return simpler.into();
         }
         let key = (self.has(Cse) && !inst.has_effects()).then(|| {
             let regions = inst.regions.iter().map(|region| Structure(region.body.clone())).collect();

@@ -36,21 +36,18 @@ impl Simplifier<'_> {
             let update = match (&inst.op, &inst.operands[..]) {
                 (Op::DynamicUpdateSlice, &[base, update, ..]) if self.is_zeros(base) => update,
                 (Op::DynamicUpdateSlice, &[base, update, ref starts @ ..]) => {
-                    let sum =
-                        self.out.definition(update).filter(|sum| sum.op == Op::Binary(BinaryOp::Add))?;
-                    let before = self.out.definition(sum.operands[0])?;
+                    let sum = self.out.operands_of(update, Op::Binary(BinaryOp::Add))?;
+                    let before = self.out.definition(sum[0])?;
                     let is_same_window = matches!(before.op, Op::DynamicSlice { .. })
                         && before.operands.split_first() == Some((&base, starts));
-                    is_same_window.then_some(sum.operands[1])?
+                    is_same_window.then_some(sum[1])?
                 }
-                (Op::Scatter { .. }, &[base, _, update])
-                    if inst.regions[0].as_combiner() == Some(BinaryOp::Add)
-                        && self.out.ty(base) == self.out.ty(value)
-                        && (!self.needs_own_sums(inst)
-                            || self.out.tensor(update).len()
-                                <= self.out.tensor(base).len() / LEAST_SPARSITY) =>
-                {
-                    update
+                (Op::Scatter { .. }, &[base, _, update]) => {
+                    let adds = inst.regions[0].as_combiner() == Some(BinaryOp::Add);
+                    let is_sparse =
+                        self.out.tensor(update).len() <= self.out.tensor(base).len() / LEAST_SPARSITY;
+                    let pays = is_sparse || !self.needs_own_sums(inst);
+                    (adds && pays && self.out.ty(base) == self.out.ty(value)).then_some(update)?
                 }
                 _ => return None,
             };
@@ -79,14 +76,9 @@ impl Simplifier<'_> {
             unreachable!("not a scatter of one array")
         };
         let (rank, b) = (self.out.shape(total).len(), &mut self.out);
-        let mut slice_sizes = Dims::from_elem(1, rank);
-        for (axis, &along) in dims.operand_window_dims(rank).into_iter().zip(&dims.window_dims) {
-            slice_sizes[axis] = b.shape(updates)[along];
-        }
+        let slice_sizes = dims.window_sizes(rank, b.shape(updates));
         let gather = Op::Gather { dims: dims.clone(), slice_sizes, indices_are_sorted: false };
-        let mut replace = Builder::at(b.location.clone());
-        let [_, new] = [(); 2].map(|()| replace.param(TensorType::scalar(b.tensor(total).dtype)));
-        let replace = Region::closed(replace.finish(&[new]));
+        let replace = b.replacer(b.tensor(total).dtype);
         let scatter = |b: &mut Builder, array, updates, region: &Region| {
             b.emit_with(inst.op.clone(), &[array, indices, updates], vec![region.clone()])[0]
         };

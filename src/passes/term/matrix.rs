@@ -40,11 +40,8 @@ impl<'a> Term<'a> {
     }
 
     fn reduced(self, op: BinaryOp, init: f64, axis: isize) -> Self {
-        let (dtype, axis) = (self.ty().dtype, self.axis(axis));
-        self.then(|b, x| {
-            let init = b.scalar(dtype, init);
-            b.reduce(op, x, init, &[axis])
-        })
+        let axis = self.axis(axis);
+        self.then(|b, x| b.reduce_from(op, x, init, &[axis]))
     }
 
     pub fn total(self, axis: isize) -> Self {
@@ -52,11 +49,8 @@ impl<'a> Term<'a> {
     }
 
     pub fn greatest(self, axis: isize) -> Self {
-        self.reduced(
-            BinaryOp::Max,
-            if self.ty().dtype.is_float() { f64::NEG_INFINITY } else { i32::MIN.into() },
-            axis,
-        )
+        let least = if self.ty().dtype.is_float() { f64::NEG_INFINITY } else { i32::MIN.into() };
+        self.reduced(BinaryOp::Max, least, axis)
     }
 
     pub fn part(self, axis: isize, range: Range<usize>) -> Self {
@@ -66,12 +60,9 @@ impl<'a> Term<'a> {
 
     /// Pads an axis with `low` zeros before and `high` after. A negative count removes elements.
     pub fn padded(self, axis: isize, low: i64, high: i64) -> Self {
-        let (dtype, mut padding) = (self.ty().dtype, vec![Padding::default(); self.ty().rank()]);
+        let mut padding = vec![Padding::default(); self.ty().rank()];
         padding[self.axis(axis)] = Padding { low, high, interior: 0 };
-        self.then(|b, x| {
-            let zero = b.scalar(dtype, 0.0);
-            b.pad(x, zero, padding)
-        })
+        self.then(|b, x| b.pad_with_zeros(x, padding))
     }
 
     /// Cuts each matrix to `rows` by `columns`, or pads it with zeros to that size.

@@ -37,8 +37,7 @@ pub(crate) fn batch(
         }
         b.location = inst.location.clone();
         let mut cx = Batch { b, source: body, inst, x, mapped, regions: rewriter.regions(inst), size };
-        let mut values = inst.inputs().chain(inst.results.iter().copied());
-        let fits = values.try_for_each(|value| mapped_type(body.ty(value), size).map(drop));
+        let fits = inst.values().try_for_each(|value| mapped_type(body.ty(value), size).map(drop));
         let results = fits.and_then(|()| batch_rule(&mut cx)).map_err(|error| error.at(&inst.location))?;
         rewriter.bind(&inst.results, &results);
     }
@@ -136,7 +135,7 @@ pub(super) fn vectorized(
     captures: &[Value],
 ) -> Result<Values> {
     if let Some(op) = region.as_combiner() {
-        return Ok([b.binary(op, arrays[0], arrays[1])][..].into());
+        return Ok(b.binary(op, arrays[0], arrays[1]).into());
     }
     let ty = b.tensor(arrays[0]).clone();
     let flat: Values = arrays.iter().map(|&array| b.reshape(array, &[ty.len()])).collect();

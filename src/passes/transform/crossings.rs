@@ -11,12 +11,11 @@
 //! the mesh. Marks from an earlier differentiation are recomputed, not doubled. In this file, a value's *type* is the
 //! set of mesh axes along which it varies.
 
+use super::is_inexact;
 use crate::common::*;
 use crate::ir::*;
 use crate::passes::term::formula;
 use crate::passes::{AxisSet, ManualAxes, Variance};
-
-use super::is_inexact;
 
 /// The types of the parameters and results of a function that is being differentiated. Outside a manual computation,
 /// the lists are empty.
@@ -135,9 +134,7 @@ impl Marker {
             let inputs: Values = inst.inputs().zip(&typing.inputs).map(widen).collect();
             let values = match inst.op {
                 Op::Derivative(Derivative::Linear) => self.write(b, &inst.regions[0].body, &inputs, &given).0,
-                Op::Derivative(Derivative::Vary) => {
-                    [vary(b, &mesh, results[0] - given[0], inputs[0])][..].into()
-                }
+                Op::Derivative(Derivative::Vary) => vary(b, &mesh, results[0] - given[0], inputs[0]).into(),
                 _ => self.copy(b, body, inst, &inputs, &typing),
             };
             rewriter.bind(&inst.results, &values);
@@ -187,11 +184,8 @@ impl Marker {
                 widen(&mut inputs[..count], own);
                 let (x, y) = (inputs[..count].to_vec(), results.iter().map(|&it| it | own).collect_vec());
                 let residuals = self.0.region(site, 1, &x).split_off(y.len());
-                vec![
-                    Some((x.clone(), y.clone())),
-                    Some((x.clone(), y.clone())),
-                    Some(([residuals, y].concat(), x)),
-                ]
+                let forward = Some((x.clone(), y.clone()));
+                vec![forward.clone(), forward, Some(([residuals, y].concat(), x))]
             }
             Op::Derivative(op @ (Derivative::LinearSolve | Derivative::Root)) => {
                 inputs[..count].copy_from_slice(results);
@@ -228,10 +222,8 @@ impl Marker {
             }
         }
         let is_custom = |op: &Op| *op == Op::Derivative(Derivative::CustomVjp);
-        if widened != *inputs
-            && inst.find_op(is_custom).is_none()
-            && self.0.inst(body, inst, &widened) == carry
-        {
+        let may_change = widened != *inputs && inst.find_op(is_custom).is_none();
+        if may_change && self.0.inst(body, inst, &widened) == carry {
             *inputs = widened;
         }
     }
@@ -269,14 +261,11 @@ impl Marker {
         if !AxisSet::union(&typing.shared).is_empty() && is_plain_sum(body, inst) {
             // Each device has the whole cotangent already, so it need not be divided and summed again.
             let sum = with_transpose(b, Derivative::Linear, inputs[0], |b, x| append(b, &[x])[0], |_, x| x);
-            return [sum][..].into();
+            return sum.into();
         }
         let results = append(b, &inputs[..inst.operands.len()]);
-        results
-            .into_iter()
-            .zip(&typing.shared)
-            .map(|(result, &axes)| share(b, &self.0.manual.mesh, axes, result))
-            .collect()
+        let shared = |(result, &axes): (Value, &AxisSet)| share(b, &self.0.manual.mesh, axes, result);
+        results.into_iter().zip(&typing.shared).map(shared).collect()
     }
 }
 

@@ -3,8 +3,7 @@
 use super::{Boundary, Linearized, batch, function, is_inexact, mapped_type, select, with_gaps};
 use crate::common::*;
 use crate::ir::*;
-use crate::passes::Pass;
-use crate::passes::{run_on_body, specialized, verified};
+use crate::passes::{Pass, run_on_body, specialized, verified};
 
 /// Brings a body into the form that the rules expect: no packed values, no calls, no tuple that is built only to be
 /// taken apart, no loop that carries a value unchanged, and constants inside the regions that use them.

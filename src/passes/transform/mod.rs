@@ -2,7 +2,7 @@
 //! well on a module that was read from a file.
 //!
 //! Reverse mode is forward mode ([`forward`]), split into a known and a linear part ([`unzip`]), of which the linear
-//! one is then transposed ([`backward`]). Each op's three rules sit together in [`rules`]. In a manual computation,
+//! one is then transposed ([`backward`]). The three rules of each op are in [`rules`]. In a manual computation,
 //! [`crossings`] first marks where cotangents are to be summed over devices.
 
 mod backward;

@@ -7,9 +7,8 @@
 use super::function;
 use crate::common::*;
 use crate::ir::*;
-use crate::passes::Pass;
 use crate::passes::term::formula;
-use crate::passes::{TO_COMPUTATIONS, run_on_body};
+use crate::passes::{Pass, TO_COMPUTATIONS, run_on_body};
 
 /// The origin of a value that holds no NaN.
 const NONE: f64 = i32::MAX as f64;
@@ -100,7 +99,7 @@ impl NanOrigins {
         // Many ops can share a constant, so its NaN is blamed on the op that uses it.
         let spreads = matches!(inst.op, Op::Constant(_) | Op::BroadcastInDim { .. } | Op::Convert(_));
         if spreads && inherited.iter().all(|&it| is_none(b, it)) {
-            return [b.scalar(DType::I32, NONE)][..].into();
+            return b.scalar(DType::I32, NONE).into();
         }
         if inst.op == Op::Select && b.tensor(results[0]).dtype.real().is_float() {
             let x = values.all(&inst.operands);
@@ -129,9 +128,8 @@ impl NanOrigins {
         let mut regions = Vec::new();
         for (position, old) in inst.regions.iter().enumerate() {
             let count = old.arguments().len();
-            let types =
-                [old.body.types(old.arguments()), vec![TensorType::new(DType::I32, &[]).into(); count]]
-                    .concat();
+            let mut types = old.body.types(old.arguments());
+            types.resize(2 * count, TensorType::scalar(DType::I32).into());
             regions.push(region(b, types, &both(&old.captures), |b, arguments, captured| {
                 let (own, outer) = (arguments.split_at(count), captured.split_at(old.captures.len()));
                 let mut results =
@@ -146,20 +144,17 @@ impl NanOrigins {
                 Ok(results)
             })?);
         }
-        Ok(match &inst.op {
-            Op::While => b.emit_with(Op::While, &both(&inst.operands), regions),
+        let (op, operands) = match &inst.op {
+            Op::While => (Op::While, both(&inst.operands)),
             Op::Manual(manual) => {
                 let doubled = |own: &[TensorSharding]| {
                     [own, &vec![TensorSharding::replicated(&manual.mesh, 0); own.len()]].concat()
                 };
-                b.emit_with(
-                    manual.between(doubled(&manual.inputs), doubled(&manual.outputs)),
-                    &both(&inst.operands),
-                    regions,
-                )
+                (manual.between(doubled(&manual.inputs), doubled(&manual.outputs)), both(&inst.operands))
             }
-            op => b.emit_with(op.clone(), &values.all(&inst.operands), regions),
-        })
+            op => (op.clone(), values.all(&inst.operands).to_vec()),
+        };
+        Ok(b.emit_with(op, &operands, regions))
     }
 }
 
@@ -179,7 +174,6 @@ fn origin(b: &mut Builder, x: Value, blamed: Value) -> Value {
         return none;
     }
     let (is_nan, axes) = (b.compare(Direction::Ne, x, x), (0..b.shape(x).len()).collect_vec());
-    let no = b.scalar(DType::Bool, 0.0);
-    let has_nan = b.reduce(BinaryOp::Or, is_nan, no, &axes);
+    let has_nan = b.reduce_from(BinaryOp::Or, is_nan, 0.0, &axes);
     b.select(has_nan, blamed, none)
 }

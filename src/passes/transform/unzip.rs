@@ -8,7 +8,7 @@ use super::backward::transpose;
 use super::crossings::{Boundary, marked};
 use super::forward::{Mode, jvp};
 use super::rules::TRANSPOSED;
-use super::{Tangents, fixpoint, function, is_inexact, normalize, region, select, stack_of, with_gaps};
+use super::{Tangents, fixpoint, function, is_inexact, normalize, select, set_flags, stack_of, with_gaps};
 use crate::common::*;
 use crate::interpret::Counter;
 use crate::ir::*;
@@ -38,9 +38,8 @@ impl Linearized {
             let arguments = (&all[..params], &with_gaps(&active, &all[params..])[..]);
             let (mut values, tangents) = jvp(b, body, arguments, &body.results[..wanted], Mode::Transpose)?;
             // The result itself stands in for a zero tangent, since a known value in a linear place counts as zero.
-            values.extend_from_slice(
-                &(0..wanted).map(|i| tangents[i].unwrap_or(values[i])).collect::<Values>(),
-            );
+            let tangents: Values = (0..wanted).map(|i| tangents[i].unwrap_or(values[i])).collect();
+            values.extend(tangents);
             Ok(values)
         })?;
         let parts = Parts::new(&joint, &(0..joint.params.len()).map(|param| param >= params).collect_vec())?;
@@ -249,13 +248,8 @@ impl Parts {
 
     /// Emits the known part, with its effects, given the known parameters.
     fn write_known(&self, b: &mut Builder, arguments: &[Value], targets: &[Value]) -> Values {
-        self.write(
-            b,
-            &select(&self.body.params, &self.flags(&self.body.params), false),
-            arguments,
-            targets,
-            true,
-        )
+        let known = select(&self.body.params, &self.flags(&self.body.params), false);
+        self.write(b, &known, arguments, targets, true)
     }
 }
 
@@ -294,56 +288,46 @@ fn split_loop(
     let residuals = parts.residuals(&targets, &indexed, save);
     let mut carry = select(inits, flags, false);
     for &residual in &residuals {
-        let ty = body
-            .ty(residual)
-            .as_tensor()
-            .ok_or_else(|| unsupported!("cannot differentiate a loop over tuples"))?;
-        carry.push(stack_of(b, count, ty)?);
+        let has_tuple = || unsupported!("cannot differentiate a loop over tuples");
+        carry.push(stack_of(b, count, body.ty(residual).as_tensor().ok_or_else(has_tuple)?)?);
     }
-    let finals =
-        repeat(b, count, &carry, &select(captures, capture_flags, false), |b, index, carry, captured| {
-            let (state, stacks) = carry.split_at(known.len());
-            let mut results =
-                parts.write_known(b, &[state, captured].concat(), &[&known[..], &residuals].concat());
-            results[known.len()..]
-                .iter_mut()
-                .zip(stacks)
-                .for_each(|(row, &stack)| *row = write_row(b, stack, index, *row));
-            Ok(results)
-        })?;
+    let known_captures = select(captures, capture_flags, false);
+    let finals = repeat(b, count, &carry, &known_captures, |b, index, carry, captured| {
+        let (state, stacks) = carry.split_at(known.len());
+        let mut results =
+            parts.write_known(b, &[state, captured].concat(), &[&known[..], &residuals].concat());
+        for (row, &stack) in results[known.len()..].iter_mut().zip(stacks) {
+            *row = write_row(b, stack, index, *row);
+        }
+        Ok(results)
+    })?;
 
     let (finals, stacks) = finals.split_at(known.len());
     let hoisted = parts.write(b, invariants, captures, &indexed, false);
     let given = [&select(state, flags, true), invariants, &indexed, &residuals].concat();
-    let linear = repeat(
-        b,
-        count,
-        &select(inits, flags, true),
-        &[captures, &hoisted, stacks].concat(),
-        |b, index, state, captured| {
-            let (invariants, stacks) = captured.split_at(captures.len() + hoisted.len());
-            let rows: Values = stacks.iter().map(|&stack| read_row(b, stack, index)).collect();
-            Ok(parts.write(b, &given, &[state, invariants, &rows].concat(), &targets, false))
-        },
-    )?;
+    let (inits, captured) = (select(inits, flags, true), [captures, &hoisted, stacks].concat());
+    let linear = repeat(b, count, &inits, &captured, |b, index, state, captured| {
+        let (invariants, stacks) = captured.split_at(captures.len() + hoisted.len());
+        let rows: Values = stacks.iter().map(|&stack| read_row(b, stack, index)).collect();
+        Ok(parts.write(b, &given, &[state, invariants, &rows].concat(), &targets, false))
+    })?;
     Ok(merge(flags, finals, &linear))
 }
 
 /// Splits a branching op. Each known branch returns the residuals of every branch, with zeros for those of the others.
 /// A checkpoint is a single branch that keeps only the values marked as saved.
 fn split_branches(b: &mut Builder, inst: &Inst, inputs: &[Value], flags: &[bool]) -> Result<Values> {
-    let (selector, mut at) = (&inputs[..inst.operands.len()], inst.operands.len());
+    let selector = &inputs[..inst.operands.len()];
     let is_checkpoint = selector.is_empty();
     if let Some(io) = inst.find_io(false).filter(|_| is_checkpoint) {
         let message = "cannot differentiate a `checkpoint` that holds an io callback, which would run twice";
         return Err(unsupported!("{message}").at(&io.location));
     }
     let (mut branches, mut linear) = (Vec::new(), vec![false; inst.results.len()]);
-    for Region { body, captures } in &inst.regions {
-        let range = at..at + captures.len();
-        let parts = Parts::new(body, &flags[range.clone()])?;
-        linear.iter_mut().zip(parts.flags(&parts.body.results)).for_each(|(flag, found)| *flag |= found);
-        at = range.end;
+    for (position, region) in inst.regions.iter().enumerate() {
+        let range = inst.captures_of(position);
+        let parts = Parts::new(&region.body, &flags[range.clone()])?;
+        set_flags(&mut linear, parts.flags(&parts.body.results));
         branches.push((parts, range));
     }
     let residuals_of = |parts: &Parts| {
@@ -351,12 +335,9 @@ fn split_branches(b: &mut Builder, inst: &Inst, inputs: &[Value], flags: &[bool]
         let marks = parts.body.insts.iter().filter(|inst| inst.op == Op::Derivative(Derivative::Saved));
         let marked: FxHashSet<Value> = marks.map(|inst| inst.operands[0]).collect();
         let is_param = |value| parts.body.params.contains(&value);
-        let save = |value| {
-            if is_checkpoint {
-                marked.contains(&value) && !is_param(value)
-            } else {
-                parts.is_costly(value, is_param)
-            }
+        let save = |value| match is_checkpoint {
+            true => marked.contains(&value) && !is_param(value),
+            false => parts.is_costly(value, is_param),
         };
         parts.residuals(&select(&parts.body.results, &linear, true), &[], save)
     };

@@ -24,10 +24,8 @@ use crate::machine::{MachineModel, winograd_window};
 use tracelo_runtime::execute::routines::{FEWEST_FEATURES, WinogradSide, WinogradTile, WinogradTransform};
 
 pub(super) fn run(program: &Program, Context { machine, .. }: &Context) -> Result<Program> {
-    if program.find(|inst| matches!(inst.op, Op::Convolution(_))).is_none() {
-        return Ok(program.clone());
-    }
-    rewrite_bodies(program, |body| {
+    let is_convolution = |inst: &Inst| matches!(inst.op, Op::Convolution(_));
+    rewrite_bodies(program, is_convolution, |body| {
         let derived = ConstantDerived::of(body, []);
         body.rewrite(|out, rewriter, inst| {
             let Op::Convolution(conv) = &inst.op else { return Ok(None) };
@@ -41,22 +39,14 @@ pub(super) fn run(program: &Program, Context { machine, .. }: &Context) -> Resul
                 return Ok(None);
             };
             explain::applied(&inst.location, format_args!("computed in tiles of {0} x {0}", tile as usize));
-            Ok(Some(
-                [in_tiles(out, conv, tile, rewriter.get(input), rewriter.get(kernel), result)][..].into(),
-            ))
+            Ok(Some(in_tiles(out, conv, tile, rewriter.get(input), rewriter.get(kernel), result).into()))
         })
     })
 }
 
 fn is_suited(body: &Body, conv: &Convolution, inst: &Inst) -> bool {
     let is_plain = |axis: &WindowAxis| {
-        *axis
-            == WindowAxis {
-                low: axis.low,
-                high: axis.high,
-                reversed: axis.reversed,
-                ..WindowAxis::of_size(3)
-            }
+        (axis.size, axis.stride, axis.base_dilation, axis.window_dilation) == (3, 1, 1, 1)
             && [axis.low, axis.high].iter().all(|edge| (0..=2).contains(edge))
     };
     let is_image = |value: Value| {
@@ -85,8 +75,7 @@ fn cheapest(
     is_constant: bool,
     machine: &MachineModel,
 ) -> Option<WinogradTile> {
-    let &MachineModel { winograd_transform_cycles, winograd_fetch_cycles, winograd_holding_cycles, .. } =
-        machine;
+    let &MachineModel { winograd_fetch_cycles, winograd_holding_cycles, .. } = machine;
     let cost = |side: usize, points: usize, preparing: usize, transforming: usize| {
         let rows = result[0] * result[1].div_ceil(side) * result[2].div_ceil(side);
         let for_each_weight = rows.max(winograd_fetch_cycles)
@@ -95,19 +84,11 @@ fn cheapest(
         let products = inputs as f64 * result[3] as f64 * for_each_weight as f64;
         points as f64 * (products + rows as f64 * ((inputs + result[3]) * transforming) as f64)
     };
-    let tiles = [WinogradTile::Two, WinogradTile::Four].map(|tile| {
-        (
-            tile,
-            cost(
-                tile as usize,
-                winograd_window(tile).pow(2),
-                machine.winograd_preparing_cycles,
-                winograd_transform_cycles,
-            ),
-        )
-    });
+    let (preparing, transforming) = (machine.winograd_preparing_cycles, machine.winograd_transform_cycles);
+    let tiles = [WinogradTile::Two, WinogradTile::Four]
+        .map(|tile| (tile, cost(tile as usize, winograd_window(tile).pow(2), preparing, transforming)));
     let (tile, least) = tiles.into_iter().min_by(|a, b| a.1.total_cmp(&b.1))?;
-    (least < 0.8 * cost(1, 9, machine.winograd_preparing_cycles / 4, 0)).then_some(tile)
+    (least < 0.8 * cost(1, 9, preparing / 4, 0)).then_some(tile)
 }
 
 fn in_tiles(
@@ -131,9 +112,7 @@ fn in_tiles(
     };
 
     let reversed = conv.kernel.spatial.iter().zip(&conv.window).filter(|it| it.1.reversed);
-    if let dimensions @ [_, ..] = &reversed.map(|it| *it.0).collect_vec()[..] {
-        kernel = b.emit(Op::Reverse { dimensions: dimensions.into() }, &[kernel]);
-    }
+    kernel = b.reverse(kernel, reversed.map(|it| *it.0).collect());
     kernel =
         b.transpose(kernel, &[&conv.kernel.spatial, &[conv.kernel.feature, conv.kernel.batch][..]].concat());
     let (matrix, taps) =

@@ -80,13 +80,8 @@ impl WinogradComposite for WinogradTransform {
         };
         let tile = [WinogradTile::Two, WinogradTile::Four].into_iter().find(|&it| it as usize == tile)?;
         let image = body.ty(image).as_tensor().filter(|ty| ty.dtype == DType::F32 && ty.len() > 0)?;
-        let it = Self {
-            side,
-            tile,
-            image: image.shape[..].try_into().ok()?,
-            tiles: [down, across],
-            before: [top, left],
-        };
+        let image = image.shape[..].try_into().ok()?;
+        let it = Self { side, tile, image, tiles: [down, across], before: [top, left] };
         let covers = |axis: usize| {
             it.before[axis] == 0 && it.tiles[axis] == it.image[axis + 1].div_ceil(tile as usize)
         };
@@ -107,9 +102,8 @@ impl WinogradComposite for WinogradTransform {
         let numbers = [self.tiles[1], self.tiles[0], self.before[1], self.tile as usize, self.before[0]];
         let attributes = ATTRIBUTES.into_iter().zip(numbers);
         let attributes = attributes.map(|(name, it)| (name.into(), format!("{it} : i64").into())).collect();
-        let name = NAMES[self.side as usize];
-        let composite = Composite { name: name.into(), decomposition: name.into(), attributes, version: 0 };
-        b.emit_with(Op::Composite(composite.into()), &[x], vec![Region::closed(inner.finish(&[result]))])[0]
+        let composite = Composite::named(NAMES[self.side as usize], attributes, 0);
+        b.emit_with(composite, &[x], vec![Region::closed(inner.finish(&[result]))])[0]
     }
 }
 

@@ -45,7 +45,7 @@ pub(super) fn transpose(cx: &mut Backward, op: AcrossBatch) -> Result<()> {
 
 pub(super) fn batch(cx: &mut Batch, op: AcrossBatch) -> Result<Values> {
     let (x, b) = (cx.input(0), &mut *cx.b);
-    Ok(match (op, cx.mapped[1]) {
+    let batched = match (op, cx.mapped[1]) {
         (AcrossBatch::Sum, true) => b.sum(x, &[0]),
         (AcrossBatch::Stack, true) => x,
         (AcrossBatch::Sum, false) => op.emit(b, x, cx.x[1], 0),
@@ -53,6 +53,6 @@ pub(super) fn batch(cx: &mut Batch, op: AcrossBatch) -> Result<Values> {
             let stacked = op.emit(b, x, cx.x[1], cx.source.shape(cx.inst.results[0])[0]);
             b.transpose(stacked, &[1, 0].into_iter().chain(2..b.shape(stacked).len()).collect_vec())
         }
-    }
-    .into())
+    };
+    Ok(batched.into())
 }

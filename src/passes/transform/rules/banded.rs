@@ -38,16 +38,9 @@ pub(super) fn sparse_transpose(cx: &mut Backward) -> Result<()> {
     if cx.ty(0).len().min(dense.len()).min(cx.b.tensor(t).len()) == 0 {
         return Ok(());
     }
-    let dims = |rank: usize| IndexingDims {
-        window_dims: (1..rank).collect(),
-        collapsed_dims: [0][..].into(),
-        index_map: [0][..].into(),
-        index_vector_dim: 1,
-        ..IndexingDims::default()
-    };
     let add_at = |b: &mut Builder, ty: &TensorType, places: Value, updates: Value| {
         let (zeros, sum) = (b.full(ty, 0.0), b.combiner(BinaryOp::Add, ty.dtype));
-        b.emit_with(scatter(dims(ty.rank()), false), &[zeros, places, updates], vec![sum])[0]
+        b.emit_with(scatter(IndexingDims::rows(ty.rank()), false), &[zeros, places, updates], vec![sum])[0]
     };
     cx.add(linear, |b| {
         // An entry's row is the number of rows that start at or before it, less one.
@@ -60,7 +53,7 @@ pub(super) fn sparse_transpose(cx: &mut Backward) -> Result<()> {
         let [row, is_used] =
             formulas(b, [started], |[n]| [n - 1.0, n.is(Direction::Gt, 0.0) & n.is(Direction::Le, rows)]);
         let read = |b: &mut Builder, x: Value, places: Value| {
-            b.emit(gather(dims(dense.rank()), prefixed(1, &dense.shape[1..])), &[x, places])
+            b.emit(gather(IndexingDims::rows(dense.rank()), prefixed(1, &dense.shape[1..])), &[x, places])
         };
         let own = read(b, t, row);
         let shape = Dims::from(b.shape(own));

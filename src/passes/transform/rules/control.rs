@@ -86,7 +86,7 @@ pub(super) fn batched(cx: &Batch, old: &Region, taken: &[bool], returned: &[bool
     })
 }
 
-/// The rules for branches are those of `if`, `case`, and a checkpoint, which is a lone branch with no selector.
+/// Differentiates an `if`, a `case` or a checkpoint. To all three rules, a checkpoint is a lone branch with no selector.
 pub(super) fn branches_jvp(cx: &mut Forward) -> Result<Tangents> {
     let (branches, mut active) =
         (cx.regions.iter().zip(per_region(&cx.regions, &cx.dx)), vec![false; cx.inst.results.len()]);
@@ -127,8 +127,8 @@ pub(super) fn branches_transpose(cx: &mut Backward) -> Result<()> {
                 branch.captures.iter().map(|capture| totals[slot(capture)?].take()).collect();
             let known = per_region(&cx.inst.regions, known)[position];
             let found = transpose(b, &branch.body, known, cotangents, &seeds)?;
-            for (slot, term) in branch.captures.iter().zip(found).filter_map(|(it, term)| slot(it).zip(term))
-            {
+            let slots = branch.captures.iter().map(slot);
+            for (slot, term) in slots.zip(found).filter_map(|(slot, term)| slot.zip(term)) {
                 accumulate(b, &mut totals[slot], term);
             }
             // Every branch must give the same types.

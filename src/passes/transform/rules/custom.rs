@@ -39,6 +39,7 @@ pub(super) fn batch_all(cx: &mut Batch) -> Result<Values> {
     Ok(cx.b.emit_with(cx.inst.op.clone(), &operands, regions))
 }
 
+/// Differentiates a `custom_jvp` by inlining its rule.
 pub(super) fn by_jvp_rule(cx: &mut Forward) -> Result<Tangents> {
     check(cx, 2)?;
     let (count, results) = (cx.inst.operands.len(), cx.results());
@@ -47,6 +48,7 @@ pub(super) fn by_jvp_rule(cx: &mut Forward) -> Result<Tangents> {
     Ok(tangents.into_iter().map(Some).collect())
 }
 
+/// Differentiates a `custom_vjp`, whose tangents can only be transposed.
 pub(super) fn by_vjp_rule(cx: &mut Forward) -> Result<Tangents> {
     if cx.mode == Mode::Evaluate {
         return Err(unsupported!(

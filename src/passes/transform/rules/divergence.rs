@@ -64,17 +64,16 @@ fn needed_by_any_device(b: &mut Builder, is_taken: Value, body: &Body) -> Value 
     }
     let (mut found, mut flags) = (Vec::new(), is_taken);
     collect(body, &mut found);
-    let op = |kind, groups| Op::Collective(Collective::between_partitions(kind, groups).into());
     for (is_permute, groups) in found.into_iter().rev().unique() {
         if !is_permute {
-            let or = b.combiner(BinaryOp::Or, DType::Bool);
-            flags = b.emit_with(op(CollectiveKind::AllReduce, groups.to_vec()), &[flags], vec![or])[0];
+            flags = b.all_reduce_in(BinaryOp::Or, groups.to_vec(), flags);
             continue;
         }
         // A loop may forward a value along every pair in turn, so the flags travel back once for each pair.
         let backwards = groups.iter().map(|pair| pair.iter().rev().copied().collect_vec()).collect_vec();
+        let ask = Op::Collective(Collective::between_partitions(CollectiveKind::Permute, backwards).into());
         for _ in groups {
-            let asked = b.emit(op(CollectiveKind::Permute, backwards.clone()), &[flags]);
+            let asked = b.emit(ask.clone(), &[flags]);
             flags = b.binary(BinaryOp::Or, flags, asked);
         }
     }
