@@ -1,96 +1,131 @@
-//! The layers of `docs/architecture.md`: each uses only those above it, and only some use MLIR, LLVM or `unsafe`.
+//! The layers of `docs/architecture.md`: each uses only those above it, and keeps to its own job.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use crate::support::in_project;
+
+const CRATES: [&str; 2] = ["crates/runtime/src", "src"];
+
+/// The words that a layer's code never contains, which stand for the last column of the table. `tests/outside_crate` checks
+/// the row of the library.
+const NEVER: &[(&str, &[&str])] = &[
+    ("crates/runtime/src/common", &["fn ", "struct ", "enum ", "trait "]),
+    ("crates/runtime/src/system", &["Tensor"]),
+    ("crates/runtime/src/reference", &["stablehlo.add", "chlo."]),
+    ("crates/runtime/src/execute", &["serde", "Serialize"]),
+    ("src/common", &["fn ", "struct ", "enum ", "trait "]),
+    ("src/ir", &["Isa", "InstructionSet", "Winograd", "Mutex", "Cell<", "Atomic", "Lock<"]),
+    // A glob of the IR must bring in nothing but the IR.
+    ("src/ir/mod.rs", &["pub(crate) use crate::", "pub(crate) use tracelo_runtime"]),
+    ("src/passes", &["Isa", "InstructionSet"]),
+    ("src/compile", &["Executor", "Code::load"]),
+    ("src/runtime", &["is_tracing"]),
+    ("src/frontend", &["crate::compile"]),
+];
+
+/// The words that only some places may contain.
+const BOUNDARIES: &[(&[&str], &[&str])] = &[
+    (&["melior", "mlir_sys"], &["src/lower", "src/compile/codegen/llvm.rs"]),
+    (&["llvm_sys"], &["src/compile/codegen/llvm.rs"]),
+    (&["PJRT_", "abi::"], &["src/runtime/pjrt"]),
+    (
+        &["unsafe "],
+        &[
+            "crates/runtime/src/execute",
+            "crates/runtime/src/system",
+            "crates/runtime/src/reference/scalar_function.rs",
+            "crates/runtime/src/file/read.rs",
+            "crates/runtime/src/program/entry.rs",
+            "src/lower",
+            "src/compile/codegen",
+            "src/runtime/native.rs",
+            "src/runtime/pjrt",
+        ],
+    ),
+];
 
 /// The folders of the table of layers, from the lowest.
 fn layers() -> Vec<String> {
     let text = std::fs::read_to_string(in_project("docs/architecture.md")).unwrap();
     let table = text.split("\n## ").find(|section| section.starts_with("Layers")).unwrap();
-    let folders =
-        table.lines().filter_map(|row| row.strip_prefix("| `")?.split('`').next()?.rsplit_once('/'));
-    folders.map(|(_, name)| name.into()).collect()
+    table.lines().filter_map(|row| row.strip_prefix("| `")?.split('`').next()).map(Into::into).collect()
 }
 
-/// Each file of both crates, by its path from their source folders, without its comments.
-fn sources() -> Vec<(PathBuf, String)> {
-    fn under(root: &Path, folder: &Path) -> Vec<(PathBuf, String)> {
-        let read = |path: PathBuf| {
-            if path.is_dir() {
-                return under(root, &path);
-            }
-            let text = std::fs::read_to_string(&path).unwrap();
-            let code = text
-                .lines()
-                .filter(|line| !line.trim_start().starts_with("//"))
-                .collect::<Vec<_>>()
-                .join("\n");
-            vec![(path.strip_prefix(root).unwrap().to_owned(), code)]
-        };
-        folder.read_dir().unwrap().flat_map(|entry| read(entry.unwrap().path())).collect()
-    }
-    ["crates/runtime/src", "src"].map(in_project).iter().flat_map(|root| under(root, root)).collect()
+/// Each file under `folder`, by its path in the project, without its comments.
+fn sources(folder: &str) -> Vec<(String, String)> {
+    let read = |entry: std::io::Result<std::fs::DirEntry>| {
+        let path = format!("{folder}/{}", entry.unwrap().file_name().to_str().unwrap());
+        if in_project(&path).is_dir() {
+            return sources(&path);
+        }
+        let text = std::fs::read_to_string(in_project(&path)).unwrap();
+        let code: Vec<_> = text.lines().filter(|line| !line.trim_start().starts_with("//")).collect();
+        vec![(path, code.join("\n"))]
+    };
+    in_project(folder).read_dir().unwrap().flat_map(read).collect()
 }
 
-/// The first name of each path from the crate's root. What `lib.rs` exports is the frontend's.
+fn is_in(path: &str, place: &str) -> bool {
+    Path::new(path).starts_with(place) || path.strip_suffix(".rs") == Some(place)
+}
+
+/// The first name of each path from the crate's root.
 fn roots(code: &str) -> impl Iterator<Item = &str> {
     let paths = code.match_indices("crate::").filter(|&(at, _)| !code[..at].ends_with('$'));
     paths.flat_map(|(at, found)| {
         let rest = &code[at + found.len()..];
-        let paths = rest
-            .strip_prefix('{')
-            .map_or(vec![rest], |list| list.split('}').next().unwrap().split(',').collect());
-        paths
-            .into_iter()
-            .map(|path| path.trim().split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap())
+        let list = rest.strip_prefix('{').map(|list| list.split('}').next().unwrap().split(',').collect());
+        let is_no_name = |c: char| !c.is_alphanumeric() && c != '_';
+        list.unwrap_or(vec![rest]).into_iter().map(move |path| path.trim().split(is_no_name).next().unwrap())
     })
 }
 
 #[test]
 fn each_layer_uses_only_those_above_it() {
     let layers = layers();
-    let rank = |name: &str| layers.iter().position(|layer| layer == name);
-    for (path, code) in sources().into_iter().filter(|(path, _)| path != "lib.rs") {
-        let folder = path.iter().next().unwrap().to_str().unwrap().trim_end_matches(".rs");
-        let own = rank(folder).unwrap_or_else(|| panic!("{folder} is not in the table of layers"));
-        for root in roots(&code).filter(|_| folder != "bin") {
-            assert!(rank(root).or(rank("frontend")) <= Some(own), "{path:?} uses crate::{root}");
+    for (root, exporter) in CRATES.into_iter().zip(["program", "frontend"]) {
+        let rank = |name: &str| layers.iter().position(|layer| *layer == format!("{root}/{name}"));
+        for (path, code) in sources(root) {
+            let within = Path::new(&path).strip_prefix(root).unwrap();
+            let folder = within.iter().next().unwrap().to_str().unwrap().trim_end_matches(".rs");
+            // The command is a crate of its own, so Rust holds it to the public API.
+            if matches!(folder, "lib" | "bin") {
+                continue;
+            }
+            let own = rank(folder).unwrap_or_else(|| panic!("{path} is not in the table of layers"));
+            // What `lib.rs` exports counts as the highest layer that it exports from.
+            for name in roots(&code).filter(|name| !name.is_empty()) {
+                assert!(rank(name).or(rank(exporter)) <= Some(own), "{path} uses crate::{name}");
+            }
+            let depth = within.iter().count() - usize::from(within.ends_with("mod.rs"));
+            // In a layer's own file, `super` is the crate's root only outside the modules that the file declares.
+            let escape = if depth == 1 { "\nuse super::".into() } else { "super::".repeat(depth) };
+            assert!(!code.contains(&escape), "{path} leaves its layer by `super`");
         }
-        let depth = path.iter().count() - usize::from(path.ends_with("mod.rs"));
-        assert!(
-            folder == "bin" || !code.contains(&"super::".repeat(depth)),
-            "{path:?} leaves its layer by `super`"
-        );
     }
 }
 
 #[test]
-fn only_the_boundaries_meet_mlir_llvm_and_unsafe_code() {
-    let boundaries: [(&[&str], &[&str]); 3] = [
-        (&["melior", "mlir_sys"], &["lower", "compile/codegen/llvm.rs"]),
-        (&["llvm_sys"], &["compile/codegen/llvm.rs"]),
-        (
-            &["unsafe "],
-            &[
-                "lower",
-                "execute",
-                "system",
-                "reference/scalar_function.rs",
-                "file/read.rs",
-                "program/entry.rs",
-                "compile",
-                "runtime/pjrt",
-            ],
-        ),
-    ];
-    for (path, code) in sources() {
-        for (words, places) in boundaries {
-            let is_allowed = places.iter().any(|place| path.starts_with(place));
-            assert!(
-                is_allowed || !words.iter().any(|word| code.contains(word)),
-                "{path:?} has one of {words:?}"
-            );
+fn each_layer_exists_and_keeps_to_its_job() {
+    let all = CRATES.map(sources).concat();
+    let places = NEVER.iter().map(|rule| rule.0).chain(BOUNDARIES.iter().flat_map(|rule| rule.1).copied());
+    for place in layers().into_iter().chain(places.map(Into::into)) {
+        assert!(all.iter().any(|(path, _)| is_in(path, &place)), "there is no {place}");
+    }
+    for (path, code) in &all {
+        let forbidden = NEVER.iter().filter(|(place, _)| is_in(path, place)).flat_map(|rule| rule.1);
+        let confined = BOUNDARIES.iter().filter(|(_, places)| !places.iter().any(|place| is_in(path, place)));
+        for word in forbidden.chain(confined.flat_map(|rule| rule.0)) {
+            assert!(!code.contains(word), "{path} has {word:?}");
         }
     }
+}
+
+#[test]
+fn the_runtime_is_named_where_it_is_meant() {
+    let (_, root) = sources("src").into_iter().find(|(path, _)| path == "src/lib.rs").unwrap();
+    assert!(
+        !root.lines().any(|line| line.starts_with("use tracelo_runtime")),
+        "lib.rs hides the runtime's modules"
+    );
 }
