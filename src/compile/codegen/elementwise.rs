@@ -105,15 +105,11 @@ impl Writer {
         if x.known.or(y.known).is_some() {
             return self.intrinsic(Intrinsic::Maximum, [x, y]);
         }
-        let [first, second] = [(x, y), (y, x)].map(|(a, b)| {
-            let is_greater = self.fcmp(FloatTest::Ogt, a, b);
-            let picked = self.select(is_greater, a, b);
-            self.bits(picked)
-        });
-        let (either, differing) = (self.or(first, second), self.xor(first, second));
-        let lone_sign = self.and(differing, 1 << (first.ty.scalar.bits() - 1));
-        let bits = self.xor(either, lone_sign);
-        self.bitcast(bits, x.ty.scalar)
+        self.of_terms([x, y], |[x, y]| {
+            let [first, second] = [(x, y), (y, x)].map(|(a, b)| b.unless(a.gt(b), a).bits());
+            let sign = 1 << (x.reg.ty.scalar.bits() - 1);
+            ((first | second) ^ ((first ^ second) & sign)).bitcast(x)
+        })
     }
 
     fn negate(&mut self, x: Reg) -> Reg {

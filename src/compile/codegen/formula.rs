@@ -59,7 +59,7 @@ impl Formula {
     }
 
     pub fn int(&self, value: usize) -> Term<'_> {
-        self.term(self.write(|math| math.int(value as i64)))
+        self.term(self.write(|writer| writer.int(value as i64)))
     }
 
     /// Runs `write` inside a loop or a branch, with the `writer` that has opened it.
@@ -118,7 +118,7 @@ macro_rules! comparisons {
     ($($name:ident $float:ident $int:ident),*) => {$(
         pub fn $name(self, other: impl Operand) -> Self {
             let is_int = self.is_int();
-            self.with(|math, x| if is_int { math.icmp(IntTest::$int, x, other) } else { math.fcmp(FloatTest::$float, x, other) })
+            self.with(|writer, x| if is_int { writer.icmp(IntTest::$int, x, other) } else { writer.fcmp(FloatTest::$float, x, other) })
         }
     )*};
 }
@@ -127,7 +127,7 @@ impl<'a> Term<'a> {
     comparisons!(lt Olt Slt, le Ole Sle, gt Ogt Sgt, ge Oge Sge, equals Oeq Eq, differs One Ne);
 
     pub fn with(self, write: impl FnOnce(&mut Writer, Reg) -> Reg) -> Self {
-        self.formula.term(self.formula.write(|math| write(math, self.reg)))
+        self.formula.term(self.formula.write(|writer| write(writer, self.reg)))
     }
 
     fn is_int(self) -> bool {
@@ -149,14 +149,14 @@ impl<'a> Term<'a> {
 
     /// Returns a number of this term's type, in as many lanes.
     pub fn constant(self, value: impl Operand) -> Self {
-        self.with(|math, x| {
-            let value = value.like(math, x.ty.scalar);
-            math.splat(value, x.ty.lanes)
+        self.with(|writer, x| {
+            let value = value.like(writer, x.ty.scalar);
+            writer.splat(value, x.ty.lanes)
         })
     }
 
     pub fn cast(self, cast: Cast, to: Scalar) -> Self {
-        self.with(|math, x| math.cast(cast, x, to))
+        self.with(|writer, x| writer.cast(cast, x, to))
     }
 
     /// Reinterprets this term as an integer of the same width.
@@ -169,26 +169,26 @@ impl<'a> Term<'a> {
     }
 
     pub fn abs(self) -> Self {
-        self.with(|math, x| math.abs(x))
+        self.with(|writer, x| writer.abs(x))
     }
 
     pub fn sqrt(self) -> Self {
-        self.with(|math, x| math.intrinsic(Intrinsic::Sqrt, [x]))
+        self.with(|writer, x| writer.intrinsic(Intrinsic::Sqrt, [x]))
     }
 
     /// Returns `self * factor + addend`, rounded once.
     pub fn fma(self, factor: impl Operand, addend: impl Operand) -> Self {
-        self.with(|math, x| math.fma(x, factor, addend))
+        self.with(|writer, x| writer.fma(x, factor, addend))
     }
 
     /// Returns `self + x * y`, fused or not, whichever is faster.
     pub fn plus(self, x: Self, y: Self) -> Self {
-        self.with(|math, sum| math.intrinsic(Intrinsic::FMulAdd, [x.reg, y.reg, sum]))
+        self.with(|writer, sum| writer.intrinsic(Intrinsic::FMulAdd, [x.reg, y.reg, sum]))
     }
 
     /// Returns this term, but `other` where `condition` holds.
     pub fn unless(self, condition: Self, other: impl Operand) -> Self {
-        self.with(|math, x| math.select(condition.reg, other, x))
+        self.with(|writer, x| writer.select(condition.reg, other, x))
     }
 
     /// Returns the larger of the two. If this term is NaN, so is the result.
@@ -202,7 +202,7 @@ impl<'a> Term<'a> {
 
     /// Returns the same value, but nothing computed from it will be moved out of the current loop or branch.
     pub fn anchored(self) -> Self {
-        self.with(|math, x| math.anchored(x))
+        self.with(|writer, x| writer.anchored(x))
     }
 
     /// Returns the results of `body` if this term is true in any lane, and `otherwise` if not.
@@ -227,16 +227,16 @@ impl Arithmetic for Term<'_> {
     fn unary(self, op: UnaryOp) -> Self {
         match op {
             UnaryOp::Sin | UnaryOp::Cos => sin_or_cos_of_moderate(op, self),
-            _ => self.with(|math, x| math.unary(op, self.dtype(), x)),
+            _ => self.with(|writer, x| writer.unary(op, self.dtype(), x)),
         }
     }
 
     fn binary(self, op: BinaryOp, other: Self) -> Self {
-        self.with(|math, x| math.binary(op, self.dtype(), x, other.reg))
+        self.with(|writer, x| writer.binary(op, self.dtype(), x, other.reg))
     }
 
     fn compare(self, direction: Direction, other: Self) -> Self {
-        self.with(|math, x| math.compare(direction, CompareType::Float, self.dtype(), [x, other.reg]))
+        self.with(|writer, x| writer.compare(direction, CompareType::Float, self.dtype(), [x, other.reg]))
     }
 
     fn select(self, if_true: Self, if_false: Self) -> Self {
@@ -248,7 +248,7 @@ impl Arithmetic for Term<'_> {
     }
 
     fn copysign(self, sign: Self) -> Self {
-        self.with(|math, x| math.intrinsic(Intrinsic::CopySign, [x, sign.reg]))
+        self.with(|writer, x| writer.intrinsic(Intrinsic::CopySign, [x, sign.reg]))
     }
 
     fn select_lazily<const N: usize>(
@@ -268,7 +268,7 @@ macro_rules! operators {
 
             fn $method(self, other: R) -> Self {
                 let is_int = self.is_int();
-                self.with(|math, x| if is_int { math.$int(x, other) } else { math.$float(x, other) })
+                self.with(|writer, x| if is_int { writer.$int(x, other) } else { writer.$float(x, other) })
             }
         }
 
@@ -289,7 +289,7 @@ impl ops::Neg for Term<'_> {
     type Output = Self;
 
     fn neg(self) -> Self {
-        self.with(|math, x| math.fneg(x))
+        self.with(|writer, x| writer.fneg(x))
     }
 }
 
@@ -297,6 +297,6 @@ impl ops::Not for Term<'_> {
     type Output = Self;
 
     fn not(self) -> Self {
-        self.with(|math, x| math.not(x))
+        self.with(|writer, x| writer.not(x))
     }
 }

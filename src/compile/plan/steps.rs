@@ -115,11 +115,8 @@ impl BodyPlanner<'_> {
                 let output_types = self.body.types(&inst.results);
                 let external = External { inst: inst.clone(), input_types, output_types };
                 if external.is_interpreted() {
-                    let why = "no kernel has its types or its form";
-                    explain::declined(
-                        &inst.location,
-                        format_args!("{} is interpreted: {why}", inst.op.name()),
-                    );
+                    let (name, why) = (inst.op.name(), "no kernel has its types or its form");
+                    explain::declined(&inst.location, format_args!("{name} is interpreted: {why}"));
                 }
                 self.plan.externals.push(external);
             }

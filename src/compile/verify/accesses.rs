@@ -3,7 +3,7 @@
 
 use num_integer::gcd;
 
-use super::{Checked, ensure};
+use super::Checked;
 use crate::compile::nest::{Expr, Id, Index, Nest, Store};
 use crate::compile::plan::methods::DispatchMethods as _;
 use crate::compile::plan::{Kernel, PlanBuilder};
@@ -11,7 +11,7 @@ use crate::machine::winograd_points;
 use tracelo_runtime::execute::routines::{
     Axis, BaseAddress, Borders, CACHE_LINE, Gemm, Linalg, Place, Reading, Segment, WinogradSide,
 };
-use tracelo_runtime::execute::{Dispatch, Group, Step, Use, Work};
+use tracelo_runtime::execute::{BufferId, Dispatch, Group, Step, Use, Work};
 
 /// The elements at `start + Σ stride * index`.
 struct Footprint {
@@ -31,22 +31,24 @@ struct Term {
 }
 
 pub(super) fn check(plan: &PlanBuilder, steps: &[Step]) -> Checked {
-    steps.iter().flat_map(Step::flattened).try_for_each(|step| match step {
-        Step::Copy { from, to } => ensure(from != to && plan.bytes(*from) == plan.bytes(*to), || {
-            format!("{from:?} cannot be copied to {to:?}")
-        }),
-        Step::Loop(repeated) => {
-            ensure(repeated.swaps.iter().all(|&(a, b)| plan.bytes(a) == plan.bytes(b)), || {
-                "swapped buffers differ in size".into()
-            })
+    for step in steps.iter().flat_map(Step::flattened) {
+        let has_one_size = |&(a, b): &(BufferId, BufferId)| plan.bytes(a) == plan.bytes(b);
+        match step {
+            &Step::Copy { from, to } => {
+                require!(from != to && has_one_size(&(from, to)), "{from:?} cannot be copied to {to:?}")
+            }
+            Step::Loop(it) => require!(it.swaps.iter().all(has_one_size), "swapped buffers differ in size"),
+            Step::Group(group) => {
+                for dispatch in &group.dispatches {
+                    let checked =
+                        check_dispatch(plan, dispatch).and_then(|()| check_sharing(group, dispatch));
+                    checked.map_err(|why| format!("{}: {why}", dispatch.summary()))?;
+                }
+            }
+            Step::Waves(_) | Step::Branch { .. } | Step::Call { .. } => {}
         }
-        Step::Group(group) => group.dispatches.iter().try_for_each(|dispatch| {
-            check_dispatch(plan, dispatch)
-                .and_then(|()| check_sharing(group, dispatch))
-                .map_err(|why| format!("{}: {why}", dispatch.summary()))
-        }),
-        Step::Waves(_) | Step::Branch { .. } | Step::Call { .. } => Ok(()),
-    })
+    }
+    Ok(())
 }
 
 fn check_dispatch(plan: &PlanBuilder, dispatch: &Dispatch) -> Checked {
@@ -61,15 +63,12 @@ fn check_dispatch(plan: &PlanBuilder, dispatch: &Dispatch) -> Checked {
                 // large.
                 let is_told =
                     schedule.nest.operands.iter().enumerate().all(|(at, operand)| operand.bytes <= bytes(at));
-                ensure(is_told && schedule.rows() == dispatch.rows, || {
-                    "its kernel is for other buffers".into()
-                })?;
+                require!(is_told && schedule.rows() == dispatch.rows, "its kernel is for other buffers");
                 let is_unshared = dispatch.uses.iter().filter(|used| used.written).all(|written| {
                     dispatch.uses.iter().filter(|used| used.buffer == written.buffer).count() == 1
                 });
-                ensure(is_unshared || !schedule.overlaps_last_vector(), || {
-                    "its last vector reads what the one before has written".into()
-                })?;
+                let is_safe = is_unshared || !schedule.overlaps_last_vector();
+                require!(is_safe, "its last vector reads what the one before has written");
                 stores(&schedule.nest, schedule.row_dims + usize::from(schedule.pieces() > 1))
             }
         },
@@ -82,15 +81,11 @@ fn check_dispatch(plan: &PlanBuilder, dispatch: &Dispatch) -> Checked {
             factors.chain([strided(&it.origins[2], 4, &axes, 2)]).collect()
         }
         Work::Winograd(it) => {
-            let sizes =
-                [4 * it.transform.image.iter().product::<usize>(), winograd_points(&it.transform).bytes()];
-            let from = usize::from(it.transform.side == WinogradSide::Output);
-            return check_sizes(
-                plan,
-                dispatch,
-                &[sizes[from], sizes[1 - from]],
-                winograd_points(&it.transform).shape[1],
-            );
+            let (image, points) =
+                (4 * it.transform.image.iter().product::<usize>(), winograd_points(&it.transform));
+            let is_input = it.transform.side == WinogradSide::Input;
+            let sizes = if is_input { [image, points.bytes()] } else { [points.bytes(), image] };
+            return check_sizes(plan, dispatch, &sizes, points.shape[1]);
         }
         Work::Transpose(it) => {
             let axes = [&it.rows[..], &it.between, &[it.columns]].concat();
@@ -106,34 +101,30 @@ fn check_dispatch(plan: &PlanBuilder, dispatch: &Dispatch) -> Checked {
             return check_sizes(plan, dispatch, &sizes, fft.rows());
         }
     };
-    footprints.into_iter().try_for_each(|footprint| {
-        let Footprint { terms, start, .. } = &footprint;
+    for Footprint { operand, element_bytes, start, terms } in footprints {
         let reaches = terms.iter().map(|term| i128::from(term.stride) * (term.extent as i128 - 1));
         let first = reaches.clone().map(|reach| reach.min(0)).sum::<i128>() + i128::from(start.0);
         let last = reaches.map(|reach| reach.max(0)).sum::<i128>() + i128::from(start.1);
-        let used = &dispatch.uses[footprint.operand];
-        let [low, high] =
-            [first, last + 1].map(|element| element * footprint.element_bytes as i128 + used.shift as i128);
-        ensure(low >= 0 && high <= bytes(footprint.operand) as i128, || {
-            format!("it leaves {:?}", used.buffer)
-        })?;
-        ensure(!used.written || is_injective(footprint.terms), || {
-            format!("two rows write one element of {:?}", used.buffer)
-        })
-    })
+        let Use { buffer, written, shift, .. } = dispatch.uses[operand];
+        let [low, high] = [first, last + 1].map(|element| element * element_bytes as i128 + shift as i128);
+        require!(low >= 0 && high <= bytes(operand) as i128, "it leaves {buffer:?}");
+        require!(!written || is_injective(terms), "two rows write one element of {buffer:?}");
+    }
+    Ok(())
 }
 
 /// Checks a routine that covers its buffers exactly.
 fn check_sizes(plan: &PlanBuilder, dispatch: &Dispatch, sizes: &[usize], rows: usize) -> Checked {
     let fits = dispatch.uses.iter().map(|used| plan.bytes(used.buffer)).eq(sizes.iter().copied());
-    ensure(fits && dispatch.rows == rows, || "it is for other buffers".into())
+    require!(fits && dispatch.rows == rows, "it is for other buffers");
+    Ok(())
 }
 
 /// A buffer that a dispatch writes may have other uses in its group only if each block keeps to its own part of it.
 fn check_sharing(group: &Group, dispatch: &Dispatch) -> Checked {
     let is_local = |used: &Use| used.locality.is_multiple_of(group.rows);
-    ensure(dispatch.rows.is_multiple_of(group.rows), || "its rows do not divide into the group's".into())?;
-    dispatch.uses.iter().filter(|used| used.written).try_for_each(|written| {
+    require!(dispatch.rows.is_multiple_of(group.rows), "its rows do not divide into the group's");
+    for written in dispatch.uses.iter().filter(|used| used.written) {
         let uses = group.dispatches.iter().flat_map(|other| other.uses.iter().map(move |used| (other, used)));
         let mut others =
             uses.filter(|(_, used)| used.buffer == written.buffer && !std::ptr::eq(*used, written));
@@ -141,10 +132,10 @@ fn check_sharing(group: &Group, dispatch: &Dispatch) -> Checked {
             true => used.overwritable,
             false => is_local(used) && is_local(written),
         };
-        ensure(others.all(is_apart) && (written.block.is_none() || is_local(written)), || {
-            format!("blocks share {:?}", written.buffer)
-        })
-    })
+        let is_safe = others.all(is_apart) && (written.block.is_none() || is_local(written));
+        require!(is_safe, "blocks share {:?}", written.buffer);
+    }
+    Ok(())
 }
 
 /// Returns the footprint of each store of a nest whose first `parallel_dims` are divided between threads.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Checked, ensure};
+use super::Checked;
 use crate::common::*;
 use crate::compile::plan::methods::StepMethods as _;
 use tracelo_runtime::execute::{Allocation, BufferId, Group, Loop, Plan, Slot, Step, Waves};
@@ -37,8 +37,8 @@ impl Memory {
         if bytes == 0 || self.is_intact.contains_key(&buffer) {
             return self.check_intact(buffer);
         }
-        ensure(end <= self.bytes, || format!("{buffer:?} ends outside its memory"))?;
-        ensure(is_written, || format!("{buffer:?} is read before it is written"))?;
+        require!(end <= self.bytes, "{buffer:?} ends outside its memory");
+        require!(is_written, "{buffer:?} is read before it is written");
         while let Some((&other, &(_, evicted))) =
             self.ranges.range(..end).next_back().filter(|it| it.1.0 > start)
         {
@@ -51,9 +51,8 @@ impl Memory {
     }
 
     fn check_intact(&self, buffer: BufferId) -> Checked {
-        ensure(self.is_intact.get(&buffer) != Some(&false), || {
-            format!("{buffer:?} is overwritten while it is live")
-        })
+        require!(self.is_intact.get(&buffer) != Some(&false), "{buffer:?} is overwritten while it is live");
+        Ok(())
     }
 
     fn steps(&mut self, plan: &Plan, steps: &[Step]) -> Checked {
@@ -92,7 +91,7 @@ impl Memory {
                 Allocation::Arena { .. } | Allocation::Iteration => true,
                 Allocation::Result | Allocation::Donated(_) => true,
             };
-            ensure(is_usable, || format!("{buffer:?} has no memory that may be used so"))?;
+            require!(is_usable, "{buffer:?} has no memory that may be used so");
             if let Some(&offset) = self.offsets.get(&buffer) {
                 self.touch(buffer, offset, plan.bytes(buffer), is_written)?;
             }
@@ -104,9 +103,8 @@ impl Memory {
 fn check_iterations(plan: &Plan, waves: &Waves) -> Checked {
     let threads = waves.waves.iter().map(|wave| wave.threads).max().unwrap_or(1);
     waves.iterations().zip([threads, 1]).try_for_each(|(iteration, threads)| {
-        ensure(iteration.bytes.saturating_mul(threads) <= plan.bytes(waves.scratch), || {
-            "the iterations lack memory".into()
-        })?;
+        let bytes = iteration.bytes.saturating_mul(threads);
+        require!(bytes <= plan.bytes(waves.scratch), "the iterations lack memory");
         let mut memory = Memory::new(iteration.bytes, iteration.locals.iter().copied());
         memory.mention(plan, &[(iteration.counter, true)])?;
         memory.steps(plan, &iteration.steps)
@@ -117,7 +115,7 @@ fn check_iterations(plan: &Plan, waves: &Waves) -> Checked {
 /// that pass from one dispatch to the next.
 fn check_scratch(plan: &Plan, group: &Group) -> Checked {
     let (has, bytes) = group.scratch.map_or((0, 0), |(buffer, bytes)| (plan.bytes(buffer), bytes));
-    ensure(bytes.saturating_mul(group.threads) <= has, || "the threads of a group lack memory".into())?;
+    require!(bytes.saturating_mul(group.threads) <= has, "the threads of a group lack memory");
     let (mut memory, workspaces) =
         (Memory::new(bytes, []), (plan.buffers.len()..).map(BufferId).zip(&group.dispatches));
     workspaces

@@ -13,7 +13,3 @@ pub(crate) fn verify(plan: &PlanBuilder) -> Result<()> {
     let checked = accesses::check(plan, &plan.steps).and_then(|()| memory::check(plan));
     checked.map_err(|why| internal!("the plan is invalid: {why}"))
 }
-
-fn ensure(holds: bool, why: impl FnOnce() -> String) -> Checked {
-    if holds { Ok(()) } else { Err(why()) }
-}

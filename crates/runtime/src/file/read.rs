@@ -84,10 +84,8 @@ impl File {
         let (summed, checksum) = all.split_last_chunk().ok_or_else(damaged)?;
         let (body, offset) = summed.split_last_chunk().ok_or_else(damaged)?;
         let index = body.get(u64::from_le_bytes(*offset) as usize..).ok_or_else(damaged)?;
-        require!(
-            self.contents.checksum(summed.len(), threads) == u32::from_le_bytes(*checksum),
-            malformed!("{name} is cut short or damaged: its checksum does not hold")
-        );
+        let holds = self.contents.checksum(summed.len(), threads) == u32::from_le_bytes(*checksum);
+        require!(holds, malformed!("{name} is cut short or damaged: its checksum does not hold"));
         let index = self.decode(index)?;
         Ok((self, index))
     }

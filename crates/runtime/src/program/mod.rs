@@ -108,10 +108,8 @@ impl Program {
         closure: impl Fn(&HostCall) -> HostResult<Vec<Array>> + Send + Sync + 'static,
     ) -> Result<()> {
         let channels = [sends, recvs].concat();
-        require!(
-            !channels.is_empty() && channels.iter().all_unique(),
-            invalid!("a callback needs distinct channels")
-        );
+        let are_distinct = !channels.is_empty() && channels.iter().all_unique();
+        require!(are_distinct, invalid!("a callback needs distinct channels"));
         let closure = host::Closure::new(format!("the callback on channels {channels:?}"), closure);
         let entries = self.entries.iter_mut();
         let bound = entries.filter_map(|entry| entry.0.bind_channels(sends, recvs, &closure)).count();

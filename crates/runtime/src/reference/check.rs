@@ -42,14 +42,9 @@ pub fn check(name: &str, closeness: Closeness, actual: &Tensor, expected: &Tenso
     };
     let mut differing = (0..actual.ty().len()).filter(differs);
     let Some(first) = differing.next() else { return Ok(()) };
-    failed(format!(
-        "at {:?} got {}, expected {} ({} of {} elements differ)",
-        unravel(first, actual.shape()),
-        codec.show(got.get(first)),
-        codec.show(wanted.get(first)),
-        differing.count() + 1,
-        actual.ty().len()
-    ))
+    let (index, count, all) = (unravel(first, actual.shape()), differing.count() + 1, actual.ty().len());
+    let [got, wanted] = [got, wanted].map(|it| codec.show(it.get(first)));
+    failed(format!("at {index:?} got {got}, expected {wanted} ({count} of {all} elements differ)"))
 }
 
 fn is_close(closeness: Closeness, codec: Codec, actual: Bits, expected: Bits) -> bool {

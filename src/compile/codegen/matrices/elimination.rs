@@ -23,7 +23,7 @@ fn remainder<'a>(
 
 /// Converts an index to an `i32` that counts from 1, as LAPACK's do.
 fn numbered(index: Term) -> Term {
-    (index + 1).with(|math, x| math.resize(x, I32, true))
+    (index + 1).with(|writer, x| writer.resize(x, I32, true))
 }
 
 /// Records `step` in `info`, if it is the first step to have failed.

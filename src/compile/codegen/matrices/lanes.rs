@@ -31,19 +31,21 @@ impl<'a> Matrix<'a> {
     }
 
     fn address(self, position: Term<'a>) -> Reg {
-        (position * self.ty.lanes as i64).with(|math, at| math.address(self.memory, at, self.ty.scalar)).reg
+        (position * self.ty.lanes as i64)
+            .with(|writer, at| writer.address(self.memory, at, self.ty.scalar))
+            .reg
     }
 
     fn load(self, position: Term<'a>) -> Term<'a> {
         let address = self.address(position);
-        position.with(|math, _| math.load(self.ty, address, None, false))
+        position.with(|writer, _| writer.load(self.ty, address, None, false))
     }
 
     fn store(self, position: Term<'a>, value: Term<'a>) {
         let address = self.address(position);
-        value.formula.write(|math| {
-            let value = math.splat(value.reg, self.ty.lanes);
-            math.store(value, address, None)
+        value.formula.write(|writer| {
+            let value = writer.splat(value.reg, self.ty.lanes);
+            writer.store(value, address, None)
         });
     }
 
@@ -74,7 +76,7 @@ impl<'a> Matrix<'a> {
     }
 
     pub fn zero(self) -> Term<'a> {
-        self.problems.row.with(|math, _| math.constant(self.ty, 0))
+        self.problems.row.with(|writer, _| writer.constant(self.ty, 0))
     }
 
     /// Swaps two rows in the lanes where `condition` holds.
@@ -94,7 +96,8 @@ impl<'a> Problems<'a> {
 
     fn with_lanes(self, Part { dtype, shape: [rows, columns] }: Part, lanes: usize) -> Matrix<'a> {
         let (ty, parts) = (register_type(dtype.real()).times(lanes), 1 + usize::from(dtype.is_complex()));
-        let memory = self.formula.write(|math| math.stack((rows * columns).max(1) * lanes * dtype.size()));
+        let memory =
+            self.formula.write(|writer| writer.stack((rows * columns).max(1) * lanes * dtype.size()));
         let strides = [columns * parts, parts];
         Matrix { problems: self, rows, columns, memory, ty, is_complex: parts == 2, strides }
     }
@@ -123,12 +126,12 @@ impl<'a> Problems<'a> {
         let (lanes, count, in_lanes) =
             (self.kernel.lanes, matrix.count(), part.bytes() * 8 / ty.scalar.bits());
         let access = |position: Term<'a>, length: usize, value: Option<Term<'a>>| {
-            position.with(|math, position| {
-                let address = math.address(array, position, ty.scalar);
+            position.with(|writer, position| {
+                let address = writer.address(array, position, ty.scalar);
                 let mask = (length < ty.lanes)
-                    .then(|| math.table(BOOL.times(ty.lanes), |lane| (lane < length).into()));
-                let Some(value) = value else { return math.load(ty, address, mask, false) };
-                math.store(value.reg, address, mask);
+                    .then(|| writer.table(BOOL.times(ty.lanes), |lane| (lane < length).into()));
+                let Some(value) = value else { return writer.load(ty, address, mask, false) };
+                writer.store(value.reg, address, mask);
                 value.reg
             })
         };
@@ -176,7 +179,7 @@ fn transposed(mut rows: Vec<Term>) -> Vec<Term> {
             for offset in [0, size] {
                 let pick =
                     |lane: usize| if lane & size == 0 { lane + offset } else { lanes + lane - size + offset };
-                rows[top + offset] = x.with(|math, x| math.shuffle(x, y, (0..lanes).map(pick)));
+                rows[top + offset] = x.with(|writer, x| writer.shuffle(x, y, (0..lanes).map(pick)));
             }
         }
     }

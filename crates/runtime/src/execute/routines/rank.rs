@@ -2,6 +2,7 @@
 //! this.
 
 use std::ops::Range;
+use std::slice::{from_raw_parts, from_raw_parts_mut};
 
 #[derive(Clone, Debug)]
 pub struct Rank {
@@ -26,17 +27,13 @@ impl Rank {
     pub(crate) unsafe fn run(&self, pointers: &[*mut u8], rows: Range<usize>, workspace: *mut u8) {
         let (key_bytes, position_bytes) = (self.length * if self.is_wide { 8 } else { 4 }, self.kept * 4);
         for row in rows {
+            let from = pointers[0].wrapping_add(row * key_bytes);
+            let to = pointers[1].wrapping_add(row * position_bytes);
             // SAFETY: the three are distinct, and of the sizes that the plan has given them.
-            let (keys, positions, workspace) = unsafe {
-                (
-                    std::slice::from_raw_parts(pointers[0].wrapping_add(row * key_bytes), key_bytes),
-                    std::slice::from_raw_parts_mut(
-                        pointers[1].wrapping_add(row * position_bytes),
-                        position_bytes,
-                    ),
-                    std::slice::from_raw_parts_mut(workspace, self.workspace_bytes()),
-                )
-            };
+            let (keys, positions) =
+                unsafe { (from_raw_parts(from, key_bytes), from_raw_parts_mut(to, position_bytes)) };
+            // SAFETY: as above.
+            let workspace = unsafe { from_raw_parts_mut(workspace, self.workspace_bytes()) };
             // An entry is the inverted key above its position, so entries sort upwards and no two are equal.
             if self.is_wide {
                 let keys = keys.as_chunks().0.iter().zip(0..);

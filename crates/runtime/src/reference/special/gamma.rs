@@ -87,11 +87,8 @@ pub(super) fn trigamma<T: Arithmetic>(x: Real<T>) -> Real<T> {
 pub(super) fn polygamma<T: Arithmetic>(n: Real<T>, x: Real<T>) -> Real<T> {
     let derivative =
         |[n, x]: [Real<T>; 2]| -n.constant(-1.0).with(Pow, n) * Real((n + 1.0).0.gamma()) * zeta(n + 1.0, x);
-    x.constant(f64::NAN).unless_lazily(n.equals(0.0), [x], |[x]| digamma(x)).unless_lazily(
-        n.gt(0.0) & n.equals(n.floor()),
-        [n, x],
-        derivative,
-    )
+    let first = x.constant(f64::NAN).unless_lazily(n.equals(0.0), [x], |[x]| digamma(x));
+    first.unless_lazily(n.gt(0.0) & n.equals(n.floor()), [n, x], derivative)
 }
 
 pub(super) fn zeta<T: Arithmetic>(s: Real<T>, q: Real<T>) -> Real<T> {

@@ -105,11 +105,8 @@ impl<T: Float> InLanes<T> {
             let root = (0..quarters).fold(rest, |root, _| Complex::new(root.im, -root.re));
             Complex::new(T::of(root.re), T::of(root.im))
         };
-        (rest == 1 && (!is_real || length.is_multiple_of(2))).then(|| Self {
-            transform,
-            radices,
-            roots: (0..length).map(root).collect(),
-        })
+        let is_suited = rest == 1 && (!is_real || length.is_multiple_of(2));
+        is_suited.then(|| Self { transform, radices, roots: (0..length).map(root).collect() })
     }
 
     /// Transforms `x`, and returns whichever of the two tiles holds the result. Real numbers are paired into elements.
@@ -243,11 +240,9 @@ fn butterfly<T: Float, V: Vector<Element = T>, const R: usize>(
                 for other in 1..R / 2 + 1 {
                     let unit = units[own * other % R];
                     even = even.plus_parts([unit.re; 2], x[other].add(x[R - other]));
-                    odd = if other > 1 {
-                        odd.plus_parts([unit.im; 2], x[other].sub(x[R - other]))
-                    } else {
-                        odd
-                    };
+                    if other > 1 {
+                        odd = odd.plus_parts([unit.im; 2], x[other].sub(x[R - other]));
+                    }
                 }
                 y[0] = y[0].add(x[own].add(x[R - own]));
                 (y[own], y[R - own]) = (even.plus_turned(one, odd), even.plus_turned(-one, odd));

@@ -176,10 +176,8 @@ impl FftLayout {
         let start = |side: usize| {
             arrays[side].cast::<T>().wrapping_add(before * self.inner * numbers[side] + 2 * within)
         };
-        (
-            [start(0), start(1)],
-            self.width.min(if self.inner > 1 { self.inner - within } else { self.outer - before }),
-        )
+        let left = if self.inner > 1 { self.inner - within } else { self.outer - before };
+        ([start(0), start(1)], self.width.min(left))
     }
 }
 
@@ -204,14 +202,8 @@ impl<T: Float> Kernel for InLanes<T> {
                 #[inline(always)]
                 || {
                     if layout.inner == 1 {
-                        transpose(
-                            isa,
-                            from,
-                            [1, read as isize],
-                            tile.as_mut_ptr().cast(),
-                            LANES as isize,
-                            [read, count],
-                        );
+                        let tile = tile.as_mut_ptr().cast();
+                        transpose(isa, from, [1, read as isize], tile, LANES as isize, [read, count]);
                     }
                     for (position, [re, im]) in
                         tile.iter_mut().enumerate().take(if layout.inner > 1 { read } else { 0 })
@@ -229,14 +221,8 @@ impl<T: Float> Kernel for InLanes<T> {
                     }
                     let result = T::in_lanes(isa, self, tile, spare);
                     if layout.inner == 1 {
-                        return transpose(
-                            isa,
-                            result.as_ptr().cast(),
-                            [1, LANES as isize],
-                            to,
-                            written as isize,
-                            [count, written],
-                        );
+                        let (result, strides) = (result.as_ptr().cast(), [1, LANES as isize]);
+                        return transpose(isa, result, strides, to, written as isize, [count, written]);
                     }
                     for (position, [re, im]) in result.iter().enumerate() {
                         let (to, mut pairs) =
@@ -288,14 +274,8 @@ impl<T: Float> Kernel for Single<T> {
                 let (result, input) = rows[own * read..][..2 * read].split_at_mut(read);
                 transformed(input, result, scratch);
             }
-            transpose::<[T; 2]>(
-                isa,
-                rows.as_ptr().cast(),
-                [1, length as isize],
-                to.cast(),
-                inner as isize,
-                [length, count],
-            );
+            let results = rows.as_ptr().cast::<[T; 2]>();
+            transpose(isa, results, [1, length as isize], to.cast(), inner as isize, [length, count]);
         }
     }
 }

@@ -146,10 +146,8 @@ fn balance<T: Scalar>(a: &mut Columns<T>, coupled: std::ops::Range<usize>) -> Ve
         for own in coupled.clone() {
             let row: Vec<T> = coupled.clone().map(|column| a[(own, column)]).collect();
             let (row, column) = (norm(&row), norm(&a.column(own)[coupled.clone()]));
-            let factor = ((row / column).log2() / 2.0)
-                .round()
-                .exp2()
-                .clamp(1.0 / limit / scales[own], limit / scales[own]);
+            let wanted = ((row / column).log2() / 2.0).round().exp2();
+            let factor = wanted.clamp(1.0 / limit / scales[own], limit / scales[own]);
             // The elements outside the coupled part grow too.
             let stays_finite = || {
                 let across = (0..a.count).map(|column| size(a[(own, column)]) / factor);
