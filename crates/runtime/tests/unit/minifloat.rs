@@ -1,7 +1,7 @@
 use super::*;
 
 #[test]
-fn every_narrow_value_round_iterations_and_midpoints_go_to_even() {
+fn every_narrow_value_round_trips_and_midpoints_go_to_even() {
     for &dtype in DType::ALL.iter().filter(|dtype| dtype.is_float() && dtype.bits() <= 16) {
         let format = FloatFormat::of(dtype).unwrap();
         for bits in (0..1 << dtype.bits()).filter(|&bits| !format.decode(bits).is_nan()) {
