@@ -6,7 +6,6 @@ use std::collections::VecDeque;
 use super::Monitor;
 use crate::common::*;
 use crate::devices::processes::Call;
-use tracelo_runtime::tensor::Tensor;
 
 /// A grid of replicas by partitions, and the messages under way in it.
 pub(crate) struct Exchange {
@@ -52,12 +51,8 @@ impl Exchange {
     pub fn new(replicas: usize, partitions: usize) -> Self {
         let count = replicas * partitions;
         let (messages, blocked) = (vec![VecDeque::new(); count + 1], vec![None; count]);
-        Self {
-            replicas,
-            partitions,
-            state: Monitor::new(State { messages, blocked, running: count, failure: None }),
-            remote: None,
-        }
+        let state = Monitor::new(State { messages, blocked, running: count, failure: None });
+        Self { replicas, partitions, state, remote: None }
     }
 
     /// Makes an exchange of one replica, some of whose partitions run in the other processes that `owners` names.
@@ -95,11 +90,9 @@ impl Exchange {
             }
         });
         if let Some(Remote { call, .. }) = &self.remote {
-            routes
-                .into_iter()
-                .into_group_map()
-                .into_iter()
-                .for_each(|(owner, routes)| call.send(owner, routes, message));
+            for (owner, routes) in routes.into_iter().into_group_map() {
+                call.send(owner, routes, message);
+            }
         }
     }
 

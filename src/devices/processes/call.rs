@@ -14,7 +14,6 @@ use rustc_hash::FxBuildHasher;
 use super::message::{News, Route};
 use super::{State, World};
 use crate::common::*;
-use tracelo_runtime::tensor::{DType, Tensor, TensorType};
 
 /// The limit on a failure's text, which keeps the message short enough that MPI sends it without waiting for the
 /// receiver.
@@ -64,12 +63,8 @@ impl Ticket {
         let (mut threads, thread) = (THREADS.lock(), std::thread::current());
         let name = thread.name().unwrap_or_default();
         let position = threads.iter().position(|it| it.name == name).unwrap_or_else(|| {
-            threads.push(Named {
-                name: name.into(),
-                counts: Counts::default(),
-                thread: thread.id(),
-                open: 0,
-            });
+            let counts = Counts::default();
+            threads.push(Named { name: name.into(), counts, thread: thread.id(), open: 0 });
             threads.len() - 1
         });
         let named = &mut threads[position];
@@ -80,11 +75,8 @@ impl Ticket {
             )
         );
         (named.thread, named.open) = (thread.id(), named.open + 1);
-        Ok(Self {
-            id: FxBuildHasher.hash_one((name, &members, next(&mut named.counts))),
-            members,
-            parent: Err(position),
-        })
+        let id = FxBuildHasher.hash_one((name, &members, next(&mut named.counts)));
+        Ok(Self { id, members, parent: Err(position) })
     }
 
     pub(super) fn any_is_open() -> bool {
@@ -154,31 +146,19 @@ impl Call {
     fn failure(&self, state: &mut State) -> Option<Error> {
         let inherited = self.ticket.parent.as_ref().ok().and_then(|parent| parent.failure(state));
         let inbox = state.inboxes.get(&self.ticket.id);
-        let mismatch = inbox.and_then(|inbox| inbox.begun.iter().find(|it| it.2 != self.fingerprint)).map(
-            |(peer, what, _)| {
-                let other =
-                    if *what == self.what { "another one, or other types or constants" } else { what };
-                invalid!(
-                    "the processes are in different calls: this one runs {}, and process {peer} {other}",
-                    self.what
-                )
-            },
-        );
+        let stray = inbox.and_then(|inbox| inbox.begun.iter().find(|it| it.2 != self.fingerprint));
+        let own = &self.what;
+        let mismatch = stray.map(|(peer, what, _)| {
+            let other = if what == own { "another one, or other types or constants" } else { what };
+            invalid!("the processes are in different calls: this one runs {own}, and process {peer} {other}")
+        });
         let is_missing = |peer: &usize| {
             state.gone.contains(peer) && !inbox.is_some_and(|inbox| inbox.ended.contains(peer))
         };
-        let missing = || {
-            self.peers()
-                .find(is_missing)
-                .map(|peer| error!(Io, "process {peer} has exited without finishing {}", self.what))
-        };
-        state
-            .broken
-            .clone()
-            .or(mismatch)
-            .or(inbox.and_then(|inbox| inbox.failure.clone()))
-            .or(inherited)
-            .or_else(missing)
+        let exited = |peer| error!(Io, "process {peer} has exited without finishing {own}");
+        let reported = inbox.and_then(|inbox| inbox.failure.clone());
+        let known = state.broken.clone().or(mismatch).or(reported).or(inherited);
+        known.or_else(|| self.peers().find(is_missing).map(exited))
     }
 
     /// Sends one copy of the arrays to a process, which delivers them on each of the `routes`.

@@ -4,9 +4,8 @@ use mpi::environment::Universe;
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::{Communicator, Destination, Source};
 
-use super::message::{Blank, Message};
+use super::message::Message;
 use crate::common::*;
-use tracelo_runtime::tensor::Tensor;
 
 /// The MPI tags of headers and data. They are arbitrary, and unlikely to clash with a user's.
 const HEADER: i32 = 29_810;
@@ -61,12 +60,8 @@ impl Link {
         call()
     }
 
-    /// Passes each message that has arrived to `file`, in the memory that `allocate` makes from its header.
-    pub fn receive(
-        &self,
-        allocate: fn(&[u8]) -> Result<Blank>,
-        mut file: impl FnMut(usize, Result<Message>),
-    ) {
+    /// Passes each message that has arrived to `file`.
+    pub fn receive(&self, mut file: impl FnMut(usize, Result<Message>)) {
         let (_lock, world) = (self.0.lock(), SimpleCommunicator::world());
         while let Some(found) = world.any_process().immediate_matched_probe_with_tag(HEADER) {
             let (header, status) = mpi::point_to_point::MatchedReceiveVec::matched_receive_vec::<u8>(found);
@@ -74,7 +69,7 @@ impl Link {
             let fill = |bytes: &mut [u8]| {
                 bytes.chunks_mut(MOST_BYTES).for_each(|chunk| _ = sender.receive_into_with_tag(chunk, DATA))
             };
-            file(status.source_rank() as usize, allocate(&header).map(|blank| blank.filled(fill)));
+            file(status.source_rank() as usize, Message::read(&header, fill));
         }
     }
 

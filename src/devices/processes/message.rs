@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use serde::{Deserialize, Serialize};
 
 use crate::common::*;
-use tracelo_runtime::tensor::{Buffer, DType, Tensor, TensorType};
+use tracelo_runtime::tensor::Buffer;
 
 /// A sender and a receiver, as the call numbers them.
 pub(super) type Route = (usize, usize);
@@ -30,10 +30,6 @@ pub(super) struct Message {
     tensors: Arc<[Tensor]>,
 }
 
-/// A message whose arrays are still to be read.
-#[cfg_attr(not(feature = "mpi"), allow(dead_code))]
-pub(super) struct Blank(u64, News, Vec<(TensorType, Buffer)>);
-
 type Header = (u64, News, Vec<(usize, Vec<usize>)>);
 
 impl Message {
@@ -42,29 +38,22 @@ impl Message {
         minicbor_serde::to_vec::<Header>((call, news, types.collect())).expect("a vector takes any write")
     }
 
-    pub fn allocate(header: &[u8]) -> Result<Blank> {
+    /// Makes the message that `header` announces. `fill` reads the bytes of each of its arrays in turn.
+    #[cfg_attr(not(feature = "mpi"), allow(dead_code))]
+    pub fn read(header: &[u8], mut fill: impl FnMut(&mut [u8])) -> Result<Self> {
         let foreign = || {
             internal!(
                 "another process sent a message that this one cannot read; run one build in all of them"
             )
         };
         let (call, news, types): Header = minicbor_serde::from_slice(header).map_err(|_| foreign())?;
-        let room = |(dtype, shape): (usize, Vec<usize>)| {
+        let tensor = |(dtype, shape): (usize, Vec<usize>)| {
             let ty = TensorType::new(*DType::ALL.get(dtype).ok_or_else(foreign)?, &shape);
-            Ok((ty.clone(), Buffer::recycled(ty.bytes())?))
-        };
-        Ok(Blank(call, news, types.into_iter().map(room).collect::<Result<_>>()?))
-    }
-}
-
-impl Blank {
-    #[cfg_attr(not(feature = "mpi"), allow(dead_code))]
-    pub fn filled(self, mut fill: impl FnMut(&mut [u8])) -> Message {
-        let tensor = |(ty, mut buffer): (TensorType, Buffer)| {
+            let mut buffer = Buffer::recycled(ty.bytes())?;
             fill(buffer.bytes_mut());
-            Tensor::new(ty, buffer)
+            Ok(Tensor::new(ty, buffer))
         };
-        Message { call: self.0, news: self.1, tensors: self.2.into_iter().map(tensor).collect() }
+        Ok(Self { call, news, tensors: types.into_iter().map(tensor).collect::<Result<_>>()? })
     }
 }
 

@@ -15,7 +15,6 @@ use link::Link;
 use message::{Inbox, Message, News};
 
 use crate::common::*;
-use tracelo_runtime::tensor::Tensor;
 
 /// The environment variables by which the launchers of MPICH, Open MPI and Slurm give a process its rank.
 const RANK_VARIABLES: [&str; 3] = ["PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK"];
@@ -72,7 +71,7 @@ impl World {
 
     fn fetch(&self) {
         // Messages are filed under the link's lock, so that they keep their order.
-        self.link.receive(Message::allocate, |from, message| {
+        self.link.receive(|from, message| {
             let mut state = self.state.lock();
             match message {
                 Ok(Message { news: News::Goodbye, .. }) => drop(state.gone.insert(from)),

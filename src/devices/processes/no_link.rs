@@ -1,8 +1,7 @@
 //! The link for a build without MPI. Starting it returns an error.
 
-use super::message::{Blank, Message};
+use super::message::Message;
 use crate::common::*;
-use tracelo_runtime::tensor::Tensor;
 
 pub(super) enum Link {}
 
@@ -17,7 +16,7 @@ impl Link {
         match *self {}
     }
 
-    pub fn receive(&self, _: fn(&[u8]) -> Result<Blank>, _: impl FnMut(usize, Result<Message>)) {
+    pub fn receive(&self, _: impl FnMut(usize, Result<Message>)) {
         match *self {}
     }
 
