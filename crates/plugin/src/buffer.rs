@@ -1,40 +1,24 @@
 //! An array or a token on one device.
 
 use std::ffi::c_int;
-use std::sync::LazyLock;
 
 use parking_lot::Mutex;
-use tracelo::pjrt::abi as api;
-use tracelo::pjrt::server::{DTYPES, Shard};
+use tracelo::pjrt::abi::{self as api, Span, buffer_type};
 use tracelo::{DType, Result};
+use tracelo_runtime::tensor::Tensor;
 
 use crate::device::{Claim, Device, Memory};
 use crate::event;
 use crate::layout::Layout;
-use crate::table::{Functions, borrowed, destroy, get, owned, parts};
-
-/// The dtype of each `PJRT_Buffer_Type`.
-static BY_TYPE: LazyLock<Vec<Option<DType>>> = LazyLock::new(|| {
-    api::BUFFER_TYPES
-        .iter()
-        .map(|&name| DTYPES.iter().copied().find(|dtype| dtype.to_string() == name))
-        .collect()
-});
-
-/// Returns the `PJRT_Buffer_Type` of a dtype, or for `None` that of a token.
-pub fn buffer_type(dtype: Option<DType>) -> c_int {
-    let token = || api::BUFFER_TYPES.iter().position(|&name| name == "token");
-    let found = dtype.map_or_else(token, |_| BY_TYPE.iter().position(|&known| known == dtype));
-    found.expect("PJRT has every dtype") as c_int
-}
+use crate::table::{Functions, borrowed, destroy, get, owned};
 
 /// The inverse of [`buffer_type`].
 pub fn dtype(number: c_int) -> Result<Option<DType>> {
-    match BY_TYPE.get(number as usize).zip(api::BUFFER_TYPES.get(number as usize)) {
+    match api::DTYPES.get(number as usize).zip(api::BUFFER_TYPES.get(number as usize)) {
         Some((Some(dtype), _)) => Ok(Some(*dtype)),
         Some((_, &"token")) => Ok(None),
-        Some((_, name)) => Err(error!(Unsupported, "Tracelo has no arrays of {name}")),
-        None => Err(error!(Unsupported, "Tracelo has no arrays of PJRT's type {number}")),
+        Some((_, name)) => Err(unsupported!("Tracelo has no arrays of {name}")),
+        None => Err(unsupported!("Tracelo has no arrays of PJRT's type {number}")),
     }
 }
 
@@ -47,7 +31,7 @@ pub struct Buffer {
 }
 
 struct State {
-    contents: Option<(Shard, Claim)>,
+    contents: Option<(Tensor, Claim)>,
     is_deleted: bool,
     /// The number of external references to its memory, such as NumPy arrays. They keep the memory alive.
     references: usize,
@@ -55,33 +39,25 @@ struct State {
 
 impl Buffer {
     /// Makes a buffer that holds `shard`, or a token if there is none.
-    pub fn new(shard: Option<Shard>, memory: &'static Memory, layout: Layout) -> Self {
-        let claimed = |shard: Shard| (memory.device.claim(shard.bytes().len()), shard);
-        Self {
-            dtype: shard.as_ref().map(Shard::dtype),
-            dims: shard.iter().flat_map(Shard::shape).map(|&extent| extent as i64).collect(),
-            memory,
-            layout,
-            state: State {
-                contents: shard.map(claimed).map(|it| (it.1, it.0)),
-                is_deleted: false,
-                references: 0,
-            }
-            .into(),
-        }
+    pub fn new(shard: Option<Tensor>, memory: &'static Memory, layout: Layout) -> Self {
+        let dtype = shard.as_ref().map(Tensor::dtype);
+        let dims = shard.iter().flat_map(Tensor::shape).map(|&extent| extent as i64).collect();
+        let claim = shard.as_ref().map(|shard| memory.device.claim(shard.bytes().len()));
+        let state = State { contents: shard.zip(claim), is_deleted: false, references: 0 };
+        Self { dtype, dims, memory, layout, state: state.into() }
     }
 
     /// Returns the array, or `None` for a token. Fails if the buffer has been deleted.
-    pub fn shard(&self) -> Result<Option<Shard>> {
+    pub fn shard(&self) -> Result<Option<Tensor>> {
         let state = self.state.lock();
         if state.is_deleted {
-            return Err(error!(InvalidArgument, "Buffer has been deleted or donated."));
+            return Err(invalid!("Buffer has been deleted or donated."));
         }
         Ok(state.contents.as_ref().map(|contents| contents.0.clone()))
     }
 
-    pub fn array(&self) -> Result<Shard> {
-        self.shard()?.ok_or_else(|| error!(InvalidArgument, "a token has no elements"))
+    pub fn array(&self) -> Result<Tensor> {
+        self.shard()?.ok_or_else(|| invalid!("a token has no elements"))
     }
 
     /// Releases the buffer's memory, unless there are external references to it.
@@ -101,29 +77,26 @@ impl Buffer {
 
     fn address(&self) -> Result<*const u8> {
         if !self.layout.is_default() {
-            return Err(error!(
-                Unsupported,
-                "the memory of an array with a layout of its own cannot be shared"
-            ));
+            return Err(unsupported!("the memory of an array with a layout of its own cannot be shared"));
         }
         Ok(self.array()?.bytes().as_ptr())
     }
 
     fn copy_to(&self, memory: &'static Memory) -> Result<api::Handle> {
-        Ok(owned(Self::new(self.shard()?.map(Shard::unshared).transpose()?, memory, self.layout.clone())))
+        Ok(owned(Self::new(self.shard()?.map(Tensor::unshared).transpose()?, memory, self.layout.clone())))
     }
 }
 
 pub fn serve(table: &mut Functions) {
-    table.set(|it: &mut api::DynamicDimensions| (it.dynamic_dim_indices, it.num_dynamic_dims) = parts(&[]));
+    table.set(|it: &mut api::DynamicDimensions| it.dynamic_dim_indices = Span::of(&[]));
     table.set(|it: &mut api::ReadyEvent| it.event = event::ready());
     // SAFETY: each function is given a live buffer, and devices and memories live for ever.
     unsafe {
         table.set(|it: &mut api::BufferDestroy| destroy::<Buffer>(it.buffer));
         table.set(|it: &mut api::BufferType| it.r#type = buffer_type(get::<Buffer>(it.buffer).dtype));
-        table.set(|it: &mut api::Dimensions| (it.dims, it.num_dims) = parts(&get::<Buffer>(it.buffer).dims));
+        table.set(|it: &mut api::Dimensions| it.dims = Span::of(&get::<Buffer>(it.buffer).dims));
         table.set(|it: &mut api::UnpaddedDimensions| {
-            (it.unpadded_dims, it.num_dims) = parts(&get::<Buffer>(it.buffer).dims)
+            it.unpadded_dims = Span::of(&get::<Buffer>(it.buffer).dims)
         });
         table.set(|it: &mut api::BufferSize| {
             let Buffer { dtype, dims, .. } = get(it.buffer);
@@ -139,9 +112,8 @@ pub fn serve(table: &mut Functions) {
             it.is_deleted = get::<Buffer>(it.buffer).state.lock().is_deleted
         });
         table.try_set(|it: &mut api::CopyToDevice| {
-            get::<Buffer>(it.buffer)
-                .copy_to(get::<Device>(it.dst_device).memories()[0])
-                .map(|copy| it.dst_buffer = copy)
+            let memory = get::<Device>(it.dst_device).memories()[0];
+            get::<Buffer>(it.buffer).copy_to(memory).map(|copy| it.dst_buffer = copy)
         });
         table.try_set(|it: &mut api::CopyToMemory| {
             get::<Buffer>(it.buffer).copy_to(get(it.dst_memory)).map(|copy| it.dst_buffer = copy)

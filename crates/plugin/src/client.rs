@@ -3,11 +3,11 @@
 use std::sync::LazyLock;
 
 use tracelo::Result;
-use tracelo::pjrt::abi::{self as api, NamedValue};
+use tracelo::pjrt::abi::{self as api, NamedValue, Shared, Span};
 use tracelo::pjrt::server::{MOST_DEVICES, STABLEHLO_VERSIONS};
 
 use crate::device::{Device, Memory};
-use crate::table::{Functions, Shared, borrowed, destroy, get, handles, named, owned, parts};
+use crate::table::{Functions, borrowed, destroy, get, handles, owned};
 
 const DEVICES_VARIABLE: &str = "TRACELO_DEVICES";
 
@@ -15,7 +15,7 @@ static VERSIONS: LazyLock<[[i64; 3]; 2]> =
     LazyLock::new(|| STABLEHLO_VERSIONS.map(|version| version.map(i64::from)));
 static ATTRIBUTES: LazyLock<Shared<[NamedValue; 2]>> = LazyLock::new(|| {
     let version = |name, numbers: &[i64; 3]| {
-        named(name, api::INT64_LIST, numbers.as_ptr().expose_provenance() as u64, 3)
+        NamedValue::new(name, api::INT64_LIST, numbers.as_ptr().expose_provenance() as u64, 3)
     };
     Shared([
         version("stablehlo_current_version", &VERSIONS[0]),
@@ -36,68 +36,54 @@ impl Client {
             None => ("device_count", device_count.unwrap_or(1).to_string()),
         };
         let count = text.trim().parse().ok().filter(|count| (1..=MOST_DEVICES).contains(count));
-        let count = count.ok_or_else(|| {
-            error!(InvalidArgument, "{source} must be a number from 1 to {MOST_DEVICES}, not {text:?}")
-        })?;
+        let count = count
+            .ok_or_else(|| invalid!("{source} must be a number from 1 to {MOST_DEVICES}, not {text:?}"))?;
         let devices: Vec<_> = (0..count).map(Device::numbered).collect();
         Ok(Self { memories: devices.iter().flat_map(|device| device.memories()).copied().collect(), devices })
     }
 
     pub fn device(&self, id: i64) -> Result<&'static Device> {
         let found = usize::try_from(id).ok().and_then(|id| self.devices.get(id));
-        found.copied().ok_or_else(|| {
-            error!(
-                InvalidArgument,
-                "there is no device {id} among {}; set {DEVICES_VARIABLE}",
-                self.devices.len()
-            )
-        })
+        let count = self.devices.len();
+        found
+            .copied()
+            .ok_or_else(|| invalid!("there is no device {id} among {count}; set {DEVICES_VARIABLE}"))
     }
 }
 
 pub fn serve(table: &mut Functions) {
     table.set(|_: &mut api::Initialize| {});
-    table.set(|it: &mut api::Attributes| (it.attributes, it.num_attributes) = parts(&ATTRIBUTES.0));
-    table.set(|it: &mut api::PlatformName| (it.platform_name, it.platform_name_size) = parts("tracelo"));
+    table.set(|it: &mut api::Attributes| it.attributes = Span::of(&ATTRIBUTES.0));
+    table.set(|it: &mut api::PlatformName| it.platform_name = Span::of("tracelo"));
     table.set(|it: &mut api::PlatformVersion| {
-        (it.platform_version, it.platform_version_size) =
-            parts(concat!("tracelo ", env!("CARGO_PKG_VERSION")))
+        it.platform_version = Span::of(concat!("tracelo ", env!("CARGO_PKG_VERSION")))
     });
     table.set(|it: &mut api::ProcessIndex| it.process_index = 0);
     table.set(|_: &mut api::UpdateProcesses| {});
     // SAFETY: each function is given a live client, and lists of the stated lengths.
     unsafe {
         table.try_set(|it: &mut api::ClientCreate| {
-            let options = api::slice(it.create_options, it.num_options);
-            let integer = |name| {
-                let found = options
-                    .iter()
-                    .find(|it| it.r#type == api::INT64 && api::text(it.name, it.name_size) == name);
-                found.map(|it| it.int64_value as i64)
-            };
+            let integers = it.create_options.get().iter().filter(|it| it.r#type == api::INT64);
+            let integer = |name| Some(integers.clone().find(|it| it.name.text() == name)?.int64_value as i64);
             if integer("num_nodes").is_some_and(|count| count > 1) {
-                return Err(error!(Unsupported, "the Tracelo plugin runs in one process only"));
+                return Err(unsupported!("the Tracelo plugin runs in one process only"));
             }
             Client::new(integer("device_count")).map(|client| it.client = owned(client))
         });
         table.set(|it: &mut api::ClientDestroy| destroy::<Client>(it.client));
-        table.set(|it: &mut api::Devices| {
-            (it.devices, it.num_devices) = handles(&get::<Client>(it.client).devices)
-        });
+        table.set(|it: &mut api::Devices| it.devices = handles(&get::<Client>(it.client).devices));
         table.set(|it: &mut api::OwnDevices| {
-            (it.addressable_devices, it.num_addressable_devices) = handles(&get::<Client>(it.client).devices)
+            it.addressable_devices = handles(&get::<Client>(it.client).devices)
         });
         table.set(|it: &mut api::Memories| {
-            (it.addressable_memories, it.num_addressable_memories) =
-                handles(&get::<Client>(it.client).memories)
+            it.addressable_memories = handles(&get::<Client>(it.client).memories)
         });
         table.try_set(|it: &mut api::LookUpDevice| {
             get::<Client>(it.client).device(it.id.into()).map(|device| it.device = borrowed(device))
         });
         table.try_set(|it: &mut api::LookUpOwnDevice| {
-            get::<Client>(it.client)
-                .device(it.local_hardware_id.into())
-                .map(|device| it.addressable_device = borrowed(device))
+            let device = get::<Client>(it.client).device(it.local_hardware_id.into());
+            device.map(|device| it.addressable_device = borrowed(device))
         });
         table.try_set(|it: &mut api::DefaultAssignment| {
             let count = i64::from(it.num_replicas) * i64::from(it.num_partitions);

@@ -4,9 +4,9 @@ use std::sync::OnceLock;
 
 use parking_lot::Mutex;
 use tracelo::Result;
-use tracelo::pjrt::abi::{self as api, extensions};
+use tracelo::pjrt::abi::{self as api, Span, extensions};
 
-use crate::table::{Functions, borrowed, destroy, get, handles, parts};
+use crate::table::{Functions, borrowed, destroy, get, handles};
 
 /// The memory kinds of XLA's CPU backend. The first is the default.
 pub const MEMORY_KINDS: [&str; 3] = ["device", "pinned_host", "unpinned_host"];
@@ -43,13 +43,8 @@ impl Device {
         let mut all = ALL.lock();
         for id in all.len()..=id {
             let (short_name, name) = (format!("tracelo:{id}"), format!("TraceloDevice(id={id})"));
-            all.push(Box::leak(Box::new(Self {
-                id,
-                short_name,
-                name,
-                memories: OnceLock::new(),
-                usage: Mutex::default(),
-            })));
+            let device = Self { id, short_name, name, memories: OnceLock::new(), usage: Mutex::default() };
+            all.push(Box::leak(Box::new(device)));
         }
         all[id]
     }
@@ -82,17 +77,17 @@ impl Drop for Claim {
 pub fn memory_kind(name: Option<&str>) -> Result<usize> {
     let Some(name) = name else { return Ok(0) };
     let found = MEMORY_KINDS.iter().position(|&kind| kind == name);
-    found.ok_or_else(|| error!(InvalidArgument, "the memory kinds are {MEMORY_KINDS:?}, and not {name:?}"))
+    found.ok_or_else(|| invalid!("the memory kinds are {MEMORY_KINDS:?}, and not {name:?}"))
 }
 
 pub fn serve(table: &mut Functions) {
     table.set(|it: &mut api::Describe| it.device_description = it.device);
     table.set(|it: &mut api::DeviceProcess| it.process_index = 0);
-    table.set(|it: &mut api::DeviceAttributes| (it.attributes, it.num_attributes) = parts(&[]));
-    table.set(|it: &mut api::DeviceKind| (it.device_kind, it.device_kind_size) = parts("cpu"));
+    table.set(|it: &mut api::DeviceAttributes| (it.attributes, it.num_attributes) = ([].as_ptr(), 0));
+    table.set(|it: &mut api::DeviceKind| it.device_kind = Span::of("cpu"));
     table.set(|it: &mut api::IsAddressable| it.is_addressable = true);
     table.set(|it: &mut extensions::OwnAttributes| {
-        (it.attributes, it.num_attributes) = parts(&[]);
+        it.attributes = Span::of(&[]);
         it.device_attributes = std::ptr::null_mut();
         it.attributes_deleter = Some(destroy::<()>);
     });
@@ -103,14 +98,12 @@ pub fn serve(table: &mut Functions) {
         table.set(|it: &mut api::DeviceId| it.id = get::<Device>(it.device_description).id as i32);
         table.set(|it: &mut api::HardwareId| it.local_hardware_id = get::<Device>(it.device).id as i32);
         table.set(|it: &mut api::DeviceDebug| {
-            (it.debug_string, it.debug_string_size) = parts(&get::<Device>(it.device_description).short_name)
+            it.debug_string = Span::of(&get::<Device>(it.device_description).short_name)
         });
         table.set(|it: &mut api::DeviceText| {
-            (it.to_string, it.to_string_size) = parts(&get::<Device>(it.device_description).name)
+            it.to_string = Span::of(&get::<Device>(it.device_description).name)
         });
-        table.set(|it: &mut api::DeviceMemories| {
-            (it.memories, it.num_memories) = handles(get::<Device>(it.device).memories())
-        });
+        table.set(|it: &mut api::DeviceMemories| it.memories = handles(get::<Device>(it.device).memories()));
         table.set(|it: &mut api::DefaultMemory| it.memory = borrowed(get::<Device>(it.device).memories()[0]));
         table.set(|it: &mut api::MemoryStats| {
             let usage = *get::<Device>(it.device).usage.lock();
@@ -130,18 +123,12 @@ pub fn serve(table: &mut Functions) {
             let memory = get::<Memory>(it.memory);
             it.id = (memory.device.id * MEMORY_KINDS.len() + memory.kind) as i32;
         });
-        table.set(|it: &mut api::MemoryKind| {
-            (it.kind, it.kind_size) = parts(MEMORY_KINDS[get::<Memory>(it.memory).kind])
-        });
+        table.set(|it: &mut api::MemoryKind| it.kind = Span::of(MEMORY_KINDS[get::<Memory>(it.memory).kind]));
         table.set(|it: &mut api::MemoryKindId| it.kind_id = get::<Memory>(it.memory).kind as i32);
-        table.set(|it: &mut api::MemoryDebug| {
-            (it.debug_string, it.debug_string_size) = parts(&get::<Memory>(it.memory).name)
-        });
-        table.set(|it: &mut api::MemoryText| {
-            (it.to_string, it.to_string_size) = parts(&get::<Memory>(it.memory).name)
-        });
+        table.set(|it: &mut api::MemoryDebug| it.debug_string = Span::of(&get::<Memory>(it.memory).name));
+        table.set(|it: &mut api::MemoryText| it.to_string = Span::of(&get::<Memory>(it.memory).name));
         table.set(|it: &mut api::MemoryDevices| {
-            (it.devices, it.num_devices) = handles(std::slice::from_ref(&get::<Memory>(it.memory).device))
+            it.devices = handles(std::slice::from_ref(&get::<Memory>(it.memory).device))
         });
     }
 }

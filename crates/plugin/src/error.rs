@@ -2,10 +2,10 @@
 
 use std::ffi::{c_char, c_int};
 
-use tracelo::pjrt::abi::{self as api, Handle};
+use tracelo::pjrt::abi::{self as api, Handle, Span};
 use tracelo::{Error, ErrorKind};
 
-use crate::table::{Functions, destroy, get, owned, parts};
+use crate::table::{Functions, destroy, get, owned};
 
 struct Failure {
     code: c_int,
@@ -25,7 +25,7 @@ pub fn handle(error: Error) -> Handle {
 /// The function that a caller's callback uses to create an error for the plugin.
 pub unsafe extern "C" fn make(code: c_int, message: *const c_char, length: usize) -> Handle {
     // SAFETY: the message lasts for the call.
-    owned(Failure { code, message: unsafe { api::text(message.cast(), length) } })
+    owned(Failure { code, message: unsafe { Span { start: message.cast::<u8>(), len: length }.text() } })
 }
 
 /// # Safety
@@ -40,9 +40,7 @@ pub fn serve(table: &mut Functions) {
     // SAFETY: each function is given a live error.
     unsafe {
         table.set(|it: &mut api::ErrorDestroy| destroy::<Failure>(it.error));
-        table.set(|it: &mut api::ErrorMessage| {
-            (it.message, it.message_size) = parts(&get::<Failure>(it.error).message)
-        });
+        table.set(|it: &mut api::ErrorMessage| it.message = Span::of(&get::<Failure>(it.error).message));
         table.set(|it: &mut api::ErrorCode| it.code = get::<Failure>(it.error).code);
     }
 }

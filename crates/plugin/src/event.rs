@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use parking_lot::{Condvar, Mutex};
-use tracelo::pjrt::abi::{self as api, Handle};
+use tracelo::pjrt::abi::{self as api, Handle, Shared};
 
-use crate::table::{Functions, Shared, destroy, get, owned};
+use crate::table::{Functions, destroy, get, owned};
 
 type Listener = (unsafe extern "C" fn(Handle, Handle), Shared<Handle>);
 
@@ -71,9 +71,7 @@ pub fn serve(table: &mut Functions) {
         table.set(|_: &mut api::EventError| {});
         table.set(|it: &mut api::EventAwait| get::<Event>(it.event).wait());
         table.set(|it: &mut api::EventOnReady| {
-            it.callback
-                .into_iter()
-                .for_each(|callback| get::<Event>(it.event).listen((callback, Shared(it.user_arg))))
+            it.callback.inspect(|&callback| get::<Event>(it.event).listen((callback, Shared(it.user_arg))));
         });
     }
 }

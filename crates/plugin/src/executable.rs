@@ -7,15 +7,15 @@ use std::sync::{Arc, OnceLock};
 
 use sha2::{Digest, Sha256};
 use tracelo::Result;
-use tracelo::pjrt::abi::proto::{BuildOptions, CompileOptions, DeviceAssignment, Message, OpSharding};
-use tracelo::pjrt::abi::{self as api, Handle, NamedValue, extensions};
-use tracelo::pjrt::server::{Function, Port, Request, Shard, Tiling};
+use tracelo::pjrt::abi::proto::{BuildOptions, CompileOptions, DeviceAssignment, Message};
+use tracelo::pjrt::abi::{self as api, Handle, NamedValue, Shared, Span, buffer_type, extensions};
+use tracelo::pjrt::server::{Function, Port};
+use tracelo_runtime::tensor::TensorType;
 
-use crate::buffer::buffer_type;
 use crate::client::Client;
 use crate::device::{Device, MEMORY_KINDS, memory_kind};
 use crate::layout::Layout;
-use crate::table::{Functions, Shared, borrowed, destroy, get, given, handles, named, owned, parts};
+use crate::table::{Functions, borrowed, destroy, get, given, handles, owned};
 
 pub struct Executable {
     pub function: Function,
@@ -34,7 +34,7 @@ pub struct Executable {
 /// The parameters or the results, as the API lists them.
 pub struct Ports {
     pub layouts: Vec<Layout>,
-    pub layout_handles: Shared<Vec<Handle>>,
+    layout_handles: Shared<Vec<Handle>>,
     pub memories: Vec<usize>,
     memory_kinds: Strings,
     shardings: Strings,
@@ -53,7 +53,7 @@ struct Strings {
 impl FromIterator<Vec<u8>> for Strings {
     fn from_iter<I: IntoIterator<Item = Vec<u8>>>(strings: I) -> Self {
         let strings: Vec<_> = strings.into_iter().collect();
-        let (starts, sizes) = strings.iter().map(parts).unzip();
+        let (starts, sizes) = strings.iter().map(|it| (it.as_ptr(), it.len())).unzip();
         Self { starts: Shared(starts), sizes, _owner: strings }
     }
 }
@@ -64,36 +64,11 @@ impl Strings {
     }
 }
 
-fn sharding(Tiling { parts, copies, terms, partitions }: &Tiling) -> OpSharding {
-    if partitions.len() <= *copies {
-        return OpSharding { r#type: OpSharding::REPLICATED, ..OpSharding::default() };
-    } else if partitions.len() == *terms {
-        return OpSharding { r#type: OpSharding::UNREDUCED, ..OpSharding::default() };
-    }
-    let groups = [(copies, OpSharding::REPLICATED), (terms, OpSharding::UNREDUCED)]
-        .into_iter()
-        .filter(|group| *group.0 > 1);
-    OpSharding {
-        r#type: OpSharding::TILED,
-        tile_assignment_dimensions: parts
-            .iter()
-            .chain(groups.clone().map(|group| group.0))
-            .map(|&it| it as i64)
-            .collect(),
-        tile_assignment_devices: partitions.iter().map(|&it| it as i64).collect(),
-        replicate_on_last_tile_dim: *copies > 1 && *terms == 1,
-        last_tile_dims: groups.filter(|_| *terms > 1).map(|group| group.1).collect(),
-    }
-}
-
 impl Ports {
     fn new(ports: &[Port]) -> Result<Self> {
-        let shapes = || ports.iter().map(|port| port.shard.as_ref().map_or(&[][..], |shard| &shard.1));
-        let layouts: Vec<_> = ports
-            .iter()
-            .zip(shapes())
-            .map(|(port, shape)| Layout::new(shape.len(), port.layout.as_deref()))
-            .collect();
+        let shapes = || ports.iter().map(|port| port.shard.as_ref().map_or(&[][..], |ty| &ty.shape));
+        let layout = |(port, shape): (&Port, &[usize])| Layout::new(shape.len(), port.layout.as_deref());
+        let layouts: Vec<_> = ports.iter().zip(shapes()).map(layout).collect();
         let memories: Vec<_> =
             ports.iter().map(|port| memory_kind(port.memory_kind.as_deref())).collect::<Result<_>>()?;
         Ok(Self {
@@ -101,22 +76,22 @@ impl Ports {
             layouts,
             memory_kinds: memories.iter().map(|&kind| MEMORY_KINDS[kind].into()).collect(),
             memories,
-            shardings: ports.iter().map(|port| sharding(&port.tiling).encode_to_vec()).collect(),
-            types: ports.iter().map(|port| buffer_type(port.shard.as_ref().map(|shard| shard.0))).collect(),
+            shardings: ports.iter().map(|port| port.sharding.encode_to_vec()).collect(),
+            types: ports.iter().map(|port| buffer_type(port.shard.as_ref().map(|ty| ty.dtype))).collect(),
             ranks: shapes().map(<[_]>::len).collect(),
             dims: shapes().flatten().map(|&extent| extent as i64).collect(),
-            bytes: ports
-                .iter()
-                .flat_map(|port| &port.shard)
-                .map(|(dtype, shape)| Shard::size(*dtype, shape))
-                .sum::<Result<_>>()?,
+            bytes: ports.iter().flat_map(|port| &port.shard).map(TensorType::bytes).sum(),
         })
+    }
+
+    pub fn layout_handles(&self) -> (usize, *const Handle) {
+        (self.layouts.len(), self.layout_handles.0.as_ptr())
     }
 }
 
 pub fn build_options(serialized: &[u8]) -> Result<BuildOptions> {
     let options = CompileOptions::decode(serialized)
-        .map_err(|why| error!(InvalidArgument, "cannot read the compile options: {why}"))?;
+        .map_err(|why| invalid!("cannot read the compile options: {why}"))?;
     Ok(options.executable_build_options.unwrap_or_default())
 }
 
@@ -126,38 +101,24 @@ impl Executable {
         client: &Client,
         code: &[u8],
         options: BuildOptions,
-        kernels: Option<Vec<u8>>,
+        kernels: Option<&[u8]>,
     ) -> Result<Self> {
-        let [replicas, partitions] = [options.num_replicas, options.num_partitions].map(|count| count.max(1));
-        client.device(replicas.saturating_mul(partitions) - 1)?;
-        let first = options.device_ordinal.max(0);
-        let unassigned = || Some((first..first.saturating_add(replicas * partitions)).collect());
-        let [replicas, partitions] = [replicas, partitions].map(|count| count as usize);
+        let [replicas, partitions] = options.grid();
+        let (first, count) =
+            (options.device_ordinal.max(0), (replicas as i64).saturating_mul(partitions as i64));
+        client.device(count - 1)?;
+        let unassigned = || Some((first..first.saturating_add(count)).collect());
         let ids: Option<Vec<i64>> =
             options.device_assignment.as_ref().map_or_else(unassigned, |it| it.devices(replicas));
         let ids = ids.filter(|ids| ids.len() == replicas * partitions).ok_or_else(|| {
-            error!(
-                InvalidArgument,
-                "the device assignment is not for {replicas} replica(s) of {partitions} partition(s)"
-            )
+            invalid!("the device assignment is not for {replicas} replica(s) of {partitions} partition(s)")
         })?;
         if partitions > 1 && options.use_spmd_partitioning && !options.use_shardy_partitioner {
-            return Err(error!(
-                Unsupported,
+            return Err(unsupported!(
                 "Tracelo reads Shardy's shardings, not GSPMD's; leave jax_use_shardy_partitioner on"
             ));
         }
-        let request = Request {
-            replicas,
-            partitions,
-            is_whole: options.use_spmd_partitioning,
-            may_propagate: [
-                options.allow_spmd_sharding_propagation_to_parameters.clone(),
-                options.allow_spmd_sharding_propagation_to_output.clone(),
-            ],
-            kernels,
-        };
-        let function = Function::compile(code, &request)?;
+        let function = Function::compile(code, &options, kernels)?;
         let digest = Sha256::new().chain_update(code).chain_update(options.encode_to_vec()).finalize();
         Ok(Self {
             devices: ids.into_iter().map(|id| client.device(id)).collect::<Result<_>>()?,
@@ -178,12 +139,11 @@ impl Executable {
     }
 
     fn costs(&self) -> &[NamedValue] {
-        let number = |name, count: usize| named(name, api::FLOAT, (count as f32).to_bits().into(), 1);
+        let number =
+            |name, count: usize| NamedValue::new(name, api::FLOAT, (count as f32).to_bits().into(), 1);
         let both = || {
-            Shared([
-                number("flops", self.function.cost().flops),
-                number("bytes accessed", self.function.cost().bytes_accessed),
-            ])
+            let cost = self.function.cost();
+            Shared([number("flops", cost.flops), number("bytes accessed", cost.bytes_accessed)])
         };
         &self.costs.get_or_init(both).0
     }
@@ -200,18 +160,10 @@ pub fn serve(table: &mut Functions) {
     // SAFETY: each function is given a live client or executable, and lists of the stated lengths.
     unsafe {
         table.try_set(|it: &mut api::Compile| {
-            let (program, options) =
-                (&*it.program, build_options(api::slice(it.compile_options, it.compile_options_size))?);
-            let format = api::text(program.format, program.format_size);
-            if format != "mlir" {
-                return Err(error!(Unsupported, "Tracelo compiles StableHLO, not the format {format:?}"));
-            }
-            let compiled = Executable::compile(
-                get(it.client),
-                api::slice(program.code, program.code_size),
-                options,
-                None,
-            );
+            let (program, options) = (&*it.program, build_options(it.compile_options.get())?);
+            let format = program.format.text();
+            require!(format == "mlir", unsupported!("Tracelo compiles StableHLO, not the format {format:?}"));
+            let compiled = Executable::compile(get(it.client), program.code.get(), options, None);
             compiled.map(|compiled| it.executable = compiled.into_handle())
         });
         table.set(|it: &mut api::GetExecutable| {
@@ -224,25 +176,19 @@ pub fn serve(table: &mut Functions) {
             it.is_deleted = executable(it.executable).is_deleted.load(Relaxed)
         });
         table.set(|it: &mut api::LoadedDevices| {
-            (it.addressable_devices, it.num_addressable_devices) = handles(&executable(it.executable).devices)
+            it.addressable_devices = handles(&executable(it.executable).devices)
         });
         table.set(|it: &mut api::LoadedAssignment| {
             let Executable { devices, replicas, .. } = &**executable(it.executable);
-            let assignment =
-                DeviceAssignment::new(*replicas, &devices.iter().map(|device| device.id).collect::<Vec<_>>());
-            (
-                it.serialized_bytes,
-                it.serialized_bytes_size,
-                it.serialized_device_assignment,
-                it.serialized_device_assignment_deleter,
-            ) = given(assignment.encode_to_vec());
+            let ids: Vec<_> = devices.iter().map(|device| device.id).collect();
+            (it.serialized_bytes, it.serialized_device_assignment, it.serialized_device_assignment_deleter) =
+                given(DeviceAssignment::new(*replicas, &ids).encode_to_vec());
         });
         table.set(|it: &mut api::ExecutableName| {
-            (it.executable_name, it.executable_name_size) = parts(executable(it.executable).function.name())
+            it.executable_name = Span::of(executable(it.executable).function.name())
         });
         table.set(|it: &mut api::Fingerprint| {
-            (it.executable_fingerprint, it.executable_fingerprint_size) =
-                parts(&executable(it.executable).fingerprint)
+            it.executable_fingerprint = Span::of(&executable(it.executable).fingerprint)
         });
         table.set(|it: &mut api::Replicas| it.num_replicas = executable(it.executable).replicas);
         table.set(|it: &mut api::Partitions| {
@@ -250,11 +196,11 @@ pub fn serve(table: &mut Functions) {
         });
         table.set(|it: &mut api::Outputs| it.num_outputs = executable(it.executable).results.types.len());
         table.set(|it: &mut api::OutputTypes| {
-            (it.output_types, it.num_output_types) = parts(&executable(it.executable).results.types)
+            it.output_types = Span::of(&executable(it.executable).results.types)
         });
         table.set(|it: &mut api::OutputDimensions| {
             let Ports { ranks, dims, .. } = &executable(it.executable).results;
-            ((it.dim_sizes, it.num_outputs), it.dims) = (parts(ranks), dims.as_ptr());
+            (it.num_outputs, it.dims, it.dim_sizes) = (ranks.len(), dims.as_ptr(), ranks.as_ptr());
         });
         table.set(|it: &mut api::OutputMemoryKinds| {
             (it.num_outputs, it.memory_kinds, it.memory_kind_sizes) =
@@ -264,7 +210,8 @@ pub fn serve(table: &mut Functions) {
             it.size_in_bytes = executable(it.executable).function.cost().code_bytes as i64
         });
         table.set(|it: &mut api::CostAnalysis| {
-            (it.properties, it.num_properties) = parts(executable(it.executable).costs())
+            let costs = executable(it.executable).costs();
+            (it.num_properties, it.properties) = (costs.len(), costs.as_ptr());
         });
         table.set(|it: &mut api::CompiledMemory| {
             let Executable { function, params, results, .. } = &**executable(it.executable);
@@ -284,23 +231,17 @@ pub fn serve(table: &mut Functions) {
         // The caller asks for the size first, and then calls again with a buffer.
         table.try_set(|it: &mut api::OptimizedProgram| {
             let (executable, program) = (executable(it.executable), &mut *it.program);
-            let code = executable
-                .partitioned
-                .get_or_init(|| executable.function.partitioned())
-                .as_ref()
-                .map_err(Clone::clone)?;
-            if !program.code.is_null() {
-                if program.code_size < code.len() {
-                    return Err(error!(
-                        InvalidArgument,
-                        "the program has {} bytes, but there is room for {}",
-                        code.len(),
-                        program.code_size
-                    ));
-                }
-                program.code.cast_mut().copy_from_nonoverlapping(code.as_ptr(), code.len());
+            let code = executable.partitioned.get_or_init(|| executable.function.partitioned());
+            let code = code.as_ref().map_err(Clone::clone)?;
+            if !program.code.start.is_null() {
+                let (size, room) = (code.len(), program.code.len);
+                require!(
+                    room >= size,
+                    invalid!("the program has {size} bytes, but there is room for {room}")
+                );
+                program.code.start.cast_mut().copy_from_nonoverlapping(code.as_ptr(), size);
             }
-            ((program.format, program.format_size), program.code_size) = (parts("mlir"), code.len());
+            (program.format, program.code.len) = (Span::of("mlir"), code.len());
             Ok(())
         });
     }

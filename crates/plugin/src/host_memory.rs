@@ -2,29 +2,39 @@
 
 use std::ffi::c_int;
 
-use tracelo::pjrt::abi::{self as api, Handle};
-use tracelo::pjrt::server::Shard;
+use tracelo::pjrt::abi::{self as api, Handle, Shared, Span};
+use tracelo::pjrt::server::clear_spare_bits;
 use tracelo::{DType, Result};
+use tracelo_runtime::tensor::{self, Lent, Tensor, TensorType, addressable};
 
 use crate::buffer::{Buffer, dtype};
 use crate::device::{Device, Memory};
 use crate::event;
 use crate::layout::{Layout, order};
-use crate::table::{Functions, Shared, get, owned};
+use crate::table::{Functions, get, owned};
 
 /// A transposition copies this many columns at a time, so that the lines it touches stay in the cache.
 const BLOCK: usize = 32;
 
-/// The caller's memory, which must stay unchanged until `_end` is dropped.
+/// The alignment that lent memory needs. It is that of XLA's CPU backend, so a program that changes a lent array sees
+/// the same effects here as there.
+const LENT_ALIGNMENT: usize = 64;
+
+/// The caller's memory, which must stay unchanged until `_end` is dropped. It is never written.
 struct Loan<End> {
     bytes: &'static [u8],
     _end: End,
 }
 
-impl<End> AsRef<[u8]> for Loan<End> {
-    fn as_ref(&self) -> &[u8] {
+impl<End: Send + Sync> Lent for Loan<End> {
+    fn bytes(&self) -> &[u8] {
         self.bytes
     }
+}
+
+fn can_share(dtype: DType, bytes: &[u8]) -> bool {
+    bytes.as_ptr().addr().is_multiple_of(LENT_ALIGNMENT)
+        && (dtype.bits() >= 8 || (dtype == DType::Bool && bytes.iter().fold(0, |all, byte| all | byte) <= 1))
 }
 
 /// Tells the owner of a view, on drop, that its memory is no longer used.
@@ -37,54 +47,37 @@ impl Drop for OnDelete {
     }
 }
 
-/// The caller's description of a buffer that is to be made.
-struct Description {
-    dtype: Option<DType>,
-    shape: Vec<usize>,
-    bytes: usize,
-    memory: &'static Memory,
-    layout: Layout,
+/// Makes a buffer as the caller describes it. `make` gives its array, unless it is a token.
+///
+/// # Safety
+/// The extents are valid. The layout, the device and the memory are each null or valid.
+unsafe fn new_buffer(
+    (r#type, dims, layout): (c_int, &Span<i64>, *const api::Layout),
+    [device, memory]: [Handle; 2],
+    make: impl FnOnce(TensorType, &Layout) -> Result<Tensor>,
+) -> Result<Handle> {
+    // SAFETY: passed on from the caller.
+    unsafe {
+        let (dtype, dims) = (dtype(r#type)?, dims.get());
+        let shape: Result<Vec<usize>, _> = dims.iter().map(|&extent| extent.try_into()).collect();
+        let shape = shape.map_err(|_| invalid!("{dims:?} is not a shape"))?;
+        let ty = dtype.map(|dtype| addressable(TensorType::new(dtype, &shape))).transpose()?;
+        let default = || Some(device.cast::<Device>().as_ref()?.memories()[0]);
+        let memory = memory.cast::<Memory>().as_ref().or_else(default);
+        let memory = memory.ok_or_else(|| invalid!("a buffer needs a device or a memory"))?;
+        let layout = Layout::of_order(&order(layout, shape.len())?);
+        Ok(owned(Buffer::new(ty.map(|ty| make(ty, &layout)).transpose()?, memory, layout)))
+    }
 }
 
-impl Description {
-    /// # Safety
-    /// The layout is null or valid, and so are the device and the memory.
-    unsafe fn new(
-        r#type: c_int,
-        dims: &[i64],
-        layout: *const api::Layout,
-        [device, memory]: [Handle; 2],
-    ) -> Result<Self> {
-        let shape: Result<Vec<usize>, _> = dims.iter().map(|&extent| extent.try_into()).collect();
-        let (dtype, shape) =
-            (dtype(r#type)?, shape.map_err(|_| error!(InvalidArgument, "{dims:?} is not a shape"))?);
-        let bytes = dtype.map_or(Ok(0), |dtype| Shard::size(dtype, &shape))?;
-        // SAFETY: passed on from the caller.
-        unsafe {
-            let memory = memory
-                .cast::<Memory>()
-                .as_ref()
-                .or_else(|| Some(device.cast::<Device>().as_ref()?.memories()[0]));
-            let memory =
-                memory.ok_or_else(|| error!(InvalidArgument, "a buffer needs a device or a memory"))?;
-            Ok(Self { dtype, bytes, memory, layout: Layout::of_order(&order(layout, shape.len())?), shape })
-        }
+/// Returns the byte strides of a dense array whose axes have this `order`, fastest first.
+fn strides(ty: &TensorType, order: impl IntoIterator<Item = usize>) -> Vec<isize> {
+    let (mut strides, mut stride) = (vec![0; ty.rank()], ty.dtype.size());
+    for axis in order {
+        strides[axis] = stride as isize;
+        stride *= ty.shape[axis];
     }
-
-    /// Returns the byte strides of a dense array whose axes have this `order`, fastest first.
-    fn strides(dtype: DType, shape: &[usize], order: impl IntoIterator<Item = usize>) -> Vec<isize> {
-        let (mut strides, mut stride) = (vec![0; shape.len()], dtype.size());
-        for axis in order {
-            strides[axis] = stride as isize;
-            stride *= shape[axis];
-        }
-        strides
-    }
-
-    fn finish(self, make: impl FnOnce(DType, &[usize]) -> Result<Shard>) -> Result<Handle> {
-        let shard = self.dtype.map(|dtype| make(dtype, &self.shape)).transpose()?;
-        Ok(owned(Buffer::new(shard, self.memory, self.layout)))
-    }
+    strides
 }
 
 /// The loops of a strided copy between two arrays of one shape.
@@ -96,13 +89,11 @@ struct Walk {
 }
 
 impl Walk {
-    fn new(dtype: DType, shape: &[usize], from: &[isize], to: &[isize]) -> Self {
-        let mut axes: Vec<_> = (0..shape.len())
-            .map(|axis| (shape[axis], [from[axis], to[axis]]))
-            .filter(|axis| axis.0 != 1)
-            .collect();
+    fn new(ty: &TensorType, from: &[isize], to: &[isize]) -> Self {
+        let axes = (0..ty.rank()).map(|axis| (ty.shape[axis], [from[axis], to[axis]]));
+        let mut axes: Vec<_> = axes.filter(|axis| axis.0 != 1).collect();
         axes.sort_by_key(|axis| std::cmp::Reverse(axis.1[1]));
-        let mut run = dtype.size();
+        let mut run = ty.dtype.size();
         while let Some((extent, _)) = axes.pop_if(|axis| axis.1 == [run as isize; 2]) {
             run *= extent;
         }
@@ -149,36 +140,23 @@ impl Walk {
 unsafe fn from_host(it: &mut api::FromHost) -> Result<()> {
     // SAFETY: passed on from the caller, who keeps lent memory unchanged until the event.
     unsafe {
-        let new = Description::new(
-            it.r#type,
-            api::slice(it.dims, it.num_dims),
-            it.device_layout,
-            [it.device, it.memory],
-        )?;
-        let (size, mut loan_end) = (new.bytes, None);
-        it.buffer = new.finish(|dtype, shape| {
-            let dense = Description::strides(dtype, shape, (0..shape.len()).rev());
-            let given: Vec<_> =
-                api::slice(it.byte_strides, it.num_byte_strides).iter().map(|&it| it as isize).collect();
-            if !given.is_empty() && given.len() != shape.len() {
-                return Err(error!(
-                    InvalidArgument,
-                    "an array of shape {shape:?} cannot have the strides {given:?}"
-                ));
-            }
-            let walk = Walk::new(dtype, shape, if given.is_empty() { &dense } else { &given }, &dense);
-            let may_lend =
-                walk.axes.is_empty() && size > 0 && it.host_buffer_semantics == api::IMMUTABLE_ZERO_COPY;
-            if may_lend && Shard::can_share(dtype, api::slice(it.data, size)) {
+        let mut loan_end = None;
+        it.buffer = new_buffer((it.r#type, &it.dims, it.device_layout), [it.device, it.memory], |ty, _| {
+            let (shape, dense) = (&ty.shape, strides(&ty, (0..ty.rank()).rev()));
+            let given: Vec<_> = it.byte_strides.get().iter().map(|&it| it as isize).collect();
+            let fits = given.is_empty() || given.len() == shape.len();
+            require!(fits, invalid!("an array of shape {shape:?} cannot have the strides {given:?}"));
+            let walk = Walk::new(&ty, if given.is_empty() { &dense } else { &given }, &dense);
+            let may_lend = walk.axes.is_empty() && it.host_buffer_semantics == api::IMMUTABLE_ZERO_COPY;
+            let data = Span { start: it.data, len: ty.bytes() };
+            if may_lend && data.len > 0 && can_share(ty.dtype, data.get()) {
                 let (event, trigger) = event::pending();
                 loan_end = Some(event);
-                return Ok(Shard::lent(
-                    dtype,
-                    shape,
-                    Loan { bytes: api::slice(it.data, size), _end: trigger },
-                ));
+                return Ok(Tensor::new(ty, tensor::Buffer::lent(Loan { bytes: data.get(), _end: trigger })));
             }
-            Shard::filled(dtype, shape, |bytes| walk.copy(&walk.axes, it.data, bytes.as_mut_ptr()))
+            let mut buffer = tensor::Buffer::recycled(data.len)?;
+            walk.copy(&walk.axes, it.data, buffer.bytes_mut().as_mut_ptr());
+            Ok(Tensor::from_raw(ty, buffer))
         })?;
         it.done_with_host_buffer = loan_end.unwrap_or_else(event::ready);
     }
@@ -195,67 +173,46 @@ unsafe fn to_host(it: &mut api::ToHost) -> Result<()> {
         if it.dst.is_null() {
             (it.dst_size, it.event) = (size, std::ptr::null_mut());
             return Ok(());
-        } else if it.dst_size < size {
-            return Err(error!(
-                InvalidArgument,
-                "the array has {size} bytes, but there is room for {}", it.dst_size
-            ));
         }
+        let room = it.dst_size;
+        require!(room >= size, invalid!("the array has {size} bytes, but there is room for {room}"));
         if let Some(shard) = shard {
-            let (dtype, shape) = (shard.dtype(), shard.shape());
-            let from = Description::strides(dtype, shape, (0..shape.len()).rev());
-            let walk = Walk::new(
-                dtype,
-                shape,
-                &from,
-                &Description::strides(dtype, shape, order(it.host_layout, shape.len())?),
-            );
+            let (ty, order) = (shard.ty(), order(it.host_layout, shard.ty().rank())?);
+            let walk = Walk::new(ty, &strides(ty, (0..ty.rank()).rev()), &strides(ty, order));
             walk.copy(&walk.axes, shard.bytes().as_ptr(), it.dst);
-            Shard::clear_spare_bits(dtype, std::slice::from_raw_parts_mut(it.dst, size));
+            clear_spare_bits(ty.dtype, std::slice::from_raw_parts_mut(it.dst, size));
         }
     }
     it.event = event::ready();
     Ok(())
 }
 
-/// # Safety
-/// As for [`from_host`].
-unsafe fn view(it: &mut api::CreateView) -> Result<()> {
-    // SAFETY: passed on from the caller, who keeps the memory until the callback.
-    unsafe {
-        let new = Description::new(
-            it.element_type,
-            api::slice(it.dims, it.num_dims),
-            it.layout,
-            [it.device, it.memory],
-        )?;
-        let (bytes, is_dense) = (api::slice(it.device_buffer_ptr, new.bytes), new.layout.is_default());
-        it.buffer = new.finish(|dtype, shape| {
-            if !is_dense || !Shard::can_share(dtype, bytes) {
-                return Err(error!(
-                    InvalidArgument,
-                    "the memory is not row-major, or is not aligned to 64 bytes"
-                ));
-            }
-            let end =
-                OnDelete(it.on_delete_callback, Shared((it.device_buffer_ptr, it.on_delete_callback_arg)));
-            Ok(Shard::lent(dtype, shape, Loan { bytes, _end: end }))
-        })?;
-    }
-    Ok(())
-}
-
 pub fn serve(table: &mut Functions) {
-    // SAFETY: the caller keeps to the header's contract.
+    // SAFETY: the caller keeps to the header's contract, and keeps a view's memory until the callback.
     unsafe {
         table.try_set(|it| from_host(it));
         table.try_set(|it| to_host(it));
-        table.try_set(|it| view(it));
+        table.try_set(|it: &mut api::CreateView| {
+            let description = (it.element_type, &it.dims, it.layout);
+            it.buffer = new_buffer(description, [it.device, it.memory], |ty, layout| {
+                let bytes = Span { start: it.device_buffer_ptr, len: ty.bytes() }.get();
+                let is_shareable = layout.is_default() && can_share(ty.dtype, bytes);
+                require!(
+                    is_shareable,
+                    invalid!("the memory is not row-major, or is not aligned to 64 bytes")
+                );
+                let arguments = Shared((it.device_buffer_ptr, it.on_delete_callback_arg));
+                let loan = Loan { bytes, _end: OnDelete(it.on_delete_callback, arguments) };
+                Ok(Tensor::new(ty, tensor::Buffer::lent(loan)))
+            })?;
+            Ok(())
+        });
         table.try_set(|it: &mut api::CreateUninitialized| {
-            let dims = api::slice(it.shape_dims, it.shape_num_dims);
-            let new = Description::new(it.shape_element_type, dims, it.shape_layout, [it.device, it.memory])?;
-            new.finish(|dtype, shape| Shard::filled(dtype, shape, |bytes| bytes.fill(0)))
-                .map(|buffer| it.buffer = buffer)
+            let description = (it.shape_element_type, &it.shape_dims, it.shape_layout);
+            it.buffer = new_buffer(description, [it.device, it.memory], |ty, _| {
+                Ok(Tensor::from_raw(ty.clone(), tensor::Buffer::zeroed(ty.bytes())?))
+            })?;
+            Ok(())
         });
     }
 }

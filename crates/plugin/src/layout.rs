@@ -8,7 +8,7 @@ use tracelo::pjrt::abi::{self as api, extensions};
 
 use crate::buffer::Buffer;
 use crate::executable::executable;
-use crate::table::{Functions, destroy, get, given, owned, parts};
+use crate::table::{Functions, destroy, get, given, owned};
 
 /// A layout: XLA's text for the axes from the fastest to the slowest, or no text if it is row-major.
 #[derive(Clone)]
@@ -50,38 +50,34 @@ impl Layout {
 pub unsafe fn order(layout: *const api::Layout, rank: usize) -> Result<Vec<usize>> {
     // SAFETY: passed on from the caller.
     let Some(layout) = (unsafe { layout.as_ref() }) else { return Ok((0..rank).rev().collect()) };
-    if layout.r#type != 0 || layout.tiled.num_tiles > 0 {
-        return Err(error!(Unsupported, "a layout can only give an order of axes, and no tiles or strides"));
+    if layout.r#type != 0 || layout.tiled.tile_dim_sizes.len > 0 {
+        return Err(unsupported!("a layout can only give an order of axes, and no tiles or strides"));
     }
     // SAFETY: as above.
-    let axes = unsafe { api::slice(layout.tiled.minor_to_major, layout.tiled.minor_to_major_size) };
+    let axes = unsafe { layout.tiled.minor_to_major.get() };
     if axes.len() != rank || !(0..rank as i64).all(|axis| axes.contains(&axis)) {
-        return Err(error!(InvalidArgument, "the layout {axes:?} does not list each of {rank} axes once"));
+        return Err(invalid!("the layout {axes:?} does not list each of {rank} axes once"));
     }
     Ok(axes.iter().map(|&axis| axis as usize).collect())
 }
 
 pub fn serve(table: &mut Functions<7>) {
-    table.set(|it: &mut extensions::DefaultLayout| it.layout = owned(Layout::new(it.num_dims, None)));
+    table.set(|it: &mut extensions::DefaultLayout| it.layout = owned(Layout::new(it.dims.len, None)));
     // SAFETY: each function is given a live layout, buffer or executable.
     unsafe {
         table.set(|it: &mut extensions::LayoutDestroy| destroy::<Layout>(it.layout));
         table.set(|it: &mut extensions::LayoutSerialize| {
-            (
-                it.serialized_bytes,
-                it.serialized_bytes_size,
-                it.serialized_layout,
-                it.serialized_layout_deleter,
-            ) = given(get::<Layout>(it.layout).text().into())
+            let text = get::<Layout>(it.layout).text();
+            (it.serialized_bytes, it.serialized_layout, it.serialized_layout_deleter) = given(text.into());
         });
         table.set(|it: &mut extensions::BufferLayout| {
             it.layout = owned(get::<Buffer>(it.buffer).layout.clone())
         });
         table.set(|it: &mut extensions::OutputLayouts| {
-            (it.layouts, it.num_outputs) = parts(&executable(it.executable).results.layout_handles.0)
+            (it.num_outputs, it.layouts) = executable(it.executable).results.layout_handles()
         });
         table.set(|it: &mut extensions::ParameterLayouts| {
-            (it.layouts, it.num_parameters) = parts(&executable(it.executable).params.layout_handles.0)
+            (it.num_parameters, it.layouts) = executable(it.executable).params.layout_handles()
         });
     }
 }

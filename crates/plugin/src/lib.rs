@@ -4,10 +4,8 @@
 //! their caller to keep to the header's contract, and nothing else here is unsafe. Every call is synchronous, so every
 //! buffer is ready, and an error is reported by the call that caused it.
 
-/// An error of some kind, with a formatted message.
-macro_rules! error {
-    ($kind:ident, $($message:tt)+) => { tracelo::pjrt::server::error(tracelo::ErrorKind::$kind, format!($($message)+)) };
-}
+#[macro_use]
+extern crate tracelo_runtime;
 
 mod buffer;
 mod client;
@@ -24,9 +22,9 @@ mod transfers;
 
 use std::sync::OnceLock;
 
-use table::{Functions, Shared};
+use table::Functions;
 use tracelo::pjrt::abi::extensions::{Extension, LAYOUTS, SHARDINGS};
-use tracelo::pjrt::abi::{MAJOR_VERSION, MINOR_VERSION, SLOTS, Table};
+use tracelo::pjrt::abi::{MAJOR_VERSION, MINOR_VERSION, SLOTS, Shared, Table};
 
 /// The plugin's table of functions.
 #[unsafe(no_mangle)]
@@ -38,21 +36,16 @@ pub extern "C" fn GetPjrtApi() -> *const Table {
 fn table() -> *const Table {
     let (mut main, mut layouts, mut shardings) =
         (Functions::<SLOTS>::new(), Functions::<7>::new(), Functions::<2>::new());
-    let kinds = [error::serve, event::serve, client::serve, device::serve, buffer::serve, host_memory::serve];
-    kinds
-        .into_iter()
-        .chain([executable::serve, execute::serve, saved::serve, transfers::serve])
-        .for_each(|serve| serve(&mut main));
+    let objects =
+        [error::serve, event::serve, client::serve, device::serve, buffer::serve, executable::serve];
+    let actions = [host_memory::serve, execute::serve, saved::serve, transfers::serve];
+    objects.into_iter().chain(actions).for_each(|serve| serve(&mut main));
     layout::serve(&mut layouts);
     executable::serve_shardings(&mut shardings);
 
-    let shardings = shardings.after(|struct_size| Extension {
-        struct_size,
-        r#type: SHARDINGS,
-        next: std::ptr::null_mut(),
-    });
-    let layouts =
-        layouts.after(|struct_size| Extension { struct_size, r#type: LAYOUTS, next: shardings.cast() });
+    let extension = |r#type, next| move |struct_size| Extension { struct_size, r#type, next };
+    let shardings = shardings.after(extension(SHARDINGS, std::ptr::null_mut()));
+    let layouts = layouts.after(extension(LAYOUTS, shardings.cast()));
     main.after(|struct_size| Table {
         struct_size,
         extension_start: layouts.cast(),

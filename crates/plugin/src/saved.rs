@@ -34,14 +34,14 @@ fn save(Executable { function, options, fingerprint, .. }: &Executable) -> Resul
 }
 
 fn load(client: &Client, bytes: &[u8], new_options: &[u8]) -> Result<Executable> {
-    let unknown = || error!(Syntax, "the bytes are not an executable that this release of Tracelo can load");
+    let unknown = || malformed!("the bytes are not an executable that this release of Tracelo can load");
     let rest = bytes.strip_prefix(FIRST_LINE.as_bytes()).ok_or_else(unknown)?;
     let body = rest.split_first_chunk::<32>().filter(|(sum, body)| sum[..] == Sha256::digest(body)[..]);
     let saved = body.and_then(|(_, body)| Saved::decode(body).ok());
-    let saved = saved.ok_or_else(|| error!(Syntax, "the serialized executable is truncated or damaged"))?;
+    let saved = saved.ok_or_else(|| malformed!("the serialized executable is truncated or damaged"))?;
     let options =
         if new_options.is_empty() { saved.options.unwrap_or_default() } else { build_options(new_options)? };
-    let mut executable = Executable::compile(client, &saved.module, options, saved.kernels)?;
+    let mut executable = Executable::compile(client, &saved.module, options, saved.kernels.as_deref())?;
     executable.fingerprint = saved.fingerprint;
     Ok(executable)
 }
@@ -50,20 +50,13 @@ pub fn serve(table: &mut Functions) {
     // SAFETY: each function is given a live client or executable, and bytes of the stated lengths.
     unsafe {
         table.try_set(|it: &mut api::Serialize| {
-            (
-                it.serialized_bytes,
-                it.serialized_bytes_size,
-                it.serialized_executable,
-                it.serialized_executable_deleter,
-            ) = given(save(executable(it.executable))?);
+            let bytes = save(executable(it.executable))?;
+            (it.serialized_bytes, it.serialized_executable, it.serialized_executable_deleter) = given(bytes);
             Ok(())
         });
         table.try_set(|it: &mut api::Deserialize| {
-            let bytes = api::slice(it.serialized_executable, it.serialized_executable_size);
-            let options = api::slice(
-                it.overridden_serialized_compile_options,
-                it.overridden_serialized_compile_options_size,
-            );
+            let bytes = it.serialized_executable.get();
+            let options = it.overridden_serialized_compile_options.get();
             load(get(it.client), bytes, options).map(|loaded| it.loaded_executable = loaded.into_handle())
         });
     }

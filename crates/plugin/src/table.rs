@@ -1,8 +1,7 @@
 //! Turns closures into C functions, and objects into handles.
 
-use tracelo::Result;
-use tracelo::pjrt::abi::{Deleter, Function, Handle, NamedValue, SLOTS, arguments};
-use tracelo::pjrt::server::guarded;
+use tracelo::pjrt::abi::{Deleter, Function, Handle, SLOTS, Span};
+use tracelo_runtime::error::{ErrorKind, Result, guarded};
 
 use crate::error;
 
@@ -13,19 +12,10 @@ const SPARE_SLOTS: usize = 128;
 
 pub struct Functions<const N: usize = SLOTS>([Entry; N]);
 
-/// Wraps pointers to data that never changes, or that any thread may use, so that threads can share them.
-#[derive(Clone, Copy)]
-pub struct Shared<T>(pub T);
-
-// SAFETY: `Shared` wraps only data that any thread may use.
-unsafe impl<T> Send for Shared<T> {}
-// SAFETY: as above.
-unsafe impl<T> Sync for Shared<T> {}
-
 impl<const N: usize> Functions<N> {
     pub fn new() -> Self {
         extern "C" fn missing(_: Handle) -> Handle {
-            error::handle(error!(Unsupported, "Tracelo does not have this function of PJRT"))
+            error::handle(unsupported!("Tracelo does not have this function of PJRT"))
         }
         Self([missing; N])
     }
@@ -42,14 +32,9 @@ impl<const N: usize> Functions<N> {
         unsafe extern "C" fn entry<F: Function, C: Fn(&mut F) -> Result<()>>(arguments: Handle) -> Handle {
             const { assert!(size_of::<C>() == 0, "the closure captures something") };
             // SAFETY: the closure is `Copy` and has no state, and the arguments start with their size.
-            let outcome = guarded(F::NAME, || unsafe {
-                if arguments.cast::<usize>().read() < F::SIZE {
-                    return Err(error!(
-                        InvalidArgument,
-                        "{} was called by a version of PJRT that is too old",
-                        F::NAME
-                    ));
-                }
+            let outcome = guarded(ErrorKind::Internal, format_args!("{}", F::NAME), || unsafe {
+                let is_whole = arguments.cast::<usize>().read() >= F::SIZE;
+                require!(is_whole, invalid!("{} was called by a version of PJRT that is too old", F::NAME));
                 std::mem::zeroed::<C>()(&mut *arguments.cast())
             });
             outcome.map_or_else(error::handle, |()| std::ptr::null_mut())
@@ -61,12 +46,8 @@ impl<const N: usize> Functions<N> {
     pub fn after<Header>(self, header: impl FnOnce(usize) -> Header) -> *mut Header {
         #[repr(C)]
         struct Whole<Header, const N: usize>(Header, [Entry; N], [Option<Entry>; SPARE_SLOTS]);
-        Box::into_raw(Box::new(Whole(
-            header(size_of::<Header>() + size_of::<Self>()),
-            self.0,
-            [None; SPARE_SLOTS],
-        )))
-        .cast()
+        let header = header(size_of::<Header>() + size_of::<Self>());
+        owned(Whole(header, self.0, [None; SPARE_SLOTS])).cast()
     }
 }
 
@@ -95,28 +76,12 @@ pub unsafe extern "C" fn destroy<T>(handle: Handle) {
     }
 }
 
-/// The address and length of a string or list.
-pub fn parts<T>(items: &(impl AsRef<[T]> + ?Sized)) -> (*const T, usize) {
-    (items.as_ref().as_ptr(), items.as_ref().len())
+/// Lists references as the handles that they are.
+pub fn handles<T>(objects: &[&T]) -> Span<Handle> {
+    Span { start: objects.as_ptr().cast(), len: objects.len() }
 }
 
-/// [`parts`] for a list of references, which are handles.
-pub fn handles<T>(objects: &[&T]) -> (*const Handle, usize) {
-    (objects.as_ptr().cast(), objects.len())
-}
-
-/// Hands bytes to the caller: their address, their length, their owner and the function that frees it.
-pub fn given(bytes: Vec<u8>) -> (*const u8, usize, Handle, Deleter) {
-    (bytes.as_ptr(), bytes.len(), owned(bytes), Some(destroy::<Vec<u8>>))
-}
-
-/// Makes a `NamedValue`. `bits` is the value itself, or the address of a list of `count` values.
-pub fn named(name: &'static str, r#type: i32, bits: u64, count: usize) -> NamedValue {
-    arguments!(NamedValue {
-        name: name.as_ptr(),
-        name_size: name.len(),
-        r#type,
-        int64_value: bits,
-        value_size: count
-    })
+/// Hands bytes to the caller, with their owner and the function that frees it.
+pub fn given(bytes: Vec<u8>) -> (Span<u8>, Handle, Deleter) {
+    (Span::of(&bytes), owned(bytes), Some(destroy::<Vec<u8>>))
 }

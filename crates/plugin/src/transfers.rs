@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use parking_lot::{Condvar, Mutex};
 use tracelo::Result;
-use tracelo::pjrt::abi::{self as api, Chunk, MakeError, RecvInfo, SendInfo};
+use tracelo::pjrt::abi::{self as api, Chunk, MakeError, RecvInfo, SendInfo, Shared, Span};
 use tracelo::pjrt::server::Host;
 
-use crate::table::{Functions, Shared, destroy, get, owned};
+use crate::table::{Functions, destroy, get, owned};
 use crate::{error, event};
 
 /// The address of one list for each device, and the length that all the lists have.
@@ -41,27 +41,20 @@ impl Callbacks {
 }
 
 fn find<T>(lists: &Lists<T>, device: usize, channel: i64, id: fn(&T) -> i64) -> Result<&T> {
-    let (lists, length) = lists.0;
+    let (lists, len) = lists.0;
     // SAFETY: the caller of `Callbacks::of` has promised that the lists are alive.
-    let list = if length == 0 { &[] } else { unsafe { api::slice(lists.add(device).read(), length) } };
+    let list = if len == 0 { &[] } else { unsafe { Span { start: lists.add(device).read(), len }.get() } };
     list.iter()
         .find(|&entry| id(entry) == channel)
-        .ok_or_else(|| error!(InvalidArgument, "no callback is bound to channel {channel}"))
+        .ok_or_else(|| invalid!("no callback is bound to channel {channel}"))
 }
 
 impl Host for Callbacks {
     fn send(&self, device: usize, channel: i64, bytes: Vec<u8>) -> Result<()> {
         let (info, size) = (find(&self.sends, device, channel, |it| it.channel_id)?, bytes.len());
+        let (chunk, make_error) = (&mut Chunk::new(bytes), &(error::make as MakeError));
         // SAFETY: the callback takes over the chunk, and returns null or an error from `make`.
-        unsafe {
-            error::of_callback((info.send_callback)(
-                &mut Chunk::new(bytes),
-                &(error::make as MakeError),
-                size,
-                true,
-                info.user_arg,
-            ))
-        }
+        unsafe { error::of_callback((info.send_callback)(chunk, make_error, size, true, info.user_arg)) }
     }
 
     fn recv(&self, device: usize, channel: i64, size: usize) -> Result<Vec<u8>> {
@@ -71,13 +64,11 @@ impl Host for Callbacks {
         unsafe { (info.recv_callback)(owned(Stream(transfer.clone())), info.user_arg) };
         let mut progress = transfer.progress.lock();
         transfer.ended.wait_while(&mut progress, |progress| !progress.1);
-        if progress.0.len() != size {
-            return Err(error!(
-                Callback,
-                "the host gave {} bytes on channel {channel}, and not {size}",
-                progress.0.len()
-            ));
-        }
+        let given = progress.0.len();
+        require!(
+            given == size,
+            error!(Callback, "the host gave {given} bytes on channel {channel}, and not {size}")
+        );
         Ok(std::mem::take(&mut progress.0))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use tracelo::pjrt::abi::{self as api, Function, Handle, arguments};
+use tracelo::pjrt::abi::{self as api, Function, Handle, Span, arguments};
 use tracelo::pjrt::{Client, Options, Value};
 use tracelo::prelude::*;
 use tracelo::{ErrorKind, Result};
@@ -63,12 +63,11 @@ fn call<F: Function>(mut arguments: F) -> Result<F, String> {
     let mut read = arguments!(api::ErrorMessage { error });
     raw(&mut read);
     // SAFETY: the error is alive.
-    Err(unsafe { api::text(read.message, read.message_size) })
+    Err(unsafe { read.message.text() })
 }
 
 fn load(client: Handle, bytes: &[u8]) -> Result<Handle, String> {
-    let (serialized_executable, serialized_executable_size) = (bytes.as_ptr(), bytes.len());
-    call(arguments!(api::Deserialize { client, serialized_executable, serialized_executable_size }))
+    call(arguments!(api::Deserialize { client, serialized_executable: Span::of(bytes) }))
         .map(|it| it.loaded_executable)
 }
 
@@ -106,12 +105,7 @@ fn bad_input_is_an_error() {
     {
         assert!(load(client, bytes).unwrap_err().contains(cause));
     }
-    let program = arguments!(api::Program {
-        code: b"what".as_ptr(),
-        code_size: 4,
-        format: b"mlir".as_ptr(),
-        format_size: 4
-    });
+    let program = arguments!(api::Program { code: Span::of("what"), format: Span::of("mlir") });
     assert!(call(arguments!(api::Compile { client, program: &program })).err().unwrap().contains("what"));
     assert!(call(arguments!(api::Devices { struct_size: 16 })).err().unwrap().contains("too old"));
 }

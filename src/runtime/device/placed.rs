@@ -80,10 +80,10 @@ impl Placed {
     }
 
     /// Wraps buffers on a plugin's devices. Without a sharding the array is uncommitted.
-    pub fn on_plugin(buffers: Arc<pjrt::Buffers>, sharding: Option<&Sharding>) -> Self {
+    pub fn on_plugin(buffers: Arc<pjrt::Buffers>, sharding: Option<&Sharding>) -> Storage {
         let (placed, promise) = Self::pending(buffers.ty().clone(), sharding);
         promise.contents.get_or_init(|| Ok(Contents::Plugin(buffers)));
-        placed
+        Storage::Placed(placed.into())
     }
 
     pub fn committed_if(self, committed: bool) -> Self {
@@ -213,11 +213,8 @@ impl Placed {
             let ids: Vec<usize> = ids.map(|(id, _)| id).collect();
             order.sort_by_key(|&own| ids[own]);
         }
-        Ok(order
-            .into_iter()
-            .unique_by(|&own| &blocks[own])
-            .map(|own| (blocks[own].clone(), buffers[own].clone()))
-            .collect())
+        let distinct = order.into_iter().unique_by(|&own| &blocks[own]);
+        Ok(distinct.map(|own| (blocks[own].clone(), buffers[own].clone())).collect())
     }
 
     fn spans_processes(&self) -> Error {
@@ -232,7 +229,6 @@ impl Placed {
 
 /// For each block, the position of the first that equals it.
 pub(crate) fn first_equals(blocks: &[IndexDomain]) -> Vec<usize> {
-    (0..blocks.len())
-        .map(|own| blocks[..own].iter().position(|other| *other == blocks[own]).unwrap_or(own))
-        .collect()
+    let first = |own| blocks[..own].iter().position(|other| *other == blocks[own]).unwrap_or(own);
+    (0..blocks.len()).map(first).collect()
 }

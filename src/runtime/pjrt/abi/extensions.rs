@@ -3,7 +3,7 @@
 
 use std::ffi::c_int;
 
-use super::{Deleter, Handle, NamedValue};
+use super::{Deleter, Handle, NamedValue, Span};
 
 pub const LAYOUTS: c_int = 4;
 pub const SHARDINGS: c_int = 19;
@@ -17,19 +17,19 @@ pub struct Extension {
 }
 
 structs! {
-    StartTracking = "PJRT_Device_CreateAsyncTrackingEvent" at 122 { device: Handle, description: *const u8, description_size: usize, event: Handle }
+    StartTracking = "PJRT_Device_CreateAsyncTrackingEvent" at 122 { device: Handle, description / description_size: Span<u8>, event: Handle }
     StopTracking = "PJRT_AsyncTrackingEvent_Destroy" at 123 { event: Handle }
     OwnAttributes = "PJRT_Device_GetAttributes" at 128 {
-        device: Handle, attributes: *const NamedValue, num_attributes: usize, device_attributes: Handle, attributes_deleter: Deleter
+        device: Handle, attributes / num_attributes: Span<NamedValue>, device_attributes: Handle, attributes_deleter: Deleter
     }
 
     LayoutDestroy = "PJRT_Layouts_MemoryLayout_Destroy" at 0 { layout: Handle }
     LayoutSerialize = "PJRT_Layouts_MemoryLayout_Serialize" at 1 {
-        layout: Handle, serialized_bytes: *const u8, serialized_bytes_size: usize, serialized_layout: Handle,
+        layout: Handle, serialized_bytes / serialized_bytes_size: Span<u8>, serialized_layout: Handle,
         serialized_layout_deleter: Deleter
     }
     DefaultLayout = "PJRT_Layouts_PJRT_Client_GetDefaultLayout" at 2 {
-        client: Handle, r#type: c_int, dims: *const i64, num_dims: usize, layout: Handle
+        client: Handle, r#type: c_int, dims / num_dims: Span<i64>, layout: Handle
     }
     BufferLayout = "PJRT_Layouts_PJRT_Buffer_MemoryLayout" at 3 { buffer: Handle, layout: Handle }
     OutputLayouts = "PJRT_Layouts_PJRT_Executable_GetOutputLayouts" at 5 { executable: Handle, num_outputs: usize, layouts: *const Handle }

@@ -5,8 +5,9 @@
 #![allow(missing_docs, missing_debug_implementations, reason = "PJRT's header documents these")]
 
 /// Declares structs that start with a size and extensions. Those `at` a slot are the arguments of that function.
+/// A [`Span`] has the names of both its fields in the header.
 macro_rules! structs {
-    ($($name:ident = $c_name:literal $(at $slot:literal)? { $($field:ident: $ty:ty),* })*) => {
+    ($($name:ident = $c_name:literal $(at $slot:literal)? { $($field:ident $(/ $length:ident)?: $ty:ty),* })*) => {
         $(
             #[repr(C)]
             pub struct $name {
@@ -47,6 +48,7 @@ macro_rules! structs {
                 )?
                 claims.push(format!("{c_name}_STRUCT_SIZE == {}", $name::SIZE));
                 $(claims.push(format!("offsetof({c_name}, {}) == {}", stringify!($field).trim_start_matches("r#"), std::mem::offset_of!($name, $field)));)*
+                $($(claims.push(format!("offsetof({c_name}, {}) == {}", stringify!($length), std::mem::offset_of!($name, $field.len)));)?)*
                 c_name.clear();
             )*
             claims
@@ -69,7 +71,9 @@ mod header;
 pub mod proto;
 
 use std::ffi::{c_char, c_int, c_void};
+use std::sync::LazyLock;
 
+use crate::common::*;
 pub use functions::*;
 pub use pjrt_arguments as arguments;
 
@@ -108,6 +112,19 @@ pub const BUFFER_TYPES: &[&str] = &[
     "f8E5M2", "f8E4M3FN", "f8E4M3B11FNUZ", "f8E5M2FNUZ", "f8E4M3FNUZ", "i4", "u4", "token", "i2", "u2", "f8E4M3",
     "f8E3M4", "f8E8M0FNU", "f4E2M1FN", "i1", "u1", "f6E2M3FN", "f6E3M2FN",
 ];
+
+/// The dtype of each `PJRT_Buffer_Type`.
+pub static DTYPES: LazyLock<Vec<Option<DType>>> = LazyLock::new(|| {
+    let named = |name: &&str| DType::ALL.iter().copied().find(|dtype| dtype.to_string() == *name);
+    BUFFER_TYPES.iter().map(named).collect()
+});
+
+/// Returns the `PJRT_Buffer_Type` of a dtype, or for `None` that of a token.
+pub fn buffer_type(dtype: Option<DType>) -> c_int {
+    let token = || BUFFER_TYPES.iter().position(|&name| name == "token");
+    let found = dtype.map_or_else(token, |_| DTYPES.iter().position(|&known| known == dtype));
+    found.expect("PJRT has every dtype") as c_int
+}
 
 /// The arguments of the function at `SLOT` in a table.
 pub trait Function {
@@ -170,23 +187,55 @@ impl Chunk {
     pub unsafe fn into_vec(self) -> Vec<u8> {
         // SAFETY: the chunk's bytes are valid until the deleter runs.
         unsafe {
-            let bytes = slice(self.data, self.size).to_vec();
+            let bytes = Span { start: self.data, len: self.size }.get().to_vec();
             self.deleter.inspect(|delete| delete(self.data, self.deleter_arg));
             bytes
         }
     }
 }
 
-/// # Safety
-/// `start` is the address of `length` values that outlive the result, unless it is null or there are none.
-pub unsafe fn slice<'a, T>(start: *const T, length: usize) -> &'a [T] {
-    // SAFETY: passed on from the caller.
-    if start.is_null() || length == 0 { &[] } else { unsafe { std::slice::from_raw_parts(start, length) } }
+/// A list or a string, which the API passes as an address and then a length.
+#[repr(C)]
+pub struct Span<T> {
+    pub start: *const T,
+    pub len: usize,
 }
 
-/// # Safety
-/// As for [`slice()`].
-pub unsafe fn text(start: *const u8, length: usize) -> String {
-    // SAFETY: passed on from the caller.
-    String::from_utf8_lossy(unsafe { slice(start, length) }).into_owned()
+impl<T> Span<T> {
+    pub fn of(items: &(impl AsRef<[T]> + ?Sized)) -> Self {
+        Self { start: items.as_ref().as_ptr(), len: items.as_ref().len() }
+    }
+
+    /// # Safety
+    /// The values outlive the result, unless the address is null or there are none.
+    pub unsafe fn get<'a>(&self) -> &'a [T] {
+        let Self { start, len } = *self;
+        // SAFETY: passed on from the caller.
+        if start.is_null() || len == 0 { &[] } else { unsafe { std::slice::from_raw_parts(start, len) } }
+    }
 }
+
+impl Span<u8> {
+    /// # Safety
+    /// As for [`Self::get`].
+    pub unsafe fn text(&self) -> String {
+        // SAFETY: passed on from the caller.
+        String::from_utf8_lossy(unsafe { self.get() }).into_owned()
+    }
+}
+
+impl NamedValue {
+    /// `int64_value` is the value's bits, or the address of a list of `value_size` items.
+    pub fn new(name: &str, r#type: c_int, int64_value: u64, value_size: usize) -> Self {
+        arguments!(Self { name: Span::of(name), r#type, int64_value, value_size })
+    }
+}
+
+/// Wraps pointers that any thread may use: PJRT's handles, and the addresses of data that never changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Shared<T = Handle>(pub T);
+
+// SAFETY: `Shared` wraps only what any thread may use.
+unsafe impl<T> Send for Shared<T> {}
+// SAFETY: as above.
+unsafe impl<T> Sync for Shared<T> {}

@@ -74,6 +74,13 @@ impl OpSharding {
     pub const UNREDUCED: i32 = 6;
 }
 
+impl BuildOptions {
+    /// Returns the numbers of replicas and of partitions. A number that is not given is one.
+    pub fn grid(&self) -> [usize; 2] {
+        [self.num_replicas, self.num_partitions].map(|count| count.max(1) as usize)
+    }
+}
+
 impl DeviceAssignment {
     /// Makes an assignment. `devices` lists all the partitions of the first replica, then those of the next.
     pub fn new(replicas: usize, devices: &[usize]) -> Self {

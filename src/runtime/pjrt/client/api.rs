@@ -6,19 +6,13 @@ use std::path::Path;
 pub(super) use crate::runtime::pjrt::abi::*;
 
 use crate::common::*;
-use tracelo_runtime::tensor::DType;
 
 /// The first version in which creating a client takes all three key-value callbacks.
 const OLDEST_MINOR_VERSION: c_int = 61;
 
 /// A loaded plugin. It is never unloaded, since its threads may outlive every client.
 #[derive(Clone, Copy)]
-pub(super) struct Plugin(&'static Table);
-
-// SAFETY: the table is constant, and PJRT's functions may be called from any thread.
-unsafe impl Send for Plugin {}
-// SAFETY: as above.
-unsafe impl Sync for Plugin {}
+pub(super) struct Plugin(Shared<&'static Table>);
 
 impl Plugin {
     pub fn load(path: &Path) -> Result<Plugin> {
@@ -47,8 +41,9 @@ impl Plugin {
                 "{context}: its API version is {major}.{minor}, and {needed} is needed"
             ));
         }
+        let plugin = Plugin(Shared(table));
         // SAFETY: the function takes no pointers or handles.
-        unsafe { Plugin(table).call(Initialize::default()) }.map(|_| Plugin(table))
+        unsafe { plugin.call(Initialize::default()) }.map(|_| plugin)
     }
 
     /// Calls a function, and returns its arguments with its outputs filled in.
@@ -87,10 +82,11 @@ impl Plugin {
     }
 
     fn function<F: Function>(self) -> Callback<F> {
-        let is_in_table = size_of::<Table>() + (F::SLOT + 1) * size_of::<Callback<F>>() <= self.0.struct_size;
+        let Shared(table) = self.0;
+        let is_in_table = size_of::<Table>() + (F::SLOT + 1) * size_of::<Callback<F>>() <= table.struct_size;
+        let functions = std::ptr::from_ref(table).wrapping_add(1).cast::<Callback<F>>();
         // SAFETY: the functions follow the header, and the table says that it reaches this one.
-        is_in_table
-            .then(|| unsafe { std::ptr::from_ref(self.0).add(1).cast::<Callback<F>>().add(F::SLOT).read() })?
+        is_in_table.then(|| unsafe { functions.add(F::SLOT).read() })?
     }
 
     unsafe fn take_error(self, error: Handle, doing: &str) -> Error {
@@ -100,7 +96,7 @@ impl Plugin {
         let text = unsafe {
             self.function().map(|read| read(&mut message));
             self.function().map(|read| read(&mut code));
-            let text = text(message.message, message.message_size);
+            let text = message.message.text();
             self.function().map(|destroy| destroy(&mut arguments!(ErrorDestroy { error })));
             text
         };
@@ -114,8 +110,8 @@ impl Plugin {
 }
 
 /// Returns PJRT's number for a dtype. Those narrower than a byte are refused, because PJRT stores them differently.
-pub(super) fn buffer_type(dtype: DType) -> Result<c_int> {
-    let found = BUFFER_TYPES.iter().position(|&name| name == dtype.to_string());
-    let unsupported = || unsupported!("arrays of {dtype} cannot be passed to or from a PJRT device");
-    found.filter(|_| dtype.bits() >= 8 || dtype == DType::Bool).map(|at| at as c_int).ok_or_else(unsupported)
+pub(super) fn array_type(dtype: DType) -> Result<c_int> {
+    let is_whole = dtype.bits() >= 8 || dtype == DType::Bool;
+    require!(is_whole, unsupported!("arrays of {dtype} cannot be passed to or from a PJRT device"));
+    Ok(buffer_type(Some(dtype)))
 }

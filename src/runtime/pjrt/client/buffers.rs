@@ -1,8 +1,7 @@
 //! Arrays that stay on a plugin's devices between calls.
 
-use super::api::arguments;
-use super::connection::Shared;
-use super::{Client, api};
+use super::Client;
+use super::api::{self, Shared, Span, arguments};
 use crate::common::*;
 use crate::tensor::{IndexDomain, assemble, row_major_strides, whole};
 use tracelo_runtime::tensor::Buffer;
@@ -41,11 +40,9 @@ impl Buffers {
             let arguments = arguments!(api::FromHost {
                 client: client.handle(),
                 data: tensor.bytes().as_ptr().wrapping_offset(offset as isize),
-                r#type: api::buffer_type(dtype)?,
-                dims: dims.as_ptr(),
-                num_dims: dims.len(),
-                byte_strides: strides.as_ptr(),
-                num_byte_strides: strides.len(),
+                r#type: api::array_type(dtype)?,
+                dims: Span::of(&dims),
+                byte_strides: Span::of(&strides),
                 device: device.0
             });
             // SAFETY: the block lies inside the tensor, which by the default semantics is read only during the call.
@@ -65,8 +62,7 @@ impl Buffers {
     /// Copies the whole array to host memory.
     pub fn download(&self) -> Result<Tensor> {
         let ShardLayout { ty, shard, blocks } = &self.placement;
-        let is_first_replica = |&own: &usize| blocks[..own].iter().all(|other| other.1 != blocks[own].1);
-        let distinct: Vec<usize> = (0..blocks.len()).filter(is_first_replica).collect();
+        let distinct = (0..blocks.len()).unique_by(|&device| &blocks[device].1).collect_vec();
         if distinct.len() * shard.iter().product::<usize>() < ty.len() {
             return Err(invalid!(
                 "part of the {ty} is on the devices of other processes; gather it before reading it"
@@ -82,15 +78,10 @@ impl Buffers {
         let (mut buffer, plugin) = (Buffer::recycled(ty.bytes())?, self.client.plugin());
         // A device may keep an array in another layout than row-major.
         let order: Vec<i64> = (0..ty.rank() as i64).rev().collect();
-        let tiled =
-            arguments!(api::Tiled { minor_to_major: order.as_ptr(), minor_to_major_size: order.len() });
+        let tiled = arguments!(api::Tiled { minor_to_major: Span::of(&order) });
         let (layout, dst) = (arguments!(api::Layout { tiled }), buffer.bytes_mut().as_mut_ptr());
-        let arguments = arguments!(api::ToHost {
-            src: self.buffers[device].0,
-            host_layout: &layout,
-            dst,
-            dst_size: ty.bytes()
-        });
+        let (src, dst_size) = (self.buffers[device].0, ty.bytes());
+        let arguments = arguments!(api::ToHost { src, host_layout: &layout, dst, dst_size });
         // SAFETY: the destination has that many bytes, and stays where it is until the copy has ended.
         unsafe { plugin.finish(plugin.call(arguments)?.event)? };
         Ok(Tensor::new(ty, buffer))

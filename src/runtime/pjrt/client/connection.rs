@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::Options;
-use super::api::{self, Handle, Plugin, arguments};
+use super::api::{self, Handle, Plugin, Shared, Span, arguments};
 use crate::common::*;
 
 /// A PJRT plugin and its devices. Clones share them.
@@ -23,7 +23,7 @@ pub struct Client(Arc<Connection>);
 
 struct Connection {
     plugin: Plugin,
-    handle: Handle,
+    handle: Shared,
     platform: String,
     devices: Vec<Device>,
     /// The options, boxed because the plugin holds their address.
@@ -63,44 +63,25 @@ impl Device {
     }
 }
 
-/// A handle that any thread may use, as PJRT allows of clients, devices, buffers and executables.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Shared(pub Handle);
-
-// SAFETY: PJRT lets any thread use the kinds of handle that are wrapped in this.
-unsafe impl Send for Shared {}
-// SAFETY: as above.
-unsafe impl Sync for Shared {}
-// SAFETY: as for `Shared`.
-unsafe impl Send for Connection {}
-// SAFETY: as for `Shared`.
-unsafe impl Sync for Connection {}
-
 impl Client {
     /// Loads the plugin in the shared library at `path`. That runs its code, so it must be one that you trust.
     pub fn load(path: impl AsRef<Path>, options: Options) -> Result<Client> {
         let (plugin, options) = (Plugin::load(path.as_ref())?, Box::new(options));
         let values = options.named_values();
-        let create = api::ClientCreate {
-            create_options: values.as_ptr(),
-            num_options: values.len(),
-            ..options.callbacks()
-        };
+        let create = api::ClientCreate { create_options: Span::of(&values), ..options.callbacks() };
         // SAFETY: the options outlive the client, and the client's strings and devices live as long as it does.
         unsafe {
             let client = plugin.call(create)?.client;
             let mut connection = Connection {
                 plugin,
-                handle: client,
+                handle: Shared(client),
                 platform: String::new(),
                 devices: Vec::new(),
                 _options: options,
             };
-            let name = plugin.call(arguments!(api::PlatformName { client }))?;
-            connection.platform = api::text(name.platform_name, name.platform_name_size);
+            connection.platform = plugin.call(arguments!(api::PlatformName { client }))?.platform_name.text();
             let own_process = plugin.call(arguments!(api::ProcessIndex { client }))?.process_index;
-            let listed = plugin.call(arguments!(api::Devices { client }))?;
-            for &device in api::slice(listed.devices, listed.num_devices) {
+            for &device in plugin.call(arguments!(api::Devices { client }))?.devices.get() {
                 let device_description =
                     plugin.call(arguments!(api::Describe { device }))?.device_description;
                 let process =
@@ -110,7 +91,7 @@ impl Client {
                     id: plugin.call(arguments!(api::DeviceId { device_description }))?.id as usize,
                     process_index: process as usize,
                     is_addressable: process == own_process,
-                    kind: api::text(kind.device_kind, kind.device_kind_size),
+                    kind: kind.device_kind.text(),
                     handle: Shared(device),
                 });
             }
@@ -129,18 +110,16 @@ impl Client {
     }
 
     /// The newest StableHLO that the plugin reads, major number first. It is empty if the plugin does not say.
-    pub(super) fn stablehlo_version(&self) -> Vec<i64> {
+    pub(super) fn stablehlo_version(&self) -> &[i64] {
         // SAFETY: the attributes live as long as the process, and an `INT64_LIST` holds the address of its integers.
         unsafe {
-            let Ok(listed) = self.plugin().call(api::Attributes::default()) else { return Vec::new() };
-            let is_version = |it: &&api::NamedValue| {
-                it.r#type == api::INT64_LIST
-                    && api::text(it.name, it.name_size) == "stablehlo_current_version"
+            let Ok(listed) = self.plugin().call(api::Attributes::default()) else { return &[] };
+            let mut lists = listed.attributes.get().iter().filter(|it| it.r#type == api::INT64_LIST);
+            let Some(version) = lists.find(|it| it.name.get() == b"stablehlo_current_version") else {
+                return &[];
             };
-            let version = api::slice(listed.attributes, listed.num_attributes).iter().find(is_version);
-            version.map_or_else(Vec::new, |it| {
-                api::slice(std::ptr::with_exposed_provenance(it.int64_value as usize), it.value_size).to_vec()
-            })
+            let start = std::ptr::with_exposed_provenance(version.int64_value as usize);
+            Span { start, len: version.value_size }.get()
         }
     }
 
@@ -149,14 +128,14 @@ impl Client {
     }
 
     pub(super) fn handle(&self) -> Handle {
-        self.0.handle
+        self.0.handle.0
     }
 }
 
 impl Drop for Connection {
     fn drop(&mut self) {
         // SAFETY: buffers and executables keep the client alive, so none of them is left.
-        unsafe { self.plugin.release(arguments!(api::ClientDestroy { client: self.handle })) }
+        unsafe { self.plugin.release(arguments!(api::ClientDestroy { client: self.handle.0 })) }
     }
 }
 

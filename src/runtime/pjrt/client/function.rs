@@ -1,20 +1,17 @@
 //! A function that a plugin has compiled.
 
-use super::api::arguments;
+use super::api::{self, Shared, Span, arguments};
 use super::buffers::ShardLayout;
-use super::connection::Shared;
 use super::source::{bytecode, compile_options};
 use super::transfers::{self, Host};
-use super::{Buffers, Client, api};
+use super::{Buffers, Client};
 use crate::channels::{Environment, LoadedCallback};
 use crate::common::*;
 use crate::interpret::{self, Datum};
 use crate::ir::*;
 use crate::runtime::device::{Placed, Storage};
+use crate::runtime::pjrt::{ALIAS, DONOR, largest_mesh};
 use crate::tensor::whole;
-
-/// The attribute that lets XLA give a parameter's memory to any result.
-const DONOR: &str = "jax.buffer_donor";
 
 pub(crate) struct LoadedFunction {
     client: Client,
@@ -49,26 +46,17 @@ impl LoadedFunction {
 
         let (mut function, checks) = without_checks(function);
         for (position, attributes) in function.param_attributes.iter_mut().enumerate() {
-            if donated.contains(&position)
-                && !attributes.iter().any(|(name, _)| matches!(&**name, DONOR | "tf.aliasing_output"))
-            {
+            let is_marked = attributes.iter().any(|(name, _)| matches!(&**name, DONOR | ALIAS));
+            if donated.contains(&position) && !is_marked {
                 attributes.push((DONOR.into(), "true".into()));
             }
         }
         let code = bytecode(client, program, &function)?;
         let options = compile_options(&devices.iter().map(|device| device.id()).collect_vec());
-        let source = arguments!(api::Program {
-            code: code.as_ptr(),
-            code_size: code.len(),
-            format: b"mlir".as_ptr(),
-            format_size: 4
-        });
-        let arguments = arguments!(api::Compile {
-            client: client.handle(),
-            program: &source,
-            compile_options: options.as_ptr(),
-            compile_options_size: options.len()
-        });
+        let source = arguments!(api::Program { code: Span::of(&code), format: Span::of("mlir") });
+        let compile_options = Span::of(&options);
+        let arguments =
+            arguments!(api::Compile { client: client.handle(), program: &source, compile_options });
         // SAFETY: the program and the options outlive the call, and the list of devices lives as long as the executable.
         let (mut executable, addressable) = unsafe {
             let blame = |error: Error| match callbacks.is_empty() {
@@ -87,13 +75,13 @@ impl LoadedFunction {
                 callbacks,
             };
             let listed = client.plugin().call(arguments!(api::LoadedDevices { executable: handle }))?;
-            (executable, api::slice(listed.addressable_devices, listed.num_addressable_devices).to_vec())
+            (executable, listed.addressable_devices.get())
         };
 
         let place = |ty: &Type, sharding: &Option<TensorSharding>| {
             let unsupported = || unsupported!("a PJRT plugin takes and returns only arrays, not a {ty}");
             let ty = ty.as_tensor().ok_or_else(unsupported)?;
-            api::buffer_type(ty.dtype)?;
+            api::array_type(ty.dtype)?;
             let sharding = sharding.as_ref().filter(|sharding| sharding.mesh.only.is_none());
             let shard = sharding.map_or(Ok(ty.shape.clone()), |it| it.shard_shape(&ty.shape));
             let shard = shard.map_err(|why| type_error!("{why}"))?;
@@ -153,8 +141,7 @@ impl LoadedFunction {
             recv_callbacks: recv_lists.as_ptr(),
             num_send_ops: sends[0].len(),
             num_recv_ops: recvs[0].len(),
-            non_donatable_input_indices: kept.as_ptr(),
-            num_non_donatable_input_indices: kept.len()
+            non_donatable_input_indices: Span::of(&kept)
         });
         let call = arguments!(api::Execute {
             executable: self.handle.0,
@@ -211,8 +198,7 @@ fn without_checks(function: &Function) -> (Function, Vec<Inst>) {
             Default::default()
         }))
     });
-    let (mut function, mesh) =
-        (function.clone(), function.meshes().into_iter().max_by_key(|mesh| mesh.size()));
+    let (mut function, mesh) = (function.clone(), largest_mesh(function));
     // Without a sharding, XLA would choose one and not report it.
     let replicated =
         |&value: &Value| mesh.as_ref().map(|mesh| TensorSharding::replicated(mesh, body.ty(value).rank()));

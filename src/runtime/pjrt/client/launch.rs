@@ -6,6 +6,7 @@ use crate::devices::Topology;
 use crate::ir::*;
 use crate::passes::partitioned;
 use crate::runtime::device::{Launch, Placed, Placement, Sharding, Storage};
+use crate::runtime::pjrt::largest_mesh;
 
 pub(crate) struct PluginLaunch {
     function: LoadedFunction,
@@ -23,7 +24,7 @@ impl PluginLaunch {
         let ((mut entry, donated), mut outputs) = (without_tuples(entry, donated), Vec::new());
         // Every input and result gets a definite sharding, or XLA would choose one without reporting it. They get the
         // shardings that Tracelo's own partitioner chooses, provided that it keeps the function's mesh.
-        if let Some(mesh) = entry.meshes().into_iter().max_by_key(|mesh| mesh.size()) {
+        if let Some(mesh) = largest_mesh(&entry) {
             let ours = partitioned(program, &entry)?;
             let launch = Launch::new(&ours, placement, |count| Ok(Topology::cpu(count)))?;
             let is_on_mesh = ours.mesh.axes == mesh.axes;
@@ -37,10 +38,8 @@ impl PluginLaunch {
                         ours.filter(|_| is_on_mesh).map(|it| TensorSharding { mesh: mesh.clone(), ..it });
                     let replicated = || TensorSharding::replicated(&mesh, entry.body.ty(value).rank());
                     let chosen = ours.or(said.take()).unwrap_or_else(replicated);
-                    *said = Some(TensorSharding::closed(
-                        &chosen.mesh,
-                        chosen.dims.into_iter().map(|dim| dim.axes),
-                    ));
+                    let axes = chosen.dims.into_iter().map(|dim| dim.axes);
+                    *said = Some(TensorSharding::closed(&chosen.mesh, axes));
                 }
             }
         }
@@ -49,17 +48,13 @@ impl PluginLaunch {
 
     pub fn run(&self, inputs: Vec<Storage>) -> Result<Vec<Storage>> {
         let wrap = |(position, buffers): (usize, Buffers)| {
-            Storage::Placed(
-                Placed::on_plugin(buffers.into(), self.outputs.get(position).map(|it| &it.1)).into(),
-            )
+            Placed::on_plugin(buffers.into(), self.outputs.get(position).map(|it| &it.1))
         };
         Ok(self.function.run(inputs)?.into_iter().enumerate().map(wrap).collect())
     }
 
     pub fn place(&self, position: usize, input: &Storage) -> Result<Storage> {
-        Ok(Storage::Placed(
-            Placed::on_plugin(self.function.place(position, input)?, input.commitment()).into(),
-        ))
+        Ok(Placed::on_plugin(self.function.place(position, input)?, input.commitment()))
     }
 }
 
@@ -90,12 +85,8 @@ fn without_tuples(function: &Function, donated: &[usize]) -> (Function, Vec<usiz
     };
     let (params, results) = (owners(&body.params), owners(&body.results));
     let donated = params.iter().positions(|param| donated.contains(param)).collect();
-    if !body
-        .params
-        .iter()
-        .chain(&body.results)
-        .any(|&value| matches!(body.ty(value), Type::Tuple(_) | Type::Token))
-    {
+    let is_flat = |&value: &Value| !matches!(body.ty(value), Type::Tuple(_) | Type::Token);
+    if body.params.iter().chain(&body.results).all(is_flat) {
         return (function.clone(), donated);
     }
     let mut b = Builder::default();

@@ -59,22 +59,14 @@ impl Options {
     /// Converts the values to the API's form. The results point into `self`.
     pub(super) fn named_values(&self) -> Vec<NamedValue> {
         let named = |(name, value): &(String, Value)| {
-            let (r#type, int64_value, value_size) = match value {
+            let (r#type, bits, count) = match value {
                 Value::Text(text) => (api::STRING, text.as_ptr().expose_provenance() as u64, text.len()),
                 Value::Int(number) => (api::INT64, *number as u64, 1),
-                Value::Ints(numbers) => {
-                    (api::INT64_LIST, numbers.as_ptr().expose_provenance() as u64, numbers.len())
-                }
+                Value::Ints(list) => (api::INT64_LIST, list.as_ptr().expose_provenance() as u64, list.len()),
                 Value::Float(number) => (api::FLOAT, number.to_bits().into(), 1),
                 Value::Bool(flag) => (api::BOOL, (*flag).into(), 1),
             };
-            arguments!(NamedValue {
-                name: name.as_ptr(),
-                name_size: name.len(),
-                r#type,
-                int64_value,
-                value_size
-            })
+            NamedValue::new(name, r#type, bits, count)
         };
         self.values.iter().map(named).collect()
     }
@@ -125,10 +117,8 @@ unsafe extern "C" fn take_back(value: *mut u8) {
     // SAFETY: the address is from `lend`, and the plugin returns it once.
     unsafe {
         let start = value.sub(size_of::<usize>());
-        drop(Box::from_raw(std::ptr::slice_from_raw_parts_mut(
-            start,
-            size_of::<usize>() + start.cast::<usize>().read_unaligned(),
-        )));
+        let size = size_of::<usize>() + start.cast::<usize>().read_unaligned();
+        drop(Box::from_raw(std::ptr::slice_from_raw_parts_mut(start, size)));
     }
 }
 
@@ -139,8 +129,7 @@ macro_rules! getter {
             unsafe {
                 let arguments = &mut *arguments;
                 serve(arguments.user_arg, arguments.callback_error, |store| {
-                    let value =
-                        store.get(api::slice(arguments.key, arguments.key_size), $timeout(&*arguments))?;
+                    let value = store.get(arguments.key.get(), $timeout(&*arguments))?;
                     Ok(value.map(|value| {
                         (arguments.value, arguments.value_size) = (lend(&value), value.len());
                         arguments.value_deleter_callback = Some(take_back);
@@ -151,17 +140,13 @@ macro_rules! getter {
     };
 }
 
-getter!(get, KeyValueGet, |arguments: &KeyValueGet| Duration::from_millis(
-    arguments.timeout_in_ms.max(0) as u64
-));
+getter!(get, KeyValueGet, |it: &KeyValueGet| Duration::from_millis(it.timeout_in_ms.max(0) as u64));
 getter!(try_get, KeyValueTryGet, |_| Duration::ZERO);
 
 unsafe extern "C" fn put(arguments: *mut KeyValuePut) -> Handle {
     // SAFETY: as for the getters.
     unsafe {
-        let KeyValuePut { key, key_size, value, value_size, callback_error, user_arg, .. } = *arguments;
-        serve(user_arg, callback_error, |store| {
-            store.put(api::slice(key, key_size), api::slice(value, value_size)).map(Some)
-        })
+        let KeyValuePut { ref key, ref value, callback_error, user_arg, .. } = *arguments;
+        serve(user_arg, callback_error, |store| store.put(key.get(), value.get()).map(Some))
     }
 }

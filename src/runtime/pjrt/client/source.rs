@@ -1,14 +1,11 @@
 //! What a plugin is given to compile: the module, and XLA's options.
 
-use crate::runtime::pjrt::abi::proto::{
-    BuildOptions, CompileOptions, DeviceAssignment, Message, OptionOverride,
-};
-
 use super::Client;
+use super::api::proto::{BuildOptions, CompileOptions, DeviceAssignment, Message, OptionOverride};
 use crate::common::*;
 use crate::ir::*;
-use crate::passes::{Pass, VERSION_WITH_RECENT_OPS};
-use crate::{lower, passes};
+use crate::lower;
+use crate::passes::{self, Pass, VERSION_WITH_RECENT_OPS};
 
 /// Serializes a module whose `@main` is `entry`, with every function that it calls or names.
 pub(super) fn bytecode(client: &Client, program: &Program, entry: &Function) -> Result<Vec<u8>> {

@@ -1,15 +1,11 @@
 //! Serves a function's host channels while a plugin runs it. The plugin calls in from any thread, and may ask for a
 //! result before it has sent the operands.
 
-use std::ffi::c_void;
-
-use super::api::{self, Chunk, Handle, MakeError, Plugin, RecvInfo, SendInfo, arguments};
-use super::connection::Shared;
+use super::api::{self, Chunk, Handle, MakeError, Plugin, RecvInfo, SendInfo, Shared, arguments};
 use crate::channels::{Environment, HostOutput, HostType, HostView, LoadedCallback};
 use crate::common::*;
 use crate::ir::*;
-use crate::passes;
-use crate::passes::Pass;
+use crate::passes::{self, Pass};
 use tracelo_runtime::tensor::Buffer;
 
 /// Checks that every channel of the program has a closure of its type, and returns those closures.
@@ -21,7 +17,7 @@ pub(super) fn callbacks(program: &Program) -> Result<Vec<LoadedCallback>> {
     passes::check_bound(&passes::run(&[Pass::BindCallbacks], program)?)?;
     let callbacks = LoadedCallback::all(program);
     let types = callbacks.iter().flat_map(|it| it.0.operands.iter().chain(&it.0.results));
-    types.filter_map(HostType::dtype).try_for_each(|dtype| api::buffer_type(dtype).map(drop))?;
+    types.filter_map(HostType::dtype).try_for_each(|dtype| api::array_type(dtype).map(drop))?;
     Ok(callbacks)
 }
 
@@ -119,11 +115,8 @@ impl End<'_, '_> {
             bytes.len() == ty.byte_size(),
             error!(Plugin, "the plugin sent {} bytes for a {ty}", bytes.len())
         );
-        let tensor = ty
-            .ty
-            .as_tensor()
-            .map(|ty| Buffer::copy_of(&bytes).map(|it| Tensor::new(ty.clone(), it)))
-            .transpose()?;
+        let copy = |ty: &TensorType| Buffer::copy_of(&bytes).map(|buffer| Tensor::new(ty.clone(), buffer));
+        let tensor = ty.ty.as_tensor().map(copy).transpose()?;
         let view =
             tensor.as_ref().map(|tensor| HostView { ty: &ty, bytes: tensor.bytes(), shared: Some(tensor) });
         self.callback.send(&self.host.env, channel, view.as_ref())
@@ -132,22 +125,17 @@ impl End<'_, '_> {
 
 /// Builds the plugin's lists of send and recv callbacks for one device. They point into `ends`.
 pub(super) fn lists(ends: &[End]) -> (Vec<SendInfo>, Vec<RecvInfo>) {
-    ends.iter().partition_map(|end| {
+    let (mut sends, mut recvs) = (Vec::new(), Vec::new());
+    for end in ends {
         let (user_arg, loaded) = (std::ptr::from_ref(end).cast_mut().cast(), &end.callback.0);
+        let channel_id = if end.is_send { &loaded.sends } else { &loaded.recvs }[end.position].into();
         if end.is_send {
-            itertools::Either::Left(SendInfo {
-                channel_id: loaded.sends[end.position].into(),
-                user_arg,
-                send_callback: on_send,
-            })
+            sends.push(SendInfo { channel_id, user_arg, send_callback: on_send });
         } else {
-            itertools::Either::Right(RecvInfo {
-                channel_id: loaded.recvs[end.position].into(),
-                user_arg,
-                recv_callback: on_recv,
-            })
+            recvs.push(RecvInfo { channel_id, user_arg, recv_callback: on_recv });
         }
-    })
+    }
+    (sends, recvs)
 }
 
 unsafe extern "C" fn on_send(
@@ -155,7 +143,7 @@ unsafe extern "C" fn on_send(
     make_error: *const MakeError,
     _: usize,
     is_last: bool,
-    end: *mut c_void,
+    end: Handle,
 ) -> Handle {
     // SAFETY: the end is from `lists`, and outlives the call. The chunk is handed over.
     let (end, bytes) = unsafe { (&*end.cast::<End>(), chunk.read().into_vec()) };
@@ -166,7 +154,7 @@ unsafe extern "C" fn on_send(
     unsafe { (*make_error)(api::INTERNAL, message.as_ptr().cast(), message.len()) }
 }
 
-unsafe extern "C" fn on_recv(stream: Handle, end: *mut c_void) {
+unsafe extern "C" fn on_recv(stream: Handle, end: Handle) {
     // SAFETY: as for a send.
     let end = unsafe { &*end.cast::<End>() };
     end.host.waiting.lock().push((Shared(stream), end.callback, end.position));

@@ -1,32 +1,23 @@
 //! A module's `@main`, compiled for a grid of devices.
 
-use super::ports::{ends, mark_terms};
-use super::{Host, Port, Shard, transfers};
+use super::ports::mark_terms;
+use super::{Host, Port, transfers};
 use crate::channels::{Environment, LoadedCallback};
 use crate::common::*;
 use crate::compile::Start;
 use crate::devices::{self, Exchange};
-use crate::ir::{self, *};
-use crate::passes::{Pass, Stage};
+use crate::ir::*;
+use crate::lower;
+use crate::passes::{self, Pass, Stage};
 use crate::runtime::device::Placement;
+use crate::runtime::pjrt::abi::proto::BuildOptions;
+use crate::runtime::pjrt::largest_mesh;
 use crate::runtime::{Backend, Compilation, CompileOptions, CpuFunction, Native};
-use crate::{lower, passes};
+use tracelo_runtime::execute::Allocation;
 
 /// How many estimated cycles a function is emulated for before it is compiled. Emulating that many takes about as long
 /// as LLVM does for a small function.
 const EMULATED_CYCLES: usize = 100_000;
-
-pub struct Request {
-    pub replicas: usize,
-    pub partitions: usize,
-    /// Whether the module describes whole arrays, and not what each partition does.
-    pub is_whole: bool,
-    /// For the parameters and for the results, whether each one without a sharding may be given any. Those that may not
-    /// are replicated. A single flag applies to all.
-    pub may_propagate: [Vec<bool>; 2],
-    /// Machine code from an earlier call of [`Function::kernels`].
-    pub kernels: Option<Vec<u8>>,
-}
 
 pub struct Function {
     source: Program,
@@ -51,52 +42,40 @@ pub struct Cost {
 }
 
 impl Function {
-    /// Compiles `code`, which is in any form that [`Module::parse`](crate::Module::parse) reads.
-    pub fn compile(code: &[u8], request: &Request) -> Result<Self> {
-        let &Request { replicas, partitions, .. } = request;
+    /// Compiles `code`, which is in any form that [`Module::parse`](crate::Module::parse) reads. `kernels` is machine
+    /// code from an earlier call of [`Self::kernels`].
+    pub fn compile(code: &[u8], build: &BuildOptions, kernels: Option<&[u8]>) -> Result<Self> {
+        let [replicas, partitions] = build.grid();
         let source = passes::specialized(&lower::read_bytes("<module>", code)?, "main", None)?;
         let mut main = source.function("main")?.clone();
-        let mesh = main.meshes().into_iter().max_by_key(|mesh| mesh.size()).filter(|mesh| mesh.size() > 1);
+        let mesh = largest_mesh(&main).filter(|mesh| mesh.size() > 1);
         if let Some(mesh) = &mesh {
             let size = mesh.size();
             require!(
                 size == partitions,
                 invalid!("the module's mesh has {size} devices, but it is compiled for {partitions}")
             );
-            let lists = [
-                (&main.body.params, &mut main.param_shardings),
-                (&main.body.results, &mut main.result_shardings),
-            ];
-            for ((values, shardings), flags) in lists.into_iter().zip(&request.may_propagate) {
+            // A value without a sharding is replicated, unless its flag lets it have any. A single flag applies to all.
+            let close = |values: &[Value], shardings: &mut [Option<TensorSharding>], flags: &[bool]| {
                 for (position, (&value, sharding)) in values.iter().zip(shardings).enumerate() {
                     if flags.get(if flags.len() == 1 { 0 } else { position }) != Some(&true) {
-                        sharding.get_or_insert_with(|| {
-                            TensorSharding::replicated(mesh, main.body.ty(value).rank())
-                        });
+                        sharding.get_or_insert(TensorSharding::replicated(mesh, main.body.ty(value).rank()));
                     }
                 }
-            }
+            };
+            let Body { params, results, .. } = &*main.body;
+            close(params, &mut main.param_shardings, &build.allow_spmd_sharding_propagation_to_parameters);
+            close(results, &mut main.result_shardings, &build.allow_spmd_sharding_propagation_to_output);
         }
         mark_terms(&mut main)?;
-        let ports =
-            |main: &ir::Function, end: usize, chosen: &[Option<TensorSharding>]| -> Result<Vec<Port>> {
-                let (values, declared, attributes) = ends(main)[end];
-                let port = |(at, &value): (usize, &Value)| {
-                    let shardings = [declared, chosen].map(|all| all.get(at)?.as_ref());
-                    Port::new(main.body.ty(value), &attributes[at], shardings, partitions)
-                };
-                values.iter().enumerate().map(port).collect()
-            };
-        let is_shared = request.is_whole && mesh.is_none();
+        // With SPMD partitioning the module describes whole arrays, and not what each partition does.
+        let is_shared = build.use_spmd_partitioning && mesh.is_none();
         let at_once = replicas * if is_shared || mesh.is_some() { 1 } else { partitions };
         let options = CompileOptions {
             donated: main.param_attributes.iter().positions(Port::is_donated).collect(),
             callbacks: transfers::bindings(&source)?,
             threads: Some(rayon::current_num_threads() / at_once),
-            start: Start {
-                emulated_cycles: Some(EMULATED_CYCLES),
-                saved: request.kernels.as_deref().map(Arc::from),
-            },
+            start: Start { emulated_cycles: Some(EMULATED_CYCLES), saved: kernels.map(Arc::from) },
             // The search for NaNs would add a result that the caller does not expect.
             debug_nans: false,
             ..CompileOptions::default()
@@ -106,17 +85,19 @@ impl Function {
             Backend::Cpu(_, Some(launch)) => &launch.chosen,
             _ => &Default::default(),
         };
-        let (params, results) = (ports(&main, 0, &chosen[0])?, ports(&main, 1, &chosen[1])?);
-        Ok(Self {
-            source,
-            compilation,
-            bindings: options.callbacks,
-            replicas,
-            partitions,
-            is_shared,
-            params,
-            results,
-        })
+        let ports =
+            |values: &[Value], attributes: &[Attributes], shardings: [&[Option<TensorSharding>]; 2]| {
+                let port = |(at, &value): (usize, &Value)| {
+                    let shardings = shardings.map(|all| all.get(at)?.as_ref());
+                    Port::new(main.body.ty(value), &attributes[at], shardings, partitions)
+                };
+                values.iter().enumerate().map(port).collect::<Result<_>>()
+            };
+        let params = ports(&main.body.params, &main.param_attributes, [&main.param_shardings, &chosen[0]])?;
+        let results =
+            ports(&main.body.results, &main.result_attributes, [&main.result_shardings, &chosen[1]])?;
+        let bindings = options.callbacks;
+        Ok(Self { source, compilation, bindings, replicas, partitions, is_shared, params, results })
     }
 
     pub fn name(&self) -> &str {
@@ -136,10 +117,12 @@ impl Function {
 
     /// Runs the function. Arguments and results are listed for each device, replica by replica. No result shares its
     /// memory.
-    pub fn run(&self, arguments: Vec<Vec<Shard>>, host: impl Host + 'static) -> Result<Vec<Vec<Shard>>> {
+    pub fn run(
+        &self,
+        mut arguments: Vec<Vec<Tensor>>,
+        host: impl Host + 'static,
+    ) -> Result<Vec<Vec<Tensor>>> {
         let arrays = |ports| <[Port]>::iter(ports).filter(|port| port.shard.is_some()).enumerate();
-        let mut arguments: Vec<Vec<Tensor>> =
-            arguments.into_iter().map(|own| own.into_iter().map(|shard| shard.0).collect()).collect();
         assert_eq!(arguments.len(), self.replicas * self.partitions, "the caller has counted the devices");
         arrays(&self.params).try_for_each(|(position, port)| port.carry(&mut arguments, position, true))?;
 
@@ -161,7 +144,7 @@ impl Function {
             results = results.into_iter().flat_map(|own| std::iter::repeat_n(own, sharers)).collect();
         }
         arrays(&self.results).try_for_each(|(position, port)| port.carry(&mut results, position, false))?;
-        results.into_iter().map(|own| own.into_iter().map(|it| Shard(it).unshared()).collect()).collect()
+        results.into_iter().map(|own| own.into_iter().map(|it| Ok(it.unshared()?)).collect()).collect()
     }
 
     /// The module, in a form that [`Self::compile`] takes.
@@ -176,20 +159,14 @@ impl Function {
 
     /// Returns the program that each device runs, as MLIR bytecode of plain StableHLO.
     pub fn partitioned(&self) -> Result<Vec<u8>> {
-        let program = passes::run(
-            &[Pass::Inline, Pass::Dce, Pass::LowerLinalg, Pass::ExpandChlo],
-            self.compilation.program(Stage::Partitioned),
-        )?;
+        let to_plain = [Pass::Inline, Pass::Dce, Pass::LowerLinalg, Pass::ExpandChlo];
+        let program = passes::run(&to_plain, self.compilation.program(Stage::Partitioned))?;
         lower::bytecode(&Program { name: self.source.name.clone(), ..program })
     }
 
     pub fn cost(&self) -> Cost {
         let native = self.native();
-        let reused = native
-            .plan
-            .buffers
-            .iter()
-            .filter(|it| matches!(it.allocation, tracelo_runtime::execute::Allocation::Donated(_)));
+        let reused = native.plan.buffers.iter().filter(|it| matches!(it.allocation, Allocation::Donated(_)));
         Cost {
             flops: native.plan.dispatches().map(|dispatch| dispatch.origin.flops).sum(),
             bytes_accessed: native.plan.dispatches().map(|dispatch| dispatch.origin.bytes).sum(),

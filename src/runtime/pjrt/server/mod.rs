@@ -4,16 +4,11 @@
 
 mod function;
 mod ports;
-mod shard;
 mod transfers;
 
-pub use function::{Cost, Function, Request};
-pub use ports::{Port, Tiling};
-pub use shard::Shard;
-pub use transfers::Host;
-
-use crate::common::*;
-use tracelo_runtime::tensor::DType;
+pub use function::{Cost, Function};
+pub use ports::Port;
+pub use transfers::{Host, clear_spare_bits};
 
 /// The newest StableHLO whose portable artifacts can be read, and the oldest.
 pub const STABLEHLO_VERSIONS: [[u32; 3]; 2] = {
@@ -21,14 +16,4 @@ pub const STABLEHLO_VERSIONS: [[u32; 3]; 2] = {
     let (newest, oldest) = (Version::NEWEST, Version::OLDEST);
     [[newest.0, newest.1, newest.2], [oldest.0, oldest.1, oldest.2]]
 };
-pub const DTYPES: &[DType] = DType::ALL;
 pub const MOST_DEVICES: usize = crate::ir::MOST_DEVICES;
-
-pub fn error(kind: ErrorKind, message: String) -> Error {
-    Error::new(kind, message)
-}
-
-/// Turns a panic into an error.
-pub fn guarded<T>(what: &str, code: impl FnOnce() -> Result<T>) -> Result<T> {
-    tracelo_runtime::error::guarded(ErrorKind::Internal, format_args!("{what}"), code)
-}

@@ -2,41 +2,20 @@
 
 use crate::common::*;
 use crate::ir::*;
-
+use crate::runtime::pjrt::abi::proto::OpSharding;
+use crate::runtime::pjrt::{ALIAS, DONOR};
 use crate::tensor::{IndexDomain, assemble, whole};
 
 pub struct Port {
-    /// The dtype and shape of each shard. A token has none.
-    pub shard: Option<(DType, Vec<usize>)>,
-    pub tiling: Tiling,
+    /// The type of each shard. A token has none.
+    pub shard: Option<TensorType>,
+    pub sharding: OpSharding,
     pub memory_kind: Option<String>,
     /// The layout that was asked for, as XLA writes it.
     pub layout: Option<String>,
     pub is_donated: bool,
     /// Each device's block as the caller holds it and as the function wants it, if those differ.
     pub(super) blocks: Option<[Vec<IndexDomain>; 2]>,
-}
-
-/// Which part of an array each partition holds.
-#[derive(Default)]
-pub struct Tiling {
-    /// The number of parts that each axis is split into.
-    pub parts: Vec<usize>,
-    /// How many partitions have copies of each part, and how many have terms that add up to it.
-    pub copies: usize,
-    pub terms: usize,
-    /// The partitions, in row-major order of part, copy and term.
-    pub partitions: Vec<usize>,
-}
-
-/// The parameters or the results of a function, with their shardings and attributes.
-pub(super) type End<'a> = (&'a [Value], &'a [Option<TensorSharding>], &'a [Attributes]);
-
-pub(super) fn ends(function: &Function) -> [End<'_>; 2] {
-    [
-        (&function.body.params, &function.param_shardings, &function.param_attributes),
-        (&function.body.results, &function.result_shardings, &function.result_attributes),
-    ]
 }
 
 fn text<'a>(attributes: &'a Attributes, name: &str) -> Option<&'a str> {
@@ -82,10 +61,10 @@ impl Port {
         let is_reported =
             terms.is_empty() || partitions == 1 || (outer == declared && blocks[0] == blocks[1]);
         require!(is_reported, unsupported!("an unreduced parameter or result needs a definite sharding"));
+        let shape = blocks[0][0].iter().map(|range| range.len()).collect();
         Ok(Self {
-            shard: tensor
-                .map(|tensor| (tensor.dtype, blocks[0][0].iter().map(|range| range.len()).collect())),
-            tiling: outer.map(|sharding| Tiling::of(sharding, &terms)).unwrap_or_default(),
+            shard: tensor.map(|tensor| TensorType { dtype: tensor.dtype, shape }),
+            sharding: outer.map(|sharding| for_xla(sharding, &terms)).unwrap_or_default(),
             memory_kind: text(attributes, "mhlo.memory_kind").map(String::from),
             layout: text(attributes, "mhlo.layout_mode").filter(|it| it.starts_with('{')).map(String::from),
             is_donated: Self::is_donated(attributes),
@@ -94,8 +73,7 @@ impl Port {
     }
 
     pub(super) fn is_donated(attributes: &Attributes) -> bool {
-        text(attributes, "tf.aliasing_output").is_some()
-            || text(attributes, "jax.buffer_donor") == Some("true")
+        text(attributes, ALIAS).is_some() || text(attributes, DONOR) == Some("true")
     }
 
     /// Reshards every device's array at `position` from the caller's blocks to the function's, or back.
@@ -113,30 +91,32 @@ impl Port {
     }
 }
 
-impl Tiling {
-    fn of(sharding: &TensorSharding, unreduced: &[usize]) -> Self {
-        let (mesh, split) = (&sharding.mesh, sharding.axes().collect_vec());
-        let others = (0..mesh.axes.len())
-            .filter(|axis| !split.contains(axis) && !unreduced.contains(axis))
-            .collect_vec();
-        Self {
-            parts: sharding.dims.iter().map(|dim| mesh.parts(&dim.axes)).collect(),
-            copies: mesh.parts(&others),
-            terms: mesh.parts(unreduced),
-            partitions: mesh.groups(&[&split, &others, unreduced].concat())[0]
-                .iter()
-                .map(|&id| id as usize)
-                .collect(),
-        }
+/// Converts a sharding to XLA's form, which lists the partitions in row-major order of part, copy and term.
+fn for_xla(sharding: &TensorSharding, unreduced: &[usize]) -> OpSharding {
+    let (mesh, split) = (&sharding.mesh, sharding.axes().collect_vec());
+    let is_other = |axis: &usize| !split.contains(axis) && !unreduced.contains(axis);
+    let others = (0..mesh.axes.len()).filter(is_other).collect_vec();
+    let (copies, terms) = (mesh.parts(&others), mesh.parts(unreduced));
+    let groups = [(copies, OpSharding::REPLICATED), (terms, OpSharding::UNREDUCED)].into_iter();
+    if let Some((_, r#type)) = groups.clone().find(|group| group.0 == mesh.size()) {
+        return OpSharding { r#type, ..OpSharding::default() };
+    }
+    let (counts, kinds): (Vec<_>, Vec<_>) = groups.filter(|group| group.0 > 1).unzip();
+    let parts = sharding.dims.iter().map(|dim| mesh.parts(&dim.axes));
+    OpSharding {
+        r#type: OpSharding::TILED,
+        tile_assignment_dimensions: parts.chain(counts).map(|count| count as i64).collect(),
+        tile_assignment_devices: mesh.groups(&[&split, &others, unreduced].concat()).swap_remove(0),
+        replicate_on_last_tile_dim: copies > 1 && terms == 1,
+        last_tile_dims: if terms > 1 { kinds } else { Vec::new() },
     }
 }
 
 /// Tells the partitioner which devices hold terms of a sum.
 pub(super) fn mark_terms(function: &mut Function) -> Result<()> {
     let shardings = function.param_shardings.iter().chain(&function.result_shardings);
-    for (sharding, attributes) in
-        shardings.zip(function.param_attributes.iter_mut().chain(&mut function.result_attributes))
-    {
+    let attributes = function.param_attributes.iter_mut().chain(&mut function.result_attributes);
+    for (sharding, attributes) in shardings.zip(attributes) {
         let axes = unreduced(attributes, sharding.as_ref())?;
         if let Some(sharding) = sharding.as_ref().filter(|it| it.mesh.parts(&axes) > 1) {
             attributes.push(sharding.mesh.terms(&axes));

@@ -1,10 +1,10 @@
 //! Joins a program's host channels to its caller.
 
-use super::Shard;
 use crate::channels::{HostFunction, HostType, LoadedCallback};
 use crate::common::*;
 use crate::ir::*;
 use crate::runtime::slots::slot;
+use tracelo_runtime::tensor::Buffer;
 
 /// The caller's end of the channels, for one call. Each device calls it from its own thread.
 pub trait Host: Send + Sync {
@@ -15,23 +15,22 @@ pub trait Host: Send + Sync {
 
 /// Makes a callback for each host channel of the program. Each calls the closure at its own position in [`closures`].
 pub(super) fn bindings(program: &Program) -> Result<Vec<LoadedCallback>> {
-    let (mut channels, mut bodies) = (indexmap::IndexMap::new(), vec![&program.function("main")?.body]);
-    let mut seen = FxHashSet::default();
+    let mut channels = indexmap::IndexMap::new();
+    let (mut bodies, mut seen) = (vec![&program.function("main")?.body], FxHashSet::default());
     while let Some(body) = bodies.pop() {
         for inst in body.insts.iter().filter(|inst| inst.has_effects()) {
             bodies.extend(inst.regions.iter().map(|it| &it.body).filter(|it| seen.insert(Arc::as_ptr(it))));
-            let (transfer, values) = match &inst.op {
-                Op::Send(transfer) if transfer.is_host_transfer => (transfer, &inst.operands[..]),
-                Op::Recv { transfer, .. } if transfer.is_host_transfer => (transfer, &inst.results[..]),
+            let (transfer, types) = match &inst.op {
+                Op::Send(transfer) if transfer.is_host_transfer => (transfer, body.types(&inst.operands)),
+                Op::Recv { transfer, .. } if transfer.is_host_transfer => {
+                    (transfer, body.types(&inst.results))
+                }
                 _ => continue,
             };
-            let (Ok(channel), [Type::Tensor(ty), _]) =
-                (u16::try_from(transfer.channel.handle), &body.types(values)[..])
+            let (Ok(channel), [Type::Tensor(ty), _]) = (u16::try_from(transfer.channel.handle), &types[..])
             else {
-                let name = inst.op.name();
-                return Err(
-                    unsupported!("{name} must carry one array, on a channel below 65536").at(&inst.location)
-                );
+                let error = unsupported!("{} must carry one array, on a channel below 65536", inst.op.name());
+                return Err(error.at(&inst.location));
             };
             channels.insert(channel, (matches!(inst.op, Op::Send(_)), HostType::of(ty.clone())));
         }
@@ -55,16 +54,23 @@ pub(super) fn closures(
         HostFunction::from_fn("host", move |_, operands, results| {
             for operand in operands {
                 let mut bytes = operand.bytes.to_vec();
-                operand.ty.dtype().inspect(|&dtype| Shard::clear_spare_bits(dtype, &mut bytes));
+                operand.ty.dtype().inspect(|&dtype| clear_spare_bits(dtype, &mut bytes));
                 host.send(device, channel, bytes)?;
             }
             for result in results {
-                let (bytes, ty) = (host.recv(device, channel, result.bytes.len())?, result.ty);
-                let dtype = ty.dtype().expect("a channel carries an array");
-                result.set_tensor(&Shard::filled(dtype, ty.shape(), |it| it.copy_from_slice(&bytes))?.0)?;
+                let buffer = Buffer::copy_of(&host.recv(device, channel, result.bytes.len())?)?;
+                let ty = result.ty.ty.as_tensor().expect("a channel carries an array");
+                result.set_tensor(&Tensor::from_raw(ty.clone(), buffer))?;
             }
             Ok(())
         })
     };
     bindings.iter().map(closure).collect()
+}
+
+/// Clears the spare bits of narrow elements in a copy of an array's bytes, as NumPy expects.
+pub fn clear_spare_bits(dtype: DType, bytes: &mut [u8]) {
+    if dtype.bits() < 8 && dtype.kind() == Kind::Signed {
+        bytes.iter_mut().for_each(|byte| *byte &= (1 << dtype.bits()) - 1);
+    }
 }
