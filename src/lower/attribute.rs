@@ -81,8 +81,7 @@ impl<'a> Attr<'a> {
             Self::Ints(items) => write!(f, "[{}]", joined(items)),
             Self::Bools(items) => write!(f, "[{}]", joined(items)),
             Self::List(items) => {
-                let items: Vec<_> = items.iter().map(|item| item.bare().to_string()).collect();
-                write!(f, "[{}]", items.join(", "))
+                write!(f, "[{}]", items.iter().map(|item| item.bare().to_string()).join(", "))
             }
             Self::Enum { case, .. } => f.write_str(case),
             Self::Layouts(layouts) => {

@@ -2,8 +2,8 @@
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 
 use crate::common::*;
 use crate::ir::*;
@@ -36,11 +36,8 @@ impl<'a> Input<'a> {
     }
 
     pub fn of_file(name: &'a str, file: File, length: usize) -> Self {
-        Self::new(
-            name,
-            length,
-            Bytes::File { file, pages: vec![OnceCell::new(); length.div_ceil(PAGE_BYTES)] },
-        )
+        let pages = vec![OnceCell::new(); length.div_ceil(PAGE_BYTES)];
+        Self::new(name, length, Bytes::File { file, pages })
     }
 
     fn new(name: &'a str, length: usize, bytes: Bytes<'a>) -> Self {
@@ -63,11 +60,8 @@ impl<'a> Input<'a> {
         match &self.bytes {
             Bytes::Memory(bytes) => out.copy_from_slice(&bytes[at..][..out.len()]),
             Bytes::File { file, pages } => {
-                let read = |at: usize, out: &mut [u8]| {
-                    let outcome =
-                        { file }.seek(SeekFrom::Start(at as u64)).and_then(|_| { file }.read_exact(out));
-                    outcome.map_err(|error| io_error("read", self.name.as_ref(), error))
-                };
+                let failed = |error| io_error("read", self.name.as_ref(), error);
+                let read = |at: usize, out: &mut [u8]| file.read_exact_at(out, at as u64).map_err(failed);
                 let (start, within) = (at - at % PAGE_BYTES, at % PAGE_BYTES);
                 if out.is_empty() || within + out.len() > PAGE_BYTES {
                     return read(at, out);

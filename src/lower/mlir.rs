@@ -9,18 +9,19 @@ use melior::ir::attribute::{
 use melior::ir::operation::{OperationBuilder, OperationLike, OperationMutLike, OperationPrintingFlags};
 use melior::ir::r#type::{FunctionType, RankedTensorType};
 use melior::ir::{self as mlir, Attribute, Block, BlockLike, Identifier, RegionLike, TypeLike, ValueLike};
+use melior::pass::{PassManager, transform};
 
-use super::attribute::{Attr, Named, from_carried};
+use super::attribute::{Attr, Named};
 use super::ops::Generic;
 use super::read::Source;
-use super::shardy;
 use super::spelling::Mlir;
-use super::symbols::Symbols;
+use super::symbols::{Symbols, module_attributes};
+use super::{UpstreamPass, read_bytes};
 use crate::common::*;
 use crate::ir::*;
 
 /// Builds the program as an MLIR module and calls `lend` with it. No MLIR handle outlives that call.
-pub(super) fn with_module<T>(
+fn with_module<T>(
     program: &Program,
     lend: impl FnOnce(&Context, &mut mlir::Module) -> Result<T>,
 ) -> Result<T> {
@@ -46,6 +47,25 @@ pub(crate) fn generic_text(program: &Program, locations: bool) -> Result<String>
     })?)
 }
 
+impl UpstreamPass {
+    /// Runs the pass on an MLIR module and reads that back. What MLIR cannot hold, such as a closure, is lost.
+    pub fn run(self, program: &Program) -> Result<Program> {
+        with_module(program, |context, module| {
+            let manager = PassManager::new(context);
+            // MLIR's verifier cannot follow a call out of an unregistered op's region; reading verifies instead.
+            manager.enable_verifier(false);
+            manager.add_pass(match self {
+                Self::Canonicalize => transform::create_canonicalizer(),
+                Self::Sccp => transform::create_sccp(),
+                Self::StripDebugInfo => transform::create_strip_debug_info(),
+                Self::SymbolPrivatize => transform::create_symbol_privatize(),
+            });
+            manager.run(module).map_err(mlir_failure)?;
+            read_bytes("<mlir>", &module.as_operation().write_bytecode())
+        })
+    }
+}
+
 /// Rewrites hexadecimal boolean constants as lists, which every version of MLIR reads. MLIR 22 packs large ones into
 /// bits, and later versions reject that.
 fn booleans_as_lists(text: &str) -> Result<String> {
@@ -65,7 +85,7 @@ fn booleans_as_lists(text: &str) -> Result<String> {
     Ok(out + rest.trim_end() + "\n")
 }
 
-pub(super) fn mlir_failure(error: melior::Error) -> Error {
+fn mlir_failure(error: melior::Error) -> Error {
     internal!("MLIR failed: {error}")
 }
 
@@ -80,15 +100,11 @@ fn lower<'c>(context: &'c Context, program: &Program) -> Result<mlir::Module<'c>
         ops: FxHashMap::default(),
     };
     let mut module = mlir::Module::new(mlir::Location::unknown(context));
-    let mut attributes = from_carried(&program.attributes);
-    attributes.extend(program.name.as_deref().map(|name| ("sym_name".into(), Attr::String(name.into()))));
-    for (name, value) in &attributes {
+    for (name, value) in &module_attributes(program) {
         module.as_operation_mut().set_attribute(name, lowering.attribute(value)?);
     }
-    for (name, mesh) in &symbols.meshes {
-        let mesh = Attr::Text(format!("#sdy.mesh{}", shardy::mesh(mesh)).into());
-        let attributes =
-            lowering.named(&vec![("mesh".into(), mesh), ("sym_name".into(), Attr::String(name.into()))])?;
+    for mesh in symbols.mesh_attributes() {
+        let attributes = lowering.named(&mesh)?;
         let builder = OperationBuilder::new("sdy.mesh", mlir::Location::unknown(context));
         module.body().append_operation(builder.add_attributes(&attributes).build().map_err(mlir_failure)?);
     }
@@ -115,11 +131,7 @@ struct Lowering<'c, 'p> {
 impl<'c, 'p> Lowering<'c, 'p> {
     fn function(&mut self, function: &'p Function) -> Result<mlir::Operation<'c>> {
         let body = &*function.body;
-        let mut named = from_carried(&function.attributes);
-        named.push(("sym_name".into(), Attr::String((&*function.name).into())));
-        let visibility = if function.public { "public" } else { "private" };
-        named.push(("sym_visibility".into(), Attr::String(visibility.into())));
-        named.extend(self.symbols.signature_annotations(function).map(|(name, lists)| (name.into(), lists)));
+        let named = self.symbols.function_attributes(function);
         let mut attributes = self.named(&named).map_err(|error| error.at(&function.location))?;
         let [params, results] = [&body.params, &body.results]
             .map(|values| values.iter().map(|&value| self.ty(body.ty(value))).collect_vec());
@@ -189,17 +201,15 @@ impl<'c, 'p> Lowering<'c, 'p> {
             }
         };
         let builder = OperationBuilder::new(name, location).add_attributes(attributes).add_results(&types);
-        builder
-            .add_operands(&look_up(values, &operands))
-            .add_regions_vec(regions)
-            .build()
-            .map_err(mlir_failure)
+        let operands = look_up(values, &operands);
+        builder.add_operands(&operands).add_regions_vec(regions).build().map_err(mlir_failure)
     }
 
     fn named(&mut self, entries: &Named) -> Result<NamedAttributes<'c>> {
+        let context = self.context;
         entries
             .iter()
-            .map(|(name, value)| Ok((Identifier::new(self.context, name), self.attribute(value)?)))
+            .map(|(name, value)| Ok((Identifier::new(context, name), self.attribute(value)?)))
             .collect()
     }
 

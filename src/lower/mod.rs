@@ -11,8 +11,6 @@ mod load;
 #[cfg_attr(not(feature = "jit"), path = "no_mlir.rs")]
 mod mlir;
 mod ops;
-#[cfg(feature = "jit")]
-mod pass_manager;
 mod print;
 mod read;
 mod shardy;

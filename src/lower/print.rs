@@ -199,10 +199,8 @@ impl Printer<'_> {
         };
         let pretty = Pretty::of(generic.name).filter(|pretty| match pretty.layout {
             _ if inst.op.foreign_name().is_some() => {
-                regions.is_empty()
-                    && generic.carried.is_empty()
-                    && pretty.clauses.is_empty()
-                    && pretty.layout == Layout::Plain
+                let is_plain = pretty.layout == Layout::Plain && pretty.clauses.is_empty();
+                is_plain && regions.is_empty() && generic.carried.is_empty()
             }
             Layout::Constant | Layout::CheckConstant if is_deferred => false,
             Layout::While | Layout::AttributesFirst if is_deferred => !operands.is_empty() && is_uniform(),
@@ -219,11 +217,8 @@ impl Printer<'_> {
             return write!(self.out, "{} : {types}", optional_dictionary("", &generic.carried));
         };
         // Directly inside a function, `func` is the default dialect.
-        self.out.push_str(if self.depth == 2 {
-            generic.name.trim_start_matches("func.")
-        } else {
-            generic.name
-        });
+        let name = if self.depth == 2 { generic.name.trim_start_matches("func.") } else { generic.name };
+        self.out.push_str(name);
         let mut attributes = generic.inherent;
         attributes.extend(generic.carried);
         attributes.sort_by(|a, b| a.0.cmp(&b.0));
@@ -267,10 +262,8 @@ impl Printer<'_> {
         let (region, body) = (&inst.regions[0], &inst.regions[0].body);
         let applied = region.as_combiner().filter(|_| inst.operands.len() == 2).filter(|op| {
             let (inner, promotes) = (&body.insts[0], body.ty(body.results[0]) != scope.body.ty(inits[0]));
-            op.is_commutative()
-                && !promotes
-                && inner.operands[..] == body.params
-                && inner.attributes.is_empty()
+            let is_plain = inner.operands[..] == body.params && inner.attributes.is_empty();
+            op.is_commutative() && !promotes && is_plain
         });
         if let Some(op) = applied {
             write!(self.out, " applies {}", op.name())?;
@@ -310,12 +303,8 @@ impl Printer<'_> {
 
     fn while_loop(&mut self, scope: &Scope, inst: &Inst, attributes: &Named) -> fmt::Result {
         let carries = self.fresh_names(Stem::LoopCarry, inst.operands.len());
-        let bindings = carries.iter().zip(&inst.operands);
-        write!(
-            self.out,
-            "({})",
-            joined(bindings.map(|(name, &init)| format!("{name} = {}", scope.name(init))))
-        )?;
+        let binding = |(name, &init)| format!("{name} = {}", scope.name(init));
+        write!(self.out, "({})", joined(carries.iter().zip(&inst.operands).map(binding)))?;
         if !carries.is_empty() {
             write!(self.out, " : {}", joined(scope.types(&inst.operands).map(Mlir)))?;
         }

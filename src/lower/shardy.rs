@@ -43,16 +43,12 @@ impl Symbols {
         Attr::Text(format!("{PER_VALUE}<{}>", self.shardings(shardings)).into())
     }
 
-    /// The `arg_attrs` and `res_attrs` that a function has.
-    pub fn signature_annotations<'a>(
-        &self,
-        function: &'a Function,
-    ) -> impl Iterator<Item = (&'static str, Attr<'a>)> + use<'a> {
-        let params = self.annotations(&function.param_attributes, &function.param_shardings);
-        let results = self.annotations(&function.result_attributes, &function.result_shardings);
-        let both = [("arg_attrs", params), ("res_attrs", results)].into_iter();
-        let given = both.filter(|(_, lists)| lists.iter().any(|list| !list.is_empty()));
-        given.map(|(name, lists)| (name, Attr::List(lists.into_iter().map(Attr::Dictionary).collect())))
+    /// The attributes of each `sdy.mesh` op.
+    pub fn mesh_attributes(&self) -> impl Iterator<Item = Named<'_>> {
+        self.meshes.iter().map(|(name, grid)| {
+            let text = Attr::Text(format!("#sdy.mesh{}", mesh(grid)).into());
+            vec![("mesh".into(), text), ("sym_name".into(), Attr::String(name.into()))]
+        })
     }
 
     /// All the attributes of each of a function's parameters, or of its results.

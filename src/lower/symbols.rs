@@ -1,5 +1,6 @@
 //! Gives every callee of a program a function of its own.
 
+use super::attribute::{Attr, Named, from_carried};
 use crate::common::*;
 use crate::ir::*;
 
@@ -13,6 +14,12 @@ pub(super) struct Symbols {
     by_name: FxHashMap<Arc<str>, usize>,
     suffixes: FxHashMap<Arc<str>, usize>,
     visited: BodyCache<()>,
+}
+
+pub(super) fn module_attributes(program: &Program) -> Named<'_> {
+    let mut attributes = from_carried(&program.attributes);
+    attributes.extend(program.name.as_deref().map(|name| ("sym_name".into(), Attr::String(name.into()))));
+    attributes
 }
 
 impl Symbols {
@@ -32,6 +39,22 @@ impl Symbols {
             symbols.meshes.push((name, mesh));
         }
         Ok(symbols)
+    }
+
+    /// All the attributes of a `func.func` but its type.
+    pub fn function_attributes<'a>(&self, function: &'a Function) -> Named<'a> {
+        let mut attributes = from_carried(&function.attributes);
+        let visibility = if function.public { "public" } else { "private" };
+        attributes.push(("sym_name".into(), Attr::String((&*function.name).into())));
+        attributes.push(("sym_visibility".into(), Attr::String(visibility.into())));
+        let params = self.annotations(&function.param_attributes, &function.param_shardings);
+        let results = self.annotations(&function.result_attributes, &function.result_shardings);
+        for (name, lists) in [("arg_attrs", params), ("res_attrs", results)] {
+            if lists.iter().any(|list| !list.is_empty()) {
+                attributes.push((name.into(), Attr::List(lists.into_iter().map(Attr::Dictionary).collect())));
+            }
+        }
+        attributes
     }
 
     pub fn mesh_name(&self, mesh: &Arc<LogicalMesh>) -> &str {

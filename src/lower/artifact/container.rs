@@ -145,21 +145,14 @@ impl Tables {
     }
 
     pub fn node(&mut self, name: &str, attributes: Option<usize>, location: &Location) -> Node {
-        Node {
-            name: intern(&mut self.op_names, name.into()),
-            attributes,
-            location: self.location(location),
-            ..Node::default()
-        }
+        let name = intern(&mut self.op_names, name.into());
+        Node { name, attributes, location: self.location(location), ..Node::default() }
     }
 
     /// Returns the bytes of the file. `values` is the number of values that `root` and all the ops in it define.
     pub fn finish(mut self, producer: &str, root: &Node, values: usize) -> Vec<u8> {
-        let mut ops = Ops {
-            bytes: Bytes::of(&[2]),
-            numbers: vec![0; values],
-            unknown_location: self.location(&Location::Unknown),
-        };
+        let unknown_location = self.location(&Location::Unknown);
+        let mut ops = Ops { bytes: Bytes::of(&[2]), numbers: vec![0; values], unknown_location };
         ops.node(root, 0);
 
         let op_names = std::mem::take(&mut self.op_names);
@@ -170,24 +163,22 @@ impl Tables {
             names = names.then(&Bytes::of(&[position(dialect), 1, self.string(name.as_bytes())]).0);
         }
         let entries = || self.attributes.iter().chain(&self.types);
-        let offsets =
-            entries().fold(Bytes::of(&[self.attributes.len(), self.types.len()]), |bytes, entry| {
-                let length: usize = entry.parts().map(<[u8]>::len).iter().sum();
-                bytes.then(
-                    &Bytes::of(&[
-                        entry.dialect.map_or(0, position),
-                        1,
-                        length << 1 | usize::from(entry.dialect.is_some()),
-                    ])
-                    .0,
-                )
-            });
+        let mut offsets = vec![self.attributes.len(), self.types.len()];
+        for entry in entries() {
+            let length: usize = entry.parts().map(<[u8]>::len).iter().sum();
+            offsets.extend([
+                entry.dialect.map_or(0, position),
+                1,
+                length << 1 | usize::from(entry.dialect.is_some()),
+            ]);
+        }
         let lengths =
             Bytes::default().indices(&self.strings.iter().rev().map(|it| it.len() + 1).collect_vec());
         let strings = self.strings.iter().fold(lengths, |bytes, string| bytes.then(string).then(&[0]));
 
         let data = entries().flat_map(Entry::parts).collect_vec();
-        let sections = [&[&strings.0[..]][..], &[&names.0], &data, &[&offsets.0], &[&ops.bytes.0]];
+        let sections =
+            [&[&strings.0[..]][..], &[&names.0], &data, &[&Bytes::of(&offsets).0], &[&ops.bytes.0]];
         let mut file = Bytes(MAGIC.into()).number(0).then(producer.as_bytes()).then(&[0]);
         for (id, parts) in (0..).zip(sections) {
             let header = file.then(&[id]).number(parts.iter().map(|part| part.len() as u64).sum());

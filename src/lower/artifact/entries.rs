@@ -35,10 +35,8 @@ impl Writer<'_> {
                 let number = dtype.filter(|it| !it.is_complex()).and_then(|dtype| element_of(attr, dtype));
                 let number = number.ok_or_else(|| unsupported!("VHLO has no number {attr}"))?;
                 let (dtype, bits) = (number.dtype(), number.bits_at(0));
-                let header = Bytes::of(&[
-                    if dtype.is_float() { 8 } else { 9 },
-                    self.scalar_type(name.trim_start_matches('s'))?,
-                ]);
+                let ty = self.scalar_type(name.trim_start_matches('s'))?;
+                let header = Bytes::of(&[if dtype.is_float() { 8 } else { 9 }, ty]);
                 if dtype.bits() <= 8 { header.then(&[bits as u8]) } else { header.signed(bits as i64) }
             }
             Attr::String(text) | Attr::Symbol(text) => Bytes::of(&[14, self.tables.string(text.as_bytes())]),
@@ -61,10 +59,8 @@ impl Writer<'_> {
                 Bytes::of(&[17, self.tables.ty(signature)])
             }
             Attr::Enum { family, case } => {
-                let known = ENUMS
-                    .iter()
-                    .find(|it| it.0 == *family)
-                    .and_then(|it| Some((it.1[0], it.2.iter().position(|it| it == case)?)));
+                let cases = ENUMS.iter().find(|it| it.0 == *family);
+                let known = cases.and_then(|it| Some((it.1[0], it.2.iter().position(|it| it == case)?)));
                 let (code, case) = known.ok_or_else(|| unsupported!("VHLO has no {attr}"))?;
                 Bytes::of(&[code as usize, case])
             }
@@ -72,12 +68,11 @@ impl Writer<'_> {
                 self.record(name, Fields(fields.clone())).map_err(|why| unsupported!("{attr}: {why}"))?
             }
             Attr::Text(text) if text.starts_with("dense<") => {
-                return self.dense(&Source::new("<attribute>", text.as_bytes()).read_literal()?, "index");
+                return self.dense(&Source::of(text).read_literal()?, "index");
             }
-            Attr::Text(text) if attr.is_string() => Bytes::of(&[
-                14,
-                self.tables.string(&Source::new("<attribute>", text.as_bytes()).read_string()?),
-            ]),
+            Attr::Text(text) if attr.is_string() => {
+                Bytes::of(&[14, self.tables.string(&Source::of(text).read_string()?)])
+            }
             Attr::Text(name) if SCALAR_TYPES.iter().flat_map(|it| it.1).any(|it| it.1 == name) => {
                 Bytes::of(&[17, self.scalar_type(name)?])
             }
@@ -100,10 +95,8 @@ impl Writer<'_> {
             }
             "result_accuracy" => {
                 let mode = fields.required::<Attr>("mode")?.to_string();
-                let mode = ACCURACY_MODES
-                    .iter()
-                    .position(|known| mode.contains(known))
-                    .ok_or("its mode is unknown")?;
+                let mode = ACCURACY_MODES.iter().position(|known| mode.contains(known));
+                let mode = mode.ok_or("its mode is unknown")?;
                 let mut bytes = Bytes::of(&[20]);
                 for name in ["atol", "rtol"] {
                     bytes = bytes.signed(fields.optional(name)?.map_or(0.0, Float::get).to_bits() as i64);
@@ -120,25 +113,19 @@ impl Writer<'_> {
         let ty_index =
             self.scalar_type(element).map(|element| self.tables.ty(shape.number(element as u64)))?;
         // Booleans are packed into bits, and the spare bits of other narrow elements are clear.
+        let packed = |bits: &[u8]| bits.iter().rev().fold(0, |byte, bit| byte << 1 | bit);
         let narrow: Option<Vec<u8>> = match ty.dtype.bits() {
             _ if ty.len() == 0 => Some(Vec::new()),
             1 if literal.as_splat().is_some() => Some(vec![elements.bytes()[0].wrapping_neg()]),
-            1 => Some(
-                elements
-                    .bytes()
-                    .chunks(8)
-                    .map(|bits| bits.iter().rev().fold(0, |byte, bit| byte << 1 | bit))
-                    .collect(),
-            ),
+            1 => Some(elements.bytes().chunks(8).map(packed).collect()),
             bits @ ..8 => Some(elements.bytes().iter().map(|byte| byte & ((1 << bits) - 1)).collect()),
             _ => None,
         };
         if let Some(bytes) = narrow {
             elements = Tensor::from_vec(TensorType::new(DType::U8, &[bytes.len()]), bytes);
         }
-        Ok(self
-            .tables
-            .attribute(Entry::vhlo(Bytes::of(&[15, ty_index, elements.bytes().len()]), Some(elements))))
+        let header = Bytes::of(&[15, ty_index, elements.bytes().len()]);
+        Ok(self.tables.attribute(Entry::vhlo(header, Some(elements))))
     }
 
     fn scalar_type(&mut self, name: &str) -> Result<usize> {
@@ -186,12 +173,8 @@ impl Writer<'_> {
         let bytes = match axis {
             Some(axis) => {
                 self.needs(Version(0, 18, 0), "quantization along an axis")?;
-                header
-                    .number(*axis as u64)
-                    .signed(*min)
-                    .signed(*max)
-                    .integers(scales)
-                    .integers(zero_points.iter().copied())
+                let header = header.number(*axis as u64).signed(*min).signed(*max);
+                header.integers(scales).integers(zero_points.iter().copied())
             }
             None => scales.next().into_iter().chain([zero_points[0], *min, *max]).fold(header, Bytes::signed),
         };

@@ -7,11 +7,10 @@ mod container;
 mod entries;
 
 use self::container::{Block, Node, Tables};
-use super::attribute::{Attr, Named, from_carried, take, to_carried};
+use super::attribute::{Attr, Named, take, to_carried};
 use super::ops::Generic;
 use super::read::with_parsed;
-use super::shardy;
-use super::symbols::Symbols;
+use super::symbols::{Symbols, module_attributes};
 use super::vhlo::{Version, default_value, flattened, versions};
 use crate::common::*;
 use crate::ir::*;
@@ -24,18 +23,14 @@ pub(crate) fn portable_artifact(program: &Program, target: Version) -> Result<Ve
     let symbols = Symbols::of(program)?;
     let mut writer = Writer { symbols: &symbols, target, tables: Tables::default(), values: 0 };
     let mut nodes = Vec::new();
-    for (name, mesh) in &symbols.meshes {
+    for attributes in symbols.mesh_attributes() {
         writer.needs(MIXED_DIALECTS, "a sharding")?;
-        let mesh = Attr::Text(format!("#sdy.mesh{}", shardy::mesh(mesh)).into());
-        let attributes = vec![("mesh".into(), mesh), ("sym_name".into(), Attr::String(name.into()))];
         nodes.push(writer.foreign_node("sdy.mesh", attributes, &Location::Unknown));
     }
     for function in &symbols.functions {
         nodes.push(writer.function(function).map_err(|error| error.at(&function.location))?);
     }
-    let mut attributes = from_carried(&program.attributes);
-    attributes.extend(program.name.as_deref().map(|name| ("sym_name".into(), Attr::String(name.into()))));
-    let mut module = writer.foreign_node("builtin.module", attributes, &Location::Unknown);
+    let mut module = writer.foreign_node("builtin.module", module_attributes(program), &Location::Unknown);
     module.regions.push(Block { arguments: Vec::new(), nodes });
     Ok(writer.tables.finish(&format!("StableHLO_v{target}"), &module, writer.values))
 }
@@ -58,17 +53,9 @@ impl Writer<'_> {
     }
 
     fn function(&mut self, function: &Function) -> Result<Node> {
-        let (body, mut attributes) = (&*function.body, from_carried(&function.attributes));
-        let visibility = if function.public { "public" } else { "private" };
-        attributes.push(("sym_name".into(), Attr::String((&*function.name).into())));
-        attributes.push(("sym_visibility".into(), Attr::String(visibility.into())));
-        attributes.push((
-            "function_type".into(),
-            Attr::Signature(body.types(&body.params), body.types(&body.results)),
-        ));
-        for (name, lists) in self.symbols.signature_annotations(function) {
-            attributes.push((name.into(), lists));
-        }
+        let (body, mut attributes) = (&*function.body, self.symbols.function_attributes(function));
+        let signature = Attr::Signature(body.types(&body.params), body.types(&body.results));
+        attributes.push(("function_type".into(), signature));
         let mut node = self.vhlo_node("func", Named::new(), attributes, &function.location)?;
         node.regions.push(self.block(body, &[], false, &function.location)?);
         Ok(node)
@@ -83,19 +70,15 @@ impl Writer<'_> {
         is_foreign: bool,
         location: &Location,
     ) -> Result<Block> {
-        let (arguments, captured) = body.params.split_at(body.params.len() - captures.len());
+        let arguments = &body.params[..body.params.len() - captures.len()];
         let mut block =
             Block { arguments: self.define(&body.types(arguments), is_foreign)?, nodes: Vec::new() };
-        let (mut own, mut ids) =
-            (block.arguments.iter().map(|it| it.0).collect_vec(), vec![0; body.value_count()]);
+        let mut own = block.arguments.iter().map(|it| it.0).collect_vec();
         if is_foreign {
             own = self.cast(&mut block, own, &body.types(arguments), false)?;
         }
-        arguments
-            .iter()
-            .zip(own)
-            .chain(captured.iter().zip(captures.iter().copied()))
-            .for_each(|(it, id)| ids[it.index()] = id);
+        let mut ids = vec![0; body.value_count()];
+        body.params.iter().zip(own.iter().chain(captures)).for_each(|(param, &id)| ids[param.index()] = id);
         for inst in &body.insts {
             let results =
                 self.instruction(&mut block, body, inst, &ids).map_err(|error| error.at(&inst.location))?;
@@ -139,12 +122,8 @@ impl Writer<'_> {
         }
         node.results = self.define(&results, is_foreign)?;
         for region in regions {
-            node.regions.push(self.block(
-                &region.body,
-                &look_up(&region.captures),
-                is_foreign,
-                &inst.location,
-            )?);
+            let captures = look_up(&region.captures);
+            node.regions.push(self.block(&region.body, &captures, is_foreign, &inst.location)?);
         }
         let defined = node.results.iter().map(|result| result.0).collect();
         block.nodes.push(node);
@@ -160,15 +139,9 @@ impl Writer<'_> {
         {
             self.needs(Version(1, 5, 0), format_args!("{} of several arrays", collective.kind.name()))?;
         }
-        let combines = !inst.regions.is_empty()
-            && matches!(
-                op,
-                Op::Reduce { .. }
-                    | Op::ReduceWindow(_)
-                    | Op::Scatter { .. }
-                    | Op::SelectAndScatter(_)
-                    | Op::Collective(_)
-            );
+        let is_windowed = matches!(op, Op::ReduceWindow(_) | Op::SelectAndScatter(_));
+        let reduces = is_windowed || matches!(op, Op::Reduce { .. } | Op::Scatter { .. } | Op::Collective(_));
+        let combines = reduces && !inst.regions.is_empty();
         if combines && dtype(inst.operands.first()) != dtype(inst.results.first()) {
             self.needs(Version(0, 17, 0), format_args!("{} into a wider type", op.name()))?;
         }
@@ -183,25 +156,21 @@ impl Writer<'_> {
         location: &Location,
     ) -> Result<Node> {
         let all = versions(stem);
-        self.needs(
-            all.first().ok_or_else(|| unsupported!("VHLO has no op {stem:?}"))?.since,
-            format_args!("stablehlo.{stem}"),
-        )?;
+        let first = all.first().ok_or_else(|| unsupported!("VHLO has no op {stem:?}"))?;
+        self.needs(first.since, format_args!("stablehlo.{stem}"))?;
         let number = all.iter().filter(|version| version.since <= self.target).count();
         let attributes = with_parsed(&to_carried(&carried), |carried| {
             let (mut attributes, own) =
                 (flattened(stem, [inherent, carried].concat()), &all[number - 1].attributes);
             for &name in all.iter().flat_map(|version| &version.attributes).unique() {
                 let given = attributes.iter().any(|entry| entry.0 == name);
-                match (given, own.contains(&name)) {
-                    (false, true) => {
+                let newer = all[number..].iter().find(|version| version.attributes.contains(&name));
+                match (given, own.contains(&name), newer) {
+                    (false, true, _) => {
                         attributes.extend(default_value(stem, name, &attributes).map(|it| (name.into(), it)))
                     }
-                    (true, false) => {
-                        let newer = all[number..].iter().find(|version| version.attributes.contains(&name));
-                        newer.map_or(Ok(()), |newer| {
-                            self.needs(newer.since, format_args!("the `{name}` of stablehlo.{stem}"))
-                        })?;
+                    (true, false, Some(newer)) => {
+                        self.needs(newer.since, format_args!("the `{name}` of stablehlo.{stem}"))?
                     }
                     _ => {}
                 }
@@ -210,12 +179,9 @@ impl Writer<'_> {
                 self.needs(Version(1, 3, 0), "a `backend_config` that is a dictionary")?;
             }
             // Sharding rules mean nothing without a mesh, and would only make the reader need Shardy's dialect.
-            let keeps_hints = !self.symbols.meshes.is_empty();
-            let entries: Vec<_> = attributes
-                .iter()
-                .filter(|(name, _)| keeps_hints || name != "sdy.sharding_rule")
-                .map(|(name, value)| Ok::<_, Error>((&**name, self.field(name, value)?)))
-                .try_collect()?;
+            attributes.retain(|(name, _)| name != "sdy.sharding_rule" || !self.symbols.meshes.is_empty());
+            let entries = attributes.iter().map(|(name, value)| Ok((&**name, self.field(name, value)?)));
+            let entries = entries.collect::<Result<_>>()?;
             Ok(self.tables.dictionary(entries))
         })?;
         Ok(self.tables.node(&format!("vhlo.{stem}_v{number}"), attributes, location))

@@ -39,10 +39,8 @@ fn exported(table: Table, order: usize) -> Result<Program> {
     }
     let mut program = read_bytecode(table.vector(field::MODULE, 1)?)?;
     let tree = |side: usize| {
-        skeleton(
-            &mut table.field(field::TREES[side]).ok_or_else(|| table.start.corrupt("a tree is missing"))?,
-            0,
-        )
+        let root = table.field(field::TREES[side]);
+        skeleton(&mut root.ok_or_else(|| table.start.corrupt("a tree is missing"))?, 0)
     };
     let (Skeleton::Tuple(arguments), results) = (tree(0)?, tree(1)?) else {
         return Err(table.start.corrupt("the arguments are no tuple"));
@@ -129,10 +127,8 @@ fn avals(table: Table, side: usize) -> Result<Vec<Aval>> {
 /// first.
 fn with_own_arguments(main: &Function, table: Table, interface: &Interface) -> Result<Function> {
     let (body, platforms) = (&*main.body, table.list(field::PLATFORMS, 4, Cursor::string)?);
-    let (kept, tokens) = (
-        table.list(field::KEPT_ARGUMENTS, 2, integer::<2>)?,
-        table.vector(field::ORDERED_EFFECTS, 4)?.left() / 4,
-    );
+    let kept = table.list(field::KEPT_ARGUMENTS, 2, integer::<2>)?;
+    let tokens = table.vector(field::ORDERED_EFFECTS, 4)?.left() / 4;
     let hidden = usize::from(platforms.len() > 1) + tokens;
     let misfit = || table.start.corrupt("@main does not fit the exported function");
     let (types, is_ascending) = (body.types(&body.params), kept.is_sorted_by(|a, b| a < b));
@@ -144,20 +140,14 @@ fn with_own_arguments(main: &Function, table: Table, interface: &Interface) -> R
     require!(types[hidden - tokens..hidden].iter().all(|ty| *ty == Type::Token), misfit());
 
     let (mut b, mut arguments) = (Builder::at(main.location.clone()), Vec::new());
-    let sources = (0..interface.inputs.len())
-        .map(|input| kept.binary_search(&input).ok().map(|it| hidden + it))
-        .collect_vec();
-    let params: Vec<Value> = (sources.iter().zip(&interface.inputs))
-        .map(|(source, aval)| {
-            source.map_or_else(|| unused_type(aval), |it| Ok(types[it].clone())).map(|ty| b.param(ty))
-        })
-        .try_collect()?;
+    let source = |input| kept.binary_search(&input).ok().map(|it| hidden + it);
+    let (sources, mut params) = ((0..interface.inputs.len()).map(source).collect_vec(), Vec::new());
+    for (source, aval) in sources.iter().zip(&interface.inputs) {
+        params.push(b.param(source.map_or_else(|| unused_type(aval), |it| Ok(types[it].clone()))?));
+    }
     if platforms.len() > 1 {
-        let dtype = types[0]
-            .as_tensor()
-            .filter(|ty| ty.rank() == 0 && ty.dtype.is_integer())
-            .ok_or_else(misfit)?
-            .dtype;
+        let index_type = types[0].as_tensor().filter(|ty| ty.rank() == 0 && ty.dtype.is_integer());
+        let dtype = index_type.ok_or_else(misfit)?.dtype;
         let position = |name| platforms.iter().position(|platform| platform == name);
         let index = OUR_PLATFORMS.into_iter().find_map(position).unwrap_or(0);
         // The constant is deferred so that `refine-shapes` runs, and drops the other platforms' branches.
@@ -167,12 +157,10 @@ fn with_own_arguments(main: &Function, table: Table, interface: &Interface) -> R
     arguments.extend((0..tokens).map(|_| b.emit(Op::AfterAll, &[])));
     arguments.extend(kept.iter().map(|&input| params[input]));
     let results = b.inline(body, &arguments);
+    let attributes = |it: &Option<usize>| it.map_or_else(Vec::new, |it| main.param_attributes[it].clone());
     Ok(Function {
         body: b.finish(&results[tokens..]).into(),
-        param_attributes: sources
-            .iter()
-            .map(|it| it.map_or_else(Vec::new, |it| main.param_attributes[it].clone()))
-            .collect(),
+        param_attributes: sources.iter().map(attributes).collect(),
         param_shardings: sources.iter().map(|it| main.param_shardings[(*it)?].clone()).collect(),
         result_attributes: main.result_attributes[tokens..].into(),
         result_shardings: main.result_shardings[tokens..].into(),

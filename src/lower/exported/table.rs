@@ -11,10 +11,6 @@ pub(super) struct Table<'a> {
 }
 
 impl<'a> Cursor<'a> {
-    fn word(&mut self) -> Result<usize> {
-        Ok(u32::from_le_bytes(self.array()?) as usize)
-    }
-
     fn moved_to(self, at: usize) -> Self {
         self.input.cursor(at..usize::MAX)
     }
@@ -22,7 +18,7 @@ impl<'a> Cursor<'a> {
     /// Reads an offset, and returns a cursor at the place that it points to.
     fn follow(&mut self) -> Result<Self> {
         let at = self.at;
-        Ok(self.moved_to(at + self.word()?))
+        Ok(self.moved_to(at + integer::<4>(self)?))
     }
 
     pub(super) fn table(&mut self) -> Result<Table<'a>> {
@@ -39,7 +35,7 @@ impl<'a> Cursor<'a> {
     /// Reads a vector whose elements have `size` bytes each.
     fn vector(&mut self, size: usize) -> Result<Self> {
         let mut elements = self.follow()?;
-        let count = elements.word()?;
+        let count = integer::<4>(&mut elements)?;
         elements.take(count * size)
     }
 

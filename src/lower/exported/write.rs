@@ -56,14 +56,9 @@ impl Writer {
         for (side, avals) in [&interface.inputs, &interface.outputs].into_iter().enumerate() {
             let code = |aval: &Aval| elements().iter().position(|&known| known == aval.element);
             let lacking = |aval: &Aval| unsupported!("JAX's format has no {:?}", aval.element);
-            let coded: Vec<_> = avals
-                .iter()
-                .map(|it| Ok::<_, Error>((it, code(it).ok_or_else(|| lacking(it))?)))
-                .try_collect()?;
-            fields.push((
-                field::AVALS[side],
-                self.list(&coded, |writer, &(aval, code)| writer.aval(aval, code as u8)),
-            ));
+            let coded = avals.iter().map(|it| Ok((it, code(it).ok_or_else(|| lacking(it))? as u8)));
+            let coded: Vec<_> = coded.collect::<Result<_>>()?;
+            fields.push((field::AVALS[side], self.list(&coded, |writer, &(it, code)| writer.aval(it, code))));
             fields.push((field::SHARDINGS[side], self.list(avals, |writer, _| writer.table(&[], &[]))));
         }
         let start = self.0.start_table();

@@ -20,10 +20,8 @@ pub(in crate::lower) fn check_carried(op: &Op, fields: &Fields, types: &Declared
         Op::CustomCall(_) => {
             backend_config(&mut fields)?;
             layouts(&mut fields, types)?;
-            fields
-                .or_default::<Vec<Attr>>("output_operand_aliases")?
-                .into_iter()
-                .try_for_each(|it| alias(it, types))
+            let aliases: Vec<Attr> = fields.or_default("output_operand_aliases")?;
+            aliases.into_iter().try_for_each(|it| alias(it, types))
         }
         Op::Infeed { results, .. } => {
             let Some(layouts) = fields.optional::<Vec<Attr>>("layout")? else { return Ok(()) };
@@ -37,9 +35,8 @@ pub(in crate::lower) fn check_carried(op: &Op, fields: &Fields, types: &Declared
             hints.sort_unstable();
             let rank = types.operand(0)?.rank();
             let is_valid = hints.is_sorted_by(|a, b| a < b) && hints.iter().all(|&axis| axis < rank);
-            is_valid
-                .then_some(())
-                .ok_or("(C8 to C10) the known axes must be distinct axes of the operand".into())
+            require!(is_valid, "(C8 to C10) the known axes must be distinct axes of the operand");
+            Ok(())
         }
         _ => Ok(()),
     }
@@ -94,9 +91,8 @@ fn layouts(fields: &mut Fields, types: &Declared) -> Result<(), String> {
         (Some(operands), Some(written)) => fit(operands, types.operands) && fit(written, results),
         (operands, written) => operands.is_none() && written.is_none(),
     };
-    is_valid
-        .then_some(())
-        .ok_or("with layouts, every operand and result needs one that orders its axes".into())
+    require!(is_valid, "with layouts, every operand and result needs one that orders its axes");
+    Ok(())
 }
 
 fn alias(alias: Attr, types: &Declared) -> Result<(), String> {

@@ -52,9 +52,9 @@ pub(in crate::lower) fn decode(name: &str, fields: &mut Fields, types: &Declared
         Some(("arith" | "chlo" | "sdy", "constant")) => Some(Op::Constant(fields.required("value")?)),
         Some(("tracelo", "linalg")) => {
             let spelling: Arc<str> = fields.required("routine")?;
-            Some(Op::Linalg(
-                Routine::from_spelling(&spelling).ok_or(format!("there is no routine {spelling:?}"))?,
-            ))
+            let routine =
+                Routine::from_spelling(&spelling).ok_or(format!("there is no routine {spelling:?}"))?;
+            Some(Op::Linalg(routine))
         }
         Some(("tracelo", "callback")) => Some(callback(fields, types)?),
         Some(("tracelo", "fusible")) => {
@@ -62,11 +62,8 @@ pub(in crate::lower) fn decode(name: &str, fields: &mut Fields, types: &Declared
             Some(Op::Fusible(Box::new(Fusible { name, captured, kernel: None, maps: Vec::new() })))
         }
         Some(("tracelo", name @ ("pack" | "unpack"))) => {
-            let packing = Box::new(Packing {
-                dtype: fields.required("dtype")?,
-                results: types.tensor_results()?,
-                rules: None,
-            });
+            let dtype = fields.required("dtype")?;
+            let packing = Box::new(Packing { dtype, results: types.tensor_results()?, rules: None });
             Some(if name == "pack" { Op::Pack(packing) } else { Op::Unpack(packing) })
         }
         Some(("tracelo", _)) => Derivative::from_name(name).map(Op::Derivative),
@@ -385,10 +382,8 @@ fn collective(name: &str, fields: &mut Fields, types: &Declared) -> Decoded<Opti
     let kind = match name {
         "all_gather" => {
             let dimension = fields.required("all_gather_dim")?;
-            CollectiveKind::AllGather {
-                dimension,
-                count: ratio(types.result(0)?, types.operand(0)?, dimension),
-            }
+            let count = ratio(types.result(0)?, types.operand(0)?, dimension);
+            CollectiveKind::AllGather { dimension, count }
         }
         "reduce_scatter" => {
             let dimension = fields.required("scatter_dimension")?;

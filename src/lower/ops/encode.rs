@@ -7,7 +7,6 @@ use crate::common::*;
 use crate::ir::*;
 use crate::lower::attribute::{Attr, Named, from_carried};
 use crate::lower::shardy;
-
 use crate::lower::symbols::Symbols;
 
 /// The name of an instruction, and its attributes in MLIR's order. Attributes at their default are left out.
@@ -221,26 +220,15 @@ impl<'a> Generic<'a> {
 
     fn dot(&mut self, dot: &'a Dot) {
         let lists = [&dot.lhs_batching[..], &dot.rhs_batching, &dot.lhs_contracting, &dot.rhs_contracting];
-        self.set(
-            "dot_dimension_numbers",
-            Attr::Record { name: "dot", fields: nonempty_lists(DOT_LISTS, lists) },
-        );
+        let fields = nonempty_lists(DOT_LISTS, lists);
+        self.set("dot_dimension_numbers", Attr::Record { name: "dot", fields });
         self.precision(&dot.precision);
         if let Some(algorithm) = &dot.algorithm {
-            let name = |ty: &'a str| Attr::Text(ty.into());
-            let [left, right] = algorithm.operands.each_ref().map(|ty| name(ty));
-            let [left_count, right_count] = algorithm.component_counts.map(Attr::int);
-            let (sum, operations) =
-                (name(algorithm.accumulation.mlir_name()), Attr::int(algorithm.primitive_operations));
-            let values = [
-                left,
-                right,
-                sum,
-                left_count,
-                right_count,
-                operations,
-                Attr::Bool(algorithm.allows_imprecise_accumulation),
-            ];
+            let [left, right] = &algorithm.operands;
+            let types = [&**left, right, algorithm.accumulation.mlir_name()].map(|ty| Attr::Text(ty.into()));
+            let counts = algorithm.component_counts.into_iter().chain([algorithm.primitive_operations]);
+            let is_imprecise = Attr::Bool(algorithm.allows_imprecise_accumulation);
+            let values = types.into_iter().chain(counts.map(Attr::int)).chain([is_imprecise]);
             let fields = super::ALGORITHM_FIELDS.into_iter().map(Into::into).zip(values).collect();
             self.set("algorithm", Attr::Record { name: "dot_algorithm", fields });
         }

@@ -119,7 +119,7 @@ from_attr! {
     Literal, "dense elements", |attr| match attr {
         Attr::Dense(literal) => Some(literal),
         // Elements of `index` are kept as text.
-        Attr::Text(text) => Source::new("", text.as_bytes()).read_literal().ok(),
+        Attr::Text(text) => Source::of(&text).read_literal().ok(),
         _ => None,
     };
     Vec<Attr<'a>>, "a list", |attr| if let Attr::List(items) = attr { Some(items) } else { None };

@@ -22,6 +22,13 @@ pub(super) struct IndexingNames {
     pub lists: [&'static str; 5],
 }
 
+impl IndexingNames {
+    /// The names of all the record's fields.
+    pub fn fields(&self) -> Vec<&'static str> {
+        [&self.lists[..], &["index_vector_dim"]].concat()
+    }
+}
+
 pub(super) const GATHER: IndexingNames = IndexingNames {
     attribute: "dimension_numbers",
     record: "gather",
@@ -66,7 +73,7 @@ pub(super) const ALGORITHM_FIELDS: [&str; 7] = [
 /// Whether `field` is unknown in the dimension numbers `#stablehlo.<record><...>`, whichever op has them.
 pub(super) fn is_stray_field(record: &str, field: &str) -> bool {
     match [GATHER, SCATTER].iter().find(|names| names.record == record) {
-        Some(names) => field != "index_vector_dim" && !names.lists.contains(&field),
+        Some(names) => !names.fields().contains(&field),
         None => record == "dot" && !DOT_LISTS.contains(&field),
     }
 }

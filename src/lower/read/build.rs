@@ -75,12 +75,8 @@ impl<'a> Scopes<'a> {
 
     /// Finds a value, and captures it in each body between its definition and here.
     fn look_up(&mut self, used: Use) -> Result<Value, String> {
-        let defined = self
-            .open
-            .iter()
-            .enumerate()
-            .rev()
-            .find_map(|(level, scope)| Some((level, scope.names.get(used.name)?)));
+        let mut outwards = self.open.iter().enumerate().rev();
+        let defined = outwards.find_map(|(level, scope)| Some((level, scope.names.get(used.name)?)));
         let (level, values) = defined.ok_or_else(|| format!("{} is not defined", used.name))?;
         let missing = || format!("{} has no result #{}", used.name, used.index);
         let mut value = *values.get(used.index).ok_or_else(missing)?;
@@ -247,9 +243,8 @@ impl<'a> ModuleBuilder<'_, 'a> {
         if is_deferred {
             check_open(&decoded, &op.operand_types, &regions, &op.result_types)
                 .map_err(|why| self.explain(&op, why.into()))?;
-            decoded = Op::Deferred(
-                Deferred { meaning: Meaning::Op(decoded), results: op.result_types.to_vec() }.into(),
-            );
+            let results = op.result_types.to_vec();
+            decoded = Op::Deferred(Deferred { meaning: Meaning::Op(decoded), results }.into());
         }
         let builder = &mut scopes.innermost().builder;
         let results = builder
@@ -269,11 +264,8 @@ impl<'a> ModuleBuilder<'_, 'a> {
         if let Some(count) = operand_count(&op.name) {
             let misfit =
                 || self.explain(op, format!("takes {count} operand(s), and gives one result").into());
-            return if (operands, results, regions.len()) == (count, 1, 0) {
-                Ok(true)
-            } else {
-                Err(misfit())
-            };
+            require!((operands, results, regions.len()) == (count, 1, 0), misfit());
+            return Ok(true);
         }
         Ok(op.name == "stablehlo.broadcast"
             || self.is_only_readable(op, fields)
@@ -371,12 +363,9 @@ impl<'a> ModuleBuilder<'_, 'a> {
     }
 
     fn operands(&self, scopes: &mut Scopes<'a>, op: &Operation<'a>) -> Result<Values> {
-        if op.operands.len() != op.operand_types.len() {
-            let message = format!(
-                "the op has {} operand(s), but {} type(s)",
-                op.operands.len(),
-                op.operand_types.len()
-            );
+        let (operands, types) = (op.operands.len(), op.operand_types.len());
+        if operands != types {
+            let message = format!("the op has {operands} operand(s), but {types} type(s)");
             return Err(self.parser.error(op.offset, &message));
         }
         let look_up = |(&used, declared): (&Use, &Type)| {
@@ -433,9 +422,8 @@ fn describe_function(function: &mut Function, mut fields: Fields, meshes: &Meshe
             let (declared, actual) = (type_list(declared.iter()), type_list(actual.iter()));
             return Err(format!("is declared to {verb} {declared}, but {verb}s {actual}"));
         }
-        for ((index, list), written) in
-            lists.iter_mut().enumerate().zip(fields.or_default::<Vec<Attr>>(name)?)
-        {
+        let given: Vec<Attr> = fields.or_default(name)?;
+        for ((index, list), written) in lists.iter_mut().enumerate().zip(given) {
             let Attr::Dictionary(entries) = written else {
                 return Err(format!("`{name}` must list dictionaries"));
             };

@@ -1,7 +1,7 @@
 //! Ops that are read before their types are static, and expanded once they are.
 
+use super::Source;
 use super::expand::Shorthand;
-use super::{Parser, Source};
 use crate::common::*;
 use crate::ir::*;
 use crate::lower::attribute::{Attr, Named};
@@ -31,12 +31,10 @@ pub(in crate::lower) fn with_parsed<T>(
     carried: &Attributes,
     lend: impl FnOnce(Named) -> Result<T>,
 ) -> Result<T> {
-    let sources =
-        carried.iter().map(|(_, text)| Source::of_text("<attribute>", (&**text).into())).collect_vec();
+    let sources = carried.iter().map(|(_, text)| Source::of(text)).collect_vec();
     let mut named = Named::new();
     for ((name, text), source) in carried.iter().zip(&sources) {
-        let value =
-            if text.is_empty() { Attr::Unit } else { Parser::new(source, 0..text.len()).attribute()? };
+        let value = if text.is_empty() { Attr::Unit } else { source.parser().attribute()? };
         named.push(((&**name).into(), value));
     }
     lend(named)
@@ -54,7 +52,7 @@ pub(crate) fn layouts_of(carried: &Attributes, name: &str) -> Result<Vec<Dims>> 
 
 /// The contents of a carried attribute that is a string.
 pub(crate) fn string_of(text: &str) -> Option<String> {
-    Some(Parser::new(&Source::of_text("", text.into()), 0..text.len()).string().ok()?.into())
+    Some(Source::of(text).parser().string().ok()?.into())
 }
 
 /// Appends the ops that the deferred op `name` stands for, once its types are static.
@@ -71,11 +69,8 @@ pub(crate) fn expand_shorthand(
         let fields = &mut Fields(named);
         let expanded = Shorthand { b, fields, types, operands, regions }.expand(name).unwrap_or_else(|| {
             let op = decode(name, fields, types)?;
-            require!(
-                op.callees().is_empty(),
-                "names a function that is not defined, among {:?}",
-                op.callees()
-            );
+            let callees = op.callees();
+            require!(callees.is_empty(), "names a function that is not defined, among {callees:?}");
             b.try_emit(op, operands, regions.to_vec()).map_err(|error| error.message.into())
         });
         expanded.map_err(|fault| match fault {

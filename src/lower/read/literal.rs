@@ -89,12 +89,10 @@ impl<'a> Parser<'a> {
             return Ok(());
         }
         let (start, count) = (self.offset, self.list("[]", |parser| parser.rows(ty, axis + 1, bytes))?.len());
-        if count != ty.shape[axis] {
-            let message = format!(
-                "the list has {count} entries, but axis {axis} of {} has {}",
-                Mlir(ty),
-                ty.shape[axis]
-            );
+        let extent = ty.shape[axis];
+        if count != extent {
+            let message =
+                format!("the list has {count} entries, but axis {axis} of {} has {extent}", Mlir(ty));
             return Err(self.error(start, &message));
         }
         Ok(())
@@ -111,11 +109,8 @@ impl<'a> Parser<'a> {
         }
         if dtype == DType::Bool && matches!(self.peek(), b't' | b'f') {
             let value = self.eat_word("true");
-            return if value || self.eat_word("false") {
-                Ok(value.into())
-            } else {
-                Err(self.expected("true or false"))
-            };
+            require!(value || self.eat_word("false"), self.expected("true or false"));
+            return Ok(value.into());
         }
         let (start, text) = (self.offset, self.number()?);
         let count = 1i128 << dtype.bits();
@@ -165,13 +160,10 @@ impl<'a> Parser<'a> {
                 None => Resources::default(),
             });
         }
-        self.resources.as_ref().and_then(|blobs| blobs.get(name).copied()).ok_or_else(|| match name {
-            "__elided__" => self.unsupported(start, ELIDED),
-            _ => self.unsupported(
-                start,
-                &format!("the file has no resource {name:?}: it is truncated, or {ELIDED}"),
-            ),
-        })
+        require!(name != "__elided__", self.unsupported(start, ELIDED));
+        let missing = || format!("the file has no resource {name:?}: it is truncated, or {ELIDED}");
+        let found = self.resources.as_ref().and_then(|blobs| blobs.get(name).copied());
+        found.ok_or_else(|| self.unsupported(start, &missing()))
     }
 
     /// `{-# dialect_resources: { builtin: { name: "0x..." } } #-}`.

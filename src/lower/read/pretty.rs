@@ -37,10 +37,8 @@ impl<'a> Parser<'a> {
             }
             Layout::Call(attribute) => {
                 let name = self.symbol()?;
-                op.set(
-                    attribute,
-                    if attribute == "callee" { Attr::Symbol(name) } else { Attr::String(name) },
-                );
+                let target = if attribute == "callee" { Attr::Symbol(name) } else { Attr::String(name) };
+                op.set(attribute, target);
                 op.operands = self.list("()", Self::value)?.into();
             }
             Layout::Composite => {
@@ -286,10 +284,8 @@ impl<'a> Parser<'a> {
         op.operands = self.list("()", Self::value)?.into();
         self.expect("inits")?;
         let inits = self.list("()", Self::value)?;
-        op.set(
-            "operandSegmentSizes",
-            Attr::Text(format!("array<i32: {}, {}>", op.operands.len(), inits.len()).into()),
-        );
+        let sizes = format!("array<i32: {}, {}>", op.operands.len(), inits.len());
+        op.set("operandSegmentSizes", Attr::Text(sizes.into()));
         op.operands.extend(inits);
         self.label("dimension")?;
         op.set("dimension", self.bare_attribute()?);

@@ -39,10 +39,8 @@ impl WrittenSharding {
             }
             for (outer, inner) in cuts.into_iter().rev().tuple_windows() {
                 require!(outer.is_multiple_of(inner), format!("the parts of the axis {name:?} overlap"));
-                axes.push((
-                    format!("{name}:({}){}", least * whole / outer, outer / inner).into(),
-                    outer / inner,
-                ));
+                let (major, size) = (least * whole / outer, outer / inner);
+                axes.push((format!("{name}:({major}){size}").into(), size));
                 places.push((axis, inner));
             }
         }

@@ -205,8 +205,8 @@ impl<'a> Parser<'a> {
 /// Reads the text of an attribute that starts with `prefix`.
 fn parse<T>(attr: &Attr, prefix: &str, read: impl FnOnce(&mut Parser) -> Result<T>) -> Result<T, String> {
     let text = attr.to_string();
-    let source = Source::new("", text.as_bytes());
-    let mut parser = Parser::new(&source, 0..source.text.len());
+    let source = Source::of(&text);
+    let mut parser = source.parser();
     let parsed = parser.expect(prefix).and_then(|()| read(&mut parser));
     parsed.map_err(|error| error.message().lines().next().unwrap_or_default().into())
 }
@@ -215,9 +215,8 @@ impl Meshes {
     pub fn declare(&mut self, mut fields: Fields) -> Result<(), String> {
         let name: Arc<str> = fields.required("sym_name")?;
         let mesh = parse(&fields.required("mesh")?, "#sdy.mesh", |parser| parser.mesh())?;
-        self.0
-            .insert(name.clone(), mesh)
-            .map_or(Ok(()), |_| Err(format!("the mesh {name:?} is defined twice")))
+        require!(self.0.insert(name.clone(), mesh).is_none(), "the mesh {name:?} is defined twice");
+        Ok(())
     }
 
     fn one(&self, attr: &Attr) -> Result<TensorSharding, String> {

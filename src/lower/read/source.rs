@@ -30,6 +30,15 @@ impl<'a> Source<'a> {
         Self { name: name.into(), text, line_starts, locations: Vec::new() }
     }
 
+    /// Wraps the text of one attribute.
+    pub fn of(attribute: &'a str) -> Self {
+        Self::of_text("<attribute>", attribute.into())
+    }
+
+    pub(super) fn parser(&self) -> Parser<'_> {
+        Parser::new(self, 0..self.text.len())
+    }
+
     pub(super) fn without_text(locations: Vec<Location>) -> Self {
         Self { locations, ..Self::of_text("", "".into()) }
     }
@@ -40,12 +49,12 @@ impl<'a> Source<'a> {
 
     /// Reads text that is one `dense<...> : type`.
     pub fn read_literal(&self) -> Result<Literal> {
-        Parser::new(self, 0..self.text.len()).literal()
+        self.parser().literal()
     }
 
     /// Reads text that is one string literal.
     pub(in crate::lower) fn read_string(&self) -> Result<Vec<u8>> {
-        Ok(Parser::new(self, 0..self.text.len()).string_bytes()?.into())
+        Ok(self.parser().string_bytes()?.into())
     }
 
     /// Reads each part between `// -----` lines, and returns it with the number of its first line.

@@ -127,7 +127,6 @@ impl Parser<'_> {
         if self.peek() == b'!' {
             return match self.prefixed_name(b'!', "an element type")? {
                 alias if !alias.contains('.') => self.expand(start, alias, Self::dtype),
-
                 name => Err(self.unsupported(start, &format!("the element type {name} is not supported"))),
             };
         }

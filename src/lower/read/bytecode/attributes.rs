@@ -26,19 +26,14 @@ impl<'a> Decoder<'a> {
     ) -> Result<Attr<'a>> {
         let mut entry = *place.entry(&self.container.attributes, index, "attribute")?;
         if let Some(literal) = self.literals.get(&index) {
-            place.input.charge(if are_shared {
-                0
-            } else {
-                literal.stored()?.bytes().len().saturating_sub(256)
-            })?;
+            if !are_shared {
+                place.input.charge(literal.stored()?.bytes().len().saturating_sub(256))?;
+            }
             return Ok(Attr::Dense(literal.clone()));
         }
         let attr = self.nested(|decoder| match decoder.container.encoding(&entry) {
             Some(dialect) => decoder.encoded_attribute(dialect, &mut entry.bytes),
-            None => {
-                let text = String::from_utf8_lossy(&entry.bytes.to_vec()?).trim_end_matches('\0').to_owned();
-                decoder.parser(text).attribute()
-            }
+            None => decoder.parser(entry.bytes.text()?).attribute(),
         })?;
         if let Attr::Dense(literal) = &attr {
             self.literals.insert(index, literal.clone());
@@ -53,10 +48,8 @@ impl<'a> Decoder<'a> {
             ("builtin", 1) | ("vhlo", 6) => Attr::Dictionary(self.entries(bytes, false)?),
             ("builtin", 2 | 3) | ("vhlo", 14) => {
                 let string = self.container.string(bytes)?;
-                str::from_utf8(string).map_or_else(
-                    |_| Attr::Text(Quoted(string).to_string().into()),
-                    |it| Attr::String(it.into()),
-                )
+                let binary = |_| Attr::Text(Quoted(string).to_string().into());
+                str::from_utf8(string).map_or_else(binary, |text| Attr::String(text.into()))
             }
             ("builtin", 4 | 5) => Attr::Symbol(self.name(bytes)?),
             ("builtin", 6) | ("vhlo", 17) => match self.ty(bytes)? {
@@ -133,10 +126,8 @@ impl<'a> Decoder<'a> {
             _ if data.is_empty() => Attr::Text(format!("array<{name}>").into()),
             _ => {
                 let mask = u128::MAX >> (128 - dtype.bits());
-                Attr::Text(
-                    format!("array<{name}: {}>", items.map(|bits| element(dtype, bits & mask)).format(", "))
-                        .into(),
-                )
+                let items = items.map(|bits| element(dtype, bits & mask)).format(", ");
+                Attr::Text(format!("array<{name}: {items}>").into())
             }
         })
     }
@@ -170,9 +161,7 @@ impl<'a> Decoder<'a> {
             }
             _ => 0,
         };
-        (0..parts)
-            .map(|_| self.location(bytes))
-            .find(|part| !matches!(part, Ok(Location::Unknown)))
-            .unwrap_or(Ok(Location::Unknown))
+        let mut parts = (0..parts).map(|_| self.location(bytes));
+        parts.find(|part| !matches!(part, Ok(Location::Unknown))).unwrap_or(Ok(Location::Unknown))
     }
 }

@@ -8,6 +8,7 @@ use crate::lower::vhlo::Version;
 const NEWEST_VERSION: u64 = 6;
 const PADDING: u8 = 0xCB;
 
+#[derive(Default)]
 pub(super) struct Container<'a> {
     pub version: u64,
     pub strings: Vec<Vec<u8>>,
@@ -17,7 +18,6 @@ pub(super) struct Container<'a> {
     pub types: Vec<Entry<'a>>,
     pub properties: Vec<Cursor<'a>>,
     pub resources: Vec<Cursor<'a>>,
-    pub ops: Cursor<'a>,
     dialects: Vec<String>,
     /// The offset at which the bytecode begins, from which alignment is measured.
     start: usize,
@@ -77,13 +77,19 @@ impl Cursor<'_> {
         self.signed().map(|bits| f64::from_bits(bits as u64))
     }
 
+    /// Reads the rest as the text of an entry, which ends with a zero byte.
+    pub(super) fn text(self) -> Result<String> {
+        Ok(String::from_utf8_lossy(&self.to_vec()?).trim_end_matches('\0').into())
+    }
+
     pub(super) fn entry<'t, T>(&self, table: &'t [T], index: usize, what: &str) -> Result<&'t T> {
         table.get(index).ok_or_else(|| self.corrupt(format_args!("there is no {what} {index}")))
     }
 }
 
 impl<'a> Container<'a> {
-    pub fn read(mut bytes: Cursor<'a>) -> Result<Self> {
+    /// Reads the tables, and returns them with the section of ops.
+    pub fn read(mut bytes: Cursor<'a>) -> Result<(Self, Cursor<'a>)> {
         let (start, name) = (bytes.at, bytes.input.name);
         require!(bytes.array()? == MAGIC, bytes.corrupt("MLIR bytecode should begin"));
         let (version, mut producer) = (bytes.number()?, String::new());
@@ -97,38 +103,25 @@ impl<'a> Container<'a> {
                 "{name} is for StableHLO {release}, but {known}; export it for one of those"
             ));
         }
-        let too_new = || {
+        require!(
+            version <= NEWEST_VERSION,
             unsupported!(
                 "{name} is MLIR bytecode of version {version}, but Tracelo reads up to {NEWEST_VERSION}"
             )
-        };
-        require!(version <= NEWEST_VERSION, too_new());
+        );
 
-        let (strings, op_names, attributes, types, properties, resources, dialects) = Default::default();
-        let mut container = Self {
-            version,
-            strings,
-            op_names,
-            attributes,
-            types,
-            properties,
-            resources,
-            ops: bytes,
-            dialects,
-            start,
-        };
+        let mut container = Self { version, start, ..Self::default() };
         let mut sections = [None; 9];
         while bytes.left() > 0 {
             let (id, section) = container.section(&mut bytes)?;
             let slot = sections.get_mut(id).filter(|slot| slot.is_none());
-            *slot
-                .ok_or_else(|| section.corrupt(format_args!("the section {id} is unknown or repeated")))? =
-                Some(section);
+            let stray = || section.corrupt(format_args!("the section {id} is unknown or repeated"));
+            *slot.ok_or_else(stray)? = Some(section);
         }
         let needed = |id: usize| {
             sections[id].ok_or_else(|| bytes.corrupt(format_args!("the section {id} is missing")))
         };
-        container.ops = needed(4)?;
+        let ops = needed(4)?;
         container.read_strings(needed(0)?)?;
         container.read_op_names(needed(1)?)?;
         container.read_entries(needed(2)?, needed(3)?)?;
@@ -138,7 +131,7 @@ impl<'a> Container<'a> {
         if let Some(mut table) = sections[8].filter(|table| table.left() > 0) {
             container.properties = (0..table.count()?).map(|_| table.blob()).try_collect()?;
         }
-        Ok(container)
+        Ok((container, ops))
     }
 
     /// Reads a section, and returns its id and its contents.
@@ -212,10 +205,8 @@ impl<'a> Container<'a> {
             let dialect = bytes.index()?;
             for _ in 0..bytes.count()? {
                 let (name, was_known) = self.name(&mut bytes, 5)?;
-                self.op_names.push((
-                    format!("{}.{name}", bytes.entry(&self.dialects, dialect, "dialect")?),
-                    was_known,
-                ));
+                let dialect = bytes.entry(&self.dialects, dialect, "dialect")?;
+                self.op_names.push((format!("{dialect}.{name}"), was_known));
             }
         }
         Ok(())

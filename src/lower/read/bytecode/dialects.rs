@@ -1,6 +1,6 @@
 //! The attributes that StableHLO, CHLO, VHLO and Shardy define.
 
-use super::Decoder;
+use super::{Decoder, Ty};
 use crate::common::*;
 use crate::lower::attribute::{Attr, Named};
 use crate::lower::input::Cursor;
@@ -37,23 +37,21 @@ impl<'a> Decoder<'a> {
                 return raw_layouts(Fields(fields)).map_err(|why| bytes.corrupt(why));
             }
             ("stablehlo", 5) => return Ok(record("dot", fields(bytes, &DOT_LISTS)?)),
-            ("stablehlo", 7 | 11) => {
-                let names = if code == 7 { GATHER } else { SCATTER };
-                return Ok(record(
-                    names.record,
-                    fields(bytes, &[&names.lists[..], &["index_vector_dim"]].concat())?,
-                ));
-            }
+            ("stablehlo", 7) => return Ok(record(GATHER.record, fields(bytes, &GATHER.fields())?)),
+            ("stablehlo", 11) => return Ok(record(SCATTER.record, fields(bytes, &SCATTER.fields())?)),
             ("stablehlo", 14) | ("vhlo", 10) => {
                 let names = ["output_tuple_indices", "operand_index", "operand_tuple_indices"];
                 return Ok(record("output_operand_alias", fields(bytes, &names)?));
             }
             ("stablehlo", 15) => {
                 let (types, counts) = ALGORITHM_FIELDS[..6].split_at(3);
-                let mut all: Named = types
-                    .iter()
-                    .map(|&it| Ok::<_, Error>((it.into(), Attr::Text(self.dtype_name(bytes)?.into()))))
-                    .try_collect()?;
+                let mut all = Named::new();
+                for &field in types {
+                    let Ty::Scalar(name) = self.ty(bytes)? else {
+                        return Err(bytes.corrupt("a number's type should come"));
+                    };
+                    all.push((field.into(), Attr::Text(name.into())));
+                }
                 all.extend(fields(bytes, counts)?);
                 all.push((ALGORITHM_FIELDS[6].into(), Attr::Bool(bytes.byte()? != 0)));
                 return Ok(record("dot_algorithm", all));
@@ -73,21 +71,13 @@ impl<'a> Decoder<'a> {
             ("stablehlo", 18..=22) | ("vhlo", 21..=25) => self.mesh_groups(dialect == "vhlo", code, bytes)?,
             ("sdy", 0..=7 | 10..=12 | 14..=17) => self.shardy(code, bytes)?,
             _ => {
+                let name = self.name;
                 return Err(unsupported!(
-                    "{}: the attribute {code} of the dialect {dialect:?} is not supported",
-                    bytes.input.name
+                    "{name}: the attribute {code} of the dialect {dialect:?} is not supported"
                 ));
             }
         };
         bytes.input.charge(text.len()).map(|()| Attr::Text(text.into()))
-    }
-
-    fn dtype_name(&mut self, bytes: &mut Cursor<'a>) -> Result<&'static str> {
-        if let super::Ty::Scalar(name) = self.ty(bytes)? {
-            Ok(name)
-        } else {
-            Err(bytes.corrupt("a number's type should come"))
-        }
     }
 
     fn text(&mut self, bytes: &mut Cursor<'a>) -> Result<String> {
@@ -111,38 +101,26 @@ impl<'a> Decoder<'a> {
     /// an attribute.
     fn mesh_groups(&mut self, is_vhlo: bool, code: u64, bytes: &mut Cursor<'a>) -> Result<String> {
         let name = if is_vhlo { Self::text } else { Self::quoted };
-        let part_if_flagged = |decoder: &mut Self, bytes: &mut Cursor<'a>, label: &str| {
+        let flagged_text = |decoder: &mut Self, bytes: &mut Cursor<'a>| {
             let is_there = if is_vhlo { bytes.number()? != 0 } else { bytes.byte()? != 0 };
-            Ok::<_, Error>(if is_there {
-                format!(", {label} = {}", decoder.text(bytes)?)
-            } else {
-                String::new()
-            })
+            is_there.then(|| decoder.text(bytes)).transpose()
         };
+        let field =
+            |label, text: Option<String>| text.map_or_else(String::new, |it| format!(", {label} = {it}"));
         Ok(match (is_vhlo, code) {
             (true, 21) | (false, 19) => format!("({}){}", bytes.signed()?, bytes.signed()?),
             (true, 22) | (false, 20) => {
-                format!(
-                    "#stablehlo.axis_ref<name = {}{}>",
-                    name(self, bytes)?,
-                    part_if_flagged(self, bytes, "sub_axis_info")?
-                )
+                let (name, part) = (name(self, bytes)?, flagged_text(self, bytes)?);
+                format!("#stablehlo.axis_ref<name = {name}{}>", field("sub_axis_info", part))
             }
             (true, 24) | (false, 21) => {
                 format!("#stablehlo.mesh_axis<name = {}, size = {}>", name(self, bytes)?, bytes.signed()?)
             }
-            (true, 25) => {
-                let (axes, ids) = (self.text(bytes)?, self.optional_text(bytes)?);
-                format!(
-                    "#stablehlo.mesh<axes = {axes}{}>",
-                    ids.map_or_else(String::new, |it| format!(", device_ids = {it}"))
-                )
+            (true, 25) | (false, 22) => {
+                let axes = self.text(bytes)?;
+                let ids = if is_vhlo { self.optional_text(bytes)? } else { flagged_text(self, bytes)? };
+                format!("#stablehlo.mesh<axes = {axes}{}>", field("device_ids", ids))
             }
-            (false, 22) => format!(
-                "#stablehlo.mesh<axes = {}{}>",
-                self.text(bytes)?,
-                part_if_flagged(self, bytes, "device_ids")?
-            ),
             _ => {
                 let mesh = match self.attribute(bytes)? {
                     Attr::String(name) => Attr::Symbol(name),
@@ -181,10 +159,8 @@ impl<'a> Decoder<'a> {
             }
             7 | 16 => {
                 let shardings = self.list(bytes, Self::text)?;
-                format!(
-                    "{PER_VALUE}<[{}]>",
-                    shardings.iter().map(|it| it.trim_start_matches(ONE)).format(", ")
-                )
+                let shardings = shardings.iter().map(|it| it.trim_start_matches(ONE)).format(", ");
+                format!("{PER_VALUE}<[{shardings}]>")
             }
             // The rest are not needed. Tracelo never splits a custom call, so it ignores sharding rules, and it derives
             // a collective's axes from the shardings.

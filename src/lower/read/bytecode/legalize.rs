@@ -55,10 +55,8 @@ fn plain<'a>(name: &str, value: Attr<'a>) -> Attr<'a> {
 
 fn without_defaults<'a>(stem: &str, all: Named<'a>) -> Named<'a> {
     let is_default = |name: &str| {
-        let value = all.iter().find(|entry| entry.0 == name);
-        value
-            .zip(default_value(stem, name, &all))
-            .is_some_and(|((_, value), default)| value.to_string() == default.to_string())
+        let both = all.iter().find(|entry| entry.0 == name).zip(default_value(stem, name, &all));
+        both.is_some_and(|((_, value), default)| value.to_string() == default.to_string())
     };
     let has_layouts = !is_default("operand_layouts") || !is_default("result_layouts");
     let is_kept = |name: &str| !is_default(name) || (has_layouts && name.ends_with("_layouts"));
@@ -70,29 +68,27 @@ fn grouped<'a>(stem: &str, mut all: Named<'a>) -> Result<Named<'a>, String> {
         names.iter().filter_map(|&name| Some((name.into(), take(&mut all, name)?))).collect()
     };
     let mut records = Named::new();
+    let mut add = |attribute: &'static str, name, fields| {
+        records.push((attribute.into(), Attr::Record { name, fields }))
+    };
     match stem {
         "convolution" | "dynamic_conv" => {
             records.push(("dimension_numbers".into(), raw_layouts(Fields(group(&LAYOUT_FIELDS.concat())))?));
         }
         "dot_general" => {
-            records.push((
-                "dot_dimension_numbers".into(),
-                Attr::Record { name: "dot", fields: group(&DOT_LISTS) },
-            ));
-            let fields = Some(group(&ALGORITHM_FIELDS)).filter(|fields| !fields.is_empty());
-            records.extend(
-                fields.map(|fields| ("algorithm".into(), Attr::Record { name: "dot_algorithm", fields })),
-            );
+            add("dot_dimension_numbers", "dot", group(&DOT_LISTS));
+            let algorithm = group(&ALGORITHM_FIELDS);
+            if !algorithm.is_empty() {
+                add("algorithm", "dot_algorithm", algorithm);
+            }
         }
         "gather" | "dynamic_gather" | "scatter" => {
             let names = if stem == "scatter" { SCATTER } else { GATHER };
-            let fields = group(&[&names.lists[..], &["index_vector_dim"]].concat());
-            records.push((names.attribute.into(), Attr::Record { name: names.record, fields }));
+            add(names.attribute, names.record, group(&names.fields()));
         }
         _ if let Some((_, handle)) = group(&["channel_id"]).pop() => {
             let kind = group(&["channel_type"]).pop().map_or(Attr::int(0), |(_, kind)| kind);
-            let fields = vec![("handle".into(), handle), ("type".into(), kind)];
-            records.push(("channel_handle".into(), Attr::Record { name: "channel_handle", fields }));
+            add("channel_handle", "channel_handle", vec![("handle".into(), handle), ("type".into(), kind)]);
         }
         _ => {}
     }

@@ -26,8 +26,9 @@ use crate::lower::input::Cursor;
 pub(in crate::lower) const MAGIC: [u8; 4] = *b"ML\xefR";
 
 pub(in crate::lower) fn read_bytecode(bytes: Cursor) -> Result<Program> {
-    let (container, texts) = (Container::read(bytes)?, Arena::new());
+    let ((container, mut ops), texts) = (Container::read(bytes)?, Arena::new());
     let mut decoder = Decoder {
+        name: bytes.input.name,
         container: &container,
         texts: &texts,
         types: vec![None; container.types.len()],
@@ -35,14 +36,16 @@ pub(in crate::lower) fn read_bytecode(bytes: Cursor) -> Result<Program> {
         places: FxHashMap::default(),
         locations: Vec::new(),
         depth: 0,
-        budget: (1 << 17) + 64 * container.ops.left() + 4 * container.attributes.len(),
+        budget: (1 << 17) + 64 * ops.left() + 4 * container.attributes.len(),
     };
-    let operations = decoder.top_level()?;
+    let operations = decoder.block(&mut ops, &mut Default::default())?.operations;
     let source = texts.alloc(Source::without_text(decoder.locations));
-    build::program(&Parser::new(source, 0..0), operations).map_err(|error| error.within(bytes.input.name))
+    build::program(&source.parser(), operations).map_err(|error| error.within(bytes.input.name))
 }
 
 struct Decoder<'a> {
+    /// The name of the input, for errors.
+    name: &'a str,
     container: &'a Container<'a>,
     /// Storage for the names of values, and for the entries that the file has as text.
     texts: &'a Arena<Source<'a>>,
@@ -60,7 +63,7 @@ struct Decoder<'a> {
 impl<'a> Decoder<'a> {
     /// Decodes one level further in. Every recursion passes through here.
     fn nested<T>(&mut self, decode: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        let name = self.container.ops.input.name;
+        let name = self.name;
         let too_deep = || unsupported!("{name}: the nesting is deeper than the limit of {MAX_NESTING}");
         require!(self.depth < MAX_NESTING + 8, too_deep());
         self.charge(1)?;
@@ -71,15 +74,14 @@ impl<'a> Decoder<'a> {
     }
 
     fn charge(&mut self, nodes: usize) -> Result<()> {
-        let name = self.container.ops.input.name;
+        let name = self.name;
         let too_many = || unsupported!("{name}: its attributes and types expand to far more than its size");
         self.budget = self.budget.checked_sub(nodes).ok_or_else(too_many)?;
         Ok(())
     }
 
     fn parser(&self, text: String) -> Parser<'a> {
-        let source = self.texts.alloc(Source::of_text(self.container.ops.input.name, text.into()));
-        Parser::new(source, 0..source.text.len())
+        self.texts.alloc(Source::of_text(self.name, text.into())).parser()
     }
 
     /// Reads a count, then that many items.

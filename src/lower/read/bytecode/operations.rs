@@ -20,21 +20,17 @@ pub(in crate::lower) mod part {
 
 /// The values in scope, by number. A region reserves numbers for all its own values before any region inside it does.
 #[derive(Default)]
-struct Scope<'a> {
+pub(super) struct Scope<'a> {
     values: Vec<Option<(Use<'a>, Type)>>,
     next: usize,
 }
 
 impl<'a> Decoder<'a> {
-    pub(super) fn top_level(&mut self) -> Result<Vec<Operation<'a>>> {
-        Ok(self.block(&mut { self.container.ops }, &mut Scope::default())?.operations)
-    }
-
     fn region(&mut self, bytes: &mut Cursor<'a>, scope: &mut Scope<'a>) -> Result<Block<'a>> {
         match bytes.number()? {
             0 => return Ok(Block::default()),
             1 => {}
-            _ => return Err(unsupported!("{}: a region of StableHLO has only one block", bytes.input.name)),
+            _ => return Err(unsupported!("{}: a region of StableHLO has only one block", self.name)),
         }
         let (count, first) = (bytes.count()?, scope.values.len());
         self.charge(count)?;
@@ -46,7 +42,7 @@ impl<'a> Decoder<'a> {
         Ok(block)
     }
 
-    fn block(&mut self, bytes: &mut Cursor<'a>, scope: &mut Scope<'a>) -> Result<Block<'a>> {
+    pub(super) fn block(&mut self, bytes: &mut Cursor<'a>, scope: &mut Scope<'a>) -> Result<Block<'a>> {
         let (mut block, (count, has_arguments), version) =
             (Block::default(), bytes.flagged()?, self.container.version);
         for _ in 0..if has_arguments { bytes.count()? } else { 0 } {
@@ -79,43 +75,26 @@ impl<'a> Decoder<'a> {
             op.attributes = self.op_attributes(bytes)?;
         }
         if has(part::PROPERTIES) {
-            op.attributes.extend(if *was_known {
-                self.properties(name, bytes)?
-            } else {
-                self.op_attributes(bytes)?
-            });
+            let own = if *was_known { self.properties(name, bytes) } else { self.op_attributes(bytes) };
+            op.attributes.extend(own?);
         }
         if has(part::RESULTS) {
             op.result_types = self.list(bytes, Self::value_type)?.into();
         }
         for _ in 0..if has(part::OPERANDS) { bytes.count()? } else { 0 } {
-            let index = bytes.index()?;
-            let (used, ty) = scope
-                .values
-                .get(index)
-                .cloned()
-                .flatten()
-                .ok_or_else(|| bytes.corrupt("an operand is not defined"))?;
+            let defined = scope.values.get(bytes.index()?).cloned().flatten();
+            let (used, ty) = defined.ok_or_else(|| bytes.corrupt("an operand is not defined"))?;
             op.operands.push(Use { offset: op.offset, ..used });
             op.operand_types.push(ty);
         }
-        require!(
-            !has(part::SUCCESSORS),
-            unsupported!("{}: an op of StableHLO never branches", bytes.input.name)
-        );
+        require!(!has(part::SUCCESSORS), unsupported!("{}: an op of StableHLO never branches", self.name));
         if has(part::USE_ORDERS) {
             skip_use_orders(bytes, op.result_types.len())?;
         }
-        if name == "builtin.unrealized_conversion_cast"
-            && op.operand_types == op.result_types[..]
-            && !has(part::REGIONS)
-        {
-            return op
-                .operands
-                .into_iter()
-                .zip(op.operand_types)
-                .try_for_each(|it| define(scope, bytes, it))
-                .map(|()| None);
+        let is_cast = name == "builtin.unrealized_conversion_cast" && !has(part::REGIONS);
+        if is_cast && op.operand_types == op.result_types[..] {
+            op.operands.into_iter().zip(op.operand_types).try_for_each(|it| define(scope, bytes, it))?;
+            return Ok(None);
         }
         if !op.result_types.is_empty() {
             let all = self.fresh_name();
@@ -143,19 +122,14 @@ impl<'a> Decoder<'a> {
     }
 
     fn fresh_name(&mut self) -> Use<'a> {
-        Use {
-            offset: self.locations.len().saturating_sub(1),
-            name: self.parser(format!("%{}", self.texts.len())).text,
-            index: 0,
-        }
+        let name = self.parser(format!("%{}", self.texts.len())).text;
+        Use { offset: self.locations.len().saturating_sub(1), name, index: 0 }
     }
 }
 
 fn define<'a>(scope: &mut Scope<'a>, place: &Cursor, value: (Use<'a>, Type)) -> Result<()> {
-    *scope
-        .values
-        .get_mut(scope.next)
-        .ok_or_else(|| place.corrupt("a region has more values than it says"))? = Some(value);
+    let slot = scope.values.get_mut(scope.next);
+    *slot.ok_or_else(|| place.corrupt("a region has more values than it says"))? = Some(value);
     scope.next += 1;
     Ok(())
 }

@@ -7,16 +7,17 @@ use super::legalize::vhlo_op;
 use crate::common::*;
 use crate::lower::attribute::{Attr, Named};
 use crate::lower::input::Cursor;
+use crate::lower::vhlo::{default_value, versions};
 
 /// Each row lists ops, and after a colon the attributes that they have, with a `?` after the optional ones. Attributes
 /// that a later release added follow a bar. An op without a dialect is StableHLO's.
+///
+/// Any other op of StableHLO has the attributes of a version of it in VHLO, and those with a default are optional.
 const OPS: &[&str] = &[
     "builtin.module: sym_name? sym_visibility?",
     "func.func: arg_attrs? function_type res_attrs? sym_name sym_visibility? | no_inline?",
     "func.call: callee | arg_attrs? res_attrs? | no_inline?",
-    "constant arith.constant chlo.constant chlo.constant_like sdy.constant: value",
-    "cbrt cosine exp2 exponential exponential_minus_one log log2 log_plus_one logistic: result_accuracy?",
-    "rsqrt sine sqrt tan tanh: result_accuracy?",
+    "arith.constant chlo.constant chlo.constant_like sdy.constant: value",
     "all_gather: all_gather_dim channel_handle? replica_groups use_global_device_ids?",
     "all_reduce: channel_handle? replica_groups use_global_device_ids?",
     "all_to_all: channel_handle? concat_dimension replica_groups split_count split_dimension",
@@ -24,43 +25,14 @@ const OPS: &[&str] = &[
     "collective_permute: channel_handle? source_target_pairs",
     "collective_reduce: channel_handle? has_dynamic_root? replica_groups use_global_device_ids?",
     "reduce_scatter: channel_handle? replica_groups scatter_dimension use_global_device_ids?",
-    "cross-replica-sum: replica_groups",
     "send recv: channel_handle is_host_transfer? | source_target_pairs?",
-    "infeed: infeed_config? layout?",
-    "outfeed: outfeed_config?",
-    "batch_norm_grad batch_norm_inference batch_norm_training: epsilon feature_index",
-    "broadcast: broadcast_sizes",
-    "broadcast_in_dim: broadcast_dimensions",
-    "dynamic_broadcast_in_dim: broadcast_dimensions known_expanding_dimensions? known_nonexpanding_dimensions?",
-    "composite: composite_attributes? decomposition name version?",
-    "custom_call: api_version? backend_config? call_target_name called_computations? has_side_effect? \
-     operand_layouts? output_operand_aliases? result_layouts? | result_tilings?",
-    "cholesky: lower?",
-    "triangular_solve: left_side lower transpose_a unit_diagonal",
-    "compare: compare_type? comparison_direction",
-    "concatenate get_dimension_size set_dimension_size: dimension",
     "convolution dynamic_conv: batch_group_count dimension_numbers feature_group_count lhs_dilation? \
      precision_config? rhs_dilation? window_reversal? window_strides? | padding?",
-    "dot: precision_config?",
     "dot_general: dot_dimension_numbers precision_config? | algorithm? | block_scaling_config? sparsity_config?",
-    "einsum unary_einsum: einsum_config",
     "gather dynamic_gather: dimension_numbers indices_are_sorted? | slice_sizes",
     "scatter: indices_are_sorted? scatter_dimension_numbers unique_indices?",
-    "iota dynamic_iota: iota_dimension",
-    "dynamic_slice: slice_sizes",
-    "slice: limit_indices start_indices strides",
-    "pad: edge_padding_high edge_padding_low interior_padding",
-    "fft: fft_length fft_type",
-    "get_tuple_element: index",
-    "map reduce reverse: dimensions",
-    "reduce_precision: exponent_bits mantissa_bits",
-    "reduce_window: base_dilations? padding? window_dilations? window_dimensions window_strides?",
     "select_and_scatter: padding? window_dimensions? window_strides?",
-    "rng: rng_distribution",
-    "rng_bit_generator: rng_algorithm",
     "sort: dimension? is_stable?",
-    "torch_index_select: batch_dims dim",
-    "transpose: permutation",
     "chlo.broadcast_: broadcast_dimensions? | compare_type? comparison_direction",
     "chlo.ragged_dot: precision_config? ragged_dot_dimension_numbers",
     "chlo.scan: dimension is_associative? is_reverse? scan_dim_size?",
@@ -81,25 +53,28 @@ const OPS: &[&str] = &[
     "sdy.replicated_to_unreduced sdy.sharded_to_unreduced: axes out_sharding",
 ];
 
-/// The names of an op's `count` properties.
-fn names(op: &str, count: usize) -> Option<Vec<&'static str>> {
+/// The names of an op's `count` properties, each with whether it is optional.
+fn names(op: &str, count: usize) -> Option<Vec<(&'static str, bool)>> {
     static TABLE: LazyLock<FxHashMap<&str, &str>> = LazyLock::new(|| {
         let rows = OPS.iter().filter_map(|row| row.split_once(':'));
         rows.flat_map(|(ops, names)| ops.split(' ').map(move |op| (op, names))).collect()
     });
     if let Some((_, version)) = vhlo_op(op) {
-        return (version.attributes.len() == count).then(|| version.attributes.clone());
+        let names = version.attributes.iter().map(|&name| (name, false));
+        return (names.len() == count).then(|| names.collect());
     }
-    let family = if op.starts_with("chlo.broadcast_") {
-        "chlo.broadcast_"
-    } else {
-        op.trim_start_matches("stablehlo.")
+    let stem = op.trim_start_matches("stablehlo.");
+    let Some(row) = TABLE.get(if op.starts_with("chlo.broadcast_") { "chlo.broadcast_" } else { stem })
+    else {
+        let version = versions(stem).iter().find(|version| version.attributes.len() == count)?;
+        let is_optional = |name| default_value(stem, name, &Named::new()).is_some();
+        return Some(version.attributes.iter().map(|&name| (name, is_optional(name))).collect());
     };
     let mut names = Vec::new();
-    for added in TABLE.get(family)?.split('|') {
-        names.extend(added.split_whitespace());
+    for added in row.split('|') {
+        names.extend(added.split_whitespace().map(|name| (name.trim_end_matches('?'), name.ends_with('?'))));
         if names.len() == count {
-            return Some(names.into_iter().sorted_by_key(|name| name.trim_end_matches('?')).collect());
+            return Some(names.into_iter().sorted().collect());
         }
     }
     None
@@ -133,14 +108,14 @@ impl<'a> Decoder<'a> {
         if matches!((op, numbers.len()), ("builtin.module", 3) | ("func.func", 7)) {
             numbers.pop();
         }
-        let unknown = || unsupported!("{}: unknown op, or form of the op, {op:?}", bytes.input.name);
-        for (name, number) in names(op, numbers.len()).ok_or_else(unknown)?.into_iter().zip(numbers) {
-            let (name, index) = match name.strip_suffix('?') {
-                Some(_) if number & 1 == 0 => continue,
-                Some(name) => (name, number >> 1),
-                None => (name, number),
-            };
-            named.push((name.into(), self.attribute_at(&bytes, index, name == "value")?));
+        let unknown = || unsupported!("{}: unknown op, or form of the op, {op:?}", self.name);
+        let names = names(op, numbers.len()).ok_or_else(unknown)?;
+        for ((name, is_optional), number) in names.into_iter().zip(numbers) {
+            // The lowest bit of an optional attribute's number says whether it is there.
+            if !is_optional || number & 1 == 1 {
+                let index = number >> u32::from(is_optional);
+                named.push((name.into(), self.attribute_at(&bytes, index, name == "value")?));
+            }
         }
         Ok(named)
     }

@@ -79,7 +79,7 @@ impl<'a> Decoder<'a> {
 
     pub(super) fn value_type_at(&mut self, place: &Cursor, index: usize) -> Result<Type> {
         let (Ty::Value(ty) | Ty::Indices(ty)) = self.type_at(place, index)? else {
-            return Err(unsupported!("{}: a value is not a tensor, a tuple or a token", place.input.name));
+            return Err(unsupported!("{}: a value is not a tensor, a tuple or a token", self.name));
         };
         Ok(ty)
     }
@@ -88,13 +88,11 @@ impl<'a> Decoder<'a> {
     pub(super) fn dtype(&mut self, bytes: &mut Cursor<'a>) -> Result<(DType, &'static str)> {
         let name = if let Ty::Scalar(name) = self.ty(bytes)? { name } else { "" };
         let dtype = DType::from_mlir_name(if name == "index" { "i64" } else { name });
-        dtype
-            .map(|dtype| (dtype, name))
-            .ok_or_else(|| unsupported!("{}: unknown element type `{name}`", bytes.input.name))
+        Ok((dtype.ok_or_else(|| unsupported!("{}: unknown element type `{name}`", self.name))?, name))
     }
 
     fn written_type(&mut self, bytes: Cursor) -> Result<Ty> {
-        let text = String::from_utf8_lossy(&bytes.to_vec()?).trim_end_matches('\0').to_owned();
+        let text = bytes.text()?;
         if let Some(scalar) = scalar(&text) {
             return Ok(scalar);
         } else if !text.starts_with("!quant.") {
@@ -105,7 +103,7 @@ impl<'a> Decoder<'a> {
     }
 
     fn encoded_type(&mut self, dialect: &str, bytes: &mut Cursor<'a>) -> Result<Ty> {
-        let (code, name) = (bytes.number()?, bytes.input.name);
+        let (code, name) = (bytes.number()?, self.name);
         let unknown = |what: &dyn fmt::Display| unsupported!("{name}: the type {what} is not supported");
         Ok(match (dialect, code) {
             ("builtin", 0) => {
@@ -149,10 +147,8 @@ impl<'a> Decoder<'a> {
 
     fn array(&mut self, bytes: &mut Cursor<'a>, is_buffer: bool) -> Result<Ty> {
         let extents = bytes.integers()?;
-        require!(
-            extents.iter().all(|&it| it >= 0 || it == UNKNOWN_EXTENT),
-            bytes.corrupt("an extent is negative")
-        );
+        let is_extent = |&extent: &i64| extent >= 0 || extent == UNKNOWN_EXTENT;
+        require!(extents.iter().all(is_extent), bytes.corrupt("an extent is negative"));
         let (shape, mut again) = (extents.into_iter().map(|extent| extent.try_into().ok()).collect(), *bytes);
         let ((dtype, name), quantization) = match self.ty(bytes)? {
             Ty::Quantized(dtype, quantization) => ((dtype, ""), Some(quantization)),
@@ -160,7 +156,7 @@ impl<'a> Decoder<'a> {
         };
         let ty = OpenType { shape, dtype, quantization, is_buffer }
             .checked()
-            .map_err(|it| it.within(bytes.input.name))?;
+            .map_err(|it| it.within(self.name))?;
         Ok(if name == "index" { Ty::Indices(ty) } else { Ty::Value(ty) })
     }
 
@@ -174,13 +170,8 @@ impl<'a> Decoder<'a> {
             Quantization { expressed, range, axis, scales, zero_points: bytes.integers()? }
         } else {
             let (scales, zero_points) = (vec![Float::new(bytes.double()?)], vec![bytes.signed()?]);
-            Quantization {
-                expressed,
-                range: [bytes.signed()?, bytes.signed()?],
-                axis: None,
-                scales,
-                zero_points,
-            }
+            let range = [bytes.signed()?, bytes.signed()?];
+            Quantization { expressed, range, axis: None, scales, zero_points }
         };
         let storage = DType::of(kind, storage.bits()).filter(|_| storage.is_integer()).unwrap_or(storage);
         Ok(Ty::Quantized(storage, quantization.into()))

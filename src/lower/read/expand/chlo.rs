@@ -1,10 +1,10 @@
 //! The elementwise ops of `chlo` that the IR has no op for.
 
-use super::super::{Parser, Source};
 use super::{Expanded, Shorthand};
 use crate::common::*;
 use crate::ir::*;
 use crate::lower::attribute::Attr;
+use crate::lower::read::Source;
 
 impl Shorthand<'_, '_> {
     pub(super) fn constant_like(&mut self) -> Expanded {
@@ -48,6 +48,5 @@ fn high_product_terms(b: &mut Builder, x: Value, y: Value) -> [Value; 2] {
 /// A number as an element of `dtype`.
 pub(in crate::lower) fn element_of(value: &Attr, dtype: DType) -> Option<Tensor> {
     let text = value.bare().to_string();
-    let source = Source::new("", text.as_bytes());
-    Some(Tensor::from_bits(dtype, Parser::new(&source, 0..text.len()).element(dtype).ok()?))
+    Some(Tensor::from_bits(dtype, Source::of(&text).parser().element(dtype).ok()?))
 }

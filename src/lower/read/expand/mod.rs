@@ -84,10 +84,8 @@ impl<'x, 'a> Shorthand<'x, 'a> {
     /// The operands, if they are `N` tensors.
     fn tensors<const N: usize>(&self) -> Result<[Value; N], Fault> {
         (0..self.operands.len()).try_for_each(|index| self.types.operand(index).map(drop))?;
-        Ok(self
-            .operands
-            .try_into()
-            .map_err(|_| format!("takes {N} operand(s), but has {}", self.operands.len()))?)
+        let count = self.operands.len();
+        self.operands.try_into().map_err(|_| format!("takes {N} operand(s), but has {count}").into())
     }
 
     /// Inlines the op's one region on its operands.

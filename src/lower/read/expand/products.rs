@@ -82,10 +82,8 @@ impl Shorthand<'_, '_> {
             return Ok(product);
         }
         let rest = batched + 1..self.b.shape(product[0]).len();
-        self.emit(
-            Op::Transpose { permutation: [batched].into_iter().chain(0..batched).chain(rest).collect() },
-            &product,
-        )
+        let permutation = [batched].into_iter().chain(0..batched).chain(rest).collect();
+        self.emit(Op::Transpose { permutation }, &product)
     }
 
     /// Returns a copy of `x` for each group, with zeros outside that group's range of the axis `ragged`. `sizes` is

@@ -57,12 +57,8 @@ impl Shorthand<'_, '_> {
             let mut inner = Builder::at(self.b.location.clone());
             let [slice, total] = [(); 2].map(|()| inner.param(self.b.ty(wide[1]).clone()));
             let total = inner.binary(op, slice, total);
-            let results = self.scan_loop(
-                &Region::closed(inner.finish(&[total, total])),
-                &wide[..1],
-                &wide[1..],
-                course,
-            )?;
+            let widened = Region::closed(inner.finish(&[total, total]));
+            let results = self.scan_loop(&widened, &wide[..1], &wide[1..], course)?;
             return Ok(results.into_iter().map(|result| self.b.convert(result, narrow)).collect());
         }
         self.scan_loop(region, inputs, inits, course)
@@ -97,10 +93,9 @@ impl Shorthand<'_, '_> {
                 (carry.split_at(outputs), captured.split_at(inputs.len()));
             let slices: Values = inputs.iter().map(|&input| read_row(b, input, index)).collect();
             let mut results = b.inline(body, &[&slices, carry, captured].concat());
-            results
-                .iter_mut()
-                .zip(stacks)
-                .for_each(|(slice, &stack)| *slice = write_row(b, stack, index, *slice));
+            for (slice, &stack) in results.iter_mut().zip(stacks) {
+                *slice = write_row(b, stack, index, *slice);
+            }
             Ok(results)
         });
         let mut results = finals.map_err(|error| error.to_string())?;
