@@ -97,28 +97,16 @@ impl LoadedCallback {
 
     fn feed(function: HostFunction, operands: &[HostType], results: &[HostType]) -> Result<Self> {
         let (operands, results) = (operands.into(), results.into());
-        Self::checked(Loaded {
-            function,
-            operands,
-            results,
-            sends: Vec::new(),
-            recvs: Vec::new(),
-            traced: None,
-        })
+        Self::checked(Loaded { function, operands, results, sends: vec![], recvs: vec![], traced: None })
     }
 
     pub(crate) fn checked(loaded: Loaded) -> Result<Self> {
         for (side, types) in [("operand", &loaded.operands), ("result", &loaded.results)] {
-            if let Some((position, ty)) =
-                types.iter().enumerate().find(|(_, ty)| matches!(ty.ty, Type::Tuple(_)))
-            {
-                return Err(invalid!(
-                    "{side} {position} of a callback must be an array or a token, not {ty}"
-                ));
+            if let Some((at, ty)) = types.iter().find_position(|ty| matches!(ty.ty, Type::Tuple(_))) {
+                return Err(invalid!("{side} {at} of a callback must be an array or a token, not {ty}"));
             }
         }
-        let mut seen = FxHashSet::default();
-        match loaded.sends.iter().chain(&loaded.recvs).find(|&channel| !seen.insert(channel)) {
+        match loaded.sends.iter().chain(&loaded.recvs).copied().duplicates().next() {
             Some(channel) => Err(invalid!("the callback has channel {channel} twice")),
             None => Ok(Self(Arc::new(loaded))),
         }

@@ -63,6 +63,7 @@ impl SavedCallback {
         let side = |channels: &[u16], types: &[HostType]| {
             types.iter().enumerate().map(|(at, ty)| (channels.get(at).copied(), SavedType::of(ty))).collect()
         };
+        let position = |own: &Device| devices.iter().position(|it| it == own).unwrap_or(own.id());
         Ok(Self {
             operands: side(&loaded.sends, &loaded.operands),
             results: side(&loaded.recvs, &loaded.results),
@@ -70,10 +71,7 @@ impl SavedCallback {
             row_major: true,
             traced: loaded.traced.as_ref().map(|traced| SavedSignature {
                 is_triggered: traced.is_triggered,
-                device: traced
-                    .device
-                    .as_ref()
-                    .map(|own| devices.iter().position(|it| it == own).unwrap_or(own.id())),
+                device: traced.device.as_ref().map(position),
                 results: traced.results.iter().map(SavedType::of).collect(),
             }),
         })
@@ -106,13 +104,7 @@ impl SavedCallback {
             return Err(malformed!("the saved callback contradicts itself"));
         }
         let Envelope::Registered(payload) = self.payload;
-        LoadedCallback::checked(Loaded {
-            function: function(payload)?,
-            operands,
-            results,
-            sends,
-            recvs,
-            traced,
-        })
+        let function = function(payload)?;
+        LoadedCallback::checked(Loaded { function, operands, results, sends, recvs, traced })
     }
 }

@@ -3,7 +3,7 @@
 use crate::common::*;
 use crate::ir::*;
 use crate::tensor::transpose;
-use tracelo_runtime::tensor::Buffer;
+use tracelo_runtime::tensor::{Buffer, addressable};
 
 /// The type of a callback's operand or result, with its layout in memory.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,10 +16,7 @@ pub struct HostType {
 impl HostType {
     /// A row-major array.
     pub fn array(shape: &[usize], dtype: DType) -> Result<Self> {
-        match TensorType::new(dtype, shape) {
-            ty if ty.is_addressable() => Ok(Self::of(ty)),
-            ty => Err(invalid!("a {ty} is too large to address")),
-        }
+        addressable(TensorType::new(dtype, shape)).map(Self::of)
     }
 
     /// A token, which carries no data.

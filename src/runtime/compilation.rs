@@ -104,11 +104,10 @@ impl Compilation {
             (entry.body.has_effects(), partitioned.map(|it| it.report).unwrap_or_default());
         let compilation =
             Self { programs, backend, input_types, output_types, has_effects, report, nan_origins };
-        for stage in [Stage::Plan, Stage::Kernels, Stage::Llvm, Stage::Asm]
-            .into_iter()
-            .filter(|_| consumer == Consumer::Jit)
-        {
-            folder.write(stage, || compilation.dump(stage))?;
+        if consumer == Consumer::Jit {
+            for stage in [Stage::Plan, Stage::Kernels, Stage::Llvm, Stage::Asm] {
+                folder.write(stage, || compilation.dump(stage))?;
+            }
         }
         Ok(compilation)
     }
@@ -120,11 +119,8 @@ impl Compilation {
             Backend::Cpu(_, launch) => launch.as_ref().map_or(&[][..], |launch| &launch.outputs),
             Backend::Loaded(_) => &[],
         };
-        self.output_types
-            .iter()
-            .enumerate()
-            .map(|(at, ty)| (ty.clone(), placed.get(at).map(|it| it.1.clone())))
-            .collect()
+        let sharding = |at: usize| placed.get(at).map(|it| it.1.clone());
+        self.output_types.iter().enumerate().map(|(at, ty)| (ty.clone(), sharding(at))).collect()
     }
 
     /// See [`Launch::ticket`].
@@ -139,24 +135,11 @@ impl Compilation {
         closures: &[HostFunction],
         ticket: Option<Ticket>,
     ) -> Result<Vec<Storage>> {
-        let mut results = self.launch(inputs, closures, ticket)?;
-        if let Some(origins) = &self.nan_origins {
-            origins.check(results.pop().expect("the origin is a result").into_host()?.bits_at(0) as usize)?;
-        }
-        Ok(results)
-    }
-
-    fn launch(
-        &self,
-        inputs: Vec<Storage>,
-        closures: &[HostFunction],
-        ticket: Option<Ticket>,
-    ) -> Result<Vec<Storage>> {
         let on_host = |inputs: Vec<Storage>, run: &dyn Fn(_) -> Result<Vec<Tensor>>| {
             let arguments = inputs.into_iter().map(Storage::into_host).collect::<Result<_>>()?;
             Ok(run(arguments)?.into_iter().map(Storage::Host).collect())
         };
-        match &self.backend {
+        let mut results = match &self.backend {
             Backend::Plugin(plugin) => plugin.run(inputs),
             Backend::Loaded(function) => on_host(inputs, &|arguments| function.call(arguments)),
             Backend::Cpu(function, Some(launch)) => launch.run(function, inputs, closures, ticket),
@@ -164,7 +147,11 @@ impl Compilation {
                 let env = Environment { closures: closures.to_vec(), ..Environment::default() };
                 on_host(inputs, &|arguments| function.run(&env, arguments))
             }
+        }?;
+        if let Some(origins) = &self.nan_origins {
+            origins.check(results.pop().expect("the origin is a result").into_host()?.bits_at(0) as usize)?;
         }
+        Ok(results)
     }
 
     pub fn cpu(&self) -> Result<&CpuFunction> {

@@ -16,11 +16,8 @@ impl Folder {
         static COUNT: AtomicUsize = AtomicUsize::new(0);
         Self(folder_named_by("TRACELO_DUMP").map(|root| {
             let name: String = entry.chars().filter(char::is_ascii_alphanumeric).take(40).collect();
-            PathBuf::from(root).join(format!(
-                "{}-{:03}-{name}",
-                std::process::id(),
-                COUNT.fetch_add(1, Ordering::Relaxed)
-            ))
+            let number = COUNT.fetch_add(1, Ordering::Relaxed);
+            PathBuf::from(root).join(format!("{}-{number:03}-{name}", std::process::id()))
         }))
     }
 

@@ -1,14 +1,14 @@
 //! A plan with its code loaded, or with an emulation of that code until LLVM is worth waiting for.
 
-use crate::explain::Explain;
-use crate::settings::Settings;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use crate::common::*;
 use crate::compile::{self, Objects, PlanBuilder, Source, Target, TargetMachine};
+use crate::explain::Explain;
 use crate::ir::*;
+use crate::settings::Settings;
 use tracelo_runtime::execute::routines::Isa;
 use tracelo_runtime::execute::{CallOut, Code, Executor};
 

@@ -43,15 +43,9 @@ impl Callback {
         let results = buffers.iter_mut().map(|buffer| buffer.bytes_mut().as_mut_ptr().cast()).collect_vec();
         // SAFETY: all that it is given outlives the call, and it returns null or a string.
         unsafe {
+            let Self { function, context } = *self;
             let (operands, count) = (operands.as_ptr(), operands.len());
-            let message = (self.function)(
-                self.context,
-                operands,
-                count,
-                types.as_ptr(),
-                results.as_ptr(),
-                results.len(),
-            );
+            let message = function(context, operands, count, types.as_ptr(), results.as_ptr(), results.len());
             require!(message.is_null(), CStr::from_ptr(message).to_string_lossy().into_owned());
         }
         let filled =

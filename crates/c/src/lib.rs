@@ -173,13 +173,10 @@ pub unsafe extern "C" fn tracelo_bind_channels(
 ) -> *mut CError {
     outcome(|| {
         // SAFETY: the crate's contract.
-        let (sends, recvs, callback) = unsafe {
-            (
-                slice("`sends`", sends, send_count)?,
-                slice("`recvs`", recvs, recv_count)?,
-                Callback::new(function, context)?,
-            )
-        };
+        let (sends, recvs) =
+            unsafe { (slice("`sends`", sends, send_count)?, slice("`recvs`", recvs, recv_count)?) };
+        // SAFETY: as above.
+        let callback = unsafe { Callback::new(function, context)? };
         let CProgram { program, .. } = program.ok_or_else(|| is_null("the program"))?;
         program.bind_channels(sends, recvs, move |call| callback.run(call))
     })

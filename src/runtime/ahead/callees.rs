@@ -19,13 +19,8 @@ pub(super) fn callee(external: &External, file: &mut Writer) -> Result<Callee> {
     let External { inst, input_types, output_types } = external;
     let (inputs, outputs) = (tensors(input_types), tensors(output_types));
     let action = match &inst.op {
-        _ if let Some(channel) = channel(external)? => {
-            if channel.is_send() {
-                Action::Send(channel.id())
-            } else {
-                Action::Recv(channel.id())
-            }
-        }
+        Op::Send(_) if let Some(channel) = channel(external)? => Action::Send(channel.id()),
+        Op::Recv { .. } if let Some(channel) = channel(external)? => Action::Recv(channel.id()),
         op if let Some((name, attributes)) = name(op) => {
             let attributes =
                 attributes.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect();

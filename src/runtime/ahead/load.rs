@@ -10,7 +10,7 @@ use crate::interpret::{Datum, custom_call};
 use crate::ir::*;
 use crate::runtime::{Compilation, CompileOptions};
 use tracelo_runtime::execute::Step;
-use tracelo_runtime::file::{Action, File, Index};
+use tracelo_runtime::file::{self, Action, File, Index};
 
 /// Loads the entry point `options.entry` for each of its sets of input types. `open` takes a count of threads, and
 /// `restore` rebuilds a saved callback.
@@ -59,11 +59,8 @@ fn bind_channels(
     if let Some(twice) = channels().duplicates().next() {
         return Err(invalid!("two callbacks are bound to channel {twice}"));
     }
-    let kept = function
-        .record
-        .callbacks
-        .iter()
-        .filter(|it| !it.sends.iter().chain(&it.recvs).any(|id| channels().contains(id)));
+    let is_given = |it: &&file::Callback| it.sends.iter().chain(&it.recvs).any(|id| channels().contains(id));
+    let kept = function.record.callbacks.iter().filter(|it| !is_given(it));
     let saved: Vec<_> = kept.filter_map(|it| it.saved.as_deref().map(restore)).try_collect()?;
     for callback in saved.iter().chain(given) {
         if is_served(callback, &function.record.channels)? {
@@ -102,20 +99,16 @@ fn bind_names(function: &mut Function, given: &[LoadedCallback]) -> Result<()> {
                 let feed = feed(&operands.iter().map(|it| it.ty().clone()).collect_vec(), results)?;
                 return Ok(feed.serve(&Environment::default(), operands)?.into_iter().flatten().collect());
             }
+            let config = attributes.iter().map(|(key, value)| (key.as_str().into(), value.as_str().into()));
             let call = CustomCall {
                 target: target.clone(),
                 has_side_effect: true,
-                config: attributes
-                    .iter()
-                    .map(|(key, value)| (key.as_str().into(), value.as_str().into()))
-                    .collect(),
+                config: config.collect(),
                 called_computations: Vec::new(),
                 results: results.iter().cloned().map_into().collect(),
             };
-            let results = custom_call::lookup(&target)?(
-                &call,
-                &operands.into_iter().map_into::<Datum>().collect_vec(),
-            )?;
+            let operands: Vec<Datum> = operands.into_iter().map_into().collect();
+            let results = custom_call::lookup(&target)?(&call, &operands)?;
             Ok(results.iter().map(|result| result.tensor().clone()).collect())
         };
         function.serve_name(&name, Arc::new(serve));

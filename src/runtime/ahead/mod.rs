@@ -77,16 +77,8 @@ pub(crate) fn add(
             variants.extend(write(file, same_vectors.collect())?);
         }
         let name = name.into();
-        file.index.entries.push(EntryRecord {
-            name,
-            inputs,
-            outputs,
-            interface,
-            channels,
-            callbacks,
-            needs,
-            variants,
-        });
+        let record = EntryRecord { name, inputs, outputs, interface, channels, callbacks, needs, variants };
+        file.index.entries.push(record);
         Ok(())
     })
 }
@@ -101,11 +93,9 @@ fn plans(
 ) -> Result<Plans> {
     let mut plans = Plans::new();
     for &threads in thread_counts {
-        let (plan, source) = with_room(|| {
-            let plan = PlanBuilder::new(body, donated, options.target(set, threads, Caches::TYPICAL))?;
-            let source = Source::new(&plan);
-            Ok::<_, Error>((plan, source))
-        })?;
+        let target = options.target(set, threads, Caches::TYPICAL);
+        let plan = with_room(|| PlanBuilder::new(body, donated, target))?;
+        let source = with_room(|| Ok(Source::new(&plan)))?;
         let has_idle_threads = plan.most_threads() < threads;
         plans.push((plan, source));
         if has_idle_threads {

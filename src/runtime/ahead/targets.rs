@@ -33,11 +33,8 @@ impl Targets {
 
     /// Returns the counts of threads to plan for, in increasing order, for a function that may use `most` of them.
     pub fn thread_counts(&self, most: Option<usize>) -> Vec<usize> {
-        let usual = THREAD_COUNTS
-            .into_iter()
-            .chain([rayon::current_num_threads()])
-            .filter(|_| self.threads.is_empty());
-        let counts = usual.chain(self.threads.iter().copied());
+        let usual = [&THREAD_COUNTS[..], &[rayon::current_num_threads()]].concat();
+        let counts = if self.threads.is_empty() { &usual } else { &self.threads }.iter().copied();
         counts.map(|count| count.min(most.unwrap_or(usize::MAX)).max(1)).sorted().dedup().collect()
     }
 }

@@ -5,9 +5,8 @@ use std::hash::BuildHasher;
 use super::{Mesh, PartitionSpec, Placed, Placement, Sharding, Storage};
 use crate::channels::{Environment, HostFunction};
 use crate::common::*;
-use crate::devices;
 use crate::devices::processes::{Ticket, World};
-use crate::devices::{Exchange, Topology};
+use crate::devices::{self, Exchange, Topology};
 use crate::ir::*;
 use crate::passes::Partitioned;
 use crate::runtime::CpuFunction;
@@ -33,14 +32,12 @@ impl Launch {
     ) -> Result<Self> {
         let devices = placement.devices.as_ref().or(logical.devices()).cloned();
         let devices = devices.map_or_else(|| client(logical.size()).map(|it| it.devices().into()), Ok)?;
-        if devices.len() != logical.size() {
-            let size = logical.size();
-            return Err(invalid!(
-                "the function's mesh has {size} devices, but its inputs are on {devices:?}"
-            ));
-        } else if let Some(device) =
-            devices.iter().find(|device| !device.is_addressable() && !device.is_in_world())
-        {
+        let size = logical.size();
+        require!(
+            devices.len() == size,
+            invalid!("the function's mesh has {size} devices, but its inputs are on {devices:?}")
+        );
+        if let Some(device) = devices.iter().find(|it| !it.is_addressable() && !it.is_in_world()) {
             return Err(unsupported!(
                 "cannot compute on {device}, which this process cannot address; gather the arrays first"
             ));
@@ -57,16 +54,15 @@ impl Launch {
                 own.into_iter().chain(&placement.inputs).flatten().filter(|known| !known.is_custom());
             known.find(|known| known.is_equivalent_to(&plain, rank)).cloned().unwrap_or(plain)
         };
-        let describe =
-            |values: &[Value], chosen: &[Option<TensorSharding>], own: &[Option<Sharding>]| -> Vec<_> {
-                let tensors = (values.iter().zip(chosen.iter().flatten())).flat_map(|(&value, chosen)| {
-                    whole.body.ty(value).tensors().into_iter().map(move |ty| (ty, chosen))
-                });
-                tensors
-                    .enumerate()
-                    .map(|(at, (ty, chosen))| (ty.clone(), sharding(chosen, ty.rank(), own.get(at))))
-                    .collect()
-            };
+        let describe = |values: &[Value], chosen: &[Option<TensorSharding>], own: &[Option<Sharding>]| {
+            let mut described = Vec::new();
+            for (&value, chosen) in values.iter().zip(chosen.iter().flatten()) {
+                for ty in whole.body.ty(value).tensors() {
+                    described.push((ty.clone(), sharding(chosen, ty.rank(), own.get(described.len()))));
+                }
+            }
+            described
+        };
         let inputs = describe(&whole.body.params, &whole.param_shardings, &placement.inputs);
         let outputs = describe(&whole.body.results, &whole.result_shardings, &[]);
         let owners =
@@ -99,34 +95,24 @@ impl Launch {
         closures: &[HostFunction],
         ticket: Option<Ticket>,
     ) -> Result<Vec<Storage>> {
-        let run = |exchange| self.run_own(exchange, function, inputs, closures);
-        match ticket.zip(self.fingerprint) {
+        let run = |exchange| {
+            let mut arguments = vec![Vec::new(); self.device_count];
+            for (input, sharding) in inputs.into_iter().zip(&self.inputs) {
+                let shards = input.into_placed().buffers_for(sharding)?;
+                arguments.iter_mut().zip(shards).for_each(|(own, shard)| own.push(shard));
+            }
+            let job = |arguments| {
+                let (function, closures) = (function.clone(), closures.to_vec());
+                move |process| function.run(&Environment { closures, ..Environment::on(process) }, arguments)
+            };
+            devices::run(exchange, arguments.into_iter().map(job).collect())
+        };
+        let results = match ticket.zip(self.fingerprint) {
             Some((ticket, fingerprint)) => ticket.run("a compiled function", fingerprint, |call| {
                 run(Exchange::across(call.clone(), self.owners.clone()))
             }),
             None => run(Exchange::new(1, self.device_count)),
-        }
-    }
-
-    fn run_own(
-        &self,
-        exchange: Exchange,
-        function: &Arc<CpuFunction>,
-        inputs: Vec<Storage>,
-        closures: &[HostFunction],
-    ) -> Result<Vec<Storage>> {
-        let mut arguments = vec![Vec::new(); self.device_count];
-        for (input, sharding) in inputs.into_iter().zip(&self.inputs) {
-            arguments
-                .iter_mut()
-                .zip(input.into_placed().buffers_for(sharding)?)
-                .for_each(|(own, shard)| own.push(shard));
-        }
-        let job = |arguments| {
-            let (function, closures) = (function.clone(), closures.to_vec());
-            move |process| function.run(&Environment { closures, ..Environment::on(process) }, arguments)
-        };
-        let results = devices::run(exchange, arguments.into_iter().map(job).collect())?;
+        }?;
         let assembled = |(position, (ty, sharding)): (usize, &(TensorType, Sharding))| {
             let shards = results.iter().map(|own| own[position].clone()).collect();
             Storage::Placed(Placed::new(ty.clone(), sharding.clone(), Ok(shards)).into())

@@ -42,13 +42,10 @@ impl Placement {
     pub fn program(&self, body: &Arc<Body>) -> Program {
         let mut program = Program::with_main(body.clone());
         let Some(devices) = self.devices.as_ref().filter(|devices| devices.len() > 1) else { return program };
-        let line = Arc::new(
-            LogicalMesh { axes: vec![("devices".into(), devices.len())], ..LogicalMesh::default() }
-                .bound_to(devices.clone()),
-        );
-        for ((said, input), &param) in
-            program.functions[0].param_shardings.iter_mut().zip(&self.inputs).zip(&body.params)
-        {
+        let line = LogicalMesh { axes: vec![("devices".into(), devices.len())], ..LogicalMesh::default() };
+        let line = Arc::new(line.bound_to(devices.clone()));
+        let shardings = program.functions[0].param_shardings.iter_mut();
+        for ((said, input), &param) in shardings.zip(&self.inputs).zip(&body.params) {
             let rank = body.ty(param).rank();
             *said = input.as_ref().map(|sharding| {
                 let named = sharding.as_named().and_then(|(mesh, spec)| mesh.resolve(spec, rank).ok());
@@ -62,15 +59,13 @@ impl Placement {
 /// Fails if a callback names a device that is not one of `devices`, or without any, not the default device.
 fn check_callbacks(body: &Body, devices: Option<&[Device]>) -> Result<()> {
     let devices = || devices.map_or_else(|| vec![Device::default()], <[Device]>::to_vec);
-    let stray = |op: &Op| match op {
-        Op::Callback(callback) => callback.device().cloned().filter(|device| !devices().contains(device)),
-        _ => None,
-    };
-    let Some(inst) = body.find_op(|op| stray(op).is_some()) else { return Ok(()) };
-    Err(invalid!(
-        "the callback names {}, but the computation is on {:?}",
-        stray(&inst.op).unwrap_or_default(),
-        devices()
-    )
-    .at(&inst.location))
+    let stray = body.find_map(&mut BodyCache::default(), |inst| {
+        let Op::Callback(callback) = &inst.op else { return None };
+        let device = callback.device().filter(|device| !devices().contains(device))?;
+        Some(
+            invalid!("the callback names {device}, but the computation is on {:?}", devices())
+                .at(&inst.location),
+        )
+    });
+    stray.map_or(Ok(()), Err)
 }

@@ -144,9 +144,8 @@ impl Sharding {
             return ids.ok_or_else(|| self.lacks("replica ids"));
         }
         let blocks = self.indices(shape)?;
-        Ok((0..blocks.len())
-            .map(|own| blocks[..own].iter().filter(|it| **it == blocks[own]).count())
-            .collect())
+        let earlier_copies = |own| blocks[..own].iter().filter(|it| **it == blocks[own]).count();
+        Ok((0..blocks.len()).map(earlier_copies).collect())
     }
 
     /// The parts that this process holds, in the order of their devices.
@@ -174,19 +173,11 @@ pub(crate) fn tile(blocks: &[IndexDomain], shape: &[usize]) -> bool {
         block.len() == shape.len()
             && block.iter().zip(shape).all(|(at, &extent)| at.start <= at.end && at.end <= extent)
     };
-    let (mut distinct, volume) = (Vec::<&IndexDomain>::new(), |block: &IndexDomain| {
-        block.iter().map(Range::len).fold(1, usize::saturating_mul)
-    });
-    for block in blocks {
-        let overlaps = |other: &&IndexDomain| overlap(other, block).is_some();
-        if distinct.contains(&block) {
-            continue;
-        } else if !is_inside(block) || distinct.iter().any(overlaps) {
-            return false;
-        }
-        distinct.push(block);
-    }
-    distinct.into_iter().map(volume).fold(0, usize::saturating_add) == volume(&whole(shape))
+    let volume = |block: &IndexDomain| block.iter().map(Range::len).fold(1, usize::saturating_mul);
+    let distinct = blocks.iter().unique().collect_vec();
+    distinct.iter().all(|block| is_inside(block))
+        && distinct.iter().tuple_combinations().all(|(first, second)| overlap(first, second).is_none())
+        && distinct.into_iter().map(volume).fold(0, usize::saturating_add) == volume(&whole(shape))
 }
 
 /// All of an array on one device.
