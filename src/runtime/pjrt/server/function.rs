@@ -80,7 +80,8 @@ impl Function {
             debug_nans: false,
             ..CompileOptions::default()
         };
-        let compilation = Compilation::new(&source.only(&main), &Placement::default(), &options)?;
+        let program = Program { name: source.name.clone(), ..source.only(&main) };
+        let compilation = Compilation::new(&program, &Placement::default(), &options)?;
         let chosen = match &compilation.backend {
             Backend::Cpu(_, Some(launch)) => &launch.chosen,
             _ => &Default::default(),
