@@ -11,12 +11,12 @@ use melior::ir::r#type::{FunctionType, RankedTensorType};
 use melior::ir::{self as mlir, Attribute, Block, BlockLike, Identifier, RegionLike, TypeLike, ValueLike};
 use melior::pass::{PassManager, transform};
 
+use super::UpstreamPass;
 use super::attribute::{Attr, Named};
 use super::ops::Generic;
-use super::read::Source;
+use super::read::{Source, read_module};
 use super::spelling::Mlir;
 use super::symbols::{Symbols, module_attributes};
-use super::{UpstreamPass, read_bytes};
 use crate::common::*;
 use crate::ir::*;
 
@@ -48,7 +48,7 @@ pub(crate) fn generic_text(program: &Program, locations: bool) -> Result<String>
 }
 
 impl UpstreamPass {
-    /// Runs the pass on an MLIR module and reads that back. What MLIR cannot hold, such as a closure, is lost.
+    /// Runs the pass on an MLIR module and reads that back op by op. What MLIR cannot hold, such as a closure, is lost.
     pub fn run(self, program: &Program) -> Result<Program> {
         with_module(program, |context, module| {
             let manager = PassManager::new(context);
@@ -61,7 +61,7 @@ impl UpstreamPass {
                 Self::SymbolPrivatize => transform::create_symbol_privatize(),
             });
             manager.run(module).map_err(mlir_failure)?;
-            read_bytes("<mlir>", &module.as_operation().write_bytecode())
+            read_module(module)
         })
     }
 }
@@ -85,7 +85,7 @@ fn booleans_as_lists(text: &str) -> Result<String> {
     Ok(out + rest.trim_end() + "\n")
 }
 
-fn mlir_failure(error: melior::Error) -> Error {
+pub(super) fn mlir_failure(error: melior::Error) -> Error {
     internal!("MLIR failed: {error}")
 }
 

@@ -1,4 +1,5 @@
-//! Reads MLIR text or [`bytecode`] into a verified [`Program`](crate::ir::Program), in linear time.
+//! Reads MLIR text, [`bytecode`] or an in-memory MLIR module into a verified [`Program`](crate::ir::Program), in linear
+//! time.
 //!
 //! The [`Parser`] turns pretty and generic ops alike into a tree of generic [`Operation`]s. [`build`] then
 //! resolves names, callees first, and checks each op by inferring its types.
@@ -10,6 +11,8 @@ mod deferred;
 mod expand;
 mod literal;
 mod mesh_groups;
+#[cfg(feature = "jit")]
+mod module;
 mod operations;
 mod parser;
 mod pretty;
@@ -24,6 +27,8 @@ pub(super) use bytecode::{MAGIC, part, read_bytecode};
 pub(super) use deferred::with_parsed;
 pub(crate) use deferred::{expand_shorthand, layouts_of, string_of};
 pub(super) use expand::element_of;
+#[cfg(feature = "jit")]
+pub(super) use module::read_module;
 use parser::Parser;
 pub(super) use parser::parse_integer;
 pub(crate) use source::Source;
