@@ -12,7 +12,7 @@ pub fn stop_gradient<T: Tree>(x: &T) -> T {
 /// Passes each leaf through an op that leaves its value as it is.
 #[track_caller]
 pub(super) fn mark_leaves<T: Tree>(x: &T, mark: Derivative) -> T {
-    let marked = |leaf: &Array| Ok(emit(Op::Derivative(mark.clone()), [leaf])?.weak_if(leaf.weak));
+    let marked = |leaf: &Array| Ok(emit(Op::Derivative(mark), [leaf])?.weak_if(leaf.weak));
     lift_like(x, || x.leaves().iter().map(marked).collect())
 }
 

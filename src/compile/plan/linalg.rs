@@ -25,7 +25,7 @@ pub(crate) struct SmallMatrices {
 impl SmallMatrices {
     fn of(linalg: &Linalg, machine: &MachineModel) -> Option<Self> {
         let Part { dtype, shape: [rows, columns] } = linalg.inputs[0];
-        let (widest, mut work) = (linalg.isa.vector_bytes() / dtype.real().size(), multiply_adds(&linalg));
+        let (widest, mut work) = (linalg.isa.vector_bytes() / dtype.real().size(), multiply_adds(linalg));
         let is_few = linalg.batch < machine.matrices_in_lanes;
         let lanes = if is_few { 1 } else { widest.min(linalg.batch.next_power_of_two()) };
         let mut has_rows_in_lanes = false;

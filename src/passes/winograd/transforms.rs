@@ -134,7 +134,7 @@ fn decompose_input(transform: &WinogradTransform, b: &mut Builder, image: Value)
     let points = b.emit(Op::Convolution(convolution.into()), &[planes, matrix]);
     let points = b.reshape(points, &[batch, features, size * size, transform.tiles[0] * transform.tiles[1]]);
     let points = b.transpose(points, &[2, 0, 3, 1]);
-    b.reshape(points, &winograd_points(&transform).shape)
+    b.reshape(points, &winograd_points(transform).shape)
 }
 
 fn decompose_output(transform: &WinogradTransform, b: &mut Builder, points: Value) -> Value {

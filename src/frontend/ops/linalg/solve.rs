@@ -136,7 +136,7 @@ impl Lu {
 
     fn with(factors: Array, pivots: Array) -> Result<Self> {
         let count = factors.matrix_shape()?[0];
-        let rows = build_one([&pivots], |b, pivots| Ok(b.pivoted_rows(pivots[0], count)?))?;
+        let rows = build_one([&pivots], |b, pivots| b.pivoted_rows(pivots[0], count))?;
         Ok(Self { factors, pivots, rows })
     }
 
