@@ -70,7 +70,7 @@ impl Report {
     fn into_text(mut self, title: impl Display) -> String {
         self.switch_to(OUTSIDE_PHASES);
         let mut text = String::new();
-        if self.wanted.remarks {
+        if !self.remarks.is_empty() {
             _ = writeln!(text, "remarks on {title}");
             // The sort is stable, so the remarks on one op stay in the order of the passes.
             let in_source_order = self.remarks.iter().sorted_by_key(|(location, _)| location.position());

@@ -65,6 +65,9 @@ impl Module {
     /// Like [`Self::parse`], for text that holds several modules between `// -----` lines. Each comes with
     /// the line on which it starts.
     pub fn parse_split(name: &str, text: impl AsRef<[u8]>) -> Vec<(u32, Result<Self>)> {
+        if is_saved_program(text.as_ref()) {
+            return vec![(1, Self::parse(name, text))];
+        }
         let parts = lower::read_parts(name, text.as_ref());
         parts.into_iter().map(|(line, part)| (line, part.and_then(Self::loaded))).collect()
     }
@@ -192,7 +195,7 @@ impl Module {
     pub fn partition(&self, entry: &str) -> Result<(Module, ShardingReport)> {
         let lowered = passes::to_stablehlo(&passes::specialized(&self.program, entry, None)?)?;
         let Partitioned { program, report, .. } = partitioned(&lowered, lowered.function(entry)?)?;
-        Ok((Self::from_program(program), report))
+        Ok((self.rewritten(program), report))
     }
 
     /// The vector-Jacobian product of `@main`. It takes the same inputs, then a cotangent for each float or complex
@@ -261,8 +264,12 @@ impl Module {
             let body = run_on_body(&[Pass::Physicalize], &program.function("main")?.body)?;
             require_tensors(&body)?;
             let expected = body.params.iter().map(|&param| body.tensor(param));
-            let misfit =
-                || type_error!("@main takes ({}), not ({})", expected.clone().format(", "), describe(inputs));
+            // The caller knows nothing of the captures, which end both lists.
+            let own = |count: usize| count.saturating_sub(self.captures.len());
+            let misfit = || {
+                let expected = expected.clone().take(own(body.params.len())).format(", ");
+                type_error!("@main takes ({expected}), not ({})", describe(&inputs[..own(inputs.len())]))
+            };
             require!(expected.clone().eq(&given), misfit());
             let inputs: Vec<_> = inputs.iter().map(guarded).try_collect()?;
             emit_with(Op::Call { callee: "module".into() }, &inputs, &[Closure::closed(body)])

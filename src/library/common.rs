@@ -5,7 +5,7 @@ use std::fmt::{self, Display};
 pub use itertools::Itertools;
 pub use tracelo::extend::{self, abandon, align, in_wide_floats, inexact, lift, lift_or, promote};
 pub use tracelo::prelude::*;
-pub use tracelo::{Axes, Int, Operand, Result, Shape};
+pub use tracelo::{Axes, IndexPart, Int, Operand, Result, Shape};
 
 macro_rules! error {
     ($kind:ident, $($message:tt)+) => { tracelo::extend::error(tracelo::ErrorKind::$kind, format!($($message)+)) };
@@ -72,7 +72,8 @@ impl ArrayExt for Array {
     }
 
     fn between(&self, start: usize, limit: usize, axis: usize) -> Array {
-        self.split_at([start, limit], axis).swap_remove(1)
+        let leading = std::iter::repeat_n(IndexPart::from(..), axis);
+        self.get(leading.chain([IndexPart::from(start..limit)]).collect_vec())
     }
 
     fn matrix_shape(&self) -> Result<[usize; 2]> {

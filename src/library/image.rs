@@ -1,7 +1,5 @@
 //! Resampling arrays: `jax.image.resize` and `jax.scipy.ndimage.map_coordinates`.
 
-use tracelo::IndexPart;
-
 use crate::library::common::*;
 use crate::library::np::Border;
 

@@ -73,6 +73,8 @@ machine_model! { |caches, shrunk|
     blocked_bytes = shrunk(caches.l1 * 3 / 2),
     /// A packed block of a product's right operand has this size.
     packed_bytes = shrunk(caches.l2 / 2),
+    /// The two copies of a tile of Fourier transforms stay in the L2 cache up to this size.
+    fft_tile_bytes = caches.l2 / 2,
     /// A right operand of this size comes from main memory.
     streamed_bytes = shrunk(caches.l3 * 3 / 4),
     /// A cheap value that is read often is stored after all if it has at least this size, as attention's mask has.
@@ -130,13 +132,17 @@ machine_model! { |caches, shrunk|
     shared_rows = 8 * TILE_ROWS,
     /// A thread's share of the columns has at least this many elements of the right operand.
     shared_elements = 8192,
+    /// With no more rows than this, packing would cost more than it saves.
+    unpacked_rows = 2 * TILE_ROWS,
     /// This many rows pay for packing a block again.
     repacked_rows = 256,
     /// Each block of columns reads the whole left operand again, so there are at most this many.
     column_blocks = 32,
     /// Both sides of an intermediate product that is computed in blocks of rows are at least this long.
     intermediate_side = shrunk(384).max(8),
-    /// Such a block has this many rows, which pay for reading the other operand again.
+    /// The product is also at least this many times larger than its operands.
+    intermediate_growth = 4,
+    /// A block of it has this many rows, which pay for reading the other operand again.
     block_rows = shrunk(128).max(4),
     /// It has down to a quarter of those rows if it would otherwise have more elements than this.
     block_elements = shrunk(2 << 20),
@@ -153,6 +159,14 @@ machine_model! { |caches, shrunk|
     rereads = 8,
     /// A smaller transposition is generated code, and not a call of the routine.
     transposed_elements = shrunk(1024),
+    /// Both axes that it swaps are at least this long, or it is generated code too.
+    transposed_side = 8,
+    /// A call of that routine takes a multiple of this many rows, so that it uses whole cache lines of the source.
+    transposed_rows = 16,
+    /// A longer row of complex numbers fills vectors by itself, so its Fourier transforms need not run side by side.
+    fft_row_length = 64,
+    /// Summing a scatter's updates apart goes over them five times, which pays if the array is this many times larger.
+    sparsity = 8,
     /// A reduction of up to this many elements is written out as an expression.
     unrolled_elements = 9,
     /// A loop of elementwise ops with up to this many iterations is unrolled.

@@ -69,7 +69,10 @@ fn packed(
         let is_shared = is_constant && weights.bytes() >= machine.single_row_weight_bytes;
         let is_large = weights.bytes() >= machine.panel_weight_bytes && columns >= machine.panel_columns;
         let conditions = [
-            (is_steady, "its right operand is neither a constant nor a small invariant of a long loop"),
+            (
+                is_steady,
+                "its right operand is not a constant, a frozen array, or a small invariant of a long loop",
+            ),
             (has_rows || is_shared, "it has only one row"),
             (!invariant.contains(left), "its left operand does not change either"),
             (is_float, "it is not all f32 or all f64"),

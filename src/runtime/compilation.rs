@@ -51,7 +51,7 @@ pub(super) fn with_room<T>(compile: impl FnOnce() -> Result<T>) -> Result<T> {
 
 impl Compilation {
     pub fn new(traced: &Program, placement: &Placement, options: &CompileOptions) -> Result<Self> {
-        let title = fmt::from_fn(|f| write!(f, "{:?}", traced.name.as_deref().unwrap_or(&options.entry)));
+        let title = options.title(traced);
         with_room(|| options.explain().report(title, || Self::compile(traced, placement, options)))
     }
 

@@ -7,7 +7,7 @@ use crate::channels::Environment;
 use crate::common::*;
 use crate::compile::Target;
 use crate::explain::Explain;
-use crate::ir::Body;
+use crate::ir::{Body, Program};
 use crate::machine::{Caches, MachineModel};
 use crate::passes::{Consumer, Context, Evaluator, Pass, Pipeline};
 
@@ -48,6 +48,25 @@ impl CompileOptions {
             instructions == InstructionSet::Avx512Bf16 && self.allow.iter().any(|name| name == BF16_PAIRS);
         let target = Target::new(instructions, threads, MachineModel::new(caches, self.size_divisor));
         Target { multiplies_bf16_pairs, start: self.start.clone(), ..target }
+    }
+
+    /// Names a function in its report. Every jitted function is `main`, so its types and its first line tell it apart.
+    pub(super) fn title(&self, program: &Program) -> impl fmt::Display {
+        const MOST_TYPES: usize = 4;
+        fmt::from_fn(|f| {
+            // JAX gives its function's name to the module.
+            write!(
+                f,
+                "{:?}",
+                program.name.as_deref().filter(|_| self.entry == "main").unwrap_or(&self.entry)
+            )?;
+            let Ok(function) = program.function(&self.entry) else { return Ok(()) };
+            let types = function.param_types();
+            let rest = if types.len() > MOST_TYPES { ", ..." } else { "" };
+            write!(f, "({}{rest})", types.iter().take(MOST_TYPES).format(", "))?;
+            let first = function.body.insts.iter().find(|inst| inst.location != Location::Unknown);
+            first.map_or(Ok(()), |inst| write!(f, " at {}", inst.location))
+        })
     }
 
     pub(crate) fn explain(&self) -> Explain {

@@ -115,8 +115,9 @@ fn is_first_process() -> bool {
 
 /// Returns the time that a process spends once, on its first compilation of anything.
 fn start_compiler() -> Outcome<Duration> {
-    let start = Instant::now();
-    tracelo::jit(|x: Array| x + 1).compile(&Array::from(1f32))?;
+    let (start, mut quiet) = (Instant::now(), tracelo::CompileOptions::default());
+    (quiet.remarks, quiet.time_passes) = (false, false);
+    tracelo::jit(|x: Array| x + 1).with_options(quiet).compile(&Array::from(1f32))?;
     Ok(start.elapsed())
 }
 

@@ -80,7 +80,13 @@ impl BodyPlanner<'_> {
             let row_dims: Vec<usize> = (0..transpose.rows.len()).collect();
             let (uses, rows) = (uses(&nest, &row_dims), nest.extent(row_dims));
             let work = Work::Transpose(transpose.into());
-            return self.push(work, uses, [rows, routines::TRANSPOSE_GRAIN], nest.points(), origin);
+            return self.push(
+                work,
+                uses,
+                [rows, self.plan.target.machine.transposed_rows],
+                nest.points(),
+                origin,
+            );
         }
         let natural_row = self.body.shape(result).iter().copied().rfind(|&extent| extent > 1).unwrap_or(1);
         let (target, rereads) = (&self.plan.target, self.fusion.rereads(self.body, result));
@@ -195,7 +201,7 @@ impl BodyPlanner<'_> {
             let is_real = matches!(kind, FftKind::Rfft | FftKind::Irfft) && axis + 1 == spectrum.rank();
             let around = [&spectrum.shape[..axis], &spectrum.shape[axis + 1..]].map(|it| it.iter().product());
             let transform = Transform { length, is_inverse, is_real };
-            let fft = routines::plan_fft(self.plan.target.isa, spectrum.dtype.real(), transform, around)?;
+            let fft = routines::plan_fft(&self.plan.target, spectrum.dtype.real(), transform, around)?;
             let to = if step + 1 == lengths.len() { out } else { self.plan.temporary(spectrum.bytes()) };
             let locality = routines::fft_locality(&fft);
             let uses = vec![use_of(from, false, locality), use_of(to, true, locality)];

@@ -139,7 +139,7 @@ fn lay_out(group: &mut Group, plan: &mut PlanBuilder, shared: &FxHashSet<BufferI
         let pair = fmt::from_fn(|f| {
             write!(f, "{} follows {} at {}", dispatch.summary(), before.summary(), before.origin.location)
         });
-        let remark = format_args!("{pair} on each block of {} row(s)", group.block);
+        let remark = format_args!("{pair} on each of {} blocks", rows.div_ceil(group.block));
         explain::applied(&dispatch.origin.location, remark);
     }
 

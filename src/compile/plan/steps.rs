@@ -114,7 +114,8 @@ impl BodyPlanner<'_> {
                 self.steps.push(Step::Call { callee: self.plan.externals.len(), inputs, outputs });
                 let output_types = self.body.types(&inst.results);
                 let external = External { inst: inst.clone(), input_types, output_types };
-                if external.is_interpreted() {
+                // A collective is a message between devices, which needs no kernel.
+                if external.is_interpreted() && !inst.op.depends_on_device() {
                     let (name, why) = (inst.op.name(), "no kernel has its types or its form");
                     explain::declined(&inst.location, format_args!("{name} is interpreted: {why}"));
                 }

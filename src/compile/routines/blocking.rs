@@ -10,9 +10,6 @@ use tracelo_runtime::execute::routines::{
     Arithmetic, CACHE_LINE, Gemm, MOST_STRIPS, Reading, Segment, TILE_ROWS, extent, panel_bytes,
 };
 
-/// With no more rows than this, packing would cost more than it saves.
-const FEW_ROWS: usize = 2 * TILE_ROWS;
-
 struct Blocks {
     reading: Reading,
     depth: usize,
@@ -99,7 +96,7 @@ impl Product {
         let (size, block_bytes) = (self.contraction.stored[1].size(), machine.packed_bytes);
         let has_dense_rows = n.strides[1] == 1;
         let is_streamed = has_dense_rows
-            && rows <= FEW_ROWS
+            && rows <= machine.unpacked_rows
             && n.extent * size >= 2 * machine.streamed_row_bytes
             && (n.extent * size).saturating_mul(all) >= machine.streamed_bytes;
         if is_streamed {
@@ -117,7 +114,7 @@ impl Product {
         let is_in_place = has_dense_rows
             && arithmetic.takes(self.contraction.stored[1])
             && self.k.len() == 1
-            && rows <= if is_compact { 4 * FEW_ROWS } else { FEW_ROWS };
+            && rows <= if is_compact { 4 * machine.unpacked_rows } else { machine.unpacked_rows };
         let column_bytes = depth / arithmetic.depth() * arithmetic.word_bytes();
         let mut count = (n.extent.next_multiple_of(panel) * column_bytes).div_ceil(block_bytes);
         if rows * batch < machine.shared_rows {

@@ -1,16 +1,12 @@
 //! Decides whether Fourier transforms run side by side in the lanes of vectors, or one at a time.
 
 use crate::common::*;
-use tracelo_runtime::execute::routines::{FFT_LANES, Fft, FftLayout, Isa, Transform};
-
-/// The two copies of a tile of this size stay in the L2 cache.
-const MOST_TILE_BYTES: usize = 256 << 10;
-/// A longer row fills vectors by itself, and need not be transposed.
-const LONGEST_COMPLEX_ROW: usize = 64;
+use crate::compile::Target;
+use tracelo_runtime::execute::routines::{FFT_LANES, Fft, FftLayout, Transform};
 
 /// Plans the transforms along the middle axis of `[outer, length, inner]`, whose real numbers are `part`s.
 pub(in crate::compile) fn plan_fft(
-    isa: Isa,
+    &Target { isa, ref machine, .. }: &Target,
     part: DType,
     transform: Transform,
     [outer, inner]: [usize; 2],
@@ -20,8 +16,8 @@ pub(in crate::compile) fn plan_fft(
     let (width, number_bytes) = (FFT_LANES, part.size());
     let layout = FftLayout { isa, transform, outer, inner, width, number_bytes, scratch: None };
     let is_suited = (if inner > 1 { inner } else { outer }) >= FFT_LANES / 2
-        && (inner > 1 || transform.is_real || transform.length <= LONGEST_COMPLEX_ROW)
-        && layout.numbers()[0] * FFT_LANES * part.size() <= MOST_TILE_BYTES;
+        && (inner > 1 || transform.is_real || transform.length <= machine.fft_row_length)
+        && layout.numbers()[0] * FFT_LANES * part.size() <= machine.fft_tile_bytes;
     let in_lanes = if is_suited { Fft::in_lanes(layout)? } else { None };
     in_lanes.map_or_else(|| Fft::one_at_a_time(FftLayout { width: inner.min(FFT_LANES / 2), ..layout }), Ok)
 }

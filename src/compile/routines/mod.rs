@@ -14,10 +14,6 @@ use crate::common::*;
 use crate::compile::nest::{Expr, Index, Nest, WIDEST_SHUFFLED_STRIDE};
 use tracelo_runtime::execute::routines::{Axis, BaseAddress, Shift, Transpose};
 
-/// A transposition's rows in one call should be a multiple of this, so that whole cache lines of the source are used.
-pub(super) const TRANSPOSE_GRAIN: usize = 16;
-const TRANSPOSE_TILE: usize = 8;
-
 /// Returns an access as a base address and a stride along each dim, if it is no more than that and stays within the operand.
 fn view(nest: &Nest, operand: usize, index: &Index, dtype: DType) -> Option<(BaseAddress, Vec<i64>)> {
     strided(nest, operand, index).filter(|_| is_in_bounds(nest, operand, index, dtype))
@@ -70,7 +66,7 @@ pub(super) fn transpose(nest: &Nest, target: &Target) -> Option<Transpose> {
         && columns.strides[1] == 1
         && columns.strides[0].abs() > WIDEST_SHUFFLED_STRIDE as isize;
     (is_plain
-        && columns.extent.min(outer[across].extent) >= TRANSPOSE_TILE
+        && columns.extent.min(outer[across].extent) >= target.machine.transposed_side
         && nest.points() >= target.machine.transposed_elements)
         .then(|| Transpose {
             isa: target.isa,

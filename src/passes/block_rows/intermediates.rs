@@ -6,9 +6,6 @@ use crate::ir::*;
 use crate::machine::MachineModel;
 use crate::passes::factors::Factors;
 
-/// A product that is computed in blocks is at least this many times larger than its operands.
-const LEAST_GROWTH: usize = 4;
-
 /// Large values that are computed from each other, with the instructions that make and read them.
 pub(super) struct Intermediate {
     /// The number of rows, and the elements of one matrix.
@@ -127,7 +124,7 @@ fn sides(body: &Body, inst: &Inst, machine: &MachineModel) -> Option<[usize; 2]>
             .filter(|&axis| result.shape[axis] >= machine.intermediate_side)
     };
     let is_large = result.bytes() >= machine.intermediate_bytes
-        && result.len() / LEAST_GROWTH >= left.len() + right.len();
+        && result.len() / machine.intermediate_growth >= left.len() + right.len();
     is_large.then(|| Some([longest(batch..split)?, longest(split..result.rank())?]))?
 }
 

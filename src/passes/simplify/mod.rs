@@ -120,6 +120,7 @@ impl Context<'_> {
                 *argument = inner.emit(op.clone(), &[]);
             }
         }
+        inner.out.location = Location::Unknown;
         let results = inner.inline(body, &arguments);
         let (body, captures) = (inner.out.finish(&results), captures.to_vec());
         if self.rules.contains(&Dce) {
@@ -147,24 +148,27 @@ impl Simplifier<'_> {
     /// Appends the instructions of `body`, applied to `arguments`.
     fn inline(&mut self, body: &Body, arguments: &[Value]) -> Values {
         let (live, mut rewriter, drops) = (body.live_values(), Rewriter::new(body, arguments), self.has(Dce));
+        let call_site = self.out.location.clone();
         for old in body.insts.iter().filter(|inst| !drops || inst.is_needed(&live)) {
-            self.out.location = old.location.clone();
+            // JAX gives the ops inside its library's functions no line, so they take that of their call.
+            let location = if old.location == Location::Unknown { &call_site } else { &old.location }.clone();
+            self.out.location = location.clone();
             let (operands, regions) = (rewriter.all(&old.operands), rewriter.regions(old));
             let types = || body.types(&old.results);
             let results = if let Some(op) = self.known_composite(body, old) {
-                self.append(Inst { op, operands, regions: Vec::new(), ..old.clone() }, types())
+                self.append(Inst { op, operands, regions: Vec::new(), location, ..old.clone() }, types())
             } else if self.has(Fold) && WinogradTransform::of(body, old).is_some() {
-                self.append(Inst { operands, ..old.clone() }, types())
+                self.append(Inst { operands, location, ..old.clone() }, types())
             } else if self.has(Inline) && matches!(old.op, Op::Call { .. } | Op::Composite(_)) {
-                explain::applied(&old.location, format_args!("inlined {}", old.op.name()));
+                explain::applied(&location, format_args!("inlined {}", old.op.name()));
                 self.inline(&regions[0].body, &operands)
             } else if let Some(branch) = self.taken_branch(old, &operands) {
                 let remark = format_args!("kept only branch {branch}, which is always taken");
-                explain::applied(&old.location, remark);
+                explain::applied(&location, remark);
                 self.inline(&regions[branch].body, &regions[branch].captures)
             } else {
                 let regions = regions.iter().map(|region| self.region(region)).collect();
-                let inst = Inst { operands, regions, ..old.clone() };
+                let inst = Inst { operands, regions, location, ..old.clone() };
                 match inst.op {
                     Op::While => {
                         self.emit_loop(inst, old.results.iter().map(|it| live[it.index()]).collect())

@@ -10,8 +10,6 @@ use tracelo_runtime::tensor::Codec;
 const MOST_WINDOWS: usize = 32;
 /// This many windows of a scatter may be added straight to the total. More of them could each be lost in its rounding.
 const MOST_ADDED_IN_TURN: usize = 4;
-/// Summing the windows apart goes over them five times, which pays only if the array is this many times larger.
-const LEAST_SPARSITY: usize = 8;
 
 /// An op that adds `update` to a part of its first operand.
 struct Addition {
@@ -44,8 +42,8 @@ impl Simplifier<'_> {
                 }
                 (Op::Scatter { .. }, &[base, _, update]) => {
                     let adds = inst.regions[0].as_combiner() == Some(BinaryOp::Add);
-                    let is_sparse =
-                        self.out.tensor(update).len() <= self.out.tensor(base).len() / LEAST_SPARSITY;
+                    let is_sparse = self.out.tensor(update).len()
+                        <= self.out.tensor(base).len() / self.context.machine.sparsity;
                     let pays = is_sparse || !self.needs_own_sums(inst);
                     (adds && pays && self.out.ty(base) == self.out.ty(value)).then_some(update)?
                 }

@@ -42,7 +42,7 @@ pub(crate) fn add(
     require!(!options.debug_nans, unsupported!("a compiled program cannot search for NaNs"));
     with_room(|| {
         let rewrite = || options.pipeline(Consumer::File, false)?.run(traced, |_, _| Ok(()));
-        let Rewritten { lowered, body, .. } = options.explain().report(format_args!("{name:?}"), rewrite)?;
+        let Rewritten { lowered, body, .. } = options.explain().report(options.title(traced), rewrite)?;
         let entry = lowered.function(&options.entry)?;
         let Signature { inputs, outputs, donated_params } = Signature::of(traced, entry, options)?;
         let is_twin = |other: &EntryRecord| other.name == name && other.inputs == inputs;
@@ -53,7 +53,7 @@ pub(crate) fn add(
         let plans = |set: InstructionSet| {
             let plan =
                 || plans(&body, &donated_params, set, &targets.thread_counts(options.threads), options);
-            options.explain().report(format_args!("{name:?} for {}", set.name()), plan)
+            options.explain().report(format_args!("{} for {}", options.title(traced), set.name()), plan)
         };
         // Only products of narrow numbers tell the sets of one vector width apart.
         let plain = targets.sets.iter().map(|&set| targets::plain(set)).dedup().collect_vec();

@@ -57,3 +57,18 @@ fn custom_rules_survive_as_text() {
     assert_eq!(run(&module, vec![3f32.into()])[0].item::<f32>().unwrap(), 6.0);
     assert_eq!(run(&module.grad().unwrap(), vec![3f32.into(), 1f32.into()])[0].item::<f32>().unwrap(), -6.0);
 }
+
+#[test]
+fn captures_stay_hidden_through_partitioning_saving_and_errors() {
+    let (x, weights) = (ones(2, DType::F32), ones([2, 10_000], DType::F32).cumsum(1));
+    let module = jit(|x: Array| x.matmul(&weights).max(..)).lower(&x).unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    module.save(folder.path().join("one.saved")).unwrap();
+    let mut parts = Module::parse_split("one", std::fs::read(folder.path().join("one.saved")).unwrap());
+    for module in [module.partition("main").unwrap().0, parts.remove(0).1.unwrap()] {
+        assert_eq!(module.captures().len(), 1);
+        assert_eq!(module.call(std::slice::from_ref(&x))[0].item::<f32>().unwrap(), 20_000.0);
+    }
+    let error = module.call(&[x, weights])[0].check().unwrap_err().to_string();
+    assert!(error.contains("@main takes (f32[2]), not (f32[2], f32[2,10000])"), "{error}");
+}
