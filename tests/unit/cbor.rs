@@ -120,3 +120,26 @@ fn damaged_bytes_are_an_error() {
     assert!(nested(256).is_ok());
     assert!(nested(1 << 20).unwrap_err().to_string().contains("nested too deeply"));
 }
+
+#[test]
+fn tagged_items_of_version_1_are_read_and_written_again() {
+    /// This is how ciborium's tagged types present themselves to serde.
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    #[serde(rename = "@@TAG@@")]
+    enum Item {
+        #[serde(rename = "@@UNTAGGED@@")]
+        Plain(u32),
+        #[serde(rename = "@@TAGGED@@")]
+        WithTag(u64, u32),
+    }
+
+    // The first item is the example of a time since the epoch in RFC 8949, Appendix A.
+    let old = [0x82, 0xc1, 0x1a, 0x51, 0x4b, 0x67, 0xb0, 0x07];
+    let items = [Item::WithTag(1, 1_363_896_240), Item::Plain(7)];
+    for bytes in [&old[..], &encode(&items).unwrap()] {
+        assert_eq!(decode::<[Item; 2]>("it", bytes).unwrap(), items);
+        decode::<IgnoredAny>("it", bytes).unwrap();
+    }
+    let endless = decode::<IgnoredAny>("it", &[0xc1; 1 << 20]);
+    assert!(endless.unwrap_err().to_string().contains("nested too deeply"));
+}

@@ -5,6 +5,7 @@
 //! `write` wrap it, and leave it all that the two agree on.
 
 mod read;
+mod tags;
 mod write;
 
 use serde::Serialize;

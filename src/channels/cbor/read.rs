@@ -4,12 +4,16 @@ use minicbor_serde::error::DecodeError;
 use serde::de::value::{BorrowedStrDeserializer, MapAccessDeserializer};
 use serde::de::{DeserializeSeed, Deserializer, Error as _, MapAccess, SeqAccess, Visitor};
 
+use super::tags;
+
 /// Deeper nesting is refused, so that a damaged file cannot overflow the stack.
 const MOST_LEVELS: usize = 256;
 
 // An item's first byte is one of these.
 const ARRAY: std::ops::Range<u8> = 0x80..0xa0;
 const MAP: std::ops::Range<u8> = 0xa0..0xc0;
+const TAG: std::ops::Range<u8> = 0xc0..0xe0;
+const BIG_INTEGER: std::ops::Range<u8> = 0xc2..0xc4;
 const NULL: u8 = 0xf6;
 const BREAK: u8 = 0xff;
 
@@ -45,13 +49,22 @@ impl<'de> Reader<'de> {
 
     /// Enters the array or the map that comes next.
     fn nested<T>(&mut self, visit: impl FnOnce(Items<'_, 'de>) -> Result<T>) -> Result<T> {
-        require!(self.levels < MOST_LEVELS, DecodeError::custom("it is nested too deeply"));
         let (is_map, decoder) = (self.is_at(MAP), self.inner.decoder_mut());
         let count = if is_map { decoder.map()? } else { decoder.array()? };
+        self.deeper(|reader| visit(Items(reader, count)))
+    }
+
+    fn deeper<T>(&mut self, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        require!(self.levels < MOST_LEVELS, DecodeError::custom("it is nested too deeply"));
         self.levels += 1;
-        let value = visit(Items(self, count));
+        let value = read(self);
         self.levels -= 1;
         value
+    }
+
+    /// Whether a variant of [`tags::ENUM`] comes next in the form of any other enum, which is how `encode` writes it.
+    fn is_at_tag_variant(&self) -> bool {
+        matches!(self.rest(), [0xa1, _, name @ ..] if tags::VARIANTS.iter().any(|it| name.starts_with(it.as_bytes())))
     }
 }
 
@@ -68,7 +81,9 @@ impl<'de> Deserializer<'de> for &mut Reader<'de> {
     type Error = DecodeError;
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
-        if self.is_at(ARRAY) {
+        if self.is_at_tag_variant() || (self.is_at(TAG) && !self.is_at(BIG_INTEGER)) {
+            self.deserialize_enum(tags::ENUM, &tags::VARIANTS, visitor)
+        } else if self.is_at(ARRAY) {
             self.nested(|items| visitor.visit_seq(items))
         } else if self.is_at(MAP) {
             self.nested(|entries| visitor.visit_map(entries))
@@ -87,7 +102,11 @@ impl<'de> Deserializer<'de> for &mut Reader<'de> {
         visitor.visit_newtype_struct(self)
     }
 
-    fn deserialize_enum<V: Visitor<'de>>(self, _: &str, _: &[&str], visitor: V) -> Result<V::Value> {
+    fn deserialize_enum<V: Visitor<'de>>(self, name: &str, _: &[&str], visitor: V) -> Result<V::Value> {
+        if name == tags::ENUM && !self.is_at_tag_variant() {
+            let tag = self.is_at(TAG).then(|| self.inner.decoder_mut().tag()).transpose()?;
+            return self.deeper(|reader| visitor.visit_enum(tags::Tagged(reader, tag.map(|it| it.as_u64()))));
+        }
         if self.is_at(MAP) {
             return self.nested(|entry| visitor.visit_enum(MapAccessDeserializer::new(entry)));
         }
