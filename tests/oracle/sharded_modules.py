@@ -32,7 +32,9 @@ def run_xla_on_mesh(text, inputs):
 
     arguments = list(map(jax.device_put, inputs, shardings(executable.get_parameter_shardings())))
     results = executable.execute_sharded(arguments).disassemble_into_single_device_arrays()
-    types = next(op for op in verified(text).body.operations if op.operation.name == "func.func").type.results
+    # The module must outlive the ops and types that are read from it.
+    module = verified(text)
+    types = next(op for op in module.body.operations if op.operation.name == "func.func").type.results
     whole = map(
         jax.make_array_from_single_device_arrays,
         (tuple(ty.shape) for ty in types),
