@@ -12,8 +12,9 @@ ECOSYSTEM := .toolchain/ecosystem
 PLUGIN := target/plugin
 AARCH64 := .toolchain/aarch64
 RESNET := target/resnet
+CASES := target/portable-check/cases
 
-.PHONY: c classify embed gpt2 llama demo dist wheel test test-emulated test-compiled test-features
+.PHONY: c classify embed gpt2 llama demo dist portable-check wheel test test-emulated test-compiled test-features
 .PHONY: test-library test-plugin test-ecosystem test-mpi test-newest-jax test-pytorch test-llama lint bench setup
 
 demo: | $(MLIR)
@@ -55,6 +56,18 @@ $(RESNET)/resnet50.jax: examples/classify/export_resnet.py $(ENGINES)/.installed
 dist: setup
 	cargo build --release
 	scripts/build-dist.sh target/release/tracelo target/dist
+
+# The op table's rows, as modules with their inputs and our results.
+.PHONY: $(CASES)
+$(CASES): | $(MLIR)
+	rm -rf $@
+	CASES=$(abspath $@) cargo test --workspace --test suite ops::dumps -- --ignored
+
+portable-check: $(CASES)
+	cargo build --release --package portable-check --target-dir target/without-mlir
+	strip -o $(<D)/check target/without-mlir/release/portable-check
+	cp LICENSE $(<D)
+	du -sh $(<D)
 
 wheel: setup
 	cargo build --release --package tracelo-plugin

@@ -11,9 +11,10 @@ use std::f64::consts::LN_2;
 use super::walk::replace_ops;
 use crate::common::*;
 use crate::ir::*;
+use crate::lower::Version;
 
 /// The first version of StableHLO that has all these ops.
-pub(crate) const VERSION_WITH_RECENT_OPS: [i64; 2] = [1, 24];
+pub(super) const VERSION_WITH_RECENT_OPS: Version = Version(1, 24, 0);
 
 pub(super) fn run(program: &Program) -> Result<Program> {
     let is_recent = |inst: &Inst| matches!(inst.op, Op::Fma | Op::Unary(UnaryOp::Exp2 | UnaryOp::Log2));

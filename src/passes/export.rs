@@ -1,9 +1,10 @@
 //! Prepares a function, and as many VJPs of it as are wanted, for a portable artifact.
 
+use super::expand_recent_ops::VERSION_WITH_RECENT_OPS;
 pub(crate) use super::generalize::GUESSED_SIZES;
 use super::generalize::Generalized;
 use super::transform::dense_vjp;
-use super::{Pass, VERSION_WITH_RECENT_OPS, run, to_stablehlo};
+use super::{Pass, run, to_stablehlo};
 use crate::common::*;
 use crate::ir::*;
 use crate::lower::Version;
@@ -30,7 +31,7 @@ pub(crate) fn portable(program: &Program, target: Version) -> Result<Program> {
             unsupported!("a callback cannot be exported; a saved program can hold one").at(&inst.location)
         );
     }
-    let is_old = [target.0, target.1].map(i64::from) < VERSION_WITH_RECENT_OPS;
+    let is_old = target < VERSION_WITH_RECENT_OPS;
     let program = run(&[Pass::ExpandChlo], &to_stablehlo(program)?)?;
     if is_old { run(&[Pass::ExpandRecentOps], &program) } else { Ok(program) }
 }

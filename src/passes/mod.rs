@@ -15,6 +15,7 @@ pub(crate) mod export;
 mod factors;
 mod fold_scales;
 mod generalize;
+mod keep_precision;
 mod lower_callbacks;
 mod lower_linalg;
 mod pack_weights;
@@ -35,7 +36,6 @@ mod widen_accumulators;
 mod winograd;
 
 pub(crate) use bind_callbacks::check_bound;
-pub(crate) use expand_recent_ops::VERSION_WITH_RECENT_OPS;
 pub(crate) use physicalize::{DTypeRules, PackedOp, no_rule};
 pub use pipeline::Stage;
 pub(crate) use pipeline::{Consumer, Pipeline, Rewritten, TO_COMPUTATIONS, specialized, to_stablehlo};
@@ -108,6 +108,7 @@ passes! {
     DivideLast => Rewrite(divide_last::run), "Moves a softmax's division after the product that takes it",
     PackWeights => Tuned(pack_weights::run), "Lays out weights in the panels that the kernels read",
     Precompute => Tuned(precompute::run), "Replaces what follows from weights alone by constants",
+    KeepPrecision => Rewrite(keep_precision::run), "Forbids an accelerator to round the operands of f32 products",
     ExpandRecentOps => Rewrite(expand_recent_ops::run), "Expands fma, exp2 and log2 into older ops",
     ExpandChlo => Rewrite(expand_chlo::run), "Makes the ops of chlo composites of plain StableHLO",
     SymbolDce => Rewrite(symbol_dce::run), "Removes the private functions that nothing refers to",

@@ -60,7 +60,10 @@ const TO_OPTIMIZED: &[Pass] = &[
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Consumer {
     /// A PJRT plugin, which partitions and optimizes StableHLO itself.
-    Plugin,
+    Plugin {
+        /// Whether it may round the operands of a product to a narrower type, as GPUs and TPUs do by default.
+        may_narrow: bool,
+    },
     Interpreter,
     /// The planner, for this process.
     Jit,
@@ -103,11 +106,13 @@ impl Pipeline<'_> {
         lowered = to_stablehlo(&lowered)?;
         show(Stage::StableHlo, &lowered)?;
         lowered.bindings.extend(self.callbacks.iter().map(LoadedCallback::handle));
-        let function = lowered.function(entry)?;
-        if *consumer == Consumer::Plugin {
-            return Ok(Rewritten { body: function.body.clone(), lowered, nan_origins, partitioned: None });
+        if let Consumer::Plugin { may_narrow } = consumer {
+            let lowered = if *may_narrow { lowered } else { run(&[KeepPrecision], &lowered)? };
+            let body = lowered.function(entry)?.body.clone();
+            return Ok(Rewritten { body, lowered, nan_origins, partitioned: None });
         }
 
+        let function = lowered.function(entry)?;
         let mut program = lowered.only(function);
         let is_sharded = *consumer != Consumer::File && (self.is_placed || !function.meshes().is_empty());
         let partitioned = is_sharded.then(|| partitioned(&program, function)).transpose()?;

@@ -12,7 +12,6 @@ use crate::channels::{Environment, HostFunction, LoadedCallback};
 use crate::common::*;
 use crate::devices::Topology;
 use crate::devices::processes::Ticket;
-use crate::engine::Engine;
 use crate::ir::*;
 use crate::lower;
 use crate::machine::Caches;
@@ -69,11 +68,7 @@ impl Compilation {
     }
 
     fn compile(traced: &Program, placement: &Placement, options: &CompileOptions) -> Result<Self> {
-        let consumer = match options.engine {
-            _ if options.plugin.is_some() => Consumer::Plugin,
-            Engine::Jit => Consumer::Jit,
-            Engine::Interpreter => Consumer::Interpreter,
-        };
+        let consumer = options.consumer();
         let (folder, mut programs) = (Folder::from_environment(&options.entry), Vec::new());
         let keep = |stage: Stage, program: &Program| {
             programs.push((stage, program.clone()));

@@ -6,19 +6,23 @@ use super::{CompileOptions, CpuFunction};
 use crate::channels::Environment;
 use crate::common::*;
 use crate::compile::Target;
+use crate::engine::Engine;
 use crate::explain::Explain;
 use crate::ir::{Body, Program};
 use crate::machine::{Caches, MachineModel};
 use crate::passes::{Consumer, Context, Evaluator, Pass, Pipeline};
 
-/// The one loose rewrite that the planner makes. The others are passes.
+/// The loose rewrite that the planner makes.
 const BF16_PAIRS: &str = "bf16-pairs";
+/// The loose rewrite that a plugin makes, unless `keep-precision` has run. All the others are passes.
+const NARROW_PRODUCTS: &str = "narrow-products";
 
 impl CompileOptions {
     pub(super) fn pipeline(&self, consumer: Consumer, is_placed: bool) -> Result<Pipeline<'_>> {
-        let known = || Pass::ALL.iter().filter(|it| it.is_loose()).map(|it| it.name()).chain([BF16_PAIRS]);
+        let passes = || Pass::ALL.iter().filter(|it| it.is_loose()).map(|it| it.name());
+        let known = || passes().chain([BF16_PAIRS, NARROW_PRODUCTS]);
         let unknown = self.allow.iter().find(|name| !known().contains(name.as_str()));
-        if let (Some(name), Consumer::Jit | Consumer::File) = (unknown, consumer) {
+        if let Some(name) = unknown.filter(|_| consumer != Consumer::Interpreter) {
             return Err(invalid!(
                 "cannot allow {name:?}: the loose rewrites that `allow` and TRACELO_ALLOW may name are {}",
                 known().join(", ")
@@ -28,6 +32,18 @@ impl CompileOptions {
             self.pass_context(if consumer == Consumer::File { Caches::TYPICAL } else { Caches::host() });
         let Self { entry, callbacks, .. } = self;
         Ok(Pipeline { context, entry, consumer, is_placed, debug_nans: self.debug_nans, callbacks })
+    }
+
+    pub(super) fn consumer(&self) -> Consumer {
+        match self.engine {
+            _ if self.plugin.is_some() => Consumer::Plugin { may_narrow: self.allows(NARROW_PRODUCTS) },
+            Engine::Jit => Consumer::Jit,
+            Engine::Interpreter => Consumer::Interpreter,
+        }
+    }
+
+    fn allows(&self, rewrite: &str) -> bool {
+        self.allow.iter().any(|name| name == rewrite)
     }
 
     pub(crate) fn pass_context(&self, caches: Caches) -> Context {
@@ -44,8 +60,7 @@ impl CompileOptions {
     }
 
     pub(super) fn target(&self, instructions: InstructionSet, threads: usize, caches: Caches) -> Target {
-        let multiplies_bf16_pairs =
-            instructions == InstructionSet::Avx512Bf16 && self.allow.iter().any(|name| name == BF16_PAIRS);
+        let multiplies_bf16_pairs = instructions == InstructionSet::Avx512Bf16 && self.allows(BF16_PAIRS);
         let target = Target::new(instructions, threads, MachineModel::new(caches, self.size_divisor));
         Target { multiplies_bf16_pairs, start: self.start.clone(), ..target }
     }

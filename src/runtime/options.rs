@@ -37,8 +37,9 @@ pub struct CompileOptions {
     pub across_processes: bool,
     /// Makes [`Executable::load`](crate::Executable::load) map its file: see [`tracelo_runtime::LoadOptions::share_weights`].
     pub share_weights: bool,
-    /// The loose rewrites to make, by name: `winograd`, `divide-last` or `bf16-pairs`. Each is faster, but can change
-    /// more than a result's last bits, as `docs/numerics.md` says. The default is those in `TRACELO_ALLOW`, or none.
+    /// The loose rewrites to make, by name: `winograd`, `divide-last`, `bf16-pairs` or `narrow-products`. Each is faster,
+    /// but can change more than a result's last bits, as `docs/numerics.md` says. The default is those in
+    /// `TRACELO_ALLOW`, or none.
     pub allow: Vec<String>,
     /// Prints to standard error which rewrites and fusions were made at which source line, and why others were not.
     /// `TRACELO_REMARKS=1` makes it the default.

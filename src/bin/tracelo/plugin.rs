@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use tracelo::Module;
-use tracelo::pjrt::{Client, Options, Value};
+use tracelo::pjrt::{Client, Options, Value, find_plugin};
 
 use crate::{Outcome, write_out};
 
@@ -13,8 +13,8 @@ const DEVICE_COUNT: &str = "cpu_device_count";
 
 #[derive(Args)]
 pub struct Plugin {
-    /// The PJRT plugin's shared library
-    #[arg(long, value_name = "PATH")]
+    /// The PJRT plugin: an installed one's platform (cuda, rocm, tpu, cpu), or a shared library
+    #[arg(long, value_name = "PLATFORM|PATH")]
     pub plugin: Option<PathBuf>,
     /// An option for the plugin's client, such as cpu_device_count=4
     #[arg(long = "plugin-option", value_name = "NAME=VALUE", value_parser = option, requires = "plugin")]
@@ -24,7 +24,10 @@ pub struct Plugin {
 impl Plugin {
     /// A client, with as many CPU devices as `module` needs unless the user has said otherwise.
     pub fn client(&self, module: Option<&Module>) -> Outcome<Client> {
-        let path = self.plugin.as_ref().ok_or("name the PJRT plugin with --plugin PATH")?;
+        let plugin =
+            self.plugin.as_ref().ok_or("name the PJRT plugin with --plugin PLATFORM or --plugin PATH")?;
+        let is_platform = |name: &&str| name.chars().all(char::is_alphanumeric) && !plugin.is_file();
+        let path = &plugin.to_str().filter(is_platform).map_or(Ok(plugin.clone()), find_plugin)?;
         let options =
             self.options.iter().fold(Options::default(), |all, (name, value)| all.set(name, value.clone()));
         let (client, needed) = (Client::load(path, options.clone())?, module.map_or(1, Module::device_count));

@@ -11,7 +11,7 @@ pub mod server;
 use crate::common::*;
 use crate::ir::{Function, LogicalMesh};
 pub(crate) use client::{Buffers, PluginLaunch};
-pub use client::{Client, Device, KeyValueStore, Options, Value};
+pub use client::{Client, Device, KeyValueStore, Options, Value, find_plugin};
 
 /// The attributes that let a parameter's memory go to any result, and to the result that the attribute names.
 const DONOR: &str = "jax.buffer_donor";

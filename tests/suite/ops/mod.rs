@@ -28,6 +28,7 @@ macro_rules! cases {
 }
 
 mod control;
+mod dumps;
 mod elementwise;
 mod linalg;
 mod models;
@@ -229,6 +230,18 @@ fn check_sharding(f: Function, x: &[Array], expected: &[Array]) {
     );
 }
 
+fn is_differentiable(case: &Case, inputs: &[Array], results: &[Array]) -> bool {
+    case.mark != "no_grad" && inputs.iter().any(varies) && results.iter().any(varies)
+}
+
+/// The gradient of a number that depends on every result of `f`.
+fn gradient(f: Function, x: &[Array]) -> Vec<Array> {
+    let total = |x: &Vec<Array>| {
+        f(x).iter().filter(|y| varies(y)).fold(0.0.into(), |sum: Array, y| sum + y.sin().real().sum(..))
+    };
+    grad(total)(&x.to_vec())
+}
+
 fn check(case: &Case, expected: Vec<Array>, is_transformed: bool) {
     let mut rng = Rng::for_case(case);
     let (x, f) = (rng.inputs(case), case.function);
@@ -243,17 +256,13 @@ fn check(case: &Case, expected: Vec<Array>, is_transformed: bool) {
         return;
     }
 
-    let differentiable = case.mark != "no_grad" && x.iter().any(varies) && expected.iter().any(varies);
+    let differentiable = is_differentiable(case, &x, &expected);
     if differentiable {
         let order = if case.mark == "iterative" { 1 } else { 2 };
         check_derivatives("the op", &f, &x, order, case.mark != "reverse_only", &mut rng);
     }
-    let with_gradient = |x: &[Array]| {
-        let gradient = |x: &Vec<Array>| {
-            f(x).iter().filter(|y| varies(y)).fold(0.0.into(), |sum: Array, y| sum + y.sin().real().sum(..))
-        };
-        [f(x), if differentiable { grad(gradient)(&x.to_vec()) } else { Vec::new() }].concat()
-    };
+    let with_gradient =
+        |x: &[Array]| [f(x), if differentiable { gradient(&f, x) } else { Vec::new() }].concat();
     let interpreted = on(Engine::Interpreter, &with_gradient)(&x);
     assert_close("compiled code", &on(Engine::Jit, &with_gradient)(&x), &interpreted, 1e-9);
     check_sharding(&with_gradient, &x, &interpreted);

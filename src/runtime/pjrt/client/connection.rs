@@ -5,6 +5,7 @@ use std::path::Path;
 use super::Options;
 use super::api::{self, Handle, Plugin, Shared, Span, arguments};
 use crate::common::*;
+use crate::lower::Version;
 
 /// A PJRT plugin and its devices. Clones share them.
 ///
@@ -12,8 +13,8 @@ use crate::common::*;
 /// use tracelo::prelude::*;
 /// use tracelo::pjrt;
 ///
-/// let xla = pjrt::Client::load("xla_cpu_pjrt.so", pjrt::Options::default())?;
-/// let double = jit(|x: Array| x * 2).on(&xla);
+/// let gpu = pjrt::Client::load(pjrt::find_plugin("cuda")?, pjrt::Options::default())?;
+/// let double = jit(|x: Array| x * 2).on(&gpu);
 /// println!("{}", double.call(Array::from([1, 2]))?);
 /// # Ok::<(), tracelo::Error>(())
 /// ```
@@ -109,18 +110,18 @@ impl Client {
         &self.0.devices
     }
 
-    /// The newest StableHLO that the plugin reads, major number first. It is empty if the plugin does not say.
-    pub(super) fn stablehlo_version(&self) -> &[i64] {
+    /// The release of StableHLO that the plugin announces under this name, if it does.
+    pub(super) fn stablehlo_version(&self, name: &str) -> Option<Version> {
         // SAFETY: the attributes live as long as the process, and an `INT64_LIST` holds the address of its integers.
-        unsafe {
-            let Ok(listed) = self.plugin().call(api::Attributes::default()) else { return &[] };
+        let numbers: &[i64] = unsafe {
+            let listed = self.plugin().call(api::Attributes::default()).ok()?;
             let mut lists = listed.attributes.get().iter().filter(|it| it.r#type == api::INT64_LIST);
-            let Some(version) = lists.find(|it| it.name.get() == b"stablehlo_current_version") else {
-                return &[];
-            };
+            let version = lists.find(|it| it.name.get() == name.as_bytes())?;
             let start = std::ptr::with_exposed_provenance(version.int64_value as usize);
             Span { start, len: version.value_size }.get()
-        }
+        };
+        let (major, minor, patch) = numbers.iter().map(|&it| u32::try_from(it).ok()).collect_tuple()?;
+        Some(Version(major?, minor?, patch?))
     }
 
     pub(super) fn plugin(&self) -> Plugin {

@@ -2,7 +2,7 @@
 
 use super::api::{self, Shared, Span, arguments};
 use super::buffers::ShardLayout;
-use super::source::{bytecode, compile_options};
+use super::source::{artifact, compile_options};
 use super::transfers::{self, Host};
 use super::{Buffers, Client};
 use crate::channels::{Environment, LoadedCallback};
@@ -51,7 +51,7 @@ impl LoadedFunction {
                 attributes.push((DONOR.into(), "true".into()));
             }
         }
-        let code = bytecode(client, program, &function)?;
+        let code = artifact(client, program, &function)?;
         let options = compile_options(&devices.iter().map(|device| device.id()).collect_vec());
         let source = arguments!(api::Program { code: Span::of(&code), format: Span::of("mlir") });
         let compile_options = Span::of(&options);

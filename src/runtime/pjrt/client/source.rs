@@ -4,11 +4,11 @@ use super::Client;
 use super::api::proto::{BuildOptions, CompileOptions, DeviceAssignment, Message, OptionOverride};
 use crate::common::*;
 use crate::ir::*;
-use crate::lower;
-use crate::passes::{self, Pass, VERSION_WITH_RECENT_OPS};
+use crate::lower::{Version, portable_artifact};
+use crate::passes::{self, Pass, export};
 
-/// Serializes a module whose `@main` is `entry`, with every function that it calls or names.
-pub(super) fn bytecode(client: &Client, program: &Program, entry: &Function) -> Result<Vec<u8>> {
+/// Writes a portable artifact whose `@main` is `entry`, with every function that it calls or names.
+pub(super) fn artifact(client: &Client, program: &Program, entry: &Function) -> Result<Vec<u8>> {
     let mut program = program.clone();
     program.functions.retain(|function| function.name != entry.name && &*function.name != "main");
     program.functions.iter_mut().for_each(|function| function.public = false);
@@ -20,11 +20,24 @@ pub(super) fn bytecode(client: &Client, program: &Program, entry: &Function) -> 
         attributes.retain(|(name, _)| !sets_layout(name));
     }
     program.functions.insert(0, main);
-    program = passes::run(&[Pass::SymbolDce], &program)?;
-    if client.stablehlo_version()[..] < VERSION_WITH_RECENT_OPS[..] {
-        program = passes::run(&[Pass::ExpandRecentOps], &program)?;
-    }
-    lower::bytecode(&program)
+    let target = target(client)?;
+    let program = export::portable(&passes::run(&[Pass::SymbolDce], &program)?, target)?;
+    portable_artifact(&program, target).map_err(|error| error.within("writing for the PJRT plugin"))
+}
+
+/// The newest release of StableHLO that the plugin reads and that we can write.
+fn target(client: &Client) -> Result<Version> {
+    let newest = client.stablehlo_version("stablehlo_current_version").unwrap_or(Version::DEFAULT);
+    let oldest = client.stablehlo_version("stablehlo_minimum_version").unwrap_or(Version::OLDEST);
+    let target = newest.min(Version::NEWEST);
+    let apart = || {
+        let (first, last) = (Version::OLDEST, Version::NEWEST);
+        unsupported!(
+            "the PJRT plugin reads StableHLO {oldest} to {newest}, and Tracelo writes {first} to {last}"
+        )
+    };
+    require!(target >= oldest && target.is_known(), apart());
+    Ok(target)
 }
 
 fn sets_layout(attribute: &str) -> bool {

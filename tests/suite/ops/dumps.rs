@@ -1,0 +1,60 @@
+//! Writes the table for other consumers of StableHLO. Each row becomes the folder `$CASES/NAME`, and its gradient the
+//! folder `$CASES/NAME-grad`. A folder holds the dumped `module.mlir`, its `inputs.npz`, and our `results.npz`.
+
+use std::path::Path;
+
+use rayon::prelude::*;
+use tracelo::Engine;
+use tracelo::prelude::*;
+
+use super::{Case, Function, Rng, gradient, is_differentiable, on};
+
+/// Each row, named after its table too, since two tables may use one name.
+fn rows() -> Vec<(String, Case)> {
+    let tables = [
+        ("control", super::control::cases()),
+        ("elementwise", super::elementwise::cases()),
+        ("linalg", super::linalg::cases()),
+        ("models", super::models::cases()),
+        ("numpy", super::numpy::cases()),
+        ("random", super::random::cases()),
+        ("science", super::science::cases()),
+        ("scipy", super::scipy::cases()),
+        ("structure", super::structure::cases()),
+        ("training", super::training::cases()),
+    ];
+    let named = |table, case: Case| (format!("{table}.{}", case.name), case);
+    tables.into_iter().flat_map(|(table, cases)| cases.into_iter().map(move |it| named(table, it))).collect()
+}
+
+/// Names the arrays so that their alphabetical order is their order.
+fn save(path: &Path, arrays: &[Array]) {
+    let names: Vec<_> = (0..arrays.len()).map(|position| format!("{position:04}")).collect();
+    tracelo::save_npz(path, names.iter().map(String::as_str).zip(arrays)).unwrap();
+}
+
+/// Writes one folder, and returns the function's results.
+fn dump(folder: &Path, function: Function, inputs: &[Array]) -> Vec<Array> {
+    let module = jit(|x: Vec<Array>| function(&x)).lower(&inputs.to_vec()).unwrap();
+    let results = on(Engine::Interpreter, function)(inputs);
+    std::fs::create_dir(folder).unwrap_or_else(|error| panic!("{}: {error}", folder.display()));
+    std::fs::write(folder.join("module.mlir"), module.to_string()).unwrap();
+    save(&folder.join("inputs.npz"), &[inputs, module.captures()].concat());
+    save(&folder.join("results.npz"), &results);
+    results
+}
+
+#[test]
+#[ignore = "it only writes files, for `make portable-check`"]
+fn every_row() {
+    let root = std::env::var_os("CASES").expect("CASES names the folder to write");
+    let root = Path::new(&root);
+    std::fs::create_dir_all(root).unwrap();
+    rows().par_iter().for_each(|(name, case)| {
+        let (inputs, function) = (Rng::for_case(case).inputs(case), case.function);
+        let results = dump(&root.join(name), &function, &inputs);
+        if is_differentiable(case, &inputs, &results) {
+            dump(&root.join(format!("{name}-grad")), &|x| gradient(&function, x), &inputs);
+        }
+    });
+}
