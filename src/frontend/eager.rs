@@ -22,6 +22,9 @@ static KERNELS: LazyLock<Mutex<FxHashMap<Key, Arc<Executable>>>> = LazyLock::new
 
 pub(super) fn run(Closure { body, captures }: Closure) -> Result<Vec<Array>> {
     Settings::check()?;
+    // What a dtype's rule does decides how much work there is, and which kernel serves.
+    let is_packed = body.find_op(|op| matches!(op, Op::Pack(_))).is_some();
+    let body = if is_packed { run_on_body(&[Pass::Physicalize], &body)? } else { body };
     let placement = Placement::of(&body, captures.iter().map(|it| it.commitment().cloned()).collect())?;
     let engine = if work(&body) <= MOST_INTERPRETED_WORK { Engine::Interpreter } else { Engine::Jit };
     if Settings::get().debug_nans {
@@ -34,8 +37,8 @@ pub(super) fn run(Closure { body, captures }: Closure) -> Result<Vec<Array>> {
         return kernel((Structure(body), placement), engine)?.call_with(captures, &closures);
     }
     let _effects = body.has_effects().then(super::callback::Dispatched::in_order);
-    let is_plain = |it: &Inst| it.regions.is_empty() && !matches!(it.op, Op::CustomCall(_) | Op::Pack(_));
-    let passes = [Pass::Physicalize, Pass::InlineFusibles, Pass::WidenAccumulators, Pass::ExpandCustomCalls];
+    let is_plain = |it: &Inst| it.regions.is_empty() && !matches!(it.op, Op::CustomCall(_));
+    let passes = [Pass::InlineFusibles, Pass::WidenAccumulators, Pass::ExpandCustomCalls];
     let body = if body.insts.iter().all(is_plain) { body } else { run_on_body(&passes, &body)? };
     let arguments = captures.into_iter().map(Array::into_tensor).try_collect()?;
     let results = interpret::run_flat(&body, arguments, &Environment::default())?;

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use super::array::Tracer;
 use super::callback::remember_failure;
 use super::eager;
-use super::fuser::apply_rule;
+use super::fuser::emit_packed;
 use super::sharding::varying::OpenMap;
 use super::tree::weak_like;
 use crate::frontend::common::*;
@@ -484,7 +484,7 @@ pub(crate) fn emit_with<'a>(
 ) -> Result<Vec<Array>> {
     let operands: SmallVec<[&Array; 4]> = operands.into_iter().collect();
     if operands.iter().any(|operand| operand.packed().is_some()) {
-        return apply_rule(&op, operands.into_iter().cloned().collect(), closures);
+        return emit_packed(op, operands.into_iter().cloned().collect(), closures);
     }
     let captures = closures.iter().flat_map(|closure| &closure.captures);
     build(operands.into_iter().chain(captures), |builder, inputs| {

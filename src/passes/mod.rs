@@ -36,7 +36,9 @@ mod widen_accumulators;
 mod winograd;
 
 pub(crate) use bind_callbacks::check_bound;
-pub(crate) use physicalize::{DTypeRules, PackedOp, no_rule};
+pub(crate) use physicalize::{
+    DTypeRules, PackedOp, no_rule, packed_result_types, physicalized_around_fusibles,
+};
 pub use pipeline::Stage;
 pub(crate) use pipeline::{Consumer, Pipeline, Rewritten, TO_COMPUTATIONS, specialized, to_stablehlo};
 pub(crate) use sharding::{AxisSet, ManualAxes, Partitioned, Variance, partitioned, unproven_replication};

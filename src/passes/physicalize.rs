@@ -7,17 +7,19 @@
 //! ```
 //!
 //! Packed values may pass through calls, loops, branches, fusibles and custom derivatives, which are rebuilt for the
-//! parts. Any other op on a packed value is replaced by what its dtype's rule traces. The pass assumes that no
-//! parameter of a public function is packed.
+//! parts. Any other op on a packed value is replaced by what its dtype's rule traces, which happens nowhere else. The
+//! pass assumes that no parameter of a public function is packed.
 
 use crate::common::*;
 use crate::ir::*;
 
-/// The rules of a fusible dtype, which each `tracelo.pack` holds. Given an op, they return a body that computes its
-/// results, packed or not, from its inputs.
-pub(crate) struct DTypeRules(pub Box<Rule>);
-
-type Rule = dyn Fn(&PackedOp) -> Result<Body> + Send + Sync;
+/// The rules of a fusible dtype, which each `tracelo.pack` holds.
+pub(crate) struct DTypeRules {
+    /// The frontend's own form of the dtype.
+    pub dtype: Handle,
+    /// Returns a body that computes the op's results, packed or not, from its inputs.
+    pub apply: fn(&Self, &PackedOp) -> Result<Body>,
+}
 
 /// An op with operands of one fusible dtype.
 pub(crate) struct PackedOp<'a> {
@@ -35,7 +37,10 @@ pub(super) fn run(program: &Program) -> Result<Program> {
     // A callee is rebuilt for each way in which it is called.
     program.functions.retain(|function| function.public || function.body.find_op(is_packing).is_none());
     for function in &mut program.functions {
-        let Some((body, forms)) = rebuilt(&function.body)? else { continue };
+        if function.body.find_op(is_packing).is_none() {
+            continue;
+        }
+        let (body, forms) = Physicalizer::default().function(&function.body)?;
         let (mut attributes, mut shardings) = (Vec::new(), Vec::new());
         for (position, form) in forms.iter().enumerate() {
             let whole = function.body.ty(function.body.results[position]);
@@ -53,10 +58,23 @@ pub(super) fn run(program: &Program) -> Result<Program> {
     Ok(program)
 }
 
-/// Returns the rebuilt body with the form of each result, or `None` if it packs nothing. No parameter may be packed.
-fn rebuilt(body: &Body) -> Result<Option<Rebuilt>> {
-    let params = || body.params.iter().map(|&param| Form::plain(body.ty(param))).collect_vec();
-    body.find_op(is_packing).map(|_| Physicalizer::default().body(body, &params())).transpose()
+/// Does what the pass does, but leaves each fusible as it is, with its operands packed.
+pub(crate) fn physicalized_around_fusibles(body: &Body) -> Result<Arc<Body>> {
+    Ok(Physicalizer { keeps_fusibles: true, ..Default::default() }.function(body)?.0)
+}
+
+/// The dtype of a packed value, and the types of its parts.
+pub(crate) type PackedType = (Arc<DTypeRules>, Vec<TensorType>);
+
+/// Infers which results of a body the pass will find packed, and of what. It fails where the pass would.
+pub(crate) fn packed_result_types(body: &Body) -> Result<Vec<Option<PackedType>>> {
+    let mut pass = Physicalizer::default();
+    let forms = pass.function(body)?.1;
+    let packed = |form: &Form| {
+        let parts = form.parts.iter().filter_map(Type::as_tensor).cloned().collect();
+        Some((pass.rules.get(form.dtype.as_ref()?)?.share()?, parts))
+    };
+    Ok(forms.iter().map(packed).collect())
 }
 
 fn is_packing(op: &Op) -> bool {
@@ -81,6 +99,7 @@ type Rebuilt = (Arc<Body>, Vec<Form>);
 
 #[derive(Default)]
 struct Physicalizer {
+    keeps_fusibles: bool,
     done: FxHashMap<(*const Body, Vec<Form>), Rebuilt>,
     rules: FxHashMap<Arc<str>, Handle>,
     /// The bodies that rules have traced. They are kept alive because `done` is keyed by their addresses.
@@ -96,6 +115,11 @@ fn parts(values: &[Physical]) -> Values {
 }
 
 impl Physicalizer {
+    /// Rebuilds a body that has no packed parameter.
+    fn function(&mut self, body: &Body) -> Result<Rebuilt> {
+        self.body(body, &body.types(&body.params).iter().map(Form::plain).collect_vec())
+    }
+
     fn body(&mut self, body: &Body, params: &[Form]) -> Result<Rebuilt> {
         let key = (std::ptr::from_ref(body), params.to_vec());
         if let Some(known) = self.done.get(&key) {
@@ -149,6 +173,18 @@ impl Physicalizer {
                 return Err(type_error!(
                     "{name} needs {dtype:?} of {wanted}, but its operand is {found} of {has}"
                 ));
+            }
+            Op::Fusible(_) if self.keeps_fusibles => {
+                let repacked = |((form, parts), &operand): (&Physical, &Value)| {
+                    let Some(dtype) = form.dtype.clone() else { return parts[0] };
+                    let (rules, results) =
+                        (self.rules.get(&dtype).cloned(), vec![body.tensor(operand).clone()]);
+                    b.emit(Op::Pack(Packing { dtype, results, rules }.into()), parts)
+                };
+                let operands: Values = operands.iter().zip(&inst.operands).map(repacked).collect();
+                let region =
+                    Region { body: inst.regions[0].body.clone(), captures: parts(captures).to_vec() };
+                return Ok((plain, b.try_emit(inst.op.clone(), &operands, vec![region])?));
             }
             _ => {}
         }
@@ -204,15 +240,14 @@ impl Physicalizer {
                 parts: x.iter().map(|form| form.dtype.as_ref().map(|_| form.parts.len())).collect(),
                 inputs: types.collect::<Option<_>>().ok_or_else(|| no_rule(name, &dtypes))?,
             };
-            let traced = Arc::new(rules.0(&op)?);
+            let traced = Arc::new((rules.apply)(&rules, &op)?);
             let given = Type::Tuple(traced.types(&traced.results).into());
             let declared = Type::Tuple(body.types(&inst.results).into());
             let misfit =
                 || type_error!("the rule of {:?} for {name} gives {given}, not {declared}", dtypes[0]);
             require!(given == declared, misfit());
             self.traced.push(traced.clone());
-            let (physical, y) =
-                self.body(&traced, &b.types(&inputs).iter().map(Form::plain).collect_vec())?;
+            let (physical, y) = self.function(&traced)?;
             return Ok((y, b.inline(&physical, &inputs)));
         }
         let mut op = inst.op.clone();

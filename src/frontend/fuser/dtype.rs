@@ -1,7 +1,8 @@
 //! Element types that users define, made of several physical arrays.
 //!
 //! A packed array is a tree of its parts, so `jit`, loops and transformations pass it on without knowing of it. An op
-//! that is given one asks the dtype for its rule while it is traced. Only a fusible's operands stay packed in the IR.
+//! that is given one is traced as it is, on a `tracelo.pack` of the parts, and the pass `physicalize` later replaces it
+//! by the dtype's rule.
 
 use std::any::Any;
 use std::hash::{Hash, Hasher};
@@ -11,7 +12,7 @@ use super::{Fusion, Tile};
 use crate::frontend::common::*;
 use crate::ir::*;
 use crate::passes::Pass;
-use crate::passes::{no_rule, run_on_body};
+use crate::passes::run_on_body;
 use tracelo_runtime::tensor::addressable;
 
 /// A logical element type whose arrays consist of physical ones, such as `i8` values and `f32` scales.
@@ -29,6 +30,9 @@ pub trait FusibleDType: Any + Send + Sync {
     fn tile(&self, parts: &[Fusion], tile: &Tile) -> Array;
 
     /// The results of an op that has an operand of this dtype, or `None` if there is no rule for it.
+    ///
+    /// The operands are traced, and the results must have the op's own types. `physicalize` calls this; tracing has it
+    /// called once before that, only to learn which results are packed.
     fn rule(&self, _operation: &Operation) -> Option<Vec<Array>> {
         None
     }
@@ -38,9 +42,9 @@ pub trait FusibleDType: Any + Send + Sync {
 #[derive(derive_more::Debug)]
 #[debug("{}({})", self.name(), describe(operands))]
 pub struct Operation<'a> {
-    op: &'a Op,
-    operands: Vec<Array>,
-    closures: &'a [Closure],
+    pub(super) op: &'a Op,
+    pub(super) operands: Vec<Array>,
+    pub(super) closures: &'a [Closure],
 }
 
 impl Operation<'_> {
@@ -93,10 +97,6 @@ impl Packed {
         Repr::Packed(Arc::new(Self { ty: ty(), dtype, parts })).into()
     }
 
-    pub(super) fn packing(&self, results: Vec<TensorType>) -> Packing {
-        Packing { dtype: self.dtype.name().into(), results, rules: None }
-    }
-
     pub fn hash_dtype(&self, mut state: &mut dyn Hasher) {
         (self.identity(), self.parts.len()).hash(&mut state);
     }
@@ -106,7 +106,7 @@ impl Packed {
         type_error!("an array of the fusible dtype {name:?} must be decoded or unpacked for this")
     }
 
-    fn identity(&self) -> (std::any::TypeId, String) {
+    pub(super) fn identity(&self) -> (std::any::TypeId, String) {
         ((&*self.dtype as &dyn Any).type_id(), self.dtype.name())
     }
 }
@@ -159,22 +159,4 @@ pub fn physicalize<In: Tree, Out: Tree>(f: impl Fn(&In) -> Out) -> impl Fn(&In) 
         let inline = |it: Closure| it.inline(&*run_on_body(&[Pass::Physicalize], &it.body)?, &x.leaves());
         with_leaves(&result, closure.and_then(inline))
     })
-}
-
-/// Traces the rule for an op that has a packed operand.
-pub(crate) fn apply_rule(op: &Op, operands: Vec<Array>, closures: &[Closure]) -> Result<Vec<Array>> {
-    let operation = Operation { op, operands, closures };
-    let mut packed: Vec<&Packed> = operation.operands.iter().filter_map(Array::packed).collect();
-    packed.iter().try_for_each(|packed| packed.ty.clone().map(drop))?;
-    packed.dedup_by_key(|packed| packed.identity());
-    let results = match (op, &packed[..]) {
-        (Op::Convert(_), _) | (_, [_, _, ..]) => None,
-        _ => packed[0].dtype.rule(&operation).filter(|results| !results.is_empty()),
-    };
-    let results = results.ok_or_else(|| {
-        let names: Vec<String> = packed.iter().map(|packed| packed.dtype.name()).collect();
-        no_rule(op.name(), &names.iter().map(String::as_str).collect_vec())
-    })?;
-    results.iter().try_for_each(|result| result.ty().map(drop))?;
-    Ok(results)
 }

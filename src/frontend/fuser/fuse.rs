@@ -2,14 +2,16 @@
 
 use std::sync::atomic::Ordering;
 
+use super::fusible::emit_fusible;
 use super::graph::{Graph, replay};
+use super::kernel::Groups;
 use super::output::Bundle;
+use super::packing::unpacked;
 use super::{Fusion, Kernel, OutputFusion, noting_calls};
 use crate::frontend::common::*;
-use crate::frontend::trace::{explain, recover, site};
+use crate::frontend::trace::{explain, recover, site, with_aliases};
 use crate::ir::*;
-use crate::passes::Pass;
-use crate::passes::run_on_body;
+use crate::passes::{Pass, physicalized_around_fusibles, run_on_body};
 
 /// Moves the work around the first [`fusible`](super::fusible) in `f` into that kernel. The results are those of `f`.
 ///
@@ -40,7 +42,8 @@ impl FuseOptions {
         Self { is_strict: true, ..self }
     }
 
-    /// Leaves packed operands of later fusibles in the trace, instead of [`physicalize`](super::physicalize)-ing it.
+    /// Leaves the fused kernel in the trace as a fusible, and the operands of all fusibles packed, instead of
+    /// [`physicalize`](super::physicalize)-ing it.
     #[must_use]
     pub fn without_physicalizing(self) -> Self {
         Self { stays_packed: true, ..self }
@@ -63,7 +66,11 @@ impl FuseOptions {
     fn apply<In: Tree, Out: Tree>(self, f: impl Fn(&In) -> Out, x: &In, report: &mut Vec<Error>) -> Out {
         let ((result, closure), calls_fusible) = noting_calls(|| trace_call(x, |x| f(&x)));
         let fuse = |closure: Closure| {
-            let original = run_on_body(&[Pass::Flatten], &closure.body)?;
+            // Tiles pass through the ops of a dtype's rules, and not through an op on a packed value.
+            let original = match self.stays_packed {
+                true => run_on_body(&[Pass::Flatten], &physicalized_around_fusibles(&closure.body)?)?,
+                false => run_on_body(&[Pass::Physicalize, Pass::Flatten], &closure.body)?,
+            };
             let body = remove_dead_code(&without_derivative_rules(&original));
             if !is_reachable(&body, calls_fusible || original.find_op(is_fusible).is_some())? {
                 let message = "no fusible is left to fuse: it is unused, or inlined by a derivative, which belongs outside `fuse`";
@@ -79,15 +86,14 @@ impl FuseOptions {
                 rebuilt.unwrap_or_else(|error| vec![poison(error)])
             };
             let fused = trace(&arguments, rebuild).1?;
-            let finished = |body: &Arc<Body>| {
-                if self.stays_packed { Ok(body.clone()) } else { run_on_body(&[Pass::Physicalize], body) }
-            };
+            let body =
+                if self.stays_packed { fused.body } else { run_on_body(&[Pass::Physicalize], &fused.body)? };
             let captures = [&arguments[..], &fused.captures].concat();
-            let fused = Closure { body: finished(&fused.body)?, captures };
+            let fused = Closure { body, captures };
             if !changes_derivative {
                 return fused.inline(&fused.body, &[]);
             }
-            let original = Closure { body: finished(&original)?, captures: arguments };
+            let original = Closure { body: original, captures: arguments };
             emit_with(Op::Derivative(Derivative::Fused), [], &[fused, original])
         };
         with_results(&result, closure.and_then(fuse))
@@ -128,7 +134,11 @@ impl FuseOptions {
                 Some(kernel) => {
                     let outputs = output_fusions(&graph, first, kernel)?;
                     let context = format!("in the fusible {:?}, called at {location} and fused", op.name);
-                    let run = || run_kernel(&graph, first, kernel, outputs, &mut arrays, &mut is_done);
+                    let run = || {
+                        let groups =
+                            self.trace_kernel(&graph, &body.insts[first], &op.name, kernel, &outputs)?;
+                        absorb(&graph, first, groups, &outputs, &mut arrays, &mut is_done)
+                    };
                     recover(run).map_err(|error| explain(error, &context))?;
                 }
                 None => graph.fall_back(first, "in place of")?,
@@ -141,10 +151,55 @@ impl FuseOptions {
         report.extend(graph.report.lock().drain(..).map(|entry| entry.1));
         Ok(body.results.iter().filter_map(|result| arrays[result.index()].clone()).collect())
     }
+
+    /// Traces the body of the fusible `inst` again, with fusions.
+    fn trace_kernel(
+        self,
+        graph: &Arc<Graph>,
+        inst: &Inst,
+        name: &Arc<str>,
+        kernel: &Kernel,
+        outputs: &[OutputFusion],
+    ) -> Result<Groups> {
+        let pack = |operand: Value| match graph.body.definition(operand)? {
+            Inst { op: Op::Pack(packing), operands: parts, .. } => Some((packing, &parts[..])),
+            _ => None,
+        };
+        let parts = inst.operands.iter().flat_map(|it| pack(*it).map_or(std::slice::from_ref(it), |it| it.1));
+        let run = || kernel.trace(parts.map(|&part| Fusion::computed(graph, part)).collect(), outputs);
+        if !self.stays_packed {
+            return run();
+        }
+        // The kernel reads the parts through its packed operands, and captures whatever else its fusions need.
+        let (packed, packs): (Vec<Array>, Vec<_>) =
+            inst.operands.iter().filter_map(|&it| Some((graph.whole(it).clone(), pack(it)?))).unzip();
+        let (groups, closure) = trace(&packed, |operands| {
+            let own = operands.iter().zip(&packs).map(|(operand, (packing, parts))| {
+                unpacked(
+                    operand,
+                    &packing.dtype,
+                    parts.iter().map(|&part| graph.body.tensor(part).clone()).collect(),
+                )
+            });
+            let groups = match own.flatten_ok().collect::<Result<Vec<_>>>() {
+                Ok(own) => {
+                    with_aliases(packs.iter().flat_map(|it| it.1).map(|&it| graph.whole(it)).zip(&own), run)
+                }
+                Err(error) => Err(error),
+            };
+            groups.unwrap_or_else(|error| vec![vec![poison(error)]])
+        });
+        let results = emit_fusible(name.clone(), Handle::new(Arc::new(AlreadyFused)), closure?, &packed)?;
+        Ok(with_leaves(&groups, Ok(results)))
+    }
 }
 
+/// What a fusible holds in place of a [`Kernel`] once it has absorbed the work around it.
+struct AlreadyFused;
+
+/// Whether the op is a fusible that has not been fused yet.
 fn is_fusible(op: &Op) -> bool {
-    matches!(op, Op::Fusible(_))
+    matches!(op, Op::Fusible(it) if it.kernel.as_ref().and_then(Handle::get::<AlreadyFused>).is_none())
 }
 
 /// Whether there is a fusible to fuse. Having none is an error, unless one was called and has since been removed or
@@ -212,21 +267,16 @@ fn output_fusions(graph: &Arc<Graph>, first: usize, kernel: &Kernel) -> Result<V
     Ok(outputs)
 }
 
-/// Traces the kernel's body again with fusions, and records which values it has given and which ops it has absorbed.
-fn run_kernel(
-    graph: &Arc<Graph>,
+/// Records which values the fused kernel has given, and which ops it has absorbed.
+fn absorb(
+    graph: &Graph,
     first: usize,
-    kernel: &Kernel,
-    outputs: Vec<OutputFusion>,
+    groups: Groups,
+    outputs: &[OutputFusion],
     arrays: &mut [Option<Array>],
     is_done: &mut [bool],
 ) -> Result<()> {
     let body = &graph.body;
-    let parts = body.insts[first].operands.iter().flat_map(|operand| match body.definition(*operand) {
-        Some(Inst { op: Op::Pack(_), operands: parts, .. }) => &parts[..],
-        _ => std::slice::from_ref(operand),
-    });
-    let groups = kernel.trace(parts.map(|&part| Fusion::computed(graph, part)).collect(), &outputs)?;
     is_done[first] = true;
     for (output, leaves) in outputs.iter().zip(groups) {
         let results = leaves.leaves();

@@ -2,6 +2,7 @@
 
 use super::dtype::with_whole_leaves;
 use super::kernel::{Groups, Kernel};
+use super::packing::{as_value, parts_of};
 use super::trees::Sealed;
 use super::{Fusion, Fusions, OutputFusion, OutputFusions};
 use crate::frontend::common::*;
@@ -77,7 +78,7 @@ impl<In: Tree + Send + Sync + 'static, Out: Tree + 'static> Fusible<In, Out> {
     pub fn call(&self, arguments: &In) -> Out {
         lift(|| {
             let leaves = with_whole_leaves(|| arguments.leaves());
-            let operands = leaves.iter().map(as_operand).collect::<Result<Vec<_>>>()?;
+            let operands = leaves.iter().map(as_value).collect::<Result<Vec<_>>>()?;
             let (structure, mut traced) = (filled(arguments, &false.into()), None);
             let mut body = |operands: Vec<Array>| {
                 let parts = leaves.iter().zip(&operands).map(|(like, operand)| parts_of(operand, like));
@@ -93,38 +94,33 @@ impl<In: Tree + Send + Sync + 'static, Out: Tree + 'static> Fusible<In, Out> {
             let Some((results, groups)) = traced else {
                 return Err(closure.err().expect("the body has failed"));
             };
-            let emit = |Closure { body, captures }| {
-                let (mut body, run) = (Body::clone(&body), self.run.clone());
-                body.params.rotate_right(captures.len());
-                let (name, captured, operands) =
-                    (self.name.clone(), captures.len(), [&captures[..], &operands].concat());
+            let emit = |closure: Closure| {
+                let run = self.run.clone();
                 let kernel = Kernel {
                     maps: Vec::new(),
                     run: Arc::new(move |inputs, outputs| Ok(run(&structure, inputs, outputs)?.1)),
-                    captures,
+                    captures: closure.captures.clone(),
                     group_sizes: groups.iter().map(|group| group.leaves().len()).collect(),
                 };
-                let kernel = Some(Handle::new(Arc::new(kernel)));
-                let op = ir::Fusible { name, captured, maps: Vec::new(), kernel };
                 note_call();
-                emit_with(Op::Fusible(op.into()), &operands, &[Closure::closed(body)])
+                emit_fusible(self.name.clone(), Handle::new(Arc::new(kernel)), closure, &operands)
             };
             Ok(with_leaves(&results, closure.and_then(emit)))
         })
     }
 }
 
-/// Returns a leaf as one operand, with a `tracelo.pack` of its parts if it is packed.
-fn as_operand(leaf: &Array) -> Result<Array> {
-    let (ty, Some(packed)) = (leaf.ty()?, leaf.packed()) else { return Ok(leaf.clone()) };
-    Ok(emit_with(Op::Pack(packed.packing(vec![ty.clone()]).into()), &packed.parts, &[])?.remove(0))
-}
-
-/// The inverse of [`as_operand`].
-fn parts_of(operand: &Array, like: &Array) -> Result<Vec<Array>> {
-    let Some(packed) = like.packed() else { return Ok(vec![operand.clone()]) };
-    let results = packed.parts.iter().map(|part| part.ty().cloned()).collect::<Result<_>>()?;
-    emit_with(Op::Unpack(packed.packing(results).into()), [operand], &[])
+/// Emits a `tracelo.fusible` whose body is `closure`. What that captures goes before the `operands`.
+pub(super) fn emit_fusible(
+    name: Arc<str>,
+    kernel: Handle,
+    closure: Closure,
+    operands: &[Array],
+) -> Result<Vec<Array>> {
+    let (mut body, captured) = (Body::clone(&closure.body), closure.captures.len());
+    body.params.rotate_right(captured);
+    let op = ir::Fusible { name, captured, maps: Vec::new(), kernel: Some(kernel) };
+    emit_with(Op::Fusible(op.into()), closure.captures.iter().chain(operands), &[Closure::closed(body)])
 }
 
 impl<In, Out> Clone for Fusible<In, Out> {

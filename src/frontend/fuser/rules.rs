@@ -1,10 +1,11 @@
-//! Gives the pass `physicalize` the rules of the dtypes that a module's text only names.
+//! Gives the pass `physicalize` the rules of a fusible dtype, as bodies.
 
-use super::FusibleDType;
-use super::dtype::{Packed, apply_rule, with_whole_leaves};
+use super::dtype::{Packed, with_whole_leaves};
+use super::packing::as_value;
+use super::{FusibleDType, Operation};
 use crate::frontend::common::*;
 use crate::ir::*;
-use crate::passes::{DTypeRules, PackedOp, replace_ops};
+use crate::passes::{DTypeRules, PackedOp, no_rule, replace_ops};
 use crate::{Module, zeros};
 
 impl Module {
@@ -20,17 +21,21 @@ pub(crate) fn with_rules(program: &Program, dtypes: &[Arc<dyn FusibleDType>]) ->
     let is_named = |inst: &Inst| matches!(&inst.op, Op::Pack(packing) if named(packing).is_some());
     replace_ops(program, is_named, |out, rewriter, inst| {
         let Op::Pack(packing) = &inst.op else { return Ok(None) };
-        let op = Op::Pack(Packing { rules: named(packing).map(rules), ..*packing.clone() }.into());
+        let op = Op::Pack(Packing { rules: named(packing).map(rules_of), ..*packing.clone() }.into());
         Ok(Some(out.emit_with(op, &rewriter.all(&inst.operands), Vec::new())))
     })
 }
 
-fn rules(dtype: &Arc<dyn FusibleDType>) -> Handle {
-    let dtype = dtype.clone();
-    Handle::new(Arc::new(DTypeRules(Box::new(move |op| traced(&dtype, op)))))
+pub(super) fn rules_of(dtype: &Arc<dyn FusibleDType>) -> Handle {
+    Handle::new(Arc::new(DTypeRules { dtype: Handle::new(Arc::new(dtype.clone())), apply: traced }))
 }
 
-fn traced(dtype: &Arc<dyn FusibleDType>, op: &PackedOp) -> Result<Body> {
+pub(super) fn dtype_of(rules: &DTypeRules) -> Arc<dyn FusibleDType> {
+    rules.dtype.get::<Arc<dyn FusibleDType>>().expect("`rules_of` made them").clone()
+}
+
+fn traced(rules: &DTypeRules, op: &PackedOp) -> Result<Body> {
+    let dtype = dtype_of(rules);
     let like = |ty: &TensorType| zeros(&ty.shape[..], ty.dtype);
     let apply = |inputs: Vec<Array>| -> Result<Vec<Array>> {
         let mut inputs = inputs.into_iter();
@@ -38,12 +43,18 @@ fn traced(dtype: &Arc<dyn FusibleDType>, op: &PackedOp) -> Result<Body> {
             Some(count) => Some(Packed::array(dtype.clone(), inputs.by_ref().take(*count).collect())),
             None => inputs.next(),
         };
-        let operands = op.parts.iter().filter_map(operand).collect();
+        let operands: Vec<Array> = op.parts.iter().filter_map(operand).collect();
         let closure = |region: &Region| Closure {
             body: region.body.clone(),
             captures: inputs.by_ref().take(region.captures.len()).collect(),
         };
-        let results = apply_rule(op.op, operands, &op.regions.iter().map(closure).collect_vec())?;
+        operands.iter().try_for_each(|operand| operand.ty().map(drop))?;
+        let operation =
+            Operation { op: op.op, operands, closures: &op.regions.iter().map(closure).collect_vec() };
+        // A cast has no rule, so that no values are decoded unasked.
+        let results = if matches!(op.op, Op::Convert(_)) { None } else { dtype.rule(&operation) };
+        let results = results.filter(|results| !results.is_empty());
+        let results = results.ok_or_else(|| no_rule(op.op.name(), &[&dtype.name()]))?;
         with_whole_leaves(|| results.leaves()).iter().map(as_value).collect()
     };
     let apply = |inputs| apply(inputs).unwrap_or_else(|error| vec![poison(error)]);
@@ -52,14 +63,13 @@ fn traced(dtype: &Arc<dyn FusibleDType>, op: &PackedOp) -> Result<Body> {
     let mut b = Builder::default();
     let mut arguments = b.params(op.inputs.iter().cloned().map(Type::from));
     for capture in &captures {
+        let is_traced = || {
+            let (dtype, op) = (dtype.name(), op.op.name());
+            type_error!("the rule of {dtype:?} for {op} captures a traced array; make that one of the parts")
+        };
+        require!(!matches!(capture.repr, Repr::Traced(_)), is_traced());
         arguments.push(b.constant(capture.tensor()?.clone()));
     }
     let results = b.inline(&body, &arguments);
     Ok(b.finish(&results))
-}
-
-fn as_value(result: &Array) -> Result<Array> {
-    let Some(packed) = result.packed() else { return Ok(result.clone()) };
-    let packing = Packing { rules: Some(rules(&packed.dtype)), ..packed.packing(vec![result.ty()?.clone()]) };
-    Ok(emit_with(Op::Pack(packing.into()), &packed.parts, &[])?.remove(0))
 }

@@ -28,6 +28,6 @@ pub(crate) struct KernelMap {
 pub(crate) struct Packing {
     pub dtype: Arc<str>,
     pub results: Vec<TensorType>,
-    /// The dtype's rules, which `physicalize` applies to a module that was read. Tracing applies a dtype's rules as it goes.
+    /// The dtype's rules, which `physicalize` applies. Text has only the dtype's name.
     pub rules: Option<Handle>,
 }

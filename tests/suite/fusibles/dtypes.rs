@@ -156,6 +156,48 @@ impl FusibleDType for Scaled {
 }
 
 #[test]
+fn a_trace_holds_the_ops_on_packed_arrays_and_only_the_pass_puts_rules_in_their_place() {
+    let w = pack(Scaled, [[1f32, 2.].into(), 10f32.into()]);
+    let f = |w: Array| {
+        let negated = -w;
+        assert_eq!(negated.fusible_dtype().unwrap().name(), "scaled");
+        (negated.sum(..), negated)
+    };
+    let traced = jit(f).trace(&w).unwrap();
+    let physical = traced.module().run_passes(&["physicalize"], &Default::default()).unwrap().to_string();
+    let has =
+        |text: &str, op: &str, ty: &str| text.lines().any(|line| line.contains(op) && line.ends_with(ty));
+    let traced = traced.to_string();
+    assert!(has(&traced, "negate", "tensor<2xf32>") && !traced.contains("multiply"), "{traced}");
+    assert!(has(&physical, "negate", "tensor<f32>") && !physical.contains("pack"), "{physical}");
+    for (sum, negated) in [f(w.clone()), jit(f).call(w.clone()).unwrap()] {
+        assert_eq!((floats(&sum), floats(&negated)), (vec![-30.], vec![1., 2., -10.]));
+    }
+    assert_eq!(floats(&grad(|w: &Array| f(w.clone()).0)(&w)), [-10., -10., -3.]);
+    says(w.abs().check(), &["the rule of \"scaled\" for stablehlo.abs gives", file!()]);
+}
+
+#[test]
+fn tiles_pass_through_the_rules_of_ops_around_a_kernel() {
+    let (x, w) = (noise(0, &[4, 6]), Int8Channels::quantize(&noise(1, &[6, 6]), 0));
+    let product = |x: &Array, w: &Array| matmul(x, w, Tiling::new(2, 6, 3));
+    let f = |(x, w): &(Array, Array)| product(&product(&x.matmul(w), w).matmul(&w.t()), w);
+    let dense = decode(&w);
+    let expected = x.matmul(&dense).matmul(&dense).matmul(&dense.t()).matmul(&dense);
+    let at = (x, w);
+    let packed = FuseOptions::default().without_physicalizing();
+    for options in [FuseOptions::default(), packed] {
+        let first_only = |(x, w): &(Array, Array)| product(&x.matmul(w), w).matmul(&w.t());
+        assert_eq!(options.report(first_only, &at).unwrap().len(), 0);
+        assert_close(&options.fuse(f)(&at), &expected);
+    }
+    // The kernel that is left in the trace is not fused again, so the second `fuse` takes the second product.
+    let twice = jit(|it| fuse(packed.fuse(f))(&it));
+    assert_eq!(twice.trace(&at).unwrap().to_string().matches("tracelo.fusible").count(), 1);
+    assert_close(&twice.call(at).unwrap(), &expected);
+}
+
+#[test]
 fn the_pass_applies_a_dtypes_rules_inside_the_loops_of_a_text() {
     let text = r#"func.func @main(%x: tensor<2xf32>, %s: tensor<f32>, %n: tensor<i32>) -> tensor<f32> {
       %w = "tracelo.pack"(%x, %s) {dtype = "scaled"} : (tensor<2xf32>, tensor<f32>) -> tensor<2xf32>

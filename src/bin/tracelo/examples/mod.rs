@@ -124,7 +124,9 @@ fn manual_layer() -> Result<Example> {
 fn fusible_matmul() -> Result<Example> {
     let weights = Int8Channels::quantize(&transformer::dense(1, 384, 200), 0);
     let tiling = Tiling::new(32, 64, 128);
-    let layer = tracelo::fuser::fuse(|(x, weights, bias): &(Array, Array, Array)| {
+    // The kernel and its packed weights stay in the trace, so that the dumps show what `physicalize` makes of them.
+    let options = tracelo::fuser::FuseOptions::default().without_physicalizing();
+    let layer = options.fuse(|(x, weights, bias): &(Array, Array, Array)| {
         nn::gelu(&(kernels::matmul(x, weights, tiling) + bias))
     });
     example((transformer::noise(0, &[100, 384]), weights, transformer::noise(2, &[200])), |it| layer(&it))
