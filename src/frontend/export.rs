@@ -11,7 +11,8 @@ use super::{Jit, Module, Nested};
 use crate::frontend::common::*;
 use crate::ir::*;
 use crate::lower::{Version, portable_artifact, write_exported};
-use crate::passes::export::{self, GUESSED_SIZES, Sample};
+use crate::passes::export::{self, Contents, GUESSED_SIZES, Sample};
+use crate::passes::{self, Pass};
 use crate::saving::write_atomically;
 
 /// How a function is exported. The default has static shapes and one VJP, for StableHLO 1.15.0.
@@ -25,12 +26,14 @@ pub struct ExportOptions {
     /// If a [batched](Self::batched) function reads its batch size, it is traced for each size up to this one, and the
     /// export refuses larger ones. The default is 1024.
     pub checked_sizes: usize,
+    /// Whether factorizations are written as [calls of LAPACK](Module::with_lapack_calls).
+    pub lapack: bool,
     batched: Vec<usize>,
 }
 
 impl Default for ExportOptions {
     fn default() -> Self {
-        Self { target: None, vjp_order: 1, checked_sizes: 1024, batched: Vec::new() }
+        Self { target: None, vjp_order: 1, checked_sizes: 1024, lapack: false, batched: Vec::new() }
     }
 }
 
@@ -46,6 +49,10 @@ impl ExportOptions {
         Self { batched: arguments.list().into_iter().map(|position| position as usize).collect(), ..self }
     }
 
+    fn contents(&self) -> Result<Contents> {
+        Ok(Contents { vjp_order: self.vjp_order, target: self.version()?, calls_lapack: self.lapack })
+    }
+
     fn version(&self) -> Result<Version> {
         let Some(target) = &self.target else { return Ok(Version::DEFAULT) };
         let (oldest, newest) = (Version::OLDEST, Version::NEWEST);
@@ -56,10 +63,16 @@ impl ExportOptions {
 }
 
 impl Module {
+    /// The module with its factorizations as the custom calls that JAX makes on a CPU. jaxlib runs those much faster than
+    /// the loops that [`Self::to_stablehlo`] gives every consumer, but IREE and most PJRT plugins refuse them.
+    pub fn with_lapack_calls(&self) -> Result<Self> {
+        passes::run(&[Pass::CallLapack], &self.program).map(|program| self.rewritten(program))
+    }
+
     /// The module as a StableHLO portable artifact.
     pub fn to_portable_artifact(&self, options: &ExportOptions) -> Result<Vec<u8>> {
-        let target = options.version()?;
-        portable_artifact(&export::portable(&*self.self_contained()?, target)?, target)
+        let contents = options.contents()?;
+        portable_artifact(&contents.portable(&*self.self_contained()?)?, contents.target)
     }
 
     /// `@main` as a serialized `jax.export.Exported`. A module that was loaded from such a file keeps its trees and its
@@ -67,8 +80,8 @@ impl Module {
     pub fn to_exported(&self, options: &ExportOptions) -> Result<Vec<u8>> {
         let batched = || invalid!("a module's shapes cannot be made symbolic; export its `jit`");
         require!(options.batched.is_empty(), batched());
-        let (program, target) = (self.self_contained()?, options.version()?);
-        write_exported(&export::of_module(&program, options.vjp_order, target)?, target)
+        let (program, contents) = (self.self_contained()?, options.contents()?);
+        write_exported(&export::of_module(&program, contents)?, contents.target)
     }
 
     /// Writes [`Self::to_portable_artifact`] to a file, atomically.
@@ -88,7 +101,7 @@ impl<In: Tree, Out: Tree, F: Fn(In) -> Out> Jit<F, In, Out> {
     /// The function as a serialized `jax.export.Exported`, for arguments of these types. The elements of a tuple are
     /// its positional arguments, and a struct is a dictionary. Captured arrays become constants.
     pub fn export(&self, argument: &In, options: &ExportOptions) -> Result<Vec<u8>> {
-        let (sizes, target) = (argument.argument_sizes(), options.version()?);
+        let (sizes, contents) = (argument.argument_sizes(), options.contents()?);
         if let Some(&position) = options.batched.iter().find(|&&position| position >= sizes.len()) {
             let error = invalid!("cannot batch argument {} of {}", position as i64, sizes.len());
             return Err(error.at(&self.location));
@@ -117,7 +130,7 @@ impl<In: Tree, Out: Tree, F: Fn(In) -> Out> Jit<F, In, Out> {
         let arguments = [arguments, Skeleton::Dict(Vec::new())];
         let interface = Interface { arguments, results, ..Interface::flat("main", Vec::new(), Vec::new()) };
         let program = match inputs.iter().position(|&leaf| flags[leaf]) {
-            None => export::of_trace(first.program, interface, options.vjp_order, target),
+            None => export::of_trace(first.program, interface, contents),
             Some(batched) => {
                 // The user did not choose these sizes, so a panic at one of them only means that the export must refuse
                 // it.
@@ -126,10 +139,10 @@ impl<In: Tree, Out: Tree, F: Fn(In) -> Out> Jit<F, In, Out> {
                     Err(_) => Err(invalid!("the function panics for a batch of {size}")),
                 };
                 let batching = [batched, options.checked_sizes];
-                export::of_samples(sample, batching, interface, options.vjp_order, target)
+                export::of_samples(sample, batching, interface, contents)
             }
         };
-        write_exported(&program.map_err(|error| error.at(&self.location))?, target)
+        write_exported(&program.map_err(|error| error.at(&self.location))?, contents.target)
     }
 }
 

@@ -132,6 +132,12 @@ impl Body {
         self.splat(value).is_some_and(|element| *element == Tensor::scalar(element.dtype(), number))
     }
 
+    /// Whether `op` can stand in for the instruction, as far as types go. A composite's name promises nothing of those.
+    pub fn has_types_of(&self, inst: &Inst, op: &Op) -> bool {
+        let operands = inst.operands.iter().map(|&operand| self.ty(operand)).collect_vec();
+        infer(op, &operands, &[]).is_ok_and(|results| results[..] == self.types(&inst.results))
+    }
+
     /// How many products each element of a `dot_general` or a `convolution` sums.
     pub fn product_depth(&self, inst: &Inst) -> usize {
         let right = self.tensor(inst.operands[1]);

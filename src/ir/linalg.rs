@@ -1,9 +1,11 @@
-//! How a routine of linear algebra is written: by LAPACK's name and letters, and as the custom call that JAX makes of them.
+//! How a routine of linear algebra is written: by LAPACK's name and letters, as a composite, and as JAX's custom call.
 
 use itertools::iproduct;
 
 use super::*;
 
+/// This attribute of a call holds the [spelling](RoutineFacts::spelling) of the routine that its callee computes.
+pub(crate) const CALLED_ROUTINE: &str = "tracelo.routine";
 const PERTURBED: &str = "tridiagonal_solve_perturbed_ffi";
 const SPARSE: &str = "cpu_csr_sparse_dense_ffi";
 const PRECISIONS: [(char, DType); 4] =
@@ -18,6 +20,9 @@ pub(crate) trait RoutineFacts: Copy {
     /// The routine's name and letters, such as `trsm L U N N`.
     fn spelling(self) -> String;
     fn from_spelling(spelling: &str) -> Option<Self>;
+    /// The composite that stands for the routine, such as `tracelo.eigh` with the options `V L`.
+    fn as_composite(self) -> Op;
+    fn of_composite(composite: &Composite) -> Option<Self>;
     /// The routines that have this target for some dtype.
     fn with_target(target: &str) -> impl Iterator<Item = Self>;
     /// Whether the call asks for this routine, given that it has its target.
@@ -44,6 +49,15 @@ impl RoutineFacts for Routine {
 
     fn from_spelling(spelling: &str) -> Option<Self> {
         all_routines().find(|routine| routine.spelling() == spelling)
+    }
+
+    fn as_composite(self) -> Op {
+        Composite::named(composite_name(self), composite_attributes(self), 0)
+    }
+
+    fn of_composite(composite: &Composite) -> Option<Self> {
+        let mut named = all_routines().filter(|&routine| composite_name(routine) == &*composite.name);
+        named.find(|&routine| composite.version == 0 && composite_attributes(routine) == composite.attributes)
     }
 
     fn with_target(target: &str) -> impl Iterator<Item = Self> {
@@ -125,6 +139,33 @@ fn all_routines() -> impl Iterator<Item = Routine> {
     })
 }
 
+/// Saved files hold these names, so they cannot change.
+fn composite_name(routine: Routine) -> &'static str {
+    match routine {
+        Routine::Cholesky { .. } => "tracelo.cholesky",
+        Routine::Lu => "tracelo.lu",
+        Routine::TriangularSolve { .. } => "tracelo.triangular_solve",
+        Routine::Qr => "tracelo.qr",
+        Routine::PivotedQr => "tracelo.pivoted_qr",
+        Routine::HouseholderProduct => "tracelo.householder_product",
+        Routine::ApplyHouseholder { .. } => "tracelo.apply_householder",
+        Routine::Eigh { .. } => "tracelo.eigh",
+        Routine::Svd { .. } => "tracelo.svd",
+        Routine::Eig { .. } => "tracelo.eig",
+        Routine::Schur { .. } => "tracelo.schur",
+        Routine::Hessenberg => "tracelo.hessenberg",
+        Routine::Tridiagonal { .. } => "tracelo.tridiagonal",
+        Routine::TridiagonalSolve { perturbed: false } => "tracelo.tridiagonal_solve",
+        Routine::TridiagonalSolve { perturbed: true } => "tracelo.perturbed_tridiagonal_solve",
+        Routine::SparseProduct => "tracelo.sparse_product",
+    }
+}
+
+fn composite_attributes(routine: Routine) -> Attributes {
+    let options = routine.spelling().split_once(' ').map(|(_, letters)| format!("{letters:?}"));
+    options.map(|letters| ("options".into(), letters.into())).into_iter().collect()
+}
+
 /// LAPACK's name for a real matrix, and the options under JAX's names.
 fn lapack(routine: Routine) -> (&'static str, Vec<(&'static str, char)>) {
     let letter = |flag: bool, yes: char, no: char| if flag { yes } else { no };
@@ -178,6 +219,25 @@ fn config_of(routine: Routine, first: &TensorType) -> Attributes {
     let range = [("high", order), ("low", 1)].map(|(name, at)| (name.into(), format!("{at} : i32").into()));
     let range = range.into_iter().filter(|_| routine == Routine::Hessenberg);
     lapack(routine).1.into_iter().sorted().map(entry).chain(range).collect()
+}
+
+impl Op {
+    /// The routine that this op is, or that it names if it is a composite.
+    pub fn routine(&self) -> Option<Routine> {
+        match self {
+            Op::Linalg(routine) => Some(*routine),
+            Op::Composite(composite) => Routine::of_composite(composite),
+            _ => None,
+        }
+    }
+}
+
+impl Inst {
+    /// The routine that the attribute [`CALLED_ROUTINE`] names.
+    pub fn called_routine(&self) -> Option<Routine> {
+        let (_, spelling) = self.attributes.iter().find(|(name, _)| &**name == CALLED_ROUTINE)?;
+        Routine::from_spelling(spelling.trim_matches('"'))
+    }
 }
 
 impl Builder {

@@ -37,7 +37,7 @@ pub(crate) use handle::Handle;
 pub(crate) use index_map::IndexMap;
 pub(crate) use infer::{TypeError, check_open, infer};
 pub(crate) use interface::{Aval, AvalElement, Interface, Skeleton, missing_vjp};
-pub(crate) use linalg::RoutineFacts as _;
+pub(crate) use linalg::{CALLED_ROUTINE, RoutineFacts as _};
 pub(crate) use literal::{Identity, Literal};
 pub(crate) use op::*;
 pub(crate) use open::{Deferred, Meaning, OpenType, Quantization};

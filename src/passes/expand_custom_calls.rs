@@ -1,5 +1,5 @@
-//! Replaces the custom calls that XLA's compiler resolves itself, and turns JAX's calls of LAPACK into
-//! `tracelo.linalg`.
+//! Replaces the custom calls that XLA's compiler resolves itself, and turns JAX's calls of LAPACK and the composites of
+//! `lower-linalg` into `tracelo.linalg`.
 //!
 //! ```mlir
 //! %0 = stablehlo.custom_call @Sharding(%x)               =>    (%x replaces %0)
@@ -48,7 +48,7 @@ pub(super) fn is_annotation(call: &CustomCall) -> bool {
 pub(super) fn run(program: &Program) -> Result<Program> {
     // A target that the user has registered runs their code.
     let is_wanted = |inst: &Inst| matches!(&inst.op, Op::CustomCall(call) if target(call).is_some() && custom_call::registered(&call.target).is_none());
-    replace_ops(program, is_wanted, |b, rewriter, inst| {
+    replace_ops(&without_decompositions(program)?, is_wanted, |b, rewriter, inst| {
         let Op::CustomCall(call) = &inst.op else { return Ok(None) };
         let operands = rewriter.all(&inst.operands);
         let results = match target(call) {
@@ -68,6 +68,18 @@ pub(super) fn run(program: &Program) -> Result<Program> {
                 .at(&inst.location)
         };
         results.filter(|results| b.types(results) == call.results).map(Some).ok_or_else(misfit)
+    })
+}
+
+fn without_decompositions(program: &Program) -> Result<Program> {
+    let is_wanted = |inst: &Inst| matches!(inst.op, Op::Composite(_)) && inst.op.routine().is_some();
+    replace_ops(program, is_wanted, |b, rewriter, inst| {
+        let op = inst.op.routine().map(Op::Linalg).filter(|op| rewriter.source.has_types_of(inst, op));
+        Ok(op.map(|op| {
+            let results = b.emit_with(op, &rewriter.all(&inst.operands), Vec::new());
+            b.shard(inst.shardings.clone());
+            results
+        }))
     })
 }
 

@@ -24,6 +24,22 @@ pub(crate) struct Sample {
     pub shapes_read: Vec<Dims>,
 }
 
+/// What an export is to hold.
+#[derive(Clone, Copy)]
+pub(crate) struct Contents {
+    pub vjp_order: usize,
+    pub target: Version,
+    /// Whether factorizations are calls of LAPACK, not composites.
+    pub calls_lapack: bool,
+}
+
+impl Contents {
+    /// [`portable`], with the factorizations in the form that is wanted.
+    pub fn portable(self, program: &Program) -> Result<Program> {
+        portable(&run(if self.calls_lapack { &[Pass::CallLapack] } else { &[] }, program)?, self.target)
+    }
+}
+
 /// Rewrites the program into ops that VHLO has at the release `target`, wherever such a rewrite exists.
 pub(crate) fn portable(program: &Program, target: Version) -> Result<Program> {
     if let Some(inst) = program.find(|inst| matches!(inst.op, Op::Callback(_))) {
@@ -51,14 +67,14 @@ pub(crate) fn rearranged(
     Program::with_main(b.finish(&outputs.iter().map(|&output| results[output]).collect_vec()))
 }
 
-/// Returns the function followed by `order` VJPs, each the VJP of the program before it.
-fn with_vjps(function: Program, order: usize, target: Version) -> Result<Vec<Program>> {
+/// Returns the function followed by its VJPs, each the VJP of the program before it.
+fn with_vjps(function: Program, contents: Contents) -> Result<Vec<Program>> {
     let mut all = vec![function];
-    for at in 0..order {
+    for at in 0..contents.vjp_order {
         let advice = |error: Error| error.within("the function has no VJP, so it needs a `vjp_order` of 0");
         all.push(dense_vjp(&all[at]).map_err(advice)?);
     }
-    all.iter().map(|program| portable(program, target)).collect()
+    all.iter().map(|program| contents.portable(program)).collect()
 }
 
 /// Nests the programs of [`with_vjps`], so that each one's interface holds the next.
@@ -68,13 +84,8 @@ fn chained(first: Program, mut vjps: impl Iterator<Item = Program>, mut interfac
 }
 
 /// Prepares a function with static shapes. If the interface lists no types, it gets the function's.
-pub(crate) fn of_trace(
-    trace: Program,
-    mut interface: Interface,
-    vjp_order: usize,
-    target: Version,
-) -> Result<Program> {
-    let mut all = with_vjps(trace, vjp_order, target)?;
+pub(crate) fn of_trace(trace: Program, mut interface: Interface, contents: Contents) -> Result<Program> {
+    let mut all = with_vjps(trace, contents)?;
     let first = all.remove(0);
     if interface.inputs.is_empty() {
         let flat = Program { interface: None, ..first.clone() }.interface_or_flat()?;
@@ -90,17 +101,16 @@ pub(crate) fn of_samples(
     mut trace: impl FnMut(usize) -> Result<Sample>,
     [batched, checked]: [usize; 2],
     interface: Interface,
-    vjp_order: usize,
-    target: Version,
+    contents: Contents,
 ) -> Result<Program> {
     let mut sample = |size| -> Result<(Vec<Arc<Body>>, Vec<Dims>)> {
         let Sample { program, shapes_read } = trace(size)?;
-        let programs = with_vjps(program, vjp_order, target)?;
+        let programs = with_vjps(program, contents)?;
         Ok((programs.into_iter().map(Program::into_main).collect(), shapes_read))
     };
     let first: Vec<_> = GUESSED_SIZES.into_iter().map(&mut sample).try_collect()?;
     let guess = |order: usize| Generalized::new([0, 1, 2].map(|it| first[it].0[order].clone()), batched);
-    let mut guesses: Vec<_> = (0..=vjp_order).map(guess).try_collect()?;
+    let mut guesses: Vec<_> = (0..=contents.vjp_order).map(guess).try_collect()?;
 
     let reads_the_size = !first.iter().map(|sample| &sample.1).all_equal();
     let one_by_one = if reads_the_size { checked } else { MOST_SPECIAL_SIZE };
@@ -141,18 +151,24 @@ pub(crate) fn of_samples(
 
 /// Prepares a module that was read. One that was exported before keeps the VJPs that it came with, and is
 /// differentiated only if its interface allows that.
-pub(crate) fn of_module(program: &Program, vjp_order: usize, target: Version) -> Result<Program> {
+pub(crate) fn of_module(program: &Program, contents: Contents) -> Result<Program> {
+    let vjp_order = contents.vjp_order;
     program.check_platform()?;
     let (mut interface, main) = (Interface::clone(&*program.interface_or_flat()?), program.function("main")?);
     let is_symbolic = main.param_types().iter().any(Type::is_symbolic);
     if interface.vjp.is_none() && !is_symbolic {
         let vjp_order = if program.needs_own_vjp() { 0 } else { vjp_order };
-        return of_trace(super::specialized(program, "main", None)?, interface, vjp_order, target);
+        return of_trace(
+            super::specialized(program, "main", None)?,
+            interface,
+            Contents { vjp_order, ..contents },
+        );
     }
     let unnamed =
         || unsupported!("JAX needs names for a module's unknown extents; give the module static shapes");
     require!(program.interface.is_some(), unnamed());
     let vjp = interface.vjp.take().filter(|_| vjp_order > 0);
-    interface.vjp = vjp.map(|vjp| of_module(&vjp, vjp_order - 1, target)).transpose()?;
-    Ok(Program { interface: Some(interface.into()), ..portable(program, target)? })
+    interface.vjp =
+        vjp.map(|vjp| of_module(&vjp, Contents { vjp_order: vjp_order - 1, ..contents })).transpose()?;
+    Ok(Program { interface: Some(interface.into()), ..contents.portable(program)? })
 }

@@ -4,10 +4,12 @@
 mod assign_layouts;
 mod bind_callbacks;
 mod block_rows;
+mod call_lapack;
 mod constant_derived;
 mod divide_last;
 mod expand_chlo;
 mod expand_custom_calls;
+mod expand_linalg;
 mod expand_ops;
 mod expand_quantized;
 mod expand_recent_ops;
@@ -93,14 +95,16 @@ passes! {
     InlineFusibles => Rewrite(unwrap::fusibles), "Replaces fusibles by their bodies",
     StripDerivatives => Rewrite(unwrap::derivatives), "Removes the ops that steer differentiation",
     WidenAccumulators => Rewrite(widen_accumulators::run), "Makes narrow floats accumulate in f32",
-    LowerLinalg => Rewrite(lower_linalg::run), "Expresses factorizations as composites and calls of LAPACK",
+    LowerLinalg => Rewrite(lower_linalg::run), "Makes factorizations composites of plain StableHLO",
+    ExpandLinalg => Rewrite(expand_linalg::run), "Expands factorizations, cholesky and triangular_solve into loops",
+    CallLapack => Rewrite(call_lapack::run), "Makes factorizations the calls of LAPACK that JAX runs on a CPU",
     LowerCallbacks => Rewrite(lower_callbacks::run), "Replaces callbacks by host sends and recvs",
     PropagateShardings => Rewrite(sharding::propagate), "Gives every value a sharding",
     InsertReshards => Rewrite(sharding::reshard), "Makes each op's shardings agree",
     Partition => Rewrite(sharding::partition), "Runs the two passes above, and writes each device's program",
     KeepTerms => Rewrite(sharding::keep_terms::run), "Lets each device take and give its term of a sum",
     StripShardings => Rewrite(strip_shardings::run), "Puts a function on a mesh onto one device",
-    ExpandCustomCalls => Rewrite(expand_custom_calls::run), "Resolves annotations, LAPACK and ApproxTopK",
+    ExpandCustomCalls => Rewrite(expand_custom_calls::run), "Resolves annotations, factorizations and ApproxTopK",
     BindCallbacks => Rewrite(bind_callbacks::run), "Replaces host transfers by calls of their closures",
     AssignLayouts => Tuned(assign_layouts::run), "Keeps features innermost in and between convolutions",
     ExpandOps => Tuned(expand_ops::run), "Expands compound ops into those that the planner compiles",
@@ -153,7 +157,7 @@ impl Pass {
     fn takes_open_types(self) -> bool {
         use Pass::*;
         matches!(self, ExpandQuantized | RefineShapes | LowerLinalg | LowerCallbacks)
-            || matches!(self, SymbolDce | ExpandChlo | ExpandRecentOps)
+            || matches!(self, SymbolDce | ExpandChlo | ExpandRecentOps | CallLapack)
             || matches!(self.action(), Upstream(_))
             || TO_COMPUTATIONS.contains(&self)
     }

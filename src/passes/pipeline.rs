@@ -38,6 +38,8 @@ pub(crate) const TO_COMPUTATIONS: &[Pass] =
     &[Physicalize, InlineFusibles, StripDerivatives, WidenAccumulators];
 /// These remove the rest of them, which our own passes understand but other consumers do not.
 const TO_STABLEHLO: &[Pass] = &[LowerLinalg, LowerCallbacks];
+/// Our own runtime gets these instead, since it would throw the decompositions of `lower-linalg` away unread.
+const TO_OWN_STABLEHLO: &[Pass] = &[LowerCallbacks];
 /// These take one device's StableHLO to what the interpreter runs.
 const TO_BOUND: &[Pass] = &[ExpandCustomCalls, BindCallbacks];
 /// A file has one device, and its channels are bound once it is loaded, so it gets these instead.
@@ -55,6 +57,15 @@ const TO_OPTIMIZED: &[Pass] = &[
     Simplify,
     Precompute,
 ];
+
+impl Stage {
+    /// The program that [`Pipeline::run`] has shown at this stage, with the decompositions that it may have left out.
+    pub(crate) fn completed(self, program: &Program) -> Result<Program> {
+        let has_routines =
+            self == Self::StableHlo && program.find(|it| matches!(it.op, Op::Linalg(_))).is_some();
+        if has_routines { run(&[LowerLinalg], program) } else { Ok(program.clone()) }
+    }
+}
 
 /// What takes the program from the pipeline.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -103,7 +114,9 @@ impl Pipeline<'_> {
         show(Stage::Traced, traced)?;
         let mut lowered = specialized(traced, entry, None)?;
         let nan_origins = self.debug_nans.then(|| NanOrigins::track(&mut lowered, entry)).transpose()?;
-        lowered = to_stablehlo(&lowered)?;
+        let is_foreign = !matches!(consumer, Consumer::Interpreter | Consumer::Jit | Consumer::File);
+        let last = if is_foreign { TO_STABLEHLO } else { TO_OWN_STABLEHLO };
+        lowered = run(&[TO_COMPUTATIONS, last].concat(), &lowered)?;
         show(Stage::StableHlo, &lowered)?;
         lowered.bindings.extend(self.callbacks.iter().map(LoadedCallback::handle));
         if let Consumer::Plugin { may_narrow } = consumer {
@@ -140,7 +153,7 @@ impl Context {
     /// Every pass that [`Pipeline::run`] runs for [`Consumer::Jit`], in order.
     pub fn pipeline(&self) -> Vec<Pass> {
         self.allowed(
-            &[TO_STATIC, TO_COMPUTATIONS, TO_STABLEHLO, &[Partition], TO_BOUND, TO_OPTIMIZED].concat(),
+            &[TO_STATIC, TO_COMPUTATIONS, TO_OWN_STABLEHLO, &[Partition], TO_BOUND, TO_OPTIMIZED].concat(),
         )
     }
 

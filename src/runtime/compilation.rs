@@ -72,7 +72,7 @@ impl Compilation {
         let (folder, mut programs) = (Folder::from_environment(&options.entry), Vec::new());
         let keep = |stage: Stage, program: &Program| {
             programs.push((stage, program.clone()));
-            folder.write(stage, || lower::print(program, true))
+            folder.write(stage, || lower::print(&stage.completed(program)?, true))
         };
         let Rewritten { lowered, nan_origins, partitioned, body } =
             options.pipeline(consumer, !placement.is_default())?.run(traced, keep)?;
@@ -191,7 +191,7 @@ impl Compilation {
         match stage {
             _ if self.programs.is_empty() => Err(no_stages()),
             Stage::Traced | Stage::StableHlo | Stage::Partitioned | Stage::Optimized => {
-                lower::print(self.program(stage), false)
+                lower::print(&stage.completed(self.program(stage))?, false)
             }
             Stage::Plan => Ok(self.cpu()?.native()?.describe()),
             Stage::Kernels => Ok(self.cpu()?.native()?.source().mlir()),

@@ -22,6 +22,11 @@ fn calls_of_lapack_give_its_values_and_derivatives() {
 }
 
 #[test]
+fn decompositions_are_accurate_on_xla() {
+    agrees("decompositions.py");
+}
+
+#[test]
 fn special_functions_are_as_accurate_as_documented() {
     agrees("special_functions.py");
 }

@@ -87,12 +87,19 @@ fn tuples_are_taken_and_given_as_their_arrays() {
 }
 
 #[test]
-fn elimination_needs_no_lapack_in_the_plugin() {
+fn factorizations_need_no_lapack_in_the_plugin() {
     let a = Array::new([2, 2], vec![0f32, 2.0, 4.0, 1.0]);
     let both = jit(|a: Array| (linalg::inv(&a), linalg::det(&a))).on(&xla());
     let (inverse, determinant) = both.call(a).unwrap();
     assert_eq!(inverse.to_vec::<f32>().unwrap(), [-0.125, 0.25, 0.5, 0.0]);
     assert_eq!(determinant.item::<f32>().unwrap(), -8.0);
+
+    let spectra =
+        jit(|a: Array| (linalg::eigvalsh(&a), linalg::svdvals(&a), linalg::eigvals(&a).abs().sort(-1)));
+    let found = spectra.on(&xla()).call(Array::new([2, 2], vec![1f32, 2.0, 2.0, -2.0])).unwrap();
+    for (found, want) in [(found.0, [-3f32, 2.0]), (found.1, [3.0, 2.0]), (found.2, [2.0, 3.0])] {
+        assert!((found - Array::from(want)).abs().max(..).item::<f32>().unwrap() < 1e-5);
+    }
 }
 
 #[test]

@@ -88,6 +88,9 @@ pub struct Dump {
     /// The function to compile, for the stages from `partitioned` on
     #[arg(long, value_name = "NAME", default_value = "main")]
     pub entry: String,
+    /// Write factorizations as the calls of LAPACK that JAX runs on a CPU
+    #[arg(long)]
+    pub lapack: bool,
     #[command(flatten)]
     pub rewrites: Rewrites,
     #[command(flatten)]
@@ -133,6 +136,9 @@ pub struct Export {
     /// How often JAX can differentiate it in reverse
     #[arg(long, value_name = "N", default_value = "1", requires = "jax", value_parser = clap::value_parser!(u8).range(..=8))]
     pub vjp_order: u8,
+    /// Write factorizations as the calls of LAPACK that JAX runs on a CPU
+    #[arg(long)]
+    pub lapack: bool,
     #[command(flatten)]
     pub shapes: Shapes,
 }

@@ -25,6 +25,7 @@ pub fn dump(dump: &Dump) -> Outcome {
         return write_out(tracelo_runtime::describe(file)?);
     }
     let traced = load(file, &dump.shapes, &dump.entry)?;
+    let traced = if dump.lapack { traced.with_lapack_calls()? } else { traced };
     let mut options = dump.rewrites.options();
     options.entry.clone_from(&dump.entry);
     let compile = || -> Outcome<Executable> {
@@ -77,6 +78,7 @@ pub fn export(export: &Export) -> Outcome {
     check_is_no_input(&export.output, [&export.file])?;
     let (module, mut options) = (load(&export.file, &export.shapes, "main")?, ExportOptions::default());
     (options.target, options.vjp_order) = (export.target.clone(), export.vjp_order.into());
+    options.lapack = export.lapack;
     let is_piped = export.output.as_os_str() == "-";
     check_is_no_terminal(is_piped)?;
     match (is_piped, export.jax) {

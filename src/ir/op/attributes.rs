@@ -218,8 +218,6 @@ pub(crate) struct Composite {
 }
 
 impl Composite {
-    pub const LU: &str = "tracelo.lu";
-
     /// The op for a composite whose decomposition has the same name.
     pub fn named(name: &str, attributes: Attributes, version: i32) -> Op {
         Op::Composite(Self { name: name.into(), decomposition: name.into(), attributes, version }.into())
@@ -227,8 +225,8 @@ impl Composite {
 
     /// Returns the op that the composite stands for, if the IR has one.
     pub fn as_op(&self) -> Option<Op> {
-        if &*self.name == Self::LU {
-            return Some(Op::Linalg(Routine::Lu));
+        if let Some(routine) = Routine::of_composite(self) {
+            return Some(Op::Linalg(routine));
         }
         let (name, mut attributes) =
             (Some(&*self.name).filter(|name| name.starts_with("chlo."))?, self.attributes.iter());

@@ -6,7 +6,7 @@ use crate::machine::MachineModel;
 use crate::passes::term::formula;
 
 /// The result's other triangle is zero. A matrix that is not positive definite gives NaN.
-pub(super) fn cholesky(b: &mut Builder, lower: bool, a: Value) -> Value {
+pub(in crate::passes) fn cholesky_by_routine(b: &mut Builder, lower: bool, a: Value) -> Value {
     let wide = b.convert(a, b.tensor(a).dtype.widened());
     let results = b.linalg(Routine::Cholesky { lower }, &[wide]);
     let (shape, batch) = (Dims::from(b.shape(a)), (0..b.shape(results[1]).len()).collect_vec());

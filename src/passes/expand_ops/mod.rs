@@ -11,6 +11,8 @@ mod matrices;
 mod running_totals;
 mod sorting;
 
+pub(super) use matrices::cholesky_by_routine;
+
 use super::Context;
 use super::walk::rewrite_functions;
 use crate::common::*;
@@ -94,7 +96,7 @@ fn expand(
         &Op::Linalg(Routine::Svd { full, vectors }) if !(full && vectors) => {
             return matrices::svd_by_qr(b, x[0], vectors, types, machine);
         }
-        Op::Cholesky { lower } => matrices::cholesky(b, *lower, x[0]),
+        Op::Cholesky { lower } => cholesky_by_routine(b, *lower, x[0]),
         &Op::TriangularSolve { left_side, lower, unit_diagonal, transpose } => {
             let (transposed, adjoint) =
                 (transpose != Transposition::None, transpose == Transposition::Adjoint);

@@ -61,6 +61,13 @@ impl Line {
             }
         }
     }
+
+    /// Emits the size at which the line, which is not constant, has this value.
+    fn solved(self, b: &mut Builder, value: Value) -> Value {
+        let [scale, offset] = [self.scale, self.offset].map(|number| b.scalar(DType::I32, number as f64));
+        let scaled = b.binary(BinaryOp::Sub, value, offset);
+        b.binary(BinaryOp::Div, scaled, scale)
+    }
 }
 
 impl fmt::Display for Line {
@@ -145,7 +152,9 @@ impl Writer<'_> {
         let Self { sizes, purpose, .. } = *self;
         let (first, results) = (insts[0], types(sizes, traces, insts.map(|inst| &inst.results[..]))?);
         let operands = rewriter.all(&first.operands);
-        if let Op::Call { .. } | Op::Composite(_) = first.op {
+        if let (Some(routine), Purpose::Export) = (first.op.routine(), purpose) {
+            return self.routine(routine, insts, &operands, results);
+        } else if let Op::Call { .. } | Op::Composite(_) = first.op {
             return self.inline(insts.map(|inst| &*inst.regions[0].body), &operands);
         }
         let mut regions = rewriter.regions(first);
@@ -187,6 +196,40 @@ impl Writer<'_> {
                 Ok(self.shaped(insts, &operands, &shapes(0)?, ty)?.ok_or_else(no_form)?.into())
             }
         }
+    }
+
+    /// Emits a routine's composite so that our runtime still recognizes it. JAX cannot refine the shapes of a composite,
+    /// so one that depends on the size becomes a call, with an attribute that names the routine.
+    fn routine(
+        &mut self,
+        routine: Routine,
+        insts: Traces<&Inst>,
+        operands: &[Value],
+        results: Vec<Type>,
+    ) -> Result<Values> {
+        let Self { sizes, purpose, .. } = *self;
+        let (first, bodies) = (insts[0], insts.map(|inst| &*inst.regions[0].body));
+        let (mut inner, mut size) = (Builder::default(), None);
+        let params = inner.params(self.b.types(operands));
+        for (position, &param) in params.iter().enumerate() {
+            let extents = lines(sizes, bodies.map(|body| body.shape(body.params[position])))?;
+            if let (None, Some(axis)) = (size, extents.iter().position(|line| line.known().is_none())) {
+                let extent = inner.extent(param, axis);
+                size = Some(extents[axis].solved(&mut inner, extent));
+            }
+        }
+        let values = if let Some(size) = size {
+            let found = Writer { b: &mut inner, size, sizes, purpose }.inline(bodies, &params)?;
+            let call = Meaning::Op(Op::Call { callee: first.op.callees()[0].clone() });
+            let callee = Region::closed(remove_dead_code(&inner.finish(&found)));
+            let values = self.b.emit_open(call, operands, vec![callee], results)?;
+            self.b.annotate(vec![(CALLED_ROUTINE.into(), format!("{:?}", routine.spelling()).into())]);
+            values
+        } else {
+            self.b.try_emit(first.op.clone(), operands, first.regions.clone())?
+        };
+        self.b.shard(first.shardings.clone());
+        Ok(values)
     }
 
     /// Emits the dynamic form of an op whose attributes hold sizes, if it has one.

@@ -88,6 +88,12 @@ impl Site<'_> {
             {
                 return Ok(results);
             }
+            Op::Call { .. }
+                if let Some(routine) = self.inst.called_routine()
+                    && let Ok(results) = self.emit(Op::Linalg(routine), operands) =>
+            {
+                return Ok(results);
+            }
             Op::Call { .. } | Op::Composite(_) => return self.inline(0, operands),
             Op::If if let Some(selector) = selector => return self.inline(usize::from(selector == 0), &[]),
             Op::Case if let Some(index) = selector => {

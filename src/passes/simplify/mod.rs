@@ -191,8 +191,7 @@ impl Simplifier<'_> {
     /// Returns the op that a composite stands for, which compiles better than its decomposition.
     fn known_composite(&self, body: &Body, inst: &Inst) -> Option<Op> {
         let Op::Composite(composite) = &inst.op else { return None };
-        let (op, operands) = (composite.as_op()?, inst.operands.iter().map(|&it| body.ty(it)).collect_vec());
-        (self.has(Inline) && infer(&op, &operands, &[]).ok()?[..] == body.types(&inst.results)).then_some(op)
+        composite.as_op().filter(|op| self.has(Inline) && body.has_types_of(inst, op))
     }
 
     fn taken_branch(&self, inst: &Inst, operands: &[Value]) -> Option<usize> {

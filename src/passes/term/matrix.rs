@@ -11,7 +11,7 @@ impl<'a> Term<'a> {
         self.builder.borrow().tensor(self.value).clone()
     }
 
-    fn axis(self, axis: isize) -> usize {
+    pub(super) fn axis(self, axis: isize) -> usize {
         self.ty().rank().wrapping_add_signed(axis)
     }
 
@@ -25,12 +25,6 @@ impl<'a> Term<'a> {
         self.then(|b, _| b.iota(ty, axis))
     }
 
-    /// Broadcasts this scalar to the shape of another term.
-    pub fn spread(self, like: Self) -> Self {
-        let shape = like.ty().shape;
-        self.then(|b, x| b.broadcast(x, &shape, &[]))
-    }
-
     /// Broadcasts this term to the shape of `like`, which has `axis` in addition.
     pub fn repeated_along(self, axis: isize, like: Self) -> Self {
         let (shape, axis) = (like.ty().shape, like.axis(axis));
@@ -39,7 +33,7 @@ impl<'a> Term<'a> {
         })
     }
 
-    fn reduced(self, op: BinaryOp, init: f64, axis: isize) -> Self {
+    pub(super) fn reduced(self, op: BinaryOp, init: f64, axis: isize) -> Self {
         let axis = self.axis(axis);
         self.then(|b, x| b.reduce_from(op, x, init, &[axis]))
     }

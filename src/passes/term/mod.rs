@@ -1,14 +1,20 @@
 //! Lets a rule write ops as a formula.
 
+mod lines;
+mod loops;
 mod matrix;
 
 use std::cell::RefCell;
 use std::ops;
 
+pub(super) use loops::{repeated, repeated_while};
+
+use crate::common::*;
 use crate::ir::*;
 use tracelo_runtime::tensor::FloatFormat;
 
-/// A value with the builder that it lives in. The operands of an elementwise op have one shape.
+/// A value with the builder that it lives in. The operands of an elementwise op are broadcast to one shape: each is a
+/// scalar, or has the rank of the others.
 #[derive(Clone, Copy)]
 pub(super) struct Term<'a> {
     builder: &'a RefCell<Builder>,
@@ -32,6 +38,32 @@ pub(super) fn formulas<const N: usize, const M: usize>(
     let results = write(values.map(|value| Term { builder: &builder, value })).map(|term| term.value);
     *b = builder.into_inner();
     results
+}
+
+/// Writes a function of parameters of these types.
+pub(super) fn function_of_terms(
+    params: &[Type],
+    write: impl for<'a> FnOnce(&[Term<'a>]) -> Vec<Term<'a>>,
+) -> Body {
+    let builder = RefCell::new(Builder::default());
+    let params = builder.borrow_mut().params(params.iter().cloned());
+    let terms = params.into_iter().map(|value| Term { builder: &builder, value }).collect_vec();
+    let results = write(&terms).into_iter().map(|term| term.value).collect_vec();
+    remove_dead_code(&builder.into_inner().finish(&results))
+}
+
+/// Repeats each value along the axes where it has one element and another value has not.
+fn aligned<const N: usize>(b: &mut Builder, values: [Value; N]) -> [Value; N] {
+    let mut shape = Dims::new();
+    for own in values.map(|value| b.shape(value)) {
+        shape.resize(shape.len().max(own.len()), 1);
+        shape
+            .iter_mut()
+            .zip(own)
+            .filter(|(extent, _)| **extent == 1)
+            .for_each(|(extent, own)| *extent = *own);
+    }
+    values.map(|value| b.broadcast(value, &shape, &(0..b.shape(value).len()).collect::<Dims>()))
 }
 
 /// A term, or a number that takes the type of the term beside it.
@@ -62,12 +94,18 @@ impl<'a> Term<'a> {
 
     pub fn with(self, op: BinaryOp, other: impl Beside<'a>) -> Self {
         let y = other.beside(self).value;
-        self.then(|b, x| b.binary(op, x, y))
+        self.then(|b, x| {
+            let [x, y] = aligned(b, [x, y]);
+            b.binary(op, x, y)
+        })
     }
 
     pub fn is(self, direction: Direction, other: impl Beside<'a>) -> Self {
         let y = other.beside(self).value;
-        self.then(|b, x| b.compare(direction, x, y))
+        self.then(|b, x| {
+            let [x, y] = aligned(b, [x, y]);
+            b.compare(direction, x, y)
+        })
     }
 
     pub fn equals(self, other: impl Beside<'a>) -> Self {
@@ -77,7 +115,10 @@ impl<'a> Term<'a> {
     /// Returns this term, but `other` where `condition` holds.
     pub fn unless(self, condition: Self, other: impl Beside<'a>) -> Self {
         let other = other.beside(self).value;
-        self.then(|b, x| b.select(condition.value, other, x))
+        self.then(|b, x| {
+            let [condition, other, x] = aligned(b, [condition.value, other, x]);
+            b.select(condition, other, x)
+        })
     }
 
     /// Returns this term where `condition` holds, and zero elsewhere.
@@ -88,6 +129,19 @@ impl<'a> Term<'a> {
     /// Converts this term to the dtype of another.
     pub fn like(self, other: Self) -> Self {
         self.then(|b, x| b.convert(x, b.tensor(other.value).dtype))
+    }
+
+    pub fn converted(self, dtype: DType) -> Self {
+        self.then(|b, x| b.convert(x, dtype))
+    }
+
+    pub fn bitcast(self, dtype: DType) -> Self {
+        self.then(|b, x| b.bitcast(x, dtype))
+    }
+
+    /// A constant of any type, in the same body as this term.
+    pub fn full(self, ty: &TensorType, value: f64) -> Self {
+        self.then(|b, _| b.full(ty, value))
     }
 
     /// Returns this magnitude, limited to the finite numbers from `least` up, and without a derivative. Dividing by it
@@ -131,6 +185,14 @@ impl ops::BitAnd for Term<'_> {
 
     fn bitand(self, other: Self) -> Self {
         self.with(BinaryOp::And, other)
+    }
+}
+
+impl ops::BitOr for Term<'_> {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        self.with(BinaryOp::Or, other)
     }
 }
 

@@ -221,12 +221,57 @@ for batch in (1, 7):
 
 #[test]
 fn factorizations_are_exported_for_any_batch() {
-    let function = jit(|a: Array| linalg::inv(&a).sum(-1) + linalg::svdvals(&a));
-    let saved = function.export(&ones([1, 3, 3], DType::F32), &ExportOptions::default().batched(0)).unwrap();
-    let model = Module::parse("saved", saved).unwrap();
-    let a = Seeded(3).array(&[5, 3, 3]) + 4 * eye(3, DType::F32);
-    let found = model.call(std::slice::from_ref(&a)).remove(0);
-    assert!((found - function.call(a).unwrap()).abs().max(..).item::<f32>().unwrap() < 1e-5);
+    const COMPARE: &str = "
+def spectra(a, w):
+    return jnp.linalg.inv(a).sum(-1) + jnp.linalg.svdvals(a) + jnp.linalg.eigvalsh(a) * jnp.linalg.qr(w)[1][0]
+ours, rng = export.deserialize(bytearray(open(file, 'rb').read())), np.random.default_rng(0)
+for batch in (1, 5):
+    a, w = rng.random((batch, 3, 3), 'f') + np.diag(np.float32([2, 4, 6])), rng.random((3, 3), 'f')
+    got, want = ((f(a, w), jax.grad(lambda a: f(a, w).sum())(a)) for f in (ours.call, spectra))
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4, strict=True), got, want)";
+    let function = jit(|(a, w): (Array, Array)| {
+        linalg::inv(&a).sum(-1) + linalg::svdvals(&a) + linalg::eigvalsh(&a) * linalg::qr(&w).1.get(0)
+    });
+    let (a, w) = (Seeded(3).array(&[5, 3, 3]) + 4 * eye(3, DType::F32), Seeded(4).array(&[3, 3]));
+    for lapack in [false, true] {
+        let (file, mut options) =
+            (tempfile::NamedTempFile::new().unwrap(), ExportOptions::default().batched(0));
+        options.lapack = lapack;
+        std::fs::write(&file, function.export(&(a.clone(), w.clone()), &options).unwrap()).unwrap();
+        in_jax(COMPARE, file.path());
+
+        let module = Module::load(&file).unwrap();
+        assert_eq!(module.to_string().contains("@lapack_"), lapack);
+        let found = module.call(&[a.clone(), w.clone()]).remove(0);
+        let difference = found - function.call((a.clone(), w.clone())).unwrap();
+        assert!(difference.abs().max(..).item::<f32>().unwrap() < 1e-5);
+        let fixed = module.with_shapes("main", &[a.shape(), w.shape()]).unwrap();
+        let optimized =
+            Executable::compile(&fixed, &Default::default()).unwrap().dump(tracelo::Stage::Optimized);
+        let optimized = optimized.unwrap();
+        for routine in ["getrf", "gesdd", "syevd", "geqrf"] {
+            assert!(optimized.contains(&format!("routine = \"{routine}")), "{routine} in {optimized}");
+        }
+    }
+}
+
+#[test]
+fn a_least_squares_fit_is_exported_for_any_number_of_rows() {
+    const COMPARE: &str = "
+ours, rng = export.deserialize(bytearray(open(file, 'rb').read())), np.random.default_rng(0)
+for rows in (3, 4, 40):
+    a, y = rng.random((rows, 3), 'f') + np.eye(rows, 3, dtype='f'), rng.random((rows, 1), 'f')
+    np.testing.assert_allclose(ours.call(a, y), np.linalg.lstsq(a, y)[0], atol=1e-4)";
+    let fit = jit(|(a, y): (Array, Array)| {
+        let (u, values, vh) = linalg::svd_thin(&a);
+        (vh.t() / values).matmul(&u.t().matmul(&y))
+    });
+    let (file, mut options) =
+        (tempfile::NamedTempFile::new().unwrap(), ExportOptions::default().batched([0, 1]));
+    (options.vjp_order, options.checked_sizes) = (0, 40);
+    let saved = fit.export(&(ones([5, 3], DType::F32), ones([5, 1], DType::F32)), &options).unwrap();
+    std::fs::write(&file, saved).unwrap();
+    in_jax(COMPARE, file.path());
 }
 
 #[test]

@@ -160,7 +160,7 @@ impl Function {
 
     /// Returns the program that each device runs, as MLIR bytecode of plain StableHLO.
     pub fn partitioned(&self) -> Result<Vec<u8>> {
-        let to_plain = [Pass::Inline, Pass::Dce, Pass::LowerLinalg, Pass::ExpandChlo];
+        let to_plain = [Pass::Inline, Pass::Dce, Pass::CallLapack, Pass::ExpandChlo];
         let program = passes::run(&to_plain, self.compilation.program(Stage::Partitioned))?;
         lower::bytecode(&Program { name: self.source.name.clone(), ..program })
     }
