@@ -32,14 +32,18 @@ pub(crate) enum Skeleton {
 }
 
 /// An array's type as JAX knows it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Aval {
     /// A number, or a formula like `2*b + 1`.
     pub extents: Vec<String>,
     pub element: AvalElement,
+    /// Whether it takes the dtype of the array beside it, as a Python number does.
+    pub is_weak: bool,
+    /// JAX's number for the memory that it lies in.
+    pub memory_space: u8,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum AvalElement {
     Plain(DType),
     /// The cotangent of an integer.
@@ -78,12 +82,17 @@ impl Skeleton {
 }
 
 impl Aval {
+    /// The type of an array in a device's own memory.
+    pub fn plain(dtype: DType, extents: Vec<String>) -> Self {
+        Self { extents, element: AvalElement::Plain(dtype), is_weak: false, memory_space: 1 }
+    }
+
     pub fn of(ty: &Type) -> Result<Self> {
         let ty = ty
             .as_array()
             .ok_or_else(|| invalid!("@main must take and return only arrays for this, not a {ty}"))?;
         let extents = ty.shape.iter().map(|extent| extent.map_or("?".into(), |it| it.to_string())).collect();
-        Ok(Self { extents, element: AvalElement::Plain(ty.dtype) })
+        Ok(Self::plain(ty.dtype, extents))
     }
 
     pub fn tangent(&self) -> Self {
@@ -188,7 +197,7 @@ impl fmt::Display for Skeleton {
 /// An interface prints like `f({"w": f32[3,4]}, f32[b,3]) -> f32[b,4]`.
 impl fmt::Display for Interface {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut avals = self.inputs.iter().chain(&self.outputs).map(|Aval { extents, element }| {
+        let mut avals = self.inputs.iter().chain(&self.outputs).map(|Aval { extents, element, .. }| {
             let element = match element {
                 AvalElement::Plain(dtype) => dtype.to_string(),
                 other => format!("{other:?}"),

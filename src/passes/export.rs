@@ -131,9 +131,8 @@ pub(crate) fn of_samples(
 
     let avals = |side: fn(&Body) -> &[Value]| -> Result<Vec<Aval>> {
         let body = &first[0].0[0];
-        let aval = |(lines, &value): (Vec<_>, _)| Aval {
-            extents: lines.iter().map(ToString::to_string).collect(),
-            element: AvalElement::Plain(body.tensor(value).dtype),
+        let aval = |(lines, &value): (Vec<_>, _)| {
+            Aval::plain(body.tensor(value).dtype, lines.iter().map(ToString::to_string).collect())
         };
         Ok(guesses[0].extents(side)?.into_iter().zip(side(body)).map(aval).collect())
     };

@@ -114,8 +114,7 @@ impl Pipeline<'_> {
         show(Stage::Traced, traced)?;
         let mut lowered = specialized(traced, entry, None)?;
         let nan_origins = self.debug_nans.then(|| NanOrigins::track(&mut lowered, entry)).transpose()?;
-        let is_foreign = !matches!(consumer, Consumer::Interpreter | Consumer::Jit | Consumer::File);
-        let last = if is_foreign { TO_STABLEHLO } else { TO_OWN_STABLEHLO };
+        let last = if matches!(consumer, Consumer::Plugin { .. }) { TO_STABLEHLO } else { TO_OWN_STABLEHLO };
         lowered = run(&[TO_COMPUTATIONS, last].concat(), &lowered)?;
         show(Stage::StableHlo, &lowered)?;
         lowered.bindings.extend(self.callbacks.iter().map(LoadedCallback::handle));

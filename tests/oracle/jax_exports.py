@@ -6,6 +6,7 @@ import os
 import subprocess
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=4"
 
@@ -15,6 +16,7 @@ import numpy as np
 import scipy.special
 from command import assert_same, run_tracelo, tracelo
 from jax import export, lax
+from jax._src.export import serialization_generated
 from jax.scipy import special
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
@@ -42,6 +44,10 @@ def refusal(data, *arguments):
     done = subprocess.run([os.environ["TRACELO"], *arguments], input=bytes(data), capture_output=True, timeout=60)
     assert done.returncode == 1, done
     return done.stderr.decode()
+
+
+def written(data, *options):
+    return bytearray(tracelo("export", "-", "--jax", "--output", "-", *options, text=bytes(data)))
 
 
 def model(params, x, unused, *, scale):
@@ -129,7 +135,7 @@ def symbolic_shapes():
     x = normal(2, 4, 3)
     for name, form in [("text", exported.mlir_module().encode()), ("printed", tracelo("opt", "-", text=bytes(data)))]:
         check(f"symbolic {name}", form, symbolic, weights, x)
-    again = export.deserialize(bytearray(tracelo("export", "-", "--jax", "--output", "-", text=bytes(data))))
+    again = export.deserialize(written(data))
     assert_same(jax.tree.leaves(again.call(weights, x)), jax.tree.leaves(jax.jit(symbolic)(weights, x)), "written")
     assert "Division had remainder 1 when computing the value of 'n'" in refusal(data, "opt", "-", "--shape", "2x5x3")
     assert "b <= 100" in refusal(data, "opt", "-", "--shape", "101x2x3")
@@ -154,9 +160,7 @@ def our_vjp():
 
     x, count = normal(5), np.int32(3)
     text = jax.jit(function).lower(x, count).as_text().encode()
-    ours = export.deserialize(
-        bytearray(tracelo("export", "-", "--jax", "--vjp-order", "2", "--output", "-", text=text))
-    )
+    ours = export.deserialize(written(text, "--vjp-order", "2"))
     for differentiated in (lambda f: f, jax.grad, lambda f: jax.grad(lambda x: jax.grad(f)(x).sum())):
         got, want = (differentiated(lambda x, f=f: f(x, count)[0].sum())(x) for f in (ours.call, function))
         assert_same([got], [want], "our VJP")
@@ -231,9 +235,64 @@ def shardings():
         check(f"sharded {shape}", data, jitted, x, w)
     data = export.export(jitted)(x, w).serialize()
     assert b"all_reduce" in tracelo("dump", "-", "--stage", "partitioned", text=bytes(data))
-    ours = export.deserialize(bytearray(tracelo("export", "-", "--jax", "--output", "-", text=bytes(data))))
+    ours = export.deserialize(written(data))
     assert ours.nr_devices == 4
     assert_same([jax.jit(ours.call)(jax.device_put(x, rows), w)], [jitted(x, w)], "sharded, written")
+
+
+def current_format():
+    """JAX is to drop the lists that formats before 10 hold, so what we write must open without them."""
+    mesh = jax.make_mesh((2, 2), ("x", "y"), axis_types=(AxisType.Auto,) * 2)
+    given = NamedSharding(mesh, P(("y", "x"), None)), NamedSharding(mesh, P(None, "y"))
+    jitted = jax.jit(lambda x, w: {"y": jnp.tanh(x @ w), "n": [x.sum()]}, in_shardings=given)
+    x, w, shape = normal(8, 6), normal(6, 4), export.symbolic_shape("4*b, 6")
+    theirs = export.export(jitted)(jax.ShapeDtypeStruct(shape, x.dtype), w)
+    data = written(theirs.serialize(vjp_order=1))
+    root = serialization_generated.Exported.GetRootAsExported(data)
+    for table in (root, root.Vjp()):
+        assert table.SerializationVersion() == 13 and table.NrDevicesShort() == 0
+    lists = {f"{side}{name}Length": lambda _: 0 for side in ("In", "Out") for name in ("Avals", "Shardings")}
+    indices = {f"{side}{name}IdxsLength": lambda _: 0 for side in ("In", "Out") for name in ("Avals", "Shardings")}
+
+    def gradient(f, inputs):
+        return jax.jit(jax.grad(lambda x, w: f(x, w)["y"].sum(), (0, 1)))(*inputs)
+
+    for unread in (lists, indices):
+        with mock.patch.multiple(serialization_generated.Exported, **unread):
+            ours = export.deserialize(data)
+            assert ours.in_shardings_jax(mesh) == given
+            assert [str(aval.shape) for aval in ours.in_avals] == ["(4*b, 6)", "(6, 4)"]
+            assert (ours.in_tree, ours.out_tree) == (theirs.in_tree, theirs.out_tree)
+            inputs = jax.device_put((x, w), given)
+            assert_same(gradient(ours.call, inputs), gradient(jitted, inputs), "a sharded VJP")
+    # The results mix with the arrays of a mesh that the caller has made in another way.
+    explicit = jax.device_put(x, NamedSharding(jax.make_mesh((4,), ("a",), axis_types=(AxisType.Explicit,)), P("a")))
+    found = jax.jit(lambda x: ours.call(x, w)["y"] + x[:, :4])(explicit)
+    assert_same([found], [np.tanh(x @ w) + x[:, :4]], "on an explicit mesh")
+
+
+def memory_spaces_and_weak_types():
+    """Whichever of these a release of JAX serializes stay as they were."""
+    mesh = jax.make_mesh((4,), ("x",), axis_types=(AxisType.Auto,))
+    host = NamedSharding(mesh, P("x"), memory_kind="pinned_host")
+    function = jax.jit(lambda x, scale: (x, scale * 2), out_shardings=(host, None))
+    data = export.export(function)(jax.device_put(normal(8), host), 2.0).serialize()
+    ours, theirs = export.deserialize(written(data)), export.deserialize(data)
+    assert theirs.in_avals[0].memory_space == jax.memory.Space.Host
+    for got, want in zip(ours.in_avals + ours.out_avals, theirs.in_avals + theirs.out_avals, strict=True):
+        assert (got.memory_space, got.weak_type) == (want.memory_space, want.weak_type)
+    assert ours.in_shardings_jax(mesh)[0] == host
+
+
+def saved_files():
+    """`tracelo export` wrote these for `erf(x @ [[1, 2], [3, 4]])`, in the formats 3 and 13."""
+    x, weights = normal(2, 2), np.float32([[1, 2], [3, 4]])
+    for name in ("exported-v1.jax", "exported-v2.jax"):
+        data = (Path(__file__).parents[1] / "fixtures" / name).read_bytes()
+        ours = export.deserialize(written(data))
+        assert_same(ours.call(x), [special.erf(x @ weights)], name)
+        got, want = (jax.grad(f)(x) for f in (lambda x: ours.call(x)[0].sum(), lambda x: special.erf(x @ weights).sum()))
+        assert_same([got], [want], f"the VJP of {name}")
 
 
 def keys_and_classes():
@@ -274,6 +333,9 @@ for case in (
     chlo_decompositions,
     chlo_decompositions_at_their_edges,
     shardings,
+    current_format,
+    memory_spaces_and_weak_types,
+    saved_files,
     keys_and_classes,
     files,
 ):

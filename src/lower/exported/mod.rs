@@ -10,13 +10,17 @@ pub(crate) use write::write_exported;
 use crate::common::*;
 use crate::ir::*;
 
+/// The newest versions of JAX's format and of its calling convention that Tracelo knows. It writes these, since JAX
+/// promises to read a format for only six months after the next one.
+const FORMAT: u16 = 13;
+const CALLING_CONVENTION: u16 = 10;
+
 /// The positions of the fields of JAX's `Exported` table.
 mod field {
     pub const VERSION: u16 = 0;
     pub const NAME: u16 = 1;
     pub const TREES: [u16; 2] = [2, 4];
     pub const AVALS: [u16; 2] = [3, 5];
-    pub const DEVICES_SHORT: u16 = 6;
     pub const SHARDINGS: [u16; 2] = [7, 8];
     pub const PLATFORMS: u16 = 9;
     pub const ORDERED_EFFECTS: u16 = 10;
@@ -28,7 +32,10 @@ mod field {
     pub const VJP: u16 = 17;
     pub const DEVICES: u16 = 18;
     pub const UNIQUE_AVALS: u16 = 19;
+    pub const UNIQUE_MESHES: u16 = 20;
+    pub const UNIQUE_SHARDINGS: u16 = 21;
     pub const AVAL_INDICES: [u16; 2] = [22, 23];
+    pub const SHARDING_INDICES: [u16; 2] = [24, 25];
 }
 
 /// Lists the element types in JAX's order, so that a position here is the code in the file.

@@ -1,14 +1,12 @@
 //! Reads an `Exported` into a program whose `@main` takes the exported function's own arguments.
 
 use super::table::{Table, integer};
-use super::{elements, field};
+use super::{CALLING_CONVENTION, FORMAT, elements, field};
 use crate::common::*;
 use crate::ir::*;
 use crate::lower::input::{Cursor, Input};
 use crate::lower::read::read_bytecode;
 
-const NEWEST_FORMAT: usize = 13;
-const NEWEST_CALLING_CONVENTION: usize = 10;
 const HIGHEST_VJP_ORDER: usize = 8;
 /// The platforms whose exports Tracelo runs, with the preferred one first.
 const OUR_PLATFORMS: [&str; 2] = ["tracelo", "cpu"];
@@ -28,12 +26,12 @@ pub(in crate::lower) fn read_exported(input: &Input) -> Result<Program> {
 fn exported(table: Table, order: usize) -> Result<Program> {
     let name = table.start.input.name;
     for (what, position, newest) in [
-        ("format", field::VERSION, NEWEST_FORMAT),
-        ("calling convention", field::CALLING_CONVENTION, NEWEST_CALLING_CONVENTION),
+        ("format", field::VERSION, FORMAT),
+        ("calling convention", field::CALLING_CONVENTION, CALLING_CONVENTION),
     ] {
         let version = table.integer::<2>(position)?;
         require!(
-            version <= newest,
+            version <= newest.into(),
             unsupported!("{name} has version {version} of JAX's {what}, but Tracelo reads up to {newest}")
         );
     }
@@ -112,7 +110,9 @@ fn avals(table: Table, side: usize) -> Result<Vec<Aval>> {
         let (code, name) = (table.integer::<1>(2)?, place.input.name);
         let element =
             *elements.get(code).ok_or_else(|| unsupported!("{name}: JAX's dtype {code} is unknown"))?;
-        Ok(Aval { extents: table.list(1, 4, Cursor::string)?, element })
+        // Older files leave out the memory space, which then is the device's.
+        let (memory_space, is_weak) = (table.integer::<1>(3)?.max(1) as u8, table.integer::<1>(4)? != 0);
+        Ok(Aval { extents: table.list(1, 4, Cursor::string)?, element, is_weak, memory_space })
     };
     let (unique, indices) =
         (table.vector(field::UNIQUE_AVALS, 4)?, table.list(field::AVAL_INDICES[side], 4, integer::<4>)?);

@@ -283,10 +283,11 @@ fn a_function_that_is_not_uniform_in_its_batch_is_not_exported() {
     says(squares.export(&x, &options), &["cannot be symbolic"]);
 }
 
-/// Both fixtures are what `tracelo export` first wrote for `erf(x @ [[1, 2], [3, 4]])`. Never write them again.
+/// These are what `tracelo export` has written for `erf(x @ [[1, 2], [3, 4]])`, the last two in JAX's formats 3 and 13.
+/// Never write them again.
 #[test]
 fn files_that_an_earlier_release_wrote_still_run() {
-    for name in ["artifact-1.15.0.mlirbc", "exported-v1.jax"] {
+    for name in ["artifact-1.15.0.mlirbc", "exported-v1.jax", "exported-v2.jax"] {
         let model = Model::load(in_project("tests/fixtures").join(name)).unwrap();
         let result = model.call(&Array::from([[0.5f32, 0.0], [-0.25, 0.0]])).unwrap();
         let erf = Array::from([[0.520_499_9f32, 0.842_700_8], [-0.276_326_4, -0.520_499_9]]);
