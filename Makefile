@@ -104,7 +104,7 @@ test: setup
 test-library: setup
 	CASE= cargo test --workspace --test suite ops::
 
-test-features:
+test-features: $(VENV)
 	cargo test --package tracelo --no-default-features --test without_llvm
 
 # A CPU that has AVX, under a system that has turned it off.

@@ -8,8 +8,8 @@ cd "$(dirname "$0")/.."
 source scripts/packages.sh
 
 APT_PREFIX=/usr/lib/llvm-22
-APT_PACKAGES=(libmlir-22-dev llvm-22-dev llvm-22-tools libpolly-22-dev libclang-22-dev clang-22
-    libzstd-dev zlib1g-dev libxml2-dev g++)
+APT_PACKAGES=(libmlir-22-dev llvm-22-dev llvm-22-tools mlir-22-tools libpolly-22-dev libclang-22-dev
+    clang-22 libzstd-dev zlib1g-dev libxml2-dev g++)
 CONDA_PREFIX_DIR=$PWD/.toolchain/conda
 CONDA_VERSION=22.1.0
 CONDA_PACKAGES=("llvmdev=$CONDA_VERSION" "llvm-tools=$CONDA_VERSION" 'libclang=22.1' 'clang=22.1' 'lit=22.1'

@@ -69,10 +69,13 @@ pub use arguments::{Axes, Int, KeepDims, Shape};
 pub use engine::Engine;
 pub use frontend::*;
 pub use library::{image, kernels, nn, ode, optim, random, stats};
+pub use lower::MlirPass;
 pub use passes::Stage;
 pub use runtime::{CompileOptions, pjrt};
 pub use tracelo_runtime::{DType, Error, ErrorKind, Result};
 // Their types are in our signatures, so users need the very same versions.
+#[cfg(feature = "jit")]
+pub use melior;
 pub use {half, ndarray, num_complex};
 
 /// StableHLO's own ops, where they differ from NumPy's functions or do more. Names follow `jax.lax`.

@@ -3,7 +3,9 @@
 #![cfg(not(feature = "jit"))]
 
 use tracelo::prelude::*;
-use tracelo::{AheadOfTime, CompileOptions, ErrorKind, Executable, ExportOptions, Module, Result};
+use tracelo::{
+    AheadOfTime, CompileOptions, ErrorKind, Executable, ExportOptions, MlirPass, Module, Result, pjrt,
+};
 
 #[test]
 fn it_traces_transforms_exports_and_emulates() -> Result<()> {
@@ -18,6 +20,15 @@ fn it_traces_transforms_exports_and_emulates() -> Result<()> {
         assert_eq!(read.call(vec![x.clone()])?[0].to_vec::<f32>()?, [3.0, 12.0]);
     }
     assert_eq!((ones([200, 200], DType::F32) * 2).sum(..).item::<f32>()?, 80_000.0);
+    Ok(())
+}
+
+#[test]
+fn it_runs_on_a_plugin() -> Result<()> {
+    let plugin = concat!(env!("CARGO_MANIFEST_DIR"), "/.venv/pjrt/xla_cpu_pjrt.so");
+    let xla = pjrt::Client::load(plugin, pjrt::Options::default())?;
+    let slopes = jit(|x: Array| grad(|x: &Array| x.powi(3).sum(..))(&x)).on(&xla);
+    assert_eq!(slopes.call(Array::from([1f32, 2.0]))?.to_vec::<f32>()?, [3.0, 12.0]);
     Ok(())
 }
 
@@ -39,6 +50,7 @@ fn what_takes_mlir_names_the_feature() -> Result<()> {
     let failures = [
         AheadOfTime::default().add("main", &module, &Default::default()),
         module.to_bytecode().map(drop),
+        module.run_mlir_pass(&MlirPass::pipeline("builtin.module(cse)")).map(drop),
         module.run_passes(&["canonicalize"], &Default::default()).map(drop),
     ];
     for error in failures.map(Result::unwrap_err) {

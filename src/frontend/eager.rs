@@ -46,7 +46,11 @@ pub(super) fn run(Closure { body, captures }: Closure) -> Result<Vec<Array>> {
 }
 
 fn compile(body: &Arc<Body>, placement: &Placement, engine: Engine) -> Result<Executable> {
-    Executable::placed(&placement.program(body), placement, &CompileOptions { engine, ..Default::default() })
+    Executable::placed(
+        &placement.program(body),
+        placement,
+        &CompileOptions { engine, ..Default::default() }.without_mlir(),
+    )
 }
 
 fn kernel(key: Key, engine: Engine) -> Result<Arc<Executable>> {

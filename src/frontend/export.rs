@@ -49,8 +49,13 @@ impl ExportOptions {
         Self { batched: arguments.list().into_iter().map(|position| position as usize).collect(), ..self }
     }
 
-    fn contents(&self) -> Result<Contents> {
-        Ok(Contents { vjp_order: self.vjp_order, target: self.version()?, calls_lapack: self.lapack })
+    fn contents(&self) -> Result<Contents<'static>> {
+        Ok(Contents {
+            vjp_order: self.vjp_order,
+            target: self.version()?,
+            calls_lapack: self.lapack,
+            mlir_passes: &[],
+        })
     }
 
     fn version(&self) -> Result<Version> {
@@ -101,7 +106,8 @@ impl<In: Tree, Out: Tree, F: Fn(In) -> Out> Jit<F, In, Out> {
     /// The function as a serialized `jax.export.Exported`, for arguments of these types. The elements of a tuple are
     /// its positional arguments, and a struct is a dictionary. Captured arrays become constants.
     pub fn export(&self, argument: &In, options: &ExportOptions) -> Result<Vec<u8>> {
-        let (sizes, contents) = (argument.argument_sizes(), options.contents()?);
+        let sizes = argument.argument_sizes();
+        let contents = Contents { mlir_passes: &self.options.mlir_passes, ..options.contents()? };
         if let Some(&position) = options.batched.iter().find(|&&position| position >= sizes.len()) {
             let error = invalid!("cannot batch argument {} of {}", position as i64, sizes.len());
             return Err(error.at(&self.location));

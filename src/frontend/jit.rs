@@ -10,11 +10,11 @@ use super::sharding::varying::{note_derivative_across_devices, noting_derivative
 use super::trace::is_tracing;
 use super::trace_cache::TraceCache;
 use super::tree::Signature;
-use crate::Module;
 use crate::frontend::common::*;
 use crate::ir::*;
 use crate::runtime::CompileOptions;
 use crate::runtime::device::Placement;
+use crate::{MlirPass, Module};
 
 /// Wraps a function so that it runs as native code. It is traced and compiled once for each combination of its
 /// argument's structure, shapes and dtypes, of which it keeps the [most recent](CompileOptions::cached_traces).
@@ -39,7 +39,7 @@ pub struct Jit<F, In, Out> {
     pub(super) function: F,
     pub(super) location: Location,
     /// The positions in `donated` count elements of the argument tuple here, and not leaves.
-    options: CompileOptions,
+    pub(super) options: CompileOptions,
     traces: TraceCache<Code, Shell<In, Out>>,
 }
 
@@ -107,6 +107,15 @@ impl<In: Tree, Out: Tree, F: Fn(In) -> Out> Jit<F, In, Out> {
         self.set_options(options)
     }
 
+    /// Runs a pass on the function's MLIR module, after any that were added before, whenever the function is lowered,
+    /// compiled or exported. Inside another trace the function has no module of its own, so only the outer passes run.
+    #[must_use]
+    pub fn with_mlir_pass(self, pass: MlirPass) -> Self {
+        let mut options = self.options.clone();
+        options.mlir_passes.push(pass);
+        self.set_options(options)
+    }
+
     /// Sets each of the options that is not at its default. The others stay as [`donate`](Self::donate), [`on`](Self::on) or
     /// an earlier call has set them. `options.donated` counts elements of the argument tuple, as `donate` does.
     #[must_use]
@@ -143,14 +152,16 @@ impl<In: Tree, Out: Tree, F: Fn(In) -> Out> Jit<F, In, Out> {
         let module = self.traced(argument)?.module();
         let (donated, allow) = (self.donated_leaves(argument)?, self.options.allow.clone());
         let CompileOptions { remarks, time_passes, .. } = self.options;
-        let options = CompileOptions { donated, allow, remarks, time_passes, ..Default::default() };
+        let mlir_passes = self.options.mlir_passes.clone();
+        let options =
+            CompileOptions { donated, allow, mlir_passes, remarks, time_passes, ..Default::default() };
         Ok(Traced { module, options })
     }
 
     /// Traces the function and lowers it, to the StableHLO module that [`call`](Self::call) compiles. Its `@main` takes
     /// the leaves of the argument that are not [frozen](crate::freeze).
     pub fn lower(&self, argument: &In) -> Result<Module> {
-        self.traced(argument)?.module().to_stablehlo()
+        self.traced(argument)?.module().lowered(&self.options.mlir_passes)
     }
 
     /// Traces, lowers and compiles the function ahead of its first call.

@@ -15,7 +15,7 @@ use crate::machine::Caches;
 use crate::passes::export::rearranged;
 use crate::passes::transform::{self, require_tensors};
 use crate::passes::{Partitioned, Pass, ShardingReport, partitioned, run_on_body};
-use crate::{CompileOptions, lower, passes};
+use crate::{CompileOptions, MlirPass, lower, passes};
 use tracelo_runtime::error::io_error;
 use tracelo_runtime::tensor::addressable;
 
@@ -186,14 +186,28 @@ impl Module {
         program.verify().map(|()| self.rewritten(program))
     }
 
+    /// Builds the module in MLIR, runs the pass on it, and reads back and verifies the outcome. Callbacks keep their
+    /// closures. If the module has [captures](Self::captures), the pass must leave the type of `@main` alone.
+    pub fn run_mlir_pass(&self, pass: &MlirPass) -> Result<Self> {
+        let program = passes::run_mlir_pass(pass, &self.program)?;
+        if !self.captures.is_empty() || self.program.interface.is_some() {
+            self.program.check_same_signatures(&program)?;
+        }
+        with_rules(&program, &crate::shipped_dtypes()).map(|program| self.rewritten(program))
+    }
+
     /// The module without `tracelo.*` ops: what any StableHLO consumer accepts.
     pub fn to_stablehlo(&self) -> Result<Self> {
-        passes::to_stablehlo(&self.program).map(|program| self.rewritten(program))
+        self.lowered(&[])
+    }
+
+    pub(super) fn lowered(&self, mlir_passes: &[MlirPass]) -> Result<Self> {
+        passes::to_stablehlo(&self.program, mlir_passes).map(|program| self.rewritten(program))
     }
 
     /// The program that each device runs for the function `entry`, and what partitioning it has cost.
     pub fn partition(&self, entry: &str) -> Result<(Module, ShardingReport)> {
-        let lowered = passes::to_stablehlo(&passes::specialized(&self.program, entry, None)?)?;
+        let lowered = passes::to_stablehlo(&passes::specialized(&self.program, entry, None)?, &[])?;
         let Partitioned { program, report, .. } = partitioned(&lowered, lowered.function(entry)?)?;
         Ok((self.rewritten(program), report))
     }

@@ -239,7 +239,7 @@ impl Context {
         require!(self.frames.len() <= MAX_NESTING, too_deep());
         let results: Values = results.iter().map(|array| self.import(array)).try_collect()?;
         let Frame { builder, captures, .. } = self.top();
-        let body = remove_dead_code(&std::mem::take(builder).finish(&results));
+        let body = remove_dead_code(std::mem::take(builder).finish(&results));
         Ok(Closure { body: body.into(), captures: std::mem::take(captures) })
     }
 }

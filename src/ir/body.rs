@@ -177,6 +177,16 @@ impl Inst {
         self.results[0]
     }
 
+    /// Whether the op is deferred, or a region of it is open.
+    pub(super) fn holds_open(&self) -> bool {
+        matches!(self.op, Op::Deferred(_)) || self.regions.iter().any(|region| region.body.open)
+    }
+
+    /// How many levels of regions and callees lie under the instruction.
+    pub(super) fn nesting(&self) -> usize {
+        self.regions.iter().map(|region| region.body.nesting + 1).max().unwrap_or(0)
+    }
+
     /// Whether the instruction must run even if its results are unused.
     pub fn has_effects(&self) -> bool {
         self.op.has_effects() || self.regions.iter().any(|region| region.body.has_effects())

@@ -17,6 +17,12 @@ impl Builder {
         Self { body: Body::default(), location }
     }
 
+    /// Makes room for `count` more instructions. They are large, so moving them all as a body grows is costly.
+    pub fn reserve(&mut self, count: usize) {
+        self.body.insts.reserve(count);
+        self.body.values.reserve(count);
+    }
+
     /// Adds a parameter; this may happen at any time, as captures are discovered.
     pub fn param(&mut self, ty: impl Into<Type>) -> Value {
         let value = self.new_value(ty.into(), None);
@@ -77,9 +83,8 @@ impl Builder {
             shardings: None,
         };
         self.body.effects |= inst.has_effects();
-        self.body.open |= matches!(inst.op, Op::Deferred(_)) || inst.regions.iter().any(|it| it.body.open);
-        self.body.nesting =
-            inst.regions.iter().map(|it| it.body.nesting + 1).fold(self.body.nesting, usize::max);
+        self.body.open |= inst.holds_open();
+        self.body.nesting = self.body.nesting.max(inst.nesting());
         self.body.insts.push(inst);
         results
     }

@@ -61,6 +61,17 @@ impl Program {
         })
     }
 
+    /// Fails unless each public function is in `rewritten` too, with the same types.
+    pub fn check_same_signatures(&self, rewritten: &Program) -> Result<()> {
+        let signature = |it: &Function| (it.param_types(), it.body.types(&it.body.results));
+        for function in self.functions.iter().filter(|function| function.public) {
+            let is_kept =
+                rewritten.function(&function.name).is_ok_and(|it| signature(it) == signature(function));
+            require!(is_kept, type_error!("a pass has removed {:?}, or changed its type", function.name));
+        }
+        Ok(())
+    }
+
     /// The program that has only `function`, and what that calls.
     pub fn only(&self, function: &Function) -> Self {
         let functions = vec![Function { public: true, ..function.clone() }];

@@ -1,5 +1,6 @@
-//! Bodies are never edited: a transformation writes a new one while it walks the old.
+//! A body that others may hold is never edited: a transformation writes a new one while it walks the old.
 
+use super::body::ValueData;
 use super::*;
 
 /// Follows a walk over `source`, remembering what each of its values has become in another body.
@@ -79,6 +80,7 @@ impl Builder {
     pub fn inline(&mut self, body: &Body, arguments: &[Value]) -> Values {
         let location = self.location.clone();
         let mut rewriter = Rewriter::new(body, arguments);
+        self.reserve(body.insts.len());
         for inst in &body.insts {
             rewriter.copy(self, inst);
         }
@@ -98,6 +100,7 @@ impl Body {
         let mut out = Builder::default();
         let params = out.params(self.types(&self.params));
         let mut rewriter = Rewriter::new(self, &params);
+        out.reserve(self.insts.len());
         for inst in &self.insts {
             out.location = inst.location.clone();
             match rule(&mut out, &mut rewriter, inst)? {
@@ -142,7 +145,7 @@ impl Region {
         let mut is_read = captured.iter().map(|param| live[param.index()]);
         captures.retain(|_| is_read.next() == Some(true));
         body.params.extend(captured.iter().filter(|param| live[param.index()]));
-        Self { body: remove_dead_code(&body).into(), captures }
+        Self { body: remove_dead_code(body).into(), captures }
     }
 
     /// The region that captures `outer` instead of computing `inner`, which are all the results of some instructions.
@@ -165,16 +168,31 @@ impl Inst {
     }
 }
 
-/// Drops the instructions of `body` that nothing needs. Their regions are left as they are.
-pub(crate) fn remove_dead_code(body: &Body) -> Body {
+/// Drops the instructions of `body` that nothing needs, and numbers its values anew. Their regions are left as they are.
+/// Every trace and derivative ends with this, so it moves the instructions where a rewrite would copy them.
+pub(crate) fn remove_dead_code(mut body: Body) -> Body {
     let live = body.live_values();
-    let mut out = Builder::default();
-    let params = out.params(body.types(&body.params));
-    let mut rewriter = Rewriter::new(body, &params);
-    for inst in body.insts.iter().filter(|inst| inst.is_needed(&live)) {
-        rewriter.copy(&mut out, inst);
+    body.insts.retain(|inst| inst.is_needed(&live));
+    let (mut old, mut values) = (std::mem::take(&mut body.values), Vec::with_capacity(live.len()));
+    let mut numbers = vec![Value(u32::MAX); old.len()];
+    let results =
+        (0..).zip(&body.insts).flat_map(|(at, inst)| inst.results.iter().map(move |it| (it, Some(at))));
+    for (value, inst) in body.params.iter().map(|param| (param, None)).chain(results) {
+        numbers[value.index()] = Value(values.len() as u32);
+        values.push(ValueData { ty: std::mem::replace(&mut old[value.index()].ty, Type::Token), inst });
     }
-    out.finish(&rewriter.results())
+    let renumber = |values: &mut [Value]| values.iter_mut().for_each(|value| *value = numbers[value.index()]);
+    (body.open, body.nesting) = (values.iter().any(|value| value.ty.is_open()), 0);
+    for inst in &mut body.insts {
+        renumber(&mut inst.operands);
+        renumber(&mut inst.results);
+        inst.regions.iter_mut().for_each(|region| renumber(&mut region.captures));
+        body.open |= inst.holds_open();
+        body.nesting = body.nesting.max(inst.nesting());
+    }
+    renumber(&mut body.params);
+    renumber(&mut body.results);
+    Body { values, ..body }
 }
 
 /// Facts about bodies, by identity, so that a callee with many callers is transformed once.

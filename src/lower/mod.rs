@@ -10,6 +10,7 @@ mod input;
 mod load;
 #[cfg_attr(not(feature = "jit"), path = "no_mlir.rs")]
 mod mlir;
+mod mlir_pass;
 mod ops;
 mod print;
 mod read;
@@ -21,16 +22,8 @@ mod vhlo;
 pub(crate) use artifact::portable_artifact;
 pub(crate) use exported::write_exported;
 pub(crate) use load::{read_bytes, read_file, read_parts};
-pub(crate) use mlir::{bytecode, generic_text};
+pub(crate) use mlir::{bytecode, generic_text, through_mlir};
+pub use mlir_pass::MlirPass;
 pub(crate) use print::print;
 pub(crate) use read::{expand_shorthand, layouts_of, string_of};
 pub(crate) use vhlo::Version;
-
-/// One of MLIR's passes that is sound on unregistered ops.
-#[derive(Clone, Copy)]
-pub(crate) enum UpstreamPass {
-    Canonicalize,
-    Sccp,
-    StripDebugInfo,
-    SymbolPrivatize,
-}

@@ -1,6 +1,6 @@
-//! The entry points that need MLIR, for a build without the feature `jit`. Each returns an error.
+//! The entry points that need MLIR, for a build without the feature `jit`.
 
-use super::UpstreamPass;
+use super::MlirPass;
 use crate::common::*;
 use crate::ir::*;
 
@@ -18,8 +18,7 @@ pub(crate) fn generic_text(_: &Program, _locations: bool) -> Result<String> {
     Err(missing("writing the generic form"))
 }
 
-impl UpstreamPass {
-    pub fn run(self, _: &Program) -> Result<Program> {
-        Err(missing("this pass"))
-    }
+/// With no pass to run, the program is already what MLIR would give back.
+pub(crate) fn through_mlir(program: &Program, passes: &[MlirPass]) -> Result<Program> {
+    passes.first().map_or_else(|| Ok(program.clone()), |pass| Err(missing(&pass.to_string())))
 }

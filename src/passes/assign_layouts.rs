@@ -30,7 +30,7 @@ pub(super) fn run(program: &Program, Context { machine, .. }: &Context) -> Resul
             let mut layouts = Layouts { out, machine, sinking: &mut sinking };
             Ok::<_, Error>(layouts.rewrite(&inst.op, &operands, regions))
         });
-        Ok(remove_dead_code(&rewritten?))
+        Ok(remove_dead_code(rewritten?))
     })
 }
 

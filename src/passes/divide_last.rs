@@ -34,7 +34,7 @@ pub(super) fn run(program: &Program) -> Result<Program> {
                 out.binary(BinaryOp::Div, product, sums).into()
             }))
         });
-        Ok(remove_dead_code(&rewritten?))
+        Ok(remove_dead_code(rewritten?))
     })
 }
 

@@ -7,7 +7,7 @@ use super::transform::dense_vjp;
 use super::{Pass, run, to_stablehlo};
 use crate::common::*;
 use crate::ir::*;
-use crate::lower::Version;
+use crate::lower::{MlirPass, Version};
 
 /// The largest batch size that the library treats as a special case. Above it, the library only compares sizes with
 /// bounds and divides them, and either shows at any larger size. So a function whose own code never reads the size is
@@ -26,30 +26,30 @@ pub(crate) struct Sample {
 
 /// What an export is to hold.
 #[derive(Clone, Copy)]
-pub(crate) struct Contents {
+pub(crate) struct Contents<'a> {
     pub vjp_order: usize,
     pub target: Version,
     /// Whether factorizations are calls of LAPACK, not composites.
     pub calls_lapack: bool,
+    pub mlir_passes: &'a [MlirPass],
 }
 
-impl Contents {
-    /// [`portable`], with the factorizations in the form that is wanted.
+impl Contents<'_> {
+    /// Lowers the program to what a portable artifact can hold.
     pub fn portable(self, program: &Program) -> Result<Program> {
-        portable(&run(if self.calls_lapack { &[Pass::CallLapack] } else { &[] }, program)?, self.target)
+        if let Some(inst) = program.find(|inst| matches!(inst.op, Op::Callback(_))) {
+            return Err(unsupported!("a callback cannot be exported; a saved program can hold one")
+                .at(&inst.location));
+        }
+        let program = run(if self.calls_lapack { &[Pass::CallLapack] } else { &[] }, program)?;
+        for_release(&to_stablehlo(&program, self.mlir_passes)?, self.target)
     }
 }
 
-/// Rewrites the program into ops that VHLO has at the release `target`, wherever such a rewrite exists.
-pub(crate) fn portable(program: &Program, target: Version) -> Result<Program> {
-    if let Some(inst) = program.find(|inst| matches!(inst.op, Op::Callback(_))) {
-        return Err(
-            unsupported!("a callback cannot be exported; a saved program can hold one").at(&inst.location)
-        );
-    }
-    let is_old = target < VERSION_WITH_RECENT_OPS;
-    let program = run(&[Pass::ExpandChlo], &to_stablehlo(program)?)?;
-    if is_old { run(&[Pass::ExpandRecentOps], &program) } else { Ok(program) }
+/// Rewrites StableHLO into the ops that VHLO has at the release `target`, wherever such a rewrite exists.
+pub(crate) fn for_release(program: &Program, target: Version) -> Result<Program> {
+    let program = run(&[Pass::ExpandChlo], program)?;
+    if target < VERSION_WITH_RECENT_OPS { run(&[Pass::ExpandRecentOps], &program) } else { Ok(program) }
 }
 
 /// Returns `body` with its arguments and results in the given orders, and with `constants` for its last parameters.

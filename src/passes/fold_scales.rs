@@ -44,7 +44,7 @@ pub(super) fn run(program: &Program) -> Result<Program> {
             let chain = inst.results.first().and_then(|result| chains.get(result));
             Ok::<_, Error>(chain.and_then(|it| it.combined(out, rewriter)).map(Values::from))
         });
-        Ok(remove_dead_code(&rewritten?))
+        Ok(remove_dead_code(rewritten?))
     })
 }
 

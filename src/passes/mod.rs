@@ -45,6 +45,7 @@ pub use pipeline::Stage;
 pub(crate) use pipeline::{Consumer, Pipeline, Rewritten, TO_COMPUTATIONS, specialized, to_stablehlo};
 pub(crate) use sharding::{AxisSet, ManualAxes, Partitioned, Variance, partitioned, unproven_replication};
 pub use sharding::{ShardingNote, ShardingReport};
+pub(crate) use upstream::run_mlir_pass;
 pub(crate) use walk::replace_ops;
 pub(crate) use winograd::WinogradComposite;
 
@@ -53,7 +54,7 @@ use self::simplify::Rule;
 use crate::common::*;
 use crate::explain;
 use crate::ir::*;
-use crate::lower::UpstreamPass;
+use crate::lower::MlirPass;
 use crate::machine::MachineModel;
 
 #[derive(Clone, Copy)]
@@ -63,7 +64,8 @@ enum Action {
     Tuned(fn(&Program, &Context) -> Result<Program>),
     /// The one simplifier, with only these of its rules.
     Rules(&'static [Rule]),
-    Upstream(UpstreamPass),
+    /// MLIR's pass of the same name.
+    Upstream,
 }
 
 /// Declares [`Pass`] from a table of each pass's action and summary.
@@ -130,10 +132,10 @@ passes! {
     UnrollLoops => Rules(&[Rule::UnrollLoops, Rule::Dce]), "Unrolls short loops of elementwise ops",
     HoistInvariants => Rules(&[Rule::HoistInvariants, Rule::Dce]), "Moves costly invariant ops out of loops",
     Flatten => Rules(simplify::FLATTENING), "Applies the rules that differentiation and batching rely on",
-    Canonicalize => Upstream(UpstreamPass::Canonicalize), "MLIR's canonicalizer",
-    Sccp => Upstream(UpstreamPass::Sccp), "MLIR's sparse conditional constant propagation",
-    StripDebuginfo => Upstream(UpstreamPass::StripDebugInfo), "MLIR's removal of all locations",
-    SymbolPrivatize => Upstream(UpstreamPass::SymbolPrivatize), "MLIR's marking of functions as private",
+    Canonicalize => Upstream, "MLIR's canonicalizer",
+    Sccp => Upstream, "MLIR's sparse conditional constant propagation",
+    StripDebuginfo => Upstream, "MLIR's removal of all locations",
+    SymbolPrivatize => Upstream, "MLIR's marking of functions as private",
 }
 
 impl Pass {
@@ -158,7 +160,7 @@ impl Pass {
         use Pass::*;
         matches!(self, ExpandQuantized | RefineShapes | LowerLinalg | LowerCallbacks)
             || matches!(self, SymbolDce | ExpandChlo | ExpandRecentOps | CallLapack)
-            || matches!(self.action(), Upstream(_))
+            || matches!(self.action(), Upstream)
             || TO_COMPUTATIONS.contains(&self)
     }
 }
@@ -190,7 +192,9 @@ impl Context {
                 Rewrite(rewrite) => rewrite(&program),
                 Tuned(rewrite) => rewrite(&program, self),
                 Rules(rules) => simplify::run(&program, rules, &self.machine),
-                Upstream(pass) => upstream::run(pass, &program),
+                Upstream => {
+                    run_mlir_pass(&MlirPass::pipeline(format!("builtin.module({})", pass.name())), &program)
+                }
             })
         })
     }

@@ -7,6 +7,7 @@ use crate::channels::LoadedCallback;
 use crate::common::*;
 use crate::interpret;
 use crate::ir::*;
+use crate::lower::{MlirPass, through_mlir};
 
 /// A form that a program takes on its way to machine code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -90,6 +91,8 @@ pub(crate) struct Pipeline<'a> {
     /// Whether the inputs are on other devices than the default one.
     pub is_placed: bool,
     pub debug_nans: bool,
+    /// The passes to run on the MLIR module. With `None` no module is built, which is the shortcut of eager ops.
+    pub mlir_passes: Option<&'a [MlirPass]>,
     /// The closures for channels that the program does not bring its own for.
     pub callbacks: &'a [LoadedCallback],
 }
@@ -114,8 +117,15 @@ impl Pipeline<'_> {
         show(Stage::Traced, traced)?;
         let mut lowered = specialized(traced, entry, None)?;
         let nan_origins = self.debug_nans.then(|| NanOrigins::track(&mut lowered, entry)).transpose()?;
-        let last = if matches!(consumer, Consumer::Plugin { .. }) { TO_STABLEHLO } else { TO_OWN_STABLEHLO };
-        lowered = run(&[TO_COMPUTATIONS, last].concat(), &lowered)?;
+        lowered = match (consumer, self.mlir_passes) {
+            (Consumer::Plugin { .. }, passes) | (_, passes @ Some([_, ..])) => {
+                to_stablehlo(&lowered, passes.unwrap_or_default())?
+            }
+            (_, passes) => {
+                let lowered = run(&[TO_COMPUTATIONS, TO_OWN_STABLEHLO].concat(), &lowered)?;
+                if passes.is_some() { through_mlir(&lowered, &[])? } else { lowered }
+            }
+        };
         show(Stage::StableHlo, &lowered)?;
         lowered.bindings.extend(self.callbacks.iter().map(LoadedCallback::handle));
         if let Consumer::Plugin { may_narrow } = consumer {
@@ -161,9 +171,18 @@ impl Context {
     }
 }
 
-/// Returns the program without `tracelo.*` ops: what any StableHLO consumer accepts.
-pub(crate) fn to_stablehlo(program: &Program) -> Result<Program> {
-    run(&[TO_COMPUTATIONS, TO_STABLEHLO].concat(), program)
+/// Lowers the program to an MLIR module without `tracelo.*` ops, which any StableHLO consumer accepts, and returns what
+/// the passes leave of that module.
+pub(crate) fn to_stablehlo(program: &Program, passes: &[MlirPass]) -> Result<Program> {
+    let without_own_ops = |program: &Program| run(&[TO_COMPUTATIONS, TO_STABLEHLO].concat(), program);
+    let lowered = without_own_ops(program)?;
+    let rewritten = through_mlir(&lowered, passes)?;
+    if passes.is_empty() {
+        return Ok(rewritten);
+    }
+    // The callers of the public functions have already been told their types.
+    lowered.check_same_signatures(&rewritten)?;
+    without_own_ops(&rewritten)
 }
 
 /// Returns the program with `entry` static and plain. Unless its parameters are static already, `inputs` are the types

@@ -99,7 +99,7 @@ fn within(allowance: &mut Allowance, body: &Arc<Body>, context: &Context) -> Res
         }
         Ok(Some(rewriter.copy_with(out, inst, regions)))
     })?;
-    Ok(remove_dead_code(&rewritten).into())
+    Ok(remove_dead_code(rewritten).into())
 }
 
 /// For each value, whether to compute it: it is a weight that meets the function's arguments, or several such weights

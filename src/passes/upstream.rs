@@ -1,4 +1,4 @@
-//! Runs MLIR's own passes, and keeps the closures that the program holds, which MLIR cannot represent.
+//! Runs a pass in MLIR, and keeps the closures that the program holds, which MLIR cannot represent.
 //!
 //! ```mlir
 //! // strip-debuginfo
@@ -13,12 +13,12 @@
 use super::walk::replace_ops;
 use crate::common::*;
 use crate::ir::*;
-use crate::lower::UpstreamPass;
+use crate::lower::{MlirPass, through_mlir};
 
 /// The attribute that numbers each op with a closure, so that the closure can be put back after the pass.
 const TAG: &str = "tracelo.held";
 
-pub(super) fn run(pass: UpstreamPass, program: &Program) -> Result<Program> {
+pub(crate) fn run_mlir_pass(pass: &MlirPass, program: &Program) -> Result<Program> {
     let holds_closure = |inst: &Inst| matches!(inst.op, Op::Callback(_) | Op::Fusible(_));
     let mut held = Vec::new();
     let tagged = replace_ops(program, holds_closure, |out, rewriter, inst| {
@@ -28,14 +28,17 @@ pub(super) fn run(pass: UpstreamPass, program: &Program) -> Result<Program> {
         held.push(inst.op.clone());
         Ok(Some(rewriter.copy(out, &inst)))
     })?;
-    let restored = replace_ops(&pass.run(&tagged)?, holds_closure, |out, rewriter, inst| {
+    replace_ops(&through_mlir(&tagged, std::slice::from_ref(pass))?, holds_closure, |out, rewriter, inst| {
         let mut inst = inst.clone();
-        for (_, number) in inst.attributes.extract_if(.., |(name, _)| &**name == TAG) {
-            let number: usize =
-                number.trim_end_matches(" : i64").parse().expect("the tag that was written above");
-            inst.op = held[number].clone();
-        }
-        Ok(Some(rewriter.copy(out, &inst)))
-    })?;
-    Ok(Program { bindings: program.bindings.clone(), ..restored })
+        let tag = inst.attributes.extract_if(.., |(name, _)| &**name == TAG).last();
+        let original =
+            tag.and_then(|(_, tag)| held.get(tag.trim_end_matches(" : i64").parse::<usize>().ok()?));
+        let op = original.filter(|op| op.name() == inst.op.name()).unwrap_or(&inst.op).clone();
+        let results = out.try_emit(op, &rewriter.all(&inst.operands), rewriter.regions(&inst))?;
+        let is_same = out.types(&results) == rewriter.source.types(&inst.results);
+        require!(is_same, type_error!("{pass} has changed the type of a closure's op").at(&inst.location));
+        out.annotate(inst.attributes);
+        out.shard(inst.shardings);
+        Ok(Some(results))
+    })
 }

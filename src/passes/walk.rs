@@ -16,18 +16,18 @@ pub(super) fn rewrite_functions(
     Ok(program)
 }
 
-/// Rewrites every body, innermost first, so `rule` sees only regions and callees that it has finished. If the program has
-/// no instruction that `is_wanted`, no body is copied.
+/// Rewrites every body, innermost first, so `rule` sees only regions and callees that it has finished. A body stays as it
+/// is unless it has an instruction that `is_wanted`, at any depth.
 pub(super) fn rewrite_bodies(
     program: &Program,
     is_wanted: impl Fn(&Inst) -> bool,
     mut rule: impl FnMut(&Body) -> Result<Body>,
 ) -> Result<Program> {
-    if program.find(is_wanted).is_none() {
+    if program.find(&is_wanted).is_none() {
         return Ok(program.clone());
     }
     let mut done = BodyCache::default();
-    rewrite_functions(program, |body| rewrite_body(body, &mut rule, &mut done))
+    rewrite_functions(program, |body| rewrite_body(body, &is_wanted, &mut rule, &mut done))
 }
 
 /// Offers `rule` each instruction that `is_wanted`, as [`Body::rewrite`] does.
@@ -47,17 +47,24 @@ pub(crate) fn replace_ops(
 
 fn rewrite_body(
     body: &Arc<Body>,
+    is_wanted: &impl Fn(&Inst) -> bool,
     rule: &mut impl FnMut(&Body) -> Result<Body>,
     done: &mut BodyCache<Arc<Body>>,
 ) -> Result<Arc<Body>> {
     if let Some(known) = done.get(body) {
         return Ok(known.clone());
     }
-    let mut updated = Body::clone(body);
-    for region in updated.insts.iter_mut().flat_map(|inst| &mut inst.regions) {
-        region.body = rewrite_body(&region.body, rule, done)?;
+    let mut updated = body.clone();
+    for (position, inst) in body.insts.iter().enumerate() {
+        for (index, region) in inst.regions.iter().enumerate() {
+            let inner = rewrite_body(&region.body, is_wanted, rule, done)?;
+            if !Arc::ptr_eq(&inner, &region.body) {
+                Arc::make_mut(&mut updated).insts[position].regions[index].body = inner;
+            }
+        }
     }
-    let rewritten = Arc::new(rule(&updated)?);
+    let is_untouched = Arc::ptr_eq(&updated, body) && !body.insts.iter().any(is_wanted);
+    let rewritten = if is_untouched { updated } else { rule(&updated)?.into() };
     done.insert(body, rewritten.clone());
     Ok(rewritten)
 }

@@ -31,7 +31,16 @@ impl CompileOptions {
         let context =
             self.pass_context(if consumer == Consumer::File { Caches::TYPICAL } else { Caches::host() });
         let Self { entry, callbacks, .. } = self;
-        Ok(Pipeline { context, entry, consumer, is_placed, debug_nans: self.debug_nans, callbacks })
+        let mlir_passes = self.builds_mlir.then_some(&self.mlir_passes[..]);
+        Ok(Pipeline {
+            context,
+            entry,
+            consumer,
+            is_placed,
+            debug_nans: self.debug_nans,
+            mlir_passes,
+            callbacks,
+        })
     }
 
     pub(super) fn consumer(&self) -> Consumer {

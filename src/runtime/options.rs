@@ -4,6 +4,7 @@ use super::pjrt;
 use crate::channels::LoadedCallback;
 use crate::compile::Start;
 use crate::engine::Engine;
+use crate::lower::MlirPass;
 use crate::settings::Settings;
 use tracelo_runtime::execute::InstructionSet;
 
@@ -41,6 +42,8 @@ pub struct CompileOptions {
     /// but can change more than a result's last bits, as `docs/numerics.md` says. The default is those in
     /// `TRACELO_ALLOW`, or none.
     pub allow: Vec<String>,
+    /// The passes to run on the function's MLIR module, in order, before any of Tracelo's optimizations.
+    pub mlir_passes: Vec<MlirPass>,
     /// Prints to standard error which rewrites and fusions were made at which source line, and why others were not.
     /// `TRACELO_REMARKS=1` makes it the default.
     pub remarks: bool,
@@ -50,6 +53,7 @@ pub struct CompileOptions {
     /// Tests shrink the machine model's thresholds by this factor.
     pub(crate) size_divisor: usize,
     pub(crate) start: Start,
+    pub(crate) builds_mlir: bool,
 }
 
 impl Default for CompileOptions {
@@ -73,6 +77,8 @@ impl Default for CompileOptions {
             instructions: InstructionSet::host(),
             size_divisor: 1,
             start: Start::default(),
+            mlir_passes: Vec::new(),
+            builds_mlir: true,
         }
     }
 }
@@ -98,12 +104,14 @@ impl CompileOptions {
             across_processes: self.across_processes || earlier.across_processes,
             share_weights: self.share_weights || earlier.share_weights,
             allow: latest(self.allow, default.allow, earlier.allow),
+            mlir_passes: if self.mlir_passes.is_empty() { earlier.mlir_passes } else { self.mlir_passes },
             remarks: latest(self.remarks, default.remarks, earlier.remarks),
             time_passes: latest(self.time_passes, default.time_passes, earlier.time_passes),
             // Only tests set the rest.
             instructions: self.instructions,
             size_divisor: self.size_divisor,
             start: self.start,
+            builds_mlir: self.builds_mlir,
         }
     }
 
@@ -116,6 +124,12 @@ impl CompileOptions {
             size_divisor: divisor.max(1),
             ..Self::default()
         }
+    }
+
+    /// Takes the shortcut of eager ops and of a build without MLIR, which builds no MLIR module.
+    #[doc(hidden)]
+    pub fn without_mlir(self) -> Self {
+        Self { builds_mlir: false, ..self }
     }
 
     /// Emulates the kernels, at least for the first call.

@@ -25,7 +25,7 @@ const NEVER: &[(&str, &[&str])] = &[
 
 /// The words that only some places may contain.
 const BOUNDARIES: &[(&[&str], &[&str])] = &[
-    (&["melior", "mlir_sys"], &["src/lower", "src/compile/codegen/llvm.rs"]),
+    (&["melior", "mlir_sys"], &["src/lower", "src/compile/codegen/llvm.rs", "src/lib.rs"]),
     (&["llvm_sys"], &["src/compile/codegen/llvm.rs"]),
     (&["PJRT_", "abi::"], &["src/runtime/pjrt"]),
     (

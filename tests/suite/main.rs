@@ -7,6 +7,7 @@ mod fusibles;
 mod jaxlib;
 mod layers;
 mod library;
+mod mlir;
 mod op_table;
 mod ops;
 mod pipeline;

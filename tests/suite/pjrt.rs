@@ -10,7 +10,7 @@ use tracelo::ErrorKind;
 use tracelo::pjrt::{Client, KeyValueStore, Options, Value};
 use tracelo::prelude::*;
 
-use crate::support::{TRACELO, in_project, oracle_python, succeed};
+use crate::support::{TRACELO, in_project, oracle_python, says, succeed};
 
 fn plugin() -> PathBuf {
     drop(oracle_python());
@@ -305,6 +305,73 @@ fn layouts_and_device_orders_move_no_data() {
         tracelo::Executable::compile(&tracelo::Module::parse("layout", text).unwrap(), &options).unwrap();
     let results = code.call(vec![arange(0..12).reshape([4, 3])]).unwrap();
     assert_eq!(results[0].to_vec::<i32>().unwrap(), (6..12).collect::<Vec<_>>());
+}
+
+/// A plugin that forwards to XLA's, but announces other releases of StableHLO. It saves what it is given to compile beside
+/// itself, and fails with that artifact's name for its producer.
+fn announcing(folder: &Path, oldest: &str, newest: &str) -> Client {
+    let defines = format!("#define XLA {:?}\n#define OLDEST {oldest}\n#define NEWEST {newest}\n", plugin());
+    let source = defines + include_str!("announcing_plugin.cc");
+    Client::load(build(folder, &format!("{newest}.so"), &source), Options::default()).unwrap()
+}
+
+#[test]
+fn a_plugin_gets_the_release_that_it_announces() {
+    let folder = tempfile::tempdir().unwrap();
+    for (oldest, newest, expected) in [
+        ("0,9,0", "1,3,0", "StableHLO_v1.3.0"),
+        ("0,9,0", "1,20,4", "StableHLO_v1.20.4"),
+        ("0,9,0", "9,0,0", "StableHLO_v1.27.0"),
+        ("3,0,0", "4,0,0", "reads StableHLO 3.0.0 to 4.0.0"),
+    ] {
+        let client = announcing(folder.path(), oldest, newest);
+        says(jit(|x: Array| x.exp()).on(&client).call(1f32.into()), &[expected]);
+    }
+}
+
+#[test]
+fn products_on_a_plugin_keep_their_precision_unless_narrowing_is_allowed() {
+    let folder = tempfile::tempdir().unwrap();
+    let client = announcing(folder.path(), "0,9,0", "1,15,0");
+    for (allow, is_kept) in [(vec![], true), (vec!["narrow-products".to_owned()], false)] {
+        let mut options = tracelo::CompileOptions::default();
+        options.allow = allow;
+        let square = jit(|x: Array| x.matmul(&x)).with_options(options).on(&client);
+        says(square.call(ones([4, 4], DType::F32)), &["StableHLO_v"]);
+        let sent = tracelo::Module::load(folder.path().join("1,15,0.so.given")).unwrap().to_string();
+        assert_eq!(sent.contains("[HIGHEST, HIGHEST]"), is_kept, "{sent}");
+    }
+}
+
+#[test]
+fn an_installed_plugin_is_found_by_its_platform() {
+    let folder = tempfile::tempdir().unwrap();
+    let wheel = folder.path().join("jax_plugins/xla_cuda12");
+    std::fs::create_dir_all(&wheel).unwrap();
+    std::os::unix::fs::symlink(plugin(), wheel.join("xla_cuda_plugin.so")).unwrap();
+    let listed = format!("other:/nowhere,tpu:{}", plugin().display());
+    let devices = |platform: &str, search_path: &Path| {
+        let mut command = Command::new(TRACELO);
+        command.args(["devices", "--plugin", platform]).env("PATH", search_path);
+        let output = command
+            .env("PYTHONPATH", folder.path())
+            .env("PJRT_NAMES_AND_LIBRARY_PATHS", &listed)
+            .output()
+            .unwrap();
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
+    };
+    let (python, nothing) = (&in_project(".venv/bin"), &folder.path().to_owned());
+    for (platform, search_path, expected) in [
+        ("cpu", python, "cpu:0"),
+        ("cuda", python, "cpu:0"),
+        ("tpu", nothing, "cpu:0"),
+        ("rocm", python, "pip install 'jax-rocm7-pjrt'"),
+        ("cuda", nothing, "python3 does not run"),
+        ("gpu", python, "name one of cuda, rocm, tpu, cpu"),
+    ] {
+        let seen = devices(platform, search_path);
+        assert!(seen.contains(expected), "{platform}: {seen}");
+    }
 }
 
 #[test]

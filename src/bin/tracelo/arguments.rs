@@ -106,6 +106,9 @@ pub struct Opt {
     /// The passes to run, in order
     #[arg(long = "pass", value_name = "A,B", value_delimiter = ',', value_parser = pass_names())]
     pub passes: Vec<String>,
+    /// A pipeline of MLIR's passes to run after those, such as 'builtin.module(canonicalize,symbol-dce)'
+    #[arg(long, value_name = "TEXT")]
+    pub pass_pipeline: Option<String>,
     /// Run the passes that compiling runs, after any others
     #[arg(long)]
     pub pipeline: bool,

@@ -2,7 +2,7 @@
 
 use std::io::IsTerminal;
 
-use tracelo::{Executable, ExportOptions, Module, Stage, TextOptions};
+use tracelo::{Executable, ExportOptions, MlirPass, Module, Stage, TextOptions};
 
 use crate::arguments::{Dump, Export, Opt, Output, symbolic_inputs};
 use crate::examples::EXAMPLES;
@@ -57,8 +57,13 @@ pub fn dump(dump: &Dump) -> Outcome {
 pub fn opt(opt: &Opt) -> Outcome<bool> {
     let Some(file) = &opt.file else { return list(Module::passes()).map(|()| true) };
     let pipeline = if opt.pipeline { Module::pipeline() } else { Vec::new() };
-    let passes: Vec<&str> = opt.passes.iter().map(String::as_str).chain(pipeline).collect();
-    let run = |given: Module| -> Outcome<Module> { Ok(given.run_passes(&passes, &Default::default())?) };
+    let run = |given: Module| -> Outcome<Module> {
+        let mut module = given.run_passes(&opt.passes, &Default::default())?;
+        if let Some(text) = &opt.pass_pipeline {
+            module = module.run_mlir_pass(&MlirPass::pipeline(text))?;
+        }
+        Ok(if pipeline.is_empty() { module } else { module.run_passes(&pipeline, &Default::default())? })
+    };
     if !opt.split_input_file {
         return module(&run(load(file, &opt.shapes, "main")?)?, &opt.output).map(|()| true);
     }

@@ -107,7 +107,7 @@ impl BodyPlanner<'_> {
         arrays.remove(counted);
         let mut body = (*inst.regions[1].body).clone();
         body.results.remove(counted);
-        let region = Region { body: remove_dead_code(&body).into(), ..inst.regions[1].clone() };
+        let region = Region { body: remove_dead_code(body).into(), ..inst.regions[1].clone() };
 
         let (first_local, all) =
             (self.plan.buffers.len(), std::mem::replace(&mut self.plan.threads, threads));

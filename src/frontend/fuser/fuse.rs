@@ -71,7 +71,7 @@ impl FuseOptions {
                 true => run_on_body(&[Pass::Flatten], &physicalized_around_fusibles(&closure.body)?)?,
                 false => run_on_body(&[Pass::Physicalize, Pass::Flatten], &closure.body)?,
             };
-            let body = remove_dead_code(&without_derivative_rules(&original));
+            let body = remove_dead_code(without_derivative_rules(&original));
             if !is_reachable(&body, calls_fusible || original.find_op(is_fusible).is_some())? {
                 let message = "no fusible is left to fuse: it is unused, or inlined by a derivative, which belongs outside `fuse`";
                 let error = unsupported!("{message}").at(&site());

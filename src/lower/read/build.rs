@@ -3,14 +3,19 @@
 use super::deferred::{is_always_deferred, operand_count};
 use super::expand::Shorthand;
 use super::shardy::Meshes;
-use super::{Block, Operation, Parser, Place, Use};
+use super::{Block, Name, Operation, Parser, Place, Use};
 use crate::common::*;
 use crate::ir::*;
 use crate::lower::attribute::{Attr, take, to_carried};
 use crate::lower::ops::{Declared, Fault, Fields, check_carried, decode};
 use crate::lower::spelling::{Identifier, Mlir, joined};
 
-pub(super) fn program<'a>(parser: &Parser<'a>, mut operations: Vec<Operation<'a>>) -> Result<Program> {
+/// `meshes` are those that the module was built from, if it was, by name.
+pub(super) fn program<'a>(
+    parser: &Parser<'a>,
+    mut operations: Vec<Operation<'a>>,
+    meshes: &[(String, Arc<LogicalMesh>)],
+) -> Result<Program> {
     let mut program = Program::default();
     if let [module] = &mut operations[..]
         && module.name == "builtin.module"
@@ -21,7 +26,8 @@ pub(super) fn program<'a>(parser: &Parser<'a>, mut operations: Vec<Operation<'a>
         program.attributes = to_carried(&fields.0);
         operations = module.regions.pop().unwrap_or_default().operations;
     }
-    let mut module = ModuleBuilder { parser, functions: FxHashMap::default(), meshes: Meshes::default() };
+    let mut module =
+        ModuleBuilder { parser, functions: FxHashMap::default(), meshes: Meshes::restoring(meshes) };
     let mut defined = Vec::new();
     for op in operations {
         defined.extend(module.declare(op)?);
@@ -50,7 +56,7 @@ enum State<'a> {
 #[derive(Default)]
 struct Scope<'a> {
     builder: Builder,
-    names: FxHashMap<&'a str, Values>,
+    names: FxHashMap<Name<'a>, Values>,
     /// Values of the enclosing body, and the parameter that stands for each.
     captures: Vec<Value>,
     captured: FxHashMap<Value, Value>,
@@ -74,9 +80,9 @@ impl<'a> Scopes<'a> {
     }
 
     /// Finds a value, and captures it in each body between its definition and here.
-    fn look_up(&mut self, used: Use) -> Result<Value, String> {
+    fn look_up(&mut self, used: Use<'a>) -> Result<Value, String> {
         let mut outwards = self.open.iter().enumerate().rev();
-        let defined = outwards.find_map(|(level, scope)| Some((level, scope.names.get(used.name)?)));
+        let defined = outwards.find_map(|(level, scope)| Some((level, scope.names.get(&used.name)?)));
         let (level, values) = defined.ok_or_else(|| format!("{} is not defined", used.name))?;
         let missing = || format!("{} has no result #{}", used.name, used.index);
         let mut value = *values.get(used.index).ok_or_else(missing)?;
@@ -172,6 +178,8 @@ impl<'a> ModuleBuilder<'_, 'a> {
             self.define(scopes, name.name, &[param], name.offset)?;
         }
         let terminator = operations.pop_if(|last| is_terminator(last));
+        scopes.innermost().names.reserve(operations.len());
+        scopes.innermost().builder.reserve(operations.len());
         for op in operations {
             self.operation(scopes, op, location)?;
         }
@@ -355,7 +363,7 @@ impl<'a> ModuleBuilder<'_, 'a> {
         Ok(())
     }
 
-    fn define(&self, scopes: &mut Scopes<'a>, name: &'a str, values: &[Value], offset: usize) -> Result<()> {
+    fn define(&self, scopes: &mut Scopes<'a>, name: Name<'a>, values: &[Value], offset: usize) -> Result<()> {
         match scopes.innermost().names.insert(name, values.into()) {
             Some(_) => Err(self.parser.error(offset, &format!("{name} is defined twice"))),
             None => Ok(()),
@@ -368,7 +376,7 @@ impl<'a> ModuleBuilder<'_, 'a> {
             let message = format!("the op has {operands} operand(s), but {types} type(s)");
             return Err(self.parser.error(op.offset, &message));
         }
-        let look_up = |(&used, declared): (&Use, &Type)| {
+        let look_up = |(&used, declared): (&Use<'a>, &Type)| {
             let value = scopes.look_up(used).map_err(|message| self.parser.error(used.offset, &message))?;
             let actual = scopes.innermost().builder.ty(value);
             if actual != declared {

@@ -43,7 +43,7 @@ struct Operation<'a> {
     offset: usize,
     name: Cow<'a, str>,
     /// Each name with the number of results that it stands for.
-    results: SmallVec<[(&'a str, usize); 1]>,
+    results: SmallVec<[(Name<'a>, usize); 1]>,
     operands: SmallVec<[Use<'a>; 2]>,
     attributes: Named<'a>,
     regions: Vec<Block<'a>>,
@@ -56,8 +56,16 @@ struct Operation<'a> {
 #[derive(Clone, Copy)]
 struct Use<'a> {
     offset: usize,
-    name: &'a str,
+    name: Name<'a>,
     index: usize,
+}
+
+/// The name of a value, or of all the results of an op. Only text spells them.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, derive_more::Display)]
+enum Name<'a> {
+    Written(&'a str),
+    #[display("%{_0}")]
+    Numbered(usize),
 }
 
 /// A region, which in StableHLO is always one block.

@@ -1,6 +1,6 @@
 //! The file, its functions and regions, and ops in the generic form.
 
-use super::{Block, Operation, Parser, Use};
+use super::{Block, Name, Operation, Parser, Use};
 use crate::common::*;
 use crate::ir::*;
 use crate::lower::attribute::{Attr, Named};
@@ -37,7 +37,7 @@ impl<'a> Parser<'a> {
     fn operation(&mut self) -> Result<Operation<'a>> {
         let mut op = Operation::default();
         while self.peek() == b'%' {
-            let name = self.prefixed_name(b'%', "a value")?;
+            let name = Name::Written(self.prefixed_name(b'%', "a value")?);
             op.results.push((name, if self.eat(":") { self.integer::<u32>()? as usize } else { 1 }));
             if !self.eat(",") {
                 self.expect("=")?;
@@ -186,7 +186,7 @@ impl<'a> Parser<'a> {
     }
 
     pub fn value(&mut self) -> Result<Use<'a>> {
-        let (offset, name) = (self.offset, self.prefixed_name(b'%', "a value")?);
+        let (offset, name) = (self.offset, Name::Written(self.prefixed_name(b'%', "a value")?));
         Ok(Use { offset, name, index: if self.eat("#") { self.integer()? } else { 0 } })
     }
 }

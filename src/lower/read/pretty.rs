@@ -261,7 +261,8 @@ impl<'a> Parser<'a> {
             return Err(self.error(offset, "`applies` needs exactly one input and its initial value"));
         };
         let ty = Type::from(OpenType { shape: Vec::new(), ..input });
-        let [a, b, c] = ["%a", "%b", "%c"].map(|name| Use { offset, name, index: 0 });
+        let [a, b, c] =
+            ["%a", "%b", "%c"].map(|name| Use { offset, name: super::Name::Written(name), index: 0 });
         let op = |name: &'a str, operands: &[Use<'a>]| Operation {
             offset,
             name: name.into(),

@@ -24,8 +24,11 @@ const COLLECTIVES: [(&str, &str); 8] = [
 ];
 
 /// The module's meshes, by name.
-#[derive(Default)]
-pub(super) struct Meshes(FxHashMap<Arc<str>, Arc<LogicalMesh>>);
+pub(super) struct Meshes {
+    declared: FxHashMap<Arc<str>, Arc<LogicalMesh>>,
+    /// The meshes that the module was built from. They have devices and explicit axes, which MLIR does not record.
+    originals: Vec<(String, Arc<LogicalMesh>)>,
+}
 
 impl<'a> Parser<'a> {
     /// Reads the rest of a Shardy op in the pretty form, after its name.
@@ -135,7 +138,11 @@ impl<'a> Parser<'a> {
     /// `@mesh`.
     pub fn named_mesh(&mut self, meshes: &Meshes) -> Result<Arc<LogicalMesh>> {
         let (start, name) = (self.offset, self.symbol()?);
-        meshes.0.get(&*name).cloned().ok_or_else(|| self.error(start, &format!("there is no mesh {name:?}")))
+        meshes
+            .declared
+            .get(&*name)
+            .cloned()
+            .ok_or_else(|| self.error(start, &format!("there is no mesh {name:?}")))
     }
 
     /// `"x"`.
@@ -212,10 +219,18 @@ fn parse<T>(attr: &Attr, prefix: &str, read: impl FnOnce(&mut Parser) -> Result<
 }
 
 impl Meshes {
+    pub fn restoring(originals: &[(String, Arc<LogicalMesh>)]) -> Self {
+        Self { declared: FxHashMap::default(), originals: originals.into() }
+    }
+
     pub fn declare(&mut self, mut fields: Fields) -> Result<(), String> {
         let name: Arc<str> = fields.required("sym_name")?;
         let mesh = parse(&fields.required("mesh")?, "#sdy.mesh", |parser| parser.mesh())?;
-        require!(self.0.insert(name.clone(), mesh).is_none(), "the mesh {name:?} is defined twice");
+        let is_unchanged =
+            |it: &LogicalMesh| LogicalMesh { binding: None, explicit: Dims::new(), ..it.clone() } == *mesh;
+        let original = self.originals.iter().find(|it| *it.0 == *name && is_unchanged(&it.1));
+        let mesh = original.map_or(mesh, |it| it.1.clone());
+        require!(self.declared.insert(name.clone(), mesh).is_none(), "the mesh {name:?} is defined twice");
         Ok(())
     }
 
@@ -280,8 +295,10 @@ impl Meshes {
                 let inputs = self.per_value(&fields.required("in_shardings")?)?;
                 let outputs = self.per_value(&fields.required("out_shardings")?)?;
                 let named = inputs.iter().chain(&outputs).map(|sharding| &sharding.mesh).next();
-                let mesh =
-                    named.or(self.0.values().max_by_key(|mesh| &mesh.axes)).cloned().unwrap_or_default();
+                let mesh = named
+                    .or(self.declared.values().max_by_key(|mesh| &mesh.axes))
+                    .cloned()
+                    .unwrap_or_default();
                 let written = fields.required("manual_axes")?;
                 let axes: Dims =
                     parse(&written, "#sdy<manual_axes", |it| it.list("{}", |it| it.grid_axis(&mesh)))?.into();

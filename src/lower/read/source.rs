@@ -73,7 +73,7 @@ impl<'a> Source<'a> {
     fn read_range(&self, range: Range<usize>) -> Result<Program> {
         let mut parser = Parser::new(self, range);
         let operations = parser.file()?;
-        build::program(&parser, operations)
+        build::program(&parser, operations, &[])
     }
 
     /// Returns the location that a binary form recorded, or else the line and column. Columns count bytes, as in MLIR.

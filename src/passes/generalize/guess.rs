@@ -96,7 +96,7 @@ pub(super) fn generalize(
     let params = b.params(types(sizes, traces, traces.map(|body| &body.params[..]))?);
     let size = b.extent(params[batched], 0);
     let results = Writer { b: &mut b, size, sizes, purpose }.inline(traces, &params)?;
-    Ok(remove_dead_code(&b.finish(&results)))
+    Ok(remove_dead_code(b.finish(&results)))
 }
 
 fn types(sizes: Traces<usize>, traces: Traces<&Body>, values: Traces<&[Value]>) -> Result<Vec<Type>> {
@@ -221,7 +221,7 @@ impl Writer<'_> {
         let values = if let Some(size) = size {
             let found = Writer { b: &mut inner, size, sizes, purpose }.inline(bodies, &params)?;
             let call = Meaning::Op(Op::Call { callee: first.op.callees()[0].clone() });
-            let callee = Region::closed(remove_dead_code(&inner.finish(&found)));
+            let callee = Region::closed(remove_dead_code(inner.finish(&found)));
             let values = self.b.emit_open(call, operands, vec![callee], results)?;
             self.b.annotate(vec![(CALLED_ROUTINE.into(), format!("{:?}", routine.spelling()).into())]);
             values

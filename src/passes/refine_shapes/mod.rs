@@ -43,7 +43,7 @@ pub(super) fn refined(function: &Function, params: Vec<Type>) -> Result<Function
     let mut b = Builder::default();
     let params = b.params(params);
     let results = inline(&mut b, &function.body, &params)?;
-    Ok(Function { body: remove_dead_code(&b.finish(&results)).into(), ..function.clone() })
+    Ok(Function { body: remove_dead_code(b.finish(&results)).into(), ..function.clone() })
 }
 
 fn inline(b: &mut Builder, body: &Body, arguments: &[Value]) -> Result<Values> {

@@ -146,7 +146,7 @@ fn rewrite(
         rewriter.bind(&inst.results, &writer.reshard_all(&results, &wanted));
     }
     let results = writer.reshard_all(&rewriter.results(), results);
-    Ok(remove_dead_code(&writer.out.finish(&results)))
+    Ok(remove_dead_code(writer.out.finish(&results)))
 }
 
 /// Refuses to gather or move an operand along an explicit axis.

@@ -121,6 +121,7 @@ impl Context<'_> {
             }
         }
         inner.out.location = Location::Unknown;
+        inner.out.reserve(body.insts.len());
         let results = inner.inline(body, &arguments);
         let (body, captures) = (inner.out.finish(&results), captures.to_vec());
         if self.rules.contains(&Dce) {

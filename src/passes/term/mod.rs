@@ -49,7 +49,7 @@ pub(super) fn function_of_terms(
     let params = builder.borrow_mut().params(params.iter().cloned());
     let terms = params.into_iter().map(|value| Term { builder: &builder, value }).collect_vec();
     let results = write(&terms).into_iter().map(|term| term.value).collect_vec();
-    remove_dead_code(&builder.into_inner().finish(&results))
+    remove_dead_code(builder.into_inner().finish(&results))
 }
 
 /// Repeats each value along the axes where it has one element and another value has not.

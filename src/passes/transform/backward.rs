@@ -35,6 +35,7 @@ pub(super) fn transpose(
     for (&param, value) in body.params.iter().zip(known) {
         value.inspect(|&value| values.bind(&[param], &[value]));
     }
+    b.reserve(2 * body.insts.len());
     body.insts.iter().filter(|inst| !is_linear(inst)).for_each(|inst| drop(values.copy(b, inst)));
 
     let mut totals = vec![None; body.value_count()];

@@ -46,6 +46,8 @@ pub(crate) fn jvp(
     };
     record(&mut known, &body.params, tangents);
     let location = b.location.clone();
+    // Most ops come with two or so more for their tangents.
+    b.reserve(3 * body.insts.len());
     for inst in &body.insts {
         let dx: Tangents = inst.inputs().map(|input| known[input.index()]).collect();
         if dx.iter().all(Option::is_none) || !needs_tangents(inst, &useful) {

@@ -77,5 +77,5 @@ pub(crate) fn function(
     let mut b = Builder::default();
     let params = b.params(params);
     let results = write(&mut b, &params)?;
-    Ok(remove_dead_code(&b.finish(&results)))
+    Ok(remove_dead_code(b.finish(&results)))
 }

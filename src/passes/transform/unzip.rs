@@ -42,7 +42,12 @@ impl Linearized {
             values.extend(tangents);
             Ok(values)
         })?;
-        let parts = Parts::new(&joint, &(0..joint.params.len()).map(|param| param >= params).collect_vec())?;
+        let is_tangent = (0..joint.params.len()).map(|param| param >= params).collect_vec();
+        let parts = if joint.insts.iter().any(|inst| may_mix(&inst.op)) {
+            Parts::new(&joint, &is_tangent)?
+        } else {
+            Parts { linear: linear_values(&joint, &is_tangent), body: joint }
+        };
 
         let (values, tangents) = parts.body.results.split_at(results);
         let is_free =
@@ -119,6 +124,12 @@ fn mark(insts: &[Inst], linear: &mut [bool]) {
     }
 }
 
+/// Whether the op can do both known and linear work, so that [`Parts::new`] has to split it.
+fn may_mix(op: &Op) -> bool {
+    matches!(op, Op::While | Op::If | Op::Case | Op::Manual(_) | Op::Derivative(_) | Op::Fusible(_))
+        && *op != Op::Derivative(Derivative::StopGradient)
+}
+
 /// An unzipped body.
 struct Parts {
     body: Body,
@@ -136,7 +147,7 @@ impl Parts {
             let flags: Vec<bool> = inputs.iter().map(|input| linear[input.index()]).collect();
             b.location = inst.location.clone();
             let results = match inst.op {
-                _ if !flags.contains(&true) => rewriter.copy(&mut b, inst),
+                _ if !flags.contains(&true) || !may_mix(&inst.op) => rewriter.copy(&mut b, inst),
                 Op::While => split_loop(&mut b, Counter::of(body, inst), inst, &inputs, flags)
                     .map_err(|error| error.at(&inst.location))?,
                 Op::If | Op::Case | Op::Derivative(Derivative::Checkpoint) => {
@@ -241,6 +252,7 @@ impl Parts {
         let (mut rewriter, location) = (Rewriter::unbound(&self.body), b.location.clone());
         rewriter.bind(given, arguments);
         let (_, insts) = self.needed(targets, effects, |value| rewriter.find(value).is_some());
+        b.reserve(insts.len());
         insts.into_iter().rev().for_each(|inst| drop(rewriter.copy(b, inst)));
         b.location = location;
         rewriter.all(targets)

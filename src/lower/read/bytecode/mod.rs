@@ -35,19 +35,20 @@ pub(in crate::lower) fn read_bytecode(bytes: Cursor) -> Result<Program> {
         literals: FxHashMap::default(),
         places: FxHashMap::default(),
         locations: Vec::new(),
+        names: 0,
         depth: 0,
         budget: (1 << 17) + 64 * ops.left() + 4 * container.attributes.len(),
     };
     let operations = decoder.block(&mut ops, &mut Default::default())?.operations;
     let source = texts.alloc(Source::without_text(decoder.locations));
-    build::program(&source.parser(), operations).map_err(|error| error.within(bytes.input.name))
+    build::program(&source.parser(), operations, &[]).map_err(|error| error.within(bytes.input.name))
 }
 
 struct Decoder<'a> {
     /// The name of the input, for errors.
     name: &'a str,
     container: &'a Container<'a>,
-    /// Storage for the names of values, and for the entries that the file has as text.
+    /// Storage for the entries that the file has as text.
     texts: &'a Arena<Source<'a>>,
     /// These three cache decoded entries by index. A type is stored with its cost to the budget.
     types: Vec<Option<(Ty, usize)>>,
@@ -55,6 +56,8 @@ struct Decoder<'a> {
     places: FxHashMap<usize, Location>,
     /// The location of each op. There is no text, so an op's `offset` is an index into this list.
     locations: Vec<Location>,
+    /// How many names of values have been made up.
+    names: usize,
     depth: usize,
     /// How many more attributes and types may be made. Entries share parts, so a small file could expand without bound.
     budget: usize,

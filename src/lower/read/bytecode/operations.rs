@@ -5,7 +5,7 @@ use super::legalize::legalize;
 use crate::common::*;
 use crate::ir::*;
 use crate::lower::input::Cursor;
-use crate::lower::read::{Block, Operation, Use};
+use crate::lower::read::{Block, Name, Operation, Use};
 
 /// The parts that an op may have, by their bits in its mask.
 pub(in crate::lower) mod part {
@@ -122,8 +122,8 @@ impl<'a> Decoder<'a> {
     }
 
     fn fresh_name(&mut self) -> Use<'a> {
-        let name = self.parser(format!("%{}", self.texts.len())).text;
-        Use { offset: self.locations.len().saturating_sub(1), name, index: 0 }
+        self.names += 1;
+        Use { offset: self.locations.len().saturating_sub(1), name: Name::Numbered(self.names), index: 0 }
     }
 }
 

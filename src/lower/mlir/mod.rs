@@ -1,0 +1,171 @@
+//! Programs as real MLIR modules, in which StableHLO's ops are unregistered ops. No MLIR handle leaves this folder, but
+//! for those that a user's pass borrows.
+
+mod build;
+mod interner;
+
+use std::cell::RefCell;
+use std::sync::Once;
+
+use melior::Context;
+use melior::diagnostic::DiagnosticSeverity;
+use melior::dialect::DialectHandle;
+use melior::ir::operation::{OperationLike, OperationPrintingFlags};
+use melior::ir::{self as mlir, BlockLike};
+use melior::pass::PassManager;
+
+pub(super) use self::interner::Meanings;
+use self::interner::{Interner, LargeConstants};
+use super::mlir_pass::{Action, MlirPass};
+use super::read::{Source, read_module};
+use super::spelling::Mlir;
+use super::symbols::Symbols;
+use crate::common::*;
+use crate::explain::phase;
+use crate::ir::*;
+use tracelo_runtime::error::{guarded, is_printable};
+
+/// Builds the program as an MLIR module, has MLIR verify it, runs the passes on it, and reads it back op by op. What MLIR
+/// cannot hold is kept beside it, except for the closures of `tracelo.*` ops.
+pub(crate) fn through_mlir(program: &Program, passes: &[MlirPass]) -> Result<Program> {
+    // Compiling may have freed a weight's original, and only a pass could need it restored.
+    let constants = if passes.is_empty() { LargeConstants::Named } else { LargeConstants::Lent };
+    let read = with_module(program, constants, |built| {
+        built.verify().map_err(|error| error.within("MLIR rejects the module"))?;
+        for pass in passes {
+            phase("mlir-passes", || built.run(pass))?;
+            built.verify().map_err(|error| error.within(&format!("the module is invalid after {pass}")))?;
+        }
+        let read = phase("read-mlir", || read_module(&built.module, &built.meanings, &built.symbols.meshes));
+        passes.last().map_or(read.clone(), |it| read.map_err(|error| error.within(&format!("after {it}"))))
+    })?;
+    Ok(Program { bindings: program.bindings.clone(), interface: program.interface.clone(), ..read })
+}
+
+pub(crate) fn bytecode(program: &Program) -> Result<Vec<u8>> {
+    with_module(program, LargeConstants::Copied, |built| Ok(built.module.as_operation().write_bytecode()))
+}
+
+pub(crate) fn generic_text(program: &Program, locations: bool) -> Result<String> {
+    let flags = OperationPrintingFlags::new()
+        .print_generic_operation_form()
+        .use_local_scope()
+        .enable_debug_info(locations, false);
+    booleans_as_lists(&with_module(program, LargeConstants::Copied, |built| {
+        built.module.as_operation().to_string_with_flags(flags).map_err(mlir_failure)
+    })?)
+}
+
+/// A module, with what it was made from.
+struct Built<'c, 'p> {
+    context: &'c Context,
+    module: mlir::Module<'c>,
+    symbols: &'p Symbols,
+    meanings: Meanings<'p>,
+    /// The first error that MLIR has reported, and the address of its location.
+    reported: &'p RefCell<Option<(String, usize)>>,
+}
+
+/// Builds the program in a context of its own, which frees all that MLIR has interned once `lend` returns.
+fn with_module<T>(
+    program: &Program,
+    constants: LargeConstants,
+    lend: impl FnOnce(&mut Built) -> Result<T>,
+) -> Result<T> {
+    // MLIR and our reader both recurse over regions.
+    stacker::maybe_grow(4 << 20, 16 << 20, || {
+        phase("build-mlir", || {
+            // The context points into these two, so they are declared first, and dropped last.
+            let (reported, mut lent_weights) = (RefCell::new(None), Vec::new());
+            let context = Context::new_with_threading(false);
+            context.set_allow_unregistered_dialects(true);
+            DialectHandle::func().load_dialect(&context);
+            context.attach_diagnostic_handler(|diagnostic| {
+                let is_error = matches!(diagnostic.severity(), DiagnosticSeverity::Error);
+                if is_error {
+                    let place = diagnostic.location().to_raw().ptr.addr();
+                    reported.borrow_mut().get_or_insert_with(|| (diagnostic.to_string(), place));
+                }
+                is_error
+            });
+            let symbols = Symbols::of(program)?;
+            let mut interner = Interner::new(&context, constants, &mut lent_weights);
+            let module = build::module(&mut interner, program, &symbols)?;
+            let meanings = interner.meanings;
+            lend(&mut Built { context: &context, module, symbols: &symbols, meanings, reported: &reported })
+        })
+    })
+}
+
+impl Built<'_, '_> {
+    /// Verifies each function alone, and leaves it to the reader to match calls with their callees. MLIR takes an
+    /// unregistered op with one region for a symbol table, so it would reject every call inside a `case` or a `reduce`.
+    fn verify(&self) -> Result<()> {
+        let mut all = std::iter::successors(self.module.body().first_operation(), |op| op.next_in_block());
+        let is_valid = phase("verify-mlir", || all.all(|op| op.verify()));
+        if is_valid { Ok(()) } else { Err(self.failure(ErrorKind::Type)) }
+    }
+
+    fn run(&mut self, pass: &MlirPass) -> Result<()> {
+        self.reported.take();
+        let text = match &pass.0 {
+            Action::Pipeline(text) => text,
+            Action::Closure(rewrite) => {
+                return guarded(ErrorKind::Callback, format_args!("{pass}"), || {
+                    rewrite(self.context, &mut self.module)
+                        .map_err(|error| error!(Callback, "{pass} failed: {error}").caused_by(error))
+                });
+            }
+        };
+        // MLIR's other passes work on dialects that no module of ours has, and would double the size of a program.
+        static REGISTERED: Once = Once::new();
+        // SAFETY: this only fills MLIR's table of passes, and `Once` keeps two threads from doing so together.
+        REGISTERED.call_once(|| unsafe { mlir_sys::mlirRegisterTransformsPasses() });
+        let manager = PassManager::new(self.context);
+        melior::utility::parse_pass_pipeline(manager.as_operation_pass_manager(), text).map_err(|error| {
+            let melior::Error::ParsePassPipeline(why) = error else { return mlir_failure(error) };
+            invalid!("cannot read {pass}: {}", printable(why.lines().next().unwrap_or_default()))
+        })?;
+        // `verify` says why MLIR cannot do that for the whole module.
+        manager.enable_verifier(false);
+        let outcome = manager.run(&mut self.module);
+        outcome.map_err(|_| self.failure(ErrorKind::InvalidArgument).within(&format!("{pass} failed")))
+    }
+
+    fn failure(&self, kind: ErrorKind) -> Error {
+        let (message, place) = self.reported.take().unwrap_or_else(|| ("MLIR gives no reason".into(), 0));
+        Error::new(kind, printable(&message)).at(self
+            .meanings
+            .locations
+            .get(&place)
+            .unwrap_or(&Location::Unknown))
+    }
+}
+
+/// MLIR's messages quote the user's text as it is.
+fn printable(message: &str) -> String {
+    message.replace(|c| !is_printable(c), " ")
+}
+
+/// Rewrites hexadecimal boolean constants as lists, which every version of MLIR reads. MLIR 22 packs large ones into
+/// bits, and later versions reject that.
+fn booleans_as_lists(text: &str) -> Result<String> {
+    const HEX: &str = "dense<\"0x";
+    let (mut out, mut rest) = (String::new(), text);
+    while let Some(start) = rest.find(HEX) {
+        // The first `>` closes the digits, and the second the type.
+        let end = start + rest[start..].match_indices('>').nth(1).map_or(HEX.len(), |(at, _)| at + 1);
+        if rest[..end].ends_with("xi1>") {
+            let literal = Source::new("<lowered>", &rest.as_bytes()[start..end]).read_literal()?;
+            out.extend([&rest[..start], &Mlir(&literal).to_string()]);
+        } else {
+            out.push_str(&rest[..end]);
+        }
+        rest = &rest[end..];
+    }
+    Ok(out + rest.trim_end() + "\n")
+}
+
+pub(super) fn mlir_failure(error: melior::Error) -> Error {
+    internal!("MLIR failed: {error}")
+}
