@@ -184,14 +184,19 @@ impl Compilation {
 
     /// Returns the program at one of the stages up to `Optimized`.
     pub fn program(&self, stage: Stage) -> &Program {
-        &self.programs.iter().find(|kept| kept.0 == stage).unwrap_or(&self.programs[1]).1
+        &self.kept(stage).1
+    }
+
+    fn kept(&self, stage: Stage) -> &(Stage, Program) {
+        self.programs.iter().find(|kept| kept.0 == stage).unwrap_or(&self.programs[1])
     }
 
     pub fn dump(&self, stage: Stage) -> Result<String> {
         match stage {
             _ if self.programs.is_empty() => Err(no_stages()),
             Stage::Traced | Stage::StableHlo | Stage::Partitioned | Stage::Optimized => {
-                lower::print(&stage.completed(self.program(stage))?, false)
+                let (stage, program) = self.kept(stage);
+                lower::print(&stage.completed(program)?, false)
             }
             Stage::Plan => Ok(self.cpu()?.native()?.describe()),
             Stage::Kernels => Ok(self.cpu()?.native()?.source().mlir()),

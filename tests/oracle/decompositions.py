@@ -2,10 +2,12 @@
 
     decompositions.py [xla|iree|tracelo [ORDER...]]
 
+Without orders, it checks one small order in `f32` and another in `c128`; with them, each order in all four dtypes.
 Each error is in units of the dtype's epsilon, relative to the matrix's norm, and the largest of each kind is printed.
 Every batch holds one matrix of each of the families below, so that its matrices need different numbers of iterations.
 """
 
+import itertools
 import subprocess
 import sys
 import tempfile
@@ -18,7 +20,7 @@ import scipy.optimize
 import scipy.sparse
 from command import run_tracelo, tracelo
 
-CONSUMER, ORDERS = sys.argv[1] if sys.argv[1:] else "xla", [int(order) for order in sys.argv[2:]] or [7]
+CONSUMER, ORDERS = sys.argv[1] if sys.argv[1:] else "xla", [int(order) for order in sys.argv[2:]]
 NAMES = {"f4": "f32", "f8": "f64", "c8": "complex<f32>", "c16": "complex<f64>", "i4": "i32", "i8": "i64"}
 IREE_FLAGS = [
     "--iree-input-type=stablehlo",
@@ -154,8 +156,11 @@ def check_qr(dtype, m, n):
     assert not np.isfinite(packed[-2:]).all((-2, -1)).any()
     packed, taus = packed[:-2], taus[:-2]
     determined = [0, 5, 7, -2, -1]
-    assert_close([packed[determined, 0, 0], taus[determined]], [
-        (theirs := lapack("geqrf", a[determined]))[0][:, 0, 0], theirs[1]], "QR")
+    assert_close(
+        [packed[determined, 0, 0], taus[determined]],
+        [(theirs := lapack("geqrf", a[determined]))[0][:, 0, 0], theirs[1]],
+        "QR",
+    )
     (q,) = run("orgqr", [np.ascontiguousarray(packed[..., :k]), taus], (dtype, m, k))
     hold("QR: residual", wide(q) @ wide(np.triu(packed[:, :k])) - a, a)
     hold_orthonormal("QR", q)
@@ -264,6 +269,37 @@ def check_general(dtype, n):
             assert (x.mT[:, 1:] == x.mT[:, :-1].conj())[is_first].all()
 
 
+def check_defective():
+    """Matrices of rank 1 and small whole numbers often have a repeated eigenvalue, which rounding splits either way."""
+    a = np.round(normal("f4", 2000, 4, 1)) @ np.round(normal("f4", 2000, 1, 4))
+    form, basis, *_, info = run("gees V N", [a], *[("f4", 4, 4)] * 2, *[("f4", 4)] * 2, ("i4",), ("i4",))
+    assert not info.any()
+    hold("Schur: residual", wide(basis) @ wide(form) @ adjoint(wide(basis)) - a, a)
+
+    # A sparse matrix has the eigenvalue 0 many times over, beside complex ones.
+    a = normal("f4", 1000, 12, 12) * (rng.random((1000, 12, 12)) < 1 / 8)
+    real_parts, imaginary, _, right, _ = run("geev N V", [a], *[("f4", 12)] * 2, *[("c8", 12, 12)] * 2, ("i4",))
+    residuals = wide(a) @ wide(right) - wide(right) * (real_parts + 1j * imaginary)[:, None]
+    hold("`eig`: residual", residuals / np.sqrt(12), a)
+
+
+def check_balancing():
+    """A shuffled triangle keeps its eigenvalues exactly, and those of a matrix in very different units stay accurate."""
+    triangle, units = (
+        np.tril(normal("f4", 5, 5), -1) + np.diag(np.float32([2, 2, 2, -1e20, 3])),
+        np.logspace(-12, 12, 5),
+    )
+    dense, order = normal("f4", 5, 5), rng.permutation(5)
+    a = np.stack([triangle[order][:, order], dense * units[:, None] / units]).astype("f4")
+    real_parts, imaginary, _, right, _ = run("geev N V", [a], *[("f4", 5)] * 2, *[("c8", 5, 5)] * 2, ("i4",))
+    values = real_parts + 1j * imaginary
+    np.testing.assert_array_equal(np.sort(values[0]), np.sort(np.diag(triangle)))
+    assert_close([np.sort(values[1])], [np.sort(np.linalg.eigvals(dense))], "values in different units")
+    vectors = right[1] / units[:, None]
+    vectors = (vectors / np.linalg.norm(vectors, axis=0)).astype("c8")
+    assert_close([dense @ vectors], [vectors * values[1]], "vectors in different units")
+
+
 def check_elimination(dtype, n):
     a = np.concatenate([normal(dtype, 2, n + 2, n), np.zeros((1, n + 2, n), dtype)])
     factors, pivots, info = lapack("getrf", a)
@@ -334,13 +370,21 @@ def check_all(dtype, order):
     check_sparse(dtype, order)
 
 
-if __name__ == "__main__":
-    dtypes = ["float32", "float64", "complex64", "complex128"]
-    check_empty()
-    check_sparse("i4", 5)
-    for order in ORDERS:
-        for dtype in dtypes:
-            check_all(dtype, order)
+def print_errors():
+    dtypes = list(worst["QR: residual"])
     print("| Error |", " | ".join(dtypes), "|")
     for kind, errors in sorted(worst.items()):
-        print(f"| {kind} |", " | ".join(f"{errors.get(dtype, np.nan):.1f}" for dtype in dtypes), "|")
+        print(f"| {kind} |", " | ".join(f"{errors[dtype]:.1f}" for dtype in dtypes), "|")
+
+
+if __name__ == "__main__":
+    check_empty()
+    check_defective()
+    check_balancing()
+    # What rounding leaves of a large matrix of ones shrinks with each step, until its squares vanish.
+    check_svd("f4", 128, 86, "N")
+    check_sparse("i4", 5)
+    problems = itertools.product(["f4", "f8", "c8", "c16"], ORDERS) if ORDERS else [("f4", 7), ("c16", 4)]
+    for dtype, order in problems:
+        check_all(dtype, order)
+    print_errors()

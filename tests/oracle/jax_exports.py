@@ -291,8 +291,8 @@ def saved_files():
         data = (Path(__file__).parents[1] / "fixtures" / name).read_bytes()
         ours = export.deserialize(written(data))
         assert_same(ours.call(x), [special.erf(x @ weights)], name)
-        got, want = (jax.grad(f)(x) for f in (lambda x: ours.call(x)[0].sum(), lambda x: special.erf(x @ weights).sum()))
-        assert_same([got], [want], f"the VJP of {name}")
+        expected = jax.vjp(lambda x: special.erf(x @ weights), x)[1](x)
+        assert_same(jax.vjp(ours.call, x)[1]((x,)), expected, f"the VJP of {name}")
 
 
 def keys_and_classes():

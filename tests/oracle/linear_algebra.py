@@ -189,9 +189,11 @@ for dtype in ("f8", "c16"):
     check_gradient("tridiagonal", tridiagonal, normal(dtype, 2, 6, 6), normal(dtype, 2, 6, 2))
     for shape in [(2, 4, 4), (5, 3), (3, 5)]:
         check_gradient(f"factors of {shape}", factors, normal(dtype, *shape))
-# XLA reads the calls as Tracelo writes them.
+# XLA runs the composites and the calls as Tracelo writes them.
 module, inputs, expected = check_gradient("a batch", factors, normal("f8", 3, 5, 4))
-np.testing.assert_allclose(run_xla(module.decode(), inputs)[0], expected[0], rtol=1e-8)
+for form, has_calls in [(module, False), (tracelo("dump", "-", "--lapack", text=module), True)]:
+    assert (b"@lapack_" in form) == has_calls
+    np.testing.assert_allclose(run_xla(form.decode(), inputs)[0], expected[0], rtol=1e-8)
 check_gradient("pivoted QR", lambda a: linalg.qr(a, pivoting=True, full_matrices=False), normal("f8", 5, 4))
 check_gradient("QR of a triangle", jnp.linalg.qr, np.triu(normal("f8", 4, 4)))
 

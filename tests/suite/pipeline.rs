@@ -29,8 +29,11 @@ fn what_is_dumped_is_what_runs() {
     let by_rows = mesh.sharding(spec!["rows"]).unwrap();
     let model =
         |x: &Array| fori_loop(0, 20, x.clone(), |_, y| nn::softmax(&y.matmul(&x.t()), 1)).cumsum(0).sum(..);
+    let spectra = |x: &Array| (linalg::eigvalsh(x) * linalg::svdvals(x)).sum(..) + linalg::det(x).sum(..);
     let asking = |x: &Array| pure_callback(|x: &Array| Ok(x * 2), &x.sin(), x);
-    let programs: [&dyn Fn(Array) -> Array; 4] = [
+    let programs: [&dyn Fn(Array) -> Array; 6] = [
+        &|x| grad(spectra)(&x),
+        &|x| spectra(&with_sharding_constraint(&x.reshape([4, 4, 4]), &by_rows)),
         &|x| grad(model)(&x),
         &|x| asking(&x) + 1,
         &|x| grad(model)(&with_sharding_constraint(&x, &by_rows)),
@@ -61,4 +64,18 @@ fn what_is_dumped_is_what_runs() {
         let values = |array: &Array| array.to_vec::<f32>().unwrap();
         assert_eq!(values(&read.call(vec![x.clone()]).unwrap()[0]), values(&compiled.call(x).unwrap()));
     }
+}
+
+#[test]
+fn a_decomposition_does_not_grow_with_the_matrix() {
+    let lines = |order: usize| {
+        let all = jit(|a: Array| {
+            let solved = linalg::tridiagonal_solve(&a.get(0), &a.get(1), &a.get(2), &a);
+            (linalg::qr(&a), linalg::eigh(&a), linalg::svd(&a), linalg::eig(&a), linalg::schur(&a), solved)
+        });
+        let text = all.lower(&tracelo::placeholder([order, order], DType::F32)).unwrap().to_string();
+        assert!(!text.contains("custom_call") && !text.contains("tracelo.linalg"));
+        text.lines().count()
+    };
+    assert_eq!(lines(9), lines(5000));
 }

@@ -2,6 +2,7 @@
 //! rotates all the pairs whose indices add up to `s` modulo the order, so a sweep meets each pair once.
 
 use super::householder::{apply, pivoted_qr, qr};
+use super::permutations::{moving, sorting};
 use crate::common::*;
 use crate::ir::Direction::{Eq, Gt, Le, Lt};
 use crate::ir::*;
@@ -9,8 +10,9 @@ use crate::passes::term::{Term, repeated, repeated_while};
 
 /// A matrix that is still coupled after this many sweeps has failed. Most take about ten.
 const MOST_SWEEPS: f64 = 100.0;
-/// Another sweep follows only a coupling of this many roundings, since the rotations themselves leave a few.
-const NOISE: f64 = 4.0;
+/// A rotation leaves a coupling of up to this many roundings, and summing a column adds about the root of its length.
+/// Only a coupling beyond both calls for another sweep.
+const NOISE: f64 = 3.0;
 
 /// Returns the eigenvectors of a Hermitian matrix, its eigenvalues in ascending order, and `info`.
 pub(super) fn eigh(a: Term<'_>, has_vectors: bool) -> [Term<'_>; 3] {
@@ -29,8 +31,8 @@ pub(super) fn eigh(a: Term<'_>, has_vectors: bool) -> [Term<'_>; 3] {
         },
     );
     let values = a.picked(-2, a.columns()).real();
-    let (places, has_failed) = (ranks(values), is_unbounded | is_coupled);
-    let [vectors, values] = [moved(vectors, places), moved(values, places) * unit];
+    let (sorter, has_failed) = (sorting(values, a), is_unbounded | is_coupled);
+    let [vectors, values] = [vectors.matmul(sorter), values.matmul(sorter.real()) * unit];
     [vectors.only(!has_failed), values.only(!has_failed), has_failed.converted(DType::I32)]
 }
 
@@ -53,17 +55,17 @@ pub(super) fn svd(a: Term<'_>, full: bool, has_vectors: bool) -> [Term<'_>; 4] {
         |x, rotation| rotation.of_columns(x),
     );
     let values = orthogonal.length(-2);
-    let (places, has_failed) = (ranks(-values), is_unbounded | is_coupled);
+    let (sorter, has_failed) = (sorting(-values, a), is_unbounded | is_coupled);
 
     let width = if full { rows } else { count };
-    let left = moved(left, places).resized(rows, width);
+    let left = left.matmul(sorter).resized(rows, width);
     let u = apply(packed, taus, false, left.unless(left.is_row(Eq) & !left.rows().is(Lt, count as f64), 1.0));
     // Dividing the columns by their lengths would fail for those that vanish. QR completes the basis there.
-    let [reflectors, taus] = qr(moved(orthogonal, places));
+    let [reflectors, taus] = qr(orthogonal.matmul(sorter));
     let right =
         apply(reflectors, taus, false, a.identity(count, count).signed_like(reflectors.real()).triangle(Eq));
-    let vh = moved(right.adjoint(), order - 1.0);
-    let [values, u, vh] = [moved(values, places) * unit, u, vh].map(|result| result.only(!has_failed));
+    let vh = right.adjoint().matmul(moving(order - 1.0, a));
+    let [values, u, vh] = [values.matmul(sorter.real()) * unit, u, vh].map(|result| result.only(!has_failed));
     [values, u, vh, has_failed.converted(DType::I32)]
 }
 
@@ -80,19 +82,20 @@ fn diagonalize<'a>(
 ) -> [Term<'a>; 3] {
     let order = x.extent(-1);
     let start = [x, x.identity(order, order), x.filled(DType::Bool, [1, 1], 1.0)];
+    let noise = NOISE + x.full(&TensorType::scalar(x.ty().dtype.real()), order as f64).sqrt();
     let goes_on = |sweep: Term<'a>, [.., is_coupled]: [Term<'a>; 3]| is_coupled & sweep.is(Lt, MOST_SWEEPS);
     repeated_while(start, goes_on, |_, [x, vectors, is_active]| {
         repeated(order, [x, vectors, is_active.constant(0.0)], |step, [x, vectors, is_coupled]| {
             let pairs = Pairs::at(step, order);
             let [diagonal, coupling] = gram(x, pairs);
-            let root = diagonal.size().sqrt();
+            let root = diagonal.size().with(BinaryOp::Max, floor).sqrt();
             let rounding = (root * pairs.exchanged(root, -1) * x.epsilon()).with(BinaryOp::Max, floor);
             // A matrix that has converged is left alone, so that it does not depend on the rest of its batch.
             let coupling = coupling.only(is_active & x.columns().is(Lt, pairs.partners(x)));
-            let exceeds = |roundings: f64| coupling.size().is(Gt, rounding * roundings);
-            let rotation = Rotation::zeroing(pairs, diagonal, coupling.only(exceeds(1.0)));
+            let exceeds = |bound: Term<'a>| coupling.size().is(Gt, bound);
+            let rotation = Rotation::zeroing(pairs, diagonal, coupling.only(exceeds(rounding)));
             let vectors = if has_vectors { rotation.of_columns(vectors) } else { vectors };
-            [rotate(x, rotation), vectors, is_coupled | exceeds(NOISE).max_along(-1)]
+            [rotate(x, rotation), vectors, is_coupled | exceeds(rounding * noise).max_along(-1)]
         })
     })
 }
@@ -151,17 +154,4 @@ impl<'a> Rotation<'a> {
     fn of_rows(self, x: Term<'a>) -> Term<'a> {
         x + (self.pairs.exchanged(x, -2) * self.sine.adjoint() - x.times(self.versine.transposed()))
     }
-}
-
-/// The place of each element of a row, once that is sorted stably.
-fn ranks(keys: Term<'_>) -> Term<'_> {
-    let others = keys.transposed();
-    let is_earlier = others.is(Lt, keys) | others.equals(keys) & others.rows().is(Lt, keys.columns());
-    is_earlier.converted(DType::I32).sum_along(-2)
-}
-
-/// Moves each column of the finite `x` to its place, by a product with the permutation's matrix, which is exact.
-fn moved<'a>(x: Term<'a>, places: Term<'a>) -> Term<'a> {
-    let is_place = places.transposed().equals(x.columns());
-    x.matmul(is_place.converted(x.ty().dtype.real()).promoted(x))
 }

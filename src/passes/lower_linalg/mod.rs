@@ -6,12 +6,14 @@
 //!     =>    %0:2 = stablehlo.composite "tracelo.qr" %a {decomposition = @tracelo.qr}
 //! ```
 
+mod balancing;
 mod banded;
 mod eig;
 mod elimination;
 mod householder;
 mod jacobi;
 mod magnitudes;
+mod permutations;
 mod schur;
 mod sparse;
 
@@ -22,6 +24,7 @@ use super::walk::replace_ops;
 use super::{Pass, run_on_body};
 use crate::common::*;
 use crate::ir::*;
+use tracelo_runtime::tensor::Codec;
 
 pub(super) fn run(program: &Program) -> Result<Program> {
     let mut decompositions: FxHashMap<(Routine, Vec<Type>), Arc<Body>> = FxHashMap::default();
@@ -44,8 +47,9 @@ pub(super) fn run(program: &Program) -> Result<Program> {
 
 /// Finishes a decomposition, so that it has only ops that every consumer runs well, and none of them twice.
 pub(super) fn plain(body: Body) -> Result<Arc<Body>> {
-    let is_wanted =
-        |inst: &Inst| matches!(inst.op, Op::Unary(UnaryOp::Conj) | Op::DotGeneral(_) | Op::Pad(_));
+    let is_wanted = |inst: &Inst| {
+        matches!(inst.op, Op::Unary(UnaryOp::Conj) | Op::DotGeneral(_) | Op::Pad(_) | Op::Constant(_))
+    };
     let rewritten = replace_ops(&Program::with_main(body), is_wanted, |b, rewriter, inst| {
         let x = rewriter.all(&inst.operands);
         let result = match &inst.op {
@@ -60,6 +64,17 @@ pub(super) fn plain(body: Body) -> Result<Arc<Body>> {
                     let [array, fill] = [x[0], x[1]].map(|x| b.unary(part, x));
                     b.pad(array, fill, padding.clone())
                 });
+                b.binary(BinaryOp::Complex, parts[0], parts[1])
+            }
+            // Nor can it fill an array with elements of 128 bits.
+            Op::Constant(literal)
+                if literal.ty().dtype == DType::C128
+                    && literal.ty().rank() > 0
+                    && let Some(element) = literal.as_splat() =>
+            {
+                let number = Codec::new(DType::C128).complex(element.bits_at(0));
+                let parts =
+                    [number.re, number.im].map(|part| b.full(&literal.ty().with_dtype(DType::F64), part));
                 b.binary(BinaryOp::Complex, parts[0], parts[1])
             }
             // This op is in `chlo`, not in StableHLO.

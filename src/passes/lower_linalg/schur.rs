@@ -1,6 +1,7 @@
 //! The Schur form, by the QR algorithm on the Hessenberg form: with Wilkinson's shift for a complex matrix, and with
 //! Francis's double shift for a real one, whose complex eigenvalues stay in blocks of two rows.
 
+use super::balancing::{balance, isolate};
 use super::householder::{Reflector, apply, hessenberg};
 use crate::common::*;
 use crate::ir::Direction::{Eq, Ge, Gt, Le, Lt};
@@ -12,26 +13,30 @@ const ITERATIONS_PER_ROW: usize = 30;
 /// Whenever a block has gone this many more iterations without splitting, it gets an unusual shift, to break a cycle.
 const PATIENCE: f64 = 10.0;
 
-/// A matrix as `unit` times `basis form basis'`.
+/// A matrix as `unit` times `basis form basis'`, once its rows are divided and its columns multiplied by `scales`.
 pub(super) struct Schur<'a> {
     pub form: Term<'a>,
     pub basis: Term<'a>,
     pub unit: Term<'a>,
+    pub scales: Term<'a>,
     pub has_failed: Term<'a>,
 }
 
 /// Returns the form, the basis, the eigenvalues in one part or two, the count of those selected, and `info`.
 pub(super) fn schur(a: Term<'_>, has_vectors: bool) -> Vec<Term<'_>> {
-    let found = Schur::of(a, has_vectors);
+    let found = Schur::of(a, false, has_vectors);
     let matrices = [found.form.times(found.unit), found.basis].map(|x| x.only(!found.has_failed));
     let info = found.has_failed.converted(DType::I32);
     [&matrices[..], &found.eigenvalues(), &[info.constant(0.0), info]].concat()
 }
 
 impl<'a> Schur<'a> {
-    pub fn of(a: Term<'a>, has_vectors: bool) -> Self {
+    pub fn of(a: Term<'a>, is_balanced: bool, has_vectors: bool) -> Self {
         let (order, is_unbounded) = (a.extent(-1), a.is_unbounded());
-        let [a, unit] = a.only(!is_unbounded).normalized();
+        let [a, permutation, is_coupled] = isolate(a.only(!is_unbounded));
+        let unscaled = [a, a.filled(a.ty().dtype.real(), [order, 1], 1.0)];
+        let [a, scales] = if is_balanced { balance(a, is_coupled) } else { unscaled };
+        let [a, unit] = a.normalized();
         let [packed, taus] = hessenberg(a);
         // Each reflector's head is one row below the diagonal, so they are QR's for the matrix moved a column right.
         let basis = apply(packed.shifted(-1, 1), taus.padded(-1, 1, 0), false, a.identity(order, order));
@@ -43,7 +48,8 @@ impl<'a> Schur<'a> {
         // Rounding can leave a block of complex eigenvalues with real ones, which the second round then splits.
         let [form, basis] =
             repeated(if a.is_complex() { 0 } else { 2 }, [form, basis], |_, both| standardize(both));
-        Self { form, basis, unit, has_failed: is_unbounded | end.is(Gt, 0.0) }
+        let (basis, scales) = (permutation.matmul(basis), permutation.real().matmul(scales));
+        Self { form, basis, unit, scales, has_failed: is_unbounded | end.is(Gt, 0.0) }
     }
 
     /// The eigenvalues as a column, or for a real matrix as one for each part. They are NaN if it has failed.
@@ -153,12 +159,15 @@ fn standardize([form, basis]: [Term<'_>; 2]) -> [Term<'_>; 2] {
     let (a, b, c) = (form.band(0.0), form.band(-1.0), form.band(1.0).shifted(-2, -1));
     let unit = ((a - a.shifted(-2, -1)).size() + b.size() + c.size()).power_of_two();
     let (half_gap, b, c) = ((a - a.shifted(-2, -1)) * 0.5 / unit, b / unit, c / unit);
-    let discriminant = half_gap * half_gap + b * c;
-    let is_real =
-        discriminant.is(Ge, 0.0) & !(half_gap.equals(0.0) & (b.apply(UnaryOp::Sign) * c).is(Lt, 0.0));
+    // A consumer may compute a value anew for each reader, and fuse a product into a sum for only some. So the
+    // discriminant `half_gap² + b c` is never written, as its readers could disagree on its sign.
+    let (gap, coupling) = (half_gap.size(), (b * c).size().sqrt());
+    let signs_differ = (b * c).is(Lt, 0.0);
+    let is_real = !signs_differ | gap.is(Ge, coupling);
+    let root = gap.hypot(coupling).unless(signs_differ, (gap - coupling).sqrt() * (gap + coupling).sqrt());
     let mean = (b + c) * 0.5;
     let cosine = (mean + mean.hypot(half_gap).signed_like(mean)).or_one();
-    let cosine = cosine.unless(is_real, half_gap + discriminant.sqrt().signed_like(half_gap));
+    let cosine = cosine.unless(is_real, half_gap + root.signed_like(half_gap));
     let is_block = !c.equals(0.0);
     let [form, basis] = rotate_blocks([form, basis], is_block, cosine, (-half_gap).unless(is_real, c));
 
