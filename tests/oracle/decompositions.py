@@ -352,6 +352,21 @@ def check_sparse(dtype, n):
         assert_close(found, [dense @ x], "a sparse product")
 
 
+def check_single(dtype, n):
+    """A consumer compiles one matrix in other ways than a batch."""
+    a, square, values = normal(dtype, n, n), (dtype, n, n), (real(dtype), n)
+    hermitian = a + adjoint(a)
+    vectors, found, _ = run("syevd V L", [hermitian], square, values, ("i4",))
+    hold("`eigh`: residual", wide(hermitian) @ wide(vectors) - wide(vectors) * found, hermitian)
+    _, found, u, vh, _ = run("gesdd S", [a], square, values, square, square, ("i4",))
+    hold("SVD: residual", wide(u) * found @ wide(vh) - a, a)
+    parts, vectors = [(dtype, n)] * (1 + (a.dtype.kind == "f")), (np.result_type(dtype, "c8"), n, n)
+    *found, _, right, _ = run("geev N V", [a], *parts, vectors, vectors, ("i4",))
+    found = found[0] + 1j * sum(found[1:])
+    hold("`eig`: residual", (wide(a) @ wide(right) - wide(right) * found) / np.sqrt(n), a)
+    assert_close([np.linalg.norm(right, axis=0)], [np.ones(n, real(dtype))], "the vectors' lengths")
+
+
 def check_empty():
     a, c = np.empty((2, 3, 0), "f4"), normal("f4", 2, 3, 2)
     assert_close(run("ormqr L N", [a, a[:, 0], c], ("f4", 3, 2)), [c], "no reflectors")
@@ -381,6 +396,7 @@ if __name__ == "__main__":
     check_empty()
     check_defective()
     check_balancing()
+    check_single("f4", 6)
     # What rounding leaves of a large matrix of ones shrinks with each step, until its squares vanish.
     check_svd("f4", 128, 86, "N")
     check_sparse("i4", 5)

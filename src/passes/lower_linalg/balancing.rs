@@ -31,7 +31,7 @@ pub(super) fn isolate<'a>(a: Term<'a>) -> [Term<'a>; 3] {
         },
     );
     let permutation = sorting(keys, a);
-    let is_coupled = keys.equals(0.0).like(a.real()).matmul(permutation.real()).is(Gt, 0.0);
+    let is_coupled = (keys.equals(0.0).transposed() & !permutation.is_zero()).max_along(-2);
     [permutation.transposed().matmul(a).matmul(permutation), permutation, is_coupled]
 }
 

@@ -7,7 +7,9 @@ use crate::passes::term::Term;
 
 /// The matrix, of the dtype of `like`, that moves each column to its element of the row `places`.
 pub(super) fn moving<'a>(places: Term<'a>, like: Term<'a>) -> Term<'a> {
-    places.transposed().equals(places.columns()).converted(like.ty().dtype.real()).promoted(like)
+    // IREE would fuse a conversion of booleans into the product, and then fail to compile that.
+    let one = like.filled(like.ty().dtype.real(), [1, 1], 1.0);
+    one.only(places.transposed().equals(places.columns())).promoted(like)
 }
 
 /// The matrix that sorts columns stably by the row `keys`.
