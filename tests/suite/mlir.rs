@@ -165,3 +165,23 @@ fn a_broken_pass_is_an_error_that_says_why() {
     says(with(MlirPass::pipeline("cse")), &["wrapped with the anchor"]);
     says(with(MlirPass::pipeline("func.func(cse)")), &["can't run 'func.func' pass manager"]);
 }
+
+#[test]
+fn every_general_transformation_keeps_the_values() {
+    let double = jit(|x: Array| x * 2);
+    // One call is inside an op of one region, and the other has a result that nothing reads.
+    let both = jit(|x: Array| (x.sin(), x.cos()));
+    let function = |x: Array| {
+        let sums = fori_loop(0, 3, x, |_, x| both.apply(x).0).sort(0).sum(KeepDims(0));
+        switch(sums.get(0).astype(DType::I32), &[&|| double.apply(sums.clone())])
+    };
+    let x = Array::from([1f32, 2.0]);
+    let expected = 2.0 * [1f32, 2.0].map(|x| x.sin().sin().sin()).iter().sum::<f32>();
+    let names = "canonicalize control-flow-sink cse inline loop-invariant-code-motion mem2reg remove-dead-values sccp \
+                 sroa strip-debuginfo symbol-dce topological-sort";
+    for name in names.split(' ') {
+        let rewritten = jit(function).with_mlir_pass(MlirPass::pipeline(format!("builtin.module({name})")));
+        let found = rewritten.call(x.clone()).unwrap().to_vec::<f32>().unwrap();
+        assert!((found[0] - expected).abs() < 1e-6, "{name}: {found:?}");
+    }
+}

@@ -4,7 +4,7 @@ use melior::ir::operation::{OperationBuilder, OperationMutLike};
 use melior::ir::{self as mlir, Block, BlockLike, RegionLike, ValueLike};
 
 use super::interner::{Interner, NamedAttributes};
-use super::mlir_failure;
+use super::{Purpose, mlir_failure};
 use crate::common::*;
 use crate::ir::*;
 use crate::lower::attribute::Attr;
@@ -100,7 +100,10 @@ impl<'c, 'p> Lowering<'_, 'c, 'p, '_> {
         let regions = regions.iter().map(|region| {
             self.region(&region.body, &look_up(values, &region.captures), terminator, location)
         });
-        let regions = regions.collect::<Result<Vec<_>>>()?;
+        let mut regions = regions.collect::<Result<Vec<_>>>()?;
+        if regions.len() == 1 && self.interner.purpose == Purpose::Pipeline {
+            regions.push(mlir::Region::new());
+        }
         let types: SmallVec<[_; 2]> =
             inst.results.iter().map(|&result| self.interner.ty(body.ty(result))).collect();
         let key = (&inst.op, &inst.attributes, inst.shardings.as_deref(), self.symbols.callees(inst));

@@ -9,6 +9,7 @@ use melior::ir::{self as mlir, Attribute, AttributeLike, Identifier, TypeLike};
 use melior::{Context, StringRef};
 use mlir_sys as sys;
 
+use super::Purpose;
 use crate::common::*;
 use crate::ir::*;
 use crate::lower::attribute::{Attr, Named};
@@ -26,20 +27,9 @@ pub(in crate::lower) struct Meanings<'p> {
     pub locations: FxHashMap<usize, Location>,
 }
 
-/// How a module holds the constants that the IR holds as weights.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum LargeConstants {
-    /// As dense attributes, which every reader of text or bytecode takes.
-    Copied,
-    /// As resources that point at our memory.
-    Lent,
-    /// As resources without data.
-    Named,
-}
-
 pub(super) struct Interner<'c, 'p, 'w> {
     context: &'c Context,
-    constants: LargeConstants,
+    pub purpose: Purpose,
     /// The weights that resources point at. They must outlive the context.
     lent: &'w mut Vec<Tensor>,
     /// MLIR interns these too, but its look-ups cost more than making an op.
@@ -49,9 +39,9 @@ pub(super) struct Interner<'c, 'p, 'w> {
 }
 
 impl<'c, 'p, 'w> Interner<'c, 'p, 'w> {
-    pub fn new(context: &'c Context, constants: LargeConstants, lent: &'w mut Vec<Tensor>) -> Self {
+    pub fn new(context: &'c Context, purpose: Purpose, lent: &'w mut Vec<Tensor>) -> Self {
         let (types, locations, meanings) = Default::default();
-        Self { context, constants, lent, types, locations, meanings }
+        Self { context, purpose, lent, types, locations, meanings }
     }
 
     pub fn named(&mut self, entries: Named<'p>) -> Result<NamedAttributes<'c>> {
@@ -145,7 +135,7 @@ impl<'c, 'p, 'w> Interner<'c, 'p, 'w> {
 
     fn constant(&mut self, literal: &Literal) -> Result<Option<Attribute<'c>>> {
         let (dtype, ty) = (literal.ty().dtype, self.new_type(&literal.ty().clone().into()).to_raw());
-        if literal.weights().is_some() && self.constants != LargeConstants::Copied {
+        if literal.weights().is_some() && self.purpose != Purpose::Writing {
             return self.resource(literal, ty);
         }
         let stored = literal.stored()?;
@@ -167,7 +157,7 @@ impl<'c, 'p, 'w> Interner<'c, 'p, 'w> {
     }
 
     fn resource(&mut self, literal: &Literal, ty: sys::MlirType) -> Result<Option<Attribute<'c>>> {
-        let lent = (self.constants == LargeConstants::Lent).then(|| literal.stored()).transpose()?;
+        let lent = (self.purpose != Purpose::Reading).then(|| literal.stored()).transpose()?;
         let bytes = lent.as_ref().map_or(&[][..], Tensor::bytes);
         let name = format!("weights_{}", self.meanings.attributes.len());
         // SAFETY: the blob is marked as immutable, and `self.lent` keeps its memory for longer than the context lives.

@@ -14,8 +14,8 @@ use melior::ir::operation::{OperationLike, OperationPrintingFlags};
 use melior::ir::{self as mlir, BlockLike};
 use melior::pass::PassManager;
 
+use self::interner::Interner;
 pub(super) use self::interner::Meanings;
-use self::interner::{Interner, LargeConstants};
 use super::mlir_pass::{Action, MlirPass};
 use super::read::{Source, read_module};
 use super::spelling::Mlir;
@@ -28,22 +28,29 @@ use tracelo_runtime::error::{guarded, is_printable};
 /// Builds the program as an MLIR module, has MLIR verify it, runs the passes on it, and reads it back op by op. What MLIR
 /// cannot hold is kept beside it, except for the closures of `tracelo.*` ops.
 pub(crate) fn through_mlir(program: &Program, passes: &[MlirPass]) -> Result<Program> {
-    // Compiling may have freed a weight's original, and only a pass could need it restored.
-    let constants = if passes.is_empty() { LargeConstants::Named } else { LargeConstants::Lent };
-    let read = with_module(program, constants, |built| {
-        built.verify().map_err(|error| error.within("MLIR rejects the module"))?;
-        for pass in passes {
-            phase("mlir-passes", || built.run(pass))?;
-            built.verify().map_err(|error| error.within(&format!("the module is invalid after {pass}")))?;
-        }
-        let read = phase("read-mlir", || read_module(&built.module, &built.meanings, &built.symbols.meshes));
-        passes.last().map_or(read.clone(), |it| read.map_err(|error| error.within(&format!("after {it}"))))
+    if passes.is_empty() {
+        return round_trip(program, None);
+    }
+    // Each pass gets a module of its own, so none sees ops that break StableHLO's rules, which only our reader knows.
+    passes.iter().try_fold(program.clone(), |program, pass| round_trip(&program, Some(pass)))
+}
+
+fn round_trip(program: &Program, pass: Option<&MlirPass>) -> Result<Program> {
+    let purpose = match pass.map(|pass| &pass.0) {
+        None => Purpose::Reading,
+        Some(Action::Closure(_)) => Purpose::Closure,
+        Some(Action::Pipeline(_)) => Purpose::Pipeline,
+    };
+    let read = with_module(program, purpose, |built| {
+        let Some(pass) = pass else { return built.read() };
+        phase("mlir-passes", || built.run(pass))?;
+        built.read().map_err(|error| error.within(&format!("the module is invalid after {pass}")))
     })?;
     Ok(Program { bindings: program.bindings.clone(), interface: program.interface.clone(), ..read })
 }
 
 pub(crate) fn bytecode(program: &Program) -> Result<Vec<u8>> {
-    with_module(program, LargeConstants::Copied, |built| Ok(built.module.as_operation().write_bytecode()))
+    with_module(program, Purpose::Writing, |built| Ok(built.module.as_operation().write_bytecode()))
 }
 
 pub(crate) fn generic_text(program: &Program, locations: bool) -> Result<String> {
@@ -51,9 +58,23 @@ pub(crate) fn generic_text(program: &Program, locations: bool) -> Result<String>
         .print_generic_operation_form()
         .use_local_scope()
         .enable_debug_info(locations, false);
-    booleans_as_lists(&with_module(program, LargeConstants::Copied, |built| {
+    booleans_as_lists(&with_module(program, Purpose::Writing, |built| {
         built.module.as_operation().to_string_with_flags(flags).map_err(mlir_failure)
     })?)
+}
+
+/// What a module is built for, which decides the form of its weights and of its regions.
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    /// Weights are copied into dense attributes, which every reader of text or bytecode takes.
+    Writing,
+    /// Weights are resources without data, since compiling may have freed the originals.
+    Reading,
+    /// Weights are resources that point at our memory.
+    Closure,
+    /// So they are here, and an op with one region also gets a second, empty one. MLIR takes an unregistered op with exactly
+    /// one for a table of symbols, at which `symbol-dce` gives up and `inline` crashes.
+    Pipeline,
 }
 
 /// A module, with what it was made from.
@@ -69,7 +90,7 @@ struct Built<'c, 'p> {
 /// Builds the program in a context of its own, which frees all that MLIR has interned once `lend` returns.
 fn with_module<T>(
     program: &Program,
-    constants: LargeConstants,
+    purpose: Purpose,
     lend: impl FnOnce(&mut Built) -> Result<T>,
 ) -> Result<T> {
     // MLIR and our reader both recurse over regions.
@@ -89,7 +110,7 @@ fn with_module<T>(
                 is_error
             });
             let symbols = Symbols::of(program)?;
-            let mut interner = Interner::new(&context, constants, &mut lent_weights);
+            let mut interner = Interner::new(&context, purpose, &mut lent_weights);
             let module = build::module(&mut interner, program, &symbols)?;
             let meanings = interner.meanings;
             lend(&mut Built { context: &context, module, symbols: &symbols, meanings, reported: &reported })
@@ -98,16 +119,16 @@ fn with_module<T>(
 }
 
 impl Built<'_, '_> {
-    /// Verifies each function alone, and leaves it to the reader to match calls with their callees. MLIR takes an
-    /// unregistered op with one region for a symbol table, so it would reject every call inside a `case` or a `reduce`.
-    fn verify(&self) -> Result<()> {
+    /// MLIR verifies each function alone, and the reader matches calls with their callees. For the reason that
+    /// [`Purpose::Pipeline`] gives, MLIR would reject every call inside a `reduce`.
+    fn read(&self) -> Result<Program> {
+        self.reported.take();
         let mut all = std::iter::successors(self.module.body().first_operation(), |op| op.next_in_block());
-        let is_valid = phase("verify-mlir", || all.all(|op| op.verify()));
-        if is_valid { Ok(()) } else { Err(self.failure(ErrorKind::Type)) }
+        require!(phase("verify-mlir", || all.all(|op| op.verify())), self.failure(ErrorKind::Type));
+        phase("read-mlir", || read_module(&self.module, &self.meanings, &self.symbols.meshes))
     }
 
     fn run(&mut self, pass: &MlirPass) -> Result<()> {
-        self.reported.take();
         let text = match &pass.0 {
             Action::Pipeline(text) => text,
             Action::Closure(rewrite) => {
@@ -126,8 +147,6 @@ impl Built<'_, '_> {
             let melior::Error::ParsePassPipeline(why) = error else { return mlir_failure(error) };
             invalid!("cannot read {pass}: {}", printable(why.lines().next().unwrap_or_default()))
         })?;
-        // `verify` says why MLIR cannot do that for the whole module.
-        manager.enable_verifier(false);
         let outcome = manager.run(&mut self.module);
         outcome.map_err(|_| self.failure(ErrorKind::InvalidArgument).within(&format!("{pass} failed")))
     }

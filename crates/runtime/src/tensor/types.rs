@@ -8,11 +8,19 @@ use crate::common::*;
 /// A shape, or a list of axes.
 pub type Dims = SmallVec<[usize; 4]>;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, derive_more::Display, Serialize, Deserialize)]
+#[derive(Debug, PartialEq, Eq, Hash, derive_more::Display, Serialize, Deserialize)]
 #[display("{dtype}[{}]", shape.iter().format(","))]
 pub struct TensorType {
     pub dtype: DType,
     pub shape: Dims,
+}
+
+// Every op that is traced or rewritten clones a type, and `SmallVec` would clone the extents one by one.
+impl Clone for TensorType {
+    #[inline]
+    fn clone(&self) -> Self {
+        Self { dtype: self.dtype, shape: Dims::from_slice(&self.shape) }
+    }
 }
 
 impl TensorType {

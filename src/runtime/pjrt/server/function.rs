@@ -78,6 +78,8 @@ impl Function {
             start: Start { emulated_cycles: Some(EMULATED_CYCLES), saved: kernels.map(Arc::from) },
             // The search for NaNs would add a result that the caller does not expect.
             debug_nans: false,
+            // The caller's MLIR has just verified the module, which is most often one eager op.
+            builds_mlir: false,
             ..CompileOptions::default()
         };
         let program = Program { name: source.name.clone(), ..source.only(&main) };
