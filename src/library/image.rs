@@ -51,7 +51,11 @@ pub fn resize(x: &Array, shape: impl Shape, method: Method, antialias: bool) -> 
         let changed = (0..shape.len()).filter(|&axis| shape[axis] != old[axis]);
         let centres = |axis: usize| (lax::iota(shape[axis], 0, DType::F64) + 0.5) * old[axis] / shape[axis];
         if method == Method::Nearest {
-            return Ok(changed.fold(x.clone(), |x, axis| x.take(&centres(axis).astype(DType::I32), axis)));
+            // A centre may lie just between two samples, where a consumer that divides by a reciprocal would round down.
+            let nearest = |axis: usize| {
+                lax::div((2 * lax::iota(shape[axis], 0, DType::I64) + 1) * old[axis], 2 * shape[axis])
+            };
+            return Ok(changed.fold(x.clone(), |x, axis| x.take(&nearest(axis).astype(DType::I32), axis)));
         }
         let resample = |x: Array, axis: usize| {
             let (len, centres) = (old[axis], centres(axis).expand_dims(1) - 0.5);

@@ -147,11 +147,12 @@ pub fn randint_between(key: &Array, shape: impl Shape, low: impl Operand, high: 
         let limited =
             |bound: Array, most: i64| bound.astype(DType::F64).clip(i32::MIN, most).astype(DType::I64);
         let (low, high) = (limited(low.into_array(), i32::MAX.into()), limited(high.into_array(), 1 << 31));
-        // The span of the whole range wraps to 0, and a remainder by 0 is its dividend, as it should be here.
         let (shape, span) = (extend::extents(&shape)?, (high - &low).maximum(1).astype(DType::U32));
-        let [first, second] = split(key).map(|key| bits(&key, &shape[..], DType::U32) % &span);
-        let multiplier = (full((), 1 << 16, DType::U32) % &span).square() % &span;
-        Ok((((first * multiplier + second) % span).astype(DType::I32) + low.astype(DType::I32))
+        // The span of the whole range wraps to 0, which XLA's compiler crashes on as a divisor.
+        let within = |x: Array| where_(span.equal(0), &x, &x % span.maximum(1));
+        let [first, second] = split(key).map(|key| within(bits(&key, &shape[..], DType::U32)));
+        let multiplier = within(within(full((), 1 << 16, DType::U32)).square());
+        Ok((within(first * multiplier + second).astype(DType::I32) + low.astype(DType::I32))
             .broadcast_to(shape))
     })
 }
