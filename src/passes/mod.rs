@@ -18,6 +18,7 @@ mod factors;
 mod fold_scales;
 mod generalize;
 mod keep_precision;
+mod legalize_for_iree;
 mod lower_callbacks;
 mod lower_linalg;
 mod pack_weights;
@@ -119,6 +120,7 @@ passes! {
     KeepPrecision => Rewrite(keep_precision::run), "Forbids an accelerator to round the operands of f32 products",
     ExpandRecentOps => Rewrite(expand_recent_ops::run), "Expands fma, exp2 and log2 into older ops",
     ExpandChlo => Rewrite(expand_chlo::run), "Makes the ops of chlo composites of plain StableHLO",
+    LegalizeForIree => Rewrite(legalize_for_iree::run), "Rewrites what IREE refuses or miscomputes",
     SymbolDce => Rewrite(symbol_dce::run), "Removes the private functions that nothing refers to",
     Simplify => Rules(simplify::ALL_RULES), "Applies the ten rules below together",
     Inline => Rules(&[Rule::Inline]), "Replaces calls and composites by their bodies",

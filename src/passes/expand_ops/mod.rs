@@ -66,27 +66,18 @@ fn expand(
     types: &[TensorType],
     machine: &MachineModel,
 ) -> Option<Values> {
-    let is_empty = |value: Value| b.tensor(value).len() == 0;
+    if let Some(results) = of_no_elements(b, op, x, types) {
+        return Some(results);
+    }
     let single = match op {
         Op::GetDimensionSize { dimension } => b.scalar(DType::I32, b.shape(x[0])[*dimension] as f64),
         Op::Map { .. } => return elementwise(b, &regions[0], x, &types[0].shape),
-        Op::DotGeneral(_) | Op::Convolution(_) if is_empty(x[1]) || types[0].len() == 0 => {
-            b.full(&types[0], 0.0)
-        }
-        Op::Fft { .. } if is_empty(x[0]) => b.full(&types[0], 0.0),
         Op::Iota { ty, dimension } if !is_native(ty.dtype) => {
             let wide = b.iota(ty.with_dtype(DType::I64), *dimension);
             b.convert(wide, ty.dtype)
         }
         Op::DotGeneral(dot) => contractions::dot(b, dot, x[0], x[1], machine),
         Op::Convolution(conv) => contractions::convolution(b, conv, x[0], x[1], machine)?,
-        Op::Reduce { .. } if is_empty(x[0]) => {
-            let fill = |(ty, &init): (&TensorType, &Value)| {
-                let init = b.convert(init, ty.dtype);
-                b.broadcast(init, &ty.shape, &[])
-            };
-            return Some(types.iter().zip(&x[types.len()..]).map(fill).collect());
-        }
         Op::Reduce { dimensions } => narrow_reduction(b, dimensions, x, &regions[0], &types[0])?,
         Op::ReduceWindow(window) => running_totals::running_total(b, window, x, &regions[0])?,
         Op::Slice { .. } | Op::Pad(_) => running_totals::cropped(b, op, x[0])?,
@@ -112,6 +103,28 @@ fn expand(
         _ => return None,
     };
     Some(single.into())
+}
+
+/// Returns the results of an op that has no elements to combine.
+pub(super) fn of_no_elements(b: &mut Builder, op: &Op, x: &[Value], types: &[TensorType]) -> Option<Values> {
+    let is_empty = |value: Value| b.tensor(value).len() == 0;
+    match op {
+        Op::DotGeneral(_) | Op::Convolution(_) if is_empty(x[1]) || types[0].len() == 0 => {
+            Some(b.full(&types[0], 0.0).into())
+        }
+        Op::Fft { .. } if is_empty(x[0]) => Some(b.full(&types[0], 0.0).into()),
+        Op::Reduce { .. } if is_empty(x[0]) => {
+            let fill = |(ty, &init): (&TensorType, &Value)| {
+                let init = b.convert(init, ty.dtype);
+                b.broadcast(init, &ty.shape, &[])
+            };
+            Some(types.iter().zip(&x[types.len()..]).map(fill).collect())
+        }
+        Op::Scatter { .. } if is_empty(x[0]) || is_empty(x[types.len() + 1]) => {
+            Some(types.iter().zip(x).map(|(ty, &input)| b.convert(input, ty.dtype)).collect())
+        }
+        _ => None,
+    }
 }
 
 /// Reduces in a wider type the elements that generated code can only move, if that gives the same result.
@@ -151,7 +164,7 @@ fn elementwise(b: &mut Builder, region: &Region, arguments: &[Value], shape: &[u
     Some(rewriter.results())
 }
 
-/// A scatter that writes nothing, or one block at a known place, needs no indices.
+/// A scatter that writes one block at a known place needs no indices.
 fn scatter(
     b: &mut Builder,
     dims: &IndexingDims,
@@ -162,9 +175,6 @@ fn scatter(
     let (inputs, indices, update) = (&x[..types.len()], x[types.len()], x[types.len() + 1]);
     if inputs.iter().zip(types).any(|(&input, ty)| b.tensor(input) != ty) {
         return None;
-    }
-    if b.tensor(update).len() == 0 {
-        return Some(inputs.into());
     }
     let (&[input], [ty]) = (inputs, types) else { return None };
     let is_one_index = |known: &&Literal| known.ty().len() == dims.index_map.len() && known.ty().len() > 0;
@@ -186,7 +196,7 @@ fn scatter(
 }
 
 /// Finds the position that each window selects, then scatters to those positions.
-fn select_and_scatter(
+pub(super) fn select_and_scatter(
     b: &mut Builder,
     window: &[WindowAxis],
     x: &[Value],

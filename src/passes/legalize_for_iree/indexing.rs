@@ -1,0 +1,165 @@
+//! Gathers and scatters whose indices are in bounds, since IREE does not check them, and scatters of the one form that it
+//! takes: of whole rows of a matrix.
+
+use crate::common::*;
+use crate::ir::*;
+use crate::passes::term::formula;
+
+pub(super) fn within_bounds(
+    b: &mut Builder,
+    op: &Op,
+    x: &[Value],
+    regions: &[Region],
+    types: &[TensorType],
+) -> Result<Option<Values>> {
+    match op {
+        Op::Gather { dims, slice_sizes, .. } if !dims.index_map.is_empty() && types[0].len() > 0 => {
+            let indices = with_vector_axis(b, x[1], dims);
+            let clamped = |(component, &axis): (usize, &usize)| {
+                let start = b.slice_axis(indices, dims.index_vector_dim, component..component + 1);
+                clamp(b, start, b.shape(x[0])[axis] - slice_sizes[axis])
+            };
+            let starts: Values = dims.index_map.iter().enumerate().map(clamped).collect();
+            let starts = b.concatenate(&starts, dims.index_vector_dim);
+            Ok(Some(b.emit(op.clone(), &[x[0], starts]).into()))
+        }
+        Op::Scatter { dims, .. } => scatter_rows(b, dims, x, &regions[0], types).map(Some),
+        _ => Ok(None),
+    }
+}
+
+/// Returns the indices as `i64`, with an axis for the components of each even if there is only one.
+fn with_vector_axis(b: &mut Builder, mut indices: Value, dims: &IndexingDims) -> Value {
+    let TensorType { dtype, mut shape } = b.tensor(indices).clone();
+    if dtype == DType::U64 {
+        let beyond_any_array = b.full_like(indices, 2f64.powi(62));
+        indices = b.binary(BinaryOp::Min, indices, beyond_any_array);
+    }
+    shape.extend((dims.index_vector_dim == shape.len()).then_some(1));
+    let wide = b.convert(indices, DType::I64);
+    b.reshape(wide, &shape)
+}
+
+fn clamp(b: &mut Builder, start: Value, last: usize) -> Value {
+    let [first, last] = [0, last].map(|bound| b.full_like(start, bound as f64));
+    b.emit(Op::Clamp, &[first, start, last])
+}
+
+/// Views each input as a matrix, whose rows are the last axes that every window covers whole. The matrix gets a spare
+/// row, to which the windows that do not fit are sent.
+fn scatter_rows(
+    b: &mut Builder,
+    dims: &IndexingDims,
+    x: &[Value],
+    combiner: &Region,
+    types: &[TensorType],
+) -> Result<Values> {
+    let (inputs, indices, updates) = (&x[..types.len()], x[types.len()], &x[types.len() + 1..]);
+    let (shape, update_shape) = (&types[0].shape, Dims::from(b.shape(updates[0])));
+    let sizes = dims.window_sizes(shape.len(), &update_shape);
+    let is_cut = |axis: &usize| sizes[*axis] != shape[*axis] || dims.operand_batching_dims.contains(axis);
+    let leading = (0..shape.len()).rfind(is_cut).map_or(0, |axis| axis + 1);
+    let [height, width] = [&shape[..leading], &shape[leading..]].map(|it| it.iter().product::<usize>());
+
+    let rows = target_rows(b, dims, indices, shape, &sizes, leading);
+    let (count, mut matrices, mut lines) = (b.shape(rows)[0], Values::new(), Values::new());
+    let windows_last = (0..update_shape.len()).filter(|axis| !dims.window_dims.contains(axis));
+    let windows_last: Dims = windows_last.chain(dims.window_dims.iter().copied()).collect();
+    for ((&input, &update), ty) in inputs.iter().zip(updates).zip(types) {
+        let [input, update] = [input, update].map(|it| b.convert(it, ty.dtype));
+        let (matrix, update) = (b.reshape(input, &[height, width]), b.transpose(update, &windows_last));
+        matrices.push(
+            b.pad_with_zeros(matrix, vec![Padding { high: 1, ..Padding::default() }, Padding::default()]),
+        );
+        lines.push(b.reshape(update, &[count, width]));
+    }
+    let scattered = if let (&[matrix], &[lines], []) = (&matrices[..], &lines[..], &combiner.captures[..]) {
+        let op = Op::Scatter {
+            dims: IndexingDims::rows(2).into(),
+            indices_are_sorted: false,
+            unique_indices: false,
+        };
+        // IREE fails to narrow a single index by itself.
+        let rows = b.convert(rows, if i32::try_from(height).is_ok() { DType::I32 } else { DType::I64 });
+        let rows = b.reshape(rows, &[count, 1]);
+        b.emit_with(op, &[matrix, rows, lines], vec![combiner.clone()])
+    } else {
+        element_by_element(b, &matrices, rows, &lines, combiner)?
+    };
+    let restored = |matrix| {
+        let matrix = b.slice_axis(matrix, 0, 0..height);
+        b.reshape(matrix, shape)
+    };
+    Ok(scattered.into_iter().map(restored).collect())
+}
+
+/// Returns the row that each row of each window goes to, in the order of the windows. A row is an element of the
+/// `leading` axes of `shape`.
+fn target_rows(
+    b: &mut Builder,
+    dims: &IndexingDims,
+    indices: Value,
+    shape: &[usize],
+    sizes: &[usize],
+    leading: usize,
+) -> Value {
+    let (indices, vector_axis) = (with_vector_axis(b, indices, dims), dims.index_vector_dim);
+    let mut batch = Dims::from(b.shape(indices));
+    batch.remove(vector_axis);
+    let (batch_axes, ty) =
+        ((0..batch.len()).collect_vec(), TensorType::new(DType::I64, &[&batch, &sizes[..leading]].concat()));
+    let (mut rows, mut fits) = (b.full(&ty, 0.0), b.full(&ty.with_dtype(DType::Bool), 1.0));
+    for axis in 0..shape.len() {
+        let mut start = b.full(&ty, 0.0);
+        if let Some(component) = dims.index_map.iter().position(|&it| it == axis) {
+            let given = b.slice_axis(indices, vector_axis, component..component + 1);
+            let given = b.reshape(given, &batch);
+            let given = b.broadcast(given, &ty.shape, &batch_axes);
+            start = clamp(b, given, shape[axis] - sizes[axis]);
+            let is_inside = b.compare(Direction::Eq, start, given);
+            fits = b.binary(BinaryOp::And, fits, is_inside);
+        } else if let Some(pair) = dims.operand_batching_dims.iter().position(|&it| it == axis) {
+            let along = dims.indices_batching_dims[pair];
+            start = b.iota(ty.clone(), along - usize::from(along > vector_axis));
+        }
+        if axis < leading {
+            let (extent, offset) = (b.full(&ty, shape[axis] as f64), b.iota(ty.clone(), batch.len() + axis));
+            rows = formula(b, [rows, extent, start, offset], |[rows, extent, start, offset]| {
+                rows * extent + start + offset
+            });
+        }
+    }
+    let spare = b.full(&ty, shape[..leading].iter().product::<usize>() as f64);
+    let rows = b.select(fits, rows, spare);
+    b.reshape(rows, &[ty.len()])
+}
+
+/// IREE's scatter has one input, and a region that captures nothing. Any other becomes a loop.
+fn element_by_element(
+    b: &mut Builder,
+    matrices: &[Value],
+    rows: Value,
+    lines: &[Value],
+    combiner: &Region,
+) -> Result<Values> {
+    let (count, width) = (b.tensor(lines[0]).len(), b.shape(lines[0])[1]);
+    let ty = b.tensor(lines[0]).with_dtype(DType::I64);
+    let (rows, columns) = (b.broadcast(rows, &ty.shape, &[0]), b.iota(ty, 1));
+    let places = formula(b, [rows, columns], |[rows, columns]| rows * width as f64 + columns);
+    let mut flat = |all: &[Value]| all.iter().map(|&it| b.reshape(it, &[b.tensor(it).len()])).collect_vec();
+    let (carry, captures) =
+        (flat(matrices), [flat(&[places]), flat(lines), combiner.captures.clone()].concat());
+    let updated = repeat(b, count, &carry, &captures, |b, index, carry, captures| {
+        let (place, (lines, captures)) =
+            (read_row(b, captures[0], index), captures[1..].split_at(carry.len()));
+        let old = carry.iter().map(|&all| read_row(b, all, place)).collect_vec();
+        let new = lines.iter().map(|&all| read_row(b, all, index)).collect_vec();
+        let combined = b.inline(&combiner.body, &[&old, &new, captures].concat());
+        Ok(carry.iter().zip(combined).map(|(&all, element)| write_row(b, all, place, element)).collect())
+    })?;
+    Ok(updated
+        .into_iter()
+        .zip(matrices)
+        .map(|(flat, &like)| b.reshape(flat, &Dims::from(b.shape(like))))
+        .collect())
+}
