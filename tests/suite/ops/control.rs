@@ -52,4 +52,5 @@ cases! {
     second_derivatives(x: Real [3]) => hessian(|x: &Array| x.sum(..).sin() + x.powi(3).sum(..))(x), "np.diag(6 * x) - np.sin(x.sum())";
     perturbations_stay_apart(x: Real []) => grad(|x: &Array| x * grad(|y: &Array| x * y * y)(x))(x), "6 * x * x";
     auxiliary_outputs(x: Real [3]) => { let ((value, aux), g) = value_and_grad_aux(|x: &Array| (x.square().sum(..), x.cos()))(x); value + aux + g }, "x @ x + np.cos(x) + 2 * x";
+    values_with_derivatives(x: Real [3], t: Real [3]) => (value_and_grad(|x: &Array| x.sin().sum(..))(x), vjp(Array::exp, x).1(t)), "(np.sin(x).sum(), np.cos(x), np.exp(x) * t)";
 }

@@ -1,11 +1,11 @@
 //! Writes the table for other consumers of StableHLO. Each row becomes the folder `$CASES/NAME`, and its gradient the
 //! folder `$CASES/NAME-grad`. A folder holds the dumped `module.mlir`, its `inputs.npz`, and our `results.npz`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
-use tracelo::Engine;
 use tracelo::prelude::*;
+use tracelo::{Engine, eval_shape};
 
 use super::{Case, Function, Rng, gradient, is_differentiable, on};
 
@@ -44,17 +44,40 @@ fn dump(folder: &Path, function: Function, inputs: &[Array]) -> Vec<Array> {
     results
 }
 
+fn root() -> PathBuf {
+    let root = PathBuf::from(std::env::var_os("CASES").expect("CASES names the folder to write"));
+    std::fs::create_dir_all(&root).unwrap();
+    root
+}
+
 #[test]
-#[ignore = "it only writes files, for `make portable-check`"]
+#[ignore = "it only writes files, for `make portable-check` and `make test-consumers`"]
 fn every_row() {
-    let root = std::env::var_os("CASES").expect("CASES names the folder to write");
-    let root = Path::new(&root);
-    std::fs::create_dir_all(root).unwrap();
+    let root = root();
     rows().par_iter().for_each(|(name, case)| {
         let (inputs, function) = (Rng::for_case(case).inputs(case), case.function);
         let results = dump(&root.join(name), &function, &inputs);
         if is_differentiable(case, &inputs, &results) {
             dump(&root.join(format!("{name}-grad")), &|x| gradient(&function, x), &inputs);
+        }
+    });
+}
+
+/// Traces the rows for inputs of `f32`. A row that names `f64` itself, and so refuses those or gives that, is left out.
+#[test]
+#[ignore = "it only writes files, for `make test-consumers`"]
+fn rows_in_f32() {
+    let (root, is_wide) = (root(), |x: &Array| matches!(x.dtype(), DType::F64 | DType::C128));
+    let narrowed = |x: &Array| match x.dtype() {
+        DType::F64 => x.astype(DType::F32),
+        DType::C128 => x.astype(DType::C64),
+        _ => x.clone(),
+    };
+    rows().par_iter().for_each(|(name, case)| {
+        let (inputs, function) = (Rng::for_case(case).inputs(case).map_leaves(narrowed), case.function);
+        if eval_shape(|x: &Vec<Array>| function(x), &inputs).is_ok_and(|results| !results.iter().any(is_wide))
+        {
+            dump(&root.join(name), &function, &inputs);
         }
     });
 }

@@ -37,6 +37,8 @@ cases! {
 
     arithmetic(x: Real [2, 3], y: Unit [3]) => (x + y) * (x - y) / y, "(x + y) * (x - y) / y";
     scalars_on_either_side(x: Unit [3]) => (2.0 - x) / 3 + 1 / x * 0.5f32, "(2 - x) / 3 + 1 / x * 0.5";
+    fma(x: Real [5], y: Real [5], z: Real []) => lax::fma(x, y, z), "x * y + z";
+    #[no_grad] near_zero(x: Real [5]) => [1e-20, 1e-9].map(|scale| [(x * scale).log1p() / scale, (x * scale).expm1() / scale]), "[f(x * s) / s for s in (1e-20, 1e-9) for f in (np.log1p, np.expm1)]";
     remainder(x: Real [7], y: Real [7]) => x % y + lax::rem(x, y), "x % y + np.fmod(x, y)";
     floor_div(x: Real [7], y: Unit [7]) => x.floor_div(y), "x // y";
     pow(x: Unit [2, 1], y: Real [3]) => x.pow(y), "x ** y";

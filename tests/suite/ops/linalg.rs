@@ -4,11 +4,11 @@ use tracelo::prelude::*;
 use super::raw;
 
 fn positive_definite(x: &Array) -> Array {
-    x.matmul(&x.swapaxes(-1, -2).conj()) + eye(x.shape()[x.ndim() - 1], DType::F64)
+    x.matmul(&x.swapaxes(-1, -2).conj()) + eye(x.shape()[x.ndim() - 1], x.real().dtype())
 }
 
 fn well_conditioned(x: &Array) -> Array {
-    x + 5 * eye(x.shape()[x.ndim() - 1], DType::F64)
+    x + 5 * eye(x.shape()[x.ndim() - 1], x.real().dtype())
 }
 
 fn irregular() -> Pool {
@@ -50,6 +50,7 @@ cases! {
 
     fft(z: Complex [3, 2, 4]) => fft::fft(z, [0, 2]) / 9 + fft::ifft(z, 1), "np.fft.fftn(z, axes=(0, 2)) / 9 + np.fft.ifft(z, axis=1)";
     rfft(x: Real [3, 6]) => fft::rfft(x, ..) / 9, "np.fft.rfftn(x) / 9";
+    long_fft(z: Complex [2, 74], x: Real [60]) => (fft::fft(z, -1) / 74, fft::rfft(x, 0) / 60), "(np.fft.fft(z) / 74, np.fft.rfft(x) / 60)";
     even_irfft(z: Complex [3, 3]) => fft::irfft(z, 4, ..), "np.fft.irfftn(z, (3, 4), (0, 1))";
     odd_irfft(z: Complex [2, 2]) => fft::irfft(z, 5, -1), "np.fft.irfft(z, 5)";
 
@@ -60,6 +61,7 @@ cases! {
     right_adjoint_solve(a: Complex [3, 3], b: Complex [2, 3]) =>
         lax::triangular_solve(&(a / 3), &(b / 3), TriangularSolve::lower().right_side().unit_diagonal().adjoint()),
         "b / 3 @ np.linalg.inv(np.tril(a / 3, -1) + np.eye(3)).T.conj()";
+    upper_solve(a: Real [3, 3], b: Real [3, 2]) => lax::triangular_solve(&well_conditioned(a), b, TriangularSolve::upper()), "np.linalg.solve(np.triu(a + 5 * np.eye(3)), b)";
     cho_solve(x: Real [3, 3], b: Real [3, 2]) => linalg::cho_solve(&linalg::cholesky(&positive_definite(x)), b), "np.linalg.solve(x @ x.T + np.eye(3), b)";
     solve(a: Real [2, 4, 4], b: Real [4, 2]) => linalg::solve(&well_conditioned(a).roll(1, 1), b), "np.linalg.solve(np.roll(a + 5 * np.eye(4), 1, 1), b)";
     inv(a: Real [3, 3]) => linalg::inv(&well_conditioned(a).flip(0)), "np.linalg.inv((a + 5 * np.eye(3))[::-1])";

@@ -28,6 +28,7 @@ macro_rules! cases {
 }
 
 mod control;
+mod coverage;
 mod dumps;
 mod elementwise;
 mod linalg;

@@ -11,13 +11,13 @@ fn adjoint(a: &Array) -> Array {
 }
 
 fn shifted(a: &Array, by: f64) -> Array {
-    a + by * eye(a.shape()[a.ndim() - 1], DType::F64)
+    a + by * eye(a.shape()[a.ndim() - 1], a.real().dtype())
 }
 
 /// Returns a matrix whose singular values are well apart from one another and from zero, so that finite differences of
 /// the second order hold.
 fn spread(a: &Array) -> Array {
-    let [rows, columns] = [2, 1].map(|back| lax::iota(a.shape(), a.ndim() - back, DType::F64));
+    let [rows, columns] = [2, 1].map(|back| lax::iota(a.shape(), a.ndim() - back, a.real().dtype()));
     a / 4 + where_(rows.equal(columns), 2 + 2 * &rows, 0)
 }
 

@@ -15,6 +15,7 @@ fn blocks() -> DimensionNumbers {
 cases! {
     creation(x: Real [3]) => flat([eye(3, DType::F64) * x, linspace(-1.0, 2.0, 4, DType::F64), arange(2..5) + x.ones_like(), full([2, 3], x, DType::F64)]),
         "flat(np.eye(3) * x, np.linspace(-1, 2, 4), np.arange(2, 5) + 1, np.full((2, 3), x))";
+    constants(x: Real [3]) => [zeros([2, 3], x.dtype()) - x, ones([2, 3], x.dtype()) / x], "[np.zeros((2, 3)) - x, np.ones((2, 3)) / x]";
     reshape(x: Real [2, 3, 4]) => x.reshape([4, -1]).expand_dims([0, -1]).squeeze(0), "x.reshape(4, 6, 1)";
     transposes(x: Real [2, 3, 4]) => x.transpose([1, -1, 0]).swapaxes(0, 1).moveaxis(0, -1).t(), "np.moveaxis(x.transpose(1, 2, 0).swapaxes(0, 1), 0, -1).T";
     broadcast(x: Real [3, 1]) => x.broadcast_to([2, 3, 4]), "np.broadcast_to(x, (2, 3, 4))";
@@ -44,6 +45,8 @@ cases! {
         "lax.gather(x, i + 2, lax.GatherDimensionNumbers((0, 2), (), (1, 0)), (2, 3), mode='clip')";
     scatter(x: Real [4, 5], i: Int [3, 2], u: Real [2, 3, 3]) => lax::scatter(x, &(i % 3), u, &blocks(), |a, b| a + b),
         "lax.scatter_add(x, i % 3, u, lax.ScatterDimensionNumbers((0, 2), (), (1, 0)))";
+    batched_indexing(x: Real [2, 4], i: Int [3, 2, 1], u: Real [3, 2]) => { let dims = DimensionNumbers::new(&[], &[1], &[1]).batching(0, 1); [lax::gather(x, &(i + 2), &dims, [1, 1]), lax::scatter(x, &(i + 2), u, &dims, |a, b| a + b)] },
+        "[x[[0, 1], (i[..., 0] + 2).clip(0, 3)], x + ((i + 2 == np.arange(4)) * u[..., None]).sum(0)]";
 
     set_block(x: Real [4, 5], v: Real [3]) => x.at((1..3, 2..)).set(v).at((0, 0)).set(7), "J(x).at[1:3, 2:].set(v).at[0, 0].set(7)";
     update_strided(x: Real [4, 5], v: Real [2]) => x.at((Slice::from(..).step(-2), 1)).mul(v), "J(x).at[::-2, 1].multiply(v)";
@@ -68,6 +71,7 @@ cases! {
     sort(x: Real [5, 3]) => x.sort(0), "np.sort(x, 0)";
     argsort(x: Int [2, 9]) => (x / x.abs()).argsort(-1), "np.int32(np.argsort(x / abs(x), -1, stable=True))";
     sort_by_key(k: Real [6], v: Real [6]) => lax::sort(&[k.clone(), v.clone()], 0, |a, b| a[0].gt(&b[0]))[1].clone(), "v[np.argsort(-k)]";
+    #[no_grad] sort_order(x: Holes [12]) => lax::sort(&[x.clone(), arange(0..12)], 0, |a, b| tracelo::extend::precedes(&a[0], &b[0]))[1].clone(), "np.int32(np.argsort(x, kind='stable'))";
     top_k(x: Real [2, 6]) => { let (values, indices) = x.top_k(3); values + indices }, "-np.sort(-x)[:, :3] + np.argsort(-x)[:, :3]";
 
     dynamic_pad(x: Real [2], v: Real []) => raw("%a = stablehlo.constant dense<1> : tensor<1xi32>

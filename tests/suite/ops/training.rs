@@ -1,5 +1,7 @@
 use std::collections::BTreeMap;
 
+use tracelo::fuser::fuse;
+use tracelo::kernels::{self, Tiling};
 use tracelo::nn::{Attention, loss};
 use tracelo::optim::{Optimizer, schedule};
 use tracelo::prelude::*;
@@ -50,6 +52,21 @@ fn named(x: &Array) -> [Array; 8] {
     Vmap::new().axis_name("i").of(collect)(x)
 }
 
+/// One step of `optimizer` on the gradient `g`, by hand.
+fn updated(optimizer: Optimizer, w: &Array, g: &Array) -> Array {
+    optim::apply_updates(w, &optimizer.update(g, optimizer.init(w), w).0)
+}
+
+/// The least point of a strictly convex function, as far as `optimizer` finds it.
+fn descended(optimizer: Optimizer, steps: usize, w: &Array) -> Array {
+    let (loss, start) = (|p: &Array| (p - w).square().sum(..), w.zeros_like());
+    fori_loop(0, steps, (start.clone(), optimizer.init(&start)), |_, (at, state)| {
+        let (_, at, state) = optimizer.descend(loss, &at, state);
+        (at, state)
+    })
+    .0
+}
+
 type Pair = (Array, Array);
 
 fn mixed((x, y): &Pair) -> Pair {
@@ -91,4 +108,18 @@ cases! {
     named_vmap(x: Real [2, 2, 3]) => named(x), "jax.vmap(lambda x: [lax.psum(x, 'i'), lax.pmean(x, 'i'), lax.pmax(x, 'i'), lax.all_gather(x, 'i', axis=1, tiled=True), lax.psum_scatter(x, 'i', tiled=True), lax.all_to_all(x, 'i', 0, 1, tiled=True), lax.ppermute(x, 'i', [(0, 1), (1, 0)]), x * lax.axis_index('i')], axis_name='i')(x)";
     nested_named_vmaps(x: Real [2, 3]) => Vmap::new().axis_name("i").out_axes((1, None)).of(|row: &Array| (Vmap::new().axis_name("j").of(grad(|x: &Array| (sharding::all_gather(&x.reshape(1), "i", 0).sin().sum(0) * sharding::psum(x, "j")).sin()))(row), sharding::psum(&(row * sharding::psum(&Array::from(1), "i")), "i")))(x), "jax.vmap(lambda r: (jax.vmap(jax.grad(lambda x: jnp.sin(jnp.sin(lax.all_gather(x, 'i')).sum() * lax.psum(x, 'j'))), axis_name='j')(r), lax.psum(r * lax.psum(1, 'i'), 'i')), axis_name='i', out_axes=(1, None))(x)";
     tree_functions(x: Real [2, 2], y: Real [2], i: Int [2]) => { let at = (x.clone(), y.clone(), i.clone()); let (flat, unravel) = tree::ravel(&at); (unravel(&(&flat * 2)), flat, tree::map([&at, &at, &at], |[a, b, c]| a * b + c), tree::reduce(&at, Array::from(0.0), |sum, leaf| sum + leaf.sum(..)), tree::norm(&(x.clone(), y.clone()))) }, "(flatten_util.ravel_pytree((x, y, i))[1](flat(x, y, i) * 2), flatten_util.ravel_pytree((x, y, i))[0], jax.tree.map(lambda a, b, c: a * b + c, *[(x, y, i)] * 3), jax.tree.reduce(lambda s, v: s + v.sum(), (x, y, i), 0.0), optax.tree.norm((x, y)))";
+    tree_algebra(x: Real [2, 2], y: Real [2]) => { let (a, b) = ((x.clone(), y.clone()), (x.sin(), y.cos())); (tree::dot(&a, &b), tree::stack(&[a, b])) }, "((x * np.sin(x)).sum() + y @ np.cos(y), np.stack([x, np.sin(x)]), np.stack([y, np.cos(y)]))";
+    named_minimum(x: Real [2, 3]) => Vmap::new().in_axes(1).axis_name("i").of(|x: &Array| sharding::pvary(&sharding::pmin(x, "i"), "i") * x)(x), "x.min(1) * x.T";
+
+    #[no_grad] scalings(w: Real [2, 3], b: Real [2]) => [optim::scale_by_adam(0.8, 0.9, 1e-3), optim::scale_by_nadam(0.8, 0.9, 1e-3), optim::scale_by_rms(0.8, 1e-3)].map(|it| trained(optim::chain([it, optim::scale_by_learning_rate(0.1)]), 3, w, b)), "[trained(optax.chain(o, optax.scale(-0.1)), 3, w, b) for o in (optax.scale_by_adam(0.8, 0.9, 1e-3), optax.scale_by_adam(0.8, 0.9, 1e-3, nesterov=True), optax.scale_by_rms(0.8, 1e-3))]";
+    #[no_grad] partitioned(w: Real [2, 3], b: Real [2]) => trained(optim::partition([optim::scale_by_muon(0.95, 5), optim::set_to_zero()], |_, p| (p.ndim() != 2).into()), 2, w, b), "dict(b=b, w=trained(optax.partition(dict(on=optax.chain(optax.contrib.scale_by_muon(weight_dimension_numbers=dict(w=optax.contrib.MuonDimensionNumbers(0, 1), b=optax.MaskedNode())), optax.scale(1.5**0.5)), off=optax.set_to_zero()), dict(w='on', b='off')), 2, w, b)['w'])";
+    own_update(w: Real [3], g: Real [3]) => updated(Optimizer::stateless(|g, w| g.zip_map(w, |g, w| g * w.sin())), w, g), "w + g * np.sin(w)";
+    #[no_grad] line_searches(w: Real [3]) => [descended(optim::lbfgs(3), 4, w), descended(optim::chain([optim::scale(-1.0), optim::scale_by_line_search()]), 4, w)], "[w, w]";
+    #[no_grad] loss_scale(w: Real [3]) => { let (value, gradient, next) = optim::LossScale::default().value_and_grad(|w: &Array| w.sin().sum(..), w); (value, gradient, next.factor, next.calm_steps) }, "(np.sin(w).sum(), np.cos(w), np.float32(65536), np.int32(1))";
+    joined_schedules(i: Int [12]) => schedule::linear(0.0, 1.0, 4).then(4, schedule::linear(1.0, 0.5, 8)).at(i * 2 + 6), "np.interp(i * 2 + 6, [0, 4, 12], [0, 1, 0.5])";
+    later_queries(q: Real [2, 1, 2], k: Real [4, 1, 2], x: Real [2, 1, 4], i: Int [2]) => [Attention::new().causal().offset(1).apply(q, k, &k.sin()), nn::Rotary::from_frequencies([1.0, 0.1]).apply(x, i)], "[(sp.softmax(np.where(np.tri(2, 4, 1), q[:, 0] @ k[:, 0].T / np.sqrt(2), -np.inf), -1) @ np.sin(k[:, 0]))[:, None], turned(x, i, 100)]";
+
+    tiled_matmul(x: Real [3, 5], w: Real [5, 3]) => fuse(|x: &Array| kernels::matmul(&x.sin(), w, Tiling::new(2, 2, 2)).tanh())(x), "np.tanh(np.sin(x) @ w)";
+    tiled_attention(q: Real [3, 1, 4], k: Real [3, 1, 4]) => kernels::attention(q, k, &k.sin(), true, Tiling::new(2, 4, 2)), "(sp.softmax(np.where(np.tri(3), q[:, 0] @ k[:, 0].T / 2, -np.inf), -1) @ np.sin(k[:, 0]))[:, None]";
+    #[no_grad] quantized_weights(x: Real [2, 4], w: Real [4, 3]) => [kernels::Int8Channels::quantize(w, 0), kernels::Int4Blocks::quantize(w, 4)].map(|w| [x.matmul(&w), x.get(0).matmul(&w)]), "[y @ (np.round(w / s) * s) for s in (abs(w).max(0) / 127, abs(w).max(0) / 7) for y in (x, x[0])]";
 }
