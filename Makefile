@@ -12,10 +12,11 @@ ECOSYSTEM := .toolchain/ecosystem
 PLUGIN := target/plugin
 AARCH64 := .toolchain/aarch64
 RESNET := target/resnet
+CONSUMERS := target/consumers
 CASES := target/portable-check/cases
 
 .PHONY: c classify embed gpt2 llama demo dist portable-check wheel test test-emulated test-compiled test-features
-.PHONY: test-library test-plugin test-ecosystem test-mpi test-newest-jax test-pytorch test-llama lint bench setup
+.PHONY: test-consumers test-library test-plugin test-ecosystem test-mpi test-newest-jax test-pytorch test-llama lint bench setup
 
 demo: | $(MLIR)
 	cargo build --release
@@ -61,7 +62,7 @@ dist: setup
 .PHONY: $(CASES)
 $(CASES): | $(MLIR)
 	rm -rf $@
-	CASES=$(abspath $@) cargo test --workspace --test suite ops::dumps -- --ignored
+	CASES=$(abspath $@) cargo test --workspace --test suite ops::dumps::every_row -- --ignored
 
 portable-check: $(CASES)
 	cargo build --release --package portable-check --target-dir target/without-mlir
@@ -103,6 +104,14 @@ test: setup
 
 test-library: setup
 	CASE= cargo test --workspace --test suite ops::
+
+# The op table on XLA and IREE. IREE's compiled modules are kept for the next run.
+test-consumers: setup
+	rm -rf $(CONSUMERS)/f64 $(CONSUMERS)/f32
+	CASES=$(CURDIR)/$(CONSUMERS)/f64 cargo test --workspace --test suite ops::dumps::every_row -- --ignored
+	CASES=$(CURDIR)/$(CONSUMERS)/f32 cargo test --workspace --test suite ops::dumps::rows_in_f32 -- --ignored
+	cargo build --workspace --bin tracelo --bin portable-check
+	.venv/bin/python tests/oracle/consumers.py target/debug $(CONSUMERS) $(FLAGS)
 
 test-features: $(VENV)
 	cargo test --package tracelo --no-default-features --test without_llvm

@@ -167,4 +167,6 @@ mod guides {
     struct ColocatedGuide;
     #[doc = include_str!("../docs/fusibles.md")]
     struct Fusibles;
+    #[doc = include_str!("../docs/consumers.md")]
+    struct Consumers;
 }

@@ -12,6 +12,11 @@ fn xla_verifies_the_examples_and_computes_the_same_values() {
 }
 
 #[test]
+fn the_documented_commands_take_a_module_to_iree() {
+    agrees("iree_commands.py");
+}
+
+#[test]
 fn modules_from_jax_print_back_unchanged_and_give_its_values() {
     agrees("exported_functions.py");
 }
