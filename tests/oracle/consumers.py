@@ -93,8 +93,8 @@ def run_on_iree(tracelo: Path, cache: Path, case: Path) -> str | None:
         try:
             if not compiled.exists():
                 (scratch / "module.mlir").write_bytes(module)
-                command = [PROGRAMS / "iree-compile", *flags, scratch / "module.mlir", "-o", scratch / "module.vmfb"]
-                call(command, SECONDS_TO_COMPILE)
+                files = [f"{scratch}/module.mlir", "-o", f"{scratch}/module.vmfb"]
+                call([PROGRAMS / "iree-compile", *flags, *files], SECONDS_TO_COMPILE)
                 (scratch / "module.vmfb").rename(compiled)
             arguments = [f"--module={compiled}", "--function=main", *inputs, *(f"--output=@{it}" for it in outputs)]
             call([PROGRAMS / "iree-run-module", "--device=local-sync", *arguments], SECONDS_TO_RUN)
@@ -117,7 +117,7 @@ def on_xla(portable_check: Path, cases: list[Path]) -> Failures:
         for case in cases:
             Path(chosen, case.name).symlink_to(case.resolve())
         plugin = PROGRAMS.parent / "pjrt/xla_cpu_pjrt.so"
-        command = [portable_check, plugin, "--only", "op table", "--cases", chosen]
+        command: list[str | Path] = [portable_check, plugin, "--only", "op table", "--cases", chosen]
         done = subprocess.run(command, capture_output=True, text=True)
     failures = dict(re.findall(r"^  (\S+): (.*)$", done.stdout, re.MULTILINE))
     if f" {len(cases) - len(failures)} of {len(cases)} cases" not in done.stdout:
