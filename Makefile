@@ -86,6 +86,8 @@ test-plugin: setup $(NEWEST_JAX)/.installed
 	cargo build --workspace --all-targets
 	scripts/build-wheel.sh target/debug/libtracelo_plugin.so $(PLUGIN)
 	$(call install-wheel,$(PLUGIN))
+	target/debug/portable-check target/debug/libtracelo_plugin.so --only callbacks
+	target/debug/portable-check .venv/pjrt/xla_cpu_pjrt.so --only products,donation,training,callbacks
 	.venv/bin/python crates/plugin/tests/through_jax.py
 	$(NEWEST_JAX)/bin/python crates/plugin/tests/through_jax.py
 
@@ -185,6 +187,7 @@ bench: wheel classify | $(MPI)
 	.venv/bin/python benches/chart.py < target/race.txt > target/race.svg
 	.venv/bin/python benches/race.py target/release/tracelo --workloads benches/odd_workloads.py
 	.venv/bin/python benches/race.py target/release/tracelo --workloads benches/science_workloads.py
+	.venv/bin/python benches/thread_scaling.py target/release/tracelo
 	.venv/bin/python benches/race_compiled.py target/release/tracelo --runner $(RUN_FILES) --rounds 5
 	.venv/bin/python benches/first_result.py target/release/tracelo $(RESNET) target/classify/release/classify target/classify/from-c
 	.venv/bin/python benches/memory.py target/release/tracelo

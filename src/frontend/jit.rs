@@ -117,7 +117,8 @@ impl<In: Tree, Out: Tree, F: Fn(In) -> Out> Jit<F, In, Out> {
     }
 
     /// Sets each of the options that is not at its default. The others stay as [`donate`](Self::donate), [`on`](Self::on) or
-    /// an earlier call has set them. `options.donated` counts elements of the argument tuple, as `donate` does.
+    /// an earlier call has set them, and MLIR passes are added to the earlier ones. `options.donated` counts elements of the
+    /// argument tuple, as `donate` does.
     #[must_use]
     pub fn with_options(self, options: CompileOptions) -> Self {
         let options = options.over(self.options.clone());
@@ -293,7 +294,7 @@ impl<In: Tree, Out: Tree> Specialized<In, Out> {
 }
 
 impl Traced {
-    /// The module, which [`Module::to_stablehlo`] lowers.
+    /// The module, which [`Module::to_stablehlo`] lowers. It does not hold the `jit`'s MLIR passes; [`Jit::lower`] runs those.
     pub fn module(&self) -> &Module {
         &self.module
     }

@@ -180,6 +180,10 @@ impl Module {
     /// Runs the named passes in order, as compiling with `options` would, and verifies the outcome. Callbacks keep their
     /// closures.
     pub fn run_passes(&self, names: &[impl AsRef<str>], options: &CompileOptions) -> Result<Self> {
+        require!(
+            options.mlir_passes.is_empty(),
+            invalid!("`run_passes` runs no MLIR pass; use `run_mlir_pass`")
+        );
         let passes: Vec<_> = names.iter().map(|name| Pass::named(name.as_ref())).try_collect()?;
         let run = || options.pass_context(Caches::host()).run(&passes, &self.program);
         let program = options.explain().report("the module", run)?;

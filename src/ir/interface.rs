@@ -43,12 +43,13 @@ pub(crate) struct Aval {
     pub memory_space: u8,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, derive_more::Display)]
 pub(crate) enum AvalElement {
     Plain(DType),
     /// The cotangent of an integer.
     Float0,
     /// A random key, by JAX's number for its kind.
+    #[display("key of kind {_0}")]
     Key(u8),
 }
 

@@ -104,7 +104,7 @@ impl CompileOptions {
             across_processes: self.across_processes || earlier.across_processes,
             share_weights: self.share_weights || earlier.share_weights,
             allow: latest(self.allow, default.allow, earlier.allow),
-            mlir_passes: if self.mlir_passes.is_empty() { earlier.mlir_passes } else { self.mlir_passes },
+            mlir_passes: [earlier.mlir_passes, self.mlir_passes].concat(),
             remarks: latest(self.remarks, default.remarks, earlier.remarks),
             time_passes: latest(self.time_passes, default.time_passes, earlier.time_passes),
             // Only tests set the rest.

@@ -185,3 +185,28 @@ fn every_general_transformation_keeps_the_values() {
         assert!((found[0] - expected).abs() < 1e-6, "{name}: {found:?}");
     }
 }
+
+#[test]
+fn no_pass_is_dropped_in_silence() {
+    let (x, mut options) = (Array::from(8f32), CompileOptions::default());
+    options.mlir_passes = vec![renaming("stablehlo.divide", "stablehlo.subtract")];
+    let both = jit(|x: Array| x * 2)
+        .with_mlir_pass(renaming("stablehlo.multiply", "stablehlo.divide"))
+        .with_options(options.clone());
+    assert_eq!(both.call(x.clone()).unwrap().item::<f32>().unwrap(), 6.0);
+
+    let (module, mut file) = (both.lower(&x).unwrap(), AheadOfTime::default());
+    says(module.run_passes(&["cse"], &options), &["run_mlir_pass"]);
+    file.add("main", &module, &Default::default()).unwrap();
+    says(Executable::from_bytes(&file.to_bytes().unwrap(), &options), &["no module for an MLIR pass"]);
+}
+
+#[test]
+fn a_factorization_that_has_lost_unused_results_still_runs() {
+    let a = Array::new([2, 2, 2], vec![1f32, 2.0, 3.0, 4.0, 2.0, 0.0, 0.0, 3.0]);
+    let pass = MlirPass::pipeline("builtin.module(remove-dead-values)");
+    let file =
+        jit(|a: Array| linalg::det(&a)).with_mlir_pass(pass).export(&a, &ExportOptions::default().batched(0));
+    let found = Module::parse("det", file.unwrap()).unwrap().call(&[a]).remove(0);
+    assert!((found - Array::from([-2f32, 6.0])).abs().max(..).item::<f32>().unwrap() < 1e-5);
+}

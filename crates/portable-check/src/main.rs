@@ -22,9 +22,9 @@ struct Arguments {
     /// The op table's cases [default: the folder `cases` beside this program]
     #[arg(long, value_name = "DIR")]
     cases: Option<PathBuf>,
-    /// Runs only the checks whose names contain this
-    #[arg(long, value_name = "TEXT", default_value = "")]
-    only: String,
+    /// Runs only the checks whose names contain one of these
+    #[arg(long, value_name = "A,B", value_delimiter = ',', default_value = "")]
+    only: Vec<String>,
     /// Runs these cases of the op table, for the parent process
     #[arg(long, hide = true, num_args = 0..)]
     child: Option<Vec<String>>,
@@ -50,21 +50,23 @@ fn report(name: &str, check: impl FnOnce() -> Outcome) -> bool {
 
 /// Returns whether every check passed.
 fn run(Arguments { plugin, cases, only, child }: Arguments) -> Outcome<bool> {
-    let path = if plugin.is_file() { plugin } else { pjrt::find_plugin(&plugin.to_string_lossy())? };
+    let is_path = plugin.is_file() || !plugin.to_string_lossy().chars().all(char::is_alphanumeric);
+    let path = if is_path { plugin } else { pjrt::find_plugin(&plugin.to_string_lossy())? };
     let cases = cases.map_or_else(|| std::env::current_exe().map(|it| it.with_file_name("cases")), Ok)?;
     let connect = || Client::load(&path, pjrt::Options::default());
     if let Some(names) = child {
         op_table::run_as_child(&connect()?, &cases, &names);
         return Ok(true);
     }
-    let programs: Vec<_> = PROGRAMS.iter().filter(|it| it.0.contains(&only)).collect();
-    if programs.is_empty() && !OP_TABLE.contains(&only) {
+    let is_chosen = |name: &str| only.iter().any(|part| name.contains(part));
+    let programs: Vec<_> = PROGRAMS.iter().filter(|it| is_chosen(it.0)).collect();
+    if programs.is_empty() && !is_chosen(OP_TABLE) {
         return Err(format!("the checks are {OP_TABLE}, {}", PROGRAMS.map(|it| it.0).join(", ")).into());
     }
 
     // The table goes first, while this process does not hold the devices.
     println!("plugin: {}", path.display());
-    let mut all_passed = !OP_TABLE.contains(&only) || report(OP_TABLE, || op_table::check(&path, &cases));
+    let mut all_passed = !is_chosen(OP_TABLE) || report(OP_TABLE, || op_table::check(&path, &cases));
     let client = connect()?;
     let (platform, devices) = (client.platform(), client.devices());
     let kind = devices.first().ok_or("the plugin has no device")?.kind();

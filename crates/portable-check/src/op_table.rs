@@ -20,8 +20,12 @@ const FAILED: &str = "failed";
 /// process may take a whole accelerator for itself.
 pub fn check(plugin: &Path, folder: &Path) -> Outcome {
     let entries = folder.read_dir().map_err(|error| format!("cannot read {}: {error}", folder.display()))?;
-    let names = entries.map(|entry| entry.map(|it| it.file_name().to_string_lossy().into_owned()));
-    let names: Vec<String> = names.collect::<Result<_, _>>()?;
+    let entries: Vec<_> = entries.collect::<Result<_, _>>()?;
+    let cases = entries.iter().filter(|entry| entry.path().is_dir());
+    let names: Vec<String> = cases.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
+    if names.is_empty() {
+        return Err(format!("{} holds no case", folder.display()).into());
+    }
     let (total, mut batches, mut failures) = (names.len(), vec![names], BTreeMap::new());
     while let Some(batch) = batches.pop().map(BTreeSet::from_iter) {
         let mut child = Command::new(std::env::current_exe()?);

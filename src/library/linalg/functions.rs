@@ -10,7 +10,8 @@ fn is_significant(a: &Array, values: &Array, roundings: f64) -> Result<Array> {
     let (epsilon, [rows, columns]) =
         (if a.dtype().real() == DType::F64 { f64::EPSILON } else { f32::EPSILON.into() }, a.matrix_shape()?);
     let largest = if a.size() == 0 { values.clone() } else { values.max(KeepDims(-1)) };
-    Ok(values.gt(largest * (roundings * epsilon * rows.max(columns) as f64)))
+    // The extent is a constant of its own, so that an export can make it symbolic.
+    Ok(values.gt(largest * (roundings * epsilon) * rows.max(columns) as f64))
 }
 
 /// Inverts the significant values, and makes the others zero. A NaN stays NaN.

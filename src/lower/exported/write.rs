@@ -119,7 +119,7 @@ impl Writer {
 
     fn aval(&mut self, aval: &Aval) -> Result<Offset> {
         let code = elements().iter().position(|&known| known == aval.element);
-        let code = code.ok_or_else(|| unsupported!("JAX's format has no {:?}", aval.element))?;
+        let code = code.ok_or_else(|| unsupported!("JAX's format has no {}", aval.element))?;
         let extents = self.list(&aval.extents, |writer, extent| writer.string(extent));
         Ok(self.table(&[(1, extents)], &[(2, code as u8), (3, aval.memory_space), (4, aval.is_weak.into())]))
     }

@@ -93,11 +93,18 @@ impl<'c, 'p, 'w> Interner<'c, 'p, 'w> {
                     [params, results].map(|all| all.iter().map(|ty| self.new_type(ty)).collect_vec());
                 Some(TypeAttribute::new(FunctionType::new(context, &params, &results).into()).into())
             }
-            Attr::Enum { .. } | Attr::Record { .. } | Attr::Layouts(_) => self.opaque(attr),
+            Attr::Enum { .. } | Attr::Record { .. } | Attr::Layouts(_) => {
+                let text = attr.to_string();
+                let own = text.trim_start_matches("#stablehlo");
+                self.opaque("stablehlo", own.strip_prefix('.').unwrap_or(&own[1..own.len() - 1]))
+            }
             Attr::Text(_) => None,
         };
         // The IR carries the attributes that it does not interpret as text, and a number may be spelled by its bits.
-        made.or_else(|| Attribute::parse(context, &attr.to_string())).ok_or_else(|| {
+        let made = made.or_else(|| Attribute::parse(context, &attr.to_string()));
+        // What this release of MLIR cannot read need not stop a module that only our own reader will see.
+        let stand_in = || self.opaque("tracelo", &format!("carried<{attr}>"));
+        made.or_else(|| stand_in().filter(|_| self.purpose == Purpose::Reading)).ok_or_else(|| {
             malformed!("MLIR rejects the attribute {:.80}", attr.to_string().escape_debug().to_string())
         })
     }
@@ -114,12 +121,9 @@ impl<'c, 'p, 'w> Interner<'c, 'p, 'w> {
         }
     }
 
-    /// Makes an attribute of StableHLO. All that MLIR holds of an unregistered dialect's attribute is its spelling.
-    fn opaque(&self, attr: &Attr) -> Option<Attribute<'c>> {
-        let text = attr.to_string();
-        let own = text.strip_prefix("#stablehlo")?;
-        let data = own.strip_prefix('.').or_else(|| own.strip_prefix('<')?.strip_suffix('>'))?;
-        let (dialect, none) = (StringRef::new("stablehlo").to_raw(), mlir::Type::none(self.context).to_raw());
+    /// Makes an attribute of an unregistered dialect, of which MLIR holds only the spelling.
+    fn opaque(&self, dialect: &str, data: &str) -> Option<Attribute<'c>> {
+        let (dialect, none) = (StringRef::new(dialect).to_raw(), mlir::Type::none(self.context).to_raw());
         // SAFETY: MLIR copies both strings.
         unsafe {
             let (length, start) = (data.len() as isize, data.as_ptr().cast());

@@ -44,6 +44,13 @@ impl<'a> Parser<'a> {
             b'[' => Attr::List(self.nested(|parser| parser.list("[]", Self::attribute))?),
             b'(' => self.signature().map(|(params, results)| Attr::Signature(params, results))?,
             b'#' => self.dialect_attribute()?,
+            b'!' => match self.prefixed_name(b'!', "a type")? {
+                alias if self.aliases.contains_key(alias) => self.expand(start, alias, Self::attribute)?,
+                _ => {
+                    self.offset = start;
+                    self.opaque_attribute()?
+                }
+            },
             b'"' => match String::from_utf8(self.string_bytes()?.into_owned()) {
                 Ok(text) => Attr::String(text.into()),
                 Err(binary) => Attr::Text(Quoted(binary.as_bytes()).to_string().into()),

@@ -435,6 +435,9 @@ fn describe_function(function: &mut Function, mut fields: Fields, meshes: &Meshe
             let Attr::Dictionary(entries) = written else {
                 return Err(format!("`{name}` must list dictionaries"));
             };
+            if let Some((plain, _)) = entries.iter().find(|(key, _)| !key.contains('.')) {
+                return Err(format!("{plain:?} in `{name}` lacks the name of a dialect, as in `my.name`"));
+            }
             let mut entries = Fields(entries);
             shardings[index] = meshes.of_value(&mut entries, &actual[index])?;
             *list = to_carried(&entries.0);

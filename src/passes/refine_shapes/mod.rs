@@ -90,7 +90,9 @@ impl Site<'_> {
             }
             Op::Call { .. }
                 if let Some(routine) = self.inst.called_routine()
-                    && let Ok(results) = self.emit(Op::Linalg(routine), operands) =>
+                    && let Ok(results) = self.emit(Op::Linalg(routine), operands)
+                    // A pass of MLIR may have removed the results that nothing reads.
+                    && results.len() == self.declared.len() =>
             {
                 return Ok(results);
             }

@@ -24,6 +24,7 @@ pub(crate) fn load(
         invalid!("a compiled program holds only machine code, which no other engine runs")
     );
     require!(!options.debug_nans, unsupported!("a compiled program cannot search for NaNs"));
+    require!(options.mlir_passes.is_empty(), invalid!("a compiled program holds no module for an MLIR pass"));
     let threads = tracelo_runtime::program::usable_threads(options.threads);
     let (file, Index { entries }) = open(threads)?;
     let (own, others): (Vec<_>, Vec<_>) =

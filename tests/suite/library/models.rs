@@ -220,6 +220,16 @@ for batch in (1, 7):
 }
 
 #[test]
+fn a_pseudo_inverse_is_exported_for_any_number_of_rows() {
+    let mut options = ExportOptions::default().batched(0);
+    options.vjp_order = 0;
+    let file = jit(|a: Array| linalg::pinv(&a)).export(&ones([6, 2], DType::F32), &options).unwrap();
+    let a = Seeded(5).array(&[9, 2]);
+    let product = Module::parse("pinv", file).unwrap().call(std::slice::from_ref(&a))[0].matmul(&a);
+    assert!((product - eye(2, DType::F32)).abs().max(..).item::<f32>().unwrap() < 1e-5);
+}
+
+#[test]
 fn factorizations_are_exported_for_any_batch() {
     const COMPARE: &str = "
 def spectra(a, w):
