@@ -518,8 +518,7 @@ impl Closure {
 
 /// Whether the place is in Tracelo's own frontend or library.
 fn is_internal(location: &Location) -> bool {
-    let source =
-        file!().trim_end_matches("trace.rs").trim_end_matches(['/', '\\']).trim_end_matches("frontend");
+    let source = &file!()[..file!().len() - "frontend/trace.rs".len()];
     let Location::Rust(place) = location else { return false };
     let rest = place.file().strip_prefix(source);
     rest.is_some_and(|rest| rest.starts_with("frontend") || rest.starts_with("library"))

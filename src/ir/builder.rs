@@ -41,10 +41,13 @@ impl Builder {
         operands: &[Value],
         regions: Vec<Region>,
     ) -> Result<Values, TypeError> {
-        let types: SmallVec<[&Type; 4]> = operands.iter().map(|&operand| self.ty(operand)).collect();
-        let results = infer(&op, &types, &regions)?;
-        drop(types);
-        Ok(self.append(op, operands.into(), regions, results))
+        // Nearly every op has one or two operands, and collecting their types would cost as much as inferring.
+        let results = match *operands {
+            [x] => infer(&op, &[self.ty(x)], &regions),
+            [x, y] => infer(&op, &[self.ty(x), self.ty(y)], &regions),
+            _ => infer(&op, &operands.iter().map(|&operand| self.ty(operand)).collect_vec(), &regions),
+        }?;
+        Ok(self.append(op, Values::from_slice(operands), regions, results))
     }
 
     /// Appends an op that the compiler itself has created, so a broken constraint is our bug.
@@ -71,13 +74,14 @@ impl Builder {
         result_types: impl IntoIterator<Item = Type>,
     ) -> Values {
         let position = Some(self.body.insts.len() as u32);
-        let results: Values = result_types.into_iter().map(|ty| self.new_value(ty, position)).collect();
+        let mut results = Values::new();
+        result_types.into_iter().for_each(|ty| results.push(self.new_value(ty, position)));
         let location = self.location.clone();
         let inst = Inst {
             op,
             operands,
             regions,
-            results: results.clone(),
+            results: Values::from_slice(&results),
             location,
             attributes: Vec::new(),
             shardings: None,

@@ -38,7 +38,9 @@ impl<'a> Rewriter<'a> {
     }
 
     pub fn all(&self, old: &[Value]) -> Values {
-        old.iter().map(|&value| self.get(value)).collect()
+        let mut new = Values::from_slice(old);
+        new.iter_mut().for_each(|value| *value = self.get(*value));
+        new
     }
 
     /// The instruction's regions, capturing the new values.
@@ -58,8 +60,10 @@ impl<'a> Rewriter<'a> {
         out.location = inst.location.clone();
         let types = inst.results.iter().map(|&result| self.source.ty(result).clone());
         let results = out.append(inst.op.clone(), self.all(&inst.operands), regions, types);
-        out.annotate(inst.attributes.clone());
-        out.shard(inst.shardings.clone());
+        if !inst.attributes.is_empty() || inst.shardings.is_some() {
+            out.annotate(inst.attributes.clone());
+            out.shard(inst.shardings.clone());
+        }
         self.bind(&inst.results, &results);
         results
     }

@@ -35,13 +35,15 @@ pub(super) struct Interner<'c, 'p, 'w> {
     /// MLIR interns these too, but its look-ups cost more than making an op.
     types: FxHashMap<&'p Type, mlir::Type<'c>>,
     locations: FxHashMap<&'p Location, mlir::Location<'c>>,
+    /// One line of the user's makes many ops in a row, and hashing the name of its file for each would be slow.
+    latest_location: Option<(&'p Location, mlir::Location<'c>)>,
     pub meanings: Meanings<'p>,
 }
 
 impl<'c, 'p, 'w> Interner<'c, 'p, 'w> {
     pub fn new(context: &'c Context, purpose: Purpose, lent: &'w mut Vec<Tensor>) -> Self {
         let (types, locations, meanings) = Default::default();
-        Self { context, purpose, lent, types, locations, meanings }
+        Self { context, purpose, lent, types, locations, latest_location: None, meanings }
     }
 
     pub fn named(&mut self, entries: Named<'p>) -> Result<NamedAttributes<'c>> {
@@ -245,7 +247,10 @@ impl<'c, 'p, 'w> Interner<'c, 'p, 'w> {
     }
 
     pub fn location(&mut self, location: &'p Location) -> mlir::Location<'c> {
-        *self.locations.entry(location).or_insert_with(|| {
+        if let Some((_, made)) = self.latest_location.filter(|latest| latest.0 == location) {
+            return made;
+        }
+        let made = *self.locations.entry(location).or_insert_with(|| {
             let made = match location.position() {
                 Some((file, line, column)) => {
                     mlir::Location::new(self.context, file, line as usize, column as usize)
@@ -254,6 +259,7 @@ impl<'c, 'p, 'w> Interner<'c, 'p, 'w> {
             };
             self.meanings.locations.insert(made.to_raw().ptr.addr(), location.clone());
             made
-        })
+        });
+        self.latest_location.insert((location, made)).1
     }
 }

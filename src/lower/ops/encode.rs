@@ -34,7 +34,7 @@ impl<'a> Generic<'a> {
     pub fn structure(inst: &Inst) -> (Values, &[Region]) {
         match inst.op.meaning() {
             Op::Call { .. } | Op::Composite(_) => (inst.inputs().collect(), &[]),
-            _ => (inst.operands.clone(), &inst.regions[inst.op.callees().len()..]),
+            _ => (Values::from_slice(&inst.operands), &inst.regions[inst.op.callees().len()..]),
         }
     }
 

@@ -261,8 +261,10 @@ impl<'a> ModuleBuilder<'_, 'a> {
         if let Some(Err(error)) = builder.insts.last().map(|inst| builder.check_shape_operands(inst)) {
             return Err(self.ill_typed(op.offset, error.message()));
         }
-        builder.annotate(to_carried(&fields.0));
-        builder.shard(shardings);
+        if !fields.0.is_empty() || shardings.is_some() {
+            builder.annotate(to_carried(&fields.0));
+            builder.shard(shardings);
+        }
         self.bind_results(scopes, &op, &results)
     }
 
@@ -364,7 +366,7 @@ impl<'a> ModuleBuilder<'_, 'a> {
     }
 
     fn define(&self, scopes: &mut Scopes<'a>, name: Name<'a>, values: &[Value], offset: usize) -> Result<()> {
-        match scopes.innermost().names.insert(name, values.into()) {
+        match scopes.innermost().names.insert(name, Values::from_slice(values)) {
             Some(_) => Err(self.parser.error(offset, &format!("{name} is defined twice"))),
             None => Ok(()),
         }
