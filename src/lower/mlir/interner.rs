@@ -38,12 +38,21 @@ pub(super) struct Interner<'c, 'p, 'w> {
     /// One line of the user's makes many ops in a row, and hashing the name of its file for each would be slow.
     latest_location: Option<(&'p Location, mlir::Location<'c>)>,
     pub meanings: Meanings<'p>,
+    /// The size of the constants that MLIR has copied.
+    copied_bytes: usize,
 }
 
 impl<'c, 'p, 'w> Interner<'c, 'p, 'w> {
     pub fn new(context: &'c Context, purpose: Purpose, lent: &'w mut Vec<Tensor>) -> Self {
         let (types, locations, meanings) = Default::default();
-        Self { context, purpose, lent, types, locations, latest_location: None, meanings }
+        Self { context, purpose, lent, types, locations, latest_location: None, meanings, copied_bytes: 0 }
+    }
+
+    /// Roughly how much memory MLIR keeps for what has been made.
+    pub fn bytes(&self) -> usize {
+        const BYTES_PER_ENTRY: usize = 256;
+        let Meanings { attributes, types, locations } = &self.meanings;
+        self.copied_bytes + BYTES_PER_ENTRY * (attributes.len() + types.len() + locations.len())
     }
 
     pub fn named(&mut self, entries: Named<'p>) -> Result<NamedAttributes<'c>> {
@@ -146,6 +155,7 @@ impl<'c, 'p, 'w> Interner<'c, 'p, 'w> {
         }
         let stored = literal.stored()?;
         let bytes = if literal.ty().len() == 0 { &[] } else { stored.bytes() };
+        self.copied_bytes += bytes.len();
         // SAFETY: the type is a static tensor type. MLIR gets all its elements or one, and copies them.
         unsafe {
             let raw =

@@ -4,7 +4,7 @@
 mod build;
 mod interner;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::sync::Once;
 
 use melior::Context;
@@ -87,35 +87,59 @@ struct Built<'c, 'p> {
     reported: &'p RefCell<Option<(String, usize)>>,
 }
 
-/// Builds the program in a context of its own, which frees all that MLIR has interned once `lend` returns.
+/// A context frees nothing that it has interned until it is dropped, so it is not used again once it holds this much.
+const MOST_INTERNED_BYTES: usize = 1 << 20;
+
+thread_local! {
+    /// A context to use again, and the bytes that it holds. Making one takes as long as compiling a small program does.
+    static SPARE_CONTEXT: Cell<Option<(Context, usize)>> = const { Cell::new(None) };
+}
+
+fn new_context() -> Context {
+    let context = Context::new_with_threading(false);
+    context.set_allow_unregistered_dialects(true);
+    DialectHandle::func().load_dialect(&context);
+    context
+}
+
+/// Builds the program as a module, which is gone once `lend` has returned.
 fn with_module<T>(
     program: &Program,
     purpose: Purpose,
     lend: impl FnOnce(&mut Built) -> Result<T>,
 ) -> Result<T> {
-    // MLIR and our reader both recurse over regions.
-    stacker::maybe_grow(4 << 20, 16 << 20, || {
-        phase("build-mlir", || {
-            // The context points into these two, so they are declared first, and dropped last.
-            let (reported, mut lent_weights) = (RefCell::new(None), Vec::new());
-            let context = Context::new_with_threading(false);
-            context.set_allow_unregistered_dialects(true);
-            DialectHandle::func().load_dialect(&context);
-            context.attach_diagnostic_handler(|diagnostic| {
-                let is_error = matches!(diagnostic.severity(), DiagnosticSeverity::Error);
-                if is_error {
-                    let place = diagnostic.location().to_raw().ptr.addr();
-                    reported.borrow_mut().get_or_insert_with(|| (diagnostic.to_string(), place));
-                }
-                is_error
-            });
+    let build = || {
+        // The context points into these two, so they are declared first, and dropped last.
+        let (reported, mut lent_weights) = (RefCell::new(None), Vec::new());
+        // A pass may change its context, and a lent weight must not be reachable later.
+        let may_share = purpose == Purpose::Reading;
+        let spare = may_share.then(|| SPARE_CONTEXT.try_with(Cell::take).ok()?).flatten();
+        let (context, mut held) = spare.unwrap_or_else(|| (new_context(), 0));
+        let handler = context.attach_diagnostic_handler(|diagnostic| {
+            let is_error = matches!(diagnostic.severity(), DiagnosticSeverity::Error);
+            if is_error {
+                let place = diagnostic.location().to_raw().ptr.addr();
+                reported.borrow_mut().get_or_insert_with(|| (diagnostic.to_string(), place));
+            }
+            is_error
+        });
+        let outcome = {
             let symbols = Symbols::of(program)?;
             let mut interner = Interner::new(&context, purpose, &mut lent_weights);
             let module = build::module(&mut interner, program, &symbols)?;
+            held += interner.bytes();
             let meanings = interner.meanings;
             lend(&mut Built { context: &context, module, symbols: &symbols, meanings, reported: &reported })
-        })
-    })
+        };
+        if may_share && held < MOST_INTERNED_BYTES {
+            context.detach_diagnostic_handler(handler);
+            // A thread that is ending keeps none.
+            _ = SPARE_CONTEXT.try_with(|spare| spare.set(Some((context, held))));
+        }
+        outcome
+    };
+    // MLIR and our reader both recurse over regions.
+    stacker::maybe_grow(4 << 20, 16 << 20, || phase("build-mlir", build))
 }
 
 impl Built<'_, '_> {
