@@ -72,8 +72,8 @@ enum Purpose {
     Reading,
     /// Weights are resources that point at our memory.
     Closure,
-    /// So they are here, and an op with one region also gets a second, empty one. MLIR takes an unregistered op with exactly
-    /// one for a table of symbols, at which `symbol-dce` gives up and `inline` crashes.
+    /// Weights are as for a closure, and an op with one region gets a second, empty one. MLIR takes an unregistered op with
+    /// exactly one for a table of symbols, at which `symbol-dce` gives up and `inline` crashes.
     Pipeline,
 }
 
@@ -162,7 +162,7 @@ impl Built<'_, '_> {
                 });
             }
         };
-        // MLIR's other passes work on dialects that no module of ours has, and would double the size of a program.
+        // MLIR's other passes work on dialects that no module of ours has, and would all be linked into every program.
         static REGISTERED: Once = Once::new();
         // SAFETY: this only fills MLIR's table of passes, and `Once` keeps two threads from doing so together.
         REGISTERED.call_once(|| unsafe { mlir_sys::mlirRegisterTransformsPasses() });
@@ -177,11 +177,8 @@ impl Built<'_, '_> {
 
     fn failure(&self, kind: ErrorKind) -> Error {
         let (message, place) = self.reported.take().unwrap_or_else(|| ("MLIR gives no reason".into(), 0));
-        Error::new(kind, printable(&message)).at(self
-            .meanings
-            .locations
-            .get(&place)
-            .unwrap_or(&Location::Unknown))
+        let location = self.meanings.locations.get(&place).unwrap_or(&Location::Unknown);
+        Error::new(kind, printable(&message)).at(location)
     }
 }
 
