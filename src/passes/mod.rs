@@ -10,6 +10,7 @@ mod divide_last;
 mod expand_chlo;
 mod expand_custom_calls;
 mod expand_linalg;
+mod expand_open_scatters;
 mod expand_ops;
 mod expand_quantized;
 mod expand_recent_ops;
@@ -118,6 +119,7 @@ passes! {
     PackWeights => Tuned(pack_weights::run), "Lays out weights in the panels that the kernels read",
     Precompute => Tuned(precompute::run), "Replaces what follows from weights alone by constants",
     KeepPrecision => Rewrite(keep_precision::run), "Forbids an accelerator to round the operands of f32 products",
+    ExpandOpenScatters => Rewrite(expand_open_scatters::run), "Makes loops of scatters that capture arrays",
     ExpandRecentOps => Rewrite(expand_recent_ops::run), "Expands fma, exp2 and log2 into older ops",
     ExpandChlo => Rewrite(expand_chlo::run), "Makes the ops of chlo composites of plain StableHLO",
     LegalizeForIree => Rewrite(legalize_for_iree::run), "Rewrites what IREE refuses or miscomputes",

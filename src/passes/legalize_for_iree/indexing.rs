@@ -47,7 +47,7 @@ fn clamp(b: &mut Builder, start: Value, last: usize) -> Value {
 
 /// Views each input as a matrix, whose rows are the last axes that every window covers whole. The matrix gets a spare
 /// row, to which the windows that do not fit are sent.
-fn scatter_rows(
+pub(in crate::passes) fn scatter_rows(
     b: &mut Builder,
     dims: &IndexingDims,
     x: &[Value],

@@ -21,7 +21,8 @@ pub(super) fn artifact(client: &Client, program: &Program, entry: &Function) -> 
     }
     program.functions.insert(0, main);
     let target = target(client)?;
-    let program = export::for_release(&passes::run(&[Pass::SymbolDce], &program)?, target)?;
+    let program =
+        export::for_release(&passes::run(&[Pass::SymbolDce, Pass::ExpandOpenScatters], &program)?, target)?;
     portable_artifact(&program, target).map_err(|error| error.within("writing for the PJRT plugin"))
 }
 
