@@ -162,11 +162,7 @@ fn avoid_fault(
             b.binary(BinaryOp::Complex, real, imaginary)
         }
         // Padding is a fill too.
-        Op::Pad(_) if types[0].dtype.is_complex() => {
-            let ([p, q], [r, s]) = (parts(b, x[0]), parts(b, x[1]));
-            let [real, imaginary] = [[p, r], [q, s]].map(|pair| b.emit(op.clone(), &pair));
-            b.binary(BinaryOp::Complex, real, imaginary)
-        }
+        Op::Pad(_) if types[0].dtype.is_complex() => pad_by_parts(b, op, x),
         // It would keep a loop's counter on the host, where it has no such conversion.
         Op::Convert(DType::F64) if types[0].rank() == 0 && b.tensor(x[0]).dtype.is_integer() => {
             let stored = b.barrier(x[0]);
@@ -180,6 +176,13 @@ fn avoid_fault(
         _ => return Ok(None),
     };
     Ok(Some(result.into()))
+}
+
+/// Applies `pad` to the real and the imaginary parts of a complex array and of its padding value.
+pub(super) fn pad_by_parts(b: &mut Builder, pad: &Op, x: &[Value]) -> Value {
+    let ([p, q], [r, s]) = (parts(b, x[0]), parts(b, x[1]));
+    let [real, imaginary] = [[p, r], [q, s]].map(|pair| b.emit(pad.clone(), &pair));
+    b.binary(BinaryOp::Complex, real, imaginary)
 }
 
 fn is_slice(b: &Builder, x: Value) -> bool {

@@ -19,6 +19,7 @@ mod sparse;
 
 pub(super) use elimination::substitute;
 
+use super::legalize_for_iree::pad_by_parts;
 use super::term::{Term, formula, function_of_terms};
 use super::walk::replace_ops;
 use super::{Pass, run_on_body};
@@ -59,13 +60,7 @@ pub(super) fn plain(body: Body) -> Result<Arc<Body>> {
                 b.emit(Op::DotGeneral(dot.into()), &x)
             }
             // IREE cannot pad a complex array.
-            Op::Pad(padding) if b.tensor(x[0]).dtype.is_complex() => {
-                let parts = [UnaryOp::Real, UnaryOp::Imag].map(|part| {
-                    let [array, fill] = [x[0], x[1]].map(|x| b.unary(part, x));
-                    b.pad(array, fill, padding.clone())
-                });
-                b.binary(BinaryOp::Complex, parts[0], parts[1])
-            }
+            Op::Pad(_) if b.tensor(x[0]).dtype.is_complex() => pad_by_parts(b, &inst.op, &x),
             // Nor can it fill an array with elements of 128 bits.
             Op::Constant(literal)
                 if literal.ty().dtype == DType::C128
