@@ -54,7 +54,8 @@ impl Client {
 pub fn serve(table: &mut Functions) {
     table.set(|_: &mut api::Initialize| {});
     table.set(|it: &mut api::Attributes| it.attributes = Span::of(&ATTRIBUTES.0));
-    table.set(|it: &mut api::PlatformName| it.platform_name = Span::of("tracelo"));
+    // JAX and its libraries choose lowerings and algorithms by this name, and refuse one that they do not know.
+    table.set(|it: &mut api::PlatformName| it.platform_name = Span::of("cpu"));
     table.set(|it: &mut api::PlatformVersion| {
         it.platform_version = Span::of(concat!("tracelo ", env!("CARGO_PKG_VERSION")))
     });

@@ -42,7 +42,8 @@ impl Device {
         static ALL: Mutex<Vec<&'static Device>> = Mutex::new(Vec::new());
         let mut all = ALL.lock();
         for id in all.len()..=id {
-            let (short_name, name) = (format!("tracelo:{id}"), format!("TraceloDevice(id={id})"));
+            // Checkpoints name their devices by the short name, so it is the same as XLA's.
+            let (short_name, name) = (format!("cpu:{id}"), format!("TraceloCpuDevice(id={id})"));
             let device = Self { id, short_name, name, memories: OnceLock::new(), usage: Mutex::default() };
             all.push(Box::leak(Box::new(device)));
         }

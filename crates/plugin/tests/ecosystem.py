@@ -82,7 +82,7 @@ class Ecosystem(unittest.TestCase):
     def run_on(self, platform, program):
         with jax.default_device(jax.devices(platform)[0]):
             result = program()
-        self.assertEqual(result.device.platform, platform)
+        self.assertEqual(result.device, jax.devices(platform)[0])
         return np.asarray(result)
 
     def test_flax_trains_with_optax(self):

@@ -9,6 +9,7 @@ import tempfile
 import unittest
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 os.environ.update(JAX_PLATFORMS="tracelo", TRACELO_DEVICES="4")
 
@@ -22,9 +23,10 @@ from jax.experimental.custom_partitioning import custom_partitioning  # noqa: E4
 from jax.experimental.layout import Format, Layout  # noqa: E402
 from jax.sharding import AxisType, NamedSharding  # noqa: E402
 from jax.sharding import PartitionSpec as P  # noqa: E402
-from numpy.testing import assert_allclose, assert_array_equal  # noqa: E402
+from numpy.testing import assert_array_equal  # noqa: E402
 
 MATRIX = np.arange(16, dtype=np.float32).reshape(4, 4)
+OURS, XLAS = "[TraceloCpuDevice(id=0)]", "[CpuDevice(id=0)]"
 
 
 def python(code, **environment):
@@ -44,8 +46,25 @@ def mesh(axis_type=AxisType.Auto):
 
 class Installing(unittest.TestCase):
     def test_the_default_backend_stays(self):
-        code = "import jax; print(jax.default_backend(), jax.devices('tracelo'))"
-        self.assertEqual(python(code, JAX_PLATFORMS="", TRACELO_DEVICES=""), "cpu [TraceloDevice(id=0)]\n")
+        code = "import jax; print(jax.devices(), jax.devices('tracelo'))"
+        self.assertEqual(python(code, JAX_PLATFORMS="", TRACELO_DEVICES=""), f"{XLAS} {OURS}\n")
+
+    def test_it_stands_in_for_the_cpu_unless_both_are_named(self):
+        show = "print(jax.default_backend(), jax.devices(), jax.devices('cpu'), jax.devices('tracelo'))"
+        for variable, configured, default, cpu in [
+            ("tracelo", None, OURS, OURS),
+            ("tracelo", "cpu", OURS, OURS),
+            ("", "tracelo", OURS, OURS),
+            ("tracelo,cpu", None, OURS, XLAS),
+            ("tracelo", "cpu,tracelo", XLAS, XLAS),
+        ]:
+            choice = f"jax.config.update('jax_platforms', {configured!r});" if configured else ""
+            said = python(f"import jax; {choice} {show}", JAX_PLATFORMS=variable, TRACELO_DEVICES="")
+            self.assertEqual(said, f"cpu {default} {cpu} {OURS}\n")
+
+    def test_a_jax_that_lacks_a_private_name_is_reported_at_import(self):
+        said = python("import jax._src.callback as it; del it.emit_python_callback; import jax_tracelo")
+        self.assertRegex(said, "ImportError: .* with JAX .*, which lacks jax._src.callback.emit_python_callback")
 
     def test_devices_are_counted_as_xlas_are(self):
         code, flag = "import jax; print(jax.device_count())", "--xla_force_host_platform_device_count=3"
@@ -136,20 +155,25 @@ class Buffers(unittest.TestCase):
 
 
 class Programs(unittest.TestCase):
-    def test_results_are_xlas(self):
-        def program(key):
-            a = jax.random.normal(key, (6, 6))
-            values = jnp.linalg.eigvalsh(a @ a.T)
-            slope = jax.grad(lambda a: jnp.linalg.slogdet(a)[1])(a)
-            chosen = jax.lax.platform_dependent(tpu=lambda: 1.0, cpu=lambda: 2.0)
-            return values, slope, jnp.fft.rfft(jnp.cumsum(jnp.sort(a))), chosen
+    def test_results_are_xlas_in_the_same_process(self):
+        code = """if True:
+            import jax, jax.numpy as jnp, numpy as np
 
-        ours = jax.jit(program)(jax.random.key(0))
-        with jax.default_device(jax.devices("cpu")[0]):
-            theirs = jax.jit(program)(jax.random.key(0))
-        for got, want in zip(ours, theirs, strict=True):
-            self.assertEqual((got.device.platform, want.device.platform), ("tracelo", "cpu"))
-            assert_allclose(got, want, rtol=1e-3, atol=1e-4)
+            @jax.jit
+            def program(key):
+                a = jax.random.normal(key, (6, 6))
+                values = jnp.linalg.eigvalsh(a @ a.T)
+                slope = jax.grad(lambda a: jnp.linalg.slogdet(a)[1])(a)
+                chosen = jax.lax.platform_dependent(default=lambda: 1.0, cpu=lambda: 2.0)
+                doubled = jax.pure_callback(lambda a: a * 2, a, a)
+                return values, slope, jnp.fft.rfft(jnp.cumsum(jnp.sort(a))), chosen, doubled
+
+            ours = program(jax.random.key(0))
+            theirs = program(jax.device_put(jax.random.key(0), jax.devices("cpu")[0]))
+            for got, want in zip(ours, theirs, strict=True):
+                np.testing.assert_allclose(got, want, rtol=1e-3, atol=1e-4)
+            print([got.device], [want.device], "tracelo" in got.device.client.platform_version)"""
+        self.assertEqual(python(code, JAX_PLATFORMS="tracelo,cpu"), f"{OURS} {XLAS} True\n")
 
     def test_a_small_function_gets_machine_code_later_and_keeps_its_bits(self):
         x = np.linspace(-3, 3, 200, dtype=np.float32)
@@ -173,6 +197,12 @@ class Programs(unittest.TestCase):
             assert_array_equal(
                 jax.export.export(jax.jit(jnp.negative), platforms=platforms)(MATRIX).call(MATRIX), -MATRIX
             )
+
+    def test_an_export_for_the_platform_tracelo_runs(self):
+        saved = Path(__file__).parents[3] / "tests/fixtures/exported-on-plugin-v1.jax"
+        exported = jax.export.deserialize(bytearray(saved.read_bytes()))
+        self.assertEqual(exported.platforms, ("tracelo",))
+        assert_array_equal(exported.call(MATRIX[0, :3]), [1, 3, 5])
 
     def test_what_is_unsupported_is_named_with_its_line(self):
         with self.assertRaisesRegex(jax.errors.JaxRuntimeError, r'through_jax.py:\d+:\d+: .*"nowhere"'):

@@ -1,41 +1,56 @@
-"""Registers Tracelo's runtime with JAX, as the platform `tracelo`."""
+"""Registers Tracelo's runtime with JAX as the backend `tracelo`, whose devices are CPUs to every program."""
 
+import functools
 import os
 import re
 from pathlib import Path
 from typing import Any
 
-from jax._src import config, xla_bridge
-from jax._src.lib import xla_client
+import jax
+from jax.extend.backend import register_backend_factory
+from jaxlib import xla_client
 
-from jax_tracelo import as_cpu, callbacks, lowerings
-from jax_tracelo.as_cpu import PLATFORM
+from jax_tracelo import callbacks, lowerings, private
+from jax_tracelo.library import LIBRARY, NAME
 
-LIBRARY = Path(__file__).with_name("libtracelo_plugin.so")
 # This is below the priority of JAX's CPU backend, which thus stays the default.
 PRIORITY = -100
+
+_make_c_api_client = private.find("jax._src.xla_bridge:make_pjrt_c_api_client")
+_exclusions = [private.find(f"jax._src.{it}:register_exclusion") for it in ("source_info_util", "traceback_util")]
 
 
 def initialize() -> None:
     """JAX calls this before it starts its backends."""
-    xla_bridge.register_backend_factory(PLATFORM, _make_client, priority=PRIORITY)
-    # JAX runs the body of a callback on its own CPU backend, and programs ask for that by name.
-    platforms = (config.jax_platforms.value or "").split(",")
-    if PLATFORM in platforms and "cpu" not in platforms:
-        config.update("jax_platforms", ",".join([*platforms, "cpu"]))
+    register_backend_factory(NAME, _client, priority=PRIORITY)
+    # A program's own request for the CPU, such as NumPyro's `set_platform`, replaces the variable in the configuration.
+    configured = (jax.config.jax_platforms or "").split(",")  # type: ignore[attr-defined]
+    requests = [it for it in (configured, os.environ.get("JAX_PLATFORMS", "").split(",")) if NAME in it]
+    if requests and "cpu" not in requests[0]:
+        register_backend_factory("cpu", _client, fail_quietly=False)
+        if configured != [""]:
+            jax.config.update("jax_platforms", ",".join(dict.fromkeys([*configured, "cpu", NAME])))
 
 
-def _make_client() -> Any:
-    if not xla_client.pjrt_plugin_loaded(PLATFORM):
-        xla_client.load_pjrt_plugin_dynamically(PLATFORM, str(LIBRARY))
-        as_cpu.install()
+def _client() -> Any:
+    return _client_with(_cpu_device_count())
+
+
+@functools.cache
+def _client_with(device_count: int) -> Any:
+    """Both of the backend's names give the same client, so that their devices are equal."""
+    if not xla_client.pjrt_plugin_loaded(NAME):
+        xla_client.load_pjrt_plugin_dynamically(NAME, str(LIBRARY))
+        # Like the JAX code that they wrap, our wrappers are hidden from the user's tracebacks and locations.
+        for exclude in _exclusions:
+            exclude(str(Path(__file__).parent))
         lowerings.install()
         callbacks.install()
-    return xla_bridge.make_pjrt_c_api_client(PLATFORM, {"device_count": _cpu_device_count()})
+    return _make_c_api_client(NAME, {"device_count": device_count, "python": True})
 
 
 def _cpu_device_count() -> int:
     """How many devices the program has asked XLA for."""
     flags = re.findall(r"--xla_force_host_platform_device_count=(\d+)", os.environ.get("XLA_FLAGS", ""))
-    configured = config.config.jax_num_cpu_devices  # type: ignore[attr-defined]
+    configured = jax.config.jax_num_cpu_devices  # type: ignore[attr-defined]
     return configured if configured > 0 else int(flags[-1]) if flags else 1
