@@ -15,8 +15,17 @@ RESNET := target/resnet
 CONSUMERS := target/consumers
 CASES := target/portable-check/cases
 
-.PHONY: c classify embed gpt2 llama demo dist portable-check wheel test test-emulated test-compiled test-features
-.PHONY: test-consumers test-library test-plugin test-ecosystem test-mpi test-newest-jax test-pytorch test-llama lint bench setup
+# What `wheel`, `dist` and `test-wheel` are for: x86_64 or aarch64, with this glibc or a newer one.
+HOST := $(shell uname -m)
+ARCH := $(HOST)
+GLIBC := 2.28
+FOREIGN := $(filter-out $(HOST),$(ARCH))
+PORTABLE := .toolchain/portable/$(ARCH)
+BUILT := target/portable/$(ARCH)
+WHEELS := target/wheels$(FOREIGN:%=-%)
+
+.PHONY: c classify embed gpt2 llama demo dist portable-check portable wheel test test-emulated test-compiled test-features
+.PHONY: test-consumers test-library test-plugin test-wheel test-ecosystem test-mpi test-newest-jax test-pytorch test-llama lint bench setup
 
 demo: | $(MLIR)
 	cargo build --release
@@ -54,10 +63,6 @@ classify: $(RESNET)/resnet50.jax | $(MLIR)
 $(RESNET)/resnet50.jax: examples/classify/export_resnet.py $(ENGINES)/.installed
 	$(ENGINES)/bin/python $< $(@D)
 
-dist: setup
-	cargo build --release
-	scripts/build-dist.sh target/release/tracelo target/dist
-
 # The op table's rows, as modules with their inputs and our results.
 .PHONY: $(CASES)
 $(CASES): | $(MLIR)
@@ -70,9 +75,28 @@ portable-check: $(CASES)
 	cp LICENSE $(<D)
 	du -sh $(<D)
 
-wheel: setup
-	cargo build --release --package tracelo-plugin
-	scripts/build-wheel.sh target/release/libtracelo_plugin.so target/wheels
+portable: setup $(PORTABLE)/.installed | $(FOREIGN:%=.toolchain/%/cargo)
+	scripts/portable/build.sh $(ARCH) $(BUILT)
+
+dist: portable
+	install -D $(BUILT)/tracelo target/dist/tracelo/bin/tracelo
+	cp LICENSE target/dist/tracelo
+	tar --create --gzip --file target/dist/tracelo-$(ARCH).tar.gz --directory target/dist tracelo
+
+wheel: portable
+	scripts/build-wheel.sh $(BUILT)/libtracelo_plugin.so $(WHEELS) $(GLIBC)
+
+# The wheel and the command on the oldest glibc that they are for, and under qemu if they are for another architecture.
+test-wheel: wheel $(PORTABLE)/python/.installed
+	$(PORTABLE)/python/bin/old-python -m pip install --quiet --disable-pip-version-check --root-user-action=ignore \
+	    --no-deps --force-reinstall $(WHEELS)/*.whl
+	printf '#!/bin/sh\nexec "%s" "%s" "$$@"\n' $(CURDIR)/$(PORTABLE)/run $(CURDIR)/$(BUILT)/tracelo > $(BUILT)/old-tracelo
+	chmod +x $(BUILT)/old-tracelo
+	TRACELO=$(BUILT)/old-tracelo $(PORTABLE)/python/bin/old-python tests/oracle/wheel_and_command.py $(ARCH) $(GLIBC)
+	$(PORTABLE)/python/bin/old-python crates/plugin/tests/through_jax.py
+ifdef CONFORMANCE
+	.venv/bin/python scripts/conformance.py $(BUILT)/old-tracelo $(CONFORMANCE)
+endif
 
 # Installs the wheel of folder $(1) where PYTHONPATH can name it.
 define install-wheel
@@ -84,7 +108,9 @@ test-plugin test-ecosystem: export PYTHONPATH := $(CURDIR)/$(PLUGIN)/site
 
 test-plugin: setup $(NEWEST_JAX)/.installed
 	cargo build --workspace --all-targets
-	scripts/build-wheel.sh target/debug/libtracelo_plugin.so $(PLUGIN)
+	mkdir -p $(PLUGIN)
+	strip -o $(PLUGIN)/stripped.so target/debug/libtracelo_plugin.so
+	scripts/build-wheel.sh $(PLUGIN)/stripped.so $(PLUGIN)
 	$(call install-wheel,$(PLUGIN))
 	target/debug/portable-check target/debug/libtracelo_plugin.so --only callbacks
 	target/debug/portable-check .venv/pjrt/xla_cpu_pjrt.so --only products,donation,training,callbacks
@@ -205,6 +231,14 @@ $(MLIR):
 
 $(AARCH64)/cargo:
 	scripts/install-aarch64.sh
+
+$(PORTABLE)/.installed: scripts/portable/install.sh scripts/portable/newer_glibc.c
+	$< $(ARCH) $(GLIBC)
+	touch $@
+
+$(PORTABLE)/python/.installed: scripts/portable/install-python.sh requirements.txt | $(PORTABLE)/.installed $(VENV)
+	$< $(ARCH) $(GLIBC)
+	touch $@
 
 $(MPI):
 	scripts/install-mpi.sh

@@ -11,8 +11,7 @@ APT_PREFIX=/usr/lib/llvm-22
 APT_PACKAGES=(libmlir-22-dev llvm-22-dev llvm-22-tools mlir-22-tools libpolly-22-dev libclang-22-dev
     clang-22 libzstd-dev zlib1g-dev libxml2-dev g++)
 CONDA_PREFIX_DIR=$PWD/.toolchain/conda
-CONDA_VERSION=22.1.0
-CONDA_PACKAGES=("llvmdev=$CONDA_VERSION" "llvm-tools=$CONDA_VERSION" 'libclang=22.1' 'clang=22.1' 'lit=22.1'
+CONDA_PACKAGES=("llvmdev=$CONDA_MLIR" "llvm-tools=$CONDA_MLIR" 'libclang=22.1' 'clang=22.1' 'lit=22.1'
     zlib zstd libxml2-devel libstdcxx-devel_linux-64)
 
 is_complete() {
@@ -39,7 +38,7 @@ from_conda() {
     cp "$CONDA_PREFIX_DIR"/lib/gcc/*/*/libstdc++.a "$CONDA_PREFIX_DIR/lib" || return 1
     # The package `mlir` is added alone: its only other dependency is MLIR's shared library, which Tracelo does not
     # link.
-    conda_add_alone "$CONDA_PREFIX_DIR" mlir "$CONDA_VERSION" && use "$CONDA_PREFIX_DIR"
+    conda_add_alone "$CONDA_PREFIX_DIR" mlir "$CONDA_MLIR" && use "$CONDA_PREFIX_DIR"
 }
 
 if [[ -n ${MLIR_PREFIX:-} ]]; then

@@ -15,6 +15,7 @@ apt_install() {
 }
 
 CONDA_FORGE=(--override-channels --channel conda-forge)
+CONDA_MLIR=22.1.0
 
 find_conda() {
     command -v micromamba || command -v mamba || command -v conda
@@ -35,3 +36,18 @@ conda_add_alone() {
     address=$("$conda" search --json "${CONDA_FORGE[@]}" "$2=$3" | grep -o "[^\"]*/$2-$3-[^\"]*" | sed -n 1p)
     [[ -n $address ]] && "$conda" install --yes --quiet --prefix "$1" "$address"
 }
+
+# apt_unpack FOLDER ARCHITECTURE PACKAGE...: unpacks another architecture's packages, without those that they depend on.
+# Apt gets a state of its own for this, so the system is left as it is, and no root is needed.
+apt_unpack() (
+    command -v apt-get >/dev/null || exit 1
+    echo "Unpacking $3 for $2 from apt into $1"
+    state=$(mktemp --directory)
+    trap 'rm -rf "$state"' EXIT
+    mkdir -p "$1" "$state/lists/partial" && touch "$state/status" && cd "$state" || exit 1
+    apt=(apt-get -qq -o "Dir::State=$state" -o "Dir::State::status=$state/status" -o "Dir::Cache=$state"
+        -o "APT::Architecture=$2" -o "APT::Architectures=$2" -o "APT::Sandbox::User=$(id --user --name)")
+    "${apt[@]}" update || true
+    "${apt[@]}" download "${@:3}" || exit 1
+    for package in *.deb; do dpkg --extract "$package" "$1" || exit 1; done
+)
