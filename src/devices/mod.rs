@@ -11,14 +11,15 @@ mod topology;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 pub(crate) use exchange::{Exchange, Process, Queue};
-use monitor::Monitor;
+pub(crate) use monitor::Monitor;
 pub use topology::{Device, DeviceDescription, Topology};
 
 use crate::common::*;
+use tracelo_runtime::Cancellation;
 use tracelo_runtime::system::PerProcess;
 
-/// The stack of a device's thread. It is as large as a main thread's, since the interpreter recurses.
-const STACK_BYTES: usize = 8 << 20;
+/// The stack of a thread that runs calls. It is as large as a main thread's, since the interpreter recurses.
+pub(crate) const STACK_BYTES: usize = 8 << 20;
 
 /// The mailbox in which a device's thread finds its next job.
 type Worker = Arc<Monitor<Option<Box<dyn FnOnce() + Send>>>>;
@@ -38,10 +39,11 @@ where
     let workers = take_workers(count.saturating_sub(1))?;
     let finished = Arc::new(Monitor::new(Vec::with_capacity(count)));
     let mut tasks = exchange.own_ids().zip(jobs).map(|(id, job)| {
-        let (exchange, finished) = (exchange.clone(), finished.clone());
+        let (exchange, finished, cancellation) =
+            (exchange.clone(), finished.clone(), Cancellation::current());
         move || {
             let process = Process { id, exchange: exchange.clone() };
-            let outcome = catch_unwind(AssertUnwindSafe(|| job(process)))
+            let outcome = catch_unwind(AssertUnwindSafe(|| cancellation.scope(|| job(process))))
                 .unwrap_or_else(|_| Err(internal!("device {id} panicked")));
             exchange.leave(id, outcome.as_ref().err());
             finished.update(|finished| finished.push((id, outcome)));

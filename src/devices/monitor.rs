@@ -19,7 +19,7 @@ use std::{
 /// How long a thread watches for a change before it sleeps.
 const PATIENCE: Duration = Duration::from_micros(if cfg!(test) { 0 } else { 100 });
 
-pub(super) struct Monitor<T> {
+pub(crate) struct Monitor<T> {
     /// The state, and how many threads are asleep.
     state: Mutex<(T, usize)>,
     /// The number of updates so far. It changes only under the lock.
@@ -44,14 +44,32 @@ impl<T> Monitor<T> {
         result
     }
 
+    /// Works on the state in a way that no waiting thread needs to hear of.
+    pub fn inspect<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
+        work(&mut self.lock().0)
+    }
+
     /// Waits until `attempt` succeeds.
-    pub fn wait<R>(&self, mut attempt: impl FnMut(&mut T) -> Option<R>) -> R {
+    pub fn wait<R>(&self, attempt: impl FnMut(&mut T) -> Option<R>) -> R {
+        self.wait_at_most(None, attempt).expect("only a limit ends a wait early")
+    }
+
+    /// Waits until `attempt` succeeds, or until the `limit` has passed.
+    pub fn wait_at_most<R>(
+        &self,
+        limit: Option<Duration>,
+        mut attempt: impl FnMut(&mut T) -> Option<R>,
+    ) -> Option<R> {
         let (mut guard, mut since) = (self.lock(), None);
         loop {
             if let Some(result) = attempt(&mut guard.0) {
-                return result;
+                return Some(result);
             }
             let (seen, since) = (self.version.load(Relaxed), *since.get_or_insert_with(Instant::now));
+            let left = || limit.map(|limit| limit.saturating_sub(since.elapsed()));
+            if left() == Some(Duration::ZERO) {
+                return None;
+            }
             drop(guard);
             while self.version.load(Relaxed) == seen && since.elapsed() < PATIENCE {
                 // There may be more devices than cores, so the device being waited for may need this core.
@@ -59,8 +77,13 @@ impl<T> Monitor<T> {
             }
             guard = self.lock();
             guard.1 += 1;
-            while self.version.load(Relaxed) == seen {
-                guard = self.changed.wait(guard).unwrap_or_else(PoisonError::into_inner);
+            while self.version.load(Relaxed) == seen && left() != Some(Duration::ZERO) {
+                guard = match left() {
+                    Some(left) => {
+                        self.changed.wait_timeout(guard, left).unwrap_or_else(PoisonError::into_inner).0
+                    }
+                    None => self.changed.wait(guard).unwrap_or_else(PoisonError::into_inner),
+                };
             }
             guard.1 -= 1;
         }

@@ -36,7 +36,7 @@ pub(super) fn run(Closure { body, captures }: Closure) -> Result<Vec<Array>> {
         let (body, closures) = with_slots(body, engine)?;
         return kernel((Structure(body), placement), engine)?.call_with(captures, &closures);
     }
-    let _effects = body.has_effects().then(super::callback::Dispatched::in_order);
+    let _effects = body.has_effects().then(super::callback::Dispatched::in_order).transpose()?;
     let is_plain = |it: &Inst| it.regions.is_empty() && !matches!(it.op, Op::CustomCall(_));
     let passes = [Pass::InlineFusibles, Pass::WidenAccumulators, Pass::ExpandCustomCalls];
     let body = if body.insts.iter().all(is_plain) { body } else { run_on_body(&passes, &body)? };

@@ -2,14 +2,14 @@
 
 use std::borrow::Cow;
 use std::path::Path;
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use tracelo_runtime::program::choose;
 
 use super::callback::{Dispatched, forget_failure};
-use super::queue::Lane;
+use super::queue;
 use super::zeros;
 use crate::Module;
 use crate::frontend::common::*;
@@ -17,6 +17,7 @@ use crate::host::{HostFunction, LoadedCallback};
 use crate::ir::*;
 use crate::passes::Stage;
 use crate::runtime::device::{Placed, Placement, Storage};
+use crate::runtime::queue::{Lane, MOST_QUEUED, QUICK_CYCLES};
 use crate::runtime::{Backend, Compilation, CompileOptions, ShapeCache, ahead};
 use crate::sharding::ShardingReport;
 use tracelo_runtime::file::{File, Index};
@@ -52,15 +53,8 @@ pub struct Executable {
     code: Code,
     /// The last inputs of the code, which the caller does not pass.
     captures: Vec<Array>,
-    /// The nanoseconds that the last call took. It is `None` unless calls are asynchronous.
-    last_duration: Option<Arc<AtomicU64>>,
+    is_asynchronous: bool,
 }
-
-/// Handing a shorter call to another thread would cost about as much as making it.
-const QUICK_NANOSECONDS: u64 = 20_000;
-
-/// A caller waits once this many of its calls are queued, so that their inputs cannot fill the memory.
-const MOST_QUEUED: usize = 32;
 
 enum Code {
     Static(Arc<Compilation>),
@@ -97,8 +91,7 @@ impl Executable {
     }
 
     fn new(input_types: Vec<OpenType>, code: Code, options: &CompileOptions) -> Self {
-        let last_duration = options.asynchronous.then(|| Arc::new(u64::MAX.into()));
-        Self { input_types, code, captures: Vec::new(), last_duration }
+        Self { input_types, code, captures: Vec::new(), is_asynchronous: options.asynchronous }
     }
 
     /// Makes every call pass `captures` as the function's last inputs. A plugin is sent them once.
@@ -189,29 +182,21 @@ impl Executable {
     pub(super) fn call_with(&self, inputs: Vec<Array>, closures: &[HostFunction]) -> Result<Vec<Array>> {
         let (code, inputs) = self.prepare(inputs)?;
         let ticket = code.ticket()?;
-        let Some(last_duration) = &self.last_duration else {
+        let is_quick = || {
+            (code.most_cycles() <= QUICK_CYCLES && !code.has_effects && ticket.is_none())
+                && queue::is_idle(Lane::Compiled)
+                && inputs.iter().flat_map(Storage::as_placed).all(Placed::is_ready)
+        };
+        // A wait for earlier calls may be cancelled. This call then starts and fails too, so that other processes hear of it.
+        if !self.is_asynchronous || is_quick() {
             let _effects = code.has_effects.then(Dispatched::in_order);
             return code.run(inputs, closures, ticket).map(arrays);
-        };
-        let is_quick =
-            last_duration.load(Relaxed) < QUICK_NANOSECONDS && !code.has_effects && ticket.is_none();
-        let runs_now = is_quick
-            && Lane::Compiled.is_idle()
-            && inputs.iter().flat_map(Storage::as_placed).all(Placed::is_ready);
+        }
         // Deleting an input must not take its data from a call that is still queued.
         let inputs = inputs.into_iter().map(Storage::snapshot).collect();
-        let (own, closures, duration) = (Arc::clone(&code), closures.to_vec(), last_duration.clone());
-        let job = move || {
-            let started = Instant::now();
-            let outcome = own.run(inputs, &closures, ticket);
-            duration.store(started.elapsed().as_nanos() as u64, Relaxed);
-            outcome
-        };
-        if runs_now {
-            return job().map(arrays);
-        }
-        Lane::Compiled.drain_to(MOST_QUEUED);
-        Lane::Compiled.later(&code.outputs(), job)
+        let (own, closures) = (Arc::clone(&code), closures.to_vec());
+        _ = queue::drain_to(Lane::Compiled, MOST_QUEUED);
+        queue::later(Lane::Compiled, &code.outputs(), move || own.run(inputs, &closures, ticket))
     }
 
     /// Moves the inputs to a plugin's devices, so that calls on them move nothing.

@@ -19,6 +19,7 @@ pub(super) fn routine(routine: Routine, x: &[&Tensor], types: Vec<TensorType>) -
         (x.iter().map(|x| x.bytes()).collect_vec(), Buffer::recycled(linalg.workspace_bytes())?);
     let mut outputs = buffers.iter_mut().map(Buffer::bytes_mut).collect_vec();
     linalg.solve(linalg.batch, &inputs, &mut outputs, workspace.bytes_mut());
+    tracelo_runtime::system::cancellation::checkpoint()?;
     Ok(types.into_iter().zip(buffers).map(|(ty, buffer)| Tensor::new(ty, buffer)).collect())
 }
 

@@ -158,6 +158,7 @@ fn control(inst: &Inst, operands: &[Datum], closures: &[Closure], env: &Environm
         Op::While => {
             let mut carry = operands.to_vec();
             while holds(&closures[0].call(carry.clone())?[0]) {
+                tracelo_runtime::system::cancellation::checkpoint()?;
                 carry = closures[1].call(carry)?;
             }
             Ok(carry)

@@ -46,6 +46,13 @@ machine_model! { |caches, shrunk|
     parallel_cycles = shrunk(16_000),
     /// A loop of shorter iterations is faster as one native function than with its iterations side by side.
     parallel_iteration_cycles = shrunk(400),
+    /// A native loop runs about this long between two checks for cancellation.
+    unchecked_cycles = shrunk(1_000_000),
+    /// A block of a kernel's rows takes at most this long, since a call can be stopped only between blocks.
+    longest_block_cycles = 10_000_000,
+    /// A call of the host or of the interpreter is taken to last this long, and this long for each byte that it moves.
+    call_out_cycles = 5000,
+    call_out_cycles_per_byte = 8,
     /// A call of the matrix product takes this long to start, so a smaller product becomes generated code.
     product_start_cycles = 256,
     /// A call of a factorization takes this long to start, so a smaller one becomes generated code.

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use tracelo_runtime::program::Function as Loaded;
+use tracelo_runtime::system::cancellation::{checkpoint, shielded};
 
 use super::ahead::{interpreted_steps, is_interpreted};
 use super::dump::Folder;
@@ -42,10 +43,11 @@ pub(crate) enum Backend {
 }
 
 /// Runs `compile` in the standard floating-point mode and on a large stack, since nested regions make every phase recurse.
+/// It cannot be cancelled, since what it makes is kept for later calls.
 pub(super) fn with_room<T>(compile: impl FnOnce() -> Result<T>) -> Result<T> {
     crate::settings::Settings::check()?;
     let _floats = tracelo_runtime::system::StandardFloats::enter();
-    stacker::maybe_grow(6 << 20, 16 << 20, compile)
+    stacker::maybe_grow(6 << 20, 16 << 20, || shielded(compile))
 }
 
 impl Compilation {
@@ -135,7 +137,7 @@ impl Compilation {
             Ok(run(arguments)?.into_iter().map(Storage::Host).collect())
         };
         let mut results = match &self.backend {
-            Backend::Plugin(plugin) => plugin.run(inputs),
+            Backend::Plugin(plugin) => checkpoint().and_then(|()| plugin.run(inputs)),
             Backend::Loaded(function) => on_host(inputs, &|arguments| function.call(arguments)),
             Backend::Cpu(function, Some(launch)) => launch.run(function, inputs, closures, ticket),
             Backend::Cpu(function, None) => {
@@ -155,6 +157,12 @@ impl Compilation {
             Backend::Plugin(_) => Err(invalid!("a PJRT plugin does not show its plan or its kernels")),
             Backend::Loaded(_) => Err(no_stages()),
         }
+    }
+
+    /// An estimate of the most cycles that a call may take, or `usize::MAX` if there is none.
+    pub fn most_cycles(&self) -> usize {
+        let Backend::Cpu(function, _) = &self.backend else { return usize::MAX };
+        function.most_cycles.saturating_mul(self.device_count())
     }
 
     pub fn peak_bytes(&self) -> Result<usize> {

@@ -10,22 +10,28 @@ use crate::interpret::Datum;
 use crate::ir::*;
 use crate::{channels, interpret};
 use tracelo_runtime::execute::{CallOut, Lend, Step};
+use tracelo_runtime::system::cancellation::checkpoint;
 use tracelo_runtime::tensor::Buffer;
 
 pub(crate) struct CpuFunction {
     body: Arc<Body>,
     native: Option<Native>,
+    /// An estimate of the most cycles that a call may take, or `usize::MAX` if there is none.
+    pub most_cycles: usize,
 }
 
 impl CpuFunction {
     /// Without a target, the body is interpreted. `donated` are the positions of the parameters that it may overwrite.
     pub fn new(body: Arc<Body>, donated: &[usize], target: Option<Target>) -> Result<Self> {
-        Ok(Self { native: target.map(|target| Native::compile(&body, donated, target)).transpose()?, body })
+        let native = target.map(|target| Native::compile(&body, donated, target)).transpose()?;
+        Ok(Self { most_cycles: native.as_ref().map_or(usize::MAX, |it| it.plan.most_cycles()), native, body })
     }
 
     /// The arguments and the results are flat lists of tensors, without tuples or tokens.
     pub fn run(&self, env: &Environment, arguments: Vec<Tensor>) -> Result<Vec<Tensor>> {
-        let Some(native) = &self.native else { return interpret::run_flat(&self.body, arguments, env) };
+        let Some(native) = &self.native else {
+            return checkpoint().and_then(|()| interpret::run_flat(&self.body, arguments, env));
+        };
         native
             .executor(&|callee, x, y, lend| call_out(&native.plan.externals[callee], env, x, y, lend))?
             .call(arguments)

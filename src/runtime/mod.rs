@@ -10,6 +10,7 @@ mod native;
 mod options;
 pub mod pjrt;
 mod profile;
+pub(crate) mod queue;
 mod shape_cache;
 mod signature;
 mod slots;

@@ -29,8 +29,7 @@ struct Emulation {
 impl Native {
     pub fn compile(body: &Body, donated: &[usize], target: Target) -> Result<Self> {
         let plan = PlanBuilder::new(body, donated, target)?;
-        let calls =
-            plan.target.start.emulated_cycles.map(|all| all / plan.generated_cycles(&plan.steps).max(1));
+        let calls = plan.target.start.emulated_cycles.map(|all| all / plan.generated_cycles().max(1));
         // Without LLVM, there is nothing to wait for.
         let emulation = if cfg!(feature = "jit") { calls } else { Some(usize::MAX) }
             .filter(|&calls| calls > 0)

@@ -16,10 +16,11 @@ extern "C" {
 #endif
 
 typedef struct tracelo_program tracelo_program;
+typedef struct tracelo_cancellation tracelo_cancellation;
 
 typedef struct {
     /* The cause: "Syntax" for a damaged file, "Unsupported" for another CPU or format version, "InvalidArgument", "Io",
-     * "OutOfMemory", "Callback", "Type", "CheckFailed" or "Internal". */
+     * "OutOfMemory", "Callback", "Type", "CheckFailed", "Cancelled" or "Internal". */
     const char *kind;
     const char *message;
 } tracelo_error;
@@ -98,9 +99,22 @@ tracelo_error *tracelo_bind_channels(tracelo_program *program, const uint16_t *s
 tracelo_error *tracelo_run(const tracelo_program *program, const char *name, const tracelo_array *inputs,
                            size_t input_count, tracelo_results **results);
 
+/* Makes a handle by which any thread can stop calls. */
+tracelo_cancellation *tracelo_new_cancellation(void);
+
+/* Like `tracelo_run`, but fails with the kind "Cancelled" within milliseconds once the handle is cancelled, also in the
+ * middle of a loop. The program stays usable. Any number of calls may share a handle. */
+tracelo_error *tracelo_run_cancellable(const tracelo_program *program, const char *name, const tracelo_array *inputs,
+                                       size_t input_count, const tracelo_cancellation *cancellation,
+                                       tracelo_results **results);
+
+/* Stops the handle's calls, now and in future, and does not wait for them. A signal handler may call it. */
+void tracelo_cancel(const tracelo_cancellation *cancellation);
+
 /* Each of these functions accepts NULL. Results may outlive their inputs and their program. */
 void tracelo_free(tracelo_program *program);
 void tracelo_free_results(tracelo_results *results);
+void tracelo_free_cancellation(tracelo_cancellation *cancellation);
 void tracelo_free_error(tracelo_error *error);
 
 #ifdef __cplusplus

@@ -10,6 +10,7 @@ extern crate tracelo_runtime;
 
 mod array;
 mod callback;
+mod cancellation;
 mod inspect;
 
 use std::ffi::{CStr, CString, OsStr, c_char, c_void};

@@ -67,6 +67,28 @@ static void callbacks(tracelo_program *program) {
     fails(tracelo_run(program, "custom", inputs, 1, &results), "Callback", "it takes two");
 }
 
+static const char *cancel(void *cancellation, const tracelo_array *operands, size_t operand_count,
+                          const tracelo_array *result_types, void *const *results, size_t result_count) {
+    (void)operands, (void)operand_count, (void)result_types, (void)results, (void)result_count;
+    tracelo_cancel(cancellation);
+    return NULL;
+}
+
+static void cancelling(tracelo_program *program) {
+    tracelo_results *results;
+    float x[] = {5, 7};
+    size_t two = 2;
+    tracelo_array input = {"f32", 1, &two, 8, x};
+    tracelo_cancellation *used = tracelo_new_cancellation(), *other = tracelo_new_cancellation();
+    assert(!tracelo_bind(program, "shift", cancel, used));
+    fails(tracelo_run_cancellable(program, "custom", &input, 1, used, &results), "Cancelled", "was cancelled");
+    fails(tracelo_run_cancellable(program, "custom", &input, 1, NULL, &results), "InvalidArgument", "is NULL");
+    assert(!results && !tracelo_run_cancellable(program, "custom", &input, 1, other, &results));
+    tracelo_free_results(results);
+    tracelo_free_cancellation(used);
+    tracelo_free_cancellation(other);
+}
+
 int main(int argc, char **argv) {
     assert(argc == 2);
     tracelo_program *program;
@@ -78,6 +100,7 @@ int main(int argc, char **argv) {
     inspect(program);
     bad_inputs(program);
     callbacks(program);
+    cancelling(program);
 
     /* An input need not be aligned. */
     tracelo_results *results;

@@ -1,12 +1,14 @@
-//! The plugin's attributes, and clients, which are lists of devices.
+//! The plugin's attributes, and clients, which are lists of devices with a queue.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use tracelo::Result;
 use tracelo::pjrt::abi::{self as api, NamedValue, Shared, Span};
 use tracelo::pjrt::server::{MOST_DEVICES, STABLEHLO_VERSIONS};
 
+use crate::calls::Calls;
 use crate::device::{Device, Memory};
+use crate::python::Python;
 use crate::table::{Functions, borrowed, destroy, get, handles, owned};
 
 const DEVICES_VARIABLE: &str = "TRACELO_DEVICES";
@@ -26,11 +28,12 @@ static ATTRIBUTES: LazyLock<Shared<[NamedValue; 2]>> = LazyLock::new(|| {
 pub struct Client {
     devices: Vec<&'static Device>,
     memories: Vec<&'static Memory>,
+    pub calls: Arc<Calls>,
 }
 
 impl Client {
     /// Makes a client. `TRACELO_DEVICES` takes precedence over the option `device_count`.
-    fn new(device_count: Option<i64>) -> Result<Self> {
+    fn new(device_count: Option<i64>, calls: Arc<Calls>) -> Result<Self> {
         let (source, text) = match std::env::var_os(DEVICES_VARIABLE).filter(|text| !text.is_empty()) {
             Some(text) => (DEVICES_VARIABLE, text.to_string_lossy().into_owned()),
             None => ("device_count", device_count.unwrap_or(1).to_string()),
@@ -39,7 +42,8 @@ impl Client {
         let count = count
             .ok_or_else(|| invalid!("{source} must be a number from 1 to {MOST_DEVICES}, not {text:?}"))?;
         let devices: Vec<_> = (0..count).map(Device::numbered).collect();
-        Ok(Self { memories: devices.iter().flat_map(|device| device.memories()).copied().collect(), devices })
+        let memories = devices.iter().flat_map(|device| device.memories()).copied().collect();
+        Ok(Self { devices, memories, calls })
     }
 
     pub fn device(&self, id: i64) -> Result<&'static Device> {
@@ -69,7 +73,11 @@ pub fn serve(table: &mut Functions) {
             if integer("num_nodes").is_some_and(|count| count > 1) {
                 return Err(unsupported!("the Tracelo plugin runs in one process only"));
             }
-            Client::new(integer("device_count")).map(|client| it.client = owned(client))
+            let flags = it.create_options.get().iter().filter(|it| it.r#type == api::BOOL);
+            let flag = |name| Some(flags.clone().find(|it| it.name.text() == name)?.int64_value as u8 != 0);
+            let python = Python::find().filter(|_| flag("python") == Some(true));
+            let calls = Calls::new(python, flag("asynchronous") != Some(false));
+            Client::new(integer("device_count"), calls).map(|client| it.client = owned(client))
         });
         table.set(|it: &mut api::ClientDestroy| destroy::<Client>(it.client));
         table.set(|it: &mut api::Devices| it.devices = handles(&get::<Client>(it.client).devices));

@@ -15,6 +15,7 @@ struct Failure {
 pub fn handle(error: Error) -> Handle {
     let code = match error.kind() {
         ErrorKind::Syntax | ErrorKind::Type | ErrorKind::InvalidArgument => api::INVALID_ARGUMENT,
+        ErrorKind::Cancelled => api::CANCELLED,
         ErrorKind::Unsupported => api::UNIMPLEMENTED,
         ErrorKind::OutOfMemory => api::RESOURCE_EXHAUSTED,
         _ => api::INTERNAL,

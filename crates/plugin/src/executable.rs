@@ -12,6 +12,7 @@ use tracelo::pjrt::abi::{self as api, Handle, NamedValue, Shared, Span, buffer_t
 use tracelo::pjrt::server::{Function, Port};
 use tracelo_runtime::tensor::TensorType;
 
+use crate::calls::Calls;
 use crate::client::Client;
 use crate::device::{Device, MEMORY_KINDS, memory_kind};
 use crate::layout::Layout;
@@ -26,6 +27,7 @@ pub struct Executable {
     pub results: Ports,
     pub fingerprint: String,
     pub is_deleted: AtomicBool,
+    pub calls: Arc<Calls>,
     replicas: usize,
     costs: OnceLock<Shared<[NamedValue; 2]>>,
     partitioned: OnceLock<Result<Vec<u8>>>,
@@ -126,6 +128,7 @@ impl Executable {
             results: Ports::new(&function.results)?,
             fingerprint: digest.iter().map(|byte| format!("{byte:02x}")).collect(),
             is_deleted: false.into(),
+            calls: client.calls.clone(),
             costs: OnceLock::new(),
             partitioned: OnceLock::new(),
             function,

@@ -3,11 +3,12 @@
 use std::ffi::c_int;
 
 use tracelo::pjrt::abi::{self as api, Handle, Shared, Span};
-use tracelo::pjrt::server::clear_spare_bits;
+use tracelo::pjrt::server::{Abandon, Event, Eventual, clear_spare_bits};
 use tracelo::{DType, Result};
 use tracelo_runtime::tensor::{self, Lent, Tensor, TensorType, addressable};
 
-use crate::buffer::{Buffer, dtype};
+use crate::buffer::{Buffer, Shard, dtype};
+use crate::client::Client;
 use crate::device::{Device, Memory};
 use crate::event;
 use crate::layout::{Layout, order};
@@ -50,10 +51,10 @@ impl Drop for OnDelete {
 /// Makes a buffer as the caller describes it. `make` gives its array, unless it is a token.
 ///
 /// # Safety
-/// The extents are valid. The layout, the device and the memory are each null or valid.
+/// The extents and the client are valid. The layout, the device and the memory are each null or valid.
 unsafe fn new_buffer(
     (r#type, dims, layout): (c_int, &Span<i64>, *const api::Layout),
-    [device, memory]: [Handle; 2],
+    [client, device, memory]: [Handle; 3],
     make: impl FnOnce(TensorType, &Layout) -> Result<Tensor>,
 ) -> Result<Handle> {
     // SAFETY: passed on from the caller.
@@ -66,7 +67,9 @@ unsafe fn new_buffer(
         let memory = memory.cast::<Memory>().as_ref().or_else(default);
         let memory = memory.ok_or_else(|| invalid!("a buffer needs a device or a memory"))?;
         let layout = Layout::of_order(&order(layout, shape.len())?);
-        Ok(owned(Buffer::new(ty.map(|ty| make(ty, &layout)).transpose()?, memory, layout)))
+        let array = ty.map(|ty| make(ty, &layout)).transpose()?;
+        let array = array.map(|it| (it.ty().clone(), Eventual::ready(Shard::new(it, memory.device))));
+        Ok(owned(Buffer::new(array, memory, layout, &get::<Client>(client).calls)))
     }
 }
 
@@ -141,24 +144,29 @@ unsafe fn from_host(it: &mut api::FromHost) -> Result<()> {
     // SAFETY: passed on from the caller, who keeps lent memory unchanged until the event.
     unsafe {
         let mut loan_end = None;
-        it.buffer = new_buffer((it.r#type, &it.dims, it.device_layout), [it.device, it.memory], |ty, _| {
-            let (shape, dense) = (&ty.shape, strides(&ty, (0..ty.rank()).rev()));
-            let given: Vec<_> = it.byte_strides.get().iter().map(|&it| it as isize).collect();
-            let fits = given.is_empty() || given.len() == shape.len();
-            require!(fits, invalid!("an array of shape {shape:?} cannot have the strides {given:?}"));
-            let walk = Walk::new(&ty, if given.is_empty() { &dense } else { &given }, &dense);
-            let may_lend = walk.axes.is_empty() && it.host_buffer_semantics == api::IMMUTABLE_ZERO_COPY;
-            let data = Span { start: it.data, len: ty.bytes() };
-            if may_lend && data.len > 0 && can_share(ty.dtype, data.get()) {
-                let (event, trigger) = event::pending();
-                loan_end = Some(event);
-                return Ok(Tensor::new(ty, tensor::Buffer::lent(Loan { bytes: data.get(), _end: trigger })));
-            }
-            let mut buffer = tensor::Buffer::recycled(data.len)?;
-            walk.copy(&walk.axes, it.data, buffer.bytes_mut().as_mut_ptr());
-            Ok(Tensor::from_raw(ty, buffer))
-        })?;
-        it.done_with_host_buffer = loan_end.unwrap_or_else(event::ready);
+        it.buffer = new_buffer(
+            (it.r#type, &it.dims, it.device_layout),
+            [it.client, it.device, it.memory],
+            |ty, _| {
+                let (shape, dense) = (&ty.shape, strides(&ty, (0..ty.rank()).rev()));
+                let given: Vec<_> = it.byte_strides.get().iter().map(|&it| it as isize).collect();
+                let fits = given.is_empty() || given.len() == shape.len();
+                require!(fits, invalid!("an array of shape {shape:?} cannot have the strides {given:?}"));
+                let walk = Walk::new(&ty, if given.is_empty() { &dense } else { &given }, &dense);
+                let may_lend = walk.axes.is_empty() && it.host_buffer_semantics == api::IMMUTABLE_ZERO_COPY;
+                let data = Span { start: it.data, len: ty.bytes() };
+                if may_lend && data.len > 0 && can_share(ty.dtype, data.get()) {
+                    let (event, trigger) = Event::pending();
+                    let end = scopeguard::guard(trigger, |trigger| trigger.fire(Ok(())));
+                    loan_end = Some(event);
+                    return Ok(Tensor::new(ty, tensor::Buffer::lent(Loan { bytes: data.get(), _end: end })));
+                }
+                let mut buffer = tensor::Buffer::recycled(data.len)?;
+                walk.copy(&walk.axes, it.data, buffer.bytes_mut().as_mut_ptr());
+                Ok(Tensor::from_raw(ty, buffer))
+            },
+        )?;
+        it.done_with_host_buffer = owned(loan_end.unwrap_or_default());
     }
     Ok(())
 }
@@ -166,24 +174,27 @@ unsafe fn from_host(it: &mut api::FromHost) -> Result<()> {
 /// # Safety
 /// As for [`from_host`].
 unsafe fn to_host(it: &mut api::ToHost) -> Result<()> {
-    // SAFETY: passed on from the caller.
+    // SAFETY: passed on from the caller, who keeps the target until the event.
     unsafe {
-        let shard = get::<Buffer>(it.src).shard()?;
-        let size = shard.as_ref().map_or(0, |shard| shard.bytes().len());
+        let buffer = get::<Buffer>(it.src);
+        let size = buffer.ty().map_or(0, TensorType::bytes);
         if it.dst.is_null() {
             (it.dst_size, it.event) = (size, std::ptr::null_mut());
             return Ok(());
         }
         let room = it.dst_size;
         require!(room >= size, invalid!("the array has {size} bytes, but there is room for {room}"));
-        if let Some(shard) = shard {
-            let (ty, order) = (shard.ty(), order(it.host_layout, shard.ty().rank())?);
-            let walk = Walk::new(ty, &strides(ty, (0..ty.rank()).rev()), &strides(ty, order));
-            walk.copy(&walk.axes, shard.bytes().as_ptr(), it.dst);
-            clear_spare_bits(ty.dtype, std::slice::from_raw_parts_mut(it.dst, size));
-        }
+        let Some(ty) = buffer.ty() else { return Ok(it.event = event::ready()) };
+        let order = order(it.host_layout, ty.rank())?;
+        let (walk, target) =
+            (Walk::new(ty, &strides(ty, (0..ty.rank()).rev()), &strides(ty, order)), Shared(it.dst));
+        let copy = move |tensor: &Tensor| {
+            let target = target;
+            walk.copy(&walk.axes, tensor.bytes().as_ptr(), target.0);
+            Ok(clear_spare_bits(tensor.dtype(), std::slice::from_raw_parts_mut(target.0, size)))
+        };
+        it.event = owned(buffer.transfer(Abandon::Never, copy)?.event().clone());
     }
-    it.event = event::ready();
     Ok(())
 }
 
@@ -194,7 +205,7 @@ pub fn serve(table: &mut Functions) {
         table.try_set(|it| to_host(it));
         table.try_set(|it: &mut api::CreateView| {
             let description = (it.element_type, &it.dims, it.layout);
-            it.buffer = new_buffer(description, [it.device, it.memory], |ty, layout| {
+            it.buffer = new_buffer(description, [it.client, it.device, it.memory], |ty, layout| {
                 let bytes = Span { start: it.device_buffer_ptr, len: ty.bytes() }.get();
                 let is_shareable = layout.is_default() && can_share(ty.dtype, bytes);
                 require!(
@@ -209,7 +220,7 @@ pub fn serve(table: &mut Functions) {
         });
         table.try_set(|it: &mut api::CreateUninitialized| {
             let description = (it.shape_element_type, &it.shape_dims, it.shape_layout);
-            it.buffer = new_buffer(description, [it.device, it.memory], |ty, _| {
+            it.buffer = new_buffer(description, [it.client, it.device, it.memory], |ty, _| {
                 Ok(Tensor::from_raw(ty.clone(), tensor::Buffer::zeroed(ty.bytes())?))
             })?;
             Ok(())

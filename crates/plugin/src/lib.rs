@@ -1,13 +1,13 @@
 //! Tracelo's runtime behind PJRT's C API. The only symbol of this library is [`GetPjrtApi`].
 //!
 //! Each file defines one kind of object, and ends with the functions of the API that work on it. Those functions trust
-//! their caller to keep to the header's contract, and nothing else here is unsafe. Every call is synchronous, so every
-//! buffer is ready, and an error is reported by the call that caused it.
+//! their caller to keep to the header's contract, and nothing else here is unsafe but the calls of Python.
 
 #[macro_use]
 extern crate tracelo_runtime;
 
 mod buffer;
+mod calls;
 mod client;
 mod device;
 mod error;
@@ -16,6 +16,7 @@ mod executable;
 mod execute;
 mod host_memory;
 mod layout;
+mod python;
 mod saved;
 mod table;
 mod transfers;

@@ -4,18 +4,20 @@ use std::sync::Arc;
 
 use parking_lot::{Condvar, Mutex};
 use tracelo::Result;
-use tracelo::pjrt::abi::{self as api, Chunk, MakeError, RecvInfo, SendInfo, Shared, Span};
+use tracelo::pjrt::abi::{
+    self as api, Chunk, Handle, MakeError, RecvCallback, RecvInfo, SendCallback, SendInfo, Shared, Span,
+};
 use tracelo::pjrt::server::Host;
 
 use crate::table::{Functions, destroy, get, owned};
 use crate::{error, event};
 
-/// The address of one list for each device, and the length that all the lists have.
-type Lists<T> = Shared<(*const *const T, usize)>;
+/// For each device, the caller's function on each channel, with its argument.
+type Lists<Function> = Shared<Vec<Vec<(i64, Function, Handle)>>>;
 
 pub struct Callbacks {
-    sends: Lists<SendInfo>,
-    recvs: Lists<RecvInfo>,
+    sends: Lists<SendCallback>,
+    recvs: Lists<RecvCallback>,
 }
 
 /// The data that a `recv` is waiting for.
@@ -30,38 +32,54 @@ struct Transfer {
 struct Stream(Arc<Transfer>);
 
 impl Callbacks {
+    /// Copies the options' lists, which need not last as long as the call.
+    ///
     /// # Safety
-    /// The options' lists outlive every use of the result.
-    pub unsafe fn of(options: &api::ExecuteOptions) -> Self {
-        Self {
-            sends: Shared((options.send_callbacks, options.num_send_ops)),
-            recvs: Shared((options.recv_callbacks, options.num_recv_ops)),
+    /// There is a list for each of the `devices`, and their functions outlive every use of the result.
+    pub unsafe fn of(options: &api::ExecuteOptions, devices: usize) -> Self {
+        let send = |it: &SendInfo| (it.channel_id, it.send_callback, it.user_arg);
+        let recv = |it: &RecvInfo| (it.channel_id, it.recv_callback, it.user_arg);
+        // SAFETY: passed on from the caller.
+        unsafe {
+            Self {
+                sends: copied(options.send_callbacks, [devices, options.num_send_ops], send),
+                recvs: copied(options.recv_callbacks, [devices, options.num_recv_ops], recv),
+            }
         }
     }
 }
 
-fn find<T>(lists: &Lists<T>, device: usize, channel: i64, id: fn(&T) -> i64) -> Result<&T> {
-    let (lists, len) = lists.0;
-    // SAFETY: the caller of `Callbacks::of` has promised that the lists are alive.
-    let list = if len == 0 { &[] } else { unsafe { Span { start: lists.add(device).read(), len }.get() } };
-    list.iter()
-        .find(|&entry| id(entry) == channel)
-        .ok_or_else(|| invalid!("no callback is bound to channel {channel}"))
+/// # Safety
+/// Unless `len` is zero, there are `devices` lists of that length.
+unsafe fn copied<Info, Function>(
+    lists: *const *const Info,
+    [devices, len]: [usize; 2],
+    entry: fn(&Info) -> (i64, Function, Handle),
+) -> Lists<Function> {
+    // SAFETY: passed on from the caller.
+    let list =
+        |device| unsafe { Span { start: lists.add(device).read(), len }.get() }.iter().map(entry).collect();
+    Shared((0..if len == 0 { 0 } else { devices }).map(list).collect())
+}
+
+fn find<Function: Copy>(lists: &Lists<Function>, device: usize, channel: i64) -> Result<(Function, Handle)> {
+    let found = lists.0.get(device).into_iter().flatten().find(|entry| entry.0 == channel);
+    found.map(|entry| (entry.1, entry.2)).ok_or_else(|| invalid!("no callback is bound to channel {channel}"))
 }
 
 impl Host for Callbacks {
     fn send(&self, device: usize, channel: i64, bytes: Vec<u8>) -> Result<()> {
-        let (info, size) = (find(&self.sends, device, channel, |it| it.channel_id)?, bytes.len());
+        let ((callback, argument), size) = (find(&self.sends, device, channel)?, bytes.len());
         let (chunk, make_error) = (&mut Chunk::new(bytes), &(error::make as MakeError));
         // SAFETY: the callback takes over the chunk, and returns null or an error from `make`.
-        unsafe { error::of_callback((info.send_callback)(chunk, make_error, size, true, info.user_arg)) }
+        unsafe { error::of_callback(callback(chunk, make_error, size, true, argument)) }
     }
 
     fn recv(&self, device: usize, channel: i64, size: usize) -> Result<Vec<u8>> {
-        let info = find(&self.recvs, device, channel, |it| it.channel_id)?;
+        let (callback, argument) = find(&self.recvs, device, channel)?;
         let transfer = Arc::new(Transfer { size, progress: Mutex::default(), ended: Condvar::new() });
         // SAFETY: the callback takes over the stream.
-        unsafe { (info.recv_callback)(owned(Stream(transfer.clone())), info.user_arg) };
+        unsafe { callback(owned(Stream(transfer.clone())), argument) };
         let mut progress = transfer.progress.lock();
         transfer.ended.wait_while(&mut progress, |progress| !progress.1);
         let given = progress.0.len();

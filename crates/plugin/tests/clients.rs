@@ -90,7 +90,8 @@ fn an_executable_of_the_first_format_runs() -> Result<(), String> {
         num_args: 1,
         output_lists: &(&raw mut output)
     }))?;
-    call(arguments!(api::ToHost { src: output, dst: result.as_mut_ptr(), dst_size: 4 }))?;
+    let event = call(arguments!(api::ToHost { src: output, dst: result.as_mut_ptr(), dst_size: 4 }))?.event;
+    call(arguments!(api::EventAwait { event }))?;
     assert_eq!(i32::from_ne_bytes(result), 3 * ((1 << 20) - 1));
     Ok(())
 }

@@ -42,5 +42,7 @@ pub use error::{Error, ErrorKind, HostResult, Result};
 pub use file::{Channel, describe, is_compiled};
 #[doc(inline)]
 pub use program::{Array, Element, Entry, HostCall, LoadOptions, Program};
+#[doc(inline)]
+pub use system::cancellation::{Cancellation, Cancelled};
 // Their types are elements, so users need the very same versions.
 pub use {half, num_complex};

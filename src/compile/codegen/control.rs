@@ -1,11 +1,11 @@
 //! Compiles a small loop of a plan into one native function, with its tiny arrays in registers.
 
-use super::kernel::{IntTest, Intrinsic, Scalar};
+use super::kernel::{I64, IntTest, Intrinsic, Opcode, Scalar};
 use super::nest;
 use super::writer::{Reg, Writer};
 use crate::common::*;
 use crate::compile::plan::{Kernel, NativeLoop, PlanBuilder};
-use tracelo_runtime::execute::{BufferId, Step, Use, Work};
+use tracelo_runtime::execute::{BufferId, Loop, Step, Use, Work};
 
 /// Arrays up to this size live on the stack, from where LLVM moves them into registers.
 pub(crate) const REGISTER_BYTES: usize = 128;
@@ -20,7 +20,9 @@ pub(super) fn emit(writer: &mut Writer, plan: &PlanBuilder, kernel: &Kernel, poi
         Kernel::Matrices(matrices) => return super::matrices::emit(writer, matrices, pointers, rows),
         Kernel::Loop(native) => native,
     };
-    let mut control = Control { plan, pointers: FxHashMap::default() };
+    let (budget, full) = (writer.stack(8), writer.int(plan.target.machine.unchecked_cycles as i64));
+    writer.store(full, budget, None);
+    let mut control = Control { plan, pointers: FxHashMap::default(), budget };
     control.pointers.extend(locals.iter().map(|&local| (local, writer.stack(plan.bytes(local)))));
     for (&(buffer, _), &pointer) in operands.iter().zip(pointers) {
         let bytes = plan.bytes(buffer);
@@ -41,6 +43,8 @@ pub(super) fn emit(writer: &mut Writer, plan: &PlanBuilder, kernel: &Kernel, poi
 struct Control<'a> {
     plan: &'a PlanBuilder,
     pointers: FxHashMap<BufferId, Reg>,
+    /// The address of the count of cycles that are left until the next check for cancellation. All loops share it.
+    budget: Reg,
 }
 
 impl Control<'_> {
@@ -67,7 +71,10 @@ impl Control<'_> {
                 Step::Loop(repeated) => drop(writer.repeat(&[], |writer, _| {
                     self.steps(writer, &repeated.condition);
                     let predicate = self.read(writer, repeated.predicate);
-                    let goes_on = writer.icmp(IntTest::Ne, predicate, 0);
+                    let mut goes_on = writer.icmp(IntTest::Ne, predicate, 0);
+                    if !self.plan.is_brief(repeated) {
+                        goes_on = self.unless_cancelled(writer, repeated, goes_on);
+                    }
                     writer.when(goes_on, &[], |writer| self.steps(writer, &repeated.body));
                     (goes_on, Vec::new())
                 })),
@@ -83,6 +90,23 @@ impl Control<'_> {
             }
         }
         Vec::new()
+    }
+
+    /// Charges an iteration to the budget, and checks for cancellation when that is spent. After a cancellation it stays
+    /// spent, so that the loops around this one end too.
+    fn unless_cancelled(&self, writer: &mut Writer, repeated: &Loop, goes_on: Reg) -> Reg {
+        let before = writer.load(I64.times(1), self.budget, None, false);
+        let left = writer.add(before, -(self.plan.unchecked_iteration_cycles(repeated) as i64));
+        writer.store(left, self.budget, None);
+        let is_spent = writer.icmp(IntTest::Slt, left, 0);
+        writer.rarely(is_spent, &[goes_on], |writer| {
+            let answer = writer.impure(Opcode::ShouldStop, &[], I64.times(1));
+            let may_go_on = writer.icmp(IntTest::Eq, answer, 0);
+            let (full, spent) = (writer.int(self.plan.target.machine.unchecked_cycles as i64), writer.int(0));
+            let renewed = writer.select(may_go_on, full, spent);
+            writer.store(renewed, self.budget, None);
+            vec![writer.and(goes_on, may_go_on)]
+        })[0]
     }
 
     fn read(&self, writer: &mut Writer, scalar: BufferId) -> Reg {

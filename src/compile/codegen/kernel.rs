@@ -99,6 +99,8 @@ pub(super) enum Opcode {
     /// Takes a function, and the arguments of
     /// [`ScalarFunction::entry`](tracelo_runtime::reference::ScalarFunction::entry).
     Call,
+    /// Gives 1 if the call has been cancelled, and else 0.
+    ShouldStop,
     /// Starts the block with this number. The operands are its arguments.
     Label(u32),
     Jump(u32),
@@ -183,6 +185,7 @@ impl Instruction {
             (Opcode::Alloca(_), [], Some(ty)) => ty == pointer,
             (Opcode::Copy, all, None) => all == [pointer, pointer, long],
             (Opcode::Call, all, None) => all == [pointer, long, pointer, long],
+            (Opcode::ShouldStop, [], Some(ty)) => ty == long,
             (Opcode::Label(_) | Opcode::Jump(_), _, None) => true,
             (Opcode::Branch { .. }, &[condition, ..], None) => condition == BOOL.times(1),
             _ => false,

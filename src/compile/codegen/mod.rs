@@ -32,7 +32,7 @@ use super::PlanBuilder;
 use super::plan::Kernel;
 use crate::common::*;
 use crate::explain;
-use tracelo_runtime::execute::{Code, SCRATCH_FUNCTION, Work};
+use tracelo_runtime::execute::{Code, SCRATCH_FUNCTION, STOP_FUNCTION, Work};
 use tracelo_runtime::system::threads::try_map;
 
 /// The functions that a plan needs, each distinct one once.
@@ -130,14 +130,15 @@ impl Source {
     }
 }
 
-/// Prints a module: the functions in order, then the declaration of the scratch function if any of them calls it.
+/// Prints a module: the functions in order, then the declarations of the runtime's functions that they call.
 fn module(functions: &[&Printed]) -> String {
-    let text = functions.iter().map(|function| &function.text).join("\n");
-    if text.contains(SCRATCH_FUNCTION) {
-        format!("{text}\nllvm.func @{SCRATCH_FUNCTION}(i64) -> !llvm.ptr\n")
-    } else {
-        text
+    let mut text = functions.iter().map(|function| &function.text).join("\n");
+    for (name, signature) in [(SCRATCH_FUNCTION, "(i64) -> !llvm.ptr"), (STOP_FUNCTION, "() -> i64")] {
+        if text.contains(name) {
+            text += &format!("\nllvm.func @{name}{signature}\n");
+        }
     }
+    text
 }
 
 /// Returns everything that the object code depends on, as a key for the cache.

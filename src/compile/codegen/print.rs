@@ -1,8 +1,8 @@
 //! Prints kernels in the syntax of MLIR's `llvm` dialect.
 
 use crate::common::*;
-use tracelo_runtime::execute::SCRATCH_FUNCTION;
 use tracelo_runtime::execute::routines::CACHE_LINE;
+use tracelo_runtime::execute::{SCRATCH_FUNCTION, STOP_FUNCTION};
 
 use super::kernel::{BOOL, Function, Instruction, Intrinsic, Opcode, Scalar, Ty, Value};
 
@@ -171,6 +171,7 @@ impl fmt::Display for Instruction {
             Opcode::Call => {
                 write!(f, "llvm.call {}({}) : !llvm.ptr, (i64, !llvm.ptr, i64) -> ()", x[0], list(&x[1..]))
             }
+            Opcode::ShouldStop => write!(f, "llvm.call @{STOP_FUNCTION}() : () -> i64"),
             Opcode::Jump(label) => write!(f, "llvm.br {}", jump(*label, x)),
             Opcode::Branch { to, split, is_rare } => {
                 let (weights, (first, second)) =

@@ -12,7 +12,7 @@ use super::PlanBuilder;
 use super::arena::Allocator;
 use crate::common::*;
 use crate::explain;
-use tracelo_runtime::execute::{BufferId, Dispatch, Group, Step, Use};
+use tracelo_runtime::execute::{BufferId, Dispatch, Group, Step, Use, Work};
 
 /// Each dispatch that joins a group is compared with all the others, so this bounds the time that planning takes.
 const MOST_DISPATCHES: usize = 48;
@@ -134,7 +134,11 @@ fn lay_out(group: &mut Group, plan: &mut PlanBuilder, shared: &FxHashSet<BufferI
     let for_cache = if group.dispatches.len() > 1 { cached_rows } else { rows };
     let blocks_per_thread = (cost / (4 * machine.parallel_cycles)).clamp(1, 16);
     let for_balance = if group.threads > 1 { rows.div_ceil(group.threads * blocks_per_thread) } else { rows };
-    group.block = for_cache.min(for_balance).max(1).next_multiple_of(grain).min(rows);
+    // A product checks for cancellation itself, and would pack its right operand again for each block.
+    let has_product = group.dispatches.iter().any(|it| matches!(it.work, Work::Gemm(_)));
+    let for_stopping =
+        if has_product { rows } else { rows.div_ceil(1 + cost / machine.longest_block_cycles) };
+    group.block = for_cache.min(for_balance).min(for_stopping).max(1).next_multiple_of(grain).min(rows);
     for (before, dispatch) in group.dispatches.iter().tuple_windows() {
         let pair = fmt::from_fn(|f| {
             write!(f, "{} follows {} at {}", dispatch.summary(), before.summary(), before.origin.location)

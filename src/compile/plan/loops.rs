@@ -118,35 +118,8 @@ impl BodyPlanner<'_> {
 }
 
 impl PlanBuilder {
-    /// Returns the most cycles that the steps may spend in generated code.
-    pub fn generated_cycles(&self, steps: &[Step]) -> usize {
-        let of_dispatch = |dispatch: &Dispatch| match dispatch.work {
-            Work::Generated(kernel) if let Kernel::Loop(native) = &self.kernels[kernel] => {
-                self.generated_cycles(std::slice::from_ref(&native.step))
-            }
-            Work::Generated(_) => dispatch.cost.saturating_add(self.code_size(dispatch)),
-            _ => 0,
-        };
-        let of_step = |step: &Step| match step {
-            Step::Group(group) => group.dispatches.iter().map(of_dispatch).fold(0, usize::saturating_add),
-            Step::Loop(Loop { condition, body, trip_count, .. }) => {
-                let iteration = self.generated_cycles(condition).saturating_add(self.generated_cycles(body));
-                trip_count.map_or(usize::MAX, |count| iteration.saturating_mul(count))
-            }
-            Step::Waves(waves) => {
-                let iterations = waves.waves.iter().map(|wave| wave.alone.len() + wave.shared.len()).sum();
-                self.generated_cycles(&waves.alone.steps).saturating_mul(iterations)
-            }
-            Step::Branch { branches, .. } => {
-                branches.iter().map(|it| self.generated_cycles(it)).fold(0, usize::max)
-            }
-            Step::Copy { .. } | Step::Call { .. } => 0,
-        };
-        steps.iter().map(of_step).fold(0, usize::saturating_add)
-    }
-
     /// Returns the size of a dispatch's generated code.
-    fn code_size(&self, dispatch: &Dispatch) -> usize {
+    pub(super) fn code_size(&self, dispatch: &Dispatch) -> usize {
         let Work::Generated(kernel) = dispatch.work else { return 0 };
         match &self.kernels[kernel] {
             Kernel::Nest(schedule) => schedule.nest.graph.code_size(),

@@ -9,6 +9,7 @@ mod branches;
 mod classify;
 mod coalesce;
 mod dispatches;
+mod duration;
 mod fusion;
 mod groups;
 mod independence;

@@ -11,7 +11,8 @@ use std::time::Duration;
 use parking_lot::Condvar;
 
 use crate::common::*;
-use crate::frontend::queue::Lane;
+use crate::frontend::queue::drain_to;
+use crate::runtime::queue::Lane;
 use tracelo_runtime::execute::is_in_callback;
 use tracelo_runtime::system::PerProcess;
 
@@ -72,7 +73,7 @@ pub fn effects_barrier() -> Result<()> {
         wait_for_earlier(|_| true);
         return oldest_unseen(|_| true);
     }
-    [Lane::Colocated, Lane::Compiled].into_iter().for_each(|lane| lane.drain_to(0));
+    [Lane::Colocated, Lane::Compiled].into_iter().try_for_each(|lane| drain_to(lane, 0))?;
     let own = current().id();
     oldest_unseen(|thread| thread == own)
 }
@@ -175,9 +176,9 @@ impl Dispatched {
     }
 
     /// Registers a call with effects that runs at once, after waiting for this thread's earlier asynchronous calls.
-    pub fn in_order() -> Self {
-        Lane::Compiled.drain_to(0);
-        Self::new(false)
+    pub fn in_order() -> Result<Self> {
+        drain_to(Lane::Compiled, 0)?;
+        Ok(Self::new(false))
     }
 
     /// Registers a call that another thread is going to [serve](Self::serve).
@@ -211,6 +212,10 @@ pub(in crate::frontend) fn remember_failure(error: &Error) {
 }
 
 fn remember(thread: ThreadId, error: &Error) {
+    // Whoever has cancelled a call knows that it fails.
+    if error.kind() == ErrorKind::Cancelled {
+        return;
+    }
     let mut unseen = UNSEEN.lock();
     // The calls that depend on a failed one fail with its error, which is reported once.
     if !unseen.latest.iter().any(|entry| entry.1.is(error)) {

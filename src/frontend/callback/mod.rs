@@ -14,7 +14,7 @@ pub use function::register_callback;
 pub use print::debug_print;
 pub use saved::SavedProgram;
 pub(super) use saved::{is_saved_program, restore_program};
-pub use thread_map::{Cancellation, Cancelled, THREAD_TOKEN, TOP_LEVEL_TOKEN, ThreadMap, thread_map};
+pub use thread_map::{THREAD_TOKEN, TOP_LEVEL_TOKEN, ThreadMap, thread_map};
 
 use crate::frontend::common::*;
 use crate::host::{HostFunction, HostResult};

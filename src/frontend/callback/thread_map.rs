@@ -1,8 +1,6 @@
 //! Runs a traced function on several real threads at once, from inside a compiled program.
 
-use std::cell::RefCell;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::Callback;
 use super::saved::SavedModule;
@@ -11,6 +9,7 @@ use crate::host::{HostFunction, HostOutput, HostView, Payload};
 use crate::ir::*;
 use crate::{CompileOptions, Engine, Executable, Module};
 use tracelo_runtime::error::guarded;
+use tracelo_runtime::system::cancellation::{Cancellation, Cancelled, Steering as _};
 
 /// The token that each thread of a [`thread_map`] starts with.
 pub const THREAD_TOKEN: i32 = 1337;
@@ -191,20 +190,19 @@ impl Launcher {
 
     /// Runs and joins every thread, and gives their failures in the order in which they came.
     fn launch(&self, executable: &Executable, shared: &[Array]) -> Vec<Error> {
-        let signal =
-            Cancellation(Some(Arc::new(Signal { is_raised: false.into(), outer: Cancellation::current() })));
+        let signal = Cancellation::new().within(&Cancellation::current());
         let (failures, all_started) = (Mutex::new(Vec::new()), OnceLock::new());
         let fail = |id: usize, error: Error| {
             failures.lock().push(error.in_thread(id));
-            signal.0.iter().for_each(|signal| signal.is_raised.store(true, Ordering::Release));
+            signal.advise();
         };
         let work = |id: usize| {
             // A body that began while a thread was missing could wait for that one forever.
             if *all_started.wait() {
-                CURRENT.set(signal.clone());
                 let inputs = [&[(id as i32).into(), THREAD_TOKEN.into()], shared].concat();
-                let outcome =
-                    guarded(ErrorKind::Internal, format_args!("the body"), || executable.call(inputs));
+                let outcome = guarded(ErrorKind::Internal, format_args!("the body"), || {
+                    signal.scope(|| executable.call(inputs))
+                });
                 outcome.err().into_iter().for_each(|error| fail(id, error));
             }
         };
@@ -231,38 +229,3 @@ fn root_cause(mut failures: Vec<Error>) -> Option<Error> {
     let root = failures.iter().position(is_primary).or((!failures.is_empty()).then_some(0))?;
     Some(failures.remove(root).with_others(failures))
 }
-
-thread_local! {
-    static CURRENT: RefCell<Cancellation> = RefCell::default();
-}
-
-/// The signal that the first failure in a [`thread_map`] raises, so that no thread need wait for the failed one.
-#[derive(Clone, Debug, Default)]
-pub struct Cancellation(Option<Arc<Signal>>);
-
-#[derive(Debug)]
-struct Signal {
-    is_raised: AtomicBool,
-    outer: Cancellation,
-}
-
-impl Cancellation {
-    /// The signal of the maps that the running callback is in. Outside any, it is never raised.
-    pub fn current() -> Self {
-        CURRENT.with_borrow(Self::clone)
-    }
-
-    /// Fails once a thread of this map, or of one around it, has failed.
-    pub fn check(&self) -> Result<(), Cancelled> {
-        match &self.0 {
-            Some(signal) if signal.is_raised.load(Ordering::Acquire) => Err(Cancelled),
-            Some(signal) => signal.outer.check(),
-            None => Ok(()),
-        }
-    }
-}
-
-/// Marks a failure as caused by another thread's, when it is a callback's error or among that error's sources.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("cancelled, since another thread has failed")]
-pub struct Cancelled;

@@ -1,16 +1,15 @@
 //! Colocated functions, and their specializations.
 
-use std::sync::mpsc;
-
 use super::processes::Spread;
 use super::spec::{check, placeholders, specs};
 use crate::frontend::array::Tracer;
 use crate::frontend::callback::forget_failure;
 use crate::frontend::common::*;
-use crate::frontend::queue::{Lane, ended};
+use crate::frontend::queue::{in_turn, later};
 use crate::frontend::tree::Signature;
 use crate::host::HostResult;
 use crate::runtime::device::{Placed, Storage};
+use crate::runtime::queue::Lane;
 use crate::sharding::Device;
 use tracelo_runtime::error::guarded;
 
@@ -167,13 +166,12 @@ impl<In: Tree + Send + Sync + 'static, Out: Tree + Send + Sync + 'static> Coloca
         if let Some(expected) = expected.filter(|expected| !expected.leaves().is_empty()) {
             let types =
                 specs(&*expected)?.into_iter().map(|spec| (spec.ty, Some(spec.sharding))).collect_vec();
-            let results = Lane::Colocated
-                .later(&types, || job()?.leaves().into_iter().map(Array::into_argument).collect())?;
+            let results = later(Lane::Colocated, &types, || {
+                job()?.leaves().into_iter().map(Array::into_argument).collect()
+            })?;
             return Ok(with_leaves(&*expected, Ok(results)));
         }
-        let (sender, receiver) = mpsc::channel();
-        Lane::Colocated.enqueue(move |_| drop(sender.send(job())))?;
-        let results = receiver.recv().map_err(|_| ended())??;
+        let results = in_turn(Lane::Colocated, job)?;
         known().get_or_insert(placeholders(&results)?.into());
         Ok(results)
     }

@@ -7,8 +7,9 @@ use super::{Sharding, Storage, transfer};
 use crate::common::*;
 use crate::devices::Device;
 use crate::runtime::pjrt;
+use crate::runtime::queue::Eventual;
 use crate::tensor::{IndexDomain, assemble, whole};
-use tracelo_runtime::system::{forks, threads};
+use tracelo_runtime::system::threads;
 
 /// An array smaller than this is copied in less time than waking a second thread takes.
 const PARALLEL_FROM_BYTES: usize = 1 << 20;
@@ -20,70 +21,41 @@ pub(crate) struct Placed {
     pub committed: bool,
     /// The buffers, or `None` once the array has been deleted. A queued call holds them by a
     /// [snapshot](Self::snapshot).
-    contents: Mutex<Option<Promise>>,
+    contents: Mutex<Option<Eventual<Contents>>>,
     /// The whole value on the host. Users borrow it, so it stays until the last clone is gone.
     host: OnceLock<Result<Tensor>>,
 }
 
 #[derive(Clone)]
-pub(crate) struct Promise {
-    /// This is unset until the computation behind the array has ended.
-    contents: Arc<OnceLock<Result<Contents>>>,
-    /// The value of [`forks`] in the process that runs that computation.
-    forks: usize,
-}
-
-#[derive(Clone)]
-enum Contents {
+pub(crate) enum Contents {
     /// One buffer for each addressable device.
     Host(Vec<Tensor>),
     Plugin(Arc<pjrt::Buffers>),
 }
 
-impl Promise {
-    fn new(contents: OnceLock<Result<Contents>>) -> Self {
-        Self { contents: contents.into(), forks: forks() }
-    }
-
-    fn is_settled(&self) -> bool {
-        self.contents.get().is_some() || self.forks != forks()
-    }
-
-    fn wait(&self) -> Result<&Contents> {
-        require!(
-            self.forks == forks() || self.contents.get().is_some(),
-            invalid!("the array was not ready when this process was forked, and only the parent computes it")
-        );
-        self.contents.wait().as_ref().map_err(Error::clone)
-    }
-
-    /// Gives its array the buffers of `result`, or its error.
-    pub fn keep(self, result: Result<Storage>) {
-        self.contents.get_or_init(|| result?.into_placed().contents());
-    }
-}
-
 impl Placed {
-    fn with(ty: TensorType, sharding: Sharding, contents: Option<Promise>) -> Self {
+    fn with(ty: TensorType, sharding: Sharding, contents: Option<Eventual<Contents>>) -> Self {
         Self { ty, sharding, committed: true, contents: contents.into(), host: OnceLock::new() }
     }
 
     pub fn new(ty: TensorType, sharding: Sharding, buffers: Result<Vec<Tensor>>) -> Self {
-        Self::with(ty, sharding, Some(Promise::new(buffers.map(Contents::Host).into())))
+        Self::with(
+            ty,
+            sharding,
+            Some(buffers.map(Contents::Host).map_or_else(Eventual::failed, Eventual::ready)),
+        )
     }
 
-    /// Returns an array that is not ready, and the promise that completes it. Without a sharding it is uncommitted.
-    pub fn pending(ty: TensorType, sharding: Option<&Sharding>) -> (Self, Promise) {
-        let (own, promise) =
-            (sharding.cloned().unwrap_or_else(|| (&Device::default()).into()), Promise::new(OnceLock::new()));
-        (Self::with(ty, own, Some(promise.clone())).committed_if(sharding.is_some()), promise)
+    /// Makes an array that may not be ready. Without a sharding it is uncommitted.
+    pub fn eventual(ty: TensorType, sharding: Option<&Sharding>, contents: Eventual<Contents>) -> Self {
+        let own = sharding.cloned().unwrap_or_else(|| (&Device::default()).into());
+        Self::with(ty, own, Some(contents)).committed_if(sharding.is_some())
     }
 
     /// Wraps buffers on a plugin's devices. Without a sharding the array is uncommitted.
     pub fn on_plugin(buffers: Arc<pjrt::Buffers>, sharding: Option<&Sharding>) -> Storage {
-        let (placed, promise) = Self::pending(buffers.ty().clone(), sharding);
-        promise.contents.get_or_init(|| Ok(Contents::Plugin(buffers)));
-        Storage::Placed(placed.into())
+        let (ty, contents) = (buffers.ty().clone(), Eventual::ready(Contents::Plugin(buffers)));
+        Storage::Placed(Self::eventual(ty, sharding, contents).into())
     }
 
     pub fn committed_if(self, committed: bool) -> Self {
@@ -108,26 +80,27 @@ impl Placed {
     }
 
     pub fn is_ready(&self) -> bool {
-        self.contents.lock().as_ref().is_none_or(Promise::is_settled)
+        self.contents.lock().as_ref().is_none_or(|contents| contents.event().has_happened())
     }
 
-    fn promise(&self) -> Result<Promise> {
+    fn held(&self) -> Result<Eventual<Contents>> {
         let deleted = || invalid!("the {} with the sharding {:?} has been deleted", self.ty, self.sharding);
         self.contents.lock().clone().ok_or_else(deleted)
     }
 
-    fn contents(&self) -> Result<Contents> {
-        self.promise()?.wait().cloned()
+    /// Waits for the buffers.
+    pub fn contents(&self) -> Result<Contents> {
+        self.held()?.wait().cloned()
     }
 
     pub fn wait(&self) -> Result<()> {
-        self.promise()?.wait().map(drop)
+        self.held()?.wait().map(drop)
     }
 
     /// Fails, without waiting, if it cannot be an operand.
     pub fn check_usable(&self) -> Result<()> {
-        match self.promise()?.contents.get() {
-            Some(Err(error)) => Err(error.clone()),
+        match self.held()?.event().outcome() {
+            Some(Err(error)) => Err(error),
             _ if self.sharding.is_fully_addressable() || self.sharding.is_in_world() => Ok(()),
             _ => Err(self.spans_processes()),
         }
@@ -154,7 +127,8 @@ impl Placed {
 
     /// The whole value, which is assembled once.
     pub fn host(&self) -> Result<&Tensor> {
-        self.promise()?;
+        // A wait that is cancelled must not be remembered as the array's own failure.
+        self.wait()?;
         let fetch = || self.plugin_buffers()?.map_or_else(|| self.gather(), |buffers| buffers.download());
         self.host.get_or_init(fetch).as_ref().map_err(Clone::clone)
     }

@@ -10,7 +10,7 @@ import jax
 from jax.extend.backend import register_backend_factory
 from jaxlib import xla_client
 
-from jax_tracelo import callbacks, lowerings, private
+from jax_tracelo import callbacks, lowerings, private, waiting
 from jax_tracelo.library import LIBRARY, NAME
 
 # This is below the priority of JAX's CPU backend, which thus stays the default.
@@ -46,7 +46,9 @@ def _client_with(device_count: int) -> Any:
             exclude(str(Path(__file__).parent))
         lowerings.install()
         callbacks.install()
-    return _make_c_api_client(NAME, {"device_count": device_count, "python": True})
+        waiting.install()
+    is_asynchronous = jax.config.read("jax_cpu_enable_async_dispatch")
+    return _make_c_api_client(NAME, {"device_count": device_count, "asynchronous": is_asynchronous, "python": True})
 
 
 def _cpu_device_count() -> int:

@@ -28,6 +28,7 @@ def replacer(owner: str, name: str) -> Callable[[Callable[[Any], Any]], None]:
 
     def replace(wrap: Callable[[Any], Any]) -> None:
         original = getattr(find(owner), name)
-        setattr(find(owner), name, functools.wraps(original)(wrap(original)))
+        wrapper = functools.wraps(original, assigned=["__module__", "__name__", "__doc__"])(wrap(original))
+        setattr(find(owner), name, wrapper)
 
     return replace

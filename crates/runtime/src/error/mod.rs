@@ -57,6 +57,8 @@ pub enum ErrorKind {
     CheckFailed,
     /// A user's closure returned an error, which is the source, or panicked.
     Callback,
+    /// A [`Cancellation`](crate::Cancellation) has stopped the call.
+    Cancelled,
     /// More memory is needed than the system has.
     OutOfMemory,
     /// The operating system refused a read or a write.

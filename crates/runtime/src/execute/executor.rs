@@ -10,6 +10,7 @@ use super::{BufferId, Code, libcalls, team};
 use crate::common::*;
 use crate::execute::routines::Gemm;
 use crate::system::StandardFloats;
+use crate::system::cancellation::{checkpoint, should_stop};
 use crate::tensor::{Buffer, Tensor, TensorType};
 
 /// Each thread's share of a copy is at least this many bytes.
@@ -126,6 +127,7 @@ impl<'e> Executor<'e> {
 
     fn steps(&self, steps: &[Step], addresses: &mut Addresses, memory: &mut Memory) -> Result<()> {
         for step in steps {
+            checkpoint()?;
             match step {
                 Step::Group(group) => self.group(group, addresses),
                 Step::Copy { from, to } => self.copy(*from, *to, addresses),
@@ -140,7 +142,8 @@ impl<'e> Executor<'e> {
                 }
             }
         }
-        Ok(())
+        // A step that was cancelled has left its results unfinished.
+        checkpoint()
     }
 
     fn repeat(&self, repeated: &Loop, addresses: &mut Addresses, memory: &mut Memory) -> Result<()> {
@@ -177,8 +180,10 @@ impl<'e> Executor<'e> {
             let (counter, bytes) = (own.of(iteration.counter), self.plan.bytes(iteration.counter));
             // SAFETY: the counter is this thread's, and an integer of at most 8 bytes.
             unsafe { counter.copy_from(count.to_le_bytes().as_ptr(), bytes) };
-            self.steps(&iteration.steps, own, &mut Memory::default())
-                .expect("no step of an iteration can fail");
+            // An iteration fails only if it is cancelled, which the caller then finds for itself.
+            if !should_stop() {
+                _ = self.steps(&iteration.steps, own, &mut Memory::default());
+            }
         };
         let (mut threads, mut together) = (Vec::new(), None);
         for wave in waves {
@@ -251,6 +256,9 @@ impl<'e> Executor<'e> {
         team::run(group.threads, group.rows.div_ceil(group.block), &|thread, block| {
             let (start, end) = (block * group.block, group.rows.min((block + 1) * group.block));
             for dispatch in &group.dispatches {
+                if should_stop() {
+                    return;
+                }
                 let started = self.timers.map(|timers| (&timers[&dispatch.key()], Instant::now()));
                 let (scratch, scale) = (scratch(thread), dispatch.rows / group.rows);
                 let pointers = dispatch.uses.iter().map(|used| match used.block {

@@ -1,4 +1,4 @@
-//! The functions that kernels call: for ops that a CPU has no instruction for, and for memory.
+//! The functions that kernels call: for ops that a CPU has no instruction for, for memory, and to be stopped.
 
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
@@ -15,6 +15,8 @@ unsafe extern "C" {
 
 /// The name of `scratch` in compiled code, and so in files.
 pub const SCRATCH_FUNCTION: &str = "tracelo_scratch";
+/// The name of the function by which a native loop asks whether it should stop. It returns 1 if so, and else 0.
+pub const STOP_FUNCTION: &str = "tracelo_should_stop";
 
 thread_local! {
     static SCRATCH: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
@@ -41,6 +43,10 @@ pub(super) fn take_late_scratch() -> Vec<u8> {
     ManuallyDrop::into_inner(LATE_SCRATCH.take())
 }
 
+extern "C" fn should_stop() -> i64 {
+    crate::system::cancellation::should_stop().into()
+}
+
 /// Returns the address of a function that machine code may call by this name.
 pub fn library_function(name: &str) -> Option<usize> {
     macro_rules! function {
@@ -51,6 +57,7 @@ pub fn library_function(name: &str) -> Option<usize> {
     }
     let function = match name {
         SCRATCH_FUNCTION => scratch as *const (),
+        STOP_FUNCTION => should_stop as *const (),
         "memcpy" => memcpy as *const (),
         "memmove" => memmove as *const (),
         "memset" => memset as *const (),

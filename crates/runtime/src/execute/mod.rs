@@ -17,7 +17,7 @@ pub use code::{Code, Emulate, ScalarEntry, Symbols};
 pub use executor::{CallOut, Executor, Lend, Timers};
 pub use host::{call_host, carried_results, check_results, is_in_callback};
 pub use instruction_set::InstructionSet;
-pub use libcalls::{SCRATCH_FUNCTION, library_function};
+pub use libcalls::{SCRATCH_FUNCTION, STOP_FUNCTION, library_function};
 pub use mailbox::Mailbox;
 pub use plan::{
     Allocation, BufferId, Dispatch, Group, Iteration, Loop, Origin, Plan, Slot, Step, Use, Wave, Waves, Work,

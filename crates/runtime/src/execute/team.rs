@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::{Duration, Instant};
 
 use crate::common::*;
+use crate::system::cancellation::{self, Cancellation, Steering as _};
 use crate::system::{self, PerProcess};
 use crossbeam_utils::CachePadded;
 
@@ -35,6 +36,7 @@ type Task<'a> = &'a (dyn Fn(usize, usize) + Sync);
 
 struct Job<'a> {
     task: Task<'a>,
+    cancellation: Option<&'a Cancellation>,
     /// For each thread, the next block of its share and the end of that. A thread keeps to the same rows from
     /// step to step, where its cache has them, and then helps with the others'.
     shares: SmallVec<[CachePadded<(AtomicUsize, usize)>; 4]>,
@@ -91,16 +93,18 @@ impl Team {
         let share = |thread: usize| {
             (AtomicUsize::new(blocks * thread / threads), blocks * (thread + 1) / threads).into()
         };
-        let job = Job { task, shares: (0..threads).map(share).collect() };
-        self.posted.0.store(std::ptr::from_ref(&job).cast_mut().cast(), Relaxed);
-        self.door.fetch_add(OPEN, Release);
-        self.posted.1.fetch_add(1, Release);
-        scopeguard::defer! {
-            self.door.fetch_sub(OPEN, Relaxed);
-            spin_until(|| self.door.load(Acquire) == 0, Duration::MAX);
-        }
-        recruit();
-        job.work(0);
+        cancellation::with_current(|cancellation| {
+            let job = Job { task, cancellation, shares: (0..threads).map(share).collect() };
+            self.posted.0.store(std::ptr::from_ref(&job).cast_mut().cast(), Relaxed);
+            self.door.fetch_add(OPEN, Release);
+            self.posted.1.fetch_add(1, Release);
+            scopeguard::defer! {
+                self.door.fetch_sub(OPEN, Relaxed);
+                spin_until(|| self.door.load(Acquire) == 0, Duration::MAX);
+            }
+            recruit();
+            job.work(0);
+        })
     }
 
     /// Works on the job, if there is one. Returns how many had been posted before it looked.
@@ -108,7 +112,8 @@ impl Team {
         let seen = self.posted.1.load(Acquire);
         if self.door.fetch_add(HELPER, Acquire) & OPEN != 0 {
             // SAFETY: `lead` keeps the job alive until it has closed the door, and then seen every helper leave.
-            unsafe { &*self.posted.0.load(Relaxed) }.work(thread);
+            let job = unsafe { &*self.posted.0.load(Relaxed) };
+            cancellation::on_behalf_of(job.cancellation, || job.work(thread));
         }
         self.door.fetch_sub(HELPER, Release);
         seen
@@ -120,6 +125,10 @@ impl Job<'_> {
         let Some((before, after @ [_, ..])) = self.shares.split_at_checked(thread) else { return };
         for (next, end) in after.iter().chain(before).map(|share| &**share) {
             while next.load(Relaxed) < *end {
+                // The leader goes through every share, so it does what is left once the call is resumed.
+                if thread > 0 && self.cancellation.is_some_and(Cancellation::is_suspended) {
+                    return;
+                }
                 let block = next.fetch_add(1, Relaxed);
                 if block < *end {
                     (self.task)(thread, block);

@@ -1,5 +1,7 @@
-//! What Tracelo shares with the process around it: each thread's floating-point mode, the pool of threads, and forks.
+//! What Tracelo shares with the process around it: each thread's floating-point mode and cancellation, the pool of
+//! threads, and forks.
 
+pub mod cancellation;
 mod float_mode;
 mod forks;
 pub mod threads;

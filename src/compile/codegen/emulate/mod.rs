@@ -11,6 +11,7 @@ use super::kernel::{Cast, Function, I64, Instruction, Opcode, Ty, Value};
 use crate::common::*;
 use tracelo_runtime::execute::{Emulate, ScalarEntry};
 use tracelo_runtime::reference::ScalarFunction;
+use tracelo_runtime::system::cancellation::should_stop;
 
 pub(super) struct Emulator {
     functions: Vec<Prepared>,
@@ -202,6 +203,7 @@ impl<'a> Frame<'a> {
                 let lanes = self.lanes(&operands[3])[0].get();
                 ScalarFunction::entry(y[0].get() as i64, address(&z[0]).cast(), lanes as i64)
             },
+            Opcode::ShouldStop => out[0].set(should_stop().into()),
             Opcode::Prefetch | Opcode::Label(_) | Opcode::Jump(_) | Opcode::Branch { .. } => {}
         }
     }

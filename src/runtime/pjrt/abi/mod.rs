@@ -86,6 +86,9 @@ pub const SLOTS: usize = 129;
 pub type Handle = *mut c_void;
 pub type MakeError = unsafe extern "C" fn(code: c_int, message: *const c_char, length: usize) -> Handle;
 pub type Callback<Args> = Option<unsafe extern "C" fn(*mut Args) -> Handle>;
+pub type SendCallback =
+    unsafe extern "C" fn(*mut Chunk, *const MakeError, total: usize, is_last: bool, Handle) -> Handle;
+pub type RecvCallback = unsafe extern "C" fn(stream: Handle, Handle);
 pub type Deleter = Option<unsafe extern "C" fn(Handle)>;
 
 // The types of a `NamedValue`.
@@ -96,6 +99,7 @@ pub const FLOAT: c_int = 3;
 pub const BOOL: c_int = 4;
 
 // The codes of an error.
+pub const CANCELLED: c_int = 1;
 pub const INVALID_ARGUMENT: c_int = 3;
 pub const NOT_FOUND: c_int = 5;
 pub const RESOURCE_EXHAUSTED: c_int = 8;
@@ -157,15 +161,14 @@ pub struct Chunk {
 pub struct SendInfo {
     pub channel_id: i64,
     pub user_arg: Handle,
-    pub send_callback:
-        unsafe extern "C" fn(*mut Chunk, *const MakeError, total: usize, is_last: bool, Handle) -> Handle,
+    pub send_callback: SendCallback,
 }
 
 #[repr(C)]
 pub struct RecvInfo {
     pub channel_id: i64,
     pub user_arg: Handle,
-    pub recv_callback: unsafe extern "C" fn(stream: Handle, Handle),
+    pub recv_callback: RecvCallback,
 }
 
 impl Chunk {

@@ -29,6 +29,12 @@ pub struct Function {
     is_shared: bool,
     pub params: Vec<Port>,
     pub results: Vec<Port>,
+    /// Whether a call does more than compute its results. Any callback counts, since the caller serves those.
+    pub has_effects: bool,
+    /// An estimate of the most cycles that a call may take on all devices, or `usize::MAX` if there is none.
+    pub most_cycles: usize,
+    /// The memory that a call allocates on one device.
+    pub peak_bytes: usize,
 }
 
 /// The cost of a call on one device. A loop's body counts once, as in XLA.
@@ -100,7 +106,19 @@ impl Function {
         let results =
             ports(&main.body.results, &main.result_attributes, [&main.result_shardings, &chosen[1]])?;
         let bindings = options.callbacks;
-        Ok(Self { source, compilation, bindings, replicas, partitions, is_shared, params, results })
+        Ok(Self {
+            has_effects: compilation.has_effects,
+            most_cycles: compilation.most_cycles().saturating_mul(at_once),
+            peak_bytes: compilation.cpu()?.native()?.plan.peak_bytes(),
+            source,
+            compilation,
+            bindings,
+            replicas,
+            partitions,
+            is_shared,
+            params,
+            results,
+        })
     }
 
     pub fn name(&self) -> &str {

@@ -6,6 +6,9 @@ mod function;
 mod ports;
 mod transfers;
 
+pub use crate::runtime::queue::{
+    Abandon, Event, Eventual, Lane, MOST_QUEUED, QUICK_CYCLES, Queue, Submitted,
+};
 pub use function::{Cost, Function};
 pub use ports::Port;
 pub use transfers::{Host, clear_spare_bits};

@@ -11,6 +11,7 @@ use super::microkernel::{
 };
 use super::{Arithmetic, Axis, BaseAddress, Borders, CACHE_LINE, Isa, extent, offsets, offsets_from};
 use crate::common::*;
+use crate::system::cancellation::should_stop;
 use crate::tensor::DType;
 
 pub const MOST_STRIPS: usize = 16;
@@ -116,6 +117,9 @@ impl Gemm {
             let own = rows.start.max(block * height) - block * height..height.min(rows.end - block * height);
             // SAFETY: as above.
             unsafe { self.block(origins, block, own, workspace) }
+            if should_stop() {
+                return;
+            }
         }
     }
 
@@ -162,6 +166,9 @@ impl Gemm {
                 self.next_block(origins, block, number, rows.start * panels.len() / TILE_ROWS);
             let mut strips = SmallVec::<[Strip; MOST_STRIPS]>::new();
             for first in (0..strip_count).step_by(together) {
+                if should_stop() {
+                    return;
+                }
                 strips.clear();
                 for strip in first..strip_count.min(first + together) {
                     let room = staged.wrapping_add(strips.len() * TILE_ROWS * steps * word);

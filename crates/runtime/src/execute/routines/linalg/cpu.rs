@@ -1,5 +1,6 @@
 //! The instructions and the threads that a routine may use.
 
+use super::stopping::{stop_if_cancelled, stoppable};
 use crate::common::*;
 use crate::execute::routines::Isa;
 use crate::execute::routines::simd::with_features;
@@ -17,9 +18,10 @@ pub(super) struct Cpu {
 
 impl Cpu {
     /// Runs loops that the compiler may turn into vector code. That takes their being inlined into `loops`, and `loops`
-    /// into this.
+    /// into this. Every routine spends its time in such loops or in products, so those are where it can be stopped.
     #[inline(always)]
     pub(crate) fn in_vectors<R>(self, loops: impl FnOnce() -> R) -> R {
+        stop_if_cancelled();
         let mut result = None;
         // SAFETY: the CPU has the instruction set.
         unsafe {
@@ -48,7 +50,10 @@ impl Cpu {
         let parts: SmallVec<[_; 8]> = parts.into_iter().map(|part| Mutex::new(Some(part))).collect();
         let threads = self.threads_for(work).min(parts.len()).max(1);
         let own = if threads > 1 { Self { threads: 1, ..self } } else { self };
-        team::run(threads, parts.len(), &|_, part| task(own, parts[part].lock().take().expect("one turn")));
+        team::run(threads, parts.len(), &|_, part| {
+            stoppable(|| task(own, parts[part].lock().take().expect("one turn")))
+        });
+        stop_if_cancelled();
     }
 }
 

@@ -18,6 +18,7 @@ mod schur;
 mod secular;
 mod sparse;
 mod spectral;
+mod stopping;
 mod triangular;
 
 use std::ops::Range;
@@ -29,6 +30,7 @@ pub use routine::Routine;
 use self::cpu::Cpu;
 use self::matrix::Room;
 use self::problem::Problem;
+use self::stopping::{stop_if_cancelled, stoppable};
 use super::Isa;
 use crate::common::*;
 use crate::tensor::DType;
@@ -122,8 +124,13 @@ impl Linalg {
         }
     }
 
-    /// Solves the first `problems` problems, which is all that the arrays hold.
+    /// Solves the first `problems` problems, which is all that the arrays hold. If the call is cancelled, the outputs
+    /// are left unfinished.
     pub fn solve(&self, problems: usize, inputs: &[&[u8]], outputs: &mut [&mut [u8]], workspace: &mut [u8]) {
+        stoppable(|| self.solve_each(problems, inputs, outputs, workspace));
+    }
+
+    fn solve_each(&self, problems: usize, inputs: &[&[u8]], outputs: &mut [&mut [u8]], workspace: &mut [u8]) {
         let (cpu, dtype) = (Cpu { isa: self.isa, threads: self.threads.unwrap_or(1) }, self.inputs[0].dtype);
         if self.inputs[0].bytes() == 0 {
             outputs.iter_mut().for_each(|output| output.fill(0));
@@ -136,6 +143,7 @@ impl Linalg {
             return sparse::multiply(cpu, dtypes, inputs, columns, outputs[0]);
         }
         for problem in 0..problems {
+            stop_if_cancelled();
             let own = |part: &Part| problem * part.bytes()..(problem + 1) * part.bytes();
             let inputs =
                 self.inputs.iter().zip(inputs).map(|(part, all)| (part.shape, &all[own(part)])).collect();

@@ -7,6 +7,7 @@ use ndarray::{Axis, s};
 use super::cpu::{Cpu, in_vectors};
 use super::matrix::{COLUMNS, ROWS, View, ViewMut, conjugate, copy, has_dense_rows};
 use super::scalar::{Scalar, add_scaled, dot};
+use super::stopping::stop_if_cancelled;
 use crate::execute::routines::microkernel::{Panel, Segment, Strip, TILE_ROWS, microkernels, panel_bytes};
 use crate::execute::routines::{Arithmetic, CACHE_LINE};
 
@@ -177,6 +178,7 @@ fn on_one_thread<T: Scalar>(cpu: Cpu, mut c: ViewMut<T>, update: Update, a: Fact
             for (mut c, view) in
                 c.axis_chunks_iter_mut(COLUMNS, width).zip(right.axis_chunks_iter(COLUMNS, width))
             {
+                stop_if_cancelled();
                 let panels = pack(cpu, packed, Factor { view, ..b }, a.is_conjugated, update, accumulate);
                 for (c, left) in c.axis_chunks_iter_mut(ROWS, BAND).zip(left.axis_chunks_iter(ROWS, BAND)) {
                     if has_dense_rows(&left) {

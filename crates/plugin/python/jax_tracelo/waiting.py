@@ -1,0 +1,58 @@
+"""Makes JAX wait for Tracelo's arrays inside the plugin.
+
+jaxlib's own waits look for Ctrl-C only five times a second, and tell no backend of it. A wait in the plugin ends at
+once, and suspends the calls that it was waiting for.
+"""
+
+import contextlib
+import ctypes
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+
+from jax_tracelo import private
+from jax_tracelo.library import is_ours
+
+_ARRAY = "jax._src.array:ArrayImpl"
+_METHODS = [private.replacer(_ARRAY, it) for it in ("block_until_ready", "_single_device_array_to_np_array_did_copy")]
+_FOR_MANY = private.replacer("jaxlib.xla_client", "batched_block_until_ready")
+
+
+def install() -> None:
+    for replace in _METHODS:
+        replace(_after_waiting)
+    _FOR_MANY(_after_waiting_for_all)
+
+
+def _after_waiting(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def method(array: Any) -> Any:
+        _wait(array)
+        return original(array)
+
+    return method
+
+
+def _after_waiting_for_all(original: Callable[[Any], None]) -> Callable[[Any], None]:
+    def function(arrays: Sequence[Any]) -> None:
+        for array in arrays:
+            _wait(array)
+        original(arrays)
+
+    return function
+
+
+def _wait(array: Any) -> None:
+    """Raises only what a signal's handler has raised. The array's own error is left for JAX to raise."""
+    try:
+        if array.is_ready():
+            return
+    except (jax.errors.JaxRuntimeError, AttributeError):
+        return
+    for shard in array.addressable_shards:
+        if is_ours(shard.device.client):
+            # An array has no address until it has been computed.
+            with contextlib.suppress(jax.errors.JaxRuntimeError):
+                shard.data.unsafe_buffer_pointer()
+            # This raises the exception that has interrupted the wait, if one has.
+            ctypes.pythonapi.Py_MakePendingCalls()
