@@ -116,6 +116,8 @@ test-plugin: setup $(NEWEST_JAX)/.installed
 	target/debug/portable-check .venv/pjrt/xla_cpu_pjrt.so --only products,donation,training,callbacks
 	.venv/bin/python crates/plugin/tests/through_jax.py
 	$(NEWEST_JAX)/bin/python crates/plugin/tests/through_jax.py
+	.venv/bin/python crates/plugin/tests/asynchronous.py
+	$(NEWEST_JAX)/bin/python crates/plugin/tests/asynchronous.py
 
 # Flax, Optax, BlackJAX and Diffrax on the plugin, with both versions of JAX.
 test-ecosystem: wheel $(NEWEST_JAX)/.installed

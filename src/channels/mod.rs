@@ -8,6 +8,7 @@ mod loaded;
 mod mailbox;
 mod registry;
 mod serialize;
+mod transfers;
 mod value;
 
 pub(crate) use environment::Environment;

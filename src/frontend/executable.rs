@@ -17,8 +17,10 @@ use crate::host::{HostFunction, LoadedCallback};
 use crate::ir::*;
 use crate::passes::Stage;
 use crate::runtime::device::{Placed, Placement, Storage};
+use crate::runtime::profile::Recording;
 use crate::runtime::queue::{Lane, MOST_QUEUED, QUICK_CYCLES};
 use crate::runtime::{Backend, Compilation, CompileOptions, ShapeCache, ahead};
+use crate::saving::write_atomically;
 use crate::sharding::ShardingReport;
 use tracelo_runtime::file::{File, Index};
 
@@ -247,6 +249,17 @@ impl Executable {
         require!(code.device_count() == 1, invalid!("only a function on one device can be profiled"));
         let arguments: Vec<_> = inputs.into_iter().map(Storage::into_host).try_collect()?;
         code.profile(&arguments, duration)
+    }
+
+    /// Calls the function once, and saves when each kernel ran, in Chrome's JSON format of trace events, which Perfetto
+    /// opens. The trace also has any calls that other threads make meanwhile.
+    pub fn save_trace(&self, inputs: Vec<Array>, path: impl AsRef<Path>) -> Result<()> {
+        let (code, inputs) = self.prepare(inputs)?;
+        code.peak_bytes().map_err(|_| invalid!("only the jit engine and compiled programs can be traced"))?;
+        let recording = Recording::start();
+        code.run(inputs, &[], code.ticket()?)?;
+        let json = recording.finish().to_json();
+        write_atomically(path.as_ref(), |file| file.write_all(json.as_bytes()))
     }
 }
 

@@ -7,6 +7,7 @@ use super::callback::{is_saved_program, restore_program};
 use super::fuser::with_rules;
 use super::trace::{is_tracing, note_shape};
 use super::{custom_vjp, zeros};
+use crate::channels::HostFunction;
 use crate::channels::LoadedCallback;
 use crate::frontend::common::*;
 use crate::frontend::extend::lift_or;
@@ -164,6 +165,21 @@ impl Module {
     /// The closures that serve the host channels of a lowered or a saved module. Its text does not hold them.
     pub fn callbacks(&self) -> Vec<LoadedCallback> {
         LoadedCallback::all(&self.program)
+    }
+
+    /// A callback for each host channel of a function that has none. Each fails if it is reached, so with them in
+    /// [`CompileOptions::callbacks`], a module runs that calls the host only to report errors.
+    pub fn failing_callbacks(&self, entry: &str) -> Result<Vec<LoadedCallback>> {
+        let fail = |_, channel| {
+            HostFunction::from_fn("unbound", move |_, _, _| {
+                Err(invalid!("the program has reached channel {channel}, to which no callback is bound"))
+            })
+        };
+        let channels = |it: &LoadedCallback| [&it.0.sends[..], &it.0.recvs].concat();
+        let bound = self.callbacks().iter().flat_map(channels).collect_vec();
+        let mut all = LoadedCallback::for_each_channel(&self.program, entry, fail)?;
+        all.retain(|callback| !bound.contains(&channels(callback)[0]));
+        Ok(all)
     }
 
     /// The name and a one-line summary of each pass that [`Self::run_passes`] knows.

@@ -1,12 +1,14 @@
 //! Compiles a function for this process: it runs the pipeline, plans the result, and keeps each stage for dumping.
 
+use std::cell::LazyCell;
 use std::time::Duration;
 
 use tracelo_runtime::program::Function as Loaded;
 use tracelo_runtime::system::cancellation::{checkpoint, shielded};
 
-use super::ahead::{interpreted_steps, is_interpreted};
+use super::ahead::{interpreted_steps, is_interpreted, labels};
 use super::dump::Folder;
+use super::profile::{recorded, tabulate};
 use super::signature::Signature;
 use super::{CompileOptions, CpuFunction};
 use crate::channels::{Environment, HostFunction, LoadedCallback};
@@ -95,7 +97,10 @@ impl Compilation {
             let threads = (options.threads.unwrap_or(cores) / devices.max(1)).clamp(1, cores);
             let target = (consumer == Consumer::Jit)
                 .then(|| options.target(options.instructions, threads, Caches::host()));
-            Backend::Cpu(CpuFunction::new(body, &donated_params, target)?.into(), launch)
+            Backend::Cpu(
+                CpuFunction::new(options.name(traced), body, &donated_params, target)?.into(),
+                launch,
+            )
         };
         let (has_effects, report) =
             (entry.body.has_effects(), partitioned.map(|it| it.report).unwrap_or_default());
@@ -132,13 +137,17 @@ impl Compilation {
         closures: &[HostFunction],
         ticket: Option<Ticket>,
     ) -> Result<Vec<Storage>> {
-        let on_host = |inputs: Vec<Storage>, run: &dyn Fn(_) -> Result<Vec<Tensor>>| {
+        let on_host = |inputs: Vec<Storage>, run: &dyn Fn(Vec<Tensor>) -> Result<Vec<Tensor>>| {
             let arguments = inputs.into_iter().map(Storage::into_host).collect::<Result<_>>()?;
             Ok(run(arguments)?.into_iter().map(Storage::Host).collect())
         };
         let mut results = match &self.backend {
             Backend::Plugin(plugin) => checkpoint().and_then(|()| plugin.run(inputs)),
-            Backend::Loaded(function) => on_host(inputs, &|arguments| function.call(arguments)),
+            Backend::Loaded(function) => on_host(inputs, &|arguments| {
+                let (name, labels) = (&function.record.name, LazyCell::new(|| labels(function)));
+                function.check(&arguments)?;
+                function.with_executor(|executor| recorded(executor, name, || &labels, arguments))
+            }),
             Backend::Cpu(function, Some(launch)) => launch.run(function, inputs, closures, ticket),
             Backend::Cpu(function, None) => {
                 let env = Environment { closures: closures.to_vec(), ..Environment::default() };
@@ -182,8 +191,8 @@ impl Compilation {
             return self.cpu()?.profile(arguments, duration);
         };
         function.check(arguments)?;
-        function
-            .with_executor(|executor| super::profile::profile(executor, &function.plan, arguments, duration))
+        let described = (&function.plan, &labels(function));
+        function.with_executor(|executor| tabulate(executor, described, None, arguments, duration))
     }
 
     pub fn device_count(&self) -> usize {

@@ -60,7 +60,7 @@ impl CompileOptions {
         let machine = target.machine.clone();
         let compiler = move |body: &Arc<Body>| -> Result<Evaluator> {
             // The body is no code of the user's, so its plan needs no explaining.
-            let compile = || CpuFunction::new(body.clone(), &[], Some(target.clone()));
+            let compile = || CpuFunction::new("precompute", body.clone(), &[], Some(target.clone()));
             let function = Explain::default().report("", compile)?;
             Ok(Box::new(move |arguments| function.run(&Environment::default(), arguments)))
         };
@@ -74,16 +74,16 @@ impl CompileOptions {
         Target { multiplies_bf16_pairs, start: self.start.clone(), ..target }
     }
 
+    pub(super) fn name<'a>(&'a self, program: &'a Program) -> &'a str {
+        // JAX gives its function's name to the module.
+        program.name.as_deref().filter(|_| self.entry == "main").unwrap_or(&self.entry)
+    }
+
     /// Names a function in its report. Every jitted function is `main`, so its types and its first line tell it apart.
     pub(super) fn title(&self, program: &Program) -> impl fmt::Display {
         const MOST_TYPES: usize = 4;
         fmt::from_fn(|f| {
-            // JAX gives its function's name to the module.
-            write!(
-                f,
-                "{:?}",
-                program.name.as_deref().filter(|_| self.entry == "main").unwrap_or(&self.entry)
-            )?;
+            write!(f, "{:?}", self.name(program))?;
             let Ok(function) = program.function(&self.entry) else { return Ok(()) };
             let types = function.param_types();
             let rest = if types.len() > MOST_TYPES { ", ..." } else { "" };

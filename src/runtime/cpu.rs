@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::Native;
+use super::profile::recorded;
 use crate::channels::Environment;
 use crate::common::*;
 use crate::compile::{External, Target};
@@ -14,6 +15,8 @@ use tracelo_runtime::system::cancellation::checkpoint;
 use tracelo_runtime::tensor::Buffer;
 
 pub(crate) struct CpuFunction {
+    /// What a profile calls the function.
+    name: String,
     body: Arc<Body>,
     native: Option<Native>,
     /// An estimate of the most cycles that a call may take, or `usize::MAX` if there is none.
@@ -22,9 +25,10 @@ pub(crate) struct CpuFunction {
 
 impl CpuFunction {
     /// Without a target, the body is interpreted. `donated` are the positions of the parameters that it may overwrite.
-    pub fn new(body: Arc<Body>, donated: &[usize], target: Option<Target>) -> Result<Self> {
+    pub fn new(name: &str, body: Arc<Body>, donated: &[usize], target: Option<Target>) -> Result<Self> {
         let native = target.map(|target| Native::compile(&body, donated, target)).transpose()?;
-        Ok(Self { most_cycles: native.as_ref().map_or(usize::MAX, |it| it.plan.most_cycles()), native, body })
+        let most_cycles = native.as_ref().map_or(usize::MAX, |it| it.plan.most_cycles());
+        Ok(Self { name: name.into(), body, native, most_cycles })
     }
 
     /// The arguments and the results are flat lists of tensors, without tuples or tokens.
@@ -32,9 +36,9 @@ impl CpuFunction {
         let Some(native) = &self.native else {
             return checkpoint().and_then(|()| interpret::run_flat(&self.body, arguments, env));
         };
-        native
-            .executor(&|callee, x, y, lend| call_out(&native.plan.externals[callee], env, x, y, lend))?
-            .call(arguments)
+        let call_out: CallOut =
+            &|callee, x, y, lend| call_out(&native.plan.externals[callee], env, x, y, lend);
+        recorded(native.executor(call_out)?, &self.name, || native.labels(), arguments)
     }
 
     /// Runs the function for about `duration`, and tabulates the time, arithmetic and traffic of each kernel.
@@ -42,7 +46,7 @@ impl CpuFunction {
         let (native, env) = (self.native()?, &Environment::default());
         let call_out: CallOut =
             &|callee, x, y, lend| call_out(&native.plan.externals[callee], env, x, y, lend);
-        super::profile::profile(native.executor(call_out)?, &native.plan, arguments, duration)
+        native.profile(call_out, arguments, duration)
     }
 
     pub fn native(&self) -> Result<&Native> {

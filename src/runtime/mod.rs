@@ -9,7 +9,7 @@ mod dump;
 mod native;
 mod options;
 pub mod pjrt;
-mod profile;
+pub(crate) mod profile;
 pub(crate) mod queue;
 mod shape_cache;
 mod signature;

@@ -16,16 +16,20 @@ mod executable;
 mod execute;
 mod host_memory;
 mod layout;
+mod profiler;
 mod python;
 mod saved;
 mod table;
 mod transfers;
+mod xplane;
 
 use std::sync::OnceLock;
 
 use table::Functions;
 use tracelo::pjrt::abi::extensions::{Extension, LAYOUTS, SHARDINGS};
-use tracelo::pjrt::abi::{MAJOR_VERSION, MINOR_VERSION, SLOTS, Shared, Table};
+use tracelo::pjrt::abi::{
+    ErrorCode, ErrorDestroy, ErrorMessage, MAJOR_VERSION, MINOR_VERSION, SLOTS, Shared, Table,
+};
 
 /// The plugin's table of functions.
 #[unsafe(no_mangle)]
@@ -45,7 +49,9 @@ fn table() -> *const Table {
     executable::serve_shardings(&mut shardings);
 
     let extension = |r#type, next| move |struct_size| Extension { struct_size, r#type, next };
-    let shardings = shardings.after(extension(SHARDINGS, std::ptr::null_mut()));
+    let errors = [main.get::<ErrorDestroy>(), main.get::<ErrorMessage>(), main.get::<ErrorCode>()];
+    let profiler = profiler::extension(errors, std::ptr::null_mut());
+    let shardings = shardings.after(extension(SHARDINGS, profiler));
     let layouts = layouts.after(extension(LAYOUTS, shardings.cast()));
     main.after(|struct_size| Table {
         struct_size,

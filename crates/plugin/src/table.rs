@@ -42,6 +42,10 @@ impl<const N: usize> Functions<N> {
         self.0[F::SLOT] = entry::<F, C>;
     }
 
+    pub fn get<F: Function>(&self) -> Handle {
+        self.0[F::SLOT] as Handle
+    }
+
     /// Lays out the table after a header, which `header` makes from their total size, and leaks both.
     pub fn after<Header>(self, header: impl FnOnce(usize) -> Header) -> *mut Header {
         #[repr(C)]

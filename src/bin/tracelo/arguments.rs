@@ -286,6 +286,9 @@ pub struct Bench {
     /// Also show the time, arithmetic and memory traffic of each kernel
     #[arg(long, conflicts_with = "json")]
     pub profile: bool,
+    /// Write the kernels of one call to a JSON trace, which Perfetto opens
+    #[arg(long, value_name = "FILE")]
+    pub trace: Option<PathBuf>,
 }
 
 #[derive(Args)]

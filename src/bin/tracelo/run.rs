@@ -20,14 +20,15 @@ struct Prepared {
     compile_time: Duration,
 }
 
-fn prepare(call: &Call) -> Outcome<Prepared> {
+/// With `binds_failures`, a host channel without a callback is an error only if the call reaches it.
+fn prepare(call: &Call, binds_failures: bool) -> Outcome<Prepared> {
     let (source, start) = (Source::open(&call.file)?, Instant::now());
     let executable = match &source {
         Source::File(path) if is_compiled(path) => Executable::load(path, &call.runtime.options(None)?)?,
         Source::Piped(_, bytes) if tracelo_runtime::is_compiled(bytes) => {
             Executable::from_bytes(bytes, &call.runtime.options(None)?)?
         }
-        _ => return compile(call, source),
+        _ => return compile(call, source, binds_failures),
     };
     let compile_time = start.elapsed();
     let dtypes = executable.input_types().into_iter().map(|(_, dtype)| dtype);
@@ -61,7 +62,7 @@ fn read_inputs(call: &Call, mut dtypes: impl Iterator<Item = DType>) -> tracelo:
     call.inputs.iter().map(read).collect()
 }
 
-fn compile(call: &Call, source: Source) -> Outcome<Prepared> {
+fn compile(call: &Call, source: Source, binds_failures: bool) -> Outcome<Prepared> {
     let entry = call.runtime.entry.as_deref().unwrap_or("main");
     let mut module = source.module(&call.shapes, entry)?;
     let example_inputs = if let Source::Example(example) = source { Some(example.inputs) } else { None };
@@ -76,6 +77,10 @@ fn compile(call: &Call, source: Source) -> Outcome<Prepared> {
         }
         module = module.with_shapes(entry, &given.iter().map(Array::shape).collect::<Vec<_>>())?;
     }
+    if binds_failures {
+        // A channel that no callback could serve is left for the compiler to report.
+        options.callbacks = module.failing_callbacks(entry).unwrap_or_default();
+    }
     let executable = Executable::compile(&module, &options)?;
     let compile_time = start.elapsed();
     let inputs = match example_inputs {
@@ -87,7 +92,7 @@ fn compile(call: &Call, source: Source) -> Outcome<Prepared> {
 }
 
 pub fn run(call: &Call, output_dir: Option<&Path>) -> Outcome {
-    let Prepared { executable, inputs, .. } = prepare(call)?;
+    let Prepared { executable, inputs, .. } = prepare(call, false)?;
     // The folder is made before the run, so that a bad path wastes no long computation.
     if let Some(folder) = output_dir {
         std::fs::create_dir_all(folder)
@@ -123,9 +128,18 @@ fn start_compiler() -> Outcome<Duration> {
 
 pub fn bench(bench: &Bench) -> Outcome {
     let startup_time = start_compiler()?;
-    let Prepared { executable, inputs, compile_time } = prepare(&bench.call)?;
+    let Prepared { executable, inputs, compile_time } = prepare(&bench.call, true)?;
     let inputs = executable.place(inputs)?;
     executable.call(inputs.clone())?;
+    match &bench.trace {
+        Some(path) if is_first_process() => {
+            check_is_no_input(path, bench.call.inputs.iter().chain([&bench.call.file]))?;
+            executable.save_trace(inputs.clone(), path)?
+        }
+        // Every process must make the same calls.
+        Some(_) => drop(executable.call(inputs.clone())?),
+        None => {}
+    }
     let (begin, mut samples, mut runs) = (Instant::now(), Vec::new(), 0);
     // Processes must agree on the number of calls, so they go by the first one's clock, which they consult ever more
     // rarely.

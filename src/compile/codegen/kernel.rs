@@ -91,6 +91,8 @@ pub(super) enum Opcode {
     Load,
     /// Takes a value, an address, and perhaps a mask.
     Store,
+    /// Stores a value for another thread to read, so it is never removed or merged.
+    VolatileStore,
     /// Reserves this number of bytes on the stack.
     Alloca(usize),
     Prefetch,
@@ -176,7 +178,7 @@ impl Instruction {
                 is_int(index) && [base, ty] == [pointer, Scalar::Pointer.times(index.lanes)]
             }
             (Opcode::Load, &[at], Some(_))
-            | (Opcode::Store, &[_, at], None)
+            | (Opcode::Store | Opcode::VolatileStore, &[_, at], None)
             | (Opcode::Prefetch, &[at], None) => at == pointer,
             (Opcode::Load, &[at, lanes, others], Some(ty)) => {
                 is_address(at, ty) && [lanes, others] == [mask(ty), ty]

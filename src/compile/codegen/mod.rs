@@ -25,6 +25,7 @@ use indexmap::IndexMap;
 pub(crate) use link::Image;
 pub(crate) use llvm::TargetMachine;
 
+use self::control::Probe;
 use self::emulate::Emulator;
 use self::kernel::Scalar;
 use self::writer::Writer;
@@ -32,7 +33,7 @@ use super::PlanBuilder;
 use super::plan::Kernel;
 use crate::common::*;
 use crate::explain;
-use tracelo_runtime::execute::{Code, SCRATCH_FUNCTION, STOP_FUNCTION, Work};
+use tracelo_runtime::execute::{Activity, Code, Dispatch, SCRATCH_FUNCTION, STOP_FUNCTION, Work};
 use tracelo_runtime::system::threads::try_map;
 
 /// The functions that a plan needs, each distinct one once.
@@ -61,12 +62,21 @@ struct Printed {
 
 impl Source {
     pub fn new(plan: &PlanBuilder) -> Self {
+        Self::with_probes(plan, &FxHashMap::default())
+    }
+
+    /// Like [`Self::new`], but each native loop takes a probe after its buffers.
+    pub fn probed(plan: &PlanBuilder) -> Self {
+        Self::with_probes(plan, &plan.probed())
+    }
+
+    fn with_probes(plan: &PlanBuilder, probed: &FxHashMap<Activity, usize>) -> Self {
         let (mut functions, mut numbers) = (IndexMap::default(), vec![None; plan.kernels.len()]);
         for dispatch in plan.dispatches() {
             let Work::Generated(number) = dispatch.work else { continue };
             let kernel = &plan.kernels[number];
-            let entry = functions
-                .entry(explain::phase("write-kernels", || function(plan, kernel, dispatch.uses.len())));
+            let entry =
+                functions.entry(explain::phase("write-kernels", || function(plan, kernel, dispatch, probed)));
             numbers[number] = Some(entry.index());
             entry.or_insert(!matches!(kernel, Kernel::Nest(_)));
         }
@@ -159,14 +169,21 @@ fn shares(functions: &[Printed]) -> Vec<Vec<&Printed>> {
     shares.into_iter().map(|share| share.1).collect()
 }
 
-fn function(plan: &PlanBuilder, kernel: &Kernel, buffer_count: usize) -> kernel::Function {
+fn function(
+    plan: &PlanBuilder,
+    kernel: &Kernel,
+    dispatch: &Dispatch,
+    probed: &FxHashMap<Activity, usize>,
+) -> kernel::Function {
     let (mut writer, [table, first_row, end_row]) = Writer::new();
     let pointer = |position: usize| {
         let position = writer.int(position as i64);
         let slot = writer.address(table, position, Scalar::Pointer);
         writer.load(Scalar::Pointer.times(1), slot, None, true)
     };
-    let pointers: Vec<_> = (0..buffer_count).map(pointer).collect();
-    control::emit(&mut writer, plan, kernel, &pointers, (first_row, end_row));
+    let (owner, is_probed) = (dispatch.activity(), probed.contains_key(&dispatch.activity()));
+    let mut pointers: Vec<_> = (0..dispatch.uses.len() + usize::from(is_probed)).map(pointer).collect();
+    let probe = pointers.pop_if(|_| is_probed).map(|address| Probe { address, numbers: probed, owner });
+    control::emit(&mut writer, plan, kernel, &pointers, (first_row, end_row), probe);
     writer.finish()
 }

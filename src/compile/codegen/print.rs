@@ -154,6 +154,7 @@ impl fmt::Display for Instruction {
                 write!(f, "llvm.intr.masked.{name} {all} {{alignment = 1 : i32}} : ({types}) -> {ty}")
             }
             Opcode::Store if x.len() == 2 => write!(f, "llvm.store {all} {{alignment = 1 : i64}} : {types}"),
+            Opcode::VolatileStore => write!(f, "llvm.store volatile {all} : {types}"),
             Opcode::Store => {
                 let name = if x[1].ty.lanes > 1 { "scatter" } else { "store" };
                 let types = format!("{}, {} into {}", x[0].ty, x[2].ty, x[1].ty);

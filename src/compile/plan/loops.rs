@@ -9,7 +9,7 @@ use crate::compile::codegen::REGISTER_BYTES;
 use crate::explain;
 use crate::interpret::Counter;
 use crate::ir::*;
-use tracelo_runtime::execute::{Allocation, BufferId, Dispatch, Loop, Origin, Step, Work};
+use tracelo_runtime::execute::{Activity, Allocation, BufferId, Dispatch, Loop, Origin, Step, Work};
 
 /// LLVM's time grows with the length of a function times the number of values that are live in it.
 const MOST_INSTRUCTIONS_IN_A_NATIVE_LOOP: usize = 6000;
@@ -118,6 +118,24 @@ impl BodyPlanner<'_> {
 }
 
 impl PlanBuilder {
+    /// Lists a dispatch and, if it is a native loop, the dispatches in it at any depth.
+    pub fn with_kernels_inside<'a>(&'a self, dispatch: &'a Dispatch) -> Vec<&'a Dispatch> {
+        let mut all = vec![dispatch];
+        if let Work::Generated(kernel) = dispatch.work
+            && let Kernel::Loop(native) = &self.kernels[kernel]
+        {
+            let inside = native.step.flattened().into_iter().flat_map(Step::dispatches);
+            all.extend(inside.flat_map(|dispatch| self.with_kernels_inside(dispatch)));
+        }
+        all
+    }
+
+    /// Numbers the native loops and the dispatches in them, from one, for a profile.
+    pub fn probed(&self) -> FxHashMap<Activity, usize> {
+        let loops = self.dispatches().map(|it| self.with_kernels_inside(it)).filter(|all| all.len() > 1);
+        loops.flatten().map(Dispatch::activity).zip(1..).collect()
+    }
+
     /// Returns the size of a dispatch's generated code.
     pub(super) fn code_size(&self, dispatch: &Dispatch) -> usize {
         let Work::Generated(kernel) = dispatch.work else { return 0 };

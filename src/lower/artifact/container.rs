@@ -141,7 +141,9 @@ impl Tables {
     fn location(&mut self, location: &Location) -> usize {
         let Some((file, line, column)) = location.position() else { return self.builtin(&[15]) };
         let file = self.name(file);
-        self.builtin(&[11, file, line as usize, column as usize])
+        let place = self.builtin(&[11, file, line as usize, column as usize]);
+        let Some(name) = location.op_name().map(|name| self.name(name)) else { return place };
+        self.builtin(&[14, name, place])
     }
 
     pub fn node(&mut self, name: &str, attributes: Option<usize>, location: &Location) -> Node {

@@ -267,6 +267,7 @@ impl<'c, 'p, 'w> Interner<'c, 'p, 'w> {
                 }
                 None => mlir::Location::unknown(self.context),
             };
+            let made = location.op_name().map_or(made, |name| mlir::Location::name(self.context, name, made));
             self.meanings.locations.insert(made.to_raw().ptr.addr(), location.clone());
             made
         });

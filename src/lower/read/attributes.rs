@@ -1,6 +1,8 @@
 //! Attributes and locations.
 
-use super::{Parser, Place};
+use std::borrow::Cow;
+
+use super::{Parser, Place, with_op_name};
 use crate::common::*;
 use crate::ir::*;
 use crate::lower::attribute::{Attr, LAYOUT_LETTERS, Named};
@@ -231,16 +233,31 @@ impl<'a> Parser<'a> {
 
     /// Reads a location and keeps its first file position. Call stacks nest without bound, so this does not recurse.
     fn location(&mut self) -> Result<Place<'a>> {
-        let (mut found, mut depth) = (None, 0usize);
+        let (mut found, mut names, mut depth) = (None, Vec::new(), 0usize);
         loop {
             let place = match self.peek() {
                 b'#' => {
                     let alias = self.prefixed_name(b'#', "a location")?;
                     Some(self.places.get(alias).cloned().unwrap_or(Place::Alias(alias)))
                 }
-                b'"' => self.position()?.map(Place::Known),
+                b'"' => {
+                    let text = self.string()?;
+                    if self.eat(":") {
+                        Some(Place::Known(self.position(text)?))
+                    } else {
+                        names.extend(found.is_none().then_some(text));
+                        None
+                    }
+                }
                 b'<' => self.skip_brackets().map(|_| None)?,
-                b')' if depth == 0 => return Ok(found.unwrap_or(Place::Known(Location::Unknown))),
+                b')' if depth == 0 => {
+                    return Ok(match found {
+                        Some(Place::Known(place)) => {
+                            Place::Known(names.iter().rfold(place, |place, name| with_op_name(place, name)))
+                        }
+                        found => found.unwrap_or(Place::Known(Location::Unknown)),
+                    });
+                }
                 punctuation @ (b'(' | b')' | b'[' | b']' | b',') => {
                     depth = depth + usize::from(punctuation == b'(') - usize::from(punctuation == b')');
                     self.advance(1);
@@ -255,18 +272,14 @@ impl<'a> Parser<'a> {
         }
     }
 
-    /// `"file":line:column to line:column`, or only a name.
-    fn position(&mut self) -> Result<Option<Location>> {
-        let file = self.string()?;
-        if !self.eat(":") {
-            return Ok(None);
-        }
+    /// Reads what follows a file's name: `line:column to line:column`.
+    fn position(&mut self, file: Cow<'a, str>) -> Result<Location> {
         let (line, column) = (self.integer()?, if self.eat(":") { self.integer()? } else { 0 });
         if self.eat_word("to") {
             self.advance(self.span(0, |byte| byte.is_ascii_digit() || byte == b':'));
         }
         let name = self.file_names.entry(file).or_insert_with_key(|file| Arc::from(&**file)).clone();
-        Ok(Some(Location::File { name, line, column }))
+        Ok(Location::file(name, line, column))
     }
 }
 

@@ -75,7 +75,12 @@ struct Block<'a> {
     operations: Vec<Operation<'a>>,
 }
 
-/// The innermost file position in a `loc(...)`.
+/// Applies the name of a `NameLoc`. Around an op's name, JAX may put another that gives only its kind, such as `tanh:`.
+fn with_op_name(place: Location, name: &str) -> Location {
+    if name.ends_with(':') { place } else { place.named(name) }
+}
+
+/// The innermost file position in a `loc(...)`, with the outermost name.
 #[derive(Clone)]
 enum Place<'a> {
     Known(Location),

@@ -152,7 +152,7 @@ impl Simplifier<'_> {
         let call_site = self.out.location.clone();
         for old in body.insts.iter().filter(|inst| !drops || inst.is_needed(&live)) {
             // JAX gives the ops inside its library's functions no line, so they take that of their call.
-            let location = if old.location == Location::Unknown { &call_site } else { &old.location }.clone();
+            let location = old.location.inlined_at(&call_site);
             self.out.location = location.clone();
             let (operands, regions) = (rewriter.all(&old.operands), rewriter.regions(old));
             let types = || body.types(&old.results);

@@ -8,9 +8,10 @@ use crate::common::*;
 use crate::engine::Engine;
 use crate::interpret::{Datum, custom_call};
 use crate::ir::*;
+use crate::runtime::profile::{self, Labels};
 use crate::runtime::{Compilation, CompileOptions};
 use tracelo_runtime::execute::Step;
-use tracelo_runtime::file::{self, Action, File, Index};
+use tracelo_runtime::file::{self, Action, Callee, File, Index};
 
 /// Loads the entry point `options.entry` for each of its sets of input types. `open` takes a count of threads, and
 /// `restore` rebuilds a saved callback.
@@ -115,4 +116,16 @@ fn bind_names(function: &mut Function, given: &[LoadedCallback]) -> Result<()> {
         function.serve_name(&name, Arc::new(serve));
     }
     Ok(())
+}
+
+pub(crate) fn labels(function: &Function) -> Labels {
+    let callee = |Callee { action, location, .. }: &Callee| {
+        let name = match action {
+            Action::Named { name, .. } => format!("custom_call {name:?}"),
+            Action::Send(_) | Action::Recv(_) => "callback".into(),
+            _ => "interpreted op".into(),
+        };
+        (name, location.clone())
+    };
+    profile::labels(&function.plan, function.callees.iter().map(callee))
 }

@@ -4,7 +4,7 @@ mod callees;
 mod load;
 mod targets;
 
-pub(crate) use load::{interpreted_steps, is_interpreted, load};
+pub(crate) use load::{interpreted_steps, is_interpreted, labels, load};
 pub(crate) use targets::Targets;
 
 use super::CompileOptions;

@@ -2,6 +2,7 @@
 
 mod asynchronous;
 mod calling;
+mod cancelling;
 mod channels;
 mod saving;
 mod threads;

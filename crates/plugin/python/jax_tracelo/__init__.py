@@ -17,6 +17,7 @@ from jax_tracelo.library import LIBRARY, NAME
 PRIORITY = -100
 
 _make_c_api_client = private.find("jax._src.xla_bridge:make_pjrt_c_api_client")
+_register_profiler = private.find("jax._src.lib:_profiler.register_plugin_profiler")
 _exclusions = [private.find(f"jax._src.{it}:register_exclusion") for it in ("source_info_util", "traceback_util")]
 
 
@@ -40,7 +41,7 @@ def _client() -> Any:
 def _client_with(device_count: int) -> Any:
     """Both of the backend's names give the same client, so that their devices are equal."""
     if not xla_client.pjrt_plugin_loaded(NAME):
-        xla_client.load_pjrt_plugin_dynamically(NAME, str(LIBRARY))
+        _register_profiler(xla_client.load_pjrt_plugin_dynamically(NAME, str(LIBRARY)))
         # Like the JAX code that they wrap, our wrappers are hidden from the user's tracebacks and locations.
         for exclude in _exclusions:
             exclude(str(Path(__file__).parent))

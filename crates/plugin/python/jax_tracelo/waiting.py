@@ -16,12 +16,14 @@ from jax_tracelo.library import is_ours
 
 _ARRAY = "jax._src.array:ArrayImpl"
 _METHODS = [private.replacer(_ARRAY, it) for it in ("block_until_ready", "_single_device_array_to_np_array_did_copy")]
+_PREFETCH = private.replacer(_ARRAY, "_copy_single_device_array_to_host_async")
 _FOR_MANY = private.replacer("jaxlib.xla_client", "batched_block_until_ready")
 
 
 def install() -> None:
     for replace in _METHODS:
         replace(_after_waiting)
+    _PREFETCH(_only_if_ready)
     _FOR_MANY(_after_waiting_for_all)
 
 
@@ -40,6 +42,16 @@ def _after_waiting_for_all(original: Callable[[Any], None]) -> Callable[[Any], N
         original(arrays)
 
     return function
+
+
+def _only_if_ready(original: Callable[[Any], None]) -> Callable[[Any], None]:
+    """jaxlib holds an array until its copy has ended, so a call that Ctrl-C had suspended would never be given up."""
+
+    def prefetch(array: Any) -> None:
+        if not is_ours(next(iter(array.sharding.device_set)).client) or array.is_ready():
+            original(array)
+
+    return prefetch
 
 
 def _wait(array: Any) -> None:

@@ -15,6 +15,8 @@ pub enum Location {
         name: Arc<str>,
         line: u32,
         column: u32,
+        /// The name that the module's producer gave to the op, such as JAX's `jit(step)/encoder/dot_general`.
+        op_name: Option<Arc<str>>,
     },
 }
 
@@ -24,12 +26,40 @@ impl Location {
         Self::Rust(std::panic::Location::caller())
     }
 
+    pub fn file(name: Arc<str>, line: u32, column: u32) -> Self {
+        Self::File { name, line, column, op_name: None }
+    }
+
+    pub fn op_name(&self) -> Option<&str> {
+        if let Self::File { op_name, .. } = self { op_name.as_deref() } else { None }
+    }
+
+    /// Gives a place in a file the name of its op, in place of any that it had.
+    pub fn named(mut self, name: &str) -> Self {
+        if let Self::File { op_name, .. } = &mut self {
+            *op_name = Some(name.into());
+        }
+        self
+    }
+
+    /// Returns this location as that of an op which is inlined at `call_site`. JAX names an op within its function only.
+    pub fn inlined_at(&self, call_site: &Self) -> Self {
+        match (call_site.op_name(), self.op_name()) {
+            _ if *self == Self::Unknown => call_site.clone(),
+            // The ops in a region have the path of the op that holds it already.
+            (Some(outer), Some(own)) if outer.split('/').next() != own.split('/').next() => {
+                self.clone().named(&format!("{outer}/{own}"))
+            }
+            _ => self.clone(),
+        }
+    }
+
     /// Returns the file, line and column.
     pub fn position(&self) -> Option<(&str, u32, u32)> {
         match self {
             Self::Unknown => None,
             Self::Rust(place) => Some((place.file(), place.line(), place.column())),
-            Self::File { name, line, column } => Some((name, *line, *column)),
+            Self::File { name, line, column, .. } => Some((name, *line, *column)),
         }
     }
 }
@@ -62,6 +92,6 @@ impl<'de> Deserialize<'de> for Location {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let position = Option::<(String, u32, u32)>::deserialize(deserializer)?;
         let Some((name, line, column)) = position else { return Ok(Self::Unknown) };
-        Ok(Self::File { name: name.into(), line, column })
+        Ok(Self::file(name.into(), line, column))
     }
 }

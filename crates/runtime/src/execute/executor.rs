@@ -1,11 +1,11 @@
 //! Runs a plan: gives every buffer an address, then replays the steps.
 
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::AtomicBool;
 use std::time::Instant;
 
 use super::loans::{Loans, Memory};
-use super::plan::{Allocation, Dispatch, Group, Iteration, Loop, Plan, Step, Waves, Work};
+use super::observer::{Activity, GroupClock, Observer};
+use super::plan::{Allocation, Group, Iteration, Loop, Plan, Step, Waves, Work};
 use super::{BufferId, Code, libcalls, team};
 use crate::common::*;
 use crate::execute::routines::Gemm;
@@ -15,9 +15,6 @@ use crate::tensor::{Buffer, Tensor, TensorType};
 
 /// Each thread's share of a copy is at least this many bytes.
 const COPY_BLOCK_BYTES: usize = 64 << 10;
-
-/// The calls and the nanoseconds, summed over threads, of each dispatch.
-pub type Timers = FxHashMap<usize, (AtomicU64, AtomicU64)>;
 
 /// A function that serves a [`Step::Call`], given the callee's number, the inputs, the outputs and a [`Lend`].
 pub type CallOut<'a> = &'a (dyn Fn(usize, &[&[u8]], &mut [&mut [u8]], Lend) -> Result<()> + Sync);
@@ -30,8 +27,7 @@ pub struct Executor<'a> {
     call_out: CallOut<'a>,
     /// Whether a callback has ever kept an array that it was lent: see [`Loans`].
     has_kept: &'a AtomicBool,
-    /// If these are given, each dispatch adds its time to them.
-    pub timers: Option<&'a Timers>,
+    observer: Option<&'a dyn Observer>,
 }
 
 /// The address of each of the plan's buffers.
@@ -58,7 +54,11 @@ impl<'e> Executor<'e> {
         call_out: CallOut<'e>,
         has_kept: &'e AtomicBool,
     ) -> Self {
-        Self { plan, code, call_out, has_kept, timers: None }
+        Self { plan, code, call_out, has_kept, observer: None }
+    }
+
+    pub fn observed_by(self, observer: &'e dyn Observer) -> Self {
+        Self { observer: Some(observer), ..self }
     }
 
     pub fn call(&self, arguments: Vec<Tensor>) -> Result<Vec<Tensor>> {
@@ -237,7 +237,10 @@ impl<'e> Executor<'e> {
         };
         let (mut outputs, mut loans) =
             (outputs.iter().map(output).collect::<SmallVec<[_; 4]>>(), Loans::new(memory, self.has_kept));
+        let observed = self.observer.map(|observer| (observer, Instant::now()));
         (self.call_out)(callee, &inputs, &mut outputs, &mut |bytes| loans.lend(bytes))?;
+        observed
+            .inspect(|(observer, start)| observer.ran(Activity::Call(callee), *start, start.elapsed(), 1));
         drop((inputs, outputs));
         loans.recall(&mut addresses.buffers)
     }
@@ -253,13 +256,14 @@ impl<'e> Executor<'e> {
             (0..group.threads)
                 .for_each(|thread| unsafe { Gemm::reset(scratch(thread).add(dispatch.workspace)) });
         }
+        let clock = self.observer.map(|observer| GroupClock::start(observer, group));
         team::run(group.threads, group.rows.div_ceil(group.block), &|thread, block| {
             let (start, end) = (block * group.block, group.rows.min((block + 1) * group.block));
-            for dispatch in &group.dispatches {
+            for (position, dispatch) in group.dispatches.iter().enumerate() {
                 if should_stop() {
                     return;
                 }
-                let started = self.timers.map(|timers| (&timers[&dispatch.key()], Instant::now()));
+                let started = clock.as_ref().and_then(|clock| Some((clock, clock.start_block()?)));
                 let (scratch, scale) = (scratch(thread), dispatch.rows / group.rows);
                 let pointers = dispatch.uses.iter().map(|used| match used.block {
                     // Kernels index the whole array, so they get the address at which its first row would be.
@@ -268,7 +272,11 @@ impl<'e> Executor<'e> {
                     }
                     None => addresses.of(used.buffer).wrapping_add(used.shift),
                 });
-                let (pointers, rows) = (pointers.collect::<SmallVec<[_; 16]>>(), start * scale..end * scale);
+                let (mut pointers, rows) =
+                    (pointers.collect::<SmallVec<[_; 16]>>(), start * scale..end * scale);
+                if let Some(probe) = self.observer.and_then(|it| it.probe(dispatch.activity())) {
+                    pointers.push(probe);
+                }
                 // SAFETY: the plan has given each buffer memory of its size that nothing else has while it is
                 // live. The rows are this block's alone, and the scratch memory is this thread's.
                 unsafe {
@@ -285,25 +293,15 @@ impl<'e> Executor<'e> {
                         Work::Fft(fft) => fft.run(&pointers, rows, scratch.add(dispatch.workspace)),
                     }
                 }
-                if let Some(((calls, nanoseconds), started)) = started {
-                    calls.fetch_add((block == 0).into(), Relaxed);
-                    let threads = group.threads.max(addresses.peers) as u64;
-                    nanoseconds.fetch_add(started.elapsed().as_nanos() as u64 / threads, Relaxed);
-                }
+                started.inspect(|(clock, start)| clock.add(position, *start));
             }
         });
+        clock.inspect(|clock| clock.report(group, addresses.peers.max(1)));
     }
 }
 
 impl Addresses {
     fn of(&self, buffer: BufferId) -> *mut u8 {
         self.buffers[buffer.0]
-    }
-}
-
-impl Dispatch {
-    /// Returns the dispatch's key among the [`Timers`].
-    pub fn key(&self) -> usize {
-        std::ptr::from_ref(self).addr()
     }
 }

@@ -8,17 +8,19 @@ mod instruction_set;
 mod libcalls;
 mod loans;
 mod mailbox;
+mod observer;
 mod plan;
 pub mod routines;
 pub(crate) mod team;
 mod walk;
 
 pub use code::{Code, Emulate, ScalarEntry, Symbols};
-pub use executor::{CallOut, Executor, Lend, Timers};
+pub use executor::{CallOut, Executor, Lend};
 pub use host::{call_host, carried_results, check_results, is_in_callback};
 pub use instruction_set::InstructionSet;
 pub use libcalls::{SCRATCH_FUNCTION, STOP_FUNCTION, library_function};
 pub use mailbox::Mailbox;
+pub use observer::{Activity, Observer};
 pub use plan::{
     Allocation, BufferId, Dispatch, Group, Iteration, Loop, Origin, Plan, Slot, Step, Use, Wave, Waves, Work,
 };

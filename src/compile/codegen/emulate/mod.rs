@@ -193,7 +193,7 @@ impl<'a> Frame<'a> {
                 accessed(ty, x, operand(1)).for_each(|(lane, at)| out[lane].set(lanes::read(to, at)))
             },
             // SAFETY: as above.
-            Opcode::Store => unsafe {
+            Opcode::Store | Opcode::VolatileStore => unsafe {
                 accessed(ty, y, operand(2)).for_each(|(lane, at)| lanes::write(to, at, x[lane].get()))
             },
             // SAFETY: as above.

@@ -8,6 +8,7 @@ use crate::common::*;
 use crate::ir::*;
 use crate::lower::attribute::{Attr, Named};
 use crate::lower::input::Cursor;
+use crate::lower::read::with_op_name;
 use crate::lower::spelling::{Mlir, Quoted, element};
 
 impl<'a> Decoder<'a> {
@@ -132,7 +133,7 @@ impl<'a> Decoder<'a> {
         })
     }
 
-    /// The innermost file position of a location.
+    /// The innermost file position of a location, with its outermost name.
     pub(super) fn location(&mut self, bytes: &mut Cursor<'a>) -> Result<Location> {
         let index = bytes.index()?;
         let entry = *bytes.entry(&self.container.attributes, index, "location")?;
@@ -151,13 +152,16 @@ impl<'a> Decoder<'a> {
         let parts = match bytes.number()? {
             10 => 2,
             12 | 13 => bytes.count()?,
-            14 => bytes.number().map(|_| 1)?,
+            14 => {
+                let (name, place) = (self.attribute(bytes)?, self.location(bytes)?);
+                return Ok(if let Attr::String(name) = name { with_op_name(place, &name) } else { place });
+            }
             code @ (11 | 22) => {
                 let Attr::String(name) = self.attribute(bytes)? else { return Ok(Location::Unknown) };
                 let count = if code == 11 { 2 } else { bytes.index()? };
                 let mut next =
                     |position| if position < count { bytes.number().map(|it| it as u32) } else { Ok(0) };
-                return Ok(Location::File { name: name.into(), line: next(0)?, column: next(1)? });
+                return Ok(Location::file(name.into(), next(0)?, next(1)?));
             }
             _ => 0,
         };

@@ -5,6 +5,7 @@ use std::ffi::c_int;
 
 use super::{Deleter, Handle, NamedValue, Span};
 
+pub const PROFILER: c_int = 1;
 pub const LAYOUTS: c_int = 4;
 pub const SHARDINGS: c_int = 19;
 

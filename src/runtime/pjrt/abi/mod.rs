@@ -68,6 +68,7 @@ mod functions;
 #[cfg(test)]
 #[path = "../../../../tests/unit/pjrt_header.rs"]
 mod header;
+pub mod profiler;
 pub mod proto;
 
 use std::ffi::{c_char, c_int, c_void};

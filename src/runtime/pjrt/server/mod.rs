@@ -6,6 +6,7 @@ mod function;
 mod ports;
 mod transfers;
 
+pub use crate::runtime::profile::{Label, Recording, Span, Timeline};
 pub use crate::runtime::queue::{
     Abandon, Event, Eventual, Lane, MOST_QUEUED, QUICK_CYCLES, Queue, Submitted,
 };

@@ -1,6 +1,6 @@
 //! Joins a program's host channels to its caller.
 
-use crate::channels::{HostFunction, HostType, LoadedCallback};
+use crate::channels::{HostFunction, LoadedCallback};
 use crate::common::*;
 use crate::ir::*;
 use crate::runtime::slots::slot;
@@ -15,31 +15,7 @@ pub trait Host: Send + Sync {
 
 /// Makes a callback for each host channel of the program. Each calls the closure at its own position in [`closures`].
 pub(super) fn bindings(program: &Program) -> Result<Vec<LoadedCallback>> {
-    let mut channels = indexmap::IndexMap::new();
-    let (mut bodies, mut seen) = (vec![&program.function("main")?.body], FxHashSet::default());
-    while let Some(body) = bodies.pop() {
-        for inst in body.insts.iter().filter(|inst| inst.has_effects()) {
-            bodies.extend(inst.regions.iter().map(|it| &it.body).filter(|it| seen.insert(Arc::as_ptr(it))));
-            let (transfer, types) = match &inst.op {
-                Op::Send(transfer) if transfer.is_host_transfer => (transfer, body.types(&inst.operands)),
-                Op::Recv { transfer, .. } if transfer.is_host_transfer => {
-                    (transfer, body.types(&inst.results))
-                }
-                _ => continue,
-            };
-            let (Ok(channel), [Type::Tensor(ty), _]) = (u16::try_from(transfer.channel.handle), &types[..])
-            else {
-                let error = unsupported!("{} must carry one array, on a channel below 65536", inst.op.name());
-                return Err(error.at(&inst.location));
-            };
-            channels.insert(channel, (matches!(inst.op, Op::Send(_)), HostType::of(ty.clone())));
-        }
-    }
-    let bind = |(position, (channel, (is_send, ty))): (usize, (u16, (bool, HostType)))| match is_send {
-        true => LoadedCallback::new(slot(position), &[ty], &[], &[channel], &[]),
-        false => LoadedCallback::new(slot(position), &[], &[ty], &[], &[channel]),
-    };
-    channels.into_iter().enumerate().map(bind).collect()
+    LoadedCallback::for_each_channel(program, "main", |position, _| slot(position))
 }
 
 /// The closures that the bindings call on one device.
