@@ -24,7 +24,7 @@ PORTABLE := .toolchain/portable/$(ARCH)
 BUILT := target/portable/$(ARCH)
 WHEELS := target/wheels$(FOREIGN:%=-%)
 
-.PHONY: c classify embed gpt2 llama demo dist portable-check portable wheel test test-emulated test-compiled test-features
+.PHONY: c classify embed gpt2 llama demo dist portable-check portable-build wheel test test-emulated test-compiled test-features
 .PHONY: test-consumers test-library test-plugin test-wheel test-ecosystem test-mpi test-newest-jax test-pytorch test-llama lint bench setup
 
 demo: | $(MLIR)
@@ -75,15 +75,15 @@ portable-check: $(CASES)
 	cp LICENSE $(<D)
 	du -sh $(<D)
 
-portable: setup $(PORTABLE)/.installed | $(FOREIGN:%=.toolchain/%/cargo)
+portable-build: setup $(PORTABLE)/.installed | $(FOREIGN:%=.toolchain/%/cargo)
 	scripts/portable/build.sh $(ARCH) $(BUILT)
 
-dist: portable
+dist: portable-build
 	install -D $(BUILT)/tracelo target/dist/tracelo/bin/tracelo
 	cp LICENSE target/dist/tracelo
 	tar --create --gzip --file target/dist/tracelo-$(ARCH).tar.gz --directory target/dist tracelo
 
-wheel: portable
+wheel: portable-build
 	scripts/build-wheel.sh $(BUILT)/libtracelo_plugin.so $(WHEELS) $(GLIBC)
 
 # The wheel and the command on the oldest glibc that they are for, and under qemu if they are for another architecture.
@@ -234,7 +234,9 @@ $(MLIR):
 $(AARCH64)/cargo:
 	scripts/install-aarch64.sh
 
+# Cargo does not notice new libraries, and has copied MLIR's old ones into the build.
 $(PORTABLE)/.installed: scripts/portable/install.sh scripts/portable/newer_glibc.c
+	rm -rf $(BUILT)
 	$< $(ARCH) $(GLIBC)
 	touch $@
 

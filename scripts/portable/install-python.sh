@@ -21,7 +21,7 @@ platforms=()
 for minor in $(seq 17 "${glibc#2.}"); do platforms+=(--platform "manylinux_2_${minor}_$arch"); done
 .venv/bin/python -m pip install --quiet --disable-pip-version-check --root-user-action=ignore --only-binary :all: \
     "${platforms[@]}" --python-version $PYTHON_VERSION --constraint requirements.txt \
-    --target "$folder/python/lib/python$PYTHON_VERSION/site-packages" jax
+    --target "$folder/python/lib/python$PYTHON_VERSION/site-packages" jax flatbuffers
 
 emulator=
 if [[ $arch != "$(uname -m)" ]]; then
