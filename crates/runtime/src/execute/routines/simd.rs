@@ -267,8 +267,8 @@ pub(super) mod arch {
 
     use super::Vector;
 
-    pub type BaselineF32 = float32x4_t;
-    pub type BaselineF64 = float64x2_t;
+    pub(crate) type BaselineF32 = float32x4_t;
+    pub(crate) type BaselineF64 = float64x2_t;
 
     vector!(float32x4_t, f32, vdupq_n_f32, vaddq_f32, |a, b, c| vfmaq_f32(c, a, b));
     vector!(float64x2_t, f64, vdupq_n_f64, vaddq_f64, |a, b, c| vfmaq_f64(c, a, b));
