@@ -49,6 +49,7 @@ mod compile;
 mod devices;
 mod engine;
 mod explain;
+mod ffi;
 mod frontend;
 mod interpret;
 mod ir;
@@ -159,6 +160,8 @@ mod guides {
     struct Science;
     #[doc = include_str!("../docs/callbacks.md")]
     struct Callbacks;
+    #[doc = include_str!("../docs/ffi.md")]
+    struct Ffi;
     #[doc = include_str!("../docs/sharding.md")]
     struct ShardingGuide;
     #[doc = include_str!("../docs/processes.md")]

@@ -13,6 +13,7 @@ cargo=cargo
 [[ $arch == "$(uname -m)" ]] || cargo=.toolchain/$arch/cargo
 
 export MLIR_SYS_220_PREFIX=$PWD/scripts/portable PORTABLE_LIBRARIES=$toolchain/lib "CC_${target//-/_}=$gcc"
+export "CXX_${target//-/_}=${gcc%gcc}g++"
 # These replace the user's flags, which may ask for this machine's CPU. Without `-z defs`, a function that the old glibc
 # lacks would be left for the loader to miss, and auditwheel would not see it, since it has no version.
 export RUSTFLAGS="-C linker=$gcc -C link-arg=-Wl,-z,defs -C strip=symbols"

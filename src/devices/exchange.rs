@@ -2,6 +2,7 @@
 //! them all with an error.
 
 use std::collections::VecDeque;
+use std::sync::atomic::{AtomicI64, Ordering};
 
 use super::Monitor;
 use crate::common::*;
@@ -11,8 +12,20 @@ use crate::devices::processes::Call;
 pub(crate) struct Exchange {
     pub replicas: usize,
     pub partitions: usize,
+    pub run_id: RunId,
     state: Monitor<State>,
     remote: Option<Remote>,
+}
+
+/// A number that the devices of one call share, and that no other call in this process has. The default is a new one.
+#[derive(Clone, Copy)]
+pub(crate) struct RunId(pub i64);
+
+impl Default for RunId {
+    fn default() -> Self {
+        static NEXT: AtomicI64 = AtomicI64::new(1);
+        Self(NEXT.fetch_add(1, Ordering::Relaxed))
+    }
 }
 
 /// The connection to the members that run in other operating-system processes.
@@ -52,7 +65,7 @@ impl Exchange {
         let count = replicas * partitions;
         let (messages, blocked) = (vec![VecDeque::new(); count + 1], vec![None; count]);
         let state = Monitor::new(State { messages, blocked, running: count, failure: None });
-        Self { replicas, partitions, state, remote: None }
+        Self { replicas, partitions, run_id: RunId::default(), state, remote: None }
     }
 
     /// Makes an exchange of one replica, some of whose partitions run in the other processes that `owners` names.

@@ -1,8 +1,9 @@
 //! Users' own targets for `stablehlo.custom_call`.
 
+use crate::ffi::{FfiHandler, Foreign};
 use crate::frontend::common::*;
 use crate::interpret::Datum;
-use crate::interpret::custom_call::register;
+use crate::interpret::custom_call::{Target, register};
 use crate::ir::*;
 use tracelo_runtime::execute::{call_host, check_results};
 
@@ -58,5 +59,36 @@ where
         let result = |ty: &Type| ty.as_tensor().and_then(|_| tensors.next()).unwrap_or(Datum::Token);
         Ok(call.results.iter().map(result).collect())
     };
-    register(target, Arc::new(run));
+    register(target, Target::Closure(Arc::new(run)));
+}
+
+/// Makes `stablehlo.custom_call @target` run a handler that was built against XLA's FFI headers, as
+/// `jax.ffi.register_ffi_target` does. It fails if the handler is for a version of those that is not served.
+///
+/// Register a target before compiling a module that uses it. The handler replaces an earlier or built-in one of that
+/// name. It works in the function's own memory, and its error becomes an [`FfiError`](crate::host::FfiError), which is the
+/// source of the call's. A program that was compiled ahead of time cannot call it.
+///
+/// ```no_run
+/// # use tracelo::host::{FfiFunction, register_ffi_handler};
+/// // SAFETY: the library is never unloaded, and its handler checks the shapes that it is given.
+/// unsafe {
+///     let library = Box::leak(Box::new(libloading::Library::new("librms_norm.so")?));
+///     register_ffi_handler("rms_norm", *library.get::<FfiFunction>("RmsNorm")?)?;
+/// }
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
+/// # Safety
+/// The functions are such handlers, they stay loaded, and any thread may call them, also several at once. Whatever
+/// operands and attributes a module of this process gives them, they keep within their buffers and write only their
+/// results.
+pub unsafe fn register_ffi_handler(target: &str, handler: impl Into<FfiHandler>) -> Result<()> {
+    // SAFETY: passed on from the caller.
+    let foreign = unsafe { Foreign::typed(handler.into()) };
+    register(
+        target,
+        Target::Foreign(foreign.map_err(|error| error.within(&format!("cannot register {target:?}")))?),
+    );
+    Ok(())
 }

@@ -38,7 +38,8 @@ pub(super) fn run(Closure { body, captures }: Closure) -> Result<Vec<Array>> {
     }
     let _effects = body.has_effects().then(super::callback::Dispatched::in_order).transpose()?;
     let is_plain = |it: &Inst| it.regions.is_empty() && !matches!(it.op, Op::CustomCall(_));
-    let passes = [Pass::InlineFusibles, Pass::WidenAccumulators, Pass::ExpandCustomCalls];
+    let passes =
+        [Pass::InlineFusibles, Pass::WidenAccumulators, Pass::ExpandCustomCalls, Pass::BindCallbacks];
     let body = if body.insts.iter().all(is_plain) { body } else { run_on_body(&passes, &body)? };
     let arguments = captures.into_iter().map(Array::into_tensor).try_collect()?;
     let results = interpret::run_flat(&body, arguments, &Environment::default())?;

@@ -136,7 +136,7 @@ pub(crate) fn fold(op: &Op, operands: &[Tensor]) -> Result<Tensor> {
 pub(crate) fn check_supported(body: &Body) -> Result<()> {
     let failure = body.find_map(&mut BodyCache::default(), |inst| {
         let checked = match &inst.op {
-            Op::CustomCall(call) => custom_call::lookup(&call.target).map(drop),
+            Op::CustomCall(call) if call.site.is_none() => custom_call::lookup(&call.target).map(drop),
             Op::Reduce { .. } | Op::ReduceWindow(_) => reduction::check_scalar_body(&inst.regions[0]),
             _ => Ok(()),
         };
@@ -167,7 +167,7 @@ fn control(inst: &Inst, operands: &[Datum], closures: &[Closure], env: &Environm
             Some(function) => function.call(operands.to_vec()),
             None => Ok(operands.to_vec()),
         },
-        Op::CustomCall(call) => custom_call::lookup(&call.target)?(call, operands),
+        Op::CustomCall(call) => custom_call::run(call, operands, env),
         Op::Fusible(_) | Op::Pack(_) | Op::Unpack(_) | Op::Deferred(_) => {
             Err(internal!("{} was not lowered", inst.op.name()))
         }

@@ -10,6 +10,8 @@
 //! `tracelo.callback` ops, which the engines run in program order. Where all of a callback's sends and then all its
 //! recvs follow one another, as lowering leaves them, they become one op, which borrows its operands and writes its
 //! results in place. Any other transfer becomes an op of its own, and passes its data through a mailbox.
+//!
+//! It also [joins custom calls to foreign handlers](super::bind_handlers).
 
 use super::walk::{replace_ops, rewrite_bodies};
 use crate::channels::{HostFunction, HostType, LoadedCallback};
@@ -17,6 +19,7 @@ use crate::common::*;
 use crate::ir::*;
 
 pub(super) fn run(program: &Program) -> Result<Program> {
+    let program = &super::bind_handlers::run(program)?;
     let (callbacks, mut channels) = (&LoadedCallback::all(program), FxHashMap::default());
     if callbacks.is_empty() {
         return Ok(program.clone());

@@ -41,6 +41,11 @@ fn target(call: &CustomCall) -> Option<Target> {
     })
 }
 
+/// Whether a call runs without anything having been registered for it.
+pub(crate) fn is_built_in(call: &CustomCall) -> bool {
+    target(call).is_some() || &*call.target == custom_call::CHECK_EQ
+}
+
 pub(super) fn is_annotation(call: &CustomCall) -> bool {
     matches!(target(call), Some(Target::Annotation))
 }
@@ -111,7 +116,7 @@ fn in_layouts(b: &mut Builder, inst: &Inst, call: &CustomCall, operands: &[Value
 
 /// Returns the array, of the same shape, that results from writing `x` to memory in the first layout and reading it
 /// back in the second.
-fn reinterpreted(b: &mut Builder, x: Value, layouts: [Dims; 2]) -> Value {
+pub(super) fn reinterpreted(b: &mut Builder, x: Value, layouts: [Dims; 2]) -> Value {
     if layouts[0] == layouts[1] {
         return x;
     }

@@ -3,6 +3,7 @@
 
 mod assign_layouts;
 mod bind_callbacks;
+mod bind_handlers;
 mod block_rows;
 mod call_lapack;
 mod constant_derived;
@@ -40,12 +41,15 @@ mod widen_accumulators;
 mod winograd;
 
 pub(crate) use bind_callbacks::check_bound;
+pub(crate) use expand_custom_calls::is_built_in;
 pub(crate) use physicalize::{
     DTypeRules, PackedOp, no_rule, packed_result_types, physicalized_around_fusibles,
 };
 pub use pipeline::Stage;
 pub(crate) use pipeline::{Consumer, Pipeline, Rewritten, TO_COMPUTATIONS, specialized, to_stablehlo};
-pub(crate) use sharding::{AxisSet, ManualAxes, Partitioned, Variance, partitioned, unproven_replication};
+pub(crate) use sharding::{
+    AxisSet, ManualAxes, Partitioned, Variance, partitioned, unproven_replication,
+};
 pub use sharding::{ShardingNote, ShardingReport};
 pub(crate) use upstream::run_mlir_pass;
 pub(crate) use walk::replace_ops;
@@ -109,7 +113,7 @@ passes! {
     KeepTerms => Rewrite(sharding::keep_terms::run), "Lets each device take and give its term of a sum",
     StripShardings => Rewrite(strip_shardings::run), "Puts a function on a mesh onto one device",
     ExpandCustomCalls => Rewrite(expand_custom_calls::run), "Resolves annotations, factorizations and ApproxTopK",
-    BindCallbacks => Rewrite(bind_callbacks::run), "Replaces host transfers by calls of their closures",
+    BindCallbacks => Rewrite(bind_callbacks::run), "Joins host transfers to their closures, and custom calls to foreign handlers",
     AssignLayouts => Tuned(assign_layouts::run), "Keeps features innermost in and between convolutions",
     ExpandOps => Tuned(expand_ops::run), "Expands compound ops into those that the planner compiles",
     FoldScales => Rewrite(fold_scales::run), "Multiplies together the constant scales that follow a product",

@@ -7,6 +7,7 @@ use super::profile::recorded;
 use crate::channels::Environment;
 use crate::common::*;
 use crate::compile::{External, Target};
+use crate::ffi::Site;
 use crate::interpret::Datum;
 use crate::ir::*;
 use crate::{channels, interpret};
@@ -60,7 +61,7 @@ impl CpuFunction {
     }
 }
 
-/// Runs an instruction that the plan has no kernel for. Only a callback borrows the plan's memory.
+/// Runs an instruction that the plan has no kernel for. Only a callback or a foreign handler borrows the plan's memory.
 fn call_out(
     External { inst, input_types, .. }: &External,
     env: &Environment,
@@ -68,6 +69,9 @@ fn call_out(
     outputs: &mut [&mut [u8]],
     lend: Lend,
 ) -> Result<()> {
+    if let Some(site) = Site::of(&inst.op) {
+        return site.call(env.run(), inputs, outputs).map_err(|error| error.at(&inst.location));
+    }
     let (mut inputs, mut outputs) = (inputs.iter().copied(), outputs.iter_mut().map(|bytes| &mut **bytes));
     if let Op::Callback(callback) = &inst.op {
         let called = channels::call(

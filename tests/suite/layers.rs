@@ -36,6 +36,8 @@ const BOUNDARIES: &[(&[&str], &[&str])] = &[
             "crates/runtime/src/reference/scalar_function.rs",
             "crates/runtime/src/file/read.rs",
             "crates/runtime/src/program/entry.rs",
+            "src/ffi",
+            "src/frontend/custom_call.rs",
             "src/lower",
             "src/compile/codegen",
             "src/runtime/native.rs",

@@ -3,6 +3,7 @@
 mod callbacks;
 mod compiled;
 mod custom_calls;
+mod ffi;
 mod fusibles;
 mod jaxlib;
 mod layers;

@@ -9,6 +9,7 @@ use crate::common::*;
 use crate::compile::Target;
 use crate::compile::verify::verify;
 use crate::explain;
+use crate::ffi::Site;
 use crate::ir::*;
 use tracelo_runtime::execute::{Allocation, BufferId, Plan, Step};
 
@@ -111,6 +112,7 @@ impl BodyPlanner<'_> {
                 let (inputs, input_types) = (inputs(), self.body.types(&inst.inputs().collect_vec()));
                 let outputs = self.fresh(&inst.results);
                 self.bind(&inst.results, &outputs);
+                let inputs = self.move_into_aliases(&inst.op, inputs, &outputs);
                 self.steps.push(Step::Call { callee: self.plan.externals.len(), inputs, outputs });
                 let output_types = self.body.types(&inst.results);
                 let external = External { inst: inst.clone(), input_types, output_types };
@@ -134,6 +136,16 @@ impl BodyPlanner<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Copies each operand that a foreign handler updates in place into its result, and returns the other operands.
+    fn move_into_aliases(&mut self, op: &Op, inputs: Vec<BufferId>, outputs: &[BufferId]) -> Vec<BufferId> {
+        let mut inputs = inputs.into_iter().map(Some).collect_vec();
+        for (alias, &output) in Site::of(op).into_iter().flat_map(Site::aliased_arrays).zip(outputs) {
+            let moved = alias.and_then(|position| inputs[position].take());
+            self.plan.copy(&mut self.steps, moved.as_slice(), &[output]);
+        }
+        inputs.into_iter().flatten().collect()
     }
 
     pub fn leaves(&self, values: impl Iterator<Item = Value>) -> Vec<BufferId> {

@@ -248,13 +248,22 @@ pub(crate) struct CustomCall {
     pub config: Attributes,
     pub called_computations: Vec<Arc<str>>,
     pub results: Vec<Type>,
+    /// The instance of a foreign handler that serves the call, once `bind-callbacks` has made one.
+    pub site: Option<Handle>,
 }
 
 impl CustomCall {
     /// A call with no effects and no configuration.
     pub fn pure(target: &str, results: Vec<Type>) -> Self {
         let (config, called_computations) = (Vec::new(), Vec::new());
-        Self { target: target.into(), has_side_effect: false, config, called_computations, results }
+        Self {
+            target: target.into(),
+            has_side_effect: false,
+            config,
+            called_computations,
+            results,
+            site: None,
+        }
     }
 
     /// Returns an entry of the call's configuration, as MLIR text.

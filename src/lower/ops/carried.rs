@@ -7,7 +7,7 @@ use crate::ir::*;
 use crate::lower::attribute::Attr;
 
 /// The `api_version` whose `backend_config` is a dictionary.
-const TYPED_FFI: i64 = 4;
+pub(in crate::lower) const TYPED_FFI: i64 = 4;
 
 /// Checks `fields`, the attributes that decoding `op` has left over.
 pub(in crate::lower) fn check_carried(op: &Op, fields: &Fields, types: &Declared) -> Result<(), String> {

@@ -345,7 +345,8 @@ fn custom_call(fields: &mut Fields, types: &Declared) -> Decoded<Op> {
     let called = fields.or_default::<Vec<Attr>>("called_computations")?.into_iter();
     let called_computations: Option<_> = called.map(|name| Some(Symbol::from_attr(name)?.0)).collect();
     let called_computations = called_computations.ok_or("`called_computations` must list functions")?;
-    Ok(Op::CustomCall(Box::new(CustomCall { target, has_side_effect, config, called_computations, results })))
+    let call = CustomCall { target, has_side_effect, config, called_computations, results, site: None };
+    Ok(Op::CustomCall(call.into()))
 }
 
 fn callback(fields: &mut Fields, types: &Declared) -> Decoded<Op> {

@@ -6,10 +6,10 @@ mod encode;
 mod fields;
 mod pretty;
 
-pub(super) use carried::{check_carried, layout};
+pub(super) use carried::{TYPED_FFI, check_carried, layout};
 pub(super) use decode::{Declared, decode, lists, precision};
 pub(super) use encode::Generic;
-pub(super) use fields::{Fault, Fields};
+pub(super) use fields::{Fault, Fields, FromAttr};
 pub(super) use pretty::{Clause, Layout, Pretty, Spelling, TypeList, WINDOW_CLAUSES};
 
 use crate::ir::*;

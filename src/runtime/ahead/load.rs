@@ -103,11 +103,9 @@ fn bind_names(function: &mut Function, given: &[LoadedCallback]) -> Result<()> {
             }
             let config = attributes.iter().map(|(key, value)| (key.as_str().into(), value.as_str().into()));
             let call = CustomCall {
-                target: target.clone(),
                 has_side_effect: true,
                 config: config.collect(),
-                called_computations: Vec::new(),
-                results: results.iter().cloned().map_into().collect(),
+                ..CustomCall::pure(&target, results.iter().cloned().map_into().collect())
             };
             let operands: Vec<Datum> = operands.into_iter().map_into().collect();
             let results = custom_call::lookup(&target)?(&call, &operands)?;

@@ -39,6 +39,11 @@ pub(crate) fn offer(work: impl FnOnce() + Send + 'static) {
     }
 }
 
+/// Starts work that may be waited for, though not by a thread of the pool. Without a pool, this thread does it at once.
+pub fn hand_over(work: impl FnOnce() + Send + 'static) {
+    if matches!(pool(), Pool::Missing) { work() } else { offer(work) }
+}
+
 /// Returns the results of `work` for all items, which start in their order and run side by side.
 pub fn try_map<T: Send, R: Send>(
     items: impl IntoIterator<Item = T>,

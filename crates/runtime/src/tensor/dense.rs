@@ -26,14 +26,8 @@ impl Tensor {
     /// Takes bytes from outside, in which any byte but zero may mean `true` and a narrow element's spare bits may be
     /// anything, and normalizes them.
     pub fn from_raw(ty: TensorType, mut buffer: Buffer) -> Self {
-        if let unused @ 1.. = 8usize.saturating_sub(ty.dtype.bits()) {
-            buffer.bytes_mut().iter_mut().for_each(|byte| {
-                *byte = match ty.dtype.kind() {
-                    Kind::Bool => u8::from(*byte != 0),
-                    Kind::Signed => ((*byte << unused).cast_signed() >> unused).cast_unsigned(),
-                    _ => *byte << unused >> unused,
-                }
-            });
+        if ty.dtype.bits() < 8 {
+            tidy_raw_bytes(ty.dtype, buffer.bytes_mut());
         }
         Self::new(ty, buffer)
     }
@@ -155,5 +149,17 @@ impl fmt::Debug for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let head: Vec<_> = (0..self.ty.len().min(8)).map(|position| self.bits_at(position)).collect();
         write!(f, "{} {head:x?}", self.ty)
+    }
+}
+
+/// Sets the spare bits of elements narrower than a byte as a tensor has them, whatever their writer has left there.
+pub fn tidy_raw_bytes(dtype: DType, bytes: &mut [u8]) {
+    match (8usize.saturating_sub(dtype.bits()), dtype.kind()) {
+        (0, _) => {}
+        (_, Kind::Bool) => bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0)),
+        (unused, Kind::Signed) => bytes
+            .iter_mut()
+            .for_each(|byte| *byte = ((*byte << unused).cast_signed() >> unused).cast_unsigned()),
+        (unused, _) => bytes.iter_mut().for_each(|byte| *byte = *byte << unused >> unused),
     }
 }
