@@ -118,6 +118,9 @@ test-plugin: setup $(NEWEST_JAX)/.installed
 	$(NEWEST_JAX)/bin/python crates/plugin/tests/through_jax.py
 	.venv/bin/python crates/plugin/tests/asynchronous.py
 	$(NEWEST_JAX)/bin/python crates/plugin/tests/asynchronous.py
+	cargo test --workspace --lib newest_header -- --ignored
+	.venv/bin/python crates/plugin/tests/ffi_through_jax.py
+	$(NEWEST_JAX)/bin/python crates/plugin/tests/ffi_through_jax.py
 
 # Flax, Optax, BlackJAX and Diffrax on the plugin, with both versions of JAX.
 test-ecosystem: wheel $(NEWEST_JAX)/.installed

@@ -10,8 +10,8 @@ mod topology;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-pub(crate) use monitor::Monitor;
 pub(crate) use exchange::{Exchange, Process, Queue, RunId};
+pub(crate) use monitor::Monitor;
 pub use topology::{Device, DeviceDescription, Topology};
 
 use crate::common::*;

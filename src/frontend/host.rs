@@ -15,5 +15,5 @@ pub use super::callback::{
 };
 pub use super::custom_call::{CustomCallContext, register_custom_call, register_ffi_handler};
 pub use crate::channels::{HostFunction, HostOutput, HostType, HostView, LoadedCallback, Payload};
-pub use tracelo_runtime::{Cancellation, Cancelled, HostResult};
 pub use crate::ffi::{FfiError, FfiFunction, FfiHandler, register_ffi_type};
+pub use tracelo_runtime::{Cancellation, Cancelled, HostResult};

@@ -8,6 +8,9 @@ use num_integer::gcd;
 
 use crate::ir::*;
 
+/// The target of a custom call that only shows how its operand is split, by returning it.
+pub(super) const INSPECTED: &str = "tracelo.inspected";
+
 /// The factor of each dimension of a value.
 pub(super) type Mapping = Vec<Option<usize>>;
 
@@ -91,6 +94,7 @@ impl Relations<'_> {
         match &inst.op {
             op if op.is_elementwise() => self.aligned(|_| true),
             Op::Map { .. } | Op::ShardingConstraint(_) => self.aligned(|_| true),
+            Op::CustomCall(call) if &*call.target == INSPECTED => self.aligned(|_| true),
             Op::BitcastConvert(_) => self.aligned(|axis| axis < shape(0).len()),
             Op::OptimizationBarrier => {
                 for (index, &operand) in inst.operands.iter().enumerate() {

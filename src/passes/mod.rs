@@ -48,7 +48,7 @@ pub(crate) use physicalize::{
 pub use pipeline::Stage;
 pub(crate) use pipeline::{Consumer, Pipeline, Rewritten, TO_COMPUTATIONS, specialized, to_stablehlo};
 pub(crate) use sharding::{
-    AxisSet, ManualAxes, Partitioned, Variance, partitioned, unproven_replication,
+    AxisSet, ManualAxes, Partitioned, Variance, inspected_shardings, partitioned, unproven_replication,
 };
 pub use sharding::{ShardingNote, ShardingReport};
 pub(crate) use upstream::run_mlir_pass;

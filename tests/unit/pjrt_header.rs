@@ -27,6 +27,7 @@ fn the_declarations_are_those_of_xlas_header() {
         ("Error_Code_UNIMPLEMENTED", UNIMPLEMENTED),
         ("Error_Code_INTERNAL", INTERNAL),
         ("HostBufferSemantics_kImmutableZeroCopy", IMMUTABLE_ZERO_COPY),
+        ("Extension_Type_FFI", extensions::FFI),
         ("Extension_Type_Layouts", extensions::LAYOUTS),
     ];
     claims.extend(constants.map(|(name, value)| format!("PJRT_{name} == {value}")));

@@ -46,6 +46,11 @@ impl Calls {
         })
     }
 
+    /// Whether the caller is JAX in this process, which says so with the option `python`.
+    pub fn are_from_python(&self) -> bool {
+        self.python.is_some()
+    }
+
     /// Waits for the event's outcome. If Python is interrupted first, this thread's calls are suspended, and the wait fails.
     pub fn wait(&self, event: &Event) -> Result<Result<()>> {
         let Some(python) = self.python.filter(|_| !event.has_happened()) else {

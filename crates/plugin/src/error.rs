@@ -2,6 +2,7 @@
 
 use std::ffi::{c_char, c_int};
 
+use tracelo::host::FfiError;
 use tracelo::pjrt::abi::{self as api, Handle, Span};
 use tracelo::{Error, ErrorKind};
 
@@ -13,7 +14,9 @@ struct Failure {
 }
 
 pub fn handle(error: Error) -> Handle {
+    let of_handler = std::error::Error::source(&error).and_then(|source| source.downcast_ref::<FfiError>());
     let code = match error.kind() {
+        _ if let Some(reported) = of_handler => reported.code(),
         ErrorKind::Syntax | ErrorKind::Type | ErrorKind::InvalidArgument => api::INVALID_ARGUMENT,
         ErrorKind::Cancelled => api::CANCELLED,
         ErrorKind::Unsupported => api::UNIMPLEMENTED,

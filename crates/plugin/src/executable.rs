@@ -166,8 +166,14 @@ pub fn serve(table: &mut Functions) {
             let (program, options) = (&*it.program, build_options(it.compile_options.get())?);
             let format = program.format.text();
             require!(format == "mlir", unsupported!("Tracelo compiles StableHLO, not the format {format:?}"));
-            let compiled = Executable::compile(get(it.client), program.code.get(), options, None);
-            compiled.map(|compiled| it.executable = compiled.into_handle())
+            let client = get::<Client>(it.client);
+            let compiled = Executable::compile(client, program.code.get(), options, None)?;
+            // A module from anywhere but the JAX of this process must not get an address in it called.
+            if client.calls.are_from_python() {
+                crate::inspect::report_shardings(&compiled.function)?;
+            }
+            it.executable = compiled.into_handle();
+            Ok(())
         });
         table.set(|it: &mut api::GetExecutable| {
             it.executable = owned(executable(it.loaded_executable).clone())

@@ -174,7 +174,8 @@ pub fn serve(table: &mut Functions) {
             let lists: Vec<_> = (0..it.num_devices).map(list).collect();
             let arguments = executable.take_arguments(&lists, options.non_donatable_input_indices.get())?;
             let chosen = it.execute_device.cast::<Device>().as_ref();
-            let (shards, end) = executable.call(arguments, Callbacks::of(options, lists.len()), chosen)?;
+            let ids = executable.devices.iter().map(|own| chosen.unwrap_or(own).id).collect();
+            let (shards, end) = executable.call(arguments, Callbacks::of(options, ids), chosen)?;
             let mut shards = shards.into_iter();
             for (position, &device) in executable.devices.iter().enumerate() {
                 for (result, buffer) in executable.results(&mut shards, chosen.unwrap_or(device)).enumerate()

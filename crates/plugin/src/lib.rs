@@ -1,4 +1,4 @@
-//! Tracelo's runtime behind PJRT's C API. The only symbol of this library is [`GetPjrtApi`].
+//! Tracelo's runtime behind PJRT's C API. A client starts from [`GetPjrtApi`].
 //!
 //! Each file defines one kind of object, and ends with the functions of the API that work on it. Those functions trust
 //! their caller to keep to the header's contract, and nothing else here is unsafe but the calls of Python.
@@ -14,7 +14,9 @@ mod error;
 mod event;
 mod executable;
 mod execute;
+mod ffi;
 mod host_memory;
+mod inspect;
 mod layout;
 mod profiler;
 mod python;
@@ -26,7 +28,7 @@ mod xplane;
 use std::sync::OnceLock;
 
 use table::Functions;
-use tracelo::pjrt::abi::extensions::{Extension, LAYOUTS, SHARDINGS};
+use tracelo::pjrt::abi::extensions::{Extension, FFI, LAYOUTS, SHARDINGS};
 use tracelo::pjrt::abi::{
     ErrorCode, ErrorDestroy, ErrorMessage, MAJOR_VERSION, MINOR_VERSION, SLOTS, Shared, Table,
 };
@@ -43,14 +45,15 @@ fn table() -> *const Table {
         (Functions::<SLOTS>::new(), Functions::<7>::new(), Functions::<2>::new());
     let objects =
         [error::serve, event::serve, client::serve, device::serve, buffer::serve, executable::serve];
-    let actions = [host_memory::serve, execute::serve, saved::serve, transfers::serve];
+    let actions = [host_memory::serve, execute::serve, ffi::serve, saved::serve, transfers::serve];
     objects.into_iter().chain(actions).for_each(|serve| serve(&mut main));
     layout::serve(&mut layouts);
     executable::serve_shardings(&mut shardings);
 
     let extension = |r#type, next| move |struct_size| Extension { struct_size, r#type, next };
     let errors = [main.get::<ErrorDestroy>(), main.get::<ErrorMessage>(), main.get::<ErrorCode>()];
-    let profiler = profiler::extension(errors, std::ptr::null_mut());
+    let ffi = ffi::extension().after(extension(FFI, std::ptr::null_mut()));
+    let profiler = profiler::extension(errors, ffi.cast());
     let shardings = shardings.after(extension(SHARDINGS, profiler));
     let layouts = layouts.after(extension(LAYOUTS, shardings.cast()));
     main.after(|struct_size| Table {

@@ -7,10 +7,10 @@ use tracelo::Result;
 use tracelo::pjrt::abi::{
     self as api, Chunk, Handle, MakeError, RecvCallback, RecvInfo, SendCallback, SendInfo, Shared, Span,
 };
-use tracelo::pjrt::server::Host;
+use tracelo::pjrt::server::{Host, UserData};
 
 use crate::table::{Functions, destroy, get, owned};
-use crate::{error, event};
+use crate::{error, event, ffi};
 
 /// For each device, the caller's function on each channel, with its argument.
 type Lists<Function> = Shared<Vec<Vec<(i64, Function, Handle)>>>;
@@ -18,6 +18,8 @@ type Lists<Function> = Shared<Vec<Vec<(i64, Function, Handle)>>>;
 pub struct Callbacks {
     sends: Lists<SendCallback>,
     recvs: Lists<RecvCallback>,
+    device_ids: Vec<usize>,
+    user_data: UserData,
 }
 
 /// The data that a `recv` is waiting for.
@@ -35,8 +37,9 @@ impl Callbacks {
     /// Copies the options' lists, which need not last as long as the call.
     ///
     /// # Safety
-    /// There is a list for each of the `devices`, and their functions outlive every use of the result.
-    pub unsafe fn of(options: &api::ExecuteOptions, devices: usize) -> Self {
+    /// There is a list for each of the devices, and their functions and the user data outlive every use of the result.
+    pub unsafe fn of(options: &api::ExecuteOptions, device_ids: Vec<usize>) -> Self {
+        let devices = device_ids.len();
         let send = |it: &SendInfo| (it.channel_id, it.send_callback, it.user_arg);
         let recv = |it: &RecvInfo| (it.channel_id, it.recv_callback, it.user_arg);
         // SAFETY: passed on from the caller.
@@ -44,6 +47,8 @@ impl Callbacks {
             Self {
                 sends: copied(options.send_callbacks, [devices, options.num_send_ops], send),
                 recvs: copied(options.recv_callbacks, [devices, options.num_recv_ops], recv),
+                user_data: ffi::user_data(options.context),
+                device_ids,
             }
         }
     }
@@ -88,6 +93,14 @@ impl Host for Callbacks {
             error!(Callback, "the host gave {given} bytes on channel {channel}, and not {size}")
         );
         Ok(std::mem::take(&mut progress.0))
+    }
+
+    fn device_id(&self, device: usize) -> usize {
+        self.device_ids[device]
+    }
+
+    fn user_data(&self) -> UserData {
+        self.user_data.clone()
     }
 }
 

@@ -79,9 +79,9 @@ class Installing(unittest.TestCase):
         )
         self.assertEqual(python(code), f"{np.exp(np.float32(-90)) > 0}\n")
 
-    def test_the_library_exports_one_symbol_and_needs_no_llvm(self):
+    def test_the_library_exports_only_its_own_symbols_and_needs_no_llvm(self):
         symbols = subprocess.check_output(["nm", "-D", "--defined-only", jax_tracelo.LIBRARY], text=True)
-        self.assertEqual([line.split()[-1] for line in symbols.splitlines()], ["GetPjrtApi"])
+        self.assertEqual([it.split()[-1] for it in symbols.splitlines() if " tracelo_" not in it], ["GetPjrtApi"])
         needed = subprocess.check_output(["readelf", "-d", jax_tracelo.LIBRARY], text=True)
         self.assertNotRegex(needed, "(?i)NEEDED.*(llvm|mlir)")
 
@@ -205,7 +205,7 @@ class Programs(unittest.TestCase):
         assert_array_equal(exported.call(MATRIX[0, :3]), [1, 3, 5])
 
     def test_what_is_unsupported_is_named_with_its_line(self):
-        with self.assertRaisesRegex(jax.errors.JaxRuntimeError, r'through_jax.py:\d+:\d+: .*"nowhere"'):
+        with self.assertRaisesRegex(jax.errors.JaxRuntimeError, r"through_jax.py:\d+:\d+: .*nowhere"):
             jax.jit(lambda x: jax.ffi.ffi_call("nowhere", x)(x))(MATRIX)
 
     def test_too_much_memory_is_an_exception(self):

@@ -4,7 +4,13 @@ use super::CommonMesh;
 use crate::channels::LoadedCallback;
 use crate::common::*;
 use crate::devices::Device;
+use crate::interpret::custom_call::is_python_callback;
 use crate::ir::*;
+
+/// Whether `op` is a callback of JAX's with `partitioned=True`, which each device calls with the shards that it has.
+pub(super) fn takes_shards(op: &Op) -> bool {
+    matches!(op, Op::CustomCall(call) if &*call.target == "xla_ffi_partitioned_python_cpu_callback")
+}
 
 /// Returns the position of the one device that should run `op`, if running it on every device would repeat an effect or
 /// give different results.
@@ -17,6 +23,9 @@ pub(super) fn sole_device(op: &Op, common: &CommonMesh, callbacks: &[LoadedCallb
             };
             callbacks.iter().find(has_channel).and_then(|it| it.0.traced.as_ref()?.device.as_ref())
         }
+        op if takes_shards(op) => return None,
+        // JAX promises that even a pure callback is called once, on whole arrays.
+        Op::CustomCall(call) if is_python_callback(&call.target) => None,
         op if op.has_effects() && !matches!(op, Op::Check(_)) => None,
         _ => return None,
     };

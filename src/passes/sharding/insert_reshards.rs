@@ -10,6 +10,7 @@
 
 use std::cmp::Reverse;
 
+use super::effects::takes_shards;
 use super::{CommonMesh, ShardingReport};
 use crate::common::*;
 use crate::ir::*;
@@ -115,6 +116,9 @@ fn rewrite(
             Op::Manual(manual) => common.boundary(body, inst, manual),
             Op::While => [wanted.clone(), wanted.clone()],
             Op::If | Op::Case => [given, wanted.clone()],
+            op if takes_shards(op) => {
+                [given, body.types(&inst.results).iter().map(|ty| common.replicated(ty)).collect()]
+            }
             _ => {
                 let agreed = agree(body, inst, &given, &wanted, common, report);
                 check_explicit_axes(inst, &given, &agreed[0], &common.mesh)?;

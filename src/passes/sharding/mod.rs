@@ -4,6 +4,7 @@
 mod common_mesh;
 mod effects;
 mod insert_reshards;
+mod inspect;
 pub(super) mod keep_terms;
 mod movement;
 mod partition;
@@ -12,6 +13,7 @@ mod report;
 mod variance;
 
 use common_mesh::CommonMesh;
+pub(crate) use inspect::inspected_shardings;
 pub use report::{ShardingNote, ShardingReport};
 pub(crate) use variance::{AxisSet, ManualAxes, Variance, unproven_replication};
 

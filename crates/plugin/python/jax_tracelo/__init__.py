@@ -10,7 +10,7 @@ import jax
 from jax.extend.backend import register_backend_factory
 from jaxlib import xla_client
 
-from jax_tracelo import callbacks, lowerings, private, waiting
+from jax_tracelo import callbacks, ffi, lowerings, options, private, waiting
 from jax_tracelo.library import LIBRARY, NAME
 
 # This is below the priority of JAX's CPU backend, which thus stays the default.
@@ -24,6 +24,7 @@ _exclusions = [private.find(f"jax._src.{it}:register_exclusion") for it in ("sou
 def initialize() -> None:
     """JAX calls this before it starts its backends."""
     register_backend_factory(NAME, _client, priority=PRIORITY)
+    ffi.listen()
     # A program's own request for the CPU, such as NumPyro's `set_platform`, replaces the variable in the configuration.
     configured = (jax.config.jax_platforms or "").split(",")  # type: ignore[attr-defined]
     requests = [it for it in (configured, os.environ.get("JAX_PLATFORMS", "").split(",")) if NAME in it]
@@ -47,6 +48,8 @@ def _client_with(device_count: int) -> Any:
             exclude(str(Path(__file__).parent))
         lowerings.install()
         callbacks.install()
+        ffi.install()
+        options.install()
         waiting.install()
     is_asynchronous = jax.config.read("jax_cpu_enable_async_dispatch")
     return _make_c_api_client(NAME, {"device_count": device_count, "asynchronous": is_asynchronous, "python": True})

@@ -1,4 +1,7 @@
-"""Lowers calls back into Python to host sends and recvs, as JAX does for a TPU."""
+"""Runs JAX's calls back into Python on jaxlib's handler for `buffer_callback`.
+
+Their own handler needs a state that only XLA can make, since jaxlib does not give out its `instantiate` stage.
+"""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -10,45 +13,42 @@ import numpy as np
 from jax_tracelo import private
 from jax_tracelo.library import is_ours
 
+TARGET_FOR = dict.fromkeys(
+    ["xla_ffi_python_cpu_callback", "xla_ffi_partitioned_python_cpu_callback"], "xla_buffer_python_cpu_callback"
+)
+
 _EMITTERS = [private.replacer(it, "emit_python_callback") for it in ("jax._src.callback", "jax.interpreters.mlir")]
 
 
 def install() -> None:
     for replace in _EMITTERS:
-        replace(_over_channels)
+        replace(_for_buffers)
 
 
-class _NamedTpu:
-    """Wraps a backend, and gives its platform as `tpu`."""
+def _for_buffers(original: Callable[..., Any]) -> Callable[..., Any]:
+    def emit(ctx: Any, callback: Callable[..., Any], token: Any, operands: Any, *args: Any, **kwargs: Any) -> Any:
+        emitted, module = original(ctx, callback, token, operands, *args, **kwargs), ctx.module_context
+        if tuple(module.platforms) == ("cpu",) and is_ours(module.get_backend()):
+            module.host_callbacks[-1] = _on_buffers(module.host_callbacks[-1], int(bool(token)), len(operands))
+        return emitted
 
-    platform = "tpu"
-
-    def __init__(self, backend: Any) -> None:
-        self._backend = backend
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._backend, name)
+    return emit
 
 
-def _over_channels(original: Callable[..., Any]) -> Callable[..., Any]:
-    def emit(ctx: Any, callback: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        module = ctx.module_context
-        if tuple(module.platforms) != ("cpu",) or not is_ours(module.get_backend()):
-            return original(ctx, callback, *args, **kwargs)
-        if kwargs.get("partitioned"):
-            raise NotImplementedError("Tracelo has no partitioned callbacks; put the callback inside shard_map instead")
+def _on_buffers(callback: Callable[..., Any], tokens: int, arrays: int) -> Callable[..., None]:
+    """Adapts a function from arrays to arrays. Its operands and its results both start with that many `tokens`."""
 
-        def on_copies(*operands: Any) -> Any:
-            # jaxlib frees the operands' memory after the call, even if the callback has kept them.
-            copies = [np.array(operand) for operand in operands]
-            if jax.sharding.get_abstract_mesh().empty:
-                return callback(*copies)
+    def run(_context: Any, *buffers: Any) -> None:
+        # The callback may keep its operands, and the program goes on to use their memory.
+        operands = [None] * tokens + [np.asarray(it).copy() for it in buffers[tokens : tokens + arrays]]
+        if jax.sharding.get_abstract_mesh().empty:
+            results = callback(*operands)
+        else:
             # The first device may run on the caller's thread, whose mesh does not fit the one device that a callback
             # uses. Another thread has no mesh.
             with ThreadPoolExecutor(1) as elsewhere:
-                return elsewhere.submit(callback, *copies).result()
+                results = elsewhere.submit(callback, *operands).result()
+        for buffer, result in zip(buffers[2 * tokens + arrays :], results[tokens:], strict=True):
+            np.asarray(buffer)[...] = result
 
-        as_tpu = module.replace(platforms=["tpu"], backend=_NamedTpu(module.get_backend()))
-        return original(ctx.replace(module_context=as_tpu), on_copies, *args, **kwargs)
-
-    return emit
+    return run

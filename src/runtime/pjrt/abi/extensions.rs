@@ -7,6 +7,7 @@ use super::{Deleter, Handle, NamedValue, Span};
 
 pub const PROFILER: c_int = 1;
 pub const LAYOUTS: c_int = 4;
+pub const FFI: c_int = 5;
 pub const SHARDINGS: c_int = 19;
 
 /// The header of an extension's table, which its functions follow.
@@ -37,6 +38,8 @@ structs! {
     ParameterLayouts = "PJRT_Layouts_PJRT_Executable_GetParameterLayouts" at 6 {
         executable: Handle, num_parameters: usize, layouts: *const Handle
     }
+
+    AddUserData = "PJRT_FFI_UserData_Add" at 1 { context: Handle, type_id: i64, data: Handle }
 
     ParameterShardings = "PJRT_Shardings_PJRT_Executable_ParameterShardings" at 0 {
         executable: Handle, num_parameters: usize, shardings: *const *const u8, sharding_sizes: *const usize

@@ -124,6 +124,8 @@ structs! {
         num_devices: usize, num_args: usize, output_lists: *const *mut Handle,
         device_complete_events: *mut Handle, execute_device: Handle
     }
+    ContextCreate = "PJRT_ExecuteContext_Create" at 98 { context: Handle }
+    ContextDestroy = "PJRT_ExecuteContext_Destroy" at 99 { context: Handle }
     LoadedAssignment = "PJRT_LoadedExecutable_GetDeviceAssignment" at 117 {
         executable: Handle, serialized_bytes / serialized_bytes_size: Span<u8>, serialized_device_assignment: Handle,
         serialized_device_assignment_deleter: Deleter

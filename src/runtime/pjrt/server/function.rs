@@ -1,16 +1,18 @@
 //! A module's `@main`, compiled for a grid of devices.
 
-use super::ports::mark_terms;
-use super::{Host, Port, transfers};
-use crate::channels::{Environment, LoadedCallback};
+use super::ports::{for_xla, mark_terms};
+use super::{Host, Port, handlers, transfers};
+use crate::channels::LoadedCallback;
 use crate::common::*;
 use crate::compile::Start;
 use crate::devices::{self, Exchange};
+use crate::ffi::Config;
+use crate::interpret::custom_call::is_python_callback;
 use crate::ir::*;
 use crate::lower;
 use crate::passes::{self, Pass, Stage};
 use crate::runtime::device::Placement;
-use crate::runtime::pjrt::abi::proto::BuildOptions;
+use crate::runtime::pjrt::abi::proto::{BuildOptions, OpSharding};
 use crate::runtime::pjrt::largest_mesh;
 use crate::runtime::{Backend, Compilation, CompileOptions, CpuFunction, Native};
 use tracelo_runtime::execute::Allocation;
@@ -53,6 +55,7 @@ impl Function {
     pub fn compile(code: &[u8], build: &BuildOptions, kernels: Option<&[u8]>) -> Result<Self> {
         let [replicas, partitions] = build.grid();
         let source = passes::specialized(&lower::read_bytes("<module>", code)?, "main", None)?;
+        handlers::register_missing(&source)?;
         let mut main = source.function("main")?.clone();
         let mesh = largest_mesh(&main).filter(|mesh| mesh.size() > 1);
         if let Some(mesh) = &mesh {
@@ -106,8 +109,12 @@ impl Function {
         let results =
             ports(&main.body.results, &main.result_attributes, [&main.result_shardings, &chosen[1]])?;
         let bindings = options.callbacks;
+        let calls_python = main
+            .body
+            .find_op(|op| matches!(op, Op::CustomCall(it) if is_python_callback(&it.target)))
+            .is_some();
         Ok(Self {
-            has_effects: compilation.has_effects,
+            has_effects: compilation.has_effects || calls_python,
             most_cycles: compilation.most_cycles().saturating_mul(at_once),
             peak_bytes: compilation.cpu()?.native()?.plan.peak_bytes(),
             source,
@@ -149,14 +156,13 @@ impl Function {
 
         let (host, sharers): (Arc<dyn Host>, _) =
             (Arc::new(host), if self.is_shared { self.partitions } else { 1 });
-        let closures = |device: usize| transfers::closures(&self.bindings, &host, device);
+        let environment = |device: usize| transfers::environment(&self.bindings, &host, device);
         let mut results = if arguments.len() == sharers {
-            let env = Environment { closures: closures(0), ..Environment::default() };
-            vec![self.cpu().run(&env, arguments.swap_remove(0))?]
+            vec![self.cpu().run(&environment(0), arguments.swap_remove(0))?]
         } else {
             let job = |(device, arguments)| {
-                let (function, closures) = (self.cpu().clone(), closures(device));
-                move |process| function.run(&Environment { closures, ..Environment::on(process) }, arguments)
+                let (function, env) = (self.cpu().clone(), environment(device));
+                move |process| function.run(&env.moved_to(process), arguments)
             };
             let jobs = arguments.into_iter().enumerate().step_by(sharers).map(job).collect();
             devices::run(Exchange::new(self.replicas, self.partitions / sharers), jobs)?
@@ -183,6 +189,18 @@ impl Function {
         let to_plain = [Pass::Inline, Pass::Dce, Pass::CallLapack, Pass::ExpandChlo];
         let program = passes::run(&to_plain, self.compilation.program(Stage::Partitioned))?;
         lower::bytecode(&Program { name: self.source.name.clone(), ..program })
+    }
+
+    /// Lists the `backend_config` of each `InspectSharding` call, with the sharding that its operand has been given.
+    pub fn inspected_shardings(&self) -> Result<Vec<(Vec<u8>, OpSharding)>> {
+        let found = passes::inspected_shardings(self.compilation.program(Stage::StableHlo))?;
+        let entry = |(attributes, sharding): (Attributes, Option<TensorSharding>)| {
+            let Config::Opaque { bytes, .. } = lower::config_of(&attributes)? else {
+                return Err(invalid!("the backend_config of InspectSharding must be a string"));
+            };
+            Ok((bytes, sharding.map(|sharding| for_xla(&sharding, &[])).unwrap_or_default()))
+        };
+        found.into_iter().map(entry).collect()
     }
 
     pub fn cost(&self) -> Cost {

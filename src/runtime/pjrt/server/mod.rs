@@ -3,14 +3,17 @@
 #![allow(missing_docs, missing_debug_implementations, reason = "it is not part of the library's interface")]
 
 mod function;
+mod handlers;
 mod ports;
 mod transfers;
 
+pub use crate::ffi::UserData;
 pub use crate::runtime::profile::{Label, Recording, Span, Timeline};
 pub use crate::runtime::queue::{
     Abandon, Event, Eventual, Lane, MOST_QUEUED, QUICK_CYCLES, Queue, Submitted,
 };
 pub use function::{Cost, Function};
+pub use handlers::{FindHandler, find_handlers_with};
 pub use ports::Port;
 pub use transfers::{Host, clear_spare_bits};
 

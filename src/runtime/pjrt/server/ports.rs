@@ -92,7 +92,7 @@ impl Port {
 }
 
 /// Converts a sharding to XLA's form, which lists the partitions in row-major order of part, copy and term.
-fn for_xla(sharding: &TensorSharding, unreduced: &[usize]) -> OpSharding {
+pub(super) fn for_xla(sharding: &TensorSharding, unreduced: &[usize]) -> OpSharding {
     let (mesh, split) = (&sharding.mesh, sharding.axes().collect_vec());
     let is_other = |axis: &usize| !split.contains(axis) && !unreduced.contains(axis);
     let others = (0..mesh.axes.len()).filter(is_other).collect_vec();
