@@ -25,5 +25,5 @@ pub(crate) use load::{read_bytes, read_file, read_parts};
 pub(crate) use mlir::{bytecode, generic_text, through_mlir};
 pub use mlir_pass::MlirPass;
 pub(crate) use print::print;
-pub(crate) use read::{aliases_of, config_of, expand_shorthand, layouts_of, string_of};
+pub(crate) use read::{aliases_of, config_of, expand_shorthand, frontend_attribute, layouts_of, string_of};
 pub(crate) use vhlo::Version;

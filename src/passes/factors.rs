@@ -6,7 +6,9 @@
 
 use num_integer::gcd;
 
+use crate::interpret::custom_call::is_python_callback;
 use crate::ir::*;
+use crate::lower::frontend_attribute;
 
 /// The target of a custom call that only shows how its operand is split, by returning it.
 pub(super) const INSPECTED: &str = "tracelo.inspected";
@@ -41,12 +43,25 @@ struct Relations<'a> {
 impl Factors {
     /// Returns an op's factors. Control flow and manual computations have none here, since the passes follow their regions.
     pub fn of(body: &Body, inst: &Inst) -> Self {
+        Self::related(body, inst, Relations::describe)
+    }
+
+    /// Like [`Self::of`], but a custom call may be split too. Its author expects that over devices, and nowhere else.
+    pub fn over_devices(body: &Body, inst: &Inst) -> Self {
+        let Op::CustomCall(call) = &inst.op else { return Self::of(body, inst) };
+        let count = batch_rank(body, inst, call);
+        Self::related(body, inst, |relations| {
+            count.into_iter().for_each(|count| relations.aligned(|axis| axis < count))
+        })
+    }
+
+    fn related<'a>(body: &'a Body, inst: &'a Inst, relate: impl FnOnce(&mut Relations<'a>)) -> Self {
         let whole =
             |values: &[Value]| values.iter().map(|&value| vec![None; body.ty(value).rank()]).collect();
         let (operands, results) = (whole(&inst.operands), whole(&inst.results));
         let factors = Self { operands, results, sizes: Vec::new(), combiner: None };
         let mut relations = Relations { body, inst, factors };
-        relations.describe();
+        relate(&mut relations);
         relations.factors
     }
 
@@ -70,6 +85,20 @@ impl Factors {
     }
 }
 
+/// Returns the number of leading axes along which a custom call treats each index by itself, if it says so.
+fn batch_rank(body: &Body, inst: &Inst, call: &CustomCall) -> Option<usize> {
+    let least_rank = inst.results.iter().map(|&result| body.ty(result).rank()).min()?;
+    let is_plain = inst.operands.iter().chain(&inst.results).all(|&it| body.ty(it).as_tensor().is_some());
+    if &*call.target == INSPECTED {
+        return is_plain.then_some(least_rank);
+    }
+    let is_everywhere = !call.has_side_effect && !is_python_callback(&call.target);
+    frontend_attribute(&inst.attributes, "num_batch_dims")?
+        .parse()
+        .ok()
+        .filter(|&count| is_plain && is_everywhere && count <= least_rank)
+}
+
 /// Brings the extents that an op holds in line with operands and results that are parts of the original ones.
 pub(super) fn resize(op: &mut Op, body: &Body, operands: &[Value], results: &[Type]) {
     match op {
@@ -83,6 +112,7 @@ pub(super) fn resize(op: &mut Op, body: &Body, operands: &[Value], results: &[Ty
                 *size = extent.min(*size);
             }
         }
+        Op::CustomCall(call) => call.results = results.into(),
         _ => {}
     }
 }
@@ -94,7 +124,6 @@ impl Relations<'_> {
         match &inst.op {
             op if op.is_elementwise() => self.aligned(|_| true),
             Op::Map { .. } | Op::ShardingConstraint(_) => self.aligned(|_| true),
-            Op::CustomCall(call) if &*call.target == INSPECTED => self.aligned(|_| true),
             Op::BitcastConvert(_) => self.aligned(|axis| axis < shape(0).len()),
             Op::OptimizationBarrier => {
                 for (index, &operand) in inst.operands.iter().enumerate() {

@@ -18,7 +18,9 @@ import ml_dtypes  # noqa: E402
 import numpy as np  # noqa: E402
 from jax.experimental import io_callback, serialize_executable  # noqa: E402
 from jax.experimental.buffer_callback import buffer_callback  # noqa: E402
+from jax.extend.core import Primitive  # noqa: E402
 from jax.ffi import ffi_call, pycapsule, register_ffi_target  # noqa: E402
+from jax.interpreters import mlir  # noqa: E402
 from jax.sharding import Mesh, NamedSharding  # noqa: E402
 from jax.sharding import PartitionSpec as P  # noqa: E402
 from jaxlib import _jax  # noqa: E402
@@ -203,6 +205,19 @@ class Programs(Case):
             return jax.jit(totals)(x), jax.jit(mapped)(x)
 
         assert_array_equal(*on_both(run))
+
+    def test_batch_axes_stay_split(self):
+        batched = Primitive("batched")
+        batched.def_abstract_eval(lambda x: x)
+
+        def lower(ctx, x):
+            extra = {"mhlo.frontend_attributes": mlir.ir_attribute({"num_batch_dims": "1"})}
+            return jax.ffi.ffi_lowering("Totals", extra_attributes=extra)(ctx, x, scale=np.float32(1))
+
+        mlir.register_lowering(batched, lower)
+        y = jax.jit(batched.bind)(jax.device_put(MATRIX, split(jax.devices(), "a", "b")))
+        assert_array_equal(y, MATRIX.cumsum(-1))
+        self.assertEqual(y.sharding.shard_shape(y.shape), (2, 4))
 
     def test_only_a_call_with_a_side_effect_is_always_made(self):
         for has_side_effect, count in [(True, 6), (False, 0)]:

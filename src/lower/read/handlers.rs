@@ -42,6 +42,15 @@ pub(crate) fn aliases_of(carried: &Attributes) -> Result<Vec<[Dims; 2]>> {
     })
 }
 
+/// Returns an entry of an op's `mhlo.frontend_attributes`, all of which are strings.
+pub(crate) fn frontend_attribute(carried: &Attributes, entry: &str) -> Option<String> {
+    let name = "mhlo.frontend_attributes";
+    let read = |mut fields: Fields| {
+        Ok(fields.optional::<Fields>(name)?.and_then(|all| Some(all.text(entry)?.into())))
+    };
+    with_fields(carried, &[name], read).ok()?
+}
+
 fn with_fields<T>(
     carried: &Attributes,
     names: &[&str],

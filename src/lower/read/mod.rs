@@ -28,7 +28,7 @@ pub(super) use bytecode::{MAGIC, part, read_bytecode};
 pub(super) use deferred::with_parsed;
 pub(crate) use deferred::{expand_shorthand, layouts_of, string_of};
 pub(super) use expand::element_of;
-pub(crate) use handlers::{aliases_of, config_of};
+pub(crate) use handlers::{aliases_of, config_of, frontend_attribute};
 #[cfg(feature = "jit")]
 pub(super) use module::read_module;
 use parser::Parser;

@@ -193,7 +193,7 @@ fn agree(
     ) -> impl Iterator<Item = (usize, &'a Dims)> {
         mapping.iter().zip(&sharding.dims).filter_map(|(factor, dim)| Some(((*factor)?, &dim.axes)))
     }
-    let factors = Factors::of(body, inst);
+    let factors = Factors::over_devices(body, inst);
     let mut by_size: Vec<usize> = (0..given.len()).collect();
     by_size.sort_by_key(|&index| Reverse(body.ty(inst.operands[index]).as_tensor().map(|ty| ty.bytes())));
     let of_operands: Vec<_> =

@@ -101,7 +101,8 @@ fn on_shards(
     given: &[TensorSharding],
     made: &[TensorSharding],
 ) -> Values {
-    let ((mut operands, regions), factors, mut op) = (inputs, Factors::of(body, inst), inst.op.clone());
+    let ((mut operands, regions), factors, mut op) =
+        (inputs, Factors::over_devices(body, inst), inst.op.clone());
     let wholes = inst.results.iter().map(|&result| body.ty(result));
     let types = wholes.zip(made).map(|(ty, sharding)| shard_type(ty, sharding)).collect_vec();
     resize(&mut op, out, &operands, &types);

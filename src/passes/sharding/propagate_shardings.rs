@@ -136,7 +136,7 @@ impl Graph<'_> {
                     inner.push(added);
                 }
             } else {
-                let factors = Factors::of(body, inst);
+                let factors = Factors::over_devices(body, inst);
                 let (made, is_late) = (0..results.len(), factors.combiner.is_some());
                 let mappings = factors.results.into_iter().chain(factors.operands);
                 let ends = results.into_iter().chain(operands).zip(mappings).collect();
