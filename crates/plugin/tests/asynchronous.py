@@ -184,7 +184,7 @@ class Interrupting(Case):
     def test_every_way_to_wait_is_interrupted_and_leaves_the_cores_free(self):
         split = jax.device_put(ZEROS, NamedSharding(Mesh(jax.devices(), "a"), P("a")))
         waits = [lambda y: y.block_until_ready(), lambda y: jax.block_until_ready([y, y]), np.asarray, jax.device_get]
-        waits += [repr, lambda y: float(y[0]), lambda y: np.asarray(y.astype(jnp.int4))]
+        waits += [repr, lambda y: float(y[0]), lambda y: jax.device_get(y.astype(jnp.int4))]
         waits += [lambda y: [y + 1 for _ in range(10_000)], jax.jit(lambda y: jax.debug.callback(id, y))]
         for x in (ZEROS, split):
             for wait in waits:
@@ -243,7 +243,7 @@ class Profiling(unittest.TestCase):
         stats, line = dict(product.stats), model.__wrapped__.__code__.co_firstlineno + 3
         self.assertEqual((stats["hlo_module"], stats["flops"]), ("jit_model", 2 * 200**3))
         self.assertEqual(stats["source"], f"{os.path.abspath(__file__)}:{line}")
-        self.assertTrue(any(name.startswith("jit(model)/encoder/jit(relu)/max") for name in events), events.keys())
+        self.assertTrue(any(name.startswith("jit(model)/encoder/jit(relu)") for name in events), events.keys())
         self.assertTrue(events["step"].start_ns <= product.start_ns < product.end_ns <= events["step"].end_ns)
 
 

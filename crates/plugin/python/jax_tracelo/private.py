@@ -28,7 +28,9 @@ def replacer(owner: str, name: str) -> Callable[[Callable[[Any], Any]], None]:
 
     def replace(wrap: Callable[[Any], Any]) -> None:
         original = getattr(find(owner), name)
-        wrapper = functools.wraps(original, assigned=["__module__", "__name__", "__doc__"])(wrap(original))
-        setattr(find(owner), name, wrapper)
+        replacement = wrap(original)
+        if callable(original):
+            functools.update_wrapper(replacement, original, assigned=["__module__", "__name__", "__doc__"])
+        setattr(find(owner), name, replacement)
 
     return replace

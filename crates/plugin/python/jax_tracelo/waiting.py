@@ -15,16 +15,17 @@ from jax_tracelo import private
 from jax_tracelo.library import is_ours
 
 _ARRAY = "jax._src.array:ArrayImpl"
-_METHODS = [private.replacer(_ARRAY, it) for it in ("block_until_ready", "_single_device_array_to_np_array_did_copy")]
-_PREFETCH = private.replacer(_ARRAY, "_copy_single_device_array_to_host_async")
-_FOR_MANY = private.replacer("jaxlib.xla_client", "batched_block_until_ready")
+_BLOCK = private.replacer(_ARRAY, "block_until_ready")
+_BLOCK_MANY = private.replacer("jaxlib.xla_client", "batched_block_until_ready")
+_READ = private.replacer(_ARRAY, "_value")
+_PREFETCH = private.replacer(_ARRAY, "copy_to_host_async")
 
 
 def install() -> None:
-    for replace in _METHODS:
-        replace(_after_waiting)
+    _BLOCK(_after_waiting)
+    _BLOCK_MANY(_after_waiting_for_all)
+    _READ(lambda original: property(_after_waiting(original.fget)))
     _PREFETCH(_only_if_ready)
-    _FOR_MANY(_after_waiting_for_all)
 
 
 def _after_waiting(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -48,18 +49,23 @@ def _only_if_ready(original: Callable[[Any], None]) -> Callable[[Any], None]:
     """jaxlib holds an array until its copy has ended, so a call that Ctrl-C had suspended would never be given up."""
 
     def prefetch(array: Any) -> None:
-        if not is_ours(next(iter(array.sharding.device_set)).client) or array.is_ready():
+        if _is_settled(array) or not is_ours(next(iter(array.sharding.device_set)).client):
             original(array)
 
     return prefetch
 
 
-def _wait(array: Any) -> None:
-    """Raises only what a signal's handler has raised. The array's own error is left for JAX to raise."""
+def _is_settled(array: Any) -> bool:
+    """Whether there is nothing to wait for. If that is because of an error, JAX is left to raise it."""
     try:
-        if array.is_ready():
-            return
+        return array.is_ready()
     except (jax.errors.JaxRuntimeError, AttributeError):
+        return True
+
+
+def _wait(array: Any) -> None:
+    """Raises only what a signal's handler has raised."""
+    if _is_settled(array):
         return
     for shard in array.addressable_shards:
         if is_ours(shard.device.client):
