@@ -125,9 +125,11 @@ impl Display for Mlir<'_, (DType, &Quantization)> {
 
 impl Display for Mlir<'_, Location> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.0.position() {
-            Some((file, line, column)) => write!(f, "loc({}:{line}:{column})", Quoted(file.as_bytes())),
-            None => f.write_str("loc(unknown)"),
+        let Some((file, line, column)) = self.0.position() else { return f.write_str("loc(unknown)") };
+        let place = format_args!("{}:{line}:{column}", Quoted(file.as_bytes()));
+        match self.0.op_name() {
+            Some(name) => write!(f, "loc({}({place}))", Quoted(name.as_bytes())),
+            None => write!(f, "loc({place})"),
         }
     }
 }

@@ -4,6 +4,7 @@ use std::ffi::c_int;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use smallvec::SmallVec;
 use tracelo::pjrt::abi::{self as api, Span, buffer_type};
 use tracelo::pjrt::server::{Abandon, Event, Eventual};
 use tracelo::{DType, Error, Result};
@@ -27,7 +28,7 @@ pub fn dtype(number: c_int) -> Result<Option<DType>> {
 pub struct Buffer {
     /// The type of the array. A token has none.
     ty: Option<TensorType>,
-    dims: Vec<i64>,
+    dims: SmallVec<[i64; 4]>,
     pub memory: &'static Memory,
     pub layout: Layout,
     calls: Arc<Calls>,
@@ -136,7 +137,11 @@ impl Buffer {
     }
 
     fn add_reference(&self) -> Result<()> {
-        self.update(|state| if state.is_deleted { Err(deleted()) } else { Ok(state.references += 1) })?;
+        self.update(|state| -> Result<()> {
+            require!(!state.is_deleted, deleted());
+            state.references += 1;
+            Ok(())
+        })?;
         self.address()().map(drop).inspect_err(|_| self.drop_reference())
     }
 

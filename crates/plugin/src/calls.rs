@@ -1,5 +1,7 @@
 //! A client's queue, and how its caller waits for what is in it.
 
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Once, Weak};
 use std::time::Duration;
 
@@ -16,6 +18,10 @@ use crate::python::Python;
 const EXIT_PATIENCE: Duration = Duration::from_secs(1);
 
 static ALL: PerProcess<Mutex<Vec<Weak<Calls>>>> = PerProcess::new();
+
+/// How many calls and transfers are queued, in all clients. The wheel reads this to skip its waits when there are none.
+#[unsafe(export_name = "tracelo_queued")]
+static QUEUED: AtomicUsize = AtomicUsize::new(0);
 
 pub struct Calls {
     queue: Queue,
@@ -41,7 +47,10 @@ impl Calls {
         count: usize,
         work: impl FnOnce() -> Result<Vec<T>> + Send + 'static,
     ) -> Result<Submitted<T>> {
+        QUEUED.fetch_add(1, Relaxed);
+        let counted = scopeguard::guard((), |()| _ = QUEUED.fetch_sub(1, Relaxed));
         self.queue.submit(Lane::Compiled, abandon, count, |promise| {
+            let _counted = counted;
             promise.keep(guarded(ErrorKind::Internal, format_args!("a call"), work))
         })
     }

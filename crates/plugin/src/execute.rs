@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 use tracelo::Result;
 use tracelo::pjrt::abi::{self as api, Span};
 use tracelo::pjrt::server::{Abandon, Event, Eventual, QUICK_CYCLES};
@@ -24,12 +25,13 @@ const LONG_CYCLES: usize = 3_000_000_000;
 const DOUBTFUL_BYTES: usize = 1 << 30;
 
 /// For each device, the arrays among its arguments.
-type Arguments = Vec<Vec<Eventual<Shard>>>;
+type Arguments = SmallVec<[Shards; 1]>;
+type Shards = SmallVec<[Eventual<Shard>; 4]>;
 
 impl Executable {
     /// Checks one device's arguments, and returns its arrays. Any buffer is accepted for a token.
-    fn arguments(&self, buffers: &[&Buffer], kept: &[i64]) -> Result<Vec<Eventual<Shard>>> {
-        let (params, mut shards) = (&self.function.params, Vec::with_capacity(buffers.len()));
+    fn arguments(&self, buffers: &[&Buffer], kept: &[i64]) -> Result<Shards> {
+        let (params, mut shards) = (&self.function.params, Shards::with_capacity(buffers.len()));
         let (wanted, given) = (params.len(), buffers.len());
         require!(given == wanted, invalid!("the function takes {wanted} argument(s), but was given {given}"));
         for (position, (buffer, port)) in buffers.iter().zip(params).enumerate() {
@@ -104,7 +106,7 @@ impl Executable {
         chosen: Option<&'static Device>,
     ) -> Result<Vec<Shard>> {
         // Each argument is let go of here, so that a donated one has no other owner.
-        let tensors = |own: Vec<Eventual<Shard>>| -> Result<Vec<Tensor>> {
+        let tensors = |own: Shards| -> Result<Vec<Tensor>> {
             own.into_iter().map(|shard| Ok(shard.wait()?.tensor.clone())).collect()
         };
         let results =
@@ -121,7 +123,7 @@ impl Executable {
         arguments: Arguments,
         callbacks: Callbacks,
         chosen: Option<&'static Device>,
-    ) -> Result<(Vec<Eventual<Shard>>, Event)> {
+    ) -> Result<(Shards, Event)> {
         let (function, inputs) = (&self.function, || arguments.iter().flatten());
         if function.most_cycles <= QUICK_CYCLES && inputs().all(|input| input.get().is_some()) {
             let results = self.run(arguments, callbacks, chosen)?;
@@ -145,7 +147,7 @@ impl Executable {
         } else {
             self.calls.keep_pace();
         }
-        Ok((std::mem::take(&mut call.results), call.event().clone()))
+        Ok((call.results.drain(..).collect(), call.event().clone()))
     }
 
     /// Makes one device's buffers, from the next of the `shards`.
@@ -171,7 +173,7 @@ pub fn serve(table: &mut Functions) {
             let (start, len) = (it.argument_lists.cast::<*const &Buffer>(), it.num_args);
             let list =
                 |device| if len == 0 { &[] } else { Span { start: start.add(device).read(), len }.get() };
-            let lists: Vec<_> = (0..it.num_devices).map(list).collect();
+            let lists: SmallVec<[_; 1]> = (0..it.num_devices).map(list).collect();
             let arguments = executable.take_arguments(&lists, options.non_donatable_input_indices.get())?;
             let chosen = it.execute_device.cast::<Device>().as_ref();
             let ids = executable.devices.iter().map(|own| chosen.unwrap_or(own).id).collect();

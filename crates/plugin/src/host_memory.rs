@@ -184,14 +184,18 @@ unsafe fn to_host(it: &mut api::ToHost) -> Result<()> {
         }
         let room = it.dst_size;
         require!(room >= size, invalid!("the array has {size} bytes, but there is room for {room}"));
-        let Some(ty) = buffer.ty() else { return Ok(it.event = event::ready()) };
+        let Some(ty) = buffer.ty() else {
+            it.event = event::ready();
+            return Ok(());
+        };
         let order = order(it.host_layout, ty.rank())?;
         let (walk, target) =
             (Walk::new(ty, &strides(ty, (0..ty.rank()).rev()), &strides(ty, order)), Shared(it.dst));
         let copy = move |tensor: &Tensor| {
             let target = target;
             walk.copy(&walk.axes, tensor.bytes().as_ptr(), target.0);
-            Ok(clear_spare_bits(tensor.dtype(), std::slice::from_raw_parts_mut(target.0, size)))
+            clear_spare_bits(tensor.dtype(), std::slice::from_raw_parts_mut(target.0, size));
+            Ok(())
         };
         it.event = owned(buffer.transfer(Abandon::Never, copy)?.event().clone());
     }

@@ -1,10 +1,10 @@
 //! PJRT's profiler extension, through which `jax.profiler` gets a timeline of our kernels.
 
+use tracelo::ErrorKind;
 use tracelo::pjrt::abi::Handle;
 use tracelo::pjrt::abi::extensions::{Extension, PROFILER};
 use tracelo::pjrt::abi::profiler::{self as api, Collect, Create, Session};
 use tracelo::pjrt::server::Recording;
-use tracelo::{ErrorKind, Result};
 use tracelo_runtime::error::guarded;
 
 use crate::table::{destroy, owned};
@@ -38,7 +38,11 @@ pub fn extension(errors: [Handle; 3], next: Handle) -> Handle {
 /// The handle is a live profiler's, which no other thread is using.
 unsafe fn with(handle: Handle, work: impl FnOnce(&mut Profiler)) -> Handle {
     // SAFETY: passed on from the caller.
-    let work = || Result::Ok(work(unsafe { &mut *handle.cast() }));
+    let profiler = unsafe { &mut *handle.cast() };
+    let work = || {
+        work(profiler);
+        Ok(())
+    };
     let outcome = guarded(ErrorKind::Internal, format_args!("the profiler"), work);
     outcome.map_or_else(error::handle, |()| std::ptr::null_mut())
 }

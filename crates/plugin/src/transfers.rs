@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use parking_lot::{Condvar, Mutex};
+use smallvec::SmallVec;
 use tracelo::Result;
 use tracelo::pjrt::abi::{
     self as api, Chunk, Handle, MakeError, RecvCallback, RecvInfo, SendCallback, SendInfo, Shared, Span,
@@ -18,7 +19,7 @@ type Lists<Function> = Shared<Vec<Vec<(i64, Function, Handle)>>>;
 pub struct Callbacks {
     sends: Lists<SendCallback>,
     recvs: Lists<RecvCallback>,
-    device_ids: Vec<usize>,
+    device_ids: SmallVec<[usize; 1]>,
     user_data: UserData,
 }
 
@@ -38,7 +39,7 @@ impl Callbacks {
     ///
     /// # Safety
     /// There is a list for each of the devices, and their functions and the user data outlive every use of the result.
-    pub unsafe fn of(options: &api::ExecuteOptions, device_ids: Vec<usize>) -> Self {
+    pub unsafe fn of(options: &api::ExecuteOptions, device_ids: SmallVec<[usize; 1]>) -> Self {
         let devices = device_ids.len();
         let send = |it: &SendInfo| (it.channel_id, it.send_callback, it.user_arg);
         let recv = |it: &RecvInfo| (it.channel_id, it.recv_callback, it.user_arg);

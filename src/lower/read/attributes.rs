@@ -279,7 +279,7 @@ impl<'a> Parser<'a> {
             self.advance(self.span(0, |byte| byte.is_ascii_digit() || byte == b':'));
         }
         let name = self.file_names.entry(file).or_insert_with_key(|file| Arc::from(&**file)).clone();
-        Ok(Location::file(name, line, column))
+        Ok(Location::File { name, line, column })
     }
 }
 

@@ -83,7 +83,7 @@ impl<'a> Source<'a> {
         }
         let line = self.line_starts.partition_point(|&start| start <= offset);
         let column = offset - self.line_starts[line - 1] + 1;
-        Location::file(self.name.clone(), line as u32, column as u32)
+        Location::File { name: self.name.clone(), line: line as u32, column: column as u32 }
     }
 
     /// An error that shows the line, with a caret under `offset`.

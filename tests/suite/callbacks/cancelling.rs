@@ -9,6 +9,7 @@ use super::*;
 use crate::support::Seeded;
 
 type Counted = (Array, Array);
+type Function = fn(Counted) -> Array;
 
 /// Runs `call` under a handle that is cancelled after `delay`.
 fn cancelled_after<T>(delay: Duration, call: impl FnOnce() -> T) -> T {
@@ -42,7 +43,7 @@ fn every_kind_of_loop_stops_and_runs_again() {
     let in_waves = |(x, count): Counted| {
         scan(Array::from(0), &x, |carry, row: Array| (carry, add_ones((row, count.clone())))).1
     };
-    let functions: [(fn(Counted) -> Array, usize); 5] =
+    let functions: [(Function, usize); 5] =
         [(add_ones, 2), (nested, 2), (inner, 2), (products, 64), (in_waves, 64)];
     let mut interpreted = CompileOptions::default();
     interpreted.engine = Engine::Interpreter;

@@ -11,7 +11,7 @@ from jaxlib import xla_client
 
 from jax_tracelo import private
 from jax_tracelo.callbacks import TARGET_FOR
-from jax_tracelo.library import LIBRARY
+from jax_tracelo.library import symbols
 
 _STAGES = ("instantiate", "prepare", "initialize", "execute")
 
@@ -51,14 +51,8 @@ def listen() -> None:
 
 
 def install() -> None:
-    _library().tracelo_find_handlers_with(_find)
-
-
-@functools.cache
-def _library() -> ctypes.CDLL:
-    library = ctypes.CDLL(str(LIBRARY))
-    library.tracelo_register_type.argtypes = [ctypes.c_void_p, ctypes.c_void_p]
-    return library
+    symbols().tracelo_register_type.argtypes = [ctypes.c_void_p, ctypes.c_void_p]
+    symbols().tracelo_find_handlers_with(_find)
 
 
 def _register(name: str | bytes, handler: Any, platform: str, api_version: int = 0, traits: int = 0) -> None:
@@ -84,5 +78,5 @@ def _find(target: bytes, offer: Any) -> None:
     is_typed = isinstance(handler, dict)
     stages = handler if is_typed else {"execute": handler}
     for registration in _types:
-        _library().tracelo_register_type(*(_address(registration.get(it)) for it in ("type_id", "type_info")))
+        symbols().tracelo_register_type(*(_address(registration.get(it)) for it in ("type_id", "type_info")))
     offer[0] = _Offer(*(_address(stages.get(stage)) for stage in _STAGES), is_typed)

@@ -12,7 +12,7 @@ from typing import Any
 import jax
 
 from jax_tracelo import private
-from jax_tracelo.library import is_ours
+from jax_tracelo.library import is_ours, symbols
 
 _ARRAY = "jax._src.array:ArrayImpl"
 _BLOCK = private.replacer(_ARRAY, "block_until_ready")
@@ -28,17 +28,27 @@ def install() -> None:
     _PREFETCH(_only_if_ready)
 
 
+def _queued() -> ctypes.c_size_t:
+    """The plugin's live count of unfinished work. Reading it costs a tenth as much as asking an array."""
+    return ctypes.c_size_t.in_dll(symbols(), "tracelo_queued")
+
+
 def _after_waiting(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    queued = _queued()
+
     def method(array: Any) -> Any:
-        _wait(array)
+        if queued:
+            _wait(array)
         return original(array)
 
     return method
 
 
 def _after_waiting_for_all(original: Callable[[Any], None]) -> Callable[[Any], None]:
+    queued = _queued()
+
     def function(arrays: Sequence[Any]) -> None:
-        for array in arrays:
+        for array in arrays if queued else ():
             _wait(array)
         original(arrays)
 
@@ -47,9 +57,10 @@ def _after_waiting_for_all(original: Callable[[Any], None]) -> Callable[[Any], N
 
 def _only_if_ready(original: Callable[[Any], None]) -> Callable[[Any], None]:
     """jaxlib holds an array until its copy has ended, so a call that Ctrl-C had suspended would never be given up."""
+    queued = _queued()
 
     def prefetch(array: Any) -> None:
-        if _is_settled(array) or not is_ours(next(iter(array.sharding.device_set)).client):
+        if not queued or _is_settled(array) or not is_ours(next(iter(array.sharding.device_set)).client):
             original(array)
 
     return prefetch

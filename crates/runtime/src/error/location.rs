@@ -15,9 +15,9 @@ pub enum Location {
         name: Arc<str>,
         line: u32,
         column: u32,
-        /// The name that the module's producer gave to the op, such as JAX's `jit(step)/encoder/dot_general`.
-        op_name: Option<Arc<str>>,
     },
+    /// A place, with the name that the module's producer gave to its op, such as JAX's `jit(step)/encoder/dot_general`.
+    Named(Arc<(Location, Box<str>)>),
 }
 
 impl Location {
@@ -26,20 +26,17 @@ impl Location {
         Self::Rust(std::panic::Location::caller())
     }
 
-    pub fn file(name: Arc<str>, line: u32, column: u32) -> Self {
-        Self::File { name, line, column, op_name: None }
-    }
-
     pub fn op_name(&self) -> Option<&str> {
-        if let Self::File { op_name, .. } = self { op_name.as_deref() } else { None }
+        if let Self::Named(named) = self { Some(&named.1) } else { None }
     }
 
-    /// Gives a place in a file the name of its op, in place of any that it had.
-    pub fn named(mut self, name: &str) -> Self {
-        if let Self::File { op_name, .. } = &mut self {
-            *op_name = Some(name.into());
+    /// Gives a known place the name of its op, in place of any that it had.
+    pub fn named(self, name: &str) -> Self {
+        match self {
+            Self::Unknown => self,
+            Self::Named(named) => named.0.clone().named(name),
+            place => Self::Named(Arc::new((place, name.into()))),
         }
-        self
     }
 
     /// Returns this location as that of an op which is inlined at `call_site`. JAX names an op within its function only.
@@ -59,7 +56,8 @@ impl Location {
         match self {
             Self::Unknown => None,
             Self::Rust(place) => Some((place.file(), place.line(), place.column())),
-            Self::File { name, line, column, .. } => Some((name, *line, *column)),
+            Self::File { name, line, column } => Some((name, *line, *column)),
+            Self::Named(named) => named.0.position(),
         }
     }
 }
@@ -92,6 +90,6 @@ impl<'de> Deserialize<'de> for Location {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let position = Option::<(String, u32, u32)>::deserialize(deserializer)?;
         let Some((name, line, column)) = position else { return Ok(Self::Unknown) };
-        Ok(Self::file(name.into(), line, column))
+        Ok(Self::File { name: name.into(), line, column })
     }
 }

@@ -161,7 +161,7 @@ impl<'a> Decoder<'a> {
                 let count = if code == 11 { 2 } else { bytes.index()? };
                 let mut next =
                     |position| if position < count { bytes.number().map(|it| it as u32) } else { Ok(0) };
-                return Ok(Location::file(name.into(), next(0)?, next(1)?));
+                return Ok(Location::File { name: name.into(), line: next(0)?, column: next(1)? });
             }
             _ => 0,
         };
