@@ -12,6 +12,7 @@ use tracelo_runtime::tensor::{Tensor, TensorType};
 
 use crate::calls::Calls;
 use crate::device::{Claim, Device, Memory};
+use crate::event;
 use crate::layout::Layout;
 use crate::table::{Functions, borrowed, destroy, get, owned};
 
@@ -76,11 +77,17 @@ impl Buffer {
         self.ty().ok_or_else(no_elements)
     }
 
-    /// Returns the array, or `None` for a token. Fails if the buffer has been deleted.
-    pub fn shard(&self) -> Result<Option<Eventual<Shard>>> {
+    /// Fails for a token, and if the buffer has been deleted.
+    pub fn array(&self) -> Result<Eventual<Shard>> {
         let state = self.state.lock();
         require!(!state.is_deleted, deleted());
-        Ok(state.contents.clone())
+        state.contents.clone().ok_or_else(no_elements)
+    }
+
+    /// Returns the array if it is there to be used now.
+    pub fn ready_tensor(&self) -> Option<Tensor> {
+        let state = self.state.lock();
+        Some(state.contents.as_ref().filter(|_| !state.is_deleted)?.get()?.tensor.clone())
     }
 
     /// Gives `read` the array, now if it is ready and else in the queue. Returns what it makes.
@@ -89,7 +96,7 @@ impl Buffer {
         abandon: Abandon,
         read: impl FnOnce(&Tensor) -> Result<T> + Send + 'static,
     ) -> Result<Eventual<T>> {
-        let shard = self.shard()?.ok_or_else(no_elements)?;
+        let shard = self.array()?;
         if let Some(ready) = shard.get() {
             return read(&ready.tensor).map(Eventual::ready);
         }
@@ -113,10 +120,11 @@ impl Buffer {
         result
     }
 
-    fn event(&self) -> Event {
-        match self.shard() {
-            Ok(shard) => shard.map(|shard| shard.event().clone()).unwrap_or_default(),
-            Err(deleted) => Event::failed(deleted),
+    fn event(&self) -> api::Handle {
+        match &*self.state.lock() {
+            State { is_deleted: true, .. } => event::handle(&Event::failed(deleted())),
+            State { contents: Some(shard), .. } => event::handle(shard.event()),
+            State { contents: None, .. } => event::ready(),
         }
     }
 
@@ -170,7 +178,7 @@ pub fn serve(table: &mut Functions) {
     // SAFETY: each function is given a live buffer, and devices and memories live for ever.
     unsafe {
         table.set(|it: &mut api::BufferDestroy| destroy::<Buffer>(it.buffer));
-        table.set(|it: &mut api::ReadyEvent| it.event = owned(get::<Buffer>(it.buffer).event()));
+        table.set(|it: &mut api::ReadyEvent| it.event = get::<Buffer>(it.buffer).event());
         table.set(|it: &mut api::BufferType| {
             it.r#type = buffer_type(get::<Buffer>(it.buffer).ty().map(|ty| ty.dtype))
         });

@@ -10,11 +10,12 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use tracelo::Result;
 use tracelo::pjrt::abi::{self as api, Span};
-use tracelo::pjrt::server::{Abandon, Event, Eventual, QUICK_CYCLES};
+use tracelo::pjrt::server::{Abandon, Event, Eventual, QUICK_CYCLES, Submitted};
 use tracelo_runtime::tensor::{Tensor, TensorType};
 
 use crate::buffer::{Buffer, Shard};
 use crate::device::Device;
+use crate::event;
 use crate::executable::{Executable, executable};
 use crate::table::{Functions, owned};
 use crate::transfers::Callbacks;
@@ -24,17 +25,15 @@ const LONG_CYCLES: usize = 3_000_000_000;
 /// From this size on, a call's memory is asked for before it is queued.
 const DOUBTFUL_BYTES: usize = 1 << 30;
 
-/// For each device, the arrays among its arguments.
-type Arguments = SmallVec<[Shards; 1]>;
-type Shards = SmallVec<[Eventual<Shard>; 4]>;
+/// For each device, its buffers.
+type Lists<'a> = &'a [&'a [&'a Buffer]];
 
 impl Executable {
-    /// Checks one device's arguments, and returns its arrays. Any buffer is accepted for a token.
-    fn arguments(&self, buffers: &[&Buffer], kept: &[i64]) -> Result<Shards> {
-        let (params, mut shards) = (&self.function.params, Shards::with_capacity(buffers.len()));
-        let (wanted, given) = (params.len(), buffers.len());
+    /// Checks one device's arguments. Any buffer is accepted for a token.
+    fn check_arguments(&self, buffers: &[&Buffer], kept: &[i64]) -> Result<()> {
+        let (wanted, given) = (self.function.params.len(), buffers.len());
         require!(given == wanted, invalid!("the function takes {wanted} argument(s), but was given {given}"));
-        for (position, (buffer, port)) in buffers.iter().zip(params).enumerate() {
+        for (position, (buffer, port)) in buffers.iter().zip(&self.function.params).enumerate() {
             let Some(ty) = &port.shard else { continue };
             let (given, shown) =
                 (buffer.array_type()?, |ty: &TensorType| format!("{}{:?}", ty.dtype, ty.shape));
@@ -42,9 +41,8 @@ impl Executable {
                 given == ty,
                 invalid!("argument {position} should be {}, but is {}", shown(ty), shown(given))
             );
-            shards.extend(buffer.shard()?);
         }
-        self.check_donations(buffers, kept).map(|()| shards)
+        self.check_donations(buffers, kept)
     }
 
     fn donated(&self, kept: &[i64]) -> impl Iterator<Item = usize> {
@@ -63,6 +61,9 @@ impl Executable {
                 ));
             }
         }
+        if donated.is_empty() {
+            return Ok(());
+        }
         let other_use = |used: usize| Some((*donated.get(&address(used)).filter(|&&it| it != used)?, used));
         let Some((donor, used)) = (0..buffers.len()).find_map(other_use) else { return Ok(()) };
         let fault = if donor < used {
@@ -73,16 +74,32 @@ impl Executable {
         Err(invalid!("Attempt to {fault} the same call to Execute(): it is arguments {donor} and {used}"))
     }
 
-    /// Holds every argument before any is donated, so that an error loses nothing.
-    fn take_arguments(&self, lists: &[&[&Buffer]], kept: &[i64]) -> Result<Arguments> {
+    fn check(&self, lists: Lists, kept: &[i64]) -> Result<()> {
         require!(!self.is_deleted.load(Relaxed), invalid!("the executable has been deleted"));
         let (wanted, given) = (self.devices.len(), lists.len());
         require!(
             given == wanted,
             invalid!("the function runs on {wanted} device(s), but was given arguments for {given}")
         );
-        let arguments = lists.iter().map(|buffers| self.arguments(buffers, kept)).collect::<Result<_>>()?;
-        self.check_memory()?;
+        lists.iter().try_for_each(|buffers| self.check_arguments(buffers, kept))?;
+        self.check_memory()
+    }
+
+    /// Holds each device's arrays as `hold` gives them, and then donates. If `hold` fails for any, nothing is lost.
+    fn take_arguments<T, E>(
+        &self,
+        lists: Lists,
+        kept: &[i64],
+        hold: impl Fn(&Buffer) -> Result<T, E>,
+    ) -> Result<Vec<Vec<T>>, E> {
+        let mut arguments = Vec::with_capacity(lists.len());
+        for buffers in lists {
+            let mut own = Vec::with_capacity(buffers.len());
+            for (buffer, _) in buffers.iter().zip(&self.function.params).filter(|it| it.1.shard.is_some()) {
+                own.push(hold(buffer)?);
+            }
+            arguments.push(own);
+        }
         self.donated(kept).for_each(|position| lists.iter().for_each(|buffers| buffers[position].donate()));
         Ok(arguments)
     }
@@ -98,46 +115,57 @@ impl Executable {
         Ok(())
     }
 
-    /// Returns the arrays among the results, device by device.
-    fn run(
-        &self,
-        arguments: Arguments,
-        callbacks: Callbacks,
-        chosen: Option<&'static Device>,
-    ) -> Result<Vec<Shard>> {
-        // Each argument is let go of here, so that a donated one has no other owner.
-        let tensors = |own: Shards| -> Result<Vec<Tensor>> {
-            own.into_iter().map(|shard| Ok(shard.wait()?.tensor.clone())).collect()
-        };
-        let results =
-            self.function.run(arguments.into_iter().map(tensors).collect::<Result<_>>()?, callbacks)?;
-        let shards = results.into_iter().zip(&self.devices).flat_map(|(own, &device)| {
-            own.into_iter().map(move |tensor| Shard::new(tensor, chosen.unwrap_or(device)))
-        });
-        Ok(shards.collect())
-    }
-
-    /// Starts a call, and returns its results and the event of its end.
+    /// Runs or queues a call, and gives `deliver` each device's position and results. Returns the event of the call's end.
     fn call(
         self: &Arc<Self>,
-        arguments: Arguments,
+        (lists, kept): (Lists, &[i64]),
         callbacks: Callbacks,
-        chosen: Option<&'static Device>,
-    ) -> Result<(Shards, Event)> {
-        let (function, inputs) = (&self.function, || arguments.iter().flatten());
-        if function.most_cycles <= QUICK_CYCLES && inputs().all(|input| input.get().is_some()) {
-            let results = self.run(arguments, callbacks, chosen)?;
-            return Ok((results.into_iter().map(Eventual::ready).collect(), Event::default()));
+        devices: &[&'static Device],
+        mut deliver: impl FnMut(usize, &mut dyn Iterator<Item = Eventual<Shard>>),
+    ) -> Result<Event> {
+        self.check(lists, kept)?;
+        if self.function.most_cycles <= QUICK_CYCLES
+            && let Ok(arguments) = self.take_arguments(lists, kept, |buffer| buffer.ready_tensor().ok_or(()))
+        {
+            for (position, own) in self.function.run(arguments, callbacks)?.into_iter().enumerate() {
+                let ready = |tensor| Eventual::ready(Shard::new(tensor, devices[position]));
+                deliver(position, &mut own.into_iter().map(ready));
+            }
+            return Ok(Event::default());
         }
+        let call =
+            self.queue(self.take_arguments(lists, kept, Buffer::array)?, callbacks, devices.to_vec())?;
+        let (end, mut results) = (call.event().clone(), call.results.into_iter());
+        (0..devices.len()).for_each(|position| deliver(position, &mut results));
+        Ok(end)
+    }
+
+    /// Queues a call, whose results are listed device by device, and waits for as much as the caller should.
+    fn queue(
+        self: &Arc<Self>,
+        arguments: Vec<Vec<Eventual<Shard>>>,
+        callbacks: Callbacks,
+        devices: Vec<&'static Device>,
+    ) -> Result<Submitted<Shard>> {
+        let function = &self.function;
         let abandon = if function.has_effects {
             Abandon::Never
-        } else if function.most_cycles > LONG_CYCLES || inputs().any(Eventual::is_far_off) {
+        } else if function.most_cycles > LONG_CYCLES || arguments.iter().flatten().any(Eventual::is_far_off) {
             Abandon::AtOnce
         } else {
             Abandon::IfSuspended
         };
-        let (own, count) = (self.clone(), self.devices.len() * function.results.len());
-        let mut call = self.calls.submit(abandon, count, move || own.run(arguments, callbacks, chosen))?;
+        let arrays = function.results.iter().filter(|port| port.shard.is_some()).count();
+        let own = self.clone();
+        let call = self.calls.submit(abandon, devices.len() * arrays, move || {
+            // Each argument is let go of here, so that a donated one has no other owner.
+            let tensor = |shard: Eventual<Shard>| Ok(shard.wait()?.tensor.clone());
+            let arguments = arguments.into_iter().map(|own| own.into_iter().map(tensor).collect());
+            let results = own.function.run(arguments.collect::<Result<_>>()?, callbacks)?;
+            let shards =
+                |(own, device): (Vec<Tensor>, _)| own.into_iter().map(move |it| Shard::new(it, device));
+            Ok(results.into_iter().zip(devices).flat_map(shards).collect())
+        })?;
         if function.has_effects || !self.calls.is_asynchronous {
             match self.calls.wait(call.event()) {
                 Ok(outcome) => outcome?,
@@ -147,13 +175,13 @@ impl Executable {
         } else {
             self.calls.keep_pace();
         }
-        Ok((call.results.drain(..).collect(), call.event().clone()))
+        Ok(call)
     }
 
     /// Makes one device's buffers, from the next of the `shards`.
     fn results(
         &self,
-        shards: &mut impl Iterator<Item = Eventual<Shard>>,
+        shards: &mut dyn Iterator<Item = Eventual<Shard>>,
         device: &'static Device,
     ) -> impl Iterator<Item = Buffer> {
         let ports = self.function.results.iter();
@@ -174,19 +202,26 @@ pub fn serve(table: &mut Functions) {
             let list =
                 |device| if len == 0 { &[] } else { Span { start: start.add(device).read(), len }.get() };
             let lists: SmallVec<[_; 1]> = (0..it.num_devices).map(list).collect();
-            let arguments = executable.take_arguments(&lists, options.non_donatable_input_indices.get())?;
             let chosen = it.execute_device.cast::<Device>().as_ref();
-            let ids = executable.devices.iter().map(|own| chosen.unwrap_or(own).id).collect();
-            let (shards, end) = executable.call(arguments, Callbacks::of(options, ids), chosen)?;
-            let mut shards = shards.into_iter();
-            for (position, &device) in executable.devices.iter().enumerate() {
-                for (result, buffer) in executable.results(&mut shards, chosen.unwrap_or(device)).enumerate()
-                {
+            let devices = chosen
+                .as_ref()
+                .filter(|_| executable.devices.len() == 1)
+                .map_or(&executable.devices[..], std::slice::from_ref);
+            let deliver = |position: usize, shards: &mut dyn Iterator<Item = _>| {
+                for (result, buffer) in executable.results(shards, devices[position]).enumerate() {
                     it.output_lists.add(position).read().add(result).write(owned(buffer));
                 }
-                if !it.device_complete_events.is_null() {
-                    it.device_complete_events.add(position).write(owned(end.clone()));
-                }
+            };
+            let callbacks =
+                Callbacks::of(options, lists.len(), devices.iter().map(|device| device.id).collect());
+            let end = executable.call(
+                (&lists, options.non_donatable_input_indices.get()),
+                callbacks,
+                devices,
+                deliver,
+            )?;
+            for position in (0..devices.len()).filter(|_| !it.device_complete_events.is_null()) {
+                it.device_complete_events.add(position).write(event::handle(&end));
             }
             Ok(())
         });

@@ -166,7 +166,7 @@ unsafe fn from_host(it: &mut api::FromHost) -> Result<()> {
                 Ok(Tensor::from_raw(ty, buffer))
             },
         )?;
-        it.done_with_host_buffer = owned(loan_end.unwrap_or_default());
+        it.done_with_host_buffer = event::handle(&loan_end.unwrap_or_default());
     }
     Ok(())
 }
@@ -197,7 +197,7 @@ unsafe fn to_host(it: &mut api::ToHost) -> Result<()> {
             clear_spare_bits(tensor.dtype(), std::slice::from_raw_parts_mut(target.0, size));
             Ok(())
         };
-        it.event = owned(buffer.transfer(Abandon::Never, copy)?.event().clone());
+        it.event = event::handle(buffer.transfer(Abandon::Never, copy)?.event());
     }
     Ok(())
 }

@@ -39,8 +39,11 @@ impl Callbacks {
     ///
     /// # Safety
     /// There is a list for each of the devices, and their functions and the user data outlive every use of the result.
-    pub unsafe fn of(options: &api::ExecuteOptions, device_ids: SmallVec<[usize; 1]>) -> Self {
-        let devices = device_ids.len();
+    pub unsafe fn of(
+        options: &api::ExecuteOptions,
+        devices: usize,
+        device_ids: SmallVec<[usize; 1]>,
+    ) -> Self {
         let send = |it: &SendInfo| (it.channel_id, it.send_callback, it.user_arg);
         let recv = |it: &RecvInfo| (it.channel_id, it.recv_callback, it.user_arg);
         // SAFETY: passed on from the caller.
