@@ -8,11 +8,12 @@ use std::path::{Path, PathBuf};
 use crate::support::in_project;
 
 /// The functions that only other crates call, with the reason why each stays in the runtime.
-const EXCEPTIONS: [(&[&str], &str); 4] = [
+const EXCEPTIONS: [(&[&str], &str); 5] = [
     (&["Writer::plan", "Writer::variants", "ScalarFunction::code"], "an encoder stays beside its decoder"),
     (&["FloatFormat::tiny", "FloatFormat::has_infinity", "Tensor::unshared"], "it reads private fields"),
+    (&["Executor::observed_by", "shielded"], "it sets a private field or thread-local"),
     (&["to_array", "Channel::of"], "it builds a documented type, whose fields are private"),
-    (&["try_map"], "only its file may hand work to rayon, which a fork leaves without threads"),
+    (&["try_map", "hand_over"], "only its file may hand work to rayon, which a fork leaves without threads"),
 ];
 
 struct Function {

@@ -1,4 +1,7 @@
 //! A client's queue, and how its caller waits for what is in it.
+//!
+//! All that comes here is [`shielded`]. What a callback computes may outlive it, so that must not be cancelled with the call
+//! that the callback serves.
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -6,15 +9,16 @@ use std::sync::{Arc, Once, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tracelo::pjrt::server::{Abandon, Event, Lane, MOST_QUEUED, Queue, Submitted};
+use tracelo::pjrt::server::{Abandon, Event, Lane, MOST_QUEUED, Promise, Queue, Submitted};
 use tracelo::{ErrorKind, Result};
 use tracelo_runtime::error::guarded;
 use tracelo_runtime::system::PerProcess;
-use tracelo_runtime::system::cancellation::cancelled;
+use tracelo_runtime::system::cancellation::{cancelled, shielded};
 
-use crate::python::Python;
+use crate::ctrl_c;
+use crate::python::{Python, is_main_thread};
 
-/// At exit, a callback may be waiting for an interpreter that is gone. The process waits no longer than this for it.
+/// At exit, a queued call may be in a handler, which cannot be stopped. The process waits no longer than this for it.
 const EXIT_PATIENCE: Duration = Duration::from_secs(1);
 
 static ALL: PerProcess<Mutex<Vec<Weak<Calls>>>> = PerProcess::new();
@@ -49,9 +53,18 @@ impl Calls {
     ) -> Result<Submitted<T>> {
         QUEUED.fetch_add(1, Relaxed);
         let counted = scopeguard::guard((), |()| _ = QUEUED.fetch_sub(1, Relaxed));
-        self.queue.submit(Lane::Compiled, abandon, count, |promise| {
+        let work = |promise: Promise<T>| {
             let _counted = counted;
             promise.keep(guarded(ErrorKind::Internal, format_args!("a call"), work))
+        };
+        shielded(|| self.queue.submit(Lane::Compiled, abandon, count, work))
+    }
+
+    /// Runs a call on this thread. It has no outcome if Ctrl-C has stopped it, which is looked for unless it `is_quick`.
+    pub fn run_here<T>(&self, is_quick: bool, call: impl FnOnce() -> Result<T>) -> Option<Result<T>> {
+        shielded(|| match self.python.filter(|_| !is_quick && is_main_thread()) {
+            Some(python) => ctrl_c::watched(python, call),
+            None => Some(call()),
         })
     }
 
@@ -63,27 +76,28 @@ impl Calls {
     /// Waits for the event's outcome. If Python is interrupted first, this thread's calls are suspended, and the wait fails.
     pub fn wait(&self, event: &Event) -> Result<Result<()>> {
         let Some(python) = self.python.filter(|_| !event.has_happened()) else {
-            return event.wait_unless(|| Ok(()));
+            return shielded(|| event.wait_unless(|| Ok(())));
         };
-        python.unlocked(|| {
-            event.wait_unless(|| {
-                require!(!python.is_interrupted(), {
-                    self.queue.suspend(Lane::Compiled);
-                    cancelled()
-                });
-                Ok(())
-            })
-        })
+        let interruption = || {
+            if python.is_interrupted() {
+                self.queue.suspend(Lane::Compiled);
+                return Err(cancelled());
+            }
+            Ok(())
+        };
+        python.unlocked(|| shielded(|| event.wait_unless(interruption)))
     }
 
-    /// Waits while this thread has too many calls queued. An interruption only ends the wait, since Python raises it.
-    pub fn keep_pace(&self) {
-        self.queue.backlog(Lane::Compiled, MOST_QUEUED).inspect(|event| drop(self.wait(event)));
+    /// Waits until this thread has room for another call. It fails only if Python is interrupted.
+    pub fn make_room(&self) -> Result<()> {
+        self.queue
+            .backlog(Lane::Compiled, MOST_QUEUED - 1)
+            .map_or(Ok(()), |event| self.wait(&event).map(drop))
     }
 }
 
 /// Stops what is still queued, before the libraries that it uses are torn down. Nothing is lost by that: a call with effects
-/// ends before it returns, and no code is left that could read the results of any other.
+/// is never queued, and no code is left that could read the results of any other.
 extern "C" fn stop_all() {
     let all: Vec<_> = ALL.lock().iter().filter_map(Weak::upgrade).collect();
     all.iter().for_each(|calls| calls.queue.stop(EXIT_PATIENCE));

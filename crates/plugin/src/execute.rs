@@ -1,7 +1,8 @@
 //! One call of an executable.
 //!
-//! A quick call whose arguments are ready runs at once, and any other is queued. As on XLA's CPU backend, the caller waits
-//! for a call that has callbacks or other effects, and gets its error. The error of any other is in its results.
+//! A call with callbacks or other effects runs on the caller's thread, as on XLA's CPU backend. Its callbacks thus see that
+//! thread's settings and locks, and the caller gets its error. So does a quick call whose arguments are ready. Any other
+//! is queued, and its error is in its results.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -11,6 +12,7 @@ use smallvec::SmallVec;
 use tracelo::Result;
 use tracelo::pjrt::abi::{self as api, Span};
 use tracelo::pjrt::server::{Abandon, Event, Eventual, QUICK_CYCLES, Submitted};
+use tracelo_runtime::system::cancellation::cancelled;
 use tracelo_runtime::tensor::{Tensor, TensorType};
 
 use crate::buffer::{Buffer, Shard};
@@ -124,23 +126,46 @@ impl Executable {
         mut deliver: impl FnMut(usize, &mut dyn Iterator<Item = Eventual<Shard>>),
     ) -> Result<Event> {
         self.check(lists, kept)?;
-        if self.function.most_cycles <= QUICK_CYCLES
-            && let Ok(arguments) = self.take_arguments(lists, kept, |buffer| buffer.ready_tensor().ok_or(()))
-        {
-            for (position, own) in self.function.run(arguments, callbacks)?.into_iter().enumerate() {
-                let ready = |tensor| Eventual::ready(Shard::new(tensor, devices[position]));
-                deliver(position, &mut own.into_iter().map(ready));
-            }
-            return Ok(Event::default());
+        let (function, is_quick) = (&self.function, self.function.most_cycles <= QUICK_CYCLES);
+        let is_synchronous = function.has_effects || !self.calls.is_asynchronous;
+        let ready = || self.take_arguments(lists, kept, |buffer| buffer.ready_tensor().ok_or(())).ok();
+        let mut arguments = (is_quick || is_synchronous).then(ready).flatten();
+        // Every wait comes before the arguments are donated, so that Ctrl-C leaves them to the program.
+        if arguments.is_none() && !is_synchronous && self.calls.make_room().is_ok() {
+            let call =
+                self.queue(self.take_arguments(lists, kept, Buffer::array)?, callbacks, devices.to_vec())?;
+            let mut results = call.results.into_iter();
+            (0..devices.len()).for_each(|position| deliver(position, &mut results));
+            return Ok(call.event);
+        } else if arguments.is_none() && is_synchronous && self.wait_for(lists).is_ok() {
+            arguments =
+                Some(self.take_arguments(lists, kept, |buffer| {
+                    buffer.array()?.wait().map(|it| it.tensor.clone())
+                })?);
         }
-        let call =
-            self.queue(self.take_arguments(lists, kept, Buffer::array)?, callbacks, devices.to_vec())?;
-        let (end, mut results) = (call.event().clone(), call.results.into_iter());
-        (0..devices.len()).for_each(|position| deliver(position, &mut results));
-        Ok(end)
+        let run = |arguments| {
+            self.calls.run_here(is_quick && !function.has_effects, || function.run(arguments, callbacks))
+        };
+        let Some(results) = arguments.and_then(run) else {
+            // An error would hide the interruption, which Python raises in place of returning these results.
+            let mut nothing = std::iter::repeat(Eventual::failed(cancelled()));
+            (0..devices.len()).for_each(|position| deliver(position, &mut nothing));
+            return Ok(Event::default());
+        };
+        for (position, own) in results?.into_iter().enumerate() {
+            let ready = |tensor| Eventual::ready(Shard::new(tensor, devices[position]));
+            deliver(position, &mut own.into_iter().map(ready));
+        }
+        Ok(Event::default())
     }
 
-    /// Queues a call, whose results are listed device by device, and waits for as much as the caller should.
+    /// Waits until the arguments are ready or have failed. This itself fails only if Python is interrupted.
+    fn wait_for(&self, lists: Lists) -> Result<()> {
+        let mut arrays = lists.iter().copied().flatten().filter_map(|buffer| buffer.array().ok());
+        arrays.try_for_each(|array| self.calls.wait(array.event()).map(drop))
+    }
+
+    /// Queues a call, whose results are listed device by device.
     fn queue(
         self: &Arc<Self>,
         arguments: Vec<Vec<Eventual<Shard>>>,
@@ -148,16 +173,12 @@ impl Executable {
         devices: Vec<&'static Device>,
     ) -> Result<Submitted<Shard>> {
         let function = &self.function;
-        let abandon = if function.has_effects {
-            Abandon::Never
-        } else if function.most_cycles > LONG_CYCLES || arguments.iter().flatten().any(Eventual::is_far_off) {
-            Abandon::AtOnce
-        } else {
-            Abandon::IfSuspended
-        };
+        let is_long =
+            function.most_cycles > LONG_CYCLES || arguments.iter().flatten().any(Eventual::is_far_off);
+        let abandon = if is_long { Abandon::AtOnce } else { Abandon::IfSuspended };
         let arrays = function.results.iter().filter(|port| port.shard.is_some()).count();
         let own = self.clone();
-        let call = self.calls.submit(abandon, devices.len() * arrays, move || {
+        self.calls.submit(abandon, devices.len() * arrays, move || {
             // Each argument is let go of here, so that a donated one has no other owner.
             let tensor = |shard: Eventual<Shard>| Ok(shard.wait()?.tensor.clone());
             let arguments = arguments.into_iter().map(|own| own.into_iter().map(tensor).collect());
@@ -165,17 +186,7 @@ impl Executable {
             let shards =
                 |(own, device): (Vec<Tensor>, _)| own.into_iter().map(move |it| Shard::new(it, device));
             Ok(results.into_iter().zip(devices).flat_map(shards).collect())
-        })?;
-        if function.has_effects || !self.calls.is_asynchronous {
-            match self.calls.wait(call.event()) {
-                Ok(outcome) => outcome?,
-                // The caller gets the interruption in place of these results, so nothing can want them.
-                Err(_) => call.cancel(),
-            }
-        } else {
-            self.calls.keep_pace();
-        }
-        Ok(call)
+        })
     }
 
     /// Makes one device's buffers, from the next of the `shards`.

@@ -3,7 +3,7 @@
 //! A thread that waits in the plugin must let other threads have the interpreter, since the call that it waits for may need
 //! it. The main thread must also run the handlers of signals, or Ctrl-C would do nothing.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{c_char, c_int, c_void};
 use std::ptr::null_mut;
 use std::sync::LazyLock;
 
@@ -33,6 +33,14 @@ python_api! {
     save_thread = PyEval_SaveThread: fn() -> Object;
     restore_thread = PyEval_RestoreThread: fn(Object);
     check_signals = PyErr_CheckSignals: fn() -> c_int;
+    set_interrupt = PyErr_SetInterrupt: fn();
+    module = PyImport_AddModule: fn(*const c_char) -> Object;
+    attribute = PyObject_GetAttrString: fn(Object, *const c_char) -> Object;
+    integer = PyLong_FromLong: fn(std::ffi::c_long) -> Object;
+    tuple = PyTuple_New: fn(isize) -> Object;
+    set_item = PyTuple_SetItem: fn(Object, isize, Object) -> c_int;
+    call = PyObject_CallObject: fn(Object, Object) -> Object;
+    release = Py_DecRef: fn(Object);
     fetch_error = PyErr_Fetch: fn(*mut Object, *mut Object, *mut Object);
     restore_error = PyErr_Restore: fn(Object, Object, Object);
     add_pending_call = Py_AddPendingCall: fn(unsafe extern "C" fn(*mut c_void) -> c_int, *mut c_void) -> c_int;
@@ -60,6 +68,33 @@ impl Python {
         }
     }
 
+    /// Whether the handler of Ctrl-C is Python's own, which raises `KeyboardInterrupt`. Asking runs no Python code, and so
+    /// no handler.
+    pub fn ctrl_c_raises(&self) -> bool {
+        // SAFETY: the lock is held. The module is built in and always loaded, so none of the objects is null. The tuple takes
+        // over the integer, and the module is borrowed.
+        unsafe {
+            if (self.is_initialized)() == 0 {
+                return false;
+            }
+            let state = (self.lock)();
+            let (module, arguments) = ((self.module)(c"_signal".as_ptr()), (self.tuple)(1));
+            (self.set_item)(arguments, 0, (self.integer)(libc::SIGINT.into()));
+            let [get, default] =
+                [c"getsignal", c"default_int_handler"].map(|it| (self.attribute)(module, it.as_ptr()));
+            let handler = (self.call)(get, arguments);
+            [arguments, get, default, handler].into_iter().for_each(|object| (self.release)(object));
+            (self.unlock)(state);
+            handler == default
+        }
+    }
+
+    /// Has Python act as if Ctrl-C had just been pressed.
+    pub fn press_ctrl_c(&self) {
+        // SAFETY: this may be called from any thread, without the lock.
+        unsafe { (self.set_interrupt)() }
+    }
+
     /// Runs the handlers of any signals that have come, and returns whether one of them has raised an exception. No error of
     /// PJRT can carry that, so it is raised again as soon as Python code runs.
     pub fn is_interrupted(&self) -> bool {
@@ -71,10 +106,9 @@ impl Python {
             }
             -1
         }
-        let is_main_thread = rustix::thread::gettid() == rustix::process::getpid();
         // SAFETY: the interpreter is running, and its lock is held for the calls that need it.
         unsafe {
-            if !is_main_thread || (self.is_initialized)() == 0 {
+            if !is_main_thread() || (self.is_initialized)() == 0 {
                 return false;
             }
             let state = (self.lock)();
@@ -88,4 +122,10 @@ impl Python {
             has_raised
         }
     }
+}
+
+/// Whether this is the thread that Python runs signals' handlers on.
+pub fn is_main_thread() -> bool {
+    // SAFETY: both calls only return a number.
+    unsafe { libc::syscall(libc::SYS_gettid) == libc::c_long::from(libc::getpid()) }
 }

@@ -94,7 +94,7 @@ impl Names {
 /// Returns the details of a label, in the order of [`STAT_NAMES`].
 fn stats(label: &Label, function: &Label, names: &mut Names) -> Vec<Stat> {
     let source = label.source();
-    let texts = [Some(&*function.summary), Some(&label.summary), label.location.op_name(), source.as_deref()];
+    let texts = [Some(&*function.summary), Some(&label.summary), label.op_name(), source.as_deref()];
     let texts = texts.map(|text| (None, text.map(|text| names.id(text) as u64)));
     let numbers = [label.flops, label.bytes].map(|number| ((number > 0).then_some(number as u64), None));
     let values = (1..).zip(texts.into_iter().chain(numbers)).filter(|(_, value)| *value != (None, None));

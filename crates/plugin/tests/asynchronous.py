@@ -124,6 +124,17 @@ class Queueing(Case):
         with self.assertRaisesRegex(Exception, "from the host"), self.assertLogs("jax", "ERROR"):
             noting(ZEROS, 1000)
 
+    def test_callbacks_run_on_the_callers_thread_and_keep_64_bits(self):
+        seen, large = [], 2**40 + 5
+        note = partial(jax.debug.callback, lambda x: seen.append((threading.get_ident(), int(x[0]))))
+        with jax.enable_x64(True):
+            x = count(np.full(2, large - 9), 9)
+            jax.jit(lambda x, steps: note(add_ones(x, steps)))(x, 0)
+            self.assertEqual(seen, [(threading.get_ident(), large)])
+            with jax.set_mesh(Mesh(jax.devices(), "a")):
+                jax.jit(jax.shard_map(note, in_specs=P("a"), out_specs=None))(np.full(2, large))
+        self.assertEqual([value for _, value in seen], [large] * 3)
+
     def test_a_buffer_cannot_be_donated_and_given_again(self):
         x = jnp.ones(4)
         for donated, fault in [((0, 1), "donate the same buffer twice"), (0, "previously donated"), (1, "also used")]:
@@ -184,7 +195,7 @@ class Interrupting(Case):
     def test_every_way_to_wait_is_interrupted_and_leaves_the_cores_free(self):
         split = jax.device_put(ZEROS, NamedSharding(Mesh(jax.devices(), "a"), P("a")))
         waits = [lambda y: y.block_until_ready(), lambda y: jax.block_until_ready([y, y]), np.asarray, jax.device_get]
-        waits += [repr, lambda y: float(y[0]), lambda y: jax.device_get(y.astype(jnp.int4))]
+        waits += [lambda y: np.from_dlpack(y.addressable_data(0)), repr, lambda y: float(y[0]), lambda y: jax.device_get(y.astype(jnp.int4))]
         waits += [lambda y: [y + 1 for _ in range(10_000)], jax.jit(lambda y: jax.debug.callback(id, y))]
         for x in (ZEROS, split):
             for wait in waits:
@@ -208,6 +219,51 @@ class Interrupting(Case):
             want(state)
             assert_array_equal(state, steps + 1)
 
+    def test_a_call_that_was_resumed_is_suspended_again(self):
+        endless = count(ZEROS, FOR_EVER)
+        for wait in [endless.block_until_ready] * 2 + [lambda: (endless + 1).block_until_ready()]:
+            interrupt(wait)
+            wait_until(lambda: "R" not in queue_threads())
+
+    def test_a_loop_that_waits_for_room_keeps_its_donated_state(self):
+        endless, state, done = count(ZEROS, FOR_EVER), [jnp.asarray(ZEROS)], []
+
+        def train():
+            while True:
+                state[0] = count_in_place(state[0], 1)
+                done.append(1)
+
+        interrupt(train)
+        endless.delete()
+        assert_array_equal(state[0], len(done))
+
+    def test_a_loop_of_callbacks_stops_between_them_and_what_they_computed_is_kept(self):
+        state, done = [jnp.asarray(ZEROS)], []
+
+        def note(is_last):
+            state[0] = count(state[0], 300_000)
+            done.append(1)
+            if is_last:
+                time.sleep(1000)
+
+        def loop(steps, is_last):
+            io_callback(note, None, is_last, ordered=True)
+            return add_ones(ZEROS, steps)
+
+        jax.jit(loop)(0, False)
+        interrupt(partial(jax.jit(loop), FOR_EVER, False))
+        with self.assertLogs("jax", "ERROR"):
+            self.assertIsNone(interrupt(partial(jax.jit(loop), 0, True)).__context__)
+        jax.jit(loop)(0, False)
+        assert_array_equal(state[0], 300_000 * len(done))
+
+    def test_a_call_with_callbacks_runs_on_under_the_programs_own_handler(self):
+        signals = []
+        self.addCleanup(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, lambda *_: signals.append(1)))
+        press = lambda: os.kill(os.getpid(), signal.SIGINT) or time.sleep(0.05) or np.int32(1_000_000)  # noqa: E731
+        assert_array_equal(jax.jit(lambda x: add_ones(x, io_callback(press, x[0])))(ZEROS), 1_000_000)
+        self.assertEqual(signals, [1])
+
     def test_a_handler_that_raises_nothing_stops_nothing(self):
         signals, endless = [], count(ZEROS, FOR_EVER)
         later = count(ZEROS, 3)
@@ -219,9 +275,9 @@ class Interrupting(Case):
 
     def test_a_script_ends_by_ctrl_c_though_its_call_has_effects(self):
         code = """if True:
-            press = lambda: os.kill(os.getpid(), signal.SIGINT)
-            jax.jit(lambda x, n: add_ones(x, io_callback(lambda: press() or n_, n, ordered=True)))(ZEROS, 0)"""
-        status, said = python("n_ = np.int32(FOR_EVER)\n" + code)
+            press = lambda: threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start() or np.int32(FOR_EVER)
+            jax.jit(lambda x: add_ones(x, io_callback(press, x[0], ordered=True)))(ZEROS)"""
+        status, said = python(code)
         self.assertEqual((status, said.splitlines()[-1]), (-signal.SIGINT, "KeyboardInterrupt"), said)
 
 

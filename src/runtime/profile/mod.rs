@@ -12,6 +12,8 @@ pub use timeline::{Recording, Span, Timeline};
 
 use crate::common::*;
 use crate::compile::plan::methods::DispatchMethods as _;
+use crate::ir::OpNames as _;
+use tracelo_runtime::error::is_printable;
 use tracelo_runtime::execute::{Activity, Dispatch, Plan};
 
 /// A kernel, a call out of a plan or a whole function, in the user's terms.
@@ -47,14 +49,24 @@ impl Label {
         }
     }
 
-    /// The name that JAX gave to the last of the ops, if it did, and the summary.
+    /// The name that JAX gave to the last of the ops, if it did.
+    pub fn op_name(&self) -> Option<&str> {
+        self.location.op_name()
+    }
+
+    /// That name, and the summary.
     pub fn title(&self) -> String {
-        let named = |name: &str| format!("{}: {}", name.escape_debug(), self.summary);
-        self.location.op_name().map_or_else(|| self.summary.clone(), named)
+        let named = |name: &str| format!("{}: {}", printable(name), self.summary);
+        self.op_name().map_or_else(|| self.summary.clone(), named)
     }
 
     /// The file and the line.
     pub fn source(&self) -> Option<String> {
-        self.location.position().map(|(file, line, _)| format!("{}:{line}", file.escape_debug()))
+        self.location.position().map(|(file, line, _)| format!("{}:{line}", printable(file)))
     }
+}
+
+/// A module may have put control characters in its names.
+fn printable(text: &str) -> String {
+    text.replace(|c| !is_printable(c), "\u{fffd}")
 }

@@ -86,14 +86,14 @@ fn report(mut rows: Vec<Row>, calls: usize) -> String {
     rows.retain(|row| row.runs > 0 && row.nanoseconds > 0.0);
     rows.sort_by(|a, b| b.nanoseconds.total_cmp(&a.nanoseconds));
     let total: f64 = rows.iter().map(|row| row.nanoseconds).sum();
-    let mut text = format!("{:>9} {:>6} {:>8} {:>7}  kernel\n", "ms", "share", "GFLOP/s", "GB/s");
+    let mut text = format!("{:>11} {:>6} {:>8} {:>7}  kernel\n", "ms", "share", "GFLOP/s", "GB/s");
     for Row { label, runs, nanoseconds } in rows {
         let (ms, share) = (nanoseconds / 1e6 / calls as f64, 100.0 * nanoseconds / total);
         let [gflops, gigabytes] =
             [label.flops, label.bytes].map(|each| each as f64 * runs as f64 / nanoseconds);
         let place = label.source().map_or(String::new(), |source| format!(" at {source}"));
         let _ =
-            writeln!(text, "{ms:9.3} {share:5.1}% {gflops:8.1} {gigabytes:7.1}  {}{place}", label.title());
+            writeln!(text, "{ms:11.6} {share:5.1}% {gflops:8.1} {gigabytes:7.1}  {}{place}", label.title());
     }
     text
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant, SystemTime};
 use indexmap::IndexMap;
 use serde_json::json;
 
-use super::{Label, Labels};
+use super::{Label, Labels, printable};
 use crate::common::*;
 use tracelo_runtime::execute::{Activity, Executor, Observer};
 use tracelo_runtime::system::PerProcess;
@@ -78,7 +78,7 @@ pub(in crate::runtime) fn recorded<'a>(
     if RECORDING_COUNT.load(Relaxed) == 0 {
         return executor.call(arguments);
     }
-    let function = Arc::new(Label { summary: name.escape_debug().to_string(), ..Label::default() });
+    let function = Arc::new(Label { summary: printable(name), ..Label::default() });
     let (recorder, start) = (Recorder { labels: labels(), function }, Instant::now());
     scopeguard::defer!(recorder.record(&recorder.function, start, start.elapsed()));
     executor.observed_by(&recorder).call(arguments)

@@ -50,12 +50,14 @@ pub enum Lane {
 #[derive(Default)]
 pub struct Queue(PerProcess<Arc<Mutex<Streams>>>);
 
+type Owner = (ThreadId, Lane);
+
 #[derive(Default)]
 struct Streams {
     /// The streams that take new tasks.
-    open: FxHashMap<(ThreadId, Lane), Arc<Stream>>,
-    /// The streams that have been suspended, whether or not they still are.
-    set_aside: Vec<Arc<Stream>>,
+    open: FxHashMap<Owner, Arc<Stream>>,
+    /// The streams that have been suspended, whether or not they still are, oldest first.
+    set_aside: Vec<(Owner, Arc<Stream>)>,
 }
 
 struct Stream {
@@ -67,17 +69,7 @@ struct Stream {
 /// A task that has been submitted.
 pub struct Submitted<T> {
     pub results: Vec<Eventual<T>>,
-    task: Arc<Task>,
-}
-
-impl<T> Submitted<T> {
-    pub fn event(&self) -> &Event {
-        &self.task.event
-    }
-
-    pub fn cancel(&self) {
-        self.task.give_up();
-    }
+    pub event: Event,
 }
 
 impl Queue {
@@ -105,7 +97,8 @@ impl Queue {
         stream.tasks.update(|tasks| tasks.push_back(task.clone()));
         // Work without results is abandoned right here, and dropping it may run any code.
         drop(streams);
-        Ok(Submitted { results: results(&task.event, Arc::new(Interest(task.clone()))), task })
+        let event = task.event.clone();
+        Ok(Submitted { results: results(&event, Arc::new(Interest(task))), event })
     }
 
     /// If more than `most` of this thread's tasks in the lane are unfinished, returns an event after which fewer are.
@@ -119,22 +112,31 @@ impl Queue {
 
     /// Suspends this thread's tasks in the lane, unless they are about to finish. Its later ones start a new stream.
     pub fn suspend(&self, lane: Lane) {
-        if self.backlog(lane, 0).is_none_or(|last| last.happens_within(GRACE)) {
-            return;
-        }
-        let mut streams = self.0.lock();
-        let Some(stream) = streams.open.remove(&(current().id(), lane)) else { return };
-        streams.set_aside.push(stream.clone());
+        let (owner, mut streams) = ((current().id(), lane), self.0.lock());
+        let open = streams.open.remove_entry(&owner);
+        streams.set_aside.extend(open);
+        let own = streams.set_aside.iter().filter(|it| it.0 == owner && !it.1.gate.is_suspended());
+        let (own, start) = (own.map(|it| it.1.clone()).collect_vec(), Instant::now());
         drop(streams);
-        stream.gate.suspend();
-        stream.unfinished().iter().rev().for_each(|task| task.give_up_if_abandoned());
+        // The newest stream goes first, since its waits would resume the older ones.
+        for stream in own.iter().rev() {
+            let tasks = stream.unfinished();
+            if tasks.iter().any(|task| !task.event.happens_within(GRACE.saturating_sub(start.elapsed()))) {
+                stream.gate.suspend();
+                tasks.iter().rev().for_each(|task| task.give_up_if_abandoned());
+            }
+        }
     }
 
     /// Gives up the tasks of every thread, and waits at most for `limit` until they have stopped.
     pub fn stop(&self, limit: Duration) {
         let streams = self.0.lock();
-        let tasks =
-            streams.open.values().chain(&streams.set_aside).flat_map(|it| it.unfinished()).collect_vec();
+        let tasks = streams
+            .open
+            .values()
+            .chain(streams.set_aside.iter().map(|it| &it.1))
+            .flat_map(|it| it.unfinished())
+            .collect_vec();
         drop(streams);
         tasks.iter().rev().for_each(|task| task.give_up());
         let start = Instant::now();
@@ -163,7 +165,7 @@ impl Stream {
             let mut streams = streams.lock();
             if self.tasks.inspect(|tasks| tasks.is_empty()) {
                 streams.open.retain(|_, other| !Arc::ptr_eq(other, &self));
-                return streams.set_aside.retain(|other| !Arc::ptr_eq(other, &self));
+                return streams.set_aside.retain(|(_, other)| !Arc::ptr_eq(other, &self));
             }
         }
     }

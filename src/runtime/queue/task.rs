@@ -23,7 +23,7 @@ pub(super) struct Task {
     pub event: Event,
     /// This is taken by whoever runs the task or gives it up.
     work: Mutex<Option<Box<dyn FnOnce() + Send>>>,
-    pub cancellation: Cancellation,
+    cancellation: Cancellation,
     abandon: Abandon,
     is_wanted: AtomicBool,
 }

@@ -2,7 +2,7 @@
 // RUN: tracelo opt %s --split-input-file --locations --generic | tracelo opt - --split-input-file --locations | FileCheck %s
 
 // CHECK-LABEL: @aliases_and_locations
-// CHECK: stablehlo.abs %arg0 {my.note = [1 : i8, "two"]} : tensor<2xf32> loc("model.py":7:3)
+// CHECK: stablehlo.abs %arg0 {my.note = [1 : i8, "two"]} : tensor<2xf32> loc("jit(f)/abs"("model.py":7:3))
 // CHECK: stablehlo.negate {{.*}}spellings.mlir":[[@LINE+6]]:8)
 !vector = tensor<2xf32>
 #note = [1 : i8, "two"]

@@ -4,7 +4,6 @@ Their own handler needs a state that only XLA can make, since jaxlib does not gi
 """
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -35,19 +34,24 @@ def _for_buffers(original: Callable[..., Any]) -> Callable[..., Any]:
     return emit
 
 
+def _has_x64() -> bool:
+    return jax.enable_x64.value
+
+
 def _on_buffers(callback: Callable[..., Any], tokens: int, arrays: int) -> Callable[..., None]:
     """Adapts a function from arrays to arrays. Its operands and its results both start with that many `tokens`."""
+    has_x64 = _has_x64()
 
     def run(_context: Any, *buffers: Any) -> None:
         # The callback may keep its operands, and the program goes on to use their memory.
         operands = [None] * tokens + [np.asarray(it).copy() for it in buffers[tokens : tokens + arrays]]
-        if jax.sharding.get_abstract_mesh().empty:
+        if jax.sharding.get_abstract_mesh().empty and _has_x64() == has_x64:
             results = callback(*operands)
         else:
-            # The first device may run on the caller's thread, whose mesh does not fit the one device that a callback
-            # uses. Another thread has no mesh.
-            with ThreadPoolExecutor(1) as elsewhere:
-                results = elsewhere.submit(callback, *operands).result()
+            # The first device runs on the caller's thread, whose mesh does not fit the one device that a callback uses.
+            # The threads of the others lack the caller's settings, and would narrow the operands to 32 bits.
+            with jax.set_mesh(None), jax.enable_x64(has_x64):
+                results = callback(*operands)
         for buffer, result in zip(buffers[2 * tokens + arrays :], results[tokens:], strict=True):
             np.asarray(buffer)[...] = result
 

@@ -18,6 +18,7 @@ _ARRAY = "jax._src.array:ArrayImpl"
 _BLOCK = private.replacer(_ARRAY, "block_until_ready")
 _BLOCK_MANY = private.replacer("jaxlib.xla_client", "batched_block_until_ready")
 _READ = private.replacer(_ARRAY, "_value")
+_EXPORT = private.replacer(_ARRAY, "__dlpack__")
 _PREFETCH = private.replacer(_ARRAY, "copy_to_host_async")
 
 
@@ -25,6 +26,7 @@ def install() -> None:
     _BLOCK(_after_waiting)
     _BLOCK_MANY(_after_waiting_for_all)
     _READ(lambda original: property(_after_waiting(original.fget)))
+    _EXPORT(_after_waiting_with_options)
     _PREFETCH(_only_if_ready)
 
 
@@ -40,6 +42,14 @@ def _after_waiting(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
         if queued:
             _wait(array)
         return original(array)
+
+    return method
+
+
+def _after_waiting_with_options(original: Callable[..., Any]) -> Callable[..., Any]:
+    def method(array: Any, *args: Any, **kwargs: Any) -> Any:
+        _wait(array)
+        return original(array, *args, **kwargs)
 
     return method
 

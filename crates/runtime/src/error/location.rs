@@ -26,31 +26,6 @@ impl Location {
         Self::Rust(std::panic::Location::caller())
     }
 
-    pub fn op_name(&self) -> Option<&str> {
-        if let Self::Named(named) = self { Some(&named.1) } else { None }
-    }
-
-    /// Gives a known place the name of its op, in place of any that it had.
-    pub fn named(self, name: &str) -> Self {
-        match self {
-            Self::Unknown => self,
-            Self::Named(named) => named.0.clone().named(name),
-            place => Self::Named(Arc::new((place, name.into()))),
-        }
-    }
-
-    /// Returns this location as that of an op which is inlined at `call_site`. JAX names an op within its function only.
-    pub fn inlined_at(&self, call_site: &Self) -> Self {
-        match (call_site.op_name(), self.op_name()) {
-            _ if *self == Self::Unknown => call_site.clone(),
-            // The ops in a region have the path of the op that holds it already.
-            (Some(outer), Some(own)) if outer.split('/').next() != own.split('/').next() => {
-                self.clone().named(&format!("{outer}/{own}"))
-            }
-            _ => self.clone(),
-        }
-    }
-
     /// Returns the file, line and column.
     pub fn position(&self) -> Option<(&str, u32, u32)> {
         match self {

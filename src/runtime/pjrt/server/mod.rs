@@ -10,7 +10,7 @@ mod transfers;
 pub use crate::ffi::UserData;
 pub use crate::runtime::profile::{Label, Recording, Span, Timeline};
 pub use crate::runtime::queue::{
-    Abandon, Event, Eventual, Lane, MOST_QUEUED, QUICK_CYCLES, Queue, Submitted,
+    Abandon, Event, Eventual, Lane, MOST_QUEUED, Promise, QUICK_CYCLES, Queue, Submitted,
 };
 pub use function::{Cost, Function};
 pub use handlers::{FindHandler, find_handlers_with};
