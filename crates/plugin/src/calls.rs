@@ -78,21 +78,22 @@ impl Calls {
         let Some(python) = self.python.filter(|_| !event.has_happened()) else {
             return shielded(|| event.wait_unless(|| Ok(())));
         };
-        let interruption = || {
-            if python.is_interrupted() {
-                self.queue.suspend(Lane::Compiled);
-                return Err(cancelled());
-            }
-            Ok(())
-        };
-        python.unlocked(|| shielded(|| event.wait_unless(interruption)))
+        python.unlocked(|| shielded(|| event.wait_unless(|| self.check_signals())))
     }
 
     /// Waits until this thread has room for another call. It fails only if Python is interrupted.
     pub fn make_room(&self) -> Result<()> {
-        self.queue
-            .backlog(Lane::Compiled, MOST_QUEUED - 1)
-            .map_or(Ok(()), |event| self.wait(&event).map(drop))
+        let Some(event) = self.queue.backlog(Lane::Compiled, MOST_QUEUED - 1) else { return Ok(()) };
+        // A loop may spend nearly all its time in waits that are each too short to look for signals.
+        self.wait(&event).and_then(|_| self.check_signals())
+    }
+
+    fn check_signals(&self) -> Result<()> {
+        if self.python.is_some_and(Python::is_interrupted) {
+            self.queue.suspend(Lane::Compiled);
+            return Err(cancelled());
+        }
+        Ok(())
     }
 }
 

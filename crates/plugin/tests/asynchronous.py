@@ -195,7 +195,12 @@ class Interrupting(Case):
     def test_every_way_to_wait_is_interrupted_and_leaves_the_cores_free(self):
         split = jax.device_put(ZEROS, NamedSharding(Mesh(jax.devices(), "a"), P("a")))
         waits = [lambda y: y.block_until_ready(), lambda y: jax.block_until_ready([y, y]), np.asarray, jax.device_get]
-        waits += [lambda y: np.from_dlpack(y.addressable_data(0)), repr, lambda y: float(y[0]), lambda y: jax.device_get(y.astype(jnp.int4))]
+        waits += [
+            lambda y: np.from_dlpack(y.addressable_data(0)),
+            repr,
+            lambda y: float(y[0]),
+            lambda y: jax.device_get(y.astype(jnp.int4)),
+        ]
         waits += [lambda y: [y + 1 for _ in range(10_000)], jax.jit(lambda y: jax.debug.callback(id, y))]
         for x in (ZEROS, split):
             for wait in waits:
@@ -225,6 +230,9 @@ class Interrupting(Case):
             interrupt(wait)
             wait_until(lambda: "R" not in queue_threads())
 
+    @unittest.skipIf(
+        jax.__version_info__ >= (0, 12), "this jaxlib deletes donated arguments, whatever the backend does"
+    )
     def test_a_loop_that_waits_for_room_keeps_its_donated_state(self):
         endless, state, done = count(ZEROS, FOR_EVER), [jnp.asarray(ZEROS)], []
 
