@@ -30,8 +30,8 @@ use tracelo_runtime::system::cancellation::{Cancellation, Steering as _};
 use crate::common::*;
 use crate::devices::{Monitor, STACK_BYTES};
 
-/// A call of at most this many estimated cycles is not worth queueing: waking two threads would take about as long.
-pub const QUICK_CYCLES: usize = 300_000;
+/// A call of at most this many estimated cycles is not worth queueing: waking two threads would add a fifth or more.
+pub const QUICK_CYCLES: usize = 1_000_000;
 /// A caller waits once this many of its calls are queued, so that their inputs cannot fill the memory.
 pub const MOST_QUEUED: usize = 32;
 

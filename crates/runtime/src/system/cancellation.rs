@@ -47,7 +47,19 @@ pub struct Cancelled;
 impl std::error::Error for Cancelled {}
 
 /// A set of the flags below.
-type Signal = AtomicU8;
+#[derive(Debug, Default)]
+struct Signal(AtomicU8);
+
+/// At least the number of signals that have a flag. While it is zero, a check need not look for the thread's handle.
+static RAISED: AtomicUsize = AtomicUsize::new(0);
+
+impl Drop for Signal {
+    fn drop(&mut self) {
+        if *self.0.get_mut() != 0 {
+            RAISED.fetch_sub(1, SeqCst);
+        }
+    }
+}
 
 /// Suspended threads sleep on this until any handle's flags change.
 static CHANGED: PerProcess<(Mutex<()>, Condvar)> = PerProcess::new();
@@ -93,12 +105,16 @@ impl Cancellation {
     }
 
     fn flags(&self) -> u8 {
-        self.signals.iter().fold(0, |all, signal| all | signal.load(SeqCst))
+        self.signals.iter().fold(0, |all, signal| all | signal.0.load(SeqCst))
     }
 
     fn set(&self, flag: u8, is_on: bool) {
         let Some(own) = self.signals.first() else { return };
-        _ = if is_on { own.fetch_or(flag, SeqCst) } else { own.fetch_and(!flag, SeqCst) };
+        // The signal is counted before it changes, and what that has counted too much is then taken back.
+        RAISED.fetch_add(1, SeqCst);
+        let before = if is_on { own.0.fetch_or(flag, SeqCst) } else { own.0.fetch_and(!flag, SeqCst) };
+        let is_raised = is_on || before & !flag != 0;
+        RAISED.fetch_sub(1 + usize::from(before != 0) - usize::from(is_raised), SeqCst);
         // A thread counts itself before it reads the flags, so either it sees this change or it is woken.
         if SLEEPERS.load(SeqCst) > 0 {
             let _asleep = CHANGED.0.lock();
@@ -171,6 +187,11 @@ pub fn shielded<T>(code: impl FnOnce() -> T) -> T {
 /// other calls need.
 #[inline]
 pub fn should_stop() -> bool {
+    RAISED.load(SeqCst) != 0 && is_cancelled_once_awake()
+}
+
+#[cold]
+fn is_cancelled_once_awake() -> bool {
     with_current(|current| {
         let Some(current) = current.filter(|it| it.flags() != 0) else { return false };
         if current.is_suspended() && rayon::current_thread_index().is_none() {
