@@ -54,6 +54,7 @@ pub const SCALAR: c_int = 3;
 pub const STRING: c_int = 4;
 
 // The codes of an error.
+#[cfg_attr(not(feature = "jit"), allow(dead_code, reason = "it is for exceptions, which only C++ can catch"))]
 pub const UNKNOWN: c_int = 2;
 pub const INVALID_ARGUMENT: c_int = 3;
 pub const NOT_FOUND: c_int = 5;

@@ -36,7 +36,7 @@ pub fn serve(table: &mut Functions) {
         table.set(|it: &mut api::EventOnReady| {
             let Some(callback) = it.callback else { return };
             let argument = Shared(it.user_arg);
-            get::<Event>(it.event).listen(move |outcome| {
+            get::<Event>(it.event).clone().listen(move |outcome| {
                 let argument = argument;
                 callback(outcome.err().map_or(std::ptr::null_mut(), error::handle), argument.0)
             });

@@ -1,7 +1,8 @@
 //! Tracelo's runtime behind PJRT's C API. A client starts from [`GetPjrtApi`].
 //!
 //! Each file defines one kind of object, and ends with the functions of the API that work on it. Those functions trust
-//! their caller to keep to the header's contract, and nothing else here is unsafe but the calls of Python and of the system's signals.
+//! their caller to keep to the header's contract, and nothing else here is unsafe but the calls of Python and of the
+//! system's signals.
 
 #[macro_use]
 extern crate tracelo_runtime;

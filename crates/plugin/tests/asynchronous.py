@@ -104,6 +104,14 @@ class Queueing(Case):
         self.assertEqual(np.frombuffer(memoryview(x), np.int32)[0], 100_001)
         assert_array_equal([moved, split - 2, np.asarray(narrow).astype(int) + 100_000], 100_001)
 
+    def test_a_result_may_be_polled_just_as_its_call_ends(self):
+        # jaxlib frees an event from its listener, which may run on the queue's thread while it is still being added.
+        def poll(_):
+            return [(y := count(ZEROS, steps % 7)).is_ready() * 0 + int(np.asarray(y)[0]) for steps in range(1000)]
+
+        with ThreadPoolExecutor(4) as threads:
+            assert_array_equal(list(threads.map(poll, range(4))), [np.arange(1000) % 7] * 4)
+
     def test_a_queued_call_reuses_donated_memory(self):
         x = count(np.zeros(10_000, np.int32), 1)
         address = x.unsafe_buffer_pointer()

@@ -61,8 +61,9 @@ impl Event {
         self.outcome().is_some()
     }
 
-    /// Calls `listener` when the event happens, on the thread that makes it happen, or now if it has.
-    pub fn listen(&self, listener: impl FnOnce(Result<()>) + Send + 'static) {
+    /// Calls `listener` when the event happens, on the thread that makes it happen, or now if it has. It takes the
+    /// event, since a listener may free the place that a borrowed one is in, before this has returned.
+    pub fn listen(self, listener: impl FnOnce(Result<()>) + Send + 'static) {
         let mut listener = Some(listener);
         if let Some(state) = self.0.as_ref().filter(|_| !self.has_happened()) {
             state.listeners.update(|listeners| {
