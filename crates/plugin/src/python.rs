@@ -1,7 +1,7 @@
 //! The Python interpreter of the process, for a client that JAX has made.
 //!
-//! A thread that waits in the plugin must let other threads have the interpreter, since the call that it waits for may need
-//! it. The main thread must also run the handlers of signals, or Ctrl-C would do nothing.
+//! A thread that waits in the plugin must let other threads have the interpreter, so that they can go on loading data. The
+//! main thread must also run the handlers of signals, or Ctrl-C would do nothing.
 
 use std::ffi::{c_char, c_int, c_void};
 use std::ptr::null_mut;

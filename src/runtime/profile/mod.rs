@@ -13,7 +13,7 @@ pub use timeline::{Recording, Span, Timeline};
 use crate::common::*;
 use crate::compile::plan::methods::DispatchMethods as _;
 use crate::ir::OpNames as _;
-use tracelo_runtime::error::is_printable;
+use tracelo_runtime::error::printable;
 use tracelo_runtime::execute::{Activity, Dispatch, Plan};
 
 /// A kernel, a call out of a plan or a whole function, in the user's terms.
@@ -64,9 +64,4 @@ impl Label {
     pub fn source(&self) -> Option<String> {
         self.location.position().map(|(file, line, _)| format!("{}:{line}", printable(file)))
     }
-}
-
-/// A module may have put control characters in its names.
-fn printable(text: &str) -> String {
-    text.replace(|c| !is_printable(c), "\u{fffd}")
 }

@@ -8,8 +8,9 @@ use std::time::{Duration, Instant, SystemTime};
 use indexmap::IndexMap;
 use serde_json::json;
 
-use super::{Label, Labels, printable};
+use super::{Label, Labels};
 use crate::common::*;
+use tracelo_runtime::error::printable;
 use tracelo_runtime::execute::{Activity, Executor, Observer};
 use tracelo_runtime::system::PerProcess;
 

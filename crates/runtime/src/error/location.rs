@@ -42,14 +42,15 @@ pub fn is_printable(c: char) -> bool {
     !c.is_control() && !matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
+/// Returns text from a module or a file, with a mark in place of each character that is not [printable](is_printable).
+pub fn printable(text: &str) -> String {
+    text.replace(|c| !is_printable(c), "\u{fffd}")
+}
+
 impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.position() {
-            Some((file, line, column)) => {
-                // The name comes from a module, which may have put control characters in it.
-                let shown = |c| if is_printable(c) { c } else { char::REPLACEMENT_CHARACTER };
-                write!(f, "{}:{line}:{column}", file.chars().map(shown).collect::<String>())
-            }
+            Some((file, line, column)) => write!(f, "{}:{line}:{column}", printable(file)),
             None => f.write_str("an unknown place"),
         }
     }

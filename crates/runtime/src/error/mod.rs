@@ -9,7 +9,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::Arc;
 
-pub use location::{Location, is_printable};
+pub use location::{Location, is_printable, printable};
 
 /// The result of anything in Tracelo that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;

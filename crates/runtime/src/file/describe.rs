@@ -5,6 +5,7 @@ use std::path::Path;
 
 use super::{EntryRecord, File, VERSION};
 use crate::common::*;
+use crate::error::printable;
 
 /// Lists what a compiled program holds: its entry points, the CPUs that each runs on, and what each needs from the
 /// host. This loads no code, so the file may be for any CPU, and from anyone.
@@ -27,8 +28,7 @@ impl EntryRecord {
 }
 
 fn details(entry: &EntryRecord) -> Vec<String> {
-    let shown = |text: &str| text.replace(|c| !crate::error::is_printable(c), "\u{fffd}");
-    let mut lines = entry.interface.iter().map(|it| format!("exported as {}", shown(it))).collect_vec();
+    let mut lines = entry.interface.iter().map(|it| format!("exported as {}", printable(it))).collect_vec();
     for (set, variants) in &entry.variants.iter().chunk_by(|variant| variant.instructions()) {
         let threads = variants.map(|variant| variant.threads).join(", ");
         lines.push(format!("{} {}, planned for {threads} thread(s)", set.architecture(), set.name()));
