@@ -143,6 +143,14 @@ class Queueing(Case):
                 jax.jit(jax.shard_map(note, in_specs=P("a"), out_specs=None))(np.full(2, large))
         self.assertEqual([value for _, value in seen], [large] * 3)
 
+    def test_a_callback_runs_in_a_shard_map_outside_jit(self):
+        def double(x):
+            return jax.pure_callback(lambda x: x * 2, jax.ShapeDtypeStruct(x.shape, x.dtype), x)
+
+        with jax.set_mesh(Mesh(jax.devices(), "a")):
+            x = jax.device_put(np.arange(4), P("a"))
+            assert_array_equal(jax.shard_map(double, in_specs=P("a"), out_specs=P("a"))(x), [0, 2, 4, 6])
+
     def test_a_buffer_cannot_be_donated_and_given_again(self):
         x = jnp.ones(4)
         for donated, fault in [((0, 1), "donate the same buffer twice"), (0, "previously donated"), (1, "also used")]:

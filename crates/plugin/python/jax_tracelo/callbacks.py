@@ -3,7 +3,9 @@
 Their own handler needs a state that only XLA can make, since jaxlib does not give out its `instantiate` stage.
 """
 
+import contextlib
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -42,16 +44,21 @@ def _on_buffers(callback: Callable[..., Any], tokens: int, arrays: int) -> Calla
     """Adapts a function from arrays to arrays. Its operands and its results both start with that many `tokens`."""
     has_x64 = _has_x64()
 
+    def at_full_width(operands: list[Any]) -> Any:
+        # Another thread than the caller's lacks its settings, and would narrow the operands to 32 bits.
+        with contextlib.nullcontext() if _has_x64() == has_x64 else jax.enable_x64(has_x64):
+            return callback(*operands)
+
     def run(_context: Any, *buffers: Any) -> None:
         # The callback may keep its operands, and the program goes on to use their memory.
         operands = [None] * tokens + [np.asarray(it).copy() for it in buffers[tokens : tokens + arrays]]
-        if jax.sharding.get_abstract_mesh().empty and _has_x64() == has_x64:
-            results = callback(*operands)
+        if jax.sharding.get_abstract_mesh().size <= 1:
+            results = at_full_width(operands)
         else:
             # The first device runs on the caller's thread, whose mesh does not fit the one device that a callback uses.
-            # The threads of the others lack the caller's settings, and would narrow the operands to 32 bits.
-            with jax.set_mesh(None), jax.enable_x64(has_x64):
-                results = callback(*operands)
+            # Another thread has no mesh, and no trace of a `shard_map` that forbids leaving it.
+            with ThreadPoolExecutor(1) as elsewhere:
+                results = elsewhere.submit(at_full_width, operands).result()
         for buffer, result in zip(buffers[2 * tokens + arrays :], results[tokens:], strict=True):
             np.asarray(buffer)[...] = result
 
