@@ -225,6 +225,7 @@ bench: wheel classify | $(MPI)
 	.venv/bin/python benches/jax_overheads.py
 	$(call install-wheel,target/wheels)
 	PYTHONPATH=$(PLUGIN)/site .venv/bin/python benches/race_plugin.py
+	PYTHONPATH=$(PLUGIN)/site .venv/bin/python benches/primitive_sweep.py
 	PYTHONPATH=$(PLUGIN)/site .venv/bin/python benches/plugin_overheads.py
 	cargo bench
 	cargo bench --features mpi --bench processes

@@ -58,18 +58,21 @@ def invoke(tool: str, *arguments: str) -> str:
     return done.stdout
 
 
+def require_same(index: int, want: np.ndarray, got: np.ndarray, tolerance: float = TOLERANCE) -> None:
+    if (got.shape, got.dtype) != (want.shape, want.dtype):
+        raise RuntimeError(f"result {index} is {got.dtype}{got.shape}, not {want.dtype}{want.shape}")
+    if want.dtype.kind in "fc":
+        scale = np.abs(want[np.isfinite(want)]).max(initial=0)
+        same = np.allclose(got, want, rtol=0, atol=tolerance * scale, equal_nan=True)
+    else:
+        same = np.array_equal(got, want)
+    if not same:
+        raise RuntimeError(f"result {index} differs from XLA's")
+
+
 def compare(expected: Any, folder: Path, tolerance: float = TOLERANCE) -> None:
     for index, want in enumerate(map(np.asarray, jax.tree.leaves(expected))):
-        got = np.load(folder / f"{index}.npy")
-        if (got.shape, got.dtype) != (want.shape, want.dtype):
-            raise RuntimeError(f"result {index} is {got.dtype}{got.shape}, not {want.dtype}{want.shape}")
-        if want.dtype.kind in "fc":
-            scale = np.abs(want[np.isfinite(want)]).max(initial=0)
-            same = np.allclose(got, want, rtol=0, atol=tolerance * scale, equal_nan=True)
-        else:
-            same = np.array_equal(got, want)
-        if not same:
-            raise RuntimeError(f"result {index} differs from XLA's")
+        require_same(index, want, np.load(folder / f"{index}.npy"), tolerance)
 
 
 def race(tool: str, build: Callable[..., Any], folder: Path, rounds: int) -> tuple[float, float, float, float]:
