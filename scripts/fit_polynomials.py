@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Writes the coefficients of the special functions. Needs mpmath.
 
-Each polynomial interpolates its function at Chebyshev's points, with the fewest terms that reach a precision.
+Each polynomial interpolates its function at Chebyshev's points, with the fewest terms that reach a precision. One
+whose errors matter more in some places than in others is a weighted least-squares fit at such points instead.
 """
 
 import subprocess
@@ -25,6 +26,8 @@ class Fit(NamedTuple):
     centre: float = 0
     # Errors are measured against this magnitude, or against the function's own if it is `None`.
     scale: float | None = None
+    # How much an error at each point changes the final result.
+    weight: Callable[[mp.mpf], mp.mpf] | None = None
 
 
 def inverse_ratio(w: mp.mpf) -> mp.mpf:
@@ -46,7 +49,13 @@ def of_root(function: Callable[[mp.mpf], mp.mpf], power: float) -> Callable[[mp.
 
 FITS = [
     Fit("ATAN", "`(atan(x) / x - 1) / x²` in `x²`", of_root(lambda x: (mp.atan(x) / x - 1) / x**2, 0.5), 0, 1, 0, 1),
-    Fit("ERF", "`erf(x) / x - 1` in `x²`", of_root(lambda x: mp.erf(x) / x - 1, 0.5), 0, 1, 0, 1),
+    Fit(
+        "ERF_EXPONENT",
+        "`-log(erfc(x)) / x - 1` in `x`",
+        lambda x: -mp.log(mp.erfc(x)) / x - 1,
+        *(0, 6, 0, 0.5),
+        weight=lambda x: x * mp.erfc(x) / mp.erf(x),
+    ),
     Fit("ERFC_SHORT", "`erfc(x) exp(x²) (x + 2)` in `(x - 2) / (x + 2)`", scaled_erfc(2), -1, 0.68, 0, 2),
     Fit("ERFC_LONG", "`erfc(x) exp(x²) (x + 4)` in `(x - 4) / (x + 4)`", scaled_erfc(4), -1, 0.75),
     Fit(
@@ -91,16 +100,25 @@ FITS = [
 ]
 
 
+def weighted_fit(fit: Fit, weight: Callable[[mp.mpf], mp.mpf], count: int) -> list[mp.mpf]:
+    """Returns the coefficients with the highest power first, as `chebyfit` does."""
+    points = [fit.start + (fit.end - fit.start) * mp.sin(mp.pi * (k + 0.5) / 200) ** 2 for k in range(100)]
+    powers = mp.matrix([[weight(x) * (x - fit.centre) ** k for k in reversed(range(count))] for x in points])
+    return list(mp.qr_solve(powers, mp.matrix([weight(x) * fit.function(x) for x in points]))[0])
+
+
 def coefficients(fit: Fit, precision: float) -> list[float]:
     def shifted(x: mp.mpf) -> mp.mpf:
         return fit.function(x + fit.centre)
 
     interval = [fit.start - fit.centre, fit.end - fit.centre]
     scale = fit.scale or abs(shifted(mp.mpf(sum(interval)) / 2 + mp.mpf(1e-3)))
-    samples = [(x, shifted(x)) for x in mp.linspace(*interval, 102)[1:-1]]
+    samples = [
+        (x, shifted(x), fit.weight(x + fit.centre) if fit.weight else 1) for x in mp.linspace(*interval, 102)[1:-1]
+    ]
     for count in range(2, 40):
-        found = mp.chebyfit(shifted, interval, count)
-        if max(abs(mp.polyval(found, x) - y) for x, y in samples) < precision * scale:
+        found = weighted_fit(fit, fit.weight, count) if fit.weight else mp.chebyfit(shifted, interval, count)
+        if max(abs(mp.polyval(found, x) - y) * weight for x, y, weight in samples) < precision * scale:
             return [float(it) for it in reversed(found)]
     raise ValueError(f"{fit.name} does not converge")
 

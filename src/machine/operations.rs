@@ -1,4 +1,4 @@
-//! The types and operations that generated code and the built-in routines have, and what they cost. The passes expand other
+//! The operations that generated code and the built-in routines have, and what they cost. The passes expand other
 //! ops into these where they can.
 
 use tracelo_runtime::execute::routines::{Arithmetic, Isa, Linalg, Part, WinogradTile, WinogradTransform};
@@ -12,41 +12,15 @@ pub(crate) const DEEPEST_FOR_KERNELS: usize = 1 << 27;
 /// The depthwise routine lists the taps of its window, so a larger window goes elsewhere.
 pub(crate) const MOST_TAPS: usize = 128;
 
-/// Whether generated code can hold the type.
-pub(crate) fn is_native(dtype: DType) -> bool {
-    dtype == DType::Bool || dtype.bits() > 8 || matches!(dtype, DType::I8 | DType::U8)
-}
-
-/// The type in which generated code carries an element. An element that it cannot compute with is moved as a byte.
-pub(crate) fn carried_as(dtype: DType) -> DType {
-    match dtype.kind() {
-        _ if is_native(dtype) => dtype,
-        Kind::Signed => DType::I8,
-        _ => DType::U8,
-    }
-}
-
-/// Whether an instruction only moves elements, so that generated code has it for any dtype.
-pub(crate) fn only_moves(body: &Body, inst: &Inst) -> bool {
-    match &inst.op {
-        Op::Constant(_) | Op::Select | Op::Pad(_) | Op::Concatenate { .. } => true,
-        Op::Gather { .. } | Op::DynamicUpdateSlice => true,
-        Op::Scatter { .. } => {
-            let combiner = &inst.regions[0].body;
-            let dtype = |body: &Body, value| body.ty(value).as_tensor().map(|ty| ty.dtype);
-            combiner.insts.is_empty()
-                && (combiner.params.iter().zip(&inst.operands[..inst.results.len()]))
-                    .all(|(&param, &input)| dtype(combiner, param) == dtype(body, input))
-        }
-        op => op.is_view(),
-    }
+/// Whether a bit cast between types of different widths leaves the bytes in memory as they are.
+pub(crate) fn regroups_whole_bytes(from: DType, to: DType) -> bool {
+    from.bits().min(to.bits()) >= 8
 }
 
 /// Whether generated code has the op, given its first operand's type.
 pub(crate) fn is_scalar_op(op: &Op, operand: Option<DType>) -> bool {
     match op {
         Op::Constant(literal) => literal.as_splat().is_some(),
-        Op::Binary(BinaryOp::NextAfter) => false,
         Op::BitcastConvert(to) => {
             operand.is_some_and(|from| from.bits() == to.bits() && !from.is_complex() && !to.is_complex())
         }
@@ -56,9 +30,7 @@ pub(crate) fn is_scalar_op(op: &Op, operand: Option<DType>) -> bool {
 
 /// Whether a region is nothing but scalar ops that generated code has.
 pub(crate) fn is_scalar_code(body: &Body) -> bool {
-    let dtype = |&value: &Value| {
-        body.ty(value).as_tensor().filter(|ty| ty.rank() == 0 && is_native(ty.dtype)).map(|ty| ty.dtype)
-    };
+    let dtype = |&value: &Value| body.ty(value).as_tensor().filter(|ty| ty.rank() == 0).map(|ty| ty.dtype);
     body.params.iter().all(|param| dtype(param).is_some())
         && body.insts.iter().all(|inst| {
             is_scalar_op(&inst.op, inst.operands.first().and_then(dtype))
@@ -87,9 +59,10 @@ pub(crate) fn binary_cycles(op: BinaryOp) -> usize {
             1
         }
         Max | Min => 2,
-        Div => 8,
-        Atan2 | Pow | Rem => 80,
-        NextAfter | Polygamma | Zeta => 400,
+        Div | NextAfter => 8,
+        Rem => 16,
+        Atan2 | Pow => 80,
+        Polygamma | Zeta => 400,
     }
 }
 

@@ -14,6 +14,7 @@ jax.config.update("jax_enable_x64", True)
 rng = np.random.default_rng(0)
 TABLE = (Path(__file__).parents[2] / "docs/numerics.md").read_text()
 POSITIVE = np.concatenate([rng.uniform(0, 12, 20_000), 10 ** rng.uniform(-15, 15, 20_000), np.arange(1, 30) / 2])
+STEPS = rng.integers(1, 12 << 10, 20_000) / 1024
 NEGATIVE = -rng.uniform(0, 30, 20_000)
 PLANE = [1, 1j] @ (rng.standard_normal((2, 20_000)) * 10 ** rng.uniform(-4, 1, (2, 20_000)))
 
@@ -29,10 +30,21 @@ ROWS = {
         NEGATIVE,
         4,
     ),
+    "zeta": (lambda x: lax.zeta(1 + x[::-1] / 2, x), lambda x: special.zeta(1 + x[::-1] / 2, x), STEPS, 0),
+    "polygamma of order 3": (
+        lambda x: lax.polygamma(jnp.full_like(x, 3), x),
+        lambda x: special.polygamma(3, x),
+        STEPS,
+        0,
+    ),
+    "complex power": (lambda z: lax.pow(z, jnp.full_like(z, 0.5 - 0.25j)), lambda z: z ** (0.5 - 0.25j), PLANE, 0),
+    "complex log1p": (lax.log1p, lambda z: 2 * np.arctanh(z / (2 + z)), PLANE, 0),
     "complex divide": (lambda z: z / z[::-1], lambda z: z / z[::-1], PLANE, 0),
 }
 for name in ["abs", "sign", "sqrt", "exp", "expm1", "log", "tan", "sinh", "cosh", "tanh"]:
     ROWS[f"complex {name}"] = (getattr(lax, name), getattr(np, name), PLANE, 0)
+for name in ["asin", "acos", "atan", "asinh", "acosh", "atanh"]:
+    ROWS[f"complex {name}"] = (getattr(lax, name), getattr(np, "arc" + name[1:]), PLANE, 0)
 # JAX expands these two into real functions, so the test puts their ops in place of `stablehlo.tan`.
 SPELLED = {"complex sin": "stablehlo.sine", "complex cos": "stablehlo.cosine"}
 ROWS |= {name: (lax.tan, getattr(np, name.split()[1]), PLANE, 0) for name in SPELLED}

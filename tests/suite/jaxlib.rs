@@ -37,6 +37,11 @@ fn special_functions_are_as_accurate_as_documented() {
 }
 
 #[test]
+fn narrow_types_and_random_bits_are_exact() {
+    agrees("narrow_types.py");
+}
+
+#[test]
 fn serialized_modules_pass_both_ways() {
     agrees("jax_exports.py");
 }

@@ -1,14 +1,16 @@
 //! StableHLO's elementwise ops on registers, edge cases included. Nothing here can trap.
 
-use super::formula::Term;
 use super::instructions::Operand;
-use super::kernel::{BOOL, Cast, FloatTest, I32, IntOp, IntTest, Intrinsic, Opcode, Scalar};
+use super::kernel::{BOOL, Cast, FloatTest, IntTest, Intrinsic, Opcode, Scalar};
 use super::math::unary_function;
+use super::narrow_floats::format;
 use super::writer::{Reg, Writer};
 use crate::common::*;
 use crate::ir::*;
+use tracelo_runtime::tensor::Specials;
 
-/// How a real type sits in a register. Half floats are kept as bits, so that moving one never changes it.
+/// How a real type sits in a register. Narrow floats are kept as bits, so that moving one never changes it. A type of
+/// fewer than 8 bits is an integer of just that width, for which LLVM finds the instructions.
 pub(super) fn register_type(dtype: DType) -> Scalar {
     match dtype {
         DType::F32 => Scalar::F32,
@@ -20,7 +22,7 @@ pub(super) fn register_type(dtype: DType) -> Scalar {
 impl Writer {
     pub fn unary(&mut self, op: UnaryOp, dtype: DType, x: Reg) -> Reg {
         if dtype.is_float() {
-            let wide = self.widen(x, dtype);
+            let wide = self.for_arithmetic(x, dtype);
             let result = self.float_unary(op, wide);
             return self.narrow(result, dtype);
         }
@@ -57,8 +59,10 @@ impl Writer {
     }
 
     pub fn binary(&mut self, op: BinaryOp, dtype: DType, x: Reg, y: Reg) -> Reg {
-        if dtype.is_float() {
-            let (x, y) = (self.widen(x, dtype), self.widen(y, dtype));
+        if op == BinaryOp::NextAfter {
+            return self.next_after(dtype, x, y);
+        } else if dtype.is_float() {
+            let [x, y] = [x, y].map(|it| self.for_arithmetic(it, dtype));
             let result = match op {
                 BinaryOp::Add => self.fadd(x, y),
                 BinaryOp::Sub => self.fsub(x, y),
@@ -117,27 +121,6 @@ impl Writer {
         self.sub(zero, x)
     }
 
-    /// Dividing by zero gives all ones and leaves the dividend as the remainder; overflow wraps.
-    fn divide(&mut self, op: BinaryOp, signed: bool, x: Reg, y: Reg) -> Reg {
-        let opcode = [IntOp::UDiv, IntOp::SDiv, IntOp::URem, IntOp::SRem]
-            [2 * usize::from(op == BinaryOp::Rem) + usize::from(signed)];
-        let minus_one = u64::MAX >> (64 - y.ty.scalar.bits());
-        if y.known.is_some_and(|divisor| divisor != 0 && divisor != minus_one) {
-            return self.arithmetic(Opcode::Int(opcode), x, y);
-        }
-        let by_zero = self.icmp(IntTest::Eq, y, 0);
-        let mut would_trap = by_zero;
-        if signed {
-            let (least, by_minus_one) =
-                (self.icmp(IntTest::Eq, x, 1 << (x.ty.scalar.bits() - 1)), self.icmp(IntTest::Eq, y, -1));
-            let overflows = self.and(least, by_minus_one);
-            would_trap = self.or(by_zero, overflows);
-        }
-        let divisor = self.select(would_trap, 1, y);
-        let result = self.arithmetic(Opcode::Int(opcode), x, divisor);
-        if op == BinaryOp::Rem { self.select(by_zero, x, result) } else { self.select(by_zero, -1, result) }
-    }
-
     fn integer_power(&mut self, signed: bool, x: Reg, y: Reg) -> Reg {
         let [x, y] = self.matched([x, y]);
         let one = self.constant(x.ty, 1);
@@ -172,6 +155,7 @@ impl Writer {
         };
         let (opcode, [x, y]) = match order {
             CompareType::Float => (Opcode::FCmp(float), x.map(|it| self.widen(it, dtype))),
+            CompareType::TotalOrder if dtype == DType::F8E8M0FNU => (Opcode::ICmp(unsigned), x),
             CompareType::TotalOrder => (Opcode::ICmp(signed), x.map(|it| self.ordered_bits(it))),
             CompareType::Signed => (Opcode::ICmp(signed), x),
             CompareType::Unsigned => (Opcode::ICmp(unsigned), x),
@@ -220,57 +204,28 @@ impl Writer {
         result
     }
 
-    /// Half floats are computed in `f32`.
-    fn widen(&mut self, x: Reg, dtype: DType) -> Reg {
-        match dtype {
-            DType::F16 => {
-                let half = self.bitcast(x, Scalar::F16);
-                self.cast(Cast::FpExt, half, Scalar::F32)
-            }
-            DType::BF16 => {
-                let low = self.resize(x, I32, false);
-                let high = self.shl(low, 16);
-                self.bitcast(high, Scalar::F32)
-            }
-            _ => x,
-        }
+    /// Returns a float in the type that its arithmetic is done in. The powers of two reach the ends of `f32`'s range, and
+    /// unlike an `f32` they do not become zero below it.
+    fn for_arithmetic(&mut self, x: Reg, dtype: DType) -> Reg {
+        let wide = self.widen(x, dtype);
+        if dtype == DType::F8E8M0FNU { self.cast(Cast::FpExt, wide, Scalar::F64) } else { wide }
     }
 
-    /// Rounds an `f32` or an `f64` to any float type.
-    fn narrow(&mut self, x: Reg, dtype: DType) -> Reg {
-        match (dtype, x.ty.scalar) {
-            (DType::F64, _) => self.cast(Cast::FpExt, x, Scalar::F64),
-            (DType::F32, _) => self.cast(Cast::FpTrunc, x, Scalar::F32),
-            (_, Scalar::F64) => {
-                let single = self.of_terms([x], |[x]| round_to_odd(x));
-                self.narrow(single, dtype)
+    fn next_after(&mut self, dtype: DType, from: Reg, toward: Reg) -> Reg {
+        let format = format(dtype);
+        let pattern = |value: f64| format.encode(value) as i64;
+        let [from, toward] = self.matched([from, toward]);
+        let operands =
+            [self.bits(from), self.bits(toward), self.widen(from, dtype), self.widen(toward, dtype)];
+        let next = self.of_terms(operands, |[from, toward, x, y]| {
+            let mut inwards = from - 1;
+            if format.specials == Specials::NegativeZeroIsNan {
+                inwards = inwards.unless(inwards.equals(pattern(f64::NAN)), 0);
             }
-            (DType::F16, _) => {
-                let half = self.cast(Cast::FpTrunc, x, Scalar::F16);
-                self.bits(half)
-            }
-            _ => {
-                let rounded = self.of_terms([x], |[x]| round_to_bf16(x));
-                self.resize(rounded, Scalar::Int(16), false)
-            }
-        }
+            let least = from.constant(1).unless(y.lt(0.0), pattern(-format.decode(1)));
+            let moved = (from + 1).unless(x.lt(y) ^ x.gt(0.0), inwards).unless(x.equals(0.0), least);
+            moved.unless(!x.differs(y), pattern(f64::NAN)).unless(x.equals(y), toward)
+        });
+        self.bitcast(next, from.ty.scalar)
     }
-}
-
-/// Rounds an `f32` to a `bf16`, which it returns in the low bits of an integer.
-fn round_to_bf16(x: Term) -> Term {
-    let kept = x.bits() >> 16;
-    let rounded = (x.bits() + ((kept & 1) + 0x7FFF)) >> 16;
-    let quiet = kept | 0x40;
-    rounded.unless(x.with(|writer, x| writer.fcmp(FloatTest::Uno, x, x)), quiet)
-}
-
-/// Returns an `f32` that rounds to a half float as the `f64` itself would.
-fn round_to_odd(x: Term) -> Term {
-    let nearest = x.cast(Cast::FpTrunc, Scalar::F32);
-    let (back, bits) = (nearest.cast(Cast::FpExt, Scalar::F64), nearest.bits());
-    let magnitude = x.abs();
-    let (went_up, inexact) = (back.abs().gt(magnitude), back.differs(x));
-    let (step_back, sticky) = (went_up.cast(Cast::SExt, I32), inexact.cast(Cast::ZExt, I32));
-    ((bits + step_back) | sticky).bitcast(nearest)
 }

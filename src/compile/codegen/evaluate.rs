@@ -2,7 +2,7 @@
 //! scalar. Any access that the index ranges do not prove in bounds is masked or clamped.
 
 use super::elementwise::register_type;
-use super::kernel::{BOOL, I32, I64, IntTest, Intrinsic, Scalar};
+use super::kernel::{I32, I64, IntTest, Intrinsic, Scalar};
 use super::strided::Strided;
 use super::writer::{Reg, Writer};
 use crate::common::*;
@@ -97,7 +97,7 @@ impl Evaluator<'_> {
             return;
         }
         for store in &self.nest.stores {
-            let (value, guard) = (point.known[&store.value], store.guard.map(|guard| point.known[&guard]));
+            let (value, guard) = (point.in_memory(store.value), store.guard.map(|guard| point.known[&guard]));
             point.store(store.operand, &store.index, value, guard);
         }
     }
@@ -154,7 +154,7 @@ impl LaneIndices {
 }
 
 fn memory_type(register: Scalar) -> Scalar {
-    if register == BOOL { Scalar::Int(8) } else { register }
+    if register.bits() < 8 { Scalar::Int(8) } else { register }
 }
 
 impl Point<'_> {
@@ -193,6 +193,9 @@ impl Point<'_> {
             Expr::Select(predicate, x, y) => self.writer.select(known[predicate], known[x], known[y]),
             Expr::Fma(a, b, c) => self.writer.fma(known[a], known[b], known[c]),
             Expr::Convert(x) => self.writer.convert(known[x], graph[*x].dtype, dtype),
+            Expr::Bitcast(x) if graph[*x].dtype.bits() != dtype.bits() => {
+                self.writer.resize(known[x], register_type(dtype), false)
+            }
             Expr::Bitcast(x) => self.writer.bitcast(known[x], register_type(dtype)),
             Expr::Pair(..) => unreachable!("complex values are stored and reduced by their parts"),
             Expr::Part { function, arguments, part } => {
@@ -336,12 +339,20 @@ impl Point<'_> {
                 }
             }
         };
-        if dtype == DType::Bool { self.writer.icmp(IntTest::Ne, loaded, 0) } else { loaded }
+        match dtype {
+            DType::Bool => self.writer.icmp(IntTest::Ne, loaded, 0),
+            _ => self.writer.resize(loaded, register_type(dtype), false),
+        }
+    }
+
+    /// Returns a node's value as it is stored. One of fewer than 8 bits is extended to a byte.
+    fn in_memory(&mut self, id: Id) -> Reg {
+        let (value, signed) = (self.known[&id], self.nest.graph[id].dtype.kind() == Kind::Signed);
+        self.writer.resize(value, memory_type(value.ty.scalar), signed)
     }
 
     fn store(&mut self, operand: usize, index: &Index, value: Reg, guard: Option<Reg>) {
-        let (base, scalar) = (self.pointers[operand], memory_type(value.ty.scalar));
-        let value = self.writer.resize(value, scalar, false);
+        let (base, scalar) = (self.pointers[operand], value.ty.scalar);
         let value = self.writer.splat(value, self.frame.lane_count());
         let (branch, lane_guard) =
             (guard.filter(|guard| guard.ty.lanes == 1), guard.filter(|guard| guard.ty.lanes > 1));
@@ -379,9 +390,8 @@ impl Point<'_> {
         if count == 1 || indices.stride != count as i64 || !indices.irregular.is_empty() {
             return false;
         }
-        let scalar = memory_type(self.known[&first.value].ty.scalar);
-        let mut parts: Vec<Reg> =
-            turns.iter().map(|store| self.writer.resize(self.known[&store.value], scalar, false)).collect();
+        let mut parts: Vec<Reg> = turns.iter().map(|store| self.in_memory(store.value)).collect();
+        let scalar = parts[0].ty.scalar;
         parts = parts.into_iter().map(|part| self.writer.splat(part, lanes)).collect();
         while parts.len() > 1 {
             let join =

@@ -5,7 +5,7 @@ use std::ops;
 
 use super::instructions::Operand;
 use super::kernel::{Cast, FloatTest, IntTest, Intrinsic, Scalar};
-use super::math::sin_or_cos_of_moderate;
+use super::math::{expm1_of_moderate, sin_or_cos_of_moderate};
 use super::writer::{Reg, Writer};
 use crate::common::DType;
 use crate::ir::{BinaryOp, CompareType, Direction, UnaryOp};
@@ -213,6 +213,22 @@ impl<'a> Term<'a> {
             writer.when(any, &regs(otherwise), |writer| regs(&formula.inside(writer, body)))
         }))
     }
+
+    /// Like [`Self::then`], for a `body` that most programs never run.
+    pub fn rarely(self, otherwise: &[Self], body: impl FnOnce() -> Vec<Self>) -> Vec<Self> {
+        let formula = self.formula;
+        formula.terms(&formula.write(|writer| {
+            let any = writer.any(self.reg);
+            writer.rarely(any, &regs(otherwise), |writer| regs(&formula.inside(writer, body)))
+        }))
+    }
+
+    /// See [`Writer::shared`].
+    pub fn shared(self, name: &'static str, function: impl FnOnce() -> Vec<Self>) -> Vec<Self> {
+        let formula = self.formula;
+        let write = |writer: &mut Writer| regs(&formula.inside(writer, function));
+        formula.terms(&formula.write(|writer| writer.shared(name, self.reg, write)))
+    }
 }
 
 impl Arithmetic for Term<'_> {
@@ -258,6 +274,29 @@ impl Arithmetic for Term<'_> {
         if_false: Self,
     ) -> Self {
         self.then(&[if_false], || vec![if_false.unless(self, if_true(inputs.map(Self::anchored)))])[0]
+    }
+
+    fn expm1_of_moderate(self) -> Self {
+        expm1_of_moderate(self)
+    }
+
+    fn repeated<const N: usize>(
+        times: usize,
+        state: [Self; N],
+        step: impl Fn([Self; N]) -> [Self; N],
+    ) -> [Self; N] {
+        let (formula, array) = (state[0].formula, |all: &[Self]| std::array::from_fn(|at| all[at]));
+        array(
+            &formula.count(formula.int(0)..formula.int(times), &state, |_, state| step(array(state)).into()),
+        )
+    }
+
+    fn factorial(self) -> Self {
+        // The factorial of this limit is infinite already.
+        self.formula.repeat(&[self.constant(1.0), self.at_most(171.0)], |state| {
+            let (product, factor) = (state[0], state[1]);
+            (factor.gt(2.0), vec![product.unless(factor.gt(1.0), product * factor), factor - 1.0])
+        })[0]
     }
 }
 

@@ -4,13 +4,19 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI, FRAC_PI_2, LN_2, LOG2_E};
 
+use super::division::remainder;
 use super::formula::Term;
+use super::huge_angles::quarter_turns;
 use super::instructions::Operand;
-use super::kernel::{Cast, FloatTest, I32, Opcode, Scalar};
+use super::kernel::{Cast, FloatTest, I32, Scalar};
 use super::writer::{Reg, Writer};
 use crate::ir::*;
-use tracelo_runtime::reference::ScalarFunction;
 use tracelo_runtime::reference::special::{self, Arithmetic};
+
+/// What π/2 exceeds its `f64` by.
+pub(super) const HALF_PI_REST: f64 = 6.123233995736766e-17;
+/// The largest `f64` angle that needs no more than three parts of π/2.
+pub(super) const LARGEST_ANGLE: f64 = 1e13;
 
 /// The constants that depend on the width of a float.
 struct Format {
@@ -30,7 +36,6 @@ struct Format {
 }
 
 fn format(x: Term) -> Format {
-    const HALF_PI_REST: f64 = 6.123233995736766e-17;
     if !x.is_single() {
         return Format {
             mantissa_bits: 52,
@@ -42,7 +47,7 @@ fn format(x: Term) -> Format {
             ln_2: [LN_2, 2.3190468138462996e-17],
             log2_e: [LOG2_E, 2.0355273740931033e-17],
             half_pi: [FRAC_PI_2, HALF_PI_REST, -1.4973849048591698e-33],
-            largest_angle: 1e9,
+            largest_angle: LARGEST_ANGLE,
         };
     }
     let single = |value: f64| f64::from(value as f32);
@@ -66,61 +71,27 @@ fn inverse_factorial(n: usize) -> f64 {
 }
 
 impl Writer {
-    /// Evaluates a function lane by lane, in `f64`. A complex function has two results.
-    pub fn call(&mut self, function: ScalarFunction, arguments: &[Reg]) -> Vec<Reg> {
-        let lanes = arguments.iter().map(|argument| argument.ty.lanes).max().expect("an argument");
-        let slots = self.stack(8 * lanes * arguments.len());
-        let mut addresses = Vec::new();
-        for (position, &argument) in arguments.iter().enumerate() {
-            let (wide, offset) =
-                (self.cast(Cast::FpExt, argument, Scalar::F64), self.int((position * lanes) as i64));
-            let (wide, address) = (self.splat(wide, lanes), self.address(slots, offset, Scalar::F64));
-            self.store(wide, address, None);
-            addresses.push(address);
-        }
-        let (entry, code, count) = (self.scalar_entry(), self.int(function.code()), self.int(lanes as i64));
-        self.effect(Opcode::Call, &[entry, code, slots, count]);
-        let read = |&address: &Reg| {
-            let result = self.load(Scalar::F64.times(lanes), address, None, false);
-            self.cast(Cast::FpTrunc, result, arguments[0].ty.scalar)
-        };
-        let is_real = matches!(function, ScalarFunction::Unary(_) | ScalarFunction::Binary(_));
-        addresses[..if is_real { 1 } else { 2 }].iter().map(read).collect()
-    }
-
-    /// Returns `near`, but the results of a [`call`](Self::call) in the rare lanes where `is_wrong` holds.
-    pub fn call_where(
-        &mut self,
-        is_wrong: Reg,
-        function: ScalarFunction,
-        x: &[Reg],
-        near: &[Reg],
-    ) -> Vec<Reg> {
-        let any_wrong = self.any(is_wrong);
-        self.rarely(any_wrong, near, |writer| {
-            let far = writer.call(function, x);
-            near.iter().zip(far).map(|(&near, far)| writer.select(is_wrong, far, near)).collect()
-        })
-    }
-
     /// Computes a function of two floats that has no instruction.
     pub fn binary_function(&mut self, op: BinaryOp, x: Reg, y: Reg) -> Reg {
-        if op == BinaryOp::Pow && x.ty.scalar == Scalar::F32 {
-            return self.of_terms([x, y], |[x, y]| pow(x, y));
-        }
         let is_first = x.known.is_some() && x.known == self.of_terms([x], |[x]| x.constant(1.0)).known;
-        let operands = self.matched([x, y]);
+        let operands = if op == BinaryOp::Pow { [x, y] } else { self.matched([x, y]) };
         self.of_terms(operands, |[x, y]| match op {
+            BinaryOp::Pow => pow(x, y),
+            BinaryOp::Rem => remainder(x, y),
             BinaryOp::Atan2 => special::binary(op, x, y).expect("a special function"),
             BinaryOp::Polygamma if is_first => special::trigamma(y),
-            _ => x.with(|writer, _| writer.call(ScalarFunction::Binary(op), &operands)[0]),
+            // These series cancel, and their terms overflow early, so they are taken in `f64`.
+            _ => {
+                let [first, second] = [x, y].map(|it| it.cast(Cast::FpExt, Scalar::F64));
+                let result = special::binary(op, first, second).expect("a special function");
+                result.cast(Cast::FpTrunc, x.reg.ty.scalar)
+            }
         })
     }
 }
 
 /// Computes a function of one float that has no instruction.
 pub(super) fn unary_function(op: UnaryOp, x: Term) -> Term {
-    let call = || x.with(|writer, x| writer.call(ScalarFunction::Unary(op), &[x])[0]);
     match op {
         UnaryOp::Rsqrt => 1.0 / x.sqrt(),
         UnaryOp::Cbrt => cbrt(x),
@@ -134,12 +105,27 @@ pub(super) fn unary_function(op: UnaryOp, x: Term) -> Term {
         UnaryOp::Tanh => tanh(x),
         UnaryOp::Sin | UnaryOp::Cos => sin_or_cos(op, x),
         UnaryOp::Tan => sin_or_cos(UnaryOp::Sin, x) / sin_or_cos(UnaryOp::Cos, x),
-        _ => special::unary(op, x).unwrap_or_else(call),
+        _ => special::unary(op, x).expect("a special function"),
     }
 }
 
 fn polynomial(x: Term, coefficients: impl Iterator<Item = f64>) -> Term {
     special::polynomial(x, &coefficients.collect::<Vec<_>>())
+}
+
+/// Returns the rounded sum, and what the rounding has lost.
+pub(super) fn exact_sum<'a>(a: Term<'a>, b: Term<'a>) -> [Term<'a>; 2] {
+    let (sum, kept) = (a + b, a + b - a);
+    [sum, (a - (sum - kept)) + (b - kept)]
+}
+
+/// [`exact_sum`], if `large` is zero or the larger in magnitude.
+fn exact_ordered_sum<'a>(large: Term<'a>, small: Term<'a>) -> [Term<'a>; 2] {
+    [large + small, small - (large + small - large)]
+}
+
+pub(super) fn exact_product<'a>(a: Term<'a>, b: Term<'a>) -> [Term<'a>; 2] {
+    [a * b, a.fma(b, -(a * b))]
 }
 
 /// Returns the integer nearest `x * scale`: as a float, and plus `offset` in the low bits of an integer.
@@ -189,9 +175,12 @@ fn within_reach(x: Term, unit: f64) -> Term {
 /// Returns `(1 + fraction) * 2^exponent`, where `exponent` has twice the bias added. Scaling in two halves reaches both
 /// infinity and the subnormals.
 fn scaled<'a>(fraction: Term<'a>, exponent: Term<'a>) -> Term<'a> {
-    let half = exponent >> 1;
-    let [first, second] = [half, exponent - half].map(|part| power_of_two(part, fraction));
+    let [first, second] = halved_scale(exponent, fraction);
     fraction.fma(first, first) * second
+}
+
+fn halved_scale<'a>(exponent: Term<'a>, like: Term) -> [Term<'a>; 2] {
+    [exponent >> 1, exponent - (exponent >> 1)].map(|part| power_of_two(part, like))
 }
 
 fn expm1(x: Term) -> Term {
@@ -202,6 +191,12 @@ fn expm1(x: Term) -> Term {
     let scale = power_of_two(exponent, x);
     let half = fraction.fma(scale, scale - 0.5);
     (half + half).unless(x.abs().lt(1e-18), x)
+}
+
+pub(super) fn expm1_of_moderate(x: Term) -> Term {
+    let (exponent, fraction) = exp_parts(x, format(x).bias);
+    let scale = power_of_two(exponent, x);
+    fraction.fma(scale, scale - 1.0)
 }
 
 fn tanh(x: Term) -> Term {
@@ -230,7 +225,7 @@ fn log2(x: Term) -> Term {
     log_at_edges(x, n + f.fma(high, small))
 }
 
-fn log_plus<'a>(x: Term<'a>, correction: Option<Term<'a>>) -> Term<'a> {
+pub(super) fn log_plus<'a>(x: Term<'a>, correction: Option<Term<'a>>) -> Term<'a> {
     let ([n, f, s, factor], [high, low]) = (log_parts(x), format(x).ln_2);
     let small = correction.map_or_else(|| n * low, |correction| n.fma(low, correction));
     log_at_edges(x, n.fma(high, s.fma(factor, small) + f))
@@ -260,17 +255,58 @@ fn log_at_edges<'a>(x: Term<'a>, result: Term<'a>) -> Term<'a> {
     result.unless(x.with(|writer, x| writer.fcmp(FloatTest::Ult, x, 0.0)), f64::NAN)
 }
 
-/// Raises an `f32` to a power. The work is done in `f64`, where the product with the logarithm has bits to spare.
 fn pow<'a>(x: Term<'a>, y: Term<'a>) -> Term<'a> {
     let [base, exponent] = [x.abs(), y].map(|it| it.cast(Cast::FpExt, Scalar::F64));
-    let product = (log_plus(base, None) * exponent).unless(base.equals(1.0), 0.0);
-    let power = exp(product).cast(Cast::FpTrunc, Scalar::F32);
+    // The exponential magnifies the rounding of the logarithm, so that needs more bits than the result has.
+    let power = if x.is_single() {
+        exp(log_plus(base, None) * exponent).cast(Cast::FpTrunc, Scalar::F32)
+    } else {
+        let [high, low] = long_log(base);
+        let [product, lost] = exact_product(high, exponent);
+        long_exp(product, low.fma(exponent, lost))
+    };
+    let power = power.unless(x.abs().equals(1.0), 1.0);
 
     let (floor, half_floor) = (y.unary(UnaryOp::Floor), (y * 0.5).unary(UnaryOp::Floor));
     let is_whole = floor.equals(y);
     let signed = power.unless(is_whole & half_floor.differs(y * 0.5), power.copysign(x));
     let is_undefined = x.lt(0.0) & x.gt(f64::NEG_INFINITY) & !is_whole;
     signed.unless(is_undefined, f64::NAN).unless(y.equals(0.0), 1.0)
+}
+
+/// Returns the logarithm of an `f64` to about 64 bits, as a sum.
+fn long_log(x: Term) -> [Term; 2] {
+    const TWO_THIRDS: [f64; 2] = [2.0 / 3.0, 3.700743415417188e-17];
+    let ([n, f, ..], [ln_2, ln_2_rest]) = (log_parts(x), format(x).ln_2);
+    let [divisor, divisor_lost] = exact_ordered_sum(f.constant(2.0), f);
+    let s = f * (1.0 / divisor);
+    let s_lost = s.fma(-divisor_lost, s.fma(-divisor, f)) * (1.0 / divisor);
+
+    // log(1 + f) = 2s + 2s³/3 + 2s⁵/5 + ..., of which the first two terms need their rounding errors.
+    let [square, square_lost] = exact_product(s, s);
+    let [cube, cube_lost] = exact_product(square, s);
+    let [second, second_lost] = exact_product(cube, cube.constant(TWO_THIRDS[0]));
+    let second_lost = square_lost.fma(s, cube_lost).fma(TWO_THIRDS[0], cube.fma(TWO_THIRDS[1], second_lost));
+    let series = polynomial(square, (0..11).map(|term| 2.0 / f64::from(2 * term + 5)));
+    let slope = square.fma(square, square).fma(2.0, 2.0);
+
+    let [whole, whole_lost] = exact_product(n, n.constant(ln_2));
+    let [fraction, fraction_lost] = exact_ordered_sum(s + s, second);
+    let [sum, sum_lost] = exact_ordered_sum(whole, fraction);
+    let lost = s_lost.fma(slope, second_lost) + n.fma(ln_2_rest, whole_lost) + (fraction_lost + sum_lost);
+    let [high, low] = exact_ordered_sum(sum, (cube * square).fma(series, lost));
+    [log_at_edges(x, high), low]
+}
+
+/// Returns `e^(high + low)`. Nearly all of its error is the last rounding, so a result that a float holds is exact.
+fn long_exp<'a>(high: Term<'a>, low: Term<'a>) -> Term<'a> {
+    let (x, [ln_2, ln_2_rest]) = (within_reach(high, LN_2), format(high).ln_2);
+    let (n, exponent) = nearest(x, LOG2_E, 2 * format(x).bias);
+    let (r, r_lost) = (n.fma(-ln_2, x), n.fma(-ln_2_rest, low.unless(x.differs(high), 0.0)));
+    let curve = r * r * polynomial(r, (2..).take(format(x).exp_terms).map(inverse_factorial));
+    let [line, line_lost] = exact_ordered_sum(r.constant(1.0), r);
+    let [first, second] = halved_scale(exponent, x);
+    (line + (curve + r_lost.fma(line + curve, line_lost))) * first * second
 }
 
 /// One step of Newton's method makes up for what the exponential magnifies.
@@ -281,25 +317,58 @@ fn cbrt(x: Term) -> Term {
 }
 
 fn sin_or_cos(op: UnaryOp, x: Term) -> Term {
-    let magnitude = x.abs();
     let general = || {
-        let near = sin_or_cos_of_moderate(op, x.anchored());
-        let is_huge = magnitude.gt(format(x).largest_angle).reg;
-        near.with(|writer, near| writer.call_where(is_huge, ScalarFunction::Unary(op), &[x.reg], &[near])[0])
+        let x = x.anchored();
+        let reduced = x.shared("reduced_angle", || reduced_angle(x));
+        sin_or_cos_of_reduced(op, x, [reduced[0], reduced[1]])
     };
     if x.reg.ty.lanes > 1 {
         return general();
     }
     // Scalar code is bound by latency, so a branch that skips the reduction of a small angle pays off.
     let small = if op == UnaryOp::Sin { sin_series(x) } else { cos_series(x) };
-    let needs_reduction = magnitude.with(|writer, it| writer.fcmp(FloatTest::Ugt, it, 0.78));
+    let needs_reduction = x.abs().with(|writer, it| writer.fcmp(FloatTest::Ugt, it, 0.78));
     needs_reduction.then(&[small], || vec![general()])[0]
 }
 
-pub(super) fn sin_or_cos_of_moderate(op: UnaryOp, x: Term) -> Term {
+/// Returns `[n, r]` such that `x = n π/2 + r`, with `n` in the low bits of an integer.
+fn reduced_moderate_angle(x: Term) -> [Term; 2] {
     let (n, quadrant) = nearest(x, FRAC_2_PI, 0);
+    [quadrant, format(x).half_pi.into_iter().fold(x, |rest, part| n.fma(-part, rest))]
+}
+
+/// [`reduced_moderate_angle`] for any angle. A large `f32` is first tried as an `f64`.
+fn reduced_angle(x: Term) -> Vec<Term> {
+    fn beyond<'a>(x: Term<'a>, far: impl FnOnce(Term<'a>) -> Vec<Term<'a>>) -> Vec<Term<'a>> {
+        let (near, is_far) = (reduced_moderate_angle(x), x.abs().gt(format(x).largest_angle));
+        is_far.rarely(&near, || {
+            near.iter().zip(far(x.anchored())).map(|(near, far)| near.unless(is_far, far)).collect()
+        })
+    }
+    let was_single = x.is_single();
+    let of_double = |x| {
+        beyond(x, |x| {
+            // An infinite lane would keep the loop going.
+            let is_finite = x.abs().lt(f64::INFINITY);
+            let [n, r] = quarter_turns(x.unless(!is_finite, 0.0), was_single);
+            vec![nearest(n, 1.0, 0).1, r.unless(!is_finite, f64::NAN)]
+        })
+    };
+    if !was_single {
+        return of_double(x);
+    }
+    beyond(x, |x| {
+        let wide = of_double(x.cast(Cast::FpExt, Scalar::F64));
+        vec![wide[0].cast(Cast::Trunc, I32), wide[1].cast(Cast::FpTrunc, Scalar::F32)]
+    })
+}
+
+pub(super) fn sin_or_cos_of_moderate(op: UnaryOp, x: Term) -> Term {
+    sin_or_cos_of_reduced(op, x, reduced_moderate_angle(x))
+}
+
+fn sin_or_cos_of_reduced<'a>(op: UnaryOp, x: Term<'a>, [quadrant, r]: [Term<'a>; 2]) -> Term<'a> {
     let quadrant = quadrant + i64::from(op == UnaryOp::Cos);
-    let r = format(x).half_pi.into_iter().fold(x, |rest, part| n.fma(-part, rest));
     let (sin, cos) = (sin_series(r), cos_series(r));
     let unsigned = sin.unless((quadrant & 1).differs(0), cos);
     let sign = (quadrant & 2) << (x.reg.ty.scalar.bits() as i64 - 2);

@@ -24,6 +24,8 @@ type Instructions = Vec<(u32, Instruction)>;
 struct Scope {
     body: Instructions,
     written: FxHashMap<Instruction, Reg>,
+    /// The results of [`Writer::shared`], by the function's name and its argument.
+    shared: FxHashMap<(&'static str, u32), Vec<Reg>>,
 }
 
 #[derive(Default)]
@@ -88,6 +90,21 @@ impl Writer {
         self.scopes[depth].body.push((result.id, instruction.clone()));
         self.scopes[depth].written.insert(instruction, result);
         result
+    }
+
+    /// Writes a pure function of `x` that has branches, unless an open scope has the function of that `name` already.
+    pub fn shared(
+        &mut self,
+        name: &'static str,
+        x: Reg,
+        write: impl FnOnce(&mut Self) -> Vec<Reg>,
+    ) -> Vec<Reg> {
+        if let Some(known) = self.scopes.iter().find_map(|scope| scope.shared.get(&(name, x.id))) {
+            return known.clone();
+        }
+        let (results, depth) = (write(self), self.depth());
+        self.scopes[depth].shared.insert((name, x.id), results.clone());
+        results
     }
 
     /// Emits an op with a result, which stays where it is written.

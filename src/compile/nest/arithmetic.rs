@@ -4,7 +4,7 @@ use super::graph::{Expr, Graph, Id};
 use crate::common::*;
 use crate::ir::*;
 use tracelo_runtime::reference::ScalarFunction;
-use tracelo_runtime::tensor::FloatFormat;
+use tracelo_runtime::tensor::{FloatFormat, Specials};
 
 impl Graph {
     /// Applies an op for which `is_scalar_op` holds.
@@ -41,7 +41,7 @@ impl Graph {
             (UnaryOp::Square, _) => self.binary(BinaryOp::Mul, x, x),
             (UnaryOp::Real, &[real, ..]) | (UnaryOp::Conj, &[real]) => real,
             (UnaryOp::Imag, &[_, imaginary]) => imaginary,
-            (UnaryOp::Imag, _) => self.constant(dtype, 0),
+            (UnaryOp::Imag, _) => self.number(dtype, 0.0),
             (UnaryOp::Neg | UnaryOp::Conj, &[real, imaginary]) => {
                 let real = self.unary(op, real);
                 let imaginary = self.unary(UnaryOp::Neg, imaginary);
@@ -50,6 +50,13 @@ impl Graph {
             (UnaryOp::Abs, &[real, imaginary]) if dtype == DType::C64 => self.modulus(real, imaginary),
             (UnaryOp::Abs, [_, _]) => self.call(ScalarFunction::ComplexUnary(op), &[x], dtype.real()),
             (_, [_, _]) => self.call(ScalarFunction::ComplexUnary(op), &[x], dtype),
+            // Most of these formats have no infinity to compare with.
+            (UnaryOp::IsFinite | UnaryOp::IsInf | UnaryOp::IsPosInf | UnaryOp::IsNegInf, _)
+                if dtype.bits() <= 8 =>
+            {
+                let wide = self.convert(x, DType::F32);
+                self.unary(op, wide)
+            }
             (UnaryOp::IsFinite | UnaryOp::IsInf, _) => {
                 let (magnitude, infinity) = (self.unary(UnaryOp::Abs, x), self.number(dtype, f64::INFINITY));
                 let direction = if op == UnaryOp::IsInf { Direction::Eq } else { Direction::Lt };
@@ -92,7 +99,7 @@ impl Graph {
         self.node(Expr::Binary(op, x, y), dtype)
     }
 
-    /// Emits a fused multiply-add. Half floats are widened to `f64`, since in `f32` the result would be rounded twice.
+    /// Emits a fused multiply-add. Narrow floats are widened to `f64`, since in `f32` the result would be rounded twice.
     fn fma(&mut self, inputs: [Id; 3]) -> Id {
         let dtype = self[inputs[0]].dtype;
         let wide = if dtype == DType::F32 { dtype } else { DType::F64 };
@@ -224,7 +231,7 @@ impl Graph {
     fn reduce_precision(&mut self, x: Id, exponent_bits: u32, mantissa_bits: u32) -> Id {
         use BinaryOp::{Add, And, Or, ShiftRightLogical};
         let dtype = self[x].dtype;
-        let word = DType::of(Kind::Unsigned, dtype.bits()).expect("floats are as wide as some integer");
+        let word = DType::of(Kind::Unsigned, dtype.bits()).unwrap_or(DType::U8);
         let format = FloatFormat::of(dtype).expect("it is a float");
         let (own_exponent, own_mantissa) = (format.exponent_bits, format.mantissa_bits);
         let with = |graph: &mut Self, op, x, constant: u128| {
@@ -241,7 +248,14 @@ impl Graph {
             let rounded = self.binary(Add, bits, bias);
             bits = with(self, And, rounded, !0 << dropped);
         }
-        if exponent_bits < own_exponent {
+        if exponent_bits < own_exponent && dtype.bits() <= 8 {
+            // These formats differ in their biases and in what their largest exponents mean.
+            let rounded = self.bitcast(bits, dtype);
+            let wide = self.convert(rounded, DType::F32);
+            let limited = self.reduce_precision(wide, exponent_bits, f32::MANTISSA_DIGITS);
+            let narrow = self.convert(limited, dtype);
+            bits = self.bitcast(narrow, word);
+        } else if exponent_bits < own_exponent {
             let field = ((1u128 << own_exponent) - 1) << own_mantissa;
             let (own_bias, bias) = ((1u128 << (own_exponent - 1)) - 1, (1u128 << (exponent_bits - 1)) - 1);
             let exponent = with(self, And, bits, field);
@@ -265,13 +279,18 @@ impl Graph {
     pub fn identity(&mut self, monoid: Monoid, dtype: DType) -> Id {
         let Monoid::Plain(op) = monoid else { return self.number(dtype, f64::NEG_INFINITY) };
         let top = 1u128 << (dtype.bits() - 1);
+        let [least, greatest] = match FloatFormat::of(dtype) {
+            Some(format) if format.specials == Specials::PowersOfTwo => [format.tiny(), format.max()],
+            Some(format) if !format.has_infinity() => [-format.max(), format.max()],
+            _ => [f64::NEG_INFINITY, f64::INFINITY],
+        };
         let bits = match (op, dtype.kind()) {
             // Adding +0 would turn -0 into +0.
-            (BinaryOp::Add, Kind::Float) => top,
+            (BinaryOp::Add, Kind::Float) => return self.number(dtype, -0.0),
             (BinaryOp::Add, Kind::Complex) => top | top >> (dtype.bits() / 2),
             (BinaryOp::Mul, _) => return self.number(dtype, 1.0),
-            (BinaryOp::Max, Kind::Float) => return self.number(dtype, f64::NEG_INFINITY),
-            (BinaryOp::Min, Kind::Float) => return self.number(dtype, f64::INFINITY),
+            (BinaryOp::Max, Kind::Float) => return self.number(dtype, least),
+            (BinaryOp::Min, Kind::Float) => return self.number(dtype, greatest),
             (BinaryOp::Max, Kind::Signed) => top,
             (BinaryOp::Min, Kind::Signed) => top - 1,
             (BinaryOp::Add | BinaryOp::Max | BinaryOp::Or | BinaryOp::Xor, _) => 0,

@@ -6,7 +6,6 @@ use super::index::{Index, Point};
 use super::{Dim, Nest, Operand, Role, Store};
 use crate::common::*;
 use crate::ir::*;
-use crate::machine::carried_as;
 use tracelo_runtime::execute::BufferId;
 
 /// Builds one nest from the instructions of a body.
@@ -46,18 +45,7 @@ impl<'a> NestBuilder<'a> {
         let ty = self.body.tensor(like);
         let operand = self.operand(buffer, ty.bytes());
         let index = self.nest.graph.flatten(point, &ty.shape);
-        let byte = carried_as(ty.dtype);
-        if ty.dtype.bits() >= 8 || !ty.dtype.is_integer() {
-            return self.nest.graph.load(operand, index, byte);
-        }
-        // An integer of fewer than 8 bits is kept in the low bits of a byte.
-        let back =
-            if byte == DType::I8 { BinaryOp::ShiftRightArithmetic } else { BinaryOp::ShiftRightLogical };
-        let graph = &mut self.nest.graph;
-        let (loaded, spare) =
-            (graph.load(operand, index, byte), graph.constant(byte, 8 - ty.dtype.bits() as u128));
-        let raised = graph.binary(BinaryOp::ShiftLeft, loaded, spare);
-        graph.binary(back, raised, spare)
+        self.nest.graph.load(operand, index, ty.dtype)
     }
 
     pub(super) fn store(
@@ -266,7 +254,7 @@ impl<'a> NestBuilder<'a> {
         let (body, graph) = (&region.body, &mut self.nest.graph);
         let mut nodes = FxHashMap::default();
         for (&param, &argument) in body.params.iter().zip(arguments.iter().chain(&captured)) {
-            nodes.insert(param, graph.convert(argument, carried_as(body.tensor(param).dtype)));
+            nodes.insert(param, graph.convert(argument, body.tensor(param).dtype));
         }
         for inst in &body.insts {
             let inputs: Vec<Id> = inst.operands.iter().map(|operand| nodes[operand]).collect();

@@ -3,7 +3,7 @@
 use super::index::Index;
 use crate::common::*;
 use crate::ir::*;
-use crate::machine::{binary_cycles, carried_as, unary_cycles};
+use crate::machine::{binary_cycles, unary_cycles};
 use tracelo_runtime::reference::ScalarFunction;
 
 /// A node. Its inputs have smaller ids.
@@ -47,6 +47,7 @@ pub(crate) enum Expr {
     /// A fused multiply-add of `f32` or `f64`.
     Fma(Id, Id, Id),
     Convert(Id),
+    /// A float of 6 bits, which no integer is as wide as, is cast to and from the low bits of a byte.
     Bitcast(Id),
     /// A complex number as its two parts. Every complex node is a pair, so generated code sees only real numbers.
     Pair(Id, Id),
@@ -116,10 +117,12 @@ impl Graph {
     /// Roughly how many instructions the graph's nodes become.
     pub fn code_size(&self) -> usize {
         let size = |node: &Node| match node.expr {
-            // The size of these ops includes their argument reduction, and the scalar path for huge angles.
+            // The size of these ops includes their argument reduction, and the rare path for huge arguments.
             Expr::Unary(UnaryOp::Sin | UnaryOp::Cos, _) | Expr::Part { .. } => 100,
             Expr::Unary(op, _) if unary_cycles(op) > unary_cycles(UnaryOp::Exp) => 100,
             Expr::Unary(op, _) if unary_cycles(op) > unary_cycles(UnaryOp::Sqrt) => 30,
+            Expr::Binary(BinaryOp::Polygamma | BinaryOp::Zeta, ..) => 400,
+            Expr::Binary(BinaryOp::Pow, ..) => 100,
             Expr::Binary(op, ..) if binary_cycles(op) > binary_cycles(BinaryOp::Div) => 30,
             _ => 1,
         };
@@ -150,8 +153,7 @@ impl Graph {
     }
 
     pub fn constant(&mut self, dtype: DType, bits: u128) -> Id {
-        let dtype = carried_as(dtype);
-        let width = dtype.real().size() * 8;
+        let width = dtype.real().bits();
         let mut part = |bits: u128| self.node(Expr::Const((bits & ((1 << width) - 1)) as u64), dtype.real());
         let real = part(bits);
         if dtype.is_complex() {

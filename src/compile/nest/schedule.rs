@@ -168,7 +168,7 @@ impl Nest {
             Role::Window => true,
             Role::Ordered => false,
             Role::Reduced | Role::Scanned => {
-                let is_coarse = |id: Id| matches!(self.graph[id].dtype, DType::F16 | DType::BF16);
+                let is_coarse = |id: Id| self.graph[id].dtype.widened() != self.graph[id].dtype;
                 let reduced = self.points() / self.extent(self.dims_with(Role::Parallel));
                 let is_coarse = self.accumulators.iter().any(|accumulator| is_coarse(accumulator.init));
                 self.can_reorder() && reduced >= if is_coarse { 1024 } else { SHORTEST_REORDERED_REDUCTION }
@@ -197,8 +197,7 @@ impl Nest {
             match (&self.graph[id].expr, self.graph[id].dtype) {
                 (Expr::Var { .. } | Expr::Div(..) | Expr::Mod(..) | Expr::Offset { .. }, _)
                 | (_, DType::Bool) => {}
-                (_, DType::F16 | DType::BF16) => counts[4] += 1,
-                (_, dtype) => counts[dtype.size()] += 1,
+                (_, dtype) => counts[dtype.widened().size()] += 1,
             }
         }
         let size = [1, 2, 8, 4].into_iter().max_by_key(|&size| counts[size]).expect("four sizes");

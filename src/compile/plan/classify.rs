@@ -37,26 +37,17 @@ pub(super) enum Class {
 
 pub(super) fn classify(body: &Body, inst: &Inst, machine: &MachineModel) -> Class {
     let dtype = |&value: &Value| body.ty(value).as_tensor().map(|ty| ty.dtype);
-    let is_compilable = only_moves(body, inst)
-        || inst.operands.iter().chain(&inst.results).all(|value| dtype(value).is_some_and(is_native))
-            && inst.regions.iter().all(|region| is_scalar_code(&region.body));
+    let is_compilable = inst.operands.iter().chain(&inst.results).all(|value| dtype(value).is_some())
+        && inst.regions.iter().all(|region| is_scalar_code(&region.body));
     let operand = inst.operands.first().and_then(dtype);
     match &inst.op {
         Op::While => Class::Loop,
         Op::Callback(_) => Class::External,
         Op::If | Op::Case => Class::Branch,
         Op::Tuple | Op::GetTupleElement { .. } | Op::OptimizationBarrier | Op::AfterAll => Class::Forward,
-        Op::Constant(literal) if literal.as_splat().is_some() && is_compilable => Class::View,
+        Op::Constant(literal) if literal.as_splat().is_some() => Class::View,
         Op::Constant(_) => Class::Literal,
         Op::Composite(_) if WinogradTransform::of(body, inst).is_some() => Class::Winograd,
-        Op::Convert(to)
-            if !is_compilable
-                && is_native(*to)
-                && operand.is_some_and(DType::is_integer)
-                && body.tensor(inst.result()).len() > 0 =>
-        {
-            Class::Compute(2)
-        }
         _ if !is_compilable => Class::External,
 
         Op::Iota { .. } | Op::BroadcastInDim { .. } | Op::Reshape { .. } | Op::Transpose { .. } => {
@@ -64,11 +55,14 @@ pub(super) fn classify(body: &Body, inst: &Inst, machine: &MachineModel) -> Clas
         }
         Op::Reverse { .. } | Op::Slice { .. } | Op::DynamicSlice { .. } => Class::View,
         Op::BitcastConvert(to) if !is_scalar_op(&inst.op, operand) => {
-            if *to == DType::Bool || operand == Some(DType::Bool) { Class::External } else { Class::Forward }
+            let keeps_bytes = operand.is_some_and(|from| regroups_whole_bytes(from, *to));
+            if keeps_bytes { Class::Forward } else { Class::External }
         }
-        Op::Binary(_) if !is_scalar_op(&inst.op, operand) => Class::External,
         Op::Unary(op) => Class::Compute(unary_cycles(*op)),
         Op::Binary(op) => Class::Compute(binary_cycles(*op)),
+        Op::Convert(to) if operand.into_iter().chain([*to]).any(|it| it.is_float() && it.bits() <= 8) => {
+            Class::Compute(6)
+        }
         Op::Compare { .. } | Op::Select | Op::Convert(_) | Op::BitcastConvert(_) => Class::Compute(1),
         Op::Fma => Class::Compute(1),
         Op::Clamp | Op::Pad(_) => Class::Compute(4),

@@ -3,7 +3,7 @@
 use crate::common::*;
 use crate::interpret::accumulator;
 use crate::ir::*;
-use crate::machine::{DEEPEST_FOR_KERNELS, MachineModel, carried_as, product_arithmetic};
+use crate::machine::{DEEPEST_FOR_KERNELS, MachineModel, product_arithmetic};
 use tracelo_runtime::execute::routines::FEWEST_FEATURES;
 
 pub(super) fn dot(b: &mut Builder, dot: &Dot, lhs: Value, rhs: Value, machine: &MachineModel) -> Value {
@@ -205,7 +205,8 @@ fn in_one_type(
         (Kind::Float | Kind::Complex, _) | (_, Kind::Float | Kind::Complex) => accumulator(operand, dtype),
         (_, Kind::Bool) if operand != DType::Bool => DType::I64,
         // Sums wrap, so a byte has the low bits of a narrower integer's.
-        _ => carried_as(dtype),
+        _ if dtype.is_integer() && dtype.bits() < 8 => DType::I8,
+        _ => dtype,
     };
     let (lhs, rhs) = (b.convert(lhs, working), b.convert(rhs, working));
     let result = if working.is_complex() {

@@ -6,8 +6,10 @@
 //!                                      %0 = gather %x, %positions
 //! ```
 
+mod bits;
 mod contractions;
 mod matrices;
+mod random_bits;
 mod running_totals;
 mod sorting;
 
@@ -18,7 +20,7 @@ use super::walk::rewrite_functions;
 use crate::common::*;
 use crate::explain;
 use crate::ir::*;
-use crate::machine::{MachineModel, carried_as, is_native, is_scalar_code};
+use crate::machine::{MachineModel, is_scalar_code};
 
 pub(super) fn run(program: &Program, Context { machine, .. }: &Context) -> Result<Program> {
     let mut done = BodyCache::default();
@@ -29,6 +31,7 @@ fn expanded(body: &Arc<Body>, machine: &MachineModel, done: &mut BodyCache<Arc<B
     if let Some(known) = done.get(body) {
         return known.clone();
     }
+    let kept = sorting::kept_prefixes(body);
     let rule = |out: &mut Builder, rewriter: &mut Rewriter, inst: &Inst| {
         let (operands, mut regions) = (rewriter.all(&inst.operands), rewriter.regions(inst));
         if matches!(inst.op, Op::While | Op::Case | Op::If | Op::Call { .. }) {
@@ -44,7 +47,12 @@ fn expanded(body: &Arc<Body>, machine: &MachineModel, done: &mut BodyCache<Arc<B
             return Ok(expanded.or_else(|| Some(out.emit_with(twin, data, Vec::new()))));
         }
         let before = out.insts.len();
-        let results = expand(out, &inst.op, &operands, &regions, &types, machine);
+        let results = match (&inst.op, inst.results.first().and_then(|first| kept.get(first))) {
+            (Op::Sort { dimension, .. }, Some(&kept)) => {
+                sorting::sort(out, &operands, *dimension, &regions[0], kept)
+            }
+            (op, _) => expand(out, op, &operands, &regions, &types, machine),
+        };
         let written =
             || out.insts[before..].iter().map(|it| it.op.name()).filter(|&it| it != "stablehlo.constant");
         if results.is_some() && !written().eq([inst.op.name()]) {
@@ -72,18 +80,29 @@ fn expand(
     let single = match op {
         Op::GetDimensionSize { dimension } => b.scalar(DType::I32, b.shape(x[0])[*dimension] as f64),
         Op::Map { .. } => return elementwise(b, &regions[0], x, &types[0].shape),
-        Op::Iota { ty, dimension } if !is_native(ty.dtype) => {
-            let wide = b.iota(ty.with_dtype(DType::I64), *dimension);
-            b.convert(wide, ty.dtype)
+        Op::BitcastConvert(_) => bits::regrouped(b, x[0], &types[0])?,
+        Op::RngBitGenerator { algorithm, .. } => {
+            return random_bits::generated(b, *algorithm, x[0], &types[1]);
         }
+        Op::Rng { distribution, .. } => random_bits::drawn(b, *distribution, [x[0], x[1]], &types[0])?,
         Op::DotGeneral(dot) => contractions::dot(b, dot, x[0], x[1], machine),
         Op::Convolution(conv) => contractions::convolution(b, conv, x[0], x[1], machine)?,
         Op::Reduce { dimensions } => narrow_reduction(b, dimensions, x, &regions[0], &types[0])?,
         Op::ReduceWindow(window) => running_totals::running_total(b, window, x, &regions[0])?,
         Op::Slice { .. } | Op::Pad(_) => running_totals::cropped(b, op, x[0])?,
+        Op::Scatter { .. } if x.iter().zip(types).any(|(&input, ty)| b.tensor(input) != ty) => {
+            let promoted = x.iter().enumerate().map(|(position, &operand)| {
+                let ty = types.get(position % (types.len() + 1));
+                ty.map_or(operand, |ty| b.convert(operand, ty.dtype))
+            });
+            let promoted: Values = promoted.collect();
+            return Some(b.emit_with(op.clone(), &promoted, regions.to_vec()));
+        }
         Op::Scatter { dims, .. } => return scatter(b, dims, x, &regions[0], types),
         Op::SelectAndScatter(window) => select_and_scatter(b, window, x, regions, &types[0])?,
-        Op::Sort { dimension, .. } => return sorting::sort(b, x, *dimension, &regions[0]),
+        &Op::Sort { dimension, .. } => {
+            return sorting::sort(b, x, dimension, &regions[0], types[0].shape[dimension]);
+        }
         &Op::Linalg(Routine::Svd { full, vectors }) if !(full && vectors) => {
             return matrices::svd_by_qr(b, x[0], vectors, types, machine);
         }
@@ -112,6 +131,9 @@ pub(super) fn of_no_elements(b: &mut Builder, op: &Op, x: &[Value], types: &[Ten
         Op::DotGeneral(_) | Op::Convolution(_) if is_empty(x[1]) || types[0].len() == 0 => {
             Some(b.full(&types[0], 0.0).into())
         }
+        Op::Sort { .. } | Op::TopK { .. } if types[0].len() == 0 => {
+            Some(types.iter().map(|ty| b.full(ty, 0.0)).collect())
+        }
         Op::Fft { .. } if is_empty(x[0]) => Some(b.full(&types[0], 0.0).into()),
         Op::Reduce { .. } if is_empty(x[0]) => {
             let fill = |(ty, &init): (&TensorType, &Value)| {
@@ -127,7 +149,7 @@ pub(super) fn of_no_elements(b: &mut Builder, op: &Op, x: &[Value], types: &[Ten
     }
 }
 
-/// Reduces in a wider type the elements that generated code can only move, if that gives the same result.
+/// Finds the extremum of floats of at most 8 bits in `f32`, so that it is not rounded again after every element.
 fn narrow_reduction(
     b: &mut Builder,
     axes: &[usize],
@@ -136,12 +158,11 @@ fn narrow_reduction(
     ty: &TensorType,
 ) -> Option<Value> {
     let (op, &[operand, init]) = (combiner.as_combiner()?, x) else { return None };
-    let is_exact =
-        matches!(op, BinaryOp::Max | BinaryOp::Min) || (ty.dtype.is_integer() && op.is_commutative());
-    if is_native(ty.dtype) || b.tensor(operand).dtype != ty.dtype || !is_exact {
+    let is_narrow = ty.dtype.is_float() && ty.dtype.bits() <= 8 && b.tensor(operand).dtype == ty.dtype;
+    if !is_narrow || !matches!(op, BinaryOp::Max | BinaryOp::Min) {
         return None;
     }
-    let [operand, init] = [operand, init].map(|x| b.convert(x, carried_as(ty.dtype.widened())));
+    let [operand, init] = [operand, init].map(|x| b.convert(x, DType::F32));
     let reduced = b.reduce(op, operand, init, axes);
     Some(b.convert(reduced, ty.dtype))
 }
@@ -173,9 +194,6 @@ fn scatter(
     types: &[TensorType],
 ) -> Option<Values> {
     let (inputs, indices, update) = (&x[..types.len()], x[types.len()], x[types.len() + 1]);
-    if inputs.iter().zip(types).any(|(&input, ty)| b.tensor(input) != ty) {
-        return None;
-    }
     let (&[input], [ty]) = (inputs, types) else { return None };
     let is_one_index = |known: &&Literal| known.ty().len() == dims.index_map.len() && known.ty().len() > 0;
     let known = b.literal(indices).filter(is_one_index)?.to_tensor().ok()?;

@@ -3,7 +3,6 @@
 use super::elementwise;
 use crate::common::*;
 use crate::ir::*;
-use crate::machine::is_native;
 
 /// One of the keys that a comparator goes by.
 struct Key {
@@ -13,8 +12,31 @@ struct Key {
     is_ascending: bool,
 }
 
-/// Expands a sort whose comparator is `key(a) < key(b)` or `key(a) > key(b)`, with more keys to break ties.
-pub(super) fn sort(b: &mut Builder, inputs: &[Value], axis: usize, comparator: &Region) -> Option<Values> {
+/// Finds the sorts of which only slices near the start are read. Returns for the first result of each how far those reach.
+pub(super) fn kept_prefixes(body: &Body) -> FxHashMap<Value, usize> {
+    let mut reaches = FxHashMap::default();
+    let readings = body.insts.iter().flat_map(|inst| inst.inputs().map(move |input| (input, Some(&inst.op))));
+    for (value, reader) in readings.chain(body.results.iter().map(|&result| (result, None))) {
+        let Some(Inst { op: Op::Sort { dimension, .. }, results, .. }) = body.definition(value) else {
+            continue;
+        };
+        let limits = if let Some(Op::Slice { limits, .. }) = reader { limits } else { body.shape(value) };
+        let reach = reaches.entry(results[0]).or_insert(1);
+        *reach = limits[*dimension].max(*reach);
+    }
+    reaches.retain(|&first, _| body.tensor(first).len() > 0);
+    reaches
+}
+
+/// Expands a sort whose comparator is `key(a) < key(b)` or `key(a) > key(b)`, with more keys to break ties. Only the first
+/// `kept` elements along the axis are found, and the others are zeros.
+pub(super) fn sort(
+    b: &mut Builder,
+    inputs: &[Value],
+    axis: usize,
+    comparator: &Region,
+    kept: usize,
+) -> Option<Values> {
     let keys = sort_keys(comparator)?;
     let mut key_function = (*comparator.body).clone();
     key_function.results = keys.iter().map(|key| key.value).collect();
@@ -29,17 +51,21 @@ pub(super) fn sort(b: &mut Builder, inputs: &[Value], axis: usize, comparator: &
     let columns = elementwise(b, &key_function, &arguments, &shape)?;
     // Each pass is stable, so the last key goes first.
     let mut order = None;
-    for (key, column) in keys.iter().zip(columns).rev() {
+    for (number, (key, column)) in keys.iter().zip(columns).enumerate().rev() {
         let column = unsigned_keys(b, column, key.compare_type)?;
         let column = if key.is_ascending { b.unary(UnaryOp::Not, column) } else { column };
         let column = order.map_or(column, |order| b.take_along_axis(column, order, last));
-        let ranks = b.try_emit(Op::TopK { k: shape[last] }, &[column], Vec::new()).ok()?[1];
+        let k = if number == 0 { kept } else { shape[last] };
+        let ranks = b.try_emit(Op::TopK { k }, &[column], Vec::new()).ok()?[1];
         order = Some(order.map_or(ranks, |order| b.take_along_axis(order, ranks, last)));
     }
     let order = order?;
     let permute = |&input: &Value| {
         let sorted = b.take_along_axis(input, order, last);
-        b.transpose(sorted, &back)
+        let mut padding = vec![Padding::default(); shape.len()];
+        padding[axis].high = (shape[last] - kept) as i64;
+        let sorted = b.transpose(sorted, &back);
+        if kept == shape[last] { sorted } else { b.pad_with_zeros(sorted, padding) }
     };
     Some(inputs.iter().map(permute).collect())
 }
@@ -96,8 +122,12 @@ fn mirrored(comparator: &Region, x: Value, y: Value) -> Option<bool> {
 
 /// Returns `u32` or `u64` keys that are in the same order as the elements of `x`.
 fn unsigned_keys(b: &mut Builder, mut x: Value, compare_type: CompareType) -> Option<Value> {
+    // These have no integer of their width, or no sign bit.
+    if matches!(b.tensor(x).dtype, DType::F6E2M3FN | DType::F6E3M2FN | DType::F8E8M0FNU) {
+        x = b.convert(x, DType::F32);
+    }
     let ty = b.tensor(x).clone();
-    if !is_native(ty.dtype) || ty.dtype.is_complex() || ty.len() == 0 {
+    if ty.dtype.is_complex() {
         return None;
     }
     if compare_type == CompareType::Float {

@@ -26,7 +26,6 @@ pub(super) fn callee(external: &External, file: &mut Writer) -> Result<Callee> {
                 attributes.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect();
             Action::Named { name: name.into(), attributes }
         }
-        op if let Some(op) = op.as_elementwise() => Action::Elementwise(op),
         Op::BitcastConvert(_) => Action::Bitcast,
         Op::Rng { distribution, .. } => Action::Rng(*distribution),
         Op::RngBitGenerator { algorithm, .. } => Action::RngBitGenerator(*algorithm),

@@ -35,3 +35,46 @@ func.func @running_total(%x: tensor<4xf32>) -> tensor<4xf32> {
   }) {window_dimensions = array<i64: 4>} : (tensor<7xf32>, tensor<f32>) -> tensor<4xf32>
   return %1 : tensor<4xf32>
 }
+
+// CHECK-LABEL: @random_bits
+// CHECK-NOT: rng_bit_generator
+// CHECK: stablehlo.iota dim = 0 : tensor<2x2xui64>
+// CHECK: stablehlo.bitcast_convert {{.*}} -> tensor<2x2x2xui32>
+// CHECK-NOT: rng_bit_generator
+func.func @random_bits(%state: tensor<2xui64>) -> (tensor<2xui64>, tensor<7xui32>) {
+  %next, %bits = stablehlo.rng_bit_generator %state, algorithm = PHILOX : (tensor<2xui64>) -> (tensor<2xui64>, tensor<7xui32>)
+  return %next, %bits : tensor<2xui64>, tensor<7xui32>
+}
+
+// CHECK-LABEL: @nibbles
+// CHECK: stablehlo.shift_right_logical {{.*}} tensor<3x2xui8>
+// CHECK: stablehlo.bitcast_convert {{.*}} (tensor<3x2xui4>) -> tensor<3x2xi4>
+func.func @nibbles(%x: tensor<3xui8>) -> tensor<3x2xi4> {
+  %0 = stablehlo.bitcast_convert %x : (tensor<3xui8>) -> tensor<3x2xi4>
+  return %0 : tensor<3x2xi4>
+}
+
+// CHECK-LABEL: @promoting_scatter
+// CHECK: "stablehlo.scatter"
+// CHECK: (tensor<4xi32>, tensor<2x1xi32>, tensor<2xi32>) -> tensor<4xi32>
+func.func @promoting_scatter(%x: tensor<4xi8>, %at: tensor<2x1xi32>, %new: tensor<2xi8>) -> tensor<4xi32> {
+  %0 = "stablehlo.scatter"(%x, %at, %new) ({
+  ^bb0(%a: tensor<i32>, %b: tensor<i32>):
+    %1 = stablehlo.add %a, %b : tensor<i32>
+    stablehlo.return %1 : tensor<i32>
+  }) {scatter_dimension_numbers = #stablehlo.scatter<inserted_window_dims = [0], scatter_dims_to_operand_dims = [0], index_vector_dim = 1>}
+    : (tensor<4xi8>, tensor<2x1xi32>, tensor<2xi8>) -> tensor<4xi32>
+  return %0 : tensor<4xi32>
+}
+
+// CHECK-LABEL: @start_of_a_sort
+// CHECK: chlo.top_k{{.*}}k = 3
+func.func @start_of_a_sort(%x: tensor<40xf32>) -> tensor<2xf32> {
+  %0 = "stablehlo.sort"(%x) ({
+  ^bb0(%a: tensor<f32>, %b: tensor<f32>):
+    %1 = stablehlo.compare LT, %a, %b : (tensor<f32>, tensor<f32>) -> tensor<i1>
+    stablehlo.return %1 : tensor<i1>
+  }) {dimension = 0 : i64} : (tensor<40xf32>) -> tensor<40xf32>
+  %2 = stablehlo.slice %0 [1:3] : (tensor<40xf32>) -> tensor<2xf32>
+  return %2 : tensor<2xf32>
+}

@@ -1,9 +1,10 @@
 //! Holds each vector function to the error that `docs/numerics.md` states for it.
 
+use tracelo::num_complex::Complex64;
 use tracelo::prelude::*;
-use tracelo::{CompileOptions, Executable};
+use tracelo::{CompileOptions, Engine, Executable};
 
-use crate::random_programs::bits;
+use crate::random_programs::{bits, run};
 
 use super::Seeded;
 use crate::support::{oracle_python, succeed};
@@ -44,8 +45,8 @@ const FUNCTIONS: [Function; 28] = [
         |x, _| if x < 0.0 { x.exp() / (1.0 + x.exp()) } else { 1.0 / (1.0 + (-x).exp()) },
     ),
     ("tanh", |x, _| x.tanh(), |x, _| x.tanh()),
-    ("sine", |x, _| x.sin(), |x, _| x.sin()),
-    ("cosine", |x, _| x.cos(), |x, _| x.cos()),
+    ("sine", |x, _| x.sin(), |x, _| libm::sin(x)),
+    ("cosine", |x, _| x.cos(), |x, _| libm::cos(x)),
     ("rsqrt", |x, _| x.rsqrt(), |x, _| 1.0 / x.sqrt()),
     ("power", |x, y| x.pow(y), f64::powf),
     ("power of 2.5", |x, _| x.pow(2.5), |x, _| x.powf(2.5)),
@@ -89,6 +90,9 @@ fn samples(seeded: &mut Seeded, is_single: bool) -> Vec<f64> {
     for scale in [1.0, 4.0, 12.0, 110.0, 800.0, 1e5] {
         samples.extend((0..6000).map(|_| scale * seeded.unit()));
     }
+    // These are the `f32` and the `f64` that are nearest to a multiple of π/2.
+    samples.extend([16_367_173.0 * 2f64.powi(72), 6_381_956_970_095_103.0 * 2f64.powi(797)]);
+    samples.extend((0..2000).map(|_| 10f64.powf(11.0 + 6.0 * seeded.unit())));
     let any = |bits: u64| if is_single { f32::from_bits(bits as u32).into() } else { f64::from_bits(bits) };
     samples.extend((0..12_000).map(|_| any(seeded.bits())));
     samples.into_iter().map(|x| if is_single { f64::from(x as f32) } else { x }).collect()
@@ -145,7 +149,7 @@ fn vector_functions_are_as_accurate_as_documented() {
 fn emulated_functions_and_factorizations_give_the_bits_of_machine_code() {
     let function = |x: Array| {
         let (z, matrices) = (
-            x.astype(DType::C128) * tracelo::num_complex::Complex64::new(0.6, 0.8),
+            x.astype(DType::C128) * Complex64::new(0.6, 0.8),
             np::nan_to_num(&x.sin(), 0.5).reshape([-1, 4, 4]),
         );
         let real = [
@@ -169,6 +173,68 @@ fn emulated_functions_and_factorizations_give_the_bits_of_machine_code() {
             .map(|options| Executable::compile(&module, &options).unwrap().call(vec![x.clone()]).unwrap());
         for (position, (compiled, emulated)) in compiled.iter().zip(&emulated).enumerate() {
             assert_eq!(bits(emulated), bits(compiled), "result {position} in {dtype}");
+        }
+    }
+}
+
+#[test]
+fn powers_of_whole_numbers_are_exact() {
+    let fits = |&(base, exponent): &(i64, u32)| {
+        base.checked_pow(exponent).is_some_and(|it| it.unsigned_abs() < 1 << 53)
+    };
+    let pairs = || (-60..=60).flat_map(|base| (0..53).map(move |exponent| (base, exponent))).filter(fits);
+    let (x, y): (Vec<f64>, Vec<f64>) =
+        pairs().map(|(base, exponent)| (base as f64, f64::from(exponent))).unzip();
+    let powers = jit(|(x, y): (Array, Array)| x.pow(y)).call((x.into(), y.into())).unwrap();
+    assert!(
+        powers
+            .to_vec::<f64>()
+            .unwrap()
+            .into_iter()
+            .eq(pairs().map(|(base, exponent)| base.pow(exponent) as f64))
+    );
+}
+
+/// The interpreter's formulas are written apart from those of generated code, and StableHLO's tests hold them to Annex G.
+#[test]
+fn complex_functions_have_the_interpreters_branch_cuts_and_zeros() {
+    let sizes = [0.0, 1e-200, 1e-30, 1e-9, 0.6, 0.8, 1.0, 2.0, 40.0, 800.0, 1e30, f64::INFINITY, f64::NAN];
+    let parts = || sizes.into_iter().flat_map(|size| [size, -size]);
+    let grid: Vec<_> = parts().flat_map(|re| parts().map(move |im| Complex64::new(re, im))).collect();
+    let ops = "sign sqrt rsqrt cbrt exponential exp2 exponential_minus_one log log2 log_plus_one logistic chlo.asin \
+        chlo.acos chlo.atan chlo.asinh chlo.acosh chlo.atanh power atan2";
+    for (dtype, part, tolerance) in [(DType::C64, "f32", 3e-7), (DType::C128, "f64", 2e-13)] {
+        let ty = format!("tensor<{}xcomplex<{part}>>", grid.len());
+        for op in ops.split_whitespace() {
+            let name = if op.contains('.') { op.into() } else { format!("stablehlo.{op}") };
+            let (operands, types) = match op {
+                "power" | "atan2" => ("%z, %w", format!("{ty}, {ty}")),
+                _ => ("%z", ty.clone()),
+            };
+            let text = format!(
+                "func.func @main(%z: {ty}) -> {ty} {{ %w = stablehlo.constant dense<(1.5, 0.25)> : {ty}
+                   %y = \"{name}\"({operands}) : ({types}) -> {ty} return %y : {ty} }}"
+            );
+            let [got, want] = [Engine::Jit, Engine::Interpreter].map(|engine| {
+                let results = run(&text, engine, vec![Array::from(grid.clone()).astype(dtype)]).unwrap();
+                results[0].astype(DType::C128).to_vec::<Complex64>().unwrap()
+            });
+            for ((got, want), z) in got.into_iter().zip(want).zip(&grid) {
+                // The standard says nothing of these, which are accurate only relative to their modulus.
+                let slack = match op {
+                    "rsqrt" | "power" | "atan2" => tolerance * want.norm(),
+                    _ => 0.0,
+                };
+                let agree = |x: f64, y: f64| {
+                    x.to_bits() == y.to_bits()
+                        || (x.is_nan() && y.is_nan())
+                        || (x - y).abs() < slack.max(tolerance * y.abs())
+                };
+                assert!(
+                    agree(got.re, want.re) && agree(got.im, want.im),
+                    "{op} of {z:?} in {dtype}: {got:?}, not {want:?}"
+                );
+            }
         }
     }
 }

@@ -3,6 +3,7 @@
 mod accuracy;
 mod cache;
 mod contract;
+mod exact;
 mod fourier;
 mod large;
 mod matrices;

@@ -210,6 +210,8 @@ fn next_after(codec: Codec, from: Bits, toward: Bits) -> Bits {
         Some(Ordering::Equal) => toward,
         Some(_) if x == 0.0 => codec.encode_real(codec.real(1).copysign(y)),
         Some(order) if order.is_lt() == (x > 0.0) => from + 1,
+        // Some formats have NaN where the negative zero would be.
+        Some(_) if codec.real(from - 1).is_nan() && x < 0.0 => 0,
         Some(_) => codec.encode_real(codec.real(from - 1)),
     }
 }

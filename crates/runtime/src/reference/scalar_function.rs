@@ -1,4 +1,5 @@
-//! The functions that have no vector form. Generated code calls the interpreter's, lane by lane.
+//! The interpreter's functions, which generated code calls lane by lane for complex numbers that are huge, tiny or not
+//! finite. Compiled files may also call the real ones.
 
 use num_complex::Complex64;
 

@@ -4,7 +4,7 @@ use super::{DType, DTypeFacts};
 
 /// What a format does with the patterns that IEEE 754 keeps for infinities, NaN and negative zero.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Specials {
+pub enum Specials {
     Ieee,
     /// No infinity; the largest magnitude is NaN.
     TopIsNan,
@@ -22,7 +22,7 @@ pub struct FloatFormat {
     pub exponent_bits: u32,
     pub mantissa_bits: u32,
     bias: i32,
-    specials: Specials,
+    pub specials: Specials,
 }
 
 impl FloatFormat {

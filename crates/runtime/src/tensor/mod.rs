@@ -11,5 +11,5 @@ pub use crate::dtype::{DType, DTypeFacts, Kind};
 pub use buffer::{Buffer, Lent, OutOfMemory, check_room};
 pub use dense::{Tensor, tidy_raw_bytes};
 pub use element::{Bits, Codec, Reader, load_element, store_element, tabulate};
-pub use minifloat::FloatFormat;
+pub use minifloat::{FloatFormat, Specials};
 pub use types::{Dims, TensorType, addressable, unravel};

@@ -36,9 +36,23 @@ pub trait Arithmetic: Copy {
         self.select(if_true(inputs), if_false)
     }
 
-    /// Returns the gamma function of a positive number.
-    fn gamma(self) -> Self {
-        super::gamma::lgamma(Real(self)).exp().0
+    /// Returns `eˣ - 1` for an `x` whose exponential is a normal number. A zero may lose its sign.
+    fn expm1_of_moderate(self) -> Self {
+        self.unary(UnaryOp::Expm1)
+    }
+
+    /// Applies `step` that many times. Generated code does so in a loop.
+    fn repeated<const N: usize>(
+        times: usize,
+        state: [Self; N],
+        step: impl Fn([Self; N]) -> [Self; N],
+    ) -> [Self; N] {
+        (0..times).fold(state, |state, _| step(state))
+    }
+
+    /// Returns the factorial of a whole number.
+    fn factorial(self) -> Self {
+        super::gamma::lgamma(Real(self) + 1.0).exp().0
     }
 }
 
@@ -98,8 +112,8 @@ impl Arithmetic for f64 {
         if self == 0.0 { if_false } else { if_true(inputs) }
     }
 
-    fn gamma(self) -> f64 {
-        libm::tgamma(self)
+    fn factorial(self) -> f64 {
+        libm::tgamma(self + 1.0)
     }
 }
 

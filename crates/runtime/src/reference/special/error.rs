@@ -1,14 +1,16 @@
 //! The error function, its complement and its inverse.
 
-use super::coefficients::{ERF, ERFC_LONG, ERFC_SHORT, INVERSE_CENTRE, INVERSE_END, INVERSE_TAIL};
+use super::coefficients::{ERF_EXPONENT, ERFC_LONG, ERFC_SHORT, INVERSE_CENTRE, INVERSE_END, INVERSE_TAIL};
 use super::{Arithmetic, Real};
 
 /// `√π / 2`, as a sum of two `f64`.
 const SLOPE: [f64; 2] = [0.886_226_925_452_758, -3.833_293_249_912_899_3e-17];
 
+/// One formula serves all arguments, since a vector would pay for each of two.
 pub(super) fn erf<T: Arithmetic>(x: Real<T>) -> Real<T> {
-    let (near, far) = (x.fma(ERF.at(x * x), x), (erfc_of_positive(x.abs()) - 1.0).copysign(x));
-    near.unless(x.abs().gt(1.0), far)
+    let last = if x.is_single() { 4.0 } else { 6.0 };
+    let size = x.abs().unless(x.abs().gt(last), last);
+    Real((-size).fma(ERF_EXPONENT.at(size), -size).0.expm1_of_moderate()).copysign(x)
 }
 
 pub(super) fn erfc<T: Arithmetic>(x: Real<T>) -> Real<T> {

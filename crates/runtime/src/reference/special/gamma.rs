@@ -86,7 +86,7 @@ pub(super) fn trigamma<T: Arithmetic>(x: Real<T>) -> Real<T> {
 
 pub(super) fn polygamma<T: Arithmetic>(n: Real<T>, x: Real<T>) -> Real<T> {
     let derivative =
-        |[n, x]: [Real<T>; 2]| -n.constant(-1.0).with(Pow, n) * Real((n + 1.0).0.gamma()) * zeta(n + 1.0, x);
+        |[n, x]: [Real<T>; 2]| -n.constant(-1.0).with(Pow, n) * Real(n.0.factorial()) * zeta(n + 1.0, x);
     let first = x.constant(f64::NAN).unless_lazily(n.equals(0.0), [x], |[x]| digamma(x));
     first.unless_lazily(n.gt(0.0) & n.equals(n.floor()), [n, x], derivative)
 }
@@ -106,7 +106,8 @@ pub(super) fn zeta<T: Arithmetic>(s: Real<T>, q: Real<T>) -> Real<T> {
 
 /// Sums the first terms one by one, and the rest by Euler and Maclaurin's formula.
 fn zeta_of_positive<T: Arithmetic>(s: Real<T>, q: Real<T>) -> Real<T> {
-    let (head, q) = (0..12).fold((q.constant(0.0), q), |(sum, q), _| (sum + q.with(Pow, -s), q + 1.0));
+    let add_term = |[sum, q]: [Real<T>; 2]| [(sum + q.with(Pow, -s)).0, (q + 1.0).0];
+    let [head, q] = T::repeated(12, [q.constant(0.0).0, q.0], |state| add_term(state.map(Real))).map(Real);
     let last = q.with(Pow, -s);
     let rough = head + (q.with(Pow, 1.0 - s) / (s - 1.0) + last / 2.0);
     let (mut sum, mut term) = (rough, last * (s / (2.0 * q)));
