@@ -80,8 +80,8 @@ machine_model! { |caches, shrunk|
     blocked_bytes = shrunk(caches.l1 * 3 / 2),
     /// A packed block of a product's right operand has this size.
     packed_bytes = shrunk(caches.l2 / 2),
-    /// The two copies of a tile of Fourier transforms stay in the L2 cache up to this size.
-    fft_tile_bytes = caches.l2 / 2,
+    /// A tile of Fourier transforms, one in each lane, may have this size. It decides how results are rounded.
+    fft_tile_bytes = 4 << 20,
     /// A right operand of this size comes from main memory.
     streamed_bytes = shrunk(caches.l3 * 3 / 4),
     /// A cheap value that is read often is stored after all if it has at least this size, as attention's mask has.
@@ -135,6 +135,14 @@ machine_model! { |caches, shrunk|
     long_axis = 8,
     /// A convolution with fewer features fills its vectors better along the pixels.
     innermost_features = shrunk(8).max(2),
+    /// The phases of a transposed convolution with fewer features are joined, to fill the tiles of the matrix routine.
+    joined_features = 32,
+    /// The products of a convolution's taps and pixels are stored if they are at most this many times as large as its input.
+    tap_product_growth = 5,
+    /// A convolution's input is stored with its padding if the routine would copy it this many times over at the borders.
+    staged_copies = 3,
+    /// Its windows must also be this deep, so that those copies would leave the L1 cache.
+    padded_depth = 1024,
     /// Fewer rows are not worth sharing between threads, so the columns are shared.
     shared_rows = 8 * TILE_ROWS,
     /// A thread's share of the columns has at least this many elements of the right operand.
@@ -170,8 +178,6 @@ machine_model! { |caches, shrunk|
     transposed_side = 8,
     /// A call of that routine takes a multiple of this many rows, so that it uses whole cache lines of the source.
     transposed_rows = 16,
-    /// A longer row of complex numbers fills vectors by itself, so its Fourier transforms need not run side by side.
-    fft_row_length = 64,
     /// Summing a scatter's updates apart goes over them five times, which pays if the array is this many times larger.
     sparsity = 8,
     /// A reduction of up to this many elements is written out as an expression.

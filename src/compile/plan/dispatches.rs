@@ -204,7 +204,10 @@ impl BodyPlanner<'_> {
             let fft = routines::plan_fft(&self.plan.target, spectrum.dtype.real(), transform, around)?;
             let to = if step + 1 == lengths.len() { out } else { self.plan.temporary(spectrum.bytes()) };
             let locality = routines::fft_locality(&fft);
-            let uses = vec![use_of(from, false, locality), use_of(to, true, locality)];
+            // A tile is read whole before any of it is written.
+            let overwritable = !is_real && fft.layout.scratch.is_none();
+            let uses =
+                vec![Use { overwritable, ..use_of(from, false, locality) }, use_of(to, true, locality)];
             let origin = self.routine_origin(inst, inst.op.name(), inst.result(), &uses);
             let (rows, cost) = (fft.rows(), spectrum.len() * (2 + length.ilog2() as usize / 2));
             self.push(Work::Fft(fft), uses, [rows, 1], cost, origin);

@@ -2,7 +2,7 @@
 
 use crate::common::*;
 use crate::compile::Target;
-use tracelo_runtime::execute::routines::{FFT_LANES, Fft, FftLayout, Transform};
+use tracelo_runtime::execute::routines::{CACHE_LINE, Fft, FftLayout, Transform};
 
 /// Plans the transforms along the middle axis of `[outer, length, inner]`, whose real numbers are `part`s.
 pub(in crate::compile) fn plan_fft(
@@ -13,13 +13,17 @@ pub(in crate::compile) fn plan_fft(
 ) -> Result<Fft> {
     // This comes first, since it also rules out lengths that would overflow below.
     transform.check_tables(2 * part.size())?;
-    let (width, number_bytes) = (FFT_LANES, part.size());
+    let (width, number_bytes) = (isa.vector_bytes() / part.size(), part.size());
     let layout = FftLayout { isa, transform, outer, inner, width, number_bytes, scratch: None };
-    let is_suited = (if inner > 1 { inner } else { outer }) >= FFT_LANES / 2
-        && (inner > 1 || transform.is_real || transform.length <= machine.fft_row_length)
-        && layout.numbers()[0] * FFT_LANES * part.size() <= machine.fft_tile_bytes;
-    let in_lanes = if is_suited { Fft::in_lanes(layout)? } else { None };
-    in_lanes.map_or_else(|| Fft::one_at_a_time(FftLayout { width: inner.min(FFT_LANES / 2), ..layout }), Ok)
+    let fills_lanes = (if inner > 1 { inner } else { outer }) >= (width / 2).max(2);
+    if fills_lanes && transform.length * isa.vector_bytes() <= machine.fft_tile_bytes {
+        let in_lanes = Fft::in_lanes(layout)?;
+        if in_lanes.workspace_bytes() <= machine.fft_tile_bytes {
+            return Ok(in_lanes);
+        }
+    }
+    // Neighbouring columns are copied out together, so that they use whole cache lines.
+    Fft::one_at_a_time(FftLayout { width: inner.min(CACHE_LINE / 8), ..layout })
 }
 
 /// Any equal share of the rows whose count divides the result touches only that share of both arrays.

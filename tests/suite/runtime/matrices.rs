@@ -38,6 +38,69 @@ fn threads_change_no_bit_of_a_large_factorization() {
     }
 }
 
+/// The interpreter shares the routine, so the solutions are multiplied back.
+#[test]
+fn few_vectors_solve_every_kind_of_triangle() {
+    let mut seeded = Seeded(3);
+    for (order, count, (dtype, name, tolerance)) in [
+        (33, 1, (DType::F32, "f32", 1e-4)),
+        (64, 1, (DType::F64, "f64", 1e-12)),
+        (75, 3, (DType::F64, "f64", 1e-12)),
+        (47, 4, (DType::F32, "f32", 1e-4)),
+        (50, 2, (DType::C128, "complex<f64>", 1e-12)),
+        (70, 21, (DType::C64, "complex<f32>", 1e-4)),
+    ] {
+        let mut random = |shape: &[usize]| match dtype.is_complex() {
+            true => seeded.array(shape).complex(&seeded.array(shape)).astype(dtype),
+            false => seeded.array(shape).astype(dtype),
+        };
+        let (a, identity) = (random(&[order, order]) / 8.0, eye(order, dtype));
+        let (a, b) = (a + &identity * 2.0, random(&[order, count]));
+        let (rows, columns) = (
+            Array::new([order, 1], (0..order as i32).collect()),
+            Array::new([order], (0..order as i32).collect()),
+        );
+        for (case, how) in
+            (0..8).flat_map(|case| ["NO_TRANSPOSE", "TRANSPOSE", "ADJOINT"].map(|how| (case, how)))
+        {
+            let [left, lower, unit] = [1, 2, 4].map(|bit| case & bit != 0);
+            let b = if left { b.clone() } else { b.swapaxes(0, 1) };
+            let (square, sides) = (
+                format!("tensor<{order}x{order}x{name}>"),
+                format!("tensor<{}x{}x{name}>", b.shape()[0], b.shape()[1]),
+            );
+            let text = format!(
+                "func.func @main(%a: {square}, %b: {sides}) -> {sides} {{
+                   %0 = \"stablehlo.triangular_solve\"(%a, %b) {{left_side = {left}, lower = {lower}, unit_diagonal = {unit},
+                     transpose_a = #stablehlo<transpose {how}>}} : ({square}, {sides}) -> {sides}
+                   return %0 : {sides}
+                 }}"
+            );
+            let is_beside = if lower { rows.gt(&columns) } else { rows.lt(&columns) };
+            let triangle = where_(&is_beside, &a, 0.0) + if unit { identity.clone() } else { &a * &identity };
+            // What is not part of the triangle must not be read.
+            let given = where_(&(&is_beside | (rows.equal(&columns) & Array::from(!unit))), &a, f64::NAN);
+            let module = tracelo::Module::parse("solve", text).unwrap();
+            let x = jit(|x: Vec<Array>| module.call(&x)).call(vec![given, b.clone()]).unwrap().remove(0);
+            let triangle = if how == "NO_TRANSPOSE" { triangle } else { triangle.swapaxes(0, 1) };
+            let triangle = if how == "ADJOINT" { triangle.conj() } else { triangle };
+            let residual = if left { triangle.matmul(&x) } else { x.matmul(&triangle) } - b;
+            let errors = residual.abs().astype(DType::F64).to_vec::<f64>().unwrap();
+            assert!(errors.iter().all(|&error| error < tolerance), "case {case}, {how}, of order {order}");
+        }
+    }
+}
+
+#[test]
+fn elimination_takes_the_largest_pivot_at_every_size() {
+    for shape in [[17, 17], [40, 40], [70, 33], [33, 70], [129, 129]] {
+        let a = Seeded(5).array(&shape).astype(DType::F64);
+        let (p, l, u) = jit(|a: Array| linalg::lu(&a)).call(a.clone()).unwrap();
+        let largest = |x: Array| x.abs().max(..).item::<f64>().unwrap();
+        assert!(largest(p.matmul(&l).matmul(&u) - a) < 1e-12 && largest(l) == 1.0, "{shape:?}");
+    }
+}
+
 #[test]
 fn small_matrices_need_no_call() {
     let plan = |function: &dyn Fn(&Array) -> Array, shape: &[usize]| {

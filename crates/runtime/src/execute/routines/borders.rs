@@ -1,8 +1,6 @@
 //! The zeros around a convolution's input, which are never stored.
 
-use std::ops::Range;
-
-use super::{Axis, offsets_from};
+use super::{Axis, offsets};
 
 /// An element's coordinates along up to three padded axes.
 pub type Place = [isize; 3];
@@ -22,10 +20,9 @@ pub struct Borders {
 
 impl Borders {
     #[inline(always)]
-    pub(super) fn places<const COUNT: usize>(&self, rows: Range<usize>) -> [Place; COUNT] {
-        let mut places = offsets_from(&self.rows, rows);
-        places.iter_mut().for_each(|moved| *moved = [0, 1, 2].map(|axis| self.origin[axis] + moved[axis]));
-        places
+    pub(super) fn place(&self, row: usize) -> Place {
+        let moved = offsets(&self.rows, row);
+        [0, 1, 2].map(|axis| self.origin[axis] + moved[axis])
     }
 
     #[inline(always)]

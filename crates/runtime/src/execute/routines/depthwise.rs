@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::simd::{Floats, Vectorized, unrolled, with_vectors};
+use super::sliding::slide;
 use super::{Axis, BaseAddress, Borders, Isa, Place, Segment, extent, offsets};
 
 /// The routine needs at least this many features, which fill the widest vector.
@@ -54,6 +55,10 @@ type Tap = (*const f32, isize, *const f32);
 impl Vectorized for Lines<'_> {
     #[inline(always)]
     unsafe fn run<V: Floats>(self) {
+        // SAFETY: passed on from the caller.
+        if unsafe { slide::<V>(self.convolution, self.origins, self.rows.clone()) } {
+            return;
+        }
         let (Depthwise { pixels, features, taps, borders, .. }, [input, weights, result]) =
             (self.convolution, self.origins);
         let line = pixels[pixels.len() - 1];
@@ -64,8 +69,7 @@ impl Vectorized for Lines<'_> {
             located.clear();
             runs.clear();
             let start = offsets(pixels, row * line.extent);
-            let first =
-                borders.as_ref().map_or([0; 3], |it| it.places::<1>(row * line.extent..usize::MAX)[0]);
+            let first = borders.as_ref().map_or([0; 3], |it| it.place(row * line.extent));
             let is_inside = |pixel: usize, tap: Place| {
                 let place = [0, 1, 2].map(|axis| first[axis] + pixel as isize * step[axis]);
                 borders.as_ref().is_none_or(|borders| borders.contains(place, tap))

@@ -9,7 +9,8 @@ use std::ops::Range;
 use super::microkernel::{
     Panel, STEPS_PER_PREFETCH, Segment, Strip, TILE_ROWS, Upcoming, microkernels, panel_bytes,
 };
-use super::{Arithmetic, Axis, BaseAddress, Borders, CACHE_LINE, Isa, extent, offsets, offsets_from};
+use super::rows::Rows;
+use super::{Arithmetic, Axis, BaseAddress, Borders, CACHE_LINE, Isa, extent, offsets};
 use crate::common::*;
 use crate::system::cancellation::should_stop;
 use crate::tensor::DType;
@@ -152,6 +153,8 @@ impl Gemm {
         let (height, taller) = (rows.len() / strip_count, rows.len() % strip_count);
         let top = |strip: usize| rows.start + strip * height + strip.min(taller);
         let together = strip_count.div_ceil(strip_count.div_ceil(self.strips));
+        let (mut walk, is_widened) = (Rows::new(self), !self.arithmetic.takes(self.stored[0]));
+        let ahead = self.column_offset(panel_bytes(self.isa).max(CACHE_LINE) / word) * word as isize;
         for (number, segments) in self.k_blocks.iter().enumerate() {
             let (steps, key) = (self.steps(segments), block * self.k_blocks.len() + number + 1);
             let panels = self.panels(b, columns, number, packed);
@@ -164,29 +167,35 @@ impl Gemm {
             let whole = [Segment { length: steps, ..Segment::default() }];
             let mut next_block =
                 self.next_block(origins, block, number, rows.start * panels.len() / TILE_ROWS);
-            let mut strips = SmallVec::<[Strip; MOST_STRIPS]>::new();
+            let blank = Strip { a: [a; _], a_stride: 0, segments, c: [c; _], rows: 0 };
+            let mut strips = SmallVec::<[Strip; MOST_STRIPS]>::from_elem(blank, together);
+            // Each strip fetches its share of the next panel.
+            let share = (steps * CACHE_LINE / together) as isize;
+            let pace = (STEPS_PER_PREFETCH * CACHE_LINE / together).min(CACHE_LINE) as isize;
             for first in (0..strip_count).step_by(together) {
                 if should_stop() {
                     return;
                 }
-                strips.clear();
-                for strip in first..strip_count.min(first + together) {
-                    let room = staged.wrapping_add(strips.len() * TILE_ROWS * steps * word);
-                    // SAFETY: as above.
-                    strips.push(unsafe {
-                        self.strip(a, c, top(strip)..top(strip + 1), segments, &whole, room)
-                    });
+                let strips = &mut strips[..together.min(strip_count - first)];
+                for (position, strip) in strips.iter_mut().enumerate() {
+                    let rows = top(first + position)..top(first + position + 1);
+                    (strip.a_stride, strip.segments) = (self.k_strides[0], segments);
+                    if !self.locate_strip(strip, [a, c], &mut walk, rows.clone()) || is_widened {
+                        let room = staged.wrapping_add(position * TILE_ROWS * steps * word);
+                        // SAFETY: as above.
+                        unsafe { self.stage(strip, &mut walk, rows.start, &whole, room) };
+                    }
                 }
-                // Each strip fetches its share of the next panel.
-                let share = (steps * CACHE_LINE / strips.len()) as isize;
-                let pace = (STEPS_PER_PREFETCH * CACHE_LINE / strips.len()).min(CACHE_LINE) as isize;
-                let ahead = self.column_offset(panel_bytes(self.isa).max(CACHE_LINE) / word) * word as isize;
                 for (panel, vectors) in &panels {
+                    // These count the strips by the panel's vectors, without a division for each.
+                    let (mut vector, mut half) = (0, 0);
                     for (position, strip) in strips.iter().enumerate() {
                         let upcoming = match self.reading {
                             Reading::Panels { stride } if *vectors * lanes * word > CACHE_LINE => {
-                                let line = (position % vectors) as isize * stride * word as isize;
-                                let part = (position / vectors % 2 * steps * CACHE_LINE / 2) as isize;
+                                let line = vector as isize * stride * word as isize;
+                                let part = (half * steps * CACHE_LINE / 2) as isize;
+                                (vector, half) =
+                                    if vector + 1 == *vectors { (0, 1 - half) } else { (vector + 1, half) };
                                 (panel.b.wrapping_offset(ahead + line + part), CACHE_LINE as isize)
                             }
                             Reading::Panels { .. } if strips.len() > 1 => {
@@ -237,38 +246,52 @@ impl Gemm {
         (0..count).map(panel).collect()
     }
 
-    /// The left operand is read where it lies if it can be. Otherwise it is staged in `room`, as one `whole` segment.
+    /// Points a strip at some rows of the left operand `a` and of the result `c`. Returns whether it can be read there.
     #[inline(always)]
-    unsafe fn strip<'a>(
+    fn locate_strip(
         &self,
-        a: *const u8,
-        c: *mut u8,
+        strip: &mut Strip,
+        [a, c]: [*mut u8; 2],
+        walk: &mut Rows,
         rows: Range<usize>,
-        segments: &'a [Segment],
+    ) -> bool {
+        let (first, last) = (walk.get(rows.start), rows.len() - 1);
+        let is_inside = |place| self.borders.as_ref().is_none_or(|borders| borders.contains_all_taps(place));
+        strip.rows = rows.len();
+        if walk.reaches(rows.end) {
+            for row in 0..TILE_ROWS {
+                let own = walk.after(first, row.min(last));
+                (strip.a[row], strip.c[row]) = (a.wrapping_offset(own.a), c.wrapping_offset(own.c));
+            }
+            return self.borders.is_none()
+                || (is_inside(first.place) && is_inside(walk.after(first, last).place));
+        }
+        let mut are_inside = true;
+        for row in 0..TILE_ROWS {
+            let own = walk.get(rows.start + row.min(last));
+            (strip.a[row], strip.c[row]) = (a.wrapping_offset(own.a), c.wrapping_offset(own.c));
+            are_inside &= is_inside(own.place);
+        }
+        are_inside
+    }
+
+    /// Copies a strip's rows, from `top` on, to `room`. It then reads them there, as one `whole` segment.
+    unsafe fn stage<'a>(
+        &self,
+        strip: &mut Strip<'a>,
+        walk: &mut Rows,
+        top: usize,
         whole: &'a [Segment; 1],
         room: *mut u8,
-    ) -> Strip<'a> {
-        let sizes = self.element_bytes().map(|size| size as isize);
-        let mut strip =
-            Strip { a: [a; _], a_stride: self.k_strides[0], segments, c: [c; _], rows: rows.len() };
-        for (row, offsets) in offsets_from::<TILE_ROWS>(&self.m, rows.clone()).iter().enumerate() {
-            strip.a[row] = a.wrapping_offset(offsets[0] * sizes[0]);
-            strip.c[row] = c.wrapping_offset(offsets[2] * sizes[2]);
+    ) {
+        let row_bytes = whole[0].length * self.arithmetic.word_bytes();
+        for row in 0..strip.rows {
+            let borders = self.borders.as_ref().map(|borders| (borders, walk.get(top + row).place));
+            // SAFETY: passed on from the caller.
+            unsafe { self.stage_row(strip.a[row], borders, strip.segments, room.add(row * row_bytes)) };
         }
-        let places = self.borders.as_ref().map(|it| (it, it.places::<TILE_ROWS>(rows.clone())));
-        let crossed =
-            places.filter(|(borders, places)| !places.iter().all(|&it| borders.contains_all_taps(it)));
-        if !self.arithmetic.takes(self.stored[0]) || crossed.is_some() {
-            let row_bytes = whole[0].length * self.arithmetic.word_bytes();
-            for row in 0..rows.len() {
-                let borders = crossed.as_ref().map(|(borders, places)| (*borders, places[row]));
-                // SAFETY: passed on from the caller.
-                unsafe { self.stage_row(strip.a[row], borders, segments, room.add(row * row_bytes)) };
-            }
-            strip.a = std::array::from_fn(|row| room.wrapping_add(row.min(rows.len() - 1) * row_bytes) as _);
-            (strip.a_stride, strip.segments) = (1, whole);
-        }
-        strip
+        strip.a = std::array::from_fn(|row| room.wrapping_add(row.min(strip.rows - 1) * row_bytes) as _);
+        (strip.a_stride, strip.segments) = (1, whole);
     }
 
     /// Yields, for each tile from the `first` on, a part of the block that will be packed next. Fetching it during the

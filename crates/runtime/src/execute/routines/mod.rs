@@ -10,7 +10,10 @@ mod linalg;
 mod microkernel;
 mod packing;
 mod rank;
+mod rows;
+mod shuffles;
 mod simd;
+mod sliding;
 mod transpose;
 mod winograd;
 
@@ -18,7 +21,7 @@ pub use address::{BaseAddress, Shift};
 pub use arithmetic::Arithmetic;
 pub use borders::{Borders, Place};
 pub use depthwise::{Depthwise, FEWEST_FEATURES};
-pub use fft::{Fft, FftLayout, LANES as FFT_LANES, Transform};
+pub use fft::{Fft, FftLayout, Transform};
 pub use gemm::{Gemm, MOST_STRIPS, Reading};
 pub use linalg::{Linalg, Part, Routine};
 pub use microkernel::{Segment, TILE_ROWS, panel_bytes};
@@ -45,26 +48,6 @@ pub fn offsets<const N: usize>(axes: &[Axis<N>], mut position: usize) -> [isize;
         offsets.iter_mut().zip(axis.strides).for_each(|(offset, stride)| *offset += step as isize * stride);
     }
     offsets
-}
-
-/// Returns the [`offsets`] of `COUNT` consecutive points, without a division for each. Those beyond `points` repeat the
-/// last.
-#[inline(always)]
-fn offsets_from<const COUNT: usize>(axes: &[Axis<3>], points: std::ops::Range<usize>) -> [[isize; 3]; COUNT] {
-    let (inner, mut current) = (axes[axes.len() - 1], offsets(axes, points.start));
-    let mut along = if axes.len() == 1 { points.start } else { points.start % inner.extent };
-    let mut all = [current; COUNT];
-    for (step, slot) in all.iter_mut().enumerate().skip(1) {
-        if step < points.len() {
-            along += 1;
-            current = [0, 1, 2].map(|i| current[i] + inner.strides[i]);
-            if along == inner.extent {
-                (along, current) = (0, offsets(axes, points.start + step));
-            }
-        }
-        *slot = current;
-    }
-    all
 }
 
 pub fn extent<const N: usize>(axes: &[Axis<N>]) -> usize {

@@ -4,7 +4,7 @@ use super::arithmetic::Widening;
 use super::gemm::{Gemm, Panels, Reading};
 use super::microkernel::{Panel, Segment};
 use super::simd::{prefetch, with_features};
-use super::transpose::transpose;
+use super::transpose::{copy_rows, transpose};
 use super::{Borders, CACHE_LINE, Place};
 
 /// How many rows of a streamed operand cross all the panels together, so that memory is read in order.
@@ -55,7 +55,8 @@ impl Gemm {
         unsafe {
             match (self.arithmetic.takes(self.stored[1]), strides[1], word) {
                 (true, 1, _) => {
-                    copy_rows(from, strides[0] * word as isize, to, width * word, [rows, shape[1] * word])
+                    let strides = [strides[0], panel.stride].map(|stride| stride * word as isize);
+                    copy_rows(isa, from, to, strides, [rows, shape[1] * word])
                 }
                 (true, _, 4) => transpose::<f32>(isa, from.cast(), strides, to.cast(), panel.stride, shape),
                 (true, ..) => transpose::<f64>(isa, from.cast(), strides, to.cast(), panel.stride, shape),
@@ -161,32 +162,6 @@ impl Gemm {
                     to.add(copied * size).write_bytes(0, (all - copied) * size);
                 }
                 to = to.add(all * size);
-            }
-        }
-    }
-}
-
-/// # Safety
-/// The first `bytes` of each of the `rows` can be read at `from` and written at `to`.
-unsafe fn copy_rows(
-    from: *const u8,
-    from_stride: isize,
-    to: *mut u8,
-    to_stride: usize,
-    [rows, bytes]: [usize; 2],
-) {
-    const CHUNK: usize = 32;
-    for row in 0..rows {
-        // SAFETY: passed on from the caller.
-        unsafe {
-            let (from, to) = (from.offset(row as isize * from_stride), to.add(row * to_stride));
-            if bytes < CHUNK {
-                to.copy_from_nonoverlapping(from, bytes);
-                continue;
-            }
-            // Copies of a known length need no call. The last overlaps the one before.
-            for at in (0..bytes).step_by(CHUNK).map(|at| at.min(bytes - CHUNK)) {
-                to.add(at).copy_from_nonoverlapping(from.add(at), CHUNK);
             }
         }
     }

@@ -2,6 +2,8 @@
 
 use std::num::Wrapping;
 
+use super::shuffles::Reals;
+
 /// The vectors that a routine or a kernel is made for. Such code runs only on a CPU that has them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Isa {
@@ -82,22 +84,39 @@ macro_rules! unrolled {
 pub(super) use unrolled;
 
 /// A register of `f32`.
-pub(super) trait Floats: Vector<Element = f32> {
+pub(super) trait Floats: Reals<Element = f32> {
+    /// The register of `f64` that has the same size.
+    type Doubles: Reals<Element = f64>;
+
     /// `self + factor * other`.
     #[inline(always)]
     unsafe fn plus(self, factor: f32, other: Self) -> Self {
         // SAFETY: the caller vouches for the instruction set.
         unsafe { other.mul_add(Self::splat(factor), self) }
     }
-
-    #[inline(always)]
-    unsafe fn sub(self, other: Self) -> Self {
-        // SAFETY: as above.
-        unsafe { self.plus(-1.0, other) }
-    }
 }
 
-impl<V: Vector<Element = f32>> Floats for V {}
+macro_rules! floats {
+    ($($floats:ty: $doubles:ty),*) => {$(
+        impl super::Floats for $floats {
+            type Doubles = $doubles;
+        }
+    )*};
+}
+
+/// `f32` or `f64`.
+pub(super) trait InRegisters: std::ops::Neg<Output = Self> + Sized {
+    /// The register of this type that has the size of `V`.
+    type Register<V: Floats>: Reals<Element = Self>;
+}
+
+impl InRegisters for f32 {
+    type Register<V: Floats> = V;
+}
+
+impl InRegisters for f64 {
+    type Register<V: Floats> = V::Doubles;
+}
 
 /// A register of a product's words or sums. Every method requires that the CPU has the register's instruction set.
 pub(super) trait Vector: Copy {
@@ -253,6 +272,7 @@ pub(super) mod arch {
     pub(crate) type BaselineF32 = __m128;
     pub(crate) type BaselineF64 = __m128d;
 
+    floats!(__m512: __m512d, __m256: __m256d, __m128: __m128d);
     vector!(__m512, f32, _mm512_set1_ps, _mm512_add_ps, _mm512_fmadd_ps);
     vector!(__m512d, f64, _mm512_set1_pd, _mm512_add_pd, _mm512_fmadd_pd);
     vector!(__m256, f32, _mm256_set1_ps, _mm256_add_ps, _mm256_fmadd_ps);
@@ -270,6 +290,7 @@ pub(super) mod arch {
     pub(crate) type BaselineF32 = float32x4_t;
     pub(crate) type BaselineF64 = float64x2_t;
 
+    floats!(float32x4_t: float64x2_t);
     vector!(float32x4_t, f32, vdupq_n_f32, vaddq_f32, |a, b, c| vfmaq_f32(c, a, b));
     vector!(float64x2_t, f64, vdupq_n_f64, vaddq_f64, |a, b, c| vfmaq_f64(c, a, b));
 }

@@ -2,7 +2,12 @@
 
 use std::ops::Range;
 
-use super::{Axis, BaseAddress, Isa, extent, offsets};
+use super::shuffles::{MOST_LANES, Reals, transpose_square};
+use super::simd::{arch, prefetch, with_features};
+use super::{Axis, BaseAddress, CACHE_LINE, Isa, extent, offsets};
+
+/// A band of columns writes this many cache lines of each row, which is what lets the hardware fetch them together.
+const BAND_LINES: usize = 4;
 
 /// A strided copy. Strides and offsets are those of the source and of the result.
 #[derive(Clone, Debug)]
@@ -63,30 +68,101 @@ pub(super) unsafe fn transpose<T: Copy>(
     to_stride: isize,
     [rows, columns]: [usize; 2],
 ) {
-    #[cfg_attr(not(target_arch = "x86_64"), allow(unused_mut, reason = "only AVX has tiles"))]
-    let mut tiled = [0, 0];
-    #[cfg(target_arch = "x86_64")]
-    if isa != Isa::Sse2 && size_of::<T>() == 4 && strides[0] == 1 {
-        tiled = [rows / 8 * 8, columns / 8 * 8];
-        // SAFETY: the tiles are part of the whole.
-        unsafe { avx::transpose(from.cast(), strides[1], to.cast(), to_stride, tiled) };
+    let squares =
+        Squares { from: from.cast(), from_stride: strides[1], to: to.cast(), to_stride, rows, columns };
+    // SAFETY: passed on from the caller.
+    if strides[0] == 1 && unsafe { squares.copy_if_large(isa, size_of::<T>()) } {
+        return;
     }
-    #[cfg(target_arch = "x86_64")]
-    if isa != Isa::Sse2 && size_of::<T>() == 8 && strides[0] == 1 {
-        tiled = [rows / 4 * 4, columns / 4 * 4];
-        // SAFETY: as above.
-        unsafe { avx::transpose_wide(from.cast(), strides[1], to.cast(), to_stride, tiled) };
+    for first in (0..columns).step_by(16) {
+        for row in 0..rows as isize {
+            for column in first as isize..columns.min(first + 16) as isize {
+                // SAFETY: one of the elements that the caller vouches for.
+                unsafe {
+                    let element =
+                        from.wrapping_offset(row * strides[0] + column * strides[1]).read_unaligned();
+                    to.wrapping_offset(row * to_stride + column).write_unaligned(element);
+                }
+            }
+        }
     }
-    let _ = isa;
-    for (rows, columns) in [(0..tiled[0], tiled[1]..columns), (tiled[0]..rows, 0..columns)] {
-        for first in columns.clone().step_by(16) {
-            for row in rows.clone().map(|row| row as isize) {
-                for column in (first..columns.end.min(first + 16)).map(|column| column as isize) {
-                    // SAFETY: one of the elements that the caller vouches for.
+}
+
+/// A transposition whose source is dense along the result's columns. Strides count elements.
+struct Squares {
+    from: *const u8,
+    from_stride: isize,
+    to: *mut u8,
+    to_stride: isize,
+    rows: usize,
+    columns: usize,
+}
+
+impl Squares {
+    /// Copies with the widest registers that both extents fill, and returns whether there are any.
+    unsafe fn copy_if_large(&self, isa: Isa, element_bytes: usize) -> bool {
+        let side = (self.rows.min(self.columns) * element_bytes).min(isa.vector_bytes());
+        #[cfg(target_arch = "x86_64")]
+        macro_rules! with {
+            ($vector:ident, $features:literal) => {{
+                #[target_feature(enable = $features)]
+                unsafe fn copy(squares: &Squares) {
+                    // SAFETY: passed on from the caller.
+                    unsafe { squares.copy::<std::arch::x86_64::$vector>() }
+                }
+                copy(self)
+            }};
+        }
+        // SAFETY: passed on from the caller. A CPU that has wide registers has the narrower ones too.
+        unsafe {
+            match (element_bytes, side) {
+                #[cfg(target_arch = "x86_64")]
+                (4, 64..) => with!(__m512, "avx512f"),
+                #[cfg(target_arch = "x86_64")]
+                (8, 64..) => with!(__m512d, "avx512f"),
+                #[cfg(target_arch = "x86_64")]
+                (4, 32..) => with!(__m256, "avx2"),
+                #[cfg(target_arch = "x86_64")]
+                (8, 32..) => with!(__m256d, "avx2"),
+                (4, 16..) => self.copy::<arch::BaselineF32>(),
+                (8, 16..) => self.copy::<arch::BaselineF64>(),
+                _ => return false,
+            }
+        }
+        true
+    }
+
+    /// The last square along each axis is moved back to end with it, so it may overlap the one before.
+    #[inline(always)]
+    unsafe fn copy<V: Reals>(&self) {
+        let &Self { from_stride, to_stride, rows, columns, .. } = self;
+        let (from, to) = (self.from.cast::<V::Element>(), self.to.cast::<V::Element>());
+        let line = CACHE_LINE / size_of::<V::Element>();
+        let is_far = from_stride.unsigned_abs() * size_of::<V::Element>() > 8 * CACHE_LINE;
+        let width = BAND_LINES * line;
+        for band in (0..columns).step_by(width) {
+            for row in (0..rows).step_by(V::LANES) {
+                if is_far && row % line == 0 {
+                    // Each column is on another page, where the hardware does not look ahead.
+                    for ahead in band + width..columns.min(band + 2 * width) {
+                        prefetch(from.wrapping_offset(ahead as isize * from_stride + row as isize).cast());
+                    }
+                }
+                let row = row.min(rows - V::LANES) as isize;
+                for column in (band..columns.min(band + width)).step_by(V::LANES) {
+                    let column = column.min(columns - V::LANES) as isize;
+                    // SAFETY: the square is part of both arrays, and the caller vouches for the instruction set.
                     unsafe {
-                        let element =
-                            from.wrapping_offset(row * strides[0] + column * strides[1]).read_unaligned();
-                        to.wrapping_offset(row * to_stride + column).write_unaligned(element);
+                        let mut square = [V::splat(Default::default()); MOST_LANES];
+                        let (from, to) =
+                            (from.offset(column * from_stride + row), to.offset(row * to_stride + column));
+                        for (step, register) in square[..V::LANES].iter_mut().enumerate() {
+                            *register = V::load(from.offset(step as isize * from_stride));
+                        }
+                        transpose_square(&mut square);
+                        for (step, register) in square[..V::LANES].iter().enumerate() {
+                            register.store(to.offset(step as isize * to_stride));
+                        }
                     }
                 }
             }
@@ -94,72 +170,47 @@ pub(super) unsafe fn transpose<T: Copy>(
     }
 }
 
-#[cfg(target_arch = "x86_64")]
-mod avx {
-    use std::arch::x86_64::*;
-
-    use crate::execute::routines::simd::prefetch;
-
-    /// Both extents must be multiples of 4.
-    #[target_feature(enable = "avx2")]
-    pub(crate) unsafe fn transpose_wide(
-        from: *const f64,
-        from_stride: isize,
-        to: *mut f64,
-        to_stride: isize,
-        [rows, columns]: [usize; 2],
+/// Copies rows without a call for each. The strides are the source's and the result's, in bytes.
+///
+/// # Safety
+/// The CPU has `isa`, and the first `bytes` of each of the `rows` can be read at `from` and written at `to`.
+pub(super) unsafe fn copy_rows(
+    isa: Isa,
+    from: *const u8,
+    to: *mut u8,
+    strides: [isize; 2],
+    [rows, bytes]: [usize; 2],
+) {
+    /// The last piece of a row overlaps the one before.
+    #[inline(always)]
+    unsafe fn in_pieces<const PIECE: usize>(
+        from: *const u8,
+        to: *mut u8,
+        strides: [isize; 2],
+        [rows, bytes]: [usize; 2],
     ) {
-        // Bands of columns write whole cache lines.
-        for band in (0..columns).step_by(16) {
-            for row in (0..rows as isize).step_by(2) {
-                for column in (band as isize..columns.min(band + 16) as isize).step_by(4) {
-                    // SAFETY: these are 2 rows of a 4 by 4 tile of both arrays.
-                    unsafe {
-                        let (from, to) =
-                            (from.offset(column * from_stride + row), to.offset(row * to_stride + column));
-                        let at = |i: isize| from.offset(i * from_stride);
-                        let load = |i: isize| _mm256_loadu2_m128d(at(i + 2), at(i));
-                        _mm256_storeu_pd(to, _mm256_unpacklo_pd(load(0), load(1)));
-                        _mm256_storeu_pd(to.offset(to_stride), _mm256_unpackhi_pd(load(0), load(1)));
-                    }
-                }
+        for row in 0..rows as isize {
+            for at in (0..bytes.div_ceil(PIECE)).map(|piece| (piece * PIECE).min(bytes - PIECE)) {
+                // SAFETY: passed on from the caller.
+                unsafe {
+                    to.offset(row * strides[1])
+                        .add(at)
+                        .copy_from_nonoverlapping(from.offset(row * strides[0]).add(at), PIECE)
+                };
             }
         }
     }
-
-    /// Both extents must be multiples of 8.
-    #[target_feature(enable = "avx2")]
-    pub(crate) unsafe fn transpose(
-        from: *const f32,
-        from_stride: isize,
-        to: *mut f32,
-        to_stride: isize,
-        [rows, columns]: [usize; 2],
-    ) {
-        for column in (0..columns as isize).step_by(8) {
-            for row in (0..rows as isize).step_by(8) {
-                let from = from.wrapping_offset(column * from_stride + row);
-                let to = to.wrapping_offset(row * to_stride + column);
-                if row % 16 == 0 {
-                    // Each column is on another page, where the hardware does not look ahead.
-                    (24..32).for_each(|ahead| prefetch(from.wrapping_offset(ahead * from_stride).cast()));
-                }
-                for half in [0, 4] {
-                    // SAFETY: these are 4 rows of an 8 by 8 tile of both arrays.
-                    unsafe {
-                        let at = |i: isize| from.offset(i * from_stride + half);
-                        let load = |i: isize| _mm256_loadu2_m128(at(i + 4), at(i));
-                        let (a, b, c, d) = (load(0), load(1), load(2), load(3));
-                        let (ab_low, ab_high) = (_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
-                        let (cd_low, cd_high) = (_mm256_unpacklo_ps(c, d), _mm256_unpackhi_ps(c, d));
-                        let target = |i: isize| to.offset((half + i) * to_stride);
-                        _mm256_storeu_ps(target(0), _mm256_shuffle_ps::<0x44>(ab_low, cd_low));
-                        _mm256_storeu_ps(target(1), _mm256_shuffle_ps::<0xEE>(ab_low, cd_low));
-                        _mm256_storeu_ps(target(2), _mm256_shuffle_ps::<0x44>(ab_high, cd_high));
-                        _mm256_storeu_ps(target(3), _mm256_shuffle_ps::<0xEE>(ab_high, cd_high));
-                    }
-                }
-            }
-        }
+    // SAFETY: passed on from the caller.
+    unsafe {
+        with_features(
+            isa,
+            #[inline(always)]
+            || match bytes {
+                64.. => in_pieces::<64>(from, to, strides, [rows, bytes]),
+                16.. => in_pieces::<16>(from, to, strides, [rows, bytes]),
+                4.. => in_pieces::<4>(from, to, strides, [rows, bytes]),
+                _ => in_pieces::<1>(from, to, strides, [rows, bytes]),
+            },
+        )
     }
 }

@@ -129,8 +129,7 @@ conversion!(|buffer: live::BufferId| -> super::BufferId { super::BufferId(buffer
 conversion!(|record: super::FftLayout| -> live::Fft {
     match record.scratch {
         Some(_) => live::Fft::one_at_a_time(record.convert()?)?,
-        None => live::Fft::in_lanes(record.convert()?)?
-            .ok_or_else(|| malformed!("a transform's length has too large a factor"))?,
+        None => live::Fft::in_lanes(record.convert()?)?,
     }
 });
 conversion!(|fft: live::Fft| -> super::FftLayout { fft.layout.convert()? });

@@ -1,63 +1,34 @@
 //! Fourier transforms along one axis of an array. Many short ones run side by side in the lanes of vectors, which also
 //! suits an axis that is not the last. Any others run one at a time.
 
+mod chirp;
 mod lanes;
+mod passes;
+mod registers;
 mod single;
+mod tiles;
+mod upcoming;
 
 use std::ops::Range;
 
 use bytemuck::{Pod, cast_slice_mut};
 
-pub use self::lanes::LANES;
-use self::lanes::{Element, InLanes};
+use self::lanes::InLanes;
 use self::single::Single;
 use super::Isa;
-use super::simd::{arch, with_features};
+use super::simd::{InRegisters, with_vectors};
 use super::transpose::transpose;
 use crate::error::Result;
 use crate::tensor::check_room;
 
-trait Float: rustfft::FftNum + Pod {
+trait Float: rustfft::FftNum + Pod + Default + InRegisters {
     fn of(value: f64) -> Self {
         Self::from_f64(value).expect("a float")
     }
-
-    /// Runs [`InLanes::transform`] with the registers of `isa`, which the CPU must have.
-    unsafe fn in_lanes<'a>(
-        isa: Isa,
-        plan: &InLanes<Self>,
-        x: Tile<'a, Self>,
-        spare: Tile<'a, Self>,
-    ) -> Tile<'a, Self>;
 }
 
-type Tile<'a, T> = &'a mut [Element<T>];
-
-macro_rules! float {
-    ($float:ty, $baseline:ty, [$($isa:ident $vector:ident $features:literal),*]) => {
-        impl Float for $float {
-            unsafe fn in_lanes<'a>(isa: Isa, plan: &InLanes<Self>, x: Tile<'a, Self>, spare: Tile<'a, Self>) -> Tile<'a, Self> {
-                match isa {
-                    $(#[cfg(target_arch = "x86_64")]
-                    Isa::$isa => {
-                        #[target_feature(enable = $features)]
-                        unsafe fn run<'a>(plan: &InLanes<$float>, x: Tile<'a, $float>, spare: Tile<'a, $float>) -> Tile<'a, $float> {
-                            // SAFETY: passed on from the caller.
-                            unsafe { plan.transform::<std::arch::x86_64::$vector>(x, spare) }
-                        }
-                        // SAFETY: as above.
-                        unsafe { run(plan, x, spare) }
-                    })*
-                    // SAFETY: every CPU has these.
-                    _ => unsafe { plan.transform::<$baseline>(x, spare) },
-                }
-            }
-        }
-    };
-}
-
-float!(f32, arch::BaselineF32, [Avx512 __m512 "avx512f", Avx2 __m256 "avx2,fma"]);
-float!(f64, arch::BaselineF64, [Avx512 __m512d "avx512f", Avx2 __m256d "avx2,fma"]);
+impl Float for f32 {}
+impl Float for f64 {}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Transform {
@@ -119,10 +90,10 @@ trait Kernel: Send + Sync {
 }
 
 impl Fft {
-    /// Computes the tables for transforms that run in lanes. Returns `None` if their length has a large prime factor.
-    pub fn in_lanes(layout: FftLayout) -> Result<Option<Self>> {
-        fn fft<T: Float>(layout: FftLayout) -> Option<Fft> {
-            Some(Fft { layout, kernel: Box::new(InLanes::<T>::new(layout.transform)?) })
+    /// Computes the tables for transforms that run in lanes.
+    pub fn in_lanes(layout: FftLayout) -> Result<Self> {
+        fn fft<T: Float>(layout: FftLayout) -> Fft {
+            Fft { layout, kernel: Box::new(InLanes::<T>::new(layout.transform)) }
         }
         layout.transform.check_tables(2 * layout.number_bytes)?;
         Ok(if layout.number_bytes == 4 { fft::<f32>(layout) } else { fft::<f64>(layout) })
@@ -146,7 +117,7 @@ impl Fft {
         if inner > 1 { outer * inner.div_ceil(width) } else { outer.div_ceil(width) }
     }
 
-    pub(crate) fn workspace_bytes(&self) -> usize {
+    pub fn workspace_bytes(&self) -> usize {
         self.kernel.workspace(&self.layout) * self.layout.number_bytes
     }
 
@@ -183,62 +154,12 @@ impl FftLayout {
 
 impl<T: Float> Kernel for InLanes<T> {
     fn workspace(&self, layout: &FftLayout) -> usize {
-        2 * LANES * layout.numbers()[0].max(layout.numbers()[1])
+        2 * self.elements() * layout.isa.vector_bytes() / size_of::<T>()
     }
 
     unsafe fn run(&self, layout: &FftLayout, arrays: [*mut u8; 2], row: usize, workspace: *mut u8) {
-        let (([from, to], count), [read, written]) = (layout.locate::<T>(arrays, row), layout.numbers());
-        let (isa, stride) = (layout.isa, 2 * layout.inner);
-        // SAFETY: the workspace has that size, and the row's transforms are inside both arrays.
-        unsafe {
-            let tiles = std::slice::from_raw_parts_mut(workspace.cast::<Element<T>>(), read.max(written));
-            let (tile, spare) = tiles.split_at_mut(tiles.len() / 2);
-            if count < LANES {
-                // Stale values in the unused lanes might be subnormal, which is slow.
-                tile.fill([[T::zero(); LANES]; 2]);
-            }
-            with_features(
-                isa,
-                #[inline(always)]
-                || {
-                    if layout.inner == 1 {
-                        let tile = tile.as_mut_ptr().cast();
-                        transpose(isa, from, [1, read as isize], tile, LANES as isize, [read, count]);
-                    }
-                    for (position, [re, im]) in
-                        tile.iter_mut().enumerate().take(if layout.inner > 1 { read } else { 0 })
-                    {
-                        let from = from.add(position * stride).cast::<[T; 2]>();
-                        let mut pairs = [[T::zero(); 2]; LANES];
-                        if count == LANES {
-                            pairs = from.cast::<[_; LANES]>().read()
-                        } else {
-                            from.copy_to(pairs.as_mut_ptr(), count)
-                        }
-                        for lane in 0..LANES {
-                            [re[lane], im[lane]] = pairs[lane];
-                        }
-                    }
-                    let result = T::in_lanes(isa, self, tile, spare);
-                    if layout.inner == 1 {
-                        let (result, strides) = (result.as_ptr().cast(), [1, LANES as isize]);
-                        return transpose(isa, result, strides, to, written as isize, [count, written]);
-                    }
-                    for (position, [re, im]) in result.iter().enumerate() {
-                        let (to, mut pairs) =
-                            (to.add(position * stride).cast::<[T; 2]>(), [[T::zero(); 2]; LANES]);
-                        for lane in 0..LANES {
-                            pairs[lane] = [re[lane], im[lane]];
-                        }
-                        if count == LANES {
-                            to.cast::<[_; LANES]>().write(pairs)
-                        } else {
-                            to.copy_from(pairs.as_ptr(), count)
-                        }
-                    }
-                },
-            )
-        }
+        // SAFETY: passed on from the caller.
+        unsafe { with_vectors(layout.isa, tiles::Row { plan: self, layout, arrays, row, workspace }) }
     }
 }
 

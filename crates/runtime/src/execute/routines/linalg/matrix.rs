@@ -7,7 +7,7 @@ use ndarray::{ArrayView2, ArrayViewMut2, Axis, ShapeBuilder};
 use super::cpu::{Cpu, in_vectors};
 use super::scalar::{CHUNK, Real, Scalar, dot, largest, scale};
 use crate::execute::routines::CACHE_LINE;
-use crate::execute::routines::transpose::transpose;
+use crate::execute::routines::transpose::{copy_rows, transpose};
 
 /// A view of a matrix. Either its rows or its columns are dense, unless it is only copied.
 pub(super) type View<'a, T> = ArrayView2<'a, T>;
@@ -40,13 +40,17 @@ pub(super) fn copy<T: Scalar>(cpu: Cpu, mut to: ViewMut<T>, mut from: View<T>) {
     if to.is_empty() || !has_dense_rows(&to.view()) {
         return to.assign(&from);
     }
-    let (shape, strides, to_stride) = (to.dim().into(), [0, 1].map(|it| from.strides()[it]), to.strides()[0]);
+    let (shape, strides, to_stride) =
+        (<[usize; 2]>::from(to.dim()), [0, 1].map(|it| from.strides()[it]), to.strides()[0]);
     if !has_dense_rows(&from) {
         // SAFETY: the CPU has the instruction set, and these are the elements of the two views.
         return unsafe { transpose(cpu.isa, from.as_ptr(), strides, to.as_mut_ptr(), to_stride, shape) };
     }
-    for (to, from) in to.outer_iter_mut().zip(from.outer_iter()) {
-        to.into_slice().expect("dense").copy_from_slice(from.to_slice().expect("dense"));
+    let (size, [rows, columns]) = (size_of::<T>(), shape);
+    let strides = [strides[0], to_stride].map(|stride| stride * size as isize);
+    // SAFETY: as above.
+    unsafe {
+        copy_rows(cpu.isa, from.as_ptr().cast(), to.as_mut_ptr().cast(), strides, [rows, columns * size])
     }
 }
 

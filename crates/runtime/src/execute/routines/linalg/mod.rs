@@ -19,6 +19,7 @@ mod secular;
 mod sparse;
 mod spectral;
 mod stopping;
+mod substitution;
 mod triangular;
 
 use std::ops::Range;
@@ -104,6 +105,10 @@ impl Linalg {
     /// `pointers` are the inputs and then the outputs, and nothing else uses the workspace or the rows' results.
     pub(crate) unsafe fn run(&self, pointers: &[*mut u8], rows: Range<usize>, workspace: *mut u8) {
         let problems = if self.threads.is_some() { 0..self.batch } else { rows };
+        // SAFETY: passed on from the caller.
+        if unsafe { substitution::run_single_vectors(self, pointers, problems.clone()) } {
+            return;
+        }
         let span = |(part, &pointer): (&Part, &*mut u8)| match part.bytes() * problems.len() {
             0 => std::ptr::slice_from_raw_parts_mut(std::ptr::dangling_mut::<u64>().cast(), 0),
             bytes => {
@@ -149,7 +154,8 @@ impl Linalg {
                 self.inputs.iter().zip(inputs).map(|(part, all)| (part.shape, &all[own(part)])).collect();
             let outputs =
                 self.outputs.iter().zip(&mut *outputs).map(|(part, all)| (part.shape, &mut all[own(part)]));
-            let (problem, room) = (Problem { cpu, inputs, outputs: outputs.collect() }, Room(workspace));
+            let (mut problem, room) =
+                (Problem { cpu, inputs, outputs: outputs.collect(), taken: 0 }, Room(workspace));
             match dtype {
                 DType::F32 => problem.solve::<f32>(self.routine, room),
                 DType::F64 => problem.solve::<f64>(self.routine, room),

@@ -17,6 +17,8 @@ pub(super) struct Problem<'a> {
     pub cpu: Cpu,
     pub inputs: SmallVec<[([usize; 2], &'a [u8]); 4]>,
     pub outputs: SmallVec<[([usize; 2], &'a mut [u8]); 6]>,
+    /// How many of the outputs the algorithm has been handed.
+    pub taken: usize,
 }
 
 impl<'a> Problem<'a> {
@@ -29,17 +31,24 @@ impl<'a> Problem<'a> {
     }
 
     fn next_vector<T: Pod>(&mut self) -> &'a mut [T] {
-        bytemuck::try_cast_slice_mut(self.outputs.remove(0).1).unwrap_or_default()
+        self.taken += 1;
+        bytemuck::try_cast_slice_mut(std::mem::take(&mut self.outputs[self.taken - 1].1)).unwrap_or_default()
     }
 
     fn next_matrix<T: Pod>(&mut self) -> ViewMut<'a, T> {
-        ViewMut::from_shape(self.outputs[0].0, self.next_vector()).expect("it is aligned")
+        ViewMut::from_shape(self.outputs[self.taken].0, self.next_vector()).expect("it is aligned")
     }
 
     /// Takes the next result, and fills it with a copy of an input.
     fn next_copy<T: Scalar>(&mut self, input: usize) -> ViewMut<'a, T> {
-        let mut result = self.next_matrix();
-        if !result.is_empty() {
+        let (from, shape) = (self.vector::<T>(input), self.outputs[self.taken].0);
+        let to = self.next_vector::<T>();
+        if self.cpu.threads == 1 {
+            let count = to.len();
+            to.copy_from_slice(&from[..count]);
+        }
+        let mut result = ViewMut::from_shape(shape, to).expect("it is aligned");
+        if self.cpu.threads > 1 && !result.is_empty() {
             copy_large(self.cpu, result.view_mut(), self.matrix(input));
         }
         result
@@ -59,7 +68,7 @@ impl<'a> Problem<'a> {
         }
     }
 
-    pub(crate) fn solve<T: Scalar>(mut self, routine: Routine, room: Room) {
+    pub(crate) fn solve<T: Scalar>(&mut self, routine: Routine, room: Room) {
         // What a routine does not compute, or leaves unfinished when it fails, must not show old memory.
         if matches!(
             routine,
@@ -73,7 +82,7 @@ impl<'a> Problem<'a> {
             }
         }
         let info = self.results::<T>(routine, room);
-        if let Some((_, bytes)) = self.outputs.last_mut() {
+        if let Some((_, bytes)) = self.outputs[self.taken..].last_mut() {
             bytes.copy_from_slice(&(info as i32).to_ne_bytes());
         }
     }

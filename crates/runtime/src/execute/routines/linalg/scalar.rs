@@ -5,7 +5,7 @@ use std::ops::{Add, AddAssign, Div, Mul, MulAssign, Neg, Sub, SubAssign};
 use bytemuck::Pod;
 use num_complex::{Complex, Complex64};
 
-use crate::execute::routines::simd::{Vector, arch};
+use crate::execute::routines::simd::{InRegisters, Vector, arch};
 
 /// Loops run on this many elements at a time, which the compiler turns into vectors.
 pub(super) const CHUNK: usize = 16;
@@ -37,10 +37,15 @@ pub(super) trait Scalar:
     fn size(self) -> Self::Real;
     /// Returns a function that divides by this number.
     fn divider(self) -> impl Fn(Self) -> Self;
+    /// Divides `x` by this number, for a caller that has this number early and waits for the quotient.
+    fn divide_soon(self, x: Self) -> Self {
+        self.divider()(x)
+    }
 }
 
-pub(super) trait Real: Scalar<Real = Self> + PartialOrd + Div<Output = Self> + Into<f64> {
-    type Register: Vector<Element = Self>;
+pub(super) trait Real:
+    Scalar<Real = Self> + PartialOrd + Div<Output = Self> + Into<f64> + InRegisters
+{
     const EPSILON: f64;
     const LEAST_NORMAL: f64;
     /// Returns the bits, whose order is that of the numbers unless those are negative.
@@ -49,9 +54,8 @@ pub(super) trait Real: Scalar<Real = Self> + PartialOrd + Div<Output = Self> + I
 }
 
 macro_rules! scalars {
-    ($real:ty, $register:ty) => {
+    ($real:ty) => {
         impl Real for $real {
-            type Register = $register;
             const EPSILON: f64 = <$real>::EPSILON as f64;
             const LEAST_NORMAL: f64 = <$real>::MIN_POSITIVE as f64;
 
@@ -96,6 +100,18 @@ macro_rules! scalars {
             fn divider(self) -> impl Fn(Self) -> Self {
                 move |x| x / self
             }
+
+            /// A reciprocal is computed ahead, at the price of a second rounding. It is not used where it might overflow, nor for
+            /// a divisor with few digits, so that systems of small whole numbers stay exact.
+            #[inline(always)]
+            fn divide_soon(self, x: Self) -> Self {
+                let is_short = self.to_bits().trailing_zeros() >= Self::MANTISSA_DIGITS / 3;
+                if is_short || !(Self::MIN_POSITIVE..1.0 / Self::MIN_POSITIVE).contains(&self.abs()) {
+                    // Unless it is hidden, both ways are computed and the slower is waited for.
+                    return std::hint::black_box(x) / self;
+                }
+                x * (1.0 / self)
+            }
         }
 
         impl Scalar for Complex<$real> {
@@ -134,8 +150,8 @@ macro_rules! scalars {
     };
 }
 
-scalars!(f32, arch::BaselineF32);
-scalars!(f64, arch::BaselineF64);
+scalars!(f32);
+scalars!(f64);
 
 #[inline(always)]
 pub(super) fn size<T: Scalar>(x: T) -> f64 {
@@ -150,7 +166,9 @@ pub(super) fn total<T: Scalar, const N: usize>(lanes: [T; N]) -> T {
     const { assert!(size_of::<[T; N]>().is_multiple_of(64)) };
     // SAFETY: every CPU has these registers. The lanes fill four of them several times, and `folded` holds one.
     unsafe {
-        let piece = |number: usize| <T::Real as Real>::Register::load(pieces.add(number * width));
+        let piece = |number: usize| {
+            <T::Real as InRegisters>::Register::<arch::BaselineF32>::load(pieces.add(number * width))
+        };
         let four =
             |first: usize| piece(first).add(piece(first + 2)).add(piece(first + 1).add(piece(first + 3)));
         (1..size_of_val(&lanes) / 64)

@@ -5,14 +5,16 @@ use ndarray::s;
 use super::cpu::{Cpu, in_vectors};
 use super::matrix::{COLUMNS, ROWS, View, ViewMut, copy, half, quarters};
 use super::product::{Factor, Update, multiply};
-use super::scalar::{Scalar, divide};
+use super::scalar::{Scalar, divide, one_at_a_time};
+use super::substitution::{FEW, solve_vectors};
 
 /// The order at which halving stops.
 const TILE: usize = 32;
 /// One product updates this many columns of a symmetric matrix.
 const STRIP: usize = 64;
 
-type Tile<T> = [[T; TILE]; TILE];
+#[repr(align(64))]
+struct Tile<T, const WIDTH: usize>([[T; WIDTH]; TILE]);
 
 #[derive(Clone, Copy)]
 pub(super) struct Triangle {
@@ -24,12 +26,24 @@ impl Triangle {
     pub(crate) const UNIT_LOWER: Self = Self { lower: true, unit_diagonal: true };
 }
 
-fn corner<T: Scalar>(tile: &mut Tile<T>, (rows, columns): (usize, usize)) -> ViewMut<'_, T> {
-    ViewMut::from(&mut tile[..rows]).split_at(COLUMNS, columns).0
+impl<T: Scalar, const WIDTH: usize> Tile<T, WIDTH> {
+    fn corner(&mut self, (rows, columns): (usize, usize)) -> ViewMut<'_, T> {
+        ViewMut::from(&mut self.0[..rows]).split_at(COLUMNS, columns).0
+    }
+
+    /// Returns a corner whose rows run backwards if the triangle is an upper one.
+    fn oriented(&mut self, shape: (usize, usize), triangle: Triangle) -> ViewMut<'_, T> {
+        let mut corner = self.corner(shape);
+        (!triangle.lower).then(|| corner.invert_axis(ROWS));
+        corner
+    }
 }
 
 /// Replaces `b` by the `x` for which `a x = b`.
 pub(super) fn solve<T: Scalar>(cpu: Cpu, a: Factor<T>, triangle: Triangle, mut b: ViewMut<T>) {
+    if b.ncols() <= FEW {
+        return solve_vectors(cpu, a, triangle, b);
+    }
     let (work, columns) = (a.view.len().saturating_mul(b.ncols()), b.ncols());
     let threads = cpu.threads_for(work);
     let width = columns.div_ceil(threads).next_multiple_of(TILE);
@@ -42,7 +56,12 @@ pub(super) fn solve<T: Scalar>(cpu: Cpu, a: Factor<T>, triangle: Triangle, mut b
 
 fn solve_by_halves<T: Scalar>(cpu: Cpu, a: Factor<T>, triangle: Triangle, b: ViewMut<T>) {
     if b.nrows() <= TILE {
-        return substitute(cpu, a, triangle, b);
+        // The last few columns get a narrower tile.
+        let whole = (b.ncols() + TILE / 2 - 1) / TILE * TILE;
+        let at = whole.min(b.ncols());
+        let (wide, narrow) = b.split_at(COLUMNS, at);
+        substitute::<T, TILE>(cpu, a, triangle, wide);
+        return substitute::<T, { TILE / 2 }>(cpu, a, triangle, narrow);
     }
     let at = half(b.nrows(), TILE);
     let ((top, bottom), (upper, lower)) = (a.view.split_at(ROWS, at), b.split_at(ROWS, at));
@@ -54,32 +73,45 @@ fn solve_by_halves<T: Scalar>(cpu: Cpu, a: Factor<T>, triangle: Triangle, b: Vie
     solve_by_halves(cpu, a.with(second), triangle, late);
 }
 
-fn substitute<T: Scalar>(cpu: Cpu, a: Factor<T>, triangle: Triangle, mut b: ViewMut<T>) {
-    let (order, [mut factors, mut x]) = (b.nrows(), [[[T::ZERO; TILE]; TILE]; 2]);
-    copy(cpu, corner(&mut factors, a.view.dim()), a.view);
-    if a.is_conjugated {
-        factors[..order].as_flattened_mut().iter_mut().for_each(|x| *x = x.conj());
+fn substitute<T: Scalar, const WIDTH: usize>(cpu: Cpu, a: Factor<T>, triangle: Triangle, b: ViewMut<T>) {
+    if b.is_empty() {
+        return;
     }
-    for b in b.axis_chunks_iter_mut(COLUMNS, TILE) {
-        copy(cpu, corner(&mut x, b.dim()), b.view());
-        in_vectors!(cpu, {
-            for step in 0..order {
-                let row = if triangle.lower { step } else { order - 1 - step };
-                let mut rest = x[row];
-                for earlier in 0..step {
-                    let known = (if triangle.lower { earlier } else { order - 1 - earlier }) % TILE;
-                    for lane in 0..TILE {
-                        rest[lane] -= factors[row][known] * x[known][lane];
-                    }
-                }
-                if !triangle.unit_diagonal {
-                    divide(&mut rest, factors[row][row]);
-                }
-                x[row] = rest;
+    let (mut factors, mut b, mut x) = (a.view, b, Tile([[T::ZERO; WIDTH]; TILE]));
+    // An upper triangle is a lower one that is read backwards.
+    if !triangle.lower {
+        [ROWS, COLUMNS].into_iter().for_each(|axis| factors.invert_axis(axis));
+    }
+    for b in b.axis_chunks_iter_mut(COLUMNS, WIDTH) {
+        let shape = b.dim();
+        copy(cpu, x.oriented(shape, triangle), b.view());
+        in_vectors!(cpu, substitute_rows(Factor { view: factors, ..a }, triangle.unit_diagonal, &mut x));
+        copy(cpu, b, x.oriented(shape, triangle).view());
+    }
+}
+
+#[inline(always)]
+fn substitute_rows<T: Scalar, const WIDTH: usize>(a: Factor<T>, unit_diagonal: bool, x: &mut Tile<T, WIDTH>) {
+    let (order, first, strides) =
+        (a.view.nrows().min(TILE), a.view.as_ptr(), [0, 1].map(|it| a.view.strides()[it]));
+    assert_eq!(a.view.dim(), (order, order));
+    let is_conjugated = a.is_conjugated;
+    // SAFETY: only the elements of a row up to the diagonal are read.
+    let read = move |at: *const T| unsafe { if is_conjugated { (*at).conj() } else { *at } };
+    for row in 0..order {
+        let (mut rest, mut at) = (x.0[row], first.wrapping_offset(row as isize * strides[0]));
+        for known in &x.0[..row] {
+            let factor = read(at);
+            for lane in 0..WIDTH {
+                rest[lane] -= factor * known[lane];
             }
-        });
-        let solved = corner(&mut x, b.dim());
-        copy(cpu, b, solved.view());
+            at = at.wrapping_offset(strides[1]);
+            one_at_a_time();
+        }
+        if !unit_diagonal {
+            divide(&mut rest, read(at));
+        }
+        x.0[row] = rest;
     }
 }
 
@@ -109,15 +141,15 @@ pub(super) fn cholesky<T: Scalar>(cpu: Cpu, a: ViewMut<T>) -> Result<(), usize> 
 /// Restores the part of the upper triangle that [`cholesky`] has overwritten.
 pub(super) fn restore_upper<T: Scalar>(mut a: ViewMut<T>, original: View<T>) {
     let order = a.nrows();
-    for (row, (mut a, original)) in a.outer_iter_mut().zip(original.outer_iter()).enumerate() {
-        let spoiled = s![row + 1..order.min(row + STRIP)];
-        a.slice_mut(spoiled).assign(&original.slice(spoiled));
+    for row in 0..order {
+        (row + 1..order.min(row + STRIP)).for_each(|column| a[(row, column)] = original[(row, column)]);
     }
 }
 
 fn cholesky_of_tile<T: Scalar>(cpu: Cpu, a: ViewMut<T>) -> Result<(), usize> {
-    let (order, mut columns) = (a.nrows(), [[T::ZERO; TILE]; TILE]);
-    copy(cpu, corner(&mut columns, a.dim()), a.t());
+    let (order, mut tile) = (a.nrows(), Tile([[T::ZERO; TILE]; TILE]));
+    copy(cpu, tile.corner(a.dim()), a.t());
+    let columns = &mut tile.0;
     in_vectors!(cpu, {
         for own in 0..order {
             let mut column = columns[own];
@@ -133,12 +165,11 @@ fn cholesky_of_tile<T: Scalar>(cpu: Cpu, a: ViewMut<T>) -> Result<(), usize> {
             }
             divide(bytemuck::cast_slice_mut(&mut column), T::Real::of(pivot.sqrt()));
             columns[own] = column;
-            columns[own][..own].fill(T::ZERO);
             columns[own][own] = T::of(pivot.sqrt());
         }
         Ok(())
     })?;
-    let factor = corner(&mut columns, a.dim());
+    let factor = tile.corner(a.dim());
     copy(cpu, a, factor.t());
     Ok(())
 }
