@@ -12,6 +12,7 @@
 //! depend on the order of its elements, such as the choice among a pooling window's equal maxima.
 
 use super::Context;
+use super::expand_ops::has_tap_products;
 use super::walk::rewrite_bodies;
 use crate::common::*;
 use crate::explain;
@@ -100,7 +101,11 @@ impl Layouts<'_> {
         let is_depthwise = conv.is_depthwise(&shape);
         let width = if features == groups { features } else { features / groups };
         let fills_vectors = width >= self.machine.innermost_features;
-        if !fills_vectors && (groups > 1 || !self.sinking.contains(&input)) {
+        // The phases of a transposed convolution become more features, whatever the layout of its result.
+        let joined = conv.window.iter().map(|axis| axis.base_dilation).fold(width, usize::saturating_mul);
+        let joins = groups == 1 && !has_tap_products(&conv, self.out.tensor(kernel), self.machine);
+        let has_vectors = fills_vectors || (joins && joined >= self.machine.innermost_features);
+        if !has_vectors && (groups > 1 || !self.sinking.contains(&input)) {
             return self.decline(format_args!("the convolution's {width} features would not fill a vector"));
         }
         explain::applied(&self.out.location, "put the convolution's features innermost");
@@ -159,6 +164,15 @@ impl Layouts<'_> {
 
     /// Transposes behind a barrier, since the planner would otherwise read the old layout through strides.
     fn stored(&mut self, value: Value, order: &[usize]) -> Value {
+        // A plain transposition is much faster, and the reversal is then only a negative stride.
+        if let Some(Inst { op: Op::Reverse { dimensions }, operands, .. }) = self.out.definition(value)
+            && !dimensions.contains(&order[order.len() - 1])
+            && !order.is_sorted()
+        {
+            let (source, dimensions) = (operands[0], permuted(&argsort(order), dimensions));
+            let stored = self.stored(source, order);
+            return self.out.reverse(stored, dimensions);
+        }
         let transposed = self.transposed(value, order);
         let is_new = transposed != value
             && self.out.definition(transposed).is_some_and(|inst| matches!(inst.op, Op::Transpose { .. }));

@@ -1,10 +1,12 @@
 //! Matrix products and convolutions, in the types and layouts that the product kernels take.
 
+use super::phases::by_phases;
+use super::tap_products::{by_tap_products, has_tap_products};
 use crate::common::*;
 use crate::interpret::accumulator;
 use crate::ir::*;
 use crate::machine::{DEEPEST_FOR_KERNELS, MachineModel, product_arithmetic};
-use tracelo_runtime::execute::routines::FEWEST_FEATURES;
+use tracelo_runtime::execute::routines::{FEWEST_FEATURES, TILE_ROWS};
 
 pub(super) fn dot(b: &mut Builder, dot: &Dot, lhs: Value, rhs: Value, machine: &MachineModel) -> Value {
     let rows: usize = dot.lhs_free(b.tensor(lhs).rank()).iter().map(|&axis| b.shape(lhs)[axis]).product();
@@ -85,66 +87,32 @@ fn outer_product(b: &mut Builder, dot: &Dot, lhs: Value, rhs: Value) -> Value {
     b.binary(BinaryOp::Add, product, zero)
 }
 
-/// Writes a convolution whose input is dilated along `spatial` as plain ones that multiply no inserted zeros.
-/// Each gives every d-th element of the result from every d-th element of the kernel.
-fn by_phases(
+pub(super) fn convolution(
     b: &mut Builder,
     conv: &Convolution,
-    spatial: usize,
-    input: Value,
-    mut kernel: Value,
+    operands @ [input, kernel]: [Value; 2],
+    ty: &TensorType,
     machine: &MachineModel,
 ) -> Option<Value> {
-    let window = conv.window[spatial];
-    let [along_input, along_kernel, along] =
-        [&conv.input, &conv.kernel, &conv.output].map(|layout| layout.spatial[spatial]);
-    let whole = b.emit(Op::Convolution(conv.clone().into()), &[input, kernel]);
-    let (mut ty, dilation) = (b.tensor(whole).clone(), window.base_dilation);
-    let extent = ty.shape[along];
-    ty.shape[along] = extent.div_ceil(dilation);
-    if window.reversed {
-        kernel = b.emit(Op::Reverse { dimensions: [along_kernel].into_iter().collect() }, &[kernel]);
+    if b.tensor(input).len() == 0 {
+        plain_convolution(b, conv, input, kernel, machine)
+    } else if conv.window.iter().any(|axis| axis.base_dilation > 1) {
+        by_phases(b, conv, operands, ty, machine)
+    } else if has_tap_products(conv, b.tensor(kernel), machine) {
+        Some(by_tap_products(b, conv, operands, machine))
+    } else {
+        plain_convolution(b, conv, input, kernel, machine)
     }
-    let mut phases = Vec::new();
-    for phase in 0..dilation as i64 {
-        let first_tap = (window.low - phase).rem_euclid(dilation as i64);
-        let size = window.size.saturating_sub(first_tap as usize).div_ceil(dilation);
-        let part = if size == 0 {
-            b.full(&ty, 0.0)
-        } else {
-            let limits = Dims::from(b.shape(kernel));
-            let (mut starts, mut strides) =
-                (Dims::from_elem(0, limits.len()), Dims::from_elem(1, limits.len()));
-            (starts[along_kernel], strides[along_kernel]) = (first_tap as usize, dilation);
-            let taps = b.emit(Op::Slice { starts, limits, strides }, &[kernel]);
-            let (mut plain, low) = (conv.clone(), (window.low - phase - first_tap) / dilation as i64);
-            let high = (ty.shape[along] + size - 1) as i64 - b.shape(input)[along_input] as i64 - low;
-            plain.window[spatial] = WindowAxis { low, high, ..WindowAxis::of_size(size) };
-            convolution(b, &plain, input, taps, machine)?
-        };
-        phases.push(b.reshape(part, &[&ty.shape[..=along], &[1], &ty.shape[along + 1..]].concat()));
-    }
-    ty.shape[along] *= dilation;
-    let interleaved = b.concatenate(&phases, along + 1);
-    let interleaved = b.reshape(interleaved, &ty.shape);
-    Some(b.slice_axis(interleaved, along, 0..extent))
 }
 
 /// Leaves to the convolution only the padding that the kernels can skip as they read.
-pub(super) fn convolution(
+pub(super) fn plain_convolution(
     b: &mut Builder,
     conv: &Convolution,
     mut input: Value,
     kernel: Value,
     machine: &MachineModel,
 ) -> Option<Value> {
-    let has_phases = |axis: &WindowAxis| {
-        (2..=4).contains(&axis.base_dilation) && axis.stride == 1 && axis.window_dilation == 1
-    };
-    let may_have_phases = conv.window.len() <= 2 && b.tensor(input).len() > 0;
-    if may_have_phases && let Some(spatial) = conv.window.iter().position(has_phases) {
-        return by_phases(b, conv, spatial, input, kernel, machine);
-    }
     let (mut conv, rank) = (conv.clone(), b.tensor(input).rank());
     let skips_borders = conv.input.feature == rank - 1
         && conv.output.feature == rank - 1
@@ -152,7 +120,10 @@ pub(super) fn convolution(
         && conv.window.iter().all(|axis| axis.base_dilation == 1)
         && match conv.is_depthwise(b.shape(kernel)) {
             true => conv.feature_group_count >= FEWEST_FEATURES,
-            false => b.shape(kernel)[conv.kernel.feature] >= machine.long_axis,
+            false => {
+                b.shape(kernel)[conv.kernel.feature] >= machine.long_axis
+                    && !is_mostly_border(&conv, b.shape(input), machine)
+            }
         };
     if skips_borders {
         input = without_padding(b, &mut conv, input);
@@ -172,6 +143,18 @@ pub(super) fn convolution(
         in_halves(b, &op, [input, kernel], features.as_slice(), depth, machine)
     };
     Some(in_one_type(b, input, kernel, conv.dtype, &convolve))
+}
+
+/// Whether padding the input copies less than the matrix routine would, which copies the whole window of each pixel in a strip
+/// that crosses a border.
+fn is_mostly_border(conv: &Convolution, input: &[usize], machine: &MachineModel) -> bool {
+    let (Some(line), Some(&axis)) = (conv.window.last(), conv.input.spatial.last()) else { return false };
+    let [taps, strides] = [|axis: &WindowAxis| axis.size, |axis: &WindowAxis| axis.stride]
+        .map(|of| conv.window.iter().map(of).fold(1, usize::saturating_mul));
+    let pixels = input[axis].div_ceil(line.stride).max(2 * TILE_ROWS);
+    (line.low > 0 || line.high > 0)
+        && taps.saturating_mul(input[conv.input.feature] / conv.feature_group_count) >= machine.padded_depth
+        && taps / strides * 2 * TILE_ROWS / pixels >= machine.staged_copies
 }
 
 /// If `input` is another array with zeros around its pixels, returns that array and adds the zeros to the window's padding.

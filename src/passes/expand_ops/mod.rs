@@ -9,11 +9,16 @@
 mod bits;
 mod contractions;
 mod matrices;
+mod phases;
+mod pooling;
 mod random_bits;
 mod running_totals;
 mod sorting;
+mod tap_products;
 
 pub(super) use matrices::cholesky_by_routine;
+pub(super) use pooling::select_and_scatter;
+pub(super) use tap_products::has_tap_products;
 
 use super::Context;
 use super::walk::rewrite_functions;
@@ -86,9 +91,10 @@ fn expand(
         }
         Op::Rng { distribution, .. } => random_bits::drawn(b, *distribution, [x[0], x[1]], &types[0])?,
         Op::DotGeneral(dot) => contractions::dot(b, dot, x[0], x[1], machine),
-        Op::Convolution(conv) => contractions::convolution(b, conv, x[0], x[1], machine)?,
+        Op::Convolution(conv) => contractions::convolution(b, conv, [x[0], x[1]], &types[0], machine)?,
         Op::Reduce { dimensions } => narrow_reduction(b, dimensions, x, &regions[0], &types[0])?,
-        Op::ReduceWindow(window) => running_totals::running_total(b, window, x, &regions[0])?,
+        Op::ReduceWindow(window) => running_totals::running_total(b, window, x, &regions[0])
+            .or_else(|| pooling::spread_sum(b, window, x, &regions[0]))?,
         Op::Slice { .. } | Op::Pad(_) => running_totals::cropped(b, op, x[0])?,
         Op::Scatter { .. } if x.iter().zip(types).any(|(&input, ty)| b.tensor(input) != ty) => {
             let promoted = x.iter().enumerate().map(|(position, &operand)| {
@@ -99,9 +105,12 @@ fn expand(
             return Some(b.emit_with(op.clone(), &promoted, regions.to_vec()));
         }
         Op::Scatter { dims, .. } => return scatter(b, dims, x, &regions[0], types),
-        Op::SelectAndScatter(window) => select_and_scatter(b, window, x, regions, &types[0])?,
         &Op::Sort { dimension, .. } => {
             return sorting::sort(b, x, dimension, &regions[0], types[0].shape[dimension]);
+        }
+        Op::SelectAndScatter(window) => {
+            pooling::select_by_asking(b, window, x, regions, types[0].dtype, machine)
+                .or_else(|| select_and_scatter(b, window, x, regions, &types[0]))?
         }
         &Op::Linalg(Routine::Svd { full, vectors }) if !(full && vectors) => {
             return matrices::svd_by_qr(b, x[0], vectors, types, machine);
@@ -211,48 +220,6 @@ fn scatter(
     let mut operands = vec![input, elementwise(b, combiner, &[old, new], &sizes)?[0]];
     operands.extend(starts.iter().map(|&start| b.constant(Tensor::from_bits(DType::I64, start as u128))));
     Some(b.emit_with(Op::DynamicUpdateSlice, &operands, Vec::new()))
-}
-
-/// Finds the position that each window selects, then scatters to those positions.
-pub(super) fn select_and_scatter(
-    b: &mut Builder,
-    window: &[WindowAxis],
-    x: &[Value],
-    regions: &[Region],
-    ty: &TensorType,
-) -> Option<Value> {
-    let (operand, source, init) = (x[0], x[1], x[2]);
-    let element = TensorType::scalar(b.tensor(operand).dtype);
-    let sources = b.tensor(source).len();
-    if ty.len() > i32::MAX as usize || ty.len() == 0 || sources == 0 {
-        return None;
-    }
-    let position = TensorType::scalar(DType::I32);
-    let mut inner = Builder::at(b.location.clone());
-    let [best, best_at, next, next_at] =
-        [&element, &position, &element, &position].map(|ty| inner.param(ty.clone()));
-    let captures = inner.params(b.types(&regions[0].captures));
-    let keeps = inner.inline(&regions[0].body, &[&[best, next][..], &captures].concat())[0];
-    // Padding has the position -1, and is never selected.
-    let zero = inner.scalar(DType::I32, 0.0);
-    let (has_best, is_padding) =
-        (inner.compare(Direction::Ge, best_at, zero), inner.compare(Direction::Lt, next_at, zero));
-    let keeps = inner.binary(BinaryOp::And, keeps, has_best);
-    let keeps = inner.binary(BinaryOp::Or, keeps, is_padding);
-    let results = [inner.select(keeps, best, next), inner.select(keeps, best_at, next_at)];
-    let selector = Region { body: inner.finish(&results).into(), captures: regions[0].captures.clone() };
-
-    let flat = b.iota(TensorType::new(DType::I32, &[ty.len()]), 0);
-    let operands = [operand, b.reshape(flat, &ty.shape), b.full(&element, 0.0), b.scalar(DType::I32, -1.0)];
-    let selected = b.emit_with(Op::ReduceWindow(window.to_vec()), &operands, vec![selector])[1];
-    let init = b.convert(init, ty.dtype);
-    let (start, indices) = (b.broadcast(init, &[ty.len()], &[]), b.reshape(selected, &[sources, 1]));
-    let source = b.reshape(source, &[sources]);
-    let operands = [start, indices, b.convert(source, ty.dtype)];
-    let op =
-        Op::Scatter { dims: IndexingDims::rows(1).into(), indices_are_sorted: false, unique_indices: false };
-    let scattered = b.emit_with(op, &operands, vec![regions[1].clone()])[0];
-    Some(b.reshape(scattered, &ty.shape))
 }
 
 /// Narrow floats keep their statistics in `f32`.

@@ -13,6 +13,26 @@ func.func @sort(%x: tensor<4xf32>) -> tensor<4xf32> {
   return %0 : tensor<4xf32>
 }
 
+// The four phases have two taps each, and become the features of one convolution.
+// CHECK-LABEL: @transposed_convolution
+// CHECK: stablehlo.convolution{{.*}}tensor<2x4x8xf32>) -> tensor<1x11x8xf32>
+// CHECK-NOT: stablehlo.convolution
+func.func @transposed_convolution(%x: tensor<1x10x4xf32>, %k: tensor<8x4x2xf32>) -> tensor<1x44x2xf32> {
+  %0 = stablehlo.convolution(%x, %k) dim_numbers = [b, 0, f]x[0, i, o]->[b, 0, f], window = {pad = [[7, 7]], lhs_dilate = [4]}
+    {batch_group_count = 1 : i64, feature_group_count = 1 : i64} : (tensor<1x10x4xf32>, tensor<8x4x2xf32>) -> tensor<1x44x2xf32>
+  return %0 : tensor<1x44x2xf32>
+}
+
+// CHECK-LABEL: @few_features
+// CHECK: stablehlo.dot_general{{.*}} -> tensor<3x2x1x50xf32>
+// CHECK-COUNT-2: stablehlo.add
+// CHECK-NOT: stablehlo.convolution
+func.func @few_features(%x: tensor<1x50x16xf32>, %k: tensor<3x16x2xf32>) -> tensor<1x48x2xf32> {
+  %0 = stablehlo.convolution(%x, %k) dim_numbers = [b, 0, f]x[0, i, o]->[b, 0, f], window = {}
+    {batch_group_count = 1 : i64, feature_group_count = 1 : i64} : (tensor<1x50x16xf32>, tensor<3x16x2xf32>) -> tensor<1x48x2xf32>
+  return %0 : tensor<1x48x2xf32>
+}
+
 // CHECK-LABEL: @complex_product
 // CHECK-COUNT-4: stablehlo.dot_general {{.*}} -> tensor<4x4xf32>
 // CHECK: stablehlo.complex

@@ -137,12 +137,6 @@ fn products_that_are_rewritten() {
             ]
         });
     }
-    for (dilation, size, low, high) in [(2, 4, 2, 2), (3, 2, -1, 4), (4, 5, 0, 1)] {
-        let conv = Conv::new().layout("NHWC", "HWIO", "NHWC").input_dilation([dilation, 2]);
-        let conv = conv.padding(Padding::Explicit(vec![(low, high), (1, 1)]));
-        let inputs = vec![seeded.array(&[2, 5, 4, 3]), seeded.array(&[size, 3, 3, 9])];
-        agrees("transposed convolution", inputs, |x| vec![x[0].conv(&x[1], &conv)]);
-    }
 }
 
 #[test]

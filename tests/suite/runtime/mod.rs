@@ -3,6 +3,7 @@
 mod accuracy;
 mod cache;
 mod contract;
+mod convolutions;
 mod exact;
 mod fourier;
 mod large;
@@ -67,11 +68,16 @@ fn narrower_instruction_sets_give_the_same_results() {
     for isa in [if cfg!(target_arch = "x86_64") { "avx2" } else { "neon" }, "baseline"] {
         let mut tests = std::process::Command::new(std::env::current_exe().unwrap());
         let output = tests
-            .args(["runtime::large::products_of", "runtime::large::stencils"])
+            .args([
+                "runtime::large::products_of",
+                "runtime::large::stencils",
+                "runtime::fourier::every",
+                "runtime::matrices::few_vectors",
+            ])
             .env("TRACELO_ISA", isa)
             .output()
             .unwrap();
         let report = String::from_utf8_lossy(&output.stdout);
-        assert!(output.status.success() && report.contains("2 passed"), "{isa}: {report}");
+        assert!(output.status.success() && report.contains("4 passed"), "{isa}: {report}");
     }
 }
