@@ -67,13 +67,31 @@ impl Access {
         path: &Path,
         write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
     ) -> io::Result<()> {
-        let folder = folder_of(path);
-        let draft =
-            tempfile::Builder::new().prefix(DRAFT_PREFIX).make_in(folder, |name| self.create(name))?;
-        write_to(draft.as_file(), write)?;
+        let draft = self.draft(path, write)?;
         draft.as_file().sync_all()?;
         draft.persist(path)?;
-        sync_folder(folder)
+        sync_folder(folder_of(path))
+    }
+
+    /// Like [`Self::replace`], but does not wait for the disk, so the file may be damaged after a loss of power.
+    pub fn replace_unsynced(
+        &self,
+        path: &Path,
+        write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> io::Result<()> {
+        Ok(self.draft(path, write)?.persist(path).map(drop)?)
+    }
+
+    fn draft(
+        &self,
+        path: &Path,
+        write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> io::Result<tempfile::NamedTempFile> {
+        let draft = tempfile::Builder::new()
+            .prefix(DRAFT_PREFIX)
+            .make_in(folder_of(path), |name| self.create(name))?;
+        write_to(draft.as_file(), write)?;
+        Ok(draft)
     }
 
     /// Creates an empty file, which must not exist yet. At no moment can anyone open it who should not.

@@ -6,6 +6,7 @@
 mod batch_norm;
 mod collective;
 mod constants;
+mod counter;
 pub(crate) mod custom_call;
 mod fft;
 mod indexing;
@@ -15,7 +16,8 @@ mod product;
 mod reduction;
 mod scalar;
 
-pub(crate) use constants::{Counter, constant_of, is_running_total};
+pub(crate) use constants::{constant_of, is_running_total};
+pub(crate) use counter::Counter;
 pub(crate) use product::accumulator;
 pub(crate) use reduction::check_scalar_body;
 

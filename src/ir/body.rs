@@ -72,6 +72,10 @@ impl Body {
         self.values.len()
     }
 
+    pub fn values(&self) -> impl Iterator<Item = Value> {
+        (0..self.values.len() as u32).map(Value)
+    }
+
     /// The most elements that any one value of the body has.
     pub fn largest_array(&self) -> usize {
         self.values.iter().filter_map(|value| value.ty.as_tensor()).map(TensorType::len).max().unwrap_or(0)

@@ -200,7 +200,7 @@ pub(crate) fn remove_dead_code(mut body: Body) -> Body {
 }
 
 /// Facts about bodies, by identity, so that a callee with many callers is transformed once.
-pub(crate) struct BodyCache<T>(FxHashMap<*const Body, (Arc<Body>, T)>);
+pub(crate) struct BodyCache<T>(FxHashMap<usize, (Arc<Body>, T)>);
 
 impl<T> Default for BodyCache<T> {
     fn default() -> Self {
@@ -210,11 +210,11 @@ impl<T> Default for BodyCache<T> {
 
 impl<T> BodyCache<T> {
     pub fn get(&self, body: &Arc<Body>) -> Option<&T> {
-        self.0.get(&Arc::as_ptr(body)).map(|(_, fact)| fact)
+        self.0.get(&Arc::as_ptr(body).addr()).map(|(_, fact)| fact)
     }
 
     pub fn insert(&mut self, body: &Arc<Body>, fact: T) {
         // Holding the body keeps its address from being reused.
-        self.0.insert(Arc::as_ptr(body), (body.clone(), fact));
+        self.0.insert(Arc::as_ptr(body).addr(), (body.clone(), fact));
     }
 }

@@ -46,6 +46,8 @@ machine_model! { |caches, shrunk|
     parallel_cycles = shrunk(16_000),
     /// A loop of shorter iterations is faster as one native function than with its iterations side by side.
     parallel_iteration_cycles = shrunk(400),
+    /// Calling a step that takes no longer than this is a large part of its time.
+    joined_cycles = 200,
     /// A native loop runs about this long between two checks for cancellation.
     unchecked_cycles = shrunk(1_000_000),
     /// A block of a kernel's rows takes at most this long, since a call can be stopped only between blocks.
@@ -91,8 +93,17 @@ machine_model! { |caches, shrunk|
     /// Rows that lie a multiple of this apart compete for the same sets of the L1 cache.
     colliding_stride_bytes = 1024,
 
+    /// A loop over grids of this size in all runs several of its steps on each strip of them.
+    wavefront_bytes = shrunk(caches.l2 * 4),
+    /// Those steps may together touch this much.
+    wavefront_l2_bytes = caches.l2,
+    /// If the rows are too large for that and the grids come from main memory, all threads together may touch this much.
+    wavefront_l3_bytes = caches.l3 / 2,
+
     // Other sizes.
 
+    /// A step that is put off for that gets its own copy of an operand of up to this size, such as the loop's counter.
+    copied_operand_bytes = shrunk(4096).max(8),
     /// From this size on, a loop's carry trades places with its next value instead of being copied.
     swapped_bytes = shrunk(8 << 10),
     /// An iteration that needs more memory has work enough for all threads, and may be in a loop just to save memory.
@@ -103,7 +114,7 @@ machine_model! { |caches, shrunk|
     panel_weight_bytes = shrunk(2 << 10),
     /// A single row gains little from panels, but weights of this size get them so that larger batches can share them.
     single_row_weight_bytes = shrunk(256 << 10),
-    /// Packing before a loop makes a second copy, so a larger loop invariant is not packed.
+    /// Packing or computing an invariant before its loop takes memory, so a larger one stays in the loop.
     packed_invariant_bytes = 16 << 20,
     /// A block takes this much of each row of a right operand that comes from main memory.
     streamed_row_bytes = 2048,
@@ -121,12 +132,14 @@ machine_model! { |caches, shrunk|
     /// A left operand that is read down its columns touches a cache line at every step, so its blocks have this depth.
     strided_depth = 256,
     /// Each part of a reduction that is done in two passes has at least this many points.
-    partial_points = shrunk(16_384),
+    partial_points = shrunk(4096),
 
     // Counts for products and convolutions.
 
     /// With fewer columns, most of each vector of the matrix routine would be empty.
     product_columns = 5,
+    /// A product in generated code with this many multiplications computes several rows at once.
+    jammed_points = shrunk(1024),
     /// Weights with fewer columns are not packed into panels.
     panel_columns = 8,
     /// A loop of fewer iterations does not pay for packing its invariants.
@@ -166,12 +179,31 @@ machine_model! { |caches, shrunk|
     /// It does so only if each element of the vector meets a row of this length.
     long_row = 256,
 
+    // Layouts.
+
+    /// An axis of this extent is long enough to be moved innermost.
+    vector_axis = shrunk(16).max(2),
+    /// A longer last axis fills its vectors well enough.
+    longest_moved_axis = 64,
+    /// A long axis that goes innermost is cut into blocks of about this length.
+    layout_block = shrunk(256).max(4),
+    /// A change of layout must save this many cycles.
+    layout_gain_cycles = shrunk(2000),
+    /// It must also save the time of the ops that it concerns, divided by this.
+    layout_gain_divisor = 6,
+
     // Counts for everything else.
 
     /// This many blocks keep the threads busy. Plans assume no fewer, so that they are much the same on any machine.
     parallel_blocks = 4,
     /// A cheap value that is read this many times over is worth storing.
     rereads = 8,
+    /// So is a column of this length, which is then read in vectors.
+    reread_column = shrunk(32).max(2),
+    /// A nest with this many points gets a second copy of its code, for those that are away from every border.
+    interior_points = shrunk(2048),
+    /// A `pad` of this size that puts holes in its rows is stored.
+    spread_elements = shrunk(256),
     /// A smaller transposition is generated code, and not a call of the routine.
     transposed_elements = shrunk(1024),
     /// Both axes that it swaps are at least this long, or it is generated code too.
@@ -182,8 +214,22 @@ machine_model! { |caches, shrunk|
     sparsity = 8,
     /// A reduction of up to this many elements is written out as an expression.
     unrolled_elements = 9,
+    /// So is a product that sums up to this many terms.
+    unrolled_depth = 4,
     /// A loop of elementwise ops with up to this many iterations is unrolled.
     unrolled_iterations = 8,
+    /// It pays to compile a run of this many small steps as one function.
+    joined_steps = shrunk(4).max(2),
+    /// It does so only in a loop of at least this many iterations.
+    joined_iterations = shrunk(32),
+    /// Blocking a loop's steps pays if this many fit the cache together.
+    wavefront_iterations = shrunk(3),
+    /// A scatter-add of this many elements is worth sharing between threads.
+    shared_scatter_updates = shrunk(16_384),
+    /// A triangular solve of up to this order becomes elementwise ops.
+    substituted_order = 6,
+    /// It does so only if each matrix has this many right-hand sides.
+    substituted_vectors = shrunk(64).max(2),
     /// Fewer small matrices are factorized one at a time, and not one in each lane.
     matrices_in_lanes = 3,
     /// With this many small matrices, it pays to make them square for the SVD in lanes.
@@ -192,6 +238,12 @@ machine_model! { |caches, shrunk|
     order_in_lanes = 32,
     /// A loop whose trip count is unknown is taken to have this one.
     guessed_trip_count = 8,
+    /// A function of fewer ops than this has all its calls inlined, since it compiles quickly anyway.
+    inlined_ops = shrunk(10_000),
+    /// A larger one keeps the calls of a layer that has this many ops.
+    layer_ops = shrunk(50),
+    /// It must call that layer this many times.
+    layer_calls = shrunk(4).max(2),
     /// Up to this many elements, interpreting an op takes less time than compiling it.
     interpreted_elements = 4096,
 }

@@ -14,9 +14,9 @@ use crate::lower::frontend_attribute;
 pub(super) const INSPECTED: &str = "tracelo.inspected";
 
 /// The factor of each dimension of a value.
-pub(super) type Mapping = Vec<Option<usize>>;
+pub(crate) type Mapping = Vec<Option<usize>>;
 
-pub(super) struct Factors {
+pub(crate) struct Factors {
     pub operands: Vec<Mapping>,
     pub results: Vec<Mapping>,
     /// The size of each factor, which the number of its parts must divide.

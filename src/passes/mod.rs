@@ -35,6 +35,7 @@ mod symbol_dce;
 mod term;
 pub(crate) mod transform;
 mod unwrap;
+mod update_in_place;
 mod upstream;
 mod walk;
 mod widen_accumulators;
@@ -42,6 +43,7 @@ mod winograd;
 
 pub(crate) use bind_callbacks::check_bound;
 pub(crate) use expand_custom_calls::is_built_in;
+pub(crate) use factors::Factors;
 pub(crate) use physicalize::{
     DTypeRules, PackedOp, no_rule, packed_result_types, physicalized_around_fusibles,
 };
@@ -116,6 +118,7 @@ passes! {
     BindCallbacks => Rewrite(bind_callbacks::run), "Joins host transfers to their closures, and custom calls to foreign handlers",
     AssignLayouts => Tuned(assign_layouts::run), "Keeps features innermost in and between convolutions",
     ExpandOps => Tuned(expand_ops::run), "Expands compound ops into those that the planner compiles",
+    UpdateInPlace => Rewrite(update_in_place::run), "Updates the rows of a stack, such as a cache for each layer, where they lie",
     FoldScales => Rewrite(fold_scales::run), "Multiplies together the constant scales that follow a product",
     Winograd => Tuned(winograd::run), "Computes 3 x 3 convolutions with fewer multiplications",
     BlockRows => Tuned(block_rows::run), "Computes attention's scores and the like in blocks of rows",

@@ -50,6 +50,7 @@ const TO_OPTIMIZED: &[Pass] = &[
     Simplify,
     AssignLayouts,
     ExpandOps,
+    UpdateInPlace,
     FoldScales,
     Winograd,
     BlockRows,

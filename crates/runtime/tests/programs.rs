@@ -196,7 +196,7 @@ fn a_damaged_file_is_refused() {
     fails(load(&whole[..9]), ErrorKind::Syntax, "cut short");
     fails(load(b""), ErrorKind::Syntax, "not a compiled program");
     fails(load(b"func.func @main() { return }"), ErrorKind::Syntax, "not a compiled program");
-    fails(load(&[&whole[..8], &[2], &whole[9..]].concat()), ErrorKind::Unsupported, "format version 2");
+    fails(load(&[&whole[..8], &[3], &whole[9..]].concat()), ErrorKind::Unsupported, "format version 3");
     fails(Program::load(folder.path()), ErrorKind::Io, "cannot read");
 }
 

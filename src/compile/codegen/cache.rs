@@ -1,10 +1,11 @@
 //! Object code kept on disk, in the folder that `TRACELO_CACHE` names.
 //!
-//! An entry is named by a hash of the version, the CPU and the kernels' source. It holds a checksum, then
-//! the objects in CBOR. It appears whole or not at all, so processes can share the folder. The
-//! cache only saves time: an entry that cannot be read or written is compiled as if there were none.
+//! Each kernel has an entry of its own, so a program that changes compiles only what is new in it. An entry is named by a
+//! hash of the version, the CPU and the kernel's source. It holds a checksum, then the objects in CBOR. It appears whole
+//! or not at all, so processes can share the folder. The cache only saves time: an entry that cannot be read or written
+//! is compiled as if there were none.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 
@@ -22,30 +23,40 @@ pub(super) fn entry(source: &str, objects: &Objects) -> Vec<u8> {
     encode(&key(source), objects)
 }
 
-/// Looks in `saved`, which is an [`entry`] that may be for another source, and then in the folder.
+/// Returns the objects of an [`entry`], unless it is for another source.
+pub(super) fn restored(source: &str, entry: &[u8]) -> Option<Objects> {
+    decode(&key(source), entry)
+}
+
+/// Returns the cache's folder, if there is one.
+pub(super) fn folder() -> Option<PathBuf> {
+    crate::settings::folder_named_by("TRACELO_CACHE").map(PathBuf::from)
+}
+
 pub(super) fn get_or_compile(
-    saved: Option<&[u8]>,
-    source: impl FnOnce() -> String,
-    compile: impl FnOnce() -> Result<Objects>,
+    folder: &Path,
+    source: &str,
+    compile: impl FnOnce() -> Result<Vec<u8>>,
 ) -> Result<Objects> {
-    let key = std::cell::LazyCell::new(|| key(&source()));
-    if let Some(objects) = saved.and_then(|entry| decode(&*key, entry)) {
-        return Ok(objects);
-    }
-    let Some(folder) = crate::settings::folder_named_by("TRACELO_CACHE") else {
-        return compile();
-    };
-    let key = *key;
-    let name: String = key.iter().map(|byte| format!("{byte:02x}")).collect();
-    let path = PathBuf::from(&folder).join(name + ".kernels");
+    let key = key(source);
+    let path = folder.join(hexadecimal(&key) + ".kernels");
     if let Some(objects) = std::fs::read(&path).ok().and_then(|entry| decode(&key, &entry)) {
         return Ok(objects);
     }
-    let objects = compile()?;
-    let write =
-        |()| Access::OwnerOnly.write_atomically(&path, |file| file.write_all(&encode(&key, &objects)));
-    let _ = create_folder(folder.as_ref()).and_then(write);
+    let objects = vec![compile()?];
+    if create_folder(folder).is_ok() {
+        _ = Access::OwnerOnly.replace_unsynced(&path, |file| file.write_all(&encode(&key, &objects)));
+    }
     Ok(objects)
+}
+
+/// Returns a name for a function that does not depend on the program around it.
+pub(super) fn name_of(source: &str) -> String {
+    format!("kernel_{}", hexadecimal(&key(source)[..16]))
+}
+
+fn hexadecimal(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// The key is summed too, so that an entry under another's name counts as damaged.

@@ -1,10 +1,10 @@
-//! Compiles a small loop of a plan into one native function, with its tiny arrays in registers.
+//! Compiles small steps of a plan, such as a loop, into one native function, with its tiny arrays in registers.
 
 use super::kernel::{I64, IntTest, Intrinsic, Opcode, Scalar};
 use super::nest;
 use super::writer::{Reg, Writer};
 use crate::common::*;
-use crate::compile::plan::{Kernel, NativeLoop, PlanBuilder};
+use crate::compile::plan::{Kernel, NativeSteps, PlanBuilder};
 use tracelo_runtime::execute::{Activity, BufferId, Loop, Step, Use, Work};
 
 /// Arrays up to this size live on the stack, from where LLVM moves them into registers.
@@ -49,7 +49,7 @@ pub(super) fn emit(
     probe.inspect(|probe| probe.mark(writer, 0));
 }
 
-/// `frame` is called only for a loop.
+/// `frame` is called only for steps.
 fn emit_in<'a>(
     writer: &mut Writer,
     frame: impl FnOnce(&mut Writer) -> Frame<'a>,
@@ -60,17 +60,17 @@ fn emit_in<'a>(
     match kernel {
         Kernel::Nest(schedule) => nest::emit(writer, schedule, pointers, rows),
         Kernel::Matrices(matrices) => super::matrices::emit(writer, matrices, pointers, rows),
-        Kernel::Loop(native) => {
+        Kernel::Steps(native) => {
             let frame = frame(writer);
-            emit_loop(writer, frame, native, pointers)
+            emit_steps(writer, frame, native, pointers)
         }
     }
 }
 
-fn emit_loop(
+fn emit_steps(
     writer: &mut Writer,
     frame: Frame,
-    NativeLoop { step, operands, locals }: &NativeLoop,
+    NativeSteps { steps, operands, locals }: &NativeSteps,
     pointers: &[Reg],
 ) {
     let (plan, mut control) = (frame.plan, Control { frame, pointers: FxHashMap::default() });
@@ -84,7 +84,7 @@ fn emit_loop(
         }
         control.pointers.insert(buffer, allocation);
     }
-    control.steps(writer, std::slice::from_ref(step));
+    control.steps(writer, steps);
     for (&(buffer, is_written), &pointer) in operands.iter().zip(pointers) {
         if is_written && control.pointers[&buffer] != pointer {
             writer.copy(control.pointers[&buffer], pointer, plan.bytes(buffer) as i64);
@@ -139,7 +139,7 @@ impl Control<'_> {
                         let kernel = &self.frame.plan.kernels[kernel];
                         let probe =
                             self.frame.probe.map(|probe| Probe { owner: dispatch.activity(), ..probe });
-                        if let Some(probe) = probe.filter(|_| !matches!(kernel, Kernel::Loop(_))) {
+                        if let Some(probe) = probe.filter(|_| !matches!(kernel, Kernel::Steps(_))) {
                             probe.enter(writer, probe.owner);
                         }
                         emit_in(writer, |_| Frame { probe, ..self.frame }, kernel, &pointers, rows);

@@ -308,8 +308,6 @@ impl Point<'_> {
             // Few CPUs can mask a load of narrow elements, and the masks would take several registers. So such a load
             // reads a copy instead, whenever it would leave the buffer.
             let may_copy = !is_in_bounds && strided.is_some() && dtype.size() < 4;
-            let inside = (!is_in_bounds && !may_copy).then(|| self.in_range(index, length));
-            let mask = self.writer.both(self.frame.mask(), inside);
             match strided {
                 Some(strided) if may_copy => {
                     let address = strided.copy_if_outside(self.writer, base, scalar, length);
@@ -317,6 +315,8 @@ impl Point<'_> {
                     strided.pick(self.writer, loaded)
                 }
                 Some(mut strided) => {
+                    let inside = (!is_in_bounds).then(|| self.in_range(index, length));
+                    let mask = self.writer.both(self.frame.mask(), inside);
                     if !is_in_bounds {
                         // The address is clamped because a masked load from an unmapped page is very slow.
                         let span = strided.length() as i64;
@@ -332,10 +332,16 @@ impl Point<'_> {
                     let loaded = self.writer.load(scalar.times(strided.length()), address, mask, settled);
                     strided.pick(self.writer, loaded)
                 }
+                None if is_in_bounds && indices.irregular.is_empty() && self.frame.mask().is_none() => {
+                    let first = self.writer.address(base, indices.first, scalar);
+                    let steps =
+                        (0..self.frame.lane_count() as i64).map(|it| self.writer.int(it * indices.stride));
+                    let steps = steps.collect_vec();
+                    self.writer.gather(scalar, first, &steps, settled)
+                }
                 None => {
-                    let positions = self.index(index, 0);
-                    let addresses = self.writer.address(base, positions, scalar);
-                    self.writer.load(scalar.times(positions.ty.lanes), addresses, mask, settled)
+                    let positions = self.valid_positions(index, length);
+                    self.writer.gather(scalar, base, &positions, settled)
                 }
             }
         };
@@ -349,6 +355,19 @@ impl Point<'_> {
     fn in_memory(&mut self, id: Id) -> Reg {
         let (value, signed) = (self.known[&id], self.nest.graph[id].dtype.kind() == Kind::Signed);
         self.writer.resize(value, memory_type(value.ty.scalar), signed)
+    }
+
+    /// Returns the index in each lane, or one that may be read where that is outside the operand or the dim.
+    fn valid_positions(&mut self, index: &Index, length: i64) -> Vec<Reg> {
+        let mut positions = self.index(index, length);
+        if !self.nest.graph.is_within(index, length) {
+            positions = self.writer.intrinsic_with(Intrinsic::UMin, positions, length - 1);
+        } else if let Some(mask) = self.frame.mask() {
+            // The first lane is always inside. The operand's start will not do, since only a block of it may exist.
+            let first = self.writer.shuffle(positions, positions, [0]);
+            positions = self.writer.select(mask, positions, first);
+        }
+        self.writer.positions_in(positions)
     }
 
     fn store(&mut self, operand: usize, index: &Index, value: Reg, guard: Option<Reg>) {
@@ -373,7 +392,7 @@ impl Point<'_> {
             Vec::new()
         };
         match branch {
-            Some(condition) => self.writer.when(condition, &[], store),
+            Some(condition) => self.writer.usually(condition, store),
             None => store(self.writer),
         };
     }

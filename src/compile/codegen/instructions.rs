@@ -203,10 +203,9 @@ impl Writer {
         self.pure(Opcode::Address(element), &[base, index], Scalar::Pointer.times(index.ty.lanes))
     }
 
-    /// Reads consecutive elements, or one from each lane of `address`. Only lanes in `mask` touch memory. `settled`
+    /// Reads consecutive elements. Only lanes in `mask` touch memory. `settled`
     /// promises that the memory does not change while the address is in scope, so the load may be hoisted or shared.
     pub fn load(&mut self, ty: Ty, address: Reg, mask: Option<Reg>, settled: bool) -> Reg {
-        let mask = mask.or((address.ty.lanes > 1).then(|| self.constant(BOOL.times(ty.lanes), 1)));
         let operands = mask.map_or_else(|| vec![address], |mask| vec![address, mask, self.constant(ty, 0)]);
         let emit = if settled { Self::pure } else { Self::impure };
         emit(self, Opcode::Load, &operands, ty)

@@ -110,7 +110,8 @@ pub(super) enum Opcode {
     Branch {
         to: [u32; 2],
         split: usize,
-        is_rare: bool,
+        /// Which of the blocks is nearly always taken, if that is known.
+        usual: Option<usize>,
     },
 }
 
@@ -181,7 +182,7 @@ impl Instruction {
             | (Opcode::Store | Opcode::VolatileStore, &[_, at], None)
             | (Opcode::Prefetch, &[at], None) => at == pointer,
             (Opcode::Load, &[at, lanes, others], Some(ty)) => {
-                is_address(at, ty) && [lanes, others] == [mask(ty), ty]
+                at == pointer && [lanes, others] == [mask(ty), ty]
             }
             (Opcode::Store, &[x, at, lanes], None) => is_address(at, x) && lanes == mask(x),
             (Opcode::Alloca(_), [], Some(ty)) => ty == pointer,

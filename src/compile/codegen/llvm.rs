@@ -30,7 +30,7 @@ pub(crate) struct TargetMachine {
 
 /// Options that turn off passes which take a third of LLVM's time, and make Tracelo's loops no faster.
 const OPTIONS: [&CStr; 4] = [c"tracelo", c"-disable-lsr", c"-disable-cgp", c"-enable-misched=false"];
-const NO_GATHERS: &str = "+prefer-no-gather,+prefer-no-scatter";
+const NO_SCATTERS: &str = "+prefer-no-scatter";
 /// The passes that turn stack slots into registers, and clean up after that.
 const PROMOTION: &CStr = c"sroa,early-cse,instsimplify,simplifycfg";
 
@@ -121,12 +121,12 @@ impl TargetMachine {
             }
         });
         let [cpu, features] = &*HOST;
-        // AMD's gathers and scatters are microcoded, and slower than an access for each lane.
-        let gathers = if cpu.starts_with("znver") { NO_GATHERS } else { "" };
+        // AMD's scatters are microcoded, and slower than an access for each lane.
+        let scatters = if cpu.starts_with("znver") { NO_SCATTERS } else { "" };
         match isa {
             Isa::Sse2 => Self::new(isa, "x86-64", &[]),
-            Isa::Avx2 => Self::new(isa, cpu, &[features, gathers, "-avx512f,-avx10.1"]),
-            Isa::Avx512 | Isa::Neon => Self::new(isa, cpu, &[features, gathers]),
+            Isa::Avx2 => Self::new(isa, cpu, &[features, scatters, "-avx512f,-avx10.1"]),
+            Isa::Avx512 | Isa::Neon => Self::new(isa, cpu, &[features, scatters]),
         }
     }
 
@@ -140,8 +140,8 @@ impl TargetMachine {
         }
         match isa {
             Isa::Sse2 => Self::new(isa, "x86-64", &[]),
-            Isa::Avx2 => Self::new(isa, "x86-64-v3", &[NO_GATHERS]),
-            Isa::Avx512 => Self::new(isa, "x86-64-v4", &[NO_GATHERS]),
+            Isa::Avx2 => Self::new(isa, "x86-64-v3", &[NO_SCATTERS]),
+            Isa::Avx512 => Self::new(isa, "x86-64-v4", &[NO_SCATTERS]),
             Isa::Neon => Self::new(isa, "generic", &["+neon"]),
         }
     }

@@ -8,6 +8,7 @@ mod elementwise;
 mod emulate;
 mod evaluate;
 mod formula;
+mod gather;
 mod huge_angles;
 mod instructions;
 mod kernel;
@@ -57,6 +58,7 @@ enum Output {
 
 /// A function in MLIR's syntax.
 struct Printed {
+    name: String,
     text: String,
     /// Whether it keeps arrays on the stack that belong in registers.
     #[cfg_attr(not(feature = "jit"), allow(dead_code, reason = "it is for LLVM"))]
@@ -77,6 +79,9 @@ impl Source {
         let (mut functions, mut numbers) = (IndexMap::default(), vec![None; plan.kernels.len()]);
         for dispatch in plan.dispatches() {
             let Work::Generated(number) = dispatch.work else { continue };
+            if numbers[number].is_some() {
+                continue;
+            }
             let kernel = &plan.kernels[number];
             let entry =
                 functions.entry(explain::phase("write-kernels", || function(plan, kernel, dispatch, probed)));
@@ -94,16 +99,27 @@ impl Source {
         other.numbers.into_iter().map(|number| number.map(|number| added[number])).collect()
     }
 
-    fn printed(&self) -> Vec<Printed> {
-        let print = |(number, (function, &needs_promotion))| Printed {
-            text: format!("llvm.func @kernel{number}{function}"),
-            needs_promotion,
+    /// Prints the functions under the names that `name` gives for the number and the text of each.
+    fn printed(&self, name: impl Fn(usize, &str) -> String) -> Vec<Printed> {
+        let print = |(number, (function, &needs_promotion)): (usize, (&kernel::Function, &bool))| {
+            let text = function.to_string();
+            let name = name(number, &text);
+            Printed { text: format!("llvm.func @{name}{text}"), name, needs_promotion }
         };
         self.functions.iter().enumerate().map(print).collect()
     }
 
+    /// Prints the functions under the names that a plan shows.
+    fn for_reading(&self) -> Vec<Printed> {
+        self.printed(|number, _| format!("kernel{number}"))
+    }
+
+    fn for_linking(&self) -> Vec<Printed> {
+        explain::phase("print-kernels", || self.printed(|_, text| cache::name_of(text)))
+    }
+
     pub fn mlir(&self) -> String {
-        module(&self.printed().iter().collect_vec())
+        module(&self.for_reading().iter().collect_vec())
     }
 
     pub fn llvm_ir(&self, machine: &TargetMachine) -> Result<String> {
@@ -115,7 +131,7 @@ impl Source {
     }
 
     fn text(&self, machine: &TargetMachine, output: Output) -> Result<String> {
-        let text = llvm::compile(machine, &self.printed().iter().collect_vec(), output)?;
+        let text = llvm::compile(machine, &self.for_reading().iter().collect_vec(), output)?;
         Ok(String::from_utf8_lossy(&text).into_owned())
     }
 
@@ -125,7 +141,7 @@ impl Source {
 
     /// Serializes the compiled objects, in the form that [`Start::saved`](super::Start::saved) takes.
     pub fn save(&self, machine: &TargetMachine, objects: &Objects) -> Vec<u8> {
-        cache::entry(&identity(machine, &self.printed()), objects)
+        cache::entry(&identity(machine, &self.for_linking()), objects)
     }
 
     /// Compiles and links the functions. `saved` is output of [`Self::save`], which is reused only if it was made for
@@ -134,11 +150,24 @@ impl Source {
         if self.functions.is_empty() {
             return Ok(Default::default());
         }
-        let printed = explain::phase("print-kernels", || self.printed());
-        let compile = || try_map(shares(&printed), |it| llvm::compile(machine, &it, Output::Object));
-        let objects =
-            explain::phase("llvm", || cache::get_or_compile(saved, || identity(machine, &printed), compile))?;
-        let names = (0..printed.len()).map(|number| format!("kernel{number}"));
+        let printed = self.for_linking();
+        let compile = |functions: &[&Printed]| llvm::compile(machine, functions, Output::Object);
+        let objects = || match (
+            saved.and_then(|it| cache::restored(&identity(machine, &printed), it)),
+            cache::folder(),
+        ) {
+            (Some(objects), _) => Ok(objects),
+            (None, None) => try_map(shares(&printed), |share| compile(&share)),
+            (None, Some(folder)) => {
+                let of_function = |function: &Printed| {
+                    let source = identity(machine, std::slice::from_ref(function));
+                    cache::get_or_compile(&folder, &source, || compile(&[function]))
+                };
+                Ok(try_map(printed.iter().collect_vec(), of_function)?.concat())
+            }
+        };
+        let objects = explain::phase("llvm", objects)?;
+        let names = printed.into_iter().map(|function| function.name);
         Ok((explain::phase("link", || link::link(&objects, names))?, objects))
     }
 }

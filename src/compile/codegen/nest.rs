@@ -4,7 +4,7 @@ use super::control::Rows;
 use super::evaluate::{Evaluator, Frame, Lanes};
 use super::kernel::{BOOL, IntTest, Intrinsic};
 use super::writer::{Reg, Writer};
-use crate::compile::nest::{Expr, Role, Schedule, Sweep};
+use crate::compile::nest::{Expr, Interior, Operand, Role, Schedule, Sweep};
 
 /// Emits the inside of a loop. It takes the state that the loop carries, and returns the next state.
 type LoopBody<'a> = &'a dyn Fn(&mut Writer, &Frame, &[Reg]) -> Vec<Reg>;
@@ -15,7 +15,12 @@ pub(super) fn emit(writer: &mut Writer, schedule: &Schedule, pointers: &[Reg], r
         // An enclosing loop may rewrite the operands, so loads must not be hoisted out of this nest.
         let pointers: Vec<Reg> = pointers.iter().map(|&pointer| writer.anchored(pointer)).collect();
         let evaluator = Evaluator { nest: &schedule.nest, pointers: &pointers };
-        let loops = Loops { schedule, evaluator, summed_blocks: schedule.summed_blocks() };
+        let interior = schedule.splits_interior.then(|| schedule.nest.interior()).flatten();
+        let position = |own: &Operand| schedule.nest.operands.iter().position(|it| it.buffer == own.buffer);
+        let inner_operands = interior.iter().flat_map(|it| &it.nest.operands);
+        let inner_pointers: Vec<Reg> = inner_operands.filter_map(position).map(|it| pointers[it]).collect();
+        let interior = interior.as_ref().map(|it| (it, &inner_pointers[..]));
+        let loops = Loops { schedule, evaluator, interior, summed_blocks: &schedule.summed_blocks() };
         let rows = if schedule.rows() == 1 { (writer.int(0), writer.int(1)) } else { rows };
         writer.count((rows.0, rows.1, 1), &[], |writer, row, _| loops.row(writer, row));
     });
@@ -24,7 +29,9 @@ pub(super) fn emit(writer: &mut Writer, schedule: &Schedule, pointers: &[Reg], r
 struct Loops<'a> {
     schedule: &'a Schedule,
     evaluator: Evaluator<'a>,
-    summed_blocks: Vec<Vec<usize>>,
+    /// The interior, and the address of each of its operands.
+    interior: Option<(&'a Interior, &'a [Reg])>,
+    summed_blocks: &'a [Vec<usize>],
 }
 
 impl Loops<'_> {
@@ -51,12 +58,7 @@ impl Loops<'_> {
             .filter(|&dim| schedule.sweep.is_none_or(|sweep| sweep.dim != dim));
         let (outer, reduced): (Vec<usize>, Vec<usize>) =
             others.partition(|&dim| nest.dims[dim].role < Role::Reduced);
-        let point: LoopBody = &|writer, frame, _| {
-            let inits = self.inits(writer, frame);
-            self.reduce(writer, frame, &inits, |writer, step| {
-                self.nested(writer, frame, &reduced, &inits, step)
-            })
-        };
+        let point: LoopBody = &|writer, frame, _| self.interior_or_border(writer, frame, &reduced);
         let Some(sweep) = schedule.sweep else { return self.nested(writer, &frame, &outer, &[], point) };
         match (nest.dims[sweep.dim].role, sweep.band) {
             (Role::Parallel, None) => self.sweep(writer, &frame, &[], &|writer, frame, _| {
@@ -78,6 +80,52 @@ impl Loops<'_> {
                 })
             }
         }
+    }
+
+    /// Emits the work at one point of the parallel dims, or at one vector of them.
+    fn point(&self, writer: &mut Writer, frame: &Frame, reduced: &[usize]) -> Vec<Reg> {
+        let inits = self.inits(writer, frame);
+        self.reduce(writer, frame, &inits, |writer, step| self.nested(writer, frame, reduced, &inits, step))
+    }
+
+    /// Emits that work twice if the nest has an interior: once for there, and once with all its checks.
+    fn interior_or_border(&self, writer: &mut Writer, frame: &Frame, reduced: &[usize]) -> Vec<Reg> {
+        let whole_vector = frame.lanes.filter(|lanes| lanes.mask.is_none());
+        let Some(((Interior { nest, corner }, pointers), lanes)) = self
+            .interior
+            .zip(whole_vector)
+            .filter(|(it, lanes)| it.0.nest.dims[lanes.dim].extent >= 2 * lanes.count)
+        else {
+            return self.point(writer, frame, reduced);
+        };
+        let (mut inner, mut is_inside) = (frame.clone(), writer.constant(BOOL.times(1), 1));
+        for dim in (0..nest.dims.len()).filter(|&dim| nest.dims[dim] != self.schedule.nest.dims[dim]) {
+            let last = nest.dims[dim].extent - if dim == lanes.dim { lanes.count } else { 1 };
+            let position = writer.add(frame.vars[dim].expect("a parallel dim"), -(corner[dim] as i64));
+            let is_within = writer.icmp(IntTest::Ule, position, last as i64);
+            is_inside = writer.and(is_inside, is_within);
+            // The loads that do not change along the vectors are hoisted out of the branch, so they must be valid anywhere.
+            let is_hoisted = dim != lanes.dim;
+            inner.vars[dim] = Some(if is_hoisted {
+                writer.intrinsic_with(Intrinsic::UMin, position, last as i64)
+            } else {
+                position
+            });
+        }
+        let loops = Loops { evaluator: Evaluator { nest, pointers }, ..*self };
+        writer.either(
+            is_inside,
+            |writer| {
+                inner.vars[lanes.dim] = inner.vars[lanes.dim].map(|position| writer.anchored(position));
+                loops.point(writer, &inner, reduced);
+            },
+            |writer| {
+                // What only the border needs should not be computed for every row.
+                let vars = frame.vars.iter().map(|var| var.map(|var| writer.anchored(var))).collect();
+                self.point(writer, &Frame { vars, ..frame.clone() }, reduced);
+            },
+        );
+        Vec::new()
     }
 
     /// Emits scalar loops over `dims`.
@@ -181,13 +229,13 @@ impl Loops<'_> {
 
     fn inits(&self, writer: &mut Writer, frame: &Frame) -> Vec<Reg> {
         let inits =
-            self.evaluator.values(writer, frame, self.schedule.nest.accumulators.iter().map(|a| a.init));
+            self.evaluator.values(writer, frame, self.evaluator.nest.accumulators.iter().map(|a| a.init));
         inits.into_iter().map(|init| writer.splat(init, frame.lane_count())).collect()
     }
 
     fn identities(&self, writer: &mut Writer, frame: &Frame, lanes: usize) -> Vec<Reg> {
         let identities =
-            self.schedule.nest.accumulators.iter().filter_map(|accumulator| accumulator.identity);
+            self.evaluator.nest.accumulators.iter().filter_map(|accumulator| accumulator.identity);
         let identities = self.evaluator.values(writer, frame, identities);
         identities.into_iter().map(|identity| writer.splat(identity, lanes)).collect()
     }

@@ -150,8 +150,7 @@ impl fmt::Display for Instruction {
                 write!(f, "llvm.load {all} {{alignment = 1 : i64}} : !llvm.ptr -> {ty}")
             }
             Opcode::Load => {
-                let name = if x[0].ty.lanes > 1 { "gather" } else { "load" };
-                write!(f, "llvm.intr.masked.{name} {all} {{alignment = 1 : i32}} : ({types}) -> {ty}")
+                write!(f, "llvm.intr.masked.load {all} {{alignment = 1 : i32}} : ({types}) -> {ty}")
             }
             Opcode::Store if x.len() == 2 => write!(f, "llvm.store {all} {{alignment = 1 : i64}} : {types}"),
             Opcode::VolatileStore => write!(f, "llvm.store volatile {all} : {types}"),
@@ -174,9 +173,9 @@ impl fmt::Display for Instruction {
             }
             Opcode::ShouldStop => write!(f, "llvm.call @{STOP_FUNCTION}() : () -> i64"),
             Opcode::Jump(label) => write!(f, "llvm.br {}", jump(*label, x)),
-            Opcode::Branch { to, split, is_rare } => {
-                let (weights, (first, second)) =
-                    (if *is_rare { " weights([1, 2000])" } else { "" }, x[1..].split_at(*split));
+            Opcode::Branch { to, split, usual } => {
+                let weights = usual.map_or("", |usual| [" weights([2000, 1])", " weights([1, 2000])"][usual]);
+                let (first, second) = x[1..].split_at(*split);
                 write!(f, "llvm.cond_br {}{weights}, {}, {}", x[0], jump(to[0], first), jump(to[1], second))
             }
             Opcode::Alloca(_) | Opcode::Label(_) => unreachable!("these are printed with their numbers"),

@@ -166,7 +166,7 @@ impl Writer {
         self.effect(Opcode::Jump(head), state);
         self.block(head, &carried, &next);
         self.append(instructions);
-        let branch = Opcode::Branch { to: [head, exit], split: next.len(), is_rare: false };
+        let branch = Opcode::Branch { to: [head, exit], split: next.len(), usual: None };
         self.effect(branch, &[&[again], &next[..]].concat());
         self.block(exit, &[], &[]);
         next.into_iter().map(|value| self.anchored(value)).collect()
@@ -199,7 +199,7 @@ impl Writer {
         otherwise: &[Reg],
         body: impl FnOnce(&mut Self) -> Vec<Reg>,
     ) -> Vec<Reg> {
-        self.branch(condition, false, otherwise, body)
+        self.branch(condition, None, otherwise, body)
     }
 
     /// Like [`Self::when`], but tells LLVM to keep the body and its spills off the hot path.
@@ -209,19 +209,37 @@ impl Writer {
         otherwise: &[Reg],
         body: impl FnOnce(&mut Self) -> Vec<Reg>,
     ) -> Vec<Reg> {
-        self.branch(condition, true, otherwise, body)
+        self.branch(condition, Some(1), otherwise, body)
+    }
+
+    /// Runs `body` if the scalar `condition` holds, as it nearly always does.
+    pub fn usually(&mut self, condition: Reg, body: impl FnOnce(&mut Self) -> Vec<Reg>) -> Vec<Reg> {
+        self.branch(condition, Some(0), &[], body)
+    }
+
+    /// Emits a branch with two arms, of which the first is the usual one.
+    pub fn either(&mut self, condition: Reg, usual: impl FnOnce(&mut Self), other: impl FnOnce(&mut Self)) {
+        let (labels, join) = ([self.number(), self.number()], self.number());
+        let arms = [self.nested(usual).0, self.nested(other).0];
+        self.effect(Opcode::Branch { to: labels, split: 0, usual: Some(0) }, &[condition]);
+        for (label, instructions) in labels.into_iter().zip(arms) {
+            self.block(label, &[], &[]);
+            self.append(instructions);
+            self.effect(Opcode::Jump(join), &[]);
+        }
+        self.block(join, &[], &[]);
     }
 
     fn branch(
         &mut self,
         condition: Reg,
-        is_rare: bool,
+        usual: Option<usize>,
         otherwise: &[Reg],
         body: impl FnOnce(&mut Self) -> Vec<Reg>,
     ) -> Vec<Reg> {
         let (taken, join) = (self.number(), self.number());
         let (instructions, results) = self.nested(body);
-        let branch = Opcode::Branch { to: [taken, join], split: 0, is_rare };
+        let branch = Opcode::Branch { to: [taken, join], split: 0, usual };
         self.effect(branch, &[&[condition], otherwise].concat());
         self.block(taken, &[], &[]);
         self.append(instructions);

@@ -3,7 +3,7 @@
 
 use super::graph::Id;
 use super::index::{Index, Point};
-use super::{Dim, Nest, Operand, Role, Store};
+use super::{BodyLayouts, Dim, Nest, Operand, Role};
 use crate::common::*;
 use crate::ir::*;
 use tracelo_runtime::execute::BufferId;
@@ -12,6 +12,7 @@ use tracelo_runtime::execute::BufferId;
 pub(crate) struct NestBuilder<'a> {
     pub(super) body: &'a Body,
     pub(super) nest: Nest,
+    layouts: &'a BodyLayouts,
     /// The buffer of each value that is stored.
     stored: &'a dyn Fn(Value) -> Option<BufferId>,
     known: FxHashMap<(Value, Point), Id>,
@@ -20,8 +21,12 @@ pub(crate) struct NestBuilder<'a> {
 }
 
 impl<'a> NestBuilder<'a> {
-    pub fn new(body: &'a Body, stored: &'a dyn Fn(Value) -> Option<BufferId>) -> Self {
-        Self { body, nest: Nest::default(), stored, known: FxHashMap::default(), fused: Vec::new() }
+    pub fn new(
+        body: &'a Body,
+        layouts: &'a BodyLayouts,
+        stored: &'a dyn Fn(Value) -> Option<BufferId>,
+    ) -> Self {
+        Self { body, nest: Nest::default(), layouts, stored, known: FxHashMap::default(), fused: Vec::new() }
     }
 
     /// The nest, and the positions of the instructions that went into it.
@@ -44,7 +49,7 @@ impl<'a> NestBuilder<'a> {
     pub(super) fn load(&mut self, buffer: BufferId, like: Value, point: &[Index]) -> Id {
         let ty = self.body.tensor(like);
         let operand = self.operand(buffer, ty.bytes());
-        let index = self.nest.graph.flatten(point, &ty.shape);
+        let index = self.nest.graph.locate(point, &ty.shape, self.layouts.of(like));
         self.nest.graph.load(operand, index, ty.dtype)
     }
 
@@ -59,12 +64,8 @@ impl<'a> NestBuilder<'a> {
         let ty = self.body.tensor(like);
         let operand = self.operand(buffer, ty.bytes());
         self.nest.operands[operand].written = true;
-        let index = self.nest.graph.flatten(point, &ty.shape);
-        let parts = self.nest.graph.parts(value);
-        for (part, &value) in parts.iter().enumerate() {
-            let index = index.clone() * parts.len() as i64 + part as i64;
-            self.nest.stores.push(Store { operand, index, value, guard });
-        }
+        let index = self.nest.graph.locate(point, &ty.shape, self.layouts.of(like));
+        self.nest.store(operand, index, value, guard);
     }
 
     fn operand(&mut self, buffer: BufferId, bytes: usize) -> usize {
@@ -105,10 +106,7 @@ impl<'a> NestBuilder<'a> {
             Op::Iota { ty, dimension } => {
                 return self.nest.graph.position(point[*dimension].clone(), ty.dtype);
             }
-            Op::Reshape { .. } => {
-                let position = self.nest.graph.flatten(point, shape);
-                self.nest.graph.unflatten(position, body.shape(operands[0]))
-            }
+            Op::Reshape { .. } => self.nest.graph.reshaped(point, shape, body.shape(operands[0])),
             Op::Gather { dims, slice_sizes, .. } => {
                 let extents = body.shape(operands[0]);
                 self.indexed_point(dims, operands[0], operands[1], point, |builder, axis, start| {
@@ -122,6 +120,7 @@ impl<'a> NestBuilder<'a> {
             Op::Concatenate { dimension } => return self.concatenated(operands, *dimension, point),
             Op::DynamicUpdateSlice => return self.updated(inst, point),
             Op::Reduce { .. } | Op::ReduceWindow(_) => return self.unrolled_reduction(inst, point),
+            Op::DotGeneral(dot) => return self.unrolled_product(inst, dot, point),
             op => {
                 let inputs: Vec<Id> = operands.iter().map(|&operand| self.element(operand, point)).collect();
                 return self.nest.graph.apply(op, &inputs);

@@ -183,6 +183,23 @@ impl Graph {
         point
     }
 
+    /// Returns the point of the shape `to` that has the row-major position of a point of `from`. Each run of axes that
+    /// the two shapes have in common is mapped by itself, so that it needs no division even for a point in the padding.
+    pub fn reshaped(&mut self, point: &[Index], from: &[usize], to: &[usize]) -> Point {
+        let (mut reshaped, mut first) = (Point::new(), 0);
+        for end in 1..=from.len() {
+            let (count, rest) = (from[first..end].iter().product::<usize>(), &to[reshaped.len()..]);
+            let axes = (0..=rest.len()).find(|&axes| rest[..axes].iter().product::<usize>() == count);
+            if let Some(axes) = axes {
+                let position = self.flatten(&point[first..end], &from[first..end]);
+                reshaped.extend(self.unflatten(position, &rest[..axes]));
+                first = end;
+            }
+        }
+        reshaped.resize(to.len(), Index::default());
+        reshaped
+    }
+
     /// Rewrites `c * (x / c) + x % c` to `x`, which undoes a reshape that moved nothing.
     pub fn recombine(&self, mut index: Index) -> Index {
         let undo = |index: &Index, &(remainder, scale): &(Id, i64)| {

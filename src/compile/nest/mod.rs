@@ -8,17 +8,23 @@ mod arithmetic;
 mod elements;
 mod graph;
 mod index;
+mod interior;
+mod layout;
 mod reductions;
 mod reshape;
 mod roots;
 mod schedule;
 mod summation;
+mod unrolling;
 
 pub(crate) use elements::NestBuilder;
 pub(crate) use graph::{Expr, Graph, Id};
 pub(crate) use index::Index;
+pub(crate) use interior::Interior;
+pub(crate) use layout::{BodyLayouts, Layout};
 pub(crate) use reductions::{reduced_shape, scanned_axis};
-pub(crate) use schedule::{Schedule, Sweep, WIDEST_SHUFFLED_STRIDE};
+pub(crate) use schedule::{Schedule, Sweep, WIDEST_SHUFFLED_STRIDE, access_cycles};
+pub(crate) use unrolling::LONGEST_UNROLLED_WINDOW;
 
 use crate::common::*;
 use tracelo_runtime::execute::BufferId;
@@ -94,6 +100,15 @@ pub(crate) struct Access<'a> {
 }
 
 impl Nest {
+    /// Adds the stores of an element's real parts.
+    fn store(&mut self, operand: usize, index: Index, value: Id, guard: Option<Id>) {
+        let parts = self.graph.parts(value);
+        for (part, &value) in parts.iter().enumerate() {
+            let index = index.clone() * parts.len() as i64 + part as i64;
+            self.stores.push(Store { operand, index, value, guard });
+        }
+    }
+
     /// The nodes that the stores depend on, inputs first.
     pub fn live(&self) -> Vec<Id> {
         let stored = self.stores.iter().flat_map(|store| {

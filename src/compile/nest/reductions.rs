@@ -62,6 +62,20 @@ impl NestBuilder<'_> {
         state[0]
     }
 
+    /// Writes a product of a few terms as an ordinary expression.
+    pub(super) fn unrolled_product(&mut self, inst: &Inst, dot: &Dot, point: &[Index]) -> Id {
+        let (shape, [lhs, rhs]) = (reduced_shape(self.body, inst), [inst.operands[0], inst.operands[1]]);
+        let mut sum = self.nest.graph.constant(dot.dtype, 0);
+        for position in 0..shape.iter().product::<usize>() {
+            let term = self.nest.graph.unflatten(Index::constant(position as i64), &shape);
+            let (left, right) = dot_points(dot, [lhs, rhs].map(|it| self.body.shape(it).len()), point, &term);
+            let (left, right) = (self.element(lhs, &left), self.element(rhs, &right));
+            let product = self.nest.graph.binary(BinaryOp::Mul, left, right);
+            sum = self.nest.graph.binary(BinaryOp::Add, sum, product);
+        }
+        sum
+    }
+
     /// Writes the result of a `dot_general` or a `convolution`. `result` may also be a transpose of one.
     pub fn contraction(&mut self, result: Value, out: BufferId) {
         let (body, mut inst) = (self.body, self.enter(result));
@@ -75,7 +89,10 @@ impl NestBuilder<'_> {
         let (dtype, mut padding) =
             (body.tensor(result).dtype, vec![Padding::default(); body.shape(lhs).len()]);
         let (left, right) = match &inst.op {
-            Op::DotGeneral(dot) => self.dot_points(dot, body.shape(lhs), body.shape(rhs), &point),
+            Op::DotGeneral(dot) => {
+                let term = self.dims(&reduced_shape(body, inst), Role::Reduced);
+                dot_points(dot, [lhs, rhs].map(|it| body.shape(it).len()), &point, &term)
+            }
             Op::Convolution(conv) => {
                 for (&axis, window) in conv.input.spatial.iter().zip(&conv.window) {
                     padding[axis] = window.padding();
@@ -93,21 +110,6 @@ impl NestBuilder<'_> {
         let is_long = self.nest.extent(self.nest.dims_with(Role::Reduced)) >= SHORTEST_REORDERED_REDUCTION;
         self.nest.accumulators[0].is_product = is_long && matches!(dtype, DType::F32 | DType::F64);
         self.store(out, result, &stored_at, sum, None);
-    }
-
-    fn dot_points(&mut self, dot: &Dot, lhs: &[usize], rhs: &[usize], point: &[Index]) -> (Point, Point) {
-        let (mut left, mut right) = (vec![Index::default(); lhs.len()], vec![Index::default(); rhs.len()]);
-        let mut point = point.iter().cloned();
-        for ((&l, &r), index) in dot.lhs_batching.iter().zip(&dot.rhs_batching).zip(&mut point) {
-            (left[l], right[r]) = (index.clone(), index);
-        }
-        dot.lhs_free(lhs.len()).into_iter().zip(&mut point).for_each(|(axis, index)| left[axis] = index);
-        dot.rhs_free(rhs.len()).into_iter().zip(&mut point).for_each(|(axis, index)| right[axis] = index);
-        for (&l, &r) in dot.lhs_contracting.iter().zip(&dot.rhs_contracting) {
-            left[l] = self.dim(lhs[l], Role::Reduced);
-            right[r] = left[l].clone();
-        }
-        (left, right)
     }
 
     /// Returns the points of the input and of the kernel. The first is in the coordinates of the padded input.
@@ -236,10 +238,26 @@ impl NestBuilder<'_> {
     }
 }
 
-/// The extents that a `reduce` or `reduce_window` reduces over for each element of its result.
+/// Returns the points of two operands of these ranks that make one term of the result at `point`.
+fn dot_points(dot: &Dot, [lhs, rhs]: [usize; 2], point: &[Index], term: &[Index]) -> (Point, Point) {
+    let (mut left, mut right) = (vec![Index::default(); lhs], vec![Index::default(); rhs]);
+    let mut point = point.iter().cloned();
+    for ((&l, &r), index) in dot.lhs_batching.iter().zip(&dot.rhs_batching).zip(&mut point) {
+        (left[l], right[r]) = (index.clone(), index);
+    }
+    dot.lhs_free(lhs).into_iter().zip(&mut point).for_each(|(axis, index)| left[axis] = index);
+    dot.rhs_free(rhs).into_iter().zip(&mut point).for_each(|(axis, index)| right[axis] = index);
+    for ((&l, &r), index) in dot.lhs_contracting.iter().zip(&dot.rhs_contracting).zip(term) {
+        (left[l], right[r]) = (index.clone(), index.clone());
+    }
+    (left, right)
+}
+
+/// The extents that a `reduce`, a `reduce_window` or a `dot_general` reduces over for each element of its result.
 pub(crate) fn reduced_shape(body: &Body, inst: &Inst) -> Dims {
     match &inst.op {
         Op::ReduceWindow(window) => window.iter().map(|axis| axis.size).collect(),
+        Op::DotGeneral(dot) => permuted(body.shape(inst.operands[0]), &dot.lhs_contracting),
         Op::Reduce { dimensions } => {
             let axes = body.shape(inst.operands[0]).iter().enumerate();
             axes.filter(|(axis, _)| dimensions.contains(axis)).map(|(_, &extent)| extent).collect()

@@ -1,24 +1,30 @@
 //! Changes to a nest's loops that keep its meaning. Each is a substitution for the loop variables.
 
+use std::cmp::Reverse;
+
 use super::graph::{Expr, Graph, Id, Node};
 use super::index::Index;
 use super::{Accumulator, Dim, Nest, Operand, Role, Store};
 use tracelo_runtime::execute::BufferId;
 
 impl Nest {
-    /// Orders the dims by role, splits those that reshapes divide, and merges those that walk memory together.
+    /// Splits the dims that reshapes divide, orders them by role and then as the result lies in memory, and merges those
+    /// that walk memory together.
     pub fn normalized(&self) -> Nest {
-        let mut order: Vec<usize> = (0..self.dims.len()).filter(|&dim| self.dims[dim].extent > 1).collect();
-        order.sort_by_key(|&dim| self.dims[dim].role);
-        let mut dims: Vec<Dim> = order.iter().map(|&dim| self.dims[dim]).collect();
-        if dims.iter().all(|dim| dim.role != Role::Ordered) {
-            dims.iter_mut().filter(|dim| dim.role == Role::Window).for_each(|dim| dim.role = Role::Parallel);
-        }
-        let mut nest = self.substituted(dims, 1, |_, vars, old| {
-            order.iter().position(|&dim| dim == old).map(|new| vars[new].clone()).unwrap_or_default()
-        });
+        let mut nest = self.reordered(|dim| self.dims[dim].role);
         while let Some((dim, inner)) = nest.divided_dim() {
             nest = nest.split(dim, inner);
+        }
+        let place = |dim: usize| {
+            let (role, store) = (nest.dims[dim].role, nest.stores.first());
+            let is_free = matches!(role, Role::Parallel | Role::Window);
+            (
+                role,
+                Reverse(store.filter(|_| is_free).map(|store| nest.stride(&store.index, dim).unsigned_abs())),
+            )
+        };
+        if !(0..nest.dims.len()).is_sorted_by_key(place) {
+            nest = nest.reordered(place);
         }
         for outer in (0..nest.dims.len().saturating_sub(1)).rev() {
             if nest.walk_together(outer, outer + 1) {
@@ -31,6 +37,19 @@ impl Nest {
             }
         }
         nest
+    }
+
+    /// Sorts the dims, and drops those that have only one point.
+    fn reordered<Key: Ord>(&self, key: impl Fn(usize) -> Key) -> Nest {
+        let mut order: Vec<usize> = (0..self.dims.len()).filter(|&dim| self.dims[dim].extent > 1).collect();
+        order.sort_by_key(|&dim| key(dim));
+        let mut dims: Vec<Dim> = order.iter().map(|&dim| self.dims[dim]).collect();
+        if dims.iter().all(|dim| dim.role != Role::Ordered) {
+            dims.iter_mut().filter(|dim| dim.role == Role::Window).for_each(|dim| dim.role = Role::Parallel);
+        }
+        self.substituted(dims, 1, |_, vars, old| {
+            order.iter().position(|&dim| dim == old).map(|new| vars[new].clone()).unwrap_or_default()
+        })
     }
 
     /// Splits one dim into two, of which the second has the extent `inner`.
@@ -131,7 +150,7 @@ impl Nest {
 
     /// Builds a nest over `dims` that does this one's work `copies` times. `image` gives an old dim's variable in a
     /// copy, in terms of the new variables. Dead nodes and unused operands are dropped.
-    fn substituted(
+    pub(super) fn substituted(
         &self,
         dims: Vec<Dim>,
         copies: usize,

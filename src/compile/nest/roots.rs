@@ -1,7 +1,7 @@
 //! The loops and stores around the elements: one method for each way of writing a result.
 
 use super::graph::Id;
-use super::index::Point;
+use super::index::{Index, Point};
 use super::{NestBuilder, Role};
 use crate::common::*;
 use crate::ir::*;
@@ -15,12 +15,21 @@ impl NestBuilder<'_> {
         self.store(out, value, &point, element, None);
     }
 
-    /// Writes `part` into the concatenation `whole`, from `start` along `axis`.
-    pub fn place(&mut self, part: Value, whole: Value, axis: usize, start: usize, out: BufferId) {
+    /// Writes `part` into `whole`, where this padding puts it.
+    pub fn place(&mut self, part: Value, whole: Value, padding: &[Padding], out: BufferId) {
         self.enter(whole);
-        let mut point = self.dims(self.body.shape(part), Role::Parallel);
+        let point = self.dims(self.body.shape(part), Role::Parallel);
         let element = self.element(part, &point);
-        point[axis] = point[axis].clone() + start as i64;
+        let spread =
+            |(index, axis): (Index, &Padding)| index * (axis.interior as i64).saturating_add(1) + axis.low;
+        let target: Point = point.into_iter().zip(padding).map(spread).collect();
+        self.store(out, whole, &target, element, None);
+    }
+
+    /// Writes a scalar to every element of `whole`.
+    pub fn fill(&mut self, scalar: Value, whole: Value, out: BufferId) {
+        self.enter(whole);
+        let (point, element) = (self.dims(self.body.shape(whole), Role::Parallel), self.element(scalar, &[]));
         self.store(out, whole, &point, element, None);
     }
 

@@ -18,6 +18,8 @@ pub(crate) struct Schedule {
     pub cost: usize,
     /// Whether the result has taken over the memory of an operand, which is known once buffers are merged.
     pub is_in_place: bool,
+    /// Whether it pays to have code of its own for the [`Nest::interior`].
+    pub splits_interior: bool,
     /// The number of rows before a banded sweep is cut into pieces, which would read memory in short runs.
     whole_rows: usize,
     /// The most terms that a rounded sum adds in a row.
@@ -42,15 +44,23 @@ pub(crate) const WIDEST_SHUFFLED_STRIDE: i64 = 4;
 pub(super) const SHORTEST_REORDERED_REDUCTION: usize = 10;
 const ENOUGH_ROWS: usize = 8;
 
+/// Roughly the cycles that a load or a store of a vector takes, whose lanes are a `stride` apart or else anywhere.
+pub(crate) fn access_cycles(stride: Option<i64>, lanes: usize) -> usize {
+    match stride {
+        Some(0 | 1) => 1,
+        Some(-1) => 2,
+        Some(stride @ 2..=WIDEST_SHUFFLED_STRIDE) => 2 * stride as usize,
+        _ => 3 * lanes,
+    }
+}
+
 impl Schedule {
     /// Schedules a nest. `natural_row` is the last extent of the result before dims were merged. `rereads` is how often
     /// each element of the result is read: a result whose elements each serve a whole row of its consumers needs rows
     /// as short as theirs.
     pub fn new(mut nest: Nest, target: &Target, natural_row: usize, rereads: usize) -> Self {
         let (vector_bytes, longest_chain) = (target.isa.vector_bytes(), target.machine.longest_chain);
-        while let Some(dim) = nest.dim_to_unroll().or_else(|| nest.has_shared_gathers().then_some(0)) {
-            nest = nest.unrolled(dim).normalized();
-        }
+        nest = nest.without_short_dims();
         let scalar = (nest.estimate(None, 1), None);
         let vectors = (0..nest.dims.len()).rev().filter(|&dim| nest.can_sweep(dim)).map(|dim| {
             let lanes = nest.lanes(dim, vector_bytes);
@@ -62,8 +72,22 @@ impl Schedule {
         let mut row_dims = nest.dims_with(Role::Parallel).count();
         let mut banded_rows = None;
         if let Some(chosen) = &mut sweep {
-            chosen.band = nest.band(chosen).filter(|&band| nest.allows_bands(band, longest_chain));
-            chosen.lanes *= nest.interleaving(chosen);
+            let band = nest.band(chosen).filter(|&band| nest.allows_bands(band, longest_chain));
+            // Bands are for an operand that comes from memory, and several rows at once for one that is in cache.
+            let is_cached = nest.traffic() <= target.machine.l2_block_bytes;
+            let may_jam = (band.is_none() || is_cached) && nest.points() >= target.machine.jammed_points;
+            // The sums may take half of the registers.
+            let (narrower, registers) =
+                (nest.interleaving(chosen, vector_bytes).min(2), if vector_bytes == 64 { 16 } else { 8 });
+            let rows = if nest.dims[chosen.dim].role == Role::Reduced { 4 } else { registers / narrower };
+            match may_jam.then(|| nest.with_rows_jammed(chosen, rows.min(8))).flatten() {
+                Some(jammed) => ((nest, chosen.dim), chosen.lanes) = (jammed, chosen.lanes * narrower),
+                None => {
+                    chosen.band = band;
+                    chosen.lanes *= nest.interleaving(chosen, vector_bytes);
+                }
+            }
+            row_dims = nest.dims_with(Role::Parallel).count();
             banded_rows = chosen.band.map(|_| nest.extent(0..chosen.dim));
             if nest.dims[chosen.dim].role == Role::Parallel {
                 row_dims = chosen.dim;
@@ -81,7 +105,10 @@ impl Schedule {
         }
         let whole_rows = banded_rows.unwrap_or(nest.extent(0..row_dims));
         let cost = cycles.saturating_add(nest.traffic() / target.machine.kernel_bytes_per_cycle);
-        Self { cost, nest, row_dims, sweep, is_in_place: false, whole_rows, longest_chain }
+        let has_vectors = |it: Sweep| nest.dims[it.dim].role == Role::Parallel && it.band.is_none();
+        let splits_interior =
+            nest.points() >= target.machine.interior_points && sweep.is_some_and(has_vectors);
+        Self { cost, splits_interior, nest, row_dims, sweep, is_in_place: false, whole_rows, longest_chain }
     }
 
     pub fn rows(&self) -> usize {
@@ -121,7 +148,8 @@ impl Schedule {
             .min((nest.traffic() / 128).min(1 << 16) / outputs)
             .min(extent)
             .min(256);
-        if !nest.can_reorder() || self.whole_rows >= ENOUGH_ROWS || runs < 4 {
+        let has_rows = self.whole_rows >= ENOUGH_ROWS && !nest.is_reduced_outermost();
+        if !nest.can_reorder() || has_rows || runs < 4 {
             return None;
         }
         let run = extent.div_ceil(runs);
@@ -131,35 +159,14 @@ impl Schedule {
 }
 
 impl Nest {
-    /// Finds a short parallel dim, such as the 3 of a list of points. Once it is unrolled, its conditions are constant, its copies
-    /// share work, and a longer dim can fill the lanes.
-    fn dim_to_unroll(&self) -> Option<usize> {
-        let dim = self.dims_with(Role::Parallel).next_back()?;
-        let extent = self.dims[dim].extent;
-        let is_tiny = self.points() <= 8;
-        let is_reduced =
-            !self.accumulators.is_empty() && self.dims.iter().all(|dim| dim.role != Role::Scanned);
-        let worthwhile = is_tiny || extent < 4 || (extent == 4 && is_reduced);
-        let fits = extent * self.stores.len() <= 8 && extent * self.graph.len() <= 600;
-        // Leading dims of a big nest are better left as its rows.
-        let is_leading = dim == 0 && self.points() > 4096 && self.dims.len() > 1;
-        (worthwhile && fits && !is_leading).then_some(dim)
-    }
-
-    /// Whether the first dim is a few planes, such as an image's colours, that are all gathered from at the same places.
-    /// Once unrolled, they share the work on the indices, and the nest has the rows of whatever makes those.
-    fn has_shared_gathers(&self) -> bool {
-        let [Dim { extent: planes @ 2..=4, role: Role::Parallel }, _, ..] = self.dims[..] else {
-            return false;
-        };
-        let (across, along) = (self.varies_along(0), self.varies_along(self.dims.len() - 1));
-        let is_shared = |id: Id| {
-            matches!(self.graph[id].expr, Expr::Offset { .. }) && along[id.index()] && !across[id.index()]
-        };
-        self.stores.len() == 1
-            && self.dims.iter().all(|dim| dim.role == Role::Parallel)
-            && planes * self.graph.len() <= 1200
-            && self.live().into_iter().any(is_shared)
+    /// Whether the largest operand has a reduced dim outermost, so that a few rows of results would each read all over it.
+    fn is_reduced_outermost(&self) -> bool {
+        let accesses = self.accesses();
+        let largest = accesses.iter().max_by_key(|access| self.operands[access.operand].bytes);
+        let outermost = largest
+            .and_then(|it| (0..self.dims.len()).max_by_key(|&dim| self.stride(it.index, dim).unsigned_abs()));
+        outermost == self.dims_with(Role::Reduced).next()
+            && self.extent(self.dims_with(Role::Parallel)) <= 8 * ENOUGH_ROWS
     }
 
     fn can_sweep(&self, dim: usize) -> bool {
@@ -177,7 +184,7 @@ impl Nest {
     }
 
     /// For each node, whether it changes along `dim`.
-    fn varies_along(&self, dim: usize) -> Vec<bool> {
+    pub(super) fn varies_along(&self, dim: usize) -> Vec<bool> {
         let mut varies = vec![false; self.graph.len()];
         for id in self.live() {
             varies[id.index()] = match &self.graph[id].expr {
@@ -210,15 +217,9 @@ impl Nest {
         let access_cost = |index: &Index, is_store: bool| {
             let own = dim.and_then(|dim| self.variable(dim));
             let is_irregular = index.terms.iter().any(|term| varies[term.0.index()] && Some(term.0) != own);
-            match own.map_or(0, |own| index.coefficient(own)) {
-                _ if is_irregular => 3 * lanes,
-                0 | 1 => 1,
-                -1 => 2,
-                stride @ 2..=WIDEST_SHUFFLED_STRIDE if !is_store || self.stores.len() == stride as usize => {
-                    2 * stride as usize
-                }
-                _ => 3 * lanes,
-            }
+            let stride = own.map_or(0, |own| index.coefficient(own));
+            let leaves_gaps = is_store && stride > 1 && self.stores.len() != stride as usize;
+            access_cycles((!is_irregular && !leaves_gaps).then_some(stride), lanes)
         };
         let node_cost = |id: Id| match &self.graph[id].expr {
             Expr::Var { .. } | Expr::Const(_) | Expr::Accumulated(_) | Expr::Incoming(_) => 0,
@@ -248,14 +249,17 @@ impl Nest {
     }
 
     /// How many registers to work on at once, so that one long chain of dependent ops is not the limit.
-    fn interleaving(&self, sweep: &Sweep) -> usize {
+    fn interleaving(&self, sweep: &Sweep, vector_bytes: usize) -> usize {
         let extent = self.dims[sweep.dim].extent;
         let reads_bytes = self.accesses().iter().any(|access| access.dtype.size() == 1);
         let is_long_chain = |id: &Id| {
             matches!(self.graph[*id].expr, Expr::Unary(UnaryOp::Erf | UnaryOp::Erfc, _))
                 && self.graph[*id].dtype == DType::F32
         };
+        let is_slow = |id: &Id| matches!(self.graph[*id].expr, Expr::Unary(op, _) if unary_cycles(op) >= 24);
+        let has_registers = vector_bytes == 64 && self.points() >= 2048 && self.graph.code_size() <= 100;
         let most = match (self.dims[sweep.dim].role, self.graph.len() * self.accumulators.len()) {
+            (Role::Parallel, 0) if has_registers && self.live().iter().any(is_slow) => 4,
             (Role::Parallel, 0) if self.points() >= 1 << 16 && self.live().iter().any(is_long_chain) => 2,
             (Role::Scanned, _) | (_, 0) => 1,
             // A band's rows compete for the cache, so a cache line of bytes is best consumed at once.

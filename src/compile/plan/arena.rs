@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::PlanBuilder;
 use super::methods::StepMethods as _;
+use crate::common::*;
 use tracelo_runtime::execute::{Allocation, BufferId, Step};
 
 pub(super) const ALIGNMENT: usize = 64;
@@ -62,7 +63,8 @@ pub(super) fn place(
     first_local: usize,
     mut allocation: impl FnMut(BufferId, usize) -> Allocation,
 ) -> usize {
-    let mut lifetimes = Lifetimes { spans: vec![None; plan.buffers.len()], now: 0 };
+    let mut lifetimes =
+        Lifetimes { spans: vec![None; plan.buffers.len()], loop_starts: Default::default(), now: 0 };
     lifetimes.walk(steps);
     let locals = lifetimes.spans.iter().zip(&plan.buffers).enumerate().skip(first_local);
     let temporaries = locals.filter(|(_, (_, slot))| matches!(slot.allocation, Allocation::Nowhere));
@@ -91,12 +93,16 @@ pub(super) fn place(
 /// For each buffer, the first and the last moment at which it is needed.
 struct Lifetimes {
     spans: Vec<Option<(usize, usize)>>,
+    /// For a buffer that a finished loop was the first to write, the start of that loop.
+    loop_starts: FxHashMap<BufferId, usize>,
     now: usize,
 }
 
 impl Lifetimes {
     fn touch(&mut self, buffer: BufferId) {
-        self.spans[buffer.0].get_or_insert((self.now, self.now)).1 = self.now;
+        let span = self.spans[buffer.0].get_or_insert((self.now, self.now));
+        // What a loop has filled for later steps is needed through all of its iterations.
+        *span = (self.loop_starts.get(&buffer).copied().unwrap_or(span.0), self.now);
     }
 
     fn walk(&mut self, steps: &[Step]) {
@@ -106,6 +112,10 @@ impl Lifetimes {
             match step {
                 Step::Loop(repeated) => {
                     repeated.swaps.iter().flat_map(|it| [it.0, it.1]).for_each(|buffer| self.touch(buffer));
+                    // The steps of a wavefront take turns, so none of their buffers can share memory.
+                    if repeated.wavefront.is_some() {
+                        step.mentions().into_iter().for_each(|(buffer, _)| self.touch(buffer));
+                    }
                     self.walk(&repeated.condition);
                     self.touch(repeated.predicate);
                     self.walk(&repeated.body);
@@ -113,6 +123,8 @@ impl Lifetimes {
                     for (buffer, _) in step.mentions() {
                         if self.spans[buffer.0].is_some_and(|span| span.0 <= start) {
                             self.touch(buffer);
+                        } else {
+                            self.loop_starts.insert(buffer, start);
                         }
                     }
                 }

@@ -28,11 +28,23 @@ pub(super) enum Class {
     Fft,
     Linalg,
     Loop,
+    /// A choice among regions. A call has only one to choose from.
     Branch,
     /// An op that passes on its operands' buffers.
     Forward,
     /// An op that is left to the interpreter, a custom call or a callback.
     External,
+}
+
+impl Class {
+    /// Whether the op reads and writes its buffers without a nest that could follow their layouts.
+    pub fn needs_row_major(self, op: &Op) -> bool {
+        match self {
+            Self::Rank | Self::Winograd | Self::Fft | Self::Linalg | Self::External => true,
+            Self::Forward => *op != Op::OptimizationBarrier,
+            _ => false,
+        }
+    }
 }
 
 pub(super) fn classify(body: &Body, inst: &Inst, machine: &MachineModel) -> Class {
@@ -43,7 +55,7 @@ pub(super) fn classify(body: &Body, inst: &Inst, machine: &MachineModel) -> Clas
     match &inst.op {
         Op::While => Class::Loop,
         Op::Callback(_) => Class::External,
-        Op::If | Op::Case => Class::Branch,
+        Op::If | Op::Case | Op::Call { .. } => Class::Branch,
         Op::Tuple | Op::GetTupleElement { .. } | Op::OptimizationBarrier | Op::AfterAll => Class::Forward,
         Op::Constant(literal) if literal.as_splat().is_some() => Class::View,
         Op::Constant(_) => Class::Literal,
@@ -77,6 +89,10 @@ pub(super) fn classify(body: &Body, inst: &Inst, machine: &MachineModel) -> Clas
             if is_short { Class::Compute(8 + elements) } else { Class::Reduction }
         }
         Op::DotGeneral(dot) if inst.operands.iter().all(|value| dtype(value) == Some(dot.dtype)) => {
+            let depth = body.product_depth(inst);
+            if (1..=machine.unrolled_depth).contains(&depth) {
+                return Class::Compute(2 * depth);
+            }
             let (lhs, rhs) = (body.shape(inst.operands[0]), body.shape(inst.operands[1]));
             let extent = |shape: &[usize], axes: &[usize]| axes.iter().map(|&axis| shape[axis]).product();
             let (m, n) = (extent(lhs, &dot.lhs_free(lhs.len())), extent(rhs, &dot.rhs_free(rhs.len())));
@@ -108,9 +124,7 @@ pub(super) fn classify(body: &Body, inst: &Inst, machine: &MachineModel) -> Clas
             Class::External
         }
         Op::Sort { .. } | Op::TopK { .. } | Op::BatchNorm { .. } | Op::Scatter { .. } => Class::External,
-        Op::DotGeneral(_) | Op::Convolution(_) | Op::Call { .. } | Op::Composite(_) | Op::Derivative(_) => {
-            Class::External
-        }
+        Op::DotGeneral(_) | Op::Convolution(_) | Op::Composite(_) | Op::Derivative(_) => Class::External,
         Op::Fusible(_) | Op::Pack(_) | Op::Unpack(_) | Op::Deferred(_) => Class::External,
         // These are rare, or are library calls or effects.
         Op::Fft { .. } | Op::Cholesky { .. } | Op::TriangularSolve { .. } | Op::CustomCall(_) => {

@@ -6,7 +6,7 @@ use super::fusion::Fusion;
 use super::methods::use_of;
 use super::steps::BodyPlanner;
 use crate::common::*;
-use crate::compile::nest::{Expr, Nest, NestBuilder, Schedule};
+use crate::compile::nest::{Expr, Layout, Nest, NestBuilder, Schedule};
 use crate::compile::routines::{self, Contraction, Product, has_only_views};
 use crate::explain;
 use crate::ir::*;
@@ -18,6 +18,7 @@ use tracelo_runtime::execute::{BufferId, Dispatch, Group, Origin, Step, Use, Wor
 impl BodyPlanner<'_> {
     pub(super) fn dispatches(&mut self, inst: &Inst, class: Class, outputs: &[BufferId]) -> Result<()> {
         let (result, out) = (inst.results[0], outputs[0]);
+        let is_in_parts = || Fusion::is_in_parts(self.body, inst, &self.plan.target.machine);
         match (class, &inst.op) {
             (Class::Rank, _) => self.rank(inst, outputs),
             (Class::Fft, Op::Fft { kind, lengths }) => self.fft(inst, *kind, lengths, out)?,
@@ -38,12 +39,16 @@ impl BodyPlanner<'_> {
                 self.generate(inst, |builder| builder.scatter(result, outputs))
             }
             (Class::Update, _) => self.generate(inst, |builder| builder.update(result, out)),
-            (_, &Op::Concatenate { dimension }) if Fusion::is_in_parts(self.body, inst) => {
-                let mut start = 0;
+            (_, &Op::Concatenate { dimension }) if is_in_parts() => {
+                let mut padding = vec![Padding::default(); self.body.shape(result).len()];
                 for &part in &inst.operands {
-                    self.generate(inst, |builder| builder.place(part, result, dimension, start, out));
-                    start += self.body.shape(part)[dimension];
+                    self.generate(inst, |builder| builder.place(part, result, &padding, out));
+                    padding[dimension].low += self.body.shape(part)[dimension] as i64;
                 }
+            }
+            (_, Op::Pad(padding)) if is_in_parts() => {
+                self.generate(inst, |builder| builder.fill(inst.operands[1], result, out));
+                self.generate(inst, |builder| builder.place(inst.operands[0], result, padding, out));
             }
             _ => self.generate(inst, |builder| builder.map(result, out)),
         }
@@ -52,7 +57,7 @@ impl BodyPlanner<'_> {
 
     fn nest(&self, inst: &Inst, build: impl FnOnce(&mut NestBuilder)) -> Option<(Nest, Origin)> {
         let stored = |value: Value| self.buffers[value.index()].as_ref().map(|leaves| leaves[0]);
-        let mut builder = NestBuilder::new(self.body, &stored);
+        let mut builder = NestBuilder::new(self.body, &self.layouts, &stored);
         build(&mut builder);
         let (nest, fused) = builder.finish();
         let nest = (nest.points() > 0).then(|| nest.normalized())?;
@@ -75,7 +80,7 @@ impl BodyPlanner<'_> {
         }
     }
 
-    fn run_nest(&mut self, result: Value, nest: Nest, origin: Origin) {
+    pub(super) fn run_nest(&mut self, result: Value, nest: Nest, origin: Origin) {
         if let Some(transpose) = routines::transpose(&nest, &self.plan.target) {
             let row_dims: Vec<usize> = (0..transpose.rows.len()).collect();
             let (uses, rows) = (uses(&nest, &row_dims), nest.extent(row_dims));
@@ -88,7 +93,10 @@ impl BodyPlanner<'_> {
                 origin,
             );
         }
-        let natural_row = self.body.shape(result).iter().copied().rfind(|&extent| extent > 1).unwrap_or(1);
+        let natural_row = match self.layouts.of(result) {
+            Layout::ROW_MAJOR => self.body.shape(result).iter().copied().rfind(|&it| it > 1).unwrap_or(1),
+            layout => layout.long,
+        };
         let (target, rereads) = (&self.plan.target, self.fusion.rereads(self.body, result));
         let schedule = Schedule::new(nest.clone(), target, natural_row, rereads);
         match schedule.run_length(target.machine.partial_points).or_else(|| schedule.accurate_run_length()) {
@@ -131,6 +139,11 @@ impl BodyPlanner<'_> {
         // A reshape of a transposition need not be a strided view. Then the operands are stored after all.
         let is_absorbed = self.fusion.is_absorbed(inst.operands[0]);
         let product = body.definition(inst.operands[0]).filter(|_| is_absorbed).unwrap_or(inst);
+        // A long axis that was put innermost is there for generated code.
+        let is_laid_out = |value: Value| !self.layouts.of(value).is_row_major();
+        if product.values().any(is_laid_out) {
+            return self.run_nest(result, nest, origin);
+        }
         let target = &self.plan.target;
         let is_matched =
             |it: Contraction| it.depthwise(target).is_some() || Product::of(it, &target.machine).is_some();

@@ -18,6 +18,10 @@ impl PlanBuilder {
         self.cycles(&self.steps, Counted::Everything)
     }
 
+    pub(super) fn most_cycles_of(&self, step: &Step) -> usize {
+        self.cycles(std::slice::from_ref(step), Counted::Everything)
+    }
+
     /// Returns the most cycles that a call may spend in generated code.
     pub fn generated_cycles(&self) -> usize {
         self.cycles(&self.steps, Counted::GeneratedCode)
@@ -60,8 +64,8 @@ impl PlanBuilder {
 
     fn dispatch_cycles(&self, dispatch: &Dispatch, counted: Counted) -> usize {
         match dispatch.work {
-            Work::Generated(kernel) if let Kernel::Loop(native) = &self.kernels[kernel] => {
-                self.cycles(std::slice::from_ref(&native.step), counted)
+            Work::Generated(kernel) if let Kernel::Steps(native) = &self.kernels[kernel] => {
+                self.cycles(&native.steps, counted)
             }
             Work::Generated(_) => dispatch.cost.saturating_add(self.code_size(dispatch)),
             _ if counted == Counted::GeneratedCode => 0,

@@ -7,9 +7,10 @@ use std::hash::BuildHasher;
 
 use rustc_hash::FxBuildHasher;
 
+use super::branches::updated_capture;
 use super::classify::{Class, classify, is_widening};
 use crate::common::*;
-use crate::compile::nest::{reduced_shape, scanned_axis};
+use crate::compile::nest::{LONGEST_UNROLLED_WINDOW, reduced_shape, scanned_axis};
 use crate::explain;
 use crate::ir::*;
 use crate::machine::MachineModel;
@@ -37,6 +38,10 @@ struct Demand {
     copies: usize,
     /// Whether the nest can choose its loop order to suit this value alone.
     any_order: bool,
+    /// Whether the nest needs most of these evaluations, and does not just choose another part of a concatenation.
+    is_used: bool,
+    /// Whether the nest goes through the elements one by one, without vectors.
+    is_scalar: bool,
 }
 
 #[derive(Clone, Default)]
@@ -49,6 +54,8 @@ struct Demands {
     /// The value is a product that writes its only reader, a transposition, instead of itself.
     absorbed: bool,
     readers: usize,
+    /// The position of the last instruction that reads it, which for a result is past the end.
+    last_reader: usize,
     fused: SmallVec<[Demand; 1]>,
     /// The value has more demands than `fused` may list.
     overflowed: bool,
@@ -63,8 +70,11 @@ impl Fusion {
     fn decide(body: &Body, machine: &MachineModel) -> Fusion {
         let classes = body.insts.iter().map(|inst| classify(body, inst, machine)).collect();
         let mut fusion = Fusion { classes, values: vec![Demands::default(); body.value_count()] };
-        for value in body.insts.iter().flat_map(Inst::inputs).chain(body.results.iter().copied()) {
-            fusion.values[value.index()].readers += 1;
+        let reads =
+            body.insts.iter().enumerate().flat_map(|(at, inst)| inst.inputs().map(move |it| (at, it)));
+        for (position, value) in reads.chain(body.results.iter().map(|&result| (usize::MAX, result))) {
+            let own = &mut fusion.values[value.index()];
+            (own.readers, own.last_reader) = (own.readers + 1, position);
         }
         body.results.iter().for_each(|&result| fusion.store(result));
         fusion.reclassify(body);
@@ -113,16 +123,30 @@ impl Fusion {
         self.values[value.index()].readers > 0
     }
 
+    pub fn is_last_reader(&self, body: &Body, inst: &Inst, value: Value) -> bool {
+        body.position(inst.results[0]) == Some(self.values[value.index()].last_reader)
+    }
+
     /// How many times over a nest reads each element, as a softmax reads a row's maximum.
     pub fn rereads(&self, body: &Body, value: Value) -> usize {
         let most = self.values[value.index()].fused.iter().map(|demand| demand.evaluations).max();
         most.unwrap_or(0) / body.tensor(value).len()
     }
 
-    /// Whether a stored concatenation is written part by part.
-    pub fn is_in_parts(body: &Body, inst: &Inst) -> bool {
-        matches!(inst.op, Op::Concatenate { .. })
-            && (inst.operands.len() > MOST_FUSED_PARTS || body.tensor(inst.result()).len() > 4096)
+    /// Whether a stored concatenation is written part by part, or a `pad` as its fill and then its elements.
+    pub fn is_in_parts(body: &Body, inst: &Inst, machine: &MachineModel) -> bool {
+        let len = body.tensor(inst.result()).len();
+        match &inst.op {
+            Op::Concatenate { .. } => inst.operands.len() > MOST_FUSED_PARTS || len > 4096,
+            // A vector with holes in it would be gathered lane by lane.
+            Op::Pad(padding) => {
+                let last = body.shape(inst.operands[0]).iter().rposition(|&extent| extent > 1);
+                last.is_some_and(|axis| padding[axis].interior > 0)
+                    && padding.iter().all(|axis| axis.low >= 0 && axis.high >= 0)
+                    && len >= machine.spread_elements
+            }
+            _ => false,
+        }
     }
 
     fn store(&mut self, value: Value) {
@@ -207,6 +231,10 @@ impl Fusion {
                         .iter()
                         .for_each(|&operand| overwritten[base(operand).index()] = position);
                 }
+                Class::Branch => {
+                    let captures = (0..inst.results.len()).filter_map(|result| updated_capture(inst, result));
+                    captures.for_each(|capture| overwritten[base(capture).index()] = position);
+                }
                 Class::View | Class::Compute(_) => {
                     let large = inst.operands.iter().filter(|&&operand| {
                         body.tensor(operand).len() >= 64.max(2 * body.tensor(inst.result()).len())
@@ -235,7 +263,10 @@ impl Fusion {
             let is_strided = inst.op.is_view() && !repeats_within_a_matrix(body, inst);
             let is_read_along_rows = own.overflowed || own.fused.iter().any(|demand| !demand.any_order);
             return (own.viewed && !is_strided).then_some(READ_BY_A_ROUTINE).or_else(|| {
-                let is_slow = turns_rows_into_columns(body, inst) && is_read_along_rows;
+                let is_reread = len >= machine.reread_column
+                    && own.fused.iter().any(|it| it.is_used && it.evaluations / machine.rereads >= len);
+                let is_slow = (turns_rows_into_columns(body, inst) && is_read_along_rows)
+                    || (is_reread && takes_a_column(body, inst));
                 is_slow.then_some("reading it through strides would miss the cache at every element")
             });
         }
@@ -255,7 +286,12 @@ impl Fusion {
         let reasons = [
             (is_viewed, READ_BY_A_ROUTINE),
             (is_full, "the kernel that reads it has too many ops already"),
+            (
+                len > 1 && own.fused.iter().any(|it| it.is_scalar),
+                "a scatter would compute it without vectors",
+            ),
             (has_many_parts, "it has too many parts"),
+            (matches!(inst.op, Op::Pad(_)) && Self::is_in_parts(body, inst, machine), "its rows have holes"),
             (!is_cheap && is_recomputed, "it is costly, and would be computed more than once"),
         ];
         reasons.into_iter().find_map(|(applies, reason)| applies.then_some(reason))
@@ -272,9 +308,22 @@ impl Fusion {
         for (number, operand) in inst.inputs().enumerate() {
             for demand in &own.fused {
                 let (evaluations, copies) = match &inst.op {
-                    Op::Reduce { .. } | Op::ReduceWindow(_) if number == 0 => {
+                    op @ (Op::Reduce { .. } | Op::ReduceWindow(_) | Op::DotGeneral(_))
+                        if number == 0 || matches!(op, Op::DotGeneral(_)) =>
+                    {
                         let elements: usize = reduced_shape(body, inst).iter().product();
                         (demand.evaluations.saturating_mul(elements), demand.copies * elements)
+                    }
+                    // A short axis is unrolled, and each copy then computes only its own part.
+                    &Op::Concatenate { dimension }
+                        if body.shape(inst.result())[dimension] <= 4
+                            && !demand.any_order
+                            && !demand.is_scalar =>
+                    {
+                        (
+                            demand.evaluations.div_ceil(len).saturating_mul(body.tensor(operand).len()),
+                            demand.copies,
+                        )
                     }
                     Op::Gather { .. } if number == 1 => (
                         demand.evaluations.div_ceil(len).saturating_mul(body.tensor(operand).len()),
@@ -285,7 +334,8 @@ impl Fusion {
                 let changed = || FxBuildHasher.hash_one((demand.pattern, position, number));
                 let pattern = if keeps_pattern { demand.pattern } else { changed() };
                 let any_order = demand.any_order && large_operands == 1;
-                self.add(operand, Demand { pattern, evaluations, copies, any_order, ..*demand });
+                let is_used = demand.is_used && !matches!(inst.op, Op::Concatenate { .. } | Op::Pad(_));
+                self.add(operand, Demand { pattern, evaluations, copies, any_order, is_used, ..*demand });
             }
             let is_known_start = number > 0 && self.is_splat(body, operand);
             let theirs = &mut self.values[operand.index()];
@@ -310,14 +360,25 @@ impl Fusion {
     fn demand_for_root(&mut self, body: &Body, position: usize, machine: &MachineModel) {
         let (inst, class) = (&body.insts[position], self.classes[position]);
         let len = |value: Value| body.tensor(value).len();
-        let plain = Demand { nest: position, pattern: 0, evaluations: 0, copies: 1, any_order: false };
+        let plain = Demand {
+            nest: position,
+            pattern: 0,
+            evaluations: 0,
+            copies: 1,
+            any_order: false,
+            is_used: true,
+            is_scalar: false,
+        };
         let demand = |pattern: usize, evaluations| Demand { pattern: pattern as u64, evaluations, ..plain };
         if inst.results.first().is_some_and(|&result| self.is_absorbed(result)) {
             return inst.operands.iter().for_each(|&operand| self.view(operand, position));
         }
         inst.results.iter().for_each(|&result| self.store(result));
         let is_alias = matches!(inst.op, Op::Reshape { .. });
-        if matches!(class, Class::View | Class::Compute(_)) && !is_alias && !Self::is_in_parts(body, inst) {
+        if matches!(class, Class::View | Class::Compute(_))
+            && !is_alias
+            && !Self::is_in_parts(body, inst, machine)
+        {
             let viewed = turns_rows_into_columns(body, inst);
             let fused = (!viewed).then(|| demand(0, len(inst.result()))).into_iter().collect();
             let own = Demands {
@@ -337,7 +398,8 @@ impl Fusion {
                 (Class::Loop, _) if number < inst.operands.len() && self.is_splat(body, input) => {}
                 (Class::Compute(_), _) => self.add(input, demand(number, len(input))),
                 (Class::Update, _) if number >= inst.results.len() => {
-                    self.add(input, demand(number, len(input)))
+                    let is_scalar = is_scalar_scatter(body, inst, machine);
+                    self.add(input, Demand { is_scalar, ..demand(number, len(input)) })
                 }
                 (Class::Reduction, Op::ReduceWindow(_)) if scanned_axis(body, inst).is_none() => {
                     let points = reduced_shape(body, inst)
@@ -381,6 +443,22 @@ fn repeats_within_a_matrix(body: &Body, inst: &Inst) -> bool {
     let Op::BroadcastInDim { shape, dimensions } = &inst.op else { return false };
     let (source, first) = (body.shape(inst.operands[0]), shape.len().saturating_sub(2));
     !(dimensions.ends_with(&[first, first + 1]) && source.ends_with(&shape[first..]))
+}
+
+/// Whether this is a slice in which no two elements were neighbours.
+fn takes_a_column(body: &Body, inst: &Inst) -> bool {
+    let (Op::Slice { .. } | Op::DynamicSlice { .. }) = inst.op else { return false };
+    let is_skipping = |axis: usize| matches!(&inst.op, Op::Slice { strides, .. } if strides[axis] > 1);
+    let last = body.shape(inst.operands[0]).iter().rposition(|&extent| extent > 1);
+    last.is_some_and(|axis| body.shape(inst.result())[axis] == 1 || is_skipping(axis))
+}
+
+/// Whether this is a scatter of many windows that are too short for vectors.
+fn is_scalar_scatter(body: &Body, inst: &Inst, machine: &MachineModel) -> bool {
+    let Op::Scatter { dims, .. } = &inst.op else { return false };
+    let updates = body.tensor(inst.operands[inst.results.len() + 1]);
+    let window: usize = dims.window_dims.iter().map(|&axis| updates.shape[axis]).product();
+    window <= LONGEST_UNROLLED_WINDOW && updates.len() >= 2 * machine.vector_axis * window
 }
 
 /// Whether this is a transposition that a plain loop would read with a cache miss for every element.

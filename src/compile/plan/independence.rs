@@ -8,15 +8,13 @@ use std::ops::Range;
 
 use super::classify::Class;
 use super::fusion::Fusion;
-use crate::channels::Environment;
 use crate::common::*;
-use crate::interpret::{self, Counter, Datum};
+use crate::interpret::Counter;
 use crate::ir::*;
 use crate::machine::MachineModel;
 use crate::tensor::{IndexDomain, row_major_strides};
 
-/// These limit the time that the analysis takes. Beyond them a loop just runs in order.
-const MOST_ITERATIONS: usize = 1 << 17;
+/// This limits the time that the analysis takes. Beyond it a loop just runs in order.
 const MOST_CELLS: usize = 1 << 22;
 /// The verifier compares a block with this many of those that start after it.
 const MOST_COMPARED_BLOCKS: usize = 256;
@@ -45,7 +43,7 @@ pub(super) struct Order {
 
 impl<'a> Blockwise<'a> {
     pub fn of(body: &Body, inst: &'a Inst, machine: &MachineModel) -> Option<Self> {
-        let counter = Counter::of(body, inst).filter(|it| (2..=MOST_ITERATIONS).contains(&it.trip_count))?;
+        let counter = Counter::of(body, inst).filter(|it| it.trip_count >= 2)?;
         let (step, carried) = (&*inst.regions[1].body, inst.operands.len());
         let arrays = || (0..carried).filter(|&carry| carry != counter.position);
         // `carries` says which carry each value is a version of, and `latest` has the last version of each carry.
@@ -141,37 +139,12 @@ impl<'a> Blockwise<'a> {
         }
     }
 
-    /// Returns for each access and axis the clamped start in every iteration. The scalar ops that lead there run once, on
-    /// vectors with an element for each iteration.
+    /// Returns for each access and axis the clamped start in every iteration.
     fn starts(&self) -> Option<Vec<Vec<Vec<usize>>>> {
-        let (step, iterations) = (self.step, self.counter.trip_count);
-        let (count, mut b) = (step.params[self.counter.position], Builder::default());
-        let ty = TensorType::new(DType::I64, &[iterations]);
-        let counts = b.param(ty.clone());
-        let mut vectors = FxHashMap::from_iter([(count, b.convert(counts, step.tensor(count).dtype))]);
-        let wanted = || self.accesses.iter().flat_map(|access| access.starts).copied();
-        let is_needed = step.values_needed_for(wanted());
-        for inst in step.insts.iter().filter(|inst| inst.is_needed(&is_needed)) {
-            let inputs: Vec<Value> =
-                inst.inputs().map(|it| vectors.get(&it).copied()).collect::<Option<_>>()?;
-            let vector = match &inst.op {
-                Op::Constant(literal) if literal.ty().rank() == 0 => {
-                    b.constant(Literal::splat(literal.as_splat()?.clone(), &[iterations]))
-                }
-                op if op.is_elementwise() => b.emit(op.clone(), &inputs),
-                _ => return None,
-            };
-            // Generated code need not round floats as the interpreter does.
-            Some(b.tensor(vector).dtype).filter(|dtype| dtype.is_integer() || *dtype == DType::Bool)?;
-            vectors.insert(inst.result(), vector);
-        }
-        let body = b.finish(&wanted().map(|it| vectors.get(&it).copied()).collect::<Option<Vec<_>>>()?);
-        let counts = (0..iterations).map(|iteration| self.counter.after(iteration) as i64).collect();
-        let counts = Datum::Tensor(Tensor::from_vec::<i64>(ty, counts));
-        let mut found = interpret::run(&body, vec![counts], &Environment::default()).ok()?.into_iter();
+        let (step, wanted) = (self.step, self.accesses.iter().flat_map(|access| access.starts).copied());
+        let mut found = self.counter.follow(step, &wanted.collect_vec())?.into_iter();
         let mut clamped = |(&extent, &size): (&usize, &usize)| {
-            let starts = found.next()?.tensor().to_indices().ok()?;
-            Some(starts.into_iter().map(|start| (start.max(0) as usize).min(extent - size)).collect())
+            Some(found.next()?.into_iter().map(|start| (start.max(0) as usize).min(extent - size)).collect())
         };
         let of_access = |access: &Access| {
             step.shape(step.params[access.carry]).iter().zip(access.sizes).map(&mut clamped).collect()

@@ -1,8 +1,9 @@
 //! From a body to a [`Plan`].
 //!
-//! `fusion` decides which values are stored, `steps` and `dispatches` turn each into a loop nest or a call of a
+//! `layouts` orders each array's elements, `fusion` decides which values are stored, `steps` and `dispatches` turn each into a loop nest or a call of a
 //! routine, `groups` runs neighbours block by block, `coalesce` removes copies, and `arena` places buffers.
 //! A `while` goes to `loops`, or to `waves` if `independence` finds iterations that can run side by side.
+//! `native` joins a loop's small steps, and `wavefront` blocks its large ones for the cache.
 
 mod arena;
 mod branches;
@@ -13,11 +14,15 @@ mod duration;
 mod fusion;
 mod groups;
 mod independence;
+mod layouts;
 mod linalg;
 mod loops;
 pub(crate) mod methods;
+mod native;
 mod print;
+mod rearranging;
 mod steps;
+mod wavefront;
 mod waves;
 
 pub(crate) use linalg::SmallMatrices;
@@ -41,19 +46,20 @@ pub(crate) struct PlanBuilder {
     /// The callees of [`Step::Call`].
     pub externals: Vec<External>,
     pub target: Target,
+    layouts: layouts::Layouts,
 }
 
 #[derive(Debug)]
 pub(crate) enum Kernel {
     Nest(Schedule),
-    Loop(NativeLoop),
+    Steps(NativeSteps),
     Matrices(SmallMatrices),
 }
 
-/// A [`Step::Loop`] as one function. The buffers keep the names that they had when it was made.
+/// A loop, or a run of the steps in one, as one function. The buffers keep the names that they had when it was made.
 #[derive(Debug)]
-pub(crate) struct NativeLoop {
-    pub step: Step,
+pub(crate) struct NativeSteps {
+    pub steps: Vec<Step>,
     /// The buffer for each use of the dispatch, and whether it is written.
     pub operands: Vec<(BufferId, bool)>,
     pub locals: Vec<BufferId>,

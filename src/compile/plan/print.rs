@@ -64,7 +64,8 @@ impl Printer<'_> {
                 }
                 Step::Loop(repeated) => {
                     self.block(format_args!("while {}", self.name(repeated.predicate)), &repeated.condition);
-                    self.section(format_args!("do"), |printer| {
+                    let order = if repeated.wavefront.is_some() { " in a wavefront" } else { "" };
+                    self.section(format_args!("do{order}"), |printer| {
                         printer.steps(&repeated.body);
                         repeated.swaps.iter().for_each(|&(carry, next)| {
                             printer.line(format_args!("swap {}", printer.names(&[carry, next])))
@@ -132,9 +133,9 @@ impl Printer<'_> {
         let (outputs, inputs) = (self.names(&buffers(true)), self.names(&buffers(false)));
         self.section(format_args!("{outputs} = {work}({inputs}): {}", dispatch.summary()), |printer| {
             if let Work::Generated(kernel) = dispatch.work
-                && let Kernel::Loop(native) = &printer.plan.kernels[kernel]
+                && let Kernel::Steps(native) = &printer.plan.kernels[kernel]
             {
-                printer.steps(std::slice::from_ref(&native.step));
+                printer.steps(&native.steps);
             }
         });
     }

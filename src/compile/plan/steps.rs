@@ -1,12 +1,16 @@
 //! From a body to steps. Every value gets fresh buffers, joined by copies that `coalesce` then removes.
 
+use super::branches::Callee;
 use super::classify::Class;
 use super::coalesce::coalesce;
 use super::fusion::Fusion;
+use super::layouts::Layouts;
 use super::methods::StepMethods as _;
+use super::rearranging::laid_out;
 use super::{External, PlanBuilder, arena, groups};
 use crate::common::*;
 use crate::compile::Target;
+use crate::compile::nest::BodyLayouts;
 use crate::compile::verify::verify;
 use crate::explain;
 use crate::ffi::Site;
@@ -21,15 +25,18 @@ pub(super) struct BodyPlanner<'a> {
     pub plan: &'a mut PlanBuilder,
     pub body: &'a Body,
     pub fusion: Fusion,
+    pub layouts: BodyLayouts,
     pub buffers: Vec<Option<Leaves>>,
     pub steps: Vec<Step>,
+    pub callees: BodyCache<Arc<Callee>>,
 }
 
 impl PlanBuilder {
     /// `donated` are the positions of the parameters whose memory may be reused.
     pub fn new(body: &Body, donated: &[usize], target: Target) -> Result<Self> {
         let plan = Plan { threads: target.threads, ..Plan::default() };
-        let mut plan = Self { plan, kernels: Vec::new(), externals: Vec::new(), target };
+        let layouts = explain::phase("choose-layouts", || Layouts::choose(body, &target));
+        let mut plan = Self { plan, kernels: Vec::new(), externals: Vec::new(), target, layouts };
         let (mut params, mut owned) = (Vec::new(), Vec::new());
         for (position, &param) in body.params.iter().enumerate() {
             let argument =
@@ -39,7 +46,7 @@ impl PlanBuilder {
             params.push(leaves);
         }
         let first_local = plan.buffers.len();
-        let (mut steps, results) = plan.block(body, params)?;
+        let (mut steps, results) = plan.entry(body, params)?;
         let results =
             explain::phase("coalesce", || coalesce(&mut plan, &mut steps, first_local, &owned, &results));
 
@@ -64,21 +71,13 @@ impl PlanBuilder {
         Ok(plan)
     }
 
-    /// Returns the steps of a body, and the buffers of its results.
-    fn block(&mut self, body: &Body, params: Vec<Leaves>) -> Result<(Vec<Step>, Vec<BufferId>)> {
-        let (fusion, mut buffers) = (Fusion::new(body, &self.target.machine), vec![None; body.value_count()]);
-        body.params.iter().zip(params).for_each(|(param, leaves)| buffers[param.index()] = Some(leaves));
-        let mut block = BodyPlanner { plan: self, body, fusion, buffers, steps: Vec::new() };
-        for (position, inst) in body.insts.iter().enumerate() {
-            if inst.results.first().is_none_or(|&result| block.fusion.is_stored(result)) {
-                let class = block.fusion.classes[position];
-                let phase = if class == Class::Loop { "plan-loops" } else { "build-nests" };
-                explain::phase(phase, || block.inst(inst, class))
-                    .map_err(|error| error.at(&inst.location))?;
-            }
-        }
-        let (results, steps) = (block.leaves(body.results.iter().copied()), block.steps);
-        Ok((explain::phase("group", || groups::grouped(self, steps, &results)), results))
+    /// Returns the steps of the function, and the buffers of its results. Its caller knows only row-major arrays.
+    fn entry(&mut self, body: &Body, params: Vec<Leaves>) -> Result<(Vec<Step>, Vec<BufferId>)> {
+        let mut planner = BodyPlanner::new(body, params, self.layouts.entry.clone(), self);
+        body.params.iter().for_each(|&param| planner.adopt(param, &Location::Unknown));
+        planner.insts()?;
+        let results = body.results.iter().flat_map(|&it| planner.row_major(it, &Location::Unknown)).collect();
+        Ok(planner.finish(results))
     }
 
     pub(super) fn temporary(&mut self, bytes: usize) -> BufferId {
@@ -91,12 +90,38 @@ impl PlanBuilder {
     }
 }
 
-impl BodyPlanner<'_> {
+impl<'a> BodyPlanner<'a> {
+    fn new(body: &'a Body, params: Vec<Leaves>, layouts: BodyLayouts, plan: &'a mut PlanBuilder) -> Self {
+        let (fusion, mut buffers) = (Fusion::new(body, &plan.target.machine), vec![None; body.value_count()]);
+        body.params.iter().zip(params).for_each(|(param, leaves)| buffers[param.index()] = Some(leaves));
+        Self { plan, body, fusion, layouts, buffers, steps: Vec::new(), callees: BodyCache::default() }
+    }
+
+    fn insts(&mut self) -> Result<()> {
+        for (position, inst) in self.body.insts.iter().enumerate() {
+            if inst.results.first().is_none_or(|&result| self.fusion.is_stored(result)) {
+                let class = self.fusion.classes[position];
+                let plan = || match class.needs_row_major(&inst.op) {
+                    true => self.in_row_major(inst, |planner| planner.inst(inst, class)),
+                    false => self.inst(inst, class),
+                };
+                let phase = if class == Class::Loop { "plan-loops" } else { "build-nests" };
+                explain::phase(phase, plan).map_err(|error| error.at(&inst.location))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn finish(self, results: Vec<BufferId>) -> (Vec<Step>, Vec<BufferId>) {
+        (explain::phase("group", || groups::grouped(self.plan, self.steps, &results)), results)
+    }
+
     fn inst(&mut self, inst: &Inst, class: Class) -> Result<()> {
         let inputs = || self.leaves(inst.inputs());
         match (class, &inst.op) {
             (Class::Literal, Op::Constant(literal)) => {
-                let buffer = self.plan.constant(literal.to_tensor()?);
+                let buffer =
+                    self.plan.constant(laid_out(literal.to_tensor()?, self.layouts.of(inst.result()))?);
                 self.bind(&inst.results, &[buffer]);
             }
             (Class::Forward, Op::GetTupleElement { index }) => {
@@ -104,7 +129,10 @@ impl BodyPlanner<'_> {
                 let before: usize = parts[..*index].iter().map(|part| part.tensors().len()).sum();
                 self.bind(&inst.results, &inputs()[before..]);
             }
-            (Class::Forward, _) | (Class::View, Op::Reshape { .. }) => self.bind(&inst.results, &inputs()),
+            (Class::Forward, _) => self.bind(&inst.results, &inputs()),
+            (Class::View, Op::Reshape { .. }) if inst.values().map(|it| self.layouts.of(it)).all_equal() => {
+                self.bind(&inst.results, &inputs())
+            }
             (Class::Linalg, &Op::Linalg(routine)) => self.linalg(inst, routine),
             (Class::Loop, _) => self.while_loop(inst)?,
             (Class::Branch, _) => self.branch(inst)?,
@@ -169,9 +197,31 @@ impl BodyPlanner<'_> {
         values.iter().map(|&it| buffers.by_ref().take(self.body.ty(it).tensors().len()).collect()).collect()
     }
 
+    /// Returns the steps of a region, and the buffers of its results.
     pub fn region(&mut self, region: &Region, arguments: &[Leaves]) -> Result<(Vec<Step>, Vec<BufferId>)> {
+        self.region_with(region, &region.body, arguments)
+    }
+
+    /// Plans a `body` in place of the region's own, which has the same values.
+    pub fn region_with(
+        &mut self,
+        region: &Region,
+        body: &Body,
+        arguments: &[Leaves],
+    ) -> Result<(Vec<Step>, Vec<BufferId>)> {
         let captures =
             region.captures.iter().map(|it| self.buffers[it.index()].clone().expect("it is stored"));
-        self.plan.block(&region.body, arguments.iter().cloned().chain(captures).collect())
+        let params = arguments.iter().cloned().chain(captures).collect();
+        let mut planner = BodyPlanner::new(body, params, self.plan.layouts.of(region), self.plan);
+        planner.insts()?;
+        let results = planner.leaves(body.results.iter().copied());
+        Ok(planner.finish(results))
+    }
+
+    /// Swaps each value's buffers with those that are listed beside it.
+    pub fn exchange(&mut self, values: &mut [(Value, Option<Leaves>)]) {
+        for (value, leaves) in values {
+            std::mem::swap(&mut self.buffers[value.index()], leaves);
+        }
     }
 }

@@ -107,11 +107,11 @@ impl BodyPlanner<'_> {
         arrays.remove(counted);
         let mut body = (*inst.regions[1].body).clone();
         body.results.remove(counted);
-        let region = Region { body: remove_dead_code(body).into(), ..inst.regions[1].clone() };
 
         let (first_local, all) =
             (self.plan.buffers.len(), std::mem::replace(&mut self.plan.threads, threads));
-        let planned = self.region(&region, &self.leaves_by_value(&inst.results, &arguments));
+        let planned =
+            self.region_with(&inst.regions[1], &body, &self.leaves_by_value(&inst.results, &arguments));
         self.plan.threads = all;
         let (mut steps, next) = planned?;
         self.plan.copy(&mut steps, &next, &arrays);

@@ -56,7 +56,7 @@ fn check_dispatch(plan: &PlanBuilder, dispatch: &Dispatch) -> Checked {
     let parts = |it: &Linalg| it.parts().map(|part| it.batch * part.bytes()).collect::<Vec<_>>();
     let footprints = match &dispatch.work {
         Work::Generated(kernel) => match &plan.kernels[*kernel] {
-            Kernel::Loop(native) => return check(plan, std::slice::from_ref(&native.step)),
+            Kernel::Steps(native) => return check(plan, &native.steps),
             Kernel::Matrices(it) => return check_sizes(plan, dispatch, &parts(&it.linalg), it.rows()),
             Kernel::Nest(schedule) => {
                 // Loads are masked to the operand sizes that the nest records, so the buffers must be at least that

@@ -59,9 +59,9 @@ impl Memory {
         for step in steps {
             let mut mentions = step.mentions();
             match step {
-                Step::Loop(Loop { condition, body, swaps, predicate, .. }) => {
+                Step::Loop(Loop { condition, body, swaps, predicate, wavefront, .. }) => {
                     // A buffer that is written before the loop and used in it must stay intact through every iteration.
-                    mentions.retain(|mention| self.is_intact.contains_key(&mention.0));
+                    mentions.retain(|mention| self.is_intact.contains_key(&mention.0) || wavefront.is_some());
                     mentions.extend(swaps.iter().map(|swap| (swap.1, true)));
                     self.mention(plan, &mentions)?;
                     self.steps(plan, condition)?;

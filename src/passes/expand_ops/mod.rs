@@ -9,11 +9,13 @@
 mod bits;
 mod contractions;
 mod matrices;
+mod partial_scatters;
 mod phases;
 mod pooling;
 mod random_bits;
 mod running_totals;
 mod sorting;
+mod substitution;
 mod tap_products;
 
 pub(super) use matrices::cholesky_by_routine;
@@ -104,7 +106,10 @@ fn expand(
             let promoted: Values = promoted.collect();
             return Some(b.emit_with(op.clone(), &promoted, regions.to_vec()));
         }
-        Op::Scatter { dims, .. } => return scatter(b, dims, x, &regions[0], types),
+        Op::Scatter { dims, .. } => {
+            let in_runs = partial_scatters::in_runs(b, dims, x, &regions[0], machine);
+            return in_runs.map(Values::from).or_else(|| scatter(b, dims, x, &regions[0], types));
+        }
         &Op::Sort { dimension, .. } => {
             return sorting::sort(b, x, dimension, &regions[0], types[0].shape[dimension]);
         }
@@ -115,13 +120,17 @@ fn expand(
         &Op::Linalg(Routine::Svd { full, vectors }) if !(full && vectors) => {
             return matrices::svd_by_qr(b, x[0], vectors, types, machine);
         }
+        &Op::Linalg(routine @ Routine::TriangularSolve { .. }) => {
+            substitution::solved(b, routine, [x[0], x[1]], machine)?
+        }
         Op::Cholesky { lower } => cholesky_by_routine(b, *lower, x[0]),
         &Op::TriangularSolve { left_side, lower, unit_diagonal, transpose } => {
             let (transposed, adjoint) =
                 (transpose != Transposition::None, transpose == Transposition::Adjoint);
             let routine = Routine::TriangularSolve { left_side, lower, unit_diagonal, transposed, adjoint };
             let wide = [x[0], x[1]].map(|x| b.convert(x, types[0].dtype.widened()));
-            let solved = b.linalg(routine, &wide)[0];
+            let solved = substitution::solved(b, routine, wide, machine)
+                .unwrap_or_else(|| b.linalg(routine, &wide)[0]);
             b.convert(solved, types[0].dtype)
         }
         Op::TopK { k } => return sorting::top_k(b, x[0], *k),

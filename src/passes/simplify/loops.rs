@@ -1,6 +1,7 @@
 //! `while` loops: short ones are unrolled, and the others carry and repeat as little as possible.
 
 use super::{Rule, Simplifier};
+use crate::common::*;
 use crate::explain;
 use crate::interpret::Counter;
 use crate::ir::*;
@@ -62,22 +63,40 @@ impl Simplifier<'_> {
         explain::all_hold(&inst.location, subject, conditions).then_some(iterations)
     }
 
-    /// Moves out of the loop the costly ops whose inputs never change, with whatever they read. Unless the loop
+    /// Moves out of the loop the work whose inputs never change, with whatever it reads. Unless the loop
     /// `surely_runs`, its condition may be what keeps an op from failing or from never ending, so those stay.
     fn hoist_invariants(&mut self, step: &Region, surely_runs: bool) -> Region {
         let body = &*step.body;
         let mut varies = vec![false; body.value_count()];
         step.arguments().iter().for_each(|param| varies[param.index()] = true);
-        let mut hoisted = Vec::new();
+        let (mut hoisted, mut is_computed) = (Vec::new(), vec![false; body.value_count()]);
+        // This has the bytes of the largest array from outside that each value is computed from.
+        let mut sources: Vec<usize> =
+            body.values().map(|it| body.ty(it).as_tensor().map_or(0, TensorType::bytes)).collect();
         for inst in &body.insts {
             let is_varying = inst.has_effects() || inst.inputs().any(|input| varies[input.index()]);
             if is_varying || (!surely_runs && inst.find_op(|op| !always_returns(op)).is_some()) {
                 inst.results.iter().for_each(|result| varies[result.index()] = true);
+                hoisted.extend(inst.inputs().filter(|input| is_computed[input.index()]));
             } else if is_costly(&inst.op) {
                 explain::applied(&inst.location, format_args!("moved {} out of its loop", inst.op.name()));
                 hoisted.extend_from_slice(&inst.results);
+            } else if let [result] = inst.results[..] {
+                // What is larger than its operands, as a broadcast or a widened weight is, is better computed where it is read.
+                let bytes = |value: Value| body.ty(value).as_tensor().map_or(usize::MAX, TensorType::bytes);
+                let largest = inst.operands.iter().map(|&it| sources[it.index()]).max().unwrap_or(0);
+                let is_compact = bytes(result) <= largest.min(self.context.machine.packed_invariant_bytes);
+                let computed = || inst.operands.iter().copied().filter(|it| is_computed[it.index()]);
+                let is_work = inst.op.is_elementwise()
+                    || matches!(inst.op, Op::Gather { .. })
+                    || computed().next().is_some();
+                if !is_compact {
+                    hoisted.extend(computed());
+                }
+                (is_computed[result.index()], sources[result.index()]) = (is_compact && is_work, largest);
             }
         }
+        let hoisted: Vec<Value> = hoisted.into_iter().unique().collect();
         if hoisted.is_empty() {
             return step.clone();
         }

@@ -10,6 +10,7 @@
 //! ```
 
 mod algebra;
+mod layers;
 mod loops;
 mod sparse_sums;
 
@@ -63,7 +64,19 @@ pub(super) fn run(program: &Program, rules: &[Rule], machine: &MachineModel) -> 
         if inlines {
             check_inlined_size(function, &mut sizes)?;
         }
-        function.body = context.closed(&function.body);
+        function.body = match inlines && rules.contains(&Fold) {
+            true => {
+                context
+                    .region(
+                        &function.body,
+                        &[],
+                        &Body::default(),
+                        layers::repeated(&function.body, &mut sizes, machine),
+                    )
+                    .body
+            }
+            false => context.closed(&function.body),
+        };
     }
     // A private function that a custom call names is still there.
     for function in program.functions.iter_mut().filter(|function| !function.public && inlines) {
@@ -99,14 +112,16 @@ struct Context<'a> {
 impl Context<'_> {
     fn closed(&self, body: &Arc<Body>) -> Arc<Body> {
         let known = self.closed.borrow().get(body).cloned();
-        let simplified = known.unwrap_or_else(|| self.region(body, &[], &Body::default()).body);
+        let simplified =
+            known.unwrap_or_else(|| self.region(body, &[], &Body::default(), BodyCache::default()).body);
         self.closed.borrow_mut().insert(body, simplified.clone());
         simplified
     }
 
-    /// Simplifies the region of `body` that has these `captures` from `outer`.
-    fn region(&self, body: &Body, captures: &[Value], outer: &Body) -> Region {
-        let mut inner = Simplifier { context: self, out: Builder::default(), written: FxHashMap::default() };
+    /// Simplifies the region of `body` that has these `captures` from `outer`. Its calls of the `layers` stay calls.
+    fn region(&self, body: &Body, captures: &[Value], outer: &Body, layers: BodyCache<()>) -> Region {
+        let mut inner =
+            Simplifier { context: self, layers, out: Builder::default(), written: FxHashMap::default() };
         let mut arguments = inner.out.params(body.types(&body.params));
         for (argument, &capture) in arguments.iter_mut().rev().zip(captures.iter().rev()) {
             let is_sunk = |op: &&Op| match op {
@@ -134,6 +149,7 @@ impl Context<'_> {
 
 struct Simplifier<'a> {
     context: &'a Context<'a>,
+    layers: BodyCache<()>,
     out: Builder,
     written: FxHashMap<Computation, Values>,
 }
@@ -160,7 +176,10 @@ impl Simplifier<'_> {
                 self.append(Inst { op, operands, regions: Vec::new(), location, ..old.clone() }, types())
             } else if self.has(Fold) && WinogradTransform::of(body, old).is_some() {
                 self.append(Inst { operands, location, ..old.clone() }, types())
-            } else if self.has(Inline) && matches!(old.op, Op::Call { .. } | Op::Composite(_)) {
+            } else if self.has(Inline)
+                && matches!(old.op, Op::Call { .. } | Op::Composite(_))
+                && !self.keeps(old, &operands)
+            {
                 explain::applied(&location, format_args!("inlined {}", old.op.name()));
                 self.inline(&regions[0].body, &operands)
             } else if let Some(branch) = self.taken_branch(old, &operands) {
@@ -185,7 +204,7 @@ impl Simplifier<'_> {
     fn region(&self, Region { body, captures }: &Region) -> Region {
         match captures[..] {
             [] => Region::closed(self.context.closed(body)),
-            _ => self.context.region(body, captures, &self.out),
+            _ => self.context.region(body, captures, &self.out, BodyCache::default()),
         }
     }
 

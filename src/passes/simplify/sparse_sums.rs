@@ -47,12 +47,33 @@ impl Simplifier<'_> {
                     let pays = is_sparse || !self.needs_own_sums(inst);
                     (adds && pays && self.out.ty(base) == self.out.ty(value)).then_some(update)?
                 }
+                (Op::Pad(padding), &[part, fill]) if self.is_zeros(fill) => {
+                    self.padded_window(value, padding)?;
+                    additions.push(Addition { inst: inst.clone(), update: part });
+                    break;
+                }
                 _ => return None,
             };
             value = inst.operands[0];
             additions.push(Addition { inst: inst.clone(), update });
         }
         Some(additions).filter(|additions| !additions.is_empty())
+    }
+
+    /// Returns the extents between the outer padding of a `pad`, if those leave only a small part of its result.
+    fn padded_window(&self, padded: Value, padding: &[Padding]) -> Option<Dims> {
+        let (ty, machine) = (self.out.tensor(padded), self.context.machine);
+        let between = |(&extent, it): (&usize, &Padding)| {
+            extent.checked_sub(usize::try_from(it.low).ok()?.checked_add(it.high.try_into().ok()?)?)
+        };
+        let sizes: Dims = ty.shape.iter().zip(padding).map(between).collect::<Option<_>>()?;
+        let is_sparse = (1..=ty.len() / machine.sparsity).contains(&sizes.iter().product());
+        // A part of short rows costs as much to update as to select everywhere.
+        let has_whole_rows = sizes
+            .last()
+            .zip(ty.shape.last())
+            .is_some_and(|(&own, &all)| own > 1 || all > machine.longest_moved_axis);
+        (is_sparse && has_whole_rows && ty.bytes() >= machine.swapped_bytes).then_some(sizes)
     }
 
     fn is_zeros(&self, value: Value) -> bool {
@@ -92,6 +113,16 @@ impl Simplifier<'_> {
     fn add_to(&mut self, total: Value, Addition { inst, update }: Addition) -> Value {
         if self.needs_own_sums(&inst) {
             return self.add_own_sums(total, &inst);
+        }
+        if let Op::Pad(padding) = &inst.op {
+            let holes = padding.iter().map(|axis| Padding { low: 0, high: 0, ..*axis }).collect();
+            let update = self.emit(Op::Pad(holes), &inst.operands);
+            let start = |axis: &Padding| self.out.constant(Tensor::from_bits(DType::I64, axis.low as u128));
+            let operands = [total, update].into_iter().chain(padding.iter().map(start)).collect();
+            return self.add_to(
+                total,
+                Addition { inst: Inst { op: Op::DynamicUpdateSlice, operands, ..inst }, update },
+            );
         }
         let mut operands = inst.operands;
         operands[0] = total;

@@ -50,6 +50,25 @@ fn processes_share_one_entry_and_do_not_write_it_again() {
 }
 
 #[test]
+fn a_changed_program_adds_only_its_new_kernels() {
+    let folder = tempfile::tempdir().unwrap();
+    for (factor, count) in [(3, 2), (4, 3)] {
+        let text = format!(
+            "func.func @main() -> (tensor<3xi32>, tensor<9xf32>) {{
+               %0 = stablehlo.iota dim = 0 : tensor<3xi32>
+               %1 = stablehlo.constant dense<{factor}> : tensor<3xi32>
+               %2 = stablehlo.multiply %0, %1 : tensor<3xi32>
+               %3 = stablehlo.iota dim = 0 : tensor<9xf32>
+               return %2, %3 : tensor<3xi32>, tensor<9xf32>
+             }}"
+        );
+        fs::write(folder.path().join(format!("times{factor}.mlir")), text).unwrap();
+        gives_multiples(start(folder.path(), "cache", factor), factor);
+        assert_eq!(entries(folder.path()).len(), count);
+    }
+}
+
+#[test]
 fn a_damaged_entry_is_compiled_again() {
     let folder = tempfile::tempdir().unwrap();
     gives_multiples(start(folder.path(), "cache", 4), 4);

@@ -194,8 +194,9 @@ fn attention_and_its_gradient_take_memory_linear_in_the_length() {
             let compiled = jit(function).with_options(options(Engine::Jit, Some(2))).compile(&inputs(length));
             compiled.unwrap().executable().peak_bytes().unwrap()
         };
-        let (short, long) = (peak(1 << 15), peak(1 << 17));
-        assert!(long < 5 * short && short < 8192 << 15, "{short} and {long}");
+        // Shorter rows fit the cache, and then not even a block of them is stored.
+        let (short, long) = (peak(1 << 16), peak(1 << 17));
+        assert!(2 * long < 5 * short && short < 8192 << 16, "{short} and {long}");
 
         // Blocks do not divide a prime length. The reference has one head at a time, which is too small for blocks.
         let x = inputs(727);

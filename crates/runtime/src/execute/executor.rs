@@ -1,11 +1,14 @@
 //! Runs a plan: gives every buffer an address, then replays the steps.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 use std::time::Instant;
 
 use super::loans::{Loans, Memory};
 use super::observer::{Activity, GroupClock, Observer};
-use super::plan::{Allocation, Group, Iteration, Loop, Plan, Step, Waves, Work};
+use super::plan::{Allocation, Dispatch, Group, Iteration, Loop, Plan, Step, Waves, Work};
+use super::wavefront::Backlog;
 use super::{BufferId, Code, libcalls, team};
 use crate::common::*;
 use crate::execute::routines::Gemm;
@@ -15,6 +18,8 @@ use crate::tensor::{Buffer, Tensor, TensorType};
 
 /// Each thread's share of a copy is at least this many bytes.
 const COPY_BLOCK_BYTES: usize = 64 << 10;
+/// The addresses of up to this many buffers are passed to a dispatch without an allocation.
+const INLINE_POINTERS: usize = 16;
 
 /// A function that serves a [`Step::Call`], given the callee's number, the inputs, the outputs and a [`Lend`].
 pub type CallOut<'a> = &'a (dyn Fn(usize, &[&[u8]], &mut [&mut [u8]], Lend) -> Result<()> + Sync);
@@ -27,13 +32,13 @@ pub struct Executor<'a> {
     call_out: CallOut<'a>,
     /// Whether a callback has ever kept an array that it was lent: see [`Loans`].
     has_kept: &'a AtomicBool,
-    observer: Option<&'a dyn Observer>,
+    pub(super) observer: Option<&'a dyn Observer>,
 }
 
 /// The address of each of the plan's buffers.
 #[derive(Clone)]
-struct Addresses {
-    buffers: SmallVec<[*mut u8; 16]>,
+pub(super) struct Addresses {
+    pub buffers: SmallVec<[*mut u8; 16]>,
     /// Inside an iteration that this thread runs alone, this is how many threads run such iterations. Elsewhere it is
     /// zero.
     peers: usize,
@@ -147,24 +152,76 @@ impl<'e> Executor<'e> {
     }
 
     fn repeat(&self, repeated: &Loop, addresses: &mut Addresses, memory: &mut Memory) -> Result<()> {
-        let swap = |addresses: &mut Addresses| {
-            repeated.swaps.iter().for_each(|(carry, next)| addresses.buffers.swap(carry.0, next.0))
-        };
-        let mut is_swapped = false;
+        let (mut iterations, mut backlog) = (0, repeated.wavefront.as_deref().map(Backlog::new));
         loop {
             self.steps(&repeated.condition, addresses, memory)?;
             if self.scalar(repeated.predicate, addresses) == 0 {
                 break;
             }
-            self.steps(&repeated.body, addresses, memory)?;
-            swap(addresses);
-            is_swapped = !is_swapped;
+            match repeated.wavefront.as_ref().zip(backlog.as_mut()) {
+                None => self.steps(&repeated.body, addresses, memory)?,
+                Some((wavefront, backlog)) => {
+                    for (step, sweep) in repeated.body.iter().zip(&wavefront.sweeps) {
+                        match (step, sweep) {
+                            (Step::Group(group), Some(sweep)) => {
+                                backlog.put_off(self, group, sweep, addresses)
+                            }
+                            _ => self.steps(std::slice::from_ref(step), addresses, memory)?,
+                        }
+                    }
+                }
+            }
+            repeated.swaps.iter().for_each(|(carry, next)| addresses.buffers.swap(carry.0, next.0));
+            iterations += 1;
         }
-        if is_swapped {
-            swap(addresses);
-            repeated.swaps.iter().for_each(|&(carry, next)| self.copy(next, carry, addresses));
-        }
+        backlog.iter_mut().for_each(|backlog| backlog.catch_up(self));
+        self.undo_swaps(&repeated.swaps, iterations, addresses);
         Ok(())
+    }
+
+    /// Moves each buffer back into its own memory, which is all that the steps after a loop may use.
+    fn undo_swaps(&self, swaps: &[(BufferId, BufferId)], iterations: usize, addresses: &mut Addresses) {
+        // An iteration gives each buffer the memory of its predecessor.
+        let mut predecessors = BTreeMap::new();
+        for &(a, b) in swaps {
+            let [of_a, of_b] = [a, b].map(|it| predecessors.get(&it).copied().unwrap_or(it));
+            predecessors.extend([(a, of_b), (b, of_a)]);
+        }
+        let carries: BTreeSet<BufferId> = swaps.iter().map(|swap| swap.0).collect();
+        while let Some((first, second)) = predecessors.pop_first() {
+            let rest = std::iter::successors(Some(second), |buffer| predecessors.remove(buffer));
+            let cycle: SmallVec<[_; 4]> =
+                [first].into_iter().chain(rest.take_while(|&it| it != first)).collect();
+            let mut holders = cycle.clone();
+            holders.rotate_right(iterations % cycle.len());
+            for (place, &owner) in cycle.iter().enumerate() {
+                let (holder, held) =
+                    (holders[place], holders.iter().position(|&it| it == owner).expect("a cycle"));
+                if holder != owner {
+                    self.exchange([owner, holder], |it| carries.contains(&it), addresses);
+                    holders.swap(place, held);
+                }
+            }
+        }
+    }
+
+    /// Makes two buffers trade their memory. The contents of those that are needed go with them.
+    fn exchange(
+        &self,
+        [a, b]: [BufferId; 2],
+        is_needed: impl Fn(BufferId) -> bool,
+        addresses: &mut Addresses,
+    ) {
+        addresses.buffers.swap(a.0, b.0);
+        match [a, b].map(is_needed) {
+            // SAFETY: the two are distinct buffers of one size, and both are the plan's to write.
+            [true, true] => unsafe {
+                std::ptr::swap_nonoverlapping(addresses.of(a), addresses.of(b), self.plan.bytes(a))
+            },
+            [true, false] => self.copy(b, a, addresses),
+            [false, true] => self.copy(a, b, addresses),
+            [false, false] => {}
+        }
     }
 
     fn waves(&self, Waves { waves, alone, shared, scratch }: &Waves, addresses: &Addresses) {
@@ -201,7 +258,7 @@ impl<'e> Executor<'e> {
         }
     }
 
-    fn bytes<'a>(&self, buffer: BufferId, addresses: &'a Addresses) -> &'a [u8] {
+    pub(super) fn bytes<'a>(&self, buffer: BufferId, addresses: &'a Addresses) -> &'a [u8] {
         // SAFETY: the buffer has the size that the plan gives it, and no step is running to write it.
         unsafe { std::slice::from_raw_parts(addresses.buffers[buffer.0], self.plan.bytes(buffer)) }
     }
@@ -245,63 +302,96 @@ impl<'e> Executor<'e> {
         loans.recall(&mut addresses.buffers)
     }
 
+    #[inline]
     fn group(&self, group: &Group, addresses: &Addresses) {
-        let scratch = |thread: usize| {
-            group.scratch.map_or(std::ptr::null_mut(), |(buffer, bytes)| {
-                addresses.of(buffer).wrapping_add(thread * bytes)
-            })
-        };
+        // Loops have many steps of a few nanoseconds, for which blocks and threads would be most of the work.
+        if let ([Dispatch { work: Work::Generated(kernel), uses, rows, .. }], None) =
+            (&group.dispatches[..], self.observer)
+            && group.block == group.rows
+            && uses.len() <= INLINE_POINTERS
+        {
+            let mut pointers = [std::ptr::null_mut(); INLINE_POINTERS];
+            for (pointer, used) in pointers.iter_mut().zip(uses) {
+                *pointer = addresses.of(used.buffer).wrapping_add(used.shift);
+            }
+            // SAFETY: the plan has given each buffer memory of its size that nothing else has while it is live.
+            return unsafe { self.code.run(*kernel, &pointers[..uses.len()], 0..*rows) };
+        }
+        self.blocks(group, addresses)
+    }
+
+    #[inline(never)]
+    fn blocks(&self, group: &Group, addresses: &Addresses) {
         for dispatch in group.dispatches.iter().filter(|dispatch| matches!(dispatch.work, Work::Gemm(_))) {
             // SAFETY: these are the dispatch's workspaces, and no thread is in them yet.
-            (0..group.threads)
-                .for_each(|thread| unsafe { Gemm::reset(scratch(thread).add(dispatch.workspace)) });
+            (0..group.threads).for_each(|thread| unsafe {
+                Gemm::reset(addresses.scratch(group, thread).add(dispatch.workspace))
+            });
         }
         let clock = self.observer.map(|observer| GroupClock::start(observer, group));
         team::run(group.threads, group.rows.div_ceil(group.block), &|thread, block| {
-            let (start, end) = (block * group.block, group.rows.min((block + 1) * group.block));
-            for (position, dispatch) in group.dispatches.iter().enumerate() {
-                if should_stop() {
-                    return;
-                }
-                let started = clock.as_ref().and_then(|clock| Some((clock, clock.start_block()?)));
-                let (scratch, scale) = (scratch(thread), dispatch.rows / group.rows);
-                let pointers = dispatch.uses.iter().map(|used| match used.block {
-                    // Kernels index the whole array, so they get the address at which its first row would be.
-                    Some((offset, row_bytes)) => {
-                        scratch.wrapping_add(offset + used.shift).wrapping_sub(start * row_bytes)
-                    }
-                    None => addresses.of(used.buffer).wrapping_add(used.shift),
-                });
-                let (mut pointers, rows) =
-                    (pointers.collect::<SmallVec<[_; 16]>>(), start * scale..end * scale);
-                if let Some(probe) = self.observer.and_then(|it| it.probe(dispatch.activity())) {
-                    pointers.push(probe);
-                }
-                // SAFETY: the plan has given each buffer memory of its size that nothing else has while it is
-                // live. The rows are this block's alone, and the scratch memory is this thread's.
-                unsafe {
-                    match &dispatch.work {
-                        Work::Generated(kernel) => self.code.run(*kernel, &pointers, rows),
-                        Work::Gemm(gemm) => gemm.run(&pointers, rows, scratch.add(dispatch.workspace)),
-                        Work::Depthwise(depthwise) => depthwise.run(&pointers, rows),
-                        Work::Winograd(winograd) => winograd.run(&pointers, rows),
-                        Work::Transpose(transpose) => transpose.run(&pointers, rows),
-                        Work::Rank(rank) => rank.run(&pointers, rows, scratch.add(dispatch.workspace)),
-                        Work::Linalg(linalg) => {
-                            linalg.run(&pointers, rows, scratch.wrapping_add(dispatch.workspace))
-                        }
-                        Work::Fft(fft) => fft.run(&pointers, rows, scratch.add(dispatch.workspace)),
-                    }
-                }
-                started.inspect(|(clock, start)| clock.add(position, *start));
-            }
+            let rows = block * group.block..group.rows.min((block + 1) * group.block);
+            self.block(group, rows, thread, addresses, clock.as_ref());
         });
         clock.inspect(|clock| clock.report(group, addresses.peers.max(1)));
+    }
+
+    /// Runs each of a group's dispatches on at most a block of its rows, with the scratch memory of this thread.
+    pub(super) fn block(
+        &self,
+        group: &Group,
+        Range { start, end }: Range<usize>,
+        thread: usize,
+        addresses: &Addresses,
+        clock: Option<&GroupClock>,
+    ) {
+        for (position, dispatch) in group.dispatches.iter().enumerate() {
+            if should_stop() {
+                return;
+            }
+            let started = clock.and_then(|clock| Some((clock, clock.start_block()?)));
+            let (scratch, scale) = (addresses.scratch(group, thread), dispatch.rows / group.rows);
+            let pointers = dispatch.uses.iter().map(|used| match used.block {
+                // Kernels index the whole array, so they get the address at which its first row would be.
+                Some((offset, row_bytes)) => {
+                    scratch.wrapping_add(offset + used.shift).wrapping_sub(start * row_bytes)
+                }
+                None => addresses.of(used.buffer).wrapping_add(used.shift),
+            });
+            let (mut pointers, rows) =
+                (pointers.collect::<SmallVec<[_; INLINE_POINTERS]>>(), start * scale..end * scale);
+            if let Some(probe) = self.observer.and_then(|it| it.probe(dispatch.activity())) {
+                pointers.push(probe);
+            }
+            // SAFETY: the plan has given each buffer memory of its size that nothing else has while it is
+            // live. The rows are this block's alone, and the scratch memory is this thread's.
+            unsafe {
+                match &dispatch.work {
+                    Work::Generated(kernel) => self.code.run(*kernel, &pointers, rows),
+                    Work::Gemm(gemm) => gemm.run(&pointers, rows, scratch.add(dispatch.workspace)),
+                    Work::Depthwise(depthwise) => depthwise.run(&pointers, rows),
+                    Work::Winograd(winograd) => winograd.run(&pointers, rows),
+                    Work::Transpose(transpose) => transpose.run(&pointers, rows),
+                    Work::Rank(rank) => rank.run(&pointers, rows, scratch.add(dispatch.workspace)),
+                    Work::Linalg(linalg) => {
+                        linalg.run(&pointers, rows, scratch.wrapping_add(dispatch.workspace))
+                    }
+                    Work::Fft(fft) => fft.run(&pointers, rows, scratch.add(dispatch.workspace)),
+                }
+            }
+            started.inspect(|(clock, start)| clock.add(position, *start));
+        }
     }
 }
 
 impl Addresses {
-    fn of(&self, buffer: BufferId) -> *mut u8 {
+    pub(super) fn of(&self, buffer: BufferId) -> *mut u8 {
         self.buffers[buffer.0]
+    }
+
+    fn scratch(&self, group: &Group, thread: usize) -> *mut u8 {
+        group
+            .scratch
+            .map_or(std::ptr::null_mut(), |(buffer, bytes)| self.of(buffer).wrapping_add(thread * bytes))
     }
 }

@@ -13,6 +13,7 @@ mod plan;
 pub mod routines;
 pub(crate) mod team;
 mod walk;
+mod wavefront;
 
 pub use code::{Code, Emulate, ScalarEntry, Symbols};
 pub use executor::{CallOut, Executor, Lend};
@@ -22,5 +23,6 @@ pub use libcalls::{SCRATCH_FUNCTION, STOP_FUNCTION, library_function};
 pub use mailbox::Mailbox;
 pub use observer::{Activity, Observer};
 pub use plan::{
-    Allocation, BufferId, Dispatch, Group, Iteration, Loop, Origin, Plan, Slot, Step, Use, Wave, Waves, Work,
+    Allocation, BufferId, Dispatch, Group, Iteration, Loop, Origin, Plan, Reach, Slot, Step, Sweep, Use,
+    Wave, Wavefront, Waves, Work,
 };

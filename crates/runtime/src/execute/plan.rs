@@ -50,7 +50,7 @@ pub enum Allocation {
     Constant(usize),
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Step {
     Group(Group),
     Copy {
@@ -73,7 +73,7 @@ pub enum Step {
 }
 
 /// Dispatches that run one after the other on a block of rows, while it is in cache, then on the next block.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Group {
     pub dispatches: Vec<Dispatch>,
     /// The group's rows, whose count divides that of every dispatch.
@@ -85,7 +85,7 @@ pub struct Group {
     pub scratch: Option<(BufferId, usize)>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Dispatch {
     pub work: Work,
     /// The buffers, in the order in which the work takes them.
@@ -113,7 +113,7 @@ pub struct Origin {
     pub bytes: usize,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Work {
     /// The number of a kernel in the [`Code`](super::Code).
     Generated(usize),
@@ -141,19 +141,58 @@ pub struct Use {
     pub block: Option<(usize, usize)>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Loop {
     pub condition: Vec<Step>,
     pub predicate: BufferId,
     pub body: Vec<Step>,
-    /// Carries that cannot be updated in place, and the buffers that they trade places with after each iteration.
+    /// Carries that cannot be updated in place, and the buffers that they trade places with after each iteration, one pair
+    /// after the other.
     pub swaps: Vec<(BufferId, BufferId)>,
     /// The planner's note of how often the body runs, if the loop is counted.
     pub trip_count: Option<usize>,
+    pub wavefront: Option<Box<Wavefront>>,
+}
+
+/// How to run several iterations of a loop on each strip of its grids. Each grid is laid around one circle, so that its last
+/// row lies next to its first, and places and distances are along that circle.
+#[derive(Clone, Debug)]
+pub struct Wavefront {
+    /// An entry for each step of the body. A step without one uses nothing that a sweep writes.
+    pub sweeps: Vec<Option<Sweep>>,
+    /// How far a sweep may be behind the first that is under way. This is at most half of a thread's share of the circle.
+    pub most_lag: i64,
+    /// How far the sweeps advance at a time.
+    pub strip: i64,
+    pub threads: usize,
+}
+
+/// A group whose row `i` lies at `first + i * step`.
+#[derive(Clone, Debug)]
+pub struct Sweep {
+    pub first: i64,
+    pub step: i64,
+    /// An entry for each use of each of its dispatches.
+    pub reaches: Vec<Reach>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Reach {
+    /// No other step changes the buffer or sees it change.
+    Unshared,
+    /// A step that is not a sweep changes the buffer, which is small, so the sweep needs a copy.
+    Copied,
+    /// Each row touches only the part of the buffer that lies this far from it.
+    Within { low: i64, high: i64 },
+}
+
+impl Wavefront {
+    /// The length of the circle.
+    pub const TURN: i64 = 1 << 44;
 }
 
 /// A counted loop, in an order in which many iterations can run at once.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Waves {
     pub waves: Vec<Wave>,
     /// `alone` is the body as planned for one thread. `shared` is planned for all of them, if any wave needs that.
@@ -165,14 +204,14 @@ pub struct Waves {
 
 /// Iterations that touch nothing in common, by the counter's value. Those in `alone` run side by side, and those in
 /// `shared` in turn.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Wave {
     pub threads: usize,
     pub alone: Vec<i64>,
     pub shared: Vec<i64>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Iteration {
     pub steps: Vec<Step>,
     pub counter: BufferId,

@@ -31,7 +31,10 @@ impl Step {
                     }
                 }
             }
-            Step::Loop(repeated) => repeated.condition.iter_mut().chain(&mut repeated.body).for_each(limit),
+            Step::Loop(repeated) => {
+                repeated.wavefront.iter_mut().for_each(|it| it.threads = it.threads.min(most));
+                repeated.condition.iter_mut().chain(&mut repeated.body).for_each(limit)
+            }
             Step::Waves(all) => {
                 all.waves.iter_mut().for_each(|wave| wave.threads = wave.threads.min(most));
                 all.shared.iter_mut().flat_map(|iteration| &mut iteration.steps).for_each(limit);

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::path::Path;
 
-use super::{EntryRecord, File, VERSION};
+use super::{EntryRecord, File};
 use crate::common::*;
 use crate::error::printable;
 
@@ -11,7 +11,8 @@ use crate::error::printable;
 /// host. This loads no code, so the file may be for any CPU, and from anyone.
 pub fn describe(path: impl AsRef<Path>) -> Result<String> {
     let (file, index) = File::open(path.as_ref(), rayon::current_num_threads(), false)?;
-    let mut text = format!("compiled program, format version {VERSION}, {} bytes\n", file.size());
+    let version = file.version().expect("the file has been checked");
+    let mut text = format!("compiled program, format version {version}, {} bytes\n", file.size());
     for entry in &index.entries {
         let _ = writeln!(text, "{}", entry.signature());
         details(entry).into_iter().for_each(|line| _ = writeln!(text, "  {line}"));

@@ -73,13 +73,16 @@ impl File {
     fn checked(self, threads: usize) -> Result<(Self, Index)> {
         let (name, all) = (&self.name, self.contents.bytes());
         let damaged = || malformed!("{name} is cut short or damaged");
-        let rest = all.strip_prefix(MAGIC);
-        let rest =
-            rest.ok_or_else(|| malformed!("{name} is not a compiled program; `tracelo compile` writes one"))?;
-        let version = u32::from_le_bytes(*rest.first_chunk().ok_or_else(damaged)?);
         require!(
-            version == VERSION,
-            unsupported!("{name} has format version {version}, but this release reads version {VERSION}")
+            is_compiled(all),
+            malformed!("{name} is not a compiled program; `tracelo compile` writes one")
+        );
+        let version = self.version().ok_or_else(damaged)?;
+        require!(
+            (1..=VERSION).contains(&version),
+            unsupported!(
+                "{name} has format version {version}, but this release reads versions 1 to {VERSION}"
+            )
         );
         let (summed, checksum) = all.split_last_chunk().ok_or_else(damaged)?;
         let (body, offset) = summed.split_last_chunk().ok_or_else(damaged)?;
@@ -88,6 +91,10 @@ impl File {
         require!(holds, malformed!("{name} is cut short or damaged: its checksum does not hold"));
         let index = self.decode(index)?;
         Ok((self, index))
+    }
+
+    pub(crate) fn version(&self) -> Option<u32> {
+        Some(u32::from_le_bytes(*self.contents.bytes().strip_prefix(MAGIC)?.first_chunk()?))
     }
 
     pub(crate) fn size(&self) -> usize {

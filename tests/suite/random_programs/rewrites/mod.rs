@@ -2,6 +2,7 @@
 //! values. The interpreter on the program as written says what the pass alone, and the whole compiler, must give.
 
 mod folds;
+mod loops;
 mod obstacles;
 mod products;
 mod rules;
@@ -9,7 +10,7 @@ mod spelling;
 
 use std::cell::Cell;
 
-use tracelo::{Array, CompileOptions, DType, Engine, Executable, Module};
+use tracelo::{Array, CompileOptions, DType, Engine, Executable, Module, Stage};
 
 use super::program::{Program, Value};
 use super::{difference, run};
@@ -63,7 +64,7 @@ fn check(pass: &str, nearness: Nearness, generate: fn(&mut Program) -> Vec<Value
         let preparation: &[&str] = match pass {
             "dce" => &[],
             // A loop is counted only once its bounds are inside it.
-            "unroll-loops" => &["sink-constants"],
+            "unroll-loops" | "update-in-place" => &["sink-constants"],
             // Most passes also drop dead code, which must not count as triggering them.
             _ => &["dce"],
         };
@@ -74,25 +75,77 @@ fn check(pass: &str, nearness: Nearness, generate: fn(&mut Program) -> Vec<Value
         cases.set(cases.get() + 1);
         changed.set(changed.get() + usize::from(after.to_string() != before.to_string()));
 
-        let mut interpreted = CompileOptions::default();
-        interpreted.engine = Engine::Interpreter;
-        let outcome = |module: &Module, options: &CompileOptions| {
-            let (results, effects) =
-                obstacles::with_effects(|| Executable::compile(module, options)?.call(inputs.clone()));
-            [results.unwrap_or_else(|error| panic!("{error}\n{text}")), effects].concat()
-        };
-        let expected = outcome(&module, &interpreted);
-        for (what, got) in [(pass, outcome(&after, &interpreted)), ("compiling", outcome(&module, &options))]
-        {
-            assert_eq!(got.len(), expected.len(), "{what} changed the number of effects\n{text}");
-            for (number, (got, want)) in got.iter().zip(&expected).enumerate() {
-                assert_eq!(got.shape(), want.shape(), "{what} changed the order of effects\n{text}");
-                assert_eq!(nearness.difference(got, want), None, "{what}, in result {number} of\n{text}");
-            }
-        }
+        let results = [(pass, &after, &interpreted()), ("compiling", &module, &options)];
+        assert_all_agree(&module, &inputs, nearness, &results);
     });
     println!("{pass} changed {} of {} programs", changed.get(), cases.get());
     assert!(3 * changed.get() >= cases.get(), "{pass} changed only {} of {}", changed.get(), cases.get());
+}
+
+/// Checks the planner on programs from `generate`, and that it writes `sign` in the plans of a third of them at least.
+fn check_plans(sign: &str, generate: fn(&mut Program) -> Vec<Value>) {
+    let (cases, signed) = (Cell::new(0), Cell::new(0));
+    for_all(CASES, |choices| {
+        let options =
+            CompileOptions::for_tests(choices.pick(&["", "avx2", "baseline"]), choices.pick(&[512, DIVISOR]));
+        let (inputs, text) = Program::of(choices, |p| p.enclosed(generate));
+        let (inputs, module) =
+            (run(&inputs, Engine::Interpreter, Vec::new()).unwrap(), Module::parse("random", &text).unwrap());
+        assert_all_agree(&module, &inputs, Nearness::Exact, &[("compiling", &module, &options)]);
+        let plan = Executable::compile(&module, &options).unwrap().dump(Stage::Plan).unwrap();
+        cases.set(cases.get() + 1);
+        signed.set(signed.get() + usize::from(plan.contains(sign)));
+    });
+    assert!(3 * signed.get() >= cases.get(), "only {} of {} plans have {sign:?}", signed.get(), cases.get());
+}
+
+fn interpreted() -> CompileOptions {
+    let mut options = CompileOptions::default();
+    options.engine = Engine::Interpreter;
+    options
+}
+
+/// Checks that each of the `others` gives the results and the effects that the interpreter gives for `module`.
+fn assert_all_agree(
+    module: &Module,
+    inputs: &[Array],
+    nearness: Nearness,
+    others: &[(&str, &Module, &CompileOptions)],
+) {
+    let outcome = |other: &Module, options: &CompileOptions| {
+        let (results, effects) =
+            obstacles::with_effects(|| Executable::compile(other, options)?.call(inputs.to_vec()));
+        [results.unwrap_or_else(|error| panic!("{error}\n{module}")), effects].concat()
+    };
+    let expected = outcome(module, &interpreted());
+    for &(what, other, options) in others {
+        let got = outcome(other, options);
+        assert_eq!(got.len(), expected.len(), "{what} changed the number of effects\n{module}");
+        for (number, (got, want)) in got.iter().zip(&expected).enumerate() {
+            assert_eq!(got.shape(), want.shape(), "{what} changed the order of effects\n{module}");
+            assert_eq!(nearness.difference(got, want), None, "{what}, in result {number} of\n{module}");
+        }
+    }
+}
+
+#[test]
+fn carries_trade_places() {
+    check_plans("swap", loops::moving_carries)
+}
+
+#[test]
+fn time_steps_run_in_a_wavefront() {
+    check_plans("wavefront", loops::time_steps)
+}
+
+#[test]
+fn long_axes_go_innermost() {
+    check_plans("rearrange", loops::batch_of_short_vectors)
+}
+
+#[test]
+fn repeated_layers_are_planned_once() {
+    check_plans("case const", rules::layers)
 }
 
 macro_rules! generators {
@@ -125,6 +178,9 @@ generators! {
     sink_constants: "sink-constants", Exact, rules::loop_with_invariants;
     sparse_sums: "sparse-sums", Exact, rules::sparse_sum;
     scattered_sums: "sparse-sums", Exact, rules::scattered_sum;
+    padded_sums: "sparse-sums", Exact, loops::padded_sum;
+    update_in_place: "update-in-place", Exact, loops::stack_of_caches;
+    reads_before_updates: "update-in-place", Exact, loops::boundary_conditions;
     trim_loops: "trim-loops", Exact, rules::loop_with_invariants;
     unroll_loops: "unroll-loops", Exact, rules::short_loop;
     hoist_invariants: "hoist-invariants", Exact, rules::loop_with_invariants;

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use super::super::program::{Program, Value};
+use super::super::program::{Program, Value, list};
 use super::spelling::{Elements, SMALL};
 
 /// Any few ops, with each of their results then taken through `change`.
@@ -32,6 +32,29 @@ pub fn calls(p: &mut Program) -> Vec<Value> {
             result
         })
     })
+}
+
+/// A layer that is called several times, which may pass an operand through, update it, or get the same one twice.
+pub fn layers(p: &mut Program) -> Vec<Value> {
+    let (mut results, arguments) = (Vec::new(), [(); 3].map(|()| p.fresh(&[17, 6], "f32")));
+    let callee = p.private_function(&arguments, |p| {
+        let [x, y, cache] = &arguments;
+        let (mixing, at) = (p.weights(&[6, 6], SMALL), p.constant("3", &[], "i32"));
+        let product = p.product([x, &mixing], [1, 0], 0, "f32");
+        let (sum, piece) = (p.like("add", &[&product, y], ""), p.weights(&[2, 2], SMALL));
+        let updated = p.like("dynamic_update_slice", &[cache, &piece, &at, &at], "");
+        let choices = [p.with_number("remainder", &sum, "5.0"), x.clone(), y.clone(), updated];
+        [0, 1 + p.below(3), p.below(4)].map(|it| choices[it].clone()).into()
+    });
+    let mut state = [(); 3].map(|()| p.data(&[17, 6], SMALL));
+    for _ in 0..2 + p.below(4) {
+        let operands = [0, p.pick(&[1, 1, 0, 2]), 2].map(|it| p.obstructed(&state[it], 8, &mut results));
+        state = [(); 3].map(|()| p.fresh(&[17, 6], "f32"));
+        let [results, operands] = [&state, &operands].map(|all| list(all, Value::to_string));
+        let types = list(&state, Value::ty);
+        writeln!(p.body, "  {results} = func.call {callee}({operands}) : ({types}) -> ({types})").unwrap();
+    }
+    [results, state.into()].concat()
 }
 
 /// Ops that are the same, beside effects that are the same and regions that differ only in what they capture.

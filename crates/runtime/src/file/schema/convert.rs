@@ -78,7 +78,9 @@ structs! {
     Symbols { functions, imports }
     Plan { steps, buffers, results, arena_bytes, threads } + { constants: Vec::new() }
     Slot { bytes, home = allocation }
-    Loop { condition, predicate, body, swaps } + { trip_count: None }
+    Loop { condition, predicate, body, swaps, wavefront } + { trip_count: None }
+    Wavefront { sweeps, most_lag, strip, threads }
+    Sweep { first, step, reaches }
     Waves { waves, alone, shared, scratch }
     Wave { threads, alone, shared }
     Iteration { steps, counter, locals, bytes }
@@ -108,6 +110,7 @@ structs! {
 enums! {
     InstructionSet { Sse2, Avx2, AvxVnni, Avx512, Avx512Vnni, Avx512Bf16, Neon }
     Allocation { Nowhere, Arena { offset }, Trip = Iteration, Result, Argument(at), Donated(at), Constant(at) }
+    Reach { Unshared, Copied, Within { low, high } }
     Step { Group(it), Copy { from, to }, Loop(it), Waves(it), Branch { selector, branches }, Call { callee, inputs, outputs } }
 
     Work { Generated(it), Gemm(it), Depthwise(it), Winograd(it), Transpose(it), Rank(it), Fft(it), Linalg(it) }

@@ -1,4 +1,4 @@
-//! Every record of a compiled file, in version 1 of the format.
+//! Every record of a compiled file, in version 2 of the format.
 //!
 //! A record is CBOR under the names of its fields and variants, so neither a name nor a meaning here ever changes. Nothing
 //! here is the executor's: [`convert`] maps the records to its types and back, and is all that changes when they do.
@@ -19,7 +19,8 @@ use crate::error::Location;
 use crate::reference::{Closeness, Elementwise, RngAlgorithm, RngDistribution};
 use crate::tensor::{DType, TensorType};
 
-pub(super) const VERSION: u32 = 1;
+/// Version 1 differs only in its loops: they have no wavefront, and name no buffer in two of their swaps.
+pub(super) const VERSION: u32 = 2;
 
 macro_rules! records {
     ($($record:item)*) => { $(#[derive(Serialize, Deserialize)] $record)* };
@@ -109,8 +110,18 @@ records! {
         Branch { selector: BufferId, branches: Vec<Vec<Step>> },
         Call { callee: usize, inputs: Vec<BufferId>, outputs: Vec<BufferId> },
     }
-    /// The buffers of each of `swaps` trade places after each iteration.
-    struct Loop { condition: Vec<Step>, predicate: BufferId, body: Vec<Step>, swaps: Vec<(BufferId, BufferId)> }
+    /// The buffers of each of `swaps` trade places after each iteration, one pair after the other.
+    struct Loop {
+        condition: Vec<Step>, predicate: BufferId, body: Vec<Step>, swaps: Vec<(BufferId, BufferId)>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        wavefront: Option<Box<Wavefront>>,
+    }
+    /// The body's groups that have a sweep may be put off, and run strip by strip. Places are on a circle of length 2⁴⁴.
+    struct Wavefront { sweeps: Vec<Option<Sweep>>, most_lag: i64, strip: i64, threads: usize }
+    /// Row `i` lies at `first + i * step`. There is a reach for each use of each dispatch.
+    struct Sweep { first: i64, step: i64, reaches: Vec<Reach> }
+    /// A `Copied` buffer is read as it is when the group is put off. A row touches only what lies `Within` this of itself.
+    enum Reach { Unshared, Copied, Within { low: i64, high: i64 } }
     /// A counted loop. Each wave lists the counts whose iterations run side by side, and those that all threads share.
     struct Waves { waves: Vec<Wave>, alone: Iteration, shared: Option<Iteration>, scratch: BufferId }
     struct Wave { threads: usize, alone: Vec<i64>, shared: Vec<i64> }

@@ -10,6 +10,7 @@ mod tiles;
 mod upcoming;
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use bytemuck::{Pod, cast_slice_mut};
 
@@ -57,11 +58,11 @@ impl Transform {
 }
 
 /// A transform with its tables, which follow from the layout.
-#[derive(derive_more::Debug)]
+#[derive(Clone, derive_more::Debug)]
 #[debug("Fft({layout:?})")]
 pub struct Fft {
     pub layout: FftLayout,
-    kernel: Box<dyn Kernel>,
+    kernel: Arc<dyn Kernel>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -93,7 +94,7 @@ impl Fft {
     /// Computes the tables for transforms that run in lanes.
     pub fn in_lanes(layout: FftLayout) -> Result<Self> {
         fn fft<T: Float>(layout: FftLayout) -> Fft {
-            Fft { layout, kernel: Box::new(InLanes::<T>::new(layout.transform)) }
+            Fft { layout, kernel: Arc::new(InLanes::<T>::new(layout.transform)) }
         }
         layout.transform.check_tables(2 * layout.number_bytes)?;
         Ok(if layout.number_bytes == 4 { fft::<f32>(layout) } else { fft::<f64>(layout) })
@@ -105,7 +106,7 @@ impl Fft {
             let single = Single::<T>::new(layout.transform);
             Fft {
                 layout: FftLayout { scratch: layout.scratch.or(Some(single.scratch())), ..layout },
-                kernel: Box::new(single),
+                kernel: Arc::new(single),
             }
         }
         layout.transform.check_tables(2 * layout.number_bytes)?;
