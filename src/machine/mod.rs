@@ -39,6 +39,8 @@ machine_model! { |caches, shrunk|
     routine_bytes_per_cycle = 32,
     /// Generated kernels get this many.
     kernel_bytes_per_cycle = 16,
+    /// Sharing a group between threads pays only if it has a cycle of work for this many bytes that then move between cores.
+    moved_bytes_per_cycle = 2048 / shrunk(1024),
 
     // Times.
 

@@ -10,6 +10,7 @@ use num_integer::{gcd, lcm};
 
 use super::PlanBuilder;
 use super::arena::Allocator;
+use super::threads::{keep_data_on_one_core, threads_for};
 use crate::common::*;
 use crate::explain;
 use tracelo_runtime::execute::{BufferId, Dispatch, Group, Step, Use, Work};
@@ -84,6 +85,13 @@ pub(super) fn grouped(plan: &mut PlanBuilder, steps: Vec<Step>, results: &[Buffe
     }
     for step in &mut steps {
         if let Step::Group(group) = step {
+            let blocks = group.rows.div_ceil(grain(group.dispatches.iter(), group.rows));
+            group.threads = threads_for(group_cost(group), plan).min(blocks).max(1);
+        }
+    }
+    keep_data_on_one_core(&mut steps, plan);
+    for step in &mut steps {
+        if let Step::Group(group) = step {
             lay_out(group, plan, &shared);
         }
     }
@@ -124,11 +132,10 @@ fn rows_with(group: &Group, guest: &Dispatch, plan: &PlanBuilder) -> Option<usiz
     explain::all_hold(&guest.origin.location, pair, conditions).then_some(rows)
 }
 
-/// Chooses the block size and the threads, and gives the values that stay in the group their places.
+/// Chooses the block size, and gives the values that stay in the group their places.
 fn lay_out(group: &mut Group, plan: &mut PlanBuilder, shared: &FxHashSet<BufferId>) {
     let (rows, grain) = (group.rows, grain(group.dispatches.iter(), group.rows));
     let cost = group_cost(group);
-    group.threads = threads_for(cost, plan).min(rows.div_ceil(grain)).max(1);
     let machine = &plan.target.machine;
     let cached_rows = machine.l1_block_bytes / row_bytes(group.dispatches.iter(), rows, plan).max(1);
     let for_cache = if group.dispatches.len() > 1 { cached_rows } else { rows };
@@ -172,11 +179,6 @@ fn lay_out(group: &mut Group, plan: &mut PlanBuilder, shared: &FxHashSet<BufferI
     }
     group.scratch =
         (allocator.size > 0).then(|| (plan.temporary(allocator.size * group.threads), allocator.size));
-}
-
-/// Returns how many threads are worth having for this many cycles of work.
-pub(super) fn threads_for(cycles: usize, plan: &PlanBuilder) -> usize {
-    (2 * (cycles / plan.target.machine.parallel_cycles)).min(plan.threads)
 }
 
 /// Returns the number that the group's rows in a block should be a multiple of.

@@ -22,6 +22,7 @@ mod native;
 mod print;
 mod rearranging;
 mod steps;
+mod threads;
 mod wavefront;
 mod waves;
 

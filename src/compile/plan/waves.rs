@@ -1,9 +1,9 @@
 //! The steps of a loop whose iterations run side by side, each on one thread with temporaries of its own.
 
 use super::coalesce::coalesce;
-use super::groups::threads_for;
 use super::independence::Blockwise;
 use super::steps::BodyPlanner;
+use super::threads::threads_for;
 use super::{PlanBuilder, arena, cycles};
 use crate::common::*;
 use crate::explain;

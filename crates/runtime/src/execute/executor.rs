@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use super::loans::{Loans, Memory};
 use super::observer::{Activity, GroupClock, Observer};
+use super::pace::Pace;
 use super::plan::{Allocation, Dispatch, Group, Iteration, Loop, Plan, Step, Waves, Work};
 use super::wavefront::Backlog;
 use super::{BufferId, Code, libcalls, team};
@@ -42,6 +43,8 @@ pub(super) struct Addresses {
     /// Inside an iteration that this thread runs alone, this is how many threads run such iterations. Elsewhere it is
     /// zero.
     peers: usize,
+    /// Whether the loop around has found its steps to be faster without help.
+    is_alone: bool,
 }
 
 // SAFETY: the threads that share a step write disjoint rows, and read nothing that another writes.
@@ -100,7 +103,7 @@ impl<'e> Executor<'e> {
             Allocation::Nowhere | Allocation::Iteration | Allocation::Result | Allocation::Donated(_) => base,
         };
         let buffers = self.plan.buffers.iter().map(|slot| address(&slot.allocation)).collect();
-        let mut addresses = Addresses { buffers, peers: 0 };
+        let mut addresses = Addresses { buffers, peers: 0, is_alone: false };
         results.iter_mut().for_each(|entry| addresses.buffers[entry.0] = start(entry));
         let outcome = self.steps(&self.plan.steps, &mut addresses, &mut memory);
         drop(libcalls::take_late_scratch());
@@ -153,12 +156,17 @@ impl<'e> Executor<'e> {
 
     fn repeat(&self, repeated: &Loop, addresses: &mut Addresses, memory: &mut Memory) -> Result<()> {
         let (mut iterations, mut backlog) = (0, repeated.wavefront.as_deref().map(Backlog::new));
+        let (mut pace, was_alone) = (Pace::of(repeated), addresses.is_alone);
         loop {
             self.steps(&repeated.condition, addresses, memory)?;
             if self.scalar(repeated.predicate, addresses) == 0 {
                 break;
             }
             match repeated.wavefront.as_ref().zip(backlog.as_mut()) {
+                None if let Some(pace) = &mut pace => {
+                    addresses.is_alone = pace.is_alone;
+                    pace.timed(|| self.steps(&repeated.body, addresses, memory))?
+                }
                 None => self.steps(&repeated.body, addresses, memory)?,
                 Some((wavefront, backlog)) => {
                     for (step, sweep) in repeated.body.iter().zip(&wavefront.sweeps) {
@@ -174,6 +182,8 @@ impl<'e> Executor<'e> {
             repeated.swaps.iter().for_each(|(carry, next)| addresses.buffers.swap(carry.0, next.0));
             iterations += 1;
         }
+        pace.into_iter().for_each(Pace::remember);
+        addresses.is_alone = was_alone;
         backlog.iter_mut().for_each(|backlog| backlog.catch_up(self));
         self.undo_swaps(&repeated.swaps, iterations, addresses);
         Ok(())
@@ -269,7 +279,7 @@ impl<'e> Executor<'e> {
 
     fn copy(&self, from: BufferId, to: BufferId, addresses: &Addresses) {
         let bytes = self.plan.bytes(to);
-        let threads = if addresses.peers == 0 { self.plan.threads } else { 1 };
+        let threads = if addresses.peers == 0 && !addresses.is_alone { self.plan.threads } else { 1 };
         let threads = (bytes / COPY_BLOCK_BYTES).clamp(1, threads);
         team::run(threads, threads, &|_, block| {
             let (start, end) = (bytes * block / threads, bytes * (block + 1) / threads);
@@ -329,7 +339,8 @@ impl<'e> Executor<'e> {
             });
         }
         let clock = self.observer.map(|observer| GroupClock::start(observer, group));
-        team::run(group.threads, group.rows.div_ceil(group.block), &|thread, block| {
+        let threads = if addresses.is_alone { 1 } else { group.threads };
+        team::run(threads, group.rows.div_ceil(group.block), &|thread, block| {
             let rows = block * group.block..group.rows.min((block + 1) * group.block);
             self.block(group, rows, thread, addresses, clock.as_ref());
         });

@@ -9,6 +9,7 @@ mod libcalls;
 mod loans;
 mod mailbox;
 mod observer;
+mod pace;
 mod plan;
 pub mod routines;
 pub(crate) mod team;
