@@ -206,6 +206,8 @@ machine_model! { |caches, shrunk|
     interior_points = shrunk(2048),
     /// A `pad` of this size that puts holes in its rows is stored.
     spread_elements = shrunk(256),
+    /// A row of at most this many keys is sorted by comparing every pair of them, in generated code.
+    counted_keys = shrunk(32),
     /// A smaller transposition is generated code, and not a call of the routine.
     transposed_elements = shrunk(1024),
     /// Both axes that it swaps are at least this long, or it is generated code too.

@@ -4,8 +4,7 @@
 //! %0 = scatter %x, %indices, %updates { ... %k ... }    =>    %0 = while ... { one update, with %k ... }
 //! ```
 
-use super::expand_ops::of_no_elements;
-use super::legalize_for_iree::scatter_rows;
+use super::expand_ops::{of_no_elements, scatter_rows};
 use super::walk::replace_ops;
 use crate::common::*;
 use crate::ir::*;

@@ -73,11 +73,18 @@ fn of_moderate<'a>(function: ScalarFunction, inputs: &[Complex<'a>], is_single: 
     }
 }
 
-fn unary(op: UnaryOp, z @ [x, y]: Complex, is_single: bool) -> Option<Found> {
+fn unary<'a>(op: UnaryOp, z @ [x, y]: Complex<'a>, is_single: bool) -> Option<Found<'a>> {
     use UnaryOp::*;
+    // Zeros and tiny numbers are common, in padding and in the tails of a wave packet, so the simplest functions take them
+    // too. `w` is `z` scaled up where that is tiny, which no `f32` is.
+    let (size, boost) = (x.abs() + y.abs(), 2f64.powi(700));
+    let if_tiny =
+        |usual: Term<'a>, tiny: Term<'a>| if is_single { usual } else { usual.unless(size.le(TINY), tiny) };
+    let scaled = |part: Term<'a>, factor: f64| if_tiny(part, part * factor);
+    let (w, is_not_huge) = (z.map(|part| scaled(part, boost)), size.lt(HUGE));
     Some(match op {
-        Abs => ([length(z), x.constant(0.0)], is_moderate(z) | is_zero(z)),
-        Sign => (z.map(|part| (part / length(z)).unless(is_zero(z), part)), is_moderate(z) | is_zero(z)),
+        Abs => ([scaled(length(w), 1.0 / boost), x.constant(0.0)], is_not_huge),
+        Sign => (w.map(|part| (part / length(w)).unless(is_zero(z), part)), is_not_huge),
         Exp => exp(z),
         Exp2 => (polar(x.unary(Exp2), y * LN_2), is_within_reach(z)),
         Expm1 => (expm1(z, is_single), is_within_reach(z)),
@@ -88,13 +95,16 @@ fn unary(op: UnaryOp, z @ [x, y]: Complex, is_single: bool) -> Option<Found> {
             let (quotient, is_right) = divide(above, [small[0] + 1.0, small[1]], false);
             (quotient, is_right & is_finite & x.abs().lt(LARGEST_EXPONENT))
         }
-        Log => (log(z), is_moderate(z)),
+        Log => {
+            let [re, im] = log(w);
+            ([if_tiny(re, re - boost.ln()).unless(is_zero(z), f64::NEG_INFINITY), im], is_not_huge)
+        }
         Log2 => {
             let [re, im] = log(z).map(|part| part * LOG2_E);
             ([re.unless(y.equals(0.0), x.abs().unary(Log2)), im], is_moderate(z))
         }
         Log1p => (log1p(z, is_single), is_moderate([x + 1.0, y]) & (is_moderate(z) | is_zero(z))),
-        Sqrt => (sqrt(z), is_moderate(z) | is_zero(z)),
+        Sqrt => (sqrt(w).map(|part| scaled(part, 1.0 / boost.sqrt())), is_not_huge),
         Rsqrt => ([sqrt(z)[0] / length(z), -sqrt(z)[1] / length(z)], is_moderate(z)),
         Cbrt => (polar(length(z).unary(Cbrt), y.binary(BinaryOp::Atan2, x) / 3.0), is_moderate(z)),
         Sinh | Cosh | Tanh => hyperbolic(op, z),
@@ -150,16 +160,25 @@ fn sqrt(z @ [x, y]: Complex) -> Complex {
 
 /// Products of `f32` are exact in `f64`. Those of `f64` are not, so they take Smith's formula, as the interpreter does.
 fn divide<'a>([a, b]: Complex<'a>, [c, d]: Complex<'a>, is_single: bool) -> Found<'a> {
-    let is_right = is_moderate([c, d]) & (is_moderate([a, b]) | (a.abs() + b.abs()).equals(0.0));
+    let [above, below] = [a.abs() + b.abs(), c.abs() + d.abs()];
+    // Beyond these sizes the interpreter scales its operands.
+    let is_unscaled = |size: Term<'a>| (size.gt(2e-290) & size.lt(1e307)) | size.equals(0.0);
+    let is_right = is_unscaled(above) & is_unscaled(below);
+    // A masked quotient often divides by zero, which gives each part divided by the real zero.
+    let by_zero = below.equals(0.0);
+    let unless_by_zero = |[re, im]: Complex<'a>| [re.unless(by_zero, a), im.unless(by_zero, b)];
     if is_single {
-        return ([a.fma(c, b * d), b.fma(c, -(a * d))].map(|part| part * (1.0 / c.fma(c, d * d))), is_right);
+        let reciprocal = 1.0 / c.fma(c, d * d).unless(by_zero, c);
+        let parts = unless_by_zero([a.fma(c, b * d), b.fma(c, -(a * d))]);
+        return (parts.map(|part| part * reciprocal), is_right);
     }
     let is_steep = c.abs().lt(d.abs());
     let (long, short) = (c.unless(is_steep, d), d.unless(is_steep, c));
     let ratio = short / long;
     let parts =
         [(a + b * ratio).unless(is_steep, a * ratio + b), (b - a * ratio).unless(is_steep, b * ratio - a)];
-    (parts.map(|part| part / (long + short * ratio)), is_right)
+    let divisor = (long + short * ratio).unless(by_zero, c);
+    (unless_by_zero(parts).map(|part| part / divisor), is_right)
 }
 
 fn exp(z @ [x, y]: Complex) -> Found {

@@ -20,28 +20,25 @@ impl Writer {
         if y.known.is_some_and(|divisor| divisor != 0 && divisor != minus_one) {
             return self.arithmetic(Opcode::Int(opcode), x, y);
         }
-        let by_zero = self.icmp(IntTest::Eq, y, 0);
-        let mut would_trap = by_zero;
-        if signed {
-            let (least, by_minus_one) =
-                (self.icmp(IntTest::Eq, x, 1 << (x.ty.scalar.bits() - 1)), self.icmp(IntTest::Eq, y, -1));
-            let overflows = self.and(least, by_minus_one);
-            would_trap = self.or(by_zero, overflows);
-        }
-        let y = self.select(would_trap, 1, y);
-        let [x, y] = self.matched([x, y]);
-        let result = match x.ty.lanes {
-            1 => self.arithmetic(Opcode::Int(opcode), x, y),
-            _ => self.of_terms([x, y], |[x, y]| {
-                let quotient = vector_quotient(x, y, signed);
-                if op == BinaryOp::Rem { x - quotient * y } else { quotient }
-            }),
-        };
-        if op == BinaryOp::Rem { self.select(by_zero, x, result) } else { self.select(by_zero, -1, result) }
+        // These divisors could trap, and so are replaced by 1.
+        let (by_zero, by_minus_one) = (self.icmp(IntTest::Eq, y, 0), self.icmp(IntTest::Eq, y, -1));
+        let is_replaced = if signed { self.or(by_zero, by_minus_one) } else { by_zero };
+        let divisor = self.select(is_replaced, 1, y);
+        self.of_terms([x, divisor, by_zero, by_minus_one], |[x, y, by_zero, by_minus_one]| {
+            let result = match (x.reg.ty.lanes.max(y.reg.ty.lanes), op) {
+                (1, _) => x.with(|writer, x| writer.arithmetic(Opcode::Int(opcode), x, y.reg)),
+                (_, BinaryOp::Rem) => x - vector_quotient(x, y, signed) * y,
+                _ => vector_quotient(x, y, signed),
+            };
+            match op {
+                BinaryOp::Rem => result.unless(by_zero, x),
+                _ if signed => result.unless(by_minus_one, x.constant(0) - x).unless(by_zero, -1),
+                _ => result.unless(by_zero, -1),
+            }
+        })
     }
 }
 
-/// Where a float holds both operands exactly, their rounded quotient has the right whole part.
 fn vector_quotient<'a>(x: Term<'a>, y: Term<'a>, signed: bool) -> Term<'a> {
     let own = x.reg.ty.scalar;
     if own == I64 && signed {
@@ -52,12 +49,19 @@ fn vector_quotient<'a>(x: Term<'a>, y: Term<'a>, signed: bool) -> Term<'a> {
         return long_quotient(x, y);
     } else if own == I32 && !signed {
         let [x, y] = [x, y].map(|it| as_float(it.cast(Cast::ZExt, I64)));
-        return whole_part(x / y).cast(Cast::Trunc, I32);
+        return whole_part(rough_quotient(x, y)).cast(Cast::Trunc, I32);
     }
     let float = if own == I32 { Scalar::F64 } else { Scalar::F32 };
     let [x, y] =
         [x, y].map(|it| it.with(|writer, it| writer.resize(it, I32, signed)).cast(Cast::SiToFp, float));
-    (x / y).cast(Cast::FpToSi, I32).cast(Cast::Trunc, own)
+    rough_quotient(x, y).cast(Cast::FpToSi, I32).cast(Cast::Trunc, own)
+}
+
+/// Returns a float with the whole part of the quotient, for whole numbers of at least five bits fewer than the float has.
+/// The reciprocal, which a loop can often share, is a little too large, so that an exact quotient never falls short.
+fn rough_quotient<'a>(x: Term<'a>, y: Term<'a>) -> Term<'a> {
+    let epsilon = if x.is_single() { f32::EPSILON.into() } else { f64::EPSILON };
+    x * ((1.0 + 4.0 * epsilon) / y)
 }
 
 /// Converts an integer below 2⁵², for which only the newest CPUs have a vector instruction.
@@ -72,8 +76,8 @@ fn whole_part(x: Term) -> Term {
 
 /// Divides `u64`s. Most are small enough for one division of floats.
 fn long_quotient<'a>(x: Term<'a>, y: Term<'a>) -> Term<'a> {
-    let small = whole_part(as_float(x) / as_float(y));
-    ((x | y) >> 52).differs(0).then(&[small], || {
+    let small = whole_part(rough_quotient(as_float(x), as_float(y)));
+    ((x | y) >> 48).differs(0).then(&[small], || {
         let [x, y] = [x, y].map(Term::anchored);
         let rounded = |it: Term<'a>| as_float(it >> 32) * 2f64.powi(32) + as_float(it & 0xFFFF_FFFF);
         // The reciprocal is a little too small, so no estimate is too large. The first one finds the high bits of the
@@ -88,6 +92,14 @@ fn long_quotient<'a>(x: Term<'a>, y: Term<'a>) -> Term<'a> {
 
 /// The remainder of floats, which has the sign of the dividend.
 pub(super) fn remainder<'a>(x: Term<'a>, y: Term<'a>) -> Term<'a> {
+    if x.reg.ty.lanes > 1 {
+        return any_remainder(x, y);
+    }
+    // Scalar code is bound by latency, so a branch that skips the division pays off, as it does for a wrapped phase.
+    (!x.abs().lt(y.abs())).then(&[x], || vec![any_remainder(x.anchored(), y)])[0]
+}
+
+fn any_remainder<'a>(x: Term<'a>, y: Term<'a>) -> Term<'a> {
     let format = format(if x.is_single() { DType::F32 } else { DType::F64 });
     let (divisor, reach) = (y.abs(), 2f64.powi(format.mantissa_bits as i32));
     let is_far = |rest: Term<'a>| rest.gt(divisor * reach) & rest.lt(f64::INFINITY) & divisor.gt(0.0);

@@ -5,7 +5,7 @@ use std::ops;
 
 use super::instructions::Operand;
 use super::kernel::{Cast, FloatTest, IntTest, Intrinsic, Scalar};
-use super::math::{expm1_of_moderate, sin_or_cos_of_moderate};
+use super::math::{expm1_of_moderate, sin_or_cos_of_moderate, times_exp};
 use super::writer::{Reg, Writer};
 use crate::common::DType;
 use crate::ir::{BinaryOp, CompareType, Direction, UnaryOp};
@@ -278,6 +278,10 @@ impl Arithmetic for Term<'_> {
 
     fn expm1_of_moderate(self) -> Self {
         expm1_of_moderate(self)
+    }
+
+    fn times_exp(self, exponent: Self) -> Self {
+        times_exp(self, exponent)
     }
 
     fn repeated<const N: usize>(

@@ -1,6 +1,7 @@
 //! Transcendental functions on vectors of `f32` or `f64`. `docs/numerics.md` states their accuracy.
 //!
-//! Each reduces its argument to a short interval, where a Taylor series converges to the last bit.
+//! Each reduces its argument to a short interval, where a Taylor series, or a shorter polynomial made of one, converges to the
+//! last bit.
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI, FRAC_PI_2, LN_2, LOG2_E};
 
@@ -17,6 +18,9 @@ use tracelo_runtime::reference::special::{self, Arithmetic};
 pub(super) const HALF_PI_REST: f64 = 6.123233995736766e-17;
 /// The largest `f64` angle that needs no more than three parts of π/2.
 pub(super) const LARGEST_ANGLE: f64 = 1e13;
+/// These bound the squares of the reduced arguments: `s` of [`log_parts`], and an angle of little more than π/4.
+const LARGEST_LOG_SQUARE: f64 = 0.0295;
+const LARGEST_ANGLE_SQUARE: f64 = 0.63;
 
 /// The constants that depend on the width of a float.
 struct Format {
@@ -27,6 +31,7 @@ struct Format {
     exp_terms: usize,
     log_terms: usize,
     sin_terms: usize,
+    cos_terms: usize,
     /// Each constant as a sum of floats of this format.
     ln_2: [f64; 2],
     log2_e: [f64; 2],
@@ -42,8 +47,9 @@ fn format(x: Term) -> Format {
             bias: 1023,
             least_normal: f64::MIN_POSITIVE,
             exp_terms: 12,
-            log_terms: 10,
-            sin_terms: 8,
+            log_terms: 7,
+            sin_terms: 6,
+            cos_terms: 7,
             ln_2: [LN_2, 2.3190468138462996e-17],
             log2_e: [LOG2_E, 2.0355273740931033e-17],
             half_pi: [FRAC_PI_2, HALF_PI_REST, -1.4973849048591698e-33],
@@ -57,8 +63,9 @@ fn format(x: Term) -> Format {
         bias: 127,
         least_normal: f32::MIN_POSITIVE.into(),
         exp_terms: 6,
-        log_terms: 4,
+        log_terms: 3,
         sin_terms: 4,
+        cos_terms: 4,
         ln_2: [single(LN_2), LN_2 - single(LN_2)],
         log2_e: [single(LOG2_E), LOG2_E - single(LOG2_E)],
         half_pi: [single(FRAC_PI_2), single(rest), rest - single(rest) + HALF_PI_REST],
@@ -109,8 +116,23 @@ pub(super) fn unary_function(op: UnaryOp, x: Term) -> Term {
     }
 }
 
-fn polynomial(x: Term, coefficients: impl Iterator<Item = f64>) -> Term {
-    special::polynomial(x, &coefficients.collect::<Vec<_>>())
+/// Returns `(e^r - 1 - r) / r²`.
+fn exp_tail(r: Term) -> Term {
+    special::polynomial(r, &(2..).take(format(r).exp_terms).map(inverse_factorial).collect::<Vec<_>>())
+}
+
+/// Evaluates a series at an `x` from 0 to `end`, in fewer `terms` than it would need as it is. Each further term is
+/// traded for the lower ones of a Chebyshev polynomial, which differ from it the least over that interval.
+fn economized(x: Term, end: f64, terms: usize, coefficient: impl Fn(usize) -> f64) -> Term {
+    let mut coefficients: Vec<f64> = (0..terms + 5).map(coefficient).collect();
+    for degree in (terms..coefficients.len()).rev() {
+        let mut traded = coefficients[degree];
+        for k in (1..=degree).rev() {
+            traded *= -end * (k * (2 * k - 1)) as f64 / (2 * (degree - k + 1) * (degree + k - 1)) as f64;
+            coefficients[k - 1] -= traded;
+        }
+    }
+    special::polynomial(x, &coefficients[..terms])
 }
 
 /// Returns the rounded sum, and what the rounding has lost.
@@ -149,13 +171,23 @@ fn exp_parts(x: Term, offset: i64) -> (Term, Term) {
 }
 
 fn expm1_series(r: Term) -> Term {
-    let tail = polynomial(r, (2..).take(format(r).exp_terms).map(inverse_factorial));
-    (r * r).fma(tail, r)
+    (r * r).fma(exp_tail(r), r)
 }
 
 fn exp(x: Term) -> Term {
     let (exponent, fraction) = exp_parts(within_reach(x, LN_2), 2 * format(x).bias);
     scaled(fraction, exponent)
+}
+
+/// A multiplication that gives a subnormal number is slow. So the result is first made larger, and one that is to be
+/// subnormal is then read from the low bits of a sum, which has rounded it to the right step.
+pub(super) fn times_exp<'a>(factor: Term<'a>, x: Term<'a>) -> Term<'a> {
+    const BOOST: i32 = 80;
+    let (exponent, fraction) = exp_parts(x, format(x).bias + i64::from(BOOST));
+    let boosted = fraction.fma(factor, factor) * power_of_two(exponent, x);
+    let least = x.constant(format(x).least_normal * 2f64.powi(BOOST));
+    let subnormal = ((boosted + least).bits() - least.bits()).bitcast(x);
+    (boosted.at_least(least) * 2f64.powi(-BOOST)).unless(boosted.lt(least), subnormal)
 }
 
 fn exp2(x: Term) -> Term {
@@ -233,20 +265,23 @@ pub(super) fn log_plus<'a>(x: Term<'a>, correction: Option<Term<'a>>) -> Term<'a
 
 /// Returns `[n, f, s, factor]` such that `log(x) = n ln 2 + f + s * factor`.
 fn log_parts(x: Term) -> [Term; 4] {
-    let Format { mantissa_bits, least_normal, log_terms, .. } = format(x);
+    let Format { mantissa_bits, bias, least_normal, log_terms, .. } = format(x);
     let (boost, is_subnormal) = (mantissa_bits + 1, x.lt(least_normal));
     let normal = x.unless(is_subnormal, x * 2f64.powi(boost as i32));
 
     // x = 2^n * (1 + f), with 1 + f between √½ and √2.
     let least = x.with(|writer, x| FRAC_1_SQRT_2.like(writer, x.ty.scalar)).known().expect("a constant");
-    let exponent = (normal.bits() - least).with(|writer, above| writer.ashr(above, mantissa_bits));
-    let f = (normal.bits() - (exponent << mantissa_bits)).bitcast(x) - 1.0;
-    let n = exponent.with(|writer, it| writer.resize(it, I32, true)).cast(Cast::SiToFp, x.reg.ty.scalar);
-    let n = n.unless(is_subnormal, n - boost as f64);
+    let (raised, fraction_mask) =
+        (normal.bits() + ((bias << mantissa_bits) - least), (1 << mantissa_bits) - 1);
+    let f = ((raised & fraction_mask) + least).bitcast(x) - 1.0;
+    // The biased exponent becomes a float as the low bits of one whose last bit counts units.
+    let shifter = 2f64.powi(mantissa_bits as i32) + bias as f64;
+    let shifted = ((raised >> mantissa_bits) | ((bias + mantissa_bits) << mantissa_bits)).bitcast(x);
+    let n = shifted - x.constant(shifter).unless(is_subnormal, shifter + boost as f64);
 
     // log(1 + f) = 2 atanh(s) = f - s * (f - 2s²/3 - 2s⁴/5 - ...), with s = f / (2 + f).
     let s = f / (f + 2.0);
-    let series = polynomial(s * s, (0..log_terms).map(|term| 2.0 / (2 * term + 3) as f64));
+    let series = economized(s * s, LARGEST_LOG_SQUARE, log_terms, |term| 2.0 / (2 * term + 3) as f64);
     [n, f, s, series.fma(s * s, -f)]
 }
 
@@ -287,7 +322,7 @@ fn long_log(x: Term) -> [Term; 2] {
     let [cube, cube_lost] = exact_product(square, s);
     let [second, second_lost] = exact_product(cube, cube.constant(TWO_THIRDS[0]));
     let second_lost = square_lost.fma(s, cube_lost).fma(TWO_THIRDS[0], cube.fma(TWO_THIRDS[1], second_lost));
-    let series = polynomial(square, (0..11).map(|term| 2.0 / f64::from(2 * term + 5)));
+    let series = economized(square, LARGEST_LOG_SQUARE, 8, |term| 2.0 / (2 * term + 5) as f64);
     let slope = square.fma(square, square).fma(2.0, 2.0);
 
     let [whole, whole_lost] = exact_product(n, n.constant(ln_2));
@@ -303,7 +338,7 @@ fn long_exp<'a>(high: Term<'a>, low: Term<'a>) -> Term<'a> {
     let (x, [ln_2, ln_2_rest]) = (within_reach(high, LN_2), format(high).ln_2);
     let (n, exponent) = nearest(x, LOG2_E, 2 * format(x).bias);
     let (r, r_lost) = (n.fma(-ln_2, x), n.fma(-ln_2_rest, low.unless(x.differs(high), 0.0)));
-    let curve = r * r * polynomial(r, (2..).take(format(x).exp_terms).map(inverse_factorial));
+    let curve = r * r * exp_tail(r);
     let [line, line_lost] = exact_ordered_sum(r.constant(1.0), r);
     let [first, second] = halved_scale(exponent, x);
     (line + (curve + r_lost.fma(line + curve, line_lost))) * first * second
@@ -378,7 +413,7 @@ fn sin_or_cos_of_reduced<'a>(op: UnaryOp, x: Term<'a>, [quadrant, r]: [Term<'a>;
 
 fn alternating(square: Term, first: usize, terms: usize) -> Term {
     let term = |term: usize| (-1f64).powi(term as i32 + 1) * inverse_factorial(first + 2 * term);
-    polynomial(square, (0..terms).map(term))
+    economized(square, LARGEST_ANGLE_SQUARE, terms, term)
 }
 
 fn sin_series(r: Term) -> Term {
@@ -388,5 +423,5 @@ fn sin_series(r: Term) -> Term {
 }
 
 fn cos_series(r: Term) -> Term {
-    (r * r).fma(alternating(r * r, 2, format(r).sin_terms + 1), 1.0)
+    (r * r).fma(alternating(r * r, 2, format(r).cos_terms), 1.0)
 }

@@ -70,6 +70,12 @@ pub(super) fn classify(body: &Body, inst: &Inst, machine: &MachineModel) -> Clas
             let keeps_bytes = operand.is_some_and(|from| regroups_whole_bytes(from, *to));
             if keeps_bytes { Class::Forward } else { Class::External }
         }
+        // Weights of 8-bit floats often arrive as bytes, which the matrix routine can then read where they are.
+        Op::BitcastConvert(to)
+            if to.is_float() && to.bits() == 8 && body.definition(inst.operands[0]).is_none() =>
+        {
+            Class::Forward
+        }
         Op::Unary(op) => Class::Compute(unary_cycles(*op)),
         Op::Binary(op) => Class::Compute(binary_cycles(*op)),
         Op::Convert(to) if operand.into_iter().chain([*to]).any(|it| it.is_float() && it.bits() <= 8) => {

@@ -17,6 +17,18 @@ pub(super) fn regrouped(b: &mut Builder, x: Value, ty: &TensorType) -> Option<Va
         return None;
     }
     let (from, to) = (word_of(source.dtype)?, word_of(ty.dtype)?);
+    // Between a wider type and its bytes the cast is free, and the few parts of a byte are unrolled in a nest.
+    if from.bits() > 8 {
+        let bytes = b.bitcast(x, DType::U8);
+        let shape = [b.shape(bytes), &[8 / to.bits()]].concat();
+        let parts = regrouped(b, bytes, &TensorType::new(ty.dtype, &shape))?;
+        return Some(b.reshape(parts, &ty.shape));
+    } else if to.bits() > 8 {
+        let shape = [&ty.shape[..], &[to.size()]].concat();
+        let parts = b.reshape(x, &[&shape[..], &[8 / from.bits()]].concat());
+        let bytes = regrouped(b, parts, &TensorType::new(DType::U8, &shape))?;
+        return Some(b.bitcast(bytes, ty.dtype));
+    }
     let x = b.bitcast(x, from);
     let mut distances = |parts: &TensorType, wide: DType| {
         let places = b.iota(parts.with_dtype(wide), parts.rank() - 1);

@@ -8,6 +8,7 @@
 
 mod bits;
 mod contractions;
+mod in_loops;
 mod matrices;
 mod partial_scatters;
 mod phases;
@@ -18,6 +19,7 @@ mod sorting;
 mod substitution;
 mod tap_products;
 
+pub(super) use in_loops::{clamp, scatter_rows, with_vector_axis};
 pub(super) use matrices::cholesky_by_routine;
 pub(super) use pooling::select_and_scatter;
 pub(super) use tap_products::has_tap_products;
@@ -26,6 +28,7 @@ use super::Context;
 use super::walk::rewrite_functions;
 use crate::common::*;
 use crate::explain;
+use crate::interpret::check_scalar_body;
 use crate::ir::*;
 use crate::machine::{MachineModel, is_scalar_code};
 
@@ -41,8 +44,11 @@ fn expanded(body: &Arc<Body>, machine: &MachineModel, done: &mut BodyCache<Arc<B
     let kept = sorting::kept_prefixes(body);
     let rule = |out: &mut Builder, rewriter: &mut Rewriter, inst: &Inst| {
         let (operands, mut regions) = (rewriter.all(&inst.operands), rewriter.regions(inst));
-        if matches!(inst.op, Op::While | Op::Case | Op::If | Op::Call { .. }) {
+        let is_control = matches!(inst.op, Op::While | Op::Case | Op::If | Op::Call { .. });
+        if is_control || becomes_a_loop(&inst.op, &regions) {
             regions.iter_mut().for_each(|region| region.body = expanded(&region.body, machine, done));
+        }
+        if is_control {
             return Ok::<_, std::convert::Infallible>(Some(rewriter.copy_with(out, inst, regions)));
         }
         let types: Option<Vec<_>> =
@@ -56,7 +62,7 @@ fn expanded(body: &Arc<Body>, machine: &MachineModel, done: &mut BodyCache<Arc<B
         let before = out.insts.len();
         let results = match (&inst.op, inst.results.first().and_then(|first| kept.get(first))) {
             (Op::Sort { dimension, .. }, Some(&kept)) => {
-                sorting::sort(out, &operands, *dimension, &regions[0], kept)
+                sorting::sort(out, &operands, *dimension, &regions[0], kept, machine)
             }
             (op, _) => expand(out, op, &operands, &regions, &types, machine),
         };
@@ -73,6 +79,13 @@ fn expanded(body: &Arc<Body>, machine: &MachineModel, done: &mut BodyCache<Arc<B
     rewritten
 }
 
+/// Whether the op combines elements by a region that a nest cannot hold.
+fn becomes_a_loop(op: &Op, regions: &[Region]) -> bool {
+    matches!(op, Op::Reduce { .. } | Op::ReduceWindow(_) | Op::Scatter { .. })
+        && !is_scalar_code(&regions[0].body)
+        && check_scalar_body(&regions[0]).is_ok()
+}
+
 fn expand(
     b: &mut Builder,
     op: &Op,
@@ -84,7 +97,17 @@ fn expand(
     if let Some(results) = of_no_elements(b, op, x, types) {
         return Some(results);
     }
+    let is_loop = becomes_a_loop(op, regions);
     let single = match op {
+        Op::Reduce { dimensions } if is_loop => {
+            let size = |(axis, &extent)| if dimensions.contains(&axis) { extent } else { 1 };
+            let window = b.shape(x[0]).iter().enumerate().map(size).map(WindowAxis::of_size).collect_vec();
+            return in_loops::windows(b, &window, x, &regions[0], types).ok();
+        }
+        Op::ReduceWindow(window) if is_loop => {
+            return in_loops::windows(b, window, x, &regions[0], types).ok();
+        }
+        Op::Scatter { dims, .. } if is_loop => return scatter_rows(b, dims, x, &regions[0], types).ok(),
         Op::GetDimensionSize { dimension } => b.scalar(DType::I32, b.shape(x[0])[*dimension] as f64),
         Op::Map { .. } => return elementwise(b, &regions[0], x, &types[0].shape),
         Op::BitcastConvert(_) => bits::regrouped(b, x[0], &types[0])?,
@@ -111,7 +134,7 @@ fn expand(
             return in_runs.map(Values::from).or_else(|| scatter(b, dims, x, &regions[0], types));
         }
         &Op::Sort { dimension, .. } => {
-            return sorting::sort(b, x, dimension, &regions[0], types[0].shape[dimension]);
+            return sorting::sort(b, x, dimension, &regions[0], types[0].shape[dimension], machine);
         }
         Op::SelectAndScatter(window) => {
             pooling::select_by_asking(b, window, x, regions, types[0].dtype, machine)
@@ -133,7 +156,7 @@ fn expand(
                 .unwrap_or_else(|| b.linalg(routine, &wide)[0]);
             b.convert(solved, types[0].dtype)
         }
-        Op::TopK { k } => return sorting::top_k(b, x[0], *k),
+        Op::TopK { k } => return sorting::top_k(b, x[0], *k, machine),
         Op::BatchNorm { kind, epsilon, feature_index } => {
             return Some(batch_norm(b, *kind, epsilon.get(), *feature_index, x));
         }
@@ -149,7 +172,7 @@ pub(super) fn of_no_elements(b: &mut Builder, op: &Op, x: &[Value], types: &[Ten
         Op::DotGeneral(_) | Op::Convolution(_) if is_empty(x[1]) || types[0].len() == 0 => {
             Some(b.full(&types[0], 0.0).into())
         }
-        Op::Sort { .. } | Op::TopK { .. } if types[0].len() == 0 => {
+        Op::Sort { .. } | Op::TopK { .. } | Op::ReduceWindow(_) if types[0].len() == 0 => {
             Some(types.iter().map(|ty| b.full(ty, 0.0)).collect())
         }
         Op::Fft { .. } if is_empty(x[0]) => Some(b.full(&types[0], 0.0).into()),

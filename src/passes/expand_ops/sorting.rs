@@ -1,8 +1,11 @@
-//! Sorts by a key become one library routine, the `top_k` of unsigned integers, with ordinary ops around it.
+//! Sorts by a key become one library routine, the `top_k` of unsigned integers, with ordinary ops around it. Short rows
+//! need not even that.
 
 use super::elementwise;
 use crate::common::*;
 use crate::ir::*;
+use crate::machine::MachineModel;
+use crate::passes::term::formula;
 
 /// One of the keys that a comparator goes by.
 struct Key {
@@ -36,6 +39,7 @@ pub(super) fn sort(
     axis: usize,
     comparator: &Region,
     kept: usize,
+    machine: &MachineModel,
 ) -> Option<Values> {
     let keys = sort_keys(comparator)?;
     let mut key_function = (*comparator.body).clone();
@@ -56,7 +60,7 @@ pub(super) fn sort(
         let column = if key.is_ascending { b.unary(UnaryOp::Not, column) } else { column };
         let column = order.map_or(column, |order| b.take_along_axis(column, order, last));
         let k = if number == 0 { kept } else { shape[last] };
-        let ranks = b.try_emit(Op::TopK { k }, &[column], Vec::new()).ok()?[1];
+        let ranks = positions_of_largest(b, column, k, machine)?;
         order = Some(order.map_or(ranks, |order| b.take_along_axis(order, ranks, last)));
     }
     let order = order?;
@@ -70,10 +74,29 @@ pub(super) fn sort(
     Some(inputs.iter().map(permute).collect())
 }
 
-pub(super) fn top_k(b: &mut Builder, x: Value, k: usize) -> Option<Values> {
+pub(super) fn top_k(b: &mut Builder, x: Value, k: usize, machine: &MachineModel) -> Option<Values> {
     let keys = unsigned_keys(b, x, CompareType::total(b.tensor(x).dtype))?;
-    let order = b.emit_with(Op::TopK { k }, &[keys], Vec::new())[1];
+    let order = positions_of_largest(b, keys, k, machine)?;
     Some([b.take_along_axis(x, order, b.shape(x).len() - 1), order].into_iter().collect())
+}
+
+/// Returns the positions of each row's `k` largest keys, largest first and ties in order. In a short row, a key's place is
+/// the count of those that come before it. That has no branch to mispredict, and a native loop can contain it.
+fn positions_of_largest(b: &mut Builder, keys: Value, k: usize, machine: &MachineModel) -> Option<Value> {
+    let shape = Dims::from(b.shape(keys));
+    let (&length, batch) = shape.split_last()?;
+    if length > machine.counted_keys {
+        return Some(b.try_emit(Op::TopK { k }, &[keys], Vec::new()).ok()?[1]);
+    }
+    let grid = |columns| TensorType::new(DType::I32, &[batch, &[length, columns]].concat());
+    let [pairs, choices] = [length, k].map(|columns| b.iota(grid(columns), batch.len()));
+    Some(formula(b, [keys, pairs, choices], |[keys, pairs, choices]| {
+        let (own, other) = (keys.repeated_along(-2, pairs), keys.repeated_along(-1, pairs));
+        let wins_ties = pairs.is(Direction::Lt, pairs.position(-1));
+        let precedes = other.is(Direction::Gt, own) | (other.equals(own) & wins_ties);
+        let places = precedes.like(pairs).total(-2);
+        choices.only(places.repeated_along(-1, choices).equals(choices.position(-1))).total(-2)
+    }))
 }
 
 /// Returns the keys of a comparator of the form `a0 < b0 | a0 == b0 & (a1 < b1 | ...)`, most significant first.

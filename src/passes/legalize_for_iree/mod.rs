@@ -10,8 +10,6 @@ mod fourier;
 mod functions;
 mod indexing;
 
-pub(super) use indexing::scatter_rows;
-
 use super::expand_ops::{batch_norm, of_no_elements, select_and_scatter};
 use super::term::formula;
 use super::walk::{replace_ops, rewrite_bodies};

@@ -4,7 +4,21 @@
 // CHECK: chlo.top_k
 // CHECK: stablehlo.gather
 // CHECK-NOT: stablehlo.sort
-func.func @sort(%x: tensor<4xf32>) -> tensor<4xf32> {
+func.func @sort(%x: tensor<40xf32>) -> tensor<40xf32> {
+  %0 = "stablehlo.sort"(%x) ({
+  ^bb0(%a: tensor<f32>, %b: tensor<f32>):
+    %1 = stablehlo.compare LT, %a, %b : (tensor<f32>, tensor<f32>) -> tensor<i1>
+    stablehlo.return %1 : tensor<i1>
+  }) {dimension = 0 : i64} : (tensor<40xf32>) -> tensor<40xf32>
+  return %0 : tensor<40xf32>
+}
+
+// CHECK-LABEL: @short_sort
+// CHECK-NOT: chlo.top_k
+// CHECK-COUNT-2: stablehlo.reduce{{.*}}tensor<4x4xi32>
+// CHECK: stablehlo.gather
+// CHECK-NOT: stablehlo.sort
+func.func @short_sort(%x: tensor<4xf32>) -> tensor<4xf32> {
   %0 = "stablehlo.sort"(%x) ({
   ^bb0(%a: tensor<f32>, %b: tensor<f32>):
     %1 = stablehlo.compare LT, %a, %b : (tensor<f32>, tensor<f32>) -> tensor<i1>

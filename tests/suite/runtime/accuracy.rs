@@ -87,7 +87,7 @@ fn samples(seeded: &mut Seeded, is_single: bool) -> Vec<f64> {
     ];
     let mut samples: Vec<f64> = edges.iter().flat_map(|&edge| [edge, -edge]).collect();
     samples.extend((1..2000).map(|turns| f64::from(turns * turns % 63_000) * std::f64::consts::FRAC_PI_2));
-    for scale in [1.0, 4.0, 12.0, 110.0, 800.0, 1e5] {
+    for scale in [1.0, 4.0, 12.0, 30.0, 110.0, 800.0, 1e5] {
         samples.extend((0..6000).map(|_| scale * seeded.unit()));
     }
     // These are the `f32` and the `f64` that are nearest to a multiple of π/2.
@@ -198,17 +198,19 @@ fn powers_of_whole_numbers_are_exact() {
 /// The interpreter's formulas are written apart from those of generated code, and StableHLO's tests hold them to Annex G.
 #[test]
 fn complex_functions_have_the_interpreters_branch_cuts_and_zeros() {
-    let sizes = [0.0, 1e-200, 1e-30, 1e-9, 0.6, 0.8, 1.0, 2.0, 40.0, 800.0, 1e30, f64::INFINITY, f64::NAN];
+    let sizes =
+        [0.0, 1e-310, 1e-200, 1e-30, 1e-9, 0.6, 0.8, 1.0, 2.0, 40.0, 800.0, 1e30, f64::INFINITY, f64::NAN];
     let parts = || sizes.into_iter().flat_map(|size| [size, -size]);
     let grid: Vec<_> = parts().flat_map(|re| parts().map(move |im| Complex64::new(re, im))).collect();
     let ops = "sign sqrt rsqrt cbrt exponential exp2 exponential_minus_one log log2 log_plus_one logistic chlo.asin \
-        chlo.acos chlo.atan chlo.asinh chlo.acosh chlo.atanh power atan2";
+        chlo.acos chlo.atan chlo.asinh chlo.acosh chlo.atanh divide power atan2";
     for (dtype, part, tolerance) in [(DType::C64, "f32", 3e-7), (DType::C128, "f64", 2e-13)] {
         let ty = format!("tensor<{}xcomplex<{part}>>", grid.len());
         for op in ops.split_whitespace() {
             let name = if op.contains('.') { op.into() } else { format!("stablehlo.{op}") };
             let (operands, types) = match op {
                 "power" | "atan2" => ("%z, %w", format!("{ty}, {ty}")),
+                "divide" => ("%w, %z", format!("{ty}, {ty}")),
                 _ => ("%z", ty.clone()),
             };
             let text = format!(
@@ -220,9 +222,9 @@ fn complex_functions_have_the_interpreters_branch_cuts_and_zeros() {
                 results[0].astype(DType::C128).to_vec::<Complex64>().unwrap()
             });
             for ((got, want), z) in got.into_iter().zip(want).zip(&grid) {
-                // The standard says nothing of these, which are accurate only relative to their modulus.
+                // The standard says nothing of the zeros of these, which are accurate only relative to their modulus.
                 let slack = match op {
-                    "rsqrt" | "power" | "atan2" => tolerance * want.norm(),
+                    "rsqrt" | "divide" | "power" | "atan2" => tolerance * want.norm(),
                     _ => 0.0,
                 };
                 let agree = |x: f64, y: f64| {

@@ -240,6 +240,16 @@ fn quotients_remainders_and_next_numbers_are_exact() {
             ] {
                 function.add(format!("\"{op}\"({x}, {y}) : ({ty}, {ty})"), &ty);
             }
+            // Scalar code and a divisor that all lanes share take other paths.
+            for at in [7, 200, 201] {
+                let one = format!("tensor<1x{dtype}>");
+                let [p, q] = [&x, &y]
+                    .map(|x| function.add(format!("stablehlo.slice {x} [{at}:{}] : ({ty})", at + 1), &one));
+                function.add(format!("stablehlo.remainder {p}, {q} : ({one}, {one})"), &one);
+                let shared =
+                    function.add(format!("stablehlo.broadcast_in_dim {p}, dims = [0] : ({one})"), &ty);
+                function.add(format!("stablehlo.remainder {y}, {shared} : ({ty}, {ty})"), &ty);
+            }
         }
         function.check(&format!("%x: {long}, %y: {long}"), &inputs);
     }
@@ -303,4 +313,58 @@ fn the_start_of_a_sort_has_the_ties_of_the_whole() {
     super::agrees("the start of a sort", vec![x], |x| {
         vec![x[0].argsort(0).get(2..5), x[0].sort(1).get((.., ..4)), (-&x[0]).argsort(1).get((.., 60))]
     });
+}
+
+/// The region has a loop, and its result depends on the order of its calls.
+#[test]
+fn regions_with_loops_are_compiled() {
+    let region = "({ ^bb0(%a: tensor<i32>, %b: tensor<i32>):
+        %0:2 = stablehlo.while(%total = %a, %rest = %b) : tensor<i32>, tensor<i32> cond {
+          %more = stablehlo.compare GT, %rest, %step : (tensor<i32>, tensor<i32>) -> tensor<i1>
+          stablehlo.return %more : tensor<i1>
+        } do {
+          %scaled = stablehlo.multiply %total, %step : tensor<i32>
+          %next = stablehlo.add %scaled, %rest : tensor<i32>
+          %less = stablehlo.divide %rest, %step : tensor<i32>
+          stablehlo.return %next, %less : tensor<i32>, tensor<i32>
+        }
+        stablehlo.return %0#0 : tensor<i32>
+    })";
+    let (ty, mut function) = ("tensor<4x5x6xi32>", Function::default());
+    let operands = "(%x, %start)";
+    let reduce = format!("\"stablehlo.reduce\"{operands} {region} {{dimensions = array<i64: 0, 2>}}");
+    function.add(format!("{reduce} : ({ty}, tensor<i32>)"), "tensor<5xi32>");
+    let window = "window_dimensions = array<i64: 1, 2, 3>, window_strides = array<i64: 2, 1, 2>,
+        base_dilations = array<i64: 1, 2, 1>, window_dilations = array<i64: 1, 1, 2>,
+        padding = dense<[[0, 0], [1, -1], [2, 1]]> : tensor<3x2xi64>";
+    let windows =
+        format!("\"stablehlo.reduce_window\"{operands} {region} {{{window}}} : ({ty}, tensor<i32>)");
+    function.add(windows, "tensor<2x8x3xi32>");
+    let dims = "scatter_dimension_numbers = #stablehlo.scatter<update_window_dims = [0, 2], inserted_window_dims = [1],
+        scatter_dims_to_operand_dims = [1], index_vector_dim = 1>";
+    function.add(
+        format!("\"stablehlo.scatter\"(%x, %at, %x) {region} {{{dims}}} : ({ty}, tensor<5xi32>, {ty})"),
+        ty,
+    );
+    let x = (Seeded(4).array(&[4, 5, 6]).abs() * 200).astype(DType::I32);
+    let params = format!("%x: {ty}, %at: tensor<5xi32>, %start: tensor<i32>, %step: tensor<i32>");
+    function.check(&params, &[x, Array::from([3, 0, 3, 7, -1]), Array::from(11), Array::from(3)]);
+}
+
+/// Each sum has one term, so the product is the weights themselves, as the matrix routine has read them.
+#[test]
+fn the_matrix_routine_reads_every_8_bit_float() {
+    for dtype in ["f8E4M3FN", "f8E5M2"] {
+        let ((ty, codes), mut function) =
+            (patterns(dtype, (0..40 * 256).map(|at| at % 256)), Function::default());
+        let (weights, picks) = (format!("tensor<40x256x{dtype}>"), "tensor<40x40xf32>");
+        let matrix = function.add(format!("stablehlo.reshape %codes : ({ty})"), &weights);
+        function.add(
+            format!(
+                "stablehlo.dot_general %picks, {matrix}, contracting_dims = [1] x [0] : ({picks}, {weights})"
+            ),
+            "tensor<40x256xf32>",
+        );
+        function.check(&format!("%codes: {ty}, %picks: {picks}"), &[codes, eye(40, DType::F32)]);
+    }
 }

@@ -197,9 +197,9 @@ fn argmax_finds_the_first_nan() {
 }
 
 #[test]
-fn long_sorts_are_stable() {
+fn sorts_of_every_length_are_stable() {
     let mut seeded = Seeded(0);
-    for length in [50, 3000] {
+    for length in [5, 17, 32, 50, 3000] {
         let keys: Vec<i64> =
             (0..length).map(|_| (seeded.below(40) as i64 - 20) << seeded.pick(&[0, 20, 40])).collect();
         let mut expected: Vec<i32> = (0..length).collect();

@@ -143,6 +143,8 @@ fn narrow_products_sum_in_wide_types() {
         let (stored, sum, scale) = choices.pick(&[
             (BF16, F32, 1),
             (F16, F32, 1),
+            (F8E4M3FN, F32, 1),
+            (F8E5M2, F32, 1),
             (I8, I32, 128),
             (U8, I32, 256),
             (I16, I32, 32768),

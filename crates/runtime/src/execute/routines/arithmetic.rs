@@ -58,7 +58,9 @@ impl Arithmetic {
         unsafe {
             match (self, stored) {
                 (Self::F32, DType::BF16) => block.copy(isa, |x: bf16| u32::from(x.to_bits()) << 16),
-                (Self::F32, DType::F16) => block.copy(isa, widen_half),
+                (Self::F32, DType::F16) => block.copy_as_halves(isa, |x: u16| x, 1.0),
+                (Self::F32, DType::F8E5M2) => block.copy_as_halves(isa, |x: u8| u16::from(x) << 8, 1.0),
+                (Self::F32, DType::F8E4M3FN) => block.copy_as_halves(isa, e4m3_as_half, 256.0),
                 (Self::F32, DType::I8) => block.copy(isa, |x: i8| f32::from(x)),
                 (Self::F32, DType::U8) => block.copy(isa, |x: u8| f32::from(x)),
                 (Self::F32, _) => block.copy(isa, |x: f32| x),
@@ -71,10 +73,56 @@ impl Arithmetic {
     }
 }
 
+/// This many consecutive elements are converted together.
+const RUN: usize = 16;
+
 impl Widening {
     #[inline(always)]
-    unsafe fn copy<S: Copy, T>(&self, isa: Isa, convert: impl Fn(S) -> T + Copy) {
-        const RUN: usize = 16;
+    unsafe fn copy<S: Copy, T: Copy>(&self, isa: Isa, convert: impl Fn(S) -> T + Copy) {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            self.copy_in_runs(
+                isa,
+                convert,
+                #[inline(always)]
+                |run| each(run, convert),
+            )
+        }
+    }
+
+    /// Copies floats that are `scale` times an `f16`, which x86 widens with one instruction.
+    #[inline(always)]
+    unsafe fn copy_as_halves<S: Copy>(&self, isa: Isa, as_half: impl Fn(S) -> u16 + Copy, scale: f32) {
+        let convert = move |x| f32::from_bits(widen_half(f16::from_bits(as_half(x)))) * scale;
+        #[cfg(target_arch = "x86_64")]
+        if isa != Isa::Sse2 {
+            use std::arch::x86_64::{__m128i, _mm256_cvtph_ps};
+            // SAFETY: passed on from the caller. Both of the other instruction sets have F16C.
+            return unsafe {
+                self.copy_in_runs(
+                    isa,
+                    convert,
+                    #[inline(always)]
+                    |run| {
+                        let [low, high]: [__m128i; 2] = bytemuck::cast(each(run, as_half));
+                        each(bytemuck::cast([_mm256_cvtph_ps(low), _mm256_cvtph_ps(high)]), |x: f32| {
+                            x * scale
+                        })
+                    },
+                )
+            };
+        }
+        // SAFETY: passed on from the caller.
+        unsafe { self.copy(isa, convert) }
+    }
+
+    #[inline(always)]
+    unsafe fn copy_in_runs<S: Copy, T>(
+        &self,
+        isa: Isa,
+        convert: impl Fn(S) -> T + Copy,
+        convert_run: impl Fn([S; RUN]) -> [T; RUN] + Copy,
+    ) {
         let Self { from, strides, to, to_stride, shape: [rows, columns] } = *self;
         // SAFETY: passed on from the caller.
         unsafe {
@@ -88,9 +136,7 @@ impl Widening {
                         let in_runs = if strides[1] == 1 { columns / RUN * RUN } else { 0 };
                         for at in (0..in_runs).step_by(RUN) {
                             let run = from.add(at).cast::<[S; RUN]>().read_unaligned();
-                            for (lane, element) in run.into_iter().enumerate() {
-                                to.add(at + lane).write_unaligned(convert(element));
-                            }
+                            to.add(at).cast::<[T; RUN]>().write_unaligned(convert_run(run));
                         }
                         for at in in_runs..columns {
                             let element = from.offset(at as isize * strides[1]).read_unaligned();
@@ -115,4 +161,23 @@ fn widen_half(x: f16) -> u32 {
         EXPONENT => rest + 2 * REBIAS,
         _ => rest + REBIAS,
     }
+}
+
+/// Returns the bits of the `f16` that is an `f8E4M3FN` divided by 256.
+#[inline(always)]
+fn e4m3_as_half(x: i8) -> u16 {
+    const TOP_OF_EXPONENT: u16 = 1 << 14;
+    let bits = (i16::from(x) << 7) as u16 & !TOP_OF_EXPONENT;
+    // Only the largest magnitude, which is NaN, carries into that bit.
+    bits | (bits + (1 << 7)) & TOP_OF_EXPONENT
+}
+
+/// This is `map`, which may stay a call and then lacks the caller's instruction set.
+#[inline(always)]
+fn each<S: Copy, T: Copy>(run: [S; RUN], convert: impl Fn(S) -> T) -> [T; RUN] {
+    let mut converted = [convert(run[0]); RUN];
+    for lane in 1..RUN {
+        converted[lane] = convert(run[lane]);
+    }
+    converted
 }

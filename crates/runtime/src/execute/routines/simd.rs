@@ -209,7 +209,7 @@ pub(super) mod arch {
     #[derive(Clone, Copy)]
     pub(crate) struct Bf16Pairs(__m512);
 
-    #[target_feature(enable = "avx2,fma")]
+    #[target_feature(enable = "avx2,fma,f16c")]
     pub(crate) unsafe fn with_avx2(work: impl Vectorized) {
         // SAFETY: passed on from the caller.
         unsafe { work.run::<__m256>() }

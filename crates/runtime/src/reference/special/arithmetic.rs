@@ -41,6 +41,11 @@ pub trait Arithmetic: Copy {
         self.unary(UnaryOp::Expm1)
     }
 
+    /// Returns `self * e^exponent`, which must be at most 1, and no less than a thousandth of the least subnormal number.
+    fn times_exp(self, exponent: Self) -> Self {
+        self.binary(BinaryOp::Mul, exponent.unary(UnaryOp::Exp))
+    }
+
     /// Applies `step` that many times. Generated code does so in a loop.
     fn repeated<const N: usize>(
         times: usize,

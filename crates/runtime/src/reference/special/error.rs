@@ -14,16 +14,12 @@ pub(super) fn erf<T: Arithmetic>(x: Real<T>) -> Real<T> {
 }
 
 pub(super) fn erfc<T: Arithmetic>(x: Real<T>) -> Real<T> {
-    let complement = erfc_of_positive(x.abs());
-    complement.unless(x.lt(0.0), complement.fma(-1.0, 2.0))
-}
-
-fn erfc_of_positive<T: Arithmetic>(x: Real<T>) -> Real<T> {
-    let (series, shift, last) = if x.is_single() { (ERFC_SHORT, 2.0, 10.5) } else { (ERFC_LONG, 4.0, 28.0) };
-    let x = x.unless(x.gt(last), last);
-    let scaled = series.at((x - shift) / (x + shift)) / (x + shift);
+    let (series, shift, last) = if x.is_single() { (ERFC_SHORT, 2.0, 10.1) } else { (ERFC_LONG, 4.0, 27.3) };
+    let size = x.abs().unless(x.abs().gt(last), last);
+    let scaled = series.at((size - shift) / (size + shift)) / (size + shift);
     // The exponential magnifies the rounding of x², so a fused product puts that error back.
-    scaled.fma((-x).fma(x, x * x), scaled) * (-x * x).exp()
+    let complement = Real(scaled.fma((-size).fma(size, size * size), scaled).0.times_exp((-(size * size)).0));
+    complement.unless(x.lt(0.0), 2.0 - complement)
 }
 
 pub(super) fn erf_inv<T: Arithmetic>(x: Real<T>) -> Real<T> {
