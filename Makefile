@@ -7,6 +7,7 @@ NEWEST_JAX := .toolchain/newest-jax
 PYTORCH := .toolchain/pytorch
 FLAX := .toolchain/flax
 ENGINES := .toolchain/engines
+APPS := .toolchain/apps
 MPI := .toolchain/mpi/mpirun
 ECOSYSTEM := .toolchain/ecosystem
 PLUGIN := target/plugin
@@ -210,22 +211,25 @@ lint: setup | $(MPI)
 	.venv/bin/mypy
 
 # Every figure of docs/performance.md. Run it with nothing else running. The other engines are a download of about 4 GB.
-bench: wheel classify | $(MPI)
+bench: wheel classify $(NEWEST_JAX)/.installed $(APPS)/.installed | $(MPI)
 	cargo build --release --bin tracelo --example run_files
 	cargo bench --no-run
 	$(ENGINES)/bin/python benches/race_models.py target/release/tracelo --keep target/models
-	.venv/bin/python benches/race.py target/release/tracelo --rounds 5 | tee target/race.txt
+	$(NEWEST_JAX)/bin/python benches/race.py target/release/tracelo --rounds 5 | tee target/race.txt
 	.venv/bin/python benches/chart.py < target/race.txt > target/race.svg
-	.venv/bin/python benches/race.py target/release/tracelo --workloads benches/odd_workloads.py
-	.venv/bin/python benches/race.py target/release/tracelo --workloads benches/science_workloads.py
+	$(NEWEST_JAX)/bin/python benches/race.py target/release/tracelo --workloads benches/odd_workloads.py
+	$(NEWEST_JAX)/bin/python benches/race.py target/release/tracelo --workloads benches/science_workloads.py
+	$(NEWEST_JAX)/bin/python benches/race.py target/release/tracelo --workloads benches/cliff_workloads.py
 	.venv/bin/python benches/thread_scaling.py target/release/tracelo
 	.venv/bin/python benches/race_compiled.py target/release/tracelo --runner $(RUN_FILES) --rounds 5
 	.venv/bin/python benches/first_result.py target/release/tracelo $(RESNET) target/classify/release/classify target/classify/from-c
 	.venv/bin/python benches/memory.py target/release/tracelo
 	.venv/bin/python benches/jax_overheads.py
 	$(call install-wheel,target/wheels)
-	PYTHONPATH=$(PLUGIN)/site .venv/bin/python benches/race_plugin.py
-	PYTHONPATH=$(PLUGIN)/site .venv/bin/python benches/primitive_sweep.py
+	PYTHONPATH=$(PLUGIN)/site $(APPS)/bin/python benches/race_apps.py
+	PYTHONPATH=$(PLUGIN)/site $(APPS)/bin/python benches/race_apps.py --cores 1
+	PYTHONPATH=$(PLUGIN)/site $(NEWEST_JAX)/bin/python benches/race_plugin.py
+	PYTHONPATH=$(PLUGIN)/site $(NEWEST_JAX)/bin/python benches/primitive_sweep.py
 	PYTHONPATH=$(PLUGIN)/site .venv/bin/python benches/plugin_overheads.py
 	cargo bench
 	cargo bench --features mpi --bench processes
@@ -258,7 +262,8 @@ $(NEWEST_JAX)/.installed: tests/oracle/newest-jax.txt
 $(PYTORCH)/.installed: tests/oracle/pytorch.txt
 $(FLAX)/.installed: examples/embed/requirements.txt
 $(ENGINES)/.installed: benches/models.txt
-$(PYTORCH)/.installed $(FLAX)/.installed $(ENGINES)/.installed:
+$(APPS)/.installed: benches/apps.txt
+$(PYTORCH)/.installed $(FLAX)/.installed $(ENGINES)/.installed $(APPS)/.installed:
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --requirement $<
 	touch $@
