@@ -69,6 +69,9 @@ impl BodyPlanner<'_> {
 
     fn call(&mut self, inst: &Inst, outputs: &[BufferId]) -> Result<Vec<Step>> {
         let (region, inputs) = (&inst.regions[0], self.leaves(inst.operands.iter().copied()));
+        if !region.captures.is_empty() {
+            return self.arm(inst, region, &self.leaves_by_value(&inst.operands, &inputs), outputs);
+        }
         let aliases = inputs.iter().map(|input| outputs.iter().position(|it| it == input)).collect_vec();
         let callee = match self.callees.get(&region.body).filter(|known| known.aliases == aliases) {
             Some(known) => known.clone(),

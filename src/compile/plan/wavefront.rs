@@ -41,7 +41,12 @@ impl PlanBuilder {
             .collect();
         let footprints: Option<Vec<_>> = sweeps().map(|step| self.footprints(step, &grids)).collect();
         let is_untested = repeated.condition.iter().flat_map(Step::mentions).all(|it| unshared(&it.0));
+        // A callback may keep the memory that it is lent, and the buffers then move.
+        let is_call = |step: &Step| matches!(step, Step::Call { .. });
+        let calls_out =
+            repeated.condition.iter().chain(&repeated.body).flat_map(Step::flattened).any(is_call);
         let conditions = [
+            (!calls_out, "one of them calls out of the plan"),
             (is_untested && unshared(&repeated.predicate), "its condition reads what they compute"),
             (footprints.is_some(), "one of them is not generated code"),
         ];

@@ -85,7 +85,13 @@ impl Simplifier<'_> {
                 // What is larger than its operands, as a broadcast or a widened weight is, is better computed where it is read.
                 let bytes = |value: Value| body.ty(value).as_tensor().map_or(usize::MAX, TensorType::bytes);
                 let largest = inst.operands.iter().map(|&it| sources[it.index()]).max().unwrap_or(0);
-                let is_compact = bytes(result) <= largest.min(self.context.machine.packed_invariant_bytes);
+                // Bytes may be packed weights, whose parts would together take several times their memory.
+                let is_byte = body
+                    .ty(result)
+                    .as_tensor()
+                    .is_some_and(|it| it.dtype.size() == 1 && it.dtype != DType::Bool);
+                let is_compact =
+                    !is_byte && bytes(result) <= largest.min(self.context.machine.packed_invariant_bytes);
                 let computed = || inst.operands.iter().copied().filter(|it| is_computed[it.index()]);
                 let is_work = inst.op.is_elementwise()
                     || matches!(inst.op, Op::Gather { .. })

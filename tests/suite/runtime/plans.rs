@@ -203,3 +203,63 @@ fn the_plan_of_a_very_deep_product_is_short() {
     let (plan, _) = plan(|x: Array| x.t().matmul(&x), placeholder([1usize << 36, 8], DType::F32));
     assert!(plan.lines().count() < 20, "{plan}");
 }
+
+/// The lines of a plan that are inside a loop or a branch.
+fn nested_lines(plan: &str) -> impl Iterator<Item = &str> {
+    plan.lines().filter(|line| line.starts_with("  "))
+}
+
+#[test]
+fn a_branch_that_passes_a_carry_through_does_not_copy_it() {
+    let rarely =
+        |x: Array| fori_loop(0, 1000, x, |i, x| cond((i % 200).eq(0), || &x * 0.5f32 + 1f32, || x.clone()));
+    let (plan, _) = plan(rarely, floats(&[256, 256]));
+    assert!(!nested_lines(&plan).any(|line| line.contains("copy") || line.contains("swap")), "{plan}");
+}
+
+#[test]
+fn a_carry_that_takes_the_value_of_another_is_not_copied() {
+    let leapfrog = |x: Array| fori_loop(0, 100, (x.clone(), x), |_, (old, u)| (u.clone(), u.flip(0) - old));
+    let (plan, _) = plan(leapfrog, floats(&[256, 256]));
+    assert!(plan.contains("swap") && !nested_lines(&plan).any(|line| line.contains("copy")), "{plan}");
+}
+
+#[test]
+fn a_scan_over_caches_moves_only_what_changes() {
+    let layers = |(caches, at): (Array, Array)| {
+        scan(floats(&[1, 64]), &caches, |x, cache| {
+            let cache = lax::dynamic_update_slice(&cache, &x, &[at.clone(), 0.into()]);
+            (cache.max(0).expand_dims(0), cache)
+        })
+    };
+    let (plan, peak) = plan(layers, (floats(&[6, 512, 64]), Array::from(3)));
+    assert!(peak < 6 * 512 * 64 * 4 + 4096, "{plan}");
+}
+
+#[test]
+fn a_stack_that_a_scan_fills_is_not_cleared_first() {
+    let history = |x: Array| scan(x, &floats(&[50]), |x, _| (x.flip(0).sin(), x)).1;
+    let (plan, _) = plan(history, floats(&[4096]));
+    assert!(plan.lines().filter(|line| line.contains("f32[50,4096]")).count() == 1, "{plan}");
+}
+
+#[test]
+fn a_scatter_of_scalars_takes_updates_that_were_computed_in_vectors() {
+    let sums = |(x, at): (Array, Array)| zeros(85, DType::F32).at(at).add(x.exp());
+    let (plan, _) = plan(sums, (floats(&[1000]), zeros(1000, DType::I32)));
+    assert!(!plan.lines().any(|line| line.contains("scatter") && line.contains("exponential")), "{plan}");
+}
+
+#[test]
+fn a_column_that_a_product_rereads_is_stored() {
+    let product = |(matrix, table): (Array, Array)| matrix.matmul(&table.get((.., 5)));
+    let (plan, _) = plan(product, (floats(&[400, 900]), floats(&[900, 128])));
+    assert!(!plan.lines().any(|line| line.contains("dot_general") && line.contains("slice")), "{plan}");
+}
+
+#[test]
+fn a_repeated_layer_of_a_very_large_function_has_its_kernels_once() {
+    let layer = jit(|x: Array| (0..40).fold(x.matmul(&x), |x, _| (x + 1f32).sin()));
+    let (plan, _) = plan(|x: Array| (0..200).fold(x, |x, _| layer.apply(x)), floats(&[8, 8]));
+    assert_eq!(plan.matches("case const").count(), 200, "{plan}");
+}

@@ -1,6 +1,6 @@
 //! Programs with reductions and windows, many of which have ties, or regions that depend on the order of their calls.
 
-use super::super::program::{Program, Value, array};
+use super::super::program::{Program, Value, array, nested};
 use super::spelling::{Elements, FINITE, SMALL};
 
 const FOLDS: &[&str] = &["add", "maximum", "horner", "first", "last", "subtract"];
@@ -84,4 +84,40 @@ pub fn selection(p: &mut Program) -> Vec<Value> {
     let sizes = window_sizes(p, &x);
     results.extend([scattered_to_maxima(p, &x, &sizes), p.sorted(&x, axis)]);
     results
+}
+
+/// A triangular solve of a small order with several right-hand sides. The other triangle has values that must not be read.
+pub fn small_solve(p: &mut Program) -> Vec<Value> {
+    let (order, vectors, batch) = (1 + p.below(7), p.pick(&[2, 5, 19]), 1 + p.below(2));
+    let [left_side, lower, unit_diagonal] = [(); 3].map(|()| p.pick(&[false, true]));
+    let mut position = (0..order * order).cycle();
+    let entries = nested(&[batch, order, order], &mut || {
+        let (row, column) = position.next().map(|at| (at / order, at % order)).unwrap();
+        let choices: &[&str] = match row == column {
+            true => &["1.0", "-1.0", "2.0", "0.5"],
+            false if (row > column) == lower => &["0.0", "1.0", "-1.0"],
+            false => &["0x7FC00000"],
+        };
+        p.choices.data.pick(choices).into()
+    });
+    let a = p.parameter(&entries, &[batch, order, order], "f32");
+    let b = p.data(&if left_side { [batch, order, vectors] } else { [batch, vectors, order] }, FINITE);
+    let transpose = p.pick(&["NO_TRANSPOSE", "TRANSPOSE", "ADJOINT"]);
+    let rest = format!(
+        "{{left_side = {left_side}, lower = {lower}, unit_diagonal = {unit_diagonal}, \
+         transpose_a = #stablehlo<transpose {transpose}>}}"
+    );
+    vec![p.op("triangular_solve", &[&a, &b], &rest, &b.shape, "f32")]
+}
+
+/// Many updates that are added to a few rows, some of them out of bounds.
+pub fn crowded_scatter(p: &mut Program) -> Vec<Value> {
+    let (count, width) = (p.pick(&[14, 23, 48, 125]), 1 + p.below(4));
+    let (table, updates) = (p.data(&[5, width], SMALL), p.data(&[count, width], SMALL));
+    let rows: Vec<_> = (0..count).map(|_| p.choices.data.pick(&[0, 1, 1, 2, 4, 5, -1])).collect();
+    let (rows, (_, region)) = (p.parameter(&format!("{rows:?}"), &[count], "i32"), p.folding("add"));
+    let numbers = "update_window_dims = [1], inserted_window_dims = [0], scatter_dims_to_operand_dims = [0], \
+                   index_vector_dim = 1";
+    let rest = format!("{region} {{scatter_dimension_numbers = #stablehlo.scatter<{numbers}>}}");
+    vec![p.like("scatter", &[&table, &rows, &updates], &rest)]
 }

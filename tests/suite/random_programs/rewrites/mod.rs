@@ -169,6 +169,8 @@ generators! {
     expand_products: "expand-ops", Exact, products::deep_or_mixed;
     expand_running_totals: "expand-ops", Exact, folds::running_total;
     expand_selections: "expand-ops", Exact, folds::selection;
+    expand_small_solves: "expand-ops", Exact, folds::small_solve;
+    expand_crowded_scatters: "expand-ops", Exact, folds::crowded_scatter;
     expand_any_ops: "expand-ops", Rounding, rules::any_ops_and_a_sort;
     inline: "inline", Rounding, rules::calls;
     cse: "cse", Rounding, rules::twins;
