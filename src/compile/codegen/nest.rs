@@ -4,7 +4,7 @@ use super::control::Rows;
 use super::evaluate::{Evaluator, Frame, Lanes};
 use super::kernel::{BOOL, IntTest, Intrinsic};
 use super::writer::{Reg, Writer};
-use crate::compile::nest::{Expr, Interior, Operand, Role, Schedule, Sweep};
+use crate::compile::nest::{Expr, Interior, Role, Schedule, Sweep};
 
 /// Emits the inside of a loop. It takes the state that the loop carries, and returns the next state.
 type LoopBody<'a> = &'a dyn Fn(&mut Writer, &Frame, &[Reg]) -> Vec<Reg>;
@@ -16,9 +16,9 @@ pub(super) fn emit(writer: &mut Writer, schedule: &Schedule, pointers: &[Reg], r
         let pointers: Vec<Reg> = pointers.iter().map(|&pointer| writer.anchored(pointer)).collect();
         let evaluator = Evaluator { nest: &schedule.nest, pointers: &pointers };
         let interior = schedule.splits_interior.then(|| schedule.nest.interior()).flatten();
-        let position = |own: &Operand| schedule.nest.operands.iter().position(|it| it.buffer == own.buffer);
         let inner_operands = interior.iter().flat_map(|it| &it.nest.operands);
-        let inner_pointers: Vec<Reg> = inner_operands.filter_map(position).map(|it| pointers[it]).collect();
+        let inner_pointers: Vec<Reg> =
+            inner_operands.map(|it| pointers[schedule.nest.operand_like(it)]).collect();
         let interior = interior.as_ref().map(|it| (it, &inner_pointers[..]));
         let loops = Loops { schedule, evaluator, interior, summed_blocks: &schedule.summed_blocks() };
         let rows = if schedule.rows() == 1 { (writer.int(0), writer.int(1)) } else { rows };

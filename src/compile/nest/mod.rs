@@ -109,6 +109,11 @@ impl Nest {
         }
     }
 
+    /// Returns the position of an operand of a nest that was derived from this one.
+    pub fn operand_like(&self, other: &Operand) -> usize {
+        self.operands.iter().position(|own| own.buffer == other.buffer).expect("no operand is ever added")
+    }
+
     /// The nodes that the stores depend on, inputs first.
     pub fn live(&self) -> Vec<Id> {
         let stored = self.stores.iter().flat_map(|store| {

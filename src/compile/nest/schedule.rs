@@ -103,6 +103,14 @@ impl Schedule {
                 }
             }
         }
+        // Finding a row's place takes divisions, which would be most of the work of one scalar point.
+        if sweep.is_none()
+            && row_dims == nest.dims.len()
+            && row_dims > 1
+            && nest.extent(0..row_dims - 1) >= ENOUGH_ROWS
+        {
+            row_dims -= 1;
+        }
         let whole_rows = banded_rows.unwrap_or(nest.extent(0..row_dims));
         let cost = cycles.saturating_add(nest.traffic() / target.machine.kernel_bytes_per_cycle);
         let has_vectors = |it: Sweep| nest.dims[it.dim].role == Role::Parallel && it.band.is_none();

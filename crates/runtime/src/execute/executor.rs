@@ -1,15 +1,12 @@
 //! Runs a plan: gives every buffer an address, then replays the steps.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 use std::time::Instant;
 
 use super::loans::{Loans, Memory};
 use super::observer::{Activity, GroupClock, Observer};
-use super::pace::Pace;
-use super::plan::{Allocation, Dispatch, Group, Iteration, Loop, Plan, Step, Waves, Work};
-use super::wavefront::Backlog;
+use super::plan::{Allocation, Dispatch, Group, Iteration, Plan, Step, Waves, Work};
 use super::{BufferId, Code, libcalls, team};
 use crate::common::*;
 use crate::execute::routines::Gemm;
@@ -28,7 +25,7 @@ pub type Lend<'a> = &'a mut dyn FnMut(&[u8]) -> Option<Tensor>;
 
 #[derive(Clone, Copy)]
 pub struct Executor<'a> {
-    plan: &'a Plan,
+    pub(super) plan: &'a Plan,
     code: &'a Code,
     call_out: CallOut<'a>,
     /// Whether a callback has ever kept an array that it was lent: see [`Loans`].
@@ -44,7 +41,7 @@ pub(super) struct Addresses {
     /// zero.
     peers: usize,
     /// Whether the loop around has found its steps to be faster without help.
-    is_alone: bool,
+    pub is_alone: bool,
 }
 
 // SAFETY: the threads that share a step write disjoint rows, and read nothing that another writes.
@@ -133,7 +130,7 @@ impl<'e> Executor<'e> {
         self.plan.results.iter().map(result).collect()
     }
 
-    fn steps(&self, steps: &[Step], addresses: &mut Addresses, memory: &mut Memory) -> Result<()> {
+    pub(super) fn steps(&self, steps: &[Step], addresses: &mut Addresses, memory: &mut Memory) -> Result<()> {
         for step in steps {
             checkpoint()?;
             match step {
@@ -152,86 +149,6 @@ impl<'e> Executor<'e> {
         }
         // A step that was cancelled has left its results unfinished.
         checkpoint()
-    }
-
-    fn repeat(&self, repeated: &Loop, addresses: &mut Addresses, memory: &mut Memory) -> Result<()> {
-        let (mut iterations, mut backlog) = (0, repeated.wavefront.as_deref().map(Backlog::new));
-        let (mut pace, was_alone) = (Pace::of(repeated), addresses.is_alone);
-        loop {
-            self.steps(&repeated.condition, addresses, memory)?;
-            if self.scalar(repeated.predicate, addresses) == 0 {
-                break;
-            }
-            match repeated.wavefront.as_ref().zip(backlog.as_mut()) {
-                None if let Some(pace) = &mut pace => {
-                    addresses.is_alone = pace.is_alone;
-                    pace.timed(|| self.steps(&repeated.body, addresses, memory))?
-                }
-                None => self.steps(&repeated.body, addresses, memory)?,
-                Some((wavefront, backlog)) => {
-                    for (step, sweep) in repeated.body.iter().zip(&wavefront.sweeps) {
-                        match (step, sweep) {
-                            (Step::Group(group), Some(sweep)) => {
-                                backlog.put_off(self, group, sweep, addresses)
-                            }
-                            _ => self.steps(std::slice::from_ref(step), addresses, memory)?,
-                        }
-                    }
-                }
-            }
-            repeated.swaps.iter().for_each(|(carry, next)| addresses.buffers.swap(carry.0, next.0));
-            iterations += 1;
-        }
-        pace.into_iter().for_each(Pace::remember);
-        addresses.is_alone = was_alone;
-        backlog.iter_mut().for_each(|backlog| backlog.catch_up(self));
-        self.undo_swaps(&repeated.swaps, iterations, addresses);
-        Ok(())
-    }
-
-    /// Moves each buffer back into its own memory, which is all that the steps after a loop may use.
-    fn undo_swaps(&self, swaps: &[(BufferId, BufferId)], iterations: usize, addresses: &mut Addresses) {
-        // An iteration gives each buffer the memory of its predecessor.
-        let mut predecessors = BTreeMap::new();
-        for &(a, b) in swaps {
-            let [of_a, of_b] = [a, b].map(|it| predecessors.get(&it).copied().unwrap_or(it));
-            predecessors.extend([(a, of_b), (b, of_a)]);
-        }
-        let carries: BTreeSet<BufferId> = swaps.iter().map(|swap| swap.0).collect();
-        while let Some((first, second)) = predecessors.pop_first() {
-            let rest = std::iter::successors(Some(second), |buffer| predecessors.remove(buffer));
-            let cycle: SmallVec<[_; 4]> =
-                [first].into_iter().chain(rest.take_while(|&it| it != first)).collect();
-            let mut holders = cycle.clone();
-            holders.rotate_right(iterations % cycle.len());
-            for (place, &owner) in cycle.iter().enumerate() {
-                let (holder, held) =
-                    (holders[place], holders.iter().position(|&it| it == owner).expect("a cycle"));
-                if holder != owner {
-                    self.exchange([owner, holder], |it| carries.contains(&it), addresses);
-                    holders.swap(place, held);
-                }
-            }
-        }
-    }
-
-    /// Makes two buffers trade their memory. The contents of those that are needed go with them.
-    fn exchange(
-        &self,
-        [a, b]: [BufferId; 2],
-        is_needed: impl Fn(BufferId) -> bool,
-        addresses: &mut Addresses,
-    ) {
-        addresses.buffers.swap(a.0, b.0);
-        match [a, b].map(is_needed) {
-            // SAFETY: the two are distinct buffers of one size, and both are the plan's to write.
-            [true, true] => unsafe {
-                std::ptr::swap_nonoverlapping(addresses.of(a), addresses.of(b), self.plan.bytes(a))
-            },
-            [true, false] => self.copy(b, a, addresses),
-            [false, true] => self.copy(a, b, addresses),
-            [false, false] => {}
-        }
     }
 
     fn waves(&self, Waves { waves, alone, shared, scratch }: &Waves, addresses: &Addresses) {
@@ -273,11 +190,11 @@ impl<'e> Executor<'e> {
         unsafe { std::slice::from_raw_parts(addresses.buffers[buffer.0], self.plan.bytes(buffer)) }
     }
 
-    fn scalar(&self, buffer: BufferId, addresses: &Addresses) -> usize {
+    pub(super) fn scalar(&self, buffer: BufferId, addresses: &Addresses) -> usize {
         self.bytes(buffer, addresses).iter().rev().fold(0, |value, &byte| value << 8 | usize::from(byte))
     }
 
-    fn copy(&self, from: BufferId, to: BufferId, addresses: &Addresses) {
+    pub(super) fn copy(&self, from: BufferId, to: BufferId, addresses: &Addresses) {
         let bytes = self.plan.bytes(to);
         let threads = if addresses.peers == 0 && !addresses.is_alone { self.plan.threads } else { 1 };
         let threads = (bytes / COPY_BLOCK_BYTES).clamp(1, threads);

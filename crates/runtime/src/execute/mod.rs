@@ -7,6 +7,7 @@ mod host;
 mod instruction_set;
 mod libcalls;
 mod loans;
+mod loops;
 mod mailbox;
 mod observer;
 mod pace;

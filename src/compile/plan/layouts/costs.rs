@@ -8,6 +8,8 @@ use crate::compile::nest::access_cycles;
 
 /// Adding up the lanes of a vector takes this long.
 const TREE_CYCLES: f64 = 8.0;
+/// An op that needs the result of the one before takes this much longer.
+const CHAINED_CYCLES: f64 = 3.0;
 
 impl Array<'_> {
     fn is_row_major(&self) -> bool {
@@ -80,11 +82,13 @@ impl Ties<'_> {
             points / run as f64
                 * (run.div_ceil(lanes) as f64 * vector + if is_summed { TREE_CYCLES } else { 1.0 })
         };
-        let scalar = points * operation.arrays.iter().map(|it| share(it.0) + 0.5).sum::<f64>();
+        let waiting = if operation.ordered.is_empty() { 0.0 } else { CHAINED_CYCLES };
+        let scalar = points * (waiting + operation.arrays.iter().map(|it| share(it.0) + 0.5).sum::<f64>());
         let innermost = operation.arrays.iter().map(|(array, loops)| loops[self.arrays[*array].innermost]);
         let is_swept = |along: &usize| {
             let is_kept = operation.arrays[0].1.iter().zip(first.shape).any(|it| it.0 == along && *it.1 > 1);
-            is_kept || (depth > 1 && operation.arrays[1..].iter().all(|it| it.1.contains(along)))
+            let is_contracted = depth > 1 && operation.arrays[1..].iter().all(|it| it.1.contains(along));
+            (is_kept || is_contracted) && !operation.ordered.contains(along)
         };
         innermost.unique().filter(is_swept).map(in_lanes).fold(scalar, f64::min)
     }

@@ -11,7 +11,7 @@ use std::cmp::Reverse;
 
 use num_integer::gcd;
 
-use self::ties::{ArrayId, Ties};
+use self::ties::{ArrayId, Ties, ordered_axes};
 use crate::common::*;
 use crate::compile::Target;
 use crate::compile::nest::{BodyLayouts, Layout};
@@ -83,7 +83,7 @@ fn remark(body: &Body, layouts: &[Layout]) {
     }
 }
 
-/// Whether some array has a long axis, and after it a last one that does not fill many vectors.
+/// Whether some array has a long axis, and after it a last one that does not fill many vectors, or cannot fill any.
 fn has_candidates(body: &Body, machine: &MachineModel) -> bool {
     let is_candidate = |value: &Value| {
         let shape = body.ty(*value).as_tensor().map_or(&[][..], |ty| &ty.shape);
@@ -91,9 +91,12 @@ fn has_candidates(body: &Body, machine: &MachineModel) -> bool {
         extents.next().is_some_and(|&last| last <= machine.longest_moved_axis)
             && extents.any(|&extent| extent >= machine.vector_axis)
     };
-    let in_region = |region: &Region| has_candidates(&region.body, machine);
-    body.params.iter().any(is_candidate)
-        || body.insts.iter().any(|it| it.results.iter().any(is_candidate) || it.regions.iter().any(in_region))
+    let has_one = |inst: &Inst| {
+        inst.results.iter().any(is_candidate)
+            || !ordered_axes(body, inst).is_empty()
+            || inst.regions.iter().any(|region| has_candidates(&region.body, machine))
+    };
+    body.params.iter().any(is_candidate) || body.insts.iter().any(has_one)
 }
 
 /// Returns the cycles that it saves to put a class innermost, and the axes to move, if that is worthwhile. It may be best

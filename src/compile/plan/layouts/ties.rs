@@ -7,6 +7,7 @@ use num_integer::gcd;
 use super::super::classify::{self, classify};
 use super::Class;
 use crate::common::*;
+use crate::compile::nest::scanned_axis;
 use crate::interpret::Counter;
 use crate::ir::*;
 use crate::machine::MachineModel;
@@ -29,6 +30,8 @@ pub(super) struct Operation {
     /// How often it runs.
     pub weight: f64,
     pub work: Work,
+    /// The loops that must run in order, and so cannot fill lanes.
+    pub ordered: Dims,
     /// Its arrays but for scalars, each with the loop that runs along each axis. The first sets the loops' extents.
     pub arrays: Vec<(ArrayId, Dims)>,
 }
@@ -186,6 +189,7 @@ impl<'a> Ties<'a> {
             Op::Reduce { .. } => (Work::Reduction, 0),
             Op::ReduceWindow(window) => {
                 let depth = window.iter().map(|axis| axis.size).product::<usize>();
+                let depth = if scanned_axis(body, inst).is_some() { 1 } else { depth };
                 (Work::Nest { depth: depth.min(self.machine.longest_chain) }, operands)
             }
             Op::DotGeneral(_) if class == classify::Class::Product => {
@@ -218,7 +222,9 @@ impl<'a> Ties<'a> {
             return;
         }
         self.tie_along_loops(&inst.op, &arrays);
+        let ordered = ordered_axes(body, inst).into_iter().map(|axis| arrays[0].1[axis]).collect();
         self.add_operation(weight, work, arrays);
+        self.operations.last_mut().expect("it was just added").ordered = ordered;
     }
 
     fn tie_along_loops(&mut self, op: &Op, arrays: &[(ArrayId, Dims)]) {
@@ -263,8 +269,19 @@ impl<'a> Ties<'a> {
 
     fn add_operation(&mut self, weight: f64, work: Work, arrays: Vec<(ArrayId, Dims)>) {
         arrays.iter().for_each(|it| self.arrays[it.0].users.push(self.operations.len()));
-        self.operations.push(Operation { weight, work, arrays });
+        self.operations.push(Operation { weight, work, ordered: Dims::new(), arrays });
     }
+}
+
+/// Lists the long axes along which a reduction or a running total must take its elements in order, as a product of floats must.
+pub(super) fn ordered_axes(body: &Body, inst: &Inst) -> Dims {
+    let axes = match &inst.op {
+        Op::Reduce { dimensions } if inst.results.len() == 1 => dimensions.clone(),
+        Op::ReduceWindow(_) => scanned_axis(body, inst).map(|it| it.0).into_iter().collect(),
+        _ => return Dims::new(),
+    };
+    let is_long = |&axis: &usize| body.shape(inst.operands[0])[axis] > 1;
+    axes.into_iter().filter(is_long).filter(|_| inst.regions[0].monoids().is_none()).collect()
 }
 
 /// Numbers the loop that runs along each axis of each operand, and then of each result.
