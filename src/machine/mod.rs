@@ -231,7 +231,7 @@ machine_model! { |caches, shrunk|
     /// A scatter-add of this many elements is worth sharing between threads.
     shared_scatter_updates = shrunk(16_384),
     /// A triangular solve of up to this order becomes elementwise ops.
-    substituted_order = 6,
+    substituted_order = 4,
     /// It does so only if each matrix has this many right-hand sides.
     substituted_vectors = shrunk(64).max(2),
     /// Fewer small matrices are factorized one at a time, and not one in each lane.

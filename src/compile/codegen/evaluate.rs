@@ -28,7 +28,9 @@ pub(super) struct Frame {
 pub(super) struct Lanes {
     pub dim: usize,
     pub count: usize,
-    /// The mask of the lanes that lie inside the dim, unless all do.
+    /// How many of the lanes lie inside the dim.
+    pub inside: usize,
+    /// The mask of those, unless all do.
     pub mask: Option<Reg>,
 }
 
@@ -318,9 +320,11 @@ impl Point<'_> {
                     let inside = (!is_in_bounds).then(|| self.in_range(index, length));
                     let mask = self.writer.both(self.frame.mask(), inside);
                     if !is_in_bounds {
-                        // The address is clamped because a masked load from an unmapped page is very slow.
+                        // A masked load from an unmapped page is very slow, so a span that is all outside goes to the middle.
                         let span = strided.length() as i64;
-                        strided.first = self.writer.clamp(strided.first, -span, length + span);
+                        let shifted = self.writer.add(strided.first, span);
+                        let is_outside = self.writer.icmp(IntTest::Ugt, shifted, length + 2 * span);
+                        strided.first = self.writer.select(is_outside, length / 2, strided.first);
                     }
                     let (address, mask) = strided.locate(self.writer, base, scalar, mask);
                     let ahead = |(dim, steps)| self.nest.stride(index, dim).wrapping_mul(steps);
@@ -332,16 +336,22 @@ impl Point<'_> {
                     let loaded = self.writer.load(scalar.times(strided.length()), address, mask, settled);
                     strided.pick(self.writer, loaded)
                 }
-                None if is_in_bounds && indices.irregular.is_empty() && self.frame.mask().is_none() => {
-                    let first = self.writer.address(base, indices.first, scalar);
-                    let steps =
-                        (0..self.frame.lane_count() as i64).map(|it| self.writer.int(it * indices.stride));
-                    let steps = steps.collect_vec();
-                    self.writer.gather(scalar, first, &steps, settled)
-                }
                 None => {
-                    let positions = self.valid_positions(index, length);
-                    self.writer.gather(scalar, base, &positions, settled)
+                    let Lanes { count, inside, .. } =
+                        self.frame.lanes.expect("the index varies from lane to lane");
+                    let (base, positions) = if is_in_bounds && indices.irregular.is_empty() {
+                        let steps = (0..inside as i64)
+                            .map(|lane| self.writer.int(lane * indices.stride))
+                            .collect_vec();
+                        (self.writer.address(base, indices.first, scalar), steps)
+                    } else {
+                        let mut all = self.index(index, length);
+                        if !is_in_bounds {
+                            all = self.writer.intrinsic_with(Intrinsic::UMin, all, length - 1);
+                        }
+                        (base, (0..inside).map(|lane| self.writer.shuffle(all, all, [lane])).collect())
+                    };
+                    self.writer.gather(scalar.times(count), base, &positions, settled)
                 }
             }
         };
@@ -355,19 +365,6 @@ impl Point<'_> {
     fn in_memory(&mut self, id: Id) -> Reg {
         let (value, signed) = (self.known[&id], self.nest.graph[id].dtype.kind() == Kind::Signed);
         self.writer.resize(value, memory_type(value.ty.scalar), signed)
-    }
-
-    /// Returns the index in each lane, or one that may be read where that is outside the operand or the dim.
-    fn valid_positions(&mut self, index: &Index, length: i64) -> Vec<Reg> {
-        let mut positions = self.index(index, length);
-        if !self.nest.graph.is_within(index, length) {
-            positions = self.writer.intrinsic_with(Intrinsic::UMin, positions, length - 1);
-        } else if let Some(mask) = self.frame.mask() {
-            // The first lane is always inside. The operand's start will not do, since only a block of it may exist.
-            let first = self.writer.shuffle(positions, positions, [0]);
-            positions = self.writer.select(mask, positions, first);
-        }
-        self.writer.positions_in(positions)
     }
 
     fn store(&mut self, operand: usize, index: &Index, value: Reg, guard: Option<Reg>) {

@@ -192,7 +192,10 @@ impl Loops<'_> {
         let Sweep { dim, lanes, piece: length, .. } = self.schedule.sweep.expect("a swept dim");
         let extent = self.schedule.nest.dims[dim].extent;
         let (whole, left_over) = (extent / lanes * lanes, extent % lanes);
-        let in_lanes = |frame, mask| Frame { lanes: Some(Lanes { dim, count: lanes, mask }), ..frame };
+        let in_lanes = |frame, mask: Option<Reg>| {
+            let inside = if mask.is_some() { left_over } else { lanes };
+            Frame { lanes: Some(Lanes { dim, count: lanes, inside, mask }), ..frame }
+        };
         let vector: LoopBody = &|writer, frame, state| step(writer, &in_lanes(frame.clone(), None), state);
         let vectors = |writer: &mut Writer, start, end, state: &[Reg]| {
             self.count(writer, frame, (dim, &self.summed_blocks[dim]), (start, end, lanes), state, vector)

@@ -32,8 +32,8 @@ impl Simplifier<'_> {
                 .fold(inst.operands, |state, _| self.inline(body, &[&state[..], captures].concat()))
         } else {
             if self.has(Rule::HoistInvariants) {
-                let surely_runs = Counter::of(&self.out, &inst).is_some_and(|counter| counter.trip_count > 0);
-                inst.regions[1] = self.hoist_invariants(&inst.regions[1], surely_runs);
+                let trip_count = Counter::of(&self.out, &inst).map(|counter| counter.trip_count);
+                inst.regions[1] = self.hoist_invariants(&inst.regions[1], trip_count);
             }
             let types = self.out.types(&inst.operands);
             self.append(inst, types)
@@ -64,8 +64,10 @@ impl Simplifier<'_> {
     }
 
     /// Moves out of the loop the work whose inputs never change, with whatever it reads. Unless the loop
-    /// `surely_runs`, its condition may be what keeps an op from failing or from never ending, so those stay.
-    fn hoist_invariants(&mut self, step: &Region, surely_runs: bool) -> Region {
+    /// surely runs, its condition may be what keeps an op from failing or from never ending, so those stay.
+    fn hoist_invariants(&mut self, step: &Region, trip_count: Option<usize>) -> Region {
+        let surely_runs = trip_count.is_some_and(|count| count > 0);
+        let iterations = trip_count.unwrap_or(self.context.machine.guessed_trip_count);
         let body = &*step.body;
         let mut varies = vec![false; body.value_count()];
         step.arguments().iter().for_each(|param| varies[param.index()] = true);
@@ -77,7 +79,11 @@ impl Simplifier<'_> {
             let is_varying = inst.has_effects() || inst.inputs().any(|input| varies[input.index()]);
             if is_varying || (!surely_runs && inst.find_op(|op| !always_returns(op)).is_some()) {
                 inst.results.iter().for_each(|result| varies[result.index()] = true);
-                hoisted.extend(inst.inputs().filter(|input| is_computed[input.index()]));
+                let len = |value: Value| body.ty(value).as_tensor().map_or(0, TensorType::len);
+                let reads_little = matches!(inst.op, Op::DynamicSlice { .. } | Op::Gather { .. })
+                    && len(inst.result()).saturating_mul(iterations) < len(inst.operands[0]);
+                let inputs = inst.inputs().skip(usize::from(reads_little));
+                hoisted.extend(inputs.filter(|input| is_computed[input.index()]));
             } else if is_costly(&inst.op) {
                 explain::applied(&inst.location, format_args!("moved {} out of its loop", inst.op.name()));
                 hoisted.extend_from_slice(&inst.results);

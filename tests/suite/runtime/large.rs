@@ -229,3 +229,14 @@ fn a_few_rows_times_a_matrix_larger_than_the_cache() {
         sums.iter().flat_map(|row| row.iter().copied().cycle().take(columns as usize)).collect();
     assert!(product.to_vec::<f32>().unwrap() == expected);
 }
+
+#[test]
+fn a_gather_reads_nothing_for_the_lanes_past_the_end() {
+    let table = Array::new([11], (100..111).collect::<Vec<i32>>());
+    for count in (17..32).map(|count| count + 416) {
+        let places: Vec<i32> = (0..count).map(|it| it * 7 - 900).collect();
+        let gathered = jit(|(table, at): (Array, Array)| table.get(at % 11));
+        let got = gathered.call((table.clone(), Array::new([count], places.clone()))).unwrap();
+        assert!(got.to_vec::<i32>().unwrap().into_iter().eq(places.iter().map(|it| 100 + it.rem_euclid(11))));
+    }
+}

@@ -212,9 +212,10 @@ fn nested_lines(plan: &str) -> impl Iterator<Item = &str> {
 #[test]
 fn a_branch_that_passes_a_carry_through_does_not_copy_it() {
     let rarely =
-        |x: Array| fori_loop(0, 1000, x, |i, x| cond((i % 200).eq(0), || &x * 0.5f32 + 1f32, || x.clone()));
-    let (plan, _) = plan(rarely, floats(&[256, 256]));
-    assert!(!nested_lines(&plan).any(|line| line.contains("copy") || line.contains("swap")), "{plan}");
+        |x: Array| fori_loop(0, 1000, x, |i, x| cond((i % 200).lt(1), || &x * 0.5f32 + 1f32, || x.clone()));
+    let (plan, peak) = plan(rarely, floats(&[256, 256]));
+    assert!(!nested_lines(&plan).any(|line| line.contains("copy") && line.contains("out")), "{plan}");
+    assert!(peak < 256 * 256 * 4 + 4096, "{plan}");
 }
 
 #[test]
@@ -262,4 +263,17 @@ fn a_repeated_layer_of_a_very_large_function_has_its_kernels_once() {
     let layer = jit(|x: Array| (0..40).fold(x.matmul(&x), |x, _| (x + 1f32).sin()));
     let (plan, _) = plan(|x: Array| (0..200).fold(x, |x, _| layer.apply(x)), floats(&[8, 8]));
     assert_eq!(plan.matches("case const").count(), 200, "{plan}");
+}
+
+#[test]
+fn a_product_of_few_terms_reads_a_transposed_operand_from_a_copy() {
+    let (plan, _) = plan(|(a, b): (Array, Array)| a.matmul(&b.t()), (floats(&[1000, 3]), floats(&[1000, 3])));
+    assert!(!plan.lines().any(|line| line.contains("dot_general") && line.contains("transpose")), "{plan}");
+}
+
+#[test]
+fn a_loop_that_reads_a_few_elements_of_an_invariant_does_not_compute_them_all() {
+    let sum = |w: Array| fori_loop(0, 20, Array::from(0f32), |i, sum| sum + w.sin().get(i));
+    let (plan, peak) = plan(sum, floats(&[100_000]));
+    assert!(peak < 4096, "{plan}");
 }

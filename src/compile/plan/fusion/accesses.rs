@@ -11,8 +11,13 @@ pub(super) fn repeats_within_a_matrix(body: &Body, inst: &Inst) -> bool {
     !(dimensions.ends_with(&[first, first + 1]) && source.ends_with(&shape[first..]))
 }
 
-/// Whether this is a slice in which no two elements were neighbours.
+/// Whether this is a slice in which no two elements were neighbours, or a transposition that makes rows of a few columns.
 pub(super) fn takes_a_column(body: &Body, inst: &Inst) -> bool {
+    if let Op::Transpose { .. } = inst.op {
+        let [before, after] =
+            [inst.operands[0], inst.result()].map(|it| body.shape(it).iter().rfind(|&&it| it > 1));
+        return before.zip(after).is_some_and(|(&before, &after)| before < 8 && after >= 16);
+    }
     let (Op::Slice { .. } | Op::DynamicSlice { .. }) = inst.op else { return false };
     let is_skipping = |axis: usize| matches!(&inst.op, Op::Slice { strides, .. } if strides[axis] > 1);
     let last = body.shape(inst.operands[0]).iter().rposition(|&extent| extent > 1);

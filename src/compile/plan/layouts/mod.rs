@@ -11,7 +11,7 @@ use std::cmp::Reverse;
 
 use num_integer::gcd;
 
-use self::ties::{ArrayId, Ties, ordered_axes};
+use self::ties::{ArrayId, Ties, Work, ordered_axes};
 use crate::common::*;
 use crate::compile::Target;
 use crate::compile::nest::{BodyLayouts, Layout};
@@ -114,6 +114,17 @@ fn best_move(ties: &mut Ties, class: &Class, target: &Target) -> Option<(f64, Ve
     let weigh = |mut moved: Vec<(ArrayId, usize)>| {
         let users =
             moved.iter().flat_map(|it| &ties.arrays[it.0].users).copied().sorted().dedup().collect_vec();
+        // Rows that fill their vectors are not worth the memory for a second copy, unless they must be taken in order.
+        let is_copied_for_little = |&(array, _): &(ArrayId, usize)| {
+            let array = &ties.arrays[array];
+            array.shape[array.innermost] > machine.longest_moved_axis
+                && array.users.iter().any(|&user| matches!(ties.operations[user].work, Work::RowMajor))
+        };
+        if moved.iter().any(is_copied_for_little)
+            && users.iter().all(|&it| ties.operations[it].ordered.is_empty())
+        {
+            return None;
+        }
         let [before, after] = [(); 2].map(|()| {
             let cycles: f64 = users.iter().map(|&user| ties.cycles(user, target)).sum();
             moved
