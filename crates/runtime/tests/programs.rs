@@ -1,4 +1,4 @@
-//! The runtime alone, on a file of the first format. `tests/oracle/compiled_fixture.py` of the repository wrote it.
+//! The runtime alone, on a file of each format. `tests/oracle/compiled_fixture.py` of the repository wrote them.
 //!
 //! `COMPILED` may name another output of that script.
 
@@ -6,9 +6,13 @@ use std::sync::{Arc, Mutex};
 
 use tracelo_runtime::{Array, DType, Error, ErrorKind, LoadOptions, Program, Result};
 
+fn of_version(version: u32, extension: &str) -> String {
+    let saved = format!("{}/tests/fixtures/compiled-v{version}", env!("CARGO_MANIFEST_DIR"));
+    format!("{}.{extension}", std::env::var("COMPILED").unwrap_or(saved))
+}
+
 fn fixture(extension: &str) -> String {
-    let saved = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/compiled-v1");
-    format!("{}.{extension}", std::env::var("COMPILED").unwrap_or(saved.into()))
+    of_version(1, extension)
 }
 
 fn load() -> Program {
@@ -33,7 +37,12 @@ fn main_results(program: &Program) -> Vec<Vec<f64>> {
 
 #[test]
 fn every_routine_gives_the_values_of_xla() {
-    let (results, expected) = (main_results(&load()), std::fs::read_to_string(fixture("txt")).unwrap());
+    [1, 2].into_iter().for_each(gives_the_values_of_xla);
+}
+
+fn gives_the_values_of_xla(version: u32) {
+    let results = main_results(&Program::load(of_version(version, "tracelo")).unwrap());
+    let expected = std::fs::read_to_string(of_version(version, "txt")).unwrap();
     assert_eq!(results.len(), expected.lines().count());
     for (result, line) in results.iter().zip(expected.lines()) {
         let (name, numbers) = line.split_once(' ').unwrap();
