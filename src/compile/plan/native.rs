@@ -125,7 +125,7 @@ impl PlanBuilder {
     /// Numbers the native steps and the dispatches in them, from one, for a profile.
     pub fn probed(&self) -> FxHashMap<Activity, usize> {
         let loops = self.dispatches().map(|it| self.with_kernels_inside(it)).filter(|all| all.len() > 1);
-        loops.flatten().map(Dispatch::activity).zip(1..).collect()
+        loops.flatten().map(Dispatch::activity).unique().zip(1..).collect()
     }
 
     /// Returns the size of a dispatch's generated code.

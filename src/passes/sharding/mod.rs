@@ -17,10 +17,12 @@ pub(crate) use inspect::inspected_shardings;
 pub use report::{ShardingNote, ShardingReport};
 pub(crate) use variance::{AxisSet, ManualAxes, Variance, unproven_replication};
 
+use super::simplify::{self, Rule};
 use super::{Pass, TO_COMPUTATIONS};
 use crate::channels::LoadedCallback;
 use crate::common::*;
 use crate::ir::*;
+use crate::machine::MachineModel;
 
 /// A function as each device runs it.
 pub(crate) struct Partitioned {
@@ -54,8 +56,12 @@ pub(crate) fn partitioned(program: &Program, function: &Function) -> Result<Part
 /// Inlines calls, because a callee may need different shardings at each call. It also removes the carries that a loop
 /// leaves unchanged, because XLA drops those but not their shardings, and then fails.
 fn flattened(program: &Program) -> Result<Program> {
-    let passes = [TO_COMPUTATIONS, &[Pass::ExpandCustomCalls, Pass::Inline, Pass::TrimLoops]].concat();
-    super::run(&passes, program)
+    let program = super::run(&[TO_COMPUTATIONS, &[Pass::ExpandCustomCalls]].concat(), program)?;
+    // JAX marks an array that is committed to a device with a mesh of just that one, which has nothing to partition.
+    let is_single = program.functions.iter().flat_map(Function::meshes).all(|mesh| mesh.size() == 1);
+    let rules: &[Rule] = if is_single { &[Rule::Inline, Rule::KeepLayers] } else { &[Rule::Inline] };
+    let inlined = super::run_as(Pass::Inline, || simplify::run(&program, rules, &MachineModel::default()))?;
+    super::run(&[Pass::TrimLoops], &inlined)
 }
 
 type Phase = fn(&Function, &CommonMesh, &mut ShardingReport) -> Result<Function>;

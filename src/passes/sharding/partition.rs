@@ -78,6 +78,8 @@ fn rewrite(
                 }
                 out.emit_with(inst.op.clone(), &operands, regions)
             }
+            // Only a callee without annotations is left, and its calls go on sharing it.
+            Op::Call { .. } => out.emit_with(inst.op.clone(), &operands, regions),
             _ => {
                 regions.iter_mut().for_each(|region| region.body = without_annotations(&region.body).into());
                 on_shards(&mut out, body, inst, (operands, regions), &given, &made)

@@ -33,10 +33,18 @@ pub(super) fn repeated(body: &Body, sizes: &mut BodyCache<usize>, machine: &Mach
     layers
 }
 
+/// Whether partitioning has to see the instruction.
+fn is_for_a_mesh(inst: &Inst) -> bool {
+    let is_sharding =
+        matches!(inst.op, Op::ShardingConstraint(_) | Op::Reshard(_) | Op::Manual(_) | Op::CustomCall(_));
+    is_sharding || inst.shardings.is_some() || inst.op.depends_on_device()
+}
+
 fn is_layer(body: &Body) -> bool {
     let is_array = |value: &Value| body.ty(*value).as_tensor().is_some();
     body.params.iter().chain(&body.results).all(is_array)
         && !body.has_effects()
+        && body.find_map(&mut BodyCache::default(), |inst| is_for_a_mesh(inst).then_some(())).is_none()
         && body.find_op(|op| matches!(op, Op::DotGeneral(_) | Op::Convolution(_))).is_some()
 }
 

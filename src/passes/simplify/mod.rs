@@ -24,11 +24,13 @@ use crate::ir::*;
 use crate::machine::MachineModel;
 use tracelo_runtime::execute::routines::WinogradTransform;
 
-/// Each rule is a pass of its own too. Its comment shows IR before and after.
+/// Each rule that rewrites is a pass of its own too. Its comment shows IR before and after.
 #[derive(Clone, Copy, PartialEq, Eq, strum::VariantArray)]
 pub(crate) enum Rule {
     /// `%0 = call @double(%x)` becomes `%0 = add %x, %x`.
     Inline,
+    /// `Inline` leaves the calls of a layer that a very large function repeats.
+    KeepLayers,
     /// `%0 = sine %x; %1 = sine %x; add %0, %1` becomes `%0 = sine %x; add %0, %0`.
     Cse,
     /// `%0 = sine %x; return %x` becomes `return %x`.
@@ -64,7 +66,7 @@ pub(super) fn run(program: &Program, rules: &[Rule], machine: &MachineModel) -> 
         if inlines {
             check_inlined_size(function, &mut sizes)?;
         }
-        function.body = match inlines && rules.contains(&Fold) {
+        function.body = match inlines && rules.contains(&KeepLayers) {
             true => {
                 context
                     .region(

@@ -259,10 +259,19 @@ fn a_column_that_a_product_rereads_is_stored() {
 }
 
 #[test]
-fn a_repeated_layer_of_a_very_large_function_has_its_kernels_once() {
-    let layer = jit(|x: Array| (0..40).fold(x.matmul(&x), |x, _| (x + 1f32).sin()));
-    let (plan, _) = plan(|x: Array| (0..200).fold(x, |x, _| layer.apply(x)), floats(&[8, 8]));
-    assert_eq!(plan.matches("case const").count(), 200, "{plan}");
+fn a_repeated_layer_of_a_very_large_function_is_planned_once_and_can_be_profiled() {
+    let layer = jit(|x: Array| {
+        let x = (0..40).fold(x.matmul(&x), |x, _| (x + 1f32).sin());
+        fori_loop(0, 20, x, |_, x| x.flip(0).cos())
+    });
+    let deep = jit(|x: Array| (0..200).fold(x, |x, _| layer.apply(x)));
+    // An array that is committed to a device brings a mesh of that one.
+    for x in [floats(&[8, 8]), device_put(&floats(&[8, 8]), &Client::cpu(2).devices()[1])] {
+        let compiled = deep.compile(&x).unwrap();
+        assert_eq!(compiled.executable().dump(Stage::Plan).unwrap().matches("case const").count(), 200);
+        let profile = compiled.executable().profile(vec![x], std::time::Duration::ZERO).unwrap();
+        assert!(profile.contains("dot_general"), "{profile}");
+    }
 }
 
 #[test]
