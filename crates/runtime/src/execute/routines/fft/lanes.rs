@@ -12,6 +12,7 @@
 use num_complex::Complex;
 
 use super::chirp::Chirp;
+use super::columns::Columns;
 use super::passes::{Passes, root};
 use super::registers::Lanes;
 use super::upcoming::Upcoming;
@@ -82,11 +83,24 @@ impl<T: Float> InLanes<T> {
         }
     }
 
-    /// Transforms a tile that starts with the input's real numbers, one in each register.
+    /// Transforms a tile that starts with the input's real numbers, one in each register. With `columns`, it reads the input
+    /// and writes the result itself.
     #[inline(always)]
-    pub(super) fn transform<V: Reals<Element = T>>(&self, tile: &mut [Lanes<V>], mut upcoming: Upcoming) {
+    pub(super) fn transform<V: Reals<Element = T>>(
+        &self,
+        tile: &mut [Lanes<V>],
+        columns: Option<Columns<T>>,
+        mut upcoming: Upcoming,
+    ) {
         let Transform { length, is_inverse, is_real } = self.transform;
         let (half, is_paired, one) = (length / 2, !self.twists.is_empty(), T::one());
+        // The first and the last pass move the columns if they can, so that their arithmetic hides the wait for memory.
+        let moved = self.passes.can_move_columns().map(|can| columns.filter(|_| can && self.chirp.is_none()));
+        if let (Some(columns), None) = (columns, moved[0]) {
+            for (element, x) in tile[..length].iter_mut().enumerate() {
+                *x = columns.read(element);
+            }
+        }
         // The imaginary parts that a real signal's spectrum cannot have are ignored.
         if is_paired && is_inverse {
             (tile[0], tile[half]) = (Lanes::real(tile[0].re), Lanes::real(tile[half].re));
@@ -109,12 +123,16 @@ impl<T: Float> InLanes<T> {
                 Some(chirp) => chirp.filter(tile),
                 None => {}
             }
-            self.passes.run(&mut tile[round * self.elements() / 2..], &mut upcoming);
+            self.passes.run(&mut tile[round * self.elements() / 2..], moved, &mut upcoming);
         }
         if let Some(chirp) = &self.chirp {
             chirp.demodulate(tile);
         }
-        if is_paired && !is_inverse {
+        if let (Some(columns), None) = (columns, moved[1]) {
+            for (place, &x) in tile[..length].iter().enumerate() {
+                columns.write(place, x);
+            }
+        } else if is_paired && !is_inverse {
             tile[half] = tile[0];
             self.untwist(tile, |at| self.spectrum[at].0 as usize);
         } else if is_real && !is_paired {

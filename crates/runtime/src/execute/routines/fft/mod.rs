@@ -2,6 +2,7 @@
 //! suits an axis that is not the last. Any others run one at a time.
 
 mod chirp;
+mod columns;
 mod lanes;
 mod passes;
 mod registers;

@@ -7,6 +7,7 @@ use std::mem::MaybeUninit;
 use num_complex::Complex;
 
 use super::Float;
+use super::columns::Columns;
 use super::registers::Lanes;
 use super::upcoming::Upcoming;
 use crate::execute::routines::shuffles::Reals;
@@ -128,19 +129,51 @@ impl<T: Float> Passes<T> {
         true
     }
 
+    /// Whether the first pass can read columns, and whether the last can write them. That is written out only for the commonest
+    /// radices.
     #[inline(always)]
-    pub(super) fn run<V: Reals<Element = T>>(&self, x: &mut [Lanes<V>], upcoming: &mut Upcoming) {
+    pub(super) fn can_move_columns(&self) -> [bool; 2] {
+        match &self.stages[..] {
+            [first, .., last] => [matches!(first.radix, 4 | 8), matches!(last.radix, 4 | 8)],
+            _ => [false; 2],
+        }
+    }
+
+    /// The input comes from the columns `from` and the results go `to` the others, where those are given.
+    #[inline(always)]
+    pub(super) fn run<V: Reals<Element = T>>(
+        &self,
+        x: &mut [Lanes<V>],
+        [from, to]: [Option<Columns<T>>; 2],
+        upcoming: &mut Upcoming,
+    ) {
         for &Pass { stage, start, blocks } in &self.schedule {
-            let stage = &self.stages[stage];
+            let (from, stage) = (from.filter(|_| stage == 0), &self.stages[stage]);
             let x = &mut x[start..][..blocks * stage.radix * stage.part];
-            match stage.radix {
-                2 => stage.unrolled::<V, 2>(x, upcoming),
-                3 => stage.unrolled::<V, 3>(x, upcoming),
-                4 => stage.unrolled::<V, 4>(x, upcoming),
-                5 => stage.unrolled::<V, 5>(x, upcoming),
-                7 => stage.unrolled::<V, 7>(x, upcoming),
-                8 => stage.unrolled::<V, 8>(x, upcoming),
-                _ => stage.looped(x, upcoming),
+            let upcoming = &mut *upcoming;
+            macro_rules! apart {
+                ($pass:expr) => {
+                    // SAFETY: the block has elements, so the CPU has `V`.
+                    unsafe {
+                        V::apart(
+                            #[inline(always)]
+                            move || $pass,
+                        )
+                    }
+                };
+            }
+            match (stage.radix, from, to.filter(|_| stage.part == 1)) {
+                (4, Some(from), _) => apart!(stage.unrolled::<V, 4>(x, Some(from), upcoming)),
+                (8, Some(from), _) => apart!(stage.unrolled::<V, 8>(x, Some(from), upcoming)),
+                (4, _, Some(to)) => apart!(stage.write::<V, 4>(x, start, to, upcoming)),
+                (8, _, Some(to)) => apart!(stage.write::<V, 8>(x, start, to, upcoming)),
+                (2, ..) => apart!(stage.unrolled::<V, 2>(x, None, upcoming)),
+                (3, ..) => apart!(stage.unrolled::<V, 3>(x, None, upcoming)),
+                (4, ..) => apart!(stage.unrolled::<V, 4>(x, None, upcoming)),
+                (5, ..) => apart!(stage.unrolled::<V, 5>(x, None, upcoming)),
+                (7, ..) => apart!(stage.unrolled::<V, 7>(x, None, upcoming)),
+                (8, ..) => apart!(stage.unrolled::<V, 8>(x, None, upcoming)),
+                _ => apart!(stage.looped(x, upcoming)),
             }
         }
     }
@@ -148,7 +181,12 @@ impl<T: Float> Passes<T> {
 
 impl<T: Float> Stage<T> {
     #[inline(always)]
-    fn unrolled<V: Reals<Element = T>, const R: usize>(&self, x: &mut [Lanes<V>], upcoming: &mut Upcoming) {
+    fn unrolled<V: Reals<Element = T>, const R: usize>(
+        &self,
+        x: &mut [Lanes<V>],
+        from: Option<Columns<T>>,
+        upcoming: &mut Upcoming,
+    ) {
         let (part, units) = (self.part, *self.units.first_chunk::<R>().expect("a unit for each power"));
         for block in x.chunks_exact_mut(R * part) {
             let block = block.as_mut_ptr();
@@ -158,8 +196,11 @@ impl<T: Float> Stage<T> {
                     // SAFETY: the block has `R` parts, and the butterfly takes one element of each.
                     unsafe {
                         let mut x = [block.add($at).read(); R];
-                        for number in 1..R {
-                            x[number] = block.add($at + number * part).read();
+                        for number in 0..R {
+                            x[number] = match from {
+                                Some(from) => from.read($at + number * part),
+                                None => block.add($at + number * part).read(),
+                            };
                         }
                         let y = butterfly(x, units);
                         block.add($at).write(y[0]);
@@ -173,6 +214,24 @@ impl<T: Float> Stage<T> {
             butterfly_at!(0, |result, number| result);
             for (at, twiddles) in (1..part).zip(self.twiddles[R - 1..].chunks_exact(R - 1)) {
                 butterfly_at!(at, |result, number| result.times(twiddles[number - 1]));
+            }
+        }
+    }
+
+    /// Runs the last stage on the blocks from the place `start` on.
+    #[inline(always)]
+    fn write<V: Reals<Element = T>, const R: usize>(
+        &self,
+        x: &[Lanes<V>],
+        start: usize,
+        to: Columns<T>,
+        upcoming: &mut Upcoming,
+    ) {
+        let units = *self.units.first_chunk::<R>().expect("a unit for each power");
+        for (block, &x) in x.as_chunks::<R>().0.iter().enumerate() {
+            upcoming.fetch::<V>(R / 2);
+            for (number, &result) in butterfly(x, units).iter().enumerate() {
+                to.write(start + block * R + number, result);
             }
         }
     }

@@ -1,11 +1,10 @@
 //! Moves transforms between an array and a tile, whose registers each hold one real number of them all.
 
+use super::columns::Columns;
 use super::upcoming::Upcoming;
 use super::{FftLayout, Float, InLanes};
 use crate::execute::routines::shuffles::{MOST_LANES, Reals, transpose_square};
-use crate::execute::routines::simd::{Floats, Vectorized, prefetch_near};
-
-const STORES_AHEAD: usize = 8;
+use crate::execute::routines::simd::{Floats, Vectorized};
 
 /// Up to a register's lanes of neighbouring transforms, in the input or in the result.
 #[derive(Clone, Copy)]
@@ -52,9 +51,19 @@ unsafe fn run_row<T: Float, V: Reals<Element = T>>(Row { plan, layout, arrays, r
         let upcoming = Upcoming::new::<V>([next.cast(), to.start.cast()], stride, from.numbers / 2);
         // SAFETY: passed on from the caller. The plan's sources are within its tile.
         unsafe {
-            from.load::<V>(workspace.cast());
-            plan.transform::<V>(std::slice::from_raw_parts_mut(workspace.cast(), plan.elements()), upcoming);
-            to.store::<V>(workspace.cast(), plan);
+            let columns = (inner > 1 && from.count == V::LANES)
+                .then(|| Columns::new([from.start, to.start], 2 * inner, &plan.targets, plan.scale));
+            if columns.is_none() {
+                from.load::<V>(workspace.cast());
+            }
+            plan.transform::<V>(
+                std::slice::from_raw_parts_mut(workspace.cast(), plan.elements()),
+                columns,
+                upcoming,
+            );
+            if columns.is_none() {
+                to.store::<V>(workspace.cast(), plan);
+            }
         }
     }
 }
@@ -90,13 +99,6 @@ impl<T: Float> Strip<T> {
                         tile.add(at + step).write(column);
                     }
                 }
-            } else if self.inner > 1 && self.count == V::LANES {
-                for element in 0..self.numbers / 2 {
-                    let from = self.start.add(2 * element * self.inner);
-                    // This shuffles the transforms among the lanes, and `store` shuffles them back.
-                    let parts = V::load(from).exchange(V::load(from.add(V::LANES)), 1);
-                    tile.add(2 * element).cast::<[V; 2]>().write(parts);
-                }
             } else {
                 for at in 0..self.numbers {
                     tile.add(at).write(zero);
@@ -126,20 +128,6 @@ impl<T: Float> Strip<T> {
                             row.store(self.start.add(lane * self.numbers + at));
                         }
                     }
-                }
-            } else if self.inner > 1 && self.count == V::LANES {
-                for (element, &target) in plan.targets.iter().enumerate() {
-                    // Stores that miss the cache would wait for one another.
-                    if let Some(&later) = plan.targets.get(element + STORES_AHEAD) {
-                        let later = self.start.add(2 * later as usize * self.inner);
-                        prefetch_near(later.cast());
-                        prefetch_near(later.add(V::LANES).cast());
-                    }
-                    let [re, im] = tile.add(2 * element).cast::<[V; 2]>().read();
-                    let [first, second] = re.mul(factor).exchange(im.mul(factor), 1);
-                    let to = self.start.add(2 * target as usize * self.inner);
-                    first.store(to);
-                    second.store(to.add(V::LANES));
                 }
             } else {
                 for (at, &source) in sources.iter().enumerate() {
