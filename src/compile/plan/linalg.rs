@@ -105,11 +105,12 @@ impl BodyPlanner<'_> {
             let rows = linalg.rows();
             (Work::Linalg(linalg.into()), rows, cost.saturating_mul(batch), rows)
         };
+        let grain = if let Work::Linalg(linalg) = &work_kind { linalg.grain() } else { 1 };
         let inputs = self.leaves(inst.inputs()).into_iter().map(|buffer| use_of(buffer, false, locality));
         let uses =
             inputs.chain(outputs.into_iter().map(|buffer| use_of(buffer, true, locality))).collect_vec();
         let origin = self.routine_origin(inst, routine.lapack_name(), inst.results[0], &uses);
-        self.push(work_kind, uses, [rows, 1], cost, origin);
+        self.push(work_kind, uses, [rows, grain], cost, origin);
     }
 }
 

@@ -91,6 +91,42 @@ fn few_vectors_solve_every_kind_of_triangle() {
     }
 }
 
+/// The reciprocal of 49, times 49, is less than 1.
+#[test]
+fn a_triangle_of_whole_numbers_has_an_exact_solution() {
+    let a = Array::new(
+        [40, 40],
+        (0..1600).map(|at| if at % 41 == 0 { 49.0 } else { f64::from(at / 40 > at % 40) }).collect(),
+    );
+    let x = Array::new([40, 1], (0..40).map(f64::from).collect());
+    let solve = jit(|(a, b): (Array, Array)| linalg::solve_triangular(&a, &b, true));
+    assert_eq!(
+        solve.call((a.clone(), a.matmul(&x))).unwrap().to_vec::<f64>().unwrap(),
+        x.to_vec::<f64>().unwrap()
+    );
+}
+
+/// The small diagonals make most rows swap.
+#[test]
+fn tridiagonal_systems_in_lanes_have_the_solutions_of_single_ones() {
+    for (systems, order, width, dtype) in
+        [(37, 50, 1, DType::F32), (8, 1, 2, DType::F64), (20, 19, 3, DType::F64)]
+    {
+        let mut seeded = Seeded(2);
+        let [lower, diagonal, upper] =
+            [1.0, 0.5, 1.0].map(|scale| (seeded.array(&[systems, order]) * scale).astype(dtype));
+        let b = seeded.array(&[systems, order, width]).astype(dtype);
+        let solve =
+            jit(|x: Vec<Array>| linalg::tridiagonal_solve(&x[0], &x[1], &x[2], &x[3]).astype(DType::F64));
+        let operands = vec![lower, diagonal, upper, b];
+        let together = solve.call(operands.clone()).unwrap();
+        for system in 0..systems as i32 {
+            let alone = solve.call(operands.iter().map(|x| x.get(system)).collect::<Vec<_>>()).unwrap();
+            assert_eq!(together.get(system).to_vec::<f64>().unwrap(), alone.to_vec::<f64>().unwrap());
+        }
+    }
+}
+
 #[test]
 fn elimination_takes_the_largest_pivot_at_every_size() {
     for shape in [[17, 17], [40, 40], [70, 33], [33, 70], [129, 129]] {
