@@ -8,7 +8,8 @@ mod operations;
 
 pub(crate) use caches::Caches;
 pub(crate) use operations::*;
-use tracelo_runtime::execute::routines::TILE_ROWS;
+use tracelo_runtime::execute::routines::{CACHE_LINE, TILE_ROWS};
+use tracelo_runtime::tensor::DType;
 
 /// Declares [`MachineModel`] from a table of its fields and their values.
 macro_rules! machine_model {
@@ -142,12 +143,16 @@ machine_model! { |caches, shrunk|
     product_columns = 5,
     /// A product in generated code with this many multiplications computes several rows at once.
     jammed_points = shrunk(1024),
+    /// A product that is no deeper, and whose columns fit one cache line, takes less time than the routine needs to find its rows.
+    shallow_depth = 12,
     /// Weights with fewer columns are not packed into panels.
     panel_columns = 8,
     /// A loop of fewer iterations does not pay for packing its invariants.
     packed_loop_iterations = 6,
-    /// A contracted axis this long is worth the innermost loop. A shorter tap is not worth checking against the borders.
+    /// A contracted axis this long is worth the innermost loop.
     long_axis = 8,
+    /// A convolution's tap of fewer features is not worth checking against the borders.
+    bordered_features = shrunk(16).max(8),
     /// A convolution with fewer features fills its vectors better along the pixels.
     innermost_features = shrunk(8).max(2),
     /// The phases of a transposed convolution with fewer features are joined, to fill the tiles of the matrix routine.
@@ -250,6 +255,19 @@ machine_model! { |caches, shrunk|
     layer_calls = shrunk(4).max(2),
     /// Up to this many elements, interpreting an op takes less time than compiling it.
     interpreted_elements = 4096,
+}
+
+impl MachineModel {
+    /// Whether a product of an `[m, k]` matrix and a `[k, n]` one is large enough for the matrix routine.
+    pub fn is_for_matrix_routine(&self, [m, k, n]: [usize; 3], dtype: DType) -> bool {
+        let is_shallow = k <= self.shallow_depth && n.saturating_mul(dtype.size()) <= CACHE_LINE;
+        m > 1
+            && k > 1
+            && n >= self.product_columns
+            && !is_shallow
+            && m.saturating_mul(n).saturating_mul(k)
+                > self.product_start_cycles * self.multiply_adds_per_cycle
+    }
 }
 
 /// The model of a typical machine.

@@ -308,12 +308,14 @@ impl Point<'_> {
         } else {
             let strided = self.strided(&indices, WIDEST_SHUFFLED_STRIDE);
             // Few CPUs can mask a load of narrow elements, and the masks would take several registers. So such a load
-            // reads a copy instead, whenever it would leave the buffer.
-            let may_copy = !is_in_bounds && strided.is_some() && dtype.size() < 4;
+            // reads a copy instead, whenever it would leave the buffer. So does a strided one, whose mask would have to be spread.
+            let may_copy =
+                !is_in_bounds && strided.as_ref().is_some_and(|it| dtype.size() < 4 || it.stride > 1);
             match strided {
                 Some(strided) if may_copy => {
-                    let address = strided.copy_if_outside(self.writer, base, scalar, length);
-                    let loaded = self.writer.load(scalar.times(strided.length()), address, None, false);
+                    let whole = strided.in_whole_vectors();
+                    let address = whole.copy_if_outside(self.writer, base, scalar, length);
+                    let loaded = self.writer.load(scalar.times(whole.length()), address, None, false);
                     strided.pick(self.writer, loaded)
                 }
                 Some(mut strided) => {

@@ -15,6 +15,12 @@ impl Strided {
         (self.lanes - 1) * self.stride.unsigned_abs() as usize + 1
     }
 
+    /// Returns the span with the gap after its last lane, which takes fewer instructions to load.
+    pub fn in_whole_vectors(&self) -> Self {
+        let lanes = self.lanes * self.stride.unsigned_abs() as usize;
+        Self { first: self.first, stride: self.stride.signum(), lanes }
+    }
+
     fn lowest(&self, writer: &mut Writer) -> Reg {
         writer.add(self.first, if self.stride < 0 { 1 - self.lanes as i64 } else { 0 })
     }

@@ -1,7 +1,9 @@
 //! Which dims of a nest are written out as copies of its work, so that the copies share work and registers.
 
 use super::graph::{Expr, Id};
-use super::{Dim, Nest, Role, Sweep};
+use super::schedule::SHORTEST_REORDERED_REDUCTION;
+use super::{Accumulator, Dim, Nest, Role, Sweep};
+use crate::ir::BinaryOp;
 
 /// A scatter's window of this many elements is written one by one, since a load soon after a masked store has to wait for it.
 pub(crate) const LONGEST_UNROLLED_WINDOW: usize = 3;
@@ -85,8 +87,14 @@ impl Nest {
     /// Has a product compute several rows at once, if they then share the vectors of one operand. `registers` is how many
     /// the sums may take. Returns the nest, and the new number of the swept dim.
     pub(super) fn with_rows_jammed(&self, sweep: &Sweep, registers: usize) -> Option<(Nest, usize)> {
-        let is_small_product =
-            matches!(&self.accumulators[..], [sum] if sum.is_product) && self.graph.len() <= 24;
+        // A shallow product rounds each of its terms, but shares its loads just as well.
+        let is_shallow = |sum: &Accumulator| {
+            sum.is_rounded_sum
+                && matches!(self.graph[sum.element].expr, Expr::Binary(BinaryOp::Mul, ..))
+                && (2..SHORTEST_REORDERED_REDUCTION).contains(&self.extent(self.dims_with(Role::Reduced)))
+        };
+        let is_small_product = matches!(&self.accumulators[..], [sum] if sum.is_product || is_shallow(sum))
+            && self.graph.len() <= 24;
         let in_lanes = is_small_product.then(|| self.varies_along(sweep.dim))?;
         let vectors = self.live().into_iter().filter(|id| in_lanes[id.index()]);
         let loads: Vec<Id> = vectors.filter(|&id| matches!(self.graph[id].expr, Expr::Load { .. })).collect();

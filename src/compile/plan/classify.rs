@@ -145,11 +145,7 @@ pub(super) fn classify(body: &Body, inst: &Inst, machine: &MachineModel) -> Clas
 
 fn product(body: &Body, inst: &Inst, [m, n]: [usize; 2], machine: &MachineModel) -> Class {
     let (k, dtype) = (body.product_depth(inst), body.tensor(inst.result()).dtype);
-    let is_big = m > 1
-        && n >= machine.product_columns
-        && k > 1
-        && m.saturating_mul(n).saturating_mul(k)
-            > machine.product_start_cycles * machine.multiply_adds_per_cycle;
+    let is_big = machine.is_for_matrix_routine([m, k, n], dtype);
     let is_widened = |&operand: &Value| body.definition(operand).is_some_and(|it| is_widening(body, it));
     let has_kernels = matches!(dtype, DType::F32 | DType::F64) || inst.operands.iter().all(is_widened);
     if is_big && has_kernels && k <= DEEPEST_FOR_KERNELS { Class::Product } else { Class::SmallProduct }

@@ -14,13 +14,14 @@ pub(super) fn dot(b: &mut Builder, dot: &Dot, lhs: Value, rhs: Value, machine: &
     if depth == 1 {
         return in_one_type(b, lhs, rhs, dot.dtype, &|b, lhs, rhs, _| outer_product(b, dot, lhs, rhs));
     }
-    let pairs = dot.lhs_contracting.iter().zip(&dot.rhs_contracting);
-    let axes = pairs.map(|(&left, &right)| [left, right]).collect_vec();
     let is_thin = rows == 1 || b.tensor(rhs).len() == depth;
     let product = |b: &mut Builder, lhs, rhs, dtype| {
-        let op = Op::DotGeneral(Dot { dtype, ..dot.clone() }.into());
+        let (dot, rhs) =
+            along_vectors(b, dot, [lhs, rhs], [rows, depth], machine).unwrap_or((dot.clone(), rhs));
+        let pairs = dot.lhs_contracting.iter().zip(&dot.rhs_contracting);
         // A thin product becomes generated code, which takes a long sum in a tree by itself.
-        in_halves(b, &op, [lhs, rhs], if is_thin { &[] } else { &axes }, depth, machine)
+        let axes = pairs.map(|(&left, &right)| [left, right]).filter(|_| !is_thin).collect_vec();
+        in_halves(b, &Op::DotGeneral(Dot { dtype, ..dot }.into()), [lhs, rhs], &axes, depth, machine)
     };
     let operands = [lhs, rhs].map(|operand| b.tensor(operand).dtype);
     // The sum's magnitude is at most 2 to this power, which it reaches if every element is the most negative one.
@@ -43,6 +44,51 @@ pub(super) fn dot(b: &mut Builder, dot: &Dot, lhs: Value, rhs: Value, machine: &
         return b.convert(exact, dot.dtype);
     }
     in_one_type(b, lhs, rhs, dot.dtype, &product)
+}
+
+/// If every row of a product in generated code reads the right operand again, stores that so that whole vectors of it can be
+/// loaded. Those run along its columns, or along the contracted axes if it has too few. Returns the new product and operand.
+fn along_vectors(
+    b: &mut Builder,
+    dot: &Dot,
+    [lhs, rhs]: [Value; 2],
+    [rows, depth]: [usize; 2],
+    machine: &MachineModel,
+) -> Option<(Dot, Value)> {
+    let (ty, free) = (b.tensor(rhs), dot.rhs_free(b.tensor(rhs).rank()));
+    let columns: usize = free.iter().map(|&axis| ty.shape[axis]).product();
+    if rows < machine.rereads
+        || columns < 2
+        || machine.is_for_matrix_routine([rows, depth, columns], ty.dtype)
+    {
+        return None;
+    }
+    let has_dense_rows = dense_axis(b, lhs).is_some_and(|axis| dot.lhs_contracting.contains(&axis));
+    let (outer, inner) = match columns >= machine.product_columns {
+        true => (&dot.rhs_contracting, &free),
+        false if has_dense_rows && depth >= 2 * machine.long_axis => (&free, &dot.rhs_contracting),
+        false => return None,
+    };
+    if dense_axis(b, rhs).is_some_and(|axis| inner.contains(&axis) || dot.rhs_batching.contains(&axis)) {
+        return None;
+    }
+    let order = [&dot.rhs_batching[..], outer, inner].concat();
+    let ordered = b.transpose(rhs, &order);
+    let [rhs_batching, rhs_contracting] =
+        [&dot.rhs_batching, &dot.rhs_contracting].map(|axes| permuted(&argsort(&order), axes));
+    Some((Dot { rhs_batching, rhs_contracting, ..dot.clone() }, b.barrier(ordered)))
+}
+
+/// Returns the axis along which the elements of `x` are neighbours in memory, as far as the op that makes it tells.
+fn dense_axis(b: &Builder, x: Value) -> Option<usize> {
+    match b.definition(x).map(|inst| (&inst.op, inst.operands.first())) {
+        Some((Op::Unary(UnaryOp::Real | UnaryOp::Imag), _)) => None,
+        Some((Op::Transpose { permutation }, Some(&source))) => {
+            let dense = dense_axis(b, source)?;
+            permutation.iter().position(|&axis| axis == dense)
+        }
+        _ => b.shape(x).iter().rposition(|&extent| extent > 1),
+    }
 }
 
 /// Emits a product whose elements each sum `depth` terms. A product of floats that is too deep becomes the sum of two, each
@@ -121,7 +167,7 @@ pub(super) fn plain_convolution(
         && match conv.is_depthwise(b.shape(kernel)) {
             true => conv.feature_group_count >= FEWEST_FEATURES,
             false => {
-                b.shape(kernel)[conv.kernel.feature] >= machine.long_axis
+                b.shape(kernel)[conv.kernel.feature] >= machine.bordered_features
                     && !is_mostly_border(&conv, b.shape(input), machine)
             }
         };

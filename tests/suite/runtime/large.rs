@@ -130,6 +130,18 @@ fn products_that_are_rewritten() {
     agrees("outer product", vec![seeded.array(&[7, 3, 1]), seeded.array(&[1, 5, 3])], |x| {
         vec![einsum("mbk,knb->bmn", [&x[0], &x[1]])]
     });
+    for (spec, left, right) in
+        [("bmk,bnk->bmn", [5, 16, 9], [5, 12, 9]), ("bmk,bkn->bmn", [1, 70, 40], [1, 40, 3])]
+    {
+        agrees(
+            "a right operand that is stored first",
+            vec![seeded.array(&left), seeded.array(&right)],
+            |x| {
+                let complex = einsum(spec, [&x[0].complex(&x[0].sin()), &x[1].complex(&x[1].cos())]);
+                vec![einsum(spec, [&x[0], &x[1]]), complex.real(), complex.imag()]
+            },
+        );
+    }
     for (dtype, scale) in [(DType::I8, 127), (DType::I16, 32_000)] {
         agrees("narrow integers", vec![seeded.array(&[9, 300]), seeded.array(&[300, 20])], |x| {
             vec![

@@ -155,9 +155,11 @@ impl Gemm {
         let together = strip_count.div_ceil(strip_count.div_ceil(self.strips));
         let (mut walk, is_widened) = (Rows::new(self), !self.arithmetic.takes(self.stored[0]));
         let ahead = self.column_offset(panel_bytes(self.isa).max(CACHE_LINE) / word) * word as isize;
+        // The lists are filled where they lie, since moving one takes as long as a shallow tile.
+        let mut panels = Panels::new();
         for (number, segments) in self.k_blocks.iter().enumerate() {
             let (steps, key) = (self.steps(segments), block * self.k_blocks.len() + number + 1);
-            let panels = self.panels(b, columns, number, packed);
+            self.find_panels(&mut panels, b, columns, number, packed);
             // SAFETY: the workspace is this thread's, and the compiler has shown all strides to stay in bounds.
             unsafe {
                 if header.replace(key) != key && !self.is_in_place(panels[panels.len() - 1].0.columns) {
@@ -168,7 +170,8 @@ impl Gemm {
             let mut next_block =
                 self.next_block(origins, block, number, rows.start * panels.len() / TILE_ROWS);
             let blank = Strip { a: [a; _], a_stride: 0, segments, c: [c; _], rows: 0 };
-            let mut strips = SmallVec::<[Strip; MOST_STRIPS]>::from_elem(blank, together);
+            let mut strips = SmallVec::<[Strip; MOST_STRIPS]>::new();
+            (0..together).for_each(|_| strips.push(blank));
             // Each strip fetches its share of the next panel.
             let share = (steps * CACHE_LINE / together) as isize;
             let pace = (STEPS_PER_PREFETCH * CACHE_LINE / together).min(CACHE_LINE) as isize;
@@ -216,8 +219,15 @@ impl Gemm {
         matches!(self.reading, Reading::InPlace | Reading::Panels { .. }) && columns >= self.lanes()
     }
 
-    /// Returns the panels of a block, each with its width in vectors.
-    fn panels(&self, b: *const u8, columns: usize, k_block: usize, packed: *const u8) -> Panels {
+    /// Lists the panels of a block, each with its width in vectors.
+    fn find_panels(
+        &self,
+        panels: &mut Panels,
+        b: *const u8,
+        columns: usize,
+        k_block: usize,
+        packed: *const u8,
+    ) {
         let (word, lanes, segments) = (self.arithmetic.word_bytes(), self.lanes(), &self.k_blocks[k_block]);
         // The panels are as equal as whole vectors allow: five vectors go as three and two, not as four and one.
         let (all, count) = (columns.div_ceil(lanes), (columns * word).div_ceil(panel_bytes(self.isa)));
@@ -243,7 +253,8 @@ impl Gemm {
             }
             (panel, vectors)
         };
-        (0..count).map(panel).collect()
+        panels.clear();
+        (0..count).for_each(|number| panels.push(panel(number)));
     }
 
     /// Points a strip at some rows of the left operand `a` and of the result `c`. Returns whether it can be read there.

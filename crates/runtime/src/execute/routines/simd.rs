@@ -155,7 +155,7 @@ pub(super) trait Vector: Copy {
 }
 
 macro_rules! vector {
-    ($vector:ty, $element:ty, $splat:expr, $add:expr, $mul_add:expr) => {
+    ($vector:ty, $element:ty, $splat:expr, $add:expr, $mul_add:expr $(, masked by $load:ident, $store:ident)?) => {
         // SAFETY, for each block: the caller vouches for the instruction set, and nothing touches memory.
         #[allow(unused_unsafe, reason = "portable vectors need none")]
         impl Vector for $vector {
@@ -175,6 +175,13 @@ macro_rules! vector {
             unsafe fn mul_add(self, factor: Self, addend: Self) -> Self {
                 unsafe { $mul_add(self, factor, addend) }
             }
+
+            $(#[inline(always)]
+            unsafe fn store_first(self, to: *mut $element, count: usize, accumulate: bool) {
+                let mask = ((1u32 << count.min(Self::LANES)) - 1) as _;
+                // SAFETY: the caller vouches for the elements in the mask, and no others are touched.
+                unsafe { $store(to, mask, if accumulate { $add($load(mask, to), self) } else { self }) }
+            })?
         }
     };
 }
@@ -273,8 +280,8 @@ pub(super) mod arch {
     pub(crate) type BaselineF64 = __m128d;
 
     floats!(__m512: __m512d, __m256: __m256d, __m128: __m128d);
-    vector!(__m512, f32, _mm512_set1_ps, _mm512_add_ps, _mm512_fmadd_ps);
-    vector!(__m512d, f64, _mm512_set1_pd, _mm512_add_pd, _mm512_fmadd_pd);
+    vector!(__m512, f32, _mm512_set1_ps, _mm512_add_ps, _mm512_fmadd_ps, masked by _mm512_maskz_loadu_ps, _mm512_mask_storeu_ps);
+    vector!(__m512d, f64, _mm512_set1_pd, _mm512_add_pd, _mm512_fmadd_pd, masked by _mm512_maskz_loadu_pd, _mm512_mask_storeu_pd);
     vector!(__m256, f32, _mm256_set1_ps, _mm256_add_ps, _mm256_fmadd_ps);
     vector!(__m256d, f64, _mm256_set1_pd, _mm256_add_pd, _mm256_fmadd_pd);
     vector!(__m128, f32, _mm_set1_ps, _mm_add_ps, |a, b, c| _mm_add_ps(_mm_mul_ps(a, b), c));
