@@ -78,12 +78,17 @@ impl Phases {
             let high = span as i64 - inputs as i64 - low;
             Run { phases: 1, lowest_tap: tap, window: WindowAxis { size, low, high, ..plain } }
         };
-        let join = |run: Run, next: Run| {
-            let follows = run.window.size == 0 || (joins && next.lowest_tap + 1 == run.lowest_tap);
-            let joined = Run { phases: run.phases + next.phases, ..next };
-            if follows && run.window == next.window { Ok(joined) } else { Err((run, next)) }
+        let follows = |run: &Run, next: &Run| {
+            run.window == next.window
+                && (run.window.size == 0 || (joins && next.lowest_tap + 1 == run.lowest_tap))
         };
-        let runs = (0..period.min(skipped + results)).map(phase).coalesce(join).collect();
+        let mut runs = Vec::<Run>::new();
+        for next in (0..period.min(skipped + results)).map(phase) {
+            match runs.last_mut() {
+                Some(run) if follows(run, &next) => *run = Run { phases: run.phases + 1, ..next },
+                _ => runs.push(next),
+            }
+        }
         Self { runs, length, skipped, tap_stride }
     }
 }

@@ -137,7 +137,7 @@ fn products_that_are_rewritten() {
             "a right operand that is stored first",
             vec![seeded.array(&left), seeded.array(&right)],
             |x| {
-                let complex = einsum(spec, [&x[0].complex(&x[0].sin()), &x[1].complex(&x[1].cos())]);
+                let complex = einsum(spec, [&x[0].complex(x[0].sin()), &x[1].complex(x[1].cos())]);
                 vec![einsum(spec, [&x[0], &x[1]]), complex.real(), complex.imag()]
             },
         );

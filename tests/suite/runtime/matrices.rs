@@ -51,7 +51,7 @@ fn few_vectors_solve_every_kind_of_triangle() {
         (70, 21, (DType::C64, "complex<f32>", 1e-4)),
     ] {
         let mut random = |shape: &[usize]| match dtype.is_complex() {
-            true => seeded.array(shape).complex(&seeded.array(shape)).astype(dtype),
+            true => seeded.array(shape).complex(seeded.array(shape)).astype(dtype),
             false => seeded.array(shape).astype(dtype),
         };
         let (a, identity) = (random(&[order, order]) / 8.0, eye(order, dtype));

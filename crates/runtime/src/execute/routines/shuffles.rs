@@ -114,7 +114,7 @@ pub(super) unsafe fn transpose_square<V: Reals>(rows: &mut [V; MOST_LANES]) {
     macro_rules! exchange_blocks {
         ($($block:literal)*) => {$(
             for pair in 0..if $block < V::LANES { V::LANES / 2 } else { 0 } {
-                let row = pair / $block * 2 * $block + pair % $block;
+                let row = pair + pair / $block * $block;
                 // SAFETY: passed on from the caller.
                 [rows[row], rows[row + $block]] = unsafe { rows[row].exchange(rows[row + $block], $block) };
             }

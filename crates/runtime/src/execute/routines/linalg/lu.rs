@@ -78,8 +78,8 @@ fn eliminate_panel<T: Scalar>(panel: &mut Columns<T>, pivots: &mut [i32]) {
         let divided = if diagonal == T::ZERO { T::ONE } else { diagonal }.divider();
         for number in 1..chunks {
             let mut factors = columns[own * stride + number];
-            for lane in 0..CHUNK {
-                factors[lane] = divided(factors[lane]);
+            for factor in &mut factors {
+                *factor = divided(*factor);
             }
             columns[own * stride + number] = factors;
             for later in (own + 1..count).map(|column| column * stride) {
@@ -173,8 +173,8 @@ fn position_of_largest<T: Scalar>(column: &[[T; CHUNK]], first: usize) -> usize 
     }
     for (number, chunk) in std::iter::once(&head).chain(&column[1..]).enumerate() {
         let mut matches = 0u32;
-        for lane in 0..CHUNK {
-            matches |= u32::from(chunk[lane].size() == lanes[0]) << lane;
+        for (lane, element) in chunk.iter().enumerate() {
+            matches |= u32::from(element.size() == lanes[0]) << lane;
         }
         if matches != 0 {
             return number * CHUNK + matches.trailing_zeros() as usize;
