@@ -1,5 +1,7 @@
 //! The loops and stores around the elements: one method for each way of writing a result.
 
+use std::ops::Range;
+
 use super::graph::Id;
 use super::index::{Index, Point};
 use super::{NestBuilder, Role};
@@ -20,10 +22,25 @@ impl NestBuilder<'_> {
         self.enter(whole);
         let point = self.dims(self.body.shape(part), Role::Parallel);
         let element = self.element(part, &point);
-        let spread =
-            |(index, axis): (Index, &Padding)| index * (axis.interior as i64).saturating_add(1) + axis.low;
-        let target: Point = point.into_iter().zip(padding).map(spread).collect();
-        self.store(out, whole, &target, element, None);
+        self.store(out, whole, &padded_point(point, padding), element, None);
+    }
+
+    /// Writes some `columns` of what a `pad` spreads along its last axis, each with the first `holes` after it. Elements and
+    /// holes together fill whole vectors.
+    pub fn spread(&mut self, result: Value, columns: Range<usize>, holes: usize, out: BufferId) {
+        let inst = self.enter(result);
+        let (Op::Pad(padding), &[part, fill]) = (&inst.op, &inst.operands[..]) else {
+            unreachable!("not a pad")
+        };
+        let last = padding.len() - 1;
+        let mut point = self.dims(&self.body.shape(part)[..last], Role::Parallel);
+        point.push(self.dim(columns.len(), Role::Parallel) + columns.start as i64);
+        let (element, fill) = (self.element(part, &point), self.element(fill, &[]));
+        let mut target = padded_point(point, padding);
+        for value in [element].into_iter().chain(std::iter::repeat_n(fill, holes)) {
+            self.store(out, result, &target, value, None);
+            target[last] = target[last].clone() + 1;
+        }
     }
 
     /// Writes a scalar to every element of `whole`.
@@ -86,4 +103,10 @@ impl NestBuilder<'_> {
             self.store(out, result, &target, value, Some(guard));
         }
     }
+}
+
+fn padded_point(point: Point, padding: &[Padding]) -> Point {
+    let moved =
+        |(index, axis): (Index, &Padding)| index * (axis.interior as i64).saturating_add(1) + axis.low;
+    point.into_iter().zip(padding).map(moved).collect()
 }

@@ -6,7 +6,7 @@ use super::fusion::Fusion;
 use super::methods::use_of;
 use super::steps::BodyPlanner;
 use crate::common::*;
-use crate::compile::nest::{Expr, Layout, Nest, NestBuilder, Schedule};
+use crate::compile::nest::{Expr, Layout, Nest, NestBuilder, Schedule, WIDEST_SHUFFLED_STRIDE};
 use crate::compile::routines::{self, Contraction, Product, has_only_views};
 use crate::explain;
 use crate::ir::*;
@@ -48,7 +48,14 @@ impl BodyPlanner<'_> {
             }
             (_, Op::Pad(padding)) if is_in_parts() => {
                 self.generate(inst, |builder| builder.fill(inst.operands[1], result, out));
-                self.generate(inst, |builder| builder.place(inst.operands[0], result, padding, out));
+                let last = padding.len() - 1;
+                let (columns, holes) = (self.body.shape(inst.operands[0])[last], padding[last].interior);
+                if columns > 1 && holes < WIDEST_SHUFFLED_STRIDE as usize {
+                    self.generate(inst, |builder| builder.spread(result, 0..columns - 1, holes, out));
+                    self.generate(inst, |builder| builder.spread(result, columns - 1..columns, 0, out));
+                } else {
+                    self.generate(inst, |builder| builder.place(inst.operands[0], result, padding, out));
+                }
             }
             _ => self.generate(inst, |builder| builder.map(result, out)),
         }

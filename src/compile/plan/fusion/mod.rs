@@ -140,11 +140,19 @@ impl Fusion {
     pub fn is_in_parts(body: &Body, inst: &Inst, machine: &MachineModel) -> bool {
         let len = body.tensor(inst.result()).len();
         match &inst.op {
-            Op::Concatenate { .. } => inst.operands.len() > MOST_FUSED_PARTS || len > 4096,
-            // A vector with holes in it would be gathered lane by lane.
+            // A few columns are better interleaved in registers than each written with strides.
+            &Op::Concatenate { dimension } => {
+                let width: usize = body.shape(inst.result())[dimension..].iter().product();
+                inst.operands.len() > MOST_FUSED_PARTS || (len > 4096 && width >= 4)
+            }
+            // A vector with holes in it would be gathered lane by lane, unless its row splits into a few elements at a time.
             Op::Pad(padding) => {
                 let last = body.shape(inst.operands[0]).iter().rposition(|&extent| extent > 1);
-                last.is_some_and(|axis| padding[axis].interior > 0)
+                let splits = |axis: usize| {
+                    padding[axis].interior < 3
+                        && body.shape(inst.result())[axis].is_multiple_of(padding[axis].interior + 1)
+                };
+                last.is_some_and(|axis| !splits(axis))
                     && padding.iter().all(|axis| axis.low >= 0 && axis.high >= 0)
                     && len >= machine.spread_elements
             }
