@@ -89,7 +89,9 @@ def results(seed):
         "waves": lax.map(lambda block: jnp.tanh(block @ block), data(9, 48, 48) / 4),
         "loop": lax.fori_loop(0, 5, lambda _, x: jnp.sin(x @ x / 8), data(48, 48)),
         "leapfrog": sum(
-            lax.fori_loop(0, 5, lambda _, p: (p[1], jnp.roll(p[1], 1, 0) - p[0] / 2), (data(1200, 320), -data(1200, 320)))
+            lax.fori_loop(
+                0, 5, lambda _, p: (p[1], jnp.roll(p[1], 1, 0) - p[0] / 2), (data(1200, 320), -data(1200, 320))
+            )
         ),
         "branch": lax.cond(seed > 1, lambda x: x @ x, jnp.cos, data(40, 40)),
         "scalar_functions": jnp.arcsinh(data(12, dtype=jnp.float64)) + jnp.abs(jnp.arccos(data(12) + 2j)),

@@ -105,7 +105,8 @@ impl BodyPlanner<'_> {
             let rows = linalg.rows();
             (Work::Linalg(linalg.into()), rows, cost.saturating_mul(batch), rows)
         };
-        let grain = if let Work::Linalg(linalg) = &work_kind { linalg.grain() } else { 1 };
+        let grain =
+            if let Work::Linalg(linalg) = &work_kind { linalg.systems_in_lanes().unwrap_or(1) } else { 1 };
         let inputs = self.leaves(inst.inputs()).into_iter().map(|buffer| use_of(buffer, false, locality));
         let uses =
             inputs.chain(outputs.into_iter().map(|buffer| use_of(buffer, true, locality))).collect_vec();

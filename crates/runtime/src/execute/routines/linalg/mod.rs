@@ -66,18 +66,15 @@ impl Linalg {
         if self.threads.is_some() { 1 } else { self.batch }
     }
 
-    /// Returns the number that the rows in one call should be a multiple of.
-    pub fn grain(&self) -> usize {
-        if self.has_systems_in_lanes() { scalar::CHUNK } else { 1 }
-    }
-
-    fn has_systems_in_lanes(&self) -> bool {
+    /// Returns how many tridiagonal systems are solved side by side in the lanes of vectors, unless each is solved alone.
+    pub fn systems_in_lanes(&self) -> Option<usize> {
         let [order, width] = self.inputs[self.inputs.len() - 1].shape;
-        self.routine == Routine::TridiagonalSolve { perturbed: false }
+        let fit = self.routine == Routine::TridiagonalSolve { perturbed: false }
             && !self.inputs[0].dtype.is_complex()
             && self.batch >= banded::MANY
             && (1..banded::MANY).contains(&width)
-            && order * (width + 3) <= banded::MOST_NUMBERS_IN_LANES
+            && order * (width + 3) <= banded::MOST_NUMBERS_IN_LANES;
+        fit.then_some(scalar::CHUNK)
     }
 
     pub fn parts(&self) -> impl Iterator<Item = &Part> {
@@ -160,7 +157,7 @@ impl Linalg {
         } else if self.routine == Routine::SparseProduct {
             let (dtypes, columns) = ([dtype, self.inputs[1].dtype], self.outputs[0].shape[1]);
             return sparse::multiply(cpu, dtypes, inputs, columns, outputs[0]);
-        } else if self.has_systems_in_lanes() && problems > 0 {
+        } else if self.systems_in_lanes().is_some() && problems > 0 {
             let solve = if dtype == DType::F32 {
                 banded::solve_in_lanes::<f32>
             } else {
