@@ -2,6 +2,7 @@
 //! and else each run of such steps in the loop.
 
 use super::methods::{StepMethods as _, use_of};
+use super::threads::keep_branches_on_one_core;
 use super::{Kernel, NativeSteps, PlanBuilder, cycles};
 use crate::common::*;
 use crate::compile::codegen::REGISTER_BYTES;
@@ -24,12 +25,15 @@ impl PlanBuilder {
     /// Returns the step for a loop with this many carries, whose own buffers are those from `first_local` on.
     pub(super) fn natively(
         &mut self,
-        repeated: Loop,
+        mut repeated: Loop,
         carries: usize,
         first_local: usize,
         location: &Location,
     ) -> Step {
         let is_long = repeated.trip_count.is_none_or(|count| count >= self.target.machine.joined_iterations);
+        if is_long {
+            keep_branches_on_one_core(&mut repeated.body, self);
+        }
         let mut step = Step::Loop(repeated);
         let scope = Scope { first_local, mentions: mention_counts(std::slice::from_ref(&step)) };
         let (is_generated, is_small) = suitability(&step);

@@ -8,6 +8,9 @@ use tracelo_runtime::execute::{BufferId, Group, Step};
 /// A group that gives up its threads may make its neighbours do so too. This bounds how far that spreads.
 const ROUNDS: usize = 3;
 
+/// Helpers that have fallen asleep take about this many times as long to join in as those that are awake.
+const SLOWER_FROM_SLEEP: usize = 4;
+
 /// Returns how many threads are worth having for this many cycles of work.
 pub(super) fn threads_for(cycles: usize, plan: &PlanBuilder) -> usize {
     (2 * (cycles / plan.target.machine.parallel_cycles)).min(plan.threads)
@@ -47,5 +50,29 @@ pub(super) fn keep_data_on_one_core(steps: &mut [Step], plan: &PlanBuilder) {
         if !has_changed {
             break;
         }
+    }
+}
+
+/// Takes the threads from a loop's body if only short groups in its branches have them. A branch may be taken too rarely to
+/// find the helpers awake, and without threads the whole loop can become one native function.
+pub(super) fn keep_branches_on_one_core(body: &mut [Step], plan: &PlanBuilder) {
+    fn leave_one_thread(step: &mut Step) {
+        match step {
+            Step::Group(group) => group.threads = 1,
+            Step::Branch { branches, .. } => branches.iter_mut().flatten().for_each(leave_one_thread),
+            _ => {}
+        }
+    }
+    let longest = SLOWER_FROM_SLEEP * plan.target.machine.parallel_cycles;
+    let needs_threads = |step: &Step| {
+        let is_branch = matches!(step, Step::Branch { .. });
+        step.flattened().into_iter().any(|inside| match inside {
+            Step::Group(group) => group.threads > 1 && (!is_branch || group_cost(group) > longest),
+            Step::Waves(_) | Step::Call { .. } => true,
+            _ => false,
+        })
+    };
+    if !body.iter().any(needs_threads) {
+        body.iter_mut().for_each(leave_one_thread);
     }
 }
