@@ -215,7 +215,7 @@ bench: wheel classify $(NEWEST_JAX)/.installed $(APPS)/.installed | $(MPI)
 	cargo build --release --bin tracelo --example run_files
 	cargo bench --no-run
 	$(ENGINES)/bin/python benches/race_models.py target/release/tracelo --keep target/models
-	$(NEWEST_JAX)/bin/python benches/race.py target/release/tracelo --rounds 5 | tee target/race.txt
+	$(NEWEST_JAX)/bin/python benches/race.py target/release/tracelo | tee target/race.txt
 	.venv/bin/python benches/chart.py < target/race.txt > target/race.svg
 	$(NEWEST_JAX)/bin/python benches/race.py target/release/tracelo --workloads benches/odd_workloads.py
 	$(NEWEST_JAX)/bin/python benches/race.py target/release/tracelo --workloads benches/science_workloads.py
