@@ -163,6 +163,10 @@ machine_model! { |caches, shrunk|
     staged_copies = 3,
     /// Its windows must also be this deep, so that those copies would leave the L1 cache.
     padded_depth = 1024,
+    /// A product's rows are copied if they come in runs of at most this size.
+    scattered_run_bytes = 512,
+    /// Each row must also meet this many columns.
+    staged_columns = shrunk(128),
     /// Fewer rows are not worth sharing between threads, so the columns are shared.
     shared_rows = 8 * TILE_ROWS,
     /// A thread's share of the columns has at least this many elements of the right operand.
@@ -203,12 +207,20 @@ machine_model! { |caches, shrunk|
 
     /// This many blocks keep the threads busy. Plans assume no fewer, so that they are much the same on any machine.
     parallel_blocks = 4,
+    /// A row of this many vectors hides the masked store that its end needs if it is computed in place.
+    masked_row_vectors = shrunk(32),
     /// A cheap value that is read this many times over is worth storing.
     rereads = 8,
     /// So is a column of this length, which is then read in vectors.
     reread_column = shrunk(32).max(2),
+    /// So is a small value that is read in this many different orders.
+    reread_orders = 6,
+    /// Its readers must have this many points in all.
+    reread_points = shrunk(1 << 16),
+    /// A row of up to this many points takes little longer than finding its place does.
+    short_row_points = 64,
     /// A nest with this many points gets a second copy of its code, for those that are away from every border.
-    interior_points = shrunk(2048),
+    interior_points = shrunk(1024),
     /// A `pad` of this size that puts holes in its rows is stored.
     spread_elements = shrunk(256),
     /// A row of at most this many keys is sorted by comparing every pair of them, in generated code.
@@ -219,6 +231,8 @@ machine_model! { |caches, shrunk|
     transposed_side = 8,
     /// A call of that routine takes a multiple of this many rows, so that it uses whole cache lines of the source.
     transposed_rows = 16,
+    /// A transposition with too few rows for that is cut into runs of about this many columns.
+    transposed_columns = shrunk(256).max(8),
     /// Summing a scatter's updates apart goes over them five times, which pays if the array is this many times larger.
     sparsity = 8,
     /// A reduction of up to this many elements is written out as an expression.

@@ -111,6 +111,7 @@ pub(crate) fn product_arithmetic(stored: DType, sum: DType) -> Option<Arithmetic
         (DType::F64, DType::F64) => Some(Arithmetic::F64),
         (DType::F32 | DType::BF16 | DType::F16 | DType::I8 | DType::U8, DType::F32) => Some(Arithmetic::F32),
         (DType::F8E4M3FN | DType::F8E5M2, DType::F32) => Some(Arithmetic::F32),
+        (DType::I32, DType::I32) | (DType::U32, DType::U32) => Some(Arithmetic::I32),
         (DType::I8 | DType::U8 | DType::I16, DType::I32) => {
             Some(Arithmetic::IntegerPairs { has_vnni: false })
         }

@@ -74,6 +74,8 @@ def results(seed):
         "product_f64": product(jnp.float64, jnp.float64),
         "product_bf16": product(jnp.bfloat16, jnp.float32),
         "product_i8": product(jnp.int8, jnp.int32),
+        "product_i32": product(jnp.int32, jnp.int32),
+        "scattered_rows": jnp.einsum("hqd,hdo->qo", lax.optimization_barrier(data(4, 30, 16)), weights(4, 16, 128)),
         "packed_weights": data(20, 40) @ weights(40, 80),
         "convolution": convolve(data(1, 9, 9, 8), data(5, 5, 8, 24)),
         "depthwise": convolve(data(1, 12, 12, 32), data(3, 3, 1, 32), 32),

@@ -32,6 +32,8 @@ pub(super) struct Lanes {
     pub inside: usize,
     /// The mask of those, unless all do.
     pub mask: Option<Reg>,
+    /// Whether a store of only those lanes should use the mask.
+    pub masks_stores: bool,
 }
 
 impl Frame {
@@ -311,7 +313,15 @@ impl Point<'_> {
             // reads a copy instead, whenever it would leave the buffer. So does a strided one, whose mask would have to be spread.
             let may_copy =
                 !is_in_bounds && strided.as_ref().is_some_and(|it| dtype.size() < 4 || it.stride > 1);
+            let is_plain = settled && self.frame.mask().is_none() && self.frame.ahead.is_none();
+            let before = index.constant.rem_euclid(indices.stride.max(1));
+            let (low, high) = self.nest.graph.range(index);
+            let has_gaps_inside =
+                is_in_bounds && low >= before && high - before <= length - indices.stride.max(1);
             match strided {
+                Some(strided) if strided.stride > 1 && is_plain && has_gaps_inside => {
+                    strided.load_with_gaps(self.writer, base, scalar, before)
+                }
                 Some(strided) if may_copy => {
                     let whole = strided.in_whole_vectors();
                     let address = whole.copy_if_outside(self.writer, base, scalar, length);
@@ -375,6 +385,8 @@ impl Point<'_> {
         let (branch, lane_guard) =
             (guard.filter(|guard| guard.ty.lanes == 1), guard.filter(|guard| guard.ty.lanes > 1));
         let (indices, mask) = (self.lane_indices(index), self.writer.both(self.frame.mask(), lane_guard));
+        let is_dense = indices.stride == 1 && indices.irregular.is_empty() && lane_guard.is_none();
+        let unmasked = self.lanes_to_store_unmasked().filter(|_| is_dense);
         let (value, (address, mask)) = match self.strided(&indices, 1) {
             _ if value.ty.lanes == 1 => (value, (self.writer.address(base, indices.first, scalar), None)),
             Some(strided) => {
@@ -387,7 +399,10 @@ impl Point<'_> {
             }
         };
         let store = |writer: &mut Writer| {
-            writer.store(value, address, mask);
+            match unmasked {
+                Some(count) => writer.store_first(value, address, count),
+                None => writer.store(value, address, mask),
+            }
             Vec::new()
         };
         match branch {
@@ -421,8 +436,15 @@ impl Point<'_> {
         let value = self.writer.shuffle(parts[0], parts[0], picks);
         let mask = self.frame.mask().map(|mask| self.writer.shuffle(mask, mask, places.map(|at| at / count)));
         let address = self.writer.address(self.pointers[first.operand], indices.first, scalar);
-        self.writer.store(value, address, mask);
+        match self.lanes_to_store_unmasked() {
+            Some(inside) => self.writer.store_first(value, address, inside * count),
+            None => self.writer.store(value, address, mask),
+        }
         true
+    }
+
+    fn lanes_to_store_unmasked(&self) -> Option<usize> {
+        self.frame.lanes.filter(|lanes| lanes.mask.is_some() && !lanes.masks_stores).map(|lanes| lanes.inside)
     }
 
     fn strided(&self, indices: &LaneIndices, widest_stride: i64) -> Option<Strided> {

@@ -216,6 +216,18 @@ impl Writer {
         self.effect(Opcode::Store, &[&[value, address], mask.as_slice()].concat());
     }
 
+    /// Stores the first `count` lanes, in pieces whose lengths are powers of two.
+    pub fn store_first(&mut self, value: Reg, address: Reg, count: usize) {
+        let mut done = 0;
+        while done < count {
+            let (length, distance) = (1 << (count - done).ilog2(), self.int(done as i64));
+            let piece = self.shuffle(value, value, done..done + length);
+            let place = self.address(address, distance, value.ty.scalar);
+            self.store(piece, place, None);
+            done += length;
+        }
+    }
+
     /// Prefetches the cache line `distance` elements from `address`, which need not be valid.
     pub fn prefetch(&mut self, address: Reg, distance: i64, element: Scalar) {
         let distance = self.int(distance);

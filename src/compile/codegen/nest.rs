@@ -22,7 +22,13 @@ pub(super) fn emit(writer: &mut Writer, schedule: &Schedule, pointers: &[Reg], r
         let interior = interior.as_ref().map(|it| (it, &inner_pointers[..]));
         let loops = Loops { schedule, evaluator, interior, summed_blocks: &schedule.summed_blocks() };
         let rows = if schedule.rows() == 1 { (writer.int(0), writer.int(1)) } else { rows };
-        writer.count((rows.0, rows.1, 1), &[], |writer, row, _| loops.row(writer, row));
+        if schedule.has_short_rows {
+            return loops.lines(writer, rows);
+        }
+        writer.count((rows.0, rows.1, 1), &[], |writer, row, _| {
+            let frame = loops.frame(writer, row, schedule.row_dims);
+            loops.row(writer, &frame)
+        });
     });
 }
 
@@ -35,9 +41,25 @@ struct Loops<'a> {
 }
 
 impl Loops<'_> {
-    fn row(&self, writer: &mut Writer, row: Reg) -> Vec<Reg> {
+    /// Emits a loop along the last of the rows' dims inside one over the others, so that what follows from those is hoisted.
+    fn lines(&self, writer: &mut Writer, (start, end): Rows) {
+        let last = self.schedule.row_dims - 1;
+        let length = self.schedule.nest.dims[last].extent as i64;
+        let rounded_up = writer.add(end, length - 1);
+        let lines = (writer.udiv(start, length), writer.udiv(rounded_up, length), 1);
+        writer.count(lines, &[], |writer, line, _| {
+            let (frame, before) = (self.frame(writer, line, last), writer.mul(line, length));
+            let [first, limit] = [start, end].map(|row| writer.sub(row, before));
+            let first = writer.intrinsic_with(Intrinsic::SMax, first, 0);
+            let limit = writer.intrinsic_with(Intrinsic::SMin, limit, length);
+            writer.count((first, limit, 1), &[], |writer, place, _| self.row(writer, &frame.at(last, place)))
+        });
+    }
+
+    /// Returns the point at a row-major `position` among the first `dims` and the pieces.
+    fn frame(&self, writer: &mut Writer, position: Reg, dims: usize) -> Frame {
         let (schedule, nest) = (self.schedule, &self.schedule.nest);
-        let mut rest = row;
+        let mut rest = position;
         let mut digit = |writer: &mut Writer, base: usize, is_last: bool| match base {
             1 => writer.int(0),
             _ if is_last => rest,
@@ -47,35 +69,39 @@ impl Loops<'_> {
                 digit
             }
         };
-        let piece = digit(writer, schedule.pieces(), schedule.row_dims == 0);
+        let piece = digit(writer, schedule.pieces(), dims == 0);
         let vars = vec![None; nest.dims.len()];
         let mut frame = Frame { vars, lanes: None, piece, ahead: None, earlier: None };
-        for dim in (0..schedule.row_dims).rev() {
+        for dim in (0..dims).rev() {
             frame.vars[dim] = Some(digit(writer, nest.dims[dim].extent, dim == 0));
         }
+        frame
+    }
 
+    fn row(&self, writer: &mut Writer, frame: &Frame) -> Vec<Reg> {
+        let (schedule, nest) = (self.schedule, &self.schedule.nest);
         let others = (schedule.row_dims..nest.dims.len())
             .filter(|&dim| schedule.sweep.is_none_or(|sweep| sweep.dim != dim));
         let (outer, reduced): (Vec<usize>, Vec<usize>) =
             others.partition(|&dim| nest.dims[dim].role < Role::Reduced);
         let point: LoopBody = &|writer, frame, _| self.interior_or_border(writer, frame, &reduced);
-        let Some(sweep) = schedule.sweep else { return self.nested(writer, &frame, &outer, &[], point) };
+        let Some(sweep) = schedule.sweep else { return self.nested(writer, frame, &outer, &[], point) };
         match (nest.dims[sweep.dim].role, sweep.band) {
-            (Role::Parallel, None) => self.sweep(writer, &frame, &[], &|writer, frame, _| {
+            (Role::Parallel, None) => self.sweep(writer, frame, &[], &|writer, frame, _| {
                 self.nested(writer, frame, &outer, &[], point)
             }),
             (Role::Parallel, Some(band)) => {
                 let (&last, leading) = reduced.split_last().expect("a reduced dim");
-                self.nested(writer, &frame, leading, &[], &|writer, frame, _| {
+                self.nested(writer, frame, leading, &[], &|writer, frame, _| {
                     let counters = leading.iter().filter_map(|&dim| frame.vars[dim]);
                     let progress = counters.fold(writer.int(0), |any, counter| writer.or(any, counter));
                     self.bands(writer, frame, progress, &outer, last, band)
                 })
             }
-            (Role::Reduced, _) => self.reduce_lanes(writer, &frame, &reduced, sweep.lanes),
-            (Role::Scanned, _) => self.scan_lanes(writer, &frame, sweep.lanes),
+            (Role::Reduced, _) => self.reduce_lanes(writer, frame, &reduced, sweep.lanes),
+            (Role::Scanned, _) => self.scan_lanes(writer, frame, sweep.lanes),
             (Role::Window | Role::Ordered, _) => {
-                self.nested(writer, &frame, &outer, &[], &|writer, frame, _| {
+                self.nested(writer, frame, &outer, &[], &|writer, frame, _| {
                     self.sweep(writer, frame, &[], point)
                 })
             }
@@ -194,7 +220,16 @@ impl Loops<'_> {
         let (whole, left_over) = (extent / lanes * lanes, extent % lanes);
         let in_lanes = |frame, mask: Option<Reg>| {
             let inside = if mask.is_some() { left_over } else { lanes };
-            Frame { lanes: Some(Lanes { dim, count: lanes, inside, mask }), ..frame }
+            Frame {
+                lanes: Some(Lanes {
+                    dim,
+                    count: lanes,
+                    inside,
+                    mask,
+                    masks_stores: self.schedule.masks_stores,
+                }),
+                ..frame
+            }
         };
         let vector: LoopBody = &|writer, frame, state| step(writer, &in_lanes(frame.clone(), None), state);
         let vectors = |writer: &mut Writer, start, end, state: &[Reg]| {

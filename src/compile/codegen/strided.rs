@@ -21,6 +21,15 @@ impl Strided {
         Self { first: self.first, stride: self.stride.signum(), lanes }
     }
 
+    /// Loads `before` elements ahead of the first lane, and the rest of the gap after the last, and picks the lanes out of them.
+    /// The parts of a complex number then come from the same whole vectors.
+    pub fn load_with_gaps(&self, writer: &mut Writer, base: Reg, scalar: Scalar, before: i64) -> Reg {
+        let (start, stride) = (writer.add(self.first, -before), self.stride as usize);
+        let address = writer.address(base, start, scalar);
+        let span = writer.load(scalar.times(self.lanes * stride), address, None, true);
+        writer.shuffle(span, span, (0..self.lanes).map(|lane| lane * stride + before as usize))
+    }
+
     fn lowest(&self, writer: &mut Writer) -> Reg {
         writer.add(self.first, if self.stride < 0 { 1 - self.lanes as i64 } else { 0 })
     }

@@ -210,6 +210,16 @@ impl Nest {
             && self.accesses().iter().filter(|access| access.operand == operand).all(is_written_here)
     }
 
+    /// Whether the nest writes every element of `operand`, and reads none.
+    pub fn fills(&self, operand: usize) -> bool {
+        let accesses = self.accesses();
+        let own = || accesses.iter().filter(|access| access.operand == operand);
+        let bytes_per_point: usize = own().map(|access| access.dtype.size()).sum();
+        own().all(|access| access.is_store)
+            && self.stores.iter().all(|store| store.guard.is_none())
+            && self.points().saturating_mul(bytes_per_point) == self.operands[operand].bytes
+    }
+
     /// Makes the stores to a write-only operand start at index 0, and returns how many bytes its address must move
     /// instead. Kernels that differ only in where they write are then the same code.
     pub fn rebase(&mut self, operand: usize) -> usize {

@@ -63,6 +63,11 @@ impl Nest {
         })
     }
 
+    /// Makes the runs of `inner` points of a parallel dim the outermost loop.
+    pub fn in_runs(&self, dim: usize, inner: usize) -> Nest {
+        self.split(dim, inner).reordered(|other| other != dim)
+    }
+
     /// Replaces a parallel dim by a copy of the work for each of its points.
     pub fn unrolled(&self, dim: usize) -> Nest {
         let mut dims = self.dims.clone();

@@ -20,6 +20,10 @@ pub(crate) struct Schedule {
     pub is_in_place: bool,
     /// Whether it pays to have code of its own for the [`Nest::interior`].
     pub splits_interior: bool,
+    /// Whether the rows are so short that those along the last of their dims should share the work of finding their place.
+    pub has_short_rows: bool,
+    /// Whether the CPU has a fast masked store. That of AVX2 takes a dozen cycles on some, and the others have none.
+    pub masks_stores: bool,
     /// The number of rows before a banded sweep is cut into pieces, which would read memory in short runs.
     whole_rows: usize,
     /// The most terms that a rounded sum adds in a row.
@@ -116,7 +120,22 @@ impl Schedule {
         let has_vectors = |it: Sweep| nest.dims[it.dim].role == Role::Parallel && it.band.is_none();
         let splits_interior =
             nest.points() >= target.machine.interior_points && sweep.is_some_and(has_vectors);
-        Self { cost, splits_interior, nest, row_dims, sweep, is_in_place: false, whole_rows, longest_chain }
+        let has_short_rows = row_dims > 1
+            && nest.points() >= target.machine.interior_points
+            && nest.extent(row_dims..nest.dims.len()) <= target.machine.short_row_points
+            && sweep.is_none_or(|it| it.piece.is_none());
+        Self {
+            cost,
+            splits_interior,
+            has_short_rows,
+            masks_stores: vector_bytes == 64,
+            nest,
+            row_dims,
+            sweep,
+            is_in_place: false,
+            whole_rows,
+            longest_chain,
+        }
     }
 
     pub fn rows(&self) -> usize {
@@ -265,10 +284,20 @@ impl Nest {
                 && self.graph[*id].dtype == DType::F32
         };
         let is_slow = |id: &Id| matches!(self.graph[*id].expr, Expr::Unary(op, _) if unary_cycles(op) >= 24);
-        let has_registers = vector_bytes == 64 && self.points() >= 2048 && self.graph.code_size() <= 100;
+        let is_large = self.points() >= 1 << 16;
+        let is_worth_copies = vector_bytes >= 32 && self.points() >= 2048;
+        let is_slow_within = |size| self.graph.code_size() <= size && self.live().iter().any(is_slow);
+        let addresses = || self.accesses().iter().map(|access| &access.index.terms).unique().count();
+
         let most = match (self.dims[sweep.dim].role, self.graph.len() * self.accumulators.len()) {
-            (Role::Parallel, 0) if has_registers && self.live().iter().any(is_slow) => 4,
-            (Role::Parallel, 0) if self.points() >= 1 << 16 && self.live().iter().any(is_long_chain) => 2,
+            (Role::Parallel, 0) if is_worth_copies && is_slow_within(100) => 4,
+            (Role::Parallel, 0)
+                if is_large && (is_slow_within(128) || self.live().iter().any(is_long_chain)) =>
+            {
+                2
+            }
+            // So many addresses do not fit the registers, and each step has to load them.
+            (Role::Parallel, 0) if is_large && addresses() > 16 => 2,
             (Role::Scanned, _) | (_, 0) => 1,
             // A band's rows compete for the cache, so a cache line of bytes is best consumed at once.
             (_, ..=16) if sweep.band.is_some() && reads_bytes && extent.is_multiple_of(8 * sweep.lanes) => 8,
@@ -280,10 +309,13 @@ impl Nest {
         // Each result of a sweep along the reduced dim ends in a tree over all the lanes, which must stay a small part
         // of the work.
         let least_steps = if self.dims[sweep.dim].role == Role::Reduced { 4 } else { 1 };
+        // LLVM carries a vector of booleans around a loop lane by lane, if it has more than a register has bytes.
+        let carries_booleans = self.accumulators.iter().any(|it| self.graph[it.init].dtype == DType::Bool);
+        let most_lanes = if carries_booleans { vector_bytes } else { 64 };
         let suits = |&factor: &usize| {
             factor <= most
                 && factor * sweep.lanes * least_steps <= extent
-                && factor * sweep.lanes <= 64
+                && factor * sweep.lanes <= most_lanes
                 && extent.next_multiple_of(factor * sweep.lanes) - extent <= extent / 4 + sweep.lanes
         };
         [8, 4, 2].into_iter().find(suits).unwrap_or(1)

@@ -147,7 +147,7 @@ fn product(body: &Body, inst: &Inst, [m, n]: [usize; 2], machine: &MachineModel)
     let (k, dtype) = (body.product_depth(inst), body.tensor(inst.result()).dtype);
     let is_big = machine.is_for_matrix_routine([m, k, n], dtype);
     let is_widened = |&operand: &Value| body.definition(operand).is_some_and(|it| is_widening(body, it));
-    let has_kernels = matches!(dtype, DType::F32 | DType::F64) || inst.operands.iter().all(is_widened);
+    let has_kernels = product_arithmetic(dtype, dtype).is_some() || inst.operands.iter().all(is_widened);
     if is_big && has_kernels && k <= DEEPEST_FOR_KERNELS { Class::Product } else { Class::SmallProduct }
 }
 

@@ -88,7 +88,7 @@ impl BodyPlanner<'_> {
     }
 
     pub(super) fn run_nest(&mut self, result: Value, nest: Nest, origin: Origin) {
-        if let Some(transpose) = routines::transpose(&nest, &self.plan.target) {
+        if let Some((transpose, nest)) = routines::transpose(&nest, &self.plan.target) {
             let row_dims: Vec<usize> = (0..transpose.rows.len()).collect();
             let (uses, rows) = (uses(&nest, &row_dims), nest.extent(row_dims));
             let work = Work::Transpose(transpose.into());

@@ -10,6 +10,7 @@ use num_integer::{gcd, lcm};
 
 use super::PlanBuilder;
 use super::arena::Allocator;
+use super::overwriting::overwrite_operands;
 use super::threads::{keep_data_on_one_core, threads_for};
 use crate::common::*;
 use crate::explain;
@@ -92,6 +93,7 @@ pub(super) fn grouped(plan: &mut PlanBuilder, steps: Vec<Step>, results: &[Buffe
     keep_data_on_one_core(&mut steps, plan);
     for step in &mut steps {
         if let Step::Group(group) = step {
+            overwrite_operands(group, plan, &shared);
             lay_out(group, plan, &shared);
         }
     }
@@ -173,7 +175,7 @@ fn lay_out(group: &mut Group, plan: &mut PlanBuilder, shared: &FxHashSet<BufferI
             used.block = Some((*place, row_bytes));
         }
         let ending = dispatch.uses.iter().filter(|used| last_uses[&used.buffer] == Some(position));
-        for (offset, row_bytes) in ending.filter_map(|used| used.block) {
+        for (offset, row_bytes) in ending.filter_map(|used| used.block).unique() {
             allocator.give_back(offset, row_bytes * group.block);
         }
     }

@@ -19,6 +19,7 @@ mod linalg;
 mod loops;
 pub(crate) mod methods;
 mod native;
+mod overwriting;
 mod print;
 mod rearranging;
 mod steps;

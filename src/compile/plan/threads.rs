@@ -9,7 +9,7 @@ use tracelo_runtime::execute::{BufferId, Group, Step};
 const ROUNDS: usize = 3;
 
 /// Helpers that have fallen asleep take about this many times as long to join in as those that are awake.
-const SLOWER_FROM_SLEEP: usize = 4;
+const SLOWER_FROM_SLEEP: usize = 16;
 
 /// Returns how many threads are worth having for this many cycles of work.
 pub(super) fn threads_for(cycles: usize, plan: &PlanBuilder) -> usize {

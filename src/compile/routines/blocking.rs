@@ -47,6 +47,7 @@ impl Product {
             block_columns: columns,
             strips,
             reading,
+            stages_rows: self.has_scattered_rows(columns, &target.machine),
             borders: self.contraction.borders(&self.m),
         };
         let grain = self.grain(&gemm, &target.machine);
@@ -64,6 +65,20 @@ impl Product {
         let is_strided = inner.strides[0].unsigned_abs() * self.contraction.stored[0].size() > CACHE_LINE;
         let deepest = if is_strided { words.min(machine.strided_depth) } else { words } * arithmetic.depth();
         all.div_ceil(all.div_ceil(deepest)).next_multiple_of(arithmetic.depth())
+    }
+
+    /// Whether each row of the left operand is in short runs that lie far apart, as attention's heads do, and meets enough
+    /// `columns` to pay for a dense copy.
+    fn has_scattered_rows(&self, columns: usize, machine: &MachineModel) -> bool {
+        let (inner, outer) = self.k.split_last().expect("a contracted axis");
+        let row = self.m[self.m.len() - 1].axis;
+        let is_apart = |it: &Loop| it.axis.strides[0].abs() >= row.strides[0].abs() * row.extent as isize;
+        columns >= machine.staged_columns
+            && inner.axis.strides[0] == 1
+            && (CACHE_LINE..=machine.scattered_run_bytes)
+                .contains(&(inner.axis.extent * self.contraction.stored[0].size()))
+            && !outer.is_empty()
+            && outer.iter().all(is_apart)
     }
 
     /// Whether one product's panels stay in the cache, and so cost nothing to read again.

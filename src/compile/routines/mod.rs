@@ -12,7 +12,7 @@ pub(super) use product::Product;
 use super::Target;
 use crate::common::*;
 use crate::compile::nest::{Expr, Index, Nest, WIDEST_SHUFFLED_STRIDE};
-use tracelo_runtime::execute::routines::{Axis, BaseAddress, Shift, Transpose};
+use tracelo_runtime::execute::routines::{Axis, BaseAddress, Shift, Transpose, extent};
 
 /// Returns an access as a base address and a stride along each dim, if it is no more than that and stays within the operand.
 fn view(nest: &Nest, operand: usize, index: &Index, dtype: DType) -> Option<(BaseAddress, Vec<i64>)> {
@@ -50,8 +50,24 @@ pub(super) fn has_only_views(nest: &Nest) -> bool {
     nest.accesses().iter().all(|access| view(nest, access.operand, access.index, access.dtype).is_some())
 }
 
-/// Matches a copy whose source and result run along different axes.
-pub(super) fn transpose(nest: &Nest, target: &Target) -> Option<Transpose> {
+/// Matches a copy whose source and result run along different axes. Returns it with the nest whose dims its axes are.
+///
+/// Threads that shared a few long rows would each read every cache line of the source. So they share runs of the columns,
+/// which a group can also take from the kernel that makes them.
+pub(super) fn transpose(nest: &Nest, target: &Target) -> Option<(Transpose, Nest)> {
+    let (whole, machine) = (whole_transpose(nest, target)?, &target.machine);
+    let (columns, aim) = (whole.columns.extent, machine.transposed_columns);
+    let has_few_rows = extent(&whole.rows) < machine.parallel_blocks * machine.transposed_rows
+        && whole.between.is_empty()
+        && columns >= 4 * machine.parallel_blocks * aim;
+    let run = (aim..=4 * aim).find(|&run| has_few_rows && columns.is_multiple_of(run));
+    let in_runs = run.map(|run| nest.in_runs(nest.dims.len() - 1, run));
+    in_runs
+        .and_then(|nest| Some((whole_transpose(&nest, target)?, nest)))
+        .or_else(|| Some((whole, nest.clone())))
+}
+
+fn whole_transpose(nest: &Nest, target: &Target) -> Option<Transpose> {
     let ([], [store]) = (&nest.accumulators[..], &nest.stores[..]) else { return None };
     let Expr::Load { operand, index } = &nest.graph[store.value].expr else { return None };
     let dtype = nest.graph[store.value].dtype;

@@ -29,7 +29,7 @@ pub(super) fn dot(b: &mut Builder, dot: &Dot, lhs: Value, rhs: Value, machine: &
         operands.iter().map(|dtype| dtype.bits() - usize::from(dtype.kind() == Kind::Signed)).sum::<usize>()
             + depth.next_power_of_two().ilog2() as usize;
     // Sums wrap, so `i32` has the low bits of any of them.
-    let is_narrow = operands.iter().all(|&dtype| product_arithmetic(dtype, DType::I32).is_some());
+    let is_narrow = operands.iter().all(|&it| it.bits() < 32 && product_arithmetic(it, DType::I32).is_some());
     if is_narrow && dot.dtype.is_integer() && ((8..=32).contains(&dot.dtype.bits()) || bits < 31) {
         let sum = in_one_type(b, lhs, rhs, DType::I32, &product);
         return b.convert(sum, dot.dtype);

@@ -35,10 +35,21 @@ impl Simplifier<'_> {
             Op::Slice { .. } | Op::DynamicSlice { .. } => keeps_type(0),
             Op::Concatenate { .. } => (0..operands.len()).find_map(keeps_type),
             Op::Pad(padding) if padding.iter().all(|axis| axis.low == 0 && axis.high == 0) => keeps_type(0),
-            Op::DynamicUpdateSlice => keeps_type(1).or(is_empty(1).then_some(operands[0])),
+            Op::DynamicUpdateSlice => {
+                keeps_type(1).or((is_empty(1) || self.writes_back(operands)).then_some(operands[0]))
+            }
             Op::Select => Some(operands[if self.out.splat(operands[0])?.bits_at(0) != 0 { 1 } else { 2 }]),
             _ => None,
         }
+    }
+
+    /// Whether a `dynamic_update_slice` puts a block back where it was read, as an interpreted Pallas kernel does with its inputs.
+    fn writes_back(&self, operands: &[Value]) -> bool {
+        self.out.definition(operands[1]).is_some_and(|read| {
+            matches!(read.op, Op::DynamicSlice { .. })
+                && read.operands[0] == operands[0]
+                && read.operands[1..] == operands[2..]
+        })
     }
 
     fn constant_fold(&mut self, op: &Op, operands: &[Value], ty: &TensorType) -> Option<Value> {

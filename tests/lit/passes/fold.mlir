@@ -35,3 +35,13 @@ func.func @layouts_and_branches(%x: tensor<4x4xf32>) -> tensor<4x4xf32> {
   }) : (tensor<i1>) -> tensor<4x4xf32>
   return %1 : tensor<4x4xf32>
 }
+
+// CHECK-LABEL: @only_a_block_that_goes_back_to_its_place
+// CHECK: %[[MOVED:.*]] = stablehlo.dynamic_update_slice
+// CHECK-NEXT: return %arg0, %[[MOVED]]
+func.func @only_a_block_that_goes_back_to_its_place(%x: tensor<8xf32>, %i: tensor<i32>, %j: tensor<i32>) -> (tensor<8xf32>, tensor<8xf32>) {
+  %0 = stablehlo.dynamic_slice %x, %i, sizes = [2] : (tensor<8xf32>, tensor<i32>) -> tensor<2xf32>
+  %1 = stablehlo.dynamic_update_slice %x, %0, %i : (tensor<8xf32>, tensor<2xf32>, tensor<i32>) -> tensor<8xf32>
+  %2 = stablehlo.dynamic_update_slice %x, %0, %j : (tensor<8xf32>, tensor<2xf32>, tensor<i32>) -> tensor<8xf32>
+  return %1, %2 : tensor<8xf32>, tensor<8xf32>
+}

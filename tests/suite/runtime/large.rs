@@ -125,6 +125,47 @@ fn products_of_awkward_sizes_and_layouts() {
 }
 
 #[test]
+fn products_of_32_bit_integers_wrap() {
+    let mut seeded = Seeded(0);
+    for dtype in [DType::I32, DType::U32] {
+        agrees("wrapping", vec![seeded.array(&[23, 70]), seeded.array(&[70, 37])], |x| {
+            let [left, right] = [0, 1].map(|side| (x[side].abs() * 1e8).astype(dtype));
+            vec![left.matmul(&right) % 1009]
+        });
+    }
+}
+
+#[test]
+fn products_of_rows_that_lie_in_several_runs() {
+    let mut seeded = Seeded(0);
+    for rows in [7, 41] {
+        agrees("heads", vec![seeded.array(&[3, rows, 16]), seeded.array(&[3, 16, 150])], |x| {
+            vec![einsum("hqd,hdo->qo", [&x[0], &x[1]])]
+        });
+    }
+}
+
+#[test]
+fn a_product_is_overwritten_only_by_its_last_reader() {
+    let mut seeded = Seeded(0);
+    for columns in [256, 301] {
+        agrees("epilogues", vec![seeded.array(&[400, 24]), seeded.array(&[24, columns])], |x| {
+            let (product, other) = (x[0].matmul(&x[1]), x[0].sin().matmul(&x[1]));
+            vec![nn::softmax(&product, 1), product.tanh(), other.exp()]
+        });
+    }
+}
+
+#[test]
+fn columns_of_booleans_and_transpositions_of_few_rows() {
+    let mut seeded = Seeded(0);
+    agrees("any and all", vec![seeded.array(&[40, 515])], |x| {
+        vec![x[0].gt(0.95).any(0), x[0].gt(-0.95).all(0)]
+    });
+    agrees("few rows", vec![seeded.array(&[4800, 12])], |x| vec![x[0].sin().t()]);
+}
+
+#[test]
 fn products_that_are_rewritten() {
     let mut seeded = Seeded(0);
     agrees("outer product", vec![seeded.array(&[7, 3, 1]), seeded.array(&[1, 5, 3])], |x| {

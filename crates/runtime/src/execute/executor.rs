@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 use std::time::Instant;
 
+use super::cuts::Cuts;
 use super::loans::{Loans, Memory};
 use super::observer::{Activity, GroupClock, Observer};
 use super::plan::{Allocation, Dispatch, Group, Iteration, Plan, Step, Waves, Work};
@@ -14,7 +15,8 @@ use crate::system::StandardFloats;
 use crate::system::cancellation::{checkpoint, should_stop};
 use crate::tensor::{Buffer, Tensor, TensorType};
 
-/// Each thread's share of a copy is at least this many bytes.
+/// Each thread's share of a copy is at least this many bytes. It goes in pieces of this size too, since the C library
+/// copies a larger one in a way that is slow for arrays that the caches hold.
 const COPY_BLOCK_BYTES: usize = 64 << 10;
 /// The addresses of up to this many buffers are passed to a dispatch without an allocation.
 const INLINE_POINTERS: usize = 16;
@@ -201,8 +203,11 @@ impl<'e> Executor<'e> {
         team::run(threads, threads, &|_, block| {
             let (start, end) = (bytes * block / threads, bytes * (block + 1) / threads);
             let (from, to) = (addresses.of(from), addresses.of(to));
-            // SAFETY: the two are distinct buffers of one size, and `to` is the plan's to write.
-            unsafe { to.add(start).copy_from_nonoverlapping(from.add(start), end - start) }
+            for start in (start..end).step_by(COPY_BLOCK_BYTES) {
+                let length = COPY_BLOCK_BYTES.min(end - start);
+                // SAFETY: the two are distinct buffers of one size, and `to` is the plan's to write.
+                unsafe { to.add(start).copy_from_nonoverlapping(from.add(start), length) }
+            }
         });
     }
 
@@ -257,9 +262,9 @@ impl<'e> Executor<'e> {
         }
         let clock = self.observer.map(|observer| GroupClock::start(observer, group));
         let threads = if addresses.is_alone { 1 } else { group.threads };
-        team::run(threads, group.rows.div_ceil(group.block), &|thread, block| {
-            let rows = block * group.block..group.rows.min((block + 1) * group.block);
-            self.block(group, rows, thread, addresses, clock.as_ref());
+        let cuts = Cuts::new(group.rows, group.block, threads);
+        team::run(threads, cuts.count, &|thread, block| {
+            self.block(group, cuts.rows(block), thread, addresses, clock.as_ref());
         });
         clock.inspect(|clock| clock.report(group, addresses.peers.max(1)));
     }

@@ -2,6 +2,7 @@
 //! It decides nothing, and knows nothing of the IR, MLIR or LLVM.
 
 mod code;
+mod cuts;
 mod executor;
 mod host;
 mod instruction_set;

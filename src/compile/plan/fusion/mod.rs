@@ -289,7 +289,13 @@ impl Fusion {
         let is_repeated = evaluations / machine.rereads >= len
             && (machine.least_reread_bytes..=machine.most_reread_bytes)
                 .contains(&len.saturating_mul(size_of::<f32>()));
-        let is_cheap = cheap.is_some_and(|cost| cost <= machine.recomputed_cycles / 2 || !is_repeated);
+        // A small value that is read in many different orders would be computed in the innermost loop for most of them.
+        let is_read_in_many_orders = own.fused.len() >= machine.reread_orders
+            && evaluations >= machine.reread_points.max(len.saturating_mul(machine.rereads.pow(2)))
+            && body.tensor(inst.result()).bytes() <= machine.most_reread_bytes
+            && len > 1;
+        let is_cheap = !is_read_in_many_orders
+            && cheap.is_some_and(|cost| cost <= machine.recomputed_cycles / 2 || !is_repeated);
         let has_many_parts =
             matches!(inst.op, Op::Concatenate { .. }) && inst.operands.len() > MOST_FUSED_PARTS;
         let is_viewed = if is_widening(body, inst) { own.viewed_as_stored } else { own.viewed };

@@ -6,12 +6,14 @@ use super::Isa;
 use super::simd::with_features;
 use crate::tensor::DType;
 
-/// What each lane of the microkernel does in a step. Its operands are *words*: floats, or two 16-bit numbers that are
+/// What each lane of the microkernel does in a step. Its operands are *words*: single numbers, or two 16-bit numbers that are
 /// neighbours along the contracted axis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Arithmetic {
     F32,
     F64,
+    /// Integers of 32 bits, whose products and sums wrap.
+    I32,
     /// Pairs of `i16` are multiplied, and summed in `i32`.
     IntegerPairs {
         has_vnni: bool,
@@ -37,7 +39,7 @@ impl Arithmetic {
 
     /// Returns how many elements a word has.
     pub fn depth(self) -> usize {
-        if matches!(self, Self::F32 | Self::F64) { 1 } else { 2 }
+        if matches!(self, Self::F32 | Self::F64 | Self::I32) { 1 } else { 2 }
     }
 
     pub(super) fn element_bytes(self) -> usize {
@@ -46,7 +48,10 @@ impl Arithmetic {
 
     /// Whether `stored` elements are words already, so that they need no conversion.
     pub fn takes(self, stored: DType) -> bool {
-        matches!((self, stored), (Self::F32, DType::F32) | (Self::F64, DType::F64))
+        matches!(
+            (self, stored),
+            (Self::F32, DType::F32) | (Self::F64, DType::F64) | (Self::I32, DType::I32 | DType::U32)
+        )
     }
 
     /// Copies a block of `stored` elements, and converts them to the type that words are made of.
@@ -63,7 +68,7 @@ impl Arithmetic {
                 (Self::F32, DType::F8E4M3FN) => block.copy_as_halves(isa, e4m3_as_half, 256.0),
                 (Self::F32, DType::I8) => block.copy(isa, |x: i8| f32::from(x)),
                 (Self::F32, DType::U8) => block.copy(isa, |x: u8| f32::from(x)),
-                (Self::F32, _) => block.copy(isa, |x: f32| x),
+                (Self::F32 | Self::I32, _) => block.copy(isa, |x: u32| x),
                 (Self::F64, _) => block.copy(isa, |x: f64| x),
                 (_, DType::I8) => block.copy(isa, |x: i8| i16::from(x)),
                 (_, DType::U8) => block.copy(isa, |x: u8| i16::from(x)),

@@ -6,6 +6,7 @@
 
 use std::ops::Range;
 
+use super::columns::{EvenRows, FEWEST_ROWS, column_kernels};
 use super::microkernel::{
     Panel, STEPS_PER_PREFETCH, Segment, Strip, TILE_ROWS, Upcoming, microkernels, panel_bytes,
 };
@@ -37,6 +38,8 @@ pub struct Gemm {
     /// How many strips of rows meet each panel before the next one.
     pub strips: usize,
     pub reading: Reading,
+    /// Whether every strip of the left operand is copied to the workspace, since its rows are scattered and read many times.
+    pub stages_rows: bool,
     pub borders: Option<Borders>,
 }
 
@@ -76,9 +79,13 @@ impl Gemm {
 
     /// The workspace holds the header, a packed block of the right operand, and the staged strips of the left one.
     pub(crate) fn workspace_bytes(&self) -> usize {
-        let is_staged = self.borders.is_some() || !self.arithmetic.takes(self.stored[0]);
+        let is_staged = self.borders.is_some() || self.stages_every_strip();
         let staged = self.strips * TILE_ROWS * self.most_steps() * self.arithmetic.word_bytes();
         HEADER_BYTES + self.packed_bytes() + if is_staged { staged } else { 0 }
+    }
+
+    fn stages_every_strip(&self) -> bool {
+        self.stages_rows || !self.arithmetic.takes(self.stored[0])
     }
 
     fn packed_bytes(&self) -> usize {
@@ -153,65 +160,114 @@ impl Gemm {
         let (height, taller) = (rows.len() / strip_count, rows.len() % strip_count);
         let top = |strip: usize| rows.start + strip * height + strip.min(taller);
         let together = strip_count.div_ceil(strip_count.div_ceil(self.strips));
-        let (mut walk, is_widened) = (Rows::new(self), !self.arithmetic.takes(self.stored[0]));
-        let ahead = self.column_offset(panel_bytes(self.isa).max(CACHE_LINE) / word) * word as isize;
+        let (mut walk, is_staged) = (Rows::new(self), self.stages_every_strip());
+        let has_column_kernels = self.arithmetic == Arithmetic::F32 && height >= FEWEST_ROWS;
         // The lists are filled where they lie, since moving one takes as long as a shallow tile.
         let mut panels = Panels::new();
         for (number, segments) in self.k_blocks.iter().enumerate() {
             let (steps, key) = (self.steps(segments), block * self.k_blocks.len() + number + 1);
             self.find_panels(&mut panels, b, columns, number, packed);
+            let narrowest = panels[panels.len() - 1].0.columns;
             // SAFETY: the workspace is this thread's, and the compiler has shown all strides to stay in bounds.
             unsafe {
-                if header.replace(key) != key && !self.is_in_place(panels[panels.len() - 1].0.columns) {
+                if header.replace(key) != key && !self.is_in_place(narrowest) {
                     self.pack(b, segments, &panels);
                 }
             }
             let whole = [Segment { length: steps, ..Segment::default() }];
             let mut next_block =
                 self.next_block(origins, block, number, rows.start * panels.len() / TILE_ROWS);
+            let next_panel = NextPanel::new(self, steps, together, panels[0].1);
             let blank = Strip { a: [a; _], a_stride: 0, segments, c: [c; _], rows: 0 };
             let mut strips = SmallVec::<[Strip; MOST_STRIPS]>::new();
             (0..together).for_each(|_| strips.push(blank));
-            // Each strip fetches its share of the next panel.
-            let share = (steps * CACHE_LINE / together) as isize;
-            let pace = (STEPS_PER_PREFETCH * CACHE_LINE / together).min(CACHE_LINE) as isize;
+            let mut upcoming = [(a.cast_const(), 0); MOST_STRIPS];
             for first in (0..strip_count).step_by(together) {
                 if should_stop() {
                     return;
                 }
                 let strips = &mut strips[..together.min(strip_count - first)];
-                for (position, strip) in strips.iter_mut().enumerate() {
-                    let rows = top(first + position)..top(first + position + 1);
-                    (strip.a_stride, strip.segments) = (self.k_strides[0], segments);
-                    if !self.locate_strip(strip, [a, c], &mut walk, rows.clone()) || is_widened {
-                        let room = staged.wrapping_add(position * TILE_ROWS * steps * word);
-                        // SAFETY: as above.
-                        unsafe { self.stage(strip, &mut walk, rows.start, &whole, room) };
+                let (upcoming, own) = (&mut upcoming[..strips.len()], top(first)..top(first + strips.len()));
+                let line = self.locate_line([a, c], &mut walk, own.clone(), segments);
+                let mut even = line.filter(|_| has_column_kernels && narrowest >= lanes);
+                let is_read_in_place = even.is_some_and(|it| it.steps == steps && self.k_strides[0] == 1)
+                    && !is_staged
+                    && self.is_inside(&mut walk, own.clone());
+                if !is_read_in_place {
+                    let mut are_all_staged = true;
+                    for (position, strip) in strips.iter_mut().enumerate() {
+                        let rows = top(first + position)..top(first + position + 1);
+                        (strip.a_stride, strip.segments) = (self.k_strides[0], segments);
+                        let must_stage =
+                            !self.locate_strip(strip, [a, c], &mut walk, rows.clone()) || is_staged;
+                        if must_stage {
+                            let room = staged.wrapping_add((rows.start - own.start) * steps * word);
+                            // SAFETY: as above.
+                            unsafe { self.stage(strip, &mut walk, rows.start, &whole, room) };
+                        }
+                        are_all_staged &= must_stage;
                     }
+                    let a_stride = (steps * word) as isize;
+                    even = even.filter(|_| are_all_staged).map(|it| EvenRows {
+                        a: staged,
+                        a_stride,
+                        steps,
+                        ..it
+                    });
                 }
+                let tall = taller.saturating_sub(first).min(strips.len());
                 for (panel, vectors) in &panels {
-                    // These count the strips by the panel's vectors, without a division for each.
-                    let (mut vector, mut half) = (0, 0);
-                    for (position, strip) in strips.iter().enumerate() {
-                        let upcoming = match self.reading {
-                            Reading::Panels { stride } if *vectors * lanes * word > CACHE_LINE => {
-                                let line = vector as isize * stride * word as isize;
-                                let part = (half * steps * CACHE_LINE / 2) as isize;
-                                (vector, half) =
-                                    if vector + 1 == *vectors { (0, 1 - half) } else { (vector + 1, half) };
-                                (panel.b.wrapping_offset(ahead + line + part), CACHE_LINE as isize)
+                    match &next_panel {
+                        Some(next) => next.share(panel, upcoming),
+                        None => upcoming.fill_with(|| next_block.next().unwrap_or((panel.b, 0))),
+                    }
+                    // SAFETY: as above.
+                    unsafe {
+                        let Some(rows) = &even else {
+                            for (strip, &upcoming) in strips.iter().zip(&*upcoming) {
+                                kernels[vectors - 1][strip.rows - 1](strip, panel, upcoming);
                             }
-                            Reading::Panels { .. } if strips.len() > 1 => {
-                                (panel.b.wrapping_offset(ahead + position as isize * share), pace)
-                            }
-                            _ => next_block.next().unwrap_or((panel.b, 0)),
+                            continue;
                         };
-                        // SAFETY: as above.
-                        unsafe { kernels[vectors - 1][strip.rows - 1](strip, panel, upcoming) };
+                        let kernels = &column_kernels(self.isa)[vectors - 1][height - FEWEST_ROWS..];
+                        if tall > 0 {
+                            kernels[1](rows, panel, &upcoming[..tall]);
+                        }
+                        if tall < upcoming.len() {
+                            kernels[0](&rows.skip(tall * (height + 1)), panel, &upcoming[tall..]);
+                        }
                     }
                 }
             }
         }
+    }
+
+    /// Returns the first segment of some rows, if they are evenly spaced.
+    #[inline(always)]
+    fn locate_line(
+        &self,
+        [a, c]: [*mut u8; 2],
+        walk: &mut Rows,
+        rows: Range<usize>,
+        segments: &[Segment],
+    ) -> Option<EvenRows> {
+        let first = walk.get(rows.start);
+        let (second, start) = (walk.after(first, 1), segments[0].offsets[0] * self.stored[0].size() as isize);
+        walk.reaches(rows.end).then(|| EvenRows {
+            a: a.wrapping_offset(first.a + start),
+            a_stride: second.a - first.a,
+            c: c.wrapping_offset(first.c),
+            c_stride: second.c - first.c,
+            steps: segments[0].length,
+        })
+    }
+
+    /// Whether every tap of some rows of one line is inside the borders.
+    #[inline(always)]
+    fn is_inside(&self, walk: &mut Rows, rows: Range<usize>) -> bool {
+        self.borders.as_ref().is_none_or(|borders| {
+            [rows.start, rows.end - 1].into_iter().all(|row| borders.contains_all_taps(walk.get(row).place))
+        })
     }
 
     /// Whether a panel that is `columns` wide is read where it lies, without packing.
@@ -274,8 +330,7 @@ impl Gemm {
                 let own = walk.after(first, row.min(last));
                 (strip.a[row], strip.c[row]) = (a.wrapping_offset(own.a), c.wrapping_offset(own.c));
             }
-            return self.borders.is_none()
-                || (is_inside(first.place) && is_inside(walk.after(first, last).place));
+            return self.is_inside(walk, rows);
         }
         let mut are_inside = true;
         for row in 0..TILE_ROWS {
@@ -331,6 +386,42 @@ impl Gemm {
                 (tile / across * per_tile) as isize * row_stride + (tile % across * CACHE_LINE) as isize;
             (start.wrapping_offset(offset), row_stride)
         })
+    }
+}
+
+/// The part of the weights' next panel that each strip fetches, as an offset from the current panel.
+struct NextPanel {
+    offsets: [isize; MOST_STRIPS],
+    pace: isize,
+}
+
+impl NextPanel {
+    /// `together` strips meet each panel, which is `vectors` wide.
+    fn new(gemm: &Gemm, steps: usize, together: usize, vectors: usize) -> Option<Self> {
+        let Reading::Panels { stride } = gemm.reading else { return None };
+        let word = gemm.arithmetic.word_bytes();
+        let ahead = gemm.column_offset(panel_bytes(gemm.isa).max(CACHE_LINE) / word) * word as isize;
+        let mut offsets = [ahead; MOST_STRIPS];
+        if vectors * gemm.isa.vector_bytes() > CACHE_LINE {
+            // Each vector has lines of its own, and a strip fetches half of those of one.
+            let parts = (0..2).flat_map(|half| (0..vectors).map(move |vector| (half, vector))).cycle();
+            for (offset, (half, vector)) in offsets[..together].iter_mut().zip(parts) {
+                *offset +=
+                    vector as isize * stride * word as isize + (half * steps * CACHE_LINE / 2) as isize;
+            }
+            return Some(Self { offsets, pace: CACHE_LINE as isize });
+        }
+        let share = (steps * CACHE_LINE / together) as isize;
+        (0..).zip(&mut offsets[..together]).for_each(|(position, offset)| *offset += position * share);
+        let pace = (STEPS_PER_PREFETCH * CACHE_LINE / together).min(CACHE_LINE) as isize;
+        (together > 1).then_some(Self { offsets, pace })
+    }
+
+    #[inline(always)]
+    fn share(&self, panel: &Panel, upcoming: &mut [Upcoming]) {
+        for (upcoming, &offset) in upcoming.iter_mut().zip(&self.offsets) {
+            *upcoming = (panel.b.wrapping_offset(offset), self.pace);
+        }
     }
 }
 

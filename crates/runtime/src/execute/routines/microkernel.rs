@@ -1,6 +1,6 @@
 //! The inner loop of a matrix product: one tile of the result, held in registers.
 
-use super::simd::{Isa, PortablePairs, Vector, arch, prefetch, prefetch_near, unrolled};
+use super::simd::{Isa, PortableIntegers, PortablePairs, Vector, arch, prefetch, prefetch_near, unrolled};
 use super::{Arithmetic, CACHE_LINE, Place};
 
 pub const TILE_ROWS: usize = 6;
@@ -93,6 +93,7 @@ pub(super) fn microkernels(isa: Isa, arithmetic: Arithmetic) -> &'static [[Micro
         (Isa::Avx512, _) => match arithmetic {
             F32 => kernels!(__m512, [1 2 3 4], "avx512f"),
             F64 => kernels!(__m512d, [1 2 3 4], "avx512f"),
+            I32 => kernels!(arch::Integers512, [1 2 3 4], "avx512f"),
             IntegerPairs { has_vnni: false } => kernels!(__m512i, [1 2 3 4], "avx512f,avx512bw"),
             IntegerPairs { has_vnni: true } => kernels!(arch::Vnni512, [1 2 3 4], "avx512f,avx512vnni"),
             Bf16Pairs => kernels!(arch::Bf16Pairs, [1 2 3 4], "avx512f,avx512bf16"),
@@ -102,11 +103,14 @@ pub(super) fn microkernels(isa: Isa, arithmetic: Arithmetic) -> &'static [[Micro
         #[cfg(target_arch = "x86_64")]
         (Isa::Avx2, F64) => kernels!(__m256d, [1 2], "avx2,fma"),
         #[cfg(target_arch = "x86_64")]
+        (Isa::Avx2, I32) => kernels!(arch::Integers256, [1 2], "avx2"),
+        #[cfg(target_arch = "x86_64")]
         (Isa::Avx2, IntegerPairs { has_vnni: false }) => kernels!(__m256i, [1 2], "avx2"),
         #[cfg(target_arch = "x86_64")]
         (Isa::Avx2, IntegerPairs { has_vnni: true }) => kernels!(arch::Vnni256, [1 2], "avx2,avxvnni"),
         (_, F32) => baseline_kernels!(arch::BaselineF32),
         (_, F64) => baseline_kernels!(arch::BaselineF64),
+        (_, I32) => baseline_kernels!(PortableIntegers),
         (_, IntegerPairs { .. }) => baseline_kernels!(PortablePairs),
         (_, Bf16Pairs) => unreachable!("only AVX-512 multiplies pairs of bf16"),
     }
@@ -114,7 +118,7 @@ pub(super) fn microkernels(isa: Isa, arithmetic: Arithmetic) -> &'static [[Micro
 
 /// Hides how an index changes. LLVM would otherwise keep a pointer for each row, and step them all.
 #[inline(always)]
-fn opaque(mut index: isize) -> isize {
+pub(super) fn opaque(mut index: isize) -> isize {
     // SAFETY: there is no instruction.
     unsafe { std::arch::asm!("/* {} */", inout(reg) index, options(pure, nomem, nostack, preserves_flags)) };
     index

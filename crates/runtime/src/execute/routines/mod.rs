@@ -3,6 +3,7 @@
 mod address;
 mod arithmetic;
 mod borders;
+mod columns;
 mod depthwise;
 mod fft;
 mod gemm;

@@ -186,6 +186,17 @@ macro_rules! vector {
     };
 }
 
+#[derive(Clone, Copy)]
+pub(super) struct PortableIntegers([Wrapping<i32>; 4]);
+
+vector!(
+    PortableIntegers,
+    Wrapping<i32>,
+    |x| Self([x; 4]),
+    |a: Self, b: Self| Self(std::array::from_fn(|lane| a.0[lane] + b.0[lane])),
+    |a: Self, b: Self, c: Self| Self(std::array::from_fn(|lane| a.0[lane] * b.0[lane] + c.0[lane]))
+);
+
 /// Pairs of `i16`, or their sums.
 #[derive(Clone, Copy)]
 pub(super) struct PortablePairs([i32; 4]);
@@ -262,6 +273,23 @@ pub(super) mod arch {
         };
     }
 
+    macro_rules! integers {
+        ($name:ident, $register:ty, $splat:ident, $add:ident, $multiply:ident) => {
+            #[derive(Clone, Copy)]
+            pub(crate) struct $name($register);
+
+            vector!(
+                $name,
+                Wrapping<i32>,
+                |x: Wrapping<i32>| Self($splat(x.0)),
+                |a: Self, b: Self| Self($add(a.0, b.0)),
+                |a: Self, b: Self, c: Self| Self($add($multiply(a.0, b.0), c.0))
+            );
+        };
+    }
+
+    integers!(Integers256, __m256i, _mm256_set1_epi32, _mm256_add_epi32, _mm256_mullo_epi32);
+    integers!(Integers512, __m512i, _mm512_set1_epi32, _mm512_add_epi32, _mm512_mullo_epi32);
     pairs!(__m256i, Vnni256, _mm256_set1_epi32, _mm256_add_epi32, _mm256_madd_epi16, add_products_256);
     pairs!(__m512i, Vnni512, _mm512_set1_epi32, _mm512_add_epi32, _mm512_madd_epi16, add_products_512);
     vector!(

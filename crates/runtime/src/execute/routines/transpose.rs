@@ -141,27 +141,32 @@ impl Squares {
         let is_far = from_stride.unsigned_abs() * size_of::<V::Element>() > 8 * CACHE_LINE;
         let width = BAND_LINES * line;
         for band in (0..columns).step_by(width) {
-            for row in (0..rows).step_by(V::LANES) {
-                if is_far && row % line == 0 {
+            for top in (0..rows).step_by(line) {
+                if is_far {
                     // Each column is on another page, where the hardware does not look ahead.
                     for ahead in band + width..columns.min(band + 2 * width) {
-                        prefetch(from.wrapping_offset(ahead as isize * from_stride + row as isize).cast());
+                        prefetch(from.wrapping_offset(ahead as isize * from_stride + top as isize).cast());
                     }
                 }
-                let row = row.min(rows - V::LANES) as isize;
                 for column in (band..columns.min(band + width)).step_by(V::LANES) {
                     let column = column.min(columns - V::LANES) as isize;
-                    // SAFETY: the square is part of both arrays, and the caller vouches for the instruction set.
-                    unsafe {
-                        let mut square = [V::splat(Default::default()); MOST_LANES];
-                        let (from, to) =
-                            (from.offset(column * from_stride + row), to.offset(row * to_stride + column));
-                        for (step, register) in square[..V::LANES].iter_mut().enumerate() {
-                            *register = V::load(from.offset(step as isize * from_stride));
-                        }
-                        transpose_square(&mut square);
-                        for (step, register) in square[..V::LANES].iter().enumerate() {
-                            register.store(to.offset(step as isize * to_stride));
+                    // A line of the source is used up at once, since those of a band may all compete for one set of the cache.
+                    for row in (top..rows.min(top + line)).step_by(V::LANES) {
+                        let row = row.min(rows - V::LANES) as isize;
+                        // SAFETY: the square is part of both arrays, and the caller vouches for the instruction set.
+                        unsafe {
+                            let mut square = [V::splat(Default::default()); MOST_LANES];
+                            let (from, to) = (
+                                from.offset(column * from_stride + row),
+                                to.offset(row * to_stride + column),
+                            );
+                            for (step, register) in square[..V::LANES].iter_mut().enumerate() {
+                                *register = V::load(from.offset(step as isize * from_stride));
+                            }
+                            transpose_square(&mut square);
+                            for (step, register) in square[..V::LANES].iter().enumerate() {
+                                register.store(to.offset(step as isize * to_stride));
+                            }
                         }
                     }
                 }

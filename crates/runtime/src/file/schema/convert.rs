@@ -95,7 +95,9 @@ structs! {
     Shift { operand, position, dtype, range, scale }
     Segment { offsets, length, tap }
     Borders { extents, strides, origin, rows, reach }
-    Gemm { arithmetic, stored, isa, origins, batch, m, n, k_strides, k_blocks, block_columns, strips, reading, borders }
+    Gemm {
+        arithmetic, stored, isa, origins, batch, m, n, k_strides, k_blocks, block_columns, strips, reading, borders, stages_rows
+    }
     Depthwise { isa, origins, pixels, features, taps, borders }
     Winograd { isa, transform }
     WinogradTransform { side, tile, image, tiles, before }
@@ -115,7 +117,7 @@ enums! {
 
     Work { Generated(it), Gemm(it), Depthwise(it), Winograd(it), Transpose(it), Rank(it), Fft(it), Linalg(it) }
     Isa { Sse2, Avx2, Avx512, Neon }
-    Arithmetic { F32, F64, IntegerPairs { has_vnni }, Bf16Pairs }
+    Arithmetic { F32, F64, I32, IntegerPairs { has_vnni }, Bf16Pairs }
     Reading { Packed, Streamed, InPlace, Panels { stride } }
     WinogradSide { Input, Output }
     WinogradTile { Two, Four }

@@ -1,4 +1,4 @@
-//! Every record of a compiled file, in version 2 of the format.
+//! Every record of a compiled file, in version 3 of the format.
 //!
 //! A record is CBOR under the names of its fields and variants, so neither a name nor a meaning here ever changes. Nothing
 //! here is the executor's: [`convert`] maps the records to its types and back, and is all that changes when they do.
@@ -19,8 +19,8 @@ use crate::error::Location;
 use crate::reference::{Closeness, Elementwise, RngAlgorithm, RngDistribution};
 use crate::tensor::{DType, TensorType};
 
-/// Version 1 differs only in its loops: they have no wavefront, and name no buffer in two of their swaps.
-pub(super) const VERSION: u32 = 2;
+/// An older version only lacks variants, and the fields that have a default.
+pub(super) const VERSION: u32 = 3;
 
 macro_rules! records {
     ($($record:item)*) => { $(#[derive(Serialize, Deserialize)] $record)* };
@@ -176,13 +176,16 @@ records! {
     struct Borders { extents: [isize; 3], strides: [isize; 3], origin: [isize; 3], rows: Vec<Axis3>, reach: [[isize; 3]; 2] }
 
     /// A product. Each of `k_blocks` is summed by itself and then added to the result. The rows run over `batch`, then
-    /// blocks of `block_columns` of `n`, then `m`. `strips` is only advice, and so is `reading` unless it is `Panels`.
+    /// blocks of `block_columns` of `n`, then `m`. `strips` and `stages_rows` are only advice, and so is `reading`
+    /// unless it is `Panels`.
     struct Gemm {
         arithmetic: Arithmetic, stored: [DType; 2], isa: Isa, origins: [BaseAddress; 3],
         batch: Vec<Axis3>, m: Vec<Axis3>, n: Axis3, k_strides: [isize; 3], k_blocks: Vec<Vec<Segment>>,
         block_columns: usize, strips: usize, reading: Reading, borders: Option<Borders>,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        stages_rows: bool,
     }
-    enum Arithmetic { F32, F64, IntegerPairs { has_vnni: bool }, Bf16Pairs }
+    enum Arithmetic { F32, F64, I32, IntegerPairs { has_vnni: bool }, Bf16Pairs }
     /// With `Panels`, the right operand lies in panels that are 64 bytes wide and `stride` apart.
     enum Reading { Packed, Streamed, InPlace, Panels { stride: isize } }
 
