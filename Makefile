@@ -26,7 +26,7 @@ BUILT := target/portable/$(ARCH)
 WHEELS := target/wheels$(FOREIGN:%=-%)
 
 .PHONY: c classify embed gpt2 llama demo dist portable-check portable-build wheel test test-emulated test-compiled test-features
-.PHONY: test-consumers test-library test-plugin test-wheel test-ecosystem test-mpi test-newest-jax test-pytorch test-llama lint bench setup
+.PHONY: test-consumers test-library test-plugin test-wheel test-ecosystem test-mpi test-newest-jax test-pytorch test-torchax test-llama lint bench setup
 
 demo: | $(MLIR)
 	cargo build --release
@@ -42,8 +42,11 @@ gpt2: | $(MLIR)
 llama: | $(MLIR)
 	cargo run --release --package llama -- $(FLAGS)
 
-embed: target/minilm/model.jax | $(MLIR)
+embed: target/minilm/model.tracelo
 	cargo run --release --package embed -- $(<D) $(FLAGS)
+
+target/minilm/model.tracelo: target/minilm/model.jax | $(MLIR)
+	cargo run --release --bin tracelo -- compile $< --output $@ --max batch=64 --max length=256
 
 target/minilm/model.jax: examples/embed/export.py $(FLAX)/.installed
 	$(FLAX)/bin/python $< $(@D)
@@ -156,7 +159,7 @@ WITHOUT_AVX := qemu-x86_64 -cpu max,-xsave
 test-emulated: setup | $(AARCH64)/cargo
 	cargo build --workspace --all-targets
 	TRACELO=target/debug/tracelo .venv/bin/python tests/oracle/compiled_fixture.py target/fresh
-	$(AARCH64)/cargo test --package tracelo-runtime --lib --test programs
+	$(AARCH64)/cargo test --package tracelo-runtime --lib --test programs --test varying
 	COMPILED=$(CURDIR)/target/fresh $(AARCH64)/cargo test --package tracelo-runtime --test programs every_routine
 	CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER="$(WITHOUT_AVX)" cargo test --workspace --test programs every_routine
 
@@ -181,7 +184,7 @@ test-mpi: | $(MLIR) $(MPI)
 	cargo build --workspace --features mpi --example train_sharded
 	cargo test --workspace --features mpi --test processes
 
-test-newest-jax test-pytorch: export TRACELO := $(CURDIR)/target/debug/tracelo
+test-newest-jax test-pytorch test-torchax: export TRACELO := $(CURDIR)/target/debug/tracelo
 
 test-newest-jax: $(NEWEST_JAX)/.installed | $(MLIR)
 	cargo build --workspace --all-targets
@@ -193,6 +196,10 @@ test-pytorch: $(PYTORCH)/.installed | $(MLIR)
 	cargo build --workspace --all-targets
 	LD_LIBRARY_PATH=$$($(PYTHON) -c 'import sysconfig; print(sysconfig.get_config_var("LIBDIR"))') \
 	    PJRT_DEVICE=CPU $(PYTORCH)/bin/python tests/oracle/pytorch_models.py $(FLAGS)
+
+test-torchax: $(ENGINES)/.installed | $(MLIR)
+	cargo build --workspace --all-targets
+	$(ENGINES)/bin/python tests/oracle/torchax_recipes.py
 
 # This downloads transformers, and the checkpoint.
 test-llama: $(ENGINES)/.installed | $(MLIR)
@@ -211,9 +218,11 @@ lint: setup | $(MPI)
 	.venv/bin/mypy
 
 # Every figure of docs/performance.md. Run it with nothing else running. The other engines are a download of about 4 GB.
-bench: wheel classify $(NEWEST_JAX)/.installed $(APPS)/.installed | $(MPI)
+bench: wheel classify target/minilm/model.tracelo $(NEWEST_JAX)/.installed $(APPS)/.installed | $(MPI)
 	cargo build --release --bin tracelo --example run_files
+	cargo build --release --package embed
 	cargo bench --no-run
+	$(ENGINES)/bin/python benches/race_serving.py target/release/embed target/minilm
 	$(ENGINES)/bin/python benches/race_models.py target/release/tracelo --keep target/models
 	$(NEWEST_JAX)/bin/python benches/race.py target/release/tracelo | tee target/race.txt
 	.venv/bin/python benches/chart.py < target/race.txt > target/race.svg

@@ -148,6 +148,8 @@ mod guides {
     struct FromPytorch;
     #[doc = include_str!("../docs/ahead-of-time.md")]
     struct Shipping;
+    #[doc = include_str!("../docs/varying-shapes.md")]
+    struct VaryingShapes;
     #[doc = include_str!("../docs/mlir.md")]
     struct Mlir;
     #[doc = include_str!("../docs/pjrt.md")]

@@ -12,6 +12,7 @@ use super::callback::{Dispatched, forget_failure};
 use super::queue;
 use super::zeros;
 use crate::Module;
+use crate::engine::Engine;
 use crate::frontend::common::*;
 use crate::host::{HostFunction, LoadedCallback};
 use crate::ir::*;
@@ -22,7 +23,8 @@ use crate::runtime::queue::{Lane, MOST_QUEUED, QUICK_CYCLES};
 use crate::runtime::{Backend, Compilation, CompileOptions, ShapeCache, ahead};
 use crate::saving::write_atomically;
 use crate::sharding::ShardingReport;
-use tracelo_runtime::file::{File, Index};
+use tracelo_runtime::file::{EntryRecord, File, Index};
+use tracelo_runtime::tensor::{Formula, SymbolicType};
 
 /// The machine code of one function, compiled from a [`Module`] or loaded from a compiled program. Any number of threads
 /// may call it at once.
@@ -31,9 +33,9 @@ use tracelo_runtime::file::{File, Index};
 /// tokens are supplied and dropped. A function with shardings runs on as many CPU devices as its mesh has, and takes
 /// and gives whole arrays.
 ///
-/// A function with symbolic shapes is compiled when it is called, once for each combination of shapes, of which it
-/// keeps the [most recent](CompileOptions::cached_shapes). The methods that describe its code then
-/// describe that of the last call.
+/// With [bounds](CompileOptions::bounds), one plan serves all the shapes of a function with symbolic ones. Without them, it is
+/// compiled when it is called: for each of its first four combinations of shapes, then once for any shape, and again for one
+/// that takes a large share of the calls. The methods that describe its code describe that of the last call.
 ///
 /// ```
 /// use tracelo::{CompileOptions, Executable, Module};
@@ -89,7 +91,7 @@ impl Executable {
 
     fn loaded(open: impl FnOnce(usize) -> Result<(File, Index)>, options: &CompileOptions) -> Result<Self> {
         let all = ahead::load(open, options, LoadedCallback::from_bytes)?;
-        Ok(Self::new(static_inputs(&all[0]), Code::Loaded(all, 0.into()), options))
+        Ok(Self::new(inputs_of(&all[0]), Code::Loaded(all, 0.into()), options))
     }
 
     fn new(input_types: Vec<OpenType>, code: Code, options: &CompileOptions) -> Self {
@@ -107,11 +109,9 @@ impl Executable {
         Ok(self)
     }
 
-    /// Returns the signature that the compiled program gives the function, if it was loaded from one.
-    pub(super) fn stored_signature(&self) -> Option<String> {
-        let Code::Loaded(all, _) = &self.code else { return None };
-        let Backend::Loaded(function) = &all[0].backend else { return None };
-        Some(function.record.interface.clone().unwrap_or_else(|| function.record.signature()))
+    /// Returns the function's entry in the compiled program that it was loaded from, if it was.
+    pub(super) fn record(&self) -> Option<&EntryRecord> {
+        if let Code::Loaded(all, _) = &self.code { all[0].record() } else { None }
     }
 
     pub(super) fn placed(program: &Program, placement: &Placement, options: &CompileOptions) -> Result<Self> {
@@ -119,12 +119,14 @@ impl Executable {
             program.check_platform()?;
         }
         let entry = program.function(&options.entry)?;
-        if entry.body.is_open() && entry.param_types().iter().any(Type::is_symbolic) {
+        let is_bounded =
+            !options.bounds.is_empty() && options.engine == Engine::Jit && options.plugin.is_none();
+        if entry.body.is_open() && entry.param_types().iter().any(Type::is_symbolic) && !is_bounded {
             let code = Code::Symbolic(ShapeCache::new(program, options).into());
             return Ok(Self::new(entry.inputs(), code, options));
         }
         let compilation = Compilation::new(program, placement, options)?;
-        Ok(Self::new(static_inputs(&compilation), Code::Static(compilation.into()), options))
+        Ok(Self::new(inputs_of(&compilation), Code::Static(compilation.into()), options))
     }
 
     /// Returns the code for these inputs, and its arguments: the inputs and then the captures.
@@ -149,7 +151,7 @@ impl Executable {
             }
             Code::Loaded(all, latest) => {
                 let types: Vec<_> = inputs.iter().map(Array::ty).try_collect()?;
-                let position = choose(all.iter().map(|it| &it.input_types[..]), &types)?;
+                let position = choose(all.iter().filter_map(|it| it.record()), &types)?;
                 latest.store(position, Relaxed);
                 Ok(Cow::Borrowed(&all[position]))
             }
@@ -166,7 +168,7 @@ impl Executable {
         }
     }
 
-    /// The number of combinations of shapes for which it has code.
+    /// The number of combinations of shapes for which it has code. A plan for any shape counts as one.
     pub fn compiled_shapes(&self) -> usize {
         match &self.code {
             Code::Static(_) => 1,
@@ -190,7 +192,8 @@ impl Executable {
                 && inputs.iter().flat_map(Storage::as_placed).all(Placed::is_ready)
         };
         // A wait for earlier calls may be cancelled. This call then starts and fails too, so that other processes hear of it.
-        if !self.is_asynchronous || is_quick() {
+        // The results of a queued call need their shapes at once.
+        if !self.is_asynchronous || code.shapes.is_some() || is_quick() {
             let _effects = code.has_effects.then(Dispatched::in_order);
             return code.run(inputs, closures, ticket).map(arrays);
         }
@@ -263,15 +266,24 @@ impl Executable {
     }
 }
 
-fn static_inputs(code: &Compilation) -> Vec<OpenType> {
+fn inputs_of(code: &Compilation) -> Vec<OpenType> {
     let open = |ty: &TensorType| OpenType::plain(ty.dtype, ty.shape.iter().copied().map(Some).collect());
-    code.input_types.iter().map(open).collect()
+    let symbolic = |ty: &SymbolicType| {
+        let known =
+            |extent: &Formula| if let Formula::Number(known) = extent { Some(*known as usize) } else { None };
+        OpenType::plain(ty.dtype, ty.extents.iter().map(known).collect())
+    };
+    code.shapes.as_ref().map_or_else(
+        || code.input_types.iter().map(open).collect(),
+        |it| it.inputs.iter().map(symbolic).collect(),
+    )
 }
 
 /// Returns the data of the inputs from position `first` on, if they have the right types.
 fn arguments(code: &Compilation, first: usize, inputs: Vec<Array>) -> Result<Vec<Storage>> {
     let check = |((position, ty), input): ((usize, &TensorType), Array)| match input.into_argument()? {
-        input if input.ty() == ty => Ok(input),
+        // Code whose extents vary checks its inputs as it finds its symbols.
+        input if input.ty() == ty || code.shapes.is_some() => Ok(input),
         input => Err(invalid!("input {position} should be {ty}, but is {}", input.ty())),
     };
     code.input_types.iter().enumerate().skip(first).zip(inputs).map(check).collect()

@@ -14,6 +14,7 @@ use crate::lower::{Version, portable_artifact, write_exported};
 use crate::passes::export::{self, Contents, GUESSED_SIZES, Sample};
 use crate::passes::{self, Pass};
 use crate::saving::write_atomically;
+use tracelo_runtime::file::Skeleton;
 
 /// How a function is exported. The default has static shapes and one VJP, for StableHLO 1.15.0.
 #[derive(Clone, Debug)]

@@ -134,7 +134,7 @@ impl Module {
         let ty = |(shape, dtype)| addressable(TensorType::new(dtype, shape));
         let types: Vec<_> = shapes.iter().map(AsRef::as_ref).zip(dtypes).map(ty).try_collect()?;
         function.param_types_for(&types)?;
-        passes::specialized(&program, entry, Some(&types)).map(Self::from_program)
+        passes::with_inputs(&program, entry, &types).map(Self::from_program)
     }
 
     /// The module as MLIR text.

@@ -5,6 +5,7 @@ use std::hash::{Hash, Hasher};
 
 use crate::frontend::common::*;
 use crate::ir::*;
+use tracelo_runtime::file::Skeleton;
 
 /// Arrays in Python's containers: what a [`Model`](crate::Model) takes and returns.
 ///

@@ -170,7 +170,7 @@ fn control(inst: &Inst, operands: &[Datum], closures: &[Closure], env: &Environm
             None => Ok(operands.to_vec()),
         },
         Op::CustomCall(call) => custom_call::run(call, operands, env),
-        Op::Fusible(_) | Op::Pack(_) | Op::Unpack(_) | Op::Deferred(_) => {
+        Op::Fusible(_) | Op::Pack(_) | Op::Unpack(_) | Op::Deferred(_) | Op::Bounded(_) => {
             Err(internal!("{} was not lowered", inst.op.name()))
         }
         Op::Callback(callback) => call_host(callback, env, operands),
@@ -260,7 +260,7 @@ fn compute(op: &Op, x: &[&Tensor], closures: &[Closure]) -> Result<Vec<Tensor>> 
         }
         Op::Rng { distribution, .. } => reference::rng(*distribution, x[0], x[1], ty())?,
         Op::RngBitGenerator { algorithm, ty } => return reference::rng_bit_generator(*algorithm, x[0], ty),
-        Op::ReplicaId | Op::PartitionId | Op::RunParallel(_) => unreachable!(),
+        Op::ReplicaId | Op::PartitionId | Op::RunParallel(_) | Op::Bounded(_) => unreachable!(),
         Op::ShardingConstraint(_) | Op::Reshard(_) | Op::Manual(_) | Op::Deferred(_) => unreachable!(),
         Op::Check(check) => {
             let expected = check.expected.as_ref().map_or_else(|| Ok(x[1].clone()), Literal::to_tensor)?;

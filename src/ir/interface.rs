@@ -1,6 +1,7 @@
 //! How an exported function's arrays are nested and named, and what else `jax.export` keeps beside its module.
 
 use super::*;
+use tracelo_runtime::file::Skeleton;
 
 /// This attribute of a module lists the platforms that it was exported for, if it must run on one of them and ours is not
 /// among them. It is no part of the interface, since it must outlast being written as text or as an artifact.
@@ -18,17 +19,6 @@ pub(crate) struct Interface {
     pub vjp: Option<Program>,
     /// Whether the user has asked for the derivatives of the ops where there is no VJP.
     pub differentiates_ops: bool,
-}
-
-/// A tree without its leaves.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Skeleton {
-    Leaf,
-    None,
-    Tuple(Vec<Skeleton>),
-    List(Vec<Skeleton>),
-    /// A dictionary, whose entries are in the order of its leaves.
-    Dict(Vec<(String, Skeleton)>),
 }
 
 /// An array's type as JAX knows it.
@@ -51,35 +41,6 @@ pub(crate) enum AvalElement {
     /// A random key, by JAX's number for its kind.
     #[display("key of kind {_0}")]
     Key(u8),
-}
-
-impl Skeleton {
-    pub fn flat(count: usize) -> Self {
-        Self::Tuple(vec![Self::Leaf; count])
-    }
-
-    pub fn leaf_count(&self) -> usize {
-        match self {
-            Self::Leaf => 1,
-            Self::None => 0,
-            Self::Tuple(parts) | Self::List(parts) => parts.iter().map(Self::leaf_count).sum(),
-            Self::Dict(entries) => entries.iter().map(|entry| entry.1.leaf_count()).sum(),
-        }
-    }
-
-    /// Writes the tree as Python prints it, with what `leaf` gives for each leaf.
-    pub fn show(&self, leaf: &mut dyn FnMut() -> String) -> String {
-        match self {
-            Self::Leaf => leaf(),
-            Self::None => "None".into(),
-            Self::Tuple(parts) => format!("({})", parts.iter().map(|part| part.show(leaf)).join(", ")),
-            Self::List(parts) => format!("[{}]", parts.iter().map(|part| part.show(leaf)).join(", ")),
-            Self::Dict(entries) => {
-                let mut entries = entries.iter().map(|(key, part)| format!("{key:?}: {}", part.show(leaf)));
-                format!("{{{}}}", entries.join(", "))
-            }
-        }
-    }
 }
 
 impl Aval {
@@ -187,12 +148,6 @@ pub(crate) fn missing_vjp() -> Error {
          ops, which have lost any `stop_gradient` and custom rule, use `Module::differentiate_ops` or \
          `tracelo grad --differentiate-ops`"
     )
-}
-
-impl fmt::Display for Skeleton {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.show(&mut || "array".into()))
-    }
 }
 
 /// An interface prints like `f({"w": f32[3,4]}, f32[b,3]) -> f32[b,4]`.

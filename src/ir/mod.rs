@@ -24,6 +24,7 @@ mod program;
 mod rewrite;
 mod search;
 mod sharding;
+mod size;
 mod structure;
 mod types;
 mod verify;
@@ -37,16 +38,18 @@ pub(crate) use einsum::{EinsumStep, plan_einsum};
 pub(crate) use handle::Handle;
 pub(crate) use index_map::IndexMap;
 pub(crate) use infer::{TypeError, check_open, infer};
-pub(crate) use interface::{Aval, AvalElement, Interface, Skeleton, missing_vjp};
+pub(crate) use interface::{Aval, AvalElement, Interface, missing_vjp};
 pub(crate) use linalg::{CALLED_ROUTINE, RoutineFacts as _};
 pub(crate) use literal::{Identity, Literal};
 pub(crate) use op::*;
 pub(crate) use op_names::OpNames;
 pub(crate) use open::{Deferred, Meaning, OpenType, Quantization};
-pub(crate) use program::{Function, Program};
+pub(crate) use program::{ALIAS, DONOR, Function, Program, is_donor};
 pub(crate) use rewrite::{BodyCache, Rewriter, remove_dead_code};
 pub(crate) use sharding::{DimSharding, LogicalMesh, MOST_DEVICES, Manual, TERMS, TensorSharding, UNREDUCED};
+pub(crate) use size::Size;
 pub(crate) use structure::Structure;
+
 pub(crate) use types::{Type, Types};
 pub(crate) use verify::{MAX_NESTING, is_verifying};
 

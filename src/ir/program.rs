@@ -106,3 +106,14 @@ impl Function {
         }
     }
 }
+
+/// The attributes that let a parameter's memory go to any result, and to the result that the attribute names.
+pub(crate) const DONOR: &str = "jax.buffer_donor";
+pub(crate) const ALIAS: &str = "tf.aliasing_output";
+
+/// Whether a parameter with these attributes is donated, as JAX's `donate_argnums` marks it.
+pub(crate) fn is_donor(attributes: &Attributes) -> bool {
+    attributes
+        .iter()
+        .any(|(name, value)| &**name == ALIAS || (&**name == DONOR && value.trim_matches('"') == "true"))
+}

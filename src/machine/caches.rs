@@ -3,6 +3,8 @@
 use std::path::Path;
 use std::sync::LazyLock;
 
+use tracelo_runtime::execute::TYPICAL_CACHES;
+
 /// The bytes of data that each level holds.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Caches {
@@ -13,7 +15,7 @@ pub(crate) struct Caches {
 
 impl Caches {
     /// The caches that the model was tuned on. Compiled files are planned for these, since they run on other machines.
-    pub const TYPICAL: Self = Self { l1: 32 << 10, l2: 512 << 10, l3: 32 << 20 };
+    pub const TYPICAL: Self = Self { l1: TYPICAL_CACHES[0], l2: TYPICAL_CACHES[1], l3: TYPICAL_CACHES[2] };
 
     /// The caches of this machine's first core, as Linux describes them.
     pub fn host() -> Self {

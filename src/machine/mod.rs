@@ -1,35 +1,22 @@
 //! The machine model: what work costs and how much data stays in cache, for every pass and for the planner.
 //!
 //! Times are in cycles of one core and sizes in bytes. The rest are plain counts, such as of rows. A bound on the compiler's
-//! own time is no property of the machine, and stands beside the code that it bounds.
+//! own time is no property of the machine, and stands beside the code that it bounds. The rows that a call needs, to fit a plan
+//! to its extents, are in the runtime's [`Tuning`], which the model dereferences to.
 
 mod caches;
 mod operations;
 
 pub(crate) use caches::Caches;
 pub(crate) use operations::*;
-use tracelo_runtime::execute::routines::{CACHE_LINE, TILE_ROWS};
+use tracelo_runtime::execute::Tuning;
+use tracelo_runtime::execute::routines::CACHE_LINE;
 use tracelo_runtime::tensor::DType;
 
-/// Declares [`MachineModel`] from a table of its fields and their values.
-macro_rules! machine_model {
-    (|$caches:ident, $shrunk:ident| $($(#[$doc:meta])* $field:ident = $value:expr,)*) => {
-        #[derive(Clone, Debug)]
-        pub(crate) struct MachineModel { $($(#[$doc])* pub $field: usize,)* }
-
-        impl MachineModel {
-            /// The model of a machine with these caches. Tests give a `divisor` above 1, which shrinks the thresholds so
-            /// that small programs take the paths of large ones.
-            pub fn new($caches: Caches, divisor: usize) -> Self {
-                let $caches = $caches.at_most(Caches::TYPICAL);
-                let $shrunk = |tuned: usize| tuned.div_ceil(divisor);
-                Self { $($field: $value,)* }
-            }
-        }
-    };
-}
-
-machine_model! { |caches, shrunk|
+tracelo_runtime::thresholds! {
+    #[derive(Clone, Debug, derive_more::Deref)]
+    pub(crate) struct MachineModel { #[deref] tuning: Tuning = Tuning::new([l1, l2, l3], divisor) }
+    |[l1, l2, l3], divisor, shrunk|
     // Rates.
 
     /// A core makes this many `f32` multiply-adds in a cycle in the matrix routines.
@@ -40,21 +27,15 @@ machine_model! { |caches, shrunk|
     routine_bytes_per_cycle = 32,
     /// Generated kernels get this many.
     kernel_bytes_per_cycle = 16,
-    /// Sharing a group between threads pays only if it has a cycle of work for this many bytes that then move between cores.
-    moved_bytes_per_cycle = 2048 / shrunk(1024),
 
     // Times.
 
-    /// Less work than this is done before another thread would have joined in.
-    parallel_cycles = shrunk(16_000),
     /// A loop of shorter iterations is faster as one native function than with its iterations side by side.
     parallel_iteration_cycles = shrunk(400),
     /// Calling a step that takes no longer than this is a large part of its time.
     joined_cycles = 200,
     /// A native loop runs about this long between two checks for cancellation.
     unchecked_cycles = shrunk(1_000_000),
-    /// A block of a kernel's rows takes at most this long, since a call can be stopped only between blocks.
-    longest_block_cycles = 10_000_000,
     /// A call of the host or of the interpreter is taken to last this long, and this long for each byte that it moves.
     call_out_cycles = 5000,
     call_out_cycles_per_byte = 8,
@@ -75,33 +56,17 @@ machine_model! { |caches, shrunk|
 
     // Shares of the caches. Larger caches than the typical ones do not make these grow.
 
-    /// A dispatch should touch this much in one block: enough to pay for the call, and little enough for the L1 cache.
-    l1_block_bytes = shrunk(caches.l1 * 3 / 4),
-    /// It may touch this much in one block, which the next dispatch of its group then finds in the L2 cache.
-    l2_block_bytes = shrunk(caches.l2 * 25 / 32),
-    /// The routines of a group may have this much workspace together.
-    workspace_bytes = shrunk(caches.l2 * 5 / 4),
-    /// A smaller array stays in cache without being cut into blocks.
-    blocked_bytes = shrunk(caches.l1 * 3 / 2),
-    /// A packed block of a product's right operand has this size.
-    packed_bytes = shrunk(caches.l2 / 2),
     /// A tile of Fourier transforms, one in each lane, may have this size. It decides how results are rounded.
     fft_tile_bytes = 4 << 20,
-    /// A right operand of this size comes from main memory.
-    streamed_bytes = shrunk(caches.l3 * 3 / 4),
-    /// A cheap value that is read often is stored after all if it has at least this size, as attention's mask has.
+    /// A cheap value that is read often is stored after all if it has at least this size, as attention's mask has, and stays in cache.
     least_reread_bytes = 16 << 10,
-    /// It must also have at most this size, so that it stays in cache.
-    most_reread_bytes = caches.l2,
-    /// Rows that lie a multiple of this apart compete for the same sets of the L1 cache.
-    colliding_stride_bytes = 1024,
 
     /// A loop over grids of this size in all runs several of its steps on each strip of them.
-    wavefront_bytes = shrunk(caches.l2 * 4),
+    wavefront_bytes = shrunk(l2 * 4),
     /// Those steps may together touch this much.
-    wavefront_l2_bytes = caches.l2,
+    wavefront_l2_bytes = l2,
     /// If the rows are too large for that and the grids come from main memory, all threads together may touch this much.
-    wavefront_l3_bytes = caches.l3 / 2,
+    wavefront_l3_bytes = l3 / 2,
 
     // Other sizes.
 
@@ -119,8 +84,6 @@ machine_model! { |caches, shrunk|
     single_row_weight_bytes = shrunk(256 << 10),
     /// Packing or computing an invariant before its loop takes memory, so a larger one stays in the loop.
     packed_invariant_bytes = 16 << 20,
-    /// A block takes this much of each row of a right operand that comes from main memory.
-    streamed_row_bytes = 2048,
 
     // Depths of sums. They decide how results are rounded, so none of them depends on the caches.
 
@@ -128,12 +91,6 @@ machine_model! { |caches, shrunk|
     longest_chain = shrunk(64).max(3),
     /// A deeper matrix product is split in halves, since the routine adds up its blocks in a row.
     deepest_product = shrunk(1 << 17).max(256),
-    /// A block of a product has at most this depth.
-    block_depth = shrunk(1024),
-    /// A streamed block has this depth. A power of two would make its panels compete for cache sets.
-    streamed_depth = 56,
-    /// A left operand that is read down its columns touches a cache line at every step, so its blocks have this depth.
-    strided_depth = 256,
     /// Each part of a reduction that is done in two passes has at least this many points.
     partial_points = shrunk(4096),
 
@@ -143,6 +100,8 @@ machine_model! { |caches, shrunk|
     product_columns = 5,
     /// A product in generated code with this many multiplications computes several rows at once.
     jammed_points = shrunk(1024),
+    /// A product whose rows vary also gets generated code for a single row, if that has at most this many multiplications.
+    generated_row_points = 1 << 16,
     /// A product that is no deeper, and whose columns fit one cache line, takes less time than the routine needs to find its rows.
     shallow_depth = 12,
     /// Weights with fewer columns are not packed into panels.
@@ -163,20 +122,6 @@ machine_model! { |caches, shrunk|
     staged_copies = 3,
     /// Its windows must also be this deep, so that those copies would leave the L1 cache.
     padded_depth = 1024,
-    /// A product's rows are copied if they come in runs of at most this size.
-    scattered_run_bytes = 512,
-    /// Each row must also meet this many columns.
-    staged_columns = shrunk(128),
-    /// Fewer rows are not worth sharing between threads, so the columns are shared.
-    shared_rows = 8 * TILE_ROWS,
-    /// A thread's share of the columns has at least this many elements of the right operand.
-    shared_elements = 8192,
-    /// With no more rows than this, packing would cost more than it saves.
-    unpacked_rows = 2 * TILE_ROWS,
-    /// This many rows pay for packing a block again.
-    repacked_rows = 256,
-    /// Each block of columns reads the whole left operand again, so there are at most this many.
-    column_blocks = 32,
     /// Both sides of an intermediate product that is computed in blocks of rows are at least this long.
     intermediate_side = shrunk(384).max(8),
     /// The product is also at least this many times larger than its operands.
@@ -185,6 +130,12 @@ machine_model! { |caches, shrunk|
     block_rows = shrunk(128).max(4),
     /// It has down to a quarter of those rows if it would otherwise have more elements than this.
     block_elements = shrunk(2 << 20),
+    /// Attention over this many keys looks for those that its mask hides.
+    masked_keys = shrunk(256).max(4),
+    /// It must have this many scores in all, to pay for the search.
+    masked_scores = shrunk(2048),
+    /// It skips keys in blocks of this many.
+    masked_block = shrunk(32).max(2),
     /// A product with this many multiplications stores a vector operand rather than compute it for every few columns.
     large_matrix_elements = 1 << 20,
     /// It does so only if each element of the vector meets a row of this length.
@@ -205,8 +156,6 @@ machine_model! { |caches, shrunk|
 
     // Counts for everything else.
 
-    /// This many blocks keep the threads busy. Plans assume no fewer, so that they are much the same on any machine.
-    parallel_blocks = 4,
     /// A row of this many vectors hides the masked store that its end needs if it is computed in place.
     masked_row_vectors = shrunk(32),
     /// A cheap value that is read this many times over is worth storing.
@@ -227,6 +176,8 @@ machine_model! { |caches, shrunk|
     counted_keys = shrunk(32),
     /// A smaller transposition is generated code, and not a call of the routine.
     transposed_elements = shrunk(1024),
+    /// So is one of up to this size in a branch of a loop of tiny steps, which can then be one native function.
+    branch_transposed_elements = 1 << 18,
     /// Both axes that it swaps are at least this long, or it is generated code too.
     transposed_side = 8,
     /// A call of that routine takes a multiple of this many rows, so that it uses whole cache lines of the source.
@@ -272,6 +223,13 @@ machine_model! { |caches, shrunk|
 }
 
 impl MachineModel {
+    /// The model of a machine with these caches. Tests give a `divisor` above 1, which shrinks the thresholds so that small
+    /// programs take the paths of large ones.
+    pub fn of(caches: Caches, divisor: usize) -> Self {
+        let Caches { l1, l2, l3 } = caches.at_most(Caches::TYPICAL);
+        Self::new([l1, l2, l3], divisor)
+    }
+
     /// Whether a product of an `[m, k]` matrix and a `[k, n]` one is large enough for the matrix routine.
     pub fn is_for_matrix_routine(&self, [m, k, n]: [usize; 3], dtype: DType) -> bool {
         let is_shallow = k <= self.shallow_depth && n.saturating_mul(dtype.size()) <= CACHE_LINE;
@@ -287,6 +245,6 @@ impl MachineModel {
 /// The model of a typical machine.
 impl Default for MachineModel {
     fn default() -> Self {
-        Self::new(Caches::TYPICAL, 1)
+        Self::of(Caches::TYPICAL, 1)
     }
 }

@@ -71,6 +71,10 @@ impl Layouts<'_> {
                 let [starts, limits, strides] = [starts, limits, strides].map(|it| permuted(it, &order));
                 Op::Slice { starts, limits, strides }
             }
+            &Op::Bounded(Bounded::Shift { ref axes, is_neutral }) => Op::Bounded(Bounded::Shift {
+                axes: order.iter().map(|&axis| axes[axis].clone()).collect(),
+                is_neutral,
+            }),
             Op::Reverse { dimensions } => Op::Reverse { dimensions: moved(dimensions) },
             &Op::Concatenate { dimension } => Op::Concatenate { dimension: places[dimension] },
             &Op::BatchNorm { kind, epsilon, feature_index } => {

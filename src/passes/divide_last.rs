@@ -8,6 +8,7 @@
 //! This is a [loose](super::Pass::is_loose) pass. The undivided weights add up to as much as the length of a row, so the product
 //! overflows for values that are within that factor of the largest float.
 
+use super::softmax::Softmax;
 use super::walk::rewrite_bodies;
 use crate::common::*;
 use crate::explain;
@@ -48,15 +49,10 @@ fn softmax(
 ) -> Option<[Value; 2]> {
     let (operand, contracted) = (inst.operands[side], [&dot.lhs_contracting, &dot.rhs_contracting][side]);
     let (ty, quotient) = (body.tensor(operand), body.without_reshape(operand));
-    let &[exponentials, sums] = body.operands_of(quotient, Op::Binary(BinaryOp::Div))? else { return None };
-    let exponent = body.operands_of(exponentials, Op::Unary(UnaryOp::Exp))?[0];
-    let shifted = body.operands_of(exponent, Op::Binary(BinaryOp::Sub))?;
-    let shape = body.shape(quotient);
-    let last = shape.len().checked_sub(1)?;
-    let is_softmax = is_of_each_row(body, sums, BinaryOp::Add, exponentials)
-        && is_of_each_row(body, shifted[1], BinaryOp::Max, shifted[0]);
+    let Softmax { exponentials, sums, .. } = Softmax::of(body, quotient)?;
+    let length = body.shape(quotient).last();
     let is_contracted =
-        matches!(contracted[..], [axis] if axis + 1 == ty.rank() && ty.shape[axis] == shape[last]);
+        matches!(contracted[..], [axis] if axis + 1 == ty.rank() && ty.shape.last() == length);
     let is_float = matches!(ty.dtype, DType::F32 | DType::F64) && ty.dtype == dot.dtype;
     let is_smaller = (1..=ty.len() / LEAST_SAVING).contains(&body.tensor(inst.result()).len());
     let conditions = [
@@ -66,39 +62,7 @@ fn softmax(
         (!dot.precision.contains(&Precision::Highest), "it asks for the highest precision"),
         (is_smaller, "its result is not much smaller"),
     ];
-    (is_softmax && explain::all_hold(&inst.location, inst.op.name(), conditions))
-        .then_some([exponentials, sums])
-}
-
-/// Whether `value` repeats along each row the sum or the maximum of that row of `rows`.
-fn is_of_each_row(body: &Body, value: Value, op: BinaryOp, rows: Value) -> bool {
-    let Some((&length, leading)) = body.shape(rows).split_last() else { return false };
-    let Some(Inst { op: Op::BroadcastInDim { dimensions, .. }, operands, .. }) = body.definition(value)
-    else {
-        return false;
-    };
-    let (mut value, count) = (operands[0], leading.iter().product::<usize>());
-    let is_same_along_row =
-        dimensions.iter().zip(body.shape(value)).all(|(&axis, &it)| axis < leading.len() || it == 1);
-    let identity = if op == BinaryOp::Max { f64::NEG_INFINITY } else { 0.0 };
-    let is_identity = |it: Value| body.is_full_of(it, identity);
-    if !is_same_along_row || !dimensions.is_sorted() || length == 0 {
-        return false;
-    }
-    while let Some(inst) = body.definition(value).filter(|_| body.tensor(value).len() == count) {
-        value = match (&inst.op, &inst.operands[..]) {
-            (Op::Reduce { dimensions }, &[operand, init]) => {
-                return (operand, &dimensions[..]) == (rows, &[leading.len()])
-                    && is_identity(init)
-                    && inst.regions[0].as_combiner() == Some(op);
-            }
-            (Op::Reshape { .. }, &[x]) => x,
-            (Op::BroadcastInDim { dimensions, .. }, &[x]) if dimensions.is_sorted() => x,
-            (&Op::Binary(own), &[x, y] | &[y, x]) if own == op && is_identity(y) => x,
-            _ => break,
-        };
-    }
-    false
+    explain::all_hold(&inst.location, inst.op.name(), conditions).then_some([exponentials, sums])
 }
 
 /// Broadcasts to the product the `sums` of the operand on this `side`, which has that `shape`.

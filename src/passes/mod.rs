@@ -30,6 +30,8 @@ mod precompute;
 mod refine_shapes;
 mod sharding;
 mod simplify;
+mod skip_masked;
+mod softmax;
 mod strip_shardings;
 mod symbol_dce;
 mod term;
@@ -48,7 +50,10 @@ pub(crate) use physicalize::{
     DTypeRules, PackedOp, no_rule, packed_result_types, physicalized_around_fusibles,
 };
 pub use pipeline::Stage;
-pub(crate) use pipeline::{Consumer, Pipeline, Rewritten, TO_COMPUTATIONS, specialized, to_stablehlo};
+pub(crate) use pipeline::{
+    Consumer, Pipeline, Rewritten, TO_COMPUTATIONS, specialized, to_stablehlo, with_inputs,
+};
+pub(crate) use refine_shapes::largest_extents;
 pub(crate) use sharding::{
     AxisSet, ManualAxes, Partitioned, Variance, inspected_shardings, partitioned, unproven_replication,
 };
@@ -101,6 +106,7 @@ macro_rules! passes {
 passes! {
     ExpandQuantized => Rewrite(expand_quantized::run), "Expresses quantized types with integers and floats",
     RefineShapes => Rewrite(refine_shapes::run), "Makes all shapes static, given static parameters",
+    BoundExtents => Tuned(pipeline::bound_extents), "Makes all types static while extents vary, given their bounds",
     Physicalize => Rewrite(physicalize::run), "Replaces values of fusible dtypes by their parts",
     InlineFusibles => Rewrite(unwrap::fusibles), "Replaces fusibles by their bodies",
     StripDerivatives => Rewrite(unwrap::derivatives), "Removes the ops that steer differentiation",
@@ -122,6 +128,7 @@ passes! {
     FoldScales => Rewrite(fold_scales::run), "Multiplies together the constant scales that follow a product",
     Winograd => Tuned(winograd::run), "Computes 3 x 3 convolutions with fewer multiplications",
     BlockRows => Tuned(block_rows::run), "Computes attention's scores and the like in blocks of rows",
+    SkipMasked => Tuned(skip_masked::run), "Has attention compute only with the keys that its mask shows",
     DivideLast => Rewrite(divide_last::run), "Moves a softmax's division after the product that takes it",
     PackWeights => Tuned(pack_weights::run), "Lays out weights in the panels that the kernels read",
     Precompute => Tuned(precompute::run), "Replaces what follows from weights alone by constants",
@@ -169,7 +176,7 @@ impl Pass {
     /// Whether the pass understands symbolic extents and quantized types.
     fn takes_open_types(self) -> bool {
         use Pass::*;
-        matches!(self, ExpandQuantized | RefineShapes | LowerLinalg | LowerCallbacks)
+        matches!(self, ExpandQuantized | RefineShapes | BoundExtents | LowerLinalg | LowerCallbacks)
             || matches!(self, SymbolDce | ExpandChlo | ExpandRecentOps | CallLapack)
             || matches!(self.action(), Upstream)
             || TO_COMPUTATIONS.contains(&self)
@@ -184,6 +191,8 @@ pub(crate) type Compiler = Box<dyn Fn(&Arc<Body>) -> Result<Evaluator> + Sync>;
 #[derive(Default)]
 pub(crate) struct Context {
     pub machine: MachineModel,
+    /// The most that each symbolic extent may be.
+    pub bounds: Vec<(String, usize)>,
     /// The loose passes that are allowed.
     pub loose: Vec<Pass>,
     /// The compiler comes after the passes, so whoever has one lends it to `precompute`, which otherwise interprets.

@@ -39,7 +39,7 @@ fn packed(
     let rewritten = body.rewrite(|out, rewriter, inst| {
         let (operands, mut regions) = (rewriter.all(&inst.operands), rewriter.regions(inst));
         let columns: usize = match &inst.op {
-            Op::While | Op::If | Op::Case => {
+            op if op.is_control_flow() => {
                 for (new, old) in regions.iter_mut().zip(&inst.regions) {
                     let captured = &old.body.params[old.arguments().len()..];
                     let captured = if inst.op == Op::While { captured } else { &[] };

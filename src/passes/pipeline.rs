@@ -54,6 +54,7 @@ const TO_OPTIMIZED: &[Pass] = &[
     FoldScales,
     Winograd,
     BlockRows,
+    SkipMasked,
     DivideLast,
     PackWeights,
     Simplify,
@@ -105,6 +106,8 @@ pub(crate) struct Rewritten {
     pub partitioned: Option<Partitioned>,
     /// What one device runs. For a plugin, this is the lowered function.
     pub body: Arc<Body>,
+    /// The sizes of that body, if any of its extents vary.
+    pub sizes: Option<Sizes>,
 }
 
 impl Pipeline<'_> {
@@ -116,7 +119,16 @@ impl Pipeline<'_> {
     ) -> Result<Rewritten> {
         let Self { context, entry, consumer, .. } = self;
         show(Stage::Traced, traced)?;
-        let mut lowered = specialized(traced, entry, None)?;
+        let is_planned = matches!(consumer, Consumer::Jit | Consumer::File);
+        let (mut lowered, sizes) = match is_planned {
+            true => bounded(traced, entry, &context.bounds)?,
+            false => (specialized(traced, entry, None)?, None),
+        };
+        let has_passes = self.mlir_passes.is_some_and(|passes| !passes.is_empty());
+        require!(
+            sizes.is_none() || !(self.debug_nans || has_passes || self.is_placed),
+            unsupported!("the search for NaNs, MLIR passes and other devices need extents that are static")
+        );
         let nan_origins = self.debug_nans.then(|| NanOrigins::track(&mut lowered, entry)).transpose()?;
         lowered = match (consumer, self.mlir_passes) {
             (Consumer::Plugin { .. }, passes) | (_, passes @ Some([_, ..])) => {
@@ -124,7 +136,8 @@ impl Pipeline<'_> {
             }
             (_, passes) => {
                 let lowered = run(&[TO_COMPUTATIONS, TO_OWN_STABLEHLO].concat(), &lowered)?;
-                if passes.is_some() { through_mlir(&lowered, &[])? } else { lowered }
+                // MLIR has no form for sizes.
+                if passes.is_some() && sizes.is_none() { through_mlir(&lowered, &[])? } else { lowered }
             }
         };
         show(Stage::StableHlo, &lowered)?;
@@ -132,12 +145,17 @@ impl Pipeline<'_> {
         if let Consumer::Plugin { may_narrow } = consumer {
             let lowered = if *may_narrow { lowered } else { run(&[KeepPrecision], &lowered)? };
             let body = lowered.function(entry)?.body.clone();
-            return Ok(Rewritten { body, lowered, nan_origins, partitioned: None });
+            return Ok(Rewritten { body, lowered, nan_origins, partitioned: None, sizes });
         }
 
         let function = lowered.function(entry)?;
         let mut program = lowered.only(function);
         let is_sharded = *consumer != Consumer::File && (self.is_placed || !function.meshes().is_empty());
+        let is_as_before = |sizes: &Sizes| !is_sharded && sizes.params.len() == function.body.params.len();
+        require!(
+            sizes.as_ref().is_none_or(is_as_before),
+            unsupported!("shardings and traced callbacks need extents that are static")
+        );
         let partitioned = is_sharded.then(|| partitioned(&program, function)).transpose()?;
         if let Some(partitioned) = &partitioned {
             program = partitioned.program.clone();
@@ -155,7 +173,7 @@ impl Pipeline<'_> {
             program = context.run(&context.allowed(TO_OPTIMIZED), &program)?;
         }
         show(Stage::Optimized, &program)?;
-        Ok(Rewritten { lowered, nan_origins, partitioned, body: program.into_main() })
+        Ok(Rewritten { lowered, nan_origins, partitioned, body: program.into_main(), sizes })
     }
 }
 
@@ -189,6 +207,56 @@ pub(crate) fn to_stablehlo(program: &Program, passes: &[MlirPass]) -> Result<Pro
 /// Returns the program with `entry` static and plain. Unless its parameters are static already, `inputs` are the types
 /// of the arrays among them.
 pub(crate) fn specialized(program: &Program, entry: &str, inputs: Option<&[TensorType]>) -> Result<Program> {
+    with_entry(program, entry, |function| {
+        let params =
+            inputs.map_or_else(|| Ok(function.param_types()), |inputs| function.param_types_for(inputs))?;
+        if !params.iter().any(Type::is_open) {
+            *function =
+                crate::explain::phase(RefineShapes.name(), || refine_shapes::refined(function, params))?;
+        }
+        require_static(function)
+    })
+}
+
+/// Like [`specialized`], but if extents depend on data, only the parameters become static.
+pub(crate) fn with_inputs(program: &Program, entry: &str, inputs: &[TensorType]) -> Result<Program> {
+    specialized(program, entry, Some(inputs)).or_else(|error| {
+        let open = with_entry(program, entry, |function| {
+            let mut b = Builder::default();
+            let params = b.params(function.param_types_for(inputs)?);
+            let results = b.inline(&function.body, &params);
+            function.body = b.finish(&results).into();
+            Ok(())
+        });
+        open.and_then(|open| bounded(&open, entry, &[]).map(|_| open)).map_err(|_| error)
+    })
+}
+
+/// Returns the program with `entry` plain and of static types, and the sizes of the extents that vary in it, if any do.
+fn bounded(program: &Program, entry: &str, bounds: &[(String, usize)]) -> Result<(Program, Option<Sizes>)> {
+    let (interface, mut sizes) = (program.interface.as_deref().filter(|_| entry == "main"), None);
+    let bounded = with_entry(program, entry, |function| {
+        if function.inputs().iter().any(|ty| ty.is_buffer) {
+            return require_static(function);
+        }
+        (*function, sizes) = crate::explain::phase(BoundExtents.name(), || {
+            refine_shapes::bounded(function, interface, bounds)
+        })?;
+        require_static(function)
+    })?;
+    Ok((bounded, sizes))
+}
+
+pub(super) fn bound_extents(program: &Program, context: &Context) -> Result<Program> {
+    bounded(program, "main", &context.bounds).map(|it| it.0)
+}
+
+/// Leaves only `entry` and what it calls, without quantized types, and has `close` rewrite it if it is still open.
+fn with_entry(
+    program: &Program,
+    entry: &str,
+    mut close: impl FnMut(&mut Function) -> Result<()>,
+) -> Result<Program> {
     program.function(entry)?;
     if !program.functions.iter().any(|function| function.body.is_open()) {
         return Ok(program.clone());
@@ -198,14 +266,7 @@ pub(crate) fn specialized(program: &Program, entry: &str, inputs: Option<&[Tenso
     program = run(&[SymbolDce, ExpandQuantized], &program)?;
     for function in program.functions.iter_mut().filter(|function| function.public && function.body.is_open())
     {
-        let params =
-            inputs.map_or_else(|| Ok(function.param_types()), |inputs| function.param_types_for(inputs))?;
-        if !params.iter().any(Type::is_open) {
-            let refine =
-                || stacker::maybe_grow(1 << 20, 8 << 20, || refine_shapes::refined(function, params));
-            *function = crate::explain::phase(RefineShapes.name(), refine)?;
-        }
-        require_static(function)?;
+        stacker::maybe_grow(1 << 20, 8 << 20, || close(function))?;
     }
     run(&[SymbolDce], &program)
 }

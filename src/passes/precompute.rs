@@ -87,19 +87,44 @@ fn within(allowance: &mut Allowance, body: &Arc<Body>, context: &Context) -> Res
     if body.find_op(is_data).is_none() {
         return Ok(body.clone());
     }
-    let known = evaluate(body, &chosen_values(body, allowance), context)?;
+    let is_chosen = chosen_values(body, allowance);
+    let known = evaluate(body, &is_chosen, context)?;
+    let tables = rearranged_tables(body, &is_chosen, context);
     let rewritten = body.rewrite(|out, rewriter, inst| {
         if let Some(literal) = inst.results.first().and_then(|result| known.get(result)) {
             explain::applied(&inst.location, format_args!("computed a {} while compiling", literal.ty()));
             return Ok::<_, Error>(Some(out.constant(literal.clone()).into()));
         }
+        if let Op::Gather { .. } = inst.op
+            && let Some((copy, undo)) = tables.get(&inst.operands[0])
+        {
+            let copy = out.constant(known[copy].clone());
+            let table = out.inline(undo, &[copy])[0];
+            return Ok(Some(out.emit(inst.op.clone(), &[table, rewriter.get(inst.operands[1])]).into()));
+        }
         let mut regions = rewriter.regions(inst);
-        for region in regions.iter_mut().filter(|_| matches!(inst.op, Op::While | Op::If | Op::Case)) {
+        for region in regions.iter_mut().filter(|_| inst.op.is_control_flow()) {
             region.body = within(allowance, &region.body, context)?;
         }
         Ok(Some(rewriter.copy_with(out, inst, regions)))
     })?;
     Ok(remove_dead_code(rewritten).into())
+}
+
+/// Finds the large constants that are also kept in another order, as an embedding is that a product is tied to. Each comes with
+/// that copy, and with the views that restore it. A gather reads through those, so that the weights are held once.
+fn rearranged_tables(body: &Body, is_chosen: &[bool], context: &Context) -> FxHashMap<Value, (Value, Body)> {
+    let gathers = body.insts.iter().filter(|inst| matches!(inst.op, Op::Gather { .. }));
+    let is_large = |table: &Value| {
+        body.literal(*table).is_some_and(|it| it.ty().bytes() >= context.machine.single_row_weight_bytes)
+    };
+    let tables: FxHashSet<Value> = gathers.map(|inst| inst.operands[0]).filter(is_large).collect();
+    let rearranged = |copy: Value| {
+        let (computation, leaves) = body.computing(copy, |_| false);
+        let table = leaves.first().filter(|table| tables.contains(table))?;
+        Some((*table, (copy, inverse(&computation)?)))
+    };
+    body.values().filter(|it| !tables.is_empty() && is_chosen[it.index()]).filter_map(rearranged).collect()
 }
 
 /// For each value, whether to compute it: it is a weight that meets the function's arguments, or several such weights

@@ -3,8 +3,10 @@
 use std::cell::LazyCell;
 use std::time::Duration;
 
+use tracelo_runtime::file::EntryRecord;
 use tracelo_runtime::program::Function as Loaded;
 use tracelo_runtime::system::cancellation::{checkpoint, shielded};
+use tracelo_runtime::tensor::Shapes;
 
 use super::ahead::{interpreted_steps, is_interpreted, labels};
 use super::dump::Folder;
@@ -30,6 +32,8 @@ pub(crate) struct Compilation {
     /// The tensors among the parameters.
     pub input_types: Vec<TensorType>,
     output_types: Vec<TensorType>,
+    /// If extents vary, the shapes that the function takes. The types above are then those at the bounds.
+    pub shapes: Option<Shapes>,
     pub has_effects: bool,
     pub report: ShardingReport,
     /// The places where a NaN may begin. If these are tracked, the function has one more result, which names one.
@@ -64,6 +68,7 @@ impl Compilation {
             programs: Vec::new(),
             input_types: function.record.inputs.clone(),
             output_types: function.record.outputs.clone(),
+            shapes: function.record.shapes.clone(),
             has_effects: function.callees.iter().any(|callee| !is_interpreted(&callee.action)),
             report: ShardingReport::default(),
             nan_origins: None,
@@ -78,7 +83,7 @@ impl Compilation {
             programs.push((stage, program.clone()));
             folder.write(stage, || lower::print(&stage.completed(program)?, true))
         };
-        let Rewritten { lowered, nan_origins, partitioned, body } =
+        let Rewritten { lowered, nan_origins, partitioned, body, sizes } =
             options.pipeline(consumer, !placement.is_default())?.run(traced, keep)?;
         let entry = lowered.function(&options.entry)?;
         let Signature { inputs: input_types, outputs: mut output_types, donated_params } =
@@ -98,14 +103,15 @@ impl Compilation {
             let target = (consumer == Consumer::Jit)
                 .then(|| options.target(options.instructions, threads, Caches::host()));
             Backend::Cpu(
-                CpuFunction::new(options.name(traced), body, &donated_params, target)?.into(),
+                CpuFunction::new(options.name(traced), body, &donated_params, sizes.as_ref(), target)?.into(),
                 launch,
             )
         };
         let (has_effects, report) =
             (entry.body.has_effects(), partitioned.map(|it| it.report).unwrap_or_default());
+        let shapes = sizes.map(|sizes| sizes.shapes);
         let compilation =
-            Self { programs, backend, input_types, output_types, has_effects, report, nan_origins };
+            Self { programs, backend, input_types, output_types, shapes, has_effects, report, nan_origins };
         if consumer == Consumer::Jit {
             for stage in [Stage::Plan, Stage::Kernels, Stage::Llvm, Stage::Asm] {
                 folder.write(stage, || compilation.dump(stage))?;
@@ -123,6 +129,11 @@ impl Compilation {
         };
         let sharding = |at: usize| placed.get(at).map(|it| it.1.clone());
         self.output_types.iter().enumerate().map(|(at, ty)| (ty.clone(), sharding(at))).collect()
+    }
+
+    /// The entry of the file that the function was loaded from, if it was.
+    pub fn record(&self) -> Option<&EntryRecord> {
+        if let Backend::Loaded(function) = &self.backend { Some(&function.record) } else { None }
     }
 
     /// See [`Launch::ticket`].

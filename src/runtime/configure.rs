@@ -60,17 +60,17 @@ impl CompileOptions {
         let machine = target.machine.clone();
         let compiler = move |body: &Arc<Body>| -> Result<Evaluator> {
             // The body is no code of the user's, so its plan needs no explaining.
-            let compile = || CpuFunction::new("precompute", body.clone(), &[], Some(target.clone()));
+            let compile = || CpuFunction::new("precompute", body.clone(), &[], None, Some(target.clone()));
             let function = Explain::default().report("", compile)?;
             Ok(Box::new(move |arguments| function.run(&Environment::default(), arguments)))
         };
         let loose = self.allow.iter().filter_map(|name| Pass::named(name).ok()).collect();
-        Context { machine, loose, compiler: Some(Box::new(compiler)) }
+        Context { machine, bounds: self.bounds.clone(), loose, compiler: Some(Box::new(compiler)) }
     }
 
     pub(super) fn target(&self, instructions: InstructionSet, threads: usize, caches: Caches) -> Target {
         let multiplies_bf16_pairs = instructions == InstructionSet::Avx512Bf16 && self.allows(BF16_PAIRS);
-        let target = Target::new(instructions, threads, MachineModel::new(caches, self.size_divisor));
+        let target = Target::new(instructions, threads, MachineModel::of(caches, self.size_divisor));
         Target { multiplies_bf16_pairs, start: self.start.clone(), ..target }
     }
 

@@ -26,8 +26,14 @@ pub(crate) struct CpuFunction {
 
 impl CpuFunction {
     /// Without a target, the body is interpreted. `donated` are the positions of the parameters that it may overwrite.
-    pub fn new(name: &str, body: Arc<Body>, donated: &[usize], target: Option<Target>) -> Result<Self> {
-        let native = target.map(|target| Native::compile(&body, donated, target)).transpose()?;
+    pub fn new(
+        name: &str,
+        body: Arc<Body>,
+        donated: &[usize],
+        sizes: Option<&Sizes>,
+        target: Option<Target>,
+    ) -> Result<Self> {
+        let native = target.map(|target| Native::compile(&body, donated, sizes, target)).transpose()?;
         let most_cycles = native.as_ref().map_or(usize::MAX, |it| it.plan.most_cycles());
         Ok(Self { name: name.into(), body, native, most_cycles })
     }

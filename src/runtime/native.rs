@@ -31,8 +31,8 @@ struct Emulation {
 }
 
 impl Native {
-    pub fn compile(body: &Body, donated: &[usize], target: Target) -> Result<Self> {
-        let plan = PlanBuilder::new(body, donated, target)?;
+    pub fn compile(body: &Body, donated: &[usize], sizes: Option<&Sizes>, target: Target) -> Result<Self> {
+        let plan = PlanBuilder::new(body, donated, sizes, target)?;
         let calls = plan.target.start.emulated_cycles.map(|all| all / plan.generated_cycles().max(1));
         // Without LLVM, there is nothing to wait for.
         let emulation = if cfg!(feature = "jit") { calls } else { Some(usize::MAX) }

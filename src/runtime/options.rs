@@ -18,12 +18,16 @@ pub struct CompileOptions {
     pub engine: Engine,
     /// The most threads that a call may use.
     pub threads: Option<usize>,
-    /// The positions of the parameters whose memory a call may reuse, if nothing else holds their arrays.
+    /// The positions of the parameters whose memory a call may reuse, if nothing else holds their arrays. Those that the
+    /// module marks, as JAX's `donate_argnums` does, are donated too.
     pub donated: Vec<usize>,
     /// The closures for the host channels, infeeds and outfeeds of a module that was read. A traced module has its own.
     pub callbacks: Vec<LoadedCallback>,
     /// A PJRT plugin to run on, in place of the engine.
     pub plugin: Option<pjrt::Client>,
+    /// The most that each symbolic extent may be, by its name. With these, one plan serves every shape up to them, and a
+    /// larger one is an error. An extent that its file does not name is called like `arg0_dim1`.
+    pub bounds: Vec<(String, usize)>,
     /// The most combinations of shapes for which a function with symbolic shapes keeps code. The default is 32.
     pub cached_shapes: usize,
     /// How many traces a [jitted](crate::jit) function keeps, with their code. It forgets the one that was used longest ago.
@@ -65,6 +69,7 @@ impl Default for CompileOptions {
             donated: Vec::new(),
             callbacks: Vec::new(),
             plugin: None,
+            bounds: Vec::new(),
             cached_shapes: 32,
             cached_traces: 256,
             asynchronous: false,
@@ -84,6 +89,13 @@ impl Default for CompileOptions {
 }
 
 impl CompileOptions {
+    /// Adds to the [bounds](Self::bounds).
+    #[must_use]
+    pub fn with_bound(mut self, extent: &str, most: usize) -> Self {
+        self.bounds.push((extent.into(), most));
+        self
+    }
+
     /// Returns these options, with the `earlier` value of each one that is at its default.
     pub(crate) fn over(self, earlier: Self) -> Self {
         fn latest<T: PartialEq>(new: T, default: T, old: T) -> T {
@@ -97,6 +109,7 @@ impl CompileOptions {
             donated: latest(self.donated, default.donated, earlier.donated),
             callbacks: if self.callbacks.is_empty() { earlier.callbacks } else { self.callbacks },
             plugin: self.plugin.or(earlier.plugin),
+            bounds: [earlier.bounds, self.bounds].concat(),
             cached_shapes: latest(self.cached_shapes, default.cached_shapes, earlier.cached_shapes),
             cached_traces: latest(self.cached_traces, default.cached_traces, earlier.cached_traces),
             debug_nans: latest(self.debug_nans, default.debug_nans, earlier.debug_nans),

@@ -22,6 +22,11 @@ fn modules_from_jax_print_back_unchanged_and_give_its_values() {
 }
 
 #[test]
+fn one_compiled_file_gives_its_values_for_every_shape() {
+    agrees("varying_shapes.py");
+}
+
+#[test]
 fn calls_of_lapack_give_its_values_and_derivatives() {
     agrees("linear_algebra.py");
 }

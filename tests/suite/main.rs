@@ -21,3 +21,4 @@ mod runtime_surface;
 mod saving;
 mod sharding;
 mod support;
+mod varying;

@@ -63,8 +63,11 @@ fn damaged_plans_are_rejected() {
     type Damage = fn(&mut PlanBuilder);
     let damages: [(Damage, &str); 9] = [
         (|plan| plan.arena_bytes -= 64, "ends outside its memory"),
-        (|plan| plan.buffers[0].bytes -= 4, "it leaves"),
-        (|plan| first_group(plan).dispatches[1].uses.iter_mut().for_each(|used| used.shift = 4), "it leaves"),
+        (|plan| plan.buffers[0].bytes -= 4, "it touches"),
+        (
+            |plan| first_group(plan).dispatches[1].uses.iter_mut().for_each(|used| used.shift = 4),
+            "it touches",
+        ),
         (|plan| plan.steps.swap(0, 1), "read before it is written"),
         (|plan| first_group(plan).threads = 3, "lack memory"),
         (
@@ -100,7 +103,8 @@ fn damaged_plans_are_rejected() {
         PlanBuilder::new(
             &body,
             &[],
-            Target::new(InstructionSet::Sse2, 2, MachineModel::new(Caches::TYPICAL, 8)),
+            None,
+            Target::new(InstructionSet::Sse2, 2, MachineModel::of(Caches::TYPICAL, 8)),
         )
         .unwrap()
     };
@@ -122,7 +126,7 @@ fn a_kernel_that_is_not_told_it_works_in_place_is_rejected() {
     let program = read_bytes("test", text.as_bytes()).unwrap();
     let body = passes::run(&Context::default().pipeline(), &program).unwrap().into_main();
     let target = Target::new(InstructionSet::Sse2, 1, MachineModel::default());
-    let mut plan = PlanBuilder::new(&body, &[0], target).unwrap();
+    let mut plan = PlanBuilder::new(&body, &[0], None, target).unwrap();
     verify(&plan).unwrap();
     let Kernel::Nest(schedule) = &mut plan.kernels[0] else { panic!("a sum is a nest") };
     schedule.is_in_place = false;

@@ -43,7 +43,15 @@ typedef struct {
     const tracelo_array *type;
 } tracelo_channel;
 
-/* A function, for inputs of one set of types. Several may have the same name. */
+/* A symbolic extent, and the values that it may have. */
+typedef struct {
+    const char *name;
+    size_t least;
+    size_t most;
+} tracelo_bound;
+
+/* A function, for inputs of one set of types or for all up to some bounds. Several may have the same name. An extent that
+ * varies is given as the most that it can be. */
 typedef struct {
     const char *name;
     /* The instruction set whose code was chosen, such as "avx2". */
@@ -60,6 +68,11 @@ typedef struct {
     /* The names that `tracelo_bind` takes for it. */
     size_t callback_count;
     const char *const *callbacks;
+    /* The name of each input and of each result: its path through the exported trees, such as "ids" or "1.keys". */
+    const char *const *input_names;
+    const char *const *result_names;
+    size_t bound_count;
+    const tracelo_bound *const *bounds;
 } tracelo_entry;
 
 typedef struct {
@@ -107,6 +120,16 @@ tracelo_cancellation *tracelo_new_cancellation(void);
 tracelo_error *tracelo_run_cancellable(const tracelo_program *program, const char *name, const tracelo_array *inputs,
                                        size_t input_count, const tracelo_cancellation *cancellation,
                                        tracelo_results **results);
+
+/* Like `tracelo_run`, for a function that keeps state between calls. `*state` is NULL or the results of an earlier call, which
+ * this frees and replaces by its own. An input that is one of their arrays is updated in place, if the function was compiled
+ * to donate it. `cancellation` may be NULL.
+ *
+ * If the inputs are refused, `*state` stays as it is. If the call fails once it has started, the state may have been half
+ * updated, so it is freed and `*state` is NULL. */
+tracelo_error *tracelo_run_with_state(const tracelo_program *program, const char *name, const tracelo_array *inputs,
+                                      size_t input_count, const tracelo_cancellation *cancellation,
+                                      tracelo_results **state);
 
 /* Stops the handle's calls, now and in future, and does not wait for them. A signal handler may call it. */
 void tracelo_cancel(const tracelo_cancellation *cancellation);

@@ -5,7 +5,8 @@ use std::ffi::c_char;
 use tracelo_runtime::Cancellation;
 
 use crate::array::CArray;
-use crate::{CError, CProgram, CResults, free, hand_over, is_null, tracelo_run};
+use crate::run::{CResults, tracelo_run};
+use crate::{CError, CProgram, free, hand_over, is_null};
 
 #[unsafe(no_mangle)]
 pub extern "C" fn tracelo_new_cancellation() -> Box<Cancellation> {

@@ -1,6 +1,8 @@
-//! `tracelo_entry` and `tracelo_channel`. Each struct keeps the memory that it owns after the fields that C sees.
+//! `tracelo_entry` and its parts. Each struct keeps the memory that it owns after the fields that C sees.
 
 use std::ffi::{CString, c_char};
+
+use std::ops::RangeInclusive;
 
 use itertools::Itertools;
 use tracelo_runtime::{Channel, Entry};
@@ -16,6 +18,14 @@ pub struct CChannel {
 }
 
 #[repr(C)]
+pub struct CBound {
+    name: *const c_char,
+    least: usize,
+    most: usize,
+    _name: CString,
+}
+
+#[repr(C)]
 pub struct CEntry {
     name: *const c_char,
     instruction_set: *const c_char,
@@ -24,6 +34,10 @@ pub struct CEntry {
     results: List<CArray>,
     channels: List<Box<CChannel>>,
     callbacks: List<*const c_char>,
+    input_names: *const *const c_char,
+    result_names: *const *const c_char,
+    bounds: List<Box<CBound>>,
+    _names: Vec<*const c_char>,
     _texts: Vec<CString>,
 }
 
@@ -51,7 +65,14 @@ impl<T> Drop for List<T> {
 impl CEntry {
     pub(crate) fn of(entry: &Entry) -> Self {
         let texts = [entry.name(), entry.instruction_set()].into_iter().chain(entry.callbacks());
-        let texts = texts.map(c_string).collect_vec();
+        let first_name = texts.clone().count();
+        let names = entry.input_names().iter().chain(entry.result_names()).map(String::as_str);
+        let texts = texts.chain(names).map(c_string).collect_vec();
+        let names = texts[first_name..].iter().map(|text| text.as_ptr()).collect_vec();
+        let bound = |(name, range): (&str, RangeInclusive<usize>)| {
+            let name = c_string(name);
+            Box::new(CBound { name: name.as_ptr(), least: *range.start(), most: *range.end(), _name: name })
+        };
         let channel = |it: &Channel| {
             Box::new(CChannel {
                 id: it.id(),
@@ -66,7 +87,11 @@ impl CEntry {
             inputs: entry.input_types().into_iter().map(CArray::of_type).collect(),
             results: entry.result_types().into_iter().map(CArray::of_type).collect(),
             channels: entry.channels().iter().map(channel).collect(),
-            callbacks: texts[2..].iter().map(|text| text.as_ptr()).collect(),
+            callbacks: texts[2..first_name].iter().map(|text| text.as_ptr()).collect(),
+            input_names: names.as_ptr(),
+            result_names: names[entry.input_names().len()..].as_ptr(),
+            bounds: entry.bounds().into_iter().map(bound).collect(),
+            _names: names,
             _texts: texts,
         }
     }

@@ -12,18 +12,15 @@ mod array;
 mod callback;
 mod cancellation;
 mod inspect;
+mod run;
 
 use std::ffi::{CStr, CString, OsStr, c_char, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::ptr::null_mut;
 
-use itertools::Itertools;
-use tracelo_runtime::error::{ErrorDetails as _, guarded};
-use tracelo_runtime::program::{to_array, to_tensor};
-use tracelo_runtime::tensor::Tensor;
-use tracelo_runtime::{Array, Error, ErrorKind, LoadOptions, Program, Result};
+use tracelo_runtime::error::guarded;
+use tracelo_runtime::{Error, ErrorKind, LoadOptions, Program, Result};
 
-use array::CArray;
 use callback::{Callback, Function};
 use inspect::CEntry;
 
@@ -38,13 +35,6 @@ pub struct CError {
     kind: *const c_char,
     message: *const c_char,
     _texts: [CString; 2],
-}
-
-#[repr(C)]
-pub struct CResults {
-    count: usize,
-    arrays: *const CArray,
-    _owners: (Vec<CArray>, Vec<Array>),
 }
 
 fn c_string(text: &str) -> CString {
@@ -184,43 +174,9 @@ pub unsafe extern "C" fn tracelo_bind_channels(
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn tracelo_run(
-    program: Option<&CProgram>,
-    name: *const c_char,
-    inputs: *const CArray,
-    input_count: usize,
-    results: *mut *mut CResults,
-) -> *mut CError {
-    // SAFETY: the crate's contract. Nothing that is borrowed outlives the call: a result that is lent is copied, and
-    // callbacks of C keep nothing.
-    unsafe {
-        hand_over(results, || {
-            let CProgram { program, .. } = program.ok_or_else(|| is_null("the program"))?;
-            let borrowed = |(position, input): (usize, &CArray)| {
-                input.borrowed().map(to_array).map_err(|error| error.within(&format!("input {position}")))
-            };
-            let inputs =
-                slice("`inputs`", inputs, input_count)?.iter().enumerate().map(borrowed).try_collect()?;
-            let results = program.call(&text("the name", name)?.to_string_lossy(), inputs)?;
-            let own = |result: Tensor| if result.is_lent() { result.unshared() } else { Ok(result) };
-            let owners: Vec<_> =
-                results.into_iter().map(to_tensor).map(own).map_ok(to_array).try_collect()?;
-            let arrays = owners.iter().map(CArray::of).collect_vec();
-            Ok(CResults { count: arrays.len(), arrays: arrays.as_ptr(), _owners: (arrays, owners) })
-        })
-    }
-}
-
-#[unsafe(no_mangle)]
 pub unsafe extern "C" fn tracelo_free(program: *mut CProgram) {
     // SAFETY: the crate's contract.
     unsafe { free(program) }
-}
-
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn tracelo_free_results(results: *mut CResults) {
-    // SAFETY: the crate's contract.
-    unsafe { free(results) }
 }
 
 #[unsafe(no_mangle)]

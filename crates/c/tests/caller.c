@@ -1,4 +1,4 @@
-/* Uses every function and every field of the header. Its argument is the runtime's fixture. */
+/* Uses every function and every field of the header. Its arguments are two of the runtime's fixtures. */
 #include <assert.h>
 #include <stdio.h>
 #include <string.h>
@@ -89,8 +89,47 @@ static void cancelling(tracelo_program *program) {
     tracelo_free_cancellation(other);
 }
 
+static void state(const char *path) {
+    tracelo_program *program;
+    assert(!tracelo_load(path, 2, &program));
+    const tracelo_entry *entry = tracelo_entry_at(program, 0);
+    assert(!strcmp(entry->input_names[1], "x") && !strcmp(entry->result_names[0], "convolution"));
+    assert(entry->bound_count == 1 && !strcmp(entry->bounds[0]->name, "rows"));
+    assert(entry->bounds[0]->least == 1 && entry->bounds[0]->most == 300 && entry->inputs[1].shape[0] == 300);
+
+    static float zeros[512 * 8];
+    int32_t at = 1;
+    tracelo_array inputs[] = {tracelo_entry_at(program, 1)->inputs[0], {"i32", 0, NULL, 4, &at}};
+    inputs[0].data = zeros;
+    tracelo_results *state = NULL;
+    assert(!tracelo_run_with_state(program, "remember", inputs, 2, NULL, &state) && zeros[8] == 0);
+    const float *cache = state->arrays[0].data;
+    for (at = 2; at < 5; at++) {
+        inputs[0] = state->arrays[0];
+        fails(tracelo_run_with_state(program, "remember", inputs, 1, NULL, &state), "InvalidArgument", "takes 2");
+        assert(!tracelo_run_with_state(program, "remember", inputs, 2, NULL, &state));
+        assert(state->arrays[0].data == cache && cache[8] == 1 && cache[8 * at] == at);
+    }
+
+    /* An input may borrow a part of the state. This one is the zero in its first row. */
+    inputs[0] = state->arrays[0];
+    inputs[1].data = cache;
+    assert(!tracelo_run_with_state(program, "remember", inputs, 2, NULL, &state));
+    assert(((const float *)state->arrays[0].data)[32] == 4 && ((const float *)state->arrays[1].data)[0] == 0);
+
+    tracelo_cancellation *cancelled = tracelo_new_cancellation();
+    tracelo_cancel(cancelled);
+    inputs[0] = state->arrays[0];
+    inputs[1].data = &at;
+    fails(tracelo_run_with_state(program, "remember", inputs, 2, cancelled, &state), "Cancelled", "was cancelled");
+    assert(!state);
+    tracelo_free_cancellation(cancelled);
+    tracelo_free(program);
+}
+
 int main(int argc, char **argv) {
-    assert(argc == 2);
+    assert(argc == 3);
+    state(argv[2]);
     tracelo_program *program;
     fails(tracelo_load(argv[0], 0, &program), "Syntax", "not a compiled program");
     fails(tracelo_load(NULL, 0, &program), "InvalidArgument", "the path is NULL");

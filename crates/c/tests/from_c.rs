@@ -21,6 +21,8 @@ fn a_c_program_loads_inspects_runs_and_frees() {
         compiler
     };
     succeed(compiler().arg(root.join("tests/caller.c")).arg(library).arg("-o").arg(&caller));
-    succeed(Command::new(&caller).arg(root.join("../runtime/tests/fixtures/compiled-v1.tracelo")));
+    let fixtures = ["compiled-v1", "varying-v3"]
+        .map(|name| root.join(format!("../runtime/tests/fixtures/{name}.tracelo")));
+    succeed(Command::new(&caller).args(fixtures));
     succeed(compiler().arg("-fsyntax-only").arg(root.join("../../examples/classify/classify.c")));
 }

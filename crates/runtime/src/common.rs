@@ -5,7 +5,7 @@ pub(crate) use std::sync::Arc;
 
 pub(crate) use itertools::Itertools;
 pub(crate) use parking_lot::Mutex;
-pub(crate) use rustc_hash::FxHashMap;
+pub(crate) use rustc_hash::{FxHashMap, FxHashSet};
 pub(crate) use smallvec::SmallVec;
 
 pub(crate) use crate::dtype::DTypeFacts as _;

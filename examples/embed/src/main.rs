@@ -1,46 +1,39 @@
-//! Serves sentence embeddings from a model that `export.py` wrote: `make embed`.
+//! Serves sentence embeddings from one compiled file, without the compiler: `make embed`.
 
 use std::path::PathBuf;
 
 use clap::Parser;
 use tiny_http::{Request, Response, Server};
 use tokenizers::{PaddingParams, Tokenizer, TruncationParams};
-use tracelo::Model;
-use tracelo::prelude::*;
+use tracelo_runtime::{Array, Program};
 
 type Outcome<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 const THREADS: usize = 2;
-const MOST_SENTENCES: usize = 64;
+
 const MOST_BYTES: usize = 1 << 20;
-const MOST_TOKENS: usize = 256;
 
 #[derive(Parser)]
 struct Arguments {
-    /// A folder with model.jax and tokenizer.json
+    /// A folder with model.tracelo and tokenizer.json
     folder: PathBuf,
     /// Where to listen
     #[arg(long, default_value = "127.0.0.1:8080")]
     address: String,
 }
 
-/// Stands for the dictionary that the exported function takes.
-#[derive(Tree)]
-struct Tokens {
-    ids: Array,
-    mask: Array,
-}
-
 fn main() -> Outcome<()> {
     let Arguments { folder, address } = Arguments::parse();
-    let model = Model::load(folder.join("model.jax"))?;
-    let mut tokenizer = Tokenizer::from_file(folder.join("tokenizer.json"))?;
-    // Each new shape is compiled, so lengths are rounded up to keep the shapes few.
-    tokenizer.with_padding(Some(PaddingParams { pad_to_multiple_of: Some(16), ..Default::default() }));
-    tokenizer.with_truncation(Some(TruncationParams { max_length: MOST_TOKENS, ..Default::default() }))?;
+    let model = Program::load(folder.join("model.tracelo"))?;
+    let (entry, mut tokenizer) = (&model.entries()[0], Tokenizer::from_file(folder.join("tokenizer.json"))?);
+    let lengths =
+        entry.bounds().into_iter().find(|bound| bound.0 == "length").ok_or("the model has no `length`")?.1;
+    tokenizer.with_truncation(Some(TruncationParams { max_length: *lengths.end(), ..Default::default() }))?;
+    // The sentences of one request are the rows of one array, so each is as long as the longest.
+    tokenizer.with_padding(Some(PaddingParams::default()));
 
     let server = Server::http(address)?;
-    println!("{model}\nPOST a JSON list of sentences to http://{}", server.server_addr());
+    println!("{entry}\nPOST a JSON list of sentences to http://{}", server.server_addr());
     let serve = || {
         for mut request in server.incoming_requests() {
             let response = match answer(&model, &tokenizer, &mut request) {
@@ -55,21 +48,28 @@ fn main() -> Outcome<()> {
 }
 
 /// From a JSON list of sentences to a JSON list of unit vectors.
-fn answer(model: &Model, tokenizer: &Tokenizer, request: &mut Request) -> Outcome<String> {
+fn answer(model: &Program, tokenizer: &Tokenizer, request: &mut Request) -> Outcome<String> {
     if request.body_length().is_none_or(|length| length > MOST_BYTES) {
         return Err(format!("send a Content-Length of at most {MOST_BYTES}").into());
     }
     let sentences: Vec<String> = serde_json::from_reader(request.as_reader())?;
     let count = sentences.len();
-    if !(1..=MOST_SENTENCES).contains(&count) {
-        return Err(format!("send 1 to {MOST_SENTENCES} sentences, not {count}").into());
+    let batches = model.entries()[0]
+        .bounds()
+        .into_iter()
+        .find(|bound| bound.0 == "batch")
+        .ok_or("the model has no `batch`")?
+        .1;
+    if !batches.contains(&count) {
+        return Err(format!("send {} to {} sentences, not {count}", batches.start(), batches.end()).into());
     }
     let encodings = tokenizer.encode_batch(sentences, true)?;
     let rows = |row: fn(&tokenizers::Encoding) -> &[u32]| {
         let values = encodings.iter().flat_map(row).map(|&value| value as i32).collect();
-        Array::new([count, encodings[0].len()], values)
+        Array::new(&[count, encodings[0].len()], values)
     };
-    let tokens = Tokens { ids: rows(|it| it.get_ids()), mask: rows(|it| it.get_attention_mask()) };
-    let values = model.call(&tokens)?.leaf("embedding").to_vec::<f32>()?;
+    let inputs = [("ids", rows(|it| it.get_ids())?), ("mask", rows(|it| it.get_attention_mask())?)];
+    let results = model.call_named("main", inputs)?;
+    let values = results["embedding"].as_slice::<f32>()?;
     Ok(serde_json::to_string(&values.chunks(values.len() / count).collect::<Vec<_>>())?)
 }

@@ -21,6 +21,9 @@ pub struct Arguments {
     /// The most tokens to generate
     #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u16).range(1..))]
     tokens: u16,
+    /// The positions that the cache has room for [default: those of the prompt and the new tokens]
+    #[arg(long)]
+    capacity: Option<usize>,
     /// How freely to choose among likely tokens; 0 always takes the likeliest
     #[arg(long, default_value_t = 0.0)]
     temperature: f64,
@@ -47,6 +50,10 @@ pub fn run(arguments: &Arguments, mut model: Llama, config: &Config, tokenizer: 
         )
         .into());
     }
+    let capacity = arguments.capacity.unwrap_or(length);
+    if !(length..=limit).contains(&capacity) {
+        return Err(format!("the capacity must be from {length} to {limit}, not {capacity}").into());
+    }
     let step = jit(|(tokens, mut cache): (Array, Cache)| {
         let logits = model.logits(&model.features(&tokens, Some(&mut cache)).get(-1));
         let key = random::fold_in(
@@ -62,7 +69,7 @@ pub fn run(arguments: &Arguments, mut model: Llama, config: &Config, tokenizer: 
     .donate(1);
 
     let started = Instant::now();
-    let (mut token, mut cache, first_logits) = step.call((prompt.clone(), model.cache(length)))?;
+    let (mut token, mut cache, first_logits) = step.call((prompt.clone(), model.cache(capacity)))?;
     let latency = started.elapsed();
     let step = step.compile(&(token.clone(), cache.clone()))?;
     let (mut tokens, mut decoder, mut out, started) =

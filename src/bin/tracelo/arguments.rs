@@ -45,7 +45,8 @@ pub enum Command {
     /// Write a StableHLO portable artifact, or a file for jax.export.deserialize
     Export(Export),
     /// Write a compiled program, which runs without the compiler
-    #[command(after_help = "To compile for several sets of shapes, give --shape for one set after another.")]
+    #[command(after_help = "With --max for each symbolic extent, one plan serves every shape.\n\
+                            To compile for several fixed sets of shapes, give --shape for one set after another.")]
     Compile(Compile),
     /// List a PJRT plugin's devices
     #[command(mut_arg("plugin", |plugin| plugin.required(true)))]
@@ -112,6 +113,9 @@ pub struct Opt {
     /// Run the passes that compiling runs, after any others
     #[arg(long)]
     pub pipeline: bool,
+    /// The most that a symbolic extent may be, for the pass `bound-extents`
+    #[arg(long = "max", value_name = "NAME=N", value_parser = bound)]
+    pub bounds: Vec<(String, usize)>,
     /// List the passes
     #[arg(long, exclusive = true)]
     pub list_passes: bool,
@@ -148,7 +152,9 @@ pub struct Export {
 
 #[derive(Args)]
 pub struct Compile {
-    pub file: PathBuf,
+    /// The module. With NAME=FILE, its @main becomes the entry point NAME, so that one program can hold several exports
+    #[arg(required = true, value_name = "[NAME=]FILE")]
+    pub files: Vec<PathBuf>,
     /// The file to write, or `-` for standard output
     #[arg(long, short, value_name = "OUT")]
     pub output: PathBuf,
@@ -161,6 +167,9 @@ pub struct Compile {
     /// The counts of threads to plan for [default: this machine's, and powers of two up to 64]
     #[arg(long, value_name = "N,M", value_delimiter = ',', value_parser = clap::value_parser!(u16).range(1..=1024))]
     pub threads: Vec<u16>,
+    /// The parameters that a call may update in place, beside those that the module marks
+    #[arg(long, value_name = "I,J", value_delimiter = ',')]
+    pub donate: Vec<usize>,
     #[command(flatten)]
     pub rewrites: Rewrites,
     #[command(flatten)]
@@ -173,6 +182,9 @@ pub struct Rewrites {
     /// Make these rewrites, which can change more than a result's last bits: winograd, divide-last, bf16-pairs
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     allow: Vec<String>,
+    /// The most that a symbolic extent may be. With a bound for each, one plan serves every shape
+    #[arg(long = "max", value_name = "NAME=N", value_parser = bound)]
+    pub bounds: Vec<(String, usize)>,
     /// Print to standard error which rewrites and fusions were made at which line, and why others were not
     #[arg(long)]
     remarks: bool,
@@ -186,10 +198,17 @@ impl Rewrites {
     pub fn options(&self) -> CompileOptions {
         let mut options = CompileOptions::default();
         options.allow.extend_from_slice(&self.allow);
+        options.bounds.clone_from(&self.bounds);
         options.remarks |= self.remarks;
         options.time_passes |= self.time_passes;
         options
     }
+}
+
+fn bound(text: &str) -> Result<(String, usize), &'static str> {
+    let parts =
+        text.split_once('=').and_then(|(name, most)| Some((name.trim().into(), most.trim().parse().ok()?)));
+    parts.ok_or("expected a name and a number, such as batch=32")
 }
 
 /// Static shapes for a module that has symbolic ones.
@@ -230,16 +249,21 @@ impl Shapes {
         if self.shapes.is_empty() {
             return Ok(module);
         }
-        let (needed, given) = (symbolic_inputs(&module, entry)?, self.shapes.len());
+        let shapes = self.fill_in(module.input_types(entry)?.into_iter().map(|it| it.0).collect())?;
+        Ok(module.with_shapes(entry, &shapes)?)
+    }
+
+    /// Returns the shapes of all the inputs, with the given ones in place of those that have a symbolic extent.
+    pub fn fill_in(&self, inputs: Vec<Vec<Option<usize>>>) -> Outcome<Vec<Extents>> {
+        let (needed, given) =
+            (inputs.iter().filter(|shape| shape.contains(&None)).count(), self.shapes.len());
         if needed != given {
             let error =
                 format!("{needed} input(s) have a symbolic extent, but --shape is given {given} time(s)");
             return Err(error.into());
         }
         let mut given = self.shapes.iter().cloned();
-        let known = module.input_types(entry)?.into_iter().map(|it| Option::from_iter(it.0));
-        let shapes: Vec<Extents> = known.filter_map(|shape| shape.or_else(|| given.next())).collect();
-        Ok(module.with_shapes(entry, &shapes)?)
+        Ok(inputs.into_iter().filter_map(|shape| Option::from_iter(shape).or_else(|| given.next())).collect())
     }
 }
 

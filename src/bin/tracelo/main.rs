@@ -82,15 +82,16 @@ fn read(path: &Path) -> Outcome<(String, Vec<u8>)> {
 }
 
 /// Fails if the output is one of the inputs, under any name. `-` stands for the file, if any, that a shell has redirected.
-fn check_is_no_input<'a>(output: &Path, inputs: impl IntoIterator<Item = &'a PathBuf>) -> Outcome {
+fn check_is_no_input(output: &Path, inputs: impl IntoIterator<Item = impl AsRef<Path>>) -> Outcome {
     let identity = |path: &Path, standard: &str| {
         let found = std::fs::metadata(if path == "-" { Path::new(standard) } else { path }).ok()?;
         found.is_file().then(|| (found.dev(), found.ino()))
     };
     let Some(written) = identity(output, "/dev/stdout") else { return Ok(()) };
-    let is_output = |input: &&PathBuf| identity(input, "/dev/stdin") == Some(written);
-    let Some(input) = inputs.into_iter().find(is_output) else { return Ok(()) };
-    Err(format!("the output {} would overwrite the input {}", output.display(), input.display()).into())
+    let is_output = |input: &Path| identity(input, "/dev/stdin") == Some(written);
+    let Some(input) = inputs.into_iter().find(|it| is_output(it.as_ref())) else { return Ok(()) };
+    Err(format!("the output {} would overwrite the input {}", output.display(), input.as_ref().display())
+        .into())
 }
 
 /// Whether the path is a regular file that holds a compiled program.

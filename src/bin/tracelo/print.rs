@@ -8,7 +8,8 @@ use crate::arguments::{Dump, Export, Opt, Output, symbolic_inputs};
 use crate::examples::EXAMPLES;
 use crate::{Outcome, check_is_no_input, is_compiled, load, read, report, write_out};
 
-pub const NEEDS_SHAPES: &str = "the function has symbolic shapes; give each with --shape";
+pub const NEEDS_SHAPES: &str =
+    "the function has symbolic shapes; give each with --shape, or bound each extent with --max";
 
 pub fn check_is_no_terminal(writes_binary: bool) -> Outcome {
     if writes_binary && std::io::stdout().is_terminal() {
@@ -29,7 +30,7 @@ pub fn dump(dump: &Dump) -> Outcome {
     let mut options = dump.rewrites.options();
     options.entry.clone_from(&dump.entry);
     let compile = || -> Outcome<Executable> {
-        if symbolic_inputs(&traced, &dump.entry)? > 0 {
+        if symbolic_inputs(&traced, &dump.entry)? > 0 && options.bounds.is_empty() {
             return Err(NEEDS_SHAPES.into());
         }
         Ok(Executable::compile(&traced, &options)?)
@@ -57,12 +58,14 @@ pub fn dump(dump: &Dump) -> Outcome {
 pub fn opt(opt: &Opt) -> Outcome<bool> {
     let Some(file) = &opt.file else { return list(Module::passes()).map(|()| true) };
     let pipeline = if opt.pipeline { Module::pipeline() } else { Vec::new() };
+    let mut options = tracelo::CompileOptions::default();
+    options.bounds.clone_from(&opt.bounds);
     let run = |given: Module| -> Outcome<Module> {
-        let mut module = given.run_passes(&opt.passes, &Default::default())?;
+        let mut module = given.run_passes(&opt.passes, &options)?;
         if let Some(text) = &opt.pass_pipeline {
             module = module.run_mlir_pass(&MlirPass::pipeline(text))?;
         }
-        Ok(if pipeline.is_empty() { module } else { module.run_passes(&pipeline, &Default::default())? })
+        Ok(if pipeline.is_empty() { module } else { module.run_passes(&pipeline, &options)? })
     };
     if !opt.split_input_file {
         return module(&run(load(file, &opt.shapes, "main")?)?, &opt.output).map(|()| true);

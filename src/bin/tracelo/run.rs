@@ -34,6 +34,15 @@ fn prepare(call: &Call, binds_failures: bool) -> Outcome<Prepared> {
     let dtypes = executable.input_types().into_iter().map(|(_, dtype)| dtype);
     let inputs = match call.zeros {
         false => read_inputs(call, dtypes)?,
+        true if executable.input_types().iter().any(|(shape, _)| shape.contains(&None)) => {
+            let (shapes, dtypes): (Vec<_>, Vec<_>) = executable.input_types().into_iter().unzip();
+            call.shapes
+                .fill_in(shapes)?
+                .into_iter()
+                .zip(dtypes)
+                .map(|(shape, dtype)| tracelo::zeros(shape, dtype))
+                .collect()
+        }
         true if call.shapes.is_empty() => executable.zero_inputs(),
         true => zeros_with_shapes(call, &source)?,
     };
@@ -71,7 +80,7 @@ fn compile(call: &Call, source: Source, binds_failures: bool) -> Outcome<Prepare
     let given = read_inputs(call, types.iter().map(|&(_, dtype)| dtype))?;
 
     let start = Instant::now();
-    if types.iter().any(|(shape, _)| shape.contains(&None)) {
+    if types.iter().any(|(shape, _)| shape.contains(&None)) && (options.bounds.is_empty() || call.zeros) {
         if call.zeros {
             return Err(crate::print::NEEDS_SHAPES.into());
         }

@@ -163,7 +163,9 @@ impl Control<'_> {
                         writer.when(is_taken, &[], |writer| self.steps(writer, branch));
                     }
                 }
-                Step::Waves(_) | Step::Call { .. } => unreachable!("native loops never leave their code"),
+                Step::Waves(_) | Step::Measure(_) | Step::Call { .. } => {
+                    unreachable!("native loops never leave their code")
+                }
             }
         }
         Vec::new()

@@ -28,8 +28,8 @@ pub(super) struct Frame {
 pub(super) struct Lanes {
     pub dim: usize,
     pub count: usize,
-    /// How many of the lanes lie inside the dim.
-    pub inside: usize,
+    /// How many of the lanes lie inside the dim, if that is known.
+    pub inside: Option<usize>,
     /// The mask of those, unless all do.
     pub mask: Option<Reg>,
     /// Whether a store of only those lanes should use the mask.
@@ -55,6 +55,8 @@ impl Frame {
 pub(super) struct Evaluator<'a> {
     pub nest: &'a Nest,
     pub pointers: &'a [Reg],
+    /// The address of the symbols, if the nest has sizes.
+    pub table: Option<Reg>,
 }
 
 impl Evaluator<'_> {
@@ -127,7 +129,8 @@ impl Evaluator<'_> {
         incoming: &'a [Reg],
     ) -> Point<'a> {
         let (known, calls) = (FxHashMap::default(), FxHashMap::default());
-        Point { writer, nest: self.nest, pointers: self.pointers, frame, state, incoming, known, calls }
+        let Evaluator { nest, pointers, table } = *self;
+        Point { writer, nest, pointers, table, frame, state, incoming, known, calls }
     }
 }
 
@@ -135,6 +138,7 @@ struct Point<'a> {
     writer: &'a mut Writer,
     nest: &'a Nest,
     pointers: &'a [Reg],
+    table: Option<Reg>,
     frame: &'a Frame,
     state: &'a [Reg],
     incoming: &'a [Reg],
@@ -187,7 +191,20 @@ impl Point<'_> {
                 let position = self.index(index, 0);
                 self.writer.resize(position, register_type(dtype), true)
             }
-            Expr::InRange(index, extent) => self.in_range(index, *extent),
+            Expr::Size(size) => self.size(size),
+            Expr::Times(atom, size) => {
+                let (factor, size) = (self.index(&Index::atom(*atom), 0), self.size(size));
+                let factor = self.writer.resize(factor, I64, true);
+                self.writer.mul(factor, size)
+            }
+            Expr::Clamped(index, highest) => {
+                let position = self.index(index, highest.most() as i64);
+                let highest = self.size_like(&highest.at_least(0), position);
+                let raised = self.writer.intrinsic_with(Intrinsic::SMax, position, 0);
+                self.writer.intrinsic(Intrinsic::SMin, [raised, highest])
+            }
+            Expr::InRange(index, extent) => self.in_range(index, &(*extent).into()),
+            Expr::Within(index, size) => self.in_range(index, size),
             Expr::Load { operand, index } => self.load(*operand, index, dtype),
             Expr::Unary(op, x) => self.writer.unary(*op, dtype, known[x]),
             Expr::Binary(op, x, y) => self.writer.binary(*op, dtype, known[x], known[y]),
@@ -229,16 +246,32 @@ impl Point<'_> {
         if self.nest.graph.range(index).0 >= 0 {
             return (dividend, self.writer.udiv(dividend, divisor));
         }
-        // For negative x, x / d is !(!x / d).
-        let sign = self.writer.ashr(dividend, dividend.ty.scalar.bits() as i64 - 1);
-        let positive = self.writer.xor(dividend, sign);
-        let quotient = self.writer.udiv(positive, divisor);
-        (dividend, self.writer.xor(quotient, sign))
+        (dividend, self.writer.div_floor(dividend, divisor))
     }
 
-    fn in_range(&mut self, index: &Index, extent: i64) -> Reg {
-        let position = self.narrow_index(index, extent, 16);
-        self.writer.icmp(IntTest::Ult, position, extent)
+    fn size(&mut self, size: &Size) -> Reg {
+        self.writer.size(size, self.table)
+    }
+
+    /// Returns a size in the type of the positions beside it, which must hold it.
+    fn size_like(&mut self, size: &Size, positions: Reg) -> Reg {
+        if let Some(number) = size.as_number() {
+            return self.writer.constant(positions.ty.scalar.times(1), number as u64);
+        }
+        let wide = self.size(size);
+        self.writer.resize(wide, positions.ty.scalar, true)
+    }
+
+    fn in_range(&mut self, index: &Index, size: &Size) -> Reg {
+        let position = self.narrow_index(index, size.most() as i64, 16);
+        let size = self.size_like(size, position);
+        self.writer.icmp(IntTest::Ult, position, size)
+    }
+
+    /// Moves positions that are outside an operand of this length to its last element.
+    fn clamped_into(&mut self, positions: Reg, length: &Size) -> Reg {
+        let last = self.size_like(&(length - 1).at_least(0), positions);
+        self.writer.intrinsic(Intrinsic::UMin, [positions, last])
     }
 
     fn lane_indices(&mut self, index: &Index) -> LaneIndices {
@@ -296,15 +329,12 @@ impl Point<'_> {
     fn load(&mut self, operand: usize, index: &Index, dtype: DType) -> Reg {
         let (base, scalar) = (self.pointers[operand], memory_type(register_type(dtype)));
         let settled = !self.nest.operands[operand].written;
-        let length = (self.nest.operands[operand].bytes / dtype.size()) as i64;
-        let is_in_bounds = self.nest.graph.is_within(index, length);
+        let length = &self.nest.length(operand, dtype.size());
+        let is_in_bounds = self.nest.is_below(index, length);
         let indices = self.lane_indices(index);
         let loaded = if indices.is_uniform() {
-            let position = if is_in_bounds {
-                indices.first
-            } else {
-                self.writer.intrinsic_with(Intrinsic::UMin, indices.first, length - 1)
-            };
+            let position =
+                if is_in_bounds { indices.first } else { self.clamped_into(indices.first, length) };
             let address = self.writer.address(base, position, scalar);
             self.writer.load(scalar.times(1), address, None, settled)
         } else {
@@ -317,14 +347,14 @@ impl Point<'_> {
             let before = index.constant.rem_euclid(indices.stride.max(1));
             let (low, high) = self.nest.graph.range(index);
             let has_gaps_inside =
-                is_in_bounds && low >= before && high - before <= length - indices.stride.max(1);
+                is_in_bounds && low >= before && length.is_at_least(high - before + indices.stride.max(1));
             match strided {
                 Some(strided) if strided.stride > 1 && is_plain && has_gaps_inside => {
                     strided.load_with_gaps(self.writer, base, scalar, before)
                 }
                 Some(strided) if may_copy => {
                     let whole = strided.in_whole_vectors();
-                    let address = whole.copy_if_outside(self.writer, base, scalar, length);
+                    let address = whole.copy_if_outside(self.writer, base, scalar, (length, self.table));
                     let loaded = self.writer.load(scalar.times(whole.length()), address, None, false);
                     strided.pick(self.writer, loaded)
                 }
@@ -335,8 +365,10 @@ impl Point<'_> {
                         // A masked load from an unmapped page is very slow, so a span that is all outside goes to the middle.
                         let span = strided.length() as i64;
                         let shifted = self.writer.add(strided.first, span);
-                        let is_outside = self.writer.icmp(IntTest::Ugt, shifted, length + 2 * span);
-                        strided.first = self.writer.select(is_outside, length / 2, strided.first);
+                        let (end, middle) =
+                            (self.size(&(length + 2 * span)), self.size(&length.div_floor(2)));
+                        let is_outside = self.writer.icmp(IntTest::Ugt, shifted, end);
+                        strided.first = self.writer.select(is_outside, middle, strided.first);
                     }
                     let (address, mask) = strided.locate(self.writer, base, scalar, mask);
                     let ahead = |(dim, steps)| self.nest.stride(index, dim).wrapping_mul(steps);
@@ -351,15 +383,17 @@ impl Point<'_> {
                 None => {
                     let Lanes { count, inside, .. } =
                         self.frame.lanes.expect("the index varies from lane to lane");
+                    // Every lane is read unless it is known to be beyond the dim.
+                    let (is_in_bounds, inside) = (is_in_bounds && inside.is_some(), inside.unwrap_or(count));
                     let (base, positions) = if is_in_bounds && indices.irregular.is_empty() {
                         let steps = (0..inside as i64)
                             .map(|lane| self.writer.int(lane * indices.stride))
                             .collect_vec();
                         (self.writer.address(base, indices.first, scalar), steps)
                     } else {
-                        let mut all = self.index(index, length);
+                        let mut all = self.index(index, length.most() as i64);
                         if !is_in_bounds {
-                            all = self.writer.intrinsic_with(Intrinsic::UMin, all, length - 1);
+                            all = self.clamped_into(all, length);
                         }
                         (base, (0..inside).map(|lane| self.writer.shuffle(all, all, [lane])).collect())
                     };
@@ -444,7 +478,7 @@ impl Point<'_> {
     }
 
     fn lanes_to_store_unmasked(&self) -> Option<usize> {
-        self.frame.lanes.filter(|lanes| lanes.mask.is_some() && !lanes.masks_stores).map(|lanes| lanes.inside)
+        self.frame.lanes.filter(|lanes| lanes.mask.is_some() && !lanes.masks_stores)?.inside
     }
 
     fn strided(&self, indices: &LaneIndices, widest_stride: i64) -> Option<Strided> {

@@ -170,7 +170,7 @@ impl Writer {
         self.intrinsic(name, [x, y])
     }
 
-    pub fn clamp(&mut self, x: Reg, min: i64, max: i64) -> Reg {
+    pub fn clamp(&mut self, x: Reg, min: i64, max: impl Operand) -> Reg {
         let raised = self.intrinsic_with(Intrinsic::SMax, x, min);
         self.intrinsic_with(Intrinsic::SMin, raised, max)
     }

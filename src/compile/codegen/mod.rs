@@ -20,6 +20,7 @@ mod matrices;
 mod narrow_floats;
 mod nest;
 mod print;
+mod sizes;
 mod strided;
 mod writer;
 

@@ -2,19 +2,22 @@
 
 use super::control::Rows;
 use super::evaluate::{Evaluator, Frame, Lanes};
-use super::kernel::{BOOL, IntTest, Intrinsic};
+use super::kernel::{BOOL, I32, IntTest, Intrinsic};
 use super::writer::{Reg, Writer};
-use crate::compile::nest::{Expr, Interior, Role, Schedule, Sweep};
+use crate::compile::nest::{Dim, Expr, Interior, Role, Schedule, Sweep};
+use crate::ir::Size;
 
 /// Emits the inside of a loop. It takes the state that the loop carries, and returns the next state.
 type LoopBody<'a> = &'a dyn Fn(&mut Writer, &Frame, &[Reg]) -> Vec<Reg>;
 
-/// Writes the code for a range of rows. `pointers` has the address of each of the nest's operands.
+/// Writes the code for a range of rows. `pointers` has the address of each of the nest's operands, and then that of the
+/// symbols if the nest needs them.
 pub(super) fn emit(writer: &mut Writer, schedule: &Schedule, pointers: &[Reg], rows: Rows) {
     writer.scope(|writer| {
         // An enclosing loop may rewrite the operands, so loads must not be hoisted out of this nest.
         let pointers: Vec<Reg> = pointers.iter().map(|&pointer| writer.anchored(pointer)).collect();
-        let evaluator = Evaluator { nest: &schedule.nest, pointers: &pointers };
+        let table = pointers.get(schedule.nest.operands.len()).copied();
+        let evaluator = Evaluator { nest: &schedule.nest, pointers: &pointers, table };
         let interior = schedule.splits_interior.then(|| schedule.nest.interior()).flatten();
         let inner_operands = interior.iter().flat_map(|it| &it.nest.operands);
         let inner_pointers: Vec<Reg> =
@@ -41,11 +44,16 @@ struct Loops<'a> {
 }
 
 impl Loops<'_> {
+    fn size(&self, writer: &mut Writer, size: &Size) -> Reg {
+        writer.size(size, self.evaluator.table)
+    }
+
     /// Emits a loop along the last of the rows' dims inside one over the others, so that what follows from those is hoisted.
     fn lines(&self, writer: &mut Writer, (start, end): Rows) {
         let last = self.schedule.row_dims - 1;
-        let length = self.schedule.nest.dims[last].extent as i64;
-        let rounded_up = writer.add(end, length - 1);
+        let size = &self.schedule.nest.dims[last].size;
+        let (length, longest_rest) = (self.size(writer, size), self.size(writer, &(size - 1)));
+        let rounded_up = writer.add(end, longest_rest);
         let lines = (writer.udiv(start, length), writer.udiv(rounded_up, length), 1);
         writer.count(lines, &[], |writer, line, _| {
             let (frame, before) = (self.frame(writer, line, last), writer.mul(line, length));
@@ -60,20 +68,21 @@ impl Loops<'_> {
     fn frame(&self, writer: &mut Writer, position: Reg, dims: usize) -> Frame {
         let (schedule, nest) = (self.schedule, &self.schedule.nest);
         let mut rest = position;
-        let mut digit = |writer: &mut Writer, base: usize, is_last: bool| match base {
-            1 => writer.int(0),
+        let mut digit = |writer: &mut Writer, base: &Size, is_last: bool| match base.as_number() {
+            Some(1) => writer.int(0),
             _ if is_last => rest,
             _ => {
-                let digit = writer.urem(rest, base as i64);
-                rest = writer.udiv(rest, base as i64);
+                let base = self.size(writer, base);
+                let digit = writer.urem(rest, base);
+                rest = writer.udiv(rest, base);
                 digit
             }
         };
-        let piece = digit(writer, schedule.pieces(), dims == 0);
+        let piece = digit(writer, &schedule.pieces(), dims == 0);
         let vars = vec![None; nest.dims.len()];
         let mut frame = Frame { vars, lanes: None, piece, ahead: None, earlier: None };
         for dim in (0..dims).rev() {
-            frame.vars[dim] = Some(digit(writer, nest.dims[dim].extent, dim == 0));
+            frame.vars[dim] = Some(digit(writer, &nest.dims[dim].size, dim == 0));
         }
         frame
     }
@@ -138,7 +147,7 @@ impl Loops<'_> {
                 position
             });
         }
-        let loops = Loops { evaluator: Evaluator { nest, pointers }, ..*self };
+        let loops = Loops { evaluator: Evaluator { nest, pointers, table: None }, ..*self };
         writer.either(
             is_inside,
             |writer| {
@@ -164,10 +173,24 @@ impl Loops<'_> {
         step: LoopBody,
     ) -> Vec<Reg> {
         let Some((&dim, inner)) = dims.split_first() else { return step(writer, frame, state) };
-        let range = (writer.int(0), writer.int(self.schedule.nest.dims[dim].extent as i64), 1);
-        self.count(writer, frame, (dim, &self.summed_blocks[dim]), range, state, &|writer, frame, state| {
-            self.nested(writer, frame, inner, state, step)
-        })
+        let Dim { size, role, .. } = &self.schedule.nest.dims[dim];
+        let range = (writer.int(0), self.size(writer, size), 1);
+        let all = |writer: &mut Writer| {
+            self.count(
+                writer,
+                frame,
+                (dim, &self.summed_blocks[dim]),
+                range,
+                state,
+                &|writer, frame, state| self.nested(writer, frame, inner, state, step),
+            )
+        };
+        // A kernel does not run at all if any other kind of dim is empty.
+        if *role != Role::Reduced || size.is_at_least(1) {
+            return all(writer);
+        }
+        let has_points = writer.icmp(IntTest::Sgt, range.1, 0);
+        writer.when(has_points, state, all)
     }
 
     /// Emits the loop over one dim, cut into nested `blocks` of these lengths. Each block is summed separately.
@@ -216,10 +239,13 @@ impl Loops<'_> {
     /// Emits the vector loop over one piece of the swept dim, then the leftover lanes under a mask.
     fn sweep(&self, writer: &mut Writer, frame: &Frame, state: &[Reg], step: LoopBody) -> Vec<Reg> {
         let Sweep { dim, lanes, piece: length, .. } = self.schedule.sweep.expect("a swept dim");
-        let extent = self.schedule.nest.dims[dim].extent;
+        let Dim { extent, ref size, .. } = self.schedule.nest.dims[dim];
+        if size.varies() {
+            return self.varying_sweep(writer, frame, state, step);
+        }
         let (whole, left_over) = (extent / lanes * lanes, extent % lanes);
         let in_lanes = |frame, mask: Option<Reg>| {
-            let inside = if mask.is_some() { left_over } else { lanes };
+            let inside = Some(if mask.is_some() { left_over } else { lanes });
             Frame {
                 lanes: Some(Lanes {
                     dim,
@@ -259,10 +285,50 @@ impl Loops<'_> {
         let has_vectors = writer.icmp(IntTest::Slt, start, end);
         writer.when(has_vectors, &[], |writer| vectors(writer, start, end, &[]));
         if left_over > 0 {
-            let is_last = writer.icmp(IntTest::Eq, frame.piece, self.schedule.pieces() as i64 - 1);
+            let is_last = writer.icmp(IntTest::Eq, frame.piece, extent.div_ceil(length) as i64 - 1);
             writer.when(is_last, &[], |writer| tail(writer, &[]));
         }
         Vec::new()
+    }
+
+    /// Like [`Self::sweep`], for a dim whose size varies. The leftover lanes have a mask that is computed, and go a register at a
+    /// time unless they carry a state.
+    fn varying_sweep(&self, writer: &mut Writer, frame: &Frame, state: &[Reg], step: LoopBody) -> Vec<Reg> {
+        let Sweep { dim, lanes, register_lanes, piece, .. } = self.schedule.sweep.expect("a swept dim");
+        let size = &self.schedule.nest.dims[dim].size;
+        let (mut start, mut end) = (writer.int(0), self.size(writer, size));
+        if let Some(length) = piece {
+            start = writer.mul(frame.piece, length as i64);
+            let limit = writer.add(start, length as i64);
+            end = writer.intrinsic(Intrinsic::SMin, [limit, end]);
+        }
+        let length = writer.sub(end, start);
+        let whole = writer.and(length, -(lanes as i64));
+        let middle = writer.add(start, whole);
+        let in_lanes = |frame: &Frame, count: usize, mask: Option<Reg>| {
+            let inside = mask.is_none().then_some(count);
+            Frame { lanes: Some(Lanes { dim, count, inside, mask, masks_stores: true }), ..frame.clone() }
+        };
+
+        let has_vectors = writer.icmp(IntTest::Slt, start, middle);
+        let state = writer.when(has_vectors, state, |writer| {
+            let vector: LoopBody = &|writer, frame, state| step(writer, &in_lanes(frame, lanes, None), state);
+            self.count(writer, frame, (dim, &self.summed_blocks[dim]), (start, middle, lanes), state, vector)
+        });
+        if size.is_multiple_of(lanes) && piece.is_none_or(|length| length.is_multiple_of(lanes)) {
+            return state;
+        }
+        let (has_rest, count) =
+            (writer.icmp(IntTest::Slt, middle, end), if state.is_empty() { register_lanes } else { lanes });
+        writer.when(has_rest, &state, |writer| {
+            writer.count((middle, end, count), &state, |writer, first, state| {
+                let (left, numbers) =
+                    (writer.sub(end, first), writer.table(I32.times(count), |lane| lane as i64));
+                let left = writer.resize(left, I32, true);
+                let mask = writer.icmp(IntTest::Slt, numbers, left);
+                step(writer, &in_lanes(&frame.at(dim, first), count, Some(mask)), state)
+            })
+        })
     }
 
     fn inits(&self, writer: &mut Writer, frame: &Frame) -> Vec<Reg> {
@@ -315,7 +381,7 @@ impl Loops<'_> {
         reduced: usize,
         band: usize,
     ) -> Vec<Reg> {
-        let (zero, depth) = (writer.int(0), writer.int(self.schedule.nest.dims[reduced].extent as i64));
+        let (zero, depth) = (writer.int(0), self.size(writer, &self.schedule.nest.dims[reduced].size));
         writer.count((zero, depth, band), &[], |writer, top, _| {
             let bottom = writer.add(top, band as i64);
             let bottom = writer.intrinsic(Intrinsic::SMin, [bottom, depth]);

@@ -2,6 +2,7 @@
 
 use super::kernel::{IntTest, Scalar};
 use super::writer::{Reg, Writer};
+use crate::ir::Size;
 
 /// Lanes that are evenly spaced within one contiguous span of memory.
 pub(super) struct Strided {
@@ -36,10 +37,17 @@ impl Strided {
 
     /// Returns an address from which the whole span can be read. That is the span's own, unless it sticks out of the
     /// operand's `length` elements: then it is that of a copy, on the stack, of the part inside.
-    pub fn copy_if_outside(&self, writer: &mut Writer, base: Reg, scalar: Scalar, length: i64) -> Reg {
+    pub fn copy_if_outside(
+        &self,
+        writer: &mut Writer,
+        base: Reg,
+        scalar: Scalar,
+        (length, table): (&Size, Option<Reg>),
+    ) -> Reg {
         let (lowest, span, size) = (self.lowest(writer), self.length() as i64, scalar.bits() as i64 / 8);
         let address = writer.address(base, lowest, scalar);
-        let is_outside = writer.icmp(IntTest::Uge, lowest, (length - span + 1).max(0));
+        let [length, starts] = [length, &(length - span + 1).at_least(0)].map(|it| writer.size(it, table));
+        let is_outside = writer.icmp(IntTest::Uge, lowest, starts);
         let copy_inside = |writer: &mut Writer| {
             let (copy, lowest) = (writer.stack((span * size) as usize), writer.anchored(lowest));
             let beyond = writer.add(lowest, span);

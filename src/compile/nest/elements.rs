@@ -3,7 +3,7 @@
 
 use super::graph::Id;
 use super::index::{Index, Point};
-use super::{BodyLayouts, Dim, Nest, Operand, Role};
+use super::{BodyLayouts, Dim, Limits, Nest, Operand, Role};
 use crate::common::*;
 use crate::ir::*;
 use tracelo_runtime::execute::BufferId;
@@ -13,6 +13,7 @@ pub(crate) struct NestBuilder<'a> {
     pub(super) body: &'a Body,
     pub(super) nest: Nest,
     layouts: &'a BodyLayouts,
+    pub(super) limits: &'a Limits,
     /// The buffer of each value that is stored.
     stored: &'a dyn Fn(Value) -> Option<BufferId>,
     known: FxHashMap<(Value, Point), Id>,
@@ -24,9 +25,18 @@ impl<'a> NestBuilder<'a> {
     pub fn new(
         body: &'a Body,
         layouts: &'a BodyLayouts,
+        limits: &'a Limits,
         stored: &'a dyn Fn(Value) -> Option<BufferId>,
     ) -> Self {
-        Self { body, nest: Nest::default(), layouts, stored, known: FxHashMap::default(), fused: Vec::new() }
+        Self {
+            body,
+            nest: Nest::default(),
+            layouts,
+            limits,
+            stored,
+            known: FxHashMap::default(),
+            fused: Vec::new(),
+        }
     }
 
     /// The nest, and the positions of the instructions that went into it.
@@ -37,20 +47,24 @@ impl<'a> NestBuilder<'a> {
     }
 
     /// Opens a loop.
-    pub(super) fn dim(&mut self, extent: usize, role: Role) -> Index {
-        self.nest.dims.push(Dim { extent, role });
+    pub(super) fn dim(&mut self, size: impl Into<Size>, role: Role) -> Index {
+        let extent = self.nest.dims.push_mut(Dim::new(size, role)).extent;
         self.nest.graph.var(self.nest.dims.len() - 1, extent)
     }
 
-    pub(super) fn dims(&mut self, shape: &[usize], role: Role) -> Point {
-        shape.iter().map(|&extent| self.dim(extent, role)).collect()
+    pub(super) fn dims(&mut self, sizes: &[Size], role: Role) -> Point {
+        sizes.iter().map(|size| self.dim(size, role)).collect()
+    }
+
+    /// Opens the parallel loops over the needed part of a value.
+    pub(super) fn dims_of(&mut self, value: Value) -> Point {
+        self.dims(&self.limits.needed(self.body, value), Role::Parallel)
     }
 
     pub(super) fn load(&mut self, buffer: BufferId, like: Value, point: &[Index]) -> Id {
-        let ty = self.body.tensor(like);
-        let operand = self.operand(buffer, ty.bytes());
-        let index = self.nest.graph.locate(point, &ty.shape, self.layouts.of(like));
-        self.nest.graph.load(operand, index, ty.dtype)
+        let sizes = self.limits.stored.get(&like).or(self.limits.needed.get(&like));
+        let (operand, index) = self.locate(buffer, like, sizes.map(AsRef::as_ref), point);
+        self.nest.graph.load(operand, index, self.body.tensor(like).dtype)
     }
 
     pub(super) fn store(
@@ -61,19 +75,31 @@ impl<'a> NestBuilder<'a> {
         value: Id,
         guard: Option<Id>,
     ) {
-        let ty = self.body.tensor(like);
-        let operand = self.operand(buffer, ty.bytes());
-        self.nest.operands[operand].written = true;
-        let index = self.nest.graph.locate(point, &ty.shape, self.layouts.of(like));
+        let (operand, index) =
+            self.locate(buffer, like, self.limits.needed.get(&like).map(AsRef::as_ref), point);
         self.nest.store(operand, index, value, guard);
     }
 
-    fn operand(&mut self, buffer: BufferId, bytes: usize) -> usize {
-        let operands = &mut self.nest.operands;
-        operands.iter().position(|operand| operand.buffer == buffer).unwrap_or_else(|| {
-            operands.push(Operand { buffer, bytes, written: false });
+    /// Returns the operand for a buffer that holds `like`, or the block of it that has these `sizes`, and a point's place there.
+    pub(super) fn locate(
+        &mut self,
+        buffer: BufferId,
+        like: Value,
+        sizes: Option<&[Size]>,
+        point: &[Index],
+    ) -> (usize, Index) {
+        let (ty, Nest { graph, operands, .. }) = (self.body.tensor(like), &mut self.nest);
+        let (bytes, index) = match sizes {
+            Some(sizes) => {
+                (sizes.iter().product::<Size>() * ty.dtype.size(), graph.flatten_sizes(point, sizes))
+            }
+            None => (ty.bytes().into(), graph.locate(point, &ty.shape, self.layouts.of(like))),
+        };
+        let operand = operands.iter().position(|operand| operand.buffer == buffer).unwrap_or_else(|| {
+            operands.push(Operand::new(buffer, bytes, false));
             operands.len() - 1
-        })
+        });
+        (operand, index)
     }
 
     /// Returns the element of `value` at `point`. Outside the array it is arbitrary.
@@ -102,7 +128,7 @@ impl<'a> NestBuilder<'a> {
         let inst = self.enter(value);
         let (operands, shape) = (&inst.operands, body.shape(value));
         let source: Point = match &inst.op {
-            _ if let Some(map) = IndexMap::of(body, inst) => self.mapped_point(&map, point),
+            _ if let Some(map) = IndexMap::of(body, inst) => self.mapped_point(&map, operands[0], point),
             Op::Iota { ty, dimension } => {
                 return self.nest.graph.position(point[*dimension].clone(), ty.dtype);
             }
@@ -119,6 +145,11 @@ impl<'a> NestBuilder<'a> {
             }
             Op::Concatenate { dimension } => return self.concatenated(operands, *dimension, point),
             Op::DynamicUpdateSlice => return self.updated(inst, point),
+            Op::Bounded(Bounded::Size(size)) => {
+                let index = self.nest.graph.size(size);
+                return self.nest.graph.position(index, DType::I64);
+            }
+            Op::Bounded(Bounded::Shift { axes, .. }) => return self.shifted(inst, axes, point),
             Op::Reduce { .. } | Op::ReduceWindow(_) => return self.unrolled_reduction(inst, point),
             Op::DotGeneral(dot) => return self.unrolled_product(inst, dot, point),
             op => {
@@ -129,16 +160,44 @@ impl<'a> NestBuilder<'a> {
         self.element(operands[0], &source)
     }
 
-    fn mapped_point(&mut self, map: &IndexMap, point: &[Index]) -> Point {
+    fn mapped_point(&mut self, map: &IndexMap, operand: Value, point: &[Index]) -> Point {
         let mut source = Point::new();
-        for axis in &map.axes {
+        for (number, axis) in map.axes.iter().enumerate() {
             let index = point[axis.from].clone() * axis.scale + axis.offset;
-            source.push(match axis.start {
-                Some((start, highest)) => self.clamped_start(start, highest) + index,
-                None => index,
-            });
+            let Some((start, highest)) = axis.start else {
+                source.push(index);
+                continue;
+            };
+            let mut start = self.clamped_start(start, highest);
+            // One element that lies in the padding may as well be another, which the buffer is known to hold.
+            if let Some(sizes) =
+                self.limits.needed.get(&operand).filter(|_| highest + 1 == self.body.shape(operand)[number])
+            {
+                start = self.nest.graph.clamped(start, &(&sizes[number] - 1));
+            }
+            source.push(start + index);
         }
         source
+    }
+
+    fn shifted(&mut self, inst: &Inst, axes: &[Option<Shift>], point: &[Index]) -> Id {
+        let (needed, graph) = (self.limits.needed(self.body, inst.result()), &mut self.nest.graph);
+        let (mut source, mut inside) = (point.to_vec(), graph.boolean(true));
+        for (number, axis) in
+            axes.iter().enumerate().filter_map(|(number, axis)| Some((number, axis.as_ref()?)))
+        {
+            source[number] = graph.size(&axis.offset) + point[number].clone() * axis.step;
+            if inst.operands.len() > 1 && (axis.moves() || !needed[number].is_at_most(&axis.size)) {
+                let within = graph.within(source[number].clone(), &axis.size);
+                inside = graph.binary(BinaryOp::And, inside, within);
+            }
+        }
+        let element = self.element(inst.operands[0], &source);
+        if self.nest.graph.integer_constant(inside) == Some(1) {
+            return element;
+        }
+        let outside = self.element(inst.operands[1], point);
+        self.nest.graph.select(inside, element, outside)
     }
 
     /// Adds the instruction that defines `value` to this nest, and returns it.
@@ -154,7 +213,7 @@ impl<'a> NestBuilder<'a> {
         starts.iter().enumerate().map(clamp).collect()
     }
 
-    fn clamped_start(&mut self, start: Value, highest: usize) -> Index {
+    pub(super) fn clamped_start(&mut self, start: Value, highest: usize) -> Index {
         let start = self.element(start, &[]);
         self.nest.graph.offset(start, 0, highest as i64)
     }
@@ -199,8 +258,9 @@ impl<'a> NestBuilder<'a> {
         mut inside: Id,
         outside: Id,
     ) -> Id {
+        let needed = self.limits.needed(self.body, value);
         for &axis in axes {
-            let within = self.nest.graph.in_range(point[axis].clone(), self.body.shape(value)[axis] as i64);
+            let within = self.nest.graph.within(point[axis].clone(), &needed[axis]);
             inside = self.nest.graph.binary(BinaryOp::And, inside, within);
         }
         if self.nest.graph.integer_constant(inside) == Some(0) {

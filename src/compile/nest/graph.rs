@@ -30,11 +30,19 @@ pub(crate) enum Expr {
         min: i64,
         max: i64,
     },
+    /// A product of the atoms of sizes.
+    Size(Size),
+    /// Another atom, times such a product.
+    Times(Id, Size),
+    /// An index, lowered to this size if it is above, and then raised to zero.
+    Clamped(Index, Size),
 
     Const(u64),
     /// An index as an integer element.
     Position(Index),
     InRange(Index, i64),
+    /// Like `InRange`, for an extent that varies.
+    Within(Index, Size),
     /// An element of an operand. Outside the operand the value is arbitrary, and no memory is touched.
     Load {
         operand: usize,
@@ -68,6 +76,8 @@ pub(crate) enum Expr {
 pub(crate) struct Graph {
     nodes: Vec<Node>,
     ids: FxHashMap<Node, Id>,
+    /// Whether any node may hold a size.
+    pub(super) has_sizes: bool,
 }
 
 impl Id {
@@ -81,6 +91,7 @@ impl Expr {
         match self {
             Expr::Div(index, _) | Expr::Mod(index, _) | Expr::InRange(index, _) => Some(index),
             Expr::Position(index) | Expr::Load { index, .. } => Some(index),
+            Expr::Clamped(index, _) | Expr::Within(index, _) => Some(index),
             _ => None,
         }
     }
@@ -88,7 +99,15 @@ impl Expr {
     pub fn inputs(&self) -> SmallVec<[Id; 4]> {
         match *self {
             Expr::Var { .. } | Expr::Const(_) | Expr::Accumulated(_) | Expr::Incoming(_) => SmallVec::new(),
-            Expr::Div(..) | Expr::Mod(..) | Expr::InRange(..) | Expr::Position(_) | Expr::Load { .. } => {
+            Expr::Size(_) => SmallVec::new(),
+            Expr::Times(x, _) => [x][..].into(),
+            Expr::Div(..)
+            | Expr::Mod(..)
+            | Expr::InRange(..)
+            | Expr::Position(_)
+            | Expr::Load { .. }
+            | Expr::Clamped(..)
+            | Expr::Within(..) => {
                 self.as_index().iter().flat_map(|index| &index.terms).map(|term| term.0).collect()
             }
             Expr::Offset { value: x, .. } | Expr::Unary(_, x) | Expr::Convert(x) | Expr::Bitcast(x) => {

@@ -6,10 +6,11 @@ use num_integer::gcd;
 
 use super::graph::{Expr, Graph, Id};
 use crate::common::*;
+use crate::ir::Size;
 use crate::tensor::row_major_strides;
 
-/// `constant + Σ coefficient * atom`, where an atom is a loop variable, a quotient, a remainder or an
-/// offset read from data. Terms are sorted, so equal sums are equal values.
+/// `constant + Σ coefficient * atom`, where an atom is a loop variable, a quotient, a remainder, an
+/// offset read from data, a size, or one of those times a size. Terms are sorted, so equal sums are equal values.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Index {
     pub terms: SmallVec<[(Id, i64); 3]>,
@@ -114,6 +115,14 @@ impl Graph {
                 let (low, high) = self.range(index);
                 (low.div_euclid(*divisor), high.div_euclid(*divisor))
             }
+            Expr::Size(size) => size.range(),
+            Expr::Clamped(_, highest) => (0, highest.most() as i64),
+            Expr::Times(atom, size) => {
+                let (own, theirs) =
+                    (<[i64; 2]>::from(self.atom_range(*atom)), <[i64; 2]>::from(size.range()));
+                let products = own.into_iter().cartesian_product(theirs).map(|(a, b)| a.saturating_mul(b));
+                products.minmax().into_option().expect("four products")
+            }
             other => unreachable!("{other:?} is not an index"),
         }
     }
@@ -164,6 +173,77 @@ impl Graph {
         } else {
             self.node(Expr::InRange(index, extent), DType::Bool)
         }
+    }
+
+    /// [`Self::in_range`] for a size.
+    pub fn within(&mut self, index: Index, size: &Size) -> Id {
+        match size.as_number() {
+            Some(extent) => self.in_range(index, extent),
+            None if self.is_within(&index, size.range().0) => self.boolean(true),
+            None => self.sized(Expr::Within(index, size.clone()), DType::Bool),
+        }
+    }
+
+    /// Clamps an index to `0..=highest`. If that is empty, the result is zero.
+    pub fn clamped(&mut self, index: Index, highest: &Size) -> Index {
+        match self.range(&index) {
+            (low @ 0.., high) if highest.at_least(0).is_at_least(high.max(low)) => index,
+            // One that varies stays, since it shows the verifier that a guarded store has room.
+            _ if !highest.varies() && highest.is_at_most(0) => Index::default(),
+            _ => Index::atom(self.sized(Expr::Clamped(index, highest.clone()), DType::I64)),
+        }
+    }
+
+    pub fn size(&mut self, size: &Size) -> Index {
+        self.times(&Index::constant(1), size)
+    }
+
+    pub fn times(&mut self, index: &Index, size: &Size) -> Index {
+        if let Some(factor) = size.as_number() {
+            return index.clone() * factor;
+        }
+        let terms = self.scaled_terms(index).chain([(None, index.constant.into())]).collect_vec();
+        let mut product = Index::default();
+        for (atom, scale) in terms {
+            let scale = scale * size;
+            let (constant, parts) = scale.expanded();
+            product = product + atom.map_or(Index::constant(1), Index::atom) * constant;
+            for (part, coefficient) in parts {
+                let expr = if let Some(atom) = atom { Expr::Times(atom, part) } else { Expr::Size(part) };
+                product = product + Index::atom(self.sized(expr, DType::I64)) * coefficient;
+            }
+        }
+        product
+    }
+
+    /// Lists each term as the size that it is, or as an atom without a size and what that is multiplied by.
+    pub fn scaled_terms(&self, index: &Index) -> impl Iterator<Item = (Option<Id>, Size)> {
+        index.terms.iter().map(|&(atom, coefficient)| match &self[atom].expr {
+            Expr::Size(size) => (None, size * coefficient),
+            Expr::Times(inner, size) => (Some(*inner), size * coefficient),
+            _ => (Some(atom), coefficient.into()),
+        })
+    }
+
+    /// Drops the multiples of an atom.
+    pub fn without(&self, index: &Index, atom: Option<Id>) -> Index {
+        let kept =
+            index.terms.iter().zip(self.scaled_terms(index)).filter(|it| atom.is_none() || it.1.0 != atom);
+        Index { terms: kept.map(|it| *it.0).collect(), constant: index.constant }
+    }
+
+    fn sized(&mut self, expr: Expr, dtype: DType) -> Id {
+        self.has_sizes = true;
+        self.node(expr, dtype)
+    }
+
+    /// [`Self::flatten`] for an array of these sizes.
+    pub fn flatten_sizes(&mut self, point: &[Index], sizes: &[Size]) -> Index {
+        let position = point
+            .iter()
+            .zip(sizes)
+            .fold(Index::default(), |outer, (index, size)| self.times(&outer, size) + index.clone());
+        self.recombine(position)
     }
 
     /// The row-major position of a point.

@@ -49,7 +49,7 @@ impl Nest {
 
     fn restricted(&self, ranges: &[Range<i64>]) -> Nest {
         let mut dims = self.dims.clone();
-        dims.iter_mut().zip(ranges).for_each(|(dim, range)| dim.extent = (range.end - range.start) as usize);
+        dims.iter_mut().zip(ranges).for_each(|(dim, range)| dim.resize(range.end - range.start));
         self.substituted(dims, 1, |_, vars, dim| vars[dim].clone() + ranges[dim].start)
     }
 

@@ -40,8 +40,8 @@ impl BodyLayouts {
 impl Nest {
     /// The nest that copies an array from the first buffer and layout to the second.
     pub fn rearrangement(ty: &TensorType, buffers: [BufferId; 2], layouts: [Layout; 2]) -> Self {
-        let dims = ty.shape.iter().map(|&extent| Dim { extent, role: Role::Parallel }).collect();
-        let operand = |side: usize| Operand { buffer: buffers[side], bytes: ty.bytes(), written: side == 1 };
+        let dims = ty.shape.iter().map(|&extent| Dim::new(extent, Role::Parallel)).collect();
+        let operand = |side: usize| Operand::new(buffers[side], ty.bytes().into(), false);
         let mut nest = Self { dims, operands: vec![operand(0), operand(1)], ..Self::default() };
         let point =
             ty.shape.iter().enumerate().map(|(dim, &extent)| nest.graph.var(dim, extent)).collect_vec();

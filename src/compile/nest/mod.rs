@@ -2,7 +2,7 @@
 //!
 //! `elements` gives each fusible op's value at an index. `roots` and `reductions` put the loops of a stored result
 //! around that, `reshape` merges and splits those loops, `schedule` chooses how to run them, and `summation` keeps
-//! long sums accurate.
+//! long sums accurate. Where extents vary, `limits` says how far the loops go, and `reach` where the indices then lie.
 
 mod arithmetic;
 mod elements;
@@ -10,6 +10,8 @@ mod graph;
 mod index;
 mod interior;
 mod layout;
+mod limits;
+mod reach;
 mod reductions;
 mod reshape;
 mod roots;
@@ -22,11 +24,13 @@ pub(crate) use graph::{Expr, Graph, Id};
 pub(crate) use index::Index;
 pub(crate) use interior::Interior;
 pub(crate) use layout::{BodyLayouts, Layout};
+pub(crate) use limits::{Extents, Limits, contracted_size, reduced_sizes, scattered_sizes, whole};
 pub(crate) use reductions::{reduced_shape, scanned_axis};
 pub(crate) use schedule::{Schedule, Sweep, WIDEST_SHUFFLED_STRIDE, access_cycles};
 pub(crate) use unrolling::LONGEST_UNROLLED_WINDOW;
 
 use crate::common::*;
+use crate::ir::Size;
 use tracelo_runtime::execute::BufferId;
 
 /// Nested loops. At each point of its parallel dims, a nest starts its accumulators, combines an element into them at
@@ -41,10 +45,23 @@ pub(crate) struct Nest {
     pub stores: Vec<Store>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Dim {
+    pub size: Size,
+    /// The size's capacity, by which the nest is scheduled.
     pub extent: usize,
     pub role: Role,
+}
+
+impl Dim {
+    pub fn new(size: impl Into<Size>, role: Role) -> Self {
+        let size = size.into();
+        Self { extent: size.capacity(), size, role }
+    }
+
+    fn resize(&mut self, size: impl Into<Size>) {
+        *self = Self::new(size, self.role);
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -60,11 +77,19 @@ pub(crate) enum Role {
     Scanned,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Operand {
     pub buffer: BufferId,
+    /// The buffer's size in bytes, and the most that this can be.
+    pub size: Size,
     pub bytes: usize,
     pub written: bool,
+}
+
+impl Operand {
+    fn new(buffer: BufferId, size: Size, written: bool) -> Self {
+        Self { buffer, bytes: size.most(), size, written }
+    }
 }
 
 /// One real number of a reduction's state.
@@ -102,6 +127,7 @@ pub(crate) struct Access<'a> {
 impl Nest {
     /// Adds the stores of an element's real parts.
     fn store(&mut self, operand: usize, index: Index, value: Id, guard: Option<Id>) {
+        self.operands[operand].written = true;
         let parts = self.graph.parts(value);
         for (part, &value) in parts.iter().enumerate() {
             let index = index.clone() * parts.len() as i64 + part as i64;
@@ -144,11 +170,6 @@ impl Nest {
         self.graph.find(Expr::Var { dim, extent: self.dims[dim].extent }, DType::I64)
     }
 
-    /// The coefficient of a dim's variable.
-    pub fn stride(&self, index: &Index, dim: usize) -> i64 {
-        self.variable(dim).map_or(0, |variable| index.coefficient(variable))
-    }
-
     pub fn dims_with(&self, role: Role) -> impl DoubleEndedIterator<Item = usize> + '_ {
         (0..self.dims.len()).filter(move |&dim| self.dims[dim].role == role)
     }
@@ -175,27 +196,6 @@ impl Nest {
     pub fn can_reorder(&self) -> bool {
         !self.accumulators.is_empty()
             && self.accumulators.iter().all(|accumulator| accumulator.identity.is_some())
-    }
-
-    /// Returns the largest number of equal slabs that `operand` and the rows can both be cut into, such that each slab
-    /// of rows touches only its own slab of the operand. The rows are the points of `row_dims`, in row-major order.
-    pub fn locality(&self, operand: usize, row_dims: &[usize]) -> usize {
-        let accesses = self.accesses();
-        let is_local = |leading: &[usize], access: &Access| {
-            let elements = self.operands[operand].bytes / access.dtype.size();
-            let slabs = self.extent(leading.iter().copied());
-            let (mut rest, mut stride) = (access.index.clone(), elements / slabs);
-            for &dim in leading.iter().rev() {
-                let Some(variable) = self.variable(dim) else { return false };
-                rest = rest - Index::atom(variable) * stride as i64;
-                stride *= self.dims[dim].extent;
-            }
-            elements.is_multiple_of(slabs) && self.graph.is_within(&rest, (elements / slabs) as i64)
-        };
-        let prefixes = (1..=row_dims.len()).rev().map(|count| &row_dims[..count]);
-        let own = || accesses.iter().filter(|access| access.operand == operand);
-        let longest = { prefixes }.find(|leading| own().all(|access| is_local(leading, access)));
-        longest.map_or(1, |leading| self.extent(leading.iter().copied()))
     }
 
     /// Whether the result may overwrite `operand`: each point reads only what it then writes.

@@ -3,7 +3,7 @@
 use super::graph::{Expr, Id};
 use super::index::{Index, Point};
 use super::schedule::SHORTEST_REORDERED_REDUCTION;
-use super::{Accumulator, NestBuilder, Role};
+use super::{Accumulator, NestBuilder, Role, contracted_size, reduced_sizes};
 use crate::common::*;
 use crate::interpret::is_running_total;
 use crate::ir::*;
@@ -13,19 +13,19 @@ impl NestBuilder<'_> {
     /// Writes the results of a `reduce` or a `reduce_window`.
     pub fn reduction(&mut self, result: Value, outs: &[BufferId], first_result_is_used: bool) {
         let (body, inst) = (self.body, self.enter(result));
-        let shape = body.shape(result);
+        let (shape, sizes) = (body.shape(result), self.limits.needed(body, result));
         let inits = self.inits(inst);
         let (point, elements) = if let Some((scanned, backwards)) = scanned_axis(body, inst) {
             let role = |axis| if axis == scanned { Role::Scanned } else { Role::Parallel };
-            let mut point: Point = (0..shape.len()).map(|axis| self.dim(shape[axis], role(axis))).collect();
+            let mut point: Point = (0..shape.len()).map(|axis| self.dim(&sizes[axis], role(axis))).collect();
             if backwards {
                 point[scanned] = Index::constant(shape[scanned] as i64 - 1) - point[scanned].clone();
             }
             let element = self.element(inst.operands[0], &point);
             (point, vec![self.nest.graph.convert(element, body.tensor(result).dtype)])
         } else {
-            let point = self.dims(shape, Role::Parallel);
-            let within = self.dims(&reduced_shape(body, inst), Role::Reduced);
+            let point = self.dims(&sizes, Role::Parallel);
+            let within = self.dims(&reduced_sizes(body, inst), Role::Reduced);
             let elements = self.reduced_elements(inst, &point, &within, &inits);
             (point, elements)
         };
@@ -79,7 +79,7 @@ impl NestBuilder<'_> {
     /// Writes the result of a `dot_general` or a `convolution`. `result` may also be a transpose of one.
     pub fn contraction(&mut self, result: Value, out: BufferId) {
         let (body, mut inst) = (self.body, self.enter(result));
-        let stored_at = self.dims(body.shape(result), Role::Parallel);
+        let stored_at = self.dims_of(result);
         let mut point = stored_at.clone();
         if let Op::Transpose { permutation } = &inst.op {
             permutation.iter().zip(&stored_at).for_each(|(&axis, index)| point[axis] = index.clone());
@@ -90,14 +90,14 @@ impl NestBuilder<'_> {
             (body.tensor(result).dtype, vec![Padding::default(); body.shape(lhs).len()]);
         let (left, right) = match &inst.op {
             Op::DotGeneral(dot) => {
-                let term = self.dims(&reduced_shape(body, inst), Role::Reduced);
+                let term = self.dims(&reduced_sizes(body, inst), Role::Reduced);
                 dot_points(dot, [lhs, rhs].map(|it| body.shape(it).len()), &point, &term)
             }
             Op::Convolution(conv) => {
                 for (&axis, window) in conv.input.spatial.iter().zip(&conv.window) {
                     padding[axis] = window.padding();
                 }
-                self.convolution_points(conv, body.shape(lhs), body.shape(rhs), &point)
+                self.convolution_points(inst, conv, &point)
             }
             _ => unreachable!("not a contraction"),
         };
@@ -113,13 +113,8 @@ impl NestBuilder<'_> {
     }
 
     /// Returns the points of the input and of the kernel. The first is in the coordinates of the padded input.
-    fn convolution_points(
-        &mut self,
-        conv: &Convolution,
-        input: &[usize],
-        kernel: &[usize],
-        point: &[Index],
-    ) -> (Point, Point) {
+    fn convolution_points(&mut self, inst: &Inst, conv: &Convolution, point: &[Index]) -> (Point, Point) {
+        let [input, kernel] = [0, 1].map(|side| self.body.shape(inst.operands[side]));
         let (mut left, mut right) =
             (vec![Index::default(); input.len()], vec![Index::default(); kernel.len()]);
         for (spatial, window) in conv.window.iter().enumerate() {
@@ -130,7 +125,8 @@ impl NestBuilder<'_> {
                 if window.reversed { Index::constant(window.size as i64 - 1) - tap } else { tap };
         }
         let (out_feature, in_features) = (&point[conv.output.feature], kernel[conv.kernel.feature]);
-        let in_feature = self.dim(in_features, Role::Reduced);
+        let in_feature = self
+            .dim(contracted_size(self.body, inst, [conv.input.feature, conv.kernel.feature]), Role::Reduced);
         let mut group =
             |count: usize| self.nest.graph.div_mod(out_feature, (kernel[conv.kernel.batch] / count) as i64).0;
         let batch_size = input[conv.input.batch] / conv.batch_group_count;

@@ -5,7 +5,16 @@ use std::cmp::Reverse;
 use super::graph::{Expr, Graph, Id, Node};
 use super::index::Index;
 use super::{Accumulator, Dim, Nest, Operand, Role, Store};
+use crate::ir::Size;
 use tracelo_runtime::execute::BufferId;
+
+/// A last dim whose size varies is merged with the one before only if it is a multiple of at least this.
+const SHORTEST_MERGED_ROW: i64 = 8;
+
+/// Whether `product` is `a * b`. Numbers wrap, as they do in an index.
+fn is_product(product: &Size, a: &Size, b: &Size) -> bool {
+    a.as_number().zip(b.as_number()).map_or_else(|| *product == a * b, |(a, b)| *product == a.wrapping_mul(b))
+}
 
 impl Nest {
     /// Splits the dims that reshapes divide, orders them by role and then as the result lies in memory, and merges those
@@ -29,7 +38,8 @@ impl Nest {
         for outer in (0..nest.dims.len().saturating_sub(1)).rev() {
             if nest.walk_together(outer, outer + 1) {
                 let mut dims = nest.dims.clone();
-                dims[outer].extent *= dims.remove(outer + 1).extent;
+                let inner = dims.remove(outer + 1);
+                dims[outer].resize(inner.size * &nest.dims[outer].size);
                 nest = nest.substituted(dims, 1, |_, vars, old| match old == outer {
                     true => Index::default(),
                     false => vars[old - usize::from(old > outer)].clone(),
@@ -43,7 +53,7 @@ impl Nest {
     fn reordered<Key: Ord>(&self, key: impl Fn(usize) -> Key) -> Nest {
         let mut order: Vec<usize> = (0..self.dims.len()).filter(|&dim| self.dims[dim].extent > 1).collect();
         order.sort_by_key(|&dim| key(dim));
-        let mut dims: Vec<Dim> = order.iter().map(|&dim| self.dims[dim]).collect();
+        let mut dims: Vec<Dim> = order.iter().map(|&dim| self.dims[dim].clone()).collect();
         if dims.iter().all(|dim| dim.role != Role::Ordered) {
             dims.iter_mut().filter(|dim| dim.role == Role::Window).for_each(|dim| dim.role = Role::Parallel);
         }
@@ -55,8 +65,8 @@ impl Nest {
     /// Splits one dim into two, of which the second has the extent `inner`.
     pub fn split(&self, dim: usize, inner: usize) -> Nest {
         let mut dims = self.dims.clone();
-        dims[dim].extent /= inner;
-        dims.insert(dim + 1, Dim { extent: inner, ..dims[dim] });
+        dims[dim].resize(self.dims[dim].size.div_floor(inner as i64));
+        dims.insert(dim + 1, Dim::new(inner, dims[dim].role));
         self.substituted(dims, 1, |_, vars, old| match old == dim {
             true => vars[dim].clone() * inner as i64 + vars[dim + 1].clone(),
             false => vars[old + usize::from(old > dim)].clone(),
@@ -66,6 +76,15 @@ impl Nest {
     /// Makes the runs of `inner` points of a parallel dim the outermost loop.
     pub fn in_runs(&self, dim: usize, inner: usize) -> Nest {
         self.split(dim, inner).reordered(|other| other != dim)
+    }
+
+    /// Keeps only the first point of some parallel dims.
+    pub fn at_first_of(&self, dropped: &[usize]) -> Nest {
+        let kept: Vec<usize> = (0..self.dims.len()).filter(|dim| !dropped.contains(dim)).collect();
+        let image = |_, vars: &[Index], old| {
+            kept.binary_search(&old).map(|new| vars[new].clone()).unwrap_or_default()
+        };
+        self.substituted(kept.iter().map(|&dim| self.dims[dim].clone()).collect(), 1, image).normalized()
     }
 
     /// Replaces a parallel dim by a copy of the work for each of its points.
@@ -80,28 +99,27 @@ impl Nest {
 
     /// Splits a reduction into two nests. The first reduces runs of `run` points of the outermost
     /// reduced dim, in parallel, into buffers that `allocate` provides. The second reduces those.
-    pub fn in_two_passes(&self, run: usize, mut allocate: impl FnMut(usize) -> BufferId) -> (Nest, Nest) {
+    pub fn in_two_passes(&self, run: usize, mut allocate: impl FnMut(&Size) -> BufferId) -> (Nest, Nest) {
         let reduced = self.dims_with(Role::Reduced).next().expect("a reduction");
-        let extent = self.dims[reduced].extent;
-        let runs = extent.div_ceil(run);
-        let outputs = self.extent(0..reduced);
+        let size = &self.dims[reduced].size;
+        let (runs, outputs) = (size.div_ceil(run as i64), self.size(0..reduced));
 
         let mut dims = self.dims.clone();
-        dims[reduced].extent = run;
-        dims.insert(0, Dim { extent: runs, role: Role::Parallel });
+        dims[reduced].resize(size.at_most(run));
+        dims.insert(0, Dim::new(&runs, Role::Parallel));
         let mut first = self.substituted(dims, 1, |_, vars, old| match old == reduced {
             true => vars[0].clone() * run as i64 + vars[old + 1].clone(),
             false => vars[old + 1].clone(),
         });
         let mut dims = self.dims[..reduced].to_vec();
-        dims.push(Dim { extent: runs, role: Role::Reduced });
+        dims.push(Dim::new(&runs, Role::Reduced));
         let mut second =
             self.substituted(dims, 1, |_, vars, old| vars[..reduced].get(old).cloned().unwrap_or_default());
 
-        let position = first.graph.var(0, runs) * run as i64 + first.graph.var(reduced + 1, run);
-        let inside = first.graph.in_range(position, extent as i64);
-        let written_at = first.row_major(0..reduced + 1);
-        let read_at = second.graph.var(reduced, runs) * outputs as i64 + second.row_major(0..reduced);
+        let position = first.row_major([0]) * run as i64 + first.row_major([reduced + 1]);
+        let inside = first.graph.within(position, size);
+        let (written_at, read_at) =
+            (first.row_major(0..=reduced), second.row_major([reduced].into_iter().chain(0..reduced)));
         first.stores.clear();
         for (number, (partial, total)) in
             first.accumulators.iter_mut().zip(&mut second.accumulators).enumerate()
@@ -109,10 +127,10 @@ impl Nest {
             partial.init = partial.identity.expect("only a reduction that can be reordered is split");
             partial.element = first.graph.select(inside, partial.element, partial.init);
             let dtype = first.graph[partial.init].dtype;
-            let bytes = runs * outputs * dtype.size();
-            let (buffer, operand) = (allocate(bytes), first.operands.len());
-            first.operands.push(Operand { buffer, bytes, written: true });
-            second.operands.push(Operand { buffer, bytes, written: false });
+            let bytes = &runs * &outputs * dtype.size();
+            let (buffer, operand) = (allocate(&bytes), first.operands.len());
+            first.operands.push(Operand::new(buffer, bytes.clone(), true));
+            second.operands.push(Operand::new(buffer, bytes, false));
             let value = first.graph.node(Expr::Accumulated(number), dtype);
             first.stores.push(Store { operand, index: written_at.clone(), value, guard: None });
             (total.element, total.is_product) = (second.graph.load(operand, read_at.clone(), dtype), false);
@@ -120,9 +138,9 @@ impl Nest {
         (first.normalized(), second.normalized())
     }
 
-    fn row_major(&mut self, dims: std::ops::Range<usize>) -> Index {
-        dims.fold(Index::default(), |outer, dim| {
-            outer * self.dims[dim].extent as i64 + self.graph.var(dim, self.dims[dim].extent)
+    fn row_major(&mut self, dims: impl IntoIterator<Item = usize>) -> Index {
+        dims.into_iter().fold(Index::default(), |outer, dim| {
+            self.graph.times(&outer, &self.dims[dim].size) + self.graph.var(dim, self.dims[dim].extent)
         })
     }
 
@@ -136,7 +154,7 @@ impl Nest {
                 let Expr::Var { dim, extent } = self.graph[atom].expr else { return None };
                 let inner = (divisor / num_integer::gcd(*divisor, coefficient)) as usize;
                 let can_split = self.dims[dim].role != Role::Scanned && self.dims.len() < 16;
-                (can_split && 1 < inner && inner < extent && extent.is_multiple_of(inner))
+                (can_split && 1 < inner && inner < extent && self.dims[dim].size.is_multiple_of(inner))
                     .then_some((dim, inner))
             })
         })
@@ -145,12 +163,16 @@ impl Nest {
     fn walk_together(&self, outer: usize, inner: usize) -> bool {
         let live = self.live();
         let computed = live.iter().filter_map(|&id| self.graph[id].expr.as_index());
-        let step = self.dims[inner].extent as i64;
+        let step = &self.dims[inner].size;
+        // Whole rows could not be cut out of the merged dim again, and neighbouring kernels share their blocks by those.
+        let has_uneven_rows =
+            inner + 1 == self.dims.len() && step.varies() && step.content() < SHORTEST_MERGED_ROW;
         self.dims[outer].role == self.dims[inner].role
-            && self.dims[outer].extent.checked_mul(step as usize).is_some_and(|extent| extent < 1 << 62)
+            && !has_uneven_rows
+            && self.extent([outer, inner]) < 1 << 62
             && computed
                 .chain(self.stores.iter().map(|store| &store.index))
-                .all(|index| self.stride(index, outer) == self.stride(index, inner).wrapping_mul(step))
+                .all(|index| is_product(&self.slope(index, outer), &self.slope(index, inner), step))
     }
 
     /// Builds a nest over `dims` that does this one's work `copies` times. `image` gives an old dim's variable in a
@@ -168,7 +190,7 @@ impl Nest {
         for access in self.accesses() {
             if operands[access.operand] == usize::MAX {
                 operands[access.operand] = nest.operands.len();
-                nest.operands.push(self.operands[access.operand]);
+                nest.operands.push(self.operands[access.operand].clone());
             }
         }
         let live = self.live();
@@ -221,6 +243,10 @@ impl Images {
             Expr::Div(_, divisor) => return graph.div_mod(&index, divisor).0,
             Expr::Mod(_, divisor) => return graph.div_mod(&index, divisor).1,
             Expr::Offset { value, min, max } => return graph.offset(new(value), min, max),
+            Expr::Size(ref size) => return graph.size(size),
+            Expr::Times(atom, ref size) => return graph.times(&self.0[atom.index()], size),
+            Expr::Clamped(_, ref highest) => return graph.clamped(index, highest),
+            Expr::Within(_, ref size) => return Index::atom(graph.within(index, size)),
             Expr::Position(_) => return Index::atom(graph.position(index, dtype)),
             Expr::InRange(_, extent) => return Index::atom(graph.in_range(index, extent)),
             Expr::Binary(op, x, y) => return Index::atom(graph.binary(op, new(x), new(y))),

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::graph::Id;
 use super::index::{Index, Point};
-use super::{NestBuilder, Role};
+use super::{NestBuilder, Role, scattered_sizes};
 use crate::common::*;
 use crate::ir::*;
 use tracelo_runtime::execute::BufferId;
@@ -12,15 +12,33 @@ use tracelo_runtime::execute::BufferId;
 impl NestBuilder<'_> {
     /// Writes every element of a fusible op's result.
     pub fn map(&mut self, value: Value, out: BufferId) {
-        let point = self.dims(self.body.shape(value), Role::Parallel);
+        let point = self.dims_of(value);
         let element = self.compute(value, &point);
         self.store(out, value, &point, element, None);
+    }
+
+    /// Writes the block of a value that has these sizes.
+    pub fn block(&mut self, value: Value, sizes: &[Size], out: BufferId) {
+        let point = self.dims(sizes, Role::Parallel);
+        let element = self.element(value, &point);
+        let (operand, index) = self.locate(out, value, Some(sizes), &point);
+        self.nest.store(operand, index, element, None);
+    }
+
+    /// The sizes of a part of `whole`. Only an axis that it spans can be limited.
+    fn sizes_within(&self, part: Value, whole: Value) -> Vec<Size> {
+        let extents = self.body.shape(part).iter().zip(self.body.shape(whole));
+        let needed = self.limits.needed(self.body, whole);
+        extents
+            .zip(&*needed)
+            .map(|((&own, &all), size)| if own == all { size.clone() } else { own.into() })
+            .collect()
     }
 
     /// Writes `part` into `whole`, where this padding puts it.
     pub fn place(&mut self, part: Value, whole: Value, padding: &[Padding], out: BufferId) {
         self.enter(whole);
-        let point = self.dims(self.body.shape(part), Role::Parallel);
+        let point = self.dims(&self.sizes_within(part, whole), Role::Parallel);
         let element = self.element(part, &point);
         self.store(out, whole, &padded_point(point, padding), element, None);
     }
@@ -33,7 +51,7 @@ impl NestBuilder<'_> {
             unreachable!("not a pad")
         };
         let last = padding.len() - 1;
-        let mut point = self.dims(&self.body.shape(part)[..last], Role::Parallel);
+        let mut point = self.dims(&self.sizes_within(part, result)[..last], Role::Parallel);
         point.push(self.dim(columns.len(), Role::Parallel) + columns.start as i64);
         let (element, fill) = (self.element(part, &point), self.element(fill, &[]));
         let mut target = padded_point(point, padding);
@@ -43,20 +61,35 @@ impl NestBuilder<'_> {
         }
     }
 
+    pub fn zeros(&mut self, value: Value, out: BufferId) {
+        let (point, zero) = (self.dims_of(value), self.nest.graph.constant(self.body.tensor(value).dtype, 0));
+        self.store(out, value, &point, zero, None);
+    }
+
     /// Writes a scalar to every element of `whole`.
     pub fn fill(&mut self, scalar: Value, whole: Value, out: BufferId) {
         self.enter(whole);
-        let (point, element) = (self.dims(self.body.shape(whole), Role::Parallel), self.element(scalar, &[]));
+        let (point, element) = (self.dims_of(whole), self.element(scalar, &[]));
         self.store(out, whole, &point, element, None);
     }
 
     /// Applies a `dynamic_update_slice` to `out`, which holds its operand.
     pub fn update(&mut self, result: Value, out: BufferId) {
         let inst = self.enter(result);
-        let sizes = self.body.shape(inst.operands[1]);
-        let point = self.dims(sizes, Role::Parallel);
-        let element = self.element(inst.operands[1], &point);
-        let starts = self.clamped_starts(&inst.operands[2..], self.body.shape(result), sizes);
+        let (update, starts, shape) = (inst.operands[1], &inst.operands[2..], self.body.shape(result));
+        let (point, starts) = if let Op::Bounded(Bounded::Update { whole, part }) = &inst.op {
+            let sizes = part.iter().zip(whole).map(|(part, whole)| part.at_most(whole)).collect_vec();
+            let mut clamp = |axis: usize| {
+                let start = self.clamped_start(starts[axis], shape[axis]);
+                self.nest.graph.clamped(start, &(&whole[axis] - &part[axis]))
+            };
+            let starts = (0..shape.len()).map(&mut clamp).collect();
+            (self.dims(&sizes, Role::Parallel), starts)
+        } else {
+            let point = self.dims(&self.sizes_within(update, result), Role::Parallel);
+            (point, self.clamped_starts(starts, shape, self.body.shape(update)))
+        };
+        let element = self.element(update, &point);
         let target: Point = starts.into_iter().zip(point).map(|(start, index)| start + index).collect();
         self.store(out, result, &target, element, None);
     }
@@ -76,7 +109,9 @@ impl NestBuilder<'_> {
             }
             false => Role::Ordered,
         };
-        let point: Point = (0..extents.len()).map(|axis| self.dim(extents[axis], role(axis))).collect();
+        let needed = self.limits.needed(body, result);
+        let sizes = scattered_sizes(body, inst, &needed);
+        let point: Point = (0..extents.len()).map(|axis| self.dim(&sizes[axis], role(axis))).collect();
 
         let window_axes = dims.operand_window_dims(shape.len());
         let mut guard = self.nest.graph.boolean(true);
@@ -91,7 +126,13 @@ impl NestBuilder<'_> {
                 (graph.convert(start, DType::U64), graph.constant(DType::U64, (last + 1) as u128));
             let (inside, offset) = (graph.compare(Direction::Lt, wide, limit), graph.offset(wide, 0, last));
             guard = graph.binary(BinaryOp::And, guard, inside);
-            offset
+            if !needed[axis].varies() || last == 0 {
+                return offset;
+            }
+            // Such a window has one element, and what goes to the padding is dropped.
+            let is_needed = graph.within(offset.clone(), &needed[axis]);
+            guard = graph.binary(BinaryOp::And, guard, is_needed);
+            graph.clamped(offset, &(&needed[axis] - 1))
         });
 
         let mut arguments: Vec<Id> = Vec::new();

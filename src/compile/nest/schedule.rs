@@ -35,6 +35,8 @@ pub(crate) struct Schedule {
 pub(crate) struct Sweep {
     pub dim: usize,
     pub lanes: usize,
+    /// The lanes of one register, of which there may be several in `lanes`.
+    pub register_lanes: usize,
     /// If set, the dim is cut into pieces of this many points, the last one shorter, and each is a row.
     pub piece: Option<usize>,
     /// If set, the reduction proceeds this many elements at a time across the whole sweep, keeping its state in
@@ -68,7 +70,10 @@ impl Schedule {
         let scalar = (nest.estimate(None, 1), None);
         let vectors = (0..nest.dims.len()).rev().filter(|&dim| nest.can_sweep(dim)).map(|dim| {
             let lanes = nest.lanes(dim, vector_bytes);
-            (nest.estimate(Some(dim), lanes), Some(Sweep { dim, lanes, piece: None, band: None }))
+            (
+                nest.estimate(Some(dim), lanes),
+                Some(Sweep { dim, lanes, register_lanes: lanes, piece: None, band: None }),
+            )
         });
         let (cycles, mut sweep) =
             vectors.chain([scalar]).min_by_key(|candidate| candidate.0).expect("a scalar schedule");
@@ -95,10 +100,10 @@ impl Schedule {
             banded_rows = chosen.band.map(|_| nest.extent(0..chosen.dim));
             if nest.dims[chosen.dim].role == Role::Parallel {
                 row_dims = chosen.dim;
-                let extent = nest.dims[chosen.dim].extent;
+                let size = nest.dims[chosen.dim].size.clone();
                 match nest.piece(chosen, natural_row, rereads) {
                     Some(1) => (row_dims, sweep) = (row_dims + 1, None),
-                    Some(piece) if extent.is_multiple_of(piece) => {
+                    Some(piece) if size.is_multiple_of(piece) => {
                         nest = nest.split(chosen.dim, piece);
                         (row_dims, chosen.dim) = (row_dims + 1, chosen.dim + 1);
                         chosen.lanes = chosen.lanes.min(piece.next_power_of_two());
@@ -109,6 +114,7 @@ impl Schedule {
         }
         // Finding a row's place takes divisions, which would be most of the work of one scalar point.
         if sweep.is_none()
+            && !nest.is_limited()
             && row_dims == nest.dims.len()
             && row_dims > 1
             && nest.extent(0..row_dims - 1) >= ENOUGH_ROWS
@@ -118,8 +124,9 @@ impl Schedule {
         let whole_rows = banded_rows.unwrap_or(nest.extent(0..row_dims));
         let cost = cycles.saturating_add(nest.traffic() / target.machine.kernel_bytes_per_cycle);
         let has_vectors = |it: Sweep| nest.dims[it.dim].role == Role::Parallel && it.band.is_none();
-        let splits_interior =
-            nest.points() >= target.machine.interior_points && sweep.is_some_and(has_vectors);
+        let splits_interior = nest.points() >= target.machine.interior_points
+            && sweep.is_some_and(has_vectors)
+            && !nest.has_sizes();
         let has_short_rows = row_dims > 1
             && nest.points() >= target.machine.interior_points
             && nest.extent(row_dims..nest.dims.len()) <= target.machine.short_row_points
@@ -138,24 +145,25 @@ impl Schedule {
         }
     }
 
-    pub fn rows(&self) -> usize {
-        self.nest.extent(0..self.row_dims) * self.pieces()
+    pub fn rows(&self) -> Size {
+        self.nest.size(0..self.row_dims) * self.pieces()
     }
 
-    pub fn pieces(&self) -> usize {
-        self.sweep
-            .and_then(|sweep| Some(self.nest.dims[sweep.dim].extent.div_ceil(sweep.piece?)))
-            .unwrap_or(1)
+    pub fn pieces(&self) -> Size {
+        let pieces =
+            self.sweep.and_then(|sweep| Some(self.nest.dims[sweep.dim].size.div_ceil(sweep.piece? as i64)));
+        pieces.unwrap_or(1.into())
     }
 
     /// Whether the lanes that are left over are done by a last whole vector that overlaps the one before.
     /// That needs no mask and no second copy of the code, but computing a point twice must be harmless.
     pub fn overlaps_last_vector(&self) -> bool {
-        self.sweep.is_some_and(|Sweep { dim, lanes, piece, band }| {
-            let Dim { extent, role } = self.nest.dims[dim];
+        self.sweep.is_some_and(|Sweep { dim, lanes, piece, band, .. }| {
+            let Dim { extent, role, ref size } = self.nest.dims[dim];
             let is_result = |access: &Access| !access.is_store && self.nest.operands[access.operand].written;
             let reads_result = self.nest.accesses().iter().any(is_result);
             role == Role::Parallel
+                && !size.varies()
                 && extent > lanes
                 && !extent.is_multiple_of(lanes)
                 && piece.or(band).is_none()
@@ -229,8 +237,8 @@ impl Nest {
         let mut counts = [0usize; 9];
         for id in self.live().into_iter().filter(|id| varies[id.index()]) {
             match (&self.graph[id].expr, self.graph[id].dtype) {
-                (Expr::Var { .. } | Expr::Div(..) | Expr::Mod(..) | Expr::Offset { .. }, _)
-                | (_, DType::Bool) => {}
+                (Expr::Var { .. } | Expr::Div(..) | Expr::Mod(..) | Expr::Offset { .. }, _) => {}
+                (Expr::Times(..) | Expr::Clamped(..), _) | (_, DType::Bool) => {}
                 (_, dtype) => counts[dtype.widened().size()] += 1,
             }
         }
@@ -250,6 +258,7 @@ impl Nest {
         };
         let node_cost = |id: Id| match &self.graph[id].expr {
             Expr::Var { .. } | Expr::Const(_) | Expr::Accumulated(_) | Expr::Incoming(_) => 0,
+            Expr::Size(_) | Expr::Times(..) => 0,
             Expr::Load { index, .. } => access_cost(index, false),
             Expr::Unary(op, _) => unary_cycles(*op),
             Expr::Binary(op, ..) => binary_cycles(*op),
@@ -312,8 +321,12 @@ impl Nest {
         // LLVM carries a vector of booleans around a loop lane by lane, if it has more than a register has bytes.
         let carries_booleans = self.accumulators.iter().any(|it| self.graph[it.init].dtype == DType::Bool);
         let most_lanes = if carries_booleans { vector_bytes } else { 64 };
+        // A short row of a sum would be one masked vector of them all.
+        let Dim { size, role, .. } = &self.dims[sweep.dim];
+        let may_be_short = *role == Role::Reduced && size.varies() && self.dims[0].role == Role::Parallel;
         let suits = |&factor: &usize| {
             factor <= most
+                && (!may_be_short || size.is_multiple_of(factor * sweep.lanes))
                 && factor * sweep.lanes * least_steps <= extent
                 && factor * sweep.lanes <= most_lanes
                 && extent.next_multiple_of(factor * sweep.lanes) - extent <= extent / 4 + sweep.lanes
@@ -338,18 +351,30 @@ impl Nest {
             stride(access) >= width && stride(access).is_multiple_of(2048 / access.dtype.size())
         };
         let is_deep = depth > if is_large { 7 } else { 16 };
-        (is_column_reduction && walks_down && width > 4 * sweep.lanes && is_deep && width * depth > 4096)
+        // The results are written by the bands, so there must be one.
+        let has_terms = self.dims.iter().all(|dim| dim.role != Role::Reduced || dim.size.is_at_least(1));
+        (is_column_reduction
+            && has_terms
+            && walks_down
+            && width > 4 * sweep.lanes
+            && is_deep
+            && width * depth > 4096)
             .then(|| if accesses.iter().any(collides) { 4 } else { 8 })
     }
 
     /// Returns the length of the pieces to cut a parallel sweep into, if it should make more rows.
     fn piece(&self, sweep: &Sweep, natural_row: usize, rereads: usize) -> Option<usize> {
-        let (extent, rows) = (self.dims[sweep.dim].extent, self.extent(0..sweep.dim));
+        // The dims around may have only the fewest points that they can.
+        let Dim { extent, ref size, .. } = self.dims[sweep.dim];
+        let rows = self.size(0..sweep.dim).range().0.max(1) as usize;
         let work_per_point = self.extent(sweep.dim + 1..self.dims.len());
+        if rereads >= 8 && work_per_point == 1 && size.varies() && size.content() < 8 {
+            return Some(1);
+        }
         if rereads >= 8 && rows == 1 && work_per_point == 1 && extent > sweep.lanes {
             // Half-empty vectors, or scalar code, pay off only if the consumers' rows are long.
             let shortest = (512 / rereads).clamp(1, sweep.lanes);
-            if let Some(piece) = (shortest..=sweep.lanes).rev().find(|&piece| extent.is_multiple_of(piece)) {
+            if let Some(piece) = (shortest..=sweep.lanes).rev().find(|&piece| size.is_multiple_of(piece)) {
                 return Some(piece);
             }
         }
@@ -359,17 +384,19 @@ impl Nest {
         }
         // Where dims were merged, pieces of whole rows let neighbouring kernels share their blocks.
         let shortest = (256 / work_per_point).max(sweep.lanes);
-        let has_merged_rows = extent.is_multiple_of(natural_row) && natural_row < extent;
+        let has_merged_rows = size.is_multiple_of(natural_row) && natural_row < extent;
         let unit = if has_merged_rows { natural_row } else { sweep.lanes };
         let longest = (8 * shortest).max(unit);
         let candidates = || {
-            (unit..=longest).step_by(unit).filter(|&piece| piece >= shortest && extent.is_multiple_of(piece))
+            (unit..=longest).step_by(unit).filter(|&piece| piece >= shortest && size.is_multiple_of(piece))
         };
         let whole_vectors =
             candidates().find(|&piece| piece.is_multiple_of(sweep.lanes) || piece >= 16 * sweep.lanes);
+        // Rows whose count varies cannot be taken several at a time.
+        let shortest_row = if size.varies() { sweep.register_lanes } else { 4 * sweep.lanes };
         let piece = whole_vectors
             .or(candidates().last())
-            .or((unit >= 4 * sweep.lanes && unit == natural_row).then_some(unit));
+            .or((unit >= shortest_row && unit == natural_row && size.is_multiple_of(unit)).then_some(unit));
         let piece = piece.filter(|piece| rows * extent / piece >= ENOUGH_ROWS || *piece <= 8 * shortest);
         let needs_rows = rows < 4 * ENOUGH_ROWS && extent >= 16 * shortest;
         match piece {

@@ -24,15 +24,19 @@ impl Nest {
         }
     }
 
+    fn is_fixed(&self, dim: usize) -> bool {
+        !self.dims[dim].size.varies()
+    }
+
     fn short_window(&self) -> Option<usize> {
         let window = || self.dims_with(Role::Window);
-        window().next().filter(|_| self.extent(window()) <= LONGEST_UNROLLED_WINDOW)
+        window().find(|&dim| self.is_fixed(dim)).filter(|_| self.extent(window()) <= LONGEST_UNROLLED_WINDOW)
     }
 
     /// Finds a short parallel dim, such as the 3 of a list of points. Once it is unrolled, its conditions are constant, its copies
     /// share work, and a longer dim can fill the lanes.
     fn short_last_dim(&self) -> Option<usize> {
-        let dim = self.dims_with(Role::Parallel).next_back()?;
+        let dim = self.dims_with(Role::Parallel).next_back().filter(|&dim| self.is_fixed(dim))?;
         let extent = self.dims[dim].extent;
         let is_tiny = self.points() <= 8;
         let is_reduced =
@@ -47,7 +51,7 @@ impl Nest {
     /// Whether the first dim is a few planes, such as an image's colours, that are all gathered from at the same places.
     /// Once unrolled, they share the work on the indices, and the nest has the rows of whatever makes those.
     fn has_shared_gathers(&self) -> bool {
-        let [Dim { extent: planes @ 2..=4, role: Role::Parallel }, _, ..] = self.dims[..] else {
+        let [Dim { extent: planes @ 2..=4, role: Role::Parallel, .. }, _, ..] = self.dims[..] else {
             return false;
         };
         let (across, along) = (self.varies_along(0), self.varies_along(self.dims.len() - 1));
@@ -55,6 +59,7 @@ impl Nest {
             matches!(self.graph[id].expr, Expr::Offset { .. }) && along[id.index()] && !across[id.index()]
         };
         self.stores.len() == 1
+            && self.is_fixed(0)
             && self.dims.iter().all(|dim| dim.role == Role::Parallel)
             && planes * self.graph.len() <= 1200
             && self.live().into_iter().any(is_shared)
@@ -78,7 +83,9 @@ impl Nest {
         };
         let is_short = |&dim: &usize| {
             let extent = self.dims[dim].extent;
-            extent * self.stores.len() <= MOST_UNROLLED_STORES && 2 * extent <= self.dims[last].extent
+            self.is_fixed(dim)
+                && extent * self.stores.len() <= MOST_UNROLLED_STORES
+                && 2 * extent <= self.dims[last].extent
         };
         let is_plain = self.dims.iter().all(|dim| dim.role == Role::Parallel);
         (0..last).rev().take(if is_plain { 2 } else { 0 }).filter(is_short).find_map(unrolled)
@@ -98,14 +105,16 @@ impl Nest {
         let in_lanes = is_small_product.then(|| self.varies_along(sweep.dim))?;
         let vectors = self.live().into_iter().filter(|id| in_lanes[id.index()]);
         let loads: Vec<Id> = vectors.filter(|&id| matches!(self.graph[id].expr, Expr::Load { .. })).collect();
+        // The panels of a single row share no vector, but one alone would wait for each of its additions in turn.
+        let is_single_row = self.is_limited() && (0..self.dims.len()).all(|dim| self.is_fixed(dim));
         let rows_along = |dim: usize| {
             let (extent, varies) = (self.dims[dim].extent, self.varies_along(dim));
-            let rows = (2..=registers.min(extent)).rfind(|&rows| extent.is_multiple_of(rows))?;
-            loads.iter().any(|id| !varies[id.index()]).then_some((rows, dim))
+            let rows = (2..=registers.min(extent)).rfind(|&rows| self.dims[dim].size.is_multiple_of(rows))?;
+            (is_single_row || loads.iter().any(|id| !varies[id.index()])).then_some((rows, dim))
         };
         let (rows, dim) =
             self.dims_with(Role::Parallel).filter(|&dim| dim != sweep.dim).filter_map(rows_along).max()?;
-        Some(match rows == self.dims[dim].extent {
+        Some(match self.dims[dim].size == rows as i64 {
             true => (self.unrolled(dim), sweep.dim - usize::from(sweep.dim > dim)),
             false => (self.split(dim, rows).unrolled(dim + 1), sweep.dim),
         })

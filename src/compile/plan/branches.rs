@@ -1,7 +1,6 @@
 //! The steps of an `if`, a `case`, or a call that was not inlined.
 
 use super::coalesce::coalesce;
-use super::methods::StepMethods as _;
 use super::steps::{BodyPlanner, Leaves};
 use crate::common::*;
 use crate::ir::*;
@@ -26,6 +25,7 @@ impl BodyPlanner<'_> {
                 && (self.fusion.is_last_reader(self.body, inst, capture)
                     || updated_captures(inst, position).all(|it| it == Some(capture)))
                 && moved.iter().all(|(other, _)| *other != capture)
+                && self.has_sizes(capture, &self.limits.needed(self.body, inst.results[position]))
             {
                 let original = self.leaves([capture].into_iter());
                 self.plan.copy(&mut self.steps, &original, &output);
@@ -50,7 +50,7 @@ impl BodyPlanner<'_> {
         Ok(())
     }
 
-    fn arm(
+    pub(super) fn arm(
         &mut self,
         inst: &Inst,
         region: &Region,
@@ -58,7 +58,7 @@ impl BodyPlanner<'_> {
         outputs: &[BufferId],
     ) -> Result<Vec<Step>> {
         let first_local = self.plan.buffers.len();
-        let (mut steps, results) = self.region(region, arguments)?;
+        let (mut steps, results) = self.region(inst, region, arguments)?;
         // A result may be the old value of another output.
         let aside = self.fresh(&inst.results);
         self.plan.copy(&mut steps, &results, &aside);
@@ -92,7 +92,7 @@ impl BodyPlanner<'_> {
             callee.interface.iter().copied().zip(inputs.iter().chain(outputs).copied()).collect();
         for (buffer, _) in callee.steps.iter().flat_map(Step::mentions) {
             if matches!(self.plan.buffers[buffer.0].allocation, Allocation::Nowhere) {
-                names.entry(buffer).or_insert_with(|| self.plan.temporary(self.plan.bytes(buffer)));
+                names.entry(buffer).or_insert_with(|| self.plan.temporary(self.plan.size(buffer)));
             }
         }
         let mut steps = callee.steps.clone();
@@ -125,7 +125,9 @@ fn before_updates(body: &Body, mut value: Value) -> Value {
     while let Some(inst) = body.definition(value) {
         let position = inst.results.iter().position(|&result| result == value).expect("it defines the value");
         let earlier = match inst.op {
-            Op::DynamicUpdateSlice | Op::Scatter { .. } | Op::While => Some(inst.operands[position]),
+            Op::DynamicUpdateSlice | Op::Bounded(Bounded::Update { .. }) | Op::Scatter { .. } | Op::While => {
+                Some(inst.operands[position])
+            }
             Op::If | Op::Case => updated_capture(inst, position),
             _ => None,
         };

@@ -1,7 +1,7 @@
 //! How each op is run. This is the one place that says so.
 
 use crate::common::*;
-use crate::compile::nest::{reduced_shape, scanned_axis};
+use crate::compile::nest::{reduced_shape, reduced_sizes, scanned_axis};
 use crate::ir::*;
 use crate::machine::*;
 use crate::passes::WinogradComposite as _;
@@ -30,6 +30,8 @@ pub(super) enum Class {
     Loop,
     /// A choice among regions. A call has only one to choose from.
     Branch,
+    /// A region whose extents depend on data.
+    Measure,
     /// An op that passes on its operands' buffers.
     Forward,
     /// An op that is left to the interpreter, a custom call or a callback.
@@ -40,7 +42,7 @@ impl Class {
     /// Whether the op reads and writes its buffers without a nest that could follow their layouts.
     pub fn needs_row_major(self, op: &Op) -> bool {
         match self {
-            Self::Rank | Self::Winograd | Self::Fft | Self::Linalg | Self::External => true,
+            Self::Rank | Self::Winograd | Self::Fft | Self::Linalg | Self::Measure | Self::External => true,
             Self::Forward => *op != Op::OptimizationBarrier,
             _ => false,
         }
@@ -52,11 +54,17 @@ pub(super) fn classify(body: &Body, inst: &Inst, machine: &MachineModel) -> Clas
     let is_compilable = inst.operands.iter().chain(&inst.results).all(|value| dtype(value).is_some())
         && inst.regions.iter().all(|region| is_scalar_code(&region.body));
     let operand = inst.operands.first().and_then(dtype);
+    let has_fixed_depth = || !reduced_sizes(body, inst).iter().any(Size::varies);
     match &inst.op {
         Op::While => Class::Loop,
         Op::Callback(_) => Class::External,
         Op::If | Op::Case | Op::Call { .. } => Class::Branch,
         Op::Tuple | Op::GetTupleElement { .. } | Op::OptimizationBarrier | Op::AfterAll => Class::Forward,
+        Op::Bounded(Bounded::Measure { .. }) => Class::Measure,
+        Op::Bounded(Bounded::Repack { .. }) => Class::Forward,
+        Op::Bounded(Bounded::Update { .. }) => Class::Update,
+        Op::Bounded(Bounded::Shift { .. }) if inst.operands.len() > 1 => Class::Compute(2),
+        Op::Bounded(Bounded::Shift { .. } | Bounded::Size(_)) => Class::View,
         Op::Constant(literal) if literal.as_splat().is_some() => Class::View,
         Op::Constant(_) => Class::Literal,
         Op::Composite(_) if WinogradTransform::of(body, inst).is_some() => Class::Winograd,
@@ -91,12 +99,13 @@ pub(super) fn classify(body: &Body, inst: &Inst, machine: &MachineModel) -> Clas
             let elements = reduced_shape(body, inst).into_iter().fold(1, usize::saturating_mul);
             let is_short = elements <= machine.unrolled_elements
                 && inst.results.len() == 1
-                && scanned_axis(body, inst).is_none();
+                && scanned_axis(body, inst).is_none()
+                && has_fixed_depth();
             if is_short { Class::Compute(8 + elements) } else { Class::Reduction }
         }
         Op::DotGeneral(dot) if inst.operands.iter().all(|value| dtype(value) == Some(dot.dtype)) => {
             let depth = body.product_depth(inst);
-            if (1..=machine.unrolled_depth).contains(&depth) {
+            if (1..=machine.unrolled_depth).contains(&depth) && has_fixed_depth() {
                 return Class::Compute(2 * depth);
             }
             let (lhs, rhs) = (body.shape(inst.operands[0]), body.shape(inst.operands[1]));

@@ -1,7 +1,6 @@
 //! Removes copies, by merging buffers that are never live at the same time. Updates in place, loop carries
 //! and donated arguments all come down to this.
 
-use super::methods::StepMethods as _;
 use super::{Kernel, PlanBuilder};
 use crate::common::*;
 use tracelo_runtime::execute::{Allocation, BufferId, Dispatch, Group, Step, Use, Work};
@@ -75,9 +74,9 @@ pub(super) fn coalesce(
 
     let mut classes = Classes { lifetimes, first_local };
     steps.retain(|step| !matches!(*step, Step::Copy { from, to } if classes.merge(from, to)));
-    let mut candidates = owned.iter().copied().into_group_map_by(|&owned| plan.bytes(owned));
+    let mut candidates = owned.iter().copied().into_group_map_by(|&owned| plan.size(owned));
     for &result in results {
-        if let Some(same_size) = candidates.get_mut(&plan.bytes(result))
+        if let Some(same_size) = candidates.get_mut(&plan.size(result))
             && let Some(taken) = same_size.iter().position(|&owned| classes.merge(owned, result))
         {
             same_size.remove(taken);

@@ -48,6 +48,7 @@ impl PlanBuilder {
                 let iterations = waves.waves.iter().map(|wave| wave.alone.len() + wave.shared.len()).sum();
                 self.cycles(&waves.alone.steps, counted).saturating_mul(iterations)
             }
+            Step::Measure(measure) => self.cycles(&measure.steps, counted),
             Step::Branch { branches, .. } => {
                 branches.iter().map(|it| self.cycles(it, counted)).fold(0, usize::max)
             }

@@ -9,6 +9,7 @@ use std::ops::Range;
 use super::classify::Class;
 use super::fusion::Fusion;
 use crate::common::*;
+use crate::compile::nest::Limits;
 use crate::interpret::Counter;
 use crate::ir::*;
 use crate::machine::MachineModel;
@@ -74,7 +75,7 @@ impl<'a> Blockwise<'a> {
             });
         // An update that is fused into a new array writes more than its block.
         let updates_in_place = || {
-            let classes = Fusion::new(step, machine).classes;
+            let classes = Fusion::new(step, &Limits::default(), machine).classes;
             carries.keys().filter_map(|&it| step.position(it)).all(|it| classes[it] == Class::Update)
         };
         (is_blockwise && updates_in_place()).then_some(Self { counter, step, accesses })

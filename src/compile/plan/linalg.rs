@@ -1,14 +1,15 @@
 //! The dispatch of a factorization or a solve: generated code if its matrices are small, and else the built-in routine.
 
 use super::Kernel;
+use super::dispatches::Cut;
 use super::methods::use_of;
 use super::steps::BodyPlanner;
 use crate::common::*;
 use crate::explain;
 use crate::ir::*;
 use crate::machine::{MachineModel, linalg_call};
-use tracelo_runtime::execute::Work;
 use tracelo_runtime::execute::routines::{Linalg, Part};
+use tracelo_runtime::execute::{OpenRoutine, Work};
 
 /// Loops of up to this many multiply-adds in all are written out. More would take LLVM too long.
 const MOST_UNROLLED_WORK: usize = 256;
@@ -82,36 +83,42 @@ impl BodyPlanner<'_> {
             [&inst.operands, &inst.results].map(|all| all.iter().map(|&it| body.tensor(it)).collect_vec());
         let is_read = |result: usize| self.fusion.is_read(inst.results[result]);
         let mut linalg = linalg_call(routine, self.plan.target.isa, [&operands, &results], is_read);
+        let sizes = &self.limits.needed(body, inst.results[0])[..routine.batch_rank(operands[0])];
+        let problems: Size = sizes.iter().product();
         let outputs =
-            linalg.outputs.iter().map(|part| self.plan.temporary(linalg.batch * part.bytes())).collect_vec();
+            linalg.outputs.iter().map(|part| self.plan.temporary(&problems * part.bytes())).collect_vec();
+        let inputs = self.batches(inst, sizes);
         self.bind(&inst.results, &outputs);
         if outputs.iter().all(|&output| self.plan.bytes(output) == 0) {
             return;
         }
         let (batch, work, machine) = (linalg.batch, multiply_adds(&linalg), &self.plan.target.machine);
-        let (work_kind, rows, cost, locality) = if let Some(matrices) = SmallMatrices::of(&linalg, machine) {
+        let each = work / machine.multiply_adds_per_cycle + machine.factorization_start_cycles;
+        let (work_kind, rows, cost, locality) = if problems.varies() {
+            let routine = OpenRoutine::Linalg { linalg, batch: problems.formula() };
+            (Work::Open(routine.into()), problems.clone(), &problems * each, problems)
+        } else if let Some(matrices) = SmallMatrices::of(&linalg, machine) {
             let (name, lanes) = (routine.lapack_name(), matrices.lanes);
             explain::applied(&inst.location, format_args!("generated code for {name} with {lanes} lane(s)"));
             let (rows, cost) = (matrices.rows(), 2 * matrices.vector_work() + 50);
             let locality = if batch.is_multiple_of(lanes) { rows } else { 1 };
             self.plan.kernels.push(Kernel::Matrices(matrices));
-            (Work::Generated(self.plan.kernels.len() - 1), rows, rows * cost, locality)
+            (Work::Generated(self.plan.kernels.len() - 1), rows.into(), (rows * cost).into(), locality.into())
         } else {
             // Threads that have a problem each need not wait for one another.
             let threads = self.plan.threads;
-            let cost = work / machine.multiply_adds_per_cycle + machine.factorization_start_cycles;
             let is_shared = !batch.is_multiple_of(threads) && batch < 4 * threads;
-            linalg.threads = (is_shared && cost > machine.parallel_cycles).then_some(threads);
+            linalg.threads = (is_shared && each > machine.parallel_cycles).then_some(threads);
             let rows = linalg.rows();
-            (Work::Linalg(linalg.into()), rows, cost.saturating_mul(batch), rows)
+            (Work::Linalg(linalg.into()), rows.into(), problems * each, rows.into())
         };
         let grain =
             if let Work::Linalg(linalg) = &work_kind { linalg.systems_in_lanes().unwrap_or(1) } else { 1 };
-        let inputs = self.leaves(inst.inputs()).into_iter().map(|buffer| use_of(buffer, false, locality));
-        let uses =
-            inputs.chain(outputs.into_iter().map(|buffer| use_of(buffer, true, locality))).collect_vec();
+        let inputs = inputs.into_iter().map(|buffer| use_of(buffer, false));
+        let uses = inputs.chain(outputs.into_iter().map(|buffer| use_of(buffer, true))).collect_vec();
         let origin = self.routine_origin(inst, routine.lapack_name(), inst.results[0], &uses);
-        self.push(work_kind, uses, [rows, grain], cost, origin);
+        let localities = vec![locality; uses.len()];
+        self.push(work_kind, uses, Cut { rows, grain, cost, localities }, origin);
     }
 }
 

@@ -15,11 +15,20 @@ impl BodyPlanner<'_> {
     }
 
     /// Gives a carry its initial value. A constant that is not stored is written in place.
-    pub(super) fn start(&mut self, init: Value, carry: &[BufferId]) {
+    pub(super) fn start(&mut self, inst: &Inst, position: usize, carry: &[BufferId]) {
+        let (init, sizes) = (inst.operands[position], self.limits.needed(self.body, inst.results[position]));
         match (&self.buffers[init.index()], self.body.definition(init)) {
-            (Some(stored), _) => self.plan.copy(&mut self.steps, stored, carry),
+            (Some(_), _) => {
+                let stored = self.conformed(init, &sizes, &inst.location);
+                self.plan.copy(&mut self.steps, &stored, carry)
+            }
             (None, _) if self.plan.bytes(carry[0]) == 0 => {}
-            (None, Some(constant)) => self.generate(constant, |builder| builder.map(init, carry[0])),
+            (None, Some(constant)) if self.has_sizes(init, &sizes) => {
+                self.generate(constant, |builder| builder.map(init, carry[0]))
+            }
+            (None, Some(constant)) => {
+                self.generate(constant, |builder| builder.block(init, &sizes, carry[0]))
+            }
             (None, None) => unreachable!("parameters are stored"),
         }
     }
@@ -33,15 +42,18 @@ impl BodyPlanner<'_> {
         let large = (0..arguments.len()).filter(is_large);
         let filled = counter.map(|it| it.filled_stacks(&inst.regions[1].body, large)).unwrap_or_default();
         for carry in (0..arguments.len()).filter(|carry| !filled.contains(carry)) {
-            self.start(inst.operands[carry], &arguments[carry]);
+            self.start(inst, carry, &arguments[carry]);
         }
         let first_local = self.plan.buffers.len();
 
-        let (mut condition, predicate) = self.region(&inst.regions[0], &arguments)?;
+        let (mut condition, predicate) = self.region(inst, &inst.regions[0], &arguments)?;
         let predicate = coalesce(self.plan, &mut condition, first_local, &[], &predicate)[0];
 
         // The next values may be each other's old ones, so all are set aside before any is put in place.
-        let (mut body, next) = self.region(&inst.regions[1], &arguments)?;
+        let is_tiny = self.is_long_and_tiny(&inst.regions[1].body, counter);
+        let outer = std::mem::replace(&mut self.plan.is_in_tiny_loop, is_tiny);
+        let (mut body, next) = self.region(inst, &inst.regions[1], &arguments)?;
+        self.plan.is_in_tiny_loop = outer;
         let next = self.over_outgoing_carries(inst, &mut body, next, &arguments, first_local);
         let aside = self.fresh(&inst.results);
         self.plan.copy(&mut body, &next, &aside);
@@ -51,11 +63,25 @@ impl BodyPlanner<'_> {
         let swaps = self.swaps_for_last_copies(&mut body, &carries, first_local);
         let trip_count = counter.map(|counter| counter.trip_count);
         let repeated = Loop { condition, predicate, body, swaps, trip_count, wavefront: None };
-        self.steps.push(match self.plan.wavefront(&repeated, &inst.location) {
+        let is_static = !repeated.condition.iter().chain(&repeated.body).any(|step| self.plan.varies(step));
+        let wavefront = is_static.then(|| self.plan.wavefront(&repeated, &inst.location)).flatten();
+        self.steps.push(match wavefront {
             Some(wavefront) => Step::Loop(Loop { wavefront: Some(wavefront.into()), ..repeated }),
             None => self.plan.natively(repeated, carries.len(), first_local, &inst.location),
         });
         Ok(())
+    }
+
+    /// Whether a loop has many iterations, and computes nothing large outside its branches.
+    fn is_long_and_tiny(&self, step: &Body, counter: Option<Counter>) -> bool {
+        let machine = &self.plan.target.machine;
+        let is_small =
+            |&result: &Value| step.ty(result).tensors().iter().all(|ty| ty.len() <= machine.short_row_points);
+        counter.is_none_or(|it| it.trip_count >= machine.joined_iterations)
+            && step
+                .insts
+                .iter()
+                .all(|inst| matches!(inst.op, Op::If | Op::Case) || inst.results.iter().all(is_small))
     }
 
     /// Where a large carry only takes the value of another, as the previous step of a wave does, its memory is free for a

@@ -1,14 +1,15 @@
 //! From a body to a [`Plan`].
 //!
-//! `layouts` orders each array's elements, `fusion` decides which values are stored, `steps` and `dispatches` turn each into a loop nest or a call of a
-//! routine, `groups` runs neighbours block by block, `coalesce` removes copies, and `arena` places buffers.
+//! `layouts` orders each array's elements, `demand` limits them where extents vary, and `fusion` decides which values are
+//! stored. `steps` and `dispatches` turn each into a loop nest or a call of a routine, `groups` runs neighbours block by block,
+//! and `coalesce` removes copies. `open` leaves to each call what depends on its extents.
 //! A `while` goes to `loops`, or to `waves` if `independence` finds iterations that can run side by side.
 //! `native` joins a loop's small steps, and `wavefront` blocks its large ones for the cache.
 
-mod arena;
 mod branches;
 mod classify;
 mod coalesce;
+mod demand;
 mod dispatches;
 mod duration;
 mod fusion;
@@ -19,24 +20,24 @@ mod linalg;
 mod loops;
 pub(crate) mod methods;
 mod native;
+mod open;
 mod overwriting;
 mod print;
 mod rearranging;
 mod steps;
-mod threads;
+
 mod wavefront;
 mod waves;
 
 pub(crate) use linalg::SmallMatrices;
 pub(crate) use print::describe;
 
-use self::methods::group_cost;
 use super::Target;
 use crate::common::*;
 use crate::compile::nest::Schedule;
 use crate::ir::*;
 use crate::machine::MachineModel;
-use tracelo_runtime::execute::{Allocation, BufferId, Plan, Slot, Step, Wave};
+use tracelo_runtime::execute::{Allocation, BufferId, Plan, Step, Wave};
 
 /// A plan, with what only the compiler knows of it. It dereferences to that plan.
 #[derive(derive_more::Deref, derive_more::DerefMut)]
@@ -49,6 +50,14 @@ pub(crate) struct PlanBuilder {
     pub externals: Vec<External>,
     pub target: Target,
     layouts: layouts::Layouts,
+    /// The size of each buffer whose size varies. Its slot has the most that this can be.
+    sizes: FxHashMap<BufferId, Size>,
+    /// Each symbol at its number.
+    pub known_symbols: Vec<Size>,
+    /// The buffer in which the steps that are being planned find the symbols, if there are any.
+    table: Option<BufferId>,
+    /// Whether those steps are in a loop that has only tiny steps outside its branches.
+    is_in_tiny_loop: bool,
 }
 
 #[derive(Debug)]
@@ -82,13 +91,19 @@ impl External {
 }
 
 impl PlanBuilder {
-    fn allocate(&mut self, bytes: usize, allocation: Allocation) -> BufferId {
-        self.buffers.push(Slot { bytes, allocation });
-        BufferId(self.buffers.len() - 1)
+    fn buffer(&mut self, size: Size, allocation: Allocation) -> BufferId {
+        let buffer = self.allocate(size.most(), allocation);
+        self.sizes.extend(size.varies().then_some((buffer, size)));
+        buffer
+    }
+
+    pub fn size(&self, buffer: BufferId) -> Size {
+        self.sizes.get(&buffer).cloned().unwrap_or(self.bytes(buffer).into())
     }
 
     fn constant(&mut self, tensor: Tensor) -> BufferId {
-        let buffer = self.allocate(tensor.bytes().len(), Allocation::Constant(self.constants.len()));
+        let buffer =
+            self.plan.allocate(tensor.bytes().len(), Allocation::Constant(self.plan.constants.len()));
         self.constants.push(tensor);
         buffer
     }
@@ -97,7 +112,7 @@ impl PlanBuilder {
 /// Estimates how long the steps take.
 fn cycles(steps: &[Step], machine: &MachineModel) -> usize {
     let own = |step: &Step| match step {
-        Step::Group(group) => group_cost(group) / group.threads,
+        Step::Group(group) => group.cost() / group.threads,
         Step::Loop(repeated) => cycles(&repeated.body, machine)
             .max(1)
             .saturating_mul(repeated.trip_count.unwrap_or(machine.guessed_trip_count)),
@@ -108,6 +123,7 @@ fn cycles(steps: &[Step], machine: &MachineModel) -> usize {
         Step::Branch { branches, .. } => {
             branches.iter().map(|branch| cycles(branch, machine)).max().unwrap_or(0)
         }
+        Step::Measure(measure) => cycles(&measure.steps, machine),
         Step::Copy { .. } | Step::Call { .. } => 0,
     };
     steps.iter().map(own).fold(0, usize::saturating_add)

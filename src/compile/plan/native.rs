@@ -1,8 +1,9 @@
 //! Joins small steps into native functions, where calling each would cost as much as its work: a whole loop if it can,
 //! and else each run of such steps in the loop.
 
-use super::methods::{StepMethods as _, use_of};
-use super::threads::keep_branches_on_one_core;
+use super::methods::use_of;
+
+use super::open::is_open;
 use super::{Kernel, NativeSteps, PlanBuilder, cycles};
 use crate::common::*;
 use crate::compile::codegen::REGISTER_BYTES;
@@ -13,6 +14,9 @@ use tracelo_runtime::execute::{Activity, Allocation, BufferId, Dispatch, Group, 
 const MOST_INSTRUCTIONS_IN_A_NATIVE_LOOP: usize = 6000;
 const MOST_CARRIES_IN_A_NATIVE_LOOP: usize = 256;
 const MOST_INSTRUCTIONS_IN_A_RUN: usize = 1500;
+
+/// Helpers that have fallen asleep take about this many times as long to join in as those that are awake.
+const SLOWER_FROM_SLEEP: usize = 16;
 
 /// The buffers of a loop.
 struct Scope {
@@ -39,6 +43,7 @@ impl PlanBuilder {
         let (is_generated, is_small) = suitability(&step);
         let is_short = self.total_code_size(&step) <= MOST_INSTRUCTIONS_IN_A_NATIVE_LOOP;
         let conditions = [
+            (!self.varies(&step), "its extents vary"),
             (is_generated, "it calls a routine, a callback or the interpreter"),
             (is_small, "its steps are large enough to run one by one"),
             (is_short && carries <= MOST_CARRIES_IN_A_NATIVE_LOOP, "it has too much code"),
@@ -56,10 +61,14 @@ impl PlanBuilder {
     }
 
     fn join_runs(&mut self, steps: &mut Vec<Step>, scope: &Scope, location: &Location) {
+        if is_open(steps) {
+            return;
+        }
         let (mut run, mut size) = (Vec::new(), 0);
         for mut step in std::mem::take(steps) {
             let own_size = self.total_code_size(&step);
             let is_tiny = suitability(&step) == (true, true)
+                && !self.varies(&step)
                 && self.most_cycles_of(&step) <= self.target.machine.joined_cycles + own_size
                 && own_size <= MOST_INSTRUCTIONS_IN_A_RUN;
             if !is_tiny || size + own_size > MOST_INSTRUCTIONS_IN_A_RUN {
@@ -106,12 +115,21 @@ impl PlanBuilder {
         operands.dedup_by_key(|mention| mention.0);
         let is_local = |it: &mut (BufferId, bool)| self.is_local(it.0, counts[&it.0], scope);
         let locals = operands.extract_if(.., is_local).map(|mention| mention.0).collect();
-        let uses = operands.iter().map(|&(buffer, written)| use_of(buffer, written, 1)).collect();
+        let uses = operands.iter().map(|&(buffer, written)| use_of(buffer, written)).collect();
         let (work, cost) = (Work::Generated(self.kernels.len()), cycles(&steps, &self.target.machine));
         self.kernels.push(Kernel::Steps(NativeSteps { steps, operands, locals }));
         let origin = Origin { ops: vec![name.into()], location: location.clone(), ..Origin::default() };
-        let dispatches = vec![Dispatch { work, uses, rows: 1, grain: 1, cost, workspace: 0, origin }];
-        Step::Group(Group { dispatches, rows: 1, block: 1, threads: 1, scratch: None })
+        Step::Group(Group::of(Dispatch {
+            work,
+            uses,
+            rows: 1,
+            grain: 1,
+            cost,
+            workspace: 0,
+            origin,
+            open: None,
+            source: None,
+        }))
     }
 
     /// Lists a dispatch and, if it is native steps, the dispatches in it at any depth.
@@ -164,9 +182,33 @@ fn suitability(step: &Step) -> (bool, bool) {
             }
             Step::Loop(repeated) => is_small &= repeated.swaps.is_empty() && repeated.wavefront.is_none(),
             Step::Waves(_) => is_small = false,
-            Step::Call { .. } => is_generated = false,
+            Step::Measure(_) | Step::Call { .. } => is_generated = false,
             Step::Copy { .. } | Step::Branch { .. } => {}
         }
     }
     (is_generated, is_small)
+}
+
+/// Takes the threads from a loop's body if only short groups in its branches have them. A branch may be taken too rarely to
+/// find the helpers awake, and without threads the whole loop can become one native function.
+fn keep_branches_on_one_core(body: &mut [Step], plan: &PlanBuilder) {
+    fn leave_one_thread(step: &mut Step) {
+        match step {
+            Step::Group(group) => group.threads = 1,
+            Step::Branch { branches, .. } => branches.iter_mut().flatten().for_each(leave_one_thread),
+            _ => {}
+        }
+    }
+    let longest = SLOWER_FROM_SLEEP * plan.target.machine.parallel_cycles;
+    let needs_threads = |step: &Step| {
+        let is_branch = matches!(step, Step::Branch { .. });
+        step.flattened().into_iter().any(|inside| match inside {
+            Step::Group(group) => group.threads > 1 && (!is_branch || group.cost() > longest),
+            Step::Waves(_) | Step::Call { .. } => true,
+            _ => false,
+        })
+    };
+    if !body.iter().any(needs_threads) {
+        body.iter_mut().for_each(leave_one_thread);
+    }
 }

@@ -6,12 +6,18 @@ use super::methods::DispatchMethods as _;
 use super::{Kernel, PlanBuilder};
 use crate::common::*;
 use crate::ir::*;
-use tracelo_runtime::execute::{Allocation, BufferId, Dispatch, Group, Step, Waves, Work};
+use tracelo_runtime::error::printable;
+use tracelo_runtime::execute::{Allocation, BufferId, Dispatch, Group, OpenRoutine, Step, Waves, Work};
 
 /// `functions` gives the number of each kernel's generated function.
 pub(crate) fn describe(plan: &PlanBuilder, functions: &[Option<usize>]) -> String {
     let mut printer = Printer { plan, functions, text: String::new(), depth: 0 };
-    printer.line(format_args!("arena {} bytes, peak {} bytes", plan.arena_bytes, plan.peak_bytes()));
+    match plan.open {
+        Some(_) => printer.line(format_args!("fitted to each call, peak {} bytes", plan.peak_bytes())),
+        None => {
+            printer.line(format_args!("arena {} bytes, peak {} bytes", plan.arena_bytes, plan.peak_bytes()))
+        }
+    }
     printer.steps(&plan.steps);
     printer.line(format_args!("return {}", printer.names(&plan.results.iter().map(|it| it.0).collect_vec())));
     printer.text
@@ -47,7 +53,8 @@ impl Printer<'_> {
             Allocation::Result => format!("out{}", buffer.0),
             Allocation::Arena { offset } => format!("tmp{}@{offset}", buffer.0),
             Allocation::Iteration => format!("own{}", buffer.0),
-            Allocation::Nowhere => format!("local{}", buffer.0),
+            Allocation::Symbols => "symbols".into(),
+            Allocation::Nowhere | Allocation::Measured => format!("local{}", buffer.0),
         }
     }
 
@@ -73,6 +80,10 @@ impl Printer<'_> {
                     });
                 }
                 Step::Waves(waves) => self.waves(waves),
+                Step::Measure(it) => {
+                    let symbol = &self.plan.known_symbols[it.symbol];
+                    self.block(format_args!("with {symbol} = {}", self.name(it.count)), &it.steps)
+                }
                 Step::Branch { selector, branches } => {
                     for (number, branch) in branches.iter().enumerate() {
                         self.block(format_args!("case {} is {number}", self.name(*selector)), branch);
@@ -129,9 +140,22 @@ impl Printer<'_> {
             Work::Transpose(_) => "library transpose".into(),
             Work::Rank(_) => "library sort".into(),
             Work::Fft(_) => "library fft".into(),
+            Work::Open(routine) => match **routine {
+                OpenRoutine::Gemm { .. } => "library gemm".into(),
+                OpenRoutine::Linalg { .. } => "library linalg".into(),
+                OpenRoutine::Depthwise(_) => "library depthwise".into(),
+                OpenRoutine::Transpose(_) => "library transpose".into(),
+                OpenRoutine::Fft { .. } => "library fft".into(),
+            },
         };
         let (outputs, inputs) = (self.names(&buffers(true)), self.names(&buffers(false)));
-        self.section(format_args!("{outputs} = {work}({inputs}): {}", dispatch.summary()), |printer| {
+        let rows = dispatch
+            .open
+            .as_ref()
+            .map(|it| Size::of_formula(&it.rows, &self.plan.known_symbols))
+            .filter(Size::varies);
+        let rows = rows.map_or(String::new(), |rows| format!(", in {} rows", printable(&rows.to_string())));
+        self.section(format_args!("{outputs} = {work}({inputs}): {}{rows}", dispatch.summary()), |printer| {
             if let Work::Generated(kernel) = dispatch.work
                 && let Kernel::Steps(native) = &printer.plan.kernels[kernel]
             {

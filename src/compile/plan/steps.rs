@@ -5,17 +5,16 @@ use super::classify::Class;
 use super::coalesce::coalesce;
 use super::fusion::Fusion;
 use super::layouts::Layouts;
-use super::methods::StepMethods as _;
 use super::rearranging::laid_out;
-use super::{External, PlanBuilder, arena, groups};
+use super::{External, PlanBuilder, demand, groups, open};
 use crate::common::*;
 use crate::compile::Target;
-use crate::compile::nest::BodyLayouts;
+use crate::compile::nest::{BodyLayouts, Extents, Limits, whole};
 use crate::compile::verify::verify;
 use crate::explain;
 use crate::ffi::Site;
 use crate::ir::*;
-use tracelo_runtime::execute::{Allocation, BufferId, Plan, Step};
+use tracelo_runtime::execute::{Allocation, BufferId, Open, Plan, Step};
 
 /// A value's buffers: one for a tensor, none for a token, and its parts' for a tuple.
 pub(super) type Leaves = SmallVec<[BufferId; 1]>;
@@ -26,27 +25,51 @@ pub(super) struct BodyPlanner<'a> {
     pub body: &'a Body,
     pub fusion: Fusion,
     pub layouts: BodyLayouts,
+    pub limits: Limits,
     pub buffers: Vec<Option<Leaves>>,
     pub steps: Vec<Step>,
     pub callees: BodyCache<Arc<Callee>>,
 }
 
 impl PlanBuilder {
-    /// `donated` are the positions of the parameters whose memory may be reused.
-    pub fn new(body: &Body, donated: &[usize], target: Target) -> Result<Self> {
-        let plan = Plan { threads: target.threads, ..Plan::default() };
-        let layouts = explain::phase("choose-layouts", || Layouts::choose(body, &target));
-        let mut plan = Self { plan, kernels: Vec::new(), externals: Vec::new(), target, layouts };
+    /// `donated` are the positions of the parameters whose memory may be reused. A function whose extents vary has `sizes`.
+    pub fn new(body: &Body, donated: &[usize], sizes: Option<&Sizes>, target: Target) -> Result<Self> {
+        let plan = Plan { threads: target.threads, tuning: target.machine.tuning.clone(), ..Plan::default() };
+        let choose = || explain::phase("choose-layouts", || Layouts::choose(body, &target));
+        // The cost model knows only static extents.
+        let varies = sizes.is_some() || body.find_op(Op::is_bounded).is_some();
+        let layouts = if varies { Layouts::default() } else { choose() };
+        let known_symbols = sizes.map(|it| it.symbols.clone()).unwrap_or_default();
+        let (kernels, externals) = (Vec::new(), Vec::new());
+        let mut plan = Self {
+            plan,
+            kernels,
+            externals,
+            target,
+            layouts,
+            sizes: FxHashMap::default(),
+            known_symbols,
+            table: None,
+            is_in_tiny_loop: false,
+        };
+        let extents = |values: &[Value], given: Option<&Vec<Vec<Size>>>| match given {
+            Some(all) => all.iter().map(|sizes| sizes[..].into()).collect_vec(),
+            None => values.iter().map(|&value| whole(body, value)).collect(),
+        };
         let (mut params, mut owned) = (Vec::new(), Vec::new());
-        for (position, &param) in body.params.iter().enumerate() {
-            let argument =
-                |ty: &TensorType| plan.allocate(ty.bytes(), Allocation::Argument(plan.plan.buffers.len()));
-            let leaves: Leaves = body.ty(param).tensors().into_iter().map(argument).collect();
+        for (position, (&param, extents)) in
+            body.params.iter().zip(extents(&body.params, sizes.map(|it| &it.params))).enumerate()
+        {
+            let argument = |bytes| plan.buffer(bytes, Allocation::Argument(plan.plan.buffers.len()));
+            let leaves: Leaves = bytes_of(body.ty(param), &extents).into_iter().map(argument).collect();
             owned.extend(leaves.iter().filter(|_| donated.contains(&position)));
-            params.push(leaves);
+            params.push((leaves, extents));
         }
+        plan.table = plan.symbol_table(sizes.map_or(0, |it| it.shapes.symbols.len()));
         let first_local = plan.buffers.len();
-        let (mut steps, results) = plan.entry(body, params)?;
+        let (mut steps, results) =
+            plan.entry(body, params, &extents(&body.results, sizes.map(|it| &it.results)))?;
+
         let results =
             explain::phase("coalesce", || coalesce(&mut plan, &mut steps, first_local, &owned, &results));
 
@@ -60,9 +83,23 @@ impl PlanBuilder {
                 *allocation = Allocation::Result;
             }
         }
-        plan.arena_bytes = explain::phase("place", || {
-            arena::place(&mut plan, &steps, 0, |_, offset| Allocation::Arena { offset })
-        });
+        match sizes {
+            Some(Sizes { shapes, .. }) => {
+                plan.open = Some(
+                    Open {
+                        shapes: shapes.clone(),
+                        bytes: plan.formulas_of_bytes(),
+                        fits: Default::default(),
+                    }
+                    .into(),
+                )
+            }
+            None => {
+                plan.arena_bytes = explain::phase("place", || {
+                    plan.place(&steps, 0, |_, offset| Allocation::Arena { offset })
+                })
+            }
+        }
         let types = body.results.iter().flat_map(|&result| body.ty(result).tensors()).cloned();
         (plan.plan.steps, plan.plan.results) = (steps, results.into_iter().zip(types).collect());
         if is_verifying() {
@@ -72,16 +109,25 @@ impl PlanBuilder {
     }
 
     /// Returns the steps of the function, and the buffers of its results. Its caller knows only row-major arrays.
-    fn entry(&mut self, body: &Body, params: Vec<Leaves>) -> Result<(Vec<Step>, Vec<BufferId>)> {
-        let mut planner = BodyPlanner::new(body, params, self.layouts.entry.clone(), self);
+    fn entry(
+        &mut self,
+        body: &Body,
+        params: Vec<(Leaves, Extents)>,
+        results: &[Extents],
+    ) -> Result<(Vec<Step>, Vec<BufferId>)> {
+        let mut planner = BodyPlanner::new(body, params, results, self.layouts.entry.clone(), self);
         body.params.iter().for_each(|&param| planner.adopt(param, &Location::Unknown));
         planner.insts()?;
-        let results = body.results.iter().flat_map(|&it| planner.row_major(it, &Location::Unknown)).collect();
+        let given = |(&result, sizes): (&Value, &Extents)| match planner.has_sizes(result, sizes) {
+            true => planner.row_major(result, &Location::Unknown),
+            false => planner.conformed(result, sizes, &Location::Unknown),
+        };
+        let results = body.results.iter().zip(results).flat_map(given).collect();
         Ok(planner.finish(results))
     }
 
-    pub(super) fn temporary(&mut self, bytes: usize) -> BufferId {
-        self.allocate(bytes, Allocation::Nowhere)
+    pub(super) fn temporary(&mut self, bytes: impl Into<Size>) -> BufferId {
+        self.buffer(bytes.into(), Allocation::Nowhere)
     }
 
     pub(super) fn copy(&self, steps: &mut Vec<Step>, from: &[BufferId], to: &[BufferId]) {
@@ -90,11 +136,49 @@ impl PlanBuilder {
     }
 }
 
+/// Returns the size of each buffer of a value. If it is an array, its buffer has these extents.
+fn bytes_of(ty: &Type, extents: &[Size]) -> SmallVec<[Size; 1]> {
+    match ty {
+        Type::Tensor(ty) => [extents.iter().product::<Size>() * ty.dtype.size()].into(),
+        _ => ty.tensors().into_iter().map(|ty| ty.bytes().into()).collect(),
+    }
+}
+
 impl<'a> BodyPlanner<'a> {
-    fn new(body: &'a Body, params: Vec<Leaves>, layouts: BodyLayouts, plan: &'a mut PlanBuilder) -> Self {
-        let (fusion, mut buffers) = (Fusion::new(body, &plan.target.machine), vec![None; body.value_count()]);
-        body.params.iter().zip(params).for_each(|(param, leaves)| buffers[param.index()] = Some(leaves));
-        Self { plan, body, fusion, layouts, buffers, steps: Vec::new(), callees: BodyCache::default() }
+    /// Each parameter comes with the extents of its buffer. `results` are the blocks of the results that are needed.
+    fn new(
+        body: &'a Body,
+        params: Vec<(Leaves, Extents)>,
+        results: &[Extents],
+        layouts: BodyLayouts,
+        plan: &'a mut PlanBuilder,
+    ) -> Self {
+        let (machine, mut buffers) = (&plan.target.machine, vec![None; body.value_count()]);
+        let mut given = params.iter().map(|param| &param.1).chain(results).flat_map(|sizes| &sizes[..]);
+        let varies =
+            plan.table.is_some() && (given.any(Size::varies) || body.find_op(Op::is_bounded).is_some());
+        let mut limits = if varies {
+            explain::phase("limit", || demand::limits(body, results, machine))
+        } else {
+            Limits::default()
+        };
+        for (&param, (leaves, extents)) in body.params.iter().zip(params) {
+            buffers[param.index()] = Some(leaves);
+            limits
+                .stored
+                .extend((varies && extents != limits.needed(body, param)).then_some((param, extents)));
+        }
+        let fusion = Fusion::new(body, &limits, machine);
+        Self {
+            plan,
+            body,
+            fusion,
+            layouts,
+            limits,
+            buffers,
+            steps: Vec::new(),
+            callees: BodyCache::default(),
+        }
     }
 
     fn insts(&mut self) -> Result<()> {
@@ -112,12 +196,15 @@ impl<'a> BodyPlanner<'a> {
         Ok(())
     }
 
-    fn finish(self, results: Vec<BufferId>) -> (Vec<Step>, Vec<BufferId>) {
+    fn finish(mut self, results: Vec<BufferId>) -> (Vec<Step>, Vec<BufferId>) {
+        if open::is_open(&self.steps) {
+            open::open(&mut self.steps, &1.into());
+            return (self.steps, results);
+        }
         (explain::phase("group", || groups::grouped(self.plan, self.steps, &results)), results)
     }
 
     fn inst(&mut self, inst: &Inst, class: Class) -> Result<()> {
-        let inputs = || self.leaves(inst.inputs());
         match (class, &inst.op) {
             (Class::Literal, Op::Constant(literal)) => {
                 let buffer =
@@ -127,17 +214,35 @@ impl<'a> BodyPlanner<'a> {
             (Class::Forward, Op::GetTupleElement { index }) => {
                 let Type::Tuple(parts) = self.body.ty(inst.operands[0]) else { unreachable!("not a tuple") };
                 let before: usize = parts[..*index].iter().map(|part| part.tensors().len()).sum();
-                self.bind(&inst.results, &inputs()[before..]);
+                self.bind(&inst.results, &self.leaves(inst.inputs())[before..]);
             }
-            (Class::Forward, _) => self.bind(&inst.results, &inputs()),
-            (Class::View, Op::Reshape { .. }) if inst.values().map(|it| self.layouts.of(it)).all_equal() => {
-                self.bind(&inst.results, &inputs())
+            (Class::Forward, Op::OptimizationBarrier) => inst
+                .results
+                .iter()
+                .zip(&inst.operands)
+                .for_each(|(&result, &operand)| self.rename(result, operand)),
+            (Class::Forward, op) => {
+                let inputs = self.batches(
+                    inst,
+                    if let Op::Bounded(Bounded::Repack { from, .. }) = op { from } else { &[] },
+                );
+                self.bind(&inst.results, &inputs)
+            }
+            (Class::View, Op::Reshape { .. }) if self.keeps_order(inst) => {
+                self.bind(&inst.results, &self.leaves(inst.inputs()))
+            }
+            (Class::View, _) if self.limits.is_unchanged_by(self.body, inst) => {
+                self.rename(inst.result(), inst.operands[0])
+            }
+            (Class::Measure, Op::Bounded(Bounded::Measure { symbol, requirements })) => {
+                self.measure(inst, symbol, requirements)?
             }
             (Class::Linalg, &Op::Linalg(routine)) => self.linalg(inst, routine),
             (Class::Loop, _) => self.while_loop(inst)?,
             (Class::Branch, _) => self.branch(inst)?,
             (Class::External, _) => {
-                let (inputs, input_types) = (inputs(), self.body.types(&inst.inputs().collect_vec()));
+                let (inputs, input_types) =
+                    (self.batches(inst, &[]), self.body.types(&inst.inputs().collect_vec()));
                 let outputs = self.fresh(&inst.results);
                 self.bind(&inst.results, &outputs);
                 let inputs = self.move_into_aliases(&inst.op, inputs, &outputs);
@@ -154,7 +259,7 @@ impl<'a> BodyPlanner<'a> {
             _ => {
                 let outputs = self.fresh(&inst.results);
                 if class == Class::Update {
-                    let originals = self.leaves(inst.operands[..outputs.len()].iter().copied());
+                    let originals = self.conformed_to(&inst.operands, &inst.results, &inst.location);
                     self.plan.copy(&mut self.steps, &originals, &outputs);
                 }
                 if self.plan.bytes(outputs[0]) > 0 {
@@ -164,6 +269,17 @@ impl<'a> BodyPlanner<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Whether a reshape's result would lie in its buffer just as its operand does.
+    fn keeps_order(&self, inst: &Inst) -> bool {
+        let (body, operand, result) = (self.body, inst.operands[0], inst.result());
+        let is_same_block = || {
+            let (stored, needed) = (self.limits.stored(body, operand), self.limits.needed(body, result));
+            let [from, to] = [operand, result].map(|it| body.shape(it));
+            *demand::reshaped(&needed, to, from) == *stored && *demand::reshaped(&stored, from, to) == *needed
+        };
+        self.layouts.of(operand) == self.layouts.of(result) && (self.limits.is_empty() || is_same_block())
     }
 
     /// Copies each operand that a foreign handler updates in place into its result, and returns the other operands.
@@ -181,8 +297,10 @@ impl<'a> BodyPlanner<'a> {
     }
 
     pub fn fresh(&mut self, values: &[Value]) -> Vec<BufferId> {
-        let tensors = values.iter().flat_map(|&value| self.body.ty(value).tensors());
-        tensors.map(|ty| self.plan.temporary(ty.bytes())).collect()
+        let sizes = values
+            .iter()
+            .flat_map(|&value| bytes_of(self.body.ty(value), &self.limits.needed(self.body, value)));
+        sizes.map(|bytes| self.plan.temporary(bytes)).collect()
     }
 
     pub fn bind(&mut self, values: &[Value], buffers: &[BufferId]) {
@@ -197,24 +315,41 @@ impl<'a> BodyPlanner<'a> {
         values.iter().map(|&it| buffers.by_ref().take(self.body.ty(it).tensors().len()).collect()).collect()
     }
 
-    /// Returns the steps of a region, and the buffers of its results.
-    pub fn region(&mut self, region: &Region, arguments: &[Leaves]) -> Result<(Vec<Step>, Vec<BufferId>)> {
-        self.region_with(region, &region.body, arguments)
+    /// Returns the steps of one of an instruction's regions, and the buffers of its results.
+    pub fn region(
+        &mut self,
+        inst: &Inst,
+        region: &Region,
+        arguments: &[Leaves],
+    ) -> Result<(Vec<Step>, Vec<BufferId>)> {
+        let (is_condition, body) =
+            (inst.op == Op::While && std::ptr::eq(region, &inst.regions[0]), &*region.body);
+        let needed = inst.results.iter().map(|&result| self.limits.needed(self.body, result));
+        let results = if is_condition { vec![[].into()] } else { needed.collect() };
+        self.region_with(inst, region, (body, &results), arguments)
     }
 
-    /// Plans a `body` in place of the region's own, which has the same values.
+    /// Plans a `body` in place of the region's own, which has the same values. It comes with the blocks of its results.
     pub fn region_with(
         &mut self,
+        inst: &Inst,
         region: &Region,
-        body: &Body,
+        (body, results): (&Body, &[Extents]),
         arguments: &[Leaves],
     ) -> Result<(Vec<Step>, Vec<BufferId>)> {
         let captures =
             region.captures.iter().map(|it| self.buffers[it.index()].clone().expect("it is stored"));
-        let params = arguments.iter().cloned().chain(captures).collect();
-        let mut planner = BodyPlanner::new(body, params, self.plan.layouts.of(region), self.plan);
+        let outer = if inst.op == Op::While { &inst.results } else { &inst.operands };
+        let extents = outer[..arguments.len()]
+            .iter()
+            .chain(&region.captures)
+            .map(|&it| self.limits.stored(self.body, it));
+        let params = arguments.iter().cloned().chain(captures).zip(extents).collect();
+        let mut planner = BodyPlanner::new(body, params, results, self.plan.layouts.of(region), self.plan);
         planner.insts()?;
-        let results = planner.leaves(body.results.iter().copied());
+        let conformed =
+            |(&result, sizes): (&Value, &Extents)| planner.conformed(result, sizes, &inst.location);
+        let results = body.results.iter().zip(results).flat_map(conformed).collect();
         Ok(planner.finish(results))
     }
 

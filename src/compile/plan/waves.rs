@@ -3,11 +3,12 @@
 use super::coalesce::coalesce;
 use super::independence::Blockwise;
 use super::steps::BodyPlanner;
-use super::threads::threads_for;
-use super::{PlanBuilder, arena, cycles};
+use super::{PlanBuilder, cycles};
 use crate::common::*;
+use crate::compile::nest::whole;
 use crate::explain;
 use crate::ir::*;
+use tracelo_runtime::execute::routines::CACHE_LINE;
 use tracelo_runtime::execute::{Allocation, BufferId, Iteration, Step, Wave, Waves};
 
 const IN_ORDER: &str = "the loop's iterations run in order";
@@ -17,9 +18,13 @@ impl BodyPlanner<'_> {
     pub(super) fn in_waves(&mut self, inst: &Inst, carries: &[BufferId]) -> Result<bool> {
         let (buffers, kernels) = (self.plan.buffers.len(), self.plan.kernels.len());
         let (has_threads, machine) = (self.plan.threads > 1, &self.plan.target.machine);
-        let blockwise = has_threads.then(|| Blockwise::of(self.body, inst, machine)).flatten();
+        let is_limited = |value: Value| self.limits.stored(self.body, value).iter().any(Size::varies);
+        let is_static = (self.limits.is_empty() || !inst.values().any(is_limited))
+            && (self.plan.table.is_none() || inst.find_op(Op::is_bounded).is_none());
+        let blockwise = (has_threads && is_static).then(|| Blockwise::of(self.body, inst, machine)).flatten();
         let conditions = [
             (has_threads, "there is only one thread for them"),
+            (is_static, "its extents vary"),
             (blockwise.is_some(), "its trip count is unknown, or it uses a carry other than block by block"),
         ];
         if explain::all_hold(&inst.location, IN_ORDER, conditions)
@@ -29,6 +34,7 @@ impl BodyPlanner<'_> {
             return Ok(true);
         }
         self.plan.buffers.truncate(buffers);
+        self.plan.sizes.retain(|buffer, _| buffer.0 < buffers);
         self.plan.kernels.truncate(kernels);
         Ok(false)
     }
@@ -38,7 +44,7 @@ impl BodyPlanner<'_> {
         let Some(alone) = self.iteration(inst, counter.position, carries, 1)? else { return Ok(false) };
         let cost = cycles(&alone.steps, &self.plan.target.machine);
         let wanted = |plan: &PlanBuilder, iterations: usize| {
-            threads_for(cost.saturating_mul(iterations), plan).min(iterations).max(1)
+            plan.threads_for(cost.saturating_mul(iterations)).min(iterations).max(1)
         };
         let machine = &self.plan.target.machine;
         let is_long = cost >= machine.parallel_iteration_cycles && wanted(self.plan, counter.trip_count) > 1;
@@ -80,9 +86,9 @@ impl BodyPlanner<'_> {
         let scratch =
             self.plan.temporary((most_threads * alone.bytes).max(shared.as_ref().map_or(0, |it| it.bytes)));
 
-        for (carry, &init) in inst.operands.iter().enumerate() {
+        for carry in 0..inst.operands.len() {
             if carry != counter.position && !found.is_replaced[carry] {
-                self.start(init, &carries[carry..=carry]);
+                self.start(inst, carry, &carries[carry..=carry]);
             }
         }
         self.steps.push(Step::Waves(Waves { waves, alone, shared, scratch }.into()));
@@ -93,7 +99,7 @@ impl BodyPlanner<'_> {
         Ok(true)
     }
 
-    /// Plans one iteration for this many threads, if it updates the carries in place and can neither fail nor block.
+    /// Plans one iteration for this many threads, if it updates the carries in place and has no effect and no check whose order matters.
     fn iteration(
         &mut self,
         inst: &Inst,
@@ -107,11 +113,16 @@ impl BodyPlanner<'_> {
         arrays.remove(counted);
         let mut body = (*inst.regions[1].body).clone();
         body.results.remove(counted);
+        let results = body.results.iter().map(|&result| whole(&body, result)).collect_vec();
 
         let (first_local, all) =
             (self.plan.buffers.len(), std::mem::replace(&mut self.plan.threads, threads));
-        let planned =
-            self.region_with(&inst.regions[1], &body, &self.leaves_by_value(&inst.results, &arguments));
+        let planned = self.region_with(
+            inst,
+            &inst.regions[1],
+            (&body, &results),
+            &self.leaves_by_value(&inst.results, &arguments),
+        );
         self.plan.threads = all;
         let (mut steps, next) = planned?;
         self.plan.copy(&mut steps, &next, &arrays);
@@ -119,12 +130,13 @@ impl BodyPlanner<'_> {
 
         let is_suited = steps.iter().flat_map(Step::flattened).all(|step| match step {
             Step::Copy { from, to } => !arrays.contains(from) && !arrays.contains(to),
+            Step::Measure(measure) => measure.conditions.is_empty(),
             Step::Call { .. } => false,
             Step::Group(_) | Step::Loop(_) | Step::Branch { .. } | Step::Waves(_) => true,
         });
-        let first = arena::ALIGNMENT;
+        let first = CACHE_LINE;
         let mut locals = vec![(counter, 0)];
-        let bytes = arena::place(self.plan, &steps, first_local, |buffer, offset| {
+        let bytes = self.plan.place(&steps, first_local, |buffer, offset| {
             locals.push((buffer, offset.saturating_add(first)));
             Allocation::Iteration
         });

@@ -2,6 +2,7 @@
 
 use crate::common::*;
 use crate::compile::Target;
+use crate::ir::Size;
 use tracelo_runtime::execute::routines::{CACHE_LINE, Fft, FftLayout, Transform};
 
 /// Plans the transforms along the middle axis of `[outer, length, inner]`, whose real numbers are `part`s.
@@ -26,11 +27,16 @@ pub(in crate::compile) fn plan_fft(
     Fft::one_at_a_time(FftLayout { width: inner.min(CACHE_LINE / 8), ..layout })
 }
 
-/// Any equal share of the rows whose count divides the result touches only that share of both arrays.
-pub(in crate::compile) fn fft_locality(fft: &Fft) -> usize {
-    match fft.layout {
-        FftLayout { inner: 2.., outer, .. } => outer,
-        FftLayout { outer, width, .. } if outer.is_multiple_of(width) => fft.rows(),
-        _ => 1,
-    }
+/// Returns the rows of a transform that has this `outer` size, and their locality in both arrays.
+pub(in crate::compile) fn fft_rows(fft: &Fft, outer: &Size) -> [Size; 2] {
+    let FftLayout { inner, width, .. } = fft.layout;
+    let rows = if inner > 1 { outer * inner.div_ceil(width) } else { outer.div_ceil(width as i64) };
+    let locality = if inner > 1 {
+        outer.clone()
+    } else if outer.is_multiple_of(width) {
+        rows.clone()
+    } else {
+        1.into()
+    };
+    [rows, locality]
 }

@@ -5,51 +5,71 @@ use std::cmp::Reverse;
 use super::Contraction;
 use super::contraction::Loop;
 use crate::common::*;
+use crate::compile::Target;
+use crate::ir::Size;
 use crate::machine::MachineModel;
-use tracelo_runtime::execute::routines::{Axis, CACHE_LINE, Gemm};
+use tracelo_runtime::execute::InstructionSet::{Avx512Bf16, Avx512Vnni, AvxVnni};
+use tracelo_runtime::execute::OpenProduct;
+use tracelo_runtime::execute::routines::{Arithmetic, CACHE_LINE};
 
 pub(crate) struct Product {
-    pub(super) contraction: Contraction,
-    pub(super) batch: Vec<Loop>,
-    pub(super) m: Vec<Loop>,
-    pub(super) n: Axis<3>,
+    contraction: Contraction,
+    batch: Vec<Loop>,
+    m: Vec<Loop>,
+    n: Loop,
     /// The contracted loops, of which the innermost comes last.
-    pub(super) k: Vec<Loop>,
+    k: Vec<Loop>,
     /// If the right operand lies in panels, the stride from one to the next.
-    pub(super) panel_stride: Option<isize>,
+    panel_stride: Option<Size>,
 }
 
 impl Product {
     pub fn of(contraction: Contraction, machine: &MachineModel) -> Option<Self> {
         let (mut batch, m): (Vec<Loop>, Vec<Loop>) =
-            contraction.parallel.iter().partition(|it| it.axis.strides[1] != 0);
-        let (mut n, mut k) = (contraction.columns.axis, contraction.reduced.clone());
+            contraction.parallel.iter().cloned().partition(|it| it.strides[1] != 0);
+        let (mut n, mut k) = (contraction.columns.clone(), contraction.reduced.clone());
         let stays = |it: &Loop| it.moves == [0; 3];
 
-        k.sort_by_key(|it| Reverse(it.axis.strides[1]));
-        let width = n.extent as isize;
-        let above = |below, it: &Loop| (it.axis.strides[1] == below).then(|| below * it.axis.extent as isize);
+        k.sort_by_key(|it| Reverse(it.strides[1].range().1));
+        let above = |below: Size, it: &Loop| (it.strides[1] == below).then(|| below * &it.extent);
         let is_panel = contraction.arithmetic.takes(contraction.stored[1])
-            && (n.strides[1], n.extent * contraction.stored[1].size()) == (1, CACHE_LINE)
-            && k.iter().try_rfold(width, above).is_some();
+            && n.strides[1] == 1
+            && &n.extent * contraction.stored[1].size() == CACHE_LINE as i64
+            && k.iter().try_rfold(n.extent.clone(), above).is_some();
         let is_across =
-            |it: &mut Loop| is_panel && [it.axis.strides[0], it.axis.strides[2]] == [0, width] && stays(it);
+            |it: &mut Loop| is_panel && it.strides[0] == 0 && it.strides[2] == n.extent && stays(it);
         let panels = batch.pop_if(is_across);
-        match panels {
-            Some(panels) => n.extent *= panels.axis.extent,
-            None => k.sort_by_key(|it| {
-                (stays(it), it.axis.extent >= machine.long_axis, Reverse(it.axis.strides[0].abs()))
-            }),
+        let steepness = |it: &Loop| it.strides[0].most().max((-&it.strides[0]).most());
+        match &panels {
+            Some(panels) => n.extent = &n.extent * &panels.extent,
+            None => {
+                k.sort_by_key(|it| (stays(it), it.extent.most() >= machine.long_axis, Reverse(steepness(it))))
+            }
         }
-        let is_matrix = n.strides[0] == 0 && n.extent >= machine.product_columns && !m.is_empty();
-        let panel_stride = panels.map(|panels| panels.axis.strides[1]);
+        let is_matrix = n.strides[0] == 0 && n.extent.most() >= machine.product_columns && !m.is_empty();
+        let panel_stride = panels.map(|panels| panels.strides[1].clone());
         let is_suited = is_matrix && batch.iter().chain(k.last()).all(stays);
         is_suited.then_some(Self { contraction, batch, m, n, k, panel_stride })
     }
 
-    /// Returns the nest's dims that make up the rows of `gemm`, as far as they do so in order.
-    pub fn row_dims(&self, gemm: &Gemm) -> Vec<usize> {
-        let within = if gemm.block_columns < self.n.extent { &[][..] } else { &self.m };
-        self.batch.iter().chain(within).map(|it| it.dim).collect_vec()
+    pub fn loops(&self, target: &Target) -> OpenProduct {
+        let arithmetic = match self.contraction.arithmetic {
+            Arithmetic::F32
+                if self.contraction.stored == [DType::BF16; 2] && target.multiplies_bf16_pairs =>
+            {
+                Arithmetic::Bf16Pairs
+            }
+            Arithmetic::IntegerPairs { .. } => Arithmetic::IntegerPairs {
+                has_vnni: matches!(target.instructions, AvxVnni | Avx512Vnni | Avx512Bf16),
+            },
+            plain => plain,
+        };
+        let loops = self.contraction.with_loops(target, [&self.batch, &self.m, &self.k], &self.n);
+        OpenProduct { arithmetic, panel_stride: self.panel_stride.as_ref().map(Size::formula), ..loops }
+    }
+
+    /// Returns the nest's dims that make up the routine's rows: first if its threads share the columns, then if not.
+    pub fn row_dims(&self) -> [Vec<usize>; 2] {
+        [&[][..], &self.m].map(|within| self.batch.iter().chain(within).map(|it| it.dim).collect())
     }
 }

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use super::Checked;
 use crate::common::*;
-use crate::compile::plan::methods::StepMethods as _;
 use tracelo_runtime::execute::{Allocation, BufferId, Group, Loop, Plan, Slot, Step, Waves};
 
 pub(super) fn check(plan: &Plan) -> Checked {
@@ -12,7 +11,9 @@ pub(super) fn check(plan: &Plan) -> Checked {
         Allocation::Arena { offset } => Some((BufferId(buffer), offset)),
         _ => None,
     };
-    Memory::new(plan.arena_bytes, plan.buffers.iter().enumerate().filter_map(offset)).steps(plan, &plan.steps)
+    let offsets =
+        plan.measured.clone().unwrap_or_else(|| plan.buffers.iter().enumerate().filter_map(offset).collect());
+    Memory::new(plan.arena_bytes, offsets).steps(plan, &plan.steps)
 }
 
 #[derive(Default)]
@@ -74,7 +75,7 @@ impl Memory {
                 }
                 Step::Waves(waves) => check_iterations(plan, waves)?,
                 Step::Group(group) => check_scratch(plan, group)?,
-                Step::Copy { .. } | Step::Call { .. } => {}
+                Step::Measure(_) | Step::Copy { .. } | Step::Call { .. } => {}
             }
             self.mention(plan, &mentions)?;
         }
@@ -87,8 +88,8 @@ impl Memory {
         for (buffer, is_written) in written.into_iter().chain(read) {
             let is_usable = match plan.buffers[buffer.0].allocation {
                 Allocation::Nowhere => false,
-                Allocation::Argument(_) | Allocation::Constant(_) => !is_written,
-                Allocation::Arena { .. } | Allocation::Iteration => true,
+                Allocation::Argument(_) | Allocation::Constant(_) | Allocation::Symbols => !is_written,
+                Allocation::Arena { .. } | Allocation::Iteration | Allocation::Measured => true,
                 Allocation::Result | Allocation::Donated(_) => true,
             };
             require!(is_usable, "{buffer:?} has no memory that may be used so");

@@ -2,6 +2,7 @@
 //!
 //! Messages cite the specification's numbers: `(C2)` is a constraint, `(I1)` the type of an input.
 
+mod bounded;
 mod communication;
 mod control;
 mod elementwise;
@@ -13,7 +14,7 @@ mod routines;
 mod shape;
 mod sharding;
 
-use super::{DType, Op, Region, TensorType, Type, Types};
+use super::{Bounded, DType, Op, Region, TensorType, Type, Types};
 use crate::common::*;
 
 pub(crate) use open::check_open;
@@ -126,6 +127,7 @@ fn apply_rule(op: &Op, operands: &[&Type], regions: &[Region]) -> Checked<Types>
         }
         Op::ShardingConstraint(split) | Op::Reshard(split) => sharding::constraint(split, tensors(operands)?),
         Op::Manual(manual) => return sharding::manual(manual, operands, &regions[0]),
+        Op::Bounded(op) => return bounded::bounded(op, operands, regions),
         Op::Deferred(deferred) => return Ok(deferred.results.iter().cloned().collect()),
         Op::RunParallel(grid) => return sharding::run_parallel(*grid, operands, regions),
         Op::Check(check) => return control::check(check, &all_tensors(operands)?),
@@ -141,6 +143,7 @@ fn region_count(op: &Op) -> Option<usize> {
         Op::If | Op::While | Op::SelectAndScatter(_) => Some(2),
         Op::Map { .. } | Op::Scatter { .. } | Op::Reduce { .. } | Op::ReduceWindow(_) => Some(1),
         Op::Sort { .. } | Op::Call { .. } | Op::Composite(_) | Op::Fusible(_) | Op::Manual(_) => Some(1),
+        Op::Bounded(Bounded::Measure { .. }) => Some(1),
         _ => Some(0),
     }
 }

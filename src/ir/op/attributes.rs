@@ -99,6 +99,12 @@ impl IndexingDims {
         (0..operand_rank).filter(|axis| !dropped(axis)).collect()
     }
 
+    /// Pairs each axis of a gather's result or a scatter's updates that is not a window's with that of the indices.
+    pub fn index_axes(&self, rank: usize) -> impl Iterator<Item = (usize, usize)> {
+        let own = (0..rank).filter(|axis| !self.window_dims.contains(axis));
+        own.zip((0..).filter(|&axis| axis != self.index_vector_dim))
+    }
+
     /// The extents of one window along the operand's axes, for updates of this shape.
     pub fn window_sizes(&self, operand_rank: usize, updates: &[usize]) -> Dims {
         let mut sizes = Dims::from_elem(1, operand_rank);

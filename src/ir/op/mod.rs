@@ -53,6 +53,7 @@ macro_rules! named_enum {
 }
 
 mod attributes;
+mod bounded;
 mod elementwise;
 mod fusible;
 mod host;
@@ -65,6 +66,7 @@ pub(crate) use tracelo_runtime::reference::{
 };
 
 pub(crate) use attributes::*;
+pub(crate) use bounded::*;
 pub(crate) use elementwise::{Commutative as _, ElementwiseOp as _, NaturalComparison as _};
 pub(crate) use fusible::*;
 pub(crate) use host::*;
@@ -157,6 +159,8 @@ ops! {
     Reshard(to: TensorSharding) => "sdy.reshard",
     Manual(manual: Box<Manual>) => "sdy.manual_computation",
 
+    Bounded(op: Bounded) => op.name(),
+
     /// An op on [open types](super::OpenType).
     Deferred(deferred: Box<Deferred>) => "tracelo.deferred",
 
@@ -225,6 +229,7 @@ impl Op {
             Composite(_) | CustomCall(_) | Derivative(_) | Fusible(_) | Pack(_) | Unpack(_) => Computes,
             OptimizationBarrier | Tuple | GetTupleElement { .. } | Callback(_) | AfterAll => Computes,
             ShardingConstraint(_) | Reshard(_) | Manual(_) | Deferred(_) | RunParallel(_) => Computes,
+            Bounded(_) => Computes,
         }
     }
 

@@ -6,6 +6,7 @@ use crate::common::*;
 use crate::ir::*;
 use crate::lower::input::{Cursor, Input};
 use crate::lower::read::read_bytecode;
+use tracelo_runtime::file::Skeleton;
 
 const HIGHEST_VJP_ORDER: usize = 8;
 /// The platforms whose exports Tracelo runs, with the preferred one first.

@@ -9,6 +9,7 @@ use crate::common::*;
 use crate::ir::*;
 use crate::lower::artifact::portable_artifact;
 use crate::lower::vhlo::Version;
+use tracelo_runtime::file::Skeleton;
 
 /// JAX's number for a mesh axis along which the compiler may move data as it likes.
 const AUTO_AXIS: u8 = 1;

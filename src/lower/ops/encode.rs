@@ -38,12 +38,42 @@ impl<'a> Generic<'a> {
         }
     }
 
+    /// These ops exist only between passes, so their sizes are written for people to read.
+    fn bounded(&mut self, op: &Bounded) {
+        let text = |text: String| Attr::String(text.into());
+        let list = |sizes: &[Size]| Attr::List(sizes.iter().map(|size| text(size.to_string())).collect());
+        match op {
+            Bounded::Size(size) | Bounded::Measure { symbol: size, .. } => {
+                self.set("size", text(size.to_string()))
+            }
+            Bounded::Shift { axes, .. } => {
+                let along = |it: &Shift| match it.moves() {
+                    true => format!("{} of {} in steps of {}", it.offset, it.size, it.step),
+                    false => it.size.to_string(),
+                };
+                self.set(
+                    "axes",
+                    Attr::List(
+                        axes.iter().map(|it| text(it.as_ref().map(along).unwrap_or_default())).collect(),
+                    ),
+                );
+            }
+            Bounded::Repack { from, to } => {
+                [("from", from), ("to", to)].into_iter().for_each(|it| self.set(it.0, list(it.1)))
+            }
+            Bounded::Update { whole, part } => {
+                [("whole", whole), ("part", part)].into_iter().for_each(|it| self.set(it.0, list(it.1)))
+            }
+        }
+    }
+
     fn encode(&mut self, op: &'a Op, callees: &[&'a str], symbols: &Symbols) {
         match op {
             Op::Unary(_) | Op::Binary(_) | Op::Select | Op::Clamp | Op::Fma | Op::Convert(_) => {}
             Op::BitcastConvert(_) | Op::Reshape { .. } | Op::DynamicUpdateSlice => {}
             Op::If | Op::Case | Op::While | Op::OptimizationBarrier | Op::Tuple => {}
             Op::Derivative(_) => {}
+            Op::Bounded(op) => self.bounded(op),
             Op::Deferred(_) if op.foreign_name().is_some() => {}
             Op::Deferred(_) => self.encode(op.meaning(), callees, symbols),
             Op::AfterAll | Op::ReplicaId | Op::PartitionId => {}

@@ -29,6 +29,10 @@ use crate::ir::*;
 use crate::machine::MachineModel;
 
 pub(super) fn run(program: &Program, Context { machine, .. }: &Context) -> Result<Program> {
+    // The blocks would be those of the capacities. Where extents vary, groups keep a product's rows in cache instead.
+    if program.find(|inst| inst.op.is_bounded()).is_some() {
+        return Ok(program.clone());
+    }
     let is_product = |inst: &Inst| matches!(inst.op, Op::DotGeneral(_));
     rewrite_bodies(program, is_product, |body| {
         let intermediates = intermediates(body, machine);

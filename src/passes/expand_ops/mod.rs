@@ -44,7 +44,7 @@ fn expanded(body: &Arc<Body>, machine: &MachineModel, done: &mut BodyCache<Arc<B
     let kept = sorting::kept_prefixes(body);
     let rule = |out: &mut Builder, rewriter: &mut Rewriter, inst: &Inst| {
         let (operands, mut regions) = (rewriter.all(&inst.operands), rewriter.regions(inst));
-        let is_control = matches!(inst.op, Op::While | Op::Case | Op::If | Op::Call { .. });
+        let is_control = inst.op.is_control_flow() || matches!(inst.op, Op::Call { .. });
         if is_control || becomes_a_loop(&inst.op, &regions) {
             regions.iter_mut().for_each(|region| region.body = expanded(&region.body, machine, done));
         }
@@ -169,7 +169,7 @@ fn expand(
 pub(super) fn of_no_elements(b: &mut Builder, op: &Op, x: &[Value], types: &[TensorType]) -> Option<Values> {
     let is_empty = |value: Value| b.tensor(value).len() == 0;
     match op {
-        Op::DotGeneral(_) | Op::Convolution(_) if is_empty(x[1]) || types[0].len() == 0 => {
+        Op::DotGeneral(_) | Op::Convolution(_) if is_empty(x[0]) || is_empty(x[1]) || types[0].len() == 0 => {
             Some(b.full(&types[0], 0.0).into())
         }
         Op::Sort { .. } | Op::TopK { .. } | Op::ReduceWindow(_) if types[0].len() == 0 => {

@@ -1,6 +1,7 @@
 //! The custom calls by which JAX expresses what StableHLO has no dynamic op for.
 
 use super::Site;
+use super::bounded::{Sliding, factorization};
 use crate::common::*;
 use crate::ir::*;
 use crate::lower::string_of;
@@ -8,19 +9,34 @@ use crate::passes::expand_custom_calls::is_annotation;
 
 const SHAPE_OPERANDS: &str = "indices_of_shape_operands";
 
-impl<'a> Site<'a> {
-    pub(super) fn custom_call(mut self, call: &mut CustomCall) -> Result<Values> {
+impl<'a> Site<'a, '_> {
+    pub(super) fn custom_call(&mut self, call: &mut CustomCall) -> Result<Values> {
         let (mut operands, mut carried) = (self.operands, self.inst.attributes.clone());
         if let Some(indices) = self.attribute(SHAPE_OPERANDS) {
             let listed = indices.split(['<', '>']).nth(1).unwrap_or_default().split(['[', ']', ',', ' ']);
             let indices: Vec<usize> = listed.filter_map(|index| index.parse().ok()).collect();
             let first = operands.len().saturating_sub(indices.len());
             require!(indices.into_iter().eq(first..operands.len()), self.misfit());
-            let shapes: Vec<Dims> =
-                operands[first..].iter().map(|&shape| self.extents(shape)).try_collect()?;
+            let shapes: Vec<Vec<Size>> =
+                operands[first..].iter().map(|&shape| self.sizes(shape)).try_collect()?;
+            require!(shapes.iter().flatten().all(|size| size.varies() || size.is_at_least(0)), self.misfit());
+            // A factorization's results have the batch of its operands.
+            let is_static = !shapes.iter().flatten().any(Size::varies) || factorization(call).is_some();
+            if let ("AllocateBuffer", [shape], [ty], false) =
+                (&*call.target, &shapes[..], &call.results[..], is_static)
+            {
+                let dtype = ty.as_array().ok_or_else(|| self.misfit())?.dtype;
+                let zeros = self
+                    .b
+                    .full(&TensorType { dtype, shape: shape.iter().map(Size::capacity).collect() }, 0.0);
+                return Ok(self.sized(zeros, shape.clone()).into());
+            }
+            require!(is_static, self.refused("an extent"));
             let mut shapes = shapes.into_iter();
             let mut shaped = |ty: OpenType| match shapes.next() {
-                Some(shape) => OpenType { shape: shape.into_iter().map(Some).collect(), ..ty },
+                Some(shape) => {
+                    OpenType { shape: shape.iter().map(|size| Some(size.capacity())).collect(), ..ty }
+                }
                 None => ty,
             };
             call.results = call.results.iter().map(|ty| ty.map_arrays(&mut shaped)).collect();
@@ -33,6 +49,12 @@ impl<'a> Site<'a> {
         }
         match (&*call.target.clone(), operands) {
             ("shape_assertion", &[holds, ref values @ ..]) => return self.assertion(holds, values),
+            ("stablehlo.dynamic_top_k", &[x, k])
+                if let Ok([k]) = self.sizes(k).as_deref()
+                    && k.varies() =>
+            {
+                return self.top_k(x, k.clone());
+            }
             ("stablehlo.dynamic_top_k", &[x, k]) => return self.emit(Op::TopK { k: self.count(k)? }, &[x]),
             ("stablehlo.dynamic_reduce_window", _) => return self.reduce_window(operands),
             ("stablehlo.dynamic_rng_bit_generator", &[state, shape]) => {
@@ -66,40 +88,51 @@ impl<'a> Site<'a> {
 
     /// Evaluates a shape assertion. It fails with the exporter's message, in which `{0}` stands for the first of
     /// `values`.
-    fn assertion(&self, holds: Value, values: &[Value]) -> Result<Values> {
-        if self.integers(holds)?.iter().all(|&holds| holds != 0) {
+    fn assertion(&mut self, holds: Value, values: &[Value]) -> Result<Values> {
+        let mut message = self
+            .attribute("error_message")
+            .and_then(string_of)
+            .unwrap_or_else(|| "a shape assertion does not hold".into());
+        let holds: Size = self
+            .sizes(holds)?
+            .into_iter()
+            .map(|it| it.as_number().map_or(it, |it| i64::from(it != 0).into()))
+            .product();
+        if holds == 1 {
             return Ok(Values::new());
+        } else if holds.varies() {
+            // The rest is about how JAX works the symbols out.
+            message.truncate(message.find(" Using the following polymorphic").unwrap_or(message.len()));
         }
-        let template = self.attribute("error_message").and_then(string_of);
-        let template = template.unwrap_or_else(|| "a shape assertion does not hold".into());
-        let mut message = String::new();
-        for (position, part) in template.split('{').enumerate() {
-            let field = part.split_once('}').filter(|_| position > 0);
-            match field.and_then(|(index, rest)| Some((*values.get(index.parse::<usize>().ok()?)?, rest))) {
-                Some((value, rest)) => {
-                    message += &format!("{}{rest}", self.integers(value)?.iter().join(", "))
-                }
-                None => message += &format!("{}{part}", if position > 0 { "{" } else { "" }),
-            }
-        }
-        Err(invalid!("{}", message.replace(|c| !tracelo_runtime::error::is_printable(c), " ")))
+        let values = values
+            .iter()
+            .map(|&it| self.sizes(it).map(|all| all.into_iter().next().unwrap_or_default()))
+            .try_collect()?;
+        self.check(Requirement { holds, message, values }).map(|()| Values::new())
     }
 
     fn reduce_window(&mut self, operands: &[Value]) -> Result<Values> {
         let &[ref data @ .., sizes, strides, base, dilations, padding] = operands else {
             return Err(self.misfit());
         };
-        let lists: Vec<Dims> =
-            [sizes, strides, base, dilations].iter().map(|&it| self.extents(it)).try_collect()?;
-        let padding = self.integers(padding)?;
-        require!(lists.iter().all(|list| 2 * list.len() == padding.len()), self.misfit());
+        let lists: Vec<Dims> = [strides, base, dilations].iter().map(|&it| self.extents(it)).try_collect()?;
+        let (sizes, padding) = (self.sizes(sizes)?, self.sizes(padding)?);
+        let has_each = lists.iter().all(|list| list.len() == sizes.len()) && padding.len() == 2 * sizes.len();
+        require!(has_each && sizes.iter().all(|size| size.varies() || size.is_at_least(0)), self.misfit());
         let axis = |axis: usize| {
-            let [size, stride, base_dilation, window_dilation] = [0, 1, 2, 3].map(|list| lists[list][axis]);
-            let (low, high) = (padding[2 * axis], padding[2 * axis + 1]);
-            WindowAxis { size, stride, low, high, base_dilation, window_dilation, reversed: false }
+            let [stride, base_dilation, window_dilation] = [0, 1, 2].map(|list| lists[list][axis]);
+            let [size, low, high] =
+                [&sizes[axis], &padding[2 * axis], &padding[2 * axis + 1]].map(Size::clone);
+            let edges =
+                WindowAxis { low: low.range().0, high: high.range().0, ..WindowAxis::of_size(size.most()) };
+            Sliding { size, low, high, fixed: WindowAxis { stride, base_dilation, window_dilation, ..edges } }
         };
-        let op = Op::ReduceWindow((0..lists[0].len()).map(axis).collect());
+        let window = (0..sizes.len()).map(axis).collect_vec();
+        let op = Op::ReduceWindow(window.iter().map(|axis| axis.fixed).collect());
         let regions = self.regions.iter().map(|region| self.region(&op, region)).try_collect()?;
+        if sizes.iter().chain(&padding).any(Size::varies) {
+            return self.reduce_windows(window, data, regions);
+        }
         self.emit_with(op, data, regions, Attributes::new())
     }
 

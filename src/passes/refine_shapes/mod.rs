@@ -3,7 +3,7 @@
 //! The pass assumes that `expand-quantized` has run. Shapes are computed by ordinary ops on small integers, so it
 //! inlines calls and constant-folds those ops as it goes. Then each `dynamic_*` op becomes its static counterpart, each
 //! `shape_assertion` holds or fails, and a `case` on the platform becomes one branch. A shape that depends on data is
-//! an error.
+//! an error, except to [`bounded`].
 //!
 //! ```mlir
 //! %n = stablehlo.get_dimension_size %x, dim = 0 : (tensor<3xf32>) -> tensor<i32>
@@ -11,8 +11,14 @@
 //! %0 = stablehlo.dynamic_iota %shape, dim = 0 : ... -> tensor<?xf32>    =>    %0 = stablehlo.iota : tensor<3xf32>
 //! ```
 
+mod bounded;
 mod custom_calls;
 mod slices;
+
+pub(crate) use bounded::{bounded, largest_extents};
+
+use self::bounded::Known;
+use super::expand_custom_calls::is_annotation;
 
 use super::simplify::check_inlined_size;
 use super::symbol_dce;
@@ -42,18 +48,19 @@ pub(super) fn refined(function: &Function, params: Vec<Type>) -> Result<Function
     check_inlined_size(function, &mut BodyCache::default())?;
     let mut b = Builder::default();
     let params = b.params(params);
-    let results = inline(&mut b, &function.body, &params)?;
+    let results = inline(&mut b, &mut Known::default(), &function.body, &params)?;
     Ok(Function { body: remove_dead_code(b.finish(&results)).into(), ..function.clone() })
 }
 
-fn inline(b: &mut Builder, body: &Body, arguments: &[Value]) -> Result<Values> {
+fn inline(b: &mut Builder, known: &mut Known, body: &Body, arguments: &[Value]) -> Result<Values> {
     let mut rewriter = Rewriter::new(body, arguments);
     for inst in &body.insts {
         b.location = inst.location.clone();
         let (operands, regions) = (rewriter.all(&inst.operands), rewriter.regions(inst));
         let (name, declared) = (inst.op.written_name(), body.types(&inst.results));
-        let site = Site { b, inst, operands: &operands, regions: &regions, declared: &declared };
-        let results = site.refine().map_err(|error| error.at(&inst.location))?;
+        let mut site = Site { b, known, inst, operands: &operands, regions: &regions, declared: &declared };
+        let results =
+            site.refine().and_then(|it| site.as_declared(it)).map_err(|error| error.at(&inst.location))?;
         let (declared, actual) = (Type::Tuple(declared.into()), Type::Tuple(b.types(&results).into()));
         let misfit = || type_error!("{name}: for these shapes it gives {actual}, but it declares {declared}");
         require!(declared.admits(&actual), misfit().at(&inst.location));
@@ -63,16 +70,17 @@ fn inline(b: &mut Builder, body: &Body, arguments: &[Value]) -> Result<Values> {
 }
 
 /// One instruction, with inputs that are static already.
-struct Site<'a> {
+struct Site<'a, 'b> {
     b: &'a mut Builder,
+    known: &'a mut Known<'b>,
     inst: &'a Inst,
     operands: &'a [Value],
     regions: &'a [Region],
     declared: &'a [Type],
 }
 
-impl Site<'_> {
-    fn refine(mut self) -> Result<Values> {
+impl<'b> Site<'_, 'b> {
+    fn refine(&mut self) -> Result<Values> {
         let (operands, types) = (self.operands, self.b.types(self.operands));
         let mut op = match self.inst.op.foreign_name().map(|name| &**name) {
             Some("stablehlo.real_dynamic_slice") => return self.real_dynamic_slice(),
@@ -102,10 +110,21 @@ impl Site<'_> {
                 return self.inline(index.min(self.regions.len().saturating_sub(1)), &[]);
             }
             Op::CustomCall(call) => return self.custom_call(call),
+            Op::While | Op::If | Op::Case
+                if self.known.has_symbols() && self.regions.iter().any(|it| it.body.is_open()) =>
+            {
+                return self.control_flow(op);
+            }
             Op::Dynamic { op: dynamic, ty } => {
                 let (data, shapes) = operands.split_at(dynamic.data_operands());
                 match shapes.iter().map(|&shape| self.known(shape)).collect::<Option<Vec<_>>>() {
                     Some(shapes) => return self.emit(dynamic.twin(&shapes, ty.dtype)?, data),
+                    None if self.known.has_symbols()
+                        && (shapes.iter().all(|&it| self.sizes(it).is_ok())
+                            || data.iter().any(|&it| self.varies(it))) =>
+                    {
+                        return self.dynamic(dynamic, ty.dtype);
+                    }
                     None => require!(!self.declared[0].is_open(), self.depends_on_data()),
                 }
             }
@@ -132,10 +151,10 @@ impl Site<'_> {
         let region = self.regions.get(region).ok_or_else(misfit)?;
         let (declared, given) = (region.body.types(region.arguments()), self.b.types(arguments));
         require!(Type::Tuple(declared.into()).admits(&Type::Tuple(given.into())), misfit());
-        inline(self.b, &region.body, &[arguments, &region.captures].concat())
+        inline(self.b, self.known, &region.body, &[arguments, &region.captures].concat())
     }
 
-    fn shorthand(mut self, name: &str) -> Result<Values> {
+    fn shorthand(&mut self, name: &str) -> Result<Values> {
         // Only the ops that broadcast need their result's extents, and those are the operands' extents other than 1.
         let shapes = self.operands.iter().filter_map(|&operand| self.b.ty(operand).as_tensor()).collect_vec();
         let guess = |mut ty: OpenType| {
@@ -150,23 +169,22 @@ impl Site<'_> {
         if let ("sdy.named_computation", [_]) = (name, self.regions) {
             return self.inline(0, self.operands);
         }
-        let regions: Vec<_> =
-            self.regions.iter().map(|it| self.rebuilt(it, arguments(it), &[])).try_collect()?;
-        expand_shorthand(self.b, name, &self.inst.attributes, self.operands, &regions, &results)
+        let regions: Vec<_> = self.regions.iter().map(|it| self.rebuilt(it, arguments(it))).try_collect()?;
+        if !self.operands.iter().any(|&operand| self.varies(operand)) {
+            return expand_shorthand(self.b, name, &self.inst.attributes, self.operands, &regions, &results);
+        }
+        require!(regions.is_empty(), self.misfit());
+        let mut apart = Builder::at(self.b.location.clone());
+        let params = apart.params(self.b.types(self.operands));
+        let results = expand_shorthand(&mut apart, name, &self.inst.attributes, &params, &[], &results)?;
+        self.expansion(&apart.finish(&results))
     }
 
     fn region(&self, op: &Op, region: &Region) -> Result<Region> {
         let (declared, types) = (region.body.types(region.arguments()), self.b.types(self.operands));
         match op {
             _ if !region.body.is_open() => Ok(region.clone()),
-            // Older exports pass their dimension variables through a loop unchanged.
-            Op::While if declared.len() == types.len() && self.regions.len() == 2 => {
-                let step = &self.regions[1].body;
-                let unchanged = |carry: usize| {
-                    (step.results.get(carry) == step.params.get(carry)).then_some(self.operands[carry])
-                };
-                self.rebuilt(region, types, &(0..declared.len()).map(unchanged).collect_vec())
-            }
+            Op::While if declared.len() == types.len() => self.rebuilt(region, types),
             Op::Manual(manual) => {
                 let local = |(ty, sharding): (&Type, &TensorSharding)| {
                     ty.map_arrays(&mut |mut ty| {
@@ -176,25 +194,40 @@ impl Site<'_> {
                         ty
                     })
                 };
-                self.rebuilt(region, types.iter().zip(&manual.inputs).map(local).collect(), &[])
+                self.rebuilt(region, types.iter().zip(&manual.inputs).map(local).collect())
             }
-            _ => self.rebuilt(region, declared, &[]),
+            _ => self.rebuilt(region, declared),
         }
     }
 
-    /// Rebuilds the region for `arguments` of these types. `unchanged` gives, for each argument that never changes, the
-    /// outer value that it equals.
-    fn rebuilt(&self, region: &Region, arguments: Vec<Type>, unchanged: &[Option<Value>]) -> Result<Region> {
+    /// Rebuilds the region for `arguments` of these types.
+    fn rebuilt(&self, region: &Region, arguments: Vec<Type>) -> Result<Region> {
+        let (mut inner, mut known, params) = self.open_region(region, arguments)?;
+        let results = inline(&mut inner, &mut known, &region.body, &params)?;
+        Ok(Region::live(known.finish(inner, &results), region.captures.clone()))
+    }
+
+    /// Starts to rebuild a region. Returns what stands for its parameters, which is a constant where one is known.
+    fn open_region(&self, region: &Region, arguments: Vec<Type>) -> Result<(Builder, Known<'b>, Vec<Value>)> {
         let is_static = arguments.len() == region.arguments().len() && !arguments.iter().any(Type::is_open);
         require!(is_static, unsupported!("{}: its region's types stay unknown", self.inst.op.written_name()));
         let mut inner = Builder::at(self.b.location.clone());
         let mut params = inner.params(arguments.into_iter().chain(self.b.types(&region.captures)));
-        let outer = unchanged.iter().copied().pad_using(region.arguments().len(), |_| None);
-        for (param, outer) in params.iter_mut().zip(outer.chain(region.captures.iter().copied().map(Some))) {
-            *param = outer.and_then(|outer| self.known(outer)).map_or(*param, |known| inner.constant(known));
+        // Older exports pass their dimension variables through a loop unchanged.
+        let step = self.regions.get(1).filter(|_| *self.inst.op.meaning() == Op::While).map(|it| &it.body);
+        let carry = |carry: usize| {
+            step.map(|step| (self.operands[carry], step.results.get(carry) == step.params.get(carry)))
+        };
+        let captures = region.captures.iter().map(|&capture| Some((capture, true)));
+        let outer = (0..region.arguments().len()).map(carry).chain(captures).collect_vec();
+        let known = self
+            .known
+            .inside(params.iter().zip(&outer).filter_map(|(&param, it)| it.map(|it| (param, it.0, it.1))));
+        for (param, outer) in params.iter_mut().zip(outer) {
+            let constant = outer.filter(|it| it.1).and_then(|it| self.known(it.0));
+            *param = constant.map_or(*param, |constant| inner.constant(constant));
         }
-        let results = inline(&mut inner, &region.body, &params)?;
-        Ok(Region::live(inner.finish(&results), region.captures.clone()))
+        Ok((inner, known, params))
     }
 
     fn emit(&mut self, op: Op, operands: &[Value]) -> Result<Values> {
@@ -208,6 +241,9 @@ impl Site<'_> {
         regions: Vec<Region>,
         carried: Attributes,
     ) -> Result<Values> {
+        if operands.iter().chain(regions.iter().flat_map(|it| &it.captures)).any(|&it| self.varies(it)) {
+            return self.on_varying(op, operands, regions, carried);
+        }
         let is_foldable =
             op.is_elementwise() || op.is_view() || matches!(op, Op::Concatenate { .. } | Op::Iota { .. });
         let axis = if let Op::GetDimensionSize { dimension } = op { Some(dimension) } else { None };
@@ -219,6 +255,9 @@ impl Site<'_> {
         }
         let inputs = (is_foldable && is_shape_like(self.b.ty(results[0])))
             .then(|| operands.iter().map(|&it| self.known(it)).collect::<Option<Vec<_>>>());
+        if matches!(inputs, Some(None)) && self.known.has_symbols() {
+            return self.follow_integers(results[0]).map(Values::from);
+        }
         let (Some(Some(inputs)), Some(inst)) = (inputs, self.b.insts.last()) else { return Ok(results) };
         let folded = interpret::fold(&inst.op, &inputs)?;
         Ok(self.b.constant(folded).into())
@@ -239,6 +278,9 @@ impl Site<'_> {
     }
 
     fn depends_on_data(&self) -> Error {
+        if self.operands.iter().any(|&it| self.varies(it) || self.sizes_vary(it)) {
+            return self.refused("a shape that depends on data, or a size of this kind");
+        }
         let name = self.inst.op.written_name();
         unsupported!("{name}: its shape depends on data, not only on the shapes of the inputs")
     }

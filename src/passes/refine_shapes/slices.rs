@@ -4,9 +4,9 @@ use super::Site;
 use crate::common::*;
 use crate::ir::*;
 
-impl Site<'_> {
+impl Site<'_, '_> {
     /// Refines a slice whose starts may depend on data, as long as its extents do not.
-    pub(super) fn real_dynamic_slice(mut self) -> Result<Values> {
+    pub(super) fn real_dynamic_slice(&mut self) -> Result<Values> {
         let (&[x, starts, limits, strides], [declared]) = (self.operands, self.declared) else {
             return Err(self.misfit());
         };
@@ -16,7 +16,9 @@ impl Site<'_> {
         };
         require!([starts, limits, strides].into_iter().all(is_index), self.misfit());
         let strides = self.extents(strides)?;
-        if self.known(starts).and(self.known(limits)).is_some() {
+        if self.known.has_symbols() && self.known(starts).and(self.known(limits)).is_none() {
+            return self.slice_between(x, [starts, limits], &strides);
+        } else if self.known(starts).and(self.known(limits)).is_some() {
             let (starts, limits) = (self.extents(starts)?, self.extents(limits)?);
             return self.emit(Op::Slice { starts, limits, strides }, &[x]);
         }
@@ -43,10 +45,13 @@ impl Site<'_> {
         self.emit(Op::Slice { starts: Dims::from_elem(0, rank), limits: sizes, strides }, &block)
     }
 
-    pub(super) fn set_dimension_size(mut self) -> Result<Values> {
+    pub(super) fn set_dimension_size(&mut self) -> Result<Values> {
         let dimension =
             self.attribute("dimension").and_then(|text| text.split(' ').next()?.parse::<usize>().ok());
         let (&[x, size], Some(dimension)) = (self.operands, dimension) else { return Err(self.misfit()) };
+        if self.known.has_symbols() && (self.varies(x) || self.known(size).is_none()) {
+            return self.first_elements(x, dimension, size);
+        }
         let mut limits = self.b.ty(x).as_tensor().ok_or_else(|| self.misfit())?.shape.clone();
         let (Some(limit), &[size]) = (limits.get_mut(dimension), &self.extents(size)?[..]) else {
             return Err(self.misfit());

@@ -18,7 +18,7 @@ use crate::ir::*;
 use crate::machine::Caches;
 use crate::passes::{Consumer, Rewritten};
 use tracelo_runtime::execute::routines::Arithmetic;
-use tracelo_runtime::execute::{InstructionSet, Work};
+use tracelo_runtime::execute::{InstructionSet, OpenRoutine, Work};
 use tracelo_runtime::file::{EntryRecord, Variant, Writer};
 use tracelo_runtime::system::threads::try_map;
 
@@ -42,17 +42,30 @@ pub(crate) fn add(
     require!(!options.debug_nans, unsupported!("a compiled program cannot search for NaNs"));
     with_room(|| {
         let rewrite = || options.pipeline(Consumer::File, false)?.run(traced, |_, _| Ok(()));
-        let Rewritten { lowered, body, .. } = options.explain().report(options.title(traced), rewrite)?;
+        let Rewritten { lowered, body, sizes, .. } =
+            options.explain().report(options.title(traced), rewrite)?;
         let entry = lowered.function(&options.entry)?;
-        let Signature { inputs, outputs, donated_params } = Signature::of(traced, entry, options)?;
-        let is_twin = |other: &EntryRecord| other.name == name && other.inputs == inputs;
+        let Signature { inputs, mut outputs, donated_params } = Signature::of(traced, entry, options)?;
+        let shapes = sizes.as_ref().map(|sizes| sizes.shapes.clone());
+        outputs.truncate(outputs.len() - shapes.as_ref().map_or(0, |it| it.trimmed.len()));
+        let mut thread_counts = targets.thread_counts(options.threads);
+        // A call fits such a plan to its threads too.
+        thread_counts.drain(
+            ..if shapes.as_ref().is_some_and(|it| !it.symbols.is_empty()) {
+                thread_counts.len() - 1
+            } else {
+                0
+            },
+        );
+        let is_twin = |other: &EntryRecord| {
+            other.name == name && other.inputs == inputs && other.shapes.is_some() == shapes.is_some()
+        };
         if let Some(twin) = file.index.entries.iter().find(|other| is_twin(other)) {
             return Err(invalid!("the program already has the entry point {}", twin.signature()));
         }
 
         let plans = |set: InstructionSet| {
-            let plan =
-                || plans(&body, &donated_params, set, &targets.thread_counts(options.threads), options);
+            let plan = || plans(&body, &donated_params, sizes.as_ref(), set, &thread_counts, options);
             options.explain().report(format_args!("{} for {}", options.title(traced), set.name()), plan)
         };
         // Only products of narrow numbers tell the sets of one vector width apart.
@@ -77,7 +90,8 @@ pub(crate) fn add(
             variants.extend(write(file, same_vectors.collect())?);
         }
         let name = name.into();
-        let record = EntryRecord { name, inputs, outputs, interface, channels, callbacks, needs, variants };
+        let record =
+            EntryRecord { name, inputs, outputs, interface, channels, callbacks, needs, variants, shapes };
         file.index.entries.push(record);
         Ok(())
     })
@@ -87,6 +101,7 @@ pub(crate) fn add(
 fn plans(
     body: &Body,
     donated: &[usize],
+    sizes: Option<&Sizes>,
     set: InstructionSet,
     thread_counts: &[usize],
     options: &CompileOptions,
@@ -94,7 +109,7 @@ fn plans(
     let mut plans = Plans::new();
     for &threads in thread_counts {
         let target = options.target(set, threads, Caches::TYPICAL);
-        let plan = with_room(|| PlanBuilder::new(body, donated, target))?;
+        let plan = with_room(|| PlanBuilder::new(body, donated, sizes, target))?;
         let source = with_room(|| Ok(Source::new(&plan)))?;
         let has_idle_threads = plan.most_threads() < threads;
         plans.push((plan, source));
@@ -106,10 +121,14 @@ fn plans(
 }
 
 fn has_narrow_products(plan: &PlanBuilder) -> bool {
-    plan.dispatches().any(|dispatch| {
-        matches!(&dispatch.work, Work::Gemm(gemm)
-            if gemm.stored == [DType::BF16; 2] || matches!(gemm.arithmetic, Arithmetic::IntegerPairs { .. }))
-    })
+    let is_narrow = |stored: [DType; 2], arithmetic| {
+        stored == [DType::BF16; 2] || matches!(arithmetic, Arithmetic::IntegerPairs { .. })
+    };
+    plan.dispatches().any(|dispatch| match &dispatch.work {
+    Work::Gemm(gemm) => is_narrow(gemm.stored, gemm.arithmetic),
+    Work::Open(routine) => matches!(&**routine, OpenRoutine::Gemm { product, .. } if is_narrow(product.stored, product.arithmetic)),
+    _ => false,
+})
 }
 
 /// Writes plans whose vectors have one width. They share one image, and most of its kernels.

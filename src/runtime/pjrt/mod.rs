@@ -13,10 +13,6 @@ use crate::ir::{Function, LogicalMesh};
 pub(crate) use client::{Buffers, PluginLaunch};
 pub use client::{Client, Device, KeyValueStore, Options, Value, find_plugin};
 
-/// The attributes that let a parameter's memory go to any result, and to the result that the attribute names.
-const DONOR: &str = "jax.buffer_donor";
-const ALIAS: &str = "tf.aliasing_output";
-
 fn largest_mesh(function: &Function) -> Option<Arc<LogicalMesh>> {
     function.meshes().into_iter().max_by_key(|mesh| mesh.size())
 }

@@ -44,8 +44,9 @@ impl Label {
         Self {
             summary: dispatch.summary(),
             location: origin.location.clone(),
-            flops: origin.flops,
-            bytes: origin.bytes,
+            // The origin has the counts at the bounds.
+            flops: if dispatch.open.is_some() { 0 } else { origin.flops },
+            bytes: if dispatch.open.is_some() { 0 } else { origin.bytes },
         }
     }
 

@@ -3,6 +3,7 @@
 mod ops;
 mod program;
 mod rewrites;
+mod symbolic;
 
 use tracelo::{Array, CompileOptions, DType, Engine, Executable, Module, Result, TextOptions};
 

@@ -27,6 +27,8 @@ pub const DTYPES: &[&str] = &[
 /// Extents around the widths of vectors and tiles.
 const EXTENTS: &[usize] = &[0, 1, 1, 1, 2, 2, 2, 3, 3, 3, 4, 5, 5, 7, 7, 8, 9, 15, 16, 17, 31, 33, 67];
 const MAX_ELEMENTS: usize = 2500;
+/// An extent from this on is written as unknown.
+pub const UNKNOWN: usize = 1 << 40;
 
 #[derive(Clone)]
 pub struct Value {
@@ -58,7 +60,8 @@ impl Display for Value {
 }
 
 pub fn tensor(shape: &[usize], dtype: &str) -> String {
-    format!("tensor<{}{dtype}>", shape.iter().map(|extent| format!("{extent}x")).collect::<String>())
+    let extent = |&extent: &usize| if extent >= UNKNOWN { "?x".into() } else { format!("{extent}x") };
+    format!("tensor<{}{dtype}>", shape.iter().map(extent).collect::<String>())
 }
 
 /// The text of an array's elements.

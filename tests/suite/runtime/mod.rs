@@ -78,6 +78,6 @@ fn narrower_instruction_sets_give_the_same_results() {
             .output()
             .unwrap();
         let report = String::from_utf8_lossy(&output.stdout);
-        assert!(output.status.success() && report.contains("4 passed"), "{isa}: {report}");
+        assert!(output.status.success() && report.contains("6 passed"), "{isa}: {report}");
     }
 }

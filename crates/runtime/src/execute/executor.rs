@@ -1,6 +1,7 @@
 //! Runs a plan: gives every buffer an address, then replays the steps.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::time::Instant;
 
@@ -8,7 +9,7 @@ use super::cuts::Cuts;
 use super::loans::{Loans, Memory};
 use super::observer::{Activity, GroupClock, Observer};
 use super::plan::{Allocation, Dispatch, Group, Iteration, Plan, Step, Waves, Work};
-use super::{BufferId, Code, libcalls, team};
+use super::{BufferId, Code, Measure, libcalls, team};
 use crate::common::*;
 use crate::execute::routines::Gemm;
 use crate::system::StandardFloats;
@@ -69,6 +70,12 @@ impl<'e> Executor<'e> {
     }
 
     pub fn call(&self, arguments: Vec<Tensor>) -> Result<Vec<Tensor>> {
+        let Some(open) = &self.plan.open else { return self.run(arguments) };
+        let plan = open.fitted(self.plan, &arguments.iter().map(Tensor::ty).collect::<SmallVec<[_; 8]>>())?;
+        open.shapes.trim(Executor { plan: &plan, ..*self }.run(arguments)?)
+    }
+
+    fn run(&self, arguments: Vec<Tensor>) -> Result<Vec<Tensor>> {
         let _floats = StandardFloats::enter();
         let mut memory =
             Memory { arguments: arguments.into_iter().map(Some).collect(), owned: SmallVec::new() };
@@ -99,11 +106,19 @@ impl<'e> Executor<'e> {
                 tensors[*position].as_ref().expect("not donated").bytes().as_ptr().cast_mut()
             }
             Allocation::Constant(position) => self.plan.constants[*position].bytes().as_ptr().cast_mut(),
-            Allocation::Nowhere | Allocation::Iteration | Allocation::Result | Allocation::Donated(_) => base,
+            Allocation::Symbols => self.plan.symbols.as_ptr().cast_mut().cast(),
+            Allocation::Nowhere | Allocation::Iteration | Allocation::Measured => base,
+            Allocation::Result | Allocation::Donated(_) => base,
         };
-        let buffers = self.plan.buffers.iter().map(|slot| address(&slot.allocation)).collect();
+        let buffers = self
+            .plan
+            .buffers
+            .iter()
+            .map(|slot| if slot.bytes == 0 { empty() } else { address(&slot.allocation) })
+            .collect();
         let mut addresses = Addresses { buffers, peers: 0, is_alone: false };
-        results.iter_mut().for_each(|entry| addresses.buffers[entry.0] = start(entry));
+        let filled = results.iter_mut().filter(|entry| self.plan.buffers[entry.0].bytes > 0);
+        filled.for_each(|entry| addresses.buffers[entry.0] = start(entry));
         let outcome = self.steps(&self.plan.steps, &mut addresses, &mut memory);
         drop(libcalls::take_late_scratch());
         outcome?;
@@ -139,7 +154,8 @@ impl<'e> Executor<'e> {
                 Step::Group(group) => self.group(group, addresses),
                 Step::Copy { from, to } => self.copy(*from, *to, addresses),
                 Step::Loop(repeated) => self.repeat(repeated, addresses, memory)?,
-                Step::Waves(waves) => self.waves(waves, addresses),
+                Step::Waves(waves) => self.waves(waves, addresses)?,
+                Step::Measure(measure) => self.measure(measure, addresses, memory)?,
                 Step::Branch { selector, branches } => {
                     let chosen = self.scalar(*selector, addresses).min(branches.len() - 1);
                     self.steps(&branches[chosen], addresses, memory)?;
@@ -153,7 +169,23 @@ impl<'e> Executor<'e> {
         checkpoint()
     }
 
-    fn waves(&self, Waves { waves, alone, shared, scratch }: &Waves, addresses: &Addresses) {
+    fn measure(&self, measure: &Measure, addresses: &mut Addresses, memory: &mut Memory) -> Result<()> {
+        let plan = measure.fitted(self.plan, self.scalar(measure.count, addresses) as i64)?;
+        let mut arena = Buffer::at_least(plan.arena_bytes)?;
+        let (base, known) = (arena.bytes_mut().as_mut_ptr(), addresses.buffers.len());
+        addresses.buffers.resize(plan.buffers.len(), base);
+        for &(buffer, offset) in plan.measured.iter().flatten() {
+            addresses.buffers[buffer.0] =
+                if plan.bytes(buffer) == 0 { empty() } else { base.wrapping_add(offset) };
+        }
+        addresses.buffers[measure.table.0] = plan.symbols.as_ptr().cast_mut().cast();
+        let outcome = Executor { plan: &plan, ..*self }.steps(&plan.steps, addresses, memory);
+        addresses.buffers.truncate(known);
+        outcome
+    }
+
+    fn waves(&self, Waves { waves, alone, shared, scratch }: &Waves, addresses: &Addresses) -> Result<()> {
+        let failure = OnceLock::new();
         let addresses_for = |iteration: &Iteration, thread: usize| {
             let (mut own, memory) =
                 (addresses.clone(), addresses.of(*scratch).wrapping_add(thread * iteration.bytes));
@@ -166,9 +198,11 @@ impl<'e> Executor<'e> {
             let (counter, bytes) = (own.of(iteration.counter), self.plan.bytes(iteration.counter));
             // SAFETY: the counter is this thread's, and an integer of at most 8 bytes.
             unsafe { counter.copy_from(count.to_le_bytes().as_ptr(), bytes) };
-            // An iteration fails only if it is cancelled, which the caller then finds for itself.
-            if !should_stop() {
-                _ = self.steps(&iteration.steps, own, &mut Memory::default());
+            if !should_stop()
+                && failure.get().is_none()
+                && let Err(error) = self.steps(&iteration.steps, own, &mut Memory::default())
+            {
+                _ = failure.set(error);
             }
         };
         let (mut threads, mut together) = (Vec::new(), None);
@@ -185,6 +219,8 @@ impl<'e> Executor<'e> {
                 wave.shared.iter().for_each(|&count| run(shared, count, own));
             }
         }
+        checkpoint()?;
+        failure.into_inner().map_or(Ok(()), Err)
     }
 
     pub(super) fn bytes<'a>(&self, buffer: BufferId, addresses: &'a Addresses) -> &'a [u8] {
@@ -310,11 +346,18 @@ impl<'e> Executor<'e> {
                         linalg.run(&pointers, rows, scratch.wrapping_add(dispatch.workspace))
                     }
                     Work::Fft(fft) => fft.run(&pointers, rows, scratch.add(dispatch.workspace)),
+                    Work::Open(_) => unreachable!("a plan is fitted before it runs"),
                 }
             }
             started.inspect(|(clock, start)| clock.add(position, *start));
         }
     }
+}
+
+/// Returns the address of a buffer that has no bytes. A load that is clamped to such a buffer reads one element there.
+fn empty() -> *mut u8 {
+    static ELEMENT: u128 = 0;
+    std::ptr::from_ref(&ELEMENT).cast_mut().cast()
 }
 
 impl Addresses {

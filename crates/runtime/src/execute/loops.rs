@@ -24,11 +24,13 @@ impl Executor<'_> {
                 break;
             }
             match repeated.wavefront.as_ref().zip(backlog.as_mut()) {
-                None if let Some(pace) = &mut pace => {
-                    addresses.is_alone = pace.is_alone;
-                    pace.timed(|| self.steps(&repeated.body, addresses, memory))?
-                }
-                None => self.steps(&repeated.body, addresses, memory)?,
+                None => match &mut pace {
+                    Some(pace) => {
+                        addresses.is_alone = pace.is_alone;
+                        pace.timed(|| self.steps(&repeated.body, addresses, memory))?
+                    }
+                    None => self.steps(&repeated.body, addresses, memory)?,
+                },
                 Some((wavefront, backlog)) => {
                     for (step, sweep) in repeated.body.iter().zip(&wavefront.sweeps) {
                         match (step, sweep) {

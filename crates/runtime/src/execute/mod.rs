@@ -1,9 +1,10 @@
 //! Executes a compiled program: a [`Plan`] that is plain data, native [`Code`], built-in routines and threads.
-//! It decides nothing, and knows nothing of the IR, MLIR or LLVM.
+//! It decides only how to fit an open plan to a call, and knows nothing of the IR, MLIR or LLVM.
 
 mod code;
 mod cuts;
 mod executor;
+mod fit;
 mod host;
 mod instruction_set;
 mod libcalls;
@@ -20,6 +21,10 @@ mod wavefront;
 
 pub use code::{Code, Emulate, ScalarEntry, Symbols};
 pub use executor::{CallOut, Executor, Lend};
+pub use fit::{
+    Measure, Open, OpenAddress, OpenAxis, OpenDispatch, OpenLoop, OpenProduct, OpenRoutine, OpenShift,
+    OpenTranspose, PaddedAxis, TYPICAL_CACHES, Tuning,
+};
 pub use host::{call_host, carried_results, check_results, is_in_callback};
 pub use instruction_set::InstructionSet;
 pub use libcalls::{SCRATCH_FUNCTION, STOP_FUNCTION, library_function};

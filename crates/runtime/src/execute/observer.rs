@@ -29,7 +29,7 @@ pub trait Observer: Sync {
 
 impl Dispatch {
     pub fn activity(&self) -> Activity {
-        Activity::Dispatch(std::ptr::from_ref(self).addr())
+        self.source.unwrap_or(Activity::Dispatch(std::ptr::from_ref(self).addr()))
     }
 }
 

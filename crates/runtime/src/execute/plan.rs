@@ -3,7 +3,10 @@
 //! These types and the routines' are free to change: a compiled file has [records of its own](crate::file).
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
+use super::Activity;
+use super::fit::{Measure, Open, OpenDispatch, OpenRoutine, Tuning};
 use super::routines::{Depthwise, Fft, Gemm, Linalg, Rank, Transpose, Winograd};
 use crate::error::Location;
 use crate::tensor::{Tensor, TensorType};
@@ -21,16 +24,23 @@ pub struct Plan {
     pub arena_bytes: usize,
     pub threads: usize,
     pub constants: Vec<Tensor>,
+    pub tuning: Tuning,
+    /// If the function has symbolic extents, what fits the plan to a call. Its own numbers are then bounds.
+    pub open: Option<Box<Open>>,
+    /// The value of each symbol, in a plan that has been fitted.
+    pub symbols: Vec<i64>,
+    /// If the plan has been fitted for a [`Measure`], the offset of each of its own buffers in its arena.
+    pub measured: Option<Vec<(BufferId, usize)>>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Slot {
     pub bytes: usize,
     pub allocation: Allocation,
 }
 
 /// Where a buffer is.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Allocation {
     /// The buffer has no memory of its own: it was merged into another, lives on a native loop's stack, or exists only
     /// a block at a time.
@@ -40,6 +50,10 @@ pub enum Allocation {
     },
     /// Each thread that runs an [`Iteration`] has its own copy.
     Iteration,
+    /// The buffer is in the arena of a [`Measure`].
+    Measured,
+    /// The buffer is [`Plan::symbols`], from which kernels compute their extents and strides.
+    Symbols,
     /// The buffer is allocated for each call, and handed to the caller.
     Result,
     /// The tensor at this position among the flattened arguments, read only.
@@ -59,6 +73,7 @@ pub enum Step {
     },
     Loop(Loop),
     Waves(Box<Waves>),
+    Measure(Box<Measure>),
     /// Runs the branch whose position is the selector's value, or the last if there is none.
     Branch {
         selector: BufferId,
@@ -100,6 +115,9 @@ pub struct Dispatch {
     /// The offset of the work's workspace in a thread's scratch memory.
     pub workspace: usize,
     pub origin: Origin,
+    pub open: Option<Arc<OpenDispatch>>,
+    /// If this was fitted from a dispatch of an open plan, what profiles know that one as.
+    pub source: Option<Activity>,
 }
 
 /// What a dispatch is, in the user's terms.
@@ -124,6 +142,8 @@ pub enum Work {
     Rank(Rank),
     Fft(Fft),
     Linalg(Box<Linalg>),
+    /// Fitting makes one of the routines above from this.
+    Open(Arc<OpenRoutine>),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -225,10 +245,20 @@ impl Plan {
         self.buffers[buffer.0].bytes
     }
 
-    /// Returns how much memory a call allocates.
+    pub fn allocate(&mut self, bytes: usize, allocation: Allocation) -> BufferId {
+        self.buffers.push(Slot { bytes, allocation });
+        BufferId(self.buffers.len() - 1)
+    }
+
+    /// Returns how much memory a call allocates, apart from what depends on data.
     pub fn peak_bytes(&self) -> usize {
+        if let Some(open) = &self.open {
+            return open.peak_bytes(self);
+        }
         let results = self.buffers.iter().filter(|slot| matches!(slot.allocation, Allocation::Result));
-        results.fold(self.arena_bytes, |sum, slot| sum.saturating_add(slot.bytes))
+        results.fold(self.arena_bytes.saturating_add(self.measured_bytes()), |sum, slot| {
+            sum.saturating_add(slot.bytes)
+        })
     }
 }
 
@@ -239,7 +269,11 @@ impl Work {
             Work::Rank(rank) => rank.workspace_bytes(),
             Work::Fft(fft) => fft.workspace_bytes(),
             Work::Linalg(linalg) => linalg.workspace_bytes(),
-            Work::Generated(_) | Work::Depthwise(_) | Work::Winograd(_) | Work::Transpose(_) => 0,
+            Work::Generated(_)
+            | Work::Depthwise(_)
+            | Work::Winograd(_)
+            | Work::Transpose(_)
+            | Work::Open(_) => 0,
         }
     }
 }

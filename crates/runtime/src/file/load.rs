@@ -3,7 +3,7 @@
 use super::schema::{self, Convert, PlanRecord};
 use super::{Callee, EntryRecord, File, Variant};
 use crate::common::*;
-use crate::execute::{Code, InstructionSet, Plan};
+use crate::execute::{BufferId, Code, InstructionSet, Open, Plan};
 use crate::system::StandardFloats;
 
 pub(crate) struct Loaded {
@@ -20,7 +20,8 @@ impl File {
         // Converting a plan computes the tables of its FFTs.
         let _floats = StandardFloats::enter();
         let variant = best_variant(self, record, threads)?;
-        let PlanRecord { plan, constants, kernels, callees, workspaces } = self.decoded(variant.plan)?;
+        let PlanRecord { plan, constants, kernels, callees, workspaces, bytes } =
+            self.decoded(variant.plan)?;
         let mut plan: Plan = plan.convert()?;
         let fits = plan.dispatches().zip(workspaces).all(|(it, bytes)| it.work.workspace_bytes() <= bytes);
         let name = &self.name;
@@ -29,6 +30,9 @@ impl File {
             unsupported!("{name} gives a routine less memory than this release needs; compile it again")
         );
         plan.constants = constants.into_iter().map(|span| self.tensor(span)).try_collect()?;
+        let bytes = bytes.into_iter().map(|(buffer, bytes)| (BufferId(buffer), bytes)).collect();
+        plan.open =
+            record.shapes.clone().map(|shapes| Open { shapes, bytes, fits: Default::default() }.into());
         plan.limit_threads(threads);
         let symbols = self.decoded::<schema::Symbols>(variant.symbols)?.convert()?;
         let code = Code::load(self.bytes(variant.image)?, &symbols, &kernels)?;

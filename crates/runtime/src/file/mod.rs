@@ -9,6 +9,7 @@ mod describe;
 mod load;
 mod read;
 mod schema;
+mod trees;
 mod write;
 
 pub use channel::Channel;
@@ -16,6 +17,7 @@ pub use describe::describe;
 pub(crate) use load::Loaded;
 pub use read::{File, is_compiled};
 pub use schema::{Action, Callback, Callee, EntryRecord, Index, Span, Variant};
+pub use trees::{Skeleton, Trees};
 pub use write::Writer;
 
 use schema::VERSION;

@@ -30,10 +30,22 @@ impl Writer {
     }
 
     /// Adds a plan and its constants. `kernels` gives the position of each kernel among the functions of its image.
-    pub fn plan(&mut self, plan: Plan, kernels: Vec<Option<usize>>, callees: Vec<Callee>) -> Result<Span> {
+    pub fn plan(
+        &mut self,
+        mut plan: Plan,
+        kernels: Vec<Option<usize>>,
+        callees: Vec<Callee>,
+    ) -> Result<Span> {
         let constants = plan.constants.iter().map(|constant| self.blob(constant)).collect();
         let workspaces = plan.dispatches().map(|dispatch| dispatch.work.workspace_bytes()).collect();
-        self.encoded(&PlanRecord { plan: plan.convert()?, constants, kernels, callees, workspaces })
+        let bytes = plan
+            .open
+            .take()
+            .into_iter()
+            .flat_map(|open| open.bytes)
+            .map(|(buffer, it)| (buffer.0, it))
+            .collect();
+        self.encoded(&PlanRecord { plan: plan.convert()?, constants, kernels, callees, workspaces, bytes })
     }
 
     /// Adds the image that some plans share. Each plan comes with the instruction set and the threads that it is for.

@@ -1,5 +1,6 @@
 //! One function of a file, made ready for this machine.
 
+use std::ops::RangeInclusive;
 use std::sync::atomic::AtomicBool;
 
 use super::choose;
@@ -9,7 +10,8 @@ use crate::execute::{Code, Executor, InstructionSet, Lend, Mailbox, Plan};
 use crate::file::{Callee, Channel, EntryRecord, File, Loaded};
 use crate::tensor::{DType, Tensor, TensorType};
 
-/// A function of a [`Program`](super::Program), for inputs of one set of types. `Display` gives its signature.
+/// A function of a [`Program`](super::Program), for inputs of one set of types or for all up to some bounds.
+/// `Display` gives its signature.
 ///
 /// Its inputs and results are flat lists of arrays: tuples are flattened, and so is each tree of a function from JAX.
 #[derive(derive_more::Debug, derive_more::Display)]
@@ -23,12 +25,29 @@ impl Entry {
         &self.0.record.name
     }
 
-    /// The shape and dtype of each input.
+    /// The name of each input: the keys and positions on its path through the arguments, joined by dots, as in `1.keys`. The
+    /// path leaves out the position of a dictionary that is the only positional argument.
+    pub fn input_names(&self) -> &[String] {
+        &self.0.names[0]
+    }
+
+    /// The name of each result, which is its path through the tree of results. A lone array is `0`.
+    pub fn result_names(&self) -> &[String] {
+        &self.0.names[1]
+    }
+
+    /// The name of each symbolic extent, and the values that it may have.
+    pub fn bounds(&self) -> Vec<(&str, RangeInclusive<usize>)> {
+        let symbols = self.0.record.shapes.iter().flat_map(|shapes| &shapes.symbols);
+        symbols.map(|it| (&*it.name, it.least as usize..=it.most as usize)).collect()
+    }
+
+    /// The shape and dtype of each input. An extent that varies is given as the most that it can be.
     pub fn input_types(&self) -> Vec<(&[usize], DType)> {
         shapes_and_dtypes(&self.0.record.inputs)
     }
 
-    /// The shape and dtype of each result.
+    /// The shape and dtype of each result, likewise.
     pub fn result_types(&self) -> Vec<(&[usize], DType)> {
         shapes_and_dtypes(&self.0.record.outputs)
     }
@@ -50,7 +69,8 @@ impl Entry {
         self.0.instructions.name()
     }
 
-    /// The memory that a call allocates for its temporaries and results.
+    /// The memory that a call allocates for its temporaries and results. If extents vary, that is for the latest call, or at the
+    /// bounds before any.
     pub fn peak_bytes(&self) -> usize {
         self.0.plan.peak_bytes()
     }
@@ -67,6 +87,7 @@ pub struct Function {
     pub callees: Vec<Callee>,
     pub(super) file: File,
     pub(super) bindings: Bindings,
+    names: [Vec<String>; 2],
     instructions: InstructionSet,
     code: Code,
     has_kept: AtomicBool,
@@ -76,8 +97,8 @@ impl Function {
     /// The function will use at most `threads` threads.
     pub fn load(file: &File, record: EntryRecord, threads: usize) -> Result<Self> {
         let Loaded { instructions, plan, callees, code } = file.load(&record, threads)?;
-        let (file, bindings) = (file.clone(), Bindings::default());
-        Ok(Self { record, plan, callees, file, bindings, instructions, code, has_kept: false.into() })
+        let (file, bindings, names) = (file.clone(), Bindings::default(), record.names());
+        Ok(Self { record, plan, callees, file, bindings, names, instructions, code, has_kept: false.into() })
     }
 
     pub fn call(&self, inputs: Vec<Tensor>) -> Result<Vec<Tensor>> {
@@ -88,7 +109,7 @@ impl Function {
     /// Fails unless the function takes these inputs, and has all its closures.
     pub fn check(&self, inputs: &[Tensor]) -> Result<()> {
         let types: SmallVec<[_; 4]> = inputs.iter().map(Tensor::ty).collect();
-        choose([&self.record.inputs[..]].into_iter(), &types)?;
+        choose([&self.record].into_iter(), &types)?;
         self.check_bound()
     }
 

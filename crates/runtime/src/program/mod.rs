@@ -5,6 +5,7 @@ mod calls;
 mod entry;
 mod host;
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 pub use array::{Array, Element, to_array, to_tensor};
@@ -74,15 +75,53 @@ impl Program {
         &self.entries
     }
 
-    /// Runs the entry point that has this name, and takes inputs of these types.
+    /// Runs the entry point that has this name, and takes inputs of these types. It updates a donated input in place if that has
+    /// no clone.
     pub fn call(&self, name: &str, inputs: Vec<Array>) -> Result<Vec<Array>> {
-        let named: SmallVec<[_; 4]> = self.entries.iter().filter(|entry| entry.name() == name).collect();
-        require!(!named.is_empty(), no_entry_point(self.entries.iter().map(|entry| &entry.0.record), name));
-        let types: SmallVec<[_; 4]> = inputs.iter().map(|input| input.0.ty()).collect();
-        let position = choose(named.iter().map(|entry| &entry.0.record.inputs[..]), &types)?;
-        drop(types);
-        let results = named[position].0.call(inputs.into_iter().map(to_tensor).collect())?;
+        let entry = self.entry_for(name, &inputs)?;
+        let results = entry.0.call(inputs.into_iter().map(to_tensor).collect())?;
         Ok(results.into_iter().map(Array).collect())
+    }
+
+    /// [`Self::call`] with the inputs in any order, each under its [name](Entry::input_names). So are the results.
+    pub fn call_named<'a>(
+        &self,
+        name: &str,
+        inputs: impl IntoIterator<Item = (&'a str, Array)>,
+    ) -> Result<BTreeMap<String, Array>> {
+        let (entry, mut given) = (self.named(name)?[0], inputs.into_iter().collect_vec());
+        let wanted = entry.input_names();
+        let positions: FxHashMap<&str, usize> = wanted.iter().map(String::as_str).zip(0..).collect();
+        if let Some((stray, _)) = given.iter().find(|it| !positions.contains_key(it.0)) {
+            return Err(invalid!("{name:?} has no input {stray:?}; it takes {wanted:?}"));
+        }
+        let counts = given.iter().counts_by(|it| it.0);
+        for input in wanted {
+            let count = counts.get(&**input).copied().unwrap_or(0);
+            require!(
+                count == 1,
+                invalid!("{name:?} needs the input {input:?} once, and it is given {count} time(s)")
+            );
+        }
+        given.sort_by_key(|it| positions[it.0]);
+        let inputs = given.into_iter().map(|it| it.1).collect_vec();
+        let names = self.entry_for(name, &inputs)?.result_names().iter().cloned();
+        Ok(names.zip(self.call(name, inputs)?).collect())
+    }
+
+    /// Returns the entry point that [`Self::call`] would run, or the error that it would give before running anything. A caller
+    /// that gives up its only copy of some state can ask this first.
+    pub fn entry_for(&self, name: &str, inputs: &[Array]) -> Result<&Entry> {
+        let (named, types): (_, SmallVec<[_; 4]>) =
+            (self.named(name)?, inputs.iter().map(|input| input.0.ty()).collect());
+        let entry = named[choose(named.iter().map(|entry| &entry.0.record), &types)?];
+        entry.0.check_bound().map(|()| entry)
+    }
+
+    fn named(&self, name: &str) -> Result<SmallVec<[&Entry; 4]>> {
+        let named: SmallVec<_> = self.entries.iter().filter(|entry| entry.name() == name).collect();
+        require!(!named.is_empty(), no_entry_point(self.entries.iter().map(|entry| &entry.0.record), name));
+        Ok(named)
     }
 
     /// Has a closure serve the callbacks, the custom calls, or the `"infeed"` or `"outfeed"` of this name. It gives an
@@ -121,30 +160,40 @@ impl Program {
     }
 }
 
-/// Returns the position of the inputs' types among those that a function was compiled for, or says how they differ.
+/// Returns the position of the record that takes inputs of these types, or says why none does. One that was compiled for
+/// these very types comes before one with symbolic extents.
 pub fn choose<'a>(
-    mut compiled: impl Iterator<Item = &'a [TensorType]> + Clone,
+    records: impl Iterator<Item = &'a EntryRecord> + Clone,
     inputs: &[&TensorType],
 ) -> Result<usize> {
-    let all = compiled.clone();
-    compiled.position(|types| types.iter().eq(inputs.iter().copied())).ok_or_else(|| {
-        match all.collect_vec()[..] {
-            [only] if only.len() != inputs.len() => {
-                invalid!("the function takes {} input(s), but was given {}", only.len(), inputs.len())
-            }
-            [only] => {
-                let mut pairs = only.iter().zip(inputs).enumerate();
-                let (position, (ty, given)) =
-                    pairs.find(|(_, (ty, given))| ty != *given).expect("one differs");
-                invalid!("input {position} should be {ty}, but is {given}")
-            }
-            ref several => {
-                let compiled = several.iter().map(|types| format!("({})", types.iter().format(", ")));
-                let given = inputs.iter().format(", ");
-                invalid!("the function was not compiled for ({given}), only for {}", compiled.format(" and "))
-            }
+    let is_exact = |it: &EntryRecord| it.shapes.is_none() && it.inputs.iter().eq(inputs.iter().copied());
+    if let Some(position) = records.clone().position(is_exact) {
+        return Ok(position);
+    }
+    let mut misfit = None;
+    for (position, shapes) in
+        records.clone().enumerate().filter_map(|(at, it)| Some((at, it.shapes.as_ref()?)))
+    {
+        match shapes.solve(inputs) {
+            Ok(_) => return Ok(position),
+            Err(error) => misfit = Some(error),
         }
-    })
+    }
+    Err(misfit.unwrap_or_else(|| match records.map(|record| &record.inputs).collect_vec()[..] {
+        [only] if only.len() != inputs.len() => {
+            invalid!("the function takes {} input(s), but was given {}", only.len(), inputs.len())
+        }
+        [only] => {
+            let mut pairs = only.iter().zip(inputs).enumerate();
+            let (position, (ty, given)) = pairs.find(|(_, (ty, given))| ty != *given).expect("one differs");
+            invalid!("input {position} should be {ty}, but is {given}")
+        }
+        ref several => {
+            let compiled = several.iter().map(|types| format!("({})", types.iter().format(", ")));
+            let given = inputs.iter().format(", ");
+            invalid!("the function was not compiled for ({given}), only for {}", compiled.format(" and "))
+        }
+    }))
 }
 
 pub fn no_entry_point<'a>(records: impl Iterator<Item = &'a EntryRecord>, name: &str) -> Error {

@@ -166,7 +166,10 @@ impl Buffer {
     pub(crate) fn at_least(len: usize) -> Result<Self, OutOfMemory> {
         match pool::take(len..=len.saturating_mul(2)) {
             Some((allocation, len)) => Ok(Self(Memory::Allocation { allocation, len })),
-            None => Self::zeroed(len),
+            None => {
+                pool::outgrow(len);
+                Self::zeroed(len)
+            }
         }
     }
 

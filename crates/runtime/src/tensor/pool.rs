@@ -58,6 +58,18 @@ pub(super) fn take(sizes: RangeInclusive<usize>) -> Option<(Allocation, usize)> 
     Some((allocation, bytes))
 }
 
+/// Frees the largest allocation of fewer bytes. A caller whose temporaries have grown then keeps one arena, not one of each size.
+pub(super) fn outgrow(bytes: usize) {
+    if bytes < POOLED_FROM_BYTES {
+        return;
+    }
+    let mut pool = POOL.lock();
+    let smaller = pool.freed.iter().enumerate().filter(|(_, freed)| freed.bytes < bytes);
+    if let Some((position, _)) = smaller.max_by_key(|(_, freed)| freed.bytes) {
+        pool.bytes -= pool.freed.remove(position).map_or(0, |freed| freed.bytes);
+    }
+}
+
 pub(super) fn give(allocation: Allocation, bytes: usize) {
     let (now, mut pool) = (Instant::now(), POOL.lock());
     pool.freed.push_back(Freed { allocation, bytes, since: now });

@@ -42,3 +42,11 @@ pub(super) fn turns_rows_into_columns(body: &Body, inst: &Inst) -> bool {
         && before.into_iter().chain(after).all(|axis| shape[axis] >= 8)
         && body.tensor(inst.result()).len() >= 1024
 }
+
+/// Whether an op is a view of a large constant. `precompute` leaves those that are better not stored, such as a tied embedding.
+pub(super) fn views_weights(body: &Body, inst: &Inst, machine: &MachineModel) -> bool {
+    let views =
+        std::iter::successors(Some(inst), |it| body.definition(it.operands[0]).filter(|it| it.op.is_view()));
+    let source = views.last().and_then(|first| body.literal(first.operands[0]));
+    source.is_some_and(|it| it.ty().bytes() >= machine.single_row_weight_bytes)
+}

@@ -9,11 +9,13 @@ use std::hash::BuildHasher;
 
 use rustc_hash::FxBuildHasher;
 
-use self::accesses::{is_scalar_scatter, repeats_within_a_matrix, takes_a_column, turns_rows_into_columns};
+use self::accesses::{
+    is_scalar_scatter, repeats_within_a_matrix, takes_a_column, turns_rows_into_columns, views_weights,
+};
 use super::branches::updated_capture;
 use super::classify::{Class, classify, is_widening};
 use crate::common::*;
-use crate::compile::nest::{reduced_shape, scanned_axis};
+use crate::compile::nest::{Limits, reduced_shape, scanned_axis};
 use crate::explain;
 use crate::ir::*;
 use crate::machine::MachineModel;
@@ -28,6 +30,10 @@ const READ_BY_A_ROUTINE: &str = "a built-in routine reads it from memory";
 
 pub(super) struct Fusion {
     pub classes: Vec<Class>,
+    /// Whether each instruction is a `pad` or a concatenation that is written part by part, if it is stored.
+    in_parts: Vec<bool>,
+    /// Whether each is a shift that only gives its operand another name.
+    is_renaming: Vec<bool>,
     values: Vec<Demands>,
 }
 
@@ -66,13 +72,18 @@ struct Demands {
 }
 
 impl Fusion {
-    pub fn new(body: &Body, machine: &MachineModel) -> Fusion {
-        explain::phase("fuse", || Self::decide(body, machine))
+    pub fn new(body: &Body, limits: &Limits, machine: &MachineModel) -> Fusion {
+        explain::phase("fuse", || Self::decide(body, limits, machine))
     }
 
-    fn decide(body: &Body, machine: &MachineModel) -> Fusion {
-        let classes = body.insts.iter().map(|inst| classify(body, inst, machine)).collect();
-        let mut fusion = Fusion { classes, values: vec![Demands::default(); body.value_count()] };
+    fn decide(body: &Body, limits: &Limits, machine: &MachineModel) -> Fusion {
+        let is_renaming = body.insts.iter().map(|inst| limits.is_unchanged_by(body, inst)).collect_vec();
+        let class =
+            |(inst, &is_renaming)| if is_renaming { Class::View } else { classify(body, inst, machine) };
+        let classes = body.insts.iter().zip(&is_renaming).map(class).collect();
+        let in_parts = body.insts.iter().map(|inst| Self::has_parts(body, inst, limits, machine)).collect();
+        let mut fusion =
+            Fusion { classes, in_parts, is_renaming, values: vec![Demands::default(); body.value_count()] };
         let reads =
             body.insts.iter().enumerate().flat_map(|(at, inst)| inst.inputs().map(move |it| (at, it)));
         for (position, value) in reads.chain(body.results.iter().map(|&result| (usize::MAX, result))) {
@@ -137,13 +148,17 @@ impl Fusion {
     }
 
     /// Whether a stored concatenation is written part by part, or a `pad` as its fill and then its elements.
-    pub fn is_in_parts(body: &Body, inst: &Inst, machine: &MachineModel) -> bool {
-        let len = body.tensor(inst.result()).len();
+    pub fn is_in_parts(&self, body: &Body, inst: &Inst) -> bool {
+        body.position(inst.results[0]).is_some_and(|position| self.in_parts[position])
+    }
+
+    fn has_parts(body: &Body, inst: &Inst, limits: &Limits, machine: &MachineModel) -> bool {
+        let len = || body.tensor(inst.result()).len();
         match &inst.op {
             // A few columns are better interleaved in registers than each written with strides.
             &Op::Concatenate { dimension } => {
                 let width: usize = body.shape(inst.result())[dimension..].iter().product();
-                inst.operands.len() > MOST_FUSED_PARTS || (len > 4096 && width >= 4)
+                inst.operands.len() > MOST_FUSED_PARTS || (len() > 4096 && width >= 4)
             }
             // A vector with holes in it would be gathered lane by lane, unless its row splits into a few elements at a time.
             Op::Pad(padding) => {
@@ -154,7 +169,11 @@ impl Fusion {
                 };
                 last.is_some_and(|axis| !splits(axis))
                     && padding.iter().all(|axis| axis.low >= 0 && axis.high >= 0)
-                    && len >= machine.spread_elements
+                    && len() >= machine.spread_elements
+                    && padding
+                        .iter()
+                        .zip(&*limits.needed(body, inst.result()))
+                        .all(|it| *it.0 == Padding::default() || !it.1.varies())
             }
             _ => false,
         }
@@ -271,12 +290,15 @@ impl Fusion {
         let inst = &body.insts[position];
         let (own, len) = (&self.values[inst.result().index()], body.tensor(inst.result()).len());
         if self.classes[position] == Class::View {
-            let is_strided = inst.op.is_view() && !repeats_within_a_matrix(body, inst);
+            let is_shift = matches!(inst.op, Op::Bounded(Bounded::Shift { .. }));
+            let is_strided = is_shift || (inst.op.is_view() && !repeats_within_a_matrix(body, inst));
             let is_read_along_rows = own.overflowed || own.fused.iter().any(|demand| !demand.any_order);
             return (own.viewed && !is_strided).then_some(READ_BY_A_ROUTINE).or_else(|| {
                 let is_reread = len >= machine.reread_column
                     && own.fused.iter().any(|it| it.is_used && it.evaluations / machine.rereads >= len);
-                let is_slow = (turns_rows_into_columns(body, inst) && is_read_along_rows)
+                let is_slow = (turns_rows_into_columns(body, inst)
+                    && is_read_along_rows
+                    && !views_weights(body, inst, machine))
                     || (is_reread && takes_a_column(body, inst));
                 is_slow.then_some("reading it through strides would miss the cache at every element")
             });
@@ -298,7 +320,10 @@ impl Fusion {
             && cheap.is_some_and(|cost| cost <= machine.recomputed_cycles / 2 || !is_repeated);
         let has_many_parts =
             matches!(inst.op, Op::Concatenate { .. }) && inst.operands.len() > MOST_FUSED_PARTS;
-        let is_viewed = if is_widening(body, inst) { own.viewed_as_stored } else { own.viewed };
+        // The routines skip the zeros around a convolution's input.
+        let is_border = matches!(inst.op, Op::Bounded(Bounded::Shift { is_neutral: true, .. }))
+            && body.is_full_of(inst.operands[1], 0.0);
+        let is_viewed = if is_widening(body, inst) { own.viewed_as_stored } else { own.viewed && !is_border };
         let is_recomputed = !is_computed_once || own.overflowed;
         let reasons = [
             (is_viewed, READ_BY_A_ROUTINE),
@@ -308,7 +333,7 @@ impl Fusion {
                 "a scatter would compute it without vectors",
             ),
             (has_many_parts, "it has too many parts"),
-            (matches!(inst.op, Op::Pad(_)) && Self::is_in_parts(body, inst, machine), "its rows have holes"),
+            (matches!(inst.op, Op::Pad(_)) && self.in_parts[position], "its rows have holes"),
             (!is_cheap && is_recomputed, "it is costly, and would be computed more than once"),
         ];
         reasons.into_iter().find_map(|(applies, reason)| applies.then_some(reason))
@@ -318,8 +343,9 @@ impl Fusion {
     fn pass_on(&mut self, body: &Body, position: usize, own: &Demands) {
         let inst = &body.insts[position];
         let len = body.tensor(inst.result()).len().max(1);
-        let keeps_pattern =
-            inst.op.is_elementwise() || matches!(inst.op, Op::Reshape { .. } | Op::BitcastConvert(_));
+        let keeps_pattern = inst.op.is_elementwise()
+            || self.is_renaming[position]
+            || matches!(inst.op, Op::Reshape { .. } | Op::BitcastConvert(_));
         let is_conversion = matches!(inst.op, Op::Convert(_));
         let large_operands = inst.operands.iter().filter(|&&operand| body.splat(operand).is_none()).count();
         for (number, operand) in inst.inputs().enumerate() {
@@ -391,11 +417,8 @@ impl Fusion {
             return inst.operands.iter().for_each(|&operand| self.view(operand, position));
         }
         inst.results.iter().for_each(|&result| self.store(result));
-        let is_alias = matches!(inst.op, Op::Reshape { .. });
-        if matches!(class, Class::View | Class::Compute(_))
-            && !is_alias
-            && !Self::is_in_parts(body, inst, machine)
-        {
+        let is_alias = matches!(inst.op, Op::Reshape { .. }) || self.is_renaming[position];
+        if matches!(class, Class::View | Class::Compute(_)) && !is_alias && !self.in_parts[position] {
             let viewed = turns_rows_into_columns(body, inst);
             let fused = (!viewed).then(|| demand(0, len(inst.result()))).into_iter().collect();
             let own = Demands {
@@ -410,6 +433,7 @@ impl Fusion {
         for (number, input) in inst.inputs().enumerate() {
             match (class, &inst.op) {
                 (Class::Product, Op::Transpose { .. }) => {}
+                (Class::View, _) if number > 0 => {}
                 (Class::Product, _) => self.view(input, position),
                 // A loop fills its carry itself.
                 (Class::Loop, _) if number < inst.operands.len() && self.is_splat(body, input) => {}

@@ -57,7 +57,7 @@ fn footprint(
     // The rows share out this many points of the first dim, of which the last piece of a sweep may lack some.
     let (points, own) = match (schedule.row_dims, schedule.sweep.and_then(|sweep| sweep.piece)) {
         _ if rows == 1 => (1, 1),
-        (0, Some(piece)) => (schedule.pieces() * piece, nest.dims[0].extent),
+        (0, Some(piece)) => (schedule.pieces().most() * piece, nest.dims[0].extent),
         _ => (schedule.nest.dims[0].extent, nest.dims[0].extent),
     };
     let stride = if own == 1 { 0 } else { nest.stride(&rest, 0) };

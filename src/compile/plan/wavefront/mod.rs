@@ -6,7 +6,6 @@ mod placement;
 
 use self::placement::Placement;
 use super::PlanBuilder;
-use super::methods::StepMethods as _;
 use crate::common::*;
 use crate::explain;
 use tracelo_runtime::execute::{BufferId, Loop, Step, Wavefront};

@@ -98,7 +98,12 @@ pub(super) fn jvp_rule(cx: &mut Forward) -> Result<Tangents> {
         Op::Send(_) | Op::Recv { .. } | Op::Infeed { .. } | Op::Outfeed { .. } => Err(cx.no_rule("")),
         Op::Tuple | Op::GetTupleElement { .. } | Op::RunParallel(_) | Op::Check(_) => Err(cx.no_rule("")),
 
-        Op::Call { .. } | Op::Composite(_) | Op::Pack(_) | Op::Unpack(_) | Op::Deferred(_) => {
+        Op::Call { .. }
+        | Op::Composite(_)
+        | Op::Pack(_)
+        | Op::Unpack(_)
+        | Op::Deferred(_)
+        | Op::Bounded(_) => {
             unreachable!("the body is normalized")
         }
         Op::Constant(_) | Op::Iota { .. } | Op::AfterAll | Op::ReplicaId | Op::PartitionId => {
@@ -224,7 +229,12 @@ pub(super) fn batch_rule(cx: &mut Batch) -> Result<Values> {
         Op::Tuple | Op::GetTupleElement { .. } | Op::GetDimensionSize { .. } => cx.one_by_one(),
         Op::RunParallel(_) => cx.one_by_one(),
 
-        Op::Call { .. } | Op::Composite(_) | Op::Pack(_) | Op::Unpack(_) | Op::Deferred(_) => {
+        Op::Call { .. }
+        | Op::Composite(_)
+        | Op::Pack(_)
+        | Op::Unpack(_)
+        | Op::Deferred(_)
+        | Op::Bounded(_) => {
             unreachable!("the body is normalized")
         }
         Op::Constant(_) | Op::Iota { .. } | Op::AfterAll | Op::ReplicaId | Op::PartitionId => {

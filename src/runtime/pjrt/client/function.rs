@@ -10,7 +10,7 @@ use crate::common::*;
 use crate::interpret::{self, Datum};
 use crate::ir::*;
 use crate::runtime::device::{Placed, Storage};
-use crate::runtime::pjrt::{ALIAS, DONOR, largest_mesh};
+use crate::runtime::pjrt::largest_mesh;
 use crate::tensor::whole;
 
 pub(crate) struct LoadedFunction {

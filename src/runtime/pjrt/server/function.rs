@@ -81,7 +81,7 @@ impl Function {
         let is_shared = build.use_spmd_partitioning && mesh.is_none();
         let at_once = replicas * if is_shared || mesh.is_some() { 1 } else { partitions };
         let options = CompileOptions {
-            donated: main.param_attributes.iter().positions(Port::is_donated).collect(),
+            donated: main.param_attributes.iter().positions(is_donor).collect(),
             callbacks: transfers::bindings(&source)?,
             threads: Some(rayon::current_num_threads() / at_once),
             start: Start { emulated_cycles: Some(EMULATED_CYCLES), saved: kernels.map(Arc::from) },

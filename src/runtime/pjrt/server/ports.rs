@@ -3,7 +3,7 @@
 use crate::common::*;
 use crate::ir::*;
 use crate::runtime::pjrt::abi::proto::OpSharding;
-use crate::runtime::pjrt::{ALIAS, DONOR};
+
 use crate::tensor::{IndexDomain, assemble, whole};
 
 pub struct Port {
@@ -67,13 +67,9 @@ impl Port {
             sharding: outer.map(|sharding| for_xla(sharding, &terms)).unwrap_or_default(),
             memory_kind: text(attributes, "mhlo.memory_kind").map(String::from),
             layout: text(attributes, "mhlo.layout_mode").filter(|it| it.starts_with('{')).map(String::from),
-            is_donated: Self::is_donated(attributes),
+            is_donated: is_donor(attributes),
             blocks: (blocks[0] != blocks[1]).then_some(blocks),
         })
-    }
-
-    pub(super) fn is_donated(attributes: &Attributes) -> bool {
-        text(attributes, ALIAS).is_some() || text(attributes, DONOR) == Some("true")
     }
 
     /// Reshards every device's array at `position` from the caller's blocks to the function's, or back.

@@ -83,7 +83,7 @@ fn check(pass: &str, nearness: Nearness, generate: fn(&mut Program) -> Vec<Value
 }
 
 /// Checks the planner on programs from `generate`, and that it writes `sign` in the plans of a third of them at least.
-fn check_plans(sign: &str, generate: fn(&mut Program) -> Vec<Value>) {
+fn check_plans(sign: &str, nearness: Nearness, generate: fn(&mut Program) -> Vec<Value>) {
     let (cases, signed) = (Cell::new(0), Cell::new(0));
     for_all(CASES, |choices| {
         let options =
@@ -91,7 +91,7 @@ fn check_plans(sign: &str, generate: fn(&mut Program) -> Vec<Value>) {
         let (inputs, text) = Program::of(choices, |p| p.enclosed(generate));
         let (inputs, module) =
             (run(&inputs, Engine::Interpreter, Vec::new()).unwrap(), Module::parse("random", &text).unwrap());
-        assert_all_agree(&module, &inputs, Nearness::Exact, &[("compiling", &module, &options)]);
+        assert_all_agree(&module, &inputs, nearness, &[("compiling", &module, &options)]);
         let plan = Executable::compile(&module, &options).unwrap().dump(Stage::Plan).unwrap();
         cases.set(cases.get() + 1);
         signed.set(signed.get() + usize::from(plan.contains(sign)));
@@ -130,27 +130,33 @@ fn assert_all_agree(
 
 #[test]
 fn carries_trade_places() {
-    check_plans("swap", loops::moving_carries)
+    check_plans("swap", Nearness::Exact, loops::moving_carries)
 }
 
 #[test]
 fn time_steps_run_in_a_wavefront() {
-    check_plans("wavefront", loops::time_steps)
+    check_plans("wavefront", Nearness::Exact, loops::time_steps)
 }
 
 #[test]
 fn long_axes_go_innermost() {
-    check_plans("rearrange", loops::batch_of_short_vectors)
+    check_plans("rearrange", Nearness::Exact, loops::batch_of_short_vectors)
 }
 
 #[test]
 fn repeated_layers_are_planned_once() {
-    check_plans("case const", rules::layers)
+    check_plans("case const", Nearness::Exact, rules::layers)
+}
+
+/// The interpreter cannot run what this pass makes, so it is checked as a part of compiling.
+#[test]
+fn skip_masked() {
+    check_plans("with first", Nearness::Relative, products::masked_attention)
 }
 
 macro_rules! generators {
     ($($test:ident: $pass:literal, $nearness:ident, $generate:path;)*) => {
-        const PASSES: &[&str] = &[$($pass),*];
+        const PASSES: &[&str] = &["skip-masked", $($pass),*];
         $(#[test] fn $test() { check($pass, Nearness::$nearness, $generate) })*
     };
 }

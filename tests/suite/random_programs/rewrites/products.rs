@@ -1,6 +1,6 @@
 //! Programs for the passes that rearrange products.
 
-use super::super::program::{Program, Value};
+use super::super::program::{Program, Value, nested};
 use super::spelling::{Elements, FINITE, POSITIVE, SMALL};
 
 /// A product that is much larger than its operands, some ops on it, and products that make it small again.
@@ -83,6 +83,36 @@ pub fn softmax_of_moderate_values(p: &mut Program) -> Vec<Value> {
 
 pub fn softmax_of_any_values(p: &mut Program) -> Vec<Value> {
     softmax(p, &[124, -120, 0])
+}
+
+/// Attention under a band of keys, which may leave a row nothing to see, or only scores below the mask's own.
+pub fn masked_attention(p: &mut Program) -> Vec<Value> {
+    let (mut results, shape) = (Vec::new(), [p.pick(&[1, 3, 9]), p.pick(&[16, 21, 40])]);
+    let [q, k] = shape.map(|side| p.data(&[side, 2], SMALL));
+    let (scores, offset) =
+        (p.product([&q, &k], [1, 1], 0, "f32"), p.pick(&["0.0", "0.0", "-6000.0", "-2.0e9"]));
+    let scores = p.with_number("add", &scores, offset);
+
+    let (first, width, step) = (p.below(shape[1]), p.pick(&[1, 5, 12, 99]), p.below(2));
+    let mut places = (0..shape[0]).flat_map(|row| (0..shape[1]).map(move |key| (row * step + first, key)));
+    let mut shown =
+        || places.next().is_some_and(|(start, key)| (start..start + width).contains(&key)).to_string();
+    let mask = p.parameter(&nested(&shape, &mut shown), &shape, "i1");
+    let hidden = p.pick(&["-5000.0", "-1.0e9", "-3.0e38", "0xFF800000"]);
+    let hidden = p.constant(hidden, &shape, "f32");
+    let scores = p.op("select", &[&mask, &scores, &hidden], "", &shape, "f32");
+
+    let scores = p.obstructed(&scores, 12, &mut results);
+    let largest = p.statistic("maximum", &scores, 1);
+    let shifted = p.like("subtract", &[&scores, &largest], "");
+    let weights = p.like("exponential", &[&shifted], "");
+    let sums = p.statistic("add", &weights, 1);
+    let weights = p.like("divide", &[&weights, &sums], "");
+    let (weights, width) = (p.obstructed(&weights, 12, &mut results), p.pick(&[3, 24]));
+    let values = p.data(&[shape[1], width], POSITIVE);
+    let (operands, axes) = p.pick(&[([&weights, &values], [1, 0]), ([&values, &weights], [0, 1])]);
+    results.push(p.product(operands, axes, 0, "f32"));
+    results
 }
 
 /// A matrix product or a convolution with constant weights, and the axis of its features.

@@ -52,7 +52,7 @@ const UNROLLED_STEPS: usize = 2 * STEPS_PER_PREFETCH;
 pub(super) type Microkernel = unsafe fn(&Strip, &Panel, Upcoming);
 
 /// Returns the bytes across the widest tile, which has as many vectors as leave registers for the operands.
-pub fn panel_bytes(isa: Isa) -> usize {
+pub(crate) fn panel_bytes(isa: Isa) -> usize {
     let has_32_registers = matches!(isa, Isa::Avx512 | Isa::Neon);
     isa.vector_bytes() * if has_32_registers { 4 } else { 2 }
 }

@@ -7,7 +7,7 @@
 use std::borrow::Cow;
 
 use crate::common::*;
-use crate::tensor::{DType, TensorType};
+use crate::tensor::{Condition, DType, Formula, TensorType};
 
 /// The executor's types, under the names of their records.
 mod live {
@@ -76,7 +76,9 @@ macro_rules! enums {
 
 structs! {
     Symbols { functions, imports }
-    Plan { steps, buffers, results, arena_bytes, threads } + { constants: Vec::new() }
+    Plan { steps, buffers, results, arena_bytes, threads } + {
+        constants: Vec::new(), tuning: Default::default(), open: None, symbols: Vec::new(), measured: None
+    }
     Slot { bytes, home = allocation }
     Loop { condition, predicate, body, swaps, wavefront } + { trip_count: None }
     Wavefront { sweeps, most_lag, strip, threads }
@@ -85,7 +87,9 @@ structs! {
     Wave { threads, alone, shared }
     Iteration { steps, counter, locals, bytes }
     Group { stages = dispatches, rows, block, threads, scratch }
-    Dispatch { work, uses, rows, workspace, origin } + { grain: 0, cost: 0 }
+    Measure { count, symbol, range, table, steps, locals, conditions, threads } + { fits: Default::default() }
+    Dispatch { work, uses, rows, workspace, origin, open } + { grain: 0, cost: 0, source: None }
+    OpenDispatch { rows, grain, cost, localities }
     Use { buffer, written, shift, block } + { overwritable: false, locality: 0 }
     Origin { ops, result, location, flops, bytes }
 
@@ -107,15 +111,29 @@ structs! {
     Transform { length, is_inverse, is_real }
     Linalg { routine, isa, threads, batch, inputs, outputs }
     Part { dtype, shape }
+
+    OpenAxis { extent, strides }
+    OpenAddress { operand, constant, shifts }
+    OpenShift { operand, position, dtype, range, scale }
+    OpenProduct { arithmetic, stored, isa, origins, batch, m, n, k, panel_stride, padded }
+    OpenLoop { axis, moves }
+    PaddedAxis { extent, stride, origin }
+    OpenTranspose { isa, element_size, origins, rows, between, columns }
 }
 
 enums! {
     InstructionSet { Sse2, Avx2, AvxVnni, Avx512, Avx512Vnni, Avx512Bf16, Neon }
-    Allocation { Nowhere, Arena { offset }, Trip = Iteration, Result, Argument(at), Donated(at), Constant(at) }
+    Allocation {
+        Nowhere, Arena { offset }, Trip = Iteration, Result, Argument(at), Donated(at), Constant(at), Measured, Symbols,
+    }
     Reach { Unshared, Copied, Within { low, high } }
-    Step { Group(it), Copy { from, to }, Loop(it), Waves(it), Branch { selector, branches }, Call { callee, inputs, outputs } }
+    Step {
+        Group(it), Copy { from, to }, Loop(it), Waves(it), Measure(it), Branch { selector, branches },
+        Call { callee, inputs, outputs },
+    }
 
-    Work { Generated(it), Gemm(it), Depthwise(it), Winograd(it), Transpose(it), Rank(it), Fft(it), Linalg(it) }
+    Work { Generated(it), Gemm(it), Depthwise(it), Winograd(it), Transpose(it), Rank(it), Fft(it), Linalg(it), Open(it) }
+    OpenRoutine { Gemm { product, batch_localities }, Depthwise(it), Transpose(it), Fft { fft, outer }, Linalg { linalg, batch } }
     Isa { Sse2, Avx2, Avx512, Neon }
     Arithmetic { F32, F64, I32, IntegerPairs { has_vnni }, Bf16Pairs }
     Reading { Packed, Streamed, InPlace, Panels { stride } }
@@ -142,7 +160,14 @@ conversion!(|fft: live::Fft| -> super::FftLayout { fft.layout.convert()? });
 conversion!(<A: B> |all: Vec<A>| -> Vec<B> { all.into_iter().map(A::convert).try_collect()? });
 conversion!(<A: B> |some: Option<A>| -> Option<B> { some.map(A::convert).transpose()? });
 conversion!(<A: B> |boxed: Box<A>| -> Box<B> { Box::new((*boxed).convert()?) });
+conversion!(<A: B> |boxed: Box<A>| -> Arc<B> { Arc::new((*boxed).convert()?) });
 conversion!(<A: B, C: D> |pair: (A, C)| -> (B, D) { (pair.0.convert()?, pair.1.convert()?) });
+
+impl<A: Convert<B> + Clone, B> Convert<Box<B>> for Arc<A> {
+    fn convert(self) -> Result<Box<B>> {
+        Arc::unwrap_or_clone(self).convert().map(Box::new)
+    }
+}
 
 impl<A: Convert<B>, B, const N: usize> Convert<[B; N]> for [A; N] {
     fn convert(self) -> Result<[B; N]> {
@@ -155,4 +180,16 @@ macro_rules! unchanged {
     ($($ty:ty),*) => { $(conversion!(|value: $ty| -> $ty { value });)* };
 }
 
-unchanged!(bool, usize, isize, i64, String, Cow<'static, str>, DType, TensorType, Location);
+unchanged!(
+    bool,
+    usize,
+    isize,
+    i64,
+    String,
+    Cow<'static, str>,
+    DType,
+    TensorType,
+    Location,
+    Formula,
+    Condition
+);

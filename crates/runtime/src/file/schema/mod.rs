@@ -3,7 +3,7 @@
 //! A record is CBOR under the names of its fields and variants, so neither a name nor a meaning here ever changes. Nothing
 //! here is the executor's: [`convert`] maps the records to its types and back, and is all that changes when they do.
 //!
-//! The records also hold [`Channel`], [`TensorType`], [`DType`], [`Location`], and the enums of [`crate::reference`] that
+//! The records also hold [`Channel`], [`TensorType`], [`DType`], [`Shapes`], [`Location`], and the enums of [`crate::reference`] that
 //! name an op. Those say what to compute and not how, and may only gain variants.
 
 mod convert;
@@ -17,7 +17,7 @@ pub(super) use convert::Convert;
 use super::Channel;
 use crate::error::Location;
 use crate::reference::{Closeness, Elementwise, RngAlgorithm, RngDistribution};
-use crate::tensor::{DType, TensorType};
+use crate::tensor::{Condition, DType, Formula, Shapes, TensorType};
 
 /// An older version only lacks variants, and the fields that have a default.
 pub(super) const VERSION: u32 = 3;
@@ -35,18 +35,21 @@ records! {
     #[derive(Clone, Copy)]
     pub struct Span { pub offset: usize, pub bytes: usize }
 
-    /// A function for one set of input types. Several may have one name.
+    /// A function for one set of input types, or for all up to some bounds. Several may have one name.
     pub struct EntryRecord {
         pub name: String,
         pub inputs: Vec<TensorType>,
         pub outputs: Vec<TensorType>,
-        /// How the inputs and results were nested and named when the function was exported, for people to read.
+        /// How the inputs and results were nested and named when the function was exported, as [`super::Trees`] reads it.
         pub interface: Option<String>,
         pub channels: Vec<Channel>,
         pub callbacks: Vec<Callback>,
         /// The names of the [`Action::Named`] that must be bound before a call.
         pub needs: Vec<String>,
         pub variants: Vec<Variant>,
+        /// If the function has symbolic extents, its shapes. The types above are then those at the bounds.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub shapes: Option<Shapes>,
     }
 
     /// The channels that one closure served when the function was compiled.
@@ -90,6 +93,9 @@ records! {
         pub callees: Vec<Callee>,
         /// The bytes of workspace that each dispatch has, in the order of the steps. A routine must make do with them.
         pub workspaces: Vec<usize>,
+        /// If the entry point has [`Shapes`], the bytes of each buffer whose size varies.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub bytes: Vec<(usize, Formula)>,
     }
 
     pub(super) struct Plan {
@@ -98,14 +104,18 @@ records! {
     /// A position in [`Plan::buffers`].
     struct BufferId(usize);
     struct Slot { bytes: usize, home: Allocation }
-    /// `Trip` is among an [`Iteration`]'s locals. The numbers are positions among the arguments or the constants.
-    enum Allocation { Nowhere, Arena { offset: usize }, Trip, Result, Argument(usize), Donated(usize), Constant(usize) }
+    /// `Trip` is among an [`Iteration`]'s locals. The numbers are positions among the arguments or the constants. `Measured` is
+    /// among a [`Measure`]'s locals, and `Symbols` has an `i64` for each symbol.
+    enum Allocation {
+        Nowhere, Arena { offset: usize }, Trip, Result, Argument(usize), Donated(usize), Constant(usize), Measured, Symbols,
+    }
 
     enum Step {
         Group(Group),
         Copy { from: BufferId, to: BufferId },
         Loop(Loop),
         Waves(Box<Waves>),
+        Measure(Box<Measure>),
         /// A selector that is out of range takes the last branch.
         Branch { selector: BufferId, branches: Vec<Vec<Step>> },
         Call { callee: usize, inputs: Vec<BufferId>, outputs: Vec<BufferId> },
@@ -128,10 +138,23 @@ records! {
     /// Each thread has `bytes` of [`Waves::scratch`], and `locals` gives offsets in them.
     struct Iteration { steps: Vec<Step>, counter: BufferId, locals: Vec<(BufferId, usize)>, bytes: usize }
 
+    /// Steps for which `symbol` has the value of the `i64` in `count`. They find all symbols in `table`.
+    struct Measure {
+        count: BufferId, symbol: usize, range: [i64; 2], table: BufferId, steps: Vec<Step>,
+        locals: Vec<(BufferId, Formula)>, conditions: Vec<Condition>, threads: usize,
+    }
+
     /// Dispatches that run in turn on each `block` of the `rows`. `scratch` has the given bytes for each thread.
     struct Group { stages: Vec<Dispatch>, rows: usize, block: usize, threads: usize, scratch: Option<(BufferId, usize)> }
     /// `workspace` is an offset in the thread's scratch memory.
-    struct Dispatch { work: Work, uses: Vec<Use>, rows: usize, workspace: usize, origin: Origin }
+    struct Dispatch {
+        work: Work, uses: Vec<Use>, rows: usize, workspace: usize, origin: Origin,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        open: Option<Box<OpenDispatch>>,
+    }
+    /// The dispatch is alone in its group, and is left out if it has no `rows`. If those are cut into equal shares whose count
+    /// divides a use's locality, each touches only its share of that buffer. `grain` and `cost` are only advice.
+    struct OpenDispatch { rows: Formula, grain: usize, cost: Formula, localities: Vec<Formula> }
     /// `shift` is added to the address. With a `block`, the rows are in scratch memory: it is an offset and a row's bytes.
     struct Use { buffer: BufferId, written: bool, shift: usize, block: Option<(usize, usize)> }
     /// What a profile says of a dispatch.
@@ -159,7 +182,7 @@ records! {
 records! {
     enum Work {
         Generated(usize), Gemm(Box<Gemm>), Depthwise(Box<Depthwise>), Winograd(Box<Winograd>), Transpose(Box<Transpose>),
-        Rank(Rank), Fft(FftLayout), Linalg(Box<Linalg>),
+        Rank(Rank), Fft(FftLayout), Linalg(Box<Linalg>), Open(Box<OpenRoutine>),
     }
     enum Isa { Sse2, Avx2, Avx512, Neon }
 
@@ -224,6 +247,29 @@ records! {
         Qr, PivotedQr, HouseholderProduct, ApplyHouseholder { left_side: bool, adjoint: bool },
         Eigh { lower: bool, vectors: bool }, Svd { full: bool, vectors: bool }, Eig { left: bool, right: bool },
         Schur { vectors: bool }, Hessenberg, Tridiagonal { lower: bool }, TridiagonalSolve { perturbed: bool }, SparseProduct,
+    }
+}
+
+// The same work with formulas. A product's blocks, and so the order of its sums, are up to the release.
+records! {
+    /// `batch_localities` hold if a product's rows run over its batch alone.
+    enum OpenRoutine {
+        Gemm { product: OpenProduct, batch_localities: Vec<Formula> }, Depthwise(OpenProduct), Transpose(OpenTranspose),
+        Fft { fft: FftLayout, outer: Formula }, Linalg { linalg: Linalg, batch: Formula },
+    }
+    struct OpenAxis { extent: Formula, strides: Vec<Formula> }
+    struct OpenAddress { operand: usize, constant: Formula, shifts: Vec<OpenShift> }
+    struct OpenShift { operand: usize, position: usize, dtype: DType, range: [Formula; 2], scale: Formula }
+    /// The left operand is zero beyond the `padded` axes. For a depthwise convolution, `m` are the pixels and `k` the taps.
+    struct OpenProduct {
+        arithmetic: Arithmetic, stored: [DType; 2], isa: Isa, origins: [OpenAddress; 3],
+        batch: Vec<OpenLoop>, m: Vec<OpenLoop>, n: OpenAxis, k: Vec<OpenLoop>, panel_stride: Option<Formula>, padded: Vec<PaddedAxis>,
+    }
+    /// `moves` is how far a step goes along each padded axis.
+    struct OpenLoop { axis: OpenAxis, moves: [isize; 3] }
+    struct PaddedAxis { extent: Formula, stride: Formula, origin: Formula }
+    struct OpenTranspose {
+        isa: Isa, element_size: usize, origins: [OpenAddress; 2], rows: Vec<OpenAxis>, between: Vec<OpenAxis>, columns: OpenAxis,
     }
 }
 

@@ -1,21 +1,20 @@
 //! A function from a file, called on trees.
 
-mod signature;
-
 use std::path::Path;
 
-use signature::Signature;
+use tracelo_runtime::file::Trees;
 
 use super::module::magic_word;
 use super::trace::is_tracing;
 use super::{Executable, Module, Nested};
 use crate::CompileOptions;
 use crate::frontend::common::*;
+use crate::ir::{Aval, Interface, Type};
 
 /// A function from any file, which takes and returns the trees with which it was exported. Clones share its weights and
 /// its compiled code, and any number of threads may call it at once.
 ///
-/// A function with symbolic shapes is compiled once for each combination of shapes that it meets. Inside
+/// A function with symbolic shapes is compiled [as it meets them](Executable). Inside
 /// [`jit`](crate::jit), [`grad`](crate::grad) or [`vmap`](crate::vmap), a call becomes part of the trace. A model from
 /// a [compiled program](crate::AheadOfTime) has only machine code, so it takes only the shapes in the file, and cannot be traced.
 ///
@@ -42,7 +41,7 @@ use crate::frontend::common::*;
 #[debug("Model({signature})")]
 pub struct Model {
     module: Option<Module>,
-    signature: Arc<Signature>,
+    signature: Arc<Trees>,
     executable: Arc<Executable>,
 }
 
@@ -62,7 +61,7 @@ impl Model {
     /// Compiles the module's `@main`.
     pub fn new(module: Module, options: &CompileOptions) -> Result<Self> {
         require!(options.entry == "main", invalid!("a model is a module's @main, not {:?}", options.entry));
-        let signature = Signature::of(&module)?.into();
+        let signature = trees_of(&module)?.into();
         let executable = Executable::compile(&module, options)?.into();
         Ok(Self { module: Some(module), signature, executable })
     }
@@ -74,7 +73,7 @@ impl Model {
     #[track_caller]
     pub fn call(&self, arguments: &impl Tree) -> Result<Nested> {
         let (location, mut inputs) = (Location::caller(), Vec::new());
-        let Signature { name, arguments: expected, results: result_tree, .. } = &*self.signature;
+        let Trees { name, arguments: expected, results: result_tree, .. } = &*self.signature;
         let mut positional = as_arguments(arguments.to_nested());
         let mut keywords = Nested::Dict(Default::default());
         if let Nested::Tuple(parts) = &mut positional
@@ -125,13 +124,29 @@ impl TryFrom<Executable> for Model {
     type Error = Error;
 
     fn try_from(executable: Executable) -> Result<Self> {
-        let text = executable.stored_signature().ok_or_else(|| {
+        let record = executable.record().ok_or_else(|| {
             invalid!("the executable is not from a compiled program; give its module to `Model::new`")
         })?;
-        let signature =
-            Signature::parse(&text).ok_or_else(|| malformed!("cannot read the signature {text:?}"))?;
+        let signature = record.trees()?;
         Ok(Self { module: None, signature: signature.into(), executable: executable.into() })
     }
+}
+
+/// Returns the trees that the module was exported with, or else flat tuples of the arrays that a caller sees.
+fn trees_of(module: &Module) -> Result<Trees> {
+    let main = &module.program.function("main")?.body;
+    let avals = |values| -> Result<_> {
+        main.types(values).iter().filter(|ty| !matches!(ty, Type::Token)).map(Aval::of).collect()
+    };
+    let interface = match &module.program.interface {
+        Some(interface) => Interface::clone(interface),
+        None => {
+            let params = &main.params[..main.params.len() - module.captures.len()];
+            Interface::flat("main", avals(params)?, avals(&main.results)?)
+        }
+    };
+    let (text, Interface { name, arguments, results, .. }) = (interface.to_string(), interface);
+    Ok(Trees { text, name: name.escape_debug().to_string(), arguments, results })
 }
 
 /// Returns the tree as a tuple of arguments. A tuple is several arguments, and any other tree is one.

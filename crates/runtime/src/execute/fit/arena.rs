@@ -2,12 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::PlanBuilder;
-use super::methods::StepMethods as _;
 use crate::common::*;
-use tracelo_runtime::execute::{Allocation, BufferId, Step};
-
-pub(super) const ALIGNMENT: usize = 64;
+use crate::execute::routines::CACHE_LINE;
+use crate::execute::{Allocation, BufferId, Plan, Step};
 
 /// Hands out ranges of an array that grows as needed: the smallest free range that fits.
 #[derive(Default)]
@@ -18,8 +15,8 @@ pub(super) struct Allocator {
 }
 
 impl Allocator {
-    pub fn take(&mut self, bytes: usize) -> usize {
-        let bytes = bytes.next_multiple_of(ALIGNMENT);
+    pub(super) fn take(&mut self, bytes: usize) -> usize {
+        let bytes = bytes.next_multiple_of(CACHE_LINE);
         let last = self.by_offset.last_key_value().map(|(&offset, &length)| (length, offset));
         let at_end = last.filter(|(length, offset)| offset + length == self.size);
         let (length, offset) =
@@ -30,8 +27,8 @@ impl Allocator {
         offset
     }
 
-    pub fn give_back(&mut self, offset: usize, bytes: usize) {
-        let (mut start, mut end) = (offset, offset.saturating_add(bytes.next_multiple_of(ALIGNMENT)));
+    pub(super) fn give_back(&mut self, offset: usize, bytes: usize) {
+        let (mut start, mut end) = (offset, offset.saturating_add(bytes.next_multiple_of(CACHE_LINE)));
         if start == end {
             return;
         }
@@ -55,39 +52,41 @@ impl Allocator {
     }
 }
 
-/// Places the temporaries from `first_local` on that `steps` use, and returns the bytes that they need. `allocation` is told
-/// each one's offset.
-pub(super) fn place(
-    plan: &mut PlanBuilder,
-    steps: &[Step],
-    first_local: usize,
-    mut allocation: impl FnMut(BufferId, usize) -> Allocation,
-) -> usize {
-    let mut lifetimes =
-        Lifetimes { spans: vec![None; plan.buffers.len()], loop_starts: Default::default(), now: 0 };
-    lifetimes.walk(steps);
-    let locals = lifetimes.spans.iter().zip(&plan.buffers).enumerate().skip(first_local);
-    let temporaries = locals.filter(|(_, (_, slot))| matches!(slot.allocation, Allocation::Nowhere));
-    let spans = temporaries
-        .filter_map(|(buffer, (span, slot))| Some((buffer, (*span)?, std::cmp::Reverse(slot.bytes))));
-    let mut events: Vec<_> = spans
-        .flat_map(|(buffer, (first, last), bytes)| {
-            [(first, false, bytes, buffer), (last, true, bytes, buffer)]
-        })
-        .collect();
-    events.sort_unstable();
+impl Plan {
+    /// Places the temporaries from `first_local` on that `steps` use, and returns the bytes that they need. `allocation` is told
+    /// each one's offset.
+    pub fn place(
+        &mut self,
+        steps: &[Step],
+        first_local: usize,
+        mut allocation: impl FnMut(BufferId, usize) -> Allocation,
+    ) -> usize {
+        let mut lifetimes =
+            Lifetimes { spans: vec![None; self.buffers.len()], loop_starts: Default::default(), now: 0 };
+        lifetimes.walk(steps);
+        let locals = lifetimes.spans.iter().zip(&self.buffers).enumerate().skip(first_local);
+        let temporaries = locals.filter(|(_, (_, slot))| matches!(slot.allocation, Allocation::Nowhere));
+        let spans = temporaries
+            .filter_map(|(buffer, (span, slot))| Some((buffer, (*span)?, std::cmp::Reverse(slot.bytes))));
+        let mut events: Vec<_> = spans
+            .flat_map(|(buffer, (first, last), bytes)| {
+                [(first, false, bytes, buffer), (last, true, bytes, buffer)]
+            })
+            .collect();
+        events.sort_unstable();
 
-    let (mut allocator, mut offsets) = (Allocator::default(), vec![0; plan.buffers.len()]);
-    for (_, is_last, _, buffer) in events {
-        let slot = &mut plan.buffers[buffer];
-        if is_last {
-            allocator.give_back(offsets[buffer], slot.bytes);
-        } else {
-            offsets[buffer] = allocator.take(slot.bytes);
-            slot.allocation = allocation(BufferId(buffer), offsets[buffer]);
+        let (mut allocator, mut offsets) = (Allocator::default(), vec![0; self.buffers.len()]);
+        for (_, is_last, _, buffer) in events {
+            let slot = &mut self.buffers[buffer];
+            if is_last {
+                allocator.give_back(offsets[buffer], slot.bytes);
+            } else {
+                offsets[buffer] = allocator.take(slot.bytes);
+                slot.allocation = allocation(BufferId(buffer), offsets[buffer]);
+            }
         }
+        allocator.size
     }
-    allocator.size
 }
 
 /// For each buffer, the first and the last moment at which it is needed.

@@ -1,13 +1,9 @@
 //! How a matrix product is cut up for the caches and the threads.
 
-use super::Product;
-use super::contraction::{Loop, axes, segments};
-use crate::common::*;
-use crate::compile::Target;
-use crate::machine::MachineModel;
-use tracelo_runtime::execute::InstructionSet::{Avx512Bf16, Avx512Vnni, AvxVnni};
-use tracelo_runtime::execute::routines::{
-    Arithmetic, CACHE_LINE, Gemm, MOST_STRIPS, Reading, Segment, TILE_ROWS, extent, panel_bytes,
+use super::Tuning;
+use super::product::{Loop, Product, axes, segments};
+use crate::execute::routines::{
+    CACHE_LINE, Gemm, MOST_STRIPS, Reading, Segment, TILE_ROWS, extent, panel_bytes,
 };
 
 struct Blocks {
@@ -19,26 +15,16 @@ struct Blocks {
 
 impl Product {
     /// Returns the call of the routine, and what the rows in one call of it should be a multiple of.
-    pub fn blocked(&self, target: &Target) -> (Gemm, usize) {
-        let (stored, has) = (self.contraction.stored, target.instructions);
-        let arithmetic = match self.contraction.arithmetic {
-            Arithmetic::F32 if stored == [DType::BF16; 2] && target.multiplies_bf16_pairs => {
-                Arithmetic::Bf16Pairs
-            }
-            Arithmetic::IntegerPairs { .. } => {
-                Arithmetic::IntegerPairs { has_vnni: matches!(has, AvxVnni | Avx512Vnni | Avx512Bf16) }
-            }
-            plain => plain,
-        };
+    pub(super) fn blocked(&self, tuning: &Tuning) -> (Gemm, usize) {
         let Blocks { reading, depth, columns, strips } = match self.panel_stride {
-            Some(stride) => self.of_panels(target, stride),
-            None => self.to_pack(target, arithmetic),
+            Some(stride) => self.of_panels(tuning, stride),
+            None => self.to_pack(tuning),
         };
         let gemm = Gemm {
-            arithmetic,
-            stored,
-            isa: target.isa,
-            origins: self.contraction.origins.clone(),
+            arithmetic: self.arithmetic,
+            stored: self.stored,
+            isa: self.isa,
+            origins: self.origins.clone(),
             batch: axes(&self.batch),
             m: axes(&self.m),
             n: self.n,
@@ -47,10 +33,10 @@ impl Product {
             block_columns: columns,
             strips,
             reading,
-            stages_rows: self.has_scattered_rows(columns, &target.machine),
-            borders: self.contraction.borders(&self.m),
+            stages_rows: self.has_scattered_rows(columns, tuning),
+            borders: self.borders.clone(),
         };
-        let grain = self.grain(&gemm, &target.machine);
+        let grain = self.grain(&gemm, tuning);
         (gemm, grain)
     }
 
@@ -60,109 +46,111 @@ impl Product {
     }
 
     /// Returns the depth that cuts the contracted axes into equal parts of at most `words` steps.
-    fn depth(&self, words: usize, arithmetic: Arithmetic, machine: &MachineModel) -> usize {
+    fn depth(&self, words: usize, tuning: &Tuning) -> usize {
+        let arithmetic = self.arithmetic;
         let (all, inner) = (self.extents()[1], self.k[self.k.len() - 1].axis);
-        let is_strided = inner.strides[0].unsigned_abs() * self.contraction.stored[0].size() > CACHE_LINE;
-        let deepest = if is_strided { words.min(machine.strided_depth) } else { words } * arithmetic.depth();
+        let is_strided = inner.strides[0].unsigned_abs() * self.stored[0].size() > CACHE_LINE;
+        let deepest = if is_strided { words.min(tuning.strided_depth) } else { words } * arithmetic.depth();
         all.div_ceil(all.div_ceil(deepest)).next_multiple_of(arithmetic.depth())
     }
 
     /// Whether each row of the left operand is in short runs that lie far apart, as attention's heads do, and meets enough
     /// `columns` to pay for a dense copy.
-    fn has_scattered_rows(&self, columns: usize, machine: &MachineModel) -> bool {
+    fn has_scattered_rows(&self, columns: usize, tuning: &Tuning) -> bool {
         let (inner, outer) = self.k.split_last().expect("a contracted axis");
         let row = self.m[self.m.len() - 1].axis;
         let is_apart = |it: &Loop| it.axis.strides[0].abs() >= row.strides[0].abs() * row.extent as isize;
-        columns >= machine.staged_columns
+        columns >= tuning.staged_columns
             && inner.axis.strides[0] == 1
-            && (CACHE_LINE..=machine.scattered_run_bytes)
-                .contains(&(inner.axis.extent * self.contraction.stored[0].size()))
+            && (CACHE_LINE..=tuning.scattered_run_bytes)
+                .contains(&(inner.axis.extent * self.stored[0].size()))
             && !outer.is_empty()
             && outer.iter().all(is_apart)
     }
 
     /// Whether one product's panels stay in the cache, and so cost nothing to read again.
-    fn has_cached_panels(&self, machine: &MachineModel) -> bool {
-        let column_bytes = self.extents()[1] * self.contraction.arithmetic.word_bytes();
-        self.n.extent.saturating_mul(column_bytes) <= 2 * machine.packed_bytes
+    fn has_cached_panels(&self, tuning: &Tuning) -> bool {
+        let column_bytes = self.extents()[1] * self.arithmetic.word_bytes();
+        self.n.extent.saturating_mul(column_bytes) <= 2 * tuning.packed_bytes
     }
 
     /// Threads share rows where they can, since a group can then finish each block of them while it is in cache.
     /// Otherwise they share columns, so that each reads only its part of the weights.
-    fn of_panels(&self, Target { machine, .. }: &Target, stride: isize) -> Blocks {
-        let ([rows, _, batch], arithmetic) = (self.extents(), self.contraction.arithmetic);
-        let fewest_rows = machine.shared_rows * if self.has_cached_panels(machine) { 2 } else { 8 };
-        let shares_rows = batch >= machine.parallel_blocks || rows >= fewest_rows;
+    fn of_panels(&self, tuning: &Tuning, stride: isize) -> Blocks {
+        let ([rows, _, batch], arithmetic) = (self.extents(), self.arithmetic);
+        let fewest_rows = tuning.shared_rows * if self.has_cached_panels(tuning) { 2 } else { 8 };
+        let shares_rows = batch >= tuning.parallel_blocks || rows >= fewest_rows;
         let line = CACHE_LINE / arithmetic.word_bytes();
         let lines = self.n.extent / line;
         // An even number of equal blocks leaves neither of two threads waiting.
         let width = [4, 3].into_iter().find(|width| lines.is_multiple_of(2 * width)).unwrap_or(4);
-        let shared_columns = width * line * lines.div_ceil(width * machine.column_blocks);
+        let shared_columns = width * line * lines.div_ceil(width * tuning.column_blocks);
         let columns = if shares_rows { self.n.extent } else { shared_columns };
-        let depth = self.depth(machine.block_depth, arithmetic, machine);
+        let depth = self.depth(tuning.block_depth, tuning);
         Blocks { reading: Reading::Panels { stride }, depth, columns, strips: MOST_STRIPS }
     }
 
     /// Chooses blocks of the right operand that fit the cache, and whether they are worth packing.
-    fn to_pack(&self, Target { machine, isa, .. }: &Target, arithmetic: Arithmetic) -> Blocks {
-        let panel = panel_bytes(*isa).max(CACHE_LINE) / arithmetic.word_bytes();
+    fn to_pack(&self, tuning: &Tuning) -> Blocks {
+        let arithmetic = self.arithmetic;
+        let panel = panel_bytes(self.isa).max(CACHE_LINE) / arithmetic.word_bytes();
         let columns = |count: usize| self.n.extent.div_ceil(count).next_multiple_of(panel);
         let ([rows, all, batch], n, inner) = (self.extents(), self.n, self.k[self.k.len() - 1].axis);
-        let (size, block_bytes) = (self.contraction.stored[1].size(), machine.packed_bytes);
+        let (size, block_bytes) = (self.stored[1].size(), tuning.packed_bytes);
         let has_dense_rows = n.strides[1] == 1;
         let is_streamed = has_dense_rows
-            && rows <= machine.unpacked_rows
-            && n.extent * size >= 2 * machine.streamed_row_bytes
-            && (n.extent * size).saturating_mul(all) >= machine.streamed_bytes;
+            && rows <= tuning.unpacked_rows
+            && n.extent * size >= 2 * tuning.streamed_row_bytes
+            && (n.extent * size).saturating_mul(all) >= tuning.streamed_bytes;
         if is_streamed {
             let count = (n.extent * size)
-                .div_ceil(machine.streamed_row_bytes)
-                .next_multiple_of(machine.parallel_blocks);
-            let depth = self.depth(machine.streamed_depth, arithmetic, machine);
+                .div_ceil(tuning.streamed_row_bytes)
+                .next_multiple_of(tuning.parallel_blocks);
+            let depth = self.depth(tuning.streamed_depth, tuning);
             return Blocks { reading: Reading::Streamed, depth, columns: columns(count), strips: 1 };
         }
-        let depth = self.depth(machine.block_depth, arithmetic, machine);
+        let depth = self.depth(tuning.block_depth, tuning);
         // Rows that lie close together are as good as packed.
         let row_bytes = inner.strides[1].unsigned_abs() * size;
         let is_compact = row_bytes * inner.extent <= block_bytes
-            && !row_bytes.is_multiple_of(machine.colliding_stride_bytes);
+            && !row_bytes.is_multiple_of(tuning.colliding_stride_bytes);
         let is_in_place = has_dense_rows
-            && arithmetic.takes(self.contraction.stored[1])
+            && arithmetic.takes(self.stored[1])
             && self.k.len() == 1
-            && rows <= if is_compact { 4 * machine.unpacked_rows } else { machine.unpacked_rows };
+            && rows <= if is_compact { 4 * tuning.unpacked_rows } else { tuning.unpacked_rows };
         let column_bytes = depth / arithmetic.depth() * arithmetic.word_bytes();
         let mut count = (n.extent.next_multiple_of(panel) * column_bytes).div_ceil(block_bytes);
-        if rows * batch < machine.shared_rows {
-            let wanted = count.max(n.extent * all / machine.shared_elements).next_power_of_two();
+        if rows * batch < tuning.shared_rows {
+            let wanted = count.max(n.extent * all / tuning.shared_elements).next_power_of_two();
             count = wanted.min(n.extent.div_ceil(panel));
         }
         let reading = if is_in_place { Reading::InPlace } else { Reading::Packed };
         Blocks { reading, depth, columns: columns(count), strips: 1 }
     }
 
-    fn grain(&self, gemm: &Gemm, machine: &MachineModel) -> usize {
+    fn grain(&self, gemm: &Gemm, tuning: &Tuning) -> usize {
         let [rows, depth, _] = self.extents();
-        let is_one_of_many = gemm.rows() / rows >= machine.parallel_blocks;
+        let is_one_of_many = gemm.rows() / rows >= tuning.parallel_blocks;
         // Long rows go in blocks that a group can hold twice, with room to spare.
         let row_bytes = depth.max(self.n.extent) * gemm.arithmetic.word_bytes();
-        let held = machine.l2_block_bytes * 2 / 5 / row_bytes;
+        let held = tuning.l2_block_bytes * 2 / 5 / row_bytes;
         if let Reading::Panels { .. } = gemm.reading {
-            let held = if self.has_cached_panels(machine) { held } else { rows };
-            let shares = rows.div_ceil(held.clamp(3 * TILE_ROWS, machine.shared_rows));
+            let held = if self.has_cached_panels(tuning) { held } else { rows };
+            let shares = rows.div_ceil(held.clamp(3 * TILE_ROWS, tuning.shared_rows));
             return match gemm.block_columns < gemm.n.extent {
                 true if is_one_of_many => rows,
                 _ if is_one_of_many => rows.div_ceil(shares),
-                _ => rows.div_ceil(shares.next_multiple_of(machine.parallel_blocks)),
+                _ => rows.div_ceil(shares.next_multiple_of(tuning.parallel_blocks)),
             };
         }
-        let is_short = rows <= machine.repacked_rows / 2 && (rows <= held || self.batch.is_empty());
+        let is_short = rows <= tuning.repacked_rows / 2 && (rows <= held || self.batch.is_empty());
         match gemm.k_blocks.len() {
-            1 if rows <= machine.shared_rows || (is_one_of_many && is_short) => rows,
-            1 => machine.shared_rows / 2,
+            1 if rows <= tuning.shared_rows || (is_one_of_many && is_short) => rows,
+            1 => tuning.shared_rows / 2,
             // Every call packs anew.
-            _ if is_one_of_many && rows <= 2 * machine.repacked_rows => rows,
+            _ if is_one_of_many && rows <= 2 * tuning.repacked_rows => rows,
             _ => rows
-                .div_ceil(rows.div_ceil(machine.repacked_rows).next_multiple_of(2))
+                .div_ceil(rows.div_ceil(tuning.repacked_rows).next_multiple_of(2))
                 .next_multiple_of(TILE_ROWS),
         }
     }
