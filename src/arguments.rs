@@ -7,12 +7,12 @@ use std::ops::RangeFull;
 use crate::common::*;
 
 /// One of Rust's usual integer types, as an extent, an axis or an index.
-pub trait Int: Copy + TryInto<i64> + sealed::Widen {}
+pub trait Int: Copy + TryInto<i64> + Into<Extent> + sealed::Widen {}
 
-/// A list of extents or axes: one integer, an array, slice or vector of them, or `()` for none.
+/// A list of extents or axes: one integer or [`Extent`], an array, slice, vector or tuple of them, or `()` for none.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a shape",
-    note = "use an integer, an array such as `[2, 3]`, a slice, a vector, or `()`"
+    note = "use an integer, an array such as `[2, 3]`, a slice, a vector, a tuple, or `()`"
 )]
 pub trait Shape: sealed::List {}
 
@@ -36,27 +36,37 @@ pub(crate) mod sealed {
     }
 
     pub(crate) trait List {
+        /// Returns the entries, in which a symbolic extent is its handle.
         fn list(&self) -> SmallVec<[i64; 4]>;
 
-        fn extents(&self) -> Result<Dims> {
+        /// Returns the entries as a shape, which may be symbolic.
+        fn dims(&self) -> Result<Dims> {
             let list = self.list();
             let negative = |_| invalid!("{list:?} must not have a negative entry");
             list.iter().map(|&extent| usize::try_from(extent).map_err(negative)).collect()
         }
 
+        /// Returns the entries as a shape of plain numbers.
+        fn extents(&self) -> Result<Dims> {
+            let shape = self.dims()?;
+            require!(
+                !is_symbolic(&shape),
+                unsupported!("this needs extents that are numbers, unlike {shape:?}")
+            );
+            Ok(shape)
+        }
+
         /// Returns the list as a shape of `len` elements. One entry may be -1, which takes the extent that fits.
-        fn fitted_to(&self, len: usize) -> Result<Dims> {
+        fn fitted_to(&self, len: Extent) -> Result<Dims> {
             let list = self.list();
             let free = list.iter().position(|&extent| extent == -1);
             let misfit = || type_error!("cannot arrange {len} elements in the shape {list:?}");
             let given = |(axis, &extent)| if free == Some(axis) { Ok(1) } else { usize::try_from(extent) };
             let mut shape: Dims = list.iter().enumerate().map(given).try_collect().map_err(|_| misfit())?;
-            let known = shape.iter().fold(1usize, |product, &extent| product.saturating_mul(extent));
-            match free {
-                Some(axis) if known > 0 && len.is_multiple_of(known) => shape[axis] = len / known,
-                None if known == len => {}
-                _ => return Err(misfit()),
+            if let Some(axis) = free {
+                shape[axis] = len.quotient(Extent::count(&shape)).ok_or_else(misfit)?.stored();
             }
+            require!(Extent::count(&shape).may_equal(len), misfit());
             Ok(shape)
         }
 
@@ -112,7 +122,7 @@ macro_rules! lists {
         impl<$($generics)*> List for $list {
             fn list(&self) -> SmallVec<[i64; 4]> {
                 let $this = self;
-                $entries.iter().map(|entry| entry.wide()).collect()
+                $entries.iter().map(|entry| Into::<Extent>::into(*entry).signed()).collect()
             }
         }
     )*};
@@ -120,13 +130,22 @@ macro_rules! lists {
 
 lists! {
     [I: Int] I: one => [*one];
-    [I: Int, const N: usize] [I; N]: entries => entries;
-    [I: Int, const N: usize] &[I; N]: entries => entries;
-    [I: Int] &[I]: entries => entries;
-    [I: Int] Vec<I>: entries => entries;
-    [I: Int] &Vec<I>: entries => entries;
+    [] Extent: one => [*one];
+    [I: Into<Extent> + Copy, const N: usize] [I; N]: entries => entries;
+    [I: Into<Extent> + Copy, const N: usize] &[I; N]: entries => entries;
+    [I: Into<Extent> + Copy] &[I]: entries => entries;
+    [I: Into<Extent> + Copy] Vec<I>: entries => entries;
+    [I: Into<Extent> + Copy] &Vec<I>: entries => entries;
     [] (): _none => [0i64; 0];
 }
+
+macro_rules! tuples {
+    ($(($($entry:ident $index:tt),*))*) => {$(
+        lists!([$($entry: Into<Extent> + Copy),*] ($($entry,)*): all => [$(Into::<Extent>::into(all.$index)),*];);
+    )*};
+}
+
+tuples!((A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3) (A 0, B 1, C 2, D 3, E 4) (A 0, B 1, C 2, D 3, E 4, F 5));
 
 impl<S: Shape> Axes for S {}
 impl Axes for RangeFull {}

@@ -11,4 +11,5 @@ pub use tracelo_runtime::dtype::DTypeFacts as _;
 pub use tracelo_runtime::error::{Error, ErrorDetails as _, ErrorKind, Location, Result};
 pub use tracelo_runtime::tensor::{DType, Dims, Kind, Tensor, TensorType};
 
+pub(crate) use crate::extent::{Extent, Size, is_symbolic, spelled, traceable};
 pub(crate) use crate::tensor::{DTypeLookup as _, TensorMethods as _, TensorTypeMethods as _};

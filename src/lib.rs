@@ -49,6 +49,7 @@ mod compile;
 mod devices;
 mod engine;
 mod explain;
+mod extent;
 mod ffi;
 mod frontend;
 mod interpret;
@@ -68,6 +69,7 @@ mod weights;
 
 pub use arguments::{Axes, Int, KeepDims, Shape};
 pub use engine::Engine;
+pub use extent::Extent;
 pub use frontend::*;
 pub use library::{image, kernels, nn, ode, optim, random, stats};
 pub use lower::MlirPass;
@@ -128,12 +130,12 @@ pub mod prelude {
         Client, Mesh, Sharding, device_put, pmap, shard_map, with_sharding_constraint,
     };
     pub use crate::{
-        Array, Conv, DType, Ellipsis, KeepDims, NewAxis, Padding, Pool, Saveable, Scan, Slice, Tree, Vmap,
-        arange, checkpoint, checkpoint_name, checkpoint_with, concatenate, cond, custom_jvp, custom_vjp,
-        einsum, eval_shape, eye, fft, fori_loop, full, grad, hessian, image, jacfwd, jacrev, jit, jvp, lax,
-        linalg, linear_transpose, linearize, linspace, nn, np, ode, ones, optim, placeholder, random, scan,
-        scan_steps, sharding, spec, special, stack, stats, stop_gradient, switch, tree, value_and_grad,
-        value_and_grad_aux, vjp, vmap, vmap_axes, where_, while_loop, zeros,
+        Array, Conv, DType, Ellipsis, Extent, KeepDims, NewAxis, Padding, Pool, Saveable, Scan, Slice, Tree,
+        Vmap, arange, checkpoint, checkpoint_name, checkpoint_with, concatenate, cond, custom_jvp,
+        custom_vjp, einsum, eval_shape, eye, fft, fori_loop, full, grad, hessian, image, jacfwd, jacrev, jit,
+        jvp, lax, linalg, linear_transpose, linearize, linspace, nn, np, ode, ones, optim, placeholder,
+        random, scan, scan_steps, sharding, spec, special, stack, stats, stop_gradient, switch, tree,
+        value_and_grad, value_and_grad_aux, vjp, vmap, vmap_axes, where_, while_loop, zeros,
     };
 }
 

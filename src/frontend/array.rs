@@ -1,7 +1,8 @@
 //! The one array type.
 
 use super::callback::forget_failure;
-use super::trace::{ShapesRead, abandon, note_shape};
+use super::trace::{abandon, is_internal};
+use crate::arguments::{self, Int};
 use crate::common::*;
 use crate::ir::*;
 use crate::passes::AxisSet;
@@ -44,8 +45,6 @@ pub(super) struct Tracer {
     pub origin: Location,
     /// The mesh axes along which it is each device's own, inside a `shard_map`.
     pub varying: AxisSet,
-    /// The shapes that the function has read, which are recorded only while it is traced for an export.
-    pub shapes_read: Option<Arc<ShapesRead>>,
 }
 
 impl Tracer {
@@ -54,18 +53,17 @@ impl Tracer {
 
     pub fn placeholder(ty: TensorType, origin: Location) -> Self {
         let value = Builder::default().param(ty.clone());
-        Self { trace: Self::NO_TRACE, value, ty, origin, varying: AxisSet::default(), shapes_read: None }
+        Self { trace: Self::NO_TRACE, value, ty, origin, varying: AxisSet::default() }
     }
 
     pub fn escaped(&self) -> Error {
+        let (ty, origin) = (spelled(&self.ty.to_string()), &self.origin);
         if self.trace == Self::NO_TRACE {
-            return invalid!("the {} is a placeholder, so it has a type but no data", self.ty);
+            return invalid!("the {ty} is a placeholder, so it has a type but no data");
         }
         invalid!(
-            "the traced {} made at {} is used outside its trace, which has ended or is on another thread; \
-             return it from the traced function instead of storing it",
-            self.ty,
-            self.origin
+            "the traced {ty} made at {origin} is used outside its trace, which has ended or is on another thread; \
+             return it from the traced function instead of storing it"
         )
     }
 }
@@ -78,19 +76,46 @@ impl Array {
 
     /// The extent of each axis.
     ///
-    /// A poisoned array has no shape. Asking for it inside a traced function ends the trace, by unwinding, and
-    /// the caller of the function gets the error.
+    /// A poisoned array has no shape, and one with a symbolic extent has only [`extents`](Self::extents). Asking for it inside a
+    /// traced function ends the trace, by unwinding, and the caller of the function gets the error.
     ///
     /// # Panics
     ///
-    /// With its error, if the array is poisoned and nothing is being traced. `x.check()?.shape()` never panics.
+    /// With that error, if nothing is being traced. For an array with data, `x.check()?.shape()` never panics.
     #[track_caller]
     pub fn shape(&self) -> &[usize] {
-        let shape = &self.known_type().shape;
-        if let Repr::Traced(_) | Repr::Packed(_) = self.repr {
-            note_shape(shape, &Location::caller());
+        let (ty, reader) = (self.known_type(), Location::caller());
+        match is_symbolic(&ty.shape) {
+            false => &ty.shape,
+            true if is_internal(&reader) => {
+                abandon(unsupported!("this function needs extents that are numbers, unlike {ty}"))
+            }
+            true => {
+                let error = type_error!("the shape of {ty} is not plain numbers; use `extent` or `extents`");
+                abandon(error.reworded(spelled).at(&reader))
+            }
         }
-        shape
+    }
+
+    /// The extent of each axis, which may be symbolic. A poisoned array behaves as in [`shape`](Self::shape).
+    #[track_caller]
+    pub fn extents(&self) -> Vec<Extent> {
+        self.dims().iter().map(|&extent| extent.into()).collect()
+    }
+
+    /// One of the [extents](Self::extents). A negative axis counts from the end, and one that is out of range acts as a
+    /// poisoned array does.
+    #[track_caller]
+    pub fn extent(&self, axis: impl Int) -> Extent {
+        let location = Location::caller();
+        self.dims()[arguments::axis(axis, self.ndim()).unwrap_or_else(|error| abandon(error.at(&location)))]
+            .into()
+    }
+
+    /// The shape, in which a symbolic extent is its handle. This is for code that only copies and equates extents.
+    #[track_caller]
+    pub(crate) fn dims(&self) -> &[usize] {
+        &self.known_type().shape
     }
 
     /// The type of the elements. A poisoned array behaves as in [`shape`](Self::shape).
@@ -122,15 +147,8 @@ impl Array {
     pub(crate) fn ty(&self) -> Result<&TensorType> {
         match &self.repr {
             Repr::Concrete(storage) => Ok(storage.ty()),
-            Repr::Traced(tracer) => {
-                tracer.shapes_read.iter().for_each(|it| it.note_if_elsewhere(&tracer.ty.shape));
-                Ok(&tracer.ty)
-            }
-            Repr::Packed(packed) => {
-                // A packed array's shape follows from those of its parts, so an export must count them as read.
-                packed.parts.iter().for_each(|part| _ = part.ty());
-                packed.ty.as_ref().map_err(Error::clone)
-            }
+            Repr::Traced(tracer) => Ok(&tracer.ty),
+            Repr::Packed(packed) => packed.ty.as_ref().map_err(Error::clone),
             Repr::Poisoned(error) => Err(error.clone()),
         }
     }
@@ -167,7 +185,7 @@ impl Array {
                  function, or decide with `cond`, `while_loop` or `where_`"
             ),
         };
-        Err(error.at(&Location::caller()))
+        Err(error.reworded(spelled).at(&Location::caller()))
     }
 
     /// The data of an argument to compiled code, which runs outside every trace.

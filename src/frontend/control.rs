@@ -8,6 +8,7 @@ use std::convert::identity;
 use super::sharding::varying::{first_wider, noting_derivatives, varying_axes};
 use super::tree::{interchangeable, weak_like};
 use super::zeros;
+use crate::arguments::sealed::List;
 use crate::frontend::common::*;
 use crate::ir::*;
 use crate::passes::transform::stack_of;
@@ -169,8 +170,12 @@ pub fn scan<C: Tree, X: Tree, Y: Tree>(init: C, xs: &X, step: impl FnOnce(C, X) 
 
 /// [`scan`] for a number of steps that read nothing.
 #[track_caller]
-pub fn scan_steps<C: Tree, Y: Tree>(init: C, count: usize, step: impl FnOnce(C) -> (C, Y)) -> (C, Y) {
-    lift(|| Ok(emit_scan(Scan::new(), init, &(), Some(count), |carry, ()| step(carry))))
+pub fn scan_steps<C: Tree, Y: Tree>(
+    init: C,
+    count: impl Into<Extent>,
+    step: impl FnOnce(C) -> (C, Y),
+) -> (C, Y) {
+    lift(|| Ok(emit_scan(Scan::new(), init, &(), Some(count.into().dims()?[0]), |carry, ()| step(carry))))
 }
 
 /// [`scan`] with all of its settings.
@@ -229,7 +234,7 @@ fn emit_scan<C: Tree, X: Tree, Y: Tree>(
     let emit = || {
         let (closure, inits, xs) = (closure?, arguments.0.leaves(), xs.leaves());
         interchangeable(KEEP_THE_CARRY, &arguments.0, &result.0)?;
-        let count = common_extent("scan", count.into_iter().chain(xs.iter().map(|x| x.shape()[0])))?;
+        let count = common_extent("scan", count.into_iter().chain(xs.iter().map(|x| x.dims()[0])))?;
         if communicates {
             keeps_its_axes(&arguments.0, &result.0.leaves())?;
         }
@@ -243,7 +248,7 @@ fn emit_scan<C: Tree, X: Tree, Y: Tree>(
                     (carry.split_at(inits.len()), captured.split_at(xs.len()));
                 let mut index = done;
                 if settings.is_reversed {
-                    let last = b.full_like(done, count as f64 - 1.0);
+                    let last = b.full_of(&b.tensor(done).clone(), Extent::from(count) - 1);
                     index = b.binary(BinaryOp::Sub, last, done);
                 }
                 let rows: Values = xs.iter().map(|&x| read_row(b, x, index)).collect();
@@ -253,7 +258,9 @@ fn emit_scan<C: Tree, X: Tree, Y: Tree>(
                 }
                 results
             };
-            let (width, captured) = (settings.unroll.clamp(1, count.max(1)), &inputs[inits.len()..]);
+            // The steps that unrolling leaves over are written out, so their number must be known.
+            let width = if is_symbolic(&[count]) { 1 } else { settings.unroll.clamp(1, count.max(1)) };
+            let captured = &inputs[inits.len()..];
             let carry = repeat(b, count / width, &carry, captured, |b, iteration, carry, captured| {
                 Ok((0..width).fold(carry.into(), |carry: Values, within| {
                     let mut done = iteration;

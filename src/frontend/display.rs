@@ -1,6 +1,5 @@
 //! Prints arrays as JAX does.
 
-use super::trace::note_shape;
 use crate::frontend::common::*;
 use crate::tensor::row_major_strides;
 use tracelo_runtime::tensor::Codec;
@@ -14,17 +13,13 @@ const EDGE: usize = 3;
 /// `Array([0, 1, 2], dtype=int32)`. A precision sets the digits of floats, and `{:#}` prints every element.
 impl fmt::Display for Array {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // The text shows the shape, so an export must count the shape as read.
-        if let (Repr::Traced(_) | Repr::Packed(_), Ok(ty)) = (&self.repr, self.ty()) {
-            note_shape(&ty.shape, &Location::Unknown);
-        }
         let tensor = match &self.repr {
             Repr::Concrete(storage) if let Ok(tensor) = storage.host() => tensor,
             Repr::Concrete(storage) => {
                 let TensorType { dtype, shape } = storage.ty();
                 return write!(f, "{PREFIX}shape={shape:?}, dtype={})", numpy_name(*dtype));
             }
-            Repr::Traced(tracer) => return write!(f, "Traced({})", tracer.ty),
+            Repr::Traced(tracer) => return write!(f, "Traced({})", spelled(&tracer.ty.to_string())),
             Repr::Packed(it) => return write!(f, "Packed({:?}, {})", it.dtype.name(), describe(&it.parts)),
             Repr::Poisoned(error) => return write!(f, "Poisoned({error})"),
         };

@@ -56,7 +56,8 @@ impl Array {
     /// Takes over `elements`, in row-major order, without a copy. One extent of `shape` may be -1.
     #[track_caller]
     pub fn new<T: Element>(shape: impl Shape, elements: Vec<T>) -> Self {
-        let ty = shape.fitted_to(elements.len()).and_then(|it| addressable(TensorType::new(T::DTYPE, &it)));
+        let ty =
+            shape.fitted_to(elements.len().into()).and_then(|it| addressable(TensorType::new(T::DTYPE, &it)));
         match ty {
             Ok(ty) => Self::from_tensor(Tensor::from_vec(ty, T::into_raw(elements))),
             Err(error) => poison(error.at(&Location::caller())),

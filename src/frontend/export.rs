@@ -1,17 +1,16 @@
 //! Functions and modules as files that JAX, XLA and other consumers of StableHLO load.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
 use super::array::Tracer;
-use super::fuser::noting_calls;
+
 use super::model::as_arguments;
-use super::trace::ShapesRead;
+
 use super::{Jit, Module, Nested};
 use crate::frontend::common::*;
 use crate::ir::*;
 use crate::lower::{Version, portable_artifact, write_exported};
-use crate::passes::export::{self, Contents, GUESSED_SIZES, Sample};
+use crate::passes::export::{self, Contents};
 use crate::passes::{self, Pass};
 use crate::saving::write_atomically;
 use tracelo_runtime::file::Skeleton;
@@ -24,9 +23,6 @@ pub struct ExportOptions {
     pub target: Option<String>,
     /// How often JAX can differentiate it in reverse. A portable artifact has no VJP.
     pub vjp_order: usize,
-    /// If a [batched](Self::batched) function reads its batch size, it is traced for each size up to this one, and the
-    /// export refuses larger ones. The default is 1024.
-    pub checked_sizes: usize,
     /// Whether factorizations are written as [calls of LAPACK](Module::with_lapack_calls).
     pub lapack: bool,
     batched: Vec<usize>,
@@ -34,17 +30,13 @@ pub struct ExportOptions {
 
 impl Default for ExportOptions {
     fn default() -> Self {
-        Self { target: None, vjp_order: 1, checked_sizes: 1024, lapack: false, batched: Vec::new() }
+        Self { target: None, vjp_order: 1, lapack: false, batched: Vec::new() }
     }
 }
 
 impl ExportOptions {
-    /// Gives every array in these elements of the argument tuple one symbolic leading extent, `b`.
-    ///
-    /// The function must take the same steps for the sizes 13, 211 and 4099, and every size and count in it must be a multiple
-    /// of `b` plus a constant, or exporting fails. It is then traced for other sizes, and the file refuses those for which
-    /// it would be wrong, as well as 0 and unequal sizes. It accepts sizes up to 2²⁴ or, if the function reads a shape that
-    /// depends on `b` or makes more arrays for a larger one, up to [`checked_sizes`](Self::checked_sizes).
+    /// Gives every array in these elements of the argument tuple the leading extent `Extent::symbol("b", 1..)`. For other axes,
+    /// names and ranges, export for [placeholders](crate::placeholder) with such [extents](Extent).
     #[must_use]
     pub fn batched(self, arguments: impl Shape) -> Self {
         Self { batched: arguments.list().into_iter().map(|position| position as usize).collect(), ..self }
@@ -116,69 +108,27 @@ impl<In: Tree, Out: Tree, F: Fn(In) -> Out> Jit<F, In, Out> {
         let of_argument = |(at, &size)| vec![options.batched.contains(&at); size];
         let flags = sizes.iter().enumerate().flat_map(of_argument).collect_vec();
         let (arguments, inputs) = named(argument, as_arguments)?;
-        let (mut constants, mut results) = (Constants::default(), None::<Skeleton>);
-        let mut trace = |size: usize| {
-            let mut flags = flags.iter();
-            let sized = argument.map_leaves(|leaf| {
-                if flags.next() == Some(&true) { with_leading(leaf, size) } else { leaf.clone() }
-            });
-            let trace = || trace_at(&self.location, &sized, &self.function);
-            let (traced, shapes_read) = untraced(|| noting_shapes(size, trace));
-            let (result, closure) = traced?;
-            let (skeleton, outputs) = named(&result, |tree| tree)?;
-            let differs =
-                || unsupported!("the leading axis cannot be symbolic: the result's tree depends on it");
-            require!(*results.get_or_insert_with(|| skeleton.clone()) == skeleton, differs());
-            let program =
-                export::rearranged(&closure.body, &inputs, constants.of(closure.captures)?, &outputs);
-            Ok((Sample { program, shapes_read }, skeleton))
+        let mut flags = flags.into_iter();
+        let batched = argument
+            .map_leaves(|leaf| if flags.next() == Some(true) { with_batch(leaf) } else { leaf.clone() });
+        let prepare = || {
+            let (result, closure) = untraced(|| trace_at(&self.location, &batched, &self.function))?;
+            let (results, outputs) = named(&result, |tree| tree)?;
+            let constants =
+                closure.captures.into_iter().map(|it| it.into_tensor().map(Literal::from)).try_collect()?;
+            let arguments = [arguments, Skeleton::Dict(Vec::new())];
+            let interface =
+                Interface { arguments, results, ..Interface::flat("main", Vec::new(), Vec::new()) };
+            export::of_trace(
+                export::rearranged(&closure.body, &inputs, constants, &outputs),
+                interface,
+                contents,
+            )
         };
-        let (first, results) = trace(GUESSED_SIZES[0]).map_err(|error: Error| error.at(&self.location))?;
-        let arguments = [arguments, Skeleton::Dict(Vec::new())];
-        let interface = Interface { arguments, results, ..Interface::flat("main", Vec::new(), Vec::new()) };
-        let program = match inputs.iter().position(|&leaf| flags[leaf]) {
-            None => export::of_trace(first.program, interface, contents),
-            Some(batched) => {
-                // The user did not choose these sizes, so a panic at one of them only means that the export must refuse
-                // it.
-                let sample = |size| match catch_unwind(AssertUnwindSafe(|| trace(size))) {
-                    Ok(traced) => traced.map(|(sample, _)| sample),
-                    Err(_) => Err(invalid!("the function panics for a batch of {size}")),
-                };
-                let batching = [batched, options.checked_sizes];
-                export::of_samples(sample, batching, interface, contents)
-            }
-        };
-        write_exported(&program.map_err(|error| error.at(&self.location))?, contents.target)
-    }
-}
-
-/// Runs `code`, which traces for a batch of `size`, and also returns the shapes that it has read.
-fn noting_shapes<T>(size: usize, code: impl FnOnce() -> T) -> (T, Vec<Dims>) {
-    let read = ShapesRead::on_this_thread();
-    let (result, calls_fusible) =
-        with_setting(|context| &mut context.shapes_read, Some(read.clone()), || noting_calls(code));
-    let mut shapes = read.all();
-    // A fusible's body can learn sizes without `Array::shape`, so calling one counts as reading the batch size.
-    shapes.extend(calls_fusible.then(|| Dims::from_elem(size, 1)));
-    (result, shapes)
-}
-
-/// The captures of the last trace, as constants. Making a constant reads all its data, so the next trace reuses these.
-#[derive(Default)]
-struct Constants(FxHashMap<(*const u8, TensorType), (Tensor, Literal)>);
-
-impl Constants {
-    fn of(&mut self, captures: Vec<Array>) -> Result<Vec<Literal>> {
-        let earlier = std::mem::take(&mut self.0);
-        let constant = |capture: Array| {
-            let tensor = capture.into_tensor()?;
-            let key = (tensor.bytes().as_ptr(), tensor.ty().clone());
-            let literal = earlier.get(&key).map_or_else(|| tensor.clone().into(), |known| known.1.clone());
-            self.0.insert(key, (tensor, Literal::clone(&literal)));
-            Ok(literal)
-        };
-        captures.into_iter().map(constant).collect()
+        write_exported(
+            &prepare().map_err(|error| error.reworded(spelled).at(&self.location))?,
+            contents.target,
+        )
     }
 }
 
@@ -195,11 +145,11 @@ fn named(tree: &impl Tree, wrap: fn(Nested) -> Nested) -> Result<(Skeleton, Vec<
     Ok((nested.skeleton(), order))
 }
 
-/// Returns a placeholder of the type of `like`, with `size` as its leading extent.
-fn with_leading(like: &Array, size: usize) -> Array {
+/// Returns a placeholder of the type of `like`, with a symbolic leading extent.
+fn with_batch(like: &Array) -> Array {
     let resized = like.ty().cloned().and_then(|mut ty| {
         let scalar = || invalid!("a batched argument has a scalar, which has no leading axis");
-        *ty.shape.first_mut().ok_or_else(scalar)? = size;
+        *ty.shape.first_mut().ok_or_else(scalar)? = Extent::symbol("b", 1..)?.stored();
         Ok(Tracer::placeholder(ty, Location::Unknown))
     });
     Array::from(resized.map_or_else(Repr::Poisoned, Repr::Traced)).weak_if(like.weak)

@@ -45,9 +45,14 @@ pub fn error(kind: ErrorKind, message: impl Into<String>) -> Error {
     Error::new(kind, message)
 }
 
-/// Returns the extents of a shape, or an error if one is negative.
+/// Returns the extents of a shape, or an error if one is negative or symbolic.
 pub fn extents(shape: &impl Shape) -> Result<Vec<usize>> {
     shape.extents().map(Dims::into_vec)
+}
+
+/// [`extents`] for a function that also takes symbolic ones.
+pub fn symbolic_extents(shape: &impl Shape) -> Result<Vec<Extent>> {
+    Ok(shape.dims()?.into_iter().map_into().collect())
 }
 
 /// Returns the chosen axes of an array of `rank` in increasing order, or an error if one is out of range or repeated.

@@ -7,7 +7,8 @@ use crate::frontend::common::*;
 
 /// Returns the standard basis for arrays like `x`, stacked along a new first axis.
 fn basis(x: &Array) -> Array {
-    eye(x.size(), x.dtype()).reshape([&[x.size()], x.shape()].concat())
+    let size = Extent::count(x.dims());
+    eye(size, x.dtype()).reshape([&[size.stored()], x.dims()].concat())
 }
 
 /// Applies `linear` to the basis of each leaf in turn, with zeros for the other leaves.
@@ -29,7 +30,7 @@ fn forward_blocks(closure: &Closure, primals: &[Array]) -> Blocks {
     let count = closure.body.results.len();
     let columns = images(primals, |tangents| Ok(push_forward(closure, primals, tangents)?.split_off(count)))?;
     let block = |(result, (columns, x)): (usize, (&Vec<Array>, &Array))| {
-        columns[result].moveaxis(0, -1).reshape([&columns[result].shape()[1..], x.shape()].concat())
+        columns[result].moveaxis(0, -1).reshape([&columns[result].dims()[1..], x.dims()].concat())
     };
     Ok((0..count).cartesian_product(columns.iter().zip(primals)).map(block).collect())
 }
@@ -38,7 +39,7 @@ fn reverse_blocks(closure: &Closure, primals: &[Array]) -> Blocks {
     let count = closure.body.results.len();
     let (tape, values) = Tape::record(closure, primals, count)?;
     let rows = images(&values[..count], |cotangents| tape.pull_back(&values[count..], cotangents))?;
-    let block = |rows: &Array, y: &Array| rows.reshape([y.shape(), &rows.shape()[1..]].concat());
+    let block = |rows: &Array, y: &Array| rows.reshape([y.dims(), &rows.dims()[1..]].concat());
     Ok(rows.iter().zip(&values).flat_map(|(rows, y)| rows.iter().map(|rows| block(rows, y))).collect())
 }
 
@@ -124,7 +125,7 @@ impl<In: Tree> Jacobian<In> {
         lift(|| {
             self.leaves().iter().try_for_each(|block| block.check().map(drop))?;
             let band = |(row, &(_, size)): (&In, &(String, usize))| {
-                concatenate(row.leaves().iter().map(|block| block.reshape([size, block.size() / size])), 1)
+                concatenate(row.leaves().iter().map(|block| block.reshape((size, -1))), 1)
             };
             let bands = self.rows.iter().zip(&self.results).filter(|it| it.1.1 > 0).map(band).collect_vec();
             Ok(if bands.is_empty() { zeros([0, 0], DType::F32) } else { concatenate(bands, 0) })
@@ -144,7 +145,10 @@ pub(super) mod of_trees {
         let location = Location::caller();
         move |x| {
             let like = |result: Out| {
-                let sizes = result.leaves().into_iter().map(|leaf| leaf.ty().map_or(0, TensorType::len));
+                let sizes = result
+                    .leaves()
+                    .into_iter()
+                    .map(|leaf| leaf.ty().map_or(0, |ty| Extent::count(&ty.shape).stored()));
                 let results = result.leaf_names().into_iter().zip(sizes).collect_vec();
                 Jacobian { rows: results.iter().map(|_| copy(x)).collect(), results }
             };

@@ -12,6 +12,7 @@ use super::trace_cache::TraceCache;
 use super::tree::Signature;
 use crate::frontend::common::*;
 use crate::ir::*;
+use crate::passes::{dynamic_shapes, with_dynamic_shapes};
 use crate::runtime::CompileOptions;
 use crate::runtime::device::Placement;
 use crate::{MlirPass, Module};
@@ -150,36 +151,43 @@ impl<In: Tree, Out: Tree, F: Fn(In) -> Out> Jit<F, In, Out> {
 
     /// Traces the function for arguments of these types, which may be [placeholders](crate::placeholder).
     pub fn trace(&self, argument: &In) -> Result<Traced> {
-        let module = self.traced(argument)?.module();
+        let trace = self.traced(argument)?;
         let (donated, allow) = (self.donated_leaves(argument)?, self.options.allow.clone());
         let CompileOptions { remarks, time_passes, .. } = self.options;
         let mlir_passes = self.options.mlir_passes.clone();
-        let options =
-            CompileOptions { donated, allow, mlir_passes, remarks, time_passes, ..Default::default() };
-        Ok(Traced { module, options })
+        let given = trace.bounds().into_iter().filter_map(|(name, most)| Some((name, most?)));
+        let bounds = given.chain(self.options.bounds.clone()).collect();
+        let options = CompileOptions {
+            donated,
+            allow,
+            bounds,
+            mlir_passes,
+            remarks,
+            time_passes,
+            ..Default::default()
+        };
+        Ok(Traced { module: trace.module(&self.location)?, options })
     }
 
     /// Traces the function and lowers it, to the StableHLO module that [`call`](Self::call) compiles. Its `@main` takes
     /// the leaves of the argument that are not [frozen](crate::freeze).
     pub fn lower(&self, argument: &In) -> Result<Module> {
-        self.traced(argument)?.module().lowered(&self.options.mlir_passes)
+        self.traced(argument)?.module(&self.location)?.lowered(&self.options.mlir_passes)
     }
 
-    /// Traces, lowers and compiles the function ahead of its first call.
+    /// Traces, lowers and compiles the function ahead of its first call. If the argument has symbolic [extents](Extent), the
+    /// result takes every shape in their ranges. Each then needs an upper bound for there to be one plan; otherwise plans are
+    /// made as for an [`Executable`] without bounds.
     pub fn compile(&self, argument: &In) -> Result<Specialized<In, Out>> {
         let trace = self.traced(argument)?;
         self.compile_once(&trace, argument)?;
-        Ok(Specialized { trace, signature: Signature::for_calling(argument)? })
+        Ok(Specialized { signature: trace.signature(argument)?, trace })
     }
 
     fn traced(&self, argument: &In) -> Result<Trace<In, Out>> {
         let mut signature = Signature::for_tracing(argument)?;
-        // An export bypasses the cache: it must see which shapes the function reads, and it tries too many sizes to keep.
-        let is_exporting = with_context(|context| {
-            context.hash_surroundings(&mut signature);
-            context.shapes_read.is_some()
-        });
-        while let Some((code, shell)) = self.traces.get(&signature).filter(|_| !is_exporting) {
+        with_context(|context| context.hash_surroundings(&mut signature));
+        while let Some((code, shell)) = self.traces.get(&signature) {
             if !shell.argument.settings_differ(argument) {
                 return Ok(Trace { code, shell });
             }
@@ -198,7 +206,7 @@ impl<In: Tree, Out: Tree, F: Fn(In) -> Out> Jit<F, In, Out> {
         // A trace must not keep a frozen argument alive.
         let shell = Shell { argument: without_data(argument), result: without_data(&result) };
         let mut trace = (Arc::new(code), Arc::new(shell));
-        if signature.is_key() && !is_exporting {
+        if signature.is_key() {
             let capacity = self.options.cached_traces;
             let kept = self.traces.insert(signature, &argument.leaves(), trace.clone(), capacity);
             if !kept.1.argument.settings_differ(argument) {
@@ -210,12 +218,23 @@ impl<In: Tree, Out: Tree, F: Fn(In) -> Out> Jit<F, In, Out> {
 
     fn compile_once(&self, trace: &Trace<In, Out>, argument: &In) -> Result<()> {
         if trace.code.executable.get().is_none() {
-            let options = CompileOptions { donated: self.donated_leaves(argument)?, ..self.options.clone() };
-            let executable = Executable::placed(&trace.program(), &trace.code.placement, &options)?;
+            let (donated, bounds) = (self.donated_leaves(argument)?, self.bounds(trace));
+            let options = CompileOptions { donated, bounds, ..self.options.clone() };
+            let executable =
+                Executable::placed(&trace.program(&self.location)?, &trace.code.placement, &options)?;
             let executable = executable.capturing(&trace.code.closure.captures)?;
             trace.code.executable.get_or_init(|| executable);
         }
         Ok(())
+    }
+
+    /// Returns the bound of each of the trace's symbols, or none unless all have one. Those of the options come first.
+    fn bounds(&self, trace: &Trace<In, Out>) -> Vec<(String, usize)> {
+        let chosen = |(name, most): (String, Option<usize>)| {
+            let given = self.options.bounds.iter().rfind(|bound| bound.0 == name).map(|bound| bound.1);
+            Some((name, given.or(most)?))
+        };
+        trace.bounds().into_iter().map(chosen).collect::<Option<_>>().unwrap_or_default()
     }
 
     /// Returns the positions, among the compiled function's inputs, of the leaves of the donated arguments.
@@ -234,12 +253,34 @@ impl<In: Tree, Out: Tree, F: Fn(In) -> Out> Jit<F, In, Out> {
 }
 
 impl<In, Out: Tree> Trace<In, Out> {
-    fn program(&self) -> Program {
-        self.code.placement.program(&self.code.closure.body)
+    fn program(&self, location: &Location) -> Result<Program> {
+        let Code { closure, placement, .. } = &*self.code;
+        let program = placement.program(&closure.body);
+        if !closure.body.is_symbolic() {
+            return Ok(program);
+        }
+        let placed =
+            || unsupported!("a function with symbolic extents runs only on the default device").at(location);
+        require!(placement.is_default(), placed());
+        with_dynamic_shapes(&program, closure.captures.len())
+            .map_err(|error| error.reworded(spelled).at(location))
     }
 
-    fn module(&self) -> Module {
-        Module { program: self.program().into(), captures: self.code.closure.captures.clone() }
+    fn module(&self, location: &Location) -> Result<Module> {
+        Ok(Module { program: self.program(location)?.into(), captures: self.code.closure.captures.clone() })
+    }
+
+    fn bounds(&self) -> Vec<(String, Option<usize>)> {
+        dynamic_shapes::bounds(&self.code.closure.body)
+    }
+
+    /// Returns what an argument must have in common with the one that was traced. Code with symbols checks shapes itself.
+    fn signature(&self, argument: &impl Tree) -> Result<Signature> {
+        if self.code.closure.body.is_symbolic() {
+            Signature::for_any_extents(argument)
+        } else {
+            Signature::for_calling(argument)
+        }
     }
 
     fn executable(&self) -> &Executable {
@@ -280,7 +321,7 @@ impl<In: Tree, Out: Tree> Specialized<In, Out> {
     pub fn call(&self, argument: In) -> Result<Out> {
         let location = Location::caller();
         self.signature.check_comparable().map_err(|error| error.at(&location))?;
-        let fits = Signature::for_calling(&argument)?.fits(&self.signature)
+        let fits = self.trace.signature(&argument)?.fits(&self.signature)
             && !self.trace.shell.argument.settings_differ(&argument);
         let misfit = |given| type_error!("the function was compiled for another argument than ({given})");
         require!(fits, misfit(describe(&argument.leaves())).at(&location));

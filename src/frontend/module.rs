@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::callback::{is_saved_program, restore_program};
 use super::fuser::with_rules;
-use super::trace::{is_tracing, note_shape};
+use super::trace::is_tracing;
 use super::{custom_vjp, zeros};
 use crate::channels::HostFunction;
 use crate::channels::LoadedCallback;
@@ -270,10 +270,10 @@ impl Module {
         let varies = |array: &Array| array.ty().is_ok_and(|ty| ty.dtype.real().is_float());
         let forward = |x: &Vec<Array>| (self.call_with_vjps(x, order - 1), x.clone());
         let backward = |inputs: &Vec<Array>, cotangents: &Vec<Array>| {
-            let given = |it: &Array| if varies(it) { it.clone() } else { zeros(it.shape(), DType::Bool) };
+            let given = |it: &Array| if varies(it) { it.clone() } else { zeros(it.dims(), DType::Bool) };
             let arguments = [inputs.clone(), cotangents.iter().map(given).collect()].concat();
             let found = Self::from_program(vjp.clone()).call(&arguments);
-            let kept = |(it, found)| if varies(it) { found } else { zeros(it.shape(), it.dtype()) };
+            let kept = |(it, found)| if varies(it) { found } else { zeros(it.dims(), it.dtype()) };
             inputs.iter().zip(found).map(kept).collect()
         };
         let count = self.program.interface.as_ref().map_or(1, |interface| interface.outputs.len());
@@ -292,8 +292,10 @@ impl Module {
         let call = || {
             self.program.check_platform()?;
             let given: Vec<_> = inputs.iter().map(|input| input.ty().cloned()).try_collect()?;
-            // A module may compute anything from its inputs' shapes.
-            given.iter().for_each(|ty| note_shape(&ty.shape, &Location::Unknown));
+            if given.iter().any(|ty| is_symbolic(&ty.shape)) {
+                let call = passes::dynamic_shapes::module_call(&self.program, &given)?;
+                return emit_with(call, &inputs.iter().map(guarded).collect::<Result<Vec<_>>>()?, &[]);
+            }
             let program = passes::specialized(&self.program, "main", Some(&given))?;
             let body = run_on_body(&[Pass::Physicalize], &program.function("main")?.body)?;
             require_tensors(&body)?;

@@ -2,14 +2,13 @@
 
 use super::array::Tracer;
 use crate::frontend::common::*;
-use tracelo_runtime::tensor::addressable;
 
 /// An array with no data: JAX's `ShapeDtypeStruct`. It can stand for an argument of [`eval_shape`],
-/// [`Jit::lower`](crate::Jit::lower) or [`Jit::compile`](crate::Jit::compile).
+/// [`Jit::lower`](crate::Jit::lower) or [`Jit::compile`](crate::Jit::compile). Its extents may be [symbolic](crate::Extent).
 #[track_caller]
 pub fn placeholder(shape: impl Shape, dtype: DType) -> Array {
     let origin = Location::caller();
-    match shape.extents().and_then(|shape| addressable(TensorType { dtype, shape })) {
+    match shape.dims().and_then(|shape| traceable(TensorType { dtype, shape })) {
         Ok(ty) => Repr::Traced(Tracer::placeholder(ty, origin)).into(),
         Err(error) => lift(|| Err(error)),
     }
@@ -33,8 +32,8 @@ pub(super) fn without_data<T: Tree>(tree: &T) -> T {
     tree.map_leaves(|leaf| {
         let Ok(ty) = leaf.ty() else { return leaf.clone() };
         let mut tracer = Tracer::placeholder(ty.clone(), Location::Unknown);
-        if let Repr::Traced(Tracer { origin, varying, shapes_read, .. }) = leaf.repr.clone() {
-            tracer = Tracer { origin, varying, shapes_read, ..tracer };
+        if let Repr::Traced(Tracer { origin, varying, .. }) = leaf.repr.clone() {
+            tracer = Tracer { origin, varying, ..tracer };
         }
         Array::from(Repr::Traced(tracer)).weak_if(leaf.weak)
     })

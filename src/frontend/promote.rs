@@ -9,7 +9,7 @@ use crate::runtime::device::Storage;
 use crate::tensor::convert;
 use tracelo_runtime::tensor::Codec;
 
-/// An array, a reference to one, or a plain number.
+/// An array, a reference to one, a plain number or an [`Extent`].
 ///
 /// Numbers are *weak*, as Python's are in JAX: they take the dtype of the array that they meet if it is of their
 /// kind or above (bool, integer, float, complex), and otherwise that kind's 32-bit type.
@@ -27,6 +27,13 @@ impl Operand for Array {
 impl<T: Operand + Clone> Operand for &T {
     fn into_array(self) -> Array {
         self.clone().into_array()
+    }
+}
+
+/// An extent is a weak integer.
+impl Operand for Extent {
+    fn into_array(self) -> Array {
+        self.number().map_or_else(|| lift(|| emit(Op::Extent(self), [])).weak_if(true), i64::into_array)
     }
 }
 
@@ -166,13 +173,13 @@ pub(super) fn broadcast_shapes<'a>(shapes: impl IntoIterator<Item = &'a [usize]>
 
 pub(super) fn common_shape(op: &str, operands: &[Array]) -> Result<Dims> {
     operands.iter().try_for_each(|operand| operand.check().map(drop))?;
-    broadcast_shapes(operands.iter().map(|it| it.shape()))
+    broadcast_shapes(operands.iter().map(|it| it.dims()))
         .ok_or_else(|| type_error!("{op}: the shapes of {} do not broadcast", describe(operands)))
 }
 
 /// Lists the types of arrays, for a message.
 pub(super) fn describe(arrays: &[Array]) -> String {
-    arrays.iter().flat_map(Array::ty).join(", ")
+    spelled(&arrays.iter().flat_map(Array::ty).join(", "))
 }
 
 pub(super) fn broadcast(x: &Array, shape: &[usize]) -> Result<Array> {

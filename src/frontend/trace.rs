@@ -50,40 +50,6 @@ pub(super) struct Context {
     pub has_whole_leaves: bool,
     /// How many calls of fusibles have been traced.
     pub fusible_calls: u64,
-    /// The sizes that the function has seen, while it is traced for export.
-    pub shapes_read: Option<Arc<ShapesRead>>,
-}
-
-/// The shapes of traced arrays that a function has read. Each traced array points here, so that reads on other threads
-/// count.
-pub(super) struct ShapesRead {
-    tracing_thread: std::thread::ThreadId,
-    shapes: Mutex<std::collections::BTreeSet<Dims>>,
-    arrays_made: AtomicU64,
-}
-
-impl ShapesRead {
-    pub fn on_this_thread() -> Arc<Self> {
-        Arc::new(Self {
-            tracing_thread: std::thread::current().id(),
-            shapes: Mutex::default(),
-            arrays_made: 0.into(),
-        })
-    }
-
-    /// Another thread cannot trace with an array, so whatever it wants the type for counts as reading the shape.
-    pub fn note_if_elsewhere(&self, shape: &[usize]) {
-        if std::thread::current().id() != self.tracing_thread {
-            self.shapes.lock().insert(shape.into());
-        }
-    }
-
-    /// Returns the shapes, and then the number of arrays made. That number can reveal a size too, as the length of
-    /// `unstack`'s result does.
-    pub fn all(&self) -> Vec<Dims> {
-        let count = Dims::from_elem(self.arrays_made.load(Ordering::Relaxed) as usize, 1);
-        self.shapes.lock().iter().cloned().chain([count]).collect()
-    }
 }
 
 #[derive(Default)]
@@ -223,12 +189,10 @@ impl Context {
     }
 
     fn export(&mut self, value: Value) -> Array {
-        let shapes_read =
-            self.shapes_read.clone().inspect(|it| _ = it.arrays_made.fetch_add(1, Ordering::Relaxed));
         let Frame { id, builder, varying, .. } = self.top();
         let varying = varying.get(value.index()).copied().unwrap_or_default();
         let (ty, origin) = (builder.tensor(value).clone(), builder.location.clone());
-        Repr::Traced(Tracer { trace: *id, value, ty, origin, varying, shapes_read }).into()
+        Repr::Traced(Tracer { trace: *id, value, ty, origin, varying }).into()
     }
 
     fn finish(&mut self, results: &[Array]) -> Result<Closure> {
@@ -289,17 +253,6 @@ pub(crate) fn explain(error: Error, during: &str) -> Error {
     })
 }
 
-/// Records that the code at `reader` may depend on this shape, unless that code is Tracelo's own. Passing
-/// `Array::shape` as a function value hides the caller's file, so Tracelo's own code wraps it in a closure.
-pub(super) fn note_shape(shape: &[usize], reader: &Location) {
-    CONTEXT.with(|context| {
-        // The frontend reads shapes while it holds the context, so the borrow may fail.
-        if let Ok(Some(read)) = context.try_borrow().as_deref().map(|it| &it.shapes_read) {
-            read.shapes.lock().extend((!is_internal(reader)).then(|| Dims::from(shape)));
-        }
-    });
-}
-
 pub(crate) fn is_tracing() -> bool {
     CONTEXT.with_borrow(|context| !context.frames.is_empty())
 }
@@ -317,7 +270,7 @@ pub(crate) fn site() -> Location {
 /// Records a failure, and gives the array that carries it.
 pub(crate) fn poison(error: Error) -> Array {
     let error = with_context(|context| {
-        let error = error.at(&context.site);
+        let error = error.reworded(spelled).at(&context.site);
         if context.frames.is_empty() { error } else { context.error.get_or_insert(error).clone() }
     });
     Repr::Poisoned(error).into()
@@ -408,6 +361,8 @@ fn run_pending(scope: Scope, results: Vec<Array>) -> Result<Vec<Array>> {
     let (closure, location) = (with_context(|context| context.finish(&results)), site());
     drop(scope);
     let is_for_effects = results.is_empty() || closure.as_ref().is_ok_and(|it| it.body.has_effects());
+    let untraced = || invalid!("an op on a symbolic extent has no values outside a traced function");
+    let closure = closure.and_then(|it| if it.body.is_symbolic() { Err(untraced()) } else { Ok(it) });
     let computed = closure.and_then(eager::run).map_err(|error| error.at(&location));
     if is_for_effects && let Err(error) = &computed {
         remember_failure(error);
@@ -447,7 +402,9 @@ pub(crate) fn trace_at<In: Tree, Out: Tree>(
 ) -> Result<(Out, Closure)> {
     let _scope = Scope::enter(|context| (context.eager, context.site) = (false, location.clone()));
     let traced = recover(|| Ok(trace_call(arguments, function)));
-    traced.and_then(|(result, closure)| Ok((result, closure?))).map_err(|error| error.at(location))
+    traced
+        .and_then(|(result, closure)| Ok((result, closure?)))
+        .map_err(|error| error.reworded(spelled).at(location))
 }
 
 /// Writes instructions into the innermost body. `write` must not call back into the tracer.
@@ -517,7 +474,7 @@ impl Closure {
 }
 
 /// Whether the place is in Tracelo's own frontend or library.
-fn is_internal(location: &Location) -> bool {
+pub(super) fn is_internal(location: &Location) -> bool {
     let source = &file!()[..file!().len() - "frontend/trace.rs".len()];
     let Location::Rust(place) = location else { return false };
     let rest = place.file().strip_prefix(source);

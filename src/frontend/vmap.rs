@@ -170,5 +170,5 @@ fn map_closure(
 /// [`vmap`] for the library's own use.
 pub(super) fn map_rows(rows: &Array, f: impl FnOnce(Array) -> Result<Vec<Array>>) -> Result<Vec<Array>> {
     let (_, closure) = trace(&example(rows, 0), |row| f(row).unwrap_or_else(|error| vec![poison(error)]));
-    map_closure(&closure?, std::slice::from_ref(rows), rows.shape()[0], |_| true)
+    map_closure(&closure?, std::slice::from_ref(rows), rows.dims()[0], |_| true)
 }

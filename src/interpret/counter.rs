@@ -23,6 +23,17 @@ fn integer_of(body: &Body, value: Value) -> Option<i128> {
     Some(Codec::new(tensor.dtype()).integer(tensor.bits_at(0)))
 }
 
+/// Returns the symbolic extent that a scalar is, if it is one in a type that holds it.
+fn extent_of(body: &Body, value: Value) -> Option<Extent> {
+    let inst = body.definition(value)?;
+    match inst.op {
+        Op::Extent(extent) => Some(extent),
+        Op::Convert(DType::I64) => extent_of(body, inst.operands[0]),
+        Op::Convert(DType::I32) => extent_of(body, inst.operands[0]).filter(|extent| extent.fits_i32()),
+        _ => None,
+    }
+}
+
 impl Counter {
     /// The counter's value after this number of `iterations`.
     pub fn after(&self, iterations: usize) -> i128 {
@@ -33,6 +44,23 @@ impl Counter {
     /// compared with a constant.
     pub fn of(body: &Body, inst: &Inst) -> Option<Self> {
         Self::tested_by(body, inst, inst.regions[0].body.results[0])
+    }
+
+    /// Returns the trip count of a `while` whose first carry counts from a constant up to a symbolic extent.
+    pub fn symbolic_trip_count(body: &Body, inst: &Inst) -> Option<Extent> {
+        let [condition, step] = [0, 1].map(|region| &*inst.regions[region].body);
+        let test = condition.definition(condition.results[0]).filter(|_| !condition.has_effects())?;
+        let (Op::Compare { direction: Direction::Lt, .. }, &[count, end]) = (&test.op, &test.operands[..])
+        else {
+            return None;
+        };
+        let advance = step.operands_of(*step.results.first()?, Op::Binary(BinaryOp::Add))?;
+        (count == condition.params[0] && advance[0] == step.params[0] && integer_of(step, advance[1])? == 1)
+            .then_some(())?;
+        let captured = condition.params[inst.operands.len()..].iter().position(|&param| param == end);
+        let end = captured
+            .map_or_else(|| extent_of(condition, end), |it| extent_of(body, inst.regions[0].captures[it]))?;
+        Some((end - i32::try_from(integer_of(body, inst.operands[0])?).ok()?).max(0))
     }
 
     /// Returns a bound on the trip count of a `while` whose condition is a conjunction with such a comparison in it.

@@ -170,9 +170,13 @@ fn control(inst: &Inst, operands: &[Datum], closures: &[Closure], env: &Environm
             None => Ok(operands.to_vec()),
         },
         Op::CustomCall(call) => custom_call::run(call, operands, env),
-        Op::Fusible(_) | Op::Pack(_) | Op::Unpack(_) | Op::Deferred(_) | Op::Bounded(_) => {
-            Err(internal!("{} was not lowered", inst.op.name()))
-        }
+        Op::Fusible(_)
+        | Op::Pack(_)
+        | Op::Unpack(_)
+        | Op::Deferred(_)
+        | Op::Bounded(_)
+        | Op::Extent(_)
+        | Op::ModuleCall(_) => Err(internal!("{} was not lowered", inst.op.name())),
         Op::Callback(callback) => call_host(callback, env, operands),
         Op::OptimizationBarrier => Ok(operands.to_vec()),
         Op::Tuple => Ok(vec![Datum::Tuple(operands.to_vec())]),
@@ -261,7 +265,14 @@ fn compute(op: &Op, x: &[&Tensor], closures: &[Closure]) -> Result<Vec<Tensor>> 
         Op::Rng { distribution, .. } => reference::rng(*distribution, x[0], x[1], ty())?,
         Op::RngBitGenerator { algorithm, ty } => return reference::rng_bit_generator(*algorithm, x[0], ty),
         Op::ReplicaId | Op::PartitionId | Op::RunParallel(_) | Op::Bounded(_) => unreachable!(),
-        Op::ShardingConstraint(_) | Op::Reshard(_) | Op::Manual(_) | Op::Deferred(_) => unreachable!(),
+        Op::ShardingConstraint(_)
+        | Op::Reshard(_)
+        | Op::Manual(_)
+        | Op::Deferred(_)
+        | Op::Extent(_)
+        | Op::ModuleCall(_) => {
+            unreachable!()
+        }
         Op::Check(check) => {
             let expected = check.expected.as_ref().map_or_else(|| Ok(x[1].clone()), Literal::to_tensor)?;
             return reference::check(check.name(), check.closeness, x[0], &expected).map(|()| Vec::new());

@@ -23,6 +23,8 @@ pub(crate) struct Body {
     pub(super) effects: bool,
     /// Whether any of its types is open. The builder keeps this too.
     pub(super) open: bool,
+    /// Whether it has a symbolic [`Extent`], at any depth. The builder keeps this too.
+    pub(super) symbolic: bool,
     /// How many levels of regions and callees lie under the body. The builder keeps this too.
     pub(super) nesting: usize,
 }
@@ -155,6 +157,10 @@ impl Body {
     pub fn has_effects(&self) -> bool {
         self.effects
     }
+
+    pub fn is_symbolic(&self) -> bool {
+        self.symbolic
+    }
 }
 
 impl Inst {
@@ -184,6 +190,11 @@ impl Inst {
     /// Whether the op is deferred, or a region of it is open.
     pub(super) fn holds_open(&self) -> bool {
         matches!(self.op, Op::Deferred(_)) || self.regions.iter().any(|region| region.body.open)
+    }
+
+    /// Whether the op's attributes or its regions have a symbolic extent.
+    pub fn holds_symbolic(&self) -> bool {
+        self.op.has_symbolic_attribute() || self.regions.iter().any(|region| region.body.symbolic)
     }
 
     /// How many levels of regions and callees lie under the instruction.

@@ -88,6 +88,7 @@ impl Builder {
         };
         self.body.effects |= inst.has_effects();
         self.body.open |= inst.holds_open();
+        self.body.symbolic |= inst.holds_symbolic();
         self.body.nesting = self.body.nesting.max(inst.nesting());
         self.body.insts.push(inst);
         results
@@ -110,6 +111,7 @@ impl Builder {
 
     fn new_value(&mut self, ty: Type, inst: Option<u32>) -> Value {
         self.body.open |= ty.is_open();
+        self.body.symbolic |= ty.as_tensor().is_some_and(|ty| is_symbolic(&ty.shape));
         self.body.values.push(ValueData { ty, inst });
         Value(self.body.values.len() as u32 - 1)
     }

@@ -1,4 +1,4 @@
-//! Writes regions, and loops with a constant trip count.
+//! Writes regions, and loops whose trip count is an extent.
 
 use super::*;
 
@@ -36,10 +36,10 @@ pub(crate) fn repeat(
     if count == 0 {
         return Ok(carry.into());
     }
-    let dtype = if i32::try_from(count).is_ok() { DType::I32 } else { DType::I64 };
+    let dtype = if Extent::from(count).fits_i32() { DType::I32 } else { DType::I64 };
     let inits = [&[b.scalar(dtype, 0.0)], carry].concat();
     let condition = region(b, b.types(&inits), &[], |b, carry, _| {
-        let count = b.scalar(dtype, count as f64);
+        let count = b.full_of(&TensorType::scalar(dtype), count.into());
         Ok(b.compare(Direction::Lt, carry[0], count).into())
     })?;
     let body = region(b, b.types(&inits), captures, |b, carry, captured| {

@@ -53,7 +53,11 @@ impl Aval {
         let ty = ty
             .as_array()
             .ok_or_else(|| invalid!("@main must take and return only arrays for this, not a {ty}"))?;
-        let extents = ty.shape.iter().map(|extent| extent.map_or("?".into(), |it| it.to_string())).collect();
+        let extents = ty
+            .shape
+            .iter()
+            .map(|extent| extent.map_or("?".into(), |it| Extent::from(it).to_string()))
+            .collect();
         Ok(Self::plain(ty.dtype, extents))
     }
 
@@ -90,6 +94,11 @@ impl Program {
         let avals = |values| main.types(values).iter().map(Aval::of).collect::<Result<_>>();
         let flat = || Ok(Interface::flat("main", avals(&main.params)?, avals(&main.results)?).into());
         self.interface.clone().map_or_else(flat, Ok)
+    }
+
+    /// The interface of a function, which only `@main` can have.
+    pub fn interface_of(&self, entry: &str) -> Option<&Interface> {
+        self.interface.as_deref().filter(|_| entry == "main")
     }
 
     /// The VJP that the program came with.

@@ -255,7 +255,8 @@ impl Builder {
         let places = self.iota(TensorType { dtype, shape }, last);
         let swaps = self.transpose(pivots, &prefixed(last, &leading));
         let followed = repeat(self, count, &[places], &[swaps], |b, step, places, swaps| {
-            let (shape, latest) = (Dims::from(b.shape(places[0])), b.full_like(step, count as f64 - 1.0));
+            let (shape, latest) =
+                (Dims::from(b.shape(places[0])), b.full_of(&b.tensor(step).clone(), Extent::from(count) - 1));
             let step = b.binary(BinaryOp::Sub, latest, step);
             let (other, one) = (read_row(b, swaps[0], step), b.full_like(places[0], 1.0));
             let (own, other) = (b.broadcast(step, &shape, &[]), b.broadcast(other, &shape, &leading));

@@ -11,6 +11,7 @@ mod compose;
 mod control;
 mod dynamic;
 mod einsum;
+
 mod handle;
 mod index_map;
 mod infer;
@@ -24,8 +25,9 @@ mod program;
 mod rewrite;
 mod search;
 mod sharding;
-mod size;
+
 mod structure;
+mod symbolic;
 mod types;
 mod verify;
 
@@ -35,6 +37,7 @@ pub(crate) use combiner::Monoid;
 pub(crate) use compose::{argsort, permuted};
 pub(crate) use control::{prefixed, read_row, region, repeat, write_row};
 pub(crate) use einsum::{EinsumStep, plan_einsum};
+
 pub(crate) use handle::Handle;
 pub(crate) use index_map::IndexMap;
 pub(crate) use infer::{TypeError, check_open, infer};
@@ -47,8 +50,8 @@ pub(crate) use open::{Deferred, Meaning, OpenType, Quantization};
 pub(crate) use program::{ALIAS, DONOR, Function, Program, is_donor};
 pub(crate) use rewrite::{BodyCache, Rewriter, remove_dead_code};
 pub(crate) use sharding::{DimSharding, LogicalMesh, MOST_DEVICES, Manual, TERMS, TensorSharding, UNREDUCED};
-pub(crate) use size::Size;
 pub(crate) use structure::Structure;
+pub(crate) use symbolic::ModuleCall;
 
 pub(crate) use types::{Type, Types};
 pub(crate) use verify::{MAX_NESTING, is_verifying};

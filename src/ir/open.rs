@@ -299,7 +299,7 @@ impl Builder {
         }
     }
 
-    /// The vector of some `i32` scalars.
+    /// The vector of some scalars. That of none is of `i32`.
     pub fn vector(&mut self, scalars: &[Value]) -> Value {
         let parts = scalars.iter().map(|&scalar| self.reshape(scalar, &[1])).collect_vec();
         if parts.is_empty() {

@@ -120,6 +120,18 @@ impl Body {
         self.values_needed_for(self.results.iter().copied())
     }
 
+    /// For each value, whether it depends on a parameter or on a symbol.
+    pub fn variable_values(&self) -> Vec<bool> {
+        let mut varies = vec![false; self.value_count()];
+        self.params.iter().for_each(|param| varies[param.index()] = true);
+        for inst in &self.insts {
+            let any = matches!(inst.op, Op::Bounded(Bounded::Size(_)))
+                || inst.inputs().any(|input| varies[input.index()]);
+            inst.results.iter().for_each(|result| varies[result.index()] = any);
+        }
+        varies
+    }
+
     /// For each value, how often it is returned or read by an instruction that is needed.
     pub fn live_readers(&self) -> Vec<usize> {
         let (live, mut readers) = (self.live_values(), vec![0; self.value_count()]);

@@ -4,7 +4,7 @@ use std::hash::{Hash, Hasher};
 
 use super::*;
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct Structure(pub Arc<Body>);
 
 impl PartialEq for Structure {

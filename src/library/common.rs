@@ -54,16 +54,20 @@ pub trait ArrayExt {
     /// Resolves one axis. A negative one counts from the end.
     fn axis(&self, axis: impl Int) -> Result<usize>;
     /// Returns the elements from `start` up to, but without, `limit` along an axis.
-    fn between(&self, start: usize, limit: usize, axis: usize) -> Array;
+    fn between(&self, start: impl Into<Extent>, limit: impl Into<Extent>, axis: usize) -> Array;
     /// Returns the last two extents.
+    fn matrix_extents(&self) -> Result<[Extent; 2]>;
+    /// Returns the last two extents, which must be numbers.
     fn matrix_shape(&self) -> Result<[usize; 2]>;
+    /// Whether it has no elements, for every value of the symbols.
+    fn is_empty(&self) -> bool;
     /// Converts integers and bools to floats.
     fn to_inexact(&self) -> Array;
 }
 
 impl ArrayExt for Array {
     fn type_name(&self) -> impl Display {
-        let (dtype, shape) = (self.dtype(), self.shape());
+        let (dtype, shape) = (self.dtype(), self.extents());
         fmt::from_fn(move |f| write!(f, "{dtype}[{}]", shape.iter().format(",")))
     }
 
@@ -71,14 +75,23 @@ impl ArrayExt for Array {
         Ok(extend::axes(&axis, self.ndim())?[0])
     }
 
-    fn between(&self, start: usize, limit: usize, axis: usize) -> Array {
+    fn between(&self, start: impl Into<Extent>, limit: impl Into<Extent>, axis: usize) -> Array {
         let leading = std::iter::repeat_n(IndexPart::from(..), axis);
-        self.get(leading.chain([IndexPart::from(start..limit)]).collect_vec())
+        self.get(leading.chain([IndexPart::from(start.into()..limit.into())]).collect_vec())
+    }
+
+    fn matrix_extents(&self) -> Result<[Extent; 2]> {
+        let too_few = || type_error!("a matrix needs 2 axes, unlike {}", self.type_name());
+        self.extents().last_chunk().copied().ok_or_else(too_few)
     }
 
     fn matrix_shape(&self) -> Result<[usize; 2]> {
-        let too_few = || type_error!("a matrix needs 2 axes, unlike {}", self.type_name());
-        self.shape().last_chunk().copied().ok_or_else(too_few)
+        let [rows, columns] = self.matrix_extents()?;
+        Ok([rows.known()?, columns.known()?])
+    }
+
+    fn is_empty(&self) -> bool {
+        self.extents().contains(&0.into())
     }
 
     fn to_inexact(&self) -> Array {
@@ -104,9 +117,24 @@ pub fn to_i64(number: impl Int) -> i64 {
 }
 
 /// Returns the length of an argument that must be a vector.
-pub fn length(what: &str, x: &Array) -> Result<usize> {
+pub fn symbolic_length(what: &str, x: &Array) -> Result<Extent> {
     require!(x.ndim() == 1, type_error!("{what} must have one axis, unlike {}", x.type_name()));
-    Ok(x.size())
+    Ok(x.extent(0))
+}
+
+/// Returns the [length](symbolic_length), which must be a number.
+pub fn length(what: &str, x: &Array) -> Result<usize> {
+    symbolic_length(what, x)?.known()
+}
+
+/// Compares two extents, or fails if the outcome depends on the values of their symbols.
+pub fn is_less(a: Extent, b: Extent) -> Result<bool> {
+    let is_less = b.is_at_least(a + 1);
+    let unknown = || {
+        unsupported!("this function must know whether {a} is less than {b}; narrow the ranges of the symbols")
+    };
+    require!(is_less || a.is_at_least(b), unknown());
+    Ok(is_less)
 }
 
 /// Reshapes a vector to `rank` axes, so that it varies along `axis` alone.

@@ -45,8 +45,8 @@ impl Method {
 #[track_caller]
 pub fn resize(x: &Array, shape: impl Shape, method: Method, antialias: bool) -> Array {
     lift(|| {
-        let (old, shape) = (x.shape(), extend::extents(&shape)?);
-        let fits = shape.len() == x.ndim() && (x.size() > 0 || shape.contains(&0));
+        let (old, shape) = (x.extents(), extend::symbolic_extents(&shape)?);
+        let fits = shape.len() == x.ndim() && (!x.is_empty() || shape.contains(&0.into()));
         require!(fits, invalid!("cannot resize {} to {shape:?}", x.type_name()));
         let changed = (0..shape.len()).filter(|&axis| shape[axis] != old[axis]);
         let centres = |axis: usize| (lax::iota(shape[axis], 0, DType::F64) + 0.5) * old[axis] / shape[axis];
@@ -58,8 +58,9 @@ pub fn resize(x: &Array, shape: impl Shape, method: Method, antialias: bool) -> 
             return Ok(changed.fold(x.clone(), |x, axis| x.take(&nearest(axis).astype(DType::I32), axis)));
         }
         let resample = |x: Array, axis: usize| {
-            let (len, centres) = (old[axis], centres(axis).expand_dims(1) - 0.5);
-            let stretch = if antialias { (len as f64 / shape[axis].max(1) as f64).max(1.0) } else { 1.0 };
+            let (len, count) = (old[axis].known()?, shape[axis].known()?);
+            let centres = centres(axis).expand_dims(1) - 0.5;
+            let stretch = if antialias { (len as f64 / count.max(1) as f64).max(1.0) } else { 1.0 };
             // Only the samples within the radius are read, so the work does not grow with the square of an extent.
             let (reach, taps) =
                 (method.radius() * stretch, ((2.0 * method.radius() * stretch).ceil() as usize).min(len));
@@ -68,9 +69,9 @@ pub fn resize(x: &Array, shape: impl Shape, method: Method, antialias: bool) -> 
             let weights = method.weight(&((&sources - centres).abs() / stretch));
             let weights = (&weights / weights.sum(KeepDims(1))).astype(x.dtype());
             let near = x.take(&sources.astype(DType::I32), axis);
-            (lax::broadcast_in_dim(&weights, near.shape(), [axis, axis + 1]) * near).sum(axis + 1)
+            Ok((lax::broadcast_in_dim(&weights, near.extents(), [axis, axis + 1]) * near).sum(axis + 1))
         };
-        in_wide_floats(x, |x| Ok(changed.fold(x.clone(), resample)))
+        in_wide_floats(x, |x| { changed }.try_fold(x.clone(), resample))
     })
 }
 

@@ -51,7 +51,7 @@ pub fn odeint<T: Tree>(f: impl Fn(&T, &Array) -> T, y0: &T, times: &Array, until
         let (rtol, atol, most) =
             (until.rtol.unwrap_or(1.4e-8), until.atol.unwrap_or(1.4e-8), until.steps_or(100_000));
         let size = |change: &Array, y: &Array| {
-            let mean = (change.abs() / (atol + rtol * y.abs())).square().sum(..) / y.size().max(1);
+            let mean = (change.abs() / (atol + rtol * y.abs())).square().sum(..) / y.ravel().extent(0).max(1);
             stop_gradient(&mean).sqrt().astype(times.dtype())
         };
         let attempt = |now: Progress, end: &Array| {

@@ -8,11 +8,12 @@ macro_rules! segment_reductions {
     ($($name:ident $neutral:expr, $update:ident $doc:literal;)*) => {$(
         #[doc = concat!("The ", $doc, " of the rows of `x` that have each id below `count`. Other ids are left out.")]
         #[track_caller]
-        pub fn $name(x: &Array, ids: &Array, count: usize) -> Array {
+        pub fn $name(x: &Array, ids: &Array, count: impl Into<Extent>) -> Array {
+            let count = count.into();
             lift(|| {
-                require!(x.shape().starts_with(ids.shape()), type_error!("the ids {} do not fit {}", ids.type_name(), x.type_name()));
+                require!(x.extents().starts_with(&ids.extents()), type_error!("the ids {} do not fit {}", ids.type_name(), x.type_name()));
                 let neutral: fn(DType) -> Array = $neutral;
-                let empty = neutral(x.dtype()).broadcast_to([&[count], &x.shape()[ids.ndim()..]].concat());
+                let empty = neutral(x.dtype()).broadcast_to([&[count], &x.extents()[ids.ndim()..]].concat());
                 let ids = if np::iinfo(ids.dtype()).is_ok_and(|limits| limits.min < 0) { ids.astype(DType::I64) } else { ids.clone() };
                 Ok(empty.at(if ids.dtype() == DType::I64 { where_(ids.lt(0), count, &ids) } else { ids }).$update(x))
             })

@@ -114,7 +114,7 @@ pub mod dirichlet {
         lift(|| {
             let classes = length("the concentrations", alpha)?;
             let (points, wanted) = (x.type_name(), alpha.type_name());
-            let x = match x.shape().first() {
+            let x = match x.extents().first() {
                 Some(&given) if given == classes => x.clone(),
                 Some(&given) if given + 1 == classes => concatenate([x, &(1 - x.sum(KeepDims(0)))], 0),
                 _ => return Err(type_error!("the points {points} do not fit the concentrations {wanted}")),
@@ -136,12 +136,12 @@ pub mod multivariate_normal {
         lift(|| {
             let (offsets, lower) = (x - mean, linalg::cholesky(covariance));
             let order = lower.matrix_shape()?[0];
-            let fits = offsets.shape().last() == Some(&order);
+            let fits = offsets.extents().last() == Some(&order.into());
             require!(fits, type_error!("{} does not fit {}", offsets.type_name(), lower.type_name()));
             // One matrix serves all the vectors in one solve.
             let white = if lower.ndim() == 2 && order > 0 {
-                let columns = offsets.reshape([offsets.size() / order, order]).t();
-                linalg::solve_triangular(&lower, &columns, true).t().reshape(offsets.shape())
+                let columns = offsets.reshape((-1, order)).t();
+                linalg::solve_triangular(&lower, &columns, true).t().reshape(offsets.extents())
             } else {
                 linalg::solve_triangular(&lower, &offsets.expand_dims(-1), true).squeeze(-1)
             };

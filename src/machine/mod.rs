@@ -134,6 +134,8 @@ tracelo_runtime::thresholds! {
     masked_keys = shrunk(256).max(4),
     /// It must have this many scores in all, to pay for the search.
     masked_scores = shrunk(2048),
+    /// It does not look if this many queries share under half as many rows of the mask.
+    masked_queries = shrunk(64).max(2),
     /// It skips keys in blocks of this many.
     masked_block = shrunk(32).max(2),
     /// A product with this many multiplications stores a vector operand rather than compute it for every few columns.

@@ -49,7 +49,7 @@ fn softmax(
 ) -> Option<[Value; 2]> {
     let (operand, contracted) = (inst.operands[side], [&dot.lhs_contracting, &dot.rhs_contracting][side]);
     let (ty, quotient) = (body.tensor(operand), body.without_reshape(operand));
-    let Softmax { exponentials, sums, .. } = Softmax::of(body, quotient)?;
+    let Softmax { exponentials, sums, .. } = Softmax::of(body, quotient).filter(|it| !it.length.varies())?;
     let length = body.shape(quotient).last();
     let is_contracted =
         matches!(contracted[..], [axis] if axis + 1 == ty.rank() && ty.shape.last() == length);

@@ -8,6 +8,7 @@ mod block_rows;
 mod call_lapack;
 mod constant_derived;
 mod divide_last;
+pub(crate) mod dynamic_shapes;
 mod expand_chlo;
 mod expand_custom_calls;
 mod expand_linalg;
@@ -18,8 +19,8 @@ mod expand_recent_ops;
 pub(crate) mod export;
 mod factors;
 mod fold_scales;
-mod generalize;
 mod keep_precision;
+mod legalize_for_gpu;
 mod legalize_for_iree;
 mod lower_callbacks;
 mod lower_linalg;
@@ -51,7 +52,8 @@ pub(crate) use physicalize::{
 };
 pub use pipeline::Stage;
 pub(crate) use pipeline::{
-    Consumer, Pipeline, Rewritten, TO_COMPUTATIONS, specialized, to_stablehlo, with_inputs,
+    Consumer, Pipeline, Rewritten, TO_COMPUTATIONS, specialized, to_stablehlo, with_dynamic_shapes,
+    with_inputs, without_own_ops,
 };
 pub(crate) use refine_shapes::largest_extents;
 pub(crate) use sharding::{
@@ -136,6 +138,7 @@ passes! {
     ExpandOpenScatters => Rewrite(expand_open_scatters::run), "Makes loops of scatters that capture arrays",
     ExpandRecentOps => Rewrite(expand_recent_ops::run), "Expands fma, exp2 and log2 into older ops",
     ExpandChlo => Rewrite(expand_chlo::run), "Makes the ops of chlo composites of plain StableHLO",
+    LegalizeForGpu => Rewrite(legalize_for_gpu::run), "Rewrites what XLA refuses on a GPU, or leaves to the order of its threads",
     LegalizeForIree => Rewrite(legalize_for_iree::run), "Rewrites what IREE refuses or miscomputes",
     SymbolDce => Rewrite(symbol_dce::run), "Removes the private functions that nothing refers to",
     Simplify => Rules(simplify::ALL_RULES), "Applies the ten rules below together",

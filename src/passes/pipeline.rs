@@ -190,10 +190,22 @@ impl Context {
     }
 }
 
+pub(crate) fn without_own_ops(program: &Program) -> Result<Program> {
+    run(&[TO_COMPUTATIONS, TO_STABLEHLO].concat(), program)
+}
+
+/// Returns a function that was traced with symbolic extents as a module like those that JAX exports. Its last `captures`
+/// parameters are no part of its interface.
+pub(crate) fn with_dynamic_shapes(traced: &Program, captures: usize) -> Result<Program> {
+    let Interface { inputs, outputs, .. } = &*traced.interface_or_flat()?;
+    let interface = Interface::flat("main", inputs[..inputs.len() - captures].into(), outputs.clone());
+    let lowered = super::dynamic_shapes::lowered(&run(&[TO_COMPUTATIONS, &[LowerLinalg]].concat(), traced)?)?;
+    Ok(Program { interface: Some(interface.into()), ..lowered })
+}
+
 /// Lowers the program to an MLIR module without `tracelo.*` ops, which any StableHLO consumer accepts, and returns what
 /// the passes leave of that module.
 pub(crate) fn to_stablehlo(program: &Program, passes: &[MlirPass]) -> Result<Program> {
-    let without_own_ops = |program: &Program| run(&[TO_COMPUTATIONS, TO_STABLEHLO].concat(), program);
     let lowered = without_own_ops(program)?;
     let rewritten = through_mlir(&lowered, passes)?;
     if passes.is_empty() {
@@ -234,7 +246,7 @@ pub(crate) fn with_inputs(program: &Program, entry: &str, inputs: &[TensorType])
 
 /// Returns the program with `entry` plain and of static types, and the sizes of the extents that vary in it, if any do.
 fn bounded(program: &Program, entry: &str, bounds: &[(String, usize)]) -> Result<(Program, Option<Sizes>)> {
-    let (interface, mut sizes) = (program.interface.as_deref().filter(|_| entry == "main"), None);
+    let (interface, mut sizes) = (program.interface_of(entry), None);
     let bounded = with_entry(program, entry, |function| {
         if function.inputs().iter().any(|ty| ty.is_buffer) {
             return require_static(function);

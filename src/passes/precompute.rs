@@ -131,13 +131,8 @@ fn rearranged_tables(body: &Body, is_chosen: &[bool], context: &Context) -> FxHa
 /// need it.
 fn chosen_values(body: &Body, allowance: &mut Allowance) -> Vec<bool> {
     let (derived, count) = (ConstantDerived::of(body, []), body.value_count());
-    let (mut varies, mut is_wanted, mut is_chosen, mut readers) =
-        (vec![false; count], vec![false; count], vec![false; count], vec![0; count]);
-    body.params.iter().for_each(|param| varies[param.index()] = true);
-    for inst in body.insts.iter().filter(|inst| !inst.results.is_empty()) {
-        let any = inst.inputs().any(|input| varies[input.index()]);
-        inst.results.iter().for_each(|result| varies[result.index()] = any);
-    }
+    let (varies, mut is_wanted, mut is_chosen, mut readers) =
+        (body.variable_values(), vec![false; count], vec![false; count], vec![0; count]);
     for inst in body.insts.iter().rev() {
         let Some(&result) = inst.results.first() else { continue };
         let (at, does_work) = (result.index(), !inst.op.is_view() && !inst.operands.is_empty());

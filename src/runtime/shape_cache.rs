@@ -98,7 +98,7 @@ impl ShapeCache {
     /// Notes the extents of inputs that the function takes, and returns bounds for all so far.
     fn bounds_after(&self, inputs: &[TensorType]) -> Result<Vec<(String, usize)>> {
         let (function, mut state) = (self.program.function(&self.options.entry)?, self.state.lock());
-        let interface = self.program.interface.as_deref().filter(|_| self.options.entry == "main");
+        let interface = self.program.interface_of(&self.options.entry);
         for (name, extent) in largest_extents(function, interface, inputs) {
             let known = state.largest.entry(name).or_default();
             *known = extent.max(*known);

@@ -3,6 +3,7 @@
 mod callbacks;
 mod compiled;
 mod custom_calls;
+mod extents;
 mod ffi;
 mod fusibles;
 mod jaxlib;

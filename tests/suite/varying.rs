@@ -127,6 +127,40 @@ fn attention_skips_what_its_mask_hides() {
 }
 
 #[test]
+fn attention_over_a_symbolic_length_skips_for_each_block_of_queries() {
+    let [batch, length] =
+        [("batch", 3), ("length", 200)].map(|(name, most)| Extent::symbol(name, 0..=most).unwrap());
+    // The keys are those of the queries, or a cache with room for more.
+    for (window, cache) in [(None, None), (Some(9), None), (None, Some(210)), (Some(30), Some(256))] {
+        let attend = |(q, k, v, shown): (Array, Array, Array, Array)| {
+            let causal = nn::Attention::new().causal().mask(&shown.expand_dims([1, 2]));
+            window.into_iter().fold(causal, |it, before| it.window(before, 0)).apply(&q, &k, &v)
+        };
+        let keys = cache.map_or(length, Extent::from);
+        let [q, k] =
+            [(length, 4), (keys, 2)].map(|(count, heads)| placeholder((batch, count, heads, 8), DType::F32));
+        let like = (q, k.clone(), k, placeholder((batch, keys), DType::Bool));
+        let any = jit(attend).with_options(CompileOptions::for_tests("native", 8)).compile(&like).unwrap();
+        assert!(any.executable().dump(Stage::Plan).unwrap().contains("with block"), "{window:?}, {cache:?}");
+        let mut interpreted = CompileOptions::default();
+        interpreted.engine = Engine::Interpreter;
+        for [rows, count] in [[0, 50], [1, 1], [2, 31], [1, 32], [3, 65], [1, 200]] {
+            let (mut data, keys) = (Seeded(count as u64), cache.unwrap_or(count));
+            let [q, k, v] = [[count, 4], [keys, 2], [keys, 2]]
+                .map(|it| data.array(&[rows, it[0], it[1], 8]).astype(DType::F32));
+            // The second sequence is padded at its start, so that its first queries see nothing.
+            let inputs = (q, k, v, arange(..keys).ge(arange(..rows).expand_dims(1) * 20));
+            let want = jit(attend).with_options(interpreted.clone()).call(inputs.clone()).unwrap();
+            assert_eq!(
+                difference(&any.call(inputs).unwrap(), &want),
+                None,
+                "{rows} by {count}, {window:?}, {cache:?}"
+            );
+        }
+    }
+}
+
+#[test]
 fn a_cache_that_the_module_donates_is_updated_in_place() {
     let text = "func.func @main(%cache: tensor<?x64xf32> {jax.buffer_donor = true}, %at: tensor<i32>) -> tensor<?x64xf32> {
       %zero = stablehlo.constant dense<0> : tensor<i32>

@@ -5,7 +5,7 @@ use super::evaluate::{Evaluator, Frame, Lanes};
 use super::kernel::{BOOL, I32, IntTest, Intrinsic};
 use super::writer::{Reg, Writer};
 use crate::compile::nest::{Dim, Expr, Interior, Role, Schedule, Sweep};
-use crate::ir::Size;
+use crate::extent::Size;
 
 /// Emits the inside of a loop. It takes the state that the loop carries, and returns the next state.
 type LoopBody<'a> = &'a dyn Fn(&mut Writer, &Frame, &[Reg]) -> Vec<Reg>;

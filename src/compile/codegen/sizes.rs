@@ -4,7 +4,7 @@ use tracelo_runtime::tensor::Formula;
 
 use super::kernel::{I64, IntTest, Intrinsic};
 use super::writer::{Reg, Writer};
-use crate::ir::Size;
+use crate::extent::Size;
 
 impl Writer {
     /// A kernel has no `table` if none of its sizes vary.

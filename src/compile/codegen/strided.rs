@@ -2,7 +2,7 @@
 
 use super::kernel::{IntTest, Scalar};
 use super::writer::{Reg, Writer};
-use crate::ir::Size;
+use crate::extent::Size;
 
 /// Lanes that are evenly spaced within one contiguous span of memory.
 pub(super) struct Strided {

@@ -6,7 +6,6 @@ use num_integer::gcd;
 
 use super::graph::{Expr, Graph, Id};
 use crate::common::*;
-use crate::ir::Size;
 use crate::tensor::row_major_strides;
 
 /// `constant + Σ coefficient * atom`, where an atom is a loop variable, a quotient, a remainder, an

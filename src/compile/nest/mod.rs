@@ -30,7 +30,6 @@ pub(crate) use schedule::{Schedule, Sweep, WIDEST_SHUFFLED_STRIDE, access_cycles
 pub(crate) use unrolling::LONGEST_UNROLLED_WINDOW;
 
 use crate::common::*;
-use crate::ir::Size;
 use tracelo_runtime::execute::BufferId;
 
 /// Nested loops. At each point of its parallel dims, a nest starts its accumulators, combines an element into them at

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{Access, Expr, Id, Index, Nest};
-use crate::ir::Size;
+use crate::extent::Size;
 
 impl Nest {
     /// Whether any extent, stride or element depends on a symbol.

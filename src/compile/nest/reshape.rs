@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use super::graph::{Expr, Graph, Id, Node};
 use super::index::Index;
 use super::{Accumulator, Dim, Nest, Operand, Role, Store};
-use crate::ir::Size;
+use crate::extent::Size;
 use tracelo_runtime::execute::BufferId;
 
 /// A last dim whose size varies is merged with the one before only if it is a multiple of at least this.

@@ -140,7 +140,12 @@ pub(super) fn classify(body: &Body, inst: &Inst, machine: &MachineModel) -> Clas
         }
         Op::Sort { .. } | Op::TopK { .. } | Op::BatchNorm { .. } | Op::Scatter { .. } => Class::External,
         Op::DotGeneral(_) | Op::Convolution(_) | Op::Composite(_) | Op::Derivative(_) => Class::External,
-        Op::Fusible(_) | Op::Pack(_) | Op::Unpack(_) | Op::Deferred(_) => Class::External,
+        Op::Fusible(_)
+        | Op::Pack(_)
+        | Op::Unpack(_)
+        | Op::Deferred(_)
+        | Op::Extent(_)
+        | Op::ModuleCall(_) => Class::External,
         // These are rare, or are library calls or effects.
         Op::Fft { .. } | Op::Cholesky { .. } | Op::TriangularSolve { .. } | Op::CustomCall(_) => {
             Class::External

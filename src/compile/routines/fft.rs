@@ -2,7 +2,6 @@
 
 use crate::common::*;
 use crate::compile::Target;
-use crate::ir::Size;
 use tracelo_runtime::execute::routines::{CACHE_LINE, Fft, FftLayout, Transform};
 
 /// Plans the transforms along the middle axis of `[outer, length, inner]`, whose real numbers are `part`s.

@@ -11,7 +11,6 @@ pub(super) use product::Product;
 use super::Target;
 use crate::common::*;
 use crate::compile::nest::{Expr, Index, Nest, WIDEST_SHUFFLED_STRIDE};
-use crate::ir::Size;
 use tracelo_runtime::execute::{OpenAddress, OpenAxis, OpenShift, OpenTranspose};
 
 /// A base address, and a stride along each dim.

@@ -6,7 +6,6 @@ use super::Contraction;
 use super::contraction::Loop;
 use crate::common::*;
 use crate::compile::Target;
-use crate::ir::Size;
 use crate::machine::MachineModel;
 use tracelo_runtime::execute::InstructionSet::{Avx512Bf16, Avx512Vnni, AvxVnni};
 use tracelo_runtime::execute::OpenProduct;

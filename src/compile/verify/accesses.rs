@@ -7,7 +7,7 @@ use super::Checked;
 use super::footprints::{Footprint, Footprints, Term, of_stores};
 use crate::compile::plan::methods::DispatchMethods as _;
 use crate::compile::plan::{Kernel, PlanBuilder};
-use crate::ir::Size;
+use crate::extent::Size;
 use crate::machine::winograd_points;
 use tracelo_runtime::execute::routines::{FftLayout, Linalg, WinogradSide};
 use tracelo_runtime::execute::{BufferId, Dispatch, Group, OpenRoutine, Step, Use, Work};

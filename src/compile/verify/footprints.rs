@@ -2,7 +2,6 @@
 
 use crate::common::*;
 use crate::compile::nest::{Expr, Id, Index, Nest, Store};
-use crate::ir::Size;
 use tracelo_runtime::execute::routines::{
     Axis, BaseAddress, Borders, CACHE_LINE, Depthwise, Gemm, Place, Reading, Segment, Transpose,
 };

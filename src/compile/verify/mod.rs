@@ -10,7 +10,6 @@ mod memory;
 
 use super::PlanBuilder;
 use crate::common::*;
-use crate::ir::Size;
 use tracelo_runtime::execute::{Plan, Step};
 
 const SAMPLES: usize = 4;

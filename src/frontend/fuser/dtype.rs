@@ -91,6 +91,10 @@ impl Packed {
             let misfit = || type_error!("({}) are not the parts of a {:?}", describe(&parts), dtype.name());
             let types = types.collect::<Result<Vec<_>>>()?;
             require!(!(&*dtype as &dyn Any).is::<Bundle>(), Bundle::misused());
+            let symbolic = || {
+                unsupported!("a fusible dtype needs extents that are numbers, unlike ({})", describe(&parts))
+            };
+            require!(!types.iter().any(|ty| is_symbolic(ty.0)), symbolic());
             let (shape, dtype) = dtype.unpacked_type(&types).ok_or_else(misfit)?;
             addressable(TensorType::new(dtype, &shape))
         };

@@ -66,6 +66,7 @@ impl FuseOptions {
     fn apply<In: Tree, Out: Tree>(self, f: impl Fn(&In) -> Out, x: &In, report: &mut Vec<Error>) -> Out {
         let ((result, closure), calls_fusible) = noting_calls(|| trace_call(x, |x| f(&x)));
         let fuse = |closure: Closure| {
+            require!(!closure.body.is_symbolic(), unsupported!("`fuse` needs extents that are numbers"));
             // Tiles pass through the ops of a dtype's rules, and not through an op on a packed value.
             let original = match self.stays_packed {
                 true => run_on_body(&[Pass::Flatten], &physicalized_around_fusibles(&closure.body)?)?,

@@ -79,6 +79,9 @@ impl<In: Tree + Send + Sync + 'static, Out: Tree + 'static> Fusible<In, Out> {
         lift(|| {
             let leaves = with_whole_leaves(|| arguments.leaves());
             let operands = leaves.iter().map(as_value).collect::<Result<Vec<_>>>()?;
+            let symbolic =
+                || unsupported!("a fusible needs extents that are numbers, unlike ({})", describe(&operands));
+            require!(!operands.iter().any(|it| is_symbolic(it.dims())), symbolic());
             let (structure, mut traced) = (filled(arguments, &false.into()), None);
             let mut body = |operands: Vec<Array>| {
                 let parts = leaves.iter().zip(&operands).map(|(like, operand)| parts_of(operand, like));

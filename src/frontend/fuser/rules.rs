@@ -6,7 +6,7 @@ use super::{FusibleDType, Operation};
 use crate::frontend::common::*;
 use crate::ir::*;
 use crate::passes::{DTypeRules, PackedOp, no_rule, replace_ops};
-use crate::{Module, zeros};
+use crate::{Module, placeholder};
 
 impl Module {
     /// The module, with `dtype` standing for each fusible dtype of its name, so that `physicalize` can apply its rules.
@@ -36,7 +36,7 @@ pub(super) fn dtype_of(rules: &DTypeRules) -> Arc<dyn FusibleDType> {
 
 fn traced(rules: &DTypeRules, op: &PackedOp) -> Result<Body> {
     let dtype = dtype_of(rules);
-    let like = |ty: &TensorType| zeros(&ty.shape[..], ty.dtype);
+    let like = |ty: &TensorType| placeholder(&ty.shape[..], ty.dtype);
     let apply = |inputs: Vec<Array>| -> Result<Vec<Array>> {
         let mut inputs = inputs.into_iter();
         let operand = |parts: &Option<usize>| match parts {

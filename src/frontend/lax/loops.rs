@@ -7,7 +7,7 @@ use crate::frontend::{Slice, concatenate, scan, stack, vmap};
 
 fn rows(op: &str, xs: &impl Tree) -> Result<usize> {
     let first =
-        |x: &Array| x.shape().first().copied().ok_or_else(|| type_error!("`{op}` cannot go along a scalar"));
+        |x: &Array| x.dims().first().copied().ok_or_else(|| type_error!("`{op}` cannot go along a scalar"));
     common_extent(op, xs.leaves().iter().map(first).collect::<Result<Vec<_>>>()?.into_iter())
 }
 
@@ -17,16 +17,16 @@ fn rows(op: &str, xs: &impl Tree) -> Result<usize> {
 pub fn map<X: Tree, Y: Tree>(f: impl Fn(&X) -> Y, xs: &X, batch_size: impl Into<Option<usize>>) -> Y {
     let size = batch_size.into().filter(|&size| size > 0);
     lift(|| {
-        let (Some(size), Ok(count)) = (size, rows("map", xs)) else {
+        let (Some(size), Some(count)) = (size, rows("map", xs).ok().filter(|&it| !is_symbolic(&[it]))) else {
             return Ok(scan((), xs, |(), x| ((), f(&x))).1);
         };
         let (batches, whole) = (count / size, count / size * size);
         if batches == 0 {
             return Ok(vmap(&f)(xs));
         }
-        let split = xs.map_leaves(|x| x.get(..whole).reshape([&[batches, size], &x.shape()[1..]].concat()));
+        let split = xs.map_leaves(|x| x.get(..whole).reshape([&[batches, size], &x.dims()[1..]].concat()));
         let ys = scan((), &split, |(), batch| ((), vmap(&f)(&batch))).1;
-        let ys = ys.map_leaves(|y| lift(|| Ok(y.reshape([&[whole], &y.shape()[2..]].concat()))));
+        let ys = ys.map_leaves(|y| lift(|| Ok(y.reshape([&[whole], &y.dims()[2..]].concat()))));
         if whole == count {
             return Ok(ys);
         }
@@ -62,7 +62,7 @@ pub fn associative_scan<T: Tree>(combine: impl Fn(&T, &T) -> T, xs: &T, axis: im
 /// Scans along the first axis. Scanning the combined pairs gives the totals at the odd positions, and one more step
 /// from each of those gives the next even one.
 fn running<T: Tree>(combine: &dyn Fn(&T, &T) -> Result<T>, xs: T) -> Result<T> {
-    let count = rows("associative_scan", &xs)?;
+    let count = Extent::from(rows("associative_scan", &xs)?).known()?;
     if count < 2 {
         return Ok(xs);
     }
@@ -72,7 +72,7 @@ fn running<T: Tree>(combine: &dyn Fn(&T, &T) -> Result<T>, xs: T) -> Result<T> {
     Ok(crate::tree::map([&xs, &later, &odd], |[x, later, odd]| {
         let even = concatenate([&x.get(..1), later], 0);
         let pairs =
-            stack([&even.get(..count / 2), odd], 1).reshape([&[count / 2 * 2], &x.shape()[1..]].concat());
+            stack([&even.get(..count / 2), odd], 1).reshape([&[count / 2 * 2], &x.dims()[1..]].concat());
         concatenate([pairs, even.get(count / 2..)], 0)
     }))
 }

@@ -72,7 +72,7 @@ pub fn reduce_precision(x: &Array, exponent_bits: u32, mantissa_bits: u32) -> Ar
 #[track_caller]
 pub fn iota(shape: impl Shape, axis: impl Int, dtype: DType) -> Array {
     lift(|| {
-        let ty = TensorType { dtype, shape: shape.extents()? };
+        let ty = TensorType { dtype, shape: shape.dims()? };
         emit(Op::Iota { dimension: arguments::axis(axis, ty.rank())?, ty }, [])
     })
 }
@@ -80,7 +80,7 @@ pub fn iota(shape: impl Shape, axis: impl Int, dtype: DType) -> Array {
 /// Broadcasts so that axis `i` of `x` becomes axis `axes[i]` of the result.
 #[track_caller]
 pub fn broadcast_in_dim(x: &Array, shape: impl Shape, axes: impl Shape) -> Array {
-    lift(|| emit(Op::BroadcastInDim { shape: shape.extents()?, dimensions: axes.extents()? }, [x]))
+    lift(|| emit(Op::BroadcastInDim { shape: shape.dims()?, dimensions: axes.extents()? }, [x]))
 }
 
 /// Pads each axis by `(before, after, between)`. Negative edges crop.
@@ -99,7 +99,7 @@ fn with_starts(op: Op, arrays: &[&Array], mut starts: Vec<Array>) -> Result<Arra
 #[track_caller]
 pub fn dynamic_slice(x: &Array, starts: impl IntoIterator<Item = impl Operand>, sizes: impl Shape) -> Array {
     let starts = starts.into_iter().map(Operand::into_array).collect();
-    lift(|| with_starts(Op::DynamicSlice { sizes: sizes.extents()? }, &[x], starts))
+    lift(|| with_starts(Op::DynamicSlice { sizes: sizes.dims()? }, &[x], starts))
 }
 
 /// `x` with `update` written at `starts`, which are clamped as in [`dynamic_slice`].
@@ -118,16 +118,21 @@ fn starts_along(x: &Array, start: Array, axis: usize) -> Vec<Array> {
     let mut starts = vec![0.into_array(); x.ndim()];
     let is_narrow = start.dtype().is_integer() && start.dtype().bits() < 32;
     let start = if is_narrow { start.astype(DType::I32) } else { start };
-    starts[axis] = super::where_(start.lt(0), &start + x.shape()[axis], &start);
+    starts[axis] = super::where_(start.lt(0), &start + x.extent(axis), &start);
     starts
 }
 
 /// [`dynamic_slice`] along one axis. A negative start counts from the end.
 #[track_caller]
-pub fn dynamic_slice_in_dim(x: &Array, start: impl Operand, size: usize, axis: impl Int) -> Array {
+pub fn dynamic_slice_in_dim(
+    x: &Array,
+    start: impl Operand,
+    size: impl Into<Extent>,
+    axis: impl Int,
+) -> Array {
     lift(|| {
-        let (axis, mut sizes) = (arguments::axis(axis, x.ndim())?, x.shape().to_vec());
-        sizes[axis] = size;
+        let (axis, mut sizes) = (arguments::axis(axis, x.ndim())?, x.extents());
+        sizes[axis] = size.into();
         Ok(dynamic_slice(x, starts_along(x, start.into_array(), axis), sizes))
     })
 }
@@ -180,7 +185,7 @@ impl DimensionNumbers {
 #[track_caller]
 pub fn gather(x: &Array, indices: &Array, dims: &DimensionNumbers, sizes: impl Shape) -> Array {
     lift(|| {
-        let (dims, slice_sizes) = (dims.resolve(indices)?, sizes.extents()?);
+        let (dims, slice_sizes) = (dims.resolve(indices)?, sizes.dims()?);
         emit(Op::Gather { dims, slice_sizes, indices_are_sorted: false }, [x, indices])
     })
 }

@@ -22,7 +22,7 @@ pub fn flatnonzero(x: &Array, size: impl Into<Option<usize>>) -> Array {
         let count = || known_extent("`nonzero`", "give it a size", x, |x| x.astype(DType::Bool).sum(..));
         let (size, mask) = (size.into().map_or_else(count, Ok)?, x.astype(DType::Bool).ravel());
         let places = where_(&mask, mask.cumsum(0) - 1, size);
-        Ok(zeros(size, DType::I32).at(places).set(arange(0..mask.size())))
+        Ok(zeros(size, DType::I32).at(places).set(arange(..mask.extent(0))))
     })
 }
 

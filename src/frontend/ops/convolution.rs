@@ -52,11 +52,10 @@ impl Motion {
                     return Err(invalid!("the padding {edges:?} must have {rank} entries"));
                 }
                 Padding::Same => {
-                    let last =
-                        |count: usize, dilation: usize| count.saturating_sub(1).saturating_mul(dilation);
+                    let last = |count: usize, dilation: usize| (Extent::from(count) - 1).max(0) * dilation;
                     let slack = last(extents[axis], base_dilation) % stride;
-                    let total = last(sizes[axis], window_dilation).saturating_sub(slack);
-                    ((total / 2) as i64, (total - total / 2) as i64)
+                    let total = (last(sizes[axis], window_dilation) - slack).max(0);
+                    ((total / 2).signed(), (total - total / 2).signed())
                 }
             };
             let plain = WindowAxis::of_size(sizes[axis]);
@@ -189,7 +188,7 @@ impl Array {
                 || type_error!("conv: {left} and the kernel {right} need one rank, which fits the layout");
             let [input, kernel, output] = layouts.ok_or_else(misfit)?;
             let spatial = |array: &Array, layout: &ConvLayout| -> Dims {
-                layout.spatial.iter().map(|&axis| array.shape()[axis]).collect()
+                layout.spatial.iter().map(|&axis| array.dims()[axis]).collect()
             };
             let convolution = Convolution {
                 window: settings.motion.window(&spatial(y, &kernel), &spatial(x, &input))?,

@@ -1,12 +1,14 @@
 //! Constant arrays and ranges.
 
+use std::ops::{Bound, RangeBounds};
+
 use crate::frontend::common::*;
 use crate::frontend::lax;
 
 /// An array filled with `value`, which is broadcast.
 #[track_caller]
 pub fn full(shape: impl Shape, value: impl Operand, dtype: DType) -> Array {
-    lift(|| broadcast(&cast(&value.into_array(), dtype)?, &shape.extents()?))
+    lift(|| broadcast(&cast(&value.into_array(), dtype)?, &shape.dims()?))
 }
 
 /// An array of zeros.
@@ -21,21 +23,31 @@ pub fn ones(shape: impl Shape, dtype: DType) -> Array {
     full(shape, 1, dtype)
 }
 
-/// The integers of a range, as `i32`.
+/// The integers of a range, as `i32`. It needs an end, which may be symbolic, as in `arange(..length)`.
 #[track_caller]
-pub fn arange(range: std::ops::Range<impl Int>) -> Array {
+pub fn arange<E: Into<Extent> + Copy>(range: impl RangeBounds<E>) -> Array {
     lift(|| {
-        let (start, end) = (range.start.wide(), range.end.wide());
-        let fits = i32::try_from(start).is_ok() && end <= 1 << 31;
+        let start = match range.start_bound() {
+            Bound::Included(&first) => first.into(),
+            Bound::Excluded(&before) => before.into() + 1,
+            Bound::Unbounded => 0.into(),
+        };
+        let end = match range.end_bound() {
+            Bound::Included(&last) => last.into() + 1,
+            Bound::Excluded(&end) => end.into(),
+            Bound::Unbounded => return Err(invalid!("arange: the range needs an end")),
+        };
+        let fits = (start.is_symbolic() || start.fits_i32()) && end.may_be_at_most(1i64 << 31);
         require!(fits, invalid!("arange: {start}..{end} does not fit i32"));
-        let counts = lax::iota(end.max(start) - start, 0, DType::I32);
+        let counts = lax::iota((end - start).max(0), 0, DType::I32);
         Ok(if start == 0 { counts } else { counts + start })
     })
 }
 
 /// `count` evenly spaced numbers from `start` to `end`, both included.
 #[track_caller]
-pub fn linspace(start: f64, end: f64, count: usize, dtype: DType) -> Array {
+pub fn linspace(start: f64, end: f64, count: impl Into<Extent>, dtype: DType) -> Array {
+    let count: Extent = count.into();
     lift(|| {
         let fraction = lax::iota(count, 0, DType::F64) / (count.max(2) - 1);
         Ok((start * (1.0 - &fraction) + end * fraction).astype(dtype))
@@ -44,7 +56,8 @@ pub fn linspace(start: f64, end: f64, count: usize, dtype: DType) -> Array {
 
 /// The identity matrix.
 #[track_caller]
-pub fn eye(size: usize, dtype: DType) -> Array {
+pub fn eye(size: impl Into<Extent>, dtype: DType) -> Array {
+    let size = size.into();
     let iota = |axis: usize| lax::iota([size, size], axis, DType::I32);
     lift(|| Ok(iota(0).equal(iota(1)).astype(dtype)))
 }
@@ -53,7 +66,7 @@ impl Array {
     /// An array of this one's shape and dtype, filled with `value`.
     #[track_caller]
     pub fn full_like(&self, value: impl Operand) -> Array {
-        lift(|| full(self.check()?.shape(), value, self.dtype()).varying_along(self.varying_axes()))
+        lift(|| full(self.check()?.dims(), value, self.dtype()).varying_along(self.varying_axes()))
     }
 
     /// Zeros of this array's shape and dtype.

@@ -21,7 +21,7 @@ pub fn einsum<'a>(equation: &str, operands: impl IntoIterator<Item = &'a Array>)
     let mut terms: Vec<Array> = operands.into_iter().cloned().collect();
     lift(|| {
         promote("einsum", &mut terms, identity)?;
-        let steps = plan_einsum(equation, &terms.iter().map(|it| it.shape()).collect_vec())
+        let steps = plan_einsum(equation, &terms.iter().map(|it| it.dims()).collect_vec())
             .map_err(|why| type_error!("einsum {equation:?} on {}: {why}", describe(&terms)))?;
         steps.into_iter().try_for_each(|step| apply(step, &mut terms))?;
         Ok(terms.remove(0))
@@ -34,7 +34,7 @@ fn apply(step: EinsumStep, terms: &mut Vec<Array>) -> Result<()> {
         EinsumStep::Squeeze { term, axis } => terms[term] = terms[term].squeeze(axis),
         EinsumStep::Diagonal { term, axis, twin } => {
             let x = terms[term].check()?;
-            let iota = |axis: usize| lax::iota(x.shape(), axis, DType::I32);
+            let iota = |axis: usize| lax::iota(x.dims(), axis, DType::I32);
             terms[term] = sum(&where_(iota(axis).equal(iota(twin)), x, x.zeros_like()), &[axis]);
         }
         EinsumStep::Sum { term, axes } => terms[term] = sum(&terms[term], &axes),

@@ -1,5 +1,6 @@
 //! Discrete Fourier transforms, with NumPy's scaling.
 
+use crate::arguments::sealed::List;
 use crate::frontend::common::*;
 use crate::frontend::lax;
 use crate::ir::*;
@@ -27,7 +28,7 @@ pub fn rfft(x: &Array, axes: impl Axes) -> Array {
 pub fn irfft(x: &Array, length: impl Int, axes: impl Axes) -> Array {
     lift(|| {
         let axes = axes.select(x.ndim())?;
-        let mut lengths = axes.iter().map(|&axis| x.shape()[axis] as i64).collect_vec();
+        let mut lengths = axes.iter().map(|&axis| x.dims()[axis] as i64).collect_vec();
         lengths.last_mut().into_iter().for_each(|last| *last = length.wide());
         Ok(Transform::new().lengths(lengths).irfft(x, &axes[..]))
     })
@@ -61,7 +62,7 @@ pub fn ifftshift(x: &Array, axes: impl Axes) -> Array {
 }
 
 fn rolled_by_halves(x: &Array, axes: impl Axes, sign: i64) -> Result<Array> {
-    let roll = |x: Array, axis: usize| x.roll(sign * (x.shape()[axis] / 2) as i64, axis);
+    let roll = |x: Array, axis: usize| x.roll(x.extent(axis) / 2 * sign, axis);
     Ok(axes.select(x.ndim())?.into_iter().fold(x.clone(), roll))
 }
 
@@ -120,7 +121,7 @@ impl Transform {
     }
 
     fn apply(&self, kind: FftKind, x: &Array, axes: &[usize]) -> Result<Array> {
-        let mut lengths: Dims = axes.iter().map(|&axis| x.shape()[axis]).collect();
+        let mut lengths: Dims = axes.iter().map(|&axis| x.extent(axis).known()).try_collect()?;
         let is_half = |position: usize| kind == FftKind::Irfft && position + 1 == axes.len();
         if let Some(given) = &self.lengths {
             let fits = given.len() == axes.len()
@@ -128,7 +129,7 @@ impl Transform {
             let misfit =
                 || invalid!("the lengths {given:?} must be positive, and one for each of the axes {axes:?}");
             require!(fits, misfit());
-            lengths = given.iter().map(|&length| length as usize).collect();
+            lengths = given.extents()?;
         } else if let (FftKind::Irfft, Some(last)) = (kind, lengths.last_mut()) {
             require!(*last > 1, invalid!("irfft needs at least 2 frequencies, or a length"));
             *last = 2 * (*last - 1);
@@ -136,7 +137,7 @@ impl Transform {
         let mut edges = vec![(0, 0, 0); x.ndim()];
         for (position, (&axis, &length)) in axes.iter().zip(&lengths).enumerate() {
             edges[axis].1 =
-                if is_half(position) { length / 2 + 1 } else { length } as i64 - x.shape()[axis] as i64;
+                if is_half(position) { length / 2 + 1 } else { length } as i64 - x.dims()[axis] as i64;
         }
         let fitted = if edges.iter().all(|edge| edge.1 == 0) { x.clone() } else { lax::pad(x, 0, &edges) };
         let power = [0.0, 0.5, 1.0][self.norm as usize]

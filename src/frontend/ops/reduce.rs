@@ -53,7 +53,7 @@ impl Array {
     }
 
     fn require_elements(&self, axes: &[usize]) -> Result<()> {
-        match axes.iter().find(|&&axis| self.shape()[axis] == 0) {
+        match axes.iter().find(|&&axis| self.dims()[axis] == 0) {
             Some(axis) => Err(invalid!("axis {axis} of {} is empty, so it has no extreme", self.ty()?)),
             None => Ok(()),
         }
@@ -105,7 +105,7 @@ impl Array {
     pub fn mean(&self, axes: impl Axes) -> Array {
         lift(|| {
             let ty = self.ty()?;
-            let count: usize = axes.select(ty.rank())?.iter().map(|&axis| ty.shape[axis]).product();
+            let count: Extent = axes.select(ty.rank())?.iter().map(|&axis| self.extent(axis)).product();
             cast(self, inexact(ty.dtype))?.accumulated(|x| Ok(x.reduced(BinaryOp::Add, &axes)? / count))
         })
     }
@@ -144,10 +144,10 @@ impl Array {
         let ty = self.ty()?;
         let axes = axes.select(ty.rank())?;
         self.require_elements(&axes)?;
-        let iota = |axis: usize| lax::iota(self.shape(), axis, DType::I32);
+        let iota = |axis: usize| lax::iota(self.dims(), axis, DType::I32);
         let first = axes.first().map_or_else(|| self.zeros_like().astype(DType::I32), |&axis| iota(axis));
         let positions =
-            axes.iter().skip(1).fold(first, |position, &axis| position * ty.shape[axis] + iota(axis));
+            axes.iter().skip(1).fold(first, |position, &axis| position * self.extent(axis) + iota(axis));
         let init = (neutral(op, ty.dtype)?, neutral(BinaryOp::Add, DType::I32)?);
         let (_, index) = lax::reduce(&(self.clone(), positions), &init, &axes[..], |(a, i), (b, j)| {
             let better = if op == BinaryOp::Max { a.gt(b) } else { a.lt(b) } | a.is_nan();

@@ -3,7 +3,7 @@
 use std::borrow::Borrow;
 use std::convert::identity;
 
-use crate::arguments::sealed::Widen;
+use crate::arguments::sealed::{List, Widen};
 use crate::frontend::common::*;
 use crate::frontend::{lax, where_};
 use crate::ir::*;
@@ -37,7 +37,9 @@ impl Array {
     pub fn reshape(&self, shape: impl Shape) -> Array {
         lift(|| {
             let ty = self.ty()?;
-            let shape = shape.fitted_to(ty.len()).map_err(|error| type_error!("reshape of {ty}: {error}"))?;
+            let shape = shape
+                .fitted_to(Extent::count(&ty.shape))
+                .map_err(|error| type_error!("reshape of {ty}: {error}"))?;
             self.moved(ty.shape == shape, Op::Reshape { shape })
         })
     }
@@ -77,7 +79,7 @@ impl Array {
     /// Repeats the array to fill `shape`, by NumPy's rules.
     #[track_caller]
     pub fn broadcast_to(&self, shape: impl Shape) -> Array {
-        lift(|| broadcast(self, &shape.extents()?))
+        lift(|| broadcast(self, &shape.dims()?))
     }
 
     /// Permutes the axes: axis `i` of the result is axis `axes[i]` of this array.
@@ -127,26 +129,33 @@ impl Array {
 
     /// Shifts the elements along an axis; those that leave one end enter at the other.
     #[track_caller]
-    pub fn roll(&self, shift: impl Int, axis: impl Int) -> Array {
+    pub fn roll(&self, shift: impl Into<Extent>, axis: impl Int) -> Array {
         lift(|| {
-            let axis = arguments::axis(axis, self.ty()?.rank())?;
-            let size = self.shape()[axis];
-            let cut = size - shift.wide().rem_euclid(size.max(1) as i64) as usize;
+            let (axis, shift) = (arguments::axis(axis, self.ty()?.rank())?, shift.into());
+            let size = self.extent(axis);
+            let cut = match size.known() {
+                Ok(count) => size - shift % count.max(1),
+                Err(_) if shift.is_at_least(0) && size.is_at_least(shift) => size - shift,
+                Err(_) if (-shift).is_at_least(0) && size.is_at_least(-shift) => -shift,
+                // The shift may go round any number of times.
+                Err(_) => return Ok(self.take(&((super::arange(..size) - shift) % size), axis)),
+            };
+            let (cut, size) = (cut.stored(), size.stored());
             Ok(concatenate([self.section(axis, cut, size)?, self.section(axis, 0, cut)?], axis))
         })
     }
 
     /// Repeats each element `count` times along an axis.
     #[track_caller]
-    pub fn repeat(&self, count: usize, axis: impl Int) -> Array {
-        lift(|| self.repeated(count, arguments::axis(axis, self.ty()?.rank())?, 1))
+    pub fn repeat(&self, count: impl Into<Extent>, axis: impl Int) -> Array {
+        lift(|| self.repeated(count.into().dims()?[0], arguments::axis(axis, self.ty()?.rank())?, 1))
     }
 
     /// Repeats the whole array, `counts[i]` times along each of its last axes.
     #[track_caller]
     pub fn tile(&self, counts: impl Shape) -> Array {
         lift(|| {
-            let counts = counts.extents()?;
+            let counts = counts.dims()?;
             let x = self.expand_dims((0..counts.len().saturating_sub(self.ty()?.rank())).collect_vec());
             (x.ndim() - counts.len()..).zip(counts).try_fold(x, |x, (axis, count)| x.repeated(count, axis, 0))
         })
@@ -156,7 +165,7 @@ impl Array {
     fn repeated(&self, count: usize, axis: usize, side: usize) -> Result<Array> {
         let (mut broadcast, mut merged) = (self.ty()?.shape.clone(), self.ty()?.shape.clone());
         broadcast.insert(axis + side, count);
-        merged[axis] = merged[axis].saturating_mul(count);
+        merged[axis] = Extent::count(&[merged[axis], count]).stored();
         Ok(self.expand_dims(axis + side).broadcast_to(&broadcast[..]).reshape(&merged[..]))
     }
 
@@ -173,9 +182,9 @@ impl Array {
         lift(|| {
             let ty = self.ty()?;
             let axis = arguments::axis(axis, ty.rank())?;
-            let fits = N > 0 && ty.shape[axis] % N == 0;
+            let fits = N > 0 && self.extent(axis) % N == 0;
             require!(fits, type_error!("split: axis {axis} of {ty} cannot be cut into {N} equal parts"));
-            let parts = self.split_at((1..N).map(|part| part * (ty.shape[axis] / N)).collect_vec(), axis);
+            let parts = self.split_at((1..N).map(|part| part * (self.extent(axis) / N)).collect_vec(), axis);
             Ok(std::array::from_fn(|part| parts[part].clone()))
         })
     }
@@ -185,7 +194,7 @@ impl Array {
     pub fn split_at(&self, positions: impl Shape, axis: impl Int) -> Vec<Array> {
         let cut = || {
             let axis = arguments::axis(axis, self.ty()?.rank())?;
-            let edges = [&[0], &positions.extents()?[..], &[self.shape()[axis]]].concat();
+            let edges = [&[0], &positions.dims()?[..], &[self.dims()[axis]]].concat();
             edges.windows(2).map(|pair| self.section(axis, pair[0], pair[1])).collect()
         };
         lift_at(Location::caller(), cut, |poisoned| Some(vec![poisoned.clone(); positions.list().len() + 1]))
@@ -195,7 +204,7 @@ impl Array {
         let mut limits = self.ty()?.shape.clone();
         let (mut starts, strides) = (Dims::from_elem(0, limits.len()), Dims::from_elem(1, limits.len()));
         (starts[axis], limits[axis]) = (start, limit);
-        self.moved(start == 0 && limit == self.shape()[axis], Op::Slice { starts, limits, strides })
+        self.moved(start == 0 && limit == self.dims()[axis], Op::Slice { starts, limits, strides })
     }
 
     /// Zeroes what is above a diagonal of the last two axes; the main one is 0.
@@ -215,7 +224,7 @@ impl Array {
     pub fn diagonal(&self) -> Array {
         lift(|| {
             let [rows, columns] = self.matrix_shape()?;
-            let along = super::arange(0..rows.min(columns));
+            let along = super::arange(..Extent::from(rows).min(columns));
             Ok(self.get((super::Ellipsis, &along, &along)))
         })
     }

@@ -29,7 +29,7 @@ impl Array {
     #[track_caller]
     pub fn argsort(&self, axis: impl Int) -> Array {
         lift(|| {
-            let indices = lax::iota(self.check()?.shape(), arguments::axis(axis, self.ndim())?, DType::I32);
+            let indices = lax::iota(self.check()?.dims(), arguments::axis(axis, self.ndim())?, DType::I32);
             Ok(lax::sort(&(self.clone(), indices), axis, |a, b| precedes(&a.0, &b.0)).1)
         })
     }

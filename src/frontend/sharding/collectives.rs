@@ -28,8 +28,8 @@ impl MappedAxis {
     }
 
     fn own_part(&self, x: &Array, dimension: usize) -> Result<Array> {
-        let (ty, size) = (x.ty()?, self.size.max(1));
-        let length = ty.shape[dimension] / size;
+        let (ty, size) = (x.ty()?, Extent::from(self.size).known()?.max(1));
+        let length = x.extent(dimension) / size;
         let misfit = || type_error!("axis {dimension} of {ty} cannot be cut into {size} parts");
         require!(length * size == ty.shape[dimension], misfit());
         Ok(lax::dynamic_slice_in_dim(x, &self.index * length, length, dimension))
@@ -38,8 +38,8 @@ impl MappedAxis {
 
 /// The rows of `stack`, concatenated along their axis `dimension`.
 fn joined(stack: &Array, dimension: usize) -> Array {
-    let mut shape = stack.shape()[1..].to_vec();
-    shape[dimension] *= stack.shape()[0];
+    let mut shape = stack.extents().split_off(1);
+    shape[dimension] = shape[dimension] * stack.extent(0);
     stack.moveaxis(0, dimension).reshape(shape)
 }
 
@@ -67,6 +67,11 @@ impl Along {
             return Err(invalid!("the mesh axis {:?} is not manual in this `shard_map`", names[position]));
         }
         Ok(Self { count: mesh.logical.parts(&axes), members: Members::Devices(mesh, axes) })
+    }
+
+    /// The count as a weak float.
+    fn divisor(&self) -> Array {
+        cast(&Extent::from(self.count).into_array(), DType::F64).unwrap_or_else(poison).weak_if(true)
     }
 
     fn reduce(&self, op: BinaryOp, tree: &impl Tree) -> Result<Vec<Array>> {
@@ -118,7 +123,7 @@ pub fn pmin<T: Tree>(tree: &T, axes: impl MeshAxes) -> T {
 pub fn pmean<T: Tree>(tree: &T, axes: impl MeshAxes) -> T {
     lift_like(tree, || {
         let along = Along::new(axes)?;
-        Ok(along.reduce(BinaryOp::Add, tree)?.map_leaves(|total| total / along.count as f64))
+        Ok(along.reduce(BinaryOp::Add, tree)?.map_leaves(|total| total / along.divisor()))
     })
 }
 
@@ -184,7 +189,7 @@ pub fn ppermute(x: &Array, axes: impl MeshAxes, pairs: &[(usize, usize)]) -> Arr
                 let is_distinct =
                     pairs.iter().map(|it| it.0).all_unique() && pairs.iter().map(|it| it.1).all_unique();
                 require!(is_distinct, invalid!("the pairs {pairs:?} repeat a source or a target"));
-                let mut sources = vec![-1; count];
+                let mut sources = vec![-1; Extent::from(count).known()?];
                 pairs.iter().for_each(|&(from, to)| sources[to] = from as i64);
                 let source = Array::from(sources).get(&batch.index);
                 let (is_sent, all) = (source.ge(0), batch.across(AcrossBatch::Stack, x)?);

@@ -23,19 +23,24 @@ impl Signature {
 
     /// Covers the structure, shapes and dtypes.
     pub fn of(tree: &impl Tree) -> Result<Self> {
-        Self::with(tree, |_, _| {})
+        Self::with(tree, |ty, _, signature| ty.hash(signature))
     }
 
     /// Covers what [`Self::of`] does, and which frozen arrays the tree holds.
     pub fn for_calling(tree: &impl Tree) -> Result<Self> {
-        Self::with(tree, |leaf, signature| leaf.frozen_number().hash(signature))
+        Self::with(tree, |ty, leaf, signature| (ty, leaf.frozen_number()).hash(signature))
+    }
+
+    /// Covers what [`Self::for_calling`] does, but for the shapes.
+    pub fn for_any_extents(tree: &impl Tree) -> Result<Self> {
+        Self::with(tree, |ty, leaf, signature| (ty.dtype, leaf.frozen_number()).hash(signature))
     }
 
     /// Covers all that a trace depends on: what [`Self::for_calling`] does, which leaves are weak, how they vary over a
     /// mesh, and the sharding of each committed leaf.
     pub fn for_tracing(tree: &impl Tree) -> Result<Self> {
-        Self::with(tree, |leaf, signature| {
-            (leaf.weak, leaf.frozen_number(), leaf.varying_axes()).hash(signature);
+        Self::with(tree, |ty, leaf, signature| {
+            (ty, leaf.weak, leaf.frozen_number(), leaf.varying_axes()).hash(signature);
             leaf.commitment().iter().for_each(|it| (usize::MAX, it).hash(signature))
         })
     }
@@ -67,13 +72,10 @@ impl Signature {
         self.write_u8(0);
     }
 
-    fn with(tree: &impl Tree, more: impl Fn(&Array, &mut Self)) -> Result<Self> {
+    fn with(tree: &impl Tree, more: impl Fn(&TensorType, &Array, &mut Self)) -> Result<Self> {
         let (mut signature, mut poisoned) = (Self::of_structure(tree), None);
         tree.visit(&mut |leaf| match leaf.ty() {
-            Ok(ty) => {
-                ty.hash(&mut signature);
-                more(leaf, &mut signature);
-            }
+            Ok(ty) => more(ty, leaf, &mut signature),
             Err(error) => drop(poisoned.get_or_insert(error)),
         });
         poisoned.map_or(Ok(signature), Err)

@@ -21,7 +21,7 @@ pub(super) fn dynamic_update_slice(operands: &[&TensorType]) -> Checked<TensorTy
 }
 
 fn fits(sizes: &[usize], shape: &[usize]) -> bool {
-    sizes.iter().zip(shape).all(|(size, extent)| size <= extent)
+    sizes.iter().zip(shape).all(|(&size, &extent)| Extent::from(size).may_be_at_most(extent))
 }
 
 fn start_indices(cite: &str, starts: &[&TensorType], rank: usize) -> Checked<()> {
@@ -165,7 +165,7 @@ pub(super) fn scatter(dims: &IndexingDims, operands: &[&TensorType], region: &Re
     require!(update.rank() == rank, "(C4) the updates must have rank {rank}");
     for (&position, axis) in dims.window_dims.iter().zip(dims.operand_window_dims(x.rank())) {
         require!(
-            update.shape[position] <= x.shape[axis],
+            fits(&[update.shape[position]], &[x.shape[axis]]),
             "(C4) window axis {position} of the updates exceeds axis {axis} of the inputs"
         );
         expected.insert(position, update.shape[position]);

@@ -88,15 +88,16 @@ pub(super) fn convolution(conv: &Convolution, [x, kernel]: [&TensorType; 2]) -> 
         ("(C15) the kernel's output features", outputs, batch_groups),
         ("(C16) the kernel's output features", outputs, feature_groups),
     ] {
-        require!(size % groups == 0, "{what}, {size}, cannot be split into {groups} groups");
+        require!(Extent::from(size) % groups == 0, "{what}, {size}, cannot be split into {groups} groups");
     }
-    let per_group = features / feature_groups;
+    let per_group = (Extent::from(features) / feature_groups).stored();
     require!(inputs == per_group, "(C14) the kernel must have {per_group} input features, not {inputs}");
     require!(conv.precision.len() <= 2, "(C24) precision_config has more than 2 entries");
     require!(can_multiply(x.dtype, kernel.dtype), "(C27) the operands must have the same element type");
 
     let mut shape = Dims::from_elem(0, rank);
-    (shape[conv.output.batch], shape[conv.output.feature]) = (batch / batch_groups, outputs);
+    (shape[conv.output.batch], shape[conv.output.feature]) =
+        ((Extent::from(batch) / batch_groups).stored(), outputs);
     for (position, axis) in conv.window.iter().enumerate() {
         let size = kernel.shape[conv.kernel.spatial[position]];
         require!(
@@ -122,6 +123,7 @@ pub(super) fn fft(kind: FftKind, lengths: &[usize], [x]: [&TensorType; 1]) -> Ch
         (FftKind::Rfft, DType::F64) => DType::C128,
         _ => return Err(format!("(C2) {} is not defined for {}", kind.name(), x.dtype)),
     };
+    require!(!is_symbolic(lengths), "fft_length {lengths:?} cannot be symbolic");
     let mut halved = Dims::from(lengths);
     let last = &mut halved[lengths.len() - 1];
     *last = if *last == 0 { 0 } else { *last / 2 + 1 };

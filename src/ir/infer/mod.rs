@@ -16,6 +16,7 @@ mod sharding;
 
 use super::{Bounded, DType, Op, Region, TensorType, Type, Types};
 use crate::common::*;
+use crate::extent::is_traceable;
 
 pub(crate) use open::check_open;
 
@@ -73,6 +74,8 @@ fn apply_rule(op: &Op, operands: &[&Type], regions: &[Region]) -> Checked<Types>
         Op::Pad(padding) => shape::pad(padding, tensors(operands)?),
         Op::Concatenate { dimension } => shape::concatenate(*dimension, &all_tensors(operands)?),
         Op::GetDimensionSize { dimension } => shape::get_dimension_size(*dimension, tensors(operands)?),
+        Op::Extent(_) => tensors::<0>(operands).map(|_| TensorType::scalar(DType::I64)),
+        Op::ModuleCall(call) => return Ok(call.results.iter().cloned().map(Type::from).collect()),
         Op::DynamicSlice { sizes } => indexing::dynamic_slice(sizes, &all_tensors(operands)?),
         Op::DynamicUpdateSlice => indexing::dynamic_update_slice(&all_tensors(operands)?),
         Op::Gather { dims, slice_sizes, .. } => indexing::gather(dims, slice_sizes, tensors(operands)?),
@@ -150,7 +153,7 @@ fn region_count(op: &Op) -> Option<usize> {
 
 fn addressable(ty: &Type) -> Checked<()> {
     if let Type::Tensor(tensor) = ty {
-        require!(tensor.is_addressable(), "the result {tensor} is too large to address");
+        require!(is_traceable(tensor), "the result {tensor} is too large to address");
     }
     Ok(())
 }
@@ -232,16 +235,18 @@ fn combiner_of_shape(
     Ok(dtypes)
 }
 
-/// Checks that an extent, which was computed in a wide type to avoid overflow, is in range.
-fn extent(wide: i128) -> Checked<usize> {
-    require!((0..1 << 56).contains(&wide), "an extent of {wide} is out of range");
-    Ok(wide as usize)
+/// Checks that an extent is in range. Its arithmetic saturates, so one that has overflowed is not.
+fn extent(extent: Extent) -> Checked<usize> {
+    require!(
+        extent.number().is_none_or(|it| (0..1 << 56).contains(&it)),
+        "an extent of {extent} is out of range"
+    );
+    Ok(extent.stored())
 }
 
 /// The extent of `size` elements with `dilation - 1` holes between neighbours.
-fn dilated(size: usize, dilation: usize) -> Checked<i128> {
-    let span = (size as i128 - 1).saturating_mul(dilation as i128).saturating_add(1);
-    Ok(extent(span.max(0))? as i128)
+fn dilated(size: usize, dilation: usize) -> Checked<Extent> {
+    extent(Extent::from(size).dilated(dilation)).map(Extent::from)
 }
 
 impl From<TypeError> for Error {

@@ -84,9 +84,9 @@ pub(super) fn window_count(cite: &str, axis: &WindowAxis, size: usize) -> Checke
     require!(axis.stride > 0, "{cite} window strides must be positive");
     require!(axis.base_dilation > 0, "{cite} base dilations must be positive");
     require!(axis.window_dilation > 0, "{cite} window dilations must be positive");
-    extent(axis.stride.max(axis.window_dilation) as i128)?;
+    extent(axis.stride.max(axis.window_dilation).into())?;
     let (padded, span) = (shape::padded(size, &axis.padding())?, dilated(axis.size, axis.window_dilation)?);
-    if padded <= 0 || span > padded { Ok(0) } else { extent((padded - span) / axis.stride as i128 + 1) }
+    extent((padded - span + axis.stride).max(0) / axis.stride)
 }
 
 pub(super) fn sort(dimension: usize, inputs: &[&TensorType], comparator: &Region) -> Checked<Types> {
@@ -101,7 +101,10 @@ pub(super) fn sort(dimension: usize, inputs: &[&TensorType], comparator: &Region
 pub(super) fn top_k(k: usize, [x]: [&TensorType; 1]) -> Checked<Types> {
     require!(!x.dtype.is_complex(), "complex numbers have no order");
     let mut shape = x.shape.clone();
-    require!(shape.pop().is_some_and(|size| k <= size), "the last axis must have at least k = {k} elements");
+    require!(
+        shape.pop().is_some_and(|size| Extent::from(k).may_be_at_most(size)),
+        "the last axis must have at least k = {k} elements"
+    );
     shape.push(k);
     Ok(shaped(&[x.dtype, DType::I32], &shape))
 }

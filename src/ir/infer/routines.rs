@@ -19,9 +19,13 @@ pub(super) fn routine(routine: Routine, operands: &[&TensorType]) -> Checked<Typ
     require!(last.rank() >= batch.len(), "the operands must have one batch");
     let extents = |shape: &[usize]| [0, 1].map(|axis| shape.get(axis).copied().unwrap_or(0));
     require!(
-        is_sparse || core.iter().all(|&extent| i32::try_from(extent).is_ok()),
+        is_sparse
+            || core.iter().filter_map(|&it| Extent::from(it).number()).all(|it| i32::try_from(it).is_ok()),
         "the matrix is too large"
     );
+    if is_symbolic(core) {
+        check_symbolic_matrix(routine, extents(core))?;
+    }
     let second = operands.get(1).unwrap_or(first);
     let free = [second.shape.get(batch.len()..).unwrap_or_default(), &last.shape[batch.len()..]];
     let [takes, gives] = signature(routine, [first.dtype, second.dtype], extents(core), free).map(|cores| {
@@ -30,6 +34,31 @@ pub(super) fn routine(routine: Routine, operands: &[&TensorType]) -> Checked<Typ
     let fits = operands.iter().copied().eq(&takes);
     require!(fits, "{} must take ({}) here", routine.spelling(), takes.iter().join(", "));
     Ok(gives.into_iter().map(Type::from).collect())
+}
+
+/// Checks that the matrix is square, or has a known number of columns and surely no fewer rows. A handle compares above every
+/// number, so comparisons of its two extents then hold as they are written, here and in the routine's rules.
+fn check_symbolic_matrix(routine: Routine, [rows, columns]: [usize; 2]) -> Checked<()> {
+    use Routine::*;
+    require!(
+        matches!(
+            routine,
+            Cholesky { .. }
+                | Lu
+                | TriangularSolve { .. }
+                | Qr
+                | HouseholderProduct
+                | Eigh { .. }
+                | Svd { .. }
+        ),
+        "{} cannot take a matrix of symbolic extents",
+        routine.spelling()
+    );
+    require!(
+        rows == columns || (!is_symbolic(&[columns]) && Extent::from(rows).is_at_least(columns)),
+        "a matrix of symbolic extents must be square, or have rows whose range starts at its number of columns"
+    );
+    Ok(())
 }
 
 /// Returns the types of the operands and of the results, for a first operand of `m` by `n`. Some extents of the second

@@ -1,6 +1,6 @@
 //! Ops that move elements without computing.
 
-use super::{Checked, dilated, distinct_axes, extent, indexing, linalg, tensors};
+use super::{Checked, dilated, distinct_axes, extent, indexing, is_traceable, linalg, tensors};
 use crate::ir::*;
 
 pub(super) fn iota(ty: &TensorType, dimension: usize) -> Checked<TensorType> {
@@ -31,7 +31,7 @@ pub(super) fn broadcast_in_dim(
 pub(super) fn reshape(shape: &[usize], [x]: [&TensorType; 1]) -> Checked<TensorType> {
     let result = TensorType::new(x.dtype, shape);
     require!(
-        result.is_addressable() && result.len() == x.len(),
+        is_traceable(&result) && Extent::count(shape).may_equal(Extent::count(&x.shape)),
         "(C2) {result} has another number of elements"
     );
     Ok(result)
@@ -60,10 +60,13 @@ pub(super) fn slice(
     );
     let mut result = x.clone();
     for (axis, size) in result.shape.iter_mut().enumerate() {
-        let (start, limit, stride) = (starts[axis], limits[axis], strides[axis]);
-        require!(start <= limit && limit <= *size, "(C3) {start}:{limit} is out of range on axis {axis}");
+        let (start, limit, stride) = (Extent::from(starts[axis]), Extent::from(limits[axis]), strides[axis]);
+        require!(
+            start.may_be_at_most(limit) && limit.may_be_at_most(*size),
+            "(C3) {start}:{limit} is out of range on axis {axis}"
+        );
         require!(stride > 0, "(C4) the stride of axis {axis} must be positive");
-        *size = (limit - start).div_ceil(stride);
+        *size = (limit - start).div_ceil(stride).stored();
     }
     Ok(result)
 }
@@ -78,17 +81,19 @@ pub(super) fn pad(padding: &[Padding], [x, fill]: [&TensorType; 2]) -> Checked<T
     let mut result = x.clone();
     for (axis, (size, padding)) in result.shape.iter_mut().zip(padding).enumerate() {
         let padded = padded(*size, padding)?;
-        require!(padded >= 0, "(C4) the padding leaves axis {axis} with the extent {padded}");
+        require!((-padded).may_be_at_most(0), "(C4) the padding leaves axis {axis} with the extent {padded}");
         *size = extent(padded)?;
     }
     Ok(result)
 }
 
 /// Returns the extent after padding, which may be negative. Amounts are bounded so that index sums cannot overflow.
-pub(super) fn padded(size: usize, padding: &Padding) -> Checked<i128> {
-    let (low, high) = (i128::from(padding.low), i128::from(padding.high));
-    extent(low.abs().max(high.abs()).max(padding.interior as i128))?;
-    Ok(dilated(size, padding.interior + 1)? + low + high)
+pub(super) fn padded(size: usize, padding: &Padding) -> Checked<Extent> {
+    let edges = [padding.low, padding.high].map(Extent::from);
+    for amount in edges.into_iter().chain([padding.interior.into()]).filter_map(Extent::number) {
+        extent(amount.saturating_abs().into())?;
+    }
+    Ok(dilated(size, padding.interior + 1)? + edges[0] + edges[1])
 }
 
 pub(super) fn concatenate(dimension: usize, inputs: &[&TensorType]) -> Checked<TensorType> {
@@ -101,7 +106,7 @@ pub(super) fn concatenate(dimension: usize, inputs: &[&TensorType]) -> Checked<T
                 && (0..x.rank()).all(|axis| axis == dimension || x.shape[axis] == result.shape[axis]),
             "(C2) the inputs' shapes may differ only on axis {dimension}"
         );
-        result.shape[dimension] = result.shape[dimension].saturating_add(x.shape[dimension]);
+        result.shape[dimension] = (Extent::from(result.shape[dimension]) + x.shape[dimension]).stored();
     }
     Ok(result)
 }

@@ -55,7 +55,8 @@ impl WindowAxis {
 
     /// The window of a running total along an axis of `extent` elements.
     pub fn running(extent: usize) -> Self {
-        Self { low: extent.max(1) as i64 - 1, ..Self::of_size(extent.max(1)) }
+        let size = Extent::from(extent).max(1);
+        Self { low: (size - 1).signed(), ..Self::of_size(size.stored()) }
     }
 
     /// The `pad` that gives the array over which the window slides.

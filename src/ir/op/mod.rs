@@ -71,7 +71,7 @@ pub(crate) use elementwise::{Commutative as _, ElementwiseOp as _, NaturalCompar
 pub(crate) use fusible::*;
 pub(crate) use host::*;
 
-use super::{DType, Deferred, Dims, Literal, Manual, TensorSharding, TensorType, Type};
+use super::{DType, Deferred, Dims, Literal, Manual, ModuleCall, TensorSharding, TensorType, Type};
 
 ops! {
     /// Operands and regions are in the order that the specification gives them.
@@ -100,6 +100,9 @@ ops! {
     Pad(axes: Vec<Padding>) => "stablehlo.pad",
     Concatenate { dimension: usize } => "stablehlo.concatenate",
     GetDimensionSize { dimension: usize } => "stablehlo.get_dimension_size",
+    /// The value of a symbolic extent, as an `i64`. It exists only while a function is traced and transformed.
+    Extent(extent: Extent) => "tracelo.extent",
+    ModuleCall(call: Box<ModuleCall>) => "tracelo.module_call",
 
     DynamicSlice { sizes: Dims } => "stablehlo.dynamic_slice",
     DynamicUpdateSlice => "stablehlo.dynamic_update_slice",
@@ -229,7 +232,7 @@ impl Op {
             Composite(_) | CustomCall(_) | Derivative(_) | Fusible(_) | Pack(_) | Unpack(_) => Computes,
             OptimizationBarrier | Tuple | GetTupleElement { .. } | Callback(_) | AfterAll => Computes,
             ShardingConstraint(_) | Reshard(_) | Manual(_) | Deferred(_) | RunParallel(_) => Computes,
-            Bounded(_) => Computes,
+            Bounded(_) | Extent(_) | ModuleCall(_) => Computes,
         }
     }
 

@@ -59,8 +59,8 @@ impl Int8Channels {
             if operand.dtype().bits() < 32 || summed.iter().any(|&axis| scale.shape()[axis] != 1) {
                 return None;
             }
-            let mut shape = operand.shape().to_vec();
-            summed.iter().for_each(|&axis| shape[axis] = 1);
+            let mut shape = operand.extents();
+            summed.iter().for_each(|&axis| shape[axis] = 1.into());
             values.push(own);
             scales.push(scale.broadcast_to(shape));
         }
@@ -114,7 +114,8 @@ impl Int4Blocks {
             return None;
         };
         let [bytes, scales] = &unpack(matrix).ok()?[..] else { return None };
-        let is_row = row.size() == matrix.shape()[0] && row.shape().last() == Some(&row.size());
+        let size: Extent = row.extents().into_iter().product();
+        let is_row = size == matrix.extent(0) && row.extents().last() == Some(&size);
         if !is_row || summed != [0] || row.fusible_dtype().is_some() {
             return None;
         }

@@ -7,11 +7,13 @@ use crate::library::common::*;
 
 /// Marks the singular values that exceed the largest one times `roundings * epsilon * max(rows, columns)`.
 fn is_significant(a: &Array, values: &Array, roundings: f64) -> Result<Array> {
-    let (epsilon, [rows, columns]) =
-        (if a.dtype().real() == DType::F64 { f64::EPSILON } else { f32::EPSILON.into() }, a.matrix_shape()?);
-    let largest = if a.size() == 0 { values.clone() } else { values.max(KeepDims(-1)) };
-    // The extent is a constant of its own, so that an export can make it symbolic.
-    Ok(values.gt(largest * (roundings * epsilon) * rows.max(columns) as f64))
+    let (epsilon, [rows, columns]) = (
+        if a.dtype().real() == DType::F64 { f64::EPSILON } else { f32::EPSILON.into() },
+        a.matrix_extents()?,
+    );
+    let largest = if a.is_empty() { values.clone() } else { values.max(KeepDims(-1)) };
+
+    Ok(values.gt(largest * (roundings * epsilon) * rows.max(columns)))
 }
 
 /// Inverts the significant values, and makes the others zero. A NaN stays NaN.
@@ -23,7 +25,7 @@ fn reciprocals(values: &Array, is_significant: &Array) -> Array {
 #[track_caller]
 pub fn matrix_rank(a: &Array) -> Array {
     lift(|| {
-        a.matrix_shape()?;
+        a.matrix_extents()?;
         in_wide_floats(a, |a| Ok(is_significant(a, &svdvals(a), 1.0)?.astype(DType::I32).sum(-1)))
     })
 }
@@ -32,7 +34,7 @@ pub fn matrix_rank(a: &Array) -> Array {
 #[track_caller]
 pub fn cond(a: &Array) -> Array {
     lift(|| {
-        let is_empty = a.matrix_shape()?.contains(&0);
+        let is_empty = a.matrix_extents()?.contains(&0.into());
         require!(!is_empty, type_error!("the empty matrix {} has no condition number", a.type_name()));
         let values = svdvals(a);
         let (largest, smallest) = (values.get((Ellipsis, 0)), values.get((Ellipsis, -1)));
@@ -53,14 +55,14 @@ pub fn pinv(a: &Array) -> Array {
     };
     // This is Golub and Pereyra's formula, ordered so that no intermediate product has the longer side twice.
     let tangent = |a: &Array, p: &Array, da: &Array| {
-        let is_wide = a.shape()[a.ndim() - 2] < a.shape()[a.ndim() - 1];
+        let is_wide = a.extent(-1).is_at_least(a.extent(-2) + 1);
         let [a, p, da] = [a, p, da].map(|x| if is_wide { adjoint(x) } else { x.clone() });
         let (left, right) = (p.matmul(&adjoint(&p)).matmul(&adjoint(&da)), adjoint(&p.matmul(&da)));
         let within = right.clone() - p.matmul(&a).matmul(&right) - left.matmul(&a) - p.matmul(&da);
         let dp = left + within.matmul(&p);
         if is_wide { adjoint(&dp) } else { dp }
     };
-    lift(|| a.matrix_shape().and_then(|_| in_wide_floats(a, |a| Ok(custom_jvp(value, tangent)(a)))))
+    lift(|| a.matrix_extents().and_then(|_| in_wide_floats(a, |a| Ok(custom_jvp(value, tangent)(a)))))
 }
 
 /// The shortest `x` that minimizes `|a @ x - b|`, the squares of those distances, the rank of `a`, and its singular
@@ -71,7 +73,7 @@ pub fn lstsq(a: &Array, b: &Array) -> (Array, Array, Array, Array) {
         let is_vector = b.ndim() == 1;
         let operands =
             promote("lstsq", [a.clone(), if is_vector { b.expand_dims(1) } else { b.clone() }], inexact);
-        let fits = a.matrix_shape()?[0] == operands[1].matrix_shape()?[0];
+        let fits = a.matrix_extents()?[0] == operands[1].matrix_extents()?[0];
         require!(fits, type_error!("cannot fit {} to {}", a.type_name(), b.type_name()));
         in_wide_floats(&operands[0], |a| {
             let (b, (u, s, vh)) = (operands[1].astype(a.dtype()), svd_thin(a));
@@ -117,7 +119,7 @@ pub fn matrix_power(a: &Array, exponent: impl Int) -> Array {
         let (order, exponent) = (order(a)?, to_i64(exponent));
         let count = exponent.unsigned_abs();
         let Some(highest) = count.checked_ilog2() else {
-            return Ok(eye(order, a.dtype()).broadcast_to(a.shape()));
+            return Ok(eye(order, a.dtype()).broadcast_to(a.extents()));
         };
         let base = if exponent < 0 { inv(a) } else { a.clone() };
         Ok((0..highest).rev().fold(base.clone(), |power, bit| {
@@ -133,7 +135,7 @@ pub fn expm(a: &Array) -> Array {
     lift(|| {
         let order = order(a)?;
         in_wide_floats(a, |a| {
-            if a.size() == 0 {
+            if a.is_empty() {
                 return Ok(a.clone());
             }
             // Up to a norm of `reach`, the approximant of this degree is exact to the last bit.
@@ -142,7 +144,7 @@ pub fn expm(a: &Array) -> Array {
             let halvings = where_(norm.is_finite(), (&norm / reach).log2().ceil().maximum(0), 0);
             let scaled = a * halvings.full_like(0.5).pow(&halvings);
             let square = scaled.matmul(&scaled);
-            let (mut power, mut coefficient) = (eye(order, a.dtype()).broadcast_to(a.shape()), 1.0);
+            let (mut power, mut coefficient) = (eye(order, a.dtype()).broadcast_to(a.extents()), 1.0);
             let mut sums = [a.zeros_like(), a.zeros_like()];
             for k in 0..=degree {
                 if k > 0 && k % 2 == 0 {

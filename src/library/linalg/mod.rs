@@ -13,8 +13,8 @@ pub use square_root::sqrtm;
 use crate::library::common::*;
 
 /// Returns the number of rows of a matrix that must be square.
-fn order(a: &Array) -> Result<usize> {
-    let [rows, columns] = a.matrix_shape()?;
+fn order(a: &Array) -> Result<Extent> {
+    let [rows, columns] = a.matrix_extents()?;
     require!(rows == columns, type_error!("the matrix {} is not square", a.type_name()));
     Ok(rows)
 }

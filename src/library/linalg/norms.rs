@@ -54,7 +54,7 @@ pub enum MatrixNorm {
 pub fn matrix_norm(a: &Array, ord: MatrixNorm) -> Array {
     use MatrixNorm::*;
     lift(|| {
-        a.matrix_shape()?;
+        a.matrix_extents()?;
         let sizes = match ord {
             Frobenius => return Ok(norm(a, [-2, -1])),
             Nuclear => return Ok(svdvals(a).sum(-1)),

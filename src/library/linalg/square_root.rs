@@ -9,10 +9,10 @@ use crate::library::common::*;
 #[track_caller]
 pub fn sqrtm(a: &Array) -> Array {
     lift(|| {
-        let order = order(a)?;
+        let order = order(a)?.known()?;
         in_wide_floats(a, |a| {
             let a = a.astype(if a.dtype().real() == DType::F64 { DType::C128 } else { DType::C64 });
-            if a.size() == 0 {
+            if a.is_empty() {
                 return Ok(a);
             }
             let (triangle, basis) = schur(&stop_gradient(&a));
@@ -48,8 +48,7 @@ pub fn sqrtm(a: &Array) -> Array {
 fn shifted_solve(upper: &Array, j: &Array, b: &Array) -> Array {
     let pivots = upper.diagonal() + upper.get((Ellipsis, j, j)).expand_dims(-1);
     let is_zero = pivots.equal(0);
-    let matrix =
-        where_(eye(b.shape()[b.ndim() - 1], DType::Bool), where_(&is_zero, 1, pivots).expand_dims(-1), upper);
+    let matrix = where_(eye(b.extent(-1), DType::Bool), where_(&is_zero, 1, pivots).expand_dims(-1), upper);
     let x = solve_triangular(&matrix, &b.expand_dims(-1), false).squeeze(-1);
     where_(is_zero & x.not_equal(0), f64::NAN, x)
 }

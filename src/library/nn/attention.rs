@@ -13,8 +13,8 @@ pub fn attention(query: &Array, key: &Array, value: &Array, mask: Option<&Array>
 
 /// The mask for [`attention`] under which each position sees itself and those before it.
 #[track_caller]
-pub fn causal_mask(positions: usize) -> Array {
-    lift(|| Ok(ones([positions, positions], DType::Bool).tril(0)))
+pub fn causal_mask(positions: impl Into<Extent>) -> Array {
+    lift(|| Ok(ones([positions.into(); 2], DType::Bool).tril(0)))
 }
 
 /// [`attention`] with the settings of JAX's `dot_product_attention`.
@@ -77,50 +77,51 @@ impl Attention {
         lift(|| {
             let (query_type, key_type) = (query.type_name(), key.type_name());
             let misfit = || type_error!("attention: the queries {query_type} do not fit the keys {key_type}");
-            let [queries, heads, features] = query.shape().last_chunk().ok_or_else(misfit)?;
-            let [keys, key_heads, _] = key.shape().last_chunk().ok_or_else(misfit)?;
+            let [queries, heads, features] = *query.extents().last_chunk().ok_or_else(misfit)?;
+            let [keys, key_heads, _] = *key.extents().last_chunk().ok_or_else(misfit)?;
+            let (heads, key_heads, features) = (heads.known()?, key_heads.known()?, features.known()?);
             let pair = promote("attention", [query.clone(), key.clone()], inexact);
             let dtype = pair[0].dtype();
             let [query, key] = pair.map(|x| x.astype(dtype.widened()));
-            let is_grouped = (2..*heads).contains(key_heads);
+            let is_grouped = (2..heads).contains(&key_heads);
             require!(!is_grouped || heads % key_heads == 0, misfit());
             // This splits the axis of heads, which is `from_end` axes from the end, into groups and their members.
             let grouped = |x: &Array, from_end: usize| {
                 let Some(axis) = x.ndim().checked_sub(from_end).filter(|_| is_grouped) else {
                     return x.clone();
                 };
-                let (before, extent, after) = (&x.shape()[..axis], x.shape()[axis], &x.shape()[axis + 1..]);
-                let groups = if extent == *heads { *key_heads } else { 1 };
-                x.reshape([before, &[groups, extent / groups], after].concat())
+                let (mut shape, groups) = (x.extents(), if x.extent(axis) == heads { key_heads } else { 1 });
+                shape.splice(axis..=axis, [groups.into(), x.extent(axis) / groups]);
+                x.reshape(shape)
             };
             let [scoring, mixing] = match is_grouped {
                 true => ["...qhgd,...khd->...hgqk", "...hgqk,...khd->...qhgd"],
                 false => ["...qhd,...khd->...hqk", "...hqk,...khd->...qhd"],
             };
             let mut scores = einsum(scoring, [&grouped(&query, 2), &key])
-                * self.scale.unwrap_or((*features as f64).sqrt().recip());
+                * self.scale.unwrap_or((features as f64).sqrt().recip());
             if let Some(bias) = &self.bias {
                 scores += grouped(bias, 3).astype(dtype.widened());
             }
-            if let Some(mask) = self.visible(*queries, *keys) {
+            if let Some(mask) = self.visible(queries, keys) {
                 // A finite value keeps a row that sees nothing from becoming NaN.
                 scores =
                     where_(grouped(&mask, 3), scores, extend::bounds(dtype.widened())[0].next_after(0) / 2);
             }
             let mixed = einsum(mixing, [&softmax(&scores, -1).astype(dtype), value]);
-            Ok(match mixed.shape() {
+            Ok(match &mixed.extents()[..] {
                 [rest @ .., _, _, features] if is_grouped => {
-                    mixed.reshape([rest, &[*heads, *features]].concat())
+                    mixed.reshape([rest, &[heads.into(), *features]].concat())
                 }
                 _ => mixed,
             })
         })
     }
 
-    fn visible(&self, queries: usize, keys: usize) -> Option<Array> {
+    fn visible(&self, queries: Extent, keys: Extent) -> Option<Array> {
         let ahead = || {
             let first = self.offset.as_ref().map_or(0.into(), |offset| offset.astype(DType::I32));
-            arange(0..keys) - (arange(0..queries) + first).expand_dims(1)
+            arange(..keys) - (arange(..queries) + first).expand_dims(1)
         };
         let [before, after] = self.reach.map(|reach| reach.map(|it| it.min(i32::MAX as usize) as i32));
         let mask = self.mask.as_ref().map(|mask| mask.astype(DType::Bool));

@@ -73,7 +73,7 @@ impl Linear {
     pub fn apply(&self, x: &Array) -> Array {
         lift(|| {
             let inputs = self.extents()?[0];
-            let fits = self.weight.ndim() == 2 && x.shape().last() == Some(&inputs);
+            let fits = self.weight.ndim() == 2 && x.extents().last() == Some(&inputs.into());
             let (weight, given) = (self.weight.type_name(), x.type_name());
             require!(fits, type_error!("a linear layer with the weight {weight} cannot take {given}"));
             let y = with_bias(multiplied(x, &self.weight, self.is_transposed.into()), self.bias.as_ref());
@@ -138,10 +138,10 @@ impl Embedding {
     #[track_caller]
     pub fn apply(&self, tokens: &Array) -> Array {
         lift(|| {
-            let ([count, _], wide) = (self.weight.matrix_shape()?, tokens.astype(DType::I64));
+            let ([count, _], wide) = (self.weight.matrix_extents()?, tokens.astype(DType::I64));
             let ty = tokens.type_name();
             require!(tokens.dtype().is_integer(), type_error!("tokens must be integers, unlike {ty}"));
-            let is_known = wide.lt(count) & wide.ge(-(count as i64));
+            let is_known = wide.lt(count) & wide.ge(-count);
             Ok(where_(is_known.expand_dims(-1), self.weight.get(tokens), f64::NAN))
         })
     }

@@ -10,7 +10,7 @@ use crate::library::special::of_reals;
 /// Applies `loss` in at least `f32`. The shapes must be equal, since broadcasting a column against a row is never meant.
 fn paired(name: &str, x: &Array, y: &Array, loss: impl FnOnce(Array, Array) -> Array) -> Result<Array> {
     let misfit = || type_error!("{name}: {} and {} differ in shape", x.type_name(), y.type_name());
-    require!(x.shape() == y.shape(), misfit());
+    require!(x.extents() == y.extents(), misfit());
     of_reals(name, [x.clone(), y.clone()], |[x, y]| Ok(loss(x, y)))
 }
 
@@ -55,7 +55,7 @@ losses! {
 #[track_caller]
 pub fn smooth_labels(labels: &Array, alpha: f64) -> Array {
     lift(|| {
-        let classes = labels.shape().last().ok_or_else(|| type_error!("labels need an axis of classes"))?;
-        Ok((1.0 - alpha) * labels + alpha / *classes as f64)
+        let classes = labels.extents().pop().ok_or_else(|| type_error!("labels need an axis of classes"))?;
+        Ok((1.0 - alpha) * labels + alpha / classes.known()? as f64)
     })
 }

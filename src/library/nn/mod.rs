@@ -28,7 +28,7 @@ fn on_shifted(
 ) -> Array {
     lift_wide(x, |x| {
         let axes = KeepDims(&extend::axes(&axes, x.ndim())?[..]);
-        Ok(if x.size() == 0 { x.clone() } else { function(x - stop_gradient(&x.max(axes)), axes) })
+        Ok(if x.is_empty() { x.clone() } else { function(x - stop_gradient(&x.max(axes)), axes) })
     })
 }
 
@@ -62,7 +62,7 @@ pub fn log_softmax_where(x: &Array, mask: &Array, axes: impl Axes) -> Array {
 /// Puts minus infinity outside the mask. A line that has nothing inside gets zeros, which keep its derivative from
 /// being NaN.
 fn hidden(x: &Array, mask: &Array, axes: &impl Axes) -> Result<Array> {
-    let has_any = mask.broadcast_to(x.shape()).any(KeepDims(&extend::axes(axes, x.ndim())?[..]));
+    let has_any = mask.broadcast_to(x.extents()).any(KeepDims(&extend::axes(axes, x.ndim())?[..]));
     Ok(where_(mask, x, where_(has_any, f64::NEG_INFINITY, 0.0)))
 }
 
@@ -70,13 +70,13 @@ fn hidden(x: &Array, mask: &Array, axes: &impl Axes) -> Result<Array> {
 #[track_caller]
 pub fn logsumexp(x: &Array, axes: impl Axes) -> Array {
     lift_wide(x, |x| {
-        if x.size() == 0 {
+        if x.is_empty() {
             return Ok(x.sum(axes).log());
         }
         let peak = stop_gradient(&x.max(KeepDims(&extend::axes(&axes, x.ndim())?[..])));
         let peak = where_(peak.is_finite(), &peak, 0);
         let logarithm = (x - &peak).exp().sum(axes).log();
-        Ok(peak.reshape(logarithm.check()?.shape()) + logarithm)
+        Ok(peak.reshape(logarithm.check()?.extents()) + logarithm)
     })
 }
 
@@ -104,8 +104,8 @@ pub fn rms_norm(x: &Array, epsilon: f64) -> Array {
 
 /// Adds a last axis of `classes`, which is 1 at each label and 0 elsewhere.
 #[track_caller]
-pub fn one_hot(labels: &Array, classes: impl Int, dtype: DType) -> Array {
-    lift(|| Ok(labels.expand_dims(-1).equal(arange(0..to_i64(classes))).astype(dtype)))
+pub fn one_hot(labels: &Array, classes: impl Into<Extent>, dtype: DType) -> Array {
+    lift(|| Ok(labels.expand_dims(-1).equal(arange(..classes.into())).astype(dtype)))
 }
 
 /// The cross-entropy of each example, from logits over the last axis. `labels` are integer classes, or
@@ -115,12 +115,12 @@ pub fn cross_entropy(logits: &Array, labels: &Array) -> Array {
     lift(|| {
         let mut dtype = inexact(logits.dtype());
         let log_probabilities = log_softmax(&logits.astype(dtype.widened()), -1);
-        let losses = match logits.shape().split_last() {
-            Some((&classes, examples)) if labels.dtype().is_integer() && labels.shape() == examples => {
+        let losses = match logits.extents().split_last() {
+            Some((&classes, examples)) if labels.dtype().is_integer() && labels.extents() == examples => {
                 let picked = log_probabilities.take_along_axis(&labels.expand_dims(-1), -1).squeeze(-1);
                 where_(labels.ge(0) & labels.astype(DType::I64).lt(classes), -picked, f64::NAN)
             }
-            Some(_) if labels.dtype().is_float() && labels.shape() == logits.shape() => {
+            Some(_) if labels.dtype().is_float() && labels.extents() == logits.extents() => {
                 let pair = promote("cross_entropy", [logits.astype(dtype), labels.clone()], inexact);
                 dtype = pair[0].dtype();
                 let labels = pair[1].astype(dtype.widened());

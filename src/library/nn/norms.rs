@@ -13,7 +13,7 @@ fn affine(
     bias: Option<&Array>,
     normalize: impl FnOnce(&Array) -> Result<Array>,
 ) -> Result<Array> {
-    let fits = x.shape().last().is_some_and(|features| weight.shape() == [*features]);
+    let fits = x.extents().last().is_some_and(|features| weight.extents() == [*features]);
     require!(fits, type_error!("the norm's weight {} does not fit {}", weight.type_name(), x.type_name()));
     in_wide_floats(x, |x| Ok(with_bias(normalize(x)? * matching(weight, x), bias)))
 }
@@ -108,12 +108,18 @@ impl GroupNorm {
     #[track_caller]
     pub fn apply(&self, x: &Array) -> Array {
         let normalize = |x: &Array| {
-            let ((&features, rest), groups) = (x.shape().split_last().expect("it has features"), self.groups);
+            let (mut rest, groups) = (x.extents(), self.groups);
+            let features = rest.pop().expect("it has features");
             let fits = !rest.is_empty() && groups > 0 && features % groups == 0;
             let ty = x.type_name();
             require!(fits, type_error!("{ty} is not a batch with {groups} equal groups of features"));
-            let grouped = x.reshape([rest[0], rest[1..].iter().product(), groups, features / groups]);
-            Ok(standardize(&grouped, [1, 3], self.epsilon.0).reshape(x.shape()))
+            let grouped = x.reshape((
+                rest[0],
+                rest[1..].iter().copied().product::<Extent>(),
+                groups,
+                features / groups,
+            ));
+            Ok(standardize(&grouped, [1, 3], self.epsilon.0).reshape(x.extents()))
         };
         lift(|| affine(x, &self.weight, self.bias.as_ref(), normalize))
     }

@@ -36,18 +36,21 @@ impl Rotary {
     pub fn apply(&self, x: &Array, positions: &Array) -> Array {
         lift(|| {
             let pairs = self.frequencies.len();
-            let fits = x.ndim() >= 3 && x.shape()[x.ndim() - 1] >= 2 * pairs;
+            let fits = x.ndim() >= 3 && x.extent(-1).is_at_least(2 * pairs);
             require!(fits, type_error!("{} has no heads of {} features to turn", x.type_name(), 2 * pairs));
             in_wide_floats(x, |x| {
                 let frequencies = Array::from(self.frequencies.iter().map(|it| it.0).collect_vec());
                 let angles =
                     positions.astype(x.dtype()).expand_dims([-2, -1]) * frequencies.astype(x.dtype());
                 let (turned, cos, sin) = (x.get((Ellipsis, ..2 * pairs)), angles.cos(), angles.sin());
-                let (outer, axis) = (&x.shape()[..x.ndim() - 1], if self.is_interleaved { -1 } else { -2 });
-                let split = turned
-                    .reshape([outer, &if self.is_interleaved { [pairs, 2] } else { [2, pairs] }].concat());
+                let (outer, axis) = (&x.extents()[..x.ndim() - 1], if self.is_interleaved { -1 } else { -2 });
+                let split = turned.reshape(
+                    [outer, &if self.is_interleaved { [pairs, 2] } else { [2, pairs] }.map(Extent::from)]
+                        .concat(),
+                );
                 let [a, b] = split.split(axis).map(|half| half.squeeze(axis));
-                let turned = stack([&a * &cos - &b * &sin, a * sin + b * cos], axis).reshape(turned.shape());
+                let turned =
+                    stack([&a * &cos - &b * &sin, a * sin + b * cos], axis).reshape(turned.extents());
                 Ok(concatenate([turned, x.get((Ellipsis, 2 * pairs..))], -1))
             })
         })
@@ -134,7 +137,14 @@ impl GroupedQueryAttention {
     pub fn cache(&self, batch: impl Shape, capacity: usize, dtype: DType) -> KeyValueCache {
         let empty = |projection: &Linear| {
             let heads = projection.extents()?[1] / self.head_features.max(1);
-            Ok(zeros([&extend::extents(&batch)?[..], &[heads, capacity, self.head_features]].concat(), dtype))
+            Ok(zeros(
+                [
+                    &extend::symbolic_extents(&batch)?[..],
+                    &[heads, capacity, self.head_features].map(Extent::from),
+                ]
+                .concat(),
+                dtype,
+            ))
         };
         KeyValueCache {
             keys: lift(|| empty(&self.key)),
@@ -154,27 +164,27 @@ impl GroupedQueryAttention {
                 lax::dynamic_update_slice_in_dim(old, &new.swapaxes(-2, -3).astype(old.dtype()), start, -2)
             });
             let [key, value] = [&keys, &values].map(|all| all.swapaxes(-2, -3).astype(query.dtype()));
-            let length = start + x.matrix_shape()?[0];
+            let length = start + x.matrix_extents()?[0];
             let mixed = attention.causal().offset(start).apply(&query, &key, &value);
-            let y = self.joined(&where_(length.le(keys.matrix_shape()?[0]), mixed, f64::NAN));
+            let y = self.joined(&where_(length.le(keys.matrix_extents()?[0]), mixed, f64::NAN));
             Ok((y, KeyValueCache { keys, values, length }))
         });
         y
     }
 
     fn heads(&self, x: &Array, start: &Array) -> Result<[Array; 3]> {
-        let positions = arange(0..x.matrix_shape()?[0]) + start;
+        let positions = arange(..x.matrix_extents()?[0]) + start;
         let [query, key, value] = [&self.query, &self.key, &self.value].map(|projection| {
             let y = projection.apply(x);
-            let (outer, width) = y.shape().split_at(y.ndim() - 1);
-            y.reshape([outer, &[width[0] / self.head_features.max(1), self.head_features]].concat())
+            let (outer, count) = (&y.extents()[..y.ndim() - 1], y.extent(-1) / self.head_features.max(1));
+            y.reshape([outer, &[count, self.head_features.into()]].concat())
         });
         let turned = |x: Array| self.rotary.as_ref().map_or(x.clone(), |rotary| rotary.apply(&x, &positions));
         Ok([turned(query), turned(key), value])
     }
 
     fn joined(&self, heads: &Array) -> Array {
-        let (outer, inner) = heads.shape().split_at(heads.ndim() - 2);
-        self.output.apply(&heads.reshape([outer, &[inner[0] * inner[1]]].concat()))
+        let outer = &heads.extents()[..heads.ndim() - 2];
+        self.output.apply(&heads.reshape([outer, &[heads.extent(-2) * heads.extent(-1)]].concat()))
     }
 }

@@ -60,8 +60,7 @@ pub fn interp_with(x: impl Operand, xp: &Array, fp: &Array, outside: Outside) ->
 
 /// Returns the elements along an axis without the last, and without the first.
 fn neighbours(x: &Array, axis: usize) -> [Array; 2] {
-    let len = x.shape()[axis];
-    [x.between(0, len.saturating_sub(1), axis), x.between(len.min(1), len, axis)]
+    [x.between(0, -1, axis), x.between(1, x.extent(axis), axis)]
 }
 
 /// The differences of neighbours along an axis, `order` times over. Those of bools say whether they differ.
@@ -69,7 +68,7 @@ fn neighbours(x: &Array, axis: usize) -> [Array; 2] {
 pub fn diff(x: &Array, order: usize, axis: impl Int) -> Array {
     lift(|| {
         let axis = x.axis(axis)?;
-        Ok((0..order.min(x.shape()[axis])).fold(x.clone(), |x, _| {
+        Ok((0..order.min(x.extent(axis).known().unwrap_or(order))).fold(x.clone(), |x, _| {
             let [before, after] = neighbours(&x, axis);
             if x.dtype() == DType::Bool { after.not_equal(before) } else { after - before }
         }))
@@ -80,11 +79,11 @@ pub fn diff(x: &Array, order: usize, axis: impl Int) -> Array {
 /// coordinates.
 fn spaced(y: &Array, spacing: Array, axis: usize) -> Result<[Array; 2]> {
     let pair = promote("the spacing", [y.clone(), spacing], inexact);
-    let ([y, x], len) = (pair, y.shape()[axis]);
-    let steps = match x.shape() {
-        [] => along(&x.broadcast_to(len.saturating_sub(1)), axis, y.ndim()),
+    let ([y, x], len) = (pair, y.extent(axis));
+    let steps = match &x.extents()[..] {
+        [] => along(&x.broadcast_to((len - 1).max(0)), axis, y.ndim()),
         shape if shape == [len] => along(&diff(&x, 1, 0), axis, y.ndim()),
-        shape if shape == y.shape() => diff(&x, 1, axis),
+        shape if shape == y.extents() => diff(&x, 1, axis),
         _ => {
             let (places, values) = (x.type_name(), y.type_name());
             return Err(type_error!("the coordinates {places} do not fit axis {axis} of {values}"));
@@ -99,13 +98,16 @@ fn spaced(y: &Array, spacing: Array, axis: usize) -> Result<[Array; 2]> {
 pub fn gradient(y: &Array, spacing: impl Operand, axis: impl Int) -> Array {
     lift(|| {
         let axis = y.axis(axis)?;
-        let (len, ty) = (y.shape()[axis], y.type_name());
-        require!(len >= 2, invalid!("a gradient needs at least 2 samples along axis {axis} of {ty}"));
+        let (len, ty) = (y.extent(axis), y.type_name());
+        require!(
+            len.is_at_least(2),
+            invalid!("a gradient needs at least 2 samples along axis {axis} of {ty}")
+        );
         let [y, steps] = spaced(y, spacing.into_array(), axis)?;
         let slopes = diff(&y, 1, axis) / &steps;
         let ([left, right], [before, after]) = (neighbours(&slopes, axis), neighbours(&steps, axis));
         let inside = (left * &after + right * &before) / (before + after);
-        let [first, last] = [0, len - 2].map(|at| slopes.between(at, at + 1, axis));
+        let [first, last] = [0.into(), len - 2].map(|at| slopes.between(at, at + 1, axis));
         Ok(concatenate([first, inside, last], axis))
     })
 }
@@ -132,12 +134,16 @@ pub enum Overlap {
     Valid,
 }
 
+/// Whether the first of two vectors is the shorter.
+fn is_shorter(what: &str, x: &Array, y: &Array) -> Result<bool> {
+    is_less(symbolic_length(what, x)?, symbolic_length(what, y)?)
+}
+
 /// The convolution of two vectors.
 #[track_caller]
 pub fn convolve(x: &Array, y: &Array, overlap: Overlap) -> Array {
     lift(|| {
-        let (long, short) =
-            if length("a convolved array", x)? < length("a convolved array", y)? { (y, x) } else { (x, y) };
+        let (long, short) = if is_shorter("a convolved array", x, y)? { (y, x) } else { (x, y) };
         let last = short.size() as i64 - 1;
         require!(last >= 0, invalid!("an empty array cannot be convolved"));
         let edges = match overlap {
@@ -156,7 +162,7 @@ pub fn convolve(x: &Array, y: &Array, overlap: Overlap) -> Array {
 pub fn correlate(x: &Array, y: &Array, overlap: Overlap) -> Array {
     lift(|| {
         // Which middle `Same` takes depends on which vector is the longer.
-        let is_swapped = length("a correlated array", x)? < length("a correlated array", y)?;
+        let is_swapped = is_shorter("a correlated array", x, y)?;
         Ok(if is_swapped {
             convolve(&y.conj(), &x.flip(0), overlap).flip(0)
         } else {
@@ -171,7 +177,7 @@ pub fn polyval(p: &Array, x: impl Operand) -> Array {
     lift(|| {
         let pair = promote("polyval", [p.clone(), x.into_array()], inexact);
         let [p, x] = &pair;
-        let zero = zeros((p.sum(0) + x).shape(), p.dtype());
+        let zero = zeros((p.sum(0) + x).extents(), p.dtype());
         Ok(Scan::new().unroll(16).run(zero, p, |sum, coefficient| (sum * x + coefficient, ())).0)
     })
 }

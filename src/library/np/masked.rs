@@ -12,7 +12,7 @@ pub struct Masked {
 /// NumPy's `where=`: `np::masked(&x, x.gt(0)).mean(-1)`. The mask is broadcast.
 #[track_caller]
 pub fn masked(x: &Array, mask: impl Operand) -> Masked {
-    let mask = lift(|| Ok(mask.into_array().astype(DType::Bool).broadcast_to(x.shape())));
+    let mask = lift(|| Ok(mask.into_array().astype(DType::Bool).broadcast_to(x.extents())));
     Masked { values: x.clone(), mask }
 }
 
@@ -54,7 +54,7 @@ impl Masked {
     fn extreme(&self, is_max: bool, axes: impl Axes, initial: Array) -> Array {
         let (x, initial) = (self.filled_for(is_max), initial.astype(self.values.dtype()));
         match is_max {
-            _ if x.size() == 0 => initial.broadcast_to(x.sum(axes).shape()),
+            _ if x.is_empty() => initial.broadcast_to(x.sum(axes).extents()),
             true => x.max(axes).maximum(initial),
             false => x.min(axes).minimum(initial),
         }
@@ -97,7 +97,7 @@ impl Masked {
     fn quotient(&self, x: &Array, axes: impl Axes, ddof: usize) -> Result<Array> {
         let count = self.mask.sum(&extend::axes(&axes, x.ndim())?[..]) - ddof;
         let sum = where_(&self.mask, x, 0).sum(axes);
-        let count = count.reshape(sum.shape());
+        let count = count.reshape(sum.extents());
         Ok(where_(count.gt(0), sum / count.maximum(1), f64::NAN))
     }
 }
@@ -137,6 +137,6 @@ pub fn nanmin(x: &Array, axes: impl Axes) -> Array {
 }
 
 fn nan_if_all_are(x: &Array, axes: &[usize], found: Array) -> Result<Array> {
-    let is_all_nan = || x.is_nan().all(axes).reshape(found.shape());
+    let is_all_nan = || x.is_nan().all(axes).reshape(found.extents());
     Ok(if x.dtype().is_float() { where_(is_all_nan(), f64::NAN, &found) } else { found })
 }

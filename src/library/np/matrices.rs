@@ -69,10 +69,10 @@ pub fn tensordot(x: &Array, y: &Array, axes: (impl Shape, impl Shape)) -> Array 
 pub fn kron(x: &Array, y: &Array) -> Array {
     lift(|| {
         let rank = x.ndim().max(y.ndim());
-        let [left, right] = [x, y].map(|it| [&vec![1; rank - it.ndim()], it.shape()].concat());
-        let outer = x.reshape(left.iter().flat_map(|&extent| [extent, 1]).collect_vec());
-        let inner = y.reshape(right.iter().flat_map(|&extent| [1, extent]).collect_vec());
-        Ok((outer * inner).reshape(left.iter().zip(right).map(|(a, b)| a * b).collect_vec()))
+        let [left, right] = [x, y].map(|it| [vec![1.into(); rank - it.ndim()], it.extents()].concat());
+        let outer = x.reshape(left.iter().flat_map(|&extent| [extent, 1.into()]).collect_vec());
+        let inner = y.reshape(right.iter().flat_map(|&extent| [1.into(), extent]).collect_vec());
+        Ok((outer * inner).reshape(left.iter().zip(right).map(|(&a, b)| a * b).collect_vec()))
     })
 }
 
@@ -81,11 +81,11 @@ pub fn kron(x: &Array, y: &Array) -> Array {
 pub fn cross(x: &Array, y: &Array, axis: impl Int) -> Array {
     lift(|| {
         let [x, y] = [x, y].map(|it| it.moveaxis(axis, -1));
-        let lengths = [&x, &y].map(|it| it.shape()[it.ndim() - 1]);
+        let lengths = [x.extent(-1).known()?, y.extent(-1).known()?];
         let fits = lengths.iter().all(|len| matches!(len, 2 | 3));
         require!(fits, type_error!("cross takes vectors of 2 or 3, not {lengths:?}"));
         let part = |it: &Array, at: usize| {
-            let is_missing = at >= it.shape()[it.ndim() - 1];
+            let is_missing = it.extent(-1) == at;
             if is_missing { it.get((Ellipsis, 0)).zeros_like() } else { it.get((Ellipsis, at)) }
         };
         let minor = |i, j| part(&x, i) * part(&y, j) - part(&x, j) * part(&y, i);

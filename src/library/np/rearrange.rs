@@ -19,8 +19,9 @@ pub enum Border {
 
 impl Border {
     /// Maps each position, which may lie beyond an axis of `len`, to the index of the element that appears there.
-    pub(in crate::library) fn source(self, position: &Array, len: usize) -> Array {
-        let folded = |period: usize, last: usize| {
+    pub(in crate::library) fn source(self, position: &Array, len: impl Into<Extent>) -> Array {
+        let len: Extent = len.into();
+        let folded = |period: Extent, last: Extent| {
             let phase = position % period.max(1);
             phase.minimum(-&phase + last)
         };
@@ -39,26 +40,28 @@ pub fn pad(x: &Array, widths: &[(usize, usize)], border: Border) -> Array {
     lift(|| {
         let ty = x.type_name();
         require!([1, x.ndim()].contains(&widths.len()), invalid!("the widths {widths:?} do not fit {ty}"));
-        let padded = |x: Array, ((axis, &len), &(before, after)): ((usize, &usize), &(usize, usize))| {
+        let padded = |x: Array, (axis, &(before, after)): (usize, &(usize, usize))| {
             if (before, after) == (0, 0) {
                 return Ok(x);
             }
-            require!(len > 0, invalid!("axis {axis} of {ty} is empty, so it cannot be continued"));
+            let len = x.extent(axis);
+            require!(len != 0, invalid!("axis {axis} of {ty} is empty, so it cannot be continued"));
             // Slices fuse into their readers better than a gather does.
-            let edge = |start: usize, count: usize| x.between(start, start + count, axis);
+            let edge = |start: Extent, count: usize| x.between(start, start + count, axis);
+            let [zero, one] = [0, 1].map(Extent::from);
             let [first, last] = match border {
-                Border::Edge => [edge(0, 1).repeat(before, axis), edge(len - 1, 1).repeat(after, axis)],
-                _ if before.max(after) >= len => {
-                    let positions = arange(0..len.saturating_add(before).saturating_add(after)) - before;
+                Border::Edge => [edge(zero, 1).repeat(before, axis), edge(len - 1, 1).repeat(after, axis)],
+                _ if !len.is_at_least(Extent::from(before.max(after)) + 1) => {
+                    let positions = arange(..len + before + after) - before;
                     return Ok(x.take(&border.source(&positions, len), axis));
                 }
-                Border::Reflect => [edge(1, before), edge(len - 1 - after, after)].map(|it| it.flip(axis)),
-                Border::Symmetric => [edge(0, before), edge(len - after, after)].map(|it| it.flip(axis)),
-                Border::Wrap => [edge(len - before, before), edge(0, after)],
+                Border::Reflect => [edge(one, before), edge(len - 1 - after, after)].map(|it| it.flip(axis)),
+                Border::Symmetric => [edge(zero, before), edge(len - after, after)].map(|it| it.flip(axis)),
+                Border::Wrap => [edge(len - before, before), edge(zero, after)],
             };
             Ok(concatenate([&first, &x, &last], axis))
         };
-        x.shape().iter().enumerate().zip(widths.iter().cycle()).try_fold(x.clone(), padded)
+        (0..x.ndim()).zip(widths.iter().cycle()).try_fold(x.clone(), padded)
     })
 }
 
@@ -66,7 +69,7 @@ pub fn pad(x: &Array, widths: &[(usize, usize)], border: Border) -> Array {
 #[track_caller]
 pub fn repeat(x: &Array, counts: &Array, axis: impl Int, total: impl Into<Option<usize>>) -> Array {
     lift(|| {
-        let (len, ty) = (x.shape()[x.axis(axis)?], counts.type_name());
+        let (len, ty) = (x.extent(x.axis(axis)?).known()?, counts.type_name());
         require!(counts.dtype().is_integer(), type_error!("counts must be integers, unlike {ty}"));
         let ends = counts.broadcast_to(len).maximum(0).cumsum(0);
         let total = size_or(total, "`repeat`", counts, |counts| counts.broadcast_to(len).maximum(0).sum(0))?;
@@ -78,7 +81,7 @@ pub fn repeat(x: &Array, counts: &Array, axis: impl Int, total: impl Into<Option
 #[track_caller]
 pub fn unstack(x: &Array, axis: impl Int) -> Vec<Array> {
     let cut = || {
-        let len = x.shape()[x.axis(axis)?];
+        let len = x.extent(x.axis(axis)?).known()?;
         let parts = x.split_at((1..len).collect_vec(), axis);
         Ok(parts[..len].iter().map(|part| part.squeeze(axis)).collect())
     };

@@ -26,7 +26,7 @@ pub fn searchsorted(sorted: &Array, values: impl Operand, side: Side) -> Array {
             Side::Right => !precedes(&values, &sorted.get(at)),
         };
         // The answer is from `first` to `first + left`. How `left` shrinks does not depend on the data.
-        let (mut first, mut left) = (zeros(values.shape(), DType::I32), len);
+        let (mut first, mut left) = (zeros(values.extents(), DType::I32), len);
         while left > 0 {
             let half = left.div_ceil(2);
             first = where_(is_passed(&(&first + (half - 1))), &first + half, &first);
@@ -42,7 +42,7 @@ pub fn digitize(x: &Array, edges: &Array, right: bool) -> Array {
     lift(|| {
         let (len, side) = (length("the edges", edges)?, if right { Side::Left } else { Side::Right });
         if len == 0 {
-            return Ok(zeros(x.shape(), DType::I32));
+            return Ok(zeros(x.extents(), DType::I32));
         }
         let rises = edges.get(-1).ge(edges.get(0));
         let found = searchsorted(&where_(&rises, edges, edges.flip(0)), x, side);
@@ -60,7 +60,7 @@ pub fn sort_descending(x: &Array, axis: impl Int) -> Array {
 #[track_caller]
 pub fn argsort_descending(x: &Array, axis: impl Int) -> Array {
     lift(|| {
-        let indices = lax::iota(x.shape(), axis, DType::I32);
+        let indices = lax::iota(x.extents(), axis, DType::I32);
         Ok(lax::sort(&(x.clone(), indices), axis, |a, b| precedes(&b.0, &a.0)).1)
     })
 }
@@ -71,7 +71,7 @@ pub fn lexsort<'a>(keys: impl IntoIterator<Item = &'a Array>, axis: impl Int) ->
     let keys: Vec<Array> = keys.into_iter().cloned().collect();
     lift(|| {
         let first = keys.first().ok_or_else(|| invalid!("lexsort needs at least one key"))?;
-        let indices = lax::iota(first.shape(), axis, DType::I32);
+        let indices = lax::iota(first.extents(), axis, DType::I32);
         let by_keys = |a: &(Vec<Array>, Array), b: &(Vec<Array>, Array)| {
             let pairs = a.0.iter().zip(&b.0);
             pairs.fold(false.into(), |tie: Array, (a, b)| precedes(a, b) | (!precedes(b, a) & tie))
@@ -82,7 +82,7 @@ pub fn lexsort<'a>(keys: impl IntoIterator<Item = &'a Array>, axis: impl Int) ->
 
 fn place(x: &Array, kth: impl Int, axis: impl Int) -> Result<(usize, usize)> {
     let axis = x.axis(axis)?;
-    let len = x.shape()[axis];
+    let len = x.extent(axis).known()?;
     let beyond = |_| invalid!("position {} is out of range for an axis of {len}", to_i64(kth));
     Ok((extend::axes(&kth, len).map_err(beyond)?[0], axis))
 }

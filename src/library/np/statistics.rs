@@ -21,15 +21,15 @@ pub fn average(x: &Array, axes: impl Axes, weights: &Array) -> Array {
     lift(|| {
         let selected = extend::axes(&axes, x.ndim())?;
         let mut pair = promote("average", [x.clone(), weights.clone()], inexact);
-        if weights.shape() != x.shape() {
-            let fits = selected.iter().map(|&axis| &x.shape()[axis]).eq(weights.shape());
+        if weights.extents() != x.extents() {
+            let fits = selected.iter().map(|&axis| x.extent(axis)).eq(weights.extents());
             let (given, ty) = (weights.type_name(), x.type_name());
             require!(fits, type_error!("the weights {given} do not fit the axes {selected:?} of {ty}"));
-            pair[1] = lax::broadcast_in_dim(&pair[1], x.shape(), &selected[..]);
+            pair[1] = lax::broadcast_in_dim(&pair[1], x.extents(), &selected[..]);
         }
         in_wide_floats(&pair[0], |x| {
             let sum = (x * &pair[1]).sum(axes);
-            Ok(&sum / pair[1].astype(x.dtype()).sum(&selected[..]).reshape(sum.shape()))
+            Ok(&sum / pair[1].astype(x.dtype()).sum(&selected[..]).reshape(sum.extents()))
         })
     })
 }
@@ -40,9 +40,9 @@ pub fn cov(x: &Array, ddof: usize) -> Array {
     lift(|| {
         require!(x.ndim() <= 2, type_error!("cov takes a vector or a matrix, not {}", x.type_name()));
         in_wide_floats(x, |x| {
-            let rows = if x.ndim() == 2 { x.clone() } else { x.reshape([1, x.size()]) };
+            let rows = if x.ndim() == 2 { x.clone() } else { x.ravel().expand_dims(0) };
             let centred = &rows - rows.mean(KeepDims(1));
-            let products = centred.matmul(&centred.t().conj()) / rows.shape()[1].saturating_sub(ddof);
+            let products = centred.matmul(&centred.t().conj()) / (rows.extent(1) - ddof).max(0);
             Ok(if products.size() == 1 { products.reshape(()) } else { products })
         })
     })
@@ -122,14 +122,17 @@ fn quantiles(x: &Array, q: &Array, axes: impl Axes, method: Between, skips_nans:
     let selected = extend::axes(&axes, x.ndim())?;
     require!(!x.dtype().is_complex(), type_error!("complex numbers have no quantiles"));
     let reduced = x.any(axes);
-    let (shape, lines) = ([q.shape(), reduced.shape()].concat(), reduced.size());
-    if x.size() == 0 {
+    let (shape, lines) = ([q.extents(), reduced.extents()].concat(), reduced.ravel().extent(0));
+    if x.is_empty() {
         return Ok(full(shape, f64::NAN, inexact(x.dtype())));
     }
     let order =
         (0..x.ndim()).filter(|axis| !selected.contains(axis)).chain(selected.iter().copied()).collect_vec();
     in_wide_floats(x, |x| {
-        let sorted = x.transpose(order).reshape([lines, x.size() / lines]).sort(1);
+        let sorted = x
+            .transpose(order)
+            .reshape([lines, selected.iter().map(|&axis| x.extent(axis)).product()])
+            .sort(1);
         let last = (!sorted.is_nan()).sum(KeepDims(1)).astype(DType::F64) - 1;
         let place = (q.astype(DType::F64).ravel() * &last).clip(0, last.maximum(0));
         let [low, high] =

@@ -195,7 +195,7 @@ fn replaced<P: Tree>(tree: &P, leaves: &Leaves) -> P {
 
 fn zero_moments(params: &Leaves) -> Leaves {
     params.map_leaves(|param| {
-        let moment = zeros(param.shape(), param.dtype().widened());
+        let moment = zeros(param.extents(), param.dtype().widened());
         let sharding = param.is_committed().then(|| param.sharding().ok()).flatten();
         sharding.map_or(moment.clone(), |sharding| device_put(&moment, &sharding))
     })

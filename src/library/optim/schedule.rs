@@ -38,7 +38,7 @@ impl From<f64> for Schedule {
 
 impl From<Array> for Schedule {
     fn from(rate: Array) -> Self {
-        Self::new(move |steps| rate.broadcast_to(steps.shape()))
+        Self::new(move |steps| rate.broadcast_to(steps.extents()))
     }
 }
 

@@ -63,7 +63,7 @@ impl State {
     /// Returns the tree inside, if it has this type. If a leaf is poisoned, reading its shape ends the trace with its
     /// error.
     pub(super) fn inner<T: Any>(&self) -> Option<&T> {
-        self.visit(&mut |leaf| _ = leaf.shape());
+        self.visit(&mut |leaf| _ = leaf.ndim());
         (&*self.0 as &dyn Any).downcast_ref()
     }
 }

@@ -41,20 +41,20 @@ pub fn laplace(key: &Array, shape: impl Shape, dtype: DType) -> Array {
 /// The gamma distribution of shape `a` and scale 1.
 #[track_caller]
 pub fn gamma(key: &Array, a: impl Operand, shape: impl Shape, dtype: DType) -> Array {
-    lift(|| gammas(key, &parameter(a, &extend::extents(&shape)?, dtype)?, false))
+    lift(|| gammas(key, &parameter(a, &extend::symbolic_extents(&shape)?, dtype)?, false))
 }
 
 /// The logarithm of [`gamma`], which does not underflow for a small `a`.
 #[track_caller]
 pub fn loggamma(key: &Array, a: impl Operand, shape: impl Shape, dtype: DType) -> Array {
-    lift(|| gammas(key, &parameter(a, &extend::extents(&shape)?, dtype)?, true))
+    lift(|| gammas(key, &parameter(a, &extend::symbolic_extents(&shape)?, dtype)?, true))
 }
 
 fn gammas(key: &Array, a: &Array, is_logarithm: bool) -> Result<Array> {
     let tiny = np::finfo(a.dtype().widened())?.tiny;
     let draw = |(key, a): &(Array, Array)| {
         let each = vmap(|(key, a): &(Array, Array)| one_gamma(key, a, is_logarithm));
-        each(&(split_n(key, a.size()), a.ravel())).reshape(a.shape())
+        each(&(split_n(key, a.ravel().extent(0)), a.ravel())).reshape(a.extents())
     };
     // A sample keeps its quantile as `a` changes.
     let tangent = |(_, a): &(Array, Array), drawn: &Array, (_, da): &(Array, Array)| {
@@ -99,7 +99,7 @@ fn one_gamma(key: &Array, a: &Array, is_logarithm: bool) -> Array {
 #[track_caller]
 pub fn beta(key: &Array, a: impl Operand, b: impl Operand, shape: impl Shape, dtype: DType) -> Array {
     lift(|| {
-        let ([first, second], shape) = (split(key), &extend::extents(&shape)?[..]);
+        let ([first, second], shape) = (split(key), &extend::symbolic_extents(&shape)?[..]);
         Ok((loggamma(&first, a, shape, dtype) - loggamma(&second, b, shape, dtype)).sigmoid())
     })
 }
@@ -119,7 +119,7 @@ pub fn dirichlet(key: &Array, alpha: &Array, shape: impl Shape, dtype: DType) ->
 #[track_caller]
 pub fn t(key: &Array, df: impl Operand, shape: impl Shape, dtype: DType) -> Array {
     lift(|| {
-        let ([first, second], shape) = (split(key), &extend::extents(&shape)?[..]);
+        let ([first, second], shape) = (split(key), &extend::symbolic_extents(&shape)?[..]);
         let half = parameter(df, shape, dtype)? / 2;
         Ok(normal(&first, shape, dtype) * (&half / gamma(&second, &half, shape, dtype)).sqrt())
     })

@@ -34,8 +34,8 @@ pub fn split<const N: usize>(key: &Array) -> [Array; N] {
 
 /// `count` new keys as the rows of one array, for `vmap` or `scan`.
 #[track_caller]
-pub fn split_n(key: &Array, count: usize) -> Array {
-    lift(|| Ok(stack(blocks(key, &[count])?, -1)))
+pub fn split_n(key: &Array, count: impl Into<Extent>) -> Array {
+    lift(|| Ok(stack(blocks(key, &[count.into()])?, -1)))
 }
 
 /// A new key for an integer, such as the number of a step.
@@ -55,7 +55,7 @@ pub fn fold_in(key: &Array, data: impl Operand) -> Array {
 #[track_caller]
 pub fn bits(key: &Array, shape: impl Shape, dtype: DType) -> Array {
     lift(|| {
-        let [high, low] = blocks(key, &extend::extents(&shape)?)?;
+        let [high, low] = blocks(key, &extend::symbolic_extents(&shape)?)?;
         match dtype {
             DType::U64 => Ok(high.astype(dtype) << 32 | low.astype(dtype)),
             _ if np::iinfo(dtype).is_ok_and(|limits| limits.min == 0) => Ok((high ^ low).astype(dtype)),
@@ -92,7 +92,7 @@ pub fn uniform_between(
         let one = ((1u64 << (format.nexp - 1)) - 1) << format.nmant;
         let unit = lax::bitcast_convert(&(mantissas | one), dtype) - 1;
         let (low, high) = (low.into_array().astype(dtype), high.into_array().astype(dtype));
-        Ok((&unit * (high - &low) + &low).maximum(low).broadcast_to(unit.shape()))
+        Ok((&unit * (high - &low) + &low).maximum(low).broadcast_to(unit.extents()))
     })
 }
 
@@ -106,7 +106,7 @@ fn above_minus_one(dtype: DType) -> Result<f64> {
     float_format(dtype).map(|format| format.eps / 2.0 - 1.0)
 }
 
-fn parameter(value: impl Operand, shape: &[usize], dtype: DType) -> Result<Array> {
+fn parameter(value: impl Operand, shape: impl Shape, dtype: DType) -> Result<Array> {
     float_format(dtype)?;
     Ok(full(shape, value, dtype))
 }
@@ -123,7 +123,7 @@ pub fn bernoulli(key: &Array, p: impl Operand, shape: impl Shape) -> Array {
     lift(|| {
         let p = p.into_array();
         let dtype = if extend::is_weak(&p) { DType::F32 } else { inexact(p.dtype()) };
-        let p = parameter(p, &extend::extents(&shape)?, dtype)?;
+        let p = parameter(p, &extend::symbolic_extents(&shape)?, dtype)?;
         Ok(uniform(key, shape, 0.0..1.0, dtype).lt(p))
     })
 }
@@ -131,7 +131,7 @@ pub fn bernoulli(key: &Array, p: impl Operand, shape: impl Shape) -> Array {
 /// One `i32` index along `axis` for each line of `logits`, drawn with the probabilities `softmax(logits)`.
 #[track_caller]
 pub fn categorical(key: &Array, logits: &Array, axis: impl Int) -> Array {
-    lift(|| Ok((gumbel(key, logits.check()?.shape(), logits.dtype()) + logits).argmax(axis)))
+    lift(|| Ok((gumbel(key, logits.check()?.extents(), logits.dtype()) + logits).argmax(axis)))
 }
 
 /// Integers that are uniform over a range, as `i32`. An empty range gives its start.
@@ -147,7 +147,7 @@ pub fn randint_between(key: &Array, shape: impl Shape, low: impl Operand, high: 
         let limited =
             |bound: Array, most: i64| bound.astype(DType::F64).clip(i32::MIN, most).astype(DType::I64);
         let (low, high) = (limited(low.into_array(), i32::MAX.into()), limited(high.into_array(), 1 << 31));
-        let (shape, span) = (extend::extents(&shape)?, (high - &low).maximum(1).astype(DType::U32));
+        let (shape, span) = (extend::symbolic_extents(&shape)?, (high - &low).maximum(1).astype(DType::U32));
         // The span of the whole range wraps to 0, which XLA's compiler crashes on as a divisor.
         let within = |x: Array| where_(span.equal(0), &x, &x % span.maximum(1));
         let [first, second] = split(key).map(|key| within(bits(&key, &shape[..], DType::U32)));
@@ -175,7 +175,7 @@ pub fn permutation(key: &Array, count: usize) -> Array {
 #[track_caller]
 pub fn dropout(key: &Array, x: &Array, rate: f64) -> Array {
     let share = if rate < 1.0 { 1.0 - rate } else { 1.0 };
-    lift(|| Ok(where_(bernoulli(key, 1.0 - rate, x.check()?.shape()), x / share, 0)))
+    lift(|| Ok(where_(bernoulli(key, 1.0 - rate, x.check()?.extents()), x / share, 0)))
 }
 
 fn float_format(dtype: DType) -> Result<np::FloatInfo> {
@@ -189,9 +189,9 @@ fn element_count(shape: &[usize], dtype: DType) -> usize {
 }
 
 /// Two random words for each position, which depend on nothing but the key and that position.
-fn blocks(key: &Array, shape: &[usize]) -> Result<[Array; 2]> {
-    let len = element_count(shape, DType::U32);
-    let counters = if u32::try_from(len).is_ok() {
+fn blocks(key: &Array, shape: &[Extent]) -> Result<[Array; 2]> {
+    let len: Extent = placeholder(shape, DType::U32).extents().into_iter().product();
+    let counters = if Extent::from(u32::MAX).is_at_least(len) {
         [0u32.into(), lax::iota(len, 0, DType::U32).reshape(shape)]
     } else {
         let positions = lax::iota(len, 0, DType::U64).reshape(shape);

@@ -72,8 +72,9 @@ impl<'a> Generic<'a> {
             Op::Unary(_) | Op::Binary(_) | Op::Select | Op::Clamp | Op::Fma | Op::Convert(_) => {}
             Op::BitcastConvert(_) | Op::Reshape { .. } | Op::DynamicUpdateSlice => {}
             Op::If | Op::Case | Op::While | Op::OptimizationBarrier | Op::Tuple => {}
-            Op::Derivative(_) => {}
+            Op::Derivative(_) | Op::ModuleCall(_) => {}
             Op::Bounded(op) => self.bounded(op),
+            Op::Extent(extent) => self.set("size", Attr::String(extent.to_string().into())),
             Op::Deferred(_) if op.foreign_name().is_some() => {}
             Op::Deferred(_) => self.encode(op.meaning(), callees, symbols),
             Op::AfterAll | Op::ReplicaId | Op::PartitionId => {}

@@ -29,7 +29,8 @@ use crate::ir::*;
 use crate::machine::MachineModel;
 
 pub(super) fn run(program: &Program, Context { machine, .. }: &Context) -> Result<Program> {
-    // The blocks would be those of the capacities. Where extents vary, groups keep a product's rows in cache instead.
+    // The blocks would be those of the capacities. Where extents vary, groups keep a product's rows in cache instead, and
+    // `skip-masked` makes blocks of its own.
     if program.find(|inst| inst.op.is_bounded()).is_some() {
         return Ok(program.clone());
     }

@@ -108,14 +108,7 @@ fn expand_missing_op(
         Op::Binary(BinaryOp::Atan2) if types[0].dtype.widened() == DType::F32 => {
             Some(functions::angle(b, x[0], x[1]))
         }
-        Op::Convolution(convolution) if x.iter().all(|&x| b.tensor(x).dtype.is_complex()) => {
-            let op = Op::Convolution(
-                Convolution { dtype: convolution.dtype.real(), ..*convolution.clone() }.into(),
-            );
-            let ([p, q], [r, s]) = (parts(b, x[0]), parts(b, x[1]));
-            let [pr, qs, ps, qr] = [[p, r], [q, s], [p, s], [q, r]].map(|pair| b.emit(op.clone(), &pair));
-            Some(formula(b, [pr, qs, ps, qr], |[pr, qs, ps, qr]| (pr - qs).with(BinaryOp::Complex, ps + qr)))
-        }
+        Op::Convolution(_) => convolution_by_parts(b, op, x),
         _ => None,
     };
     Ok(result.map(Values::from))
@@ -181,6 +174,17 @@ pub(super) fn pad_by_parts(b: &mut Builder, pad: &Op, x: &[Value]) -> Value {
     let ([p, q], [r, s]) = (parts(b, x[0]), parts(b, x[1]));
     let [real, imaginary] = [[p, r], [q, s]].map(|pair| b.emit(pad.clone(), &pair));
     b.binary(BinaryOp::Complex, real, imaginary)
+}
+
+/// Makes four real convolutions of one whose operands are complex.
+pub(super) fn convolution_by_parts(b: &mut Builder, op: &Op, x: &[Value]) -> Option<Value> {
+    let (Op::Convolution(conv), true) = (op, x.iter().all(|&x| b.tensor(x).dtype.is_complex())) else {
+        return None;
+    };
+    let op = Op::Convolution(Convolution { dtype: conv.dtype.real(), ..*conv.clone() }.into());
+    let ([p, q], [r, s]) = (parts(b, x[0]), parts(b, x[1]));
+    let [pr, qs, ps, qr] = [[p, r], [q, s], [p, s], [q, r]].map(|pair| b.emit(op.clone(), &pair));
+    Some(formula(b, [pr, qs, ps, qr], |[pr, qs, ps, qr]| (pr - qs).with(BinaryOp::Complex, ps + qr)))
 }
 
 fn is_slice(b: &Builder, x: Value) -> bool {

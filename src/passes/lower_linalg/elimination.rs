@@ -60,7 +60,7 @@ pub(in crate::passes) fn substitute<'a>(
     let (a, lower) = if flips { (a.transposed(), !lower) } else { (a, lower) };
     let (a, order) = (if transpose == Transposition::Adjoint { a.conj() } else { a }, a.extent(-1));
     let [x] = repeated(order, [turned(b)], |step, [x]| {
-        let own = if lower { step } else { (order - 1) as f64 - step };
+        let own = if lower { step } else { step.constant(Extent::from(order) - 1) - step };
         let (column, row) = (a.line(-1, own), x.line(-2, own));
         let solved = if unit_diagonal { row } else { row / column.line(-2, own) };
         let is_open = x.rows().is(if lower { Gt } else { Lt }, own);

@@ -98,7 +98,7 @@ pub(super) fn pivoted_qr<'a>(a: Term<'a>, marks: Option<Term<'a>>) -> [Term<'a>;
 pub(super) fn apply<'a>(packed: Term<'a>, taus: Term<'a>, adjoint: bool, c: Term<'a>) -> Term<'a> {
     let count = taus.extent(-1);
     repeated(count, [c], |step, [c]| {
-        let head = if adjoint { step } else { (count - 1) as f64 - step };
+        let head = if adjoint { step } else { step.constant(Extent::from(count) - 1) - step };
         let reflector = Reflector { packed: packed.line(-1, head), head, tau: taus.line(-1, head) };
         [if adjoint { reflector.adjoint() } else { reflector }.before(c)]
     })[0]

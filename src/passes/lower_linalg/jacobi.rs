@@ -59,7 +59,12 @@ pub(super) fn svd(a: Term<'_>, full: bool, has_vectors: bool) -> [Term<'_>; 4] {
 
     let width = if full { rows } else { count };
     let left = left.matmul(sorter).resized(rows, width);
-    let u = apply(packed, taus, false, left.unless(left.is_row(Eq) & !left.rows().is(Lt, count as f64), 1.0));
+    let u = apply(
+        packed,
+        taus,
+        false,
+        left.unless(left.is_row(Eq) & !left.rows().is(Lt, Extent::from(count)), 1.0),
+    );
     // Dividing the columns by their lengths would fail for those that vanish. QR completes the basis there.
     let [reflectors, taus] = qr(orthogonal.matmul(sorter));
     let right =
@@ -82,7 +87,8 @@ fn diagonalize<'a>(
 ) -> [Term<'a>; 3] {
     let order = x.extent(-1);
     let start = [x, x.identity(order, order), x.filled(DType::Bool, [1, 1], 1.0)];
-    let noise = NOISE + x.full(&TensorType::scalar(x.ty().dtype.real()), order as f64).sqrt();
+    let noise =
+        NOISE + x.full(&TensorType::scalar(x.ty().dtype.real()), 0.0).constant(Extent::from(order)).sqrt();
     let goes_on = |sweep: Term<'a>, [.., is_coupled]: [Term<'a>; 3]| is_coupled & sweep.is(Lt, MOST_SWEEPS);
     repeated_while(start, goes_on, |_, [x, vectors, is_active]| {
         repeated(order, [x, vectors, is_active.constant(0.0)], |step, [x, vectors, is_coupled]| {
@@ -107,7 +113,7 @@ struct Pairs<'a>(Term<'a>);
 impl<'a> Pairs<'a> {
     fn at(step: Term<'a>, order: usize) -> Self {
         let partners = step - step.full(&TensorType::new(DType::I32, &[order]), 0.0).position(-1);
-        Self(partners.unless(partners.is(Lt, 0.0), partners + order as f64))
+        Self(partners.unless(partners.is(Lt, 0.0), partners + Extent::from(order)))
     }
 
     /// The partners, as a row of each matrix of `like`.

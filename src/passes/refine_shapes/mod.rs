@@ -128,6 +128,17 @@ impl<'b> Site<'_, 'b> {
                     None => require!(!self.declared[0].is_open(), self.depends_on_data()),
                 }
             }
+            // Slices of one element along an empty axis are right only if there are none of them.
+            Op::Gather { dims, slice_sizes, .. }
+                if let [Type::Tensor(x), Type::Tensor(indices)] = &types[..]
+                    && indices.len() == 0 =>
+            {
+                for (axis, (size, &extent)) in slice_sizes.iter_mut().zip(&x.shape).enumerate() {
+                    if dims.collapsed_dims.contains(&axis) || dims.operand_batching_dims.contains(&axis) {
+                        *size = extent.min(*size);
+                    }
+                }
+            }
             Op::Collective(collective) if self.declared.iter().any(Type::is_symbolic) => {
                 use CollectiveKind::{AllGather, ReduceScatter};
                 if let AllGather { count, .. } | ReduceScatter { count, .. } = &mut collective.kind {

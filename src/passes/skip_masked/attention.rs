@@ -1,10 +1,10 @@
 //! Finds the product of a masked softmax, and writes it again for a window of its keys.
 
-use super::window::{Window, filled};
+use super::window::{Run, filled};
 use crate::common::*;
 use crate::ir::*;
 use crate::passes::factors::Factors;
-use crate::passes::softmax::Softmax;
+use crate::passes::softmax::{Softmax, without_fill};
 use tracelo_runtime::tensor::Codec;
 
 /// A mask must give a score below this. Even in `f64`, the exponential of half of it is zero.
@@ -19,8 +19,11 @@ const DEEPEST_IN_A_MASK: usize = 8;
 pub(super) struct Attention<'a> {
     body: &'a Body,
     product: &'a Inst,
-    /// The axis of keys in each of the product's operands.
-    axes: [usize; 2],
+    /// The product's operands without the zeros in their padding, and the axis of keys in each.
+    operands: [(Value, usize); 2],
+    /// Which of them is the weights.
+    side: usize,
+    /// The most keys that there can be.
     pub keys: usize,
     /// How many rows of weights meet each matrix of values.
     pub queries: usize,
@@ -31,6 +34,18 @@ pub(super) struct Attention<'a> {
     /// The mask before it is broadcast.
     pub mask: Tracked,
     pub hiding: Hiding,
+}
+
+/// An axis of queries whose size varies, and along which the mask does not repeat.
+pub(super) struct Queries {
+    pub size: Size,
+    /// Its place in the scores, in the weights as the product takes them, in the mask and in the product.
+    in_scores: usize,
+    in_weights: usize,
+    pub in_mask: usize,
+    pub in_product: usize,
+    /// The size of each axis of the product.
+    pub product: Vec<Size>,
 }
 
 /// How a mask hides a key.
@@ -115,13 +130,17 @@ impl<'a> Attention<'a> {
 
     fn with_weights_on(body: &'a Body, product: &'a Inst, axes: [usize; 2], side: usize) -> Option<Self> {
         let mut inner = Vec::new();
-        let weights = Tracked { value: product.operands[side], keys: axes[side], varying: Vec::new() };
+        let [left, right] = [0, 1].map(|it| without_fill(body, product.operands[it], axes[it], 0.0));
+        let operands = [(left.0, axes[0]), (right.0, axes[1])];
+        inner.extend(left.1.varies().then_some((product.operands[side], 1)));
+        let weights = Tracked { value: operands[side].0, keys: axes[side], varying: Vec::new() };
         let as_softmax = |it: Tracked| Some((Softmax::of(body, it.value)?, it));
         let (softmax, quotient) =
             weights.sources(body).inspect(|it| inner.push((it.value, 1))).find_map(as_softmax)?;
         let (ty, exponent) =
             (body.tensor(softmax.scores), body.definition(softmax.exponentials)?.operands[0]);
         (quotient.keys + 1 == ty.rank() && ty.dtype.is_float() && ty.dtype.bits() >= 16).then_some(())?;
+        (left.1 == softmax.length && right.1 == softmax.length).then_some(())?;
         inner.extend([(softmax.exponentials, 2), (exponent, 1)]);
 
         let scores = Tracked { value: softmax.scores, keys: quotient.keys, varying: softmax.varying.clone() };
@@ -136,7 +155,8 @@ impl<'a> Attention<'a> {
         Some(Self {
             body,
             product,
-            axes,
+            operands,
+            side,
             keys,
             queries,
             softmax,
@@ -151,16 +171,63 @@ impl<'a> Attention<'a> {
         self.inner.iter().all(|&(value, count)| readers[value.index()] == count)
     }
 
-    /// Returns a body that gives the product for the keys in the window, or for all, and whether all the others have no weight in it.
-    /// The values are what its parameters stand for.
-    pub fn within(&self, window: Option<&Window>, readers: &[usize]) -> (Body, Vec<Value>) {
-        let along = |axis: usize| window.map(|it| (axis, it.size()));
+    /// Returns the longest axis of queries whose size varies, unless the mask is the same all along it.
+    pub fn varying_queries(&self) -> Option<Queries> {
+        let (body, (weights, keys)) = (self.body, self.operands[self.side]);
+        let only = |value: Value, keys: usize, axis: usize| Tracked {
+            value,
+            keys,
+            varying: vec![(axis, Size::ZERO)],
+        };
+        let mut product = body.shape(self.product.result()).iter().map(|&it| Size::from(it)).collect_vec();
+        let (mut found, mut count) = (Vec::new(), 0);
+        for (in_product, size) in product.iter_mut().enumerate() {
+            let Some(in_weights) = operand_axes(body, self.product, in_product)?[self.side] else { continue };
+            let quotient = only(weights, keys, in_weights).sources(body).find(|it| it.value == self.quotient);
+            let Some(&(in_scores, _)) = quotient.as_ref().and_then(|it| it.varying.first()) else { continue };
+            let Some((_, own)) = self.softmax.varying.iter().find(|it| it.0 == in_scores) else { continue };
+            (*size, count) = (own.clone(), count + 1);
+            let is_free = operand_axes(body, self.product, in_product)?[1 - self.side].is_none();
+            let masked = only(self.softmax.scores, body.shape(self.quotient).len() - 1, in_scores)
+                .sources(body)
+                .last()?;
+            let mask =
+                mask_of(body, &masked).map(|it| it.0).filter(|it| is_free && it.value == self.mask.value);
+            let in_mask = mask.and_then(|it| Some(it.varying.first()?.0));
+            let in_mask =
+                in_mask.filter(|&axis| !repeats_along(body, self.mask.value, axis, DEEPEST_IN_A_MASK));
+            found.extend(in_mask.map(|in_mask| (own.clone(), in_scores, in_weights, in_mask, in_product)));
+        }
+        let (size, in_scores, in_weights, in_mask, in_product) =
+            found.into_iter().max_by_key(|it| it.0.most())?;
+        (count == self.softmax.varying.len()).then_some(Queries {
+            size,
+            in_scores,
+            in_weights,
+            in_mask,
+            in_product,
+            product,
+        })
+    }
+
+    /// Returns a body that gives the product for a run of the keys and one of the queries, or for all, and whether the other keys
+    /// have no weight in it. The values are what its parameters stand for.
+    pub fn within(
+        &self,
+        keys: Option<&Run>,
+        queries: Option<(&Queries, &Run)>,
+        readers: &[usize],
+    ) -> (Body, Vec<Value>) {
+        let length = keys.map_or(&self.softmax.length, |run| &run.size);
+        let along = |axis: usize| length.varies().then(|| (axis, length.clone()));
         let (b, leaves, written) =
             (Builder::at(self.product.location.clone()), Vec::new(), FxHashMap::default());
-        let mut writer = Writer { body: self.body, readers, window, b, leaves, written };
+        let runs = [keys, queries.map(|it| it.1)];
+        let mut writer = Writer { body: self.body, readers, runs, b, leaves, written };
         let (shape, last) = (self.body.shape(self.quotient), self.body.shape(self.quotient).len() - 1);
+        let in_scores = [Some(last), queries.map(|it| it.0.in_scores)];
         let scores =
-            writer.copy(self.softmax.scores, last, DEEPEST).expect("the scores are a select or a sum");
+            writer.copy(self.softmax.scores, in_scores, DEEPEST).expect("the scores are a select or a sum");
         let b = &mut writer.b;
         let of_rows = |b: &mut Builder, op: BinaryOp, x: Value, neutral: f64| {
             let x = filled(b, x, along(last).as_slice(), neutral);
@@ -172,18 +239,21 @@ impl<'a> Attention<'a> {
         let exponentials = b.unary(UnaryOp::Exp, exponents);
         let sums = of_rows(b, BinaryOp::Add, exponentials, 0.0).1;
         let weights = b.binary(BinaryOp::Div, exponentials, sums);
-        writer.written.insert((self.quotient, Some(last)), weights);
+        writer.written.insert((self.quotient, in_scores), weights);
 
         let operands = [0, 1].map(|side| {
-            let operand = writer.provide(self.product.operands[side], Some(self.axes[side]), DEEPEST);
-            filled(&mut writer.b, operand, along(self.axes[side]).as_slice(), 0.0)
+            let ((operand, axis), rows) = (self.operands[side], queries.filter(|_| side == self.side));
+            let operand = writer.provide(operand, [Some(axis), rows.map(|it| it.0.in_weights)], DEEPEST);
+            filled(&mut writer.b, operand, along(axis).as_slice(), 0.0)
         });
         let b = &mut writer.b;
         let product = b.emit(self.product.op.clone(), &operands);
         let (Hiding::Select { score, .. } | Hiding::Bias(score)) = self.hiding;
         let floor = b.full_like(maxima, score / 2.0);
         let is_above = b.compare(Direction::Gt, maxima, floor);
-        let is_above = filled(b, is_above, &self.softmax.varying, 1.0);
+        let rows = queries
+            .map_or(self.softmax.varying.clone(), |(it, run)| run.among(&self.softmax.varying, it.in_scores));
+        let is_above = filled(b, is_above, &rows, 1.0);
         let is_exact = b.reduce_from(BinaryOp::And, is_above, 1.0, &(0..last).collect_vec());
         (writer.b.finish(&[product, is_exact]), writer.leaves)
     }
@@ -212,49 +282,58 @@ fn mask_of(body: &Body, scores: &Tracked) -> Option<(Tracked, Hiding)> {
     }
 }
 
-/// Copies ops so that their axis of keys starts at the window. The planner then computes only the window's part of each.
+/// Where an array has its axis of keys, and its axis of queries.
+type Axes = [Option<usize>; 2];
+
+/// Copies ops so that their keys and their queries start at the runs. The planner then computes only that part of each.
 struct Writer<'a> {
     body: &'a Body,
     readers: &'a [usize],
-    window: Option<&'a Window>,
+    runs: [Option<&'a Run>; 2],
     b: Builder,
     leaves: Vec<Value>,
-    written: FxHashMap<(Value, Option<usize>), Value>,
+    written: FxHashMap<(Value, Axes), Value>,
 }
 
 impl Writer<'_> {
-    fn provide(&mut self, value: Value, keys: Option<usize>, depth: usize) -> Value {
-        if let Some(&known) = self.written.get(&(value, keys)) {
+    fn provide(&mut self, value: Value, axes: Axes, depth: usize) -> Value {
+        if let Some(&known) = self.written.get(&(value, axes)) {
             return known;
         }
         let body = self.body;
         let is_cheap = |inst: &Inst| inst.op.is_view() || self.readers[value.index()] == 1;
-        let new = match keys {
-            _ if body.splat(value).is_some() => {
-                self.b.constant(body.literal(value).expect("a splat").clone())
-            }
-            Some(axis) => {
-                let is_copied = depth > 0 && body.definition(value).is_some_and(is_cheap);
-                is_copied.then(|| self.copy(value, axis, depth - 1)).flatten().unwrap_or_else(|| {
-                    let whole = self.provide(value, None, 0);
-                    self.window.map_or(whole, |it| it.shifted(&mut self.b, whole, axis))
+        let new = match (body.splat(value), axes) {
+            (Some(_), _) => self.b.constant(body.literal(value).expect("a splat").clone()),
+            (None, [None, None]) => self.b.param(body.ty(*self.leaves.push_mut(value)).clone()),
+            (None, [keys, _]) => {
+                let is_copied = depth > 0
+                    && body
+                        .definition(value)
+                        .is_some_and(|it| is_cheap(it) && (keys.is_some() || it.op.is_view()));
+                is_copied.then(|| self.copy(value, axes, depth - 1)).flatten().unwrap_or_else(|| {
+                    let whole = self.provide(value, [None; 2], 0);
+                    let runs = self.runs.into_iter().zip(axes).filter_map(|(run, axis)| run.zip(axis));
+                    runs.fold(whole, |x, (run, axis)| run.shifted(&mut self.b, x, axis))
                 })
             }
-            None => self.b.param(body.ty(*self.leaves.push_mut(value)).clone()),
         };
-        *self.written.entry((value, keys)).or_insert(new)
+        *self.written.entry((value, axes)).or_insert(new)
     }
 
-    fn copy(&mut self, value: Value, axis: usize, depth: usize) -> Option<Value> {
+    fn copy(&mut self, value: Value, axes: Axes, depth: usize) -> Option<Value> {
         let is_understood = |inst: &&Inst| {
             inst.op.is_elementwise()
                 || inst.op.is_view()
                 || matches!(inst.op, Op::DotGeneral(_) | Op::DynamicSlice { .. })
         };
         let inst = self.body.definition(value).filter(is_understood)?;
-        let axes = operand_axes(self.body, inst, axis)?;
+        let of_operands = |axis: Option<usize>| {
+            axis.map_or(Some(vec![None; inst.operands.len()]), |it| operand_axes(self.body, inst, it))
+        };
+        let (keys, queries) = (of_operands(axes[0])?, of_operands(axes[1])?);
+        let operands = itertools::izip!(&inst.operands, keys, queries);
         let operands =
-            inst.operands.iter().zip(axes).map(|(&it, axis)| self.provide(it, axis, depth)).collect_vec();
+            operands.map(|(&it, keys, queries)| self.provide(it, [keys, queries], depth)).collect_vec();
         self.b.location = inst.location.clone();
         Some(self.b.emit(inst.op.clone(), &operands))
     }

@@ -13,7 +13,7 @@ pub(in crate::passes) fn repeated<'a, const N: usize>(
     if count == 0 {
         return carry;
     }
-    repeated_while(carry, |index, _| index.is(Direction::Lt, count as f64), step)
+    repeated_while(carry, |index, _| index.is(Direction::Lt, Extent::from(count)), step)
 }
 
 /// Like [`repeated`], for as long as `goes_on` holds anywhere in the array that it returns.

@@ -63,7 +63,7 @@ impl<'a> Term<'a> {
     pub fn resized(self, rows: usize, columns: usize) -> Self {
         [(-2, rows), (-1, columns)].into_iter().fold(self, |x, (axis, extent)| match x.extent(axis) {
             own if own > extent => x.part(axis, 0..extent),
-            own => x.padded(axis, 0, (extent - own) as i64),
+            own => x.padded(axis, 0, (Extent::from(extent) - own).signed()),
         })
     }
 

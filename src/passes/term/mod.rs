@@ -83,6 +83,12 @@ impl<'a> Beside<'a> for f64 {
     }
 }
 
+impl<'a> Beside<'a> for Extent {
+    fn beside(self, other: Term<'a>) -> Term<'a> {
+        other.then(|b, like| b.full_of(&b.tensor(like).clone(), self))
+    }
+}
+
 impl<'a> Term<'a> {
     fn then(self, write: impl FnOnce(&mut Builder, Value) -> Value) -> Self {
         Self { value: write(&mut self.builder.borrow_mut(), self.value), ..self }
@@ -153,7 +159,7 @@ impl<'a> Term<'a> {
         limited.then(|b, x| b.emit(Op::Derivative(Derivative::StopGradient), &[x]))
     }
 
-    pub fn constant(self, value: f64) -> Self {
+    pub fn constant(self, value: impl Beside<'a>) -> Self {
         value.beside(self)
     }
 }

@@ -105,6 +105,8 @@ impl<'a> Backward<'a> {
     pub fn add(&mut self, input: usize, write: impl FnOnce(&mut Builder) -> Value) {
         if self.known[input].is_none() {
             let term = write(self.b);
+            // A symbolic extent may come back as another formula of the same value.
+            let term = self.b.reshape(term, &self.ty(input).shape);
             let term = self.b.convert(term, self.ty(input).dtype);
             accumulate(self.b, &mut self.totals[self.inputs[input].index()], term);
         }

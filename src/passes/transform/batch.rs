@@ -3,7 +3,6 @@
 use super::rules::batch_rule;
 use crate::common::*;
 use crate::ir::*;
-use tracelo_runtime::tensor::addressable;
 
 /// The context of an op's batching rule. At least one input is mapped.
 pub(super) struct Batch<'a> {
@@ -54,7 +53,7 @@ pub(crate) fn batch(
 pub(crate) fn mapped_type(ty: &Type, size: usize) -> Result<Type> {
     match ty {
         Type::Tensor(ty) => {
-            Ok(addressable(TensorType { dtype: ty.dtype, shape: prefixed(size, &ty.shape) })?.into())
+            Ok(traceable(TensorType { dtype: ty.dtype, shape: prefixed(size, &ty.shape) })?.into())
         }
         Type::Token | Type::Open(_) => Ok(ty.clone()),
         Type::Tuple(_) => Err(unsupported!("vmap cannot map the tuple {ty}")),
@@ -63,7 +62,7 @@ pub(crate) fn mapped_type(ty: &Type, size: usize) -> Result<Type> {
 
 /// Emits an array of zeros with room for `count` values of the type `row`.
 pub(crate) fn stack_of(b: &mut Builder, count: usize, row: &TensorType) -> Result<Value> {
-    Ok(b.full(&addressable(TensorType { dtype: row.dtype, shape: prefixed(count, &row.shape) })?, 0.0))
+    Ok(b.full(&traceable(TensorType { dtype: row.dtype, shape: prefixed(count, &row.shape) })?, 0.0))
 }
 
 /// Returns `value` with the leading axis, by broadcasting it if it still has the unmapped type `plain`.
@@ -138,7 +137,8 @@ pub(super) fn vectorized(
         return Ok(b.binary(op, arrays[0], arrays[1]).into());
     }
     let ty = b.tensor(arrays[0]).clone();
-    let flat: Values = arrays.iter().map(|&array| b.reshape(array, &[ty.len()])).collect();
-    let results = batch(b, &region.body, &[&flat, captures].concat(), ty.len(), |_| true)?;
+    let count = Extent::count(&ty.shape).stored();
+    let flat: Values = arrays.iter().map(|&array| b.reshape(array, &[count])).collect();
+    let results = batch(b, &region.body, &[&flat, captures].concat(), count, |_| true)?;
     Ok(results.into_iter().map(|result| b.reshape(result, &ty.shape)).collect())
 }

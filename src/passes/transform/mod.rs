@@ -23,6 +23,7 @@ pub(crate) use rules::{AcrossBatch, bessel_i0e};
 pub(crate) use unzip::Linearized;
 
 use crate::common::*;
+use crate::interpret::Counter;
 use crate::ir::*;
 
 /// A tangent or cotangent for each value in a list. `None` is a symbolic zero, which costs nothing.
@@ -40,6 +41,12 @@ pub(crate) fn is_inexact(ty: &Type) -> bool {
 /// Returns `tangent`, or for a symbolic zero an array of zeros with the type of `like`.
 pub(crate) fn or_zeros(b: &mut Builder, tangent: Option<Value>, like: Value) -> Value {
     tangent.unwrap_or_else(|| b.full_like(like, 0.0))
+}
+
+/// Returns the trip count of a loop, if that is an extent.
+fn trip_count(body: &Body, inst: &Inst) -> Option<usize> {
+    let symbolic = || Counter::symbolic_trip_count(body, inst).map(Extent::stored);
+    Counter::of(body, inst).map(|counter| counter.trip_count).or_else(symbolic)
 }
 
 /// Returns the items whose flag equals `wanted`.

@@ -8,9 +8,11 @@ use super::backward::transpose;
 use super::crossings::{Boundary, marked};
 use super::forward::{Mode, jvp};
 use super::rules::TRANSPOSED;
-use super::{Tangents, fixpoint, function, is_inexact, normalize, select, set_flags, stack_of, with_gaps};
+use super::{
+    Tangents, fixpoint, function, is_inexact, normalize, select, set_flags, stack_of, trip_count, with_gaps,
+};
 use crate::common::*;
-use crate::interpret::Counter;
+
 use crate::ir::*;
 use crate::passes::{AxisSet, ManualAxes, Variance};
 
@@ -50,8 +52,9 @@ impl Linearized {
         };
 
         let (values, tangents) = parts.body.results.split_at(results);
-        let is_free =
-            |inst: &Inst| matches!(inst.op, Op::Constant(_) | Op::Iota { .. } | Op::BroadcastInDim { .. });
+        let is_free = |inst: &Inst| {
+            matches!(inst.op, Op::Constant(_) | Op::Iota { .. } | Op::Extent(_) | Op::BroadcastInDim { .. })
+        };
         let residuals =
             parts.residuals(tangents, &[], |value| !parts.body.definition(value).is_some_and(is_free));
         let forward = function(body.types(&body.params), |b, arguments| {
@@ -148,7 +151,7 @@ impl Parts {
             b.location = inst.location.clone();
             let results = match inst.op {
                 _ if !flags.contains(&true) || !may_mix(&inst.op) => rewriter.copy(&mut b, inst),
-                Op::While => split_loop(&mut b, Counter::of(body, inst), inst, &inputs, flags)
+                Op::While => split_loop(&mut b, trip_count(body, inst), inst, &inputs, flags)
                     .map_err(|error| error.at(&inst.location))?,
                 Op::If | Op::Case | Op::Derivative(Derivative::Checkpoint) => {
                     split_branches(&mut b, inst, &inputs, &flags)?
@@ -235,7 +238,7 @@ impl Parts {
             Op::DynamicSlice { .. } | Op::Gather { .. } | Op::Slice { .. } => !is_capture(inst.operands[0]),
             Op::Constant(_) | Op::Iota { .. } | Op::BroadcastInDim { .. } | Op::Reshape { .. } => false,
             Op::Transpose { .. } | Op::Reverse { .. } | Op::Concatenate { .. } | Op::Pad(_) => false,
-            Op::Derivative(Derivative::Vary) => false,
+            Op::Derivative(Derivative::Vary) | Op::Extent(_) => false,
             _ => !inst.op.is_elementwise(),
         })
     }
@@ -274,12 +277,12 @@ fn merge(flags: &[bool], known: &[Value], linear: &[Value]) -> Values {
 /// Splits a loop into a known one, which stacks the residuals of each iteration, and a linear one, which reads them.
 fn split_loop(
     b: &mut Builder,
-    counter: Option<Counter>,
+    count: Option<usize>,
     inst: &Inst,
     inputs: &[Value],
     mut flags: Vec<bool>,
 ) -> Result<Values> {
-    let Counter { trip_count: count, .. } = counter.ok_or_else(|| {
+    let count = count.ok_or_else(|| {
         unsupported!("cannot transpose a `while` on tangents whose trip count is not a constant; a `custom_jvp` rule can solve \
              with `custom_linear_solve` instead")
     })?;

@@ -83,8 +83,7 @@ pub(crate) fn add(
         let bound = LoadedCallback::all(&lowered).into_iter();
         let callbacks =
             bound.filter_map(|it| callees::callback(&it, &channels, save).transpose()).try_collect()?;
-        let interface =
-            traced.interface.as_ref().filter(|_| options.entry == "main").map(ToString::to_string);
+        let interface = traced.interface_of(&options.entry).map(ToString::to_string);
         let mut variants = Vec::new();
         for (_, same_vectors) in &planned.into_iter().flatten().chunk_by(|(plan, _)| plan.target.isa) {
             variants.extend(write(file, same_vectors.collect())?);

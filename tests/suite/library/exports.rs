@@ -21,19 +21,14 @@ fn model(module: Module) -> Model {
 }
 
 fn batched() -> ExportOptions {
-    let mut options = ExportOptions::default().batched(0);
-    options.checked_sizes = 40;
-    options
+    ExportOptions::default().batched(0)
 }
 
 const SIZES: [usize; 12] = [0, 1, 2, 3, 4, 7, 8, 14, 37, 40, 1000, 6000];
 
 /// Returns those of [`SIZES`] that the export accepts. At each, it must give the function's values and gradient.
 fn accepted_sizes(function: fn(&Array) -> Array) -> Vec<usize> {
-    let Ok(module) = exported(|x: Array| function(&x), &ones([1, 3], DType::F32), &batched()) else {
-        return Vec::new();
-    };
-    let model = model(module);
+    let model = model(exported(|x: Array| function(&x), &ones([1, 3], DType::F32), &batched()).unwrap());
     let is_accepted = |&size: &usize| {
         let x = Seeded(size as u64).array(&[size, 3]);
         let Ok(result) = model.call(&x) else { return false };
@@ -51,8 +46,15 @@ fn accepted_sizes(function: fn(&Array) -> Array) -> Vec<usize> {
 }
 
 #[test]
-fn a_function_that_leaves_its_size_to_the_library_is_exported_for_every_size() {
-    let functions: [fn(&Array) -> Array; 6] = [
+fn a_batched_function_is_exported_for_every_size() {
+    let functions: [fn(&Array) -> Array; 13] = [
+        |x| x.get(..5000).sum(0),
+        |x| x.get(..8).mean(0),
+        |x| x.get(2..).sum(0),
+        |x| x.get(5000..).sum(0),
+        |x| x.get(-2..).sum(0),
+        |x| np::trace(x, 0, [0, 1]),
+        |x| np::median(x, 0) + x.sum(0) / x.extent(0) * (x.extent(0) % 2),
         |x| x / x.square().sum(KeepDims(1)).sqrt(),
         |x| (x - x.mean(0)) * x.max(KeepDims(0)),
         |x| nn::softmax(&nn::gelu(&(x.matmul(&Seeded(1).array(&[3, 4])) + Seeded(2).array(&[4]))), -1).erf(),
@@ -66,63 +68,30 @@ fn a_function_that_leaves_its_size_to_the_library_is_exported_for_every_size() {
 }
 
 #[test]
-fn an_export_refuses_the_sizes_at_which_the_library_takes_other_steps() {
-    assert_eq!(accepted_sizes(|x| x.get(..5000).sum(0)), SIZES[1..11]);
-    assert_eq!(accepted_sizes(|x| x.get(..8).mean(0)), SIZES[6..]);
-    let others: [fn(&Array) -> Array; 6] = [
-        |x| x.get(2..).sum(0),
-        |x| x.get(5000..).sum(0),
+fn a_symbolic_size_cannot_be_read_as_a_number() {
+    let functions: [fn(&Array) -> Array; 4] = [
+        |x| x.sum(0) / x.shape()[0],
+        |x| if x.size() == 111 { x.sin() } else { x.cos() },
+        |x| np::unstack(x, 0)[0].clone(),
         |x| np::convolve(&x.get((.., 0)), &Seeded(1).array(&[5]), np::Overlap::Valid),
-        |x| np::trace(x, 0, [0, 1]),
-        |x| np::median(x, 0),
-        |x| x.get(-2..).sum(0),
     ];
-    let accepted = others.map(accepted_sizes);
-    assert!(accepted[0].ends_with(&SIZES[3..]) && accepted[5].ends_with(&SIZES[2..]), "{accepted:?}");
-}
-
-#[test]
-fn a_function_that_reads_its_size_is_checked_at_each_size_that_it_accepts() {
-    assert_eq!(accepted_sizes(|x| x.sum(0) / x.shape()[0]), SIZES[1..10]);
-    assert_eq!(
-        accepted_sizes(|x| if x.size() == 111 { x.sin() } else { x.cos() }),
-        [1, 2, 3, 4, 7, 8, 14, 40]
-    );
-    assert_eq!(accepted_sizes(|x| if x.shape()[0] == 1 { x.clip(-9, 9) } else { x.clone() }), SIZES[2..10]);
-    assert_eq!(accepted_sizes(|x| x * (x.shape()[0] % 2)), [0usize; 0]);
-
-    // A trace that an inner function has kept must not hide that it reads the size.
-    let (inner, x) = (jit(|x: Array| if x.shape()[0] == 1000 { -x } else { x }), ones(1000, DType::F32));
-    for _ in 0..2 {
-        let module = exported(|x: Array| inner.apply(x), &x, &batched()).unwrap();
-        says(model(module).call(&x), &["b is 1000", "1 to 40", "checked_sizes"]);
+    let reasons = ["use `extent`", "f32[b,3]", "b is symbolic", "whether b is less than 5"];
+    for (function, reason) in functions.into_iter().zip(reasons) {
+        says(exported(|x: Array| function(&x), &ones([1, 3], DType::F32), &batched()), &[reason, file!()]);
     }
 }
 
 #[test]
-fn a_size_is_also_read_by_counting_arrays_by_printing_and_on_other_threads() {
-    assert_eq!(accepted_sizes(|x| np::unstack(x, 0)[0].clone()), SIZES[1..10]);
-    let functions: [fn(&Array) -> Array; 3] = [
-        |x| if np::unstack(x, 0).len() == 37 { x.sin() } else { x.cos() },
-        |x| if format!("{x:?}").contains("[37,3]") { x.sin() } else { x.cos() },
-        |x| {
-            let size = std::thread::scope(|scope| scope.spawn(|| x.shape()[0]).join().unwrap());
-            if size == 37 { x.sin() } else { x.cos() }
-        },
-    ];
-    assert_eq!(functions.map(accepted_sizes), [[1, 2, 3, 4, 7, 8, 14, 40]; 3]);
-}
-
-#[test]
-fn unequal_batches_and_unchecked_sizes_are_refused_here_and_by_jax() {
+fn unequal_batches_and_sizes_out_of_range_are_refused_here_and_by_jax() {
     let pair = |first: usize, second: usize| (ones(first, DType::F32), ones(second, DType::F32));
-    let gap = jit(|(x, y): (Array, Array)| if x.size() == 3 { x.max(0) } else { x.mean(0) - y.mean(0) });
-    let options = batched().batched([0, 1]);
-    let bytes = gap.export(&pair(2, 2), &options).unwrap();
+    let gap = jit(|(x, y): (Array, Array)| x.mean(0) - y.mean(0));
+    let like = placeholder(Extent::symbol("b", 4..=40).unwrap(), DType::F32);
+    let bytes = gap.export(&(like.clone(), like), &ExportOptions::default()).unwrap();
     let model = model(Module::parse("gap", &bytes).unwrap());
     assert_eq!(model.call(&pair(6, 6)).unwrap().leaf("").item::<f32>().unwrap(), 0.0);
-    says(model.call(&pair(2, 6)), &["axis 0 of input 1 must be b, but is 6 where b is 2"]);
-    says(model.call(&pair(3, 3)), &["b is 3", "1 to 2, 4 to 40"]);
+    says(model.call(&pair(5, 6)), &["axis 0 of input 1 must be b, which is 5, but is 6"]);
+    says(model.call(&pair(3, 3)), &["b is 3, but must be at least 4"]);
+    says(model.call(&pair(41, 41)), &["b is 41, but must be at most 40"]);
 
     const CALL: &str = "
 gap = export.deserialize(bytearray(open(file, 'rb').read())).call

@@ -7,7 +7,7 @@ mod exports;
 mod extend;
 mod files;
 mod jit;
-mod models;
+pub mod models;
 mod modules;
 mod nans;
 mod precision;

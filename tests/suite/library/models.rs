@@ -221,9 +221,8 @@ for batch in (1, 7):
 
 #[test]
 fn a_pseudo_inverse_is_exported_for_any_number_of_rows() {
-    let mut options = ExportOptions::default().batched(0);
-    options.vjp_order = 0;
-    let file = jit(|a: Array| linalg::pinv(&a)).export(&ones([6, 2], DType::F32), &options).unwrap();
+    let like = placeholder((Extent::symbol("rows", 2..).unwrap(), 2), DType::F32);
+    let file = jit(|a: Array| linalg::pinv(&a)).export(&like, &ExportOptions::default()).unwrap();
     let a = Seeded(5).array(&[9, 2]);
     let product = Module::parse("pinv", file).unwrap().call(std::slice::from_ref(&a))[0].matmul(&a);
     assert!((product - eye(2, DType::F32)).abs().max(..).item::<f32>().unwrap() < 1e-5);
@@ -276,21 +275,11 @@ for rows in (3, 4, 40):
         let (u, values, vh) = linalg::svd_thin(&a);
         (vh.t() / values).matmul(&u.t().matmul(&y))
     });
-    let (file, mut options) =
-        (tempfile::NamedTempFile::new().unwrap(), ExportOptions::default().batched([0, 1]));
-    (options.vjp_order, options.checked_sizes) = (0, 40);
-    let saved = fit.export(&(ones([5, 3], DType::F32), ones([5, 1], DType::F32)), &options).unwrap();
+    let (file, rows) = (tempfile::NamedTempFile::new().unwrap(), Extent::symbol("rows", 3..).unwrap());
+    let like = |columns: usize| placeholder((rows, columns), DType::F32);
+    let saved = fit.export(&(like(3), like(1)), &ExportOptions::default()).unwrap();
     std::fs::write(&file, saved).unwrap();
     in_jax(COMPARE, file.path());
-}
-
-#[test]
-fn a_function_that_is_not_uniform_in_its_batch_is_not_exported() {
-    let (x, options) = (ones([1, 3], DType::F32), ExportOptions::default().batched(0));
-    let branches = jit(|x: Array| if x.shape()[0] > 100 { x.sin() } else { x.cos() });
-    says(branches.export(&x, &options), &["cannot be symbolic"]);
-    let squares = jit(|x: Array| x.matmul(&x.t()).reshape([-1]));
-    says(squares.export(&x, &options), &["cannot be symbolic"]);
 }
 
 /// These are what `tracelo export` has written for `erf(x @ [[1, 2], [3, 4]])`, the last two in JAX's formats 3 and 13.

@@ -10,7 +10,7 @@ use tracelo::{Engine, eval_shape};
 use super::{Case, Function, Rng, gradient, is_differentiable, on};
 
 /// Each row, named after its table too, since two tables may use one name.
-fn rows() -> Vec<(String, Case)> {
+pub(super) fn rows() -> Vec<(String, Case)> {
     let tables = [
         ("control", super::control::cases()),
         ("elementwise", super::elementwise::cases()),

@@ -4,11 +4,11 @@ use tracelo::prelude::*;
 use super::raw;
 
 fn positive_definite(x: &Array) -> Array {
-    x.matmul(&x.swapaxes(-1, -2).conj()) + eye(x.shape()[x.ndim() - 1], x.real().dtype())
+    x.matmul(&x.swapaxes(-1, -2).conj()) + eye(x.extent(-1), x.real().dtype())
 }
 
 fn well_conditioned(x: &Array) -> Array {
-    x + 5 * eye(x.shape()[x.ndim() - 1], x.real().dtype())
+    x + 5 * eye(x.extent(-1), x.real().dtype())
 }
 
 fn irregular() -> Pool {

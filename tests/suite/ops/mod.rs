@@ -38,6 +38,7 @@ mod random;
 mod science;
 mod scipy;
 mod structure;
+mod symbolic;
 mod training;
 
 use std::panic::catch_unwind;
@@ -307,14 +308,14 @@ fn check_table(mut cases: Vec<Case>, transformed_one_in: usize) {
             let is_transformed = row.is_multiple_of(transformed_one_in);
             let panic =
                 catch_unwind(std::panic::AssertUnwindSafe(|| check(case, expected, is_transformed))).err()?;
-            Some(format!(
-                "{}: {}",
-                case.name,
-                panic.downcast_ref::<String>().map_or("a panic", String::as_str)
-            ))
+            Some(failure(case, &*panic))
         })
         .collect();
     assert!(failed.is_empty(), "{} of {} cases failed:\n{}", failed.len(), cases.len(), failed.join("\n"));
+}
+
+fn failure(case: &Case, panic: &dyn std::any::Any) -> String {
+    format!("{}: {}", case.name, panic.downcast_ref::<String>().map_or("a panic", String::as_str))
 }
 
 /// Applies an op that can only be written as text. `%0`, `%1`, ... are the inputs, and `body` defines `%r`.

@@ -11,19 +11,19 @@ fn adjoint(a: &Array) -> Array {
 }
 
 fn shifted(a: &Array, by: f64) -> Array {
-    a + by * eye(a.shape()[a.ndim() - 1], a.real().dtype())
+    a + by * eye(a.extent(-1), a.real().dtype())
 }
 
 /// Returns a matrix whose singular values are well apart from one another and from zero, so that finite differences of
 /// the second order hold.
 fn spread(a: &Array) -> Array {
-    let [rows, columns] = [2, 1].map(|back| lax::iota(a.shape(), a.ndim() - back, a.real().dtype()));
+    let [rows, columns] = [2, 1].map(|back| lax::iota(a.extents(), a.ndim() - back, a.real().dtype()));
     a / 4 + where_(rows.equal(columns), 2 + 2 * &rows, 0)
 }
 
 /// Combines the factors of an SVD into unique arrays, since its vectors are unique only up to their phases.
 fn polar((u, s, vh): (Array, Array, Array)) -> Array {
-    let count = s.size();
+    let count = s.extent(0);
     flat([(u.get((.., ..count)) * s.sqrt()).matmul(&vh.get(..count)), u.matmul(&adjoint(&u)), s])
 }
 

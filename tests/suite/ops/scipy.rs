@@ -7,7 +7,7 @@ const METHODS: [Method; 5] =
     [Method::Nearest, Method::Linear, Method::Cubic, Method::Lanczos3, Method::Lanczos5];
 
 fn dominant(a: &Array) -> Array {
-    a / 4 + eye(a.shape()[a.ndim() - 1], a.dtype()) * 2
+    a / 4 + eye(a.extent(-1), a.dtype()) * 2
 }
 
 fn matrix_norms(a: &Array) -> [Array; 8] {

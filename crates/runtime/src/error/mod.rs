@@ -101,6 +101,7 @@ pub trait ErrorDetails {
     fn message(&self) -> &str;
     /// Puts `context` before the message.
     fn within(self, context: &str) -> Self;
+    fn reworded(self, reword: fn(&str) -> String) -> Self;
     fn in_thread(self, thread: usize) -> Self;
     fn with_others(self, others: Vec<Error>) -> Self;
     /// Whether the two are one error, which may have been amended on its way.
@@ -139,6 +140,11 @@ impl ErrorDetails for Error {
 
     fn within(mut self, context: &str) -> Self {
         Arc::make_mut(&mut self.0).message.insert_str(0, &format!("{context}: "));
+        self
+    }
+
+    fn reworded(mut self, reword: fn(&str) -> String) -> Self {
+        Arc::make_mut(&mut self.0).message = reword(self.message());
         self
     }
 

@@ -3,8 +3,8 @@
 use std::ops::RangeInclusive;
 use std::sync::atomic::AtomicBool;
 
-use super::choose;
 use super::host::Bindings;
+use super::{Array, choose, to_tensor};
 use crate::common::*;
 use crate::execute::{Code, Executor, InstructionSet, Lend, Mailbox, Plan};
 use crate::file::{Callee, Channel, EntryRecord, File, Loaded};
@@ -74,6 +74,32 @@ impl Entry {
     pub fn peak_bytes(&self) -> usize {
         self.0.plan.peak_bytes()
     }
+
+    /// Runs the function on inputs that it was chosen for.
+    pub(super) fn run(&self, inputs: Vec<Array>) -> Result<Vec<Array>> {
+        let results =
+            self.0.with_executor(|executor| executor.call(inputs.into_iter().map(to_tensor).collect()))?;
+        Ok(results.into_iter().map(Array).collect())
+    }
+
+    /// Returns the position among the `given` ones of each input, if those have just the inputs' names.
+    pub(super) fn order_of(&self, given: &[(&str, Array)]) -> Result<Vec<usize>> {
+        let (name, wanted) = (self.name(), self.input_names());
+        let mut positions = given.iter().map(|it| it.0).zip(0..).into_group_map();
+        let found =
+            wanted.iter().map(|input| (input, positions.remove(&**input).unwrap_or_default())).collect_vec();
+        if let Some(stray) = positions.keys().min() {
+            return Err(invalid!("{name:?} has no input {stray:?}; it takes {wanted:?}"));
+        }
+        let only = |(input, positions): (_, Vec<usize>)| match positions[..] {
+            [position] => Ok(position),
+            _ => Err(invalid!(
+                "{name:?} needs the input {input:?} once, and it is given {} time(s)",
+                positions.len()
+            )),
+        };
+        found.into_iter().map(only).collect()
+    }
 }
 
 pub(super) fn shapes_and_dtypes(types: &[TensorType]) -> Vec<(&[usize], DType)> {
@@ -99,11 +125,6 @@ impl Function {
         let Loaded { instructions, plan, callees, code } = file.load(&record, threads)?;
         let (file, bindings, names) = (file.clone(), Bindings::default(), record.names());
         Ok(Self { record, plan, callees, file, bindings, names, instructions, code, has_kept: false.into() })
-    }
-
-    pub fn call(&self, inputs: Vec<Tensor>) -> Result<Vec<Tensor>> {
-        self.check(&inputs)?;
-        self.with_executor(|executor| executor.call(inputs))
     }
 
     /// Fails unless the function takes these inputs, and has all its closures.

@@ -78,9 +78,7 @@ impl Program {
     /// Runs the entry point that has this name, and takes inputs of these types. It updates a donated input in place if that has
     /// no clone.
     pub fn call(&self, name: &str, inputs: Vec<Array>) -> Result<Vec<Array>> {
-        let entry = self.entry_for(name, &inputs)?;
-        let results = entry.0.call(inputs.into_iter().map(to_tensor).collect())?;
-        Ok(results.into_iter().map(Array).collect())
+        self.entry_for(name, &inputs)?.run(inputs)
     }
 
     /// [`Self::call`] with the inputs in any order, each under its [name](Entry::input_names). So are the results.
@@ -89,24 +87,29 @@ impl Program {
         name: &str,
         inputs: impl IntoIterator<Item = (&'a str, Array)>,
     ) -> Result<BTreeMap<String, Array>> {
-        let (entry, mut given) = (self.named(name)?[0], inputs.into_iter().collect_vec());
-        let wanted = entry.input_names();
-        let positions: FxHashMap<&str, usize> = wanted.iter().map(String::as_str).zip(0..).collect();
-        if let Some((stray, _)) = given.iter().find(|it| !positions.contains_key(it.0)) {
-            return Err(invalid!("{name:?} has no input {stray:?}; it takes {wanted:?}"));
-        }
-        let counts = given.iter().counts_by(|it| it.0);
-        for input in wanted {
-            let count = counts.get(&**input).copied().unwrap_or(0);
-            require!(
-                count == 1,
-                invalid!("{name:?} needs the input {input:?} once, and it is given {count} time(s)")
-            );
-        }
-        given.sort_by_key(|it| positions[it.0]);
-        let inputs = given.into_iter().map(|it| it.1).collect_vec();
-        let names = self.entry_for(name, &inputs)?.result_names().iter().cloned();
-        Ok(names.zip(self.call(name, inputs)?).collect())
+        let given = inputs.into_iter().collect_vec();
+        // Entry points of one name may have other inputs, or the same ones in another order.
+        let static_first =
+            self.named(name)?.into_iter().sorted_by_key(|entry| entry.0.record.shapes.is_some());
+        let (fitting, misfits): (Vec<_>, Vec<Error>) =
+            static_first.map(|entry| Ok((entry, entry.order_of(&given)?))).partition_result();
+        let check = |(entry, order): &(&Entry, Vec<usize>)| {
+            choose([&entry.0.record].into_iter(), &order.iter().map(|&at| given[at].1.0.ty()).collect_vec())
+        };
+        let Some((entry, order)) = fitting.iter().find(|it| check(it).is_ok()) else {
+            return Err(fitting
+                .iter()
+                .find_map(|it| check(it).err())
+                .into_iter()
+                .chain(misfits)
+                .next()
+                .expect("the name has an entry point"));
+        };
+        entry.0.check_bound()?;
+        let inputs = order.iter().map(|&at| given[at].1.clone()).collect();
+        // A donated input must have no other holder.
+        drop(given);
+        Ok(entry.result_names().iter().cloned().zip(entry.run(inputs)?).collect())
     }
 
     /// Returns the entry point that [`Self::call`] would run, or the error that it would give before running anything. A caller

@@ -38,16 +38,16 @@ impl TensorType {
         self.shape.len()
     }
 
-    /// The number of elements. Verified types never overflow: see [`Self::is_addressable`].
+    /// The number of elements. It saturates, which it never does for a type that [is addressable](Self::is_addressable).
     #[inline]
     #[allow(clippy::len_without_is_empty, reason = "a type is not a collection")]
     pub fn len(&self) -> usize {
-        self.shape.iter().product()
+        self.shape.iter().fold(1, |count, &extent| count.saturating_mul(extent))
     }
 
     #[inline]
     pub fn bytes(&self) -> usize {
-        self.len() * self.dtype.size()
+        self.len().saturating_mul(self.dtype.size())
     }
 
     /// Whether the size, and every stride, fits an address with room to spare.

@@ -7,8 +7,8 @@ mod parts;
 
 use std::convert::identity;
 
-use parts::Part;
 pub use parts::{Ellipsis, Index, IndexPart, NewAxis, Slice};
+use parts::{Part, from_start};
 
 use super::elementwise::binary;
 use super::{combiner, full, stack, where_};
@@ -84,7 +84,7 @@ impl Array {
             let misfit = || type_error!("take_along_axis: the indices {index_type} do not fit {ty}");
             let others = others.flatten().filter(|_| ty.shape[axis] > 0).ok_or_else(misfit)?;
             let x = broadcast(self, &with_extent(&others, ty.shape[axis]))?;
-            let indices = positions(indices, ty.shape[axis])?;
+            let indices = positions(indices, self.extent(axis))?;
             let indices = broadcast(&indices, &with_extent(&others, index_type.shape[axis]))?;
             build_one([&x, &indices], |b, v| Ok(b.take_along_axis(v[0], v[1], axis)))
         })
@@ -110,12 +110,12 @@ impl At<'_> {
         lift(|| {
             let (x, fill) = (self.array, cast(&fill.into_array(), self.array.dtype())?);
             let plan = Plan::new(x, self.index)?;
-            if x.size() == 0 {
+            if x.dims().contains(&0) {
                 return broadcast(&fill, &plan.shape);
             }
             let batch =
                 (0..plan.gathered.len()).filter(|axis| !plan.dims.window_dims.contains(axis)).collect_vec();
-            let is_inside = |(at, &axis): (&Array, &usize)| at.ge(0) & at.lt(plan.counts[axis]);
+            let is_inside = |(at, &axis): (&Array, &usize)| at.ge(0) & at.lt(Extent::from(plan.counts[axis]));
             let is_inside = plan.arrays.iter().zip(&plan.dims.index_map).map(is_inside).reduce(|a, b| a & b);
             let is_inside = is_inside.map_or(true.into(), |it| {
                 lax::broadcast_in_dim(&it, &plan.gathered[..], &batch).reshape(&plan.shape[..])
@@ -129,10 +129,10 @@ impl At<'_> {
         // Writing one value wherever a mask is true needs no positions, so that mask may be traced.
         if let [IndexPart(Part::Array(mask))] = &self.index[..]
             && mask.dtype() == DType::Bool
-            && x.shape().starts_with(mask.shape())
+            && x.dims().starts_with(mask.dims())
             && value.ndim() <= x.ndim() - mask.ndim()
         {
-            let value = broadcast(&cast(value, x.dtype())?, x.shape())?;
+            let value = broadcast(&cast(value, x.dtype())?, x.dims())?;
             let new = op.map_or(Ok(value.clone()), |op| binary(op, x.clone(), value, identity))?;
             return Ok(where_(mask.expand_dims((mask.ndim()..x.ndim()).collect_vec()), new, x));
         }
@@ -149,10 +149,10 @@ impl At<'_> {
 }
 
 /// Converts an index array to signed positions from the start of an axis of `size`.
-fn positions(indices: &Array, size: usize) -> Result<Array> {
+fn positions(indices: &Array, size: Extent) -> Result<Array> {
     let ty = indices.ty()?;
     require!(ty.dtype.is_integer(), type_error!("an index must hold integers, unlike {ty}"));
-    let narrow = (ty.dtype.bits() < 32 || ty.dtype == DType::I32) && i32::try_from(size).is_ok();
+    let narrow = (ty.dtype.bits() < 32 || ty.dtype == DType::I32) && size.fits_i32();
     let indices = if ty.dtype == DType::U64 { indices.minimum(size) } else { indices.clone() };
     let indices = cast(&indices, if narrow { DType::I32 } else { DType::I64 })?;
     let is_signed = ty.dtype.kind() == Kind::Signed;
@@ -172,7 +172,7 @@ fn without_masks(ty: &TensorType, index: Vec<IndexPart>) -> Result<Vec<Part>> {
         let next = axis + if let Part::Ellipsis = part.0 { rest } else { width(&part) };
         match part.0 {
             Part::Array(mask) if mask.dtype() == DType::Bool => {
-                let fits = mask.ndim() > 0 && ty.shape.get(axis..next) == Some(mask.shape());
+                let fits = mask.ndim() > 0 && ty.shape.get(axis..next) == Some(mask.dims());
                 require!(fits, type_error!("the mask {} does not fit {ty} from axis {axis} on", mask.ty()?));
                 let advice = "use `where_`, or `np::nonzero` with a size";
                 let count = known_extent("what a mask picks", advice, &mask, |mask| mask.sum(..))?;
@@ -188,8 +188,9 @@ fn without_masks(ty: &TensorType, index: Vec<IndexPart>) -> Result<Vec<Part>> {
 /// An index, resolved against a shape.
 #[derive(Default)]
 struct Plan {
-    /// The block's start, count and stride along each axis.
+    /// The block's start, limit, count and stride along each axis.
     starts: Dims,
+    limits: Dims,
     counts: Dims,
     strides: Dims,
     reversed: Vec<usize>,
@@ -217,12 +218,13 @@ impl Plan {
         let (mut plan, mut place) = (Self::default(), None);
         for part in parts {
             let axis = plan.starts.len();
-            let size = ty.shape.get(axis).copied().unwrap_or(0);
+            let size = Extent::from(ty.shape.get(axis).copied().unwrap_or(0));
             if picks(&part) {
                 plan.dims.collapsed_dims.push(axis);
                 place.get_or_insert(if adjacent { (plan.gathered.len(), plan.shape.len()) } else { (0, 0) });
             }
-            let (start, count, stride) = match part {
+            let is_kept = matches!(part, Part::Slice(_));
+            let (start, limit, stride) = match part {
                 Part::Ellipsis => return Err(invalid!("an index can have only one Ellipsis")),
                 Part::Slice(Slice { step: 0, .. }) => {
                     return Err(invalid!("the step of a slice cannot be zero"));
@@ -232,25 +234,30 @@ impl Plan {
                     continue;
                 }
                 Part::At(position) => {
-                    let beyond = |_| invalid!("index {position} is out of range for axis {axis} of {ty}");
-                    (arguments::axis(position, size).map_err(beyond)?, 1, 1)
+                    let place = from_start(position, size)?;
+                    let is_inside = (-place).may_be_at_most(0) && (place + 1).may_be_at_most(size);
+                    require!(is_inside, invalid!("index {position} is out of range for axis {axis} of {ty}"));
+                    (place, place + 1, 1)
                 }
                 Part::Array(indices) => {
                     plan.arrays.push(positions(&indices, size)?);
                     plan.dims.index_map.push(axis);
-                    (0, size, 1)
+                    (0.into(), size, 1)
                 }
                 Part::Slice(slice) => {
-                    let (start, count) = slice.span(size);
                     plan.reversed.extend((slice.step < 0).then_some(axis));
-                    plan.gathered.push(count);
-                    plan.shape.push(count);
-                    (start, count, if count > 1 { slice.step.unsigned_abs() as usize } else { 1 })
+                    slice.span(size)?
                 }
             };
-            plan.starts.push(start);
-            plan.counts.push(count);
-            plan.strides.push(stride);
+            let count = (limit - start).div_ceil(stride);
+            if is_kept {
+                plan.gathered.push(count.stored());
+                plan.shape.push(count.stored());
+            }
+            plan.starts.push(start.stored());
+            plan.limits.push(limit.stored());
+            plan.counts.push(count.stored());
+            plan.strides.push(if count == 1 { 1 } else { stride });
         }
 
         let batch = common_shape("the index", &plan.arrays)?;
@@ -264,16 +271,11 @@ impl Plan {
         Ok(plan)
     }
 
-    fn limits(&self) -> Dims {
-        let span =
-            |axis: usize| (self.counts[axis] * self.strides[axis]).saturating_sub(self.strides[axis] - 1);
-        (0..self.starts.len()).map(|axis| self.starts[axis] + span(axis)).collect()
-    }
-
     fn block(&self, x: &Array) -> Result<Array> {
         let (starts, strides) = (&self.starts, &self.strides);
-        let slice = || Op::Slice { starts: starts.clone(), limits: self.limits(), strides: strides.clone() };
-        Ok(if self.counts[..] == *x.shape() { x.clone() } else { emit(slice(), [x])? }.flip(&self.reversed))
+        let slice =
+            || Op::Slice { starts: starts.clone(), limits: self.limits.clone(), strides: strides.clone() };
+        Ok(if self.counts[..] == *x.dims() { x.clone() } else { emit(slice(), [x])? }.flip(&self.reversed))
     }
 
     fn gather(&self, block: &Array) -> Result<Array> {
@@ -281,7 +283,7 @@ impl Plan {
             return Ok(block.clone());
         } else if self.gathered.contains(&0) {
             return Ok(full(&self.gathered[..], 0, block.dtype()));
-        } else if block.size() == 0 {
+        } else if block.dims().contains(&0) {
             return Err(invalid!("cannot take elements from an empty axis of {}", block.ty()?));
         }
         let mut slice_sizes = self.counts.clone();
@@ -299,8 +301,8 @@ impl Plan {
 
     fn update(&self, x: &Array, op: Option<BinaryOp>, value: &Array) -> Result<Array> {
         let (dtype, spare) = (x.dtype(), value.ty()?.rank().saturating_sub(self.shape.len()));
-        let value = cast(value, dtype)?
-            .squeeze((0..spare).take_while(|&axis| value.shape()[axis] == 1).collect_vec());
+        let value =
+            cast(value, dtype)?.squeeze((0..spare).take_while(|&axis| value.dims()[axis] == 1).collect_vec());
         let value = broadcast(&value, &self.shape)?;
         if self.counts.contains(&0) {
             return Ok(x.clone());
@@ -325,15 +327,22 @@ impl Plan {
     }
 
     fn put_back(&self, x: &Array, block: &Array) -> Result<Array> {
-        if self.counts[..] == *x.shape() {
+        if self.counts[..] == *x.dims() {
             return Ok(block.clone());
         } else if self.strides.iter().all(|&stride| stride == 1) {
-            return Ok(lax::dynamic_update_slice(x, block, &self.starts));
+            return Ok(lax::dynamic_update_slice(
+                x,
+                block,
+                self.starts.iter().map(|&start| Extent::from(start)),
+            ));
         }
-        let limits = self.limits();
+
         let padding = |axis: usize| Padding {
             low: self.starts[axis] as i64,
-            high: (x.shape()[axis] - limits[axis]) as i64,
+            high: (x.extent(axis)
+                - self.starts[axis]
+                - Extent::from(self.counts[axis]).dilated(self.strides[axis]))
+            .signed(),
             interior: self.strides[axis] - 1,
         };
         let broadcast = |inner: &Array| {

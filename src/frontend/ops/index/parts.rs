@@ -3,16 +3,17 @@
 use std::ops::{Range, RangeFrom, RangeFull, RangeInclusive, RangeTo};
 
 use crate::arguments::Int;
+use crate::common::*;
 use crate::frontend::Array;
 
-/// One part of an index: an integer, a range, a [`Slice`], an [`Array`] of integers or bools, [`NewAxis`] or [`Ellipsis`].
+/// One part of an index: an integer, an [`Extent`], a range, a [`Slice`], an [`Array`] of integers or bools, [`NewAxis`] or [`Ellipsis`].
 /// Negative positions count from the end.
 #[derive(Clone, Debug)]
 pub struct IndexPart(pub(super) Part);
 
 #[derive(Clone, Debug)]
 pub(super) enum Part {
-    At(i64),
+    At(Extent),
     Slice(Slice),
     Array(Array),
     NewAxis,
@@ -22,8 +23,8 @@ pub(super) enum Part {
 /// Python's `start:end:step`: `Slice::from(..).step(-1)` is `::-1`.
 #[derive(Clone, Copy, Debug)]
 pub struct Slice {
-    start: Option<i64>,
-    end: Option<i64>,
+    start: Option<Extent>,
+    end: Option<Extent>,
     pub(super) step: i64,
 }
 
@@ -54,8 +55,8 @@ mod sealed {
 
 impl Slice {
     /// `start:end`. Unlike the range `1..-1`, `Slice::new(1, -1)` does not look empty to Clippy.
-    pub fn new(start: impl Int, end: impl Int) -> Self {
-        Self { start: Some(start.wide()), end: Some(end.wide()), step: 1 }
+    pub fn new(start: impl Into<Extent>, end: impl Into<Extent>) -> Self {
+        Self { start: Some(start.into()), end: Some(end.into()), step: 1 }
     }
 
     /// Takes every `step`-th element; a negative step goes backwards from the start, as in Python.
@@ -63,20 +64,31 @@ impl Slice {
         Self { step: step.wide(), ..self }
     }
 
-    /// The lowest position that is taken from an axis of `size`, and the number of positions.
-    pub(super) fn span(self, size: usize) -> (usize, usize) {
-        let (size, backwards) = (size as i64, i64::from(self.step < 0));
-        let place =
-            |bound: i64| if bound < 0 { bound + size + backwards } else { bound.saturating_add(backwards) };
+    /// The start and the limit of the positions that are taken from an axis of `size`, in increasing order, and their stride.
+    pub(super) fn span(self, size: Extent) -> Result<(Extent, Extent, usize)> {
+        let place = |bound: Extent| Ok::<_, Error>(from_start(bound, size)? + usize::from(self.step < 0));
         let (low, high) = if self.step < 0 { (self.end, self.start) } else { (self.start, self.end) };
-        let (low, high) = (low.map_or(0, place).clamp(0, size), high.map_or(size, place).clamp(0, size));
-        let stride = self.step.unsigned_abs() as usize;
-        match ((high - low).max(0) as usize).div_ceil(stride) {
-            0 => (0, 0),
-            count if self.step < 0 => (high as usize - 1 - (count - 1) * stride, count),
-            count => (low as usize, count),
-        }
+        let (low, high) = (low.map_or(Ok(0.into()), place)?.max(0), high.map_or(Ok(size), place)?.min(size));
+        // The length is found before the start is clamped, so that equal lengths get equal formulas.
+        let (length, stride) = ((high - low).max(0), self.step.unsigned_abs() as usize);
+        let (low, count) = (low.min(size), length.div_ceil(stride));
+        let taken = count.dilated(stride);
+        Ok(match count.number() {
+            Some(0) => (0.into(), 0.into(), 1),
+            _ if self.step < 0 => (low + length - taken, low + length, stride),
+            Some(_) => (low, low + taken, stride),
+            None => (low, low + length, stride),
+        })
     }
+}
+
+/// Counts a position from the start of an axis. A negative one counts from its end.
+pub(super) fn from_start(position: Extent, size: Extent) -> Result<Extent> {
+    let is_negative = !position.is_at_least(0);
+    let unknown =
+        || type_error!("the position {position} may be negative or not; narrow the ranges of its symbols");
+    require!(!is_negative || (-position).is_at_least(1), unknown());
+    Ok(if is_negative { size + position } else { position })
 }
 
 macro_rules! ranges {
@@ -102,17 +114,18 @@ macro_rules! parts {
 }
 
 ranges! {
-    [I: Int] Range<I>: range => Some(range.start.wide()), Some(range.end.wide());
-    [I: Int] RangeFrom<I>: range => Some(range.start.wide()), None;
-    [I: Int] RangeTo<I>: range => None, Some(range.end.wide());
-    [I: Int] RangeInclusive<I>: range =>
-        Some(range.start().wide()), Some(range.end().wide().saturating_add(1)).filter(|&end| end != 0);
+    [I: Into<Extent>] Range<I>: range => Some(range.start.into()), Some(range.end.into());
+    [I: Into<Extent>] RangeFrom<I>: range => Some(range.start.into()), None;
+    [I: Into<Extent>] RangeTo<I>: range => None, Some(range.end.into());
+    [I: Into<Extent> + Copy] RangeInclusive<I>: range =>
+        Some((*range.start()).into()), Some((*range.end()).into() + 1).filter(|&end| end != 0);
     [] RangeFull: _all => None, None;
 }
 
 parts! {
-    [I: Int] I: position => Part::At(position.wide());
-    [] Slice: slice => Part::Slice(slice);
+    [I: Int] I: position => Part::At(position.into());
+    [] Extent: position => Part::At(position);
+[] Slice: slice => Part::Slice(slice);
     [] Array: array => Part::Array(array);
     [] &Array: array => Part::Array(array.clone());
     [] NewAxis: _marker => Part::NewAxis;

@@ -22,7 +22,9 @@ fn householder(a: &Array, is_complete: bool) -> Result<(Array, Array)> {
     let ([rows, columns], [packed, taus]) = (a.matrix_shape()?, routine(Routine::Qr, [a])?);
     let (count, last) = (if is_complete { rows } else { rows.min(columns) }, a.ndim() - 1);
     let reflectors = match count.checked_sub(columns) {
-        Some(more @ 1..) => packed.pad(&[vec![(0, 0); last], vec![(0, more)]].concat(), 0),
+        Some(1..) => {
+            packed.pad(&[vec![(0, 0); last], vec![(0, (Extent::from(count) - columns).stored())]].concat(), 0)
+        }
         _ => packed.section(last, 0, count)?,
     };
     let [q] = routine(Routine::HouseholderProduct, [&reflectors, &taus])?;
@@ -49,7 +51,7 @@ pub fn svdvals(a: &Array) -> Array {
 
 fn singular(a: &Array, full: bool, vectors: bool) -> Result<(Array, Array, Array)> {
     let [_, s, mut u, mut vh, info] = routine(Routine::Svd { full, vectors }, [a])?;
-    if full && a.size() == 0 {
+    if full && a.dims().contains(&0) {
         let [rows, columns] = a.matrix_shape()?;
         (u, vh) = (u + eye(rows, a.dtype()), vh + eye(columns, a.dtype()));
     }

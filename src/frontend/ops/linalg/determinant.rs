@@ -26,7 +26,7 @@ fn det_tangent(a: &Array, lu: &Lu, tangent: &Array) -> Array {
     let factors = &lu.factors;
     let shifted = |down: i32, right: i32| a.roll(-down, -2).roll(-right, -1);
     // The cofactors of a small matrix are written out, so that they can be differentiated again where it is singular.
-    let terms = match a.shape()[a.ndim() - 1] {
+    let terms = match a.dims()[a.ndim() - 1] {
         0 | 1 => tangent.clone(),
         2 => where_(eye(2, DType::Bool), shifted(1, 1), -shifted(1, 1)) * tangent,
         3 => (shifted(1, 1) * shifted(2, 2) - shifted(1, 2) * shifted(2, 1)) * tangent,
@@ -50,7 +50,7 @@ fn upper_adjugate(u: &Array) -> Array {
 
     let skips_no_zero = by_column(&zeros_before).equal(by_row(&zeros_up_to));
     let steps = where_(skips_no_zero, u / by_row(&pivots), 0);
-    let is_diagonal = eye(u.shape()[u.ndim() - 1], DType::Bool);
+    let is_diagonal = eye(u.extent(-1), DType::Bool);
     let other_pivots = where_(&is_diagonal, 1, by_column(&pivots)).prod(-1);
     let ends = where_(is_diagonal, by_column(&other_pivots), 0);
     let paths = lax::triangular_solve(&steps, &ends, TriangularSolve::upper().unit_diagonal());

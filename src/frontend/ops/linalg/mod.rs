@@ -47,5 +47,5 @@ fn in_routine_dtype<T: Tree>(a: &Array, compute: impl FnOnce(&Array) -> Result<T
 
 /// Returns `x`, but NaN for each problem whose `info` is not zero.
 fn unless_failed(info: &Array, x: &Array) -> Array {
-    where_(info.reshape([info.shape(), &[1; 2][..x.ndim() - info.ndim()]].concat()).equal(0), x, f64::NAN)
+    where_(info.reshape([info.dims(), &[1; 2][..x.ndim() - info.ndim()]].concat()).equal(0), x, f64::NAN)
 }

@@ -80,10 +80,10 @@ pub fn lu_factor(a: &Array) -> (Array, Array) {
 pub fn lu_solve((factors, pivots): &(Array, Array), b: &Array) -> Array {
     lift(|| {
         let fits = pivots.ty()?.dtype.is_integer()
-            && factors.ty()?.shape.split_last().map(|it| it.1) == Some(pivots.shape());
+            && factors.ty()?.shape.split_last().map(|it| it.1) == Some(pivots.dims());
         require!(fits, type_error!("{} are not the pivots of {}", pivots.ty()?, factors.ty()?));
         solving(factors, b, |factors, b| {
-            let pivots = broadcast(&(pivots.astype(DType::I32) + 1), &factors.shape()[..factors.ndim() - 1])?;
+            let pivots = broadcast(&(pivots.astype(DType::I32) + 1), &factors.dims()[..factors.ndim() - 1])?;
             Ok(Lu::with(factors.clone(), pivots)?.solve(b))
         })
     })
@@ -110,8 +110,7 @@ fn solving(a: &Array, b: &Array, solver: impl FnOnce(&Array, &Array) -> Result<A
     let mut operands = [a.clone(), if is_vector { b.expand_dims(1) } else { b.clone() }];
     promote("solve", &mut operands, inexact)?;
     let [rows, columns] = operands[1].matrix_shape()?;
-    let batch =
-        broadcast_shapes(operands.iter().map(|x| &x.shape()[..x.ndim() - 2])).filter(|_| rows == size);
+    let batch = broadcast_shapes(operands.iter().map(|x| &x.dims()[..x.ndim() - 2])).filter(|_| rows == size);
     let Some(batch) = batch else { return Err(type_error!("cannot solve {} for {given}", a.ty()?)) };
     let batched = |x: &Array, columns: usize| broadcast(x, &[&batch[..], &[size, columns]].concat());
     let x = solver(&batched(&operands[0], size)?, &batched(&operands[1], columns)?)?;
@@ -142,7 +141,7 @@ impl Lu {
 
     /// Returns the sign of the permutation.
     pub fn sign(&self) -> Array {
-        let is_in_place = self.pivots.equal(arange(1..self.pivots.shape()[self.pivots.ndim() - 1] + 1));
+        let is_in_place = self.pivots.equal(arange(..self.pivots.extent(-1)) + 1);
         (is_in_place.astype(DType::I32) * 2 - 1).prod(-1)
     }
 

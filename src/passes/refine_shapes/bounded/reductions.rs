@@ -67,7 +67,7 @@ impl Site<'_, '_> {
             shape.into_iter().enumerate().filter(|it| !axes.contains(&it.0)).map(|it| it.1).collect_vec();
         let results = self.emit_sized(Op::Reduce { dimensions: axes.into() }, &x, regions, kept.clone())?;
         // `skip-masked` must know which rows of a softmax are padding, and finds their sizes here.
-        if is_maximum && !is_filled {
+        if is_maximum {
             return Ok(self.limited(results[0]).into());
         }
         let Some((op, init)) = late else { return Ok(results) };
@@ -146,11 +146,13 @@ impl Site<'_, '_> {
         regions: Vec<Region>,
     ) -> Result<Values> {
         let axes = window.iter().positions(|it| !it.is_trivial()).collect_vec();
-        let is_as_long = |&axis: &usize| window[axis].size == shape[axis];
-        require!(axes.iter().all(is_as_long), self.refused("a window"));
+
         let is_whole = |&axis: &usize| {
-            let Sliding { low, high, fixed, .. } = &window[axis];
-            *low == 0 && *high == 0 && [fixed.base_dilation, fixed.window_dilation] == [1; 2]
+            let Sliding { size, low, high, fixed } = &window[axis];
+            *size == shape[axis]
+                && *low == 0
+                && *high == 0
+                && [fixed.base_dilation, fixed.window_dilation] == [1; 2]
         };
         if axes.iter().all(is_whole) {
             axes.iter().for_each(|&axis| shape[axis] = 1.into());
@@ -161,7 +163,8 @@ impl Site<'_, '_> {
                 .collect();
         }
         let (&[axis], &[input, init]) = (&axes[..], x) else { return Err(self.refused("a window")) };
-        let (Sliding { low, high, .. }, reach) = (&window[axis], &shape[axis] - 1);
+        let (Sliding { size, low, high, .. }, reach) = (&window[axis], &window[axis].size - 1);
+        require!(size.is_at_least(&shape[axis]), self.refused("a window"));
         let reversed = if *high == reach && *low == 0 { &axes[..] } else { &[] };
         let is_running = !reversed.is_empty() || (*low == reach && *high == 0);
         let is_total = is_running_total(self.b, init, &regions[0], !reversed.is_empty());

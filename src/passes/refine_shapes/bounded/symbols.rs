@@ -206,8 +206,7 @@ impl Symbols {
         {
             let is_unknown = |number: usize| solved.iter().all(|known| known.number != number);
             let solution = |&(input, axis, ref size): &(usize, usize, Size)| {
-                let (part, scale) = size.expanded().1.find(|term| term.0.mentions(&is_unknown))?;
-                let (number, rest) = (part.as_symbol()?, size - &part * scale);
+                let (number, scale, rest) = size.linear_in(&is_unknown)?;
                 let Named { ref name, least, most, .. } = self.named[number];
                 let symbol = Symbol {
                     name: name.clone(),
@@ -219,7 +218,7 @@ impl Symbols {
                     scale,
                     rest: rest.formula(),
                 };
-                (!rest.mentions(&is_unknown)).then_some(symbol)
+                Some(symbol)
             };
             let next = axes.iter().find_map(solution);
             solved.push(next.ok_or_else(|| {

@@ -4,7 +4,7 @@
 use super::super::backward::{accumulate, transpose};
 use super::super::batch::{batch, mapped_type};
 use super::super::forward::{Mode, jvp};
-use super::super::{fixpoint, set_flags};
+use super::super::{fixpoint, set_flags, trip_count};
 use super::divergence::{any, batched_branch, borrowed_inputs, is_partial, select_rows};
 use super::*;
 
@@ -187,7 +187,7 @@ pub(super) fn while_jvp(cx: &mut Forward) -> Result<Tangents> {
     let start = [present(&cx.dx[..carried]), present(captured)].concat();
     let active = fixpoint(start, |active| active_results(&step.body, active, cx.mode))?;
     if cx.mode == Mode::Transpose
-        && Counter::of(cx.source, cx.inst).is_none()
+        && trip_count(cx.source, cx.inst).is_none()
         && active[..carried].contains(&true)
     {
         return replay::jvp(cx, &active);
@@ -202,7 +202,7 @@ pub(super) fn while_jvp(cx: &mut Forward) -> Result<Tangents> {
 
 /// Assumes the loop that unzipping leaves: its first carry counts the iterations, and the others are linear.
 pub(super) fn while_transpose(cx: &mut Backward) -> Result<()> {
-    let count = Counter::of(cx.source, cx.inst).ok_or_else(|| cx.not_linear())?.trip_count;
+    let count = trip_count(cx.source, cx.inst).ok_or_else(|| cx.not_linear())?;
     let (carried, step) = (cx.inst.operands.len(), &cx.inst.regions[1].body);
     let is_known = present(&cx.known[carried..]);
     let is_linear: Vec<bool> = is_known.iter().map(|known| !known).collect();
@@ -218,7 +218,7 @@ pub(super) fn while_transpose(cx: &mut Backward) -> Result<()> {
     let finals = repeat(cx.b, count, &carry, &captures, |b, index, carry, captured| {
         let (cotangents, totals) = carry.split_at(carried - 1);
         let mut known = [&vec![None; carried][..], &with_gaps(&is_known, captured)].concat();
-        known[0] = Some(formula(b, [index], |[index]| (count - 1) as f64 - index));
+        known[0] = Some(formula(b, [index], |[index]| index.constant(Extent::from(count) - 1) - index));
         let cotangents: Tangents = [None].into_iter().chain(cotangents.iter().copied().map(Some)).collect();
         let seeds = [&vec![None; carried][..], &with_gaps(&is_linear, totals)].concat();
         let found = transpose(b, step, &known, &cotangents, &seeds)?;

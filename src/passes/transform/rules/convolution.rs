@@ -1,15 +1,19 @@
 //! Rules for `convolution`. Each of its transposes, and each batch of it, is another convolution.
 
-use super::window::{dilated, opposite};
+use super::window::opposite;
 use super::*;
+
+fn share(whole: usize, parts: usize) -> usize {
+    Extent::from(whole).quotient(parts.into()).expect("the extent is a multiple of the count").stored()
+}
 
 /// Merges the leading axis of `x` into `axis` (numbered without it), inside each of its `groups`: `[n, .., g * m]`
 /// becomes `[.., g * n * m]`.
 fn merge_leading(b: &mut Builder, x: Value, axis: usize, groups: usize) -> Value {
     let (size, mut shape) = (b.shape(x)[0], Dims::from(&b.shape(x)[1..]));
-    let split = [&[size], &shape[..axis], &[groups, shape[axis] / groups], &shape[axis + 1..]].concat();
+    let split = [&[size], &shape[..axis], &[groups, share(shape[axis], groups)], &shape[axis + 1..]].concat();
     let order: Dims = (1..axis + 2).chain([0]).chain(axis + 2..split.len()).collect();
-    shape[axis] *= size;
+    shape[axis] = Extent::count(&[shape[axis], size]).stored();
     let split = b.reshape(x, &split);
     let moved = b.transpose(split, &order);
     b.reshape(moved, &shape)
@@ -18,8 +22,8 @@ fn merge_leading(b: &mut Builder, x: Value, axis: usize, groups: usize) -> Value
 /// The inverse of [`merge_leading`], for a leading axis of `size`, which must not be zero.
 fn split_leading(b: &mut Builder, x: Value, axis: usize, groups: usize, size: usize) -> Value {
     let mut shape = Dims::from(b.shape(x));
-    shape[axis] /= size;
-    let split = [&shape[..axis], &[groups, size, shape[axis] / groups], &shape[axis + 1..]].concat();
+    shape[axis] = share(shape[axis], size);
+    let split = [&shape[..axis], &[groups, size, share(shape[axis], groups)], &shape[axis + 1..]].concat();
     let order: Dims =
         [axis + 1].into_iter().chain((0..split.len()).filter(|&other| other != axis + 1)).collect();
     let split = b.reshape(x, &split);
@@ -77,8 +81,10 @@ pub(super) fn transpose(cx: &mut Backward, old: &Convolution) -> Result<()> {
     } else {
         // The cotangent is the kernel that slides over the input.
         let window = |(axis, extent, count): (WindowAxis, usize, usize)| {
-            let reach = dilated(count, axis.stride) + dilated(axis.size, axis.window_dilation) - 1;
-            let high = reach - dilated(extent, axis.base_dilation) - axis.low;
+            let reach = Extent::from(count).dilated(axis.stride)
+                + Extent::from(axis.size).dilated(axis.window_dilation)
+                - 1;
+            let high = (reach - Extent::from(extent).dilated(axis.base_dilation) - axis.low).signed();
             WindowAxis {
                 size: count,
                 stride: axis.window_dilation,
@@ -105,7 +111,8 @@ pub(super) fn transpose(cx: &mut Backward, old: &Convolution) -> Result<()> {
 }
 
 pub(super) fn batch(cx: &mut Batch, old: &Convolution) -> Result<Values> {
-    if cx.size == 0 {
+    // A count of groups cannot be symbolic.
+    if cx.size == 0 || (cx.mapped[1] && is_symbolic(&[cx.size])) {
         return cx.one_by_one();
     }
     let (b, mut conv, [mut x, mut kernel]) = (&mut *cx.b, old.clone(), [cx.x[0], cx.x[1]]);

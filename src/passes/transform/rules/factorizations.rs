@@ -52,7 +52,7 @@ pub(super) fn unpivoted_lu<'a>(factors: Term<'a>, t: Term<'a>) -> Term<'a> {
     let (m, n) = (t.extent(-2), t.extent(-1));
     let (k, corner) = (m.min(n), factors.resized(m.min(n), m.min(n)));
     // The last pivot of a square matrix may be zero, and nothing needs to be divided by it.
-    let is_last = corner.is_row(Eq) & corner.position(-1).equals(m as f64 - 1.0);
+    let is_last = corner.is_row(Eq) & corner.position(-1).equals(Extent::from(m) - 1);
     let (lower, upper) = (corner.as_triangle(true, true), corner.unless(is_last, 1.0));
     let top = t.part(-2, 0..k).solved(true, lower);
     let below = top.resized(k, k).solved(false, upper.as_triangle(false, false)).triangle(Gt);

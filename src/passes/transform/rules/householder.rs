@@ -10,7 +10,7 @@ fn thin<'a>(q: Term<'a>, r: Term<'a>, t: Term<'a>) -> [Term<'a>; 2] {
     // The last element of a square R may be zero, and nothing needs to be divided by it.
     let corner = r.resized(k, k);
     let is_spare =
-        corner.is_row(Eq) & corner.position(-1).equals(q.extent(-2) as f64 - 1.0) & corner.equals(0.0);
+        corner.is_row(Eq) & corner.position(-1).equals(Extent::from(q.extent(-2)) - 1) & corner.equals(0.0);
     let moved = t.part(-1, 0..k).solved(false, corner.unless(is_spare, 1.0).as_triangle(false, false));
     let inner = q.adjoint().matmul(moved);
     // `q' dq` is skew-Hermitian, and the rest of `inner` is `dr r⁻¹`, which is triangular with a real diagonal.

@@ -8,22 +8,30 @@ pub(super) fn clamped(
     b: &mut Builder,
     mut indices: Value,
     vector_dim: usize,
-    low: Vec<i64>,
-    high: Vec<i64>,
+    low: Vec<Extent>,
+    high: Vec<Extent>,
 ) -> Result<Value> {
     let TensorType { dtype: given, shape } = b.tensor(indices).clone();
-    let fits = low.iter().zip(&high).all(|(low, high)| i32::try_from(high - low).is_ok());
+    let fits = low.iter().zip(&high).all(|(&low, &high)| (high - low).fits_i32());
     let dtype = if fits && (given.bits() < 32 || given == DType::I32) { DType::I32 } else { DType::I64 };
     if given == DType::U64 {
         let largest = b.full_like(indices, 2f64.powi(62));
         indices = b.binary(BinaryOp::Min, indices, largest);
     }
     let (indices, from_zero) = (b.convert(indices, dtype), low.iter().all(|&low| low == 0));
-    let mut bound = |values: Vec<i64>| -> Result<Value> {
+    let mut bound = |values: Vec<Extent>| -> Result<Value> {
         let (extent, axis) = (vector_dim < shape.len()).then_some((values.len(), vector_dim)).unzip();
-        let values = Tensor::from_vec(TensorType::new(DType::I64, extent.as_slice()), values);
-        let constant = b.constant(convert(&values, dtype)?);
-        Ok(b.broadcast(constant, &shape, axis.as_slice()))
+        let ty = TensorType::new(DType::I64, extent.as_slice());
+        let vector = match values.iter().map(|it| it.number()).collect() {
+            Some(numbers) => b.constant(convert(&Tensor::from_vec::<i64>(ty, numbers), dtype)?),
+            None => {
+                let parts =
+                    values.iter().map(|&it| b.full_of(&TensorType::new(dtype, &[1]), it)).collect_vec();
+                let joined = b.concatenate(&parts, 0);
+                b.reshape(joined, &ty.shape)
+            }
+        };
+        Ok(b.broadcast(vector, &shape, axis.as_slice()))
     };
     let (low, high) = (bound(low)?, bound(high)?);
     let limited = b.emit(Op::Clamp, &[low, indices, high]);
@@ -38,8 +46,8 @@ fn clamped_starts(
     shape: &[usize],
     sizes: &[usize],
 ) -> Result<Value> {
-    let last = dims.index_map.iter().map(|&axis| (shape[axis] - sizes[axis]) as i64).collect();
-    clamped(b, indices, dims.index_vector_dim, vec![0; dims.index_map.len()], last)
+    let last = dims.index_map.iter().map(|&axis| Extent::from(shape[axis]) - sizes[axis]).collect();
+    clamped(b, indices, dims.index_vector_dim, vec![0.into(); dims.index_map.len()], last)
 }
 
 pub(super) fn gather(dims: IndexingDims, slice_sizes: Dims) -> Op {

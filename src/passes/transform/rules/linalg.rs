@@ -151,7 +151,7 @@ impl TriangularSolve {
         let mut shape = Dims::from(&cx.b.shape(cx.x[1])[1..]);
         let (axis, mut order) = (shape.len() - 2 + usize::from(self.left_side), shifted(0..shape.len()));
         order.insert(axis, 0);
-        shape[axis] *= cx.size;
+        shape[axis] = Extent::count(&[shape[axis], cx.size]).stored();
         let moved = cx.b.transpose(cx.x[1], &order);
         let (apart, merged) = (Dims::from(cx.b.shape(moved)), cx.b.reshape(moved, &shape));
         let solved = cx.b.emit(cx.inst.op.clone(), &[cx.x[0], merged]);

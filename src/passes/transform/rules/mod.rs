@@ -91,6 +91,9 @@ pub(super) fn jvp_rule(cx: &mut Forward) -> Result<Tangents> {
         // The second region is the function as it was before `fuse`.
         Op::Derivative(Fused) => fusible::jvp_of_region(cx, 1, cx.regions[0].captures.len()),
 
+        Op::ModuleCall(_) => {
+            Err(unsupported!("the ops of a module cannot be differentiated while its extents are symbolic"))
+        }
         Op::Callback(callback) => callback::jvp(cx, callback),
         Op::CustomCall(call) if AcrossBatch::of(call).is_some() => cx.linear_in(0..1),
         Op::CustomCall(call) => Err(cx.no_rule(&format!(" {:?}", call.target))),
@@ -106,7 +109,12 @@ pub(super) fn jvp_rule(cx: &mut Forward) -> Result<Tangents> {
         | Op::Bounded(_) => {
             unreachable!("the body is normalized")
         }
-        Op::Constant(_) | Op::Iota { .. } | Op::AfterAll | Op::ReplicaId | Op::PartitionId => {
+        Op::Constant(_)
+        | Op::Iota { .. }
+        | Op::Extent(_)
+        | Op::AfterAll
+        | Op::ReplicaId
+        | Op::PartitionId => {
             unreachable!("an op without an array among its inputs has no tangent")
         }
     }
@@ -227,7 +235,7 @@ pub(super) fn batch_rule(cx: &mut Batch) -> Result<Values> {
         Op::CustomCall(_) | Op::Rng { .. } | Op::RngBitGenerator { .. } | Op::Check(_) => cx.one_by_one(),
         Op::Send(_) | Op::Recv { .. } | Op::Infeed { .. } | Op::Outfeed { .. } => cx.one_by_one(),
         Op::Tuple | Op::GetTupleElement { .. } | Op::GetDimensionSize { .. } => cx.one_by_one(),
-        Op::RunParallel(_) => cx.one_by_one(),
+        Op::RunParallel(_) | Op::ModuleCall(_) => cx.one_by_one(),
 
         Op::Call { .. }
         | Op::Composite(_)
@@ -237,7 +245,12 @@ pub(super) fn batch_rule(cx: &mut Batch) -> Result<Values> {
         | Op::Bounded(_) => {
             unreachable!("the body is normalized")
         }
-        Op::Constant(_) | Op::Iota { .. } | Op::AfterAll | Op::ReplicaId | Op::PartitionId => {
+        Op::Constant(_)
+        | Op::Iota { .. }
+        | Op::Extent(_)
+        | Op::AfterAll
+        | Op::ReplicaId
+        | Op::PartitionId => {
             unreachable!("an op without an array among its inputs is not mapped")
         }
     }

@@ -38,6 +38,7 @@ fn kept(axes: &[usize], rank: usize) -> Dims {
 pub(super) fn reduce_jvp(cx: &mut Forward, axes: &[usize]) -> Result<Tangents> {
     let ((dtypes, op), shape) = (describe(cx)?, cx.source.shape(cx.inst.operands[0]));
     let (kept, inst) = (kept(axes, shape.len()), cx.inst);
+    let count = Extent::count(&permuted::<_, Dims>(shape, axes));
     match op {
         Some(BinaryOp::Add) => cx.linear_in(0..2),
         Some(BinaryOp::Max | BinaryOp::Min) => {
@@ -49,10 +50,26 @@ pub(super) fn reduce_jvp(cx: &mut Forward, axes: &[usize]) -> Result<Tangents> {
             let totals = [cx.b.binary(BinaryOp::Mul, t, wins), wins].map(|terms| cx.b.sum(terms, axes));
             tangent(formula(cx.b, totals, |[sum, count]| sum / count.unless(count.equals(0.0), 1.0)))
         }
+        Some(BinaryOp::Mul) if count.is_symbolic() => {
+            // The partial derivative is the product of the factors before an element, times that of those after it.
+            let flat = prefixed(count.stored(), &permuted::<_, Dims>(shape, &kept));
+            let [x, t] = [cx.x[0], cx.tangent(0)].map(|value| {
+                let wide = cx.b.convert(value, dtypes[0]);
+                let moved = cx.b.transpose(wide, &[axes, &kept].concat());
+                cx.b.reshape(moved, &flat)
+            });
+            let (b, init, backwards) = (&mut *cx.b, cx.x[1], Dims::from_elem(0, 1));
+            let reversed = b.reverse(x, backwards.clone());
+            let [before, after] = [x, reversed].map(|x| earlier_products(b, x));
+            let values = [before, b.reverse(after, backwards), t, init];
+            let terms = formula(b, values, |[before, after, t, init]| t * (before * after * init.like(t)));
+            tangent(b.sum(terms, &[0]))
+        }
+        _ if count.is_symbolic() => Err(cx.no_rule(" of this kind along a symbolic extent")),
         // Any other reduction is differentiated as a balanced tree of applications of its body.
         _ => cx.through(|b, inputs| {
             let (mut rows, inits, captures) = promoted(b, inputs, &dtypes);
-            let mut count: usize = axes.iter().map(|&axis| shape[axis]).product();
+            let mut count = count.stored();
             let rest: Dims = kept.iter().map(|&axis| shape[axis]).collect();
             for (row, init) in rows.iter_mut().zip(inits) {
                 let moved = b.transpose(*row, &[axes, &kept].concat());
@@ -80,6 +97,18 @@ pub(super) fn reduce_jvp(cx: &mut Forward, axes: &[usize]) -> Result<Tangents> {
             Ok(rows.into_iter().map(|row| b.reshape(row, &rest)).collect())
         }),
     }
+}
+
+/// Returns, for each row of `x`, the product of the rows before it.
+fn earlier_products(b: &mut Builder, x: Value) -> Value {
+    let TensorType { dtype, shape } = b.tensor(x).clone();
+    let (mut window, mut shift) =
+        (vec![WindowAxis::of_size(1); shape.len()], vec![Padding::default(); shape.len()]);
+    (window[0], shift[0]) = (WindowAxis::running(shape[0]), Padding { low: 1, high: -1, interior: 0 });
+    let (one, multiply) = (b.scalar(dtype, 1.0), b.combiner(BinaryOp::Mul, dtype));
+    let shifted = b.pad(x, one, shift);
+    let products = b.emit_with(Op::ReduceWindow(window), &[shifted, one], vec![multiply])[0];
+    b.reshape(products, &shape)
 }
 
 pub(super) fn reduce_transpose(cx: &mut Backward, axes: &[usize]) -> Result<()> {

@@ -57,10 +57,11 @@ impl Places<'_> {
     fn fits(&self, b: &mut Builder, shape: &[usize], sizes: &[usize]) -> Result<Value> {
         let (dims, vector_dim) = (self.scatter.dims, self.scatter.dims.index_vector_dim);
         // Clamping with and without a margin of 1 differs exactly where a start is out of range.
-        let [tight, loose] = [0, 1].map(|margin| {
+        let [tight, loose] = [0i64, 1].map(|margin| {
             let last =
-                dims.index_map.iter().map(|&axis| (shape[axis] - sizes[axis]) as i64 + margin).collect();
-            let counted = clamped(b, self.indices, vector_dim, vec![-margin; dims.index_map.len()], last);
+                dims.index_map.iter().map(|&axis| Extent::from(shape[axis]) - sizes[axis] + margin).collect();
+            let counted =
+                clamped(b, self.indices, vector_dim, vec![(-margin).into(); dims.index_map.len()], last);
             counted.map(|counted| formula(b, [counted], |[counted]| counted - margin as f64))
         });
         let (tight, loose) = (tight?, loose?);
@@ -79,7 +80,7 @@ impl Places<'_> {
         if self.scatter.unique {
             return Ok(updates);
         }
-        let ids = b.iota(TensorType::new(DType::I64, &[self.update_shape.iter().product()]), 0);
+        let ids = b.iota(TensorType::new(DType::I64, &[Extent::count(self.update_shape).stored()]), 0);
         let (ids, none) =
             (b.reshape(ids, self.update_shape), b.full(&TensorType::new(DType::I64, shape), -1.0));
         let owners = self.write(b, Update::Replace, none, ids);
@@ -94,7 +95,7 @@ impl Scatter<'_> {
     fn one_by_one(&self, b: &mut Builder, x: &[Value], combiner: &Body) -> Result<Values> {
         let count = combiner.results.len();
         let (shape, update_shape) = (Dims::from(b.shape(x[0])), Dims::from(b.shape(x[count + 1])));
-        let (length, updates) = (b.tensor(x[0]).len(), b.tensor(x[count + 1]).len());
+        let [length, updates] = [&shape, &update_shape].map(|shape| Extent::count(shape).stored());
         // Elements are numbered from 1, so that dropped updates land on a spare element 0.
         let numbers = b.iota(TensorType::new(DType::I64, &[length]), 0);
         let numbers = formula(b, [numbers], |[numbers]| numbers + 1.0);
@@ -120,7 +121,7 @@ impl Scatter<'_> {
             Ok(arrays.iter().zip(new).map(|(&array, new)| write_row(b, array, read[0], new)).collect())
         })?;
         let restore = |array: Value| {
-            let array = b.slice_axis(array, 0, 1..length + 1);
+            let array = b.slice_axis(array, 0, 1..(Extent::from(length) + 1).stored());
             b.reshape(array, &shape)
         };
         Ok(arrays.into_iter().map(restore).collect())

@@ -17,8 +17,8 @@ pub(super) fn slice_transpose(cx: &mut Backward, starts: &[usize], strides: &[us
     let (shape, counts) = (&cx.ty(0).shape, cx.source.shape(cx.inst.result()));
     let padding = |axis: usize| {
         let interior = strides[axis].min(shape[axis]).saturating_sub(1);
-        let end = starts[axis] + counts[axis] + counts[axis].saturating_sub(1) * interior;
-        Padding { low: starts[axis] as i64, high: (shape[axis] - end) as i64, interior }
+        let end = starts[axis] + Extent::from(counts[axis]).dilated(interior + 1);
+        Padding { low: starts[axis] as i64, high: (shape[axis] - end).signed(), interior }
     };
     cx.pull_back(|b, t, _| b.pad_with_zeros(t, (0..shape.len()).map(padding).collect()))
 }
@@ -32,7 +32,8 @@ fn covered(b: &mut Builder, shape: &[usize], padding: &[Padding]) -> Value {
 pub(super) fn pad_transpose(cx: &mut Backward, padding: &[Padding]) -> Result<()> {
     let (t, shape) = (cx.cotangent(), &cx.ty(0).shape);
     cx.add(0, |b| {
-        let crop = |axis: &Padding| Padding { low: -axis.low, high: -axis.high, interior: 0 };
+        let negated = |amount: i64| (-Extent::from(amount)).signed();
+        let crop = |axis: &Padding| Padding { low: negated(axis.low), high: negated(axis.high), interior: 0 };
         let cropped = b.pad_with_zeros(t, padding.iter().map(crop).collect());
         let (starts, strides) = padding.iter().map(|axis| (0, axis.interior + 1)).unzip();
         b.emit(Op::Slice { starts, limits: b.shape(cropped).into(), strides }, &[cropped])
@@ -59,7 +60,7 @@ pub(super) fn pad_batch(cx: &mut Batch, padding: &[Padding]) -> Result<Values> {
 pub(super) fn concatenate_transpose(cx: &mut Backward, axis: usize) -> Result<()> {
     let (t, mut start) = (cx.cotangent(), 0);
     for part in 0..cx.known.len() {
-        let end = start + cx.ty(part).shape[axis];
+        let end = (Extent::from(start) + cx.ty(part).shape[axis]).stored();
         cx.add(part, |b| b.slice_axis(t, axis, start..end));
         start = end;
     }

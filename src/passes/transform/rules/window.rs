@@ -18,17 +18,18 @@ fn slide(
         padding[axis] = window[axis].padding();
         let mut spans: Values =
             arrays.iter().zip(fills).map(|(&x, &fill)| b.pad(x, fill, padding.clone())).collect();
-        let cut = |b: &mut Builder, arrays: &[Value], start: usize, length: usize, stride: usize| -> Values {
-            let [mut starts, mut strides] = [0, 1].map(|entry| Dims::from_elem(entry, window.len()));
-            let mut limits = Dims::from(b.shape(arrays[0]));
-            (starts[axis], limits[axis], strides[axis]) = (start, start + length, stride);
-            let slice = Op::Slice { starts, limits, strides };
-            arrays.iter().map(|&x| b.emit(slice.clone(), &[x])).collect()
-        };
-        let (places, mut covered) = (b.shape(spans[0])[axis] - (size - 1) * gap, 0);
+        let cut =
+            |b: &mut Builder, arrays: &[Value], start: usize, length: Extent, stride: usize| -> Values {
+                let [mut starts, mut strides] = [0, 1].map(|entry| Dims::from_elem(entry, window.len()));
+                let mut limits = Dims::from(b.shape(arrays[0]));
+                (starts[axis], limits[axis], strides[axis]) = (start, (start + length).stored(), stride);
+                let slice = Op::Slice { starts, limits, strides };
+                arrays.iter().map(|&x| b.emit(slice.clone(), &[x])).collect()
+            };
+        let (places, mut covered) = (Extent::from(b.shape(spans[0])[axis]) - (size - 1) * gap, 0);
         for span in (0..=size.ilog2()).map(|power| 1usize << power) {
             if span > 1 {
-                let length = b.shape(spans[0])[axis] - span / 2 * gap;
+                let length = Extent::from(b.shape(spans[0])[axis]) - span / 2 * gap;
                 let halves =
                     [cut(b, &spans, 0, length, 1), cut(b, &spans, span / 2 * gap, length, 1)].concat();
                 spans = combine(b, &halves)?;
@@ -47,16 +48,12 @@ pub(super) fn with_batch_axis(window: &[WindowAxis]) -> Vec<WindowAxis> {
     [&[WindowAxis::of_size(1)], window].concat()
 }
 
-/// The extent of `size` elements that are `dilation` apart.
-pub(super) fn dilated(size: usize, dilation: usize) -> i64 {
-    (size * dilation).saturating_sub(dilation - 1) as i64
-}
-
 /// Returns the transposed window, which maps `count` window positions, dilated by the stride, back to `extent`
 /// elements.
 pub(super) fn opposite(axis: &WindowAxis, extent: usize, count: usize) -> WindowAxis {
-    let low = dilated(axis.size, axis.window_dilation) - 1 - axis.low;
-    let high = dilated(extent, axis.base_dilation) - dilated(count, axis.stride) + axis.low;
+    let low = (Extent::from(axis.size).dilated(axis.window_dilation) - 1 - axis.low).signed();
+    let gap = Extent::from(extent).dilated(axis.base_dilation) - Extent::from(count).dilated(axis.stride);
+    let high = (gap + axis.low).signed();
     WindowAxis { stride: axis.base_dilation, base_dilation: axis.stride, low, high, ..*axis }
 }
 
@@ -65,6 +62,11 @@ pub(super) fn reduce_jvp(cx: &mut Forward, window: &[WindowAxis]) -> Result<Tang
     if op == Some(BinaryOp::Add) {
         return cx.linear_in(0..2);
     }
+    require!(
+        !window.iter().any(|axis| is_symbolic(&[axis.size])),
+        cx.no_rule(" with a symbolic window, unless it sums")
+    );
+    let shape = cx.source.shape(inst.results[0]);
     cx.through(|b, inputs| {
         let (arrays, inits, captures) = promoted(b, inputs, &dtypes);
         let combine = |b: &mut Builder, pair: &[Value]| {
@@ -76,9 +78,10 @@ pub(super) fn reduce_jvp(cx: &mut Forward, window: &[WindowAxis]) -> Result<Tang
             };
             Ok(formula(b, [pair[0], pair[1]], |[x, y]| x.unless(y.is(later_wins, x), y)).into())
         };
-        let mut reduced = slide(b, window, arrays, &inits, combine)?;
-        let shape = Dims::from(b.shape(reduced[0]));
-        reduced.insert_many(0, inits.iter().map(|&init| b.broadcast(init, &shape, &[])));
+        // Symbolic extents come out with the same values, but in other formulas.
+        let mut reduced: Values =
+            slide(b, window, arrays, &inits, combine)?.into_iter().map(|x| b.reshape(x, shape)).collect();
+        reduced.insert_many(0, inits.iter().map(|&init| b.broadcast(init, shape, &[])));
         combine(b, &reduced)
     })
 }

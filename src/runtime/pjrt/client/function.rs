@@ -52,7 +52,7 @@ impl LoadedFunction {
             }
         }
         let code = artifact(client, program, &function)?;
-        let options = compile_options(&devices.iter().map(|device| device.id()).collect_vec());
+        let options = compile_options(&devices.iter().map(|device| device.id()).collect_vec(), &function);
         let source = arguments!(api::Program { code: Span::of(&code), format: Span::of("mlir") });
         let compile_options = Span::of(&options);
         let arguments =

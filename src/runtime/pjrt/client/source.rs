@@ -21,8 +21,9 @@ pub(super) fn artifact(client: &Client, program: &Program, entry: &Function) -> 
     }
     program.functions.insert(0, main);
     let target = target(client)?;
-    let program =
-        export::for_release(&passes::run(&[Pass::SymbolDce, Pass::ExpandOpenScatters], &program)?, target)?;
+    let for_gpu = (client.platform() != "cpu").then_some(Pass::LegalizeForGpu);
+    let passes = [Pass::SymbolDce, Pass::ExpandOpenScatters].into_iter().chain(for_gpu).collect_vec();
+    let program = export::for_release(&passes::run(&passes, &program)?, target)?;
     portable_artifact(&program, target).map_err(|error| error.within("writing for the PJRT plugin"))
 }
 
@@ -46,7 +47,7 @@ fn sets_layout(attribute: &str) -> bool {
 }
 
 /// XLA's options for one replica on these devices, partitioned by Shardy.
-pub(super) fn compile_options(devices: &[usize]) -> Vec<u8> {
+pub(super) fn compile_options(devices: &[usize], function: &Function) -> Vec<u8> {
     let build = BuildOptions {
         device_ordinal: -1,
         num_replicas: 1,
@@ -56,9 +57,15 @@ pub(super) fn compile_options(devices: &[usize]) -> Vec<u8> {
         use_shardy_partitioner: true,
         ..BuildOptions::default()
     };
-    // As in JAX, `max` and `min` must propagate NaNs.
-    let overrides = ["xla_cpu_enable_fast_min_max", "xla_gpu_enable_fast_min_max"]
-        .map(|option| (option.into(), OptionOverride { bool_field: Some(false) }));
-    CompileOptions { executable_build_options: Some(build), env_option_overrides: overrides.into() }
+    // As in JAX, `max` and `min` must propagate NaNs. With excess precision, a conversion to a narrower float may not round.
+    let mut disabled =
+        vec!["xla_cpu_enable_fast_min_max", "xla_gpu_enable_fast_min_max", "xla_allow_excess_precision"];
+    // XLA's Triton kernels give twice the sums for some small products of `i8`.
+    if function.body.find_op(|op| matches!(op, Op::DotGeneral(dot) if dot.dtype.is_integer())).is_some() {
+        disabled.push("xla_gpu_enable_triton_gemm");
+    }
+    let overrides =
+        disabled.into_iter().map(|option| (option.into(), OptionOverride { bool_field: Some(false) }));
+    CompileOptions { executable_build_options: Some(build), env_option_overrides: overrides.collect() }
         .encode_to_vec()
 }

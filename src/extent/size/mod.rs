@@ -10,10 +10,11 @@ mod text;
 use std::collections::BTreeMap;
 use std::ops::{Add, Mul, Neg, Sub};
 
+use std::sync::Arc;
+
+use itertools::Itertools;
 use num_integer::gcd;
 use tracelo_runtime::tensor::Formula;
-
-use crate::common::*;
 
 #[derive(Clone, Default, PartialEq, Eq, Hash, PartialOrd, Ord, derive_more::Debug)]
 #[debug("{self}")]
@@ -122,6 +123,23 @@ impl Size {
         })
     }
 
+    /// Returns the symbols that the size depends on, with repeats.
+    pub fn symbols(&self) -> Vec<Size> {
+        let of_atom = |atom: &Arc<Atom>| match &atom.form {
+            Form::Symbol(..) => vec![Self::of([(vec![atom.clone()], 1)])],
+            Form::Quotient(only, _) | Form::IsNonNegative(only) => only.symbols(),
+            Form::Max(a, b) | Form::Min(a, b) => [a.symbols(), b.symbols()].concat(),
+        };
+        self.atoms().flat_map(of_atom).collect()
+    }
+
+    /// Writes the size as `symbol * scale + rest`, if that symbol is the only one in it that `is_unknown`.
+    pub fn linear_in(&self, is_unknown: &dyn Fn(usize) -> bool) -> Option<(usize, i64, Size)> {
+        let (part, scale) = self.expanded().1.find(|term| term.0.mentions(is_unknown))?;
+        let (symbol, rest) = (part.as_symbol()?, self - &part * scale);
+        (!rest.mentions(is_unknown)).then_some((symbol, scale, rest))
+    }
+
     /// Returns bounds on the size, which it need not reach.
     pub fn range(&self) -> (i64, i64) {
         let times = |(a, b): (i64, i64), atom: &Arc<Atom>| {
@@ -196,6 +214,38 @@ impl Size {
 
     pub fn div_ceil(&self, divisor: i64) -> Size {
         (self + (divisor - 1)).div_floor(divisor)
+    }
+
+    /// Divides one polynomial by another, if that leaves no remainder.
+    pub fn exact_quotient(&self, divisor: &Size) -> Option<Size> {
+        let leading = |size: &Size| size.all_terms().max_by_key(|(atoms, _)| (atoms.len(), atoms.clone()));
+        let ((atoms, scale), mut rest, mut quotient) = (leading(divisor)?, self.clone(), Size::ZERO);
+        while rest != 0 {
+            let (mut left, coefficient) = leading(&rest).filter(|it| it.1.checked_rem(scale) == Some(0))?;
+            for atom in &atoms {
+                left.remove(left.iter().position(|other| other == atom)?);
+            }
+            let term = Self::of([(left, coefficient / scale)]);
+            (rest, quotient) = (rest - &term * divisor, quotient + term);
+        }
+        Some(quotient)
+    }
+
+    /// Returns `max(0, self)` in a form in which ramps that turn at the same point are one atom, and so can cancel.
+    pub fn ramp(&self) -> Size {
+        match self.terms() {
+            _ if self.is_at_least(0) => self.clone(),
+            _ if self.is_at_most(0) => Size::ZERO,
+            [(_, ..=0), ..] => self + (-self).ramp(),
+            [(atoms, 1)]
+                if let [atom] = &atoms[..]
+                    && let Form::Max(zero, inner) = &atom.form
+                    && *zero == 0 =>
+            {
+                (inner + self.constant).ramp()
+            }
+            _ => self.at_least(0),
+        }
     }
 
     pub fn at_least(&self, other: impl Into<Size>) -> Size {

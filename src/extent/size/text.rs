@@ -1,9 +1,11 @@
 //! Sizes as `jax.export` writes them, such as `2*b + floordiv(n + 1, 2)`.
 
+use std::fmt;
 use std::iter::Peekable;
 
+use itertools::Itertools;
+
 use super::{Atom, Form, Size};
-use crate::common::*;
 
 /// No real extent comes near this length, which bounds the depth of the parser and the size of what it builds.
 const MOST_TOKENS: usize = 128;

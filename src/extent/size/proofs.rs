@@ -1,7 +1,10 @@
 //! Decides inequalities between sizes, for every value of their symbols. What is not proven may still be true.
 
+use std::sync::Arc;
+
+use itertools::Itertools;
+
 use super::{Atom, Form, Size};
-use crate::common::*;
 
 /// A proof may replace this many atoms by their bounds.
 const MOST_STEPS: usize = 400;
