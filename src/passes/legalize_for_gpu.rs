@@ -1,7 +1,8 @@
-//! Rewrites what XLA refuses on a GPU, or computes there with an outcome that depends on the order of its threads.
+//! Rewrites what XLA refuses on a GPU, or computes there wrongly or with an outcome that depends on the order of its threads.
 //!
 //! A complex convolution becomes four real ones. In a scatter that overwrites, only the last update of each place keeps its
 //! index. Otherwise the result and its derivative, which are two scatters, could each let another update win.
+//! An integer's `abs` gets a kernel of its own, since the assembler of CUDA 13.0 drops it before a `maximum` for an H100.
 //!
 //! ```mlir
 //! %0 = scatter %x, [2, 0, 2], %updates { return %new }    =>    %0 = scatter %x, [-1, 0, 2], %updates { return %new }
@@ -16,7 +17,7 @@ use crate::ir::*;
 
 pub(super) fn run(program: &Program) -> Result<Program> {
     let is_wanted = |inst: &Inst| match &inst.op {
-        Op::Convolution(conv) => conv.dtype.is_complex(),
+        Op::Convolution(conv) => conv.dtype.is_complex(), Op::Unary(UnaryOp::Abs) => true,
         Op::Scatter { unique_indices: false, .. } => {
             let Region { body, .. } = &inst.regions[0];
             body.results[..] == inst.regions[0].arguments()[body.results.len()..]
@@ -25,6 +26,12 @@ pub(super) fn run(program: &Program) -> Result<Program> {
     };
     replace_ops(program, is_wanted, |b, rewriter, inst| {
         let (mut x, regions) = (rewriter.all(&inst.operands), rewriter.regions(inst));
+        if let Op::Unary(op) = inst.op {
+            return Ok(b.tensor(x[0]).dtype.is_integer().then(|| {
+                let magnitude = b.unary(op, x[0]);
+                b.barrier(magnitude).into()
+            }));
+        }
         let Op::Scatter { dims, .. } = &inst.op else {
             return Ok(convolution_by_parts(b, &inst.op, &x).map(Values::from));
         };

@@ -43,3 +43,16 @@ func.func @complex_convolution() {
   check.expect_eq_const %0, dense<(-7.0, 10.0)> : tensor<1x1x1xcomplex<f32>>
   return
 }
+
+// CHECK-LABEL: @magnitudes_of_integers
+// CHECK: %[[ABS:.*]] = stablehlo.abs
+// CHECK: %[[KEPT:.*]] = stablehlo.optimization_barrier %[[ABS]]
+// CHECK: stablehlo.maximum %[[KEPT]]
+func.func @magnitudes_of_integers() {
+  %x = stablehlo.constant dense<[-3, 1]> : tensor<2xi32>
+  %y = stablehlo.constant dense<2> : tensor<2xi32>
+  %0 = stablehlo.abs %x : tensor<2xi32>
+  %1 = stablehlo.maximum %0, %y : tensor<2xi32>
+  check.expect_eq_const %1, dense<[3, 2]> : tensor<2xi32>
+  return
+}
