@@ -67,6 +67,8 @@ mod tensor;
 mod unit_tests;
 mod weights;
 
+use std::sync::Arc;
+
 pub use arguments::{Axes, Int, KeepDims, Shape};
 pub use engine::Engine;
 pub use extent::Extent;
@@ -119,8 +121,10 @@ pub mod special {
 }
 
 /// The fusible dtypes that any module may name.
-fn shipped_dtypes() -> [std::sync::Arc<dyn fuser::FusibleDType>; 2] {
-    [std::sync::Arc::new(kernels::Int8Channels), std::sync::Arc::new(kernels::Int4Blocks)]
+fn shipped_dtypes() -> Vec<Arc<dyn fuser::FusibleDType>> {
+    let own: [Arc<dyn fuser::FusibleDType>; 2] =
+        [Arc::new(kernels::Int8Channels), Arc::new(kernels::Int4Blocks)];
+    own.into_iter().chain(kernels::GgufBlocks::ALL.iter().map(|&dtype| Arc::new(dtype) as _)).collect()
 }
 
 /// What most programs use: `use tracelo::prelude::*;`.

@@ -48,7 +48,7 @@ pub use elements::Element;
 pub use executable::Executable;
 pub use export::ExportOptions;
 pub use freeze::freeze;
-pub use io::{Safetensors, load_npz, load_safetensors, save_npz, save_safetensors};
+pub use io::{Gguf, GgufValue, Safetensors, load_npz, load_safetensors, save_npz, save_safetensors};
 pub use jacobian::{hessian, jacfwd, jacrev};
 pub use jit::{Jit, Specialized, Traced, jit};
 pub use model::Model;

@@ -17,7 +17,8 @@ use crate::ir::*;
 
 pub(super) fn run(program: &Program) -> Result<Program> {
     let is_wanted = |inst: &Inst| match &inst.op {
-        Op::Convolution(conv) => conv.dtype.is_complex(), Op::Unary(UnaryOp::Abs) => true,
+        Op::Convolution(conv) => conv.dtype.is_complex(),
+        Op::Unary(UnaryOp::Abs) => true,
         Op::Scatter { unique_indices: false, .. } => {
             let Region { body, .. } = &inst.regions[0];
             body.results[..] == inst.regions[0].arguments()[body.results.len()..]

@@ -6,6 +6,7 @@ mod custom_calls;
 mod extents;
 mod ffi;
 mod fusibles;
+mod gguf;
 mod jaxlib;
 mod layers;
 mod library;

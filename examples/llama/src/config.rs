@@ -32,7 +32,7 @@ pub struct Config {
     eos_token_id: Value,
 }
 
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(tag = "rope_type", rename_all = "lowercase")]
 enum Rope {
     Default {
@@ -45,6 +45,10 @@ enum Rope {
         low_freq_factor: f64,
         high_freq_factor: f64,
         original_max_position_embeddings: f64,
+    },
+    /// A GGUF file has the outcome of that for each frequency.
+    Divided {
+        divisors: Vec<f64>,
     },
 }
 
@@ -68,24 +72,27 @@ impl Config {
     }
 
     pub fn rotary(&self) -> Rotary {
-        let rope = self.rope_parameters.unwrap_or(Rope::Default { rope_theta: None });
-        let (Rope::Default { rope_theta } | Rope::Llama3 { rope_theta, .. }) = rope;
-        let (base, features) = (rope_theta.or(self.rope_theta).unwrap_or(1e4), self.head_features());
-        let Rope::Llama3 {
-            factor,
-            low_freq_factor: low,
-            high_freq_factor: high,
-            original_max_position_embeddings: length,
-            ..
-        } = rope
-        else {
-            return Rotary::new(features, base);
+        let features = self.head_features();
+        let frequencies = |base: Option<f64>| {
+            let base = base.or(self.rope_theta).unwrap_or(1e4);
+            (0..features / 2).map(move |pair| base.powf(-2.0 * pair as f64 / features as f64))
         };
-        Rotary::from_frequencies((0..features / 2).map(|pair| {
-            let frequency = base.powf(-2.0 * pair as f64 / features as f64);
-            let kept = ((length * frequency / TAU - low) / (high - low)).clamp(0.0, 1.0);
-            frequency * (kept + (1.0 - kept) / factor)
-        }))
+        match self.rope_parameters.clone().unwrap_or(Rope::Default { rope_theta: None }) {
+            Rope::Default { rope_theta } => Rotary::from_frequencies(frequencies(rope_theta)),
+            Rope::Divided { divisors } => {
+                Rotary::from_frequencies(frequencies(None).zip(divisors).map(|(own, divisor)| own / divisor))
+            }
+            Rope::Llama3 {
+                rope_theta,
+                factor,
+                low_freq_factor: low,
+                high_freq_factor: high,
+                original_max_position_embeddings: length,
+            } => Rotary::from_frequencies(frequencies(rope_theta).map(|frequency| {
+                let kept = ((length * frequency / TAU - low) / (high - low)).clamp(0.0, 1.0);
+                frequency * (kept + (1.0 - kept) / factor)
+            })),
+        }
     }
 
     pub fn ends_text(&self, token: u32) -> bool {

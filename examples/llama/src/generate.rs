@@ -1,4 +1,4 @@
-//! Continues texts, a token at a time. It compiles twice: for a prompt of any length, and for one token.
+//! Continues texts, a token at a time. It compiles twice: for a prompt of any length, and for one token of each sequence.
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -9,7 +9,8 @@ use tokenizers::Tokenizer;
 use tracelo::prelude::*;
 
 use crate::config::Config;
-use crate::model::{Cache, Llama};
+use crate::model::Llama;
+use crate::sampler::Sampler;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -22,6 +23,9 @@ pub struct Arguments {
     /// The most tokens to generate
     #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u16).range(1..))]
     tokens: u16,
+    /// How many of the texts to continue at once, which reads each weight once for them all
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
+    batch: u16,
     /// The positions that the cache has room for [default: those of the longest prompt and the new tokens]
     #[arg(long)]
     capacity: Option<usize>,
@@ -60,55 +64,69 @@ pub fn run(arguments: &Arguments, mut model: Llama, config: &Config, tokenizer: 
     if !(length..=limit).contains(&capacity) {
         return Err(format!("the capacity must be from {length} to {limit}, not {capacity}").into());
     }
-    let step = jit(|(tokens, mut cache): (Array, Cache)| {
-        let logits = model.logits(&model.features(&tokens, Some(&mut cache)).get(-1));
-        let key = random::fold_in(
-            &random::key(arguments.seed),
-            cache.first().map_or(0.into(), |it| it.length.clone()),
-        );
-        let token = match arguments.temperature {
-            ..=0.0 => logits.argmax(0),
-            temperature => random::categorical(&key, &(&logits / temperature), 0),
-        };
-        (token.astype(DType::U32).reshape(1), cache, logits)
-    })
-    .donate(1);
+    let sampler = Sampler { model: &model, temperature: arguments.temperature, seed: arguments.seed };
+    let read = jit(|(tokens, slot, caches)| sampler.read(&tokens, &slot, &caches)).donate(2);
+    let advance = jit(|(tokens, caches)| sampler.advance(tokens, caches)).donate(1);
 
-    let (mut started, mut cache) = (Instant::now(), model.cache(capacity));
+    let (mut started, batch) = (Instant::now(), prompts.len().min(arguments.batch.into()));
+    let (mut caches, mut compiled) = (model.caches(batch, capacity), None);
     let any_prompt = placeholder(Extent::symbol("length", 1..=capacity)?, DType::U32);
-    let (read, mut advance) = (step.compile(&(any_prompt, cache.clone()))?, None);
-    for (text, ids) in arguments.prompts.iter().zip(prompts) {
-        cache.iter_mut().for_each(|layer| layer.length = 0.into());
-        let prompt = Array::from(ids);
-        let (mut token, first_logits);
-        (token, cache, first_logits) = read.call((prompt.clone(), cache))?;
+    let read = read.compile(&(any_prompt, Array::from(0), caches.clone()))?;
+    for (texts, prompts) in arguments.prompts.chunks(batch).zip(prompts.chunks(batch)) {
+        // In the last round some sequences may have no prompt, and what they give is dropped.
+        let (mut latest, mut first_logits) = (vec![0; batch], Array::from(0));
+        for (slot, prompt) in prompts.iter().enumerate() {
+            let token;
+            (token, caches, first_logits) =
+                read.call((prompt.clone().into(), (slot as i32).into(), caches))?;
+            latest[slot] = token.item::<u32>()?;
+        }
         let (latency, included) =
-            (started.elapsed(), if advance.is_none() { ", compiling included" } else { "" });
-        let step = match &advance {
+            (started.elapsed(), if compiled.is_none() { ", compiling included" } else { "" });
+        let advance = match &compiled {
             Some(compiled) => compiled,
-            None => advance.insert(step.compile(&(token.clone(), cache.clone()))?),
+            None => compiled.insert(advance.compile(&(latest.clone().into(), caches.clone()))?),
         };
-        let (mut tokens, mut decoder, mut out) =
-            (Vec::new(), tokenizer.decode_stream(true), std::io::stdout());
-        write!(out, "{}", if arguments.chat { "" } else { text })?;
+        let is_whole = |tokens: &Vec<u32>| {
+            tokens.len() == usize::from(arguments.tokens)
+                || tokens.last().is_some_and(|&id| config.ends_text(id))
+        };
+        let (mut continuations, mut out) = (vec![Vec::new(); texts.len()], std::io::stdout());
+        let opening = |slot: usize| if arguments.chat { "" } else { &texts[slot] };
+        // The first text is shown as it grows, and the others when all are whole.
+        let mut decoder = tokenizer.decode_stream(true);
+        write!(out, "{}", opening(0))?;
         started = Instant::now();
         loop {
-            let id = token.item::<u32>()?;
-            tokens.push(id);
-            write!(out, "{}", decoder.step(id)?.unwrap_or_default())?;
-            out.flush()?;
-            if config.ends_text(id) || tokens.len() == usize::from(arguments.tokens) {
+            if !is_whole(&continuations[0]) {
+                write!(out, "{}", decoder.step(latest[0])?.unwrap_or_default())?;
+                out.flush()?;
+            }
+            continuations
+                .iter_mut()
+                .zip(&latest)
+                .filter(|it| !is_whole(it.0))
+                .for_each(|(all, &id)| all.push(id));
+            if continuations.iter().all(is_whole) {
                 break;
             }
-            (token, cache, _) = step.call((token, cache))?;
+            let tokens;
+            (tokens, caches) = advance.call((latest.into(), caches))?;
+            latest = tokens.to_vec()?;
         }
+        let decoded: usize = continuations.iter().map(|tokens| tokens.len() - 1).sum();
+        let speed = decoded as f64 / started.elapsed().as_secs_f64();
         writeln!(out)?;
-        let speed = (tokens.len() - 1) as f64 / started.elapsed().as_secs_f64();
+        for (slot, tokens) in continuations.iter().enumerate().skip(1) {
+            writeln!(out, "{}{}", opening(slot), tokenizer.decode(tokens, true)?)?;
+        }
         eprintln!("first token after {latency:.0?}{included}; then {speed:.1} tokens/s");
         if let Some(path) = &arguments.record {
+            let [prompt, tokens] =
+                [prompts, &continuations].map(|all| Array::from(&all[texts.len() - 1][..]));
             tracelo::save_safetensors(
                 path,
-                [("prompt", &prompt), ("logits", &first_logits), ("tokens", &tokens.into())],
+                [("prompt", &prompt), ("logits", &first_logits), ("tokens", &tokens)],
             )?;
         }
         started = Instant::now();

@@ -3,17 +3,21 @@
 mod config;
 mod finetune;
 mod generate;
+mod gguf;
 mod model;
+mod sampler;
 #[cfg(test)]
 mod tests;
+mod vocabulary;
 
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Instant;
 
 use clap::{Parser, Subcommand};
 use hub::Outcome;
 use tokenizers::Tokenizer;
-use tracelo::{Safetensors, tree};
+use tracelo::{Gguf, Safetensors, tree};
 
 use config::Config;
 use model::{Llama, Precision};
@@ -22,12 +26,15 @@ use model::{Llama, Precision};
 struct Arguments {
     #[command(subcommand)]
     task: Task,
-    /// A name on Hugging Face, or a folder with config.json, tokenizer.json and safetensors
+    /// A name on Hugging Face, a folder with config.json, tokenizer.json and safetensors, or a .gguf file
     #[arg(long, global = true, default_value = "HuggingFaceTB/SmolLM2-135M-Instruct")]
     model: String,
-    /// How to keep the weights
-    #[arg(long, global = true, value_enum, default_value = "bf16")]
-    precision: Precision,
+    /// A tokenizer.json to use in place of the model's own
+    #[arg(long, global = true, value_name = "FILE.json")]
+    tokenizer: Option<PathBuf>,
+    /// How to keep the weights [default: bf16, or as a .gguf file has them]
+    #[arg(long, global = true, value_enum)]
+    precision: Option<Precision>,
 }
 
 #[derive(Subcommand)]
@@ -44,16 +51,37 @@ fn main() -> ExitCode {
     ExitCode::FAILURE
 }
 
+fn read_tokenizer(path: &Path) -> Outcome<Tokenizer> {
+    Ok(Tokenizer::from_file(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?)
+}
+
+fn load(
+    Arguments { model: name, tokenizer, precision, .. }: &Arguments,
+) -> Outcome<(Config, Llama, Tokenizer)> {
+    if name.ends_with(".gguf") {
+        let file = Gguf::open(name)?;
+        let read = || {
+            let config = gguf::config(&file)?;
+            let tokenizer =
+                tokenizer.as_deref().map_or_else(|| vocabulary::tokenizer(&file), read_tokenizer)?;
+            let model = gguf::model(&file, &config, *precision)?;
+            Outcome::Ok((config, model, tokenizer))
+        };
+        return Ok(read().map_err(|error| format!("cannot run {name}: {error}"))?);
+    }
+    let folder = hub::folder(name)?;
+    let (config, file) = (Config::read(&folder)?, Safetensors::open(&folder)?);
+    let model = Llama::load(&config, |name| file.get(name), precision.or(Some(Precision::Bf16)))?;
+    Ok((config, model, read_tokenizer(tokenizer.as_ref().unwrap_or(&folder.join("tokenizer.json")))?))
+}
+
 fn run(arguments: Arguments) -> Outcome<()> {
-    let folder = hub::folder(&arguments.model)?;
-    let (config, started) = (Config::read(&folder)?, Instant::now());
-    let model = Llama::load(&config, &Safetensors::open(&folder)?, arguments.precision)?;
+    let started = Instant::now();
+    let (config, model, tokenizer) = load(&arguments)?;
     let bytes = tree::reduce(&model, 0, |bytes, leaf| bytes + leaf.size() * leaf.dtype().size());
     let peak = peak_bytes()
         .map_or(String::new(), |peak| format!(", with the process at most {} MB", peak / 1_000_000));
     eprintln!("loaded {} MB of weights in {:.0?}{peak}", bytes / 1_000_000, started.elapsed());
-    let tokenizer = Tokenizer::from_file(folder.join("tokenizer.json"))
-        .map_err(|error| format!("cannot read the tokenizer in {}: {error}", folder.display()))?;
     match arguments.task {
         Task::Generate(arguments) => generate::run(&arguments, model, &config, &tokenizer),
         Task::Finetune(arguments) => finetune::run(&arguments, &model, &tokenizer),

@@ -1,9 +1,10 @@
 //! Llama itself. Activations are `f32`, whatever the weights are.
 
+use tracelo::Result;
+use tracelo::fuser::decode;
 use tracelo::kernels::{Int4Blocks, Int8Channels};
 use tracelo::nn::{Attention, Embedding, GroupedQueryAttention, KeyValueCache, Linear, Lora, RmsNorm};
 use tracelo::prelude::*;
-use tracelo::{Result, Safetensors};
 
 use crate::config::Config;
 
@@ -54,25 +55,31 @@ impl Block {
 }
 
 impl Llama {
-    /// Converts each array as it is read, so that no weight is held twice.
-    pub fn load(config: &Config, file: &Safetensors, precision: Precision) -> Result<Self> {
-        let int8 = jit(|stored: Array| Int8Channels::quantize(&stored.astype(DType::F32), 1));
-        let int4 = jit(|stored: Array| Int4Blocks::quantize(&stored.t().astype(DType::F32), 32));
-        let matrix = |name: &str| match (file.get(&format!("{name}.weight"))?, precision) {
-            (stored, Precision::Bf16) => Ok(stored.astype(DType::BF16)),
+    /// `weight` reads an array by Hugging Face's name for it. Each is converted as it is read, so that none is held twice.
+    /// Without a precision, they stay as they are stored.
+    pub fn load(
+        config: &Config,
+        weight: impl Fn(&str) -> Result<Array>,
+        precision: Option<Precision>,
+    ) -> Result<Self> {
+        let int8 = jit(|stored: Array| Int8Channels::quantize(&decode(&stored).astype(DType::F32), 1));
+        let int4 = jit(|stored: Array| Int4Blocks::quantize(&decode(&stored).t().astype(DType::F32), 32));
+        let matrix = |name: &str| match (weight(&format!("{name}.weight"))?, precision) {
+            (stored, None) => Ok(stored),
+            (stored, Some(Precision::Bf16)) => Ok(decode(&stored).astype(DType::BF16)),
             (stored, _) => int8.call(stored),
         };
         let norm = |name: &str| {
-            Result::<_>::Ok(RmsNorm::from_weights(file.get(&format!("{name}.weight"))?, config.rms_norm_eps))
+            Result::<_>::Ok(RmsNorm::from_weights(weight(&format!("{name}.weight"))?, config.rms_norm_eps))
         };
         let block = |number: usize| {
             let linear = |part: &str| {
                 let name = format!("model.layers.{number}.{part}_proj");
                 let has_bias = config.attention_bias && part.starts_with("self_attn");
-                let bias = has_bias.then(|| file.get(&format!("{name}.bias"))).transpose()?;
+                let bias = has_bias.then(|| weight(&format!("{name}.bias"))).transpose()?;
                 Result::<_>::Ok(match precision {
-                    Precision::Int4 => {
-                        Linear::from_weights(int4.call(file.get(&format!("{name}.weight"))?)?, bias)
+                    Some(Precision::Int4) => {
+                        Linear::from_weights(int4.call(weight(&format!("{name}.weight"))?)?, bias)
                     }
                     _ => Linear::from_transposed(matrix(&name)?, bias),
                 })
@@ -110,8 +117,14 @@ impl Llama {
         self.head.as_ref().unwrap_or(&self.embedding).attend(features)
     }
 
-    pub fn cache(&self, capacity: usize) -> Cache {
-        self.blocks.iter().map(|block| block.attention.cache((), capacity, DType::F32)).collect()
+    /// An empty cache for each of several sequences, along the first axis of every array. Each has a length of its own.
+    pub fn caches(&self, sequences: usize, capacity: usize) -> Cache {
+        let of_block = |block: &Block| {
+            let mut cache = block.attention.cache(sequences, capacity, DType::F32);
+            cache.length = zeros(sequences, DType::I32);
+            cache
+        };
+        self.blocks.iter().map(of_block).collect()
     }
 
     pub fn new_adapters(&self, key: &Array, rank: usize) -> Adapters {

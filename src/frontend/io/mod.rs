@@ -1,11 +1,14 @@
 //! Arrays in files.
 
+mod gguf;
 mod npy;
 mod npz;
+mod opened;
 mod safetensors;
 
 use std::collections::BTreeMap;
 
+pub use self::gguf::{Gguf, GgufValue};
 pub use self::npz::{load_npz, save_npz};
 pub use self::safetensors::{Safetensors, load_safetensors, save_safetensors};
 use crate::frontend::common::*;

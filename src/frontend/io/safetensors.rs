@@ -2,13 +2,12 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io::Read;
 use std::path::{Component, Path, PathBuf};
-use std::time::SystemTime;
 
 use safetensors::tensor::{Dtype, Metadata, TensorInfo};
 
+use super::opened::{Opened, other_format};
 use crate::frontend::common::*;
 use crate::saving::Access;
 use tracelo_runtime::error::io_error;
@@ -75,18 +74,6 @@ struct Entry {
     bits: usize,
 }
 
-struct Opened {
-    path: PathBuf,
-    file: Mutex<File>,
-    /// The file's [`version`] when its header was read.
-    version: (u64, Option<SystemTime>),
-}
-
-/// Returns the file's length and the time of its last write.
-fn version(file: &File) -> io::Result<(u64, Option<SystemTime>)> {
-    file.metadata().map(|metadata| (metadata.len(), metadata.modified().ok()))
-}
-
 #[derive(serde::Deserialize)]
 struct Index {
     weight_map: BTreeMap<String, PathBuf>,
@@ -134,13 +121,16 @@ impl Safetensors {
     fn open_file(path: PathBuf) -> Result<Self> {
         let malformed = |why: String| malformed!("cannot read {} as safetensors: {why}", path.display());
         let unreadable = |error| io_error("read", &path, error);
-        let mut file = seekable(&path).map_err(unreadable)?;
-        let version @ (len, _) = version(&file).map_err(unreadable)?;
+        let opened = Opened::new(&path)?;
+        let (mut file, len) = (opened.file.lock(), opened.len());
         require!(len >= 8, malformed("it is too short to have a header".into()));
         let mut prefix = [0; 8];
         file.read_exact(&mut prefix).map_err(unreadable)?;
         let header_len = u64::from_le_bytes(prefix);
-        require!(header_len <= MOST_HEADER_BYTES.min(len - 8), malformed(not_a_header(prefix).into()));
+        require!(
+            header_len <= MOST_HEADER_BYTES.min(len - 8),
+            malformed(other_format(&prefix).unwrap_or("its header is cut off, or it has none").into())
+        );
         let mut header = vec![0; header_len as usize];
         file.read_exact(&mut header).map_err(unreadable)?;
         let header: Metadata = serde_json::from_slice(&header)
@@ -150,8 +140,7 @@ impl Safetensors {
         require!(given == needed, misfit());
 
         let mut metadata: BTreeMap<_, _> = header.metadata().clone().into_iter().flatten().collect();
-        let (file, mut entries) =
-            (Arc::new(Opened { path: path.clone(), file: file.into(), version }), BTreeMap::new());
+        let mut entries = BTreeMap::new();
         for (name, info) in header.tensors() {
             let known = DTYPES.iter().find(|(theirs, _)| *theirs == info.dtype);
             let unknown = || unsupported!("{name:?} has the dtype {}, which Tracelo lacks", info.dtype);
@@ -167,7 +156,7 @@ impl Safetensors {
                 bits = 8 * ty.dtype.size();
             }
             let start = 8 + header_len + info.data_offsets.0 as u64;
-            entries.insert(name, Entry { file: file.clone(), start, ty: addressable(ty)?, bits });
+            entries.insert(name, Entry { file: opened.clone(), start, ty: addressable(ty)?, bits });
         }
         Ok(Self { path, entries, metadata })
     }
@@ -187,13 +176,9 @@ impl Safetensors {
         let missing = || invalid!("{} has no array named {name:?}", self.path.display());
         let Entry { file, start, ty, bits } = self.entries.get(name).ok_or_else(missing)?;
         let mut buffer = Buffer::snug(ty.bytes())?;
-        let (bytes, mut source) = (buffer.bytes_mut(), file.file.lock());
+        let bytes = buffer.bytes_mut();
         let stored = if *bits < 8 { ty.len() * bits / 8 } else { bytes.len() };
-        let read = source.seek(SeekFrom::Start(*start)).and_then(|_| source.read_exact(&mut bytes[..stored]));
-        let changed =
-            |path| error!(Io, "cannot read {name:?}: {path} has been written to since it was opened");
-        require!(version(&source).is_ok_and(|now| now == file.version), changed(file.path.display()));
-        read.map_err(|error| io_error("read", &file.path, error))?;
+        file.read_array(name, *start, &mut bytes[..stored])?;
         // Narrow elements are unpacked from the back, so that no element is overwritten before it is read.
         // The first element is in the lowest bits.
         for at in (0..if *bits < 8 { ty.len() } else { 0 }).rev() {
@@ -272,25 +257,6 @@ fn stored_as(ty: &TensorType) -> (Dtype, Vec<usize>) {
         Some(&(dtype, _)) => (dtype, ty.shape.to_vec()),
         None if ty.dtype == DType::C128 => (Dtype::F64, [&ty.shape[..], &[2]].concat()),
         None => (Dtype::U8, ty.shape.to_vec()),
-    }
-}
-
-/// Opens a file for random access. A pipe is copied to a temporary file first.
-fn seekable(path: &Path) -> io::Result<File> {
-    let mut file = File::open(path)?;
-    if !file.metadata()?.is_file() {
-        let mut pipe = std::mem::replace(&mut file, tempfile::tempfile()?);
-        io::copy(&mut pipe, &mut file)?;
-        file.rewind()?;
-    }
-    Ok(file)
-}
-
-fn not_a_header(prefix: [u8; 8]) -> &'static str {
-    match &prefix {
-        b"version " => "it is a pointer of Git LFS; fetch the file itself with `git lfs pull`",
-        [b'P', b'K', ..] => "it is a ZIP archive, as a PyTorch checkpoint or a .npz file is",
-        _ => "its header is cut off, or it has none",
     }
 }
 

@@ -1,11 +1,13 @@
 //! Fusible kernels and dtypes, written with the public API alone: to use, and to copy from.
 
 mod attention;
+mod gguf_blocks;
 mod matmul;
 mod quantized;
 mod tiling;
 
 pub use attention::attention;
+pub use gguf_blocks::GgufBlocks;
 pub use matmul::matmul;
 pub use quantized::{Int4Blocks, Int8Channels};
 pub use tiling::Tiling;

@@ -32,7 +32,7 @@ fn quantize(x: &Array, axes: impl Axes, limit: i32) -> (Array, Array) {
 }
 
 /// Products and reads of some elements decode their operand, which the runtime does as it reads it.
-fn decoding(operation: &Operation) -> Option<Vec<Array>> {
+pub(super) fn decoding(operation: &Operation) -> Option<Vec<Array>> {
     let name = operation.name().strip_prefix("stablehlo.")?;
     let reads =
         ["dot_general", "gather", "slice", "dynamic_slice", "transpose", "reverse", "broadcast_in_dim"];
