@@ -184,12 +184,17 @@ impl Extent {
         if dilation == 1 { self } else { ((self - 1) * dilation + 1).max(0) }
     }
 
-    /// The extent that `factor` must be multiplied by to give this one. Unless `factor` is a number, it must divide
-    /// the formula exactly.
+    /// The extent that `factor` must be multiplied by to give this one, rounded down. The symbols in `factor` must
+    /// divide the formula exactly.
     pub(crate) fn quotient(self, factor: Extent) -> Option<Self> {
         match factor.number() {
             Some(number) => (number > 0).then(|| self / number as usize),
-            None => self.size().exact_quotient(&factor.size()).map(Self::of),
+            None => {
+                let number = factor.size().content();
+                Some(Self::of(
+                    self.size().exact_quotient(&factor.size().div_floor(number))?.div_floor(number),
+                ))
+            }
         }
     }
 

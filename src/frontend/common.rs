@@ -2,6 +2,7 @@
 
 pub(super) use super::Tree;
 pub(super) use super::array::{Array, Repr};
+pub(super) use super::assumptions::assume;
 pub(super) use super::placeholder::without_data;
 pub(super) use super::promote::{
     Operand, align, broadcast, cast, describe, in_wide_floats, inexact, promote,

@@ -8,7 +8,7 @@ use std::convert::identity;
 use super::sharding::varying::{first_wider, noting_derivatives, varying_axes};
 use super::tree::{interchangeable, weak_like};
 use super::zeros;
-use crate::arguments::sealed::List;
+
 use crate::frontend::common::*;
 use crate::ir::*;
 use crate::passes::transform::stack_of;
@@ -175,7 +175,11 @@ pub fn scan_steps<C: Tree, Y: Tree>(
     count: impl Into<Extent>,
     step: impl FnOnce(C) -> (C, Y),
 ) -> (C, Y) {
-    lift(|| Ok(emit_scan(Scan::new(), init, &(), Some(count.into().dims()?[0]), |carry, ()| step(carry))))
+    lift(|| {
+        let count = count.into();
+        assume(count, || invalid!("scan: the number of steps is {count}, which is negative"))?;
+        Ok(emit_scan(Scan::new(), init, &(), Some(count.stored()), |carry, ()| step(carry)))
+    })
 }
 
 /// [`scan`] with all of its settings.

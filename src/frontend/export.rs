@@ -6,6 +6,7 @@ use super::array::Tracer;
 
 use super::model::as_arguments;
 
+use super::assumptions::noting_assumptions;
 use super::{Jit, Module, Nested};
 use crate::frontend::common::*;
 use crate::ir::*;
@@ -48,6 +49,7 @@ impl ExportOptions {
             target: self.version()?,
             calls_lapack: self.lapack,
             mlir_passes: &[],
+            assumptions: &[],
         })
     }
 
@@ -112,7 +114,9 @@ impl<In: Tree, Out: Tree, F: Fn(In) -> Out> Jit<F, In, Out> {
         let batched = argument
             .map_leaves(|leaf| if flags.next() == Some(true) { with_batch(leaf) } else { leaf.clone() });
         let prepare = || {
-            let (result, closure) = untraced(|| trace_at(&self.location, &batched, &self.function))?;
+            let (traced, assumptions) =
+                untraced(|| noting_assumptions(|| trace_at(&self.location, &batched, &self.function)));
+            let (result, closure) = traced?;
             let (results, outputs) = named(&result, |tree| tree)?;
             let constants =
                 closure.captures.into_iter().map(|it| it.into_tensor().map(Literal::from)).try_collect()?;
@@ -122,7 +126,7 @@ impl<In: Tree, Out: Tree, F: Fn(In) -> Out> Jit<F, In, Out> {
             export::of_trace(
                 export::rearranged(&closure.body, &inputs, constants, &outputs),
                 interface,
-                contents,
+                Contents { assumptions: &assumptions, ..contents },
             )
         };
         write_exported(

@@ -2,6 +2,7 @@
 
 use std::sync::OnceLock;
 
+use super::assumptions::{note_assumptions, noting_assumptions};
 use super::callback::forget_failure;
 use super::executable::Executable;
 use super::freeze::{varying_leaves, with_varying_leaves};
@@ -58,6 +59,7 @@ struct Shell<In, Out> {
 struct Code {
     closure: Closure,
     placement: Placement,
+    assumptions: Vec<Assumption>,
     calls_fusible: bool,
     differentiates_across_devices: bool,
     executable: OnceLock<Executable>,
@@ -196,13 +198,21 @@ impl<In: Tree, Out: Tree, F: Fn(In) -> Out> Jit<F, In, Out> {
         // No lock is held while tracing, since the function may call itself on other types.
         let (leaves, function) =
             (varying_leaves(argument), |it| (self.function)(with_varying_leaves(argument, it)));
-        let ((traced, calls_fusible), differentiates_across_devices) =
-            noting_derivatives(|| noting_calls(|| trace_at(&self.location, &leaves, function)));
+        let trace = || noting_assumptions(|| trace_at(&self.location, &leaves, function));
+        let (((traced, assumptions), calls_fusible), differentiates_across_devices) =
+            noting_derivatives(|| noting_calls(trace));
         let (result, closure) = traced?;
         let committed = leaves.iter().chain(&closure.captures).map(|it| it.commitment().cloned()).collect();
         let placement = Placement::of(&closure.body, committed).map_err(|error| error.at(&self.location))?;
         let executable = OnceLock::new();
-        let code = Code { closure, placement, calls_fusible, differentiates_across_devices, executable };
+        let code = Code {
+            closure,
+            placement,
+            assumptions,
+            calls_fusible,
+            differentiates_across_devices,
+            executable,
+        };
         // A trace must not keep a frozen argument alive.
         let shell = Shell { argument: without_data(argument), result: without_data(&result) };
         let mut trace = (Arc::new(code), Arc::new(shell));
@@ -254,7 +264,7 @@ impl<In: Tree, Out: Tree, F: Fn(In) -> Out> Jit<F, In, Out> {
 
 impl<In, Out: Tree> Trace<In, Out> {
     fn program(&self, location: &Location) -> Result<Program> {
-        let Code { closure, placement, .. } = &*self.code;
+        let Code { closure, placement, assumptions, .. } = &*self.code;
         let program = placement.program(&closure.body);
         if !closure.body.is_symbolic() {
             return Ok(program);
@@ -262,7 +272,7 @@ impl<In, Out: Tree> Trace<In, Out> {
         let placed =
             || unsupported!("a function with symbolic extents runs only on the default device").at(location);
         require!(placement.is_default(), placed());
-        with_dynamic_shapes(&program, closure.captures.len())
+        with_dynamic_shapes(&program, closure.captures.len(), assumptions)
             .map_err(|error| error.reworded(spelled).at(location))
     }
 
@@ -299,6 +309,7 @@ impl<In, Out: Tree> Trace<In, Out> {
         if !is_tracing() {
             return self.run(argument).map_err(|error| error.at(&location));
         }
+        note_assumptions(self.code.assumptions.iter().cloned());
         if self.code.calls_fusible {
             note_call();
         }

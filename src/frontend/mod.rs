@@ -2,6 +2,7 @@
 
 mod ahead_of_time;
 mod array;
+mod assumptions;
 mod autodiff;
 mod callback;
 mod checkpoint;

@@ -50,6 +50,8 @@ pub(super) struct Context {
     pub has_whole_leaves: bool,
     /// How many calls of fusibles have been traced.
     pub fusible_calls: u64,
+    /// What the trace that is to be compiled has assumed of its symbolic extents.
+    pub assumptions: Option<super::assumptions::Assumptions>,
 }
 
 #[derive(Default)]
@@ -444,7 +446,8 @@ pub(crate) fn emit_with<'a>(
         return emit_packed(op, operands.into_iter().cloned().collect(), closures);
     }
     let captures = closures.iter().flat_map(|closure| &closure.captures);
-    build(operands.into_iter().chain(captures), |builder, inputs| {
+    let (name, mut margins) = (op.name(), Vec::new());
+    let results = build(operands.iter().copied().chain(captures), |builder, inputs| {
         let captured: usize = closures.iter().map(|closure| closure.captures.len()).sum();
         let (operands, rest) = inputs.split_at(inputs.len() - captured);
         let mut rest = rest.iter().copied();
@@ -452,8 +455,18 @@ pub(crate) fn emit_with<'a>(
             body: closure.body.clone(),
             captures: rest.by_ref().take(closure.captures.len()).collect(),
         };
-        Ok(builder.try_emit(op, operands, closures.iter().map(region).collect())?)
-    })
+        let results = builder.try_emit(op, operands, closures.iter().map(region).collect())?;
+        if let Some(inst) = builder.insts.last().filter(|_| builder.is_symbolic()) {
+            margins = builder.margins(inst);
+        }
+        Ok(results)
+    })?;
+    let misfit = || {
+        let operands = describe(&operands.iter().copied().cloned().collect_vec());
+        invalid!("{name} cannot make ({}) of ({operands})", describe(&results))
+    };
+    margins.into_iter().try_for_each(|margin| assume(margin, misfit))?;
+    Ok(results)
 }
 
 /// Emits an op with one result and no regions.

@@ -51,7 +51,7 @@ pub(crate) use program::{ALIAS, DONOR, Function, Program, is_donor};
 pub(crate) use rewrite::{BodyCache, Rewriter, remove_dead_code};
 pub(crate) use sharding::{DimSharding, LogicalMesh, MOST_DEVICES, Manual, TERMS, TensorSharding, UNREDUCED};
 pub(crate) use structure::Structure;
-pub(crate) use symbolic::ModuleCall;
+pub(crate) use symbolic::{Assumption, ModuleCall};
 
 pub(crate) use types::{Type, Types};
 pub(crate) use verify::{MAX_NESTING, is_verifying};

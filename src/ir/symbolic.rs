@@ -9,6 +9,51 @@ pub(crate) struct ModuleCall {
     pub results: Vec<TensorType>,
 }
 
+/// What tracing has taken for granted, because the ranges of the symbols do not decide it. Each call checks it first, so a call
+/// fails wherever a trace for its shapes would, even if the op in question is later removed.
+#[derive(Clone, Debug)]
+pub(crate) struct Assumption {
+    /// This is at least zero.
+    pub margin: Extent,
+    /// What to say if it is not.
+    pub failure: String,
+    pub location: Location,
+}
+
+impl Body {
+    /// Returns the extents that must be at least zero for an instruction to be valid. Type inference refuses only those that are
+    /// negative for every value of the symbols.
+    pub(crate) fn margins(&self, inst: &Inst) -> Vec<Extent> {
+        let input = || self.shape(inst.operands[0]);
+        let gaps = |large: &[usize], small: &[usize]| {
+            large.iter().zip(small).map(|(&large, &small)| Extent::from(large) - small).collect_vec()
+        };
+        let result = || self.shape(inst.results[0]).iter().map(|&extent| Extent::from(extent)).collect_vec();
+        match &inst.op {
+            Op::Iota { .. } | Op::BroadcastInDim { .. } | Op::Pad(_) => result(),
+            Op::Reshape { shape } => {
+                let excess = Extent::count(shape) - Extent::count(input());
+                [result(), vec![excess, -excess]].concat()
+            }
+            Op::Slice { starts, limits, .. } => {
+                [starts.iter().copied().map_into().collect(), gaps(limits, starts), gaps(input(), limits)]
+                    .concat()
+            }
+            Op::DynamicSlice { sizes } => gaps(input(), sizes),
+            Op::DynamicUpdateSlice => gaps(input(), self.shape(inst.operands[1])),
+            Op::TopK { .. } => gaps(input(), self.shape(inst.results[0])),
+            Op::Convert(dtype) if dtype.is_integer() && dtype.bits() < 64 => {
+                let Some(&Op::Extent(extent)) = self.definition(inst.operands[0]).map(|it| &it.op) else {
+                    return Vec::new();
+                };
+                let least = if dtype.kind() == Kind::Signed { -1i64 << (dtype.bits() - 1) } else { 0 };
+                vec![extent - least, -extent + (least + (1 << dtype.bits()) - 1)]
+            }
+            _ => Vec::new(),
+        }
+    }
+}
+
 impl Op {
     /// Whether the op has a symbolic extent that its result's type need not show.
     pub(crate) fn has_symbolic_attribute(&self) -> bool {

@@ -16,6 +16,7 @@ pub(crate) struct Contents<'a> {
     /// Whether factorizations are calls of LAPACK, not composites.
     pub calls_lapack: bool,
     pub mlir_passes: &'a [MlirPass],
+    pub assumptions: &'a [Assumption],
 }
 
 impl Contents<'_> {
@@ -28,7 +29,10 @@ impl Contents<'_> {
         let mut program = run(if self.calls_lapack { &[Pass::CallLapack] } else { &[] }, program)?;
         if program.function("main")?.body.is_symbolic() {
             // These passes write ops that hold extents, which they cannot do once those are dynamic.
-            program = dynamic_shapes::lowered(&for_release(&without_own_ops(&program)?, self.target)?)?;
+            program = dynamic_shapes::lowered(
+                &for_release(&without_own_ops(&program)?, self.target)?,
+                self.assumptions,
+            )?;
         }
         for_release(&to_stablehlo(&program, self.mlir_passes)?, self.target)
     }

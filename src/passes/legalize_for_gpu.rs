@@ -19,43 +19,53 @@ pub(super) fn run(program: &Program) -> Result<Program> {
     let is_wanted = |inst: &Inst| match &inst.op {
         Op::Convolution(conv) => conv.dtype.is_complex(),
         Op::Unary(UnaryOp::Abs) => true,
-        Op::Scatter { unique_indices: false, .. } => {
-            let Region { body, .. } = &inst.regions[0];
-            body.results[..] == inst.regions[0].arguments()[body.results.len()..]
-        }
-        _ => false,
+        _ => overwrites(inst),
     };
-    replace_ops(program, is_wanted, |b, rewriter, inst| {
-        let (mut x, regions) = (rewriter.all(&inst.operands), rewriter.regions(inst));
-        if let Op::Unary(op) = inst.op {
-            return Ok(b.tensor(x[0]).dtype.is_integer().then(|| {
-                let magnitude = b.unary(op, x[0]);
+    let program = replace_ops(program, overwrites, without_partial_overlaps)?;
+    replace_ops(&program, is_wanted, |b, rewriter, inst| {
+        let (mut x, count) = (rewriter.all(&inst.operands), inst.results.len());
+        Ok(match &inst.op {
+            Op::Unary(op) => b.tensor(x[0]).dtype.is_integer().then(|| {
+                let magnitude = b.unary(*op, x[0]);
                 b.barrier(magnitude).into()
-            }));
-        }
-        let Op::Scatter { dims, .. } = &inst.op else {
-            return Ok(convolution_by_parts(b, &inst.op, &x).map(Values::from));
-        };
-        let (count, shape) = (inst.results.len(), Dims::from(b.shape(x[0])));
-        let (updates, sizes) =
-            (b.tensor(x[count + 1]), dims.window_sizes(shape.len(), b.shape(x[count + 1])));
-        if shape.contains(&0) || updates.len() == sizes.iter().product::<usize>() || updates.len() == 0 {
-            return Ok(None);
-        } else if dims.index_map.is_empty() || dims.index_map.iter().any(|&axis| sizes[axis] > 1) {
-            // Windows may overlap in part.
-            let types =
-                inst.results.iter().map(|&result| rewriter.source.tensor(result).clone()).collect_vec();
-            return scatter_rows(b, dims, &x, &regions[0], &types).map(Some);
-        }
-        x[count] = last_indices(b, dims, x[count], &shape);
-        let results = b.emit_with(
-            Op::Scatter { dims: dims.clone(), indices_are_sorted: false, unique_indices: false },
-            &x,
-            regions,
-        );
-        b.shard(inst.shardings.clone());
-        Ok(Some(results))
+            }),
+            Op::Scatter { dims, .. } => several_windows(b, dims, &x).map(|_| {
+                x[count] = last_indices(b, dims, x[count], &Dims::from(b.shape(x[0])));
+                let op = Op::Scatter { dims: dims.clone(), indices_are_sorted: false, unique_indices: false };
+                let results = b.emit_with(op, &x, rewriter.regions(inst));
+                b.shard(inst.shardings.clone());
+                results
+            }),
+            op => convolution_by_parts(b, op, &x).map(Values::from),
+        })
     })
+}
+
+/// Whether it is a scatter that overwrites, and may do so twice in one place.
+fn overwrites(inst: &Inst) -> bool {
+    matches!(inst.op, Op::Scatter { unique_indices: false, .. }) && {
+        let Region { body, .. } = &inst.regions[0];
+        body.results[..] == inst.regions[0].arguments()[body.results.len()..]
+    }
+}
+
+/// Returns the extents of a window of a scatter with the operands `x`, if it writes more than one.
+fn several_windows(b: &Builder, dims: &IndexingDims, x: &[Value]) -> Option<Dims> {
+    let (shape, updates) = (b.shape(x[0]), b.tensor(x[x.len() - 1]));
+    let sizes = dims.window_sizes(shape.len(), &updates.shape);
+    (!shape.contains(&0) && updates.len() > sizes.iter().product()).then_some(sizes)
+}
+
+/// Turns a scatter whose windows may overlap in part into one of whole rows.
+fn without_partial_overlaps(b: &mut Builder, rewriter: &mut Rewriter, inst: &Inst) -> Result<Option<Values>> {
+    let (Op::Scatter { dims, .. }, x) = (&inst.op, rewriter.all(&inst.operands)) else { return Ok(None) };
+    let overlaps =
+        |sizes: Dims| dims.index_map.is_empty() || dims.index_map.iter().any(|&axis| sizes[axis] > 1);
+    if !several_windows(b, dims, &x).is_some_and(overlaps) {
+        return Ok(None);
+    }
+    let types = inst.results.iter().map(|&result| rewriter.source.tensor(result).clone()).collect_vec();
+    scatter_rows(b, dims, &x, &rewriter.regions(inst)[0], &types).map(Some)
 }
 
 /// Moves outside the array each index vector that a later one repeats. The windows must be equal or disjoint.

@@ -196,10 +196,17 @@ pub(crate) fn without_own_ops(program: &Program) -> Result<Program> {
 
 /// Returns a function that was traced with symbolic extents as a module like those that JAX exports. Its last `captures`
 /// parameters are no part of its interface.
-pub(crate) fn with_dynamic_shapes(traced: &Program, captures: usize) -> Result<Program> {
+pub(crate) fn with_dynamic_shapes(
+    traced: &Program,
+    captures: usize,
+    assumptions: &[Assumption],
+) -> Result<Program> {
     let Interface { inputs, outputs, .. } = &*traced.interface_or_flat()?;
     let interface = Interface::flat("main", inputs[..inputs.len() - captures].into(), outputs.clone());
-    let lowered = super::dynamic_shapes::lowered(&run(&[TO_COMPUTATIONS, &[LowerLinalg]].concat(), traced)?)?;
+    let lowered = super::dynamic_shapes::lowered(
+        &run(&[TO_COMPUTATIONS, &[LowerLinalg]].concat(), traced)?,
+        assumptions,
+    )?;
     Ok(Program { interface: Some(interface.into()), ..lowered })
 }
 

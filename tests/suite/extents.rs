@@ -188,3 +188,78 @@ fn entry_points_of_one_name_each_match_their_own_input_names() {
     assert_eq!(found["0"].as_slice::<f32>().unwrap(), [4.0; 2]);
     says(program.call_named("gap", [("a", pair(1.0)), ("b", pair(5.0))]), &["should be f32[1]"]);
 }
+
+#[test]
+fn a_call_fails_wherever_a_trace_for_its_shapes_would() {
+    type Case = (fn(&Array) -> Array, usize, usize);
+    let cases: [Case; 12] = [
+        (|x| x.at(5).set(0.0), 5, 6),
+        (|x| x.at(-5).set(0.0), 4, 5),
+        (|x| arange(..5).at(x.extent(0)).set(9), 5, 4),
+        (|x| grad(|x: &Array| x.get(7) * 2.0)(x), 7, 8),
+        (|x| grad(|x: &Array| lax::dynamic_slice(x, [0], 4).sum(..))(x), 3, 4),
+        (|x| (x.reshape((-1, 2)), x.clone()).1, 3, 4),
+        (|x| (x.top_k(3), x.clone()).1, 2, 3),
+        (|x| (zeros(x.extent(0) - 3, DType::F32), x.clone()).1, 1, 3),
+        (|x| scan_steps(x.sum(..), x.extent(0) - 5, |sum| (sum + 1.0, ())).0, 4, 5),
+        (|x| x.astype(DType::I8).lt(x.extent(0) * 10), 13, 12),
+        (|x| x.argmax(0), 0, 1),
+        (|x| x.split::<2>(0).iter().fold(1.into(), |product, half| product * half), 5, 6),
+    ];
+    for (number, (function, refused, taken)) in cases.into_iter().enumerate() {
+        let ([refused, taken], inner) =
+            ([refused, taken].map(|n| Seeded(0).array(&[n])), jit(|x: Array| function(&x)));
+        assert!(inner.call(refused.clone()).is_err(), "case {number}");
+        for length in [Extent::symbol("n", 0..=20), Extent::symbol("n", 0..)] {
+            let any = placeholder(length.unwrap(), DType::F32);
+            // The outer function meets a trace that is already there, and must take over its assumptions.
+            inner.trace(&any).unwrap();
+            let outer = jit(|x: Array| inner.apply(x));
+            let exported =
+                Module::parse("export", outer.export(&any, &ExportOptions::default()).unwrap()).unwrap();
+            let (compiled, loaded) = (
+                outer.compile(&any).unwrap(),
+                tracelo::Executable::compile(&exported, &Default::default()).unwrap(),
+            );
+            assert!(
+                compiled.call(refused.clone()).is_err() && loaded.call(vec![refused.clone()]).is_err(),
+                "case {number}"
+            );
+            let expected = function(&taken).astype(DType::F32);
+            assert_close(&compiled.call(taken.clone()).unwrap().astype(DType::F32), &expected);
+            assert_close(&loaded.call(vec![taken.clone()]).unwrap()[0].astype(DType::F32), &expected);
+        }
+    }
+    let any = placeholder(Extent::symbol("n", 0..).unwrap(), DType::F32);
+    let compiled = jit(|x: Array| x.at(5).set(0.0)).compile(&any).unwrap();
+    says(
+        compiled.call(ones(3, DType::F32)),
+        &["index 5 is out of range for axis 0 of f32[n], with n = 3", file!()],
+    );
+}
+
+#[test]
+fn a_symbol_is_solved_from_any_linear_extent_and_is_never_negative() -> tracelo::Result<()> {
+    for past in [Extent::symbol("past", 0..=6)?, Extent::symbol("past", 0..)?] {
+        let after = jit(|x: Array| x.sum(..) + past).compile(&placeholder(past + 2, DType::F32))?;
+        assert_eq!(after.call(ones(5, DType::F32))?.item::<f32>()?, 8.0);
+        says(after.call(ones(1, DType::F32)), &["past is -1", "at least 0"]);
+        let room = jit(|x: Array| x.sum(..) * past).compile(&placeholder(12 - 2 * past, DType::F32))?;
+        assert_eq!(room.call(ones(4, DType::F32))?.item::<f32>()?, 16.0);
+        assert!(room.call(ones(5, DType::F32)).is_err() && room.call(ones(14, DType::F32)).is_err());
+    }
+    Ok(())
+}
+
+#[test]
+fn strided_windows_may_be_flattened() {
+    let kernel = Seeded(2).array(&[3, 4, 2]).astype(DType::F64);
+    agrees(0, |x| x.conv(&kernel, &Conv::new().strides(2).dilation(2)).ravel().cos());
+    agrees(1, |x| x.at((.., Slice::from(2..).step(2))).mul(2.0).tanh().ravel().cos());
+    agrees(1, |x| concatenate([x, x], 1).reshape((x.extent(0), -1, 2, 4)).sum(2));
+}
+
+#[test]
+fn a_pool_that_is_wider_than_its_input_has_a_gradient() {
+    agrees(1, |x| x.max_pool(&Pool::new([1, 3, 1])));
+}

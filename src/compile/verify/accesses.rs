@@ -54,19 +54,20 @@ fn check_dispatch(plan: &PlanBuilder, dispatch: &Dispatch) -> Checked {
             Kernel::Nest(schedule) => {
                 // Loads are masked to the operand sizes that the nest records, so the buffers must be at least that
                 // large.
-                let is_told = schedule
-                    .nest
-                    .operands
-                    .iter()
-                    .enumerate()
-                    .all(|(at, operand)| operand.size.is_at_most(bytes(at)));
+                for (at, operand) in schedule.nest.operands.iter().enumerate() {
+                    let (told, actual) = (&operand.size, bytes(at));
+                    require!(
+                        told.is_at_most(&actual),
+                        "its kernel is for other buffers: {told} bytes, not {actual}"
+                    );
+                }
                 // A dispatch that would have nothing to do is given no rows.
                 let has_its_rows = if rows.varies() || (rows == 0 && dispatch.open.is_some()) {
                     rows.is_at_most(schedule.rows())
                 } else {
                     rows == schedule.rows()
                 };
-                require!(is_told, "its kernel is for other buffers");
+
                 require!(has_its_rows, "it has {rows} rows, and its kernel {}", schedule.rows());
                 let is_unshared = dispatch.uses.iter().filter(|used| used.written).all(|written| {
                     dispatch.uses.iter().filter(|used| used.buffer == written.buffer).count() == 1

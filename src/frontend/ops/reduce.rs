@@ -54,7 +54,7 @@ impl Array {
 
     fn require_elements(&self, axes: &[usize]) -> Result<()> {
         match axes.iter().find(|&&axis| self.dims()[axis] == 0) {
-            Some(axis) => Err(invalid!("axis {axis} of {} is empty, so it has no extreme", self.ty()?)),
+            Some(axis) => Err(no_extreme(self.ty()?, *axis)),
             None => Ok(()),
         }
     }
@@ -143,7 +143,7 @@ impl Array {
     fn arg_extreme<A: Axes>(&self, op: BinaryOp, axes: &A) -> Result<Array> {
         let ty = self.ty()?;
         let axes = axes.select(ty.rank())?;
-        self.require_elements(&axes)?;
+        axes.iter().try_for_each(|&axis| assume(self.extent(axis) - 1, || no_extreme(ty, axis)))?;
         let iota = |axis: usize| lax::iota(self.dims(), axis, DType::I32);
         let first = axes.first().map_or_else(|| self.zeros_like().astype(DType::I32), |&axis| iota(axis));
         let positions =
@@ -194,4 +194,8 @@ impl Array {
     pub fn cummin(&self, axis: impl Int) -> Array {
         lift(|| self.cumulative(BinaryOp::Min, axis))
     }
+}
+
+fn no_extreme(ty: &TensorType, axis: usize) -> Error {
+    invalid!("axis {axis} of {ty} is empty, so it has no extreme")
 }

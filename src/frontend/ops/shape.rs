@@ -182,9 +182,10 @@ impl Array {
         lift(|| {
             let ty = self.ty()?;
             let axis = arguments::axis(axis, ty.rank())?;
-            let fits = N > 0 && self.extent(axis) % N == 0;
-            require!(fits, type_error!("split: axis {axis} of {ty} cannot be cut into {N} equal parts"));
-            let parts = self.split_at((1..N).map(|part| part * (self.extent(axis) / N)).collect_vec(), axis);
+            let uneven = || type_error!("split: axis {axis} of {ty} cannot be cut into {N} equal parts");
+            require!(N > 0, uneven());
+            assume(-(self.extent(axis) % N), uneven)?;
+            let parts = self.split_at((1..=N).map(|part| part * (self.extent(axis) / N)).collect_vec(), axis);
             Ok(std::array::from_fn(|part| parts[part].clone()))
         })
     }

@@ -1,7 +1,7 @@
 //! Writes a function that was traced with symbolic [extents](Extent) as StableHLO with dynamic shapes, as `jax.export` does.
 //!
-//! The function first reads its symbols from the shapes of its inputs, and asserts their ranges. Each op that holds a
-//! symbolic extent then becomes the [form](forms) that takes it as an operand.
+//! The function first reads its symbols from the shapes of its inputs, and asserts their ranges and the trace's
+//! [assumptions](Assumption). Each op that holds a symbolic extent then becomes the [form](forms) that takes it as an operand.
 //!
 //! ```mlir
 //! %0 = stablehlo.iota : tensor<(n + 1)xi32>    =>    %n = stablehlo.get_dimension_size %x, dim = 0
@@ -20,7 +20,7 @@ use crate::common::*;
 use crate::ir::*;
 
 /// Returns `@main` with dynamic shapes. It must have no `tracelo.*` op left but callbacks and extents.
-pub(crate) fn lowered(program: &Program) -> Result<Program> {
+pub(crate) fn lowered(program: &Program, assumptions: &[Assumption]) -> Result<Program> {
     let main = program.function("main")?;
     check_inlined_size(main, &mut BodyCache::default())?;
     let body = &main.body;
@@ -29,6 +29,7 @@ pub(crate) fn lowered(program: &Program) -> Result<Program> {
         let params = b.params(open_types(body, &body.params));
         let mut symbols = Symbols::of_params(&mut b, body, &params);
         symbols.assert_shapes(&mut b, body, &params)?;
+        assumptions.iter().for_each(|assumption| symbols.assert_assumption(&mut b, assumption));
         let results = Writer { b: &mut b, symbols }.inline(body, &params)?;
         Ok(remove_dead_code(b.finish(&results)))
     };

@@ -48,9 +48,10 @@ impl Symbols {
         {
             let mut value = extent(b, params[position], axis);
             if rest != 0 || scale != 1 {
-                let [rest, scale] = [symbols.computing(b, &rest.formula()), number(b, scale)];
-                let scaled = b.binary(BinaryOp::Sub, value, rest);
-                value = b.binary(BinaryOp::Div, scaled, scale);
+                let [rest, divisor] = [symbols.computing(b, &rest.formula()), number(b, scale.abs())];
+                let [large, small] = if scale > 0 { [value, rest] } else { [rest, value] };
+                let scaled = b.binary(BinaryOp::Sub, large, small);
+                value = b.binary(BinaryOp::Div, scaled, divisor);
             }
             symbols.values.push((symbol, value));
         }
@@ -67,19 +68,49 @@ impl Symbols {
             let (given, expected) = (extent(b, params[position], axis), self.size(b, &size)?);
             let message =
                 format!("axis {axis} of input {position} must be {size}, which is {{1}}, but is {{0}}");
-            assert(b, Direction::Eq, [given, expected], &message);
+            assert(b, Direction::Eq, [given, expected], &[given, expected], &message);
         }
         for symbol in named {
-            let least = Some(symbol.range().0).filter(|&least| least > 0);
+            let least = Some(symbol.range().0);
             let most = Extent::of(symbol.clone()).bound().map(|most| most as i64);
             for (end, direction, side) in [(least, Direction::Ge, "least"), (most, Direction::Le, "most")] {
                 if let Some(end) = end {
                     let values = [self.size(b, &symbol)?, number(b, end)];
-                    assert(b, direction, values, &format!("{symbol} is {{0}}, but must be at {side} {{1}}"));
+                    assert(
+                        b,
+                        direction,
+                        values,
+                        &values,
+                        &format!("{symbol} is {{0}}, but must be at {side} {{1}}"),
+                    );
                 }
             }
         }
         Ok(())
+    }
+
+    /// An assumption about other symbols than the function's, such as those of an `eval_shape` in it, says nothing of a call.
+    pub fn assert_assumption(
+        &mut self,
+        b: &mut Builder,
+        Assumption { margin, failure, location }: &Assumption,
+    ) {
+        let named = margin.size().symbols().into_iter().unique().collect_vec();
+        let values: Result<Vec<_>> =
+            named.iter().chain([&margin.size()]).map(|size| self.size(b, size)).collect();
+        if let Ok([values @ .., margin]) = values.as_deref() {
+            let given =
+                named.iter().enumerate().map(|(position, symbol)| format!("{symbol} = {{{position}}}"));
+            let zero = number(b, 0);
+            b.location = location.clone();
+            assert(
+                b,
+                Direction::Ge,
+                [*margin, zero],
+                values,
+                &format!("{failure}, with {}", given.format(", ")),
+            );
+        }
     }
 
     /// Adds a parameter for each symbol to a region's body. Returns the symbols inside it, and their values outside.
@@ -95,7 +126,7 @@ impl Symbols {
         }
         if let Some(symbol) = size.symbols().iter().find(|it| it.mentions(&|it| self.value(it).is_none())) {
             return Err(invalid!(
-                "the shapes of the function's arguments do not say what the extent {symbol} is"
+                "the shapes of the function's arguments do not say what the extent {symbol} is; a symbol is its name and its range"
             ));
         }
         let value = self.computing(b, &size.formula());
@@ -133,12 +164,12 @@ impl Symbols {
     }
 }
 
-/// Emits a shape assertion that compares two values. In `message`, `{0}` stands for the first of them.
-fn assert(b: &mut Builder, direction: Direction, [x, y]: [Value; 2], message: &str) {
+/// Emits a shape assertion that compares two values. In `message`, `{0}` stands for the first of `shown`.
+fn assert(b: &mut Builder, direction: Direction, [x, y]: [Value; 2], shown: &[Value], message: &str) {
     let holds = b.compare(direction, x, y);
     let call = CustomCall { has_side_effect: true, ..CustomCall::pure("shape_assertion", Vec::new()) };
     // The call is deferred, so that `refine-shapes` evaluates it once the sizes are known.
     let deferred = Deferred { meaning: Meaning::Op(Op::CustomCall(call.into())), results: Vec::new() };
-    b.emit_with(Op::Deferred(deferred.into()), &[holds, x, y], Vec::new());
+    b.emit_with(Op::Deferred(deferred.into()), &[&[holds], shown].concat(), Vec::new());
     b.annotate(vec![("error_message".into(), format!("{message:?}").into())]);
 }

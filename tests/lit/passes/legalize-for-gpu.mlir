@@ -20,8 +20,10 @@ func.func @the_last_update_wins() {
 }
 
 // CHECK-LABEL: @windows_overlap
-// CHECK: stablehlo.while
-// CHECK-NOT: stablehlo.scatter
+// CHECK: stablehlo.maximum
+// CHECK: stablehlo.gather
+// CHECK: "stablehlo.scatter"{{.*}}
+// CHECK: tensor<4x1xi32>) -> tensor<5x1xi32>
 func.func @windows_overlap() {
   %x = stablehlo.constant dense<0> : tensor<4xi32>
   %places = stablehlo.constant dense<[[1], [0]]> : tensor<2x1xi32>

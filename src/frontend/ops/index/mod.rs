@@ -235,8 +235,8 @@ impl Plan {
                 }
                 Part::At(position) => {
                     let place = from_start(position, size)?;
-                    let is_inside = (-place).may_be_at_most(0) && (place + 1).may_be_at_most(size);
-                    require!(is_inside, invalid!("index {position} is out of range for axis {axis} of {ty}"));
+                    let outside = || invalid!("index {position} is out of range for axis {axis} of {ty}");
+                    assume(place, outside).and_then(|()| assume(size - place - 1, outside))?;
                     (place, place + 1, 1)
                 }
                 Part::Array(indices) => {

@@ -184,6 +184,12 @@ impl Site<'_, '_> {
         let from = self.shape(x);
         let [before, after]: [Size; 2] = [&from, &to].map(|shape| shape.iter().product());
         self.require(before.equals(&after), "{0} elements cannot become {1}", &[&before, &after])?;
+        if !after.is_at_most(&before) {
+            // The result shares the operand's buffer, which must be known to be large enough.
+            let flat = self.reshape(x, vec![before])?;
+            let flat = self.reshaped_to(flat, &[after])?;
+            return self.reshape(flat, to);
+        }
         // The capacities can be reshaped if each axis that varies starts a run of axes that the two shapes have in common.
         let runs = |shape: &[Size]| {
             let starts = shape.iter().positions(Size::varies).chain([shape.len()]);

@@ -15,7 +15,10 @@ fn slide(
     // The last axis goes first, so that elements combine in row-major order.
     for (axis, &WindowAxis { size, stride, window_dilation: gap, .. }) in window.iter().enumerate().rev() {
         let mut padding = vec![Padding::default(); window.len()];
-        padding[axis] = window[axis].padding();
+        let own @ Padding { low, high, interior } = window[axis].padding();
+        // An axis that is too short for a window grows until it has exactly none, so that no slice has a negative length.
+        let padded = Extent::from(b.shape(arrays[0])[axis]).dilated(interior + 1) + low + high;
+        padding[axis] = Padding { high: (((size - 1) * gap - padded).max(0) + high).signed(), ..own };
         let mut spans: Values =
             arrays.iter().zip(fills).map(|(&x, &fill)| b.pad(x, fill, padding.clone())).collect();
         let cut =
