@@ -205,6 +205,7 @@ test-torchax: $(ENGINES)/.installed | $(MLIR)
 test-llama: $(ENGINES)/.installed | $(MLIR)
 	cargo build --release --package llama
 	$(ENGINES)/bin/python examples/llama/reference.py target/release/llama
+	$(ENGINES)/bin/python examples/llama/reference_gguf.py target/release/llama
 
 lint: setup | $(MPI)
 	cargo fmt --all --check
