@@ -263,3 +263,16 @@ fn strided_windows_may_be_flattened() {
 fn a_pool_that_is_wider_than_its_input_has_a_gradient() {
     agrees(1, |x| x.max_pool(&Pool::new([1, 3, 1])));
 }
+
+#[test]
+fn an_empty_axis_allows_lookups_only_if_there_are_none() -> tracelo::Result<()> {
+    agrees(0, |x| x.roll(-5, 1) + x.roll(1, 0));
+    agrees(0, |x| x.diagonal());
+    agrees(1, |x| np::diagonal(x, -2, [0, 1]));
+    let [places, table] = symbols(0).map(|extent| placeholder(extent, DType::I32));
+    let lookup = jit(|(places, table): (Array, Array)| table.get(places)).compile(&(places, table))?;
+    assert_eq!(lookup.call((arange(..0), arange(..0)))?.shape(), [0]);
+    assert_eq!(lookup.call((arange(..3), arange(7..9)))?.to_vec::<i32>()?, [7, 8, 8]);
+    says(lookup.call((arange(..2), arange(..0))), &["an empty axis has no element"]);
+    Ok(())
+}

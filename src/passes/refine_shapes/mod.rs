@@ -128,17 +128,6 @@ impl<'b> Site<'_, 'b> {
                     None => require!(!self.declared[0].is_open(), self.depends_on_data()),
                 }
             }
-            // Slices of one element along an empty axis are right only if there are none of them.
-            Op::Gather { dims, slice_sizes, .. }
-                if let [Type::Tensor(x), Type::Tensor(indices)] = &types[..]
-                    && indices.len() == 0 =>
-            {
-                for (axis, (size, &extent)) in slice_sizes.iter_mut().zip(&x.shape).enumerate() {
-                    if dims.collapsed_dims.contains(&axis) || dims.operand_batching_dims.contains(&axis) {
-                        *size = extent.min(*size);
-                    }
-                }
-            }
             Op::Collective(collective) if self.declared.iter().any(Type::is_symbolic) => {
                 use CollectiveKind::{AllGather, ReduceScatter};
                 if let AllGather { count, .. } | ReduceScatter { count, .. } = &mut collective.kind {
@@ -247,13 +236,24 @@ impl<'b> Site<'_, 'b> {
 
     fn emit_with(
         &mut self,
-        op: Op,
+        mut op: Op,
         operands: &[Value],
         regions: Vec<Region>,
         carried: Attributes,
     ) -> Result<Values> {
         if operands.iter().chain(regions.iter().flat_map(|it| &it.captures)).any(|&it| self.varies(it)) {
             return self.on_varying(op, operands, regions, carried);
+        }
+        // Slices of one element along an empty axis are right only if there are none of them.
+        if let Op::Gather { dims, slice_sizes, .. } = &mut op
+            && let [Type::Tensor(x), Type::Tensor(indices)] = &self.b.types(operands)[..]
+            && indices.len() == 0
+        {
+            for (axis, (size, &extent)) in slice_sizes.iter_mut().zip(&x.shape).enumerate() {
+                if dims.collapsed_dims.contains(&axis) || dims.operand_batching_dims.contains(&axis) {
+                    *size = extent.min(*size);
+                }
+            }
         }
         let is_foldable =
             op.is_elementwise() || op.is_view() || matches!(op, Op::Concatenate { .. } | Op::Iota { .. });

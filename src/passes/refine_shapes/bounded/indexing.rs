@@ -116,6 +116,18 @@ impl Site<'_, '_> {
         );
         // Nothing starts anywhere along a batching axis, which may be empty.
         dims.operand_batching_dims.iter().for_each(|&axis| window[axis] = shape[axis].clone());
+        // An empty axis has no element to look up, which is right only if there are no lookups.
+        let is_idle = Size::ZERO.reaches(batch.iter().product::<Size>());
+        for &axis in
+            dims.collapsed_dims.iter().filter(|&&axis| axis < shape.len() && !shape[axis].is_at_least(1))
+        {
+            self.require(
+                shape[axis].reaches(1).at_least(&is_idle),
+                "an empty axis has no element to take",
+                &[],
+            )?;
+            window[axis] = window[axis].at_most(&shape[axis]);
+        }
         let (x, lasts) = self.with_room(arrays[0], &window)?;
         if dims.index_map.iter().any(|&axis| lasts[axis].is_some()) {
             let last = |&axis: &usize| {
