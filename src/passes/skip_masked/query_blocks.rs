@@ -12,6 +12,7 @@ pub(super) struct QueryBlocks {
     /// The symbol for a block's number, and the count of blocks.
     symbol: Size,
     count: Size,
+    rows: usize,
 }
 
 impl QueryBlocks {
@@ -25,6 +26,7 @@ impl QueryBlocks {
             run: Run { size: (&whole - &start).at_most(rows).at_least(0), start, whole },
             symbol,
             count,
+            rows,
         }
     }
 
@@ -36,23 +38,35 @@ impl QueryBlocks {
         captures: &[Value],
         attend: impl FnOnce(&mut Builder, &[Value]) -> Result<Values>,
     ) -> Result<Values> {
-        let (Queries { in_product, product: whole, .. }, inits) =
-            (&self.queries, [b.scalar(DType::I64, 0.0), b.full(ty, 0.0)]);
+        // The loop fills whole blocks. So their place needs no symbol, and they are written outside the measure, in place.
+        let (axis, rows) = (self.queries.in_product, self.rows);
+        let [mut whole, mut part] = [0; 2].map(|_| self.queries.product.clone());
+        (whole[axis], part[axis]) = (&self.count * rows, rows.into());
+        let mut rounded = ty.clone();
+        rounded.shape[axis] = whole[axis].capacity();
+        let resized = |b: &mut Builder, x: &[Value], size: &Size, extent: usize| {
+            let mut axes = vec![None; ty.rank()];
+            axes[axis] = Some(Shift { offset: Size::ZERO, step: 1, size: size.clone(), extent });
+            b.emit(Op::Bounded(Bounded::Shift { axes, is_neutral: false }), x)
+        };
+        let inits = [b.scalar(DType::I64, 0.0), b.full(&rounded, 0.0)];
         let goes_on = region(b, b.types(&inits), &[], |b, carry, _| {
             let count = number(b, self.count.clone());
             Ok(b.compare(Direction::Lt, carry[0], count).into())
         })?;
         let step = region(b, b.types(&inits), captures, |b, carry, captured| {
-            let updated = measure(b, &self.symbol, carry[0], &[&carry[1..], captured].concat(), |b, all| {
-                let (mut operands, mut part) = (vec![all[0], attend(b, &all[1..])?[0]], whole.clone());
-                operands.resize(2 + ty.rank(), b.scalar(DType::I64, 0.0));
-                (operands[2 + in_product], part[*in_product]) =
-                    (number(b, self.run.start.clone()), self.run.size.clone());
-                Ok(b.emit(Op::Bounded(Bounded::Update { whole: whole.clone(), part }), &operands).into())
+            let block = measure(b, &self.symbol, carry[0], captured, |b, captured| {
+                let filled = [attend(b, captured)?[0], b.scalar(ty.dtype, 0.0)];
+                Ok(resized(b, &filled, &self.run.size, rows).into())
             })?;
-            let one = b.scalar(DType::I64, 1.0);
-            Ok([b.binary(BinaryOp::Add, carry[0], one), updated[0]][..].into())
+            let [zero, one, rows] = [0, 1, rows].map(|it| b.scalar(DType::I64, it as f64));
+            let mut starts = vec![zero; ty.rank()];
+            starts[axis] = b.binary(BinaryOp::Mul, carry[0], rows);
+            let update = Op::Bounded(Bounded::Update { whole, part });
+            let updated = b.emit(update, &[&[carry[1], block[0]], &starts[..]].concat());
+            Ok([b.binary(BinaryOp::Add, carry[0], one), updated][..].into())
         })?;
-        Ok(b.emit_with(Op::While, &inits, vec![goes_on, step])[1].into())
+        let all = b.emit_with(Op::While, &inits, vec![goes_on, step])[1];
+        Ok(resized(b, &[all], &self.run.whole, ty.shape[axis]).into())
     }
 }
