@@ -22,7 +22,8 @@ fn check_extent(f: Function, x: &[Array], number: usize, engine: Engine) -> trac
     options.engine = engine;
     let compiled = jit(|x: Vec<Array>| f(&x)).with_options(options).compile(&x.iter().map(like).collect())?;
     let found = compiled.call(x.to_vec()).unwrap_or_else(|error| panic!("{error}"));
-    assert_close(&format!("with {number} symbolic"), &found, &on(Engine::Interpreter, f)(x), 1e-9);
+    // The twin runs on the same engine, since a last bit can change how many times a sampler draws.
+    assert_close(&format!("with {number} symbolic"), &found, &on(engine, f)(x), 1e-9);
     Ok(())
 }
 
