@@ -130,7 +130,7 @@ impl FusibleDType for GgufBlocks {
         let integers = with_last(&self.integers(&bytes), 1, &[groups, size / groups]);
         let mut values = integers.astype(DType::F32) * scales.expand_dims(-1);
         if let Some(minimums) = minimums {
-            values = values - minimums.expand_dims(-1);
+            values -= minimums.expand_dims(-1);
         }
         with_last(&values, 3, &[blocks * size])
     }
