@@ -70,8 +70,12 @@ enum Code {
 impl Executable {
     /// Compiles a function of the module. With `TRACELO_DUMP=DIR` set, it also writes every stage there.
     pub fn compile(module: &Module, options: &CompileOptions) -> Result<Self> {
-        Self::placed(&module.program, &Placement::default(), options)?
-            .capturing(module.captures_of(&options.entry))
+        Self::with_captures(
+            &module.program,
+            &Placement::default(),
+            options,
+            module.captures_of(&options.entry),
+        )
     }
 
     /// Takes the entry point `options.entry` from a file that [`AheadOfTime`](crate::AheadOfTime) or `tracelo compile` has
@@ -99,14 +103,20 @@ impl Executable {
     }
 
     /// Makes every call pass `captures` as the function's last inputs. A plugin is sent them once.
-    pub(super) fn capturing(mut self, captures: &[Array]) -> Result<Self> {
-        let first = self.input_types.len() - captures.len();
-        self.input_types.truncate(first);
-        self.captures = match &self.code {
+    pub(super) fn with_captures(
+        program: &Program,
+        placement: &Placement,
+        options: &CompileOptions,
+        captures: &[Array],
+    ) -> Result<Self> {
+        let mut compiled = Self::placed(program, placement, &options.knowing(captures))?;
+        let first = compiled.input_types.len() - captures.len();
+        compiled.input_types.truncate(first);
+        compiled.captures = match &compiled.code {
             Code::Static(code) => place_from(code, first, captures.to_vec())?,
             _ => captures.to_vec(),
         };
-        Ok(self)
+        Ok(compiled)
     }
 
     /// Returns the function's entry in the compiled program that it was loaded from, if it was.

@@ -2,10 +2,14 @@
 
 use super::array::Repr;
 use super::{Array, Tree};
+use crate::CompileOptions;
+use crate::ir::Literal;
 use crate::runtime::device::{Frozen, Storage};
+use crate::weights::Weights;
 
 /// Marks weights that will not change, so that [`jit`](crate::jit) prepares them once, while it compiles: it packs them
 /// for the kernels, and folds scales such as a batch norm's into them. It does so whether they are passed or captured.
+/// Captured weights of up to 512 MiB are prepared without this too, but are then in memory twice.
 ///
 /// The packed copy takes the place of the original, provided that no clone from before this call is left. A frozen array
 /// is still an ordinary one, but using it outside `jit` brings the original back.
@@ -22,17 +26,33 @@ use crate::runtime::device::{Frozen, Storage};
 /// ```
 pub fn freeze<T: Tree>(weights: T) -> T {
     weights.map_leaves(|leaf| match leaf.as_storage() {
-        Some(Storage::Host(tensor)) if !leaf.weak => {
-            Repr::Concrete(Storage::Frozen(Frozen::new(tensor.clone()).into())).into()
-        }
+        Some(Storage::Host(tensor)) if !leaf.weak => Array::frozen(tensor.clone().into()),
         _ => leaf.clone(),
     })
 }
 
 impl Array {
+    pub(super) fn frozen(literal: Literal) -> Self {
+        Repr::Concrete(Storage::Frozen(Frozen::new(literal).into())).into()
+    }
     /// Returns a number that only the clones of this frozen array share, or `None` if it is not frozen.
     pub(super) fn frozen_number(&self) -> Option<u64> {
         if let Storage::Frozen(frozen) = self.as_storage()? { Some(frozen.number) } else { None }
+    }
+}
+
+impl CompileOptions {
+    /// Returns these options, for a function that has captured these arrays.
+    pub(super) fn knowing(&self, captures: &[Array]) -> Self {
+        let literal = |capture: &Array| {
+            let Storage::Host(tensor) = capture.as_storage()? else { return None };
+            let (ty, tensor) = (tensor.ty().clone(), tensor.clone());
+            Some(Literal::of_weights(
+                ty,
+                Weights::kept_elsewhere(tensor.bytes().as_ptr().addr(), move || Ok(tensor.clone())).into(),
+            ))
+        };
+        Self { captures: captures.iter().map(literal).collect(), ..self.clone() }
     }
 }
 

@@ -230,9 +230,13 @@ impl<In: Tree, Out: Tree, F: Fn(In) -> Out> Jit<F, In, Out> {
         if trace.code.executable.get().is_none() {
             let (donated, bounds) = (self.donated_leaves(argument)?, self.bounds(trace));
             let options = CompileOptions { donated, bounds, ..self.options.clone() };
-            let executable =
-                Executable::placed(&trace.program(&self.location)?, &trace.code.placement, &options)?;
-            let executable = executable.capturing(&trace.code.closure.captures)?;
+            let Code { placement, closure, .. } = &*trace.code;
+            let executable = Executable::with_captures(
+                &trace.program(&self.location)?,
+                placement,
+                &options,
+                &closure.captures,
+            )?;
             trace.code.executable.get_or_init(|| executable);
         }
         Ok(())

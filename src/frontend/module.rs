@@ -201,7 +201,7 @@ impl Module {
             invalid!("`run_passes` runs no MLIR pass; use `run_mlir_pass`")
         );
         let passes: Vec<_> = names.iter().map(|name| Pass::named(name.as_ref())).try_collect()?;
-        let run = || options.pass_context(Caches::host()).run(&passes, &self.program);
+        let run = || options.knowing(&self.captures).pass_context(Caches::host()).run(&passes, &self.program);
         let program = options.explain().report("the module", run)?;
         program.verify().map(|()| self.rewritten(program))
     }

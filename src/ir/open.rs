@@ -289,6 +289,15 @@ impl Builder {
         results.expect("the compiler builds well-typed ops")[0]
     }
 
+    /// [`Self::convert`] for an array whose extents may be unknown.
+    pub fn convert_open(&mut self, x: Value, dtype: DType) -> Value {
+        if self.array(x).dtype == dtype {
+            x
+        } else {
+            self.open(Op::Convert(dtype), &[x], self.array(x).with_dtype(dtype))
+        }
+    }
+
     /// An extent of `x` as an `i32` scalar.
     pub fn extent(&mut self, x: Value, dimension: usize) -> Value {
         match self.array(x).shape[dimension] {
@@ -318,7 +327,7 @@ impl Builder {
 
     /// [`Self::broadcast`] to the shape of `like`, whose extents may be unknown.
     pub fn broadcast_like(&mut self, x: Value, like: Value, dimensions: &[usize]) -> Value {
-        let result = self.array(like).with_dtype(self.tensor(x).dtype);
+        let result = self.array(like).with_dtype(self.array(x).dtype);
         if let Some(shape) = result.shape.iter().copied().collect::<Option<Dims>>() {
             return self.broadcast(x, &shape, dimensions);
         }

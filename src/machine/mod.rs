@@ -21,7 +21,9 @@ tracelo_runtime::thresholds! {
 
     /// A core makes this many `f32` multiply-adds in a cycle in the matrix routines.
     multiply_adds_per_cycle = 16,
-    /// It makes this many without vectors.
+    /// It makes this many times as many of bytes.
+    byte_product_gain = 3,
+    /// It makes this many `f32` ones without vectors.
     scalar_multiply_adds_per_cycle = 2,
     /// The built-in routines, which prefetch, get this many bytes from memory in a cycle.
     routine_bytes_per_cycle = 32,
@@ -82,6 +84,8 @@ tracelo_runtime::thresholds! {
     panel_weight_bytes = shrunk(2 << 10),
     /// A single row gains little from panels, but weights of this size get them so that larger batches can share them.
     single_row_weight_bytes = shrunk(256 << 10),
+    /// Captured weights stay in memory beside their panels, so they are packed only up to this size in all.
+    captured_weight_bytes = 512 << 20,
     /// Packing or computing an invariant before its loop takes memory, so a larger one stays in the loop.
     packed_invariant_bytes = 16 << 20,
 

@@ -1,5 +1,6 @@
 //! Finds the values that are the same in every call, since they are derived from constants alone.
 
+use super::quantize_products::is_packing;
 use crate::common::*;
 use crate::ir::*;
 use crate::machine::is_scalar_code;
@@ -11,18 +12,24 @@ pub(super) struct ConstantDerived<'a> {
 }
 
 impl<'a> ConstantDerived<'a> {
-    /// `given` are the parameters that count as constants.
+    /// `given` are the values that count as constants.
     pub fn of(body: &'a Body, given: impl IntoIterator<Item = Value>) -> Self {
         let bytes = |value: Value| body.ty(value).as_tensor().map(TensorType::bytes);
         let mut source_bytes = vec![None; body.value_count()];
         given.into_iter().for_each(|param| source_bytes[param.index()] = bytes(param));
         for inst in &body.insts {
             let &[result] = &inst.results[..] else { continue };
+            if source_bytes[result.index()].is_some() {
+                continue;
+            }
             let mut inputs = inst.inputs().map(|input| source_bytes[input.index()]);
             source_bytes[result.index()] = match &inst.op {
                 Op::Constant(literal) if literal.as_splat().is_none() => bytes(result),
                 Op::Constant(_) | Op::Iota { .. } => Some(0),
                 Op::OptimizationBarrier => inputs.try_fold(0, |_, source| source).and(bytes(result)),
+                Op::Composite(_) if is_packing(inst) => {
+                    inputs.try_fold(0, |_, source| source).and(bytes(result))
+                }
                 Op::Concatenate { .. } => {
                     inputs.try_fold(0usize, |sum, source| Some(sum.saturating_add(source?)))
                 }
@@ -55,6 +62,18 @@ fn is_plain(inst: &Inst) -> bool {
 }
 
 impl Body {
+    /// Counts for each value the readers that are left once those that are `chosen` have become constants.
+    pub fn remaining_readers(&self, is_chosen: impl Fn(Value) -> bool) -> Vec<usize> {
+        let mut readers = vec![0; self.value_count()];
+        self.results.iter().for_each(|result| readers[result.index()] += 1);
+        for inst in self.insts.iter().rev() {
+            if inst.has_effects() || inst.results.iter().any(|&it| readers[it.index()] > 0 && !is_chosen(it))
+            {
+                inst.inputs().for_each(|input| readers[input.index()] += 1);
+            }
+        }
+        readers
+    }
     /// Returns the body that computes `result`, and the values that are its parameters: the constants that are not splats,
     /// and the others that are `given`.
     pub fn computing(&self, result: Value, is_given: impl Fn(Value) -> bool) -> (Body, Vec<Value>) {

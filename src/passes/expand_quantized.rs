@@ -147,7 +147,7 @@ fn expand(
             let [source, init] = [source, init].map(|x| requantize(b, x, result));
             // All three must have one dtype, so the operand is widened here, and narrowed again inside `select`.
             let wide = b.array(source).dtype;
-            let (operand, select) = (convert(b, operand.value, wide), taking(b, select, wide));
+            let (operand, select) = (b.convert_open(operand.value, wide), taking(b, select, wide));
             return emit_with(b, [operand, source, init][..].into(), vec![select, scatter.clone()], storage);
         }
         _ if passes_elements_on(op) || !regions.is_empty() || (moves_elements(op, name) && is_uniform) => {
@@ -196,10 +196,6 @@ fn moves_elements(op: &Op, name: &str) -> bool {
         || name == "stablehlo.real_dynamic_slice"
 }
 
-fn convert(b: &mut Builder, x: Value, dtype: DType) -> Value {
-    if b.array(x).dtype == dtype { x } else { b.open(Op::Convert(dtype), &[x], b.array(x).with_dtype(dtype)) }
-}
-
 /// `x op numbers`, where there is one number, or one for each position along `axis`.
 fn apply(
     b: &mut Builder,
@@ -222,7 +218,7 @@ fn centred(b: &mut Builder, x: Value, quantization: &Quantization, dtype: DType)
     if quantization.zero_points.iter().all(|&zero| zero == 0) {
         return x;
     }
-    let wide = convert(b, x, dtype);
+    let wide = b.convert_open(x, dtype);
     apply(b, BinaryOp::Sub, wide, quantization.zero_points.iter().map(|&zero| zero as f64), quantization.axis)
 }
 
@@ -230,7 +226,7 @@ fn dequantize(b: &mut Builder, x: &Typed) -> Value {
     let Some(quantization) = quantization(&x.ty) else { return x.value };
     let wide = if b.array(x.value).dtype.bits() < 32 { DType::I32 } else { DType::I64 };
     let centred = centred(b, x.value, &quantization, wide);
-    let real = convert(b, centred, quantization.expressed);
+    let real = b.convert_open(centred, quantization.expressed);
     apply(b, BinaryOp::Mul, real, quantization.scales.iter().map(|scale| scale.get()), quantization.axis)
 }
 
@@ -241,7 +237,7 @@ fn quantize(b: &mut Builder, x: Value, to: &Type) -> Value {
     if let Some(Quantization { expressed, range: [min, max], axis, scales, zero_points }) =
         to.quantization.as_deref()
     {
-        x = convert(b, x, *expressed);
+        x = b.convert_open(x, *expressed);
         x = apply(b, BinaryOp::Div, x, scales.iter().map(|scale| scale.get()), *axis);
         x = apply(b, BinaryOp::Add, x, zero_points.iter().map(|&zero| zero as f64), *axis);
         x = apply(b, BinaryOp::Max, x, [*min as f64].into_iter(), None);
@@ -300,7 +296,7 @@ fn integer_product(b: &mut Builder, op: &Op, x: &Typed, y: &Typed, result: &Type
     }
     let mut factors = [centred(b, x.value, &left, DType::I16), centred(b, y.value, &right, DType::I16)];
     if b.array(factors[0]).dtype != b.array(factors[1]).dtype {
-        factors = factors.map(|factor| convert(b, factor, DType::I16));
+        factors = factors.map(|factor| b.convert_open(factor, DType::I16));
     }
     let sums = b.emit_open(Meaning::Op(op), &factors, Vec::new(), vec![ty.with_dtype(DType::I32).into()])?[0];
     let (scales, axis) =
@@ -315,7 +311,7 @@ fn integer_product(b: &mut Builder, op: &Op, x: &Typed, y: &Typed, result: &Type
     if is_the_sums {
         return Ok(Some(sums));
     }
-    let real = convert(b, sums, left.expressed.widened());
+    let real = b.convert_open(sums, left.expressed.widened());
     let real = apply(b, BinaryOp::Mul, real, scales, axis);
     Ok(Some(quantize(b, real, result)))
 }

@@ -4,6 +4,7 @@
 mod assign_layouts;
 mod bind_callbacks;
 mod bind_handlers;
+mod bind_weights;
 mod block_rows;
 mod call_lapack;
 mod constant_derived;
@@ -19,6 +20,7 @@ mod expand_recent_ops;
 pub(crate) mod export;
 mod factors;
 mod fold_scales;
+mod inverse;
 mod keep_precision;
 mod legalize_for_gpu;
 mod legalize_for_iree;
@@ -28,11 +30,13 @@ mod pack_weights;
 mod physicalize;
 mod pipeline;
 mod precompute;
+mod quantize_products;
 mod refine_shapes;
 mod sharding;
 mod simplify;
 mod skip_masked;
 mod softmax;
+mod stacked_weights;
 mod strip_shardings;
 mod symbol_dce;
 mod term;
@@ -41,6 +45,7 @@ mod unwrap;
 mod update_in_place;
 mod upstream;
 mod walk;
+pub(crate) mod weight_uses;
 mod widen_accumulators;
 mod winograd;
 
@@ -55,6 +60,7 @@ pub(crate) use pipeline::{
     Consumer, Pipeline, Rewritten, TO_COMPUTATIONS, specialized, to_stablehlo, with_dynamic_shapes,
     with_inputs, without_own_ops,
 };
+pub(crate) use quantize_products::{LEAST_GROUP, QuantizedDot, patches, rounded};
 pub(crate) use refine_shapes::largest_extents;
 pub(crate) use sharding::{
     AxisSet, ManualAxes, Partitioned, Variance, inspected_shardings, partitioned, unproven_replication,
@@ -124,7 +130,11 @@ passes! {
     StripShardings => Rewrite(strip_shardings::run), "Puts a function on a mesh onto one device",
     ExpandCustomCalls => Rewrite(expand_custom_calls::run), "Resolves annotations, factorizations and ApproxTopK",
     BindCallbacks => Rewrite(bind_callbacks::run), "Joins host transfers to their closures, and custom calls to foreign handlers",
+    BindWeights => Tuned(bind_weights::run), "Makes constants of the captured arrays that are a product's weights",
     AssignLayouts => Tuned(assign_layouts::run), "Keeps features innermost in and between convolutions",
+    Int8Activations => Tuned(quantize_products::round_activations), "Rounds what meets quantized weights to 8 bits",
+    QuantizeProducts => Tuned(quantize_products::run), "Makes one quantized product of each product with narrow constant weights",
+    PrecomputePanels => Tuned(precompute::panels), "Replaces the packing of narrow weights, and all before it, by constants",
     ExpandOps => Tuned(expand_ops::run), "Expands compound ops into those that the planner compiles",
     UpdateInPlace => Rewrite(update_in_place::run), "Updates the rows of a stack, such as a cache for each layer, where they lie",
     FoldScales => Rewrite(fold_scales::run), "Multiplies together the constant scales that follow a product",
@@ -173,7 +183,7 @@ impl Pass {
 
     /// Whether the pass can change more than a result's last bits, so that compiling runs it only if it is allowed by name.
     pub fn is_loose(self) -> bool {
-        matches!(self, Self::Winograd | Self::DivideLast)
+        matches!(self, Self::Winograd | Self::DivideLast | Self::Int8Activations)
     }
 
     /// Whether the pass understands symbolic extents and quantized types.
@@ -196,8 +206,12 @@ pub(crate) struct Context {
     pub machine: MachineModel,
     /// The most that each symbolic extent may be.
     pub bounds: Vec<(String, usize)>,
+    /// The arrays that every call of `@main` passes last, where they are in host memory.
+    pub captures: Vec<Option<Literal>>,
     /// The loose passes that are allowed.
     pub loose: Vec<Pass>,
+    /// Whether the planner may use the instruction for pairs of `bf16`.
+    pub multiplies_bf16_pairs: bool,
     /// The compiler comes after the passes, so whoever has one lends it to `precompute`, which otherwise interprets.
     pub compiler: Option<Compiler>,
 }

@@ -12,6 +12,7 @@
 
 use super::Context;
 use super::constant_derived::ConstantDerived;
+use super::stacked_weights::KnownWeights;
 use super::walk::rewrite_functions;
 use crate::common::*;
 use crate::explain;
@@ -34,8 +35,10 @@ fn packed(
     if body.find_op(|op| matches!(op, Op::DotGeneral(_) | Op::Convolution(_))).is_none() {
         return Ok(body.clone());
     }
-    let [constant, invariant] =
-        [constant, invariant].map(|given| ConstantDerived::of(body, given.iter().copied()));
+    let (constant, invariant) = (
+        KnownWeights::of(body, constant.iter().copied()),
+        ConstantDerived::of(body, invariant.iter().copied()),
+    );
     let rewritten = body.rewrite(|out, rewriter, inst| {
         let (operands, mut regions) = (rewriter.all(&inst.operands), rewriter.regions(inst));
         let columns: usize = match &inst.op {
@@ -43,7 +46,10 @@ fn packed(
                 for (new, old) in regions.iter_mut().zip(&inst.regions) {
                     let captured = &old.body.params[old.arguments().len()..];
                     let captured = if inst.op == Op::While { captured } else { &[] };
-                    let weights = captured.iter().zip(&old.captures).filter(|it| constant.is_weight(*it.1));
+                    let weights = captured
+                        .iter()
+                        .zip(&old.captures)
+                        .filter(|it| constant.is_weight(*it.1) && constant.layer(*it.1) == Some(None));
                     let is_short = !captured.is_empty()
                         && Counter::of(body, inst)
                             .is_some_and(|it| it.trip_count < machine.packed_loop_iterations);
@@ -62,7 +68,8 @@ fn packed(
         let ([left, right], result) = ([0, 1].map(|it| inst.operands[it]), body.tensor(inst.result()));
         let (weights, depth) = (body.tensor(right), body.product_depth(inst));
         let has_rows = result.len().saturating_mul(depth) > weights.len();
-        let is_constant = constant.is_weight(right);
+        let layer = constant.is_weight(right).then(|| constant.layer(right)).flatten();
+        let is_constant = layer.is_some();
         let is_invariant = invariant.is_weight(right) && weights.bytes() <= machine.packed_invariant_bytes;
         let is_float = matches!(weights.dtype, DType::F32 | DType::F64) && weights.dtype == result.dtype;
         let is_steady = is_constant || is_invariant;
@@ -80,9 +87,15 @@ fn packed(
             (!is_in_panels(body, right), "its weights are in panels already"),
         ];
         let is_suited = explain::all_hold(&inst.location, inst.op.name(), conditions);
+        let keep = |b: &mut Builder, panels: Value| {
+            let Some(layer) = layer.flatten() else { return Ok(b.barrier(panels)) };
+            let all = layer.for_all(b, panels)?;
+            let all = b.barrier(all);
+            Ok(layer.of_stack(b, rewriter, all))
+        };
         let result = match &inst.op {
-            Op::DotGeneral(it) if is_suited => Some(dot(out, it, &operands, columns, &result.shape)),
-            Op::Convolution(it) if is_suited => convolution(out, it, &operands, columns),
+            Op::DotGeneral(it) if is_suited => Some(dot(out, it, &operands, columns, &result.shape, &keep)?),
+            Op::Convolution(it) if is_suited => convolution(out, it, &operands, columns, &keep)?,
             _ => None,
         };
         result.inspect(|_| {
@@ -92,6 +105,9 @@ fn packed(
     });
     Ok(rewritten?.into())
 }
+
+/// Puts panels behind a barrier: their whole stack, if they are those of one layer of a `scan`.
+type Keep<'a> = &'a dyn Fn(&mut Builder, Value) -> Result<Value>;
 
 fn is_in_panels(body: &Body, weights: Value) -> bool {
     body.definition(weights).is_some_and(|inst| match &inst.op {
@@ -105,7 +121,14 @@ fn is_in_panels(body: &Body, weights: Value) -> bool {
     })
 }
 
-fn dot(b: &mut Builder, dot: &Dot, operands: &[Value], columns: usize, shape: &[usize]) -> Value {
+fn dot(
+    b: &mut Builder,
+    dot: &Dot,
+    operands: &[Value],
+    columns: usize,
+    shape: &[usize],
+    keep: Keep,
+) -> Result<Value> {
     let (pairs, batch) =
         (dot.lhs_contracting.iter().zip(&dot.rhs_contracting).sorted(), dot.rhs_batching.len());
     let (lhs_contracting, contracted): (Dims, Dims) = pairs.map(|(&left, &right)| (left, right)).unzip();
@@ -113,14 +136,22 @@ fn dot(b: &mut Builder, dot: &Dot, operands: &[Value], columns: usize, shape: &[
     let (ordered, last) = (b.transpose(operands[1], &order), batch + contracted.len());
     let matrix = b.reshape(ordered, &[&b.shape(ordered)[..last], &[columns]].concat());
     let (rhs_batching, rhs_contracting) = ((0..batch).collect(), (batch..last).collect());
-    let (dot, weights) =
-        (Dot { lhs_contracting, rhs_batching, rhs_contracting, ..dot.clone() }, in_panels(b, matrix, batch));
+    let (dot, weights) = (
+        Dot { lhs_contracting, rhs_batching, rhs_contracting, ..dot.clone() },
+        in_panels(b, matrix, batch, keep)?,
+    );
     let product = b.emit(Op::DotGeneral(dot.into()), &[operands[0], weights]);
     let product = b.slice_axis(product, b.shape(product).len() - 1, 0..columns);
-    b.reshape(product, shape)
+    Ok(b.reshape(product, shape))
 }
 
-fn convolution(b: &mut Builder, conv: &Convolution, operands: &[Value], columns: usize) -> Option<Value> {
+fn convolution(
+    b: &mut Builder,
+    conv: &Convolution,
+    operands: &[Value],
+    columns: usize,
+    keep: Keep,
+) -> Result<Option<Value>> {
     let TensorType { dtype, shape } = b.tensor(operands[1]);
     let (last, groups) = (shape.len() - 1, conv.feature_group_count * conv.batch_group_count);
     let splits_panels = groups > 1 && !(columns / groups * dtype.size()).is_multiple_of(CACHE_LINE);
@@ -128,31 +159,35 @@ fn convolution(b: &mut Builder, conv: &Convolution, operands: &[Value], columns:
         (!splits_panels, "its groups would split the panels"),
         (conv.input.feature == last && conv.output.feature == last, "its features are not innermost"),
     ];
-    explain::all_hold(&b.location, "stablehlo.convolution", conditions).then_some(())?;
+    if !explain::all_hold(&b.location, "stablehlo.convolution", conditions) {
+        return Ok(None);
+    }
     let order = [&conv.kernel.spatial, &[conv.kernel.feature, conv.kernel.batch][..]].concat();
     let matrix = b.transpose(operands[1], &order);
-    let (conv, weights) =
-        (Convolution { kernel: conv.kernel.transposed(&order), ..conv.clone() }, in_panels(b, matrix, 0));
+    let (conv, weights) = (
+        Convolution { kernel: conv.kernel.transposed(&order), ..conv.clone() },
+        in_panels(b, matrix, 0, keep)?,
+    );
     let result = b.emit(Op::Convolution(conv.into()), &[operands[0], weights]);
-    Some(b.slice_axis(result, last, 0..columns))
+    Ok(Some(b.slice_axis(result, last, 0..columns)))
 }
 
 /// Returns a view of the panels of `matrix`, whose axes are `batch` batch axes, then the contracted ones, then the columns.
 /// The view has the same axes, with columns of zeros to fill the last panel. If many would be needed, there is one wide panel.
-fn in_panels(b: &mut Builder, matrix: Value, batch: usize) -> Value {
+fn in_panels(b: &mut Builder, matrix: Value, batch: usize, keep: Keep) -> Result<Value> {
     let TensorType { dtype, mut shape } = b.tensor(matrix).clone();
     let (last, width) = (shape.len() - 1, CACHE_LINE / dtype.size());
     let (columns, mut padding) = (shape[last], vec![Padding::default(); shape.len()]);
     shape[last] = columns.next_multiple_of(width);
     if shape[last] == width || shape[last] - columns > columns / 8 {
-        return b.barrier(matrix);
+        return keep(b, matrix);
     }
     padding[last].high = (shape[last] - columns) as i64;
     let padded = b.pad_with_zeros(matrix, padding);
     let split = b.reshape(padded, &[&shape[..last], &[shape[last] / width, width]].concat());
     let order: Dims = (0..batch).chain([last]).chain(batch..last).chain([last + 1]).collect();
     let panels = b.transpose(split, &order);
-    let panels = b.barrier(panels);
+    let panels = keep(b, panels)?;
     let split = b.transpose(panels, &argsort(&order));
-    b.reshape(split, &shape)
+    Ok(b.reshape(split, &shape))
 }

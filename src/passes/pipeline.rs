@@ -47,8 +47,12 @@ const TO_BOUND: &[Pass] = &[ExpandCustomCalls, BindCallbacks];
 const TO_UNBOUND: &[Pass] = &[StripShardings, ExpandCustomCalls];
 /// These take either to what the planner takes.
 const TO_OPTIMIZED: &[Pass] = &[
+    BindWeights,
     Simplify,
     AssignLayouts,
+    Int8Activations,
+    QuantizeProducts,
+    PrecomputePanels,
     ExpandOps,
     UpdateInPlace,
     FoldScales,
@@ -170,7 +174,10 @@ impl Pipeline<'_> {
             check_bound(&program)?;
         }
         if *consumer != Consumer::Interpreter {
-            program = context.run(&context.allowed(TO_OPTIMIZED), &program)?;
+            // A device's parameters are shards, and not the captured arrays.
+            let passes =
+                context.allowed(TO_OPTIMIZED).into_iter().filter(|&pass| pass != BindWeights || !is_sharded);
+            program = context.run(&passes.collect_vec(), &program)?;
         }
         show(Stage::Optimized, &program)?;
         Ok(Rewritten { lowered, nan_origins, partitioned, body: program.into_main(), sizes })

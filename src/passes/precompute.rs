@@ -14,9 +14,11 @@ use std::sync::{LazyLock, Weak};
 use tracelo_runtime::system::threads::try_map;
 use tracelo_runtime::tensor::pool;
 
-use super::Context;
 use super::constant_derived::ConstantDerived;
+use super::inverse::inverse;
+use super::quantize_products::is_packing;
 use super::walk::rewrite_functions;
+use super::{Compiler, Context, Pass};
 use crate::channels::Environment;
 use crate::common::*;
 use crate::ir::*;
@@ -27,6 +29,9 @@ use crate::{explain, interpret};
 const MOST_COPIES: usize = 8;
 /// A result of up to this size is not counted, since the op that makes it takes as much.
 const UNCOUNTED_BYTES: usize = 1 << 10;
+
+/// These take a computation that ends in packed panels to what the planner takes.
+const PACKING_TO_OPTIMIZED: &[Pass] = &[Pass::Simplify, Pass::ExpandOps, Pass::Simplify];
 
 /// The large results that some compiled function still holds. One function at many shapes shares them.
 static DERIVED: LazyLock<Mutex<FxHashMap<Recipe, Weak<Weights>>>> = LazyLock::new(Mutex::default);
@@ -78,16 +83,32 @@ impl Allowance {
     }
 }
 
+/// Says for each of a body's values whether to compute it.
+type Choice = fn(&Body, &mut Allowance) -> Vec<bool>;
+
 pub(super) fn run(program: &Program, context: &Context) -> Result<Program> {
-    rewrite_functions(program, |body| within(&mut Allowance::of(body), body, context))
+    rewrite_functions(program, |body| within(&mut Allowance::of(body), body, context, chosen_values))
 }
 
-fn within(allowance: &mut Allowance, body: &Arc<Body>, context: &Context) -> Result<Arc<Body>> {
+/// The pass `precompute-panels`. It runs before the ops that decode weights are expanded, while they can still be undone.
+pub(super) fn panels(program: &Program, context: &Context) -> Result<Program> {
+    if program.find(is_packing).is_none() {
+        return Ok(program.clone());
+    }
+    rewrite_functions(program, |body| within(&mut Allowance::of(body), body, context, chosen_panels))
+}
+
+fn within(
+    allowance: &mut Allowance,
+    body: &Arc<Body>,
+    context: &Context,
+    choose: Choice,
+) -> Result<Arc<Body>> {
     let is_data = |op: &Op| matches!(op, Op::Constant(literal) if literal.as_splat().is_none());
     if body.find_op(is_data).is_none() {
         return Ok(body.clone());
     }
-    let is_chosen = chosen_values(body, allowance);
+    let is_chosen = choose(body, allowance);
     let known = evaluate(body, &is_chosen, context)?;
     let tables = rearranged_tables(body, &is_chosen, context);
     let rewritten = body.rewrite(|out, rewriter, inst| {
@@ -104,7 +125,7 @@ fn within(allowance: &mut Allowance, body: &Arc<Body>, context: &Context) -> Res
         }
         let mut regions = rewriter.regions(inst);
         for region in regions.iter_mut().filter(|_| inst.op.is_control_flow()) {
-            region.body = within(allowance, &region.body, context)?;
+            region.body = within(allowance, &region.body, context, choose)?;
         }
         Ok(Some(rewriter.copy_with(out, inst, regions)))
     })?;
@@ -121,8 +142,8 @@ fn rearranged_tables(body: &Body, is_chosen: &[bool], context: &Context) -> FxHa
     let tables: FxHashSet<Value> = gathers.map(|inst| inst.operands[0]).filter(is_large).collect();
     let rearranged = |copy: Value| {
         let (computation, leaves) = body.computing(copy, |_| false);
-        let table = leaves.first().filter(|table| tables.contains(table))?;
-        Some((*table, (copy, inverse(&computation)?)))
+        let (position, undo) = inverse(&computation)?;
+        Some((leaves[position], (copy, undo))).filter(|it| tables.contains(&it.0))
     };
     body.values().filter(|it| !tables.is_empty() && is_chosen[it.index()]).filter_map(rearranged).collect()
 }
@@ -149,15 +170,21 @@ fn chosen_values(body: &Body, allowance: &mut Allowance) -> Vec<bool> {
     is_chosen
 }
 
+fn chosen_panels(body: &Body, allowance: &mut Allowance) -> Vec<bool> {
+    let derived = ConstantDerived::of(body, []);
+    let is_panels = |value: Value| body.definition(value).is_some_and(is_packing) && derived.contains(value);
+    body.values().map(|value| is_panels(value) && allowance.pay(body, value)).collect()
+}
+
 fn evaluate(body: &Body, is_chosen: &[bool], context: &Context) -> Result<FxHashMap<Value, Literal>> {
     // Each round needs only the ones before it. Its jobs that differ only in their constants share their code.
     let (mut rounds, mut round_of) = (Vec::<FxHashMap<Structure, Vec<Job>>>::new(), FxHashMap::default());
-    let mut readers = vec![0; body.value_count()];
-    body.insts.iter().flat_map(Inst::inputs).for_each(|input| readers[input.index()] += 1);
+    let mut readers = body.remaining_readers(|value| is_chosen[value.index()]);
     for &result in body.insts.iter().flat_map(|inst| &inst.results).filter(|it| is_chosen[it.index()]) {
         let (computation, leaves) = body.computing(result, |value| is_chosen[value.index()]);
         let round = leaves.iter().filter_map(|leaf| round_of.get(leaf)).map(|it| it + 1).max().unwrap_or(0);
         round_of.insert(result, round);
+        leaves.iter().for_each(|leaf| readers[leaf.index()] += 1);
         rounds.resize_with(rounds.len().max(round + 1), Default::default);
         rounds[round].entry(Structure(computation.into())).or_default().push(Job { result, leaves });
     }
@@ -166,8 +193,9 @@ fn evaluate(body: &Body, is_chosen: &[bool], context: &Context) -> Result<FxHash
         let literal = |leaf: &Value| body.literal(*leaf).unwrap_or_else(|| &known[leaf]);
         let run = |(computation, jobs): (&Structure, &Vec<Job>)| {
             let inputs = jobs.iter().map(|job| job.leaves.iter().map(literal).collect_vec()).collect_vec();
-            let results =
-                apply(computation, &inputs, context, |job| readers[jobs[job].leaves[0].index()] == 1)?;
+            let results = apply(computation, &inputs, context, |job, leaf| {
+                readers[jobs[job].leaves[leaf].index()] == 1
+            })?;
             if results.iter().any(|result| result.weights().is_some()) {
                 // The originals that have been let go are of a size that nothing will ask for again.
                 pool::empty();
@@ -184,12 +212,12 @@ fn evaluate(body: &Body, is_chosen: &[bool], context: &Context) -> Result<FxHash
     Ok(known)
 }
 
-/// Returns the computation's result for each list of inputs. `is_spent` says whether nothing else reads a list's first input.
+/// Returns the computation's result for each list of inputs. `is_spent` says whether nothing else reads an input of a list.
 fn apply(
     computation: &Structure,
     inputs: &[Vec<&Literal>],
     context: &Context,
-    is_spent: impl Fn(usize) -> bool + Sync,
+    is_spent: impl Fn(usize, usize) -> bool + Sync,
 ) -> Result<Vec<Literal>> {
     let recipe =
         |inputs: &[&Literal]| (computation.clone(), inputs.iter().map(|it| it.identity()).collect_vec());
@@ -200,51 +228,51 @@ fn apply(
     let found = inputs.iter().map(find).collect_vec();
     let is_compiled =
         found.contains(&None) && computation.0.largest_array() > context.machine.interpreted_elements;
-    let compiled =
-        context.compiler.as_ref().filter(|_| is_compiled).map(|it| it(&computation.0)).transpose()?;
+    let is_panels = computation.0.insts.last().is_some_and(is_packing);
+    let compile = |compiler: &Compiler| match is_panels {
+        true => compiler(
+            &context.run(PACKING_TO_OPTIMIZED, &Program::with_main(computation.0.clone()))?.into_main(),
+        ),
+        false => compiler(&computation.0),
+    };
+    let compiled = context.compiler.as_ref().filter(|_| is_compiled).map(compile).transpose()?;
     let evaluate = |arguments| match &compiled {
         Some(evaluate) => evaluate(arguments),
         None => interpret::run_flat(&computation.0, arguments, &Environment::default()),
     };
-    let undo = inverse(&computation.0).map(Arc::new);
+    let undo = inverse(&computation.0).map(|(position, undo)| (position, Arc::new(undo)));
     let one = |(job, (inputs, found)): (usize, (&Vec<&Literal>, Option<Literal>))| {
         let compute = || {
             let arguments = inputs.iter().map(|input| input.to_tensor()).try_collect()?;
-            Ok::<_, Error>(evaluate(arguments)?.remove(0).into())
+            let result = evaluate(arguments)?.remove(0).into();
+            Ok::<_, Error>(if is_panels { shared(result) } else { result })
         };
         let result: Literal = found.map_or_else(compute, Ok)?;
         if let Some(weights) = result.weights() {
             DERIVED.lock().insert(recipe(inputs), Arc::downgrade(weights));
         }
-        if let Some(undo) = undo.clone().filter(|_| is_spent(job))
-            && let Some(source) = inputs[0].weights()
-        {
-            let copy = result.clone();
-            let restored =
-                move || interpret::run_flat(&undo, vec![copy.to_tensor()?], &Environment::default());
-            source.release(move || Ok(restored()?.remove(0)));
+        for (position, source) in inputs.iter().enumerate().filter(|it| is_spent(job, it.0)) {
+            let Some(source) = source.weights().filter(|it| !it.release_to_keeper()) else { continue };
+            if let Some((_, undo)) = undo.clone().filter(|it| it.0 == position) {
+                let copy = result.clone();
+                let restored =
+                    move || interpret::run_flat(&undo, vec![copy.to_tensor()?], &Environment::default());
+                source.release(move || Ok(restored()?.remove(0)));
+            }
         }
         Ok(result)
     };
     try_map(inputs.iter().zip(found).enumerate(), one)
 }
 
-/// Returns the body that takes the result of `body` back to its one parameter, if `body` only moves and pads elements.
-fn inverse(body: &Body) -> Option<Body> {
-    let (mut b, mut value) = (Builder::default(), body.results[0]);
-    let mut restored = b.param(body.ty(value).clone());
-    let appends = |axis: &Padding| axis.low == 0 && axis.high >= 0 && axis.interior == 0;
-    while let Some(inst) = body.definition(value) {
-        value = *inst.operands.first()?;
-        restored = match &inst.op {
-            Op::Reshape { .. } => b.reshape(restored, body.shape(value)),
-            Op::OptimizationBarrier if inst.operands.len() == 1 => restored,
-            Op::Transpose { permutation } => b.transpose(restored, &argsort(permutation)),
-            Op::Pad(axes) if axes.iter().all(appends) => {
-                b.slice(restored, &vec![0; axes.len()], body.shape(value))
-            }
-            _ => return None,
-        };
-    }
-    (body.params == [value]).then(|| b.finish(&[restored]))
+/// Returns equal panels that some function holds already, if there are any, since two functions may spell one packing differently.
+/// No other result is shared so: it might be what its own source is rebuilt from.
+fn shared(result: Literal) -> Literal {
+    let Some(hash) = result.weights().map(|it| it.hash) else { return result };
+    let alike = DERIVED.lock().values().filter_map(Weak::upgrade).filter(|it| it.hash == hash).collect_vec();
+    alike
+        .into_iter()
+        .map(|it| Literal::of_weights(result.ty().clone(), it))
+        .find(|it| *it == result)
+        .unwrap_or(result)
 }

@@ -57,7 +57,7 @@ impl CompileOptions {
 
     pub(crate) fn pass_context(&self, caches: Caches) -> Context {
         let target = self.target(self.instructions, 1, caches);
-        let machine = target.machine.clone();
+        let (machine, multiplies_bf16_pairs) = (target.machine.clone(), target.multiplies_bf16_pairs);
         let compiler = move |body: &Arc<Body>| -> Result<Evaluator> {
             // The body is no code of the user's, so its plan needs no explaining.
             let compile = || CpuFunction::new("precompute", body.clone(), &[], None, Some(target.clone()));
@@ -65,7 +65,14 @@ impl CompileOptions {
             Ok(Box::new(move |arguments| function.run(&Environment::default(), arguments)))
         };
         let loose = self.allow.iter().filter_map(|name| Pass::named(name).ok()).collect();
-        Context { machine, bounds: self.bounds.clone(), loose, compiler: Some(Box::new(compiler)) }
+        Context {
+            machine,
+            bounds: self.bounds.clone(),
+            captures: self.captures.clone(),
+            loose,
+            multiplies_bf16_pairs,
+            compiler: Some(Box::new(compiler)),
+        }
     }
 
     pub(super) fn target(&self, instructions: InstructionSet, threads: usize, caches: Caches) -> Target {

@@ -4,6 +4,7 @@ use super::pjrt;
 use crate::channels::LoadedCallback;
 use crate::compile::Start;
 use crate::engine::Engine;
+use crate::ir::Literal;
 use crate::lower::MlirPass;
 use crate::settings::Settings;
 use tracelo_runtime::execute::InstructionSet;
@@ -42,7 +43,8 @@ pub struct CompileOptions {
     pub across_processes: bool,
     /// Makes [`Executable::load`](crate::Executable::load) map its file: see [`tracelo_runtime::LoadOptions::share_weights`].
     pub share_weights: bool,
-    /// The loose rewrites to make, by name: `winograd`, `divide-last`, `bf16-pairs` or `narrow-products`. Each is faster,
+    /// The loose rewrites to make, by name: `winograd`, `divide-last`, `int8-activations`, `bf16-pairs` or
+    /// `narrow-products`. Each is faster,
     /// but can change more than a result's last bits, as `docs/numerics.md` says. The default is those in
     /// `TRACELO_ALLOW`, or none.
     pub allow: Vec<String>,
@@ -57,6 +59,8 @@ pub struct CompileOptions {
     /// Tests shrink the machine model's thresholds by this factor.
     pub(crate) size_divisor: usize,
     pub(crate) start: Start,
+    /// See [`Context::captures`](crate::passes::Context::captures).
+    pub(crate) captures: Vec<Option<Literal>>,
     pub(crate) builds_mlir: bool,
 }
 
@@ -82,6 +86,7 @@ impl Default for CompileOptions {
             instructions: InstructionSet::host(),
             size_divisor: 1,
             start: Start::default(),
+            captures: Vec::new(),
             mlir_passes: Vec::new(),
             builds_mlir: true,
         }
@@ -124,6 +129,7 @@ impl CompileOptions {
             instructions: self.instructions,
             size_divisor: self.size_divisor,
             start: self.start,
+            captures: Vec::new(),
             builds_mlir: self.builds_mlir,
         }
     }

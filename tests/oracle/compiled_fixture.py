@@ -67,6 +67,13 @@ def results(seed):
             (40 * data(37, 70)).astype(dtype), (40 * data(70, 83)).astype(dtype), preferred_element_type=sums
         )
 
+    def decoded(bits, group):
+        """Weights of some bits, with a scale and an offset for each group, which the compiler packs."""
+        values = jnp.asarray(np.random.default_rng(bits).integers(256, size=(96 // group, group, 40), dtype=np.uint8))
+        scales = jnp.asarray(weights(96 // group, 1, 40).astype(np.float16)).astype(np.float32)
+        return ((values >> 8 - bits).astype(np.float32) * scales - 3 * scales).reshape(96, 40)
+
+    whole = (40 * data(9, 96)).astype(jnp.int8)
     square = data(48, 48, dtype=jnp.float64) + 9 * jnp.eye(48)
     state = jnp.array([1, 2], jnp.uint64) + seed.astype(jnp.uint64)
     return {
@@ -77,6 +84,12 @@ def results(seed):
         "product_i32": product(jnp.int32, jnp.int32),
         "scattered_rows": jnp.einsum("hqd,hdo->qo", lax.optimization_barrier(data(4, 30, 16)), weights(4, 16, 128)),
         "packed_weights": data(20, 40) @ weights(40, 80),
+        "quantized_floats": jnp.concatenate([data(9, 96) @ decoded(4, 32), data(3, 96) @ decoded(6, 16)]),
+        "quantized_scaled": sum((whole.astype(np.float32) * data(9, 1)) @ decoded(bits, 48) for bits in (5, 8)),
+        "quantized_integers": jnp.matmul(whole, (30 * weights(96, 40)).astype(np.int8), preferred_element_type="i4"),
+        "quantized_halves": sum(
+            data(5, 96) @ jnp.asarray(weights(96, 40).astype(it)).astype(np.float32) for it in (jnp.bfloat16, "f2")
+        ),
         "convolution": convolve(data(1, 9, 9, 8), data(5, 5, 8, 24)),
         "depthwise": convolve(data(1, 12, 12, 32), data(3, 3, 1, 32), 32),
         "winograd": convolve(data(1, 28, 28, 32), weights(3, 3, 32, 32)),

@@ -40,6 +40,40 @@ fn opened(bytes: &[u8]) -> Result<Gguf> {
 }
 
 #[test]
+fn products_read_packed_blocks_of_every_type() -> Result<()> {
+    let (file, expected) = (Gguf::open(written("whole.gguf"))?, expected());
+    for name in QUANTIZED.map(|kind| format!("{kind}.matrix")) {
+        let (matrix, values) = (file.get(&name)?, &expected[&name]);
+        let x = Seeded(1).array(&[5, values.shape()[1]]).astype(DType::F32);
+        let [wide, weights] = [&x, &values.t()].map(|it| it.astype(DType::F64));
+        for (allow, tolerance) in [(vec![], 1e-6), (vec!["int8-activations".into()], 4e-3)] {
+            let mut options = tracelo::CompileOptions::default();
+            options.allow = allow;
+            let both = jit(|x: Array| (x.matmul(&matrix.t()), matrix.get(Array::from([36, 2]))))
+                .with_options(options)
+                .compile(&x)?;
+            let plan = both.executable().dump(tracelo::Stage::Optimized)?;
+            let bits = format!("values = \"u{}\"", &name[1..2]);
+            assert!(
+                plan.contains(&bits)
+                    && plan.contains("scales = \"i8 ") == name.contains('K')
+                    && !plan.contains("f32\""),
+                "{name}"
+            );
+            let (product, rows) = both.call(x.clone())?;
+            let error = ((product - wide.matmul(&weights)).abs() / wide.abs().matmul(&weights.abs())).max(..);
+            assert!(
+                error.item::<f64>()? < tolerance
+                    && numbers(&rows) == numbers(&values.get(Array::from([36, 2]))),
+                "{name}: {error}"
+            );
+        }
+        assert!(numbers(&decode(&matrix)) == numbers(values), "{name}");
+    }
+    Ok(())
+}
+
+#[test]
 fn every_array_has_exactly_the_values_of_the_package() -> Result<()> {
     let (file, expected) = (Gguf::open(written("whole.gguf"))?, expected());
     assert!(file.names().eq(expected.keys()));
@@ -129,7 +163,9 @@ fn layers_kernels_and_gradients_take_the_packed_arrays() -> Result<()> {
 #[test]
 fn a_module_may_name_the_dtypes() -> Result<()> {
     let packed = Gguf::open(written("whole.gguf"))?.get("Q6_K.vector")?;
-    let text = jit(|w: Array| w.get(3..9)).trace(&packed)?.to_string();
+    // The file's blocks are frozen, and so would be constants.
+    let like = packed.map_leaves(|blocks| placeholder(blocks.shape(), blocks.dtype()));
+    let text = jit(|w: Array| w.get(3..9)).trace(&like)?.to_string();
     assert!(text.contains("gguf_q6_k"), "{text}");
     let compiled = tracelo::Executable::compile(&Module::parse("traced", &text)?, &Default::default())?;
     assert_eq!(numbers(&compiled.call(unpack(&packed)?)?[0]), numbers(&expected()["Q6_K.vector"].get(3..9)));

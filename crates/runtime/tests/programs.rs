@@ -37,7 +37,7 @@ fn main_results(program: &Program) -> Vec<Vec<f64>> {
 
 #[test]
 fn every_routine_gives_the_values_of_xla() {
-    [1, 2, 3].into_iter().for_each(gives_the_values_of_xla);
+    [1, 2, 3, 4].into_iter().for_each(gives_the_values_of_xla);
 }
 
 fn gives_the_values_of_xla(version: u32) {
@@ -205,7 +205,7 @@ fn a_damaged_file_is_refused() {
     fails(load(&whole[..9]), ErrorKind::Syntax, "cut short");
     fails(load(b""), ErrorKind::Syntax, "not a compiled program");
     fails(load(b"func.func @main() { return }"), ErrorKind::Syntax, "not a compiled program");
-    fails(load(&[&whole[..8], &[4], &whole[9..]].concat()), ErrorKind::Unsupported, "format version 4");
+    fails(load(&[&whole[..8], &[5], &whole[9..]].concat()), ErrorKind::Unsupported, "format version 5");
     fails(Program::load(folder.path()), ErrorKind::Io, "cannot read");
 }
 

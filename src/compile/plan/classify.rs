@@ -4,7 +4,7 @@ use crate::common::*;
 use crate::compile::nest::{reduced_shape, reduced_sizes, scanned_axis};
 use crate::ir::*;
 use crate::machine::*;
-use crate::passes::WinogradComposite as _;
+use crate::passes::{QuantizedDot, WinogradComposite as _};
 use tracelo_runtime::execute::routines::{FEWEST_FEATURES, WinogradTransform};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,6 +25,7 @@ pub(super) enum Class {
     Update,
     Rank,
     Winograd,
+    QuantizedProduct,
     Fft,
     Linalg,
     Loop,
@@ -43,6 +44,7 @@ impl Class {
     pub fn needs_row_major(self, op: &Op) -> bool {
         match self {
             Self::Rank | Self::Winograd | Self::Fft | Self::Linalg | Self::Measure | Self::External => true,
+            Self::QuantizedProduct => true,
             Self::Forward => *op != Op::OptimizationBarrier,
             _ => false,
         }
@@ -68,6 +70,7 @@ pub(super) fn classify(body: &Body, inst: &Inst, machine: &MachineModel) -> Clas
         Op::Constant(literal) if literal.as_splat().is_some() => Class::View,
         Op::Constant(_) => Class::Literal,
         Op::Composite(_) if WinogradTransform::of(body, inst).is_some() => Class::Winograd,
+        Op::Composite(_) if QuantizedDot::of(body, inst).is_some() => Class::QuantizedProduct,
         _ if !is_compilable => Class::External,
 
         Op::Iota { .. } | Op::BroadcastInDim { .. } | Op::Reshape { .. } | Op::Transpose { .. } => {

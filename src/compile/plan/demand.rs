@@ -115,6 +115,12 @@ impl Analysis<'_> {
                 own[0] = Some(to[..].into());
                 return vec![Some(from[..].into())];
             }
+            (Class::QuantizedProduct, _) => {
+                let rows = own[0].clone().expect("its one result is needed");
+                own[0] = Some(with_rows(body, inst.result(), &rows));
+                let others = inst.operands[1..].iter().map(|&operand| with_rows(body, operand, &rows));
+                return [whole(body, inst.operands[0])].into_iter().chain(others).map(Some).collect();
+            }
             (Class::Literal | Class::Winograd | Class::Branch | Class::Forward | Class::External, _) => {
                 *own = all(&mut inst.results.iter().copied());
                 return all(&mut inst.inputs());
@@ -165,6 +171,13 @@ impl Analysis<'_> {
         }
         unreachable!("demands only grow")
     }
+}
+
+/// Returns the block of a value that has whole rows, and as many as a `block` of the same rank. A scalar has no rows.
+pub(super) fn with_rows(body: &Body, value: Value, block: &[Size]) -> Extents {
+    let whole = whole(body, value);
+    let leading = whole.len().saturating_sub(1);
+    [&block[..leading], &whole[leading..]].concat().into()
 }
 
 /// For a routine that runs on a batch of problems, returns how many leading axes make that batch.

@@ -39,6 +39,7 @@ impl BodyPlanner<'_> {
             (Class::Rank, _) => self.rank(inst, outputs),
             (Class::Fft, Op::Fft { kind, lengths }) => self.fft(inst, *kind, lengths, out)?,
             (Class::Winograd, _) => self.winograd(inst, out),
+            (Class::QuantizedProduct, _) => self.quantized_product(inst, out),
             (Class::Product, _) => self.product(inst, out),
             (Class::SmallProduct, _) => {
                 explain::declined(
@@ -274,12 +275,24 @@ impl BodyPlanner<'_> {
         rows.reaches(2)
     }
 
-    /// Adds the call of a routine that does a nest's work. If nothing in that varies, it is fitted at once.
+    /// Adds the call of a routine that does a nest's work.
     fn push_routine(&mut self, routine: OpenRoutine, nest: &Nest, cut: Cut, origin: Origin) {
+        self.push_open(routine, uses(nest), cut, origin, nest.has_sizes())
+    }
+
+    /// Adds the call of a routine. If nothing in it `varies`, it is fitted at once.
+    pub(super) fn push_open(
+        &mut self,
+        routine: OpenRoutine,
+        uses: Vec<Use>,
+        cut: Cut,
+        origin: Origin,
+        varies: bool,
+    ) {
         let routine = Arc::new(routine);
-        self.push(Work::Open(routine.clone()), uses(nest), cut, origin);
+        self.push(Work::Open(routine.clone()), uses, cut, origin);
         let last = self.steps.len() - 1;
-        if nest.has_sizes() {
+        if varies {
             open(&mut self.steps[last..], &1.into());
         } else if let Step::Group(group) = &mut self.steps[last] {
             let mut dispatch = group.dispatches.remove(0);

@@ -23,6 +23,7 @@ mod native;
 mod open;
 mod overwriting;
 mod print;
+pub(super) mod quantized;
 mod rearranging;
 mod steps;
 

@@ -46,7 +46,8 @@ fn overwritten(
     let operand = own.uses.iter().find(is_spent)?;
     // A result that leaves the group might instead take the place of an array in memory, such as a loop's carry.
     let has_better_place = own.uses.iter().any(|used| used.overwritable && shared.contains(&used.buffer));
-    let is_from_routine = |(it, _): (&Dispatch, _)| matches!(it.work, Work::Gemm(_) | Work::Depthwise(_));
+    let is_from_routine =
+        |(it, _): (&Dispatch, _)| it.work.is_product() || matches!(it.work, Work::Depthwise(_));
     let pays = !shared.contains(&result.buffer)
         || (!has_better_place && uses_of(before, operand.buffer).next().is_some_and(is_from_routine));
     let is_long = |sweep: Sweep| {

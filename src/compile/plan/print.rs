@@ -134,6 +134,7 @@ impl Printer<'_> {
             Work::Generated(kernel) => self.functions[*kernel]
                 .map_or("generated inline".into(), |number| format!("generated kernel{number}")),
             Work::Gemm(_) => "library gemm".into(),
+            Work::Quantized(_) => "library quantized gemm".into(),
             Work::Linalg(_) => "library linalg".into(),
             Work::Depthwise(_) => "library depthwise".into(),
             Work::Winograd(_) => "library winograd".into(),
@@ -142,6 +143,7 @@ impl Printer<'_> {
             Work::Fft(_) => "library fft".into(),
             Work::Open(routine) => match **routine {
                 OpenRoutine::Gemm { .. } => "library gemm".into(),
+                OpenRoutine::Quantized { .. } => "library quantized gemm".into(),
                 OpenRoutine::Linalg { .. } => "library linalg".into(),
                 OpenRoutine::Depthwise(_) => "library depthwise".into(),
                 OpenRoutine::Transpose(_) => "library transpose".into(),

@@ -7,7 +7,7 @@ use super::contraction::Loop;
 use crate::common::*;
 use crate::compile::Target;
 use crate::machine::MachineModel;
-use tracelo_runtime::execute::InstructionSet::{Avx512Bf16, Avx512Vnni, AvxVnni};
+
 use tracelo_runtime::execute::OpenProduct;
 use tracelo_runtime::execute::routines::{Arithmetic, CACHE_LINE};
 
@@ -58,9 +58,9 @@ impl Product {
             {
                 Arithmetic::Bf16Pairs
             }
-            Arithmetic::IntegerPairs { .. } => Arithmetic::IntegerPairs {
-                has_vnni: matches!(target.instructions, AvxVnni | Avx512Vnni | Avx512Bf16),
-            },
+            Arithmetic::IntegerPairs { .. } => {
+                Arithmetic::IntegerPairs { has_vnni: target.instructions.has_vnni() }
+            }
             plain => plain,
         };
         let loops = self.contraction.with_loops(target, [&self.batch, &self.m, &self.k], &self.n);

@@ -6,6 +6,7 @@ use num_integer::gcd;
 use super::Checked;
 use super::footprints::{Footprint, Footprints, Term, of_stores};
 use crate::compile::plan::methods::DispatchMethods as _;
+use crate::compile::plan::quantized::used_bytes;
 use crate::compile::plan::{Kernel, PlanBuilder};
 use crate::extent::Size;
 use crate::machine::winograd_points;
@@ -46,6 +47,9 @@ fn check_dispatch(plan: &PlanBuilder, dispatch: &Dispatch) -> Checked {
     let numbers =
         |it: FftLayout, outer: Size| it.numbers().map(|own| &outer * it.inner * own * it.number_bytes).into();
     let footprints = match &dispatch.work {
+        Work::Quantized(it) => {
+            return covers(used_bytes(it, &it.rows.into()), rows == it.dispatch_rows() as i64);
+        }
         Work::Generated(kernel) => match &plan.kernels[*kernel] {
             Kernel::Steps(native) => return check(plan, &native.steps),
             Kernel::Matrices(it) => {
@@ -99,6 +103,9 @@ fn check_dispatch(plan: &PlanBuilder, dispatch: &Dispatch) -> Checked {
         }
         Work::Open(routine) => match &**routine {
             OpenRoutine::Gemm { product, .. } | OpenRoutine::Depthwise(product) => of.open_product(product),
+            OpenRoutine::Quantized { product, rows: own } => {
+                return covers(used_bytes(product, &of.size(own)), rows == of.size(own));
+            }
             OpenRoutine::Transpose(transpose) => of.open_transpose(transpose),
             OpenRoutine::Linalg { linalg, batch } => {
                 return covers(parts(linalg, of.size(batch)), rows == of.size(batch));

@@ -50,7 +50,8 @@ impl Bytes<'_> {
     fn fields(&self, places: Range<usize>, bits: usize, run: usize) -> Array {
         let (runs, per_byte) = (places.len() / run, 8 / bits);
         let bytes = with_last(&self.unsigned(places), 1, &[runs, 1, run]);
-        let fields = bytes >> (arange(..per_byte) * bits).expand_dims(-1) & ((1 << bits) - 1);
+        let places = Array::from((0..8).step_by(bits).collect_vec()).reshape([per_byte, 1]);
+        let fields = bytes >> places & ((1 << bits) - 1);
         with_last(&fields, 3, &[runs * per_byte * run])
     }
 

@@ -107,29 +107,6 @@ impl Int4Blocks {
         let nibbles = (values + 8).astype(DType::U8);
         pack(Self, [nibbles.get((.., 0)) | nibbles.get((.., 1)) << 4, scales.squeeze(1)])
     }
-
-    /// Multiplies one row by the matrix, in one pass over the packed bytes in memory order.
-    fn row_product(operation: &Operation) -> Option<Array> {
-        let ([row, matrix], [_, summed]) = (operation.operands(), operation.contracted_axes()?) else {
-            return None;
-        };
-        let [bytes, scales] = &unpack(matrix).ok()?[..] else { return None };
-        let size: Extent = row.extents().into_iter().product();
-        let is_row = size == matrix.extent(0) && row.extents().last() == Some(&size);
-        if !is_row || summed != [0] || row.fusible_dtype().is_some() {
-            return None;
-        }
-        let whole = &operation.apply(&[row.clone(), decode(matrix)])[0];
-        let wide = if whole.dtype().bits() < 32 { DType::F32 } else { whole.dtype() };
-        let halves = row.astype(wide).reshape([bytes.shape()[0], 2, bytes.shape()[1], 1]);
-        // Each nibble is 8 too large. The barrier keeps all this from being computed again for every few columns.
-        let (excess, halves) = lax::optimization_barrier(&(-8 * halves.sum(1), halves));
-        let words = bytes.astype(DType::I32);
-        let [low, high] = [&words & 15, words >> 4].map(|nibbles| nibbles.astype(wide));
-        let pairs = lax::fma(&halves.get((.., 0)), low, lax::fma(&halves.get((.., 1)), high, excess));
-        let scales = scales.astype(wide).broadcast_to(bytes.shape());
-        Some(einsum("brn,brn->n", [&pairs, &scales]).astype(whole.dtype()).reshape(whole.shape()))
-    }
 }
 
 impl FusibleDType for Int4Blocks {
@@ -147,7 +124,9 @@ impl FusibleDType for Int4Blocks {
 
     fn decode(&self, parts: &[Array]) -> Array {
         let (bytes, scales, shape) = (&parts[0], &parts[1], parts[0].shape());
-        let values = concatenate([bytes & 15, bytes >> 4], 1).astype(scales.dtype()) - 8;
+        let bytes = bytes.expand_dims(1);
+        let nibbles = concatenate([&bytes & 15, bytes >> 4], 1);
+        let values = nibbles.reshape([shape[0], 2 * shape[1], shape[2]]).astype(scales.dtype()) - 8;
         (values * scales).reshape([shape[0] * 2 * shape[1], shape[2]])
     }
 
@@ -171,6 +150,6 @@ impl FusibleDType for Int4Blocks {
     }
 
     fn rule(&self, operation: &Operation) -> Option<Vec<Array>> {
-        Self::row_product(operation).map(|product| vec![product]).or_else(|| decoding(operation))
+        decoding(operation)
     }
 }

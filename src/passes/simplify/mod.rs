@@ -17,7 +17,7 @@ mod sparse_sums;
 use std::cell::RefCell;
 
 use self::Rule::*;
-use super::{WinogradComposite as _, symbol_dce};
+use super::{QuantizedDot, WinogradComposite as _, symbol_dce};
 use crate::common::*;
 use crate::explain;
 use crate::ir::*;
@@ -176,7 +176,9 @@ impl Simplifier<'_> {
             let types = || body.types(&old.results);
             let results = if let Some(op) = self.known_composite(body, old) {
                 self.append(Inst { op, operands, regions: Vec::new(), location, ..old.clone() }, types())
-            } else if self.has(Fold) && WinogradTransform::of(body, old).is_some() {
+            } else if self.has(Fold)
+                && (WinogradTransform::of(body, old).is_some() || QuantizedDot::of(body, old).is_some())
+            {
                 self.append(Inst { operands, location, ..old.clone() }, types())
             } else if self.has(Inline)
                 && matches!(old.op, Op::Call { .. } | Op::Composite(_))

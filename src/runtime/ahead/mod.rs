@@ -17,7 +17,7 @@ use crate::engine::Engine;
 use crate::ir::*;
 use crate::machine::Caches;
 use crate::passes::{Consumer, Rewritten};
-use tracelo_runtime::execute::routines::Arithmetic;
+use tracelo_runtime::execute::routines::{Activations, Arithmetic};
 use tracelo_runtime::execute::{InstructionSet, OpenRoutine, Work};
 use tracelo_runtime::file::{EntryRecord, Variant, Writer};
 use tracelo_runtime::system::threads::try_map;
@@ -124,10 +124,15 @@ fn has_narrow_products(plan: &PlanBuilder) -> bool {
         stored == [DType::BF16; 2] || matches!(arithmetic, Arithmetic::IntegerPairs { .. })
     };
     plan.dispatches().any(|dispatch| match &dispatch.work {
-    Work::Gemm(gemm) => is_narrow(gemm.stored, gemm.arithmetic),
-    Work::Open(routine) => matches!(&**routine, OpenRoutine::Gemm { product, .. } if is_narrow(product.stored, product.arithmetic)),
-    _ => false,
-})
+        Work::Gemm(gemm) => is_narrow(gemm.stored, gemm.arithmetic),
+        Work::Quantized(product) => product.activations != Activations::Floats,
+        Work::Open(routine) => match &**routine {
+            OpenRoutine::Gemm { product, .. } => is_narrow(product.stored, product.arithmetic),
+            OpenRoutine::Quantized { product, .. } => product.activations != Activations::Floats,
+            _ => false,
+        },
+        _ => false,
+    })
 }
 
 /// Writes plans whose vectors have one width. They share one image, and most of its kernels.

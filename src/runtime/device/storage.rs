@@ -32,10 +32,10 @@ pub(crate) trait Dependent: Send + Sync {
 }
 
 impl Frozen {
-    pub fn new(tensor: Tensor) -> Self {
+    pub fn new(literal: Literal) -> Self {
         static COUNT: AtomicU64 = AtomicU64::new(0);
         Self {
-            literal: tensor.into(),
+            literal,
             number: COUNT.fetch_add(1, Ordering::Relaxed),
             host: OnceLock::new(),
             dependents: Mutex::default(),

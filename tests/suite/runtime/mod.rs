@@ -10,6 +10,7 @@ mod large;
 mod matrices;
 mod networks;
 mod plans;
+mod quantized;
 mod sums;
 mod waves;
 

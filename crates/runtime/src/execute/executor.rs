@@ -11,7 +11,7 @@ use super::observer::{Activity, GroupClock, Observer};
 use super::plan::{Allocation, Dispatch, Group, Iteration, Plan, Step, Waves, Work};
 use super::{BufferId, Code, Measure, libcalls, team};
 use crate::common::*;
-use crate::execute::routines::Gemm;
+use crate::execute::routines::reset_workspace;
 use crate::system::StandardFloats;
 use crate::system::cancellation::{checkpoint, should_stop};
 use crate::tensor::{Buffer, Tensor, TensorType};
@@ -290,10 +290,10 @@ impl<'e> Executor<'e> {
 
     #[inline(never)]
     fn blocks(&self, group: &Group, addresses: &Addresses) {
-        for dispatch in group.dispatches.iter().filter(|dispatch| matches!(dispatch.work, Work::Gemm(_))) {
+        for dispatch in group.dispatches.iter().filter(|dispatch| dispatch.work.is_product()) {
             // SAFETY: these are the dispatch's workspaces, and no thread is in them yet.
             (0..group.threads).for_each(|thread| unsafe {
-                Gemm::reset(addresses.scratch(group, thread).add(dispatch.workspace))
+                reset_workspace(addresses.scratch(group, thread).add(dispatch.workspace))
             });
         }
         let clock = self.observer.map(|observer| GroupClock::start(observer, group));
@@ -338,6 +338,7 @@ impl<'e> Executor<'e> {
                 match &dispatch.work {
                     Work::Generated(kernel) => self.code.run(*kernel, &pointers, rows),
                     Work::Gemm(gemm) => gemm.run(&pointers, rows, scratch.add(dispatch.workspace)),
+                    Work::Quantized(product) => product.run(&pointers, rows, scratch.add(dispatch.workspace)),
                     Work::Depthwise(depthwise) => depthwise.run(&pointers, rows),
                     Work::Winograd(winograd) => winograd.run(&pointers, rows),
                     Work::Transpose(transpose) => transpose.run(&pointers, rows),

@@ -88,6 +88,10 @@ impl InstructionSet {
         }
     }
 
+    pub fn has_vnni(self) -> bool {
+        matches!(self, AvxVnni | Avx512Vnni | Avx512Bf16)
+    }
+
     pub(crate) fn is_present(self) -> bool {
         self.architecture() == Self::HOST_ARCHITECTURE && self.missing_features().is_empty()
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::Activity;
 use super::fit::{Measure, Open, OpenDispatch, OpenRoutine, Tuning};
-use super::routines::{Depthwise, Fft, Gemm, Linalg, Rank, Transpose, Winograd};
+use super::routines::{Depthwise, Fft, Gemm, Linalg, QuantizedProduct, Rank, Transpose, Winograd};
 use crate::error::Location;
 use crate::tensor::{Tensor, TensorType};
 
@@ -136,6 +136,7 @@ pub enum Work {
     /// The number of a kernel in the [`Code`](super::Code).
     Generated(usize),
     Gemm(Box<Gemm>),
+    Quantized(Box<QuantizedProduct>),
     Depthwise(Box<Depthwise>),
     Winograd(Box<Winograd>),
     Transpose(Box<Transpose>),
@@ -263,8 +264,13 @@ impl Plan {
 }
 
 impl Work {
+    pub fn is_product(&self) -> bool {
+        matches!(self, Work::Gemm(_) | Work::Quantized(_))
+    }
+
     pub fn workspace_bytes(&self) -> usize {
         match self {
+            Work::Quantized(product) => product.workspace_bytes(),
             Work::Gemm(gemm) => gemm.workspace_bytes(),
             Work::Rank(rank) => rank.workspace_bytes(),
             Work::Fft(fft) => fft.workspace_bytes(),

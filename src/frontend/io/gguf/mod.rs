@@ -13,6 +13,8 @@ use self::types::{Storage, tensor_type};
 use super::opened::Opened;
 use crate::frontend::common::*;
 use crate::frontend::fuser::Packed;
+use crate::ir::Literal;
+use crate::weights::Weights;
 
 /// An open GGUF file. An array is read when it is asked for, and a quantized one stays as it is in the file, as
 /// [`GgufBlocks`](crate::kernels::GgufBlocks).
@@ -116,7 +118,9 @@ impl Gguf {
 
     /// Reads one array. Its axes are in NumPy's order, so a layer's matrix is outputs by inputs.
     ///
-    /// The file may have been replaced or removed since it was opened, but if it has been written to, this fails.
+    /// A quantized array is [frozen](crate::freeze), and keeps the file open. Its blocks are read when they are first needed, and let go
+    /// once `jit` has packed them, so that a model is in memory once. The file may be replaced or removed meanwhile, but once it has
+    /// been written to, reading from it fails.
     pub fn get(&self, name: &str) -> Result<Array> {
         let path = self.path.display();
         let (file, Stored { start, type_number, ty }) =
@@ -132,11 +136,20 @@ impl Gguf {
                     Some(dtype.ok_or_else(|| lacking(kind))?)
                 }
             };
-        let mut buffer = Buffer::snug(ty.bytes())?;
-        file.read_array(name, *start, buffer.bytes_mut())?;
-        let stored = Array::from_tensor(Tensor::from_raw(ty.clone(), buffer));
-        let Some(dtype) = dtype else { return Ok(stored) };
-        let packed = Packed::array(dtype, vec![stored]);
+        // Reading nothing still checks that the file is as it was.
+        file.read_array(name, *start, &mut [])?;
+        let (file, name, start, own) = (file.clone(), name.to_owned(), *start, ty.clone());
+        let read = move || {
+            let mut buffer = Buffer::snug(own.bytes())?;
+            file.read_array(&name, start, buffer.bytes_mut())?;
+            Ok(Tensor::from_raw(own.clone(), buffer))
+        };
+        let Some(dtype) = dtype else { return read().map(Array::from_tensor) };
+        let blocks = Array::frozen(Literal::of_weights(
+            ty.clone(),
+            Weights::kept_elsewhere((&self.path, start), read).into(),
+        ));
+        let packed = Packed::array(dtype, vec![blocks]);
         packed.ty()?;
         Ok(packed)
     }

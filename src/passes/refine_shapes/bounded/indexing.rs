@@ -35,6 +35,10 @@ impl Site<'_, '_> {
             }));
             lasts.push(last);
         }
+        // An array that needs no room stays as it is, so that later passes still know it for a weight.
+        if axes.iter().all(Option::is_none) {
+            return Ok((x, lasts));
+        }
         Ok((
             self.b.try_emit(Op::Bounded(Bounded::Shift { axes, is_neutral: false }), &[x], Vec::new())?[0],
             lasts,

@@ -65,10 +65,17 @@ fn check(pass: &str, nearness: Nearness, generate: fn(&mut Program) -> Vec<Value
             "dce" => &[],
             // A loop is counted only once its bounds are inside it.
             "unroll-loops" | "update-in-place" => &["sink-constants"],
+            "precompute-panels" => &["simplify", "quantize-products"],
+            "quantize-products" => &["sink-constants"],
             // Most passes also drop dead code, which must not count as triggering them.
             _ => &["dce"],
         };
-        let before = module.run_passes(preparation, &Default::default()).unwrap();
+        let before = module
+            .run_passes(
+                preparation,
+                &if pass == "precompute-panels" { options.clone() } else { Default::default() },
+            )
+            .unwrap();
         let after = before
             .run_passes(&[pass], &CompileOptions::for_tests("", DIVISOR))
             .unwrap_or_else(|error| panic!("{error}\n{text}"));
@@ -168,6 +175,8 @@ generators! {
     fold_scales: "fold-scales", Relative, products::scaled;
     fold_whole_scales: "fold-scales", Exact, products::scaled_and_shifted;
     pack_weights: "pack-weights", Exact, products::weighted;
+    quantize_products: "quantize-products", Exact, products::dequantized;
+    precompute_panels: "precompute-panels", Exact, products::dequantized;
     precompute: "precompute", Exact, products::derived_weights;
     winograd: "winograd", OfTheLargest, products::moderate_convolution;
     convolution_of_any_values: "pack-weights", Exact, products::any_convolution;

@@ -258,3 +258,33 @@ pub fn deep_or_mixed(p: &mut Program) -> Vec<Value> {
     results.push(p.product([&x, &y], [1, 1], 0, result));
     results
 }
+
+/// Products with weights that are decoded from integers, in groups of any size, and with inputs that may be decoded too.
+pub fn dequantized(p: &mut Program) -> Vec<Value> {
+    let (mut results, [groups, group]) = (Vec::new(), p.pick(&[[1, 11], [1, 32], [2, 16], [3, 32], [4, 8]]));
+    let mut decoded = |p: &mut Program, rows: usize, make: fn(&mut Program, &[usize], Elements) -> Value| {
+        let (whole, narrow) = (make(p, &[rows, groups, group], SMALL), p.pick(&["i8", "i8", "i4"]));
+        let whole = p.converted(&whole, narrow);
+        let mut x = p.converted(&whole, "f32");
+        for name in ["subtract", "multiply", "add"] {
+            let axes = &[0, 1][..p.below(3)];
+            // A scale that is applied after a sum cannot tell whether infinite terms would have given an infinity or NaN.
+            let mut part = make(p, &x.shape[..axes.len()], if name == "multiply" { FINITE } else { SMALL });
+            if name == "subtract" {
+                part = p.converted(&part, "i4");
+                part = p.converted(&part, "f32");
+            }
+            let part = p.spread(&part, &x.shape, axes);
+            x = if p.below(2) == 0 { p.like(name, &[&x, &part], "") } else { x };
+            x = p.obstructed(&x, 30, &mut results);
+        }
+        p.op("reshape", &[&x], "", &[rows, groups * group], "f32")
+    };
+    let (rows, columns) = (p.pick(&[1, 2, 7]), p.pick(&[8, 17, 40]));
+    let (x, weights) = (decoded(p, rows, Program::data), decoded(p, columns, Program::weights));
+    let turned = p.transposed(&weights, &[1, 0]);
+    let (operands, axes) =
+        p.pick(&[([&x, &weights], [1, 1]), ([&x, &turned], [1, 0]), ([&weights, &x], [1, 1])]);
+    results.push(p.product(operands, axes, 0, "f32"));
+    results
+}

@@ -3,7 +3,8 @@
 use super::Tuning;
 use super::product::{Loop, Product, axes, segments};
 use crate::execute::routines::{
-    CACHE_LINE, Gemm, MOST_STRIPS, Reading, Segment, TILE_ROWS, extent, panel_bytes,
+    Activations, CACHE_LINE, Gemm, MOST_STRIPS, QuantizedProduct, Reading, Segment, TILE_ROWS, extent,
+    panel_bytes,
 };
 
 struct Blocks {
@@ -153,6 +154,31 @@ impl Product {
                 .div_ceil(rows.div_ceil(tuning.repacked_rows).next_multiple_of(2))
                 .next_multiple_of(TILE_ROWS),
         }
+    }
+}
+
+impl QuantizedProduct {
+    /// Returns the product with its blocks, and what the rows in one call of it should be a multiple of. As with panels of
+    /// floats, threads share the rows if there are enough to pay for each thread reading all the weights.
+    pub(super) fn blocked(self, tuning: &Tuning) -> (Self, usize) {
+        let is_cached = self.matrix_bytes() <= tuning.shared_weight_bytes;
+        let shares_columns = self.rows < tuning.shared_rows * if is_cached { 2 } else { 8 };
+        let (fewest, most) = match self.activations {
+            // Each block of rows decodes the weights again.
+            Activations::Floats => (2 * tuning.shared_rows, tuning.repacked_rows),
+            _ if is_cached => (tuning.shared_rows / 4, tuning.packed_bytes / self.format.depth),
+            _ => (tuning.shared_rows, tuning.packed_bytes / self.format.depth),
+        };
+        let evenly = |most: usize, multiple: usize| {
+            self.rows
+                .div_ceil(self.rows.div_ceil(most).next_multiple_of(multiple))
+                .next_multiple_of(2 * TILE_ROWS)
+        };
+        let (block_rows, grain) = match shares_columns {
+            true => (evenly(most.max(fewest), 1).min(self.rows), 1),
+            false => (evenly(most.clamp(fewest, 2 * tuning.shared_rows), 1), evenly(fewest, 2)),
+        };
+        (Self { block_rows: block_rows.max(grain).next_multiple_of(2), shares_columns, ..self }, grain)
     }
 }
 

@@ -6,7 +6,7 @@ use num_integer::{gcd, lcm};
 
 use super::arena::Allocator;
 use crate::common::*;
-use crate::execute::{Allocation, BufferId, Dispatch, Group, Plan, Use, Work};
+use crate::execute::{Allocation, BufferId, Dispatch, Group, Plan, Use};
 
 /// Each dispatch that joins a group is compared with all the others, so this bounds the time that planning takes.
 const MOST_DISPATCHES: usize = 48;
@@ -77,7 +77,7 @@ impl Plan {
         let for_balance =
             if group.threads > 1 { rows.div_ceil(group.threads * blocks_per_thread) } else { rows };
         // A product checks for cancellation itself, and would pack its right operand again for each block.
-        let has_product = group.dispatches.iter().any(|it| matches!(it.work, Work::Gemm(_)));
+        let has_product = group.dispatches.iter().any(|it| it.work.is_product());
         let for_stopping =
             if has_product { rows } else { rows.div_ceil(1 + cost / tuning.longest_block_cycles) };
         group.block = for_cache.min(for_balance).min(for_stopping).max(1).next_multiple_of(grain).min(rows);

@@ -1,7 +1,7 @@
 //! Calls of the built-in routines, with formulas for their extents and strides.
 
 use super::{OpenProduct, Tuning};
-use crate::execute::routines::{Axis, BaseAddress, Fft, Isa, Linalg, Shift, Transpose};
+use crate::execute::routines::{Axis, BaseAddress, Fft, Isa, Linalg, QuantizedProduct, Shift, Transpose};
 use crate::execute::{Dispatch, Work};
 use crate::tensor::{DType, Formula};
 
@@ -12,6 +12,11 @@ pub enum OpenRoutine {
     Gemm {
         product: OpenProduct,
         batch_localities: Vec<Formula>,
+    },
+    /// Fitting gives the product its rows, and cuts them into blocks.
+    Quantized {
+        product: QuantizedProduct,
+        rows: Formula,
     },
     Depthwise(OpenProduct),
     Transpose(OpenTranspose),
@@ -91,6 +96,15 @@ impl OpenRoutine {
                     uses.for_each(|(used, locality)| used.locality = locality.count(symbols));
                 }
                 Work::Gemm(gemm.into())
+            }
+            Self::Quantized { product, rows } => {
+                let (product, grain) =
+                    QuantizedProduct { rows: rows.count(symbols), ..product.clone() }.blocked(tuning);
+                (dispatch.rows, dispatch.grain) = (product.dispatch_rows(), grain);
+                if product.shares_columns {
+                    dispatch.uses.iter_mut().for_each(|used| used.locality = 1);
+                }
+                Work::Quantized(product.into())
             }
             Self::Depthwise(product) => Work::Depthwise(product.at(symbols).depthwise().into()),
             Self::Transpose(OpenTranspose { isa, element_size, origins, rows, between, columns }) => {

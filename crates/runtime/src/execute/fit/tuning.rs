@@ -69,6 +69,8 @@ thresholds! {
     staged_columns = shrunk(128),
     /// Fewer rows are not worth sharing between threads, so the columns are shared.
     shared_rows = 8 * TILE_ROWS,
+    /// Each thread may read all of a quantized product's weights for a few rows, if they have at most this size.
+    shared_weight_bytes = shrunk(2 * l2),
     /// A thread's share of the columns has at least this many elements of the right operand.
     shared_elements = 8192,
     /// With no more rows than this, packing would cost more than it saves.

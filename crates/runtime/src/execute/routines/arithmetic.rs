@@ -156,7 +156,7 @@ impl Widening {
 
 /// Computes the bits of `f16::to_f32` without its branches, so that the loop around it becomes vector code.
 #[inline(always)]
-fn widen_half(x: f16) -> u32 {
+pub(super) fn widen_half(x: f16) -> u32 {
     const EXPONENT: u32 = 0x1f << 23;
     const REBIAS: u32 = (127 - 15) << 23;
     let (sign, rest) = (u32::from(x.to_bits() & 0x8000) << 16, u32::from(x.to_bits() & 0x7fff) << 13);

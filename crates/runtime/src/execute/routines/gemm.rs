@@ -7,18 +7,17 @@
 use std::ops::Range;
 
 use super::columns::{EvenRows, FEWEST_ROWS, column_kernels};
-use super::microkernel::{
-    Panel, STEPS_PER_PREFETCH, Segment, Strip, TILE_ROWS, Upcoming, microkernels, panel_bytes,
-};
+use super::microkernel::{Panel, STEPS_PER_PREFETCH, Segment, Strip, TILE_ROWS, Upcoming};
 use super::rows::Rows;
-use super::{Arithmetic, Axis, BaseAddress, Borders, CACHE_LINE, Isa, extent, offsets};
+use super::table::{microkernels, panel_bytes};
+use super::{
+    Arithmetic, Axis, BaseAddress, Borders, CACHE_LINE, Isa, WORKSPACE_HEADER_BYTES, extent, offsets,
+};
 use crate::common::*;
 use crate::system::cancellation::should_stop;
 use crate::tensor::DType;
 
 pub const MOST_STRIPS: usize = 16;
-/// The workspace starts with the number of the block that it holds, plus one.
-const HEADER_BYTES: usize = 64;
 
 /// A batch of matrix products. Strides and offsets are those of the left operand, the right one and the result.
 #[derive(Clone, Debug)]
@@ -68,20 +67,11 @@ impl Gemm {
         extent(&self.batch) * self.column_blocks() * extent(&self.m)
     }
 
-    /// Forgets the packed block. This comes before a thread's first call on new data.
-    ///
-    /// # Safety
-    /// Nothing else uses the workspace.
-    pub(crate) unsafe fn reset(workspace: *mut u8) {
-        // SAFETY: the header is part of every workspace.
-        unsafe { workspace.cast::<usize>().write(0) }
-    }
-
     /// The workspace holds the header, a packed block of the right operand, and the staged strips of the left one.
     pub(crate) fn workspace_bytes(&self) -> usize {
         let is_staged = self.borders.is_some() || self.stages_every_strip();
         let staged = self.strips * TILE_ROWS * self.most_steps() * self.arithmetic.word_bytes();
-        HEADER_BYTES + self.packed_bytes() + if is_staged { staged } else { 0 }
+        WORKSPACE_HEADER_BYTES + self.packed_bytes() + if is_staged { staged } else { 0 }
     }
 
     fn stages_every_strip(&self) -> bool {
@@ -151,7 +141,7 @@ impl Gemm {
 
     unsafe fn block(&self, origins: [*mut u8; 3], block: usize, rows: Range<usize>, workspace: *mut u8) {
         let ([a, b, c], columns) = self.locate(origins, block);
-        let (header, packed) = (workspace.cast::<usize>(), workspace.wrapping_add(HEADER_BYTES));
+        let (header, packed) = (workspace.cast::<usize>(), workspace.wrapping_add(WORKSPACE_HEADER_BYTES));
         let (staged, kernels) =
             (packed.wrapping_add(self.packed_bytes()), microkernels(self.isa, self.arithmetic));
         let (word, lanes) = (self.arithmetic.word_bytes(), self.lanes());

@@ -1,7 +1,7 @@
 //! The inner loop of a matrix product: one tile of the result, held in registers.
 
-use super::simd::{Isa, PortableIntegers, PortablePairs, Vector, arch, prefetch, prefetch_near, unrolled};
-use super::{Arithmetic, CACHE_LINE, Place};
+use super::simd::{Vector, prefetch, prefetch_near, unrolled};
+use super::{CACHE_LINE, Place};
 
 pub const TILE_ROWS: usize = 6;
 
@@ -51,71 +51,6 @@ const UNROLLED_STEPS: usize = 2 * STEPS_PER_PREFETCH;
 /// the panel describe must be accessible.
 pub(super) type Microkernel = unsafe fn(&Strip, &Panel, Upcoming);
 
-/// Returns the bytes across the widest tile, which has as many vectors as leave registers for the operands.
-pub(crate) fn panel_bytes(isa: Isa) -> usize {
-    let has_32_registers = matches!(isa, Isa::Avx512 | Isa::Neon);
-    isa.vector_bytes() * if has_32_registers { 4 } else { 2 }
-}
-
-macro_rules! kernels {
-    ($vector:ty, [$($vectors:literal)*] $(, $features:literal)?) => {{
-        $(#[target_feature(enable = $features)])?
-        unsafe fn sized<const ROWS: usize, const VECTORS: usize>(strip: &Strip, panel: &Panel, next: Upcoming) {
-            // SAFETY: as for `Microkernel`.
-            unsafe { multiply::<$vector, ROWS, VECTORS>(strip, panel, next) }
-        }
-        &[$([
-            sized::<2, $vectors>, sized::<2, $vectors>, sized::<4, $vectors>,
-            sized::<4, $vectors>, sized::<5, $vectors>, sized::<6, $vectors>,
-        ]),*]
-    }};
-}
-
-/// The kernels for SSE2 or NEON, whose widths are those of [`panel_bytes`].
-macro_rules! baseline_kernels {
-    ($vector:ty) => {{
-        #[cfg(target_arch = "x86_64")]
-        let kernels: &[[Microkernel; TILE_ROWS]] = kernels!($vector, [1 2]);
-        #[cfg(target_arch = "aarch64")]
-        let kernels: &[[Microkernel; TILE_ROWS]] = kernels!($vector, [1 2 3 4]);
-        kernels
-    }};
-}
-
-/// Returns the kernels, indexed by their vectors less one and then by their rows less one.
-pub(super) fn microkernels(isa: Isa, arithmetic: Arithmetic) -> &'static [[Microkernel; TILE_ROWS]] {
-    #[cfg(target_arch = "x86_64")]
-    use std::arch::x86_64::*;
-
-    use Arithmetic::*;
-    match (isa, arithmetic) {
-        #[cfg(target_arch = "x86_64")]
-        (Isa::Avx512, _) => match arithmetic {
-            F32 => kernels!(__m512, [1 2 3 4], "avx512f"),
-            F64 => kernels!(__m512d, [1 2 3 4], "avx512f"),
-            I32 => kernels!(arch::Integers512, [1 2 3 4], "avx512f"),
-            IntegerPairs { has_vnni: false } => kernels!(__m512i, [1 2 3 4], "avx512f,avx512bw"),
-            IntegerPairs { has_vnni: true } => kernels!(arch::Vnni512, [1 2 3 4], "avx512f,avx512vnni"),
-            Bf16Pairs => kernels!(arch::Bf16Pairs, [1 2 3 4], "avx512f,avx512bf16"),
-        },
-        #[cfg(target_arch = "x86_64")]
-        (Isa::Avx2, F32) => kernels!(__m256, [1 2], "avx2,fma"),
-        #[cfg(target_arch = "x86_64")]
-        (Isa::Avx2, F64) => kernels!(__m256d, [1 2], "avx2,fma"),
-        #[cfg(target_arch = "x86_64")]
-        (Isa::Avx2, I32) => kernels!(arch::Integers256, [1 2], "avx2"),
-        #[cfg(target_arch = "x86_64")]
-        (Isa::Avx2, IntegerPairs { has_vnni: false }) => kernels!(__m256i, [1 2], "avx2"),
-        #[cfg(target_arch = "x86_64")]
-        (Isa::Avx2, IntegerPairs { has_vnni: true }) => kernels!(arch::Vnni256, [1 2], "avx2,avxvnni"),
-        (_, F32) => baseline_kernels!(arch::BaselineF32),
-        (_, F64) => baseline_kernels!(arch::BaselineF64),
-        (_, I32) => baseline_kernels!(PortableIntegers),
-        (_, IntegerPairs { .. }) => baseline_kernels!(PortablePairs),
-        (_, Bf16Pairs) => unreachable!("only AVX-512 multiplies pairs of bf16"),
-    }
-}
-
 /// Hides how an index changes. LLVM would otherwise keep a pointer for each row, and step them all.
 #[inline(always)]
 pub(super) fn opaque(mut index: isize) -> isize {
@@ -125,7 +60,7 @@ pub(super) fn opaque(mut index: isize) -> isize {
 }
 
 #[inline(always)]
-unsafe fn multiply<V: Vector, const ROWS: usize, const VECTORS: usize>(
+pub(super) unsafe fn multiply<V: Vector, const ROWS: usize, const VECTORS: usize>(
     strip: &Strip,
     panel: &Panel,
     (mut upcoming, upcoming_stride): Upcoming,

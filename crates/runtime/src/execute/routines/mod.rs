@@ -10,11 +10,13 @@ mod gemm;
 mod linalg;
 mod microkernel;
 mod packing;
+mod quantized;
 mod rank;
 mod rows;
 mod shuffles;
 mod simd;
 mod sliding;
+mod table;
 mod transpose;
 mod winograd;
 
@@ -25,14 +27,28 @@ pub use depthwise::{Depthwise, FEWEST_FEATURES};
 pub use fft::{Fft, FftLayout, Transform};
 pub use gemm::{Gemm, MOST_STRIPS, Reading};
 pub use linalg::{Linalg, Part, Routine};
-pub(crate) use microkernel::panel_bytes;
 pub use microkernel::{Segment, TILE_ROWS};
+pub use quantized::{
+    Activations, CHUNK, Factors, PANEL_COLUMNS, QuantizedProduct, RecordLayout, WeightFormat, WeightValues,
+};
 pub use rank::Rank;
 pub use simd::Isa;
+pub(crate) use table::panel_bytes;
 pub use transpose::Transpose;
 pub use winograd::{WINOGRAD_POINTS, Winograd, WinogradSide, WinogradTile, WinogradTransform};
 
 pub const CACHE_LINE: usize = 64;
+/// A product's workspace starts with a number that says which block it holds, or zero.
+const WORKSPACE_HEADER_BYTES: usize = 64;
+
+/// Makes a product forget the block in its workspace. This comes before a thread's first call on new data.
+///
+/// # Safety
+/// Nothing else uses the workspace.
+pub(crate) unsafe fn reset_workspace(workspace: *mut u8) {
+    // SAFETY: the header is part of every product's workspace.
+    unsafe { workspace.cast::<usize>().write(0) }
+}
 
 /// A loop over two or three arrays, with each one's stride in elements.
 #[derive(Clone, Copy, Debug)]

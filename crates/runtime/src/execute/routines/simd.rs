@@ -81,7 +81,23 @@ macro_rules! unrolled {
     };
 }
 
-pub(super) use unrolled;
+/// Defines a function that is one instruction, which adds products to its first operand. LLVM would split an intrinsic in two to
+/// shorten a chain, and run out of registers; and Rust has no stable ones for Arm.
+macro_rules! instruction {
+    ($name:ident, $vector:ty, $class:ident, $features:literal, $text:literal) => {
+        #[inline]
+        #[target_feature(enable = $features)]
+        unsafe fn $name(mut sums: $vector, a: $vector, b: $vector) -> $vector {
+            // SAFETY: the caller vouches for the instruction set, and only these registers are touched.
+            unsafe {
+                std::arch::asm!($text, inout($class) sums, in($class) a, in($class) b, options(pure, nomem, nostack, preserves_flags))
+            };
+            sums
+        }
+    };
+}
+
+pub(super) use {instruction, unrolled};
 
 /// A register of `f32`.
 pub(super) trait Floats: Reals<Element = f32> {
@@ -239,23 +255,8 @@ pub(super) mod arch {
         unsafe { work.run::<__m512>() }
     }
 
-    /// Emits `vpdpwssd` itself. LLVM would split the intrinsic in two to shorten a chain, and run out of registers.
-    macro_rules! add_products {
-        ($name:ident, $vector:ty, $class:ident, $features:literal, $instruction:literal) => {
-            #[inline]
-            #[target_feature(enable = $features)]
-            unsafe fn $name(mut sums: $vector, a: $vector, b: $vector) -> $vector {
-                // SAFETY: the caller vouches for the instruction set, and only these registers are touched.
-                unsafe {
-                    std::arch::asm!($instruction, inout($class) sums, in($class) a, in($class) b, options(pure, nomem, nostack, preserves_flags))
-                };
-                sums
-            }
-        };
-    }
-
-    add_products!(add_products_256, __m256i, ymm_reg, "avx2,avxvnni", "{{vex}} vpdpwssd {}, {}, {}");
-    add_products!(add_products_512, __m512i, zmm_reg, "avx512f,avx512vnni", "vpdpwssd {}, {}, {}");
+    instruction!(add_products_256, __m256i, ymm_reg, "avx2,avxvnni", "{{vex}} vpdpwssd {}, {}, {}");
+    instruction!(add_products_512, __m512i, zmm_reg, "avx512f,avx512vnni", "vpdpwssd {}, {}, {}");
 
     macro_rules! pairs {
         ($plain:ty, $vnni:ty, $splat:ident, $add:ident, $multiply:ident, $fused:ident) => {

@@ -102,6 +102,9 @@ structs! {
     Gemm {
         arithmetic, stored, isa, origins, batch, m, n, k_strides, k_blocks, block_columns, strips, reading, borders, stages_rows
     }
+    QuantizedProduct { instructions, format, activations, rows, columns, stack, block_rows, shares_columns }
+    WeightFormat { values, depth, group, zero, has_zeros, scales, offsets }
+    Factors { dtype, shared_by }
     Depthwise { isa, origins, pixels, features, taps, borders }
     Winograd { isa, transform }
     WinogradTransform { side, tile, image, tiles, before }
@@ -132,8 +135,15 @@ enums! {
         Call { callee, inputs, outputs },
     }
 
-    Work { Generated(it), Gemm(it), Depthwise(it), Winograd(it), Transpose(it), Rank(it), Fft(it), Linalg(it), Open(it) }
-    OpenRoutine { Gemm { product, batch_localities }, Depthwise(it), Transpose(it), Fft { fft, outer }, Linalg { linalg, batch } }
+    Work {
+        Generated(it), Gemm(it), Quantized(it), Depthwise(it), Winograd(it), Transpose(it), Rank(it), Fft(it), Linalg(it), Open(it),
+    }
+    OpenRoutine {
+        Gemm { product, batch_localities }, Quantized { product, rows }, Depthwise(it), Transpose(it), Fft { fft, outer },
+        Linalg { linalg, batch },
+    }
+    Activations { Floats, Integers, Scaled }
+    WeightValues { U4, U5, U6, U8, Bf16, F16 }
     Isa { Sse2, Avx2, Avx512, Neon }
     Arithmetic { F32, F64, I32, IntegerPairs { has_vnni }, Bf16Pairs }
     Reading { Packed, Streamed, InPlace, Panels { stride } }
@@ -184,6 +194,7 @@ unchanged!(
     bool,
     usize,
     isize,
+    i32,
     i64,
     String,
     Cow<'static, str>,

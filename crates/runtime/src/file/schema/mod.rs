@@ -1,4 +1,4 @@
-//! Every record of a compiled file, in version 3 of the format.
+//! Every record of a compiled file, in version 4 of the format.
 //!
 //! A record is CBOR under the names of its fields and variants, so neither a name nor a meaning here ever changes. Nothing
 //! here is the executor's: [`convert`] maps the records to its types and back, and is all that changes when they do.
@@ -20,7 +20,7 @@ use crate::reference::{Closeness, Elementwise, RngAlgorithm, RngDistribution};
 use crate::tensor::{Condition, DType, Formula, Shapes, TensorType};
 
 /// An older version only lacks variants, and the fields that have a default.
-pub(super) const VERSION: u32 = 3;
+pub(super) const VERSION: u32 = 4;
 
 macro_rules! records {
     ($($record:item)*) => { $(#[derive(Serialize, Deserialize)] $record)* };
@@ -182,7 +182,7 @@ records! {
 records! {
     enum Work {
         Generated(usize), Gemm(Box<Gemm>), Depthwise(Box<Depthwise>), Winograd(Box<Winograd>), Transpose(Box<Transpose>),
-        Rank(Rank), Fft(FftLayout), Linalg(Box<Linalg>), Open(Box<OpenRoutine>),
+        Rank(Rank), Fft(FftLayout), Linalg(Box<Linalg>), Open(Box<OpenRoutine>), Quantized(Box<QuantizedProduct>),
     }
     enum Isa { Sse2, Avx2, Avx512, Neon }
 
@@ -211,6 +211,20 @@ records! {
     enum Arithmetic { F32, F64, I32, IntegerPairs { has_vnni: bool }, Bf16Pairs }
     /// With `Panels`, the right operand lies in panels that are 64 bytes wide and `stride` apart.
     enum Reading { Packed, Streamed, InPlace, Panels { stride: isize } }
+
+    /// A product with packed weights. Its uses are the result, the panels, the rows, their scales if they are `Scaled`, and the
+    /// index into a `stack`. A row is one of the result, or with `shares_columns` 32 columns of a block of `block_rows`.
+    struct QuantizedProduct {
+        instructions: InstructionSet, format: WeightFormat, activations: Activations, rows: usize, columns: usize,
+        stack: Option<usize>, block_rows: usize, shares_columns: bool,
+    }
+    enum Activations { Floats, Integers, Scaled }
+    /// The panels are laid out as `routines/quantized/format.rs` says, and another layout needs another record.
+    struct WeightFormat {
+        values: WeightValues, depth: usize, group: usize, zero: i32, has_zeros: bool, scales: Option<Factors>, offsets: Option<Factors>,
+    }
+    enum WeightValues { U4, U5, U6, U8, Bf16, F16 }
+    struct Factors { dtype: DType, shared_by: Option<usize> }
 
     /// A convolution of each feature by itself. A row is a line along the last axis of `pixels`.
     struct Depthwise {
@@ -256,6 +270,7 @@ records! {
     enum OpenRoutine {
         Gemm { product: OpenProduct, batch_localities: Vec<Formula> }, Depthwise(OpenProduct), Transpose(OpenTranspose),
         Fft { fft: FftLayout, outer: Formula }, Linalg { linalg: Linalg, batch: Formula },
+        Quantized { product: QuantizedProduct, rows: Formula },
     }
     struct OpenAxis { extent: Formula, strides: Vec<Formula> }
     struct OpenAddress { operand: usize, constant: Formula, shifts: Vec<OpenShift> }

@@ -8,7 +8,8 @@ use super::cpu::{Cpu, in_vectors};
 use super::matrix::{COLUMNS, ROWS, View, ViewMut, conjugate, copy, has_dense_rows};
 use super::scalar::{Scalar, add_scaled, dot};
 use super::stopping::stop_if_cancelled;
-use crate::execute::routines::microkernel::{Panel, Segment, Strip, TILE_ROWS, microkernels, panel_bytes};
+use crate::execute::routines::microkernel::{Panel, Segment, Strip, TILE_ROWS};
+use crate::execute::routines::table::{microkernels, panel_bytes};
 use crate::execute::routines::{Arithmetic, CACHE_LINE};
 
 /// A packed block of the right operand is at most `DEPTH` real numbers deep and `WIDTH_BYTES` wide.
