@@ -156,6 +156,8 @@ mod guides {
     struct Shipping;
     #[doc = include_str!("../docs/varying-shapes.md")]
     struct VaryingShapes;
+    #[doc = include_str!("../docs/quantization.md")]
+    struct Quantization;
     #[doc = include_str!("../docs/mlir.md")]
     struct Mlir;
     #[doc = include_str!("../docs/pjrt.md")]

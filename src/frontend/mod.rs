@@ -31,6 +31,7 @@ pub(crate) mod np;
 mod ops;
 mod placeholder;
 mod promote;
+mod quantize;
 mod queue;
 pub mod sharding;
 mod static_fields;
@@ -62,6 +63,7 @@ pub use ops::{
 pub(crate) use ops::{linalg, special};
 pub use placeholder::{eval_shape, placeholder};
 pub use promote::Operand;
+pub use quantize::{QuantizeOptions, QuantizeReport, QuantizedLayer};
 pub use static_fields::{StaticFields, probe};
 pub use tracelo_derive::Tree;
 pub use tree::Tree;

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::builder::PossibleValuesParser;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, ValueEnum};
 use tracelo::{CompileOptions, Module, Stage};
 
@@ -48,6 +48,11 @@ pub enum Command {
     #[command(after_help = "With --max for each symbolic extent, one plan serves every shape.\n\
                             To compile for several fixed sets of shapes, give --shape for one set after another.")]
     Compile(Compile),
+    /// Round a module's weights to 8 or 4 bits, and report the error that each layer adds
+    #[command(
+        after_help = "OUT is a jax.export file if FILE is one, and otherwise a StableHLO portable artifact."
+    )]
+    Quantize(Quantize),
     /// List a PJRT plugin's devices
     #[command(mut_arg("plugin", |plugin| plugin.required(true)))]
     Devices(Plugin),
@@ -151,6 +156,25 @@ pub struct Export {
 }
 
 #[derive(Args)]
+pub struct Quantize {
+    pub file: PathBuf,
+    /// The file to write, or `-` for standard output
+    #[arg(long, short, value_name = "OUT")]
+    pub output: PathBuf,
+    /// The bits of a weight
+    #[arg(long, default_value = "8", value_parser = PossibleValuesParser::new(["8", "4"]).try_map(|it| it.parse::<usize>()))]
+    pub bits: usize,
+    /// Round what meets the weights to 8 bits too, as each call runs
+    #[arg(long)]
+    pub activations: bool,
+    /// The next input of a sample, one sample after another. 4-bit weights lose far less with samples
+    #[arg(long = "input", value_name = "X.npy")]
+    pub inputs: Vec<PathBuf>,
+    #[command(flatten)]
+    pub shapes: Shapes,
+}
+
+#[derive(Args)]
 pub struct Compile {
     /// The module. With NAME=FILE, its @main becomes the entry point NAME, so that one program can hold several exports
     #[arg(required = true, value_name = "[NAME=]FILE")]
@@ -179,7 +203,8 @@ pub struct Compile {
 /// Which loose rewrites compiling may make, and what it says about its work.
 #[derive(Args)]
 pub struct Rewrites {
-    /// Make these rewrites, which can change more than a result's last bits: winograd, divide-last, bf16-pairs
+    /// Make these rewrites, which can change more than a result's last bits: winograd, divide-last, int8-activations,
+    /// bf16-pairs, narrow-products
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     allow: Vec<String>,
     /// The most that a symbolic extent may be. With a bound for each, one plan serves every shape

@@ -5,6 +5,7 @@ mod compile;
 mod examples;
 mod plugin;
 mod print;
+mod quantize;
 mod run;
 mod test;
 
@@ -41,6 +42,7 @@ fn execute(command: Command) -> Outcome<bool> {
         }
         Command::Export(export) => print::export(&export)?,
         Command::Compile(arguments) => compile::compile(&arguments)?,
+        Command::Quantize(arguments) => quantize::quantize(&arguments)?,
         Command::Run { call, output_dir } => run::run(&call, output_dir.as_deref())?,
         Command::Bench(bench) => run::bench(&bench)?,
         Command::Devices(plugin) => plugin.list_devices()?,

@@ -11,6 +11,7 @@ pub mod models;
 mod modules;
 mod nans;
 mod precision;
+mod quantize;
 mod training;
 mod transparency;
 mod trees;
