@@ -24,6 +24,9 @@ pub struct Config {
     pub attention_bias: bool,
     #[serde(default)]
     mlp_bias: bool,
+    /// Whether the two features that turn together are neighbours, as llama.cpp has them.
+    #[serde(default)]
+    pub rope_interleaved: bool,
     rope_theta: Option<f64>,
     #[serde(alias = "rope_scaling")]
     rope_parameters: Option<Rope>,
@@ -77,7 +80,7 @@ impl Config {
             let base = base.or(self.rope_theta).unwrap_or(1e4);
             (0..features / 2).map(move |pair| base.powf(-2.0 * pair as f64 / features as f64))
         };
-        match self.rope_parameters.clone().unwrap_or(Rope::Default { rope_theta: None }) {
+        let rotary = match self.rope_parameters.clone().unwrap_or(Rope::Default { rope_theta: None }) {
             Rope::Default { rope_theta } => Rotary::from_frequencies(frequencies(rope_theta)),
             Rope::Divided { divisors } => {
                 Rotary::from_frequencies(frequencies(None).zip(divisors).map(|(own, divisor)| own / divisor))
@@ -92,7 +95,8 @@ impl Config {
                 let kept = ((length * frequency / TAU - low) / (high - low)).clamp(0.0, 1.0);
                 frequency * (kept + (1.0 - kept) / factor)
             })),
-        }
+        };
+        if self.rope_interleaved { rotary.interleaved() } else { rotary }
     }
 
     pub fn ends_text(&self, token: u32) -> bool {

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use hub::Outcome;
 use tokenizers::Tokenizer;
+use tracelo::CompileOptions;
 use tracelo::prelude::*;
 
 use crate::config::Config;
@@ -42,7 +43,13 @@ pub struct Arguments {
     record: Option<PathBuf>,
 }
 
-pub fn run(arguments: &Arguments, mut model: Llama, config: &Config, tokenizer: &Tokenizer) -> Outcome<()> {
+pub fn run(
+    arguments: &Arguments,
+    mut model: Llama,
+    config: &Config,
+    tokenizer: &Tokenizer,
+    options: &CompileOptions,
+) -> Outcome<()> {
     if let Some(path) = &arguments.adapters {
         let adapters = crate::finetune::load(path, &model)?;
         model = model.adapted(&adapters);
@@ -54,19 +61,22 @@ pub fn run(arguments: &Arguments, mut model: Llama, config: &Config, tokenizer: 
         .collect::<Outcome<Vec<_>>>()?;
     let longest = prompts.iter().map(Vec::len).max().unwrap_or(0);
     let (length, limit) = (longest + usize::from(arguments.tokens), config.max_position_embeddings);
-    if prompts.iter().any(Vec::is_empty) || length > limit {
-        return Err(format!(
-            "a prompt must have a token, and with the new ones at most {limit}, not {length}"
-        )
-        .into());
+    if let Some(position) = prompts.iter().position(Vec::is_empty) {
+        return Err(format!("prompt {} is empty", position + 1).into());
+    } else if length > limit {
+        return Err(format!("a prompt and its new tokens may be at most {limit}, not {length}").into());
     }
     let capacity = arguments.capacity.unwrap_or(length);
     if !(length..=limit).contains(&capacity) {
         return Err(format!("the capacity must be from {length} to {limit}, not {capacity}").into());
     }
+    let model = tracelo::freeze(model);
     let sampler = Sampler { model: &model, temperature: arguments.temperature, seed: arguments.seed };
-    let read = jit(|(tokens, slot, caches)| sampler.read(&tokens, &slot, &caches)).donate(2);
-    let advance = jit(|(tokens, caches)| sampler.advance(tokens, caches)).donate(1);
+    let read = jit(|(tokens, slot, caches)| sampler.read(&tokens, &slot, &caches))
+        .donate(2)
+        .with_options(options.clone());
+    let advance =
+        jit(|(tokens, caches)| sampler.advance(tokens, caches)).donate(1).with_options(options.clone());
 
     let (mut started, batch) = (Instant::now(), prompts.len().min(arguments.batch.into()));
     let (mut caches, mut compiled) = (model.caches(batch, capacity), None);
@@ -81,8 +91,10 @@ pub fn run(arguments: &Arguments, mut model: Llama, config: &Config, tokenizer: 
                 read.call((prompt.clone().into(), (slot as i32).into(), caches))?;
             latest[slot] = token.item::<u32>()?;
         }
-        let (latency, included) =
-            (started.elapsed(), if compiled.is_none() { ", compiling included" } else { "" });
+        let (latency, included) = (
+            started.elapsed().as_secs_f64() * 1e3,
+            if compiled.is_none() { ", compiling included" } else { "" },
+        );
         let advance = match &compiled {
             Some(compiled) => compiled,
             None => compiled.insert(advance.compile(&(latest.clone().into(), caches.clone()))?),
@@ -120,7 +132,7 @@ pub fn run(arguments: &Arguments, mut model: Llama, config: &Config, tokenizer: 
         for (slot, tokens) in continuations.iter().enumerate().skip(1) {
             writeln!(out, "{}{}", opening(slot), tokenizer.decode(tokens, true)?)?;
         }
-        eprintln!("first token after {latency:.0?}{included}; then {speed:.1} tokens/s");
+        eprintln!("first token after {latency:.1} ms{included}; then {speed:.1} tokens/s");
         if let Some(path) = &arguments.record {
             let [prompt, tokens] =
                 [prompts, &continuations].map(|all| Array::from(&all[texts.len() - 1][..]));

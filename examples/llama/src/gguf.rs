@@ -62,6 +62,7 @@ pub fn config(file: &Gguf) -> Outcome<Config> {
         "rms_norm_eps": needed("attention.layer_norm_rms_epsilon")?,
         "tie_word_embeddings": !has("output.weight"),
         "attention_bias": has("blk.0.attn_q.bias"),
+        "rope_interleaved": true,
         "rope_theta": own("rope.freq_base"),
         "rope_parameters": divisors.as_ref().map(|it| json!({"rope_type": "divided", "divisors": it})),
         "eos_token_id": ends.into_iter().flatten().map(|it| it as u32).collect::<Vec<_>>(),
@@ -83,19 +84,12 @@ pub fn model(file: &Gguf, config: &Config, precision: Option<Precision>) -> Outc
     let unread = RefCell::new(file.names().filter(|&name| name != DIVISORS).collect::<BTreeSet<_>>());
     let weight = |name: &str| {
         let name = NAMES.iter().fold(name.to_owned(), |name, (ours, theirs)| name.replace(ours, theirs));
-        let (stored, is_turned) = (file.get(&name)?, name.contains(".attn_q.") || name.contains(".attn_k."));
         unread.borrow_mut().remove(&*name);
-        Ok(if is_turned { stored.map_leaves(|rows| in_halves(rows, config.head_features())) } else { stored })
+        file.get(&name)
     };
     let model = Llama::load(config, weight, precision)?;
     match unread.into_inner().first() {
         Some(name) => Err(format!("it has the weight {name:?}, which a plain Llama lacks").into()),
         None => Ok(model),
     }
-}
-
-/// llama.cpp puts the two features that turn together next to each other. Undoing that lets one adapter serve both formats.
-fn in_halves(rows: &Array, head_features: usize) -> Array {
-    let heads = rows.shape().first().map_or(0, |count| count / head_features.max(1));
-    rows.reshape((heads, head_features / 2, 2, -1)).swapaxes(1, 2).reshape(rows.shape())
 }

@@ -6,6 +6,7 @@ mod generate;
 mod gguf;
 mod model;
 mod sampler;
+mod score;
 #[cfg(test)]
 mod tests;
 mod vocabulary;
@@ -17,7 +18,7 @@ use std::time::Instant;
 use clap::{Parser, Subcommand};
 use hub::Outcome;
 use tokenizers::Tokenizer;
-use tracelo::{Gguf, Safetensors, tree};
+use tracelo::{CompileOptions, Gguf, Safetensors, tree};
 
 use config::Config;
 use model::{Llama, Precision};
@@ -35,12 +36,19 @@ struct Arguments {
     /// How to keep the weights [default: bf16, or as a .gguf file has them]
     #[arg(long, global = true, value_enum)]
     precision: Option<Precision>,
+    /// Round what meets quantized weights to 8 bits too, as llama.cpp does, which is much faster
+    #[arg(long, global = true)]
+    int8_activations: bool,
 }
 
 #[derive(Subcommand)]
 enum Task {
     /// Continue a text
     Generate(generate::Arguments),
+    /// Measure the perplexity of a text
+    Score(score::Arguments),
+    /// Write the function from tokens to logits as a jax.export file. `tracelo quantize` takes one of unquantized weights
+    Export { output: PathBuf },
     /// Train LoRA adapters on a text
     Finetune(finetune::Arguments),
 }
@@ -81,9 +89,13 @@ fn run(arguments: Arguments) -> Outcome<()> {
     let bytes = tree::reduce(&model, 0, |bytes, leaf| bytes + leaf.size() * leaf.dtype().size());
     let peak = peak_bytes()
         .map_or(String::new(), |peak| format!(", with the process at most {} MB", peak / 1_000_000));
-    eprintln!("loaded {} MB of weights in {:.0?}{peak}", bytes / 1_000_000, started.elapsed());
+    eprintln!("loaded {} MB of weights in {} ms{peak}", bytes / 1_000_000, started.elapsed().as_millis());
+    let mut options = CompileOptions::default();
+    options.allow.extend(arguments.int8_activations.then(|| "int8-activations".into()));
     match arguments.task {
-        Task::Generate(arguments) => generate::run(&arguments, model, &config, &tokenizer),
+        Task::Generate(arguments) => generate::run(&arguments, model, &config, &tokenizer, &options),
+        Task::Score(arguments) => score::run(&arguments, model, &tokenizer, &options),
+        Task::Export { output } => score::export(&output, &model, &config),
         Task::Finetune(arguments) => finetune::run(&arguments, &model, &tokenizer),
     }
 }

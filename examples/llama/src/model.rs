@@ -25,6 +25,8 @@ pub struct Llama {
     norm: RmsNorm,
     /// The output projection. Without one, the embedding also scores the tokens.
     head: Option<Embedding>,
+    #[tree(static)]
+    is_interleaved: bool,
 }
 
 #[derive(Clone, Tree)]
@@ -103,6 +105,7 @@ impl Llama {
                 .map(Embedding::from_weights),
             blocks: (0..config.num_hidden_layers).map(block).collect::<Result<_>>()?,
             norm: norm("model.norm")?,
+            is_interleaved: config.rope_interleaved,
         })
     }
 
@@ -137,7 +140,13 @@ impl Llama {
 
     pub fn adapted(mut self, adapters: &Adapters) -> Self {
         for (block, [query, value]) in self.blocks.iter_mut().zip(adapters) {
-            block.attention.query.adapter = Some(query.clone());
+            let mut query = query.clone();
+            if self.is_interleaved {
+                // Adapters keep Hugging Face's order of features, so that one serves both formats.
+                let halves = query.up.reshape((query.up.extent(0), -1, 2, block.attention.head_features / 2));
+                query.up = halves.swapaxes(2, 3).reshape(query.up.shape());
+            }
+            block.attention.query.adapter = Some(query);
             block.attention.value.adapter = Some(value.clone());
         }
         self

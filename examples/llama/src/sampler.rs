@@ -34,7 +34,7 @@ impl Sampler<'_> {
         let logits = self.model.logits(&self.model.features(tokens, Some(cache)).get(-1));
         let position = cache.first().map_or(0.into(), |it| it.length.clone());
         let token = match self.temperature {
-            ..=0.0 => logits.argmax(0),
+            ..=0.0 => logits.top_k(1).1.squeeze(0),
             temperature => random::categorical(
                 &random::fold_in(&random::key(self.seed), position),
                 &(&logits / temperature),
