@@ -7,6 +7,7 @@ NEWEST_JAX := .toolchain/newest-jax
 PYTORCH := .toolchain/pytorch
 FLAX := .toolchain/flax
 ENGINES := .toolchain/engines
+LLAMA_CPP := .toolchain/llama-cpp
 APPS := .toolchain/apps
 MPI := .toolchain/mpi/mpirun
 ECOSYSTEM := .toolchain/ecosystem
@@ -26,7 +27,7 @@ BUILT := target/portable/$(ARCH)
 WHEELS := target/wheels$(FOREIGN:%=-%)
 
 .PHONY: c classify embed gpt2 llama demo dist portable-check portable-build wheel test test-emulated test-compiled test-features
-.PHONY: test-consumers test-library test-plugin test-wheel test-ecosystem test-mpi test-newest-jax test-pytorch test-torchax test-llama lint bench setup
+.PHONY: test-consumers test-library test-plugin test-wheel test-ecosystem test-mpi test-newest-jax test-pytorch test-torchax test-llama lint bench bench-quantized setup
 
 demo: | $(MLIR)
 	cargo build --release
@@ -219,7 +220,13 @@ lint: setup | $(MPI)
 	.venv/bin/mypy
 
 # Every figure of docs/performance.md. Run it with nothing else running. The other engines are a download of about 4 GB.
-bench: wheel classify target/minilm/model.tracelo $(NEWEST_JAX)/.installed $(APPS)/.installed | $(MPI)
+bench-quantized: target/minilm/model.jax $(ENGINES)/.installed $(LLAMA_CPP)/.installed | $(MLIR)
+	cargo build --release --package tracelo --package llama
+	$(LLAMA_CPP)/bin/python benches/race_llama.py target/release/llama target/gguf
+	$(LLAMA_CPP)/bin/python benches/four_bits.py target/release/tracelo target/release/llama target/gguf
+	$(ENGINES)/bin/python benches/race_quantized.py target/release/tracelo target/minilm
+
+bench: bench-quantized wheel classify target/minilm/model.tracelo $(NEWEST_JAX)/.installed $(APPS)/.installed | $(MPI)
 	cargo build --release --bin tracelo --example run_files
 	cargo build --release --package embed
 	cargo bench --no-run
@@ -273,7 +280,8 @@ $(PYTORCH)/.installed: tests/oracle/pytorch.txt
 $(FLAX)/.installed: examples/embed/requirements.txt
 $(ENGINES)/.installed: benches/models.txt
 $(APPS)/.installed: benches/apps.txt
-$(PYTORCH)/.installed $(FLAX)/.installed $(ENGINES)/.installed $(APPS)/.installed:
+$(LLAMA_CPP)/.installed: benches/llama.txt
+$(PYTORCH)/.installed $(FLAX)/.installed $(ENGINES)/.installed $(APPS)/.installed $(LLAMA_CPP)/.installed:
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --requirement $<
 	touch $@
