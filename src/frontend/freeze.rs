@@ -35,6 +35,7 @@ impl Array {
     pub(super) fn frozen(literal: Literal) -> Self {
         Repr::Concrete(Storage::Frozen(Frozen::new(literal).into())).into()
     }
+
     /// Returns a number that only the clones of this frozen array share, or `None` if it is not frozen.
     pub(super) fn frozen_number(&self) -> Option<u64> {
         if let Storage::Frozen(frozen) = self.as_storage()? { Some(frozen.number) } else { None }

@@ -25,7 +25,7 @@ impl<'a> ScalarFunction<'a> {
     pub fn new(closure: Closure<'a>) -> Self {
         let body = &closure.region.body;
         let (mut slots, mut steps) = (vec![0; body.value_count()], steps(body));
-        for (param, capture) in body.params[closure.region.arguments().len()..].iter().zip(closure.captures) {
+        for (param, capture) in closure.region.captured().iter().zip(closure.captures) {
             match capture {
                 Datum::Tensor(tensor) if tensor.shape().is_empty() => {
                     slots[param.index()] = tensor.bits_at(0)

@@ -218,4 +218,9 @@ impl Region {
     pub fn arguments(&self) -> &[Value] {
         &self.body.params[..self.body.params.len() - self.captures.len()]
     }
+
+    /// The parameters that stand for the captures.
+    pub fn captured(&self) -> &[Value] {
+        &self.body.params[self.arguments().len()..]
+    }
 }

@@ -17,7 +17,7 @@ use crate::ir::*;
 use crate::machine::MachineModel;
 
 pub(super) fn run(program: &Program, context: &Context) -> Result<Program> {
-    if context.captures.iter().all(Option::is_none) || program.find(|inst| is_product(&inst.op)).is_none() {
+    if context.captures.iter().all(Option::is_none) || program.find(|inst| inst.op.is_product()).is_none() {
         return Ok(program.clone());
     }
     let mut program = context.run(&[Pass::Simplify], program)?;
@@ -50,10 +50,6 @@ pub(super) fn run(program: &Program, context: &Context) -> Result<Program> {
     Ok(program)
 }
 
-fn is_product(op: &Op) -> bool {
-    matches!(op, Op::DotGeneral(_) | Op::Convolution(_))
-}
-
 /// Returns those of the `given` parameters from which some product's weights are derived. Adds the `bytes` that each product reads of
 /// them, since each may need a layout of its own.
 fn weights_among(
@@ -67,7 +63,7 @@ fn weights_among(
         body.computing(value, |it| !known.contains(it)).1.into_iter().filter(|it| given.contains(it))
     };
     for inst in &body.insts {
-        if is_product(&inst.op) && known.contains(inst.operands[1]) && !known.contains(inst.operands[0]) {
+        if inst.op.is_product() && known.contains(inst.operands[1]) && !known.contains(inst.operands[0]) {
             let weights = body.tensor(inst.operands[1]);
             let has_rows =
                 body.tensor(inst.result()).len().saturating_mul(body.product_depth(inst)) > weights.len();
@@ -78,7 +74,7 @@ fn weights_among(
             }
         }
         for region in inst.regions.iter().filter(|_| inst.op.is_control_flow()) {
-            let pairs = region.body.params[region.arguments().len()..].iter().zip(&region.captures);
+            let pairs = region.captured().iter().zip(&region.captures);
             let pairs = pairs.filter(|it| known.contains(*it.1)).collect_vec();
             let inner =
                 weights_among(&region.body, &pairs.iter().map(|it| *it.0).collect_vec(), machine, bytes);

@@ -24,7 +24,7 @@ impl<'a> ConstantDerived<'a> {
             }
             let mut inputs = inst.inputs().map(|input| source_bytes[input.index()]);
             source_bytes[result.index()] = match &inst.op {
-                Op::Constant(literal) if literal.as_splat().is_none() => bytes(result),
+                op if op.is_data() => bytes(result),
                 Op::Constant(_) | Op::Iota { .. } => Some(0),
                 Op::OptimizationBarrier => inputs.try_fold(0, |_, source| source).and(bytes(result)),
                 Op::Composite(_) if is_packing(inst) => {

@@ -34,7 +34,7 @@ struct Chain {
 }
 
 pub(super) fn run(program: &Program) -> Result<Program> {
-    let is_product = |inst: &Inst| matches!(inst.op, Op::DotGeneral(_) | Op::Convolution(_));
+    let is_product = |inst: &Inst| inst.op.is_product();
     rewrite_bodies(program, is_product, |body| {
         let chains = chains(body);
         if chains.is_empty() {

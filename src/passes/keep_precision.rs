@@ -11,7 +11,7 @@ use crate::common::*;
 use crate::ir::*;
 
 pub(super) fn run(program: &Program) -> Result<Program> {
-    let is_product = |inst: &Inst| matches!(inst.op, Op::DotGeneral(_) | Op::Convolution(_));
+    let is_product = |inst: &Inst| inst.op.is_product();
     replace_ops(program, is_product, |b, rewriter, inst| {
         let mut inst = inst.clone();
         let precision = match &mut inst.op {

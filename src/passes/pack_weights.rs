@@ -32,7 +32,7 @@ fn packed(
     invariant: &[Value],
     machine: &MachineModel,
 ) -> Result<Arc<Body>> {
-    if body.find_op(|op| matches!(op, Op::DotGeneral(_) | Op::Convolution(_))).is_none() {
+    if body.find_op(Op::is_product).is_none() {
         return Ok(body.clone());
     }
     let (constant, invariant) = (
@@ -44,7 +44,7 @@ fn packed(
         let columns: usize = match &inst.op {
             op if op.is_control_flow() => {
                 for (new, old) in regions.iter_mut().zip(&inst.regions) {
-                    let captured = &old.body.params[old.arguments().len()..];
+                    let captured = old.captured();
                     let captured = if inst.op == Op::While { captured } else { &[] };
                     let weights = captured
                         .iter()

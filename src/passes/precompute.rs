@@ -104,8 +104,7 @@ fn within(
     context: &Context,
     choose: Choice,
 ) -> Result<Arc<Body>> {
-    let is_data = |op: &Op| matches!(op, Op::Constant(literal) if literal.as_splat().is_none());
-    if body.find_op(is_data).is_none() {
+    if body.find_op(Op::is_data).is_none() {
         return Ok(body.clone());
     }
     let is_chosen = choose(body, allowance);

@@ -132,6 +132,7 @@ impl WeightRewrite for Found {
         self.constants.push(literal.clone());
         Ok(None)
     }
+
     fn before_use(&mut self, _: &mut Builder, inst: &Inst, _: &mut [Value], used: &WeightUse) -> Result<()> {
         let weight = Weight {
             matrices: used.matrices.clone(),

@@ -208,6 +208,16 @@ impl Op {
         self.conduct() == Conduct::Views
     }
 
+    /// Whether the op is a matrix product or a convolution.
+    pub fn is_product(&self) -> bool {
+        matches!(self, Op::DotGeneral(_) | Op::Convolution(_))
+    }
+
+    /// Whether the op is a constant that is not a splat, and so may be a weight.
+    pub fn is_data(&self) -> bool {
+        matches!(self, Op::Constant(literal) if literal.as_splat().is_none())
+    }
+
     /// The match has no wildcard, so that a new op cannot pass for one that only computes.
     fn conduct(&self) -> Conduct {
         use Conduct::*;

@@ -69,7 +69,7 @@ fn is_plain_float(dtype: DType) -> bool {
 impl<'a> Match<'a> {
     pub fn of(facts: &Facts, known: &KnownWeights, inst: &'a Inst, context: &Context) -> Option<Self> {
         let (body, machine) = (facts.body, &context.machine);
-        matches!(inst.op, Op::DotGeneral(_) | Op::Convolution(_)).then_some(())?;
+        inst.op.is_product().then_some(())?;
         let is_swapped = matches!(inst.op, Op::DotGeneral(_)) && !known.contains(inst.operands[1]);
         let [input, mut weights] =
             [usize::from(is_swapped), usize::from(!is_swapped)].map(|it| inst.operands[it]);

@@ -50,10 +50,7 @@ pub(super) fn round_activations(program: &Program, context: &Context) -> Result<
 }
 
 fn rewritten(body: &Arc<Body>, context: &Context, goal: Goal) -> Result<Arc<Body>> {
-    let is_data = |op: &Op| matches!(op, Op::Constant(literal) if literal.as_splat().is_none());
-    if body.find_op(is_data).is_none()
-        || body.find_op(|op| matches!(op, Op::DotGeneral(_) | Op::Convolution(_))).is_none()
-    {
+    if body.find_op(Op::is_data).is_none() || body.find_op(Op::is_product).is_none() {
         return Ok(body.clone());
     }
     let (facts, known) = (Facts::of(body), KnownWeights::of(body, []));
@@ -150,13 +147,12 @@ fn with_rounded_input(
     inst: &Inst,
     it: &Match,
 ) -> Result<Option<Value>> {
-    let (weights, arrangement) = (&it.weights, &it.arrangement);
-
+    let weights = &it.weights;
     if !(matches!(it.rows, Rows::Floats) && weights.parts.is_integer() && it.convolution.is_none()) {
         return Ok(None);
     }
     let (mut operands, side) = (rewriter.all(&inst.operands), usize::from(it.is_swapped));
-    let axes = &arrangement.order[arrangement.order.len() - arrangement.contracted..];
+    let axes = it.arrangement.contracted_axes();
     operands[side] = rounded(b, operands[side], axes, Some(weights.group.max(LEAST_GROUP)))?;
     explain::applied(&inst.location, format_args!("rounded the input of {} to 8 bits", inst.op.name()));
     Ok(Some(b.emit(inst.op.clone(), &operands)))

@@ -81,6 +81,10 @@ impl Arrangement {
         value
     }
 
+    pub fn contracted_axes(&self) -> &[usize] {
+        &self.order[self.order.len() - self.contracted..]
+    }
+
     /// Returns the free axes' extents, and then the depth.
     pub fn shape(&self, shape: &[usize]) -> Dims {
         let (free, contracted) = self.order.split_at(self.order.len() - self.contracted);
@@ -97,7 +101,7 @@ impl Arrangement {
 
     /// Returns the length of an array's runs along the depth.
     pub fn run(&self, shape: &[usize], runs: &[usize]) -> usize {
-        let contracted = &self.order[self.order.len() - self.contracted..];
+        let contracted = self.contracted_axes();
         let [shape, runs]: [Dims; 2] = [shape, runs].map(|all| permuted(all, contracted));
         reshaped_runs(&shape, &runs, &[shape.iter().product()])[0]
     }

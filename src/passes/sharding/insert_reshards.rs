@@ -68,7 +68,7 @@ impl Writer {
     /// Moves the reshards of a loop's captures before the loop, so that data moves once and not on every iteration.
     fn hoist_reshards(&mut self, region: &mut Region) {
         let (mut inner, mut outer) = (Vec::new(), Vec::new());
-        let captured = &region.body.params[region.arguments().len()..];
+        let captured = region.captured();
         for inst in &region.body.insts {
             if let Op::Reshard(to) = &inst.op
                 && let Some(position) = captured.iter().position(|&param| param == inst.operands[0])

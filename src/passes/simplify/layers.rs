@@ -45,7 +45,7 @@ fn is_layer(body: &Body) -> bool {
     body.params.iter().chain(&body.results).all(is_array)
         && !body.has_effects()
         && body.find_map(&mut BodyCache::default(), |inst| is_for_a_mesh(inst).then_some(())).is_none()
-        && body.find_op(|op| matches!(op, Op::DotGeneral(_) | Op::Convolution(_))).is_some()
+        && body.find_op(Op::is_product).is_some()
 }
 
 impl Simplifier<'_> {
